@@ -1,0 +1,1 @@
+//! Vectors that give the same bits on every instruction set.
