@@ -1,1 +1,37 @@
 //! Vectors that give the same bits on every instruction set.
+//!
+//! This crate is near the bottom of the Bandwise stack and knows nothing of shapes. A kernel is
+//! written once, against [`Simd`], and an [`Isa`] chosen at run time compiles it for AVX-512,
+//! AVX2, NEON or plain Rust. No `RUSTFLAGS` are needed.
+//!
+//! A vector is *logically* 64 bytes everywhere: 16 `f32` or 8 `f64` lanes, held in one, two or
+//! four registers. So a reduction has one shape on all hardware, and so has packed data.
+//!
+//! ```
+//! use bandwise_simd::{Isa, Kernel, Simd, Vector};
+//!
+//! struct Square<'a>(&'a mut [f32]);
+//!
+//! impl Kernel for Square<'_> {
+//!     type Output = ();
+//!
+//!     #[inline(always)]
+//!     fn run<S: Simd>(self, simd: S) {
+//!         for chunk in self.0.chunks_mut(16) {
+//!             let x = simd.load_partial(chunk);
+//!             (x * x).store_partial(chunk);
+//!         }
+//!     }
+//! }
+//!
+//! let mut values = [1.0, 2.0, 3.0];
+//! Isa::best().run(Square(&mut values));
+//! assert_eq!(values, [1.0, 4.0, 9.0]);
+//! ```
+
+mod backend;
+mod isa;
+mod vector;
+
+pub use isa::{Error, Isa, Kernel};
+pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector, prefetch};

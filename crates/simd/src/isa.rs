@@ -1,0 +1,143 @@
+//! The instruction set as a value, and dispatch on it.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[cfg(target_arch = "aarch64")]
+use crate::backend::neon::Neon;
+use crate::backend::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+use crate::backend::{avx2::Avx2, avx512::Avx512};
+use crate::vector::Simd;
+
+/// A computation written once for every instruction set.
+pub trait Kernel {
+    /// What it returns.
+    type Output;
+
+    /// The computation. Mark it, and all that it calls with vectors (closures too),
+    /// `#[inline(always)]`: code that is not inlined is compiled without the vector instructions.
+    /// It stays correct, but is many times slower.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+/// An instruction set that this CPU can run.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Isa(pub(crate) Backend);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Backend {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+    Portable(Portable),
+}
+
+const NAMES: [&str; 4] = ["avx512", "avx2", "neon", "portable"];
+
+/// Why a name does not give an [`Isa`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No instruction set has this name.
+    #[error("unknown instruction set {0:?}; the names are {names}", names = NAMES.join(", "))]
+    Unknown(String),
+    /// This CPU lacks the instruction set.
+    #[error("this CPU cannot run {0}; it has {names}", names = available_names())]
+    Unavailable(String),
+}
+
+fn available_names() -> String {
+    Isa::available().map(Isa::name).collect::<Vec<_>>().join(", ")
+}
+
+impl Isa {
+    /// Plain Rust, which runs everywhere.
+    pub const PORTABLE: Self = Self(Backend::Portable(Portable));
+
+    /// The fastest instruction set of this CPU.
+    #[must_use]
+    pub fn best() -> Self {
+        static BEST: std::sync::OnceLock<Isa> = std::sync::OnceLock::new();
+        *BEST.get_or_init(|| Self::available().next().unwrap_or(Self::PORTABLE))
+    }
+
+    /// Every instruction set of this CPU, fastest first. The last is [`Isa::PORTABLE`].
+    pub fn available() -> impl Iterator<Item = Self> {
+        [
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Backend::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            Avx2::detect().map(Backend::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            Neon::detect().map(Backend::Neon),
+            Some(Backend::Portable(Portable)),
+        ]
+        .into_iter()
+        .flatten()
+        .map(Self)
+    }
+
+    /// `avx512`, `avx2`, `neon` or `portable`.
+    #[must_use]
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Backend::Neon(_) => "neon",
+            Backend::Portable(_) => "portable",
+        }
+    }
+
+    /// Runs `kernel` with this instruction set.
+    #[inline]
+    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx512(simd) => simd.run(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx2(simd) => simd.run(kernel),
+            #[cfg(target_arch = "aarch64")]
+            Backend::Neon(simd) => simd.run(kernel),
+            Backend::Portable(simd) => simd.run(kernel),
+        }
+    }
+}
+
+impl Default for Isa {
+    fn default() -> Self {
+        Self::best()
+    }
+}
+
+impl FromStr for Isa {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::available().find(|isa| isa.name() == name).ok_or_else(|| {
+            if NAMES.contains(&name) {
+                Error::Unavailable(name.into())
+            } else {
+                Error::Unknown(name.into())
+            }
+        })
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Debug for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
