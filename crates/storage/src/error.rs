@@ -1,0 +1,15 @@
+use crate::ElementType;
+
+/// Why memory could not be had.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The size in bytes overflows, or the system refused it.
+    #[error("cannot allocate {len} elements of {element_type}: not enough memory")]
+    OutOfMemory {
+        /// The number of elements asked for.
+        len: usize,
+        /// Their type.
+        element_type: ElementType,
+    },
+}

@@ -1,0 +1,113 @@
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+#[derive(Debug, Clone, Copy)]
+struct Axis<const N: usize> {
+    len: usize,
+    strides: [isize; N],
+    index: usize,
+}
+
+/// The runs of `N` operands of one shape, after merging every pair of axes that all of them allow.
+///
+/// It yields, for each run, each operand's distance in elements from its first element. This is
+/// the arithmetic under [`runs`](crate::runs), for code that holds pointers or layouts.
+#[derive(Debug, Clone)]
+pub struct RunOffsets<const N: usize> {
+    /// The axes around the run, slowest first.
+    outer: SmallVec<[Axis<N>; 6]>,
+    run: Axis<N>,
+    next: [isize; N],
+    remaining: usize,
+}
+
+impl<const N: usize> RunOffsets<N> {
+    /// Visits the elements in row-major order.
+    ///
+    /// # Panics
+    /// If an operand has fewer strides than the shape has axes.
+    #[inline]
+    pub fn row_major(shape: &[usize], strides: [&[isize]; N]) -> Self {
+        Self::merged(Self::axes(shape, strides))
+    }
+
+    /// Visits the elements in the order of the first operand's memory, which gives longer runs.
+    ///
+    /// # Panics
+    /// If an operand has fewer strides than the shape has axes.
+    #[inline]
+    pub fn memory_order(shape: &[usize], strides: [&[isize]; N]) -> Self {
+        let mut axes = Self::axes(shape, strides);
+        axes.sort_by_key(|axis| Reverse(axis.strides.first().map(|step| step.unsigned_abs())));
+        Self::merged(axes)
+    }
+
+    fn axes(shape: &[usize], strides: [&[isize]; N]) -> SmallVec<[Axis<N>; 6]> {
+        let mut axes = SmallVec::new();
+        for (axis, &len) in shape.iter().enumerate().filter(|(_, len)| **len != 1) {
+            axes.push(Axis { len, strides: strides.map(|strides| strides[axis]), index: 0 });
+        }
+        axes
+    }
+
+    fn merged(mut outer: SmallVec<[Axis<N>; 6]>) -> Self {
+        let empty = outer.iter().any(|axis| axis.len == 0);
+        outer.dedup_by(|fast, slow| {
+            let whole = fast.strides.map(|stride| stride.checked_mul(fast.len as isize));
+            let joins = whole == slow.strides.map(Some);
+            if joins {
+                (slow.len, slow.strides) = (slow.len * fast.len, fast.strides);
+            }
+            joins
+        });
+        let run = outer.pop().unwrap_or(Axis { len: 1, strides: [1; N], index: 0 });
+        let remaining = if empty { 0 } else { outer.iter().map(|axis| axis.len).product() };
+        Self { outer, run, next: [0; N], remaining }
+    }
+
+    /// The number of elements in every run.
+    #[inline]
+    pub fn run_len(&self) -> usize {
+        self.run.len
+    }
+
+    /// Each operand's stride along a run.
+    #[inline]
+    pub fn run_strides(&self) -> [isize; N] {
+        self.run.strides
+    }
+
+    /// The length and the operands' strides of each merged axis around the run, slowest first.
+    pub fn outer_axes(&self) -> impl DoubleEndedIterator<Item = (usize, [isize; N])> {
+        self.outer.iter().map(|axis| (axis.len, axis.strides))
+    }
+}
+
+impl<const N: usize> Iterator for RunOffsets<N> {
+    type Item = [isize; N];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<[isize; N]> {
+        self.remaining = self.remaining.checked_sub(1)?;
+        let current = self.next;
+        for axis in self.outer.iter_mut().rev() {
+            let wraps = axis.index + 1 == axis.len;
+            let steps = if wraps { -(axis.index as isize) } else { 1 };
+            axis.index = axis.index.wrapping_add_signed(steps);
+            for (offset, stride) in self.next.iter_mut().zip(axis.strides) {
+                *offset += steps * stride;
+            }
+            if !wraps {
+                break;
+            }
+        }
+        Some(current)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining, Some(self.remaining))
+    }
+}
+
+impl<const N: usize> ExactSizeIterator for RunOffsets<N> {}
