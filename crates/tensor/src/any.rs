@@ -1,0 +1,217 @@
+//! Tensors whose element type is known only at run time.
+
+use std::any::Any;
+
+use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
+use bandwise_view::Layout;
+
+use crate::{AnyView, AnyViewMut, Error, Tensor};
+
+/// Declares an enum with a variant for each element type.
+macro_rules! any_enum {
+    ($(#[$attribute:meta])* $name:ident of $typed:ident $(<$life:lifetime>)?) => {
+        $(#[$attribute])*
+        pub(crate) enum $name$(<$life>)? {
+            F32($typed<$($life,)? f32>),
+            F64($typed<$($life,)? f64>),
+            F16($typed<$($life,)? f16>),
+            BF16($typed<$($life,)? bf16>),
+            I8($typed<$($life,)? i8>),
+            I16($typed<$($life,)? i16>),
+            I32($typed<$($life,)? i32>),
+            I64($typed<$($life,)? i64>),
+            U8($typed<$($life,)? u8>),
+            U16($typed<$($life,)? u16>),
+            U32($typed<$($life,)? u32>),
+            U64($typed<$($life,)? u64>),
+            Bool($typed<$($life,)? bool>),
+        }
+    };
+}
+pub(crate) use any_enum;
+
+/// Matches every variant of an [`any_enum`] with the same arm.
+macro_rules! each {
+    ($name:ident, $any:expr, $typed:pat => $body:expr) => {
+        $crate::any::each!(@$name, $any, $typed, $body,
+            F32 F64 F16 BF16 I8 I16 I32 I64 U8 U16 U32 U64 Bool)
+    };
+    (@$name:ident, $any:expr, $typed:pat, $body:expr, $($variant:ident)*) => {
+        match $any {
+            $($name::$variant($typed) => $body,)*
+        }
+    };
+}
+pub(crate) use each;
+
+/// Puts `$typed` into the variant of an [`any_enum`] for `$element_type`.
+macro_rules! variant {
+    ($name:ident, $element_type:expr, $typed:expr) => {
+        $crate::any::variant!(@$name, $element_type, $typed,
+            F32 F64 F16 BF16 I8 I16 I32 I64 U8 U16 U32 U64 Bool)
+    };
+    (@$name:ident, $element_type:expr, $typed:expr, $($variant:ident)*) => {
+        match $element_type {
+            $(ElementType::$variant => $typed.map($name::$variant),)*
+            _ => None,
+        }
+        .expect("every element type has a variant")
+    };
+}
+pub(crate) use variant;
+
+any_enum!(#[derive(Debug, Clone, PartialEq)] Typed of Tensor);
+
+/// A [`Tensor`] of any element type, as files and graphs hold them.
+///
+/// ```
+/// use bandwise_tensor::{AnyTensor, Tensor};
+///
+/// let any = AnyTensor::from(Tensor::from_vec(vec![1i64, 2, 3], &[3])?);
+/// assert_eq!(any.element_type().to_string(), "i64");
+/// assert!(any.typed::<f32>().is_err());
+/// assert_eq!(any.into_typed::<i64>()?.to_vec(), [1, 2, 3]);
+/// # Ok::<(), bandwise_tensor::Error>(())
+/// ```
+#[derive(Debug, Clone, PartialEq)]
+pub struct AnyTensor(Typed);
+
+impl AnyTensor {
+    /// A row-major tensor of zeros.
+    ///
+    /// # Errors
+    /// If the shape is too large or the memory cannot be had.
+    pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self, Error> {
+        with_element_type!(element_type, T => Tensor::<T>::zeros(shape).map(Self::from))
+    }
+
+    /// A row-major copy of a view.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn from_view(view: AnyView<'_>) -> Result<Self, Error> {
+        with_element_type!(view.element_type(), T => {
+            Tensor::<T>::from_view(view.typed()?).map(Self::from)
+        })
+    }
+
+    /// The type of the elements.
+    pub fn element_type(&self) -> ElementType {
+        fn type_of<T: Element>(_: &Tensor<T>) -> ElementType {
+            T::TYPE
+        }
+        each!(Typed, &self.0, tensor => type_of(tensor))
+    }
+
+    /// Where the elements lie in the storage.
+    pub fn layout(&self) -> &Layout {
+        each!(Typed, &self.0, tensor => tensor.layout())
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout().rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout().len()
+    }
+
+    /// Whether some axis has length zero.
+    pub fn is_empty(&self) -> bool {
+        self.layout().is_empty()
+    }
+
+    /// Borrows the elements.
+    pub fn view(&self) -> AnyView<'_> {
+        each!(Typed, &self.0, tensor => tensor.view().into())
+    }
+
+    /// Borrows the elements for writing, after copying them if they are shared or stretched.
+    ///
+    /// # Panics
+    /// If the memory for that copy cannot be had.
+    pub fn view_mut(&mut self) -> AnyViewMut<'_> {
+        each!(Typed, &mut self.0, tensor => tensor.view_mut().into())
+    }
+
+    /// The tensor with its type.
+    ///
+    /// # Errors
+    /// If it holds another type.
+    pub fn typed<T: Element>(&self) -> Result<&Tensor<T>, Error> {
+        let tensor: &dyn Any = each!(Typed, &self.0, tensor => tensor);
+        tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
+    }
+
+    /// As [`typed`](Self::typed), by value.
+    ///
+    /// # Errors
+    /// If it holds another type.
+    pub fn into_typed<T: Element>(self) -> Result<Tensor<T>, Error> {
+        self.typed().cloned()
+    }
+
+    /// The bytes of a row-major tensor, in the machine's byte order.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        each!(Typed, &self.0, tensor => tensor.as_bytes())
+    }
+
+    /// The bytes of a row-major tensor for writing. It is `None` for `bool`, which not every
+    /// byte is.
+    ///
+    /// # Panics
+    /// As [`view_mut`](Self::view_mut).
+    pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
+        each!(Typed, &mut self.0, tensor => tensor.as_bytes_mut())
+    }
+
+    /// This tensor if it is row-major, and otherwise a copy that is.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn to_row_major(&self) -> Result<Self, Error> {
+        each!(Typed, &self.0, tensor => tensor.to_row_major().map(Self::from))
+    }
+
+    /// The same storage under another layout.
+    ///
+    /// # Errors
+    /// If the layout reaches past the end of the storage.
+    pub fn with_layout(&self, layout: Layout) -> Result<Self, Error> {
+        each!(Typed, &self.0, tensor => tensor.with_layout(layout).map(Self::from))
+    }
+
+    /// As [`Tensor::reshape`].
+    ///
+    /// # Errors
+    /// If the numbers of elements differ, or the memory cannot be had.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
+        each!(Typed, &self.0, tensor => tensor.reshape(shape).map(Self::from))
+    }
+}
+
+pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
+    Error::WrongType { expected: T::TYPE, found }
+}
+
+impl<T: Element> From<Tensor<T>> for AnyTensor {
+    fn from(tensor: Tensor<T>) -> Self {
+        let slot: &mut dyn Any = &mut Some(tensor);
+        Self(variant!(Typed, T::TYPE, slot.downcast_mut().and_then(Option::take)))
+    }
+}
+
+impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
+    type Error = Error;
+
+    fn try_from(any: AnyTensor) -> Result<Self, Error> {
+        any.into_typed()
+    }
+}

@@ -1,0 +1,55 @@
+use std::fmt;
+
+use bandwise_storage::ElementType;
+
+/// Why an operation on tensors was refused.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operands or options do not fit each other.
+    #[error("{operation}: {reason}")]
+    Invalid {
+        /// The operation that refused.
+        operation: &'static str,
+        /// The values and what is wrong with them.
+        reason: String,
+    },
+    /// A tensor of any type did not hold the type asked for.
+    #[error("expected a tensor of {expected}, but this one holds {found}")]
+    WrongType {
+        /// The type asked for.
+        expected: ElementType,
+        /// The type held.
+        found: ElementType,
+    },
+    /// Memory could not be had.
+    #[error(transparent)]
+    Storage(#[from] bandwise_storage::Error),
+    /// A shape or a change of layout was refused.
+    #[error(transparent)]
+    View(#[from] bandwise_view::Error),
+}
+
+#[cold]
+pub(crate) fn invalid(operation: &'static str, reason: impl fmt::Display) -> Error {
+    Error::Invalid { operation, reason: reason.to_string() }
+}
+
+/// Returns [`Error::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $operation:expr, $($reason:tt)*) => {
+        if !$condition {
+            return Err($crate::error::invalid($operation, format_args!($($reason)*)));
+        }
+    };
+}
+pub(crate) use require;
+
+/// For operators and traits, which cannot return an error.
+#[track_caller]
+pub(crate) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
