@@ -29,9 +29,12 @@
 //! assert_eq!(values, [1.0, 4.0, 9.0]);
 //! ```
 
+mod activation;
 mod backend;
 mod isa;
+pub mod math;
 mod vector;
 
+pub use activation::Activation;
 pub use isa::{Error, Isa, Kernel};
 pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector, prefetch};

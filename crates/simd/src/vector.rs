@@ -295,6 +295,14 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
         self.store(&mut lanes);
         lanes
     }
+
+    /// Another vector of this type, with these lanes.
+    #[inline(always)]
+    #[must_use]
+    fn with_lanes(self, lanes: [f32; LANES]) -> Self {
+        // SAFETY: `self` proves the instruction set, and the array has every lane.
+        unsafe { Self::read(lanes.as_ptr()) }
+    }
 }
 
 /// Hints that the cache line at `address` will be read in a while. Any address is harmless.
