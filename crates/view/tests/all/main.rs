@@ -1,0 +1,5 @@
+//! Layouts, views and windows, through the public interface.
+
+mod refusals;
+mod transforms;
+mod windows;
