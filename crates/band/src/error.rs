@@ -1,0 +1,25 @@
+//! Why a partition or a layout operation is refused.
+
+/// A refusal from this crate.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The arguments do not fit each other.
+    #[error("{operation}: {reason}")]
+    Invalid {
+        /// The operation that refused.
+        operation: &'static str,
+        /// The values and what is wrong with them.
+        reason: String,
+    },
+    /// A view or a window refused.
+    #[error(transparent)]
+    View(#[from] bandwise_view::Error),
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn invalid(operation: &'static str, reason: String) -> Self {
+        Self::Invalid { operation, reason }
+    }
+}

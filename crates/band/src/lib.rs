@@ -1,0 +1,51 @@
+//! Row bands: cutting images into them, walking them in parallel, and moving pixels by band.
+//!
+//! A [`Partition`] is a tree whose leaves are ranges of rows, and a [`Grid`] cuts several axes at
+//! once. Their walks split a mutable view and run the leaves on the caller's rayon pool. A [`Halo`]
+//! says which input rows a band of a windowed operation reads.
+//!
+//! The layout operations are single-threaded kernels that compute any region of their output into
+//! the caller's view: [`Resize`] (which also upsamples) and [`PixelShuffle`].
+//!
+//! In the Bandwise stack this crate stands on `bandwise-view` and `bandwise-ops`, and under
+//! `bandwise-plan`, which prices partitions. It knows no prices itself.
+//!
+//! A stencil of your own, here a sum of three rows, runs by band like this:
+//!
+//! ```
+//! use bandwise_band::{Error, Halo, Partition};
+//! use bandwise_view::{View, ViewMut, Window};
+//!
+//! let input = View::from_slice(&[1, 2, 3, 4, 5, 6], &[6, 1])?;
+//! let mut sums = [0; 4];
+//! let output = ViewMut::from_slice(&mut sums, &[4, 1])?;
+//! Partition::even(4, 2).walk(output, 0, |rows, mut band| {
+//!     let halo = Halo::new(Window::new(3), rows.clone(), 6)?;
+//!     let window = input.clone().narrow(0, halo.rows())?;
+//!     for row in 0..rows.len() {
+//!         band[[row, 0]] = (0..3).map(|tap| window[[row + tap, 0]]).sum::<i32>();
+//!     }
+//!     Ok::<(), Error>(())
+//! })?;
+//! assert_eq!(sums, [6, 9, 12, 15]);
+//! # Ok::<(), Error>(())
+//! ```
+
+mod error;
+mod grid;
+mod halo;
+mod partition;
+mod region;
+mod resize;
+mod sheet;
+mod shuffle;
+mod walk;
+
+pub use error::Error;
+pub use grid::Grid;
+pub use halo::Halo;
+pub use partition::{Partition, Tree};
+pub use region::Origins;
+pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, Rounding};
+pub use shuffle::{PixelShuffle, ShuffleOrder};
+pub use walk::Workers;

@@ -1,0 +1,156 @@
+//! The partition of one axis into bands, and the tree that joins them.
+
+use std::fmt;
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::Error;
+
+/// A cut of the rows `0..len` into consecutive bands, which are the leaves of a balanced tree.
+///
+/// "Rows" is the usual case; the axis can be any. There is always at least one band, and a band is
+/// empty only when the whole axis is.
+///
+/// ```
+/// use bandwise_band::Partition;
+///
+/// let partition = Partition::even(10, 3);
+/// assert_eq!(partition.bands().collect::<Vec<_>>(), [0..4, 4..7, 7..10]);
+/// assert_eq!(partition.to_string(), "(0..4 | (4..7 | 7..10))");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Partition {
+    /// Zero, then the end of each band.
+    bounds: SmallVec<[usize; 5]>,
+}
+
+impl Partition {
+    /// The most bands that a partition holds.
+    pub const MAX_BANDS: usize = 1 << 20;
+
+    /// One band that holds every row.
+    pub fn whole(len: usize) -> Self {
+        Self { bounds: smallvec![0, len] }
+    }
+
+    /// Up to `bands` bands whose heights differ by at most one row.
+    pub fn even(len: usize, bands: usize) -> Self {
+        Self::aligned(len, bands, 1)
+    }
+
+    /// Up to `bands` bands, as even as they can be when each starts at a multiple of `multiple`.
+    ///
+    /// Zero counts as one, for either argument.
+    pub fn aligned(len: usize, bands: usize, multiple: usize) -> Self {
+        let multiple = multiple.max(1);
+        let units = len.div_ceil(multiple);
+        let bands = bands.min(units).clamp(1, Self::MAX_BANDS);
+        let (each, taller) = (units / bands, units % bands);
+        let bound = |band: usize| (band * each + band.min(taller)).saturating_mul(multiple);
+        Self { bounds: (0..=bands).map(|band| bound(band).min(len)).collect() }
+    }
+
+    /// Bands of `height` rows, the last of which takes what is left.
+    ///
+    /// # Errors
+    /// If `height` is zero or gives more than [`MAX_BANDS`](Self::MAX_BANDS) bands.
+    pub fn with_height(len: usize, height: usize) -> Result<Self, Error> {
+        if height == 0 || len.div_ceil(height) > Self::MAX_BANDS {
+            let cause = format!(
+                "a height of {height} does not cut {len} rows into at most {} bands",
+                Self::MAX_BANDS
+            );
+            return Err(Error::invalid("partition", cause));
+        }
+        Self::from_cuts(len, (height..len).step_by(height))
+    }
+
+    /// Bands that start at row 0 and at each of `cuts`.
+    ///
+    /// # Errors
+    /// Unless the cuts increase, lie strictly between 0 and `len`, and give at most
+    /// [`MAX_BANDS`](Self::MAX_BANDS) bands.
+    pub fn from_cuts(len: usize, cuts: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
+        let mut bounds = smallvec![0];
+        let mut previous = 0;
+        for cut in cuts {
+            if cut <= previous || cut >= len {
+                let cause = format!("the cut at {cut} must lie between {previous} and {len}");
+                return Err(Error::invalid("partition", cause));
+            }
+            if SmallVec::len(&bounds) == Self::MAX_BANDS {
+                let cause = format!("the cuts give more than {} bands", Self::MAX_BANDS);
+                return Err(Error::invalid("partition", cause));
+            }
+            bounds.push(cut);
+            previous = cut;
+        }
+        bounds.push(len);
+        Ok(Self { bounds })
+    }
+
+    /// The same bands after upsampling: rows `a..b` become `a * factor..b * factor`.
+    ///
+    /// # Errors
+    /// If `factor` is zero or the length overflows.
+    pub fn upsampled(&self, factor: usize) -> Result<Self, Error> {
+        let len = self.rows().end;
+        if factor == 0 || len.checked_mul(factor).is_none() {
+            let cause = format!("{len} rows cannot be upsampled by {factor}");
+            return Err(Error::invalid("partition", cause));
+        }
+        Ok(Self { bounds: self.bounds.iter().map(|bound| bound * factor).collect() })
+    }
+
+    /// All the rows.
+    pub fn rows(&self) -> Range<usize> {
+        self.tree().rows()
+    }
+
+    /// The bands, from the top down.
+    pub fn bands(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Clone + '_ {
+        self.bounds.windows(2).map(|pair| pair[0]..pair[1])
+    }
+
+    /// The root of the tree.
+    pub fn tree(&self) -> Tree<'_> {
+        Tree { bounds: &self.bounds }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tree().fmt(f)
+    }
+}
+
+/// A node of a [`Partition`]: one band, or two halves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tree<'a> {
+    bounds: &'a [usize],
+}
+
+impl Tree<'_> {
+    /// The rows of all the bands under this node.
+    pub fn rows(self) -> Range<usize> {
+        self.bounds[0]..self.bounds[self.bounds.len() - 1]
+    }
+
+    /// The upper and the lower subtree, or `None` at a leaf.
+    pub fn halves(self) -> Option<(Self, Self)> {
+        let middle = (self.bounds.len() - 1) / 2;
+        (middle > 0).then(|| {
+            (Self { bounds: &self.bounds[..=middle] }, Self { bounds: &self.bounds[middle..] })
+        })
+    }
+}
+
+impl fmt::Display for Tree<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.halves() {
+            Some((upper, lower)) => write!(f, "({upper} | {lower})"),
+            None => write!(f, "{:?}", self.rows()),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Where a kernel's views lie in their whole images.
+
+use std::ops::Range;
+
+use crate::Error;
+
+/// The row and column, in the whole input and the whole output, at which a kernel's views begin.
+///
+/// The default is for views that begin at their images' corners.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Origins {
+    /// The row and column of the input view's first pixel.
+    pub input: [usize; 2],
+    /// The row and column of the output view's first pixel.
+    pub output: [usize; 2],
+}
+
+impl Origins {
+    /// The views begin at these `[row, column]` positions.
+    pub const fn new(input: [usize; 2], output: [usize; 2]) -> Self {
+        Self { input, output }
+    }
+}
+
+/// The indices that a view of `len` at `origin` holds of an output axis `whole` long.
+pub(crate) fn output_range(
+    operation: &'static str,
+    axis: usize,
+    (origin, len): (usize, usize),
+    whole: usize,
+) -> Result<Range<usize>, Error> {
+    let range = origin..origin.saturating_add(len);
+    if range.end <= whole {
+        return Ok(range);
+    }
+    let reason = format!("the output view holds {range:?} of axis {axis}, which is {whole} long");
+    Err(Error::invalid(operation, reason))
+}
+
+/// Checks that an input view of `len` at `origin` holds `needed`, and lies within `whole`.
+pub(crate) fn check_input(
+    operation: &'static str,
+    axis: usize,
+    (origin, len): (usize, usize),
+    whole: usize,
+    needed: Range<usize>,
+) -> Result<(), Error> {
+    let held = origin..origin.saturating_add(len);
+    let reason = if held.end > whole {
+        format!("the input view holds {held:?} of axis {axis}, which is {whole} long")
+    } else if !needed.is_empty() && (needed.start < held.start || needed.end > held.end) {
+        format!("the input view holds {held:?} of axis {axis}, but the output needs {needed:?}")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(operation, reason))
+}
+
+/// Checks the rows and columns of an image kernel's views, and gives those of the output.
+pub(crate) fn check_region(
+    operation: &'static str,
+    [input, output]: [[usize; 4]; 2],
+    origins: Origins,
+    [input_size, output_size]: [[usize; 2]; 2],
+    needed: impl Fn(usize, Range<usize>) -> Range<usize>,
+) -> Result<[Range<usize>; 2], Error> {
+    let check = |side: usize| {
+        let axis = side + 2;
+        let placed = (origins.output[side], output[axis]);
+        let outputs = output_range(operation, axis, placed, output_size[side])?;
+        let (held, needed) = ((origins.input[side], input[axis]), needed(side, outputs.clone()));
+        check_input(operation, axis, held, input_size[side], needed).map(|()| outputs)
+    };
+    Ok([check(0)?, check(1)?])
+}
+
+/// A rectangle of positions in an axis that is divided into equal blocks: the same `phases` of
+/// each of several `blocks`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Piece {
+    pub(crate) blocks: Range<usize>,
+    pub(crate) phases: Range<usize>,
+}
+
+/// Cuts `range` into the end of a block, whole blocks of `side`, and the start of a block.
+pub(crate) fn pieces(range: Range<usize>, side: usize) -> impl Iterator<Item = Piece> + Clone {
+    let body_start = range.start.next_multiple_of(side).min(range.end);
+    let body_end = (range.end / side * side).max(body_start);
+    let part = |start: usize, end: usize| Piece {
+        blocks: start / side..start / side + 1,
+        phases: start % side..start % side + (end - start),
+    };
+    let body = Piece { blocks: body_start / side..body_end / side, phases: 0..side };
+    [part(range.start, body_start), body, part(body_end, range.end)]
+        .into_iter()
+        .filter(|piece| !piece.blocks.is_empty() && !piece.phases.is_empty())
+}

@@ -1,0 +1,229 @@
+//! Linear and cubic interpolation.
+//!
+//! A strip of columns is followed down the image. Each input row of it is blended across once,
+//! into a small ring of rows on the stack, and each output row is a blend of the ring's rows.
+
+use std::array;
+use std::ops::Range;
+
+use bandwise_simd::{Isa, Kernel, Simd};
+use num_traits::{AsPrimitive, Float};
+
+use super::Job;
+use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line, Sheet};
+
+/// The elements in one row of a strip.
+const STRIP: usize = 1024;
+/// The rows in the ring: as many as a cubic reads.
+const RING: usize = 4;
+
+pub(super) fn compute<T: Float + 'static>(
+    isa: Isa,
+    job: &Job<'_>,
+    input: Image<'_, T>,
+    output: ImageMut<'_, T>,
+) where
+    f64: AsPrimitive<T>,
+{
+    isa.run(Blend { job, input, output });
+}
+
+struct Blend<'a, T> {
+    job: &'a Job<'a>,
+    input: Image<'a, T>,
+    output: ImageMut<'a, T>,
+}
+
+/// Some channels and output columns of one image.
+struct Strip {
+    image: usize,
+    channels: Range<usize>,
+    columns: Range<usize>,
+}
+
+#[repr(align(64))]
+struct Rows<T> {
+    ring: [[T; STRIP]; RING],
+    /// Holds an output row whose own memory is not one run.
+    staged: [T; STRIP],
+}
+
+impl<T: Float + 'static> Kernel for Blend<'_, T>
+where
+    f64: AsPrimitive<T>,
+{
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(mut self, _: S) {
+        let [images, channels, ..] = self.output.frame().shape;
+        let group = if self.output.frame().is_interleaved() { channels.min(STRIP) } else { 1 };
+        let (columns, width) = (self.job.region[1].clone(), STRIP / group);
+        let mut rows = Rows { ring: [[T::zero(); STRIP]; RING], staged: [T::zero(); STRIP] };
+        for image in 0..images {
+            for channel in (0..channels).step_by(group) {
+                for column in columns.clone().step_by(width) {
+                    let channels = channel..channels.min(channel + group);
+                    let columns = column..columns.end.min(column + width);
+                    self.strip(&Strip { image, channels, columns }, &mut rows);
+                }
+            }
+        }
+    }
+}
+
+impl<T: Float + 'static> Blend<'_, T>
+where
+    f64: AsPrimitive<T>,
+{
+    #[inline(always)]
+    fn strip(&mut self, strip: &Strip, Rows { ring, staged }: &mut Rows<T>) {
+        let Job { rows: taps, region: [rows, columns], .. } = self.job;
+        let (width, depth) = (strip.columns.len(), strip.channels.len());
+        let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
+        let left = strip.columns.start - columns.start;
+        // An output's taps are consecutive rows, so they never share a slot of the ring.
+        let mut held = [u32::MAX; RING];
+        for row in rows.clone() {
+            let (sources, weights) = (taps.indices(row..row + 1), taps.weights(row..row + 1));
+            for &source in sources {
+                let slot = source as usize % RING;
+                if held[slot] != source {
+                    held[slot] = source;
+                    self.across(strip, source as usize, &mut ring[slot][..width * depth]);
+                }
+            }
+            let first = [strip.image, strip.channels.start, row - rows.start, left];
+            let mut sheet = self.output.sheet(first, lines);
+            let in_place = sheet.as_mut_slice();
+            let is_staged = in_place.is_none();
+            let target = in_place.unwrap_or(&mut staged[..width * depth]);
+            let slot = |tap: usize| &ring[sources[tap] as usize % RING][..];
+            match taps.count {
+                1 => target.copy_from_slice(&slot(0)[..target.len()]),
+                2 => blend_runs::<T, 2>(array::from_fn(slot), narrow(weights), target),
+                _ => blend_runs::<T, 4>(array::from_fn(slot), narrow(weights), target),
+            }
+            if is_staged {
+                sheet.copy_from(Sheet::from_slice(&staged[..width * depth], depth));
+            }
+        }
+    }
+
+    /// Blends one input row across, into the strip's columns.
+    #[inline(always)]
+    fn across(&self, strip: &Strip, row: usize, target: &mut [T]) {
+        let Job { columns: taps, input_origin: [top, left], .. } = *self.job;
+        let (width, depth) = (self.input.frame().shape[COLUMNS], strip.channels.len());
+        let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
+        let pixels = self.input.sheet([strip.image, strip.channels.start, row - top, 0], lines);
+        let (indices, weights) =
+            (taps.indices(strip.columns.clone()), taps.weights(strip.columns.clone()));
+        let row = Row { pixels, depth, left, indices, weights };
+        match taps.count {
+            1 => row.pick(target),
+            2 => row.blend::<2>(target),
+            _ => row.blend::<4>(target),
+        }
+    }
+}
+
+/// An input row, with the taps that turn it into a row of a strip.
+struct Row<'a, T> {
+    pixels: Sheet<'a, T>,
+    depth: usize,
+    /// The column of the first of `pixels`.
+    left: usize,
+    indices: &'a [u32],
+    weights: &'a [f64],
+}
+
+impl<T: Float + 'static> Row<'_, T>
+where
+    f64: AsPrimitive<T>,
+{
+    #[inline(always)]
+    fn pick(&self, target: &mut [T]) {
+        for (pixel, &index) in target.chunks_exact_mut(self.depth).zip(self.indices) {
+            for (channel, value) in pixel.iter_mut().enumerate() {
+                *value = self.pixels.get(index as usize - self.left, channel);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn blend<const N: usize>(&self, target: &mut [T]) {
+        let Self { pixels, depth, left, .. } = *self;
+        let taps = self.indices.as_chunks::<N>().0.iter().zip(self.weights.as_chunks::<N>().0);
+        if depth == 1 {
+            for (value, (indices, weights)) in target.iter_mut().zip(taps) {
+                *value =
+                    dot(narrow::<T, N>(weights), |i| pixels.get(indices[i] as usize - left, 0));
+            }
+        } else if pixels.has_dense_items() {
+            for (pixel, (indices, weights)) in target.chunks_exact_mut(depth).zip(taps) {
+                let mut sources = [&[][..]; N];
+                for (source, &index) in sources.iter_mut().zip(indices) {
+                    *source = pixels.item(index as usize - left);
+                }
+                blend_runs(sources, narrow(weights), pixel);
+            }
+        } else {
+            for (pixel, (indices, weights)) in target.chunks_exact_mut(depth).zip(taps) {
+                let weights = narrow::<T, N>(weights);
+                for (channel, value) in pixel.iter_mut().enumerate() {
+                    *value = dot(weights, |i| pixels.get(indices[i] as usize - left, channel));
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn narrow<T: Float + 'static, const N: usize>(weights: &[f64]) -> [T; N]
+where
+    f64: AsPrimitive<T>,
+{
+    array::from_fn(|tap| weights[tap].as_())
+}
+
+/// The one formula for every interpolated value.
+#[inline(always)]
+fn dot<T: Float, const N: usize>(weights: [T; N], value: impl Fn(usize) -> T) -> T {
+    let mut sum = weights[0] * value(0);
+    for (tap, &weight) in weights.iter().enumerate().skip(1) {
+        sum = sum + weight * value(tap);
+    }
+    sum
+}
+
+/// Blends the starts of `sources` into `target`, in blocks that the compiler makes vectors of.
+#[inline(always)]
+fn blend_runs<T: Float, const N: usize>(sources: [&[T]; N], weights: [T; N], target: &mut [T]) {
+    let done = blend_blocks::<T, N, 16>(sources, weights, target, 0);
+    if done < target.len() {
+        let done = blend_blocks::<T, N, 4>(sources, weights, target, done);
+        blend_blocks::<T, N, 1>(sources, weights, target, done);
+    }
+}
+
+/// Blends whole blocks from `start` on, and returns where they end.
+#[inline(always)]
+fn blend_blocks<T: Float, const N: usize, const BLOCK: usize>(
+    sources: [&[T]; N],
+    weights: [T; N],
+    target: &mut [T],
+    mut start: usize,
+) -> usize {
+    while let Some(block) = target.get_mut(start..start + BLOCK) {
+        let mut values = [[T::zero(); BLOCK]; N];
+        for (values, source) in values.iter_mut().zip(sources) {
+            values.copy_from_slice(&source[start..start + BLOCK]);
+        }
+        for (lane, value) in block.iter_mut().enumerate() {
+            *value = dot(weights, |tap| values[tap][lane]);
+        }
+        start += BLOCK;
+    }
+    start
+}

@@ -1,0 +1,104 @@
+//! The choices that define a resize.
+
+/// How a resize finds the value between input pixels.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// The pixel that the position rounds to. It moves elements of any type.
+    Nearest(Rounding),
+    /// A weighted sum of two pixels along each axis, for `f32` and `f64`.
+    Linear,
+    /// Keys's cubic convolution of four pixels along each axis, for `f32` and `f64`. It holds the
+    /// coefficient `a`, which is -0.75 in PyTorch and OpenCV and -0.5 in Catmull-Rom splines.
+    Cubic(f32),
+}
+
+/// How nearest interpolation rounds a position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rounding {
+    /// To the nearest pixel, and down from halfway: ONNX's `round_prefer_floor`.
+    #[default]
+    HalfDown,
+    /// To the nearest pixel, and up from halfway: ONNX's `round_prefer_ceil`.
+    HalfUp,
+    /// Down.
+    Floor,
+    /// Up.
+    Ceil,
+}
+
+/// Where output pixel `x` lies in the input. The names are those of ONNX's `Resize`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Coordinates {
+    /// `(x + 0.5) / scale - 0.5`, as in PyTorch with `align_corners=False`.
+    #[default]
+    HalfPixel,
+    /// As [`HalfPixel`](Self::HalfPixel), but centred when a given scale does not fill the output.
+    HalfPixelSymmetric,
+    /// As [`HalfPixel`](Self::HalfPixel), but a lone output pixel lies at 0.
+    PytorchHalfPixel,
+    /// The first and the last pixels of both images coincide. The scale plays no part.
+    AlignCorners,
+    /// `x / scale`.
+    Asymmetric,
+    /// `(x + 0.5) / scale`.
+    TfHalfPixelForNearest,
+}
+
+/// The options of a [`Resize`](crate::Resize).
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ResizeOptions {
+    /// How values between pixels are found.
+    pub interpolation: Interpolation,
+    /// Where output pixels lie in the input.
+    pub coordinates: Coordinates,
+    /// The scales of rows and columns, if they are not the ratios of the sizes.
+    pub scales: Option<[f64; 2]>,
+    /// Whether pixels outside the input get no weight, rather than the edge's value.
+    pub exclude_outside: bool,
+}
+
+impl ResizeOptions {
+    /// This interpolation, at half-pixel coordinates.
+    pub const fn new(interpolation: Interpolation) -> Self {
+        let coordinates = Coordinates::HalfPixel;
+        Self { interpolation, coordinates, scales: None, exclude_outside: false }
+    }
+
+    /// PyTorch's `nearest`: asymmetric coordinates, rounded down.
+    pub const fn nearest() -> Self {
+        Self::new(Interpolation::Nearest(Rounding::Floor)).coordinates(Coordinates::Asymmetric)
+    }
+
+    /// PyTorch's `bilinear`.
+    pub const fn linear() -> Self {
+        Self::new(Interpolation::Linear)
+    }
+
+    /// PyTorch's `bicubic`.
+    pub const fn cubic() -> Self {
+        Self::new(Interpolation::Cubic(-0.75))
+    }
+
+    /// Sets where output pixels lie in the input.
+    #[must_use]
+    pub const fn coordinates(self, coordinates: Coordinates) -> Self {
+        Self { coordinates, ..self }
+    }
+
+    /// Steps through the input by these scales of rows and columns. They differ from the ratios of
+    /// the sizes when the output's size was rounded: 7 pixels scaled by 1.5 become 10.
+    #[must_use]
+    pub const fn scales(self, scales: [f64; 2]) -> Self {
+        Self { scales: Some(scales), ..self }
+    }
+
+    /// Gives pixels outside the input no weight, and scales the other weights to sum to one.
+    #[must_use]
+    pub const fn exclude_outside(self, exclude_outside: bool) -> Self {
+        Self { exclude_outside, ..self }
+    }
+}

@@ -1,0 +1,329 @@
+//! Small two-dimensional parts of an image, checked once and then moved through pointers.
+//!
+//! A [`View`] is too heavy to narrow for every row. A sheet is a pointer, two lengths and two
+//! strides, and keeps one invariant: every index within its lengths is an element of the view that
+//! it was cut from, which it borrows.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::{ptr, slice};
+
+use bandwise_view::{View, ViewMut};
+
+use crate::Error;
+
+pub(crate) const CHANNELS: usize = 1;
+pub(crate) const ROWS: usize = 2;
+pub(crate) const COLUMNS: usize = 3;
+
+/// `len` positions along one axis of an image, `step` apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Line {
+    pub(crate) axis: usize,
+    pub(crate) len: usize,
+    pub(crate) step: usize,
+}
+
+impl Line {
+    pub(crate) fn along(axis: usize, len: usize) -> Self {
+        Self { axis, len, step: 1 }
+    }
+
+    pub(crate) fn step(self, step: usize) -> Self {
+        Self { step, ..self }
+    }
+}
+
+/// The shape and strides of a view of rank 4.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Frame {
+    pub(crate) shape: [usize; 4],
+    strides: [isize; 4],
+}
+
+impl Frame {
+    fn new(operation: &'static str, shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
+        match (shape.try_into(), strides.try_into()) {
+            (Ok(shape), Ok(strides)) => Ok(Self { shape, strides }),
+            _ => Err(Error::invalid(
+                operation,
+                format!("shape {shape:?} is not [images, channels, rows, columns]"),
+            )),
+        }
+    }
+
+    /// Whether a pixel's channels lie closer together than a row's pixels.
+    pub(crate) fn is_interleaved(&self) -> bool {
+        let distance = |axis: usize| self.strides[axis].unsigned_abs();
+        self.shape[CHANNELS] > 1
+            && (self.shape[COLUMNS] == 1 || distance(CHANNELS) < distance(COLUMNS))
+    }
+
+    /// The offset and the steps of a sheet. Panics unless all of it is inside the image.
+    #[inline(always)]
+    fn locate(&self, first: [usize; 4], lines: [Line; 2]) -> (isize, Steps) {
+        let mut last = first;
+        for line in lines {
+            let reach = line.len.saturating_sub(1).saturating_mul(line.step);
+            last[line.axis] = last[line.axis].saturating_add(reach);
+        }
+        assert!((0..4).all(|axis| last[axis] < self.shape[axis]), "a sheet leaves its image");
+        let offset = (0..4).map(|axis| first[axis] as isize * self.strides[axis]).sum();
+        // A line of one position has no stride, so it takes the one that makes the sheet dense.
+        let stride = |line: Line, dense: isize| {
+            if line.len > 1 { self.strides[line.axis] * line.step as isize } else { dense }
+        };
+        let [outer, inner] = lines;
+        let strides = [stride(outer, inner.len as isize), stride(inner, 1)];
+        (offset, Steps { count: outer.len, width: inner.len, strides })
+    }
+}
+
+/// A sheet is `count` items of `width` elements: usually pixels and their channels.
+#[derive(Clone, Copy, Debug)]
+struct Steps {
+    count: usize,
+    width: usize,
+    strides: [isize; 2],
+}
+
+impl Steps {
+    #[inline(always)]
+    fn is_dense(&self) -> bool {
+        self.strides == [self.width as isize, 1]
+    }
+
+    #[inline(always)]
+    fn offset(&self, item: usize, element: usize) -> isize {
+        assert!(item < self.count && element < self.width, "an index leaves its sheet");
+        item as isize * self.strides[0] + element as isize * self.strides[1]
+    }
+}
+
+/// A batch of images to cut sheets from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Image<'a, T> {
+    first: *const T,
+    frame: Frame,
+    borrow: PhantomData<&'a T>,
+}
+
+impl<'a, T> Image<'a, T> {
+    pub(crate) fn new(operation: &'static str, view: View<'a, T>) -> Result<Self, Error> {
+        let frame = Frame::new(operation, view.shape(), view.strides())?;
+        Ok(Self { first: view.as_ptr(), frame, borrow: PhantomData })
+    }
+
+    pub(crate) fn frame(&self) -> Frame {
+        self.frame
+    }
+
+    #[inline(always)]
+    pub(crate) fn sheet(&self, first: [usize; 4], lines: [Line; 2]) -> Sheet<'a, T> {
+        let (offset, steps) = self.frame.locate(first, lines);
+        Sheet { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
+    }
+}
+
+/// A batch of images to cut writable sheets from.
+#[derive(Debug)]
+pub(crate) struct ImageMut<'a, T> {
+    first: *mut T,
+    frame: Frame,
+    borrow: PhantomData<&'a mut T>,
+}
+
+impl<'a, T> ImageMut<'a, T> {
+    pub(crate) fn new(operation: &'static str, mut view: ViewMut<'a, T>) -> Result<Self, Error> {
+        let frame = Frame::new(operation, view.shape(), view.strides())?;
+        Ok(Self { first: view.as_mut_ptr(), frame, borrow: PhantomData })
+    }
+
+    pub(crate) fn frame(&self) -> Frame {
+        self.frame
+    }
+
+    #[inline(always)]
+    pub(crate) fn sheet(&mut self, first: [usize; 4], lines: [Line; 2]) -> SheetMut<'_, T> {
+        let (offset, steps) = self.frame.locate(first, lines);
+        SheetMut { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
+    }
+
+    /// The sheet one row above `first`, to read, and the sheet at `first`, to write.
+    #[inline(always)]
+    pub(crate) fn sheet_with_above(
+        &mut self,
+        first: [usize; 4],
+        lines: [Line; 2],
+    ) -> (Sheet<'_, T>, SheetMut<'_, T>) {
+        // Each sheet then stays in its own row, and a `ViewMut`'s rows share no element.
+        assert!(first[ROWS] > 0 && lines.iter().all(|line| line.axis != ROWS));
+        let row_stride = self.frame.strides[ROWS];
+        let sheet = self.sheet(first, lines);
+        let above = sheet.first.wrapping_offset(-row_stride);
+        (Sheet { first: above, steps: sheet.steps, borrow: PhantomData }, sheet)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sheet<'a, T> {
+    first: *const T,
+    steps: Steps,
+    borrow: PhantomData<&'a T>,
+}
+
+impl<'a, T: Copy> Sheet<'a, T> {
+    #[inline(always)]
+    pub(crate) fn get(&self, item: usize, element: usize) -> T {
+        // SAFETY: `offset` checks the indices.
+        unsafe { *self.first.offset(self.steps.offset(item, element)) }
+    }
+
+    /// Whether each item's elements are adjacent.
+    #[inline(always)]
+    pub(crate) fn has_dense_items(&self) -> bool {
+        self.steps.strides[1] == 1
+    }
+
+    /// One item. Panics unless its elements are adjacent.
+    #[inline(always)]
+    pub(crate) fn item(&self, item: usize) -> &'a [T] {
+        assert!(self.has_dense_items());
+        let offset = self.steps.offset(item, 0);
+        // SAFETY: the item is in the sheet, and its `width` elements are adjacent.
+        unsafe { slice::from_raw_parts(self.first.offset(offset), self.steps.width) }
+    }
+
+    /// A dense sheet of items `width` long.
+    #[inline(always)]
+    pub(crate) fn from_slice(data: &'a [T], width: usize) -> Self {
+        let steps = Steps { count: data.len() / width, width, strides: [width as isize, 1] };
+        Self { first: data.as_ptr(), steps, borrow: PhantomData }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct SheetMut<'a, T> {
+    first: *mut T,
+    steps: Steps,
+    borrow: PhantomData<&'a mut T>,
+}
+
+impl<T: Copy> SheetMut<'_, T> {
+    /// All the elements, if they are adjacent.
+    #[inline(always)]
+    pub(crate) fn as_mut_slice(&mut self) -> Option<&mut [T]> {
+        let len = self.steps.count * self.steps.width;
+        // SAFETY: a dense sheet is the `len` elements from its first, and `self` is borrowed.
+        self.steps.is_dense().then(|| unsafe { slice::from_raw_parts_mut(self.first, len) })
+    }
+
+    /// Copies a sheet of the same lengths.
+    pub(crate) fn copy_from(&mut self, source: Sheet<'_, T>) {
+        let (from, to) = (source.steps, self.steps);
+        assert!(from.count == to.count && from.width == to.width, "sheets differ in size");
+        let (read, write, count) = (source.first, self.first, to.count);
+        // SAFETY: each branch touches the indices within the lengths, at the strides that its
+        // condition establishes. The borrows keep the two sheets apart.
+        unsafe {
+            match (from.is_dense(), to.is_dense(), to.width) {
+                (true, true, width) => ptr::copy_nonoverlapping(read, write, count * width),
+                (_, true, 2) if from.strides[0] == 1 => weave::<T, 2>(read, from, write),
+                (_, true, 3) if from.strides[0] == 1 => weave::<T, 3>(read, from, write),
+                (_, true, 4) if from.strides[0] == 1 => weave::<T, 4>(read, from, write),
+                (_, true, 8) if from.strides[0] == 1 => weave::<T, 8>(read, from, write),
+                _ => self.copy_items(source, |item| item),
+            }
+        }
+    }
+
+    /// Sets each item `i` to the source's item `indices[i] - origin`.
+    pub(crate) fn gather_from(&mut self, source: Sheet<'_, T>, indices: &[u32], origin: usize) {
+        assert!(indices.len() == self.steps.count && source.steps.width == self.steps.width);
+        let pick = |item: usize| {
+            let index = (indices[item] as usize).wrapping_sub(origin);
+            assert!(index < source.steps.count, "an index leaves its sheet");
+            index
+        };
+        // SAFETY: the widths are equal, and `pick` checks what it returns.
+        unsafe { self.copy_items(source, pick) }
+    }
+
+    /// # Safety
+    /// The widths must be equal, and `pick` must give items of `source`.
+    #[inline(always)]
+    unsafe fn copy_items(&mut self, source: Sheet<'_, T>, pick: impl Fn(usize) -> usize) {
+        let (from, to, first) = (source.steps, self.steps, self.first);
+        let items = (0..to.count).map(|item| {
+            let read = source.first.wrapping_offset(pick(item) as isize * from.strides[0]);
+            (read, first.wrapping_offset(item as isize * to.strides[0]))
+        });
+        let dense_items = from.strides[1] == 1 && to.strides[1] == 1;
+        // SAFETY: each pair points at two items of `width` elements, which the borrows keep apart.
+        unsafe {
+            match (dense_items, to.width * size_of::<T>()) {
+                (true, 1) => copy_short::<T, 1>(items, 1),
+                (true, bytes @ 2..4) => copy_short::<T, 2>(items, bytes),
+                (true, bytes @ 4..8) => copy_short::<T, 4>(items, bytes),
+                (true, bytes @ 8..16) => copy_short::<T, 8>(items, bytes),
+                (true, bytes @ 16..32) => copy_short::<T, 16>(items, bytes),
+                (true, bytes @ 32..64) => copy_short::<T, 32>(items, bytes),
+                (true, bytes @ 64..128) => copy_short::<T, 64>(items, bytes),
+                (true, _) => items.for_each(|(read, write)| write.copy_from(read, to.width)),
+                (false, _) => items.for_each(|(read, write)| {
+                    for element in 0..to.width as isize {
+                        *write.offset(element * to.strides[1]) =
+                            *read.offset(element * from.strides[1]);
+                    }
+                }),
+            }
+        }
+    }
+}
+
+/// Copies items of `bytes` bytes as one or two overlapping moves of `MOVE`, which is far quicker
+/// than a call of `memcpy` for each.
+///
+/// # Safety
+/// `bytes` must be in `MOVE..2 * MOVE`, and each pair must be valid for it and not overlap.
+#[inline(always)]
+unsafe fn copy_short<T, const MOVE: usize>(
+    items: impl Iterator<Item = (*const T, *mut T)>,
+    bytes: usize,
+) {
+    if MOVE < size_of::<T>() {
+        unreachable!("an item holds at least one element");
+    }
+    let rest = bytes - MOVE;
+    for (read, write) in items {
+        let (read, write) = (read.cast::<u8>(), write.cast::<u8>());
+        // SAFETY: both moves end within `bytes`.
+        unsafe {
+            ptr::copy_nonoverlapping(read, write, MOVE);
+            if rest > 0 {
+                ptr::copy_nonoverlapping(read.add(rest), write.add(rest), MOVE);
+            }
+        }
+    }
+}
+
+/// Interleaves `WIDTH` runs, which may all be the same run. The compiler turns it into shuffles.
+///
+/// # Safety
+/// `read` and `from` must be a sheet of `WIDTH` elements whose items are one element apart, and
+/// `write` must be valid for as many elements, apart from it.
+unsafe fn weave<T: Copy, const WIDTH: usize>(read: *const T, from: Steps, write: *mut T) {
+    // SAFETY: the caller vouches for `count * WIDTH` elements.
+    let items = unsafe { slice::from_raw_parts_mut(write.cast::<[T; WIDTH]>(), from.count) };
+    // SAFETY: each element of the sheet's first item starts a run of `count`.
+    let runs: [&[T]; WIDTH] = std::array::from_fn(|run| unsafe {
+        slice::from_raw_parts(read.offset(run as isize * from.strides[1]), from.count)
+    });
+    if from.strides[1] == 0 {
+        items.iter_mut().zip(runs[0]).for_each(|(item, value)| *item = [*value; WIDTH]);
+    } else {
+        for (index, item) in items.iter_mut().enumerate() {
+            *item = std::array::from_fn(|run| runs[run][index]);
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! Pixel shuffle and unshuffle: trading channels for resolution.
+
+use std::ops::Range;
+
+use bandwise_storage::Element;
+use bandwise_view::{View, ViewMut};
+
+use crate::region::{Piece, check_region, pieces};
+use crate::sheet::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
+use crate::{Error, Origins};
+
+/// How the pixels of a block are numbered among the channels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ShuffleOrder {
+    /// Each channel's block is together: deep channel `(c * factor + dy) * factor + dx`. This is
+    /// PyTorch's order, and ONNX's `CRD`.
+    #[default]
+    ChannelMajor,
+    /// Each pixel's channels are together: deep channel `(dy * factor + dx) * channels + c`. This
+    /// is TensorFlow's order, and ONNX's `DCR`.
+    BlockMajor,
+}
+
+/// Moves channels into blocks of `factor` by `factor` pixels, or back.
+///
+/// ```
+/// use bandwise_band::{Origins, PixelShuffle, ShuffleOrder};
+/// use bandwise_view::{View, ViewMut};
+///
+/// let deep = View::from_slice(&[1, 2, 3, 4, 5, 6, 7, 8], &[1, 4, 1, 2])?;
+/// let mut wide = [0; 8];
+/// let shuffle = PixelShuffle::new([1, 2], 2, ShuffleOrder::ChannelMajor)?;
+/// shuffle.compute(deep, ViewMut::from_slice(&mut wide, &[1, 1, 2, 4])?, Origins::default())?;
+/// assert_eq!(wide, [1, 3, 2, 4, 5, 7, 6, 8]);
+/// # Ok::<(), bandwise_band::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PixelShuffle {
+    /// The size of the image with many channels, which has one pixel for each block.
+    deep_size: [usize; 2],
+    factor: usize,
+    order: ShuffleOrder,
+    inverse: bool,
+}
+
+/// The first index and the lines of a sheet.
+type Place = ([usize; 4], [Line; 2]);
+
+/// A row of the deep image is read once for each of its channels, so this many elements of it at a
+/// time stay in the first-level cache.
+const TILE_ELEMENTS: usize = 4096;
+
+impl PixelShuffle {
+    /// The shuffle of `[n, c * factor², rows, columns]` into
+    /// `[n, c, rows * factor, columns * factor]`: ONNX's `DepthToSpace`.
+    ///
+    /// # Errors
+    /// If `factor` is zero, or the output is too large to address.
+    pub fn new(input_size: [usize; 2], factor: usize, order: ShuffleOrder) -> Result<Self, Error> {
+        let shuffle = Self { deep_size: input_size, factor, order, inverse: false };
+        let fits = |len: usize| len.checked_mul(factor).is_some_and(|n| isize::try_from(n).is_ok());
+        if factor == 0 || ![factor, input_size[0], input_size[1]].into_iter().all(fits) {
+            let reason = format!("an image of {input_size:?} cannot grow by a factor of {factor}");
+            return Err(Error::invalid(shuffle.name(), reason));
+        }
+        Ok(shuffle)
+    }
+
+    /// The unshuffle of `[n, c, rows, columns]` into
+    /// `[n, c * factor², rows / factor, columns / factor]`: ONNX's `SpaceToDepth`.
+    ///
+    /// # Errors
+    /// If `factor` does not divide the size.
+    pub fn inverse(
+        input_size: [usize; 2],
+        factor: usize,
+        order: ShuffleOrder,
+    ) -> Result<Self, Error> {
+        if factor == 0 || input_size.iter().any(|len| len % factor != 0) {
+            let reason = format!("an image of {input_size:?} is not whole blocks of {factor}");
+            return Err(Error::invalid("pixel_unshuffle", reason));
+        }
+        Ok(Self { inverse: true, ..Self::new(input_size.map(|len| len / factor), factor, order)? })
+    }
+
+    /// The rows and columns of the whole input.
+    pub fn input_size(&self) -> [usize; 2] {
+        if self.inverse { self.wide_size() } else { self.deep_size }
+    }
+
+    /// The rows and columns of the whole output.
+    pub fn output_size(&self) -> [usize; 2] {
+        if self.inverse { self.deep_size } else { self.wide_size() }
+    }
+
+    /// The number of channels that come of `input_channels`.
+    ///
+    /// # Errors
+    /// If they are not whole blocks, or their number overflows.
+    pub fn output_channels(&self, input_channels: usize) -> Result<usize, Error> {
+        let block = self.factor * self.factor;
+        let channels = if self.inverse {
+            input_channels.checked_mul(block)
+        } else {
+            input_channels.is_multiple_of(block).then(|| input_channels / block)
+        };
+        channels.ok_or_else(|| {
+            let factor = self.factor;
+            let reason =
+                format!("{input_channels} channels do not fit blocks of {factor}×{factor}");
+            Error::invalid(self.name(), reason)
+        })
+    }
+
+    /// The input rows that these output rows need. Columns follow the same rule.
+    pub fn input_range(&self, outputs: Range<usize>) -> Range<usize> {
+        if outputs.is_empty() {
+            0..0
+        } else if self.inverse {
+            outputs.start.saturating_mul(self.factor)..outputs.end.saturating_mul(self.factor)
+        } else {
+            outputs.start / self.factor..outputs.end.div_ceil(self.factor)
+        }
+    }
+
+    /// Computes the region of the output that `output` holds. Both views are NCHW, with any
+    /// strides and with all their channels.
+    ///
+    /// # Errors
+    /// If the images or channels do not match, a view leaves its image, or `input` lacks a part
+    /// that the region needs.
+    pub fn compute<T: Element>(
+        &self,
+        input: View<'_, T>,
+        output: ViewMut<'_, T>,
+        origins: Origins,
+    ) -> Result<(), Error> {
+        let input = Image::new(self.name(), input)?;
+        let mut output = ImageMut::new(self.name(), output)?;
+        self.for_each_sheet([input.frame(), output.frame()], origins, &mut |from, to| {
+            output.sheet(to.0, to.1).copy_from(input.sheet(from.0, from.1));
+        })
+    }
+
+    fn name(&self) -> &'static str {
+        if self.inverse { "pixel_unshuffle" } else { "pixel_shuffle" }
+    }
+
+    fn wide_size(&self) -> [usize; 2] {
+        self.deep_size.map(|len| len * self.factor)
+    }
+
+    /// Calls `copy` with matching sheets of the input and the output, which cover the output.
+    fn for_each_sheet(
+        &self,
+        [input, output]: [Frame; 2],
+        origins: Origins,
+        copy: &mut dyn FnMut(Place, Place),
+    ) -> Result<(), Error> {
+        let expected = [input.shape[0], self.output_channels(input.shape[CHANNELS])?];
+        if output.shape[..2] != expected {
+            let (from, to) = (input.shape, output.shape);
+            let reason =
+                format!("input {from:?} gives images and channels {expected:?}, not {to:?}");
+            return Err(Error::invalid(self.name(), reason));
+        }
+        let sizes = [self.input_size(), self.output_size()];
+        let needed = |_, outputs| self.input_range(outputs);
+        let region =
+            check_region(self.name(), [input.shape, output.shape], origins, sizes, needed)?;
+        if output.shape.contains(&0) {
+            return Ok(());
+        }
+        let (input, output) = ((input, origins.input), (output, origins.output));
+        if self.inverse {
+            let region = region.map(|outputs| self.input_range(outputs));
+            Pairing::new(self, output, input).cover(region, &mut |deep, wide| copy(wide, deep));
+        } else {
+            Pairing::new(self, input, output).cover(region, copy);
+        }
+        Ok(())
+    }
+}
+
+/// A view of the deep image and a view of the wide one, each with its origin.
+struct Pairing {
+    deep: (Frame, [usize; 2]),
+    wide: (Frame, [usize; 2]),
+    factor: usize,
+    /// The distances among the deep channels between wide channels, and between a block's pixels.
+    channel_step: usize,
+    phase_step: usize,
+}
+
+impl Pairing {
+    fn new(shuffle: &PixelShuffle, deep: (Frame, [usize; 2]), wide: (Frame, [usize; 2])) -> Self {
+        let factor = shuffle.factor;
+        let (channel_step, phase_step) = match shuffle.order {
+            ShuffleOrder::ChannelMajor => (factor * factor, 1),
+            ShuffleOrder::BlockMajor => (1, wide.0.shape[CHANNELS]),
+        };
+        Self { deep, wide, factor, channel_step, phase_step }
+    }
+
+    /// Covers a region of the wide image, in an order that suits both layouts.
+    fn cover(&self, [rows, columns]: [Range<usize>; 2], copy: &mut dyn FnMut(Place, Place)) {
+        let (deep, wide) = (self.deep.0, self.wide.0);
+        let [images, channels, ..] = wide.shape;
+        let planar = !deep.is_interleaved() && !wide.is_interleaved();
+        let (group, tile) = if planar {
+            (1, usize::MAX)
+        } else {
+            (channels, (TILE_ELEMENTS / deep.shape[CHANNELS]).max(16))
+        };
+        let tiles = pieces(columns, self.factor).flat_map(|Piece { blocks, phases }| {
+            blocks.clone().step_by(tile).map(move |start| Piece {
+                blocks: start..start.saturating_add(tile).min(blocks.end),
+                phases: phases.clone(),
+            })
+        });
+        for image in 0..images {
+            for first in (0..channels).step_by(group) {
+                for Piece { blocks, phases } in pieces(rows.clone(), self.factor) {
+                    for block in blocks {
+                        for tile in tiles.clone() {
+                            for phase in phases.clone() {
+                                self.row(image, first..first + group, [block, phase], &tile, copy);
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Covers some columns of the wide row that is `dy` into the block at deep row `y`.
+    fn row(
+        &self,
+        image: usize,
+        channels: Range<usize>,
+        [y, dy]: [usize; 2],
+        Piece { blocks, phases }: &Piece,
+        copy: &mut dyn FnMut(Place, Place),
+    ) {
+        let (factor, [deep_top, deep_left], [top, left]) = (self.factor, self.deep.1, self.wide.1);
+        let mut pair = |channel: usize, dx: usize, deep_inner: Line, wide_inner: Line| {
+            let depth = channel * self.channel_step + (dy * factor + dx) * self.phase_step;
+            let deep = [image, depth, y - deep_top, blocks.start - deep_left];
+            let wide = [image, channel, y * factor + dy - top, blocks.start * factor + dx - left];
+            let pixels = Line::along(COLUMNS, blocks.len());
+            copy((deep, [pixels, deep_inner]), (wide, [pixels.step(factor), wide_inner]));
+        };
+        if self.wide.0.is_interleaved() {
+            let line = Line::along(CHANNELS, channels.len());
+            for dx in phases.clone() {
+                pair(channels.start, dx, line.step(self.channel_step), line);
+            }
+        } else {
+            let line = Line::along(CHANNELS, phases.len()).step(self.phase_step);
+            for channel in channels {
+                pair(channel, phases.start, line, Line::along(COLUMNS, phases.len()));
+            }
+        }
+    }
+}
