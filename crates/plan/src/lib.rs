@@ -1,0 +1,55 @@
+//! A cost model that decides how to cut a tensor operation across threads, and says why.
+//!
+//! An [`Operation`] counts the work in any tile of its output as a [`Load`]: halo transfers,
+//! assembling its window, packing, multiply-adds, the activation and plain traffic. [`Prices`] turn
+//! a load into time. Up a partition's tree, work adds and span takes the maximum ([`Cost`]). Going
+//! parallel pays for waking workers, leaving the previous operation's partition pays for the move,
+//! and work below a grain stays on the calling thread. The [`Planner`] takes the cheapest.
+//!
+//! In the Bandwise stack this crate stands on `bandwise-band`, whose [`Grid`] is its answer, and
+//! under `bandwise-tensor`, which asks it before every operation. It is pure: it sees no tensor
+//! data, no kernel and no clock.
+//!
+//! ```
+//! use bandwise_plan::{Conv, Matmul, Planner, Prices, Workers};
+//! use bandwise_view::Window;
+//!
+//! let prices = Prices::default();
+//! let planner = Planner::new(&prices, Workers::inside(4));
+//! assert!(!planner.plan(&Matmul::new(&[16, 16], 16)).is_parallel());
+//!
+//! let window = Window::new(3).padding(1, 1);
+//! let layer = Conv::new([1, 64, 56, 56], [1, 64, 56, 56], [window; 2]);
+//! let explanation = planner.explain(&layer);
+//! println!("{explanation}");
+//! assert!(explanation.to_string().contains("bands of rows"));
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod conv;
+mod cost;
+mod error;
+mod explanation;
+mod load;
+mod matmul;
+mod operation;
+mod plan;
+mod planner;
+mod prices;
+mod split;
+mod stream;
+
+#[doc(no_inline)]
+pub use bandwise_band::{Grid, Workers};
+pub use conv::Conv;
+pub use cost::Cost;
+pub use error::Error;
+pub use explanation::Explanation;
+pub use load::Load;
+pub use matmul::Matmul;
+pub use operation::Operation;
+pub use plan::{Plan, Reason};
+pub use planner::Planner;
+pub use prices::Prices;
+pub use stream::Stream;

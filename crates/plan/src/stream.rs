@@ -1,0 +1,126 @@
+//! The work of operations that cost the same for every output element.
+
+use std::ops::Range;
+
+use bandwise_band::Halo;
+use bandwise_view::Window;
+
+use crate::operation::{LANES, product};
+use crate::{Load, Operation};
+
+/// An operation that does the same work for each element of its output: a copy, a map, a
+/// combination, a reduction, a norm, a pool or a resize.
+///
+/// The planner prefers to cut the axes that are outermost in memory, since that keeps runs long.
+///
+/// ```
+/// use bandwise_plan::{Load, Planner, Prices, Stream, Workers};
+///
+/// let per_element = Load::new().bytes(8.0).activations(1.0);
+/// let softmax = Stream::new("softmax", &[512, 1000], &[1000, 1], per_element).whole_axis(1);
+/// let plan = Planner::new(&Prices::DEFAULT, Workers::inside(4)).plan(&softmax);
+/// assert!(matches!(plan.grid().cuts(), [(0, _)]));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Stream<'a> {
+    name: &'a str,
+    shape: &'a [usize],
+    strides: &'a [isize],
+    per_element: Load,
+    /// A bit for each of the first 64 axes. Later axes are never cut.
+    whole_axes: u64,
+    windowed: Option<Windowed>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Windowed {
+    axis: usize,
+    window: Window,
+    input_len: usize,
+}
+
+impl<'a> Stream<'a> {
+    /// An operation whose output has this shape, and does `per_element` for each element.
+    ///
+    /// `strides` tell the order of the axes in memory. A reduction should give those that its
+    /// input has along the output's axes.
+    #[inline]
+    pub fn new(name: &'a str, shape: &'a [usize], strides: &'a [isize], per_element: Load) -> Self {
+        Self { name, shape, strides, per_element, whole_axes: 0, windowed: None }
+    }
+
+    /// Forbids cutting `axis`, as a softmax along it must.
+    #[inline]
+    #[must_use]
+    pub fn whole_axis(mut self, axis: usize) -> Self {
+        if axis < u64::BITS as usize {
+            self.whole_axes |= 1 << axis;
+        }
+        self
+    }
+
+    /// Says that along `axis` the operation slides `window` over `input_len` rows, so that bands
+    /// of that axis pay for their halos.
+    #[inline]
+    #[must_use]
+    pub fn window(self, axis: usize, window: Window, input_len: usize) -> Self {
+        Self { windowed: Some(Windowed { axis, window, input_len }), ..self }
+    }
+
+    fn stride(&self, axis: usize) -> usize {
+        self.strides.get(axis).map_or(usize::MAX, |stride| stride.unsigned_abs())
+    }
+
+    /// How many separate runs of memory a tile is: one for each index of the axes that lie outside
+    /// its innermost cut.
+    fn runs(&self, tile: &[Range<usize>]) -> f64 {
+        let axes = 0..tile.len().min(self.shape.len());
+        let cut = axes.clone().filter(|&axis| tile[axis].len() < self.shape[axis]);
+        let Some(innermost) = cut.map(|axis| self.stride(axis)).min() else {
+            return 0.0;
+        };
+        product(axes.filter(|&axis| self.stride(axis) > innermost).map(|axis| tile[axis].len()))
+    }
+
+    /// The tile's halo as a fraction of its core.
+    fn halo_share(&self, tile: &[Range<usize>]) -> Option<f64> {
+        let Windowed { axis, window, input_len } = self.windowed?;
+        let halo = Halo::new(window, tile.get(axis)?.clone(), input_len).ok()?;
+        Some((halo.above.len() + halo.below.len()) as f64 / halo.core.len().max(1) as f64)
+    }
+}
+
+impl Operation for Stream<'_> {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    #[inline]
+    fn shape(&self) -> &[usize] {
+        self.shape
+    }
+
+    fn multiple(&self, axis: usize) -> Option<usize> {
+        let free = axis < u64::BITS as usize && self.whole_axes >> axis & 1 == 0;
+        free.then(|| if self.stride(axis) == 1 { LANES } else { 1 })
+    }
+
+    #[inline]
+    fn load(&self) -> Load {
+        self.per_element * product(self.shape.iter().copied())
+    }
+
+    fn tile_load(&self, tile: &[Range<usize>]) -> Load {
+        let mut load = self.per_element * product(tile.iter().map(Range::len));
+        load.runs += self.runs(tile);
+        load.halo_bytes += load.bytes * INPUT_SHARE * self.halo_share(tile).unwrap_or(0.0);
+        load
+    }
+
+    fn input_bytes(&self) -> f64 {
+        self.load().bytes * INPUT_SHARE
+    }
+}
+
+/// The part of a stream's traffic that is taken to be reading.
+const INPUT_SHARE: f64 = 0.5;
