@@ -1,0 +1,95 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// Why a tensor file could not be read or written. The message names the file and the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system refused to open, read or write the file.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: io::Error,
+    },
+    /// The file is damaged or past a limit, or holds something that has no counterpart here; or
+    /// the tensors do not fit the format asked for.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Content {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        cause: String,
+    },
+}
+
+/// An [`Error`] that has not been given its file yet.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Io(io::Error),
+    Content(String),
+    /// An error about another file.
+    Elsewhere(Error),
+}
+
+pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// Returns a [`Fault::Content`] with a formatted message.
+macro_rules! refuse {
+    ($($message:tt)*) => {
+        return Err($crate::error::Fault::Content(format!($($message)*)))
+    };
+}
+pub(crate) use refuse;
+
+impl Fault {
+    pub(crate) fn at(self, path: &Path) -> Error {
+        let path = path.to_owned();
+        match self {
+            Self::Io(cause) => Error::Io { path, cause },
+            Self::Content(cause) => Error::Content { path, cause },
+            Self::Elsewhere(error) => error,
+        }
+    }
+
+    pub(crate) fn in_tensor(self, name: &str) -> Self {
+        match self {
+            Self::Content(cause) => Self::Content(format!("tensor {name:?}: {cause}")),
+            other => other,
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Content("the file is truncated".into()),
+            io::ErrorKind::InvalidData => Self::Content(format!("the file is damaged: {error}")),
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<zip::result::ZipError> for Fault {
+    fn from(error: zip::result::ZipError) -> Self {
+        match error {
+            zip::result::ZipError::Io(error) => error.into(),
+            other => Self::Content(format!("the archive is truncated or damaged: {other}")),
+        }
+    }
+}
+
+impl From<bandwise_tensor::Error> for Fault {
+    fn from(error: bandwise_tensor::Error) -> Self {
+        Self::Content(error.to_string())
+    }
+}
+
+impl From<bandwise_view::Error> for Fault {
+    fn from(error: bandwise_view::Error) -> Self {
+        Self::Content(error.to_string())
+    }
+}

@@ -1,0 +1,160 @@
+//! `.npy` files as views, for arrays that are larger than memory.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
+
+use bandwise_storage::{ElementType, with_element_type};
+use bandwise_tensor::{AnyView, AnyViewMut};
+use bandwise_view::{Layout, View, ViewMut};
+use bytemuck::checked::{try_cast_slice, try_cast_slice_mut};
+use memmap2::{Mmap, MmapMut, MmapOptions};
+
+use super::{Header, describe, layout};
+use crate::atomic::Draft;
+use crate::elements::ByteOrder;
+use crate::entry::Entry;
+use crate::error::{Error, Result, refuse};
+use crate::reader::{open_regular, stem};
+
+/// An `.npy` file whose elements the operating system reads as they are used, and can drop again.
+#[derive(Debug)]
+pub struct MappedNpy {
+    map: Mmap,
+    element_type: ElementType,
+    layout: Layout,
+}
+
+impl MappedNpy {
+    /// Maps a file for reading.
+    ///
+    /// # Safety
+    /// No program may change or shorten the file while the result lives. Replacing it by a rename,
+    /// as the writers of this crate do, is harmless.
+    ///
+    /// # Errors
+    /// If the file cannot be opened, is no whole `.npy` array, or is not aligned and in this
+    /// machine's byte order. [`read_one`](crate::read_one) reads the last two kinds.
+    pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        // SAFETY: the caller makes the same promise.
+        unsafe { Self::map(path) }.map_err(|fault| fault.at(path))
+    }
+
+    unsafe fn map(path: &Path) -> Result<Self> {
+        let mut file = open_regular(path)?;
+        let len = file.metadata()?.len();
+        let (header, entry) = describe(&mut file, len, &stem(path))?;
+        let element_type = header.element_type;
+        if header.byte_order != ByteOrder::NATIVE && element_type.size() > 1 {
+            refuse!("it cannot be mapped, since its byte order is not this machine's");
+        }
+        // SAFETY: the caller promises that the file stays as it is, and it is long enough.
+        let map = unsafe { range(header.data_start, &entry).map(&file)? };
+        let mapped = Self { map, element_type, layout: layout(&header)? };
+        if mapped.try_view().is_none() {
+            refuse!("it cannot be mapped, since its bytes are not aligned, valid {element_type}s");
+        }
+        Ok(mapped)
+    }
+
+    /// The array.
+    #[expect(clippy::missing_panics_doc, reason = "opening made the same view")]
+    pub fn view(&self) -> AnyView<'_> {
+        self.try_view().expect("the bytes were checked on opening")
+    }
+
+    fn try_view(&self) -> Option<AnyView<'_>> {
+        with_element_type!(self.element_type, T => {
+            let elements = try_cast_slice::<u8, T>(&self.map).ok()?;
+            View::from_layout(elements, self.layout.clone()).ok().map(AnyView::from)
+        })
+    }
+}
+
+/// A new `.npy` file that is filled through a view. It stays hidden until
+/// [`finish`](Self::finish), and is deleted if it is dropped before.
+///
+/// ```
+/// use bandwise_io::MappedNpyMut;
+/// use bandwise_storage::ElementType;
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("image.npy");
+/// let mut image = MappedNpyMut::create(&path, ElementType::F32, &[3, 480, 640])?;
+/// image.view_mut().typed::<f32>()?.fill(0.5);
+/// image.finish()?;
+/// assert_eq!(bandwise_io::read_one(&path)?.shape(), [3, 480, 640]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct MappedNpyMut {
+    // Before the draft, since Windows deletes no file that is mapped.
+    map: MmapMut,
+    draft: Draft,
+    element_type: ElementType,
+    layout: Layout,
+}
+
+impl MappedNpyMut {
+    /// Creates a row-major array of zeros.
+    ///
+    /// # Errors
+    /// If the file cannot be created or the disk is too full for it, or the type is `bf16`, which
+    /// NumPy lacks.
+    pub fn create(
+        path: impl AsRef<Path>,
+        element_type: ElementType,
+        shape: &[usize],
+    ) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::map(path, element_type, shape).map_err(|fault| fault.at(path))
+    }
+
+    fn map(path: &Path, element_type: ElementType, shape: &[usize]) -> Result<Self> {
+        let entry = Entry::new(stem(path), element_type, shape.to_vec())?;
+        let header = Header::encode(element_type, shape)?;
+        let draft = Draft::new(path)?;
+        write_zeros(draft.file(), &header, entry.byte_len())?;
+        // SAFETY: the file is long enough. It was just created under a random hidden name, and
+        // this value holds its only handle until the mapping is gone.
+        let map = unsafe { range(header.len(), &entry).map_mut(draft.file())? };
+        Ok(Self { map, draft, element_type, layout: Layout::row_major(shape)? })
+    }
+
+    /// The array, for writing.
+    #[expect(clippy::missing_panics_doc, reason = "the header is padded and the length is exact")]
+    pub fn view_mut(&mut self) -> AnyViewMut<'_> {
+        with_element_type!(self.element_type, T => {
+            let elements = try_cast_slice_mut::<u8, T>(&mut self.map).ok();
+            let view = elements.and_then(|all| ViewMut::from_layout(all, self.layout.clone()).ok());
+            view.expect("the mapping is aligned and holds the array").into()
+        })
+    }
+
+    /// Writes the array out, and puts the file in place.
+    ///
+    /// # Errors
+    /// If the file cannot be written or renamed.
+    pub fn finish(self) -> Result<(), Error> {
+        let Self { map, draft, .. } = self;
+        let path = draft.destination().to_owned();
+        let flushed = map.flush();
+        drop(map);
+        flushed.and_then(|()| draft.publish()).map_err(|cause| Error::Io { path, cause })
+    }
+}
+
+fn range(start: usize, entry: &Entry) -> MmapOptions {
+    let mut options = MmapOptions::new();
+    options.offset(start as u64).len(entry.byte_len());
+    options
+}
+
+/// A sparse file would be quicker, but a full disk would then be a signal rather than an error.
+fn write_zeros(file: &File, header: &[u8], count: usize) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 20, file);
+    io::copy(&mut header.chain(io::repeat(0).take(count as u64)), &mut writer)?;
+    writer.flush()
+}

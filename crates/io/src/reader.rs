@@ -1,0 +1,184 @@
+//! Opens a tensor file of any format.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+
+use bandwise_tensor::AnyTensor;
+
+use crate::entry::{Entry, index_by_name};
+use crate::error::{Error, Fault, Result, refuse};
+use crate::{archive, npy, npz, pytorch, safetensors};
+
+/// A kind of tensor file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Format {
+    /// NumPy's `.npy`: one array.
+    Npy,
+    /// NumPy's `.npz`: named arrays, compressed or not.
+    Npz,
+    /// Safetensors.
+    Safetensors,
+    /// What `torch.save` writes, under any extension. It is only read.
+    PyTorch,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Npy => "NumPy array",
+            Self::Npz => "NumPy archive",
+            Self::Safetensors => "safetensors",
+            Self::PyTorch => "PyTorch checkpoint",
+        })
+    }
+}
+
+/// An open file of one format.
+pub(crate) trait Source: Send + Sync {
+    fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor>;
+}
+
+pub(crate) type Opened = (Vec<Entry>, Box<dyn Source>);
+
+/// An open tensor file, whose tensors are listed at once and read one at a time.
+pub struct Reader {
+    path: PathBuf,
+    format: Format,
+    entries: Vec<Entry>,
+    positions: HashMap<String, usize>,
+    source: Box<dyn Source>,
+}
+
+impl Reader {
+    /// Reads a file's headers. Its content tells its format, whatever its name.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is of no known format, is damaged or past a limit, or holds a
+    /// tensor of a type that is not supported.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        Self::detect(path).map_err(|fault| fault.at(path))
+    }
+
+    fn detect(path: &Path) -> Result<Self> {
+        let mut file = open_regular(path)?;
+        let mut start = Vec::new();
+        Read::take(&mut file, 32).read_to_end(&mut start)?;
+        file.rewind()?;
+
+        let (format, (entries, source)) = if start.starts_with(npy::MAGIC) {
+            (Format::Npy, npy::open(file, &stem(path))?)
+        } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
+            let archive = archive::open(file)?;
+            match pytorch::folder(&archive) {
+                Some(folder) => {
+                    let opened = pytorch::open(archive, File::open(path)?, &folder, &stem(path))?;
+                    (Format::PyTorch, opened)
+                }
+                None => (Format::Npz, npz::open(archive)?),
+            }
+        } else if safetensors::is_start(&start) {
+            (Format::Safetensors, safetensors::open(file)?)
+        } else {
+            refuse!("{}", what_it_is_instead(&start));
+        };
+        let positions = index_by_name(&entries)?;
+        Ok(Self { path: path.to_owned(), format, entries, positions, source })
+    }
+
+    /// The kind of file.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The tensors, in the file's order.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Reads one tensor. Its axes keep the order in memory that they have in the file, so a
+    /// column-major array or channels-last weights are not row-major.
+    ///
+    /// # Errors
+    /// If no tensor has the name, the file is damaged, or the memory cannot be had.
+    pub fn read(&mut self, name: &str) -> Result<AnyTensor, Error> {
+        match self.positions.get(name) {
+            Some(&position) => self.read_at(position),
+            None => Err(self.refusal(format!("no tensor is named {name:?}"))),
+        }
+    }
+
+    pub(crate) fn read_at(&mut self, position: usize) -> Result<AnyTensor, Error> {
+        let entry = &self.entries[position];
+        let tensor = self.source.read(position, entry);
+        tensor.map_err(|fault| fault.in_tensor(entry.name()).at(&self.path))
+    }
+
+    /// An error that goes on to say which tensors there are.
+    fn refusal(&self, cause: String) -> Error {
+        let names: Vec<_> = self.entries.iter().take(8).map(Entry::name).collect();
+        let more = if names.len() < self.entries.len() { " and more" } else { "" };
+        Fault::Content(format!("{cause}; the file holds {names:?}{more}")).at(&self.path)
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Reader");
+        fields.field("path", &self.path).field("format", &self.format).finish_non_exhaustive()
+    }
+}
+
+/// Reads every tensor of a file, with its name, in the file's order.
+///
+/// # Errors
+/// As [`Reader::open`] and [`Reader::read`].
+pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>, Error> {
+    let mut reader = Reader::open(path)?;
+    (0..reader.entries.len())
+        .map(|position| Ok((reader.entries[position].name().to_owned(), reader.read_at(position)?)))
+        .collect()
+}
+
+/// Reads the only tensor of a file, such as an `.npy` file.
+///
+/// # Errors
+/// As [`read`], or if the file does not hold exactly one tensor.
+pub fn read_one(path: impl AsRef<Path>) -> Result<AnyTensor, Error> {
+    let mut reader = Reader::open(path)?;
+    match reader.entries.len() {
+        1 => reader.read_at(0),
+        count => Err(reader.refusal(format!("expected one tensor, but found {count}"))),
+    }
+}
+
+pub(crate) fn open_regular(path: &Path) -> Result<File> {
+    // Asked before opening, which would wait for ever on a pipe.
+    if !path.metadata()?.is_file() {
+        refuse!("not a regular file");
+    }
+    Ok(File::open(path)?)
+}
+
+pub(crate) fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn what_it_is_instead(start: &[u8]) -> &'static str {
+    if start.is_empty() {
+        "the file is empty"
+    } else if start.starts_with(b"version https://git-lfs") {
+        "this is a Git LFS pointer, not the file itself; fetch the file with `git lfs pull`"
+    } else if pytorch::is_legacy_start(start) {
+        "this is a PyTorch checkpoint in the legacy non-zip format, from before PyTorch 1.6, which \
+         is not supported; load it in PyTorch and save it again with `torch.save`"
+    } else if matches!(start, [0x80, 2..=5, ..]) {
+        "this is a plain Python pickle, not a PyTorch checkpoint; save it with `torch.save`"
+    } else {
+        "not an .npy, .npz or safetensors file, nor a PyTorch zip checkpoint"
+    }
+}
