@@ -1,0 +1,38 @@
+//! Matrix products at the CPU's peak, on one thread.
+//!
+//! Each output is one chain of fused multiply-adds, from `+0.0`, in increasing `k`, with the bias
+//! added after. So a product equals the plain `mul_add` loop bit for bit, whatever the strides,
+//! the instruction set or the way the output is cut.
+//!
+//! This crate needs only the storage, view and vector layers of Bandwise. Convolution is built on
+//! its register tile; `bandwise-tensor` adds batches, broadcasting and threads.
+//!
+//! ```
+//! use bandwise_matmul::{Packed, Product};
+//! use bandwise_simd::{Activation, Isa};
+//! use bandwise_view::{View, ViewMut};
+//!
+//! let left = View::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+//! let weights = Packed::new(View::from_slice(&[1.0, -1.0, 0.5, -1.0], &[2, 2])?)?;
+//! let product = Product::new(left, &weights).bias(&[0.0, 5.0]).activation(Activation::Relu);
+//!
+//! let mut result = [0.0; 4];
+//! let mut scratch = vec![0.0; product.scratch_len()];
+//! product.compute(Isa::best(), ViewMut::from_slice(&mut result, &[2, 2])?, &mut scratch)?;
+//! assert_eq!(result, [2.0, 2.0, 5.0, 0.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod blocking;
+mod error;
+mod packed;
+mod product;
+#[doc(hidden)]
+pub mod raw;
+mod scalar;
+
+pub use blocking::scratch_len;
+pub use error::Error;
+pub use packed::Packed;
+pub use product::{Product, Right};
+pub use scalar::Scalar;
