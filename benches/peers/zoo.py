@@ -1,0 +1,25 @@
+"""The benchmark models' names, and the options that choose among them."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+NAMES = ("yolov5n", "resnet18", "resnet50", "mobilenet_v2", "unet", "espcn", "vit_b16", "minilm")
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    options.add_argument("--models", type=Path, required=True, help="the folder with a folder for each model")
+    options.add_argument("--filter", default="", help="a regular expression that a model's name must match")
+    return options
+
+
+def folders(arguments: argparse.Namespace) -> list[Path]:
+    try:
+        chosen = [arguments.models / name for name in NAMES if re.search(arguments.filter, name)]
+    except re.error as cause:
+        sys.exit(f"the filter {arguments.filter!r} is not a regular expression: {cause}")
+    if not chosen:
+        sys.exit(f"no model matches {arguments.filter!r}; the models are {', '.join(NAMES)}")
+    return chosen

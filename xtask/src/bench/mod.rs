@@ -1,0 +1,59 @@
+//! `cargo xtask bench`.
+
+mod peers;
+mod samples;
+mod table;
+
+use std::fs;
+use std::num::NonZeroUsize;
+
+use crate::{Result, shell};
+
+/// Time the kernels beside their Rust peers and this machine's peaks, or whole models beside other
+/// engines.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Run only what matches this regular expression, such as `matmul`, `conv.*3x3` or `resnet`
+    filter: Option<String>,
+    /// The thread counts to measure
+    #[arg(long, value_delimiter = ',', default_value = "1,2")]
+    threads: Vec<NonZeroUsize>,
+    /// Race whole models beside ONNX Runtime and OpenVINO
+    ///
+    /// The first run installs them and PyTorch under target/, and exports the models, some with
+    /// weights from Hugging Face. That takes several minutes and several gigabytes. It needs Linux
+    /// and Python 3.11 or later.
+    #[arg(long)]
+    peers: bool,
+    #[command(flatten)]
+    race: peers::Options,
+}
+
+pub(crate) fn run(options: &Options) -> Result {
+    let filter = options.filter.as_deref().unwrap_or("");
+    if options.peers {
+        return peers::run(&options.race, filter, &options.threads);
+    }
+    let mut runs = Vec::new();
+    // Each thread count gets its own process, since `matrixmultiply` reads its count only once.
+    for threads in &options.threads {
+        let folder = shell::target().join("bench").join(format!("threads-{threads}"));
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        shell::run(
+            shell::cargo(&["bench", "--package", "bandwise-benches", "--features", "peers"])
+                .args(["--bench", "kernels", "--", &format!("^peak/|{filter}")])
+                .env("CRITERION_HOME", &folder)
+                .env("RAYON_NUM_THREADS", threads.to_string())
+                .env("MATMUL_NUM_THREADS", threads.to_string()),
+        )?;
+        let run = samples::Run::read(&folder, threads.get())?;
+        if run.cases.iter().all(|case| case.group == "peak") && !"peak".contains(filter) {
+            return Err(format!("no benchmark matches {filter:?}").into());
+        }
+        runs.push(run);
+    }
+    println!("\n{}", table::report(&runs));
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! `cargo xtask bench --peers`: sets up Python and the models, and starts the race.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Result, shell};
+
+#[derive(Debug, clap::Args)]
+#[group(id = "race", requires = "peers")]
+#[command(next_help_heading = "With --peers")]
+pub(super) struct Options {
+    /// Also draw the results into this SVG file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// How many times the engines take turns [default: 3]
+    #[arg(long, value_name = "N")]
+    rounds: Option<NonZeroUsize>,
+    /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<PathBuf>,
+    /// Keep the exported models here [default: target/peers/models]
+    #[arg(long, value_name = "FOLDER")]
+    models: Option<PathBuf>,
+    /// Race this `bandwise` command instead of building one
+    #[arg(long, value_name = "PROGRAM")]
+    bandwise: Option<PathBuf>,
+}
+
+pub(super) fn run(options: &Options, filter: &str, threads: &[NonZeroUsize]) -> Result {
+    let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
+    let python = options.python.clone().map_or_else(install_python, Ok)?;
+    let models = options.models.clone().unwrap_or_else(|| shell::target().join("peers/models"));
+    let script = |name: &str| {
+        let mut command = Command::new(&python);
+        command.arg(shell::root().join("benches/peers").join(name));
+        command.arg("--models").arg(&models).arg(format!("--filter={filter}"));
+        command.envs([("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")]);
+        command
+    };
+    shell::run(&mut script("export.py"))?;
+
+    let mut race = script("race.py");
+    race.arg("--bandwise").arg(bandwise);
+    race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));
+    if let Some(rounds) = options.rounds {
+        race.args(["--rounds", &rounds.to_string()]);
+    }
+    if let Some(svg) = &options.svg {
+        race.arg("--svg").arg(svg);
+    }
+    shell::run(&mut race)
+}
+
+fn build_command() -> Result<PathBuf> {
+    shell::run(&mut shell::cargo(&["build", "--release", "--package", "bandwise-cli"]))?;
+    Ok(shell::target().join("release/bandwise"))
+}
+
+fn install_python() -> Result<PathBuf> {
+    let (venv, requirements) =
+        (shell::target().join("peers/venv"), shell::root().join("benches/peers/requirements.txt"));
+    let python = venv.join("bin/python");
+    let installed = venv.join("requirements.txt");
+    if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
+        shell::run(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
+        shell::run(Command::new(&python).args(["-m", "pip", "install", "-r"]).arg(&requirements))?;
+        // OpenVINO runs without it, and then reports nothing to its makers.
+        shell::run(Command::new(&python).args([
+            "-m",
+            "pip",
+            "uninstall",
+            "-y",
+            "openvino-telemetry",
+        ]))?;
+        fs::copy(&requirements, &installed)?;
+    }
+    Ok(python)
+}
