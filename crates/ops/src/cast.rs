@@ -1,0 +1,103 @@
+//! Conversion between element types.
+
+use bandwise_simd::Isa;
+use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
+use bandwise_view::{View, ViewMut};
+use half::slice::HalfFloatSliceExt;
+use num_traits::AsPrimitive;
+
+use crate::Error;
+use crate::copy::copy_erased;
+use crate::dispatch::is_f32;
+use crate::operand::{Input, Output};
+use crate::zip::Zip;
+
+/// Converts `input`, broadcast to the shape of `output`, to another element type.
+///
+/// Numbers convert as Rust's `as` does: to the nearest float; from a float to an integer toward
+/// zero, saturating, with NaN as zero; between integers by keeping the low bits. Everything but
+/// zero is `true`, and `true` is one.
+///
+/// # Errors
+/// If `input` does not broadcast to the shape of `output`.
+pub fn cast<A: Element, B: Element>(
+    isa: Isa,
+    input: View<'_, A>,
+    mut output: ViewMut<'_, B>,
+) -> Result<(), Error> {
+    cast_erased(isa, Input::new(&input), Output::new(&mut output))
+}
+
+fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {
+    const APART: &str = "the input is a view of its own";
+    let (from, to) = (input.element(), output.element());
+    if from == to {
+        input.check_stretch("cast", output.shape())?;
+        return copy_erased(isa, input, output);
+    }
+    let zip = Zip { operation: "cast", isa, inputs: [Some(input)], output };
+    match (from, to) {
+        (ElementType::F16, ElementType::F32) => {
+            zip.slices::<f16, f32>(|input, output| input.expect(APART).convert_to_f32_slice(output))
+        }
+        (ElementType::F32, ElementType::F16) => zip
+            .slices::<f32, f16>(|input, output| output.convert_from_f32_slice(input.expect(APART))),
+        _ => with_element_type!(from, A => with_element_type!(to, B => {
+            zip.elements::<{ is_f32::<A>() != is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
+        })),
+    }
+}
+
+/// An element as a primitive number with the same value.
+trait Widen: Element {
+    type Primitive;
+
+    fn widened(self) -> Self::Primitive;
+}
+
+/// An element from the primitive number `P`.
+trait Narrow<P>: Element {
+    fn narrowed(value: P) -> Self;
+}
+
+macro_rules! conversions {
+    ($($element:ty: |$own:ident| -> $primitive:ty $widened:block, |$other:ident: $via:ty| $narrowed:expr;)*) => {$(
+        impl Widen for $element {
+            type Primitive = $primitive;
+
+            #[inline(always)]
+            fn widened(self) -> $primitive {
+                let $own = self;
+                $widened
+            }
+        }
+
+        impl<P: AsPrimitive<$via>> Narrow<P> for $element {
+            #[inline(always)]
+            fn narrowed(value: P) -> Self {
+                let $other: $via = value.as_();
+                $narrowed
+            }
+        }
+    )*};
+    ($($primitive:ty),*) => {
+        conversions! { $($primitive: |value| -> $primitive { value }, |value: $primitive| value;)* }
+    };
+}
+
+conversions!(f32, f64, i8, i16, i32, i64, u8, u16, u32, u64);
+conversions! {
+    bool: |value| -> u8 { value.into() }, |value: f64| value != 0.0;
+    f16: |value| -> f32 { value.to_f32() }, |value: f64| f16::from_f32(rounded_to_odd(value));
+    bf16: |value| -> f32 { value.to_f32() }, |value: f64| bf16::from_f32(rounded_to_odd(value));
+}
+
+/// The neighbouring `f32` whose last bit is set, unless `value` is exact. Rounding that to a
+/// narrower type gives what rounding `value` once would.
+#[inline(always)]
+fn rounded_to_odd(value: f64) -> f32 {
+    let nearest = value as f32;
+    let (size, wanted) = (f64::from(nearest.abs()), value.abs());
+    let toward_zero = nearest.to_bits() - u32::from(size > wanted);
+    f32::from_bits(toward_zero | u32::from(size != wanted))
+}

@@ -1,0 +1,178 @@
+//! Arithmetic on several operands, each broadcast to the shape of the output.
+
+use bandwise_simd::{Isa, Mask, math};
+use bandwise_storage::Element;
+use bandwise_view::{View, ViewMut};
+
+use crate::Error;
+use crate::number::{Arithmetic, Number, with_number};
+use crate::operand::{Input, Operand, Output};
+use crate::zip::{Zip, vector_function};
+
+/// A function of two numbers. [`Number`] says what integers do at their limits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Binary {
+    /// `left + right`.
+    Add,
+    /// `left - right`.
+    Sub,
+    /// `left * right`.
+    Mul,
+    /// `left / right`. Integers round toward zero.
+    Div,
+    /// The remainder with the sign of `left`, as Rust's `%` and C's `fmod`.
+    Rem,
+    /// The remainder with the sign of `right`, as Python's `%`.
+    Mod,
+    /// `left` to the power `right`. Integers round toward zero for a negative power.
+    Pow,
+    /// The smaller. NaN wins, and `-0.0` is below `0.0`.
+    Min,
+    /// The larger. NaN wins, and `0.0` is above `-0.0`.
+    Max,
+    /// `left * right` if `left` is negative, else `left`: relu with a learnt slope.
+    Prelu,
+}
+
+/// Applies a function to each pair of elements, with both operands broadcast to the shape of
+/// `output`.
+///
+/// ```
+/// use bandwise_ops::{Binary, Operand, combine};
+/// use bandwise_simd::Isa;
+/// use bandwise_view::{View, ViewMut};
+///
+/// let mut values = [1, 2, 3, 4];
+/// let matrix = ViewMut::from_slice(&mut values, &[2, 2])?;
+/// let row = View::from_slice(&[10, 20], &[2])?;
+/// combine(Isa::best(), Binary::Sub, row, Operand::Output, matrix)?; // matrix = row - matrix
+/// assert_eq!(values, [9, 18, 7, 16]);
+/// # Ok::<(), bandwise_ops::Error>(())
+/// ```
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn combine<'a, 'b, T: Number>(
+    isa: Isa,
+    function: Binary,
+    left: impl Into<Operand<'a, T>>,
+    right: impl Into<Operand<'b, T>>,
+    mut output: ViewMut<'_, T>,
+) -> Result<(), Error> {
+    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
+    let inputs = [left.erased(), right.erased()];
+    combine_erased(function, Zip { operation: "combine", isa, inputs, output })
+}
+
+/// [`combine`] with a closure, which is called in no fixed order and is inlined into a loop that
+/// is compiled for `isa`.
+///
+/// # Errors
+/// If an operand does not broadcast, or is [`Operand::Output`] while its type is not `O`.
+pub fn combine_with<'a, 'b, A: Element, B: Element, O: Element>(
+    isa: Isa,
+    left: impl Into<Operand<'a, A>>,
+    right: impl Into<Operand<'b, B>>,
+    mut output: ViewMut<'_, O>,
+    function: impl Fn(A, B) -> O,
+) -> Result<(), Error> {
+    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
+    let inputs = [left.erased(), right.erased()];
+    Zip { operation: "combine", isa, inputs, output }.elements::<true, A, B, O>(function)
+}
+
+/// Limits each element to the range from `min` to `max`. NaN stays, and if the bounds cross, `max`
+/// wins. All three operands broadcast to the shape of `output`; [`View::scalar`] makes a bound.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn clamp<'a, T: Number>(
+    isa: Isa,
+    input: impl Into<Operand<'a, T>>,
+    min: View<'_, T>,
+    max: View<'_, T>,
+    mut output: ViewMut<'_, T>,
+) -> Result<(), Error> {
+    let (input, output) = (input.into(), Output::new(&mut output));
+    let inputs = [input.erased(), Some(Input::new(&min)), Some(Input::new(&max))];
+    clamp_erased(Zip { operation: "clamp", isa, inputs, output })
+}
+
+/// `input * scale + shift`, rounded once. All three broadcast to the shape of `output`, so a scale
+/// and a shift of shape `[C, 1, 1]` act on each channel of an image.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn scale_and_shift<'a>(
+    isa: Isa,
+    input: impl Into<Operand<'a, f32>>,
+    scale: View<'_, f32>,
+    shift: View<'_, f32>,
+    mut output: ViewMut<'_, f32>,
+) -> Result<(), Error> {
+    fn body(zip: Zip<'_, 3>) -> Result<(), Error> {
+        zip.vectors::<4>(vector_function!(|x, scale, shift| x.mul_add(scale, shift)))
+    }
+    let (input, output) = (input.into(), Output::new(&mut output));
+    let inputs = [input.erased(), Some(Input::new(&scale)), Some(Input::new(&shift))];
+    body(Zip { operation: "scale_and_shift", isa, inputs, output })
+}
+
+fn clamp_erased(zip: Zip<'_, 3>) -> Result<(), Error> {
+    with_number!(zip.output.element(),
+        f32 => zip.vectors::<4>(vector_function!(|x, min, max| x.at_least(min).at_most(max))),
+        T => zip.elements::<false, T, T, T, T>(|x, min, max| {
+            let raised = if x < min { min } else { x };
+            if raised > max { max } else { raised }
+        })
+    )
+}
+
+pub(crate) fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+    with_number!(zip.output.element(), f32 => combine_f32(function, zip), T => combine_numbers::<T>(function, zip))
+}
+
+fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+    match function {
+        Binary::Add => zip.elements::<false, T, T, T>(T::plus),
+        Binary::Sub => zip.elements::<false, T, T, T>(T::minus),
+        Binary::Mul => zip.elements::<false, T, T, T>(T::times),
+        Binary::Div => zip.elements::<false, T, T, T>(T::over),
+        Binary::Rem => zip.elements::<false, T, T, T>(T::remainder),
+        Binary::Mod => zip.elements::<false, T, T, T>(T::modulo),
+        Binary::Pow => zip.elements::<false, T, T, T>(T::power),
+        Binary::Min => zip.elements::<false, T, T, T>(T::smaller),
+        Binary::Max => zip.elements::<false, T, T, T>(T::larger),
+        Binary::Prelu => {
+            zip.elements::<false, T, T, T>(|x, slope| if x < T::ZERO { x.times(slope) } else { x })
+        }
+    }
+}
+
+fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+    match function {
+        Binary::Add => zip.vectors::<3>(vector_function!(|a, b| a + b)),
+        Binary::Sub => zip.vectors::<3>(vector_function!(|a, b| a - b)),
+        Binary::Mul => zip.vectors::<3>(vector_function!(|a, b| a * b)),
+        Binary::Div => zip.vectors::<3>(vector_function!(|a, b| a / b)),
+        Binary::Rem => zip.elements::<false, _, _, _>(f32::remainder),
+        Binary::Mod => zip.elements::<false, _, _, _>(f32::modulo),
+        Binary::Pow => zip.vectors::<3>(vector_function!(|x, y| {
+            // Squares are common, and `pow` defines them as this product. Spare lanes hold zero.
+            let (zero, two) = (y.equal(y.filled(0.0)), y.equal(y.filled(2.0)));
+            if (!(zero | two)).any() {
+                math::pow(x, y)
+            } else {
+                V::select(zero, x.filled(1.0), x * x)
+            }
+        })),
+        Binary::Min => zip.vectors::<3>(vector_function!(|a, b| a.minimum(b))),
+        Binary::Max => zip.vectors::<3>(vector_function!(|a, b| a.maximum(b))),
+        Binary::Prelu => zip.vectors::<3>(vector_function!(|x, slope| V::select(
+            x.less(x.filled(0.0)),
+            x * slope,
+            x
+        ))),
+    }
+}

@@ -1,0 +1,41 @@
+//! Running plain loops under an instruction set, for the compiler to vectorise.
+
+use bandwise_simd::{Isa, Kernel, Simd};
+
+struct Plain<F>(F);
+
+impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
+    type Output = R;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) -> R {
+        (self.0)()
+    }
+}
+
+/// Runs `body`, which must be `#[inline(always)]`, compiled for `isa`.
+#[inline(always)]
+pub(crate) fn vectorised<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
+    isa.run(Plain(body))
+}
+
+/// [`vectorised`] if a constant condition holds, and otherwise compiled just once. Only `f32` is
+/// worth a copy of every loop for every instruction set.
+macro_rules! vectorised_if {
+    ($condition:expr, $isa:expr, $body:expr) => {
+        if const { $condition } {
+            $crate::dispatch::vectorised(
+                $isa,
+                #[inline(always)]
+                || $body,
+            )
+        } else {
+            $body
+        }
+    };
+}
+pub(crate) use vectorised_if;
+
+pub(crate) const fn is_f32<T: bandwise_storage::Element>() -> bool {
+    matches!(T::TYPE, bandwise_storage::ElementType::F32)
+}

@@ -1,0 +1,31 @@
+use std::fmt;
+
+/// Why a kernel refused its arguments. It has then written nothing.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The arguments do not fit each other.
+    #[error("{operation}: {reason}")]
+    Invalid {
+        /// The operation that refused.
+        operation: &'static str,
+        /// The values and what is wrong with them.
+        reason: String,
+    },
+    /// A window or a shape is invalid in itself.
+    #[error(transparent)]
+    View(#[from] bandwise_view::Error),
+}
+
+#[cold]
+pub(crate) fn invalid(operation: &'static str, reason: fmt::Arguments<'_>) -> Error {
+    Error::Invalid { operation, reason: reason.to_string() }
+}
+
+/// Returns [`Error::Invalid`] with a formatted reason.
+macro_rules! refuse {
+    ($operation:expr, $($reason:tt)*) => {
+        return Err($crate::error::invalid($operation, format_args!($($reason)*)))
+    };
+}
+pub(crate) use refuse;

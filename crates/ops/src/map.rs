@@ -1,0 +1,132 @@
+//! Functions of one element.
+
+use bandwise_simd::{Activation, Isa, math};
+use bandwise_storage::{Element, ElementType};
+use bandwise_view::ViewMut;
+
+use crate::error::{Error, refuse};
+use crate::number::{Arithmetic, Number, with_number};
+use crate::operand::{Operand, Output};
+use crate::zip::{Zip, vector_function};
+
+/// A function of one number. [`bandwise_simd::math`] states the error bounds.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Unary {
+    /// `-x`.
+    Neg,
+    /// `|x|`.
+    Abs,
+    /// -1, 0 or 1; NaN for NaN.
+    Sign,
+    /// `x * x`.
+    Square,
+    /// Rounds down.
+    Floor,
+    /// Rounds up.
+    Ceil,
+    /// Rounds to the nearest integer, and halves to the even one.
+    Round,
+    /// `1 / x`, for floats.
+    Reciprocal,
+    /// The square root, for floats.
+    Sqrt,
+    /// `e^x`, for `f32`.
+    Exp,
+    /// The natural logarithm, for `f32`.
+    Log,
+    /// The error function, for `f32`.
+    Erf,
+    /// The sine, for `f32`.
+    Sin,
+    /// The cosine, for `f32`.
+    Cos,
+    /// An activation, such as `tanh` or `sigmoid`, for `f32`. Relu is for every number.
+    Activation(Activation),
+}
+
+impl From<Activation> for Unary {
+    fn from(activation: Activation) -> Self {
+        Self::Activation(activation)
+    }
+}
+
+/// Applies a function to each element of `input`, broadcast to the shape of `output`.
+///
+/// # Errors
+/// If `input` does not broadcast, or the function is not defined for `T`.
+pub fn map<'a, T: Number>(
+    isa: Isa,
+    function: impl Into<Unary>,
+    input: impl Into<Operand<'a, T>>,
+    mut output: ViewMut<'_, T>,
+) -> Result<(), Error> {
+    let (input, output) = (input.into(), Output::new(&mut output));
+    map_erased(function.into(), Zip { operation: "map", isa, inputs: [input.erased()], output })
+}
+
+/// Applies a closure to each element of `input`, broadcast to the shape of `output`, in no fixed
+/// order. The closure is inlined into a loop that is compiled for `isa`.
+///
+/// # Errors
+/// If `input` does not broadcast, or is [`Operand::Output`] while `A` is not `O`.
+pub fn map_with<'a, A: Element, O: Element>(
+    isa: Isa,
+    input: impl Into<Operand<'a, A>>,
+    mut output: ViewMut<'_, O>,
+    function: impl Fn(A) -> O,
+) -> Result<(), Error> {
+    let (input, output) = (input.into(), Output::new(&mut output));
+    Zip { operation: "map", isa, inputs: [input.erased()], output }.elements::<true, A, O>(function)
+}
+
+fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+    match (zip.output.element(), function) {
+        (ElementType::F64, Unary::Floor) => zip.elements::<true, _, _>(f64::floor),
+        (ElementType::F64, Unary::Ceil) => zip.elements::<true, _, _>(f64::ceil),
+        (ElementType::F64, Unary::Round) => zip.elements::<true, _, _>(f64::round_ties_even),
+        (ElementType::F64, Unary::Reciprocal) => zip.elements::<false, _, _>(f64::recip),
+        (ElementType::F64, Unary::Sqrt) => zip.elements::<false, _, _>(f64::sqrt),
+        (element, _) => {
+            with_number!(element, f32 => map_f32(function, zip), T => map_number::<T>(function, zip))
+        }
+    }
+}
+
+fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+    match function {
+        Unary::Neg => zip.elements::<false, T, T>(T::negated),
+        Unary::Abs => zip.elements::<false, T, T>(T::magnitude),
+        Unary::Sign => zip.elements::<false, T, T>(T::sign),
+        Unary::Square => zip.elements::<false, T, T>(|x| x.times(x)),
+        Unary::Floor | Unary::Ceil | Unary::Round => zip.elements::<false, T, T>(|whole| whole),
+        Unary::Activation(Activation::Relu) => {
+            zip.elements::<false, T, T>(|x| if x < T::ZERO { T::ZERO } else { x })
+        }
+        _ => refuse!("map", "{function:?} is not defined for {}; cast to f32 first", T::TYPE),
+    }
+}
+
+fn map_f32(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+    let isa = zip.isa;
+    match function {
+        Unary::Neg => zip.vectors::<2>(vector_function!(|x| -x)),
+        Unary::Abs => zip.vectors::<2>(vector_function!(|x| x.abs())),
+        Unary::Sign => zip.elements::<true, _, _>(f32::sign),
+        Unary::Square => zip.vectors::<2>(vector_function!(|x| x * x)),
+        Unary::Floor => zip.vectors::<2>(vector_function!(|x| x.floor())),
+        Unary::Ceil => zip.vectors::<2>(vector_function!(|x| x.ceil())),
+        Unary::Round => zip.vectors::<2>(vector_function!(|x| x.round_ties_even())),
+        Unary::Reciprocal => zip.vectors::<2>(vector_function!(|x| x.filled(1.0) / x)),
+        Unary::Sqrt => zip.vectors::<2>(vector_function!(|x| x.sqrt())),
+        Unary::Exp => zip.vectors::<2>(vector_function!(|x| math::exp(x))),
+        Unary::Log => zip.vectors::<2>(vector_function!(|x| math::log(x))),
+        Unary::Erf => zip.vectors::<2>(vector_function!(|x| math::erf(x))),
+        Unary::Sin => zip.vectors::<2>(vector_function!(|x| math::sin(x))),
+        Unary::Cos => zip.vectors::<2>(vector_function!(|x| math::cos(x))),
+        Unary::Activation(activation) => zip.slices(|input, output| match input {
+            Some(input) => activation.apply(isa, input, output),
+            None => activation.apply_in_place(isa, output),
+        }),
+    }
+}

@@ -1,0 +1,136 @@
+//! Making and using masks: comparisons, logic and selection.
+
+use bandwise_simd::Isa;
+use bandwise_storage::{Element, with_element_type};
+use bandwise_view::{View, ViewMut};
+
+use crate::Error;
+use crate::dispatch::is_f32;
+use crate::operand::{Input, Operand, Output};
+use crate::zip::Zip;
+
+/// A comparison. Only `NotEqual` holds if an operand is NaN.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Comparison {
+    /// `left == right`.
+    Equal,
+    /// `left != right`.
+    NotEqual,
+    /// `left < right`.
+    Less,
+    /// `left <= right`.
+    LessOrEqual,
+    /// `left > right`.
+    Greater,
+    /// `left >= right`.
+    GreaterOrEqual,
+}
+
+/// A function of two truth values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Logic {
+    /// Both.
+    And,
+    /// Either or both.
+    Or,
+    /// Just one.
+    Xor,
+}
+
+/// Compares each pair of elements, with both operands broadcast to the shape of `output`.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn compare<T: Element>(
+    isa: Isa,
+    comparison: Comparison,
+    left: View<'_, T>,
+    right: View<'_, T>,
+    mut output: ViewMut<'_, bool>,
+) -> Result<(), Error> {
+    compare_erased(
+        isa,
+        comparison,
+        [Input::new(&left), Input::new(&right)],
+        Output::new(&mut output),
+    )
+}
+
+fn compare_erased(
+    isa: Isa,
+    comparison: Comparison,
+    mut inputs: [Input<'_>; 2],
+    output: Output<'_>,
+) -> Result<(), Error> {
+    use Comparison::*;
+    if matches!(comparison, Greater | GreaterOrEqual) {
+        inputs.reverse();
+    }
+    let zip = Zip { operation: "compare", isa, inputs: inputs.map(Some), output };
+    let differ = comparison == NotEqual;
+    with_element_type!(inputs[0].element(), T => {
+        const TUNED: bool = is_f32::<T>();
+        match comparison {
+            Equal | NotEqual => zip.elements::<TUNED, T, T, _>(move |a, b| (a == b) != differ),
+            Less | Greater => zip.elements::<TUNED, T, T, _>(|a, b| a.lt(&b)),
+            LessOrEqual | GreaterOrEqual => zip.elements::<TUNED, T, T, _>(|a, b| a.le(&b)),
+        }
+    })
+}
+
+/// Combines two masks, both broadcast to the shape of `output`.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn logic<'a, 'b>(
+    isa: Isa,
+    function: Logic,
+    left: impl Into<Operand<'a, bool>>,
+    right: impl Into<Operand<'b, bool>>,
+    mut output: ViewMut<'_, bool>,
+) -> Result<(), Error> {
+    fn body(function: Logic, zip: Zip<'_, 2>) -> Result<(), Error> {
+        match function {
+            Logic::And => zip.elements::<false, bool, bool, _>(|a, b| a & b),
+            Logic::Or => zip.elements::<false, bool, bool, _>(|a, b| a | b),
+            Logic::Xor => zip.elements::<false, bool, bool, _>(|a, b| a ^ b),
+        }
+    }
+    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
+    body(function, Zip { operation: "logic", isa, inputs: [left.erased(), right.erased()], output })
+}
+
+/// Negates a mask, broadcast to the shape of `output`.
+///
+/// # Errors
+/// If `input` does not broadcast to the shape of `output`.
+pub fn not<'a>(
+    isa: Isa,
+    input: impl Into<Operand<'a, bool>>,
+    output: ViewMut<'_, bool>,
+) -> Result<(), Error> {
+    logic(isa, Logic::Xor, input, View::scalar(&true), output)
+}
+
+/// Takes `yes` where `mask` holds and `no` elsewhere, all broadcast to the shape of `output`.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn select<'a, 'b, T: Element>(
+    isa: Isa,
+    mask: View<'_, bool>,
+    yes: impl Into<Operand<'a, T>>,
+    no: impl Into<Operand<'b, T>>,
+    mut output: ViewMut<'_, T>,
+) -> Result<(), Error> {
+    fn body(zip: Zip<'_, 3>) -> Result<(), Error> {
+        with_element_type!(zip.output.element(), T => {
+            zip.elements::<{ is_f32::<T>() }, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
+        })
+    }
+    let (yes, no, output) = (yes.into(), no.into(), Output::new(&mut output));
+    let inputs = [yes.erased(), no.erased(), Some(Input::new(&mask))];
+    body(Zip { operation: "select", isa, inputs, output })
+}

@@ -1,0 +1,5 @@
+//! Each kernel against a plain loop, over random layouts and every instruction set.
+
+mod arrays;
+mod copy;
+mod elementwise;
