@@ -11,7 +11,7 @@ use crate::{Load, Operation};
 const ELEMENT_SIZE: f64 = size_of::<f32>() as f64;
 
 /// A 2-D convolution of `f32` images with packed weights. Its NCHW output is split by images,
-/// output channels or rows; and by columns if it is much wider than tall, as a 1-D signal is.
+/// output channels or rows; and by columns if its rows are long.
 ///
 /// Bands of rows pay for halos and each read all the weights; bands of channels each read all the
 /// input. So large images split by rows, and deep layers with few pixels by channels.
@@ -139,8 +139,8 @@ impl Conv {
     }
 }
 
-/// Cutting columns shortens every run, so it is kept for images this many times wider than tall.
-const LONG_ASPECT: usize = 4;
+/// Cutting columns shortens every run, so it is kept for images at least this wide.
+const WIDE: usize = 512;
 
 /// Roughly the adds and multiplies that Winograd's transforms spend on an input or output element.
 const TRANSFORM_OPERATIONS: f64 = 8.0;
@@ -160,8 +160,7 @@ impl Operation for Conv {
         let channels = if self.groups == 1 || per_group == 1 { LANES } else { per_group };
         let channels = self.channel_multiple.unwrap_or(channels);
         let side = self.winograd_tile;
-        let is_long = self.output[3] / LONG_ASPECT > self.output[2];
-        let columns = is_long.then(|| side.saturating_mul(LANES));
+        let columns = (self.output[3] >= WIDE).then(|| side.saturating_mul(LANES));
         [Some(1), Some(channels), Some(side), columns].get(axis).copied().flatten()
     }
 

@@ -36,13 +36,19 @@ pub trait Operation {
 /// The product of `lengths`, which cannot overflow as a float.
 #[inline]
 pub(crate) fn product(lengths: impl IntoIterator<Item = usize>) -> f64 {
-    lengths.into_iter().map(|len| len as f64).product()
+    lengths.into_iter().map(float).product()
+}
+
+/// `count` as a float, by way of the signed conversion that is one instruction everywhere.
+#[inline]
+pub(crate) fn float(count: usize) -> f64 {
+    isize::try_from(count).unwrap_or(isize::MAX) as f64
 }
 
 /// `len` rounded up to whole register tiles.
 #[inline]
 pub(crate) fn padded(len: usize, tile: usize) -> f64 {
-    len.div_ceil(tile) as f64 * tile as f64
+    product([len.div_ceil(tile), tile])
 }
 
 /// The lanes of a vector, on every instruction set.

@@ -102,8 +102,9 @@ impl<'a> Planner<'a> {
         // Planning takes time too, so counts that lose even when cutting is free are not priced.
         some_workers.chain(all_workers).filter(move |&tiles| {
             let busy = tiles.min(workers);
+            let least_leaf = if tiles > workers { self.prices.grain } else { self.prices.leaf };
             self.waking(busy) + alone / (busy as f64) < to_beat
-                && alone / tiles as f64 >= self.prices.leaf
+                && alone / tiles as f64 >= least_leaf
         })
     }
 

@@ -1,5 +1,6 @@
 //! What things cost on a machine.
 
+use crate::operation::float;
 use crate::{Error, Load};
 
 /// What one core pays for each kind of work, in nanoseconds, and its cache sizes, in bytes.
@@ -115,9 +116,9 @@ impl Prices {
     /// The price of reading or writing one byte of a working set of `footprint` bytes.
     #[inline]
     pub fn byte(&self, footprint: f64) -> f64 {
-        if footprint <= self.l2_size as f64 {
+        if footprint <= float(self.l2_size) {
             self.l2_byte
-        } else if footprint <= self.l3_size as f64 {
+        } else if footprint <= float(self.l3_size) {
             self.l3_byte
         } else {
             self.memory_byte
