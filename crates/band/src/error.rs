@@ -15,6 +15,9 @@ pub enum Error {
     /// A view or a window refused.
     #[error(transparent)]
     View(#[from] bandwise_view::Error),
+    /// A copy refused.
+    #[error(transparent)]
+    Copy(#[from] bandwise_ops::Error),
 }
 
 impl Error {

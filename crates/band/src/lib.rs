@@ -5,7 +5,8 @@
 //! says which input rows a band of a windowed operation reads.
 //!
 //! The layout operations are single-threaded kernels that compute any region of their output into
-//! the caller's view: [`Resize`] (which also upsamples) and [`PixelShuffle`].
+//! the caller's view: [`Resize`] (which also upsamples), [`PixelShuffle`], [`Pad`],
+//! [`concat()`], [`set_slice`], [`to_channels_last`] and [`to_channels_first`].
 //!
 //! In the Bandwise stack this crate stands on `bandwise-view` and `bandwise-ops`, and under
 //! `bandwise-plan`, which prices partitions. It knows no prices itself.
@@ -31,21 +32,29 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod channels;
+mod concat;
 mod error;
 mod grid;
 mod halo;
+mod pad;
 mod partition;
 mod region;
 mod resize;
+mod set_slice;
 mod sheet;
 mod shuffle;
 mod walk;
 
+pub use channels::{to_channels_first, to_channels_last};
+pub use concat::{concat, concat_shape};
 pub use error::Error;
 pub use grid::Grid;
 pub use halo::Halo;
+pub use pad::{Pad, PadMode};
 pub use partition::{Partition, Tree};
 pub use region::Origins;
 pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, Rounding};
+pub use set_slice::set_slice;
 pub use shuffle::{PixelShuffle, ShuffleOrder};
 pub use walk::Workers;

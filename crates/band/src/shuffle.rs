@@ -211,7 +211,7 @@ impl Pairing {
         let (group, tile) = if planar {
             (1, usize::MAX)
         } else {
-            (channels, (TILE_ELEMENTS / deep.shape[CHANNELS]).max(16))
+            (channels, (TILE_ELEMENTS / deep.shape[CHANNELS]).max(64))
         };
         let tiles = pieces(columns, self.factor).flat_map(|Piece { blocks, phases }| {
             blocks.clone().step_by(tile).map(move |start| Piece {

@@ -7,24 +7,23 @@ use std::array;
 use std::ops::Range;
 
 use bandwise_simd::{Isa, Kernel, Simd};
-use num_traits::{AsPrimitive, Float};
+use num_traits::Float;
 
 use super::Job;
-use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line, Sheet};
+use super::taps::Weight;
+use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line, Sheet, SheetMut};
 
 /// The elements in one row of a strip.
 const STRIP: usize = 1024;
 /// The rows in the ring: as many as a cubic reads.
 const RING: usize = 4;
 
-pub(super) fn compute<T: Float + 'static>(
+pub(super) fn compute<T: Weight>(
     isa: Isa,
     job: &Job<'_>,
     input: Image<'_, T>,
     output: ImageMut<'_, T>,
-) where
-    f64: AsPrimitive<T>,
-{
+) {
     isa.run(Blend { job, input, output });
 }
 
@@ -48,10 +47,7 @@ struct Rows<T> {
     staged: [T; STRIP],
 }
 
-impl<T: Float + 'static> Kernel for Blend<'_, T>
-where
-    f64: AsPrimitive<T>,
-{
+impl<T: Weight> Kernel for Blend<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -72,10 +68,7 @@ where
     }
 }
 
-impl<T: Float + 'static> Blend<'_, T>
-where
-    f64: AsPrimitive<T>,
-{
+impl<T: Weight> Blend<'_, T> {
     #[inline(always)]
     fn strip(&mut self, strip: &Strip, Rows { ring, staged }: &mut Rows<T>) {
         let Job { rows: taps, region: [rows, columns], .. } = self.job;
@@ -85,7 +78,7 @@ where
         // An output's taps are consecutive rows, so they never share a slot of the ring.
         let mut held = [u32::MAX; RING];
         for row in rows.clone() {
-            let (sources, weights) = (taps.indices(row..row + 1), taps.weights(row..row + 1));
+            let (sources, weights) = (taps.indices(row..row + 1), T::weights(taps, row..row + 1));
             for &source in sources {
                 let slot = source as usize % RING;
                 if held[slot] != source {
@@ -101,8 +94,16 @@ where
             let slot = |tap: usize| &ring[sources[tap] as usize % RING][..];
             match taps.count {
                 1 => target.copy_from_slice(&slot(0)[..target.len()]),
-                2 => blend_runs::<T, 2>(array::from_fn(slot), narrow(weights), target),
-                _ => blend_runs::<T, 4>(array::from_fn(slot), narrow(weights), target),
+                2 => blend_runs::<T, 2>(
+                    array::from_fn(slot),
+                    array::from_fn(|tap| weights[tap]),
+                    target,
+                ),
+                _ => blend_runs::<T, 4>(
+                    array::from_fn(slot),
+                    array::from_fn(|tap| weights[tap]),
+                    target,
+                ),
             }
             if is_staged {
                 sheet.copy_from(Sheet::from_slice(&staged[..width * depth], depth));
@@ -118,12 +119,18 @@ where
         let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
         let pixels = self.input.sheet([strip.image, strip.channels.start, row - top, 0], lines);
         let (indices, weights) =
-            (taps.indices(strip.columns.clone()), taps.weights(strip.columns.clone()));
-        let row = Row { pixels, depth, left, indices, weights };
+            (taps.indices(strip.columns.clone()), T::weights(taps, strip.columns.clone()));
+        let taken = Row { pixels, depth, left, indices, weights };
         match taps.count {
-            1 => row.pick(target),
-            2 => row.blend::<2>(target),
-            _ => row.blend::<4>(target),
+            1 if taps.repeats == Some(1) => {
+                let lines = [Line::along(COLUMNS, strip.columns.len()), lines[1]];
+                let first =
+                    [strip.image, strip.channels.start, row - top, strip.columns.start - left];
+                SheetMut::from_slice(target, depth).copy_from(self.input.sheet(first, lines));
+            }
+            1 => SheetMut::from_slice(target, depth).gather_from(pixels, indices, left),
+            2 => taken.blend::<2>(target),
+            _ => taken.blend::<4>(target),
         }
     }
 }
@@ -135,56 +142,64 @@ struct Row<'a, T> {
     /// The column of the first of `pixels`.
     left: usize,
     indices: &'a [u32],
-    weights: &'a [f64],
+    weights: &'a [T],
 }
 
-impl<T: Float + 'static> Row<'_, T>
-where
-    f64: AsPrimitive<T>,
-{
+impl<T: Weight> Row<'_, T> {
     #[inline(always)]
-    fn pick(&self, target: &mut [T]) {
-        for (pixel, &index) in target.chunks_exact_mut(self.depth).zip(self.indices) {
-            for (channel, value) in pixel.iter_mut().enumerate() {
-                *value = self.pixels.get(index as usize - self.left, channel);
-            }
-        }
+    fn taps<const N: usize>(&self) -> impl Iterator<Item = (&[u32; N], &[T; N])> {
+        self.indices.as_chunks().0.iter().zip(self.weights.as_chunks().0)
     }
 
     #[inline(always)]
     fn blend<const N: usize>(&self, target: &mut [T]) {
-        let Self { pixels, depth, left, .. } = *self;
-        let taps = self.indices.as_chunks::<N>().0.iter().zip(self.weights.as_chunks::<N>().0);
-        if depth == 1 {
-            for (value, (indices, weights)) in target.iter_mut().zip(taps) {
-                *value =
-                    dot(narrow::<T, N>(weights), |i| pixels.get(indices[i] as usize - left, 0));
+        match (self.pixels.as_slice(), self.depth) {
+            (Some(row), 1) => self.blend_shallow::<N, 1>(row, target),
+            (Some(row), 2) => self.blend_shallow::<N, 2>(row, target),
+            (Some(row), 3) => self.blend_shallow::<N, 3>(row, target),
+            (Some(row), 4) => self.blend_shallow::<N, 4>(row, target),
+            (_, 2..) if self.pixels.has_dense_items() => self.blend_deep::<N>(target),
+            _ => self.blend_strided::<N>(target),
+        }
+    }
+
+    /// For pixels so small that a loop over their channels would cost more than they do. It needs
+    /// no wide vectors, and on its own it keeps its pointers in registers.
+    #[inline(never)]
+    fn blend_shallow<const N: usize, const DEPTH: usize>(&self, row: &[T], target: &mut [T]) {
+        let left = self.left;
+        let (row, target) = (row.as_chunks::<DEPTH>().0, target.as_chunks_mut::<DEPTH>().0);
+        for (pixel, (indices, &weights)) in target.iter_mut().zip(self.taps::<N>()) {
+            let mut sources = [[T::zero(); DEPTH]; N];
+            for (source, &index) in sources.iter_mut().zip(indices) {
+                *source = row[index as usize - left];
             }
-        } else if pixels.has_dense_items() {
-            for (pixel, (indices, weights)) in target.chunks_exact_mut(depth).zip(taps) {
-                let mut sources = [&[][..]; N];
-                for (source, &index) in sources.iter_mut().zip(indices) {
-                    *source = pixels.item(index as usize - left);
-                }
-                blend_runs(sources, narrow(weights), pixel);
-            }
-        } else {
-            for (pixel, (indices, weights)) in target.chunks_exact_mut(depth).zip(taps) {
-                let weights = narrow::<T, N>(weights);
-                for (channel, value) in pixel.iter_mut().enumerate() {
-                    *value = dot(weights, |i| pixels.get(indices[i] as usize - left, channel));
-                }
+            for (channel, value) in pixel.iter_mut().enumerate() {
+                *value = dot(weights, |tap| sources[tap][channel]);
             }
         }
     }
-}
 
-#[inline(always)]
-fn narrow<T: Float + 'static, const N: usize>(weights: &[f64]) -> [T; N]
-where
-    f64: AsPrimitive<T>,
-{
-    array::from_fn(|tap| weights[tap].as_())
+    #[inline(always)]
+    fn blend_deep<const N: usize>(&self, target: &mut [T]) {
+        for (pixel, (indices, &weights)) in target.chunks_exact_mut(self.depth).zip(self.taps()) {
+            let mut sources = [&[][..]; N];
+            for (source, &index) in sources.iter_mut().zip(indices) {
+                *source = self.pixels.item(index as usize - self.left);
+            }
+            blend_runs(sources, weights, pixel);
+        }
+    }
+
+    #[inline(never)]
+    fn blend_strided<const N: usize>(&self, target: &mut [T]) {
+        let Self { pixels, depth, left, .. } = *self;
+        for (pixel, (indices, &weights)) in target.chunks_exact_mut(depth).zip(self.taps::<N>()) {
+            for (channel, value) in pixel.iter_mut().enumerate() {
+                *value = dot(weights, |tap| pixels.get(indices[tap] as usize - left, channel));
+            }
+        }
+    }
 }
 
 /// The one formula for every interpolated value.

@@ -1,21 +1,36 @@
 //! The resize that only moves elements.
 
+use bandwise_storage::Element;
+use smallvec::SmallVec;
+
 use super::Job;
 use crate::region::{Piece, pieces};
 use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line};
 
-pub(super) fn compute<T: Copy>(job: &Job<'_>, input: Image<'_, T>, mut output: ImageMut<'_, T>) {
+/// Input columns that are each repeated equally often.
+struct Repeated {
+    /// The first column in the input view and in the output view.
+    first: [usize; 2],
+    columns: usize,
+    times: usize,
+}
+
+pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output: ImageMut<'_, T>) {
     let [images, channels, _, width] = output.frame().shape;
     let group = if output.frame().is_interleaved() { channels } else { 1 };
-    let pixel = Line::along(CHANNELS, group);
-    let whole_row = [Line::along(COLUMNS, width), pixel];
-    let input_row = [Line::along(COLUMNS, input.frame().shape[COLUMNS]), pixel];
+    let pixels = |len: usize| [Line::along(COLUMNS, len), Line::along(CHANNELS, group)];
 
     let ([rows, columns], [top, left]) = (&job.region, job.input_origin);
     let (source_rows, source_columns) =
         (job.rows.indices(rows.clone()), job.columns.indices(columns.clone()));
-    let repeats = job.columns.repeats.filter(|&factor| group == 1 || factor == 1);
-    let repeated = repeats.map(|factor| (factor, pieces(columns.clone(), factor)));
+    let repeated: Option<SmallVec<[Repeated; 3]>> = job.columns.repeats.map(|factor| {
+        let repeated = |Piece { blocks, phases }| Repeated {
+            first: [blocks.start - left, blocks.start * factor + phases.start - columns.start],
+            columns: blocks.len(),
+            times: phases.len(),
+        };
+        pieces(columns.clone(), factor).map(repeated).collect()
+    });
 
     for image in 0..images {
         for channel in (0..channels).step_by(group) {
@@ -23,21 +38,34 @@ pub(super) fn compute<T: Copy>(job: &Job<'_>, input: Image<'_, T>, mut output: I
                 let from = |column| [image, channel, source_row as usize - top, column];
                 let to = |column| [image, channel, row, column];
                 if row > 0 && source_rows[row - 1] == source_row {
-                    let (above, mut sheet) = output.sheet_with_above(to(0), whole_row);
+                    let (above, mut sheet) = output.sheet_with_above(to(0), pixels(width));
                     sheet.copy_from(above);
-                } else if let Some((factor, pieces)) = repeated.clone() {
-                    // The input, seen with a stride of zero across each pixel's copies.
-                    for Piece { blocks, phases } in pieces {
-                        let pixels = Line::along(COLUMNS, blocks.len());
-                        let copies = Line::along(COLUMNS, phases.len());
-                        let inner = if factor == 1 { [pixel; 2] } else { [copies.step(0), copies] };
-                        let first = blocks.start * factor + phases.start - columns.start;
-                        let source = input.sheet(from(blocks.start - left), [pixels, inner[0]]);
-                        output.sheet(to(first), [pixels.step(factor), inner[1]]).copy_from(source);
+                    continue;
+                }
+                let Some(repeated) = &repeated else {
+                    let source = input.sheet(from(0), pixels(input.frame().shape[COLUMNS]));
+                    output.sheet(to(0), pixels(width)).gather_from(source, source_columns, left);
+                    continue;
+                };
+                for &Repeated { first: [read, write], columns, times } in repeated {
+                    if group == 1 {
+                        // The input, seen with a stride of zero across each element's copies.
+                        let (across, copies) =
+                            (Line::along(COLUMNS, columns), Line::along(COLUMNS, times));
+                        let source = input.sheet(from(read), [across, copies.step(0)]);
+                        output.sheet(to(write), [across.step(times), copies]).copy_from(source);
+                        continue;
                     }
-                } else {
-                    let source = input.sheet(from(0), input_row);
-                    output.sheet(to(0), whole_row).gather_from(source, source_columns, left);
+                    let source = input.sheet(from(read), pixels(columns));
+                    let mut sheet = output.sheet(to(write), pixels(columns * times));
+                    if times == 1 {
+                        sheet.copy_from(source);
+                    } else if sheet.can_repeat(&source) {
+                        sheet.repeat_from(source, times);
+                    } else {
+                        let indices = &source_columns[write..][..columns * times];
+                        sheet.gather_from(source, indices, left + read);
+                    }
                 }
             }
         }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use bandwise_storage::Element;
+use num_traits::Float;
+
 use super::{Coordinates, Interpolation, ResizeOptions, Rounding};
 use crate::Error;
 
@@ -14,8 +17,33 @@ pub(super) struct Taps {
     indices: Vec<u32>,
     /// Empty when there is one tap, which copies.
     weights: Vec<f64>,
+    /// The same weights, rounded.
+    weights_f32: Vec<f32>,
     /// The factor, if output `x` is a copy of input `x / factor`.
     pub(super) repeats: Option<usize>,
+}
+
+/// An element type that can be interpolated.
+pub(super) trait Weight: Float + Element {
+    fn all_weights(taps: &Taps) -> &[Self];
+
+    #[inline]
+    fn weights(taps: &Taps, outputs: Range<usize>) -> &[Self] {
+        let range = outputs.start * taps.count..outputs.end * taps.count;
+        Self::all_weights(taps).get(range).unwrap_or(&[])
+    }
+}
+
+impl Weight for f32 {
+    fn all_weights(taps: &Taps) -> &[Self] {
+        &taps.weights_f32
+    }
+}
+
+impl Weight for f64 {
+    fn all_weights(taps: &Taps) -> &[Self] {
+        &taps.weights
+    }
 }
 
 /// One axis of a resize.
@@ -92,14 +120,16 @@ impl Taps {
     }
 
     fn with_room(axis: Axis, count: usize) -> Result<Self, Error> {
-        let (mut indices, mut weights) = (Vec::new(), Vec::new());
+        fn room<T>(len: usize) -> Result<Vec<T>, Error> {
+            let mut list = Vec::new();
+            let refusal =
+                |cause| Error::invalid("resize", format!("a table of {len} taps: {cause}"));
+            list.try_reserve_exact(len).map(|()| list).map_err(refusal)
+        }
         let len = axis.output_len * count;
-        (indices.try_reserve_exact(len))
-            .and_then(|()| weights.try_reserve_exact(if count > 1 { len } else { 0 }))
-            .map_err(|cause| {
-                Error::invalid("resize", format!("an axis of {}: {cause}", axis.output_len))
-            })?;
-        Ok(Self { input_len: axis.input_len, count, indices, weights, repeats: None })
+        let weighted = if count > 1 { len } else { 0 };
+        let (indices, weights, weights_f32) = (room(len)?, room(weighted)?, room(weighted)?);
+        Ok(Self { input_len: axis.input_len, count, indices, weights, weights_f32, repeats: None })
     }
 
     fn clamp(&self, index: f64) -> u32 {
@@ -121,6 +151,7 @@ impl Taps {
         }
         self.indices.extend(pixels.map(|pixel| self.clamp(pixel)));
         self.weights.extend(weights);
+        self.weights_f32.extend(weights.map(|weight| weight as f32));
     }
 
     pub(super) fn output_len(&self) -> usize {
@@ -130,11 +161,6 @@ impl Taps {
     #[inline]
     pub(super) fn indices(&self, outputs: Range<usize>) -> &[u32] {
         &self.indices[outputs.start * self.count..outputs.end * self.count]
-    }
-
-    #[inline]
-    pub(super) fn weights(&self, outputs: Range<usize>) -> &[f64] {
-        self.weights.get(outputs.start * self.count..outputs.end * self.count).unwrap_or(&[])
     }
 
     pub(super) fn input_range(&self, outputs: Range<usize>) -> Range<usize> {

@@ -5,8 +5,10 @@
 //! it was cut from, which it borrows.
 #![allow(unsafe_code)]
 
+mod moves;
+
 use std::marker::PhantomData;
-use std::{ptr, slice};
+use std::slice;
 
 use bandwise_view::{View, ViewMut};
 
@@ -179,6 +181,14 @@ impl<'a, T: Copy> Sheet<'a, T> {
         unsafe { *self.first.offset(self.steps.offset(item, element)) }
     }
 
+    /// All the elements, if they are adjacent.
+    #[inline(always)]
+    pub(crate) fn as_slice(&self) -> Option<&'a [T]> {
+        let len = self.steps.count * self.steps.width;
+        // SAFETY: a dense sheet is the `len` elements from its first.
+        self.steps.is_dense().then(|| unsafe { slice::from_raw_parts(self.first, len) })
+    }
+
     /// Whether each item's elements are adjacent.
     #[inline(always)]
     pub(crate) fn has_dense_items(&self) -> bool {
@@ -209,121 +219,19 @@ pub(crate) struct SheetMut<'a, T> {
     borrow: PhantomData<&'a mut T>,
 }
 
-impl<T: Copy> SheetMut<'_, T> {
+impl<'a, T: Copy> SheetMut<'a, T> {
+    /// A dense sheet of items `width` long.
+    #[inline(always)]
+    pub(crate) fn from_slice(data: &'a mut [T], width: usize) -> Self {
+        let steps = Sheet::from_slice(data, width).steps;
+        Self { first: data.as_mut_ptr(), steps, borrow: PhantomData }
+    }
+
     /// All the elements, if they are adjacent.
     #[inline(always)]
     pub(crate) fn as_mut_slice(&mut self) -> Option<&mut [T]> {
         let len = self.steps.count * self.steps.width;
         // SAFETY: a dense sheet is the `len` elements from its first, and `self` is borrowed.
         self.steps.is_dense().then(|| unsafe { slice::from_raw_parts_mut(self.first, len) })
-    }
-
-    /// Copies a sheet of the same lengths.
-    pub(crate) fn copy_from(&mut self, source: Sheet<'_, T>) {
-        let (from, to) = (source.steps, self.steps);
-        assert!(from.count == to.count && from.width == to.width, "sheets differ in size");
-        let (read, write, count) = (source.first, self.first, to.count);
-        // SAFETY: each branch touches the indices within the lengths, at the strides that its
-        // condition establishes. The borrows keep the two sheets apart.
-        unsafe {
-            match (from.is_dense(), to.is_dense(), to.width) {
-                (true, true, width) => ptr::copy_nonoverlapping(read, write, count * width),
-                (_, true, 2) if from.strides[0] == 1 => weave::<T, 2>(read, from, write),
-                (_, true, 3) if from.strides[0] == 1 => weave::<T, 3>(read, from, write),
-                (_, true, 4) if from.strides[0] == 1 => weave::<T, 4>(read, from, write),
-                (_, true, 8) if from.strides[0] == 1 => weave::<T, 8>(read, from, write),
-                _ => self.copy_items(source, |item| item),
-            }
-        }
-    }
-
-    /// Sets each item `i` to the source's item `indices[i] - origin`.
-    pub(crate) fn gather_from(&mut self, source: Sheet<'_, T>, indices: &[u32], origin: usize) {
-        assert!(indices.len() == self.steps.count && source.steps.width == self.steps.width);
-        let pick = |item: usize| {
-            let index = (indices[item] as usize).wrapping_sub(origin);
-            assert!(index < source.steps.count, "an index leaves its sheet");
-            index
-        };
-        // SAFETY: the widths are equal, and `pick` checks what it returns.
-        unsafe { self.copy_items(source, pick) }
-    }
-
-    /// # Safety
-    /// The widths must be equal, and `pick` must give items of `source`.
-    #[inline(always)]
-    unsafe fn copy_items(&mut self, source: Sheet<'_, T>, pick: impl Fn(usize) -> usize) {
-        let (from, to, first) = (source.steps, self.steps, self.first);
-        let items = (0..to.count).map(|item| {
-            let read = source.first.wrapping_offset(pick(item) as isize * from.strides[0]);
-            (read, first.wrapping_offset(item as isize * to.strides[0]))
-        });
-        let dense_items = from.strides[1] == 1 && to.strides[1] == 1;
-        // SAFETY: each pair points at two items of `width` elements, which the borrows keep apart.
-        unsafe {
-            match (dense_items, to.width * size_of::<T>()) {
-                (true, 1) => copy_short::<T, 1>(items, 1),
-                (true, bytes @ 2..4) => copy_short::<T, 2>(items, bytes),
-                (true, bytes @ 4..8) => copy_short::<T, 4>(items, bytes),
-                (true, bytes @ 8..16) => copy_short::<T, 8>(items, bytes),
-                (true, bytes @ 16..32) => copy_short::<T, 16>(items, bytes),
-                (true, bytes @ 32..64) => copy_short::<T, 32>(items, bytes),
-                (true, bytes @ 64..128) => copy_short::<T, 64>(items, bytes),
-                (true, _) => items.for_each(|(read, write)| write.copy_from(read, to.width)),
-                (false, _) => items.for_each(|(read, write)| {
-                    for element in 0..to.width as isize {
-                        *write.offset(element * to.strides[1]) =
-                            *read.offset(element * from.strides[1]);
-                    }
-                }),
-            }
-        }
-    }
-}
-
-/// Copies items of `bytes` bytes as one or two overlapping moves of `MOVE`, which is far quicker
-/// than a call of `memcpy` for each.
-///
-/// # Safety
-/// `bytes` must be in `MOVE..2 * MOVE`, and each pair must be valid for it and not overlap.
-#[inline(always)]
-unsafe fn copy_short<T, const MOVE: usize>(
-    items: impl Iterator<Item = (*const T, *mut T)>,
-    bytes: usize,
-) {
-    if MOVE < size_of::<T>() {
-        unreachable!("an item holds at least one element");
-    }
-    let rest = bytes - MOVE;
-    for (read, write) in items {
-        let (read, write) = (read.cast::<u8>(), write.cast::<u8>());
-        // SAFETY: both moves end within `bytes`.
-        unsafe {
-            ptr::copy_nonoverlapping(read, write, MOVE);
-            if rest > 0 {
-                ptr::copy_nonoverlapping(read.add(rest), write.add(rest), MOVE);
-            }
-        }
-    }
-}
-
-/// Interleaves `WIDTH` runs, which may all be the same run. The compiler turns it into shuffles.
-///
-/// # Safety
-/// `read` and `from` must be a sheet of `WIDTH` elements whose items are one element apart, and
-/// `write` must be valid for as many elements, apart from it.
-unsafe fn weave<T: Copy, const WIDTH: usize>(read: *const T, from: Steps, write: *mut T) {
-    // SAFETY: the caller vouches for `count * WIDTH` elements.
-    let items = unsafe { slice::from_raw_parts_mut(write.cast::<[T; WIDTH]>(), from.count) };
-    // SAFETY: each element of the sheet's first item starts a run of `count`.
-    let runs: [&[T]; WIDTH] = std::array::from_fn(|run| unsafe {
-        slice::from_raw_parts(read.offset(run as isize * from.strides[1]), from.count)
-    });
-    if from.strides[1] == 0 {
-        items.iter_mut().zip(runs[0]).for_each(|(item, value)| *item = [*value; WIDTH]);
-    } else {
-        for (index, item) in items.iter_mut().enumerate() {
-            *item = std::array::from_fn(|run| runs[run][index]);
-        }
     }
 }

@@ -1,0 +1,95 @@
+//! Joining tensors along an axis.
+
+use std::ops::Range;
+
+use bandwise_simd::Isa;
+use bandwise_storage::Element;
+use bandwise_view::{Shape, View, ViewMut, element_count};
+
+use crate::Error;
+
+const NAME: &str = "concat";
+
+/// The shape of tensors of these shapes, joined along `axis`.
+///
+/// # Errors
+/// If there is no shape or no such axis, the shapes differ on another axis, or the result is too
+/// large to address.
+pub fn concat_shape<'a>(
+    shapes: impl IntoIterator<Item = &'a [usize]>,
+    axis: usize,
+) -> Result<Shape, Error> {
+    let mut shapes = shapes.into_iter();
+    let first = shapes.next().ok_or_else(|| Error::invalid(NAME, "there is no input".into()))?;
+    if axis >= first.len() {
+        return Err(Error::invalid(NAME, format!("shape {first:?} has no axis {axis}")));
+    }
+    let mut joined = Shape::from(first);
+    for shape in shapes {
+        if !agree_off_axis(first, shape, axis) {
+            let reason = format!("shapes {first:?} and {shape:?} may differ only on axis {axis}");
+            return Err(Error::invalid(NAME, reason));
+        }
+        joined[axis] = joined[axis].saturating_add(shape[axis]);
+    }
+    element_count(&joined)?;
+    Ok(joined)
+}
+
+/// Joins `inputs` along `axis`, and writes the part of the result that begins at `start` on that
+/// axis into `output`.
+///
+/// For a region of the other axes, narrow the inputs as the output is narrowed.
+///
+/// ```
+/// use bandwise_simd::Isa;
+/// use bandwise_view::{View, ViewMut};
+///
+/// let parts = [View::from_slice(&[1, 2], &[2, 1])?, View::from_slice(&[3, 4, 5, 6], &[2, 2])?];
+/// let mut joined = [0; 6];
+/// bandwise_band::concat(Isa::best(), &parts, 1, ViewMut::from_slice(&mut joined, &[2, 3])?, 0)?;
+/// assert_eq!(joined, [1, 3, 4, 2, 5, 6]);
+/// # Ok::<(), bandwise_band::Error>(())
+/// ```
+///
+/// # Errors
+/// As for [`concat_shape`], or if `output` is not such a part of the result.
+pub fn concat<T: Element>(
+    isa: Isa,
+    inputs: &[View<'_, T>],
+    axis: usize,
+    mut output: ViewMut<'_, T>,
+    start: usize,
+) -> Result<(), Error> {
+    let joined = concat_shape(inputs.iter().map(View::shape), axis)?;
+    let wanted = part_of(&joined, output.shape(), axis, start)?;
+    let mut offset = 0;
+    for input in inputs {
+        let end = offset + input.shape()[axis];
+        let (from, to) = (offset.max(wanted.start), end.min(wanted.end));
+        if from < to {
+            let source = input.clone().narrow(axis, from - offset..to - offset)?;
+            let target = output.reborrow().narrow(axis, from - start..to - start)?;
+            bandwise_ops::copy(isa, source, target)?;
+        }
+        offset = end;
+    }
+    Ok(())
+}
+
+fn part_of(
+    joined: &[usize],
+    output: &[usize],
+    axis: usize,
+    start: usize,
+) -> Result<Range<usize>, Error> {
+    if agree_off_axis(joined, output, axis) && start.saturating_add(output[axis]) <= joined[axis] {
+        return Ok(start..start + output[axis]);
+    }
+    let reason = format!("output {output:?} from {start} on axis {axis} is not part of {joined:?}");
+    Err(Error::invalid(NAME, reason))
+}
+
+fn agree_off_axis(left: &[usize], right: &[usize], axis: usize) -> bool {
+    left.len() == right.len() && (0..left.len()).all(|i| i == axis || left[i] == right[i])
+}
