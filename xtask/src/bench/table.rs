@@ -120,7 +120,7 @@ fn second_thread(runs: &[Run]) -> Option<String> {
         let twin = shared.group("small").find(|twin| twin.name == case.name)?;
         let (one, many) = (*case.times.get(US)?, *twin.times.get(US)?);
         let figures = [format!("{one:.0}"), format!("{many:.0}"), format!("{:.2}", one / many)];
-        Some([&[case.name.clone()], &figures[..]].concat())
+        Some([case.name.clone()].into_iter().chain(figures).collect())
     }));
     (rows.len() > 1).then(|| format!("### small, with more threads, in ns\n\n{}", markdown(&rows)))
 }
