@@ -7,7 +7,7 @@ use num_traits::{AsPrimitive, ConstOne, ConstZero};
 /// An element type with arithmetic: `f32`, `f64` or an integer. The set is closed.
 ///
 /// Integers wrap on overflow, and their quotient and remainder by zero are zero, as in NumPy.
-pub trait Number: Element + num_traits::Num {}
+pub trait Number: Element + num_traits::Num + num_traits::FromPrimitive {}
 
 /// What the kernels need of a [`Number`].
 pub(crate) trait Arithmetic: Number + ConstZero + ConstOne + AsPrimitive<i128> {

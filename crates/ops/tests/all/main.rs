@@ -3,3 +3,6 @@
 mod arrays;
 mod copy;
 mod elementwise;
+mod normalise;
+mod reduce;
+mod windows;

@@ -1,0 +1,59 @@
+//! Folds for the element types that have no vector kernels.
+
+use bandwise_simd::LANES;
+use bandwise_storage::Element;
+
+use super::{BLOCK, Fold, Taps, pairwise};
+
+/// Merges what `prepare` makes of each element.
+pub(crate) struct ScalarFold<T, P, M> {
+    pub(crate) identity: T,
+    pub(crate) prepare: P,
+    pub(crate) merge: M,
+    pub(crate) divide: fn(T, T) -> T,
+}
+
+impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
+    #[inline(always)]
+    fn step(&self, result: T, value: T) -> T {
+        (self.merge)(result, (self.prepare)(value))
+    }
+
+    fn block(&self, values: &[T]) -> T {
+        let mut lanes = [self.identity; LANES];
+        let (chunks, rest) = values.as_chunks::<LANES>();
+        for chunk in chunks {
+            for lane in 0..LANES {
+                lanes[lane] = self.step(lanes[lane], chunk[lane]);
+            }
+        }
+        for (lane, &value) in lanes.iter_mut().zip(rest) {
+            *lane = self.step(*lane, value);
+        }
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                lanes[lane] = (self.merge)(lanes[lane], lanes[lane + half]);
+            }
+        }
+        lanes[0]
+    }
+}
+
+impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> Fold<T> for ScalarFold<T, P, M> {
+    fn run(&self, values: &[T], _: T) -> T {
+        pairwise(0..values.len(), BLOCK, &mut |range| self.block(&values[range]), &self.merge)
+    }
+
+    fn taps(&self, taps: &Taps<'_, T>) {
+        let divide = taps.divisor.map(|divisor| move |sum| (self.divide)(sum, divisor));
+        taps.fold_elements(
+            |first| first.map_or(self.identity, |value| self.step(self.identity, value)),
+            |result, value| self.step(result, value),
+            divide.as_ref().map(|divide| divide as _),
+        );
+    }
+
+    fn merge(&self, earlier: T, later: T) -> T {
+        (self.merge)(earlier, later)
+    }
+}

@@ -1,0 +1,302 @@
+//! Folding a few evenly spaced inputs into each output, with vectors across the outputs. Pools,
+//! sweeps and reductions over an outer axis all come down to this loop.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+use bandwise_simd::{F32x16, LANES, Simd, Vector};
+
+use super::vector::VectorFold;
+use crate::block::{Block, BlockMut};
+use crate::nest::{Axis, pieces};
+
+/// Along `axis`, output `o` folds inputs `first + o * stride + t * dilation` for `t < count`.
+#[derive(Clone, Copy)]
+pub(crate) struct Windows {
+    pub(crate) axis: usize,
+    pub(crate) first: usize,
+    pub(crate) stride: usize,
+    pub(crate) dilation: usize,
+    pub(crate) count: usize,
+}
+
+/// Three loops over outputs and one over taps, which reach only valid elements.
+pub(crate) struct Taps<'a, T> {
+    to: *mut T,
+    from: *const T,
+    centres: *const T,
+    /// Outermost first, with the strides of the output, the input and the centres.
+    loops: [Axis<3>; 3],
+    count: usize,
+    pitch: isize,
+    /// Whether the inner loop reads every other element of a contiguous run.
+    every_other: bool,
+    /// What each result is divided by.
+    pub(crate) divisor: Option<T>,
+    borrow: PhantomData<&'a mut T>,
+}
+
+impl<'a, T: Copy> Taps<'a, T> {
+    /// `centres` is empty or has one element for each index of the last axis. Panics if a tap lies
+    /// outside `input`, or the blocks do not match.
+    pub(crate) fn new(
+        input: Block<'a, T>,
+        windows: Windows,
+        centres: &'a [T],
+        output: BlockMut<'a, T>,
+    ) -> Self {
+        let Windows { axis, first, stride, dilation, count } = windows;
+        let output = output.into_block();
+        let (shape, step) = (output.shape(), input.strides()[axis]);
+        assert!(
+            (0..3).all(|other| shape[other] != 0
+                && (other == axis || shape[other] == input.shape()[other]))
+        );
+        assert!(centres.is_empty() || centres.len() == shape[2]);
+        let reach = |len: usize, step: usize| (len - 1).saturating_mul(step);
+        assert!(
+            count == 0
+                || first
+                    .saturating_add(reach(shape[axis], stride))
+                    .saturating_add(reach(count, dilation))
+                    < input.shape()[axis]
+        );
+
+        // These products wrap only where a loop of one step makes them irrelevant.
+        let scaled = |by: usize| step.wrapping_mul(by as isize);
+        let mut loops: [Axis<3>; 3] = std::array::from_fn(|at| {
+            let from = if at == axis { scaled(stride) } else { input.strides()[at] };
+            Axis {
+                len: shape[at],
+                strides: [output.strides()[at], from, (at == 2 && !centres.is_empty()).into()],
+            }
+        });
+        let swept = loops[axis];
+        let order = |axis: &Axis<3>| {
+            if axis.len == 1 { usize::MAX } else { axis.strides[0].unsigned_abs() }
+        };
+        for at in [0, 1, 0] {
+            if order(&loops[at]) < order(&loops[at + 1]) {
+                loops.swap(at, at + 1);
+            }
+        }
+        for _ in 0..2 {
+            if loops[1].len > 1 && loops[1].continues(&loops[2]) {
+                loops =
+                    [Axis::ONCE, loops[0], Axis { len: loops[1].len * loops[2].len, ..loops[2] }];
+            }
+        }
+        let inner = loops[2];
+        Self {
+            to: output.first().cast_mut(),
+            from: input.first().wrapping_offset(scaled(first)),
+            centres: if centres.is_empty() { std::ptr::null() } else { centres.as_ptr() },
+            loops,
+            count,
+            pitch: scaled(dilation),
+            every_other: (step, stride) == (1, 2)
+                && (inner.len, inner.strides) == (swept.len, swept.strides),
+            divisor: None,
+            borrow: PhantomData,
+        }
+    }
+
+    /// Calls `visit` with the start of each inner loop in the output, the input and the centres.
+    #[inline(always)]
+    fn for_each_line(&self, mut visit: impl FnMut(*mut T, *const T, *const T)) {
+        let [outer, middle, _] = self.loops;
+        for i in 0..outer.len as isize {
+            for j in 0..middle.len as isize {
+                let offset = |at: usize| i * outer.strides[at] + j * middle.strides[at];
+                visit(
+                    self.to.wrapping_offset(offset(0)),
+                    self.from.wrapping_offset(offset(1)),
+                    self.centres.wrapping_offset(offset(2)),
+                );
+            }
+        }
+    }
+
+    /// Folds element by element. `start` makes a result from the first tap, or `None` if there is
+    /// none; `finish`, if given, is applied to each result at the end.
+    #[inline(always)]
+    pub(crate) fn fold_elements(
+        &self,
+        start: impl Fn(Option<T>) -> T,
+        step: impl Fn(T, T) -> T,
+        finish: Option<&dyn Fn(T) -> T>,
+    ) {
+        /// So many results stay in the first cache from tap to tap.
+        const STRIP: usize = 1024;
+        let inner = self.loops[2];
+        self.for_each_line(
+            #[inline(always)]
+            |to, from, _| {
+                for strip in pieces(0..inner.len, STRIP) {
+                    let fold = {
+                        #[inline(always)]
+                        |[out, along, _]: [isize; 3]| {
+                            let places = || strip.start as isize..strip.end as isize;
+                            // SAFETY: these are the loops that `new` checked.
+                            unsafe {
+                                for at in places() {
+                                    *to.offset(at * out) =
+                                        start((self.count != 0).then(|| *from.offset(at * along)));
+                                }
+                                for tap in 1..self.count as isize {
+                                    let from = from.offset(tap * self.pitch);
+                                    for at in places() {
+                                        *to.offset(at * out) =
+                                            step(*to.offset(at * out), *from.offset(at * along));
+                                    }
+                                }
+                                if let Some(finish) = finish {
+                                    places().for_each(|at| {
+                                        *to.offset(at * out) = finish(*to.offset(at * out))
+                                    });
+                                }
+                            }
+                        }
+                    };
+                    if inner.strides[..2] == [1, 1] { fold([1; 3]) } else { fold(inner.strides) }
+                }
+            },
+        );
+    }
+}
+
+impl Taps<'_, f32> {
+    #[inline(always)]
+    pub(super) fn fold_vectors<S: Simd, F: VectorFold>(&self, simd: S) {
+        assert!(!F::CENTRED || !self.centres.is_null());
+        let Axis { len, strides } = self.loops[2];
+        let dense = strides[..2] == [1, 1] && (!F::CENTRED || strides[2] == 1);
+        // SAFETY: each call's lanes lie in the inner loop, and have the strides that it is given.
+        unsafe {
+            if dense {
+                self.for_each_line(
+                    #[inline(always)]
+                    |to, from, centres| {
+                        let (line, mut at) = ((to, from, centres), 0);
+                        while S::REGISTERS >= 8 && at + 4 * LANES <= len {
+                            self.fold_lanes::<S, F, 4>(simd, line, [1; 3], at, LANES);
+                            at += 4 * LANES;
+                        }
+                        while at + LANES <= len {
+                            self.fold_lanes::<S, F, 1>(simd, line, [1; 3], at, LANES);
+                            at += LANES;
+                        }
+                        if at < len {
+                            self.fold_lanes::<S, F, 1>(simd, line, [1; 3], at, len - at);
+                        }
+                    },
+                );
+            } else {
+                self.for_each_line(
+                    #[inline(always)]
+                    |to, from, centres| {
+                        for lanes in pieces(0..len, LANES) {
+                            self.fold_lanes::<S, F, 1>(
+                                simd,
+                                (to, from, centres),
+                                strides,
+                                lanes.start,
+                                lanes.len(),
+                            );
+                        }
+                    },
+                );
+            }
+        }
+    }
+
+    /// Computes `WIDTH` vectors of `lanes` outputs each, from place `at` of a line.
+    #[inline(always)]
+    unsafe fn fold_lanes<S: Simd, F: VectorFold, const WIDTH: usize>(
+        &self,
+        simd: S,
+        (to, from, centres): (*mut f32, *const f32, *const f32),
+        strides: [isize; 3],
+        at: usize,
+        lanes: usize,
+    ) {
+        let offset = |vector: usize, side: usize| (at + vector * LANES) as isize * strides[side];
+        let mut results = [simd.splat(F::IDENTITY); WIDTH];
+        let mut centre = results;
+        // SAFETY: the caller vouches for the lanes, and `new` for their taps.
+        unsafe {
+            let read = {
+                #[inline(always)]
+                |tap: isize, vector: usize| {
+                    let from = from.offset(tap * self.pitch + offset(vector, 1));
+                    if strides[1] == 2 && self.every_other {
+                        read_every_other(simd, from, lanes)
+                    } else {
+                        read_strided(simd, from, strides[1], lanes)
+                    }
+                }
+            };
+            for vector in 0..WIDTH {
+                if F::CENTRED {
+                    centre[vector] =
+                        read_strided(simd, centres.offset(offset(vector, 2)), strides[2], lanes);
+                }
+                if F::SELECTS && self.count != 0 {
+                    results[vector] = read(0, vector);
+                }
+            }
+            for tap in isize::from(F::SELECTS)..self.count as isize {
+                for vector in 0..WIDTH {
+                    results[vector] = F::step(results[vector], read(tap, vector), centre[vector]);
+                }
+            }
+            for (vector, mut result) in results.into_iter().enumerate() {
+                if let (false, Some(divisor)) = (F::SELECTS, self.divisor) {
+                    result = result / simd.splat(divisor);
+                }
+                let to = to.offset(offset(vector, 0));
+                if strides[0] == 1 {
+                    result.write_partial(to, lanes);
+                } else {
+                    for (lane, &value) in result.to_array()[..lanes].iter().enumerate() {
+                        *to.offset(lane as isize * strides[0]) = value;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Reads `lanes` elements, at least one, which must be valid.
+#[inline(always)]
+unsafe fn read_strided<S: Simd>(simd: S, from: *const f32, stride: isize, lanes: usize) -> S::F32 {
+    // SAFETY: the token proves the instruction set, and spare lanes repeat the last element.
+    unsafe {
+        if stride == 1 {
+            return Vector::read_partial(from, lanes);
+        }
+        let mut values = [0.0; LANES];
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = *from.offset(lane.min(lanes - 1) as isize * stride);
+        }
+        simd.load(&values)
+    }
+}
+
+/// Reads the even ones of `2 * lanes - 1` elements, which must all be valid.
+#[inline(always)]
+unsafe fn read_every_other<S: Simd>(simd: S, from: *const f32, lanes: usize) -> S::F32 {
+    let span = 2 * lanes - 1;
+    // SAFETY: the token proves the instruction set, and the two reads stay within the span.
+    let [low, high] = unsafe {
+        [
+            S::F32::read_partial(from, span.min(LANES)).to_array(),
+            S::F32::read_partial(from.wrapping_add(LANES), span.saturating_sub(LANES)).to_array(),
+        ]
+    };
+    let mut values = [0.0; LANES];
+    for lane in 0..LANES / 2 {
+        (values[lane], values[lane + LANES / 2]) = (low[2 * lane], high[2 * lane]);
+    }
+    simd.load(&values)
+}

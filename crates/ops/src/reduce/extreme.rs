@@ -1,0 +1,171 @@
+//! The position of the largest or smallest element.
+
+use bandwise_simd::Isa;
+use bandwise_view::{View, ViewMut};
+
+use super::Reduction;
+use super::lines::{Job, Line};
+use crate::dispatch::{is_f32, vectorised_if};
+use crate::error::{Error, refuse};
+use crate::fold::{Fold, Folds};
+use crate::nest::pieces;
+use crate::number::{Arithmetic, Number, with_number};
+use crate::operand::{Input, Output};
+use crate::stack::with_buffer;
+
+/// Which of several equal extremes counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Tie {
+    /// The one with the lowest index, as in NumPy.
+    #[default]
+    First,
+    /// The one with the highest index.
+    Last,
+}
+
+/// The index of the largest element over `axes`, counted in row-major order among those axes. NaN
+/// beats every number, and the two zeros are equal. The shapes are as for
+/// [`reduce`](super::reduce).
+///
+/// # Errors
+/// As for [`reduce`](super::reduce), or if `axes` span no element.
+pub fn argmax<T: Number>(
+    isa: Isa,
+    input: View<'_, T>,
+    axes: &[usize],
+    tie: Tie,
+    mut output: ViewMut<'_, i64>,
+) -> Result<(), Error> {
+    Search { largest: true, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
+}
+
+/// The index of the smallest element. All else is as for [`argmax`], so NaN wins here too.
+///
+/// # Errors
+/// As for [`argmax`].
+pub fn argmin<T: Number>(
+    isa: Isa,
+    input: View<'_, T>,
+    axes: &[usize],
+    tie: Tie,
+    mut output: ViewMut<'_, i64>,
+) -> Result<(), Error> {
+    Search { largest: false, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
+}
+
+const PIECE: usize = 4096;
+const STRIP: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Search {
+    largest: bool,
+    tie: Tie,
+}
+
+impl Search {
+    fn run(
+        self,
+        isa: Isa,
+        input: Input<'_>,
+        axes: &[usize],
+        output: Output<'_>,
+    ) -> Result<(), Error> {
+        let (operation, reduction) =
+            if self.largest { ("argmax", Reduction::Max) } else { ("argmin", Reduction::Min) };
+        let job = Job::new(operation, isa, input, axes, output)?;
+        let count = job.count();
+        if count == 0 {
+            refuse!(operation, "axes {axes:?} of {:?} hold no element to choose", input.shape());
+        }
+        with_number!(input.element(), T => T::with_fold(isa, reduction, |fold| {
+            job.for_each_line::<T, i64>(true, &mut |line| {
+                with_buffer::<T, PIECE, _>(count.saturating_mul(line.len()).min(PIECE), |buffer| {
+                    if line.is_better_across() {
+                        self.across(isa, line, count, buffer);
+                    } else {
+                        self.along(fold, line, count, buffer);
+                    }
+                });
+            });
+        }));
+        Ok(())
+    }
+
+    /// Whether a later `value` takes the place of `best`.
+    #[inline(always)]
+    fn beats<T: Arithmetic>(self, value: T, best: T) -> bool {
+        let (high, low) = if self.largest { (value, best) } else { (best, value) };
+        let last = self.tie == Tie::Last;
+        (high > low) | (last & (high == low)) | (value.is_nan() & (last | !best.is_nan()))
+    }
+
+    /// Finds each piece's extreme with vectors, and looks for its place only if it is a record.
+    fn along<T: Arithmetic>(
+        self,
+        fold: &dyn Fold<T>,
+        line: &mut Line<'_, T, i64>,
+        count: usize,
+        buffer: &mut [T],
+    ) {
+        for column in 0..line.len() {
+            let (mut best, mut index) = (T::ZERO, 0);
+            for elements in pieces(0..count, PIECE) {
+                let values = line.run(column, elements.clone(), buffer);
+                let extreme = fold.run(values, T::ZERO);
+                if elements.start == 0 || self.beats(extreme, best) {
+                    (best, index) = (extreme, elements.start + self.position(values, extreme));
+                }
+            }
+            line.set(column, &[index as i64]);
+        }
+    }
+
+    fn position<T: Arithmetic>(self, values: &[T], extreme: T) -> usize {
+        const CHUNK: usize = 32;
+        let matches = |value: &T| (*value == extreme) | value.is_nan();
+        // Without an early exit, the test of a chunk becomes vector code.
+        let holds = |chunk: &[T]| chunk.iter().fold(false, |found, value| found | matches(value));
+        let mut chunks = values.chunks(CHUNK).enumerate();
+        let found = match self.tie {
+            Tie::First => chunks
+                .find(|(_, chunk)| holds(chunk))
+                .map(|(at, chunk)| (at, chunk.iter().position(matches))),
+            Tie::Last => chunks
+                .rfind(|(_, chunk)| holds(chunk))
+                .map(|(at, chunk)| (at, chunk.iter().rposition(matches))),
+        };
+        let Some((chunk, Some(within))) = found else { unreachable!("the extreme is an element") };
+        chunk * CHUNK + within
+    }
+
+    fn across<T: Arithmetic>(
+        self,
+        isa: Isa,
+        line: &mut Line<'_, T, i64>,
+        count: usize,
+        buffer: &mut [T],
+    ) {
+        let (mut bests, mut indices) = ([T::ZERO; STRIP], [0; STRIP]);
+        for columns in pieces(0..line.len(), STRIP) {
+            let width = columns.len();
+            let (bests, indices) = (&mut bests[..width], &mut indices[..width]);
+            for elements in pieces(0..count, PIECE / width) {
+                let rows = line.gather(columns.clone(), elements.clone(), buffer);
+                vectorised_if!(
+                    is_f32::<T>(),
+                    isa,
+                    for (row, element) in rows.chunks_exact(width).zip(elements) {
+                        for ((best, index), &value) in bests.iter_mut().zip(&mut *indices).zip(row)
+                        {
+                            let record = (element == 0) | self.beats(value, *best);
+                            *best = std::hint::select_unpredictable(record, value, *best);
+                            *index =
+                                std::hint::select_unpredictable(record, element as i64, *index);
+                        }
+                    }
+                );
+            }
+            line.set(columns.start, indices);
+        }
+    }
+}
