@@ -1,0 +1,247 @@
+//! A filter applied to images of one size.
+
+use std::ops::Range;
+
+use bandwise_simd::{Activation, Isa};
+use bandwise_view::Window;
+
+use crate::error::{Error, require};
+use crate::filter::Filter;
+use crate::kernel::{self, TILE};
+use crate::patch::{Patch, Target};
+use crate::staged;
+
+/// The largest image side or padding. It keeps all index arithmetic far from overflow.
+const MAX_SIDE: usize = 1 << 31;
+
+/// How a convolution is computed. It follows from the layer and the image size alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Method {
+    /// One chain of fused multiply-adds over kernel rows, kernel columns and channels, in that
+    /// order, with zeros for the padding.
+    Direct,
+    /// The same chain, for a filter that keeps every channel to itself.
+    Depthwise,
+    /// Winograd's F(4×4, 3×3), on tiles anchored to the output's corner. It takes a quarter of
+    /// the multiplications, rounds otherwise, and spreads a NaN or infinity over its tile.
+    Winograd,
+}
+
+/// A [`Filter`] with its padding, bias and activation, for input images of one size.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Convolution<'a> {
+    pub(crate) filter: &'a Filter,
+    pub(crate) input: [usize; 2],
+    pub(crate) output: [usize; 2],
+    pub(crate) pad_before: [usize; 2],
+    pub(crate) bias: Option<&'a [f32]>,
+    pub(crate) activation: Option<Activation>,
+    pub(crate) method: Method,
+}
+
+impl<'a> Convolution<'a> {
+    /// For an input of `[rows, columns]` with `[[top, bottom], [left, right]]` padding. The
+    /// padding of a transposed convolution is cut from its output.
+    ///
+    /// # Errors
+    /// If the kernel does not fit the padded input, or a side or padding is above 2³¹.
+    pub fn new(
+        filter: &'a Filter,
+        input: [usize; 2],
+        padding: [[usize; 2]; 2],
+    ) -> Result<Self, Error> {
+        Self::with_output_padding(filter, input, padding, [0; 2])
+    }
+
+    /// As [`new`](Self::new), with `extra` rows and columns at the end of a transposed
+    /// convolution's output.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new), and if an ordinary convolution is given any.
+    pub fn with_output_padding(
+        filter: &'a Filter,
+        input: [usize; 2],
+        padding: [[usize; 2]; 2],
+        extra: [usize; 2],
+    ) -> Result<Self, Error> {
+        let transposed = filter.geometry().transposed;
+        require!(transposed || extra == [0; 2], "only a transposed convolution has output padding");
+        require!(
+            [input, extra, padding[0], padding[1], filter.kernel()]
+                .as_flattened()
+                .iter()
+                .all(|&len| len <= MAX_SIDE),
+            "size {input:?}, padding {padding:?} and output padding {extra:?} must not exceed {MAX_SIDE}"
+        );
+        let pad_before = [padding[0][0], padding[1][0]];
+        let mut layer = Self {
+            filter,
+            input,
+            output: [0; 2],
+            pad_before,
+            bias: None,
+            activation: None,
+            method: Method::Direct,
+        };
+        for (axis, [before, after]) in padding.into_iter().enumerate() {
+            let window = layer.window(axis).padding(before, after);
+            layer.output[axis] = if transposed {
+                let spread =
+                    input[axis].saturating_sub(1) * window.stride + window.extent() + extra[axis];
+                require!(
+                    input[axis] != 0 && spread > before + after,
+                    "padding {padding:?} leaves nothing of the transposed convolution of {input:?}"
+                );
+                spread - before - after
+            } else {
+                window.output_len(input[axis])?
+            };
+        }
+        Ok(layer.winograd(true))
+    }
+
+    /// Adds one value to each output channel.
+    pub fn bias(self, bias: &'a [f32]) -> Self {
+        Self { bias: Some(bias), ..self }
+    }
+
+    /// Applies an activation.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
+    }
+
+    /// Sets whether [`Method::Winograd`] may be used, as it is by default.
+    pub fn winograd(self, allowed: bool) -> Self {
+        let method = if self.filter.is_depthwise() {
+            Method::Depthwise
+        } else if allowed && kernel::winograd_pays(self.filter, self.output) {
+            Method::Winograd
+        } else {
+            Method::Direct
+        };
+        Self { method, ..self }
+    }
+
+    /// How it is computed.
+    #[must_use]
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// The output's `[rows, columns]`.
+    #[must_use]
+    pub fn output_size(&self) -> [usize; 2] {
+        self.output
+    }
+
+    /// Regions waste no work if they are cut at multiples of this many rows and columns.
+    #[must_use]
+    pub fn tile(&self) -> usize {
+        if self.method == Method::Winograd { TILE } else { 1 }
+    }
+
+    /// The input rows (`axis` 0) or columns (`axis` 1) that these of the output need.
+    ///
+    /// # Panics
+    /// If `axis` is above 1.
+    #[must_use]
+    pub fn input_range(&self, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        let (window, len) = (self.window(axis), self.input[axis]);
+        let outputs = outputs.start..outputs.end.min(self.output[axis]);
+        if outputs.is_empty() {
+            return 0..0;
+        }
+        if self.filter.geometry().transposed {
+            let first = (outputs.start + window.pad_before + 1).saturating_sub(window.extent());
+            let last = (outputs.end - 1 + window.pad_before) / window.stride;
+            return first.div_ceil(window.stride).min(last + 1).min(len)..(last + 1).min(len);
+        }
+        let tile = self.tile();
+        window.input_range(outputs.start / tile * tile..outputs.end.next_multiple_of(tile), len)
+    }
+
+    /// The elements of scratch that suffice for an output region of up to
+    /// `[channels, rows, columns]`, with any strides.
+    #[must_use]
+    pub fn scratch_len(&self, region: [usize; 3]) -> usize {
+        staged::scratch_len(self, region) + self.channels_last_scratch_len(region, 1)
+    }
+
+    /// The same if every view is channels-last, and the input comes in up to `patches` parts.
+    #[must_use]
+    pub fn channels_last_scratch_len(&self, region: [usize; 3], patches: usize) -> usize {
+        kernel::scratch_len(self, region, patches)
+    }
+
+    /// Overwrites `target` with its region of
+    /// `activation(convolution + bias + residual) + residual_after`.
+    ///
+    /// The input's channels are those of `input`'s patches, one after another, so a concatenation
+    /// needs no copy. Each patch must hold the region's [`input_range`](Self::input_range).
+    ///
+    /// # Errors
+    /// If the region is not part of the output or does not start at the filter's
+    /// [`channel_step`](Filter::channel_step), a patch lacks what the region needs, the channels
+    /// or the bias do not fit the filter, or `scratch` is too short.
+    pub fn compute(
+        &self,
+        isa: Isa,
+        input: &[Patch<'_>],
+        target: Target<'_>,
+        scratch: &mut [f32],
+    ) -> Result<(), Error> {
+        if kernel::takes_in_place(input, &target) {
+            kernel::compute(self, isa, input, target, scratch)
+        } else {
+            staged::compute(self, isa, input, target, scratch)
+        }
+    }
+
+    pub(crate) fn window(&self, axis: usize) -> Window {
+        let geometry = self.filter.geometry();
+        let window = Window::new(self.filter.kernel()[axis]).padding(self.pad_before[axis], 0);
+        window.stride(geometry.stride[axis]).dilation(geometry.dilation[axis])
+    }
+
+    /// Everything that the kernels rely on, but for strides and scratch.
+    pub(crate) fn check(&self, input: &[Patch<'_>], target: &Target<'_>) -> Result<(), Error> {
+        let (filter, shape, origin) = (self.filter, target.view.shape(), target.origin);
+        let whole = [filter.output_channels(), self.output[0], self.output[1]];
+        require!(
+            shape.len() == 3 && (0..3).all(|axis| target.range(axis).end <= whole[axis]),
+            "a region of {shape:?} at {origin:?} is not part of the output {whole:?}"
+        );
+        let step = filter.channel_step();
+        require!(
+            origin[0].is_multiple_of(step),
+            "a region must start at a multiple of {step} channels, not at {}",
+            origin[0]
+        );
+        let (channels, expected) = (
+            input.iter().map(Patch::channels).fold(0, usize::saturating_add),
+            filter.input_channels(),
+        );
+        require!(
+            channels == expected,
+            "the input has {channels} channels, but the weights expect {expected}"
+        );
+        if let Some(len) = self.bias.map(<[f32]>::len) {
+            require!(len == whole[0], "the bias has {len} values for {} output channels", whole[0]);
+        }
+        let region = [target.range(1), target.range(2)];
+        let needed = [self.input_range(0, target.range(1)), self.input_range(1, target.range(2))];
+        input.iter().try_for_each(|patch| patch.check_holds("input", &needed))?;
+        for residual in target.residuals() {
+            let channels = residual.channels();
+            require!(
+                channels == shape[0],
+                "the residual has {channels} channels, but the region has {}",
+                shape[0]
+            );
+            residual.check_holds("residual", &region)?;
+        }
+        Ok(())
+    }
+}

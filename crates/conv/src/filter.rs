@@ -1,0 +1,217 @@
+//! Weights in the order that the kernels read them.
+
+use std::sync::OnceLock;
+
+use bandwise_simd::{Isa, LANES};
+use bandwise_storage::Buffer;
+use bandwise_view::{View, ViewMut, element_count};
+
+use crate::error::{Error, require};
+
+/// The largest stride or dilation. It keeps all index arithmetic far from overflow.
+const MAX_STEP: usize = 1 << 24;
+
+/// How a filter moves over an image. Pairs are `[rows, columns]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[must_use]
+pub struct Geometry {
+    /// The step between windows.
+    pub stride: [usize; 2],
+    /// The step between the taps of a window.
+    pub dilation: [usize; 2],
+    /// How many separate groups the channels form.
+    pub groups: usize,
+    /// Whether each input pixel is spread over a window of the output.
+    pub transposed: bool,
+}
+
+impl Geometry {
+    /// An ordinary convolution with stride 1, no dilation and one group.
+    pub const fn new() -> Self {
+        Self { stride: [1; 2], dilation: [1; 2], groups: 1, transposed: false }
+    }
+
+    /// Sets the step between windows.
+    pub const fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Sets the step between the taps of a window.
+    pub const fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// Sets the number of groups.
+    pub const fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Sets whether the convolution is transposed.
+    pub const fn transposed(self, transposed: bool) -> Self {
+        Self { transposed, ..self }
+    }
+
+    /// Which outputs a tap reaches: those whose padded position leaves this remainder.
+    pub(crate) fn phase(&self, axis: usize, tap: usize) -> usize {
+        if self.transposed { tap * self.dilation[axis] % self.stride[axis] } else { 0 }
+    }
+}
+
+impl Default for Geometry {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Convolution weights, packed once for images of any size and for every instruction set.
+#[derive(Debug)]
+pub struct Filter {
+    geometry: Geometry,
+    kernel: [usize; 2],
+    inputs: usize,
+    outputs: usize,
+    /// `[group][panel of 16 outputs][tap][input][16]`, or `[tap][channel]` if depthwise. Taps are
+    /// in row-major order within each phase.
+    pub(crate) weights: Buffer<f32>,
+    /// What a window reads where it overhangs the image.
+    pub(crate) zeros: Buffer<f32>,
+    /// Winograd's form of a small filter, made on first use.
+    pub(crate) transformed: OnceLock<Buffer<f32>>,
+}
+
+impl Filter {
+    /// Packs `[outputs, inputs / groups, rows, columns]` weights, or
+    /// `[inputs, outputs / groups, rows, columns]` for a transposed convolution, as PyTorch and
+    /// ONNX hold them.
+    ///
+    /// # Errors
+    /// If the weights are not 4-D or the kernel is empty, the groups do not divide the channels, a
+    /// stride or dilation is 0 or above 2²⁴, or there is no memory.
+    pub fn new(weights: View<'_, f32>, geometry: Geometry) -> Result<Self, Error> {
+        let Geometry { stride, dilation, groups, transposed } = geometry;
+        let shape = weights.shape();
+        let &[whole, per_group, rows, columns] = shape else {
+            return Err(Error::Invalid(format!("weights {shape:?} must have 4 axes")));
+        };
+        require!(!weights.is_empty(), "weights {shape:?} are empty");
+        require!(
+            stride.iter().chain(&dilation).all(|step| (1..=MAX_STEP).contains(step)),
+            "stride {stride:?} and dilation {dilation:?} must lie between 1 and {MAX_STEP}"
+        );
+        require!(
+            groups != 0 && whole.is_multiple_of(groups),
+            "{groups} groups do not divide the {whole} channels of weights {shape:?}"
+        );
+        let [outputs, inputs] =
+            if transposed { [per_group * groups, whole] } else { [whole, per_group * groups] };
+        let mut filter = Self {
+            geometry,
+            kernel: [rows, columns],
+            inputs,
+            outputs,
+            weights: Buffer::default(),
+            zeros: Buffer::default(),
+            transformed: OnceLock::new(),
+        };
+        filter.weights = filter.pack(weights)?;
+        filter.zeros = Buffer::zeroed(inputs.max(crate::kernel::MAX_RUN_PATCH) + LANES)?;
+        Ok(filter)
+    }
+
+    /// The geometry that it was packed for.
+    pub fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    /// The kernel's `[rows, columns]`.
+    #[must_use]
+    pub fn kernel(&self) -> [usize; 2] {
+        self.kernel
+    }
+
+    /// The channels of the input, over all groups.
+    #[must_use]
+    pub fn input_channels(&self) -> usize {
+        self.inputs
+    }
+
+    /// The channels of the output, over all groups.
+    #[must_use]
+    pub fn output_channels(&self) -> usize {
+        self.outputs
+    }
+
+    /// A region of the output must start at a multiple of this many channels.
+    #[must_use]
+    pub fn channel_step(&self) -> usize {
+        let groups = self.geometry.groups;
+        if groups == 1 || self.is_depthwise() { LANES } else { self.outputs / groups }
+    }
+
+    pub(crate) fn is_depthwise(&self) -> bool {
+        self.geometry.groups == self.inputs && self.inputs == self.outputs && self.inputs > 1
+    }
+
+    pub(crate) fn taps(&self) -> usize {
+        self.kernel[0] * self.kernel[1]
+    }
+
+    /// Elements from one tap of a depthwise filter to the next. A vector may be read at any channel.
+    pub(crate) fn depthwise_stride(&self) -> usize {
+        self.outputs.next_multiple_of(LANES) + LANES
+    }
+
+    /// Elements from one panel to the next.
+    pub(crate) fn panel_stride(&self) -> usize {
+        self.taps() * (self.inputs / self.geometry.groups) * LANES
+    }
+
+    fn pack(&self, weights: View<'_, f32>) -> Result<Buffer<f32>, Error> {
+        let (isa, groups, taps) = (Isa::best(), self.geometry.groups, self.taps());
+        let [rows, columns] = self.kernel;
+        if self.is_depthwise() {
+            let shape = [rows, columns, self.depthwise_stride()];
+            let mut packed = Buffer::zeroed(element_count(&shape)?)?;
+            let to = ViewMut::from_slice(&mut packed, &shape)?.narrow(2, 0..self.outputs)?;
+            bandwise_ops::copy(isa, weights.select(1, 0)?.permute(&[1, 2, 0])?, to)?;
+            self.order_taps_by_phase(&mut packed);
+            return Ok(packed);
+        }
+        let [inputs, outputs] = [self.inputs / groups, self.outputs / groups];
+        let panels = outputs.div_ceil(LANES);
+        let mut packed = Buffer::zeroed(element_count(&[groups, panels, taps, inputs, LANES])?)?;
+        for (index, panel) in packed.chunks_exact_mut(self.panel_stride()).enumerate() {
+            let (group, first) = (index / panels, index % panels * LANES);
+            let lanes = first..outputs.min(first + LANES);
+            let from = if self.geometry.transposed {
+                let group = weights.clone().narrow(0, group * inputs..(group + 1) * inputs)?;
+                group.narrow(1, lanes.clone())?.permute(&[2, 3, 0, 1])?
+            } else {
+                let group = weights.clone().narrow(0, group * outputs..(group + 1) * outputs)?;
+                group.narrow(0, lanes.clone())?.permute(&[2, 3, 1, 0])?
+            };
+            let to = ViewMut::from_slice(panel, &[rows, columns, inputs, LANES])?;
+            bandwise_ops::copy(isa, from, to.narrow(3, 0..lanes.len())?)?;
+            self.order_taps_by_phase(panel);
+        }
+        Ok(packed)
+    }
+
+    /// Makes the taps that reach one output of a transposed convolution neighbours.
+    fn order_taps_by_phase(&self, taps: &mut [f32]) {
+        if !self.geometry.transposed {
+            return;
+        }
+        let columns = self.kernel[1];
+        let row_major = taps.to_vec();
+        let mut ordered: Vec<_> =
+            row_major.chunks_exact(taps.len() / self.taps()).enumerate().collect();
+        ordered.sort_by_key(|(tap, _)| {
+            [self.geometry.phase(0, tap / columns), self.geometry.phase(1, tap % columns)]
+        });
+        for (to, (_, from)) in taps.chunks_exact_mut(row_major.len() / self.taps()).zip(ordered) {
+            to.copy_from_slice(from);
+        }
+    }
+}

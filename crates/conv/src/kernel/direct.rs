@@ -1,0 +1,128 @@
+//! Direct convolution: matmul's register tile, with output pixels as its rows.
+
+use std::ops::Range;
+
+use bandwise_matmul::raw::{Block, MAX_SEGMENT, Segment, even_parts, multiply_f32};
+use bandwise_simd::LANES;
+use smallvec::SmallVec;
+
+use super::Job;
+use super::grid::{Grid, for_each_grid};
+use super::tables::{CAPACITY, OUTPUT_TABLES, output_tables, run_tables, tap_tables, with_slots};
+use crate::filter::Filter;
+
+/// The largest window, in elements, that is read by whole kernel rows rather than tap by tap.
+pub(crate) const MAX_RUN_PATCH: usize = 320;
+/// Weights of more elements than this stream from memory, and so get many pixels at once.
+const CACHED_WEIGHTS: usize = 64 << 10;
+/// A multiple of every tile's height.
+const PIXEL_STEP: usize = 24;
+
+/// With few channels a tap is too short a loop, but a kernel row is contiguous too.
+fn may_read_runs(filter: &Filter) -> bool {
+    let geometry = filter.geometry();
+    let contiguous = !geometry.transposed && geometry.groups == 1 && geometry.dilation[1] == 1;
+    contiguous && filter.kernel()[1] > 1 && filter.taps() * filter.input_channels() <= MAX_RUN_PATCH
+}
+
+/// The pixels of one block: few enough that its output is still in L1 for the activation.
+fn most_pixels(filter: &Filter, channels: usize) -> usize {
+    if filter.panel_stride() * channels.div_ceil(LANES) > CACHED_WEIGHTS && !may_read_runs(filter) {
+        return 16 * PIXEL_STEP;
+    }
+    PIXEL_STEP * (128 / channels.max(1)).clamp(2, 8)
+}
+
+pub(super) fn scratch_len(filter: &Filter, [_, rows, columns]: [usize; 3]) -> usize {
+    let pixels = rows.saturating_mul(columns).min(most_pixels(filter, 1));
+    if may_read_runs(filter) { pixels * filter.taps() * filter.input_channels() } else { 0 }
+}
+
+pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
+    let filter = job.layer.filter;
+    let by_runs = may_read_runs(filter)
+        && matches!(job.inputs, [plane] if plane.pixel_stride == plane.channels as isize);
+    let groups = filter.geometry().groups;
+    let per_group = filter.output_channels() / groups;
+    for_each_grid(job, |grid| {
+        let tables = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
+        let most =
+            most_pixels(filter, job.channels.len()).min(CAPACITY / (tables + OUTPUT_TABLES)).max(1);
+        let step = if most >= 2 * PIXEL_STEP { PIXEL_STEP } else { 1 };
+        with_slots(most * (tables + OUTPUT_TABLES), |slots| {
+            let (input_slots, output_slots) = slots.split_at_mut(most * tables);
+            let mut segments = Segments::new();
+            for steps in even_parts(grid.pixels().div_ceil(step), most / step) {
+                let pixels = steps.start * step..grid.pixels().min(steps.end * step);
+                let left = if by_runs {
+                    run_tables(job, grid, &pixels, input_slots, scratch)
+                } else {
+                    tap_tables(job, grid, &pixels, input_slots)
+                };
+                for group in job.channels.start / per_group..job.channels.end.div_ceil(per_group) {
+                    let channels = job.channels.start.max(group * per_group)
+                        ..job.channels.end.min((group + 1) * per_group);
+                    segments.clear();
+                    if by_runs {
+                        let len = grid.columns.taps.len() * filter.input_channels();
+                        segments.extend((0..tables).map(|row| Segment {
+                            table: row * pixels.len(),
+                            skip: 0,
+                            len,
+                        }));
+                    } else {
+                        tap_segments(job, grid, group, pixels.len(), &mut segments);
+                    }
+                    let panel = group * per_group.div_ceil(LANES)
+                        + (channels.start - group * per_group) / LANES;
+                    let first_tap = grid.first_tap * (filter.input_channels() / groups) * LANES;
+                    let (out, epilogue) =
+                        output_tables(job, grid, &pixels, channels.clone(), output_slots);
+                    let block = Block {
+                        left,
+                        segments: &segments,
+                        right: filter.weights[panel * filter.panel_stride() + first_tap..].as_ptr(),
+                        panel_stride: filter.panel_stride(),
+                        out,
+                        columns: channels.len(),
+                        resume: false,
+                        epilogue,
+                    };
+                    // SAFETY: the tables point at the job's pixels, zeros or assembled runs; the
+                    // segments are the grid's taps of this group, as its panels hold them.
+                    unsafe { multiply_f32(job.isa, &block) };
+                }
+            }
+        });
+    });
+}
+
+type Segments = SmallVec<[Segment; 32]>;
+
+/// For each tap, the group's input channels in each plane that has some.
+fn tap_segments(
+    job: &Job<'_>,
+    grid: &Grid<'_>,
+    group: usize,
+    pixels: usize,
+    segments: &mut Segments,
+) {
+    let per_group = job.layer.filter.input_channels() / job.layer.filter.geometry().groups;
+    let wanted = group * per_group..(group + 1) * per_group;
+    for tap in 0..grid.taps() {
+        let mut first = 0;
+        for (index, plane) in job.inputs.iter().enumerate() {
+            let shared: Range<usize> =
+                wanted.start.max(first)..wanted.end.min(first + plane.channels);
+            let table = (tap * job.inputs.len() + index) * pixels;
+            for part in even_parts(shared.len(), MAX_SEGMENT) {
+                segments.push(Segment {
+                    table,
+                    skip: shared.start - first + part.start,
+                    len: part.len(),
+                });
+            }
+            first += plane.channels;
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The kernels, on channels-last operands.
+//!
+//! [`compute`] checks a request and turns it into a [`Job`]. The safety argument of everything
+//! below is that job's promise: each plane is valid over the pixels that its role needs.
+#![allow(unsafe_code)]
+// Tiles index several arrays by one constant counter.
+#![allow(clippy::needless_range_loop)]
+
+mod depthwise;
+mod direct;
+mod grid;
+mod tables;
+mod winograd;
+
+use std::ops::Range;
+
+use bandwise_simd::{Isa, LANES};
+use bandwise_view::View;
+use smallvec::SmallVec;
+
+use crate::convolution::{Convolution, Method};
+use crate::error::{Error, require};
+use crate::patch::{Patch, Target, is_channels_last};
+
+pub(crate) use direct::MAX_RUN_PATCH;
+pub(crate) use winograd::{TILE, pays as winograd_pays};
+
+/// Channels-last pixels, addressed by their place in the image.
+#[derive(Clone, Copy)]
+struct Plane {
+    /// Where column 0 of the first row would be.
+    start: *const f32,
+    channels: usize,
+    first_row: usize,
+    /// Rows repeat with this period.
+    rows: usize,
+    row_stride: isize,
+    pixel_stride: isize,
+}
+
+impl Plane {
+    fn new(start: *const f32, view: &View<'_, f32>, [first_row, first_column]: [usize; 2]) -> Self {
+        let (shape, strides) = (view.shape(), view.strides());
+        let start =
+            start.wrapping_offset((first_column as isize).wrapping_mul(strides[2]).wrapping_neg());
+        Self {
+            start,
+            channels: shape[0],
+            first_row,
+            rows: shape[1].max(1),
+            row_stride: strides[1],
+            pixel_stride: strides[2],
+        }
+    }
+
+    fn of(patch: &Patch<'_>) -> Self {
+        Self::new(patch.view.as_ptr(), &patch.view, patch.origin)
+    }
+
+    /// The address of a pixel, which need not exist.
+    #[inline(always)]
+    fn at(&self, row: usize, column: isize) -> *const f32 {
+        let held = row.wrapping_sub(self.first_row);
+        let held = if held < self.rows { held } else { held % self.rows };
+        self.start.wrapping_offset(
+            (held as isize * self.row_stride).wrapping_add(column.wrapping_mul(self.pixel_stride)),
+        )
+    }
+}
+
+/// A checked request. The inputs are readable over the region's input ranges and have the filter's
+/// channels together. The residuals are readable and `out` is writable over the region, which is
+/// not empty; their channel 0 is `channels.start`.
+struct Job<'a> {
+    layer: &'a Convolution<'a>,
+    isa: Isa,
+    inputs: &'a [Plane],
+    out: Plane,
+    residual: Option<Plane>,
+    residual_after: Option<Plane>,
+    channels: Range<usize>,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
+    let suits = |view: &View<'_, f32>| view.rank() == 3 && is_channels_last(view);
+    suits(&target.view.view())
+        && input.iter().chain(target.residuals()).all(|patch| suits(&patch.view))
+}
+
+pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
+    LANES
+        + match layer.method {
+            Method::Direct => direct::scratch_len(layer.filter, region),
+            Method::Depthwise => 0,
+            Method::Winograd => winograd::scratch_len(layer, region, patches),
+        }
+}
+
+pub(crate) fn compute(
+    layer: &Convolution<'_>,
+    isa: Isa,
+    input: &[Patch<'_>],
+    mut target: Target<'_>,
+    scratch: &mut [f32],
+) -> Result<(), Error> {
+    layer.check(input, &target)?;
+    assert!(takes_in_place(input, &target));
+    if target.view.is_empty() {
+        return Ok(());
+    }
+    let [channels, rows, columns] = [0, 1, 2].map(|axis| target.range(axis));
+    let inputs: SmallVec<[Plane; 4]> =
+        input.iter().map(Plane::of).filter(|plane| plane.channels != 0).collect();
+    let (len, needed) = (
+        scratch.len(),
+        scratch_len(layer, [channels.len(), rows.len(), columns.len()], inputs.len()),
+    );
+    require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
+    let aligned = scratch.as_ptr().align_offset(64).min(LANES);
+    let scratch = &mut scratch[aligned..];
+    let job = Job {
+        layer,
+        isa,
+        inputs: &inputs,
+        out: Plane::new(target.view.as_mut_ptr(), &target.view.view(), [rows.start, columns.start]),
+        residual: target.residual.as_ref().map(Plane::of),
+        residual_after: target.residual_after.as_ref().map(Plane::of),
+        channels,
+        rows,
+        columns,
+    };
+    match layer.method {
+        Method::Direct => direct::run(&job, scratch),
+        Method::Depthwise => depthwise::run(&job),
+        Method::Winograd => winograd::run(&job, scratch)?,
+    }
+    Ok(())
+}
+
+/// The part of a flattened range that lies in one row of a grid.
+struct RowRun {
+    row: usize,
+    columns: Range<usize>,
+    /// How far into the range it starts.
+    offset: usize,
+}
+
+/// Cuts a range of a flattened grid, `width` wide, at the ends of its rows.
+#[inline(always)]
+fn row_runs(range: &Range<usize>, width: usize) -> impl Iterator<Item = RowRun> {
+    let (mut row, mut first, mut offset, len) =
+        (range.start / width, range.start % width, 0, range.len());
+    std::iter::from_fn(move || {
+        let count = (len - offset).min(width - first);
+        let run = RowRun { row, columns: first..first + count, offset };
+        (row, first, offset) = (row + 1, 0, offset + count);
+        (count != 0).then_some(run)
+    })
+}

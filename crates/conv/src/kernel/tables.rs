@@ -1,0 +1,195 @@
+//! Pointers to what each output pixel reads and writes.
+//!
+//! Through them, tiles run across the ends of rows, round the wrap of a ring and over the padding
+//! with no special case and no copy.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::slice;
+
+use bandwise_matmul::raw::Epilogue;
+
+use super::grid::Grid;
+use super::{Job, Plane, row_runs};
+
+/// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
+pub(super) const CAPACITY: usize = 4096;
+
+pub(super) type Slot = MaybeUninit<*const f32>;
+
+/// Calls `body` with room for `len` pointers.
+#[inline(always)]
+pub(super) fn with_slots(len: usize, body: impl FnOnce(&mut [Slot])) {
+    let (mut stack, mut heap) = ([Slot::uninit(); CAPACITY], Vec::new());
+    let slots = if len <= CAPACITY {
+        &mut stack[..len]
+    } else {
+        heap.resize(len, Slot::uninit());
+        &mut heap[..]
+    };
+    body(slots);
+}
+
+#[inline(always)]
+fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
+    for slot in slots {
+        slot.write(pointer);
+        pointer = pointer.wrapping_offset(step);
+    }
+}
+
+/// # Safety
+/// Every slot has been written.
+unsafe fn filled<P>(slots: &[Slot]) -> &[P] {
+    const { assert!(size_of::<P>() == size_of::<Slot>()) };
+    // SAFETY: `P` is a thin pointer, and the caller vouches for the slots.
+    unsafe { slice::from_raw_parts(slots.as_ptr().cast(), slots.len()) }
+}
+
+/// One table for each tap and plane, in that order, each with a pointer for each of `pixels`.
+pub(super) fn tap_tables<'a>(
+    job: &Job<'_>,
+    grid: &Grid<'_>,
+    pixels: &Range<usize>,
+    slots: &'a mut [Slot],
+) -> &'a [*const f32] {
+    let ([height, width], zeros) = (job.layer.input, job.layer.filter.zeros.as_ptr());
+    let (planes, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
+    let slots = &mut slots[..grid.taps() * planes * len];
+    for run in row_runs(pixels, grid.columns.count) {
+        for (tap_row, top) in grid.rows.taps.iter().enumerate() {
+            let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
+            for (index, plane) in job.inputs.iter().enumerate() {
+                let line = (row < height).then(|| plane.at(row, 0));
+                for (tap_column, left) in grid.columns.taps.iter().enumerate() {
+                    let table = (tap_row * grid.columns.taps.len() + tap_column) * planes + index;
+                    let slots = &mut slots[table * len + run.offset..][..run.columns.len()];
+                    let Some(line) = line else {
+                        fill(slots, zeros, 0);
+                        continue;
+                    };
+                    let first = left + run.columns.start as isize * step;
+                    let stride = plane.pixel_stride;
+                    fill(
+                        slots,
+                        line.wrapping_offset(first.wrapping_mul(stride)),
+                        step.wrapping_mul(stride),
+                    );
+                    for_each_overhang(slots, first, step, width as isize, |slot, _| {
+                        slot.write(zeros);
+                    });
+                }
+            }
+        }
+    }
+    // SAFETY: the runs cover the pixels, and each was filled in every table.
+    unsafe { filled(slots) }
+}
+
+/// One table for each kernel row, pointing at that row of each pixel's window as one run. A run
+/// that overhangs the image is assembled in `edges`, which has room for all.
+///
+/// The input is one plane with no gaps between pixels, and the grid's taps are adjacent columns.
+pub(super) fn run_tables<'a>(
+    job: &Job<'_>,
+    grid: &Grid<'_>,
+    pixels: &Range<usize>,
+    slots: &'a mut [Slot],
+    edges: &'a mut [f32],
+) -> &'a [*const f32] {
+    let ([height, width], plane) = (job.layer.input, &job.inputs[0]);
+    let (taps, step, len) = (grid.columns.taps.len(), grid.columns.in_step as isize, pixels.len());
+    let slots = &mut slots[..grid.rows.taps.len() * len];
+    let mut edges = edges.chunks_exact_mut(taps * plane.channels);
+    for run in row_runs(pixels, grid.columns.count) {
+        for (table, top) in grid.rows.taps.iter().enumerate() {
+            let slots = &mut slots[table * len + run.offset..][..run.columns.len()];
+            let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
+            if row >= height {
+                fill(slots, job.layer.filter.zeros.as_ptr(), 0);
+                continue;
+            }
+            let first = grid.columns.taps[0] + run.columns.start as isize * step;
+            fill(slots, plane.at(row, first), step * plane.pixel_stride);
+            for_each_overhang(
+                slots,
+                first,
+                step,
+                width as isize - (taps as isize - 1),
+                |slot, left| {
+                    let edge = edges.next().expect("there is room for every run");
+                    edge.fill(0.0);
+                    let inside = left.max(0)..(left + taps as isize).min(width as isize);
+                    if !inside.is_empty() {
+                        // SAFETY: these pixels are in the input range, and have no gaps between them.
+                        let from = unsafe {
+                            slice::from_raw_parts(
+                                plane.at(row, inside.start),
+                                inside.len() * plane.channels,
+                            )
+                        };
+                        edge[(inside.start - left) as usize * plane.channels..][..from.len()]
+                            .copy_from_slice(from);
+                    }
+                    slot.write(edge.as_ptr());
+                },
+            );
+        }
+    }
+    // SAFETY: the runs cover the pixels, and each was filled in every table.
+    unsafe { filled(slots) }
+}
+
+/// Visits the slots whose column, counted from `first` by `step`, lies outside `0..end`.
+#[inline(always)]
+fn for_each_overhang(
+    slots: &mut [Slot],
+    first: isize,
+    step: isize,
+    end: isize,
+    mut visit: impl FnMut(&mut Slot, isize),
+) {
+    let column = |index: usize| first + index as isize * step;
+    let mut inside = 0..slots.len();
+    while !inside.is_empty() && column(inside.start) < 0 {
+        visit(&mut slots[inside.start], column(inside.start));
+        inside.start += 1;
+    }
+    while !inside.is_empty() && column(inside.end - 1) >= end {
+        inside.end -= 1;
+        visit(&mut slots[inside.end], column(inside.end));
+    }
+}
+
+/// How many tables [`output_tables`] makes at most.
+pub(super) const OUTPUT_TABLES: usize = 3;
+
+/// The output's pointers for `pixels` at the first of `channels`, and the epilogue there.
+pub(super) fn output_tables<'a>(
+    job: &Job<'a>,
+    grid: &Grid<'_>,
+    pixels: &Range<usize>,
+    channels: Range<usize>,
+    slots: &'a mut [Slot],
+) -> (&'a [*mut f32], Epilogue<'a, f32>) {
+    let mut tables = slots.chunks_exact_mut(pixels.len());
+    let mut table = |plane: Option<&Plane>| -> &'a [Slot] {
+        let Some(plane) = plane else { return &[] };
+        let slots = tables.next().expect("there is room for each table");
+        for run in row_runs(pixels, grid.columns.count) {
+            let row = grid.rows.out_start + run.row * grid.rows.out_step;
+            let column = grid.columns.out_start + run.columns.start * grid.columns.out_step;
+            let first =
+                plane.at(row, column as isize).wrapping_add(channels.start - job.channels.start);
+            let step = (grid.columns.out_step as isize).wrapping_mul(plane.pixel_stride);
+            fill(&mut slots[run.offset..][..run.columns.len()], first, step);
+        }
+        slots
+    };
+    let [out, residual, after] =
+        [table(Some(&job.out)), table(job.residual.as_ref()), table(job.residual_after.as_ref())];
+    // SAFETY: the runs cover the pixels.
+    let (out, residual, residual_after) = unsafe { (filled(out), filled(residual), filled(after)) };
+    let bias = job.layer.bias.map(|bias| &bias[channels]);
+    (out, Epilogue { bias, residual, activation: job.layer.activation, residual_after })
+}

@@ -1,0 +1,200 @@
+//! Winograd's F(4×4, 3×3): 36 multiplications for each 4×4 tile, where direct takes 144.
+//!
+//! A few tiles at a time go through the input transform, the 36 small products and the output
+//! transform, so that nothing in between leaves the cache. Transformed tiles lie as
+//! `[16 channels][tile][position][16]`.
+//!
+//! Transformed weights are four times as large as the filter. A small filter keeps them; a large
+//! one is transformed again for each batch of tiles, which is faster than reading them from
+//! memory and keeps one copy of the weights. Both give the same bits.
+
+mod input;
+mod output;
+mod products;
+mod transform;
+mod weights;
+
+use std::ops::Range;
+
+use bandwise_matmul::raw::even_parts;
+use bandwise_simd::LANES;
+use smallvec::SmallVec;
+
+use self::products::Products;
+use super::Job;
+use crate::convolution::Convolution;
+use crate::error::Error;
+use crate::filter::Filter;
+
+/// The side of an output tile.
+pub(crate) const TILE: usize = 4;
+/// The side of an input tile.
+const SIDE: usize = 6;
+const POSITIONS: usize = SIDE * SIDE;
+/// The elements of one transformed tile of 16 channels.
+const TILE_LEN: usize = POSITIONS * LANES;
+/// The most panels that are multiplied at once.
+const PANELS: usize = 4;
+/// The input channels whose weights are transformed at once, in blocks of up to 16.
+const FRESH_BLOCKS: usize = 2;
+/// Elements between the positions of freshly transformed weights. The spare vector keeps them out
+/// of each other's cache sets.
+const FRESH_STRIDE: usize = (FRESH_BLOCKS * LANES + 1) * LANES;
+
+fn tile_count([rows, columns]: [usize; 2]) -> usize {
+    rows.div_ceil(TILE).saturating_mul(columns.div_ceil(TILE))
+}
+
+fn keeps_weights(filter: &Filter, output: [usize; 2]) -> bool {
+    let pairs = filter.input_channels() * filter.output_channels();
+    pairs <= 64 * 64 || pairs <= 128 * 128 && tile_count(output) >= 128
+}
+
+/// Whether it takes clearly fewer vector operations than direct convolution. This decides the
+/// rounding, so it must look at nothing but the layer and the image size.
+pub(crate) fn pays(filter: &Filter, output: [usize; 2]) -> bool {
+    /// The vector operations of one transform, of a tile or of a kernel.
+    const TRANSFORM: f64 = 150.0;
+    if filter.kernel() != [3, 3] || filter.geometry() != crate::Geometry::new() {
+        return false;
+    }
+    let inputs = filter.input_channels() as f64;
+    let [blocks, panels] =
+        [filter.input_channels(), filter.output_channels()].map(|n| n.div_ceil(LANES) as f64);
+    let per_tile = POSITIONS as f64 * inputs * panels + TRANSFORM * (blocks + panels);
+    let weights = if keeps_weights(filter, output) { 0.0 } else { TRANSFORM * inputs * panels };
+    let direct = output[0] as f64 * output[1] as f64 * 9.0 * inputs * panels;
+    inputs >= 8.0 && tile_count(output) as f64 * per_tile + weights < 0.8 * direct
+}
+
+/// The tiles of one batch: as few as keep the weights' traffic small beside the arithmetic.
+fn most_tiles(layer: &Convolution<'_>) -> usize {
+    let (inputs, outputs) = (layer.filter.input_channels(), layer.filter.output_channels());
+    if !keeps_weights(layer.filter, layer.output) {
+        return (8192 / inputs).clamp(24, 64);
+    }
+    match (inputs * outputs, outputs) {
+        (..=2048, ..=48) => 8,
+        (..=4096, _) => 12,
+        _ => 24,
+    }
+}
+
+/// Where each part of the scratch ends: transformed input, sums, and transformed weights.
+fn scratch_parts(
+    layer: &Convolution<'_>,
+    [channels, rows, columns]: [usize; 3],
+    planes: usize,
+) -> [usize; 3] {
+    let spanned = |len: usize| (len + 2 * TILE - 2) / TILE;
+    let tiles = most_tiles(layer).min(spanned(rows).saturating_mul(spanned(columns)));
+    let blocks = layer.filter.input_channels().div_ceil(LANES) + planes.saturating_sub(1);
+    let panels = channels.div_ceil(LANES).min(PANELS);
+    let fresh = if keeps_weights(layer.filter, layer.output) {
+        0
+    } else {
+        panels * POSITIONS * FRESH_STRIDE
+    };
+    let input = blocks * tiles * TILE_LEN;
+    [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + fresh]
+}
+
+pub(super) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], planes: usize) -> usize {
+    scratch_parts(layer, region, planes)[2]
+}
+
+/// Some of the tiles that touch a job's region, in row-major order.
+struct Batch {
+    /// The first tile's row and column in the region's grid of tiles.
+    corner: [usize; 2],
+    width: usize,
+    tiles: Range<usize>,
+}
+
+pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
+    let (layer, filter) = (job.layer, job.layer.filter);
+    let region = [job.channels.len(), job.rows.len(), job.columns.len()];
+    let [sums_at, fresh_at, end] = scratch_parts(layer, region, job.inputs.len());
+    let inputs = scratch[..end].as_mut_ptr();
+    let kept =
+        if keeps_weights(filter, layer.output) { Some(weights::kept(filter)?) } else { None };
+    let blocks: SmallVec<[u8; 64]> = (job.inputs.iter())
+        .flat_map(|plane| {
+            (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
+        })
+        .collect();
+    let corner = [job.rows.start / TILE, job.columns.start / TILE];
+    let [height, width] =
+        [job.rows.end.div_ceil(TILE) - corner[0], job.columns.end.div_ceil(TILE) - corner[1]];
+    let all_panels = job.channels.start / LANES..job.channels.end.div_ceil(LANES);
+    // One pass reads each position just before it writes it, so the sums can take its place.
+    let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
+    let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
+    for tiles in even_parts(height * width, most_tiles(layer)) {
+        let batch = Batch { corner, width, tiles };
+        let tiles = batch.tiles.len();
+        job.isa.run(input::Transform { job, batch: &batch, to: inputs });
+        for part in even_parts(all_panels.len(), PANELS) {
+            let panels = all_panels.start + part.start..all_panels.start + part.end;
+            let mut products = Products {
+                inputs,
+                blocks: &blocks,
+                weights: std::ptr::null(),
+                position_stride: filter.input_channels() * LANES,
+                panel_stride: POSITIONS * filter.input_channels() * LANES,
+                ahead: None,
+                sums,
+                tiles,
+                panels: panels.len(),
+                resume: false,
+            };
+            if let Some(kept) = kept {
+                products.weights = kept[panels.start * products.panel_stride..].as_ptr();
+                job.isa.run(&products);
+            } else {
+                multiply_fresh(job, products, &panels, inputs.wrapping_add(fresh_at));
+            }
+            job.isa.run(output::Transform { job, batch: &batch, panels, from: sums });
+        }
+        output::finish(job, &batch);
+    }
+    Ok(())
+}
+
+/// Transforms the weights into `room` a few input channels at a time, and multiplies by each lot.
+fn multiply_fresh(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>, room: *mut f32) {
+    let filter = job.layer.filter;
+    let (position_stride, panel_stride) = (FRESH_STRIDE, POSITIONS * FRESH_STRIDE);
+    let mut first = 0;
+    for (lot, blocks) in whole.blocks.chunks(FRESH_BLOCKS).enumerate() {
+        let channels = first..first + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
+        first = channels.end;
+        let next = if first < filter.input_channels() {
+            panels.start * filter.panel_stride() + first * LANES
+        } else {
+            panels.end * filter.panel_stride()
+        };
+        job.isa.run(weights::Transform {
+            filter,
+            panels: panels.clone(),
+            channels,
+            to: room,
+            position_stride,
+            panel_stride,
+        });
+        job.isa.run(&Products {
+            inputs: whole.inputs.wrapping_add(lot * FRESH_BLOCKS * whole.tiles * TILE_LEN),
+            blocks,
+            weights: room,
+            position_stride,
+            panel_stride,
+            // The 9 taps of 4 panels lie evenly apart: one for each position to fetch.
+            ahead: Some((
+                filter.weights.as_ptr().wrapping_add(next),
+                filter.input_channels() * LANES,
+            )),
+            resume: lot != 0,
+            ..whole
+        });
+    }
+}

@@ -1,0 +1,172 @@
+//! The 36 products of transformed tiles and transformed weights.
+//!
+//! This is matmul's register tile again, for rows at fixed distances: the products are too short
+//! to pay for pointer tables.
+
+use std::ops::Range;
+
+use bandwise_matmul::raw::even_parts;
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+
+use super::{PANELS, POSITIONS, TILE_LEN};
+
+/// The most panels in one register tile.
+pub(super) fn most_panels(isa: Isa) -> usize {
+    struct Ask;
+    impl Kernel for Ask {
+        type Output = usize;
+
+        fn run<S: Simd>(self, _: S) -> usize {
+            panels_of::<S>()
+        }
+    }
+    isa.run(Ask)
+}
+
+const fn panels_of<S: Simd>() -> usize {
+    if S::REGISTERS >= 32 { PANELS } else { 1 }
+}
+
+/// `sums = inputs × weights` at each position. All three are valid over the given sizes.
+#[derive(Clone, Copy)]
+pub(super) struct Products<'a> {
+    pub(super) inputs: *const f32,
+    /// The channels in each block of `inputs`.
+    pub(super) blocks: &'a [u8],
+    pub(super) weights: *const f32,
+    pub(super) position_stride: usize,
+    pub(super) panel_stride: usize,
+    /// Memory to fetch meanwhile: where position 0 starts, and the stride between positions.
+    pub(super) ahead: Option<(*const f32, usize)>,
+    pub(super) sums: *mut f32,
+    pub(super) tiles: usize,
+    pub(super) panels: usize,
+    /// Whether `sums` holds partial sums to go on from.
+    pub(super) resume: bool,
+}
+
+impl Kernel for &Products<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        for panels in even_parts(self.panels, panels_of::<S>()) {
+            let count = match (S::REGISTERS, panels.len()) {
+                (32.., ..4) => self.tiles.div_ceil(8),
+                (8.., _) => self.tiles.div_ceil(6),
+                _ => self.tiles,
+            };
+            let (height, taller) = (self.tiles / count, self.tiles % count);
+            let split = taller * (height + 1);
+            if taller == 0 {
+                self.part(simd, height, 0..POSITIONS, 0..self.tiles, &panels);
+                continue;
+            }
+            for position in 0..POSITIONS {
+                self.part(simd, height + 1, position..position + 1, 0..split, &panels);
+                self.part(simd, height, position..position + 1, split..self.tiles, &panels);
+            }
+        }
+    }
+}
+
+impl Products<'_> {
+    #[inline(always)]
+    fn part<S: Simd>(
+        &self,
+        simd: S,
+        height: usize,
+        positions: Range<usize>,
+        tiles: Range<usize>,
+        panels: &Range<usize>,
+    ) {
+        let (products, panel) = (self, panels.start);
+        macro_rules! shapes {
+            ($($panels:literal: $($rows:literal)*;)*) => {
+                match [height, panels.len()] {
+                    $($([$rows, $panels] => simd.run(Part::<$rows, $panels> { products, positions, tiles, panel }),)*)*
+                    shape => unreachable!("no tile is {shape:?}"),
+                }
+            };
+        }
+        if const { S::REGISTERS >= 32 } {
+            shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
+        } else if const { S::REGISTERS >= 8 } {
+            shapes!(1: 1 2 3 4 5 6;);
+        } else {
+            shapes!(1: 1;);
+        }
+    }
+}
+
+struct Part<'a, const ROWS: usize, const WIDTH: usize> {
+    products: &'a Products<'a>,
+    positions: Range<usize>,
+    tiles: Range<usize>,
+    panel: usize,
+}
+
+impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let all = *self.products;
+        let block_stride = all.tiles * TILE_LEN;
+        for position in self.positions {
+            let first_weight = all
+                .weights
+                .wrapping_add(self.panel * all.panel_stride + position * all.position_stride);
+            let mut ahead = match all.ahead {
+                Some((start, stride)) => start.wrapping_add(position * stride),
+                None => first_weight.wrapping_add(all.position_stride),
+            };
+            for tile in self.tiles.clone().step_by(ROWS) {
+                let corner = tile * TILE_LEN + position * LANES;
+                // SAFETY: these tiles, panels and blocks are part of the products.
+                unsafe {
+                    let out = all.sums.add(self.panel * block_stride + corner);
+                    let mut sums = [[simd.splat(0.0); WIDTH]; ROWS];
+                    if all.resume {
+                        for row in 0..ROWS {
+                            for panel in 0..WIDTH {
+                                sums[row][panel] =
+                                    Vector::read(out.add(panel * block_stride + row * TILE_LEN));
+                            }
+                        }
+                    }
+                    let (mut inputs, mut weight) = (all.inputs.add(corner), first_weight);
+                    let distance = ahead.addr().wrapping_sub(weight.addr());
+                    for &len in all.blocks {
+                        for channel in 0..usize::from(len) {
+                            if WIDTH > 1 || all.ahead.is_some() && S::REGISTERS < 32 {
+                                prefetch(weight.wrapping_byte_add(distance));
+                            }
+                            let mut weights = [sums[0][0]; WIDTH];
+                            for panel in 0..WIDTH {
+                                weights[panel] = Vector::read(weight.add(panel * all.panel_stride));
+                            }
+                            for row in 0..ROWS {
+                                let factor = simd.splat(*inputs.add(row * TILE_LEN + channel));
+                                for panel in 0..WIDTH {
+                                    sums[row][panel] =
+                                        factor.mul_add(weights[panel], sums[row][panel]);
+                                }
+                            }
+                            weight = weight.add(LANES);
+                        }
+                        inputs = inputs.wrapping_add(block_stride);
+                    }
+                    for panel in 0..WIDTH {
+                        for row in 0..ROWS {
+                            sums[row][panel].write(out.add(panel * block_stride + row * TILE_LEN));
+                        }
+                    }
+                }
+                if all.ahead.is_none() {
+                    ahead = ahead.wrapping_add(all.panel_stride);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Convolutions against a plain loop, and regions against the whole.
+
+mod case;
+
+use bandwise_conv::{Convolution, Filter, Geometry, Method, Patch, Target};
+use bandwise_simd::{Activation, Isa};
+use bandwise_view::{View, ViewMut};
+use case::{Case, Way};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn ways() -> impl Strategy<Value = Way> {
+    let channels_last = || proptest::bool::weighted(0.8);
+    (
+        [0usize..99, 0..99, 0..99],
+        0usize..99,
+        [channels_last(), channels_last(), channels_last()],
+        any::<bool>(),
+    )
+        .prop_map(|(cuts, input_cut, channels_last, rolling)| Way {
+            cuts,
+            input_cut,
+            channels_last,
+            rolling,
+        })
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let channels = prop_oneof![
+        (Just(1), 1usize..40, 1usize..80),
+        (2usize..90, Just(1), Just(1)),
+        (2usize..4, 1usize..6, 1usize..20),
+    ];
+    let step = || [1usize..4, 1..4];
+    let window = (
+        [1usize..5, 1..5],
+        step(),
+        prop_oneof![Just([1, 1]), step()],
+        [[0usize..4, 0..4], [0..4, 0..4]],
+    );
+    (channels, [1usize..11, 1..14], window, proptest::bool::weighted(0.3), 0u8..4).prop_map(
+        |(
+            (groups, inputs, outputs),
+            size,
+            (kernel, stride, dilation, padding),
+            transposed,
+            epilogue,
+        )| Case {
+            channels: [groups * inputs, groups * outputs],
+            size,
+            kernel,
+            geometry: Geometry::new()
+                .stride(stride)
+                .dilation(dilation)
+                .groups(groups)
+                .transposed(transposed),
+            padding,
+            winograd: false,
+            epilogue,
+        },
+    )
+}
+
+fn three_by_three(
+    channels: [usize; 2],
+    size: [usize; 2],
+    padding: [[usize; 2]; 2],
+    epilogue: u8,
+) -> Case {
+    Case {
+        channels,
+        size,
+        kernel: [3, 3],
+        geometry: Geometry::new(),
+        padding,
+        winograd: true,
+        epilogue,
+    }
+}
+
+fn assert_winograd_is_close_and_steady(case: &Case, way: Way) {
+    let whole = case.compute(Isa::best(), Way::WHOLE).unwrap();
+    for (got, want) in whole.iter().zip(case.reference().unwrap()) {
+        assert!(
+            (got - want).abs() < 2e-5 * (case.channels[0] as f32).sqrt() * 4.0,
+            "{got} is not {want}"
+        );
+    }
+    for isa in Isa::available() {
+        assert!(bits(&case.compute(isa, way).unwrap()) == bits(&whole), "{isa}");
+    }
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
+fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(2),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+proptest! {
+    #![proptest_config(config(400))]
+
+    #[test]
+    fn direct_equals_the_plain_loop_however_it_is_cut(case in cases(), way in ways()) {
+        let want = case.reference().map(|values| bits(&values));
+        for isa in Isa::available() {
+            prop_assert!(case.compute(isa, way).map(|values| bits(&values)) == want, "{isa}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(config(60))]
+
+    #[test]
+    fn winograd_is_close_and_has_the_same_bits_however_it_is_cut(
+        channels in [12usize..50, 1usize..90],
+        size in [12usize..24, 12usize..30],
+        padding in [[0usize..3, 0..3], [0..3, 0..3]],
+        epilogue in 0u8..4,
+        way in ways(),
+    ) {
+        let case = three_by_three(channels, size, padding, epilogue);
+        prop_assume!(case.method() == Method::Winograd);
+        assert_winograd_is_close_and_steady(&case, way);
+    }
+}
+
+#[test]
+fn large_filters_are_transformed_as_they_go() {
+    let way = Way { cuts: [1, 5, 3], input_cut: 37, channels_last: [true; 3], rolling: true };
+    for (channels, size) in [([130, 150], [7, 7]), ([70, 81], [35, 33])] {
+        let case = three_by_three(channels, size, [[1; 2]; 2], 2);
+        assert_eq!(case.method(), Method::Winograd);
+        assert_winograd_is_close_and_steady(&case, way);
+    }
+}
+
+#[test]
+fn long_sums_wide_rows_and_vast_kernels_equal_the_plain_loop() {
+    let sizes =
+        [([800, 90], [3, 4], [1, 2]), ([3, 5], [19, 3000], [2, 3]), ([2, 3], [2, 4200], [1, 4198])];
+    for (channels, size, kernel) in sizes {
+        let case =
+            Case { kernel, winograd: false, ..three_by_three(channels, size, [[0, 1]; 2], 2) };
+        for channels_last in [[true; 3], [false; 3]] {
+            let got = case.compute(Isa::best(), Way { channels_last, ..Way::WHOLE });
+            assert!(got == case.reference(), "{case:?}");
+        }
+    }
+}
+
+#[test]
+fn late_activations_follow_every_method() {
+    for (groups, winograd) in [(1, true), (1, false), (20, false)] {
+        let case = Case {
+            geometry: Geometry::new().groups(groups),
+            winograd,
+            ..three_by_three([20, 20], [12, 40], [[1; 2]; 2], 4)
+        };
+        let got = case.compute(Isa::best(), Way { cuts: [1, 3, 9], ..Way::WHOLE }).unwrap();
+        assert!(
+            got.iter().zip(case.reference().unwrap()).all(|(got, want)| (got - want).abs() < 1e-3)
+        );
+    }
+}
+
+#[test]
+fn errors_name_the_values() {
+    let zeros = [0.0; 400];
+    let view = |shape: &[usize]| View::from_slice(&zeros[..shape.iter().product()], shape).unwrap();
+    let refusal = |geometry| Filter::new(view(&[8, 3, 3, 3]), geometry).unwrap_err().to_string();
+    assert!(refusal(Geometry::new().groups(3)).contains("3 groups"));
+    assert!(refusal(Geometry::new().stride([0, 1])).contains("stride [0, 1]"));
+    let filter = Filter::new(view(&[8, 3, 3, 3]), Geometry::new()).unwrap();
+    assert!(Convolution::new(&filter, [2, 9], [[0; 2]; 2]).is_err());
+    let layer =
+        Convolution::new(&filter, [5, 5], [[0; 2]; 2]).unwrap().activation(Activation::Relu);
+    let refusal = |input: &[usize], origin, scratch: usize| {
+        let mut out = [0.0; 72];
+        let target = Target::new(ViewMut::from_slice(&mut out, &[8, 3, 3]).unwrap()).at(origin);
+        layer
+            .compute(Isa::best(), &[Patch::new(view(input))], target, &mut vec![0.0; scratch])
+            .unwrap_err()
+            .to_string()
+    };
+    assert_eq!(
+        refusal(&[4, 5, 5], [0; 3], 9999),
+        "conv: the input has 4 channels, but the weights expect 3"
+    );
+    assert!(refusal(&[3, 4, 5], [0; 3], 9999).contains("rows 0..5"));
+    assert!(refusal(&[3, 5, 5], [0, 1, 0], 9999).contains("not part of the output"));
+    assert!(refusal(&[3, 5, 5], [0; 3], 9).contains("scratch"));
+}
