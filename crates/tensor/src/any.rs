@@ -180,6 +180,21 @@ impl AnyTensor {
         each!(Typed, &self.0, tensor => tensor.to_row_major().map(Self::from))
     }
 
+    /// The elements converted to another type, as by [`Elementwise::cast`].
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    ///
+    /// [`Elementwise::cast`]: crate::Elementwise::cast
+    pub fn cast(&self, element_type: ElementType) -> Result<Self, Error> {
+        if element_type == self.element_type() {
+            return Ok(self.clone());
+        }
+        let mut converted = Self::zeros(element_type, self.shape())?;
+        each!(Typed, &self.0, tensor => tensor.executor()).cast(self, converted.view_mut())?;
+        Ok(converted)
+    }
+
     /// The same storage under another layout.
     ///
     /// # Errors

@@ -30,6 +30,40 @@ pub enum Error {
     View(#[from] bandwise_view::Error),
 }
 
+impl From<bandwise_ops::Error> for Error {
+    fn from(error: bandwise_ops::Error) -> Self {
+        match error {
+            bandwise_ops::Error::Invalid { operation, reason } => {
+                Self::Invalid { operation, reason }
+            }
+            bandwise_ops::Error::View(error) => error.into(),
+            other => invalid("kernel", other),
+        }
+    }
+}
+
+impl From<bandwise_band::Error> for Error {
+    fn from(error: bandwise_band::Error) -> Self {
+        match error {
+            bandwise_band::Error::Invalid { operation, reason } => {
+                Self::Invalid { operation, reason }
+            }
+            bandwise_band::Error::View(error) => error.into(),
+            other => invalid("band", other),
+        }
+    }
+}
+
+impl From<bandwise_matmul::Error> for Error {
+    fn from(error: bandwise_matmul::Error) -> Self {
+        match error {
+            bandwise_matmul::Error::Invalid(reason) => invalid("matmul", reason),
+            bandwise_matmul::Error::Storage(error) => error.into(),
+            other => invalid("matmul", other),
+        }
+    }
+}
+
 #[cold]
 pub(crate) fn invalid(operation: &'static str, reason: impl fmt::Display) -> Error {
     Error::Invalid { operation, reason: reason.to_string() }

@@ -2,82 +2,91 @@
 
 use std::ops::Range;
 
+use bandwise_plan::Plan;
 use bandwise_storage::{Buffer, Element, Shared};
-use bandwise_view::{Layout, Slice, View, ViewMut, runs};
+use bandwise_view::{Iter, Layout, Slice, View, ViewMut};
 
-use crate::Error;
 use crate::error::{or_panic, require};
+use crate::{Error, Executor};
 
 /// An owned array of any rank.
-#[derive(Debug, Clone)]
+///
+/// It behaves as a value. Clones, slices and permutations share their storage and cost no copy;
+/// the first write to shared storage copies it. The strides may be anything: results keep their
+/// operand's order in memory, and convolutions give channels-last, but indices, [`iter`] and
+/// [`to_vec`] always follow the shape.
+///
+/// Its operations are those of the traits in the [`prelude`](crate::prelude), which views have
+/// too, and the arithmetic operators, which panic where the methods return an error.
+///
+/// [`iter`]: Self::iter
+/// [`to_vec`]: Self::to_vec
+#[derive(Clone)]
 pub struct Tensor<T: Element = f32> {
     data: Shared<T>,
     /// Lies within `data`.
     layout: Layout,
+    executor: Executor,
 }
 
 impl<T: Element> Tensor<T> {
-    /// A row-major tensor of zeros.
-    ///
-    /// # Errors
-    /// If the shape is too large or the memory cannot be had.
-    pub fn zeros(shape: &[usize]) -> Result<Self, Error> {
-        let layout = Layout::row_major(shape)?;
-        Self::from_buffer(Buffer::zeroed(layout.len())?, layout)
-    }
-
-    /// A row-major tensor with one value everywhere.
-    ///
-    /// # Errors
-    /// If the shape is too large or the memory cannot be had.
-    pub fn full(shape: &[usize], value: T) -> Result<Self, Error> {
-        let mut tensor = Self::zeros(shape)?;
-        tensor.view_mut().fill(value);
-        Ok(tensor)
-    }
-
-    /// A tensor of rank 0.
-    pub fn scalar(value: T) -> Self {
-        or_panic(Self::from_vec(vec![value], &[]))
-    }
-
-    /// Takes over a vector of elements in row-major order, without a copy.
-    ///
-    /// # Errors
-    /// If the shape does not have exactly that many elements.
-    pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self, Error> {
-        let layout = filled_by("from_vec", elements.len(), shape)?;
-        Self::from_buffer(elements.into(), layout)
-    }
-
-    /// Copies elements that are in row-major order.
-    ///
-    /// # Errors
-    /// If the shape does not have exactly that many elements, or the memory cannot be had.
-    pub fn from_slice(elements: &[T], shape: &[usize]) -> Result<Self, Error> {
-        let layout = filled_by("from_slice", elements.len(), shape)?;
-        Self::from_buffer(Buffer::from_slice(elements)?, layout)
-    }
-
     /// Takes over a buffer, whose elements `layout` arranges.
     ///
     /// # Errors
     /// If the layout reaches past the end of the buffer.
     pub fn from_buffer(buffer: Buffer<T>, layout: Layout) -> Result<Self, Error> {
         View::from_layout(&buffer, layout.clone())?;
-        Ok(Self { data: buffer.into(), layout })
+        Ok(Self { data: buffer.into(), layout, executor: Executor::new() })
     }
 
-    /// A row-major copy of a view.
-    ///
-    /// # Errors
-    /// If the memory cannot be had.
-    pub fn from_view(view: View<'_, T>) -> Result<Self, Error> {
-        let mut tensor = Self::zeros(view.shape())?;
-        for (to, from) in runs((tensor.view_mut(), view))? {
-            to.zip(from).for_each(|(to, from)| *to = *from);
+    /// The result of an operation that writes every element of a dense layout.
+    pub(crate) fn computed(
+        executor: &Executor,
+        layout: Layout,
+        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan, Error>,
+    ) -> Result<Self, Error> {
+        let mut buffer = Buffer::for_overwrite(layout.len())?;
+        let plan = compute(ViewMut::from_layout(&mut buffer, layout.clone())?)?;
+        Ok(Self { data: buffer.into(), layout, executor: executor.after(&plan) })
+    }
+
+    /// Runs an operation that changes the elements where they lie.
+    pub(crate) fn update(
+        &mut self,
+        compute: impl FnOnce(&Executor, ViewMut<'_, T>) -> Result<Plan, Error>,
+    ) -> Result<(), Error> {
+        let executor = self.executor.clone();
+        self.executor = executor.after(&compute(&executor, self.try_view_mut()?)?);
+        Ok(())
+    }
+
+    /// Whether writing needs no copy.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.data.is_unique() && !self.layout.may_overlap()
+    }
+
+    /// The storage and its layout, copied first unless they are writable.
+    pub(crate) fn parts_mut(&mut self) -> Result<(&mut [T], &Layout), Error> {
+        if !self.is_writable() {
+            *self = self.copied(layout_like(self.shape(), &[&self.layout])?)?;
         }
-        Ok(tensor)
+        Ok((self.data.make_mut()?, &self.layout))
+    }
+
+    fn copied(&self, layout: Layout) -> Result<Self, Error> {
+        Self::computed(&self.executor, layout, |out| self.executor.copy(self.view(), out))
+    }
+
+    /// Chooses the instruction set and the prices for operations on this tensor. Each result takes
+    /// the executor of its left operand, so one call covers a whole computation.
+    #[must_use]
+    pub fn with_executor(self, executor: &Executor) -> Self {
+        Self { executor: executor.clone(), ..self }
+    }
+
+    /// The executor that runs operations on this tensor.
+    pub fn executor(&self) -> &Executor {
+        &self.executor
     }
 
     /// The length of each axis.
@@ -129,10 +138,27 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If the elements must be copied and the memory cannot be had.
     pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>, Error> {
-        if !self.data.is_unique() || self.layout.may_overlap() {
-            *self = Self::from_view(self.view())?;
-        }
-        Ok(ViewMut::from_layout(self.data.make_mut()?, self.layout.clone())?)
+        let (data, layout) = self.parts_mut()?;
+        Ok(ViewMut::from_layout(data, layout.clone())?)
+    }
+
+    /// The elements in row-major order.
+    pub fn iter(&self) -> Iter<'_, T> {
+        self.view().iter()
+    }
+
+    /// The element of a tensor that has just one.
+    ///
+    /// # Errors
+    /// If it has more, or none.
+    pub fn item(&self) -> Result<T, Error> {
+        require!(
+            self.len() == 1,
+            "item",
+            "shape {:?} does not have just one element",
+            self.shape()
+        );
+        Ok(self.data[self.layout.offset()])
     }
 
     /// The element at an index, if the shape has that index.
@@ -175,12 +201,37 @@ impl<T: Element> Tensor<T> {
         self.view().to_vec()
     }
 
+    /// The elements in row-major order. This copies, unless the tensor is row-major and alone
+    /// owns a whole vector that it was made from.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn into_vec(self) -> Result<Vec<T>, Error> {
+        if self.layout.is_row_major() && self.data.is_unique() && self.len() == self.data.len() {
+            return Ok(self.data.into_buffer()?.into_vec());
+        }
+        Ok(self.to_row_major()?.to_vec())
+    }
+
+    /// This tensor if axis 1 varies fastest in its memory, and otherwise a copy in which it does.
+    /// The shape does not change.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn to_channels_last(&self) -> Result<Self, Error> {
+        let layout = Layout::channels_last(self.shape())?;
+        if layout.strides() == self.strides() { Ok(self.clone()) } else { self.copied(layout) }
+    }
+
     /// This tensor if it is row-major, and otherwise a copy that is.
     ///
     /// # Errors
     /// If the memory cannot be had.
     pub fn to_row_major(&self) -> Result<Self, Error> {
-        if self.layout.is_row_major() { Ok(self.clone()) } else { Self::from_view(self.view()) }
+        if self.layout.is_row_major() {
+            return Ok(self.clone());
+        }
+        self.copied(Layout::row_major(self.shape())?)
     }
 
     /// The same storage under another layout, as `as_strided` gives in NumPy and PyTorch.
@@ -189,7 +240,7 @@ impl<T: Element> Tensor<T> {
     /// If the layout reaches past the end of the storage.
     pub fn with_layout(&self, layout: Layout) -> Result<Self, Error> {
         View::from_layout(&self.data, layout.clone())?;
-        Ok(Self { data: self.data.clone(), layout })
+        Ok(Self { data: self.data.clone(), layout, executor: self.executor.afresh() })
     }
 
     /// The same elements, in row-major order, with another shape. It copies only if the strides
@@ -242,20 +293,11 @@ transforms! {
     stretch(shape: &[usize]);
 }
 
-fn filled_by(operation: &'static str, len: usize, shape: &[usize]) -> Result<Layout, Error> {
-    let layout = Layout::row_major(shape)?;
-    let needed = layout.len();
-    require!(
-        needed == len,
-        operation,
-        "shape {shape:?} has {needed} elements, but {len} were given"
-    );
-    Ok(layout)
-}
-
-/// Tensors are equal when their shapes and elements are, whatever their strides.
-impl<T: Element> PartialEq for Tensor<T> {
-    fn eq(&self, other: &Self) -> bool {
-        self.view() == other.view()
-    }
+/// A dense layout for a result, in the memory order of the first operand that is not broadcast.
+pub(crate) fn layout_like(shape: &[usize], operands: &[&Layout]) -> Result<Layout, Error> {
+    let whole = |layout: &&&Layout| layout.shape() == shape && !layout.may_overlap();
+    Ok(match operands.iter().find(whole) {
+        Some(layout) if !layout.is_row_major() => Layout::dense(shape, &layout.memory_order())?,
+        _ => Layout::row_major(shape)?,
+    })
 }

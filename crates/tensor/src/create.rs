@@ -1,0 +1,123 @@
+//! Making tensors.
+
+use bandwise_storage::{Buffer, Element};
+use bandwise_view::{Layout, Shape, View};
+use num_traits::{NumCast, One};
+
+use crate::error::{invalid, or_panic, require};
+use crate::{Error, Executor, Tensor};
+
+impl<T: Element> Tensor<T> {
+    /// A row-major tensor of zeros.
+    ///
+    /// # Errors
+    /// If the shape is too large or the memory cannot be had.
+    pub fn zeros(shape: &[usize]) -> Result<Self, Error> {
+        let layout = Layout::row_major(shape)?;
+        Self::from_buffer(Buffer::zeroed(layout.len())?, layout)
+    }
+
+    /// A row-major tensor with one value everywhere.
+    ///
+    /// # Errors
+    /// If the shape is too large or the memory cannot be had.
+    pub fn full(shape: &[usize], value: T) -> Result<Self, Error> {
+        Self::from_view(View::scalar(&value).stretch(shape)?)
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar(value: T) -> Self {
+        or_panic(Self::from_vec(vec![value], &[]))
+    }
+
+    /// Takes over a vector of elements in row-major order, without a copy.
+    ///
+    /// # Errors
+    /// If the shape does not have exactly that many elements.
+    pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self, Error> {
+        let layout = filled_by("from_vec", elements.len(), shape)?;
+        Self::from_buffer(elements.into(), layout)
+    }
+
+    /// Copies elements that are in row-major order.
+    ///
+    /// # Errors
+    /// If the shape does not have exactly that many elements, or the memory cannot be had.
+    pub fn from_slice(elements: &[T], shape: &[usize]) -> Result<Self, Error> {
+        let layout = filled_by("from_slice", elements.len(), shape)?;
+        Self::from_buffer(Buffer::from_slice(elements)?, layout)
+    }
+
+    /// A row-major copy of a view.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn from_view(view: View<'_, T>) -> Result<Self, Error> {
+        // Such copies tend to be kept, so their memory is their own rather than a spare block.
+        let mut tensor = Self::zeros(view.shape())?;
+        Executor::new().copy(view, tensor.try_view_mut()?)?;
+        Ok(tensor)
+    }
+
+    /// A tensor of `element(index)` for each index, called in row-major order.
+    ///
+    /// # Errors
+    /// If the shape is too large or the memory cannot be had.
+    pub fn from_fn(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Result<Self, Error> {
+        let layout = Layout::row_major(shape)?;
+        let mut buffer = Buffer::zeroed(layout.len())?;
+        let mut index = Shape::from_elem(0, shape.len());
+        for slot in buffer.iter_mut() {
+            *slot = element(&index);
+            for (at, &len) in index.iter_mut().zip(shape).rev() {
+                *at += 1;
+                if *at < len {
+                    break;
+                }
+                *at = 0;
+            }
+        }
+        Self::from_buffer(buffer, layout)
+    }
+}
+
+impl<T: Element + One + NumCast> Tensor<T> {
+    /// A row-major tensor of ones.
+    ///
+    /// # Errors
+    /// If the shape is too large or the memory cannot be had.
+    pub fn ones(shape: &[usize]) -> Result<Self, Error> {
+        Self::full(shape, T::one())
+    }
+
+    /// The identity matrix.
+    ///
+    /// # Errors
+    /// If the matrix is too large or the memory cannot be had.
+    pub fn eye(side: usize) -> Result<Self, Error> {
+        let mut matrix = Self::zeros(&[side, side])?;
+        matrix.parts_mut()?.0.iter_mut().step_by(side + 1).for_each(|slot| *slot = T::one());
+        Ok(matrix)
+    }
+
+    /// The vector `0, 1, …, len - 1`.
+    ///
+    /// # Errors
+    /// If the type cannot hold those numbers, or the memory cannot be had.
+    pub fn arange(len: usize) -> Result<Self, Error> {
+        let last = len.saturating_sub(1);
+        T::from(last).ok_or_else(|| invalid("arange", format_args!("{last} is no {}", T::TYPE)))?;
+        Self::from_fn(&[len], |index| T::from(index[0]).unwrap_or_default())
+    }
+}
+
+fn filled_by(operation: &'static str, len: usize, shape: &[usize]) -> Result<Layout, Error> {
+    let layout = Layout::row_major(shape)?;
+    let needed = layout.len();
+    require!(
+        needed == len,
+        operation,
+        "shape {shape:?} has {needed} elements, but {len} were given"
+    );
+    Ok(layout)
+}

@@ -1,0 +1,119 @@
+use bandwise_conv::Filter;
+use bandwise_view::{Layout, View};
+
+use crate::{AsView, Conv, Conv1d, Conv2d, Error, Tensor};
+
+/// The weights of a convolution: a tensor or a view, which is packed on each call, or a [`Filter`]
+/// from [`Conv::pack`].
+#[derive(Clone, Debug)]
+pub struct ConvWeights<'a>(Source<'a>);
+
+#[derive(Clone, Debug)]
+enum Source<'a> {
+    Strided(View<'a, f32>),
+    Packed(&'a Filter),
+}
+
+impl<'a> From<&'a Filter> for ConvWeights<'a> {
+    fn from(filter: &'a Filter) -> Self {
+        Self(Source::Packed(filter))
+    }
+}
+
+impl<'a> From<View<'a, f32>> for ConvWeights<'a> {
+    fn from(view: View<'a, f32>) -> Self {
+        Self(Source::Strided(view))
+    }
+}
+
+impl<'a> From<&'a Tensor> for ConvWeights<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self(Source::Strided(tensor.view()))
+    }
+}
+
+fn convolve<const D: usize>(
+    input: &(impl AsView<f32> + ?Sized),
+    weights: ConvWeights<'_>,
+    options: &Conv<'_, D>,
+) -> Result<Tensor, Error> {
+    let filter = match weights.0 {
+        Source::Strided(view) => &options.pack(view)?,
+        Source::Packed(filter) => filter,
+    };
+    let (executor, input) = (input.executor(), input.as_view());
+    let layout = Layout::channels_last(&options.output_shape(input.shape(), filter)?)?;
+    Tensor::computed(executor, layout, |out| executor.conv(input, filter, options, out))
+}
+
+/// Convolutions of `f32` signals and images, with PyTorch's shapes. Results are channels-last in
+/// memory, which is what the next convolution reads fastest.
+///
+/// ```
+/// use bandwise_tensor::prelude::*;
+///
+/// let image = Tensor::ones(&[1, 3, 8, 8])?;
+/// let (weights, bias) = (Tensor::ones(&[2, 3, 3, 3])?, Tensor::from([0.5, -99.0]));
+/// let options = Conv2d::new().stride(2).padding(1).bias(&bias).activation(Activation::Relu);
+/// let features = image.conv2d(&weights, options.clone())?;
+/// assert_eq!(features.shape(), [1, 2, 4, 4]);
+/// assert_eq!([features[[0, 0, 1, 1]], features[[0, 1, 1, 1]]], [27.5, 0.0]);
+///
+/// let filter = options.pack(&weights)?; // once, for many images
+/// assert_eq!(image.conv2d(&filter, options)?, features);
+/// # Ok::<(), bandwise_tensor::Error>(())
+/// ```
+pub trait Convolutions: AsView<f32> {
+    /// Convolves `[batch, channels, length]` with `[outputs, channels / groups, kernel]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv1d<'a>(
+        &self,
+        weights: impl Into<ConvWeights<'a>>,
+        options: Conv1d<'_>,
+    ) -> Result<Tensor, Error> {
+        convolve(self, weights.into(), &options)
+    }
+
+    /// Convolves `[batch, channels, rows, columns]` with
+    /// `[outputs, channels / groups, kernel rows, kernel columns]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv2d<'a>(
+        &self,
+        weights: impl Into<ConvWeights<'a>>,
+        options: Conv2d<'_>,
+    ) -> Result<Tensor, Error> {
+        convolve(self, weights.into(), &options)
+    }
+
+    /// The transpose of [`conv1d`](Self::conv1d), with weights
+    /// `[channels, outputs / groups, kernel]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv_transpose1d<'a>(
+        &self,
+        weights: impl Into<ConvWeights<'a>>,
+        options: Conv1d<'_>,
+    ) -> Result<Tensor, Error> {
+        self.conv1d(weights, options.transposed(true))
+    }
+
+    /// The transpose of [`conv2d`](Self::conv2d), with weights
+    /// `[channels, outputs / groups, kernel rows, kernel columns]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv_transpose2d<'a>(
+        &self,
+        weights: impl Into<ConvWeights<'a>>,
+        options: Conv2d<'_>,
+    ) -> Result<Tensor, Error> {
+        self.conv2d(weights, options.transposed(true))
+    }
+}
+
+for_tensors_and_views!(Convolutions for f32);

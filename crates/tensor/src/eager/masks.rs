@@ -1,0 +1,54 @@
+use bandwise_ops::Logic;
+use bandwise_storage::Element;
+
+use super::broadcast_layout;
+use crate::{AsView, Error, Tensor};
+
+/// Using masks, which comparisons make. The operators `& | ^ !` combine them too.
+///
+/// ```
+/// use bandwise_tensor::prelude::*;
+///
+/// let values = Tensor::from([1, 5, 9]);
+/// let middling = values.greater(2)? & !values.greater(8)?;
+/// assert_eq!(middling.choose(&values, 0)?, Tensor::from([0, 5, 0]));
+/// # Ok::<(), bandwise_tensor::Error>(())
+/// ```
+pub trait Masks: AsView<bool> {
+    /// Takes `yes` where this mask holds and `no` elsewhere: NumPy's `where`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn choose<T: Element>(
+        &self,
+        yes: impl AsView<T>,
+        no: impl AsView<T>,
+    ) -> Result<Tensor<T>, Error> {
+        let (executor, mask, yes, no) =
+            (self.executor(), self.as_view(), yes.as_view(), no.as_view());
+        let layout = broadcast_layout("choose", &[mask.layout(), yes.layout(), no.layout()])?;
+        Tensor::computed(executor, layout, |out| executor.select(mask, yes, no, out))
+    }
+
+    /// Combines two masks.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn logic(&self, function: Logic, right: impl AsView<bool>) -> Result<Tensor<bool>, Error> {
+        let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
+        let layout = broadcast_layout("logic", &[left.layout(), right.layout()])?;
+        Tensor::computed(executor, layout, |out| executor.logic(function, left, right, out))
+    }
+
+    /// Whether some element is true.
+    fn any(&self) -> bool {
+        self.as_view().iter().any(|&holds| holds)
+    }
+
+    /// Whether every element is true.
+    fn all(&self) -> bool {
+        self.as_view().iter().all(|&holds| holds)
+    }
+}
+
+for_tensors_and_views!(Masks for bool);

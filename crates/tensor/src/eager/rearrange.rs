@@ -1,0 +1,151 @@
+use bandwise_band::{
+    Pad, PadMode, PixelShuffle, Resize, ResizeOptions, ShuffleOrder, concat_shape,
+};
+use bandwise_storage::Element;
+use bandwise_view::{Layout, View};
+
+use super::layout_in_order_of;
+use crate::error::invalid;
+use crate::executor::image_shape;
+use crate::{AsView, Error, Executor, PerAxis, Tensor};
+
+/// Padding, resizing and shuffling, for every element type. Images are
+/// `[batch, channels, rows, columns]`, and results keep their input's order in memory.
+///
+/// ```
+/// use bandwise_tensor::prelude::*;
+///
+/// let image = Tensor::from([1, 2]).reshape(&[1, 1, 1, 2])?;
+/// assert_eq!(image.upsample_nearest2d(2)?.to_vec(), [1, 1, 2, 2, 1, 1, 2, 2]);
+/// assert_eq!(Tensor::from([1, 2, 3]).pad(&[(2, 0)], PadMode::Reflect)?.to_vec(), [3, 2, 1, 2, 3]);
+/// # Ok::<(), bandwise_tensor::Error>(())
+/// ```
+pub trait Rearrange<T: Element>: AsView<T> {
+    /// Pads each axis by `(before, after)`, as `numpy.pad` does. Constant padding is zero. A
+    /// negative amount crops.
+    ///
+    /// # Errors
+    /// As for [`Pad::new`], or if the memory cannot be had.
+    fn pad(&self, amounts: &[(isize, isize)], mode: PadMode) -> Result<Tensor<T>, Error> {
+        padded(self.executor(), self.as_view(), amounts, mode, T::default())
+    }
+
+    /// As [`pad`](Self::pad), with a constant of the caller's.
+    ///
+    /// # Errors
+    /// As for [`Pad::new`], or if the memory cannot be had.
+    fn pad_with(&self, amounts: &[(isize, isize)], value: T) -> Result<Tensor<T>, Error> {
+        padded(self.executor(), self.as_view(), amounts, PadMode::Constant, value)
+    }
+
+    /// Repeats each pixel `factors` times down and across.
+    ///
+    /// # Errors
+    /// If this is no batch of images, a factor is zero, or the memory cannot be had.
+    fn upsample_nearest2d(&self, factors: impl Into<PerAxis<2>>) -> Result<Tensor<T>, Error> {
+        let [.., rows, columns] = image_shape("upsample_nearest2d", self.as_view().shape())?;
+        let resize = Resize::upsample([rows, columns], factors.into().0)?;
+        resized(self.executor(), self.as_view(), &resize)
+    }
+
+    /// Resizes images to `[rows, columns]`. [`ResizeOptions::linear`] is PyTorch's `bilinear`.
+    ///
+    /// # Errors
+    /// If this is no batch of images, elements other than `f32` and `f64` are to be interpolated,
+    /// the memory cannot be had, or as for [`Resize::new`].
+    fn resize2d(
+        &self,
+        size: impl Into<PerAxis<2>>,
+        options: ResizeOptions,
+    ) -> Result<Tensor<T>, Error> {
+        let [.., rows, columns] = image_shape("resize2d", self.as_view().shape())?;
+        let resize = Resize::new([rows, columns], size.into().0, options)?;
+        resized(self.executor(), self.as_view(), &resize)
+    }
+
+    /// Moves each `factor²` channels into a block of pixels, in PyTorch's order.
+    ///
+    /// # Errors
+    /// If this is no batch of images, the channels are not whole blocks, or the memory cannot be
+    /// had.
+    fn pixel_shuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
+        let [.., rows, columns] = image_shape("pixel_shuffle", self.as_view().shape())?;
+        let shuffle = PixelShuffle::new([rows, columns], factor, ShuffleOrder::ChannelMajor)?;
+        shuffled(self.executor(), self.as_view(), &shuffle)
+    }
+
+    /// The inverse of [`pixel_shuffle`](Self::pixel_shuffle).
+    ///
+    /// # Errors
+    /// If this is no batch of images, they are not whole blocks, or the memory cannot be had.
+    fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
+        let [.., rows, columns] = image_shape("pixel_unshuffle", self.as_view().shape())?;
+        let shuffle = PixelShuffle::inverse([rows, columns], factor, ShuffleOrder::ChannelMajor)?;
+        shuffled(self.executor(), self.as_view(), &shuffle)
+    }
+}
+
+for_tensors_and_views!(Rearrange<T: Element>);
+
+fn padded<T: Element>(
+    executor: &Executor,
+    input: View<'_, T>,
+    amounts: &[(isize, isize)],
+    mode: PadMode,
+    value: T,
+) -> Result<Tensor<T>, Error> {
+    let pad = Pad::new(input.shape(), amounts, mode)?;
+    let layout = layout_in_order_of(input.layout(), &pad.output_shape())?;
+    Tensor::computed(executor, layout, |out| executor.pad(input, &pad, value, out))
+}
+
+fn resized<T: Element>(
+    executor: &Executor,
+    input: View<'_, T>,
+    resize: &Resize,
+) -> Result<Tensor<T>, Error> {
+    let ([rows, columns], shape) = (resize.output_size(), input.shape());
+    let layout = layout_in_order_of(input.layout(), &[shape[0], shape[1], rows, columns])?;
+    Tensor::computed(executor, layout, |out| executor.resize(input, resize, out))
+}
+
+fn shuffled<T: Element>(
+    executor: &Executor,
+    input: View<'_, T>,
+    shuffle: &PixelShuffle,
+) -> Result<Tensor<T>, Error> {
+    let ([rows, columns], shape) = (shuffle.output_size(), input.shape());
+    let shape = [shape[0], shuffle.output_channels(shape[1])?, rows, columns];
+    let layout = layout_in_order_of(input.layout(), &shape)?;
+    Tensor::computed(executor, layout, |out| executor.pixel_shuffle(input, shuffle, out))
+}
+
+impl<T: Element> Tensor<T> {
+    /// Joins tensors or views along an axis that they have.
+    ///
+    /// # Errors
+    /// If there is no part or no such axis, the shapes differ on another axis, or the memory
+    /// cannot be had.
+    pub fn concat(parts: &[impl AsView<T>], axis: usize) -> Result<Self, Error> {
+        let views: Vec<_> = parts.iter().map(AsView::as_view).collect();
+        let shape = concat_shape(views.iter().map(View::shape), axis)?;
+        let (executor, layout) =
+            (parts[0].executor(), layout_in_order_of(views[0].layout(), &shape)?);
+        Self::computed(executor, layout, |out| executor.concat(&views, axis, out))
+    }
+
+    /// Joins tensors or views of one shape along a new axis.
+    ///
+    /// # Errors
+    /// If there is no part, the shapes differ, `axis` is above their rank, or the memory cannot be
+    /// had.
+    pub fn stack(parts: &[impl AsView<T>], axis: usize) -> Result<Self, Error> {
+        let views = parts.iter().map(|part| part.as_view().insert_axis(axis));
+        let views =
+            views.collect::<Result<Vec<_>, _>>().map_err(|error| invalid("stack", error))?;
+        let shape = concat_shape(views.iter().map(View::shape), axis)
+            .map_err(|error| invalid("stack", error))?;
+        let (executor, layout) = (parts[0].executor().afresh(), Layout::row_major(&shape)?);
+        Self::computed(&executor, layout, |out| executor.concat(&views, axis, out))
+    }
+}

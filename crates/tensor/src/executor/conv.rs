@@ -1,0 +1,313 @@
+//! Batches and threads around the convolution kernel.
+
+use bandwise_conv::{Convolution, Filter, Geometry, Patch, Target};
+use bandwise_plan::Plan;
+use bandwise_simd::Activation;
+use bandwise_view::{Shape, View, ViewMut, Window};
+
+use super::matmul::bias_slice;
+use super::tile::Tile;
+use super::{Executor, check_output, stretched};
+use crate::error::{invalid, require};
+use crate::{Error, PerAxis};
+
+/// The options of a convolution over `[batch, channels, length]`.
+pub type Conv1d<'a> = Conv<'a, 1>;
+
+/// The options of a convolution over `[batch, channels, rows, columns]`.
+pub type Conv2d<'a> = Conv<'a, 2>;
+
+/// The options of a convolution over `D` spatial axes, which is 1 or 2. The result is
+/// `activation(convolution + bias + residual) + residual_after`.
+///
+/// The stride, the dilation, the groups and whether it is transposed shape the packed weights, so
+/// a [`Filter`] carries them. With a filter they need not be set again, and must not differ.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Conv<'a, const D: usize> {
+    stride: Option<[usize; 2]>,
+    dilation: Option<[usize; 2]>,
+    groups: Option<usize>,
+    transposed: Option<bool>,
+    padding: [[usize; 2]; 2],
+    output_padding: [usize; 2],
+    winograd: bool,
+    bias: Option<View<'a, f32>>,
+    activation: Option<Activation>,
+    /// Before and after the activation.
+    residuals: [Option<View<'a, f32>>; 2],
+}
+
+/// A value for rows and one for columns. A signal is an image of one row.
+fn planar<T: Copy, const D: usize>(values: [T; D], neutral: T) -> [T; 2] {
+    [if D == 2 { values[0] } else { neutral }, values[D - 1]]
+}
+
+impl<'a, const D: usize> Conv<'a, D> {
+    /// An ordinary convolution with stride 1, one group, and no dilation, padding or bias.
+    pub fn new() -> Self {
+        const { assert!(D == 1 || D == 2, "a convolution has one or two spatial axes") };
+        Self {
+            stride: None,
+            dilation: None,
+            groups: None,
+            transposed: None,
+            padding: [[0; 2]; 2],
+            output_padding: [0; 2],
+            winograd: true,
+            bias: None,
+            activation: None,
+            residuals: [None, None],
+        }
+    }
+
+    /// Sets the step between windows.
+    pub fn stride(self, stride: impl Into<PerAxis<D>>) -> Self {
+        Self { stride: Some(planar(stride.into().0, 1)), ..self }
+    }
+
+    /// Sets the step between the taps of a window.
+    pub fn dilation(self, dilation: impl Into<PerAxis<D>>) -> Self {
+        Self { dilation: Some(planar(dilation.into().0, 1)), ..self }
+    }
+
+    /// Splits the channels into separate groups. As many groups as channels is depthwise.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups: Some(groups), ..self }
+    }
+
+    /// Sets whether the convolution is transposed, so that each input spreads over a window of the
+    /// output, and the padding is cut from that.
+    pub fn transposed(self, transposed: bool) -> Self {
+        Self { transposed: Some(transposed), ..self }
+    }
+
+    /// Pads both sides of each axis with this many zeros.
+    pub fn padding(self, padding: impl Into<PerAxis<D>>) -> Self {
+        self.padding_sides(padding.into().0.map(|both| [both; 2]))
+    }
+
+    /// Pads each axis with `[before, after]` zeros.
+    pub fn padding_sides(self, padding: [[usize; 2]; D]) -> Self {
+        Self { padding: planar(padding, [0; 2]), ..self }
+    }
+
+    /// Lengthens the output of a transposed convolution at the end of each axis.
+    pub fn output_padding(self, extra: impl Into<PerAxis<D>>) -> Self {
+        Self { output_padding: planar(extra.into().0, 0), ..self }
+    }
+
+    /// Sets whether a 3×3 layer may use Winograd's method, as it may by default. That is faster,
+    /// but rounds differently and spreads a NaN over its tile. Without it, each result equals the
+    /// plain `mul_add` loop over kernel rows, kernel columns and channels.
+    pub fn winograd(self, allowed: bool) -> Self {
+        Self { winograd: allowed, ..self }
+    }
+
+    /// Adds a vector with one value for each output channel.
+    pub fn bias(self, bias: impl Into<View<'a, f32>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
+    }
+
+    /// Adds a tensor that broadcasts to the result, before the activation.
+    pub fn residual(mut self, residual: impl Into<View<'a, f32>>) -> Self {
+        self.residuals[0] = Some(residual.into());
+        self
+    }
+
+    /// Applies an activation.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
+    }
+
+    /// Adds a tensor that broadcasts to the result, after the activation.
+    pub fn residual_after(mut self, residual: impl Into<View<'a, f32>>) -> Self {
+        self.residuals[1] = Some(residual.into());
+        self
+    }
+
+    /// Packs weights once, for any number of convolutions. They are laid out as in PyTorch:
+    /// `[outputs, inputs / groups, kernel…]`, or `[inputs, outputs / groups, kernel…]` if
+    /// transposed.
+    ///
+    /// # Errors
+    /// If the weights do not fit these options, or the memory cannot be had.
+    pub fn pack<'w>(&self, weights: impl Into<View<'w, f32>>) -> Result<Filter, Error> {
+        let (weights, geometry) = (weights.into(), self.geometry(Geometry::new()));
+        let (name, shape) = (Self::name(geometry), weights.shape());
+        require!(shape.len() == D + 2, name, "weights {shape:?} must have {} axes", D + 2);
+        let weights = if D == 1 { weights.insert_axis(2)? } else { weights };
+        Filter::new(weights, geometry).map_err(|error| named(name, error))
+    }
+
+    /// The shape of the result for an input of this shape.
+    ///
+    /// # Errors
+    /// If the input, the filter and these options do not fit each other.
+    pub fn output_shape(&self, input: &[usize], filter: &Filter) -> Result<Shape, Error> {
+        Ok(self.layer(input, filter)?.1)
+    }
+
+    fn name(geometry: Geometry) -> &'static str {
+        let names = [["conv1d", "conv_transpose1d"], ["conv2d", "conv_transpose2d"]];
+        names[D - 1][usize::from(geometry.transposed)]
+    }
+
+    /// `base`, with whatever these options set.
+    fn geometry(&self, base: Geometry) -> Geometry {
+        base.stride(self.stride.unwrap_or(base.stride))
+            .dilation(self.dilation.unwrap_or(base.dilation))
+            .groups(self.groups.unwrap_or(base.groups))
+            .transposed(self.transposed.unwrap_or(base.transposed))
+    }
+
+    /// The kernel's description of this convolution, and the result's shape.
+    fn layer<'f>(
+        &self,
+        input: &[usize],
+        filter: &'f Filter,
+    ) -> Result<(Convolution<'f>, Shape), Error> {
+        let (packed, wanted) = (filter.geometry(), self.geometry(filter.geometry()));
+        let name = Self::name(wanted);
+        require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
+        require!(D == 2 || filter.kernel()[0] == 1, name, "the filter was packed for two axes");
+        require!(
+            input.len() == D + 2,
+            name,
+            "input {input:?} must have {} axes, of which the first is the batch",
+            D + 2
+        );
+        require!(
+            input[1] == filter.input_channels(),
+            name,
+            "input {input:?} has {} channels, but weights {:?} expect {}",
+            input[1],
+            Self::weights_shape(filter),
+            filter.input_channels()
+        );
+        let size = planar::<_, D>(std::array::from_fn(|axis| input[2 + axis]), 1);
+        let layer =
+            Convolution::with_output_padding(filter, size, self.padding, self.output_padding)
+                .map_err(|error| named(name, error))?;
+        let mut shape = Shape::from_slice(&[input[0], filter.output_channels()]);
+        shape.extend_from_slice(&layer.output_size()[2 - D..]);
+        Ok((layer.winograd(self.winograd), shape))
+    }
+
+    fn weights_shape(filter: &Filter) -> Vec<usize> {
+        let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
+        let Geometry { groups, transposed, .. } = filter.geometry();
+        let channels =
+            if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
+        [&channels, &filter.kernel()[2 - D..]].concat()
+    }
+
+    fn work(
+        &self,
+        filter: &Filter,
+        layer: &Convolution<'_>,
+        shapes: [&[usize]; 2],
+    ) -> bandwise_plan::Conv {
+        let geometry = filter.geometry();
+        let windows = [0, 1].map(|axis| {
+            let [before, after] = self.padding[axis];
+            let window = Window::new(filter.kernel()[axis]).padding(before, after);
+            window.stride(geometry.stride[axis]).dilation(geometry.dilation[axis])
+        });
+        let [input, output] = shapes.map(|shape| std::array::from_fn(|axis| shape[axis]));
+        bandwise_plan::Conv::new(input, output, windows)
+            .groups(geometry.groups)
+            .transposed(geometry.transposed)
+            .activation(self.activation.is_some_and(|kind| kind.bounds().is_none()))
+            .winograd_tile(layer.tile())
+            .channel_multiple(filter.channel_step())
+    }
+}
+
+impl<const D: usize> Default for Conv<'_, D> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn named(name: &'static str, error: bandwise_conv::Error) -> Error {
+    match error {
+        bandwise_conv::Error::Invalid(reason) => invalid(name, reason),
+        bandwise_conv::Error::View(reason) => invalid(name, reason),
+        bandwise_conv::Error::Storage(error) => error.into(),
+        other => invalid(name, other),
+    }
+}
+
+impl Executor {
+    /// Writes a convolution, whose shape is given by [`Conv::output_shape`]. Any strides will do,
+    /// and channels-last is fastest.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or scratch memory cannot be had.
+    pub fn conv<const D: usize>(
+        &self,
+        mut input: View<'_, f32>,
+        filter: &Filter,
+        options: &Conv<'_, D>,
+        mut out: ViewMut<'_, f32>,
+    ) -> Result<Plan, Error> {
+        let name = Conv::<D>::name(filter.geometry());
+        let (mut layer, shape) = options.layer(input.shape(), filter)?;
+        check_output(name, out.shape(), &shape)?;
+        let bias =
+            options.bias.as_ref().map(|bias| bias_slice(name, bias, shape[1])).transpose()?;
+        if let Some(bias) = &bias {
+            layer = layer.bias(bias);
+        }
+        if let Some(activation) = options.activation {
+            layer = layer.activation(activation);
+        }
+        if D == 1 {
+            (input, out) = (input.insert_axis(2)?, out.insert_axis(2)?);
+        }
+        let mut residuals = options.residuals.clone();
+        for residual in residuals.iter_mut().flatten() {
+            *residual =
+                stretched(name, "residual", residual.clone(), &shape)?.reshape(out.shape())?;
+        }
+
+        let plan = self.plan(&options.work(filter, &layer, [input.shape(), out.shape()]));
+        Tile::walk(plan, out, &|tile, out| {
+            self.conv_tile(name, &layer, &input, &residuals, tile, out)
+        })
+    }
+
+    fn conv_tile(
+        &self,
+        name: &'static str,
+        layer: &Convolution<'_>,
+        input: &View<'_, f32>,
+        residuals: &[Option<View<'_, f32>>; 2],
+        tile: &Tile<'_>,
+        mut out: ViewMut<'_, f32>,
+    ) -> Result<(), Error> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        let mut scratch =
+            self.scratch(layer.scratch_len([1, 2, 3].map(|axis| out.shape()[axis])))?;
+        for image in 0..out.shape()[0] {
+            let part =
+                |view| Ok::<_, Error>(Patch::new(tile.of_leading(view, 2)?.select(0, image)?));
+            let origin = [1, 2, 3].map(|axis| tile.start(axis));
+            let mut target = Target::new(out.reborrow().select(0, image)?).at(origin);
+            if let Some(residual) = &residuals[0] {
+                target = target.residual(part(residual)?);
+            }
+            if let Some(residual) = &residuals[1] {
+                target = target.residual_after(part(residual)?);
+            }
+            let patch = Patch::new(input.clone().select(0, tile.start(0) + image)?);
+            layer
+                .compute(self.isa(), &[patch], target, &mut scratch)
+                .map_err(|error| named(name, error))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! Copy-free conversion to and from [`ndarray`], with any strides.
+//!
+//! Views convert with the functions here. An owned [`Array`] becomes a [`Tensor`] with `From`.
+//!
+//! ```
+//! use bandwise_tensor::Tensor;
+//! use bandwise_tensor::ndarray::{from_array_view, to_array_view};
+//! use ndarray::{array, s};
+//!
+//! let array = array![[1, 2, 3], [4, 5, 6]];
+//! assert_eq!(from_array_view(array.slice(s![.., ..;-2])).to_vec(), [3, 1, 6, 4]);
+//!
+//! let tensor = Tensor::from(array);
+//! assert_eq!(to_array_view(tensor.view()).sum(), 21);
+//! ```
+#![allow(unsafe_code)]
+
+use bandwise_storage::Element;
+use bandwise_view::{Layout, View, ViewMut};
+use ndarray::{
+    Array, ArrayBase, ArrayD, ArrayView, ArrayViewD, ArrayViewMut, ArrayViewMutD, Axis, Dimension,
+    IxDyn, RawData, ShapeBuilder, StrideShape,
+};
+
+use crate::error::{invalid, or_panic};
+use crate::{Error, Tensor};
+
+/// The same elements as a Bandwise view.
+pub fn from_array_view<T, D: Dimension>(array: ArrayView<'_, T, D>) -> View<'_, T> {
+    // SAFETY: the array lends these very elements for the same lifetime.
+    or_panic(unsafe { View::from_raw_parts(array.as_ptr(), array.shape(), array.strides()) })
+}
+
+/// The same elements as a Bandwise view, for writing.
+///
+/// # Errors
+/// If the strides interleave so that they [may overlap](Layout::may_overlap).
+pub fn from_array_view_mut<T, D: Dimension>(
+    mut array: ArrayViewMut<'_, T, D>,
+) -> Result<ViewMut<'_, T>, Error> {
+    let first = array.as_mut_ptr();
+    // SAFETY: the array, which is consumed, borrows these very elements uniquely.
+    Ok(unsafe { ViewMut::from_raw_parts(first, array.shape(), array.strides()) }?)
+}
+
+/// The same elements as an `ndarray` view.
+pub fn to_array_view<T>(view: View<'_, T>) -> ArrayViewD<'_, T> {
+    if view.is_empty() {
+        return or_panic(ArrayView::from_shape(view.shape(), &[]));
+    }
+    let (shape, below) = ascending(view.layout());
+    // SAFETY: these are the view's elements, from the lowest, with strides that are not negative.
+    let array = unsafe { ArrayView::from_shape_ptr(shape, view.as_ptr().sub(below)) };
+    with_signs(array, view.strides())
+}
+
+/// The same elements as an `ndarray` view, for writing.
+pub fn to_array_view_mut<T>(mut view: ViewMut<'_, T>) -> ArrayViewMutD<'_, T> {
+    if view.is_empty() {
+        return or_panic(ArrayViewMut::from_shape(view.shape(), &mut []));
+    }
+    let (shape, below) = ascending(view.layout());
+    // SAFETY: as in `to_array_view`, and the view, which is consumed, is unique.
+    let array = unsafe { ArrayViewMut::from_shape_ptr(shape, view.as_mut_ptr().sub(below)) };
+    with_signs(array, view.strides())
+}
+
+/// The layout with every axis ascending, and how far below the first element that one starts.
+fn ascending(layout: &Layout) -> (StrideShape<IxDyn>, usize) {
+    let axes = layout.shape().iter().zip(layout.strides());
+    let strides: Vec<_> =
+        axes.map(|(&len, stride)| if len > 1 { stride.unsigned_abs() } else { 0 }).collect();
+    (IxDyn(layout.shape()).strides(IxDyn(&strides)), layout.offset() - layout.span().start)
+}
+
+fn with_signs<S: RawData>(
+    mut array: ArrayBase<S, IxDyn>,
+    strides: &[isize],
+) -> ArrayBase<S, IxDyn> {
+    for axis in (0..strides.len()).filter(|&axis| strides[axis] < 0) {
+        array.invert_axis(Axis(axis));
+    }
+    array
+}
+
+/// Takes over the array's memory and strides, without a copy.
+impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor<T> {
+    fn from(array: Array<T, D>) -> Self {
+        let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
+        let (elements, offset) = array.into_raw_vec_and_offset();
+        let layout = or_panic(Layout::new(&shape, &strides, offset.unwrap_or(0)));
+        or_panic(Self::from_buffer(elements.into(), layout))
+    }
+}
+
+/// As [`Tensor::into_vec`], this copies unless the tensor is row-major and alone owns a `Vec`:
+/// `ndarray` cannot free aligned memory. [`to_array_view`] never copies.
+impl<T: Element> TryFrom<Tensor<T>> for ArrayD<T> {
+    type Error = Error;
+
+    fn try_from(tensor: Tensor<T>) -> Result<Self, Error> {
+        let shape = IxDyn(tensor.shape());
+        Self::from_shape_vec(shape, tensor.into_vec()?).map_err(|error| invalid("to_array", error))
+    }
+}

@@ -1,0 +1,67 @@
+//! Making tensors, and their behaviour as values.
+
+use bandwise_storage::{ElementType, f16};
+use bandwise_tensor::prelude::*;
+use bandwise_tensor::{AnyTensor, AnyView, Executor};
+
+use crate::support::assert_refused;
+
+#[test]
+fn tensors_and_executors_cross_threads() {
+    fn check<T: Send + Sync>() {}
+    check::<(Tensor, AnyTensor, AnyView<'_>, Executor, bandwise_tensor::Error)>();
+}
+
+#[test]
+fn constructors_fill_in_row_major_order() {
+    let expected = Tensor::from([[0, 1, 2], [3, 4, 5]]);
+    assert_eq!(Tensor::from_fn(&[2, 3], |i| (3 * i[0] + i[1]) as i32).unwrap(), expected);
+    assert_eq!(Tensor::arange(6).unwrap().reshape(&[2, 3]).unwrap(), expected);
+    assert_eq!(Tensor::eye(2).unwrap(), Tensor::from([[1.0, 0.0], [0.0, 1.0]]));
+    assert_eq!(Tensor::full(&[], true).unwrap().item(), Ok(true));
+    assert_eq!(Tensor::<u8>::ones(&[2, 0]).unwrap().len(), 0);
+}
+
+#[test]
+fn impossible_tensors_are_refused() {
+    assert_refused(Tensor::<f32>::zeros(&[usize::MAX, 2]), &["too many elements"]);
+    assert_refused(Tensor::<f32>::zeros(&[usize::MAX / 16]), &["not enough memory"]);
+    assert_refused(Tensor::from_vec(vec![1; 5], &[2, 3]), &["from_vec", "[2, 3]", "5"]);
+    assert_refused(Tensor::<u8>::arange(300), &["arange", "299"]);
+    let endless = Tensor::scalar(1.0f32).stretch(&[usize::MAX / 16]).unwrap();
+    assert_refused(endless.exp(), &["not enough memory"]);
+}
+
+#[test]
+fn slices_share_storage_until_written() {
+    let whole = Tensor::from([[1, 2], [3, 4]]);
+    let mut row = whole.select(0, 1).unwrap();
+    assert!(std::ptr::eq(&row[[0]], &whole[[1, 0]]));
+    row[[0]] = 9;
+    assert_eq!((row.to_vec(), whole.to_vec()), (vec![9, 4], vec![1, 2, 3, 4]));
+
+    let mut stretched = Tensor::from([5, 6]).stretch(&[2, 2]).unwrap();
+    stretched[[1, 0]] = 0;
+    assert_eq!(stretched.to_vec(), [5, 6, 0, 6]);
+}
+
+#[test]
+fn reshape_copies_only_when_it_must() {
+    let matrix = Tensor::from([[1, 2, 3], [4, 5, 6]]);
+    assert_eq!(matrix.reshape(&[3, 2]).unwrap().view().as_ptr(), matrix.view().as_ptr());
+    assert_eq!(matrix.transpose(0, 1).unwrap().reshape(&[6]).unwrap().to_vec(), [1, 4, 2, 5, 3, 6]);
+    assert_eq!(matrix.flip(1).unwrap().into_vec().unwrap(), [3, 2, 1, 6, 5, 4]);
+}
+
+#[test]
+fn type_erased_tensors_keep_their_type_and_bytes() {
+    for &element_type in ElementType::ALL {
+        let any = AnyTensor::zeros(element_type, &[2, 3]).unwrap();
+        assert_eq!((any.element_type(), any.view().element_type()), (element_type, element_type));
+        assert_eq!(any.as_bytes().unwrap().len(), 6 * element_type.size());
+    }
+    let mut any = AnyTensor::zeros(ElementType::F16, &[1]).unwrap();
+    any.as_bytes_mut().unwrap().copy_from_slice(&f16::from_f32(1.5).to_ne_bytes());
+    assert_refused(any.view().typed::<u16>(), &["u16", "f16"]);
+    assert_eq!(any.cast(ElementType::F64).unwrap(), Tensor::from([1.5f64]).into());
+}
