@@ -1,0 +1,77 @@
+//! What can go wrong in building, compiling or running a graph.
+
+/// Why a graph could not be built, compiled or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The graph as a whole is malformed.
+    #[error("invalid graph: {0}")]
+    Graph(String),
+    /// A node cannot work with what it was given.
+    #[error("node {name:?} ({operation}): {cause}")]
+    #[non_exhaustive]
+    Node {
+        /// The node's name.
+        name: String,
+        /// The kind of operation.
+        operation: &'static str,
+        /// What is wrong.
+        cause: String,
+    },
+    /// The tensors given to a run do not fit the model's inputs.
+    #[error("{0}")]
+    Input(String),
+    /// The tensors given for the results do not fit the model's outputs.
+    #[error("{0}")]
+    Output(String),
+    /// The options are not valid.
+    #[error("invalid options: {0}")]
+    Options(String),
+    /// The memory for a run cannot be had.
+    #[error("{0}")]
+    Memory(String),
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What stopped a node, before it is known which node that is.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Invalid(String),
+    /// The shape of its result depends on values that only a run will give.
+    NeedsData,
+}
+
+impl<E: std::error::Error> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl Fault {
+    pub(crate) fn at(self, name: &str, operation: &'static str) -> Error {
+        let cause = match self {
+            Self::Invalid(cause) => cause,
+            Self::NeedsData => "its shape depends on values that are not known".to_owned(),
+        };
+        Error::Node { name: name.to_owned(), operation, cause }
+    }
+}
+
+/// Returns a [`Fault`] with a formatted message.
+macro_rules! fail {
+    ($($message:tt)*) => {
+        return Err($crate::error::Fault::Invalid(format!($($message)*)))
+    };
+}
+
+/// Returns a [`Fault`] with a formatted message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            $crate::error::fail!($($message)*);
+        }
+    };
+}
+
+pub(crate) use {ensure, fail};

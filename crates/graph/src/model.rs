@@ -1,0 +1,226 @@
+//! A network that is ready to run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bandwise_storage::{ElementType, ScratchPool};
+use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
+use bandwise_view::Layout;
+
+use crate::cache::{Cache, Key};
+use crate::compile::{Plan, compile};
+use crate::error::{Error, Result};
+use crate::options::Target;
+use crate::run::Run;
+use crate::{Graph, Options, Outputs, Port, StepInfo, Summary, prepare};
+
+/// A network with its weights packed, which runs through `&self` from any number of threads.
+///
+/// The first run on inputs of new shapes compiles a plan, and the 32 most recently used plans are
+/// kept. They all share one copy of the weights. A run uses the rayon pool that it is called in,
+/// and borrows a workspace that the model keeps for the next; concurrent runs have one each.
+pub struct Model {
+    graph: Graph,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    target: Target,
+    plans: Cache,
+    workspaces: ScratchPool,
+}
+
+impl Model {
+    /// Prepares a graph: folds constants and batch norms, and packs weights, freeing each original
+    /// that the caller holds no clone of. Subnormal weights of convolutions and matrix products
+    /// become zero, since they can slow a CPU many times over.
+    ///
+    /// # Errors
+    /// If the graph has no output, a node's constants do not suit it, the prices are invalid, or
+    /// memory runs out.
+    pub fn new(mut graph: Graph, options: Options) -> Result<Self> {
+        if graph.outputs.is_empty() {
+            return Err(Error::Graph("it has no outputs".to_owned()));
+        }
+        let target = Target::new(options)?;
+        prepare::prepare(&mut graph, &target)?;
+        let ports = |side: &[(Port, usize)]| side.iter().map(|(port, _)| port.clone()).collect();
+        let (inputs, outputs) = (ports(&graph.inputs), ports(&graph.outputs));
+        let (plans, workspaces) = (Cache::default(), ScratchPool::new());
+        Ok(Self { graph, inputs, outputs, target, plans, workspaces })
+    }
+
+    /// The inputs, all of which a run must be given.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// The outputs.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The memory that weights and other constants take.
+    pub fn weight_bytes(&self) -> usize {
+        prepare::weight_bytes(&self.graph)
+    }
+
+    /// Runs the model on named inputs, which may have any strides and are read in place.
+    ///
+    /// # Errors
+    /// If an input is unknown, missing, repeated or of the wrong type or shape, if a node cannot
+    /// work with the shapes or indices that reach it, or if memory runs out.
+    pub fn run<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+    ) -> Result<Outputs> {
+        let tensors = self.execute(&self.input_views(inputs)?, &mut [], None)?;
+        Ok(Outputs(self.outputs.iter().map(|port| port.name().to_owned()).zip(tensors).collect()))
+    }
+
+    /// As [`run`](Self::run), but writes into the caller's own tensors, one for each output. They
+    /// may have any strides. [`compile`](Self::compile) tells their shapes.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run), and the same for the outputs, whose contents are then unspecified.
+    pub fn run_into<'a, 'b>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyViewMut<'b>>)>,
+    ) -> Result<()> {
+        let outputs = outputs.into_iter().map(|(name, view)| (name, view.into()));
+        let mut outputs: Vec<AnyViewMut> = Side::Output.arrange(&self.outputs, outputs)?;
+        for (port, view) in self.outputs.iter().zip(&outputs) {
+            Side::Output.check_type(port, view.element_type())?;
+        }
+        self.execute(&self.input_views(inputs)?, &mut outputs, None).map(drop)
+    }
+
+    /// Runs the model once, and returns its steps with the time that each took.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run).
+    pub fn profile<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+    ) -> Result<Vec<StepInfo>> {
+        let mut steps = Vec::new();
+        self.execute(&self.input_views(inputs)?, &mut [], Some(&mut steps))?;
+        Ok(steps)
+    }
+
+    /// Compiles the plan for row-major inputs of these shapes and for the current rayon pool, so
+    /// that the first run need not, and describes it.
+    ///
+    /// # Errors
+    /// If an input is unknown, missing, repeated or of the wrong shape, or if a node cannot work
+    /// with the shapes that reach it.
+    pub fn compile(
+        &self,
+        shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
+    ) -> Result<Summary> {
+        let mut layouts = Vec::new();
+        for (port, shape) in self.inputs.iter().zip(Side::Input.arrange(&self.inputs, shapes)?) {
+            check_shape(port, shape.as_ref())?;
+            let layout = Layout::row_major(shape.as_ref());
+            layouts.push(
+                layout
+                    .map_err(|error| Error::Input(format!("input {:?}: {error}", port.name())))?,
+            );
+        }
+        Ok(Summary::new(&self.graph, &*self.plan(layouts, Vec::new())?))
+    }
+
+    fn input_views<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+    ) -> Result<Vec<AnyView<'a>>> {
+        Side::Input
+            .arrange(&self.inputs, inputs.into_iter().map(|(name, view)| (name, view.into())))
+    }
+
+    fn plan(&self, inputs: Vec<Layout>, outputs: Vec<Layout>) -> Result<Arc<Plan>> {
+        let key = Key { inputs, outputs, workers: rayon::current_num_threads() };
+        self.plans.get_or_compile(key, |key| {
+            compile(&self.graph, &self.target, &key.inputs, &key.outputs)
+        })
+    }
+
+    fn execute(
+        &self,
+        inputs: &[AnyView],
+        outputs: &mut [AnyViewMut],
+        profile: Option<&mut Vec<StepInfo>>,
+    ) -> Result<Vec<AnyTensor>> {
+        for (port, view) in self.inputs.iter().zip(inputs) {
+            Side::Input.check_type(port, view.element_type())?;
+            check_shape(port, view.shape())?;
+        }
+        let plan = self.plan(
+            inputs.iter().map(|view| view.layout().clone()).collect(),
+            outputs.iter().map(|view| view.layout().clone()).collect(),
+        )?;
+        let (graph, target, workspaces) = (&self.graph, &self.target, &self.workspaces);
+        Run { graph, target, plan: &plan, workspaces, profile }.start(inputs, outputs)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut model = formatter.debug_struct("Model");
+        model.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}
+
+fn check_shape(port: &Port, shape: &[usize]) -> Result<()> {
+    if port.accepts(shape) {
+        return Ok(());
+    }
+    let name = port.name();
+    Err(Error::Input(format!("input {name:?} has shape {shape:?}, but the model expects {port}")))
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Input,
+    Output,
+}
+
+impl Side {
+    fn error(self, name: &str, problem: &str) -> Error {
+        match self {
+            Self::Input => Error::Input(format!("input {name:?} {problem}")),
+            Self::Output => Error::Output(format!("output {name:?} {problem}")),
+        }
+    }
+
+    /// Puts named things in the order of the ports.
+    fn arrange<T>(
+        self,
+        ports: &[Port],
+        named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+    ) -> Result<Vec<T>> {
+        let mismatch = |name: &str, problem: &str| {
+            let ports: Vec<_> = ports.iter().map(Port::to_string).collect();
+            self.error(name, &format!("{problem}; the model has {{{}}}", ports.join("; ")))
+        };
+        let mut arranged: Vec<Option<T>> = ports.iter().map(|_| None).collect();
+        for (name, thing) in named {
+            let name = name.as_ref();
+            let position = ports.iter().position(|port| port.name() == name);
+            let position = position.ok_or_else(|| mismatch(name, "is unknown"))?;
+            if arranged[position].replace(thing).is_some() {
+                return Err(self.error(name, "was given twice"));
+            }
+        }
+        let present = |(thing, port): (Option<T>, &Port)| {
+            thing.ok_or_else(|| mismatch(port.name(), "is missing"))
+        };
+        arranged.into_iter().zip(ports).map(present).collect()
+    }
+
+    fn check_type(self, port: &Port, found: ElementType) -> Result<()> {
+        if port.element_type() == found {
+            return Ok(());
+        }
+        Err(self.error(port.name(), &format!("holds {found}, but the model expects {port}")))
+    }
+}

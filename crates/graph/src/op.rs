@@ -1,0 +1,246 @@
+//! The operations that a [`Graph`](crate::Graph) is made of, and their options.
+//!
+//! A negative axis or index counts from the end. Images are `[batch, channels, length]` or
+//! `[batch, channels, height, width]`. Shapes, axes and indices that arrive as inputs are `i64` or
+//! `i32` tensors; they cost nothing at run time when they follow from constants and input shapes.
+
+mod options;
+
+use bandwise_simd::Activation;
+use bandwise_storage::ElementType;
+pub use options::*;
+
+/// What a node computes.
+///
+/// Each variant lists its inputs in order; those with a `?` may be left out. It has one output
+/// unless it says otherwise. Elementwise operations broadcast their inputs as NumPy does.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Op {
+    /// `x`: the activation of each element.
+    Activation(Activation),
+    /// `x`: the magnitude.
+    Abs,
+    /// `x`: the negation.
+    Neg,
+    /// `x`: -1, 0 or 1.
+    Sign,
+    /// `x`: rounded up.
+    Ceil,
+    /// `x`: rounded down.
+    Floor,
+    /// `x`: rounded to the nearest integer, ties to even.
+    Round,
+    /// `x`: `1 / x`.
+    Reciprocal,
+    /// `x`: the square root.
+    Sqrt,
+    /// `x`: the exponential.
+    Exp,
+    /// `x`: the natural logarithm.
+    Log,
+    /// `x`: the error function.
+    Erf,
+    /// `x`: the sine.
+    Sin,
+    /// `x`: the cosine.
+    Cos,
+    /// `x`: the logical negation.
+    Not,
+    /// `x`: whether each element is a NaN.
+    IsNan,
+    /// `x`: whether each element is an infinity of a chosen sign.
+    IsInf {
+        /// Whether positive infinity counts.
+        positive: bool,
+        /// Whether negative infinity counts.
+        negative: bool,
+    },
+    /// `x`: converted to another element type.
+    Cast(ElementType),
+
+    /// `a, b`: the sum. Integers wrap.
+    Add,
+    /// `a, b`: the difference.
+    Sub,
+    /// `a, b`: the product.
+    Mul,
+    /// `a, b`: the quotient. Integers round towards zero.
+    Div,
+    /// `a, b`: the remainder with the sign of `a`, as C's `fmod`.
+    Rem,
+    /// `a, b`: the remainder with the sign of `b`, as Python's `%`.
+    Mod,
+    /// `base, exponent`: the power, in the type of `base`. The two types may differ.
+    Pow,
+    /// `a, b`: the smaller. A NaN wins.
+    Min,
+    /// `a, b`: the larger. A NaN wins.
+    Max,
+    /// `x, slope`: `x` where it is not negative, else `x * slope`.
+    PRelu,
+    /// `a, b`: the logical and.
+    And,
+    /// `a, b`: the logical or.
+    Or,
+    /// `a, b`: the logical exclusive or.
+    Xor,
+    /// `a, b`: `a == b`.
+    Equal,
+    /// `a, b`: `a < b`.
+    Less,
+    /// `a, b`: `a <= b`.
+    LessOrEqual,
+    /// `a, b`: `a > b`.
+    Greater,
+    /// `a, b`: `a >= b`.
+    GreaterOrEqual,
+    /// `condition, a, b`: `a` where the condition holds, else `b`.
+    Where,
+    /// `x, min?, max?`: `x` raised to `min`, then lowered to `max`.
+    Clip,
+
+    /// `a, b`: the matrix product, with NumPy's rules for vectors and batches.
+    MatMul,
+    /// `x, weights, bias?`: convolution, with weights `[outputs, channels / groups, kernel..]`.
+    Conv(Conv),
+    /// `x, weights, bias?`: transposed convolution, with weights
+    /// `[channels, outputs / groups, kernel..]`.
+    ConvTranspose(ConvTranspose),
+    /// `x`: the largest element of each window.
+    MaxPool(Pool),
+    /// `x`: the mean of each window.
+    AveragePool(Pool),
+    /// `x`: the largest element of each channel. The other axes stay, with size 1.
+    GlobalMaxPool,
+    /// `x`: the mean of each channel. The other axes stay, with size 1.
+    GlobalAveragePool,
+    /// `x, scales?, sizes?`: resampled by `f32` scales or to integer sizes. Exactly one of the
+    /// two is present and not empty.
+    Resize(Resize),
+    /// `x, pads, value?, axes?`: padded. `pads` lists the amounts before each axis and then those
+    /// after each; a negative amount crops.
+    Pad(PadMode),
+    /// `x`: channels moved into square blocks of pixels.
+    DepthToSpace(Blocks),
+    /// `x`: square blocks of pixels moved into channels.
+    SpaceToDepth(Blocks),
+
+    /// `x, scale, bias, mean, variance`: normalised by stored statistics for each channel.
+    BatchNorm(Norm),
+    /// `x, scale, bias`: each channel of each image normalised by its own statistics.
+    InstanceNorm(Norm),
+    /// `x, scale, bias`: groups of channels normalised together. `scale` and `bias` hold one value
+    /// for each channel, or one for each group.
+    GroupNorm(GroupNorm),
+    /// `x, scale?, bias?`: normalised over the trailing axes. Has three outputs: the result, the
+    /// mean, and the reciprocal of the standard deviation.
+    LayerNorm(LayerNorm),
+    /// `x`: local response normalisation across channels.
+    LocalResponseNorm(LocalResponseNorm),
+    /// `x`: the softmax along one axis.
+    Softmax {
+        /// The axis whose results sum to one.
+        axis: isize,
+    },
+    /// `x`: the logarithm of the softmax along one axis.
+    LogSoftmax {
+        /// The axis whose exponentials sum to one.
+        axis: isize,
+    },
+
+    /// `x, axes?`: reduced over the axes, or over all of them when none is given.
+    Reduce(Reduction, Reduce),
+    /// `x`: the `i64` position of the largest element along an axis.
+    ArgMax(ArgExtreme),
+    /// `x`: the `i64` position of the smallest element along an axis.
+    ArgMin(ArgExtreme),
+    /// `x, axis`: the running sum.
+    CumSum(CumSum),
+    /// `x, k`: the `k` best elements along an axis, best first. Has two outputs: the values and
+    /// their `i64` positions.
+    TopK(TopK),
+    /// `boxes, scores, limit?, overlap?, threshold?`: rows `[image, class, box]` for the boxes
+    /// `[images, boxes, 4]` with scores `[images, classes, boxes]` that score above `threshold` and
+    /// have no intersection over union above `overlap` with a better box, at most `limit` a class.
+    NonMaxSuppression(BoxFormat),
+
+    /// `x`: itself.
+    Identity,
+    /// `x, shape`: the same elements in row-major order. One size may be -1, to be worked out.
+    Reshape {
+        /// Whether a size of 0 stands for the input's size on that axis.
+        zero_copies: bool,
+    },
+    /// `x`: a matrix, whose rows run over the axes before `axis`.
+    Flatten {
+        /// The first axis that goes into the columns.
+        axis: isize,
+    },
+    /// `x, axes?`: without the given axes of size 1, or without all of them.
+    Squeeze,
+    /// `x, axes`: with axes of size 1 at the given positions of the result.
+    Unsqueeze,
+    /// `x`: with its axes in the given order, or reversed when the order is empty.
+    Transpose(Vec<usize>),
+    /// `x, shape`: broadcast against a shape.
+    Expand,
+    /// `x, starts, ends, axes?, steps?`: a slice. Bounds are clamped to the axis.
+    Slice,
+    /// `x, sizes?`: cut along an axis, with one output for each part. Without sizes the parts are
+    /// equal, but for a shorter last one.
+    Split {
+        /// The axis to cut.
+        axis: isize,
+        /// The number of outputs.
+        parts: usize,
+    },
+    /// `x..`: any number of inputs, joined.
+    Concat {
+        /// The axis to join along.
+        axis: isize,
+    },
+    /// `x, repeats`: repeated along each axis.
+    Tile,
+    /// `x, diagonal?`: a triangle of each matrix, with zeros elsewhere.
+    Triangle {
+        /// Whether to keep what is on and above the diagonal, rather than on and below.
+        upper: bool,
+    },
+    /// `x, indices`: the slices at the indices, as NumPy's `take`.
+    Gather {
+        /// The axis that the indices point into.
+        axis: isize,
+    },
+    /// `x, indices`: one element for each index, as NumPy's `take_along_axis`.
+    GatherElements {
+        /// The axis that the indices point into.
+        axis: isize,
+    },
+    /// `x, indices`: the slices that the last axis of `indices` gives coordinates for.
+    GatherNd {
+        /// The number of leading axes that `x` and `indices` share.
+        batch_axes: usize,
+    },
+    /// `x, indices, updates`: `x` with the slices at the coordinates replaced, or combined with
+    /// the updates by a sum, product, maximum or minimum.
+    ScatterNd(Option<Reduction>),
+
+    /// `x`: the sizes of the axes `start..end`, as `i64`. The bounds are clamped.
+    Shape {
+        /// The first axis.
+        start: isize,
+        /// The axis after the last; `isize::MAX` for all.
+        end: isize,
+    },
+    /// `x`: the number of elements, as an `i64` scalar.
+    Size,
+    /// `start, limit, step`: the arithmetic sequence that stops before `limit`.
+    Range,
+}
+
+impl From<Activation> for Op {
+    fn from(activation: Activation) -> Self {
+        Self::Activation(activation)
+    }
+}

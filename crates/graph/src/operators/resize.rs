@@ -1,0 +1,195 @@
+//! Resizing, and moving pixels between space and channels.
+
+use bandwise_band::{ResizeOptions, ShuffleOrder};
+use bandwise_storage::with_element_type;
+
+use crate::alias::axis_last;
+use crate::compile::Site;
+use crate::error::{Fault, ensure, fail};
+use crate::net::{Id, Shape};
+use crate::op::{self, Aspect, Blocks, Interpolation};
+use crate::operators::{Lowered, checked_len, distinct_axes, sizes_of};
+use crate::step::{Call, Order, Step};
+
+/// What becomes of one axis.
+#[derive(Clone, Copy)]
+struct Change {
+    from: usize,
+    to: usize,
+    /// The scale to step by, if one was asked for rather than a size.
+    scale: Option<f64>,
+}
+
+impl Change {
+    fn none(size: usize) -> Self {
+        Self { from: size, to: size, scale: None }
+    }
+
+    fn scale(self) -> f64 {
+        self.scale.unwrap_or(self.to as f64 / self.from as f64)
+    }
+
+    fn is_none(self) -> bool {
+        self.from == self.to && self.scale.is_none_or(|scale| scale == 1.0)
+    }
+}
+
+pub(super) fn resize(site: &mut Site, options: &op::Resize) -> Lowered {
+    let changes = changes(site, options)?;
+    let (mut result, shape) =
+        (site.input(0), changes.iter().map(|change| change.to).collect::<Shape>());
+    if checked_len(&shape)? == 0 {
+        result = site.constant_zeros(site.type_of(result), &shape)?;
+    } else if let [batch, channels, rows, columns] = changes[..]
+        && batch.is_none()
+        && channels.is_none()
+    {
+        result = image(site, options, result, [rows, columns])?;
+    } else {
+        for (axis, change) in
+            changes.into_iter().enumerate().filter(|(_, change)| !change.is_none())
+        {
+            result = one_axis(site, options, result, axis, change)?;
+        }
+    }
+    site.finish(result)
+}
+
+fn changes(site: &Site, options: &op::Resize) -> Result<Vec<Change>, Fault> {
+    let shape = site.shape(0);
+    let mut changes: Vec<_> = shape.iter().map(|&size| Change::none(size)).collect();
+    let listed: Vec<i64> = options.axes.iter().map(|&axis| axis as i64).collect();
+    let axes = if listed.is_empty() {
+        (0..shape.len()).collect()
+    } else {
+        distinct_axes(&listed, shape.len())?
+    };
+    let (scales, sizes) = (site.list::<f32>(1)?.unwrap_or_default(), sizes_of(&site.integers(2)?)?);
+    ensure!(
+        scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty()),
+        "it needs scales or sizes for axes {axes:?}, but has scales {scales:?} and sizes {sizes:?}"
+    );
+    for (&axis, &scale) in axes.iter().zip(&scales) {
+        ensure!(scale > 0.0 && scale.is_finite(), "scales {scales:?} must be positive and finite");
+        // In f32, as exporters reckon it: 10 times the f32 nearest to 0.7 is then 7, and not 6.
+        let to = if scale == 1.0 { shape[axis] } else { (shape[axis] as f32 * scale) as usize };
+        changes[axis] = Change { from: shape[axis], to, scale: Some(scale.into()) };
+    }
+    let ratios = axes.iter().zip(&sizes).map(|(&axis, &size)| size as f64 / shape[axis] as f64);
+    let scale = match options.aspect {
+        Aspect::Stretch => None,
+        Aspect::NotLarger => ratios.reduce(f64::min),
+        Aspect::NotSmaller => ratios.reduce(f64::max),
+    };
+    for (&axis, &size) in axes.iter().zip(&sizes) {
+        let to = scale.map_or(size, |scale| (scale * shape[axis] as f64 + 0.5) as usize);
+        changes[axis] = Change { from: shape[axis], to, scale };
+    }
+    Ok(changes)
+}
+
+fn image(
+    site: &mut Site,
+    options: &op::Resize,
+    value: Id,
+    changes: [Change; 2],
+) -> Result<Id, Fault> {
+    if changes.iter().all(|change| change.is_none()) {
+        return Ok(value);
+    }
+    let mut resolved = match options.interpolation {
+        Interpolation::Nearest(rounding) => {
+            ResizeOptions::new(bandwise_band::Interpolation::Nearest(rounding))
+        }
+        Interpolation::Linear => ResizeOptions::linear(),
+        Interpolation::Cubic { coefficient, exclude_outside } => {
+            ResizeOptions::new(bandwise_band::Interpolation::Cubic(coefficient))
+                .exclude_outside(exclude_outside)
+        }
+    };
+    resolved = resolved.coordinates(options.coordinates);
+    if changes.iter().any(|change| change.scale.is_some()) {
+        resolved = resolved.scales(changes.map(Change::scale));
+    }
+    let (shape, to) = (site.shape_of(value), changes.map(|change| change.to));
+    let resize = bandwise_band::Resize::new(changes.map(|change| change.from), to, resolved)?;
+    site.emit(Resize(resize), &[value], &[shape[0], shape[1], to[0], to[1]])
+}
+
+/// Resizes any axis of any tensor, as the columns of images of one row.
+fn one_axis(
+    site: &mut Site,
+    options: &op::Resize,
+    value: Id,
+    axis: usize,
+    change: Change,
+) -> Result<Id, Fault> {
+    let mut shape = site.shape_of(value);
+    let (outer, inner) = (checked_len(&shape[..axis])?, checked_len(&shape[axis + 1..])?);
+    let lines = site.reshape(value, &[outer, change.from, inner, 1])?;
+    let lines = site.permute(lines, &axis_last(4, 1))?;
+    let lines = image(site, options, lines, [Change::none(1), change])?;
+    let lines = site.permute(lines, &[0, 3, 1, 2])?;
+    shape[axis] = change.to;
+    site.reshape(lines, &shape)
+}
+
+#[derive(Debug)]
+pub(crate) struct Resize(pub(crate) bandwise_band::Resize);
+
+impl Step for Resize {
+    fn kind(&self) -> &'static str {
+        "Resize"
+    }
+
+    fn order(&self, _: usize) -> Order {
+        Order::Like(0)
+    }
+
+    fn run(&self, mut call: Call) -> Lowered {
+        let executor = call.executor;
+        with_element_type!(call.inputs[0].element_type(), T => {
+            executor.resize(call.input::<T>(0)?, &self.0, call.output()?)?
+        });
+        Ok(())
+    }
+}
+
+pub(super) fn shuffle(site: &mut Site, blocks: &Blocks, to_space: bool) -> Lowered {
+    let [batch, channels, rows, columns] = site.shape(0)[..] else {
+        fail!("its input has shape {:?}, but must have 4 axes", site.shape(0));
+    };
+    let order =
+        if blocks.channel_major { ShuffleOrder::ChannelMajor } else { ShuffleOrder::BlockMajor };
+    let make = if to_space {
+        bandwise_band::PixelShuffle::new
+    } else {
+        bandwise_band::PixelShuffle::inverse
+    };
+    let shuffle = make([rows, columns], blocks.size, order)?;
+    let [rows, columns] = shuffle.output_size();
+    let shape = [batch, shuffle.output_channels(channels)?, rows, columns];
+    site.finish_with(PixelShuffle(shuffle), &[site.input(0)], &shape)
+}
+
+/// A shuffle in either direction.
+#[derive(Debug)]
+pub(crate) struct PixelShuffle(pub(crate) bandwise_band::PixelShuffle);
+
+impl Step for PixelShuffle {
+    fn kind(&self) -> &'static str {
+        "PixelShuffle"
+    }
+
+    fn order(&self, _: usize) -> Order {
+        Order::Like(0)
+    }
+
+    fn run(&self, mut call: Call) -> Lowered {
+        let executor = call.executor;
+        with_element_type!(call.inputs[0].element_type(), T => {
+            executor.pixel_shuffle(call.input::<T>(0)?, &self.0, call.output()?)?
+        });
+        Ok(())
+    }
+}

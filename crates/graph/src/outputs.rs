@@ -1,0 +1,70 @@
+//! The results of a run.
+
+use std::ops::Index;
+
+use bandwise_storage::Element;
+use bandwise_tensor::{AnyTensor, Tensor};
+
+use crate::error::{Error, Result};
+
+/// The results of a run: named row-major tensors, in the order of the model's outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outputs(pub(crate) Vec<(String, AnyTensor)>);
+
+impl Outputs {
+    /// The output with this name.
+    pub fn get(&self, name: &str) -> Option<&AnyTensor> {
+        self.iter().find(|&(other, _)| other == name).map(|(_, tensor)| tensor)
+    }
+
+    /// The output with this name, with its element type.
+    ///
+    /// # Errors
+    /// If there is no such output, or it holds another type.
+    pub fn tensor<T: Element>(&self, name: &str) -> Result<&Tensor<T>> {
+        let tensor = self.get(name).ok_or_else(|| self.missing(name))?;
+        tensor.typed().map_err(|error| Error::Output(format!("output {name:?}: {error}")))
+    }
+
+    /// Each output with its name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor)> {
+        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    fn missing(&self, name: &str) -> Error {
+        let names: Vec<_> = self.iter().map(|(name, _)| name).collect();
+        Error::Output(format!("the model has no output {name:?}; its outputs are {names:?}"))
+    }
+}
+
+/// Panics if there is no output with this name.
+impl Index<&str> for Outputs {
+    type Output = AnyTensor;
+
+    #[track_caller]
+    fn index(&self, name: &str) -> &AnyTensor {
+        match self.get(name) {
+            Some(tensor) => tensor,
+            None => panic!("{}", self.missing(name)),
+        }
+    }
+}
+
+/// Panics if there are not that many outputs.
+impl Index<usize> for Outputs {
+    type Output = AnyTensor;
+
+    #[track_caller]
+    fn index(&self, position: usize) -> &AnyTensor {
+        &self.0[position].1
+    }
+}
+
+impl IntoIterator for Outputs {
+    type Item = (String, AnyTensor);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}

@@ -1,0 +1,23 @@
+//! Rewrites that make a net cheaper to run.
+//!
+//! Whether a rule that changes rounding applies must not depend on the size of the batch.
+
+mod activations;
+mod attention;
+mod editor;
+mod fuse;
+mod layer_norm;
+mod narrow;
+mod terms;
+mod views;
+
+use editor::sweep;
+
+use crate::net::Net;
+
+pub(crate) fn rewrite(net: &mut Net) {
+    sweep(net, &[views::transpose_of_merged_batch, activations::recognise, layer_norm::recognise]);
+    sweep(net, &[attention::recognise, layer_norm::absorb_affine, fuse::padding]);
+    sweep(net, &[fuse::activation, fuse::addend]);
+    narrow::narrow(net);
+}

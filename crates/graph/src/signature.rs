@@ -1,0 +1,95 @@
+//! The names, types and shapes of a model's inputs and outputs.
+
+use std::fmt;
+
+use bandwise_storage::ElementType;
+
+/// The declared size of one axis.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Dim {
+    /// Always this size.
+    Fixed(usize),
+    /// Any size, with a name such as `batch` for people to read.
+    Named(String),
+    /// Any size.
+    Any,
+}
+
+impl From<usize> for Dim {
+    fn from(size: usize) -> Self {
+        Self::Fixed(size)
+    }
+}
+
+impl From<&str> for Dim {
+    fn from(name: &str) -> Self {
+        Self::Named(name.to_owned())
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(formatter),
+            Self::Named(name) => name.fmt(formatter),
+            Self::Any => "?".fmt(formatter),
+        }
+    }
+}
+
+/// One input or output of a model. It displays as `image: f32 [batch, 3, 224, 224]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    name: String,
+    element_type: ElementType,
+    shape: Option<Vec<Dim>>,
+}
+
+impl Port {
+    /// A port of any rank and shape.
+    pub fn new(name: impl Into<String>, element_type: ElementType) -> Self {
+        Self { name: name.into(), element_type, shape: None }
+    }
+
+    /// Declares the shape.
+    #[must_use]
+    pub fn with_shape(mut self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
+        self.shape = Some(shape.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The name that runs know it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The type of its elements.
+    pub fn element_type(&self) -> ElementType {
+        self.element_type
+    }
+
+    /// The declared shape, or `None` if not even the rank was declared.
+    pub fn shape(&self) -> Option<&[Dim]> {
+        self.shape.as_deref()
+    }
+
+    pub(crate) fn accepts(&self, shape: &[usize]) -> bool {
+        let fits = |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
+        self.shape()
+            .is_none_or(|dims| dims.len() == shape.len() && dims.iter().zip(shape).all(fits))
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}: {}", self.name, self.element_type)?;
+        match self.shape() {
+            Some(dims) => {
+                let dims: Vec<_> = dims.iter().map(Dim::to_string).collect();
+                write!(formatter, " [{}]", dims.join(", "))
+            }
+            None => Ok(()),
+        }
+    }
+}
