@@ -1,0 +1,30 @@
+//! `bandwise convert`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::Result;
+
+/// Convert a tensor file or a PyTorch checkpoint, without Python and without running anything in it
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Convert {
+    /// An .npy, .npz or safetensors file, or a PyTorch checkpoint under any extension
+    weights: PathBuf,
+
+    /// The .safetensors, .npz or .npy file to write. NumPy's formats get bf16 as f32
+    output: PathBuf,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  bandwise convert yolov5n.pt yolov5n.safetensors
+  bandwise convert model.safetensors weights.npz";
+
+impl Convert {
+    pub(crate) fn execute(&self) -> Result<String> {
+        bandwise_io::convert(&self.weights, &self.output)?;
+        Ok(String::new())
+    }
+}

@@ -1,0 +1,73 @@
+//! The `bandwise` command.
+
+mod bench;
+mod convert;
+mod engine;
+mod inputs;
+mod inspect;
+mod mapped;
+mod profile;
+mod run;
+mod samples;
+mod table;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Runs ONNX models on the CPU, and converts tensor files.
+#[derive(Parser)]
+#[command(name = "bandwise", version, after_help = EXAMPLES)]
+enum Command {
+    Run(run::Run),
+    Bench(bench::Bench),
+    Inspect(inspect::Inspect),
+    Convert(convert::Convert),
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  bandwise inspect model.onnx
+  bandwise run model.onnx --input inputs.npz --output outputs.npz
+  bandwise bench model.onnx --threads 1 --profile
+  bandwise convert checkpoint.pt weights.safetensors";
+
+impl Command {
+    /// Does the work, and returns what is to be printed.
+    fn execute(&self) -> Result<String> {
+        match self {
+            Self::Run(run) => run.execute(),
+            Self::Bench(bench) => bench.execute(),
+            Self::Inspect(inspect) => inspect.execute(),
+            Self::Convert(convert) => convert.execute(),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(help_or_error) => {
+            _ = help_or_error.print();
+            return ExitCode::from(u8::from(help_or_error.use_stderr()));
+        }
+    };
+    match command.execute().and_then(|report| print(&report)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {}", table::printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn print(report: &str) -> Result<()> {
+    match io::stdout().write_all(report.as_bytes()) {
+        // The reader, such as `head`, has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => Ok(result?),
+    }
+}

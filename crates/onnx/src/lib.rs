@@ -1,0 +1,46 @@
+//! Loads ONNX models as Bandwise graphs.
+//!
+//! This crate stands on `bandwise-graph`. Every difference between opsets 7 to 29 ends here, and
+//! it knows no kernel.
+//!
+//! - A model that is not supported is refused before its weights are read, with all that it lacks
+//!   in one message. No attribute is silently ignored.
+//! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
+//! - External data is read only from within the model's folder.
+//! - Half-precision models are computed in `f32`. Their inputs and outputs keep their types.
+//!
+//! ```
+//! use bandwise_graph::Model;
+//! use bandwise_onnx::Load;
+//! use bandwise_tensor::Tensor;
+//!
+//! # let bytes = b":\x1e\n\x0c\n\x01x\x12\x01y\"\x04ReluZ\t\n\x01x\x12\x04\n\x02\x08\x01b\x03\n\x01yB\x02\x10\x11";
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("relu.onnx");
+//! # std::fs::write(&path, bytes)?;
+//! let model = Model::load(&path)?;
+//! let x = Tensor::from_vec(vec![-1.0f32, 2.0], &[2])?;
+//! let outputs = model.run([("x", x.view())])?;
+//! assert_eq!(outputs["y"].typed::<f32>()?.to_vec(), [0.0, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod error;
+mod external;
+mod functions;
+mod import;
+mod lacks;
+mod load;
+mod node;
+mod operators;
+mod order;
+mod proto;
+mod site;
+mod source;
+mod types;
+mod weights;
+mod wire;
+
+pub use error::{Error, ErrorKind};
+pub use load::{Load, from_bytes, read};

@@ -1,0 +1,34 @@
+//! Matrix products.
+
+use bandwise_graph::{Op, Value};
+
+use crate::error::Result;
+use crate::node::Node;
+use crate::site::{Recipe, Site, recipe};
+
+/// `alpha * A * B + beta * C`, spelled out. Compiling fuses it again.
+pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
+    let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
+    let transposed = [node.flag("transA", false)?, node.flag("transB", false)?];
+    recipe(move |site| {
+        let mut factors: [Value; 2] = site.leading(1)?;
+        for (factor, transposed) in factors.iter_mut().zip(transposed) {
+            if transposed {
+                *factor = site.apply(Op::Transpose(vec![1, 0]), &[*factor])?;
+            }
+        }
+        let product = site.apply(Op::MatMul, &factors)?;
+        let product = scaled(site, product, alpha)?;
+        let Some(addend) = site.input(2).filter(|_| beta != 0.0) else { return Ok(vec![product]) };
+        let addend = scaled(site, addend, beta)?;
+        Ok(vec![site.apply(Op::Add, &[product, addend])?])
+    })
+}
+
+fn scaled(site: &mut Site, x: Value, factor: f32) -> Result<Value> {
+    if factor == 1.0 {
+        return Ok(x);
+    }
+    let factor = site.scalar_like(factor, x)?;
+    site.apply(Op::Mul, &[x, factor])
+}

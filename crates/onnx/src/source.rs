@@ -1,0 +1,68 @@
+//! Bytes that several threads can read at any position.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use crate::error::{Result, invalid};
+
+/// A range of a [`Source`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    pub(crate) start: u64,
+    pub(crate) len: u64,
+}
+
+impl Span {
+    pub(crate) fn end(self) -> u64 {
+        self.start + self.len
+    }
+}
+
+/// A file is read rather than mapped, so that its pages never count beside the tensors'.
+pub(crate) enum Source<'a> {
+    Bytes(&'a [u8]),
+    File { file: File, len: u64 },
+}
+
+impl Source<'_> {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        // Asked before opening, which would wait for ever on a pipe.
+        let metadata = path.metadata()?;
+        if !metadata.is_file() {
+            invalid!("not a regular file");
+        }
+        Ok(Self::File { file: File::open(path)?, len: metadata.len() })
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::File { len, .. } => *len,
+        }
+    }
+
+    pub(crate) fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        match self {
+            Self::Bytes(bytes) => {
+                let mut rest = &bytes[position.min(self.len()) as usize..];
+                io::Read::read_exact(&mut rest, buffer)
+            }
+            Self::File { file, .. } => read_file_at(file, position, buffer),
+        }
+    }
+}
+
+#[cfg(unix)]
+fn read_file_at(file: &File, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, position)
+}
+
+#[cfg(not(unix))]
+fn read_file_at(mut file: &File, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+    use std::io::{Read, Seek};
+    static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = CURSOR.lock();
+    file.seek(io::SeekFrom::Start(position))?;
+    file.read_exact(buffer)
+}

@@ -1,0 +1,76 @@
+//! Corners of the operators' definitions that are easy to get wrong.
+
+use crate::build::{net, node};
+use crate::{assert_gives, floats, ramp};
+
+#[test]
+fn an_average_does_not_count_what_overhangs_the_padding() {
+    let pool = node("AveragePool", "x", "y")
+        .with_ints("kernel_shape", &[1, 3])
+        .with_ints("strides", &[1, 2])
+        .with_ints("pads", &[0, 1, 0, 1])
+        .with_int("ceil_mode", 1)
+        .with_int("count_include_pad", 1);
+    // The windows are [0 1 2], [2 3 4] and [4 0].
+    assert_gives(net(19, [pool]), &ramp(&[1, 1, 1, 4]), &[1, 1, 1, 3], &[1.0, 3.0, 2.0]);
+}
+
+#[test]
+fn max_pool_keeps_a_nan_in_any_position() {
+    let pool = node("MaxPool", "x", "y").with_ints("kernel_shape", &[2]).with_ints("strides", &[2]);
+    let x = floats(&[f32::NAN, 5.0, 3.0, 4.0, 5.0, f32::NAN], &[1, 1, 6]);
+    assert_gives(net(17, [pool]), &x, &[1, 1, 3], &[f32::NAN, 4.0, f32::NAN]);
+}
+
+#[test]
+fn padded_zeros_take_part_in_a_max_pool() {
+    let pool = node("MaxPool", "p", "y").with_ints("kernel_shape", &[1, 2]);
+    let model = net(17, [node("Pad", "x pads", "p"), pool]).ints("pads", &[0, 0, 0, 1, 0, 0, 0, 1]);
+    assert_gives(model, &floats(&[-3.0, -2.0], &[1, 1, 1, 2]), &[1, 1, 1, 3], &[0.0, -2.0, 0.0]);
+}
+
+#[test]
+fn resize_with_empty_scales_follows_the_sizes() {
+    let model = net(11, [node("Resize", "x empty empty sizes", "y")])
+        .floats("empty", &[0], &[])
+        .ints("sizes", &[1, 1, 1, 4]);
+    assert_gives(model, &ramp(&[1, 1, 1, 2]), &[1, 1, 1, 4], &[1.0, 1.0, 2.0, 2.0]);
+}
+
+#[test]
+fn resize_steps_by_the_scale_and_not_by_the_ratio_of_sizes() {
+    let resize = node("Resize", "x _ scales", "y").with_text("mode", "linear");
+    let model = net(17, [resize]).floats("scales", &[4], &[1.0, 1.0, 1.0, 1.5]);
+    assert_gives(model, &ramp(&[1, 1, 1, 3]), &[1, 1, 1, 4], &[1.0, 1.5, 13.0 / 6.0, 17.0 / 6.0]);
+}
+
+#[test]
+fn same_padding_counts_the_dilation() {
+    // Each output adds two elements three apart, of [0 1 2 3 4 0 0] or of [0 0 1 2 3 4 0].
+    for (mode, expected) in [("SAME_UPPER", [3., 5., 2., 3.]), ("SAME_LOWER", [2., 3., 5., 2.])] {
+        let conv =
+            node("Conv", "x w", "y").with_ints("dilations", &[3]).with_text("auto_pad", mode);
+        let model = net(17, [conv]).floats("w", &[1, 1, 2], &[1.0, 1.0]);
+        assert_gives(model, &ramp(&[1, 1, 4]), &[1, 1, 4], &expected);
+    }
+}
+
+#[test]
+fn groups_stay_apart_on_one_pixel() {
+    let conv = node("Conv", "x w", "y").with_int("group", 2);
+    let model = net(17, [conv]).floats("w", &[16, 2, 1, 1], &[1.0; 32]);
+    assert_gives(model, &ramp(&[1, 4, 1, 1]), &[1, 16, 1, 1], &[[3.0; 8], [7.0; 8]].concat());
+}
+
+#[test]
+fn a_product_over_no_terms_is_zero() {
+    let model = net(17, [node("MatMul", "x w", "y")]).floats("w", &[0, 3], &[]);
+    assert_gives(model, &ramp(&[2, 0]), &[2, 3], &[0.0; 6]);
+}
+
+#[test]
+fn a_backward_slice_that_ends_after_its_start_is_empty() {
+    let model = net(17, [node("Slice", "x start end _ step", "y")]);
+    let model = model.ints("start", &[1]).ints("end", &[3]).ints("step", &[-1]);
+    assert_gives(model, &ramp(&[4]), &[0], &[]);
+}
