@@ -1,0 +1,83 @@
+//! Criterion, set up for many short benchmarks, and the data that they share.
+
+use std::time::Duration;
+
+use bandwise_tensor::Tensor;
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+
+pub(crate) const US: &str = "bandwise";
+
+pub(crate) struct Harness(Criterion);
+
+/// One problem, which several contestants solve.
+pub(crate) struct Case<'a> {
+    criterion: &'a mut Criterion,
+    group: &'a str,
+    name: &'a str,
+    amount: Throughput,
+}
+
+impl Harness {
+    pub(crate) fn from_arguments() -> Self {
+        let criterion = Criterion::default()
+            .sample_size(12)
+            .nresamples(2000)
+            .warm_up_time(Duration::from_millis(150))
+            .measurement_time(Duration::from_millis(500));
+        Self(criterion.configure_from_args())
+    }
+
+    /// A problem of this many multiply-adds, which count as two operations each.
+    pub(crate) fn arithmetic<'a>(&'a mut self, group: &'a str, name: &'a str, multiply_adds: usize) -> Case<'a> {
+        let amount = Throughput::Elements(2 * multiply_adds as u64);
+        Case { criterion: &mut self.0, group, name, amount }
+    }
+
+    /// A problem that reads and writes this many `f32` elements in all.
+    pub(crate) fn traffic<'a>(&'a mut self, group: &'a str, name: &'a str, elements: usize) -> Case<'a> {
+        let amount = Throughput::BytesDecimal((elements * size_of::<f32>()) as u64);
+        Case { criterion: &mut self.0, group, name, amount }
+    }
+}
+
+impl Case<'_> {
+    /// Times `solve`, and says whether the filter let it run.
+    pub(crate) fn time<R>(&mut self, contestant: &str, mut solve: impl FnMut() -> R) -> bool {
+        let mut ran = false;
+        let mut group = self.criterion.benchmark_group(self.group);
+        group.sampling_mode(SamplingMode::Flat).throughput(self.amount.clone());
+        group.bench_function(BenchmarkId::new(contestant, self.name), |bencher| {
+            ran = true;
+            bencher.iter(&mut solve);
+        });
+        group.finish();
+        ran
+    }
+
+    /// Times a plain copy that reads and writes `elements` in all, on every thread.
+    pub(crate) fn time_copy(&mut self, contestant: &str, elements: usize) {
+        use rayon::prelude::*;
+
+        let (source, mut target) = (noise(&[elements / 2]), noise(&[elements / 2]));
+        let (source, target) = (source.as_slice().unwrap(), target.as_mut_slice().unwrap());
+        let share = source.len().div_ceil(rayon::current_num_threads());
+        self.time(contestant, || {
+            let parts = target.par_chunks_mut(share).zip(source.par_chunks(share));
+            parts.for_each(|(target, source)| target.copy_from_slice(source));
+        });
+    }
+}
+
+/// Values from -1 to 1, the same on every run.
+pub(crate) fn noise(shape: &[usize]) -> Tensor<f32> {
+    let mut tensor = Tensor::zeros(shape).unwrap();
+    for (value, index) in tensor.as_mut_slice().unwrap().iter_mut().zip(0_u32..) {
+        *value = index.wrapping_mul(0x9E37_79B9).cast_signed() as f32 / i32::MAX as f32;
+    }
+    tensor
+}
+
+/// [`noise`] with this NCHW shape, in channels-last memory.
+pub(crate) fn channels_last_noise([n, c, h, w]: [usize; 4]) -> Tensor<f32> {
+    noise(&[n, h, w, c]).permute(&[0, 3, 1, 2]).unwrap()
+}
