@@ -92,6 +92,12 @@ impl Pool {
         Self { region: Some([part(0), part(1)]), ..self }
     }
 
+    /// What errors and plans call it: `max_pool` or `average_pool`.
+    #[must_use]
+    pub fn name(&self) -> &'static str {
+        if self.reduction == Reduction::Mean { "average_pool" } else { "max_pool" }
+    }
+
     /// The windows of the rows and the columns. [`Window::input_range`] says what a region needs.
     #[must_use]
     pub fn windows(&self) -> [Window; 2] {
@@ -122,7 +128,7 @@ impl Pool {
 
     fn compute_erased(&self, isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {
         let average = self.reduction == Reduction::Mean;
-        let operation = if average { "average_pool" } else { "max_pool" };
+        let operation = self.name();
         let Some(rows) = input.shape().len().checked_sub(2) else {
             refuse!(operation, "input {:?} lacks the axes of rows and columns", input.shape());
         };

@@ -30,6 +30,8 @@ pub struct Stream<'a> {
     /// A bit for each of the first 64 axes. Later axes are never cut.
     whole_axes: u64,
     windowed: Option<Windowed>,
+    /// An axis, and the size of the groups on it that stay together.
+    groups: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,7 @@ impl<'a> Stream<'a> {
     /// input has along the output's axes.
     #[inline]
     pub fn new(name: &'a str, shape: &'a [usize], strides: &'a [isize], per_element: Load) -> Self {
-        Self { name, shape, strides, per_element, whole_axes: 0, windowed: None }
+        Self { name, shape, strides, per_element, whole_axes: 0, windowed: None, groups: None }
     }
 
     /// Forbids cutting `axis`, as a softmax along it must.
@@ -57,6 +59,13 @@ impl<'a> Stream<'a> {
             self.whole_axes |= 1 << axis;
         }
         self
+    }
+
+    /// Lets `axis` be cut only between groups of `size`, as a group norm's channels must be.
+    #[inline]
+    #[must_use]
+    pub fn grouped(self, axis: usize, size: usize) -> Self {
+        Self { groups: Some((axis, size.max(1))), ..self }
     }
 
     /// Says that along `axis` the operation slides `window` over `input_len` rows, so that bands
@@ -102,7 +111,9 @@ impl Operation for Stream<'_> {
 
     fn multiple(&self, axis: usize) -> Option<usize> {
         let free = axis < u64::BITS as usize && self.whole_axes >> axis & 1 == 0;
-        free.then(|| if self.stride(axis) == 1 { LANES } else { 1 })
+        let least = if self.stride(axis) == 1 { LANES } else { 1 };
+        let group = self.groups.filter(|&(grouped, _)| grouped == axis).map_or(1, |(_, size)| size);
+        free.then(|| least.next_multiple_of(group))
     }
 
     #[inline]

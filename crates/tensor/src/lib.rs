@@ -54,7 +54,7 @@ pub use as_view::AsView;
 pub use bandwise_band::{PadMode, ResizeOptions};
 pub use bandwise_conv::Filter;
 pub use bandwise_matmul::Packed;
-pub use bandwise_ops::{Binary, Comparison, Logic, Unary};
+pub use bandwise_ops::{Binary, Comparison, Logic, Norm, Operand, Pool, Reduction, Tie, Unary};
 pub use bandwise_simd::Activation;
 pub use eager::{
     Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Rearrange,

@@ -1,6 +1,7 @@
 //! Normalisations and softmax.
 
 use bandwise_storage::ElementType;
+use bandwise_tensor::{Executor, Norm};
 
 use crate::compile::Site;
 use crate::error::{Fault, ensure, fail};
@@ -129,7 +130,18 @@ impl Step for LayerNorm {
     }
 
     fn run(&self, mut call: Call) -> Lowered {
-        todo!()
+        let (executor, mut norm) = (call.executor, Norm::new().epsilon(self.epsilon));
+        if self.scale {
+            norm = norm.weight(call.input::<f32>(1)?);
+        }
+        if self.bias {
+            norm = norm.bias(call.input::<f32>(1 + usize::from(self.scale))?);
+        }
+        let input = call.input::<f32>(0)?;
+        let last = input.rank() - 1;
+        let output = call.output()?.transpose(self.axis, last)?;
+        executor.layer_norm(input.transpose(self.axis, last)?, last, &norm, output)?;
+        Ok(())
     }
 }
 
@@ -168,6 +180,8 @@ impl Step for Softmax {
     }
 
     fn run(&self, mut call: Call) -> Lowered {
-        todo!()
+        let softmax = if self.log { Executor::log_softmax } else { Executor::softmax };
+        softmax(call.executor, call.input::<f32>(0)?, self.axis, call.output()?)?;
+        Ok(())
     }
 }

@@ -3,10 +3,11 @@
 use bandwise_view::Window;
 
 use crate::compile::Site;
-use crate::error::{Fault, ensure};
+use crate::error::Fault;
 use crate::net::Id;
 use crate::op;
 use crate::operators::Lowered;
+use crate::operators::number::with_number;
 use crate::operators::window::{Image, windows};
 use crate::step::{Call, Order, Step};
 
@@ -38,6 +39,16 @@ pub(crate) struct Pool {
     pub(crate) count_padding: bool,
 }
 
+impl Pool {
+    pub(crate) fn kernel(&self) -> bandwise_tensor::Pool {
+        let [rows, columns] = self.windows;
+        match self.average {
+            true => bandwise_tensor::Pool::average(rows, columns).count_padding(self.count_padding),
+            false => bandwise_tensor::Pool::max(rows, columns),
+        }
+    }
+}
+
 impl Step for Pool {
     fn kind(&self) -> &'static str {
         if self.average { "AveragePool" } else { "MaxPool" }
@@ -48,6 +59,10 @@ impl Step for Pool {
     }
 
     fn run(&self, mut call: Call) -> Lowered {
-        todo!()
+        let (executor, pool) = (call.executor, self.kernel());
+        with_number!(call.inputs[0].element_type(), T => {
+            executor.pool(call.input::<T>(0)?, &pool, call.output()?)
+        })?;
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Reductions over axes.
 
 use bandwise_storage::ElementType;
+use bandwise_tensor::{self as eager, Executor, Tie};
 
 use crate::compile::Site;
 use crate::error::{Fault, ensure};
@@ -82,7 +83,27 @@ impl Step for Reduce {
     }
 
     fn run(&self, mut call: Call) -> Lowered {
-        todo!()
+        let (executor, axes) = (call.executor, &self.axes[..]);
+        let reduction = match self.reduction {
+            Reduction::Sum => eager::Reduction::Sum,
+            Reduction::Mean => eager::Reduction::Mean,
+            Reduction::Product => eager::Reduction::Product,
+            Reduction::Max => eager::Reduction::Max,
+            Reduction::Min => eager::Reduction::Min,
+            Reduction::L2 => unreachable!("it is lowered to a sum of squares"),
+        };
+        match (call.inputs[0].element_type(), self.reduction) {
+            (ElementType::Bool, Reduction::Max) => {
+                executor.any(call.input(0)?, axes, call.output()?)
+            }
+            (ElementType::Bool, Reduction::Min) => {
+                executor.all(call.input(0)?, axes, call.output()?)
+            }
+            (of, _) => with_number!(of, T => {
+                executor.reduce(reduction, call.input::<T>(0)?, axes, call.output()?)
+            }),
+        }?;
+        Ok(())
     }
 }
 
@@ -115,6 +136,11 @@ impl Step for ArgExtreme {
     }
 
     fn run(&self, mut call: Call) -> Lowered {
-        todo!()
+        let executor = call.executor;
+        with_number!(call.inputs[0].element_type(), T => {
+            let search = if self.largest { Executor::argmax::<T> } else { Executor::argmin::<T> };
+            search(executor, call.input(0)?, &[self.axis], Tie::First, call.output()?)
+        })?;
+        Ok(())
     }
 }

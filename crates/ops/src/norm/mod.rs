@@ -37,20 +37,26 @@ impl<'a> Norm<'a> {
 
     /// Sets the weight.
     #[must_use]
-    pub fn weight(self, weight: View<'a, f32>) -> Self {
-        Self { weight, ..self }
+    pub fn weight(self, weight: impl Into<View<'a, f32>>) -> Self {
+        Self { weight: weight.into(), ..self }
     }
 
     /// Sets the bias.
     #[must_use]
-    pub fn bias(self, bias: View<'a, f32>) -> Self {
-        Self { bias, ..self }
+    pub fn bias(self, bias: impl Into<View<'a, f32>>) -> Self {
+        Self { bias: bias.into(), ..self }
     }
 
     /// Sets what is added to the variance.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
         Self { epsilon, ..self }
+    }
+
+    /// The weight and the bias. One that was not set is a scalar that changes nothing.
+    #[must_use]
+    pub fn parameters(&self) -> [&View<'a, f32>; 2] {
+        [&self.weight, &self.bias]
     }
 }
 

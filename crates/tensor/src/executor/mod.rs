@@ -4,6 +4,9 @@ mod conv;
 mod elementwise;
 mod layout;
 mod matmul;
+mod norm;
+mod pool;
+mod reduce;
 mod tile;
 
 use std::fmt;
