@@ -39,6 +39,7 @@
 mod any;
 mod any_view;
 mod as_view;
+mod axes;
 mod create;
 mod display;
 mod eager;
@@ -46,32 +47,37 @@ mod error;
 mod executor;
 mod interop;
 mod per_axis;
+mod pooling;
 mod tensor;
 
 pub use any::AnyTensor;
 pub use any_view::{AnyView, AnyViewMut};
 pub use as_view::AsView;
+pub use axes::Axes;
 pub use bandwise_band::{PadMode, ResizeOptions};
 pub use bandwise_conv::Filter;
 pub use bandwise_matmul::Packed;
 pub use bandwise_ops::{Binary, Comparison, Logic, Norm, Operand, Pool, Reduction, Tie, Unary};
 pub use bandwise_simd::Activation;
 pub use eager::{
-    Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Rearrange,
+    Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Norms, Pools,
+    Rearrange, Reductions,
 };
 pub use error::Error;
 pub use executor::{Conv, Conv1d, Conv2d, Executor, Matmul, MatmulRight, matmul_shape};
 #[cfg(feature = "ndarray")]
 pub use interop::ndarray;
 pub use per_axis::PerAxis;
+pub use pooling::{Pool1d, Pool2d, Pooling};
 pub use tensor::Tensor;
 
 /// The tensor, the traits that hold its operations, and their options.
 pub mod prelude {
-    pub use bandwise_view::{Slice, View, ViewMut};
+    pub use bandwise_view::{Slice, View, ViewMut, Window};
 
     pub use crate::{
-        Activation, Arithmetic, Conv1d, Conv2d, Convolutions, Elementwise, Functions, Linear,
-        Masks, Matmul, PadMode, Rearrange, ResizeOptions, Tensor,
+        Activation, Arithmetic, Axes, Conv1d, Conv2d, Convolutions, Elementwise, Functions, Linear,
+        Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pools, Rearrange, Reductions,
+        ResizeOptions, Tensor,
     };
 }

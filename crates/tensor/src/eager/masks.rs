@@ -2,7 +2,8 @@ use bandwise_ops::Logic;
 use bandwise_storage::Element;
 
 use super::broadcast_layout;
-use crate::{AsView, Error, Tensor};
+use super::reductions::reduced;
+use crate::{AsView, Axes, Error, Executor, Tensor};
 
 /// Using masks, which comparisons make. The operators `& | ^ !` combine them too.
 ///
@@ -48,6 +49,22 @@ pub trait Masks: AsView<bool> {
     /// Whether every element is true.
     fn all(&self) -> bool {
         self.as_view().iter().all(|&holds| holds)
+    }
+
+    /// Whether some element along `axes` is true.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn any_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>, Error> {
+        reduced("any_along", self, axes.into(), Executor::any)
+    }
+
+    /// Whether every element along `axes` is true.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn all_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>, Error> {
+        reduced("all_along", self, axes.into(), Executor::all)
     }
 }
 

@@ -21,6 +21,8 @@ pub use self::conv::{Conv, Conv1d, Conv2d};
 pub(crate) use self::elementwise::describe_binary;
 pub(crate) use self::layout::image_shape;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
+pub(crate) use self::pool::{pooled_shape, windowed_shape};
+pub(crate) use self::reduce::{reduced_shape, reduction_name, without_axes};
 use crate::Error;
 use crate::error::{invalid, require};
 

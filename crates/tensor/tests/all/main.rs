@@ -3,10 +3,12 @@
 mod conv;
 mod display;
 mod elementwise;
-
 mod interop;
 mod matmul;
+mod norms;
 mod planning;
+mod pools;
 mod rearrange;
+mod reduce;
 mod support;
 mod values;

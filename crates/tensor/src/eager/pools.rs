@@ -1,0 +1,104 @@
+use bandwise_ops::{Number, Pool};
+use bandwise_view::{Shape, Window};
+
+use super::layout_in_order_of;
+use crate::error::require;
+use crate::executor::{pooled_shape, windowed_shape};
+use crate::{AsView, Axes, Error, Pool1d, Pool2d, Reductions, Tensor};
+
+/// Pools and sweeps. A pool takes at least two axes and runs over the last one or two. Results
+/// keep their input's order in memory. Averages are for `f32` and `f64`.
+///
+/// ```
+/// use bandwise_tensor::prelude::*;
+///
+/// let image = Tensor::<f32>::arange(16)?.reshape(&[1, 1, 4, 4])?;
+/// assert_eq!(image.max_pool2d(Pool2d::new(2))?.to_vec(), [5.0, 7.0, 13.0, 15.0]);
+/// assert_eq!(image.global_avg_pool()?.to_vec(), [7.5]);
+///
+/// let flags = Tensor::from([1u8, 2, 4, 8]);
+/// let nearby = flags.sweep(0, Window::new(3).padding(1, 1), 0, |a, b| a | b)?;
+/// assert_eq!(nearby, Tensor::from([3, 7, 14, 12]));
+/// # Ok::<(), bandwise_tensor::Error>(())
+/// ```
+pub trait Pools<T: Number>: Reductions<T> {
+    /// The largest element of each window. NaN wins.
+    ///
+    /// # Errors
+    /// If a window is invalid or does not fit the input, or the memory cannot be had.
+    fn max_pool1d(&self, options: Pool1d) -> Result<Tensor<T>, Error> {
+        pooled(self, &options.max())
+    }
+
+    /// The mean of each window.
+    ///
+    /// # Errors
+    /// As for [`max_pool1d`](Self::max_pool1d), or if `T` is an integer type.
+    fn avg_pool1d(&self, options: Pool1d) -> Result<Tensor<T>, Error> {
+        pooled(self, &options.average())
+    }
+
+    /// The largest element of each window. NaN wins.
+    ///
+    /// # Errors
+    /// If a window is invalid or does not fit the input, or the memory cannot be had.
+    fn max_pool2d(&self, options: Pool2d) -> Result<Tensor<T>, Error> {
+        pooled(self, &options.max())
+    }
+
+    /// The mean of each window.
+    ///
+    /// # Errors
+    /// As for [`max_pool2d`](Self::max_pool2d), or if `T` is an integer type.
+    fn avg_pool2d(&self, options: Pool2d) -> Result<Tensor<T>, Error> {
+        pooled(self, &options.average())
+    }
+
+    /// The largest element of each channel of `[batch, channels, …]`. The later axes stay, with length one.
+    ///
+    /// # Errors
+    /// If there are fewer than three axes, or the memory cannot be had.
+    fn global_max_pool(&self) -> Result<Tensor<T>, Error> {
+        self.max(spatial_axes("global_max_pool", self.as_view().shape())?)
+    }
+
+    /// The mean of each channel of `[batch, channels, …]`. The later axes stay, with length one.
+    ///
+    /// # Errors
+    /// If there are fewer than three axes, or the memory cannot be had.
+    fn global_avg_pool(&self) -> Result<Tensor<T>, Error> {
+        self.mean(spatial_axes("global_avg_pool", self.as_view().shape())?)
+    }
+
+    /// Slides `window` along `axis`, and folds its taps with `operation`, in order from the first.
+    /// A tap outside the input has the value `padding`.
+    ///
+    /// # Errors
+    /// If there is no such axis, the window is invalid or does not fit, or the memory cannot be had.
+    fn sweep(
+        &self,
+        axis: usize,
+        window: Window,
+        padding: T,
+        operation: impl Fn(T, T) -> T + Sync,
+    ) -> Result<Tensor<T>, Error> {
+        let (executor, input) = (self.executor(), self.as_view());
+        let shape = windowed_shape("sweep", input.shape(), axis, &[window])?;
+        Tensor::computed(executor, layout_in_order_of(input.layout(), &shape)?, |out| {
+            executor.sweep(input, axis, window, padding, out, operation)
+        })
+    }
+}
+
+for_tensors_and_views!(Pools<T: Number>);
+
+fn pooled<T: Number>(input: &(impl AsView<T> + ?Sized), pool: &Pool) -> Result<Tensor<T>, Error> {
+    let (executor, input) = (input.executor(), input.as_view());
+    let layout = layout_in_order_of(input.layout(), &pooled_shape(input.shape(), pool)?)?;
+    Tensor::computed(executor, layout, |out| executor.pool(input, pool, out))
+}
+
+fn spatial_axes(name: &'static str, shape: &[usize]) -> Result<Axes, Error> {
+    require!(shape.len() >= 3, name, "input {shape:?} must be [batch, channels, length, …]");
+    Ok(Axes::keep(&(2..shape.len()).collect::<Shape>()[..]))
+}
