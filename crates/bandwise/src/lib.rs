@@ -1,0 +1,84 @@
+//! Tensors and neural networks on the CPU.
+//!
+//! Bandwise cuts images into bands of rows, prices the ways to cut them, and carries each band
+//! through many layers while it is still in cache. The cut never changes a bit of the result, and
+//! nor do the threads, the strides, the rest of the batch or the instruction set.
+//!
+//! This crate is the top of the stack. It only gathers the others, each of which can also be used
+//! alone.
+//!
+//! ```
+//! use bandwise::prelude::*;
+//!
+//! let image = Tensor::ones(&[1, 3, 32, 32])?;
+//! let (weights, bias) = (Tensor::full(&[8, 3, 3, 3], 0.5)?, Tensor::zeros(&[8])?);
+//!
+//! let options = Conv2d::new().padding(1).bias(&bias).activation(Activation::Relu);
+//! let features = image.conv2d(&weights, options)?;
+//! let pooled = features.max_pool2d(Pool2d::new(3).stride(2).padding(1))?;
+//! let scaled = (pooled - 1.5) * 0.5; // reuses pooled's storage
+//! assert_eq!(scaled.mean(..)?.item()?, 6.0);
+//! # Ok::<(), bandwise::Error>(())
+//! ```
+//!
+//! An ONNX model runs through [`Model`]:
+//!
+//! ```no_run
+//! use bandwise::prelude::*;
+//!
+//! # #[cfg(feature = "onnx")] {
+//! let model = Model::load("yolov5n.onnx")?;
+//! let image = Tensor::<f32>::zeros(&[1, 3, 640, 640])?;
+//! let outputs = model.run([("images", &image)])?;
+//! println!("{}", outputs.tensor::<f32>("output0")?);
+//! # }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Work runs on the caller's rayon pool, so `RAYON_NUM_THREADS` or `ThreadPool::install` sets the
+//! number of threads. The instruction set is chosen at run time, and needs no compiler flag.
+//!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `io` | yes | The `io` module: `.npy`, `.npz`, safetensors and PyTorch checkpoints |
+//! | `onnx` | yes | The `onnx` module, and `Model::load` |
+//! | `approx` | | `assert_relative_eq!` and its kin for tensors |
+//! | `image` | | `Tensor::from(ImageBuffer)`, without a copy |
+//! | `ndarray` | | The `ndarray` module, and `Tensor::from(Array)`, without a copy |
+
+#![forbid(unsafe_code)]
+
+pub use bandwise_band as band;
+pub use bandwise_conv as conv;
+pub use bandwise_graph as graph;
+pub use bandwise_graph::{Graph, Model, Options};
+#[cfg(feature = "io")]
+pub use bandwise_io as io;
+pub use bandwise_matmul as matmul;
+#[cfg(feature = "onnx")]
+pub use bandwise_onnx as onnx;
+#[cfg(feature = "onnx")]
+pub use bandwise_onnx::Load;
+pub use bandwise_ops as ops;
+pub use bandwise_plan as plan;
+pub use bandwise_simd as simd;
+pub use bandwise_simd::Isa;
+pub use bandwise_storage as storage;
+pub use bandwise_storage::{Element, ElementType, bf16, f16};
+pub use bandwise_tensor::*;
+pub use bandwise_view as view;
+pub use bandwise_view::{Layout, Slice, View, ViewMut, Window};
+
+/// What most programs need: the tensor, the traits that hold its operations, and the model.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use bandwise_tensor::prelude::*;
+
+    #[cfg(feature = "onnx")]
+    #[doc(no_inline)]
+    pub use crate::Load;
+    #[doc(no_inline)]
+    pub use crate::{Graph, Model, Options};
+}
