@@ -16,7 +16,8 @@ struct Layer {
 }
 
 fn resnet50() -> Vec<Layer> {
-    let layer = |side, inputs, outputs, kernel, stride| Layer { side, inputs, outputs, kernel, stride };
+    let layer =
+        |side, inputs, outputs, kernel, stride| Layer { side, inputs, outputs, kernel, stride };
     let mut layers = vec![layer(224, 3, 64, 7, 2)];
     let (mut side, mut inputs) = (56, 64);
     for (width, stride) in [(64, 1), (128, 2), (256, 2), (512, 2)] {
@@ -48,8 +49,8 @@ pub(crate) fn run(harness: &mut Harness) {
         let mut out = channels_last_noise([1, outputs, side / stride, side / stride]);
 
         let name = format!("{kernel}x{kernel} stride {stride}, {inputs} to {outputs} at {side}");
-        harness
-            .arithmetic("conv", &name, out.len() * inputs * kernel * kernel)
-            .time(US, || Executor::new().conv(input.view(), &filter, &options, out.view_mut()).unwrap());
+        harness.arithmetic("conv", &name, out.len() * inputs * kernel * kernel).time(US, || {
+            Executor::new().conv(input.view(), &filter, &options, out.view_mut()).unwrap()
+        });
     }
 }

@@ -35,7 +35,9 @@ pub(crate) fn run(harness: &mut Harness) {
 fn combine(harness: &mut Harness, name: &str, shape: [usize; 3], right_shape: [usize; 3]) {
     let (left, right, mut out) = (noise(&shape), noise(&right_shape), noise(&shape));
     let mut case = harness.traffic("combine", name, left.len() + right.len() + out.len());
-    case.time(US, || Executor::new().combine(Binary::Add, left.view(), right.view(), out.view_mut()).unwrap());
+    case.time(US, || {
+        Executor::new().combine(Binary::Add, left.view(), right.view(), out.view_mut()).unwrap()
+    });
     let parallel = rayon::current_num_threads() > 1;
     case.time("ndarray", || {
         let zip = Zip::from(array_mut(&mut out)).and(array(&left)).and_broadcast(array(&right));
@@ -47,7 +49,9 @@ fn combine(harness: &mut Harness, name: &str, shape: [usize; 3], right_shape: [u
 fn transpose(harness: &mut Harness, name: &str, shape: [usize; 3], axes: [usize; 3]) {
     let (input, mut out) = (noise(&shape), noise(&axes.map(|axis| shape[axis])));
     let mut case = harness.traffic("transpose", name, 2 * input.len());
-    case.time(US, || Executor::new().copy(input.view().permute(&axes).unwrap(), out.view_mut()).unwrap());
+    case.time(US, || {
+        Executor::new().copy(input.view().permute(&axes).unwrap(), out.view_mut()).unwrap()
+    });
     let parallel = rayon::current_num_threads() > 1;
     case.time("ndarray", || {
         let zip = Zip::from(array_mut(&mut out)).and(array(&input).permuted_axes(axes));

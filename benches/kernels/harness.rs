@@ -28,13 +28,23 @@ impl Harness {
     }
 
     /// A problem of this many multiply-adds, which count as two operations each.
-    pub(crate) fn arithmetic<'a>(&'a mut self, group: &'a str, name: &'a str, multiply_adds: usize) -> Case<'a> {
+    pub(crate) fn arithmetic<'a>(
+        &'a mut self,
+        group: &'a str,
+        name: &'a str,
+        multiply_adds: usize,
+    ) -> Case<'a> {
         let amount = Throughput::Elements(2 * multiply_adds as u64);
         Case { criterion: &mut self.0, group, name, amount }
     }
 
     /// A problem that reads and writes this many `f32` elements in all.
-    pub(crate) fn traffic<'a>(&'a mut self, group: &'a str, name: &'a str, elements: usize) -> Case<'a> {
+    pub(crate) fn traffic<'a>(
+        &'a mut self,
+        group: &'a str,
+        name: &'a str,
+        elements: usize,
+    ) -> Case<'a> {
         let amount = Throughput::BytesDecimal((elements * size_of::<f32>()) as u64);
         Case { criterion: &mut self.0, group, name, amount }
     }

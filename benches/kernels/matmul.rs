@@ -34,12 +34,17 @@ fn bandwise(left: View<'_, f32>, right: View<'_, f32>, out: ViewMut<'_, f32>) {
 }
 
 fn operand(rows: usize, columns: usize, transposed: bool) -> Tensor<f32> {
-    if transposed { noise(&[columns, rows]).permute(&[1, 0]).unwrap() } else { noise(&[rows, columns]) }
+    if transposed {
+        noise(&[columns, rows]).permute(&[1, 0]).unwrap()
+    } else {
+        noise(&[rows, columns])
+    }
 }
 
 pub(crate) fn run(harness: &mut Harness) {
     for (kind, [rows, depth, columns], transposed) in SHAPES {
-        let (left, right) = (operand(rows, depth, transposed[0]), operand(depth, columns, transposed[1]));
+        let (left, right) =
+            (operand(rows, depth, transposed[0]), operand(depth, columns, transposed[1]));
         let (left, right) = (left.view(), right.view());
         let name = format!("{kind} {rows}x{depth}x{columns}");
         let mut case = harness.arithmetic("matmul", &name, rows * depth * columns);

@@ -17,7 +17,13 @@ pub(crate) fn run(harness: &mut Harness) {
 }
 
 /// Reduces one axis, or all of them.
-fn reduce(harness: &mut Harness, name: &str, kind: Reduction, shape: [usize; 3], axis: Option<usize>) {
+fn reduce(
+    harness: &mut Harness,
+    name: &str,
+    kind: Reduction,
+    shape: [usize; 3],
+    axis: Option<usize>,
+) {
     let axes = axis.map_or(vec![0, 1, 2], |axis| vec![axis]);
     let kept = [0, 1, 2].map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] });
     let (input, mut out) = (noise(&shape), noise(&kept));

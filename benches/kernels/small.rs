@@ -13,15 +13,17 @@ pub(crate) fn run(harness: &mut Harness) {
         harness.traffic("small", &format!("add {len}"), 3 * len).time(US, || {
             executor.combine(Binary::Add, input.view(), input.view(), out.view_mut()).unwrap()
         });
-        harness
-            .traffic("small", &format!("sum {len}"), len)
-            .time(US, || executor.reduce(Reduction::Sum, input.view(), &[0], sum.view_mut()).unwrap());
+        harness.traffic("small", &format!("sum {len}"), len).time(US, || {
+            executor.reduce(Reduction::Sum, input.view(), &[0], sum.view_mut()).unwrap()
+        });
     }
     for side in [8, 48, 96, 160] {
         let (input, mut out) = (noise(&[side; 2]), noise(&[side; 2]));
-        harness.traffic("small", &format!("product {side}x{side}"), 3 * input.len()).time(US, || {
-            executor.matmul(input.view(), input.view(), &Matmul::new(), out.view_mut()).unwrap()
-        });
+        harness
+            .traffic("small", &format!("product {side}x{side}"), 3 * input.len())
+            .time(US, || {
+                executor.matmul(input.view(), input.view(), &Matmul::new(), out.view_mut()).unwrap()
+            });
     }
     let options = Conv2d::new().padding(1);
     let filter = options.pack(&noise(&[16, 16, 3, 3])).unwrap();

@@ -1,0 +1,92 @@
+//! Names what is in a photo, with ResNet-18 written as plain tensor code.
+//!
+//! ```text
+//! cargo run --release --example classify
+//! cargo run --release --example classify -- my-photo.jpg --weights resnet18.pth
+//! ```
+//!
+//! The bundled photo of a cat is by Stefan van der Walt, from scikit-image, under CC0.
+
+mod hub;
+mod photo;
+mod resnet;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use bandwise::Isa;
+use bandwise::prelude::*;
+use clap::Parser;
+use resnet::ResNet;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Names what is in a photo, with ResNet-18.
+#[derive(Parser)]
+struct Arguments {
+    /// A PNG, JPEG or WebP photo [default: a cat]
+    photo: Option<PathBuf>,
+    /// A safetensors, PyTorch or .npz file [default: timm/resnet18.a1_in1k from Hugging Face]
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
+    /// A JSON file with an "id2label" table [default: that of microsoft/resnet-50]
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// Also write the network's input and its logits to this .npz file
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    match classify(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn classify(arguments: Arguments) -> Result<()> {
+    let input = photo::prepare(match &arguments.photo {
+        Some(path) => photo::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?,
+        None => image::load_from_memory(include_bytes!("chelsea.png"))?,
+    })?;
+    let weights = match arguments.weights {
+        Some(path) => path,
+        None => hub::fetch("timm/resnet18.a1_in1k", "model.safetensors", "--weights")?,
+    };
+    let labels = match arguments.labels {
+        Some(path) => path,
+        None => hub::fetch("microsoft/resnet-50", "config.json", "--labels")?,
+    };
+    let labels = read_labels(&labels).map_err(|cause| format!("{}: {cause}", labels.display()))?;
+    let network = ResNet::load(&weights)?;
+
+    // The first run also starts the threads and touches fresh memory.
+    network.logits(&input)?;
+    let start = Instant::now();
+    let logits = network.logits(&input)?;
+    let time = start.elapsed();
+
+    let mut ranked: Vec<_> = logits.softmax(1)?.iter().copied().enumerate().collect();
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    for (class, probability) in ranked.into_iter().take(5) {
+        let number = class.to_string();
+        println!("{:5.1}%  {}", 100.0 * probability, labels[&number].as_str().unwrap_or(&number));
+    }
+    println!("\n{time:.1?} with {}, threads: {}", Isa::best(), rayon::current_num_threads());
+
+    if let Some(path) = arguments.save {
+        bandwise::io::write(path, [("input", &input), ("logits", &logits)])?;
+    }
+    Ok(())
+}
+
+/// The class names, keyed by their numbers as text.
+fn read_labels(path: &Path) -> Result<serde_json::Value> {
+    let config: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
+    Ok(config.get("id2label").ok_or("it has no \"id2label\" table")?.clone())
+}
