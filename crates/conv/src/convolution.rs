@@ -8,6 +8,7 @@ use bandwise_view::Window;
 use crate::error::{Error, require};
 use crate::filter::Filter;
 use crate::kernel::{self, TILE};
+use crate::outline::Outline;
 use crate::patch::{Patch, Target};
 use crate::staged;
 
@@ -148,18 +149,13 @@ impl<'a> Convolution<'a> {
     /// If `axis` is above 1.
     #[must_use]
     pub fn input_range(&self, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        let (window, len) = (self.window(axis), self.input[axis]);
-        let outputs = outputs.start..outputs.end.min(self.output[axis]);
-        if outputs.is_empty() {
-            return 0..0;
-        }
-        if self.filter.geometry().transposed {
-            let first = (outputs.start + window.pad_before + 1).saturating_sub(window.extent());
-            let last = (outputs.end - 1 + window.pad_before) / window.stride;
-            return first.div_ceil(window.stride).min(last + 1).min(len)..(last + 1).min(len);
-        }
-        let tile = self.tile();
-        window.input_range(outputs.start / tile * tile..outputs.end.next_multiple_of(tile), len)
+        self.outline().input_range(axis, outputs)
+    }
+
+    /// Its geometry and its work, for a scheduler.
+    #[must_use]
+    pub fn outline(&self) -> Outline {
+        Outline::new(self)
     }
 
     /// The elements of scratch that suffice for an output region of up to
@@ -231,7 +227,8 @@ impl<'a> Convolution<'a> {
             require!(len == whole[0], "the bias has {len} values for {} output channels", whole[0]);
         }
         let region = [target.range(1), target.range(2)];
-        let needed = [self.input_range(0, target.range(1)), self.input_range(1, target.range(2))];
+        let outline = self.outline();
+        let needed = [0, 1].map(|axis| outline.input_range(axis, region[axis].clone()));
         input.iter().try_for_each(|patch| patch.check_holds("input", &needed))?;
         for residual in target.residuals() {
             let channels = residual.channels();

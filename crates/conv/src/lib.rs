@@ -31,10 +31,12 @@ mod convolution;
 mod error;
 mod filter;
 mod kernel;
+mod outline;
 mod patch;
 mod staged;
 
 pub use convolution::{Convolution, Method};
 pub use error::Error;
 pub use filter::{Filter, Geometry};
+pub use outline::Outline;
 pub use patch::{Patch, Target};

@@ -41,20 +41,25 @@ const FRESH_BLOCKS: usize = 2;
 /// of each other's cache sets.
 const FRESH_STRIDE: usize = (FRESH_BLOCKS * LANES + 1) * LANES;
 
+/// The vector operations of one transform, of a tile or of a kernel.
+const TRANSFORM: f64 = 150.0;
+
 fn tile_count([rows, columns]: [usize; 2]) -> usize {
     rows.div_ceil(TILE).saturating_mul(columns.div_ceil(TILE))
 }
 
-fn keeps_weights(filter: &Filter, output: [usize; 2]) -> bool {
-    let pairs = filter.input_channels() * filter.output_channels();
+fn channels(filter: &Filter) -> [usize; 2] {
+    [filter.input_channels(), filter.output_channels()]
+}
+
+fn keeps_weights([inputs, outputs]: [usize; 2], output: [usize; 2]) -> bool {
+    let pairs = inputs * outputs;
     pairs <= 64 * 64 || pairs <= 128 * 128 && tile_count(output) >= 128
 }
 
 /// Whether it takes clearly fewer vector operations than direct convolution. This decides the
 /// rounding, so it must look at nothing but the layer and the image size.
 pub(crate) fn pays(filter: &Filter, output: [usize; 2]) -> bool {
-    /// The vector operations of one transform, of a tile or of a kernel.
-    const TRANSFORM: f64 = 150.0;
     if filter.kernel() != [3, 3] || filter.geometry() != crate::Geometry::new() {
         return false;
     }
@@ -62,15 +67,14 @@ pub(crate) fn pays(filter: &Filter, output: [usize; 2]) -> bool {
     let [blocks, panels] =
         [filter.input_channels(), filter.output_channels()].map(|n| n.div_ceil(LANES) as f64);
     let per_tile = POSITIONS as f64 * inputs * panels + TRANSFORM * (blocks + panels);
-    let weights = if keeps_weights(filter, output) { 0.0 } else { TRANSFORM * inputs * panels };
+    let weights = if keeps_weights(channels(filter), output) { 0.0 } else { TRANSFORM * inputs * panels };
     let direct = output[0] as f64 * output[1] as f64 * 9.0 * inputs * panels;
     inputs >= 8.0 && tile_count(output) as f64 * per_tile + weights < 0.8 * direct
 }
 
 /// The tiles of one batch: as few as keep the weights' traffic small beside the arithmetic.
-fn most_tiles(layer: &Convolution<'_>) -> usize {
-    let (inputs, outputs) = (layer.filter.input_channels(), layer.filter.output_channels());
-    if !keeps_weights(layer.filter, layer.output) {
+fn most_tiles([inputs, outputs]: [usize; 2], output: [usize; 2]) -> usize {
+    if !keeps_weights([inputs, outputs], output) {
         return (8192 / inputs).clamp(24, 64);
     }
     match (inputs * outputs, outputs) {
@@ -80,6 +84,22 @@ fn most_tiles(layer: &Convolution<'_>) -> usize {
     }
 }
 
+/// The numbers that are read for each pair of channels.
+pub(crate) fn stored_taps(channels: [usize; 2], output: [usize; 2]) -> usize {
+    if keeps_weights(channels, output) { POSITIONS } else { 9 }
+}
+
+/// The lanes of vector operations in a region, counting those that loads and stores hold up.
+pub(crate) fn effort(filter: [usize; 2], output: [usize; 2], region: [usize; 3]) -> f64 {
+    let tiles = tile_count([region[1], region[2]]);
+    let [blocks, panels] = [filter[0], region[0]].map(|n| n.div_ceil(LANES) as f64);
+    let kernels = filter[0] as f64 * panels;
+    let batches = if keeps_weights(filter, output) { 0 } else { tiles.div_ceil(most_tiles(filter, output)) };
+    let products = tiles.max(4) as f64 * POSITIONS as f64 * (kernels + 4.0 * panels);
+    let transforms = tiles as f64 * (blocks + panels) + batches as f64 * kernels;
+    (products + 1.3 * TRANSFORM * transforms) * LANES as f64
+}
+
 /// Where each part of the scratch ends: transformed input, sums, and transformed weights.
 fn scratch_parts(
     layer: &Convolution<'_>,
@@ -87,10 +107,10 @@ fn scratch_parts(
     planes: usize,
 ) -> [usize; 3] {
     let spanned = |len: usize| (len + 2 * TILE - 2) / TILE;
-    let tiles = most_tiles(layer).min(spanned(rows).saturating_mul(spanned(columns)));
+    let tiles = most_tiles(self::channels(layer.filter), layer.output).min(spanned(rows).saturating_mul(spanned(columns)));
     let blocks = layer.filter.input_channels().div_ceil(LANES) + planes.saturating_sub(1);
     let panels = channels.div_ceil(LANES).min(PANELS);
-    let fresh = if keeps_weights(layer.filter, layer.output) {
+    let fresh = if keeps_weights(self::channels(layer.filter), layer.output) {
         0
     } else {
         panels * POSITIONS * FRESH_STRIDE
@@ -117,7 +137,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     let [sums_at, fresh_at, end] = scratch_parts(layer, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
     let kept =
-        if keeps_weights(filter, layer.output) { Some(weights::kept(filter)?) } else { None };
+        if keeps_weights(channels(filter), layer.output) { Some(weights::kept(filter)?) } else { None };
     let blocks: SmallVec<[u8; 64]> = (job.inputs.iter())
         .flat_map(|plane| {
             (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
@@ -130,7 +150,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     // One pass reads each position just before it writes it, so the sums can take its place.
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    for tiles in even_parts(height * width, most_tiles(layer)) {
+    for tiles in even_parts(height * width, most_tiles(self::channels(layer.filter), layer.output)) {
         let batch = Batch { corner, width, tiles };
         let tiles = batch.tiles.len();
         job.isa.run(input::Transform { job, batch: &batch, to: inputs });

@@ -1,0 +1,115 @@
+//! What a scheduler needs to know of a convolution.
+
+use std::ops::Range;
+
+use bandwise_simd::LANES;
+use bandwise_view::Window;
+
+use crate::convolution::{Convolution, Method};
+use crate::kernel::{self, TILE};
+
+/// The geometry and the work of a [`Convolution`], without its weights.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    windows: [Window; 2],
+    input: [usize; 2],
+    output: [usize; 2],
+    /// The input and output channels of one group.
+    group: [usize; 2],
+    groups: usize,
+    transposed: bool,
+    method: Method,
+}
+
+impl Outline {
+    pub(crate) fn new(layer: &Convolution<'_>) -> Self {
+        let (filter, geometry) = (layer.filter, layer.filter.geometry());
+        let channels = [filter.input_channels(), filter.output_channels()];
+        Self {
+            windows: [layer.window(0), layer.window(1)],
+            input: layer.input,
+            output: layer.output,
+            group: channels.map(|channels| channels / geometry.groups),
+            groups: geometry.groups,
+            transposed: geometry.transposed,
+            method: layer.method,
+        }
+    }
+
+    /// As [`Convolution::method`].
+    #[must_use]
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    /// As [`Convolution::tile`].
+    #[must_use]
+    #[inline]
+    pub fn tile(&self) -> usize {
+        if self.method == Method::Winograd { TILE } else { 1 }
+    }
+
+    /// As [`Convolution::input_range`].
+    ///
+    /// # Panics
+    /// If `axis` is above 1.
+    #[must_use]
+    #[inline]
+    pub fn input_range(&self, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        let (window, len) = (self.windows[axis], self.input[axis]);
+        let mut outputs = outputs.start..outputs.end.min(self.output[axis]);
+        if outputs.is_empty() {
+            return 0..0;
+        }
+        if self.transposed {
+            let first = (outputs.start + window.pad_before + 1).saturating_sub(window.extent());
+            let last = (outputs.end - 1 + window.pad_before) / window.stride;
+            return first.div_ceil(window.stride).min(last + 1).min(len)..(last + 1).min(len);
+        }
+        if self.method == Method::Winograd {
+            outputs = outputs.start / TILE * TILE..outputs.end.next_multiple_of(TILE);
+        }
+        window.input_range(outputs, len)
+    }
+
+    /// The bytes of weights that a region with this many output channels reads.
+    #[must_use]
+    pub fn weight_bytes(&self, channels: usize) -> f64 {
+        let taps = match self.method {
+            Method::Winograd => kernel::winograd_stored_taps(self.group, self.output),
+            _ => self.windows[0].size * self.windows[1].size,
+        };
+        (taps * self.group[0] * size_of::<f32>()) as f64 * self.lanes(channels)
+    }
+
+    /// How long a region of `[channels, rows, columns]` takes with its operands in cache, as a
+    /// number of multiply-adds at the core's peak. It counts transforms and idle lanes.
+    #[must_use]
+    pub fn effort(&self, [channels, rows, columns]: [usize; 3]) -> f64 {
+        /// Fewer pixels than this cannot hide the latency of a multiply-add.
+        const LEAST_PIXELS: f64 = 5.0;
+        /// Setting up and storing one output, in multiply-adds.
+        const OUTPUT: f64 = 6.0;
+        /// A depthwise multiply-add loads a whole vector, where others load one number.
+        const DEPTHWISE: f64 = 1.6;
+        if self.method == Method::Winograd {
+            return kernel::winograd_effort(self.group, self.output, [channels, rows, columns]);
+        }
+        let [down, across] = self.windows;
+        let phases = if self.transposed { down.stride * across.stride } else { 1 };
+        let taps = (down.size * across.size) as f64 / phases as f64;
+        let depth = match self.method {
+            Method::Depthwise => taps * DEPTHWISE,
+            _ => taps * (self.group[0] as f64 + 1.0),
+        };
+        (rows as f64 * columns as f64).max(LEAST_PIXELS) * self.lanes(channels) * (depth + OUTPUT)
+    }
+
+    /// The vector lanes that this many output channels occupy.
+    fn lanes(&self, channels: usize) -> f64 {
+        if self.groups == 1 || self.method == Method::Depthwise {
+            return channels.next_multiple_of(LANES) as f64;
+        }
+        (channels.div_ceil(self.group[1]) * self.group[1].next_multiple_of(LANES)) as f64
+    }
+}
