@@ -30,6 +30,22 @@ pub enum Error {
     /// The memory for a run cannot be had.
     #[error("{0}")]
     Memory(String),
+    /// No plan keeps within [`Options::memory_limit`](crate::Options::memory_limit).
+    #[error(
+        "the memory limit of {limit} bytes cannot be met: the least that would do is {least} bytes \
+         ({} KiB)",
+        least.div_ceil(1 << 10)
+    )]
+    #[non_exhaustive]
+    MemoryLimit {
+        /// The limit, in bytes.
+        limit: usize,
+        /// The workspace of the leanest plan, in bytes.
+        least: usize,
+    },
+    /// The progress callback asked for the run to end.
+    #[error("the run was cancelled")]
+    Cancelled,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +56,7 @@ pub(crate) enum Fault {
     Invalid(String),
     /// The shape of its result depends on values that only a run will give.
     NeedsData,
+    Cancelled,
 }
 
 impl<E: std::error::Error> From<E> for Fault {
@@ -53,6 +70,7 @@ impl Fault {
         let cause = match self {
             Self::Invalid(cause) => cause,
             Self::NeedsData => "its shape depends on values that are not known".to_owned(),
+            Self::Cancelled => return Error::Cancelled,
         };
         Error::Node { name: name.to_owned(), operation, cause }
     }

@@ -10,6 +10,7 @@ use bandwise_view::Layout;
 use crate::cache::{Cache, Key};
 use crate::compile::{Plan, compile};
 use crate::error::{Error, Result};
+use crate::monitor::{Monitor, RunOptions};
 use crate::options::Target;
 use crate::run::Run;
 use crate::{Graph, Options, Outputs, Port, StepInfo, Summary, prepare};
@@ -67,12 +68,25 @@ impl Model {
     ///
     /// # Errors
     /// If an input is unknown, missing, repeated or of the wrong type or shape, if a node cannot
-    /// work with the shapes or indices that reach it, or if memory runs out.
+    /// work with the shapes or indices that reach it, if the memory limit cannot be met, or if
+    /// memory runs out.
     pub fn run<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Outputs> {
-        let tensors = self.execute(&self.input_views(inputs)?, &mut [], None)?;
+        self.run_with(inputs, &RunOptions::new())
+    }
+
+    /// As [`run`](Self::run), with progress reports and a way to cancel.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run), and if the run is cancelled.
+    pub fn run_with<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        options: &RunOptions<'_>,
+    ) -> Result<Outputs> {
+        let tensors = self.execute(&self.input_views(inputs)?, &mut [], options, None)?;
         Ok(Outputs(self.outputs.iter().map(|port| port.name().to_owned()).zip(tensors).collect()))
     }
 
@@ -86,12 +100,25 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyViewMut<'b>>)>,
     ) -> Result<()> {
+        self.run_into_with(inputs, outputs, &RunOptions::new())
+    }
+
+    /// As [`run_into`](Self::run_into), with progress reports and a way to cancel.
+    ///
+    /// # Errors
+    /// As [`run_into`](Self::run_into), and if the run is cancelled.
+    pub fn run_into_with<'a, 'b>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyViewMut<'b>>)>,
+        options: &RunOptions<'_>,
+    ) -> Result<()> {
         let outputs = outputs.into_iter().map(|(name, view)| (name, view.into()));
         let mut outputs: Vec<AnyViewMut> = Side::Output.arrange(&self.outputs, outputs)?;
         for (port, view) in self.outputs.iter().zip(&outputs) {
             Side::Output.check_type(port, view.element_type())?;
         }
-        self.execute(&self.input_views(inputs)?, &mut outputs, None).map(drop)
+        self.execute(&self.input_views(inputs)?, &mut outputs, options, None).map(drop)
     }
 
     /// Runs the model once, and returns its steps with the time that each took.
@@ -103,7 +130,7 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Vec<StepInfo>> {
         let mut steps = Vec::new();
-        self.execute(&self.input_views(inputs)?, &mut [], Some(&mut steps))?;
+        self.execute(&self.input_views(inputs)?, &mut [], &RunOptions::new(), Some(&mut steps))?;
         Ok(steps)
     }
 
@@ -111,8 +138,8 @@ impl Model {
     /// that the first run need not, and describes it.
     ///
     /// # Errors
-    /// If an input is unknown, missing, repeated or of the wrong shape, or if a node cannot work
-    /// with the shapes that reach it.
+    /// If an input is unknown, missing, repeated or of the wrong shape, if a node cannot work
+    /// with the shapes that reach it, or if the memory limit cannot be met.
     pub fn compile(
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
@@ -140,7 +167,7 @@ impl Model {
     fn plan(&self, inputs: Vec<Layout>, outputs: Vec<Layout>) -> Result<Arc<Plan>> {
         let key = Key { inputs, outputs, workers: rayon::current_num_threads() };
         self.plans.get_or_compile(key, |key| {
-            compile(&self.graph, &self.target, &key.inputs, &key.outputs)
+            compile(&self.graph, &self.target, &key.inputs, &key.outputs, key.workers)
         })
     }
 
@@ -148,6 +175,7 @@ impl Model {
         &self,
         inputs: &[AnyView],
         outputs: &mut [AnyViewMut],
+        options: &RunOptions,
         profile: Option<&mut Vec<StepInfo>>,
     ) -> Result<Vec<AnyTensor>> {
         for (port, view) in self.inputs.iter().zip(inputs) {
@@ -159,7 +187,9 @@ impl Model {
             outputs.iter().map(|view| view.layout().clone()).collect(),
         )?;
         let (graph, target, workspaces) = (&self.graph, &self.target, &self.workspaces);
-        Run { graph, target, plan: &plan, workspaces, profile }.start(inputs, outputs)
+        let monitor = Monitor::new(options);
+        Run { graph, target, plan: &plan, workspaces, monitor: monitor.as_ref(), profile }
+            .start(inputs, outputs)
     }
 }
 

@@ -14,11 +14,21 @@ pub struct Options {
     pub(crate) isa: Isa,
     pub(crate) prices: Prices,
     pub(crate) winograd: bool,
+    pub(crate) memory_limit: Option<usize>,
+    pub(crate) layerwise: bool,
+    pub(crate) band_rows: Option<usize>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { isa: Isa::best(), prices: Prices::DEFAULT, winograd: true }
+        Self {
+            isa: Isa::best(),
+            prices: Prices::DEFAULT,
+            winograd: true,
+            memory_limit: None,
+            layerwise: false,
+            band_rows: None,
+        }
     }
 }
 
@@ -43,6 +53,24 @@ impl Options {
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
     }
+
+    /// Limits the workspace of each run, which holds everything but the weights, the inputs and the
+    /// outputs. Shapes for which no plan keeps within it are refused before anything is computed,
+    /// with [`Error::MemoryLimit`].
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Computes each layer over the whole image before the next, for comparison.
+    pub fn layerwise(self, layerwise: bool) -> Self {
+        Self { layerwise, ..self }
+    }
+
+    /// Makes every chain as long as it can be, with bands of this many rows, for comparison. A
+    /// kernel that works on taller tiles rounds the number up.
+    pub fn band_rows(self, rows: usize) -> Self {
+        Self { band_rows: Some(rows), ..self }
+    }
 }
 
 /// The options, and the executor that follows from them.
@@ -54,6 +82,9 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) fn new(options: Options) -> Result<Self> {
+        if options.band_rows == Some(0) {
+            return Err(Error::Options("a band must have at least one row".to_owned()));
+        }
         let executor = Executor::new().with_isa(options.isa).with_prices(options.prices.clone());
         Ok(Self { executor: executor.map_err(|error| Error::Options(error.to_string()))?, options })
     }

@@ -1,5 +1,6 @@
 //! What a model says about its plans and runs.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ pub struct StepInfo {
     kind: &'static str,
     shape: Shape,
     multiply_adds: u64,
+    predicted_time: Duration,
     time: Option<Duration>,
 }
 
@@ -25,15 +27,31 @@ impl StepInfo {
         shape: &[usize],
         multiply_adds: u64,
     ) -> Self {
-        Self { name: name.clone(), kind, shape: shape.into(), multiply_adds, time: None }
+        Self {
+            name: name.clone(),
+            kind,
+            shape: shape.into(),
+            multiply_adds,
+            predicted_time: Duration::ZERO,
+            time: None,
+        }
     }
 
     pub(crate) fn of(task: &Task) -> Self {
         Self::new(&task.name, task.step.kind(), task.outputs[0].layout.shape(), task.multiply_adds)
+            .predicted(task.time)
     }
 
     pub(crate) fn timed(self, started: Instant) -> Self {
-        Self { time: Some(started.elapsed()), ..self }
+        self.took(started.elapsed())
+    }
+
+    pub(crate) fn took(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    pub(crate) fn predicted(self, nanoseconds: f64) -> Self {
+        Self { predicted_time: duration(nanoseconds), ..self }
     }
 
     /// The name of the main node that it comes from.
@@ -57,17 +75,67 @@ impl StepInfo {
         self.multiply_adds
     }
 
+    /// How long the prices say that it takes. It is zero if its shape depends on data.
+    pub fn predicted_time(&self) -> Duration {
+        self.predicted_time
+    }
+
     /// How long it took, if it comes from [`Model::profile`](crate::Model::profile).
     pub fn time(&self) -> Option<Duration> {
         self.time
     }
 }
 
+pub(crate) fn duration(nanoseconds: f64) -> Duration {
+    Duration::from_nanos(nanoseconds as u64)
+}
+
+/// Steps that run together, a band of rows at a time. A lone convolution is a chain of one.
+///
+/// Each image is cut into tiles. Crews of workers take the tiles in turn, and each computes the
+/// halos of its own. The workers of a crew, its team, split each band between them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChainInfo {
+    /// Its part of [`Summary::steps`].
+    pub steps: Range<usize>,
+    /// The schedule of each of those steps.
+    pub stages: Vec<StageInfo>,
+    /// The tiles of an image, down and across.
+    pub tiles: [usize; 2],
+    /// The number of crews.
+    pub crews: usize,
+    /// The workers in each crew.
+    pub team: usize,
+    /// The rolling buffers of all crews together.
+    pub ring_bytes: usize,
+    /// How long the prices say that it takes.
+    pub predicted_time: Duration,
+}
+
+/// The schedule of one step of a chain.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StageInfo {
+    /// The rows that it computes at once.
+    pub band_rows: usize,
+    /// The rows of its rolling buffer, or 0 if it writes a whole image.
+    pub ring_rows: usize,
+    /// The most rows and columns that a tile computes beyond one side of its own share.
+    pub halo: [usize; 2],
+    /// The pixels that all tiles compute, as a multiple of the image's.
+    pub computed: f64,
+    /// Into how many parts a team cuts the channels, rows and columns of a band.
+    pub split: [usize; 3],
+}
+
 /// What a run on inputs of certain shapes will do, from [`Model::compile`](crate::Model::compile).
 #[derive(Clone, Debug)]
 pub struct Summary {
     workspace_bytes: usize,
+    predicted_time: Duration,
     steps: Vec<StepInfo>,
+    chains: Vec<ChainInfo>,
     output_shapes: Vec<(String, Shape)>,
 }
 
@@ -81,8 +149,29 @@ impl Summary {
                     .push((port.name().to_owned(), schedule.outputs[position].1.shape().into()));
             }
         }
-        let steps = schedule.tasks.iter().map(StepInfo::of).collect();
-        Self { workspace_bytes: schedule.workspace_bytes, steps, output_shapes }
+        let (mut steps, mut chains) = (Vec::new(), Vec::new());
+        for task in &schedule.tasks {
+            match task.chain() {
+                Some(chain) => {
+                    chains.push(chain.describe(steps.len()));
+                    steps.extend_from_slice(&chain.steps);
+                }
+                None => steps.push(StepInfo::of(task)),
+            }
+        }
+        let (workspace_bytes, predicted_time) =
+            (schedule.workspace_bytes, duration(schedule.time()));
+        Self { workspace_bytes, predicted_time, steps, chains, output_shapes }
+    }
+
+    /// How long the prices say that a run takes, on the rayon pool that it was compiled in.
+    pub fn predicted_time(&self) -> Duration {
+        self.predicted_time
+    }
+
+    /// The chains, in order.
+    pub fn chains(&self) -> &[ChainInfo] {
+        &self.chains
     }
 
     /// The memory that a run needs for its intermediate results.

@@ -5,9 +5,10 @@ use std::fmt::Debug;
 
 use bandwise_storage::Element;
 use bandwise_tensor::{AnyView, AnyViewMut, Executor};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{Layout, View, ViewMut};
 
 use crate::error::{Fault, fail};
+use crate::monitor::Meter;
 use crate::net::{Net, Node};
 
 /// The order in memory that a step would like for an output.
@@ -54,6 +55,11 @@ pub(crate) trait Step: Any + Debug + Send + Sync {
         0
     }
 
+    /// The same, once the layouts of its operands are known.
+    fn scratch_len_for(&self, _inputs: &[&Layout], _outputs: &[&Layout]) -> usize {
+        self.scratch_len()
+    }
+
     fn multiply_adds(&self, _net: &Net, _node: &Node) -> u64 {
         0
     }
@@ -66,6 +72,7 @@ pub(crate) struct Call<'a, 'data> {
     pub(crate) outputs: &'a mut [AnyViewMut<'data>],
     /// Aligned to 64 bytes, and holding whatever was there before.
     pub(crate) scratch: &'a mut [f32],
+    pub(crate) meter: Meter<'a>,
 }
 
 impl<'data> Call<'_, 'data> {

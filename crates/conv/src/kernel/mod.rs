@@ -23,7 +23,9 @@ use crate::error::{Error, require};
 use crate::patch::{Patch, Target, is_channels_last};
 
 pub(crate) use direct::MAX_RUN_PATCH;
-pub(crate) use winograd::{TILE, effort as winograd_effort, pays as winograd_pays, stored_taps as winograd_stored_taps};
+pub(crate) use winograd::{
+    TILE, effort as winograd_effort, pays as winograd_pays, stored_taps as winograd_stored_taps,
+};
 
 /// Channels-last pixels, addressed by their place in the image.
 #[derive(Clone, Copy)]

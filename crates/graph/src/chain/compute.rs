@@ -63,7 +63,8 @@ impl<'a> Held<'a> {
         let mut copy = ViewMut::from_slice(room, &shape)?.permute(&[2, 0, 1])?;
         let before = self.rows_from(rows.start);
         for part in [0..before, before..rows.len()] {
-            let from = self.window(&[rows.start + part.start..rows.start + part.end, columns.clone()])?;
+            let from =
+                self.window(&[rows.start + part.start..rows.start + part.end, columns.clone()])?;
             bandwise_ops::copy(isa, from, copy.reborrow().narrow(1, part)?)?;
         }
         Ok(copy.into_view())
@@ -100,7 +101,13 @@ impl Operation {
                 pieces[piece].channels(rest.start..rest.start + len)
             });
             let parts = parts.collect::<Result<SmallVec<[_; 3]>, _>>()?;
-            self.by_rows(isa, &parts, region, out.reborrow().narrow(0, first..first + len)?, scratch)?;
+            self.by_rows(
+                isa,
+                &parts,
+                region,
+                out.reborrow().narrow(0, first..first + len)?,
+                scratch,
+            )?;
             first += len;
         }
         Ok(())
@@ -117,11 +124,13 @@ impl Operation {
     ) -> Result<(), Fault> {
         let wraps = |rows: Range<usize>| {
             let needed = self.needs(0, 0, rows);
-            !needed.is_empty() && operands.iter().any(|held| held.rows_from(needed.start) < needed.len())
+            !needed.is_empty()
+                && operands.iter().any(|held| held.rows_from(needed.start) < needed.len())
         };
         let mut top = rows.start;
         while top < rows.end {
-            let first_wrap = wraps(top..rows.end).then(|| (top..rows.end).find(|&row| wraps(top..row + 1)));
+            let first_wrap =
+                wraps(top..rows.end).then(|| (top..rows.end).find(|&row| wraps(top..row + 1)));
             let end = first_wrap.flatten().unwrap_or(rows.end);
             let bottom = end.max(top + 1);
             let needed = [self.needs(0, 0, top..bottom), self.needs(0, 1, columns.clone())];
@@ -129,7 +138,9 @@ impl Operation {
             if end == top {
                 inputs.push(operands[0].assemble(isa, &needed, scratch)?);
             } else {
-                operands.iter().try_for_each(|held| held.window(&needed).map(|it| inputs.push(it)))?;
+                operands
+                    .iter()
+                    .try_for_each(|held| held.window(&needed).map(|it| inputs.push(it)))?;
             }
             let part = out.reborrow().narrow(1, top - rows.start..bottom - rows.start)?;
             self.apply(isa, &inputs, needed.map(|range| range.start), part, [top, columns.start])?;
@@ -149,16 +160,33 @@ impl Operation {
         let input = |position: usize| inputs[position].clone();
         let origins = Origins::new(from, to);
         match self {
-            Self::Pool { pool, input: size, .. } => pool.region(*size, from, to).compute(isa, input(0), out)?,
-            Self::Resize(resize) => resize.compute(isa, input(0).insert_axis(0)?, out.insert_axis(0)?, origins)?,
-            Self::Shuffle(shuffle) => shuffle.compute(input(0).insert_axis(0)?, out.insert_axis(0)?, origins)?,
+            Self::Pool { pool, input: size, .. } => {
+                pool.region(*size, from, to).compute(isa, input(0), out)?
+            }
+            Self::Resize(resize) => {
+                resize.compute(isa, input(0).insert_axis(0)?, out.insert_axis(0)?, origins)?
+            }
+            Self::Shuffle(shuffle) => {
+                shuffle.compute(input(0).insert_axis(0)?, out.insert_axis(0)?, origins)?
+            }
             Self::Pad(pad, value) => {
                 let [from, to] = [from, to].map(|[row, column]| [0, 0, row, column]);
-                pad.compute(isa, input(0).insert_axis(0)?, &from, out.insert_axis(0)?, &to, *value)?;
+                pad.compute(
+                    isa,
+                    input(0).insert_axis(0)?,
+                    &from,
+                    out.insert_axis(0)?,
+                    &to,
+                    *value,
+                )?;
             }
             Self::Map(function) => bandwise_ops::map(isa, *function, input(0), out)?,
-            Self::Combine(function) => bandwise_ops::combine(isa, *function, input(0), input(1), out)?,
-            Self::ScaleShift => bandwise_ops::scale_and_shift(isa, input(0), input(1), input(2), out)?,
+            Self::Combine(function) => {
+                bandwise_ops::combine(isa, *function, input(0), input(1), out)?
+            }
+            Self::ScaleShift => {
+                bandwise_ops::scale_and_shift(isa, input(0), input(1), input(2), out)?
+            }
             Self::Copy => bandwise_ops::copy(isa, input(0), out)?,
             Self::Conv(..) => fail!("a convolution reads its own patches"),
         }

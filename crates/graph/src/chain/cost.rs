@@ -25,7 +25,7 @@ pub(super) struct Tile<'a> {
 pub(super) struct Pricing<'a> {
     pub(super) prices: &'a Prices,
     pub(super) stages: &'a Stages,
-    /// The bytes of the weights of the whole model, which push each other out of cache.
+    /// The bytes of the filters of the whole model, which push each other out of cache.
     pub(super) model_bytes: f64,
 }
 
@@ -68,7 +68,8 @@ impl Pricing<'_> {
                 let first = overlapped(each, weights * self.byte(self.model_bytes)) - each;
                 (split, (each * height as f64 / band[1] as f64 + call * bands) * turns + first)
             };
-            let best = splits(stage, band, tiling.team).map(priced).min_by(|a, b| a.1.total_cmp(&b.1));
+            let best =
+                splits(stage, band, tiling.team).map(priced).min_by(|a, b| a.1.total_cmp(&b.1));
             let (split, time) = best.unwrap_or_default();
             record(split, time);
             total += time;
@@ -79,7 +80,8 @@ impl Pricing<'_> {
     fn fork(&self, workers: usize) -> f64 {
         // Workers that were busy a moment ago are still looking for work, and need no waking.
         const AWAKE: f64 = 0.25;
-        f64::from(workers.next_power_of_two().ilog2()) * (self.prices.leaf + AWAKE * self.prices.wake)
+        f64::from(workers.next_power_of_two().ilog2())
+            * (self.prices.leaf + AWAKE * self.prices.wake)
     }
 
     fn footprint(&self, tiling: Tiling, tile: &Tile) -> Footprint {
@@ -97,10 +99,12 @@ impl Pricing<'_> {
             for (operand, pieces) in stage.operands.iter().enumerate() {
                 for (_, channels) in pieces.iter().filter(|it| matches!(it.0, Source::Input(_))) {
                     touched += elements(channels.len(), window(stage, operand, band));
-                    footprint.outside += elements(channels.len(), window(stage, operand, stage.size));
+                    footprint.outside +=
+                        elements(channels.len(), window(stage, operand, stage.size));
                 }
             }
-            footprint.cycle += touched / tiling.team as f64 + stage.operation.weight_bytes(stage.channels);
+            footprint.cycle +=
+                touched / tiling.team as f64 + stage.operation.weight_bytes(stage.channels);
         }
         footprint.outside *= self.stages.batch as f64;
         footprint
@@ -125,15 +129,25 @@ impl Pricing<'_> {
         *if stage.output.is_some() { &mut outside } else { &mut waiting } += 1.5 * written;
         for (operand, pieces) in stage.operands.iter().enumerate() {
             let [height, width] = window(stage, operand, [rows, columns]);
-            let advance = (window(stage, operand, [2 * rows, columns])[0] - height).clamp(1, height.max(1));
-            let own = if operand == 0 && !stage.operation.keeps_channels() { stage.channels } else { channels };
+            let advance =
+                (window(stage, operand, [2 * rows, columns])[0] - height).clamp(1, height.max(1));
+            let own = if operand == 0 && !stage.operation.keeps_channels() {
+                stage.channels
+            } else {
+                channels
+            };
             for (source, piece) in pieces {
                 let row = (piece.len() * width) as f64 * FLOAT * own as f64 / stage.channels as f64;
-                let (new, halo) = (row * advance as f64, row * height.saturating_sub(advance) as f64);
+                let (new, halo) =
+                    (row * advance as f64, row * height.saturating_sub(advance) as f64);
                 match *source {
                     Source::Stretched(_) => continue,
                     Source::Input(_) => outside += new,
-                    Source::Stage(producer) if producer + 1 == at || tile.rings[producer].rows <= 2 * height => fresh += new,
+                    Source::Stage(producer)
+                        if producer + 1 == at || tile.rings[producer].rows <= 2 * height =>
+                    {
+                        fresh += new
+                    }
                     Source::Stage(_) => waiting += new,
                 }
                 waiting += halo;
@@ -147,7 +161,8 @@ impl Pricing<'_> {
         let repeated = if tile.rows[at].len() > rows { weights } else { 0.0 };
         let traffic = fresh * self.byte(near)
             + (waiting + repeated) * far
-            + outside * self.byte(footprint.outside / workers).max(self.shared_byte(footprint.outside))
+            + outside
+                * self.byte(footprint.outside / workers).max(self.shared_byte(footprint.outside))
             + shared * prices.transfer_byte;
         overlapped(stage.operation.time(prices, part), traffic) + rows as f64 * prices.run
     }
@@ -155,7 +170,8 @@ impl Pricing<'_> {
     /// The price of a byte of a working set, which rises smoothly as each cache overflows.
     fn byte(&self, footprint: f64) -> f64 {
         let prices = self.prices;
-        let near = prices.l2_byte + (prices.l3_byte - prices.l2_byte) * missed(footprint, prices.l2_size);
+        let near =
+            prices.l2_byte + (prices.l3_byte - prices.l2_byte) * missed(footprint, prices.l2_size);
         near.max(self.shared_byte(footprint))
     }
 
@@ -173,7 +189,7 @@ fn missed(footprint: f64, cache: usize) -> f64 {
 }
 
 /// Arithmetic and traffic go on together, but never quite hide each other.
-pub(super) fn overlapped(arithmetic: f64, traffic: f64) -> f64 {
+pub(crate) fn overlapped(arithmetic: f64, traffic: f64) -> f64 {
     arithmetic.max(traffic) + 0.5 * arithmetic.min(traffic)
 }
 

@@ -34,7 +34,8 @@ impl Cutter<'_> {
         for edge in edges {
             let before = best[edge.start].map_or(Score::default(), |(score, ..)| score);
             let (tiling, own) = self.price(&run[edge.clone()]);
-            let score = Score { excess: before.excess.max(own.excess), time: before.time + own.time };
+            let score =
+                Score { excess: before.excess.max(own.excess), time: before.time + own.time };
             if best[edge.end].is_none_or(|(other, ..)| score < other) {
                 best[edge.end] = Some((score, edge.start, tiling));
             }
@@ -48,7 +49,7 @@ impl Cutter<'_> {
         chains
     }
 
-    pub(super) fn pricing<'a>(&'a self, stages: &'a Stages) -> Pricing<'a> {
+    fn pricing<'a>(&'a self, stages: &'a Stages) -> Pricing<'a> {
         Pricing { prices: &self.options.prices, stages, model_bytes: self.model_bytes }
     }
 
@@ -73,13 +74,15 @@ impl Cutter<'_> {
             let after = if at + 1 < run.len() { crossing(at + 1) } else { f64::INFINITY };
             crossing(at) <= before && crossing(at) <= after
         };
-        let cuts: Vec<usize> = [0].into_iter().chain((1..run.len()).filter(is_narrow)).chain([run.len()]).collect();
+        let cuts: Vec<usize> =
+            [0].into_iter().chain((1..run.len()).filter(is_narrow)).chain([run.len()]).collect();
         let blocks = cuts.len() - 1;
         let near = (0..blocks).flat_map(|first| (1..=NEAR_BLOCKS).map(move |count| (first, count)));
         let far = (2..=blocks.next_power_of_two().ilog2()).flat_map(|doublings| {
             (0..blocks).step_by(1 << doublings).map(move |first| (first, 1 << doublings))
         });
-        let spans = near.chain(far).map(|(first, count)| cuts[first]..cuts[blocks.min(first + count)]);
+        let spans =
+            near.chain(far).map(|(first, count)| cuts[first]..cuts[blocks.min(first + count)]);
         let pairs = (2..=run.len()).map(|end| end - 2..end);
         singles.chain(spans.chain(pairs).filter(|span| self.may_pay(&run[span.clone()]))).collect()
     }

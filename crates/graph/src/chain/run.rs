@@ -39,7 +39,14 @@ impl Chain {
         let inputs = inputs.collect::<Result<_, _>>()?;
         let tiles = self.tiles(call.outputs.iter_mut().map(typed))?;
         let (isa, meter) = (call.executor.isa(), call.meter);
-        let job = Job { chain: self, isa, meter, inputs, tiles: tiles.len(), queue: tiles.into_iter().into() };
+        let job = Job {
+            chain: self,
+            isa,
+            meter,
+            inputs,
+            tiles: tiles.len(),
+            queue: tiles.into_iter().into(),
+        };
         job.crews(self.tiling.crews, call.scratch)
     }
 
@@ -81,7 +88,8 @@ impl<'a> Job<'a, '_> {
         if count > 1 {
             let half = count / 2;
             let (own, other) = scratch.split_at_mut(scratch.len() / count * half);
-            let (own, other) = rayon::join(|| self.crews(half, own), || self.crews(count - half, other));
+            let (own, other) =
+                rayon::join(|| self.crews(half, own), || self.crews(count - half, other));
             return own.and(other);
         }
         while let Some(tile) = self.next_tile() {
@@ -96,13 +104,15 @@ impl<'a> Job<'a, '_> {
 
     fn tile(&self, mut tile: Tile, mut scratch: &mut [f32]) -> Result<(), Fault> {
         let Chain { stages, tiling, bands, .. } = self.chain;
-        let [rows, columns] = [0, 1].map(|axis| stages.ranges(axis, tile.index[axis], tiling.tiles[axis]));
+        let [rows, columns] =
+            [0, 1].map(|axis| stages.ranges(axis, tile.index[axis], tiling.tiles[axis]));
         let mut rings: SmallVec<[ViewMut<f32>; 2]> = SmallVec::with_capacity(bands.len());
         for ((stage, ring), columns) in stages.list.iter().zip(&self.chain.rings).zip(&columns) {
             let memory;
             (memory, scratch) = scratch.split_at_mut(ring.len());
             let shape = [stage.channels, ring.rows, columns.len()];
-            let layout = Layout::new(&shape, &[1, ring.row_stride as isize, stage.channels as isize], 0)?;
+            let layout =
+                Layout::new(&shape, &[1, ring.row_stride as isize, stage.channels as isize], 0)?;
             rings.push(ViewMut::from_layout(memory, layout)?);
         }
         let per_worker = scratch.len() / tiling.team / LANES * LANES;
@@ -111,7 +121,10 @@ impl<'a> Job<'a, '_> {
             let (stage, started) = (&stages.list[at], self.meter.is_timing().then(Instant::now));
             self.meter.check()?;
             let (earlier, later) = rings.split_at_mut(at);
-            let ring = |at: usize| Held { view: earlier[at].view(), origin: [rows[at].start, columns[at].start] };
+            let ring = |at: usize| Held {
+                view: earlier[at].view(),
+                origin: [rows[at].start, columns[at].start],
+            };
             let operands = self.operands(stage, tile.image, ring)?;
             let whole = stage.output.map_or(later[0].reborrow(), |at| tile.outputs[at].reborrow());
             let top = (band.start - rows[at].start) % whole.shape()[1];
@@ -120,7 +133,7 @@ impl<'a> Job<'a, '_> {
             let band = Band { stage, isa: self.isa, operands: &operands, per_worker };
             band.compute(region, self.chain.splits[at], out, scratch)?;
             started.into_iter().for_each(|started| self.meter.record(at, started.elapsed()));
-            Ok(())
+            Ok::<_, Fault>(())
         };
         let mut walk = Walk::new(stages, &rows, bands);
         for step in 0..walk.steps() {
@@ -137,12 +150,15 @@ impl<'a> Job<'a, '_> {
         ring: impl Fn(usize) -> Held<'b>,
     ) -> Result<SmallVec<[Pieces<'b>; 3]>, Fault> {
         let piece = |(source, channels): &(Source, Range<usize>)| {
-            let whole = |view: View<'b, f32>| view.select(0, image).map(|view| Held { view, origin: [0; 2] });
+            let whole = |view: View<'b, f32>| {
+                view.select(0, image).map(|view| Held { view, origin: [0; 2] })
+            };
             let held = match *source {
                 Source::Stage(at) => ring(at),
                 Source::Input(at) => whole(self.inputs[at].clone())?,
                 Source::Stretched(at) => {
-                    let shape = [self.chain.stages.batch, stage.channels, stage.size[0], stage.size[1]];
+                    let shape =
+                        [self.chain.stages.batch, stage.channels, stage.size[0], stage.size[1]];
                     whole(self.inputs[at].clone().stretch(&shape)?)?
                 }
             };
@@ -153,14 +169,14 @@ impl<'a> Job<'a, '_> {
 }
 
 /// One band of a stage, with what it reads.
-struct Band<'a> {
+struct Band<'a, 'data> {
     stage: &'a Stage,
     isa: Isa,
-    operands: &'a [Pieces<'a>],
+    operands: &'a [Pieces<'data>],
     per_worker: usize,
 }
 
-impl Band<'_> {
+impl Band<'_, '_> {
     fn compute(
         &self,
         region: Region,
@@ -181,7 +197,8 @@ impl Band<'_> {
         let (mut own, mut other) = ((region.clone(), split), (region, split));
         (own.0[axis].end, own.1[axis]) = (middle, half);
         (other.0[axis].start, other.1[axis]) = (middle, split[axis] - half);
-        let (own_scratch, other_scratch) = scratch.split_at_mut(own.1.iter().product::<usize>() * self.per_worker);
+        let (own_scratch, other_scratch) =
+            scratch.split_at_mut(own.1.iter().product::<usize>() * self.per_worker);
         let (own, other) = rayon::join(
             || self.compute(own.0, own.1, own_out, own_scratch),
             || self.compute(other.0, other.1, other_out, other_scratch),

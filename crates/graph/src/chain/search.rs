@@ -40,7 +40,9 @@ impl Search<'_> {
                 if strips.iter().all(|(count, _)| *count != down) {
                     strips.push((down, stages.ranges(0, down / 2, down)));
                 }
-                let Some((_, rows)) = strips.iter().find(|(count, _)| *count == down) else { continue };
+                let Some((_, rows)) = strips.iter().find(|(count, _)| *count == down) else {
+                    continue;
+                };
                 for (band, (bands, heights)) in &banded {
                     let tiling = Tiling { band: *band, tiles: [down, across], crews, team };
                     let score = self.score(tiling, rows, &columns, bands, heights);
@@ -51,7 +53,8 @@ impl Search<'_> {
             }
             // Narrower tiles pay only once their rings fit a cache, so one bad width proves nothing.
             let row_bytes = self.row_bytes(&columns, &banded[0].1.1);
-            let may_gain = best.1.excess > 0.0 || best.1 < earlier && self.room.is_finite()
+            let may_gain = best.1.excess > 0.0
+                || best.1 < earlier && self.room.is_finite()
                 || row_bytes > self.pricing.prices.l2_size as f64 / 4.0;
             across = if across < 2 { 2 } else { across + (1 << (across.ilog2() - 1)) };
             if stages.list.len() == 1 || !may_gain || stages.extent(1) / across < LEAST_WIDTH {
@@ -62,7 +65,11 @@ impl Search<'_> {
 
     fn row_bytes(&self, columns: &[Range<usize>], heights: &[usize]) -> f64 {
         let stages = self.pricing.stages.list.iter().zip(columns).zip(heights);
-        stages.map(|((stage, columns), &rows)| (stage.channels * columns.len()) as f64 * rows as f64 * 4.0).sum()
+        stages
+            .map(|((stage, columns), &rows)| {
+                (stage.channels * columns.len()) as f64 * rows as f64 * 4.0
+            })
+            .sum()
     }
 
     fn bands(&self) -> impl Iterator<Item = Band> {
@@ -71,7 +78,8 @@ impl Search<'_> {
         let heights = if let Some(rows) = self.forced_band {
             vec![Band::Fixed(rows)]
         } else if let [stage] = &stages.list[..] {
-            let time = stage.operation.time(self.pricing.prices, [stage.channels, tallest, stage.size[1]]);
+            let time =
+                stage.operation.time(self.pricing.prices, [stage.channels, tallest, stage.size[1]]);
             let rows = (tallest as f64 * LONGEST_BAND / time).clamp(1.0, tallest as f64);
             vec![Band::Fixed(rows as usize)]
         } else {
@@ -132,12 +140,13 @@ impl Search<'_> {
         let size = |at: usize| [rows[at].len(), columns[at].len()];
         let ring = |(at, stage)| Ring::new(stage, bands[at], heights[at], size(at));
         let rings: Vec<Ring> = stages.list.iter().enumerate().map(ring).collect();
-        let time = self.pricing.time(tiling, &Tile { rows, columns, bands, rings: &rings }, |_, _| ());
+        let time =
+            self.pricing.time(tiling, &Tile { rows, columns, bands, rings: &rings }, |_, _| ());
         if self.room.is_infinite() {
             return Score { excess: 0.0, time };
         }
         let scratch = stages.list.iter().enumerate().map(|(at, stage)| {
-            stages.scratch_len(stage, [bands[at].min(size(at)[0]), size(at)[1]], &rings, false)
+            stage.scratch_len([bands[at].min(size(at)[0]), size(at)[1]], &rings, false)
         });
         let scratch = scratch.max().unwrap_or(0) as f64 * tiling.team as f64;
         let crew = scratch + rings.iter().map(|ring| ring.len() as f64).sum::<f64>();

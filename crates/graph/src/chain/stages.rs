@@ -61,7 +61,8 @@ impl Stages {
     pub(super) fn new(survey: &Survey, members: &[Member]) -> Self {
         let net = survey.net;
         let result = |member: &Member| net.nodes[member.position].outputs[0];
-        let (list, batch) = (Vec::with_capacity(members.len() + 1), net.shape(result(&members[0]))[0]);
+        let (list, batch) =
+            (Vec::with_capacity(members.len() + 1), net.shape(result(&members[0]))[0]);
         let mut stages = Self { list, batch, inputs: Ids::new(), outputs: Ids::new() };
         let mut made: Vec<(Id, usize)> = Vec::with_capacity(members.len());
         for member in members {
@@ -78,7 +79,8 @@ impl Stages {
                     None => Source::Input(stages.input(value)),
                 };
                 let pieces = survey.pieces(value).into_iter();
-                let mut operand: Operand = pieces.map(|(value, part)| (source(value), part)).collect();
+                let mut operand: Operand =
+                    pieces.map(|(value, part)| (source(value), part)).collect();
                 if operand.len() > 1 && !operation.takes_pieces(index) {
                     let gathered = stages.copy(member.position, operand, net.shape(value));
                     operand = smallvec![(Source::Stage(gathered), 0..net.shape(value)[1])];
@@ -91,7 +93,9 @@ impl Stages {
         let mut is_read = vec![false; stages.list.len()];
         stages.list.iter().flat_map(Stage::producers).for_each(|(_, stage)| is_read[stage] = true);
         let last = members[members.len() - 1].position;
-        for (value, mut stage) in made.into_iter().filter(|&(value, _)| survey.outlives(value, last)) {
+        for (value, mut stage) in
+            made.into_iter().filter(|&(value, _)| survey.outlives(value, last))
+        {
             // Tiles compute each other's halos, so only a copy can keep to a tile's own share.
             if is_read[stage] {
                 let whole = smallvec![(Source::Stage(stage), 0..stages.list[stage].channels)];

@@ -129,15 +129,16 @@ impl<'a> Survey<'a> {
                 continue;
             }
             let shape = net.shape(node.outputs[0]);
-            let continues = run.first().zip(operation.as_ref()).is_some_and(|(first, operation)| {
-                // An operand that is stretched must be whole before the chain starts.
-                let is_ready = |&input: &Id| {
-                    !is_stretched(operation, net.shape(input), shape)
-                        || producers[input].is_none_or(|made| made < first.position)
-                };
-                let batch = net.shape(net.nodes[first.position].outputs[0])[0];
-                run.len() < MAX_RUN && batch == shape[0] && node.inputs.iter().all(is_ready)
-            });
+            let continues =
+                run.first().zip(operation.as_ref()).is_some_and(|(first, operation)| {
+                    // An operand that is stretched must be whole before the chain starts.
+                    let is_ready = |&input: &Id| {
+                        !is_stretched(operation, net.shape(input), shape)
+                            || producers[input].is_none_or(|made| made < first.position)
+                    };
+                    let batch = net.shape(net.nodes[first.position].outputs[0])[0];
+                    run.len() < MAX_RUN && batch == shape[0] && node.inputs.iter().all(is_ready)
+                });
             if !continues && !run.is_empty() {
                 self.runs.push(std::mem::take(&mut run));
             }
@@ -150,7 +151,8 @@ impl<'a> Survey<'a> {
     /// to one by other operations. The rest, such as a transformer's, keep the layout they have.
     fn operations(&self) -> Vec<Option<Operation>> {
         let net = self.net;
-        let mut operations: Vec<_> = net.nodes.iter().map(|node| Operation::of(net, node)).collect();
+        let mut operations: Vec<_> =
+            net.nodes.iter().map(|node| Operation::of(net, node)).collect();
         let mut joined = vec![false; net.values.len()];
         for position in (0..net.nodes.len()).chain((0..net.nodes.len()).rev()) {
             let (node, operation) = (&net.nodes[position], &operations[position]);

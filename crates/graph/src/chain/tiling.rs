@@ -37,7 +37,12 @@ pub(super) struct Ring {
 
 impl Ring {
     /// A ring for a stage whose readers need `rows` at once, in tiles of up to `[height, width]`.
-    pub(super) fn new(stage: &Stage, band: usize, rows: usize, [height, width]: [usize; 2]) -> Self {
+    pub(super) fn new(
+        stage: &Stage,
+        band: usize,
+        rows: usize,
+        [height, width]: [usize; 2],
+    ) -> Self {
         // A ring that wraps holds whole bands, so that no band is written round its end.
         let rows = rows.next_multiple_of(band).min(height);
         // Rows a power of two apart would fight over a few cache sets.
@@ -65,8 +70,8 @@ impl Stages {
         self.list.iter().map(of).collect()
     }
 
-    /// Rings that suffice for every tile.
-    pub(super) fn rings(&self, tiling: Tiling, bands: &[usize]) -> Vec<Ring> {
+    /// Rings that suffice for every tile, and the most columns of each stage in any.
+    pub(super) fn rings(&self, tiling: Tiling, bands: &[usize]) -> (Vec<Ring>, Vec<usize>) {
         let (mut heights, mut largest) = (vec![0; bands.len()], vec![[0; 2]; bands.len()]);
         for (axis, count) in tiling.tiles.into_iter().enumerate() {
             for ranges in (0..count).map(|index| self.ranges(axis, index, count)) {
@@ -79,32 +84,34 @@ impl Stages {
             }
         }
         let ring = |(at, stage)| Ring::new(stage, bands[at], heights[at], largest[at]);
-        self.list.iter().enumerate().map(ring).collect()
+        let rings = self.list.iter().enumerate().map(ring).collect();
+        (rings, largest.into_iter().map(|[_, width]| width).collect())
     }
+}
 
-    /// The scratch of one worker, for a stage that computes `[rows, columns]` at once. `is_staged`
+impl Stage {
+    /// The scratch of one worker, if it computes `[rows, columns]` at once. `is_staged`
     /// tells that an operand or the output is not channels-last.
     pub(super) fn scratch_len(
         &self,
-        stage: &Stage,
         [rows, columns]: [usize; 2],
         rings: &[Ring],
         is_staged: bool,
     ) -> usize {
-        let region = [stage.channels, rows, columns];
-        let len = if let Operation::Conv(conv, _) = &*stage.operation {
+        let region = [self.channels, rows, columns];
+        let len = if let Operation::Conv(conv, _) = &*self.operation {
             conv.convolution().map_or(0, |layer| {
-                let own = layer.channels_last_scratch_len(region, stage.operands[0].len());
+                let own = layer.channels_last_scratch_len(region, self.operands[0].len());
                 if is_staged { own + layer.scratch_len(region) } else { own }
             })
         } else {
             let window = |(source, _): &(Source, Range<usize>)| match *source {
                 Source::Stage(at) => {
-                    rings[at].row_stride * stage.operation.rows_to_assemble().min(rings[at].rows)
+                    rings[at].row_stride * self.operation.rows_to_assemble().min(rings[at].rows)
                 }
                 _ => 0,
             };
-            stage.operands[0].iter().map(window).max().unwrap_or(0)
+            self.operands[0].iter().map(window).max().unwrap_or(0)
         };
         len.next_multiple_of(LANES)
     }

@@ -7,6 +7,7 @@ use super::site;
 use crate::alias::{Alias, copy};
 use crate::error::{Fault, Result};
 use crate::graph::SourceNode;
+use crate::monitor::Meter;
 use crate::net::{Info, Kind, Net, Node};
 use crate::options::Target;
 use crate::step::{Call, Need, Step};
@@ -118,6 +119,7 @@ fn compute(
         inputs: &inputs.iter().map(AnyTensor::view).collect::<Vec<AnyView>>(),
         outputs: &mut outputs.iter_mut().map(AnyTensor::view_mut).collect::<Vec<_>>(),
         scratch: &mut Buffer::zeroed(step.scratch_len())?,
+        meter: Meter::default(),
     })?;
     Ok(outputs)
 }

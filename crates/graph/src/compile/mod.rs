@@ -1,20 +1,23 @@
 //! Compiles a prepared graph for the shapes of its inputs.
 
+mod budget;
 mod fold;
 mod site;
 mod tail;
 
 use bandwise_view::Layout;
+use budget::Scheduler;
 pub(crate) use fold::{Folding, evaluate};
 pub(crate) use site::Site;
 use smallvec::SmallVec;
 pub(crate) use tail::{Source, Tail};
 
+use crate::chain::Chainer;
 use crate::error::{Error, Fault, Result};
 use crate::graph::Graph;
 use crate::net::{Id, Info, Net};
 use crate::options::Target;
-use crate::place::{Schedule, place};
+use crate::place::Schedule;
 use crate::{operators, rewrite};
 
 /// How to run a model on inputs of certain shapes and strides.
@@ -32,11 +35,14 @@ pub(crate) fn compile(
     target: &Target,
     inputs: &[Layout],
     outputs: &[Layout],
+    workers: usize,
 ) -> Result<Plan> {
     let (mut net, tail) = lower(graph, target, inputs)?;
     rewrite::rewrite(&mut net);
     let outputs = output_layouts(graph, &net, &tail, outputs)?;
-    let schedule = place(&net, inputs, &outputs)?;
+    let (options, outputs) = (&target.options, &outputs[..]);
+    let chainer = Chainer::new(&net, options, workers);
+    let schedule = Scheduler { chainer, options, workers, inputs, outputs }.schedule()?;
     Ok(Plan { schedule, tail })
 }
 

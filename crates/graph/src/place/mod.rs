@@ -9,13 +9,16 @@ mod destinations;
 mod order;
 mod walk;
 
+use std::any::Any;
 use std::sync::Arc;
 
+use bandwise_plan::Prices;
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
 use smallvec::SmallVec;
 
+use crate::chain::{Chain, overlapped};
 use crate::error::Result;
 use crate::net::Net;
 use crate::step::Step;
@@ -58,9 +61,37 @@ pub(crate) struct Task {
     /// The slot and the length of its scratch.
     pub(crate) scratch: Option<(usize, usize)>,
     pub(crate) multiply_adds: u64,
+    /// The predicted time, in nanoseconds.
+    pub(crate) time: f64,
 }
 
 impl Task {
+    fn new(
+        name: Arc<str>,
+        step: Arc<dyn Step>,
+        inputs: SmallVec<[Place; 2]>,
+        outputs: SmallVec<[Place; 1]>,
+    ) -> Self {
+        Self { name, step, inputs, outputs, scratch: None, multiply_adds: 0, time: 0.0 }
+    }
+
+    pub(crate) fn chain(&self) -> Option<&Chain> {
+        (&*self.step as &dyn Any).downcast_ref()
+    }
+
+    /// Prices the task. A chain knows its own time; the rest go by arithmetic and traffic alone.
+    pub(crate) fn predict(&mut self, prices: &Prices, workers: usize) {
+        let places = self.inputs.iter().chain(&self.outputs);
+        let bytes: f64 =
+            places.map(|place| (place.layout.len() * place.element_type.size()) as f64).sum();
+        let written: f64 = self.outputs.iter().map(|place| place.layout.len() as f64).sum();
+        let arithmetic =
+            self.multiply_adds as f64 * prices.multiply_add + written * prices.operation;
+        let alone = prices.leaf + overlapped(arithmetic, bytes * prices.byte(bytes));
+        let shared = alone.min(prices.wake + alone * (1.0 + prices.jitter) / workers as f64);
+        self.time = self.chain().map_or(shared, |chain| chain.time);
+    }
+
     /// Whether it takes some tens of microseconds at least.
     fn is_heavy(&self) -> bool {
         let mut places = self.inputs.iter().take(1).chain(&self.outputs);
@@ -81,6 +112,13 @@ pub(crate) struct Schedule {
     /// The layouts that the inputs and outputs must have.
     pub(crate) inputs: Vec<(ElementType, Layout)>,
     pub(crate) outputs: Vec<(ElementType, Layout)>,
+}
+
+impl Schedule {
+    /// The predicted time, in nanoseconds.
+    pub(crate) fn time(&self) -> f64 {
+        self.tasks.iter().map(|task| task.time).sum()
+    }
 }
 
 /// Schedules a net whose inputs and outputs have the given layouts.

@@ -95,7 +95,7 @@ impl<'a> Walk<'a> {
         if !same_elements(&from, &to) {
             let (name, step) = (name.clone(), Arc::new(CopyStep));
             let (inputs, outputs) = (smallvec![from], smallvec![to]);
-            self.tasks.push(Task { name, step, inputs, outputs, scratch: None, multiply_adds: 0 });
+            self.tasks.push(Task::new(name, step, inputs, outputs));
         }
     }
 
@@ -145,7 +145,7 @@ impl<'a> Walk<'a> {
         for input in inputs.iter_mut().filter(|input| !suits(input)) {
             *input = self.row_major_copy(&node.name, input.clone())?;
         }
-        let (mut outputs, mut detours) = (SmallVec::new(), Vec::new());
+        let (mut outputs, mut detours) = (SmallVec::<[Place; 1]>::new(), Vec::new());
         for (position, &value) in node.outputs.iter().enumerate() {
             let shape = self.net.shape(value);
             let place = self.settle(value, wished_layout(step.order(position), shape, &inputs)?);
@@ -157,10 +157,16 @@ impl<'a> Walk<'a> {
                 detours.push((temporary, place));
             }
         }
-        let scratch = Some(step.scratch_len()).filter(|&len| len > 0);
+        let [read, written] = [&inputs[..], &outputs[..]]
+            .map(|places| places.iter().map(|place| &place.layout).collect::<Vec<_>>());
+        let scratch = Some(step.scratch_len_for(&read, &written)).filter(|&len| len > 0);
         let scratch = scratch.map(|len| (self.new_slot(len.saturating_mul(size_of::<f32>())), len));
         let (name, multiply_adds) = (node.name.clone(), step.multiply_adds(self.net, node));
-        self.tasks.push(Task { name, step: step.clone(), inputs, outputs, scratch, multiply_adds });
+        self.tasks.push(Task {
+            scratch,
+            multiply_adds,
+            ..Task::new(name, step.clone(), inputs, outputs)
+        });
         detours.into_iter().for_each(|(from, to)| self.copy(&node.name, from, to));
         Ok(())
     }

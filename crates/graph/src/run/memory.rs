@@ -10,6 +10,7 @@ use bandwise_view::{Layout, View, ViewMut};
 use smallvec::SmallVec;
 
 use crate::error::Fault;
+use crate::monitor::Meter;
 use crate::place::{Place, Root, Schedule, Task};
 use crate::step::Call;
 
@@ -51,7 +52,12 @@ impl<'a> Memory<'a> {
     }
 
     /// Runs the schedule's task at `position`.
-    pub(super) fn run(&mut self, position: usize, executor: &Executor) -> Result<(), Fault> {
+    pub(super) fn run(
+        &mut self,
+        position: usize,
+        executor: &Executor,
+        meter: Meter,
+    ) -> Result<(), Fault> {
         let task: &Task = &self.schedule.tasks[position];
         // Collected first, since it clears memory.
         let outputs = task.outputs.iter().map(|place| self.write(place));
@@ -63,7 +69,7 @@ impl<'a> Memory<'a> {
             // other slot of this task shares its part of the workspace.
             unsafe { std::slice::from_raw_parts_mut(self.root(Root::Slot(slot)).cast(), len) }
         });
-        task.step.run(Call { executor, inputs: &inputs, outputs: &mut outputs, scratch })
+        task.step.run(Call { executor, inputs: &inputs, outputs: &mut outputs, scratch, meter })
     }
 
     fn root(&self, root: Root) -> *mut u8 {

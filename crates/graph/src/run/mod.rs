@@ -2,6 +2,7 @@
 
 mod memory;
 
+use std::sync::Mutex;
 use std::time::Instant;
 
 use bandwise_storage::{Buffer, ElementType, ScratchPool, with_element_type};
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 use crate::compile::{Plan, Source};
 use crate::error::{Error, Fault, Result};
 use crate::graph::Graph;
+use crate::monitor::{Meter, Monitor};
 use crate::options::Target;
 use crate::place::{Root, Schedule};
 use crate::{Port, StepInfo, operators};
@@ -24,6 +26,7 @@ pub(crate) struct Run<'a> {
     pub(crate) target: &'a Target,
     pub(crate) plan: &'a Plan,
     pub(crate) workspaces: &'a ScratchPool,
+    pub(crate) monitor: Option<&'a Monitor<'a>>,
     /// Where to record each step, if anywhere.
     pub(crate) profile: Option<&'a mut Vec<StepInfo>>,
 }
@@ -97,15 +100,26 @@ impl Run<'_> {
             workspace.fill(u8::MAX);
         }
         let mut memory = Memory::new(schedule, inputs, outputs, &mut workspace);
+        let (monitor, mut done) = (self.monitor, 0.0);
+        let total = if monitor.is_some() { schedule.time().max(1.0) } else { 1.0 };
         for (position, task) in schedule.tasks.iter().enumerate() {
+            let blame = |fault: Fault| fault.at(&task.name, task.step.kind());
+            monitor.map_or(Ok(()), |monitor| monitor.report(|_| done)).map_err(blame)?;
+            let stages = task.chain().filter(|_| self.profile.is_some());
+            let spent = stages.map(|chain| Mutex::new(vec![0.0; chain.steps.len()]));
+            let meter = Meter { monitor, weight: task.time / total, spent: spent.as_ref() };
             let started = self.profile.is_some().then(Instant::now);
-            let done = memory.run(position, &self.target.executor);
-            done.map_err(|fault| fault.at(&task.name, task.step.kind()))?;
-            if let (Some(profile), Some(started)) = (&mut self.profile, started) {
-                profile.push(StepInfo::of(task).timed(started));
+            memory.run(position, &self.target.executor, meter).map_err(blame)?;
+            done += meter.weight;
+            let (Some(profile), Some(started)) = (&mut self.profile, started) else { continue };
+            match stages.zip(spent.and_then(|spent| spent.into_inner().ok())) {
+                Some((chain, spent)) => {
+                    profile.extend(chain.timed_steps(&spent, started.elapsed()))
+                }
+                None => profile.push(StepInfo::of(task).timed(started)),
             }
         }
-        Ok(())
+        monitor.map_or(Ok(()), |monitor| monitor.report(|_| 1.0)).map_err(|_| Error::Cancelled)
     }
 }
 

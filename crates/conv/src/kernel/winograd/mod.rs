@@ -67,7 +67,8 @@ pub(crate) fn pays(filter: &Filter, output: [usize; 2]) -> bool {
     let [blocks, panels] =
         [filter.input_channels(), filter.output_channels()].map(|n| n.div_ceil(LANES) as f64);
     let per_tile = POSITIONS as f64 * inputs * panels + TRANSFORM * (blocks + panels);
-    let weights = if keeps_weights(channels(filter), output) { 0.0 } else { TRANSFORM * inputs * panels };
+    let weights =
+        if keeps_weights(channels(filter), output) { 0.0 } else { TRANSFORM * inputs * panels };
     let direct = output[0] as f64 * output[1] as f64 * 9.0 * inputs * panels;
     inputs >= 8.0 && tile_count(output) as f64 * per_tile + weights < 0.8 * direct
 }
@@ -94,7 +95,8 @@ pub(crate) fn effort(filter: [usize; 2], output: [usize; 2], region: [usize; 3])
     let tiles = tile_count([region[1], region[2]]);
     let [blocks, panels] = [filter[0], region[0]].map(|n| n.div_ceil(LANES) as f64);
     let kernels = filter[0] as f64 * panels;
-    let batches = if keeps_weights(filter, output) { 0 } else { tiles.div_ceil(most_tiles(filter, output)) };
+    let batches =
+        if keeps_weights(filter, output) { 0 } else { tiles.div_ceil(most_tiles(filter, output)) };
     let products = tiles.max(4) as f64 * POSITIONS as f64 * (kernels + 4.0 * panels);
     let transforms = tiles as f64 * (blocks + panels) + batches as f64 * kernels;
     (products + 1.3 * TRANSFORM * transforms) * LANES as f64
@@ -107,7 +109,8 @@ fn scratch_parts(
     planes: usize,
 ) -> [usize; 3] {
     let spanned = |len: usize| (len + 2 * TILE - 2) / TILE;
-    let tiles = most_tiles(self::channels(layer.filter), layer.output).min(spanned(rows).saturating_mul(spanned(columns)));
+    let tiles = most_tiles(self::channels(layer.filter), layer.output)
+        .min(spanned(rows).saturating_mul(spanned(columns)));
     let blocks = layer.filter.input_channels().div_ceil(LANES) + planes.saturating_sub(1);
     let panels = channels.div_ceil(LANES).min(PANELS);
     let fresh = if keeps_weights(self::channels(layer.filter), layer.output) {
@@ -136,8 +139,11 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
     let [sums_at, fresh_at, end] = scratch_parts(layer, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
-    let kept =
-        if keeps_weights(channels(filter), layer.output) { Some(weights::kept(filter)?) } else { None };
+    let kept = if keeps_weights(channels(filter), layer.output) {
+        Some(weights::kept(filter)?)
+    } else {
+        None
+    };
     let blocks: SmallVec<[u8; 64]> = (job.inputs.iter())
         .flat_map(|plane| {
             (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
@@ -150,7 +156,8 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     // One pass reads each position just before it writes it, so the sums can take its place.
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    for tiles in even_parts(height * width, most_tiles(self::channels(layer.filter), layer.output)) {
+    for tiles in even_parts(height * width, most_tiles(self::channels(layer.filter), layer.output))
+    {
         let batch = Batch { corner, width, tiles };
         let tiles = batch.tiles.len();
         job.isa.run(input::Transform { job, batch: &batch, to: inputs });
