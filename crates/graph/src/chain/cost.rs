@@ -129,8 +129,8 @@ impl Pricing<'_> {
         *if stage.output.is_some() { &mut outside } else { &mut waiting } += 1.5 * written;
         for (operand, pieces) in stage.operands.iter().enumerate() {
             let [height, width] = window(stage, operand, [rows, columns]);
-            let advance =
-                (window(stage, operand, [2 * rows, columns])[0] - height).clamp(1, height.max(1));
+            let advance = (window(stage, operand, [2 * rows, columns])[0].saturating_sub(height))
+                .clamp(1, height.max(1));
             let own = if operand == 0 && !stage.operation.keeps_channels() {
                 stage.channels
             } else {
