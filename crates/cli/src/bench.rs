@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use bandwise_graph::Port;
-use bandwise_tensor::AnyTensor;
+use bandwise::AnyTensor;
+use bandwise::graph::Port;
 use clap::{Args, value_parser};
 use serde_json::json;
 

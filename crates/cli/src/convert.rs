@@ -24,7 +24,7 @@ Examples:
 
 impl Convert {
     pub(crate) fn execute(&self) -> Result<String> {
-        bandwise_io::convert(&self.weights, &self.output)?;
+        bandwise::io::convert(&self.weights, &self.output)?;
         Ok(String::new())
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use bandwise_graph::{Model, Options};
-use bandwise_onnx::Load;
-use bandwise_simd::Isa;
+use bandwise::Isa;
+use bandwise::Load;
+use bandwise::graph::{Model, Options};
 use clap::{Args, value_parser};
 
 use crate::Result;

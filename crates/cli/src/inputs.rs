@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use bandwise_graph::Port;
-use bandwise_io::{Format, Reader};
-use bandwise_tensor::AnyTensor;
+use bandwise::AnyTensor;
+use bandwise::graph::Port;
+use bandwise::io::{Format, Reader};
 
 use crate::Result;
 
@@ -44,9 +44,9 @@ impl InputFile {
 
     fn read(&self, ports: &[Port]) -> Result<Named<AnyTensor>> {
         if self.name.is_some() || Reader::open(&self.path)?.format() == Format::Npy {
-            return Ok(vec![(self.array_name(ports), bandwise_io::read_one(&self.path)?)]);
+            return Ok(vec![(self.array_name(ports), bandwise::io::read_one(&self.path)?)]);
         }
-        Ok(bandwise_io::read(&self.path)?)
+        Ok(bandwise::io::read(&self.path)?)
     }
 }
 

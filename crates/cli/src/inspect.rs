@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use bandwise_graph::Model;
-use bandwise_io::{Entry, Reader};
-use bandwise_onnx::Load;
+use bandwise::Load;
+use bandwise::graph::Model;
+use bandwise::io::{Entry, Reader};
 use clap::Args;
 
 use crate::Result;

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use bandwise_graph::Model;
-use bandwise_io::{MappedNpy, MappedNpyMut};
+use bandwise::graph::Model;
+use bandwise::io::{MappedNpy, MappedNpyMut};
 
 use crate::Result;
 use crate::inputs::InputFile;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bandwise_graph::StepInfo;
+use bandwise::graph::StepInfo;
 use serde_json::{Value, json};
 
 use crate::bench::{median, milliseconds};

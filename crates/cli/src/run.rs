@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use bandwise_graph::Model;
-use bandwise_io::Format;
+use bandwise::graph::Model;
+use bandwise::io::Format;
 use clap::Args;
 
 use crate::engine::Engine;
@@ -66,6 +66,6 @@ impl Run {
     fn run(&self, model: &Model) -> Result<()> {
         let inputs = inputs::read_all(&self.inputs, model.inputs())?;
         let outputs = model.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
-        Ok(bandwise_io::write(&self.output, outputs.iter())?)
+        Ok(bandwise::io::write(&self.output, outputs.iter())?)
     }
 }

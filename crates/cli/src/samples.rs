@@ -1,8 +1,8 @@
 //! Shapes and values for the inputs that no file gives.
 
-use bandwise_graph::{Dim, Port};
-use bandwise_storage::{Element, ElementType, bf16, f16};
-use bandwise_tensor::{AnyTensor, Tensor};
+use bandwise::graph::{Dim, Port};
+use bandwise::{AnyTensor, Tensor};
+use bandwise::{Element, ElementType, bf16, f16};
 use clap::Args;
 
 use crate::Result;

@@ -183,6 +183,8 @@ pub enum Op {
     Unsqueeze,
     /// `x`: with its axes in the given order, or reversed when the order is empty.
     Transpose(Vec<usize>),
+    /// `x`: with its last two axes swapped. A vector stays as it is.
+    MatrixTranspose,
     /// `x, shape`: broadcast against a shape.
     Expand,
     /// `x, starts, ends, axes?, steps?`: a slice. Bounds are clamped to the axis.
@@ -223,7 +225,8 @@ pub enum Op {
         batch_axes: usize,
     },
     /// `x, indices, updates`: `x` with the slices at the coordinates replaced, or combined with
-    /// the updates by a sum, product, maximum or minimum.
+    /// the updates by a sum, mean, product, maximum or minimum. A mean counts the old element too,
+    /// and integers round down.
     ScatterNd(Option<Reduction>),
 
     /// `x`: the sizes of the axes `start..end`, as `i64`. The bounds are clamped.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use bandwise_tensor::Tensor;
+use bandwise::Tensor;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -21,9 +21,9 @@ impl Folder {
         let image = Tensor::from_vec(vec![4.0f32, 8.0, 2.0, 2.0, 0.0, 4.0], &[1, 3, 1, 2]).unwrap();
         let [a, b] = [[5.0f32, 6.0, 7.0], [1.0; 3]].map(|v| Tensor::from_slice(&v, &[3]).unwrap());
         for (name, tensor) in [("photo.npy", &image), ("a.npy", &a), ("ones.npy", &b)] {
-            bandwise_io::write_one(folder.path(name), tensor).unwrap();
+            bandwise::io::write_one(folder.path(name), tensor).unwrap();
         }
-        bandwise_io::write(folder.path("step=1.npz"), [("a", &a), ("b", &b)]).unwrap();
+        bandwise::io::write(folder.path("step=1.npz"), [("a", &a), ("b", &b)]).unwrap();
         folder
     }
 
@@ -44,7 +44,7 @@ impl Folder {
     }
 
     fn floats(&self, file: &str, name: &str) -> Vec<f32> {
-        let tensor = bandwise_io::Reader::open(self.path(file)).unwrap().read(name).unwrap();
+        let tensor = bandwise::io::Reader::open(self.path(file)).unwrap().read(name).unwrap();
         tensor.into_typed().unwrap().to_vec()
     }
 }

@@ -1,13 +1,11 @@
-//! Operations that pick or place elements by index.
+//! Operations that pick elements by index.
 
 use bandwise_storage::{Element, ElementType, with_element_type};
 
 use crate::compile::Site;
 use crate::error::{Fault, ensure, fail};
 use crate::net::{Id, Shape};
-use crate::op::Reduction;
 use crate::operators::elementwise::cast;
-use crate::operators::number::{Number, with_number};
 use crate::operators::{Lowered, axis_of};
 use crate::step::{Call, Need, Step};
 
@@ -19,11 +17,11 @@ fn position(index: i64, size: usize) -> Result<usize, Fault> {
     }
 }
 
-fn indices(site: &mut Site) -> Result<Id, Fault> {
+pub(super) fn indices(site: &mut Site) -> Result<Id, Fault> {
     cast(site, site.input(1), ElementType::I64)
 }
 
-fn product(sizes: &[usize]) -> usize {
+pub(super) fn product(sizes: &[usize]) -> usize {
     sizes.iter().product()
 }
 
@@ -32,11 +30,12 @@ pub(super) fn gather(site: &mut Site, axis: isize) -> Lowered {
     let axis = axis_of(axis, data.len())?;
     let shape: Shape =
         data[..axis].iter().chain(&picks).chain(&data[axis + 1..]).copied().collect();
-    if site.net.values[site.input(1)].constant.is_some() && product(&picks) <= 1 << 16 {
+    let are_known = site.net.values[site.input(1)].constant.is_some();
+    if are_known && product(&picks) <= 1 << 16 && !shape.contains(&0) {
         let known = site.integers(1)?.into_iter().map(|index| position(index, data[axis]));
         let known = known.collect::<Result<Vec<_>, _>>()?;
         // Neighbouring positions are a slice, which needs no copy.
-        if !known.is_empty() && known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
+        if known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
             let slice = site.slice(site.input(0), axis, known[0], 1, known.len())?;
             let result = site.reshape(slice, &shape)?;
             return site.finish(result);
@@ -135,7 +134,11 @@ impl GatherElements {
 }
 
 /// The shape of the slices that `picks` selects from `data`, with the axes of `picks` before it.
-fn selected_shape(data: &[usize], picks: &[usize], batch_axes: usize) -> Result<Shape, Fault> {
+pub(super) fn selected_shape(
+    data: &[usize],
+    picks: &[usize],
+    batch_axes: usize,
+) -> Result<Shape, Fault> {
     let Some((&depth, leading)) = picks.split_last() else { fail!("the indices have no axes") };
     let shared = batch_axes <= leading.len() && data.starts_with(&leading[..batch_axes]);
     ensure!(
@@ -146,7 +149,7 @@ fn selected_shape(data: &[usize], picks: &[usize], batch_axes: usize) -> Result<
 }
 
 /// The row-major position of `coordinates` among `sizes`.
-fn flat_position(coordinates: &[i64], sizes: &[usize]) -> Result<usize, Fault> {
+pub(super) fn flat_position(coordinates: &[i64], sizes: &[usize]) -> Result<usize, Fault> {
     let mut axes = coordinates.iter().zip(sizes);
     axes.try_fold(0, |flat, (&index, &size)| Ok(flat * size + position(index, size)?))
 }
@@ -175,57 +178,6 @@ impl GatherNd {
         }
         Ok(())
     }
-}
-
-pub(super) fn scatter_nd(site: &mut Site, reduction: Option<Reduction>) -> Lowered {
-    let (data, updates) = (site.shape(0), site.shape(2));
-    let expected = selected_shape(&data, &site.shape(1), 0)?;
-    ensure!(updates == expected, "the updates have shape {updates:?}, but must have {expected:?}");
-    let inputs = [site.input(0), indices(site)?, site.input(2)];
-    site.finish_with(ScatterNd(reduction), &inputs, &data)
-}
-
-#[derive(Debug)]
-struct ScatterNd(Option<Reduction>);
-
-impl Step for ScatterNd {
-    fn kind(&self) -> &'static str {
-        "ScatterNd"
-    }
-
-    fn need(&self) -> Need {
-        Need::RowMajor
-    }
-
-    fn run(&self, call: Call) -> Lowered {
-        let of = call.inputs[0].element_type();
-        match self.0 {
-            None => with_element_type!(of, T => scatter::<T>(call, |_, new| new)),
-            Some(reduction) => with_number!(of, T => scatter::<T>(call, match reduction {
-                Reduction::Sum => T::plus,
-                Reduction::Product => T::times,
-                Reduction::Max => T::larger,
-                Reduction::Min => T::smaller,
-                Reduction::Mean | Reduction::L2 => fail!("it cannot combine by {reduction:?}"),
-            })),
-        }
-    }
-}
-
-/// Updates land in order, so the result is the same on every run even where indices repeat.
-fn scatter<T: Element>(mut call: Call, combine: fn(T, T) -> T) -> Lowered {
-    let (shape, picks) = (call.inputs[0].shape(), call.inputs[1].shape());
-    let depth = picks[picks.len() - 1];
-    let inner = product(&shape[depth..]);
-    let (data, indices, updates) =
-        (call.slice::<T>(0)?, call.slice::<i64>(1)?, call.slice::<T>(2)?);
-    let result = call.output_slice::<T>()?;
-    result.copy_from_slice(data);
-    for (at, update) in updates.chunks_exact(inner).enumerate() {
-        let start = flat_position(&indices[at * depth..][..depth], shape)? * inner;
-        result[start..].iter_mut().zip(update).for_each(|(old, &new)| *old = combine(*old, new));
-    }
-    Ok(())
 }
 
 pub(super) fn triangle(site: &mut Site, upper: bool) -> Lowered {

@@ -10,6 +10,7 @@ pub(crate) mod pad;
 pub(crate) mod pool;
 pub(crate) mod reduce;
 pub(crate) mod resize;
+mod scatter;
 mod sequence;
 mod shape;
 mod signature;

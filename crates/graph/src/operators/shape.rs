@@ -1,6 +1,6 @@
 //! Operations that rearrange a tensor without computing, and those that report its shape.
 
-use crate::alias::Alias;
+use crate::alias::{Alias, axis_last};
 use crate::compile::Site;
 use crate::error::{ensure, fail};
 use crate::net::{Id, Kind, Shape};
@@ -71,6 +71,13 @@ pub(super) fn transpose(site: &mut Site, order: &[usize]) -> Lowered {
     ensure!(complete, "{order:?} is not an order of the axes of {shape:?}");
     let result = site.permute(site.input(0), &order)?;
     site.finish(result)
+}
+
+pub(super) fn matrix_transpose(site: &mut Site) -> Lowered {
+    match site.shape(0).len() {
+        0 | 1 => identity(site),
+        rank => transpose(site, &axis_last(rank, rank - 2)),
+    }
 }
 
 pub(super) fn expand(site: &mut Site) -> Lowered {

@@ -8,7 +8,8 @@ use super::signature::Domain::{self, Any, Bool, Comparable, Float, Number, Singl
 use super::signature::Input::{self, Data, Integer};
 use super::signature::{Output, Signature};
 use super::{
-    Lowered, conv, index, matmul, norm, pad, pool, reduce, resize, sequence, shape, suppression,
+    Lowered, conv, index, matmul, norm, pad, pool, reduce, resize, scatter, sequence, shape,
+    suppression,
 };
 use crate::compile::Site;
 use crate::error::Fault;
@@ -164,6 +165,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Squeeze => row("Squeeze", one(Any).optional(&[Integer]), shape::squeeze),
         Op::Unsqueeze => row("Unsqueeze", indexed(Any), shape::unsqueeze),
         Op::Transpose(order) => row("Transpose", one(Any), |site| shape::transpose(site, order)),
+        Op::MatrixTranspose => row("MatrixTranspose", one(Any), shape::matrix_transpose),
         Op::Expand => row("Expand", indexed(Any), shape::expand),
         Op::Slice => row("Slice", takes(Any, &[Data, Integer, Integer]).optional(&[Integer; 2]), shape::slice),
         Op::Split { axis, parts } => row("Split", one(Any).optional(&[Integer]).times(*parts), |site| shape::split(site, *axis, *parts)),
@@ -175,7 +177,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::GatherNd { batch_axes } => row("GatherNd", indexed(Any), |site| index::gather_nd(site, *batch_axes)),
         Op::ScatterNd(reduction) => {
             let domain = if reduction.is_some() { Number } else { Any };
-            row("ScatterNd", takes(domain, &[Data, Integer, Data]), |site| index::scatter_nd(site, *reduction))
+            row("ScatterNd", takes(domain, &[Data, Integer, Data]), |site| scatter::scatter_nd(site, *reduction))
         }
 
         Op::Shape { start, end } => row("Shape", one(Any).giving(I64), |site| shape::shape(site, *start, *end)),

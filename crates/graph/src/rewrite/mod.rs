@@ -16,7 +16,8 @@ use editor::sweep;
 use crate::net::Net;
 
 pub(crate) fn rewrite(net: &mut Net) {
-    sweep(net, &[views::transpose_of_merged_batch, activations::recognise, layer_norm::recognise]);
+    sweep(net, &[views::transpose_of_merged_batch, views::softmax_of_flattened]);
+    sweep(net, &[activations::recognise, layer_norm::recognise]);
     sweep(net, &[attention::recognise, layer_norm::absorb_affine, fuse::padding]);
     sweep(net, &[fuse::activation, fuse::addend]);
     narrow::narrow(net);

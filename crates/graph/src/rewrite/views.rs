@@ -3,6 +3,7 @@
 use super::editor::Editor;
 use crate::alias::Alias;
 use crate::net::{Kind, Node, Shape};
+use crate::operators::norm::Softmax;
 
 /// PyTorch transposes a batch of matrices by merging the batch axes, transposing, and splitting
 /// them again. The merge may take a copy, which the one transpose that this amounts to never does.
@@ -21,4 +22,19 @@ pub(super) fn transpose_of_merged_batch(editor: &mut Editor, node: &Node) -> Opt
 
 fn last_two_swapped(rank: usize) -> Option<Shape> {
     Some(crate::alias::axis_last(rank, rank.checked_sub(2)?))
+}
+
+/// A softmax over the rows of a flattened tensor, as ONNX had it before opset 13, is one over the
+/// tensor's last axis if nothing else went into the rows.
+pub(super) fn softmax_of_flattened(editor: &mut Editor, node: &Node) -> Option<Node> {
+    let rows = node.alias().filter(|&alias| *alias == Alias::Reshape).map(|_| node.inputs[0])?;
+    let inner = editor.private(rows)?;
+    let softmax = inner.step::<Softmax>()?;
+    let flatten = editor.producer(inner.inputs[0])?;
+    let (source, shape) = (flatten.inputs[0], editor.shape(node.outputs[0]));
+    let axis = shape.len().checked_sub(1)?;
+    let matches = flatten.alias() == Some(&Alias::Reshape)
+        && editor.shape(source) == shape
+        && editor.shape(rows)[softmax.axis..] == shape[axis..];
+    matches.then(|| node.replaced(Softmax { axis, log: softmax.log }, &[source]))
 }

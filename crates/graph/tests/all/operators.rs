@@ -7,7 +7,7 @@ use bandwise_storage::{Element, ElementType, f16};
 use bandwise_tensor::Tensor;
 
 use crate::reference;
-use crate::support::{RESHAPE, assert_close, list, node, noise, outputs_of, ramp, tensor};
+use crate::support::{RESHAPE, Sketch, assert_close, list, node, noise, outputs_of, ramp, tensor};
 
 fn vector<T: Element>(values: &[T]) -> Tensor<T> {
     tensor(values, &[values.len()])
@@ -74,6 +74,35 @@ fn half_precision_computes_by_way_of_f32() {
     let [a, b, sum] = [[1.5, -2.0], [0.25, 8.0], [1.75, 6.0]].map(|pair| pair.map(f16::from_f32));
     check(node!(Op::Add, vector(&a), vector(&b)), &sum, &[2]);
     check(node!(Op::MatMul, vector(&a), tensor(&b, &[2, 1])), &[f16::from_f32(-15.625)], &[1]);
+}
+
+#[test]
+fn half_precision_is_not_rounded_by_moving_it() {
+    let [large, one] = [2048.0, 1.0].map(|value| vector(&[f16::from_f32(value)]));
+    let mut s = Sketch::default();
+    let x = s.input(large.clone());
+    let odd = s.with(Op::Add, x, one.clone());
+    let moved = s.op(Op::Flatten { axis: 0 }, &[odd]);
+    let moved = s.op(Op::Concat { axis: 0 }, &[moved, moved]);
+    let kept = s.with(Op::Sub, moved, large);
+    let wide = s.op(Op::Cast(ElementType::F32), &[odd]);
+    let narrow = s.op(Op::Cast(ElementType::F16), &[wide]);
+    let rounded = s.op(Op::Cast(ElementType::F32), &[narrow]);
+    let outputs = s.try_run(&[kept, wide, rounded]).unwrap();
+    assert_eq!(outputs.tensor::<f16>("y0").unwrap().to_vec(), [f16::ONE; 2]);
+    assert_eq!(outputs.tensor::<f32>("y1").unwrap().to_vec(), [2049.0]);
+    assert_eq!(outputs.tensor::<f32>("y2").unwrap().to_vec(), [2048.0]);
+}
+
+#[test]
+fn a_scattered_mean_counts_the_old_element() {
+    let (mean, rows) = (Op::ScatterNd(Some(Reduction::Mean)), tensor(&[0i64, -2], &[2, 1]));
+    let [data, updates] =
+        [[1.0f32, 2.0, 3.0, 4.0], [3.0, 4.0, 5.0, 6.0]].map(|v| tensor(&v, &[2, 2]));
+    check(node!(mean.clone(), data, rows, updates), &[3.0f32, 4.0, 3.0, 4.0], &[2, 2]);
+    check(node!(mean.clone(), list(&[-1, 7]), rows, list(&[0, 0])), &[-1i64, 7], &[2]);
+    let largest = vector(&[i64::MAX; 2]);
+    check(node!(mean, largest, rows, largest), &[i64::MAX; 2], &[2]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn a_detector_head_copies_only_what_it_does_not_compute() {
         reference::sigmoid(at(&raw, &cell)).powi(if index[2] < 2 { 2 } else { 1 })
     });
     assert_close(&s.run(y), &want);
-    assert_eq!(s.steps(y)[1..], ["Combine", "Copy"]);
+    assert_eq!(s.steps(y)[1..], ["Copy", "Combine"]);
 }
 
 #[test]

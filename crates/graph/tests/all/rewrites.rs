@@ -178,6 +178,11 @@ fn attention(s: &mut Sketch, inputs: [Value; 3], mask: Value, len: i64, newer: b
     };
     let scores = s.op(Op::Add, &[scores, mask]);
     let mut weights = s.op(Op::Softmax { axis: -1 }, &[scores]);
+    if len % 2 == 0 {
+        let rows = s.op(Op::Flatten { axis: 3 }, &[scores]);
+        let rows = s.op(Op::Softmax { axis: -1 }, &[rows]);
+        weights = s.with(RESHAPE, rows, list(&[-1, 3, len, len]));
+    }
     if newer {
         let (undefined, zero) =
             (s.op(Op::IsNan, &[weights]), s.graph.constant(Tensor::scalar(0.0f32)));

@@ -14,7 +14,7 @@ pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
         let mut factors: [Value; 2] = site.leading(1)?;
         for (factor, transposed) in factors.iter_mut().zip(transposed) {
             if transposed {
-                *factor = site.apply(Op::Transpose(vec![1, 0]), &[*factor])?;
+                *factor = site.apply(Op::MatrixTranspose, &[*factor])?;
             }
         }
         let product = site.apply(Op::MatMul, &factors)?;
