@@ -2,7 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod arm;
 mod bench;
+mod install;
+mod memcheck;
 mod shell;
 
 use std::process::ExitCode;
@@ -15,12 +18,18 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Arm(arm::Options),
     Bench(bench::Options),
+    Install(install::Options),
+    Memcheck(memcheck::Options),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Arm(options) => arm::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Install(install::Options {}) => install::run(),
+        Task::Memcheck(options) => memcheck::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

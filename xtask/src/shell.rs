@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use crate::Result;
 
@@ -27,4 +27,30 @@ pub(crate) fn cargo(arguments: &[&str]) -> Command {
 pub(crate) fn run(command: &mut Command) -> Result {
     let status = command.status().map_err(|cause| format!("cannot start {command:?}: {cause}"))?;
     if status.success() { Ok(()) } else { Err(format!("{command:?} ended with {status}").into()) }
+}
+
+/// Runs `command` as [`run`] does, and returns what it printed.
+pub(crate) fn read(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.map_err(|cause| format!("cannot start {command:?}: {cause}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8(output.stdout)?),
+        false => Err(format!("{command:?} ended with {}", output.status).into()),
+    }
+}
+
+/// Fails early, rather than after a long build, if `program` is missing.
+pub(crate) fn require(program: &str, package: &str) -> Result {
+    read(Command::new(program).arg("--version"))
+        .map_err(|cause| format!("{cause}. Debian has it in the package {package}"))?;
+    Ok(())
+}
+
+/// `cargo test` for the crates from `storage` to `tensor`, which hold all the kernels.
+pub(crate) fn kernel_tests() -> Command {
+    let mut command = cargo(&["test", "--tests", "--no-fail-fast"]);
+    for layer in ["storage", "view", "simd", "ops", "band", "plan", "matmul", "conv", "tensor"] {
+        command.arg(format!("--package=bandwise-{layer}"));
+    }
+    command
 }

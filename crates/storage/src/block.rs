@@ -13,6 +13,9 @@ pub const ALIGNMENT: usize = 64;
 const MAP_FROM: usize = 256 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
+/// Whether every buffer ends where a heap allocation ends, for a memory checker to watch.
+pub(crate) const EXACT: bool = cfg!(any(miri, bandwise_exact_buffers));
+
 #[derive(Debug)]
 enum Source {
     Heap { base: NonNull<u8>, layout: Layout },
@@ -34,16 +37,19 @@ unsafe impl Sync for Block {}
 
 impl Block {
     pub(crate) fn zeroed(size: usize) -> Option<Self> {
-        let mappable = cfg!(any(unix, windows)) && !cfg!(miri);
+        let mappable = cfg!(any(unix, windows)) && !EXACT;
         if mappable && size >= MAP_FROM { Self::mapped(size) } else { Self::on_heap(size) }
     }
 
     /// Aligns by hand, since the system allocator clears over-aligned memory the slow way.
     fn on_heap(size: usize) -> Option<Self> {
-        let layout = Layout::from_size_align(size.checked_add(ALIGNMENT)?, 1).ok()?;
-        // SAFETY: the layout's size is at least `ALIGNMENT`, so it is not zero.
+        let layout = match EXACT {
+            true => Layout::from_size_align(size.max(1), ALIGNMENT).ok()?,
+            false => Layout::from_size_align(size.checked_add(ALIGNMENT)?, 1).ok()?,
+        };
+        // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        // SAFETY: the gap is below `ALIGNMENT`, which was added to the size.
+        // SAFETY: the gap is zero, or below `ALIGNMENT`, which was added to the size.
         let start = unsafe { base.add(gap(base, ALIGNMENT)) };
         Some(Self { start, size, source: Source::Heap { base, layout } })
     }

@@ -1,6 +1,6 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::block::Block;
+use crate::block::{Block, EXACT};
 
 /// Blocks that wait to be used again. When it is full, the oldest are freed.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ impl Shelf {
 
     /// A block of `size..=largest` bytes: the newest, which is the likeliest to be in cache.
     pub(crate) fn take(&self, size: usize, largest: usize) -> Option<Block> {
+        let largest = if EXACT { size } else { largest };
         let mut blocks = self.lock();
         let index = blocks.iter().rposition(|block| (size..=largest).contains(&block.size()))?;
         Some(blocks.remove(index))

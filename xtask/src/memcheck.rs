@@ -1,0 +1,32 @@
+//! `cargo xtask memcheck`.
+
+use crate::{Result, shell};
+
+/// Run the kernel tests under AddressSanitizer, with buffers that end where their allocations do.
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Run only the tests whose names contain this
+    filter: Option<String>,
+    /// Use Valgrind, which also sees uninitialised reads, but cannot run AVX-512
+    #[arg(long)]
+    valgrind: bool,
+}
+
+pub(crate) fn run(options: &Options) -> Result {
+    let mut tests = shell::kernel_tests();
+    let mut flags = String::from("--cfg bandwise_exact_buffers");
+    if options.valgrind {
+        shell::require("valgrind", "valgrind")?;
+        tests.arg("--config=target.'cfg(all())'.runner='valgrind --quiet --error-exitcode=1'");
+    } else {
+        flags += " -Zsanitizer=address";
+        // The stable compiler ships the sanitizer, but hides its flag.
+        tests.env("RUSTC_BOOTSTRAP", "1");
+        // Some tests ask for more memory than exists, and expect an error.
+        tests.env("ASAN_OPTIONS", "allocator_may_return_null=1");
+    }
+    // Naming the target keeps the flags away from build scripts and procedural macros.
+    let folder = shell::target().join(if options.valgrind { "valgrind" } else { "sanitizer" });
+    tests.args(["--target", "host-tuple", "--target-dir"]).arg(folder);
+    shell::run(tests.env("RUSTFLAGS", flags).args(&options.filter))
+}
