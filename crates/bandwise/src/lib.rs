@@ -5,7 +5,7 @@
 //! nor do the threads, the strides, the rest of the batch or the instruction set.
 //!
 //! This crate is the top of the stack. It only gathers the others, each of which can also be used
-//! alone.
+//! alone. If you know NumPy or PyTorch, start with the [`guide`].
 //!
 //! ```
 //! use bandwise::prelude::*;
@@ -70,6 +70,9 @@ pub use bandwise_storage::{Element, ElementType, bf16, f16};
 pub use bandwise_tensor::*;
 pub use bandwise_view as view;
 pub use bandwise_view::{Layout, Slice, View, ViewMut, Window};
+
+#[doc = include_str!("guide.md")]
+pub mod guide {}
 
 /// What most programs need: the tensor, the traits that hold its operations, and the model.
 pub mod prelude {
