@@ -3,6 +3,7 @@
 mod conv;
 mod display;
 mod elementwise;
+mod hashes;
 mod interop;
 mod matmul;
 mod norms;

@@ -1,0 +1,130 @@
+//! Hashes of outputs, which hold the promise of the same bits across architectures and releases.
+//!
+//! The other tests say that these results are right; this one says that they never move. A change
+//! that means to alter some rounding replaces `data/hashes.txt` with the text that the failure
+//! prints.
+
+use bandwise_simd::Isa;
+use bandwise_storage::{bf16, f16};
+use bandwise_tensor::prelude::*;
+use bandwise_tensor::{Binary, Error, Executor, Reduction, Unary};
+
+use crate::support::Random;
+
+struct Record {
+    executor: Executor,
+    text: String,
+}
+
+impl Record {
+    /// It depends on the shape alone, so that a new case changes no other.
+    fn noise(&self, shape: &[usize]) -> Tensor {
+        Random(shape.iter().product::<usize>() as u64).tensor(shape).with_executor(&self.executor)
+    }
+
+    /// Every kind of number: all signs and exponents, the special values, and many of middling size.
+    fn numbers(&self) -> Tensor {
+        let spread = (0..=u32::MAX).step_by(1_000_003).map(f32::from_bits);
+        let special =
+            [0.0, 0.5, 1.0, 2.5, f32::MAX, f32::INFINITY].into_iter().flat_map(|x| [x, -x]);
+        let middling = (self.noise(&[3000]) * 8.0).to_vec();
+        spread.chain(special).chain(middling).collect::<Tensor>().with_executor(&self.executor)
+    }
+
+    /// Adds the FNV-1a hash of the result, in which every NaN counts as the same.
+    fn add<T: bandwise_storage::Element>(&mut self, name: &str, result: Result<Tensor<T>, Error>) {
+        let wide = result.and_then(|result| result.cast::<f64>()).unwrap();
+        let bits = wide.iter().map(|x| if x.is_nan() { u64::MAX } else { x.to_bits() });
+        let hash = bits.flat_map(u64::to_le_bytes).fold(0xCBF2_9CE4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
+        });
+        self.text += &format!("{hash:016x} {name}\n");
+    }
+}
+
+fn elementwise(record: &mut Record) {
+    use Activation::*;
+    use Binary::{Add, Div, Max, Min, Mul, Pow, Rem, Sub};
+    use Unary::{Ceil, Cos, Erf, Exp, Floor, Log, Reciprocal, Round, Sin, Sqrt};
+
+    let x = record.numbers();
+    for function in [Exp, Log, Sqrt, Erf, Sin, Cos, Reciprocal, Floor, Ceil, Round] {
+        record.add(&format!("{function:?}"), x.apply(function));
+    }
+    let shaped = [LeakyRelu(0.1), Elu(0.7), HardSigmoid { alpha: 0.2, beta: 0.5 }];
+    let fixed = [Relu, Relu6, Sigmoid, Silu, HardSwish, Gelu, GeluTanh, Tanh, Softplus, Mish];
+    for function in fixed.into_iter().chain(shaped) {
+        record.add(&format!("{function:?}"), x.apply(function));
+    }
+    let column = Tensor::from([[0.0], [-0.0], [0.37], [-3.0], [1e-40], [f32::NAN]]);
+    for function in [Add, Sub, Mul, Div, Rem, Pow, Min, Max] {
+        record.add(&format!("{function:?}"), x.combine(function, &column));
+    }
+    record.add("cast to f16", x.cast::<f16>());
+    record.add("cast to bf16", x.cast::<bf16>());
+    record.add("cast to i32", x.cast::<i32>());
+    record.add("cast to u8", x.cast::<u8>());
+}
+
+fn reductions(record: &mut Record) {
+    use Reduction::{Max, Mean, Min, Product, Sum, SumOfSquares};
+
+    let (x, vector) = (record.noise(&[3, 24, 1031]), record.noise(&[24]));
+    for reduction in [Sum, Mean, Max, Min, Product, SumOfSquares] {
+        record.add(&format!("{reduction:?} of columns"), x.reduce(reduction, 1));
+    }
+    record.add("sum of rows", x.sum(2));
+    record.add("sum of all", x.sum(..));
+    record.add("sum in f64", x.cast::<f64>().and_then(|x| (x / 3.0).sum(2)));
+    record.add("argmax", x.argmax(2));
+    record.add("softmax", x.softmax(2));
+    record.add("log_softmax", x.log_softmax(1));
+    record.add("layer_norm", x.layer_norm(2, Norm::new().weight(&record.noise(&[1031]))));
+    record.add("group_norm", x.group_norm(4, Norm::new().bias(&vector)));
+    record.add("batch_norm", x.batch_norm(&vector, &vector + 2.0, Norm::new().weight(&vector)));
+}
+
+fn images(record: &mut Record) {
+    let x = record.noise(&[2, 19, 23, 37]);
+    let window = Pool2d::new(3).stride(2).padding(1).ceil_mode(true);
+    record.add("max_pool2d", x.max_pool2d(window));
+    record.add("avg_pool2d", x.avg_pool2d(window));
+    record.add("linear resize", x.resize2d([31, 20], ResizeOptions::linear()));
+    record.add("cubic resize", x.resize2d([17, 50], ResizeOptions::cubic()));
+}
+
+fn products(record: &mut Record) {
+    let (left, right, bias) =
+        (record.noise(&[37, 600]), record.noise(&[600, 83]), record.noise(&[83]));
+    record.add(
+        "matmul",
+        left.matmul_with(&right, Matmul::new().bias(&bias).activation(Activation::Gelu)),
+    );
+    record.add("matrix by vector", left.matmul(&record.noise(&[600])));
+    let wide = |matrix: &Tensor| matrix.cast::<f64>().unwrap() / 3.0;
+    record.add("matmul in f64", wide(&left).matmul(&wide(&right)));
+
+    let (x, bias) = (record.noise(&[1, 32, 29, 34]), record.noise(&[32]));
+    let options = Conv2d::new().padding(1).bias(&bias).activation(Activation::Silu);
+    for (name, weights, options) in [
+        ("direct", [32, 32, 3, 3], options.clone().winograd(false)),
+        ("Winograd", [32, 32, 3, 3], options.clone()),
+        ("strided and grouped", [32, 8, 3, 3], options.clone().stride(2).groups(4)),
+        ("depthwise", [32, 1, 5, 5], options.clone().groups(32)),
+        ("transposed", [32, 32, 4, 4], options.stride(2).transposed(true)),
+    ] {
+        record.add(&format!("{name} convolution"), x.conv2d(&record.noise(&weights), options));
+    }
+}
+
+#[test]
+fn outputs_have_their_recorded_bits() {
+    for isa in Isa::available() {
+        let mut record = Record { executor: Executor::new().with_isa(isa), text: String::new() };
+        [elementwise, reductions, images, products].iter().for_each(|cases| cases(&mut record));
+        let (found, recorded) =
+            (record.text, Vec::from_iter(include_str!("data/hashes.txt").lines()));
+        let moved = Vec::from_iter(found.lines().filter(|line| !recorded.contains(line)));
+        assert!(found.lines().eq(recorded), "on {isa}, {moved:#?} differ. All are now:\n{found}");
+    }
+}
