@@ -95,6 +95,22 @@ pub(crate) fn for_each_block<T: Element>(
     visit: &mut dyn FnMut(Block<'_, T>, BlockMut<'_, T>),
 ) {
     let sides = [output.as_input(), input];
+    let firsts = sides.map(Input::first::<T>);
+    for_each_place(sides, windowed, &mut |offsets, shapes, strides| {
+        // SAFETY: each block is a part of its view, and the output's parts are lent one at a time.
+        let [to, from] = [0, 1].map(|at| unsafe {
+            Block::from_raw_parts(firsts[at].wrapping_offset(offsets[at]), shapes[at], strides[at])
+        });
+        visit(from, BlockMut(to, PhantomData));
+    });
+}
+
+/// Takes the offsets, shapes and strides of a block of the output and one of the input.
+type Visit<'a> = dyn FnMut([isize; 2], &[[usize; 3]; 2], &[[isize; 3]; 2]) + 'a;
+
+#[inline(never)]
+fn for_each_place(sides: [Input<'_>; 2], windowed: &[usize], visit: &mut Visit<'_>) {
+    let [output, input] = sides;
     assert!(input.shape().len() == output.shape().len() && !output.shape().contains(&0));
     assert!(matches!(windowed, [_]) || matches!(windowed, [a, b] if a != b));
     let others = (0..input.shape().len()).filter(|axis| !windowed.contains(axis));
@@ -111,15 +127,5 @@ pub(crate) fn for_each_block<T: Element>(
             strides[at][place] = own.map_or(shared.strides[at], |axis| side.strides()[axis]);
         }
     }
-    nest.for_each(|offsets| {
-        // SAFETY: each block is a part of its view, and the output's parts are lent one at a time.
-        let [to, from] = [0, 1].map(|at| unsafe {
-            Block::from_raw_parts(
-                sides[at].first::<T>().wrapping_offset(offsets[at]),
-                shapes[at],
-                strides[at],
-            )
-        });
-        visit(from, BlockMut(to, PhantomData));
-    });
+    nest.for_each(|offsets| visit(offsets, &shapes, &strides));
 }

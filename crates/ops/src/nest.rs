@@ -15,6 +15,12 @@ impl<const N: usize> Axis<N> {
     /// A loop that runs once, and so counts as contiguous.
     pub(crate) const ONCE: Self = Self { len: 1, strides: [1; N] };
 
+    /// The size of the first operand's step.
+    #[inline]
+    fn distance(&self) -> usize {
+        self.strides[0].unsigned_abs()
+    }
+
     /// Whether each step of this loop begins where all of `inner` ends.
     #[inline]
     pub(crate) fn continues(&self, inner: &Self) -> bool {
@@ -46,16 +52,24 @@ impl<const N: usize> Nest<N> {
     #[inline]
     pub(crate) fn in_memory_order(axes: impl Iterator<Item = Axis<N>>) -> Self {
         let mut nest = Self::in_order(axes);
-        let order = |axis: &Axis<N>| Reverse(axis.strides[0].unsigned_abs());
-        if nest.0.is_sorted_by_key(order) {
-            return nest;
+        if !nest.0.is_sorted_by_key(|axis| Reverse(axis.distance())) {
+            nest.sort_and_merge();
         }
+        nest
+    }
+
+    #[inline(never)]
+    fn sort_and_merge(&mut self) {
         // Ranks are small, and the library's sort would be compiled for every `N`.
-        for end in 1..nest.0.len() {
-            let place = nest.0[..end].partition_point(|axis| order(axis) <= order(&nest.0[end]));
-            nest.0[place..=end].rotate_right(1);
+        let axes = &mut self.0[..];
+        for end in 1..axes.len() {
+            for at in (0..end).rev() {
+                if axes[at].distance() < axes[at + 1].distance() {
+                    axes.swap(at, at + 1);
+                }
+            }
         }
-        Self::in_order(nest.0.iter().copied())
+        *self = Self::in_order(self.0.iter().copied());
     }
 
     pub(crate) fn axes(&self) -> &[Axis<N>] {

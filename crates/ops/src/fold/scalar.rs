@@ -19,6 +19,7 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
         (self.merge)(result, (self.prepare)(value))
     }
 
+    #[inline(never)]
     fn block(&self, values: &[T]) -> T {
         let mut lanes = [self.identity; LANES];
         let (chunks, rest) = values.as_chunks::<LANES>();

@@ -39,6 +39,7 @@ pub(crate) struct Taps<'a, T> {
 impl<'a, T: Copy> Taps<'a, T> {
     /// `centres` is empty or has one element for each index of the last axis. Panics if a tap lies
     /// outside `input`, or the blocks do not match.
+    #[inline(never)]
     pub(crate) fn new(
         input: Block<'a, T>,
         windows: Windows,
@@ -150,11 +151,6 @@ impl<'a, T: Copy> Taps<'a, T> {
                                             step(*to.offset(at * out), *from.offset(at * along));
                                     }
                                 }
-                                if let Some(finish) = finish {
-                                    places().for_each(|at| {
-                                        *to.offset(at * out) = finish(*to.offset(at * out))
-                                    });
-                                }
                             }
                         }
                     };
@@ -162,6 +158,20 @@ impl<'a, T: Copy> Taps<'a, T> {
                 }
             },
         );
+        if let Some(finish) = finish {
+            self.finish_elements(finish);
+        }
+    }
+
+    #[inline(never)]
+    fn finish_elements(&self, finish: &dyn Fn(T) -> T) {
+        let Axis { len, strides: [out, ..] } = self.loops[2];
+        self.for_each_line(|to, _, _| {
+            for at in 0..len as isize {
+                // SAFETY: these are the loops that `new` checked.
+                unsafe { *to.offset(at * out) = finish(*to.offset(at * out)) };
+            }
+        });
     }
 }
 

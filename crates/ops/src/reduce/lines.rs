@@ -86,8 +86,18 @@ impl<'a> Job<'a> {
         ordered: bool,
         visit: &mut dyn FnMut(&mut Line<'_, T, O>),
     ) {
-        let Self { isa, input, axes, output, count } = self;
-        let (shape, output) = (input.shape(), output.as_input());
+        let (from, to) = (self.input.first::<T>(), self.output.as_input().first::<O>().cast_mut());
+        self.for_each_place(ordered, &mut |steps, offsets| {
+            let (from, to) = (from.wrapping_offset(offsets[0]), to.wrapping_offset(offsets[1]));
+            visit(&mut Line { from, to, steps });
+        });
+    }
+
+    /// Gives each line's steps, and where it starts in the input and the output.
+    #[inline(never)]
+    fn for_each_place(&self, ordered: bool, visit: &mut dyn FnMut(Steps<'_>, [isize; 2])) {
+        let Self { isa, input, axes, count, .. } = *self;
+        let (shape, output) = (input.shape(), self.output.as_input());
         if output.shape().contains(&0) {
             return;
         }
@@ -106,53 +116,56 @@ impl<'a> Job<'a> {
         let reduced =
             if ordered { Nest::in_order(reduced) } else { Nest::in_memory_order(reduced) };
         let reduced = if reduced.axes().is_empty() { &[Axis::ONCE] } else { reduced.axes() };
-        let along = kept.pop();
-        kept.for_each(|[from, to]| {
-            let from = input.first::<T>().wrapping_offset(from);
-            let to = output.first::<O>().cast_mut().wrapping_offset(to);
-            visit(&mut Line { isa, from, to, along, reduced, count });
-        });
+        let steps = Steps { isa, along: kept.pop(), reduced, count };
+        kept.for_each(|offsets| visit(steps, offsets));
     }
 }
 
-/// Evenly spaced outputs, called columns, and the `count` elements that fold into each.
+/// Evenly spaced outputs, called columns, and the elements that fold into each.
 pub(crate) struct Line<'a, T, O> {
-    isa: Isa,
     from: *const T,
     to: *mut O,
+    steps: Steps<'a>,
+}
+
+/// The part of a [`Line`] that is the same for every element type.
+#[derive(Clone, Copy)]
+struct Steps<'a> {
+    isa: Isa,
     /// With the strides of the input and the output.
     along: Axis<2>,
     /// Never empty.
     reduced: &'a [Axis<1>],
+    /// The elements of each column.
     count: usize,
 }
 
-impl<'a, T: Element, O: Element> Line<'a, T, O> {
+impl<T: Element, O: Element> Line<'_, T, O> {
     pub(crate) fn len(&self) -> usize {
-        self.along.len
+        self.steps.along.len
     }
 
     /// Whether vectors should run across the columns rather than along each column's elements.
     pub(crate) fn is_better_across(&self) -> bool {
-        let across = self.along.strides[0].unsigned_abs();
-        let nearer = self.reduced.iter().all(|axis| across < axis.strides[0].unsigned_abs());
-        self.len() > 1 && (nearer || self.count < LANES)
+        let across = self.steps.along.strides[0].unsigned_abs();
+        let nearer = self.steps.reduced.iter().all(|axis| across < axis.strides[0].unsigned_abs());
+        self.len() > 1 && (nearer || self.steps.count < LANES)
     }
 
     /// Whether [`block`](Self::block) never needs its buffer.
     pub(crate) fn is_evenly_spaced(&self) -> bool {
-        self.reduced.len() == 1
+        self.steps.reduced.len() == 1
     }
 
     /// Whether [`run`](Self::run) never needs its buffer.
     pub(crate) fn is_contiguous(&self) -> bool {
-        matches!(self.reduced, [Axis { strides: [1], .. }])
+        matches!(self.steps.reduced, [Axis { strides: [1], .. }])
     }
 
     pub(crate) fn get(&self, column: usize) -> O {
         assert!(column < self.len());
         // SAFETY: the column is one of the output's.
-        unsafe { *self.to.offset(column as isize * self.along.strides[1]) }
+        unsafe { *self.to.offset(column as isize * self.steps.along.strides[1]) }
     }
 
     /// Sets the outputs from column `first` on.
@@ -161,27 +174,10 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
         assert!(first <= self.len() && values.len() <= self.len() - first);
         for (index, &value) in values.iter().enumerate() {
             // SAFETY: the column is one of the output's, which is borrowed mutably.
-            unsafe { *self.to.offset((first + index) as isize * self.along.strides[1]) = value };
+            unsafe {
+                *self.to.offset((first + index) as isize * self.steps.along.strides[1]) = value
+            };
         }
-    }
-
-    /// The first of some elements, which must exist, and the stride of all if they have one.
-    #[inline]
-    fn locate(&self, columns: &Range<usize>, elements: &Range<usize>) -> (*const T, Option<isize>) {
-        assert!(columns.start < columns.end && columns.end <= self.len());
-        assert!(elements.start < elements.end && elements.end <= self.count);
-        let (mut index, mut offset) =
-            (elements.start, columns.start as isize * self.along.strides[0]);
-        let mut stride = None;
-        for (depth, axis) in self.reduced.iter().rev().enumerate() {
-            let (outer, place) =
-                if index < axis.len { (0, index) } else { (index / axis.len, index % axis.len) };
-            if depth == 0 && place + elements.len() <= axis.len {
-                stride = Some(axis.strides[0]);
-            }
-            (index, offset) = (outer, offset + place as isize * axis.strides[0]);
-        }
-        (self.from.wrapping_offset(offset), stride)
     }
 
     /// Some elements of one column, in place if they are contiguous and otherwise in `buffer`.
@@ -195,9 +191,11 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
         if elements.is_empty() {
             return &[];
         }
-        match self.locate(&(column..column + 1), &elements) {
+        match self.steps.locate(&(column..column + 1), &elements) {
             // SAFETY: these are contiguous elements of the input.
-            (first, Some(1)) => unsafe { std::slice::from_raw_parts(first, elements.len()) },
+            (first, Some(1)) => unsafe {
+                std::slice::from_raw_parts(self.from.offset(first), elements.len())
+            },
             _ => self.gather(column..column + 1, elements, buffer),
         }
     }
@@ -210,26 +208,69 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
         buffer: &'b mut [T],
     ) -> Block<'b, T> {
         let shape = [1, elements.len(), columns.len()];
-        match self.locate(&columns, &elements) {
+        match self.steps.locate(&columns, &elements) {
             // SAFETY: these are elements of the input.
             (first, Some(stride)) => unsafe {
-                Block::from_raw_parts(first, shape, [0, stride, self.along.strides[0]])
+                Block::from_raw_parts(
+                    self.from.offset(first),
+                    shape,
+                    [0, stride, self.steps.along.strides[0]],
+                )
             },
             _ => BlockMut::dense(self.gather(columns, elements, buffer), shape, [0, 1, 2])
                 .into_block(),
         }
     }
 
-    /// Copies elements to `buffer` as rows of `columns`, in the largest boxes that they form.
-    #[inline(never)]
+    /// Copies elements to `buffer` as rows of `columns`.
     pub(crate) fn gather<'b>(
         &self,
         columns: Range<usize>,
         elements: Range<usize>,
         buffer: &'b mut [T],
     ) -> &'b mut [T] {
+        let buffer = &mut buffer[..elements.len() * columns.len()];
+        let (to, from) = (buffer.as_mut_ptr().cast(), self.from.cast());
+        // SAFETY: these are the line's steps and start, and the buffer has just enough room.
+        unsafe { self.steps.gather(size_of::<T>(), columns, elements, to, from) };
+        buffer
+    }
+}
+
+impl Steps<'_> {
+    /// The offset of the first of some elements, which must exist, and the stride of all if they have one.
+    #[inline]
+    fn locate(&self, columns: &Range<usize>, elements: &Range<usize>) -> (isize, Option<isize>) {
+        assert!(columns.start < columns.end && columns.end <= self.along.len);
+        assert!(elements.start < elements.end && elements.end <= self.count);
+        let (mut index, mut offset) =
+            (elements.start, columns.start as isize * self.along.strides[0]);
+        let mut stride = None;
+        for (depth, axis) in self.reduced.iter().rev().enumerate() {
+            let (outer, place) =
+                if index < axis.len { (0, index) } else { (index / axis.len, index % axis.len) };
+            if depth == 0 && place + elements.len() <= axis.len {
+                stride = Some(axis.strides[0]);
+            }
+            (index, offset) = (outer, offset + place as isize * axis.strides[0]);
+        }
+        (offset, stride)
+    }
+
+    /// Copies elements of `size` bytes as rows of `columns`, in the largest boxes that they form.
+    ///
+    /// # Safety
+    /// `from` is the start of a line with these steps, and `to` has room for the copy.
+    #[inline(never)]
+    unsafe fn gather(
+        &self,
+        size: usize,
+        columns: Range<usize>,
+        elements: Range<usize>,
+        to: *mut u8,
+        from: *const u8,
+    ) {
         let width = columns.len();
-        let buffer = &mut buffer[..elements.len() * width];
         let mut at = elements.start;
         while at < elements.end {
             // Move outward while the box can take the whole of an axis.
@@ -252,12 +293,12 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
             let nest = Nest::in_order(
                 axes.chain([Axis { len: width, strides: [1, self.along.strides[0]] }]),
             );
-            let from = self.locate(&columns, &(at..elements.end)).0;
-            let to = buffer[(at - elements.start) * width..].as_mut_ptr();
+            let from =
+                from.wrapping_offset(self.locate(&columns, &(at..elements.end)).0 * size as isize);
+            let to = to.wrapping_add((at - elements.start) * width * size);
             // SAFETY: the box lies in the input, and its dense copy in the rest of the buffer.
-            unsafe { copy_nest(self.isa, size_of::<T>(), nest, to.cast(), from.cast()) };
+            unsafe { copy_nest(self.isa, size, nest, to, from) };
             at += steps * step;
         }
-        buffer
     }
 }

@@ -9,7 +9,7 @@ use bandwise_storage::{Element, ElementType};
 use crate::Error;
 use crate::dispatch::{is_f32, vectorised_if};
 use crate::operand::{Input, Output};
-use tiles::{Appetite, Tile, check_type, for_each_tile};
+use tiles::{Appetite, Tile, TileKernel, check_type, for_each_tile};
 
 /// One elementwise call with `I` inputs, of which `None` stands for the output.
 pub(crate) struct Zip<'a, const I: usize> {
@@ -21,12 +21,12 @@ pub(crate) struct Zip<'a, const I: usize> {
 
 impl<const I: usize> Zip<'_, I> {
     /// `N` is `I + 1`.
-    #[inline]
+    #[inline(never)]
     fn run<const N: usize>(
         self,
         (inputs, output): ([ElementType; I], ElementType),
         appetite: Appetite,
-        kernel: &mut dyn FnMut(&Tile<N>),
+        kernel: &dyn TileKernel<N>,
     ) -> Result<(), Error> {
         const { assert!(N == I + 1) };
         assert_eq!(self.output.element(), output);
@@ -43,7 +43,7 @@ impl<const I: usize> Zip<'_, I> {
     ) -> Result<(), Error> {
         let isa = self.isa;
         let appetite = Appetite { in_place: I, shortest_row: 3 * LANES, whole_vectors: true };
-        self.run::<N>(([ElementType::F32; I], ElementType::F32), appetite, &mut |tile| {
+        self.run::<N>(([ElementType::F32; I], ElementType::F32), appetite, &|tile: &Tile<N>| {
             isa.run(VectorLoop { tile, function });
         })
     }
@@ -128,7 +128,7 @@ macro_rules! scalar_zip {
                 // reads and writes through one pointer. Other types go through a buffer instead.
                 let in_place = const { is_f32::<A>() && is_f32::<O>() };
                 let types = ([A::TYPE $(, $type::TYPE)*], O::TYPE);
-                self.run::<$operands>(types, scalar_appetite(in_place), &mut |tile| {
+                self.run::<$operands>(types, scalar_appetite(in_place), &|tile: &Tile<$operands>| {
                     vectorised_if!(TUNED, isa, for row in 0..tile.rows {
                         let (to, first) = (tile.row::<O>(0, row), tile.row::<A>(1, row));
                         $(let $other = tile.row::<$type>($at, row);)*
@@ -163,7 +163,7 @@ impl Zip<'_, 1> {
         self,
         function: impl Fn(Option<&[A]>, &mut [O]),
     ) -> Result<(), Error> {
-        self.run::<2>(([A::TYPE], O::TYPE), scalar_appetite(true), &mut |tile| {
+        self.run::<2>(([A::TYPE], O::TYPE), scalar_appetite(true), &|tile: &Tile<2>| {
             for row in 0..tile.rows {
                 let (to, from) = (tile.row::<O>(0, row), tile.row::<A>(1, row));
                 // SAFETY: both rows hold valid elements of the checked types, and the input's slice

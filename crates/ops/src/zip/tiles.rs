@@ -35,6 +35,17 @@ impl<const N: usize> Tile<N> {
     }
 }
 
+/// A closure on tiles. The table of a `dyn Fn` would hold a second copy of its loop, for `FnOnce`.
+pub(super) trait TileKernel<const N: usize> {
+    fn compute(&self, tile: &Tile<N>);
+}
+
+impl<F: Fn(&Tile<N>), const N: usize> TileKernel<N> for F {
+    fn compute(&self, tile: &Tile<N>) {
+        self(tile);
+    }
+}
+
 /// What a kernel can digest.
 #[derive(Clone, Copy)]
 pub(super) struct Appetite {
@@ -54,7 +65,7 @@ pub(super) fn for_each_tile<const N: usize>(
     inputs: &[Option<Input<'_>>],
     output: Output<'_>,
     appetite: Appetite,
-    kernel: &mut dyn FnMut(&Tile<N>),
+    kernel: &dyn TileKernel<N>,
 ) -> Result<(), Error> {
     let (output, shape) = (output.as_input(), output.shape());
     for input in inputs.iter().flatten() {
@@ -84,7 +95,8 @@ pub(super) fn for_each_tile<const N: usize>(
     if buffered == [false; N] {
         nest.for_each(|offsets| {
             let starts = walk.moved(starts, offsets);
-            kernel(&Tile { starts, pitches: rows.strides, rows: rows.len, columns: columns.len });
+            let pitches = rows.strides;
+            kernel.compute(&Tile { starts, pitches, rows: rows.len, columns: columns.len });
         });
     } else {
         walk.through_buffers(&nest, starts, from_fn(|at| given(at).is_some()), kernel);
@@ -141,7 +153,7 @@ impl<const N: usize> Walk<N> {
         nest: &Nest<N>,
         starts: [*mut u8; N],
         constant: [bool; N],
-        kernel: &mut dyn FnMut(&Tile<N>),
+        kernel: &dyn TileKernel<N>,
     ) {
         let mut buffers = [const { MaybeUninit::<Buffer>::uninit() }; N];
         let buffers: [*mut u8; N] = buffers.each_mut().map(|buffer| buffer.as_mut_ptr().cast());
@@ -184,7 +196,7 @@ impl<const N: usize> Walk<N> {
                     if tile.pitches == [columns as isize; N] {
                         (tile.rows, tile.columns) = (1, rows * columns);
                     }
-                    kernel(&tile);
+                    kernel.compute(&tile);
                     if self.buffered[0] {
                         self.transfer(0, buffers[0], corners[0], [rows, columns]);
                     }
