@@ -74,6 +74,8 @@ pub(crate) fn run() -> Result {
 fn cargo(folder: &Path, subcommand: &str) -> Command {
     let mut command = shell::cargo(&["--quiet", subcommand]);
     command.current_dir(folder).env("CARGO_TARGET_DIR", shell::target().join("install"));
+    // A new project's own profile, which does not optimise, in place of the workspace's.
+    command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
     command.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
     command
 }

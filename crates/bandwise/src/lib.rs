@@ -38,6 +38,9 @@
 //! Work runs on the caller's rayon pool, so `RAYON_NUM_THREADS` or `ThreadPool::install` sets the
 //! number of threads. The instruction set is chosen at run time, and needs no compiler flag.
 //!
+//! [`Error`] is the error of tensor operations. Files and models have their own, in `io`, `onnx`
+//! and [`graph`]; all are `Send + Sync` and go into a `Box<dyn Error>`.
+//!
 //! # Features
 //!
 //! | Feature | Default | Adds |
@@ -53,7 +56,7 @@
 pub use bandwise_band as band;
 pub use bandwise_conv as conv;
 pub use bandwise_graph as graph;
-pub use bandwise_graph::{Graph, Model, Options};
+pub use bandwise_graph::{Graph, Model, Options, Outputs, RunOptions};
 #[cfg(feature = "io")]
 pub use bandwise_io as io;
 pub use bandwise_matmul as matmul;
@@ -63,6 +66,7 @@ pub use bandwise_onnx as onnx;
 pub use bandwise_onnx::Load;
 pub use bandwise_ops as ops;
 pub use bandwise_plan as plan;
+pub use bandwise_plan::Prices;
 pub use bandwise_simd as simd;
 pub use bandwise_simd::Isa;
 pub use bandwise_storage as storage;
@@ -83,5 +87,5 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::Load;
     #[doc(no_inline)]
-    pub use crate::{Graph, Model, Options};
+    pub use crate::{Graph, Model, Options, RunOptions};
 }
