@@ -14,7 +14,8 @@ use crate::engine::Engine;
 use crate::inputs::{self, InputFile, Named};
 use crate::profile::Profile;
 use crate::samples::Shapes;
-use crate::table::{bytes, printable};
+use crate::size::bytes;
+use crate::table::printable;
 
 const WARM_UP_RUNS: usize = 2;
 const MAX_PROFILED_RUNS: u32 = 25;

@@ -7,7 +7,7 @@ use bandwise::Load;
 use bandwise::graph::{Model, Options};
 use clap::{Args, value_parser};
 
-use crate::Result;
+use crate::{Result, size};
 
 #[derive(Args)]
 #[command(next_help_heading = "How to run (none of these changes a bit of the results)")]
@@ -19,6 +19,18 @@ pub(crate) struct Engine {
     /// The instruction set: avx512, avx2, neon or portable
     #[arg(long, default_value_t = Isa::best())]
     pub(crate) isa: Isa,
+
+    /// The most memory for intermediate results, as in 96MiB. Weights, inputs and outputs are extra
+    #[arg(long, value_name = "SIZE", value_parser = size::parse)]
+    memory_limit: Option<usize>,
+
+    /// Compute each layer over the whole image before the next, for comparison
+    #[arg(long)]
+    layerwise: bool,
+
+    /// Force the height of the bands, rounded up where a kernel needs it, for comparison
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    band_rows: Option<u32>,
 }
 
 impl Engine {
@@ -29,6 +41,13 @@ impl Engine {
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
-        Ok(Model::load_with(path, Options::new().isa(self.isa))?)
+        let mut options = Options::new().isa(self.isa).layerwise(self.layerwise);
+        if let Some(bytes) = self.memory_limit {
+            options = options.memory_limit(bytes);
+        }
+        if let Some(rows) = self.band_rows {
+            options = options.band_rows(rows as usize);
+        }
+        Ok(Model::load_with(path, options)?)
     }
 }

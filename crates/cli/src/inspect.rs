@@ -11,8 +11,9 @@ use clap::Args;
 
 use crate::Result;
 use crate::samples::Shapes;
+use crate::size::bytes;
 use crate::table::Align::{Left, Right};
-use crate::table::{bytes, printable, table};
+use crate::table::{printable, table};
 
 /// Show a model's inputs, outputs and work, or the tensors of a file
 #[derive(Args)]

@@ -9,6 +9,7 @@ mod mapped;
 mod profile;
 mod run;
 mod samples;
+mod size;
 mod table;
 
 use std::io::{self, Write};

@@ -43,12 +43,3 @@ pub(crate) fn printable(text: &str) -> String {
     }
     result
 }
-
-/// A number of bytes in the unit that suits it.
-pub(crate) fn bytes(count: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / f64::from(1 << shift)),
-        None => format!("{count} B"),
-    }
-}
