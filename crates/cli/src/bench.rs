@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bandwise::AnyTensor;
 use bandwise::graph::Port;
@@ -15,6 +15,7 @@ use crate::inputs::{self, InputFile, Named};
 use crate::profile::Profile;
 use crate::samples::Shapes;
 use crate::size::bytes;
+use crate::statistics::{median, milliseconds};
 use crate::table::printable;
 
 const WARM_UP_RUNS: usize = 2;
@@ -99,11 +100,7 @@ impl Bench {
         for (_, tensor) in &mut inputs {
             *tensor = tensor.to_row_major()?;
         }
-        let mut missing = ports.to_vec();
-        missing.retain(|port| inputs.iter().all(|(name, _)| name != port.name()));
-        if missing.is_empty() && !self.shapes.is_empty() {
-            return Err("--shape is for invented inputs, but files give them all".into());
-        }
+        let missing = self.shapes.missing(ports, &inputs)?;
         inputs.extend(self.shapes.invent(&missing)?);
         Ok(inputs)
     }
@@ -146,18 +143,6 @@ fn to_json(measured: &Measured) -> String {
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     let start = Instant::now();
     Ok((work()?, milliseconds(start.elapsed())))
-}
-
-pub(crate) fn milliseconds(time: Duration) -> f64 {
-    time.as_secs_f64() * 1e3
-}
-
-pub(crate) fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    match values.len() {
-        0 => 0.0,
-        count => values[(count - 1) / 2].midpoint(values[count / 2]),
-    }
 }
 
 /// The most memory that the process has held, where the system is Linux.

@@ -1,13 +1,14 @@
 //! The options that say how a model is run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bandwise::Isa;
 use bandwise::Load;
 use bandwise::graph::{Model, Options};
 use clap::{Args, value_parser};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Result, size};
+use crate::{Result, size, text_file};
 
 #[derive(Args)]
 #[command(next_help_heading = "How to run (none of these changes a bit of the results)")]
@@ -31,13 +32,16 @@ pub(crate) struct Engine {
     /// Force the height of the bands, rounded up where a kernel needs it, for comparison
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     band_rows: Option<u32>,
+
+    /// A file of this machine's prices, from `bandwise calibrate`
+    #[arg(long, value_name = "FILE")]
+    prices: Option<PathBuf>,
 }
 
 impl Engine {
     /// Does the work on a thread of a new pool, so that no call has to enter the pool again.
     pub(crate) fn in_pool<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
-        pool.build().map_err(|cause| format!("cannot start the threads: {cause}"))?.install(work)
+        pool(self.threads.map_or(0, usize::from))?.install(work)
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
@@ -48,6 +52,17 @@ impl Engine {
         if let Some(rows) = self.band_rows {
             options = options.band_rows(rows as usize);
         }
+        if let Some(path) = &self.prices {
+            let prices = text_file::read(path)?.parse();
+            options =
+                options.prices(prices.map_err(|cause| format!("{}: {cause}", path.display()))?);
+        }
         Ok(Model::load_with(path, options)?)
     }
+}
+
+/// Zero stands for a thread on each logical CPU.
+pub(crate) fn pool(threads: usize) -> Result<ThreadPool> {
+    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
+    pool.map_err(|cause| format!("cannot start the threads: {cause}").into())
 }

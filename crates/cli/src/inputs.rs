@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use bandwise::AnyTensor;
 use bandwise::graph::Port;
-use bandwise::io::{Format, Reader};
+use bandwise::io::{Entry, Format, Reader};
 
 use crate::Result;
 
@@ -42,14 +42,36 @@ impl InputFile {
         }
     }
 
-    fn read(&self, ports: &[Port]) -> Result<Named<AnyTensor>> {
-        if self.name.is_some() || Reader::open(&self.path)?.format() == Format::Npy {
-            return Ok(vec![(self.array_name(ports), bandwise::io::read_one(&self.path)?)]);
+    /// What `take` makes of each of the file's tensors, under the name of the input that it is for.
+    fn each<T>(&self, ports: &[Port], take: Take<T>) -> Result<Named<T>> {
+        let mut file = Reader::open(&self.path)?;
+        let entries = file.entries().to_vec();
+        if self.name.is_none() && file.format() != Format::Npy {
+            let named = |entry: &Entry| Ok((entry.name().to_owned(), take(&mut file, entry)?));
+            return entries.iter().map(named).collect();
         }
-        Ok(bandwise::io::read(&self.path)?)
+        let [entry] = &entries[..] else {
+            let (path, count) = (self.path.display(), entries.len());
+            return Err(format!("{path}: NAME=FILE takes one tensor, but it has {count}").into());
+        };
+        Ok(vec![(self.array_name(ports), take(&mut file, entry)?)])
     }
 }
 
+type Take<T> = fn(&mut Reader, &Entry) -> Result<T>;
+
+fn gather<T>(files: &[InputFile], ports: &[Port], take: Take<T>) -> Result<Named<T>> {
+    let mut all = Vec::new();
+    for file in files {
+        all.extend(file.each(ports, take)?);
+    }
+    Ok(all)
+}
+
 pub(crate) fn read_all(files: &[InputFile], ports: &[Port]) -> Result<Named<AnyTensor>> {
-    Ok(files.iter().map(|file| file.read(ports)).collect::<Result<Vec<_>>>()?.concat())
+    gather(files, ports, |file, entry| Ok(file.read(entry.name())?))
+}
+
+pub(crate) fn read_shapes(files: &[InputFile], ports: &[Port]) -> Result<Named<Vec<usize>>> {
+    gather(files, ports, |_, entry| Ok(entry.shape().to_vec()))
 }

@@ -1,16 +1,21 @@
 //! The `bandwise` command.
 
 mod bench;
+mod calibrate;
 mod convert;
 mod engine;
 mod inputs;
 mod inspect;
 mod mapped;
+mod plan;
 mod profile;
+mod progress;
 mod run;
 mod samples;
 mod size;
+mod statistics;
 mod table;
+mod text_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -25,6 +30,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 enum Command {
     Run(run::Run),
     Bench(bench::Bench),
+    Plan(plan::Plan),
+    Calibrate(calibrate::Calibrate),
     Inspect(inspect::Inspect),
     Convert(convert::Convert),
 }
@@ -34,6 +41,7 @@ Examples:
   bandwise inspect model.onnx
   bandwise run model.onnx --input inputs.npz --output outputs.npz
   bandwise bench model.onnx --threads 1 --profile
+  bandwise plan model.onnx --memory-limit 96MiB --svg plan.svg
   bandwise convert checkpoint.pt weights.safetensors";
 
 impl Command {
@@ -42,6 +50,8 @@ impl Command {
         match self {
             Self::Run(run) => run.execute(),
             Self::Bench(bench) => bench.execute(),
+            Self::Plan(plan) => plan.execute(),
+            Self::Calibrate(calibrate) => calibrate.execute(),
             Self::Inspect(inspect) => inspect.execute(),
             Self::Convert(convert) => convert.execute(),
         }

@@ -6,8 +6,8 @@ use std::path::Path;
 use bandwise::graph::Model;
 use bandwise::io::{MappedNpy, MappedNpyMut};
 
-use crate::Result;
 use crate::inputs::InputFile;
+use crate::{Result, progress};
 
 /// Runs a model that has one output.
 pub(crate) fn run(model: &Model, files: &[InputFile], output: &Path) -> Result<()> {
@@ -25,6 +25,6 @@ pub(crate) fn run(model: &Model, files: &[InputFile], output: &Path) -> Result<(
         return Err(format!("--map cannot be used: the size of {port} depends on the data").into());
     };
     let mut file = MappedNpyMut::create(output, port.element_type(), shape)?;
-    model.run_into(views, [(port.name(), file.view_mut())])?;
+    model.run_into_with(views, [(port.name(), file.view_mut())], &progress::on_terminal()?)?;
     Ok(file.finish()?)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bandwise::graph::StepInfo;
 use serde_json::{Value, json};
 
-use crate::bench::{median, milliseconds};
+use crate::statistics::{median, milliseconds};
 use crate::table::Align::{Left, Right};
 use crate::table::table;
 

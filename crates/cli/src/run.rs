@@ -8,7 +8,7 @@ use clap::Args;
 
 use crate::engine::Engine;
 use crate::inputs::{self, InputFile};
-use crate::{Result, mapped};
+use crate::{Result, mapped, progress};
 
 /// Run a model on tensor files
 #[derive(Args)]
@@ -38,7 +38,7 @@ const EXAMPLES: &str = "\
 Examples:
   bandwise run model.onnx --input inputs.npz --output outputs.npz
   bandwise run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o states.safetensors
-  bandwise run upscale.onnx --input huge.npy --output huger.npy --map";
+  bandwise run upscale.onnx --input huge.npy --output huger.npy --map --memory-limit 64MiB";
 
 impl Run {
     pub(crate) fn execute(&self) -> Result<String> {
@@ -65,7 +65,8 @@ impl Run {
 
     fn run(&self, model: &Model) -> Result<()> {
         let inputs = inputs::read_all(&self.inputs, model.inputs())?;
-        let outputs = model.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+        let inputs = inputs.iter().map(|(name, tensor)| (name, tensor));
+        let outputs = model.run_with(inputs, &progress::on_terminal()?)?;
         Ok(bandwise::io::write(&self.output, outputs.iter())?)
     }
 }

@@ -31,6 +31,16 @@ impl Shapes {
         self.shapes.is_empty()
     }
 
+    /// The ports that files give nothing for.
+    pub(crate) fn missing<T>(&self, ports: &[Port], given: &Named<T>) -> Result<Vec<Port>> {
+        let mut missing = ports.to_vec();
+        missing.retain(|port| given.iter().all(|(name, _)| name != port.name()));
+        if missing.is_empty() && !self.is_empty() {
+            return Err("--shape is for inputs that no file gives, but files give them all".into());
+        }
+        Ok(missing)
+    }
+
     /// A shape for each port. One with no name is for every port that has none of its own.
     pub(crate) fn resolve(&self, ports: &[Port]) -> Result<Named<Vec<usize>>> {
         let names: Vec<_> = ports.iter().map(Port::name).collect();

@@ -12,6 +12,15 @@ pub enum Error {
         /// Its value.
         value: f64,
     },
+    /// A file of prices cannot be read.
+    #[error("prices: line {line}: {cause}")]
+    #[non_exhaustive]
+    Text {
+        /// The number of the line, from 1.
+        line: usize,
+        /// What is wrong with it.
+        cause: String,
+    },
     /// A cache size is zero.
     #[error("prices: {name} is 0, but must be a size in bytes")]
     EmptyCache {

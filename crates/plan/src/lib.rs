@@ -39,6 +39,7 @@ mod planner;
 mod prices;
 mod split;
 mod stream;
+mod text;
 
 #[doc(no_inline)]
 pub use bandwise_band::{Grid, Workers};

@@ -3,6 +3,8 @@
 use crate::operation::float;
 use crate::{Error, Load};
 
+type Field<'a, T> = (&'static str, &'a mut T);
+
 /// What one core pays for each kind of work, in nanoseconds, and its cache sizes, in bytes.
 ///
 /// The defaults suit a current AVX-512 or AVX2 core. Prices steer the choice of schedule and never
@@ -85,32 +87,44 @@ impl Prices {
     /// # Errors
     /// If a price is negative or not finite, or a cache has no size.
     pub fn check(&self) -> Result<(), Error> {
-        let prices = [
-            ("multiply_add", self.multiply_add),
-            ("operation", self.operation),
-            ("activation", self.activation),
-            ("l2_byte", self.l2_byte),
-            ("l3_byte", self.l3_byte),
-            ("memory_byte", self.memory_byte),
-            ("transfer_byte", self.transfer_byte),
-            ("assemble_byte", self.assemble_byte),
-            ("pack_byte", self.pack_byte),
-            ("run", self.run),
-            ("leaf", self.leaf),
-            ("wake", self.wake),
-            ("enter", self.enter),
-            ("grain", self.grain),
-            ("jitter", self.jitter),
-        ];
-        if let Some(&(name, value)) = prices.iter().find(|(_, v)| !v.is_finite() || *v < 0.0) {
+        let mut prices = self.clone();
+        let (times, sizes) = prices.fields();
+        if let Some((name, &mut value)) =
+            times.into_iter().find(|(_, v)| !v.is_finite() || **v < 0.0)
+        {
             return Err(Error::Price { name, value });
         }
-        let caches =
-            [("l1_size", self.l1_size), ("l2_size", self.l2_size), ("l3_size", self.l3_size)];
-        match caches.iter().find(|(_, size)| *size == 0) {
+        match sizes.iter().find(|(_, size)| **size == 0) {
             Some((name, _)) => Err(Error::EmptyCache { name }),
             None => Ok(()),
         }
+    }
+
+    /// The times and the sizes, under the names that they have in a file.
+    pub(crate) fn fields(&mut self) -> ([Field<'_, f64>; 15], [Field<'_, usize>; 3]) {
+        let times = [
+            ("multiply_add", &mut self.multiply_add),
+            ("operation", &mut self.operation),
+            ("activation", &mut self.activation),
+            ("l2_byte", &mut self.l2_byte),
+            ("l3_byte", &mut self.l3_byte),
+            ("memory_byte", &mut self.memory_byte),
+            ("transfer_byte", &mut self.transfer_byte),
+            ("assemble_byte", &mut self.assemble_byte),
+            ("pack_byte", &mut self.pack_byte),
+            ("run", &mut self.run),
+            ("leaf", &mut self.leaf),
+            ("wake", &mut self.wake),
+            ("enter", &mut self.enter),
+            ("grain", &mut self.grain),
+            ("jitter", &mut self.jitter),
+        ];
+        let sizes = [
+            ("l1_size", &mut self.l1_size),
+            ("l2_size", &mut self.l2_size),
+            ("l3_size", &mut self.l3_size),
+        ];
+        (times, sizes)
     }
 
     /// The price of reading or writing one byte of a working set of `footprint` bytes.

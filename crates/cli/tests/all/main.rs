@@ -1,5 +1,7 @@
 //! Runs the built command.
 
+mod planning;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -8,13 +10,13 @@ use bandwise::Tensor;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A working folder that starts with both models and inputs for them.
+/// A working folder that starts with the models and inputs for them.
 struct Folder(TempDir);
 
 impl Folder {
     fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        for name in ["gray.onnx", "pair.onnx"] {
+        for name in ["gray.onnx", "pair.onnx", "blur.onnx"] {
             let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
             fs::copy(fixtures.join(name), folder.path(name)).unwrap();
         }
@@ -90,6 +92,14 @@ fn bad_input_is_status_1_with_a_message_and_no_file() {
         ("run gray.onnx -i photo.npy -o out.npz --map", "--map"),
         ("run gray.onnx -i photo.npy -o out.npz --threads 0", "--threads"),
         ("run gray.onnx -i photo.npy -o out.npz --isa mmx", "mmx"),
+        ("run gray.onnx -i photo.npy -o out.npz --memory-limit much", "96MiB"),
+        ("run gray.onnx -i photo.npy -o out.npz --band-rows 0", "--band-rows"),
+        ("run gray.onnx -i photo.npy -o out.npz --prices gone.toml", "gone.toml"),
+        ("run gray.onnx -i photo.npy -o out.npz --prices a.npy", "a.npy"),
+        ("run blur.onnx -i photo.npy -o out.npy --map --memory-limit 1", "least that would do"),
+        ("plan blur.onnx --memory-limit 1 --svg plan.svg", "least that would do"),
+        ("plan blur.onnx --svg nowhere/plan.svg", "plan.svg"),
+        ("run pair.onnx -i a=step=1.npz -o out.npz", "it has 2"),
         ("run pair.onnx -i a.npy -o out.npz", "\"b\" is missing"),
         ("run pair.onnx -i step=1.npz -o out.npy", "2 outputs"),
         ("bench gray.onnx --shape picture=1,3,4,4", "picture"),
@@ -130,7 +140,7 @@ fn inspect_describes_models_and_converted_files() {
 #[test]
 fn every_command_has_help_with_examples() {
     let folder = Folder::new();
-    for command in ["run", "bench", "inspect", "convert"] {
+    for command in ["run", "bench", "plan", "calibrate", "inspect", "convert"] {
         let example = format!("Examples:\n  bandwise {command} ");
         assert_shows(&folder.succeed(&format!("{command} --help")), &[&example]);
     }

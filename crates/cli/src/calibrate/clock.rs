@@ -1,0 +1,41 @@
+//! Timing of work that is far shorter than a tick of the scheduler.
+
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::statistics::median;
+
+const SAMPLES: usize = 15;
+const SAMPLE_TIME: Duration = Duration::from_millis(2);
+
+pub(super) fn nanoseconds(time: Duration) -> f64 {
+    time.as_nanos() as f64
+}
+
+/// The median of some samples, after one that warms up.
+pub(super) fn typical(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
+    sample()?;
+    Ok(median((0..SAMPLES).map(|_| sample()).collect::<Result<_>>()?))
+}
+
+/// The nanoseconds that one call of `work` takes.
+pub(super) fn time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    let mut calls = 1u32;
+    typical(|| {
+        loop {
+            let start = Instant::now();
+            (0..calls).try_for_each(|_| work())?;
+            let elapsed = start.elapsed();
+            if elapsed >= SAMPLE_TIME {
+                return Ok(nanoseconds(elapsed) / f64::from(calls));
+            }
+            calls *= 2;
+        }
+    })
+}
+
+/// Three significant digits, which is more than a measurement here can claim. A difference of two
+/// measurements may come out below zero, and becomes zero.
+pub(super) fn rounded(price: f64) -> f64 {
+    format!("{:.2e}", price.max(0.0)).parse().unwrap_or(price)
+}

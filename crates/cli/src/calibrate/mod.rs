@@ -1,0 +1,46 @@
+//! `bandwise calibrate`.
+
+mod arithmetic;
+mod clock;
+mod memory;
+mod threads;
+
+use std::path::PathBuf;
+
+use bandwise::Isa;
+use bandwise::plan::Prices;
+use clap::Args;
+
+use crate::{Result, text_file};
+
+/// Measure this machine's prices for the planner, in a few seconds. Leave it idle meanwhile
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Calibrate {
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// The instruction set: avx512, avx2, neon or portable
+    #[arg(long, default_value_t = Isa::best())]
+    isa: Isa,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  bandwise calibrate --output prices.toml
+  bandwise plan unet.onnx --prices prices.toml";
+
+impl Calibrate {
+    pub(crate) fn execute(&self) -> Result<String> {
+        let mut prices = Prices::default();
+        memory::measure(self.isa, &mut prices)?;
+        arithmetic::measure(self.isa, &mut prices)?;
+        threads::measure(self.isa, &mut prices)?;
+        prices.check()?;
+        match &self.output {
+            Some(path) => text_file::write(path, &prices.to_string()).map(|()| String::new()),
+            None => Ok(prices.to_string()),
+        }
+    }
+}
