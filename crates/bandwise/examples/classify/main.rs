@@ -9,6 +9,9 @@
 
 mod hub;
 mod photo;
+#[path = "../shared/picture.rs"]
+#[expect(dead_code, reason = "this example writes no picture")]
+mod picture;
 mod resnet;
 
 use std::fs;
@@ -51,7 +54,7 @@ fn main() -> ExitCode {
 
 fn classify(arguments: Arguments) -> Result<()> {
     let input = photo::prepare(match &arguments.photo {
-        Some(path) => photo::open(path).map_err(|cause| format!("{}: {cause}", path.display()))?,
+        Some(path) => picture::open(path)?,
         None => image::load_from_memory(include_bytes!("chelsea.png"))?,
     })?;
     let weights = match arguments.weights {

@@ -1,10 +1,8 @@
 //! From a photo to the input that the network was trained on.
 
-use std::path::Path;
-
 use bandwise::prelude::*;
+use image::DynamicImage;
 use image::imageops::FilterType;
-use image::{DynamicImage, ImageDecoder, ImageReader};
 
 use crate::Result;
 
@@ -13,15 +11,6 @@ const SIDE: u32 = 224;
 const CROP: f64 = 0.95;
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
-
-/// Decodes a photo, and turns it upright as its camera says.
-pub(crate) fn open(path: &Path) -> Result<DynamicImage> {
-    let mut decoder = ImageReader::open(path)?.with_guessed_format()?.into_decoder()?;
-    let orientation = decoder.orientation()?;
-    let mut photo = DynamicImage::from_decoder(decoder)?;
-    photo.apply_orientation(orientation);
-    Ok(photo)
-}
 
 /// The middle of the photo as a normalised `[1, 3, 224, 224]` tensor.
 pub(crate) fn prepare(photo: DynamicImage) -> Result<Tensor> {

@@ -1,0 +1,103 @@
+//! Enlarges a photo with a super-resolution model, under a memory limit and with no seams.
+//!
+//! ```text
+//! cargo run --release --example upscale -- espcn.onnx photo.jpg large.png --memory-limit 16
+//! ```
+//!
+//! The model takes `[1, 3, height, width]` of any size, red, green and blue from 0 to 1, and gives
+//! the same. There is no tile size or overlap to choose: the halos come from the model.
+
+#[path = "../shared/picture.rs"]
+mod picture;
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use bandwise::graph::RunOptions;
+use bandwise::prelude::*;
+use clap::Parser;
+use image::{ImageFormat, RgbImage};
+use indicatif::ProgressBar;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Enlarges a photo with a super-resolution model.
+#[derive(Parser)]
+struct Arguments {
+    /// An ONNX file with a dynamic height and width
+    model: PathBuf,
+    /// A PNG, JPEG or WebP photo
+    photo: PathBuf,
+    /// The PNG, JPEG or WebP file to write
+    output: PathBuf,
+    /// The most memory for the layers between the photo and the result
+    #[arg(long, value_name = "MIB", default_value_t = 64)]
+    memory_limit: usize,
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<()> {
+    // Asked now, so that a mistyped name does not cost the whole run.
+    ImageFormat::from_path(&arguments.output)?;
+    let options = Options::new().memory_limit(arguments.memory_limit.saturating_mul(1 << 20));
+    let model = Model::load_with(&arguments.model, options)?;
+    let photo = picture::to_tensor(&picture::open(&arguments.photo)?.into_rgb8())?;
+    picture::save(&upscale(&model, photo)?, &arguments.output)
+}
+
+fn upscale(model: &Model, photo: Tensor) -> Result<RgbImage> {
+    let ([input], [output]) = (model.inputs(), model.outputs()) else {
+        return Err("the model must have one input and one output".into());
+    };
+    // The plan, and so the memory that it needs, is known before anything is computed.
+    let plan = model.compile([(input.name(), photo.shape())])?;
+    let Some(&[1, 3, height, width]) = plan.output_shape(output.name()) else {
+        return Err(format!("the model gives {output}, not [1, 3, height, width]").into());
+    };
+
+    // The model writes each pixel's colours together, as the encoder wants them.
+    let mut pixels = Tensor::<f32>::zeros(&[1, height, width, 3])?;
+    let bar = ProgressBar::new(1000);
+    let progress = RunOptions::new().progress(|done| {
+        bar.set_position((done * 1000.0) as u64);
+        ControlFlow::Continue(())
+    });
+    let planes = pixels.view_mut().permute(&[0, 3, 1, 2])?;
+    model.run_into_with([(input.name(), &photo)], [(output.name(), planes)], &progress)?;
+    bar.finish_and_clear();
+    let workspace = plan.workspace_bytes() as f64 / f64::from(1 << 20);
+    println!("{width}×{height} in {:.1?}, with a workspace of {workspace:.1} MiB", bar.elapsed());
+
+    drop(photo);
+    let bytes = pixels.iter().map(|value| (value * 255.0).round() as u8).collect();
+    RgbImage::from_raw(width.try_into()?, height.try_into()?, bytes).ok_or("it is too large".into())
+}
+
+#[test]
+fn a_model_that_repeats_pixels_doubles_the_photo() -> Result<()> {
+    use bandwise::graph::op::{Blocks, Conv};
+    use bandwise::graph::{Op, Port};
+
+    let mut graph = Graph::new();
+    let photo = graph.input(Port::new("photo", bandwise::ElementType::F32))?;
+    let ones = graph.constant(Tensor::<f32>::ones(&[12, 1, 1, 1])?);
+    let copies = graph.apply(Op::Conv(Conv::new().groups(3)), &[photo, ones])?;
+    let large = graph.apply(Op::DepthToSpace(Blocks::new().channel_major(true)), &[copies])?;
+    graph.output("large", large)?;
+    let model = Model::new(graph, Options::new().memory_limit(1 << 20))?;
+
+    let colour = |x: u32, y: u32| [x as u8, y as u8, (x + y) as u8].into();
+    let large = upscale(&model, picture::to_tensor(&RgbImage::from_fn(301, 200, colour))?)?;
+    assert!(large == RgbImage::from_fn(602, 400, |x, y| colour(x / 2, y / 2)));
+    Ok(())
+}
