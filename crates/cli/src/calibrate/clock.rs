@@ -3,19 +3,18 @@
 use std::time::{Duration, Instant};
 
 use crate::Result;
-use crate::statistics::median;
 
-const SAMPLES: usize = 15;
+const SAMPLES: usize = 16;
 const SAMPLE_TIME: Duration = Duration::from_millis(2);
 
 pub(super) fn nanoseconds(time: Duration) -> f64 {
     time.as_nanos() as f64
 }
 
-/// The median of some samples, after one that warms up.
+/// The lower quartile of some samples, since other programs can only make one slower.
 pub(super) fn typical(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
-    sample()?;
-    Ok(median((0..SAMPLES).map(|_| sample()).collect::<Result<_>>()?))
+    let mut samples = (0..SAMPLES).map(|_| sample()).collect::<Result<Vec<_>>>()?;
+    Ok(*samples.select_nth_unstable_by(SAMPLES / 4, f64::total_cmp).1)
 }
 
 /// The nanoseconds that one call of `work` takes.

@@ -59,7 +59,8 @@ fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let is_done = AtomicBool::new(false);
     let wait = || {
         while !is_done.load(Ordering::Acquire) {
-            std::hint::spin_loop();
+            // The system may have woken the other on this very core.
+            thread::yield_now();
         }
     };
     let work = || {
