@@ -25,7 +25,8 @@ fn check<T: Element>(got: Tensor<T>, values: &[T], shape: &[usize]) {
 #[test]
 fn functions_of_one_element() {
     let x = reference::map(&noise(1, &[3, 7]), |x| 2.0 * x + 2.1);
-    let cases: [(Op, fn(f64) -> f64); 12] = [
+    type Exact = fn(f64) -> f64;
+    let cases: [(Op, Exact); 12] = [
         (Op::Abs, f64::abs),
         (Op::Neg, |x| -x),
         (Op::Sign, f64::signum),
