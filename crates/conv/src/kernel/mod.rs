@@ -6,10 +6,12 @@
 // Tiles index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
 
+mod ahead;
 mod depthwise;
 mod direct;
 mod grid;
 mod tables;
+mod unrolled;
 mod winograd;
 
 use std::ops::Range;

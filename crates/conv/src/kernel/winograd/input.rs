@@ -2,120 +2,144 @@
 
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::transform::{self, unrolled};
-use super::{Batch, SIDE, TILE, TILE_LEN};
+use super::{Batch, SIDE, TILE, TILE_LEN, transform};
+use crate::kernel::unrolled::unrolled;
 use crate::kernel::{Job, row_runs};
 
 /// Transforms a batch of tiles, in every channel, into `to`, which has room for them.
-pub(super) struct Transform<'a> {
-    pub(super) job: &'a Job<'a>,
-    pub(super) batch: &'a Batch,
-    pub(super) to: *mut f32,
-}
-
-impl Kernel for Transform<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (Self { job, batch, to }, layer) = (&self, self.job.layer);
-        let block_stride = batch.tiles.len() * TILE_LEN;
-        let corner = |axis: usize, tile: usize| {
-            ((batch.corner[axis] + tile) * TILE) as isize - layer.pad_before[axis] as isize
-        };
-        // Bit `i` tells whether position `first + i` is in the image.
-        let inside = |axis: usize, first: isize| {
-            let clip = |position: isize| position.clamp(0, SIDE as isize);
-            (1u32 << clip(layer.input[axis] as isize - first)) - (1 << clip(-first))
-        };
-        for run in row_runs(&batch.tiles, batch.width) {
-            let top = corner(0, run.row);
-            let rows_inside = inside(0, top);
-            let mut plane_to = to.wrapping_add(run.offset * TILE_LEN);
-            for plane in job.inputs {
-                let mut lines = [plane.start; SIDE];
-                for y in (0..SIDE).filter(|y| rows_inside >> y & 1 == 1) {
-                    lines[y] = plane.at((top + y as isize) as usize, 0);
+pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
+    let (layer, block_stride) = (job.layer, batch.tiles.len() * TILE_LEN);
+    let [height, width] = layer.input;
+    for run in row_runs(&batch.tiles, batch.width) {
+        let [top, left] = batch.input_corner(layer, [run.row, run.columns.start]);
+        let rows: [_; SIDE] = std::array::from_fn(|y| {
+            Some((top + y as isize).cast_unsigned()).filter(|&row| row < height)
+        });
+        let end = left + (run.columns.len() * TILE + SIDE - TILE) as isize;
+        let is_inside = left >= 0 && end <= width as isize && !rows.contains(&None);
+        let mut to = to.wrapping_add(run.offset * TILE_LEN);
+        for plane in job.inputs {
+            let mut strip = Strip {
+                lines: rows.map(|row| row.map_or(std::ptr::null(), |row| plane.at(row, 0))),
+                is_held: rows.map(|row| row.is_some()),
+                zeros: layer.filter.zeros.as_ptr(),
+                pixel_stride: plane.pixel_stride,
+                width,
+                left,
+                tiles: run.columns.len(),
+                channel: 0,
+                lanes: LANES,
+                to,
+            };
+            for channel in (0..plane.channels).step_by(LANES) {
+                (strip.channel, strip.lanes) = (channel, LANES.min(plane.channels - channel));
+                if is_inside && strip.lanes == LANES {
+                    job.isa.run(Passes::<false>(&strip));
+                } else {
+                    job.isa.run(Passes::<true>(&strip));
                 }
-                for (index, column) in run.columns.clone().enumerate() {
-                    let left = corner(1, column);
-                    let inside = [rows_inside, inside(1, left)];
-                    let mut to = plane_to.wrapping_add(index * TILE_LEN);
-                    for channel in (0..plane.channels).step_by(LANES) {
-                        let tile = Tile {
-                            lines: &lines,
-                            offset: left
-                                .wrapping_mul(plane.pixel_stride)
-                                .wrapping_add(channel as isize),
-                            pixel_stride: plane.pixel_stride,
-                            inside,
-                            lanes: LANES.min(plane.channels - channel),
-                            to,
-                        };
-                        if inside == [WHOLE; 2] && tile.lanes == LANES {
-                            tile.transform::<S, false>(simd);
-                        } else {
-                            simd.run(tile);
-                        }
-                        to = to.wrapping_add(block_stride);
-                    }
-                }
-                plane_to = plane_to.wrapping_add(plane.channels.div_ceil(LANES) * block_stride);
+                strip.to = strip.to.wrapping_add(block_stride);
             }
+            to = strip.to;
         }
     }
 }
 
-const WHOLE: u32 = (1 << SIDE) - 1;
-
-/// Up to 16 channels of one tile. As a kernel, it may overhang the image.
-struct Tile<'a> {
-    lines: &'a [*const f32; SIDE],
-    offset: isize,
+/// Up to 16 channels of some tiles that lie side by side.
+#[derive(Clone, Copy)]
+struct Strip {
+    /// Column 0 of each row.
+    lines: [*const f32; SIDE],
+    /// Which rows are in the image.
+    is_held: [bool; SIDE],
+    zeros: *const f32,
     pixel_stride: isize,
-    inside: [u32; 2],
+    /// The image's.
+    width: usize,
+    left: isize,
+    tiles: usize,
+    channel: usize,
     lanes: usize,
     to: *mut f32,
 }
 
-impl Kernel for Tile<'_> {
+/// A `RAGGED` strip may overhang the image, or have fewer than 16 channels.
+struct Passes<'a, const RAGGED: bool>(&'a Strip);
+
+impl<const RAGGED: bool> Kernel for Passes<'_, RAGGED> {
     type Output = ();
 
+    /// All 36 positions do not fit in the registers, so their rows go in two passes.
     #[inline(always)]
+    #[allow(clippy::redundant_closure, reason = "the call of a function value may not be inlined")]
     fn run<S: Simd>(self, simd: S) {
-        self.transform::<S, true>(simd);
+        let strip = *self.0;
+        strip.pass::<S, 4, RAGGED>(
+            simd,
+            [0, 3, 4, 5],
+            #[inline(always)]
+            |column| transform::input_outer(column),
+        );
+        strip.pass::<S, 2, RAGGED>(
+            simd,
+            [1, 2],
+            #[inline(always)]
+            |column| transform::input_inner(column),
+        );
     }
 }
 
-impl Tile<'_> {
+impl Strip {
     #[inline(always)]
-    fn transform<S: Simd, const RAGGED: bool>(&self, simd: S) {
-        let mut columns = [[simd.splat(0.0); SIDE]; SIDE];
-        unrolled!(x in [0, 1, 2, 3, 4, 5] {
-            if !RAGGED || self.inside[1] >> x & 1 == 1 {
-                let offset = self.offset.wrapping_add(x as isize * self.pixel_stride);
-                for y in 0..SIDE {
-                    let from = self.lines[y].wrapping_offset(offset);
-                    // SAFETY: a pixel of the image under one of the region's tiles is in its input
-                    // range, and has these lanes.
-                    unsafe {
-                        if !RAGGED {
-                            columns[x][y] = Vector::read(from);
-                        } else if self.inside[0] >> y & 1 == 1 {
-                            columns[x][y] = Vector::read_partial(from, self.lanes);
-                        }
+    fn column<S: Simd, const RAGGED: bool>(&self, simd: S, x: isize) -> [S::F32; SIDE] {
+        let offset = x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel);
+        let mut column = [simd.splat(0.0); SIDE];
+        for y in 0..SIDE {
+            let pixel = self.lines[y].wrapping_offset(offset);
+            // SAFETY: a pixel of the image under one of the region's tiles is in its input range,
+            // and has these lanes. So have the zeros.
+            column[y] = unsafe {
+                if RAGGED {
+                    let is_held = self.is_held[y] & (x.cast_unsigned() < self.width);
+                    Vector::read_partial(if is_held { pixel } else { self.zeros }, self.lanes)
+                } else {
+                    Vector::read(pixel)
+                }
+            };
+        }
+        column
+    }
+
+    /// Writes some `rows` of positions, which `down` makes from a column of pixels.
+    #[inline(always)]
+    fn pass<S: Simd, const ROWS: usize, const RAGGED: bool>(
+        &self,
+        simd: S,
+        rows: [usize; ROWS],
+        down: impl Fn([S::F32; SIDE]) -> [S::F32; ROWS],
+    ) {
+        let (mut left, mut to) = (self.left, self.to);
+        let mut columns = [[simd.splat(0.0); ROWS]; SIDE];
+        unrolled!(x in [0, 1] {
+            columns[TILE + x] = down(self.column::<S, RAGGED>(simd, left + x as isize));
+        });
+        for _ in 0..self.tiles {
+            // A tile starts with the last two columns of its neighbour.
+            (columns[0], columns[1]) = (columns[TILE], columns[TILE + 1]);
+            unrolled!(x in [2, 3, 4, 5] {
+                columns[x] = down(self.column::<S, RAGGED>(simd, left + x as isize));
+            });
+            unrolled!(y in [0, 1, 2, 3] {
+                if y < ROWS {
+                    let [a, b, c, d, e, f] = &columns;
+                    let row = transform::input([a[y], b[y], c[y], d[y], e[y], f[y]]);
+                    for x in 0..SIDE {
+                        // SAFETY: `to` has room for the strip's transformed tiles.
+                        unsafe { row[x].write(to.add((rows[y] * SIDE + x) * LANES)) };
                     }
                 }
-                columns[x] = transform::input(columns[x]);
-            }
-        });
-        unrolled!(y in [0, 1, 2, 3, 4, 5] {
-            let [a, b, c, d, e, f] = &columns;
-            let row = transform::input([a[y], b[y], c[y], d[y], e[y], f[y]]);
-            for x in 0..SIDE {
-                // SAFETY: `to` has room for a transformed tile.
-                unsafe { row[x].write(self.to.add((y * SIDE + x) * LANES)) };
-            }
-        });
+            });
+            (left, to) = (left + TILE as isize, to.wrapping_add(TILE_LEN));
+        }
     }
 }

@@ -8,6 +8,7 @@
 //! one is transformed again for each batch of tiles, which is faster than reading them from
 //! memory and keeps one copy of the weights. Both give the same bits.
 
+mod few;
 mod input;
 mod output;
 mod products;
@@ -21,7 +22,8 @@ use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use self::products::Products;
-use super::Job;
+use super::ahead::Ahead;
+use super::{Job, row_runs};
 use crate::convolution::Convolution;
 use crate::error::Error;
 use crate::filter::Filter;
@@ -134,6 +136,38 @@ struct Batch {
     tiles: Range<usize>,
 }
 
+impl Batch {
+    /// The first output row and column of a tile of the region's grid.
+    fn output_corner(&self, tile: [usize; 2]) -> [usize; 2] {
+        [0, 1].map(|axis| (self.corner[axis] + tile[axis]) * TILE)
+    }
+
+    /// The same of its input, which may lie in the padding.
+    fn input_corner(&self, layer: &Convolution<'_>, tile: [usize; 2]) -> [isize; 2] {
+        let corner = self.output_corner(tile);
+        [0, 1].map(|axis| corner[axis] as isize - layer.pad_before[axis] as isize)
+    }
+
+    /// Asks for the pixels that this batch will write, and that the `next` will read.
+    fn look_ahead(&self, job: &Job<'_>, next: &Range<usize>, ahead: &mut Ahead) {
+        for run in row_runs(&self.tiles, self.width) {
+            let [top, left] = self.output_corner([run.row, run.columns.start]);
+            let rows = top.max(job.rows.start)..job.rows.end.min(top + TILE);
+            for plane in [Some(&job.out), job.residual.as_ref()].into_iter().flatten() {
+                ahead.add_pixels(plane, rows.clone(), left as isize, run.columns.len() * TILE);
+            }
+        }
+        for run in row_runs(next, self.width) {
+            let [top, left] = self.input_corner(job.layer, [run.row, run.columns.start]);
+            let [top, bottom] = [top, top + SIDE as isize].map(|row| row.max(0) as usize);
+            for plane in job.inputs {
+                let rows = top..bottom.min(job.layer.input[0]);
+                ahead.add_pixels(plane, rows, left + 2, run.columns.len() * TILE);
+            }
+        }
+    }
+}
+
 pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     let (layer, filter) = (job.layer, job.layer.filter);
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
@@ -156,11 +190,15 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     // One pass reads each position just before it writes it, so the sums can take its place.
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    for tiles in even_parts(height * width, most_tiles(self::channels(layer.filter), layer.output))
-    {
+    let most = most_tiles(self::channels(layer.filter), layer.output);
+    let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::new());
+    while let Some(tiles) = batches.next() {
         let batch = Batch { corner, width, tiles };
-        let tiles = batch.tiles.len();
-        job.isa.run(input::Transform { job, batch: &batch, to: inputs });
+        input::transform(job, &batch, inputs);
+        ahead.clear();
+        if kept.is_some() {
+            batch.look_ahead(job, batches.peek().unwrap_or(&(0..0)), &mut ahead);
+        }
         for part in even_parts(all_panels.len(), PANELS) {
             let panels = all_panels.start + part.start..all_panels.start + part.end;
             let mut products = Products {
@@ -169,19 +207,22 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
                 weights: std::ptr::null(),
                 position_stride: filter.input_channels() * LANES,
                 panel_stride: POSITIONS * filter.input_channels() * LANES,
-                ahead: None,
+                ahead: &ahead,
                 sums,
-                tiles,
+                tiles: batch.tiles.len(),
                 panels: panels.len(),
                 resume: false,
+                scale: false,
             };
             if let Some(kept) = kept {
                 products.weights = kept[panels.start * products.panel_stride..].as_ptr();
                 job.isa.run(&products);
+            } else if few::suits(job.isa, products.tiles) {
+                few::multiply(job, products, &panels);
             } else {
                 multiply_fresh(job, products, &panels, inputs.wrapping_add(fresh_at));
             }
-            job.isa.run(output::Transform { job, batch: &batch, panels, from: sums });
+            output::transform(job, &batch, panels, sums);
         }
         output::finish(job, &batch);
     }
@@ -192,15 +233,19 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
 fn multiply_fresh(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>, room: *mut f32) {
     let filter = job.layer.filter;
     let (position_stride, panel_stride) = (FRESH_STRIDE, POSITIONS * FRESH_STRIDE);
-    let mut first = 0;
+    let (mut first, mut ahead) = (0, Ahead::new());
     for (lot, blocks) in whole.blocks.chunks(FRESH_BLOCKS).enumerate() {
         let channels = first..first + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
         first = channels.end;
-        let next = if first < filter.input_channels() {
-            panels.start * filter.panel_stride() + first * LANES
-        } else {
-            panels.end * filter.panel_stride()
-        };
+        let is_last = first == filter.input_channels();
+        let next = if is_last { [panels.end, 0] } else { [panels.start, first] };
+        let next = next[0] * filter.panel_stride() + next[1] * LANES;
+        ahead.clear();
+        // The taps of neighbouring panels lie evenly apart.
+        for tap in 0..filter.taps() * panels.len() {
+            let start = next + tap * filter.input_channels() * LANES;
+            ahead.add(filter.weights.as_ptr().wrapping_add(start), channels.len() * LANES);
+        }
         job.isa.run(weights::Transform {
             filter,
             panels: panels.clone(),
@@ -215,12 +260,9 @@ fn multiply_fresh(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>, roo
             weights: room,
             position_stride,
             panel_stride,
-            // The 9 taps of 4 panels lie evenly apart: one for each position to fetch.
-            ahead: Some((
-                filter.weights.as_ptr().wrapping_add(next),
-                filter.input_channels() * LANES,
-            )),
+            ahead: &ahead,
             resume: lot != 0,
+            scale: is_last,
             ..whole
         });
     }

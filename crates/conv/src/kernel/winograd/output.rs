@@ -5,141 +5,137 @@ use std::ops::Range;
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::transform::{self, unrolled};
-use super::{Batch, SIDE, TILE, TILE_LEN};
+use super::{Batch, SIDE, TILE, TILE_LEN, transform};
+use crate::kernel::unrolled::unrolled;
 use crate::kernel::{Job, Plane, row_runs};
-
-/// Writes the part of a batch of tiles that lies in the region, from their sums in some panels.
-pub(super) struct Transform<'a> {
-    pub(super) job: &'a Job<'a>,
-    pub(super) batch: &'a Batch,
-    pub(super) panels: Range<usize>,
-    pub(super) from: *const f32,
-}
-
-const WHOLE: u32 = (1 << TILE) - 1;
-
-/// Bit `i` tells whether `first + i` is in `range`.
-#[inline(always)]
-fn inside(range: &Range<usize>, first: usize) -> u32 {
-    let clip = |position: usize| position.saturating_sub(first).min(TILE);
-    (1 << clip(range.end)) - (1 << clip(range.start))
-}
-
-impl Kernel for Transform<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (job, batch) = (self.job, self.batch);
-        let bounds = job.layer.activation.and_then(|activation| activation.bounds());
-        let (min, max) = bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
-        for run in row_runs(&batch.tiles, batch.width) {
-            let top = (batch.corner[0] + run.row) * TILE;
-            let rows_inside = inside(&job.rows, top);
-            let lines = |plane: &Plane| {
-                let line =
-                    |y: usize| plane.at((top + y).clamp(job.rows.start, job.rows.end - 1), 0);
-                ([line(0), line(1), line(2), line(3)], plane.pixel_stride)
-            };
-            let (out, residual) = (lines(&job.out), job.residual.as_ref().map(lines));
-            for (index, column) in run.columns.clone().enumerate() {
-                let left = (batch.corner[1] + column) * TILE;
-                let inside = [rows_inside, inside(&job.columns, left)];
-                for (slot, panel) in self.panels.clone().enumerate() {
-                    let channels = panel * LANES..job.channels.end.min((panel + 1) * LANES);
-                    let tile = Tile {
-                        from: self.from.wrapping_add(
-                            (slot * batch.tiles.len() + run.offset + index) * TILE_LEN,
-                        ),
-                        out: &out,
-                        residual: residual.as_ref(),
-                        left: left as isize,
-                        channel: channels.start - job.channels.start,
-                        lanes: channels.len(),
-                        inside,
-                        bias: job.layer.bias.map_or(&NO_BIAS[..], |bias| &bias[channels]),
-                        bounds: [min, max],
-                    };
-                    if inside == [WHOLE; 2] && S::REGISTERS >= 8 {
-                        tile.transform::<S, false>(simd);
-                    } else {
-                        simd.run(tile);
-                    }
-                }
-            }
-        }
-    }
-}
 
 /// Adding it changes no value, not even a zero's sign.
 const NO_BIAS: [f32; LANES] = [-0.0; LANES];
 
-/// The four rows of a tile in some plane, and its pixel stride.
-type Lines = ([*const f32; TILE], isize);
-
-/// Up to 16 channels of one tile. As a kernel, it may overhang the region.
-struct Tile<'a> {
-    from: *const f32,
-    out: &'a Lines,
-    residual: Option<&'a Lines>,
-    left: isize,
-    channel: usize,
-    lanes: usize,
-    inside: [u32; 2],
-    bias: &'a [f32],
-    bounds: [f32; 2],
+/// Writes the part of a batch of tiles that lies in the region, from their sums in some panels.
+pub(super) fn transform(job: &Job<'_>, batch: &Batch, panels: Range<usize>, sums: *const f32) {
+    let bounds = job.layer.activation.and_then(|activation| activation.bounds());
+    for run in row_runs(&batch.tiles, batch.width) {
+        let [top, left] = batch.output_corner([run.row, run.columns.start]);
+        let within = |range: &Range<usize>, first: usize| {
+            range.start.saturating_sub(first)..range.end - first
+        };
+        let (rows, columns) = (within(&job.rows, top), within(&job.columns, left));
+        let is_inside = rows.start + columns.start == 0
+            && rows.end >= TILE
+            && columns.end >= run.columns.len() * TILE;
+        let lines = |plane: &Plane| Lines {
+            starts: std::array::from_fn(|y| {
+                plane.at((top + y).clamp(job.rows.start, job.rows.end - 1), left as isize)
+            }),
+            pixel_stride: plane.pixel_stride,
+        };
+        let mut strip = Strip {
+            sums: sums.wrapping_add(run.offset * TILE_LEN),
+            out: lines(&job.out),
+            residual: job.residual.as_ref().map(lines),
+            tiles: run.columns.len(),
+            rows,
+            columns,
+            channel: 0,
+            bias: &[],
+            bounds: bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY)),
+        };
+        for first in panels.clone().map(|panel| panel * LANES) {
+            let channels = first..job.channels.end.min(first + LANES);
+            strip.channel = first - job.channels.start;
+            strip.bias = job.layer.bias.map_or(&NO_BIAS[..channels.len()], |bias| &bias[channels]);
+            match (is_inside, strip.residual.is_some()) {
+                (true, false) => job.isa.run(Pass::<false, false>(&strip)),
+                (true, true) => job.isa.run(Pass::<false, true>(&strip)),
+                (false, false) => job.isa.run(Pass::<true, false>(&strip)),
+                (false, true) => job.isa.run(Pass::<true, true>(&strip)),
+            }
+            strip.sums = strip.sums.wrapping_add(batch.tiles.len() * TILE_LEN);
+        }
+    }
 }
 
-impl Kernel for Tile<'_> {
+/// The four rows of a strip in some plane.
+#[derive(Clone, Copy)]
+struct Lines {
+    starts: [*const f32; TILE],
+    pixel_stride: isize,
+}
+
+impl Lines {
+    #[inline(always)]
+    fn at(&self, row: usize, column: usize, channel: usize) -> *const f32 {
+        let offset = (column as isize).wrapping_mul(self.pixel_stride);
+        self.starts[row].wrapping_offset(offset.wrapping_add_unsigned(channel))
+    }
+}
+
+/// Up to 16 channels of some tiles that lie side by side.
+#[derive(Clone)]
+struct Strip<'a> {
+    sums: *const f32,
+    out: Lines,
+    residual: Option<Lines>,
+    tiles: usize,
+    /// Those of the region, counted from the strip's corner.
+    rows: Range<usize>,
+    columns: Range<usize>,
+    channel: usize,
+    /// One for each channel.
+    bias: &'a [f32],
+    bounds: (f32, f32),
+}
+
+/// A `RAGGED` strip may overhang the region.
+struct Pass<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a Strip<'a>);
+
+impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESIDUAL> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        self.transform::<S, true>(simd);
-    }
-}
-
-impl Tile<'_> {
-    #[inline(always)]
-    fn pixel(&self, &(lines, stride): &Lines, y: usize, x: usize) -> *const f32 {
-        lines[y]
-            .wrapping_offset((self.left + x as isize).wrapping_mul(stride))
-            .wrapping_add(self.channel)
-    }
-
-    #[inline(always)]
-    fn transform<S: Simd, const RAGGED: bool>(&self, simd: S) {
-        let bias = simd.load_partial(self.bias);
-        let (min, max) = (simd.splat(self.bounds[0]), simd.splat(self.bounds[1]));
-        let (out, residual) = (*self.out, self.residual.copied());
-        let mut columns = [[bias; TILE]; SIDE];
-        unrolled!(x in [0, 1, 2, 3, 4, 5] {
-            let mut column = [bias; SIDE];
-            for y in 0..SIDE {
-                // SAFETY: `from` is a whole transformed tile.
-                column[y] = unsafe { Vector::read(self.from.add((y * SIDE + x) * LANES)) };
-            }
-            columns[x] = transform::output(column);
-        });
-        unrolled!(y in [0, 1, 2, 3] {
-            if !RAGGED || self.inside[0] >> y & 1 == 1 {
-                let [a, b, c, d, e, f] = &columns;
-                let row = transform::output([a[y], b[y], c[y], d[y], e[y], f[y]]);
-                for x in 0..TILE {
-                    if !RAGGED || self.inside[1] >> x & 1 == 1 {
-                        let mut value = row[x] + bias;
+        let Strip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
+            self.0.clone();
+        let (residual, lanes, bias) = (residual.unwrap_or(out), bias.len(), simd.load_partial(bias));
+        let (min, max) = (simd.splat(bounds.0), simd.splat(bounds.1));
+        for tile in 0..tiles {
+            let mut halfway = [[bias; TILE]; SIDE];
+            unrolled!(x in [0, 1, 2, 3, 4, 5] {
+                let mut column = [bias; SIDE];
+                for y in 0..SIDE {
+                    let at = tile * TILE_LEN + (y * SIDE + x) * LANES;
+                    // SAFETY: `sums` holds the strip's tiles whole.
+                    column[y] = unsafe { Vector::read(sums.add(at)) };
+                }
+                if x == 1 {
+                    // Position (1, 1) goes into every output with a factor of one.
+                    column[1] = column[1] + bias;
+                }
+                halfway[x] = transform::output(column);
+            });
+            unrolled!(y in [0, 1, 2, 3] {
+                if !RAGGED || rows.contains(&y) {
+                    let [a, b, c, d, e, f] = &halfway;
+                    let row = transform::output([a[y], b[y], c[y], d[y], e[y], f[y]]);
+                    for x in 0..TILE {
+                        let (column, mut value) = (tile * TILE + x, row[x]);
+                        if RAGGED && !columns.contains(&column) {
+                            continue;
+                        }
                         // SAFETY: the pixel and these lanes are in the region.
                         unsafe {
-                            if let Some(residual) = &residual {
-                                value = value + Vector::read_partial(self.pixel(residual, y, x), self.lanes);
+                            if RESIDUAL {
+                                let addend = residual.at(y, column, channel);
+                                value = value + Vector::read_partial(addend, lanes);
                             }
-                            value.at_least(min).at_most(max).write_partial(self.pixel(&out, y, x).cast_mut(), self.lanes);
+                            let to = out.at(y, column, channel).cast_mut();
+                            value.at_least(min).at_most(max).write_partial(to, lanes);
                         }
                     }
                 }
-            }
-        });
+            });
+        }
     }
 }
 

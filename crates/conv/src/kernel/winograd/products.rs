@@ -8,7 +8,8 @@ use std::ops::Range;
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
 
-use super::{PANELS, POSITIONS, TILE_LEN};
+use super::{PANELS, POSITIONS, TILE_LEN, transform};
+use crate::kernel::ahead::Ahead;
 
 /// The most panels in one register tile.
 pub(super) fn most_panels(isa: Isa) -> usize {
@@ -36,13 +37,14 @@ pub(super) struct Products<'a> {
     pub(super) weights: *const f32,
     pub(super) position_stride: usize,
     pub(super) panel_stride: usize,
-    /// Memory to fetch meanwhile: where position 0 starts, and the stride between positions.
-    pub(super) ahead: Option<(*const f32, usize)>,
+    pub(super) ahead: &'a Ahead,
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
     pub(super) panels: usize,
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resume: bool,
+    /// Whether the sums end here, and must be scaled for the weights.
+    pub(super) scale: bool,
 }
 
 impl Kernel for &Products<'_> {
@@ -50,12 +52,14 @@ impl Kernel for &Products<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
+        let count = match (S::REGISTERS, self.panels) {
+            (32.., ..4) => self.tiles.div_ceil(8),
+            (8.., _) => self.tiles.div_ceil(6),
+            _ => self.tiles,
+        };
+        let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
+        self.ahead.pace(self.panels.div_ceil(panels_of::<S>()) * POSITIONS * count, depth);
         for panels in even_parts(self.panels, panels_of::<S>()) {
-            let count = match (S::REGISTERS, panels.len()) {
-                (32.., ..4) => self.tiles.div_ceil(8),
-                (8.., _) => self.tiles.div_ceil(6),
-                _ => self.tiles,
-            };
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
             if taller == 0 {
@@ -117,10 +121,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
             let first_weight = all
                 .weights
                 .wrapping_add(self.panel * all.panel_stride + position * all.position_stride);
-            let mut ahead = match all.ahead {
-                Some((start, stride)) => start.wrapping_add(position * stride),
-                None => first_weight.wrapping_add(all.position_stride),
-            };
+            let mut next_weight = first_weight.wrapping_add(all.position_stride);
             for tile in self.tiles.clone().step_by(ROWS) {
                 let corner = tile * TILE_LEN + position * LANES;
                 // SAFETY: these tiles, panels and blocks are part of the products.
@@ -136,12 +137,15 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                         }
                     }
                     let (mut inputs, mut weight) = (all.inputs.add(corner), first_weight);
-                    let distance = ahead.addr().wrapping_sub(weight.addr());
+                    let distance = next_weight.addr().wrapping_sub(weight.addr());
+                    let (mut ahead, step) = all.ahead.take();
                     for &len in all.blocks {
                         for channel in 0..usize::from(len) {
-                            if WIDTH > 1 || all.ahead.is_some() && S::REGISTERS < 32 {
+                            if WIDTH > 2 {
                                 prefetch(weight.wrapping_byte_add(distance));
                             }
+                            prefetch(ahead);
+                            ahead = ahead.wrapping_add(step);
                             let mut weights = [sums[0][0]; WIDTH];
                             for panel in 0..WIDTH {
                                 weights[panel] = Vector::read(weight.add(panel * all.panel_stride));
@@ -157,15 +161,21 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                         }
                         inputs = inputs.wrapping_add(block_stride);
                     }
+                    if all.scale {
+                        let scale = simd.splat(transform::scale(position));
+                        for panel in 0..WIDTH {
+                            for row in 0..ROWS {
+                                sums[row][panel] = sums[row][panel] * scale;
+                            }
+                        }
+                    }
                     for panel in 0..WIDTH {
                         for row in 0..ROWS {
                             sums[row][panel].write(out.add(panel * block_stride + row * TILE_LEN));
                         }
                     }
                 }
-                if all.ahead.is_none() {
-                    ahead = ahead.wrapping_add(all.panel_stride);
-                }
+                next_weight = next_weight.wrapping_add(all.panel_stride);
             }
         }
     }

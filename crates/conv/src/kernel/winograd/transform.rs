@@ -2,37 +2,62 @@
 
 use bandwise_simd::F32x16;
 
-/// Six inputs to six positions.
+/// Six inputs to positions 0, 3, 4 and 5.
 #[inline(always)]
-pub(super) fn input<V: F32x16>(d: [V; 6]) -> [V; 6] {
+pub(super) fn input_outer<V: F32x16>(d: [V; 6]) -> [V; 4] {
     let (two, minus_two, minus_four) = (d[0].filled(2.0), d[0].filled(-2.0), d[0].filled(-4.0));
-    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
     let (even_step, odd_step) = (d[4] - d[2], d[3] - d[1]);
     [
         (d[2] - d[0]).mul_add(minus_four, even_step),
-        even + odd,
-        even - odd,
         odd_step.mul_add(two, even_step),
         odd_step.mul_add(minus_two, even_step),
         odd_step.mul_add(minus_four, d[5] - d[3]),
     ]
 }
 
-/// Three taps to six positions.
+/// Six inputs to positions 1 and 2, which share no arithmetic with the others.
+#[inline(always)]
+pub(super) fn input_inner<V: F32x16>(d: [V; 6]) -> [V; 2] {
+    let minus_four = d[0].filled(-4.0);
+    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
+    [even + odd, even - odd]
+}
+
+/// Six inputs to six positions.
+#[inline(always)]
+pub(super) fn input<V: F32x16>(d: [V; 6]) -> [V; 6] {
+    let ([a, b, c, e], [one, minus_one]) = (input_outer(d), input_inner(d));
+    [a, one, minus_one, b, c, e]
+}
+
+/// Three taps to six positions, which still lack their [`scale`].
 #[inline(always)]
 pub(super) fn weights<V: F32x16>(g: [V; 3]) -> [V; 6] {
-    let [quarter, sixth, twelfth] =
-        [g[0].filled(0.25), g[0].filled(1.0 / 6.0), g[0].filled(1.0 / 12.0)];
-    let first = g[0] * quarter;
-    let (at_one, at_two) = ((g[0] + g[2]) * -sixth, (first + g[2]) * sixth);
+    let (at_one, at_two) = (g[0] + g[2], g[2].mul_add(g[0].filled(4.0), g[0]));
     [
-        first,
-        g[1].mul_add(-sixth, at_one),
-        g[1].mul_add(sixth, at_one),
-        g[1].mul_add(twelfth, at_two),
-        g[1].mul_add(-twelfth, at_two),
+        g[0],
+        at_one + g[1],
+        at_one - g[1],
+        g[1].mul_add(g[0].filled(2.0), at_two),
+        g[1].mul_add(g[0].filled(-2.0), at_two),
         g[2],
     ]
+}
+
+/// The factor of one of the 36 positions. Kept weights hold it. Weights that are transformed again
+/// and again leave it to their sums, which are fewer.
+#[inline(always)]
+pub(super) fn scale(position: usize) -> f32 {
+    const SCALES: [f32; 36] = {
+        let divisors = [4.0, -6.0, -6.0, 24.0, 24.0, 1.0];
+        let (mut scales, mut position) = ([0.0; 36], 0);
+        while position < 36 {
+            scales[position] = 1.0 / (divisors[position / 6] * divisors[position % 6]);
+            position += 1;
+        }
+        scales
+    };
+    SCALES[position]
 }
 
 /// Six positions to four outputs.
@@ -47,15 +72,3 @@ pub(super) fn output<V: F32x16>(m: [V; 6]) -> [V; 4] {
         gap_two.mul_add(m[0].filled(8.0), gap_one) + m[5],
     ]
 }
-
-/// Repeats a block for each listed value of a counter. The loops of a 2-D transform are too long
-/// for the compiler to unroll by itself, and rolled they keep their vectors in memory.
-macro_rules! unrolled {
-    ($counter:ident in [$($value:literal),*] $body:block) => {
-        $({
-            let $counter: usize = $value;
-            $body
-        })*
-    };
-}
-pub(super) use unrolled;

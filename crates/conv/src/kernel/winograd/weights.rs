@@ -5,10 +5,10 @@ use std::ops::Range;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::Buffer;
 
-use super::transform::{self, unrolled};
-use super::{POSITIONS, SIDE};
+use super::{POSITIONS, SIDE, transform};
 use crate::error::Error;
 use crate::filter::Filter;
+use crate::kernel::unrolled::unrolled;
 
 /// The whole filter as `[panel][position][input][16]`.
 pub(super) fn kept(filter: &Filter) -> Result<&[f32], Error> {
@@ -27,10 +27,15 @@ pub(super) fn kept(filter: &Filter) -> Result<&[f32], Error> {
         position_stride,
         panel_stride,
     });
+    for (index, weights) in kept.chunks_exact_mut(position_stride).enumerate() {
+        let scale = transform::scale(index % POSITIONS);
+        weights.iter_mut().for_each(|weight| *weight *= scale);
+    }
     Ok(filter.transformed.get_or_init(|| kept))
 }
 
 /// Transforms some panels and input channels of a 3×3 filter into `to`, which has room for them.
+/// The positions are not scaled.
 pub(super) struct Transform<'a> {
     pub(super) filter: &'a Filter,
     pub(super) panels: Range<usize>,

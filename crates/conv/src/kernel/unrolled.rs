@@ -1,0 +1,13 @@
+//! Loops that must not stay loops.
+
+/// Repeats a block for each listed value of a counter. The compiler does not unroll long loops by
+/// itself, and rolled they keep their vectors in memory.
+macro_rules! unrolled {
+    ($counter:ident in [$($value:literal),*] $body:block) => {
+        $({
+            let $counter: usize = $value;
+            $body
+        })*
+    };
+}
+pub(super) use unrolled;
