@@ -86,6 +86,29 @@ pub(super) fn tap_tables<'a>(
     unsafe { filled(slots) }
 }
 
+/// A pointer for each pixel of a rectangle of the input that fills `slots`.
+pub(super) fn patch_table<'a>(
+    job: &Job<'_>,
+    plane: &Plane,
+    [top, left]: [isize; 2],
+    columns: usize,
+    slots: &'a mut [Slot],
+) -> &'a [*const f32] {
+    let ([height, width], zeros) = (job.layer.input, job.layer.filter.zeros.as_ptr());
+    for (row, slots) in (top..).zip(slots.chunks_mut(columns)) {
+        if row.cast_unsigned() >= height {
+            fill(slots, zeros, 0);
+            continue;
+        }
+        fill(slots, plane.at(row.cast_unsigned(), left), plane.pixel_stride);
+        for_each_overhang(slots, left, 1, width as isize, |slot, _| {
+            slot.write(zeros);
+        });
+    }
+    // SAFETY: the rows cover the slots.
+    unsafe { filled(slots) }
+}
+
 /// One table for each kernel row, pointing at that row of each pixel's window as one run. A run
 /// that overhangs the image is assembled in `edges`, which has room for all.
 ///

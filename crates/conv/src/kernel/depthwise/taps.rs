@@ -1,16 +1,17 @@
-//! Depthwise convolution: vectors run across channels, and each keeps to itself.
+//! Any pixels, with a pointer for each of their taps.
 
-use bandwise_matmul::raw::{Epilogue, even_parts};
+use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::Job;
-use super::grid::for_each_grid;
-use super::tables::{CAPACITY, OUTPUT_TABLES, output_tables, tap_tables, with_slots};
+use super::{Channels, for_each_plane};
+use crate::kernel::Job;
+use crate::kernel::grid::for_each_grid;
+use crate::kernel::tables::{CAPACITY, OUTPUT_TABLES, output_tables, tap_tables, with_slots};
 
 const MOST_PIXELS: usize = 112;
 
 pub(super) fn run(job: &Job<'_>) {
-    let (filter, planes) = (job.layer.filter, job.inputs.len());
+    let planes = job.inputs.len();
     for_each_grid(job, |grid| {
         let tables = grid.taps() * planes;
         let most = MOST_PIXELS.min(CAPACITY / (tables + OUTPUT_TABLES)).max(1);
@@ -20,59 +21,31 @@ pub(super) fn run(job: &Job<'_>) {
                 let input = tap_tables(job, grid, &pixels, input_slots);
                 let (out, epilogue) =
                     output_tables(job, grid, &pixels, job.channels.clone(), output_slots);
-                let bounds = epilogue
-                    .activation
-                    .filter(|_| epilogue.residual.is_empty())
-                    .and_then(|it| it.bounds());
-                let mut first = 0;
-                for (index, plane) in job.inputs.iter().enumerate() {
-                    let channels =
-                        job.channels.start.max(first)..job.channels.end.min(first + plane.channels);
-                    if !channels.is_empty() {
-                        let tap_stride = filter.depthwise_stride();
+                // SAFETY: the tables point at the job's pixels.
+                unsafe {
+                    for_each_plane(job, out, epilogue, |index, _, mut channels| {
+                        channels.weights =
+                            channels.weights.wrapping_add(grid.first_tap * channels.tap_stride);
                         job.isa.run(Block {
                             input: input.as_ptr().wrapping_add(index * pixels.len()),
                             table_stride: planes * pixels.len(),
-                            input_skip: channels.start - first,
                             taps: grid.taps(),
-                            weights: filter
-                                .weights
-                                .as_ptr()
-                                .wrapping_add(grid.first_tap * tap_stride + channels.start),
-                            tap_stride,
-                            bias: job.layer.bias.map(|bias| &bias[channels.clone()]),
-                            bounds,
                             out,
-                            out_skip: channels.start - job.channels.start,
-                            channels: channels.len(),
+                            channels,
                         });
-                    }
-                    first += plane.channels;
+                    });
                 }
-                let rest = Epilogue {
-                    activation: epilogue.activation.filter(|_| bounds.is_none()),
-                    ..epilogue
-                };
-                // SAFETY: the tables point at the job's pixels.
-                unsafe { rest.finish(job.isa, out, job.channels.len()) };
             }
         });
     });
 }
 
-/// Some pixels over the channels that one plane holds.
 struct Block<'a> {
     input: *const *const f32,
     table_stride: usize,
-    input_skip: usize,
     taps: usize,
-    weights: *const f32,
-    tap_stride: usize,
-    bias: Option<&'a [f32]>,
-    bounds: Option<(f32, f32)>,
     out: &'a [*mut f32],
-    out_skip: usize,
-    channels: usize,
+    channels: Channels<'a>,
 }
 
 impl Kernel for Block<'_> {
@@ -81,7 +54,7 @@ impl Kernel for Block<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         if const { S::REGISTERS >= 32 } {
-            if self.channels > 2 * LANES {
+            if self.channels.len > 2 * LANES {
                 self.all::<S, 4, 4>(simd)
             } else {
                 self.all::<S, 7, 2>(simd)
@@ -113,16 +86,16 @@ impl Block<'_> {
     #[inline(always)]
     fn channels<S: Simd, const PIXELS: usize, const VECTORS: usize>(&self, simd: S, pixel: usize) {
         let mut channel = 0;
-        while channel + VECTORS * LANES <= self.channels {
+        while channel + VECTORS * LANES <= self.channels.len {
             self.tile::<S, PIXELS, VECTORS>(simd, pixel, channel, LANES);
             channel += VECTORS * LANES;
         }
-        if VECTORS > 2 && channel + 2 * LANES <= self.channels {
+        if VECTORS > 2 && channel + 2 * LANES <= self.channels.len {
             self.tile::<S, PIXELS, 2>(simd, pixel, channel, LANES);
             channel += 2 * LANES;
         }
-        while channel < self.channels {
-            self.tile::<S, PIXELS, 1>(simd, pixel, channel, LANES.min(self.channels - channel));
+        while channel < self.channels.len {
+            self.tile::<S, PIXELS, 1>(simd, pixel, channel, LANES.min(self.channels.len - channel));
             channel += LANES;
         }
     }
@@ -145,40 +118,18 @@ impl Block<'_> {
                 let mut weights = [sums[0][0]; VECTORS];
                 for vector in 0..VECTORS {
                     weights[vector] = Vector::read(
-                        self.weights.add(tap * self.tap_stride + channel + vector * LANES),
+                        self.channels.weights.add(tap * self.channels.tap_stride + channel + vector * LANES),
                     );
                 }
                 for line in 0..PIXELS {
-                    let input = (*table.add(line)).add(self.input_skip + channel);
+                    let input = (*table.add(line)).add(self.channels.input_skip + channel);
                     for vector in 0..VECTORS {
                         let values = S::F32::read_partial(input.add(vector * LANES), lanes);
                         sums[line][vector] = values.mul_add(weights[vector], sums[line][vector]);
                     }
                 }
             }
-            if let Some(bias) = self.bias {
-                for vector in 0..VECTORS {
-                    let bias =
-                        S::F32::read_partial(bias.as_ptr().add(channel + vector * LANES), lanes);
-                    for line in 0..PIXELS {
-                        sums[line][vector] = sums[line][vector] + bias;
-                    }
-                }
-            }
-            if let Some((min, max)) = self.bounds {
-                for line in 0..PIXELS {
-                    for vector in 0..VECTORS {
-                        sums[line][vector] =
-                            sums[line][vector].at_least(simd.splat(min)).at_most(simd.splat(max));
-                    }
-                }
-            }
-            for line in 0..PIXELS {
-                let out = (*self.out.as_ptr().add(pixel + line)).add(self.out_skip + channel);
-                for vector in 0..VECTORS {
-                    sums[line][vector].write_partial(out.add(vector * LANES), lanes);
-                }
-            }
+            self.channels.store(simd, sums, self.out.as_ptr().add(pixel), [channel, lanes]);
         }
     }
 }

@@ -1,0 +1,179 @@
+//! Neighbouring outputs of a row, whose windows overlap.
+
+use std::ops::Range;
+
+use bandwise_matmul::raw::even_parts;
+use bandwise_simd::{Kernel, LANES, Simd, Vector};
+
+use super::{Channels, for_each_plane};
+use crate::filter::Geometry;
+use crate::kernel::Job;
+use crate::kernel::grid::for_each_grid;
+use crate::kernel::tables::{OUTPUT_TABLES, output_tables, patch_table, with_slots};
+use crate::kernel::unrolled::unrolled;
+
+/// The pixels of the narrow and of the wide tile.
+pub(super) const LEAST_WIDTH: usize = 4;
+const WIDE: usize = 7;
+/// The most columns and pixels under one table.
+const BLOCK_WIDTH: usize = 56;
+const BLOCK_PIXELS: usize = 224;
+/// This many channels go down a column of tiles together, and find the rows above in L1.
+const CHANNELS: usize = 8 * LANES;
+
+pub(crate) fn suits(geometry: Geometry, [rows, columns]: [usize; 2]) -> bool {
+    let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
+    is_plain && geometry.stride.iter().all(|&step| step <= 2) && rows <= 31
+        && matches!(columns, 3 | 5 | 7)
+}
+
+pub(super) fn run(job: &Job<'_>) {
+    let shifted = |part: Range<usize>, by: usize| by + part.start..by + part.end;
+    let height = BLOCK_PIXELS / job.columns.len().min(BLOCK_WIDTH);
+    for rows in even_parts(job.rows.len(), height) {
+        for columns in even_parts(job.columns.len(), BLOCK_WIDTH) {
+            let (rows, columns) =
+                (shifted(rows.clone(), job.rows.start), shifted(columns, job.columns.start));
+            block(&Job { channels: job.channels.clone(), rows, columns, ..*job });
+        }
+    }
+}
+
+fn block(job: &Job<'_>) {
+    let (kernel, stride) = (job.layer.filter.kernel(), job.layer.filter.geometry().stride);
+    let size = [job.rows.len(), job.columns.len()];
+    let patch = [0, 1].map(|axis| (size[axis] - 1) * stride[axis] + kernel[axis]);
+    for_each_grid(job, |grid| {
+        let pixels = 0..grid.pixels();
+        with_slots(patch[0] * patch[1] + OUTPUT_TABLES * pixels.len(), |slots| {
+            let (input_slots, output_slots) = slots.split_at_mut(patch[0] * patch[1]);
+            let (out, epilogue) =
+                output_tables(job, grid, &pixels, job.channels.clone(), output_slots);
+            let corner = [grid.rows.taps[0], grid.columns.taps[0]];
+            // SAFETY: the tables point at the job's pixels.
+            unsafe {
+                for_each_plane(job, out, epilogue, |_, plane, channels| {
+                    let input = patch_table(job, plane, corner, patch[1], input_slots).as_ptr();
+                    let (out, patch_width) = (out.as_ptr(), patch[1]);
+                    job.isa.run(&Block { input, patch_width, out, size, kernel, stride, channels });
+                });
+            }
+        });
+    });
+}
+
+/// A rectangle of outputs, with a pointer for each of them and for each pixel of its input.
+#[derive(Clone, Copy)]
+struct Block<'a> {
+    input: *const *const f32,
+    patch_width: usize,
+    out: *const *mut f32,
+    size: [usize; 2],
+    kernel: [usize; 2],
+    stride: [usize; 2],
+    channels: Channels<'a>,
+}
+
+impl Kernel for &Block<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        macro_rules! shapes {
+            ($pixels:ident: $([$taps:literal, $stride:literal])*) => {
+                match [self.kernel[1], self.stride[1]] {
+                    $([$taps, $stride] => simd.run(Tiles::<$pixels, $taps, $stride>(self)),)*
+                    shape => unreachable!("no window slides by {shape:?}"),
+                }
+            };
+        }
+        if const { S::REGISTERS >= 32 } {
+            let width = self.size[1];
+            if width >= WIDE && 3 * width.next_multiple_of(WIDE) <= 4 * width.next_multiple_of(LEAST_WIDTH) {
+                return shapes!(WIDE: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1] [7, 2]);
+            }
+        }
+        shapes!(LEAST_WIDTH: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1] [7, 2]);
+    }
+}
+
+struct Tiles<'a, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(&'a Block<'a>);
+
+impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
+    for Tiles<'_, PIXELS, TAPS, STRIDE>
+{
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let block = *self.0;
+        let [height, width] = block.size;
+        for first in (0..block.channels.len).step_by(CHANNELS) {
+            let end = block.channels.len.min(first + CHANNELS);
+            for column in (0..width).step_by(PIXELS) {
+                // The last tile overlaps its neighbour, and writes the same values again.
+                let column = column.min(width - PIXELS);
+                for row in 0..height {
+                    let (corner, mut channel) = ([row, column], first);
+                    while S::REGISTERS >= 32 && channel + 2 * LANES <= end {
+                        Self::tile::<S, 2>(&block, simd, corner, [channel, LANES]);
+                        channel += 2 * LANES;
+                    }
+                    while S::REGISTERS < 32 && channel + LANES <= end {
+                        Self::tile::<S, 1>(&block, simd, corner, [channel, LANES]);
+                        channel += LANES;
+                    }
+                    while channel < end {
+                        Self::tile::<S, 1>(&block, simd, corner, [channel, LANES.min(end - channel)]);
+                        channel += LANES;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXELS, TAPS, STRIDE> {
+    /// Each vector has `lanes` channels.
+    #[inline(always)]
+    fn tile<S: Simd, const VECTORS: usize>(
+        block: &Block<'_>,
+        simd: S,
+        [row, column]: [usize; 2],
+        [channel, lanes]: [usize; 2],
+    ) {
+        let channels = &block.channels;
+        let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
+        // SAFETY: the tables have this tile's pixels and the plane these channels, and the weights
+        // end with a spare vector.
+        unsafe {
+            let mut table = block.input.add(row * block.stride[0] * block.patch_width + column * STRIDE);
+            let mut from = channels.weights.add(channel);
+            for _ in 0..block.kernel[0] {
+                let mut weights = [sums[0]; TAPS];
+                for tap in 0..TAPS {
+                    for vector in 0..VECTORS {
+                        weights[tap][vector] = Vector::read(from.add(vector * LANES));
+                    }
+                    from = from.wrapping_add(channels.tap_stride);
+                }
+                unrolled!(x in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
+                    if x < (PIXELS - 1) * STRIDE + TAPS {
+                        let input = (*table.add(x)).add(channels.input_skip + channel);
+                        for vector in 0..VECTORS {
+                            let values = S::F32::read_partial(input.add(vector * LANES), lanes);
+                            for pixel in 0..PIXELS {
+                                if let Some(weights) = weights.get(x.wrapping_sub(pixel * STRIDE)) {
+                                    sums[pixel][vector] =
+                                        values.mul_add(weights[vector], sums[pixel][vector]);
+                                }
+                            }
+                        }
+                    }
+                });
+                table = table.wrapping_add(block.patch_width);
+            }
+            channels.store(simd, sums, block.out.add(row * block.size[1] + column), [channel, lanes]);
+        }
+    }
+}
