@@ -49,6 +49,7 @@ mod report;
 mod rewrite;
 mod run;
 mod signature;
+mod splice;
 mod step;
 
 pub use error::Error;

@@ -8,7 +8,7 @@ use bandwise_matmul::Product;
 use bandwise_plan::{Load, Stream};
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{Layout, View, ViewMut};
-use weights::Weights;
+use weights::{GROUP, Weights};
 
 use crate::error::{Fault, fail};
 use crate::net::{Net, Node};
@@ -118,12 +118,12 @@ impl Attention {
         self.rows.div_ceil(self.rows.div_ceil(most))
     }
 
-    /// The scores, a row of the mask, and room for the products.
+    /// The scores, a few rows of the mask, and room for the products.
     fn scratch_per_worker(&self) -> usize {
         let rows = self.block_rows();
         let products = bandwise_matmul::scratch_len(rows, self.depth, self.len)
             .max(bandwise_matmul::scratch_len(rows, self.len, self.width));
-        (rows + 1)
+        (rows + GROUP)
             .saturating_mul(self.padded_len())
             .saturating_add(products.next_multiple_of(LANES))
     }
@@ -149,13 +149,13 @@ impl Attention {
             let height = self.block_rows().min(count - first);
             let rows = origin[0] + first..origin[0] + first + height;
             let (scores, rest) = room.split_at_mut(height * stride);
-            let (mask_row, scratch) = rest.split_at_mut(stride);
+            let (mask_rows, scratch) = rest.split_at_mut(GROUP * stride);
             let layout = Layout::new(&[height, self.len], &[stride as isize, 1], 0)?;
 
             let product = Product::new(queries.clone().narrow(0, rows.clone())?, keys.clone());
             product.compute(isa, ViewMut::from_layout(scores, layout.clone())?, scratch)?;
             let mask = operands.mask.clone().map(|mask| mask.narrow(0, rows)).transpose()?;
-            isa.run(Weights { attention: self, scores, mask, mask_row })?;
+            isa.run(Weights { attention: self, scores, mask, mask_rows })?;
             let product = Product::new(View::from_layout(scores, layout)?, values.clone());
             product.compute(isa, out.reborrow().narrow(0, first..first + height)?, scratch)?;
         }

@@ -2,17 +2,22 @@
 
 use bandwise_simd::math::exp_of_negative;
 use bandwise_simd::{F32x16, Kernel, LANES, Simd, Vector};
-use bandwise_view::View;
+use bandwise_view::{View, ViewMut};
 
 use super::Attention;
 use crate::error::Fault;
 
+/// The rows that go through each pass together. One transpose then folds the lanes of them all,
+/// in an order that is the same on every instruction set.
+pub(super) const GROUP: usize = LANES;
+
+/// Rows of both slices are as long as the scores, rounded up to whole vectors.
 pub(super) struct Weights<'a> {
     pub(super) attention: &'a Attention,
-    /// Rows as long as `mask_row`, which is the scores' length rounded up to whole vectors.
     pub(super) scores: &'a mut [f32],
     pub(super) mask: Option<View<'a, f32>>,
-    pub(super) mask_row: &'a mut [f32],
+    /// Room for the mask of one group.
+    pub(super) mask_rows: &'a mut [f32],
 }
 
 impl Kernel for Weights<'_> {
@@ -20,60 +25,91 @@ impl Kernel for Weights<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { attention, scores, mask, mask_row } = self;
-        let (len, scale) = (attention.len, simd.splat(attention.scale));
-        // The padding is masked out, so that the loops below have no ragged end.
-        mask_row[..len].fill(0.0);
-        mask_row[len..].fill(f32::NEG_INFINITY);
-        for (index, row) in scores.chunks_exact_mut(mask_row.len()).enumerate() {
-            if let Some(mask) = mask.as_ref().filter(|mask| index == 0 || mask.strides()[0] != 0) {
-                copy_row(mask, index, &mut mask_row[..len])?;
+        let Self { attention, scores, mask, mask_rows } = self;
+        let (len, stride) = (attention.len, attention.padded_len());
+        let varies = mask.as_ref().is_some_and(|mask| mask.strides()[0] != 0);
+        let mask_rows = if varies { mask_rows } else { &mut mask_rows[..stride] };
+        // The padding is masked out, so that no loop has a ragged end.
+        mask_rows[..len].fill(0.0);
+        mask_rows.chunks_exact_mut(stride).for_each(|row| row[len..].fill(f32::NEG_INFINITY));
+        if len < stride {
+            scores.chunks_exact_mut(stride).for_each(|row| row[len..].fill(0.0));
+        }
+
+        for (index, group) in scores.chunks_mut(GROUP * stride).enumerate() {
+            if let Some(mask) = mask.as_ref().filter(|_| varies || index == 0) {
+                let count = group.len().min(mask_rows.len()) / stride;
+                let from = mask.clone().narrow(0, index * GROUP..index * GROUP + count)?;
+                let to = ViewMut::from_slice(&mut mask_rows[..count * stride], &[count, stride])?;
+                bandwise_ops::copy(simd.isa(), from, to.narrow(1, 0..len)?)?;
             }
-            row[len..].fill(0.0);
-            let mut largest = simd.splat(f32::NEG_INFINITY);
-            for (part, mask) in row.chunks_exact_mut(LANES).zip(mask_row.chunks_exact(LANES)) {
-                let score = simd.load(part).mul_add(scale, simd.load(mask));
-                largest = largest.at_least(score);
-                score.store(part);
-            }
-            let largest =
-                simd.splat(fold_lanes(largest.to_array(), |a, b| if a > b { a } else { b }));
-            let mut sum = simd.splat(0.0);
-            for part in row.chunks_exact_mut(LANES) {
-                let weight = exp_of_negative(simd.load(part) - largest);
-                sum = sum + weight;
-                weight.store(part);
-            }
-            let sum = fold_lanes(sum.to_array(), |a, b| a + b);
-            if sum.is_nan() && attention.zero_if_undefined {
-                row.fill(0.0);
-                continue;
-            }
-            let share = simd.splat(1.0 / sum);
-            for part in row.chunks_exact_mut(LANES) {
-                (simd.load(part) * share).store(part);
+            let largest = scale_and_mask(simd, attention, group, mask_rows);
+            let sums = exponentiate(simd, group, stride, largest);
+            for (row, sum) in group.chunks_exact_mut(stride).zip(sums) {
+                if sum.is_nan() && attention.zero_if_undefined {
+                    row.fill(0.0);
+                    continue;
+                }
+                let share = simd.splat(1.0 / sum);
+                for part in row.chunks_exact_mut(LANES) {
+                    (simd.load(part) * share).store(part);
+                }
             }
         }
         Ok(())
     }
 }
 
-fn copy_row(mask: &View<f32>, index: usize, to: &mut [f32]) -> Result<(), Fault> {
-    let row = mask.clone().select(0, index)?;
-    match row.as_slice() {
-        Some(row) => to.copy_from_slice(row),
-        None => to.iter_mut().zip(row.iter()).for_each(|(to, from)| *to = *from),
+/// Returns the largest score of each row. A NaN that this skips still shows in the row's sum.
+#[inline(always)]
+fn scale_and_mask<S: Simd>(
+    simd: S,
+    attention: &Attention,
+    group: &mut [f32],
+    mask_rows: &[f32],
+) -> [f32; GROUP] {
+    let (stride, scale) = (attention.padded_len(), simd.splat(attention.scale));
+    let mut lanes = [simd.splat(f32::NEG_INFINITY); GROUP];
+    let rows = group.chunks_exact_mut(stride).zip(mask_rows.chunks_exact(stride).cycle());
+    for ((row, mask), lanes) in rows.zip(&mut lanes) {
+        let mut largest = *lanes;
+        for (part, mask) in row.chunks_exact_mut(LANES).zip(mask.chunks_exact(LANES)) {
+            let score = simd.load(part).mul_add(scale, simd.load(mask));
+            largest = largest.at_least(score);
+            score.store(part);
+        }
+        *lanes = largest;
     }
-    Ok(())
+    Vector::transpose(&mut lanes);
+    let mut largest = lanes[0];
+    for &lane in &lanes[1..] {
+        largest = largest.at_least(lane);
+    }
+    largest.to_array()
 }
 
-/// Folds by halves, in an order that is the same on every instruction set.
+/// Returns the sum of each row.
 #[inline(always)]
-fn fold_lanes(mut lanes: [f32; LANES], fold: impl Fn(f32, f32) -> f32) -> f32 {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            lanes[lane] = fold(lanes[lane], lanes[lane + half]);
+fn exponentiate<S: Simd>(
+    simd: S,
+    group: &mut [f32],
+    stride: usize,
+    largest: [f32; GROUP],
+) -> [f32; GROUP] {
+    let mut lanes = [simd.splat(0.0); GROUP];
+    for ((row, largest), lanes) in group.chunks_exact_mut(stride).zip(largest).zip(&mut lanes) {
+        let (largest, mut sum) = (simd.splat(largest), *lanes);
+        for part in row.chunks_exact_mut(LANES) {
+            let weight = exp_of_negative(simd.load(part) - largest);
+            sum = sum + weight;
+            weight.store(part);
         }
+        *lanes = sum;
     }
-    lanes[0]
+    Vector::transpose(&mut lanes);
+    let mut sum = lanes[0];
+    for &lane in &lanes[1..] {
+        sum = sum + lane;
+    }
+    sum.to_array()
 }

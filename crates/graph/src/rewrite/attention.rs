@@ -38,12 +38,20 @@ pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     let mut inputs = Ids::from_slice(&[queries, keys, values]);
     let hides_nothing =
         |mask: Id| editor.floats(mask).is_some_and(|all| all.iter().all(|&x| x == 0.0));
-    inputs.extend(mask.filter(|&mask| !hides_nothing(mask)));
+    inputs.extend(mask.filter(|&mask| !hides_nothing(mask)).map(|mask| in_rows(editor, mask)));
     let (zero_if_undefined, workers) = (guarded.is_some(), rayon::current_num_threads());
     Some(node.replaced(
         Attention { scale, zero_if_undefined, rows, depth, len, width, workers },
         &inputs,
     ))
+}
+
+/// A constant mask with contiguous rows, where that takes no more room than the one given.
+fn in_rows(editor: &mut Editor, mask: Id) -> Id {
+    let constant = editor.net.values[mask].constant.as_ref();
+    let scattered = constant.filter(|it| !it.layout().is_row_major() && !it.layout().may_overlap());
+    let copy = scattered.and_then(|it| it.to_row_major().ok()?.into_typed().ok());
+    copy.map_or(mask, |copy| editor.add_constant(copy))
 }
 
 /// The operands of a plain product of `f32` matrices.

@@ -8,6 +8,7 @@ mod editor;
 mod fuse;
 mod layer_norm;
 mod narrow;
+mod splice;
 mod terms;
 mod views;
 
@@ -21,4 +22,5 @@ pub(crate) fn rewrite(net: &mut Net) {
     sweep(net, &[attention::recognise, layer_norm::absorb_affine, fuse::padding]);
     sweep(net, &[fuse::activation, fuse::addend]);
     narrow::narrow(net);
+    sweep(net, &[splice::recognise]);
 }

@@ -32,7 +32,7 @@ fn producers_write_straight_into_nested_concats_and_the_output() {
 }
 
 #[test]
-fn a_detector_head_copies_only_what_it_does_not_compute() {
+fn a_detector_head_decodes_in_one_pass() {
     let (data, weights) = (noise(1, &[1, 4, 3, 5]), noise(2, &[12, 4, 1, 1]));
     let mut s = Sketch::default();
     let x = s.input(data.clone());
@@ -51,7 +51,38 @@ fn a_detector_head_copies_only_what_it_does_not_compute() {
         reference::sigmoid(at(&raw, &cell)).powi(if index[2] < 2 { 2 } else { 1 })
     });
     assert_close(&s.run(y), &want);
-    assert_eq!(s.steps(y)[1..], ["Copy", "Combine"]);
+    assert_eq!(s.steps(y)[1..], ["Splice"]);
+}
+
+#[test]
+fn spliced_columns_have_the_bits_of_plain_arithmetic() {
+    // One block, many blocks with narrow parts, and blocks whose parts are all wide.
+    for [anchors, cells, width] in [[1, 1, 2], [3, 2000, 2], [2, 90, 700]] {
+        let data = noise(1, &[cells, anchors, 2 * width + 40]).permute(&[1, 0, 2]).unwrap();
+        let (grid, scales) = (noise(2, &[cells, width]), noise(3, &[anchors, 1, 1]));
+        let mut s = Sketch::default();
+        let (x, scale) = (s.input(data.clone()), s.input(scales.clone()));
+        let parts = s.split(x, 2, &[width as i64, width as i64, 40]);
+        let centres = s.by(Op::Mul, parts[0], 2.0);
+        let centres = s.with(Op::Add, centres, grid.clone());
+        let sizes = s.op(Op::Neg, &[parts[1]]);
+        let sizes = s.op(Op::Mul, &[sizes, sizes]);
+        let sizes = s.op(Op::Sub, &[scale, sizes]);
+        let y = s.op(Op::Concat { axis: 2 }, &[sizes, parts[2], centres]);
+        assert_eq!(s.steps(y), ["Splice"]);
+
+        let want = tabulate(data.shape(), |index| {
+            let (anchor, cell, column) = (index[0], index[1], index[2]);
+            let x = |column: usize| data[[anchor, cell, column]];
+            f64::from(match column.checked_sub(width + 40) {
+                Some(column) => x(column) * 2.0 + grid[[cell, column]],
+                None if column >= width => x(column + width),
+                None => scales[[anchor, 0, 0]] - x(column + width) * x(column + width),
+            })
+        });
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+        assert!(pool.install(|| s.run(y)) == want);
+    }
 }
 
 #[test]

@@ -206,9 +206,12 @@ fn plain_attention(inputs: &[Tensor; 3], mask: &Tensor) -> Tensor {
 
 #[test]
 fn attention_is_one_step_with_no_copies() {
-    for (newer, len, mask_shape) in
-        [(true, 17, &[17, 17][..]), (false, 16, &[2, 1, 1, 16]), (false, 5, &[3, 5, 1])]
-    {
+    for (newer, len, mask_shape) in [
+        (true, 17, &[17, 17][..]),
+        (false, 16, &[2, 1, 1, 16]),
+        (false, 5, &[3, 5, 1]),
+        (true, 37, &[3, 37, 37]),
+    ] {
         let (data, mask) = ([1, 2, 3].map(|seed| noise(seed, &[2, len, 24])), noise(4, mask_shape));
         let mut s = Sketch::default();
         let (inputs, added) = (data.clone().map(|x| s.input(x)), s.input(mask.clone()));
