@@ -289,6 +289,7 @@ impl<'a, T: Scalar> Job<'a, T> {
             out: unsafe { std::slice::from_raw_parts(out.as_ptr().cast(), out.len()) },
             columns: self.columns,
             resume: depths.start != 0,
+            ahead: None,
             epilogue: if depths.end == self.depth { last } else { Epilogue::default() },
         };
         // SAFETY: every table points at rows of a matrix that is valid over the job's dimensions.

@@ -2,19 +2,21 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::{Block, MAX_SEGMENT, Segment, even_parts, multiply_f32};
+use bandwise_matmul::raw::{Ahead, Block, MAX_SEGMENT, Segment, even_parts, multiply_f32};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
-use super::Job;
 use super::grid::{Grid, for_each_grid};
 use super::tables::{CAPACITY, OUTPUT_TABLES, output_tables, run_tables, tap_tables, with_slots};
+use super::{Job, Plane, row_runs};
 use crate::filter::Filter;
 
 /// The largest window, in elements, that is read by whole kernel rows rather than tap by tap.
 pub(crate) const MAX_RUN_PATCH: usize = 320;
 /// Weights of more elements than this stream from memory, and so get many pixels at once.
 const CACHED_WEIGHTS: usize = 64 << 10;
+/// An image of more elements than this is taken to be out of every cache.
+const CACHED_IMAGE: usize = 3 << 20;
 /// A multiple of every tile's height.
 const PIXEL_STEP: usize = 24;
 
@@ -44,6 +46,10 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
         && matches!(job.inputs, [plane] if plane.pixel_stride == plane.channels as isize);
     let groups = filter.geometry().groups;
     let per_group = filter.output_channels() / groups;
+    // The hardware follows one plane well enough by itself, unless that lies in main memory.
+    let is_far = |plane: &Plane| plane.rows * plane.row_stride.unsigned_abs() > CACHED_IMAGE;
+    let looks_ahead = job.inputs.len() > 1 || job.inputs.iter().any(is_far);
+    let mut ahead = Ahead::default();
     for_each_grid(job, |grid| {
         let tables = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
         let most =
@@ -52,8 +58,14 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
         with_slots(most * (tables + OUTPUT_TABLES), |slots| {
             let (input_slots, output_slots) = slots.split_at_mut(most * tables);
             let mut segments = Segments::new();
-            for steps in even_parts(grid.pixels().div_ceil(step), most / step) {
-                let pixels = steps.start * step..grid.pixels().min(steps.end * step);
+            let mut blocks = even_parts(grid.pixels().div_ceil(step), most / step)
+                .map(|steps| steps.start * step..grid.pixels().min(steps.end * step))
+                .peekable();
+            while let Some(pixels) = blocks.next() {
+                ahead.clear();
+                if let Some(next) = blocks.peek().filter(|_| looks_ahead) {
+                    look_ahead(job, grid, next, &mut ahead);
+                }
                 let left = if by_runs {
                     run_tables(job, grid, &pixels, input_slots, scratch)
                 } else {
@@ -86,6 +98,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                         out,
                         columns: channels.len(),
                         resume: false,
+                        ahead: looks_ahead.then_some(&ahead),
                         epilogue,
                     };
                     // SAFETY: the tables point at the job's pixels, zeros or assembled runs; the
@@ -95,6 +108,23 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
             }
         });
     });
+}
+
+/// Asks for the input rows that these pixels are the first to read.
+fn look_ahead(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut Ahead) {
+    let (Some(&bottom), Some(&left)) = (grid.rows.taps.iter().max(), grid.columns.taps.first())
+    else {
+        return;
+    };
+    let [down, across] = [grid.rows.in_step, grid.columns.in_step];
+    for run in row_runs(pixels, grid.columns.count) {
+        let end = (bottom + (run.row * down) as isize + 1).max(0) as usize;
+        let rows = end.saturating_sub(down.min(grid.rows.taps.len()))..end.min(job.layer.input[0]);
+        let left = left + (run.columns.start * across) as isize;
+        for plane in job.inputs.iter().filter(|_| across <= grid.columns.taps.len()) {
+            plane.ask(ahead, rows.clone(), left, run.columns.len() * across);
+        }
+    }
 }
 
 type Segments = SmallVec<[Segment; 32]>;

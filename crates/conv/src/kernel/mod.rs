@@ -6,7 +6,6 @@
 // Tiles index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
 
-mod ahead;
 mod depthwise;
 mod direct;
 mod grid;
@@ -16,6 +15,7 @@ mod winograd;
 
 use std::ops::Range;
 
+use bandwise_matmul::raw::Ahead;
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 use smallvec::SmallVec;
@@ -69,6 +69,15 @@ impl Plane {
         self.start.wrapping_offset(
             (held as isize * self.row_stride).wrapping_add(column.wrapping_mul(self.pixel_stride)),
         )
+    }
+
+    /// Asks for `width` pixels of some rows, unless there are gaps between pixels: those may be
+    /// another thread's to write.
+    #[inline]
+    fn ask(&self, ahead: &mut Ahead, rows: Range<usize>, left: isize, width: usize) {
+        if self.pixel_stride == self.channels as isize {
+            rows.for_each(|row| ahead.add(self.at(row, left), width * self.channels));
+        }
     }
 }
 

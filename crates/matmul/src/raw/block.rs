@@ -7,6 +7,7 @@ use std::ptr;
 
 use bandwise_simd::{Isa, Kernel, Simd};
 
+use super::ahead::Ahead;
 use super::epilogue::Epilogue;
 use super::even_parts;
 use super::tile::Strip;
@@ -43,6 +44,8 @@ pub struct Block<'a, T> {
     pub columns: usize,
     /// Whether to go on from the partial sums in `out`.
     pub resume: bool,
+    /// Memory to fetch meanwhile.
+    pub ahead: Option<&'a Ahead>,
     /// What follows the sums.
     pub epilogue: Epilogue<'a, T>,
 }
@@ -99,7 +102,10 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
         let (block, epilogue) = (self.0, self.0.epilogue);
         let bounds = epilogue.activation.and_then(|activation| activation.bounds());
         let panel = |index: usize| block.right.wrapping_add(index * block.panel_stride);
-        for panels in even_parts(block.columns.div_ceil(T::LANES), Strip::<T>::most_panels::<S>()) {
+        let (panels, most) = (block.columns.div_ceil(T::LANES), Strip::<T>::most_panels::<S>());
+        let tiles = panels.div_ceil(most) * block.out.len().div_ceil(8);
+        let ahead = block.ahead.map(|ahead| (ahead, ahead.lines_for_each(tiles)));
+        for panels in even_parts(panels, most) {
             let (mut first, mut right) = (0, panel(panels.start));
             loop {
                 let (count, depth) = block.stretch(first);
@@ -113,6 +119,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                     right,
                     panel_stride: block.panel_stride,
                     next_right: if last { panel(beside) } else { below },
+                    ahead,
                     out: block.out.as_ptr(),
                     column: panels.start * T::LANES,
                     last_lanes: T::LANES.min(block.columns - (panels.end - 1) * T::LANES),

@@ -5,12 +5,14 @@
 // Tiles index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
 
+mod ahead;
 mod block;
 mod epilogue;
 mod matrix;
 mod thin;
 mod tile;
 
+pub use ahead::Ahead;
 pub use block::{Block, MAX_SEGMENT, Segment, multiply_f32};
 pub use epilogue::Epilogue;
 pub(crate) use matrix::{Matrix, copy, pack_panels};

@@ -2,6 +2,7 @@
 
 use bandwise_simd::{Kernel, Simd, Vector, prefetch};
 
+use super::ahead::Ahead;
 use super::block::Segment;
 use crate::scalar::Scalar;
 
@@ -16,6 +17,8 @@ pub(super) struct Strip<'a, T> {
     pub(super) panel_stride: usize,
     /// The same for the strip that comes next, which is fetched while this one is multiplied.
     pub(super) next_right: *const T,
+    /// Other memory to fetch, and how many lines of it for each tile.
+    pub(super) ahead: Option<(&'a Ahead, usize)>,
     pub(super) out: *const *mut T,
     pub(super) column: usize,
     /// The lanes of the last panel that are columns of the result.
@@ -95,6 +98,9 @@ impl<T: Scalar, const ROWS: usize, const PANELS: usize> Kernel for Tiles<'_, T, 
             } else {
                 strip.right
             };
+            if let Some((ahead, lines)) = strip.ahead {
+                ahead.fetch(lines);
+            }
             // SAFETY: rows `row..row + ROWS` and `PANELS` panels are part of the strip.
             unsafe {
                 let mut sums = [[T::default().splat(simd); PANELS]; ROWS];

@@ -67,7 +67,8 @@ unsafe fn for_each_plane(
         }
         first += plane.channels;
     }
-    let rest = Epilogue { activation: epilogue.activation.filter(|_| bounds.is_none()), ..epilogue };
+    let rest =
+        Epilogue { activation: epilogue.activation.filter(|_| bounds.is_none()), ..epilogue };
     // SAFETY: the caller vouches for the tables.
     unsafe { rest.finish(job.isa, out, job.channels.len()) };
 }

@@ -23,7 +23,9 @@ const CHANNELS: usize = 8 * LANES;
 
 pub(crate) fn suits(geometry: Geometry, [rows, columns]: [usize; 2]) -> bool {
     let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
-    is_plain && geometry.stride.iter().all(|&step| step <= 2) && rows <= 31
+    is_plain
+        && geometry.stride.iter().all(|&step| step <= 2)
+        && rows <= 31
         && matches!(columns, 3 | 5 | 7)
 }
 
@@ -89,7 +91,9 @@ impl Kernel for &Block<'_> {
         }
         if const { S::REGISTERS >= 32 } {
             let width = self.size[1];
-            if width >= WIDE && 3 * width.next_multiple_of(WIDE) <= 4 * width.next_multiple_of(LEAST_WIDTH) {
+            if width >= WIDE
+                && 3 * width.next_multiple_of(WIDE) <= 4 * width.next_multiple_of(LEAST_WIDTH)
+            {
                 return shapes!(WIDE: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1] [7, 2]);
             }
         }
@@ -124,7 +128,12 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                         channel += LANES;
                     }
                     while channel < end {
-                        Self::tile::<S, 1>(&block, simd, corner, [channel, LANES.min(end - channel)]);
+                        Self::tile::<S, 1>(
+                            &block,
+                            simd,
+                            corner,
+                            [channel, LANES.min(end - channel)],
+                        );
                         channel += LANES;
                     }
                 }
@@ -147,7 +156,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXE
         // SAFETY: the tables have this tile's pixels and the plane these channels, and the weights
         // end with a spare vector.
         unsafe {
-            let mut table = block.input.add(row * block.stride[0] * block.patch_width + column * STRIDE);
+            let mut table =
+                block.input.add(row * block.stride[0] * block.patch_width + column * STRIDE);
             let mut from = channels.weights.add(channel);
             for _ in 0..block.kernel[0] {
                 let mut weights = [sums[0]; TAPS];
@@ -173,7 +183,12 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXE
                 });
                 table = table.wrapping_add(block.patch_width);
             }
-            channels.store(simd, sums, block.out.add(row * block.size[1] + column), [channel, lanes]);
+            channels.store(
+                simd,
+                sums,
+                block.out.add(row * block.size[1] + column),
+                [channel, lanes],
+            );
         }
     }
 }

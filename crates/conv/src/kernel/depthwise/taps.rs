@@ -118,7 +118,9 @@ impl Block<'_> {
                 let mut weights = [sums[0][0]; VECTORS];
                 for vector in 0..VECTORS {
                     weights[vector] = Vector::read(
-                        self.channels.weights.add(tap * self.channels.tap_stride + channel + vector * LANES),
+                        self.channels
+                            .weights
+                            .add(tap * self.channels.tap_stride + channel + vector * LANES),
                     );
                 }
                 for line in 0..PIXELS {

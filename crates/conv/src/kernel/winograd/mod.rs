@@ -17,12 +17,11 @@ mod weights;
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use self::products::Products;
-use super::ahead::Ahead;
 use super::{Job, row_runs};
 use crate::convolution::Convolution;
 use crate::error::Error;
@@ -154,7 +153,7 @@ impl Batch {
             let [top, left] = self.output_corner([run.row, run.columns.start]);
             let rows = top.max(job.rows.start)..job.rows.end.min(top + TILE);
             for plane in [Some(&job.out), job.residual.as_ref()].into_iter().flatten() {
-                ahead.add_pixels(plane, rows.clone(), left as isize, run.columns.len() * TILE);
+                plane.ask(ahead, rows.clone(), left as isize, run.columns.len() * TILE);
             }
         }
         for run in row_runs(next, self.width) {
@@ -162,7 +161,7 @@ impl Batch {
             let [top, bottom] = [top, top + SIDE as isize].map(|row| row.max(0) as usize);
             for plane in job.inputs {
                 let rows = top..bottom.min(job.layer.input[0]);
-                ahead.add_pixels(plane, rows, left + 2, run.columns.len() * TILE);
+                plane.ask(ahead, rows, left + 2, run.columns.len() * TILE);
             }
         }
     }
@@ -191,7 +190,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
     let most = most_tiles(self::channels(layer.filter), layer.output);
-    let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::new());
+    let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
     while let Some(tiles) = batches.next() {
         let batch = Batch { corner, width, tiles };
         input::transform(job, &batch, inputs);
@@ -233,7 +232,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
 fn multiply_fresh(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>, room: *mut f32) {
     let filter = job.layer.filter;
     let (position_stride, panel_stride) = (FRESH_STRIDE, POSITIONS * FRESH_STRIDE);
-    let (mut first, mut ahead) = (0, Ahead::new());
+    let (mut first, mut ahead) = (0, Ahead::default());
     for (lot, blocks) in whole.blocks.chunks(FRESH_BLOCKS).enumerate() {
         let channels = first..first + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
         first = channels.end;

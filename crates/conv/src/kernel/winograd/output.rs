@@ -97,7 +97,8 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESID
     fn run<S: Simd>(self, simd: S) {
         let Strip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
             self.0.clone();
-        let (residual, lanes, bias) = (residual.unwrap_or(out), bias.len(), simd.load_partial(bias));
+        let (residual, lanes, bias) =
+            (residual.unwrap_or(out), bias.len(), simd.load_partial(bias));
         let (min, max) = (simd.splat(bounds.0), simd.splat(bounds.1));
         for tile in 0..tiles {
             let mut halfway = [[bias; TILE]; SIDE];

@@ -5,11 +5,10 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
 
 use super::{PANELS, POSITIONS, TILE_LEN, transform};
-use crate::kernel::ahead::Ahead;
 
 /// The most panels in one register tile.
 pub(super) fn most_panels(isa: Isa) -> usize {
