@@ -31,7 +31,6 @@ mod window;
 
 pub use error::Error;
 pub use layout::Layout;
-pub use merge::RunOffsets;
 pub use run::{Iter, Operands, Run, RunMut, Runs, runs};
 pub use shape::{Shape, Strides, broadcast_shapes, element_count};
 pub use slice::Slice;

@@ -12,9 +12,9 @@ struct Axis<const N: usize> {
 /// The runs of `N` operands of one shape, after merging every pair of axes that all of them allow.
 ///
 /// It yields, for each run, each operand's distance in elements from its first element. This is
-/// the arithmetic under [`runs`](crate::runs), for code that holds pointers or layouts.
+/// the arithmetic under [`runs`](crate::runs).
 #[derive(Debug, Clone)]
-pub struct RunOffsets<const N: usize> {
+pub(crate) struct RunOffsets<const N: usize> {
     /// The axes around the run, slowest first.
     outer: SmallVec<[Axis<N>; 6]>,
     run: Axis<N>,
@@ -28,7 +28,7 @@ impl<const N: usize> RunOffsets<N> {
     /// # Panics
     /// If an operand has fewer strides than the shape has axes.
     #[inline]
-    pub fn row_major(shape: &[usize], strides: [&[isize]; N]) -> Self {
+    pub(crate) fn row_major(shape: &[usize], strides: [&[isize]; N]) -> Self {
         Self::merged(Self::axes(shape, strides))
     }
 
@@ -37,7 +37,7 @@ impl<const N: usize> RunOffsets<N> {
     /// # Panics
     /// If an operand has fewer strides than the shape has axes.
     #[inline]
-    pub fn memory_order(shape: &[usize], strides: [&[isize]; N]) -> Self {
+    pub(crate) fn memory_order(shape: &[usize], strides: [&[isize]; N]) -> Self {
         let mut axes = Self::axes(shape, strides);
         axes.sort_by_key(|axis| Reverse(axis.strides.first().map(|step| step.unsigned_abs())));
         Self::merged(axes)
@@ -68,19 +68,14 @@ impl<const N: usize> RunOffsets<N> {
 
     /// The number of elements in every run.
     #[inline]
-    pub fn run_len(&self) -> usize {
+    pub(crate) fn run_len(&self) -> usize {
         self.run.len
     }
 
     /// Each operand's stride along a run.
     #[inline]
-    pub fn run_strides(&self) -> [isize; N] {
+    pub(crate) fn run_strides(&self) -> [isize; N] {
         self.run.strides
-    }
-
-    /// The length and the operands' strides of each merged axis around the run, slowest first.
-    pub fn outer_axes(&self) -> impl DoubleEndedIterator<Item = (usize, [isize; N])> {
-        self.outer.iter().map(|axis| (axis.len, axis.strides))
     }
 }
 

@@ -1,11 +1,13 @@
 //! Safe iteration over evenly spaced elements.
 #![allow(unsafe_code)]
 
+use std::iter::FusedIterator;
 use std::marker::PhantomData;
 use std::slice;
 
 use crate::error::require;
-use crate::{Error, RunOffsets, View, ViewMut};
+use crate::merge::RunOffsets;
+use crate::{Error, View, ViewMut};
 
 /// Evenly spaced elements of a [`View`]. It iterates over those that remain.
 #[derive(Debug)]
@@ -104,6 +106,7 @@ macro_rules! iterate {
         }
 
         impl<T> ExactSizeIterator for $run<'_, T> {}
+        impl<T> FusedIterator for $run<'_, T> {}
     };
 }
 
@@ -282,3 +285,4 @@ impl<'a, T> Iterator for Iter<'a, T> {
 }
 
 impl<T> ExactSizeIterator for Iter<'_, T> {}
+impl<T> FusedIterator for Iter<'_, T> {}

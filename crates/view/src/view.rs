@@ -436,6 +436,20 @@ impl<'a, T> From<&'a [T]> for View<'a, T> {
     }
 }
 
+/// As for [`View`].
+impl<'a, T> From<&'a mut [T]> for ViewMut<'a, T> {
+    fn from(data: &'a mut [T]) -> Self {
+        let len = data.len();
+        Self::from_slice(data, &[len]).expect("a slice's length fits an isize")
+    }
+}
+
+impl<'a, T> From<ViewMut<'a, T>> for View<'a, T> {
+    fn from(view: ViewMut<'a, T>) -> Self {
+        view.into_view()
+    }
+}
+
 impl<'a, T> From<&View<'a, T>> for View<'a, T> {
     fn from(view: &Self) -> Self {
         view.clone()
@@ -446,6 +460,17 @@ impl<'a, T> From<&View<'a, T>> for View<'a, T> {
 impl<T: PartialEq> PartialEq for View<'_, T> {
     fn eq(&self, other: &Self) -> bool {
         self.shape() == other.shape() && self.iter().eq(other.iter())
+    }
+}
+
+impl<T: Eq> Eq for View<'_, T> {}
+
+impl<'a, T> IntoIterator for &View<'a, T> {
+    type Item = &'a T;
+    type IntoIter = Iter<'a, T>;
+
+    fn into_iter(self) -> Iter<'a, T> {
+        self.iter()
     }
 }
 
