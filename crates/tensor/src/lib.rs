@@ -57,11 +57,13 @@ pub use axes::Axes;
 pub use bandwise_band::{PadMode, ResizeOptions};
 pub use bandwise_conv::Filter;
 pub use bandwise_matmul::Packed;
-pub use bandwise_ops::{Binary, Comparison, Logic, Norm, Operand, Pool, Reduction, Tie, Unary};
+pub use bandwise_ops::{
+    Binary, Comparison, Logic, Norm, Number, Operand, Pool, Reduction, Tie, Unary,
+};
 pub use bandwise_simd::Activation;
 pub use eager::{
     Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Norms, Pools,
-    Rearrange, Reductions,
+    Rearrange, Reductions, Sweeps,
 };
 pub use error::Error;
 pub use executor::{Conv, Conv1d, Conv2d, Executor, Matmul, MatmulRight, matmul_shape};
@@ -78,6 +80,6 @@ pub mod prelude {
     pub use crate::{
         Activation, Arithmetic, Axes, Conv1d, Conv2d, Convolutions, Elementwise, Functions, Linear,
         Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pools, Rearrange, Reductions,
-        ResizeOptions, Tensor,
+        ResizeOptions, Sweeps, Tensor,
     };
 }

@@ -13,6 +13,10 @@ use crate::{AsView, Axes, Error, Executor, Tensor};
 /// let values = Tensor::from([1, 5, 9]);
 /// let middling = values.greater(2)? & !values.greater(8)?;
 /// assert_eq!(middling.choose(&values, 0)?, Tensor::from([0, 5, 0]));
+///
+/// let mut ends = values.less(2)?;
+/// ends |= values.equal(9)?;
+/// assert_eq!(ends, !middling);
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
 pub trait Masks: AsView<bool> {

@@ -26,6 +26,7 @@ mod pools;
 mod rearrange;
 mod reductions;
 mod reuse;
+mod sweeps;
 
 use bandwise_view::{Layout, Shape, broadcast_shapes};
 
@@ -39,6 +40,7 @@ pub use self::norms::Norms;
 pub use self::pools::Pools;
 pub use self::rearrange::Rearrange;
 pub use self::reductions::Reductions;
+pub use self::sweeps::Sweeps;
 use crate::Error;
 use crate::error::invalid;
 use crate::tensor::layout_like;

@@ -1,8 +1,8 @@
 //! The operators. Each panics, at its caller's line, with the error of the matching method.
 
 use std::ops::{
-    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Not, Rem,
-    RemAssign, Sub, SubAssign,
+    Add, AddAssign, BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Div, DivAssign,
+    Mul, MulAssign, Neg, Not, Rem, RemAssign, Sub, SubAssign,
 };
 
 use bandwise_ops::{Binary, Logic, Number, Operand, Unary};
@@ -120,7 +120,16 @@ fn logic_owned(
 }
 
 macro_rules! logic {
-    ($($operator:ident::$method:ident, $function:ident;)*) => {$(
+    ($($operator:ident::$method:ident, $assign:ident::$assign_method:ident, $function:ident;)*) => {$(
+        impl<R: AsView<bool>> $assign<R> for Tensor<bool> {
+            #[track_caller]
+            fn $assign_method(&mut self, right: R) {
+                or_panic(self.update(|executor, out| {
+                    executor.logic(Logic::$function, Operand::Output, right.as_view(), out)
+                }));
+            }
+        }
+
         impl<R: AsView<bool>> $operator<R> for Tensor<bool> {
             type Output = Self;
 
@@ -142,9 +151,9 @@ macro_rules! logic {
 }
 
 logic! {
-    BitAnd::bitand, And;
-    BitOr::bitor, Or;
-    BitXor::bitxor, Xor;
+    BitAnd::bitand, BitAndAssign::bitand_assign, And;
+    BitOr::bitor, BitOrAssign::bitor_assign, Or;
+    BitXor::bitxor, BitXorAssign::bitxor_assign, Xor;
 }
 
 impl Not for Tensor<bool> {

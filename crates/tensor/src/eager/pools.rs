@@ -1,13 +1,13 @@
 use bandwise_ops::{Number, Pool};
-use bandwise_view::{Shape, Window};
+use bandwise_view::Shape;
 
 use super::layout_in_order_of;
 use crate::error::require;
-use crate::executor::{pooled_shape, windowed_shape};
+use crate::executor::pooled_shape;
 use crate::{AsView, Axes, Error, Pool1d, Pool2d, Reductions, Tensor};
 
-/// Pools and sweeps. A pool takes at least two axes and runs over the last one or two. Results
-/// keep their input's order in memory. Averages are for `f32` and `f64`.
+/// A pool takes at least two axes and runs over the last one or two. Results keep
+/// their input's order in memory. Averages are for `f32` and `f64`.
 ///
 /// ```
 /// use bandwise_tensor::prelude::*;
@@ -15,10 +15,6 @@ use crate::{AsView, Axes, Error, Pool1d, Pool2d, Reductions, Tensor};
 /// let image = Tensor::<f32>::arange(16)?.reshape(&[1, 1, 4, 4])?;
 /// assert_eq!(image.max_pool2d(Pool2d::new(2))?.to_vec(), [5.0, 7.0, 13.0, 15.0]);
 /// assert_eq!(image.global_avg_pool()?.to_vec(), [7.5]);
-///
-/// let flags = Tensor::from([1u8, 2, 4, 8]);
-/// let nearby = flags.sweep(0, Window::new(3).padding(1, 1), 0, |a, b| a | b)?;
-/// assert_eq!(nearby, Tensor::from([3, 7, 14, 12]));
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
 pub trait Pools<T: Number>: Reductions<T> {
@@ -54,7 +50,8 @@ pub trait Pools<T: Number>: Reductions<T> {
         pooled(self, &options.average())
     }
 
-    /// The largest element of each channel of `[batch, channels, …]`. The later axes stay, with length one.
+    /// The largest element of each channel of `[batch, channels, …]`. The later axes stay, with
+    /// length one.
     ///
     /// # Errors
     /// If there are fewer than three axes, or the memory cannot be had.
@@ -62,31 +59,13 @@ pub trait Pools<T: Number>: Reductions<T> {
         self.max(spatial_axes("global_max_pool", self.as_view().shape())?)
     }
 
-    /// The mean of each channel of `[batch, channels, …]`. The later axes stay, with length one.
+    /// The mean of each channel of `[batch, channels, …]`. The later axes stay, with
+    /// length one.
     ///
     /// # Errors
     /// If there are fewer than three axes, or the memory cannot be had.
     fn global_avg_pool(&self) -> Result<Tensor<T>, Error> {
         self.mean(spatial_axes("global_avg_pool", self.as_view().shape())?)
-    }
-
-    /// Slides `window` along `axis`, and folds its taps with `operation`, in order from the first.
-    /// A tap outside the input has the value `padding`.
-    ///
-    /// # Errors
-    /// If there is no such axis, the window is invalid or does not fit, or the memory cannot be had.
-    fn sweep(
-        &self,
-        axis: usize,
-        window: Window,
-        padding: T,
-        operation: impl Fn(T, T) -> T + Sync,
-    ) -> Result<Tensor<T>, Error> {
-        let (executor, input) = (self.executor(), self.as_view());
-        let shape = windowed_shape("sweep", input.shape(), axis, &[window])?;
-        Tensor::computed(executor, layout_in_order_of(input.layout(), &shape)?, |out| {
-            executor.sweep(input, axis, window, padding, out, operation)
-        })
     }
 }
 
