@@ -13,10 +13,14 @@ use crate::product::{Operand, Product};
 use crate::raw::{self, Block, Epilogue, MAX_SEGMENT, Matrix, Segment, even_parts};
 use crate::scalar::Scalar;
 
-/// The depth of a block whose operands are packed on the way.
-const DEPTH: usize = 384;
+/// The depth of a block whose right operand is packed on the way. Each block but the first starts
+/// by waiting for its partial sums, so deep and narrow beats square.
+const DEPTH: usize = 1024;
+/// The depth of a block whose left operand is packed too. That happens again for each block of
+/// columns, so these are shallow and wide.
+const PACKED_LEFT_DEPTH: usize = 256;
 /// The elements of the right operand that are packed at once.
-const RIGHT_BLOCK: usize = DEPTH * 256;
+const RIGHT_BLOCK: usize = DEPTH * 128;
 /// The rows of a block whose right operand is in cache.
 const ROWS: usize = 96;
 /// The rows of a block whose right operand streams from memory.
@@ -29,7 +33,7 @@ const STAGE: usize = 256 * 256;
 const SLACK: usize = 16;
 
 /// The elements of scratch that suffice for a `[rows, depth]` by `[depth, columns]` product, or
-/// any region of it, with any strides. It is never above 200,000 or so.
+/// any region of it, with any strides. It is never above 225,000.
 #[must_use]
 pub fn scratch_len(rows: usize, depth: usize, columns: usize) -> usize {
     scratch_parts([rows, depth, columns]).iter().sum::<usize>() + SLACK
@@ -40,7 +44,7 @@ fn scratch_parts([rows, depth, columns]: [usize; 3]) -> [usize; 3] {
     let depth = depth.min(DEPTH);
     [
         (depth * columns.min(RIGHT_BLOCK).next_multiple_of(16)).min(RIGHT_BLOCK),
-        rows.min(ROWS) * depth.next_multiple_of(16),
+        rows.min(ROWS) * depth.min(PACKED_LEFT_DEPTH).next_multiple_of(16),
         rows.saturating_mul(columns).min(STAGE),
     ]
 }
@@ -202,11 +206,15 @@ impl<'a, T: Scalar> Job<'a, T> {
     /// The rows of the output and the residuals are contiguous.
     fn multiply(self, right_room: &mut [T], left_room: &mut [T]) {
         let in_place = matches!(self.right, Right::Packed(_)) && self.left.column_stride == 1;
-        let most_depth = if in_place { SEGMENTS * MAX_SEGMENT } else { DEPTH };
+        let most_depth = match self.left.column_stride {
+            1 if in_place => SEGMENTS * MAX_SEGMENT,
+            1 => DEPTH,
+            _ => PACKED_LEFT_DEPTH,
+        };
         let most_panels = match self.right {
             Right::Packed(_) => usize::MAX,
             Right::Strided(_) => {
-                (RIGHT_BLOCK / self.depth.clamp(1, DEPTH)).min(1024) / 64 * 64 / T::LANES
+                (RIGHT_BLOCK / self.depth.clamp(1, most_depth)).min(1024) / 64 * 64 / T::LANES
             }
         };
         let streams = in_place && self.depth * self.columns > RIGHT_BLOCK;

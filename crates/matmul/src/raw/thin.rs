@@ -31,7 +31,7 @@ impl<T: Scalar> Kernel for VectorProduct<'_, T> {
 
     #[inline(always)]
     fn run<S: Simd>(mut self, simd: S) {
-        const ROWS_AT_ONCE: usize = 8;
+        const ROWS_AT_ONCE: usize = 4;
         if self.matrix.column_stride != 1 {
             return self.by_columns(simd);
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use bandwise_matmul::{Packed, Product, Right, Scalar};
+use bandwise_matmul::{Packed, Product, Right, Scalar, scratch_len};
 use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut, broadcast_shapes};
@@ -149,6 +149,9 @@ impl<'a, T: Scalar> Batch<'a, T> {
         }
         let batch = &out.shape()[..out.rank() - 2];
         let over_batch = |view: View<'a, T>| {
+            if batch.is_empty() {
+                return Ok(view);
+            }
             let matrix = &view.shape()[view.rank() - 2..];
             let shape: Shape = batch.iter().chain(matrix).copied().collect();
             view.stretch(&shape)
@@ -183,7 +186,7 @@ impl<'a, T: Scalar> Batch<'a, T> {
     }
 
     /// The product behind the block of the output at `origin`, which lies within one matrix.
-    fn product(
+    fn block(
         &self,
         origin: &[usize],
         rows: usize,
@@ -198,15 +201,31 @@ impl<'a, T: Scalar> Batch<'a, T> {
             Source::Strided(view) => matrix(view)?.narrow(1, column_range)?.into(),
             Source::Packed(packed) => packed.columns(column_range)?,
         };
-        let mut product = Product::new(block(&matrix(&self.left)?, corner, &[rows])?, right);
-        if let Some(view) = &self.residuals[0] {
-            product = product.residual(block(&matrix(view)?, corner, &[rows, columns])?);
+        let mut residuals = self.residuals.clone();
+        for view in residuals.iter_mut().flatten() {
+            *view = block(&matrix(view)?, corner, &[rows, columns])?;
         }
-        if let Some(view) = &self.residuals[1] {
-            product = product.residual_after(block(&matrix(view)?, corner, &[rows, columns])?);
-        }
-        Ok(product)
+        Ok(product(block(&matrix(&self.left)?, corner, &[rows])?, right, residuals))
     }
+
+    /// The whole product, if the operands are matrices.
+    fn whole(self) -> Product<'a, T> {
+        let right = match self.right {
+            Source::Strided(view) => view.into(),
+            Source::Packed(packed) => packed.into(),
+        };
+        product(self.left, right, self.residuals)
+    }
+}
+
+#[inline]
+fn product<'a, T: Scalar>(
+    left: View<'a, T>,
+    right: Right<'a, T>,
+    [before, after]: [Option<View<'a, T>>; 2],
+) -> Product<'a, T> {
+    let product = before.into_iter().fold(Product::new(left, right), Product::residual);
+    after.into_iter().fold(product, Product::residual_after)
 }
 
 /// Calls `each` on every matrix of `tile`, with `origin` moved to it. `axis` is the tile's first.
@@ -283,19 +302,34 @@ impl Executor {
         if out.is_empty() {
             return Ok(plan);
         }
+        let compute = |product: Product<'a, T>,
+                       first_column: usize,
+                       out: ViewMut<'_, T>,
+                       scratch: &mut [T]| {
+            let mut product: Product<'_, T> = product;
+            if let Some(bias) = &bias {
+                product = product.bias(&bias[first_column..][..out.shape()[1]]);
+            }
+            if let Some(activation) = options.activation {
+                product = product.activation(activation);
+            }
+            Ok(product.compute(self.isa(), out, scratch)?)
+        };
+        // A small product would spend as long on narrowing its views as on its sums.
+        if out.rank() == 2 && !plan.is_parallel() {
+            let mut scratch = self.scratch(scratch_len(tall[0], depth, columns))?;
+            return compute(batch.whole(), 0, out, &mut scratch).map(|()| plan);
+        }
         plan.grid().walk(out, |origin, tile| {
             let (rows, columns) = (tile.shape()[tile.rank() - 2], tile.shape()[tile.rank() - 1]);
-            let first_column = origin[origin.len() - 1];
-            let mut scratch = self.scratch(bandwise_matmul::scratch_len(rows, depth, columns))?;
+            let mut scratch = self.scratch(scratch_len(rows, depth, columns))?;
             for_each_matrix(&mut Shape::from_slice(origin), 0, tile, &mut |origin, out| {
-                let mut product = batch.product(origin, rows, columns)?;
-                if let Some(bias) = &bias {
-                    product = product.bias(&bias[first_column..][..columns]);
-                }
-                if let Some(activation) = options.activation {
-                    product = product.activation(activation);
-                }
-                Ok(product.compute(self.isa(), out, &mut scratch)?)
+                compute(
+                    batch.block(origin, rows, columns)?,
+                    origin[origin.len() - 1],
+                    out,
+                    &mut scratch,
+                )
             })
         })?;
         Ok(plan)
