@@ -8,7 +8,7 @@ use bandwise_view::{View, ViewMut, Window};
 use crate::Reduction;
 use crate::block::{Block, BlockMut, for_each_block};
 use crate::error::{Error, refuse};
-use crate::fold::{Fold, Folds, Taps};
+use crate::fold::{Ahead, Fold, Folds, Taps};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Output};
@@ -195,6 +195,14 @@ impl<T: Arithmetic> Sweeps<'_, T> {
             needed(all_columns.clone()).len(),
             channels_last,
         );
+        let ahead = if channels_last || tile.columns < width {
+            Ahead::Nothing
+        } else {
+            // The rows of the next tile, of which each output row brings a stride's worth.
+            let taps = self.pool.windows[0].stride;
+            let distance = input.strides()[1].wrapping_mul(tile.rows.wrapping_mul(taps) as isize);
+            Ahead::Input { taps, distance }
+        };
         with_buffer::<T, WIDEST_WINDOW, _>(tile.channels * tile.rows * tile.span, |buffer| {
             for channels in pieces(0..channels, tile.channels) {
                 let (input, mut output) =
@@ -217,12 +225,10 @@ impl<T: Arithmetic> Sweeps<'_, T> {
                             );
                             if !span.is_empty() {
                                 let input = input.narrow(2, from(along.input_origin, span.clone()));
-                                self.fold.taps(&Taps::new(
-                                    input,
-                                    windows,
-                                    &[],
-                                    middle.narrow(2, 0..span.len()),
-                                ));
+                                let middle = middle.narrow(2, 0..span.len());
+                                let mut taps = Taps::new(input, windows, &[], middle);
+                                taps.ahead = ahead;
+                                self.fold.taps(&taps);
                             }
                             let output = output.narrow(2, from(all_columns.start, columns.clone()));
                             self.along_rows(
@@ -248,6 +254,7 @@ impl<T: Arithmetic> Sweeps<'_, T> {
         columns: Range<usize>,
         mut output: BlockMut<'_, T>,
     ) {
+        let planar = output.as_block().strides()[2] == 1;
         for segment in self.sliding(1).segments(columns.clone()) {
             let windows = segment.windows(2, segment.outputs.start, origin);
             let mut taps = Taps::new(
@@ -256,6 +263,9 @@ impl<T: Arithmetic> Sweeps<'_, T> {
                 &[],
                 output.narrow(2, from(columns.start, segment.outputs)),
             );
+            if planar {
+                taps.ahead = Ahead::Output;
+            }
             if self.pool.reduction == Reduction::Mean {
                 let counted =
                     if self.pool.count_padding { segment.padded_taps } else { segment.taps.len() };

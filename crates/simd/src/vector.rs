@@ -269,9 +269,10 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
     #[inline(always)]
     #[must_use]
     fn maximum(self, other: Self) -> Self {
-        // The two orders differ only for zeros and NaN; `and` then prefers +0.0.
-        let larger = self.at_least(other).bits_and(other.at_least(self));
-        Self::select(self.unordered(other), self.filled(f32::NAN), larger)
+        // The two orders differ only for zeros and NaN. The `and` of their signs prefers +0.0, and
+        // the `or` of their other bits keeps NaN.
+        let (one, another) = (self.at_least(other), other.at_least(self));
+        one.bits_or(another).bits_xor(one.bits_xor(another).bits_and(self.filled(-0.0)))
     }
 
     /// The smaller, with NaN if either is, and `-0.0` below `+0.0`.
@@ -280,12 +281,6 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
     fn minimum(self, other: Self) -> Self {
         // The two orders differ only for zeros and NaN; `or` keeps both -0.0 and NaN.
         self.at_most(other).bits_or(other.at_most(self))
-    }
-
-    /// Which lanes are NaN in either.
-    #[inline(always)]
-    fn unordered(self, other: Self) -> Self::Mask {
-        self.is_nan() | other.is_nan()
     }
 
     /// The lanes.

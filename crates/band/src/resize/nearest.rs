@@ -37,6 +37,7 @@ pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output
             for (row, &source_row) in source_rows.iter().enumerate() {
                 let from = |column| [image, channel, source_row as usize - top, column];
                 let to = |column| [image, channel, row, column];
+                output.fetch([image, channel, row + 2, 0], width * group);
                 if row > 0 && source_rows[row - 1] == source_row {
                     let (above, mut sheet) = output.sheet_with_above(to(0), pixels(width));
                     sheet.copy_from(above);

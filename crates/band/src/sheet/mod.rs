@@ -10,6 +10,7 @@ mod moves;
 use std::marker::PhantomData;
 use std::slice;
 
+use bandwise_simd::prefetch;
 use bandwise_view::{View, ViewMut};
 
 use crate::Error;
@@ -149,6 +150,21 @@ impl<'a, T> ImageMut<'a, T> {
     pub(crate) fn sheet(&mut self, first: [usize; 4], lines: [Line; 2]) -> SheetMut<'_, T> {
         let (offset, steps) = self.frame.locate(first, lines);
         SheetMut { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
+    }
+
+    /// Asks for the first `len` elements from an index that will soon be written, if it is one.
+    /// Between short rows, the hardware stops fetching ahead.
+    #[inline(always)]
+    pub(crate) fn fetch(&self, first: [usize; 4], len: usize) {
+        const CACHE_LINE: usize = 64;
+        const MOST_BYTES: usize = 4096;
+        if (0..4).all(|axis| first[axis] < self.frame.shape[axis]) {
+            let offset = (0..4).map(|axis| first[axis] as isize * self.frame.strides[axis]).sum();
+            let start = self.first.wrapping_offset(offset);
+            for byte in (0..(len * size_of::<T>()).min(MOST_BYTES)).step_by(CACHE_LINE) {
+                prefetch(start.wrapping_byte_add(byte));
+            }
+        }
     }
 
     /// The sheet one row above `first`, to read, and the sheet at `first`, to write.

@@ -16,7 +16,7 @@ use bandwise_simd::LANES;
 
 pub(crate) use choice::Folds;
 pub(crate) use scalar::ScalarFold;
-pub(crate) use taps::{Taps, Windows};
+pub(crate) use taps::{Ahead, Taps, Windows};
 pub(crate) use vector::{ExpSum, Greatest, SquaredDeviations, Sum, VectorFold, Vectors, fold_run};
 
 /// A lane adds up no more than 16 elements in a row, as in NumPy's pairwise sum.

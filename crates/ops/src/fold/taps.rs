@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use bandwise_simd::{F32x16, LANES, Simd, Vector};
+use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch};
 
 use super::vector::VectorFold;
 use crate::block::{Block, BlockMut};
@@ -20,6 +20,22 @@ pub(crate) struct Windows {
     pub(crate) count: usize,
 }
 
+/// What the vector loops of a pool ask the cache for. The hardware does not follow several rows
+/// that share a page, nor writes that come in bursts.
+#[derive(Clone, Copy)]
+pub(crate) enum Ahead {
+    Nothing,
+    /// What lies `distance` elements beyond each of the last `taps` taps.
+    Input {
+        taps: usize,
+        distance: isize,
+    },
+    /// What lies [`OUTPUT_AHEAD`] elements beyond each output.
+    Output,
+}
+
+const OUTPUT_AHEAD: usize = 1024;
+
 /// Three loops over outputs and one over taps, which reach only valid elements.
 pub(crate) struct Taps<'a, T> {
     to: *mut T,
@@ -29,10 +45,11 @@ pub(crate) struct Taps<'a, T> {
     loops: [Axis<3>; 3],
     count: usize,
     pitch: isize,
-    /// Whether the inner loop reads every other element of a contiguous run.
+    /// Whether the inner loop reads every other element of a contiguous run, for a vector or more.
     every_other: bool,
     /// What each result is divided by.
     pub(crate) divisor: Option<T>,
+    pub(crate) ahead: Ahead,
     borrow: PhantomData<&'a mut T>,
 }
 
@@ -81,13 +98,17 @@ impl<'a, T: Copy> Taps<'a, T> {
                 loops.swap(at, at + 1);
             }
         }
+        // Joining lines could put a stranger's element between two that are read.
+        let every_other = (step, stride) == (1, 2)
+            && swept.strides[0] == 1
+            && swept.len >= LANES
+            && (loops[2].len, loops[2].strides) == (swept.len, swept.strides);
         for _ in 0..2 {
-            if loops[1].len > 1 && loops[1].continues(&loops[2]) {
+            if !every_other && loops[1].len > 1 && loops[1].continues(&loops[2]) {
                 loops =
                     [Axis::ONCE, loops[0], Axis { len: loops[1].len * loops[2].len, ..loops[2] }];
             }
         }
-        let inner = loops[2];
         Self {
             to: output.first().cast_mut(),
             from: input.first().wrapping_offset(scaled(first)),
@@ -95,25 +116,25 @@ impl<'a, T: Copy> Taps<'a, T> {
             loops,
             count,
             pitch: scaled(dilation),
-            every_other: (step, stride) == (1, 2)
-                && (inner.len, inner.strides) == (swept.len, swept.strides),
+            every_other,
             divisor: None,
+            ahead: Ahead::Nothing,
             borrow: PhantomData,
         }
     }
 
-    /// Calls `visit` with the start of each inner loop in the output, the input and the centres.
+    /// Calls `visit` on each inner loop.
     #[inline(always)]
-    fn for_each_line(&self, mut visit: impl FnMut(*mut T, *const T, *const T)) {
+    fn for_each_line(&self, mut visit: impl FnMut(Line<T>)) {
         let [outer, middle, _] = self.loops;
         for i in 0..outer.len as isize {
             for j in 0..middle.len as isize {
                 let offset = |at: usize| i * outer.strides[at] + j * middle.strides[at];
-                visit(
+                visit((
                     self.to.wrapping_offset(offset(0)),
                     self.from.wrapping_offset(offset(1)),
                     self.centres.wrapping_offset(offset(2)),
-                );
+                ));
             }
         }
     }
@@ -132,7 +153,7 @@ impl<'a, T: Copy> Taps<'a, T> {
         let inner = self.loops[2];
         self.for_each_line(
             #[inline(always)]
-            |to, from, _| {
+            |(to, from, _)| {
                 for strip in pieces(0..inner.len, STRIP) {
                     let fold = {
                         #[inline(always)]
@@ -166,7 +187,7 @@ impl<'a, T: Copy> Taps<'a, T> {
     #[inline(never)]
     fn finish_elements(&self, finish: &dyn Fn(T) -> T) {
         let Axis { len, strides: [out, ..] } = self.loops[2];
-        self.for_each_line(|to, _, _| {
+        self.for_each_line(|(to, ..)| {
             for at in 0..len as isize {
                 // SAFETY: these are the loops that `new` checked.
                 unsafe { *to.offset(at * out) = finish(*to.offset(at * out)) };
@@ -175,44 +196,29 @@ impl<'a, T: Copy> Taps<'a, T> {
     }
 }
 
+/// The starts of an inner loop in the output, the input and the centres.
+type Line<T = f32> = (*mut T, *const T, *const T);
+
+/// In place of a constant stride of the input: the inner loop's own strides.
+const ANY: isize = 0;
+
 impl Taps<'_, f32> {
     #[inline(always)]
     pub(super) fn fold_vectors<S: Simd, F: VectorFold>(&self, simd: S) {
         assert!(!F::CENTRED || !self.centres.is_null());
         let Axis { len, strides } = self.loops[2];
-        let dense = strides[..2] == [1, 1] && (!F::CENTRED || strides[2] == 1);
-        // SAFETY: each call's lanes lie in the inner loop, and have the strides that it is given.
+        // SAFETY: each branch has checked the strides and the length that it assumes.
         unsafe {
-            if dense {
-                self.for_each_line(
-                    #[inline(always)]
-                    |to, from, centres| {
-                        let (line, mut at) = ((to, from, centres), 0);
-                        while S::REGISTERS >= 8 && at + 4 * LANES <= len {
-                            self.fold_lanes::<S, F, 4>(simd, line, [1; 3], at, LANES);
-                            at += 4 * LANES;
-                        }
-                        while at + LANES <= len {
-                            self.fold_lanes::<S, F, 1>(simd, line, [1; 3], at, LANES);
-                            at += LANES;
-                        }
-                        if at < len {
-                            self.fold_lanes::<S, F, 1>(simd, line, [1; 3], at, len - at);
-                        }
-                    },
-                );
+            if len >= LANES && strides[..2] == [1, 1] && (!F::CENTRED || strides[2] == 1) {
+                self.fold_whole_vectors::<S, F, 1>(simd);
+            } else if const { F::POOLS && !F::CENTRED && S::REGISTERS >= 8 } && self.every_other {
+                self.fold_whole_vectors::<S, F, 2>(simd);
             } else {
                 self.for_each_line(
                     #[inline(always)]
-                    |to, from, centres| {
+                    |line| {
                         for lanes in pieces(0..len, LANES) {
-                            self.fold_lanes::<S, F, 1>(
-                                simd,
-                                (to, from, centres),
-                                strides,
-                                lanes.start,
-                                lanes.len(),
-                            );
+                            self.fold_lanes::<S, F, 1, ANY>(simd, line, lanes.start, lanes.len());
                         }
                     },
                 );
@@ -220,29 +226,75 @@ impl Taps<'_, f32> {
         }
     }
 
-    /// Computes `WIDTH` vectors of `lanes` outputs each, from place `at` of a line.
+    /// The inner loop must be at least a vector long. The last vector overlaps the one before.
     #[inline(always)]
-    unsafe fn fold_lanes<S: Simd, F: VectorFold, const WIDTH: usize>(
+    unsafe fn fold_whole_vectors<S: Simd, F: VectorFold, const STRIDE: isize>(&self, simd: S) {
+        let len = self.loops[2].len;
+        self.for_each_line(
+            #[inline(always)]
+            |line| {
+                let mut at = 0;
+                // SAFETY: the vectors lie in the inner loop, whose strides the caller vouches for.
+                unsafe {
+                    if const { S::REGISTERS >= 8 } {
+                        while at + 4 * LANES <= len {
+                            self.fold_lanes::<S, F, 4, STRIDE>(simd, line, at, LANES);
+                            at += 4 * LANES;
+                        }
+                    }
+                    while at < len {
+                        self.fold_lanes::<S, F, 1, STRIDE>(simd, line, at.min(len - LANES), LANES);
+                        at += LANES;
+                    }
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn fetch<const WIDTH: usize>(&self, to: *const f32, from: *const f32) {
+        let vectors =
+            |first: *const f32| (0..WIDTH).for_each(|at| prefetch(first.wrapping_add(at * LANES)));
+        match self.ahead {
+            Ahead::Nothing => {}
+            Ahead::Output => vectors(to.wrapping_add(OUTPUT_AHEAD)),
+            Ahead::Input { taps, distance } => {
+                for tap in self.count.saturating_sub(taps)..self.count {
+                    vectors(
+                        from.wrapping_offset(tap as isize * self.pitch).wrapping_offset(distance),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Computes `WIDTH` vectors of `lanes` outputs each, from place `at` of a line. Unless `STRIDE`
+    /// is [`ANY`], it is that of the input, the other strides are one, and the vectors are whole.
+    #[inline(always)]
+    unsafe fn fold_lanes<S: Simd, F: VectorFold, const WIDTH: usize, const STRIDE: isize>(
         &self,
         simd: S,
-        (to, from, centres): (*mut f32, *const f32, *const f32),
-        strides: [isize; 3],
+        (to, from, centres): Line,
         at: usize,
         lanes: usize,
     ) {
+        let strides = if STRIDE == ANY { self.loops[2].strides } else { [1, STRIDE, 1] };
         let offset = |vector: usize, side: usize| (at + vector * LANES) as isize * strides[side];
         let mut results = [simd.splat(F::IDENTITY); WIDTH];
         let mut centre = results;
+        if const { F::POOLS && STRIDE != ANY } {
+            self.fetch::<WIDTH>(to.wrapping_add(at), from.wrapping_offset(offset(0, 1)));
+        }
         // SAFETY: the caller vouches for the lanes, and `new` for their taps.
         unsafe {
             let read = {
                 #[inline(always)]
                 |tap: isize, vector: usize| {
                     let from = from.offset(tap * self.pitch + offset(vector, 1));
-                    if strides[1] == 2 && self.every_other {
-                        read_every_other(simd, from, lanes)
-                    } else {
-                        read_strided(simd, from, strides[1], lanes)
+                    match STRIDE {
+                        1 => Vector::read(from),
+                        2 => read_every_other(simd, from),
+                        _ => read_strided(simd, from, strides[1], lanes),
                     }
                 }
             };
@@ -261,11 +313,13 @@ impl Taps<'_, f32> {
                 }
             }
             for (vector, mut result) in results.into_iter().enumerate() {
-                if let (false, Some(divisor)) = (F::SELECTS, self.divisor) {
+                if let (true, Some(divisor)) = (F::POOLS && !F::SELECTS, self.divisor) {
                     result = result / simd.splat(divisor);
                 }
                 let to = to.offset(offset(vector, 0));
-                if strides[0] == 1 {
+                if STRIDE != ANY {
+                    result.write(to);
+                } else if strides[0] == 1 {
                     result.write_partial(to, lanes);
                 } else {
                     for (lane, &value) in result.to_array()[..lanes].iter().enumerate() {
@@ -293,20 +347,15 @@ unsafe fn read_strided<S: Simd>(simd: S, from: *const f32, stride: isize, lanes:
     }
 }
 
-/// Reads the even ones of `2 * lanes - 1` elements, which must all be valid.
+/// Reads the even ones of `2 * LANES - 1` elements, which must all be valid.
 #[inline(always)]
-unsafe fn read_every_other<S: Simd>(simd: S, from: *const f32, lanes: usize) -> S::F32 {
-    let span = 2 * lanes - 1;
-    // SAFETY: the token proves the instruction set, and the two reads stay within the span.
-    let [low, high] = unsafe {
-        [
-            S::F32::read_partial(from, span.min(LANES)).to_array(),
-            S::F32::read_partial(from.wrapping_add(LANES), span.saturating_sub(LANES)).to_array(),
-        ]
-    };
+unsafe fn read_every_other<S: Simd>(simd: S, from: *const f32) -> S::F32 {
+    // SAFETY: the token proves the instruction set, and the second read ends at the last element.
+    let (low, high) =
+        unsafe { (S::F32::read(from).to_array(), S::F32::read(from.add(LANES - 1)).to_array()) };
     let mut values = [0.0; LANES];
     for lane in 0..LANES / 2 {
-        (values[lane], values[lane + LANES / 2]) = (low[2 * lane], high[2 * lane]);
+        (values[lane], values[lane + LANES / 2]) = (low[2 * lane], high[2 * lane + 1]);
     }
     simd.load(&values)
 }

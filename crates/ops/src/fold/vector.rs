@@ -15,6 +15,8 @@ pub(crate) trait VectorFold {
     const CENTRED: bool = false;
     /// Whether the result is one of the elements, so that a fold can start from the first.
     const SELECTS: bool = false;
+    /// Whether pools use it, so that it is worth a loop for a stride of two.
+    const POOLS: bool = false;
 
     fn merge<V: F32x16>(earlier: V, later: V) -> V;
     fn merge_one(earlier: f32, later: f32) -> f32;
@@ -22,14 +24,14 @@ pub(crate) trait VectorFold {
 }
 
 macro_rules! folds {
-    ($($(#[$doc:meta])* $name:ident $(($flag:ident))?: from $identity:expr, $merge:ident or $merge_one:ident,
+    ($($(#[$doc:meta])* $name:ident $(($($flag:ident),*))?: from $identity:expr, $merge:ident or $merge_one:ident,
         |$result:ident, $value:ident, $centre:tt| $step:expr;)*) => {$(
         $(#[$doc])*
         pub(crate) struct $name;
 
         impl VectorFold for $name {
             const IDENTITY: f32 = $identity;
-            $(const $flag: bool = true;)?
+            $($(const $flag: bool = true;)*)?
 
             #[inline(always)]
             fn merge<V: F32x16>(earlier: V, later: V) -> V {
@@ -50,10 +52,10 @@ macro_rules! folds {
 }
 
 folds! {
-    Sum: from 0.0, add or plus, |sum, x, _| sum + x;
+    Sum(POOLS): from 0.0, add or plus, |sum, x, _| sum + x;
     Product: from 1.0, mul or times, |product, x, _| product * x;
     SumOfSquares: from 0.0, add or plus, |sum, x, _| x.mul_add(x, sum);
-    Max(SELECTS): from f32::NEG_INFINITY, maximum or larger, |most, x, _| most.maximum(x);
+    Max(SELECTS, POOLS): from f32::NEG_INFINITY, maximum or larger, |most, x, _| most.maximum(x);
     Min(SELECTS): from f32::INFINITY, minimum or smaller, |least, x, _| least.minimum(x);
     /// A cheaper `Max`, for callers that need neither NaN nor the sign of zero.
     Greatest: from f32::NEG_INFINITY, at_least or larger, |most, x, _| most.at_least(x);
