@@ -63,10 +63,7 @@ def race(bandwise: Path, folder: Path, threads: int, rounds: int) -> Result:
 
 
 def main() -> None:
-    parser = zoo.parser(__doc__)
-    parser.add_argument("--bandwise", type=Path, required=True, help="the bandwise command")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = zoo.timing_parser(__doc__)
     parser.add_argument("--svg", type=Path, help="where to draw a chart")
     arguments = parser.parse_args()
 

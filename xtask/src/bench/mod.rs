@@ -23,16 +23,20 @@ pub(crate) struct Options {
     /// The first run installs them and PyTorch under target/, and exports the models, some with
     /// weights from Hugging Face. That takes several minutes and several gigabytes. It needs Linux
     /// and Python 3.11 or later.
-    #[arg(long)]
+    #[arg(long, group = "whole")]
     peers: bool,
+    /// Race each model's default plan beside forced plans and its prediction, with the same set-up
+    #[arg(long, group = "whole")]
+    plans: bool,
     #[command(flatten)]
     race: peers::Options,
 }
 
 pub(crate) fn run(options: &Options) -> Result {
     let filter = options.filter.as_deref().unwrap_or("");
-    if options.peers {
-        return peers::run(&options.race, filter, &options.threads);
+    if options.peers || options.plans {
+        let contest = if options.peers { "race.py" } else { "plans.py" };
+        return peers::run(contest, &options.race, filter, &options.threads);
     }
     let mut runs = Vec::new();
     // Each thread count gets its own process, since `matrixmultiply` reads its count only once.

@@ -1,4 +1,4 @@
-//! `cargo xtask bench --peers`: sets up Python and the models, and starts the race.
+//! `cargo xtask bench --peers` and `--plans`: sets up Python and the models, and starts the race.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -8,11 +8,11 @@ use std::process::Command;
 use crate::{Result, shell};
 
 #[derive(Debug, clap::Args)]
-#[group(id = "race", requires = "peers")]
-#[command(next_help_heading = "With --peers")]
+#[group(id = "race", requires = "whole")]
+#[command(next_help_heading = "With --peers or --plans")]
 pub(super) struct Options {
     /// Also draw the results into this SVG file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "plans")]
     svg: Option<PathBuf>,
     /// How many times the engines take turns [default: 3]
     #[arg(long, value_name = "N")]
@@ -28,7 +28,13 @@ pub(super) struct Options {
     bandwise: Option<PathBuf>,
 }
 
-pub(super) fn run(options: &Options, filter: &str, threads: &[NonZeroUsize]) -> Result {
+/// `contest` names a script under `benches/peers`.
+pub(super) fn run(
+    contest: &str,
+    options: &Options,
+    filter: &str,
+    threads: &[NonZeroUsize],
+) -> Result {
     let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
     let python = options.python.clone().map_or_else(install_python, Ok)?;
     let models = options.models.clone().unwrap_or_else(|| shell::target().join("peers/models"));
@@ -41,7 +47,7 @@ pub(super) fn run(options: &Options, filter: &str, threads: &[NonZeroUsize]) -> 
     };
     shell::run(&mut script("export.py"))?;
 
-    let mut race = script("race.py");
+    let mut race = script(contest);
     race.arg("--bandwise").arg(bandwise);
     race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));
     if let Some(rounds) = options.rounds {
