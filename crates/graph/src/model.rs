@@ -31,8 +31,8 @@ pub struct Model {
 
 impl Model {
     /// Prepares a graph: folds constants and batch norms, and packs weights, freeing each original
-    /// that the caller holds no clone of. Subnormal weights of convolutions and matrix products
-    /// become zero, since they can slow a CPU many times over.
+    /// that the caller holds no clone of. Subnormal weights and biases of layers become zero,
+    /// since they can slow a CPU many times over.
     ///
     /// # Errors
     /// If the graph has no output, a node's constants do not suit it, the prices are invalid, or

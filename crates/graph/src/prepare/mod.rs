@@ -1,12 +1,14 @@
 //! What is done to a graph once, before any shape is known.
 
 mod affine;
+mod flush;
 mod pack;
 mod widen;
 
 use std::collections::HashSet;
 
-pub(crate) use pack::{Weights, flushed};
+pub(crate) use flush::flushed;
+pub(crate) use pack::Weights;
 
 use crate::compile::{Folding, evaluate};
 use crate::error::Result;
@@ -19,7 +21,8 @@ pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
     prune(graph);
     fold_constants(graph, target)?;
     let affines = affine::absorb(graph);
-    pack::pack(graph, affines)
+    pack::pack(graph, affines)?;
+    flush::parameters(graph)
 }
 
 /// For each value, how many times it is a node's input or the graph's output.

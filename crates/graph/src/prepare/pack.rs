@@ -9,6 +9,7 @@ use bandwise_tensor::Tensor;
 use rayon::prelude::*;
 
 use super::affine::Affine;
+use super::flush::flushed;
 use crate::Op;
 use crate::error::{Fault, Result, ensure};
 use crate::graph::{Graph, SourceNode};
@@ -150,7 +151,7 @@ impl Job {
 }
 
 /// The elements of a tensor, to change in place. It is copied first if it is shared.
-fn elements(tensor: &mut Tensor<f32>) -> Result<&mut [f32], Fault> {
+pub(super) fn elements(tensor: &mut Tensor<f32>) -> Result<&mut [f32], Fault> {
     if !tensor.layout().is_row_major() {
         *tensor = tensor.to_row_major()?;
     }
@@ -168,24 +169,6 @@ fn scaled(
         let group = at / per_group / (whole / geometry.groups);
         let channel = if geometry.transposed { group * per_group + at % per_group } else { at };
         values.iter_mut().for_each(|value| *value = (f64::from(*value) * scale[channel]) as f32);
-    }
-    Ok(weights)
-}
-
-/// The weights with zeros in place of subnormal numbers.
-pub(crate) fn flushed(mut weights: Tensor<f32>) -> Result<Tensor<f32>, Fault> {
-    // On the bits, and with no early exit, so that it vectorises and never meets a slow operand.
-    let is_subnormal = |value: f32| (value.to_bits() & 0x7fff_ffff).wrapping_sub(1) < 0x007f_ffff;
-    let in_memory_order = weights.view().permute(&weights.layout().memory_order())?;
-    let has_any = match in_memory_order.as_slice() {
-        Some(values) => values.iter().fold(false, |any, &value| any | is_subnormal(value)),
-        None => in_memory_order.iter().any(|&value| is_subnormal(value)),
-    };
-    if has_any {
-        elements(&mut weights)?
-            .iter_mut()
-            .filter(|value| is_subnormal(**value))
-            .for_each(|value| *value = 0.0);
     }
     Ok(weights)
 }

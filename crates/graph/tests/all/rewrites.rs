@@ -159,6 +159,18 @@ fn subnormal_weights_become_zero() {
     assert_eq!(s.run(y).to_vec(), [0.0, 2e30]);
 }
 
+#[test]
+fn a_subnormal_bias_becomes_zero_but_other_readers_keep_it() {
+    let mut s = Sketch::default();
+    let x = s.input(tensor(&[0.0f32, 0.0], &[1, 2]));
+    let tiny = s.graph.constant(tensor(&[1e-39f32, 2.0], &[2]));
+    let product = s.with(Op::MatMul, x, ramp(&[2, 2]));
+    let (biased, guarded) = (s.op(Op::Add, &[product, tiny]), s.op(Op::Add, &[x, tiny]));
+    let outputs = s.try_run(&[biased, guarded]).unwrap();
+    assert_eq!(outputs.tensor::<f32>("y0").unwrap().to_vec(), [0.0, 2.0]);
+    assert_eq!(outputs.tensor::<f32>("y1").unwrap().to_vec(), [1e-39, 2.0]);
+}
+
 /// Self-attention over `[batch, len, 3 * 8]`, in the form of PyTorch's newer or older exporter.
 fn attention(s: &mut Sketch, inputs: [Value; 3], mask: Value, len: i64, newer: bool) -> Value {
     let [queries, keys, values] = inputs.map(|x| {
