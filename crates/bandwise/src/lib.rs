@@ -78,6 +78,10 @@ pub use bandwise_view::{Layout, Slice, View, ViewMut, Window};
 #[doc = include_str!("guide.md")]
 pub mod guide {}
 
+#[cfg(all(doctest, feature = "onnx"))]
+#[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+mod readme {}
+
 /// What most programs need: the tensor, the traits that hold its operations, and the model.
 pub mod prelude {
     #[doc(no_inline)]

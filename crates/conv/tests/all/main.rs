@@ -120,6 +120,25 @@ proptest! {
     #![proptest_config(config(60))]
 
     #[test]
+    fn sliding_depthwise_windows_equal_the_plain_loop(
+        (channels, size) in prop_oneof![(2usize..170, [1usize..9, 4..20]), (2usize..20, [1usize..12, 50..130])],
+        kernel in [(1usize..8).boxed(), (1usize..4).prop_map(|half| 2 * half + 1).boxed()],
+        stride in [1usize..3, 1..3],
+        padding in [[0usize..5, 0..5], [0..5, 0..5]],
+        epilogue in 0u8..4,
+        way in ways(),
+    ) {
+        let (geometry, channels) = (Geometry::new().stride(stride).groups(channels), [channels; 2]);
+        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue };
+        let want = case.reference().map(|values| bits(&values));
+        for isa in Isa::available() {
+            for way in [way, Way::WHOLE] {
+                prop_assert!(case.compute(isa, way).map(|values| bits(&values)) == want, "{isa}");
+            }
+        }
+    }
+
+    #[test]
     fn winograd_is_close_and_has_the_same_bits_however_it_is_cut(
         channels in [12usize..50, 1usize..90],
         size in [12usize..24, 12usize..30],
@@ -136,7 +155,7 @@ proptest! {
 #[test]
 fn large_filters_are_transformed_as_they_go() {
     let way = Way { cuts: [1, 5, 3], input_cut: 37, channels_last: [true; 3], rolling: true };
-    for (channels, size) in [([130, 150], [7, 7]), ([70, 81], [35, 33])] {
+    for (channels, size) in [([130, 150], [7, 7]), ([90, 70], [8, 15]), ([70, 81], [35, 33])] {
         let case = three_by_three(channels, size, [[1; 2]; 2], 2);
         assert_eq!(case.method(), Method::Winograd);
         assert_winograd_is_close_and_steady(&case, way);
