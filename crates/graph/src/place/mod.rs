@@ -87,9 +87,9 @@ impl Task {
         let written: f64 = self.outputs.iter().map(|place| place.layout.len() as f64).sum();
         let arithmetic =
             self.multiply_adds as f64 * prices.multiply_add + written * prices.operation;
-        let alone = prices.leaf + overlapped(arithmetic, bytes * prices.byte(bytes));
+        let alone = overlapped(arithmetic, bytes * prices.byte(bytes));
         let shared = alone.min(prices.wake + alone * (1.0 + prices.jitter) / workers as f64);
-        self.time = self.chain().map_or(shared, |chain| chain.time);
+        self.time = self.chain().map_or(prices.leaf + shared, |chain| chain.time);
     }
 
     /// Whether it takes some tens of microseconds at least.

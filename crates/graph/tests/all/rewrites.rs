@@ -164,7 +164,7 @@ fn a_subnormal_bias_becomes_zero_but_other_readers_keep_it() {
     let mut s = Sketch::default();
     let x = s.input(tensor(&[0.0f32, 0.0], &[1, 2]));
     let tiny = s.graph.constant(tensor(&[1e-39f32, 2.0], &[2]));
-    let product = s.with(Op::MatMul, x, ramp(&[2, 2]));
+    let product = s.with(Op::MatMul, x, noise(1, &[2, 2]));
     let (biased, guarded) = (s.op(Op::Add, &[product, tiny]), s.op(Op::Add, &[x, tiny]));
     let outputs = s.try_run(&[biased, guarded]).unwrap();
     assert_eq!(outputs.tensor::<f32>("y0").unwrap().to_vec(), [0.0, 2.0]);
