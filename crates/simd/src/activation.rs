@@ -152,6 +152,14 @@ impl Run {
                 d.write(to.add(3 * LANES));
                 done += 4 * LANES;
             }
+            while S::REGISTERS >= 8 && done + 2 * LANES <= len {
+                let (from, to) = (from.add(done), to.add(done));
+                let (a, b) =
+                    (function(Vector::read(from)), function(Vector::read(from.add(LANES))));
+                a.write(to);
+                b.write(to.add(LANES));
+                done += 2 * LANES;
+            }
             while done + LANES <= len {
                 function(Vector::read(from.add(done))).write(to.add(done));
                 done += LANES;

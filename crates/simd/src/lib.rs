@@ -37,4 +37,4 @@ mod vector;
 
 pub use activation::Activation;
 pub use isa::{Error, Isa, Kernel};
-pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector, prefetch};
+pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector, opaque, prefetch};

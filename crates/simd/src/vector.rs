@@ -24,6 +24,17 @@ pub trait Simd: sealed::Sealed + Copy + Debug + Send + Sync + 'static {
     /// 8 lanes of `f64`.
     type F64: Vector<Element = f64>;
 
+    /// The parts of a vector: 1, or 2 where registers are scarce. A kernel whose lanes keep to
+    /// themselves can take one part at a time, and hold twice as many values.
+    #[doc(hidden)]
+    const PARTS: usize;
+    #[doc(hidden)]
+    const PART_LANES: usize = LANES / Self::PARTS;
+    #[doc(hidden)]
+    type F32Part: F32x16;
+    #[doc(hidden)]
+    type F64Part: Vector<Element = f64>;
+
     /// The instruction set as a value.
     fn isa(self) -> Isa;
 
@@ -60,6 +71,15 @@ pub trait Real:
     const LANES: usize;
     /// Its vector under the instruction set `S`.
     type Vector<S: Simd>: Vector<Element = Self>;
+    #[doc(hidden)]
+    type Part<S: Simd>: Vector<Element = Self>;
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn splat_part<S: Simd>(self, _: S) -> Self::Part<S> {
+        // SAFETY: the token proves the instruction set.
+        unsafe { Vector::broadcast(self) }
+    }
 
     /// `self` in every lane.
     #[inline(always)]
@@ -90,11 +110,13 @@ pub trait Real:
 impl Real for f32 {
     const LANES: usize = LANES;
     type Vector<S: Simd> = S::F32;
+    type Part<S: Simd> = S::F32Part;
 }
 
 impl Real for f64 {
     const LANES: usize = LANES / 2;
     type Vector<S: Simd> = S::F64;
+    type Part<S: Simd> = S::F64Part;
 }
 
 /// 64 bytes of floating-point lanes. Holding one proves that the CPU has its instruction set.
@@ -315,4 +337,19 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
     }
     let _ = address;
+}
+
+/// `offset`, with its origin hidden from the optimiser. That would otherwise give each address of an
+/// unrolled loop a counter of its own, and run out of registers.
+#[doc(hidden)]
+#[inline(always)]
+#[must_use]
+#[allow(unused_mut, reason = "other architectures have no assembly here")]
+pub fn opaque(mut offset: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
+    }
+    offset
 }

@@ -102,17 +102,21 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
         let (block, epilogue) = (self.0, self.0.epilogue);
         let bounds = epilogue.activation.and_then(|activation| activation.bounds());
         let panel = |index: usize| block.right.wrapping_add(index * block.panel_stride);
-        let (panels, most) = (block.columns.div_ceil(T::LANES), Strip::<T>::most_panels::<S>());
-        let tiles = panels.div_ceil(most) * block.out.len().div_ceil(8);
+        let (lanes, most) =
+            (Strip::<T>::lanes::<S>(), Strip::<T>::most_panels::<S>(block.out.len()));
+        let parts = block.columns.div_ceil(lanes);
+        // Half a panel joins the strip before it, unless that is as wide as can be.
+        let count = if most == 1 { (parts / S::PARTS).max(1) } else { parts.div_ceil(S::PARTS) };
+        let tiles = count.div_ceil(most) * block.out.len().div_ceil(8);
         let ahead = block.ahead.map(|ahead| (ahead, ahead.lines_for_each(tiles)));
-        for panels in even_parts(panels, most) {
+        for panels in even_parts(count, most) {
+            let end = if panels.end == count { parts } else { panels.end * S::PARTS };
             let (mut first, mut right) = (0, panel(panels.start));
             loop {
                 let (count, depth) = block.stretch(first);
                 let last = first + count == block.segments.len();
                 let below = right.wrapping_add(depth * T::LANES);
-                let beside =
-                    if panels.end * T::LANES < block.columns { panels.end } else { panels.start };
+                let beside = if panels.end < count { panels.end } else { panels.start };
                 let strip = Strip {
                     left: block.left.as_ptr(),
                     segments: &block.segments[first..first + count],
@@ -122,7 +126,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                     ahead,
                     out: block.out.as_ptr(),
                     column: panels.start * T::LANES,
-                    last_lanes: T::LANES.min(block.columns - (panels.end - 1) * T::LANES),
+                    last_lanes: lanes.min(block.columns - (end - 1) * lanes),
                     resume: block.resume || first != 0,
                     bias: epilogue.bias.filter(|_| last).map_or(ptr::null(), <[T]>::as_ptr),
                     residual: if last && !epilogue.residual.is_empty() {
@@ -132,7 +136,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                     },
                     bounds: bounds.filter(|_| last).map(|(min, max)| (min.into(), max.into())),
                 };
-                strip.run(simd, block.out.len(), panels.len());
+                strip.run(simd, block.out.len(), end - panels.start * S::PARTS);
                 if last {
                     break;
                 }

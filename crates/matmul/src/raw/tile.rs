@@ -1,4 +1,6 @@
 //! The register tile: the one loop in which matmul and direct convolution spend their time.
+//!
+//! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
 use bandwise_simd::{Kernel, Simd, Vector, prefetch};
 
@@ -21,7 +23,7 @@ pub(super) struct Strip<'a, T> {
     pub(super) ahead: Option<(&'a Ahead, usize)>,
     pub(super) out: *const *mut T,
     pub(super) column: usize,
-    /// The lanes of the last panel that are columns of the result.
+    /// The lanes of the last part that are columns of the result.
     pub(super) last_lanes: usize,
     /// Whether `out` holds partial sums to go on from.
     pub(super) resume: bool,
@@ -32,24 +34,28 @@ pub(super) struct Strip<'a, T> {
 }
 
 impl<T: Scalar> Strip<'_, T> {
-    /// The most panels in a tile.
-    pub(super) const fn most_panels<S: Simd>() -> usize {
-        if S::REGISTERS >= 32 { 4 } else { 1 }
+    /// The most panels in a tile, for a block of so many rows.
+    pub(super) const fn most_panels<S: Simd>(rows: usize) -> usize {
+        match (S::REGISTERS, rows) {
+            (32.., _) | (8.., 1) => 4,
+            _ => 1,
+        }
     }
 
-    /// Computes `rows` rows of `panels` panels, in tiles whose heights differ by at most one.
+    /// Computes `rows` rows of `parts` parts, in tiles whose heights differ by at most one.
     #[inline(always)]
-    pub(super) fn run<S: Simd>(&self, simd: S, rows: usize, panels: usize) {
-        let count = match (S::REGISTERS, panels) {
-            (32.., ..4) => rows.div_ceil(8),
-            (8.., _) => rows.div_ceil(6),
+    pub(super) fn run<S: Simd>(&self, simd: S, rows: usize, parts: usize) {
+        let count = match (S::REGISTERS, parts) {
+            (32.., ..4) | (8.., 1) => rows.div_ceil(8),
+            (32.., _) | (8.., 2) => rows.div_ceil(6),
+            (8.., _) => rows.div_ceil(4),
             _ => rows.div_ceil(2),
         };
         let (height, taller) = (rows / count, rows % count);
         if taller != 0 {
-            self.tiles(simd, [height + 1, panels], 0, 0..taller);
+            self.tiles(simd, [height + 1, parts], 0, 0..taller);
         }
-        self.tiles(simd, [height, panels], taller * (height + 1), taller..count);
+        self.tiles(simd, [height, parts], taller * (height + 1), taller..count);
     }
 
     #[inline(always)]
@@ -61,9 +67,9 @@ impl<T: Scalar> Strip<'_, T> {
         tiles: std::ops::Range<usize>,
     ) {
         macro_rules! shapes {
-            ($($panels:literal: $($rows:literal)*;)*) => {
+            ($($parts:literal: $($rows:literal)*;)*) => {
                 match shape {
-                    $($([$rows, $panels] => simd.run(Tiles::<T, $rows, $panels> { strip: self, row, tiles }),)*)*
+                    $($([$rows, $parts] => simd.run(Tiles::<T, $rows, $parts> { strip: self, row, tiles }),)*)*
                     _ => unreachable!("no tile is {shape:?}"),
                 }
             };
@@ -71,20 +77,20 @@ impl<T: Scalar> Strip<'_, T> {
         if const { S::REGISTERS >= 32 } {
             shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
         } else if const { S::REGISTERS >= 8 } {
-            shapes!(1: 1 2 3 4 5 6;);
+            shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6; 3: 1 2 3 4; 4: 1; 5: 1; 6: 1; 7: 1; 8: 1;);
         } else {
-            shapes!(1: 1 2;);
+            shapes!(1: 1 2; 2: 1 2; 3: 1 2;);
         }
     }
 }
 
-struct Tiles<'a, T, const ROWS: usize, const PANELS: usize> {
+struct Tiles<'a, T, const ROWS: usize, const PARTS: usize> {
     strip: &'a Strip<'a, T>,
     row: usize,
     tiles: std::ops::Range<usize>,
 }
 
-impl<T: Scalar, const ROWS: usize, const PANELS: usize> Kernel for Tiles<'_, T, ROWS, PANELS> {
+impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, ROWS, PARTS> {
     type Output = ();
 
     #[inline(always)]
@@ -101,18 +107,18 @@ impl<T: Scalar, const ROWS: usize, const PANELS: usize> Kernel for Tiles<'_, T, 
             if let Some((ahead, lines)) = strip.ahead {
                 ahead.fetch(lines);
             }
-            // SAFETY: rows `row..row + ROWS` and `PANELS` panels are part of the strip.
+            // SAFETY: rows `row..row + ROWS` and `PARTS` parts are in the strip.
             unsafe {
-                let mut sums = [[T::default().splat(simd); PANELS]; ROWS];
+                let mut sums = [[T::default().splat_part(simd); PARTS]; ROWS];
                 if strip.resume {
                     for line in 0..ROWS {
-                        sums[line] = strip.read::<S, PANELS>(simd, *strip.out.add(row + line));
+                        sums[line] = strip.read::<S, PARTS>(simd, *strip.out.add(row + line));
                     }
                 } else {
-                    strip.fetch::<ROWS, PANELS>(strip.out.add(row).cast());
+                    strip.fetch::<S, ROWS, PARTS>(strip.out.add(row).cast());
                 }
                 if !strip.residual.is_null() {
-                    strip.fetch::<ROWS, PANELS>(strip.residual.add(row));
+                    strip.fetch::<S, ROWS, PARTS>(strip.residual.add(row));
                 }
                 strip.accumulate(simd, row, ahead, &mut sums);
                 strip.finish(simd, row, sums);
@@ -122,15 +128,15 @@ impl<T: Scalar, const ROWS: usize, const PANELS: usize> Kernel for Tiles<'_, T, 
     }
 }
 
-/// Every method needs its rows and `PANELS` to be part of the strip.
+/// Every method needs its rows and `PARTS` to be part of the strip.
 impl<T: Scalar> Strip<'_, T> {
     #[inline(always)]
-    unsafe fn accumulate<S: Simd, const ROWS: usize, const PANELS: usize>(
+    unsafe fn accumulate<S: Simd, const ROWS: usize, const PARTS: usize>(
         &self,
         simd: S,
         row: usize,
         ahead: *const T,
-        sums: &mut [[T::Vector<S>; PANELS]; ROWS],
+        sums: &mut [[T::Part<S>; PARTS]; ROWS],
     ) {
         let mut right = self.right;
         let ahead = ahead.addr().wrapping_sub(right.addr());
@@ -144,14 +150,16 @@ impl<T: Scalar> Strip<'_, T> {
                 }
                 for k in segment.skip..segment.skip + segment.len {
                     prefetch(right.wrapping_byte_add(ahead));
-                    let mut weights = [sums[0][0]; PANELS];
-                    for panel in 0..PANELS {
-                        weights[panel] = Vector::read(right.add(panel * self.panel_stride));
+                    let mut weights = [sums[0][0]; PARTS];
+                    for part in 0..PARTS {
+                        let lane = part % S::PARTS * Self::lanes::<S>();
+                        weights[part] =
+                            Vector::read(right.add(part / S::PARTS * self.panel_stride + lane));
                     }
                     for line in 0..ROWS {
-                        let factor = (*left[line].add(k)).splat(simd);
-                        for panel in 0..PANELS {
-                            sums[line][panel] = factor.mul_add(weights[panel], sums[line][panel]);
+                        let factor = (*left[line].add(k)).splat_part(simd);
+                        for part in 0..PARTS {
+                            sums[line][part] = factor.mul_add(weights[part], sums[line][part]);
                         }
                     }
                     right = right.add(T::LANES);
@@ -161,76 +169,104 @@ impl<T: Scalar> Strip<'_, T> {
     }
 
     #[inline(always)]
-    unsafe fn finish<S: Simd, const ROWS: usize, const PANELS: usize>(
+    unsafe fn finish<S: Simd, const ROWS: usize, const PARTS: usize>(
         &self,
         simd: S,
         row: usize,
-        mut sums: [[T::Vector<S>; PANELS]; ROWS],
+        mut sums: [[T::Part<S>; PARTS]; ROWS],
     ) {
         // SAFETY: the block's contract covers the strip's columns of the bias and of these rows.
         unsafe {
             if !self.bias.is_null() {
-                let bias = self.read::<S, PANELS>(simd, self.bias);
+                let bias = self.read::<S, PARTS>(simd, self.bias);
                 for line in 0..ROWS {
-                    for panel in 0..PANELS {
-                        sums[line][panel] = sums[line][panel] + bias[panel];
+                    for part in 0..PARTS {
+                        sums[line][part] = sums[line][part] + bias[part];
                     }
                 }
             }
             if !self.residual.is_null() {
                 for line in 0..ROWS {
-                    let residual = self.read::<S, PANELS>(simd, *self.residual.add(row + line));
-                    for panel in 0..PANELS {
-                        sums[line][panel] = sums[line][panel] + residual[panel];
+                    let residual = self.read::<S, PARTS>(simd, *self.residual.add(row + line));
+                    for part in 0..PARTS {
+                        sums[line][part] = sums[line][part] + residual[part];
                     }
                 }
             }
             if let Some((min, max)) = self.bounds {
-                let (min, max) = (min.splat(simd), max.splat(simd));
                 for line in 0..ROWS {
-                    for panel in 0..PANELS {
-                        sums[line][panel] = sums[line][panel].at_least(min).at_most(max);
+                    for part in 0..PARTS {
+                        sums[line][part] = sums[line][part].at_least(min.splat_part(simd));
+                    }
+                }
+                if max != f32::INFINITY.into() {
+                    for line in 0..ROWS {
+                        for part in 0..PARTS {
+                            sums[line][part] = sums[line][part].at_most(max.splat_part(simd));
+                        }
                     }
                 }
             }
-            let (out, column, last_lanes) = (self.out.add(row), self.column, self.last_lanes);
+            let (out, column, lanes) = (self.out.add(row), self.column, Self::lanes::<S>());
+            let (is_whole, last_lanes) = (self.is_whole::<S>(), self.last_lanes);
+            let mut lasts = [sums[0][0]; ROWS];
             for line in 0..ROWS {
                 let out = (*out.add(line)).add(column);
-                for panel in 0..PANELS - 1 {
-                    sums[line][panel].write(out.add(panel * T::LANES));
+                for part in 0..PARTS - 1 {
+                    sums[line][part].write(out.add(part * lanes));
                 }
-                sums[line][PANELS - 1].write_partial(out.add((PANELS - 1) * T::LANES), last_lanes);
+                lasts[line] = sums[line][PARTS - 1];
+                if is_whole {
+                    lasts[line].write(out.add((PARTS - 1) * lanes));
+                }
+            }
+            // A loop of its own, since one that is too long to unroll puts its vectors in memory.
+            if !is_whole {
+                for line in 0..ROWS {
+                    let out = (*out.add(line)).add(column + (PARTS - 1) * lanes);
+                    lasts[line].write_partial(out, last_lanes);
+                }
             }
         }
+    }
+
+    /// The lanes of a part.
+    pub(super) const fn lanes<S: Simd>() -> usize {
+        T::LANES / S::PARTS
+    }
+
+    /// Whether to leave out the masks of the last part. They are free where a vector is one part.
+    #[inline(always)]
+    fn is_whole<S: Simd>(&self) -> bool {
+        S::PARTS > 1 && self.last_lanes == Self::lanes::<S>()
     }
 
     /// The strip's columns of a row.
     #[inline(always)]
-    unsafe fn read<S: Simd, const PANELS: usize>(
+    unsafe fn read<S: Simd, const PARTS: usize>(
         &self,
         simd: S,
         row: *const T,
-    ) -> [T::Vector<S>; PANELS] {
-        let mut vectors = [T::default().splat(simd); PANELS];
+    ) -> [T::Part<S>; PARTS] {
+        let (mut parts, lanes) = ([T::default().splat_part(simd); PARTS], Self::lanes::<S>());
         // SAFETY: only the strip's columns are read.
         unsafe {
             let row = row.add(self.column);
-            for panel in 0..PANELS - 1 {
-                vectors[panel] = Vector::read(row.add(panel * T::LANES));
+            for part in 0..PARTS - 1 {
+                parts[part] = Vector::read(row.add(part * lanes));
             }
-            vectors[PANELS - 1] =
-                Vector::read_partial(row.add((PANELS - 1) * T::LANES), self.last_lanes);
+            parts[PARTS - 1] = Vector::read_partial(row.add((PARTS - 1) * lanes), self.last_lanes);
         }
-        vectors
+        parts
     }
 
     /// Asks for lines that the end of the tile will need.
     #[inline(always)]
-    unsafe fn fetch<const ROWS: usize, const PANELS: usize>(&self, rows: *const *const T) {
+    unsafe fn fetch<S: Simd, const ROWS: usize, const PARTS: usize>(&self, rows: *const *const T) {
         for line in 0..ROWS {
             // SAFETY: the table has these rows.
             let row = unsafe { *rows.add(line) }.wrapping_add(self.column);
-            for panel in 0..PANELS {
+            for panel in 0..PARTS.div_ceil(S::PARTS) {
                 prefetch(row.wrapping_add(panel * T::LANES));
             }
         }

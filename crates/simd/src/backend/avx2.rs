@@ -23,6 +23,9 @@ impl Simd for Avx2 {
     const REGISTERS: usize = 8;
     type F32 = Wide<__m256, 2>;
     type F64 = Wide<__m256d, 2>;
+    const PARTS: usize = 2;
+    type F32Part = Wide<__m256, 1>;
+    type F64Part = Wide<__m256d, 1>;
 
     #[inline(always)]
     fn isa(self) -> Isa {
@@ -60,6 +63,24 @@ impl Register for __m256 {
         @unsafe fn read_partial(from: *const f32, count: usize) -> Self {
             let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
             _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), lanes))
+        }
+        // The masked store takes tens of cycles on some CPUs.
+        @unsafe fn write_partial(self, to: *mut f32, count: usize) {
+            if count == 8 {
+                return _mm256_storeu_ps(to, self);
+            }
+            let mut rest = _mm256_castps256_ps128(self);
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                rest = _mm256_extractf128_ps::<1>(self);
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.add(count & 4).cast(), _mm_castps_si128(rest));
+                rest = _mm_movehl_ps(rest, rest);
+            }
+            if count & 1 != 0 {
+                _mm_store_ss(to.add(count & 6), rest);
+            }
         }
         fn transpose(square: &mut [Self; 16]) {
             for quad in square.chunks_exact_mut(4).take(2) {

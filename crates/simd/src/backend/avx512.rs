@@ -29,6 +29,9 @@ impl Simd for Avx512 {
     const REGISTERS: usize = 32;
     type F32 = Wide<__m512, 1>;
     type F64 = Wide<__m512d, 1>;
+    const PARTS: usize = 1;
+    type F32Part = Self::F32;
+    type F64Part = Self::F64;
 
     #[inline(always)]
     fn isa(self) -> Isa {

@@ -23,6 +23,9 @@ impl Simd for Neon {
     const REGISTERS: usize = 8;
     type F32 = Wide<float32x4_t, 4>;
     type F64 = Wide<float64x2_t, 4>;
+    const PARTS: usize = 2;
+    type F32Part = Wide<float32x4_t, 2>;
+    type F64Part = Wide<float64x2_t, 2>;
 
     #[inline(always)]
     fn isa(self) -> Isa {

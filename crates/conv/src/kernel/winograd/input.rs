@@ -1,6 +1,6 @@
 //! The transform of 6×6 input tiles.
 
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::{Batch, SIDE, TILE, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
@@ -69,31 +69,39 @@ struct Passes<'a, const RAGGED: bool>(&'a Strip);
 impl<const RAGGED: bool> Kernel for Passes<'_, RAGGED> {
     type Output = ();
 
-    /// All 36 positions do not fit in the registers, so their rows go in two passes.
+    /// All 36 positions do not fit in the registers, so their rows go in two or three passes.
     #[inline(always)]
-    #[allow(clippy::redundant_closure, reason = "the call of a function value may not be inlined")]
     fn run<S: Simd>(self, simd: S) {
-        let strip = *self.0;
-        strip.pass::<S, 4, RAGGED>(
-            simd,
-            [0, 3, 4, 5],
-            #[inline(always)]
-            |column| transform::input_outer(column),
-        );
-        strip.pass::<S, 2, RAGGED>(
-            simd,
-            [1, 2],
-            #[inline(always)]
-            |column| transform::input_inner(column),
-        );
+        let mut strip = *self.0;
+        for part in 0..S::PARTS {
+            strip.lanes = self.0.lanes.saturating_sub(part * S::PART_LANES).min(S::PART_LANES);
+            if RAGGED && strip.lanes == 0 {
+                return;
+            }
+            if S::PARTS == 1 {
+                strip.pass::<S, 4, RAGGED>(simd, [0, 3, 4, 5]);
+            } else {
+                strip.pass::<S, 2, RAGGED>(simd, [0, 5]);
+                strip.pass::<S, 2, RAGGED>(simd, [3, 4]);
+            }
+            strip.pass::<S, 2, RAGGED>(simd, [1, 2]);
+            strip.channel += S::PART_LANES;
+            strip.to = strip.to.wrapping_add(S::PART_LANES);
+        }
     }
 }
 
 impl Strip {
+    /// Some `rows` of the transform of a column of pixels.
     #[inline(always)]
-    fn column<S: Simd, const RAGGED: bool>(&self, simd: S, x: isize) -> [S::F32; SIDE] {
-        let offset = x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel);
-        let mut column = [simd.splat(0.0); SIDE];
+    fn column<S: Simd, const ROWS: usize, const RAGGED: bool>(
+        &self,
+        simd: S,
+        x: isize,
+        rows: [usize; ROWS],
+    ) -> [S::F32Part; ROWS] {
+        let offset = opaque(x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel));
+        let mut column = [0f32.splat_part(simd); SIDE];
         for y in 0..SIDE {
             let pixel = self.lines[y].wrapping_offset(offset);
             // SAFETY: a pixel of the image under one of the region's tiles is in its input range,
@@ -107,27 +115,26 @@ impl Strip {
                 }
             };
         }
-        column
+        let (all, mut chosen) = (transform::input(column), [column[0]; ROWS]);
+        for y in 0..ROWS {
+            chosen[y] = all[rows[y]];
+        }
+        chosen
     }
 
-    /// Writes some `rows` of positions, which `down` makes from a column of pixels.
+    /// Writes some `rows` of positions.
     #[inline(always)]
-    fn pass<S: Simd, const ROWS: usize, const RAGGED: bool>(
-        &self,
-        simd: S,
-        rows: [usize; ROWS],
-        down: impl Fn([S::F32; SIDE]) -> [S::F32; ROWS],
-    ) {
+    fn pass<S: Simd, const ROWS: usize, const RAGGED: bool>(&self, simd: S, rows: [usize; ROWS]) {
         let (mut left, mut to) = (self.left, self.to);
-        let mut columns = [[simd.splat(0.0); ROWS]; SIDE];
+        let mut columns = [[0f32.splat_part(simd); ROWS]; SIDE];
         unrolled!(x in [0, 1] {
-            columns[TILE + x] = down(self.column::<S, RAGGED>(simd, left + x as isize));
+            columns[TILE + x] = self.column::<S, ROWS, RAGGED>(simd, left + x as isize, rows);
         });
         for _ in 0..self.tiles {
             // A tile starts with the last two columns of its neighbour.
             (columns[0], columns[1]) = (columns[TILE], columns[TILE + 1]);
             unrolled!(x in [2, 3, 4, 5] {
-                columns[x] = down(self.column::<S, RAGGED>(simd, left + x as isize));
+                columns[x] = self.column::<S, ROWS, RAGGED>(simd, left + x as isize, rows);
             });
             unrolled!(y in [0, 1, 2, 3] {
                 if y < ROWS {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_matmul::raw::Epilogue;
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::{Batch, SIDE, TILE, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
@@ -67,7 +67,7 @@ impl Lines {
     #[inline(always)]
     fn at(&self, row: usize, column: usize, channel: usize) -> *const f32 {
         let offset = (column as isize).wrapping_mul(self.pixel_stride);
-        self.starts[row].wrapping_offset(offset.wrapping_add_unsigned(channel))
+        self.starts[row].wrapping_offset(opaque(offset.wrapping_add_unsigned(channel)))
     }
 }
 
@@ -95,11 +95,27 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESID
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
+        for (part, bias) in self.0.bias.chunks(S::PART_LANES).enumerate() {
+            if S::PARTS > 1 && bias.len() == S::PART_LANES {
+                self.part(simd, part * S::PART_LANES, S::PART_LANES);
+            } else {
+                self.part(simd, part * S::PART_LANES, bias.len());
+            }
+        }
+    }
+}
+
+impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
+    /// Some of the strip's channels, which fit in a part of a vector.
+    #[inline(always)]
+    fn part<S: Simd>(&self, simd: S, first: usize, lanes: usize) {
         let Strip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
             self.0.clone();
-        let (residual, lanes, bias) =
-            (residual.unwrap_or(out), bias.len(), simd.load_partial(bias));
-        let (min, max) = (simd.splat(bounds.0), simd.splat(bounds.1));
+        let (sums, channel) = (sums.wrapping_add(first), channel + first);
+        // SAFETY: the slice has these lanes.
+        let bias = unsafe { S::F32Part::read_partial(bias[first..][..lanes].as_ptr(), lanes) };
+        let residual = residual.unwrap_or(out);
+        let (min, max) = (bounds.0.splat_part(simd), bounds.1.splat_part(simd));
         for tile in 0..tiles {
             let mut halfway = [[bias; TILE]; SIDE];
             unrolled!(x in [0, 1, 2, 3, 4, 5] {
@@ -140,7 +156,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESID
     }
 }
 
-/// Applies the steps of the epilogue that [`Transform`] leaves, once all panels are written.
+/// Applies the steps of the epilogue that [`transform`] leaves, once all panels are written.
 pub(super) fn finish(job: &Job<'_>, batch: &Batch) {
     const AT_ONCE: usize = 32;
     let activation = job.layer.activation.filter(|activation| activation.bounds().is_none());

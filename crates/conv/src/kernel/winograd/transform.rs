@@ -2,32 +2,20 @@
 
 use bandwise_simd::F32x16;
 
-/// Six inputs to positions 0, 3, 4 and 5.
+/// Six inputs to six positions. Positions 1 and 2 share no arithmetic with the others.
 #[inline(always)]
-pub(super) fn input_outer<V: F32x16>(d: [V; 6]) -> [V; 4] {
+pub(super) fn input<V: F32x16>(d: [V; 6]) -> [V; 6] {
     let (two, minus_two, minus_four) = (d[0].filled(2.0), d[0].filled(-2.0), d[0].filled(-4.0));
     let (even_step, odd_step) = (d[4] - d[2], d[3] - d[1]);
+    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
     [
         (d[2] - d[0]).mul_add(minus_four, even_step),
+        even + odd,
+        even - odd,
         odd_step.mul_add(two, even_step),
         odd_step.mul_add(minus_two, even_step),
         odd_step.mul_add(minus_four, d[5] - d[3]),
     ]
-}
-
-/// Six inputs to positions 1 and 2, which share no arithmetic with the others.
-#[inline(always)]
-pub(super) fn input_inner<V: F32x16>(d: [V; 6]) -> [V; 2] {
-    let minus_four = d[0].filled(-4.0);
-    let (even, odd) = (d[2].mul_add(minus_four, d[4]), d[1].mul_add(minus_four, d[3]));
-    [even + odd, even - odd]
-}
-
-/// Six inputs to six positions.
-#[inline(always)]
-pub(super) fn input<V: F32x16>(d: [V; 6]) -> [V; 6] {
-    let ([a, b, c, e], [one, minus_one]) = (input_outer(d), input_inner(d));
-    [a, one, minus_one, b, c, e]
 }
 
 /// Three taps to six positions, which still lack their [`scale`].
