@@ -9,6 +9,7 @@
 //! memory and keeps one copy of the weights. Both give the same bits.
 
 mod few;
+mod fresh;
 mod input;
 mod output;
 mod products;
@@ -36,11 +37,6 @@ const POSITIONS: usize = SIDE * SIDE;
 const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
 const PANELS: usize = 4;
-/// The input channels whose weights are transformed at once, in blocks of up to 16.
-const FRESH_BLOCKS: usize = 2;
-/// Elements between the positions of freshly transformed weights. The spare vector keeps them out
-/// of each other's cache sets.
-const FRESH_STRIDE: usize = (FRESH_BLOCKS * LANES + 1) * LANES;
 
 /// The vector operations of one transform, of a tile or of a kernel.
 const TRANSFORM: f64 = 150.0;
@@ -117,7 +113,7 @@ fn scratch_parts(
     let fresh = if keeps_weights(self::channels(layer.filter), layer.output) {
         0
     } else {
-        panels * POSITIONS * FRESH_STRIDE
+        fresh::room_len(panels)
     };
     let input = blocks * tiles * TILE_LEN;
     [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + fresh]
@@ -217,6 +213,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
                 sums,
                 tiles: batch.tiles.len(),
                 panels: panels.len(),
+                positions: [0, POSITIONS],
                 resume: false,
                 scale: false,
             };
@@ -226,50 +223,11 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
             } else if few::suits(job.isa, products.tiles) {
                 few::multiply(job, products, &panels);
             } else {
-                multiply_fresh(job, products, &panels, inputs.wrapping_add(fresh_at));
+                fresh::multiply(job, products, &panels, inputs.wrapping_add(fresh_at));
             }
             output::transform(job, &batch, panels, sums);
         }
         output::finish(job, &batch);
     }
     Ok(())
-}
-
-/// Transforms the weights into `room` a few input channels at a time, and multiplies by each lot.
-fn multiply_fresh(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>, room: *mut f32) {
-    let filter = job.layer.filter;
-    let (position_stride, panel_stride) = (FRESH_STRIDE, POSITIONS * FRESH_STRIDE);
-    let (mut first, mut ahead) = (0, Ahead::default());
-    for (lot, blocks) in whole.blocks.chunks(FRESH_BLOCKS).enumerate() {
-        let channels = first..first + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
-        first = channels.end;
-        let is_last = first == filter.input_channels();
-        let next = if is_last { [panels.end, 0] } else { [panels.start, first] };
-        let next = next[0] * filter.panel_stride() + next[1] * LANES;
-        ahead.clear();
-        // The taps of neighbouring panels lie evenly apart.
-        for tap in 0..filter.taps() * panels.len() {
-            let start = next + tap * filter.input_channels() * LANES;
-            ahead.add(filter.weights.as_ptr().wrapping_add(start), channels.len() * LANES);
-        }
-        job.isa.run(weights::Transform {
-            filter,
-            panels: panels.clone(),
-            channels,
-            to: room,
-            position_stride,
-            panel_stride,
-        });
-        job.isa.run(&Products {
-            inputs: whole.inputs.wrapping_add(lot * FRESH_BLOCKS * whole.tiles * TILE_LEN),
-            blocks,
-            weights: room,
-            position_stride,
-            panel_stride,
-            ahead: &ahead,
-            resume: lot != 0,
-            scale: is_last,
-            ..whole
-        });
-    }
 }

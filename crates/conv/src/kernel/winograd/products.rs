@@ -8,7 +8,7 @@ use std::ops::Range;
 use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
 
-use super::{PANELS, POSITIONS, TILE_LEN, transform};
+use super::{PANELS, TILE_LEN, transform};
 
 /// The most panels in one register tile.
 pub(super) fn most_panels(isa: Isa) -> usize {
@@ -40,6 +40,8 @@ pub(super) struct Products<'a> {
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
     pub(super) panels: usize,
+    /// The first, and the one after the last.
+    pub(super) positions: [usize; 2],
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resume: bool,
     /// Whether the sums end here, and must be scaled for the weights.
@@ -56,16 +58,17 @@ impl Kernel for &Products<'_> {
             (8.., _) => self.tiles.div_ceil(6),
             _ => self.tiles,
         };
+        let positions = self.positions[0]..self.positions[1];
         let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
-        self.ahead.pace(self.panels.div_ceil(panels_of::<S>()) * POSITIONS * count, depth);
+        self.ahead.pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth);
         for panels in even_parts(self.panels, panels_of::<S>()) {
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
             if taller == 0 {
-                self.part(simd, height, 0..POSITIONS, 0..self.tiles, &panels);
+                self.part(simd, height, positions.clone(), 0..self.tiles, &panels);
                 continue;
             }
-            for position in 0..POSITIONS {
+            for position in positions.clone() {
                 self.part(simd, height + 1, position..position + 1, 0..split, &panels);
                 self.part(simd, height, position..position + 1, split..self.tiles, &panels);
             }
@@ -156,7 +159,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                                         factor.mul_add(weights[panel], sums[row][panel]);
                                 }
                             }
-                            weight = weight.add(LANES);
+                            weight = weight.wrapping_add(LANES);
                         }
                         inputs = inputs.wrapping_add(block_stride);
                     }
