@@ -5,11 +5,12 @@
 //! | `operation`, `survey`, `stages` | What may be chained, and what a chain computes |
 //! | `walk`, `tiling` | Regions, their order, and the rings between stages |
 //! | `cost`, `search`, `cut` | The price of a schedule, the best tiling, and where chains end |
-//! | `run`, `compute` | Threads, and the calls to the kernels |
+//! | `run`, `deal`, `compute` | Threads, and the calls to the kernels |
 
 mod compute;
 mod cost;
 mod cut;
+mod deal;
 mod describe;
 mod operation;
 mod run;

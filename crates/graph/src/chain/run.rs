@@ -1,7 +1,6 @@
 //! Runs a chain: deals its tiles to crews, and each band of a tile to a crew's team.
 
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use bandwise_simd::{Isa, LANES};
@@ -11,6 +10,7 @@ use smallvec::SmallVec;
 use super::Chain;
 use super::compute::{Held, Pieces, Region};
 use super::cost::Split;
+use super::deal::Hands;
 use super::stages::{Source, Stage};
 use super::walk::{Walk, share};
 use crate::error::Fault;
@@ -30,7 +30,7 @@ struct Job<'a, 'data> {
     meter: Meter<'a>,
     inputs: SmallVec<[View<'data, f32>; 4]>,
     tiles: usize,
-    queue: Mutex<std::vec::IntoIter<Tile<'a>>>,
+    hands: Hands<Tile<'a>>,
 }
 
 impl Chain {
@@ -45,9 +45,9 @@ impl Chain {
             meter,
             inputs,
             tiles: tiles.len(),
-            queue: tiles.into_iter().into(),
+            hands: Hands::deal(tiles, self.tiling.crews),
         };
-        job.crews(self.tiling.crews, call.scratch)
+        job.crews(0..self.tiling.crews, call.scratch)
     }
 
     fn tiles<'a>(
@@ -83,23 +83,21 @@ impl Chain {
     }
 }
 
-impl<'a> Job<'a, '_> {
-    fn crews(&self, count: usize, scratch: &mut [f32]) -> Result<(), Fault> {
-        if count > 1 {
-            let half = count / 2;
-            let (own, other) = scratch.split_at_mut(scratch.len() / count * half);
-            let (own, other) =
-                rayon::join(|| self.crews(half, own), || self.crews(count - half, other));
+impl Job<'_, '_> {
+    fn crews(&self, crews: Range<usize>, scratch: &mut [f32]) -> Result<(), Fault> {
+        if crews.len() > 1 {
+            let (half, middle) = (crews.len() / 2, crews.start + crews.len() / 2);
+            let (own, other) = scratch.split_at_mut(scratch.len() / crews.len() * half);
+            let (own, other) = rayon::join(
+                || self.crews(crews.start..middle, own),
+                || self.crews(middle..crews.end, other),
+            );
             return own.and(other);
         }
-        while let Some(tile) = self.next_tile() {
+        while let Some(tile) = self.hands.next(crews.start) {
             self.tile(tile, scratch)?;
         }
         Ok(())
-    }
-
-    fn next_tile(&self) -> Option<Tile<'a>> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner).next()
     }
 
     fn tile(&self, mut tile: Tile, mut scratch: &mut [f32]) -> Result<(), Fault> {
