@@ -31,10 +31,12 @@
 
 mod activation;
 mod backend;
+mod hint;
 mod isa;
 pub mod math;
 mod vector;
 
 pub use activation::Activation;
+pub use hint::{opaque, prefetch, prefetch_to_write};
 pub use isa::{Error, Isa, Kernel};
-pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector, opaque, prefetch};
+pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector};

@@ -321,35 +321,3 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
         unsafe { Self::read(lanes.as_ptr()) }
     }
 }
-
-/// Hints that the cache line at `address` will be read in a while. Any address is harmless.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults and changes no state.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address.addr(), options(nostack, nomem, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// `offset`, with its origin hidden from the optimiser. That would otherwise give each address of an
-/// unrolled loop a counter of its own, and run out of registers.
-#[doc(hidden)]
-#[inline(always)]
-#[must_use]
-#[allow(unused_mut, reason = "other architectures have no assembly here")]
-pub fn opaque(mut offset: isize) -> isize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: the assembly is a comment.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) offset, options(pure, nomem, nostack, preserves_flags));
-    }
-    offset
-}

@@ -2,7 +2,7 @@
 //!
 //! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
-use bandwise_simd::{Kernel, Simd, Vector, prefetch};
+use bandwise_simd::{Kernel, Simd, Vector, prefetch, prefetch_to_write};
 
 use super::ahead::Ahead;
 use super::block::Segment;
@@ -115,10 +115,12 @@ impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, R
                         sums[line] = strip.read::<S, PARTS>(simd, *strip.out.add(row + line));
                     }
                 } else {
-                    strip.fetch::<S, ROWS, PARTS>(strip.out.add(row).cast());
+                    strip.fetch::<S, ROWS, PARTS>(strip.out.add(row).cast(), |at| {
+                        prefetch_to_write(simd, at)
+                    });
                 }
                 if !strip.residual.is_null() {
-                    strip.fetch::<S, ROWS, PARTS>(strip.residual.add(row));
+                    strip.fetch::<S, ROWS, PARTS>(strip.residual.add(row), prefetch);
                 }
                 strip.accumulate(simd, row, ahead, &mut sums);
                 strip.finish(simd, row, sums);
@@ -262,12 +264,16 @@ impl<T: Scalar> Strip<'_, T> {
 
     /// Asks for lines that the end of the tile will need.
     #[inline(always)]
-    unsafe fn fetch<S: Simd, const ROWS: usize, const PARTS: usize>(&self, rows: *const *const T) {
+    unsafe fn fetch<S: Simd, const ROWS: usize, const PARTS: usize>(
+        &self,
+        rows: *const *const T,
+        fetch: impl Fn(*const T),
+    ) {
         for line in 0..ROWS {
             // SAFETY: the table has these rows.
             let row = unsafe { *rows.add(line) }.wrapping_add(self.column);
             for panel in 0..PARTS.div_ceil(S::PARTS) {
-                prefetch(row.wrapping_add(panel * T::LANES));
+                fetch(row.wrapping_add(panel * T::LANES));
             }
         }
     }
