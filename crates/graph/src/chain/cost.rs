@@ -127,6 +127,10 @@ impl Pricing<'_> {
         let (mut fresh, mut waiting, mut outside, mut shared) = (0.0, 0.0, 0.0, 0.0);
         // A store reads its line and, later, writes it back.
         *if stage.output.is_some() { &mut outside } else { &mut waiting } += 1.5 * written;
+        if stage.output.is_some() {
+            // The workspace is used again and again, so a line may be with any of the workers.
+            shared += written * (1.0 - 1.0 / workers);
+        }
         for (operand, pieces) in stage.operands.iter().enumerate() {
             let [height, width] = window(stage, operand, [rows, columns]);
             let advance = (window(stage, operand, [2 * rows, columns])[0].saturating_sub(height))

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::cost::Pricing;
 use super::search::{Score, Search};
 use super::stages::Stages;
@@ -14,6 +16,8 @@ use crate::options::Options;
 
 /// Every chain over up to this many blocks is priced. Of longer ones, only halves of halves are.
 const NEAR_BLOCKS: usize = 3;
+/// Pricing fewer chains than this is not worth waking a thread.
+const GRAIN: usize = 4;
 
 pub(super) struct Cutter<'a> {
     pub(super) survey: &'a Survey<'a>,
@@ -31,9 +35,10 @@ impl Cutter<'_> {
         edges.sort_by_key(|edge| (edge.end, edge.start));
         edges.dedup();
         let mut best: Vec<Option<(Score, usize, Tiling)>> = vec![None; run.len() + 1];
-        for edge in edges {
+        let priced =
+            edges.par_iter().with_min_len(GRAIN).map(|edge| self.price(&run[edge.clone()]));
+        for (edge, (tiling, own)) in edges.iter().zip(priced.collect::<Vec<_>>()) {
             let before = best[edge.start].map_or(Score::default(), |(score, ..)| score);
-            let (tiling, own) = self.price(&run[edge.clone()]);
             let score =
                 Score { excess: before.excess.max(own.excess), time: before.time + own.time };
             if best[edge.end].is_none_or(|(other, ..)| score < other) {

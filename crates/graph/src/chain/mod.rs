@@ -106,8 +106,7 @@ impl Chain {
     fn new(net: &Net, stages: Stages, tiling: Tiling, options: &Options, model_bytes: f64) -> Self {
         let bands = stages.bands(tiling.band);
         let (rings, widths) = stages.rings(tiling, &bands);
-        let [rows, columns] =
-            [0, 1].map(|axis| stages.ranges(axis, tiling.tiles[axis] / 2, tiling.tiles[axis]));
+        let [rows, columns] = [0, 1].map(|axis| stages.typical_ranges(axis, tiling.tiles[axis]));
         let tile = Tile { rows: &rows, columns: &columns, bands: &bands, rings: &rings };
         let (mut splits, mut steps) = (Vec::new(), Vec::new());
         let pricing = Pricing { prices: &options.prices, stages: &stages, model_bytes };

@@ -35,10 +35,10 @@ impl Search<'_> {
         let banded: Vec<_> = self.bands().map(|band| (band, self.ring_heights(band))).collect();
         let mut across = 1;
         loop {
-            let (columns, earlier) = (stages.ranges(1, across / 2, across), best.1);
+            let (columns, earlier) = (stages.typical_ranges(1, across), best.1);
             for (down, crews, team) in self.divisions(across) {
                 if strips.iter().all(|(count, _)| *count != down) {
-                    strips.push((down, stages.ranges(0, down / 2, down)));
+                    strips.push((down, stages.typical_ranges(0, down)));
                 }
                 let Some((_, rows)) = strips.iter().find(|(count, _)| *count == down) else {
                     continue;

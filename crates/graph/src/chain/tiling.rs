@@ -17,7 +17,7 @@ pub(super) enum Band {
     Fixed(usize),
 }
 
-/// Each image is cut into tiles. Crews take tiles from a queue, and compute their halos again. The
+/// Each image is cut into tiles. Crews take the tiles, and compute their halos again. The
 /// workers of one crew's team share its rings, and split each band between them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Tiling {

@@ -25,6 +25,16 @@ impl Stage {
 }
 
 impl Stages {
+    /// The [`ranges`](Self::ranges) of the tile that stands for all when they are priced. It is one
+    /// of the largest, since the others wait for those, and has both halos if any of those has.
+    pub(super) fn typical_ranges(&self, axis: usize, count: usize) -> Vec<Range<usize>> {
+        let len = |index| -> usize {
+            self.sinks().map(|(_, sink)| sink.share(axis, index, count).len()).sum()
+        };
+        let index = (0..count).max_by_key(|&index| (len(index), index.min(count - 1 - index)));
+        self.ranges(axis, index.unwrap_or(0), count)
+    }
+
     /// For each stage, the rows or columns that one of `count` tiles computes: its share of the
     /// outputs, and all that those need.
     pub(super) fn ranges(&self, axis: usize, index: usize, count: usize) -> Vec<Range<usize>> {

@@ -38,6 +38,8 @@ const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
 const PANELS: usize = 4;
 
+/// The tiles of a batch where a register tile has one panel. More would leave L1 between panels.
+const NARROW_TILES: usize = 6;
 /// The vector operations of one transform, of a tile or of a kernel.
 const TRANSFORM: f64 = 150.0;
 
@@ -185,15 +187,9 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     // One pass reads each position just before it writes it, so the sums can take its place.
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    let (count, most) = (height * width, most_tiles(channels(filter), layer.output));
-    // With one panel in a register tile, fewer rows than six wait for their multiply-adds, and a
-    // batch of more leaves L1 between panels.
-    let (most, step) =
-        if kept.is_some() && products::most_panels(job.isa) == 1 { (1, 6) } else { (most, 1) };
-    let batches = even_parts(count.div_ceil(step), most);
-    let mut batches =
-        batches.map(|steps| steps.start * step..count.min(steps.end * step)).peekable();
-    let mut ahead = Ahead::default();
+    let is_narrow = kept.is_some() && products::most_panels(job.isa) == 1;
+    let most = if is_narrow { NARROW_TILES } else { most_tiles(channels(filter), layer.output) };
+    let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
     while let Some(tiles) = batches.next() {
         let batch = Batch { corner, width, tiles };
         input::transform(job, &batch, inputs);
