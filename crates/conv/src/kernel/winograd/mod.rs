@@ -6,7 +6,8 @@
 //!
 //! Transformed weights are four times as large as the filter. A small filter keeps them; a large
 //! one is transformed again for each batch of tiles, which is faster than reading them from
-//! memory and keeps one copy of the weights. Both give the same bits.
+//! memory and keeps one copy of the weights. The two round differently, so the choice looks only
+//! at the layer and the image size.
 
 mod few;
 mod fresh;
