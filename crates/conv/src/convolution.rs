@@ -25,7 +25,7 @@ pub enum Method {
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,
     /// Winograd's F(4×4, 3×3), on tiles anchored to the output's corner. It takes a quarter of
-    /// the multiplications, rounds otherwise, and spreads a NaN or infinity over its tile.
+    /// the multiplications, or about half with a stride of 2. It rounds otherwise, and spreads a NaN or infinity over its tile.
     Winograd,
 }
 
@@ -40,6 +40,8 @@ pub struct Convolution<'a> {
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) activation: Option<Activation>,
     pub(crate) method: Method,
+    /// Present if the method is Winograd's.
+    pub(crate) scheme: Option<kernel::Scheme>,
 }
 
 impl<'a> Convolution<'a> {
@@ -85,6 +87,7 @@ impl<'a> Convolution<'a> {
             bias: None,
             activation: None,
             method: Method::Direct,
+            scheme: None,
         };
         for (axis, [before, after]) in padding.into_iter().enumerate() {
             let window = layer.window(axis).padding(before, after);
@@ -115,14 +118,15 @@ impl<'a> Convolution<'a> {
 
     /// Sets whether [`Method::Winograd`] may be used, as it is by default.
     pub fn winograd(self, allowed: bool) -> Self {
+        let scheme = kernel::Scheme::if_it_pays(self.filter, self.output).filter(|_| allowed);
         let method = if self.filter.is_depthwise() {
             Method::Depthwise
-        } else if allowed && kernel::winograd_pays(self.filter, self.output) {
+        } else if scheme.is_some() {
             Method::Winograd
         } else {
             Method::Direct
         };
-        Self { method, ..self }
+        Self { method, scheme, ..self }
     }
 
     /// How it is computed.

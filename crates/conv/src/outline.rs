@@ -6,7 +6,7 @@ use bandwise_simd::LANES;
 use bandwise_view::Window;
 
 use crate::convolution::{Convolution, Method};
-use crate::kernel::{self, TILE};
+use crate::kernel::{Scheme, TILE};
 
 /// The geometry and the work of a [`Convolution`], without its weights.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,7 @@ pub struct Outline {
     groups: usize,
     transposed: bool,
     method: Method,
+    scheme: Option<Scheme>,
 }
 
 impl Outline {
@@ -33,6 +34,7 @@ impl Outline {
             groups: geometry.groups,
             transposed: geometry.transposed,
             method: layer.method,
+            scheme: layer.scheme,
         }
     }
 
@@ -75,10 +77,8 @@ impl Outline {
     /// The bytes of weights that a region with this many output channels reads.
     #[must_use]
     pub fn weight_bytes(&self, channels: usize) -> f64 {
-        let taps = match self.method {
-            Method::Winograd => kernel::winograd_stored_taps(self.group, self.output),
-            _ => self.windows[0].size * self.windows[1].size,
-        };
+        let taps =
+            self.scheme.map_or(self.windows[0].size * self.windows[1].size, Scheme::stored_taps);
         (taps * self.group[0] * size_of::<f32>()) as f64 * self.lanes(channels)
     }
 
@@ -92,8 +92,8 @@ impl Outline {
         const OUTPUT: f64 = 6.0;
         /// A depthwise multiply-add loads a whole vector, where others load one number.
         const DEPTHWISE: f64 = 1.6;
-        if self.method == Method::Winograd {
-            return kernel::winograd_effort(self.group, self.output, [channels, rows, columns]);
+        if let Some(scheme) = self.scheme {
+            return scheme.effort([channels, rows, columns]);
         }
         let [down, across] = self.windows;
         let phases = if self.transposed { down.stride * across.stride } else { 1 };

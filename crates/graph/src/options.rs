@@ -48,7 +48,7 @@ impl Options {
         Self { prices, ..self }
     }
 
-    /// Says whether 3×3 convolutions may use Winograd's method. It is faster, but rounds
+    /// Says whether convolutions may use Winograd's method. It is faster, but rounds
     /// differently from a plain sum and spreads a NaN over its tile.
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }

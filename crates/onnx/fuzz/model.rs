@@ -14,7 +14,7 @@ use bandwise_tensor::AnyTensor;
 const MAX_ELEMENTS: usize = 1 << 16;
 const MAX_TIME: Duration = Duration::from_millis(1);
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = load_and_run(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| drop(load_and_run(bytes)));
 
 fn load_and_run(bytes: &[u8]) -> Result<(), Box<dyn Error>> {
     let model = Model::load_bytes(bytes, Options::new().memory_limit(16 << 20))?;

@@ -91,7 +91,9 @@ impl Conv {
     /// The weights between one input channel and one output channel.
     #[inline]
     fn taps(&self) -> f64 {
-        product(self.windows.map(|window| window.size.saturating_add(self.winograd_tile - 1)))
+        product(self.windows.map(|window| {
+            window.size.saturating_add((self.winograd_tile - 1).saturating_mul(window.stride))
+        }))
     }
 
     /// The work in `[images, channels, rows, columns]` of output, which read `pixels` per image.

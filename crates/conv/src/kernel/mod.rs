@@ -25,9 +25,7 @@ use crate::error::{Error, require};
 use crate::patch::{Patch, Target, is_channels_last};
 
 pub(crate) use direct::MAX_RUN_PATCH;
-pub(crate) use winograd::{
-    TILE, effort as winograd_effort, pays as winograd_pays, stored_taps as winograd_stored_taps,
-};
+pub(crate) use winograd::{Scheme, TILE};
 
 /// Channels-last pixels, addressed by their place in the image.
 #[derive(Clone, Copy)]
@@ -104,10 +102,10 @@ pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
 
 pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
     LANES
-        + match layer.method {
-            Method::Direct => direct::scratch_len(layer.filter, region),
-            Method::Depthwise => 0,
-            Method::Winograd => winograd::scratch_len(layer, region, patches),
+        + match (layer.scheme, layer.method) {
+            (Some(scheme), _) => winograd::scratch_len(layer, scheme, region, patches),
+            (None, Method::Depthwise) => 0,
+            (None, _) => direct::scratch_len(layer.filter, region),
         }
 }
 
@@ -144,10 +142,10 @@ pub(crate) fn compute(
         rows,
         columns,
     };
-    match layer.method {
-        Method::Direct => direct::run(&job, scratch),
-        Method::Depthwise => depthwise::run(&job),
-        Method::Winograd => winograd::run(&job, scratch)?,
+    match (layer.scheme, layer.method) {
+        (Some(scheme), _) => winograd::run(&job, scheme, scratch)?,
+        (None, Method::Depthwise) => depthwise::run(&job),
+        (None, _) => direct::run(&job, scratch),
     }
     Ok(())
 }

@@ -80,11 +80,10 @@ fn three_by_three(
 
 fn assert_winograd_is_close_and_steady(case: &Case, way: Way) {
     let whole = case.compute(Isa::best(), Way::WHOLE).unwrap();
+    // Errors add as the root of the number of 3×3 kernels' worth of taps.
+    let kernels = (case.channels[0] * case.kernel[0] * case.kernel[1]) as f32 / 9.0;
     for (got, want) in whole.iter().zip(case.reference().unwrap()) {
-        assert!(
-            (got - want).abs() < 2e-5 * (case.channels[0] as f32).sqrt() * 4.0,
-            "{got} is not {want}"
-        );
+        assert!((got - want).abs() < 8e-5 * kernels.sqrt(), "{got} is not {want}");
     }
     for isa in Isa::available() {
         assert!(bits(&case.compute(isa, way).unwrap()) == bits(&whole), "{isa}");
@@ -150,6 +149,20 @@ proptest! {
         prop_assume!(case.method() == Method::Winograd);
         assert_winograd_is_close_and_steady(&case, way);
     }
+
+    #[test]
+    fn strided_winograd_is_close_and_has_the_same_bits_however_it_is_cut(
+        (channels, side) in prop_oneof![([20usize..45, 17usize..70], 3usize..5), ([3usize..40, 1usize..50], 5usize..7)],
+        size in [26usize..44, 26usize..50],
+        padding in [[0usize..4, 0..4], [0..4, 0..4]],
+        epilogue in 0u8..4,
+        way in ways(),
+    ) {
+        let (kernel, geometry) = ([side; 2], Geometry::new().stride([2; 2]));
+        let case = Case { kernel, geometry, ..three_by_three(channels, size, padding, epilogue) };
+        prop_assume!(case.method() == Method::Winograd);
+        assert_winograd_is_close_and_steady(&case, way);
+    }
 }
 
 #[test]
@@ -158,6 +171,16 @@ fn large_filters_are_transformed_as_they_go() {
     for (channels, size) in [([130, 150], [7, 7]), ([90, 70], [8, 15]), ([70, 81], [35, 33])] {
         let case = three_by_three(channels, size, [[1; 2]; 2], 2);
         assert_eq!(case.method(), Method::Winograd);
+        assert_winograd_is_close_and_steady(&case, way);
+    }
+    for (side, size) in [(3, [63, 64]), (4, [24, 33]), (5, [15, 16]), (6, [16, 17])] {
+        let (kernel, geometry) = ([side; 2], Geometry::new().stride([2; 2]));
+        let case = Case {
+            kernel,
+            geometry,
+            ..three_by_three([70, 81], size, [[(side - 1) / 2; 2]; 2], 2)
+        };
+        assert_eq!(case.method(), Method::Winograd, "{side}");
         assert_winograd_is_close_and_steady(&case, way);
     }
 }

@@ -97,7 +97,7 @@ impl<'a, const D: usize> Conv<'a, D> {
         Self { output_padding: planar(extra.into().0, 0), ..self }
     }
 
-    /// Sets whether a 3×3 layer may use Winograd's method, as it may by default. That is faster,
+    /// Sets whether a layer may use Winograd's method, as it may by default. That is faster,
     /// but rounds differently and spreads a NaN over its tile. Without it, each result equals the
     /// plain `mul_add` loop over kernel rows, kernel columns and channels.
     pub fn winograd(self, allowed: bool) -> Self {

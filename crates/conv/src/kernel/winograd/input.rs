@@ -10,37 +10,49 @@ use crate::kernel::{Job, row_runs};
 pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
     let (layer, block_stride) = (job.layer, batch.tiles.len() * TILE_LEN);
     let [height, width] = layer.input;
-    for run in row_runs(&batch.tiles, batch.width) {
-        let [top, left] = batch.input_corner(layer, [run.row, run.columns.start]);
-        let rows: [_; SIDE] = std::array::from_fn(|y| {
-            Some((top + y as isize).cast_unsigned()).filter(|&row| row < height)
-        });
-        let end = left + (run.columns.len() * TILE + SIDE - TILE) as isize;
-        let is_inside = left >= 0 && end <= width as isize && !rows.contains(&None);
-        let mut to = to.wrapping_add(run.offset * TILE_LEN);
+    let (step, mut to) = (batch.phases.stride as isize, to);
+    for [down, across] in (0..batch.phases.count()).map(|phase| batch.phases.combs(phase)) {
         for plane in job.inputs {
-            let mut strip = Strip {
-                lines: rows.map(|row| row.map_or(std::ptr::null(), |row| plane.at(row, 0))),
-                is_held: rows.map(|row| row.is_some()),
-                zeros: layer.filter.zeros.as_ptr(),
-                pixel_stride: plane.pixel_stride,
-                width,
-                left,
-                tiles: run.columns.len(),
-                channel: 0,
-                lanes: LANES,
-                to,
-            };
-            for channel in (0..plane.channels).step_by(LANES) {
-                (strip.channel, strip.lanes) = (channel, LANES.min(plane.channels - channel));
-                if is_inside && strip.lanes == LANES {
-                    job.isa.run(Passes::<false>(&strip));
-                } else {
-                    job.isa.run(Passes::<true>(&strip));
+            for run in row_runs(&batch.tiles, batch.width) {
+                let [top, left] = batch.input_corner(layer, [run.row, run.columns.start]);
+                let (mut lines, mut is_held) = ([std::ptr::null(); SIDE], [false; SIDE]);
+                for y in 0..SIDE {
+                    // An input that no live position needs may not exist, so a neighbour stands in.
+                    let row = top + down.offset(y.clamp(down.live().start, down.live().end - 1));
+                    is_held[y] = row.cast_unsigned() < height;
+                    if is_held[y] {
+                        lines[y] = plane.at(row.cast_unsigned(), 0);
+                    }
                 }
-                strip.to = strip.to.wrapping_add(block_stride);
+                let last = (run.columns.len() - 1) * TILE + across.live().end - 1;
+                let ends = [left + across.offset(across.live().start), left + across.offset(last)];
+                let is_cut = is_held.contains(&false);
+                let mut strip = Strip {
+                    lines,
+                    is_held,
+                    has_outer_rows: down.live().start == 0,
+                    zeros: layer.filter.zeros.as_ptr(),
+                    pixel_stride: plane.pixel_stride,
+                    width,
+                    left: left + across.offset(0),
+                    step,
+                    ends,
+                    tiles: run.columns.len(),
+                    channel: 0,
+                    lanes: LANES,
+                    to: to.wrapping_add(run.offset * TILE_LEN),
+                };
+                for channel in (0..plane.channels).step_by(LANES) {
+                    (strip.channel, strip.lanes) = (channel, LANES.min(plane.channels - channel));
+                    match (is_cut, strip.lanes < LANES) {
+                        (false, false) => job.isa.run(Passes::<false, false>(&strip)),
+                        (false, true) => job.isa.run(Passes::<false, true>(&strip)),
+                        (true, _) => job.isa.run(Passes::<true, true>(&strip)),
+                    }
+                    strip.to = strip.to.wrapping_add(block_stride);
+                }
             }
-            to = strip.to;
+            to = to.wrapping_add(plane.channels.div_ceil(LANES) * block_stride);
         }
     }
 }
@@ -52,21 +64,27 @@ struct Strip {
     lines: [*const f32; SIDE],
     /// Which rows are in the image.
     is_held: [bool; SIDE],
+    /// Whether the first row of positions is live. If not, nor is the last.
+    has_outer_rows: bool,
     zeros: *const f32,
     pixel_stride: isize,
     /// The image's.
     width: usize,
+    /// The column of the first input, and the columns from one input to the next.
     left: isize,
+    step: isize,
+    /// The first and the last column that a live position needs.
+    ends: [isize; 2],
     tiles: usize,
     channel: usize,
     lanes: usize,
     to: *mut f32,
 }
 
-/// A `RAGGED` strip may overhang the image, or have fewer than 16 channels.
-struct Passes<'a, const RAGGED: bool>(&'a Strip);
+/// A `CUT` strip may have rows outside the image, and a `THIN` one fewer than 16 channels.
+struct Passes<'a, const CUT: bool, const THIN: bool>(&'a Strip);
 
-impl<const RAGGED: bool> Kernel for Passes<'_, RAGGED> {
+impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
     type Output = ();
 
     /// All 36 positions do not fit in the registers, so their rows go in two or three passes.
@@ -75,16 +93,18 @@ impl<const RAGGED: bool> Kernel for Passes<'_, RAGGED> {
         let mut strip = *self.0;
         for part in 0..S::PARTS {
             strip.lanes = self.0.lanes.saturating_sub(part * S::PART_LANES).min(S::PART_LANES);
-            if RAGGED && strip.lanes == 0 {
+            if THIN && strip.lanes == 0 {
                 return;
             }
-            if S::PARTS == 1 {
-                strip.pass::<S, 4, RAGGED>(simd, [0, 3, 4, 5]);
+            if S::PARTS == 1 && strip.has_outer_rows {
+                strip.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
             } else {
-                strip.pass::<S, 2, RAGGED>(simd, [0, 5]);
-                strip.pass::<S, 2, RAGGED>(simd, [3, 4]);
+                if strip.has_outer_rows {
+                    strip.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
+                }
+                strip.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
             }
-            strip.pass::<S, 2, RAGGED>(simd, [1, 2]);
+            strip.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
             strip.channel += S::PART_LANES;
             strip.to = strip.to.wrapping_add(S::PART_LANES);
         }
@@ -94,25 +114,24 @@ impl<const RAGGED: bool> Kernel for Passes<'_, RAGGED> {
 impl Strip {
     /// Some `rows` of the transform of a column of pixels.
     #[inline(always)]
-    fn column<S: Simd, const ROWS: usize, const RAGGED: bool>(
+    fn column<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
         &self,
         simd: S,
         x: isize,
         rows: [usize; ROWS],
     ) -> [S::F32Part; ROWS] {
-        let offset = opaque(x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel));
         let mut column = [0f32.splat_part(simd); SIDE];
+        if x.cast_unsigned() >= self.width {
+            return [column[0]; ROWS];
+        }
+        let offset = opaque(x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel));
         for y in 0..SIDE {
-            let pixel = self.lines[y].wrapping_offset(offset);
+            let is_held = !CUT || self.is_held[y];
+            let pixel = if is_held { self.lines[y].wrapping_offset(offset) } else { self.zeros };
             // SAFETY: a pixel of the image under one of the region's tiles is in its input range,
             // and has these lanes. So have the zeros.
             column[y] = unsafe {
-                if RAGGED {
-                    let is_held = self.is_held[y] & (x.cast_unsigned() < self.width);
-                    Vector::read_partial(if is_held { pixel } else { self.zeros }, self.lanes)
-                } else {
-                    Vector::read(pixel)
-                }
+                if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
             };
         }
         let (all, mut chosen) = (transform::input(column), [column[0]; ROWS]);
@@ -124,17 +143,24 @@ impl Strip {
 
     /// Writes some `rows` of positions.
     #[inline(always)]
-    fn pass<S: Simd, const ROWS: usize, const RAGGED: bool>(&self, simd: S, rows: [usize; ROWS]) {
+    fn pass<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
+        &self,
+        simd: S,
+        rows: [usize; ROWS],
+    ) {
         let (mut left, mut to) = (self.left, self.to);
         let mut columns = [[0f32.splat_part(simd); ROWS]; SIDE];
         unrolled!(x in [0, 1] {
-            columns[TILE + x] = self.column::<S, ROWS, RAGGED>(simd, left + x as isize, rows);
+            let at = (left + x as isize * self.step).max(self.ends[0]);
+            columns[TILE + x] = self.column::<S, ROWS, CUT, THIN>(simd, at, rows);
         });
         for _ in 0..self.tiles {
             // A tile starts with the last two columns of its neighbour.
             (columns[0], columns[1]) = (columns[TILE], columns[TILE + 1]);
             unrolled!(x in [2, 3, 4, 5] {
-                columns[x] = self.column::<S, ROWS, RAGGED>(simd, left + x as isize, rows);
+                let at = left + x as isize * self.step;
+                let at = if x == SIDE - 1 { at.min(self.ends[1]) } else { at };
+                columns[x] = self.column::<S, ROWS, CUT, THIN>(simd, at, rows);
             });
             unrolled!(y in [0, 1, 2, 3] {
                 if y < ROWS {
@@ -146,7 +172,7 @@ impl Strip {
                     }
                 }
             });
-            (left, to) = (left + TILE as isize, to.wrapping_add(TILE_LEN));
+            (left, to) = (left + TILE as isize * self.step, to.wrapping_add(TILE_LEN));
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A few tiles at a time go through the input transform, the 36 small products and the output
 //! transform, so that nothing in between leaves the cache. Transformed tiles lie as
-//! `[16 channels][tile][position][16]`.
+//! `[phase][16 channels][tile][position][16]`.
 //!
 //! Transformed weights are four times as large as the filter. A small filter keeps them; a large
 //! one is transformed again for each batch of tiles, which is faster than reading them from
@@ -13,7 +13,9 @@ mod few;
 mod fresh;
 mod input;
 mod output;
+mod phases;
 mod products;
+mod scheme;
 mod transform;
 mod weights;
 
@@ -23,11 +25,12 @@ use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
+use self::phases::Phases;
 use self::products::Products;
+pub(crate) use self::scheme::Scheme;
 use super::{Job, row_runs};
 use crate::convolution::Convolution;
 use crate::error::Error;
-use crate::filter::Filter;
 
 /// The side of an output tile.
 pub(crate) const TILE: usize = 4;
@@ -38,96 +41,37 @@ const POSITIONS: usize = SIDE * SIDE;
 const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
 const PANELS: usize = 4;
-
 /// The tiles of a batch where a register tile has one panel. More would leave L1 between panels.
 const NARROW_TILES: usize = 6;
-/// The vector operations of one transform, of a tile or of a kernel.
-const TRANSFORM: f64 = 150.0;
-
-fn tile_count([rows, columns]: [usize; 2]) -> usize {
-    rows.div_ceil(TILE).saturating_mul(columns.div_ceil(TILE))
-}
-
-fn channels(filter: &Filter) -> [usize; 2] {
-    [filter.input_channels(), filter.output_channels()]
-}
-
-fn keeps_weights([inputs, outputs]: [usize; 2], output: [usize; 2]) -> bool {
-    let pairs = inputs * outputs;
-    pairs <= 64 * 64 || pairs <= 128 * 128 && tile_count(output) >= 128
-}
-
-/// Whether it takes clearly fewer vector operations than direct convolution. This decides the
-/// rounding, so it must look at nothing but the layer and the image size.
-pub(crate) fn pays(filter: &Filter, output: [usize; 2]) -> bool {
-    if filter.kernel() != [3, 3] || filter.geometry() != crate::Geometry::new() {
-        return false;
-    }
-    let inputs = filter.input_channels() as f64;
-    let [blocks, panels] =
-        [filter.input_channels(), filter.output_channels()].map(|n| n.div_ceil(LANES) as f64);
-    let per_tile = POSITIONS as f64 * inputs * panels + TRANSFORM * (blocks + panels);
-    let weights =
-        if keeps_weights(channels(filter), output) { 0.0 } else { TRANSFORM * inputs * panels };
-    let direct = output[0] as f64 * output[1] as f64 * 9.0 * inputs * panels;
-    inputs >= 8.0 && tile_count(output) as f64 * per_tile + weights < 0.8 * direct
-}
-
-/// The tiles of one batch: as few as keep the weights' traffic small beside the arithmetic.
-fn most_tiles([inputs, outputs]: [usize; 2], output: [usize; 2]) -> usize {
-    if !keeps_weights([inputs, outputs], output) {
-        return (8192 / inputs).clamp(24, 64);
-    }
-    match (inputs * outputs, outputs) {
-        (..=2048, ..=48) => 8,
-        (..=4096, _) => 12,
-        _ => 24,
-    }
-}
-
-/// The numbers that are read for each pair of channels.
-pub(crate) fn stored_taps(channels: [usize; 2], output: [usize; 2]) -> usize {
-    if keeps_weights(channels, output) { POSITIONS } else { 9 }
-}
-
-/// The lanes of vector operations in a region, counting those that loads and stores hold up.
-pub(crate) fn effort(filter: [usize; 2], output: [usize; 2], region: [usize; 3]) -> f64 {
-    let tiles = tile_count([region[1], region[2]]);
-    let [blocks, panels] = [filter[0], region[0]].map(|n| n.div_ceil(LANES) as f64);
-    let kernels = filter[0] as f64 * panels;
-    let batches =
-        if keeps_weights(filter, output) { 0 } else { tiles.div_ceil(most_tiles(filter, output)) };
-    let products = tiles.max(4) as f64 * POSITIONS as f64 * (kernels + 4.0 * panels);
-    let transforms = tiles as f64 * (blocks + panels) + batches as f64 * kernels;
-    (products + 1.3 * TRANSFORM * transforms) * LANES as f64
-}
 
 /// Where each part of the scratch ends: transformed input, sums, and transformed weights.
 fn scratch_parts(
     layer: &Convolution<'_>,
+    scheme: Scheme,
     [channels, rows, columns]: [usize; 3],
     planes: usize,
 ) -> [usize; 3] {
     let spanned = |len: usize| (len + 2 * TILE - 2) / TILE;
-    let tiles = most_tiles(self::channels(layer.filter), layer.output)
-        .min(spanned(rows).saturating_mul(spanned(columns)));
+    let tiles = scheme.most_tiles().min(spanned(rows).saturating_mul(spanned(columns)));
     let blocks = layer.filter.input_channels().div_ceil(LANES) + planes.saturating_sub(1);
-    let panels = channels.div_ceil(LANES).min(PANELS);
-    let fresh = if keeps_weights(self::channels(layer.filter), layer.output) {
-        0
-    } else {
-        fresh::room_len(panels)
-    };
+    let (blocks, panels) = (blocks * scheme.phases.count(), channels.div_ceil(LANES).min(PANELS));
+    let fresh = if scheme.keeps_weights() { 0 } else { fresh::room_len(panels) };
     let input = blocks * tiles * TILE_LEN;
     [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + fresh]
 }
 
-pub(super) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], planes: usize) -> usize {
-    scratch_parts(layer, region, planes)[2]
+pub(super) fn scratch_len(
+    layer: &Convolution<'_>,
+    scheme: Scheme,
+    region: [usize; 3],
+    planes: usize,
+) -> usize {
+    scratch_parts(layer, scheme, region, planes)[2]
 }
 
 /// Some of the tiles that touch a job's region, in row-major order.
 struct Batch {
+    phases: Phases,
     /// The first tile's row and column in the region's grid of tiles.
     corner: [usize; 2],
     width: usize,
@@ -143,7 +87,9 @@ impl Batch {
     /// The same of its input, which may lie in the padding.
     fn input_corner(&self, layer: &Convolution<'_>, tile: [usize; 2]) -> [isize; 2] {
         let corner = self.output_corner(tile);
-        [0, 1].map(|axis| corner[axis] as isize - layer.pad_before[axis] as isize)
+        [0, 1].map(|axis| {
+            (corner[axis] * self.phases.stride) as isize - layer.pad_before[axis] as isize
+        })
     }
 
     /// Asks for the pixels that this batch will write, and that the `next` will read.
@@ -157,30 +103,31 @@ impl Batch {
         }
         for run in row_runs(next, self.width) {
             let [top, left] = self.input_corner(job.layer, [run.row, run.columns.start]);
-            let [top, bottom] = [top, top + SIDE as isize].map(|row| row.max(0) as usize);
+            let Phases { size, stride } = self.phases;
+            let (overlap, step) = ((size - stride) as isize, TILE * stride);
+            let [top, bottom] = [top, top + overlap + step as isize].map(|row| row.max(0) as usize);
             for plane in job.inputs {
                 let rows = top..bottom.min(job.layer.input[0]);
-                plane.ask(ahead, rows, left + 2, run.columns.len() * TILE);
+                plane.ask(ahead, rows, left + overlap, run.columns.len() * step);
             }
         }
     }
 }
 
-pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
-    let (layer, filter) = (job.layer, job.layer.filter);
+pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
+    let (layer, filter, phases) = (job.layer, job.layer.filter, scheme.phases);
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
-    let [sums_at, fresh_at, end] = scratch_parts(layer, region, job.inputs.len());
+    let [sums_at, fresh_at, end] = scratch_parts(layer, scheme, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
-    let kept = if keeps_weights(channels(filter), layer.output) {
-        Some(weights::kept(filter)?)
-    } else {
-        None
-    };
-    let blocks: SmallVec<[u8; 64]> = (job.inputs.iter())
+    let kept = scheme.keeps_weights().then(|| weights::kept(filter, phases)).transpose()?;
+    let blocks: SmallVec<[u8; 64]> = (0..phases.count())
+        .flat_map(|_| job.inputs)
         .flat_map(|plane| {
             (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
         })
         .collect();
+    let (groups, per_phase) = (phases.groups(), blocks.len() / phases.count());
+    let phase_stride = filter.input_channels() * LANES;
     let corner = [job.rows.start / TILE, job.columns.start / TILE];
     let [height, width] =
         [job.rows.end.div_ceil(TILE) - corner[0], job.columns.end.div_ceil(TILE) - corner[1]];
@@ -189,10 +136,10 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
     let is_narrow = kept.is_some() && products::most_panels(job.isa) == 1;
-    let most = if is_narrow { NARROW_TILES } else { most_tiles(channels(filter), layer.output) };
+    let most = if is_narrow { NARROW_TILES } else { scheme.most_tiles() };
     let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
     while let Some(tiles) = batches.next() {
-        let batch = Batch { corner, width, tiles };
+        let batch = Batch { phases, corner, width, tiles };
         input::transform(job, &batch, inputs);
         ahead.clear();
         if kept.is_some() {
@@ -200,27 +147,36 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
         }
         for part in even_parts(all_panels.len(), PANELS) {
             let panels = all_panels.start + part.start..all_panels.start + part.end;
-            let mut products = Products {
+            let whole = Products {
                 inputs,
-                blocks: &blocks,
+                blocks: &blocks[..per_phase],
                 weights: std::ptr::null(),
-                position_stride: filter.input_channels() * LANES,
-                panel_stride: POSITIONS * filter.input_channels() * LANES,
+                position_stride: phases.count() * phase_stride,
+                panel_stride: POSITIONS * phases.count() * phase_stride,
                 ahead: &ahead,
                 sums,
                 tiles: batch.tiles.len(),
                 panels: panels.len(),
-                positions: [0, POSITIONS],
+                positions: &[],
                 resume: false,
                 scale: false,
             };
             if let Some(kept) = kept {
-                products.weights = kept[panels.start * products.panel_stride..].as_ptr();
-                job.isa.run(&products);
-            } else if few::suits(job.isa, products.tiles) {
-                few::multiply(job, products, &panels);
+                for (live, positions) in &groups {
+                    let first = panels.start * whole.panel_stride + live.start * phase_stride;
+                    job.isa.run(&Products {
+                        inputs: inputs
+                            .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
+                        blocks: &blocks[..live.len() * per_phase],
+                        weights: kept[first..].as_ptr(),
+                        positions,
+                        ..whole
+                    });
+                }
+            } else if phases.stride == 1 && few::suits(job.isa, whole.tiles) {
+                few::multiply(job, whole, &panels);
             } else {
-                fresh::multiply(job, products, &panels, inputs.wrapping_add(fresh_at));
+                fresh::multiply(job, phases, whole, &panels, inputs.wrapping_add(fresh_at));
             }
             output::transform(job, &batch, panels, sums);
         }

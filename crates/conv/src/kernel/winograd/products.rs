@@ -40,8 +40,7 @@ pub(super) struct Products<'a> {
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
     pub(super) panels: usize,
-    /// The first, and the one after the last.
-    pub(super) positions: [usize; 2],
+    pub(super) positions: &'a [u8],
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resume: bool,
     /// Whether the sums end here, and must be scaled for the weights.
@@ -58,19 +57,20 @@ impl Kernel for &Products<'_> {
             (8.., _) => self.tiles.div_ceil(6),
             _ => self.tiles,
         };
-        let positions = self.positions[0]..self.positions[1];
+        let positions = self.positions;
         let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
-        self.ahead.pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth);
+        self.ahead
+            .pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth.max(1));
         for panels in even_parts(self.panels, panels_of::<S>()) {
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
             if taller == 0 {
-                self.part(simd, height, positions.clone(), 0..self.tiles, &panels);
+                self.part(simd, height, positions, 0..self.tiles, &panels);
                 continue;
             }
-            for position in positions.clone() {
-                self.part(simd, height + 1, position..position + 1, 0..split, &panels);
-                self.part(simd, height, position..position + 1, split..self.tiles, &panels);
+            for position in positions.chunks(1) {
+                self.part(simd, height + 1, position, 0..split, &panels);
+                self.part(simd, height, position, split..self.tiles, &panels);
             }
         }
     }
@@ -82,7 +82,7 @@ impl Products<'_> {
         &self,
         simd: S,
         height: usize,
-        positions: Range<usize>,
+        positions: &[u8],
         tiles: Range<usize>,
         panels: &Range<usize>,
     ) {
@@ -107,7 +107,7 @@ impl Products<'_> {
 
 struct Part<'a, const ROWS: usize, const WIDTH: usize> {
     products: &'a Products<'a>,
-    positions: Range<usize>,
+    positions: &'a [u8],
     tiles: Range<usize>,
     panel: usize,
 }
@@ -119,7 +119,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
     fn run<S: Simd>(self, simd: S) {
         let all = *self.products;
         let block_stride = all.tiles * TILE_LEN;
-        for position in self.positions {
+        for position in self.positions.iter().map(|&position| usize::from(position)) {
             let first_weight = all
                 .weights
                 .wrapping_add(self.panel * all.panel_stride + position * all.position_stride);

@@ -2,32 +2,45 @@
 
 use std::ops::Range;
 
+use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 use bandwise_storage::Buffer;
 
+use super::phases::Phases;
 use super::{POSITIONS, SIDE, transform};
 use crate::error::Error;
 use crate::filter::Filter;
 use crate::kernel::unrolled::unrolled;
 
-/// The whole filter as `[panel][position][input][16]`.
-pub(super) fn kept(filter: &Filter) -> Result<&[f32], Error> {
+/// The most input channels of one [`Transform`].
+pub(super) const MOST_CHANNELS: usize = 64;
+
+/// The taps that a phase lacks.
+static ZEROS: [f32; MOST_CHANNELS * LANES] = [0.0; MOST_CHANNELS * LANES];
+
+/// The whole filter as `[panel][position][phase][input][16]`.
+pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&[f32], Error> {
     if let Some(kept) = filter.transformed.get() {
         return Ok(kept);
     }
     let (panels, inputs) = (filter.output_channels().div_ceil(LANES), filter.input_channels());
-    let (position_stride, panel_stride) = (inputs * LANES, POSITIONS * inputs * LANES);
+    let position_stride = phases.count() * inputs * LANES;
+    let panel_stride = POSITIONS * position_stride;
     let mut kept = Buffer::zeroed(panels * panel_stride)?;
-    let to = kept.as_mut_ptr();
-    Isa::best().run(Transform {
-        filter,
-        panels: 0..panels,
-        channels: 0..inputs,
-        row: None,
-        to,
-        position_stride,
-        panel_stride,
-    });
+    for phase in 0..phases.count() {
+        for channels in even_parts(inputs, MOST_CHANNELS) {
+            Isa::best().run(Transform {
+                filter,
+                taps: &phases.taps(phase),
+                panels: 0..panels,
+                to: kept[(phase * inputs + channels.start) * LANES..].as_mut_ptr(),
+                channels,
+                row: None,
+                position_stride,
+                panel_stride,
+            });
+        }
+    }
     for (index, weights) in kept.chunks_exact_mut(position_stride).enumerate() {
         let scale = transform::scale(index % POSITIONS);
         weights.iter_mut().for_each(|weight| *weight *= scale);
@@ -35,10 +48,11 @@ pub(super) fn kept(filter: &Filter) -> Result<&[f32], Error> {
     Ok(filter.transformed.get_or_init(|| kept))
 }
 
-/// Transforms some panels and input channels of a 3×3 filter into `to`, which has room for them.
-/// The positions are not scaled.
+/// Transforms some panels and input channels of one phase into `to`, which has room for them. The
+/// positions are not scaled.
 pub(super) struct Transform<'a> {
     pub(super) filter: &'a Filter,
+    pub(super) taps: &'a [Option<usize>; 9],
     pub(super) panels: Range<usize>,
     pub(super) channels: Range<usize>,
     /// The one row of positions to make, if not all.
@@ -69,21 +83,25 @@ impl Kernel for Transform<'_> {
 impl Transform<'_> {
     #[inline(always)]
     fn rows<S: Simd>(self, simd: S, rows: Range<usize>) {
-        let (tap_stride, panel_len) =
-            (self.filter.input_channels() * LANES, self.filter.panel_stride());
+        let (tap_stride, len) = (self.filter.input_channels() * LANES, self.channels.len() * LANES);
         for (index, panel) in self.panels.enumerate() {
-            let taps = self.filter.weights[panel * panel_len..][..panel_len].as_ptr();
-            for lane in (0..self.channels.len() * S::PARTS).map(|part| part * S::PART_LANES) {
-                // SAFETY: the panel has nine taps of this channel, and `to` has a slot for it at
+            let first = panel * self.filter.panel_stride() + self.channels.start * LANES;
+            let mut taps = [ZEROS[..len].as_ptr(); 9];
+            for (start, tap) in taps.iter_mut().zip(self.taps) {
+                if let Some(tap) = tap {
+                    *start = self.filter.weights[first + tap * tap_stride..][..len].as_ptr();
+                }
+            }
+            for lane in (0..len / S::PART_LANES).map(|part| part * S::PART_LANES) {
+                // SAFETY: each tap was sliced to these channels, and `to` has a slot for them at
                 // each position.
                 unsafe {
-                    let from = taps.add(self.channels.start * LANES + lane);
                     let mut columns = [[0f32.splat_part(simd); SIDE]; 3];
                     unrolled!(x in [0, 1, 2] {
                         columns[x] = transform::weights([
-                            Vector::read(from.add(x * tap_stride)),
-                            Vector::read(from.add((3 + x) * tap_stride)),
-                            Vector::read(from.add((6 + x) * tap_stride)),
+                            Vector::read(taps[x].add(lane)),
+                            Vector::read(taps[3 + x].add(lane)),
+                            Vector::read(taps[6 + x].add(lane)),
                         ]);
                     });
                     let mut to = self.to.add(index * self.panel_stride + lane);
