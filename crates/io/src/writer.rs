@@ -16,7 +16,7 @@ pub(crate) type Supply<'a> = &'a mut dyn FnMut(usize, Sink) -> Result<()>;
 type Sink<'a> = &'a mut dyn FnMut(AnyView) -> Result<()>;
 
 impl Format {
-    /// The format that [`write`] gives a file of this name.
+    /// The format that [`write()`] gives a file of this name.
     ///
     /// # Errors
     /// Unless the name ends in `.npy`, `.npz` or `.safetensors`.
@@ -53,7 +53,7 @@ pub fn write<'a>(
 /// Writes one tensor, named after the file if the format has names.
 ///
 /// # Errors
-/// As [`write`].
+/// As [`write()`].
 pub fn write_one<'a>(path: impl AsRef<Path>, tensor: impl Into<AnyView<'a>>) -> Result<(), Error> {
     write_views(path.as_ref(), vec![(stem(path.as_ref()), tensor.into())])
 }
@@ -73,7 +73,7 @@ fn write_views(path: &Path, tensors: Vec<(String, AnyView)>) -> Result<(), Error
 /// Copies every tensor of a file into a file of another format, holding one at a time in memory.
 ///
 /// # Errors
-/// As [`read`](crate::read) and [`write`].
+/// As [`read`](crate::read) and [`write()`].
 pub fn convert(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<(), Error> {
     convert_paths(from.as_ref(), to.as_ref())
 }

@@ -73,7 +73,7 @@ impl Prices {
         pack_byte: 0.04,
         run: 15.0,
         leaf: 400.0,
-        wake: 16_000.0,
+        wake: 10_000.0,
         enter: 40_000.0,
         grain: 20_000.0,
         jitter: 0.04,

@@ -79,7 +79,7 @@ impl Pricing<'_> {
 
     fn fork(&self, workers: usize) -> f64 {
         // Workers that were busy a moment ago are still looking for work, and need no waking.
-        const AWAKE: f64 = 0.25;
+        const AWAKE: f64 = 0.4;
         f64::from(workers.next_power_of_two().ilog2())
             * (self.prices.leaf + AWAKE * self.prices.wake)
     }

@@ -71,7 +71,7 @@ impl Operation {
         } else if let Some(resize::Resize(resize)) = node.step() {
             Some(Self::Resize(resize.clone()))
         } else {
-            node.step().map(|resize::PixelShuffle(shuffle)| Self::Shuffle(shuffle.clone()))
+            node.step().map(|resize::PixelShuffle(shuffle)| Self::Shuffle(*shuffle))
         }
     }
 

@@ -46,12 +46,12 @@ fn check<T: Scalar + Float>(
     let bias = Stored::<T>::new([1, columns], 0, 4).data;
     let mut want = Stored::<T>::new([rows, columns], orders[3], 5);
     for row in 0..rows {
-        for column in 0..columns {
+        for (column, &bias) in bias.iter().enumerate().take(columns) {
             let mut sum = (0..depth)
                 .fold(T::zero(), |sum, k| left.at(row, k).mul_add(right.at(k, column), sum));
             if epilogue {
                 let addend = residual.at(row, column);
-                sum = (sum + bias[column] + addend).max(T::zero()) + addend;
+                sum = (sum + bias + addend).max(T::zero()) + addend;
             }
             want.data[want.layout.position(&[row, column]).unwrap()] = sum;
         }

@@ -111,7 +111,8 @@ fn products(record: &mut Record) {
         ("Winograd", [32, 32, 3, 3], options.clone()),
         ("strided and grouped", [32, 8, 3, 3], options.clone().stride(2).groups(4)),
         ("depthwise", [32, 1, 5, 5], options.clone().groups(32)),
-        ("transposed", [32, 32, 4, 4], options.stride(2).transposed(true)),
+        ("transposed", [32, 32, 4, 4], options.clone().stride(2).transposed(true)),
+        ("strided Winograd", [32, 32, 3, 3], options.stride(2)),
     ] {
         record.add(&format!("{name} convolution"), x.conv2d(&record.noise(&weights), options));
     }
