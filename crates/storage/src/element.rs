@@ -34,7 +34,7 @@ macro_rules! elements {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum ElementType {
-            $(#[doc = concat!("[`", stringify!($element), "`](type@", stringify!($element), ")")] $variant,)*
+            $(#[doc = concat!("`", stringify!($element), "`")] $variant,)*
         }
 
         impl ElementType {

@@ -55,7 +55,7 @@ struct Job<'a> {
 
 impl Resize {
     /// The most rows or columns that the input or the output can have.
-    pub const MAX_SIDE: usize = 1 << 27;
+    pub const MAX_SIDE: usize = 1 << 24;
 
     /// A resize between images of these `[rows, columns]`.
     ///
