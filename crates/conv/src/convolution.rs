@@ -20,7 +20,7 @@ const MAX_SIDE: usize = 1 << 31;
 #[non_exhaustive]
 pub enum Method {
     /// One chain of fused multiply-adds over kernel rows, kernel columns and channels, in that
-    /// order, with zeros for the padding.
+    /// order, with zeros for the padding. A widely dilated filter leaves those zeros out.
     Direct,
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,

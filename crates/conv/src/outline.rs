@@ -74,6 +74,30 @@ impl Outline {
         window.input_range(outputs, len)
     }
 
+    /// Whether taps in the padding are left out, where otherwise they multiply zeros.
+    pub(crate) fn trims_padding(&self) -> bool {
+        self.share_of_taps() < 1.0
+    }
+
+    /// About what share of its taps a window multiplies.
+    fn share_of_taps(&self) -> f64 {
+        /// Narrower borders than this would leave the register tiles half empty.
+        const LEAST_DILATION: usize = 4;
+        let is_wide = self.windows.iter().all(|window| window.dilation >= LEAST_DILATION);
+        if self.method != Method::Direct || self.transposed || !is_wide {
+            return 1.0;
+        }
+        let inside = |axis: usize| {
+            let (window, len) = (self.windows[axis], self.input[axis] as f64);
+            let reach = (self.output[axis] * window.stride) as f64;
+            let firsts = (0..window.size)
+                .map(|tap| (tap * window.dilation) as f64 - window.pad_before as f64);
+            let overlaps = firsts.map(|first| ((first + reach).min(len) - first.max(0.0)).max(0.0));
+            overlaps.sum::<f64>() / (reach * window.size as f64)
+        };
+        Some(inside(0) * inside(1)).filter(|&share| share < 0.9).unwrap_or(1.0)
+    }
+
     /// The bytes of weights that a region with this many output channels reads.
     #[must_use]
     pub fn weight_bytes(&self, channels: usize) -> f64 {
@@ -97,7 +121,7 @@ impl Outline {
         }
         let [down, across] = self.windows;
         let phases = if self.transposed { down.stride * across.stride } else { 1 };
-        let taps = (down.size * across.size) as f64 / phases as f64;
+        let taps = (down.size * across.size) as f64 / phases as f64 * self.share_of_taps();
         let depth = match self.method {
             Method::Depthwise => taps * DEPTHWISE,
             _ => taps * (self.group[0] as f64 + 1.0),

@@ -276,7 +276,7 @@ impl<'a, T: Scalar> Job<'a, T> {
         let mut segments = [Segment::default(); SEGMENTS];
         let mut count = 0;
         for part in even_parts(depths.len(), MAX_SEGMENT) {
-            segments[count] = Segment { table: 0, skip: part.start, len: part.len() };
+            segments[count] = Segment { table: 0, skip: part.start, len: part.len(), gap: 0 };
             count += 1;
         }
         let mut tables = [[MaybeUninit::uninit(); MOST_ROWS]; 4];

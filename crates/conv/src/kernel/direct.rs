@@ -81,6 +81,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                             table: row * pixels.len(),
                             skip: 0,
                             len,
+                            gap: 0,
                         }));
                     } else {
                         tap_segments(job, grid, group, pixels.len(), &mut segments);
@@ -140,7 +141,8 @@ fn tap_segments(
     let per_group = job.layer.filter.input_channels() / job.layer.filter.geometry().groups;
     let wanted = group * per_group..(group + 1) * per_group;
     for tap in 0..grid.taps() {
-        let mut first = 0;
+        let starts_row = tap != 0 && tap % grid.columns.taps.len() == 0;
+        let (mut first, mut gap) = (0, if starts_row { grid.row_gap * per_group } else { 0 });
         for (index, plane) in job.inputs.iter().enumerate() {
             let shared: Range<usize> =
                 wanted.start.max(first)..wanted.end.min(first + plane.channels);
@@ -150,6 +152,7 @@ fn tap_segments(
                     table,
                     skip: shared.start - first + part.start,
                     len: part.len(),
+                    gap: std::mem::take(&mut gap),
                 });
             }
             first += plane.channels;

@@ -1,7 +1,8 @@
 //! Output pixels that share their taps.
 //!
 //! An ordinary convolution is one grid. A transposed one is a grid for each phase of its stride,
-//! so it never multiplies the zeros between its inputs.
+//! so it never multiplies the zeros between its inputs. A widely dilated one is a grid for each
+//! rectangle whose windows have the same taps inside the image, so it never multiplies its padding.
 
 use std::ops::Range;
 
@@ -18,7 +19,7 @@ pub(super) struct Axis {
     pub(super) in_step: usize,
     /// The input position of each tap for the first output. It may lie in the padding.
     pub(super) taps: SmallVec<[isize; 8]>,
-    /// The kernel's taps in earlier phases.
+    /// The kernel's taps in earlier phases, or those before the image.
     earlier_taps: usize,
 }
 
@@ -53,6 +54,30 @@ impl Axis {
                 .count(),
         }
     }
+
+    /// Cuts `outputs` where a tap enters or leaves the image, and keeps only the taps inside.
+    fn trimmed<'a>(
+        layer: &'a Convolution<'_>,
+        axis: usize,
+        mut outputs: Range<usize>,
+    ) -> impl Iterator<Item = Self> + 'a {
+        std::iter::from_fn(move || {
+            let mut part =
+                (!outputs.is_empty()).then(|| Self::new(layer, axis, outputs.clone()))?;
+            let len = layer.input[axis] as isize;
+            let to_edges = part.taps.iter().flat_map(|tap| [-tap, len - tap]).filter(|&by| by > 0);
+            part.count = to_edges
+                .map(|by| (by as usize).div_ceil(part.in_step))
+                .fold(part.count, usize::min);
+            part.taps.retain(|tap| *tap < len);
+            // With no tap inside, any place among the weights will do.
+            let before = part.taps.iter().filter(|&&tap| tap < 0).count();
+            part.taps.drain(..before);
+            part.earlier_taps = if part.taps.is_empty() { 0 } else { before };
+            outputs.start += part.count;
+            Some(part)
+        })
+    }
 }
 
 pub(super) struct Grid<'a> {
@@ -60,6 +85,8 @@ pub(super) struct Grid<'a> {
     pub(super) columns: &'a Axis,
     /// Where its taps start among the filter's.
     pub(super) first_tap: usize,
+    /// The filter's taps between one of its rows of taps and the next.
+    pub(super) row_gap: usize,
 }
 
 impl Grid<'_> {
@@ -77,6 +104,17 @@ pub(super) fn for_each_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
     /// The phases of this many pixels run in turn, while their input is in cache.
     const PIXELS_PER_PHASE: usize = 384;
     let (layer, geometry) = (job.layer, job.layer.filter.geometry());
+    if layer.outline().trims_padding() {
+        for rows in Axis::trimmed(layer, 0, job.rows.clone()) {
+            for columns in Axis::trimmed(layer, 1, job.columns.clone()) {
+                let width = layer.filter.kernel()[1];
+                let first_tap = rows.earlier_taps * width + columns.earlier_taps;
+                let row_gap = width - columns.taps.len();
+                visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap });
+            }
+        }
+        return;
+    }
     let (phases, height) = if geometry.transposed {
         let per_row = job.columns.len().div_ceil(geometry.stride[1]);
         (geometry.stride, PIXELS_PER_PHASE.div_ceil(per_row) * geometry.stride[0])
@@ -91,7 +129,7 @@ pub(super) fn for_each_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
                 let columns = Axis::new(layer, 1, column..job.columns.end);
                 let first_tap = rows.earlier_taps * layer.filter.kernel()[1]
                     + rows.taps.len() * columns.earlier_taps;
-                visit(&Grid { rows: &rows, columns: &columns, first_tap });
+                visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap: 0 });
             }
         }
     }

@@ -138,6 +138,22 @@ proptest! {
     }
 
     #[test]
+    fn widely_dilated_windows_equal_the_plain_loop(
+        (groups, inputs, outputs) in (1usize..3, prop_oneof![2usize..9, 300usize..400], 1usize..30),
+        size in [1usize..14, 1usize..14],
+        kernel in [1usize..4, 1..4],
+        [stride, dilation] in [[1usize..3, 1..3], [4..9, 4..9]],
+        padding in [[4usize..12, 4..12], [4..12, 4..12]],
+        way in ways(),
+    ) {
+        let geometry = Geometry::new().stride(stride).dilation(dilation).groups(groups);
+        let channels = [groups * inputs, groups * outputs];
+        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue: 2 };
+        let want = case.reference().map(|values| bits(&values));
+        prop_assert!(case.compute(Isa::best(), way).map(|values| bits(&values)) == want);
+    }
+
+    #[test]
     fn winograd_is_close_and_has_the_same_bits_however_it_is_cut(
         channels in [12usize..50, 1usize..90],
         size in [12usize..24, 12usize..30],

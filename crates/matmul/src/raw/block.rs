@@ -25,6 +25,8 @@ pub struct Segment {
     pub skip: usize,
     /// Its length.
     pub len: usize,
+    /// How many `k` of the right operand to pass over before it.
+    pub gap: usize,
 }
 
 /// `out = left × right`, then the epilogue.
@@ -54,7 +56,7 @@ pub struct Block<'a, T> {
 ///
 /// # Safety
 /// Every segment has a pointer for each row of `out`, readable over the segment. `right` holds
-/// whole panels for `columns`, as deep as the segments together. The epilogue's bias and rows are
+/// whole panels for `columns`, as deep as the segments and their gaps together. The epilogue's bias and rows are
 /// readable over `columns`, and the rows of `out` are writable and overlap nothing else.
 pub unsafe fn multiply_f32(isa: Isa, block: &Block<'_, f32>) {
     // SAFETY: the conditions are the same.
@@ -78,17 +80,17 @@ impl<T: Scalar> Block<'_, T> {
         unsafe { rest.finish(isa, self.out, self.columns) };
     }
 
-    /// How many segments from `first` on tiles take at once, and their depth.
+    /// How many segments from `first` on tiles take at once, and their depth with their gaps.
     #[inline(always)]
     fn stretch(&self, first: usize) -> (usize, usize) {
-        let (mut count, mut depth) = (0, 0);
+        let (mut count, mut depth, mut gaps) = (0, 0, 0);
         for segment in &self.segments[first..] {
             if count != 0 && depth + segment.len > MAX_SEGMENT {
                 break;
             }
-            (count, depth) = (count + 1, depth + segment.len);
+            (count, depth, gaps) = (count + 1, depth + segment.len, gaps + segment.gap);
         }
-        (count, depth)
+        (count, depth + gaps)
     }
 }
 

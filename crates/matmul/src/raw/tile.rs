@@ -146,6 +146,7 @@ impl<T: Scalar> Strip<'_, T> {
             // SAFETY: the block's contract covers each row's segment, and as many `k` of the
             // panels as the segments have together.
             unsafe {
+                right = right.add(segment.gap * T::LANES);
                 let mut left = [right; ROWS];
                 for line in 0..ROWS {
                     left[line] = *self.left.add(segment.table + row + line);
