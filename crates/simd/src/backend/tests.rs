@@ -37,7 +37,9 @@ impl Kernel for Lanewise {
     type Output = ();
 
     fn run<S: Simd>(self, simd: S) {
-        let (a, mut b) = (VALUES, VALUES);
+        // Kernels clamp data, never constants. For aarch64, LLVM turns a comparison and a choice
+        // with a constant zero into `fminnm`, which picks the other zero.
+        let (a, mut b) = std::hint::black_box((VALUES, VALUES));
         let x = simd.load(&a);
         let int = |value: f32| value.to_bits() as i32;
         let float = |bits: i32| f32::from_bits(bits as u32);
