@@ -115,13 +115,13 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
             let end = if panels.end == count { parts } else { panels.end * S::PARTS };
             let (mut first, mut right) = (0, panel(panels.start));
             loop {
-                let (count, depth) = block.stretch(first);
-                let last = first + count == block.segments.len();
+                let (taken, depth) = block.stretch(first);
+                let last = first + taken == block.segments.len();
                 let below = right.wrapping_add(depth * T::LANES);
                 let beside = if panels.end < count { panels.end } else { panels.start };
                 let strip = Strip {
                     left: block.left.as_ptr(),
-                    segments: &block.segments[first..first + count],
+                    segments: &block.segments[first..first + taken],
                     right,
                     panel_stride: block.panel_stride,
                     next_right: if last { panel(beside) } else { below },
@@ -142,7 +142,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                 if last {
                     break;
                 }
-                (first, right) = (first + count, below);
+                (first, right) = (first + taken, below);
             }
         }
     }
