@@ -48,3 +48,12 @@ pub fn opaque(mut offset: isize) -> isize {
     }
     offset
 }
+
+/// `pointer`, hidden as by [`opaque`]. The optimiser would otherwise share one index among a loop's
+/// pointers, and Intel's cores split a multiply-add with an indexed operand in two.
+#[doc(hidden)]
+#[inline(always)]
+#[must_use]
+pub fn unindexed<T>(pointer: *const T) -> *const T {
+    pointer.map_addr(|address| opaque(address.cast_signed()).cast_unsigned())
+}

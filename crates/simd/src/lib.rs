@@ -37,6 +37,6 @@ pub mod math;
 mod vector;
 
 pub use activation::Activation;
-pub use hint::{opaque, prefetch, prefetch_to_write};
+pub use hint::{opaque, prefetch, prefetch_to_write, unindexed};
 pub use isa::{Error, Isa, Kernel};
 pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector};

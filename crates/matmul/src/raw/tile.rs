@@ -2,7 +2,7 @@
 //!
 //! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
-use bandwise_simd::{Kernel, Simd, Vector, prefetch, prefetch_to_write};
+use bandwise_simd::{Kernel, Simd, Vector, prefetch, prefetch_to_write, unindexed};
 
 use super::ahead::Ahead;
 use super::block::Segment;
@@ -149,25 +149,56 @@ impl<T: Scalar> Strip<'_, T> {
                 right = right.add(segment.gap * T::LANES);
                 let mut left = [right; ROWS];
                 for line in 0..ROWS {
-                    left[line] = *self.left.add(segment.table + row + line);
+                    left[line] = (*self.left.add(segment.table + row + line)).add(segment.skip);
                 }
-                for k in segment.skip..segment.skip + segment.len {
-                    prefetch(right.wrapping_byte_add(ahead));
-                    let mut weights = [sums[0][0]; PARTS];
-                    for part in 0..PARTS {
-                        let lane = part % S::PARTS * Self::lanes::<S>();
-                        weights[part] =
-                            Vector::read(right.add(part / S::PARTS * self.panel_stride + lane));
-                    }
-                    for line in 0..ROWS {
-                        let factor = (*left[line].add(k)).splat_part(simd);
-                        for part in 0..PARTS {
-                            sums[line][part] = factor.mul_add(weights[part], sums[line][part]);
+                let mut k = 0;
+                for _ in 0..segment.len / 4 {
+                    self.step(simd, &left, k, &mut right, ahead, sums);
+                    self.step(simd, &left, k + 1, &mut right, ahead, sums);
+                    self.step(simd, &left, k + 2, &mut right, ahead, sums);
+                    self.step(simd, &left, k + 3, &mut right, ahead, sums);
+                    if PARTS * S::PARTS == 1 {
+                        // Here the factors are operands of the multiply-adds.
+                        for line in 0..ROWS {
+                            left[line] = unindexed(left[line].add(4));
                         }
+                    } else {
+                        k += 4;
                     }
-                    right = right.add(T::LANES);
+                }
+                for k in k..k + segment.len % 4 {
+                    self.step(simd, &left, k, &mut right, ahead, sums);
                 }
             }
+        }
+    }
+
+    /// Adds the products of one `k`, and moves `right` on to the next.
+    #[inline(always)]
+    unsafe fn step<S: Simd, const ROWS: usize, const PARTS: usize>(
+        &self,
+        simd: S,
+        left: &[*const T; ROWS],
+        k: usize,
+        right: &mut *const T,
+        ahead: usize,
+        sums: &mut [[T::Part<S>; PARTS]; ROWS],
+    ) {
+        prefetch(right.wrapping_byte_add(ahead));
+        // SAFETY: the caller is inside a segment.
+        unsafe {
+            let mut weights = [sums[0][0]; PARTS];
+            for part in 0..PARTS {
+                let lane = part % S::PARTS * Self::lanes::<S>();
+                weights[part] = Vector::read(right.add(part / S::PARTS * self.panel_stride + lane));
+            }
+            for line in 0..ROWS {
+                let factor = (*left[line].add(k)).splat_part(simd);
+                for part in 0..PARTS {
+                    sums[line][part] = factor.mul_add(weights[part], sums[line][part]);
+                }
+            }
+            *right = right.add(T::LANES);
         }
     }
 

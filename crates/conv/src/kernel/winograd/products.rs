@@ -6,9 +6,10 @@
 use std::ops::Range;
 
 use bandwise_matmul::raw::{Ahead, even_parts};
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::{PANELS, TILE_LEN, transform};
+use crate::kernel::unrolled::unrolled;
 
 /// The most panels in one register tile.
 pub(super) fn most_panels(isa: Isa) -> usize {
@@ -60,7 +61,7 @@ impl Kernel for &Products<'_> {
         let positions = self.positions;
         let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
         self.ahead
-            .pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth.max(1));
+            .pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth.div_ceil(2).max(1));
         for panels in even_parts(self.panels, panels_of::<S>()) {
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
@@ -77,6 +78,34 @@ impl Kernel for &Products<'_> {
 }
 
 impl Products<'_> {
+    /// Adds the products of one channel, and moves `weight` on to the next.
+    ///
+    /// # Safety
+    /// `input` has that channel in `ROWS` tiles, and `weight` in `WIDTH` panels.
+    #[inline(always)]
+    unsafe fn step<S: Simd, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        input: *const f32,
+        weight: &mut *const f32,
+        sums: &mut [[S::F32; WIDTH]; ROWS],
+    ) {
+        let mut weights = [sums[0][0]; WIDTH];
+        // SAFETY: the caller vouches for both.
+        unsafe {
+            for panel in 0..WIDTH {
+                weights[panel] = Vector::read(weight.add(panel * self.panel_stride));
+            }
+            for row in 0..ROWS {
+                let factor = simd.splat(*input.add(row * TILE_LEN));
+                for panel in 0..WIDTH {
+                    sums[row][panel] = factor.mul_add(weights[panel], sums[row][panel]);
+                }
+            }
+        }
+        *weight = weight.wrapping_add(LANES);
+    }
+
     #[inline(always)]
     fn part<S: Simd>(
         &self,
@@ -142,24 +171,22 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                     let distance = next_weight.addr().wrapping_sub(weight.addr());
                     let (mut ahead, step) = all.ahead.take();
                     for &len in all.blocks {
-                        for channel in 0..usize::from(len) {
-                            if WIDTH > 2 {
-                                prefetch(weight.wrapping_byte_add(distance));
-                            }
-                            prefetch(ahead);
-                            ahead = ahead.wrapping_add(step);
-                            let mut weights = [sums[0][0]; WIDTH];
-                            for panel in 0..WIDTH {
-                                weights[panel] = Vector::read(weight.add(panel * all.panel_stride));
-                            }
-                            for row in 0..ROWS {
-                                let factor = simd.splat(*inputs.add(row * TILE_LEN + channel));
-                                for panel in 0..WIDTH {
-                                    sums[row][panel] =
-                                        factor.mul_add(weights[panel], sums[row][panel]);
+                        let mut input = inputs;
+                        for _ in 0..len / 4 {
+                            unrolled!(channel in [0, 1, 2, 3] {
+                                if WIDTH > 2 {
+                                    prefetch(weight.wrapping_byte_add(distance));
                                 }
-                            }
-                            weight = weight.wrapping_add(LANES);
+                                if channel % 2 == 0 {
+                                    prefetch(ahead);
+                                    ahead = ahead.wrapping_add(step);
+                                }
+                                all.step(simd, input.add(channel), &mut weight, &mut sums);
+                            });
+                            input = unindexed(input.add(4));
+                        }
+                        for channel in 0..usize::from(len % 4) {
+                            all.step(simd, input.add(channel), &mut weight, &mut sums);
                         }
                         inputs = inputs.wrapping_add(block_stride);
                     }
