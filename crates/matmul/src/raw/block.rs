@@ -124,6 +124,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                     segments: &block.segments[first..first + taken],
                     right,
                     panel_stride: block.panel_stride,
+                    depth,
                     next_right: if last { panel(beside) } else { below },
                     ahead,
                     out: block.out.as_ptr(),

@@ -17,6 +17,8 @@ pub(super) struct Strip<'a, T> {
     /// The first `k` of the first panel.
     pub(super) right: *const T,
     pub(super) panel_stride: usize,
+    /// The `k` of the segments and their gaps.
+    pub(super) depth: usize,
     /// The same for the strip that comes next, which is fetched while this one is multiplied.
     pub(super) next_right: *const T,
     /// Other memory to fetch, and how many lines of it for each tile.
@@ -98,9 +100,10 @@ impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, R
         let strip = self.strip;
         let mut row = self.row;
         for tile in self.tiles {
-            // Each of the first tiles fetches one of the next strip's panels.
-            let ahead = if tile < 4 {
-                strip.next_right.wrapping_add(tile * strip.panel_stride)
+            // Each of the first tiles fetches half a panel of the next strip. Memory is no faster.
+            let ahead = if tile < 8 {
+                let half = tile % 2 * (strip.depth / 2) * T::LANES;
+                strip.next_right.wrapping_add(tile / 2 * strip.panel_stride + half)
             } else {
                 strip.right
             };
@@ -137,11 +140,10 @@ impl<T: Scalar> Strip<'_, T> {
         &self,
         simd: S,
         row: usize,
-        ahead: *const T,
+        mut ahead: *const T,
         sums: &mut [[T::Part<S>; PARTS]; ROWS],
     ) {
         let mut right = self.right;
-        let ahead = ahead.addr().wrapping_sub(right.addr());
         for segment in self.segments {
             // SAFETY: the block's contract covers each row's segment, and as many `k` of the
             // panels as the segments have together.
@@ -153,10 +155,13 @@ impl<T: Scalar> Strip<'_, T> {
                 }
                 let mut k = 0;
                 for _ in 0..segment.len / 4 {
-                    self.step(simd, &left, k, &mut right, ahead, sums);
-                    self.step(simd, &left, k + 1, &mut right, ahead, sums);
-                    self.step(simd, &left, k + 2, &mut right, ahead, sums);
-                    self.step(simd, &left, k + 3, &mut right, ahead, sums);
+                    prefetch(ahead);
+                    self.step(simd, &left, k, &mut right, sums);
+                    self.step(simd, &left, k + 1, &mut right, sums);
+                    prefetch(ahead.wrapping_add(T::LANES));
+                    ahead = ahead.wrapping_add(2 * T::LANES);
+                    self.step(simd, &left, k + 2, &mut right, sums);
+                    self.step(simd, &left, k + 3, &mut right, sums);
                     if PARTS * S::PARTS == 1 {
                         // Here the factors are operands of the multiply-adds.
                         for line in 0..ROWS {
@@ -167,7 +172,7 @@ impl<T: Scalar> Strip<'_, T> {
                     }
                 }
                 for k in k..k + segment.len % 4 {
-                    self.step(simd, &left, k, &mut right, ahead, sums);
+                    self.step(simd, &left, k, &mut right, sums);
                 }
             }
         }
@@ -181,10 +186,8 @@ impl<T: Scalar> Strip<'_, T> {
         left: &[*const T; ROWS],
         k: usize,
         right: &mut *const T,
-        ahead: usize,
         sums: &mut [[T::Part<S>; PARTS]; ROWS],
     ) {
-        prefetch(right.wrapping_byte_add(ahead));
         // SAFETY: the caller is inside a segment.
         unsafe {
             let mut weights = [sums[0][0]; PARTS];
