@@ -20,10 +20,10 @@ pub(crate) struct Case<'a> {
 impl Harness {
     pub(crate) fn from_arguments() -> Self {
         let criterion = Criterion::default()
-            .sample_size(12)
-            .nresamples(2000)
-            .warm_up_time(Duration::from_millis(150))
-            .measurement_time(Duration::from_millis(500));
+            .sample_size(10)
+            .nresamples(1001)
+            .warm_up_time(Duration::from_millis(40))
+            .measurement_time(Duration::from_millis(120));
         Self(criterion.configure_from_args())
     }
 

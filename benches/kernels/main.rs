@@ -1,5 +1,5 @@
-//! The kernels beside their peers and the machine's peaks. `cargo xtask bench` runs this once for
-//! each thread count and turns criterion's results into tables.
+//! The kernels beside their peers and the machine's peaks. `cargo xtask bench` runs this for each
+//! round and thread count, and turns criterion's results into tables.
 //!
 //! A benchmark is named `group/contestant/case`. Every contestant is called from the main thread,
 //! as a program would call it, and writes into memory that is already allocated.

@@ -18,6 +18,9 @@ pub(crate) struct Options {
     /// The thread counts to measure
     #[arg(long, value_delimiter = ',', default_value = "1,2")]
     threads: Vec<NonZeroUsize>,
+    /// How many times the contestants take turns
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
     /// Race whole models beside ONNX Runtime and OpenVINO
     ///
     /// The first run installs them and PyTorch under target/, and exports the models, some with
@@ -36,27 +39,29 @@ pub(crate) fn run(options: &Options) -> Result {
     let filter = options.filter.as_deref().unwrap_or("");
     if options.peers || options.plans {
         let contest = if options.peers { "race.py" } else { "plans.py" };
-        return peers::run(contest, &options.race, filter, &options.threads);
+        return peers::run(contest, &options.race, filter, &options.threads, options.rounds);
     }
-    let mut runs = Vec::new();
-    // Each thread count gets its own process, since `matrixmultiply` reads its count only once.
-    for threads in &options.threads {
-        let folder = shell::target().join("bench").join(format!("threads-{threads}"));
-        if folder.exists() {
-            fs::remove_dir_all(&folder)?;
+    let results = shell::target().join("bench");
+    if results.exists() {
+        fs::remove_dir_all(&results)?;
+    }
+    let folder = |threads: &NonZeroUsize| results.join(format!("threads-{threads}"));
+    for round in 0..options.rounds.get() {
+        // Each thread count gets its own process, since `matrixmultiply` reads its count only once.
+        for threads in &options.threads {
+            shell::run(
+                shell::cargo(&["bench", "--package", "bandwise-benches", "--features", "peers"])
+                    .args(["--bench", "kernels", "--", &format!("^peak/|{filter}")])
+                    .env("CRITERION_HOME", folder(threads).join(format!("round-{round}")))
+                    .env("RAYON_NUM_THREADS", threads.to_string())
+                    .env("MATMUL_NUM_THREADS", threads.to_string()),
+            )?;
         }
-        shell::run(
-            shell::cargo(&["bench", "--package", "bandwise-benches", "--features", "peers"])
-                .args(["--bench", "kernels", "--", &format!("^peak/|{filter}")])
-                .env("CRITERION_HOME", &folder)
-                .env("RAYON_NUM_THREADS", threads.to_string())
-                .env("MATMUL_NUM_THREADS", threads.to_string()),
-        )?;
-        let run = samples::Run::read(&folder, threads.get())?;
-        if run.cases.iter().all(|case| case.group == "peak") && !"peak".contains(filter) {
-            return Err(format!("no benchmark matches {filter:?}").into());
-        }
-        runs.push(run);
+    }
+    let read = |threads| samples::Run::read(&folder(threads), threads.get());
+    let runs = options.threads.iter().map(read).collect::<Result<Vec<_>>>()?;
+    if runs[0].cases.iter().all(|case| case.group == "peak") && !"peak".contains(filter) {
+        return Err(format!("no benchmark matches {filter:?}").into());
     }
     println!("\n{}", table::report(&runs));
     Ok(())

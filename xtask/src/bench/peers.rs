@@ -14,9 +14,6 @@ pub(super) struct Options {
     /// Also draw the results into this SVG file
     #[arg(long, value_name = "FILE", conflicts_with = "plans")]
     svg: Option<PathBuf>,
-    /// How many times the engines take turns [default: 3]
-    #[arg(long, value_name = "N")]
-    rounds: Option<NonZeroUsize>,
     /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
     #[arg(long, value_name = "PROGRAM")]
     python: Option<PathBuf>,
@@ -34,6 +31,7 @@ pub(super) fn run(
     options: &Options,
     filter: &str,
     threads: &[NonZeroUsize],
+    rounds: NonZeroUsize,
 ) -> Result {
     let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
     let python = options.python.clone().map_or_else(install_python, Ok)?;
@@ -50,9 +48,7 @@ pub(super) fn run(
     let mut race = script(contest);
     race.arg("--bandwise").arg(bandwise);
     race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));
-    if let Some(rounds) = options.rounds {
-        race.args(["--rounds", &rounds.to_string()]);
-    }
+    race.args(["--rounds", &rounds.to_string()]);
     if let Some(svg) = &options.svg {
         race.arg("--svg").arg(svg);
     }

@@ -27,7 +27,7 @@ pub(super) struct Case {
 }
 
 impl Run {
-    /// Reads criterion's folders, which nest by group, contestant and case.
+    /// Reads criterion's folders, which nest by round, group, contestant and case.
     pub(super) fn read(folder: &Path, threads: usize) -> Result<Self> {
         let mut run = Self { threads, cases: Vec::new() };
         run.visit(folder).map_err(|cause| format!("reading {}: {cause}", folder.display()))?;
@@ -59,7 +59,8 @@ impl Run {
             self.cases.push(Case { group, name, amount, times: BTreeMap::new() });
             self.cases.len() - 1
         });
-        self.cases[index].times.insert(text("function_id")?, fastest);
+        let time = self.cases[index].times.entry(text("function_id")?).or_insert(fastest);
+        *time = time.min(fastest);
         Some(())
     }
 
