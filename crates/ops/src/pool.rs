@@ -195,13 +195,13 @@ impl<T: Arithmetic> Sweeps<'_, T> {
             needed(all_columns.clone()).len(),
             channels_last,
         );
-        let ahead = if channels_last || tile.columns < width {
-            Ahead::Nothing
-        } else {
-            // The rows of the next tile, of which each output row brings a stride's worth.
-            let taps = self.pool.windows[0].stride;
+        // What the next tile is the first to read: each output row brings a stride's worth of rows.
+        let taps = self.pool.windows[0].stride;
+        let ahead = if tile.columns == width {
             let distance = input.strides()[1].wrapping_mul(tile.rows.wrapping_mul(taps) as isize);
             Ahead::Input { taps, distance }
+        } else {
+            Ahead::Input { taps, distance: input.strides()[2].wrapping_mul(tile.span as isize) }
         };
         with_buffer::<T, WIDEST_WINDOW, _>(tile.channels * tile.rows * tile.span, |buffer| {
             for channels in pieces(0..channels, tile.channels) {
@@ -254,7 +254,6 @@ impl<T: Arithmetic> Sweeps<'_, T> {
         columns: Range<usize>,
         mut output: BlockMut<'_, T>,
     ) {
-        let planar = output.as_block().strides()[2] == 1;
         for segment in self.sliding(1).segments(columns.clone()) {
             let windows = segment.windows(2, segment.outputs.start, origin);
             let mut taps = Taps::new(
@@ -263,9 +262,7 @@ impl<T: Arithmetic> Sweeps<'_, T> {
                 &[],
                 output.narrow(2, from(columns.start, segment.outputs)),
             );
-            if planar {
-                taps.ahead = Ahead::Output;
-            }
+            taps.ahead = Ahead::Output;
             if self.pool.reduction == Reduction::Mean {
                 let counted =
                     if self.pool.count_padding { segment.padded_taps } else { segment.taps.len() };
