@@ -7,6 +7,11 @@ use super::Job;
 use crate::region::{Piece, pieces};
 use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line};
 
+/// An output of more bytes than this is taken to outgrow a worker's share of the cache.
+const CACHED_BYTES: usize = 8 << 20;
+/// The shortest row that pays for the wait after writing past the cache.
+const STREAMED_ROW_BYTES: usize = 8192;
+
 /// Input columns that are each repeated equally often.
 struct Repeated {
     /// The first column in the input view and in the output view.
@@ -16,9 +21,11 @@ struct Repeated {
 }
 
 pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output: ImageMut<'_, T>) {
-    let [images, channels, _, width] = output.frame().shape;
+    let [images, channels, height, width] = output.frame().shape;
     let group = if output.frame().is_interleaved() { channels } else { 1 };
     let pixels = |len: usize| [Line::along(COLUMNS, len), Line::along(CHANNELS, group)];
+    let streams = width * group * size_of::<T>() >= STREAMED_ROW_BYTES
+        && images * channels * height * width * size_of::<T>() > CACHED_BYTES;
 
     let ([rows, columns], [top, left]) = (&job.region, job.input_origin);
     let (source_rows, source_columns) =
@@ -34,15 +41,25 @@ pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output
 
     for image in 0..images {
         for channel in (0..channels).step_by(group) {
+            // The last row that was made from the input.
+            let mut made = 0;
             for (row, &source_row) in source_rows.iter().enumerate() {
                 let from = |column| [image, channel, source_row as usize - top, column];
                 let to = |column| [image, channel, row, column];
-                output.fetch([image, channel, row + 2, 0], width * group);
-                if row > 0 && source_rows[row - 1] == source_row {
-                    let (above, mut sheet) = output.sheet_with_above(to(0), pixels(width));
-                    sheet.copy_from(above);
+                if !streams || source_rows.get(row + 2) != source_rows.get(row + 1) {
+                    output.fetch([image, channel, row + 2, 0], width * group);
+                }
+                if row > 0 && source_rows[made] == source_row {
+                    let (above, mut sheet) =
+                        output.sheet_with_above(to(0), row - made, pixels(width));
+                    if streams {
+                        sheet.stream_from(above);
+                    } else {
+                        sheet.copy_from(above);
+                    }
                     continue;
                 }
+                made = row;
                 let Some(repeated) = &repeated else {
                     let source = input.sheet(from(0), pixels(input.frame().shape[COLUMNS]));
                     output.sheet(to(0), pixels(width)).gather_from(source, source_columns, left);

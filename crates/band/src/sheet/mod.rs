@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod moves;
+mod streaming;
 
 use std::marker::PhantomData;
 use std::slice;
@@ -167,18 +168,19 @@ impl<'a, T> ImageMut<'a, T> {
         }
     }
 
-    /// The sheet one row above `first`, to read, and the sheet at `first`, to write.
+    /// The sheet `rows` above `first`, to read, and the sheet at `first`, to write.
     #[inline(always)]
     pub(crate) fn sheet_with_above(
         &mut self,
         first: [usize; 4],
+        rows: usize,
         lines: [Line; 2],
     ) -> (Sheet<'_, T>, SheetMut<'_, T>) {
         // Each sheet then stays in its own row, and a `ViewMut`'s rows share no element.
-        assert!(first[ROWS] > 0 && lines.iter().all(|line| line.axis != ROWS));
+        assert!((1..=first[ROWS]).contains(&rows) && lines.iter().all(|line| line.axis != ROWS));
         let row_stride = self.frame.strides[ROWS];
         let sheet = self.sheet(first, lines);
-        let above = sheet.first.wrapping_offset(-row_stride);
+        let above = sheet.first.wrapping_offset(row_stride.wrapping_mul(-(rows as isize)));
         (Sheet { first: above, steps: sheet.steps, borrow: PhantomData }, sheet)
     }
 }

@@ -5,7 +5,7 @@ use std::{ptr, slice};
 
 use bandwise_storage::Element;
 
-use super::{Sheet, SheetMut, Steps};
+use super::{Sheet, SheetMut, Steps, streaming};
 
 /// The bytes of a vector that every CPU has.
 const SHORT_MOVE: usize = 16;
@@ -28,6 +28,14 @@ impl<T: Element> SheetMut<'_, T> {
                 (_, true, 8) if from.strides[0] == 1 => weave::<T, 8>(read, from, write),
                 _ => self.copy_items(source, |item| item),
             }
+        }
+    }
+
+    /// As [`copy_from`](Self::copy_from), for a sheet that will leave the cache before it is read.
+    pub(crate) fn stream_from(&mut self, source: Sheet<'_, T>) {
+        match (self.as_mut_slice(), source.as_slice()) {
+            (Some(to), Some(from)) => streaming::copy(to, from),
+            _ => self.copy_from(source),
         }
     }
 

@@ -170,6 +170,14 @@ fn a_scale_that_f32_cannot_hold_still_lands_on_pixels() {
 }
 
 #[test]
+fn an_upsampling_larger_than_the_caches_repeats_each_pixel() {
+    let value = |row: usize, column: usize| (1000 * row + column) as i64;
+    let resize = Resize::upsample([201, 701], [4, 3]).unwrap();
+    let output = whole(&resize, [1, 1], |at| value(at[2], at[3])).view().to_vec();
+    assert!(output.into_iter().eq((0..804 * 2103).map(|at| value(at / 2103 / 4, at % 2103 / 3))));
+}
+
+#[test]
 fn a_nan_does_not_spread_along_an_axis_that_keeps_its_size() {
     let resize = Resize::new([3, 2], [3, 4], ResizeOptions::cubic()).unwrap();
     let output = whole(&resize, [1, 1], |at| if at[2] == 1 { f32::NAN } else { 1.0 });

@@ -60,8 +60,10 @@ impl Kernel for &Products<'_> {
         };
         let positions = self.positions;
         let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
-        self.ahead
-            .pace(self.panels.div_ceil(panels_of::<S>()) * positions.len() * count, depth.div_ceil(2).max(1));
+        self.ahead.pace(
+            self.panels.div_ceil(panels_of::<S>()) * positions.len() * count,
+            depth.div_ceil(2).max(1),
+        );
         for panels in even_parts(self.panels, panels_of::<S>()) {
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
