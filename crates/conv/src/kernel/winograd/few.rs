@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use bandwise_matmul::raw::even_parts;
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::products::{Products, most_panels};
 use super::{SIDE, TILE_LEN, transform};
@@ -105,7 +105,8 @@ impl Lot<'_> {
             }
             let (mut inputs, mut taps) = (self.inputs, self.taps);
             for &len in self.blocks {
-                for channel in 0..usize::from(len) {
+                let mut input = inputs;
+                for _ in 0..len {
                     // Nine lines for each channel, over the six rows.
                     for _ in 0..1 + y % 2 {
                         prefetch(self.ahead);
@@ -122,11 +123,11 @@ impl Lot<'_> {
                     let weights = transform::weights(row);
                     unrolled!(x in [0, 1, 2, 3, 4, 5] {
                         for tile in 0..COUNT {
-                            let factor = simd.splat(*inputs.add(at(tile, x) + channel));
+                            let factor = simd.splat(*input.add(at(tile, x)));
                             sums[x][tile] = factor.mul_add(weights[x], sums[x][tile]);
                         }
                     });
-                    taps = taps.wrapping_add(LANES);
+                    (taps, input) = (unindexed(taps.wrapping_add(LANES)), unindexed(input.add(1)));
                 }
                 inputs = inputs.wrapping_add(self.block_stride);
             }
