@@ -1,7 +1,8 @@
 """Times the planner's choice beside forced plans, and beside its own calibrated prediction.
 
-Every sample is a fresh process, and the plans take turns. A figure is the fastest run of all
-rounds, since the plans differ by less than a busy machine disturbs a median.
+Every sample is the fastest run of a fresh process, and the plans take turns. Ratios are taken
+within a round, and each round calibrates anew, since the plans differ by less than a shared
+machine drifts. A figure is the median over rounds.
 """
 
 import json
@@ -9,12 +10,13 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import zoo
 from race import output_of
 from report import table
 
-SECONDS_PER_SAMPLE = 0.3
+SECONDS_PER_SAMPLE = 0.1
 BAND_ROWS = (4, 16, 64)
 HEADINGS = [
     *("Model", "Threads", "Default, ms", "× layerwise", "× the best forced plan"),
@@ -34,15 +36,20 @@ def fastest_ms(bandwise: Path, options: list[object], runs: int) -> float:
 def row(bandwise: Path, folder: Path, threads: int, rounds: int, prices: Path) -> list[str]:
     print(f"timing the plans of {folder.name}, threads: {threads}", file=sys.stderr)
     base: list[object] = [folder / "model.onnx", "--input", folder / "inputs.npz", "--threads", threads]
-    plans = [base, [*base, "--prices", prices], [*base, "--layerwise"]]
-    plans += [[*base, "--band-rows", rows] for rows in BAND_ROWS]
-    runs = max(2, int(SECONDS_PER_SAMPLE * 1e3 / fastest_ms(bandwise, base, 1)))
-    turns = [[fastest_ms(bandwise, plan, runs) for plan in plans] for _ in range(rounds)]
-    default, calibrated, layerwise, *banded = map(min, zip(*turns, strict=True))
-    predicted = float(planned(bandwise, plans[1], "Predicted").removesuffix(" ms"))
-    ratios = (layerwise / default, min(layerwise, *banded) / default, predicted / calibrated)
-    workspaces = (planned(bandwise, plan, "Workspace") for plan in (plans[0], plans[2]))
-    return [folder.name, str(threads), f"{default:.1f}", *(f"{ratio:.2f}" for ratio in ratios), *workspaces]
+    calibrated, layerwise = [*base, "--prices", prices], [*base, "--layerwise"]
+    forced = [layerwise, *([*base, "--band-rows", rows] for rows in BAND_ROWS)]
+    runs = max(1, int(SECONDS_PER_SAMPLE * 1e3 / fastest_ms(bandwise, base, 1)))
+
+    def turn() -> list[float]:
+        output_of(bandwise, "calibrate", "--output", prices)
+        measured, default, *others = (fastest_ms(bandwise, plan, runs) for plan in (calibrated, base, *forced))
+        predicted = float(planned(bandwise, calibrated, "Predicted").removesuffix(" ms"))
+        return [default, predicted / measured, *(other / default for other in others)]
+
+    default, accuracy, *leads = map(median, zip(*(turn() for _ in range(rounds)), strict=True))
+    ratios = (f"{ratio:.2f}" for ratio in (leads[0], min(leads), accuracy))
+    workspaces = (planned(bandwise, plan, "Workspace") for plan in (base, layerwise))
+    return [folder.name, str(threads), f"{default:.1f}", *ratios, *workspaces]
 
 
 def main() -> None:
@@ -50,7 +57,6 @@ def main() -> None:
     folders = [folder for folder in zoo.folders(arguments) if folder.name not in zoo.TRANSFORMERS]
     with tempfile.TemporaryDirectory() as scratch:
         prices = Path(scratch) / "prices.toml"
-        output_of(arguments.bandwise, "calibrate", "--output", prices)
         cases = [(folder, threads) for folder in folders for threads in arguments.threads]
         print(table(HEADINGS, [row(arguments.bandwise, *case, arguments.rounds, prices) for case in cases]))
 
