@@ -179,7 +179,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                                 if WIDTH > 2 {
                                     prefetch(weight.wrapping_byte_add(distance));
                                 }
-                                if channel % 2 == 0 {
+                                if channel.is_multiple_of(2) {
                                     prefetch(ahead);
                                     ahead = ahead.wrapping_add(step);
                                 }
