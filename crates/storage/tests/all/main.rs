@@ -64,6 +64,7 @@ fn writing_to_a_shared_buffer_leaves_the_other_owner_alone() {
 }
 
 #[test]
+#[cfg_attr(any(miri, bandwise_exact_buffers), ignore = "a larger buffer would hide overruns")]
 fn scratch_is_reused_and_does_not_pile_up() {
     let pool = ScratchPool::new();
     let address = pool.take::<f32>(1000).unwrap().as_ptr().addr();
