@@ -25,7 +25,8 @@ pub enum Method {
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,
     /// Winograd's F(4×4, 3×3), on tiles anchored to the output's corner. It takes a quarter of
-    /// the multiplications, or about half with a stride of 2. It rounds otherwise, and spreads a NaN or infinity over its tile.
+    /// the multiplications, or about half with a stride of 2. It rounds otherwise, and spreads a
+    /// NaN or infinity over its tile.
     Winograd,
 }
 

@@ -56,8 +56,9 @@ pub struct Block<'a, T> {
 ///
 /// # Safety
 /// Every segment has a pointer for each row of `out`, readable over the segment. `right` holds
-/// whole panels for `columns`, as deep as the segments and their gaps together. The epilogue's bias and rows are
-/// readable over `columns`, and the rows of `out` are writable and overlap nothing else.
+/// whole panels for `columns`, as deep as the segments and their gaps together. The epilogue's bias
+/// and rows are readable over `columns`, and the rows of `out` are writable and overlap nothing
+/// else.
 pub unsafe fn multiply_f32(isa: Isa, block: &Block<'_, f32>) {
     // SAFETY: the conditions are the same.
     unsafe { block.multiply(isa) }

@@ -19,7 +19,7 @@ pub(super) struct Strip<'a, T> {
     pub(super) panel_stride: usize,
     /// The `k` of the segments and their gaps.
     pub(super) depth: usize,
-    /// The same for the strip that comes next, which is fetched while this one is multiplied.
+    /// `right` for the strip that comes next, which is fetched while this one is multiplied.
     pub(super) next_right: *const T,
     /// Other memory to fetch, and how many lines of it for each tile.
     pub(super) ahead: Option<(&'a Ahead, usize)>,
@@ -146,7 +146,7 @@ impl<T: Scalar> Strip<'_, T> {
         let mut right = self.right;
         for segment in self.segments {
             // SAFETY: the block's contract covers each row's segment, and as many `k` of the
-            // panels as the segments have together.
+            // panels as the segments and their gaps have together.
             unsafe {
                 right = right.add(segment.gap * T::LANES);
                 let mut left = [right; ROWS];
