@@ -56,7 +56,7 @@ impl SourceNode {
 ///
 /// A node can only use values that exist already, so a graph has no cycles. Element types are
 /// checked as nodes are added, and shapes when the model is compiled for its inputs. A graph holds
-/// at most 2²⁰ nodes.
+/// at most 2²⁰ nodes, and compiling takes some 1.5 KB of memory for each simple one.
 #[derive(Clone, Debug)]
 pub struct Graph {
     identity: u64,

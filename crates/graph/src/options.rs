@@ -48,15 +48,19 @@ impl Options {
         Self { prices, ..self }
     }
 
-    /// Says whether convolutions may use Winograd's method. It is faster, but rounds
-    /// differently from a plain sum and spreads a NaN over its tile.
+    /// Says whether convolutions may use Winograd's method. It is faster, but an output's error
+    /// follows the largest input of its whole tile, even one that the output does not read, and a
+    /// NaN spreads over its tile. [`Conv2d::winograd`](bandwise_tensor::Conv2d::winograd) gives the
+    /// bound.
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
     }
 
-    /// Limits the workspace of each run, which holds everything but the weights, the inputs and the
-    /// outputs. Shapes for which no plan keeps within it are refused before anything is computed,
-    /// with [`Error::MemoryLimit`].
+    /// Limits the workspace of each run, which holds its intermediate results. Shapes for which no
+    /// plan keeps within it are refused when they are compiled, with [`Error::MemoryLimit`].
+    ///
+    /// Outside the limit are the weights, inputs and outputs, the plan with its folded constants
+    /// and resize tables, and the results of nodes whose shapes depend on data.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }

@@ -22,6 +22,8 @@ mod tests;
 mod tiling;
 mod walk;
 
+use std::borrow::Cow;
+
 use bandwise_view::Layout;
 pub(crate) use cost::overlapped;
 use cost::{Pricing, Split, Tile};
@@ -77,7 +79,10 @@ impl<'a> Chainer<'a> {
     }
 
     /// The fastest net whose workspace is estimated at `limit` bytes or less, or else the leanest.
-    pub(crate) fn chained(&self, limit: f64) -> Net {
+    pub(crate) fn chained(&self, limit: f64) -> Cow<'a, Net> {
+        if self.is_idle() {
+            return Cow::Borrowed(self.survey.net);
+        }
         let Self { ref survey, options, workers, model_bytes } = *self;
         let cutter = Cutter { survey, options, workers, limit, model_bytes };
         let mut nodes: Vec<Option<Node>> = survey.net.nodes.iter().cloned().map(Some).collect();
@@ -96,9 +101,11 @@ impl<'a> Chainer<'a> {
                     Some(Node { name, kind: chain.into(), inputs, outputs });
             }
         }
-        let mut net = Net { nodes: nodes.into_iter().flatten().collect(), ..survey.net.clone() };
+        let Net { values, inputs, outputs, .. } = survey.net;
+        let (values, inputs, outputs) = (values.clone(), inputs.clone(), outputs.clone());
+        let mut net = Net { nodes: nodes.into_iter().flatten().collect(), values, inputs, outputs };
         net.prune();
-        net
+        Cow::Owned(net)
     }
 }
 

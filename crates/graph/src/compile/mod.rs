@@ -39,10 +39,13 @@ pub(crate) fn compile(
 ) -> Result<Plan> {
     let (mut net, tail) = lower(graph, target, inputs)?;
     rewrite::rewrite(&mut net);
+    net.nodes.shrink_to_fit();
+    net.values.shrink_to_fit();
     let outputs = output_layouts(graph, &net, &tail, outputs)?;
     let (options, outputs) = (&target.options, &outputs[..]);
     let chainer = Chainer::new(&net, options, workers);
     let schedule = Scheduler { chainer, options, workers, inputs, outputs }.schedule()?;
+    crate::run::check_bounds(&schedule)?;
     Ok(Plan { schedule, tail })
 }
 

@@ -56,8 +56,8 @@ impl Place {
 pub(crate) struct Task {
     pub(crate) name: Arc<str>,
     pub(crate) step: Arc<dyn Step>,
-    pub(crate) inputs: SmallVec<[Place; 2]>,
-    pub(crate) outputs: SmallVec<[Place; 1]>,
+    pub(crate) inputs: Box<[Place]>,
+    pub(crate) outputs: Box<[Place]>,
     /// The slot and the length of its scratch.
     pub(crate) scratch: Option<(usize, usize)>,
     pub(crate) multiply_adds: u64,
@@ -72,6 +72,7 @@ impl Task {
         inputs: SmallVec<[Place; 2]>,
         outputs: SmallVec<[Place; 1]>,
     ) -> Self {
+        let (inputs, outputs) = (inputs.into_boxed_slice(), outputs.into_boxed_slice());
         Self { name, step, inputs, outputs, scratch: None, multiply_adds: 0, time: 0.0 }
     }
 
@@ -133,10 +134,13 @@ pub(crate) fn place(net: &Net, inputs: &[Layout], outputs: &[Layout]) -> Result<
     let inputs = outside(&net.inputs, inputs, Root::Input);
     let outputs = outside(&net.outputs, outputs, Root::Output);
 
-    let natural = Walk::through(net, &inputs, vec![None; net.values.len()])?;
-    let destinations = destinations::find(net, &natural.places, &outputs)?;
+    let natural = Walk::through(net, &inputs, vec![None; net.values.len()])?.places;
+    let destinations = destinations::find(net, &natural, &outputs)?;
+    drop(natural);
     let mut walk = Walk::through(net, &inputs, destinations)?;
     walk.deliver(&outputs);
+    drop(walk.places);
+    walk.tasks.shrink_to_fit();
 
     let (offsets, workspace_bytes) = arena::lay_out(&lifetimes(&walk.tasks, &walk.slot_bytes));
     let describe = |places: Vec<Place>| {

@@ -1,4 +1,6 @@
 //! Turns the places of a schedule into views of the caller's tensors and of the workspace.
+//!
+//! `bounds` has checked that each place lies inside its root, and that living slots are apart.
 
 #![allow(unsafe_code)]
 
@@ -85,7 +87,7 @@ impl<'a> Memory<'a> {
     }
 
     fn first(&self, place: &Place) -> *mut u8 {
-        self.root(place.root).wrapping_add(place.layout.offset() * place.element_type.size())
+        self.root(place.root).wrapping_add(offset_bytes(place.element_type, &place.layout))
     }
 
     fn read(&self, place: &Place) -> Result<AnyView<'_>, Fault> {
@@ -121,7 +123,12 @@ fn first_element(view: &AnyView<'_>) -> *mut u8 {
 }
 
 fn origin(first: *mut u8, element_type: ElementType, layout: &Layout) -> *mut u8 {
-    first.wrapping_sub(layout.offset() * element_type.size())
+    first.wrapping_sub(offset_bytes(element_type, layout))
+}
+
+/// It wraps only for an empty layout, which may have any offset.
+fn offset_bytes(element_type: ElementType, layout: &Layout) -> usize {
+    layout.offset().wrapping_mul(element_type.size())
 }
 
 /// Whether two layouts reach the same elements from their first.

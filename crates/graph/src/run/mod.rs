@@ -1,5 +1,6 @@
 //! Runs a plan.
 
+mod bounds;
 mod memory;
 
 use std::sync::Mutex;
@@ -8,6 +9,7 @@ use std::time::Instant;
 use bandwise_storage::{Buffer, ElementType, ScratchPool, with_element_type};
 use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
 use bandwise_view::Layout;
+pub(crate) use bounds::check_bounds;
 use memory::Memory;
 pub(crate) use memory::same_steps;
 use smallvec::SmallVec;
