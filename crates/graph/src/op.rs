@@ -116,7 +116,7 @@ pub enum Op {
     /// `x`: the mean of each channel. The other axes stay, with size 1.
     GlobalAveragePool,
     /// `x, scales?, sizes?`: resampled by `f32` scales or to integer sizes. Exactly one of the
-    /// two is present and not empty.
+    /// two is present and not empty. Interpolated integers are rounded to the nearest, and saturate.
     Resize(Resize),
     /// `x, pads, value?, axes?`: padded. `pads` lists the amounts before each axis and then those
     /// after each; a negative amount crops.

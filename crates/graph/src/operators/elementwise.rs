@@ -13,7 +13,7 @@ use crate::operators::{Lowered, broadcast};
 use crate::step::{Call, Order, Step};
 
 /// Adds a step whose inputs broadcast to its output.
-fn emit(
+pub(super) fn emit(
     site: &mut Site,
     step: impl Into<Kind>,
     inputs: &[Id],
@@ -101,30 +101,8 @@ pub(super) fn select(site: &mut Site) -> Lowered {
     site.finish(result)
 }
 
-fn is_known_scalar(site: &Site, value: Id) -> bool {
+pub(super) fn is_known_scalar(site: &Site, value: Id) -> bool {
     site.net.values[value].constant.as_ref().is_some_and(|tensor| tensor.len() == 1)
-}
-
-pub(super) fn power(site: &mut Site) -> Lowered {
-    let (base, exponent) = (site.input(0), site.input(1));
-    let is_plain = is_known_scalar(site, exponent) && site.shape(1).len() <= site.shape(0).len();
-    let of = site.type_of(base);
-    let result = match if is_plain { site.scalar::<f64>(1)? } else { None } {
-        Some(1.0) => base,
-        Some(2.0) => combine(site, Binary::Mul, base, base)?,
-        Some(3.0) => {
-            let square = combine(site, Binary::Mul, base, base)?;
-            combine(site, Binary::Mul, square, base)?
-        }
-        _ => {
-            let is_mixed = !of.is_float() && site.type_of(exponent).is_float();
-            let common = if is_mixed { ElementType::F64 } else { of };
-            let (base, exponent) = (cast(site, base, common)?, cast(site, exponent, common)?);
-            let power = combine(site, Binary::Pow, base, exponent)?;
-            cast(site, power, of)?
-        }
-    };
-    site.finish(result)
 }
 
 pub(super) fn clip(site: &mut Site) -> Lowered {

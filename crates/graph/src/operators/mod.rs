@@ -8,6 +8,7 @@ pub(crate) mod norm;
 mod number;
 pub(crate) mod pad;
 pub(crate) mod pool;
+mod power;
 pub(crate) mod reduce;
 pub(crate) mod resize;
 mod scatter;
@@ -18,7 +19,7 @@ mod suppression;
 mod table;
 mod window;
 
-pub(crate) use signature::{Input, Output};
+pub(crate) use signature::{Domain, Input, Output};
 pub(crate) use table::lookup;
 
 use crate::error::{Fault, ensure, fail};

@@ -9,6 +9,7 @@ use crate::net::{Id, Shape};
 use crate::op::{self, Reduction};
 use crate::operators::elementwise::{Binary, Unary, cast, combine, map, number, scale_and_shift};
 use crate::operators::{Lowered, axis_of, broadcast, checked_len, pool, reduce};
+use crate::prepare::survives;
 use crate::step::{Call, Order, Step};
 
 /// The batch, the channels and the rank of the first input.
@@ -47,12 +48,28 @@ pub(super) fn batch_norm(site: &mut Site, epsilon: f32) -> Lowered {
     let (_, channels, _) = channels(site)?;
     let [gain, bias, mean, variance] =
         [1, 2, 3, 4].map(|position| per_channel(site, position, channels));
+    let (x, gain, bias, mean) = (site.input(0), gain?, bias?, mean?);
     let deviation = deviation(site, variance?, epsilon)?;
-    let scale = combine(site, Binary::Div, gain?, deviation)?;
-    let offset = combine(site, Binary::Mul, mean?, scale)?;
-    let shift = combine(site, Binary::Sub, bias?, offset)?;
-    let result = scale_and_shift(site, site.input(0), scale, shift)?;
+    let scale = combine(site, Binary::Div, gain, deviation)?;
+    let offset = combine(site, Binary::Mul, mean, scale)?;
+    let shift = combine(site, Binary::Sub, bias, offset)?;
+    let result = if leaves_range(site, [gain, deviation, shift]) == Some(true) {
+        let centred = combine(site, Binary::Sub, x, mean)?;
+        let normalised = combine(site, Binary::Div, centred, deviation)?;
+        scale_and_shift(site, normalised, gain, bias)?
+    } else {
+        scale_and_shift(site, x, scale, shift)?
+    };
     site.finish(result)
+}
+
+/// Whether a batch norm's one scale and shift overflow or are flushed, if they are known.
+fn leaves_range(site: &Site, parameters: [Id; 3]) -> Option<bool> {
+    let [gain, deviation, shift] = parameters.map(|value| site.data::<f32>(value).ok());
+    let (gain, deviation) = (gain?, deviation?);
+    let mut scales = gain.iter().zip(deviation.iter());
+    let fits = scales.all(|(&gain, &by)| survives(gain, f64::from(gain) / f64::from(by)));
+    Some(!fits || !shift?.iter().all(|shift| shift.is_finite()))
 }
 
 /// With no number of groups, each channel is its own.

@@ -1,13 +1,14 @@
 //! Resizing, and moving pixels between space and channels.
 
 use bandwise_band::{ResizeOptions, ShuffleOrder};
-use bandwise_storage::with_element_type;
+use bandwise_storage::{ElementType, with_element_type};
 
 use crate::alias::axis_last;
 use crate::compile::Site;
 use crate::error::{Fault, ensure, fail};
 use crate::net::{Id, Shape};
 use crate::op::{self, Aspect, Blocks, Interpolation};
+use crate::operators::elementwise::{Unary, cast, map};
 use crate::operators::{Lowered, checked_len, distinct_axes, sizes_of};
 use crate::step::{Call, Order, Step};
 
@@ -38,6 +39,14 @@ pub(super) fn resize(site: &mut Site, options: &op::Resize) -> Lowered {
     let changes = changes(site, options)?;
     let (mut result, shape) =
         (site.input(0), changes.iter().map(|change| change.to).collect::<Shape>());
+    let of = site.type_of(result);
+    let blends_integers = of.is_integer()
+        && !matches!(options.interpolation, Interpolation::Nearest(_))
+        && !changes.iter().all(|change| change.is_none());
+    if blends_integers {
+        let wide = if of.size() == 1 { ElementType::F32 } else { ElementType::F64 };
+        result = cast(site, result, wide)?;
+    }
     if checked_len(&shape)? == 0 {
         result = site.constant_zeros(site.type_of(result), &shape)?;
     } else if let [batch, channels, rows, columns] = changes[..]
@@ -51,6 +60,11 @@ pub(super) fn resize(site: &mut Site, options: &op::Resize) -> Lowered {
         {
             result = one_axis(site, options, result, axis, change)?;
         }
+    }
+    if blends_integers {
+        // The cast saturates, where a cubic overshoots.
+        let rounded = map(site, Unary::Round, result)?;
+        result = cast(site, rounded, of)?;
     }
     site.finish(result)
 }

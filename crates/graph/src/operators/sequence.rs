@@ -22,14 +22,15 @@ pub(super) fn range(site: &mut Site) -> Lowered {
     let of = site.type_of(site.input(0));
     let result = if of.is_float() {
         let [start, limit, step] = bounds::<f64>(site)?;
+        // In f64 for every type, as ONNX's reference counts. In f32 the last element can be lost.
         let len = ((limit - start) / step).ceil();
-        // Rounded as the element type rounds it: 0.3 / 0.1 is 3 in f32, and above 3 in f64.
-        let narrow = ((limit as f32 - start as f32) / step as f32).ceil();
-        let len = if of == ElementType::F32 { f64::from(narrow) } else { len };
         ensure!(len.is_finite(), "the range from {start} to {limit} by {step} has no length");
         sequence(len as usize, |at| start + at as f64 * step)?
     } else {
-        let [start, limit, step] = bounds::<i64>(site)?.map(i128::from);
+        let [start, limit, step] = match of {
+            ElementType::U64 => bounds::<u64>(site)?.map(i128::from),
+            _ => bounds::<i64>(site)?.map(i128::from),
+        };
         ensure!(step != 0, "the range from {start} to {limit} has a step of 0");
         let len = ((limit - start) * step.signum() + step.abs() - 1).max(0) / step.abs();
         sequence(usize::try_from(len)?, |at| (start + at as i128 * step) as i64)?

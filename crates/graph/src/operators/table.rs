@@ -8,7 +8,7 @@ use super::signature::Domain::{self, Any, Bool, Comparable, Float, Number, Singl
 use super::signature::Input::{self, Data, Integer};
 use super::signature::{Output, Signature};
 use super::{
-    Lowered, conv, index, matmul, norm, pad, pool, reduce, resize, scatter, sequence, shape,
+    Lowered, conv, index, matmul, norm, pad, pool, power, reduce, resize, scatter, sequence, shape,
     suppression,
 };
 use crate::compile::Site;
@@ -114,7 +114,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Min => binary("Min", Binary::Min),
         Op::Max => binary("Max", Binary::Max),
         Op::PRelu => binary("PRelu", Binary::Prelu),
-        Op::Pow => row("Pow", takes(Number, &[Data, Input::Number]), each::power),
+        Op::Pow => row("Pow", takes(Number, &[Data, Input::Number]), power::power),
         Op::And => logic("And", Logic::And),
         Op::Or => logic("Or", Logic::Or),
         Op::Xor => logic("Xor", Logic::Xor),
@@ -134,7 +134,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::GlobalMaxPool => row("GlobalMaxPool", one(Number), |site| reduce::global_pool(site, Reduction::Max)),
         Op::GlobalAveragePool => row("GlobalAveragePool", one(Float), |site| reduce::global_pool(site, Reduction::Mean)),
         Op::Resize(options) => {
-            let domain = if matches!(options.interpolation, Interpolation::Nearest(_)) { Any } else { Float };
+            let domain = if matches!(options.interpolation, Interpolation::Nearest(_)) { Any } else { Number };
             row("Resize", one(domain).optional(&[Input::Number, Integer]), |site| resize::resize(site, options))
         }
         Op::Pad(mode) => row("Pad", indexed(Any).optional(&[Data, Integer]), |site| pad::pad(site, *mode)),

@@ -1,15 +1,19 @@
 //! Finds the batch norms, and the products and sums with one constant for each channel, that
-//! follow a convolution and can go into its weights and bias.
+//! follow a convolution and can go into its weights and bias without leaving the range of `f32`.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use bandwise_tensor::Tensor;
 
+use super::flush::flushed;
+use super::pack::channel_runs;
 use crate::Op;
 use crate::graph::{Graph, SourceNode};
+use crate::operators::conv;
 
 /// `x * scale + shift` for each channel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Affine {
     pub(super) scale: Vec<f64>,
     pub(super) shift: Vec<f64>,
@@ -26,6 +30,49 @@ impl Affine {
             *shift = *shift * next.scale[channel] + next.shift[channel];
         }
     }
+
+    /// Whether each channel's extreme weights and its bias [survive](survives) it.
+    fn keeps_in_range(&self, extremes: &[[f32; 2]], bias: &[f32]) -> bool {
+        let mut weights = extremes.iter().zip(&self.scale);
+        let mut biases = bias.iter().zip(&self.scale).zip(&self.shift);
+        weights.all(|(pair, by)| pair.iter().all(|&old| survives(old, f64::from(old) * by)))
+            && biases.all(|((&old, by), shift)| survives(old, f64::from(old) * by + shift))
+    }
+}
+
+/// Whether a parameter can be stored as `new` without overflowing or being flushed to zero.
+pub(crate) fn survives(old: f32, new: f64) -> bool {
+    match old.is_normal() {
+        true => (new as f32).is_normal() || new == 0.0,
+        false => (new as f32).is_finite() || !old.is_finite(),
+    }
+}
+
+/// For each output channel, the least magnitude of a normal weight and the largest of a finite one.
+fn weight_extremes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<Vec<[f32; 2]>> {
+    const NORMAL: Range<u32> = f32::MIN_POSITIVE.to_bits()..f32::INFINITY.to_bits();
+    let weights = floats(graph, node.input(1))?.to_row_major().ok()?;
+    let (run, owners) =
+        channel_runs(weights.shape(), conv::geometry(&node.op, weights.shape()).ok()?);
+    // On the bits, which are ordered as the magnitudes are, so that it vectorises.
+    let mut extremes = vec![[NORMAL.end, 0]; channels];
+    for (values, channel) in weights.as_slice()?.chunks_exact(run).zip(owners) {
+        extremes[channel] = values.iter().fold(extremes[channel], |[least, most], value| {
+            let size = value.abs().to_bits();
+            [
+                least.min(if size >= NORMAL.start { size } else { NORMAL.end }),
+                most.max(if size < NORMAL.end { size } else { 0 }),
+            ]
+        });
+    }
+    Some(extremes.into_iter().map(|pair| pair.map(f32::from_bits)).collect())
+}
+
+/// A convolution that can absorb more.
+struct Open {
+    position: usize,
+    /// From [`weight_extremes`], once they are needed.
+    extremes: Option<Vec<[f32; 2]>>,
 }
 
 /// Removes such nodes. For each convolution that absorbed some, by the number of its output, it
@@ -33,25 +80,35 @@ impl Affine {
 pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
     let uses = super::uses(graph);
     let mut affines: HashMap<usize, Affine> = HashMap::new();
-    // The position of each convolution that can absorb more, by the number of its output.
-    let mut open: HashMap<usize, usize> = HashMap::new();
+    // By the number of the convolution's output.
+    let mut open: HashMap<usize, Open> = HashMap::new();
     for node in std::mem::take(&mut graph.nodes) {
         let absorber = node.inputs.iter().flatten().find_map(|&value| {
-            let position = *open.get(&value).filter(|_| uses[value] == 1)?;
-            let (channels, rank) = result_channels(graph, &graph.nodes[position])?;
-            Some((value, position, as_affine(graph, &node, value, channels, rank)?))
+            let Open { position, extremes } = open.get_mut(&value).filter(|_| uses[value] == 1)?;
+            let conv = &graph.nodes[*position];
+            let (channels, rank) = result_channels(graph, conv)?;
+            let next = as_affine(graph, &node, value, channels, rank)?;
+            let unchanged = || Affine::uniform(channels, 1.0, 0.0);
+            let mut affine = affines.get(&value).cloned().unwrap_or_else(unchanged);
+            affine.then(&next);
+            if extremes.is_none() && affine.scale.iter().any(|&by| by != 1.0) {
+                *extremes = Some(weight_extremes(graph, conv, channels)?);
+            }
+            let bias = floats(graph, conv.input(2)).map_or(vec![0.0; channels], Tensor::to_vec);
+            let extremes = extremes.as_deref().unwrap_or_default();
+            affine.keeps_in_range(extremes, &bias).then_some((value, affine))
         });
         let result = node.outputs[0];
-        if let Some((value, position, next)) = absorber {
-            let unchanged = || Affine::uniform(next.scale.len(), 1.0, 0.0);
-            let mut affine = affines.remove(&value).unwrap_or_else(unchanged);
-            affine.then(&next);
+        if let Some((value, affine)) = absorber
+            && let Some(conv) = open.remove(&value)
+        {
+            affines.remove(&value);
             affines.insert(result, affine);
-            graph.nodes[position].outputs[0] = result;
-            open.insert(result, position);
+            graph.nodes[conv.position].outputs[0] = result;
+            open.insert(result, conv);
         } else {
             if result_channels(graph, &node).is_some() {
-                open.insert(result, graph.nodes.len());
+                open.insert(result, Open { position: graph.nodes.len(), extremes: None });
             }
             graph.nodes.push(node);
         }
@@ -90,9 +147,10 @@ fn as_affine(
     let affine = match &node.op {
         Op::BatchNorm(options) if node.input(0) == Some(image) => {
             let parameter = |position: usize| {
-                floats(graph, node.input(position))
-                    .filter(|tensor| tensor.shape() == [channels])
-                    .map(wide)
+                let tensor = floats(graph, node.input(position))?;
+                let tensor = (tensor.shape() == [channels]).then(|| tensor.clone())?;
+                // Flushed as they would be if the norm stayed a step, which leaves the variance.
+                Some(wide(&if position < 4 { flushed(tensor).ok()? } else { tensor }))
             };
             let (gain, bias, mean, variance) =
                 (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);

@@ -7,6 +7,7 @@ mod widen;
 
 use std::collections::HashSet;
 
+pub(crate) use affine::survives;
 pub(crate) use flush::flushed;
 pub(crate) use pack::Weights;
 
@@ -22,7 +23,10 @@ pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
     fold_constants(graph, target)?;
     let affines = affine::absorb(graph);
     pack::pack(graph, affines)?;
-    flush::parameters(graph)
+    flush::parameters(graph)?;
+    graph.nodes.shrink_to_fit();
+    graph.constants.shrink_to_fit();
+    Ok(())
 }
 
 /// For each value, how many times it is a node's input or the graph's output.

@@ -163,12 +163,23 @@ fn scaled(
     scale: &[f64],
     geometry: Geometry,
 ) -> Result<Tensor<f32>, Fault> {
-    let [whole, per_group] = [weights.shape()[0], weights.shape()[1]];
-    let run = weights.len() / if geometry.transposed { whole * per_group } else { whole };
-    for (at, values) in elements(&mut weights)?.chunks_exact_mut(run).enumerate() {
-        let group = at / per_group / (whole / geometry.groups);
-        let channel = if geometry.transposed { group * per_group + at % per_group } else { at };
+    let (run, channels) = channel_runs(weights.shape(), geometry);
+    for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
         values.iter_mut().for_each(|value| *value = (f64::from(*value) * scale[channel]) as f32);
     }
     Ok(weights)
+}
+
+/// Cuts row-major weights into runs that serve one output channel: their length, and the channel
+/// of each.
+pub(super) fn channel_runs(
+    shape: &[usize],
+    geometry: Geometry,
+) -> (usize, impl Iterator<Item = usize> + use<>) {
+    let [whole, per_group] = [shape[0], shape[1]];
+    let channel = move |at: usize| {
+        let group = at / per_group / (whole / geometry.groups);
+        if geometry.transposed { group * per_group + at % per_group } else { at }
+    };
+    (shape[if geometry.transposed { 2 } else { 1 }..].iter().product(), (0..).map(channel))
 }

@@ -6,11 +6,12 @@ use bandwise_storage::ElementType;
 
 use crate::Op;
 use crate::graph::{Graph, SourceNode};
-use crate::operators::{self, Input, Output};
+use crate::operators::{self, Domain, Input, Output};
 
 /// Puts casts around each such node. A half-precision result stays unrounded on its way to the
-/// next such node, through any that only move elements.
+/// next such node, through any that only move elements, unless it is [`tested`].
 pub(super) fn widen(graph: &mut Graph) {
+    let tested = tested(graph);
     let mut wide_forms: HashMap<usize, usize> = HashMap::new();
     let mut unrounded = HashSet::new();
     for mut node in std::mem::take(&mut graph.nodes) {
@@ -44,7 +45,7 @@ pub(super) fn widen(graph: &mut Graph) {
             if kind == Output::Data {
                 let result = std::mem::replace(output, graph.push_value(wide, None));
                 narrowing.push(cast(narrow, *output, result));
-                if narrow.is_float() {
+                if narrow.is_float() && !tested[result] {
                     wide_forms.insert(result, *output);
                     unrounded.insert(result);
                 }
@@ -53,4 +54,22 @@ pub(super) fn widen(graph: &mut Graph) {
         graph.nodes.push(node);
         graph.nodes.extend(narrowing);
     }
+}
+
+/// For each value, whether a comparison or a test for infinity reads it, at most moved or cast.
+/// These must see what its own type holds: a half overflows long before an `f32` does.
+fn tested(graph: &Graph) -> Vec<bool> {
+    let mut tested = vec![false; graph.types.len()];
+    for node in graph.nodes.iter().rev() {
+        let domain = operators::lookup(&node.op).signature.domain;
+        let gives_mask = graph.types[node.outputs[0]] == ElementType::Bool;
+        let is_tested_float = |&output: &usize| tested[output] && graph.types[output].is_float();
+        let tests = match domain {
+            Domain::Any => node.outputs.iter().any(is_tested_float),
+            // Rounding neither makes nor hides a NaN.
+            _ => gives_mask && node.op != Op::IsNan,
+        };
+        node.inputs.iter().flatten().for_each(|&input| tested[input] |= tests);
+    }
+    tested
 }

@@ -10,6 +10,9 @@ use crate::operators::elementwise::{Binary, Compare, Comparison, Select};
 use crate::operators::matmul::MatMul;
 use crate::operators::norm::Softmax;
 
+/// The largest scale, and the reciprocal of the least, that moves from a factor to the scores.
+const MAX_SCALE: f32 = 1024.0;
+
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     let [weights, values] = factors(editor, node)?;
     let guarded = nan_guard(editor, weights);
@@ -78,7 +81,11 @@ fn nan_guard(editor: &Editor, value: Id) -> Option<Id> {
 fn scaled_product(editor: &Editor, scores: Id) -> Option<(f32, Id, Id)> {
     let (outer, product) = editor.scaled(scores);
     let [queries, keys] = factors(editor, editor.private(product)?)?;
-    let ((query_scale, queries), (key_scale, keys)) = (editor.scaled(queries), editor.scaled(keys));
+    // The step scales after the product, so an extreme scale stays where it keeps that in range.
+    let [(query_scale, queries), (key_scale, keys)] = [queries, keys].map(|factor| {
+        let moves = |(scale, _): &(f32, Id)| (1.0 / MAX_SCALE..=MAX_SCALE).contains(&scale.abs());
+        Some(editor.scaled(factor)).filter(moves).unwrap_or((1.0, factor))
+    });
     let scale = outer * query_scale * key_scale;
     scale.is_normal().then_some((scale, queries, keys))
 }

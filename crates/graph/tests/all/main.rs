@@ -4,6 +4,7 @@ mod bad_input;
 mod images;
 mod operators;
 mod placement;
+mod ranges;
 mod reference;
 mod rewrites;
 mod running;
