@@ -13,7 +13,7 @@ use crate::proto::{self, GraphProto, NodeProto, TensorProto, ValueInfo};
 use crate::site::{Recipe, Site};
 use crate::source::Source;
 use crate::types::element_type;
-use crate::{functions, order, weights};
+use crate::{functions, order, prune, weights};
 
 pub(crate) fn import(source: &Source, folder: Option<&Folder>) -> Result<Graph> {
     refuse_other_formats(source)?;
@@ -24,6 +24,7 @@ pub(crate) fn import(source: &Source, folder: Option<&Folder>) -> Result<Graph> 
     if proto.outputs.is_empty() {
         invalid!("the graph has no outputs");
     }
+    prune::prune(&mut proto);
     let order = order::sorted(&proto);
 
     let mut tensors = take_used_initializers(&mut proto);

@@ -36,6 +36,7 @@ mod node;
 mod operators;
 mod order;
 mod proto;
+mod prune;
 mod site;
 mod source;
 mod types;

@@ -135,6 +135,8 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn report_unread_attributes(mut self) {
+        // ONNX leaves names with two leading underscores to tools, and its checker skips them.
+        self.attributes.retain(|attribute| !attribute.name.starts_with("__"));
         for attribute in std::mem::take(&mut self.attributes) {
             let opset = self.opset;
             self.lack(format_args!("attribute {:?} at opset {opset}", attribute.name));

@@ -68,7 +68,7 @@ static TABLE: &[Row] = &[
     ("GroupNormalization", 18, reduce::group_norm),
     ("HardSigmoid", 6, elementwise::hard_sigmoid),
     ("HardSwish", 14, |_| direct(Activation::HardSwish)),
-    ("Identity", 1, |_| direct(Op::Identity)),
+    ("Identity", 1, elementwise::identity),
     ("InstanceNormalization", 6, |node| direct(Op::InstanceNorm(reduce::norm(node)?))),
     ("IsInf", 10, elementwise::is_inf),
     ("IsNaN", 9, |_| direct(Op::IsNan)),

@@ -185,6 +185,8 @@ fn node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
         8 => reader.text(field).map(|name| node.overload = name),
         _ => Ok(()),
     })?;
+    node.inputs.shrink_to_fit();
+    node.outputs.shrink_to_fit();
     if node.name.is_empty() {
         node.name = node.outputs.first().cloned().unwrap_or_default();
     }

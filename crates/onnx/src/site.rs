@@ -98,6 +98,25 @@ impl Site<'_> {
         self.cast(scalar, to)
     }
 
+    /// Takes `steps` in `f32` if the inputs are halves, so that no attribute or count is rounded.
+    pub(crate) fn widened(
+        &mut self,
+        steps: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<Value> {
+        let all_are = |of: &ElementType| {
+            self.inputs.iter().flatten().all(|&x| self.graph.element_type(x).ok() == Some(*of))
+        };
+        let Some(half) = [ElementType::F16, ElementType::BF16].into_iter().find(all_are) else {
+            return steps(self);
+        };
+        for position in 0..self.inputs.len() {
+            let wide = self.input(position).map(|x| self.cast(x, ElementType::F32));
+            self.inputs[position] = wide.transpose()?;
+        }
+        let result = steps(self)?;
+        self.cast(result, half)
+    }
+
     pub(crate) fn cast(&mut self, x: Value, to: ElementType) -> Result<Value> {
         if self.graph.element_type(x)? == to { Ok(x) } else { self.apply(Op::Cast(to), &[x]) }
     }

@@ -38,6 +38,11 @@ pub(super) fn clip(node: &mut Node) -> Result<Recipe> {
     })
 }
 
+/// The input itself, so that a constant stays one for the operators that need it at load.
+pub(super) fn identity(_: &mut Node) -> Result<Recipe> {
+    recipe(|site| Ok(site.exactly::<1>()?.into()))
+}
+
 /// Outside training it keeps every element.
 pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
     node.without_effect(&["ratio", "seed"]);
@@ -89,11 +94,12 @@ pub(super) fn fold(op: Op) -> Result<Recipe> {
 }
 
 pub(super) fn mean(_: &mut Node) -> Result<Recipe> {
-    recipe(|site| {
+    let steps = |site: &mut Site| {
         let sum = fold_inputs(site, &Op::Add)?;
         let count = site.scalar_like(site.inputs.len() as f32, sum)?;
-        Ok(vec![site.apply(Op::Div, &[sum, count])?])
-    })
+        site.apply(Op::Div, &[sum, count])
+    };
+    recipe(move |site| Ok(vec![site.widened(steps)?]))
 }
 
 fn fold_inputs(site: &mut Site, op: &Op) -> Result<Value> {

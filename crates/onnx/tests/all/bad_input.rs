@@ -26,7 +26,7 @@ fn all_that_is_lacking_comes_in_one_message() {
         node("Resize", "c", "d").with_int("antialias", 1),
         node("Relu", "d", "e").with_float("alpha", 0.1),
         node("MaxPool", "e", "f indices").with_ints("kernel_shape", &[2, 2, 2]),
-        node("Cast", "f", "y").with_int("to", 8),
+        node("Cast", "indices", "y").with_int("to", 8),
     ];
     let error = bandwise_onnx::from_bytes(&net(18, nodes).encode()).unwrap_err();
     let ErrorKind::Unsupported(lacks) = error.kind() else { panic!("{error}") };
@@ -54,7 +54,7 @@ fn graphs_that_do_not_hold_together() {
     assert_refused(net(17, [node("Add", "x ghost", "y")]), &["ghost", "nothing defines"]);
     assert_refused(net(17, [node("Relu", "x", "t")]), &["nothing defines the output"]);
     assert_refused(net(17, [node("Abs", "x", "y"), node("Neg", "x", "y")]), &["elsewhere too"]);
-    assert_refused(net(17, [node("Relu", "x", "y z")]), &["2 outputs"]);
+    assert_refused(net(17, [node("Relu", "x", "t y")]), &["2 outputs"]);
     assert_refused(net(17, [node("Shape", "x", "y")]), &["declared as f32, but is i64"]);
     assert_refused(net(17, [node("Concat", "x", "y").named("join")]), &["join", "axis is missing"]);
     let relu = || net(17, [node("Relu", "x", "y")]);

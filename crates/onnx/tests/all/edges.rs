@@ -1,7 +1,7 @@
 //! Corners of the operators' definitions that are easy to get wrong.
 
-use crate::build::{net, node};
-use crate::{assert_gives, floats, ramp};
+use crate::build::{FLOAT, FLOAT16, Message, Net, net, node, tensor};
+use crate::{assert_gives, assert_refused, floats, ramp};
 
 #[test]
 fn an_average_does_not_count_what_overhangs_the_padding() {
@@ -73,4 +73,67 @@ fn a_backward_slice_that_ends_after_its_start_is_empty() {
     let model = net(17, [node("Slice", "x start end _ step", "y")]);
     let model = model.ints("start", &[1]).ints("end", &[3]).ints("step", &[-1]);
     assert_gives(model, &ramp(&[4]), &[0], &[]);
+}
+
+const BOOL: i64 = 9;
+const UINT32: i64 = 12;
+const BFLOAT16: i64 = 16;
+
+fn cast(from: &str, to: &str, of: i64) -> Message {
+    node("Cast", from, to).with_int("to", of)
+}
+
+/// A node from `a` and `b` to `c` in another type, which are the floats `x`, `w` and `y`.
+fn within(of: i64, inner: Message, w: f32) -> Net {
+    let nodes = [cast("x", "a", of), cast("w", "b", of), inner, cast("c", "y", FLOAT)];
+    net(17, nodes).floats("w", &[1, 1], &[w])
+}
+
+#[test]
+fn factors_and_counts_are_not_rounded_to_the_type_of_the_data() {
+    let gemm = |alpha, beta| {
+        node("Gemm", "a b a", "c").with_float("alpha", alpha).with_float("beta", beta)
+    };
+    let gives = |net, x, y| assert_gives(net, &floats(&[x], &[1, 1]), &[1, 1], &[y]);
+    gives(within(FLOAT16, gemm(1.0 / 3.0, -0.333), 1.0), 3000.0, 1.0);
+    gives(within(FLOAT16, gemm(131_072.0, 0.0), 0.25), 1.0, 32768.0);
+    gives(within(UINT32, gemm(5.0, -1.0), 1.0), 3.0, 12.0);
+    // The nearest bf16 to 257 is 256.
+    gives(within(BFLOAT16, node("Mean", &"a ".repeat(257), "c"), 0.0), 255.0, 255.0);
+}
+
+#[test]
+fn the_mode_of_a_dropout_may_come_through_identities() {
+    let model = |mode: u8| {
+        let identities = [node("Identity", "given", "same"), node("Identity", "same", "mode")];
+        let nodes = identities.into_iter().chain([node("Dropout", "x _ mode", "y")]);
+        net(17, nodes).initializer(tensor("given", BOOL, &[]).bytes(9, [mode]))
+    };
+    assert_gives(model(0), &ramp(&[2]), &[2], &[1.0, 2.0]);
+    assert_refused(model(1), &["training"]);
+}
+
+#[test]
+fn what_no_output_needs_needs_no_support() {
+    let nodes = [
+        node("Loop", "x text", "dead"),
+        cast("dead", "unread", 8),
+        node("MaxPool", "x", "y indices").with_ints("kernel_shape", &[2]),
+        node("Abs", "indices", "unread_too"),
+    ];
+    let model = net(17, nodes).initializer(tensor("text", 8, &[1]));
+    assert_gives(model, &ramp(&[1, 1, 2]), &[1, 1, 1], &[2.0]);
+}
+
+#[test]
+fn unread_outputs_still_put_an_old_batch_norm_in_training_mode() {
+    let norm = node("BatchNormalization", "x p p p p", "y mean variance");
+    assert_refused(net(9, [norm]).floats("p", &[3], &[1.0; 3]), &["training mode"]);
+}
+
+#[test]
+fn attributes_for_tools_are_ignored() {
+    let relu = |name| net(17, [node("Relu", "x", "y").with_text(name, "kept by a tool")]);
+    assert_gives(relu("__note"), &ramp(&[2]), &[2], &[1.0, 2.0]);
+    assert_refused(relu("_note"), &["_note"]);
 }

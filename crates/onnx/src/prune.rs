@@ -1,0 +1,39 @@
+//! Drops what no output depends on, so that it needs no support and its weights are not read.
+
+use std::collections::HashMap;
+
+use crate::proto::GraphProto;
+
+/// Drops the nodes that no output needs, and the names of outputs that no remaining node reads.
+///
+/// What only a subgraph reads goes too, since subgraphs are not read. A model that needs one is
+/// refused anyway.
+pub(crate) fn prune(graph: &mut GraphProto) {
+    // A name with two definitions keeps both, for the ordering to refuse.
+    let mut producers: HashMap<&str, Vec<[usize; 2]>> = HashMap::new();
+    for (position, node) in graph.nodes.iter().enumerate() {
+        for (output, name) in node.outputs.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            producers.entry(name).or_default().push([position, output]);
+        }
+    }
+    let mut needed = vec![false; graph.nodes.len()];
+    let mut wanted: Vec<_> = graph.outputs.iter().map(|output| &output.name).collect();
+    while let Some(name) = wanted.pop() {
+        for [position, _] in producers.remove(name.as_str()).unwrap_or_default() {
+            if !std::mem::replace(&mut needed[position], true) {
+                wanted.extend(&graph.nodes[position].inputs);
+            }
+        }
+    }
+    let unread: Vec<_> = producers.into_values().flatten().collect();
+    for [position, output] in unread {
+        let node = &mut graph.nodes[position];
+        // Before opset 14, naming its further outputs is what puts a batch norm in training mode.
+        if node.op_type != "BatchNormalization" {
+            node.outputs[output].clear();
+        }
+    }
+    let mut needed = needed.into_iter();
+    graph.nodes.retain(|_| needed.next() == Some(true));
+    graph.nodes.shrink_to_fit();
+}
