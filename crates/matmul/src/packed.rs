@@ -31,7 +31,7 @@ impl<T: Scalar> Packed<T> {
         let &[depth, columns] = matrix.shape() else {
             return Err(Error::Invalid(format!("only a matrix packs, not {:?}", matrix.shape())));
         };
-        let mut panels = Buffer::zeroed(columns.next_multiple_of(T::LANES).saturating_mul(depth))?;
+        let mut panels = Buffer::zeroed(panels_len::<T>([depth, columns]))?;
         T::pack(&matrix, &mut panels);
         Ok(Self { panels, depth, columns })
     }
@@ -63,9 +63,20 @@ impl<'a, T: Scalar> From<&'a Packed<T>> for Right<'a, T> {
     }
 }
 
+/// The elements of a matrix's panels. It saturates: a broadcast view can have almost any shape.
+fn panels_len<T: Scalar>([depth, columns]: [usize; 2]) -> usize {
+    columns.div_ceil(T::LANES).saturating_mul(depth).saturating_mul(T::LANES)
+}
+
+/// # Panics
+/// Unless `matrix` has two axes and `panels` has room for it.
 pub(crate) fn pack<T: Scalar>(matrix: &View<'_, T>, panels: &mut [T]) {
-    let &[depth, columns] = matrix.shape() else { unreachable!("the caller checks the rank") };
-    assert!(panels.len() >= columns.next_multiple_of(T::LANES) * depth);
+    let &[depth, columns] = matrix.shape() else { panic!("only a matrix packs") };
+    assert!(panels.len() >= panels_len::<T>([depth, columns]), "the panels lack room");
+    // Its other axis may be too long to walk.
+    if matrix.is_empty() {
+        return;
+    }
     // SAFETY: the view holds `depth` by `columns` elements, and the panels' room was checked.
     unsafe {
         let (to, stride) = (panels.as_mut_ptr(), depth * T::LANES);

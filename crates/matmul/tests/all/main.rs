@@ -151,3 +151,24 @@ fn errors_show_the_shapes() {
     assert!(refusal(good(), 0).contains("scratch"));
     assert!(Packed::new(right.view()).unwrap().columns(1..2).is_err());
 }
+
+/// Its 16 lanes by 2^60 rows wrap to no elements.
+fn vast_column() -> View<'static, f32> {
+    View::scalar(&1.0).stretch(&[1 << (usize::BITS - 4), 1]).unwrap()
+}
+
+#[test]
+#[should_panic(expected = "the panels lack room")]
+fn packing_checks_its_room_without_wrapping() {
+    <f32 as Scalar>::pack(&vast_column(), &mut []);
+}
+
+#[test]
+fn vast_matrices_are_refused_unless_they_are_empty() {
+    assert!(Packed::new(vast_column()).is_err());
+    let vast = isize::MAX as usize;
+    for shape in [[vast, 0], [0, vast]] {
+        let empty = View::scalar(&1.0f32).stretch(&shape).unwrap();
+        assert_eq!(Packed::new(empty).unwrap().shape(), shape);
+    }
+}
