@@ -25,8 +25,10 @@ pub enum Method {
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,
     /// Winograd's F(4×4, 3×3), on tiles anchored to the output's corner. It takes a quarter of
-    /// the multiplications, or about half with a stride of 2. It rounds otherwise, and spreads a
-    /// NaN or infinity over its tile.
+    /// the multiplications, or about half with a stride of 2. It spreads a NaN or infinity over
+    /// its tile, and an output's error follows the largest input under the tile: with `M` that
+    /// magnitude and `W` the sum of the magnitudes of the output's weights, it is about `1e-6 M W`
+    /// for random weights, and at most `6e-5 (channels stride² + 20) M W`.
     Winograd,
 }
 

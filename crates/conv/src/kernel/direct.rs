@@ -47,7 +47,8 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let groups = filter.geometry().groups;
     let per_group = filter.output_channels() / groups;
     // The hardware follows one plane well enough by itself, unless that lies in main memory.
-    let is_far = |plane: &Plane| plane.rows * plane.row_stride.unsigned_abs() > CACHED_IMAGE;
+    let is_far =
+        |plane: &Plane| plane.rows.saturating_mul(plane.row_stride.unsigned_abs()) > CACHED_IMAGE;
     let looks_ahead = job.inputs.len() > 1 || job.inputs.iter().any(is_far);
     let mut ahead = Ahead::default();
     for_each_grid(job, |grid| {

@@ -64,9 +64,9 @@ impl Plane {
     fn at(&self, row: usize, column: isize) -> *const f32 {
         let held = row.wrapping_sub(self.first_row);
         let held = if held < self.rows { held } else { held % self.rows };
-        self.start.wrapping_offset(
-            (held as isize * self.row_stride).wrapping_add(column.wrapping_mul(self.pixel_stride)),
-        )
+        // An empty view may have any strides.
+        let line = (held as isize).wrapping_mul(self.row_stride);
+        self.start.wrapping_offset(line.wrapping_add(column.wrapping_mul(self.pixel_stride)))
     }
 
     /// Asks for `width` pixels of some rows, unless there are gaps between pixels: those may be

@@ -35,7 +35,7 @@ impl Way {
         Self { cuts: [0; 3], input_cut: 0, channels_last: [true; 3], rolling: false };
 }
 
-fn value(seed: usize, index: [usize; 3]) -> f32 {
+pub(crate) fn value(seed: usize, index: [usize; 3]) -> f32 {
     let mixed = index.iter().fold(seed as u64, |state, &i| {
         (state ^ i as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     });
@@ -76,7 +76,9 @@ impl Held {
     }
 }
 
-fn indices([channels, rows, columns]: &[Range<usize>; 3]) -> impl Iterator<Item = [usize; 3]> {
+pub(crate) fn indices(
+    [channels, rows, columns]: &[Range<usize>; 3],
+) -> impl Iterator<Item = [usize; 3]> {
     channels
         .clone()
         .flat_map(move |c| rows.clone().flat_map(move |y| columns.clone().map(move |x| [c, y, x])))

@@ -1,10 +1,11 @@
 //! Convolutions against a plain loop, and regions against the whole.
 
 mod case;
+mod winograd_error;
 
 use bandwise_conv::{Convolution, Filter, Geometry, Method, Patch, Target};
 use bandwise_simd::{Activation, Isa};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{Layout, View, ViewMut};
 use case::{Case, Way};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -256,4 +257,26 @@ fn errors_name_the_values() {
     assert!(refusal(&[3, 4, 5], [0; 3], 9999).contains("rows 0..5"));
     assert!(refusal(&[3, 5, 5], [0, 1, 0], 9999).contains("not part of the output"));
     assert!(refusal(&[3, 5, 5], [0; 3], 9).contains("scratch"));
+}
+
+#[test]
+fn sizes_and_strides_that_reach_no_memory_may_be_vast() {
+    let ones = |shape: &[usize]| View::scalar(&1.0).stretch(shape).unwrap();
+    let filter = Filter::new(ones(&[16, 16, 3, 3]), Geometry::new()).unwrap();
+    let layer = Convolution::new(&filter, [32, 32], [[1; 2]; 2]).unwrap();
+    assert_eq!(layer.method(), Method::Winograd);
+    let scratch_len = |side, patches| layer.channels_last_scratch_len([16, side, side], patches);
+    assert_eq!(scratch_len(usize::MAX, usize::MAX), scratch_len(32, 16));
+
+    // An image of one pixel, and one of no columns.
+    for (rows, columns, sum) in [(1, 1, 16.0), (3, 0, 0.0)] {
+        let padding = [[usize::from(rows == 1); 2], [1, 2 - columns]];
+        let layer = Convolution::new(&filter, [rows, columns], padding).unwrap();
+        let layout = Layout::new(&[16, rows, columns], &[1, isize::MAX, isize::MIN], 0).unwrap();
+        let input = Patch::new(View::from_layout(&[1.0; 16], layout).unwrap());
+        let (mut out, mut scratch) = ([f32::NAN; 16], vec![0.0; layer.scratch_len([16, 1, 1])]);
+        let target = Target::new(ViewMut::from_slice(&mut out, &[16, 1, 1]).unwrap());
+        layer.compute(Isa::best(), &[input], target, &mut scratch).unwrap();
+        assert_eq!(out, [sum; 16]);
+    }
 }

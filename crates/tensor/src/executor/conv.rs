@@ -97,9 +97,13 @@ impl<'a, const D: usize> Conv<'a, D> {
         Self { output_padding: planar(extra.into().0, 0), ..self }
     }
 
-    /// Sets whether a layer may use Winograd's method, as it may by default. That is faster,
-    /// but rounds differently and spreads a NaN over its tile. Without it, each result equals the
-    /// plain `mul_add` loop over kernel rows, kernel columns and channels.
+    /// Sets whether a layer may use Winograd's method, as it may by default. Without it, each
+    /// result equals the plain `mul_add` loop over kernel rows, kernel columns and channels.
+    ///
+    /// The method is faster, but an output's error follows the largest input under its whole 4×4
+    /// tile, even one that it does not read, and a NaN spreads over the tile. With `M` the largest
+    /// such magnitude and `W` the sum of the magnitudes of the output's weights, the error is about
+    /// `1e-6 M W` for random weights, and at most `6e-5 (channels stride² + 20) M W`.
     pub fn winograd(self, allowed: bool) -> Self {
         Self { winograd: allowed, ..self }
     }

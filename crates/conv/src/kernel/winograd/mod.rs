@@ -51,9 +51,10 @@ fn scratch_parts(
     [channels, rows, columns]: [usize; 3],
     planes: usize,
 ) -> [usize; 3] {
-    let spanned = |len: usize| (len + 2 * TILE - 2) / TILE;
+    let spanned = |len: usize| len.saturating_add(2 * TILE - 2) / TILE;
     let tiles = scheme.most_tiles().min(spanned(rows).saturating_mul(spanned(columns)));
-    let blocks = layer.filter.input_channels().div_ceil(LANES) + planes.saturating_sub(1);
+    let inputs = layer.filter.input_channels();
+    let blocks = inputs.div_ceil(LANES) + planes.clamp(1, inputs) - 1;
     let (blocks, panels) = (blocks * scheme.phases.count(), channels.div_ceil(LANES).min(PANELS));
     let fresh = if scheme.keeps_weights() { 0 } else { fresh::room_len(panels) };
     let input = blocks * tiles * TILE_LEN;
