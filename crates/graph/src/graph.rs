@@ -56,12 +56,12 @@ impl SourceNode {
 ///
 /// A node can only use values that exist already, so a graph has no cycles. Element types are
 /// checked as nodes are added, and shapes when the model is compiled for its inputs. A graph holds
-/// at most 2²⁰ nodes, and compiling takes some 1.5 KB of memory for each simple one.
+/// at most 2²⁰ nodes, and compiling takes some 1.3 KB of memory for each simple one.
 #[derive(Clone, Debug)]
 pub struct Graph {
     identity: u64,
     pub(crate) types: Vec<ElementType>,
-    pub(crate) constants: Vec<Option<AnyTensor>>,
+    pub(crate) constants: Vec<Option<Box<AnyTensor>>>,
     pub(crate) nodes: Vec<SourceNode>,
     pub(crate) inputs: Vec<(Port, usize)>,
     pub(crate) outputs: Vec<(Port, usize)>,
@@ -172,7 +172,7 @@ impl Graph {
 
     /// The tensor behind a value that [`Graph::constant`] returned, or `None` for any other.
     pub fn constant_value(&self, value: Value) -> Option<&AnyTensor> {
-        self.constants[self.index(value).ok()?].as_ref()
+        self.constants[self.index(value).ok()?].as_deref()
     }
 
     fn push_output(&mut self, port: Port, value: Value) -> Result<()> {
@@ -185,7 +185,7 @@ impl Graph {
 
     pub(crate) fn push_value(&mut self, of: ElementType, constant: Option<AnyTensor>) -> usize {
         self.types.push(of);
-        self.constants.push(constant);
+        self.constants.push(constant.map(Box::new));
         self.types.len() - 1
     }
 

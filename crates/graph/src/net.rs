@@ -20,13 +20,14 @@ pub(crate) type Ids = SmallVec<[Id; 4]>;
 pub(crate) struct Info {
     pub(crate) element_type: ElementType,
     pub(crate) shape: Shape,
-    pub(crate) constant: Option<AnyTensor>,
+    /// Boxed, since most values have none.
+    pub(crate) constant: Option<Box<AnyTensor>>,
 }
 
 impl Info {
     pub(crate) fn of(tensor: AnyTensor) -> Self {
         let (element_type, shape) = (tensor.element_type(), tensor.shape().into());
-        Self { element_type, shape, constant: Some(tensor) }
+        Self { element_type, shape, constant: Some(Box::new(tensor)) }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -37,7 +37,9 @@ pub(crate) fn evaluate<'a>(
     let add = |input: &Option<usize>| Some(net.push_value(Info::of(known((*input)?)?.clone())));
     let inputs = node.inputs.iter().map(add).collect();
     match site::lower(&mut net, target, folding, node, inputs) {
-        Ok(results) => Ok(results.iter().map(|&id| net.values[id].constant.clone()).collect()),
+        Ok(results) => {
+            Ok(results.iter().map(|&id| net.values[id].constant.as_deref().cloned()).collect())
+        }
         Err(Fault::NeedsData) => Ok(None),
         Err(fault) => Err(node.blame(fault)),
     }
@@ -50,7 +52,7 @@ pub(super) fn try_fold(
     folding: Folding,
     node: &Node,
 ) -> Result<bool, Fault> {
-    let constant = |&input: &usize| net.values[input].constant.clone();
+    let constant = |&input: &usize| net.values[input].constant.as_deref().cloned();
     let Some(inputs) = node.inputs.iter().map(constant).collect::<Option<Vec<_>>>() else {
         return Ok(false);
     };
@@ -70,7 +72,7 @@ pub(super) fn try_fold(
         Kind::Step(step) => compute(net, target, &**step, node, inputs)?,
     };
     for (&output, tensor) in node.outputs.iter().zip(outputs) {
-        net.values[output].constant = Some(tensor);
+        net.values[output].constant = Some(Box::new(tensor));
     }
     Ok(true)
 }

@@ -52,8 +52,7 @@ pub(crate) fn compile(
 /// Infers shapes and folds what follows from them. Nodes that wait for data go to the tail.
 fn lower(graph: &Graph, target: &Target, inputs: &[Layout]) -> Result<(Net, Tail)> {
     let mut net = Net::default();
-    let known =
-        |constant: &Option<_>| constant.clone().map(|tensor| net.push_value(Info::of(tensor)));
+    let known = |constant: &Option<Box<_>>| Some(net.push_value(Info::of(*constant.clone()?)));
     let mut ids: Vec<Option<Id>> = graph.constants.iter().map(known).collect();
     for ((port, value), layout) in graph.inputs.iter().zip(inputs) {
         operators::checked_len(layout.shape()).map_err(|fault| fault.at(port.name(), "Input"))?;

@@ -162,6 +162,7 @@ impl Site<'_> {
         let mut outputs = Ids::new();
         for &element_type in types {
             let constant = is_empty.then(|| AnyTensor::zeros(element_type, shape)).transpose()?;
+            let constant = constant.map(Box::new);
             outputs.push(self.net.push_value(Info { element_type, shape: shape.into(), constant }));
         }
         let name = self.node.name.clone();

@@ -56,7 +56,7 @@ impl Tail {
             let last_read: Vec<_> =
                 inputs.filter(|&value| !std::mem::replace(&mut seen[value], true)).collect();
             for (value, id) in last_read.iter().filter_map(|&value| Some((value, ids[value]?))) {
-                if let Some(tensor) = &net.values[id].constant {
+                if let Some(tensor) = net.values[id].constant.as_deref() {
                     constants.insert(value, tensor.clone());
                 } else {
                     handed_over.push(value);

@@ -60,13 +60,13 @@ fn prune_constants(graph: &mut Graph) {
 fn fold_constants(graph: &mut Graph, target: &Target) -> Result<()> {
     let mut uses = uses(graph);
     for node in std::mem::take(&mut graph.nodes) {
-        let known = |value: usize| graph.constants[value].as_ref();
+        let known = |value: usize| graph.constants[value].as_deref();
         let Some(results) = evaluate(target, Folding::WhereSmall, &node, known)? else {
             graph.nodes.push(node);
             continue;
         };
         for (&output, tensor) in node.outputs.iter().zip(results) {
-            graph.constants[output] = Some(tensor).filter(|_| uses[output] > 0);
+            graph.constants[output] = (uses[output] > 0).then(|| Box::new(tensor));
         }
         for &input in node.inputs.iter().flatten() {
             uses[input] -= 1;
