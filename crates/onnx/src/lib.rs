@@ -4,7 +4,8 @@
 //! it knows no kernel.
 //!
 //! - A model that is not supported is refused before its weights are read, with all that it lacks
-//!   in one message. No attribute is silently ignored.
+//!   in one message. Nodes that no output needs are dropped first. No attribute is silently
+//!   ignored, but for those that ONNX leaves to tools, whose names start with two underscores.
 //! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
 //! - External data is read only from within the model's folder.
 //! - Half-precision models are computed in `f32`. Their inputs and outputs keep their types.
