@@ -7,6 +7,7 @@ use crate::{Error, Prices};
 
 const VERSION_KEY: &str = "bandwise_prices";
 const VERSION: u32 = 1;
+const OTHER_LINE_ENDS: [char; 4] = ['\r', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// Writes the text that `bandwise calibrate` saves, which is also valid TOML.
 impl fmt::Display for Prices {
@@ -37,6 +38,13 @@ impl FromStr for Prices {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let lines = text.trim_start_matches('\u{feff}').lines();
+        // To `lines` these end no line, so a comment would swallow the settings after it.
+        let has_break = |line: &str| line.trim_end().contains(OTHER_LINE_ENDS);
+        if let Some(at) = lines.clone().position(has_break) {
+            let cause =
+                "lines end in CR alone or a Unicode separator; save the file with LF or CRLF";
+            return Err(Error::Text { line: at + 1, cause: cause.into() });
+        }
         let lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim());
         let mut lines = (1..).zip(lines).filter(|(_, line)| !line.is_empty());
         let (line, first) = lines.next().unwrap_or((1, ""));
@@ -105,6 +113,9 @@ mod tests {
         for (text, cause) in [
             ("", "starts with"),
             ("wake = 1", "starts with"),
+            ("bandwise_prices = 1\r\r# Nanoseconds\rwake = 1\r", "line 1: lines end in CR alone"),
+            ("bandwise_prices = 1 # mine\rwake = 1\r", "line 1: lines end in CR alone"),
+            ("bandwise_prices = 1\n# mine\u{2028}wake = 1\n", "line 2: lines end in"),
             ("bandwise_prices = 2", "version is \"2\""),
             ("bandwise_prices = 1\nwoke = 1", "line 2: there is no price named \"woke\""),
             ("bandwise_prices = 1\nwake", "name = value"),
