@@ -9,8 +9,7 @@ use crate::source::Source;
 pub(crate) struct Folder {
     /// The folder of the model's path.
     given: PathBuf,
-    /// The folder of the file that the path leads to. In the Hugging Face cache the model and its
-    /// weights are both links into one folder of blobs.
+    /// The folder of the file that the path leads to.
     resolved: PathBuf,
 }
 
@@ -27,10 +26,28 @@ impl Folder {
             invalid!("it must be a relative path within the model's folder, with no `..`");
         }
         let path = self.given.join(location).canonicalize()?;
-        if !path.starts_with(&self.given) && !path.starts_with(&self.resolved) {
+        if !path.starts_with(&self.given)
+            && !path.starts_with(&self.resolved)
+            && !self.is_cached_blob(&path)
+        {
             invalid!("it is a link that leads outside the model's folder");
         }
         Source::open(&path)
+    }
+
+    /// Whether the model is in a Hugging Face cache, under `CACHE/models--NAME/snapshots`, and a
+    /// file is a blob of it: named by a hash, under `CACHE/models--NAME/blobs` or `CACHE/blobs`.
+    fn is_cached_blob(&self, path: &Path) -> bool {
+        let name =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let hash = name(path);
+        let is_hash = hash.len() >= 40 && hash.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let snapshots = self.given.ancestors().filter(|folder| folder.ends_with("snapshots"));
+        let repository =
+            snapshots.filter_map(Path::parent).find(|folder| name(folder).starts_with("models--"));
+        let mut owners = repository.into_iter().flat_map(|folder| folder.ancestors().take(2));
+        // `blobs` is not resolved, so making it a link opens no other folder.
+        is_hash && owners.any(|owner| path.starts_with(owner.join("blobs")))
     }
 }
 

@@ -80,3 +80,36 @@ fn links_may_lead_only_to_where_the_model_itself_is() {
     symlink("../model/data/inside.bin", at("snapshot/model.onnx_data")).unwrap();
     assert_eq!(run(&at("snapshot/model.onnx")).unwrap(), [11.0, 22.0]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_hugging_face_cache_may_keep_each_blob_in_a_folder_of_its_own() {
+    use std::os::unix::fs::symlink;
+
+    // The model and its weights are at these paths of a cache, where `#` stands for a hash.
+    let run_with = |model_blob: &str, weights_blob: &str| {
+        let cache = tempfile::tempdir().unwrap();
+        let snapshot = cache.path().join("models--a--b/snapshots/main/onnx");
+        fs::create_dir_all(&snapshot).unwrap();
+        for (name, blob, digit, bytes) in [
+            ("model.onnx", model_blob, "a", model("model.onnx_data", "0")),
+            ("model.onnx_data", weights_blob, "b", little_endian(&[10.0, 20.0])),
+        ] {
+            let blob = cache.path().join(blob.replace('#', &digit.repeat(64)));
+            fs::create_dir_all(blob.parent().unwrap()).unwrap();
+            fs::write(&blob, bytes).unwrap();
+            symlink(blob, snapshot.join(name)).unwrap();
+        }
+        run(&snapshot.join("model.onnx"))
+    };
+    for (model, weights) in [
+        ("blobs/aa/#", "blobs/bb/#"),
+        ("models--a--b/blobs/#", "blobs/bb/#"),
+        ("blobs/aa/#", "models--a--b/blobs/#"),
+    ] {
+        assert_eq!(run_with(model, weights).unwrap(), [11.0, 22.0]);
+    }
+    for weights in ["token", "elsewhere/#", "blobs/bb/notes.txt", "models--c--d/blobs/#"] {
+        assert_mentions(run_with("blobs/aa/#", weights).unwrap_err(), &["leads outside"]);
+    }
+}
