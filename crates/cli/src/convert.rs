@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::Result;
+use crate::{Result, tensor_file};
 
 /// Convert a tensor file or a PyTorch checkpoint, without Python and without running anything in it
 #[derive(Args)]
@@ -24,6 +24,8 @@ Examples:
 
 impl Convert {
     pub(crate) fn execute(&self) -> Result<String> {
+        // For its warnings.
+        tensor_file::open(&self.weights)?;
         bandwise::io::convert(&self.weights, &self.output)?;
         Ok(String::new())
     }

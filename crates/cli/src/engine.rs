@@ -11,7 +11,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use crate::{Result, size, text_file};
 
 #[derive(Args)]
-#[command(next_help_heading = "How to run (none of these changes a bit of the results)")]
+#[command(next_help_heading = "How to run (only --no-winograd changes a bit of the results)")]
 pub(crate) struct Engine {
     /// The number of threads [default: one for each logical CPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
@@ -21,7 +21,8 @@ pub(crate) struct Engine {
     #[arg(long, default_value_t = Isa::best())]
     pub(crate) isa: Isa,
 
-    /// The most memory for intermediate results, as in 96MiB. Weights, inputs and outputs are extra
+    /// The most memory for intermediate results, as in 96MiB. Weights, inputs, outputs,
+    /// folded constants and resize tables are extra
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory_limit: Option<usize>,
 
@@ -36,6 +37,11 @@ pub(crate) struct Engine {
     /// A file of this machine's prices, from `bandwise calibrate`
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
+
+    /// Compute every convolution as a plain sum. It is slower and rounds differently, but no NaN
+    /// or huge value reaches an output that does not read it
+    #[arg(long)]
+    no_winograd: bool,
 }
 
 impl Engine {
@@ -45,7 +51,8 @@ impl Engine {
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
-        let mut options = Options::new().isa(self.isa).layerwise(self.layerwise);
+        let mut options =
+            Options::new().isa(self.isa).layerwise(self.layerwise).winograd(!self.no_winograd);
         if let Some(bytes) = self.memory_limit {
             options = options.memory_limit(bytes);
         }

@@ -8,7 +8,7 @@ use bandwise::AnyTensor;
 use bandwise::graph::Port;
 use bandwise::io::{Entry, Format, Reader};
 
-use crate::Result;
+use crate::{Result, tensor_file};
 
 pub(crate) type Named<T> = Vec<(String, T)>;
 
@@ -44,7 +44,7 @@ impl InputFile {
 
     /// What `take` makes of each of the file's tensors, under the name of the input that it is for.
     fn each<T>(&self, ports: &[Port], take: Take<T>) -> Result<Named<T>> {
-        let mut file = Reader::open(&self.path)?;
+        let mut file = tensor_file::open(&self.path)?;
         let entries = file.entries().to_vec();
         if self.name.is_none() && file.format() != Format::Npy {
             let named = |entry: &Entry| Ok((entry.name().to_owned(), take(&mut file, entry)?));

@@ -9,11 +9,11 @@ use bandwise::graph::Model;
 use bandwise::io::{Entry, Reader};
 use clap::Args;
 
-use crate::Result;
 use crate::samples::Shapes;
 use crate::size::bytes;
 use crate::table::Align::{Left, Right};
 use crate::table::{printable, table};
+use crate::{Result, tensor_file};
 
 /// Show a model's inputs, outputs and work, or the tensors of a file
 #[derive(Args)]
@@ -37,7 +37,7 @@ impl Inspect {
         if self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
             self.describe_model()
         } else if self.shapes.is_empty() {
-            Ok(describe_tensors(&Reader::open(&self.file)?))
+            Ok(describe_tensors(&tensor_file::open(&self.file)?))
         } else {
             Err("--shape is for a model, whose name ends in .onnx".into())
         }

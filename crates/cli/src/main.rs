@@ -1,5 +1,6 @@
 //! The `bandwise` command.
 
+mod allocator;
 mod bench;
 mod calibrate;
 mod convert;
@@ -12,9 +13,11 @@ mod profile;
 mod progress;
 mod run;
 mod samples;
+mod signals;
 mod size;
 mod statistics;
 mod table;
+mod tensor_file;
 mod text_file;
 
 use std::io::{self, Write};
@@ -66,7 +69,7 @@ fn main() -> ExitCode {
             return ExitCode::from(u8::from(help_or_error.use_stderr()));
         }
     };
-    match command.execute().and_then(|report| print(&report)) {
+    match signals::watch().and_then(|()| command.execute()).and_then(|report| print(&report)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             _ = writeln!(io::stderr(), "error: {}", table::printable(&error.to_string()));

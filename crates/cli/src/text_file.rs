@@ -1,7 +1,7 @@
-//! The small text files of the command: prices and pictures.
+//! Reads a small text file, such as one of prices.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 
 use crate::Result;
@@ -15,16 +15,4 @@ pub(crate) fn read(path: &Path) -> Result<String> {
         if text.limit() == 0 { Err(io::Error::other("it is not under 1 MiB")) } else { Ok(whole) }
     };
     read().map_err(|cause| format!("{}: {cause}", path.display()).into())
-}
-
-/// The file appears whole or not at all.
-pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
-    let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let mut draft = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        draft.write_all(text.as_bytes())?;
-        draft.persist(path)?;
-        Ok(())
-    };
-    write().map_err(|cause| format!("{}: {cause}", path.display()).into())
 }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 
 use bandwise_storage::ElementType;
 
-use crate::error::{Result, refuse};
+use crate::error::{Fault, Result, refuse};
 
 /// The most axes that a tensor in a file may have. It is NumPy's own limit.
 pub(crate) const MAX_RANK: usize = 64;
@@ -49,6 +49,32 @@ impl Entry {
     /// The bytes that the elements take in memory.
     pub fn byte_len(&self) -> usize {
         self.byte_len
+    }
+}
+
+/// What a file holds.
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) entries: Vec<Entry>,
+    /// The name of each tensor that cannot be read, and why.
+    pub(crate) skipped: Vec<(String, String)>,
+}
+
+impl Contents {
+    /// What was found out about a tensor, or `None` after noting it as skipped.
+    pub(crate) fn unless_unsupported<T>(
+        &mut self,
+        name: &str,
+        found: Result<T>,
+    ) -> Result<Option<T>> {
+        match found {
+            Ok(found) => Ok(Some(found)),
+            Err(Fault::Unsupported(cause)) => {
+                self.skipped.push((name.to_owned(), cause));
+                Ok(None)
+            }
+            Err(fault) => Err(fault.in_tensor(name)),
+        }
     }
 }
 

@@ -31,6 +31,8 @@ pub enum Error {
 pub(crate) enum Fault {
     Io(io::Error),
     Content(String),
+    /// A sound tensor of a kind that has no counterpart here. The rest of its file can be read.
+    Unsupported(String),
     /// An error about another file.
     Elsewhere(Error),
 }
@@ -45,19 +47,29 @@ macro_rules! refuse {
 }
 pub(crate) use refuse;
 
+/// Returns a [`Fault::Unsupported`] with a formatted message.
+macro_rules! unsupported {
+    ($($message:tt)*) => {
+        return Err($crate::error::Fault::Unsupported(format!($($message)*)))
+    };
+}
+pub(crate) use unsupported;
+
 impl Fault {
     pub(crate) fn at(self, path: &Path) -> Error {
         let path = path.to_owned();
         match self {
             Self::Io(cause) => Error::Io { path, cause },
-            Self::Content(cause) => Error::Content { path, cause },
+            Self::Content(cause) | Self::Unsupported(cause) => Error::Content { path, cause },
             Self::Elsewhere(error) => error,
         }
     }
 
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         match self {
-            Self::Content(cause) => Self::Content(format!("tensor {name:?}: {cause}")),
+            Self::Content(cause) | Self::Unsupported(cause) => {
+                Self::Content(format!("tensor {name:?}: {cause}"))
+            }
             other => other,
         }
     }

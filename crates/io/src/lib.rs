@@ -26,6 +26,7 @@
 
 mod archive;
 mod atomic;
+mod drafts;
 mod elements;
 mod entry;
 mod error;
@@ -36,6 +37,9 @@ mod reader;
 mod safetensors;
 mod writer;
 
+pub use atomic::write_bytes;
+#[doc(hidden)]
+pub use drafts::abandon_drafts;
 pub use entry::Entry;
 pub use error::Error;
 pub use npy::{MappedNpy, MappedNpyMut};

@@ -13,14 +13,14 @@ pub(crate) use header::{Header, MAGIC};
 pub use mapped::{MappedNpy, MappedNpyMut};
 
 use crate::elements::{self, ByteOrder};
-use crate::entry::Entry;
+use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
 use crate::reader::{Opened, Source};
 
 pub(crate) fn open(mut file: File, name: &str) -> Result<Opened> {
     let len = file.metadata()?.len();
     let (_, entry) = describe(&mut file, len, name)?;
-    Ok((vec![entry], Box::new(Npy(file))))
+    Ok((Contents { entries: vec![entry], skipped: Vec::new() }, Box::new(Npy(file))))
 }
 
 struct Npy(File);
@@ -35,6 +35,11 @@ impl Source for Npy {
 /// Reads the header of an array that takes `len` bytes in all, and checks that it is all there.
 pub(crate) fn describe(reader: &mut dyn Read, len: u64, name: &str) -> Result<(Header, Entry)> {
     let header = Header::read(reader).map_err(|fault| fault.in_tensor(name))?;
+    let entry = checked_entry(&header, len, name)?;
+    Ok((header, entry))
+}
+
+pub(crate) fn checked_entry(header: &Header, len: u64, name: &str) -> Result<Entry> {
     let entry = Entry::new(name.to_owned(), header.element_type, header.shape.clone())?;
     let (needed, present) = (entry.byte_len() as u64, len.saturating_sub(header.data_start as u64));
     if present < needed {
@@ -45,7 +50,7 @@ pub(crate) fn describe(reader: &mut dyn Read, len: u64, name: &str) -> Result<(H
             header.shape
         );
     }
-    Ok((header, entry))
+    Ok(entry)
 }
 
 /// A column-major array keeps its order in memory.

@@ -7,9 +7,9 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::archive::{Archive, member_name, read_to_checksum};
-use crate::entry::Entry;
+use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
-use crate::npy;
+use crate::npy::{self, Header};
 use crate::reader::{Opened, Source};
 use crate::writer::Supply;
 
@@ -22,7 +22,8 @@ struct Npz {
 }
 
 pub(crate) fn open(mut archive: Archive) -> Result<Opened> {
-    let (mut entries, mut members) = (Vec::new(), Vec::new());
+    let (mut contents, mut members) = (Contents::default(), Vec::new());
+    let mut has_arrays = false;
     for index in 0..archive.len() {
         let name = member_name(&archive, index)?;
         // Archivers add folders, and macOS adds attribute files.
@@ -30,14 +31,20 @@ pub(crate) fn open(mut archive: Archive) -> Result<Opened> {
             continue;
         }
         let Some(name) = name.strip_suffix(".npy") else {
-            refuse!("neither an .npz file nor a PyTorch checkpoint: the archive holds {name:?}");
+            contents.skipped.push((name, "it is not an .npy array".into()));
+            continue;
         };
+        has_arrays = true;
         let mut member = archive.by_index(index)?;
-        let len = member.size();
-        entries.push(npy::describe(&mut member, len, name)?.1);
-        members.push(index);
+        if let Some(header) = contents.unless_unsupported(name, Header::read(&mut member))? {
+            contents.entries.push(npy::checked_entry(&header, member.size(), name)?);
+            members.push(index);
+        }
     }
-    Ok((entries, Box::new(Npz { archive, members })))
+    if let (false, Some((name, _))) = (has_arrays, contents.skipped.first()) {
+        refuse!("neither an .npz file nor a PyTorch checkpoint: the archive holds {name:?}");
+    }
+    Ok((contents, Box::new(Npz { archive, members })))
 }
 
 impl Source for Npz {

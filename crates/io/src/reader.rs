@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use bandwise_tensor::AnyTensor;
 
-use crate::entry::{Entry, index_by_name};
+use crate::entry::{Contents, Entry, index_by_name};
 use crate::error::{Error, Fault, Result, refuse};
-use crate::{archive, npy, npz, pytorch, safetensors};
+use crate::pytorch::{stream, tarred, zipped};
+use crate::{archive, npy, npz, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,13 +43,14 @@ pub(crate) trait Source: Send + Sync {
     fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor>;
 }
 
-pub(crate) type Opened = (Vec<Entry>, Box<dyn Source>);
+pub(crate) type Opened = (Contents, Box<dyn Source>);
 
 /// An open tensor file, whose tensors are listed at once and read one at a time.
 pub struct Reader {
     path: PathBuf,
     format: Format,
     entries: Vec<Entry>,
+    skipped: Vec<(String, String)>,
     positions: HashMap<String, usize>,
     source: Box<dyn Source>,
 }
@@ -57,8 +59,8 @@ impl Reader {
     /// Reads a file's headers. Its content tells its format, whatever its name.
     ///
     /// # Errors
-    /// If the file cannot be read, is of no known format, is damaged or past a limit, or holds a
-    /// tensor of a type that is not supported.
+    /// If the file cannot be read, is of no known format, is damaged or past a limit, or holds
+    /// only tensors that would be [skipped](Self::skipped).
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         Self::detect(path).map_err(|fault| fault.at(path))
@@ -67,27 +69,35 @@ impl Reader {
     fn detect(path: &Path) -> Result<Self> {
         let mut file = open_regular(path)?;
         let mut start = Vec::new();
-        Read::take(&mut file, 32).read_to_end(&mut start)?;
+        Read::take(&mut file, 512).read_to_end(&mut start)?;
         file.rewind()?;
 
-        let (format, (entries, source)) = if start.starts_with(npy::MAGIC) {
+        let (format, (contents, source)) = if start.starts_with(npy::MAGIC) {
             (Format::Npy, npy::open(file, &stem(path))?)
         } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
             let archive = archive::open(file)?;
-            match pytorch::folder(&archive) {
+            match zipped::folder(&archive) {
                 Some(folder) => {
-                    let opened = pytorch::open(archive, File::open(path)?, &folder, &stem(path))?;
+                    let opened = zipped::open(archive, File::open(path)?, &folder, &stem(path))?;
                     (Format::PyTorch, opened)
                 }
                 None => (Format::Npz, npz::open(archive)?),
             }
         } else if safetensors::is_start(&start) {
             (Format::Safetensors, safetensors::open(file)?)
+        } else if stream::is_start(&start) {
+            (Format::PyTorch, stream::open(file, &stem(path))?)
+        } else if tarred::is_start(&start) {
+            (Format::PyTorch, tarred::open(file, &stem(path))?)
         } else {
             refuse!("{}", what_it_is_instead(&start));
         };
+        let Contents { entries, skipped } = contents;
+        if let ([], [(name, cause), ..]) = (&entries[..], &skipped[..]) {
+            refuse!("tensor {name:?}: {cause}");
+        }
         let positions = index_by_name(&entries)?;
-        Ok(Self { path: path.to_owned(), format, entries, positions, source })
+        Ok(Self { path: path.to_owned(), format, entries, skipped, positions, source })
     }
 
     /// The kind of file.
@@ -100,16 +110,25 @@ impl Reader {
         &self.entries
     }
 
+    /// The name of each tensor that is not among the [entries](Self::entries), and the reason in
+    /// words. These are of kinds that have no counterpart here, such as strings or sparse tensors.
+    pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.skipped.iter().map(|(name, cause)| (name.as_str(), cause.as_str()))
+    }
+
     /// Reads one tensor. Its axes keep the order in memory that they have in the file, so a
     /// column-major array or channels-last weights are not row-major.
     ///
     /// # Errors
-    /// If no tensor has the name, the file is damaged, or the memory cannot be had.
+    /// If no entry has the name, the file is damaged, or the memory cannot be had.
     pub fn read(&mut self, name: &str) -> Result<AnyTensor, Error> {
-        match self.positions.get(name) {
-            Some(&position) => self.read_at(position),
-            None => Err(self.refusal(format!("no tensor is named {name:?}"))),
+        if let Some(&position) = self.positions.get(name) {
+            return self.read_at(position);
         }
+        Err(match self.skipped().find(|skipped| skipped.0 == name) {
+            Some((_, cause)) => Fault::Content(cause.into()).in_tensor(name).at(&self.path),
+            None => self.refusal(format!("no tensor is named {name:?}")),
+        })
     }
 
     pub(crate) fn read_at(&mut self, position: usize) -> Result<AnyTensor, Error> {
@@ -120,8 +139,9 @@ impl Reader {
 
     /// An error that goes on to say which tensors there are.
     fn refusal(&self, cause: String) -> Error {
-        let names: Vec<_> = self.entries.iter().take(8).map(Entry::name).collect();
-        let more = if names.len() < self.entries.len() { " and more" } else { "" };
+        let mut all = self.entries.iter().map(Entry::name).chain(self.skipped().map(|one| one.0));
+        let names: Vec<_> = all.by_ref().take(8).collect();
+        let more = if all.next().is_some() { " and more" } else { "" };
         Fault::Content(format!("{cause}; the file holds {names:?}{more}")).at(&self.path)
     }
 }
@@ -133,7 +153,8 @@ impl fmt::Debug for Reader {
     }
 }
 
-/// Reads every tensor of a file, with its name, in the file's order.
+/// Reads every tensor of a file, with its name, in the file's order. Those of kinds that are not
+/// supported are left out: [`Reader::skipped`] lists them.
 ///
 /// # Errors
 /// As [`Reader::open`] and [`Reader::read`].
@@ -147,10 +168,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>, Error> {
 /// Reads the only tensor of a file, such as an `.npy` file.
 ///
 /// # Errors
-/// As [`read`], or if the file does not hold exactly one tensor.
+/// As [`read`], or if the file does not hold exactly one tensor, counting skipped ones.
 pub fn read_one(path: impl AsRef<Path>) -> Result<AnyTensor, Error> {
     let mut reader = Reader::open(path)?;
-    match reader.entries.len() {
+    match reader.entries.len() + reader.skipped.len() {
         1 => reader.read_at(0),
         count => Err(reader.refusal(format!("expected one tensor, but found {count}"))),
     }
@@ -173,12 +194,9 @@ fn what_it_is_instead(start: &[u8]) -> &'static str {
         "the file is empty"
     } else if start.starts_with(b"version https://git-lfs") {
         "this is a Git LFS pointer, not the file itself; fetch the file with `git lfs pull`"
-    } else if pytorch::is_legacy_start(start) {
-        "this is a PyTorch checkpoint in the legacy non-zip format, from before PyTorch 1.6, which \
-         is not supported; load it in PyTorch and save it again with `torch.save`"
     } else if matches!(start, [0x80, 2..=5, ..]) {
         "this is a plain Python pickle, not a PyTorch checkpoint; save it with `torch.save`"
     } else {
-        "not an .npy, .npz or safetensors file, nor a PyTorch zip checkpoint"
+        "not an .npy, .npz or safetensors file, nor a PyTorch checkpoint"
     }
 }

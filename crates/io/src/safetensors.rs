@@ -10,7 +10,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::elements::{self, ByteOrder};
-use crate::entry::Entry;
+use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
 use crate::reader::{Opened, Source};
 use crate::writer::Supply;
@@ -65,15 +65,17 @@ pub(crate) fn open(mut file: File) -> Result<Opened> {
     }
     let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
     tensors.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
-    let (mut entries, mut starts) = (Vec::new(), Vec::new());
+    let (mut contents, mut starts) = (Contents::default(), Vec::new());
     for (name, info) in tensors {
         let Some(&(_, element_type)) = TYPES.iter().find(|row| row.0 == info.dtype) else {
-            refuse!("tensor {name:?}: the element type {:?} is not supported", info.dtype);
+            let cause = format!("the element type {:?} is not supported", info.dtype);
+            contents.skipped.push((name, cause));
+            continue;
         };
-        entries.push(Entry::new(name, element_type, info.shape.clone())?);
+        contents.entries.push(Entry::new(name, element_type, info.shape.clone())?);
         starts.push(data_start + info.data_offsets.0 as u64);
     }
-    Ok((entries, Box::new(Safetensors { file, starts })))
+    Ok((contents, Box::new(Safetensors { file, starts })))
 }
 
 impl Source for Safetensors {

@@ -37,11 +37,12 @@ impl Format {
 /// Writes named tensors, of any strides, to an `.npz` or `.safetensors` file, or one to an `.npy`
 /// file. NumPy has no `bf16`, so its formats get the same values as `f32`.
 ///
-/// The file appears whole or not at all: after an error, a file that was there is as it was.
+/// The file appears whole or not at all: after an error, a file that was there is as it was. A
+/// symbolic link is followed, and on Unix a file that is replaced passes on its permissions.
 ///
 /// # Errors
 /// If the extension is none of the three, two names are equal, the format cannot hold the tensors,
-/// or the file cannot be written.
+/// the path leads to something other than a regular file, or the file cannot be written.
 pub fn write<'a>(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
@@ -71,6 +72,7 @@ fn write_views(path: &Path, tensors: Vec<(String, AnyView)>) -> Result<(), Error
 }
 
 /// Copies every tensor of a file into a file of another format, holding one at a time in memory.
+/// Those of kinds that are not supported are left out: [`Reader::skipped`] lists them.
 ///
 /// # Errors
 /// As [`read`](crate::read) and [`write()`].

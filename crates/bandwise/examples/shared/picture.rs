@@ -1,6 +1,6 @@
 //! Picture files, for the examples.
 
-use std::io::BufWriter;
+use std::io::Cursor;
 use std::path::Path;
 
 use bandwise::prelude::*;
@@ -29,13 +29,9 @@ pub(crate) fn to_tensor(picture: &RgbImage) -> Result<Tensor> {
 
 /// Writes the format that the extension names. The file appears whole or not at all.
 pub(crate) fn save(picture: &RgbImage, path: &Path) -> Result<()> {
-    let save = || -> Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let draft = tempfile::Builder::new().make_in(folder, |at| std::fs::File::create_new(at))?;
-        let mut writer = BufWriter::new(draft);
-        picture.write_to(&mut writer, ImageFormat::from_path(path)?)?;
-        writer.into_inner()?.persist(path)?;
-        Ok(())
-    };
-    save().map_err(|cause| format!("{}: {cause}", path.display()).into())
+    let mut encoded = Cursor::new(Vec::new());
+    ImageFormat::from_path(path)
+        .and_then(|format| picture.write_to(&mut encoded, format))
+        .map_err(|cause| format!("{}: {cause}", path.display()))?;
+    Ok(bandwise::io::write_bytes(path, encoded.get_ref())?)
 }

@@ -11,7 +11,7 @@ use bandwise::Isa;
 use bandwise::plan::Prices;
 use clap::Args;
 
-use crate::{Result, text_file};
+use crate::Result;
 
 /// Measure this machine's prices for the planner, in a few seconds. Leave it idle meanwhile
 #[derive(Args)]
@@ -38,9 +38,8 @@ impl Calibrate {
         arithmetic::measure(self.isa, &mut prices)?;
         threads::measure(self.isa, &mut prices)?;
         prices.check()?;
-        match &self.output {
-            Some(path) => text_file::write(path, &prices.to_string()).map(|()| String::new()),
-            None => Ok(prices.to_string()),
-        }
+        let Some(path) = &self.output else { return Ok(prices.to_string()) };
+        bandwise::io::write_bytes(path, prices.to_string().as_bytes())?;
+        Ok(String::new())
     }
 }

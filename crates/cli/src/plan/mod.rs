@@ -9,12 +9,12 @@ use std::path::PathBuf;
 use bandwise::graph::{ChainInfo, Port, StageInfo, StepInfo, Summary};
 use clap::Args;
 
+use crate::Result;
 use crate::engine::Engine;
 use crate::inputs::{self, InputFile, Named};
 use crate::samples::Shapes;
 use crate::size::bytes;
 use crate::statistics::milliseconds;
-use crate::{Result, text_file};
 
 /// Show how a model would be run: its chains, bands, halos, workspace and predicted time
 #[derive(Args)]
@@ -61,7 +61,10 @@ impl Plan {
             let sections = sections(&summary);
             if let Some(path) = &self.svg {
                 let title = self.model.display().to_string();
-                text_file::write(path, &picture::draw(&title, &facts, &sections))?;
+                bandwise::io::write_bytes(
+                    path,
+                    picture::draw(&title, &facts, &sections).as_bytes(),
+                )?;
             }
             Ok(text::describe(&facts, &sections))
         })

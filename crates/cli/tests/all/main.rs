@@ -1,8 +1,11 @@
 //! Runs the built command.
 
+#[cfg(unix)]
+mod ending;
 mod planning;
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -16,7 +19,7 @@ struct Folder(TempDir);
 impl Folder {
     fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        for name in ["gray.onnx", "pair.onnx", "blur.onnx"] {
+        for name in ["gray.onnx", "pair.onnx", "blur.onnx", "wide.onnx"] {
             let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
             fs::copy(fixtures.join(name), folder.path(name)).unwrap();
         }
@@ -33,9 +36,14 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    fn call(&self, arguments: &str) -> Output {
+    fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_bandwise"));
-        command.args(arguments.split(' ')).current_dir(self.0.path()).output().unwrap()
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command
+    }
+
+    fn call(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
     }
 
     #[track_caller]
@@ -99,6 +107,7 @@ fn bad_input_is_status_1_with_a_message_and_no_file() {
         ("run blur.onnx -i photo.npy -o out.npy --map --memory-limit 1", "least that would do"),
         ("plan blur.onnx --memory-limit 1 --svg plan.svg", "least that would do"),
         ("plan blur.onnx --svg nowhere/plan.svg", "plan.svg"),
+        ("plan blur.onnx --svg .", "not a regular file"),
         ("run pair.onnx -i a=step=1.npz -o out.npz", "it has 2"),
         ("run pair.onnx -i a.npy -o out.npz", "\"b\" is missing"),
         ("run pair.onnx -i step=1.npz -o out.npy", "2 outputs"),
@@ -110,6 +119,44 @@ fn bad_input_is_status_1_with_a_message_and_no_file() {
         assert_shows(&String::from_utf8_lossy(&output.stderr), &[cause]);
         assert_eq!(count_files(), before);
     }
+}
+
+#[test]
+fn what_cannot_be_read_is_skipped_with_a_warning() {
+    let folder = Folder::new();
+    let file = File::options().read(true).write(true).open(folder.path("step=1.npz")).unwrap();
+    let mut archive = zip::ZipWriter::new_append(file).unwrap();
+    archive.start_file("labels.npy", zip::write::SimpleFileOptions::default()).unwrap();
+    let header = b"{'descr': '|S3', 'fortran_order': False, 'shape': ()}";
+    let array = [b"\x93NUMPY\x01\x00", &[header.len() as u8, 0][..], header, b"cat"].concat();
+    archive.write_all(&array).unwrap();
+    archive.finish().unwrap();
+    for arguments in [
+        "convert step=1.npz out.npz",
+        "inspect step=1.npz",
+        "run pair.onnx -i step=1.npz -o sum.npz",
+    ] {
+        let output = folder.call(arguments);
+        let warning = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && warning.lines().count() == 1, "{warning}");
+        assert_shows(&warning, &["warning: step=1.npz: skipping \"labels\": strings"]);
+    }
+    assert_eq!(folder.floats("out.npz", "a"), [5.0, 6.0, 7.0]);
+}
+
+#[test]
+fn without_winograd_a_nan_reaches_only_the_outputs_that_read_it() {
+    let folder = Folder::new();
+    let mut pixels = vec![0.0f32; 32 * 16 * 16];
+    pixels[5 * 16 + 5] = f32::NAN;
+    let image = Tensor::from_vec(pixels, &[1, 32, 16, 16]).unwrap();
+    bandwise::io::write_one(folder.path("nan.npy"), &image).unwrap();
+    let reached = |flag: &str| {
+        folder.succeed(&format!("run wide.onnx -i nan.npy -o out.npy{flag}"));
+        folder.floats("out.npy", "out").iter().filter(|sum| sum.is_nan()).count()
+    };
+    assert_eq!(reached(" --no-winograd"), 32 * 3 * 3);
+    assert!(reached("") > 32 * 3 * 3);
 }
 
 #[test]

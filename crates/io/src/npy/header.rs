@@ -5,7 +5,7 @@ use std::io::Read;
 use bandwise_storage::ElementType;
 
 use crate::elements::ByteOrder;
-use crate::error::{Result, refuse};
+use crate::error::{Result, refuse, unsupported};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
@@ -61,11 +61,11 @@ impl Header {
 
         let text = String::from_utf8_lossy(&text);
         let Some(fields) = Fields::parse(&text) else {
-            refuse!(
-                "the .npy header does not describe a plain array (structured arrays are not \
-                 supported): {:.120}",
-                text.trim().escape_debug().to_string()
-            );
+            if text.contains("'descr': [") {
+                unsupported!("structured arrays are not supported");
+            }
+            let text = text.trim().escape_debug().to_string();
+            refuse!("the .npy header does not describe an array: {text:.120}");
         };
         let (byte_order, element_type) = parse_type(fields.descr)?;
         let data_start = start.len() + length_bytes + length;
@@ -119,7 +119,10 @@ fn parse_type(descr: &str) -> Result<(ByteOrder, ElementType)> {
         Some('M' | 'm') => "dates or times",
         _ => "elements",
     };
-    refuse!("{kind} of NumPy type {descr:?} are not supported; floats, integers and booleans are")
+    let descr = format!("{descr:.40}");
+    unsupported!(
+        "{kind} of NumPy type {descr:?} are not supported; floats, integers and booleans are"
+    )
 }
 
 /// The three keys of the dictionary.

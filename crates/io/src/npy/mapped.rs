@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bandwise_storage::{ElementType, with_element_type};
 use bandwise_tensor::{AnyView, AnyViewMut};
@@ -93,6 +93,7 @@ pub struct MappedNpyMut {
     // Before the draft, since Windows deletes no file that is mapped.
     map: MmapMut,
     draft: Draft,
+    path: PathBuf,
     element_type: ElementType,
     layout: Layout,
 }
@@ -120,7 +121,13 @@ impl MappedNpyMut {
         // SAFETY: the file is long enough. It was just created under a random hidden name, and
         // this value holds its only handle until the mapping is gone.
         let map = unsafe { range(header.len(), &entry).map_mut(draft.file())? };
-        Ok(Self { map, draft, element_type, layout: Layout::row_major(shape)? })
+        Ok(Self {
+            map,
+            draft,
+            path: path.to_owned(),
+            element_type,
+            layout: Layout::row_major(shape)?,
+        })
     }
 
     /// The array, for writing.
@@ -138,8 +145,7 @@ impl MappedNpyMut {
     /// # Errors
     /// If the file cannot be written or renamed.
     pub fn finish(self) -> Result<(), Error> {
-        let Self { map, draft, .. } = self;
-        let path = draft.destination().to_owned();
+        let Self { map, draft, path, .. } = self;
         let flushed = map.flush();
         drop(map);
         flushed.and_then(|()| draft.publish()).map_err(|cause| Error::Io { path, cause })

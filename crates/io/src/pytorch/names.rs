@@ -1,23 +1,25 @@
 //! Finds the tensors in a pickle, and gives each the dotted path that leads to it.
 
 use std::collections::HashSet;
-use std::fmt::Write;
 
+use super::key::spell;
 use super::pickle::{Id, Object, Pickle, Value};
-use super::record::rebuilder;
+use super::record::Records;
 use crate::error::{Result, refuse};
 
 const MAX_DEPTH: usize = 128;
 const MAX_NAME_BYTES: usize = 1024;
-const MAX_TENSORS: usize = 1 << 18;
+pub(super) const MAX_TENSORS: usize = 1 << 18;
 /// Shared containers are walked once for each path to them, which can be exponentially many.
 const MAX_STEPS: usize = 1 << 25;
 
 /// Every tensor with its name, in the order saved. A tensor that is the whole pickle has no name.
-pub(super) fn find_tensors(pickle: &Pickle) -> Result<Vec<(String, Id)>> {
+pub(super) fn find_tensors(records: &Records) -> Result<Vec<(String, Id)>> {
+    let pickle = records.pickle;
     let mut walk = Walk {
         pickle,
-        leads_to_tensor: leads_to_tensor(pickle),
+        records,
+        leads_to_tensor: leads_to_tensor(records),
         ancestors: Vec::new(),
         name: String::new(),
         steps: 0,
@@ -29,7 +31,8 @@ pub(super) fn find_tensors(pickle: &Pickle) -> Result<Vec<(String, Id)>> {
 
 /// For each value, whether any tensor can be reached from it. Checkpoints carry tangles of
 /// trainers and loggers that hold none, and this keeps the walk out of them.
-fn leads_to_tensor(pickle: &Pickle) -> Vec<bool> {
+fn leads_to_tensor(records: &Records) -> Vec<bool> {
+    let pickle = records.pickle;
     let ids = 0..pickle.values.len();
     let mut child_and_parent = Vec::new();
     for id in ids.clone() {
@@ -44,7 +47,7 @@ fn leads_to_tensor(pickle: &Pickle) -> Vec<bool> {
     child_and_parent.sort_unstable();
 
     let mut leads = vec![false; ids.len()];
-    let mut pending: Vec<Id> = ids.filter(|&id| rebuilder(pickle, id).is_some()).collect();
+    let mut pending: Vec<Id> = ids.filter(|&id| records.is_tensor(id)).collect();
     while let Some(id) = pending.pop() {
         if !std::mem::replace(&mut leads[id], true) {
             let first = child_and_parent.partition_point(|edge| edge.0 < id);
@@ -56,7 +59,8 @@ fn leads_to_tensor(pickle: &Pickle) -> Vec<bool> {
 }
 
 struct Walk<'a> {
-    pickle: &'a Pickle<'a>,
+    pickle: &'a Pickle,
+    records: &'a Records<'a>,
     leads_to_tensor: Vec<bool>,
     ancestors: Vec<Id>,
     name: String,
@@ -70,7 +74,7 @@ impl Walk<'_> {
         if !self.leads_to_tensor[id] || self.ancestors.contains(&id) {
             return Ok(());
         }
-        if rebuilder(self.pickle, id).is_some() {
+        if self.records.is_tensor(id) {
             if self.found.len() == MAX_TENSORS {
                 refuse!("the checkpoint is past the limit of {MAX_TENSORS} tensors");
             }
@@ -99,7 +103,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Visits a value under its key, or under its position if the key has no spelling.
+    /// Visits a value under its key, or under its position in a sequence.
     fn visit_child(&mut self, key: Option<Id>, position: usize, id: Id) -> Result<()> {
         if !self.leads_to_tensor[id] {
             return self.spend(1);
@@ -108,14 +112,13 @@ impl Walk<'_> {
         if parent_length > 0 {
             self.name.push('.');
         }
-        _ = match key.map(|key| &self.pickle.values[key]) {
-            Some(Value::Text(text)) => self.name.write_str(text),
-            Some(Value::Int(number)) => write!(self.name, "{number}"),
-            Some(Value::Float(number)) => write!(self.name, "{number:?}"),
-            Some(Value::Bool(flag)) => self.name.write_str(if *flag { "True" } else { "False" }),
-            Some(Value::None) => self.name.write_str("None"),
-            _ => write!(self.name, "{position}"),
+        let part = match key {
+            // A bare position would pass for the key that is that number.
+            Some(key) => spell(self.pickle, key).unwrap_or_else(|| format!("<key {position}>")),
+            None => position.to_string(),
         };
+        self.spend(part.len() / 16)?;
+        self.name += &part;
         if self.name.len() > MAX_NAME_BYTES {
             refuse!("the name \"{:.60}…\" is past the limit of {MAX_NAME_BYTES} bytes", self.name);
         }
@@ -144,19 +147,7 @@ impl Walk<'_> {
             return self.visit_module(state);
         }
 
-        let arguments = pickle.items(object.arguments);
-        match (pickle.global(object.callable), arguments) {
-            // Python 2 gave an ordered dictionary its content as a list of pairs.
-            (Some(("collections", "OrderedDict")), &[list]) => {
-                for (at, &pair) in pickle.items(list).iter().enumerate() {
-                    match *pickle.items(pair) {
-                        [key, value] => self.visit_child(Some(key), at, value)?,
-                        _ => self.spend(1)?,
-                    }
-                }
-            }
-            _ => self.visit_items(arguments)?,
-        }
+        self.visit_items(pickle.items(object.arguments))?;
         self.visit_items(&object.items)?;
         self.visit_pairs(&object.pairs)?;
         match object.state {

@@ -40,6 +40,7 @@ pub(super) const NEWOBJ: u8 = 0x81;
 pub(super) const NEWOBJ_EX: u8 = 0x92;
 pub(super) const NEWTRUE: u8 = 0x88;
 pub(super) const NONE: u8 = b'N';
+pub(super) const OBJ: u8 = b'o';
 pub(super) const POP: u8 = b'0';
 pub(super) const POP_MARK: u8 = b'1';
 pub(super) const PROTO: u8 = 0x80;

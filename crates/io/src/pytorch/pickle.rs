@@ -4,8 +4,9 @@
 //! values live in one table and refer to each other by position, so that cycles and deep nesting
 //! need no recursion to build or to drop.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
+use std::io::{BufRead, Read, Take};
+use std::mem;
 
 use super::opcode::*;
 use crate::error::{Fault, Result, refuse};
@@ -17,13 +18,15 @@ const MAX_INSTRUCTIONS: usize = 1 << 24;
 pub(super) type Id = usize;
 
 #[derive(Debug)]
-pub(super) enum Value<'a> {
+pub(super) enum Value {
     None,
     Bool(bool),
     Int(i64),
     Float(f64),
-    Text(Cow<'a, str>),
-    /// Bytes and very large integers, which never matter here.
+    Text(String),
+    /// Bytes, or text that is not UTF-8.
+    Bytes(Vec<u8>),
+    /// Long runs of bytes and very large integers, which never matter here.
     Opaque,
     /// A class or function, by its module and name.
     Global(Box<(String, String)>),
@@ -48,14 +51,25 @@ pub(super) struct Object {
 }
 
 #[derive(Debug)]
-pub(super) struct Pickle<'a> {
-    pub(super) values: Vec<Value<'a>>,
+pub(super) struct Pickle {
+    pub(super) values: Vec<Value>,
     pub(super) root: Id,
 }
 
-impl<'a> Pickle<'a> {
-    pub(super) fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let mut machine = Machine { rest: bytes, ..Machine::default() };
+impl Pickle {
+    pub(super) const MAX_BYTES: u64 = 256 << 20;
+    /// Enough for the longest name as UTF-32.
+    pub(super) const MAX_KEPT_BYTES: usize = 4096;
+
+    /// Leaves the reader just after the pickle.
+    pub(super) fn read(reader: &mut dyn BufRead) -> Result<Self> {
+        let mut machine = Machine {
+            rest: reader.take(Self::MAX_BYTES),
+            values: Vec::new(),
+            stack: Vec::new(),
+            marks: Vec::new(),
+            memo: HashMap::new(),
+        };
         for _ in 0..MAX_INSTRUCTIONS {
             match machine.array()? {
                 [STOP] => return Ok(Self { root: machine.pop()?, values: machine.values }),
@@ -73,12 +87,27 @@ impl<'a> Pickle<'a> {
         if let Value::Int(size) = self.values[id] { size.try_into().ok() } else { None }
     }
 
+    /// What a storage or a tensor is known by outside the pickle: a short text, or a number.
+    pub(super) fn key(&self, id: Id) -> Option<String> {
+        match &self.values[id] {
+            Value::Text(text) if text.len() <= 256 => Some(text.clone()),
+            Value::Int(number) => Some(number.to_string()),
+            _ => None,
+        }
+    }
+
     pub(super) fn global(&self, id: Id) -> Option<(&str, &str)> {
         if let Value::Global(path) = &self.values[id] { Some((&path.0, &path.1)) } else { None }
     }
 
     pub(super) fn object(&self, id: Id) -> Option<&Object> {
         if let Value::Object(object) = &self.values[id] { Some(object) } else { None }
+    }
+
+    /// The module and name of what was called to make an object, and the arguments.
+    pub(super) fn call(&self, id: Id) -> Option<((&str, &str), &[Id])> {
+        let object = self.object(id)?;
+        Some((self.global(object.callable)?, self.items(object.arguments)))
     }
 
     /// The items of a tuple, list or set; none for anything else.
@@ -100,10 +129,9 @@ impl<'a> Pickle<'a> {
     }
 }
 
-#[derive(Default)]
 struct Machine<'a> {
-    rest: &'a [u8],
-    values: Vec<Value<'a>>,
+    rest: Take<&'a mut dyn BufRead>,
+    values: Vec<Value>,
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: HashMap<u64, Id>,
@@ -113,11 +141,11 @@ fn damaged(cause: &str) -> Fault {
     Fault::Content(format!("the checkpoint's pickle is damaged: {cause}"))
 }
 
-impl<'a> Machine<'a> {
+impl Machine<'_> {
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
-            PROTO => _ = self.bytes(1)?,
-            FRAME => _ = self.bytes(8)?,
+            PROTO => _ = self.array::<1>()?,
+            FRAME => _ = self.array::<8>()?,
             MARK => self.marks.push(self.stack.len()),
             POP if self.marks.last() == Some(&self.stack.len()) => _ = self.marks.pop(),
             POP => _ = self.pop()?,
@@ -155,15 +183,15 @@ impl<'a> Machine<'a> {
     }
 
     /// Runs an instruction that makes a new value.
-    fn value(&mut self, opcode: u8) -> Result<Value<'a>> {
+    fn value(&mut self, opcode: u8) -> Result<Value> {
         Ok(match opcode {
             NONE => Value::None,
             NEWTRUE | NEWFALSE => Value::Bool(opcode == NEWTRUE),
             BININT => Value::Int(i32::from_le_bytes(self.array()?).into()),
             BININT1 => Value::Int(u8::from_le_bytes(self.array()?).into()),
             BININT2 => Value::Int(u16::from_le_bytes(self.array()?).into()),
-            LONG1 => long(self.counted(1)?),
-            LONG4 => long(self.counted(4)?),
+            LONG1 => long(&self.counted(1)?),
+            LONG4 => long(&self.counted(4)?),
             INT | LONG => {
                 self.line()?.trim_end_matches('L').parse().map_or(Value::Opaque, Value::Int)
             }
@@ -171,9 +199,9 @@ impl<'a> Machine<'a> {
             SHORT_BINUNICODE | SHORT_BINSTRING => self.text(1)?,
             BINUNICODE | BINSTRING => self.text(4)?,
             BINUNICODE8 => self.text(8)?,
-            SHORT_BINBYTES => self.counted(1).map(|_| Value::Opaque)?,
-            BINBYTES => self.counted(4).map(|_| Value::Opaque)?,
-            BINBYTES8 | BYTEARRAY8 => self.counted(8).map(|_| Value::Opaque)?,
+            SHORT_BINBYTES => self.counted(1).map(byte_string)?,
+            BINBYTES => self.counted(4).map(byte_string)?,
+            BINBYTES8 | BYTEARRAY8 => self.counted(8).map(byte_string)?,
             EMPTY_TUPLE | EMPTY_LIST | EMPTY_SET => Value::Sequence(Vec::new()),
             TUPLE | LIST | FROZENSET => Value::Sequence(self.pop_marked()?),
             TUPLE1..=TUPLE3 => Value::Sequence(self.pop_many(usize::from(opcode - TUPLE1) + 1)?),
@@ -190,51 +218,102 @@ impl<'a> Machine<'a> {
             BINPERSID => Value::Persistent(self.pop()?),
             REDUCE | NEWOBJ | NEWOBJ_EX => {
                 let call = self.pop_many(if opcode == NEWOBJ_EX { 3 } else { 2 })?;
-                Value::Object(Box::new(Object {
-                    callable: call[0],
-                    arguments: call[1],
-                    state: None,
-                    items: Vec::new(),
-                    pairs: Vec::new(),
-                }))
+                self.object(call[0], call[1])
+            }
+            // An instance of one of Python 2's old-style classes.
+            OBJ => {
+                let call = self.pop_marked()?;
+                let (&class, arguments) =
+                    call.split_first().ok_or_else(|| damaged("an object has no class"))?;
+                self.values.push(Value::Sequence(arguments.to_vec()));
+                self.object(class, self.values.len() - 1)
             }
             _ => refuse!("the checkpoint's pickle has the unsupported instruction {opcode:#04x}"),
         })
     }
 
-    fn bytes(&mut self, count: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..count).ok_or_else(|| damaged("it ends too early"))
+    fn object(&mut self, callable: Id, arguments: Id) -> Value {
+        let pairs = self.take_listed_pairs(callable, arguments).unwrap_or_default();
+        Value::Object(Box::new(Object {
+            callable,
+            arguments,
+            state: None,
+            items: Vec::new(),
+            pairs,
+        }))
+    }
+
+    /// Python 2 gave an ordered dictionary its content as a list of pairs. The list is emptied, so
+    /// that no pickle can have it copied many times.
+    fn take_listed_pairs(&mut self, callable: Id, arguments: Id) -> Option<Vec<(Id, Id)>> {
+        let list = match (&self.values[callable], &self.values[arguments]) {
+            (Value::Global(class), Value::Sequence(arguments))
+                if class.0 == "collections" && class.1 == "OrderedDict" =>
+            {
+                *arguments.first()?
+            }
+            _ => return None,
+        };
+        let Value::Sequence(list) = &mut self.values[list] else { return None };
+        let pairs = mem::take(list).into_iter().filter_map(|pair| match &self.values[pair] {
+            Value::Sequence(pair) if pair.len() == 2 => Some((pair[0], pair[1])),
+            _ => None,
+        });
+        Some(pairs.collect())
+    }
+
+    fn ended(&self) -> Fault {
+        Fault::Content(match self.rest.limit() {
+            0 => {
+                format!("the checkpoint's pickle is past the limit of {} bytes", Pickle::MAX_BYTES)
+            }
+            _ => "the checkpoint's pickle is truncated or damaged: it ends too early".into(),
+        })
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.rest.read_exact(bytes).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::UnexpectedEof => self.ended(),
+            _ => cause.into(),
+        })
     }
 
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        let bytes = self.bytes(N)?;
-        Ok(std::array::from_fn(|index| bytes[index]))
+        let mut bytes = [0; N];
+        self.fill(&mut bytes).map(|()| bytes)
     }
 
     fn unsigned(&mut self, width: usize) -> Result<u64> {
-        Ok(self.bytes(width)?.iter().rev().fold(0, |high, &low| high << 8 | u64::from(low)))
+        let mut bytes = [0; 8];
+        self.fill(&mut bytes[..width]).map(|()| u64::from_le_bytes(bytes))
     }
 
     /// Bytes that follow their count, which takes `width` bytes.
-    fn counted(&mut self, width: usize) -> Result<&'a [u8]> {
+    fn counted(&mut self, width: usize) -> Result<Vec<u8>> {
         let count = self.unsigned(width)?;
-        self.bytes(count.try_into().unwrap_or(usize::MAX))
+        // A count is not believed with more memory than this until its bytes have arrived.
+        let mut bytes = Vec::with_capacity(count.min(1 << 16) as usize);
+        self.rest.by_ref().take(count).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 == count { Ok(bytes) } else { Err(self.ended()) }
     }
 
-    fn text(&mut self, width: usize) -> Result<Value<'a>> {
-        Ok(Value::Text(String::from_utf8_lossy(self.counted(width)?)))
+    fn text(&mut self, width: usize) -> Result<Value> {
+        let text = String::from_utf8(self.counted(width)?);
+        Ok(text.map_or_else(|other| byte_string(other.into_bytes()), Value::Text))
     }
 
-    fn line(&mut self) -> Result<Cow<'a, str>> {
-        let length = self.rest.iter().take_while(|&&byte| byte != b'\n').count();
-        Ok(String::from_utf8_lossy(&self.bytes(length + 1)?[..length]))
+    fn line(&mut self) -> Result<String> {
+        let mut line = Vec::new();
+        self.rest.read_until(b'\n', &mut line)?;
+        line.pop_if(|last| *last == b'\n').ok_or_else(|| self.ended())?;
+        Ok(String::from_utf8_lossy(&line).into_owned())
     }
 
     fn top(&self) -> Result<Id> {
         self.stack.last().copied().ok_or_else(|| damaged("its stack is empty"))
     }
 
-    fn top_value(&mut self) -> Result<&mut Value<'a>> {
+    fn top_value(&mut self) -> Result<&mut Value> {
         self.top().map(|id| &mut self.values[id])
     }
 
@@ -278,8 +357,12 @@ fn paired(keys_and_values: &[Id]) -> Result<impl Iterator<Item = (Id, Id)>> {
     }
 }
 
+fn byte_string(bytes: Vec<u8>) -> Value {
+    if bytes.len() <= Pickle::MAX_KEPT_BYTES { Value::Bytes(bytes) } else { Value::Opaque }
+}
+
 /// A little-endian two's-complement integer of any width.
-fn long(bytes: &[u8]) -> Value<'static> {
+fn long(bytes: &[u8]) -> Value {
     if bytes.len() > 8 {
         return Value::Opaque;
     }
@@ -288,6 +371,6 @@ fn long(bytes: &[u8]) -> Value<'static> {
 }
 
 /// Names are cut short, since one long text could otherwise be copied millions of times.
-fn global(module: &str, name: &str) -> Value<'static> {
+fn global(module: &str, name: &str) -> Value {
     Value::Global(Box::new((format!("{module:.80}"), format!("{name:.80}"))))
 }

@@ -45,7 +45,6 @@ fn other_kinds_of_file_are_named() {
     assert_refused(b"", "empty");
     assert_refused(b"version https://git-lfs.github.com/spec/v1\n", "Git LFS");
     assert_refused(b"a,b\n1,2\n", "not an .npy");
-    assert_refused(&fixture_bytes("legacy.pt"), "legacy non-zip");
     assert_refused(&fixture_bytes("sparse.pt"), r#"tensor "w": sparse"#);
     assert_refused(&fixture_bytes("structured.npy"), "structured");
     assert_refused(&fixture_bytes("strings.npy"), "strings");
@@ -54,9 +53,25 @@ fn other_kinds_of_file_are_named() {
 
 #[test]
 fn every_truncation_is_refused() {
-    for name in ["plain.npy", "compressed.npz", "bf16.safetensors", "lone.pt"] {
+    for name in ["plain.npy", "compressed.npz", "bf16.safetensors", "lone.pt", "legacy.pt"] {
         let bytes = fixture_bytes(name);
         (0..bytes.len()).step_by(3).for_each(|len| assert_refused(&bytes[..len], ""));
+    }
+}
+
+#[test]
+fn damage_to_a_checkpoint_from_before_zip_gives_an_error_or_tensors() {
+    for name in ["old_stream.pth", "old_tar.pth"] {
+        let bytes = fixture_bytes(name);
+        let end = bytes.iter().rposition(|&byte| byte != 0).unwrap();
+        for position in (0..end).filter(|&at| bytes[at] != 0) {
+            assert_refused(&bytes[..position], "");
+            for byte in [0, 0x7f, 0xff] {
+                let mut changed = bytes.clone();
+                changed[position] = byte;
+                _ = read_bytes(&changed);
+            }
+        }
     }
 }
 

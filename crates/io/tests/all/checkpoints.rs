@@ -12,7 +12,7 @@ fn state_dict_with_channels_last_weights() {
 
 #[test]
 fn whole_modules_give_their_state_dict() {
-    for name in ["module.pt", "module_protocol5.pt"] {
+    for name in ["module.pt", "module_protocol5.pt", "module_legacy.pt"] {
         let [anchors, weight] =
             read_named(&fixture(name), ["model.0.anchors", "model.0.conv.weight"]);
         assert_is_ramp(&anchors, F16);
@@ -22,7 +22,7 @@ fn whole_modules_give_their_state_dict() {
 
 #[test]
 fn views_of_a_shared_storage() {
-    for name in ["views.pt", "views_deflated.pt"] {
+    for name in ["views.pt", "views_deflated.pt", "views_legacy.pt"] {
         let names = ["all", "part", "row", "transposed", "expanded", "windows", "empty"];
         let [all, part, row, transposed, expanded, windows, empty] =
             read_named(&fixture(name), names);
@@ -53,4 +53,38 @@ fn a_lone_tensor_is_named_after_its_file() {
 #[test]
 fn checksums_may_be_switched_off() {
     assert_is_ramp(&read_named(&fixture("no_checksums.pt"), ["w"])[0], F32);
+}
+
+#[test]
+fn the_formats_of_early_pytorch_and_python_2() {
+    assert_is_ramp(&read_named(&fixture("legacy.pt"), ["w"])[0], F32);
+    for name in ["old_stream.pth", "old_tar.pth"] {
+        let [all, part, parameter, weight] =
+            read_named(&fixture(name), ["all", "part", "parameter", "layer.weight"]);
+        [all, parameter, weight].iter().for_each(|tensor| assert_is_ramp(tensor, F32));
+        assert_eq!(numbers(&part), [14., 18., 22.]);
+    }
+}
+
+#[test]
+fn numpy_keys_are_spelled_and_no_other_key_passes_for_a_number() {
+    let names = [
+        "by.1",
+        "by.0",
+        "by.-3",
+        "by.18446744073709551615",
+        "by.0.1",
+        "by.2.5",
+        "by.höhe",
+        "by.<key 7>",
+        "by.<key 8>",
+        "by.<key 9>",
+        "by.7",
+        "flag.True",
+    ];
+    for name in ["keys_protocol2.pt", "keys_protocol4.pt"] {
+        for (position, tensor) in read_named(&fixture(name), names).iter().enumerate() {
+            assert_eq!(numbers(tensor), [position as f32]);
+        }
+    }
 }

@@ -3,6 +3,8 @@
 mod bad_input;
 mod checkpoints;
 mod mapping;
+#[cfg(unix)]
+mod paths;
 mod reading;
 mod writing;
 

@@ -58,3 +58,26 @@ fn a_wrong_name_lists_the_right_ones() {
     let error = bandwise_io::read_one(fixture("bf16.safetensors")).unwrap_err();
     assert!(error.to_string().contains("expected one tensor, but found 2"), "{error}");
 }
+
+#[test]
+fn unsupported_tensors_are_listed_and_the_rest_are_read() {
+    let in_checkpoint = [("sparse", "sparse"), ("quantized", "quantized"), ("complex", "Complex")];
+    for (name, skipped) in [
+        ("mixed.npz", &[("labels", "strings"), ("table", "structured"), ("notes", "objects")][..]),
+        ("mixed.safetensors", &[("small", "F8_E4M3")]),
+        ("mixed.pt", &in_checkpoint),
+        ("mixed_legacy.pt", &in_checkpoint),
+    ] {
+        let mut file = Reader::open(fixture(name)).unwrap();
+        assert!(file.skipped().map(|one| one.0).eq(skipped.iter().map(|one| one.0)), "{name}");
+        for (name, cause) in skipped {
+            let error = file.read(name).unwrap_err().to_string();
+            assert!(error.contains(name) && error.contains(cause), "{error}");
+        }
+        assert_is_ramp(&file.read("w").unwrap(), F32);
+        for (_, tensor) in bandwise_io::read(fixture(name)).unwrap() {
+            assert_eq!(numbers(&tensor), ramp().to_vec());
+        }
+        assert!(bandwise_io::read_one(fixture(name)).is_err());
+    }
+}

@@ -1,0 +1,44 @@
+//! Deletes unfinished files when the command is told to stop.
+
+use bandwise::io::abandon_drafts;
+
+use crate::Result;
+
+/// The command still dies of the signal, by which a shell knows to leave its loop.
+#[cfg(unix)]
+pub(crate) fn watch() -> Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    use signal_hook::iterator::Signals;
+
+    let heeded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&one| !is_ignored(one));
+    let mut signals = Signals::new(heeded)?;
+    let watcher = std::thread::Builder::new().spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            abandon_drafts();
+            _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    });
+    watcher.map_err(|cause| format!("cannot start the threads: {cause}"))?;
+    Ok(())
+}
+
+/// Whether whoever started the command, such as `nohup`, wants it to outlive this signal.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the old.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+#[cfg(windows)]
+pub(crate) fn watch() -> Result<()> {
+    const STATUS_CONTROL_C_EXIT: u32 = 0xC000_013A;
+    Ok(ctrlc::set_handler(|| {
+        abandon_drafts();
+        std::process::exit(STATUS_CONTROL_C_EXIT as i32);
+    })?)
+}

@@ -1,0 +1,127 @@
+//! PyTorch's first checkpoint, in which torchvision's ResNets were published: a tar file whose
+//! `pickle` refers to the table in `tensors`, which refers to `storages`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, Seek, SeekFrom};
+
+use super::flat::{self, Extent, read_u64};
+use super::names::MAX_TENSORS;
+use super::pickle::Pickle;
+use super::record::{Record, Records, element_type};
+use crate::entry::MAX_RANK;
+use crate::error::{Fault, Result, refuse};
+use crate::reader::Opened;
+
+pub(crate) fn is_start(bytes: &[u8]) -> bool {
+    bytes.get(257..262) == Some(b"ustar")
+}
+
+/// The storages by their keys: where each is, and the type of its elements.
+#[derive(Default)]
+struct Storages {
+    extents: HashMap<String, Extent>,
+    types: HashMap<String, bandwise_storage::ElementType>,
+}
+
+pub(crate) fn open(file: File, stem: &str) -> Result<Opened> {
+    let [storages, tensors, pickle] = members(&file, ["storages", "tensors", "pickle"])?;
+    let mut file = BufReader::new(file);
+    let storages = read_storages(&mut file, storages)?;
+    let table = read_tensors(&mut file, tensors, &storages)?;
+    file.seek(SeekFrom::Start(pickle.start))?;
+    let pickle = Pickle::read(&mut file)?;
+    flat::open(file, &Records { pickle: &pickle, table }, &storages.extents, stem)
+}
+
+fn members<const N: usize>(file: &File, names: [&str; N]) -> Result<[Extent; N]> {
+    let damaged = |cause| Fault::Content(format!("the archive is truncated or damaged: {cause}"));
+    let (file_len, mut found) = (file.metadata()?.len(), [None; N]);
+    for member in tar::Archive::new(file).entries_with_seek()? {
+        let member = member.map_err(damaged)?;
+        let (start, len) = (member.raw_file_position(), member.size());
+        if start.saturating_add(len) > file_len {
+            refuse!("the file is truncated");
+        }
+        if let Some(at) = names.iter().position(|name| *member.path_bytes() == *name.as_bytes()) {
+            found[at] = Some(Extent { start, len });
+        }
+    }
+    if let Some(at) = found.iter().position(Option::is_none) {
+        refuse!("a tar archive, but no whole PyTorch checkpoint: it has no {:?}", names[at]);
+    }
+    Ok(found.map(|extent| extent.expect("none is missing")))
+}
+
+fn damaged(member: &str) -> Fault {
+    Fault::Content(format!("the checkpoint's table of {member} is damaged"))
+}
+
+/// Goes to a table, and reads its number of rows.
+fn start_table(file: &mut BufReader<File>, member: Extent, name: &str) -> Result<usize> {
+    file.seek(SeekFrom::Start(member.start))?;
+    let count = Pickle::read(file)?;
+    match count.size(count.root).ok_or_else(|| damaged(name))? {
+        count @ ..=MAX_TENSORS => Ok(count),
+        _ => refuse!("the checkpoint is past the limit of {MAX_TENSORS} {name}"),
+    }
+}
+
+/// Each is a pickled `(key, device, class)` and its elements. Then comes a list of those that are
+/// parts of others, as `(key, key of the whole, offset, count)`.
+fn read_storages(file: &mut BufReader<File>, member: Extent) -> Result<Storages> {
+    let damaged = || damaged("storages");
+    let mut storages = Storages::default();
+    for _ in 0..start_table(file, member, "storages")? {
+        let row = Pickle::read(file)?;
+        let &[key, _, class] = row.items(row.root) else { return Err(damaged()) };
+        let (key, (_, class)) = row.key(key).zip(row.global(class)).ok_or_else(damaged)?;
+        let of = element_type(class)?;
+        let extent = Extent::skip(file, of.size() as u64, member.start + member.len)?;
+        storages.extents.insert(key.clone(), extent);
+        storages.types.insert(key, of);
+    }
+    let parts = Pickle::read(file)?;
+    for &part in parts.items(parts.root) {
+        let mut add = || {
+            let &[key, whole, offset, count] = parts.items(part) else { return None };
+            let (key, whole) = (parts.key(key)?, parts.key(whole)?);
+            let (of, whole) = (*storages.types.get(&whole)?, *storages.extents.get(&whole)?);
+            let bytes = |id| (parts.size(id)? as u64).checked_mul(of.size() as u64);
+            let (offset, len) = (bytes(offset)?, bytes(count)?);
+            (offset.checked_add(len)? <= whole.len).then(|| {
+                storages.extents.insert(key.clone(), Extent { start: whole.start + offset, len });
+                storages.types.insert(key, of);
+            })
+        };
+        add().ok_or_else(damaged)?;
+    }
+    Ok(storages)
+}
+
+/// Each is a pickled `(key, storage's key, class)`, and then the rank, sizes, strides and offset.
+fn read_tensors(
+    file: &mut BufReader<File>,
+    member: Extent,
+    storages: &Storages,
+) -> Result<HashMap<String, Record>> {
+    let damaged = || damaged("tensors");
+    let mut table = HashMap::new();
+    for _ in 0..start_table(file, member, "tensors")? {
+        let row = Pickle::read(file)?;
+        let &[key, storage, _] = row.items(row.root) else { return Err(damaged()) };
+        let (key, storage) = row.key(key).zip(row.key(storage)).ok_or_else(damaged)?;
+        let element_type = *storages.types.get(&storage).ok_or_else(damaged)?;
+        // Only four of the rank's eight bytes were set.
+        let rank = read_u64(file)? as u32 as usize;
+        if rank > MAX_RANK {
+            refuse!("a tensor has {rank} axes, and the limit is {MAX_RANK}");
+        }
+        let mut numbers = |count| -> Result<Vec<usize>> {
+            (0..count).map(|_| read_u64(file)?.try_into().map_err(|_| damaged())).collect()
+        };
+        let (shape, strides, offset) = (numbers(rank)?, numbers(rank)?, numbers(1)?[0]);
+        table.insert(key, Record { storage, element_type, offset, shape, strides });
+    }
+    Ok(table)
+}
