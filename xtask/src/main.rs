@@ -4,6 +4,7 @@
 
 mod arm;
 mod bench;
+mod cross;
 mod install;
 mod memcheck;
 mod shell;
@@ -20,6 +21,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     Arm(arm::Options),
     Bench(bench::Options),
+    Cross(cross::Options),
     Install(install::Options),
     Memcheck(memcheck::Options),
 }
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Arm(options) => arm::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Cross(options) => cross::run(&options),
         Task::Install(install::Options {}) => install::run(),
         Task::Memcheck(options) => memcheck::run(&options),
     };
