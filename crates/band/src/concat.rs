@@ -20,7 +20,7 @@ pub fn concat_shape<'a>(
     axis: usize,
 ) -> Result<Shape, Error> {
     let mut shapes = shapes.into_iter();
-    let first = shapes.next().ok_or_else(|| Error::invalid(NAME, "there is no input".into()))?;
+    let first = shapes.next().ok_or_else(|| Error::invalid(NAME, "there is no input"))?;
     if axis >= first.len() {
         return Err(Error::invalid(NAME, format!("shape {first:?} has no axis {axis}")));
     }

@@ -15,14 +15,18 @@ pub enum Error {
     /// A view or a window refused.
     #[error(transparent)]
     View(#[from] bandwise_view::Error),
-    /// A copy refused.
+    /// A kernel refused.
     #[error(transparent)]
     Copy(#[from] bandwise_ops::Error),
+    /// Memory could not be had.
+    #[error(transparent)]
+    Storage(#[from] bandwise_storage::Error),
 }
 
 impl Error {
     #[cold]
-    pub(crate) fn invalid(operation: &'static str, reason: String) -> Self {
-        Self::Invalid { operation, reason }
+    #[doc(hidden)]
+    pub fn invalid(operation: &'static str, reason: impl ToString) -> Self {
+        Self::Invalid { operation, reason: reason.to_string() }
     }
 }

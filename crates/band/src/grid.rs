@@ -1,5 +1,6 @@
 //! Partitions of several axes at once.
 
+use crate::stage::Region;
 use crate::{Error, Partition};
 
 /// A cut of a tensor into tiles: a [`Partition`] for each of some of its axes.
@@ -33,6 +34,16 @@ impl Grid {
     /// The number of tiles.
     pub fn tiles(&self) -> usize {
         self.cuts.iter().fold(1, |tiles, (_, cut)| tiles.saturating_mul(cut.bands().len()))
+    }
+
+    /// One tile of a tensor of `shape`. The axis that was cut first changes most slowly.
+    pub(crate) fn tile(&self, shape: &[usize], mut index: usize) -> Region {
+        let mut region: Region = shape.iter().map(|&len| 0..len).collect();
+        for (axis, partition) in self.cuts.iter().rev() {
+            let bands = partition.bands().len();
+            (region[*axis], index) = (partition.band(index % bands), index / bands);
+        }
+        region
     }
 
     pub(crate) fn check(&self, shape: &[usize]) -> Result<(), Error> {

@@ -32,11 +32,15 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod call;
+mod chain;
 mod channels;
 mod concat;
 mod error;
+mod executor;
 mod grid;
 mod halo;
+mod load;
 mod pad;
 mod partition;
 mod region;
@@ -44,17 +48,35 @@ mod resize;
 mod set_slice;
 mod sheet;
 mod shuffle;
+mod stage;
 mod walk;
 
+pub use call::Call;
+pub use chain::schedule::Schedule;
+pub use chain::{Chain, Image};
 pub use channels::{to_channels_first, to_channels_last};
 pub use concat::{concat, concat_shape};
 pub use error::Error;
 pub use grid::Grid;
 pub use halo::Halo;
+pub use load::Load;
 pub use pad::{Pad, PadMode};
 pub use partition::{Partition, Tree};
 pub use region::Origins;
 pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, Rounding};
 pub use set_slice::set_slice;
 pub use shuffle::{PixelShuffle, ShuffleOrder};
+pub use stage::{Operands, Stage, WHOLE_AXIS};
 pub use walk::Workers;
+
+/// What the layers above share with this one. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::call::Input;
+    pub use crate::chain::schedule::{Placed, Target, Tiling, ring_row_bytes};
+    pub use crate::chain::{Edge, Node, Source};
+    pub use crate::executor::program::{Place, Program, Step, Work};
+    pub use crate::executor::step::{Event, Observer};
+    pub use crate::executor::tasks::{LOOKBACK, Stop, Tasks};
+    pub use crate::stage::needed;
+}

@@ -46,9 +46,8 @@ impl Partition {
         let multiple = multiple.max(1);
         let units = len.div_ceil(multiple);
         let bands = bands.min(units).clamp(1, Self::MAX_BANDS);
-        let (each, taller) = (units / bands, units % bands);
-        let bound = |band: usize| (band * each + band.min(taller)).saturating_mul(multiple);
-        Self { bounds: (0..=bands).map(|band| bound(band).min(len)).collect() }
+        let bound = |band: usize| even_cut(units, band, bands).saturating_mul(multiple).min(len);
+        Self { bounds: (0..=bands).map(bound).collect() }
     }
 
     /// Bands of `height` rows, the last of which takes what is left.
@@ -113,10 +112,33 @@ impl Partition {
         self.bounds.windows(2).map(|pair| pair[0]..pair[1])
     }
 
+    pub(crate) fn band(&self, index: usize) -> Range<usize> {
+        self.bounds[index]..self.bounds[index + 1]
+    }
+
     /// The root of the tree.
     pub fn tree(&self) -> Tree<'_> {
         Tree { bounds: &self.bounds }
     }
+}
+
+/// Where part `index` of `count` nearly equal parts of `len` starts. The longer parts are spread
+/// out, so that runs of neighbouring parts are nearly equal too.
+#[inline]
+pub(crate) fn even_cut(len: usize, index: usize, count: usize) -> usize {
+    len / count * index + ((len % count) as u64 * index as u64).div_ceil(count as u64) as usize
+}
+
+/// Part `index` of `count` nearly equal parts of `range`, cut at multiples of `unit`.
+#[inline]
+pub(crate) fn share(range: &Range<usize>, unit: usize, index: usize, count: usize) -> Range<usize> {
+    if count == 1 {
+        return range.clone();
+    }
+    let (first, units) = (range.start / unit, range.end.div_ceil(unit) - range.start / unit);
+    let cut =
+        |index| ((first + even_cut(units, index, count)) * unit).clamp(range.start, range.end);
+    cut(index)..cut(index + 1)
 }
 
 impl fmt::Display for Partition {

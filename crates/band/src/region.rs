@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Error;
+use crate::{Call, Error};
 
 /// The row and column, in the whole input and the whole output, at which a kernel's views begin.
 ///
@@ -20,6 +20,12 @@ impl Origins {
     /// The views begin at these `[row, column]` positions.
     pub const fn new(input: [usize; 2], output: [usize; 2]) -> Self {
         Self { input, output }
+    }
+
+    /// Those of the first input and the output of a stage over images.
+    pub(crate) fn of(call: &Call<'_>) -> Self {
+        let start = |axis: usize| call.region().get(axis).map_or(0, |range| range.start);
+        Self::new([2, 3].map(|axis| call.input_start(0, axis)), [2, 3].map(start))
     }
 }
 

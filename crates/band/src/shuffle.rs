@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use bandwise_storage::Element;
+use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{View, ViewMut};
 
 use crate::region::{Piece, check_region, pieces};
 use crate::sheet::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
-use crate::{Error, Origins};
+use crate::{Call, Error, Load, Origins, Stage, WHOLE_AXIS};
 
 /// How the pixels of a block are numbered among the channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -262,5 +262,34 @@ impl Pairing {
                 pair(channel, phases.start, line, Line::along(COLUMNS, phases.len()));
             }
         }
+    }
+}
+
+impl Stage for PixelShuffle {
+    fn name(&self) -> &'static str {
+        self.name()
+    }
+
+    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        match axis {
+            0 => outputs,
+            1 => WHOLE_AXIS,
+            _ => self.input_range(outputs),
+        }
+    }
+
+    fn granularity(&self, axis: usize) -> Option<usize> {
+        (axis != 1).then_some(1)
+    }
+
+    fn load(&self, size: &[usize]) -> Load {
+        Load::new().operations(4.0).for_each(size)
+    }
+
+    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+        let (origins, output) = (Origins::of(&call), call.any_output()?);
+        with_element_type!(output.element_type(), T => {
+            self.compute::<T>(call.input(0)?, output.typed()?, origins)
+        })
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Bench {
     #[arg(long)]
     profile: bool,
 
-    /// Print one JSON object, with load_ms, runs_ms and peak_rss_mib
+    /// Print one JSON object, with load_ms, plan_ms, runs_ms and peak_rss_mib
     #[arg(long)]
     json: bool,
 
@@ -61,6 +61,7 @@ Examples:
 struct Measured {
     inputs: Named<AnyTensor>,
     load_ms: f64,
+    plan_ms: f64,
     runs_ms: Vec<f64>,
     peak_bytes: Option<usize>,
     profile: Option<Profile>,
@@ -78,7 +79,7 @@ impl Bench {
         let (model, reading_ms) = timed(|| self.engine.load(&self.model))?;
         let inputs = self.inputs(model.inputs())?;
         let shapes = inputs.iter().map(|(name, tensor)| (name, tensor.shape()));
-        let (_, planning_ms) = timed(|| Ok(model.compile(shapes)?))?;
+        let (_, plan_ms) = timed(|| Ok(model.compile(shapes)?))?;
 
         let views = || inputs.iter().map(|(name, tensor)| (name, tensor));
         let run = |_| timed(|| Ok(model.run(views())?)).map(|(_, ms)| ms);
@@ -91,7 +92,14 @@ impl Bench {
             let runs = (0..self.runs.min(MAX_PROFILED_RUNS)).map(|_| Ok(model.profile(views())?));
             profile = Some(Profile::of(&runs.collect::<Result<Vec<_>>>()?));
         }
-        Ok(Measured { inputs, load_ms: reading_ms + planning_ms, runs_ms, peak_bytes, profile })
+        Ok(Measured {
+            inputs,
+            load_ms: reading_ms + plan_ms,
+            plan_ms,
+            runs_ms,
+            peak_bytes,
+            profile,
+        })
     }
 
     /// Row-major tensors for all the ports.
@@ -106,14 +114,14 @@ impl Bench {
     }
 
     fn to_text(&self, measured: Measured) -> Result<String> {
-        let Measured { inputs, load_ms, runs_ms, peak_bytes, profile } = measured;
+        let Measured { inputs, load_ms, plan_ms, runs_ms, peak_bytes, profile } = measured;
         let mut text = profile.map_or_else(String::new, |profile| profile.to_text() + "\n");
         for (name, tensor) in inputs {
             let (name, of) = (printable(&name), tensor.element_type());
             writeln!(text, "Input        {name}: {of} {:?}", tensor.shape())?;
         }
         writeln!(text, "Threads      {} ({})", rayon::current_num_threads(), self.engine.isa)?;
-        writeln!(text, "Load         {load_ms:.1} ms")?;
+        writeln!(text, "Load         {load_ms:.1} ms, of which {plan_ms:.1} to plan")?;
         let fastest = runs_ms.iter().copied().fold(f64::INFINITY, f64::min);
         let slowest = runs_ms.iter().copied().fold(0.0, f64::max);
         let (middle, runs) = (median(runs_ms), self.runs);
@@ -131,6 +139,7 @@ impl Bench {
 fn to_json(measured: &Measured) -> String {
     let mut report = json!({
         "load_ms": measured.load_ms,
+        "plan_ms": measured.plan_ms,
         "runs_ms": measured.runs_ms,
         "peak_rss_mib": measured.peak_bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)),
     });

@@ -13,7 +13,7 @@ use crate::patch::{Patch, Target};
 use crate::staged;
 
 /// The largest image side or padding. It keeps all index arithmetic far from overflow.
-const MAX_SIDE: usize = 1 << 31;
+pub(crate) const MAX_SIDE: usize = 1 << 31;
 
 /// How a convolution is computed. It follows from the layer and the image size alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -5,7 +5,8 @@ use std::ops::Range;
 use bandwise_simd::LANES;
 use bandwise_view::Window;
 
-use crate::convolution::{Convolution, Method};
+use crate::convolution::{Convolution, MAX_SIDE, Method};
+use crate::filter::Filter;
 use crate::kernel::{Scheme, TILE};
 
 /// The geometry and the work of a [`Convolution`], without its weights.
@@ -36,6 +37,31 @@ impl Outline {
             method: layer.method,
             scheme: layer.scheme,
         }
+    }
+
+    /// The convolution that this came from, given its filter.
+    ///
+    /// # Panics
+    /// If it is the outline of another filter.
+    #[doc(hidden)]
+    pub fn with<'a>(&self, filter: &'a Filter) -> Convolution<'a> {
+        let Self { input, output, method, scheme, .. } = *self;
+        let pad_before = self.windows.map(|window| window.pad_before);
+        let layer = Convolution { filter, input, output, pad_before, bias: None, activation: None, method, scheme };
+        let own = layer.outline();
+        assert!((own.windows, own.group, own.groups, own.transposed) == (self.windows, self.group, self.groups, self.transposed));
+        layer
+    }
+
+    /// The same, for its input without a border of `[before, after]` zeros on each axis.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn padded_by(mut self, border: [[usize; 2]; 2]) -> Option<Self> {
+        for (axis, [before, after]) in border.into_iter().enumerate() {
+            self.input[axis] = self.input[axis].checked_sub(before.checked_add(after)?)?;
+            self.windows[axis].pad_before += before;
+        }
+        (!self.transposed && self.windows.iter().all(|it| it.pad_before <= MAX_SIDE)).then_some(self)
     }
 
     /// As [`Convolution::method`].

@@ -54,9 +54,10 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug)]
 pub(crate) enum Fault {
     Invalid(String),
-    /// The shape of its result depends on values that only a run will give.
+    /// The shape of its result depends on the few elements of this value, which a run will give.
+    NeedsValues(usize),
+    /// It needs all the elements of an input.
     NeedsData,
-    Cancelled,
 }
 
 impl<E: std::error::Error> From<E> for Fault {
@@ -69,8 +70,9 @@ impl Fault {
     pub(crate) fn at(self, name: &str, operation: &'static str) -> Error {
         let cause = match self {
             Self::Invalid(cause) => cause,
-            Self::NeedsData => "its shape depends on values that are not known".to_owned(),
-            Self::Cancelled => return Error::Cancelled,
+            Self::NeedsValues(_) | Self::NeedsData => {
+                "its shape depends on values that are not known".to_owned()
+            }
         };
         Error::Node { name: name.to_owned(), operation, cause }
     }

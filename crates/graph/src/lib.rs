@@ -28,36 +28,18 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod alias;
-mod attention;
-mod cache;
-mod chain;
-mod compile;
-mod epilogue;
 mod error;
-mod graph;
-mod model;
-mod monitor;
-mod net;
-pub mod op;
-mod operators;
+mod ir;
 mod options;
-mod outputs;
-mod place;
-mod prepare;
-mod report;
-mod rewrite;
-mod run;
-mod signature;
-mod splice;
-mod step;
+mod passes;
+mod runtime;
 
 pub use error::Error;
-pub use graph::{Graph, Value};
-pub use model::Model;
-pub use monitor::RunOptions;
-pub use op::Op;
+pub use ir::graph::{Graph, NodeInfo, Value};
+pub use ir::op::{self, Op};
+pub use ir::port::{Dim, Port};
 pub use options::Options;
-pub use outputs::Outputs;
-pub use report::{ChainInfo, StageInfo, StepInfo, Summary};
-pub use signature::{Dim, Port};
+pub use runtime::model::Model;
+pub use runtime::monitor::RunOptions;
+pub use runtime::outputs::Outputs;
+pub use runtime::report::{ChainInfo, StageInfo, StepInfo, Summary};

@@ -35,9 +35,14 @@ pub(crate) fn import(source: &Source, folder: Option<&Folder>) -> Result<Graph> 
 
     let mut builder = Builder::default();
     let weights = weights::read_all(source, folder, &tensors)?;
-    let stored: Vec<_> = weights.into_iter().map(|tensor| builder.graph.constant(tensor)).collect();
-    for (tensor, &value) in tensors[..initializer_count].iter().zip(&stored) {
-        builder.bind(&tensor.name, value);
+    let mut stored = Vec::new();
+    for (at, (tensor, weight)) in tensors.iter().zip(weights).enumerate() {
+        if at < initializer_count {
+            stored.push(builder.graph.weight(&tensor.name, weight)?);
+            builder.bind(&tensor.name, stored[at]);
+        } else {
+            stored.push(builder.graph.constant(weight));
+        }
     }
     proto.inputs.iter().try_for_each(|input| builder.add_input(input))?;
     for position in order {

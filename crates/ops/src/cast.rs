@@ -2,7 +2,7 @@
 
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 use half::slice::HalfFloatSliceExt;
 use num_traits::AsPrimitive;
 
@@ -26,6 +26,12 @@ pub fn cast<A: Element, B: Element>(
     mut output: ViewMut<'_, B>,
 ) -> Result<(), Error> {
     cast_erased(isa, Input::new(&input), Output::new(&mut output))
+}
+
+/// As [`cast`], between views of any type.
+#[doc(hidden)]
+pub fn convert(isa: Isa, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<(), Error> {
+    cast_erased(isa, Input::of(&input), Output::of(&mut output))
 }
 
 fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {

@@ -33,6 +33,8 @@
 //! # Ok::<(), bandwise_ops::Error>(())
 //! ```
 
+#[doc(hidden)]
+mod attention;
 mod block;
 mod cast;
 mod combine;
@@ -40,6 +42,8 @@ mod copy;
 mod dispatch;
 mod error;
 mod fold;
+#[doc(hidden)]
+mod gather;
 mod map;
 mod mask;
 mod nest;
@@ -49,10 +53,16 @@ mod operand;
 mod pool;
 mod reduce;
 mod rows;
+#[doc(hidden)]
+mod scan;
+#[doc(hidden)]
+mod scatter;
 mod segments;
 mod slabs;
 mod softmax;
 mod stack;
+#[doc(hidden)]
+mod suppression;
 mod sweep;
 mod zip;
 
@@ -69,3 +79,14 @@ pub use pool::Pool;
 pub use reduce::{Reduction, SplitReduction, Tie, all, any, argmax, argmin, moments, reduce};
 pub use softmax::{log_softmax, softmax};
 pub use sweep::Sweep;
+
+/// Kernels that only the layers above use so far. They may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::attention::{ATTENTION_ROWS, AttentionWeights};
+    pub use crate::cast::convert;
+    pub use crate::gather::{Gather, position, triangle};
+    pub use crate::scan::{CumulativeSum, TopK};
+    pub use crate::scatter::scatter;
+    pub use crate::suppression::Suppression;
+}

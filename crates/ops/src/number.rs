@@ -138,13 +138,15 @@ fn integer_power(base: i128, exponent: i128) -> u64 {
 
 /// Evaluates `$body` with `$name` bound to the [`Number`] that an element type is, or `$f32` for
 /// `f32`, which has vector kernels.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! with_number {
     ($element:expr, f32 => $f32:expr, $name:ident => $body:expr) => {
-        with_number!(@ $element, $f32, $name, $body,
+        $crate::with_number!(@ $element, $f32, $name, $body,
             F64 f64, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64)
     };
     ($element:expr, $name:ident => $body:expr) => {
-        with_number!($element, f32 => { type $name = f32; $body }, $name => $body)
+        $crate::with_number!($element, f32 => { type $name = f32; $body }, $name => $body)
     };
     (@ $element:expr, $f32:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $element {
@@ -157,4 +159,4 @@ macro_rules! with_number {
         }
     };
 }
-pub(crate) use with_number;
+pub(crate) use crate::with_number;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use bandwise_storage::{Element, ElementType};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
 use crate::error::{Error, refuse};
 
@@ -87,6 +87,11 @@ impl<'a> Input<'a> {
         Self { first: view.as_ptr().cast(), shape, strides, element: T::TYPE }
     }
 
+    pub(crate) fn of(view: &'a DynView<'_>) -> Self {
+        let (shape, strides) = (view.shape(), view.layout().strides());
+        Self { first: view.first(), shape, strides, element: view.element_type() }
+    }
+
     pub(crate) fn address(self) -> *const u8 {
         self.first
     }
@@ -146,6 +151,12 @@ impl<'a> Output<'a> {
         let first = view.as_mut_ptr().cast_const().cast();
         let (shape, strides) = (view.shape(), view.strides());
         Self { elements: Input { first, shape, strides, element: T::TYPE }, unique: PhantomData }
+    }
+
+    pub(crate) fn of(view: &'a mut DynViewMut<'_>) -> Self {
+        let (shape, strides) = (view.shape(), view.layout().strides());
+        let elements = Input { first: view.first(), shape, strides, element: view.element_type() };
+        Self { elements, unique: PhantomData }
     }
 
     /// The same elements, for reading. Their address carries the right to write.

@@ -5,7 +5,7 @@ use std::fmt;
 use bandwise_band::Grid;
 
 use crate::split::Priced;
-use crate::{Operation, Plan, Planner, Reason};
+use crate::{Operation, Plan, Reason};
 
 /// A plan with the alternatives that it beat. Its `Display` form is a short report.
 #[derive(Clone, Debug)]
@@ -17,16 +17,11 @@ pub struct Explanation {
 }
 
 impl Explanation {
-    pub(crate) fn new(
-        planner: &Planner<'_>,
-        priced: Priced<'_>,
-        plan: Plan,
-        candidates: &[Plan],
-    ) -> Self {
-        let operation = priced.operation;
+    pub(crate) fn new(priced: Priced<'_>, plan: Plan, candidates: &[Plan]) -> Self {
+        let Priced { operation, planner, .. } = priced;
         let why = match plan.reason {
             Reason::BelowGrain => {
-                format!("the work is below the grain of {}", Time(planner.prices.grain))
+                format!("the work is below the grain of {}", Time(planner.grain()))
             }
             Reason::OneWorker => "there is no second worker".into(),
             Reason::NotWorthWaking => "no partition wins back the cost of waking workers".into(),
@@ -40,8 +35,8 @@ impl Explanation {
             describe(operation, &plan.grid),
             Time(plan.time()),
         );
-        let leaf =
-            if plan.is_parallel() { priced.slowest_leaf(&plan.grid) } else { operation.load() };
+        let largest = || operation.tile_load(&priced.largest(&plan.grid));
+        let leaf = if plan.is_parallel() { largest() } else { operation.load() };
         let named = |candidate: &Plan| (describe(operation, &candidate.grid), candidate.clone());
         Self {
             plan,

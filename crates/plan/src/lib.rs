@@ -27,30 +27,38 @@
 
 #![forbid(unsafe_code)]
 
+mod chain;
 mod conv;
 mod cost;
 mod error;
 mod explanation;
-mod load;
 mod matmul;
 mod operation;
 mod plan;
 mod planner;
 mod prices;
 mod split;
+mod stage;
 mod stream;
 mod text;
 
+pub use bandwise_band::Load;
 #[doc(no_inline)]
 pub use bandwise_band::{Grid, Workers};
 pub use conv::Conv;
 pub use cost::Cost;
 pub use error::Error;
 pub use explanation::Explanation;
-pub use load::Load;
 pub use matmul::Matmul;
 pub use operation::Operation;
 pub use plan::{Plan, Reason};
 pub use planner::Planner;
 pub use prices::Prices;
 pub use stream::Stream;
+
+/// What the layers above share with this one. It may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::chain::cut::{Cutter, Tiled};
+    pub use crate::stage::{Operand, Staged};
+}

@@ -45,7 +45,18 @@ pub(crate) fn float(count: usize) -> f64 {
     isize::try_from(count).unwrap_or(isize::MAX) as f64
 }
 
-/// `len` rounded up to whole register tiles.
+/// How many separate runs of memory a tile of `size` is: one for each index of the axes that lie
+/// outside its innermost cut.
+pub(crate) fn runs(shape: &[usize], strides: &[isize], size: &[usize]) -> f64 {
+    let stride = |axis: usize| strides.get(axis).map_or(usize::MAX, |stride| stride.unsigned_abs());
+    let axes = 0..size.len().min(shape.len());
+    let innermost = axes.clone().filter(|&axis| size[axis] < shape[axis]).map(stride).min();
+    let outside =
+        |innermost| product(axes.filter(|&axis| stride(axis) > innermost).map(|axis| size[axis]));
+    innermost.map_or(0.0, outside)
+}
+
+/// `len` rounded up to whole microkernels.
 #[inline]
 pub(crate) fn padded(len: usize, tile: usize) -> f64 {
     product([len.div_ceil(tile), tile])
@@ -54,5 +65,5 @@ pub(crate) fn padded(len: usize, tile: usize) -> f64 {
 /// The lanes of a vector, on every instruction set.
 pub(crate) const LANES: usize = 16;
 
-/// The rows, or pixels, of a typical register tile.
+/// The rows, or pixels, of a typical microkernel.
 pub(crate) const TILE_ROWS: usize = 6;

@@ -45,6 +45,11 @@ impl Plan {
         &self.grid
     }
 
+    #[doc(hidden)]
+    pub fn into_grid(self) -> Grid {
+        self.grid
+    }
+
     /// Whether the work leaves the calling thread.
     #[inline]
     pub fn is_parallel(&self) -> bool {

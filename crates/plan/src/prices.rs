@@ -20,7 +20,7 @@ type Field<'a, T> = (&'static str, &'a mut T);
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Prices {
-    /// One `f32` multiply-add inside a register tile.
+    /// One `f32` multiply-add inside a microkernel.
     pub multiply_add: f64,
     /// One simple vector operation on one element, such as an add or a comparison.
     pub operation: f64,
@@ -36,7 +36,7 @@ pub struct Prices {
     pub transfer_byte: f64,
     /// Copying a byte of a band's core and halos into one window.
     pub assemble_byte: f64,
-    /// Packing a byte of an operand for the register tile.
+    /// Packing a byte of an operand for the microkernel.
     pub pack_byte: f64,
     /// Starting a run of consecutive memory.
     pub run: f64,
@@ -154,7 +154,7 @@ impl Prices {
             ("multiply-adds", load.multiply_adds * self.multiply_add),
             ("arithmetic", load.operations * self.operation),
             ("activation", load.activations * self.activation),
-            ("traffic", load.bytes * self.byte(footprint)),
+            ("traffic", (load.bytes + load.weight_bytes) * self.byte(footprint)),
             ("starting runs", load.runs * self.run),
         ]
     }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use bandwise_band::{Grid, Partition, Tree};
-use smallvec::{SmallVec, smallvec};
+use bandwise_band::{Grid, Partition};
+use smallvec::SmallVec;
 
-use crate::{Cost, Load, Operation, Prices};
+use crate::operation::float;
+use crate::{Cost, Load, Operation, Planner};
 
 type Tile = SmallVec<[Range<usize>; 6]>;
 
@@ -13,43 +14,75 @@ type Tile = SmallVec<[Range<usize>; 6]>;
 #[derive(Clone, Copy)]
 pub(crate) struct Priced<'a> {
     pub(crate) operation: &'a dyn Operation,
-    pub(crate) prices: &'a Prices,
+    pub(crate) planner: &'a Planner<'a>,
     /// Cutting does not bring data any nearer, so every leaf pays for the whole's working set.
     pub(crate) footprint: f64,
 }
 
+/// A grid in the making, known by its largest tile.
+#[derive(Clone)]
+pub(crate) struct Split {
+    /// Each axis that is cut and its number of bands, in the order of the first cuts. Workers then
+    /// differ in the axis that suits them best, and one worker's tiles in the rest.
+    cuts: SmallVec<[(usize, usize); 4]>,
+    tile: Tile,
+    /// The time of that tile.
+    pub(crate) time: f64,
+    /// The number of tiles that were asked for.
+    asked: usize,
+}
+
 impl<'a> Priced<'a> {
-    pub(crate) fn new(operation: &'a dyn Operation, prices: &'a Prices) -> Self {
-        Self { operation, prices, footprint: operation.load().bytes }
+    pub(crate) fn new(
+        operation: &'a dyn Operation,
+        planner: &'a Planner<'a>,
+        whole: &Load,
+    ) -> Self {
+        Self { operation, planner, footprint: whole.bytes + whole.weight_bytes }
     }
 
     pub(crate) fn time(&self, load: &Load) -> f64 {
-        self.prices.time(load, self.footprint)
+        self.planner.time(load, self.footprint)
     }
 
-    /// A grid of at most `tiles` tiles. The output is halved again and again (or cut in three or
-    /// five, as `tiles` factors), each time along the axis that leaves the cheapest leaf.
-    pub(crate) fn split(&self, tiles: usize) -> Grid {
-        let shape = self.operation.shape();
-        let mut bands: SmallVec<[usize; 6]> = smallvec![1; shape.len()];
-        let mut tile = self.whole_tile();
-        for factor in prime_factors(tiles).into_iter().rev() {
-            let choices = (0..shape.len()).filter_map(|axis| {
-                let band = self.tallest_band(axis, bands[axis] * factor)?;
-                (band.len() < tile[axis].len()).then(|| {
-                    let mut smaller = tile.clone();
+    fn whole_tile(&self) -> Tile {
+        self.operation.shape().iter().map(|&len| 0..len).collect()
+    }
+
+    /// At most `tiles` tiles. The output is halved again and again (or cut in three or five, as
+    /// `tiles` factors), each time along the axis that leaves the cheapest leaf. It goes on from
+    /// `earlier` if it can.
+    pub(crate) fn split(&self, earlier: Option<Split>, tiles: usize) -> Split {
+        let whole =
+            || Split { cuts: SmallVec::new(), tile: self.whole_tile(), time: 0.0, asked: 1 };
+        let mut split = earlier.filter(|earlier| 2 * earlier.asked == tiles).unwrap_or_else(whole);
+        for factor in prime_factors(tiles / split.asked).into_iter().rev() {
+            let choices = (0..split.tile.len()).filter(|&axis| split.tile[axis].len() > 1);
+            let choices = choices.filter_map(|axis| {
+                let cut = split.cuts.iter().position(|cut| cut.0 == axis);
+                let bands = cut.map_or(1, |cut| split.cuts[cut].1) * factor;
+                let band = self.tallest_band(axis, bands)?;
+                (band.len() < split.tile[axis].len()).then(|| {
+                    let mut smaller = split.tile.clone();
                     smaller[axis] = band;
-                    (self.time(&self.operation.tile_load(&smaller)), axis, smaller)
+                    (self.time(&self.operation.tile_load(&smaller)), cut, (axis, bands), smaller)
                 })
             });
-            if let Some((_, axis, smaller)) = choices.min_by(|a, b| a.0.total_cmp(&b.0)) {
-                bands[axis] *= factor;
-                tile = smaller;
+            if let Some((time, at, cut, tile)) = choices.min_by(|a, b| a.0.total_cmp(&b.0)) {
+                (split.time, split.tile) = (time, tile);
+                match at {
+                    Some(at) => split.cuts[at] = cut,
+                    None => split.cuts.push(cut),
+                }
             }
         }
-        (0..shape.len()).filter(|&axis| bands[axis] > 1).fold(Grid::whole(), |grid, axis| {
+        Split { asked: tiles, ..split }
+    }
+
+    pub(crate) fn grid(&self, split: &Split) -> Grid {
+        split.cuts.iter().fold(Grid::whole(), |grid, &(axis, bands)| {
             let multiple = self.operation.multiple(axis).unwrap_or(1);
-            grid.cut(axis, Partition::aligned(shape[axis], bands[axis], multiple))
+            grid.cut(axis, Partition::aligned(self.operation.shape()[axis], bands, multiple))
         })
     }
 
@@ -73,47 +106,28 @@ impl<'a> Priced<'a> {
         })
     }
 
-    pub(crate) fn cost(&self, grid: &Grid) -> Cost {
-        let leaf = |load: Load| Cost::leaf(self.time(&load) + self.prices.leaf);
-        self.fold(grid.cuts(), &mut self.whole_tile(), &leaf, &Cost::beside)
+    /// The largest tile of a grid, which stands for them all.
+    pub(crate) fn largest(&self, grid: &Grid) -> Tile {
+        let mut tile = self.whole_tile();
+        for (axis, partition) in grid.cuts() {
+            let is_inner = |band: &Range<usize>| band.start > 0 && band.end < tile[*axis].end;
+            let tallest = partition.bands().max_by_key(|band| (band.len(), is_inner(band)));
+            tile[*axis] = tallest.unwrap_or_default();
+        }
+        tile
     }
 
-    pub(crate) fn slowest_leaf(&self, grid: &Grid) -> Load {
-        let slower = |a: Load, b: Load| if self.time(&b) > self.time(&a) { b } else { a };
-        self.fold(grid.cuts(), &mut self.whole_tile(), &|load| load, &slower)
-    }
-
-    fn whole_tile(&self) -> Tile {
-        self.operation.shape().iter().map(|&len| 0..len).collect()
-    }
-
-    /// Folds the leaves' loads up the tree that a walk of these cuts follows.
-    fn fold<R>(
-        &self,
-        cuts: &[(usize, Partition)],
-        tile: &mut Tile,
-        leaf: &dyn Fn(Load) -> R,
-        merge: &dyn Fn(R, R) -> R,
-    ) -> R {
-        let Some(((axis, partition), rest)) = cuts.split_first() else {
-            return leaf(self.operation.tile_load(tile));
-        };
-        let mut band = |rows| {
-            tile[*axis] = rows;
-            self.fold(rest, tile, leaf, merge)
-        };
-        fold_tree(partition.tree(), &mut band, merge)
-    }
-}
-
-fn fold_tree<R>(
-    tree: Tree<'_>,
-    band: &mut dyn FnMut(Range<usize>) -> R,
-    merge: &dyn Fn(R, R) -> R,
-) -> R {
-    match tree.halves() {
-        Some((upper, lower)) => merge(fold_tree(upper, band, merge), fold_tree(lower, band, merge)),
-        None => band(tree.rows()),
+    /// The cost of a grid whose largest tile takes `time`. The others take time by their size.
+    pub(crate) fn cost(&self, grid: &Grid, time: f64) -> Cost {
+        let shares = grid.cuts().iter().map(|(_, partition)| {
+            let tallest = partition.bands().map(|band| band.len()).max().unwrap_or(0);
+            float(partition.rows().end) / float(tallest.max(1))
+        });
+        let leaf = self.planner.prices.leaf;
+        Cost {
+            work: time * shares.product::<f64>() + leaf * float(grid.tiles()),
+            span: time + leaf,
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use bandwise_band::Halo;
-use bandwise_view::Window;
+use bandwise_view::{Shape, Window};
 
-use crate::operation::{LANES, product};
+use crate::operation::{LANES, runs};
 use crate::{Load, Operation};
 
 /// An operation that does the same work for each element of its output: a copy, a map, a
@@ -76,21 +76,6 @@ impl<'a> Stream<'a> {
         Self { windowed: Some(Windowed { axis, window, input_len }), ..self }
     }
 
-    fn stride(&self, axis: usize) -> usize {
-        self.strides.get(axis).map_or(usize::MAX, |stride| stride.unsigned_abs())
-    }
-
-    /// How many separate runs of memory a tile is: one for each index of the axes that lie outside
-    /// its innermost cut.
-    fn runs(&self, tile: &[Range<usize>]) -> f64 {
-        let axes = 0..tile.len().min(self.shape.len());
-        let cut = axes.clone().filter(|&axis| tile[axis].len() < self.shape[axis]);
-        let Some(innermost) = cut.map(|axis| self.stride(axis)).min() else {
-            return 0.0;
-        };
-        product(axes.filter(|&axis| self.stride(axis) > innermost).map(|axis| tile[axis].len()))
-    }
-
     /// The tile's halo as a fraction of its core.
     fn halo_share(&self, tile: &[Range<usize>]) -> Option<f64> {
         let Windowed { axis, window, input_len } = self.windowed?;
@@ -111,19 +96,24 @@ impl Operation for Stream<'_> {
 
     fn multiple(&self, axis: usize) -> Option<usize> {
         let free = axis < u64::BITS as usize && self.whole_axes >> axis & 1 == 0;
-        let least = if self.stride(axis) == 1 { LANES } else { 1 };
+        let least = if self.strides.get(axis).is_some_and(|stride| stride.unsigned_abs() == 1) {
+            LANES
+        } else {
+            1
+        };
         let group = self.groups.filter(|&(grouped, _)| grouped == axis).map_or(1, |(_, size)| size);
         free.then(|| least.next_multiple_of(group))
     }
 
     #[inline]
     fn load(&self) -> Load {
-        self.per_element * product(self.shape.iter().copied())
+        self.per_element.for_each(self.shape)
     }
 
     fn tile_load(&self, tile: &[Range<usize>]) -> Load {
-        let mut load = self.per_element * product(tile.iter().map(Range::len));
-        load.runs += self.runs(tile);
+        let size: Shape = tile.iter().map(Range::len).collect();
+        let mut load = self.per_element.for_each(&size);
+        load.runs += runs(self.shape, self.strides, &size);
         load.halo_bytes += load.bytes * INPUT_SHARE * self.halo_share(tile).unwrap_or(0.0);
         load
     }

@@ -7,60 +7,36 @@ use bandwise_view::Layout;
 
 use crate::{AnyView, AnyViewMut, Error, Tensor};
 
-/// Declares an enum with a variant for each element type.
-macro_rules! any_enum {
-    ($(#[$attribute:meta])* $name:ident of $typed:ident $(<$life:lifetime>)?) => {
-        $(#[$attribute])*
-        pub(crate) enum $name$(<$life>)? {
-            F32($typed<$($life,)? f32>),
-            F64($typed<$($life,)? f64>),
-            F16($typed<$($life,)? f16>),
-            BF16($typed<$($life,)? bf16>),
-            I8($typed<$($life,)? i8>),
-            I16($typed<$($life,)? i16>),
-            I32($typed<$($life,)? i32>),
-            I64($typed<$($life,)? i64>),
-            U8($typed<$($life,)? u8>),
-            U16($typed<$($life,)? u16>),
-            U32($typed<$($life,)? u32>),
-            U64($typed<$($life,)? u64>),
-            Bool($typed<$($life,)? bool>),
+/// Declares `Typed`, with a variant for each element type, and the macro that matches them all.
+macro_rules! variants {
+    ($($variant:ident: $element:ty),*) => {
+        #[derive(Debug, Clone, PartialEq)]
+        enum Typed {
+            $($variant(Tensor<$element>),)*
+        }
+
+        macro_rules! each {
+            ($any:expr, $typed:pat => $body:expr) => {
+                match $any {
+                    $(Typed::$variant($typed) => $body,)*
+                }
+            };
+        }
+
+        impl<T: Element> From<Tensor<T>> for AnyTensor {
+            fn from(tensor: Tensor<T>) -> Self {
+                let slot: &mut dyn Any = &mut Some(tensor);
+                let typed = None$(.or_else(|| slot.downcast_mut().and_then(Option::take).map(Typed::$variant)))*;
+                Self(typed.expect("every element type has a variant"))
+            }
         }
     };
 }
-pub(crate) use any_enum;
 
-/// Matches every variant of an [`any_enum`] with the same arm.
-macro_rules! each {
-    ($name:ident, $any:expr, $typed:pat => $body:expr) => {
-        $crate::any::each!(@$name, $any, $typed, $body,
-            F32 F64 F16 BF16 I8 I16 I32 I64 U8 U16 U32 U64 Bool)
-    };
-    (@$name:ident, $any:expr, $typed:pat, $body:expr, $($variant:ident)*) => {
-        match $any {
-            $($name::$variant($typed) => $body,)*
-        }
-    };
+variants! {
+    F32: f32, F64: f64, F16: f16, BF16: bf16, I8: i8, I16: i16, I32: i32, I64: i64,
+    U8: u8, U16: u16, U32: u32, U64: u64, Bool: bool
 }
-pub(crate) use each;
-
-/// Puts `$typed` into the variant of an [`any_enum`] for `$element_type`.
-macro_rules! variant {
-    ($name:ident, $element_type:expr, $typed:expr) => {
-        $crate::any::variant!(@$name, $element_type, $typed,
-            F32 F64 F16 BF16 I8 I16 I32 I64 U8 U16 U32 U64 Bool)
-    };
-    (@$name:ident, $element_type:expr, $typed:expr, $($variant:ident)*) => {
-        match $element_type {
-            $(ElementType::$variant => $typed.map($name::$variant),)*
-            _ => None,
-        }
-        .expect("every element type has a variant")
-    };
-}
-pub(crate) use variant;
-
-any_enum!(#[derive(Debug, Clone, PartialEq)] Typed of Tensor);
 
 /// A [`Tensor`] of any element type, as files and graphs hold them.
 ///
@@ -100,12 +76,12 @@ impl AnyTensor {
         fn type_of<T: Element>(_: &Tensor<T>) -> ElementType {
             T::TYPE
         }
-        each!(Typed, &self.0, tensor => type_of(tensor))
+        each!(&self.0, tensor => type_of(tensor))
     }
 
     /// Where the elements lie in the storage.
     pub fn layout(&self) -> &Layout {
-        each!(Typed, &self.0, tensor => tensor.layout())
+        each!(&self.0, tensor => tensor.layout())
     }
 
     /// The length of each axis.
@@ -130,7 +106,7 @@ impl AnyTensor {
 
     /// Borrows the elements.
     pub fn view(&self) -> AnyView<'_> {
-        each!(Typed, &self.0, tensor => tensor.view().into())
+        each!(&self.0, tensor => tensor.view().into())
     }
 
     /// Borrows the elements for writing, after copying them if they are shared or stretched.
@@ -138,7 +114,7 @@ impl AnyTensor {
     /// # Panics
     /// If the memory for that copy cannot be had.
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
-        each!(Typed, &mut self.0, tensor => tensor.view_mut().into())
+        each!(&mut self.0, tensor => tensor.view_mut().into())
     }
 
     /// The tensor with its type.
@@ -146,7 +122,7 @@ impl AnyTensor {
     /// # Errors
     /// If it holds another type.
     pub fn typed<T: Element>(&self) -> Result<&Tensor<T>, Error> {
-        let tensor: &dyn Any = each!(Typed, &self.0, tensor => tensor);
+        let tensor: &dyn Any = each!(&self.0, tensor => tensor);
         tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
     }
 
@@ -160,7 +136,7 @@ impl AnyTensor {
 
     /// The bytes of a row-major tensor, in the machine's byte order.
     pub fn as_bytes(&self) -> Option<&[u8]> {
-        each!(Typed, &self.0, tensor => tensor.as_bytes())
+        each!(&self.0, tensor => tensor.as_bytes())
     }
 
     /// The bytes of a row-major tensor for writing. It is `None` for `bool`, which not every
@@ -169,7 +145,7 @@ impl AnyTensor {
     /// # Panics
     /// As [`view_mut`](Self::view_mut).
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        each!(Typed, &mut self.0, tensor => tensor.as_bytes_mut())
+        each!(&mut self.0, tensor => tensor.as_bytes_mut())
     }
 
     /// This tensor if it is row-major, and otherwise a copy that is.
@@ -177,7 +153,7 @@ impl AnyTensor {
     /// # Errors
     /// If the memory cannot be had.
     pub fn to_row_major(&self) -> Result<Self, Error> {
-        each!(Typed, &self.0, tensor => tensor.to_row_major().map(Self::from))
+        each!(&self.0, tensor => tensor.to_row_major().map(Self::from))
     }
 
     /// The elements converted to another type, as by [`Elementwise::cast`].
@@ -191,7 +167,7 @@ impl AnyTensor {
             return Ok(self.clone());
         }
         let mut converted = Self::zeros(element_type, self.shape())?;
-        each!(Typed, &self.0, tensor => tensor.executor()).cast(self, converted.view_mut())?;
+        each!(&self.0, tensor => tensor.executor()).cast(self, converted.view_mut())?;
         Ok(converted)
     }
 
@@ -200,7 +176,7 @@ impl AnyTensor {
     /// # Errors
     /// If the layout reaches past the end of the storage.
     pub fn with_layout(&self, layout: Layout) -> Result<Self, Error> {
-        each!(Typed, &self.0, tensor => tensor.with_layout(layout).map(Self::from))
+        each!(&self.0, tensor => tensor.with_layout(layout).map(Self::from))
     }
 
     /// As [`Tensor::reshape`].
@@ -208,19 +184,12 @@ impl AnyTensor {
     /// # Errors
     /// If the numbers of elements differ, or the memory cannot be had.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
-        each!(Typed, &self.0, tensor => tensor.reshape(shape).map(Self::from))
+        each!(&self.0, tensor => tensor.reshape(shape).map(Self::from))
     }
 }
 
 pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
     Error::WrongType { expected: T::TYPE, found }
-}
-
-impl<T: Element> From<Tensor<T>> for AnyTensor {
-    fn from(tensor: Tensor<T>) -> Self {
-        let slot: &mut dyn Any = &mut Some(tensor);
-        Self(variant!(Typed, T::TYPE, slot.downcast_mut().and_then(Option::take)))
-    }
 }
 
 impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {

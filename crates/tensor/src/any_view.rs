@@ -1,33 +1,30 @@
 //! Views whose element type is known only at run time.
 
-use bandwise_storage::{Element, ElementType, bf16, f16};
-use bandwise_view::{Layout, View, ViewMut};
+use bandwise_storage::{Element, ElementType, with_element_type};
+use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut};
 
-use crate::any::{any_enum, each, variant, wrong_type};
+use crate::any::wrong_type;
 use crate::{AnyTensor, Error, Tensor};
 
-any_enum!(#[derive(Debug, Clone, PartialEq)] Typed of View<'a>);
-any_enum!(#[derive(Debug)] TypedMut of ViewMut<'a>);
-
 /// A [`View`] of any element type.
-#[derive(Debug, Clone, PartialEq)]
-pub struct AnyView<'a>(ElementType, Typed<'a>);
+#[derive(Debug, Clone)]
+pub struct AnyView<'a>(DynView<'a>);
 
 /// A [`ViewMut`] of any element type.
 #[derive(Debug)]
-pub struct AnyViewMut<'a>(ElementType, TypedMut<'a>);
+pub struct AnyViewMut<'a>(DynViewMut<'a>);
 
 macro_rules! common_methods {
-    ($any:ident, $variants:ident, $view:ident) => {
+    ($any:ident, $dynamic:ident, $view:ident) => {
         impl<'a> $any<'a> {
             /// The type of the elements.
             pub fn element_type(&self) -> ElementType {
-                self.0
+                self.0.element_type()
             }
 
             /// Where the elements lie.
             pub fn layout(&self) -> &Layout {
-                each!($variants, &self.1, view => view.layout())
+                self.0.layout()
             }
 
             /// The length of each axis.
@@ -40,15 +37,20 @@ macro_rules! common_methods {
             /// # Errors
             /// If it holds another type.
             pub fn typed<T: Element>(self) -> Result<$view<'a, T>, Error> {
-                let found = self.0;
-                let view = each!($variants, self.1, view => view.reinterpret());
-                view.filter(|_| found == T::TYPE).ok_or_else(|| wrong_type::<T>(found))
+                let found = self.element_type();
+                self.0.typed().map_err(|_| wrong_type::<T>(found))
             }
         }
 
         impl<'a, T: Element> From<$view<'a, T>> for $any<'a> {
             fn from(view: $view<'a, T>) -> Self {
-                Self(T::TYPE, variant!($variants, T::TYPE, view.reinterpret()))
+                Self(view.into())
+            }
+        }
+
+        impl<'a> From<$any<'a>> for $dynamic<'a> {
+            fn from(any: $any<'a>) -> Self {
+                any.0
             }
         }
 
@@ -62,25 +64,35 @@ macro_rules! common_methods {
     };
 }
 
-common_methods!(AnyView, Typed, View);
-common_methods!(AnyViewMut, TypedMut, ViewMut);
+common_methods!(AnyView, DynView, View);
+common_methods!(AnyViewMut, DynViewMut, ViewMut);
 
 impl<'a> AnyView<'a> {
     /// The bytes of a row-major view, in the machine's byte order.
     pub fn as_bytes(&self) -> Option<&'a [u8]> {
-        each!(Typed, &self.1, view => view.as_slice().map(bytemuck::cast_slice))
+        with_element_type!(self.element_type(), T => {
+            self.0.clone().typed::<T>().ok()?.as_slice().map(bytemuck::cast_slice)
+        })
+    }
+}
+
+impl PartialEq for AnyView<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        with_element_type!(self.element_type(), T => {
+            other.clone().typed::<T>().is_ok_and(|other| self.clone().typed() == Ok(other))
+        })
     }
 }
 
 impl AnyViewMut<'_> {
     /// Lends the elements for reading.
     pub fn view(&self) -> AnyView<'_> {
-        each!(TypedMut, &self.1, view => view.view().into())
+        AnyView(self.0.view())
     }
 
     /// Lends the elements for writing.
     pub fn reborrow(&mut self) -> AnyViewMut<'_> {
-        each!(TypedMut, &mut self.1, view => view.reborrow().into())
+        AnyViewMut(self.0.reborrow())
     }
 }
 

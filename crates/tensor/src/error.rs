@@ -49,6 +49,8 @@ impl From<bandwise_band::Error> for Error {
                 Self::Invalid { operation, reason }
             }
             bandwise_band::Error::View(error) => error.into(),
+            bandwise_band::Error::Copy(error) => error.into(),
+            bandwise_band::Error::Storage(error) => error.into(),
             other => invalid("band", other),
         }
     }

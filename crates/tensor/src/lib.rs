@@ -48,6 +48,8 @@ mod executor;
 mod interop;
 mod per_axis;
 mod pooling;
+#[doc(hidden)]
+pub mod stages;
 mod tensor;
 
 pub use any::AnyTensor;

@@ -34,5 +34,8 @@ pub use layout::Layout;
 pub use run::{Iter, Operands, Run, RunMut, Runs, runs};
 pub use shape::{Shape, Strides, broadcast_shapes, element_count};
 pub use slice::Slice;
+#[doc(hidden)]
+pub use view::dynamic::elements_in;
+pub use view::dynamic::{DynView, DynViewMut};
 pub use view::{View, ViewMut};
 pub use window::Window;

@@ -22,6 +22,19 @@ impl Layout {
         }
     }
 
+    /// Keeps what lies on each axis of the range that `range` gives for it and its length.
+    #[inline]
+    pub(crate) fn crop(&mut self, mut range: impl FnMut(usize, usize) -> Range<usize>) {
+        for axis in 0..self.rank() {
+            let len = self.shape[axis];
+            let Range { start, end } = range(axis, len);
+            let count = end.min(len).saturating_sub(start);
+            if count != len {
+                self.keep(axis, start, count, 1);
+            }
+        }
+    }
+
     /// Keeps a range of one axis.
     ///
     /// # Errors

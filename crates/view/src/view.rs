@@ -4,6 +4,8 @@
 //! borrowed for `'a`. The memory between those elements is not theirs, so they hold no slice.
 #![allow(unsafe_code)]
 
+pub(crate) mod dynamic;
+
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut, Range};
 use std::{fmt, slice};

@@ -3,6 +3,7 @@
 mod blend;
 mod nearest;
 mod options;
+mod stage;
 mod taps;
 
 use std::ops::Range;

@@ -106,10 +106,10 @@ impl Section<'_> {
     fn heading(&self) -> String {
         let Some((number, chain)) = self.chain else { return "Whole tensors".to_owned() };
         let ([down, across], time) = (chain.tiles, milliseconds(chain.predicted_time));
-        let (crews, plural) = (chain.crews, if chain.crews == 1 { "" } else { "s" });
-        let (team, rings) = (chain.team, bytes(chain.ring_bytes));
+        let (groups, plural) = (chain.crews, if chain.crews == 1 { "" } else { "s" });
+        let (threads, rings) = (chain.team, bytes(chain.ring_bytes));
         format!(
-            "Chain {number}: {down}×{across} tiles, {crews} crew{plural} of {team}, \
+            "Chain {number}: {down}×{across} tiles, {groups} thread group{plural} of {threads}, \
              rolling buffers {rings}, {time:.3} ms"
         )
     }

@@ -28,7 +28,7 @@ const HALO: &str = "#f59e0b";
 const RING: &str = "#60a5fa";
 const BAND: &str = "#1e3a8a";
 const COST: &str = "#6b7280";
-const CREWS: [&str; 4] = ["#99d8c9", "#c9b8e8", "#f5c2cf", "#e3dc9a"];
+const GROUP_COLOURS: [&str; 4] = ["#99d8c9", "#c9b8e8", "#f5c2cf", "#e3dc9a"];
 
 const BOLD: &str = "font-weight='bold'";
 const FAINT: &str = "fill='#6b7280'";
@@ -55,7 +55,7 @@ pub(super) fn draw(title: &str, facts: &[(&str, String)], sections: &[Section]) 
     picture.legend();
     picture.top += 0.5 * LINE;
     for (left, title) in [
-        (MARGIN, "Tiles, by crew"),
+        (MARGIN, "Tiles, by thread group"),
         (NAME, "Step"),
         (SHAPE, "Result"),
         (ROWS[0], "Its rows, first to last, while one tile is under way"),
@@ -126,10 +126,11 @@ impl Picture {
         let (width, height) = (width / across as f64, height / down as f64);
         for tile in 0..down * across {
             let (row, column) = (tile / across, tile % across);
-            let crew = (row * chain.tiles[1] + column) % chain.crews.max(1);
+            let group =
+                (row * chain.tiles[1] + column) * chain.crews / (chain.tiles[0] * chain.tiles[1]);
             let corner = [left + column as f64 * width, top + row as f64 * height];
             let frame = [corner[0], corner[1], width - 1.0, height - 1.0];
-            self.svg.rectangle(frame, CREWS[crew % CREWS.len()]);
+            self.svg.rectangle(frame, GROUP_COLOURS[group % GROUP_COLOURS.len()]);
         }
     }
 

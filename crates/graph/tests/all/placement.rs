@@ -51,11 +51,11 @@ fn a_detector_head_decodes_in_one_pass() {
         reference::sigmoid(at(&raw, &cell)).powi(if index[2] < 2 { 2 } else { 1 })
     });
     assert_close(&s.run(y), &want);
-    assert_eq!(s.steps(y)[1..], ["Splice"]);
+    assert_eq!(s.steps(y)[1..], ["Elementwise"]);
 }
 
 #[test]
-fn spliced_columns_have_the_bits_of_plain_arithmetic() {
+fn joined_columns_have_the_bits_of_plain_arithmetic() {
     // One block, many blocks with narrow parts, and blocks whose parts are all wide.
     for [anchors, cells, width] in [[1, 1, 2], [3, 2000, 2], [2, 90, 700]] {
         let data = noise(1, &[cells, anchors, 2 * width + 40]).permute(&[1, 0, 2]).unwrap();
@@ -69,7 +69,7 @@ fn spliced_columns_have_the_bits_of_plain_arithmetic() {
         let sizes = s.op(Op::Mul, &[sizes, sizes]);
         let sizes = s.op(Op::Sub, &[scale, sizes]);
         let y = s.op(Op::Concat { axis: 2 }, &[sizes, parts[2], centres]);
-        assert_eq!(s.steps(y), ["Splice"]);
+        assert_eq!(s.steps(y), ["Elementwise"]);
 
         let want = tabulate(data.shape(), |index| {
             let (anchor, cell, column) = (index[0], index[1], index[2]);

@@ -5,7 +5,7 @@ use bandwise_graph::{ChainInfo, Graph, Model, Options, Summary};
 use crate::nets::{stack, unet};
 use crate::with_workers;
 
-/// The multiply-adds that the busiest worker gets, if crews take equal tiles in turn and teams
+/// The multiply-adds that the busiest worker gets, if thread groups take equal tiles in turn and
 /// share each band as planned, and the multiply-adds of all workers.
 fn simulate(summary: &Summary, chain: &ChainInfo, batch: usize) -> (f64, f64) {
     let tiles = batch * chain.tiles[0] * chain.tiles[1];

@@ -26,7 +26,7 @@ fn cramped() -> Prices {
 
 #[test]
 fn banded_equals_whole_on_random_nets() {
-    let (mut teams, mut strips, mut columns) = (0, 0, 0);
+    let (mut groups, mut strips, mut columns) = (0, 0, 0);
     for seed in 0..150 {
         let mut dice = Builder::new(seed + 1000);
         let shape = [1 + dice.below(2), 1 + dice.below(9), 1 + dice.below(60), 1 + dice.below(90)];
@@ -50,12 +50,12 @@ fn banded_equals_whole_on_random_nets() {
                 );
                 for chain in model.compile([("x", shape)]).unwrap().chains() {
                     let is_long = chain.steps.len() > 2;
-                    teams += usize::from(is_long && chain.team > 1);
+                    groups += usize::from(is_long && chain.team > 1);
                     strips += usize::from(is_long && chain.tiles[0] > 1);
                     columns += usize::from(is_long && chain.tiles[1] > 1);
                 }
             });
         }
     }
-    assert!(teams.min(strips).min(columns) > 20, "{teams} {strips} {columns}");
+    assert!(groups.min(strips).min(columns) > 20, "{groups} {strips} {columns}");
 }

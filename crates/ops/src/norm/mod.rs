@@ -53,6 +53,11 @@ impl<'a> Norm<'a> {
         Self { epsilon, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn epsilon_value(&self) -> f32 {
+        self.epsilon
+    }
+
     /// The weight and the bias. One that was not set is a scalar that changes nothing.
     #[must_use]
     pub fn parameters(&self) -> [&View<'a, f32>; 2] {

@@ -52,7 +52,7 @@ fn products_split_their_long_side() {
     assert_eq!(cut_axes(&planner(4).plan(&Matmul::new(&[20_000, 32], 256))), [0]);
     assert_eq!(cut_axes(&planner(4).plan(&Matmul::new(&[12, 20_000], 256))), [1]);
     assert_eq!(cut_axes(&planner(4).plan(&Matmul::new(&[1, 4096], 4096))), [1]);
-    assert_eq!(cut_axes(&planner(16).plan(&Matmul::new(&[2048, 2048], 2048))), [0, 1]);
+    assert_eq!(cut_axes(&planner(16).plan(&Matmul::new(&[2048, 2048], 2048))), [1, 0]);
 }
 
 #[test]

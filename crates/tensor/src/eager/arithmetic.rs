@@ -1,7 +1,7 @@
 use bandwise_ops::{Binary, Number, Unary};
 
 use super::broadcast_layout;
-use crate::executor::describe_binary;
+use crate::stages::Function;
 use crate::{AsView, Error, Tensor};
 
 /// Arithmetic, for `f32`, `f64` and the integers. Operands broadcast as in NumPy. Integers wrap,
@@ -36,8 +36,10 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn combine(&self, function: Binary, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
-        let layout =
-            broadcast_layout(describe_binary(function).0, &[left.layout(), right.layout()])?;
+        let layout = broadcast_layout(
+            Function::Combine(function).describe().0,
+            &[left.layout(), right.layout()],
+        )?;
         Tensor::computed(executor, layout, |out| executor.combine(function, left, right, out))
     }
 

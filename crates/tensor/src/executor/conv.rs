@@ -1,14 +1,14 @@
-//! Batches and threads around the convolution kernel.
+//! Convolution and its options.
 
-use bandwise_conv::{Convolution, Filter, Geometry, Patch, Target};
+use bandwise_conv::{Convolution, Filter, Geometry};
 use bandwise_plan::Plan;
 use bandwise_simd::Activation;
-use bandwise_view::{Shape, View, ViewMut, Window};
+use bandwise_view::{Shape, View, ViewMut};
 
 use super::matmul::bias_slice;
-use super::tile::Tile;
-use super::{Executor, check_output, stretched};
+use super::{Executor, check_output, erased, stretched};
 use crate::error::{invalid, require};
+use crate::stages::{self, Epilogue, Held};
 use crate::{Error, PerAxis};
 
 /// The options of a convolution over `[batch, channels, length]`.
@@ -205,27 +205,6 @@ impl<'a, const D: usize> Conv<'a, D> {
             if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
         [&channels, &filter.kernel()[2 - D..]].concat()
     }
-
-    fn work(
-        &self,
-        filter: &Filter,
-        layer: &Convolution<'_>,
-        shapes: [&[usize]; 2],
-    ) -> bandwise_plan::Conv {
-        let geometry = filter.geometry();
-        let windows = [0, 1].map(|axis| {
-            let [before, after] = self.padding[axis];
-            let window = Window::new(filter.kernel()[axis]).padding(before, after);
-            window.stride(geometry.stride[axis]).dilation(geometry.dilation[axis])
-        });
-        let [input, output] = shapes.map(|shape| std::array::from_fn(|axis| shape[axis]));
-        bandwise_plan::Conv::new(input, output, windows)
-            .groups(geometry.groups)
-            .transposed(geometry.transposed)
-            .activation(self.activation.is_some_and(|kind| kind.bounds().is_none()))
-            .winograd_tile(layer.tile())
-            .channel_multiple(filter.channel_step())
-    }
 }
 
 impl<const D: usize> Default for Conv<'_, D> {
@@ -257,61 +236,22 @@ impl Executor {
         mut out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
         let name = Conv::<D>::name(filter.geometry());
-        let (mut layer, shape) = options.layer(input.shape(), filter)?;
+        let (layer, shape) = options.layer(input.shape(), filter)?;
         check_output(name, out.shape(), &shape)?;
         let bias =
             options.bias.as_ref().map(|bias| bias_slice(name, bias, shape[1])).transpose()?;
-        if let Some(bias) = &bias {
-            layer = layer.bias(bias);
-        }
-        if let Some(activation) = options.activation {
-            layer = layer.activation(activation);
-        }
         if D == 1 {
             (input, out) = (input.insert_axis(2)?, out.insert_axis(2)?);
         }
-        let mut residuals = options.residuals.clone();
-        for residual in residuals.iter_mut().flatten() {
-            *residual =
-                stretched(name, "residual", residual.clone(), &shape)?.reshape(out.shape())?;
+        let mut inputs = smallvec::SmallVec::<[_; 3]>::from_elem(erased(input), 1);
+        for residual in options.residuals.iter().flatten() {
+            let residual = stretched(name, "residual", residual.clone(), &shape)?;
+            inputs.push(erased(residual.reshape(out.shape())?));
         }
-
-        let plan = self.plan(&options.work(filter, &layer, [input.shape(), out.shape()]));
-        Tile::walk(plan, out, &|tile, out| {
-            self.conv_tile(name, &layer, &input, &residuals, tile, out)
-        })
-    }
-
-    fn conv_tile(
-        &self,
-        name: &'static str,
-        layer: &Convolution<'_>,
-        input: &View<'_, f32>,
-        residuals: &[Option<View<'_, f32>>; 2],
-        tile: &Tile<'_>,
-        mut out: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
-        if out.is_empty() {
-            return Ok(());
-        }
-        let mut scratch =
-            self.scratch(layer.scratch_len([1, 2, 3].map(|axis| out.shape()[axis])))?;
-        for image in 0..out.shape()[0] {
-            let part =
-                |view| Ok::<_, Error>(Patch::new(tile.of_leading(view, 2)?.select(0, image)?));
-            let origin = [1, 2, 3].map(|axis| tile.start(axis));
-            let mut target = Target::new(out.reborrow().select(0, image)?).at(origin);
-            if let Some(residual) = &residuals[0] {
-                target = target.residual(part(residual)?);
-            }
-            if let Some(residual) = &residuals[1] {
-                target = target.residual_after(part(residual)?);
-            }
-            let patch = Patch::new(input.clone().select(0, tile.start(0) + image)?);
-            layer
-                .compute(self.isa(), &[patch], target, &mut scratch)
-                .map_err(|error| named(name, error))?;
-        }
-        Ok(())
+        let [residual, residual_after] = options.residuals.each_ref().map(Option::is_some);
+        let (bias, activation) = (bias.as_deref().map(Held::Lent), options.activation);
+        let mut stage = stages::Conv::new(Held::Lent(filter), layer.outline());
+        stage.epilogue = Epilogue { bias, residual, activation, residual_after };
+        self.run(&stage, &mut inputs, &mut [out.into()])
     }
 }

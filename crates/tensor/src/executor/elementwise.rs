@@ -1,55 +1,15 @@
 //! Operations in which each output element depends on the operands' elements at its own index.
 
+use bandwise_band::Stage;
 use bandwise_ops::{self as ops, Binary, Comparison, Logic, Number, Operand, Unary};
-use bandwise_plan::{Load, Plan, Stream};
-use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{View, ViewMut};
+use bandwise_plan::Plan;
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
-use super::Executor;
-use super::tile::{Leaf, Tile};
+use super::{Executor, erased};
 use crate::error::require;
+use crate::stages::{Function, Simple, operand};
 use crate::{AnyView, AnyViewMut, Error};
-
-/// The shape of an operand. One that is the output always fits.
-fn shape_of<'a, T>(operand: &'a Operand<'_, T>) -> &'a [usize] {
-    match operand {
-        Operand::View(view) => view.shape(),
-        Operand::Output => &[],
-    }
-}
-
-/// One simple operation on `streams` arrays of `T`.
-fn simple<T>(streams: usize) -> Load {
-    Load::new().bytes((streams * size_of::<T>()) as f64).operations(1.0)
-}
-
-fn describe_unary(function: Unary) -> (&'static str, f64) {
-    match function {
-        Unary::Exp => ("exp", 1.0),
-        Unary::Log => ("log", 1.0),
-        Unary::Erf => ("erf", 1.0),
-        Unary::Sin => ("sin", 1.0),
-        Unary::Cos => ("cos", 1.0),
-        Unary::Sqrt => ("sqrt", 0.5),
-        Unary::Activation(kind) => ("activation", if kind.bounds().is_some() { 0.0 } else { 1.0 }),
-        _ => ("map", 0.0),
-    }
-}
-
-/// The function's name, and its cost in transcendental functions.
-pub(crate) fn describe_binary(function: Binary) -> (&'static str, f64) {
-    match function {
-        Binary::Add => ("add", 0.0),
-        Binary::Sub => ("sub", 0.0),
-        Binary::Mul => ("mul", 0.0),
-        Binary::Div => ("div", 0.5),
-        Binary::Rem | Binary::Mod => ("rem", 10.0),
-        Binary::Pow => ("pow", 4.0),
-        Binary::Min => ("minimum", 0.0),
-        Binary::Max => ("maximum", 0.0),
-        _ => ("combine", 0.0),
-    }
-}
 
 /// A closure's cost is unknown, so it is priced between arithmetic and a transcendental function.
 const CLOSURE_OPERATIONS: f64 = 4.0;
@@ -63,9 +23,7 @@ impl Executor {
     /// # Errors
     /// If `input` does not broadcast.
     pub fn copy<T: Element>(&self, input: View<'_, T>, out: ViewMut<'_, T>) -> Result<Plan, Error> {
-        self.elementwise("copy", simple::<T>(2), &[input.shape()], out, &|tile, out| {
-            Ok(ops::copy(self.isa(), tile.of(&input)?, out)?)
-        })
+        self.elementwise(&Function::Cast, &mut [erased(input)], out.into())
     }
 
     /// Converts between any two element types, as Rust's `as` does.
@@ -77,23 +35,7 @@ impl Executor {
         input: impl Into<AnyView<'a>>,
         out: impl Into<AnyViewMut<'b>>,
     ) -> Result<Plan, Error> {
-        self.cast_any(input.into(), out.into())
-    }
-
-    fn cast_any(&self, input: AnyView<'_>, out: AnyViewMut<'_>) -> Result<Plan, Error> {
-        with_element_type!(out.element_type(), To => self.cast_to::<To>(input, out.typed()?))
-    }
-
-    fn cast_to<T: Element>(&self, input: AnyView<'_>, out: ViewMut<'_, T>) -> Result<Plan, Error> {
-        if input.element_type() == T::TYPE {
-            return self.copy(input.typed()?, out);
-        }
-        let load = simple::<u8>(input.element_type().size() + size_of::<T>());
-        self.elementwise("cast", load, &[input.shape()], out, &|tile, out| {
-            with_element_type!(input.element_type(), From => {
-                Ok(ops::cast(self.isa(), tile.of(&input.clone().typed::<From>()?)?, out)?)
-            })
-        })
+        self.elementwise(&Function::Cast, &mut [Some(input.into().into())], out.into().into())
     }
 
     /// Applies a function to each element.
@@ -106,12 +48,7 @@ impl Executor {
         input: impl Into<Operand<'a, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        let (function, input) = (function.into(), input.into());
-        let (name, cost) = describe_unary(function);
-        let load = simple::<T>(2).activations(cost);
-        self.elementwise(name, load, &[shape_of(&input)], out, &|tile, out| {
-            Ok(ops::map(self.isa(), function, tile.of_operand(&input)?, out)?)
-        })
+        self.elementwise(&Function::Map(function.into()), &mut [erased(input)], out.into())
     }
 
     /// Applies a closure to each element, in no fixed order.
@@ -124,11 +61,10 @@ impl Executor {
         out: ViewMut<'_, O>,
         function: impl Fn(A) -> O + Sync,
     ) -> Result<Plan, Error> {
-        let input = input.into();
-        let load = simple::<(A, O)>(1).operations(CLOSURE_OPERATIONS);
-        self.elementwise("map", load, &[shape_of(&input)], out, &|tile, out| {
-            Ok(ops::map_with(self.isa(), tile.of_operand(&input)?, out, &function)?)
-        })
+        let stage = Simple::new("map", CLOSURE_OPERATIONS, |mut call| {
+            Ok(ops::map_with(call.isa(), operand(&call, 0)?, call.output()?, &function)?)
+        });
+        self.elementwise(&stage, &mut [erased(input)], out.into())
     }
 
     /// Applies a function to each pair of elements.
@@ -142,13 +78,11 @@ impl Executor {
         right: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        let (left, right) = (left.into(), right.into());
-        let (name, cost) = describe_binary(function);
-        let load = simple::<T>(3).activations(cost);
-        self.elementwise(name, load, &[shape_of(&left), shape_of(&right)], out, &|tile, out| {
-            let (left, right) = (tile.of_operand(&left)?, tile.of_operand(&right)?);
-            Ok(ops::combine(self.isa(), function, left, right, out)?)
-        })
+        self.elementwise(
+            &Function::Combine(function),
+            &mut [erased(left), erased(right)],
+            out.into(),
+        )
     }
 
     /// Applies a closure to each pair of elements, in no fixed order.
@@ -162,18 +96,11 @@ impl Executor {
         out: ViewMut<'_, O>,
         function: impl Fn(A, B) -> O + Sync,
     ) -> Result<Plan, Error> {
-        let (left, right) = (left.into(), right.into());
-        let load = simple::<(A, B, O)>(1).operations(CLOSURE_OPERATIONS);
-        self.elementwise(
-            "combine",
-            load,
-            &[shape_of(&left), shape_of(&right)],
-            out,
-            &|tile, out| {
-                let (left, right) = (tile.of_operand(&left)?, tile.of_operand(&right)?);
-                Ok(ops::combine_with(self.isa(), left, right, out, &function)?)
-            },
-        )
+        let stage = Simple::new("combine", CLOSURE_OPERATIONS, |mut call| {
+            let (left, right) = (operand(&call, 0)?, operand(&call, 1)?);
+            Ok(ops::combine_with(call.isa(), left, right, call.output()?, &function)?)
+        });
+        self.elementwise(&stage, &mut [erased(left), erased(right)], out.into())
     }
 
     /// Limits each element to the range from `min` to `max`.
@@ -187,17 +114,11 @@ impl Executor {
         max: View<'_, T>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        let input = input.into();
-        let shapes = [shape_of(&input), min.shape(), max.shape()];
-        self.elementwise("clamp", simple::<T>(2), &shapes, out, &|tile, out| {
-            Ok(ops::clamp(
-                self.isa(),
-                tile.of_operand(&input)?,
-                tile.of(&min)?,
-                tile.of(&max)?,
-                out,
-            )?)
-        })
+        self.elementwise(
+            &Function::Clamp,
+            &mut [erased(input), erased(min), erased(max)],
+            out.into(),
+        )
     }
 
     /// `input * scale + shift`, rounded once.
@@ -211,12 +132,11 @@ impl Executor {
         shift: View<'_, f32>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        let input = input.into();
-        let shapes = [shape_of(&input), scale.shape(), shift.shape()];
-        self.elementwise("scale_and_shift", simple::<f32>(2), &shapes, out, &|tile, out| {
-            let (scale, shift) = (tile.of(&scale)?, tile.of(&shift)?);
-            Ok(ops::scale_and_shift(self.isa(), tile.of_operand(&input)?, scale, shift, out)?)
-        })
+        self.elementwise(
+            &Function::ScaleAndShift,
+            &mut [erased(input), erased(scale), erased(shift)],
+            out.into(),
+        )
     }
 
     /// Compares each pair of elements.
@@ -230,10 +150,11 @@ impl Executor {
         right: View<'_, T>,
         out: ViewMut<'_, bool>,
     ) -> Result<Plan, Error> {
-        let shapes = [left.shape(), right.shape()];
-        self.elementwise("compare", simple::<T>(2), &shapes, out, &|tile, out| {
-            Ok(ops::compare(self.isa(), comparison, tile.of(&left)?, tile.of(&right)?, out)?)
-        })
+        self.elementwise(
+            &Function::Compare(comparison),
+            &mut [erased(left), erased(right)],
+            out.into(),
+        )
     }
 
     /// Combines two masks.
@@ -247,12 +168,7 @@ impl Executor {
         right: impl Into<Operand<'b, bool>>,
         out: ViewMut<'_, bool>,
     ) -> Result<Plan, Error> {
-        let (left, right) = (left.into(), right.into());
-        let shapes = [shape_of(&left), shape_of(&right)];
-        self.elementwise("logic", simple::<bool>(3), &shapes, out, &|tile, out| {
-            let (left, right) = (tile.of_operand(&left)?, tile.of_operand(&right)?);
-            Ok(ops::logic(self.isa(), function, left, right, out)?)
-        })
+        self.elementwise(&Function::Logic(function), &mut [erased(left), erased(right)], out.into())
     }
 
     /// Takes `yes` where `mask` holds, and `no` elsewhere.
@@ -266,28 +182,23 @@ impl Executor {
         no: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        let (yes, no) = (yes.into(), no.into());
-        let shapes = [mask.shape(), shape_of(&yes), shape_of(&no)];
-        self.elementwise("select", simple::<T>(3), &shapes, out, &|tile, out| {
-            let (yes, no) = (tile.of_operand(&yes)?, tile.of_operand(&no)?);
-            Ok(ops::select(self.isa(), tile.of(&mask)?, yes, no, out)?)
-        })
+        self.elementwise(
+            &Function::Select,
+            &mut [erased(mask), erased(yes), erased(no)],
+            out.into(),
+        )
     }
 
-    fn elementwise<T: Element>(
+    fn elementwise(
         &self,
-        name: &'static str,
-        per_element: Load,
-        operands: &[&[usize]],
-        out: ViewMut<'_, T>,
-        leaf: &Leaf<'_, T>,
+        stage: &dyn Stage,
+        inputs: &mut [Option<DynView<'_>>],
+        out: DynViewMut<'_>,
     ) -> Result<Plan, Error> {
-        operands.iter().try_for_each(|shape| check_broadcast(name, shape, out.shape()))?;
-        Tile::walk(
-            self.plan_stream(&Stream::new(name, out.shape(), out.strides(), per_element)),
-            out,
-            leaf,
-        )
+        for input in inputs.iter().flatten() {
+            check_broadcast(stage.name(), input.shape(), out.shape())?;
+        }
+        self.run(stage, inputs, &mut [out])
     }
 }
 

@@ -1,28 +1,21 @@
 //! Operations that move or interpolate elements, split by band.
 
-use bandwise_band::{Origins, Pad, PixelShuffle, Resize, concat, concat_shape};
-use bandwise_plan::{Load, Plan, Stream};
+use bandwise_band::{Pad, PixelShuffle, Resize, concat, concat_shape};
+use bandwise_plan::Plan;
 use bandwise_storage::Element;
-use bandwise_view::{Shape, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 
-use super::tile::Tile;
-use super::{Executor, check_output};
+use super::{Executor, check_output, erased};
 use crate::Error;
+use crate::Tensor;
 use crate::error::invalid;
+use crate::stages::{self, Held, Simple};
 
 /// The lengths of a batch of images.
 pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 4], Error> {
     shape.try_into().map_err(|_| {
         invalid(operation, format_args!("input {shape:?} must be [batch, channels, rows, columns]"))
     })
-}
-
-fn moving<T>() -> Load {
-    Load::new().bytes((2 * size_of::<T>()) as f64)
-}
-
-fn origins(tile: &Tile<'_>) -> Origins {
-    Origins::new([0; 2], [tile.start(2), tile.start(3)])
 }
 
 impl Executor {
@@ -39,10 +32,7 @@ impl Executor {
         let [images, channels, ..] = image_shape("resize", input.shape())?;
         let [rows, columns] = resize.output_size();
         check_output("resize", out.shape(), &[images, channels, rows, columns])?;
-        let work = Stream::new("resize", out.shape(), out.strides(), moving::<T>().operations(2.0));
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            Ok(resize.compute(self.isa(), tile.of_leading(&input, 2)?, out, origins(tile))?)
-        })
+        self.run(resize, &mut [erased(input)], &mut [out.into()])
     }
 
     /// Moves the channels of NCHW images into blocks of pixels, or back.
@@ -63,10 +53,7 @@ impl Executor {
             out.shape(),
             &[images, shuffle.output_channels(channels)?, rows, columns],
         )?;
-        let work = Stream::new(name, out.shape(), out.strides(), moving::<T>().operations(4.0));
-        Tile::walk(self.plan_stream(&work.whole_axis(1)), out, &|tile, out| {
-            Ok(shuffle.compute(tile.of_leading(&input, 1)?, out, origins(tile))?)
-        })
+        self.run(shuffle, &mut [erased(input)], &mut [out.into()])
     }
 
     /// Pads or crops any axes. Only constant padding uses `value`.
@@ -81,12 +68,8 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
         check_output("pad", out.shape(), &pad.output_shape())?;
-        let corner = Shape::from_elem(0, out.rank());
-        let plan = self.plan_stream(&Stream::new("pad", out.shape(), out.strides(), moving::<T>()));
-        Tile::walk(plan, out, &|tile, out| {
-            let origin: Shape = (0..out.rank()).map(|axis| tile.start(axis)).collect();
-            Ok(pad.compute(self.isa(), input.clone(), &corner, out, &origin, value)?)
-        })
+        let stage = stages::Pad { pad: Held::Lent(pad), value: Tensor::scalar(value).into() };
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
     /// Joins `inputs` along `axis`.
@@ -100,11 +83,12 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
         check_output("concat", out.shape(), &concat_shape(inputs.iter().map(View::shape), axis)?)?;
-        let work = Stream::new("concat", out.shape(), out.strides(), moving::<T>());
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            let parts = inputs.iter().map(|input| tile.of_axes(input, |cut| cut != axis));
+        let stage = Simple::new("concat", 0.0, |mut call| {
+            let parts = (0..inputs.len()).map(|at| call.input::<T>(at));
             let parts = parts.collect::<Result<Vec<_>, _>>()?;
-            Ok(concat(self.isa(), &parts, axis, out, tile.start(axis))?)
-        })
+            concat(call.isa(), &parts, axis, call.output()?, call.region()[axis].start)
+        });
+        let mut inputs: Vec<_> = inputs.iter().map(erased).collect();
+        self.run(&stage.reading_whole(axis), &mut inputs, &mut [out.into()])
     }
 }

@@ -1,14 +1,16 @@
-//! Batches, broadcasting and threads around the matrix kernel.
+//! Matrix products and their options.
 
 use std::borrow::Cow;
 
-use bandwise_matmul::{Packed, Product, Right, Scalar, scratch_len};
+use bandwise_matmul::{Packed, Scalar};
 use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut, broadcast_shapes};
+use smallvec::SmallVec;
 
-use super::{Executor, block, check_output, stretched};
+use super::{Executor, check_output, erased, stretched};
 use crate::error::{invalid, require};
+use crate::stages::{self, Epilogue, Held};
 use crate::{Error, Tensor};
 
 /// What a matrix product does to each result before it stores it:
@@ -121,132 +123,6 @@ pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Shape, Error> {
     Ok(shape)
 }
 
-/// Operands that all have the output's rank, which is at least 2, and its batch axes.
-struct Batch<'a, T: Scalar> {
-    left: View<'a, T>,
-    right: Source<'a, T>,
-    /// Before and after the activation.
-    residuals: [Option<View<'a, T>>; 2],
-}
-
-impl<'a, T: Scalar> Batch<'a, T> {
-    fn new<'out>(
-        mut left: View<'a, T>,
-        mut right: Source<'a, T>,
-        options: &Matmul<'a, T>,
-        mut out: ViewMut<'out, T>,
-    ) -> Result<(Self, ViewMut<'out, T>), Error> {
-        let result = Shape::from_slice(out.shape());
-        if let Source::Strided(view) = &mut right
-            && view.rank() == 1
-        {
-            *view = view.clone().insert_axis(1)?;
-            out = out.insert_axis(result.len())?;
-        }
-        if left.rank() == 1 {
-            let rows_axis = out.rank() - 1;
-            (left, out) = (left.insert_axis(0)?, out.insert_axis(rows_axis)?);
-        }
-        let batch = &out.shape()[..out.rank() - 2];
-        let over_batch = |view: View<'a, T>| {
-            if batch.is_empty() {
-                return Ok(view);
-            }
-            let matrix = &view.shape()[view.rank() - 2..];
-            let shape: Shape = batch.iter().chain(matrix).copied().collect();
-            view.stretch(&shape)
-        };
-        if let Source::Strided(view) = right {
-            right = Source::Strided(over_batch(view)?);
-        }
-        let residual = |view: &Option<View<'a, T>>| -> Result<_, Error> {
-            let Some(view) = view else { return Ok(None) };
-            Ok(Some(stretched("matmul", "residual", view.clone(), &result)?.reshape(out.shape())?))
-        };
-        let residuals = [residual(&options.residual)?, residual(&options.residual_after)?];
-        Ok((Self { left: over_batch(left)?, right, residuals }, out))
-    }
-
-    /// The same work as one tall product, if every matrix has the same right operand and the
-    /// strides allow. That packs the right operand once and leaves fewer ragged edges.
-    fn stacked(&self, shape: [usize; 2]) -> Option<Self> {
-        let mut right = self.right.clone();
-        while let Source::Strided(view) = &mut right
-            && view.rank() > 2
-        {
-            let repeats = view.shape()[0] == 1 || view.strides()[0] == 0;
-            *view = view.clone().select(0, 0).ok().filter(|_| repeats)?;
-        }
-        let left = self.left.clone().reshape(&[shape[0], *self.left.shape().last()?]).ok()?;
-        let mut residuals = self.residuals.clone();
-        for residual in residuals.iter_mut().flatten() {
-            *residual = residual.clone().reshape(&shape).ok()?;
-        }
-        Some(Self { left, right, residuals })
-    }
-
-    /// The product behind the block of the output at `origin`, which lies within one matrix.
-    fn block(
-        &self,
-        origin: &[usize],
-        rows: usize,
-        columns: usize,
-    ) -> Result<Product<'a, T>, Error> {
-        let (batch, corner) = origin.split_at(origin.len() - 2);
-        let matrix = |view: &View<'a, T>| {
-            batch.iter().try_fold(view.clone(), |view, &index| view.select(0, index))
-        };
-        let column_range = corner[1]..corner[1] + columns;
-        let right: Right<'a, T> = match &self.right {
-            Source::Strided(view) => matrix(view)?.narrow(1, column_range)?.into(),
-            Source::Packed(packed) => packed.columns(column_range)?,
-        };
-        let mut residuals = self.residuals.clone();
-        for view in residuals.iter_mut().flatten() {
-            *view = block(&matrix(view)?, corner, &[rows, columns])?;
-        }
-        Ok(product(block(&matrix(&self.left)?, corner, &[rows])?, right, residuals))
-    }
-
-    /// The whole product, if the operands are matrices.
-    fn whole(self) -> Product<'a, T> {
-        let right = match self.right {
-            Source::Strided(view) => view.into(),
-            Source::Packed(packed) => packed.into(),
-        };
-        product(self.left, right, self.residuals)
-    }
-}
-
-#[inline]
-fn product<'a, T: Scalar>(
-    left: View<'a, T>,
-    right: Right<'a, T>,
-    [before, after]: [Option<View<'a, T>>; 2],
-) -> Product<'a, T> {
-    let product = before.into_iter().fold(Product::new(left, right), Product::residual);
-    after.into_iter().fold(product, Product::residual_after)
-}
-
-/// Calls `each` on every matrix of `tile`, with `origin` moved to it. `axis` is the tile's first.
-fn for_each_matrix<T>(
-    origin: &mut [usize],
-    axis: usize,
-    mut tile: ViewMut<'_, T>,
-    each: &mut impl FnMut(&[usize], ViewMut<'_, T>) -> Result<(), Error>,
-) -> Result<(), Error> {
-    if tile.rank() == 2 {
-        return each(origin, tile);
-    }
-    let first = origin[axis];
-    for index in 0..tile.shape()[0] {
-        origin[axis] = first + index;
-        for_each_matrix(origin, axis + 1, tile.reborrow().select(0, index)?, each)?;
-    }
-    origin[axis] = first;
-    Ok(())
-}
-
 /// A bias as a slice, copied only if it is strided.
 pub(super) fn bias_slice<'a, T: Clone>(
     operation: &'static str,
@@ -276,62 +152,40 @@ impl Executor {
 
     fn multiply<'a, T: Scalar>(
         &self,
-        left: View<'a, T>,
+        mut left: View<'a, T>,
         right: MatmulRight<'a, T>,
         options: &Matmul<'a, T>,
-        out: ViewMut<'_, T>,
+        mut out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        check_output("matmul", out.shape(), &matmul_shape(left.shape(), &right.shape())?)?;
-        let (mut batch, mut out) = Batch::new(left, right.0, options, out)?;
-        let (columns, depth) = (out.shape()[out.rank() - 1], batch.left.shape()[out.rank() - 1]);
+        let result = matmul_shape(left.shape(), &right.shape())?;
+        check_output("matmul", out.shape(), &result)?;
+        let (mut right, packed) = match right.0 {
+            Source::Strided(view) => (Some(view), None),
+            Source::Packed(packed) => (None, Some(Held::Lent(packed))),
+        };
+        if let Some(vector) = right.take_if(|view| view.rank() == 1) {
+            (right, out) = (Some(vector.insert_axis(1)?), out.insert_axis(result.len())?);
+        }
+        if left.rank() == 1 {
+            let rows_axis = out.rank() - 1;
+            (left, out) = (left.insert_axis(0)?, out.insert_axis(rows_axis)?);
+        }
+        let (rank, depth) = (out.rank(), left.shape()[left.rank() - 1]);
+        let mut inputs: SmallVec<[_; 4]> = [left].into_iter().chain(right).map(erased).collect();
+        for residual in options.residual.iter().chain(&options.residual_after) {
+            let residual = stretched("matmul", "residual", residual.clone(), &result)?;
+            inputs.push(erased(residual.reshape(out.shape())?));
+        }
+        let columns = out.shape()[rank - 1];
         let bias =
             options.bias.as_ref().map(|bias| bias_slice("matmul", bias, columns)).transpose()?;
-        let tall = [out.len() / columns.max(1), columns];
-        if out.rank() > 2
-            && out.reborrow().reshape(&tall).is_ok()
-            && let Some(stacked) = batch.stacked(tall)
-        {
-            (batch, out) = (stacked, out.reshape(&tall)?);
-        }
-
-        let work = bandwise_plan::Matmul::new(out.shape(), depth)
-            .element_size(size_of::<T>())
-            .prepacked(matches!(batch.right, Source::Packed(_)))
-            .activation(options.activation.is_some_and(|kind| kind.bounds().is_none()));
-        let plan = self.plan(&work);
-        if out.is_empty() {
-            return Ok(plan);
-        }
-        let compute = |product: Product<'a, T>,
-                       first_column: usize,
-                       out: ViewMut<'_, T>,
-                       scratch: &mut [T]| {
-            let mut product: Product<'_, T> = product;
-            if let Some(bias) = &bias {
-                product = product.bias(&bias[first_column..][..out.shape()[1]]);
-            }
-            if let Some(activation) = options.activation {
-                product = product.activation(activation);
-            }
-            Ok(product.compute(self.isa(), out, scratch)?)
+        let epilogue = Epilogue {
+            bias: bias.as_deref().map(Held::Lent),
+            residual: options.residual.is_some(),
+            activation: options.activation,
+            residual_after: options.residual_after.is_some(),
         };
-        // A small product would spend as long on narrowing its views as on its sums.
-        if out.rank() == 2 && !plan.is_parallel() {
-            let mut scratch = self.scratch(scratch_len(tall[0], depth, columns))?;
-            return compute(batch.whole(), 0, out, &mut scratch).map(|()| plan);
-        }
-        plan.grid().walk(out, |origin, tile| {
-            let (rows, columns) = (tile.shape()[tile.rank() - 2], tile.shape()[tile.rank() - 1]);
-            let mut scratch = self.scratch(scratch_len(rows, depth, columns))?;
-            for_each_matrix(&mut Shape::from_slice(origin), 0, tile, &mut |origin, out| {
-                compute(
-                    batch.block(origin, rows, columns)?,
-                    origin[origin.len() - 1],
-                    out,
-                    &mut scratch,
-                )
-            })
-        })?;
-        Ok(plan)
+        let stage = stages::MatMul { packed, epilogue, rank, depth, columns };
+        self.run(&stage, &mut inputs, &mut [out.into()])
     }
 }

@@ -7,18 +7,20 @@ mod matmul;
 mod norm;
 mod pool;
 mod reduce;
-mod tile;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use bandwise_plan::{Explanation, Grid, Operation, Plan, Planner, Prices, Reason, Stream, Workers};
+use bandwise_band::Stage;
+use bandwise_band::raw::Input;
+use bandwise_plan::raw::{Operand, Staged};
+use bandwise_plan::{Explanation, Grid, Operation, Plan, Planner, Prices, Reason, Workers};
 use bandwise_simd::Isa;
-use bandwise_storage::{Element, Scratch, ScratchPool};
-use bandwise_view::{Shape, View};
+use bandwise_storage::{Element, ScratchPool};
+use bandwise_view::{DynView, DynViewMut, Shape, View};
+use smallvec::SmallVec;
 
 pub use self::conv::{Conv, Conv1d, Conv2d};
-pub(crate) use self::elementwise::describe_binary;
 pub(crate) use self::layout::image_shape;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};
@@ -45,12 +47,12 @@ impl Settings {
 
 static DEFAULT_SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::new);
 
-/// Runs operations from views into a view: it asks the planner for a partition, splits the output
-/// by it, and calls a kernel on each tile.
+/// Runs operations from views into a view: it asks the planner for a partition of the output, and
+/// computes each tile as a task.
 ///
 /// It holds an instruction set and the planner's prices, neither of which changes a bit of any
-/// result. It owns no threads: work runs on the caller's rayon pool, and work below the planner's
-/// grain runs on the calling thread without touching the pool. Clones are cheap and share their
+/// result. It owns no threads: the calling thread works with help from its rayon pool, and does
+/// work below the planner's grain without touching the pool. Clones are cheap and share their
 /// scratch memory.
 ///
 /// Each operation returns the [`Plan`] that it followed. Give a tensor an executor with
@@ -124,6 +126,10 @@ impl Executor {
 
     /// The plan for an operation on the present pool, for a kernel of the caller's own.
     pub fn plan(&self, operation: &impl Operation) -> Plan {
+        self.plan_for(operation, Workers::current)
+    }
+
+    fn plan_for(&self, operation: &impl Operation, workers: fn() -> Workers) -> Plan {
         let Settings { prices, observer, .. } = self.settings();
         // Even asking for the pool's size would start the global pool.
         let alone = Planner::new(prices, Workers::outside(1));
@@ -131,7 +137,7 @@ impl Executor {
         let mut planner = match (plan.reason(), observer) {
             (Reason::BelowGrain, None) => return plan,
             (Reason::BelowGrain, Some(_)) => alone,
-            _ => Planner::new(prices, Workers::current()),
+            _ => Planner::new(prices, workers()),
         };
         if let Some(previous) = &self.previous {
             planner = planner.after(previous);
@@ -142,9 +148,29 @@ impl Executor {
         explanation.plan().clone()
     }
 
-    /// Not generic, so that the planner is compiled here rather than in each caller's crate.
-    fn plan_stream(&self, stream: &Stream<'_>) -> Plan {
-        self.plan(stream)
+    /// Plans a stage and runs it. An input that is `None` is the first output itself.
+    #[doc(hidden)]
+    pub fn run(
+        &self,
+        stage: &dyn Stage,
+        inputs: &mut [Option<DynView<'_>>],
+        outputs: &mut [DynViewMut<'_>],
+    ) -> Result<Plan, Error> {
+        let output = Operand::new(0, outputs[0].element_type().size(), outputs[0].layout());
+        let operands = inputs.iter().enumerate().map(|(index, input)| match input {
+            Some(view) => Operand::new(index, view.element_type().size(), view.layout()),
+            None => Operand { index, ..output },
+        });
+        let operands: SmallVec<[_; 4]> = operands.collect();
+        // The calling thread works too, so it has no pool to enter.
+        let workers = || Workers::inside(Workers::current().count);
+        let plan = self.plan_for(&Staged { stage, inputs: &operands, output }, workers);
+        drop(operands);
+        let inputs = inputs.iter_mut().enumerate();
+        let inputs = inputs.filter_map(|(index, view)| Some(Input::new(index, view.take()?)));
+        let Settings { isa, scratch, .. } = self.settings();
+        plan.grid().run(*isa, stage, &inputs.collect::<SmallVec<[_; 3]>>(), outputs, scratch)?;
+        Ok(plan)
     }
 
     /// This executor, for an input whose partition is not known.
@@ -160,10 +186,6 @@ impl Executor {
         change(Arc::make_mut(self.settings.get_or_insert_with(|| Settings::new().into())));
         self
     }
-
-    fn scratch<T: Element>(&self, len: usize) -> Result<Scratch<'_, T>, Error> {
-        Ok(self.settings().scratch.take(len)?)
-    }
 }
 
 impl fmt::Debug for Executor {
@@ -175,19 +197,12 @@ impl fmt::Debug for Executor {
     }
 }
 
-/// The block of `view` that starts at `origin`, on as many leading axes as `lengths` has.
-fn block<'a, T>(
-    view: &View<'a, T>,
-    origin: &[usize],
-    lengths: &[usize],
-) -> Result<View<'a, T>, Error> {
-    let mut view = view.clone();
-    for (axis, (&start, &len)) in origin.iter().zip(lengths).enumerate() {
-        if len != view.shape()[axis] {
-            view = view.narrow(axis, start..start + len)?;
-        }
+/// A view, or an operand that may be the output, as an input of [`Executor::run`].
+fn erased<'a, T: Element>(operand: impl Into<bandwise_ops::Operand<'a, T>>) -> Option<DynView<'a>> {
+    match operand.into() {
+        bandwise_ops::Operand::View(view) => Some(view.into()),
+        bandwise_ops::Operand::Output => None,
     }
-    Ok(view)
 }
 
 /// `view` broadcast to the result's shape.

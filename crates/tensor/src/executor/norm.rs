@@ -1,21 +1,15 @@
 //! Softmax and the norms.
 
-use std::ops::Range;
-
-use bandwise_ops::{self as ops, Norm, Operand};
-use bandwise_plan::{Load, Plan, Stream};
+use bandwise_band::Call;
+use bandwise_ops::{Norm, Operand};
+use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
 
 use super::elementwise::check_broadcast;
-use super::tile::Tile;
-use super::{Executor, check_output};
+use super::{Executor, check_output, erased};
 use crate::Error;
 use crate::error::require;
-
-/// Reads and writes each element, with `operations` between.
-fn passing(operations: f64) -> Load {
-    Load::new().bytes(2.0 * size_of::<f32>() as f64).operations(operations)
-}
+use crate::stages::{LayerNorm, Simple, Softmax, operand};
 
 /// Checks that `input` has the shape of `out`, and that it has `axis`.
 fn check(
@@ -50,21 +44,18 @@ fn check_channels(
     Ok(())
 }
 
-fn channels_of(tile: &Tile<'_>, out: &ViewMut<'_, f32>) -> Range<usize> {
-    tile.start(1)..tile.start(1) + out.shape()[1]
+/// What a vector with a value for each channel, or a scalar, has for the channels of a call.
+fn part<'a>(view: &View<'a, f32>, call: &Call<'_>) -> Result<View<'a, f32>, bandwise_view::Error> {
+    if view.rank() == 0 {
+        Ok(view.clone())
+    } else {
+        view.clone().narrow(0, call.region()[1].clone())
+    }
 }
 
-fn narrowed<'a>(view: &View<'a, f32>, channels: Range<usize>) -> Result<View<'a, f32>, Error> {
-    Ok(if view.rank() == 0 { view.clone() } else { view.clone().narrow(0, channels)? })
-}
-
-/// `norm` with a part of each of its parameters.
-fn with_parts<'a>(
-    norm: &Norm<'a>,
-    part: impl Fn(&View<'a, f32>) -> Result<View<'a, f32>, Error>,
-) -> Result<Norm<'a>, Error> {
+fn with_parts<'a>(norm: &Norm<'a>, call: &Call<'_>) -> Result<Norm<'a>, bandwise_view::Error> {
     let [weight, bias] = norm.parameters();
-    Ok(norm.clone().weight(part(weight)?).bias(part(bias)?))
+    Ok(norm.clone().weight(part(weight, call)?).bias(part(bias, call)?))
 }
 
 /// In all of these, `out` has the shape of `input`, and [`Operand::Output`] makes the operation
@@ -149,11 +140,7 @@ impl Executor {
     ) -> Result<Plan, Error> {
         let name = if logarithm { "log_softmax" } else { "softmax" };
         check(name, &input, axis, out.shape())?;
-        let work = Stream::new(name, out.shape(), out.strides(), passing(3.0).activations(1.0));
-        Tile::walk(self.plan_stream(&work.whole_axis(axis)), out, &|tile, out| {
-            let kernel = if logarithm { ops::log_softmax } else { ops::softmax };
-            Ok(kernel(self.isa(), tile.of_operand(&input)?, axis, out)?)
-        })
+        self.run(&Softmax { axis, log: logarithm }, &mut [erased(input)], &mut [out.into()])
     }
 
     fn layer_norm_of(
@@ -168,12 +155,9 @@ impl Executor {
         for parameter in norm.parameters() {
             check_broadcast(name, parameter.shape(), out.shape())?;
         }
-        let work = Stream::new(name, out.shape(), out.strides(), passing(5.0));
-        let work = (first_axis..out.rank()).fold(work, Stream::whole_axis);
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            let norm = with_parts(norm, |parameter| tile.of(parameter))?;
-            Ok(norm.layer(self.isa(), tile.of_operand(&input)?, first_axis, out)?)
-        })
+        let (axes, [weight, bias]) = (first_axis..out.rank(), norm.parameters());
+        let stage = LayerNorm { axes, epsilon: norm.epsilon_value(), scale: true, bias: true };
+        self.run(&stage, &mut [erased(input), erased(weight), erased(bias)], &mut [out.into()])
     }
 
     fn batch_norm_of(
@@ -186,14 +170,12 @@ impl Executor {
         let name = "batch_norm";
         check(name, &input, 1, out.shape())?;
         check_channels(name, out.shape(), norm, &[mean, variance])?;
-        let work = Stream::new(name, out.shape(), out.strides(), passing(2.0));
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            let channels = channels_of(tile, &out);
-            let norm = with_parts(norm, |parameter| narrowed(parameter, channels.clone()))?;
-            let (mean, variance) =
-                (narrowed(mean, channels.clone())?, narrowed(variance, channels)?);
-            Ok(norm.batch(self.isa(), tile.of_operand(&input)?, mean, variance, out)?)
-        })
+        let stage = Simple::new(name, 2.0, |mut call| {
+            let (mean, variance, input) =
+                (part(mean, &call)?, part(variance, &call)?, operand(&call, 0)?);
+            Ok(with_parts(norm, &call)?.batch(call.isa(), input, mean, variance, call.output()?)?)
+        });
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
     fn group_norm_of(
@@ -213,13 +195,11 @@ impl Executor {
             "{channels} channels do not form {groups} equal groups"
         );
         let size = (channels / groups).max(1);
-        let work = Stream::new(name, out.shape(), out.strides(), passing(5.0)).grouped(1, size);
-        let work = (2..out.rank()).fold(work, Stream::whole_axis);
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            let channels = channels_of(tile, &out);
-            let norm = with_parts(norm, |parameter| narrowed(parameter, channels.clone()))?;
-            let groups = (channels.len() / size).max(1);
-            Ok(norm.group(self.isa(), tile.of_operand(&input)?, groups, out)?)
-        })
+        let stage = Simple::new(name, 5.0, |mut call| {
+            let (groups, input) = ((call.region()[1].len() / size).max(1), operand(&call, 0)?);
+            Ok(with_parts(norm, &call)?.group(call.isa(), input, groups, call.output()?)?)
+        });
+        let stage = stage.grouped(1, size).uncut(2..out.rank());
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 }

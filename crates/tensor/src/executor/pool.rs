@@ -1,14 +1,14 @@
 //! Sweeps and pools.
 
 use bandwise_ops::{Number, Pool, Sweep};
-use bandwise_plan::{Load, Plan, Stream};
+use bandwise_plan::Plan;
 use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, Window};
 
-use super::tile::Tile;
-use super::{Executor, check_output};
+use super::{Executor, check_output, erased};
 use crate::Error;
 use crate::error::{invalid, require};
+use crate::stages::{self, Simple};
 
 /// `shape` once `windows` have slid along the axes from `first_axis` on.
 pub(crate) fn windowed_shape(
@@ -34,12 +34,6 @@ pub(crate) fn pooled_shape(shape: &[usize], pool: &Pool) -> Result<Shape, Error>
     windowed_shape(name, shape, shape.len() - 2, &pool.windows())
 }
 
-/// The work for one output that folds `taps` values.
-fn folding<T>(inputs: usize, outputs: usize, taps: f64) -> Load {
-    let elements = 1.0 + inputs as f64 / outputs.max(1) as f64;
-    Load::new().bytes(elements * size_of::<T>() as f64).operations(taps)
-}
-
 impl Executor {
     /// A max or average pool of the last two axes. `input` and `out` are the whole, so any
     /// [`Pool::region`] is ignored.
@@ -53,15 +47,9 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
         check_output(pool.name(), out.shape(), &pooled_shape(input.shape(), pool)?)?;
-        let (rows, [down, along]) = (input.rank() - 2, pool.windows());
-        let size = [input.shape()[rows], input.shape()[rows + 1]];
-        let taps = down.size as f64 * along.stride as f64 + along.size as f64;
-        let load = folding::<T>(input.len(), out.len(), taps);
-        let work = Stream::new(pool.name(), out.shape(), out.strides(), load);
-        Tile::walk(self.plan_stream(&work.window(rows, down, size[0])), out, &|tile, out| {
-            let pool = pool.region(size, [0; 2], [tile.start(rows), tile.start(rows + 1)]);
-            Ok(pool.compute(self.isa(), tile.of_leading(&input, rows)?, out)?)
-        })
+        let (rank, shape) = (input.rank(), input.shape());
+        let stage = stages::Pool { pool: *pool, input: [shape[rank - 2], shape[rank - 1]], rank };
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
     /// Slides `window` along `axis`, and folds its taps with `operation`, in order from the first.
@@ -80,13 +68,11 @@ impl Executor {
     ) -> Result<Plan, Error> {
         let name = "sweep";
         check_output(name, out.shape(), &windowed_shape(name, input.shape(), axis, &[window])?)?;
-        let (len, load) =
-            (input.shape()[axis], folding::<T>(input.len(), out.len(), window.size as f64));
-        let work = Stream::new(name, out.shape(), out.strides(), load).window(axis, window, len);
-        Tile::walk(self.plan_stream(&work), out, &|tile, out| {
-            let sweep = Sweep::new(axis, window, padding).part(len, 0, tile.start(axis));
-            let input = tile.of_axes(&input, |cut| cut != axis)?;
-            Ok(sweep.compute(self.isa(), input, out, &operation)?)
-        })
+        let len = input.shape()[axis];
+        let stage = Simple::new(name, window.size as f64, |mut call| {
+            let sweep = Sweep::new(axis, window, padding).part(len, 0, call.region()[axis].start);
+            Ok(sweep.compute(call.isa(), call.input(0)?, call.output()?, &operation)?)
+        });
+        self.run(&stage.reading_whole(axis), &mut [erased(input)], &mut [out.into()])
     }
 }

@@ -1,21 +1,15 @@
 //! Reductions over axes.
 
-use bandwise_ops::{self as ops, Number, Reduction, SplitReduction, Tie};
-use bandwise_plan::{Load, Plan, Stream};
+use bandwise_band::raw::Input;
+use bandwise_ops::{Number, Reduction, Tie};
+use bandwise_plan::{Grid, Plan, Workers};
 use bandwise_storage::Element;
-use bandwise_view::{Shape, View, ViewMut};
-use smallvec::SmallVec;
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
 use super::Executor;
-use super::tile::Tile;
-use crate::Error;
 use crate::error::require;
-
-/// A part of a split reduction has at least this many elements, so merging costs next to nothing.
-const LEAST_PART: usize = 1024;
-const MOST_PARTS: usize = 64;
-
-type Kernel<'a, T, O> = dyn Fn(View<'_, T>, ViewMut<'_, O>) -> Result<(), ops::Error> + Sync + 'a;
+use crate::stages::{Fold, Reduce};
+use crate::{AnyTensor, Error};
 
 /// `shape` with length one along `axes`.
 pub(crate) fn reduced_shape(
@@ -69,15 +63,6 @@ fn with_kept_axes<'a, O>(
     Ok(reduced.try_fold(out, ViewMut::insert_axis)?)
 }
 
-/// The number of elements that fold into each output. It saturates, as it may if there is none.
-fn count(shape: &[usize], axes: &[usize]) -> usize {
-    axes.iter().fold(1, |count, &axis| count.saturating_mul(shape[axis]))
-}
-
-fn reading<T>(elements: f64) -> Load {
-    Load::new().bytes(size_of::<T>() as f64).operations(1.0) * elements
-}
-
 /// In all of these, `axes` may come in any order, and `out` has the shape of `input`, either
 /// without those axes or with length one along them. The kernel of the same name in
 /// [`bandwise_ops`] gives the details.
@@ -93,58 +78,7 @@ impl Executor {
         axes: &[usize],
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        let name = reduction_name(reduction);
-        let out = with_kept_axes(name, input.shape(), axes, out)?;
-        let count = count(input.shape(), axes);
-        let split = SplitReduction::new(reduction, count, (count / LEAST_PART).min(MOST_PARTS));
-
-        // The planner sees the parts as one more axis, which it cuts if that is cheapest.
-        let (mut shape, parts_axis) = (Shape::from_slice(out.shape()), out.rank());
-        let mut strides = SmallVec::<[isize; 6]>::from_slice(input.strides());
-        let long_axes = axes.iter().filter(|&&axis| input.shape()[axis] > 1);
-        shape.push(split.parts());
-        strides.push(long_axes.map(|&axis| strides[axis].abs()).fold(2, isize::max));
-        let load = reading::<T>(count as f64 / split.parts() as f64);
-        let plan = self.plan_stream(&Stream::new(name, &shape, &strides, load));
-
-        if plan.grid().cuts().iter().any(|(axis, _)| *axis == parts_axis) {
-            return self.reduce_in_parts(plan, split, input, axes, out);
-        }
-        Tile::walk(plan, out, &|tile, out| {
-            Ok(ops::reduce(self.isa(), reduction, tile.of(&input)?, axes, out)?)
-        })
-    }
-
-    fn reduce_in_parts<T: Number>(
-        &self,
-        plan: Plan,
-        split: SplitReduction<T>,
-        input: View<'_, T>,
-        axes: &[usize],
-        out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
-        let rank = out.rank();
-        let shape: Shape = [split.parts()].iter().chain(out.shape()).copied().collect();
-        let mut scratch = self.scratch::<T>(split.parts() * out.len())?;
-        let mut partials = ViewMut::from_slice(&mut scratch, &shape)?;
-        let parts_last: Shape = (1..=rank).chain([0]).collect();
-        let plan =
-            Tile::walk(plan, partials.reborrow().permute(&parts_last)?, &|tile, mut out| {
-                let input = tile.of_leading(&input, rank)?;
-                for at in 0..out.shape()[rank] {
-                    let partial = out.reborrow().select(rank, at)?;
-                    split.compute(
-                        self.isa(),
-                        tile.start(rank) + at,
-                        input.clone(),
-                        axes,
-                        partial,
-                    )?;
-                }
-                Ok(())
-            })?;
-        split.merge(self.isa(), partials, out)?;
-        Ok(plan)
+        self.fold(reduction_name(reduction), Fold::Values(reduction), input, axes, out)
     }
 
     /// The index of the largest element over `axes`, counted in row-major order among them.
@@ -158,9 +92,7 @@ impl Executor {
         tie: Tie,
         out: ViewMut<'_, i64>,
     ) -> Result<Plan, Error> {
-        self.by_output("argmax", input, axes, out, &|input, out| {
-            ops::argmax(self.isa(), input, axes, tie, out)
-        })
+        self.fold("argmax", Fold::ArgMax(tie), input, axes, out)
     }
 
     /// The index of the smallest element over `axes`, counted in row-major order among them.
@@ -174,9 +106,7 @@ impl Executor {
         tie: Tie,
         out: ViewMut<'_, i64>,
     ) -> Result<Plan, Error> {
-        self.by_output("argmin", input, axes, out, &|input, out| {
-            ops::argmin(self.isa(), input, axes, tie, out)
-        })
+        self.fold("argmin", Fold::ArgMin(tie), input, axes, out)
     }
 
     /// Whether any element over `axes` is true.
@@ -189,7 +119,7 @@ impl Executor {
         axes: &[usize],
         out: ViewMut<'_, bool>,
     ) -> Result<Plan, Error> {
-        self.by_output("any", input, axes, out, &|mask, out| ops::any(self.isa(), mask, axes, out))
+        self.fold("any", Fold::Values(Reduction::Max), input, axes, out)
     }
 
     /// Whether every element over `axes` is true.
@@ -202,21 +132,35 @@ impl Executor {
         axes: &[usize],
         out: ViewMut<'_, bool>,
     ) -> Result<Plan, Error> {
-        self.by_output("all", input, axes, out, &|mask, out| ops::all(self.isa(), mask, axes, out))
+        self.fold("all", Fold::Values(Reduction::Min), input, axes, out)
     }
 
-    /// A reduction in which one worker computes the whole of each output.
-    fn by_output<T: Element, O: Element>(
+    fn fold<T: Element, O: Element>(
         &self,
         name: &'static str,
+        fold: Fold,
         input: View<'_, T>,
         axes: &[usize],
         out: ViewMut<'_, O>,
-        kernel: &Kernel<'_, T, O>,
     ) -> Result<Plan, Error> {
         let out = with_kept_axes(name, input.shape(), axes, out)?;
-        let load = reading::<T>(count(input.shape(), axes) as f64);
-        let plan = self.plan_stream(&Stream::new(name, out.shape(), input.strides(), load));
-        Tile::walk(plan, out, &|tile, out| Ok(kernel(tile.of(&input)?, out)?))
+        self.run_reduction(&Reduce::new(name, fold, axes, input.shape()), input.into(), out.into())
+    }
+
+    fn run_reduction(
+        &self,
+        stage: &Reduce,
+        input: DynView<'_>,
+        out: DynViewMut<'_>,
+    ) -> Result<Plan, Error> {
+        let split = stage.split(input.element_type(), out.layout().len());
+        let Some((parts, [first, merge])) = split.filter(|_| Workers::current().count > 1) else {
+            return self.run(stage, &mut [Some(input)], &mut [out]);
+        };
+        let mut partials = AnyTensor::zeros(out.element_type(), &[&[parts], out.shape()].concat())?;
+        let plan = self.run(&first, &mut [Some(input)], &mut [partials.view_mut().into()])?;
+        let (partials, pool) = ([Input::new(0, partials.view())], &self.settings().scratch);
+        Grid::whole().run(self.isa(), &merge, &partials, &mut [out], pool)?;
+        Ok(plan)
     }
 }

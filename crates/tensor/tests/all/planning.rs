@@ -1,8 +1,9 @@
 //! The planner's decisions are the ones that run.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use bandwise_plan::{Prices, Reason};
 use bandwise_simd::Isa;
@@ -23,22 +24,32 @@ fn recording(prices: Prices) -> (Executor, Log) {
     (executor, log)
 }
 
-/// The threads on which a closure over a small tensor runs.
-fn threads_used(prices: Prices) -> HashSet<thread::ThreadId> {
+/// The threads on which a closure over a small tensor runs. It waits until there are `wanted`.
+fn threads_used(prices: Prices, wanted: usize) -> HashSet<thread::ThreadId> {
     let executor = Executor::new().with_prices(prices).unwrap();
-    let threads = Mutex::new(HashSet::new());
+    let (threads, more) = (Mutex::new(HashSet::new()), Condvar::new());
     let small = Tensor::<f32>::zeros(&[16, 16]).unwrap().with_executor(&executor);
-    small.map(|_| threads.lock().unwrap().insert(thread::current().id())).unwrap();
+    let join = |_| {
+        let mut threads = threads.lock().unwrap();
+        threads.insert(thread::current().id());
+        more.notify_all();
+        let waited =
+            more.wait_timeout_while(threads, Duration::from_secs(60), |it| it.len() < wanted);
+        assert!(!waited.unwrap().1.timed_out(), "no other thread came");
+        true
+    };
+    small.map(join).unwrap();
     threads.into_inner().unwrap()
 }
 
 #[test]
 fn small_work_stays_on_the_calling_thread_unless_prices_say_otherwise() {
-    let here = HashSet::from([thread::current().id()]);
-    assert_eq!(threads_used(Prices::DEFAULT), here);
-    if rayon::current_num_threads() > 1 {
-        assert!(threads_used(eager_prices()).is_disjoint(&here));
-    }
+    pool(2).install(|| {
+        let here = HashSet::from([thread::current().id()]);
+        assert_eq!(threads_used(Prices::DEFAULT, 1), here);
+        let both = threads_used(eager_prices(), 2);
+        assert!(both.len() == 2 && both.is_superset(&here));
+    });
 }
 
 #[test]

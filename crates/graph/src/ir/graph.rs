@@ -1,0 +1,258 @@
+//! The builder of networks.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bandwise_storage::ElementType;
+use bandwise_tensor::AnyTensor;
+
+use crate::error::{Error, Fault, Result};
+use crate::ir::op::Op;
+use crate::ir::operators;
+use crate::ir::port::{Dim, Port};
+use crate::ir::weights::Weights;
+
+/// The most nodes that a graph may have.
+const MAX_NODES: usize = 1 << 20;
+
+/// A tensor in a [`Graph`]: an input, a constant, or the result of a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value {
+    graph: u64,
+    index: usize,
+}
+
+/// A node of a [`Graph`], as [`Graph::node`] was given it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeInfo<'a> {
+    /// Its name, which need not be unique.
+    pub name: &'a str,
+    /// What it computes.
+    pub op: &'a Op,
+    /// Its inputs, with `None` for each that is left out.
+    pub inputs: Vec<Option<Value>>,
+    /// Its results.
+    pub outputs: Vec<Value>,
+}
+
+/// A node as it was written, with values as indices.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceNode {
+    pub(crate) name: Arc<str>,
+    pub(crate) op: Op,
+    pub(crate) inputs: Vec<Option<usize>>,
+    pub(crate) outputs: Vec<usize>,
+    /// Weights that were packed in advance. The inputs that they came from are then `None`.
+    pub(crate) weights: Option<Weights>,
+}
+
+impl SourceNode {
+    pub(crate) fn new(
+        name: Arc<str>,
+        op: Op,
+        inputs: Vec<Option<usize>>,
+        outputs: Vec<usize>,
+    ) -> Self {
+        Self { name, op, inputs, outputs, weights: None }
+    }
+
+    pub(crate) fn input(&self, position: usize) -> Option<usize> {
+        self.inputs.get(position).copied().flatten()
+    }
+
+    pub(crate) fn blame(&self, fault: Fault) -> Error {
+        fault.at(&self.name, operators::lookup(&self.op).name())
+    }
+}
+
+/// A network under construction. [`Model::new`](crate::Model::new) makes it runnable.
+///
+/// A node can only use values that exist already, so a graph has no cycles. Element types are
+/// checked as nodes are added, and shapes when the model is compiled for its inputs. A graph holds
+/// at most 2²⁰ nodes, and compiling takes some 1.3 KB of memory for each simple one.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    identity: u64,
+    pub(crate) types: Vec<ElementType>,
+    pub(crate) constants: Vec<Option<Box<AnyTensor>>>,
+    pub(crate) nodes: Vec<SourceNode>,
+    pub(crate) inputs: Vec<(Port, usize)>,
+    pub(crate) outputs: Vec<(Port, usize)>,
+    weights: BTreeMap<String, usize>,
+    input_names: HashSet<String>,
+    output_names: HashSet<String>,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        static NEXT_IDENTITY: AtomicU64 = AtomicU64::new(0);
+        Self {
+            identity: NEXT_IDENTITY.fetch_add(1, Ordering::Relaxed),
+            types: Vec::new(),
+            constants: Vec::new(),
+            nodes: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            weights: BTreeMap::new(),
+            input_names: HashSet::new(),
+            output_names: HashSet::new(),
+        }
+    }
+
+    /// Declares an input.
+    ///
+    /// # Errors
+    /// If another input has the same name.
+    pub fn input(&mut self, port: Port) -> Result<Value> {
+        if !self.input_names.insert(port.name().to_owned()) {
+            return Err(Error::Graph(format!("two inputs are named {:?}", port.name())));
+        }
+        let index = self.push_value(port.element_type(), None);
+        self.inputs.push((port, index));
+        Ok(self.value(index))
+    }
+
+    /// Adds a constant, such as a layer's weights.
+    pub fn constant(&mut self, tensor: impl Into<AnyTensor>) -> Value {
+        let tensor = tensor.into();
+        let index = self.push_value(tensor.element_type(), Some(tensor));
+        self.value(index)
+    }
+
+    /// Adds a constant with a name, by which [`weights`](Self::weights) lists it.
+    ///
+    /// # Errors
+    /// If another weight has the same name.
+    pub fn weight(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
+        if self.weights.contains_key(name) {
+            return Err(Error::Graph(format!("two weights are named {name:?}")));
+        }
+        let value = self.constant(tensor);
+        self.weights.insert(name.to_owned(), value.index);
+        Ok(value)
+    }
+
+    /// Adds a node named after its operation and position, and returns its first output.
+    ///
+    /// # Errors
+    /// As [`Graph::node`].
+    pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
+        let op = op.into();
+        let name = format!("{}_{}", operators::lookup(&op).name(), self.nodes.len());
+        let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
+        Ok(self.node(&name, op, &inputs)?[0])
+    }
+
+    /// Adds a node, with `None` for each optional input that is left out, and returns all its
+    /// outputs. The name appears in errors and profiles, and need not be unique.
+    ///
+    /// # Errors
+    /// If the number or the types of the inputs do not suit the operation, an option is invalid,
+    /// an input belongs to another graph, or the graph is full.
+    pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
+        if self.nodes.len() == MAX_NODES {
+            return Err(Error::Graph(format!("it has more than {MAX_NODES} nodes")));
+        }
+        let index = |input: &Option<Value>| input.map(|value| self.index(value)).transpose();
+        let inputs = inputs.iter().map(index).collect::<Result<Vec<_>>>()?;
+        let types: Vec<_> = inputs.iter().map(|input| input.map(|at| self.types[at])).collect();
+        let operator = operators::lookup(&op);
+        let results = operator.check(&types).map_err(|fault| fault.at(name, operator.name()))?;
+        drop(operator);
+        let outputs: Vec<_> = results.into_iter().map(|of| self.push_value(of, None)).collect();
+        let values = outputs.iter().map(|&index| self.value(index)).collect();
+        self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
+        Ok(values)
+    }
+
+    /// Makes a value an output.
+    ///
+    /// # Errors
+    /// If another output has the same name, or the value belongs to another graph.
+    pub fn output(&mut self, name: &str, value: Value) -> Result<()> {
+        self.push_output(Port::new(name, self.element_type(value)?), value)
+    }
+
+    /// Makes a value an output, with a shape for [`Model::outputs`](crate::Model::outputs) to
+    /// report. The shape is a description only, and is not enforced.
+    ///
+    /// # Errors
+    /// As [`Graph::output`].
+    pub fn output_with_shape(&mut self, name: &str, value: Value, shape: &[Dim]) -> Result<()> {
+        let port = Port::new(name, self.element_type(value)?).with_shape(shape.iter().cloned());
+        self.push_output(port, value)
+    }
+
+    /// The type of a value's elements.
+    ///
+    /// # Errors
+    /// If the value belongs to another graph.
+    pub fn element_type(&self, value: Value) -> Result<ElementType> {
+        Ok(self.types[self.index(value)?])
+    }
+
+    /// The tensor behind a value that [`Graph::constant`] returned, or `None` for any other.
+    pub fn constant_value(&self, value: Value) -> Option<&AnyTensor> {
+        self.constants[self.index(value).ok()?].as_deref()
+    }
+
+    /// The inputs, in the order in which they were declared.
+    pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&Port, Value)> {
+        self.inputs.iter().map(|(port, index)| (port, self.value(*index)))
+    }
+
+    /// The outputs, in the order in which they were declared.
+    pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&Port, Value)> {
+        self.outputs.iter().map(|(port, index)| (port, self.value(*index)))
+    }
+
+    /// The constants that have names, such as an ONNX file's initializers, sorted by name.
+    pub fn weights(&self) -> impl ExactSizeIterator<Item = (&str, Value)> {
+        self.weights.iter().map(|(name, index)| (name.as_str(), self.value(*index)))
+    }
+
+    /// The nodes, each after those whose results it reads.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeInfo<'_>> + ExactSizeIterator {
+        self.nodes.iter().map(|node| NodeInfo {
+            name: &node.name,
+            op: &node.op,
+            inputs: node.inputs.iter().map(|input| input.map(|at| self.value(at))).collect(),
+            outputs: node.outputs.iter().map(|&at| self.value(at)).collect(),
+        })
+    }
+
+    fn push_output(&mut self, port: Port, value: Value) -> Result<()> {
+        if !self.output_names.insert(port.name().to_owned()) {
+            return Err(Error::Graph(format!("two outputs are named {:?}", port.name())));
+        }
+        self.outputs.push((port, value.index));
+        Ok(())
+    }
+
+    pub(crate) fn push_value(&mut self, of: ElementType, constant: Option<AnyTensor>) -> usize {
+        self.types.push(of);
+        self.constants.push(constant.map(Box::new));
+        self.types.len() - 1
+    }
+
+    fn value(&self, index: usize) -> Value {
+        Value { graph: self.identity, index }
+    }
+
+    fn index(&self, value: Value) -> Result<usize> {
+        if value.graph == self.identity && value.index < self.types.len() {
+            Ok(value.index)
+        } else {
+            Err(Error::Graph("a value from another graph was used in this one".to_owned()))
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A network for concrete input shapes: what lowering makes, rewrites edit and placement reads.
+
+use crate::ir::operation::{Chained, Operation};
+use bandwise_tensor::stages::Function;
+use std::borrow::Borrow;
+use std::sync::Arc;
+
+use bandwise_storage::ElementType;
+use bandwise_tensor::AnyTensor;
+pub(crate) use bandwise_view::Shape;
+use smallvec::SmallVec;
+
+use crate::ir::alias::Alias;
+
+/// An index into [`Net::values`].
+pub(crate) type Id = usize;
+pub(crate) type Ids = SmallVec<[Id; 4]>;
+
+/// What is known of a value. Its size in bytes fits an `isize`.
+#[derive(Clone, Debug)]
+pub(crate) struct Info {
+    pub(crate) element_type: ElementType,
+    pub(crate) shape: Shape,
+    /// Boxed, since most values have none.
+    pub(crate) constant: Option<Box<AnyTensor>>,
+}
+
+impl Info {
+    pub(crate) fn of(tensor: AnyTensor) -> Self {
+        let (element_type, shape) = (tensor.element_type(), tensor.shape().into());
+        Self { element_type, shape, constant: Some(Box::new(tensor)) }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.len() * self.element_type.size()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    /// The one input seen another way. Placement copies only where strides cannot express it.
+    Alias(Alias),
+    /// The inputs joined. Placement has their producers write in place where it can.
+    Concat {
+        axis: usize,
+    },
+    /// A computation.
+    Step(Operation),
+    Chain(Arc<Chained>),
+}
+
+impl From<Operation> for Kind {
+    fn from(operation: Operation) -> Self {
+        Self::Step(operation)
+    }
+}
+
+impl From<Function> for Kind {
+    fn from(function: Function) -> Self {
+        Self::Step(Operation::Elementwise(function))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub(crate) name: Arc<str>,
+    pub(crate) kind: Kind,
+    pub(crate) inputs: Ids,
+    pub(crate) outputs: Ids,
+}
+
+impl Node {
+    pub(crate) fn operation(&self) -> Option<&Operation> {
+        let Kind::Step(operation) = &self.kind else { return None };
+        Some(operation)
+    }
+
+    pub(crate) fn function(&self) -> Option<Function> {
+        let Operation::Elementwise(function) = self.operation()? else { return None };
+        Some(*function)
+    }
+
+    /// A node with this one's name and outputs.
+    pub(crate) fn replaced(&self, kind: impl Into<Kind>, inputs: &[Id]) -> Self {
+        let (name, outputs) = (self.name.clone(), self.outputs.clone());
+        Self { name, kind: kind.into(), inputs: inputs.into(), outputs }
+    }
+
+    pub(crate) fn alias(&self) -> Option<&Alias> {
+        let Kind::Alias(alias) = &self.kind else { return None };
+        Some(alias)
+    }
+}
+
+/// Nodes in an order in which they can run. Each value is written by one node at most.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Net {
+    pub(crate) values: Vec<Info>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<Id>,
+    /// May repeat a value, and may name inputs and constants.
+    pub(crate) outputs: Vec<Id>,
+}
+
+impl Net {
+    pub(crate) fn with_capacity(nodes: usize) -> Self {
+        Self {
+            values: Vec::with_capacity(nodes * 3 / 2),
+            nodes: Vec::with_capacity(nodes),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn shape(&self, value: Id) -> &[usize] {
+        &self.values[value].shape
+    }
+
+    pub(crate) fn push_value(&mut self, info: Info) -> Id {
+        self.values.push(info);
+        self.values.len() - 1
+    }
+
+    /// For each value, the position among `nodes` of the one that writes it.
+    pub(crate) fn producers(&self, nodes: &[impl Borrow<Node>]) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.values.len()];
+        for (position, node) in nodes.iter().enumerate() {
+            node.borrow().outputs.iter().for_each(|&output| producers[output] = Some(position));
+        }
+        producers
+    }
+
+    /// For each value, how many times it is an input of `nodes` or the net's output.
+    pub(crate) fn uses(&self, nodes: &[impl Borrow<Node>]) -> Vec<usize> {
+        let mut uses = vec![0; self.values.len()];
+        let read = nodes.iter().flat_map(|node| &node.borrow().inputs).chain(&self.outputs);
+        read.for_each(|&value| uses[value] += 1);
+        uses
+    }
+
+    /// Drops those of `nodes` that no output depends on, and tells which values are still read.
+    pub(crate) fn retain_live(&self, nodes: &mut Vec<impl Borrow<Node>>) -> Vec<bool> {
+        let mut live = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|&output| live[output] = true);
+        for node in nodes.iter().rev().map(Borrow::borrow) {
+            if node.outputs.iter().any(|&output| live[output]) {
+                node.inputs.iter().for_each(|&input| live[input] = true);
+            }
+        }
+        nodes.retain(|node| node.borrow().outputs.iter().any(|&output| live[output]));
+        live
+    }
+
+    /// Drops the nodes and constants that no output depends on.
+    pub(crate) fn prune(&mut self) {
+        let mut nodes = std::mem::take(&mut self.nodes);
+        let live = self.retain_live(&mut nodes);
+        self.nodes = nodes;
+        for (info, _) in self.values.iter_mut().zip(live).filter(|(_, live)| !live) {
+            info.constant = None;
+        }
+    }
+}

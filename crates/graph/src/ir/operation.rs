@@ -1,0 +1,172 @@
+//! The stages that a net computes with, and what placement has to know of each.
+
+use std::sync::Arc;
+
+use bandwise_band::{Schedule, Stage};
+use bandwise_tensor::stages::{
+    Attention, Conv, Fold, Function, Fused, LayerNorm, MatMul, Pad, Reduce, Softmax,
+};
+
+use crate::ir::net::{Net, Node};
+use crate::ir::weights::weight_count;
+
+/// A stage. Those that rewrites look into have a variant of their own.
+#[derive(Clone, Debug)]
+pub(crate) enum Operation {
+    Elementwise(Function),
+    Fused(Arc<Fused>),
+    Conv(Arc<Conv<'static>>),
+    MatMul(Arc<MatMul<'static>>),
+    Attention(Arc<Attention>),
+    LayerNorm(Arc<LayerNorm>),
+    Softmax(Softmax),
+    Reduce(Arc<Reduce>),
+    /// With `[before, after]` for rows and columns, if all that it does is put zeros around an image.
+    Pad(Arc<Pad<'static>>, Option<[[u32; 2]; 2]>),
+    Other(Arc<dyn Stage>, Traits),
+}
+
+/// The order in memory that a step would like for its outputs. One that is part of a concat or of
+/// the net's outputs may come in any other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    RowMajor,
+    /// Every input and output must be dense and row-major. Placement adds the copies.
+    OnlyRowMajor,
+    /// Axis 1 innermost.
+    ChannelsLast,
+    /// That of the first input, which has the output's rank.
+    LikeFirst,
+    /// That of the first input that is as large as the output, or else row-major.
+    LikeLargest,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Traits {
+    /// What profiles and errors call it.
+    pub(crate) kind: &'static str,
+    pub(crate) order: Order,
+    /// Whether it may join a band chain, if it works on images.
+    pub(crate) is_local: bool,
+    /// Those of each output, as the definitions of convolutions and products count them.
+    pub(crate) multiply_adds: f32,
+}
+
+impl Traits {
+    /// A step over whole tensors.
+    pub(crate) fn whole(kind: &'static str, order: Order) -> Self {
+        Self { kind, order, is_local: false, multiply_adds: 0.0 }
+    }
+
+    /// A step of which a few rows need only a few rows of the same image.
+    pub(crate) fn local(kind: &'static str, order: Order) -> Self {
+        Self { is_local: true, ..Self::whole(kind, order) }
+    }
+
+    pub(crate) fn of(self, stage: impl Stage + 'static) -> Operation {
+        Operation::Other(Arc::new(stage), self)
+    }
+}
+
+impl Operation {
+    pub(crate) fn stage(&self) -> Arc<dyn Stage> {
+        match self {
+            Self::Elementwise(function) => Arc::new(*function),
+            Self::Fused(stage) => stage.clone(),
+            Self::Conv(stage) => stage.clone(),
+            Self::MatMul(stage) => stage.clone(),
+            Self::Attention(stage) => stage.clone(),
+            Self::LayerNorm(stage) => stage.clone(),
+            Self::Softmax(stage) => Arc::new(*stage),
+            Self::Reduce(stage) => stage.clone(),
+            Self::Pad(stage, _) => stage.clone(),
+            Self::Other(stage, _) => stage.clone(),
+        }
+    }
+
+    pub(crate) fn traits(&self) -> Traits {
+        use Order::{ChannelsLast, LikeFirst, LikeLargest, RowMajor};
+        let per_pixel = |is_local, kind| Traits { is_local, ..Traits::whole(kind, LikeFirst) };
+        match self {
+            Self::Elementwise(function) => Traits::local(function_kind(*function), LikeLargest),
+            Self::Fused(fused) if fused.parts().len() > 1 => {
+                Traits::whole("Elementwise", LikeFirst)
+            }
+            Self::Fused(_) => Traits::local("Elementwise", LikeLargest),
+            Self::Conv(conv) if conv.filter.geometry().transposed => {
+                Traits::local("ConvTranspose", ChannelsLast)
+            }
+            Self::Conv(_) => Traits::local("Conv", ChannelsLast),
+            Self::MatMul(_) => Traits::whole("MatMul", RowMajor),
+            // Queries are heads cut from wide rows, and the result is wanted as such rows again.
+            Self::Attention(_) => Traits::whole("Attention", LikeFirst),
+            Self::LayerNorm(norm) => per_pixel(norm.axes == (1..2), "LayerNorm"),
+            Self::Softmax(softmax) => per_pixel(softmax.axis == 1, "Softmax"),
+            Self::Reduce(reduce) if matches!(reduce.fold, Fold::Values(_)) => {
+                Traits::whole(reduce.name, LikeFirst)
+            }
+            Self::Reduce(reduce) => Traits::whole(reduce.name, RowMajor),
+            Self::Pad(..) => Traits::local("Pad", LikeFirst),
+            Self::Other(_, traits) => *traits,
+        }
+    }
+
+    /// What a report says of a node that does this.
+    pub(crate) fn label(&self, net: &Net, node: &Node) -> Label {
+        let (traits, result) = (self.traits(), &net.values[node.outputs[0]]);
+        let [count, each] = match self {
+            // Each weight meets each pixel of one side once.
+            Self::Conv(conv) => {
+                let side = if conv.filter.geometry().transposed {
+                    &net.values[node.inputs[0]]
+                } else {
+                    result
+                };
+                [side.len() / side.shape[1], weight_count(&conv.filter)]
+            }
+            Self::MatMul(product) => [result.len(), product.depth],
+            Self::Attention(it) => {
+                [result.len() / it.width, it.len.saturating_mul(it.depth + it.width)]
+            }
+            _ => [result.len(), traits.multiply_adds as usize],
+        };
+        let multiply_adds = (count as u64).saturating_mul(each as u64);
+        Label { name: node.name.clone(), kind: traits.kind, multiply_adds, time: 0.0 }
+    }
+}
+
+fn function_kind(function: Function) -> &'static str {
+    match function {
+        Function::Cast => "Cast",
+        Function::Map(_) => "Map",
+        Function::Combine(_) | Function::Clamp => "Combine",
+        Function::ScaleAndShift => "ScaleShift",
+        Function::Compare(_) => "Compare",
+        Function::Logic(_) => "Logic",
+        Function::Select => "Select",
+    }
+}
+
+/// What a report says of a step.
+#[derive(Clone, Debug)]
+pub(crate) struct Label {
+    pub(crate) name: Arc<str>,
+    pub(crate) kind: &'static str,
+    pub(crate) multiply_adds: u64,
+    /// The predicted time, in nanoseconds.
+    pub(crate) time: f64,
+}
+
+impl Label {
+    pub(crate) fn copy(name: &Arc<str>) -> Self {
+        Self { name: name.clone(), kind: "Copy", multiply_adds: 0, time: 0.0 }
+    }
+}
+
+/// Stages that run together, a band at a time.
+#[derive(Debug)]
+pub(crate) struct Chained {
+    pub(crate) schedule: Arc<Schedule<'static>>,
+    /// One for each node of the schedule.
+    pub(crate) labels: Vec<Label>,
+}

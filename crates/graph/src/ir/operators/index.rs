@@ -1,0 +1,87 @@
+//! Operations that pick elements by index.
+
+use crate::error::{Fault, ensure, fail};
+use crate::ir::Lowering;
+use crate::ir::net::{Id, Shape};
+use crate::ir::operation::Operation;
+use crate::ir::operators::elementwise::cast;
+use crate::ir::operators::{Lowered, axis_of, serial};
+use bandwise_ops::raw::{self, Gather, position};
+use bandwise_storage::ElementType;
+
+pub(super) fn indices(cx: &mut Lowering) -> Result<Id, Fault> {
+    cast(cx, cx.input(1), ElementType::I64)
+}
+
+fn picking(kind: &'static str, gather: Gather) -> Operation {
+    serial(kind, 0, move |mut call| {
+        Ok(gather.compute(call.any_input(0)?, call.any_input(1)?, call.any_output()?)?)
+    })
+}
+
+pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
+    let (data, picks) = (cx.shape(0), cx.shape(1));
+    let axis = axis_of(axis, data.len())?;
+    let shape: Shape =
+        data[..axis].iter().chain(&picks).chain(&data[axis + 1..]).copied().collect();
+    let are_known = cx.net.values[cx.input(1)].constant.is_some();
+    if are_known && picks.iter().product::<usize>() <= 1 << 16 && !shape.contains(&0) {
+        let known = cx.integers(1)?.into_iter().map(|index| position(index, data[axis]));
+        let known = known.collect::<Result<Vec<_>, _>>()?;
+        // Neighbouring positions are a slice, which needs no copy.
+        if known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
+            let slice = cx.slice(cx.input(0), axis, known[0], 1, known.len())?;
+            let result = cx.reshape(slice, &shape)?;
+            return cx.finish(result);
+        }
+    }
+    let inputs = [cx.input(0), indices(cx)?];
+    cx.finish_with(picking("Gather", Gather::Slices(axis)), &inputs, &shape)
+}
+
+pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
+    let (data, picks) = (cx.shape(0), cx.shape(1));
+    let axis = axis_of(axis, data.len())?;
+    let within = |other: usize| other == axis || picks[other] <= data[other];
+    ensure!(
+        picks.len() == data.len() && (0..data.len()).all(within),
+        "indices {picks:?} do not fit data {data:?} on the axes other than {axis}"
+    );
+    let mut source = cx.input(0);
+    for other in (0..data.len()).filter(|&other| other != axis) {
+        source = cx.slice(source, other, 0, 1, picks[other])?;
+    }
+    let inputs = [source, indices(cx)?];
+    cx.finish_with(picking("GatherElements", Gather::Elements(axis)), &inputs, &picks)
+}
+
+/// The shape of the slices that `picks` selects from `data`, with the axes of `picks` before it.
+pub(super) fn selected_shape(
+    data: &[usize],
+    picks: &[usize],
+    batch_axes: usize,
+) -> Result<Shape, Fault> {
+    let Some((&depth, leading)) = picks.split_last() else { fail!("the indices have no axes") };
+    let shared = batch_axes <= leading.len() && data.starts_with(&leading[..batch_axes]);
+    ensure!(
+        shared && depth <= data.len() - batch_axes,
+        "indices {picks:?} do not fit data {data:?} with {batch_axes} shared axes"
+    );
+    Ok(leading.iter().chain(&data[batch_axes + depth..]).copied().collect())
+}
+
+pub(super) fn gather_nd(cx: &mut Lowering, batch_axes: usize) -> Lowered {
+    let shape = selected_shape(&cx.shape(0), &cx.shape(1), batch_axes)?;
+    let inputs = [cx.input(0), indices(cx)?];
+    cx.finish_with(picking("GatherNd", Gather::Coordinates(batch_axes)), &inputs, &shape)
+}
+
+pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
+    let shape = cx.shape(0);
+    ensure!(shape.len() >= 2, "its input has shape {shape:?}, but must hold matrices");
+    let diagonal = cx.scalar(1)?.unwrap_or(0);
+    let step = serial("Triangle", 0, move |mut call| {
+        Ok(raw::triangle(upper, diagonal, call.any_input(0)?, call.any_output()?)?)
+    });
+    cx.finish_with(step, &[cx.input(0)], &shape)
+}

@@ -1,0 +1,78 @@
+//! The operators. Each is a row of [`lookup`], which names the function that lowers it to steps.
+
+pub(crate) mod conv;
+mod elementwise;
+mod index;
+mod matmul;
+mod norm;
+mod pad;
+mod pool;
+mod power;
+mod reduce;
+mod resize;
+mod scatter;
+mod sequence;
+mod shape;
+mod signature;
+mod suppression;
+mod table;
+mod window;
+
+pub(crate) use signature::{Domain, Input, Output};
+pub(crate) use table::lookup;
+
+use crate::error::{Fault, ensure, fail};
+use crate::ir::net::Shape;
+use crate::ir::operation::{Operation, Order, Traits};
+use bandwise_band::Call;
+use bandwise_tensor::stages::Simple;
+
+type Lowered = Result<(), Fault>;
+
+/// The most elements in a tensor, so that its size in bytes fits an `isize` with room to spare.
+const MAX_LEN: usize = isize::MAX as usize / 64;
+
+/// The number of elements in a shape. The limit holds for its other axes even when one is empty.
+pub(crate) fn checked_len(shape: &[usize]) -> Result<usize, Fault> {
+    let bound = shape.iter().fold(1usize, |len, &size| len.saturating_mul(size.max(1)));
+    ensure!(bound <= MAX_LEN, "shape {shape:?} is too large: the limit is {MAX_LEN} elements");
+    Ok(shape.iter().product())
+}
+
+fn axis_of(axis: isize, rank: usize) -> Result<usize, Fault> {
+    match usize::try_from(if axis < 0 { axis + rank as isize } else { axis }) {
+        Ok(position) if position < rank => Ok(position),
+        _ => fail!("axis {axis} is out of range for {rank} axes"),
+    }
+}
+
+fn distinct_axes(axes: &[i64], rank: usize) -> Result<Shape, Fault> {
+    let (mut resolved, mut seen) = (Shape::new(), vec![false; rank]);
+    for &axis in axes {
+        let axis = axis_of(isize::try_from(axis)?, rank)?;
+        ensure!(!std::mem::replace(&mut seen[axis], true), "axis {axis} is repeated in {axes:?}");
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}
+
+fn sizes_of(sizes: &[i64]) -> Result<Shape, Fault> {
+    match sizes.iter().map(|&size| usize::try_from(size)).collect() {
+        Ok(sizes) => Ok(sizes),
+        Err(_) => fail!("sizes {sizes:?} must not be negative"),
+    }
+}
+
+fn broadcast(left: &[usize], right: &[usize]) -> Result<Shape, Fault> {
+    Ok(bandwise_view::broadcast_shapes(left, right)?)
+}
+
+/// A step that is one task, over operands that are row-major, with this many bytes of scratch.
+fn serial(
+    kind: &'static str,
+    scratch: usize,
+    compute: impl Fn(Call<'_>) -> Result<(), bandwise_band::Error> + Send + Sync + 'static,
+) -> Operation {
+    let stage = Simple::new(kind, 1.0, compute).uncut(0..usize::MAX).scratch(scratch);
+    Traits::whole(kind, Order::OnlyRowMajor).of(stage)
+}

@@ -1,0 +1,48 @@
+//! Padding.
+
+use bandwise_band::PadMode;
+use bandwise_storage::with_element_type;
+use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::{Held, Pad};
+use smallvec::{SmallVec, smallvec};
+
+use crate::error::ensure;
+use crate::ir::Lowering;
+use crate::ir::operation::{Operation, Order, Traits};
+use crate::ir::operators::{Lowered, distinct_axes};
+
+pub(super) fn pad(cx: &mut Lowering, mode: PadMode) -> Lowered {
+    let (shape, pads) = (cx.shape(0), cx.integers(1)?);
+    let axes = match cx.optional_integers(3)? {
+        Some(axes) => distinct_axes(&axes, shape.len())?,
+        None => (0..shape.len()).collect(),
+    };
+    ensure!(
+        pads.len() == 2 * axes.len(),
+        "pads {pads:?} are not two for each of the axes {axes:?}"
+    );
+    let mut amounts: SmallVec<[_; 4]> = smallvec![(0, 0); shape.len()];
+    for (at, &axis) in axes.iter().enumerate() {
+        amounts[axis] = (isize::try_from(pads[at])?, isize::try_from(pads[axes.len() + at])?);
+    }
+    let input = cx.input(0);
+    if amounts.iter().all(|&amount| amount == (0, 0)) {
+        return cx.finish(input);
+    }
+    let (value, is_zero) = with_element_type!(cx.type_of(input), T => {
+        let value = cx.scalar::<T>(2)?.unwrap_or_default();
+        (Tensor::scalar(value).into(), value == T::default())
+    });
+    let pad = bandwise_band::Pad::new(&shape, &amounts, mode)?;
+    let (shape, stage) = (pad.output_shape(), Pad { pad: Held::Shared(pad.into()), value });
+    let grown =
+        |(before, after): (isize, isize)| Some([before.try_into().ok()?, after.try_into().ok()?]);
+    let operation = match amounts[..] {
+        [(0, 0), (0, 0), rows, columns] if is_zero && mode == PadMode::Constant => {
+            Operation::Pad(stage.into(), grown(rows).zip(grown(columns)).map(Into::into))
+        }
+        [(0, 0), ..] => Operation::Pad(stage.into(), None),
+        _ => Traits::whole("Pad", Order::LikeFirst).of(stage),
+    };
+    cx.finish_with(operation, &[input], &shape)
+}

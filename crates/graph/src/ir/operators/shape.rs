@@ -1,0 +1,187 @@
+//! Operations that rearrange a tensor without computing, and those that report its shape.
+
+use crate::error::{ensure, fail};
+use crate::ir::Lowering;
+use crate::ir::alias::{Alias, axis_last};
+use crate::ir::net::{Id, Kind, Shape};
+use crate::ir::operators::{Lowered, axis_of, broadcast, checked_len, distinct_axes, sizes_of};
+
+pub(super) fn identity(cx: &mut Lowering) -> Lowered {
+    cx.finish(cx.input(0))
+}
+
+pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
+    let (from, wanted) = (cx.shape(0), cx.integers(1)?);
+    let mut shape = Shape::new();
+    for (axis, &size) in wanted.iter().enumerate() {
+        shape.push(match size {
+            -1 => 1,
+            0 if zero_copies && axis < from.len() => from[axis],
+            0 if !zero_copies => 0,
+            1.. => usize::try_from(size)?,
+            _ => fail!("cannot reshape {from:?} to {wanted:?}: size {size} means nothing there"),
+        });
+    }
+    let (len, known) = (checked_len(&from)?, checked_len(&shape)?);
+    let mut open = (0..wanted.len()).filter(|&axis| wanted[axis] == -1);
+    if let Some(axis) = open.next() {
+        let determined = open.next().is_none() && known > 0;
+        ensure!(determined, "cannot reshape {from:?} to {wanted:?}: the -1 could be any size");
+        shape[axis] = len / known;
+    }
+    ensure!(checked_len(&shape)? == len, "cannot reshape {from:?} ({len} elements) to {wanted:?}");
+    finish_reshaped(cx, &shape)
+}
+
+fn finish_reshaped(cx: &mut Lowering, shape: &[usize]) -> Lowered {
+    let result = cx.reshape(cx.input(0), shape)?;
+    cx.finish(result)
+}
+
+pub(super) fn flatten(cx: &mut Lowering, axis: isize) -> Lowered {
+    let shape = cx.shape(0);
+    let cut = if axis == shape.len() as isize { shape.len() } else { axis_of(axis, shape.len())? };
+    finish_reshaped(cx, &[checked_len(&shape[..cut])?, checked_len(&shape[cut..])?])
+}
+
+pub(super) fn squeeze(cx: &mut Lowering) -> Lowered {
+    let from = cx.shape(0);
+    let axes = match cx.optional_integers(1)? {
+        Some(axes) if !axes.is_empty() => distinct_axes(&axes, from.len())?,
+        _ => (0..from.len()).filter(|&axis| from[axis] == 1).collect(),
+    };
+    ensure!(axes.iter().all(|&axis| from[axis] == 1), "axes {axes:?} of {from:?} are not all 1");
+    let kept = (0..from.len()).filter(|axis| !axes.contains(axis));
+    finish_reshaped(cx, &kept.map(|axis| from[axis]).collect::<Shape>())
+}
+
+pub(super) fn unsqueeze(cx: &mut Lowering) -> Lowered {
+    let (mut shape, axes) = (cx.shape(0), cx.integers(1)?);
+    let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
+    axes.sort_unstable();
+    axes.into_iter().for_each(|axis| shape.insert(axis, 1));
+    finish_reshaped(cx, &shape)
+}
+
+pub(super) fn transpose(cx: &mut Lowering, order: &[usize]) -> Lowered {
+    let shape = cx.shape(0);
+    let order: Shape =
+        if order.is_empty() { (0..shape.len()).rev().collect() } else { order.into() };
+    let complete = order.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis));
+    ensure!(complete, "{order:?} is not an order of the axes of {shape:?}");
+    let result = cx.permute(cx.input(0), &order)?;
+    cx.finish(result)
+}
+
+pub(super) fn matrix_transpose(cx: &mut Lowering) -> Lowered {
+    match cx.shape(0).len() {
+        0 | 1 => identity(cx),
+        rank => transpose(cx, &axis_last(rank, rank - 2)),
+    }
+}
+
+pub(super) fn expand(cx: &mut Lowering) -> Lowered {
+    let shape = broadcast(&cx.shape(0), &sizes_of(&cx.integers(1)?)?)?;
+    let result = cx.stretch(cx.input(0), &shape)?;
+    cx.finish(result)
+}
+
+pub(super) fn slice(cx: &mut Lowering) -> Lowered {
+    let (shape, starts, ends) = (cx.shape(0), cx.integers(1)?, cx.integers(2)?);
+    let axes = cx.optional_integers(3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = cx.optional_integers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    ensure!(
+        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
+        "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in length"
+    );
+    let mut result = cx.input(0);
+    for (at, axis) in distinct_axes(&axes, shape.len())?.into_iter().enumerate() {
+        ensure!(steps[at] != 0, "the step on axis {axis} is 0");
+        let (start, len) = clamp_slice(starts[at], ends[at], steps[at], shape[axis]);
+        let step = if len > 1 { steps[at] as isize } else { 1 };
+        result = cx.slice(result, axis, start, step, len)?;
+    }
+    cx.finish(result)
+}
+
+/// The first index and the length of a slice of an axis of `size`.
+fn clamp_slice(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
+    let (size, step) = (size as i128, i128::from(step));
+    let from_end = |bound: i64| i128::from(bound) + if bound < 0 { size } else { 0 };
+    let last = if step > 0 { size } else { size - 1 };
+    let start = from_end(start).max(0).min(last);
+    let end = from_end(end).max(if step > 0 { 0 } else { -1 }).min(last);
+    let len = ((end - start) * step.signum() + step.abs() - 1).max(0) / step.abs();
+    if len == 0 { (0, 0) } else { (start as usize, len as usize) }
+}
+
+pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Lowered {
+    let shape = cx.shape(0);
+    let axis = axis_of(axis, shape.len())?;
+    let (size, even) = (shape[axis], shape[axis].div_ceil(parts));
+    let sizes = match cx.optional_integers(1)? {
+        Some(sizes) if !sizes.is_empty() => sizes_of(&sizes)?,
+        _ => (0..parts).map(|part| even.min(size.saturating_sub(part * even))).collect(),
+    };
+    let total = sizes.iter().try_fold(0usize, |total, &part| total.checked_add(part));
+    ensure!(
+        sizes.len() == parts && total == Some(size),
+        "cannot cut axis {axis} of {shape:?} into {parts} parts of sizes {sizes:?}"
+    );
+    let mut start = 0;
+    for len in sizes {
+        let part = cx.slice(cx.input(0), axis, start, 1, len)?;
+        cx.finish(part)?;
+        start += len;
+    }
+    Ok(())
+}
+
+pub(super) fn concat(cx: &mut Lowering, axis: isize) -> Lowered {
+    let mut shape = cx.shape(0);
+    let axis = axis_of(axis, shape.len())?;
+    for position in 1..cx.input_count() {
+        let other = cx.shape(position);
+        let agrees = |at: usize| at == axis || other[at] == shape[at];
+        ensure!(
+            other.len() == shape.len() && (0..shape.len()).all(agrees),
+            "cannot join {:?} and {other:?} along axis {axis}",
+            cx.shape(0)
+        );
+        shape[axis] = shape[axis].saturating_add(other[axis]);
+    }
+    let filled = (0..cx.input_count()).filter(|&position| cx.shape(position)[axis] > 0);
+    let parts: Vec<Id> = filled.map(|position| cx.input(position)).collect();
+    let result = match parts[..] {
+        [] => cx.input(0),
+        [only] => only,
+        _ => cx.emit(Kind::Concat { axis }, &parts, &shape)?,
+    };
+    cx.finish(result)
+}
+
+pub(super) fn tile(cx: &mut Lowering) -> Lowered {
+    let (shape, repeats) = (cx.shape(0), sizes_of(&cx.integers(1)?)?);
+    ensure!(repeats.len() == shape.len(), "repeats {repeats:?} do not match the rank of {shape:?}");
+    let pairs = || shape.iter().zip(&repeats).map(|(&size, &count)| (size, count));
+    let spaced: Shape = pairs().flat_map(|(size, _)| [1, size]).collect();
+    let repeated: Shape = pairs().flat_map(|(size, count)| [count, size]).collect();
+    let merged: Shape = pairs().map(|(size, count)| size.saturating_mul(count)).collect();
+    let result = cx.reshape(cx.input(0), &spaced)?;
+    let result = cx.emit(Kind::Alias(Alias::Stretch), &[result], &repeated)?;
+    let result = cx.reshape(result, &merged)?;
+    cx.finish(result)
+}
+
+pub(super) fn shape(cx: &mut Lowering, start: isize, end: isize) -> Lowered {
+    let shape = cx.shape(0);
+    let (start, len) = clamp_slice(start as i64, end as i64, 1, shape.len());
+    let sizes: Vec<i64> = shape[start..][..len].iter().map(|&size| size as i64).collect();
+    let result = cx.constant(&sizes, &[len])?;
+    cx.finish(result)
+}
+
+pub(super) fn size(cx: &mut Lowering) -> Lowered {
+    let result = cx.constant(&[checked_len(&cx.shape(0))? as i64], &[])?;
+    cx.finish(result)
+}

@@ -1,0 +1,149 @@
+//! Packs constant weights, in parallel, and frees each original as soon as it is packed.
+
+use crate::ir::weights::{Weights, elements, flushed};
+use bandwise_conv::Geometry;
+use std::collections::HashMap;
+
+use bandwise_matmul::Packed;
+use bandwise_tensor::Tensor;
+use rayon::prelude::*;
+
+use super::affine::Affine;
+use crate::error::{Fault, Result, ensure};
+use crate::ir::graph::{Graph, SourceNode};
+use crate::ir::op::Op;
+use crate::ir::operators::conv;
+
+/// Packing fewer weights than this is not worth waking a thread.
+const GRAIN: usize = 1 << 16;
+
+/// One tensor to pack, for the nodes at `positions`.
+struct Job {
+    weights: Tensor<f32>,
+    /// `None` for a matrix.
+    geometry: Option<Geometry>,
+    /// A factor for each output channel.
+    scale: Option<Vec<f64>>,
+    positions: Vec<usize>,
+}
+
+pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Result<()> {
+    let mut jobs: Vec<Job> = Vec::new();
+    let mut shared = HashMap::new();
+    for position in 0..graph.nodes.len() {
+        let node = &graph.nodes[position];
+        let Some((value, weights)) = packable(graph, node) else { continue };
+        let geometry = (node.op != Op::MatMul).then(|| conv::geometry(&node.op, weights.shape()));
+        let geometry = geometry.transpose().map_err(|fault| node.blame(fault))?;
+        let affine = affines.remove(&node.outputs[0]);
+        if let Some(affine) = &affine {
+            absorb_in_bias(graph, position, affine)
+                .map_err(|fault| graph.nodes[position].blame(fault))?;
+        }
+        let scale =
+            affine.map(|affine| affine.scale).filter(|scale| scale.iter().any(|&by| by != 1.0));
+        let job = match scale {
+            Some(_) => jobs.len(),
+            None => *shared.entry((value, geometry)).or_insert(jobs.len()),
+        };
+        if job == jobs.len() {
+            jobs.push(Job { weights, geometry, scale, positions: Vec::new() });
+        }
+        jobs[job].positions.push(position);
+        graph.nodes[position].inputs[1] = None;
+    }
+    // The jobs are now the only owners of weights that nothing else reads.
+    super::prune_constants(graph);
+
+    let finish = |mut job: Job| {
+        let positions = std::mem::take(&mut job.positions);
+        let packed = job.run().map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
+        Ok((packed, positions))
+    };
+    let packed: Vec<(Weights, Vec<usize>)> =
+        if jobs.iter().map(|job| job.weights.len()).sum::<usize>() > GRAIN {
+            jobs.into_par_iter().with_max_len(1).map(finish).collect::<Result<_>>()?
+        } else {
+            jobs.into_iter().map(finish).collect::<Result<_>>()?
+        };
+    for (weights, positions) in packed {
+        positions
+            .into_iter()
+            .for_each(|position| graph.nodes[position].weights = Some(weights.clone()));
+    }
+    Ok(())
+}
+
+fn packable(graph: &Graph, node: &SourceNode) -> Option<(usize, Tensor<f32>)> {
+    let value = node.input(1)?;
+    let weights: &Tensor<f32> = graph.constants[value].as_ref()?.typed().ok()?;
+    let suits = match node.op {
+        Op::MatMul => weights.rank() == 2 && !weights.is_empty(),
+        Op::Conv(_) | Op::ConvTranspose(_) => true,
+        _ => false,
+    };
+    suits.then(|| (value, weights.clone()))
+}
+
+/// Gives a convolution a new bias: what `affine` makes of the old one.
+fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result<(), Fault> {
+    let channels = affine.scale.len();
+    let mut bias = vec![0.0f32; channels];
+    if let Some(old) =
+        graph.nodes[position].input(2).and_then(|value| graph.constants[value].as_ref())
+    {
+        ensure!(
+            old.shape() == [channels],
+            "its bias has shape {:?}, for {channels} channels",
+            old.shape()
+        );
+        bias = old.typed()?.to_vec();
+    }
+    for ((bias, scale), shift) in bias.iter_mut().zip(&affine.scale).zip(&affine.shift) {
+        *bias = (f64::from(*bias) * scale + shift) as f32;
+    }
+    let bias = Tensor::from_vec(bias, &[channels])?;
+    let bias = graph.push_value(bandwise_storage::ElementType::F32, Some(bias.into()));
+    graph.nodes[position].inputs.truncate(2);
+    graph.nodes[position].inputs.push(Some(bias));
+    Ok(())
+}
+
+impl Job {
+    fn run(self) -> Result<Weights, Fault> {
+        let Some(geometry) = self.geometry else {
+            return Ok(Weights::Matrix(Packed::new(flushed(self.weights)?.view())?.into()));
+        };
+        let (axes, mut weights) = (self.weights.rank() - 2, self.weights);
+        if let Some(scale) = &self.scale {
+            weights = scaled(weights, scale, geometry)?;
+        }
+        Ok(Weights::Filter(conv::filter(flushed(weights)?.view(), geometry)?.into(), axes))
+    }
+}
+
+fn scaled(
+    mut weights: Tensor<f32>,
+    scale: &[f64],
+    geometry: Geometry,
+) -> Result<Tensor<f32>, Fault> {
+    let (run, channels) = channel_runs(weights.shape(), geometry);
+    for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
+        values.iter_mut().for_each(|value| *value = (f64::from(*value) * scale[channel]) as f32);
+    }
+    Ok(weights)
+}
+
+/// Cuts row-major weights into runs that serve one output channel: their length, and the channel
+/// of each.
+pub(super) fn channel_runs(
+    shape: &[usize],
+    geometry: Geometry,
+) -> (usize, impl Iterator<Item = usize> + use<>) {
+    let [whole, per_group] = [shape[0], shape[1]];
+    let channel = move |at: usize| {
+        let group = at / per_group / (whole / geometry.groups);
+        if geometry.transposed { group * per_group + at % per_group } else { at }
+    };
+    (shape[if geometry.transposed { 2 } else { 1 }..].iter().product(), (0..).map(channel))
+}

@@ -1,0 +1,84 @@
+//! Moves work into the convolution or matrix product next to it.
+
+use super::editor::Editor;
+use super::terms::{activation_of, both_ways, operands};
+use crate::ir::net::{Id, Node};
+use crate::ir::operation::Operation;
+use bandwise_ops::Binary;
+use bandwise_tensor::stages::{Epilogue, Held};
+use std::sync::Arc;
+
+/// The node that writes `value` for a single reader, with its epilogue changed by `edit`,
+/// which is also told the axis that the bias runs along.
+fn edited(
+    editor: &Editor,
+    value: Id,
+    edit: impl FnOnce(&mut Epilogue<'static>, usize) -> Option<()>,
+) -> Option<Node> {
+    let node = editor.private(value)?;
+    let mut operation = node.operation()?.clone();
+    match &mut operation {
+        Operation::Conv(conv) => edit(&mut Arc::make_mut(conv).epilogue, 1)?,
+        Operation::MatMul(product) => {
+            edit(&mut Arc::make_mut(product).epilogue, editor.shape(value).len() - 1)?
+        }
+        _ => return None,
+    }
+    Some(node.replaced(operation, &node.inputs))
+}
+
+/// Moves an activation into its producer's epilogue, up through any reshapes and transposes.
+pub(super) fn activation(editor: &mut Editor, node: &Node) -> Option<Node> {
+    const MAX_VIEWS: usize = 8;
+    let (activation, argument) = (activation_of(node)?, node.inputs[0]);
+    let source_of = |&value: &Id| {
+        let view = editor.private(value)?;
+        view.alias()?.keeps_elements().then_some(view.inputs[0])
+    };
+    let source = std::iter::successors(Some(argument), source_of).take(MAX_VIEWS).last()?;
+    let fused = edited(editor, source, |epilogue, _| {
+        let is_open = epilogue.activation.is_none() && !epilogue.residual_after;
+        is_open.then(|| epilogue.activation = Some(activation))
+    })?;
+    editor.replace(editor.position(source)?, fused);
+    // What gave the argument now gives the result.
+    Some(Node { outputs: node.outputs.clone(), ..editor.producer(argument)?.clone() })
+}
+
+/// Makes one side of a sum the bias or a residual of the other side's producer.
+pub(super) fn addend(editor: &mut Editor, node: &Node) -> Option<Node> {
+    let mut sides = operands(node, Binary::Add)?;
+    // The later producer has the other side at hand, so nothing has to wait in memory for it.
+    sides.sort_by_key(|&side| std::cmp::Reverse(editor.position(side)));
+    let shape = editor.shape(node.outputs[0]);
+    both_ways(sides).filter(|&(sum, _)| editor.shape(sum) == shape).find_map(|(sum, addend)| {
+        let mut residual = None;
+        let mut fused = edited(editor, sum, |epilogue, axis| {
+            let is_plain = !epilogue.residual && epilogue.activation.is_none();
+            if is_plain
+                && epilogue.bias.is_none()
+                && let Some(bias) = editor.vector_along(addend, shape, axis)
+            {
+                epilogue.bias = Some(Held::Shared(bias.to_vec().into()));
+                return Some(());
+            }
+            residual = Some(addend);
+            let slot = if is_plain { &mut epilogue.residual } else { &mut epilogue.residual_after };
+            (editor.shape(addend) == shape && !std::mem::replace(slot, true)).then_some(())
+        })?;
+        fused.inputs.extend(residual);
+        Some(Node { outputs: node.outputs.clone(), ..fused })
+    })
+}
+
+/// Makes a padding with zeros part of the convolution after it.
+pub(super) fn padding(editor: &mut Editor, node: &Node) -> Option<Node> {
+    let Operation::Conv(conv) = node.operation()? else { return None };
+    let before = editor.private(node.inputs[0])?;
+    let Operation::Pad(_, Some(border)) = before.operation()? else { return None };
+    let conv =
+        Operation::Conv(conv.padded_by(border.map(|axis| axis.map(|side| side as usize)))?.into());
+    let mut inputs = node.inputs.clone();
+    inputs[0] = before.inputs[0];
+    Some(node.replaced(conv, &inputs))
+}

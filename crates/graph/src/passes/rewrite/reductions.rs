@@ -1,0 +1,23 @@
+//! Splits long reductions with few outputs, so that workers can share them. No bit changes.
+
+use smallvec::smallvec;
+
+use crate::ir::net::{Info, Net, Node};
+use crate::ir::operation::{Operation, Order, Traits};
+
+pub(super) fn split(net: &mut Net) {
+    for position in (0..net.nodes.len()).rev() {
+        let (node, result) = (&net.nodes[position], &net.values[net.nodes[position].outputs[0]]);
+        let Some(Operation::Reduce(reduce)) = node.operation() else { continue };
+        let Some((parts, stages)) = reduce.split(result.element_type, result.len()) else {
+            continue;
+        };
+        let [first, merge] =
+            stages.map(|stage| Traits::whole(reduce.name, Order::RowMajor).of(stage));
+        let (first, mut info) = (node.replaced(first, &node.inputs), Info::clone(result));
+        info.shape.insert(0, parts);
+        let partials = net.push_value(info);
+        net.nodes[position] = first.replaced(merge, &[partials]);
+        net.nodes.insert(position, Node { outputs: smallvec![partials], ..first });
+    }
+}

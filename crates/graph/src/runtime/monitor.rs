@@ -1,0 +1,71 @@
+//! Progress and cancelling.
+
+use crate::error::{Error, Result};
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
+
+type Callback<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
+
+/// The options of one run.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use std::sync::atomic::{AtomicBool, Ordering};
+///
+/// let stop = AtomicBool::new(false);
+/// let options = bandwise_graph::RunOptions::new().progress(|done| {
+///     eprint!("\r{:3.0}%", 100.0 * done);
+///     if stop.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+/// });
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct RunOptions<'a> {
+    progress: Option<Box<Callback<'a>>>,
+}
+
+impl<'a> RunOptions<'a> {
+    /// No progress is reported.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reports the part of the run that is done, rising from 0 to 1, after each step and each band.
+    /// Calls come from any of the run's threads, one at a time, and hold that thread up. Returning
+    /// `Break` ends the run with [`Error::Cancelled`](crate::Error::Cancelled).
+    pub fn progress(self, callback: impl Fn(f64) -> ControlFlow<()> + Sync + 'a) -> Self {
+        Self { progress: Some(Box::new(callback)) }
+    }
+}
+
+impl fmt::Debug for RunOptions<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("RunOptions").field("progress", &self.progress.is_some()).finish()
+    }
+}
+
+/// The progress of one run.
+pub(super) struct Monitor<'a> {
+    callback: &'a Callback<'a>,
+    /// `None` once the run is cancelled.
+    done: Mutex<Option<f64>>,
+}
+
+impl<'a> Monitor<'a> {
+    pub(super) fn new(options: &'a RunOptions<'a>) -> Option<Self> {
+        Some(Self { callback: options.progress.as_deref()?, done: Mutex::new(Some(0.0)) })
+    }
+
+    pub(super) fn report(&self, update: impl FnOnce(f64) -> f64) -> ControlFlow<()> {
+        let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
+        *done = done
+            .map(|done| update(done).clamp(done, 1.0))
+            .filter(|&done| (self.callback)(done).is_continue());
+        done.map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
+    }
+
+    pub(super) fn reach(&self, done: f64) -> Result<()> {
+        self.report(|_| done).continue_value().ok_or(Error::Cancelled)
+    }
+}

@@ -1,0 +1,209 @@
+//! One run of a model: its segments in turn, and the nodes that run on their own between them.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use bandwise_band::raw::{Event, Observer, Stop};
+use bandwise_storage::{Buffer, with_element_type};
+use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
+use bandwise_view::{DynView, DynViewMut, Layout};
+use smallvec::SmallVec;
+
+use super::memory;
+use super::model::Model;
+use super::monitor::Monitor;
+use super::report::StepInfo;
+use crate::error::{Error, Fault, Result};
+use crate::ir::fold::evaluate;
+use crate::ir::operators::lookup;
+use crate::passes::program::Executable;
+use crate::passes::segment::{Known, Request, Segment};
+
+/// Is told of each segment as it ends, with its regions and when each of them ended.
+pub(super) type Recorder<'a> = dyn FnMut(Recorded<'_>) + 'a;
+
+pub(super) enum Recorded<'a> {
+    Program(&'a Executable, Instant, Vec<(Event, Instant)>),
+    Node(StepInfo),
+}
+
+pub(super) struct Run<'a, 'r> {
+    pub(super) model: &'a Model,
+    pub(super) inputs: &'a [AnyView<'a>],
+    pub(super) workers: usize,
+    pub(super) monitor: Option<Monitor<'a>>,
+    pub(super) recorder: Option<&'a mut Recorder<'r>>,
+    /// What earlier segments have left for later ones, and whether each is a constant.
+    pub(super) values: HashMap<usize, (AnyTensor, bool)>,
+}
+
+impl Run<'_, '_> {
+    /// Runs into `given`, which holds a tensor for each of the model's outputs or is empty. In the
+    /// second case it returns the outputs.
+    pub(super) fn all(mut self, given: &mut [AnyViewMut]) -> Result<Vec<AnyTensor>> {
+        let layouts: &Vec<Layout> = &given.iter().map(|view| view.layout().clone()).collect();
+        let mut results = vec![None; self.model.outputs().len() - given.len()];
+        let (mut rest, mut is_first) = (self.model.whole.clone(), true);
+        let nodes = rest.nodes.len().max(1) as f64;
+        while !rest.outputs.is_empty() {
+            let known = &|value| self.known(value);
+            let segment = self.model.segment(Request {
+                rest: &rest,
+                known,
+                layouts,
+                workers: self.workers,
+                is_first,
+            })?;
+            let done = (self.model.whole.nodes.len() - rest.nodes.len()) as f64 / nodes;
+            self.monitor.iter().try_for_each(|monitor| monitor.reach(done))?;
+            let share = (rest.nodes.len() - segment.rest.nodes.len()).max(1) as f64 / nodes;
+            let mut fresh = self.segment(&segment, given, share)?.into_iter();
+            for (&position, tensor) in
+                segment.delivered.iter().filter(|_| given.is_empty()).zip(&mut fresh)
+            {
+                results[position] = Some(tensor);
+            }
+            self.values
+                .extend(segment.handed_over.iter().copied().zip(fresh.map(|it| (it, false))));
+            self.values
+                .extend(segment.folded.iter().map(|(value, it)| (*value, (it.clone(), true))));
+            segment.dynamic.iter().try_for_each(|&position| self.node(position))?;
+            segment.released.iter().for_each(|value| drop(self.values.remove(value)));
+            (rest, is_first) = (segment.rest.clone(), false);
+        }
+        self.monitor.iter().try_for_each(|monitor| monitor.reach(1.0))?;
+        Ok(results.into_iter().flatten().collect())
+    }
+
+    fn known(&self, value: usize) -> Option<Known<'_>> {
+        if let Some(position) = self.model.input_position(value) {
+            return Some(Known::Data(self.inputs[position].clone()));
+        }
+        let (tensor, is_constant) = self.values.get(&value)?;
+        Some(if *is_constant { Known::Constant(tensor) } else { Known::Data(tensor.view()) })
+    }
+
+    /// Runs a segment, which is this share of the run, and returns the outputs that it allocated.
+    fn segment(
+        &mut self,
+        segment: &Segment,
+        given: &mut [AnyViewMut],
+        share: f64,
+    ) -> Result<Vec<AnyTensor>> {
+        let executable = &segment.executable;
+        let in_place = if given.is_empty() { 0 } else { segment.delivered.len() };
+        let fresh = (in_place..executable.outputs.len()).map(|at| new_output(executable, at));
+        let mut fresh = fresh.collect::<Result<Vec<_>>>()?;
+        let callers = given
+            .iter_mut()
+            .enumerate()
+            .filter(|(at, _)| segment.delivered.binary_search(at).is_ok());
+        let outputs = callers
+            .map(|(_, view)| view.reborrow())
+            .chain(fresh.iter_mut().map(AnyTensor::view_mut));
+        let mut outputs: SmallVec<[DynViewMut; 4]> = outputs.map(Into::into).collect();
+        let inputs = segment.inputs.iter().filter_map(|&value| match self.known(value)? {
+            Known::Data(view) => Some(DynView::from(view)),
+            Known::Layout(_) | Known::Constant(_) => None,
+        });
+        let inputs: SmallVec<[_; 4]> = inputs.collect();
+
+        let workspace = self.model.workspaces.take::<u8>(executable.workspace_bytes);
+        let mut workspace = workspace.map_err(|_| {
+            let culprit = largest_writer(executable, executable.outputs.len());
+            Error::Memory(format!(
+                "cannot allocate a workspace of {} bytes{culprit}",
+                executable.workspace_bytes
+            ))
+        })?;
+        if cfg!(debug_assertions) {
+            // All ones is a NaN, so that reading what was never written shows in the results.
+            workspace.fill(u8::MAX);
+        }
+        let (monitor, events) =
+            (&self.monitor, self.recorder.is_some().then(Mutex::<Vec<_>>::default));
+        let per_nanosecond = monitor.as_ref().map_or(0.0, |_| share / executable.time().max(1.0));
+        let observer: &Observer = &|event: Event| {
+            let lock = |events| Mutex::lock(events).unwrap_or_else(PoisonError::into_inner);
+            let ended = Instant::now();
+            events.iter().for_each(|events| lock(events).push((event, ended)));
+            let step = || executable.labels[event.step].iter().map(|label| label.time).sum::<f64>();
+            match monitor.as_ref().filter(|_| event.share > 0.0) {
+                Some(monitor) => {
+                    monitor.report(|done| done + event.share * step() * per_nanosecond)
+                }
+                None => std::ops::ControlFlow::Continue(()),
+            }
+        };
+        let observer = (monitor.is_some() || events.is_some()).then_some(observer);
+        let (isa, started) = (self.model.target.options.isa, events.is_some().then(Instant::now));
+        memory::run(executable, isa, (&inputs, &mut outputs), &mut workspace, observer).map_err(
+            |stop| match stop {
+                Stop::Cancelled => Error::Cancelled,
+                Stop::Failed(step, error) => {
+                    let label = &executable.labels[step][0];
+                    Fault::from(error).at(&label.name, label.kind)
+                }
+            },
+        )?;
+        drop((inputs, outputs));
+        if let (Some(record), Some(events), Some(started)) = (&mut self.recorder, events, started) {
+            record(Recorded::Program(executable, started, events.into_inner().unwrap_or_default()));
+        }
+        Ok(fresh)
+    }
+
+    /// Computes a node whose shape follows from all its data.
+    fn node(&mut self, position: usize) -> Result<()> {
+        let (graph, started) = (&self.model.graph, Instant::now());
+        let node = &graph.nodes[position];
+        let tensor = |value: usize| match self.model.input_position(value) {
+            Some(position) => AnyTensor::from_view(self.inputs[position].clone()).ok(),
+            None => graph.constants[value]
+                .as_deref()
+                .or(self.values.get(&value).map(|it| &it.0))
+                .cloned(),
+        };
+        let results = evaluate(&self.model.target, node, tensor)?
+            .ok_or_else(|| node.blame(Fault::NeedsData))?;
+        if let Some(record) = &mut self.recorder {
+            record(Recorded::Node(StepInfo::alone(
+                &node.name,
+                lookup(&node.op).name(),
+                results[0].shape(),
+                started.elapsed(),
+            )));
+        }
+        self.values
+            .extend(node.outputs.iter().copied().zip(results.into_iter().map(|it| (it, false))));
+        Ok(())
+    }
+}
+
+fn new_output(executable: &Executable, position: usize) -> Result<AnyTensor> {
+    let (element_type, layout) = &executable.outputs[position];
+    let allocate = || -> Result<AnyTensor, Fault> {
+        with_element_type!(*element_type, T => {
+            Ok(Tensor::from_buffer(Buffer::<T>::for_overwrite(layout.len())?, layout.clone())?.into())
+        })
+    };
+    allocate().map_err(|_| {
+        let (bytes, culprit) =
+            (layout.len() * element_type.size(), largest_writer(executable, position));
+        Error::Memory(format!("cannot allocate {bytes} bytes for an output{culprit}"))
+    })
+}
+
+/// A clause that names the node with the largest result in an output, or in the arena after them.
+fn largest_writer(executable: &Executable, output: usize) -> String {
+    let memory = executable.inputs.len() + executable.constants.len() + output;
+    let steps = executable.program.steps().iter().zip(&executable.labels);
+    let written =
+        steps.flat_map(|(step, labels)| step.outputs.iter().map(move |at| (&labels[0].name, at)));
+    let largest =
+        written.filter(|(_, at)| at.memory == memory).max_by_key(|(_, at)| at.layout.len());
+    largest.map_or_else(String::new, |(name, place)| {
+        format!(": node {name:?} makes {} elements of {}", place.layout.len(), place.element_type)
+    })
+}

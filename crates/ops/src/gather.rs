@@ -1,0 +1,127 @@
+//! Picking elements by index. All operands are row-major, and a negative index counts from the end.
+
+use bandwise_storage::{Element, with_element_type};
+use bandwise_view::{DynView, DynViewMut};
+
+use crate::error::{Error, invalid, refuse};
+
+/// The elements of an operand.
+pub(crate) fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T], Error> {
+    view.clone().typed()?.as_slice().ok_or_else(not_row_major)
+}
+
+pub(crate) fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T], Error> {
+    view.typed()?.into_slice().ok_or_else(not_row_major)
+}
+
+fn not_row_major() -> Error {
+    invalid("index", format_args!("an operand is not row-major"))
+}
+
+pub(crate) fn product(sizes: &[usize]) -> usize {
+    sizes.iter().product()
+}
+
+/// The position that `index` means on an axis of `size`.
+pub fn position(index: i64, size: usize) -> Result<usize, Error> {
+    match usize::try_from(if index < 0 { index + size as i64 } else { index }) {
+        Ok(position) if position < size => Ok(position),
+        _ => refuse!("index", "index {index} is out of range for an axis of size {size}"),
+    }
+}
+
+/// The row-major position of `coordinates` among `sizes`.
+pub(crate) fn flat_position(coordinates: &[i64], sizes: &[usize]) -> Result<usize, Error> {
+    let mut axes = coordinates.iter().zip(sizes);
+    axes.try_fold(0, |flat, (&index, &size)| Ok(flat * size + position(index, size)?))
+}
+
+/// What indices mean.
+#[derive(Clone, Copy, Debug)]
+pub enum Gather {
+    /// Each is a slice along this axis.
+    Slices(usize),
+    /// Each is one element along this axis. The data and the indices agree on every other.
+    Elements(usize),
+    /// Their last axis holds coordinates, after this many axes that they share with the data.
+    Coordinates(usize),
+}
+
+impl Gather {
+    /// `output` is not empty.
+    pub fn compute(
+        self,
+        data: DynView<'_>,
+        indices: DynView<'_>,
+        output: DynViewMut<'_>,
+    ) -> Result<(), Error> {
+        let shapes = [data.shape(), indices.shape()];
+        with_element_type!(data.element_type(), T => {
+            self.pick::<T>(shapes, elements(&data)?, elements(&indices)?, elements_mut(output)?)
+        })
+    }
+
+    fn pick<T: Copy>(
+        self,
+        [shape, picks]: [&[usize]; 2],
+        data: &[T],
+        indices: &[i64],
+        output: &mut [T],
+    ) -> Result<(), Error> {
+        match self {
+            Self::Slices(axis) => {
+                let (size, inner) = (shape[axis], product(&shape[axis + 1..]));
+                for (outer, plane) in output.chunks_exact_mut(indices.len() * inner).enumerate() {
+                    for (row, &index) in plane.chunks_exact_mut(inner).zip(indices) {
+                        let from =
+                            &data[(outer * size + position(index, size)?) * inner..][..inner];
+                        match row {
+                            [only] => *only = from[0],
+                            _ => row.copy_from_slice(from),
+                        }
+                    }
+                }
+            }
+            Self::Elements(axis) => {
+                let (size, inner) = (shape[axis], product(&shape[axis + 1..]));
+                let rows = output.chunks_exact_mut(inner).zip(indices.chunks_exact(inner));
+                for (row, (results, indices)) in rows.enumerate() {
+                    let plane = &data[row / picks[axis] * size * inner..];
+                    for (column, (result, &index)) in results.iter_mut().zip(indices).enumerate() {
+                        *result = plane[position(index, size)? * inner + column];
+                    }
+                }
+            }
+            Self::Coordinates(shared) => {
+                let (shape, depth) = (&shape[shared..], picks[picks.len() - 1]);
+                let per_batch = product(&picks[shared..picks.len() - 1]);
+                let (inner, batch_len) = (product(&shape[depth..]), product(shape));
+                for (at, slice) in output.chunks_exact_mut(inner).enumerate() {
+                    let start = flat_position(&indices[at * depth..][..depth], shape)? * inner;
+                    slice.copy_from_slice(&data[at / per_batch * batch_len + start..][..inner]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Keeps what is on and above a diagonal of each matrix, or on and below it, with zeros elsewhere.
+pub fn triangle(
+    upper: bool,
+    diagonal: i64,
+    input: DynView<'_>,
+    output: DynViewMut<'_>,
+) -> Result<(), Error> {
+    let &[.., rows, columns] = input.shape() else { refuse!("triangle", "it needs matrices") };
+    with_element_type!(input.element_type(), T => {
+        let result = elements_mut::<T>(output)?;
+        result.copy_from_slice(elements(&input)?);
+        for (row, values) in result.chunks_exact_mut(columns).enumerate() {
+            let edge = diagonal.saturating_add((row % rows + usize::from(!upper)) as i64);
+            let (before, after) = values.split_at_mut(edge.clamp(0, columns as i64) as usize);
+            if upper { before } else { after }.fill(T::default());
+        }
+    });
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Going along an axis in order: running sums and the best few. All operands are row-major
+//! numbers, and no output is empty.
+
+use std::cmp::Ordering;
+
+use bandwise_view::{DynView, DynViewMut};
+
+use crate::error::Error;
+use crate::gather::{elements, elements_mut, product};
+use crate::number::{Arithmetic, with_number};
+
+/// A running sum.
+#[derive(Clone, Copy, Debug)]
+pub struct CumulativeSum {
+    pub axis: usize,
+    /// Whether an element is left out of its own sum.
+    pub exclusive: bool,
+    pub reverse: bool,
+}
+
+impl CumulativeSum {
+    pub fn compute(self, input: DynView<'_>, output: DynViewMut<'_>) -> Result<(), Error> {
+        with_number!(input.element_type(), T => self.sum::<T>(input.shape(), elements(&input)?, elements_mut(output)?));
+        Ok(())
+    }
+
+    fn sum<T: Arithmetic>(self, shape: &[usize], input: &[T], output: &mut [T]) {
+        let (size, inner) = (shape[self.axis], product(&shape[self.axis + 1..]));
+        let start = |turn: usize| inner * if self.reverse { size - 1 - turn } else { turn };
+        for (sums, values) in
+            output.chunks_exact_mut(size * inner).zip(input.chunks_exact(size * inner))
+        {
+            match self.exclusive {
+                true => sums[start(0)..][..inner].fill(T::ZERO),
+                false => sums[start(0)..][..inner].copy_from_slice(&values[start(0)..][..inner]),
+            }
+            for (before, here) in (1..size).map(|turn| (start(turn - 1), start(turn))) {
+                let term = if self.exclusive { before } else { here };
+                (0..inner)
+                    .for_each(|at| sums[here + at] = sums[before + at].plus(values[term + at]));
+            }
+        }
+    }
+}
+
+/// The best elements along an axis and their positions, best first. NaN is above every number, and
+/// of equal elements the earlier comes first.
+#[derive(Clone, Copy, Debug)]
+pub struct TopK {
+    pub axis: usize,
+    pub largest: bool,
+}
+
+impl TopK {
+    /// `order` has room for each position of the axis.
+    pub fn compute(
+        self,
+        input: DynView<'_>,
+        [values, positions]: [DynViewMut<'_>; 2],
+        order: &mut [u32],
+    ) -> Result<(), Error> {
+        let (size, k) = (input.shape()[self.axis], values.shape()[self.axis]);
+        let (inner, order) = (product(&input.shape()[self.axis + 1..]), &mut order[..size]);
+        let positions = elements_mut::<i64>(positions)?;
+        with_number!(input.element_type(), T => {
+            let (data, values) = (elements::<T>(&input)?, elements_mut::<T>(values)?);
+            for (outer, column) in (0..values.len() / k).map(|lane| (lane / inner, lane % inner)) {
+                let value = |at: u32| data[(outer * size + at as usize) * inner + column];
+                sort_best(order, k, &|a, b| {
+                    let ascending = rank(value(*a), value(*b));
+                    if self.largest { ascending.reverse() } else { ascending }.then(a.cmp(b))
+                });
+                for (place, &at) in order[..k].iter().enumerate() {
+                    let to = (outer * k + place) * inner + column;
+                    (values[to], positions[to]) = (value(at), i64::from(at));
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+fn rank<T: Arithmetic>(one: T, other: T) -> Ordering {
+    one.partial_cmp(&other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
+}
+
+/// Puts the `k` best positions first, in order. It is not generic, since a sort is a lot of code.
+fn sort_best(order: &mut [u32], k: usize, better: &dyn Fn(&u32, &u32) -> Ordering) {
+    order.iter_mut().zip(0..).for_each(|(slot, at)| *slot = at);
+    order.select_nth_unstable_by(k - 1, better);
+    order[..k].sort_unstable_by(better);
+}

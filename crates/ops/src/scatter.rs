@@ -1,0 +1,95 @@
+//! Placing elements by index. All operands are row-major.
+
+use bandwise_storage::{Element, with_element_type};
+use bandwise_view::{DynView, DynViewMut};
+use num_traits::AsPrimitive;
+
+use crate::Reduction;
+use crate::error::{Error, refuse};
+use crate::gather::{elements, elements_mut, flat_position, product};
+use crate::number::{Arithmetic, with_number};
+
+/// `data` with the slices at the coordinates in `indices` replaced by `updates`, or combined with
+/// them. Updates land in order, so the result is the same on every run even where indices repeat.
+pub fn scatter(
+    reduction: Option<Reduction>,
+    [data, indices, updates]: [DynView<'_>; 3],
+    output: DynViewMut<'_>,
+) -> Result<(), Error> {
+    let (shape, picks, of) = (data.shape(), indices.shape(), data.element_type());
+    let (depth, count) = (picks[picks.len() - 1], product(&picks[..picks.len() - 1]));
+    let (len, indices) = (product(&shape[depth..]), elements::<i64>(&indices)?);
+    let start = |at: usize| Ok(flat_position(&indices[at * depth..][..depth], shape)? * len);
+    let job = Job { data: &data, updates: &updates, len, starts: &mut (0..count).map(start) };
+    match reduction {
+        None => with_element_type!(of, T => job.combine::<T>(output, |_, new| new)),
+        Some(Reduction::Mean) => with_number!(of, T => job.average::<T>(output)),
+        Some(reduction) => with_number!(of, T => job.combine::<T>(output, match reduction {
+            Reduction::Sum => T::plus,
+            Reduction::Product => T::times,
+            Reduction::Max => T::larger,
+            Reduction::Min => T::smaller,
+            Reduction::Mean | Reduction::SumOfSquares => refuse!("scatter", "it cannot combine by {reduction:?}"),
+        })),
+    }
+}
+
+struct Job<'a> {
+    data: &'a DynView<'a>,
+    updates: &'a DynView<'a>,
+    /// The length of one update, and where in the data each starts.
+    len: usize,
+    starts: &'a mut dyn Iterator<Item = Result<usize, Error>>,
+}
+
+impl Job<'_> {
+    fn combine<T: Element>(
+        self,
+        output: DynViewMut<'_>,
+        combine: fn(T, T) -> T,
+    ) -> Result<(), Error> {
+        let result = elements_mut::<T>(output)?;
+        result.copy_from_slice(elements(self.data)?);
+        for (start, update) in self.starts.zip(elements::<T>(self.updates)?.chunks_exact(self.len))
+        {
+            result[start?..]
+                .iter_mut()
+                .zip(update)
+                .for_each(|(old, &new)| *old = combine(*old, new));
+        }
+        Ok(())
+    }
+
+    fn average<T: Arithmetic + AsPrimitive<f64>>(
+        self,
+        output: DynViewMut<'_>,
+    ) -> Result<(), Error> {
+        let pairs = self.starts.enumerate().map(|(update, start)| Ok((start?, update * self.len)));
+        let mut pairs = pairs.collect::<Result<Vec<_>, Error>>()?;
+        pairs.sort_unstable();
+        let (result, updates) = (elements_mut::<T>(output)?, elements::<T>(self.updates)?);
+        result.copy_from_slice(elements(self.data)?);
+        for group in pairs.chunk_by(|one, other| one.0 == other.0) {
+            for (at, old) in result[group[0].0..][..self.len].iter_mut().enumerate() {
+                let terms = [*old].into_iter().chain(group.iter().map(|pair| updates[pair.1 + at]));
+                *old = mean(terms, group.len() + 1).unwrap_or_default();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn mean<T: Arithmetic + AsPrimitive<f64>>(
+    terms: impl Iterator<Item = T> + Clone,
+    count: usize,
+) -> Option<T> {
+    if !T::TYPE.is_float() {
+        return T::from_i128(
+            terms.map(AsPrimitive::<i128>::as_).sum::<i128>().div_euclid(count as i128),
+        );
+    }
+    let (wide, count) = (terms.map(AsPrimitive::<f64>::as_), count as f64);
+    let mean = wide.clone().sum::<f64>() / count;
+    // The sum of finite terms may overflow where their mean does not.
+    T::from_f64(if mean.is_finite() { mean } else { wide.map(|term| term / count).sum() })
+}

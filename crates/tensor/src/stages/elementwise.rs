@@ -1,0 +1,125 @@
+//! One operation on each element, or on each tuple of broadcast elements.
+
+use std::ops::Range;
+
+use bandwise_band::{Call, Error, Load, Stage};
+use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary, with_number};
+use bandwise_simd::Isa;
+use bandwise_storage::{Element, with_element_type};
+use bandwise_view::{DynView, DynViewMut, View};
+
+/// The kernel of the same name in [`bandwise_ops`] gives the details of each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Function {
+    /// A copy, if the types are the same.
+    Cast,
+    Map(Unary),
+    Combine(Binary),
+    Clamp,
+    ScaleAndShift,
+    Compare(Comparison),
+    Logic(Logic),
+    Select,
+}
+
+pub(super) fn operand<T: Element>(view: Option<DynView<'_>>) -> Result<Operand<'_, T>, Error> {
+    Ok(view.map(DynView::typed).transpose()?.map_or(Operand::Output, Operand::View))
+}
+
+fn given(view: Option<DynView<'_>>) -> Result<DynView<'_>, Error> {
+    view.ok_or_else(|| Error::invalid("elementwise", "an input is missing"))
+}
+
+fn view<T: Element>(view: Option<DynView<'_>>) -> Result<View<'_, T>, Error> {
+    Ok(given(view)?.typed()?)
+}
+
+impl Function {
+    /// Its name, and its cost in transcendental functions.
+    pub(crate) fn describe(self) -> (&'static str, f64) {
+        match self {
+            Self::Cast => ("copy", 0.0),
+            Self::Map(Unary::Exp) => ("exp", 1.0),
+            Self::Map(Unary::Log) => ("log", 1.0),
+            Self::Map(Unary::Erf) => ("erf", 1.0),
+            Self::Map(Unary::Sin) => ("sin", 1.0),
+            Self::Map(Unary::Cos) => ("cos", 1.0),
+            Self::Map(Unary::Sqrt) => ("sqrt", 0.5),
+            Self::Map(Unary::Activation(kind)) => {
+                ("activation", kind.bounds().map_or(1.0, |_| 0.0))
+            }
+            Self::Map(_) => ("map", 0.0),
+            Self::Combine(Binary::Add) => ("add", 0.0),
+            Self::Combine(Binary::Sub) => ("sub", 0.0),
+            Self::Combine(Binary::Mul) => ("mul", 0.0),
+            Self::Combine(Binary::Div) => ("div", 0.5),
+            Self::Combine(Binary::Rem | Binary::Mod) => ("rem", 10.0),
+            Self::Combine(Binary::Pow) => ("pow", 4.0),
+            Self::Combine(Binary::Min) => ("minimum", 0.0),
+            Self::Combine(Binary::Max) => ("maximum", 0.0),
+            Self::Combine(_) => ("combine", 0.0),
+            Self::Clamp => ("clamp", 0.0),
+            Self::ScaleAndShift => ("scale_and_shift", 0.0),
+            Self::Compare(_) => ("compare", 0.0),
+            Self::Logic(_) => ("logic", 0.0),
+            Self::Select => ("select", 0.0),
+        }
+    }
+
+    /// An input that is `None` is the output itself. Arithmetic must be given numbers.
+    pub(super) fn apply(
+        self,
+        isa: Isa,
+        [a, b, c]: [Option<DynView<'_>>; 3],
+        out: DynViewMut<'_>,
+    ) -> Result<(), Error> {
+        let to = out.element_type();
+        let from = a.as_ref().map_or(to, DynView::element_type);
+        Ok(match self {
+            Self::Cast => ops::raw::convert(isa, given(a)?, out),
+            Self::Map(function) => {
+                with_number!(to, T => ops::map::<T>(isa, function, operand(a)?, out.typed()?))
+            }
+            Self::Combine(function) => with_number!(to, T => {
+                ops::combine::<T>(isa, function, operand(a)?, operand(b)?, out.typed()?)
+            }),
+            Self::Clamp => {
+                with_number!(to, T => ops::clamp::<T>(isa, operand(a)?, view(b)?, view(c)?, out.typed()?))
+            }
+            Self::ScaleAndShift => {
+                ops::scale_and_shift(isa, operand(a)?, view(b)?, view(c)?, out.typed()?)
+            }
+            Self::Compare(comparison) => with_element_type!(from, T => {
+                ops::compare::<T>(isa, comparison, view(a)?, view(b)?, out.typed()?)
+            }),
+            Self::Logic(function) => {
+                ops::logic(isa, function, operand(a)?, operand(b)?, out.typed()?)
+            }
+            Self::Select => with_element_type!(to, T => {
+                ops::select::<T>(isa, view(a)?, operand(b)?, operand(c)?, out.typed()?)
+            }),
+        }?)
+    }
+}
+
+impl Stage for Function {
+    fn name(&self) -> &'static str {
+        self.describe().0
+    }
+
+    fn needs(&self, _: usize, _: usize, outputs: Range<usize>) -> Range<usize> {
+        outputs
+    }
+
+    fn load(&self, size: &[usize]) -> Load {
+        Load::new().operations(1.0).activations(self.describe().1).for_each(size)
+    }
+
+    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+        self.apply(
+            call.isa(),
+            [0, 1, 2].map(|input| call.optional_input(input)),
+            call.any_output()?,
+        )
+    }
+}

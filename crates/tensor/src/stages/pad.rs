@@ -1,0 +1,39 @@
+//! Padding and cropping.
+
+use std::ops::Range;
+
+use bandwise_band::{Call, Error, Load, Stage};
+use bandwise_storage::with_element_type;
+use bandwise_view::Shape;
+
+use crate::AnyTensor;
+
+#[derive(Clone, Debug)]
+pub struct Pad<'a> {
+    pub pad: super::Held<'a, bandwise_band::Pad>,
+    /// A scalar of the input's type.
+    pub value: AnyTensor,
+}
+
+impl Stage for Pad<'_> {
+    fn name(&self) -> &'static str {
+        "pad"
+    }
+
+    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        self.pad.input_range(axis, outputs)
+    }
+
+    fn load(&self, size: &[usize]) -> Load {
+        Load::new().operations(1.0).for_each(size)
+    }
+
+    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+        let from: Shape = (0..call.region().len()).map(|axis| call.input_start(0, axis)).collect();
+        let to: Shape = call.region().iter().map(|range| range.start).collect();
+        with_element_type!(self.value.element_type(), T => {
+            let value = self.value.typed::<T>().ok().and_then(|it| it.get(&[]).copied()).unwrap_or_default();
+            self.pad.compute(call.isa(), call.input(0)?, &from, call.output()?, &to, value)
+        })
+    }
+}
