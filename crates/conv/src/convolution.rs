@@ -7,7 +7,7 @@ use bandwise_view::Window;
 
 use crate::error::{Error, require};
 use crate::filter::Filter;
-use crate::kernel::{self, TILE};
+use crate::kernel::{self, Scheme, TILE};
 use crate::outline::Outline;
 use crate::patch::{Patch, Target};
 use crate::staged;
@@ -42,9 +42,15 @@ pub struct Convolution<'a> {
     pub(crate) pad_before: [usize; 2],
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) activation: Option<Activation>,
-    pub(crate) method: Method,
-    /// Present if the method is Winograd's.
-    pub(crate) scheme: Option<kernel::Scheme>,
+    pub(crate) choice: Choice,
+}
+
+/// Whether a layer uses Winograd's method.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Choice {
+    /// Weighed only when needed, since the caller may yet turn the method off.
+    Open,
+    Made(Option<Scheme>),
 }
 
 impl<'a> Convolution<'a> {
@@ -89,8 +95,7 @@ impl<'a> Convolution<'a> {
             pad_before,
             bias: None,
             activation: None,
-            method: Method::Direct,
-            scheme: None,
+            choice: Choice::Open,
         };
         for (axis, [before, after]) in padding.into_iter().enumerate() {
             let window = layer.window(axis).padding(before, after);
@@ -106,7 +111,7 @@ impl<'a> Convolution<'a> {
                 window.output_len(input[axis])?
             };
         }
-        Ok(layer.winograd(true))
+        Ok(layer)
     }
 
     /// Adds one value to each output channel.
@@ -121,21 +126,14 @@ impl<'a> Convolution<'a> {
 
     /// Sets whether [`Method::Winograd`] may be used, as it is by default.
     pub fn winograd(self, allowed: bool) -> Self {
-        let scheme = kernel::Scheme::if_it_pays(self.filter, self.output).filter(|_| allowed);
-        let method = if self.filter.is_depthwise() {
-            Method::Depthwise
-        } else if scheme.is_some() {
-            Method::Winograd
-        } else {
-            Method::Direct
-        };
-        Self { method, scheme, ..self }
+        let scheme = if allowed { Scheme::if_it_pays(self.filter, self.output) } else { None };
+        Self { choice: Choice::Made(scheme), ..self }
     }
 
     /// How it is computed.
     #[must_use]
     pub fn method(&self) -> Method {
-        self.method
+        self.outline().method()
     }
 
     /// The output's `[rows, columns]`.
@@ -147,7 +145,7 @@ impl<'a> Convolution<'a> {
     /// Regions waste no work if they are cut at multiples of this many rows and columns.
     #[must_use]
     pub fn tile(&self) -> usize {
-        if self.method == Method::Winograd { TILE } else { 1 }
+        if self.scheme().is_some() { TILE } else { 1 }
     }
 
     /// The input rows (`axis` 0) or columns (`axis` 1) that these of the output need.
@@ -195,10 +193,20 @@ impl<'a> Convolution<'a> {
         target: Target<'_>,
         scratch: &mut [f32],
     ) -> Result<(), Error> {
+        let layer = &Self { choice: Choice::Made(self.scheme()), ..*self };
         if kernel::takes_in_place(input, &target) {
-            kernel::compute(self, isa, input, target, scratch)
+            kernel::compute(layer, isa, input, target, scratch)
         } else {
-            staged::compute(self, isa, input, target, scratch)
+            staged::compute(layer, isa, input, target, scratch)
+        }
+    }
+
+    /// Present if the method is Winograd's.
+    #[inline]
+    pub(crate) fn scheme(&self) -> Option<Scheme> {
+        match self.choice {
+            Choice::Open => Scheme::if_it_pays(self.filter, self.output),
+            Choice::Made(scheme) => scheme,
         }
     }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bandwise_simd::LANES;
 use bandwise_view::Window;
 
-use crate::convolution::{Convolution, MAX_SIDE, Method};
-use crate::filter::Filter;
+use crate::convolution::{Choice, Convolution, MAX_SIDE, Method};
+use crate::filter::{Filter, Geometry};
 use crate::kernel::{Scheme, TILE};
 
 /// The geometry and the work of a [`Convolution`], without its weights.
@@ -19,7 +19,7 @@ pub struct Outline {
     group: [usize; 2],
     groups: usize,
     transposed: bool,
-    method: Method,
+    /// Present if the method is Winograd's.
     scheme: Option<Scheme>,
 }
 
@@ -34,23 +34,28 @@ impl Outline {
             group: channels.map(|channels| channels / geometry.groups),
             groups: geometry.groups,
             transposed: geometry.transposed,
-            method: layer.method,
-            scheme: layer.scheme,
+            scheme: layer.scheme(),
         }
     }
 
-    /// The convolution that this came from, given its filter.
+    /// The convolution that this came from, given its filter or another of that shape and geometry.
     ///
     /// # Panics
-    /// If it is the outline of another filter.
+    /// If the filter has another shape or geometry.
     #[doc(hidden)]
     pub fn with<'a>(&self, filter: &'a Filter) -> Convolution<'a> {
-        let Self { input, output, method, scheme, .. } = *self;
-        let pad_before = self.windows.map(|window| window.pad_before);
-        let layer = Convolution { filter, input, output, pad_before, bias: None, activation: None, method, scheme };
-        let own = layer.outline();
-        assert!((own.windows, own.group, own.groups, own.transposed) == (self.windows, self.group, self.groups, self.transposed));
-        layer
+        // The kernels trust the output size and the scheme, which follow from all of these.
+        let Self { windows: [down, across], input, output, group, groups, transposed, .. } = *self;
+        let (stride, dilation) = ([down.stride, across.stride], [down.dilation, across.dilation]);
+        assert!(
+            filter.geometry() == Geometry { stride, dilation, groups, transposed }
+                && filter.kernel() == [down.size, across.size]
+                && [filter.input_channels(), filter.output_channels()] == group.map(|n| n * groups),
+            "the outline is of another filter"
+        );
+        let (pad_before, choice) =
+            ([down.pad_before, across.pad_before], Choice::Made(self.scheme));
+        Convolution { filter, input, output, pad_before, bias: None, activation: None, choice }
     }
 
     /// The same, for its input without a border of `[before, after]` zeros on each axis.
@@ -61,20 +66,26 @@ impl Outline {
             self.input[axis] = self.input[axis].checked_sub(before.checked_add(after)?)?;
             self.windows[axis].pad_before += before;
         }
-        (!self.transposed && self.windows.iter().all(|it| it.pad_before <= MAX_SIDE)).then_some(self)
+        (!self.transposed && self.windows.iter().all(|it| it.pad_before <= MAX_SIDE))
+            .then_some(self)
     }
 
     /// As [`Convolution::method`].
     #[must_use]
+    #[inline]
     pub fn method(&self) -> Method {
-        self.method
+        match self.scheme {
+            Some(_) => Method::Winograd,
+            None if self.groups > 1 && self.group == [1, 1] => Method::Depthwise,
+            None => Method::Direct,
+        }
     }
 
     /// As [`Convolution::tile`].
     #[must_use]
     #[inline]
     pub fn tile(&self) -> usize {
-        if self.method == Method::Winograd { TILE } else { 1 }
+        if self.scheme.is_some() { TILE } else { 1 }
     }
 
     /// As [`Convolution::input_range`].
@@ -94,7 +105,7 @@ impl Outline {
             let last = (outputs.end - 1 + window.pad_before) / window.stride;
             return first.div_ceil(window.stride).min(last + 1).min(len)..(last + 1).min(len);
         }
-        if self.method == Method::Winograd {
+        if self.scheme.is_some() {
             outputs = outputs.start / TILE * TILE..outputs.end.next_multiple_of(TILE);
         }
         window.input_range(outputs, len)
@@ -110,7 +121,7 @@ impl Outline {
         /// Narrower borders than this would leave the register tiles half empty.
         const LEAST_DILATION: usize = 4;
         let is_wide = self.windows.iter().all(|window| window.dilation >= LEAST_DILATION);
-        if self.method != Method::Direct || self.transposed || !is_wide {
+        if !is_wide || self.transposed || self.method() != Method::Direct {
             return 1.0;
         }
         let inside = |axis: usize| {
@@ -148,7 +159,7 @@ impl Outline {
         let [down, across] = self.windows;
         let phases = if self.transposed { down.stride * across.stride } else { 1 };
         let taps = (down.size * across.size) as f64 / phases as f64 * self.share_of_taps();
-        let depth = match self.method {
+        let depth = match self.method() {
             Method::Depthwise => taps * DEPTHWISE,
             _ => taps * (self.group[0] as f64 + 1.0),
         };
@@ -157,7 +168,7 @@ impl Outline {
 
     /// The vector lanes that this many output channels occupy.
     fn lanes(&self, channels: usize) -> f64 {
-        if self.groups == 1 || self.method == Method::Depthwise {
+        if self.groups == 1 || self.method() == Method::Depthwise {
             return channels.next_multiple_of(LANES) as f64;
         }
         (channels.div_ceil(self.group[1]) * self.group[1].next_multiple_of(LANES)) as f64

@@ -20,7 +20,7 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 use smallvec::SmallVec;
 
-use crate::convolution::{Convolution, Method};
+use crate::convolution::Convolution;
 use crate::error::{Error, require};
 use crate::patch::{Patch, Target, is_channels_last};
 
@@ -102,10 +102,10 @@ pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
 
 pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
     LANES
-        + match (layer.scheme, layer.method) {
-            (Some(scheme), _) => winograd::scratch_len(layer, scheme, region, patches),
-            (None, Method::Depthwise) => 0,
-            (None, _) => direct::scratch_len(layer.filter, region),
+        + match layer.scheme() {
+            Some(scheme) => winograd::scratch_len(layer, scheme, region, patches),
+            None if layer.filter.is_depthwise() => 0,
+            None => direct::scratch_len(layer.filter, region),
         }
 }
 
@@ -142,10 +142,10 @@ pub(crate) fn compute(
         rows,
         columns,
     };
-    match (layer.scheme, layer.method) {
-        (Some(scheme), _) => winograd::run(&job, scheme, scratch)?,
-        (None, Method::Depthwise) => depthwise::run(&job),
-        (None, _) => direct::run(&job, scratch),
+    match layer.scheme() {
+        Some(scheme) => winograd::run(&job, scheme, scratch)?,
+        None if layer.filter.is_depthwise() => depthwise::run(&job),
+        None => direct::run(&job, scratch),
     }
     Ok(())
 }

@@ -232,6 +232,30 @@ fn late_activations_follow_every_method() {
 }
 
 #[test]
+fn an_outline_takes_only_a_filter_of_its_shape_and_geometry() {
+    let filter = |shape: [usize; 4], geometry| {
+        let weights = vec![1.0; shape.iter().product()];
+        Filter::new(View::from_slice(&weights, &shape).unwrap(), geometry).unwrap()
+    };
+    let (shape, plain) = ([16, 16, 3, 3], Geometry::new());
+    let (own, twin) = (filter(shape, plain), filter(shape, plain));
+    let layer = Convolution::new(&own, [16, 16], [[1, 1]; 2]).unwrap();
+    assert_eq!(layer.outline().with(&twin).method(), Method::Winograd);
+    assert_eq!(layer.winograd(false).outline().with(&twin).method(), Method::Direct);
+    for other in [
+        filter([32, 16, 3, 3], plain),
+        filter([16, 32, 3, 3], plain),
+        filter([16, 16, 3, 1], plain),
+        filter([16, 1, 3, 3], plain.groups(16)),
+        filter(shape, plain.stride([1, 2])),
+        filter(shape, plain.dilation([2, 1])),
+        filter(shape, plain.transposed(true)),
+    ] {
+        assert!(std::panic::catch_unwind(|| layer.outline().with(&other).method()).is_err());
+    }
+}
+
+#[test]
 fn errors_name_the_values() {
     let zeros = [0.0; 400];
     let view = |shape: &[usize]| View::from_slice(&zeros[..shape.iter().product()], shape).unwrap();
