@@ -7,6 +7,7 @@ use bandwise_storage::Buffer;
 use bandwise_view::{View, ViewMut, element_count};
 
 use crate::error::{Error, require};
+use crate::kernel::{CachedWeights, MAX_RUN_PATCH};
 
 /// The largest stride or dilation. It keeps all index arithmetic far from overflow.
 const MAX_STEP: usize = 1 << 24;
@@ -77,7 +78,7 @@ pub struct Filter {
     /// What a window reads where it overhangs the image.
     pub(crate) zeros: Buffer<f32>,
     /// Winograd's form of a small filter, made on first use.
-    pub(crate) transformed: OnceLock<Buffer<f32>>,
+    pub(crate) transformed: OnceLock<CachedWeights>,
 }
 
 impl Filter {
@@ -115,7 +116,7 @@ impl Filter {
             transformed: OnceLock::new(),
         };
         filter.weights = filter.pack(weights)?;
-        filter.zeros = Buffer::zeroed(inputs.max(crate::kernel::MAX_RUN_PATCH) + LANES)?;
+        filter.zeros = Buffer::zeroed(inputs.max(MAX_RUN_PATCH) + LANES)?;
         Ok(filter)
     }
 

@@ -25,7 +25,7 @@ use crate::error::{Error, require};
 use crate::patch::{Patch, Target, is_channels_last};
 
 pub(crate) use direct::MAX_RUN_PATCH;
-pub(crate) use winograd::{Scheme, TILE};
+pub(crate) use winograd::{CachedWeights, Scheme, TILE};
 
 /// Channels-last pixels, addressed by their place in the image.
 #[derive(Clone, Copy)]

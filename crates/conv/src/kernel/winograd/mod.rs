@@ -28,6 +28,7 @@ use smallvec::SmallVec;
 use self::phases::Phases;
 use self::products::Products;
 pub(crate) use self::scheme::Scheme;
+pub(crate) use self::weights::CachedWeights;
 use super::{Job, row_runs};
 use crate::convolution::Convolution;
 use crate::error::Error;
@@ -127,7 +128,7 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
             (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
         })
         .collect();
-    let (groups, per_phase) = (phases.groups(), blocks.len() / phases.count());
+    let per_phase = blocks.len() / phases.count();
     let phase_stride = filter.input_channels() * LANES;
     let corner = [job.rows.start / TILE, job.columns.start / TILE];
     let [height, width] =
@@ -163,13 +164,13 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                 scale: false,
             };
             if let Some(kept) = kept {
-                for (live, positions) in &groups {
+                for (live, positions) in &kept.groups {
                     let first = panels.start * whole.panel_stride + live.start * phase_stride;
                     job.isa.run(&Products {
                         inputs: inputs
                             .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
                         blocks: &blocks[..live.len() * per_phase],
-                        weights: kept[first..].as_ptr(),
+                        weights: kept.weights[first..].as_ptr(),
                         positions,
                         ..whole
                     });

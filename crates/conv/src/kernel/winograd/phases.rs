@@ -11,6 +11,8 @@ use smallvec::SmallVec;
 use super::{POSITIONS, SIDE};
 
 pub(super) type Positions = SmallVec<[u8; POSITIONS]>;
+/// Some phases, and the positions that are live in just those.
+pub(super) type Group = (Range<usize>, Positions);
 
 /// The side of a square kernel and its stride: 3 and 1, or 3 to 6 and 2.
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +86,7 @@ impl Phases {
     }
 
     /// All positions, grouped by the phases in which they are live. The most phases come first.
-    pub(super) fn groups(self) -> SmallVec<[(Range<usize>, Positions); 5]> {
+    pub(super) fn groups(self) -> Vec<Group> {
         let mut phases = [const { 0..0 }; POSITIONS];
         for phase in 0..self.count() {
             for position in self.positions(phase) {
@@ -92,7 +94,7 @@ impl Phases {
                 *live = phase - live.len()..phase + 1;
             }
         }
-        let mut groups: SmallVec<[(Range<usize>, Positions); 5]> = SmallVec::new();
+        let mut groups: Vec<Group> = Vec::new();
         for (position, live) in (0..).zip(phases) {
             match groups.iter_mut().find(|(other, _)| *other == live) {
                 Some((_, positions)) => positions.push(position),

@@ -6,7 +6,7 @@ use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 use bandwise_storage::Buffer;
 
-use super::phases::Phases;
+use super::phases::{Group, Phases};
 use super::{POSITIONS, SIDE, transform};
 use crate::error::Error;
 use crate::filter::Filter;
@@ -18,8 +18,15 @@ pub(super) const MOST_CHANNELS: usize = 64;
 /// The taps that a phase lacks.
 static ZEROS: [f32; MOST_CHANNELS * LANES] = [0.0; MOST_CHANNELS * LANES];
 
-/// The whole filter as `[panel][position][phase][input][16]`.
-pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&[f32], Error> {
+/// Winograd's form of a whole filter.
+#[derive(Debug)]
+pub(crate) struct CachedWeights {
+    /// `[panel][position][phase][input][16]`.
+    pub(super) weights: Buffer<f32>,
+    pub(super) groups: Vec<Group>,
+}
+
+pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&CachedWeights, Error> {
     if let Some(kept) = filter.transformed.get() {
         return Ok(kept);
     }
@@ -45,7 +52,7 @@ pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&[f32], Error> {
         let scale = transform::scale(index % POSITIONS);
         weights.iter_mut().for_each(|weight| *weight *= scale);
     }
-    Ok(filter.transformed.get_or_init(|| kept))
+    Ok(filter.transformed.get_or_init(|| CachedWeights { weights: kept, groups: phases.groups() }))
 }
 
 /// Transforms some panels and input channels of one phase into `to`, which has room for them. The
