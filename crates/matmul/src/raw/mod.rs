@@ -17,6 +17,7 @@ pub use block::{Block, MAX_SEGMENT, Segment, multiply_f32};
 pub use epilogue::Epilogue;
 pub(crate) use matrix::{Matrix, copy, pack_panels};
 pub(crate) use thin::vector_product;
+pub use tile::step;
 
 use std::ops::Range;
 

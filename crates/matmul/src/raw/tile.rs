@@ -2,11 +2,42 @@
 //!
 //! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
-use bandwise_simd::{Kernel, Simd, Vector, prefetch, prefetch_to_write, unindexed};
+use bandwise_simd::{Kernel, Real, Simd, Vector, prefetch, prefetch_to_write, unindexed};
 
 use super::ahead::Ahead;
 use super::block::Segment;
 use crate::scalar::Scalar;
+
+/// Adds the products of one `k` to a tile's sums, and moves `right` on to the next. The sums are
+/// whole vectors or parts of them, and each row of them runs across neighbouring panels.
+///
+/// # Safety
+/// Each row of `left` has element `k`, and `right` points at that `k` in the first of those panels.
+#[inline(always)]
+pub unsafe fn step<T: Real, V: Vector<Element = T>, const ROWS: usize, const WIDTH: usize>(
+    left: &[*const T; ROWS],
+    k: usize,
+    right: &mut *const T,
+    panel_stride: usize,
+    sums: &mut [[V; WIDTH]; ROWS],
+) {
+    let mut weights = sums[0];
+    // SAFETY: the caller vouches for both operands, and the sums prove the instruction set.
+    unsafe {
+        for index in 0..WIDTH {
+            let column = index * (size_of::<V>() / size_of::<T>());
+            weights[index] =
+                V::read(right.add(column / T::LANES * panel_stride + column % T::LANES));
+        }
+        for row in 0..ROWS {
+            let factor = V::broadcast(*left[row].add(k));
+            for index in 0..WIDTH {
+                sums[row][index] = factor.mul_add(weights[index], sums[row][index]);
+            }
+        }
+        *right = right.add(T::LANES);
+    }
+}
 
 /// A column of tiles over one stretch of `k`. Row tables are indexed by the block's rows.
 ///
@@ -125,7 +156,7 @@ impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, R
                 if !strip.residual.is_null() {
                     strip.fetch::<S, ROWS, PARTS>(strip.residual.add(row), prefetch);
                 }
-                strip.accumulate(simd, row, ahead, &mut sums);
+                strip.accumulate::<S, ROWS, PARTS>(row, ahead, &mut sums);
                 strip.finish(simd, row, sums);
             }
             row += ROWS;
@@ -138,7 +169,6 @@ impl<T: Scalar> Strip<'_, T> {
     #[inline(always)]
     unsafe fn accumulate<S: Simd, const ROWS: usize, const PARTS: usize>(
         &self,
-        simd: S,
         row: usize,
         mut ahead: *const T,
         sums: &mut [[T::Part<S>; PARTS]; ROWS],
@@ -156,12 +186,12 @@ impl<T: Scalar> Strip<'_, T> {
                 let mut k = 0;
                 for _ in 0..segment.len / 4 {
                     prefetch(ahead);
-                    self.step(simd, &left, k, &mut right, sums);
-                    self.step(simd, &left, k + 1, &mut right, sums);
+                    step(&left, k, &mut right, self.panel_stride, sums);
+                    step(&left, k + 1, &mut right, self.panel_stride, sums);
                     prefetch(ahead.wrapping_add(T::LANES));
                     ahead = ahead.wrapping_add(2 * T::LANES);
-                    self.step(simd, &left, k + 2, &mut right, sums);
-                    self.step(simd, &left, k + 3, &mut right, sums);
+                    step(&left, k + 2, &mut right, self.panel_stride, sums);
+                    step(&left, k + 3, &mut right, self.panel_stride, sums);
                     if PARTS * S::PARTS == 1 {
                         // Here the factors are operands of the multiply-adds.
                         for line in 0..ROWS {
@@ -172,36 +202,9 @@ impl<T: Scalar> Strip<'_, T> {
                     }
                 }
                 for k in k..k + segment.len % 4 {
-                    self.step(simd, &left, k, &mut right, sums);
+                    step(&left, k, &mut right, self.panel_stride, sums);
                 }
             }
-        }
-    }
-
-    /// Adds the products of one `k`, and moves `right` on to the next.
-    #[inline(always)]
-    unsafe fn step<S: Simd, const ROWS: usize, const PARTS: usize>(
-        &self,
-        simd: S,
-        left: &[*const T; ROWS],
-        k: usize,
-        right: &mut *const T,
-        sums: &mut [[T::Part<S>; PARTS]; ROWS],
-    ) {
-        // SAFETY: the caller is inside a segment.
-        unsafe {
-            let mut weights = [sums[0][0]; PARTS];
-            for part in 0..PARTS {
-                let lane = part % S::PARTS * Self::lanes::<S>();
-                weights[part] = Vector::read(right.add(part / S::PARTS * self.panel_stride + lane));
-            }
-            for line in 0..ROWS {
-                let factor = (*left[line].add(k)).splat_part(simd);
-                for part in 0..PARTS {
-                    sums[line][part] = factor.mul_add(weights[part], sums[line][part]);
-                }
-            }
-            *right = right.add(T::LANES);
         }
     }
 

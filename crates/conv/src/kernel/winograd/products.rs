@@ -1,11 +1,12 @@
 //! The 36 products of transformed tiles and transformed weights.
 //!
-//! This is matmul's register tile again, for rows at fixed distances: the products are too short
-//! to pay for pointer tables.
+//! They take the steps of matmul's microkernel, but over rows at fixed distances: the products are
+//! too short to pay for indirection buffers.
 
+use std::array;
 use std::ops::Range;
 
-use bandwise_matmul::raw::{Ahead, even_parts};
+use bandwise_matmul::raw::{Ahead, even_parts, step};
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::{PANELS, TILE_LEN, transform};
@@ -80,34 +81,6 @@ impl Kernel for &Products<'_> {
 }
 
 impl Products<'_> {
-    /// Adds the products of one channel, and moves `weight` on to the next.
-    ///
-    /// # Safety
-    /// `input` has that channel in `ROWS` tiles, and `weight` in `WIDTH` panels.
-    #[inline(always)]
-    unsafe fn step<S: Simd, const ROWS: usize, const WIDTH: usize>(
-        &self,
-        simd: S,
-        input: *const f32,
-        weight: &mut *const f32,
-        sums: &mut [[S::F32; WIDTH]; ROWS],
-    ) {
-        let mut weights = [sums[0][0]; WIDTH];
-        // SAFETY: the caller vouches for both.
-        unsafe {
-            for panel in 0..WIDTH {
-                weights[panel] = Vector::read(weight.add(panel * self.panel_stride));
-            }
-            for row in 0..ROWS {
-                let factor = simd.splat(*input.add(row * TILE_LEN));
-                for panel in 0..WIDTH {
-                    sums[row][panel] = factor.mul_add(weights[panel], sums[row][panel]);
-                }
-            }
-        }
-        *weight = weight.wrapping_add(LANES);
-    }
-
     #[inline(always)]
     fn part<S: Simd>(
         &self,
@@ -150,6 +123,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
     fn run<S: Simd>(self, simd: S) {
         let all = *self.products;
         let block_stride = all.tiles * TILE_LEN;
+        let rows = |first: *const f32| array::from_fn(|row| first.wrapping_add(row * TILE_LEN));
         for position in self.positions.iter().map(|&position| usize::from(position)) {
             let first_weight = all
                 .weights
@@ -171,7 +145,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                     }
                     let (mut inputs, mut weight) = (all.inputs.add(corner), first_weight);
                     let distance = next_weight.addr().wrapping_sub(weight.addr());
-                    let (mut ahead, step) = all.ahead.take();
+                    let (mut ahead, pace) = all.ahead.take();
                     for &len in all.blocks {
                         let mut input = inputs;
                         for _ in 0..len / 4 {
@@ -181,14 +155,14 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                                 }
                                 if channel.is_multiple_of(2) {
                                     prefetch(ahead);
-                                    ahead = ahead.wrapping_add(step);
+                                    ahead = ahead.wrapping_add(pace);
                                 }
-                                all.step(simd, input.add(channel), &mut weight, &mut sums);
+                                step(&rows(input), channel, &mut weight, all.panel_stride, &mut sums);
                             });
                             input = unindexed(input.add(4));
                         }
                         for channel in 0..usize::from(len % 4) {
-                            all.step(simd, input.add(channel), &mut weight, &mut sums);
+                            step(&rows(input), channel, &mut weight, all.panel_stride, &mut sums);
                         }
                         inputs = inputs.wrapping_add(block_stride);
                     }
