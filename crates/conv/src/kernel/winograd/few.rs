@@ -8,7 +8,7 @@ use std::ops::Range;
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
-use super::products::{Products, most_panels};
+use super::products::{InputRun, Products, most_panels};
 use super::{SIDE, TILE_LEN, transform};
 use crate::kernel::Job;
 use crate::kernel::unrolled::unrolled;
@@ -29,13 +29,12 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
     let (filter, block_stride) = (job.layer.filter, whole.tiles * TILE_LEN);
     for (slot, panel) in panels.clone().enumerate() {
         let taps = filter.weights[panel * filter.panel_stride()..].as_ptr();
-        let mut first = 0;
-        for (index, blocks) in whole.blocks.chunks(BLOCKS).enumerate() {
-            let end = first + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
+        for InputRun { first_block, blocks, channels } in whole.input_runs(BLOCKS) {
+            let first = channels.start;
             for tiles in even_parts(whole.tiles, TILES) {
                 let corner = tiles.start * TILE_LEN;
                 let lot = Lot {
-                    inputs: whole.inputs.wrapping_add(index * BLOCKS * block_stride + corner),
+                    inputs: whole.inputs.wrapping_add(first_block * block_stride + corner),
                     blocks,
                     block_stride,
                     taps: taps.wrapping_add(first * LANES),
@@ -43,7 +42,7 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
                     ahead: taps.wrapping_add(filter.panel_stride() + filter.taps() * first * LANES),
                     sums: whole.sums.wrapping_add(slot * block_stride + corner),
                     resume: first != 0,
-                    scale: end == filter.input_channels(),
+                    scale: channels.end == filter.input_channels(),
                 };
                 match tiles.len() {
                     1 => job.isa.run(Rows::<1>(&lot)),
@@ -52,7 +51,6 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
                     _ => job.isa.run(Rows::<TILES>(&lot)),
                 }
             }
-            first = end;
         }
     }
 }

@@ -1,16 +1,19 @@
 //! The products for a large filter, whose weights are transformed a lot at a time.
 
 use std::ops::Range;
+use std::slice::Chunks;
 
 use bandwise_matmul::raw::Ahead;
 use bandwise_simd::LANES;
 
 use super::phases::Phases;
-use super::products::{Products, most_panels};
+use super::products::{InputRun, Products, most_panels};
 use super::{POSITIONS, SIDE, TILE_LEN, weights};
+use crate::filter::Filter;
 use crate::kernel::Job;
 
 /// How much is transformed at once.
+#[derive(Clone, Copy)]
 struct Lot {
     /// Of up to 16 input channels each.
     blocks: usize,
@@ -44,73 +47,102 @@ pub(super) fn multiply(
     panels: &Range<usize>,
     room: *mut f32,
 ) {
-    let (filter, lot) = (job.layer.filter, if most_panels(job.isa) > 1 { WIDE } else { NARROW });
-    let (position_stride, block_stride) = (lot.position_stride(), whole.tiles * TILE_LEN);
-    let (panel_stride, order) = (POSITIONS * position_stride, phases.widest_last());
-    let (is_strided, mut ahead) = (phases.stride > 1, Ahead::default());
-    if is_strided {
+    let (filter, size) = (job.layer.filter, if most_panels(job.isa) > 1 { WIDE } else { NARROW });
+    let (position_stride, block_stride) = (size.position_stride(), whole.tiles * TILE_LEN);
+    let (panel_stride, mut ahead) = (POSITIONS * position_stride, Ahead::default());
+    if phases.stride > 1 {
         // SAFETY: these are the sums, which not every phase has all of.
         unsafe { whole.sums.write_bytes(0, whole.panels * block_stride) };
     }
-    for (turn, &phase) in order.iter().enumerate() {
-        let (taps, positions) = (phases.taps(phase), phases.positions(phase));
-        let parts = positions.chunks(lot.rows * phases.combs(phase)[1].live().len());
-        let mut end = 0;
-        for (index, blocks) in whole.blocks.chunks(lot.blocks).enumerate() {
-            let channels = end..end + blocks.iter().map(|&len| usize::from(len)).sum::<usize>();
-            end = channels.end;
-            let ends_phase = end == filter.input_channels();
-            let is_last = ends_phase && turn + 1 == order.len();
-            let next = if is_last { panels.end } else { panels.start } * filter.panel_stride();
-            let (next, next_taps) = match ends_phase {
-                true => (next, phases.taps(order[(turn + 1) % order.len()])),
-                false => (next + end * LANES, taps),
-            };
-            for slot in (0..panels.len()).step_by(lot.panels) {
-                let slots = slot..panels.len().min(slot + lot.panels);
-                let mut starts = slots.clone().flat_map(|slot| {
-                    let start = move |tap| {
-                        next + (slot * filter.taps() + tap) * filter.input_channels() * LANES
-                    };
-                    next_taps.iter().flatten().map(start)
+    for_each_round(phases, &whole, size, |round| {
+        let first_block = round.phase * whole.blocks.len() + round.input.first_block;
+        for first in panels.clone().step_by(size.panels) {
+            let own = first..panels.end.min(first + size.panels);
+            let mut prefetch = round.prefetcher(filter, own.clone(), panels.len());
+            for positions in round.rows.clone() {
+                prefetch(&mut ahead);
+                let row = (size.rows == 1).then(|| usize::from(positions[0]) / SIDE);
+                job.isa.run(weights::Transform {
+                    filter,
+                    taps: round.taps,
+                    panels: own.clone(),
+                    channels: round.input.channels.clone(),
+                    row,
+                    to: room,
+                    position_stride,
+                    panel_stride,
                 });
-                let share =
-                    (slots.len() * next_taps.iter().flatten().count()).div_ceil(parts.len());
-                for positions in parts.clone() {
-                    ahead.clear();
-                    for start in starts.by_ref().take(share) {
-                        ahead.add(
-                            filter.weights.as_ptr().wrapping_add(start),
-                            channels.len() * LANES,
-                        );
-                    }
-                    let row = (lot.rows == 1).then(|| usize::from(positions[0]) / SIDE);
-                    job.isa.run(weights::Transform {
-                        filter,
-                        taps: &taps,
-                        panels: panels.start + slots.start..panels.start + slots.end,
-                        channels: channels.clone(),
-                        row,
-                        to: room,
-                        position_stride,
-                        panel_stride,
-                    });
-                    let block = phase * whole.blocks.len() + index * lot.blocks;
-                    job.isa.run(&Products {
-                        inputs: whole.inputs.wrapping_add(block * block_stride),
-                        blocks,
-                        weights: room.wrapping_sub(row.unwrap_or(0) * SIDE * position_stride),
-                        position_stride,
-                        panel_stride,
-                        ahead: &ahead,
-                        sums: whole.sums.wrapping_add(slot * block_stride),
-                        tiles: whole.tiles,
-                        panels: slots.len(),
-                        positions,
-                        resume: is_strided || index != 0,
-                        scale: is_last,
-                    });
-                }
+                job.isa.run(&Products {
+                    inputs: whole.inputs.wrapping_add(first_block * block_stride),
+                    blocks: round.input.blocks,
+                    weights: room.wrapping_sub(row.unwrap_or(0) * SIDE * position_stride),
+                    position_stride,
+                    panel_stride,
+                    ahead: &ahead,
+                    sums: whole.sums.wrapping_add((first - panels.start) * block_stride),
+                    tiles: whole.tiles,
+                    panels: own.len(),
+                    positions,
+                    resume: phases.stride > 1 || first_block != 0,
+                    scale: round.is_last,
+                });
+            }
+        }
+    });
+}
+
+/// One run of input channels in one phase.
+struct Round<'a> {
+    phase: usize,
+    taps: &'a [Option<usize>; 9],
+    /// The live positions, in the rows that are transformed at once.
+    rows: Chunks<'a, u8>,
+    input: InputRun<'a>,
+    is_last: bool,
+    /// The taps and the first channel of the next round. After the last comes the first again.
+    next: (&'a [Option<usize>; 9], usize),
+}
+
+fn for_each_round(
+    phases: Phases,
+    whole: &Products<'_>,
+    size: Lot,
+    mut visit: impl FnMut(Round<'_>),
+) {
+    let order = phases.widest_last();
+    for (turn, &phase) in order.iter().enumerate() {
+        let (taps, positions) = (&phases.taps(phase), phases.positions(phase));
+        let next_taps = &phases.taps(order[(turn + 1) % order.len()]);
+        let rows = positions.chunks(size.rows * phases.combs(phase)[1].live().len());
+        for input in whole.input_runs(size.blocks) {
+            let ends_phase = input.first_block + size.blocks >= whole.blocks.len();
+            let is_last = ends_phase && turn + 1 == order.len();
+            let next = if ends_phase { (next_taps, 0) } else { (taps, input.channels.end) };
+            visit(Round { phase, taps, rows: rows.clone(), input, is_last, next });
+        }
+    }
+}
+
+impl Round<'_> {
+    /// Lists the next round's weights for `panels`, a share with each call, over one call for each
+    /// of `rows`. The last round looks `step` panels further on.
+    fn prefetcher(
+        &self,
+        filter: &Filter,
+        panels: Range<usize>,
+        step: usize,
+    ) -> impl FnMut(&mut Ahead) {
+        let ((taps, channel), len) = (self.next, self.input.channels.len() * LANES);
+        let first = if self.is_last { step * filter.panel_stride() } else { channel * LANES };
+        let share = (panels.len() * taps.iter().flatten().count()).div_ceil(self.rows.len());
+        let mut starts = panels.flat_map(move |panel| {
+            let start = move |tap| (panel * filter.taps() + tap) * filter.input_channels() * LANES;
+            taps.iter().flatten().map(start)
+        });
+        move |ahead| {
+            ahead.clear();
+            for start in starts.by_ref().take(share) {
+                ahead.add(filter.weights.as_ptr().wrapping_add(first + start), len);
             }
         }
     }

@@ -29,6 +29,10 @@ const fn panels_of<S: Simd>() -> usize {
     if S::REGISTERS >= 32 { PANELS } else { 1 }
 }
 
+fn channel_count(blocks: &[u8]) -> usize {
+    blocks.iter().map(|&len| usize::from(len)).sum()
+}
+
 /// `sums = inputs × weights` at each position. All three are valid over the given sizes.
 #[derive(Clone, Copy)]
 pub(super) struct Products<'a> {
@@ -59,8 +63,7 @@ impl Kernel for &Products<'_> {
             (8.., _) => self.tiles.div_ceil(6),
             _ => self.tiles,
         };
-        let positions = self.positions;
-        let depth: usize = self.blocks.iter().map(|&len| usize::from(len)).sum();
+        let (positions, depth) = (self.positions, channel_count(self.blocks));
         self.ahead.pace(
             self.panels.div_ceil(panels_of::<S>()) * positions.len() * count,
             depth.div_ceil(2).max(1),
@@ -80,7 +83,23 @@ impl Kernel for &Products<'_> {
     }
 }
 
-impl Products<'_> {
+/// Some neighbouring blocks of a phase's input.
+pub(super) struct InputRun<'a> {
+    pub(super) first_block: usize,
+    pub(super) blocks: &'a [u8],
+    pub(super) channels: Range<usize>,
+}
+
+impl<'a> Products<'a> {
+    /// Cuts the input into runs of up to `most` blocks.
+    pub(super) fn input_runs(&self, most: usize) -> impl Iterator<Item = InputRun<'a>> {
+        let mut channels = 0..0;
+        self.blocks.chunks(most).enumerate().map(move |(index, blocks)| {
+            channels = channels.end..channels.end + channel_count(blocks);
+            InputRun { first_block: index * most, blocks, channels: channels.clone() }
+        })
+    }
+
     #[inline(always)]
     fn part<S: Simd>(
         &self,
