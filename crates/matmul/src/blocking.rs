@@ -234,16 +234,9 @@ impl<'a, T: Scalar> Job<'a, T> {
                             (matrix.from(depths.start, column), depths.len() * T::LANES);
                         let room =
                             right_room[..columns.len().div_ceil(T::LANES) * stride].as_mut_ptr();
+                        let shape = [depths.len(), columns.len()];
                         // SAFETY: the block is part of the operand, and its room was just sliced.
-                        unsafe {
-                            raw::pack_panels(
-                                self.isa,
-                                from,
-                                [depths.len(), columns.len()],
-                                room,
-                                stride,
-                            )
-                        };
+                        unsafe { raw::pack_panels(self.isa, from, shape, room, stride) };
                         (room.cast_const(), stride)
                     }
                 };

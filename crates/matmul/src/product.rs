@@ -5,7 +5,7 @@ use bandwise_storage::ElementType;
 use bandwise_view::{View, ViewMut};
 
 use crate::blocking::{Job, scratch_len};
-use crate::error::Error;
+use crate::error::{Error, require};
 use crate::scalar::Scalar;
 
 /// The right operand of a [`Product`]: a [`View`], a [`Packed`](crate::Packed) matrix, or some of
@@ -89,8 +89,6 @@ impl<'a, T: Scalar> Product<'a, T> {
 
     /// `[rows, depth, columns]`, once everything is known to fit.
     pub(crate) fn dimensions(&self) -> Result<[usize; 3], Error> {
-        use crate::error::require;
-
         let left = self.left.shape();
         let right = match &self.right {
             Operand::Strided(view) => view.shape(),

@@ -7,7 +7,7 @@ use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use super::grid::{Grid, for_each_grid};
-use super::tables::{CAPACITY, OUTPUT_TABLES, output_tables, run_tables, tap_tables, with_slots};
+use super::tables::{fitting_pixels, output_tables, run_tables, tap_tables, with_slots};
 use super::{Job, Plane, row_runs};
 use crate::filter::Filter;
 
@@ -53,11 +53,9 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let mut ahead = Ahead::default();
     for_each_grid(job, |grid| {
         let tables = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
-        let most =
-            most_pixels(filter, job.channels.len()).min(CAPACITY / (tables + OUTPUT_TABLES)).max(1);
+        let most = fitting_pixels(most_pixels(filter, job.channels.len()), tables);
         let step = if most >= 2 * PIXEL_STEP { PIXEL_STEP } else { 1 };
-        with_slots(most * (tables + OUTPUT_TABLES), |slots| {
-            let (input_slots, output_slots) = slots.split_at_mut(most * tables);
+        with_slots(most * tables, most, |input_slots, output_slots| {
             let mut segments = Segments::new();
             let mut blocks = even_parts(grid.pixels().div_ceil(step), most / step)
                 .map(|steps| steps.start * step..grid.pixels().min(steps.end * step))

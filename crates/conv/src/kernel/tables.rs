@@ -13,21 +13,32 @@ use super::grid::Grid;
 use super::{Job, Plane, row_runs};
 
 /// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
-pub(super) const CAPACITY: usize = 4096;
+const CAPACITY: usize = 4096;
 
 pub(super) type Slot = MaybeUninit<*const f32>;
 
-/// Calls `body` with room for `len` pointers.
+/// Calls `body` with room for `inputs` pointers, and for the [`output_tables`] of `pixels`.
 #[inline(always)]
-pub(super) fn with_slots(len: usize, body: impl FnOnce(&mut [Slot])) {
+pub(super) fn with_slots(
+    inputs: usize,
+    pixels: usize,
+    body: impl FnOnce(&mut [Slot], &mut [Slot]),
+) {
     let (mut stack, mut heap) = ([Slot::uninit(); CAPACITY], Vec::new());
+    let len = inputs + OUTPUT_TABLES * pixels;
     let slots = if len <= CAPACITY {
         &mut stack[..len]
     } else {
         heap.resize(len, Slot::uninit());
         &mut heap[..]
     };
-    body(slots);
+    let (input_slots, output_slots) = slots.split_at_mut(inputs);
+    body(input_slots, output_slots);
+}
+
+/// How many pixels, up to `most`, have room on the stack with so many tables of input.
+pub(super) fn fitting_pixels(most: usize, tables: usize) -> usize {
+    most.min(CAPACITY / (tables + OUTPUT_TABLES)).max(1)
 }
 
 #[inline(always)]
@@ -36,6 +47,23 @@ fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
         slot.write(pointer);
         pointer = pointer.wrapping_offset(step);
     }
+}
+
+/// Points at pixels of the input row that starts at `line`, or at zeros where there is none.
+#[inline(always)]
+fn fill_row(
+    job: &Job<'_>,
+    plane: &Plane,
+    line: Option<*const f32>,
+    [first, step]: [isize; 2],
+    slots: &mut [Slot],
+) {
+    let (zeros, stride) = (job.layer.filter.zeros.as_ptr(), plane.pixel_stride);
+    let Some(line) = line else { return fill(slots, zeros, 0) };
+    fill(slots, line.wrapping_offset(first.wrapping_mul(stride)), step.wrapping_mul(stride));
+    for_each_overhang(slots, first, step, job.layer.input[1] as isize, |slot, _| {
+        slot.write(zeros);
+    });
 }
 
 /// # Safety
@@ -53,7 +81,7 @@ pub(super) fn tap_tables<'a>(
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let ([height, width], zeros) = (job.layer.input, job.layer.filter.zeros.as_ptr());
+    let height = job.layer.input[0];
     let (planes, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
     let slots = &mut slots[..grid.taps() * planes * len];
     for run in row_runs(pixels, grid.columns.count) {
@@ -64,20 +92,8 @@ pub(super) fn tap_tables<'a>(
                 for (tap_column, left) in grid.columns.taps.iter().enumerate() {
                     let table = (tap_row * grid.columns.taps.len() + tap_column) * planes + index;
                     let slots = &mut slots[table * len + run.offset..][..run.columns.len()];
-                    let Some(line) = line else {
-                        fill(slots, zeros, 0);
-                        continue;
-                    };
                     let first = left + run.columns.start as isize * step;
-                    let stride = plane.pixel_stride;
-                    fill(
-                        slots,
-                        line.wrapping_offset(first.wrapping_mul(stride)),
-                        step.wrapping_mul(stride),
-                    );
-                    for_each_overhang(slots, first, step, width as isize, |slot, _| {
-                        slot.write(zeros);
-                    });
+                    fill_row(job, plane, line, [first, step], slots);
                 }
             }
         }
@@ -94,16 +110,10 @@ pub(super) fn patch_table<'a>(
     columns: usize,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let ([height, width], zeros) = (job.layer.input, job.layer.filter.zeros.as_ptr());
+    let height = job.layer.input[0];
     for (row, slots) in (top..).zip(slots.chunks_mut(columns)) {
-        if row.cast_unsigned() >= height {
-            fill(slots, zeros, 0);
-            continue;
-        }
-        fill(slots, plane.at(row.cast_unsigned(), left), plane.pixel_stride);
-        for_each_overhang(slots, left, 1, width as isize, |slot, _| {
-            slot.write(zeros);
-        });
+        let line = (row.cast_unsigned() < height).then(|| plane.at(row.cast_unsigned(), 0));
+        fill_row(job, plane, line, [left, 1], slots);
     }
     // SAFETY: the rows cover the slots.
     unsafe { filled(slots) }
@@ -134,29 +144,19 @@ pub(super) fn run_tables<'a>(
             }
             let first = grid.columns.taps[0] + run.columns.start as isize * step;
             fill(slots, plane.at(row, first), step * plane.pixel_stride);
-            for_each_overhang(
-                slots,
-                first,
-                step,
-                width as isize - (taps as isize - 1),
-                |slot, left| {
-                    let edge = edges.next().expect("there is room for every run");
-                    edge.fill(0.0);
-                    let inside = left.max(0)..(left + taps as isize).min(width as isize);
-                    if !inside.is_empty() {
-                        // SAFETY: these pixels are in the input range, and have no gaps between them.
-                        let from = unsafe {
-                            slice::from_raw_parts(
-                                plane.at(row, inside.start),
-                                inside.len() * plane.channels,
-                            )
-                        };
-                        edge[(inside.start - left) as usize * plane.channels..][..from.len()]
-                            .copy_from_slice(from);
-                    }
-                    slot.write(edge.as_ptr());
-                },
-            );
+            let end = width as isize - (taps as isize - 1);
+            for_each_overhang(slots, first, step, end, |slot, left| {
+                let edge = edges.next().expect("there is room for every run");
+                edge.fill(0.0);
+                let inside = left.max(0)..(left + taps as isize).min(width as isize);
+                if !inside.is_empty() {
+                    let (from, len) = (plane.at(row, inside.start), inside.len() * plane.channels);
+                    let to = &mut edge[(inside.start - left) as usize * plane.channels..][..len];
+                    // SAFETY: these pixels are in the input range, and have no gaps between them.
+                    to.copy_from_slice(unsafe { slice::from_raw_parts(from, len) });
+                }
+                slot.write(edge.as_ptr());
+            });
         }
     }
     // SAFETY: the runs cover the pixels, and each was filled in every table.
@@ -185,7 +185,7 @@ fn for_each_overhang(
 }
 
 /// How many tables [`output_tables`] makes at most.
-pub(super) const OUTPUT_TABLES: usize = 3;
+const OUTPUT_TABLES: usize = 3;
 
 /// The output's pointers for `pixels` at the first of `channels`, and the epilogue there.
 pub(super) fn output_tables<'a>(

@@ -13,15 +13,8 @@ use bandwise_simd::{LANES, Simd, Vector};
 
 use super::{Job, Plane};
 
-pub(crate) use sliding::suits as slides;
-
 pub(super) fn run(job: &Job<'_>) {
-    let filter = job.layer.filter;
-    if slides(filter.geometry(), filter.kernel()) && job.columns.len() >= sliding::LEAST_WIDTH {
-        sliding::run(job);
-    } else {
-        taps::run(job);
-    }
+    if sliding::suits(job) { sliding::run(job) } else { taps::run(job) }
 }
 
 /// The job's channels that one plane holds.

@@ -6,14 +6,13 @@ use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
 use super::{Channels, for_each_plane};
-use crate::filter::Geometry;
 use crate::kernel::Job;
 use crate::kernel::grid::for_each_grid;
-use crate::kernel::tables::{OUTPUT_TABLES, output_tables, patch_table, with_slots};
+use crate::kernel::tables::{output_tables, patch_table, with_slots};
 use crate::kernel::unrolled::unrolled;
 
 /// The pixels of the narrow and of the wide tile.
-pub(super) const LEAST_WIDTH: usize = 4;
+const LEAST_WIDTH: usize = 4;
 const WIDE: usize = 7;
 /// The most columns and pixels under one table.
 const BLOCK_WIDTH: usize = 56;
@@ -21,12 +20,14 @@ const BLOCK_PIXELS: usize = 224;
 /// This many channels go down a column of tiles together, and find the rows above in L1.
 const CHANNELS: usize = 8 * LANES;
 
-pub(crate) fn suits(geometry: Geometry, [rows, columns]: [usize; 2]) -> bool {
+pub(super) fn suits(job: &Job<'_>) -> bool {
+    let (geometry, [rows, columns]) = (job.layer.filter.geometry(), job.layer.filter.kernel());
     let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
     is_plain
         && geometry.stride.iter().all(|&step| step <= 2)
         && rows <= 31
         && matches!(columns, 3 | 5 | 7)
+        && job.columns.len() >= LEAST_WIDTH
 }
 
 pub(super) fn run(job: &Job<'_>) {
@@ -47,8 +48,7 @@ fn block(job: &Job<'_>) {
     let patch = [0, 1].map(|axis| (size[axis] - 1) * stride[axis] + kernel[axis]);
     for_each_grid(job, |grid| {
         let pixels = 0..grid.pixels();
-        with_slots(patch[0] * patch[1] + OUTPUT_TABLES * pixels.len(), |slots| {
-            let (input_slots, output_slots) = slots.split_at_mut(patch[0] * patch[1]);
+        with_slots(patch[0] * patch[1], pixels.len(), |input_slots, output_slots| {
             let (out, epilogue) =
                 output_tables(job, grid, &pixels, job.channels.clone(), output_slots);
             let corner = [grid.rows.taps[0], grid.columns.taps[0]];

@@ -6,7 +6,7 @@ use bandwise_simd::{Kernel, LANES, Simd, Vector};
 use super::{Channels, for_each_plane};
 use crate::kernel::Job;
 use crate::kernel::grid::for_each_grid;
-use crate::kernel::tables::{CAPACITY, OUTPUT_TABLES, output_tables, tap_tables, with_slots};
+use crate::kernel::tables::{fitting_pixels, output_tables, tap_tables, with_slots};
 
 const MOST_PIXELS: usize = 112;
 
@@ -14,9 +14,8 @@ pub(super) fn run(job: &Job<'_>) {
     let planes = job.inputs.len();
     for_each_grid(job, |grid| {
         let tables = grid.taps() * planes;
-        let most = MOST_PIXELS.min(CAPACITY / (tables + OUTPUT_TABLES)).max(1);
-        with_slots(most * (tables + OUTPUT_TABLES), |slots| {
-            let (input_slots, output_slots) = slots.split_at_mut(most * tables);
+        let most = fitting_pixels(MOST_PIXELS, tables);
+        with_slots(most * tables, most, |input_slots, output_slots| {
             for pixels in even_parts(grid.pixels(), most) {
                 let input = tap_tables(job, grid, &pixels, input_slots);
                 let (out, epilogue) =

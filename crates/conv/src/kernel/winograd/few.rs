@@ -16,7 +16,7 @@ use crate::kernel::unrolled::unrolled;
 /// The tiles whose sums, for a row of positions, fit in the registers.
 const TILES: usize = 4;
 /// Up to this many tiles, it pays to transform the weights again for each group of them.
-pub(super) const MOST_TILES: usize = 2 * TILES;
+const MOST_TILES: usize = 2 * TILES;
 /// The blocks of input channels whose taps stay in cache for all six rows.
 const BLOCKS: usize = 2;
 
