@@ -230,10 +230,8 @@ impl<'a> Convolution<'a> {
             "a region must start at a multiple of {step} channels, not at {}",
             origin[0]
         );
-        let (channels, expected) = (
-            input.iter().map(Patch::channels).fold(0, usize::saturating_add),
-            filter.input_channels(),
-        );
+        let channels = input.iter().map(Patch::channels).fold(0, usize::saturating_add);
+        let expected = filter.input_channels();
         require!(
             channels == expected,
             "the input has {channels} channels, but the weights expect {expected}"

@@ -180,18 +180,15 @@ impl Filter {
             return Ok(packed);
         }
         let [inputs, outputs] = [self.inputs / groups, self.outputs / groups];
-        let panels = outputs.div_ceil(LANES);
+        let (panels, per_group) = (outputs.div_ceil(LANES), weights.shape()[0] / groups);
+        let output_axis = usize::from(self.geometry.transposed);
         let mut packed = Buffer::zeroed(element_count(&[groups, panels, taps, inputs, LANES])?)?;
         for (index, panel) in packed.chunks_exact_mut(self.panel_stride()).enumerate() {
             let (group, first) = (index / panels, index % panels * LANES);
             let lanes = first..outputs.min(first + LANES);
-            let from = if self.geometry.transposed {
-                let group = weights.clone().narrow(0, group * inputs..(group + 1) * inputs)?;
-                group.narrow(1, lanes.clone())?.permute(&[2, 3, 0, 1])?
-            } else {
-                let group = weights.clone().narrow(0, group * outputs..(group + 1) * outputs)?;
-                group.narrow(0, lanes.clone())?.permute(&[2, 3, 1, 0])?
-            };
+            let own = weights.clone().narrow(0, group * per_group..(group + 1) * per_group)?;
+            let from = own.narrow(output_axis, lanes.clone())?;
+            let from = from.permute(&[2, 3, 1 - output_axis, output_axis])?;
             let to = ViewMut::from_slice(panel, &[rows, columns, inputs, LANES])?;
             bandwise_ops::copy(isa, from, to.narrow(3, 0..lanes.len())?)?;
             self.order_taps_by_phase(panel);

@@ -132,11 +132,8 @@ fn stage<'a>(
             let first = (rows.start + done - patch.origin[0]) % height;
             let count = (rows.len() - done).min(height - first);
             let to = staged.reborrow().narrow(0, channel..channel + patch.channels())?;
-            bandwise_ops::copy(
-                isa,
-                from.clone().narrow(1, first..first + count)?,
-                to.narrow(1, done..done + count)?,
-            )?;
+            let part = from.clone().narrow(1, first..first + count)?;
+            bandwise_ops::copy(isa, part, to.narrow(1, done..done + count)?)?;
             done += count;
         }
         channel += patch.channels();

@@ -18,12 +18,12 @@ const STRIP: usize = 1024;
 /// The rows in the ring: as many as a cubic reads.
 const RING: usize = 4;
 
-pub(super) fn compute<T: Weight>(
-    isa: Isa,
-    job: &Job<'_>,
-    input: Image<'_, T>,
-    output: ImageMut<'_, T>,
-) {
+// These two are not generic, so that the kernels are compiled once, in this crate.
+pub(super) fn of_f32(isa: Isa, job: &Job<'_>, input: Image<'_, f32>, output: ImageMut<'_, f32>) {
+    isa.run(Blend { job, input, output });
+}
+
+pub(super) fn of_f64(isa: Isa, job: &Job<'_>, input: Image<'_, f64>, output: ImageMut<'_, f64>) {
     isa.run(Blend { job, input, output });
 }
 
@@ -92,18 +92,11 @@ impl<T: Weight> Blend<'_, T> {
             let is_staged = in_place.is_none();
             let target = in_place.unwrap_or(&mut staged[..width * depth]);
             let slot = |tap: usize| &ring[sources[tap] as usize % RING][..];
+            let weight = |tap: usize| weights[tap];
             match taps.count {
                 1 => target.copy_from_slice(&slot(0)[..target.len()]),
-                2 => blend_runs::<T, 2>(
-                    array::from_fn(slot),
-                    array::from_fn(|tap| weights[tap]),
-                    target,
-                ),
-                _ => blend_runs::<T, 4>(
-                    array::from_fn(slot),
-                    array::from_fn(|tap| weights[tap]),
-                    target,
-                ),
+                2 => blend_runs::<T, 2>(array::from_fn(slot), array::from_fn(weight), target),
+                _ => blend_runs::<T, 4>(array::from_fn(slot), array::from_fn(weight), target),
             }
             if is_staged {
                 sheet.copy_from(Sheet::from_slice(&staged[..width * depth], depth));

@@ -147,37 +147,26 @@ impl Resize {
             return self.run(input, output, origins, nearest::compute);
         }
         let done = match T::TYPE {
-            ElementType::F32 => (input.reinterpret().zip(output.reinterpret()))
-                .map(|(input, output)| self.blend_f32(isa, input, output, origins)),
-            ElementType::F64 => (input.reinterpret().zip(output.reinterpret()))
-                .map(|(input, output)| self.blend_f64(isa, input, output, origins)),
+            ElementType::F32 => {
+                (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
+                    self.run(input, output, origins, |job, from, to| {
+                        blend::of_f32(isa, job, from, to)
+                    })
+                })
+            }
+            ElementType::F64 => {
+                (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
+                    self.run(input, output, origins, |job, from, to| {
+                        blend::of_f64(isa, job, from, to)
+                    })
+                })
+            }
             _ => None,
         };
         done.unwrap_or_else(|| {
             let reason = format!("{} cannot be interpolated; cast to f32, or use nearest", T::TYPE);
             Err(Error::invalid(NAME, reason))
         })
-    }
-
-    // These two are not generic, so that the kernels are compiled once, in this crate.
-    fn blend_f32(
-        &self,
-        isa: Isa,
-        input: View<'_, f32>,
-        output: ViewMut<'_, f32>,
-        origins: Origins,
-    ) -> Result<(), Error> {
-        self.run(input, output, origins, |job, from, to| blend::compute(isa, job, from, to))
-    }
-
-    fn blend_f64(
-        &self,
-        isa: Isa,
-        input: View<'_, f64>,
-        output: ViewMut<'_, f64>,
-        origins: Origins,
-    ) -> Result<(), Error> {
-        self.run(input, output, origins, |job, from, to| blend::compute(isa, job, from, to))
     }
 
     fn run<T>(

@@ -61,10 +61,8 @@ impl<T: Element> SheetMut<'_, T> {
                 unsafe {
                     let value = read.add(item * bytes).cast::<[u8; SHORT_MOVE]>().read();
                     for copy in 0..times {
-                        write
-                            .add((item * times + copy) * bytes)
-                            .cast::<[u8; SHORT_MOVE]>()
-                            .write(value);
+                        let to = write.add((item * times + copy) * bytes);
+                        to.cast::<[u8; SHORT_MOVE]>().write(value);
                     }
                 }
             }

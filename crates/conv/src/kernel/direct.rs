@@ -76,12 +76,8 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                     segments.clear();
                     if by_runs {
                         let len = grid.columns.taps.len() * filter.input_channels();
-                        segments.extend((0..tables).map(|row| Segment {
-                            table: row * pixels.len(),
-                            skip: 0,
-                            len,
-                            gap: 0,
-                        }));
+                        let run = |row| Segment { table: row * pixels.len(), skip: 0, len, gap: 0 };
+                        segments.extend((0..tables).map(run));
                     } else {
                         tap_segments(job, grid, group, pixels.len(), &mut segments);
                     }

@@ -101,12 +101,11 @@ pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
 }
 
 pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
-    LANES
-        + match layer.scheme() {
-            Some(scheme) => winograd::scratch_len(layer, scheme, region, patches),
-            None if layer.filter.is_depthwise() => 0,
-            None => direct::scratch_len(layer.filter, region),
-        }
+    match layer.scheme() {
+        Some(scheme) => LANES + winograd::scratch_len(layer, scheme, region, patches),
+        None if layer.filter.is_depthwise() => LANES,
+        None => LANES + direct::scratch_len(layer.filter, region),
+    }
 }
 
 pub(crate) fn compute(
@@ -124,10 +123,8 @@ pub(crate) fn compute(
     let [channels, rows, columns] = [0, 1, 2].map(|axis| target.range(axis));
     let inputs: SmallVec<[Plane; 4]> =
         input.iter().map(Plane::of).filter(|plane| plane.channels != 0).collect();
-    let (len, needed) = (
-        scratch.len(),
-        scratch_len(layer, [channels.len(), rows.len(), columns.len()], inputs.len()),
-    );
+    let region = [channels.len(), rows.len(), columns.len()];
+    let (len, needed) = (scratch.len(), scratch_len(layer, region, inputs.len()));
     require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
     let aligned = scratch.as_ptr().align_offset(64).min(LANES);
     let scratch = &mut scratch[aligned..];

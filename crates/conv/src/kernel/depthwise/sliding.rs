@@ -128,12 +128,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                         channel += LANES;
                     }
                     while channel < end {
-                        Self::tile::<S, 1>(
-                            &block,
-                            simd,
-                            corner,
-                            [channel, LANES.min(end - channel)],
-                        );
+                        let lanes = LANES.min(end - channel);
+                        Self::tile::<S, 1>(&block, simd, corner, [channel, lanes]);
                         channel += LANES;
                     }
                 }
@@ -183,12 +179,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXE
                 });
                 table = table.wrapping_add(block.patch_width);
             }
-            channels.store(
-                simd,
-                sums,
-                block.out.add(row * block.size[1] + column),
-                [channel, lanes],
-            );
+            let out = block.out.add(row * block.size[1] + column);
+            channels.store(simd, sums, out, [channel, lanes]);
         }
     }
 }

@@ -114,13 +114,10 @@ impl Block<'_> {
         unsafe {
             for tap in 0..self.taps {
                 let table = self.input.add(tap * self.table_stride + pixel);
+                let from = self.channels.weights.add(tap * self.channels.tap_stride + channel);
                 let mut weights = [sums[0][0]; VECTORS];
                 for vector in 0..VECTORS {
-                    weights[vector] = Vector::read(
-                        self.channels
-                            .weights
-                            .add(tap * self.channels.tap_stride + channel + vector * LANES),
-                    );
+                    weights[vector] = Vector::read(from.add(vector * LANES));
                 }
                 for line in 0..PIXELS {
                     let input = (*table.add(line)).add(self.channels.input_skip + channel);

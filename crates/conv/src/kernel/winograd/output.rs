@@ -178,10 +178,8 @@ pub(super) fn finish(job: &Job<'_>, batch: &Batch) {
                         start.wrapping_offset((index as isize).wrapping_mul(plane.pixel_stride))
                     })
                 };
-                let (out, after) = (
-                    pixels(&job.out).map(<*const f32>::cast_mut),
-                    job.residual_after.as_ref().map(pixels),
-                );
+                let out = pixels(&job.out).map(<*const f32>::cast_mut);
+                let after = job.residual_after.as_ref().map(pixels);
                 let residual_after = after.as_ref().map_or(&[][..], |after| &after[..count]);
                 let rest = Epilogue { activation, residual_after, ..Epilogue::default() };
                 // SAFETY: the first `count` pixels are in the region.
