@@ -62,7 +62,7 @@ struct Axis {
 
 /// Where some consecutive outputs of one axis come from.
 #[derive(Clone, Debug)]
-enum Source {
+enum PadSource {
     Constant,
     Forward(Range<usize>),
     Backward(Range<usize>),
@@ -71,20 +71,20 @@ enum Source {
 
 impl Axis {
     /// The source of the outputs from `start`, and how many of them it gives, at most `limit`.
-    fn source(&self, mode: PadMode, start: usize, limit: usize) -> (Source, usize) {
+    fn source(&self, mode: PadMode, start: usize, limit: usize) -> (PadSource, usize) {
         let (len, first) = (self.kept.len(), self.kept.start);
         let forward = |from: usize| {
             let count = limit.min(len - from);
-            (Source::Forward(first + from..first + from + count), count)
+            (PadSource::Forward(first + from..first + from + count), count)
         };
         let phase = |period: usize| (start % period + period - self.before % period) % period;
         let is_before = start < self.before;
         let outside = if is_before { limit.min(self.before - start) } else { limit };
         match mode {
             _ if !is_before && start - self.before < len => forward(start - self.before),
-            PadMode::Constant => (Source::Constant, outside),
+            PadMode::Constant => (PadSource::Constant, outside),
             _ if mode == PadMode::Edge || len == 1 => {
-                (Source::Repeat(if is_before { first } else { first + len - 1 }), outside)
+                (PadSource::Repeat(if is_before { first } else { first + len - 1 }), outside)
             }
             PadMode::Wrap => forward(phase(len)),
             _ => match phase(2 * (len - 1)) {
@@ -92,7 +92,7 @@ impl Axis {
                 phase => {
                     let end = 2 * len - 1 - phase;
                     let count = limit.min(end - 1);
-                    (Source::Backward(first + end - count..first + end), count)
+                    (PadSource::Backward(first + end - count..first + end), count)
                 }
             },
         }
@@ -105,9 +105,9 @@ impl Axis {
             let (source, count) = self.source(mode, start, end - start);
             start += count;
             let read = match source {
-                Source::Constant => continue,
-                Source::Forward(read) | Source::Backward(read) => read,
-                Source::Repeat(index) => index..index + 1,
+                PadSource::Constant => continue,
+                PadSource::Forward(read) | PadSource::Backward(read) => read,
+                PadSource::Repeat(index) => index..index + 1,
             };
             let known = hull.unwrap_or(read.clone());
             hull = Some(known.start.min(read.start)..known.end.max(read.end));
@@ -235,10 +235,10 @@ impl<T: Element> Filler<'_, T> {
             let (source, count) = axis.source(self.pad.mode, start, len - done);
             let mut part = output.reborrow().narrow(index, done..done + count)?;
             match source {
-                Source::Constant => part.fill(self.value),
-                Source::Forward(at) => self.fill(index + 1, read(at)?, part)?,
-                Source::Backward(at) => self.fill(index + 1, read(at)?.flip(index)?, part)?,
-                Source::Repeat(at) => self.fill(index + 1, read(at..at + 1)?, part)?,
+                PadSource::Constant => part.fill(self.value),
+                PadSource::Forward(at) => self.fill(index + 1, read(at)?, part)?,
+                PadSource::Backward(at) => self.fill(index + 1, read(at)?.flip(index)?, part)?,
+                PadSource::Repeat(at) => self.fill(index + 1, read(at..at + 1)?, part)?,
             }
             done += count;
         }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{View, ViewMut};
 
+use crate::plane::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
 use crate::region::{Piece, check_region, pieces};
-use crate::sheet::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
 use crate::{Call, Error, Load, Origins, Stage, WHOLE_AXIS};
 
 /// How the pixels of a block are numbered among the channels.
@@ -44,7 +44,7 @@ pub struct PixelShuffle {
     inverse: bool,
 }
 
-/// The first index and the lines of a sheet.
+/// The first index and the lines of a plane.
 type Place = ([usize; 4], [Line; 2]);
 
 /// A row of the deep image is read once for each of its channels, so this many elements of it at a
@@ -138,8 +138,8 @@ impl PixelShuffle {
     ) -> Result<(), Error> {
         let input = Image::new(self.name(), input)?;
         let mut output = ImageMut::new(self.name(), output)?;
-        self.for_each_sheet([input.frame(), output.frame()], origins, &mut |from, to| {
-            output.sheet(to.0, to.1).copy_from(input.sheet(from.0, from.1));
+        self.for_each_plane([input.frame(), output.frame()], origins, &mut |from, to| {
+            output.plane(to.0, to.1).copy_from(input.plane(from.0, from.1));
         })
     }
 
@@ -151,8 +151,8 @@ impl PixelShuffle {
         self.deep_size.map(|len| len * self.factor)
     }
 
-    /// Calls `copy` with matching sheets of the input and the output, which cover the output.
-    fn for_each_sheet(
+    /// Calls `copy` with matching planes of the input and the output, which cover the output.
+    fn for_each_plane(
         &self,
         [input, output]: [Frame; 2],
         origins: Origins,

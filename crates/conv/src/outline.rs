@@ -118,7 +118,7 @@ impl Outline {
 
     /// About what share of its taps a window multiplies.
     fn share_of_taps(&self) -> f64 {
-        /// Narrower borders than this would leave the register tiles half empty.
+        /// Narrower borders than this would leave the microkernels half empty.
         const LEAST_DILATION: usize = 4;
         let is_wide = self.windows.iter().all(|window| window.dilation >= LEAST_DILATION);
         if !is_wide || self.transposed || self.method() != Method::Direct {
@@ -154,7 +154,7 @@ impl Outline {
         /// A depthwise multiply-add loads a whole vector, where others load one number.
         const DEPTHWISE: f64 = 1.6;
         if let Some(scheme) = self.scheme {
-            return scheme.effort([channels, rows, columns]);
+            return scheme.cost([channels, rows, columns]);
         }
         let [down, across] = self.windows;
         let phases = if self.transposed { down.stride * across.stride } else { 1 };

@@ -58,7 +58,7 @@ enum Right<T> {
 /// A product whose shapes have been checked: every matrix is valid over its dimensions.
 #[derive(Clone, Copy, Debug)]
 #[allow(unreachable_pub)]
-pub struct Job<'a, T> {
+pub struct CheckedProduct<'a, T> {
     isa: Isa,
     rows: usize,
     depth: usize,
@@ -73,7 +73,7 @@ pub struct Job<'a, T> {
     borrows: PhantomData<&'a mut T>,
 }
 
-impl<'a, T: Scalar> Job<'a, T> {
+impl<'a, T: Scalar> CheckedProduct<'a, T> {
     pub(crate) fn new(
         isa: Isa,
         product: &Product<'a, T>,
@@ -250,7 +250,7 @@ impl<'a, T: Scalar> Job<'a, T> {
         }
     }
 
-    /// `right` holds the panels of this job's columns over `depths`.
+    /// `right` holds the panels of this product's columns over `depths`.
     fn multiply_block(
         &self,
         depths: Range<usize>,
@@ -272,17 +272,17 @@ impl<'a, T: Scalar> Job<'a, T> {
             segments[count] = Segment { table: 0, skip: part.start, len: part.len(), gap: 0 };
             count += 1;
         }
-        let mut tables = [[MaybeUninit::uninit(); MOST_ROWS]; 4];
-        let [left_rows, out_rows, residual_rows, after_rows] = &mut tables;
-        let out = self.row_pointers(Some(self.out), out_rows);
+        let mut buffers = [[MaybeUninit::uninit(); MOST_ROWS]; 4];
+        let [left_rows, out_rows, residual_rows, after_rows] = &mut buffers;
+        let out = self.indirection(Some(self.out), out_rows);
         let last = Epilogue {
             bias: self.bias,
-            residual: self.row_pointers(self.residual, residual_rows),
+            residual: self.indirection(self.residual, residual_rows),
             activation: self.activation,
-            residual_after: self.row_pointers(self.residual_after, after_rows),
+            residual_after: self.indirection(self.residual_after, after_rows),
         };
         let block = Block {
-            left: self.row_pointers(Some(left), left_rows),
+            left: self.indirection(Some(left), left_rows),
             segments: &segments[..count],
             right,
             panel_stride,
@@ -293,20 +293,20 @@ impl<'a, T: Scalar> Job<'a, T> {
             ahead: None,
             epilogue: if depths.end == self.depth { last } else { Epilogue::default() },
         };
-        // SAFETY: every table points at rows of a matrix that is valid over the job's dimensions.
+        // SAFETY: every buffer points at rows of a matrix that is valid over these dimensions.
         unsafe { block.multiply(self.isa) };
     }
 
-    fn row_pointers<'t>(
+    fn indirection<'t>(
         &self,
         matrix: Option<Matrix<T>>,
-        table: &'t mut [MaybeUninit<*const T>],
+        buffer: &'t mut [MaybeUninit<*const T>],
     ) -> &'t [*const T] {
         let Some(matrix) = matrix else { return &[] };
-        for (row, pointer) in table[..self.rows].iter_mut().enumerate() {
+        for (row, pointer) in buffer[..self.rows].iter_mut().enumerate() {
             pointer.write(matrix.at(row, 0));
         }
         // SAFETY: these entries were just written.
-        unsafe { std::slice::from_raw_parts(table.as_ptr().cast(), self.rows) }
+        unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast(), self.rows) }
     }
 }

@@ -5,7 +5,7 @@
 //! the instruction set or the way the output is cut.
 //!
 //! This crate needs only the storage, view and vector layers of Bandwise. Convolution is built on
-//! its register tile; `bandwise-tensor` adds batches, broadcasting and threads.
+//! its microkernel; `bandwise-tensor` adds batches, broadcasting and threads.
 //!
 //! ```
 //! use bandwise_matmul::{Packed, Product};

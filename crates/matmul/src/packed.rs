@@ -1,4 +1,4 @@
-//! A right operand, laid out once for the register tile.
+//! A right operand, laid out once for the microkernel.
 #![allow(unsafe_code)]
 
 use std::ops::Range;

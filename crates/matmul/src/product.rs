@@ -4,7 +4,7 @@ use bandwise_simd::{Activation, Isa};
 use bandwise_storage::ElementType;
 use bandwise_view::{View, ViewMut};
 
-use crate::blocking::{Job, scratch_len};
+use crate::blocking::{CheckedProduct, scratch_len};
 use crate::error::{Error, require};
 use crate::scalar::Scalar;
 
@@ -83,7 +83,7 @@ impl<'a, T: Scalar> Product<'a, T> {
     /// [`scratch_len`](Self::scratch_len), or an `f64` product has an activation that does not
     /// clamp.
     pub fn compute(&self, isa: Isa, out: ViewMut<'_, T>, scratch: &mut [T]) -> Result<(), Error> {
-        T::compute(Job::new(isa, self, out, scratch.len())?, scratch);
+        T::compute(CheckedProduct::new(isa, self, out, scratch.len())?, scratch);
         Ok(())
     }
 

@@ -12,7 +12,7 @@ pub trait Scalar: Real + Element + Add<Output = Self> {
 
     /// Compiles the kernels here, once, rather than in every crate that calls them.
     #[doc(hidden)]
-    fn compute(job: crate::blocking::Job<'_, Self>, scratch: &mut [Self]);
+    fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]);
 
     #[doc(hidden)]
     fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]);
@@ -20,8 +20,8 @@ pub trait Scalar: Real + Element + Add<Output = Self> {
 
 macro_rules! kernels {
     () => {
-        fn compute(job: crate::blocking::Job<'_, Self>, scratch: &mut [Self]) {
-            job.run(scratch);
+        fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]) {
+            product.run(scratch);
         }
 
         fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]) {

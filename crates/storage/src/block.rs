@@ -17,25 +17,25 @@ const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const EXACT: bool = cfg!(any(miri, bandwise_exact_buffers));
 
 #[derive(Debug)]
-enum Source {
+enum Backing {
     Heap { base: NonNull<u8>, layout: Layout },
     Map { _mapping: MmapMut },
 }
 
 /// A uniquely owned run of initialised bytes that starts at a multiple of [`ALIGNMENT`].
 #[derive(Debug)]
-pub(crate) struct Block {
+pub(crate) struct MemoryBlock {
     start: NonNull<u8>,
     size: usize,
-    source: Source,
+    backing: Backing,
 }
 
 // SAFETY: a block owns its bytes alone, like a `Box<[u8]>`.
-unsafe impl Send for Block {}
-// SAFETY: `&Block` gives no way to write that is not itself unsafe.
-unsafe impl Sync for Block {}
+unsafe impl Send for MemoryBlock {}
+// SAFETY: `&MemoryBlock` gives no way to write that is not itself unsafe.
+unsafe impl Sync for MemoryBlock {}
 
-impl Block {
+impl MemoryBlock {
     pub(crate) fn zeroed(size: usize) -> Option<Self> {
         let mappable = cfg!(any(unix, windows)) && !EXACT;
         if mappable && size >= MAP_FROM { Self::mapped(size) } else { Self::on_heap(size) }
@@ -51,7 +51,7 @@ impl Block {
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
         // SAFETY: the gap is zero, or below `ALIGNMENT`, which was added to the size.
         let start = unsafe { base.add(gap(base, ALIGNMENT)) };
-        Some(Self { start, size, source: Source::Heap { base, layout } })
+        Some(Self { start, size, backing: Backing::Heap { base, layout } })
     }
 
     fn mapped(size: usize) -> Option<Self> {
@@ -68,7 +68,7 @@ impl Block {
         }
         // SAFETY: `skipped` is at most `slack`, which was added to the size.
         let start = unsafe { base.add(skipped) };
-        Some(Self { start, size, source: Source::Map { _mapping: mapping } })
+        Some(Self { start, size, backing: Backing::Map { _mapping: mapping } })
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
@@ -85,9 +85,9 @@ fn gap(address: NonNull<u8>, alignment: usize) -> usize {
     address.addr().get().wrapping_neg() % alignment
 }
 
-impl Drop for Block {
+impl Drop for MemoryBlock {
     fn drop(&mut self) {
-        if let Source::Heap { base, layout } = self.source {
+        if let Backing::Heap { base, layout } = self.backing {
             // SAFETY: `base` came from the global allocator with this layout.
             unsafe { alloc::dealloc(base.as_ptr(), layout) }
         }

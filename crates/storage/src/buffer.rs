@@ -4,13 +4,13 @@
 use std::ops::{Deref, DerefMut};
 use std::{fmt, mem, slice};
 
-use crate::block::Block;
-use crate::shelf::Shelf;
+use crate::block::MemoryBlock;
+use crate::free_list::FreeList;
 use crate::{Element, ElementType, Error};
 
 /// Results of eager operations come and go quickly, and a page fault costs more than the
 /// arithmetic on that page, so a few of them are kept for the next result.
-static SPARE: Shelf = Shelf::new(16, 128 << 20);
+static SPARE: FreeList = FreeList::new(16, 128 << 20);
 
 /// Below this size, clearing new memory is quicker than looking for a spare block.
 const SPARE_FROM: usize = 2 << 10;
@@ -23,7 +23,7 @@ pub fn release_spare_memory() {
 enum Memory<T> {
     /// The block starts with `len` valid elements.
     Block {
-        block: Block,
+        block: MemoryBlock,
         len: usize,
         keep_as_spare: bool,
     },
@@ -72,7 +72,7 @@ impl<T: Element> Buffer<T> {
 
     /// `len` elements in `used` if that is large enough, and otherwise in new memory.
     pub(crate) fn reusing(
-        used: Option<Block>,
+        used: Option<MemoryBlock>,
         len: usize,
         keep_as_spare: bool,
     ) -> Result<Self, Error> {
@@ -85,13 +85,13 @@ impl<T: Element> Buffer<T> {
                 block
             }
             Some(block) => block,
-            None => Block::zeroed(size).ok_or_else(refusal)?,
+            None => MemoryBlock::zeroed(size).ok_or_else(refusal)?,
         };
         Ok(Self(Memory::Block { block, len, keep_as_spare }))
     }
 
     /// Leaves the buffer empty, and returns its block if it had one.
-    pub(crate) fn take_block(&mut self) -> Option<Block> {
+    pub(crate) fn take_block(&mut self) -> Option<MemoryBlock> {
         match mem::replace(&mut self.0, Memory::Adopted(Vec::new())) {
             Memory::Block { block, .. } => Some(block),
             Memory::Adopted(_) => None,

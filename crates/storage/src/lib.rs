@@ -25,9 +25,9 @@ mod block;
 mod buffer;
 mod element;
 mod error;
+mod free_list;
 mod scratch;
 mod shared;
-mod shelf;
 
 pub use block::ALIGNMENT;
 pub use buffer::{Buffer, release_spare_memory};

@@ -1,6 +1,6 @@
 use std::ops::{Deref, DerefMut};
 
-use crate::shelf::Shelf;
+use crate::free_list::FreeList;
 use crate::{Buffer, Element, Error};
 
 /// Hands out working memory and takes it back, so that repeated work allocates nothing.
@@ -8,12 +8,12 @@ use crate::{Buffer, Element, Error};
 /// It is shared between threads by reference. Unlike a thread-local, it stays correct when work
 /// stealing re-enters a thread. It keeps no more buffers than were once in use at the same time.
 #[derive(Debug)]
-pub struct ScratchPool(Shelf);
+pub struct ScratchPool(FreeList);
 
 impl ScratchPool {
     /// An empty pool.
     pub const fn new() -> Self {
-        Self(Shelf::new(usize::MAX, usize::MAX))
+        Self(FreeList::new(usize::MAX, usize::MAX))
     }
 
     /// Borrows `len` aligned elements of unspecified value.

@@ -9,9 +9,9 @@ use std::ops::Range;
 use bandwise_simd::{Isa, Kernel, Simd};
 use num_traits::Float;
 
-use super::Job;
+use super::Request;
 use super::taps::Weight;
-use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line, Sheet, SheetMut};
+use crate::plane::{CHANNELS, COLUMNS, Image, ImageMut, Line, Plane, PlaneMut};
 
 /// The elements in one row of a strip.
 const STRIP: usize = 1024;
@@ -19,16 +19,16 @@ const STRIP: usize = 1024;
 const RING: usize = 4;
 
 // These two are not generic, so that the kernels are compiled once, in this crate.
-pub(super) fn of_f32(isa: Isa, job: &Job<'_>, input: Image<'_, f32>, output: ImageMut<'_, f32>) {
-    isa.run(Blend { job, input, output });
+pub(super) fn of_f32(isa: Isa, request: &Request<'_>, from: Image<'_, f32>, to: ImageMut<'_, f32>) {
+    isa.run(Blend { request, input: from, output: to });
 }
 
-pub(super) fn of_f64(isa: Isa, job: &Job<'_>, input: Image<'_, f64>, output: ImageMut<'_, f64>) {
-    isa.run(Blend { job, input, output });
+pub(super) fn of_f64(isa: Isa, request: &Request<'_>, from: Image<'_, f64>, to: ImageMut<'_, f64>) {
+    isa.run(Blend { request, input: from, output: to });
 }
 
 struct Blend<'a, T> {
-    job: &'a Job<'a>,
+    request: &'a Request<'a>,
     input: Image<'a, T>,
     output: ImageMut<'a, T>,
 }
@@ -54,7 +54,7 @@ impl<T: Weight> Kernel for Blend<'_, T> {
     fn run<S: Simd>(mut self, _: S) {
         let [images, channels, ..] = self.output.frame().shape;
         let group = if self.output.frame().is_interleaved() { channels.min(STRIP) } else { 1 };
-        let (columns, width) = (self.job.region[1].clone(), STRIP / group);
+        let (columns, width) = (self.request.region[1].clone(), STRIP / group);
         let mut rows = Rows { ring: [[T::zero(); STRIP]; RING], staged: [T::zero(); STRIP] };
         for image in 0..images {
             for channel in (0..channels).step_by(group) {
@@ -71,7 +71,7 @@ impl<T: Weight> Kernel for Blend<'_, T> {
 impl<T: Weight> Blend<'_, T> {
     #[inline(always)]
     fn strip(&mut self, strip: &Strip, Rows { ring, staged }: &mut Rows<T>) {
-        let Job { rows: taps, region: [rows, columns], .. } = self.job;
+        let Request { rows: taps, region: [rows, columns], .. } = self.request;
         let (width, depth) = (strip.columns.len(), strip.channels.len());
         let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
         let left = strip.columns.start - columns.start;
@@ -87,8 +87,8 @@ impl<T: Weight> Blend<'_, T> {
                 }
             }
             let first = [strip.image, strip.channels.start, row - rows.start, left];
-            let mut sheet = self.output.sheet(first, lines);
-            let in_place = sheet.as_mut_slice();
+            let mut plane = self.output.plane(first, lines);
+            let in_place = plane.as_mut_slice();
             let is_staged = in_place.is_none();
             let target = in_place.unwrap_or(&mut staged[..width * depth]);
             let slot = |tap: usize| &ring[sources[tap] as usize % RING][..];
@@ -99,7 +99,7 @@ impl<T: Weight> Blend<'_, T> {
                 _ => blend_runs::<T, 4>(array::from_fn(slot), array::from_fn(weight), target),
             }
             if is_staged {
-                sheet.copy_from(Sheet::from_slice(&staged[..width * depth], depth));
+                plane.copy_from(Plane::from_slice(&staged[..width * depth], depth));
             }
         }
     }
@@ -107,10 +107,10 @@ impl<T: Weight> Blend<'_, T> {
     /// Blends one input row across, into the strip's columns.
     #[inline(always)]
     fn across(&self, strip: &Strip, row: usize, target: &mut [T]) {
-        let Job { columns: taps, input_origin: [top, left], .. } = *self.job;
+        let Request { columns: taps, input_origin: [top, left], .. } = *self.request;
         let (width, depth) = (self.input.frame().shape[COLUMNS], strip.channels.len());
         let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
-        let pixels = self.input.sheet([strip.image, strip.channels.start, row - top, 0], lines);
+        let pixels = self.input.plane([strip.image, strip.channels.start, row - top, 0], lines);
         let (indices, weights) =
             (taps.indices(strip.columns.clone()), T::weights(taps, strip.columns.clone()));
         let taken = Row { pixels, depth, left, indices, weights };
@@ -119,9 +119,9 @@ impl<T: Weight> Blend<'_, T> {
                 let lines = [Line::along(COLUMNS, strip.columns.len()), lines[1]];
                 let first =
                     [strip.image, strip.channels.start, row - top, strip.columns.start - left];
-                SheetMut::from_slice(target, depth).copy_from(self.input.sheet(first, lines));
+                PlaneMut::from_slice(target, depth).copy_from(self.input.plane(first, lines));
             }
-            1 => SheetMut::from_slice(target, depth).gather_from(pixels, indices, left),
+            1 => PlaneMut::from_slice(target, depth).gather_from(pixels, indices, left),
             2 => taken.blend::<2>(target),
             _ => taken.blend::<4>(target),
         }
@@ -130,7 +130,7 @@ impl<T: Weight> Blend<'_, T> {
 
 /// An input row, with the taps that turn it into a row of a strip.
 struct Row<'a, T> {
-    pixels: Sheet<'a, T>,
+    pixels: Plane<'a, T>,
     depth: usize,
     /// The column of the first of `pixels`.
     left: usize,

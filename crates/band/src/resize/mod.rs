@@ -14,8 +14,8 @@ use bandwise_view::{View, ViewMut};
 
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
 use self::taps::{Axis, Taps};
+use crate::plane::{Image, ImageMut};
 use crate::region::check_region;
-use crate::sheet::{Image, ImageMut};
 use crate::{Error, Origins};
 
 const NAME: &str = "resize";
@@ -46,7 +46,7 @@ pub struct Resize {
 }
 
 /// A checked request for part of a resize's output.
-struct Job<'a> {
+struct Request<'a> {
     rows: &'a Taps,
     columns: &'a Taps,
     /// The output's rows and columns.
@@ -149,15 +149,15 @@ impl Resize {
         let done = match T::TYPE {
             ElementType::F32 => {
                 (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
-                    self.run(input, output, origins, |job, from, to| {
-                        blend::of_f32(isa, job, from, to)
+                    self.run(input, output, origins, |request, from, to| {
+                        blend::of_f32(isa, request, from, to)
                     })
                 })
             }
             ElementType::F64 => {
                 (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
-                    self.run(input, output, origins, |job, from, to| {
-                        blend::of_f64(isa, job, from, to)
+                    self.run(input, output, origins, |request, from, to| {
+                        blend::of_f64(isa, request, from, to)
                     })
                 })
             }
@@ -174,18 +174,18 @@ impl Resize {
         input: View<'_, T>,
         output: ViewMut<'_, T>,
         origins: Origins,
-        kernel: impl FnOnce(&Job<'_>, Image<'_, T>, ImageMut<'_, T>),
+        kernel: impl FnOnce(&Request<'_>, Image<'_, T>, ImageMut<'_, T>),
     ) -> Result<(), Error> {
         let (input, output) = (Image::new(NAME, input)?, ImageMut::new(NAME, output)?);
         let shapes = [input.frame().shape, output.frame().shape];
-        let job = self.job(shapes, origins)?;
+        let request = self.request(shapes, origins)?;
         if !shapes[1].contains(&0) {
-            kernel(&job, input, output);
+            kernel(&request, input, output);
         }
         Ok(())
     }
 
-    fn job(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Job<'_>, Error> {
+    fn request(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Request<'_>, Error> {
         if from[..2] != to[..2] {
             let reason = format!("input {from:?} and output {to:?} differ in images or channels");
             return Err(Error::invalid(NAME, reason));
@@ -194,6 +194,6 @@ impl Resize {
         let needed = |side: usize, outputs| self.taps[side].input_range(outputs);
         let region = check_region(NAME, [from, to], origins, sizes, needed)?;
         let [rows, columns] = &self.taps;
-        Ok(Job { rows, columns, region, input_origin: origins.input })
+        Ok(Request { rows, columns, region, input_origin: origins.input })
     }
 }

@@ -3,9 +3,9 @@
 use bandwise_storage::Element;
 use smallvec::SmallVec;
 
-use super::Job;
+use super::Request;
+use crate::plane::{CHANNELS, COLUMNS, Image, ImageMut, Line};
 use crate::region::{Piece, pieces};
-use crate::sheet::{CHANNELS, COLUMNS, Image, ImageMut, Line};
 
 /// An output of more bytes than this is taken to outgrow a worker's share of the cache.
 const CACHED_BYTES: usize = 8 << 20;
@@ -20,17 +20,21 @@ struct Repeated {
     times: usize,
 }
 
-pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output: ImageMut<'_, T>) {
+pub(super) fn compute<T: Element>(
+    request: &Request<'_>,
+    input: Image<'_, T>,
+    mut output: ImageMut<'_, T>,
+) {
     let [images, channels, height, width] = output.frame().shape;
     let group = if output.frame().is_interleaved() { channels } else { 1 };
     let pixels = |len: usize| [Line::along(COLUMNS, len), Line::along(CHANNELS, group)];
     let streams = width * group * size_of::<T>() >= STREAMED_ROW_BYTES
         && images * channels * height * width * size_of::<T>() > CACHED_BYTES;
 
-    let ([rows, columns], [top, left]) = (&job.region, job.input_origin);
+    let ([rows, columns], [top, left]) = (&request.region, request.input_origin);
     let (source_rows, source_columns) =
-        (job.rows.indices(rows.clone()), job.columns.indices(columns.clone()));
-    let repeated: Option<SmallVec<[Repeated; 3]>> = job.columns.repeats.map(|factor| {
+        (request.rows.indices(rows.clone()), request.columns.indices(columns.clone()));
+    let repeated: Option<SmallVec<[Repeated; 3]>> = request.columns.repeats.map(|factor| {
         let repeated = |Piece { blocks, phases }| Repeated {
             first: [blocks.start - left, blocks.start * factor + phases.start - columns.start],
             columns: blocks.len(),
@@ -47,22 +51,22 @@ pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output
                 let from = |column| [image, channel, source_row as usize - top, column];
                 let to = |column| [image, channel, row, column];
                 if !streams || source_rows.get(row + 2) != source_rows.get(row + 1) {
-                    output.fetch([image, channel, row + 2, 0], width * group);
+                    output.prefetch([image, channel, row + 2, 0], width * group);
                 }
                 if row > 0 && source_rows[made] == source_row {
-                    let (above, mut sheet) =
-                        output.sheet_with_above(to(0), row - made, pixels(width));
+                    let (above, mut plane) =
+                        output.plane_with_above(to(0), row - made, pixels(width));
                     if streams {
-                        sheet.stream_from(above);
+                        plane.stream_from(above);
                     } else {
-                        sheet.copy_from(above);
+                        plane.copy_from(above);
                     }
                     continue;
                 }
                 made = row;
                 let Some(repeated) = &repeated else {
-                    let source = input.sheet(from(0), pixels(input.frame().shape[COLUMNS]));
-                    output.sheet(to(0), pixels(width)).gather_from(source, source_columns, left);
+                    let source = input.plane(from(0), pixels(input.frame().shape[COLUMNS]));
+                    output.plane(to(0), pixels(width)).gather_from(source, source_columns, left);
                     continue;
                 };
                 for &Repeated { first: [read, write], columns, times } in repeated {
@@ -70,19 +74,19 @@ pub(super) fn compute<T: Element>(job: &Job<'_>, input: Image<'_, T>, mut output
                         // The input, seen with a stride of zero across each element's copies.
                         let (across, copies) =
                             (Line::along(COLUMNS, columns), Line::along(COLUMNS, times));
-                        let source = input.sheet(from(read), [across, copies.step(0)]);
-                        output.sheet(to(write), [across.step(times), copies]).copy_from(source);
+                        let source = input.plane(from(read), [across, copies.step(0)]);
+                        output.plane(to(write), [across.step(times), copies]).copy_from(source);
                         continue;
                     }
-                    let source = input.sheet(from(read), pixels(columns));
-                    let mut sheet = output.sheet(to(write), pixels(columns * times));
+                    let source = input.plane(from(read), pixels(columns));
+                    let mut plane = output.plane(to(write), pixels(columns * times));
                     if times == 1 {
-                        sheet.copy_from(source);
-                    } else if sheet.can_repeat(&source) {
-                        sheet.repeat_from(source, times);
+                        plane.copy_from(source);
+                    } else if plane.can_repeat(&source) {
+                        plane.repeat_from(source, times);
                     } else {
                         let indices = &source_columns[write..][..columns * times];
-                        sheet.gather_from(source, indices, left + read);
+                        plane.gather_from(source, indices, left + read);
                     }
                 }
             }

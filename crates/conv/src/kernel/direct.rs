@@ -1,4 +1,4 @@
-//! Direct convolution: matmul's register tile, with output pixels as its rows.
+//! Direct convolution: matmul's microkernel, with output pixels as its rows.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use super::grid::{Grid, for_each_grid};
-use super::tables::{fitting_pixels, output_tables, run_tables, tap_tables, with_slots};
-use super::{Job, Plane, row_runs};
+use super::indirection::{fitting_pixels, output_buffers, run_buffers, tap_buffers, with_slots};
+use super::{Job, Raster, row_runs};
 use crate::filter::Filter;
 
 /// The largest window, in elements, that is read by whole kernel rows rather than tap by tap.
@@ -43,19 +43,20 @@ pub(super) fn scratch_len(filter: &Filter, [_, rows, columns]: [usize; 3]) -> us
 pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let filter = job.layer.filter;
     let by_runs = may_read_runs(filter)
-        && matches!(job.inputs, [plane] if plane.pixel_stride == plane.channels as isize);
+        && matches!(job.inputs, [raster] if raster.pixel_stride == raster.channels as isize);
     let groups = filter.geometry().groups;
     let per_group = filter.output_channels() / groups;
-    // The hardware follows one plane well enough by itself, unless that lies in main memory.
-    let is_far =
-        |plane: &Plane| plane.rows.saturating_mul(plane.row_stride.unsigned_abs()) > CACHED_IMAGE;
+    // The hardware follows one raster well enough by itself, unless that lies in main memory.
+    let is_far = |raster: &Raster| {
+        raster.rows.saturating_mul(raster.row_stride.unsigned_abs()) > CACHED_IMAGE
+    };
     let looks_ahead = job.inputs.len() > 1 || job.inputs.iter().any(is_far);
     let mut ahead = Ahead::default();
     for_each_grid(job, |grid| {
-        let tables = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
-        let most = fitting_pixels(most_pixels(filter, job.channels.len()), tables);
+        let buffers = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
+        let most = fitting_pixels(most_pixels(filter, job.channels.len()), buffers);
         let step = if most >= 2 * PIXEL_STEP { PIXEL_STEP } else { 1 };
-        with_slots(most * tables, most, |input_slots, output_slots| {
+        with_slots(most * buffers, most, |input_slots, output_slots| {
             let mut segments = Segments::new();
             let mut blocks = even_parts(grid.pixels().div_ceil(step), most / step)
                 .map(|steps| steps.start * step..grid.pixels().min(steps.end * step))
@@ -66,9 +67,9 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                     look_ahead(job, grid, next, &mut ahead);
                 }
                 let left = if by_runs {
-                    run_tables(job, grid, &pixels, input_slots, scratch)
+                    run_buffers(job, grid, &pixels, input_slots, scratch)
                 } else {
-                    tap_tables(job, grid, &pixels, input_slots)
+                    tap_buffers(job, grid, &pixels, input_slots)
                 };
                 for group in job.channels.start / per_group..job.channels.end.div_ceil(per_group) {
                     let channels = job.channels.start.max(group * per_group)
@@ -77,7 +78,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                     if by_runs {
                         let len = grid.columns.taps.len() * filter.input_channels();
                         let run = |row| Segment { table: row * pixels.len(), skip: 0, len, gap: 0 };
-                        segments.extend((0..tables).map(run));
+                        segments.extend((0..buffers).map(run));
                     } else {
                         tap_segments(job, grid, group, pixels.len(), &mut segments);
                     }
@@ -85,7 +86,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                         + (channels.start - group * per_group) / LANES;
                     let first_tap = grid.first_tap * (filter.input_channels() / groups) * LANES;
                     let (out, epilogue) =
-                        output_tables(job, grid, &pixels, channels.clone(), output_slots);
+                        output_buffers(job, grid, &pixels, channels.clone(), output_slots);
                     let block = Block {
                         left,
                         segments: &segments,
@@ -97,7 +98,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                         ahead: looks_ahead.then_some(&ahead),
                         epilogue,
                     };
-                    // SAFETY: the tables point at the job's pixels, zeros or assembled runs; the
+                    // SAFETY: the buffers point at the job's pixels, zeros or assembled runs; the
                     // segments are the grid's taps of this group, as its panels hold them.
                     unsafe { multiply_f32(job.isa, &block) };
                 }
@@ -106,7 +107,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     });
 }
 
-/// Asks for the input rows that these pixels are the first to read.
+/// Prefetches the input rows that these pixels are the first to read.
 fn look_ahead(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut Ahead) {
     let (Some(&bottom), Some(&left)) = (grid.rows.taps.iter().max(), grid.columns.taps.first())
     else {
@@ -117,15 +118,15 @@ fn look_ahead(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut
         let end = (bottom + (run.row * down) as isize + 1).max(0) as usize;
         let rows = end.saturating_sub(down.min(grid.rows.taps.len()))..end.min(job.layer.input[0]);
         let left = left + (run.columns.start * across) as isize;
-        for plane in job.inputs.iter().filter(|_| across <= grid.columns.taps.len()) {
-            plane.ask(ahead, rows.clone(), left, run.columns.len() * across);
+        for raster in job.inputs.iter().filter(|_| across <= grid.columns.taps.len()) {
+            raster.prefetch(ahead, rows.clone(), left, run.columns.len() * across);
         }
     }
 }
 
 type Segments = SmallVec<[Segment; 32]>;
 
-/// For each tap, the group's input channels in each plane that has some.
+/// For each tap, the group's input channels in each raster that has some.
 fn tap_segments(
     job: &Job<'_>,
     grid: &Grid<'_>,
@@ -138,9 +139,9 @@ fn tap_segments(
     for tap in 0..grid.taps() {
         let starts_row = tap != 0 && tap % grid.columns.taps.len() == 0;
         let (mut first, mut gap) = (0, if starts_row { grid.row_gap * per_group } else { 0 });
-        for (index, plane) in job.inputs.iter().enumerate() {
+        for (index, raster) in job.inputs.iter().enumerate() {
             let shared: Range<usize> =
-                wanted.start.max(first)..wanted.end.min(first + plane.channels);
+                wanted.start.max(first)..wanted.end.min(first + raster.channels);
             let table = (tap * job.inputs.len() + index) * pixels;
             for part in even_parts(shared.len(), MAX_SEGMENT) {
                 segments.push(Segment {
@@ -150,7 +151,7 @@ fn tap_segments(
                     gap: std::mem::take(&mut gap),
                 });
             }
-            first += plane.channels;
+            first += raster.channels;
         }
     }
 }

@@ -1,15 +1,15 @@
 //! The kernels, on channels-last operands.
 //!
 //! [`compute`] checks a request and turns it into a [`Job`]. The safety argument of everything
-//! below is that job's promise: each plane is valid over the pixels that its role needs.
+//! below is that job's promise: each raster is valid over the pixels that its role needs.
 #![allow(unsafe_code)]
-// Tiles index several arrays by one constant counter.
+// Microkernels index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
 
 mod depthwise;
 mod direct;
 mod grid;
-mod tables;
+mod indirection;
 mod unrolled;
 mod winograd;
 
@@ -29,7 +29,7 @@ pub(crate) use winograd::{CachedWeights, Scheme, TILE};
 
 /// Channels-last pixels, addressed by their place in the image.
 #[derive(Clone, Copy)]
-struct Plane {
+struct Raster {
     /// Where column 0 of the first row would be.
     start: *const f32,
     channels: usize,
@@ -40,7 +40,7 @@ struct Plane {
     pixel_stride: isize,
 }
 
-impl Plane {
+impl Raster {
     fn new(start: *const f32, view: &View<'_, f32>, [first_row, first_column]: [usize; 2]) -> Self {
         let (shape, strides) = (view.shape(), view.strides());
         let start =
@@ -69,10 +69,10 @@ impl Plane {
         self.start.wrapping_offset(line.wrapping_add(column.wrapping_mul(self.pixel_stride)))
     }
 
-    /// Asks for `width` pixels of some rows, unless there are gaps between pixels: those may be
+    /// Prefetches `width` pixels of some rows, unless there are gaps between pixels: those may be
     /// another thread's to write.
     #[inline]
-    fn ask(&self, ahead: &mut Ahead, rows: Range<usize>, left: isize, width: usize) {
+    fn prefetch(&self, ahead: &mut Ahead, rows: Range<usize>, left: isize, width: usize) {
         if self.pixel_stride == self.channels as isize {
             rows.for_each(|row| ahead.add(self.at(row, left), width * self.channels));
         }
@@ -85,10 +85,10 @@ impl Plane {
 struct Job<'a> {
     layer: &'a Convolution<'a>,
     isa: Isa,
-    inputs: &'a [Plane],
-    out: Plane,
-    residual: Option<Plane>,
-    residual_after: Option<Plane>,
+    inputs: &'a [Raster],
+    out: Raster,
+    residual: Option<Raster>,
+    residual_after: Option<Raster>,
     channels: Range<usize>,
     rows: Range<usize>,
     columns: Range<usize>,
@@ -121,20 +121,21 @@ pub(crate) fn compute(
         return Ok(());
     }
     let [channels, rows, columns] = [0, 1, 2].map(|axis| target.range(axis));
-    let inputs: SmallVec<[Plane; 4]> =
-        input.iter().map(Plane::of).filter(|plane| plane.channels != 0).collect();
+    let inputs: SmallVec<[Raster; 4]> =
+        input.iter().map(Raster::of).filter(|raster| raster.channels != 0).collect();
     let region = [channels.len(), rows.len(), columns.len()];
     let (len, needed) = (scratch.len(), scratch_len(layer, region, inputs.len()));
     require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
     let aligned = scratch.as_ptr().align_offset(64).min(LANES);
     let scratch = &mut scratch[aligned..];
+    let corner = [rows.start, columns.start];
     let job = Job {
         layer,
         isa,
         inputs: &inputs,
-        out: Plane::new(target.view.as_mut_ptr(), &target.view.view(), [rows.start, columns.start]),
-        residual: target.residual.as_ref().map(Plane::of),
-        residual_after: target.residual_after.as_ref().map(Plane::of),
+        out: Raster::new(target.view.as_mut_ptr(), &target.view.view(), corner),
+        residual: target.residual.as_ref().map(Raster::of),
+        residual_after: target.residual_after.as_ref().map(Raster::of),
         channels,
         rows,
         columns,

@@ -67,7 +67,7 @@ impl Ahead {
         (start.wrapping_add(done), step)
     }
 
-    /// The cache lines for each of `turns` calls of [`fetch`](Self::fetch) that get through all.
+    /// The cache lines to [`prefetch`](Self::prefetch) in each of `turns`, to get through all.
     #[inline]
     pub(super) fn lines_for_each(&self, turns: usize) -> usize {
         self.spans[..self.count]
@@ -78,7 +78,7 @@ impl Ahead {
     }
 
     #[inline(always)]
-    pub(super) fn fetch(&self, mut lines: usize) {
+    pub(super) fn prefetch(&self, mut lines: usize) {
         let [mut span, mut done] = self.cursor.get();
         while lines != 0 && span < self.count {
             let (start, len) = self.spans[span];

@@ -10,7 +10,7 @@ use bandwise_simd::{Isa, Kernel, Simd};
 use super::ahead::Ahead;
 use super::epilogue::Epilogue;
 use super::even_parts;
-use super::tile::Strip;
+use super::microkernel::Strip;
 use crate::scalar::Scalar;
 
 /// The longest stretch of `k` that tiles take at once, so that its panels stay in L2.
@@ -32,7 +32,7 @@ pub struct Segment {
 /// `out = left × right`, then the epilogue.
 #[derive(Debug)]
 pub struct Block<'a, T> {
-    /// The tables of row pointers.
+    /// The indirection buffers: pointers to rows.
     pub left: &'a [*const T],
     /// The stretches of `k`, in order.
     pub segments: &'a [Segment],

@@ -6,7 +6,7 @@ use bandwise_simd::{Activation, Isa, Kernel, Simd, Vector};
 
 use crate::scalar::Scalar;
 
-/// What follows the sums, in this order. An empty table is an absent step.
+/// What follows the sums, in this order. An empty buffer is an absent step.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epilogue<'a, T> {
     /// One value for each column.
@@ -23,7 +23,7 @@ impl<T: Scalar> Epilogue<'_, T> {
     /// Applies every step but the bias to rows that are still in cache.
     ///
     /// # Safety
-    /// The rows of `out` are writable over `columns` and overlap nothing else, and each table is
+    /// The rows of `out` are writable over `columns` and overlap nothing else, and each buffer is
     /// empty or has as many rows, readable over `columns`.
     #[inline]
     pub unsafe fn finish(&self, isa: Isa, out: &[*mut T], columns: usize) {

@@ -84,7 +84,7 @@ impl<T: Scalar> Kernel for Copying<T> {
                     let width = T::LANES.min(columns - column);
                     for row in (0..rows).step_by(T::LANES) {
                         let height = T::LANES.min(rows - row);
-                        let square = read_turned(simd, from.from(row, column), [height, width]);
+                        let square = read_transposed(simd, from.from(row, column), [height, width]);
                         for line in 0..T::LANES {
                             if line < height {
                                 square[line]
@@ -109,7 +109,7 @@ impl<T: Scalar> Kernel for Copying<T> {
 /// # Safety
 /// `from.row_stride` is 1, `from` is readable over `shape`, and that fits in a square of vectors.
 #[inline(always)]
-pub(super) unsafe fn read_turned<S: Simd, T: Scalar>(
+pub(super) unsafe fn read_transposed<S: Simd, T: Scalar>(
     simd: S,
     from: Matrix<T>,
     [rows, columns]: [usize; 2],

@@ -2,22 +2,22 @@
 //!
 //! `bandwise-conv` shares them. They are no part of the stable interface.
 #![allow(unsafe_code)]
-// Tiles index several arrays by one constant counter.
+// Microkernels index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
 
 mod ahead;
 mod block;
 mod epilogue;
 mod matrix;
+mod microkernel;
 mod thin;
-mod tile;
 
 pub use ahead::Ahead;
 pub use block::{Block, MAX_SEGMENT, Segment, multiply_f32};
 pub use epilogue::Epilogue;
 pub(crate) use matrix::{Matrix, copy, pack_panels};
+pub use microkernel::step;
 pub(crate) use thin::vector_product;
-pub use tile::step;
 
 use std::ops::Range;
 

@@ -2,7 +2,7 @@
 
 use bandwise_simd::{Isa, Kernel, Simd, Vector};
 
-use super::matrix::{Matrix, read_turned};
+use super::matrix::{Matrix, read_transposed};
 use crate::scalar::Scalar;
 
 /// `sums = vector × matrix`, where `vector` is row 0 and the matrix is `[depth, sums.len()]`.
@@ -77,7 +77,7 @@ impl<T: Scalar> VectorProduct<'_, T> {
         }
     }
 
-    /// Vectors must run across outputs, so squares of the matrix are turned in registers.
+    /// Vectors must run across outputs, so squares of the matrix are transposed in registers.
     #[inline(always)]
     fn by_columns<S: Simd>(self, simd: S) {
         let whole = self.depth - self.depth % T::LANES;
@@ -87,7 +87,8 @@ impl<T: Scalar> VectorProduct<'_, T> {
             // SAFETY: each square lies within the depth and within these sums' columns.
             unsafe {
                 for first in (0..whole).step_by(T::LANES) {
-                    let square = read_turned(simd, matrix.from(first, 0), [T::LANES, sums.len()]);
+                    let square =
+                        read_transposed(simd, matrix.from(first, 0), [T::LANES, sums.len()]);
                     for row in 0..T::LANES {
                         sum =
                             (*self.vector.at(0, first + row)).splat(simd).mul_add(square[row], sum);
@@ -95,7 +96,7 @@ impl<T: Scalar> VectorProduct<'_, T> {
                 }
                 if whole < self.depth {
                     let rest = self.depth - whole;
-                    let square = read_turned(simd, matrix.from(whole, 0), [rest, sums.len()]);
+                    let square = read_transposed(simd, matrix.from(whole, 0), [rest, sums.len()]);
                     for row in 0..rest {
                         sum =
                             (*self.vector.at(0, whole + row)).splat(simd).mul_add(square[row], sum);

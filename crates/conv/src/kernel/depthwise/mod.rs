@@ -11,13 +11,13 @@ use std::ops::Range;
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{LANES, Simd, Vector};
 
-use super::{Job, Plane};
+use super::{Job, Raster};
 
 pub(super) fn run(job: &Job<'_>) {
     if sliding::suits(job) { sliding::run(job) } else { taps::run(job) }
 }
 
-/// The job's channels that one plane holds.
+/// The job's channels that one raster holds.
 #[derive(Clone, Copy)]
 struct Channels<'a> {
     len: usize,
@@ -30,22 +30,22 @@ struct Channels<'a> {
     bounds: Option<(f32, f32)>,
 }
 
-/// Visits each plane that has some of the job's channels, and then finishes the epilogue.
+/// Visits each raster that has some of the job's channels, and then finishes the epilogue.
 ///
 /// # Safety
-/// `out` and the epilogue's tables point at pixels of the job.
-unsafe fn for_each_plane(
+/// `out` and the epilogue's buffers point at pixels of the job.
+unsafe fn for_each_raster(
     job: &Job<'_>,
     out: &[*mut f32],
     epilogue: Epilogue<'_, f32>,
-    mut visit: impl FnMut(usize, &Plane, Channels<'_>),
+    mut visit: impl FnMut(usize, &Raster, Channels<'_>),
 ) {
     let (filter, mut first) = (job.layer.filter, 0);
     let activation = epilogue.activation.filter(|_| epilogue.residual.is_empty());
     let bounds = activation.and_then(|activation| activation.bounds());
-    for (index, plane) in job.inputs.iter().enumerate() {
+    for (index, raster) in job.inputs.iter().enumerate() {
         let own: Range<usize> =
-            job.channels.start.max(first)..job.channels.end.min(first + plane.channels);
+            job.channels.start.max(first)..job.channels.end.min(first + raster.channels);
         if !own.is_empty() {
             let channels = Channels {
                 len: own.len(),
@@ -56,13 +56,13 @@ unsafe fn for_each_plane(
                 bias: job.layer.bias.map(|bias| &bias[own]),
                 bounds,
             };
-            visit(index, plane, channels);
+            visit(index, raster, channels);
         }
-        first += plane.channels;
+        first += raster.channels;
     }
     let rest =
         Epilogue { activation: epilogue.activation.filter(|_| bounds.is_none()), ..epilogue };
-    // SAFETY: the caller vouches for the tables.
+    // SAFETY: the caller vouches for the buffers.
     unsafe { rest.finish(job.isa, out, job.channels.len()) };
 }
 

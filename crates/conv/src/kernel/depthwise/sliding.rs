@@ -5,16 +5,16 @@ use std::ops::Range;
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::{Channels, for_each_plane};
+use super::{Channels, for_each_raster};
 use crate::kernel::Job;
 use crate::kernel::grid::for_each_grid;
-use crate::kernel::tables::{output_tables, patch_table, with_slots};
+use crate::kernel::indirection::{output_buffers, patch_buffer, with_slots};
 use crate::kernel::unrolled::unrolled;
 
 /// The pixels of the narrow and of the wide tile.
 const LEAST_WIDTH: usize = 4;
 const WIDE: usize = 7;
-/// The most columns and pixels under one table.
+/// The most columns and pixels under one buffer.
 const BLOCK_WIDTH: usize = 56;
 const BLOCK_PIXELS: usize = 224;
 /// This many channels go down a column of tiles together, and find the rows above in L1.
@@ -50,14 +50,14 @@ fn block(job: &Job<'_>) {
         let pixels = 0..grid.pixels();
         with_slots(patch[0] * patch[1], pixels.len(), |input_slots, output_slots| {
             let (out, epilogue) =
-                output_tables(job, grid, &pixels, job.channels.clone(), output_slots);
+                output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
             let corner = [grid.rows.taps[0], grid.columns.taps[0]];
-            // SAFETY: the tables point at the job's pixels.
+            // SAFETY: the buffers point at the job's pixels.
             unsafe {
-                for_each_plane(job, out, epilogue, |_, plane, channels| {
-                    let input = patch_table(job, plane, corner, patch[1], input_slots).as_ptr();
+                for_each_raster(job, out, epilogue, |_, raster, channels| {
+                    let input = patch_buffer(job, raster, corner, patch[1], input_slots).as_ptr();
                     let (out, patch_width) = (out.as_ptr(), patch[1]);
-                    job.isa.run(&Block { input, patch_width, out, size, kernel, stride, channels });
+                    job.isa.run(&Area { input, patch_width, out, size, kernel, stride, channels });
                 });
             }
         });
@@ -66,7 +66,7 @@ fn block(job: &Job<'_>) {
 
 /// A rectangle of outputs, with a pointer for each of them and for each pixel of its input.
 #[derive(Clone, Copy)]
-struct Block<'a> {
+struct Area<'a> {
     input: *const *const f32,
     patch_width: usize,
     out: *const *mut f32,
@@ -76,7 +76,7 @@ struct Block<'a> {
     channels: Channels<'a>,
 }
 
-impl Kernel for &Block<'_> {
+impl Kernel for &Area<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -84,7 +84,7 @@ impl Kernel for &Block<'_> {
         macro_rules! shapes {
             ($pixels:ident: $([$taps:literal, $stride:literal])*) => {
                 match [self.kernel[1], self.stride[1]] {
-                    $([$taps, $stride] => simd.run(Tiles::<$pixels, $taps, $stride>(self)),)*
+                    $([$taps, $stride] => simd.run(Slide::<$pixels, $taps, $stride>(self)),)*
                     shape => unreachable!("no window slides by {shape:?}"),
                 }
             };
@@ -101,10 +101,10 @@ impl Kernel for &Block<'_> {
     }
 }
 
-struct Tiles<'a, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(&'a Block<'a>);
+struct Slide<'a, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(&'a Area<'a>);
 
 impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
-    for Tiles<'_, PIXELS, TAPS, STRIDE>
+    for Slide<'_, PIXELS, TAPS, STRIDE>
 {
     type Output = ();
 
@@ -138,21 +138,21 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
     }
 }
 
-impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXELS, TAPS, STRIDE> {
+impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXELS, TAPS, STRIDE> {
     /// Each vector has `lanes` channels.
     #[inline(always)]
     fn tile<S: Simd, const VECTORS: usize>(
-        block: &Block<'_>,
+        block: &Area<'_>,
         simd: S,
         [row, column]: [usize; 2],
         [channel, lanes]: [usize; 2],
     ) {
         let channels = &block.channels;
         let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
-        // SAFETY: the tables have this tile's pixels and the plane these channels, and the weights
-        // end with a spare vector.
+        // SAFETY: the buffers have this tile's pixels and the raster these channels, and the
+        // weights end with a spare vector.
         unsafe {
-            let mut table =
+            let mut buffer =
                 block.input.add(row * block.stride[0] * block.patch_width + column * STRIDE);
             let mut from = channels.weights.add(channel);
             for _ in 0..block.kernel[0] {
@@ -165,7 +165,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXE
                 }
                 unrolled!(x in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
                     if x < (PIXELS - 1) * STRIDE + TAPS {
-                        let input = (*table.add(x)).add(channels.input_skip + channel);
+                        let input = (*buffer.add(x)).add(channels.input_skip + channel);
                         for vector in 0..VECTORS {
                             let values = S::F32::read_partial(input.add(vector * LANES), lanes);
                             for pixel in 0..PIXELS {
@@ -177,7 +177,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Tiles<'_, PIXE
                         }
                     }
                 });
-                table = table.wrapping_add(block.patch_width);
+                buffer = buffer.wrapping_add(block.patch_width);
             }
             let out = block.out.add(row * block.size[1] + column);
             channels.store(simd, sums, out, [channel, lanes]);

@@ -3,31 +3,31 @@
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::{Channels, for_each_plane};
+use super::{Channels, for_each_raster};
 use crate::kernel::Job;
 use crate::kernel::grid::for_each_grid;
-use crate::kernel::tables::{fitting_pixels, output_tables, tap_tables, with_slots};
+use crate::kernel::indirection::{fitting_pixels, output_buffers, tap_buffers, with_slots};
 
 const MOST_PIXELS: usize = 112;
 
 pub(super) fn run(job: &Job<'_>) {
-    let planes = job.inputs.len();
+    let rasters = job.inputs.len();
     for_each_grid(job, |grid| {
-        let tables = grid.taps() * planes;
-        let most = fitting_pixels(MOST_PIXELS, tables);
-        with_slots(most * tables, most, |input_slots, output_slots| {
+        let buffers = grid.taps() * rasters;
+        let most = fitting_pixels(MOST_PIXELS, buffers);
+        with_slots(most * buffers, most, |input_slots, output_slots| {
             for pixels in even_parts(grid.pixels(), most) {
-                let input = tap_tables(job, grid, &pixels, input_slots);
+                let input = tap_buffers(job, grid, &pixels, input_slots);
                 let (out, epilogue) =
-                    output_tables(job, grid, &pixels, job.channels.clone(), output_slots);
-                // SAFETY: the tables point at the job's pixels.
+                    output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
+                // SAFETY: the buffers point at the job's pixels.
                 unsafe {
-                    for_each_plane(job, out, epilogue, |index, _, mut channels| {
+                    for_each_raster(job, out, epilogue, |index, _, mut channels| {
                         channels.weights =
                             channels.weights.wrapping_add(grid.first_tap * channels.tap_stride);
-                        job.isa.run(Block {
+                        job.isa.run(PixelBlock {
                             input: input.as_ptr().wrapping_add(index * pixels.len()),
-                            table_stride: planes * pixels.len(),
+                            buffer_stride: rasters * pixels.len(),
                             taps: grid.taps(),
                             out,
                             channels,
@@ -39,15 +39,15 @@ pub(super) fn run(job: &Job<'_>) {
     });
 }
 
-struct Block<'a> {
+struct PixelBlock<'a> {
     input: *const *const f32,
-    table_stride: usize,
+    buffer_stride: usize,
     taps: usize,
     out: &'a [*mut f32],
     channels: Channels<'a>,
 }
 
-impl Kernel for Block<'_> {
+impl Kernel for PixelBlock<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -66,7 +66,7 @@ impl Kernel for Block<'_> {
     }
 }
 
-impl Block<'_> {
+impl PixelBlock<'_> {
     #[inline(always)]
     fn all<S: Simd, const PIXELS: usize, const VECTORS: usize>(&self, simd: S) {
         let pixels = self.out.len();
@@ -109,18 +109,18 @@ impl Block<'_> {
         lanes: usize,
     ) {
         let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
-        // SAFETY: the tables have these pixels and the plane these channels, and the weights end
+        // SAFETY: the buffers have these pixels and the raster these channels, and the weights end
         // with a spare vector.
         unsafe {
             for tap in 0..self.taps {
-                let table = self.input.add(tap * self.table_stride + pixel);
+                let buffer = self.input.add(tap * self.buffer_stride + pixel);
                 let from = self.channels.weights.add(tap * self.channels.tap_stride + channel);
                 let mut weights = [sums[0][0]; VECTORS];
                 for vector in 0..VECTORS {
                     weights[vector] = Vector::read(from.add(vector * LANES));
                 }
                 for line in 0..PIXELS {
-                    let input = (*table.add(line)).add(self.channels.input_skip + channel);
+                    let input = (*buffer.add(line)).add(self.channels.input_skip + channel);
                     for vector in 0..VECTORS {
                         let values = S::F32::read_partial(input.add(vector * LANES), lanes);
                         sums[line][vector] = values.mul_add(weights[vector], sums[line][vector]);

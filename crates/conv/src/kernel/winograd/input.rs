@@ -11,8 +11,8 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
     let (layer, block_stride) = (job.layer, batch.tiles.len() * TILE_LEN);
     let [height, width] = layer.input;
     let (step, mut to) = (batch.phases.stride as isize, to);
-    for [down, across] in (0..batch.phases.count()).map(|phase| batch.phases.combs(phase)) {
-        for plane in job.inputs {
+    for [down, across] in (0..batch.phases.count()).map(|phase| batch.phases.components(phase)) {
+        for raster in job.inputs {
             for run in row_runs(&batch.tiles, batch.width) {
                 let [top, left] = batch.input_corner(layer, [run.row, run.columns.start]);
                 let (mut lines, mut is_held) = ([std::ptr::null(); SIDE], [false; SIDE]);
@@ -21,18 +21,18 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
                     let row = top + down.offset(y.clamp(down.live().start, down.live().end - 1));
                     is_held[y] = row.cast_unsigned() < height;
                     if is_held[y] {
-                        lines[y] = plane.at(row.cast_unsigned(), 0);
+                        lines[y] = raster.at(row.cast_unsigned(), 0);
                     }
                 }
                 let last = (run.columns.len() - 1) * TILE + across.live().end - 1;
                 let ends = [left + across.offset(across.live().start), left + across.offset(last)];
                 let is_cut = is_held.contains(&false);
-                let mut strip = Strip {
+                let mut strip = InputStrip {
                     lines,
                     is_held,
                     has_outer_rows: down.live().start == 0,
                     zeros: layer.filter.zeros.as_ptr(),
-                    pixel_stride: plane.pixel_stride,
+                    pixel_stride: raster.pixel_stride,
                     width,
                     left: left + across.offset(0),
                     step,
@@ -42,8 +42,8 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
                     lanes: LANES,
                     to: to.wrapping_add(run.offset * TILE_LEN),
                 };
-                for channel in (0..plane.channels).step_by(LANES) {
-                    (strip.channel, strip.lanes) = (channel, LANES.min(plane.channels - channel));
+                for channel in (0..raster.channels).step_by(LANES) {
+                    (strip.channel, strip.lanes) = (channel, LANES.min(raster.channels - channel));
                     match (is_cut, strip.lanes < LANES) {
                         (false, false) => job.isa.run(Passes::<false, false>(&strip)),
                         (false, true) => job.isa.run(Passes::<false, true>(&strip)),
@@ -52,14 +52,14 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
                     strip.to = strip.to.wrapping_add(block_stride);
                 }
             }
-            to = to.wrapping_add(plane.channels.div_ceil(LANES) * block_stride);
+            to = to.wrapping_add(raster.channels.div_ceil(LANES) * block_stride);
         }
     }
 }
 
 /// Up to 16 channels of some tiles that lie side by side.
 #[derive(Clone, Copy)]
-struct Strip {
+struct InputStrip {
     /// Column 0 of each row.
     lines: [*const f32; SIDE],
     /// Which rows are in the image.
@@ -82,7 +82,7 @@ struct Strip {
 }
 
 /// A `CUT` strip may have rows outside the image, and a `THIN` one fewer than 16 channels.
-struct Passes<'a, const CUT: bool, const THIN: bool>(&'a Strip);
+struct Passes<'a, const CUT: bool, const THIN: bool>(&'a InputStrip);
 
 impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
     type Output = ();
@@ -111,7 +111,7 @@ impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
     }
 }
 
-impl Strip {
+impl InputStrip {
     /// Some `rows` of the transform of a column of pixels.
     #[inline(always)]
     fn column<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(

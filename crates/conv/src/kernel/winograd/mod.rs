@@ -4,14 +4,14 @@
 //! transform, so that nothing in between leaves the cache. Transformed tiles lie as
 //! `[phase][16 channels][tile][position][16]`.
 //!
-//! Transformed weights are four times as large as the filter. A small filter keeps them; a large
-//! one is transformed again for each batch of tiles, which is faster than reading them from
+//! Transformed weights are four times as large as the filter. A small filter caches them; a large
+//! one is transformed on the fly for each batch of tiles, which is faster than reading them from
 //! memory and keeps one copy of the weights. The two round differently, so the choice looks only
 //! at the layer and the image size.
 
-mod few;
-mod fresh;
+mod in_register;
 mod input;
+mod on_the_fly;
 mod output;
 mod phases;
 mod products;
@@ -42,7 +42,7 @@ const POSITIONS: usize = SIDE * SIDE;
 const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
 const PANELS: usize = 4;
-/// The tiles of a batch where a register tile has one panel. More would leave L1 between panels.
+/// The tiles of a batch where a microkernel has one panel. More would leave L1 between panels.
 const NARROW_TILES: usize = 6;
 
 /// Where each part of the scratch ends: transformed input, sums, and transformed weights.
@@ -50,25 +50,25 @@ fn scratch_parts(
     layer: &Convolution<'_>,
     scheme: Scheme,
     [channels, rows, columns]: [usize; 3],
-    planes: usize,
+    rasters: usize,
 ) -> [usize; 3] {
     let spanned = |len: usize| len.saturating_add(2 * TILE - 2) / TILE;
     let tiles = scheme.most_tiles().min(spanned(rows).saturating_mul(spanned(columns)));
     let inputs = layer.filter.input_channels();
-    let blocks = inputs.div_ceil(LANES) + planes.clamp(1, inputs) - 1;
+    let blocks = inputs.div_ceil(LANES) + rasters.clamp(1, inputs) - 1;
     let (blocks, panels) = (blocks * scheme.phases.count(), channels.div_ceil(LANES).min(PANELS));
-    let fresh = if scheme.keeps_weights() { 0 } else { fresh::room_len(panels) };
+    let room = if scheme.caches_weights() { 0 } else { on_the_fly::room_len(panels) };
     let input = blocks * tiles * TILE_LEN;
-    [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + fresh]
+    [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + room]
 }
 
 pub(super) fn scratch_len(
     layer: &Convolution<'_>,
     scheme: Scheme,
     region: [usize; 3],
-    planes: usize,
+    rasters: usize,
 ) -> usize {
-    scratch_parts(layer, scheme, region, planes)[2]
+    scratch_parts(layer, scheme, region, rasters)[2]
 }
 
 /// Some of the tiles that touch a job's region, in row-major order.
@@ -94,13 +94,13 @@ impl Batch {
         })
     }
 
-    /// Asks for the pixels that this batch will write, and that the `next` will read.
+    /// Prefetches the pixels that this batch will write, and that the `next` will read.
     fn look_ahead(&self, job: &Job<'_>, next: &Range<usize>, ahead: &mut Ahead) {
         for run in row_runs(&self.tiles, self.width) {
             let [top, left] = self.output_corner([run.row, run.columns.start]);
             let rows = top.max(job.rows.start)..job.rows.end.min(top + TILE);
-            for plane in [Some(&job.out), job.residual.as_ref()].into_iter().flatten() {
-                plane.ask(ahead, rows.clone(), left as isize, run.columns.len() * TILE);
+            for raster in [Some(&job.out), job.residual.as_ref()].into_iter().flatten() {
+                raster.prefetch(ahead, rows.clone(), left as isize, run.columns.len() * TILE);
             }
         }
         for run in row_runs(next, self.width) {
@@ -108,9 +108,9 @@ impl Batch {
             let Phases { size, stride } = self.phases;
             let (overlap, step) = ((size - stride) as isize, TILE * stride);
             let [top, bottom] = [top, top + overlap + step as isize].map(|row| row.max(0) as usize);
-            for plane in job.inputs {
+            for raster in job.inputs {
                 let rows = top..bottom.min(job.layer.input[0]);
-                plane.ask(ahead, rows, left + overlap, run.columns.len() * step);
+                raster.prefetch(ahead, rows, left + overlap, run.columns.len() * step);
             }
         }
     }
@@ -119,13 +119,15 @@ impl Batch {
 pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
     let (layer, filter, phases) = (job.layer, job.layer.filter, scheme.phases);
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
-    let [sums_at, fresh_at, end] = scratch_parts(layer, scheme, region, job.inputs.len());
+    let [sums_at, room_at, end] = scratch_parts(layer, scheme, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
-    let kept = scheme.keeps_weights().then(|| weights::kept(filter, phases)).transpose()?;
+    let cached = scheme.caches_weights().then(|| weights::cached(filter, phases)).transpose()?;
     let blocks: SmallVec<[u8; 64]> = (0..phases.count())
         .flat_map(|_| job.inputs)
-        .flat_map(|plane| {
-            (0..plane.channels).step_by(LANES).map(|first| LANES.min(plane.channels - first) as u8)
+        .flat_map(|raster| {
+            (0..raster.channels)
+                .step_by(LANES)
+                .map(|first| LANES.min(raster.channels - first) as u8)
         })
         .collect();
     let per_phase = blocks.len() / phases.count();
@@ -135,16 +137,16 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
         [job.rows.end.div_ceil(TILE) - corner[0], job.columns.end.div_ceil(TILE) - corner[1]];
     let all_panels = job.channels.start / LANES..job.channels.end.div_ceil(LANES);
     // One pass reads each position just before it writes it, so the sums can take its place.
-    let one_pass = kept.is_some() && all_panels.len() <= products::most_panels(job.isa);
+    let one_pass = cached.is_some() && all_panels.len() <= products::most_panels(job.isa);
     let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    let is_narrow = kept.is_some() && products::most_panels(job.isa) == 1;
+    let is_narrow = cached.is_some() && products::most_panels(job.isa) == 1;
     let most = if is_narrow { NARROW_TILES } else { scheme.most_tiles() };
     let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
     while let Some(tiles) = batches.next() {
         let batch = Batch { phases, corner, width, tiles };
         input::transform(job, &batch, inputs);
         ahead.clear();
-        if kept.is_some() {
+        if cached.is_some() {
             batch.look_ahead(job, batches.peek().unwrap_or(&(0..0)), &mut ahead);
         }
         for part in even_parts(all_panels.len(), PANELS) {
@@ -163,22 +165,22 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                 resume: false,
                 scale: false,
             };
-            if let Some(kept) = kept {
-                for (live, positions) in &kept.groups {
+            if let Some(cached) = cached {
+                for (live, positions) in &cached.groups {
                     let first = panels.start * whole.panel_stride + live.start * phase_stride;
                     job.isa.run(&Products {
                         inputs: inputs
                             .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
                         blocks: &blocks[..live.len() * per_phase],
-                        weights: kept.weights[first..].as_ptr(),
+                        weights: cached.weights[first..].as_ptr(),
                         positions,
                         ..whole
                     });
                 }
-            } else if phases.stride == 1 && few::suits(job.isa, whole.tiles) {
-                few::multiply(job, whole, &panels);
+            } else if phases.stride == 1 && in_register::suits(job.isa, whole.tiles) {
+                in_register::multiply(job, whole, &panels);
             } else {
-                fresh::multiply(job, phases, whole, &panels, inputs.wrapping_add(fresh_at));
+                on_the_fly::multiply(job, phases, whole, &panels, inputs.wrapping_add(room_at));
             }
             output::transform(job, &batch, panels, sums);
         }

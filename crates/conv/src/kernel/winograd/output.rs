@@ -7,7 +7,7 @@ use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::{Batch, SIDE, TILE, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
-use crate::kernel::{Job, Plane, row_runs};
+use crate::kernel::{Job, Raster, row_runs};
 
 /// Adding it changes no value, not even a zero's sign.
 const NO_BIAS: [f32; LANES] = [-0.0; LANES];
@@ -24,13 +24,13 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, panels: Range<usize>, sums
         let is_inside = rows.start + columns.start == 0
             && rows.end >= TILE
             && columns.end >= run.columns.len() * TILE;
-        let lines = |plane: &Plane| Lines {
+        let lines = |raster: &Raster| Lines {
             starts: std::array::from_fn(|y| {
-                plane.at((top + y).clamp(job.rows.start, job.rows.end - 1), left as isize)
+                raster.at((top + y).clamp(job.rows.start, job.rows.end - 1), left as isize)
             }),
-            pixel_stride: plane.pixel_stride,
+            pixel_stride: raster.pixel_stride,
         };
-        let mut strip = Strip {
+        let mut strip = OutputStrip {
             sums: sums.wrapping_add(run.offset * TILE_LEN),
             out: lines(&job.out),
             residual: job.residual.as_ref().map(lines),
@@ -56,7 +56,7 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, panels: Range<usize>, sums
     }
 }
 
-/// The four rows of a strip in some plane.
+/// The four rows of a strip in some raster.
 #[derive(Clone, Copy)]
 struct Lines {
     starts: [*const f32; TILE],
@@ -73,7 +73,7 @@ impl Lines {
 
 /// Up to 16 channels of some tiles that lie side by side.
 #[derive(Clone)]
-struct Strip<'a> {
+struct OutputStrip<'a> {
     sums: *const f32,
     out: Lines,
     residual: Option<Lines>,
@@ -88,7 +88,7 @@ struct Strip<'a> {
 }
 
 /// A `RAGGED` strip may overhang the region.
-struct Pass<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a Strip<'a>);
+struct Pass<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a OutputStrip<'a>);
 
 impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESIDUAL> {
     type Output = ();
@@ -109,7 +109,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
     /// Some of the strip's channels, which fit in a part of a vector.
     #[inline(always)]
     fn part<S: Simd>(&self, simd: S, first: usize, lanes: usize) {
-        let Strip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
+        let OutputStrip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
             self.0.clone();
         let (sums, channel) = (sums.wrapping_add(first), channel + first);
         // SAFETY: the slice has these lanes.
@@ -172,10 +172,10 @@ pub(super) fn finish(job: &Job<'_>, batch: &Batch) {
         for row in clipped(&job.rows, 0, run.row..run.row + 1) {
             for first in columns.clone().step_by(AT_ONCE) {
                 let count = AT_ONCE.min(columns.end - first);
-                let pixels = |plane: &Plane| -> [*const f32; AT_ONCE] {
-                    let start = plane.at(row, first as isize);
+                let pixels = |raster: &Raster| -> [*const f32; AT_ONCE] {
+                    let start = raster.at(row, first as isize);
                     std::array::from_fn(|index| {
-                        start.wrapping_offset((index as isize).wrapping_mul(plane.pixel_stride))
+                        start.wrapping_offset((index as isize).wrapping_mul(raster.pixel_stride))
                     })
                 };
                 let out = pixels(&job.out).map(<*const f32>::cast_mut);

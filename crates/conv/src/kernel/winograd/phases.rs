@@ -21,15 +21,15 @@ pub(super) struct Phases {
     pub(super) stride: usize,
 }
 
-/// One phase along one axis.
+/// A polyphase component: one phase along one axis.
 #[derive(Clone, Copy)]
-pub(super) struct Comb {
+pub(super) struct Polyphase {
     first_tap: usize,
     taps: usize,
     stride: usize,
 }
 
-impl Comb {
+impl Polyphase {
     /// The positions whose weights are not zero, which are also the inputs that they need. A lone
     /// tap stands in the middle of the three, where it spares both ends.
     #[inline]
@@ -57,15 +57,15 @@ impl Phases {
 
     /// The rows and columns of a phase. In this order, those that share a position are neighbours.
     #[inline]
-    pub(super) fn combs(self, phase: usize) -> [Comb; 2] {
+    pub(super) fn components(self, phase: usize) -> [Polyphase; 2] {
         let firsts =
             if self.stride == 1 { [0, 0] } else { [[0, 1], [0, 0], [1, 0], [1, 1]][phase] };
-        let comb = |first_tap: usize| {
+        let component = |first_tap: usize| {
             let taps =
                 if self.stride == 1 { self.size } else { (self.size - first_tap).div_ceil(2) };
-            Comb { first_tap, taps, stride: self.stride }
+            Polyphase { first_tap, taps, stride: self.stride }
         };
-        [comb(firsts[0]), comb(firsts[1])]
+        [component(firsts[0]), component(firsts[1])]
     }
 
     /// The phases in an order that ends with the one that has every live position.
@@ -75,13 +75,13 @@ impl Phases {
 
     /// The kernel's tap in each of the nine places of a phase.
     pub(super) fn taps(self, phase: usize) -> [Option<usize>; 9] {
-        let [rows, columns] = self.combs(phase);
+        let [rows, columns] = self.components(phase);
         std::array::from_fn(|at| Some(rows.tap(at / 3)? * self.size + columns.tap(at % 3)?))
     }
 
     /// The live positions of a phase, in row-major order.
     pub(super) fn positions(self, phase: usize) -> Positions {
-        let [rows, columns] = self.combs(phase);
+        let [rows, columns] = self.components(phase);
         rows.live().flat_map(|y| columns.live().map(move |x| (y * SIDE + x) as u8)).collect()
     }
 

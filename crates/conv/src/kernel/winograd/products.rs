@@ -12,17 +12,17 @@ use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 use super::{PANELS, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
 
-/// The most panels in one register tile.
+/// The most panels in one microkernel.
 pub(super) fn most_panels(isa: Isa) -> usize {
-    struct Ask;
-    impl Kernel for Ask {
+    struct MostPanels;
+    impl Kernel for MostPanels {
         type Output = usize;
 
         fn run<S: Simd>(self, _: S) -> usize {
             panels_of::<S>()
         }
     }
-    isa.run(Ask)
+    isa.run(MostPanels)
 }
 
 const fn panels_of<S: Simd>() -> usize {
@@ -72,12 +72,12 @@ impl Kernel for &Products<'_> {
             let (height, taller) = (self.tiles / count, self.tiles % count);
             let split = taller * (height + 1);
             if taller == 0 {
-                self.part(simd, height, positions, 0..self.tiles, &panels);
+                self.run_tiles(simd, height, positions, 0..self.tiles, &panels);
                 continue;
             }
             for position in positions.chunks(1) {
-                self.part(simd, height + 1, position, 0..split, &panels);
-                self.part(simd, height, position, split..self.tiles, &panels);
+                self.run_tiles(simd, height + 1, position, 0..split, &panels);
+                self.run_tiles(simd, height, position, split..self.tiles, &panels);
             }
         }
     }
@@ -101,7 +101,7 @@ impl<'a> Products<'a> {
     }
 
     #[inline(always)]
-    fn part<S: Simd>(
+    fn run_tiles<S: Simd>(
         &self,
         simd: S,
         height: usize,
@@ -113,7 +113,7 @@ impl<'a> Products<'a> {
         macro_rules! shapes {
             ($($panels:literal: $($rows:literal)*;)*) => {
                 match [height, panels.len()] {
-                    $($([$rows, $panels] => simd.run(Part::<$rows, $panels> { products, positions, tiles, panel }),)*)*
+                    $($([$rows, $panels] => simd.run(WinogradMicrokernel::<$rows, $panels> { products, positions, tiles, panel }),)*)*
                     shape => unreachable!("no tile is {shape:?}"),
                 }
             };
@@ -128,25 +128,25 @@ impl<'a> Products<'a> {
     }
 }
 
-struct Part<'a, const ROWS: usize, const WIDTH: usize> {
+struct WinogradMicrokernel<'a, const ROWS: usize, const WIDTH: usize> {
     products: &'a Products<'a>,
     positions: &'a [u8],
     tiles: Range<usize>,
     panel: usize,
 }
 
-impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
+impl<const ROWS: usize, const WIDTH: usize> Kernel for WinogradMicrokernel<'_, ROWS, WIDTH> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let all = *self.products;
-        let block_stride = all.tiles * TILE_LEN;
+        let (block_stride, panel_stride) = (all.tiles * TILE_LEN, all.panel_stride);
         let rows = |first: *const f32| array::from_fn(|row| first.wrapping_add(row * TILE_LEN));
         for position in self.positions.iter().map(|&position| usize::from(position)) {
             let first_weight = all
                 .weights
-                .wrapping_add(self.panel * all.panel_stride + position * all.position_stride);
+                .wrapping_add(self.panel * panel_stride + position * all.position_stride);
             let mut next_weight = first_weight.wrapping_add(all.position_stride);
             for tile in self.tiles.clone().step_by(ROWS) {
                 let corner = tile * TILE_LEN + position * LANES;
@@ -176,12 +176,12 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                                     prefetch(ahead);
                                     ahead = ahead.wrapping_add(pace);
                                 }
-                                step(&rows(input), channel, &mut weight, all.panel_stride, &mut sums);
+                                step(&rows(input), channel, &mut weight, panel_stride, &mut sums);
                             });
                             input = unindexed(input.add(4));
                         }
                         for channel in 0..usize::from(len % 4) {
-                            step(&rows(input), channel, &mut weight, all.panel_stride, &mut sums);
+                            step(&rows(input), channel, &mut weight, panel_stride, &mut sums);
                         }
                         inputs = inputs.wrapping_add(block_stride);
                     }
@@ -199,7 +199,7 @@ impl<const ROWS: usize, const WIDTH: usize> Kernel for Part<'_, ROWS, WIDTH> {
                         }
                     }
                 }
-                next_weight = next_weight.wrapping_add(all.panel_stride);
+                next_weight = next_weight.wrapping_add(panel_stride);
             }
         }
     }

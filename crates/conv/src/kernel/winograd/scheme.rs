@@ -38,7 +38,7 @@ impl Scheme {
         let [blocks, panels] = [inputs, outputs].map(|n| n.div_ceil(LANES) as f64);
         let (kernels, count) = (inputs as f64 * panels, phases.count() as f64);
         let per_tile = phases.products() as f64 * kernels + TRANSFORM * (count * blocks + panels);
-        let weights = if scheme.keeps_weights() { 0.0 } else { TRANSFORM * count * kernels };
+        let weights = if scheme.caches_weights() { 0.0 } else { TRANSFORM * count * kernels };
         let direct = output[0] as f64 * output[1] as f64 * filter.taps() as f64 * kernels;
         let pays = scheme.tiles as f64 * per_tile + weights < 0.8 * direct;
         (pays && inputs * phases.count() >= 8).then_some(scheme)
@@ -49,13 +49,13 @@ impl Scheme {
         self.inputs * self.outputs * self.phases.count()
     }
 
-    pub(super) fn keeps_weights(self) -> bool {
+    pub(super) fn caches_weights(self) -> bool {
         self.kernels() <= 64 * 64 || self.kernels() <= 128 * 128 && self.tiles >= 128
     }
 
     /// The tiles of one batch: as few as keep the weights' traffic small beside the arithmetic.
     pub(super) fn most_tiles(self) -> usize {
-        if !self.keeps_weights() {
+        if !self.caches_weights() {
             return (8192 / self.inputs / self.phases.count()).clamp(30, 64);
         }
         match (self.kernels(), self.outputs) {
@@ -67,15 +67,15 @@ impl Scheme {
 
     /// The numbers that are read for each pair of channels.
     pub(crate) fn stored_taps(self) -> usize {
-        if self.keeps_weights() { self.phases.products() } else { self.phases.size.pow(2) }
+        if self.caches_weights() { self.phases.products() } else { self.phases.size.pow(2) }
     }
 
     /// The lanes of vector operations in a region, counting those that loads and stores hold up.
-    pub(crate) fn effort(self, [channels, rows, columns]: [usize; 3]) -> f64 {
+    pub(crate) fn cost(self, [channels, rows, columns]: [usize; 3]) -> f64 {
         let (tiles, count) = (tile_count([rows, columns]), self.phases.count() as f64);
         let [blocks, panels] = [self.inputs, channels].map(|n| n.div_ceil(LANES) as f64);
         let kernels = self.inputs as f64 * panels;
-        let batches = if self.keeps_weights() { 0 } else { tiles.div_ceil(self.most_tiles()) };
+        let batches = if self.caches_weights() { 0 } else { tiles.div_ceil(self.most_tiles()) };
         let products =
             tiles.max(4) as f64 * self.phases.products() as f64 * (kernels + 4.0 * panels);
         let transforms =

@@ -32,8 +32,8 @@ pub(super) fn weights<V: F32x16>(g: [V; 3]) -> [V; 6] {
     ]
 }
 
-/// The factor of one of the 36 positions. Kept weights hold it. Weights that are transformed again
-/// and again leave it to their sums, which are fewer.
+/// The factor of one of the 36 positions. Cached weights hold it. Weights that are transformed on
+/// the fly leave it to their sums, which are fewer.
 #[inline(always)]
 pub(super) fn scale(position: usize) -> f32 {
     const SCALES: [f32; 36] = {

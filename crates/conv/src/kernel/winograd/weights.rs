@@ -26,21 +26,21 @@ pub(crate) struct CachedWeights {
     pub(super) groups: Vec<Group>,
 }
 
-pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&CachedWeights, Error> {
-    if let Some(kept) = filter.transformed.get() {
-        return Ok(kept);
+pub(super) fn cached(filter: &Filter, phases: Phases) -> Result<&CachedWeights, Error> {
+    if let Some(cached) = filter.transformed.get() {
+        return Ok(cached);
     }
     let (panels, inputs) = (filter.output_channels().div_ceil(LANES), filter.input_channels());
     let position_stride = phases.count() * inputs * LANES;
     let panel_stride = POSITIONS * position_stride;
-    let mut kept = Buffer::zeroed(panels * panel_stride)?;
+    let mut cached = Buffer::zeroed(panels * panel_stride)?;
     for phase in 0..phases.count() {
         for channels in even_parts(inputs, MOST_CHANNELS) {
             Isa::best().run(Transform {
                 filter,
                 taps: &phases.taps(phase),
                 panels: 0..panels,
-                to: kept[(phase * inputs + channels.start) * LANES..].as_mut_ptr(),
+                to: cached[(phase * inputs + channels.start) * LANES..].as_mut_ptr(),
                 channels,
                 row: None,
                 position_stride,
@@ -48,11 +48,13 @@ pub(super) fn kept(filter: &Filter, phases: Phases) -> Result<&CachedWeights, Er
             });
         }
     }
-    for (index, weights) in kept.chunks_exact_mut(position_stride).enumerate() {
+    for (index, weights) in cached.chunks_exact_mut(position_stride).enumerate() {
         let scale = transform::scale(index % POSITIONS);
         weights.iter_mut().for_each(|weight| *weight *= scale);
     }
-    Ok(filter.transformed.get_or_init(|| CachedWeights { weights: kept, groups: phases.groups() }))
+    Ok(filter
+        .transformed
+        .get_or_init(|| CachedWeights { weights: cached, groups: phases.groups() }))
 }
 
 /// Transforms some panels and input channels of one phase into `to`, which has room for them. The

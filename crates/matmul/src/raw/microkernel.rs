@@ -1,4 +1,4 @@
-//! The register tile: the one loop in which matmul and direct convolution spend their time.
+//! The microkernel: the one loop in which matmul and direct convolution spend their time.
 //!
 //! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
@@ -39,7 +39,7 @@ pub unsafe fn step<T: Real, V: Vector<Element = T>, const ROWS: usize, const WID
     }
 }
 
-/// A column of tiles over one stretch of `k`. Row tables are indexed by the block's rows.
+/// A column of tiles over one stretch of `k`. Indirection buffers are indexed by the block's rows.
 ///
 /// Only [`Block`](super::Block) makes one, from pointers that its own contract covers.
 pub(super) struct Strip<'a, T> {
@@ -102,7 +102,7 @@ impl<T: Scalar> Strip<'_, T> {
         macro_rules! shapes {
             ($($parts:literal: $($rows:literal)*;)*) => {
                 match shape {
-                    $($([$rows, $parts] => simd.run(Tiles::<T, $rows, $parts> { strip: self, row, tiles }),)*)*
+                    $($([$rows, $parts] => simd.run(Microkernel::<T, $rows, $parts> { strip: self, row, tiles }),)*)*
                     _ => unreachable!("no tile is {shape:?}"),
                 }
             };
@@ -117,13 +117,13 @@ impl<T: Scalar> Strip<'_, T> {
     }
 }
 
-struct Tiles<'a, T, const ROWS: usize, const PARTS: usize> {
+struct Microkernel<'a, T, const ROWS: usize, const PARTS: usize> {
     strip: &'a Strip<'a, T>,
     row: usize,
     tiles: std::ops::Range<usize>,
 }
 
-impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, ROWS, PARTS> {
+impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Microkernel<'_, T, ROWS, PARTS> {
     type Output = ();
 
     #[inline(always)]
@@ -139,7 +139,7 @@ impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, R
                 strip.right
             };
             if let Some((ahead, lines)) = strip.ahead {
-                ahead.fetch(lines);
+                ahead.prefetch(lines);
             }
             // SAFETY: rows `row..row + ROWS` and `PARTS` parts are in the strip.
             unsafe {
@@ -149,12 +149,12 @@ impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Tiles<'_, T, R
                         sums[line] = strip.read::<S, PARTS>(simd, *strip.out.add(row + line));
                     }
                 } else {
-                    strip.fetch::<S, ROWS, PARTS>(strip.out.add(row).cast(), |at| {
+                    strip.prefetch::<S, ROWS, PARTS>(strip.out.add(row).cast(), |at| {
                         prefetch_to_write(simd, at)
                     });
                 }
                 if !strip.residual.is_null() {
-                    strip.fetch::<S, ROWS, PARTS>(strip.residual.add(row), prefetch);
+                    strip.prefetch::<S, ROWS, PARTS>(strip.residual.add(row), prefetch);
                 }
                 strip.accumulate::<S, ROWS, PARTS>(row, ahead, &mut sums);
                 strip.finish(simd, row, sums);
@@ -300,15 +300,15 @@ impl<T: Scalar> Strip<'_, T> {
         parts
     }
 
-    /// Asks for lines that the end of the tile will need.
+    /// Prefetches lines that the end of the tile will need.
     #[inline(always)]
-    unsafe fn fetch<S: Simd, const ROWS: usize, const PARTS: usize>(
+    unsafe fn prefetch<S: Simd, const ROWS: usize, const PARTS: usize>(
         &self,
         rows: *const *const T,
         fetch: impl Fn(*const T),
     ) {
         for line in 0..ROWS {
-            // SAFETY: the table has these rows.
+            // SAFETY: the buffer has these rows.
             let row = unsafe { *rows.add(line) }.wrapping_add(self.column);
             for panel in 0..PARTS.div_ceil(S::PARTS) {
                 fetch(row.wrapping_add(panel * T::LANES));

@@ -1,4 +1,4 @@
-//! The products for a large filter, whose weights are transformed a lot at a time.
+//! The products for a large filter, whose weights are transformed on the fly, a block at a time.
 
 use std::ops::Range;
 use std::slice::Chunks;
@@ -14,7 +14,7 @@ use crate::kernel::Job;
 
 /// How much is transformed at once.
 #[derive(Clone, Copy)]
-struct Lot {
+struct WeightBlock {
     /// Of up to 16 input channels each.
     blocks: usize,
     /// Of positions: one, or all.
@@ -22,12 +22,13 @@ struct Lot {
     panels: usize,
 }
 
-/// Wide register tiles keep up with weights that come from L2.
-const WIDE: Lot = Lot { blocks: 2, rows: SIDE, panels: super::PANELS };
+/// Wide microkernels keep up with weights that come from L2.
+const WIDE: WeightBlock = WeightBlock { blocks: 2, rows: SIDE, panels: super::PANELS };
 /// Narrow ones need them in L1.
-const NARROW: Lot = Lot { blocks: weights::MOST_CHANNELS / LANES, rows: 1, panels: 1 };
+const NARROW: WeightBlock =
+    WeightBlock { blocks: weights::MOST_CHANNELS / LANES, rows: 1, panels: 1 };
 
-impl Lot {
+impl WeightBlock {
     /// The spare vector keeps the positions out of each other's cache sets.
     const fn position_stride(&self) -> usize {
         (self.blocks * LANES + 1) * LANES
@@ -106,14 +107,14 @@ struct Round<'a> {
 fn for_each_round(
     phases: Phases,
     whole: &Products<'_>,
-    size: Lot,
+    size: WeightBlock,
     mut visit: impl FnMut(Round<'_>),
 ) {
     let order = phases.widest_last();
     for (turn, &phase) in order.iter().enumerate() {
         let (taps, positions) = (&phases.taps(phase), phases.positions(phase));
         let next_taps = &phases.taps(order[(turn + 1) % order.len()]);
-        let rows = positions.chunks(size.rows * phases.combs(phase)[1].live().len());
+        let rows = positions.chunks(size.rows * phases.components(phase)[1].live().len());
         for input in whole.input_runs(size.blocks) {
             let ends_phase = input.first_block + size.blocks >= whole.blocks.len();
             let is_last = ends_phase && turn + 1 == order.len();

@@ -33,7 +33,7 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
             let first = channels.start;
             for tiles in even_parts(whole.tiles, TILES) {
                 let corner = tiles.start * TILE_LEN;
-                let lot = Lot {
+                let block = TapBlock {
                     inputs: whole.inputs.wrapping_add(first_block * block_stride + corner),
                     blocks,
                     block_stride,
@@ -45,10 +45,10 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
                     scale: channels.end == filter.input_channels(),
                 };
                 match tiles.len() {
-                    1 => job.isa.run(Rows::<1>(&lot)),
-                    2 => job.isa.run(Rows::<2>(&lot)),
-                    3 => job.isa.run(Rows::<3>(&lot)),
-                    _ => job.isa.run(Rows::<TILES>(&lot)),
+                    1 => job.isa.run(Rows::<1>(&block)),
+                    2 => job.isa.run(Rows::<2>(&block)),
+                    3 => job.isa.run(Rows::<3>(&block)),
+                    _ => job.isa.run(Rows::<TILES>(&block)),
                 }
             }
         }
@@ -57,20 +57,20 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
 
 /// Some blocks of input channels, for one panel and one group of tiles.
 #[derive(Clone, Copy)]
-struct Lot<'a> {
+struct TapBlock<'a> {
     inputs: *const f32,
     blocks: &'a [u8],
     block_stride: usize,
     taps: *const f32,
     tap_stride: usize,
-    /// This lot's share of the next panel, to fetch meanwhile.
+    /// This block's share of the next panel, to fetch meanwhile.
     ahead: *const f32,
     sums: *mut f32,
     resume: bool,
     scale: bool,
 }
 
-struct Rows<'a, const COUNT: usize>(&'a Lot<'a>);
+struct Rows<'a, const COUNT: usize>(&'a TapBlock<'a>);
 
 impl<const COUNT: usize> Kernel for Rows<'_, COUNT> {
     type Output = ();
@@ -80,13 +80,13 @@ impl<const COUNT: usize> Kernel for Rows<'_, COUNT> {
         if const { S::REGISTERS < 32 } {
             unreachable!("the sums do not fit in the registers");
         } else {
-            let mut lot = *self.0;
-            unrolled!(y in [0, 1, 2, 3, 4, 5] { lot.row::<S, COUNT>(simd, y) });
+            let mut block = *self.0;
+            unrolled!(y in [0, 1, 2, 3, 4, 5] { block.row::<S, COUNT>(simd, y) });
         }
     }
 }
 
-impl Lot<'_> {
+impl TapBlock<'_> {
     #[inline(always)]
     fn row<S: Simd, const COUNT: usize>(&mut self, simd: S, y: usize) {
         let at = |tile: usize, x: usize| tile * TILE_LEN + (y * SIDE + x) * LANES;

@@ -1,23 +1,23 @@
-//! The loops that copy one sheet into another.
+//! The loops that copy one plane into another.
 #![allow(unsafe_code)]
 
 use std::{ptr, slice};
 
 use bandwise_storage::Element;
 
-use super::{Sheet, SheetMut, Steps, streaming};
+use super::{Plane, PlaneMut, Steps, streaming};
 
 /// The bytes of a vector that every CPU has.
 const SHORT_MOVE: usize = 16;
 
-impl<T: Element> SheetMut<'_, T> {
-    /// Copies a sheet of the same lengths.
-    pub(crate) fn copy_from(&mut self, source: Sheet<'_, T>) {
+impl<T: Element> PlaneMut<'_, T> {
+    /// Copies a plane of the same lengths.
+    pub(crate) fn copy_from(&mut self, source: Plane<'_, T>) {
         let (from, to) = (source.steps, self.steps);
-        assert!(from.count == to.count && from.width == to.width, "sheets differ in size");
+        assert!(from.count == to.count && from.width == to.width, "planes differ in size");
         let (read, write, count) = (source.first, self.first, to.count);
         // SAFETY: each branch touches the indices within the lengths, at the strides that its
-        // condition establishes. The borrows keep the two sheets apart.
+        // condition establishes. The borrows keep the two planes apart.
         unsafe {
             match (from.is_dense(), to.is_dense(), to.width) {
                 (true, true, width) => ptr::copy_nonoverlapping(read, write, count * width),
@@ -31,8 +31,8 @@ impl<T: Element> SheetMut<'_, T> {
         }
     }
 
-    /// As [`copy_from`](Self::copy_from), for a sheet that will leave the cache before it is read.
-    pub(crate) fn stream_from(&mut self, source: Sheet<'_, T>) {
+    /// As [`copy_from`](Self::copy_from), for a plane that will leave the cache before it is read.
+    pub(crate) fn stream_from(&mut self, source: Plane<'_, T>) {
         match (self.as_mut_slice(), source.as_slice()) {
             (Some(to), Some(from)) => streaming::copy(to, from),
             _ => self.copy_from(source),
@@ -41,14 +41,14 @@ impl<T: Element> SheetMut<'_, T> {
 
     /// Whether [`repeat_from`](Self::repeat_from) can copy this source.
     #[inline(always)]
-    pub(crate) fn can_repeat(&self, source: &Sheet<'_, T>) -> bool {
+    pub(crate) fn can_repeat(&self, source: &Plane<'_, T>) -> bool {
         let is_short = (1..=SHORT_MOVE).contains(&(self.steps.width * size_of::<T>()));
         is_short && self.steps.is_dense() && source.steps.is_dense()
     }
 
     /// Copies each of the source's items `times` times. Every move is [`SHORT_MOVE`] bytes, and
     /// what it spills is overwritten by the next.
-    pub(crate) fn repeat_from(&mut self, source: Sheet<'_, T>, times: usize) {
+    pub(crate) fn repeat_from(&mut self, source: Plane<'_, T>, times: usize) {
         let Steps { count, width, .. } = source.steps;
         assert!(self.can_repeat(&source) && self.steps.width == width);
         assert!(count.checked_mul(times) == Some(self.steps.count));
@@ -57,7 +57,7 @@ impl<T: Element> SheetMut<'_, T> {
         let (read, write) = (source.first.cast::<u8>(), self.first.cast::<u8>());
         let spill = |times: usize| {
             for item in 0..spilling {
-                // SAFETY: both sheets are dense, and a whole move's items follow this one in each.
+                // SAFETY: both planes are dense, and a whole move's items follow this one in each.
                 unsafe {
                     let value = read.add(item * bytes).cast::<[u8; SHORT_MOVE]>().read();
                     for copy in 0..times {
@@ -74,17 +74,17 @@ impl<T: Element> SheetMut<'_, T> {
             _ => spill(times),
         }
         for copy in spilling * times..count * times {
-            // SAFETY: these are items of the two dense sheets.
+            // SAFETY: these are items of the two dense planes.
             unsafe { write.add(copy * bytes).copy_from(read.add(copy / times * bytes), bytes) };
         }
     }
 
     /// Sets each item `i` to the source's item `indices[i] - origin`.
-    pub(crate) fn gather_from(&mut self, source: Sheet<'_, T>, indices: &[u32], origin: usize) {
+    pub(crate) fn gather_from(&mut self, source: Plane<'_, T>, indices: &[u32], origin: usize) {
         assert!(indices.len() == self.steps.count && source.steps.width == self.steps.width);
         let pick = |item: usize| {
             let index = (indices[item] as usize).wrapping_sub(origin);
-            assert!(index < source.steps.count, "an index leaves its sheet");
+            assert!(index < source.steps.count, "an index leaves its plane");
             index
         };
         // SAFETY: the widths are equal, and `pick` checks what it returns.
@@ -94,7 +94,7 @@ impl<T: Element> SheetMut<'_, T> {
     /// # Safety
     /// The widths must be equal, and `pick` must give items of `source`.
     #[inline(always)]
-    unsafe fn copy_items(&mut self, source: Sheet<'_, T>, pick: impl Fn(usize) -> usize) {
+    unsafe fn copy_items(&mut self, source: Plane<'_, T>, pick: impl Fn(usize) -> usize) {
         let (from, to, first) = (source.steps, self.steps, self.first);
         let items = (0..to.count).map(|item| {
             let read = source.first.wrapping_offset(pick(item) as isize * from.strides[0]);
@@ -168,12 +168,12 @@ unsafe fn copy_short<T, const MOVE: usize>(
 /// Interleaves `WIDTH` runs, which may all be the same run. The compiler turns it into shuffles.
 ///
 /// # Safety
-/// `read` and `from` must be a sheet of `WIDTH` elements whose items are one element apart, and
+/// `read` and `from` must be a plane of `WIDTH` elements whose items are one element apart, and
 /// `write` must be valid for as many elements, apart from it.
 unsafe fn weave<T: Copy, const WIDTH: usize>(read: *const T, from: Steps, write: *mut T) {
     // SAFETY: the caller vouches for `count * WIDTH` elements.
     let items = unsafe { slice::from_raw_parts_mut(write.cast::<[T; WIDTH]>(), from.count) };
-    // SAFETY: each element of the sheet's first item starts a run of `count`.
+    // SAFETY: each element of the plane's first item starts a run of `count`.
     let runs: [&[T]; WIDTH] = std::array::from_fn(|run| unsafe {
         slice::from_raw_parts(read.offset(run as isize * from.strides[1]), from.count)
     });

@@ -1,33 +1,33 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::block::{Block, EXACT};
+use crate::block::{EXACT, MemoryBlock};
 
 /// Blocks that wait to be used again. When it is full, the oldest are freed.
 #[derive(Debug)]
-pub(crate) struct Shelf {
-    blocks: Mutex<Vec<Block>>,
+pub(crate) struct FreeList {
+    blocks: Mutex<Vec<MemoryBlock>>,
     max_blocks: usize,
     max_bytes: usize,
 }
 
-impl Shelf {
+impl FreeList {
     pub(crate) const fn new(max_blocks: usize, max_bytes: usize) -> Self {
         Self { blocks: Mutex::new(Vec::new()), max_blocks, max_bytes }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Block>> {
+    fn lock(&self) -> MutexGuard<'_, Vec<MemoryBlock>> {
         self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A block of `size..=largest` bytes: the newest, which is the likeliest to be in cache.
-    pub(crate) fn take(&self, size: usize, largest: usize) -> Option<Block> {
+    pub(crate) fn take(&self, size: usize, largest: usize) -> Option<MemoryBlock> {
         let largest = if EXACT { size } else { largest };
         let mut blocks = self.lock();
         let index = blocks.iter().rposition(|block| (size..=largest).contains(&block.size()))?;
         Some(blocks.remove(index))
     }
 
-    pub(crate) fn put(&self, block: Block) {
+    pub(crate) fn put(&self, block: MemoryBlock) {
         if block.size() > self.max_bytes {
             return;
         }
@@ -54,6 +54,6 @@ impl Shelf {
     }
 }
 
-fn total_size(blocks: &[Block]) -> usize {
-    blocks.iter().map(Block::size).sum()
+fn total_size(blocks: &[MemoryBlock]) -> usize {
+    blocks.iter().map(MemoryBlock::size).sum()
 }

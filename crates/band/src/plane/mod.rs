@@ -1,6 +1,6 @@
 //! Small two-dimensional parts of an image, checked once and then moved through pointers.
 //!
-//! A [`View`] is too heavy to narrow for every row. A sheet is a pointer, two lengths and two
+//! A [`View`] is too heavy to narrow for every row. A plane is a pointer, two lengths and two
 //! strides, and keeps one invariant: every index within its lengths is an element of the view that
 //! it was cut from, which it borrows.
 #![allow(unsafe_code)]
@@ -63,7 +63,7 @@ impl Frame {
             && (self.shape[COLUMNS] == 1 || distance(CHANNELS) < distance(COLUMNS))
     }
 
-    /// The offset and the steps of a sheet. Panics unless all of it is inside the image.
+    /// The offset and the steps of a plane. Panics unless all of it is inside the image.
     #[inline(always)]
     fn locate(&self, first: [usize; 4], lines: [Line; 2]) -> (isize, Steps) {
         let mut last = first;
@@ -71,9 +71,9 @@ impl Frame {
             let reach = line.len.saturating_sub(1).saturating_mul(line.step);
             last[line.axis] = last[line.axis].saturating_add(reach);
         }
-        assert!((0..4).all(|axis| last[axis] < self.shape[axis]), "a sheet leaves its image");
+        assert!((0..4).all(|axis| last[axis] < self.shape[axis]), "a plane leaves its image");
         let offset = (0..4).map(|axis| first[axis] as isize * self.strides[axis]).sum();
-        // A line of one position has no stride, so it takes the one that makes the sheet dense.
+        // A line of one position has no stride, so it takes the one that makes the plane dense.
         let stride = |line: Line, dense: isize| {
             if line.len > 1 { self.strides[line.axis] * line.step as isize } else { dense }
         };
@@ -83,7 +83,7 @@ impl Frame {
     }
 }
 
-/// A sheet is `count` items of `width` elements: usually pixels and their channels.
+/// A plane is `count` items of `width` elements: usually pixels and their channels.
 #[derive(Clone, Copy, Debug)]
 struct Steps {
     count: usize,
@@ -99,12 +99,12 @@ impl Steps {
 
     #[inline(always)]
     fn offset(&self, item: usize, element: usize) -> isize {
-        assert!(item < self.count && element < self.width, "an index leaves its sheet");
+        assert!(item < self.count && element < self.width, "an index leaves its plane");
         item as isize * self.strides[0] + element as isize * self.strides[1]
     }
 }
 
-/// A batch of images to cut sheets from.
+/// A batch of images to cut planes from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Image<'a, T> {
     first: *const T,
@@ -123,13 +123,13 @@ impl<'a, T> Image<'a, T> {
     }
 
     #[inline(always)]
-    pub(crate) fn sheet(&self, first: [usize; 4], lines: [Line; 2]) -> Sheet<'a, T> {
+    pub(crate) fn plane(&self, first: [usize; 4], lines: [Line; 2]) -> Plane<'a, T> {
         let (offset, steps) = self.frame.locate(first, lines);
-        Sheet { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
+        Plane { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
     }
 }
 
-/// A batch of images to cut writable sheets from.
+/// A batch of images to cut writable planes from.
 #[derive(Debug)]
 pub(crate) struct ImageMut<'a, T> {
     first: *mut T,
@@ -148,15 +148,15 @@ impl<'a, T> ImageMut<'a, T> {
     }
 
     #[inline(always)]
-    pub(crate) fn sheet(&mut self, first: [usize; 4], lines: [Line; 2]) -> SheetMut<'_, T> {
+    pub(crate) fn plane(&mut self, first: [usize; 4], lines: [Line; 2]) -> PlaneMut<'_, T> {
         let (offset, steps) = self.frame.locate(first, lines);
-        SheetMut { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
+        PlaneMut { first: self.first.wrapping_offset(offset), steps, borrow: PhantomData }
     }
 
-    /// Asks for the first `len` elements from an index that will soon be written, if it is one.
+    /// Prefetches the first `len` elements from an index that will soon be written, if it is one.
     /// Between short rows, the hardware stops fetching ahead.
     #[inline(always)]
-    pub(crate) fn fetch(&self, first: [usize; 4], len: usize) {
+    pub(crate) fn prefetch(&self, first: [usize; 4], len: usize) {
         const CACHE_LINE: usize = 64;
         const MOST_BYTES: usize = 4096;
         if (0..4).all(|axis| first[axis] < self.frame.shape[axis]) {
@@ -168,31 +168,31 @@ impl<'a, T> ImageMut<'a, T> {
         }
     }
 
-    /// The sheet `rows` above `first`, to read, and the sheet at `first`, to write.
+    /// The plane `rows` above `first`, to read, and the plane at `first`, to write.
     #[inline(always)]
-    pub(crate) fn sheet_with_above(
+    pub(crate) fn plane_with_above(
         &mut self,
         first: [usize; 4],
         rows: usize,
         lines: [Line; 2],
-    ) -> (Sheet<'_, T>, SheetMut<'_, T>) {
-        // Each sheet then stays in its own row, and a `ViewMut`'s rows share no element.
+    ) -> (Plane<'_, T>, PlaneMut<'_, T>) {
+        // Each plane then stays in its own row, and a `ViewMut`'s rows share no element.
         assert!((1..=first[ROWS]).contains(&rows) && lines.iter().all(|line| line.axis != ROWS));
         let row_stride = self.frame.strides[ROWS];
-        let sheet = self.sheet(first, lines);
-        let above = sheet.first.wrapping_offset(row_stride.wrapping_mul(-(rows as isize)));
-        (Sheet { first: above, steps: sheet.steps, borrow: PhantomData }, sheet)
+        let plane = self.plane(first, lines);
+        let above = plane.first.wrapping_offset(row_stride.wrapping_mul(-(rows as isize)));
+        (Plane { first: above, steps: plane.steps, borrow: PhantomData }, plane)
     }
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sheet<'a, T> {
+pub(crate) struct Plane<'a, T> {
     first: *const T,
     steps: Steps,
     borrow: PhantomData<&'a T>,
 }
 
-impl<'a, T: Copy> Sheet<'a, T> {
+impl<'a, T: Copy> Plane<'a, T> {
     #[inline(always)]
     pub(crate) fn get(&self, item: usize, element: usize) -> T {
         // SAFETY: `offset` checks the indices.
@@ -203,7 +203,7 @@ impl<'a, T: Copy> Sheet<'a, T> {
     #[inline(always)]
     pub(crate) fn as_slice(&self) -> Option<&'a [T]> {
         let len = self.steps.count * self.steps.width;
-        // SAFETY: a dense sheet is the `len` elements from its first.
+        // SAFETY: a dense plane is the `len` elements from its first.
         self.steps.is_dense().then(|| unsafe { slice::from_raw_parts(self.first, len) })
     }
 
@@ -218,11 +218,11 @@ impl<'a, T: Copy> Sheet<'a, T> {
     pub(crate) fn item(&self, item: usize) -> &'a [T] {
         assert!(self.has_dense_items());
         let offset = self.steps.offset(item, 0);
-        // SAFETY: the item is in the sheet, and its `width` elements are adjacent.
+        // SAFETY: the item is in the plane, and its `width` elements are adjacent.
         unsafe { slice::from_raw_parts(self.first.offset(offset), self.steps.width) }
     }
 
-    /// A dense sheet of items `width` long.
+    /// A dense plane of items `width` long.
     #[inline(always)]
     pub(crate) fn from_slice(data: &'a [T], width: usize) -> Self {
         let steps = Steps { count: data.len() / width, width, strides: [width as isize, 1] };
@@ -231,17 +231,17 @@ impl<'a, T: Copy> Sheet<'a, T> {
 }
 
 #[derive(Debug)]
-pub(crate) struct SheetMut<'a, T> {
+pub(crate) struct PlaneMut<'a, T> {
     first: *mut T,
     steps: Steps,
     borrow: PhantomData<&'a mut T>,
 }
 
-impl<'a, T: Copy> SheetMut<'a, T> {
-    /// A dense sheet of items `width` long.
+impl<'a, T: Copy> PlaneMut<'a, T> {
+    /// A dense plane of items `width` long.
     #[inline(always)]
     pub(crate) fn from_slice(data: &'a mut [T], width: usize) -> Self {
-        let steps = Sheet::from_slice(data, width).steps;
+        let steps = Plane::from_slice(data, width).steps;
         Self { first: data.as_mut_ptr(), steps, borrow: PhantomData }
     }
 
@@ -249,7 +249,7 @@ impl<'a, T: Copy> SheetMut<'a, T> {
     #[inline(always)]
     pub(crate) fn as_mut_slice(&mut self) -> Option<&mut [T]> {
         let len = self.steps.count * self.steps.width;
-        // SAFETY: a dense sheet is the `len` elements from its first, and `self` is borrowed.
+        // SAFETY: a dense plane is the `len` elements from its first, and `self` is borrowed.
         self.steps.is_dense().then(|| unsafe { slice::from_raw_parts_mut(self.first, len) })
     }
 }

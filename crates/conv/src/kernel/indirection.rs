@@ -1,4 +1,4 @@
-//! Pointers to what each output pixel reads and writes.
+//! Indirection buffers: pointers to what each output pixel reads and writes.
 //!
 //! Through them, tiles run across the ends of rows, round the wrap of a ring and over the padding
 //! with no special case and no copy.
@@ -10,14 +10,14 @@ use std::slice;
 use bandwise_matmul::raw::Epilogue;
 
 use super::grid::Grid;
-use super::{Job, Plane, row_runs};
+use super::{Job, Raster, row_runs};
 
 /// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
 const CAPACITY: usize = 4096;
 
 pub(super) type Slot = MaybeUninit<*const f32>;
 
-/// Calls `body` with room for `inputs` pointers, and for the [`output_tables`] of `pixels`.
+/// Calls `body` with room for `inputs` pointers, and for the [`output_buffers`] of `pixels`.
 #[inline(always)]
 pub(super) fn with_slots(
     inputs: usize,
@@ -25,7 +25,7 @@ pub(super) fn with_slots(
     body: impl FnOnce(&mut [Slot], &mut [Slot]),
 ) {
     let (mut stack, mut heap) = ([Slot::uninit(); CAPACITY], Vec::new());
-    let len = inputs + OUTPUT_TABLES * pixels;
+    let len = inputs + OUTPUT_BUFFERS * pixels;
     let slots = if len <= CAPACITY {
         &mut stack[..len]
     } else {
@@ -36,9 +36,9 @@ pub(super) fn with_slots(
     body(input_slots, output_slots);
 }
 
-/// How many pixels, up to `most`, have room on the stack with so many tables of input.
-pub(super) fn fitting_pixels(most: usize, tables: usize) -> usize {
-    most.min(CAPACITY / (tables + OUTPUT_TABLES)).max(1)
+/// How many pixels, up to `most`, have room on the stack with so many buffers of input.
+pub(super) fn fitting_pixels(most: usize, buffers: usize) -> usize {
+    most.min(CAPACITY / (buffers + OUTPUT_BUFFERS)).max(1)
 }
 
 #[inline(always)]
@@ -53,12 +53,12 @@ fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
 #[inline(always)]
 fn fill_row(
     job: &Job<'_>,
-    plane: &Plane,
+    raster: &Raster,
     line: Option<*const f32>,
     [first, step]: [isize; 2],
     slots: &mut [Slot],
 ) {
-    let (zeros, stride) = (job.layer.filter.zeros.as_ptr(), plane.pixel_stride);
+    let (zeros, stride) = (job.layer.filter.zeros.as_ptr(), raster.pixel_stride);
     let Some(line) = line else { return fill(slots, zeros, 0) };
     fill(slots, line.wrapping_offset(first.wrapping_mul(stride)), step.wrapping_mul(stride));
     for_each_overhang(slots, first, step, job.layer.input[1] as isize, |slot, _| {
@@ -74,84 +74,85 @@ unsafe fn filled<P>(slots: &[Slot]) -> &[P] {
     unsafe { slice::from_raw_parts(slots.as_ptr().cast(), slots.len()) }
 }
 
-/// One table for each tap and plane, in that order, each with a pointer for each of `pixels`.
-pub(super) fn tap_tables<'a>(
+/// One buffer for each tap and raster, in that order, each with a pointer for each of `pixels`.
+pub(super) fn tap_buffers<'a>(
     job: &Job<'_>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
     let height = job.layer.input[0];
-    let (planes, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
-    let slots = &mut slots[..grid.taps() * planes * len];
+    let (rasters, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
+    let slots = &mut slots[..grid.taps() * rasters * len];
     for run in row_runs(pixels, grid.columns.count) {
         for (tap_row, top) in grid.rows.taps.iter().enumerate() {
             let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
-            for (index, plane) in job.inputs.iter().enumerate() {
-                let line = (row < height).then(|| plane.at(row, 0));
+            for (index, raster) in job.inputs.iter().enumerate() {
+                let line = (row < height).then(|| raster.at(row, 0));
                 for (tap_column, left) in grid.columns.taps.iter().enumerate() {
-                    let table = (tap_row * grid.columns.taps.len() + tap_column) * planes + index;
-                    let slots = &mut slots[table * len + run.offset..][..run.columns.len()];
+                    let buffer = (tap_row * grid.columns.taps.len() + tap_column) * rasters + index;
+                    let slots = &mut slots[buffer * len + run.offset..][..run.columns.len()];
                     let first = left + run.columns.start as isize * step;
-                    fill_row(job, plane, line, [first, step], slots);
+                    fill_row(job, raster, line, [first, step], slots);
                 }
             }
         }
     }
-    // SAFETY: the runs cover the pixels, and each was filled in every table.
+    // SAFETY: the runs cover the pixels, and each was filled in every buffer.
     unsafe { filled(slots) }
 }
 
 /// A pointer for each pixel of a rectangle of the input that fills `slots`.
-pub(super) fn patch_table<'a>(
+pub(super) fn patch_buffer<'a>(
     job: &Job<'_>,
-    plane: &Plane,
+    raster: &Raster,
     [top, left]: [isize; 2],
     columns: usize,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
     let height = job.layer.input[0];
     for (row, slots) in (top..).zip(slots.chunks_mut(columns)) {
-        let line = (row.cast_unsigned() < height).then(|| plane.at(row.cast_unsigned(), 0));
-        fill_row(job, plane, line, [left, 1], slots);
+        let line = (row.cast_unsigned() < height).then(|| raster.at(row.cast_unsigned(), 0));
+        fill_row(job, raster, line, [left, 1], slots);
     }
     // SAFETY: the rows cover the slots.
     unsafe { filled(slots) }
 }
 
-/// One table for each kernel row, pointing at that row of each pixel's window as one run. A run
+/// One buffer for each kernel row, pointing at that row of each pixel's window as one run. A run
 /// that overhangs the image is assembled in `edges`, which has room for all.
 ///
-/// The input is one plane with no gaps between pixels, and the grid's taps are adjacent columns.
-pub(super) fn run_tables<'a>(
+/// The input is one raster with no gaps between pixels, and the grid's taps are adjacent columns.
+pub(super) fn run_buffers<'a>(
     job: &Job<'_>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
     edges: &'a mut [f32],
 ) -> &'a [*const f32] {
-    let ([height, width], plane) = (job.layer.input, &job.inputs[0]);
+    let ([height, width], raster) = (job.layer.input, &job.inputs[0]);
     let (taps, step, len) = (grid.columns.taps.len(), grid.columns.in_step as isize, pixels.len());
     let slots = &mut slots[..grid.rows.taps.len() * len];
-    let mut edges = edges.chunks_exact_mut(taps * plane.channels);
+    let mut edges = edges.chunks_exact_mut(taps * raster.channels);
     for run in row_runs(pixels, grid.columns.count) {
-        for (table, top) in grid.rows.taps.iter().enumerate() {
-            let slots = &mut slots[table * len + run.offset..][..run.columns.len()];
+        for (buffer, top) in grid.rows.taps.iter().enumerate() {
+            let slots = &mut slots[buffer * len + run.offset..][..run.columns.len()];
             let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
             if row >= height {
                 fill(slots, job.layer.filter.zeros.as_ptr(), 0);
                 continue;
             }
             let first = grid.columns.taps[0] + run.columns.start as isize * step;
-            fill(slots, plane.at(row, first), step * plane.pixel_stride);
+            fill(slots, raster.at(row, first), step * raster.pixel_stride);
             let end = width as isize - (taps as isize - 1);
             for_each_overhang(slots, first, step, end, |slot, left| {
                 let edge = edges.next().expect("there is room for every run");
                 edge.fill(0.0);
                 let inside = left.max(0)..(left + taps as isize).min(width as isize);
                 if !inside.is_empty() {
-                    let (from, len) = (plane.at(row, inside.start), inside.len() * plane.channels);
-                    let to = &mut edge[(inside.start - left) as usize * plane.channels..][..len];
+                    let (from, len) =
+                        (raster.at(row, inside.start), inside.len() * raster.channels);
+                    let to = &mut edge[(inside.start - left) as usize * raster.channels..][..len];
                     // SAFETY: these pixels are in the input range, and have no gaps between them.
                     to.copy_from_slice(unsafe { slice::from_raw_parts(from, len) });
                 }
@@ -159,7 +160,7 @@ pub(super) fn run_tables<'a>(
             });
         }
     }
-    // SAFETY: the runs cover the pixels, and each was filled in every table.
+    // SAFETY: the runs cover the pixels, and each was filled in every buffer.
     unsafe { filled(slots) }
 }
 
@@ -184,33 +185,36 @@ fn for_each_overhang(
     }
 }
 
-/// How many tables [`output_tables`] makes at most.
-const OUTPUT_TABLES: usize = 3;
+/// How many buffers [`output_buffers`] makes at most.
+const OUTPUT_BUFFERS: usize = 3;
 
 /// The output's pointers for `pixels` at the first of `channels`, and the epilogue there.
-pub(super) fn output_tables<'a>(
+pub(super) fn output_buffers<'a>(
     job: &Job<'a>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     channels: Range<usize>,
     slots: &'a mut [Slot],
 ) -> (&'a [*mut f32], Epilogue<'a, f32>) {
-    let mut tables = slots.chunks_exact_mut(pixels.len());
-    let mut table = |plane: Option<&Plane>| -> &'a [Slot] {
-        let Some(plane) = plane else { return &[] };
-        let slots = tables.next().expect("there is room for each table");
+    let mut buffers = slots.chunks_exact_mut(pixels.len());
+    let mut buffer = |raster: Option<&Raster>| -> &'a [Slot] {
+        let Some(raster) = raster else { return &[] };
+        let slots = buffers.next().expect("there is room for each buffer");
         for run in row_runs(pixels, grid.columns.count) {
             let row = grid.rows.out_start + run.row * grid.rows.out_step;
             let column = grid.columns.out_start + run.columns.start * grid.columns.out_step;
             let first =
-                plane.at(row, column as isize).wrapping_add(channels.start - job.channels.start);
-            let step = (grid.columns.out_step as isize).wrapping_mul(plane.pixel_stride);
+                raster.at(row, column as isize).wrapping_add(channels.start - job.channels.start);
+            let step = (grid.columns.out_step as isize).wrapping_mul(raster.pixel_stride);
             fill(&mut slots[run.offset..][..run.columns.len()], first, step);
         }
         slots
     };
-    let [out, residual, after] =
-        [table(Some(&job.out)), table(job.residual.as_ref()), table(job.residual_after.as_ref())];
+    let [out, residual, after] = [
+        buffer(Some(&job.out)),
+        buffer(job.residual.as_ref()),
+        buffer(job.residual_after.as_ref()),
+    ];
     // SAFETY: the runs cover the pixels.
     let (out, residual, residual_after) = unsafe { (filled(out), filled(residual), filled(after)) };
     let bias = job.layer.bias.map(|bias| &bias[channels]);
