@@ -144,12 +144,8 @@ fn tap_segments(
                 wanted.start.max(first)..wanted.end.min(first + raster.channels);
             let table = (tap * job.inputs.len() + index) * pixels;
             for part in even_parts(shared.len(), MAX_SEGMENT) {
-                segments.push(Segment {
-                    table,
-                    skip: shared.start - first + part.start,
-                    len: part.len(),
-                    gap: std::mem::take(&mut gap),
-                });
+                let (skip, gap) = (shared.start - first + part.start, std::mem::take(&mut gap));
+                segments.push(Segment { table, skip, len: part.len(), gap });
             }
             first += raster.channels;
         }

@@ -49,21 +49,15 @@ fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
     }
 }
 
-/// Points at pixels of the input row that starts at `line`, or at zeros where there is none.
-#[inline(always)]
-fn fill_row(
-    job: &Job<'_>,
-    raster: &Raster,
-    line: Option<*const f32>,
-    [first, step]: [isize; 2],
-    slots: &mut [Slot],
-) {
-    let (zeros, stride) = (job.layer.filter.zeros.as_ptr(), raster.pixel_stride);
-    let Some(line) = line else { return fill(slots, zeros, 0) };
-    fill(slots, line.wrapping_offset(first.wrapping_mul(stride)), step.wrapping_mul(stride));
-    for_each_overhang(slots, first, step, job.layer.input[1] as isize, |slot, _| {
-        slot.write(zeros);
-    });
+/// Points at columns `first`, `first + step` and so on of the input row that starts at `line`, or
+/// at zeros where there is no such pixel.
+fn row_filler(job: &Job<'_>) -> impl Fn(&Raster, Option<*const f32>, [isize; 2], &mut [Slot]) {
+    let (zeros, width) = (job.layer.filter.zeros.as_ptr(), job.layer.input[1] as isize);
+    move |&Raster { pixel_stride: stride, .. }, line, [first, step], slots| {
+        let Some(line) = line else { return fill(slots, zeros, 0) };
+        fill(slots, line.wrapping_offset(first.wrapping_mul(stride)), step.wrapping_mul(stride));
+        for_each_overhang(slots, first, step, width, |slot, _| *slot = Slot::new(zeros));
+    }
 }
 
 /// # Safety
@@ -81,7 +75,7 @@ pub(super) fn tap_buffers<'a>(
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let height = job.layer.input[0];
+    let (height, fill_row) = (job.layer.input[0], row_filler(job));
     let (rasters, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
     let slots = &mut slots[..grid.taps() * rasters * len];
     for run in row_runs(pixels, grid.columns.count) {
@@ -93,7 +87,7 @@ pub(super) fn tap_buffers<'a>(
                     let buffer = (tap_row * grid.columns.taps.len() + tap_column) * rasters + index;
                     let slots = &mut slots[buffer * len + run.offset..][..run.columns.len()];
                     let first = left + run.columns.start as isize * step;
-                    fill_row(job, raster, line, [first, step], slots);
+                    fill_row(raster, line, [first, step], slots);
                 }
             }
         }
@@ -110,10 +104,10 @@ pub(super) fn patch_buffer<'a>(
     columns: usize,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let height = job.layer.input[0];
+    let (height, fill_row) = (job.layer.input[0], row_filler(job));
     for (row, slots) in (top..).zip(slots.chunks_mut(columns)) {
         let line = (row.cast_unsigned() < height).then(|| raster.at(row.cast_unsigned(), 0));
-        fill_row(job, raster, line, [left, 1], slots);
+        fill_row(raster, line, [left, 1], slots);
     }
     // SAFETY: the rows cover the slots.
     unsafe { filled(slots) }

@@ -70,11 +70,8 @@ impl Ahead {
     /// The cache lines to [`prefetch`](Self::prefetch) in each of `turns`, to get through all.
     #[inline]
     pub(super) fn lines_for_each(&self, turns: usize) -> usize {
-        self.spans[..self.count]
-            .iter()
-            .map(|span| span.1.div_ceil(LINE))
-            .sum::<usize>()
-            .div_ceil(turns)
+        let lines = self.spans[..self.count].iter().map(|span| span.1.div_ceil(LINE));
+        lines.sum::<usize>().div_ceil(turns)
     }
 
     #[inline(always)]
