@@ -32,3 +32,7 @@ def folders(arguments: argparse.Namespace) -> list[Path]:
     if not chosen:
         sys.exit(f"no model matches {arguments.filter!r}; the models are {', '.join(NAMES)}")
     return chosen
+
+
+if __name__ == "__main__":
+    print(*folders(parser("Lists the folders of the chosen models.").parse_args()), sep="\n")

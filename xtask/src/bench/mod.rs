@@ -6,6 +6,7 @@ mod table;
 
 use std::fs;
 use std::num::NonZeroUsize;
+use std::process::Command;
 
 use crate::{Result, shell};
 
@@ -31,13 +32,36 @@ pub(crate) struct Options {
     /// Race each model's default plan beside forced plans and its prediction, with the same set-up
     #[arg(long, group = "whole")]
     plans: bool,
+    /// Simulate 4 to 64 cores from the measured times of each model's tasks, with the same set-up
+    #[arg(long, group = "whole")]
+    cores: bool,
+    /// Time a detector's second stage on a number of boxes that changes with every frame
+    #[arg(long, conflicts_with = "whole")]
+    counts: bool,
     #[command(flatten)]
     race: peers::Options,
 }
 
+fn model_bench(name: &str) -> Command {
+    shell::cargo(&[
+        "bench",
+        "--package",
+        "bandwise-benches",
+        "--features",
+        "models",
+        "--bench",
+        name,
+    ])
+}
+
 pub(crate) fn run(options: &Options) -> Result {
     let filter = options.filter.as_deref().unwrap_or("");
-    if options.peers || options.plans {
+    if options.counts {
+        return shell::run(&mut model_bench("counts"));
+    } else if options.cores {
+        let folders = peers::export(&options.race, filter)?;
+        return shell::run(model_bench("cores").arg("--").args(folders.lines()));
+    } else if options.peers || options.plans {
         let contest = if options.peers { "race.py" } else { "plans.py" };
         return peers::run(contest, &options.race, filter, &options.threads, options.rounds);
     }

@@ -1,4 +1,4 @@
-//! `cargo xtask bench --peers` and `--plans`: sets up Python and the models, and starts the race.
+//! `cargo xtask bench --peers`, `--plans` and `--cores`: sets up Python and the models, and starts the race.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -9,10 +9,10 @@ use crate::{Result, shell};
 
 #[derive(Debug, clap::Args)]
 #[group(id = "race", requires = "whole")]
-#[command(next_help_heading = "With --peers or --plans")]
+#[command(next_help_heading = "With --peers, --plans or --cores")]
 pub(super) struct Options {
     /// Also draw the results into this SVG file
-    #[arg(long, value_name = "FILE", conflicts_with = "plans")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["plans", "cores"])]
     svg: Option<PathBuf>,
     /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
     #[arg(long, value_name = "PROGRAM")]
@@ -25,6 +25,21 @@ pub(super) struct Options {
     bandwise: Option<PathBuf>,
 }
 
+fn script(name: &str, options: &Options, filter: &str) -> Result<Command> {
+    let mut command = Command::new(options.python.clone().map_or_else(install_python, Ok)?);
+    let models = options.models.clone().unwrap_or_else(|| shell::target().join("peers/models"));
+    command.arg(shell::root().join("benches/peers").join(name));
+    command.arg("--models").arg(std::path::absolute(models)?).arg(format!("--filter={filter}"));
+    command.envs([("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")]);
+    Ok(command)
+}
+
+/// Exports the models that are missing, and returns the folder of each on a line.
+pub(super) fn export(options: &Options, filter: &str) -> Result<String> {
+    shell::run(&mut script("export.py", options, filter)?)?;
+    shell::read(&mut script("zoo.py", options, filter)?)
+}
+
 /// `contest` names a script under `benches/peers`.
 pub(super) fn run(
     contest: &str,
@@ -34,18 +49,8 @@ pub(super) fn run(
     rounds: NonZeroUsize,
 ) -> Result {
     let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
-    let python = options.python.clone().map_or_else(install_python, Ok)?;
-    let models = options.models.clone().unwrap_or_else(|| shell::target().join("peers/models"));
-    let script = |name: &str| {
-        let mut command = Command::new(&python);
-        command.arg(shell::root().join("benches/peers").join(name));
-        command.arg("--models").arg(&models).arg(format!("--filter={filter}"));
-        command.envs([("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")]);
-        command
-    };
-    shell::run(&mut script("export.py"))?;
-
-    let mut race = script(contest);
+    export(options, filter)?;
+    let mut race = script(contest, options, filter)?;
     race.arg("--bandwise").arg(bandwise);
     race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));
     race.args(["--rounds", &rounds.to_string()]);

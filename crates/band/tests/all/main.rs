@@ -1,5 +1,6 @@
 //! The band layer, checked against plain loops.
 
+mod chain;
 mod common;
 mod layout;
 mod pad;

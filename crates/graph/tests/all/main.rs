@@ -1,11 +1,14 @@
 //! Tests of the public interface, against plain loops and known values.
 
 mod bad_input;
+mod fusion;
 mod images;
+mod layers;
 mod operators;
 mod placement;
 mod ranges;
 mod reference;
 mod rewrites;
 mod running;
+mod segments;
 mod support;

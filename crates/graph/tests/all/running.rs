@@ -127,3 +127,30 @@ fn nodes_behind_a_shape_from_data_run_as_it_comes() {
         [Some(&[3, 1][..]), None]
     );
 }
+
+#[test]
+fn a_graph_can_be_read_and_built_again_from_outside() {
+    let mut s = Sketch::default();
+    let x = s.input(ramp(&[2, 3]));
+    let weights = s.graph.weight("layer.weight", noise(1, &[3, 4])).unwrap();
+    assert!(s.graph.weight("layer.weight", ramp(&[1])).is_err());
+    let y = s.op(Op::MatMul, &[x, weights]);
+    let top = s.graph.constant(Tensor::scalar(0.5f32));
+    let y = s.graph.node("cap", Op::Clip, &[Some(y), None, Some(top)]).unwrap()[0];
+    s.graph.output("y", y).unwrap();
+    assert_eq!(s.graph.weights().collect::<Vec<_>>(), [("layer.weight", weights)]);
+
+    let (mut copy, mut twins) = (Graph::new(), std::collections::HashMap::new());
+    twins.extend(s.graph.inputs().map(|(port, value)| (value, copy.input(port.clone()).unwrap())));
+    for node in s.graph.nodes() {
+        let mut constant = |value| copy.constant(s.graph.constant_value(value).unwrap().clone());
+        let mut twin = |value| *twins.entry(value).or_insert_with(|| constant(value));
+        let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(&mut twin)).collect();
+        twins.extend(
+            node.outputs.into_iter().zip(copy.node(node.name, node.op.clone(), &inputs).unwrap()),
+        );
+    }
+    s.graph.outputs().for_each(|(port, value)| copy.output(port.name(), twins[&value]).unwrap());
+    let outputs = Model::new(copy, Options::new()).unwrap().run(s.feed()).unwrap();
+    assert_eq!(outputs.tensor::<f32>("y").unwrap(), &s.run(y));
+}

@@ -5,6 +5,7 @@ mod nets;
 mod plans;
 mod progress;
 mod same_bits;
+mod threads;
 
 /// Runs `body` in a pool of this many workers.
 fn with_workers<R: Send>(workers: usize, body: impl FnOnce() -> R + Send) -> R {

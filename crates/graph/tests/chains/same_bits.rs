@@ -17,10 +17,10 @@ pub(crate) fn bits(model: &Model, input: &Tensor<f32>) -> Vec<Vec<u32>> {
 }
 
 /// Prices at which even small images are worth many tiles and workers.
-fn cramped() -> Prices {
+pub(crate) fn cramped() -> Prices {
     let mut prices = Prices::default();
     (prices.l2_size, prices.l3_size, prices.memory_byte) = (8 << 10, 32 << 10, 5.0);
-    (prices.leaf, prices.wake, prices.run) = (0.0, 0.0, 0.0);
+    (prices.leaf, prices.wake, prices.run, prices.grain) = (0.0, 0.0, 0.0, 0.0);
     prices
 }
 
