@@ -38,7 +38,8 @@ impl Grid {
 
     /// One tile of a tensor of `shape`. The axis that was cut first changes most slowly.
     pub(crate) fn tile(&self, shape: &[usize], mut index: usize) -> Region {
-        let mut region: Region = shape.iter().map(|&len| 0..len).collect();
+        let mut region = Region::new();
+        shape.iter().for_each(|&len| region.push(0..len));
         for (axis, partition) in self.cuts.iter().rev() {
             let bands = partition.bands().len();
             (region[*axis], index) = (partition.band(index % bands), index / bands);

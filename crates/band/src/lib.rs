@@ -73,7 +73,7 @@ pub use walk::Workers;
 #[doc(hidden)]
 pub mod raw {
     pub use crate::call::Input;
-    pub use crate::chain::schedule::{Placed, Target, Tiling, ring_row_bytes};
+    pub use crate::chain::schedule::{Placed, Target, Tiling};
     pub use crate::chain::{Edge, Node, Source};
     pub use crate::executor::program::{Place, Program, Step, Work};
     pub use crate::executor::step::{Event, Observer};

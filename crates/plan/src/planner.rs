@@ -87,6 +87,11 @@ impl<'a> Planner<'a> {
         self.prices.grain * self.model_bytes.map_or(1.0, |_| AWAKE_GRAIN)
     }
 
+    /// The least time that is worth giving to another worker.
+    fn least_task(&self) -> f64 {
+        self.model_bytes.map_or(self.prices.leaf, |_| self.grain() / 2.0)
+    }
+
     #[inline]
     fn without_search(&self, load: &Load) -> Option<Plan> {
         let time = self.time(load, load.bytes + load.weight_bytes);
@@ -134,7 +139,7 @@ impl<'a> Planner<'a> {
         // Planning takes time too, so counts that lose even when cutting is free are not priced.
         let may_win = |&tiles: &usize| {
             let busy = tiles.min(workers);
-            let least_leaf = if tiles > workers { self.prices.grain } else { self.prices.leaf };
+            let least_leaf = if tiles > workers { self.prices.grain } else { self.least_task() };
             let is_quicker = self.waking(busy) + alone / (busy as f64) < to_beat;
             (is_quicker || fewest > 1) && alone / tiles as f64 >= least_leaf
         };

@@ -57,22 +57,23 @@ impl<'a> Priced<'a> {
             || Split { cuts: SmallVec::new(), tile: self.whole_tile(), time: 0.0, asked: 1 };
         let mut split = earlier.filter(|earlier| 2 * earlier.asked == tiles).unwrap_or_else(whole);
         for factor in prime_factors(tiles / split.asked).into_iter().rev() {
-            let choices = (0..split.tile.len()).filter(|&axis| split.tile[axis].len() > 1);
-            let choices = choices.filter_map(|axis| {
-                let cut = split.cuts.iter().position(|cut| cut.0 == axis);
-                let bands = cut.map_or(1, |cut| split.cuts[cut].1) * factor;
-                let band = self.tallest_band(axis, bands)?;
-                (band.len() < split.tile[axis].len()).then(|| {
-                    let mut smaller = split.tile.clone();
-                    smaller[axis] = band;
-                    (self.time(&self.operation.tile_load(&smaller)), cut, (axis, bands), smaller)
-                })
-            });
-            if let Some((time, at, cut, tile)) = choices.min_by(|a, b| a.0.total_cmp(&b.0)) {
-                (split.time, split.tile) = (time, tile);
-                match at {
-                    Some(at) => split.cuts[at] = cut,
-                    None => split.cuts.push(cut),
+            let mut best = (f64::INFINITY, 0, 0, 0..0);
+            for axis in 0..split.tile.len() {
+                let own = split.tile[axis].clone();
+                let bands =
+                    split.cuts.iter().find(|cut| cut.0 == axis).map_or(1, |cut| cut.1) * factor;
+                let band = (own.len() > 1).then(|| self.tallest_band(axis, bands)).flatten();
+                let Some(band) = band.filter(|band| band.len() < own.len()) else { continue };
+                split.tile[axis] = band.clone();
+                let time = self.time(&self.operation.tile_load(&split.tile));
+                split.tile[axis] = own;
+                best = if time < best.0 { (time, axis, bands, band) } else { best };
+            }
+            if let (time, axis, bands @ 1.., band) = best {
+                (split.time, split.tile[axis]) = (time, band);
+                match split.cuts.iter_mut().find(|cut| cut.0 == axis) {
+                    Some(cut) => cut.1 = bands,
+                    None => split.cuts.push((axis, bands)),
                 }
             }
         }

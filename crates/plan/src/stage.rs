@@ -6,7 +6,7 @@ use bandwise_band::Stage;
 use bandwise_band::raw::needed;
 use bandwise_view::{Layout, Shape};
 
-use crate::operation::{LANES, float, product, runs};
+use crate::operation::{LANES, float, runs};
 use crate::{Load, Operation};
 
 /// What the planner knows of an input or an output.
@@ -29,14 +29,14 @@ impl<'a> Operand<'a> {
 
     /// The bytes in a region with these lengths. An axis that is stretched counts once.
     #[inline]
-    fn bytes(&self, len: impl Fn(usize) -> usize) -> f64 {
-        let moving = (0..self.shape.len()).filter(|&axis| self.strides[axis] != 0);
-        product(moving.map(len)) * float(self.element_size)
+    fn bytes(&self, size: &[usize]) -> f64 {
+        let moving = size.iter().zip(self.strides).filter(|(_, stride)| **stride != 0);
+        float(moving.fold(self.element_size, |bytes, (&len, _)| bytes.saturating_mul(len)))
     }
 
     #[inline]
     fn all_bytes(&self) -> f64 {
-        self.bytes(|axis| self.shape[axis])
+        self.bytes(self.shape)
     }
 }
 
@@ -80,17 +80,18 @@ impl Operation for Staged<'_> {
     }
 
     fn tile_load(&self, tile: &[Range<usize>]) -> Load {
-        let size: Shape = tile.iter().map(Range::len).collect();
-        let (mut load, written) = (self.stage.load(&size), self.output.bytes(|axis| size[axis]));
+        let mut size = Shape::from_slice(self.shape());
+        size.iter_mut().zip(tile).for_each(|(len, range)| *len = range.len());
+        let (mut load, written) = (self.stage.load(&size), self.output.bytes(&size));
         let share = written / self.output.all_bytes().max(1.0);
         load.bytes += written;
         load.runs += runs(self.shape(), self.output.strides, &size);
         for input in self.inputs {
-            let rank = input.shape.len();
-            let needed =
-                |(axis, &len)| needed(self.stage, input.index, tile, [axis, rank], len).len();
-            let size: Shape = input.shape.iter().enumerate().map(needed).collect();
-            let read = input.bytes(|axis| size[axis]);
+            let (rank, mut size) = (input.shape.len(), Shape::from_slice(input.shape));
+            for (axis, len) in size.iter_mut().enumerate() {
+                *len = needed(self.stage, input.index, tile, [axis, rank], *len).len();
+            }
+            let read = input.bytes(&size);
             load.bytes += read;
             // What a tile reads beyond its share was written by another core.
             load.halo_bytes += (read - share * input.all_bytes()).max(0.0);

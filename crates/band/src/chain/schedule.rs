@@ -69,7 +69,7 @@ pub struct Schedule<'a> {
 }
 
 /// The bytes from one row of a rolling buffer to the next, if a row holds `bytes`.
-pub fn ring_row_bytes(bytes: usize) -> usize {
+fn ring_row_bytes(bytes: usize) -> usize {
     // Rows a power of two apart would fight over a few cache sets.
     let lines = bytes.div_ceil(ALIGNMENT);
     (lines + if lines > 0 && lines.is_multiple_of(16) { 11 } else { 0 }) * ALIGNMENT

@@ -85,7 +85,30 @@ struct Access {
     memory: usize,
     writes: bool,
     whole: Range<usize>,
-    spans: SmallVec<[Range<usize>; 8]>,
+    spans: Vec<Range<usize>>,
+    /// The number of the step's first task.
+    first: usize,
+}
+
+impl Access {
+    /// Makes the starts and the ends of the spans rise, so that they can be searched.
+    fn widen(&mut self) {
+        let (mut start, mut end) = (usize::MAX, 0);
+        for span in self.spans.iter_mut().rev() {
+            start = if Range::is_empty(span) { start } else { start.min(span.start) };
+            span.start = start;
+        }
+        for span in &mut self.spans {
+            end = end.max(span.end);
+            span.end = end;
+        }
+    }
+
+    /// A range that holds every task whose span meets this one, once they are widened.
+    fn tasks_meeting(&self, span: &Range<usize>) -> Range<usize> {
+        let before = self.spans.partition_point(|other| other.end <= span.start);
+        self.first + before..self.first + self.spans.partition_point(|other| other.start < span.end)
+    }
 }
 
 fn meet(one: &Range<usize>, other: &Range<usize>) -> bool {
@@ -103,14 +126,15 @@ pub(crate) fn hull(one: Range<usize>, other: Range<usize>) -> Range<usize> {
 
 impl Step {
     /// Memories below `read_only` are left out, since nothing writes them.
-    fn accesses(&self, read_only: usize) -> Vec<Access> {
+    fn accesses(&self, read_only: usize, first: usize) -> Vec<Access> {
         let places = || self.inputs.iter().chain(&self.outputs).enumerate();
         let places = || places().filter(|(_, place)| place.memory >= read_only);
         let access = |(at, place): (usize, &Place)| Access {
             memory: place.memory,
             writes: at >= self.inputs.len(),
             whole: place.span(|_, len| 0..len),
-            spans: SmallVec::new(),
+            spans: Vec::with_capacity(self.work.size()[0]),
+            first,
         };
         let mut accesses: Vec<_> = places().map(access).collect();
         for task in 0..self.work.size()[0] {
@@ -171,13 +195,14 @@ impl Program {
         let scratch = steps.iter().map(|step| (step.work.size()[1], step.scratch_bytes));
         let (scratch, mut counters) = (Self::scratch_bytes(scratch), vec![0]);
         let mut tasks = Tasks::default();
-        let mut recent: [(usize, Vec<Access>); LOOKBACK] = Default::default();
+        let mut recent: [Vec<Access>; LOOKBACK] = Default::default();
         for step in &steps {
             let (first, [count, workers]) = (tasks.after.len(), step.work.size());
             tasks.steps.push((first..first + count, workers));
             tasks.after.resize(first + count, Default::default());
-            let accesses = if scratch.len() > 1 { step.accesses(read_only) } else { Vec::new() };
-            for (back, (start, earlier)) in recent.iter().enumerate() {
+            let mut accesses =
+                if scratch.len() > 1 { step.accesses(read_only, first) } else { Vec::new() };
+            for (back, earlier) in recent.iter().enumerate() {
                 let pairs = accesses.iter().flat_map(|own| earlier.iter().map(move |it| (own, it)));
                 for (own, other) in pairs.filter(|(own, other)| {
                     own.memory == other.memory
@@ -185,15 +210,13 @@ impl Program {
                         && meet(&own.whole, &other.whole)
                 }) {
                     for (span, after) in own.spans.iter().zip(&mut tasks.after[first..]) {
-                        let met = |other: &Range<usize>| meet(span, other);
-                        let Some(from) = other.spans.iter().position(met) else { continue };
-                        let to = other.spans.iter().rposition(met).unwrap_or(from);
-                        after[back] = hull(after[back].clone(), start + from..start + to + 1);
+                        after[back] = hull(after[back].clone(), other.tasks_meeting(span));
                     }
                 }
             }
             recent.rotate_right(1);
-            recent[0] = (first, accesses);
+            accesses.iter_mut().for_each(Access::widen);
+            recent[0] = accesses;
             let own = if let Work::Chain(schedule) = &step.work { schedule.counters() } else { 0 };
             counters.push(counters[counters.len() - 1] + own);
         }

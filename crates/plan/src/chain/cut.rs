@@ -1,13 +1,15 @@
 //! Chooses where chains end.
 //!
 //! The best cuts are a shortest path, whose edges are the chains worth pricing. Chains are best
-//! ended where little is alive, so only those between such places are tried.
+//! ended where little is alive, so only those between such places are tried. An edge counts as
+//! the least that it could cost until it lies on the best path, and only then is it priced.
 
 use std::ops::Range;
 
-use bandwise_band::raw::Node;
+use bandwise_band::raw::{Edge, Node};
 use bandwise_band::{Chain, Operands};
 
+use super::profile::{Profile, profiles};
 pub use super::search::Tiled;
 use super::search::{Score, Search};
 use crate::Planner;
@@ -35,92 +37,118 @@ pub struct Cutter<'a> {
     pub band_rows: Option<usize>,
 }
 
+/// Some nodes that might run together.
+struct Span {
+    nodes: Range<usize>,
+    /// The bytes of workspace that are left for rings and scratch.
+    room: f64,
+    score: Score,
+    is_priced: bool,
+    /// `None` for a node that runs alone.
+    tiled: Option<Tiled>,
+}
+
 impl Cutter<'_> {
     /// The nodes of each chain with its tiling, in order. Any other node runs alone.
     pub fn cut(&self) -> Vec<(Range<usize>, Tiled)> {
-        let (mut edges, len) = (self.candidates(), self.chain.nodes.len());
-        edges.sort_unstable_by_key(|edge| (edge.end, edge.start));
-        edges.dedup();
-        let mut best: Vec<Option<(Score, usize, Option<Tiled>)>> = vec![None; len + 1];
-        for edge in edges {
-            let before = best[edge.start].as_ref().map_or(Score::default(), |(score, ..)| *score);
-            let (own, tiled) = self.price(edge.clone());
-            let score =
-                Score { excess: before.excess.max(own.excess), time: before.time + own.time };
-            if best[edge.end].as_ref().is_none_or(|(other, ..)| score < *other) {
-                best[edge.end] = Some((score, edge.start, tiled));
+        let (profiles, len) = (profiles(self.chain, self.planner.prices), self.chain.nodes.len());
+        let mut candidates = self.candidates(&profiles);
+        candidates.sort_unstable_by_key(|nodes| (nodes.end, nodes.start));
+        candidates.dedup();
+        let mut spans: Vec<_> =
+            candidates.iter().map(|it| self.bound(&profiles, it.clone())).collect();
+        // A node that is in no longer span leaves nothing to choose.
+        for span in spans.iter_mut().filter(|span| span.room.is_infinite() && span.nodes.len() == 1)
+        {
+            let has_rival =
+                candidates.iter().any(|it| it.len() > 1 && it.contains(&span.nodes.start));
+            span.is_priced = !has_rival && self.may_run_alone(&self.chain.nodes[span.nodes.start]);
+        }
+        loop {
+            // For each end, the best score and the last span of the way there.
+            let mut best: Vec<Option<(Score, usize)>> = vec![None; len + 1];
+            for (at, Span { nodes, score, .. }) in spans.iter().enumerate() {
+                let before = best[nodes.start].map_or(Score::default(), |(score, _)| score);
+                let score = Score {
+                    excess: before.excess.max(score.excess),
+                    time: before.time + score.time,
+                };
+                if best[nodes.end].is_none_or(|(other, _)| score < other) {
+                    best[nodes.end] = Some((score, at));
+                }
             }
-        }
-        let (mut chains, mut end) = (Vec::new(), len);
-        while let Some((_, start, tiled)) = best[end].take() {
-            chains.extend(tiled.map(|tiled| (start..end, tiled)));
-            end = start;
-        }
-        chains.reverse();
-        chains
-    }
-
-    fn price(&self, nodes: Range<usize>) -> (Score, Option<Tiled>) {
-        let outputs = nodes.clone().filter(|&at| self.chain.nodes[at].read_until >= nodes.end);
-        let room =
-            self.limit - self.alive[nodes.start] - outputs.map(|at| self.results[at]).sum::<f64>();
-        let first = &self.chain.nodes[nodes.start];
-        let alone = (nodes.len() == 1).then(|| self.alone(first, room)).flatten();
-        if let Some(score) = alone.filter(|score| score.excess == 0.0) {
-            return (score, None);
-        }
-        let tiled = Search::new(&self.planner, self.chain, nodes, self.band_rows, room).best();
-        match alone.filter(|score| *score <= tiled.score) {
-            Some(score) => (score, None),
-            None => (tiled.score, Some(tiled)),
+            let path = std::iter::successors(best[len], |&(_, at)| best[candidates[at].start]);
+            let path: Vec<_> = path.map(|(_, at)| at).collect();
+            if path.iter().all(|&at| spans[at].is_priced) {
+                let chain = |at: usize| Some((candidates[at].clone(), spans[at].tiled.take()?));
+                return path.into_iter().rev().filter_map(chain).collect();
+            }
+            path.into_iter().for_each(|at| self.price(&profiles, &mut spans[at]));
         }
     }
 
-    /// The score of a node as a single step over channels-last images, if it reads no pieces.
-    fn alone(&self, node: &Node<'_>, room: f64) -> Option<Score> {
-        if self.band_rows.is_some() || node.pieces() > 1 && node.stage.reads_pieces() {
-            return None;
+    /// A span at the cost of its arithmetic and of the traffic that it cannot avoid.
+    fn bound(&self, profiles: &[Profile], nodes: Range<usize>) -> Span {
+        let (prices, mut room, mut time) =
+            (self.planner.prices, self.limit - self.alive[nodes.start], 0.0);
+        for (at, profile) in nodes.clone().zip(&profiles[nodes.clone()]) {
+            let is_output = self.chain.nodes[at].read_until >= nodes.end;
+            room -= if is_output { self.results[at] } else { 0.0 };
+            let inner = profile.footprint - if is_output { profile.result } else { 0.0 };
+            time += profile.time
+                + inner * prices.l2_byte
+                + (profile.footprint - inner) * prices.byte(profile.footprint);
         }
-        let strides = |[_, channels, rows, columns]: [usize; 4]| {
-            [rows * columns * channels, 1, columns * channels, channels]
-                .map(|stride| stride as isize)
+        let score = Score {
+            excess: (-room).max(0.0),
+            time: time / float(self.planner.workers.count.max(1)),
         };
-        let (own, edges) =
-            (strides(node.shape), node.edges.iter().filter(|it| it.first_channel == 0));
-        let inputs = edges.map(|edge| Operand {
-            index: edge.input,
-            element_size: edge.image.element_type.size(),
-            shape: &edge.shape,
-            strides: &own,
-        });
-        let inputs: smallvec::SmallVec<[_; 3]> = inputs.collect();
-        let output = Operand {
-            index: 0,
-            element_size: node.element_type.size(),
-            shape: &node.shape,
-            strides: &own,
-        };
+        Span { nodes, room, score, is_priced: false, tiled: None }
+    }
+
+    fn price(&self, profiles: &[Profile], span: &mut Span) {
+        if std::mem::replace(&mut span.is_priced, true) {
+            return;
+        }
+        let node = &self.chain.nodes[span.nodes.start];
+        let alone = (span.nodes.len() == 1 && self.may_run_alone(node))
+            .then(|| self.alone(node, span.room));
+        span.score = alone.unwrap_or(Score { excess: f64::INFINITY, time: 0.0 });
+        if span.score.excess > 0.0 {
+            let mut search = Search::new(&self.planner, self.chain, profiles, span.nodes.clone());
+            (search.forced_band, search.room) = (self.band_rows, span.room);
+            span.tiled = Some(search.best()).filter(|tiled| tiled.score < span.score);
+            span.score = span.tiled.as_ref().map_or(span.score, |tiled| tiled.score);
+        }
+    }
+
+    /// Only in a chain can a stage read pieces, and be held to a band.
+    fn may_run_alone(&self, node: &Node<'_>) -> bool {
+        self.band_rows.is_none() && !(node.pieces() > 1 && node.stage.reads_pieces())
+    }
+
+    /// The score of a node as a single step over channels-last images.
+    fn alone(&self, node: &Node<'_>, room: f64) -> Score {
+        let [_, channels, rows, columns] = node.shape.map(|len| len as isize);
+        let strides = &[rows * columns * channels, 1, columns * channels, channels];
+        let operand = |index, element_size, shape| Operand { index, element_size, shape, strides };
+        let size = |edge: &Edge| edge.image.element_type.size();
+        let wholes = node.edges.iter().filter(|edge| edge.first_channel == 0);
+        let inputs: Vec<_> =
+            wholes.clone().map(|it| operand(it.input, size(it), &it.shape[..])).collect();
+        let output = operand(0, node.element_type.size(), &node.shape[..]);
         let plan = self.planner.plan(&Staged { stage: &*node.stage, inputs: &inputs, output });
         // Pieces have to be joined first.
-        let pieces = node.edges.iter().filter(|edge| {
-            edge.first_channel > 0
-                && edge.first_channel + edge.image.channels.len() == edge.shape[1]
-        });
-        let joined: f64 =
-            pieces.map(|edge| product(edge.shape) * float(edge.image.element_type.size())).sum();
-        let workers = plan.grid().tiles().min(self.planner.workers.count);
-        let scratch = if room.is_finite() {
-            node.stage.scratch_bytes(&node.shape, Operands::new(true, 1))
-        } else {
-            0
-        };
-        let time =
-            plan.time() + 2.0 * joined * self.planner.prices.byte(2.0 * joined) / float(workers);
-        Some(Score { excess: (joined + product([scratch, workers]) - room).max(0.0), time })
+        let joined = wholes.filter(|edge| edge.image.channels.len() < edge.shape[1]);
+        let joined: f64 = joined.map(|edge| product(edge.shape) * float(size(edge))).sum();
+        let workers = float(plan.grid().tiles().min(self.planner.workers.count));
+        let scratch = node.stage.scratch_bytes(&node.shape, Operands::new(true, 1));
+        let time = plan.time() + 2.0 * joined * self.planner.prices.byte(2.0 * joined) / workers;
+        Score { excess: (joined + float(scratch) * workers - room).max(0.0), time }
     }
 
-    fn candidates(&self) -> Vec<Range<usize>> {
-        let len = self.chain.nodes.len();
+    fn candidates(&self, profiles: &[Profile]) -> Vec<Range<usize>> {
+        let len = profiles.len();
         let singles = (0..len).map(|at| at..at + 1);
         if self.layerwise {
             return singles.collect();
@@ -141,22 +169,14 @@ impl Cutter<'_> {
         });
         let spans =
             near.chain(far).map(|(first, count)| cuts[first]..cuts[blocks.min(first + count)]);
-        let pairs = (2..=len).map(|end| end - 2..end);
-        let size = |node: &Node<'_>| {
-            [
-                product(node.shape) * float(node.element_type.size()),
-                node.stage.load(&node.shape).weight_bytes,
-            ]
-        };
-        let sizes: Vec<_> = self.chain.nodes.iter().map(size).collect();
-        // A chain saves nothing if its layers stay in cache when they run whole.
+        // A chain saves nothing if its inner results stay in the workers' caches when they run whole.
+        let cached = product([self.planner.prices.l2_size, self.planner.workers.count]) / 2.0;
         let may_pay = |span: &Range<usize>| {
-            let [images, weights] =
-                [0, 1].map(|of| sizes[span.clone()].iter().map(|it| it[of]).sum::<f64>());
+            let images: f64 = profiles[span.start..span.end - 1].iter().map(|it| it.result).sum();
+            let weights: f64 = profiles[span.clone()].iter().map(|it| it.weights).sum();
             let alive = self.alive[span.start + 1..=span.end].iter().copied().fold(0.0, f64::max);
-            alive * 2.0 > self.limit
-                || images > weights.max(float(self.planner.prices.l2_size) / 2.0)
+            alive * 2.0 > self.limit || images > weights.max(cached)
         };
-        singles.chain(spans.chain(pairs).filter(may_pay)).collect()
+        singles.chain(spans.chain((2..=len).map(|end| end - 2..end)).filter(may_pay)).collect()
     }
 }

@@ -2,12 +2,14 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `profile` | What pricing needs of each node |
 //! | `cost` | The time and the memory of one tiling |
 //! | `search` | The best tiling of one chain |
 //! | `cut` | Where chains end |
 
 mod cost;
 pub(crate) mod cut;
+mod profile;
 mod search;
 
 use bandwise_band::{Chain, Error, Schedule};
@@ -25,7 +27,8 @@ impl Planner<'_> {
         if chain.nodes.iter().all(|node| node.read_until < nodes.end) {
             return Err(Error::invalid("chain", "it has no output"));
         }
-        let tiled = Search::new(self, chain, nodes.clone(), None, f64::INFINITY).best();
+        let profiles = profile::profiles(chain, self.prices);
+        let tiled = Search::new(self, chain, &profiles, nodes.clone()).best();
         Schedule::new(chain, nodes, &tiled.tiling)
     }
 }

@@ -133,12 +133,11 @@ impl<'a> Run<'a> {
         let outputs = schedule.placed().iter().filter(|it| matches!(it.target, Target::Output(_)));
         let (inputs, outputs) =
             (inputs.collect(), outputs.map(|it| source(it.original).outputs[0]).collect());
-        let scale = tiled.time() / tiled.times.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         let labels =
             schedule.placed().iter().map(|placed| match (placed.is_copy, placed.original) {
                 (true, at) => Label::copy(&source(at).name),
                 (false, at) => Label {
-                    time: tiled.times[at - range.start] * scale,
+                    time: tiled.times[at - range.start],
                     ..self.members[at].1.label(net, source(at))
                 },
             });
