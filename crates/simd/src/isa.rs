@@ -3,11 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[cfg(target_arch = "aarch64")]
-use crate::backend::neon::Neon;
-use crate::backend::portable::Portable;
-#[cfg(target_arch = "x86_64")]
-use crate::backend::{avx2::Avx2, avx512::Avx512};
+use crate::backend::{self, portable::Portable};
 use crate::vector::Simd;
 
 /// A computation written once for every instruction set.
@@ -25,18 +21,48 @@ pub trait Kernel {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Isa(pub(crate) Backend);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Backend {
-    #[cfg(target_arch = "x86_64")]
-    Avx512(Avx512),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
-    #[cfg(target_arch = "aarch64")]
-    Neon(Neon),
-    Portable(Portable),
+/// Declares the backends with their names, fastest first.
+macro_rules! backends {
+    ($($(#[$target:meta])? $module:ident::$token:ident $name:literal,)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub(crate) enum Backend {
+            $($(#[$target])? $token(backend::$module::$token),)*
+        }
+
+        const NAMES: &[&str] = &[$($name),*];
+
+        impl Isa {
+            /// Every instruction set of this CPU, fastest first. The last is [`Isa::PORTABLE`].
+            pub fn available() -> impl Iterator<Item = Self> {
+                let detected = [$($(#[$target])? backend::$module::$token::detect().map(Backend::$token)),*];
+                detected.into_iter().flatten().map(Self)
+            }
+
+            /// `avx512`, `avx2`, `neon` or `portable`.
+            #[must_use]
+            pub fn name(self) -> &'static str {
+                match self.0 {
+                    $($(#[$target])? Backend::$token(_) => $name,)*
+                }
+            }
+
+            /// Runs `kernel` with this instruction set.
+            #[inline]
+            pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+                match self.0 {
+                    $($(#[$target])? Backend::$token(simd) => simd.run(kernel),)*
+                }
+            }
+        }
+    };
 }
 
-const NAMES: [&str; 4] = ["avx512", "avx2", "neon", "portable"];
+backends! {
+    #[cfg(target_arch = "x86_64")] avx512::Avx512 "avx512",
+    #[cfg(target_arch = "x86_64")] avx2::Avx2 "avx2",
+    #[cfg(target_arch = "aarch64")] neon::Neon "neon",
+    portable::Portable "portable",
+}
 
 /// Why a name does not give an [`Isa`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -64,50 +90,6 @@ impl Isa {
         static BEST: std::sync::OnceLock<Isa> = std::sync::OnceLock::new();
         *BEST.get_or_init(|| Self::available().next().unwrap_or(Self::PORTABLE))
     }
-
-    /// Every instruction set of this CPU, fastest first. The last is [`Isa::PORTABLE`].
-    pub fn available() -> impl Iterator<Item = Self> {
-        [
-            #[cfg(target_arch = "x86_64")]
-            Avx512::detect().map(Backend::Avx512),
-            #[cfg(target_arch = "x86_64")]
-            Avx2::detect().map(Backend::Avx2),
-            #[cfg(target_arch = "aarch64")]
-            Neon::detect().map(Backend::Neon),
-            Some(Backend::Portable(Portable)),
-        ]
-        .into_iter()
-        .flatten()
-        .map(Self)
-    }
-
-    /// `avx512`, `avx2`, `neon` or `portable`.
-    #[must_use]
-    pub fn name(self) -> &'static str {
-        match self.0 {
-            #[cfg(target_arch = "x86_64")]
-            Backend::Avx512(_) => "avx512",
-            #[cfg(target_arch = "x86_64")]
-            Backend::Avx2(_) => "avx2",
-            #[cfg(target_arch = "aarch64")]
-            Backend::Neon(_) => "neon",
-            Backend::Portable(_) => "portable",
-        }
-    }
-
-    /// Runs `kernel` with this instruction set.
-    #[inline]
-    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        match self.0 {
-            #[cfg(target_arch = "x86_64")]
-            Backend::Avx512(simd) => simd.run(kernel),
-            #[cfg(target_arch = "x86_64")]
-            Backend::Avx2(simd) => simd.run(kernel),
-            #[cfg(target_arch = "aarch64")]
-            Backend::Neon(simd) => simd.run(kernel),
-            Backend::Portable(simd) => simd.run(kernel),
-        }
-    }
 }
 
 impl Default for Isa {
@@ -121,11 +103,8 @@ impl FromStr for Isa {
 
     fn from_str(name: &str) -> Result<Self, Error> {
         Self::available().find(|isa| isa.name() == name).ok_or_else(|| {
-            if NAMES.contains(&name) {
-                Error::Unavailable(name.into())
-            } else {
-                Error::Unknown(name.into())
-            }
+            let error = if NAMES.contains(&name) { Error::Unavailable } else { Error::Unknown };
+            error(name.into())
         })
     }
 }

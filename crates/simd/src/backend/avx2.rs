@@ -3,45 +3,17 @@
 use std::arch::x86_64::*;
 
 use super::wide::Wide;
-use super::{F32Register, Register, intrinsics};
-use crate::isa::{Backend, Isa, Kernel};
-use crate::vector::{Simd, sealed::Sealed};
+use super::{F32Register, Register, intrinsics, token};
 
-/// Proof that the CPU has AVX2 and FMA.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Avx2(());
-
-impl Avx2 {
-    pub(crate) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
-    }
-}
-
-impl Sealed for Avx2 {}
-
-impl Simd for Avx2 {
+token! {
+    /// Proof that the CPU has AVX2 and FMA.
+    Avx2: is_x86_feature_detected!("avx2", "fma");
     const REGISTERS: usize = 8;
     type F32 = Wide<__m256, 2>;
     type F64 = Wide<__m256d, 2>;
     const PARTS: usize = 2;
     type F32Part = Wide<__m256, 1>;
     type F64Part = Wide<__m256d, 1>;
-
-    #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa(Backend::Avx2(self))
-    }
-
-    #[inline(always)]
-    fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[inline(never)]
-        #[target_feature(enable = "avx2,fma")]
-        fn enabled<K: Kernel>(simd: Avx2, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` proves these features.
-        unsafe { enabled(self, kernel) }
-    }
 }
 
 impl Register for __m256 {

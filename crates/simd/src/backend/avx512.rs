@@ -3,51 +3,17 @@
 use std::arch::x86_64::*;
 
 use super::wide::Wide;
-use super::{F32Register, Register, intrinsics};
-use crate::isa::{Backend, Isa, Kernel};
-use crate::vector::{Simd, sealed::Sealed};
+use super::{F32Register, Register, intrinsics, token};
 
-/// Proof that the CPU has AVX-512 F, DQ, BW and VL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Avx512(());
-
-impl Avx512 {
-    pub(crate) fn detect() -> Option<Self> {
-        (is_x86_feature_detected!("avx512f")
-            && is_x86_feature_detected!("avx512dq")
-            && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma"))
-        .then_some(Self(()))
-    }
-}
-
-impl Sealed for Avx512 {}
-
-impl Simd for Avx512 {
+token! {
+    /// Proof that the CPU has AVX-512 F, DQ, BW and VL.
+    Avx512: is_x86_feature_detected!("avx512f", "avx512dq", "avx512bw", "avx512vl", "avx2", "fma");
     const REGISTERS: usize = 32;
     type F32 = Wide<__m512, 1>;
     type F64 = Wide<__m512d, 1>;
     const PARTS: usize = 1;
     type F32Part = Self::F32;
     type F64Part = Self::F64;
-
-    #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa(Backend::Avx512(self))
-    }
-
-    #[inline(always)]
-    fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[inline(never)]
-        #[target_feature(enable = "avx512f,avx512dq,avx512bw,avx512vl,avx2,fma")]
-        fn enabled<K: Kernel>(simd: Avx512, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` proves these features.
-        unsafe { enabled(self, kernel) }
-    }
 }
 
 impl Register for __m512 {

@@ -117,6 +117,45 @@ pub trait F32Register: Register<Element = f32> {
     fn bits_to_float(self) -> Self;
 }
 
+/// Declares the token of an instruction set. One list names the features that it is detected by
+/// and that its kernels are compiled with.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! token {
+    ($(#[$doc:meta])* $token:ident: $detected:ident!($($feature:tt),*); $($vectors:tt)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub struct $token(());
+
+        impl $token {
+            pub(crate) fn detect() -> Option<Self> {
+                ($(std::arch::$detected!($feature))&&*).then_some(Self(()))
+            }
+        }
+
+        impl crate::vector::sealed::Sealed for $token {}
+
+        impl crate::Simd for $token {
+            $($vectors)*
+
+            #[inline(always)]
+            fn isa(self) -> crate::Isa {
+                crate::Isa(crate::isa::Backend::$token(self))
+            }
+
+            #[inline(always)]
+            fn run<K: crate::Kernel>(self, kernel: K) -> K::Output {
+                #[inline(never)]
+                $(#[target_feature(enable = $feature)])*
+                fn enabled<K: crate::Kernel>(simd: $token, kernel: K) -> K::Output {
+                    kernel.run(simd)
+                }
+                // SAFETY: `self` proves these features.
+                unsafe { enabled(self, kernel) }
+            }
+        }
+    };
+}
+
 /// Writes register methods whose bodies are calls of intrinsics.
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
@@ -131,4 +170,4 @@ macro_rules! intrinsics {
     )*};
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-use intrinsics;
+use {intrinsics, token};

@@ -3,45 +3,17 @@
 use std::arch::aarch64::*;
 
 use super::wide::Wide;
-use super::{F32Register, Register, intrinsics};
-use crate::isa::{Backend, Isa, Kernel};
-use crate::vector::{Simd, sealed::Sealed};
+use super::{F32Register, Register, intrinsics, token};
 
-/// Proof that the CPU has NEON.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Neon(());
-
-impl Neon {
-    pub(crate) fn detect() -> Option<Self> {
-        std::arch::is_aarch64_feature_detected!("neon").then_some(Self(()))
-    }
-}
-
-impl Sealed for Neon {}
-
-impl Simd for Neon {
+token! {
+    /// Proof that the CPU has NEON.
+    Neon: is_aarch64_feature_detected!("neon");
     const REGISTERS: usize = 8;
     type F32 = Wide<float32x4_t, 4>;
     type F64 = Wide<float64x2_t, 4>;
     const PARTS: usize = 2;
     type F32Part = Wide<float32x4_t, 2>;
     type F64Part = Wide<float64x2_t, 2>;
-
-    #[inline(always)]
-    fn isa(self) -> Isa {
-        Isa(Backend::Neon(self))
-    }
-
-    #[inline(always)]
-    fn run<K: Kernel>(self, kernel: K) -> K::Output {
-        #[inline(never)]
-        #[target_feature(enable = "neon")]
-        fn enabled<K: Kernel>(simd: Neon, kernel: K) -> K::Output {
-            kernel.run(simd)
-        }
-        // SAFETY: `self` proves these features.
-        unsafe { enabled(self, kernel) }
-    }
 }
 
 impl Register for float32x4_t {

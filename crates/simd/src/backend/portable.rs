@@ -9,6 +9,12 @@ use crate::vector::{Simd, sealed::Sealed};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Portable;
 
+impl Portable {
+    pub(crate) fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 impl Sealed for Portable {}
 
 impl Simd for Portable {

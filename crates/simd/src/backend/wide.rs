@@ -32,33 +32,27 @@ macro_rules! each {
 
 /// Writes methods that apply the register's method of the same name to each part.
 macro_rules! partwise {
-    ($(fn $name:ident($($other:ident),*);)*) => {$(
+    ($(fn $name:ident($($other:ident),*);)*) => {
+        partwise! { -> Self, from Self: $(fn $name($($other),*);)* }
+    };
+    (-> $result:ty, from $wrap:ident: $(fn $name:ident($($other:ident),*);)*) => {$(
         #[inline(always)]
-        fn $name(self $(, $other: Self)*) -> Self {
-            Self(each!(part => self.0[part].$name($($other.0[part]),*)))
+        fn $name(self $(, $other: Self)*) -> $result {
+            $wrap(each!(part => self.0[part].$name($($other.0[part]),*)))
         }
     )*};
 }
 
-impl<R: Register, const N: usize> Add for Wide<R, N> {
-    type Output = Self;
-    partwise! { fn add(other); }
+macro_rules! operators {
+    ($($operator:ident::$method:ident),*) => {$(
+        impl<R: Register, const N: usize> $operator for Wide<R, N> {
+            type Output = Self;
+            partwise! { fn $method(other); }
+        }
+    )*};
 }
 
-impl<R: Register, const N: usize> Sub for Wide<R, N> {
-    type Output = Self;
-    partwise! { fn sub(other); }
-}
-
-impl<R: Register, const N: usize> Mul for Wide<R, N> {
-    type Output = Self;
-    partwise! { fn mul(other); }
-}
-
-impl<R: Register, const N: usize> Div for Wide<R, N> {
-    type Output = Self;
-    partwise! { fn div(other); }
-}
+operators!(Add::add, Sub::sub, Mul::mul, Div::div);
 
 impl<R: F32Register, const N: usize> Neg for Wide<R, N> {
     type Output = Self;
@@ -166,19 +160,11 @@ impl<R: F32Register, const N: usize> F32x16 for Wide<R, N> {
         fn bits_to_float();
     }
 
-    #[inline(always)]
-    fn less(self, other: Self) -> Self::Mask {
-        WideMask(each!(part => self.0[part].less(other.0[part])))
-    }
-
-    #[inline(always)]
-    fn less_or_equal(self, other: Self) -> Self::Mask {
-        WideMask(each!(part => self.0[part].less_or_equal(other.0[part])))
-    }
-
-    #[inline(always)]
-    fn equal(self, other: Self) -> Self::Mask {
-        WideMask(each!(part => self.0[part].equal(other.0[part])))
+    partwise! {
+        -> Self::Mask, from WideMask:
+        fn less(other);
+        fn less_or_equal(other);
+        fn equal(other);
     }
 
     #[inline(always)]

@@ -22,6 +22,11 @@
 //! assert_eq!(Isa::best().run(Exp(1.0)), std::f32::consts::E);
 //! ```
 
+/// Marks a closure `#[inline(always)]`, so that it is compiled for its caller's instruction set.
+macro_rules! always_inline {
+    ($($closure:tt)*) => {{ #[inline(always)] $($closure)* }};
+}
+
 mod error_function;
 mod exponential;
 mod logarithm;

@@ -9,23 +9,17 @@ use crate::F32x16;
 /// are 1 even for NaN, and a negative `x` needs a whole `y`. `x^2` is exactly `x * x`.
 #[inline(always)]
 pub fn pow<V: F32x16>(x: V, y: V) -> V {
-    lane_by_lane(
-        x,
-        y,
-        #[inline(always)]
-        |x, y| {
-            let (x, y) = (f64::from(x), f64::from(y));
-            let (mantissa, exponent) = split(x.abs());
-            let s = (mantissa - 1.0) / (mantissa + 1.0);
-            let log =
-                exponent * LN_2 + 2.0 * s * polynomial_f64(s * s, const { inverse_odds::<7>(1) });
-            let product = (y * log).clamp(-128.0, 128.0);
-            let n = (product * LOG2_E).round_ties_even();
-            let fraction =
-                polynomial_f64(product - n * LN_2, const { inverse_factorials::<10>(0, 1) });
-            with_special_cases(x, y, fraction * two_to(n)) as f32
-        },
-    )
+    let power = always_inline!(|x: f32, y: f32| {
+        let (x, y) = (f64::from(x), f64::from(y));
+        let (mantissa, exponent) = split(x.abs());
+        let s = (mantissa - 1.0) / (mantissa + 1.0);
+        let log = exponent * LN_2 + 2.0 * s * polynomial_f64(s * s, const { inverse_odds::<7>(1) });
+        let product = (y * log).clamp(-128.0, 128.0);
+        let n = (product * LOG2_E).round_ties_even();
+        let fraction = polynomial_f64(product - n * LN_2, const { inverse_factorials::<10>(0, 1) });
+        with_special_cases(x, y, fraction * two_to(n)) as f32
+    });
+    lane_by_lane(x, y, power)
 }
 
 /// [`pow`] for one pair of `f64`, within 1 ULP of the system's on sampled pairs.

@@ -45,22 +45,12 @@ fn shifted_sine(x: f32, mut quarters: f64) -> f32 {
 /// The sine, within 0.51 ULP for arguments of every size. An infinity gives NaN.
 #[inline(always)]
 pub fn sin<V: F32x16>(x: V) -> V {
-    let sine = lane_by_lane(
-        x,
-        x,
-        #[inline(always)]
-        |x, _| shifted_sine(x, 0.0),
-    );
+    let sine = lane_by_lane(x, x, always_inline!(|x, _| shifted_sine(x, 0.0)));
     V::select(x.equal(x.filled(0.0)), x, sine)
 }
 
 /// The cosine, within 0.51 ULP for arguments of every size. An infinity gives NaN.
 #[inline(always)]
 pub fn cos<V: F32x16>(x: V) -> V {
-    lane_by_lane(
-        x,
-        x,
-        #[inline(always)]
-        |x, _| shifted_sine(x, 1.0),
-    )
+    lane_by_lane(x, x, always_inline!(|x, _| shifted_sine(x, 1.0)))
 }
