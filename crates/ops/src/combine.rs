@@ -129,7 +129,7 @@ fn clamp_erased(zip: Zip<'_, 3>) -> Result<(), Error> {
     )
 }
 
-pub(crate) fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
     with_number!(zip.output.element(), f32 => combine_f32(function, zip), T => combine_numbers::<T>(function, zip))
 }
 
@@ -169,10 +169,8 @@ fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
         })),
         Binary::Min => zip.vectors::<3>(vector_function!(|a, b| a.minimum(b))),
         Binary::Max => zip.vectors::<3>(vector_function!(|a, b| a.maximum(b))),
-        Binary::Prelu => zip.vectors::<3>(vector_function!(|x, slope| V::select(
-            x.less(x.filled(0.0)),
-            x * slope,
-            x
-        ))),
+        Binary::Prelu => zip.vectors::<3>(vector_function!(|x, slope| {
+            V::select(x.less(x.filled(0.0)), x * slope, x)
+        })),
     }
 }

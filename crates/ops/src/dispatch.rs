@@ -2,6 +2,12 @@
 
 use bandwise_simd::{Isa, Kernel, Simd};
 
+/// Marks a closure `#[inline(always)]`, so that it is compiled for its caller's instruction set.
+macro_rules! always_inline {
+    ($($closure:tt)*) => {{ #[inline(always)] $($closure)* }};
+}
+pub(crate) use always_inline;
+
 struct Plain<F>(F);
 
 impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
@@ -13,7 +19,7 @@ impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
     }
 }
 
-/// Runs `body`, which must be `#[inline(always)]`, compiled for `isa`.
+/// Runs `body`, which must be [`always_inline`], compiled for `isa`.
 #[inline(always)]
 pub(crate) fn vectorised<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
     isa.run(Plain(body))
@@ -24,11 +30,7 @@ pub(crate) fn vectorised<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
 macro_rules! vectorised_if {
     ($condition:expr, $isa:expr, $body:expr) => {
         if const { $condition } {
-            $crate::dispatch::vectorised(
-                $isa,
-                #[inline(always)]
-                || $body,
-            )
+            $crate::dispatch::vectorised($isa, $crate::dispatch::always_inline!(|| $body))
         } else {
             $body
         }

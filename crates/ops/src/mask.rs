@@ -50,12 +50,8 @@ pub fn compare<T: Element>(
     right: View<'_, T>,
     mut output: ViewMut<'_, bool>,
 ) -> Result<(), Error> {
-    compare_erased(
-        isa,
-        comparison,
-        [Input::new(&left), Input::new(&right)],
-        Output::new(&mut output),
-    )
+    let inputs = [Input::new(&left), Input::new(&right)];
+    compare_erased(isa, comparison, inputs, Output::new(&mut output))
 }
 
 fn compare_erased(

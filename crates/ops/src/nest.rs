@@ -1,6 +1,7 @@
 //! Loop nests over several operands, from which a kernel takes the axes that it walks itself.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
@@ -123,10 +124,7 @@ impl<const N: usize> Nest<N> {
 
 /// `range` in pieces of `size`, of which the last may be shorter.
 #[inline]
-pub(crate) fn pieces(
-    range: std::ops::Range<usize>,
-    size: usize,
-) -> impl Iterator<Item = std::ops::Range<usize>> {
+pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = range.start;
     std::iter::from_fn(move || {
         let piece = start..range.end.min(start.saturating_add(size));

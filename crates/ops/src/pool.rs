@@ -12,7 +12,7 @@ use crate::fold::{Ahead, Fold, Folds, Taps};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Output};
-use crate::segments::Sliding;
+use crate::segments::segments;
 use crate::stack::with_buffer;
 use crate::sweep::{Part, check_other_axes};
 
@@ -54,12 +54,8 @@ impl Pool {
     /// of nothing else gives minus infinity or the least integer.
     #[must_use]
     pub fn max(rows: Window, columns: Window) -> Self {
-        Self {
-            reduction: Reduction::Max,
-            windows: [rows, columns],
-            count_padding: false,
-            region: None,
-        }
+        let windows = [rows, columns];
+        Self { reduction: Reduction::Max, windows, count_padding: false, region: None }
     }
 
     /// The mean of each window's elements, for `f32` and `f64`.
@@ -140,17 +136,14 @@ impl Pool {
         };
         let parts = [check(0)?, check(1)?];
         let span = self.windows[1].extent().min(parts[1].input_len);
-        if average && !input.element().is_float() {
-            refuse!(
-                operation,
-                "an average of {} is not defined; cast to f32 first",
-                input.element()
-            );
+        let element = input.element();
+        if average && !element.is_float() {
+            refuse!(operation, "an average of {element} is not defined; cast to f32 first");
         } else if span > WIDEST_WINDOW && !self.keeps_rows() {
             refuse!(operation, "a window spans {span} columns, but the limit is {WIDEST_WINDOW}");
         }
         if !output.shape().contains(&0) {
-            with_number!(input.element(), T => T::with_fold(isa, self.reduction, |fold| {
+            with_number!(element, T => T::with_fold(isa, self.reduction, |fold| {
                 let sweeps = Sweeps { pool: self, fold, parts };
                 for_each_block::<T>(input, output, &axes, &mut |input, output| sweeps.run(input, output));
             }));
@@ -171,13 +164,9 @@ struct Sweeps<'a, T> {
 }
 
 impl<T: Arithmetic> Sweeps<'_, T> {
-    fn sliding(&self, at: usize) -> Sliding {
-        Sliding { window: self.pool.windows[at], input_len: self.parts[at].input_len }
-    }
-
     fn run(&self, input: Block<'_, T>, mut output: BlockMut<'_, T>) {
         let [channels, height, width] = output.as_block().shape();
-        let [down, along] = self.parts;
+        let ([down, along], [row_window, column_window]) = (self.parts, self.pool.windows);
         let all_rows = down.output_origin..down.output_origin + height;
         let all_columns = along.output_origin..along.output_origin + width;
         if self.pool.keeps_rows() {
@@ -185,18 +174,14 @@ impl<T: Arithmetic> Sweeps<'_, T> {
             return self.along_rows(input, along.input_origin, 1, all_columns, output);
         }
 
-        let needed = |columns| self.pool.windows[1].input_range(columns, along.input_len);
+        let needed = |columns| column_window.input_range(columns, along.input_len);
         let strides = input.strides().map(isize::unsigned_abs);
         let channels_last = channels > 1 && strides[0] < strides[2];
         let order = if channels_last { [1, 2, 0] } else { [0, 1, 2] };
-        let tile = Tile::new(
-            self.pool.windows[1],
-            [channels, height, width],
-            needed(all_columns.clone()).len(),
-            channels_last,
-        );
+        let whole_span = needed(all_columns.clone()).len();
+        let tile = Tile::new(column_window, [channels, height, width], whole_span, channels_last);
         // What the next tile is the first to read: each output row brings a stride's worth of rows.
-        let taps = self.pool.windows[0].stride;
+        let taps = row_window.stride;
         let ahead = if tile.columns == width {
             let distance = input.strides()[1].wrapping_mul(tile.rows.wrapping_mul(taps) as isize);
             Ahead::Input { taps, distance }
@@ -207,22 +192,15 @@ impl<T: Arithmetic> Sweeps<'_, T> {
             for channels in pieces(0..channels, tile.channels) {
                 let (input, mut output) =
                     (input.narrow(0, channels.clone()), output.narrow(0, channels.clone()));
-                for segment in self.sliding(0).segments(all_rows.clone()) {
-                    let counted = if self.pool.count_padding {
-                        segment.padded_taps
-                    } else {
-                        segment.taps.len()
-                    };
+                for segment in segments(row_window, down.input_len, all_rows.clone()) {
+                    let counted = segment.counted_taps(self.pool.count_padding);
                     for rows in pieces(segment.outputs.clone(), tile.rows) {
                         let windows = segment.windows(1, rows.start, down.input_origin);
                         let mut output = output.narrow(1, from(all_rows.start, rows.clone()));
                         for columns in pieces(all_columns.clone(), tile.columns) {
                             let span = needed(columns.clone());
-                            let mut middle = BlockMut::dense(
-                                buffer,
-                                [channels.len(), rows.len(), span.len()],
-                                order,
-                            );
+                            let shape = [channels.len(), rows.len(), span.len()];
+                            let mut middle = BlockMut::dense(buffer, shape, order);
                             if !span.is_empty() {
                                 let input = input.narrow(2, from(along.input_origin, span.clone()));
                                 let middle = middle.narrow(2, 0..span.len());
@@ -231,13 +209,8 @@ impl<T: Arithmetic> Sweeps<'_, T> {
                                 self.fold.taps(&taps);
                             }
                             let output = output.narrow(2, from(all_columns.start, columns.clone()));
-                            self.along_rows(
-                                middle.as_block(),
-                                span.start,
-                                counted,
-                                columns,
-                                output,
-                            );
+                            let middle = middle.as_block();
+                            self.along_rows(middle, span.start, counted, columns, output);
                         }
                     }
                 }
@@ -254,18 +227,13 @@ impl<T: Arithmetic> Sweeps<'_, T> {
         columns: Range<usize>,
         mut output: BlockMut<'_, T>,
     ) {
-        for segment in self.sliding(1).segments(columns.clone()) {
+        for segment in segments(self.pool.windows[1], self.parts[1].input_len, columns.clone()) {
             let windows = segment.windows(2, segment.outputs.start, origin);
-            let mut taps = Taps::new(
-                input,
-                windows,
-                &[],
-                output.narrow(2, from(columns.start, segment.outputs)),
-            );
+            let output = output.narrow(2, from(columns.start, segment.outputs.clone()));
+            let mut taps = Taps::new(input, windows, &[], output);
             taps.ahead = Ahead::Output;
             if self.pool.reduction == Reduction::Mean {
-                let counted =
-                    if self.pool.count_padding { segment.padded_taps } else { segment.taps.len() };
+                let counted = segment.counted_taps(self.pool.count_padding);
                 taps.divisor = Some(T::from_wide(rows as i128 * counted as i128));
             }
             self.fold.taps(&taps);

@@ -54,10 +54,8 @@ pub(crate) fn for_each_group(
             let offset = |side: usize| offsets[side] + part.start as isize * rows.strides[side];
             let to = output.first::<f32>().cast_mut().wrapping_offset(offset(0));
             let from = input.first::<f32>().wrapping_offset(offset(1));
-            visit(&Rows {
-                first: Row { to, from, len, borrow: PhantomData },
-                axis: Axis { len: part.len(), ..rows },
-            });
+            let first = Row { to, from, len, borrow: PhantomData };
+            visit(&Rows { first, axis: Axis { len: part.len(), ..rows } });
         }
     });
     true

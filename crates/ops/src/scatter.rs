@@ -50,12 +50,10 @@ impl Job<'_> {
     ) -> Result<(), Error> {
         let result = elements_mut::<T>(output)?;
         result.copy_from_slice(elements(self.data)?);
-        for (start, update) in self.starts.zip(elements::<T>(self.updates)?.chunks_exact(self.len))
-        {
-            result[start?..]
-                .iter_mut()
-                .zip(update)
-                .for_each(|(old, &new)| *old = combine(*old, new));
+        let updates = elements::<T>(self.updates)?.chunks_exact(self.len);
+        for (start, update) in self.starts.zip(updates) {
+            let olds = result[start?..].iter_mut();
+            olds.zip(update).for_each(|(old, &new)| *old = combine(*old, new));
         }
         Ok(())
     }
@@ -84,9 +82,8 @@ fn mean<T: Arithmetic + AsPrimitive<f64>>(
     count: usize,
 ) -> Option<T> {
     if !T::TYPE.is_float() {
-        return T::from_i128(
-            terms.map(AsPrimitive::<i128>::as_).sum::<i128>().div_euclid(count as i128),
-        );
+        let sum: i128 = terms.map(AsPrimitive::<i128>::as_).sum();
+        return T::from_i128(sum.div_euclid(count as i128));
     }
     let (wide, count) = (terms.map(AsPrimitive::<f64>::as_), count as f64);
     let mean = wide.clone().sum::<f64>() / count;

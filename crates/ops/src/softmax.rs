@@ -4,6 +4,7 @@
 use bandwise_simd::{F32x16, Isa, Kernel, Simd, Vector, math};
 use bandwise_view::ViewMut;
 
+use crate::dispatch::always_inline;
 use crate::fold::{ExpSum, Greatest, Sum, VectorFold, Vectors, fold_run};
 use crate::operand::{Input, Operand, Output};
 use crate::reduce::{count_along, reduce_from_centres};
@@ -69,14 +70,8 @@ fn in_steps(isa: Isa, logarithm: bool, axis: usize, slab: Slab<'_, '_, 1>) -> Re
     let most = most.into_view();
     if logarithm {
         copy(isa, most.clone(), sums.reborrow())?;
-        reduce_from_centres(
-            isa,
-            &Vectors::new(isa, ExpSum),
-            &input.or(&output),
-            axes,
-            sums.reborrow(),
-            &|_| {},
-        )?;
+        let powers = Vectors(isa, ExpSum);
+        reduce_from_centres(isa, &powers, &input.or(&output), axes, sums.reborrow(), &|_| {})?;
         map(isa, Unary::Log, Operand::Output, sums.reborrow())?;
         let logs = sums.into_view();
         let inputs = [input.erased(), Some(Input::new(&most)), Some(Input::new(&logs))];
@@ -102,43 +97,30 @@ impl<const LOGARITHM: bool> Kernel for Fused<'_, LOGARITHM> {
         let (mut most, mut sums) = ([0.0; GROUP], [1.0; GROUP]);
         for (row, most) in self.0.iter().zip(&mut most) {
             // A NaN that this skips still reaches every output through the sum.
-            *most = fold_run::<S, Greatest>(
-                simd,
-                row.len(),
-                #[inline(always)]
-                |lanes, at, count| Greatest::merge(lanes, row.read(simd, at, count)),
-            );
+            let step = always_inline!(|lanes, at, count| Greatest::merge(
+                lanes,
+                row.read(simd, at, count)
+            ));
+            *most = fold_run::<S, Greatest>(simd, row.len(), step);
         }
         for ((row, &most), sum) in self.0.iter().zip(&most).zip(&mut sums) {
-            *sum = fold_run::<S, Sum>(
-                simd,
-                row.len(),
-                #[inline(always)]
-                |lanes, at, count| {
-                    let power = math::exp_of_negative(row.read(simd, at, count) - simd.splat(most));
-                    if !LOGARITHM {
-                        row.write(at, count, power);
-                    }
-                    lanes + power
-                },
-            );
+            let step = always_inline!(|lanes, at, count| {
+                let power = math::exp_of_negative(row.read(simd, at, count) - simd.splat(most));
+                if !LOGARITHM {
+                    row.write(at, count, power);
+                }
+                lanes + power
+            });
+            *sum = fold_run::<S, Sum>(simd, row.len(), step);
         }
         let sums = simd.load_partial(&sums);
         let scales = if LOGARITHM { math::log(sums) } else { sums.filled(1.0) / sums }.to_array();
         for ((row, &most), &scale) in self.0.iter().zip(&most).zip(&scales) {
             let (most, scale) = (simd.splat(most), simd.splat(scale));
             if LOGARITHM {
-                row.map(
-                    simd,
-                    #[inline(always)]
-                    |x, _| x - most - scale,
-                );
+                row.map(simd, always_inline!(|x, _| x - most - scale));
             } else {
-                row.in_place().map(
-                    simd,
-                    #[inline(always)]
-                    |power, _| power * scale,
-                );
+                row.in_place().map(simd, always_inline!(|power, _| power * scale));
             }
         }
     }

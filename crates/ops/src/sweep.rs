@@ -5,11 +5,11 @@ use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut, Window};
 
 use crate::block::for_each_block;
-use crate::dispatch::vectorised;
+use crate::dispatch::{always_inline, vectorised};
 use crate::error::{Error, refuse};
 use crate::fold::Taps;
 use crate::operand::{Input, Output};
-use crate::segments::Sliding;
+use crate::segments::segments;
 
 /// A window that slides along one axis and is folded at each place.
 ///
@@ -126,42 +126,31 @@ impl<T: Element> Sweep<T> {
         if output.is_empty() {
             return Ok(());
         }
-        let (sliding, origin) = (Sliding { window, input_len: part.input_len }, part.output_origin);
+        let origin = part.output_origin;
         let padded =
             |start: T, count: usize| (0..count).fold(start, |result, _| operation(result, padding));
-        for_each_block::<T>(
-            Input::new(&input),
-            Output::new(&mut output),
-            &[axis],
-            &mut |input, mut output| {
-                for segment in sliding.segments(origin..origin + len) {
-                    let (outputs, inside) = (&segment.outputs, &segment.taps);
-                    let (before, after) = if inside.is_empty() {
-                        (window.size, 0)
-                    } else {
-                        (inside.start, window.size - inside.end)
-                    };
-                    let lead = before.checked_sub(1).map(|rest| padded(padding, rest));
-                    let start = |first: Option<T>| match (lead, first) {
-                        (Some(lead), Some(first)) => operation(lead, first),
-                        _ => lead.or(first).unwrap_or(padding),
-                    };
-                    let finish: &dyn Fn(T) -> T = &|result| padded(result, after);
-                    let windows = segment.windows(2, outputs.start, part.input_origin);
-                    let taps = Taps::new(
-                        input,
-                        windows,
-                        &[],
-                        output.narrow(2, outputs.start - origin..outputs.end - origin),
-                    );
-                    vectorised(
-                        isa,
-                        #[inline(always)]
-                        || taps.fold_elements(start, &operation, (after != 0).then_some(finish)),
-                    );
-                }
-            },
-        );
+        let (input, output) = (Input::new(&input), Output::new(&mut output));
+        for_each_block::<T>(input, output, &[axis], &mut |input, mut output| {
+            for segment in segments(window, part.input_len, origin..origin + len) {
+                let (outputs, inside) = (&segment.outputs, &segment.taps);
+                let (before, after) = if inside.is_empty() {
+                    (window.size, 0)
+                } else {
+                    (inside.start, window.size - inside.end)
+                };
+                let lead = before.checked_sub(1).map(|rest| padded(padding, rest));
+                let start = |first: Option<T>| match (lead, first) {
+                    (Some(lead), Some(first)) => operation(lead, first),
+                    _ => lead.or(first).unwrap_or(padding),
+                };
+                let finish: &dyn Fn(T) -> T = &|result| padded(result, after);
+                let finish = (after != 0).then_some(finish);
+                let windows = segment.windows(2, outputs.start, part.input_origin);
+                let output = output.narrow(2, outputs.start - origin..outputs.end - origin);
+                let taps = Taps::new(input, windows, &[], output);
+                vectorised(isa, always_inline!(|| taps.fold_elements(start, &operation, finish)));
+            }
+        });
         Ok(())
     }
 }

@@ -43,16 +43,9 @@ pub(crate) fn copy_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Res
             len,
             strides: [output.strides()[axis], input.stretched_stride(axis, shape.len())],
         }));
+        let (to, from) = (output.address().cast_mut(), input.address());
         // SAFETY: the nest reaches just the elements of the two views, and one is borrowed mutably.
-        unsafe {
-            copy_nest(
-                isa,
-                input.element().size(),
-                nest,
-                output.address().cast_mut(),
-                input.address(),
-            )
-        };
+        unsafe { copy_nest(isa, input.element().size(), nest, to, from) };
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! Copying one plane: the choice among the loops, and those that need no transposition.
 
 use bandwise_simd::Isa;
+use bandwise_storage::Element;
 
-use super::transpose::{self, Bits};
-use crate::dispatch::vectorised;
+use super::transpose;
+use crate::dispatch::{always_inline, vectorised};
 use crate::nest::Axis;
 
 /// Two loops of a copy. Each axis holds the target's stride and then the source's.
@@ -40,16 +41,11 @@ impl Plane<u8> {
         // SAFETY: the caller's condition; every element type has one of these sizes.
         unsafe {
             if self.columns.strides == [1, 1] {
-                let rows = Axis {
-                    strides: self.rows.strides.map(|step| step.wrapping_mul(size as isize)),
-                    ..self.rows
-                };
+                let strides = self.rows.strides.map(|step| step.wrapping_mul(size as isize));
+                let rows = Axis { strides, ..self.rows };
                 let columns = Axis { len: self.columns.len * size, ..self.columns };
-                return vectorised(
-                    isa,
-                    #[inline(always)]
-                    || Self { rows, columns, ..self }.copy_runs(),
-                );
+                let bytes = Self { rows, columns, ..self };
+                return vectorised(isa, always_inline!(|| bytes.copy_runs()));
             }
             match size {
                 1 => self.copy_scattered(isa),
@@ -103,20 +99,18 @@ impl Plane<u8> {
 
 /// Runs `$plane.$method::<N>()` with `N` equal to a length of two, three or four.
 macro_rules! for_few {
-    ($isa:expr, $len:expr, $plane:ident.$method:ident) => {
-        vectorised(
-            $isa,
-            #[inline(always)]
-            || match $len {
-                2 => $plane.$method::<2>(),
-                3 => $plane.$method::<3>(),
-                _ => $plane.$method::<4>(),
-            },
-        )
-    };
+    ($isa:expr, $len:expr, $plane:ident.$method:ident) => {{
+        let copy = always_inline!(|| match $len {
+            2 => $plane.$method::<2>(),
+            3 => $plane.$method::<3>(),
+            _ => $plane.$method::<4>(),
+        });
+        vectorised($isa, copy)
+    }};
 }
 
-impl<T: Bits> Plane<T> {
+/// `T` is an unsigned integer that stands for every element type of its size.
+impl<T: Element> Plane<T> {
     #[inline(never)]
     unsafe fn copy_scattered(self, isa: Isa) {
         let Self { rows, columns, .. } = self;
@@ -133,16 +127,13 @@ impl<T: Bits> Plane<T> {
             } else if columns.len < 8 && rows.len > columns.len {
                 Self { rows: columns, columns: rows, ..self }.copy_each();
             } else {
-                vectorised(
-                    isa,
-                    #[inline(always)]
-                    || match columns.strides {
-                        [1, 0] => self.fill_rows(),
-                        [1, -1] => self.gather_rows::<-1>(),
-                        [1, 2] => self.gather_rows::<2>(),
-                        _ => self.copy_each(),
-                    },
-                );
+                let copy = always_inline!(|| match columns.strides {
+                    [1, 0] => self.fill_rows(),
+                    [1, -1] => self.gather_rows::<-1>(),
+                    [1, 2] => self.gather_rows::<2>(),
+                    _ => self.copy_each(),
+                });
+                vectorised(isa, copy);
             }
         }
     }

@@ -1,22 +1,16 @@
 //! Copying a plane whose source is contiguous down the rows and whose target is along them.
 
 use bandwise_simd::{Isa, Kernel, Real, Simd, Vector};
+use bandwise_storage::Element;
 
 use super::Plane;
-use crate::dispatch::vectorised;
+use crate::dispatch::{always_inline, vectorised};
 use crate::nest::pieces;
-
-/// An unsigned integer that stands for every element type of its size.
-pub(crate) trait Bits: Copy + Default {}
-impl Bits for u8 {}
-impl Bits for u16 {}
-impl Bits for u32 {}
-impl Bits for u64 {}
 
 /// # Safety
 /// As for the methods of [`Plane`]; and the source's row stride and the target's column stride
 /// are one.
-pub(super) unsafe fn copy<T: Bits>(isa: Isa, plane: Plane<T>) {
+pub(super) unsafe fn copy<T: Element>(isa: Isa, plane: Plane<T>) {
     // Loads, shuffles and stores of floats keep every bit.
     if const { size_of::<T>() == 4 } {
         isa.run(InVectors::<f32>(plane.cast()));
@@ -26,19 +20,9 @@ pub(super) unsafe fn copy<T: Bits>(isa: Isa, plane: Plane<T>) {
         // SAFETY: the caller's condition.
         unsafe { plane.copy_each() };
     } else {
-        vectorised(
-            isa,
-            #[inline(always)]
-            || {
-                // SAFETY: the caller's condition, and each square lies in the plane.
-                for_each_square(
-                    &plane,
-                    SIDE,
-                    #[inline(always)]
-                    |row, column| unsafe { riffle(&plane, row, column) },
-                );
-            },
-        );
+        // SAFETY: the caller's condition, and each square lies in the plane.
+        let square = always_inline!(|row, column| unsafe { riffle(&plane, row, column) });
+        vectorised(isa, always_inline!(|| for_each_square(&plane, SIDE, square)));
     }
 }
 
@@ -48,14 +32,12 @@ pub(super) unsafe fn copy<T: Bits>(isa: Isa, plane: Plane<T>) {
 fn for_each_square<T>(plane: &Plane<T>, side: usize, mut visit: impl FnMut(usize, usize)) {
     const BLOCK: usize = 64;
     let (rows, columns) = (plane.rows.len, plane.columns.len);
+    let (last_row, last_column) = (rows.saturating_sub(side), columns.saturating_sub(side));
     for block_rows in pieces(0..rows, BLOCK) {
         for block_columns in pieces(0..columns, BLOCK) {
             for row in block_rows.clone().step_by(side) {
                 for column in block_columns.clone().step_by(side) {
-                    visit(
-                        row.min(rows.saturating_sub(side)),
-                        column.min(columns.saturating_sub(side)),
-                    );
+                    visit(row.min(last_row), column.min(last_column));
                 }
             }
         }
@@ -74,24 +56,12 @@ impl<R: Real> Kernel for InVectors<R> {
         let (rows, columns) = (plane.rows.len.min(R::LANES), plane.columns.len.min(R::LANES));
         // SAFETY: each square, cut to the plane's size, lies in the plane.
         unsafe {
+            let whole = always_inline!(|y, x| turn(simd, &plane, [y, x], [R::LANES; 2]));
+            let partial = always_inline!(|y, x| turn(simd, &plane, [y, x], [rows, columns]));
             if rows == R::LANES && columns == R::LANES {
-                for_each_square(
-                    &plane,
-                    R::LANES,
-                    #[inline(always)]
-                    |row, column| {
-                        turn(simd, &plane, [row, column], [R::LANES; 2]);
-                    },
-                );
+                for_each_square(&plane, R::LANES, whole);
             } else {
-                for_each_square(
-                    &plane,
-                    R::LANES,
-                    #[inline(always)]
-                    |row, column| {
-                        turn(simd, &plane, [row, column], [rows, columns]);
-                    },
-                );
+                for_each_square(&plane, R::LANES, partial);
             }
         }
     }
@@ -130,7 +100,7 @@ const SIDE: usize = 16;
 /// Copies a square of small elements. Four perfect shuffles transpose it, and the compiler knows
 /// how to vectorise those.
 #[inline(always)]
-unsafe fn riffle<T: Bits>(plane: &Plane<T>, row: usize, column: usize) {
+unsafe fn riffle<T: Element>(plane: &Plane<T>, row: usize, column: usize) {
     let mut square = [[T::default(); SIDE]; SIDE];
     for (index, line) in square.iter_mut().enumerate() {
         // SAFETY: the caller vouches for the square.

@@ -27,35 +27,26 @@ pub(crate) trait Folds: Arithmetic {
             Reduction::Max => fold!(LOWEST, identity, larger),
             Reduction::Min => fold!(HIGHEST, identity, smaller),
             Reduction::Product => fold!(ONE, identity, times),
-            Reduction::SumOfSquares => fold!(ZERO, square, plus),
+            Reduction::SumOfSquares => fold!(ZERO, |x: Self| x.times(x), plus),
         };
         body(fold);
     }
-}
-
-fn square<T: Arithmetic>(value: T) -> T {
-    value.times(value)
 }
 
 impl Folds for f32 {
     fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
         let fold: &dyn Fold<Self> = match reduction {
-            Reduction::Sum | Reduction::Mean => &Vectors::new(isa, Sum),
-            Reduction::Max => &Vectors::new(isa, Max),
-            Reduction::Min => &Vectors::new(isa, Min),
-            Reduction::Product => &Vectors::new(isa, Product),
-            Reduction::SumOfSquares => &Vectors::new(isa, SumOfSquares),
+            Reduction::Sum | Reduction::Mean => &Vectors(isa, Sum),
+            Reduction::Max => &Vectors(isa, Max),
+            Reduction::Min => &Vectors(isa, Min),
+            Reduction::Product => &Vectors(isa, Product),
+            Reduction::SumOfSquares => &Vectors(isa, SumOfSquares),
         };
         body(fold);
     }
 }
 
-impl Folds for f64 {}
-impl Folds for i8 {}
-impl Folds for i16 {}
-impl Folds for i32 {}
-impl Folds for i64 {}
-impl Folds for u8 {}
-impl Folds for u16 {}
-impl Folds for u32 {}
-impl Folds for u64 {}
+macro_rules! scalar_folds {
+    ($($number:ty),*) => { $(impl Folds for $number {})* };
+}
+scalar_folds!(f64, i8, i16, i32, i64, u8, u16, u32, u64);

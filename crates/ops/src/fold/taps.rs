@@ -8,6 +8,7 @@ use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch};
 
 use super::vector::VectorFold;
 use crate::block::{Block, BlockMut};
+use crate::dispatch::always_inline;
 use crate::nest::{Axis, pieces};
 
 /// Along `axis`, output `o` folds inputs `first + o * stride + t * dilation` for `t < count`.
@@ -66,28 +67,19 @@ impl<'a, T: Copy> Taps<'a, T> {
         let Windows { axis, first, stride, dilation, count } = windows;
         let output = output.into_block();
         let (shape, step) = (output.shape(), input.strides()[axis]);
-        assert!(
-            (0..3).all(|other| shape[other] != 0
-                && (other == axis || shape[other] == input.shape()[other]))
-        );
+        let matches = |other: usize| other == axis || shape[other] == input.shape()[other];
+        assert!(!shape.contains(&0) && (0..3).all(matches));
         assert!(centres.is_empty() || centres.len() == shape[2]);
         let reach = |len: usize, step: usize| (len - 1).saturating_mul(step);
-        assert!(
-            count == 0
-                || first
-                    .saturating_add(reach(shape[axis], stride))
-                    .saturating_add(reach(count, dilation))
-                    < input.shape()[axis]
-        );
+        let last = first.saturating_add(reach(shape[axis], stride));
+        assert!(count == 0 || last.saturating_add(reach(count, dilation)) < input.shape()[axis]);
 
         // These products wrap only where a loop of one step makes them irrelevant.
         let scaled = |by: usize| step.wrapping_mul(by as isize);
         let mut loops: [Axis<3>; 3] = std::array::from_fn(|at| {
             let from = if at == axis { scaled(stride) } else { input.strides()[at] };
-            Axis {
-                len: shape[at],
-                strides: [output.strides()[at], from, (at == 2 && !centres.is_empty()).into()],
-            }
+            let centre = isize::from(at == 2 && !centres.is_empty());
+            Axis { len: shape[at], strides: [output.strides()[at], from, centre] }
         });
         let swept = loops[axis];
         let order = |axis: &Axis<3>| {
@@ -151,34 +143,29 @@ impl<'a, T: Copy> Taps<'a, T> {
         /// So many results stay in the first cache from tap to tap.
         const STRIP: usize = 1024;
         let inner = self.loops[2];
-        self.for_each_line(
-            #[inline(always)]
-            |(to, from, _)| {
-                for strip in pieces(0..inner.len, STRIP) {
-                    let fold = {
-                        #[inline(always)]
-                        |[out, along, _]: [isize; 3]| {
-                            let places = || strip.start as isize..strip.end as isize;
-                            // SAFETY: these are the loops that `new` checked.
-                            unsafe {
-                                for at in places() {
-                                    *to.offset(at * out) =
-                                        start((self.count != 0).then(|| *from.offset(at * along)));
-                                }
-                                for tap in 1..self.count as isize {
-                                    let from = from.offset(tap * self.pitch);
-                                    for at in places() {
-                                        *to.offset(at * out) =
-                                            step(*to.offset(at * out), *from.offset(at * along));
-                                    }
-                                }
+        let fold_line = always_inline!(|(to, from, _): Line<T>| {
+            for strip in pieces(0..inner.len, STRIP) {
+                let fold = always_inline!(|[out, along, _]: [isize; 3]| {
+                    let places = || strip.start as isize..strip.end as isize;
+                    // SAFETY: these are the loops that `new` checked.
+                    unsafe {
+                        for at in places() {
+                            *to.offset(at * out) =
+                                start((self.count != 0).then(|| *from.offset(at * along)));
+                        }
+                        for tap in 1..self.count as isize {
+                            let from = from.offset(tap * self.pitch);
+                            for at in places() {
+                                *to.offset(at * out) =
+                                    step(*to.offset(at * out), *from.offset(at * along));
                             }
                         }
-                    };
-                    if inner.strides[..2] == [1, 1] { fold([1; 3]) } else { fold(inner.strides) }
-                }
-            },
-        );
+                    }
+                });
+                if inner.strides[..2] == [1, 1] { fold([1; 3]) } else { fold(inner.strides) }
+            }
+        });
+        self.for_each_line(fold_line);
         if let Some(finish) = finish {
             self.finish_elements(finish);
         }
@@ -214,14 +201,11 @@ impl Taps<'_, f32> {
             } else if const { F::POOLS && !F::CENTRED && S::REGISTERS >= 8 } && self.every_other {
                 self.fold_whole_vectors::<S, F, 2>(simd);
             } else {
-                self.for_each_line(
-                    #[inline(always)]
-                    |line| {
-                        for lanes in pieces(0..len, LANES) {
-                            self.fold_lanes::<S, F, 1, ANY>(simd, line, lanes.start, lanes.len());
-                        }
-                    },
-                );
+                self.for_each_line(always_inline!(|line| {
+                    for lanes in pieces(0..len, LANES) {
+                        self.fold_lanes::<S, F, 1, ANY>(simd, line, lanes.start, lanes.len());
+                    }
+                }));
             }
         }
     }
@@ -230,25 +214,22 @@ impl Taps<'_, f32> {
     #[inline(always)]
     unsafe fn fold_whole_vectors<S: Simd, F: VectorFold, const STRIDE: isize>(&self, simd: S) {
         let len = self.loops[2].len;
-        self.for_each_line(
-            #[inline(always)]
-            |line| {
-                let mut at = 0;
-                // SAFETY: the vectors lie in the inner loop, whose strides the caller vouches for.
-                unsafe {
-                    if const { S::REGISTERS >= 8 } {
-                        while at + 4 * LANES <= len {
-                            self.fold_lanes::<S, F, 4, STRIDE>(simd, line, at, LANES);
-                            at += 4 * LANES;
-                        }
-                    }
-                    while at < len {
-                        self.fold_lanes::<S, F, 1, STRIDE>(simd, line, at.min(len - LANES), LANES);
-                        at += LANES;
+        self.for_each_line(always_inline!(|line| {
+            let mut at = 0;
+            // SAFETY: the vectors lie in the inner loop, whose strides the caller vouches for.
+            unsafe {
+                if const { S::REGISTERS >= 8 } {
+                    while at + 4 * LANES <= len {
+                        self.fold_lanes::<S, F, 4, STRIDE>(simd, line, at, LANES);
+                        at += 4 * LANES;
                     }
                 }
-            },
-        );
+                while at < len {
+                    self.fold_lanes::<S, F, 1, STRIDE>(simd, line, at.min(len - LANES), LANES);
+                    at += LANES;
+                }
+            }
+        }));
     }
 
     #[inline(always)]
@@ -260,9 +241,8 @@ impl Taps<'_, f32> {
             Ahead::Output => vectors(to.wrapping_add(OUTPUT_AHEAD)),
             Ahead::Input { taps, distance } => {
                 for tap in self.count.saturating_sub(taps)..self.count {
-                    vectors(
-                        from.wrapping_offset(tap as isize * self.pitch).wrapping_offset(distance),
-                    );
+                    let tap = from.wrapping_offset(tap as isize * self.pitch);
+                    vectors(tap.wrapping_offset(distance));
                 }
             }
         }
@@ -287,17 +267,14 @@ impl Taps<'_, f32> {
         }
         // SAFETY: the caller vouches for the lanes, and `new` for their taps.
         unsafe {
-            let read = {
-                #[inline(always)]
-                |tap: isize, vector: usize| {
-                    let from = from.offset(tap * self.pitch + offset(vector, 1));
-                    match STRIDE {
-                        1 => Vector::read(from),
-                        2 => read_every_other(simd, from),
-                        _ => read_strided(simd, from, strides[1], lanes),
-                    }
+            let read = always_inline!(|tap: isize, vector: usize| {
+                let from = from.offset(tap * self.pitch + offset(vector, 1));
+                match STRIDE {
+                    1 => Vector::read(from),
+                    2 => read_every_other(simd, from),
+                    _ => read_strided(simd, from, strides[1], lanes),
                 }
-            };
+            });
             for vector in 0..WIDTH {
                 if F::CENTRED {
                     centre[vector] =

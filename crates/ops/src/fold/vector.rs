@@ -1,13 +1,12 @@
 //! The folds of `f32`, in vectors.
 
-use std::marker::PhantomData;
-
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector, math};
 
 use super::{BLOCK, Fold, Taps};
+use crate::dispatch::always_inline;
 use crate::number::Arithmetic;
 
-pub(crate) trait VectorFold {
+pub(crate) trait VectorFold: Copy {
     /// Merging with this changes no partial result. That holds for sums because they start from
     /// `+0.0`, and so are never `-0.0`.
     const IDENTITY: f32;
@@ -27,6 +26,7 @@ macro_rules! folds {
     ($($(#[$doc:meta])* $name:ident $(($($flag:ident),*))?: from $identity:expr, $merge:ident or $merge_one:ident,
         |$result:ident, $value:ident, $centre:tt| $step:expr;)*) => {$(
         $(#[$doc])*
+        #[derive(Clone, Copy)]
         pub(crate) struct $name;
 
         impl VectorFold for $name {
@@ -119,17 +119,11 @@ fn merge_halves<V: F32x16, F: VectorFold, const HALF: usize>(vector: V) -> V {
 }
 
 /// A [`VectorFold`] with an instruction set.
-pub(crate) struct Vectors<F>(Isa, PhantomData<F>);
-
-impl<F: VectorFold> Vectors<F> {
-    pub(crate) fn new(isa: Isa, _: F) -> Self {
-        Self(isa, PhantomData)
-    }
-}
+pub(crate) struct Vectors<F>(pub(crate) Isa, pub(crate) F);
 
 impl<F: VectorFold> Fold<f32> for Vectors<F> {
     fn run(&self, values: &[f32], centre: f32) -> f32 {
-        struct Run<'a, F>(&'a [f32], f32, PhantomData<F>);
+        struct Run<'a, F>(&'a [f32], f32, F);
 
         impl<F: VectorFold> Kernel for Run<'_, F> {
             type Output = f32;
@@ -137,18 +131,10 @@ impl<F: VectorFold> Fold<f32> for Vectors<F> {
             #[inline(always)]
             fn run<S: Simd>(self, simd: S) -> f32 {
                 let Self(values, centre, _) = self;
-                fold_run::<S, F>(
-                    simd,
-                    values.len(),
-                    #[inline(always)]
-                    |lanes, at, count| {
-                        F::step(
-                            lanes,
-                            simd.load_partial(&values[at..at + count]),
-                            simd.splat(centre),
-                        )
-                    },
-                )
+                let step = always_inline!(|lanes, at: usize, count: usize| {
+                    F::step(lanes, simd.load_partial(&values[at..at + count]), simd.splat(centre))
+                });
+                fold_run::<S, F>(simd, values.len(), step)
             }
         }
 
@@ -156,7 +142,7 @@ impl<F: VectorFold> Fold<f32> for Vectors<F> {
     }
 
     fn taps(&self, taps: &Taps<'_, f32>) {
-        struct FoldTaps<'a, F>(&'a Taps<'a, f32>, PhantomData<F>);
+        struct FoldTaps<'a, F>(&'a Taps<'a, f32>, F);
 
         impl<F: VectorFold> Kernel for FoldTaps<'_, F> {
             type Output = ();
@@ -175,7 +161,7 @@ impl<F: VectorFold> Fold<f32> for Vectors<F> {
     }
 
     fn merge_all(&self, earlier: &mut [f32], later: &[f32]) {
-        struct Merge<'a, F>(&'a mut [f32], &'a [f32], PhantomData<F>);
+        struct Merge<'a, F>(&'a mut [f32], &'a [f32], F);
 
         impl<F: VectorFold> Kernel for Merge<'_, F> {
             type Output = ();

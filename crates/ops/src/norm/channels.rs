@@ -9,7 +9,7 @@ use super::{Norm, inverse_deviation};
 use crate::error::{Error, refuse};
 use crate::moments;
 use crate::nest::pieces;
-use crate::operand::{Input, Operand, Output};
+use crate::operand::{Operand, Output};
 use crate::zip::{Zip, vector_function};
 
 /// How many channels' parameters are on the stack at a time.
@@ -28,9 +28,12 @@ impl Norm<'_> {
         input: impl Into<Operand<'a, f32>>,
         mean: View<'_, f32>,
         variance: View<'_, f32>,
-        output: ViewMut<'_, f32>,
+        mut output: ViewMut<'_, f32>,
     ) -> Result<(), Error> {
-        self.batch_of(isa, input.into(), [mean, variance], output)
+        let (input, statistics) = (input.into(), [mean, variance]);
+        let channels = self.check("batch_norm", &input, &statistics, output.shape())?;
+        let of_channel = |channel| statistics.each_ref().map(|view| parameter(view, channel));
+        self.apply(isa, &input, 0..channels, &of_channel, &mut output)
     }
 
     /// Instance norm: the statistics are those of each channel of each image. The weight and the
@@ -76,27 +79,15 @@ impl Norm<'_> {
         };
         let parameters = [&self.weight, &self.bias].into_iter().chain(statistics);
         for (view, name) in parameters.zip(["weight", "bias", "mean", "variance"]) {
-            if view.rank() != 0 && view.shape() != [channels] {
+            let given = view.shape();
+            if view.rank() != 0 && given != [channels] {
                 refuse!(
                     operation,
-                    "input {shape:?} has {channels} channels, but the {name} is {:?}",
-                    view.shape()
+                    "input {shape:?} has {channels} channels, but the {name} is {given:?}"
                 );
             }
         }
         Ok(channels)
-    }
-
-    fn batch_of(
-        &self,
-        isa: Isa,
-        input: Operand<'_, f32>,
-        statistics: [View<'_, f32>; 2],
-        mut output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
-        let channels = self.check("batch_norm", &input, &statistics, output.shape())?;
-        let of_channel = |channel| statistics.each_ref().map(|view| parameter(view, channel));
-        self.apply(isa, &input, 0..channels, &of_channel, &mut output)
     }
 
     fn groups_of(
@@ -131,24 +122,14 @@ impl Norm<'_> {
                     let len = chunk.len();
                     let mean = ViewMut::from_slice(&mut means[..len], &[len])?;
                     let variance = ViewMut::from_slice(&mut variances[..len], &[len])?;
-                    moments(
-                        isa,
-                        input.or(&output).narrow(1, chunk.clone())?,
-                        &pixels,
-                        mean,
-                        variance,
-                    )?;
+                    let part = input.or(&output).narrow(1, chunk.clone())?;
+                    moments(isa, part, &pixels, mean, variance)?;
                     for (at, channel) in chunk.enumerate() {
                         groups[place(channel)].add(means[at].into(), variances[at].into());
                     }
                 }
-                self.apply(
-                    isa,
-                    &input,
-                    span.clone(),
-                    &|channel| groups[place(channel)].moments(),
-                    &mut output,
-                )?;
+                let of_channel = |channel| groups[place(channel)].moments();
+                self.apply(isa, &input, span.clone(), &of_channel, &mut output)?;
             }
         }
         Ok(())
@@ -175,16 +156,10 @@ impl Norm<'_> {
             }
             shape[0] = chunk.len();
             let [means, scales, biases] = [&means, &scales, &biases]
-                .map(|values| View::from_slice(&values[..chunk.len()], &shape));
-            let (means, scales, biases) = (means?, scales?, biases?);
-            let (input, mut output) =
-                (input.narrow(1, chunk.clone())?, output.reborrow().narrow(1, chunk)?);
-            let inputs = [
-                input.erased(),
-                Some(Input::new(&means)),
-                Some(Input::new(&scales)),
-                Some(Input::new(&biases)),
-            ];
+                .map(|values| View::from_slice(&values[..chunk.len()], &shape).map(Operand::View));
+            let operands = [input.narrow(1, chunk.clone())?, means?, scales?, biases?];
+            let inputs = operands.each_ref().map(Operand::erased);
+            let mut output = output.reborrow().narrow(1, chunk)?;
             Zip { operation: "norm", isa, inputs, output: Output::new(&mut output) }.vectors::<5>(
                 vector_function!(|x, mean, scale, bias| (x - mean).mul_add(scale, bias)),
             )?;

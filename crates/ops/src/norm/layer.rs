@@ -7,6 +7,7 @@ use bandwise_simd::{Isa, Kernel, Simd, Vector};
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
+use crate::dispatch::always_inline;
 use crate::error::{Error, refuse};
 use crate::fold::{SquaredDeviations, Sum, VectorFold, fold_run};
 use crate::operand::{Input, Operand, Output};
@@ -48,11 +49,8 @@ impl Norm<'_> {
         }
         for (name, view) in [("weight", &self.weight), ("bias", &self.bias)] {
             if Input::new(view).check_stretch(OPERATION, shape).is_err() {
-                refuse!(
-                    OPERATION,
-                    "{name} {:?} does not broadcast to input {shape:?}",
-                    view.shape()
-                );
+                let given = view.shape();
+                refuse!(OPERATION, "{name} {given:?} does not broadcast to input {shape:?}");
             }
         }
         if output.is_empty() {
@@ -67,10 +65,8 @@ impl Norm<'_> {
                 return Ok(());
             }
         }
-        let (weight, bias) = (
-            self.weight.clone().stretch(output.shape())?,
-            self.bias.clone().stretch(output.shape())?,
-        );
+        let weight = self.weight.clone().stretch(output.shape())?;
+        let bias = self.bias.clone().stretch(output.shape())?;
         let axes: Shape = axes.collect();
         for_each_slab(&[input, weight.into(), bias.into()], output, &axes, &mut |slab| {
             in_steps(isa, &axes, epsilon, slab)
@@ -82,17 +78,10 @@ fn in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Re
     let Slab { inputs: [input, weight, bias], mut output, statistics: [mut mean, mut scale] } =
         slab;
     moments(isa, input.or(&output), axes, mean.reborrow(), scale.reborrow())?;
-    map_with(isa, Operand::Output, scale.reborrow(), |variance| {
-        inverse_deviation(variance, epsilon)
-    })?;
-    let (mean, scale) = (mean.into_view(), scale.into_view());
-    let inputs = [
-        input.erased(),
-        Some(Input::new(&mean)),
-        Some(Input::new(&scale)),
-        weight.erased(),
-        bias.erased(),
-    ];
+    let invert = |variance| inverse_deviation(variance, epsilon);
+    map_with(isa, Operand::Output, scale.reborrow(), invert)?;
+    let [mean, scale] = [mean, scale].map(|statistic| Operand::View(statistic.into_view()));
+    let inputs = [input, &mean, &scale, weight, bias].map(Operand::erased);
     Zip { operation: OPERATION, isa, inputs, output: Output::new(&mut output) }.vectors::<6>(
         vector_function!(|x, mean, scale, weight, bias| ((x - mean) * scale).mul_add(weight, bias)),
     )
@@ -139,35 +128,23 @@ impl Kernel for Fused<'_> {
         let Self { rows, weight, bias, epsilon } = self;
         let (mut means, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
         for (row, mean) in rows.iter().zip(&mut means) {
-            let sum = fold_run::<S, Sum>(
-                simd,
-                row.len(),
-                #[inline(always)]
-                |lanes, at, count| lanes + row.read(simd, at, count),
-            );
-            *mean = sum / row.len() as f32;
+            let add = always_inline!(|lanes, at, count| lanes + row.read(simd, at, count));
+            *mean = fold_run::<S, Sum>(simd, row.len(), add) / row.len() as f32;
         }
         for ((row, &mean), scale) in rows.iter().zip(&means).zip(&mut scales) {
-            let squares = fold_run::<S, Sum>(
-                simd,
-                row.len(),
-                #[inline(always)]
-                |lanes, at, count| {
-                    SquaredDeviations::step(lanes, row.read(simd, at, count), simd.splat(mean))
-                },
-            );
+            let add = always_inline!(|lanes, at, count| {
+                SquaredDeviations::step(lanes, row.read(simd, at, count), simd.splat(mean))
+            });
+            let squares = fold_run::<S, Sum>(simd, row.len(), add);
             *scale = inverse_deviation(squares / row.len() as f32, epsilon);
         }
         for ((row, &mean), &scale) in rows.iter().zip(&means).zip(&scales) {
             let (mean, scale) = (simd.splat(mean), simd.splat(scale));
-            row.map(
-                simd,
-                #[inline(always)]
-                |x, places| {
-                    ((x - mean) * scale)
-                        .mul_add(weight.load(simd, places.clone()), bias.load(simd, places))
-                },
-            );
+            let normalise = always_inline!(|x: S::F32, places: Range<usize>| {
+                let normal = (x - mean) * scale;
+                normal.mul_add(weight.load(simd, places.clone()), bias.load(simd, places))
+            });
+            row.map(simd, normalise);
         }
     }
 }

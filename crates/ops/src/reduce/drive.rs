@@ -54,9 +54,8 @@ impl<T: Element> Pass<'_, T> {
                 *result = if self.elements.len() <= leaf_len {
                     leaf(self.elements.clone())
                 } else {
-                    pairwise(self.elements.clone(), leaf_len, &mut leaf, &|a, b| {
-                        self.fold.merge(a, b)
-                    })
+                    let merge = |a, b| self.fold.merge(a, b);
+                    pairwise(self.elements.clone(), leaf_len, &mut leaf, &merge)
                 };
             }
             (self.finish)(results);
@@ -75,17 +74,12 @@ impl<T: Element> Pass<'_, T> {
                 for columns in pieces(0..line.len(), width) {
                     let (centres, partials) =
                         space.split_at_mut(if self.centred { columns.len() } else { 0 });
-                    centres
-                        .iter_mut()
-                        .zip(columns.clone())
-                        .for_each(|(centre, at)| *centre = line.get(at));
-                    let mut strip = Strip {
-                        fold: self.fold,
-                        line,
-                        columns: columns.clone(),
-                        centres,
-                        gathered,
-                    };
+                    for (centre, at) in centres.iter_mut().zip(columns.clone()) {
+                        *centre = line.get(at);
+                    }
+                    let fold = self.fold;
+                    let mut strip =
+                        Strip { fold, line, columns: columns.clone(), centres, gathered };
                     strip.subtree(self.elements.clone(), partials);
                     let results = &mut partials[..columns.len()];
                     (self.finish)(results);

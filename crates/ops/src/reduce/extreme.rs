@@ -1,5 +1,7 @@
 //! The position of the largest or smallest element.
 
+use std::hint::select_unpredictable;
+
 use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 
@@ -158,9 +160,8 @@ impl Search {
                         for ((best, index), &value) in bests.iter_mut().zip(&mut *indices).zip(row)
                         {
                             let record = (element == 0) | self.beats(value, *best);
-                            *best = std::hint::select_unpredictable(record, value, *best);
-                            *index =
-                                std::hint::select_unpredictable(record, element as i64, *index);
+                            *best = select_unpredictable(record, value, *best);
+                            *index = select_unpredictable(record, element as i64, *index);
                         }
                     }
                 );

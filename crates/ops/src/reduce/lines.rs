@@ -30,7 +30,7 @@ pub(crate) fn count_along(
 
 /// An input, the axes to reduce, and an output whose shape fits them.
 pub(crate) struct Job<'a> {
-    isa: Isa,
+    pub(crate) isa: Isa,
     input: Input<'a>,
     axes: &'a [usize],
     output: Output<'a>,
@@ -45,29 +45,17 @@ impl<'a> Job<'a> {
         axes: &'a [usize],
         output: Output<'a>,
     ) -> Result<Self, Error> {
-        let count = count_along(operation, input.shape(), axes)?;
-        let lens = || {
-            input
-                .shape()
-                .iter()
-                .enumerate()
-                .map(|(axis, &len)| (!axes.contains(&axis)).then_some(len))
-        };
-        let given = || output.shape().iter().copied();
-        if !given().eq(lens().flatten()) && !given().eq(lens().map(|len| len.unwrap_or(1))) {
+        let (shape, given) = (input.shape(), output.shape());
+        let count = count_along(operation, shape, axes)?;
+        let lens = || (0..shape.len()).map(|axis| (!axes.contains(&axis)).then_some(&shape[axis]));
+        if !lens().flatten().eq(given) && !lens().map(|len| len.unwrap_or(&1)).eq(given) {
+            let kept: Vec<_> = lens().flatten().collect();
             refuse!(
                 operation,
-                "input {:?} over axes {axes:?} gives {:?}, but the output is {:?}",
-                input.shape(),
-                lens().flatten().collect::<Vec<_>>(),
-                output.shape()
+                "input {shape:?} over axes {axes:?} gives {kept:?}, but the output is {given:?}"
             );
         }
         Ok(Self { isa, input, axes, output, count })
-    }
-
-    pub(crate) fn isa(&self) -> Isa {
-        self.isa
     }
 
     pub(crate) fn input(&self) -> Input<'a> {
@@ -105,10 +93,8 @@ impl<'a> Job<'a> {
         let kept = (0..shape.len()).filter(|axis| !axes.contains(axis)).enumerate();
         let mut kept = Nest::in_memory_order(kept.map(|(place, axis)| {
             let from = if count == 0 { 0 } else { input.strides()[axis] };
-            Axis {
-                len: shape[axis],
-                strides: [from, output.strides()[if keeps_rank { axis } else { place }]],
-            }
+            let to = output.strides()[if keeps_rank { axis } else { place }];
+            Axis { len: shape[axis], strides: [from, to] }
         }));
         let reduced = (0..shape.len()).filter(|axis| count != 0 && axes.contains(axis));
         let reduced =
@@ -172,11 +158,10 @@ impl<T: Element, O: Element> Line<'_, T, O> {
     #[inline]
     pub(crate) fn set(&mut self, first: usize, values: &[O]) {
         assert!(first <= self.len() && values.len() <= self.len() - first);
+        let stride = self.steps.along.strides[1];
         for (index, &value) in values.iter().enumerate() {
             // SAFETY: the column is one of the output's, which is borrowed mutably.
-            unsafe {
-                *self.to.offset((first + index) as isize * self.steps.along.strides[1]) = value
-            };
+            unsafe { *self.to.offset((first + index) as isize * stride) = value };
         }
     }
 
@@ -211,11 +196,8 @@ impl<T: Element, O: Element> Line<'_, T, O> {
         match self.steps.locate(&columns, &elements) {
             // SAFETY: these are elements of the input.
             (first, Some(stride)) => unsafe {
-                Block::from_raw_parts(
-                    self.from.offset(first),
-                    shape,
-                    [0, stride, self.steps.along.strides[0]],
-                )
+                let strides = [0, stride, self.steps.along.strides[0]];
+                Block::from_raw_parts(self.from.offset(first), shape, strides)
             },
             _ => BlockMut::dense(self.gather(columns, elements, buffer), shape, [0, 1, 2])
                 .into_block(),
@@ -290,9 +272,8 @@ impl Steps<'_> {
                 stride /= len;
                 Axis { len, strides: [stride as isize, axis.strides[0]] }
             });
-            let nest = Nest::in_order(
-                axes.chain([Axis { len: width, strides: [1, self.along.strides[0]] }]),
-            );
+            let across = Axis { len: width, strides: [1, self.along.strides[0]] };
+            let nest = Nest::in_order(axes.chain([across]));
             let from =
                 from.wrapping_offset(self.locate(&columns, &(at..elements.end)).0 * size as isize);
             let to = to.wrapping_add((at - elements.start) * width * size);

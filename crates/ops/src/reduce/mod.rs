@@ -10,10 +10,11 @@ use std::ops::Range;
 use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 
+use crate::copy;
+use crate::error::{Error, refuse};
 use crate::fold::{self, Fold, Folds, ScalarFold, Vectors};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Output};
-use crate::{Error, copy};
 use drive::Pass;
 pub use extreme::{Tie, argmax, argmin};
 use lines::Job;
@@ -81,11 +82,8 @@ pub fn any(
     axes: &[usize],
     mut output: ViewMut<'_, bool>,
 ) -> Result<(), Error> {
-    reduce_mask(
-        Job::new("any", isa, Input::new(&input), axes, Output::new(&mut output))?,
-        false,
-        |a, b| a | b,
-    );
+    let job = Job::new("any", isa, Input::new(&input), axes, Output::new(&mut output))?;
+    reduce_mask(job, false, |a, b| a | b);
     Ok(())
 }
 
@@ -99,11 +97,8 @@ pub fn all(
     axes: &[usize],
     mut output: ViewMut<'_, bool>,
 ) -> Result<(), Error> {
-    reduce_mask(
-        Job::new("all", isa, Input::new(&input), axes, Output::new(&mut output))?,
-        true,
-        |a, b| a & b,
-    );
+    let job = Job::new("all", isa, Input::new(&input), axes, Output::new(&mut output))?;
+    reduce_mask(job, true, |a, b| a & b);
     Ok(())
 }
 
@@ -119,19 +114,15 @@ pub fn moments(
     mut mean: ViewMut<'_, f32>,
     mut variance: ViewMut<'_, f32>,
 ) -> Result<(), Error> {
-    if mean.shape() != variance.shape() {
-        crate::error::refuse!(
-            "moments",
-            "mean {:?} and variance {:?} differ in shape",
-            mean.shape(),
-            variance.shape()
-        );
+    let (shape, other) = (mean.shape(), variance.shape());
+    if shape != other {
+        refuse!("moments", "mean {shape:?} and variance {other:?} differ in shape");
     }
     let job = Job::new("moments", isa, Input::new(&input), axes, Output::new(&mut mean))?;
     let count = job.count();
     reduce_elements(Reduction::Mean, 0..count, job);
     copy(isa, mean.view(), variance.reborrow())?;
-    let squares = Vectors::new(isa, fold::SquaredDeviations);
+    let squares = Vectors(isa, fold::SquaredDeviations);
     reduce_from_centres(isa, &squares, &input, axes, variance, &|sums| divide(sums, count))
 }
 
@@ -169,7 +160,7 @@ fn reduce_elements(reduction: Reduction, elements: Range<usize>, job: Job<'_>) {
                 divide(sums, count)
             }
         };
-        T::with_fold(job.isa(), reduction, |fold| {
+        T::with_fold(job.isa, reduction, |fold| {
             Pass { fold, elements, ordered, centred: false, finish }.run(job)
         });
     }
@@ -189,10 +180,8 @@ fn integer_mean<T: Arithmetic>(job: Job<'_>) {
         let mut buffer = [T::ZERO; PIECE];
         for column in 0..line.len() {
             let sums = crate::nest::pieces(0..count, PIECE).map(|elements| {
-                line.run(column, elements, &mut buffer)
-                    .iter()
-                    .map(|value| value.as_())
-                    .sum::<i128>()
+                let values = line.run(column, elements, &mut buffer);
+                values.iter().map(|value| value.as_()).sum::<i128>()
             });
             let mean = sums.sum::<i128>().checked_div(count as i128).unwrap_or(0);
             line.set(column, &[T::from_wide(mean)]);

@@ -73,12 +73,11 @@ impl<T: Number> SplitReduction<T> {
         mut partial: ViewMut<'_, T>,
     ) -> Result<(), Error> {
         let job = Job::new("reduce", isa, Input::new(&input), axes, Output::new(&mut partial))?;
-        if job.count() != self.count {
+        let (shape, count) = (input.shape(), self.count);
+        if job.count() != count {
             refuse!(
                 "reduce",
-                "axes {axes:?} of {:?} do not span the {} elements that were split",
-                input.shape(),
-                self.count
+                "axes {axes:?} of {shape:?} do not span the {count} elements that were split"
             );
         } else if part >= self.parts() {
             refuse!("reduce", "there is no part {part} among {}", self.parts());
@@ -98,14 +97,9 @@ impl<T: Number> SplitReduction<T> {
         mut partials: ViewMut<'_, T>,
         output: ViewMut<'_, T>,
     ) -> Result<(), Error> {
-        let parts = self.parts();
-        if partials.shape().split_first() != Some((&parts, output.shape())) {
-            refuse!(
-                "reduce",
-                "partials {:?} are not {parts} parts of shape {:?}",
-                partials.shape(),
-                output.shape()
-            );
+        let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
+        if given.split_first() != Some((&parts, shape)) {
+            refuse!("reduce", "partials {given:?} are not {parts} parts of shape {shape:?}");
         }
         let function = match self.reduction {
             Reduction::Sum | Reduction::Mean | Reduction::SumOfSquares => Binary::Add,

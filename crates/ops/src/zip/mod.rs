@@ -7,9 +7,9 @@ use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::{Element, ElementType};
 
 use crate::Error;
-use crate::dispatch::{is_f32, vectorised_if};
+use crate::dispatch::{always_inline, is_f32, vectorised_if};
 use crate::operand::{Input, Output};
-use tiles::{Appetite, Tile, TileKernel, check_type, for_each_tile};
+use tiles::{Tile, TileNeeds};
 
 /// One elementwise call with `I` inputs, of which `None` stands for the output.
 pub(crate) struct Zip<'a, const I: usize> {
@@ -20,30 +20,16 @@ pub(crate) struct Zip<'a, const I: usize> {
 }
 
 impl<const I: usize> Zip<'_, I> {
-    /// `N` is `I + 1`.
-    #[inline(never)]
-    fn run<const N: usize>(
-        self,
-        (inputs, output): ([ElementType; I], ElementType),
-        appetite: Appetite,
-        kernel: &dyn TileKernel<N>,
-    ) -> Result<(), Error> {
-        const { assert!(N == I + 1) };
-        assert_eq!(self.output.element(), output);
-        for (input, wanted) in self.inputs.into_iter().zip(inputs) {
-            check_type(self.operation, input, wanted, &self.output)?;
-        }
-        for_each_tile(self.operation, self.isa, &self.inputs, self.output, appetite, kernel)
-    }
-
     /// Applies a function of vectors. `N` is `I + 1`.
     pub(crate) fn vectors<const N: usize>(
         self,
         function: impl VectorFunction<I>,
     ) -> Result<(), Error> {
         let isa = self.isa;
-        let appetite = Appetite { in_place: I, shortest_row: 3 * LANES, whole_vectors: true };
-        self.run::<N>(([ElementType::F32; I], ElementType::F32), appetite, &|tile: &Tile<N>| {
+        let needs = TileNeeds { in_place: I, shortest_row: 3 * LANES, whole_vectors: true };
+        self.for_each_tile::<N>(([ElementType::F32; I], ElementType::F32), needs, &|tile: &Tile<
+            N,
+        >| {
             isa.run(VectorLoop { tile, function });
         })
     }
@@ -86,20 +72,17 @@ impl<F: VectorFunction<I>, const I: usize, const N: usize> Kernel for VectorLoop
         for row in 0..tile.rows {
             let to = tile.row::<f32>(0, row);
             let from: [*mut f32; I] = std::array::from_fn(|input| tile.row(input + 1, row));
-            let step = {
-                #[inline(always)]
-                |column: usize, count: usize| {
-                    let mut inputs = [simd.splat(0.0); I];
-                    // SAFETY: the token proves the instruction set, and the lanes lie in the row.
-                    // All are read before any is written, so an input may be the output.
-                    unsafe {
-                        for (vector, from) in inputs.iter_mut().zip(from) {
-                            *vector = Vector::read_partial(from.add(column), count);
-                        }
-                        function.apply(inputs).write_partial(to.add(column), count);
+            let step = always_inline!(|column: usize, count: usize| {
+                let mut inputs = [simd.splat(0.0); I];
+                // SAFETY: the token proves the instruction set, and the lanes lie in the row.
+                // All are read before any is written, so an input may be the output.
+                unsafe {
+                    for (vector, from) in inputs.iter_mut().zip(from) {
+                        *vector = Vector::read_partial(from.add(column), count);
                     }
+                    function.apply(inputs).write_partial(to.add(column), count);
                 }
-            };
+            });
             for vector in 0..columns / LANES {
                 step(vector * LANES, LANES);
             }
@@ -111,8 +94,8 @@ impl<F: VectorFunction<I>, const I: usize, const N: usize> Kernel for VectorLoop
 }
 
 /// The compiler's loops want long rows.
-const fn scalar_appetite(in_place: bool) -> Appetite {
-    Appetite { in_place: in_place as usize, shortest_row: 8 * LANES, whole_vectors: false }
+const fn scalar_needs(in_place: bool) -> TileNeeds {
+    TileNeeds { in_place: in_place as usize, shortest_row: 8 * LANES, whole_vectors: false }
 }
 
 macro_rules! scalar_zip {
@@ -128,19 +111,16 @@ macro_rules! scalar_zip {
                 // reads and writes through one pointer. Other types go through a buffer instead.
                 let in_place = const { is_f32::<A>() && is_f32::<O>() };
                 let types = ([A::TYPE $(, $type::TYPE)*], O::TYPE);
-                self.run::<$operands>(types, scalar_appetite(in_place), &|tile: &Tile<$operands>| {
+                self.for_each_tile::<$operands>(types, scalar_needs(in_place), &|tile: &Tile<$operands>| {
                     vectorised_if!(TUNED, isa, for row in 0..tile.rows {
                         let (to, first) = (tile.row::<O>(0, row), tile.row::<A>(1, row));
                         $(let $other = tile.row::<$type>($at, row);)*
-                        let each = {
-                            #[inline(always)]
-                            |first: *mut A| for column in 0..tile.columns {
-                                // SAFETY: the column lies in the row, and the types were checked.
-                                unsafe {
-                                    to.add(column).write(function(*first.add(column) $(, *$other.add(column))*));
-                                }
+                        let each = always_inline!(|first: *mut A| for column in 0..tile.columns {
+                            // SAFETY: the column lies in the row, and the types were checked.
+                            unsafe {
+                                to.add(column).write(function(*first.add(column) $(, *$other.add(column))*));
                             }
-                        };
+                        });
                         if const { is_f32::<A>() && is_f32::<O>() } && first == to.cast() {
                             each(to.cast());
                         } else {
@@ -163,7 +143,7 @@ impl Zip<'_, 1> {
         self,
         function: impl Fn(Option<&[A]>, &mut [O]),
     ) -> Result<(), Error> {
-        self.run::<2>(([A::TYPE], O::TYPE), scalar_appetite(true), &|tile: &Tile<2>| {
+        self.for_each_tile::<2>(([A::TYPE], O::TYPE), scalar_needs(true), &|tile: &Tile<2>| {
             for row in 0..tile.rows {
                 let (to, from) = (tile.row::<O>(0, row), tile.row::<A>(1, row));
                 // SAFETY: both rows hold valid elements of the checked types, and the input's slice

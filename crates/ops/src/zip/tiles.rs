@@ -7,11 +7,13 @@ use std::array::from_fn;
 use std::mem::MaybeUninit;
 
 use bandwise_simd::{Isa, LANES};
+use bandwise_storage::ElementType;
 
+use super::Zip;
 use crate::copy::Plane;
 use crate::error::{Error, refuse};
 use crate::nest::{Axis, Nest, pieces};
-use crate::operand::{Input, Output};
+use crate::operand::Input;
 
 const BUFFER_BYTES: usize = 8192;
 
@@ -19,7 +21,7 @@ const BUFFER_BYTES: usize = 8192;
 struct Buffer(#[allow(dead_code)] [u8; BUFFER_BYTES]);
 
 /// Rows of `columns` valid elements in each operand. Operand 0 is the output. An input is apart
-/// from it, or is the very same elements where [`Appetite::in_place`] allows.
+/// from it, or is the very same elements where [`TileNeeds::in_place`] allows.
 pub(super) struct Tile<const N: usize> {
     starts: [*mut u8; N],
     /// From row to row, in elements.
@@ -46,9 +48,9 @@ impl<F: Fn(&Tile<N>), const N: usize> TileKernel<N> for F {
     }
 }
 
-/// What a kernel can digest.
+/// What a kernel needs of its tiles.
 #[derive(Clone, Copy)]
-pub(super) struct Appetite {
+pub(super) struct TileNeeds {
     /// How many leading inputs may be the output itself.
     pub(super) in_place: usize,
     /// Rows shorter than this are slow, and are joined through buffers.
@@ -57,65 +59,60 @@ pub(super) struct Appetite {
     pub(super) whole_vectors: bool,
 }
 
-/// Calls `kernel` on tiles that cover `output` once. `inputs` has `N - 1` entries, of which `None`
-/// stands for the output.
-pub(super) fn for_each_tile<const N: usize>(
-    operation: &'static str,
-    isa: Isa,
-    inputs: &[Option<Input<'_>>],
-    output: Output<'_>,
-    appetite: Appetite,
-    kernel: &dyn TileKernel<N>,
-) -> Result<(), Error> {
-    let (output, shape) = (output.as_input(), output.shape());
-    for input in inputs.iter().flatten() {
-        input.check_stretch(operation, shape)?;
-    }
-    if shape.contains(&0) {
-        return Ok(());
-    }
-    let given = |at: usize| at.checked_sub(1).and_then(|input| inputs[input]);
-    let operands: [Input<'_>; N] = from_fn(|at| given(at).unwrap_or(output));
-    let mut nest = Nest::in_memory_order(shape.iter().enumerate().map(|(axis, &len)| Axis {
-        len,
-        strides: from_fn(|at| operands[at].stretched_stride(axis, shape.len())),
-    }));
-    let [rows, columns] = nest.pop_plane();
-    let sizes = operands.map(|operand| operand.element().size());
-    let short = rows.len > 1
-        && columns.len < appetite.shortest_row
-        && !(appetite.whole_vectors && columns.len.is_multiple_of(LANES));
-    let buffered = from_fn(|at| {
-        columns.strides[at] != 1
-            || (short && rows.strides[at] != columns.len as isize)
-            || (at > appetite.in_place && given(at).is_none())
-    });
-    let walk = Walk { isa, rows, columns, sizes, buffered, short };
-    let starts = operands.map(|operand| operand.address().cast_mut());
-    if buffered == [false; N] {
-        nest.for_each(|offsets| {
-            let starts = walk.moved(starts, offsets);
-            let pitches = rows.strides;
-            kernel.compute(&Tile { starts, pitches, rows: rows.len, columns: columns.len });
+impl<const I: usize> Zip<'_, I> {
+    /// Calls `kernel`, which takes these types, on tiles that cover the output once. `N` is `I + 1`.
+    #[inline(never)]
+    pub(super) fn for_each_tile<const N: usize>(
+        self,
+        (input_types, output_type): ([ElementType; I], ElementType),
+        needs: TileNeeds,
+        kernel: &dyn TileKernel<N>,
+    ) -> Result<(), Error> {
+        const { assert!(N == I + 1) };
+        let Self { operation, isa, inputs, output } = self;
+        let (output, shape) = (output.as_input(), output.shape());
+        assert_eq!(output.element(), output_type);
+        for (input, wanted) in inputs.into_iter().zip(input_types) {
+            let element = input.unwrap_or(output).element();
+            if element != wanted {
+                refuse!(operation, "an output of {element} cannot serve as an input of {wanted}");
+            }
+        }
+        for input in inputs.iter().flatten() {
+            input.check_stretch(operation, shape)?;
+        }
+        if shape.contains(&0) {
+            return Ok(());
+        }
+        let given = |at: usize| at.checked_sub(1).and_then(|input| inputs[input]);
+        let operands: [Input<'_>; N] = from_fn(|at| given(at).unwrap_or(output));
+        let mut nest = Nest::in_memory_order(shape.iter().enumerate().map(|(axis, &len)| Axis {
+            len,
+            strides: from_fn(|at| operands[at].stretched_stride(axis, shape.len())),
+        }));
+        let [rows, columns] = nest.pop_plane();
+        let sizes = operands.map(|operand| operand.element().size());
+        let short = rows.len > 1
+            && columns.len < needs.shortest_row
+            && !(needs.whole_vectors && columns.len.is_multiple_of(LANES));
+        let buffered = from_fn(|at| {
+            columns.strides[at] != 1
+                || (short && rows.strides[at] != columns.len as isize)
+                || (at > needs.in_place && given(at).is_none())
         });
-    } else {
-        walk.through_buffers(&nest, starts, from_fn(|at| given(at).is_some()), kernel);
+        let walk = Walk { isa, rows, columns, sizes, buffered, short };
+        let starts = operands.map(|operand| operand.address().cast_mut());
+        if buffered == [false; N] {
+            nest.for_each(|offsets| {
+                let starts = walk.moved(starts, offsets);
+                let pitches = rows.strides;
+                kernel.compute(&Tile { starts, pitches, rows: rows.len, columns: columns.len });
+            });
+        } else {
+            walk.through_buffers(&nest, starts, from_fn(|at| given(at).is_some()), kernel);
+        }
+        Ok(())
     }
-    Ok(())
-}
-
-/// Checks that an operand which stands for the output has its type.
-pub(super) fn check_type(
-    operation: &'static str,
-    input: Option<Input<'_>>,
-    wanted: bandwise_storage::ElementType,
-    output: &Output<'_>,
-) -> Result<(), Error> {
-    let element = input.map_or(output.element(), Input::element);
-    if element != wanted {
-        refuse!(operation, "an output of {element} cannot serve as an input of {wanted}");
-    }
-    Ok(())
 }
 
 struct Walk<const N: usize> {
@@ -167,14 +164,10 @@ impl<const N: usize> Walk<N> {
         nest.for_each(|offsets| {
             for rows in pieces(0..self.rows.len, height) {
                 for columns in pieces(0..self.columns.len, width) {
-                    let corners = self.moved(
-                        starts,
-                        from_fn(|at| {
-                            offsets[at]
-                                + rows.start as isize * self.rows.strides[at]
-                                + columns.start as isize * self.columns.strides[at]
-                        }),
-                    );
+                    let [row, column] = [rows.start as isize, columns.start as isize];
+                    let within =
+                        |at: usize| row * self.rows.strides[at] + column * self.columns.strides[at];
+                    let corners = self.moved(starts, from_fn(|at| offsets[at] + within(at)));
                     let (rows, columns) = (rows.len(), columns.len());
                     let mut tile =
                         Tile { starts: corners, pitches: self.rows.strides, rows, columns };
