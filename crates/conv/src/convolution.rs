@@ -80,11 +80,9 @@ impl<'a> Convolution<'a> {
     ) -> Result<Self, Error> {
         let transposed = filter.geometry().transposed;
         require!(transposed || extra == [0; 2], "only a transposed convolution has output padding");
+        let lens = [input, extra, padding[0], padding[1], filter.kernel()];
         require!(
-            [input, extra, padding[0], padding[1], filter.kernel()]
-                .as_flattened()
-                .iter()
-                .all(|&len| len <= MAX_SIDE),
+            lens.as_flattened().iter().all(|&len| len <= MAX_SIDE),
             "size {input:?}, padding {padding:?} and output padding {extra:?} must not exceed {MAX_SIDE}"
         );
         let pad_before = [padding[0][0], padding[1][0]];

@@ -49,15 +49,12 @@ impl<'a> Patch<'a> {
         let holds = |range: &Range<usize>, start: usize, len: usize| {
             range.start >= start && range.end - start <= len
         };
-        let holds_rows = || {
-            if self.rolling {
-                rows.start >= top && rows.len() <= height
-            } else {
-                holds(rows, top, height)
-            }
-        };
+        // A ring holds any rows from its first on, as many at a time as it has.
+        let first_row = if self.rolling { rows.start.max(top) } else { top };
         require!(
-            rows.is_empty() || columns.is_empty() || holds_rows() && holds(columns, left, width),
+            rows.is_empty()
+                || columns.is_empty()
+                || holds(rows, first_row, height) && holds(columns, left, width),
             "rows {rows:?} and columns {columns:?} are needed, but the {role} is {shape:?} at [{top}, {left}]"
         );
         Ok(())

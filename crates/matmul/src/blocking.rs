@@ -267,10 +267,9 @@ impl<'a, T: Scalar> CheckedProduct<'a, T> {
             left = packed;
         }
         let mut segments = [Segment::default(); SEGMENTS];
-        let mut count = 0;
-        for part in even_parts(depths.len(), MAX_SEGMENT) {
-            segments[count] = Segment { table: 0, skip: part.start, len: part.len(), gap: 0 };
-            count += 1;
+        let count = depths.len().div_ceil(MAX_SEGMENT);
+        for (segment, part) in segments.iter_mut().zip(even_parts(depths.len(), MAX_SEGMENT)) {
+            *segment = Segment { table: 0, skip: part.start, len: part.len(), gap: 0 };
         }
         let mut buffers = [[MaybeUninit::uninit(); MOST_ROWS]; 4];
         let [left_rows, out_rows, residual_rows, after_rows] = &mut buffers;

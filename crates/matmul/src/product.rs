@@ -47,27 +47,23 @@ impl<'a, T: Scalar> Product<'a, T> {
     }
 
     /// Adds one value to each column.
-    pub fn bias(mut self, bias: &'a [T]) -> Self {
-        self.bias = Some(bias);
-        self
+    pub fn bias(self, bias: &'a [T]) -> Self {
+        Self { bias: Some(bias), ..self }
     }
 
     /// Adds a matrix of the result's shape before the activation.
-    pub fn residual(mut self, residual: View<'a, T>) -> Self {
-        self.residual = Some(residual);
-        self
+    pub fn residual(self, residual: View<'a, T>) -> Self {
+        Self { residual: Some(residual), ..self }
     }
 
     /// Applies an activation.
-    pub fn activation(mut self, activation: Activation) -> Self {
-        self.activation = Some(activation);
-        self
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation: Some(activation), ..self }
     }
 
     /// Adds a matrix of the result's shape after the activation.
-    pub fn residual_after(mut self, residual: View<'a, T>) -> Self {
-        self.residual_after = Some(residual);
-        self
+    pub fn residual_after(self, residual: View<'a, T>) -> Self {
+        Self { residual_after: Some(residual), ..self }
     }
 
     /// The elements of scratch that [`compute`](Self::compute) needs.

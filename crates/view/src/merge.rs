@@ -17,41 +17,27 @@ struct Axis<const N: usize> {
 pub(crate) struct RunOffsets<const N: usize> {
     /// The axes around the run, slowest first.
     outer: SmallVec<[Axis<N>; 6]>,
-    run: Axis<N>,
+    /// The number of elements in every run, and each operand's stride along it.
+    pub(crate) run_len: usize,
+    pub(crate) run_strides: [isize; N],
     next: [isize; N],
     remaining: usize,
 }
 
 impl<const N: usize> RunOffsets<N> {
-    /// Visits the elements in row-major order.
+    /// Visits the elements in row-major order, or in the order of the first operand's memory,
+    /// which gives longer runs.
     ///
     /// # Panics
     /// If an operand has fewer strides than the shape has axes.
-    #[inline]
-    pub(crate) fn row_major(shape: &[usize], strides: [&[isize]; N]) -> Self {
-        Self::merged(Self::axes(shape, strides))
-    }
-
-    /// Visits the elements in the order of the first operand's memory, which gives longer runs.
-    ///
-    /// # Panics
-    /// If an operand has fewer strides than the shape has axes.
-    #[inline]
-    pub(crate) fn memory_order(shape: &[usize], strides: [&[isize]; N]) -> Self {
-        let mut axes = Self::axes(shape, strides);
-        axes.sort_by_key(|axis| Reverse(axis.strides.first().map(|step| step.unsigned_abs())));
-        Self::merged(axes)
-    }
-
-    fn axes(shape: &[usize], strides: [&[isize]; N]) -> SmallVec<[Axis<N>; 6]> {
-        let mut axes = SmallVec::new();
+    pub(crate) fn new(shape: &[usize], strides: [&[isize]; N], in_memory_order: bool) -> Self {
+        let mut outer: SmallVec<[Axis<N>; 6]> = SmallVec::new();
         for (axis, &len) in shape.iter().enumerate().filter(|(_, len)| **len != 1) {
-            axes.push(Axis { len, strides: strides.map(|strides| strides[axis]), index: 0 });
+            outer.push(Axis { len, strides: strides.map(|strides| strides[axis]), index: 0 });
         }
-        axes
-    }
-
-    fn merged(mut outer: SmallVec<[Axis<N>; 6]>) -> Self {
+        if in_memory_order {
+            outer.sort_by_key(|axis| Reverse(axis.strides.first().map(|step| step.unsigned_abs())));
+        }
         let empty = outer.iter().any(|axis| axis.len == 0);
         outer.dedup_by(|fast, slow| {
             let whole = fast.strides.map(|stride| stride.checked_mul(fast.len as isize));
@@ -63,19 +49,7 @@ impl<const N: usize> RunOffsets<N> {
         });
         let run = outer.pop().unwrap_or(Axis { len: 1, strides: [1; N], index: 0 });
         let remaining = if empty { 0 } else { outer.iter().map(|axis| axis.len).product() };
-        Self { outer, run, next: [0; N], remaining }
-    }
-
-    /// The number of elements in every run.
-    #[inline]
-    pub(crate) fn run_len(&self) -> usize {
-        self.run.len
-    }
-
-    /// Each operand's stride along a run.
-    #[inline]
-    pub(crate) fn run_strides(&self) -> [isize; N] {
-        self.run.strides
+        Self { outer, run_len: run.len, run_strides: run.strides, next: [0; N], remaining }
     }
 }
 

@@ -191,7 +191,7 @@ pub fn runs<V: Operands<N>, const N: usize>(views: V) -> Result<Runs<V, N>, Erro
     for other in layouts[1..].iter().map(|layout| layout.shape()) {
         require!(other == shape, "runs", "shapes {shape:?} and {other:?} differ");
     }
-    let offsets = RunOffsets::memory_order(shape, layouts.map(|layout| layout.strides()));
+    let offsets = RunOffsets::new(shape, layouts.map(|layout| layout.strides()), true);
     Ok(Runs { views, offsets })
 }
 
@@ -199,13 +199,13 @@ impl<V, const N: usize> Runs<V, N> {
     /// The number of elements in every run.
     #[inline]
     pub fn run_len(&self) -> usize {
-        self.offsets.run_len()
+        self.offsets.run_len
     }
 
     /// Each view's stride along a run.
     #[inline]
     pub fn run_strides(&self) -> [isize; N] {
-        self.offsets.run_strides()
+        self.offsets.run_strides
     }
 }
 
@@ -258,7 +258,7 @@ impl<T> Clone for Runs<View<'_, T>, 1> {
 
 impl<'a, T> Iter<'a, T> {
     pub(crate) fn new(view: &View<'a, T>) -> Self {
-        let offsets = RunOffsets::row_major(view.shape(), [view.strides()]);
+        let offsets = RunOffsets::new(view.shape(), [view.strides()], false);
         let run = Run { first: view.as_ptr(), len: 0, stride: 0, borrow: PhantomData };
         Self { runs: Runs { views: view.clone(), offsets }, run }
     }

@@ -53,6 +53,17 @@ macro_rules! transforms {
     )*};
 }
 
+/// Methods that return what the [`Layout`] method of the same name does.
+macro_rules! properties {
+    ($($(#[$doc:meta])* $name:ident -> $type:ty;)*) => {$(
+        $(#[$doc])*
+        #[inline]
+        pub fn $name(&self) -> $type {
+            self.layout.$name()
+        }
+    )*};
+}
+
 macro_rules! common_methods {
     ($view:ident) => {
         impl<T> $view<'_, T> {
@@ -62,34 +73,17 @@ macro_rules! common_methods {
                 &self.layout
             }
 
-            /// The length of each axis.
-            #[inline]
-            pub fn shape(&self) -> &[usize] {
-                self.layout.shape()
-            }
-
-            /// The step in elements along each axis. On an axis of length 1 it means nothing.
-            #[inline]
-            pub fn strides(&self) -> &[isize] {
-                self.layout.strides()
-            }
-
-            /// The number of axes.
-            #[inline]
-            pub fn rank(&self) -> usize {
-                self.layout.rank()
-            }
-
-            /// The number of elements.
-            #[inline]
-            pub fn len(&self) -> usize {
-                self.layout.len()
-            }
-
-            /// Whether some axis has length zero.
-            #[inline]
-            pub fn is_empty(&self) -> bool {
-                self.layout.is_empty()
+            properties! {
+                /// The length of each axis.
+                shape -> &[usize];
+                /// The step in elements along each axis. On an axis of length 1 it means nothing.
+                strides -> &[isize];
+                /// The number of axes.
+                rank -> usize;
+                /// The number of elements.
+                len -> usize;
+                /// Whether some axis has length zero.
+                is_empty -> bool;
             }
 
             /// The address of the element whose indices are all zero. An empty view's is

@@ -32,27 +32,16 @@ impl Axis {
         if !geometry.transposed {
             let corner = (out_start * stride) as isize - window.pad_before as isize;
             let taps = (0..window.size).map(|tap| corner + reach(tap)).collect();
-            return Self {
-                count: outputs.len(),
-                out_start,
-                out_step: 1,
-                in_step: stride,
-                taps,
-                earlier_taps: 0,
-            };
+            let count = outputs.len();
+            return Self { count, out_start, out_step: 1, in_step: stride, taps, earlier_taps: 0 };
         }
         let padded = out_start + window.pad_before;
-        let in_phase = (0..window.size).filter(|&tap| geometry.phase(axis, tap) == padded % stride);
-        Self {
-            count: outputs.len().div_ceil(stride),
-            out_start,
-            out_step: stride,
-            in_step: 1,
-            taps: in_phase.map(|tap| (padded as isize - reach(tap)) / stride as isize).collect(),
-            earlier_taps: (0..window.size)
-                .filter(|&tap| geometry.phase(axis, tap) < padded % stride)
-                .count(),
-        }
+        let (phase, phase_of) = (padded % stride, |tap| geometry.phase(axis, tap));
+        let in_phase = (0..window.size).filter(|&tap| phase_of(tap) == phase);
+        let taps = in_phase.map(|tap| (padded as isize - reach(tap)) / stride as isize).collect();
+        let earlier_taps = (0..window.size).filter(|&tap| phase_of(tap) < phase).count();
+        let count = outputs.len().div_ceil(stride);
+        Self { count, out_start, out_step: stride, in_step: 1, taps, earlier_taps }
     }
 
     /// Cuts `outputs` where a tap enters or leaves the image, and keeps only the taps inside.

@@ -204,11 +204,8 @@ pub(super) fn output_buffers<'a>(
         }
         slots
     };
-    let [out, residual, after] = [
-        buffer(Some(&job.out)),
-        buffer(job.residual.as_ref()),
-        buffer(job.residual_after.as_ref()),
-    ];
+    let out = buffer(Some(&job.out));
+    let (residual, after) = (buffer(job.residual.as_ref()), buffer(job.residual_after.as_ref()));
     // SAFETY: the runs cover the pixels.
     let (out, residual, residual_after) = unsafe { (filled(out), filled(residual), filled(after)) };
     let bias = job.layer.bias.map(|bias| &bias[channels]);

@@ -42,17 +42,11 @@ struct Raster {
 
 impl Raster {
     fn new(start: *const f32, view: &View<'_, f32>, [first_row, first_column]: [usize; 2]) -> Self {
-        let (shape, strides) = (view.shape(), view.strides());
-        let start =
-            start.wrapping_offset((first_column as isize).wrapping_mul(strides[2]).wrapping_neg());
-        Self {
-            start,
-            channels: shape[0],
-            first_row,
-            rows: shape[1].max(1),
-            row_stride: strides[1],
-            pixel_stride: strides[2],
-        }
+        let (channels, rows) = (view.shape()[0], view.shape()[1].max(1));
+        let (row_stride, pixel_stride) = (view.strides()[1], view.strides()[2]);
+        let skipped = (first_column as isize).wrapping_mul(pixel_stride);
+        let start = start.wrapping_offset(skipped.wrapping_neg());
+        Self { start, channels, first_row, rows, row_stride, pixel_stride }
     }
 
     fn of(patch: &Patch<'_>) -> Self {
@@ -102,7 +96,7 @@ pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
 
 pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
     match layer.scheme() {
-        Some(scheme) => LANES + winograd::scratch_len(layer, scheme, region, patches),
+        Some(scheme) => LANES + winograd::scratch_ends(layer, scheme, region, patches)[2],
         None if layer.filter.is_depthwise() => LANES,
         None => LANES + direct::scratch_len(layer.filter, region),
     }

@@ -120,6 +120,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                 let last = first + taken == block.segments.len();
                 let below = right.wrapping_add(depth * T::LANES);
                 let beside = if panels.end < count { panels.end } else { panels.start };
+                let adds_residual = last && !epilogue.residual.is_empty();
                 let strip = Strip {
                     left: block.left.as_ptr(),
                     segments: &block.segments[first..first + taken],
@@ -133,11 +134,7 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
                     last_lanes: lanes.min(block.columns - (end - 1) * lanes),
                     resume: block.resume || first != 0,
                     bias: epilogue.bias.filter(|_| last).map_or(ptr::null(), <[T]>::as_ptr),
-                    residual: if last && !epilogue.residual.is_empty() {
-                        epilogue.residual.as_ptr()
-                    } else {
-                        ptr::null()
-                    },
+                    residual: if adds_residual { epilogue.residual.as_ptr() } else { ptr::null() },
                     bounds: bounds.filter(|_| last).map(|(min, max)| (min.into(), max.into())),
                 };
                 strip.run(simd, block.out.len(), end - panels.start * S::PARTS);

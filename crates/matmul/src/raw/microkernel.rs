@@ -2,6 +2,8 @@
 //!
 //! Its width is counted in parts of vectors, so that half a panel costs no more than half.
 
+use std::ops::Range;
+
 use bandwise_simd::{Kernel, Real, Simd, Vector, prefetch, prefetch_to_write, unindexed};
 
 use super::ahead::Ahead;
@@ -92,13 +94,7 @@ impl<T: Scalar> Strip<'_, T> {
     }
 
     #[inline(always)]
-    fn tiles<S: Simd>(
-        &self,
-        simd: S,
-        shape: [usize; 2],
-        row: usize,
-        tiles: std::ops::Range<usize>,
-    ) {
+    fn tiles<S: Simd>(&self, simd: S, shape: [usize; 2], row: usize, tiles: Range<usize>) {
         macro_rules! shapes {
             ($($parts:literal: $($rows:literal)*;)*) => {
                 match shape {
@@ -120,7 +116,7 @@ impl<T: Scalar> Strip<'_, T> {
 struct Microkernel<'a, T, const ROWS: usize, const PARTS: usize> {
     strip: &'a Strip<'a, T>,
     row: usize,
-    tiles: std::ops::Range<usize>,
+    tiles: Range<usize>,
 }
 
 impl<T: Scalar, const ROWS: usize, const PARTS: usize> Kernel for Microkernel<'_, T, ROWS, PARTS> {

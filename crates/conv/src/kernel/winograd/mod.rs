@@ -46,7 +46,7 @@ const PANELS: usize = 4;
 const NARROW_TILES: usize = 6;
 
 /// Where each part of the scratch ends: transformed input, sums, and transformed weights.
-fn scratch_parts(
+pub(super) fn scratch_ends(
     layer: &Convolution<'_>,
     scheme: Scheme,
     [channels, rows, columns]: [usize; 3],
@@ -60,15 +60,6 @@ fn scratch_parts(
     let room = if scheme.caches_weights() { 0 } else { on_the_fly::room_len(panels) };
     let input = blocks * tiles * TILE_LEN;
     [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + room]
-}
-
-pub(super) fn scratch_len(
-    layer: &Convolution<'_>,
-    scheme: Scheme,
-    region: [usize; 3],
-    rasters: usize,
-) -> usize {
-    scratch_parts(layer, scheme, region, rasters)[2]
 }
 
 /// Some of the tiles that touch a job's region, in row-major order.
@@ -119,7 +110,7 @@ impl Batch {
 pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
     let (layer, filter, phases) = (job.layer, job.layer.filter, scheme.phases);
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
-    let [sums_at, room_at, end] = scratch_parts(layer, scheme, region, job.inputs.len());
+    let [sums_at, room_at, end] = scratch_ends(layer, scheme, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
     let cached = scheme.caches_weights().then(|| weights::cached(filter, phases)).transpose()?;
     let blocks: SmallVec<[u8; 64]> = (0..phases.count())
