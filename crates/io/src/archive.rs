@@ -38,8 +38,12 @@ pub(crate) fn member_name(archive: &Archive, index: usize) -> Result<String> {
     Ok(String::from_utf8_lossy(archive.by_index_data(index)?.name_raw()).into_owned())
 }
 
-/// A member's checksum is checked when its end is reached.
-pub(crate) fn read_to_checksum(member: &mut dyn Read) -> Result<()> {
+/// Goes on to the member's end after `read`, since that is where its checksum is checked.
+pub(crate) fn read_checked<T>(
+    member: &mut dyn Read,
+    read: impl FnOnce(&mut dyn Read) -> Result<T>,
+) -> Result<T> {
+    let content = read(member)?;
     io::copy(member, &mut io::sink())?;
-    Ok(())
+    Ok(content)
 }

@@ -27,6 +27,13 @@ impl ByteOrder {
     }
 }
 
+/// Reads a little-endian count.
+pub(crate) fn read_u64(reader: &mut dyn Read) -> Result<u64> {
+    let mut bytes = [0; 8];
+    reader.read_exact(&mut bytes)?;
+    Ok(u64::from_le_bytes(bytes))
+}
+
 /// Reads a row-major tensor.
 pub(crate) fn read(
     reader: &mut dyn Read,

@@ -15,27 +15,22 @@ pub use mapped::{MappedNpy, MappedNpyMut};
 use crate::elements::{self, ByteOrder};
 use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
-use crate::reader::{Opened, Source};
+use crate::reader::Opened;
 
 pub(crate) fn open(mut file: File, name: &str) -> Result<Opened> {
-    let len = file.metadata()?.len();
-    let (_, entry) = describe(&mut file, len, name)?;
-    Ok((Contents { entries: vec![entry], skipped: Vec::new() }, Box::new(Npy(file))))
+    let (_, entry) = describe(&mut file, name)?;
+    let contents = Contents { entries: vec![entry], skipped: Vec::new() };
+    let read_tensor = move |_, _: &Entry| {
+        file.rewind()?;
+        read(&mut file)
+    };
+    Ok((contents, Box::new(read_tensor)))
 }
 
-struct Npy(File);
-
-impl Source for Npy {
-    fn read(&mut self, _: usize, _: &Entry) -> Result<AnyTensor> {
-        self.0.rewind()?;
-        read(&mut self.0)
-    }
-}
-
-/// Reads the header of an array that takes `len` bytes in all, and checks that it is all there.
-pub(crate) fn describe(reader: &mut dyn Read, len: u64, name: &str) -> Result<(Header, Entry)> {
-    let header = Header::read(reader).map_err(|fault| fault.in_tensor(name))?;
-    let entry = checked_entry(&header, len, name)?;
+/// Reads the header of a file's array, and checks that the array is all there.
+fn describe(file: &mut File, name: &str) -> Result<(Header, Entry)> {
+    let header = Header::read(file).map_err(|fault| fault.in_tensor(name))?;
+    let entry = checked_entry(&header, file.metadata()?.len(), name)?;
     Ok((header, entry))
 }
 
@@ -43,12 +38,8 @@ pub(crate) fn checked_entry(header: &Header, len: u64, name: &str) -> Result<Ent
     let entry = Entry::new(name.to_owned(), header.element_type, header.shape.clone())?;
     let (needed, present) = (entry.byte_len() as u64, len.saturating_sub(header.data_start as u64));
     if present < needed {
-        refuse!(
-            "the file is truncated: tensor {name:?} of {} {:?} needs {needed} bytes, but has \
-             {present}",
-            header.element_type,
-            header.shape
-        );
+        let tensor = format!("tensor {name:?} of {} {:?}", header.element_type, header.shape);
+        refuse!("the file is truncated: {tensor} needs {needed} bytes, but has {present}");
     }
     Ok(entry)
 }

@@ -2,24 +2,18 @@
 
 use std::io::{Seek, Write};
 
-use bandwise_tensor::AnyTensor;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use crate::archive::{Archive, member_name, read_to_checksum};
+use crate::archive::{Archive, member_name, read_checked};
 use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
 use crate::npy::{self, Header};
-use crate::reader::{Opened, Source};
+use crate::reader::Opened;
 use crate::writer::Supply;
 
 /// Members that may reach 4 GiB need the longer header. Widening can double a tensor.
 const LARGE_MEMBER_BYTES: usize = 1 << 30;
-
-struct Npz {
-    archive: Archive,
-    members: Vec<usize>,
-}
 
 pub(crate) fn open(mut archive: Archive) -> Result<Opened> {
     let (mut contents, mut members) = (Contents::default(), Vec::new());
@@ -44,16 +38,10 @@ pub(crate) fn open(mut archive: Archive) -> Result<Opened> {
     if let (false, Some((name, _))) = (has_arrays, contents.skipped.first()) {
         refuse!("neither an .npz file nor a PyTorch checkpoint: the archive holds {name:?}");
     }
-    Ok((contents, Box::new(Npz { archive, members })))
-}
-
-impl Source for Npz {
-    fn read(&mut self, position: usize, _: &Entry) -> Result<AnyTensor> {
-        let mut member = self.archive.by_index(self.members[position])?;
-        let tensor = npy::read(&mut member)?;
-        read_to_checksum(&mut member)?;
-        Ok(tensor)
-    }
+    let read_tensor = move |position: usize, _: &Entry| {
+        read_checked(&mut archive.by_index(members[position])?, npy::read)
+    };
+    Ok((contents, Box::new(read_tensor)))
 }
 
 pub(crate) fn write(writer: impl Write + Seek, entries: &[Entry], supply: Supply) -> Result<()> {

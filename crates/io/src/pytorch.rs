@@ -26,19 +26,13 @@ use crate::error::{Result, refuse};
 /// Expanded views repeat their storage, so a few bytes could otherwise ask for all memory.
 const MAX_REPEATED_BYTES: usize = 256 << 20;
 
-/// Where a tensor's elements are. The offset and strides count elements.
-struct StorageView<S> {
-    storage: S,
-    offset: usize,
-    strides: Vec<usize>,
-}
-
-/// A checkpoint's tensors, each with its view. `locate` gives a storage's place and size in bytes.
+/// A checkpoint's tensors, each with its storage's place and its view of that. `locate` gives a
+/// storage's place and size in bytes.
 fn list<S>(
     records: &Records,
     stem: &str,
     locate: impl Fn(&str) -> Option<(S, u64)>,
-) -> Result<(Contents, Vec<StorageView<S>>)> {
+) -> Result<(Contents, Vec<(S, Record)>)> {
     let (mut contents, mut views) = (Contents::default(), Vec::new());
     let mut repeated_bytes = 0usize;
     for (name, id) in names::find_tensors(records)? {
@@ -48,36 +42,38 @@ fn list<S>(
             refuse!("tensor {name:?}: its storage {:?} is missing", record.storage);
         };
         let entry = Entry::new(name, record.element_type, record.shape.clone())?;
-        let reach =
-            checked_reach(&record, storage_bytes).map_err(|fault| fault.in_tensor(entry.name()))?;
+        let (name, shape) = (entry.name(), entry.shape());
+        let reach = record.reach(storage_bytes).map_err(|fault| fault.in_tensor(name))?;
         repeated_bytes += entry.byte_len().saturating_sub(reach);
         if repeated_bytes > MAX_REPEATED_BYTES {
-            refuse!(
-                "tensor {:?} of shape {:?} repeats its storage past the limit of {} MiB",
-                entry.name(),
-                entry.shape(),
-                MAX_REPEATED_BYTES >> 20
-            );
+            let limit = format!("the limit of {} MiB", MAX_REPEATED_BYTES >> 20);
+            refuse!("tensor {name:?} of shape {shape:?} repeats its storage past {limit}");
         }
         contents.entries.push(entry);
-        views.push(StorageView { storage, offset: record.offset, strides: record.strides });
+        views.push((storage, record));
     }
     Ok((contents, views))
 }
 
-/// The bytes of its storage that a view reaches, if the storage has them.
-fn checked_reach(record: &Record, storage_bytes: u64) -> Result<usize> {
-    let Record { element_type, offset, shape, strides, .. } = record;
-    match record.reach().and_then(|elements| elements.checked_mul(element_type.size())) {
-        Some(bytes) if bytes as u64 <= storage_bytes => Ok(bytes),
-        _ => refuse!(
-            "{element_type} {shape:?} with strides {strides:?} from element {offset} reaches past \
-             its storage of {storage_bytes} bytes"
-        ),
+impl Record {
+    /// The bytes of its storage that the view reaches, if the storage has them.
+    fn reach(&self, storage_bytes: u64) -> Result<usize> {
+        let Self { element_type, offset, shape, strides, .. } = self;
+        if shape.contains(&0) {
+            return Ok(0);
+        }
+        let last = shape.iter().zip(strides).try_fold(*offset, |last, (size, stride)| {
+            last.checked_add((size - 1).checked_mul(*stride)?)
+        });
+        match last.and_then(|last| last.checked_add(1)?.checked_mul(element_type.size())) {
+            Some(bytes) if bytes as u64 <= storage_bytes => Ok(bytes),
+            _ => refuse!(
+                "{element_type} {shape:?} with strides {strides:?} from element {offset} reaches \
+                 past its storage of {storage_bytes} bytes"
+            ),
+        }
     }
-}
 
-impl<S> StorageView<S> {
     /// Outermost first. A tensor keeps this order, so channels-last weights are read as they lie.
     fn axis_order(&self) -> Vec<usize> {
         let mut order: Vec<_> = (0..self.strides.len()).collect();
@@ -86,35 +82,30 @@ impl<S> StorageView<S> {
     }
 
     /// Whether the elements lie side by side, with none repeated.
-    fn is_dense(&self, entry: &Entry) -> Result<bool> {
-        let dense = Layout::dense(entry.shape(), &self.axis_order())?;
-        let mut axes = entry.shape().iter().zip(dense.strides()).zip(&self.strides);
+    fn is_dense(&self) -> Result<bool> {
+        let dense = Layout::dense(&self.shape, &self.axis_order())?;
+        let mut axes = self.shape.iter().zip(dense.strides()).zip(&self.strides);
         Ok(axes.all(|((&size, &dense), &stride)| size == 1 || dense as usize == stride))
     }
 
     /// Reads the tensor from a stream of just its elements.
-    fn read(&self, entry: &Entry, from: &mut dyn Read, order: ByteOrder) -> Result<AnyTensor> {
-        let tensor = elements::read(from, entry.element_type(), entry.shape(), order)?;
-        Ok(tensor.with_layout(Layout::dense(entry.shape(), &self.axis_order())?)?)
+    fn read(&self, from: &mut dyn Read, order: ByteOrder) -> Result<AnyTensor> {
+        let tensor = elements::read(from, self.element_type, &self.shape, order)?;
+        Ok(tensor.with_layout(Layout::dense(&self.shape, &self.axis_order())?)?)
     }
 
     /// Picks the tensor out of a buffered source that stands at the start of its storage.
-    fn gather(
-        &self,
-        entry: &Entry,
-        mut storage: impl Read + Seek,
-        order: ByteOrder,
-    ) -> Result<AnyTensor> {
+    fn gather(&self, mut storage: impl Read + Seek, order: ByteOrder) -> Result<AnyTensor> {
         // An empty view's offset and strides are unchecked.
-        if entry.byte_len() == 0 {
-            return Ok(AnyTensor::zeros(entry.element_type(), entry.shape())?);
+        if self.shape.contains(&0) {
+            return Ok(AnyTensor::zeros(self.element_type, &self.shape)?);
         }
-        let size = entry.element_type().size();
+        let size = self.element_type.size();
         let axes = self.axis_order().into_iter().map(|axis| Axis {
-            size: entry.shape()[axis],
+            size: self.shape[axis],
             step: self.strides[axis].wrapping_mul(size) as i64,
         });
         storage.seek_relative((self.offset * size) as i64)?;
-        self.read(entry, &mut Gather::new(storage, axes.collect(), size), order)
+        self.read(&mut Gather::new(storage, axes.collect(), size), order)
     }
 }

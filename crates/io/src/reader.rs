@@ -38,12 +38,10 @@ impl fmt::Display for Format {
     }
 }
 
-/// An open file of one format.
-pub(crate) trait Source: Send + Sync {
-    fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor>;
-}
+/// Reads the tensor at a position among an open file's entries.
+type ReadTensor = Box<dyn FnMut(usize, &Entry) -> Result<AnyTensor> + Send + Sync>;
 
-pub(crate) type Opened = (Contents, Box<dyn Source>);
+pub(crate) type Opened = (Contents, ReadTensor);
 
 /// An open tensor file, whose tensors are listed at once and read one at a time.
 pub struct Reader {
@@ -52,7 +50,7 @@ pub struct Reader {
     entries: Vec<Entry>,
     skipped: Vec<(String, String)>,
     positions: HashMap<String, usize>,
-    source: Box<dyn Source>,
+    read_tensor: ReadTensor,
 }
 
 impl Reader {
@@ -72,23 +70,21 @@ impl Reader {
         Read::take(&mut file, 512).read_to_end(&mut start)?;
         file.rewind()?;
 
-        let (format, (contents, source)) = if start.starts_with(npy::MAGIC) {
-            (Format::Npy, npy::open(file, &stem(path))?)
+        let stem = stem(path);
+        let (format, (contents, read_tensor)) = if start.starts_with(npy::MAGIC) {
+            (Format::Npy, npy::open(file, &stem)?)
         } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
             let archive = archive::open(file)?;
             match zipped::folder(&archive) {
-                Some(folder) => {
-                    let opened = zipped::open(archive, File::open(path)?, &folder, &stem(path))?;
-                    (Format::PyTorch, opened)
-                }
+                Some(folder) => (Format::PyTorch, zipped::open(archive, path, &folder, &stem)?),
                 None => (Format::Npz, npz::open(archive)?),
             }
         } else if safetensors::is_start(&start) {
             (Format::Safetensors, safetensors::open(file)?)
         } else if stream::is_start(&start) {
-            (Format::PyTorch, stream::open(file, &stem(path))?)
+            (Format::PyTorch, stream::open(file, &stem)?)
         } else if tarred::is_start(&start) {
-            (Format::PyTorch, tarred::open(file, &stem(path))?)
+            (Format::PyTorch, tarred::open(file, &stem)?)
         } else {
             refuse!("{}", what_it_is_instead(&start));
         };
@@ -97,7 +93,7 @@ impl Reader {
             refuse!("tensor {name:?}: {cause}");
         }
         let positions = index_by_name(&entries)?;
-        Ok(Self { path: path.to_owned(), format, entries, skipped, positions, source })
+        Ok(Self { path: path.to_owned(), format, entries, skipped, positions, read_tensor })
     }
 
     /// The kind of file.
@@ -133,7 +129,7 @@ impl Reader {
 
     pub(crate) fn read_at(&mut self, position: usize) -> Result<AnyTensor, Error> {
         let entry = &self.entries[position];
-        let tensor = self.source.read(position, entry);
+        let tensor = (self.read_tensor)(position, entry);
         tensor.map_err(|fault| fault.in_tensor(entry.name()).at(&self.path))
     }
 

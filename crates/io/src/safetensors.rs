@@ -5,14 +5,13 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 
 use bandwise_storage::ElementType;
-use bandwise_tensor::AnyTensor;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use crate::elements::{self, ByteOrder};
+use crate::elements::{self, ByteOrder, read_u64};
 use crate::entry::{Contents, Entry};
 use crate::error::{Result, refuse};
-use crate::reader::{Opened, Source};
+use crate::reader::Opened;
 use crate::writer::Supply;
 
 /// The format's own limit.
@@ -35,11 +34,6 @@ const TYPES: [(Dtype, ElementType); 13] = [
     (Dtype::F64, ElementType::F64),
 ];
 
-struct Safetensors {
-    file: File,
-    starts: Vec<u64>,
-}
-
 /// Whether a file starts with a length below 4 GiB and then a JSON object.
 pub(crate) fn is_start(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, json @ ..] if json.trim_ascii_start().starts_with(b"{"))
@@ -47,9 +41,7 @@ pub(crate) fn is_start(bytes: &[u8]) -> bool {
 
 pub(crate) fn open(mut file: File) -> Result<Opened> {
     let len = file.metadata()?.len();
-    let mut length = [0; LENGTH_BYTES as usize];
-    file.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
+    let length = read_u64(&mut file)?;
     if length > MAX_HEADER_BYTES {
         refuse!("the header takes {length} bytes, and the limit is {MAX_HEADER_BYTES}");
     }
@@ -75,14 +67,11 @@ pub(crate) fn open(mut file: File) -> Result<Opened> {
         contents.entries.push(Entry::new(name, element_type, info.shape.clone())?);
         starts.push(data_start + info.data_offsets.0 as u64);
     }
-    Ok((contents, Box::new(Safetensors { file, starts })))
-}
-
-impl Source for Safetensors {
-    fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor> {
-        self.file.seek(SeekFrom::Start(self.starts[position]))?;
-        elements::read(&mut self.file, entry.element_type(), entry.shape(), ByteOrder::Little)
-    }
+    let read_tensor = move |position: usize, entry: &Entry| {
+        file.seek(SeekFrom::Start(starts[position]))?;
+        elements::read(&mut file, entry.element_type(), entry.shape(), ByteOrder::Little)
+    };
+    Ok((contents, Box::new(read_tensor)))
 }
 
 pub(crate) fn write(writer: &mut dyn Write, entries: &[Entry], supply: Supply) -> Result<()> {
@@ -109,8 +98,8 @@ fn header<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<u8>> {
         };
         let data_offsets = (end, end.saturating_add(entry.byte_len()));
         end = data_offsets.1;
-        tensors
-            .push((name.into(), TensorInfo { dtype, shape: entry.shape().into(), data_offsets }));
+        let info = TensorInfo { dtype, shape: entry.shape().into(), data_offsets };
+        tensors.push((name.into(), info));
     }
     let metadata = Metadata::new(None, tensors).or_else(|cause| refuse!("{cause}"))?;
     let mut header = serde_json::to_vec(&metadata).map_err(std::io::Error::from)?;

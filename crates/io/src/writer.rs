@@ -21,15 +21,12 @@ impl Format {
     /// # Errors
     /// Unless the name ends in `.npy`, `.npz` or `.safetensors`.
     pub fn for_writing(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
+        let (path, cause) = (path.as_ref(), "the name must end in .npy, .npz or .safetensors");
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("npy") => Ok(Self::Npy),
             Some("npz") => Ok(Self::Npz),
             Some("safetensors") => Ok(Self::Safetensors),
-            _ => {
-                Err(Fault::Content("the name must end in .npy, .npz or .safetensors".into())
-                    .at(path))
-            }
+            _ => Err(Fault::Content(cause.into()).at(path)),
         }
     }
 }
@@ -66,9 +63,8 @@ fn write_views(path: &Path, tensors: Vec<(String, AnyView)>) -> Result<(), Error
     };
     let entries: Result<Vec<_>> = tensors.iter().map(describe).collect();
     let supply: Supply = &mut |position, sink| sink(tensors[position].1.clone());
-    entries
-        .and_then(|all| write_entries(path, format, &all, supply))
-        .map_err(|fault| fault.at(path))
+    let written = entries.and_then(|all| write_entries(path, format, &all, supply));
+    written.map_err(|fault| fault.at(path))
 }
 
 /// Copies every tensor of a file into a file of another format, holding one at a time in memory.

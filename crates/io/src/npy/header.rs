@@ -60,16 +60,15 @@ impl Header {
         reader.read_exact(&mut text)?;
 
         let text = String::from_utf8_lossy(&text);
-        let Some(fields) = Fields::parse(&text) else {
+        let Some((descr, column_major, shape)) = parse_dictionary(&text) else {
             if text.contains("'descr': [") {
                 unsupported!("structured arrays are not supported");
             }
             let text = text.trim().escape_debug().to_string();
             refuse!("the .npy header does not describe an array: {text:.120}");
         };
-        let (byte_order, element_type) = parse_type(fields.descr)?;
+        let (byte_order, element_type) = parse_type(descr)?;
         let data_start = start.len() + length_bytes + length;
-        let Fields { column_major, shape, .. } = fields;
         Ok(Self { element_type, byte_order, column_major, shape, data_start })
     }
 
@@ -125,31 +124,23 @@ fn parse_type(descr: &str) -> Result<(ByteOrder, ElementType)> {
     )
 }
 
-/// The three keys of the dictionary.
-struct Fields<'a> {
-    descr: &'a str,
-    column_major: bool,
-    shape: Vec<usize>,
-}
-
-impl<'a> Fields<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let (mut descr, mut column_major, mut shape) = (None, None, None);
-        let mut text = Literal(text);
-        text.take("{")?;
-        while text.take("}").is_none() {
-            let key = text.string()?;
-            text.take(":")?;
-            match key {
-                "descr" => descr = Some(text.string()?),
-                "fortran_order" => column_major = Some(text.boolean()?),
-                "shape" => shape = Some(text.sizes()?),
-                _ => return None,
-            }
-            text.take(",");
+/// The values of `descr`, `fortran_order` and `shape`.
+fn parse_dictionary(text: &str) -> Option<(&str, bool, Vec<usize>)> {
+    let (mut descr, mut column_major, mut shape) = (None, None, None);
+    let mut text = Literal(text);
+    text.take("{")?;
+    while text.take("}").is_none() {
+        let key = text.string()?;
+        text.take(":")?;
+        match key {
+            "descr" => descr = Some(text.string()?),
+            "fortran_order" => column_major = Some(text.boolean()?),
+            "shape" => shape = Some(text.sizes()?),
+            _ => return None,
         }
-        Some(Self { descr: descr?, column_major: column_major?, shape: shape? })
+        text.take(",");
     }
+    Some((descr?, column_major?, shape?))
 }
 
 /// The unread rest of a Python literal.

@@ -44,8 +44,7 @@ impl MappedNpy {
 
     unsafe fn map(path: &Path) -> Result<Self> {
         let mut file = open_regular(path)?;
-        let len = file.metadata()?.len();
-        let (header, entry) = describe(&mut file, len, &stem(path))?;
+        let (header, entry) = describe(&mut file, &stem(path))?;
         let element_type = header.element_type;
         if header.byte_order != ByteOrder::NATIVE && element_type.size() > 1 {
             refuse!("it cannot be mapped, since its byte order is not this machine's");
@@ -121,13 +120,8 @@ impl MappedNpyMut {
         // SAFETY: the file is long enough. It was just created under a random hidden name, and
         // this value holds its only handle until the mapping is gone.
         let map = unsafe { range(header.len(), &entry).map_mut(draft.file())? };
-        Ok(Self {
-            map,
-            draft,
-            path: path.to_owned(),
-            element_type,
-            layout: Layout::row_major(shape)?,
-        })
+        let layout = Layout::row_major(shape)?;
+        Ok(Self { map, draft, path: path.to_owned(), element_type, layout })
     }
 
     /// The array, for writing.

@@ -1,18 +1,15 @@
 //! What the two formats from before zip share: storages that lie in the file as they are, each
 //! after its number of elements. Both are little-endian, whatever machine wrote them.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Seek, SeekFrom};
 
-use bandwise_tensor::AnyTensor;
-
+use super::list;
 use super::record::Records;
-use super::{StorageView, list};
-use crate::elements::ByteOrder;
+use crate::elements::{ByteOrder, read_u64};
 use crate::entry::Entry;
 use crate::error::{Result, refuse};
-use crate::reader::{Opened, Source};
+use crate::reader::Opened;
 
 /// Where a storage is in the file, in bytes.
 #[derive(Clone, Copy)]
@@ -35,33 +32,17 @@ impl Extent {
     }
 }
 
-pub(super) fn read_u64(file: &mut dyn Read) -> Result<u64> {
-    let mut bytes = [0; 8];
-    file.read_exact(&mut bytes)?;
-    Ok(u64::from_le_bytes(bytes))
-}
-
-struct Flat {
-    file: BufReader<File>,
-    /// Each storage is a position in the file.
-    views: Vec<StorageView<u64>>,
-}
-
 pub(super) fn open(
-    file: BufReader<File>,
+    mut file: BufReader<File>,
     records: &Records,
-    storages: &HashMap<String, Extent>,
     stem: &str,
+    locate: impl Fn(&str) -> Option<Extent>,
 ) -> Result<Opened> {
-    let locate = |key: &str| storages.get(key).map(|extent| (extent.start, extent.len));
-    let (contents, views) = list(records, stem, locate)?;
-    Ok((contents, Box::new(Flat { file, views })))
-}
-
-impl Source for Flat {
-    fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor> {
-        let view = &self.views[position];
-        self.file.seek(SeekFrom::Start(view.storage))?;
-        view.gather(entry, &mut self.file, ByteOrder::Little)
-    }
+    let (contents, views) = list(records, stem, |key| locate(key).map(|at| (at.start, at.len)))?;
+    let read_tensor = move |position: usize, _: &Entry| {
+        let (start, view) = &views[position];
+        file.seek(SeekFrom::Start(*start))?;
+        view.gather(&mut file, ByteOrder::Little)
+    };
+    Ok((contents, Box::new(read_tensor)))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::key::spell;
-use super::pickle::{Id, Object, Pickle, Value};
+use super::pickle::{Id, Object, Value};
 use super::record::Records;
 use crate::error::{Result, refuse};
 
@@ -15,17 +15,10 @@ const MAX_STEPS: usize = 1 << 25;
 
 /// Every tensor with its name, in the order saved. A tensor that is the whole pickle has no name.
 pub(super) fn find_tensors(records: &Records) -> Result<Vec<(String, Id)>> {
-    let pickle = records.pickle;
-    let mut walk = Walk {
-        pickle,
-        records,
-        leads_to_tensor: leads_to_tensor(records),
-        ancestors: Vec::new(),
-        name: String::new(),
-        steps: 0,
-        found: Vec::new(),
-    };
-    walk.visit(pickle.root)?;
+    let (leads_to_tensor, name) = (leads_to_tensor(records), String::new());
+    let (ancestors, found) = (Vec::new(), Vec::new());
+    let mut walk = Walk { records, leads_to_tensor, ancestors, name, steps: 0, found };
+    walk.visit(records.pickle.root)?;
     Ok(walk.found)
 }
 
@@ -36,10 +29,8 @@ fn leads_to_tensor(records: &Records) -> Vec<bool> {
     let ids = 0..pickle.values.len();
     let mut child_and_parent = Vec::new();
     for id in ids.clone() {
-        let parts = pickle
-            .object(id)
-            .into_iter()
-            .flat_map(|object| object.items.iter().chain(&object.state).chain([&object.arguments]));
+        let objects = pickle.object(id).into_iter();
+        let parts = objects.flat_map(|it| it.items.iter().chain(&it.state).chain([&it.arguments]));
         let values = pickle.pairs(id).iter().map(|(_, value)| value);
         let children = pickle.items(id).iter().chain(values).chain(parts);
         child_and_parent.extend(children.map(|&child| (child, id)));
@@ -59,7 +50,6 @@ fn leads_to_tensor(records: &Records) -> Vec<bool> {
 }
 
 struct Walk<'a> {
-    pickle: &'a Pickle,
     records: &'a Records<'a>,
     leads_to_tensor: Vec<bool>,
     ancestors: Vec<Id>,
@@ -85,7 +75,7 @@ impl Walk<'_> {
             refuse!("the checkpoint is nested past the limit of {MAX_DEPTH} levels");
         }
         self.ancestors.push(id);
-        match &self.pickle.values[id] {
+        match &self.records.pickle.values[id] {
             Value::Sequence(items) => self.visit_items(items)?,
             Value::Dict(pairs) => self.visit_pairs(pairs)?,
             Value::Object(object) => self.visit_object(object)?,
@@ -112,9 +102,10 @@ impl Walk<'_> {
         if parent_length > 0 {
             self.name.push('.');
         }
+        let pickle = self.records.pickle;
         let part = match key {
             // A bare position would pass for the key that is that number.
-            Some(key) => spell(self.pickle, key).unwrap_or_else(|| format!("<key {position}>")),
+            Some(key) => spell(pickle, key).unwrap_or_else(|| format!("<key {position}>")),
             None => position.to_string(),
         };
         self.spend(part.len() / 16)?;
@@ -137,7 +128,7 @@ impl Walk<'_> {
     }
 
     fn visit_object(&mut self, object: &Object) -> Result<()> {
-        let pickle = self.pickle;
+        let pickle = self.records.pickle;
         let state = object.state.map_or(&[][..], |state| pickle.pairs(state));
         self.spend(state.len())?;
         if let Some(state) = object.state
@@ -161,13 +152,12 @@ impl Walk<'_> {
 
     /// Visits what a `torch.nn.Module` puts in its `state_dict()`.
     fn visit_module(&mut self, state: Id) -> Result<()> {
-        let pickle = self.pickle;
+        let pickle = self.records.pickle;
         let pairs = |key| pickle.lookup(state, key).map_or(&[][..], |table| pickle.pairs(table));
         // Protocols before 4 spell a set as a call with a list.
         let transient = pickle.lookup(state, "_non_persistent_buffers_set").and_then(|set| {
-            pickle
-                .object(set)
-                .map_or(Some(set), |call| pickle.items(call.arguments).first().copied())
+            let Some(call) = pickle.object(set) else { return Some(set) };
+            pickle.items(call.arguments).first().copied()
         });
         let transient = transient.map_or(&[][..], |set| pickle.items(set));
         let name = |&id: &Id| pickle.text(id).filter(|name| name.len() <= MAX_NAME_BYTES);

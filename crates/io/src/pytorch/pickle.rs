@@ -39,7 +39,7 @@ pub(super) enum Value {
 }
 
 /// The result of a call that was never made, and what was then put into it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Object {
     pub(super) callable: Id,
     pub(super) arguments: Id,
@@ -50,7 +50,7 @@ pub(super) struct Object {
     pub(super) pairs: Vec<(Id, Id)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Pickle {
     pub(super) values: Vec<Value>,
     pub(super) root: Id,
@@ -63,16 +63,12 @@ impl Pickle {
 
     /// Leaves the reader just after the pickle.
     pub(super) fn read(reader: &mut dyn BufRead) -> Result<Self> {
-        let mut machine = Machine {
-            rest: reader.take(Self::MAX_BYTES),
-            values: Vec::new(),
-            stack: Vec::new(),
-            marks: Vec::new(),
-            memo: HashMap::new(),
-        };
+        let rest = reader.take(Self::MAX_BYTES);
+        let (pickle, stack, marks, memo) = Default::default();
+        let mut machine = Machine { rest, pickle, stack, marks, memo };
         for _ in 0..MAX_INSTRUCTIONS {
             match machine.array()? {
-                [STOP] => return Ok(Self { root: machine.pop()?, values: machine.values }),
+                [STOP] => return Ok(Self { root: machine.pop()?, ..machine.pickle }),
                 [opcode] => machine.step(opcode)?,
             }
         }
@@ -131,7 +127,8 @@ impl Pickle {
 
 struct Machine<'a> {
     rest: Take<&'a mut dyn BufRead>,
-    values: Vec<Value>,
+    /// The values so far. It has no root yet.
+    pickle: Pickle,
     stack: Vec<Id>,
     marks: Vec<usize>,
     memo: HashMap<u64, Id>,
@@ -158,9 +155,8 @@ impl Machine<'_> {
             }
             BINGET | LONG_BINGET => {
                 let key = self.unsigned(if opcode == BINGET { 1 } else { 4 })?;
-                let id =
-                    self.memo.get(&key).ok_or_else(|| damaged("it recalls an unknown value"))?;
-                self.stack.push(*id);
+                let id = self.memo.get(&key).copied();
+                self.stack.push(id.ok_or_else(|| damaged("it recalls an unknown value"))?);
             }
             APPEND => self.pop_many(1).and_then(|items| self.append(items))?,
             APPENDS | ADDITEMS => self.pop_marked().and_then(|items| self.append(items))?,
@@ -175,8 +171,8 @@ impl Machine<'_> {
             }
             _ => {
                 let value = self.value(opcode)?;
-                self.stack.push(self.values.len());
-                self.values.push(value);
+                self.stack.push(self.pickle.values.len());
+                self.pickle.values.push(value);
             }
         }
         Ok(())
@@ -210,10 +206,9 @@ impl Machine<'_> {
             GLOBAL => global(&self.line()?, &self.line()?),
             STACK_GLOBAL => {
                 let (name, module) = (self.pop()?, self.pop()?);
-                match (&self.values[module], &self.values[name]) {
-                    (Value::Text(module), Value::Text(name)) => global(module, name),
-                    _ => return Err(damaged("a class's name is not text")),
-                }
+                let path = self.pickle.text(module).zip(self.pickle.text(name));
+                let (module, name) = path.ok_or_else(|| damaged("a class's name is not text"))?;
+                global(module, name)
             }
             BINPERSID => Value::Persistent(self.pop()?),
             REDUCE | NEWOBJ | NEWOBJ_EX => {
@@ -225,8 +220,8 @@ impl Machine<'_> {
                 let call = self.pop_marked()?;
                 let (&class, arguments) =
                     call.split_first().ok_or_else(|| damaged("an object has no class"))?;
-                self.values.push(Value::Sequence(arguments.to_vec()));
-                self.object(class, self.values.len() - 1)
+                self.pickle.values.push(Value::Sequence(arguments.to_vec()));
+                self.object(class, self.pickle.values.len() - 1)
             }
             _ => refuse!("the checkpoint's pickle has the unsupported instruction {opcode:#04x}"),
         })
@@ -234,41 +229,28 @@ impl Machine<'_> {
 
     fn object(&mut self, callable: Id, arguments: Id) -> Value {
         let pairs = self.take_listed_pairs(callable, arguments).unwrap_or_default();
-        Value::Object(Box::new(Object {
-            callable,
-            arguments,
-            state: None,
-            items: Vec::new(),
-            pairs,
-        }))
+        Value::Object(Box::new(Object { callable, arguments, pairs, ..Object::default() }))
     }
 
     /// Python 2 gave an ordered dictionary its content as a list of pairs. The list is emptied, so
     /// that no pickle can have it copied many times.
     fn take_listed_pairs(&mut self, callable: Id, arguments: Id) -> Option<Vec<(Id, Id)>> {
-        let list = match (&self.values[callable], &self.values[arguments]) {
-            (Value::Global(class), Value::Sequence(arguments))
-                if class.0 == "collections" && class.1 == "OrderedDict" =>
-            {
-                *arguments.first()?
-            }
-            _ => return None,
-        };
-        let Value::Sequence(list) = &mut self.values[list] else { return None };
-        let pairs = mem::take(list).into_iter().filter_map(|pair| match &self.values[pair] {
-            Value::Sequence(pair) if pair.len() == 2 => Some((pair[0], pair[1])),
+        let ("collections", "OrderedDict") = self.pickle.global(callable)? else { return None };
+        let list = *self.pickle.items(arguments).first()?;
+        let Value::Sequence(list) = &mut self.pickle.values[list] else { return None };
+        let pairs = mem::take(list).into_iter().filter_map(|pair| match self.pickle.items(pair) {
+            &[key, value] => Some((key, value)),
             _ => None,
         });
         Some(pairs.collect())
     }
 
     fn ended(&self) -> Fault {
-        Fault::Content(match self.rest.limit() {
-            0 => {
-                format!("the checkpoint's pickle is past the limit of {} bytes", Pickle::MAX_BYTES)
-            }
-            _ => "the checkpoint's pickle is truncated or damaged: it ends too early".into(),
-        })
+        let cause = match self.rest.limit() {
+            0 => format!("past the limit of {} bytes", Pickle::MAX_BYTES),
+            _ => "truncated or damaged: it ends too early".into(),
+        };
+        Fault::Content(format!("the checkpoint's pickle is {cause}"))
     }
 
     fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
@@ -314,7 +296,7 @@ impl Machine<'_> {
     }
 
     fn top_value(&mut self) -> Result<&mut Value> {
-        self.top().map(|id| &mut self.values[id])
+        self.top().map(|id| &mut self.pickle.values[id])
     }
 
     fn pop(&mut self) -> Result<Id> {

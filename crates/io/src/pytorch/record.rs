@@ -90,24 +90,25 @@ pub(super) struct Record {
     pub(super) strides: Vec<usize>,
 }
 
+/// Tensors by their keys.
+pub(super) type Table = HashMap<String, Record>;
+
 /// The tensors of a pickle.
 pub(super) struct Records<'a> {
     pub(super) pickle: &'a Pickle,
-    /// Those that are described outside it, by their keys. Only the tar format has any.
-    pub(super) table: HashMap<String, Record>,
+    /// Those that are described outside it. Only the tar format has any.
+    pub(super) table: Table,
 }
 
 /// The ways in which a tensor has been pickled.
 enum Form<'a> {
     /// A call of one of the `_rebuild_` functions.
-    Rebuilt {
-        callable: Id,
-        arguments: Id,
-    },
+    Rebuilt { callable: Id, arguments: Id },
     /// Until PyTorch 0.4: a `Parameter` or `Variable` around this tensor.
     Wrapped(Id),
     /// In PyTorch 0.1: a tensor class whose state is this storage, offset, shape and strides.
     State([Id; 4]),
+    /// In the tar format: a row of the table.
     Listed(&'a Record),
 }
 
@@ -220,18 +221,6 @@ impl Record {
             }
             _ => Err(malformed()),
         }
-    }
-
-    /// How many elements the storage needs for this view, unless that overflows.
-    pub(super) fn reach(&self) -> Option<usize> {
-        if self.shape.contains(&0) {
-            return Some(0);
-        }
-        let mut axes = self.shape.iter().zip(&self.strides);
-        let last = axes.try_fold(self.offset, |last, (size, stride)| {
-            last.checked_add((size - 1).checked_mul(*stride)?)
-        });
-        last?.checked_add(1)
     }
 }
 

@@ -45,5 +45,5 @@ pub(crate) fn open(file: File, stem: &str) -> Result<Opened> {
         };
         storages.insert(key, Extent::skip(&mut file, storage_element_size(class)?, end)?);
     }
-    flat::open(file, &Records::new(&pickle), &storages, stem)
+    flat::open(file, &Records::new(&pickle), stem, |key| storages.get(key).copied())
 }

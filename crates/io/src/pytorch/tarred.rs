@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Seek, SeekFrom};
 
-use super::flat::{self, Extent, read_u64};
+use super::flat::{self, Extent};
 use super::names::MAX_TENSORS;
 use super::pickle::Pickle;
-use super::record::{Record, Records, element_type};
+use super::record::{Record, Records, Table, element_type};
+use crate::elements::read_u64;
 use crate::entry::MAX_RANK;
 use crate::error::{Fault, Result, refuse};
 use crate::reader::Opened;
@@ -18,11 +19,7 @@ pub(crate) fn is_start(bytes: &[u8]) -> bool {
 }
 
 /// The storages by their keys: where each is, and the type of its elements.
-#[derive(Default)]
-struct Storages {
-    extents: HashMap<String, Extent>,
-    types: HashMap<String, bandwise_storage::ElementType>,
-}
+type Storages = HashMap<String, (Extent, bandwise_storage::ElementType)>;
 
 pub(crate) fn open(file: File, stem: &str) -> Result<Opened> {
     let [storages, tensors, pickle] = members(&file, ["storages", "tensors", "pickle"])?;
@@ -31,7 +28,7 @@ pub(crate) fn open(file: File, stem: &str) -> Result<Opened> {
     let table = read_tensors(&mut file, tensors, &storages)?;
     file.seek(SeekFrom::Start(pickle.start))?;
     let pickle = Pickle::read(&mut file)?;
-    flat::open(file, &Records { pickle: &pickle, table }, &storages.extents, stem)
+    flat::open(file, &Records { pickle: &pickle, table }, stem, |key| Some(storages.get(key)?.0))
 }
 
 fn members<const N: usize>(file: &File, names: [&str; N]) -> Result<[Extent; N]> {
@@ -78,21 +75,18 @@ fn read_storages(file: &mut BufReader<File>, member: Extent) -> Result<Storages>
         let (key, (_, class)) = row.key(key).zip(row.global(class)).ok_or_else(damaged)?;
         let of = element_type(class)?;
         let extent = Extent::skip(file, of.size() as u64, member.start + member.len)?;
-        storages.extents.insert(key.clone(), extent);
-        storages.types.insert(key, of);
+        storages.insert(key, (extent, of));
     }
     let parts = Pickle::read(file)?;
     for &part in parts.items(parts.root) {
         let mut add = || {
             let &[key, whole, offset, count] = parts.items(part) else { return None };
             let (key, whole) = (parts.key(key)?, parts.key(whole)?);
-            let (of, whole) = (*storages.types.get(&whole)?, *storages.extents.get(&whole)?);
+            let &(whole, of) = storages.get(&whole)?;
             let bytes = |id| (parts.size(id)? as u64).checked_mul(of.size() as u64);
             let (offset, len) = (bytes(offset)?, bytes(count)?);
-            (offset.checked_add(len)? <= whole.len).then(|| {
-                storages.extents.insert(key.clone(), Extent { start: whole.start + offset, len });
-                storages.types.insert(key, of);
-            })
+            let fits = offset.checked_add(len)? <= whole.len;
+            fits.then(|| storages.insert(key, (Extent { start: whole.start + offset, len }, of)))
         };
         add().ok_or_else(damaged)?;
     }
@@ -100,18 +94,14 @@ fn read_storages(file: &mut BufReader<File>, member: Extent) -> Result<Storages>
 }
 
 /// Each is a pickled `(key, storage's key, class)`, and then the rank, sizes, strides and offset.
-fn read_tensors(
-    file: &mut BufReader<File>,
-    member: Extent,
-    storages: &Storages,
-) -> Result<HashMap<String, Record>> {
+fn read_tensors(file: &mut BufReader<File>, member: Extent, storages: &Storages) -> Result<Table> {
     let damaged = || damaged("tensors");
     let mut table = HashMap::new();
     for _ in 0..start_table(file, member, "tensors")? {
         let row = Pickle::read(file)?;
         let &[key, storage, _] = row.items(row.root) else { return Err(damaged()) };
         let (key, storage) = row.key(key).zip(row.key(storage)).ok_or_else(damaged)?;
-        let element_type = *storages.types.get(&storage).ok_or_else(damaged)?;
+        let &(_, element_type) = storages.get(&storage).ok_or_else(damaged)?;
         // Only four of the rank's eight bytes were set.
         let rank = read_u64(file)? as u32 as usize;
         if rank > MAX_RANK {

@@ -2,19 +2,19 @@
 
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read, Seek, SeekFrom};
+use std::path::Path;
 
-use bandwise_tensor::AnyTensor;
 use zip::read::ZipFile;
 use zip::{CompressionMethod, ZipReadOptions};
 
+use super::list;
 use super::pickle::Pickle;
 use super::record::Records;
-use super::{StorageView, list};
-use crate::archive::{Archive, read_to_checksum};
+use crate::archive::{Archive, read_checked};
 use crate::elements::ByteOrder;
 use crate::entry::Entry;
 use crate::error::{Result, refuse};
-use crate::reader::{Opened, Source};
+use crate::reader::Opened;
 
 /// The archive's one folder with its slash, if the archive is a checkpoint.
 pub(crate) fn folder(archive: &Archive) -> Option<Vec<u8>> {
@@ -23,16 +23,9 @@ pub(crate) fn folder(archive: &Archive) -> Option<Vec<u8>> {
     folders.min_by_key(|folder| folder.len()).map(<[u8]>::to_vec)
 }
 
-struct Zipped {
-    archive: Archive,
-    /// A second handle, for reading parts of storages.
-    file: File,
-    byte_order: ByteOrder,
-    /// Each storage is a member of the archive.
-    views: Vec<StorageView<usize>>,
-}
-
-pub(crate) fn open(mut archive: Archive, file: File, folder: &[u8], stem: &str) -> Result<Opened> {
+pub(crate) fn open(mut archive: Archive, path: &Path, folder: &[u8], stem: &str) -> Result<Opened> {
+    // A second handle, for reading parts of storages.
+    let file = File::open(path)?;
     let find = |archive: &Archive, name: &str| {
         archive.index_for_name_raw(&[folder, name.as_bytes()].concat())
     };
@@ -51,7 +44,22 @@ pub(crate) fn open(mut archive: Archive, file: File, folder: &[u8], stem: &str) 
         let member = find(&archive, &format!("data/{key}"))?;
         Some((member, archive.by_index_data(member).ok()?.size()))
     })?;
-    Ok((contents, Box::new(Zipped { archive, file, byte_order, views })))
+    let read_tensor = move |position: usize, entry: &Entry| {
+        let (index, view) = &views[position];
+        let mut storage = member(&mut archive, *index)?;
+        let is_stored = storage.compression() == CompressionMethod::Stored;
+        if storage.size() == entry.byte_len() as u64 && view.is_dense()? {
+            read_checked(&mut storage, |storage| view.read(storage, byte_order))
+        } else if let Some(start) = storage.data_start().filter(|_| is_stored) {
+            let mut file = BufReader::new(&file);
+            file.seek(SeekFrom::Start(start))?;
+            view.gather(file, byte_order)
+        } else {
+            // PyTorch never compresses, but people repack its files.
+            view.gather(Cursor::new(read_whole(storage)?), byte_order)
+        }
+    };
+    Ok((contents, Box::new(read_tensor)))
 }
 
 fn member(archive: &mut Archive, index: usize) -> Result<ZipFile<'_, BufReader<File>>> {
@@ -63,28 +71,6 @@ fn member(archive: &mut Archive, index: usize) -> Result<ZipFile<'_, BufReader<F
 fn read_whole(mut member: ZipFile<BufReader<File>>) -> Result<Vec<u8>> {
     let (mut bytes, size) = (Vec::new(), member.size());
     bytes.try_reserve_exact(size as usize).map_err(std::io::Error::from)?;
-    member.by_ref().take(size).read_to_end(&mut bytes)?;
-    read_to_checksum(&mut member)?;
+    read_checked(&mut member, |member| Ok(member.take(size).read_to_end(&mut bytes)?))?;
     Ok(bytes)
-}
-
-impl Source for Zipped {
-    fn read(&mut self, position: usize, entry: &Entry) -> Result<AnyTensor> {
-        let view = &self.views[position];
-        let mut storage = member(&mut self.archive, view.storage)?;
-        if storage.size() == entry.byte_len() as u64 && view.is_dense(entry)? {
-            let tensor = view.read(entry, &mut storage, self.byte_order)?;
-            read_to_checksum(&mut storage)?;
-            Ok(tensor)
-        } else if let (CompressionMethod::Stored, Some(start)) =
-            (storage.compression(), storage.data_start())
-        {
-            let mut file = BufReader::new(&self.file);
-            file.seek(SeekFrom::Start(start))?;
-            view.gather(entry, file, self.byte_order)
-        } else {
-            // PyTorch never compresses, but people repack its files.
-            view.gather(entry, Cursor::new(read_whole(storage)?), self.byte_order)
-        }
-    }
 }
