@@ -38,21 +38,19 @@ impl Inliner<'_> {
             self.nodes.push(call);
             return Ok(());
         };
+        let name = &function.name;
         if depth == MAX_DEPTH {
-            invalid!(
-                "function {:?} is in a cycle, or nested past {MAX_DEPTH} levels",
-                function.name
-            );
+            invalid!("function {name:?} is in a cycle, or nested past {MAX_DEPTH} levels");
         }
         if call.inputs.len() > function.inputs.len() || call.outputs.len() > function.outputs.len()
         {
-            invalid!("node {:?} has more inputs or outputs than {:?}", call.name, function.name);
+            invalid!("node {:?} has more inputs or outputs than {name:?}", call.name);
         }
         self.spend(function.inputs.iter().chain(&function.outputs).map(text_size).sum())?;
         self.spend(size_of::<NodeProto>() + size_of_val(&function.opsets[..]))?;
 
         // No two calls have spent the same, which makes this unique.
-        let scope = format!("{:.64}@{}", function.name, self.spent);
+        let scope = format!("{name:.64}@{}", self.spent);
         let mut names: HashMap<&str, &str> = HashMap::from([("", "")]);
         let arguments = call.inputs.iter().map(String::as_str).chain(std::iter::repeat(""));
         names.extend(function.inputs.iter().map(String::as_str).zip(arguments));
@@ -103,14 +101,9 @@ impl Inliner<'_> {
 }
 
 fn identity(input: &str, output: &str, opset: Option<i64>) -> NodeProto {
-    NodeProto {
-        name: output.into(),
-        op_type: "Identity".into(),
-        inputs: vec![input.into()],
-        outputs: vec![output.into()],
-        opset,
-        ..NodeProto::default()
-    }
+    let (name, op_type) = (output.into(), "Identity".into());
+    let (inputs, outputs) = (vec![input.into()], vec![output.into()]);
+    NodeProto { name, op_type, inputs, outputs, opset, ..NodeProto::default() }
 }
 
 fn text_size(text: &String) -> usize {

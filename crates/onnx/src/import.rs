@@ -19,7 +19,9 @@ pub(crate) fn import(source: &Source, folder: Option<&Folder>) -> Result<Graph> 
     refuse_other_formats(source)?;
     let model = proto::model(source)?;
     let opset = functions::standard_opset(&model.opsets);
-    let mut proto = model.graph;
+    let Some(mut proto) = model.graph else {
+        invalid!("not an ONNX model, or a truncated one: it has no graph");
+    };
     proto.nodes = functions::inline(proto.nodes, &model.functions)?;
     if proto.outputs.is_empty() {
         invalid!("the graph has no outputs");
@@ -136,7 +138,7 @@ fn translate_node(
             format!("operator {name} at opset {opset}, which is older than {since}")
         }
         (Some(&(_, _, translate)), Some(opset)) => {
-            let mut node = Node::new(proto, opset, lacks, tensors);
+            let mut node = Node { opset, proto, lacks, tensors };
             let recipe = translate(&mut node)?;
             node.report_unread_attributes();
             return Ok(Some(recipe));

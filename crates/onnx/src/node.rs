@@ -6,17 +6,16 @@ use bandwise_storage::ElementType;
 
 use crate::error::{Result, invalid};
 use crate::lacks::Lacks;
-use crate::proto::{Attribute, AttributeValue, NodeProto, TensorProto};
+use crate::proto::{AttributeValue, NodeProto, TensorProto};
 use crate::types;
 
 /// Reading an attribute takes it. Whatever is left over is reported as unsupported, so that no
 /// attribute can be ignored by accident.
 pub(crate) struct Node<'a> {
     pub(crate) opset: i64,
-    proto: &'a NodeProto,
-    attributes: Vec<Attribute>,
-    lacks: &'a mut Lacks,
-    tensors: &'a mut Vec<TensorProto>,
+    pub(crate) proto: &'a mut NodeProto,
+    pub(crate) lacks: &'a mut Lacks,
+    pub(crate) tensors: &'a mut Vec<TensorProto>,
 }
 
 /// Declares a method that takes an attribute of one kind, if it is there.
@@ -32,16 +31,7 @@ macro_rules! getter {
     };
 }
 
-impl<'a> Node<'a> {
-    pub(crate) fn new(
-        proto: &'a mut NodeProto,
-        opset: i64,
-        lacks: &'a mut Lacks,
-        tensors: &'a mut Vec<TensorProto>,
-    ) -> Self {
-        Self { opset, attributes: std::mem::take(&mut proto.attributes), proto, lacks, tensors }
-    }
-
+impl Node<'_> {
     getter!(optional_int, Int, i64, "an integer");
     getter!(optional_float, Float, f32, "a float");
     getter!(optional_text, Text, String, "a string");
@@ -104,7 +94,7 @@ impl<'a> Node<'a> {
 
     /// Takes attributes that cannot change a supported result.
     pub(crate) fn without_effect(&mut self, names: &[&str]) {
-        self.attributes.retain(|attribute| !names.contains(&attribute.name.as_str()));
+        self.proto.attributes.retain(|attribute| !names.contains(&attribute.name.as_str()));
     }
 
     pub(crate) fn element_type(&mut self, code: i64) -> ElementType {
@@ -121,10 +111,6 @@ impl<'a> Node<'a> {
         self.tensors.len() - 1
     }
 
-    pub(crate) fn output_count(&self) -> usize {
-        self.proto.outputs.len()
-    }
-
     /// Whether any output but the first has a name.
     pub(crate) fn has_extra_outputs(&self) -> bool {
         self.proto.outputs.iter().skip(1).any(|name| !name.is_empty())
@@ -135,17 +121,16 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn report_unread_attributes(mut self) {
+        let (opset, unread) = (self.opset, std::mem::take(&mut self.proto.attributes));
         // ONNX leaves names with two leading underscores to tools, and its checker skips them.
-        self.attributes.retain(|attribute| !attribute.name.starts_with("__"));
-        for attribute in std::mem::take(&mut self.attributes) {
-            let opset = self.opset;
+        for attribute in unread.iter().filter(|attribute| !attribute.name.starts_with("__")) {
             self.lack(format_args!("attribute {:?} at opset {opset}", attribute.name));
         }
     }
 
     fn take(&mut self, name: &str) -> Option<AttributeValue> {
-        let position = self.attributes.iter().position(|attribute| attribute.name == name)?;
-        Some(self.attributes.swap_remove(position).value)
+        let position = self.proto.attributes.iter().position(|attribute| attribute.name == name)?;
+        Some(self.proto.attributes.swap_remove(position).value)
     }
 }
 

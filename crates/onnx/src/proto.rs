@@ -11,7 +11,7 @@ const MAX_RANK: usize = 64;
 #[derive(Default)]
 pub(crate) struct ModelProto {
     pub(crate) opsets: Vec<Opset>,
-    pub(crate) graph: GraphProto,
+    pub(crate) graph: Option<GraphProto>,
     pub(crate) functions: Vec<FunctionProto>,
 }
 
@@ -114,20 +114,13 @@ pub(crate) struct ValueInfo {
 
 pub(crate) fn model(source: &Source) -> Result<ModelProto> {
     let mut model = ModelProto::default();
-    let mut has_graph = false;
     let whole = Field::Bytes(Span { start: 0, len: source.len() });
     Reader::new(source).fields(whole, |reader, number, field| match number {
-        7 => {
-            has_graph = true;
-            graph(reader, field, &mut model.graph)
-        }
+        7 => graph(reader, field, model.graph.get_or_insert_default()),
         8 => reader.push_with(&mut model.opsets, field, opset),
         25 => reader.push_with(&mut model.functions, field, function),
         _ => Ok(()),
     })?;
-    if !has_graph {
-        invalid!("not an ONNX model, or a truncated one: it has no graph");
-    }
     Ok(model)
 }
 
@@ -312,14 +305,11 @@ fn tensor_type(reader: &mut Reader, message: Field, info: &mut ValueInfo) -> Res
 
 fn dim(reader: &mut Reader, message: Field) -> Result<Dim> {
     let mut dim = Dim::Any;
-    reader.fields(message, |reader, number, field| {
-        match number {
-            // Paddle2ONNX writes -1 for a dynamic size.
-            1 => dim = usize::try_from(field.int()?).map_or(Dim::Any, Dim::Fixed),
-            2 if field.span()?.len > 0 => dim = Dim::Named(reader.text(field)?),
-            _ => {}
-        }
-        Ok(())
+    reader.fields(message, |reader, number, field| match number {
+        // Paddle2ONNX writes -1 for a dynamic size.
+        1 => field.int().map(|size| dim = size.try_into().map_or(Dim::Any, Dim::Fixed)),
+        2 if field.span()?.len > 0 => reader.text(field).map(|name| dim = Dim::Named(name)),
+        _ => Ok(()),
     })?;
     Ok(dim)
 }

@@ -6,9 +6,9 @@ use bandwise_tensor::Tensor;
 
 use crate::error::{Result, invalid};
 
-/// How to add a node, worked out from its attributes before any weight is read. It returns the
-/// node's outputs.
-pub(crate) type Recipe = Box<dyn FnOnce(&mut Site) -> Result<Vec<Value>>>;
+/// How to add a node, worked out from its attributes before any weight is read.
+pub(crate) type Recipe = Box<dyn FnOnce(&mut Site) -> Outputs>;
+type Outputs = Result<Vec<Value>>;
 
 pub(crate) struct Site<'a> {
     pub(crate) graph: &'a mut Graph,
@@ -18,10 +18,15 @@ pub(crate) struct Site<'a> {
     pub(crate) stored: &'a [Value],
 }
 
-pub(crate) fn recipe(
-    steps: impl FnOnce(&mut Site) -> Result<Vec<Value>> + 'static,
-) -> Result<Recipe> {
+pub(crate) fn recipe(steps: impl FnOnce(&mut Site) -> Outputs + 'static) -> Result<Recipe> {
     Ok(Box::new(steps))
+}
+
+/// The recipe of a node with exactly `N` inputs and one output.
+pub(crate) fn with_inputs<const N: usize>(
+    steps: impl FnOnce(&mut Site, [Value; N]) -> Result<Value> + 'static,
+) -> Result<Recipe> {
+    recipe(|site| site.exactly().and_then(|inputs| Ok(vec![steps(site, inputs)?])))
 }
 
 /// One operation on the node's own inputs.
@@ -60,15 +65,11 @@ impl Site<'_> {
         self.leading(0)
     }
 
-    pub(crate) fn apply_to_inputs(&mut self, op: Op) -> Result<Vec<Value>> {
+    pub(crate) fn apply_to_inputs(&mut self, op: Op) -> Outputs {
         Ok(self.graph.node(self.name, op, &self.inputs)?)
     }
 
-    pub(crate) fn apply_optional(
-        &mut self,
-        op: Op,
-        inputs: &[Option<Value>],
-    ) -> Result<Vec<Value>> {
+    pub(crate) fn apply_optional(&mut self, op: Op, inputs: &[Option<Value>]) -> Outputs {
         Ok(self.graph.node(self.name, op, inputs)?)
     }
 

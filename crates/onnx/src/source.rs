@@ -13,12 +13,6 @@ pub(crate) struct Span {
     pub(crate) len: u64,
 }
 
-impl Span {
-    pub(crate) fn end(self) -> u64 {
-        self.start + self.len
-    }
-}
-
 /// A file is read rather than mapped, so that its pages never count beside the tensors'.
 pub(crate) enum Source<'a> {
     Bytes(&'a [u8]),

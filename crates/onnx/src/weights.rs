@@ -79,9 +79,8 @@ fn filled(
 }
 
 fn copy(source: &Source, start: u64, bytes: &mut [u8]) -> Result<()> {
-    let pieces = bytes.par_chunks_mut(PIECE_BYTES).enumerate();
-    Ok(pieces
-        .try_for_each(|(at, piece)| source.read_at(start + (at * PIECE_BYTES) as u64, piece))?)
+    let read = |(at, piece)| source.read_at(start + (at * PIECE_BYTES) as u64, piece);
+    Ok(bytes.par_chunks_mut(PIECE_BYTES).enumerate().try_for_each(read)?)
 }
 
 /// Reads the repeated field that holds elements of this type. Halves and narrow integers are

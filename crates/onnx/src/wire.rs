@@ -32,24 +32,18 @@ fn damaged<T>(cause: &str) -> Result<T> {
 
 impl Field {
     pub(crate) fn int(self) -> Result<i64> {
-        match self {
-            Self::Varint(bits) => Ok(bits as i64),
-            _ => damaged("a field should be an integer"),
-        }
+        let Self::Varint(bits) = self else { return damaged("a field should be an integer") };
+        Ok(bits as i64)
     }
 
     pub(crate) fn float(self) -> Result<f32> {
-        match self {
-            Self::Fixed32(bits) => Ok(f32::from_bits(bits)),
-            _ => damaged("a field should be a float"),
-        }
+        let Self::Fixed32(bits) = self else { return damaged("a field should be a float") };
+        Ok(f32::from_bits(bits))
     }
 
     pub(crate) fn span(self) -> Result<Span> {
-        match self {
-            Self::Bytes(span) => Ok(span),
-            _ => damaged("a field should have a length"),
-        }
+        let Self::Bytes(span) = self else { return damaged("a field should have a length") };
+        Ok(span)
     }
 }
 
@@ -100,7 +94,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds to a list, within the limit on the model's description.
-    pub(crate) fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
+    fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
         self.keep(size_of::<T>() as u64)?;
         list.push(item);
         Ok(())
@@ -120,7 +114,7 @@ impl<'a> Reader<'a> {
     pub(crate) fn text(&mut self, field: Field) -> Result<String> {
         let span = field.span()?;
         self.keep(span.len)?;
-        let bytes = (span.start..span.end()).map(|position| self.byte(position));
+        let bytes = (span.start..span.start + span.len).map(|position| self.byte(position));
         String::from_utf8(bytes.collect::<Result<_>>()?).or_else(|_| damaged("a name is not UTF-8"))
     }
 
@@ -183,13 +177,10 @@ impl<'a> Reader<'a> {
 }
 
 fn take(rest: &mut Span, len: u64) -> Result<Span> {
-    if len > rest.len {
-        return damaged(&format!(
-            "byte {} starts {len} bytes, but {} remain",
-            rest.start, rest.len
-        ));
+    let Span { start, len: remaining } = *rest;
+    if len > remaining {
+        return damaged(&format!("byte {start} starts {len} bytes, but {remaining} remain"));
     }
-    let taken = Span { start: rest.start, len };
-    *rest = Span { start: taken.end(), len: rest.len - len };
-    Ok(taken)
+    *rest = Span { start: start + len, len: remaining - len };
+    Ok(Span { start, len })
 }

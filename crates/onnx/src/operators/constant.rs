@@ -4,25 +4,23 @@ use bandwise_graph::Op;
 
 use crate::error::{Result, invalid};
 use crate::node::Node;
-use crate::site::{Recipe, direct, recipe};
+use crate::site::{Recipe, direct, with_inputs};
 
 pub(super) fn constant(node: &mut Node) -> Result<Recipe> {
-    let make: Recipe = if let Some(tensor) = node.tensor("value")?.or(node.tensor("sparse_value")?)
-    {
+    if let Some(tensor) = node.tensor("value")?.or(node.tensor("sparse_value")?) {
         let position = node.store(*tensor);
-        Box::new(move |site| Ok(vec![site.stored[position]]))
+        with_inputs(move |site, []| Ok(site.stored[position]))
     } else if let Some(value) = node.optional_float("value_float")? {
-        Box::new(move |site| Ok(vec![site.scalar(value)?]))
+        with_inputs(move |site, []| site.scalar(value))
     } else if let Some(value) = node.optional_int("value_int")? {
-        Box::new(move |site| Ok(vec![site.scalar(value)?]))
+        with_inputs(move |site, []| site.scalar(value))
     } else if let Some(values) = node.floats("value_floats")? {
-        Box::new(move |site| Ok(vec![site.list(&values)?]))
+        with_inputs(move |site, []| site.list(&values))
     } else if let Some(values) = node.ints("value_ints")? {
-        Box::new(move |site| Ok(vec![site.list(&values)?]))
+        with_inputs(move |site, []| site.list(&values))
     } else {
-        Box::new(|_| invalid!("it has no value"))
-    };
-    recipe(|site| site.exactly::<0>().and_then(|_| make(site)))
+        with_inputs(|_, []| invalid!("it has no value"))
+    }
 }
 
 pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
@@ -34,13 +32,9 @@ pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
         tensor.shape.clear();
         stored = Some(node.store(*tensor));
     }
-    recipe(move |site| {
-        let [shape] = site.exactly()?;
-        let value = match stored {
-            Some(position) => site.stored[position],
-            None => site.scalar(0.0f32)?,
-        };
-        Ok(vec![site.apply(Op::Expand, &[value, shape])?])
+    with_inputs(move |site, [shape]| {
+        let value = if let Some(at) = stored { site.stored[at] } else { site.scalar(0.0f32)? };
+        site.apply(Op::Expand, &[value, shape])
     })
 }
 

@@ -5,7 +5,7 @@ use bandwise_simd::Activation;
 
 use crate::error::{Result, invalid};
 use crate::node::Node;
-use crate::site::{Recipe, Site, direct, recipe};
+use crate::site::{Recipe, Site, direct, recipe, with_inputs};
 
 /// These concern only casts to 8-bit floats.
 const NARROW_FLOAT_ATTRIBUTES: &[&str] = &["saturate", "round_mode"];
@@ -14,16 +14,12 @@ pub(super) fn cast(node: &mut Node) -> Result<Recipe> {
     node.without_effect(NARROW_FLOAT_ATTRIBUTES);
     let code = node.required("to", Node::optional_int)?;
     let to = node.element_type(code);
-    recipe(move |site| site.exactly().and_then(|[x]| Ok(vec![site.cast(x, to)?])))
+    with_inputs(move |site, [x]| site.cast(x, to))
 }
 
 pub(super) fn cast_like(node: &mut Node) -> Result<Recipe> {
     node.without_effect(NARROW_FLOAT_ATTRIBUTES);
-    recipe(|site| {
-        let [x, like] = site.exactly()?;
-        let to = site.graph.element_type(like)?;
-        Ok(vec![site.cast(x, to)?])
-    })
+    with_inputs(|site, [x, like]| site.cast(x, site.graph.element_type(like)?))
 }
 
 pub(super) fn clip(node: &mut Node) -> Result<Recipe> {
@@ -31,16 +27,15 @@ pub(super) fn clip(node: &mut Node) -> Result<Recipe> {
         return direct(Op::Clip);
     }
     let (min, max) = (node.float("min", f32::MIN)?, node.float("max", f32::MAX)?);
-    recipe(move |site| {
-        let [x] = site.exactly()?;
+    with_inputs(move |site, [x]| {
         let inputs = [x, site.scalar_like(min, x)?, site.scalar_like(max, x)?];
-        Ok(vec![site.apply(Op::Clip, &inputs)?])
+        site.apply(Op::Clip, &inputs)
     })
 }
 
 /// The input itself, so that a constant stays one for the operators that need it at load.
 pub(super) fn identity(_: &mut Node) -> Result<Recipe> {
-    recipe(|site| Ok(site.exactly::<1>()?.into()))
+    with_inputs(|_, [x]| Ok(x))
 }
 
 /// Outside training it keeps every element.
@@ -62,9 +57,8 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
 }
 
 pub(super) fn gelu(node: &mut Node) -> Result<Recipe> {
-    direct(
-        node.choice("approximate", &[("none", Activation::Gelu), ("tanh", Activation::GeluTanh)])?,
-    )
+    let forms = [("none", Activation::Gelu), ("tanh", Activation::GeluTanh)];
+    direct(node.choice("approximate", &forms)?)
 }
 
 pub(super) fn hard_sigmoid(node: &mut Node) -> Result<Recipe> {
@@ -78,13 +72,12 @@ pub(super) fn is_inf(node: &mut Node) -> Result<Recipe> {
 }
 
 pub(super) fn relu(_: &mut Node) -> Result<Recipe> {
-    recipe(|site| {
-        let [x] = site.exactly()?;
+    with_inputs(|site, [x]| {
         if !site.graph.element_type(x)?.is_integer() {
-            return site.apply_to_inputs(Activation::Relu.into());
+            return site.apply(Activation::Relu.into(), &[x]);
         }
         let zero = site.scalar_like(0.0, x)?;
-        Ok(vec![site.apply(Op::Max, &[x, zero])?])
+        site.apply(Op::Max, &[x, zero])
     })
 }
 

@@ -8,7 +8,7 @@ use bandwise_graph::{Op, Value};
 
 use crate::error::{Result, invalid};
 use crate::node::{Node, saturate};
-use crate::site::{Recipe, Site, direct, recipe};
+use crate::site::{Recipe, Site, direct, recipe, with_inputs};
 
 /// The attributes that convolutions and pools share.
 struct Window {
@@ -114,10 +114,9 @@ pub(super) fn pad(node: &mut Node) -> Result<Recipe> {
         return direct(op);
     }
     let (pads, value) = (node.required("pads", Node::ints)?, node.float("value", 0.0)?);
-    recipe(move |site| {
-        let [x] = site.exactly()?;
+    with_inputs(move |site, [x]| {
         let inputs = [x, site.list(&pads)?, site.scalar_like(value, x)?];
-        Ok(vec![site.apply(op, &inputs)?])
+        site.apply(op, &inputs)
     })
 }
 
@@ -178,24 +177,20 @@ fn asymmetric(site: &mut Site, how: Interpolation, x: Value, scales: Value) -> R
 pub(super) fn upsample(node: &mut Node) -> Result<Recipe> {
     let nearest = Interpolation::Nearest(Rounding::Floor);
     let how = if is_linear(node)? { Interpolation::Linear } else { nearest };
-    let fixed = (node.opset < 9).then(|| node.required("scales", Node::floats)).transpose()?;
-    recipe(move |site| {
-        let [x, scales] = match fixed {
-            Some(scales) => [site.exactly::<1>()?[0], site.list(&scales)?],
-            None => site.exactly()?,
-        };
-        Ok(vec![asymmetric(site, how, x, scales)?])
-    })
+    if node.opset >= 9 {
+        return with_inputs(move |site, [x, scales]| asymmetric(site, how, x, scales));
+    }
+    let scales = node.required("scales", Node::floats)?;
+    with_inputs(move |site, [x]| site.list(&scales).and_then(|list| asymmetric(site, how, x, list)))
 }
 
 /// In opset 10 the nearest sample is the earlier on an axis that grows, and the later on one that
 /// shrinks.
 fn first_resize(node: &mut Node) -> Result<Recipe> {
     let linear = is_linear(node)?;
-    recipe(move |site| {
-        let [mut x, mut scales] = site.exactly()?;
+    with_inputs(move |site, [mut x, mut scales]| {
         if linear {
-            return Ok(vec![asymmetric(site, Interpolation::Linear, x, scales)?]);
+            return asymmetric(site, Interpolation::Linear, x, scales);
         }
         if site.constant::<f32>(scales).is_none_or(|known| known.iter().any(|&scale| scale < 1.0)) {
             let one = site.scalar(1.0f32)?;
@@ -203,6 +198,6 @@ fn first_resize(node: &mut Node) -> Result<Recipe> {
             x = asymmetric(site, Interpolation::Nearest(Rounding::Ceil), x, shrinking)?;
             scales = site.apply(Op::Max, &[scales, one])?;
         }
-        Ok(vec![asymmetric(site, Interpolation::Nearest(Rounding::Floor), x, scales)?])
+        asymmetric(site, Interpolation::Nearest(Rounding::Floor), x, scales)
     })
 }

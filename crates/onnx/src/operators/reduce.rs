@@ -7,7 +7,7 @@ use bandwise_graph::op::{
 
 use crate::error::Result;
 use crate::node::Node;
-use crate::site::{Recipe, direct, recipe, with_lists};
+use crate::site::{Recipe, direct, with_inputs, with_lists};
 
 /// The axes are an input from the opset `axes_input_since`, and an attribute before.
 pub(super) fn reduce(node: &mut Node, kind: Reduction, axes_input_since: i64) -> Result<Recipe> {
@@ -36,11 +36,10 @@ pub(super) fn softmax(node: &mut Node, along: fn(isize) -> Op) -> Result<Recipe>
     if node.opset >= 13 || axis == -1 {
         return direct(along(axis));
     }
-    recipe(move |site| {
-        let [x] = site.exactly()?;
+    with_inputs(move |site, [x]| {
         let rows = site.apply(Op::Flatten { axis }, &[x])?;
         let inputs = [site.apply(along(-1), &[rows])?, site.shape_of(x)?];
-        Ok(vec![site.apply(Op::Reshape { zero_copies: false }, &inputs)?])
+        site.apply(Op::Reshape { zero_copies: false }, &inputs)
     })
 }
 

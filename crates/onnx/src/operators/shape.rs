@@ -23,7 +23,7 @@ pub(super) fn slice(node: &mut Node) -> Result<Recipe> {
 }
 
 pub(super) fn split(node: &mut Node) -> Result<Recipe> {
-    let parts = node.output_count();
+    let parts = node.proto.outputs.len();
     if let Some(declared) = node.size("num_outputs")?.filter(|&declared| declared != parts) {
         invalid!("num_outputs is {declared}, but it has {parts} outputs");
     }
