@@ -23,7 +23,11 @@ const MAX_PROFILED_RUNS: u32 = 25;
 
 /// Time a model
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise bench resnet50.onnx --threads 1 --profile
+  bandwise bench unet.onnx --shape 1,3,1080,1920
+  bandwise bench model.onnx --input inputs.npz --runs 100 --json")]
 pub(crate) struct Bench {
     /// The ONNX file
     model: PathBuf,
@@ -52,34 +56,17 @@ pub(crate) struct Bench {
     engine: Engine,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  bandwise bench resnet50.onnx --threads 1 --profile
-  bandwise bench unet.onnx --shape 1,3,1080,1920
-  bandwise bench model.onnx --input inputs.npz --runs 100 --json";
-
-struct Measured {
-    inputs: Named<AnyTensor>,
-    load_ms: f64,
-    plan_ms: f64,
-    runs_ms: Vec<f64>,
-    peak_bytes: Option<usize>,
-    profile: Option<Profile>,
-}
-
 impl Bench {
     pub(crate) fn execute(&self) -> Result<String> {
-        self.engine.in_pool(|| {
-            let measured = self.measure()?;
-            if self.json { Ok(to_json(&measured)) } else { self.to_text(measured) }
-        })
+        self.engine.in_pool(|| self.measure())
     }
 
-    fn measure(&self) -> Result<Measured> {
+    fn measure(&self) -> Result<String> {
         let (model, reading_ms) = timed(|| self.engine.load(&self.model))?;
         let inputs = self.inputs(model.inputs())?;
         let shapes = inputs.iter().map(|(name, tensor)| (name, tensor.shape()));
         let (_, plan_ms) = timed(|| Ok(model.compile(shapes)?))?;
+        let load_ms = reading_ms + plan_ms;
 
         let views = || inputs.iter().map(|(name, tensor)| (name, tensor));
         let run = |_| timed(|| Ok(model.run(views())?)).map(|(_, ms)| ms);
@@ -92,14 +79,34 @@ impl Bench {
             let runs = (0..self.runs.min(MAX_PROFILED_RUNS)).map(|_| Ok(model.profile(views())?));
             profile = Some(Profile::of(&runs.collect::<Result<Vec<_>>>()?));
         }
-        Ok(Measured {
-            inputs,
-            load_ms: reading_ms + plan_ms,
-            plan_ms,
-            runs_ms,
-            peak_bytes,
-            profile,
-        })
+        if self.json {
+            let mut report = json!({
+                "load_ms": load_ms,
+                "plan_ms": plan_ms,
+                "runs_ms": runs_ms,
+                "peak_rss_mib": peak_bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)),
+            });
+            if let Some(profile) = &profile {
+                report["profile"] = profile.to_json();
+            }
+            return Ok(format!("{report}\n"));
+        }
+
+        let mut text = profile.map_or_else(String::new, |profile| profile.to_text() + "\n");
+        for (name, tensor) in &inputs {
+            let (name, of) = (printable(name), tensor.element_type());
+            writeln!(text, "Input        {name}: {of} {:?}", tensor.shape())?;
+        }
+        writeln!(text, "Threads      {} ({})", rayon::current_num_threads(), self.engine.isa)?;
+        writeln!(text, "Load         {load_ms:.1} ms, of which {plan_ms:.1} to plan")?;
+        let fastest = runs_ms.iter().copied().fold(f64::INFINITY, f64::min);
+        let slowest = runs_ms.iter().copied().fold(0.0, f64::max);
+        let spread = format!("median of {}; {fastest:.3} to {slowest:.3}", self.runs);
+        writeln!(text, "Run          {:.3} ms ({spread})", median(runs_ms))?;
+        if let Some(peak) = peak_bytes {
+            writeln!(text, "Peak memory  {}", bytes(peak))?;
+        }
+        Ok(text)
     }
 
     /// Row-major tensors for all the ports.
@@ -112,41 +119,6 @@ impl Bench {
         inputs.extend(self.shapes.invent(&missing)?);
         Ok(inputs)
     }
-
-    fn to_text(&self, measured: Measured) -> Result<String> {
-        let Measured { inputs, load_ms, plan_ms, runs_ms, peak_bytes, profile } = measured;
-        let mut text = profile.map_or_else(String::new, |profile| profile.to_text() + "\n");
-        for (name, tensor) in inputs {
-            let (name, of) = (printable(&name), tensor.element_type());
-            writeln!(text, "Input        {name}: {of} {:?}", tensor.shape())?;
-        }
-        writeln!(text, "Threads      {} ({})", rayon::current_num_threads(), self.engine.isa)?;
-        writeln!(text, "Load         {load_ms:.1} ms, of which {plan_ms:.1} to plan")?;
-        let fastest = runs_ms.iter().copied().fold(f64::INFINITY, f64::min);
-        let slowest = runs_ms.iter().copied().fold(0.0, f64::max);
-        let (middle, runs) = (median(runs_ms), self.runs);
-        writeln!(
-            text,
-            "Run          {middle:.3} ms (median of {runs}; {fastest:.3} to {slowest:.3})"
-        )?;
-        if let Some(peak) = peak_bytes {
-            writeln!(text, "Peak memory  {}", bytes(peak))?;
-        }
-        Ok(text)
-    }
-}
-
-fn to_json(measured: &Measured) -> String {
-    let mut report = json!({
-        "load_ms": measured.load_ms,
-        "plan_ms": measured.plan_ms,
-        "runs_ms": measured.runs_ms,
-        "peak_rss_mib": measured.peak_bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)),
-    });
-    if let Some(profile) = &measured.profile {
-        report["profile"] = profile.to_json();
-    }
-    format!("{report}\n")
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {

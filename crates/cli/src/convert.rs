@@ -8,7 +8,10 @@ use crate::{Result, tensor_file};
 
 /// Convert a tensor file or a PyTorch checkpoint, without Python and without running anything in it
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise convert yolov5n.pt yolov5n.safetensors
+  bandwise convert model.safetensors weights.npz")]
 pub(crate) struct Convert {
     /// An .npy, .npz or safetensors file, or a PyTorch checkpoint under any extension
     weights: PathBuf,
@@ -16,11 +19,6 @@ pub(crate) struct Convert {
     /// The .safetensors, .npz or .npy file to write. NumPy's formats get bf16 as f32
     output: PathBuf,
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  bandwise convert yolov5n.pt yolov5n.safetensors
-  bandwise convert model.safetensors weights.npz";
 
 impl Convert {
     pub(crate) fn execute(&self) -> Result<String> {

@@ -1,14 +1,18 @@
 //! The options that say how a model is run.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bandwise::Isa;
-use bandwise::Load;
 use bandwise::graph::{Model, Options};
+use bandwise::plan::Prices;
+use bandwise::{Isa, Load};
 use clap::{Args, value_parser};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Result, size, text_file};
+use crate::{Result, size};
+
+const MAX_PRICES_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "How to run (only --no-winograd changes a bit of the results)")]
@@ -60,12 +64,17 @@ impl Engine {
             options = options.band_rows(rows as usize);
         }
         if let Some(path) = &self.prices {
-            let prices = text_file::read(path)?.parse();
-            options =
-                options.prices(prices.map_err(|cause| format!("{}: {cause}", path.display()))?);
+            let prices = read_prices(path).map_err(|cause| format!("{}: {cause}", path.display()));
+            options = options.prices(prices?);
         }
         Ok(Model::load_with(path, options)?)
     }
+}
+
+fn read_prices(path: &Path) -> Result<Prices> {
+    let mut file = File::open(path)?.take(MAX_PRICES_BYTES);
+    let text = io::read_to_string(&mut file)?;
+    if file.limit() == 0 { Err("it is not under 1 MiB".into()) } else { Ok(text.parse()?) }
 }
 
 /// Zero stands for a thread on each logical CPU.

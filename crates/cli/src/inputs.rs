@@ -1,8 +1,6 @@
 //! The `--input` option: files of tensors, and the model inputs that they are for.
 
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use bandwise::AnyTensor;
 use bandwise::graph::Port;
@@ -19,15 +17,13 @@ pub(crate) struct InputFile {
     pub(crate) path: PathBuf,
 }
 
-impl FromStr for InputFile {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Infallible> {
+impl From<&str> for InputFile {
+    fn from(text: &str) -> Self {
         // A path may have an equals sign of its own, as in `runs/epoch=3/inputs.npz`.
-        Ok(match text.split_once('=').filter(|_| !Path::new(text).exists()) {
+        match text.split_once('=').filter(|_| !Path::new(text).exists()) {
             Some((name, path)) => Self { name: Some(name.to_owned()), path: path.into() },
             None => Self { name: None, path: text.into() },
-        })
+        }
     }
 }
 
@@ -41,29 +37,24 @@ impl InputFile {
             (None, _) => self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
         }
     }
-
-    /// What `take` makes of each of the file's tensors, under the name of the input that it is for.
-    fn each<T>(&self, ports: &[Port], take: Take<T>) -> Result<Named<T>> {
-        let mut file = tensor_file::open(&self.path)?;
-        let entries = file.entries().to_vec();
-        if self.name.is_none() && file.format() != Format::Npy {
-            let named = |entry: &Entry| Ok((entry.name().to_owned(), take(&mut file, entry)?));
-            return entries.iter().map(named).collect();
-        }
-        let [entry] = &entries[..] else {
-            let (path, count) = (self.path.display(), entries.len());
-            return Err(format!("{path}: NAME=FILE takes one tensor, but it has {count}").into());
-        };
-        Ok(vec![(self.array_name(ports), take(&mut file, entry)?)])
-    }
 }
 
 type Take<T> = fn(&mut Reader, &Entry) -> Result<T>;
 
+/// What `take` makes of each of the files' tensors, under the name of the input that it is for.
 fn gather<T>(files: &[InputFile], ports: &[Port], take: Take<T>) -> Result<Named<T>> {
     let mut all = Vec::new();
-    for file in files {
-        all.extend(file.each(ports, take)?);
+    for input in files {
+        let mut file = tensor_file::open(&input.path)?;
+        let is_array = input.name.is_some() || file.format() == Format::Npy;
+        let (path, count) = (input.path.display(), file.entries().len());
+        if is_array && count != 1 {
+            return Err(format!("{path}: NAME=FILE takes one tensor, but it has {count}").into());
+        }
+        for entry in file.entries().to_vec() {
+            let name = if is_array { input.array_name(ports) } else { entry.name().to_owned() };
+            all.push((name, take(&mut file, &entry)?));
+        }
     }
     Ok(all)
 }

@@ -17,7 +17,11 @@ use crate::{Result, tensor_file};
 
 /// Show a model's inputs, outputs and work, or the tensors of a file
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise inspect model.onnx
+  bandwise inspect unet.onnx --shape input=1,3,1080,1920
+  bandwise inspect checkpoint.pt")]
 pub(crate) struct Inspect {
     /// A model whose name ends in .onnx, a tensor file, or a PyTorch checkpoint
     file: PathBuf,
@@ -25,12 +29,6 @@ pub(crate) struct Inspect {
     #[command(flatten)]
     shapes: Shapes,
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  bandwise inspect model.onnx
-  bandwise inspect unet.onnx --shape input=1,3,1080,1920
-  bandwise inspect checkpoint.pt";
 
 impl Inspect {
     pub(crate) fn execute(&self) -> Result<String> {

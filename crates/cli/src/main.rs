@@ -18,7 +18,6 @@ mod size;
 mod statistics;
 mod table;
 mod tensor_file;
-mod text_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -29,7 +28,17 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 /// Runs ONNX models on the CPU, and converts tensor files.
 #[derive(Parser)]
-#[command(name = "bandwise", version, after_help = EXAMPLES)]
+#[command(
+    name = "bandwise",
+    version,
+    after_help = "\
+Examples:
+  bandwise inspect model.onnx
+  bandwise run model.onnx --input inputs.npz --output outputs.npz
+  bandwise bench model.onnx --threads 1 --profile
+  bandwise plan model.onnx --memory-limit 96MiB --svg plan.svg
+  bandwise convert checkpoint.pt weights.safetensors"
+)]
 enum Command {
     Run(run::Run),
     Bench(bench::Bench),
@@ -38,14 +47,6 @@ enum Command {
     Inspect(inspect::Inspect),
     Convert(convert::Convert),
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  bandwise inspect model.onnx
-  bandwise run model.onnx --input inputs.npz --output outputs.npz
-  bandwise bench model.onnx --threads 1 --profile
-  bandwise plan model.onnx --memory-limit 96MiB --svg plan.svg
-  bandwise convert checkpoint.pt weights.safetensors";
 
 impl Command {
     /// Does the work, and returns what is to be printed.

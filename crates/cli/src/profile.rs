@@ -67,14 +67,8 @@ impl Profile {
         let [time, share, speed] = [("ms", Right), ("Share", Right), ("GFLOP/s", Right)];
         let steps = self.0.iter().map(|timed @ (step, _)| {
             let [time, share, speed] = Cost::default().and(timed).cells(whole);
-            [
-                time,
-                share,
-                speed,
-                step.kind().into(),
-                format!("{:?}", step.shape()),
-                step.name().into(),
-            ]
+            let shape = format!("{:?}", step.shape());
+            [time, share, speed, step.kind().into(), shape, step.name().into()]
         });
         let steps =
             table([time, share, speed, ("Kind", Left), ("Result", Left), ("Name", Left)], steps);

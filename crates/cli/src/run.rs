@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use bandwise::graph::Model;
 use bandwise::io::Format;
 use clap::Args;
 
@@ -12,7 +11,11 @@ use crate::{Result, mapped, progress};
 
 /// Run a model on tensor files
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise run model.onnx --input inputs.npz --output outputs.npz
+  bandwise run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o states.safetensors
+  bandwise run upscale.onnx --input huge.npy --output huger.npy --map --memory-limit 64MiB")]
 pub(crate) struct Run {
     /// The ONNX file
     model: PathBuf,
@@ -34,36 +37,24 @@ pub(crate) struct Run {
     engine: Engine,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  bandwise run model.onnx --input inputs.npz --output outputs.npz
-  bandwise run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o states.safetensors
-  bandwise run upscale.onnx --input huge.npy --output huger.npy --map --memory-limit 64MiB";
-
 impl Run {
     pub(crate) fn execute(&self) -> Result<String> {
-        self.engine.in_pool(|| {
-            let is_npy = Format::for_writing(&self.output)? == Format::Npy;
-            if self.map && !is_npy {
-                return Err("--map needs an output file whose name ends in .npy".into());
-            }
-            let model = self.engine.load(&self.model)?;
-            if let (true, count @ 2..) = (is_npy, model.outputs().len()) {
-                let path = self.output.display();
-                return Err(
-                    format!("{path}: the model has {count} outputs, so use an .npz file").into()
-                );
-            }
-            if self.map {
-                mapped::run(&model, &self.inputs, &self.output)
-            } else {
-                self.run(&model)
-            }
-        })?;
-        Ok(String::new())
+        self.engine.in_pool(|| self.run()).map(|()| String::new())
     }
 
-    fn run(&self, model: &Model) -> Result<()> {
+    fn run(&self) -> Result<()> {
+        let is_npy = Format::for_writing(&self.output)? == Format::Npy;
+        if self.map && !is_npy {
+            return Err("--map needs an output file whose name ends in .npy".into());
+        }
+        let model = self.engine.load(&self.model)?;
+        if let (true, count @ 2..) = (is_npy, model.outputs().len()) {
+            let cause = format!("the model has {count} outputs, so use an .npz file");
+            return Err(format!("{}: {cause}", self.output.display()).into());
+        }
+        if self.map {
+            return mapped::run(&model, &self.inputs, &self.output);
+        }
         let inputs = inputs::read_all(&self.inputs, model.inputs())?;
         let inputs = inputs.iter().map(|(name, tensor)| (name, tensor));
         let outputs = model.run_with(inputs, &progress::on_terminal()?)?;

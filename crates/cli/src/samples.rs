@@ -1,8 +1,7 @@
 //! Shapes and values for the inputs that no file gives.
 
 use bandwise::graph::{Dim, Port};
-use bandwise::{AnyTensor, Tensor};
-use bandwise::{Element, ElementType, bf16, f16};
+use bandwise::{AnyTensor, Element, ElementType, Tensor, bf16, f16};
 use clap::Args;
 
 use crate::Result;
@@ -57,10 +56,9 @@ impl Shapes {
     }
 
     pub(crate) fn invent(&self, ports: &[Port]) -> Result<Named<AnyTensor>> {
-        let invent = |((name, shape), port): ((String, Vec<usize>), &Port)| {
-            let tensor =
-                values(port, &shape).map_err(|cause| format!("input {name:?}: {cause}"))?;
-            Ok((name, tensor))
+        let invent = |((name, shape), port): ((String, Vec<_>), _)| match values(port, &shape) {
+            Ok(tensor) => Ok((name, tensor)),
+            Err(cause) => Err(format!("input {name:?}: {cause}").into()),
         };
         self.resolve(ports)?.into_iter().zip(ports).map(invent).collect()
     }

@@ -33,13 +33,6 @@ pub(crate) fn table<const N: usize>(
 
 /// Names come from files, and must not steer the terminal.
 pub(crate) fn printable(text: &str) -> String {
-    let mut result = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            result.extend(character.escape_default());
-        } else {
-            result.push(character);
-        }
-    }
-    result
+    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(show).collect()
 }

@@ -15,7 +15,10 @@ use crate::Result;
 
 /// Measure this machine's prices for the planner, in a few seconds. Leave it idle meanwhile
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise calibrate --output prices.toml
+  bandwise plan unet.onnx --prices prices.toml")]
 pub(crate) struct Calibrate {
     /// The file to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -25,11 +28,6 @@ pub(crate) struct Calibrate {
     #[arg(long, default_value_t = Isa::best())]
     isa: Isa,
 }
-
-const EXAMPLES: &str = "\
-Examples:
-  bandwise calibrate --output prices.toml
-  bandwise plan unet.onnx --prices prices.toml";
 
 impl Calibrate {
     pub(crate) fn execute(&self) -> Result<String> {

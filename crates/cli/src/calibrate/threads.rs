@@ -5,11 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bandwise::Isa;
 use bandwise::band::Partition;
 use bandwise::plan::Prices;
 use bandwise::simd::Activation;
-use bandwise::{Error, Tensor};
+use bandwise::{Error, Isa, Tensor};
 
 use super::clock::{nanoseconds, rounded, time, typical};
 use super::memory::{floats, pass};

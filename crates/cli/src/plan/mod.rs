@@ -18,7 +18,10 @@ use crate::statistics::milliseconds;
 
 /// Show how a model would be run: its chains, bands, halos, workspace and predicted time
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  bandwise plan unet.onnx --shape 1,3,1080,1920 --svg plan.svg
+  bandwise plan upscale.onnx --input huge.npy --memory-limit 16MiB --threads 8")]
 pub(crate) struct Plan {
     /// The ONNX file
     model: PathBuf,
@@ -38,33 +41,24 @@ pub(crate) struct Plan {
     engine: Engine,
 }
 
-const EXAMPLES: &str = "\
-Examples:
-  bandwise plan unet.onnx --shape 1,3,1080,1920 --svg plan.svg
-  bandwise plan upscale.onnx --input huge.npy --memory-limit 16MiB --threads 8";
-
 impl Plan {
     pub(crate) fn execute(&self) -> Result<String> {
         self.engine.in_pool(|| {
             let model = self.engine.load(&self.model)?;
             let shapes = self.input_shapes(model.inputs())?;
             let summary = model.compile(shapes.clone())?;
-            let inputs = shapes.iter().map(|(name, shape)| ("Input", format!("{name} {shape:?}")));
-            let facts: Vec<_> = inputs
-                .chain([
-                    ("Threads", format!("{} ({})", rayon::current_num_threads(), self.engine.isa)),
-                    ("Weights", bytes(model.weight_bytes())),
-                    ("Workspace", bytes(summary.workspace_bytes())),
-                    ("Predicted", format!("{:.3} ms", milliseconds(summary.predicted_time()))),
-                ])
-                .collect();
+            let input = |(name, shape): &(String, _)| ("Input", format!("{name} {shape:?}"));
+            let mut facts: Vec<_> = shapes.iter().map(input).collect();
+            facts.extend([
+                ("Threads", format!("{} ({})", rayon::current_num_threads(), self.engine.isa)),
+                ("Weights", bytes(model.weight_bytes())),
+                ("Workspace", bytes(summary.workspace_bytes())),
+                ("Predicted", format!("{:.3} ms", milliseconds(summary.predicted_time()))),
+            ]);
             let sections = sections(&summary);
             if let Some(path) = &self.svg {
-                let title = self.model.display().to_string();
-                bandwise::io::write_bytes(
-                    path,
-                    picture::draw(&title, &facts, &sections).as_bytes(),
-                )?;
+                let picture = picture::draw(&self.model.display().to_string(), &facts, &sections);
+                bandwise::io::write_bytes(path, picture.as_bytes())?;
             }
             Ok(text::describe(&facts, &sections))
         })
