@@ -97,10 +97,9 @@ impl<const LOGARITHM: bool> Kernel for Fused<'_, LOGARITHM> {
         let (mut most, mut sums) = ([0.0; GROUP], [1.0; GROUP]);
         for (row, most) in self.0.iter().zip(&mut most) {
             // A NaN that this skips still reaches every output through the sum.
-            let step = always_inline!(|lanes, at, count| Greatest::merge(
-                lanes,
-                row.read(simd, at, count)
-            ));
+            let step = always_inline!(|lanes, at, count| {
+                Greatest::merge(lanes, row.read(simd, at, count))
+            });
             *most = fold_run::<S, Greatest>(simd, row.len(), step);
         }
         for ((row, &most), sum) in self.0.iter().zip(&most).zip(&mut sums) {

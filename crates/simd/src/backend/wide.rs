@@ -194,29 +194,21 @@ impl<R: F32Register, const N: usize> Mask for WideMask<R, N> {
     }
 }
 
-impl<R: F32Register, const N: usize> BitAnd for WideMask<R, N> {
-    type Output = Self;
+macro_rules! mask_operators {
+    ($($operator:ident::$method:ident($($other:ident)?) = $function:ident),*) => {$(
+        impl<R: F32Register, const N: usize> $operator for WideMask<R, N> {
+            type Output = Self;
 
-    #[inline(always)]
-    fn bitand(self, other: Self) -> Self {
-        Self(each!(part => R::mask_and(self.0[part], other.0[part])))
-    }
+            #[inline(always)]
+            fn $method(self $(, $other: Self)?) -> Self {
+                Self(each!(part => R::$function(self.0[part] $(, $other.0[part])?)))
+            }
+        }
+    )*};
 }
 
-impl<R: F32Register, const N: usize> BitOr for WideMask<R, N> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn bitor(self, other: Self) -> Self {
-        Self(each!(part => R::mask_or(self.0[part], other.0[part])))
-    }
-}
-
-impl<R: F32Register, const N: usize> Not for WideMask<R, N> {
-    type Output = Self;
-
-    #[inline(always)]
-    fn not(self) -> Self {
-        Self(each!(part => R::mask_not(self.0[part])))
-    }
-}
+mask_operators!(
+    BitAnd::bitand(other) = mask_and,
+    BitOr::bitor(other) = mask_or,
+    Not::not() = mask_not
+);
