@@ -1,12 +1,11 @@
 //! Joining tensors along an axis.
 
-use std::ops::Range;
-
 use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, element_count};
 
 use crate::Error;
+use crate::error::require;
 
 const NAME: &str = "concat";
 
@@ -21,15 +20,11 @@ pub fn concat_shape<'a>(
 ) -> Result<Shape, Error> {
     let mut shapes = shapes.into_iter();
     let first = shapes.next().ok_or_else(|| Error::invalid(NAME, "there is no input"))?;
-    if axis >= first.len() {
-        return Err(Error::invalid(NAME, format!("shape {first:?} has no axis {axis}")));
-    }
+    require!(axis < first.len(), NAME, "shape {first:?} has no axis {axis}");
     let mut joined = Shape::from(first);
     for shape in shapes {
-        if !agree_off_axis(first, shape, axis) {
-            let reason = format!("shapes {first:?} and {shape:?} may differ only on axis {axis}");
-            return Err(Error::invalid(NAME, reason));
-        }
+        let agrees = agree_off_axis(first, shape, axis);
+        require!(agrees, NAME, "shapes {first:?} and {shape:?} may differ only on axis {axis}");
         joined[axis] = joined[axis].saturating_add(shape[axis]);
     }
     element_count(&joined)?;
@@ -62,7 +57,11 @@ pub fn concat<T: Element>(
     start: usize,
 ) -> Result<(), Error> {
     let joined = concat_shape(inputs.iter().map(View::shape), axis)?;
-    let wanted = part_of(&joined, output.shape(), axis, start)?;
+    let part = output.shape();
+    let fits =
+        agree_off_axis(&joined, part, axis) && start.saturating_add(part[axis]) <= joined[axis];
+    require!(fits, NAME, "output {part:?} from {start} on axis {axis} is not part of {joined:?}");
+    let wanted = start..start + part[axis];
     let mut offset = 0;
     for input in inputs {
         let end = offset + input.shape()[axis];
@@ -75,19 +74,6 @@ pub fn concat<T: Element>(
         offset = end;
     }
     Ok(())
-}
-
-fn part_of(
-    joined: &[usize],
-    output: &[usize],
-    axis: usize,
-    start: usize,
-) -> Result<Range<usize>, Error> {
-    if agree_off_axis(joined, output, axis) && start.saturating_add(output[axis]) <= joined[axis] {
-        return Ok(start..start + output[axis]);
-    }
-    let reason = format!("output {output:?} from {start} on axis {axis} is not part of {joined:?}");
-    Err(Error::invalid(NAME, reason))
 }
 
 fn agree_off_axis(left: &[usize], right: &[usize], axis: usize) -> bool {

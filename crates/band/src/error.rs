@@ -30,3 +30,13 @@ impl Error {
         Self::Invalid { operation, reason: reason.to_string() }
     }
 }
+
+/// Returns [`Error::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $operation:expr, $($reason:tt)*) => {
+        if !$condition {
+            return Err($crate::Error::invalid($operation, format!($($reason)*)));
+        }
+    };
+}
+pub(crate) use require;

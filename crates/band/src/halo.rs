@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_view::Window;
 
 use crate::Error;
+use crate::error::require;
 
 /// The input rows that a band of a windowed operation reads: its own core, and a halo above and
 /// below that belongs to its neighbours.
@@ -42,10 +43,8 @@ impl Halo {
     /// If the window does not fit the input, or `outputs` is not a range of its output.
     pub fn new(window: Window, outputs: Range<usize>, input_len: usize) -> Result<Self, Error> {
         let output_len = window.output_len(input_len)?;
-        if outputs.start > outputs.end || outputs.end > output_len {
-            let cause = format!("rows {outputs:?} are not among the output's {output_len}");
-            return Err(Error::invalid("halo", cause));
-        }
+        let fits = outputs.start <= outputs.end && outputs.end <= output_len;
+        require!(fits, "halo", "rows {outputs:?} are not among the output's {output_len}");
         if outputs.is_empty() {
             return Ok(Self::default());
         }

@@ -8,7 +8,8 @@ use bandwise_view::{Shape, View, ViewMut, element_count};
 use smallvec::SmallVec;
 
 use crate::Error;
-use crate::region::{check_input, output_range};
+use crate::error::require;
+use crate::region::check_axis;
 
 const NAME: &str = "pad";
 
@@ -181,29 +182,22 @@ impl Pad {
         output_origin: &[usize],
         value: T,
     ) -> Result<(), Error> {
-        self.check([input.shape(), input_origin], [output.shape(), output_origin])?;
+        let (from, to, rank) = (input.shape(), output.shape(), self.axes.len());
+        require!(
+            [from, input_origin, to, output_origin].iter().all(|list| list.len() == rank),
+            NAME,
+            "input {from:?} at {input_origin:?} and output {to:?} at {output_origin:?} must all \
+             have rank {rank}"
+        );
+        for (index, axis) in self.axes.iter().enumerate() {
+            let origins = [input_origin[index], output_origin[index]];
+            let views = [origins, [from[index], to[index]], [axis.input_len, axis.output_len]];
+            check_axis(NAME, index, views, |outputs| axis.input_range(self.mode, outputs))?;
+        }
         if output.is_empty() {
             return Ok(());
         }
         Filler { pad: self, isa, input_origin, output_origin, value }.fill(0, input, output)
-    }
-
-    fn check(&self, input: [&[usize]; 2], output: [&[usize]; 2]) -> Result<(), Error> {
-        let ([from, from_origin], [to, to_origin]) = (input, output);
-        let rank = self.axes.len();
-        if input.iter().chain(&output).any(|list| list.len() != rank) {
-            let reason = format!(
-                "input {from:?} at {from_origin:?} and output {to:?} at {to_origin:?} must all \
-                 have rank {rank}"
-            );
-            return Err(Error::invalid(NAME, reason));
-        }
-        self.axes.iter().enumerate().try_for_each(|(index, axis)| {
-            let outputs =
-                output_range(NAME, index, (to_origin[index], to[index]), axis.output_len)?;
-            let needed = axis.input_range(self.mode, outputs);
-            check_input(NAME, index, (from_origin[index], from[index]), axis.input_len, needed)
-        })
     }
 }
 

@@ -6,6 +6,9 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Error;
+use crate::error::require;
+
+const NAME: &str = "partition";
 
 /// A cut of the rows `0..len` into consecutive bands, which are the leaves of a balanced tree.
 ///
@@ -55,13 +58,12 @@ impl Partition {
     /// # Errors
     /// If `height` is zero or gives more than [`MAX_BANDS`](Self::MAX_BANDS) bands.
     pub fn with_height(len: usize, height: usize) -> Result<Self, Error> {
-        if height == 0 || len.div_ceil(height) > Self::MAX_BANDS {
-            let cause = format!(
-                "a height of {height} does not cut {len} rows into at most {} bands",
-                Self::MAX_BANDS
-            );
-            return Err(Error::invalid("partition", cause));
-        }
+        let most = Self::MAX_BANDS;
+        require!(
+            height != 0 && len.div_ceil(height) <= most,
+            NAME,
+            "a height of {height} does not cut {len} rows into at most {most} bands"
+        );
         Self::from_cuts(len, (height..len).step_by(height))
     }
 
@@ -71,19 +73,13 @@ impl Partition {
     /// Unless the cuts increase, lie strictly between 0 and `len`, and give at most
     /// [`MAX_BANDS`](Self::MAX_BANDS) bands.
     pub fn from_cuts(len: usize, cuts: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
-        let mut bounds = smallvec![0];
-        let mut previous = 0;
+        let (mut bounds, most) = (SmallVec::from_elem(0, 1), Self::MAX_BANDS);
         for cut in cuts {
-            if cut <= previous || cut >= len {
-                let cause = format!("the cut at {cut} must lie between {previous} and {len}");
-                return Err(Error::invalid("partition", cause));
-            }
-            if SmallVec::len(&bounds) == Self::MAX_BANDS {
-                let cause = format!("the cuts give more than {} bands", Self::MAX_BANDS);
-                return Err(Error::invalid("partition", cause));
-            }
+            let previous = bounds[bounds.len() - 1];
+            let is_between = previous < cut && cut < len;
+            require!(is_between, NAME, "the cut at {cut} must lie between {previous} and {len}");
+            require!(bounds.len() < most, NAME, "the cuts give more than {most} bands");
             bounds.push(cut);
-            previous = cut;
         }
         bounds.push(len);
         Ok(Self { bounds })
@@ -95,10 +91,8 @@ impl Partition {
     /// If `factor` is zero or the length overflows.
     pub fn upsampled(&self, factor: usize) -> Result<Self, Error> {
         let len = self.rows().end;
-        if factor == 0 || len.checked_mul(factor).is_none() {
-            let cause = format!("{len} rows cannot be upsampled by {factor}");
-            return Err(Error::invalid("partition", cause));
-        }
+        let fits = factor != 0 && len.checked_mul(factor).is_some();
+        require!(fits, NAME, "{len} rows cannot be upsampled by {factor}");
         Ok(Self { bounds: self.bounds.iter().map(|bound| bound * factor).collect() })
     }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::error::require;
 use crate::{Call, Error};
 
 /// The row and column, in the whole input and the whole output, at which a kernel's views begin.
@@ -29,38 +30,29 @@ impl Origins {
     }
 }
 
-/// The indices that a view of `len` at `origin` holds of an output axis `whole` long.
-pub(crate) fn output_range(
-    operation: &'static str,
+/// Checks one axis of a kernel's views, and gives the output's indices there. Each array holds
+/// the input's value and then the output's.
+pub(crate) fn check_axis(
+    name: &'static str,
     axis: usize,
-    (origin, len): (usize, usize),
-    whole: usize,
+    [origins, lens, [inputs, outputs]]: [[usize; 2]; 3],
+    needed: impl FnOnce(Range<usize>) -> Range<usize>,
 ) -> Result<Range<usize>, Error> {
-    let range = origin..origin.saturating_add(len);
-    if range.end <= whole {
-        return Ok(range);
-    }
-    let reason = format!("the output view holds {range:?} of axis {axis}, which is {whole} long");
-    Err(Error::invalid(operation, reason))
-}
-
-/// Checks that an input view of `len` at `origin` holds `needed`, and lies within `whole`.
-pub(crate) fn check_input(
-    operation: &'static str,
-    axis: usize,
-    (origin, len): (usize, usize),
-    whole: usize,
-    needed: Range<usize>,
-) -> Result<(), Error> {
-    let held = origin..origin.saturating_add(len);
-    let reason = if held.end > whole {
-        format!("the input view holds {held:?} of axis {axis}, which is {whole} long")
-    } else if !needed.is_empty() && (needed.start < held.start || needed.end > held.end) {
-        format!("the input view holds {held:?} of axis {axis}, but the output needs {needed:?}")
-    } else {
-        return Ok(());
-    };
-    Err(Error::invalid(operation, reason))
+    let [held, written] =
+        [0, 1].map(|view| origins[view]..origins[view].saturating_add(lens[view]));
+    require!(
+        written.end <= outputs,
+        name,
+        "the output view holds {written:?} of axis {axis}, which is {outputs} long"
+    );
+    let (fits, needed) = (held.end <= inputs, needed(written.clone()));
+    require!(fits, name, "the input view holds {held:?} of axis {axis}, which is {inputs} long");
+    require!(
+        needed.is_empty() || held.start <= needed.start && needed.end <= held.end,
+        name,
+        "the input view holds {held:?} of axis {axis}, but the output needs {needed:?}"
+    );
+    Ok(written)
 }
 
 /// Checks the rows and columns of an image kernel's views, and gives those of the output.
@@ -72,11 +64,9 @@ pub(crate) fn check_region(
     needed: impl Fn(usize, Range<usize>) -> Range<usize>,
 ) -> Result<[Range<usize>; 2], Error> {
     let check = |side: usize| {
-        let axis = side + 2;
-        let placed = (origins.output[side], output[axis]);
-        let outputs = output_range(operation, axis, placed, output_size[side])?;
-        let (held, needed) = ((origins.input[side], input[axis]), needed(side, outputs.clone()));
-        check_input(operation, axis, held, input_size[side], needed).map(|()| outputs)
+        let (axis, origins) = (side + 2, [origins.input[side], origins.output[side]]);
+        let views = [origins, [input[axis], output[axis]], [input_size[side], output_size[side]]];
+        check_axis(operation, axis, views, |outputs| needed(side, outputs))
     };
     Ok([check(0)?, check(1)?])
 }

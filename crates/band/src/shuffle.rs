@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{View, ViewMut};
 
+use crate::error::require;
 use crate::plane::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
 use crate::region::{Piece, check_region, pieces};
 use crate::{Call, Error, Load, Origins, Stage, WHOLE_AXIS};
@@ -58,13 +59,11 @@ impl PixelShuffle {
     /// # Errors
     /// If `factor` is zero, or the output is too large to address.
     pub fn new(input_size: [usize; 2], factor: usize, order: ShuffleOrder) -> Result<Self, Error> {
-        let shuffle = Self { deep_size: input_size, factor, order, inverse: false };
+        let name = "pixel_shuffle";
         let fits = |len: usize| len.checked_mul(factor).is_some_and(|n| isize::try_from(n).is_ok());
-        if factor == 0 || ![factor, input_size[0], input_size[1]].into_iter().all(fits) {
-            let reason = format!("an image of {input_size:?} cannot grow by a factor of {factor}");
-            return Err(Error::invalid(shuffle.name(), reason));
-        }
-        Ok(shuffle)
+        let grows = factor != 0 && [factor, input_size[0], input_size[1]].into_iter().all(fits);
+        require!(grows, name, "an image of {input_size:?} cannot grow by a factor of {factor}");
+        Ok(Self { deep_size: input_size, factor, order, inverse: false })
     }
 
     /// The unshuffle of `[n, c, rows, columns]` into
@@ -77,10 +76,9 @@ impl PixelShuffle {
         factor: usize,
         order: ShuffleOrder,
     ) -> Result<Self, Error> {
-        if factor == 0 || input_size.iter().any(|len| len % factor != 0) {
-            let reason = format!("an image of {input_size:?} is not whole blocks of {factor}");
-            return Err(Error::invalid("pixel_unshuffle", reason));
-        }
+        let name = "pixel_unshuffle";
+        let fits = factor != 0 && input_size.iter().all(|len| len % factor == 0);
+        require!(fits, name, "an image of {input_size:?} is not whole blocks of {factor}");
         Ok(Self { inverse: true, ..Self::new(input_size.map(|len| len / factor), factor, order)? })
     }
 
@@ -99,18 +97,15 @@ impl PixelShuffle {
     /// # Errors
     /// If they are not whole blocks, or their number overflows.
     pub fn output_channels(&self, input_channels: usize) -> Result<usize, Error> {
-        let block = self.factor * self.factor;
+        let (factor, block) = (self.factor, self.factor * self.factor);
         let channels = if self.inverse {
             input_channels.checked_mul(block)
         } else {
             input_channels.is_multiple_of(block).then(|| input_channels / block)
         };
-        channels.ok_or_else(|| {
-            let factor = self.factor;
-            let reason =
-                format!("{input_channels} channels do not fit blocks of {factor}×{factor}");
-            Error::invalid(self.name(), reason)
-        })
+        let reason =
+            format_args!("{input_channels} channels do not fit blocks of {factor}×{factor}");
+        channels.ok_or_else(|| Error::invalid(self.name(), reason))
     }
 
     /// The input rows that these output rows need. Columns follow the same rule.
@@ -143,10 +138,6 @@ impl PixelShuffle {
         })
     }
 
-    fn name(&self) -> &'static str {
-        if self.inverse { "pixel_unshuffle" } else { "pixel_shuffle" }
-    }
-
     fn wide_size(&self) -> [usize; 2] {
         self.deep_size.map(|len| len * self.factor)
     }
@@ -158,17 +149,13 @@ impl PixelShuffle {
         origins: Origins,
         copy: &mut dyn FnMut(Place, Place),
     ) -> Result<(), Error> {
-        let expected = [input.shape[0], self.output_channels(input.shape[CHANNELS])?];
-        if output.shape[..2] != expected {
-            let (from, to) = (input.shape, output.shape);
-            let reason =
-                format!("input {from:?} gives images and channels {expected:?}, not {to:?}");
-            return Err(Error::invalid(self.name(), reason));
-        }
+        let (name, from, to) = (self.name(), input.shape, output.shape);
+        let expected = [from[0], self.output_channels(from[CHANNELS])?];
+        let agree = to[..2] == expected;
+        require!(agree, name, "input {from:?} gives images and channels {expected:?}, not {to:?}");
         let sizes = [self.input_size(), self.output_size()];
         let needed = |_, outputs| self.input_range(outputs);
-        let region =
-            check_region(self.name(), [input.shape, output.shape], origins, sizes, needed)?;
+        let region = check_region(name, [from, to], origins, sizes, needed)?;
         if output.shape.contains(&0) {
             return Ok(());
         }
@@ -267,7 +254,7 @@ impl Pairing {
 
 impl Stage for PixelShuffle {
     fn name(&self) -> &'static str {
-        self.name()
+        if self.inverse { "pixel_unshuffle" } else { "pixel_shuffle" }
     }
 
     fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {

@@ -47,13 +47,11 @@ pub(crate) struct Frame {
 
 impl Frame {
     fn new(operation: &'static str, shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
-        match (shape.try_into(), strides.try_into()) {
-            (Ok(shape), Ok(strides)) => Ok(Self { shape, strides }),
-            _ => Err(Error::invalid(
-                operation,
-                format!("shape {shape:?} is not [images, channels, rows, columns]"),
-            )),
-        }
+        let (Ok(shape), Ok(strides)) = (shape.try_into(), strides.try_into()) else {
+            let reason = format!("shape {shape:?} is not [images, channels, rows, columns]");
+            return Err(Error::invalid(operation, reason));
+        };
+        Ok(Self { shape, strides })
     }
 
     /// Whether a pixel's channels lie closer together than a row's pixels.

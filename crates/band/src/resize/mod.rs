@@ -3,20 +3,20 @@
 mod blend;
 mod nearest;
 mod options;
-mod stage;
 mod taps;
 
 use std::ops::Range;
 
 use bandwise_simd::Isa;
-use bandwise_storage::{Element, ElementType};
+use bandwise_storage::{Element, ElementType, with_element_type};
 use bandwise_view::{View, ViewMut};
 
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
 use self::taps::{Axis, Taps};
+use crate::error::require;
 use crate::plane::{Image, ImageMut};
 use crate::region::check_region;
-use crate::{Error, Origins};
+use crate::{Call, Error, Load, Origins, Stage};
 
 const NAME: &str = "resize";
 
@@ -100,12 +100,7 @@ impl Resize {
     /// # Errors
     /// If a factor is zero, or a side grows above [`MAX_SIDE`](Self::MAX_SIDE).
     pub fn upsample(input_size: [usize; 2], factors: [usize; 2]) -> Result<Self, Error> {
-        if factors.contains(&0) {
-            return Err(Error::invalid(
-                "upsample",
-                format!("factors {factors:?} must be positive"),
-            ));
-        }
+        require!(!factors.contains(&0), "upsample", "factors {factors:?} must be positive");
         let output_size = [0, 1].map(|side| input_size[side].saturating_mul(factors[side]));
         Self::new(input_size, output_size, ResizeOptions::nearest())
     }
@@ -144,23 +139,13 @@ impl Resize {
         origins: Origins,
     ) -> Result<(), Error> {
         if self.taps.iter().all(|taps| taps.count == 1) {
-            return self.run(input, output, origins, nearest::compute);
+            return self.run(isa, (input, output), origins, nearest::compute);
         }
         let done = match T::TYPE {
-            ElementType::F32 => {
-                (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
-                    self.run(input, output, origins, |request, from, to| {
-                        blend::of_f32(isa, request, from, to)
-                    })
-                })
-            }
-            ElementType::F64 => {
-                (input.reinterpret().zip(output.reinterpret())).map(|(input, output)| {
-                    self.run(input, output, origins, |request, from, to| {
-                        blend::of_f64(isa, request, from, to)
-                    })
-                })
-            }
+            ElementType::F32 => (input.reinterpret().zip(output.reinterpret()))
+                .map(|views| self.run(isa, views, origins, blend::of_f32)),
+            ElementType::F64 => (input.reinterpret().zip(output.reinterpret()))
+                .map(|views| self.run(isa, views, origins, blend::of_f64)),
             _ => None,
         };
         done.unwrap_or_else(|| {
@@ -171,29 +156,48 @@ impl Resize {
 
     fn run<T>(
         &self,
-        input: View<'_, T>,
-        output: ViewMut<'_, T>,
+        isa: Isa,
+        (input, output): (View<'_, T>, ViewMut<'_, T>),
         origins: Origins,
-        kernel: impl FnOnce(&Request<'_>, Image<'_, T>, ImageMut<'_, T>),
+        kernel: impl FnOnce(Isa, &Request<'_>, Image<'_, T>, ImageMut<'_, T>),
     ) -> Result<(), Error> {
         let (input, output) = (Image::new(NAME, input)?, ImageMut::new(NAME, output)?);
         let shapes = [input.frame().shape, output.frame().shape];
         let request = self.request(shapes, origins)?;
         if !shapes[1].contains(&0) {
-            kernel(&request, input, output);
+            kernel(isa, &request, input, output);
         }
         Ok(())
     }
 
     fn request(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Request<'_>, Error> {
-        if from[..2] != to[..2] {
-            let reason = format!("input {from:?} and output {to:?} differ in images or channels");
-            return Err(Error::invalid(NAME, reason));
-        }
+        let agree = from[..2] == to[..2];
+        require!(agree, NAME, "input {from:?} and output {to:?} differ in images or channels");
         let sizes = [self.input_size(), self.output_size()];
         let needed = |side: usize, outputs| self.taps[side].input_range(outputs);
         let region = check_region(NAME, [from, to], origins, sizes, needed)?;
         let [rows, columns] = &self.taps;
         Ok(Request { rows, columns, region, input_origin: origins.input })
+    }
+}
+
+impl Stage for Resize {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        if matches!(axis, 2 | 3) { self.taps[axis - 2].input_range(outputs) } else { outputs }
+    }
+
+    fn load(&self, size: &[usize]) -> Load {
+        Load::new().operations(2.0).for_each(size)
+    }
+
+    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+        let (origins, output) = (Origins::of(&call), call.any_output()?);
+        with_element_type!(output.element_type(), T => {
+            self.compute::<T>(call.isa(), call.input(0)?, output.typed()?, origins)
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! The resize that only moves elements.
 
+use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use smallvec::SmallVec;
 
@@ -21,6 +22,7 @@ struct Repeated {
 }
 
 pub(super) fn compute<T: Element>(
+    _: Isa,
     request: &Request<'_>,
     input: Image<'_, T>,
     mut output: ImageMut<'_, T>,
