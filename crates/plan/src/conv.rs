@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_band::Halo;
 use bandwise_view::Window;
 
+use crate::matmul::setters;
 use crate::operation::{LANES, TILE_ROWS, padded, product};
 use crate::{Load, Operation};
 
@@ -27,17 +28,8 @@ pub struct Conv {
     channel_multiple: Option<usize>,
 }
 
-/// What a tile reads along one axis of the image, in rows or columns.
-struct Reach {
-    core: usize,
-    read: usize,
-    /// Whether the windows cover more than the core.
-    assembled: bool,
-}
-
 impl Conv {
     /// A convolution between these NCHW shapes, with a window for rows and one for columns.
-    #[inline]
     pub fn new(input: [usize; 4], output: [usize; 4], windows: [Window; 2]) -> Self {
         Self {
             input,
@@ -51,53 +43,22 @@ impl Conv {
         }
     }
 
-    /// Sets the number of groups.
-    #[inline]
-    #[must_use]
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups: groups.max(1), ..self }
-    }
-
-    /// Says whether the convolution is transposed, so that the windows slide over the output.
-    #[inline]
-    #[must_use]
-    pub fn transposed(self, transposed: bool) -> Self {
-        Self { transposed, ..self }
-    }
-
-    /// Says whether a transcendental activation follows.
-    #[inline]
-    #[must_use]
-    pub fn activation(self, activation: bool) -> Self {
-        Self { activation, ..self }
-    }
-
-    /// Says that Winograd's method computes tiles of `side` by `side` outputs. Cuts then fall
-    /// between tiles. A side of 1 is the direct method.
-    #[inline]
-    #[must_use]
-    pub fn winograd_tile(self, side: usize) -> Self {
-        Self { winograd_tile: side.max(1), ..self }
-    }
-
-    /// Cuts output channels only at multiples of this. The default is whole groups, or 16 when
-    /// there is one group or one channel in each.
-    #[inline]
-    #[must_use]
-    pub fn channel_multiple(self, multiple: usize) -> Self {
-        Self { channel_multiple: Some(multiple), ..self }
-    }
-
-    /// The weights between one input channel and one output channel.
-    #[inline]
-    fn taps(&self) -> f64 {
-        product(self.windows.map(|window| {
-            window.size.saturating_add((self.winograd_tile - 1).saturating_mul(window.stride))
-        }))
+    setters! {
+        /// Sets the number of groups.
+        groups(groups: usize) => groups: groups.max(1);
+        /// Says whether the convolution is transposed, so that the windows slide over the output.
+        transposed(transposed: bool) => transposed: transposed;
+        /// Says whether a transcendental activation follows.
+        activation(activation: bool) => activation: activation;
+        /// Says that Winograd's method computes tiles of `side` by `side` outputs. Cuts then fall
+        /// between tiles. A side of 1 is the direct method.
+        winograd_tile(side: usize) => winograd_tile: side.max(1);
+        /// Cuts output channels only at multiples of this. The default is whole groups, or 16 when
+        /// there is one group or one channel in each.
+        channel_multiple(multiple: usize) => channel_multiple: Some(multiple);
     }
 
     /// The work in `[images, channels, rows, columns]` of output, which read `pixels` per image.
-    #[inline]
     fn block_load(&self, block: [usize; 4], pixels: f64) -> Load {
         let [images, channels, rows, columns] = block;
         let depth = self.input[1] as f64 / self.groups as f64;
@@ -107,7 +68,8 @@ impl Conv {
         } else {
             padded(rows.div_ceil(side).saturating_mul(columns.div_ceil(side)), TILE_ROWS)
         };
-        let weights = self.taps() * depth * padded(channels, LANES);
+        let taps = |it: Window| it.size.saturating_add((side - 1).saturating_mul(it.stride));
+        let weights = product(self.windows.map(taps)) * depth * padded(channels, LANES);
         let outputs = product([channels, rows, columns]);
         let inputs = pixels * self.channels_read(channels);
         let transformed = if side > 1 { (inputs + outputs) * TRANSFORM_OPERATIONS } else { 0.0 };
@@ -120,24 +82,24 @@ impl Conv {
     }
 
     /// The input channels behind this many output channels.
-    #[inline]
     fn channels_read(&self, channels: usize) -> f64 {
         let share = channels as f64 / self.output[1].max(1) as f64;
         self.input[1] as f64 * share.max(1.0 / self.groups as f64)
     }
 
-    fn reach(&self, axis: usize, outputs: &Range<usize>) -> Reach {
+    /// A tile's core along one axis of the image, all that it reads there, and whether its windows
+    /// cover more than the core.
+    fn reach(&self, axis: usize, outputs: &Range<usize>) -> (usize, usize, bool) {
         let (window, input_len) = (self.windows[axis - 2], self.input[axis]);
         if !self.transposed
             && let Ok(halo) = Halo::new(window, outputs.clone(), input_len)
         {
-            let (core, read) = (halo.core.len(), halo.rows().len());
-            return Reach { core, read, assembled: !halo.is_core_only() };
+            return (halo.core.len(), halo.rows().len(), !halo.is_core_only());
         }
         let stride = window.stride.max(1);
         let core = outputs.len().div_ceil(stride).min(input_len);
         let read = core.saturating_add(window.extent().saturating_sub(1) / stride).min(input_len);
-        Reach { core, read, assembled: read > core }
+        (core, read, read > core)
     }
 }
 
@@ -152,7 +114,6 @@ impl Operation for Conv {
         if self.transposed { "conv_transpose2d" } else { "conv2d" }
     }
 
-    #[inline]
     fn shape(&self) -> &[usize] {
         &self.output
     }
@@ -166,7 +127,6 @@ impl Operation for Conv {
         [Some(1), Some(channels), Some(side), columns].get(axis).copied().flatten()
     }
 
-    #[inline]
     fn load(&self) -> Load {
         let pixels = product([self.input[2], self.input[3]]);
         let is_padded = self.windows.iter().any(|w| w.pad_before > 0 || w.pad_after > 0);
@@ -175,13 +135,12 @@ impl Operation for Conv {
     }
 
     fn tile_load(&self, tile: &[Range<usize>]) -> Load {
-        let [images, channels, rows, columns] = tile else {
-            return self.load();
-        };
-        let (down, across) = (self.reach(2, rows), self.reach(3, columns));
-        let (read, core) = (product([down.read, across.read]), product([down.core, across.core]));
+        let [images, channels, rows, columns] = tile else { return self.load() };
+        let (core_rows, read_rows, assembles_rows) = self.reach(2, rows);
+        let (core_columns, read_columns, assembles_columns) = self.reach(3, columns);
+        let (read, core) = (product([read_rows, read_columns]), product([core_rows, core_columns]));
         let pixel_bytes = images.len() as f64 * self.channels_read(channels.len()) * ELEMENT_SIZE;
-        let assembled = if down.assembled || across.assembled { read } else { 0.0 };
+        let assembled = if assembles_rows || assembles_columns { read } else { 0.0 };
         // In channels-last memory, a cut of the channels breaks every pixel.
         let runs_in_row = if channels.len() < self.output[1] { columns.len() } else { 1 };
         self.block_load([images, channels, rows, columns].map(Range::len), read)
@@ -190,7 +149,6 @@ impl Operation for Conv {
             .runs(product([images.len(), rows.len(), runs_in_row]))
     }
 
-    #[inline]
     fn input_bytes(&self) -> f64 {
         product(self.input) * ELEMENT_SIZE
     }

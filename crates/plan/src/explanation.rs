@@ -28,22 +28,14 @@ impl Explanation {
             Reason::Kept => "keeping the previous partition moves nothing".into(),
             Reason::Split => format!("it is the cheapest for {} workers", planner.workers.count),
         };
-        let headline = format!(
-            "{} {:?}: {}, about {}, because {why}",
-            operation.name(),
-            operation.shape(),
-            describe(operation, &plan.grid),
-            Time(plan.time()),
-        );
+        let (name, shape, time) = (operation.name(), operation.shape(), Time(plan.time()));
+        let grid = describe(operation, &plan.grid);
+        let headline = format!("{name} {shape:?}: {grid}, about {time}, because {why}");
         let largest = || operation.tile_load(&priced.largest(&plan.grid));
         let leaf = if plan.is_parallel() { largest() } else { operation.load() };
         let named = |candidate: &Plan| (describe(operation, &candidate.grid), candidate.clone());
-        Self {
-            plan,
-            headline,
-            candidates: candidates.iter().map(named).collect(),
-            slowest_leaf: planner.prices.itemise(&leaf, priced.footprint),
-        }
+        let slowest_leaf = planner.prices.itemise(&leaf, priced.footprint);
+        Self { plan, headline, candidates: candidates.iter().map(named).collect(), slowest_leaf }
     }
 
     /// The plan that was chosen.

@@ -5,6 +5,21 @@ use std::ops::Range;
 use crate::operation::{LANES, TILE_ROWS, padded, product};
 use crate::{Load, Operation};
 
+/// Declares builder methods that each set one field.
+macro_rules! setters {
+    (
+        $($(#[$doc:meta])* $name:ident($($input:ident: $type:ty),*) => $field:ident: $value:expr;)*
+    ) => {$(
+        $(#[$doc])*
+        #[inline]
+        #[must_use]
+        pub fn $name(self, $($input: $type),*) -> Self {
+            Self { $field: $value, ..self }
+        }
+    )*};
+}
+pub(crate) use setters;
+
 /// A matrix product, or a batch of them. Its output is split by matrices, by rows, and by columns
 /// in multiples of 16; never along the depth, which would change the rounding.
 ///
@@ -27,25 +42,13 @@ impl<'a> Matmul<'a> {
         Self { shape, depth, element_size: size_of::<f32>(), prepacked: false, activation: false }
     }
 
-    /// Sets the size of an element, in bytes.
-    #[inline]
-    #[must_use]
-    pub fn element_size(self, element_size: usize) -> Self {
-        Self { element_size, ..self }
-    }
-
-    /// Says whether the right operand is already packed.
-    #[inline]
-    #[must_use]
-    pub fn prepacked(self, prepacked: bool) -> Self {
-        Self { prepacked, ..self }
-    }
-
-    /// Says whether a transcendental activation follows.
-    #[inline]
-    #[must_use]
-    pub fn activation(self, activation: bool) -> Self {
-        Self { activation, ..self }
+    setters! {
+        /// Sets the size of an element, in bytes.
+        element_size(element_size: usize) => element_size: element_size;
+        /// Says whether the right operand is already packed.
+        prepacked(prepacked: bool) => prepacked: prepacked;
+        /// Says whether a transcendental activation follows.
+        activation(activation: bool) => activation: activation;
     }
 
     /// The number of matrices, rows and columns in a block with these lengths.

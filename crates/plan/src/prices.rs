@@ -5,83 +5,90 @@ use crate::{Error, Load};
 
 type Field<'a, T> = (&'static str, &'a mut T);
 
-/// What one core pays for each kind of work, in nanoseconds, and its cache sizes, in bytes.
-///
-/// The defaults suit a current AVX-512 or AVX2 core. Prices steer the choice of schedule and never
-/// change a result, so a wrong one costs only time.
-///
-/// ```
-/// let mut prices = bandwise_plan::Prices::default();
-/// prices.l2_size = 2 << 20;
-/// prices.multiply_add = 1.0 / 25.0;
-/// prices.check()?;
-/// # Ok::<(), bandwise_plan::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Prices {
-    /// One `f32` multiply-add inside a microkernel.
-    pub multiply_add: f64,
-    /// One simple vector operation on one element, such as an add or a comparison.
-    pub operation: f64,
-    /// A transcendental function of one element, such as `exp` or silu.
-    pub activation: f64,
-    /// Reading or writing a byte that is in the core's L2 cache.
-    pub l2_byte: f64,
-    /// Reading or writing a byte that is in the shared cache.
-    pub l3_byte: f64,
-    /// Reading or writing a byte of main memory.
-    pub memory_byte: f64,
-    /// Fetching a byte from another core's cache: a halo, or data that changes partition.
-    pub transfer_byte: f64,
-    /// Copying a byte of a band's core and halos into one window.
-    pub assemble_byte: f64,
-    /// Packing a byte of an operand for the microkernel.
-    pub pack_byte: f64,
-    /// Starting a run of consecutive memory.
-    pub run: f64,
-    /// Forking, starting and joining one leaf.
-    pub leaf: f64,
-    /// Waking a worker. Workers wake each other, so this is paid once for each doubling of them.
-    pub wake: f64,
-    /// Handing work to the pool from a thread outside it, and being woken at the end.
-    pub enter: f64,
-    /// Work below this stays on the calling thread, with no search for a partition.
-    pub grain: f64,
-    /// How late the last leaf is expected to finish, as a fraction of its own time. Cores are
-    /// never quite level, which is why a few leaves for each worker can beat one.
-    pub jitter: f64,
-    /// The size of a core's first-level data cache.
-    pub l1_size: usize,
-    /// The size of a core's second-level cache.
-    pub l2_size: usize,
-    /// The part of the shared cache that one operation can count on.
-    pub l3_size: usize,
+/// Declares [`Prices`] from the name, the meaning and the default of each.
+macro_rules! prices {
+    (
+        times { $($(#[$time_doc:meta])* $time:ident = $time_default:expr,)* }
+        sizes { $($(#[$size_doc:meta])* $size:ident = $size_default:expr,)* }
+    ) => {
+        /// What one core pays for each kind of work, in nanoseconds, and its cache sizes, in bytes.
+        ///
+        /// The defaults suit a current AVX-512 or AVX2 core. Prices steer the choice of schedule
+        /// and never change a result, so a wrong one costs only time.
+        ///
+        /// ```
+        /// let mut prices = bandwise_plan::Prices::default();
+        /// prices.l2_size = 2 << 20;
+        /// prices.multiply_add = 1.0 / 25.0;
+        /// prices.check()?;
+        /// # Ok::<(), bandwise_plan::Error>(())
+        /// ```
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub struct Prices {
+            $($(#[$time_doc])* pub $time: f64,)*
+            $($(#[$size_doc])* pub $size: usize,)*
+        }
+
+        impl Prices {
+            /// The default prices, as a constant.
+            pub const DEFAULT: Self = Self { $($time: $time_default,)* $($size: $size_default,)* };
+
+            /// The times and the sizes, under the names that they have in a file.
+            pub(crate) fn fields(&mut self) -> ([Field<'_, f64>; 15], [Field<'_, usize>; 3]) {
+                let times = [$((stringify!($time), &mut self.$time)),*];
+                (times, [$((stringify!($size), &mut self.$size)),*])
+            }
+        }
+    };
+}
+
+prices! {
+    times {
+        /// One `f32` multiply-add inside a microkernel.
+        multiply_add = 0.02,
+        /// One simple vector operation on one element, such as an add or a comparison.
+        operation = 0.04,
+        /// A transcendental function of one element, such as `exp` or silu.
+        activation = 0.4,
+        /// Reading or writing a byte that is in the core's L2 cache.
+        l2_byte = 0.015,
+        /// Reading or writing a byte that is in the shared cache.
+        l3_byte = 0.025,
+        /// Reading or writing a byte of main memory.
+        memory_byte = 0.06,
+        /// Fetching a byte from another core's cache: a halo, or data that changes partition.
+        transfer_byte = 0.08,
+        /// Copying a byte of a band's core and halos into one window.
+        assemble_byte = 0.03,
+        /// Packing a byte of an operand for the microkernel.
+        pack_byte = 0.04,
+        /// Starting a run of consecutive memory.
+        run = 15.0,
+        /// Forking, starting and joining one leaf.
+        leaf = 400.0,
+        /// Waking a worker. Workers wake each other, so this is paid once for each doubling of
+        /// them.
+        wake = 10_000.0,
+        /// Handing work to the pool from a thread outside it, and being woken at the end.
+        enter = 40_000.0,
+        /// Work below this stays on the calling thread, with no search for a partition.
+        grain = 20_000.0,
+        /// How late the last leaf is expected to finish, as a fraction of its own time. Cores are
+        /// never quite level, which is why a few leaves for each worker can beat one.
+        jitter = 0.04,
+    }
+    sizes {
+        /// The size of a core's first-level data cache.
+        l1_size = 32 << 10,
+        /// The size of a core's second-level cache.
+        l2_size = 1 << 20,
+        /// The part of the shared cache that one operation can count on.
+        l3_size = 16 << 20,
+    }
 }
 
 impl Prices {
-    /// The default prices, as a constant.
-    pub const DEFAULT: Self = Self {
-        multiply_add: 0.02,
-        operation: 0.04,
-        activation: 0.4,
-        l2_byte: 0.015,
-        l3_byte: 0.025,
-        memory_byte: 0.06,
-        transfer_byte: 0.08,
-        assemble_byte: 0.03,
-        pack_byte: 0.04,
-        run: 15.0,
-        leaf: 400.0,
-        wake: 10_000.0,
-        enter: 40_000.0,
-        grain: 20_000.0,
-        jitter: 0.04,
-        l1_size: 32 << 10,
-        l2_size: 1 << 20,
-        l3_size: 16 << 20,
-    };
-
     /// Checks prices that came from outside the program.
     ///
     /// # Errors
@@ -89,42 +96,14 @@ impl Prices {
     pub fn check(&self) -> Result<(), Error> {
         let mut prices = self.clone();
         let (times, sizes) = prices.fields();
-        if let Some((name, &mut value)) =
-            times.into_iter().find(|(_, v)| !v.is_finite() || **v < 0.0)
-        {
+        let is_bad = |(_, time): &Field<'_, f64>| !time.is_finite() || **time < 0.0;
+        if let Some((name, &mut value)) = times.into_iter().find(is_bad) {
             return Err(Error::Price { name, value });
         }
         match sizes.iter().find(|(_, size)| **size == 0) {
             Some((name, _)) => Err(Error::EmptyCache { name }),
             None => Ok(()),
         }
-    }
-
-    /// The times and the sizes, under the names that they have in a file.
-    pub(crate) fn fields(&mut self) -> ([Field<'_, f64>; 15], [Field<'_, usize>; 3]) {
-        let times = [
-            ("multiply_add", &mut self.multiply_add),
-            ("operation", &mut self.operation),
-            ("activation", &mut self.activation),
-            ("l2_byte", &mut self.l2_byte),
-            ("l3_byte", &mut self.l3_byte),
-            ("memory_byte", &mut self.memory_byte),
-            ("transfer_byte", &mut self.transfer_byte),
-            ("assemble_byte", &mut self.assemble_byte),
-            ("pack_byte", &mut self.pack_byte),
-            ("run", &mut self.run),
-            ("leaf", &mut self.leaf),
-            ("wake", &mut self.wake),
-            ("enter", &mut self.enter),
-            ("grain", &mut self.grain),
-            ("jitter", &mut self.jitter),
-        ];
-        let sizes = [
-            ("l1_size", &mut self.l1_size),
-            ("l2_size", &mut self.l2_size),
-            ("l3_size", &mut self.l3_size),
-        ];
-        (times, sizes)
     }
 
     /// The price of reading or writing one byte of a working set of `footprint` bytes.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_band::Halo;
 use bandwise_view::{Shape, Window};
 
+use crate::matmul::setters;
 use crate::operation::{LANES, runs};
 use crate::{Load, Operation};
 
@@ -29,16 +30,10 @@ pub struct Stream<'a> {
     per_element: Load,
     /// A bit for each of the first 64 axes. Later axes are never cut.
     whole_axes: u64,
-    windowed: Option<Windowed>,
+    /// An axis, the window that slides along it, and the length of the input there.
+    windowed: Option<(usize, Window, usize)>,
     /// An axis, and the size of the groups on it that stay together.
     groups: Option<(usize, usize)>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Windowed {
-    axis: usize,
-    window: Window,
-    input_len: usize,
 }
 
 impl<'a> Stream<'a> {
@@ -46,13 +41,11 @@ impl<'a> Stream<'a> {
     ///
     /// `strides` tell the order of the axes in memory. A reduction should give those that its
     /// input has along the output's axes.
-    #[inline]
     pub fn new(name: &'a str, shape: &'a [usize], strides: &'a [isize], per_element: Load) -> Self {
         Self { name, shape, strides, per_element, whole_axes: 0, windowed: None, groups: None }
     }
 
     /// Forbids cutting `axis`, as a softmax along it must.
-    #[inline]
     #[must_use]
     pub fn whole_axis(mut self, axis: usize) -> Self {
         if axis < u64::BITS as usize {
@@ -61,24 +54,18 @@ impl<'a> Stream<'a> {
         self
     }
 
-    /// Lets `axis` be cut only between groups of `size`, as a group norm's channels must be.
-    #[inline]
-    #[must_use]
-    pub fn grouped(self, axis: usize, size: usize) -> Self {
-        Self { groups: Some((axis, size.max(1))), ..self }
-    }
-
-    /// Says that along `axis` the operation slides `window` over `input_len` rows, so that bands
-    /// of that axis pay for their halos.
-    #[inline]
-    #[must_use]
-    pub fn window(self, axis: usize, window: Window, input_len: usize) -> Self {
-        Self { windowed: Some(Windowed { axis, window, input_len }), ..self }
+    setters! {
+        /// Lets `axis` be cut only between groups of `size`, as a group norm's channels must be.
+        grouped(axis: usize, size: usize) => groups: Some((axis, size.max(1)));
+        /// Says that along `axis` the operation slides `window` over `input_len` rows, so that
+        /// bands of that axis pay for their halos.
+        window(axis: usize, window: Window, input_len: usize)
+            => windowed: Some((axis, window, input_len));
     }
 
     /// The tile's halo as a fraction of its core.
     fn halo_share(&self, tile: &[Range<usize>]) -> Option<f64> {
-        let Windowed { axis, window, input_len } = self.windowed?;
+        let (axis, window, input_len) = self.windowed?;
         let halo = Halo::new(window, tile.get(axis)?.clone(), input_len).ok()?;
         Some((halo.above.len() + halo.below.len()) as f64 / halo.core.len().max(1) as f64)
     }
@@ -89,23 +76,18 @@ impl Operation for Stream<'_> {
         self.name
     }
 
-    #[inline]
     fn shape(&self) -> &[usize] {
         self.shape
     }
 
     fn multiple(&self, axis: usize) -> Option<usize> {
         let free = axis < u64::BITS as usize && self.whole_axes >> axis & 1 == 0;
-        let least = if self.strides.get(axis).is_some_and(|stride| stride.unsigned_abs() == 1) {
-            LANES
-        } else {
-            1
-        };
+        let is_innermost = self.strides.get(axis).is_some_and(|stride| stride.unsigned_abs() == 1);
+        let least = if is_innermost { LANES } else { 1 };
         let group = self.groups.filter(|&(grouped, _)| grouped == axis).map_or(1, |(_, size)| size);
         free.then(|| least.next_multiple_of(group))
     }
 
-    #[inline]
     fn load(&self) -> Load {
         self.per_element.for_each(self.shape)
     }
