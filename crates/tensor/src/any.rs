@@ -84,25 +84,7 @@ impl AnyTensor {
         each!(&self.0, tensor => tensor.layout())
     }
 
-    /// The length of each axis.
-    pub fn shape(&self) -> &[usize] {
-        self.layout().shape()
-    }
-
-    /// The number of axes.
-    pub fn rank(&self) -> usize {
-        self.layout().rank()
-    }
-
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.layout().len()
-    }
-
-    /// Whether some axis has length zero.
-    pub fn is_empty(&self) -> bool {
-        self.layout().is_empty()
-    }
+    crate::tensor::shape_methods!();
 
     /// Borrows the elements.
     pub fn view(&self) -> AnyView<'_> {

@@ -111,13 +111,9 @@ impl<T: Element + One + NumCast> Tensor<T> {
     }
 }
 
-fn filled_by(operation: &'static str, len: usize, shape: &[usize]) -> Result<Layout, Error> {
+fn filled_by(name: &'static str, len: usize, shape: &[usize]) -> Result<Layout, Error> {
     let layout = Layout::row_major(shape)?;
     let needed = layout.len();
-    require!(
-        needed == len,
-        operation,
-        "shape {shape:?} has {needed} elements, but {len} were given"
-    );
+    require!(needed == len, name, "shape {shape:?} has {needed} elements, but {len} were given");
     Ok(layout)
 }

@@ -33,9 +33,7 @@ pub enum Error {
 impl From<bandwise_ops::Error> for Error {
     fn from(error: bandwise_ops::Error) -> Self {
         match error {
-            bandwise_ops::Error::Invalid { operation, reason } => {
-                Self::Invalid { operation, reason }
-            }
+            bandwise_ops::Error::Invalid { operation, reason } => invalid(operation, reason),
             bandwise_ops::Error::View(error) => error.into(),
             other => invalid("kernel", other),
         }
@@ -45,9 +43,7 @@ impl From<bandwise_ops::Error> for Error {
 impl From<bandwise_band::Error> for Error {
     fn from(error: bandwise_band::Error) -> Self {
         match error {
-            bandwise_band::Error::Invalid { operation, reason } => {
-                Self::Invalid { operation, reason }
-            }
+            bandwise_band::Error::Invalid { operation, reason } => invalid(operation, reason),
             bandwise_band::Error::View(error) => error.into(),
             bandwise_band::Error::Copy(error) => error.into(),
             bandwise_band::Error::Storage(error) => error.into(),

@@ -29,6 +29,32 @@ pub struct Tensor<T: Element = f32> {
     executor: Executor,
 }
 
+/// What tensors of known and of unknown type both read from their `layout()`.
+macro_rules! shape_methods {
+    () => {
+        /// The length of each axis.
+        pub fn shape(&self) -> &[usize] {
+            self.layout().shape()
+        }
+
+        /// The number of axes.
+        pub fn rank(&self) -> usize {
+            self.layout().rank()
+        }
+
+        /// The number of elements.
+        pub fn len(&self) -> usize {
+            self.layout().len()
+        }
+
+        /// Whether some axis has length zero.
+        pub fn is_empty(&self) -> bool {
+            self.layout().is_empty()
+        }
+    };
+}
+pub(crate) use shape_methods;
+
 impl<T: Element> Tensor<T> {
     /// Takes over a buffer, whose elements `layout` arranges.
     ///
@@ -89,11 +115,6 @@ impl<T: Element> Tensor<T> {
         &self.executor
     }
 
-    /// The length of each axis.
-    pub fn shape(&self) -> &[usize] {
-        self.layout.shape()
-    }
-
     /// The step in elements along each axis.
     pub fn strides(&self) -> &[isize] {
         self.layout.strides()
@@ -104,20 +125,7 @@ impl<T: Element> Tensor<T> {
         &self.layout
     }
 
-    /// The number of axes.
-    pub fn rank(&self) -> usize {
-        self.layout.rank()
-    }
-
-    /// The number of elements.
-    pub fn len(&self) -> usize {
-        self.layout.len()
-    }
-
-    /// Whether some axis has length zero.
-    pub fn is_empty(&self) -> bool {
-        self.layout.is_empty()
-    }
+    shape_methods!();
 
     /// Borrows the elements.
     pub fn view(&self) -> View<'_, T> {
@@ -152,12 +160,8 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If it has more, or none.
     pub fn item(&self) -> Result<T, Error> {
-        require!(
-            self.len() == 1,
-            "item",
-            "shape {:?} does not have just one element",
-            self.shape()
-        );
+        let shape = self.shape();
+        require!(self.len() == 1, "item", "shape {shape:?} does not have just one element");
         Ok(self.data[self.layout.offset()])
     }
 

@@ -120,13 +120,8 @@ impl<T: Element> fmt::Display for Tensor<T> {
 
 impl<T: Element> fmt::Debug for Tensor<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "Tensor<{}> of shape {:?}, strides {:?}:",
-            T::TYPE,
-            self.shape(),
-            self.strides()
-        )?;
+        let (shape, strides) = (self.shape(), self.strides());
+        writeln!(f, "Tensor<{}> of shape {shape:?}, strides {strides:?}:", T::TYPE)?;
         fmt::Display::fmt(self, f)
     }
 }

@@ -35,11 +35,8 @@ impl Parts {
     fn of(text: &str) -> Self {
         let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
         let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        Self {
-            whole: whole.into(),
-            fraction: fraction.into(),
-            exponent: exponent.parse().unwrap_or(0),
-        }
+        let exponent = exponent.parse().unwrap_or(0);
+        Self { whole: whole.into(), fraction: fraction.into(), exponent }
     }
 }
 

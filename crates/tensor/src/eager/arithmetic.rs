@@ -36,10 +36,8 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn combine(&self, function: Binary, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
-        let layout = broadcast_layout(
-            Function::Combine(function).describe().0,
-            &[left.layout(), right.layout()],
-        )?;
+        let (name, _) = Function::Combine(function).describe();
+        let layout = broadcast_layout(name, &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.combine(function, left, right, out))
     }
 
@@ -54,100 +52,36 @@ pub trait Arithmetic<T: Number>: AsView<T> {
         Tensor::computed(executor, layout, |out| executor.clamp(input, min, max, out))
     }
 
-    /// `self + right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn try_add(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Add, right)
+    shorthands! {
+        result: Tensor<T>, errors: "If the shapes do not broadcast, or the memory cannot be had.";
+        /// `self + right`.
+        try_add(right: impl AsView<T>) => combine(Binary::Add, right);
+        /// `self - right`.
+        try_sub(right: impl AsView<T>) => combine(Binary::Sub, right);
+        /// `self * right`.
+        try_mul(right: impl AsView<T>) => combine(Binary::Mul, right);
+        /// `self / right`. Integers round toward zero.
+        try_div(right: impl AsView<T>) => combine(Binary::Div, right);
+        /// `self % right`, which has the sign of `self`.
+        try_rem(right: impl AsView<T>) => combine(Binary::Rem, right);
+        /// `self` to the power `right`.
+        pow(right: impl AsView<T>) => combine(Binary::Pow, right);
+        /// The smaller of each pair. NaN wins.
+        minimum(right: impl AsView<T>) => combine(Binary::Min, right);
+        /// The larger of each pair. NaN wins.
+        maximum(right: impl AsView<T>) => combine(Binary::Max, right);
     }
 
-    /// `self - right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn try_sub(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Sub, right)
-    }
-
-    /// `self * right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn try_mul(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Mul, right)
-    }
-
-    /// `self / right`. Integers round toward zero.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn try_div(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Div, right)
-    }
-
-    /// `self % right`, which has the sign of `self`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn try_rem(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Rem, right)
-    }
-
-    /// `self` to the power `right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn pow(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Pow, right)
-    }
-
-    /// The smaller of each pair. NaN wins.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn minimum(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Min, right)
-    }
-
-    /// The larger of each pair. NaN wins.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn maximum(&self, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
-        self.combine(Binary::Max, right)
-    }
-
-    /// The magnitude of each element.
-    ///
-    /// # Errors
-    /// If the memory cannot be had.
-    fn abs(&self) -> Result<Tensor<T>, Error> {
-        self.apply(Unary::Abs)
-    }
-
-    /// Rounds down.
-    ///
-    /// # Errors
-    /// If the memory cannot be had.
-    fn floor(&self) -> Result<Tensor<T>, Error> {
-        self.apply(Unary::Floor)
-    }
-
-    /// Rounds up.
-    ///
-    /// # Errors
-    /// If the memory cannot be had.
-    fn ceil(&self) -> Result<Tensor<T>, Error> {
-        self.apply(Unary::Ceil)
-    }
-
-    /// Rounds to the nearest integer, and halves to the even one.
-    ///
-    /// # Errors
-    /// If the memory cannot be had.
-    fn round(&self) -> Result<Tensor<T>, Error> {
-        self.apply(Unary::Round)
+    shorthands! {
+        result: Tensor<T>, errors: "If the memory cannot be had.";
+        /// The magnitude of each element.
+        abs() => apply(Unary::Abs);
+        /// Rounds down.
+        floor() => apply(Unary::Floor);
+        /// Rounds up.
+        ceil() => apply(Unary::Ceil);
+        /// Rounds to the nearest integer, and halves to the even one.
+        round() => apply(Unary::Round);
     }
 
     /// The square root of each element.

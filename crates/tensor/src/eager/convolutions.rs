@@ -1,34 +1,29 @@
 use bandwise_conv::Filter;
 use bandwise_view::{Layout, View};
 
+use crate::executor::Weights;
 use crate::{AsView, Conv, Conv1d, Conv2d, Error, Tensor};
 
 /// The weights of a convolution: a tensor or a view, which is packed on each call, or a [`Filter`]
 /// from [`Conv::pack`].
 #[derive(Clone, Debug)]
-pub struct ConvWeights<'a>(Source<'a>);
-
-#[derive(Clone, Debug)]
-enum Source<'a> {
-    Strided(View<'a, f32>),
-    Packed(&'a Filter),
-}
+pub struct ConvWeights<'a>(Weights<'a, f32, &'a Filter>);
 
 impl<'a> From<&'a Filter> for ConvWeights<'a> {
     fn from(filter: &'a Filter) -> Self {
-        Self(Source::Packed(filter))
+        Self(Weights::Packed(filter))
     }
 }
 
 impl<'a> From<View<'a, f32>> for ConvWeights<'a> {
     fn from(view: View<'a, f32>) -> Self {
-        Self(Source::Strided(view))
+        Self(Weights::Strided(view))
     }
 }
 
 impl<'a> From<&'a Tensor> for ConvWeights<'a> {
     fn from(tensor: &'a Tensor) -> Self {
-        Self(Source::Strided(tensor.view()))
+        Self(Weights::Strided(tensor.view()))
     }
 }
 
@@ -38,8 +33,8 @@ fn convolve<const D: usize>(
     options: &Conv<'_, D>,
 ) -> Result<Tensor, Error> {
     let filter = match weights.0 {
-        Source::Strided(view) => &options.pack(view)?,
-        Source::Packed(filter) => filter,
+        Weights::Strided(view) => &options.pack(view)?,
+        Weights::Packed(filter) => filter,
     };
     let (executor, input) = (input.executor(), input.as_view());
     let layout = Layout::channels_last(&options.output_shape(input.shape(), filter)?)?;

@@ -65,52 +65,21 @@ pub trait Elementwise<T: Element>: AsView<T> {
         Tensor::computed(executor, layout, |out| executor.compare(comparison, left, right, out))
     }
 
-    /// Where `self == right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::Equal, right)
-    }
-
-    /// Where `self != right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn not_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::NotEqual, right)
-    }
-
-    /// Where `self < right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn less(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::Less, right)
-    }
-
-    /// Where `self <= right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn less_or_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::LessOrEqual, right)
-    }
-
-    /// Where `self > right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn greater(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::Greater, right)
-    }
-
-    /// Where `self >= right`.
-    ///
-    /// # Errors
-    /// If the shapes do not broadcast, or the memory cannot be had.
-    fn greater_or_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>, Error> {
-        self.compare(Comparison::GreaterOrEqual, right)
+    shorthands! {
+        result: Tensor<bool>,
+        errors: "If the shapes do not broadcast, or the memory cannot be had.";
+        /// Where `self == right`.
+        equal(right: impl AsView<T>) => compare(Comparison::Equal, right);
+        /// Where `self != right`.
+        not_equal(right: impl AsView<T>) => compare(Comparison::NotEqual, right);
+        /// Where `self < right`.
+        less(right: impl AsView<T>) => compare(Comparison::Less, right);
+        /// Where `self <= right`.
+        less_or_equal(right: impl AsView<T>) => compare(Comparison::LessOrEqual, right);
+        /// Where `self > right`.
+        greater(right: impl AsView<T>) => compare(Comparison::Greater, right);
+        /// Where `self >= right`.
+        greater_or_equal(right: impl AsView<T>) => compare(Comparison::GreaterOrEqual, right);
     }
 }
 

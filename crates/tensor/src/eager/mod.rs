@@ -14,6 +14,22 @@ macro_rules! for_tensors_and_views {
     };
 }
 
+/// Declares methods that only call a more general one, and share their result and their errors.
+macro_rules! shorthands {
+    (
+        result: $result:ty, errors: $errors:literal;
+        $($(#[$doc:meta])* $name:ident($($input:ident: $type:ty),*) => $general:ident $call:tt;)*
+    ) => {$(
+        $(#[$doc])*
+        ///
+        /// # Errors
+        #[doc = $errors]
+        fn $name(&self, $($input: $type),*) -> Result<$result, Error> {
+            self.$general $call
+        }
+    )*};
+}
+
 mod arithmetic;
 mod convolutions;
 mod elementwise;

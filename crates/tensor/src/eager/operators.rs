@@ -27,35 +27,47 @@ fn scalar_first<T: Number>(
     Tensor::computed(executor, layout, |out| executor.combine(function, left, right.view(), out))
 }
 
-macro_rules! arithmetic {
-    ($($operator:ident::$method:ident, $assign:ident::$assign_method:ident;)*) => {$(
-        impl<T: Number, R: AsView<T>> $operator<R> for Tensor<T> {
+/// An operator and its assigning form, by way of the method `$apply` and its `$owned` twin.
+macro_rules! operator {
+    (
+        <$($generic:ident: $bound:path)?> $element:ty, $operator:ident::$method:ident,
+        $assign:ident::$assign_method:ident, $apply:ident, $owned:ident, $function:expr
+    ) => {
+        impl<$($generic: $bound,)? R: AsView<$element>> $operator<R> for Tensor<$element> {
             type Output = Self;
 
             #[track_caller]
             fn $method(self, right: R) -> Self {
-                or_panic(self.combine_owned(Binary::$operator, right))
+                or_panic(self.$owned($function, right))
             }
         }
 
-        impl<T: Number, R: AsView<T>> $operator<R> for &Tensor<T> {
-            type Output = Tensor<T>;
+        impl<$($generic: $bound,)? R: AsView<$element>> $operator<R> for &Tensor<$element> {
+            type Output = Tensor<$element>;
 
             #[track_caller]
-            fn $method(self, right: R) -> Tensor<T> {
-                or_panic(self.combine(Binary::$operator, right))
+            fn $method(self, right: R) -> Tensor<$element> {
+                or_panic(self.$apply($function, right))
             }
         }
 
-        impl<T: Number, R: AsView<T>> $assign<R> for Tensor<T> {
+        impl<$($generic: $bound,)? R: AsView<$element>> $assign<R> for Tensor<$element> {
             #[track_caller]
             fn $assign_method(&mut self, right: R) {
                 or_panic(self.update(|executor, out| {
-                    executor.combine(Binary::$operator, Operand::Output, right.as_view(), out)
+                    executor.$apply($function, Operand::Output, right.as_view(), out)
                 }));
             }
         }
+    };
+}
 
+macro_rules! arithmetic {
+    ($($operator:ident::$method:ident, $assign:ident::$assign_method:ident;)*) => {$(
+        operator!(
+            <T: Number> T, $operator::$method, $assign::$assign_method,
+            combine, combine_owned, Binary::$operator
+        );
         arithmetic!(@scalar $operator::$method, f32 f64 i8 i16 i32 i64 u8 u16 u32 u64);
     )*};
     (@scalar $operator:ident::$method:ident, $($number:ty)*) => {$(
@@ -107,54 +119,20 @@ impl<T: Number + Neg> Neg for &Tensor<T> {
     }
 }
 
-fn logic_owned(
-    mut left: Tensor<bool>,
-    function: Logic,
-    right: View<'_, bool>,
-) -> Result<Tensor<bool>, Error> {
-    if !left.can_hold_result_with(right.shape()) {
-        return left.logic(function, right);
+impl Tensor<bool> {
+    fn logic_owned(mut self, function: Logic, right: impl AsView<bool>) -> Result<Self, Error> {
+        let right = right.as_view();
+        if !self.can_hold_result_with(right.shape()) {
+            return self.logic(function, right);
+        }
+        self.update(|executor, out| executor.logic(function, Operand::Output, right, out))?;
+        Ok(self)
     }
-    left.update(|executor, out| executor.logic(function, Operand::Output, right, out))?;
-    Ok(left)
 }
 
-macro_rules! logic {
-    ($($operator:ident::$method:ident, $assign:ident::$assign_method:ident, $function:ident;)*) => {$(
-        impl<R: AsView<bool>> $assign<R> for Tensor<bool> {
-            #[track_caller]
-            fn $assign_method(&mut self, right: R) {
-                or_panic(self.update(|executor, out| {
-                    executor.logic(Logic::$function, Operand::Output, right.as_view(), out)
-                }));
-            }
-        }
-
-        impl<R: AsView<bool>> $operator<R> for Tensor<bool> {
-            type Output = Self;
-
-            #[track_caller]
-            fn $method(self, right: R) -> Self {
-                or_panic(logic_owned(self, Logic::$function, right.as_view()))
-            }
-        }
-
-        impl<R: AsView<bool>> $operator<R> for &Tensor<bool> {
-            type Output = Tensor<bool>;
-
-            #[track_caller]
-            fn $method(self, right: R) -> Tensor<bool> {
-                self.clone().$method(right)
-            }
-        }
-    )*};
-}
-
-logic! {
-    BitAnd::bitand, BitAndAssign::bitand_assign, And;
-    BitOr::bitor, BitOrAssign::bitor_assign, Or;
-    BitXor::bitxor, BitXorAssign::bitxor_assign, Xor;
-}
+operator!(<> bool, BitAnd::bitand, BitAndAssign::bitand_assign, logic, logic_owned, Logic::And);
+operator!(<> bool, BitOr::bitor, BitOrAssign::bitor_assign, logic, logic_owned, Logic::Or);
+operator!(<> bool, BitXor::bitxor, BitXorAssign::bitxor_assign, logic, logic_owned, Logic::Xor);
 
 impl Not for Tensor<bool> {
     type Output = Self;

@@ -7,7 +7,7 @@ use bandwise_view::{Layout, View};
 use super::layout_in_order_of;
 use crate::error::invalid;
 use crate::executor::image_shape;
-use crate::{AsView, Error, Executor, PerAxis, Tensor};
+use crate::{AsView, Error, PerAxis, Tensor};
 
 /// Padding, resizing and shuffling, for every element type. Images are
 /// `[batch, channels, rows, columns]`, and results keep their input's order in memory.
@@ -27,7 +27,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// # Errors
     /// As for [`Pad::new`], or if the memory cannot be had.
     fn pad(&self, amounts: &[(isize, isize)], mode: PadMode) -> Result<Tensor<T>, Error> {
-        padded(self.executor(), self.as_view(), amounts, mode, T::default())
+        padded(self, &Pad::new(self.as_view().shape(), amounts, mode)?, T::default())
     }
 
     /// As [`pad`](Self::pad), with a constant of the caller's.
@@ -35,7 +35,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// # Errors
     /// As for [`Pad::new`], or if the memory cannot be had.
     fn pad_with(&self, amounts: &[(isize, isize)], value: T) -> Result<Tensor<T>, Error> {
-        padded(self.executor(), self.as_view(), amounts, PadMode::Constant, value)
+        padded(self, &Pad::new(self.as_view().shape(), amounts, PadMode::Constant)?, value)
     }
 
     /// Repeats each pixel `factors` times down and across.
@@ -44,8 +44,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// If this is no batch of images, a factor is zero, or the memory cannot be had.
     fn upsample_nearest2d(&self, factors: impl Into<PerAxis<2>>) -> Result<Tensor<T>, Error> {
         let [.., rows, columns] = image_shape("upsample_nearest2d", self.as_view().shape())?;
-        let resize = Resize::upsample([rows, columns], factors.into().0)?;
-        resized(self.executor(), self.as_view(), &resize)
+        resized(self, &Resize::upsample([rows, columns], factors.into().0)?)
     }
 
     /// Resizes images to `[rows, columns]`. [`ResizeOptions::linear`] is PyTorch's `bilinear`.
@@ -59,8 +58,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
         options: ResizeOptions,
     ) -> Result<Tensor<T>, Error> {
         let [.., rows, columns] = image_shape("resize2d", self.as_view().shape())?;
-        let resize = Resize::new([rows, columns], size.into().0, options)?;
-        resized(self.executor(), self.as_view(), &resize)
+        resized(self, &Resize::new([rows, columns], size.into().0, options)?)
     }
 
     /// Moves each `factor²` channels into a block of pixels, in PyTorch's order.
@@ -70,8 +68,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// had.
     fn pixel_shuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
         let [.., rows, columns] = image_shape("pixel_shuffle", self.as_view().shape())?;
-        let shuffle = PixelShuffle::new([rows, columns], factor, ShuffleOrder::ChannelMajor)?;
-        shuffled(self.executor(), self.as_view(), &shuffle)
+        shuffled(self, &PixelShuffle::new([rows, columns], factor, ShuffleOrder::ChannelMajor)?)
     }
 
     /// The inverse of [`pixel_shuffle`](Self::pixel_shuffle).
@@ -80,40 +77,37 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// If this is no batch of images, they are not whole blocks, or the memory cannot be had.
     fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
         let [.., rows, columns] = image_shape("pixel_unshuffle", self.as_view().shape())?;
-        let shuffle = PixelShuffle::inverse([rows, columns], factor, ShuffleOrder::ChannelMajor)?;
-        shuffled(self.executor(), self.as_view(), &shuffle)
+        shuffled(self, &PixelShuffle::inverse([rows, columns], factor, ShuffleOrder::ChannelMajor)?)
     }
 }
 
 for_tensors_and_views!(Rearrange<T: Element>);
 
 fn padded<T: Element>(
-    executor: &Executor,
-    input: View<'_, T>,
-    amounts: &[(isize, isize)],
-    mode: PadMode,
+    input: &(impl AsView<T> + ?Sized),
+    pad: &Pad,
     value: T,
 ) -> Result<Tensor<T>, Error> {
-    let pad = Pad::new(input.shape(), amounts, mode)?;
+    let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_in_order_of(input.layout(), &pad.output_shape())?;
-    Tensor::computed(executor, layout, |out| executor.pad(input, &pad, value, out))
+    Tensor::computed(executor, layout, |out| executor.pad(input, pad, value, out))
 }
 
 fn resized<T: Element>(
-    executor: &Executor,
-    input: View<'_, T>,
+    input: &(impl AsView<T> + ?Sized),
     resize: &Resize,
 ) -> Result<Tensor<T>, Error> {
+    let (executor, input) = (input.executor(), input.as_view());
     let ([rows, columns], shape) = (resize.output_size(), input.shape());
     let layout = layout_in_order_of(input.layout(), &[shape[0], shape[1], rows, columns])?;
     Tensor::computed(executor, layout, |out| executor.resize(input, resize, out))
 }
 
 fn shuffled<T: Element>(
-    executor: &Executor,
-    input: View<'_, T>,
+    input: &(impl AsView<T> + ?Sized),
     shuffle: &PixelShuffle,
 ) -> Result<Tensor<T>, Error> {
+    let (executor, input) = (input.executor(), input.as_view());
     let ([rows, columns], shape) = (shuffle.output_size(), input.shape());
     let shape = [shape[0], shuffle.output_channels(shape[1])?, rows, columns];
     let layout = layout_in_order_of(input.layout(), &shape)?;

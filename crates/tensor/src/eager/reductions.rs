@@ -1,7 +1,7 @@
 use bandwise_ops::{Number, Reduction, Tie};
 use bandwise_plan::Plan;
 use bandwise_storage::Element;
-use bandwise_view::{Layout, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 
 use super::layout_in_order_of;
 use crate::executor::{reduced_shape, reduction_name, without_axes};
@@ -30,44 +30,19 @@ pub trait Reductions<T: Number>: AsView<T> {
         })
     }
 
-    /// The sum. Integers wrap.
-    ///
-    /// # Errors
-    /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn sum(&self, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
-        self.reduce(Reduction::Sum, axes)
-    }
-
-    /// The mean. That of integers is rounded toward zero.
-    ///
-    /// # Errors
-    /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn mean(&self, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
-        self.reduce(Reduction::Mean, axes)
-    }
-
-    /// The product. Integers wrap.
-    ///
-    /// # Errors
-    /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn product(&self, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
-        self.reduce(Reduction::Product, axes)
-    }
-
-    /// The largest element. NaN wins.
-    ///
-    /// # Errors
-    /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn max(&self, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
-        self.reduce(Reduction::Max, axes)
-    }
-
-    /// The smallest element. NaN wins.
-    ///
-    /// # Errors
-    /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn min(&self, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
-        self.reduce(Reduction::Min, axes)
+    shorthands! {
+        result: Tensor<T>,
+        errors: "If an axis is out of range or named twice, or the memory cannot be had.";
+        /// The sum. Integers wrap.
+        sum(axes: impl Into<Axes>) => reduce(Reduction::Sum, axes);
+        /// The mean. That of integers is rounded toward zero.
+        mean(axes: impl Into<Axes>) => reduce(Reduction::Mean, axes);
+        /// The product. Integers wrap.
+        product(axes: impl Into<Axes>) => reduce(Reduction::Product, axes);
+        /// The largest element. NaN wins.
+        max(axes: impl Into<Axes>) => reduce(Reduction::Max, axes);
+        /// The smallest element. NaN wins.
+        min(axes: impl Into<Axes>) => reduce(Reduction::Min, axes);
     }
 
     /// The index of the first largest element, counted in row-major order among `axes`. NaN wins.
@@ -101,16 +76,10 @@ pub(super) fn reduced<T: Element, O: Element>(
 ) -> Result<Tensor<O>, Error> {
     let (executor, input) = (input.executor(), input.as_view());
     let named = axes.of_rank(input.rank());
-    let layout = result_layout(name, input.layout(), &named, axes.kept)?;
+    let mut layout =
+        layout_in_order_of(input.layout(), &reduced_shape(name, input.shape(), &named)?)?;
+    if !axes.kept {
+        layout = layout.reshape(&without_axes(input.shape(), &named))?;
+    }
     Tensor::computed(executor, layout, |out| compute(executor, input, &named, out))
-}
-
-fn result_layout(
-    name: &'static str,
-    input: &Layout,
-    axes: &[usize],
-    kept: bool,
-) -> Result<Layout, Error> {
-    let layout = layout_in_order_of(input, &reduced_shape(name, input.shape(), axes)?)?;
-    Ok(if kept { layout } else { layout.reshape(&without_axes(input.shape(), axes))? })
 }

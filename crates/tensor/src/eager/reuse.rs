@@ -36,9 +36,7 @@ impl<T: Element> Tensor<T> {
         let (shape, lengths) = (self.shape(), source.shape());
         let fits = |axis: usize| origin[axis].saturating_add(lengths[axis]) <= shape[axis];
         require!(
-            origin.len() == shape.len()
-                && lengths.len() == shape.len()
-                && (0..shape.len()).all(fits),
+            [origin.len(), lengths.len()] == [shape.len(); 2] && (0..shape.len()).all(fits),
             "set_slice",
             "a block of {lengths:?} at {origin:?} does not lie within {shape:?}"
         );

@@ -175,19 +175,18 @@ impl<'a, const D: usize> Conv<'a, D> {
         let name = Self::name(wanted);
         require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
         require!(D == 2 || filter.kernel()[0] == 1, name, "the filter was packed for two axes");
+        let (rank, expected) = (D + 2, filter.input_channels());
         require!(
-            input.len() == D + 2,
+            input.len() == rank,
             name,
-            "input {input:?} must have {} axes, of which the first is the batch",
-            D + 2
+            "input {input:?} must have {rank} axes, of which the first is the batch"
         );
         require!(
-            input[1] == filter.input_channels(),
+            input[1] == expected,
             name,
-            "input {input:?} has {} channels, but weights {:?} expect {}",
+            "input {input:?} has {} channels, but weights {:?} expect {expected}",
             input[1],
-            Self::weights_shape(filter),
-            filter.input_channels()
+            Self::weights_shape(filter)
         );
         let size = planar::<_, D>(std::array::from_fn(|axis| input[2 + axis]), 1);
         let layer =
@@ -249,7 +248,7 @@ impl Executor {
             inputs.push(erased(residual.reshape(out.shape())?));
         }
         let [residual, residual_after] = options.residuals.each_ref().map(Option::is_some);
-        let (bias, activation) = (bias.as_deref().map(Held::Lent), options.activation);
+        let activation = options.activation;
         let mut stage = stages::Conv::new(Held::Lent(filter), layer.outline());
         stage.epilogue = Epilogue { bias, residual, activation, residual_after };
         self.run(&stage, &mut inputs, &mut [out.into()])

@@ -62,7 +62,8 @@ impl Executor {
         function: impl Fn(A) -> O + Sync,
     ) -> Result<Plan, Error> {
         let stage = Simple::new("map", CLOSURE_OPERATIONS, |mut call| {
-            Ok(ops::map_with(call.isa(), operand(&call, 0)?, call.output()?, &function)?)
+            let input = operand(call.optional_input(0))?;
+            Ok(ops::map_with(call.isa(), input, call.output()?, &function)?)
         });
         self.elementwise(&stage, &mut [erased(input)], out.into())
     }
@@ -78,11 +79,8 @@ impl Executor {
         right: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        self.elementwise(
-            &Function::Combine(function),
-            &mut [erased(left), erased(right)],
-            out.into(),
-        )
+        let inputs = &mut [erased(left), erased(right)];
+        self.elementwise(&Function::Combine(function), inputs, out.into())
     }
 
     /// Applies a closure to each pair of elements, in no fixed order.
@@ -97,7 +95,8 @@ impl Executor {
         function: impl Fn(A, B) -> O + Sync,
     ) -> Result<Plan, Error> {
         let stage = Simple::new("combine", CLOSURE_OPERATIONS, |mut call| {
-            let (left, right) = (operand(&call, 0)?, operand(&call, 1)?);
+            let left = operand(call.optional_input(0))?;
+            let right = operand(call.optional_input(1))?;
             Ok(ops::combine_with(call.isa(), left, right, call.output()?, &function)?)
         });
         self.elementwise(&stage, &mut [erased(left), erased(right)], out.into())
@@ -114,11 +113,8 @@ impl Executor {
         max: View<'_, T>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        self.elementwise(
-            &Function::Clamp,
-            &mut [erased(input), erased(min), erased(max)],
-            out.into(),
-        )
+        let inputs = &mut [erased(input), erased(min), erased(max)];
+        self.elementwise(&Function::Clamp, inputs, out.into())
     }
 
     /// `input * scale + shift`, rounded once.
@@ -132,11 +128,8 @@ impl Executor {
         shift: View<'_, f32>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.elementwise(
-            &Function::ScaleAndShift,
-            &mut [erased(input), erased(scale), erased(shift)],
-            out.into(),
-        )
+        let inputs = &mut [erased(input), erased(scale), erased(shift)];
+        self.elementwise(&Function::ScaleAndShift, inputs, out.into())
     }
 
     /// Compares each pair of elements.
@@ -150,11 +143,8 @@ impl Executor {
         right: View<'_, T>,
         out: ViewMut<'_, bool>,
     ) -> Result<Plan, Error> {
-        self.elementwise(
-            &Function::Compare(comparison),
-            &mut [erased(left), erased(right)],
-            out.into(),
-        )
+        let inputs = &mut [erased(left), erased(right)];
+        self.elementwise(&Function::Compare(comparison), inputs, out.into())
     }
 
     /// Combines two masks.
@@ -182,11 +172,8 @@ impl Executor {
         no: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
-        self.elementwise(
-            &Function::Select,
-            &mut [erased(mask), erased(yes), erased(no)],
-            out.into(),
-        )
+        let inputs = &mut [erased(mask), erased(yes), erased(no)];
+        self.elementwise(&Function::Select, inputs, out.into())
     }
 
     fn elementwise(

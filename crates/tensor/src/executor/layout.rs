@@ -6,10 +6,9 @@ use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
 use super::{Executor, check_output, erased};
-use crate::Error;
-use crate::Tensor;
 use crate::error::invalid;
 use crate::stages::{self, Held, Simple};
+use crate::{Error, Tensor};
 
 /// The lengths of a batch of images.
 pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 4], Error> {
@@ -48,11 +47,8 @@ impl Executor {
         let name = "pixel_shuffle";
         let [images, channels, ..] = image_shape(name, input.shape())?;
         let [rows, columns] = shuffle.output_size();
-        check_output(
-            name,
-            out.shape(),
-            &[images, shuffle.output_channels(channels)?, rows, columns],
-        )?;
+        let channels = shuffle.output_channels(channels)?;
+        check_output(name, out.shape(), &[images, channels, rows, columns])?;
         self.run(shuffle, &mut [erased(input)], &mut [out.into()])
     }
 

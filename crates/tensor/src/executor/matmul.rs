@@ -1,7 +1,5 @@
 //! Matrix products and their options.
 
-use std::borrow::Cow;
-
 use bandwise_matmul::{Packed, Scalar};
 use bandwise_plan::Plan;
 use bandwise_simd::Activation;
@@ -53,26 +51,27 @@ impl<'a, T: Scalar> Matmul<'a, T> {
 
 /// The right operand of a matrix product: a tensor, a view, or a [`Packed`] constant.
 #[derive(Clone, Debug)]
-pub struct MatmulRight<'a, T: Scalar>(Source<'a, T>);
+pub struct MatmulRight<'a, T: Scalar>(Weights<'a, T, &'a Packed<T>>);
 
+/// Weights as the caller has them.
 #[derive(Clone, Debug)]
-enum Source<'a, T: Scalar> {
+pub(crate) enum Weights<'a, T, P> {
     Strided(View<'a, T>),
-    Packed(&'a Packed<T>),
+    Packed(P),
 }
 
 impl<T: Scalar> MatmulRight<'_, T> {
     pub(crate) fn shape(&self) -> Shape {
         match &self.0 {
-            Source::Strided(view) => Shape::from_slice(view.shape()),
-            Source::Packed(packed) => Shape::from_slice(&packed.shape()),
+            Weights::Strided(view) => Shape::from_slice(view.shape()),
+            Weights::Packed(packed) => Shape::from_slice(&packed.shape()),
         }
     }
 }
 
 impl<'a, T: Scalar> From<View<'a, T>> for MatmulRight<'a, T> {
     fn from(view: View<'a, T>) -> Self {
-        Self(Source::Strided(view))
+        Self(Weights::Strided(view))
     }
 }
 
@@ -90,7 +89,7 @@ impl<'a, T: Scalar> From<&'a Tensor<T>> for MatmulRight<'a, T> {
 
 impl<'a, T: Scalar> From<&'a Packed<T>> for MatmulRight<'a, T> {
     fn from(packed: &'a Packed<T>) -> Self {
-        Self(Source::Packed(packed))
+        Self(Weights::Packed(packed))
     }
 }
 
@@ -105,10 +104,8 @@ pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Shape, Error> {
     let (Some((depth, rows)), Some((right_depth, columns))) =
         (left_matrix.split_last(), right_matrix.split_first())
     else {
-        return Err(invalid(
-            "matmul",
-            format_args!("{left:?} and {right:?} must each have an axis"),
-        ));
+        let reason = format_args!("{left:?} and {right:?} must each have an axis");
+        return Err(invalid("matmul", reason));
     };
     require!(
         depth == right_depth,
@@ -128,10 +125,10 @@ pub(super) fn bias_slice<'a, T: Clone>(
     operation: &'static str,
     bias: &View<'a, T>,
     len: usize,
-) -> Result<Cow<'a, [T]>, Error> {
+) -> Result<Held<'a, [T]>, Error> {
     let shape = bias.shape();
     require!(shape == [len], operation, "the bias is {shape:?}, but the result needs [{len}]");
-    Ok(bias.as_slice().map_or_else(|| bias.to_vec().into(), Cow::Borrowed))
+    Ok(bias.as_slice().map_or_else(|| Held::Shared(bias.to_vec().into()), Held::Lent))
 }
 
 impl Executor {
@@ -142,26 +139,17 @@ impl Executor {
     /// If the shapes do not fit each other, or scratch memory cannot be had.
     pub fn matmul<'a, T: Scalar>(
         &self,
-        left: View<'a, T>,
-        right: impl Into<MatmulRight<'a, T>>,
-        options: &Matmul<'a, T>,
-        out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
-        self.multiply(left, right.into(), options, out)
-    }
-
-    fn multiply<'a, T: Scalar>(
-        &self,
         mut left: View<'a, T>,
-        right: MatmulRight<'a, T>,
+        right: impl Into<MatmulRight<'a, T>>,
         options: &Matmul<'a, T>,
         mut out: ViewMut<'_, T>,
     ) -> Result<Plan, Error> {
+        let right = right.into();
         let result = matmul_shape(left.shape(), &right.shape())?;
         check_output("matmul", out.shape(), &result)?;
         let (mut right, packed) = match right.0 {
-            Source::Strided(view) => (Some(view), None),
-            Source::Packed(packed) => (None, Some(Held::Lent(packed))),
+            Weights::Strided(view) => (Some(view), None),
+            Weights::Packed(packed) => (None, Some(Held::Lent(packed))),
         };
         if let Some(vector) = right.take_if(|view| view.rank() == 1) {
             (right, out) = (Some(vector.insert_axis(1)?), out.insert_axis(result.len())?);
@@ -177,10 +165,9 @@ impl Executor {
             inputs.push(erased(residual.reshape(out.shape())?));
         }
         let columns = out.shape()[rank - 1];
-        let bias =
-            options.bias.as_ref().map(|bias| bias_slice("matmul", bias, columns)).transpose()?;
+        let bias = options.bias.as_ref().map(|bias| bias_slice("matmul", bias, columns));
         let epilogue = Epilogue {
-            bias: bias.as_deref().map(Held::Lent),
+            bias: bias.transpose()?,
             residual: options.residual.is_some(),
             activation: options.activation,
             residual_after: options.residual_after.is_some(),

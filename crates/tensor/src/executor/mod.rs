@@ -22,6 +22,7 @@ use smallvec::SmallVec;
 
 pub use self::conv::{Conv, Conv1d, Conv2d};
 pub(crate) use self::layout::image_shape;
+pub(crate) use self::matmul::Weights;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};
 pub(crate) use self::reduce::{reduced_shape, reduction_name, without_axes};
@@ -216,12 +217,8 @@ fn stretched<'a, T>(
         return Ok(view);
     }
     let own = Shape::from_slice(view.shape());
-    view.stretch(shape).map_err(|_| {
-        invalid(
-            operation,
-            format_args!("{role} {own:?} does not broadcast to the result's {shape:?}"),
-        )
-    })
+    let reason = format_args!("{role} {own:?} does not broadcast to the result's {shape:?}");
+    view.stretch(shape).map_err(|_| invalid(operation, reason))
 }
 
 fn check_output(operation: &'static str, output: &[usize], result: &[usize]) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! Softmax and the norms.
 
-use bandwise_band::Call;
+use bandwise_band::{Call, Stage};
 use bandwise_ops::{Norm, Operand};
 use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
@@ -46,11 +46,8 @@ fn check_channels(
 
 /// What a vector with a value for each channel, or a scalar, has for the channels of a call.
 fn part<'a>(view: &View<'a, f32>, call: &Call<'_>) -> Result<View<'a, f32>, bandwise_view::Error> {
-    if view.rank() == 0 {
-        Ok(view.clone())
-    } else {
-        view.clone().narrow(0, call.region()[1].clone())
-    }
+    let view = view.clone();
+    if view.rank() == 0 { Ok(view) } else { view.narrow(0, call.region()[1].clone()) }
 }
 
 fn with_parts<'a>(norm: &Norm<'a>, call: &Call<'_>) -> Result<Norm<'a>, bandwise_view::Error> {
@@ -71,7 +68,7 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.softmax_of(false, input.into(), axis, out)
+        self.softmax_of(Softmax { axis, log: false }, input.into(), out)
     }
 
     /// The logarithm of [`softmax`](Self::softmax).
@@ -84,7 +81,7 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.softmax_of(true, input.into(), axis, out)
+        self.softmax_of(Softmax { axis, log: true }, input.into(), out)
     }
 
     /// Normalises over `first_axis` and all later axes.
@@ -98,7 +95,14 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.layer_norm_of(input.into(), first_axis, norm, out)
+        let (name, input) = ("layer_norm", input.into());
+        check(name, &input, first_axis, out.shape())?;
+        for parameter in norm.parameters() {
+            check_broadcast(name, parameter.shape(), out.shape())?;
+        }
+        let (axes, [weight, bias]) = (first_axis..out.rank(), norm.parameters());
+        let stage = LayerNorm { axes, epsilon: norm.epsilon_value(), scale: true, bias: true };
+        self.run(&stage, &mut [erased(input), erased(weight), erased(bias)], &mut [out.into()])
     }
 
     /// Normalises each channel, along axis 1, by a given mean and variance.
@@ -113,7 +117,15 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.batch_norm_of(input.into(), [&mean, &variance], norm, out)
+        let (name, input) = ("batch_norm", input.into());
+        check(name, &input, 1, out.shape())?;
+        check_channels(name, out.shape(), norm, &[&mean, &variance])?;
+        let stage = Simple::new(name, 2.0, |mut call| {
+            let (mean, variance) = (part(&mean, &call)?, part(&variance, &call)?);
+            let input = operand(call.optional_input(0))?;
+            Ok(with_parts(norm, &call)?.batch(call.isa(), input, mean, variance, call.output()?)?)
+        });
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
     /// Normalises each of `groups` equal runs of channels in each image. With a group for each
@@ -128,78 +140,29 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        self.group_norm_of(input.into(), groups, norm, out)
+        let (name, input) = ("group_norm", input.into());
+        check(name, &input, 1, out.shape())?;
+        check_channels(name, out.shape(), norm, &[])?;
+        let channels = out.shape()[1];
+        let divides = groups != 0 && channels.is_multiple_of(groups);
+        require!(divides, name, "{channels} channels do not form {groups} equal groups");
+        let size = (channels / groups).max(1);
+        let stage = Simple::new(name, 5.0, |mut call| {
+            let groups = (call.region()[1].len() / size).max(1);
+            let input = operand(call.optional_input(0))?;
+            Ok(with_parts(norm, &call)?.group(call.isa(), input, groups, call.output()?)?)
+        });
+        let stage = stage.grouped(1, size).uncut(2..out.rank());
+        self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
     fn softmax_of(
         &self,
-        logarithm: bool,
+        stage: Softmax,
         input: Operand<'_, f32>,
-        axis: usize,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan, Error> {
-        let name = if logarithm { "log_softmax" } else { "softmax" };
-        check(name, &input, axis, out.shape())?;
-        self.run(&Softmax { axis, log: logarithm }, &mut [erased(input)], &mut [out.into()])
-    }
-
-    fn layer_norm_of(
-        &self,
-        input: Operand<'_, f32>,
-        first_axis: usize,
-        norm: &Norm<'_>,
-        out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
-        let name = "layer_norm";
-        check(name, &input, first_axis, out.shape())?;
-        for parameter in norm.parameters() {
-            check_broadcast(name, parameter.shape(), out.shape())?;
-        }
-        let (axes, [weight, bias]) = (first_axis..out.rank(), norm.parameters());
-        let stage = LayerNorm { axes, epsilon: norm.epsilon_value(), scale: true, bias: true };
-        self.run(&stage, &mut [erased(input), erased(weight), erased(bias)], &mut [out.into()])
-    }
-
-    fn batch_norm_of(
-        &self,
-        input: Operand<'_, f32>,
-        [mean, variance]: [&View<'_, f32>; 2],
-        norm: &Norm<'_>,
-        out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
-        let name = "batch_norm";
-        check(name, &input, 1, out.shape())?;
-        check_channels(name, out.shape(), norm, &[mean, variance])?;
-        let stage = Simple::new(name, 2.0, |mut call| {
-            let (mean, variance, input) =
-                (part(mean, &call)?, part(variance, &call)?, operand(&call, 0)?);
-            Ok(with_parts(norm, &call)?.batch(call.isa(), input, mean, variance, call.output()?)?)
-        });
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
-    }
-
-    fn group_norm_of(
-        &self,
-        input: Operand<'_, f32>,
-        groups: usize,
-        norm: &Norm<'_>,
-        out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
-        let name = "group_norm";
-        check(name, &input, 1, out.shape())?;
-        check_channels(name, out.shape(), norm, &[])?;
-        let channels = out.shape()[1];
-        require!(
-            groups != 0 && channels.is_multiple_of(groups),
-            name,
-            "{channels} channels do not form {groups} equal groups"
-        );
-        let size = (channels / groups).max(1);
-        let stage = Simple::new(name, 5.0, |mut call| {
-            let (groups, input) = ((call.region()[1].len() / size).max(1), operand(&call, 0)?);
-            Ok(with_parts(norm, &call)?.group(call.isa(), input, groups, call.output()?)?)
-        });
-        let stage = stage.grouped(1, size).uncut(2..out.rank());
+        check(stage.name(), &input, stage.axis, out.shape())?;
         self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 }

@@ -20,9 +20,8 @@ pub(crate) fn windowed_shape(
     let mut result = Shape::from_slice(shape);
     require!(first_axis < shape.len(), name, "shape {shape:?} has no axis {first_axis}");
     for (len, window) in result[first_axis..].iter_mut().zip(windows) {
-        *len = window
-            .output_len(*len)
-            .map_err(|error| invalid(name, format_args!("input {shape:?} and its {error}")))?;
+        let refused = |error| invalid(name, format_args!("input {shape:?} and its {error}"));
+        *len = window.output_len(*len).map_err(refused)?;
     }
     Ok(result)
 }

@@ -96,13 +96,8 @@ impl Attention {
             return (0..count).try_for_each(|index| {
                 let [queries, keys, values] = factors.clone().map(|view| view.select(0, index));
                 let mask = mask.clone().map(|mask| mask.select(0, index)).transpose()?;
-                self.heads(
-                    isa,
-                    [queries?, keys?, values?],
-                    mask,
-                    out.reborrow().select(0, index)?,
-                    room,
-                )
+                let out = out.reborrow().select(0, index)?;
+                self.heads(isa, [queries?, keys?, values?], mask, out, room)
             });
         }
         let Self { scale, zero_if_undefined, len, .. } = *self;
@@ -115,9 +110,8 @@ impl Attention {
             let layout = Layout::new(&[rows.len(), len], &[stride as isize, 1], 0)?;
 
             let product = Product::new(queries.clone().narrow(0, rows.clone())?, keys.clone());
-            product
-                .compute(isa, ViewMut::from_layout(scores, layout.clone())?, scratch)
-                .map_err(refused)?;
+            let target = ViewMut::from_layout(scores, layout.clone())?;
+            product.compute(isa, target, scratch).map_err(refused)?;
             let mask = mask.clone().map(|mask| mask.narrow(0, rows.clone())).transpose()?;
             isa.run(AttentionWeights { scale, zero_if_undefined, len, scores, mask, mask_rows })?;
             let product = Product::new(View::from_layout(scores, layout)?, values.clone());

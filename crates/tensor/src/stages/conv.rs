@@ -6,7 +6,7 @@ use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_conv::{Convolution, Filter, Outline, Patch, Target};
 use smallvec::SmallVec;
 
-use super::{Epilogue, Held, image_size};
+use super::{Epilogue, Held};
 
 /// Its inputs are a batch of images and the residuals. Pairs are `[rows, columns]`.
 #[derive(Clone, Debug)]
@@ -71,12 +71,12 @@ impl Stage for Conv<'_> {
     fn load(&self, size: &[usize]) -> Load {
         let transcendental = f64::from(u8::from(self.epilogue.is_transcendental()));
         (Load::new().activations(transcendental).for_each(size))
-            .multiply_adds(self.outline.effort(image_size(size)) * size[0] as f64)
+            .multiply_adds(self.outline.effort([size[1], size[2], size[3]]) * size[0] as f64)
             .weight_bytes(self.outline.weight_bytes(size[1]))
     }
 
     fn scratch_bytes(&self, size: &[usize], operands: Operands) -> usize {
-        let (layer, size) = (self.outline.with(&self.filter), image_size(size));
+        let (layer, size) = (self.outline.with(&self.filter), [size[1], size[2], size[3]]);
         let staging = if operands.channels_last { 0 } else { layer.scratch_len(size) };
         (layer.channels_last_scratch_len(size, operands.pieces) + staging) * size_of::<f32>()
     }
@@ -90,12 +90,8 @@ impl Stage for Conv<'_> {
         let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
         for image in 0..output.shape()[0] {
             let mut target = Target::new(output.reborrow().select(0, image)?).at(origin);
-            for (input, add) in self
-                .epilogue
-                .residuals(1)
-                .into_iter()
-                .zip([Target::residual, Target::residual_after])
-            {
+            let adders = [Target::residual, Target::residual_after];
+            for (input, add) in self.epilogue.residuals(1).into_iter().zip(adders) {
                 if let Some(input) = input {
                     target = Self::patches(&call, input, image)?.into_iter().fold(target, add);
                 }

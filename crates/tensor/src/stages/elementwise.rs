@@ -22,7 +22,8 @@ pub enum Function {
     Select,
 }
 
-pub(super) fn operand<T: Element>(view: Option<DynView<'_>>) -> Result<Operand<'_, T>, Error> {
+/// An input that the output stands in for if it was left out.
+pub(crate) fn operand<T: Element>(view: Option<DynView<'_>>) -> Result<Operand<'_, T>, Error> {
     Ok(view.map(DynView::typed).transpose()?.map_or(Operand::Output, Operand::View))
 }
 
@@ -116,10 +117,7 @@ impl Stage for Function {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        self.apply(
-            call.isa(),
-            [0, 1, 2].map(|input| call.optional_input(input)),
-            call.any_output()?,
-        )
+        let inputs = [0, 1, 2].map(|input| call.optional_input(input));
+        self.apply(call.isa(), inputs, call.any_output()?)
     }
 }

@@ -66,13 +66,8 @@ impl Fused {
         // The last axis is cut only if there is one part.
         let len = if parts.len() > 1 { BLOCK.max(widest) } else { BLOCK };
         let room_bytes = (len * size.unwrap_or(0)).next_multiple_of(ALIGNMENT);
-        Self {
-            rooms: parts.iter().map(|part| rooms(&part.terms)).collect(),
-            parts,
-            rank,
-            room_bytes,
-            block,
-        }
+        let rooms = parts.iter().map(|part| rooms(&part.terms)).collect();
+        Self { parts, rank, rooms, room_bytes, block }
     }
 
     pub fn parts(&self) -> &[Part] {
@@ -151,11 +146,8 @@ impl Pass<'_> {
     /// Goes through a region that is whole on the axes from `depth` of the order on.
     fn blocks(&mut self, region: &mut [Range<usize>], depth: usize) -> Result<(), Error> {
         let len: usize = region.iter().map(Range::len).product();
-        let axis = self
-            .order
-            .get(depth)
-            .filter(|&&axis| len > self.fused.block && !self.fused.is_whole(axis));
-        let Some(&axis) = axis else { return self.block(region) };
+        let is_cut = |&&axis: &&usize| len > self.fused.block && !self.fused.is_whole(axis);
+        let Some(&axis) = self.order.get(depth).filter(is_cut) else { return self.block(region) };
         let end = region[axis].end;
         let step = (self.fused.block / (len / end)).max(1);
         for start in (0..end).step_by(step) {
@@ -178,10 +170,8 @@ impl Pass<'_> {
         // From the right: there the widest part tends to be, which streams the rest into cache.
         for (part, rooms) in parts.iter().zip(rooms).rev() {
             let columns = |axis| self.fused.is_whole(axis).then(|| end - part.columns..end);
-            let target = self
-                .output
-                .reborrow()
-                .crop(|axis, _| columns(axis).unwrap_or(region[axis].clone()));
+            let range = |axis, _| columns(axis).unwrap_or(region[axis].clone());
+            let target = self.output.reborrow().crop(range);
             let mut free: SmallVec<[_; 4]> = self.scratch.chunks_mut(*room_bytes.max(&1)).collect();
             // Each room's latest result.
             let mut held: SmallVec<[Option<DynViewMut<'_>>; 4]> =

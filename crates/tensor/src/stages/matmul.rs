@@ -5,13 +5,9 @@ use std::ops::Range;
 use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_matmul::{Packed, Product, Right, Scalar, scratch_len};
 use bandwise_plan::Operation;
-use bandwise_simd::LANES;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Epilogue, Held};
-
-/// The rows of a typical microkernel.
-const TILE_ROWS: usize = 6;
 
 /// Its inputs are the left operand, the right one unless that is packed, and the residuals. The
 /// operands have two axes or more.
@@ -105,13 +101,8 @@ impl<T: Scalar> Stage for MatMul<'_, T> {
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
-        Some(match self.rank - axis {
-            1 => LANES,
-            // With one column, the vectors run down the rows.
-            2 if self.columns == 1 => LANES,
-            2 => TILE_ROWS,
-            _ => 1,
-        })
+        let Some(side) = (axis + 2).checked_sub(self.rank) else { return Some(1) };
+        bandwise_plan::Matmul::new(&[1, self.columns], self.depth).multiple(side)
     }
 
     fn load(&self, size: &[usize]) -> Load {
@@ -138,9 +129,8 @@ impl<T: Scalar> Stage for MatMul<'_, T> {
         let factors = if self.packed.is_some() { 1 } else { 2 };
         let [before, after] = self.epilogue.residuals(factors);
         let mut views = [const { None }; 4];
-        for (view, input) in
-            views.iter_mut().zip([Some(0), (factors == 2).then_some(1), before, after])
-        {
+        let inputs = [Some(0), (factors == 2).then_some(1), before, after];
+        for (view, input) in views.iter_mut().zip(inputs) {
             if let Some(input) = input {
                 *view = Some(batched(call.input(input)?, &out.shape()[..self.rank - 2])?);
             }

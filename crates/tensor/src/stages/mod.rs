@@ -16,12 +16,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use attention::Attention;
-use bandwise_band::{Call, Error};
-use bandwise_ops::Operand;
 use bandwise_simd::Activation;
-use bandwise_storage::Element;
 pub use conv::Conv;
 pub use elementwise::Function;
+pub(crate) use elementwise::operand;
 pub use fused::{Fused, Part, Term, Value};
 pub use matmul::MatMul;
 pub use norm::{LayerNorm, Softmax};
@@ -80,17 +78,4 @@ impl<T> Epilogue<'_, T> {
     fn is_transcendental(&self) -> bool {
         self.activation.is_some_and(|kind| kind.bounds().is_none())
     }
-}
-
-/// An input that the output stands in for if it was left out.
-pub(crate) fn operand<'a, T: Element>(
-    call: &Call<'a>,
-    input: usize,
-) -> Result<Operand<'a, T>, Error> {
-    elementwise::operand(call.optional_input(input))
-}
-
-/// The lengths of the region of a stage over images.
-fn image_size(size: &[usize]) -> [usize; 3] {
-    [size[1], size[2], size[3]]
 }

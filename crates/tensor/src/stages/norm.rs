@@ -33,7 +33,7 @@ impl Stage for Softmax {
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let kernel = if self.log { ops::log_softmax } else { ops::softmax };
-        Ok(kernel(call.isa(), operand(&call, 0)?, self.axis, call.output()?)?)
+        Ok(kernel(call.isa(), operand(call.optional_input(0))?, self.axis, call.output()?)?)
     }
 }
 
@@ -68,28 +68,24 @@ impl Stage for LayerNorm {
         let output = call.output()?;
         // The kernel works on the last axes.
         let (axis, last) = (self.axes.end - 1, output.rank() - 1);
-        let turned = |input| -> Result<View<'_, f32>, Error> {
+        let transposed = |input| -> Result<View<'_, f32>, Error> {
             let view = call.input(input)?;
-            Ok(if axis == last {
-                view
-            } else {
-                view.stretch(output.shape())?.transpose(axis, last)?
-            })
+            if axis == last {
+                return Ok(view);
+            }
+            Ok(view.stretch(output.shape())?.transpose(axis, last)?)
         };
         let mut norm = Norm::new().epsilon(self.epsilon);
         if self.scale {
-            norm = norm.weight(turned(1)?);
+            norm = norm.weight(transposed(1)?);
         }
         if self.bias {
-            norm = norm.bias(turned(1 + usize::from(self.scale))?);
+            norm = norm.bias(transposed(1 + usize::from(self.scale))?);
         }
-        let input =
-            call.optional_input(0).map_or(Ok(Operand::Output), |_| turned(0).map(Operand::View))?;
-        Ok(norm.layer(
-            call.isa(),
-            input,
-            last + 1 - self.axes.len(),
-            output.transpose(axis, last)?,
-        )?)
+        let input = call
+            .optional_input(0)
+            .map_or(Ok(Operand::Output), |_| transposed(0).map(Operand::View))?;
+        let first = last + 1 - self.axes.len();
+        Ok(norm.layer(call.isa(), input, first, output.transpose(axis, last)?)?)
     }
 }

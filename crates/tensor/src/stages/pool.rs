@@ -27,9 +27,8 @@ impl Stage for Pool {
 
     fn load(&self, size: &[usize]) -> Load {
         let [down, along] = self.pool.windows();
-        Load::new()
-            .operations(down.size as f64 * along.stride as f64 + along.size as f64)
-            .for_each(size)
+        let taps = down.size as f64 * along.stride as f64 + along.size as f64;
+        Load::new().operations(taps).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {

@@ -44,10 +44,8 @@ impl Reduce {
     /// them lie partial results, along a new first axis of this length.
     pub fn split(&self, of: ElementType, outputs: usize) -> Option<(usize, [SplitReduce; 2])> {
         let Fold::Values(reduction) = self.fold else { return None };
-        if of == ElementType::Bool
-            || outputs >= FEW_OUTPUTS
-            || outputs.saturating_mul(self.count) < MANY_ELEMENTS
-        {
+        let is_small = outputs.saturating_mul(self.count) < MANY_ELEMENTS;
+        if of == ElementType::Bool || outputs >= FEW_OUTPUTS || is_small {
             return None;
         }
         let most = (self.count / LEAST_PART).min(MOST_PARTS);
@@ -107,9 +105,8 @@ impl Stage for SplitReduce {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new()
-            .operations(if self.merges { self.most } else { self.whole.count / self.most } as f64)
-            .for_each(size)
+        let each = if self.merges { self.most } else { self.whole.count / self.most };
+        Load::new().operations(each as f64).for_each(size)
     }
 
     fn scratch_bytes(&self, size: &[usize], _: Operands) -> usize {
