@@ -7,12 +7,11 @@ use bandwise_tensor::stages::{Conv, Held, Simple};
 use std::sync::Arc;
 
 use bandwise_conv::{Convolution, Filter, Geometry, Patch, Target};
-use bandwise_view::View;
+use bandwise_view::{View, Window};
 
 use crate::error::{Fault, ensure, fail};
 use crate::ir::Lowering;
-use crate::ir::op::ConvTranspose;
-use crate::ir::op::Op;
+use crate::ir::op::{ConvTranspose, Op};
 use crate::ir::operators::Lowered;
 use crate::ir::operators::elementwise::{Binary, combine};
 use crate::ir::operators::window::{Image, fixed_padding, halves, per_axis, windows};
@@ -27,15 +26,11 @@ pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<Geometry, Fault> {
     };
     ensure!(matches!(weights.len(), 3 | 4), "its weights {weights:?} must have 3 or 4 axes");
     ensure!(!weights.contains(&0), "its weights {weights:?} are empty");
-    ensure!(
-        groups > 0 && weights[0].is_multiple_of(groups),
-        "{groups} groups do not divide the first axis of its weights {weights:?}"
-    );
+    let divides = groups > 0 && weights[0].is_multiple_of(groups);
+    ensure!(divides, "{groups} groups do not divide the first axis of its weights {weights:?}");
     let windows = windows(&weights[2..], strides, dilations)?;
-    let geometry = Geometry::new().groups(groups).transposed(transposed);
-    Ok(geometry
-        .stride(windows.map(|window| window.stride))
-        .dilation(windows.map(|window| window.dilation)))
+    let (strides, dilations) = (windows.map(|it| it.stride), windows.map(|it| it.dilation));
+    Ok(Geometry::new().groups(groups).transposed(transposed).stride(strides).dilation(dilations))
 }
 
 /// Packs weights with one or two spatial axes.
@@ -60,13 +55,8 @@ struct Sizes {
 fn weights(cx: &Lowering) -> Result<(Sizes, Option<Arc<Filter>>), Fault> {
     if let Some(Weights::Filter(filter, axes)) = &cx.node.weights {
         let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
-        let sizes = Sizes {
-            geometry: filter.geometry(),
-            inputs,
-            outputs,
-            kernel: filter.kernel(),
-            axes: *axes,
-        };
+        let (geometry, kernel) = (filter.geometry(), filter.kernel());
+        let sizes = Sizes { geometry, inputs, outputs, kernel, axes: *axes };
         return Ok((sizes, Some(filter.clone())));
     }
     let shape = cx.shape(1);
@@ -96,12 +86,8 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
     match &cx.node.op {
         Op::ConvTranspose(options) => {
             for axis in 0..2 {
-                let spread =
-                    (image.size[axis].saturating_sub(1).saturating_mul(windows[axis].stride))
-                        .saturating_add(windows[axis].extent());
-                let scaled = image.size[axis].saturating_mul(windows[axis].stride);
                 (padding[axis], extra[axis], size[axis]) =
-                    crop(options, axes, axis, spread, scaled)?;
+                    crop(options, axes, axis, windows[axis], image.size[axis])?;
             }
         }
         Op::Conv(options) => {
@@ -136,31 +122,30 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
         let bias = cx.reshape(bias, &[outputs, 1, 1])?;
         result = combine(cx, Binary::Add, result, bias)?;
     }
-    image.finish(cx, result)
+    image.restore_rank(cx, result)
 }
 
 /// What a transposed convolution cuts from both ends of an axis, what it adds at the end, and the
-/// size that results. `spread` is the size before either, and `scaled` the input's times the stride.
+/// size that results. `len` is the input's.
 fn crop(
     options: &ConvTranspose,
     axes: usize,
     axis: usize,
-    spread: usize,
-    scaled: usize,
+    window: Window,
+    len: usize,
 ) -> Result<([usize; 2], usize, usize), Fault> {
     let extra = per_axis("output padding", &options.output_padding, axes, 0)?[axis];
-    let whole = spread.saturating_add(extra);
+    let last_start = len.saturating_sub(1).saturating_mul(window.stride);
+    let whole = last_start.saturating_add(window.extent()).saturating_add(extra);
     let size = match fixed_padding(&options.padding, axes)? {
         _ if !options.output_size.is_empty() => {
             per_axis("output size", &options.output_size, axes, 1)?[axis]
         }
-        None => scaled,
+        None => len.saturating_mul(window.stride),
         Some(fixed) => {
             let (before, after) = fixed[axis];
-            ensure!(
-                whole > before + after,
-                "padding {fixed:?} leaves nothing of an axis of {whole}"
-            );
+            let remains = whole > before + after;
+            ensure!(remains, "padding {fixed:?} leaves nothing of an axis of {whole}");
             return Ok(([before, after], extra, whole - before - after));
         }
     };
@@ -198,15 +183,11 @@ fn by_input(geometry: Geometry, frame: Frame, weights: usize, outputs: usize) ->
         let (layer, mut output) = (frame.around(&filter)?, call.output().map_err(invalid)?);
         let mut scratch =
             Buffer::for_overwrite(layer.scratch_len([1, 2, 3].map(|axis| output.shape()[axis])))?;
+        let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
         call.region()[0].clone().enumerate().try_for_each(|(at, image)| {
-            let target = Target::new(output.reborrow().select(0, at)?)
-                .at([1, 2, 3].map(|axis| call.region()[axis].start));
-            layer.compute(
-                call.isa(),
-                &[Patch::new(images.clone().select(0, image)?)],
-                target,
-                &mut scratch,
-            )
+            let target = Target::new(output.reborrow().select(0, at)?).at(origin);
+            let patch = Patch::new(images.clone().select(0, image)?);
+            layer.compute(call.isa(), &[patch], target, &mut scratch)
         })
     };
     let stage = Simple::new("conv", 0.0, move |call| {

@@ -5,85 +5,59 @@ use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::Function;
 
-use crate::error::{Fault, ensure};
+use crate::error::ensure;
 use crate::ir::Lowering;
 use crate::ir::net::{Id, Shape};
 use crate::ir::operators::{Lowered, broadcast};
 
 /// Adds a step whose inputs broadcast to its output.
-pub(super) fn emit(
-    cx: &mut Lowering,
-    step: Function,
-    inputs: &[Id],
-    of: ElementType,
-) -> Result<Id, Fault> {
+pub(super) fn emit(cx: &mut Lowering, step: Function, inputs: &[Id], of: ElementType) -> Lowered {
     let widest = |shape: Shape, &input: &Id| broadcast(&shape, cx.net.shape(input));
     let shape = inputs.iter().try_fold(Shape::new(), widest)?;
     Ok(cx.emit_typed(step.into(), inputs, &[of], &shape)?[0])
 }
 
-pub(super) fn map(cx: &mut Lowering, function: Unary, x: Id) -> Result<Id, Fault> {
+pub(super) fn map(cx: &mut Lowering, function: Unary, x: Id) -> Lowered {
     emit(cx, Function::Map(function), &[x], cx.type_of(x))
 }
 
-pub(super) fn combine(
-    cx: &mut Lowering,
-    function: Binary,
-    left: Id,
-    right: Id,
-) -> Result<Id, Fault> {
+pub(super) fn combine(cx: &mut Lowering, function: Binary, left: Id, right: Id) -> Lowered {
     emit(cx, Function::Combine(function), &[left, right], cx.type_of(left))
 }
 
-pub(super) fn scale_and_shift(cx: &mut Lowering, x: Id, scale: Id, shift: Id) -> Result<Id, Fault> {
+pub(super) fn scale_and_shift(cx: &mut Lowering, x: Id, scale: Id, shift: Id) -> Lowered {
     emit(cx, Function::ScaleAndShift, &[x, scale, shift], ElementType::F32)
 }
 
-pub(super) fn cast(cx: &mut Lowering, x: Id, to: ElementType) -> Result<Id, Fault> {
+pub(super) fn cast(cx: &mut Lowering, x: Id, to: ElementType) -> Lowered {
     if cx.type_of(x) == to { Ok(x) } else { emit(cx, Function::Cast, &[x], to) }
 }
 
 /// A constant of the type of `like`.
-pub(super) fn number(cx: &mut Lowering, value: f64, like: Id) -> Result<Id, Fault> {
+pub(super) fn number(cx: &mut Lowering, value: f64, like: Id) -> Lowered {
     let value = cx.constant(&[value], &[])?;
     cast(cx, value, cx.type_of(like))
 }
 
-pub(super) fn unary(cx: &mut Lowering, function: Unary) -> Lowered {
-    let result = map(cx, function, cx.input(0))?;
-    cx.finish(result)
-}
-
-pub(super) fn binary(cx: &mut Lowering, function: Binary) -> Lowered {
-    let result = combine(cx, function, cx.input(0), cx.input(1))?;
-    cx.finish(result)
-}
-
-pub(super) fn convert(cx: &mut Lowering, to: ElementType) -> Lowered {
-    let result = cast(cx, cx.input(0), to)?;
-    cx.finish(result)
-}
-
-fn finish_mask(cx: &mut Lowering, step: Function, left: Id, right: Id) -> Lowered {
-    let result = emit(cx, step, &[left, right], ElementType::Bool)?;
-    cx.finish(result)
+fn mask(cx: &mut Lowering, step: Function, left: Id, right: Id) -> Lowered {
+    emit(cx, step, &[left, right], ElementType::Bool)
 }
 
 pub(super) fn compare(cx: &mut Lowering, comparison: Comparison) -> Lowered {
-    finish_mask(cx, Function::Compare(comparison), cx.input(0), cx.input(1))
+    mask(cx, Function::Compare(comparison), cx.input(0), cx.input(1))
 }
 
 pub(super) fn logic(cx: &mut Lowering, function: Logic) -> Lowered {
-    finish_mask(cx, Function::Logic(function), cx.input(0), cx.input(1))
+    mask(cx, Function::Logic(function), cx.input(0), cx.input(1))
 }
 
 pub(super) fn not(cx: &mut Lowering) -> Lowered {
     let truth = cx.constant(&[true], &[])?;
-    finish_mask(cx, Function::Logic(Logic::Xor), cx.input(0), truth)
+    mask(cx, Function::Logic(Logic::Xor), cx.input(0), truth)
 }
 
 pub(super) fn is_nan(cx: &mut Lowering) -> Lowered {
-    finish_mask(cx, Function::Compare(Comparison::NotEqual), cx.input(0), cx.input(0))
+    mask(cx, Function::Compare(Comparison::NotEqual), cx.input(0), cx.input(0))
 }
 
 pub(super) fn is_infinite(cx: &mut Lowering, positive: bool, negative: bool) -> Lowered {
@@ -95,13 +69,12 @@ pub(super) fn is_infinite(cx: &mut Lowering, positive: bool, negative: bool) -> 
         (false, false) => (x, f64::NAN),
     };
     let sought = number(cx, sought, x)?;
-    finish_mask(cx, Function::Compare(Comparison::Equal), x, sought)
+    mask(cx, Function::Compare(Comparison::Equal), x, sought)
 }
 
 pub(super) fn select(cx: &mut Lowering) -> Lowered {
     let inputs = [cx.input(0), cx.input(1), cx.input(2)];
-    let result = emit(cx, Function::Select, &inputs, cx.type_of(inputs[1]))?;
-    cx.finish(result)
+    emit(cx, Function::Select, &inputs, cx.type_of(inputs[1]))
 }
 
 pub(super) fn is_known_scalar(cx: &Lowering, value: Id) -> bool {
@@ -112,16 +85,14 @@ pub(super) fn clip(cx: &mut Lowering) -> Lowered {
     let (mut x, bounds) = (cx.input(0), [cx.optional(1), cx.optional(2)]);
     for &bound in bounds.iter().flatten() {
         let shape = cx.net.shape(bound);
-        ensure!(
-            cx.net.values[bound].len() == 1,
-            "a bound has shape {shape:?}, but must be a scalar"
-        );
+        let is_scalar = cx.net.values[bound].len() == 1;
+        ensure!(is_scalar, "a bound has shape {shape:?}, but must be a scalar");
     }
     let are_known = bounds.iter().flatten().all(|&bound| is_known_scalar(cx, bound));
     if are_known && cx.type_of(x) == ElementType::F32 {
         let min = cx.scalar(1)?.unwrap_or(f32::NEG_INFINITY);
         let max = cx.scalar(2)?.unwrap_or(f32::INFINITY);
-        return unary(cx, Activation::Clamp { min, max }.into());
+        return map(cx, Activation::Clamp { min, max }.into(), x);
     }
     for (bound, function) in bounds.into_iter().zip([Binary::Max, Binary::Min]) {
         if let Some(bound) = bound {
@@ -129,5 +100,5 @@ pub(super) fn clip(cx: &mut Lowering) -> Lowered {
             x = combine(cx, function, x, bound)?;
         }
     }
-    cx.finish(x)
+    Ok(x)
 }

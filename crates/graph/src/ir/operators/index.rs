@@ -1,15 +1,17 @@
-//! Operations that pick elements by index.
+//! Operations that pick or place elements by index.
 
 use crate::error::{Fault, ensure, fail};
 use crate::ir::Lowering;
-use crate::ir::net::{Id, Shape};
+use crate::ir::net::Shape;
+use crate::ir::op::Reduction;
 use crate::ir::operation::Operation;
 use crate::ir::operators::elementwise::cast;
+use crate::ir::operators::reduce::kernel_reduction;
 use crate::ir::operators::{Lowered, axis_of, serial};
 use bandwise_ops::raw::{self, Gather, position};
 use bandwise_storage::ElementType;
 
-pub(super) fn indices(cx: &mut Lowering) -> Result<Id, Fault> {
+fn indices(cx: &mut Lowering) -> Lowered {
     cast(cx, cx.input(1), ElementType::I64)
 }
 
@@ -31,49 +33,56 @@ pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
         // Neighbouring positions are a slice, which needs no copy.
         if known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
             let slice = cx.slice(cx.input(0), axis, known[0], 1, known.len())?;
-            let result = cx.reshape(slice, &shape)?;
-            return cx.finish(result);
+            return cx.reshape(slice, &shape);
         }
     }
     let inputs = [cx.input(0), indices(cx)?];
-    cx.finish_with(picking("Gather", Gather::Slices(axis)), &inputs, &shape)
+    cx.emit(picking("Gather", Gather::Slices(axis)), &inputs, &shape)
 }
 
 pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
     let (data, picks) = (cx.shape(0), cx.shape(1));
     let axis = axis_of(axis, data.len())?;
     let within = |other: usize| other == axis || picks[other] <= data[other];
-    ensure!(
-        picks.len() == data.len() && (0..data.len()).all(within),
-        "indices {picks:?} do not fit data {data:?} on the axes other than {axis}"
-    );
+    let fits = picks.len() == data.len() && (0..data.len()).all(within);
+    ensure!(fits, "indices {picks:?} do not fit data {data:?} on the axes other than {axis}");
     let mut source = cx.input(0);
     for other in (0..data.len()).filter(|&other| other != axis) {
         source = cx.slice(source, other, 0, 1, picks[other])?;
     }
     let inputs = [source, indices(cx)?];
-    cx.finish_with(picking("GatherElements", Gather::Elements(axis)), &inputs, &picks)
+    cx.emit(picking("GatherElements", Gather::Elements(axis)), &inputs, &picks)
 }
 
 /// The shape of the slices that `picks` selects from `data`, with the axes of `picks` before it.
-pub(super) fn selected_shape(
-    data: &[usize],
-    picks: &[usize],
-    batch_axes: usize,
-) -> Result<Shape, Fault> {
+fn selected_shape(data: &[usize], picks: &[usize], batch_axes: usize) -> Result<Shape, Fault> {
     let Some((&depth, leading)) = picks.split_last() else { fail!("the indices have no axes") };
     let shared = batch_axes <= leading.len() && data.starts_with(&leading[..batch_axes]);
-    ensure!(
-        shared && depth <= data.len() - batch_axes,
-        "indices {picks:?} do not fit data {data:?} with {batch_axes} shared axes"
-    );
+    let fits = shared && depth <= data.len() - batch_axes;
+    ensure!(fits, "indices {picks:?} do not fit data {data:?} with {batch_axes} shared axes");
     Ok(leading.iter().chain(&data[batch_axes + depth..]).copied().collect())
 }
 
 pub(super) fn gather_nd(cx: &mut Lowering, batch_axes: usize) -> Lowered {
     let shape = selected_shape(&cx.shape(0), &cx.shape(1), batch_axes)?;
     let inputs = [cx.input(0), indices(cx)?];
-    cx.finish_with(picking("GatherNd", Gather::Coordinates(batch_axes)), &inputs, &shape)
+    cx.emit(picking("GatherNd", Gather::Coordinates(batch_axes)), &inputs, &shape)
+}
+
+pub(super) fn scatter_nd(cx: &mut Lowering, reduction: Option<Reduction>) -> Lowered {
+    let (data, updates) = (cx.shape(0), cx.shape(2));
+    let expected = selected_shape(&data, &cx.shape(1), 0)?;
+    ensure!(updates == expected, "the updates have shape {updates:?}, but must have {expected:?}");
+    let inputs = [cx.input(0), indices(cx)?, cx.input(2)];
+    let reduction = match reduction {
+        Some(Reduction::L2) => fail!("it cannot combine by L2"),
+        other => other.map(kernel_reduction),
+    };
+    let step = serial("ScatterNd", 0, move |mut call| {
+        let [data, indices, updates] = [0, 1, 2].map(|input| call.any_input(input));
+        Ok(raw::scatter(reduction, [data?, indices?, updates?], call.any_output()?)?)
+    });
+    cx.emit(step, &inputs, &data)
 }
 
 pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
@@ -83,5 +92,5 @@ pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
     let step = serial("Triangle", 0, move |mut call| {
         Ok(raw::triangle(upper, diagonal, call.any_input(0)?, call.any_output()?)?)
     });
-    cx.finish_with(step, &[cx.input(0)], &shape)
+    cx.emit(step, &[cx.input(0)], &shape)
 }

@@ -7,9 +7,8 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::matmul_shape;
 use bandwise_tensor::stages::{Held, MatMul};
 
-use crate::error::Fault;
 use crate::ir::Lowering;
-use crate::ir::net::{Id, Shape};
+use crate::ir::net::Id;
 use crate::ir::op::Reduction;
 use crate::ir::operation::{Operation, Order, Traits};
 use crate::ir::operators::elementwise::{Binary, combine};
@@ -42,8 +41,7 @@ pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
         }
         _ => of_integers(cx, inputs[0], inputs[1])?,
     };
-    let result = cx.reshape(sums, &result)?;
-    cx.finish(result)
+    cx.reshape(sums, &result)
 }
 
 fn plain<T: Scalar>(shape: &[usize], depth: usize) -> MatMul<'static, T> {
@@ -53,8 +51,8 @@ fn plain<T: Scalar>(shape: &[usize], depth: usize) -> MatMul<'static, T> {
 
 /// Integer products are rare and small, so they are spelled out: `[.., rows, depth, 1]` times
 /// `[.., 1, depth, columns]`, summed over the depth.
-fn of_integers(cx: &mut Lowering, left: Id, right: Id) -> Result<Id, Fault> {
-    let (mut left_shape, mut right_shape): (Shape, Shape) = (cx.shape_of(left), cx.shape_of(right));
+fn of_integers(cx: &mut Lowering, left: Id, right: Id) -> Lowered {
+    let (mut left_shape, mut right_shape) = (cx.shape_of(left), cx.shape_of(right));
     left_shape.push(1);
     right_shape.insert(right_shape.len() - 2, 1);
     let (left, right) = (cx.reshape(left, &left_shape)?, cx.reshape(right, &right_shape)?);

@@ -10,7 +10,6 @@ mod pool;
 mod power;
 mod reduce;
 mod resize;
-mod scatter;
 mod sequence;
 mod shape;
 mod signature;
@@ -22,12 +21,13 @@ pub(crate) use signature::{Domain, Input, Output};
 pub(crate) use table::lookup;
 
 use crate::error::{Fault, ensure, fail};
-use crate::ir::net::Shape;
+use crate::ir::net::{Id, Shape};
 use crate::ir::operation::{Operation, Order, Traits};
 use bandwise_band::Call;
 use bandwise_tensor::stages::Simple;
 
-type Lowered = Result<(), Fault>;
+/// The value that holds the result of the steps that were added.
+type Lowered = Result<Id, Fault>;
 
 /// The most elements in a tensor, so that its size in bytes fits an `isize` with room to spare.
 const MAX_LEN: usize = isize::MAX as usize / 64;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::error::{Fault, ensure, fail};
 use crate::ir::Lowering;
-use crate::ir::net::{Id, Shape};
+use crate::ir::net::{Id, Ids, Shape};
 use crate::ir::op::{self, Reduction};
 use crate::ir::operators::elementwise::{
     Binary, Unary, cast, combine, map, number, scale_and_shift,
@@ -25,14 +25,12 @@ fn channels(cx: &Lowering) -> Result<(usize, usize, usize), Fault> {
 
 /// An input that holds a value for each channel, or for each of `groups`, shaped to broadcast
 /// against the first input.
-fn per_channel(cx: &mut Lowering, position: usize, groups: usize) -> Result<Id, Fault> {
+fn per_channel(cx: &mut Lowering, position: usize, groups: usize) -> Lowered {
     let ((_, channels, rank), given) = (channels(cx)?, cx.shape(position));
     let mut value = cast(cx, cx.input(position), ElementType::F32)?;
     if given[..] != [channels] {
-        ensure!(
-            given[..] == [groups],
-            "input {position} has shape {given:?}, for {channels} channels"
-        );
+        let is_grouped = given[..] == [groups];
+        ensure!(is_grouped, "input {position} has shape {given:?}, for {channels} channels");
         value = cx.reshape(value, &[groups, 1])?;
         value = cx.stretch(value, &[groups, channels / groups])?;
     }
@@ -41,7 +39,7 @@ fn per_channel(cx: &mut Lowering, position: usize, groups: usize) -> Result<Id, 
 }
 
 /// `sqrt(variance + epsilon)`.
-fn deviation(cx: &mut Lowering, variance: Id, epsilon: f32) -> Result<Id, Fault> {
+fn deviation(cx: &mut Lowering, variance: Id, epsilon: f32) -> Lowered {
     let epsilon = cx.constant(&[epsilon], &[])?;
     let padded = combine(cx, Binary::Add, variance, epsilon)?;
     map(cx, Unary::Sqrt, padded)
@@ -56,14 +54,12 @@ pub(super) fn batch_norm(cx: &mut Lowering, epsilon: f32) -> Lowered {
     let scale = combine(cx, Binary::Div, gain, deviation)?;
     let offset = combine(cx, Binary::Mul, mean, scale)?;
     let shift = combine(cx, Binary::Sub, bias, offset)?;
-    let result = if leaves_range(cx, [gain, deviation, shift]) == Some(true) {
-        let centred = combine(cx, Binary::Sub, x, mean)?;
-        let normalised = combine(cx, Binary::Div, centred, deviation)?;
-        scale_and_shift(cx, normalised, gain, bias)?
-    } else {
-        scale_and_shift(cx, x, scale, shift)?
-    };
-    cx.finish(result)
+    if leaves_range(cx, [gain, deviation, shift]) != Some(true) {
+        return scale_and_shift(cx, x, scale, shift);
+    }
+    let centred = combine(cx, Binary::Sub, x, mean)?;
+    let normalised = combine(cx, Binary::Div, centred, deviation)?;
+    scale_and_shift(cx, normalised, gain, bias)
 }
 
 /// Whether a batch norm's one scale and shift overflow or are flushed, if they are known.
@@ -79,20 +75,17 @@ fn leaves_range(cx: &Lowering, parameters: [Id; 3]) -> Option<bool> {
 pub(super) fn group_norm(cx: &mut Lowering, groups: Option<usize>, epsilon: f32) -> Lowered {
     let ((batch, channels, _), shape) = (channels(cx)?, cx.shape(0));
     let groups = groups.unwrap_or(channels.max(1));
-    ensure!(
-        groups > 0 && channels % groups == 0,
-        "{groups} groups do not divide {channels} channels"
-    );
+    let divides = groups > 0 && channels % groups == 0;
+    ensure!(divides, "{groups} groups do not divide {channels} channels");
     let rows = cx.reshape(cx.input(0), &[batch, groups, checked_len(&shape[1..])? / groups])?;
     let step = LayerNorm { axes: 2..3, epsilon, scale: false, bias: false };
     let normalised = cx.emit(Operation::LayerNorm(Arc::new(step)), &[rows], &cx.shape_of(rows))?;
     let normalised = cx.reshape(normalised, &shape)?;
     let (scale, shift) = (per_channel(cx, 1, groups)?, per_channel(cx, 2, groups)?);
-    let result = scale_and_shift(cx, normalised, scale, shift)?;
-    cx.finish(result)
+    scale_and_shift(cx, normalised, scale, shift)
 }
 
-pub(super) fn layer_norm(cx: &mut Lowering, options: &op::LayerNorm) -> Lowered {
+pub(super) fn layer_norm(cx: &mut Lowering, options: &op::LayerNorm) -> Result<Ids, Fault> {
     let (x, shape) = (cx.input(0), cx.shape(0));
     let axis = axis_of(options.axis, shape.len())?;
     let len = checked_len(&shape[axis..])?;
@@ -100,15 +93,12 @@ pub(super) fn layer_norm(cx: &mut Lowering, options: &op::LayerNorm) -> Lowered 
     let mut step =
         LayerNorm { axes: axis..axis + 1, epsilon: options.epsilon, scale: false, bias: false };
     let (mut inputs, mut afterwards) = (vec![cx.reshape(x, &flat)?], Vec::new());
-    for (position, function, flag) in
-        [(1, Binary::Mul, &mut step.scale), (2, Binary::Add, &mut step.bias)]
-    {
+    let parameters = [(1, Binary::Mul, &mut step.scale), (2, Binary::Add, &mut step.bias)];
+    for (position, function, flag) in parameters {
         let Some(value) = cx.optional(position) else { continue };
         let given = cx.shape(position);
-        ensure!(
-            broadcast(&shape, &given)? == shape,
-            "input {position}, {given:?}, is larger than {shape:?}"
-        );
+        let fits = broadcast(&shape, &given)? == shape;
+        ensure!(fits, "input {position}, {given:?}, is larger than {shape:?}");
         *flag = afterwards.is_empty() && given[..] == shape[axis..];
         match *flag {
             true => inputs.push(cx.reshape(value, &[len])?),
@@ -128,8 +118,7 @@ pub(super) fn layer_norm(cx: &mut Lowering, options: &op::LayerNorm) -> Lowered 
     let squares = combine(cx, Binary::Mul, centred, centred)?;
     let variance = reduce::over(cx, Reduction::Mean, squares, &axes)?;
     let deviation = deviation(cx, variance, options.epsilon)?;
-    let inverse = map(cx, Unary::Reciprocal, deviation)?;
-    [result, mean, inverse].into_iter().try_for_each(|output| cx.finish(output))
+    Ok(Ids::from_slice(&[result, mean, map(cx, Unary::Reciprocal, deviation)?]))
 }
 
 pub(super) fn local_response(cx: &mut Lowering, options: &op::LocalResponseNorm) -> Lowered {
@@ -142,15 +131,11 @@ pub(super) fn local_response(cx: &mut Lowering, options: &op::LocalResponseNorm)
         [options.alpha, options.bias, options.beta].map(|value| number(cx, value.into(), x));
     let base = scale_and_shift(cx, means, alpha?, bias?)?;
     let divisor = combine(cx, Binary::Pow, base, beta?)?;
-    let result = combine(cx, Binary::Div, x, divisor)?;
-    cx.finish(result)
+    combine(cx, Binary::Div, x, divisor)
 }
 
 pub(super) fn softmax(cx: &mut Lowering, axis: isize, log: bool) -> Lowered {
     let shape = cx.shape(0);
-    cx.finish_with(
-        Operation::Softmax(Softmax { axis: axis_of(axis, shape.len())?, log }),
-        &[cx.input(0)],
-        &shape,
-    )
+    let softmax = Softmax { axis: axis_of(axis, shape.len())?, log };
+    cx.emit(Operation::Softmax(softmax), &[cx.input(0)], &shape)
 }

@@ -17,17 +17,15 @@ pub(super) fn pad(cx: &mut Lowering, mode: PadMode) -> Lowered {
         Some(axes) => distinct_axes(&axes, shape.len())?,
         None => (0..shape.len()).collect(),
     };
-    ensure!(
-        pads.len() == 2 * axes.len(),
-        "pads {pads:?} are not two for each of the axes {axes:?}"
-    );
+    let is_paired = pads.len() == 2 * axes.len();
+    ensure!(is_paired, "pads {pads:?} are not two for each of the axes {axes:?}");
     let mut amounts: SmallVec<[_; 4]> = smallvec![(0, 0); shape.len()];
     for (at, &axis) in axes.iter().enumerate() {
         amounts[axis] = (isize::try_from(pads[at])?, isize::try_from(pads[axes.len() + at])?);
     }
     let input = cx.input(0);
     if amounts.iter().all(|&amount| amount == (0, 0)) {
-        return cx.finish(input);
+        return Ok(input);
     }
     let (value, is_zero) = with_element_type!(cx.type_of(input), T => {
         let value = cx.scalar::<T>(2)?.unwrap_or_default();
@@ -44,5 +42,5 @@ pub(super) fn pad(cx: &mut Lowering, mode: PadMode) -> Lowered {
         [(0, 0), ..] => Operation::Pad(stage.into(), None),
         _ => Traits::whole("Pad", Order::LikeFirst).of(stage),
     };
-    cx.finish_with(operation, &[input], &shape)
+    cx.emit(operation, &[input], &shape)
 }

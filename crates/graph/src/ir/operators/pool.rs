@@ -4,7 +4,6 @@ use crate::ir::operation::{Operation, Order, Traits};
 use bandwise_ops::Pool;
 use bandwise_tensor::stages;
 
-use crate::error::Fault;
 use crate::ir::Lowering;
 use crate::ir::net::Id;
 use crate::ir::op;
@@ -16,20 +15,17 @@ pub(super) fn pool(cx: &mut Lowering, options: &op::Pool, average: bool) -> Lowe
     let image = Image::of(cx, options.size.len())?;
     let ([down, along], [rows, columns]) =
         image.slide(windows.map(|window| window.ceil_mode(options.ceil_mode)), &options.padding)?;
-    let step = match average {
-        true => step(
-            "AveragePool",
-            Pool::average(down, along).count_padding(options.count_padding),
-            image.size,
-        ),
-        false => step("MaxPool", Pool::max(down, along), image.size),
+    let (kind, pool) = match average {
+        true => ("AveragePool", Pool::average(down, along).count_padding(options.count_padding)),
+        false => ("MaxPool", Pool::max(down, along)),
     };
-    let result = cx.emit(step, &[image.value], &[image.batch, image.channels, rows, columns])?;
-    image.finish(cx, result)
+    let shape = [image.batch, image.channels, rows, columns];
+    let result = cx.emit(step(kind, pool, image.size), &[image.value], &shape)?;
+    image.restore_rank(cx, result)
 }
 
 /// The mean of `size` rows around each row of a 4-D value, with zeros outside it.
-pub(super) fn mean_of_rows(cx: &mut Lowering, value: Id, size: usize) -> Result<Id, Fault> {
+pub(super) fn mean_of_rows(cx: &mut Lowering, value: Id, size: usize) -> Lowered {
     let [rows, columns] = windows(&[size, 1], &[], &[])?;
     let pool = Pool::average(rows.padding((size - 1) / 2, size / 2), columns).count_padding(true);
     let shape = cx.shape_of(value);

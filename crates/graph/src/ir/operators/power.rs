@@ -3,7 +3,6 @@
 use bandwise_storage::ElementType::{self, F32, F64, I64, U8, U16, U32, U64};
 use bandwise_tensor::stages::Function;
 
-use crate::error::Fault;
 use crate::ir::Lowering;
 use crate::ir::net::Id;
 use crate::ir::operators::Lowered;
@@ -30,18 +29,17 @@ pub(super) fn power(cx: &mut Lowering) -> Lowered {
         _ if of.is_float() => by_long_integer(cx, base, exponent)?,
         _ => of_integers(cx, base, exponent)?,
     };
-    let result = cast(cx, result, of)?;
-    cx.finish(result)
+    cast(cx, result, of)
 }
 
-fn power_in(cx: &mut Lowering, common: ElementType, base: Id, exponent: Id) -> Result<Id, Fault> {
+fn power_in(cx: &mut Lowering, common: ElementType, base: Id, exponent: Id) -> Lowered {
     let (base, exponent) = (cast(cx, base, common)?, cast(cx, exponent, common)?);
     combine(cx, Binary::Pow, base, exponent)
 }
 
 /// An `f64` lacks 11 bits of a 64-bit exponent, so those get a power of their own. Both parts have
 /// the exponent's sign, so the product is never zero times infinity.
-fn by_long_integer(cx: &mut Lowering, base: Id, exponent: Id) -> Result<Id, Fault> {
+fn by_long_integer(cx: &mut Lowering, base: Id, exponent: Id) -> Lowered {
     let unit = number(cx, 2048.0, exponent)?;
     let low = combine(cx, Binary::Rem, exponent, unit)?;
     let high = combine(cx, Binary::Sub, exponent, low)?;
@@ -50,7 +48,7 @@ fn by_long_integer(cx: &mut Lowering, base: Id, exponent: Id) -> Result<Id, Faul
 }
 
 /// In the 64-bit type that holds the exponent. The low bits of a power need only those of the base.
-fn of_integers(cx: &mut Lowering, mut base: Id, exponent: Id) -> Result<Id, Fault> {
+fn of_integers(cx: &mut Lowering, mut base: Id, exponent: Id) -> Lowered {
     if matches!(cx.type_of(exponent), U8 | U16 | U32 | U64) {
         return power_in(cx, U64, base, exponent);
     }

@@ -5,7 +5,7 @@ use bandwise_ops::Tie;
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Fold, Reduce};
 
-use crate::error::{Fault, ensure};
+use crate::error::ensure;
 use crate::ir::Lowering;
 use crate::ir::net::{Id, Shape};
 use crate::ir::op::{self, Reduction};
@@ -17,21 +17,15 @@ fn with_ones(mut shape: Shape, axes: &[usize]) -> Shape {
     shape
 }
 
-/// Ends the node with `result`, less the reduced axes unless they are to be kept.
-fn finish(cx: &mut Lowering, result: Id, axes: &[usize], keep: bool) -> Lowered {
+/// `result`, less the reduced axes unless they are to be kept.
+fn without_reduced(cx: &mut Lowering, result: Id, axes: &[usize], keep: bool) -> Lowered {
     let shape = cx.shape_of(result);
     let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
-    let result = cx.reshape(result, &kept.map(|axis| shape[axis]).collect::<Shape>())?;
-    cx.finish(result)
+    cx.reshape(result, &kept.map(|axis| shape[axis]).collect::<Shape>())
 }
 
 /// Reduces `x` over `axes`, which stay with size 1.
-pub(super) fn over(
-    cx: &mut Lowering,
-    reduction: Reduction,
-    x: Id,
-    axes: &[usize],
-) -> Result<Id, Fault> {
+pub(super) fn over(cx: &mut Lowering, reduction: Reduction, x: Id, axes: &[usize]) -> Lowered {
     if reduction == Reduction::L2 {
         let of = cx.type_of(x);
         let x = cast(cx, x, if of.is_float() { of } else { ElementType::F64 })?;
@@ -58,14 +52,13 @@ pub(super) fn reduce(cx: &mut Lowering, reduction: Reduction, options: &op::Redu
         axes = (0..rank).collect();
     }
     let result = over(cx, reduction, cx.input(0), &axes)?;
-    finish(cx, result, &axes, options.keep_axes)
+    without_reduced(cx, result, &axes, options.keep_axes)
 }
 
 pub(super) fn global_pool(cx: &mut Lowering, reduction: Reduction) -> Lowered {
     let shape = cx.shape(0);
     ensure!(shape.len() >= 2, "its input has shape {shape:?}, which has no axis of channels");
-    let result = over(cx, reduction, cx.input(0), &(2..shape.len()).collect::<Shape>())?;
-    cx.finish(result)
+    over(cx, reduction, cx.input(0), &(2..shape.len()).collect::<Shape>())
 }
 
 /// For a norm, it is the sum under the root.
@@ -88,10 +81,9 @@ pub(super) fn arg_extreme(cx: &mut Lowering, options: &op::ArgExtreme, largest: 
     if options.last {
         x = cx.slice(x, axis, size - 1, -1, size)?;
     }
-    let (kind, fold) = if largest {
-        ("ArgMax", Fold::ArgMax(Tie::First))
-    } else {
-        ("ArgMin", Fold::ArgMin(Tie::First))
+    let (kind, fold) = match largest {
+        true => ("ArgMax", Fold::ArgMax(Tie::First)),
+        false => ("ArgMin", Fold::ArgMin(Tie::First)),
     };
     let step = Operation::Reduce(Reduce::new(kind, fold, &[axis], &shape).into());
     let shape = with_ones(shape, &[axis]);
@@ -100,5 +92,5 @@ pub(super) fn arg_extreme(cx: &mut Lowering, options: &op::ArgExtreme, largest: 
         let end = cx.constant(&[size as i64 - 1], &[])?;
         result = combine(cx, Binary::Sub, end, result)?;
     }
-    finish(cx, result, &[axis], options.keep_axis)
+    without_reduced(cx, result, &[axis], options.keep_axis)
 }

@@ -1,7 +1,7 @@
 //! Resizing, and moving pixels between space and channels.
 
 use crate::ir::operation::{Order, Traits};
-use bandwise_band::{ResizeOptions, ShuffleOrder};
+use bandwise_band::{Interpolation as Method, PixelShuffle, Resize, ResizeOptions, ShuffleOrder};
 use bandwise_storage::ElementType;
 
 use crate::error::{Fault, ensure, fail};
@@ -55,9 +55,7 @@ pub(super) fn resize(cx: &mut Lowering, options: &op::Resize) -> Lowered {
     {
         result = image(cx, options, result, [rows, columns])?;
     } else {
-        for (axis, change) in
-            changes.into_iter().enumerate().filter(|(_, change)| !change.is_none())
-        {
+        for (axis, change) in changes.into_iter().enumerate().filter(|(_, it)| !it.is_none()) {
             result = one_axis(cx, options, result, axis, change)?;
         }
     }
@@ -66,18 +64,15 @@ pub(super) fn resize(cx: &mut Lowering, options: &op::Resize) -> Lowered {
         let rounded = map(cx, Unary::Round, result)?;
         result = cast(cx, rounded, of)?;
     }
-    cx.finish(result)
+    Ok(result)
 }
 
 fn changes(cx: &Lowering, options: &op::Resize) -> Result<Vec<Change>, Fault> {
     let shape = cx.shape(0);
     let mut changes: Vec<_> = shape.iter().map(|&size| Change::none(size)).collect();
     let listed: Vec<i64> = options.axes.iter().map(|&axis| axis as i64).collect();
-    let axes = if listed.is_empty() {
-        (0..shape.len()).collect()
-    } else {
-        distinct_axes(&listed, shape.len())?
-    };
+    let rank = shape.len();
+    let axes = if listed.is_empty() { (0..rank).collect() } else { distinct_axes(&listed, rank)? };
     let (scales, sizes) = (cx.list::<f32>(1)?.unwrap_or_default(), sizes_of(&cx.integers(2)?)?);
     ensure!(
         scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty()),
@@ -102,23 +97,15 @@ fn changes(cx: &Lowering, options: &op::Resize) -> Result<Vec<Change>, Fault> {
     Ok(changes)
 }
 
-fn image(
-    cx: &mut Lowering,
-    options: &op::Resize,
-    value: Id,
-    changes: [Change; 2],
-) -> Result<Id, Fault> {
+fn image(cx: &mut Lowering, options: &op::Resize, value: Id, changes: [Change; 2]) -> Lowered {
     if changes.iter().all(|change| change.is_none()) {
         return Ok(value);
     }
     let mut resolved = match options.interpolation {
-        Interpolation::Nearest(rounding) => {
-            ResizeOptions::new(bandwise_band::Interpolation::Nearest(rounding))
-        }
+        Interpolation::Nearest(rounding) => ResizeOptions::new(Method::Nearest(rounding)),
         Interpolation::Linear => ResizeOptions::linear(),
         Interpolation::Cubic { coefficient, exclude_outside } => {
-            ResizeOptions::new(bandwise_band::Interpolation::Cubic(coefficient))
-                .exclude_outside(exclude_outside)
+            ResizeOptions::new(Method::Cubic(coefficient)).exclude_outside(exclude_outside)
         }
     };
     resolved = resolved.coordinates(options.coordinates);
@@ -126,12 +113,9 @@ fn image(
         resolved = resolved.scales(changes.map(Change::scale));
     }
     let (shape, to) = (cx.shape_of(value), changes.map(|change| change.to));
-    let resize = bandwise_band::Resize::new(changes.map(|change| change.from), to, resolved)?;
-    cx.emit(
-        Traits::local("Resize", Order::LikeFirst).of(resize),
-        &[value],
-        &[shape[0], shape[1], to[0], to[1]],
-    )
+    let resize = Resize::new(changes.map(|change| change.from), to, resolved)?;
+    let step = Traits::local("Resize", Order::LikeFirst).of(resize);
+    cx.emit(step, &[value], &[shape[0], shape[1], to[0], to[1]])
 }
 
 /// Resizes any axis of any tensor, as the columns of images of one row.
@@ -141,7 +125,7 @@ fn one_axis(
     value: Id,
     axis: usize,
     change: Change,
-) -> Result<Id, Fault> {
+) -> Lowered {
     let mut shape = cx.shape_of(value);
     let (outer, inner) = (checked_len(&shape[..axis])?, checked_len(&shape[axis + 1..])?);
     let lines = cx.reshape(value, &[outer, change.from, inner, 1])?;
@@ -158,17 +142,9 @@ pub(super) fn shuffle(cx: &mut Lowering, blocks: &Blocks, to_space: bool) -> Low
     };
     let order =
         if blocks.channel_major { ShuffleOrder::ChannelMajor } else { ShuffleOrder::BlockMajor };
-    let make = if to_space {
-        bandwise_band::PixelShuffle::new
-    } else {
-        bandwise_band::PixelShuffle::inverse
-    };
+    let make = if to_space { PixelShuffle::new } else { PixelShuffle::inverse };
     let shuffle = make([rows, columns], blocks.size, order)?;
     let [rows, columns] = shuffle.output_size();
     let shape = [batch, shuffle.output_channels(channels)?, rows, columns];
-    cx.finish_with(
-        Traits::local("PixelShuffle", Order::LikeFirst).of(shuffle),
-        &[cx.input(0)],
-        &shape,
-    )
+    cx.emit(Traits::local("PixelShuffle", Order::LikeFirst).of(shuffle), &[cx.input(0)], &shape)
 }

@@ -7,7 +7,7 @@ use bandwise_view::Layout;
 
 use crate::error::{Fault, ensure, fail};
 use crate::ir::Lowering;
-use crate::ir::net::Info;
+use crate::ir::net::{Ids, Info};
 use crate::ir::op;
 use crate::ir::operators::elementwise::cast;
 use crate::ir::operators::{Lowered, axis_of, serial};
@@ -33,8 +33,7 @@ pub(super) fn range(cx: &mut Lowering) -> Lowered {
         sequence(usize::try_from(len)?, |at| (start + at as i128 * step) as i64)?
     };
     let result = cx.net.push_value(result);
-    let result = cast(cx, result, of)?;
-    cx.finish(result)
+    cast(cx, result, of)
 }
 
 fn bounds<T: Element>(cx: &Lowering) -> Result<[T; 3], Fault> {
@@ -54,16 +53,15 @@ fn sequence<T: Element>(len: usize, element: impl Fn(usize) -> T) -> Result<Info
 pub(super) fn cumulative_sum(cx: &mut Lowering, options: &op::CumSum) -> Lowered {
     let shape = cx.shape(0);
     let Some(axis) = cx.scalar::<i64>(1)? else { fail!("its axis is empty") };
-    let (axis, op::CumSum { exclusive, reverse }) =
-        (axis_of(axis as isize, shape.len())?, options.clone());
-    let sum = CumulativeSum { axis, exclusive, reverse };
+    let axis = axis_of(axis as isize, shape.len())?;
+    let sum = CumulativeSum { axis, exclusive: options.exclusive, reverse: options.reverse };
     let step = serial("CumSum", 0, move |mut call| {
         Ok(sum.compute(call.any_input(0)?, call.any_output()?)?)
     });
-    cx.finish_with(step, &[cx.input(0)], &shape)
+    cx.emit(step, &[cx.input(0)], &shape)
 }
 
-pub(super) fn top_k(cx: &mut Lowering, options: &op::TopK) -> Lowered {
+pub(super) fn top_k(cx: &mut Lowering, options: &op::TopK) -> Result<Ids, Fault> {
     let mut shape = cx.shape(0);
     let axis = axis_of(options.axis, shape.len())?;
     let (size, k) = (shape[axis], cx.scalar::<i64>(1)?.unwrap_or(-1));
@@ -72,13 +70,9 @@ pub(super) fn top_k(cx: &mut Lowering, options: &op::TopK) -> Lowered {
     shape[axis] = k as usize;
     let best = TopK { axis, largest: options.largest };
     let step = serial("TopK", size * size_of::<u32>(), move |mut call| {
-        Ok(best.compute(
-            call.any_input(0)?,
-            [call.any_output()?, call.any_output()?],
-            call.scratch(),
-        )?)
+        let (input, outputs) = (call.any_input(0)?, [call.any_output()?, call.any_output()?]);
+        Ok(best.compute(input, outputs, call.scratch())?)
     });
     let types = [cx.type_of(cx.input(0)), ElementType::I64];
-    let results = cx.emit_typed(step.into(), &[cx.input(0)], &types, &shape)?;
-    results.into_iter().try_for_each(|result| cx.finish(result))
+    cx.emit_typed(step.into(), &[cx.input(0)], &types, &shape)
 }

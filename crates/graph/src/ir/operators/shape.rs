@@ -1,14 +1,10 @@
 //! Operations that rearrange a tensor without computing, and those that report its shape.
 
-use crate::error::{ensure, fail};
+use crate::error::{Fault, ensure, fail};
 use crate::ir::Lowering;
 use crate::ir::alias::{Alias, axis_last};
-use crate::ir::net::{Id, Kind, Shape};
+use crate::ir::net::{Id, Ids, Kind, Shape};
 use crate::ir::operators::{Lowered, axis_of, broadcast, checked_len, distinct_axes, sizes_of};
-
-pub(super) fn identity(cx: &mut Lowering) -> Lowered {
-    cx.finish(cx.input(0))
-}
 
 pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
     let (from, wanted) = (cx.shape(0), cx.integers(1)?);
@@ -30,18 +26,13 @@ pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
         shape[axis] = len / known;
     }
     ensure!(checked_len(&shape)? == len, "cannot reshape {from:?} ({len} elements) to {wanted:?}");
-    finish_reshaped(cx, &shape)
-}
-
-fn finish_reshaped(cx: &mut Lowering, shape: &[usize]) -> Lowered {
-    let result = cx.reshape(cx.input(0), shape)?;
-    cx.finish(result)
+    cx.reshape(cx.input(0), &shape)
 }
 
 pub(super) fn flatten(cx: &mut Lowering, axis: isize) -> Lowered {
     let shape = cx.shape(0);
     let cut = if axis == shape.len() as isize { shape.len() } else { axis_of(axis, shape.len())? };
-    finish_reshaped(cx, &[checked_len(&shape[..cut])?, checked_len(&shape[cut..])?])
+    cx.reshape(cx.input(0), &[checked_len(&shape[..cut])?, checked_len(&shape[cut..])?])
 }
 
 pub(super) fn squeeze(cx: &mut Lowering) -> Lowered {
@@ -52,7 +43,7 @@ pub(super) fn squeeze(cx: &mut Lowering) -> Lowered {
     };
     ensure!(axes.iter().all(|&axis| from[axis] == 1), "axes {axes:?} of {from:?} are not all 1");
     let kept = (0..from.len()).filter(|axis| !axes.contains(axis));
-    finish_reshaped(cx, &kept.map(|axis| from[axis]).collect::<Shape>())
+    cx.reshape(cx.input(0), &kept.map(|axis| from[axis]).collect::<Shape>())
 }
 
 pub(super) fn unsqueeze(cx: &mut Lowering) -> Lowered {
@@ -60,7 +51,7 @@ pub(super) fn unsqueeze(cx: &mut Lowering) -> Lowered {
     let mut axes = distinct_axes(&axes, shape.len() + axes.len())?;
     axes.sort_unstable();
     axes.into_iter().for_each(|axis| shape.insert(axis, 1));
-    finish_reshaped(cx, &shape)
+    cx.reshape(cx.input(0), &shape)
 }
 
 pub(super) fn transpose(cx: &mut Lowering, order: &[usize]) -> Lowered {
@@ -69,21 +60,19 @@ pub(super) fn transpose(cx: &mut Lowering, order: &[usize]) -> Lowered {
         if order.is_empty() { (0..shape.len()).rev().collect() } else { order.into() };
     let complete = order.len() == shape.len() && (0..shape.len()).all(|axis| order.contains(&axis));
     ensure!(complete, "{order:?} is not an order of the axes of {shape:?}");
-    let result = cx.permute(cx.input(0), &order)?;
-    cx.finish(result)
+    cx.permute(cx.input(0), &order)
 }
 
 pub(super) fn matrix_transpose(cx: &mut Lowering) -> Lowered {
     match cx.shape(0).len() {
-        0 | 1 => identity(cx),
+        0 | 1 => Ok(cx.input(0)),
         rank => transpose(cx, &axis_last(rank, rank - 2)),
     }
 }
 
 pub(super) fn expand(cx: &mut Lowering) -> Lowered {
     let shape = broadcast(&cx.shape(0), &sizes_of(&cx.integers(1)?)?)?;
-    let result = cx.stretch(cx.input(0), &shape)?;
-    cx.finish(result)
+    cx.stretch(cx.input(0), &shape)
 }
 
 pub(super) fn slice(cx: &mut Lowering) -> Lowered {
@@ -101,7 +90,7 @@ pub(super) fn slice(cx: &mut Lowering) -> Lowered {
         let step = if len > 1 { steps[at] as isize } else { 1 };
         result = cx.slice(result, axis, start, step, len)?;
     }
-    cx.finish(result)
+    Ok(result)
 }
 
 /// The first index and the length of a slice of an axis of `size`.
@@ -115,7 +104,7 @@ fn clamp_slice(start: i64, end: i64, step: i64, size: usize) -> (usize, usize) {
     if len == 0 { (0, 0) } else { (start as usize, len as usize) }
 }
 
-pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Lowered {
+pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Result<Ids, Fault> {
     let shape = cx.shape(0);
     let axis = axis_of(axis, shape.len())?;
     let (size, even) = (shape[axis], shape[axis].div_ceil(parts));
@@ -124,17 +113,14 @@ pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Lowered {
         _ => (0..parts).map(|part| even.min(size.saturating_sub(part * even))).collect(),
     };
     let total = sizes.iter().try_fold(0usize, |total, &part| total.checked_add(part));
-    ensure!(
-        sizes.len() == parts && total == Some(size),
-        "cannot cut axis {axis} of {shape:?} into {parts} parts of sizes {sizes:?}"
-    );
-    let mut start = 0;
+    let fits = sizes.len() == parts && total == Some(size);
+    ensure!(fits, "cannot cut axis {axis} of {shape:?} into {parts} parts of sizes {sizes:?}");
+    let (mut start, mut results) = (0, Ids::new());
     for len in sizes {
-        let part = cx.slice(cx.input(0), axis, start, 1, len)?;
-        cx.finish(part)?;
+        results.push(cx.slice(cx.input(0), axis, start, 1, len)?);
         start += len;
     }
-    Ok(())
+    Ok(results)
 }
 
 pub(super) fn concat(cx: &mut Lowering, axis: isize) -> Lowered {
@@ -152,12 +138,11 @@ pub(super) fn concat(cx: &mut Lowering, axis: isize) -> Lowered {
     }
     let filled = (0..cx.input_count()).filter(|&position| cx.shape(position)[axis] > 0);
     let parts: Vec<Id> = filled.map(|position| cx.input(position)).collect();
-    let result = match parts[..] {
-        [] => cx.input(0),
-        [only] => only,
-        _ => cx.emit(Kind::Concat { axis }, &parts, &shape)?,
-    };
-    cx.finish(result)
+    match parts[..] {
+        [] => Ok(cx.input(0)),
+        [only] => Ok(only),
+        _ => cx.emit(Kind::Concat { axis }, &parts, &shape),
+    }
 }
 
 pub(super) fn tile(cx: &mut Lowering) -> Lowered {
@@ -169,19 +154,16 @@ pub(super) fn tile(cx: &mut Lowering) -> Lowered {
     let merged: Shape = pairs().map(|(size, count)| size.saturating_mul(count)).collect();
     let result = cx.reshape(cx.input(0), &spaced)?;
     let result = cx.emit(Kind::Alias(Alias::Stretch), &[result], &repeated)?;
-    let result = cx.reshape(result, &merged)?;
-    cx.finish(result)
+    cx.reshape(result, &merged)
 }
 
 pub(super) fn shape(cx: &mut Lowering, start: isize, end: isize) -> Lowered {
     let shape = cx.shape(0);
     let (start, len) = clamp_slice(start as i64, end as i64, 1, shape.len());
     let sizes: Vec<i64> = shape[start..][..len].iter().map(|&size| size as i64).collect();
-    let result = cx.constant(&sizes, &[len])?;
-    cx.finish(result)
+    cx.constant(&sizes, &[len])
 }
 
 pub(super) fn size(cx: &mut Lowering) -> Lowered {
-    let result = cx.constant(&[checked_len(&cx.shape(0))? as i64], &[])?;
-    cx.finish(result)
+    cx.constant(&[checked_len(&cx.shape(0))? as i64], &[])
 }

@@ -48,12 +48,12 @@ pub(crate) struct Signature {
     outputs: (Output, usize, &'static [Output]),
 }
 
-impl Signature {
-    /// With one output, of the data's type.
-    pub(crate) const fn new(domain: Domain, required: &'static [Input]) -> Self {
-        Self { domain, required, optional: &[], variadic: false, outputs: (Output::Data, 1, &[]) }
-    }
+/// With one output, of the data's type.
+pub(super) const fn takes(domain: Domain, required: &'static [Input]) -> Signature {
+    Signature { domain, required, optional: &[], variadic: false, outputs: (Output::Data, 1, &[]) }
+}
 
+impl Signature {
     pub(crate) const fn optional(self, optional: &'static [Input]) -> Self {
         Self { optional, ..self }
     }
@@ -91,10 +91,8 @@ impl Signature {
         ensure!(count >= least, "it has {count} inputs, but needs {least}");
         ensure!(count <= most, "it has {count} inputs, but takes {most} at most");
         let parts = self.outputs.1;
-        ensure!(
-            (1..=MAX_OUTPUTS).contains(&parts),
-            "it has {parts} outputs, not 1 to {MAX_OUTPUTS}"
-        );
+        let is_allowed = (1..=MAX_OUTPUTS).contains(&parts);
+        ensure!(is_allowed, "it has {parts} outputs, not 1 to {MAX_OUTPUTS}");
 
         let mut data = None;
         for (position, found) in inputs.iter().enumerate() {
@@ -115,10 +113,8 @@ impl Signature {
             ensure!(suits, "input {position} holds {found}, but must hold {wanted}");
         }
         let Some(data) = data else { fail!("it has no data input") };
-        Ok(self
-            .outputs()
-            .map(|output| if let Output::Fixed(of) = output { of } else { data })
-            .collect())
+        let type_of = |output| if let Output::Fixed(of) = output { of } else { data };
+        Ok(self.outputs().map(type_of).collect())
     }
 }
 

@@ -15,10 +15,8 @@ pub(super) fn non_max_suppression(cx: &mut Lowering, format: BoxFormat) -> Lower
             "boxes {box_shape:?} must be [images, boxes, 4], and scores {score_shape:?} of rank 3"
         );
     };
-    ensure!(
-        score_shape[..] == [images, classes, count],
-        "scores {score_shape:?} do not match boxes {box_shape:?}"
-    );
+    let agree = score_shape[..] == [images, classes, count];
+    ensure!(agree, "scores {score_shape:?} do not match boxes {box_shape:?}");
     let (boxes, scores) = (cx.data::<f32>(cx.input(0))?, cx.data::<f32>(cx.input(1))?);
     let (Some(boxes), Some(scores)) = (boxes.as_slice(), scores.as_slice()) else {
         fail!("its inputs are not row-major");
@@ -35,6 +33,5 @@ pub(super) fn non_max_suppression(cx: &mut Lowering, format: BoxFormat) -> Lower
         let kept = suppression.compute(&boxes[image * count * 4..], scores);
         rows.extend(kept.into_iter().flat_map(|at| [image, class, at].map(|index| index as i64)));
     }
-    let result = cx.constant(&rows, &[rows.len() / 3, 3])?;
-    cx.finish(result)
+    cx.constant(&rows, &[rows.len() / 3, 3])
 }

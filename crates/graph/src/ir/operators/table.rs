@@ -6,19 +6,23 @@ use bandwise_storage::ElementType;
 use super::elementwise::{self as each, Binary, Comparison, Logic, Unary};
 use super::signature::Domain::{self, Any, Bool, Comparable, Float, Number, Single};
 use super::signature::Input::{self, Data, Integer};
-use super::signature::{Output, Signature};
+use super::signature::{Output, Signature, takes};
 use super::{
-    Lowered, conv, index, matmul, norm, pad, pool, power, reduce, resize, scatter, sequence, shape,
+    Lowered, conv, index, matmul, norm, pad, pool, power, reduce, resize, sequence, shape,
     suppression,
 };
 use crate::error::Fault;
 use crate::ir::Lowering;
+use crate::ir::net::Ids;
 use crate::ir::op::{Interpolation, Op, Reduction};
+
+/// Emits a node's steps, and gives its outputs.
+type Lower<'a> = dyn Fn(&mut Lowering) -> Result<Ids, Fault> + 'a;
 
 pub(crate) struct Operator<'a> {
     name: &'static str,
     pub(crate) signature: Signature,
-    lower: Box<dyn Fn(&mut Lowering) -> Lowered + 'a>,
+    lower: Box<Lower<'a>>,
 }
 
 impl Operator<'_> {
@@ -32,21 +36,18 @@ impl Operator<'_> {
     }
 
     /// Emits the node's steps and finishes each of its outputs.
-    pub(crate) fn lower(&self, cx: &mut Lowering) -> Lowered {
-        (self.lower)(cx)
+    pub(crate) fn lower(&self, cx: &mut Lowering) -> Result<(), Fault> {
+        (self.lower)(cx)?.into_iter().try_for_each(|output| cx.finish(output))
     }
 }
 
+/// An operator with one output.
 fn row<'a>(
     name: &'static str,
     signature: Signature,
     lower: impl Fn(&mut Lowering) -> Lowered + 'a,
 ) -> Operator<'a> {
-    Operator { name, signature, lower: Box::new(lower) }
-}
-
-const fn takes(domain: Domain, inputs: &'static [Input]) -> Signature {
-    Signature::new(domain, inputs)
+    Operator { name, signature, lower: Box::new(move |cx| Ok(Ids::from_elem(lower(cx)?, 1))) }
 }
 
 const fn one(domain: Domain) -> Signature {
@@ -63,11 +64,11 @@ const fn indexed(domain: Domain) -> Signature {
 }
 
 fn unary(name: &'static str, domain: Domain, function: Unary) -> Operator<'static> {
-    row(name, one(domain), move |cx| each::unary(cx, function))
+    row(name, one(domain), move |cx| each::map(cx, function, cx.input(0)))
 }
 
 fn binary(name: &'static str, function: Binary) -> Operator<'static> {
-    row(name, two(Number), move |cx| each::binary(cx, function))
+    row(name, two(Number), move |cx| each::combine(cx, function, cx.input(0), cx.input(1)))
 }
 
 fn logic(name: &'static str, function: Logic) -> Operator<'static> {
@@ -103,7 +104,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Not => row("Not", one(Bool), each::not),
         Op::IsNan => row("IsNan", one(Float).giving(BOOL), each::is_nan),
         Op::IsInf { positive, negative } => row("IsInf", one(Float).giving(BOOL), |cx| each::is_infinite(cx, *positive, *negative)),
-        Op::Cast(to) => row("Cast", one(Any).giving(*to), |cx| each::convert(cx, *to)),
+        Op::Cast(to) => row("Cast", one(Any).giving(*to), |cx| each::cast(cx, cx.input(0), *to)),
 
         Op::Add => binary("Add", Binary::Add),
         Op::Sub => binary("Sub", Binary::Sub),
@@ -144,7 +145,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::BatchNorm(options) => row("BatchNorm", takes(Single, &[Data, Input::Number, Input::Number, Input::Number, Input::Number]), |cx| norm::batch_norm(cx, options.epsilon)),
         Op::InstanceNorm(options) => row("InstanceNorm", takes(Single, &[Data; 3]), |cx| norm::group_norm(cx, None, options.epsilon)),
         Op::GroupNorm(options) => row("GroupNorm", takes(Single, &[Data; 3]), |cx| norm::group_norm(cx, Some(options.groups), options.epsilon)),
-        Op::LayerNorm(options) => row("LayerNorm", one(Single).optional(&[Data, Data]).also(STATISTICS), |cx| norm::layer_norm(cx, options)),
+        Op::LayerNorm(options) => Operator { name: "LayerNorm", signature: one(Single).optional(&[Data, Data]).also(STATISTICS), lower: Box::new(|cx| norm::layer_norm(cx, options)) },
         Op::LocalResponseNorm(options) => row("LocalResponseNorm", one(Single), |cx| norm::local_response(cx, options)),
         Op::Softmax { axis } => row("Softmax", one(Single), |cx| norm::softmax(cx, *axis, false)),
         Op::LogSoftmax { axis } => row("LogSoftmax", one(Single), |cx| norm::softmax(cx, *axis, true)),
@@ -156,10 +157,10 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::ArgMax(options) => row("ArgMax", one(Comparable).giving(I64), |cx| reduce::arg_extreme(cx, options, true)),
         Op::ArgMin(options) => row("ArgMin", one(Comparable).giving(I64), |cx| reduce::arg_extreme(cx, options, false)),
         Op::CumSum(options) => row("CumSum", indexed(Number), |cx| sequence::cumulative_sum(cx, options)),
-        Op::TopK(options) => row("TopK", indexed(Number).also(&[Output::Fixed(I64)]), |cx| sequence::top_k(cx, options)),
+        Op::TopK(options) => Operator { name: "TopK", signature: indexed(Number).also(&[Output::Fixed(I64)]), lower: Box::new(|cx| sequence::top_k(cx, options)) },
         Op::NonMaxSuppression(format) => row("NonMaxSuppression", two(Single).optional(&[Integer, Input::Number, Input::Number]).giving(I64), |cx| suppression::non_max_suppression(cx, *format)),
 
-        Op::Identity => row("Identity", one(Any), shape::identity),
+        Op::Identity => row("Identity", one(Any), |cx| Ok(cx.input(0))),
         Op::Reshape { zero_copies } => row("Reshape", indexed(Any), |cx| shape::reshape(cx, *zero_copies)),
         Op::Flatten { axis } => row("Flatten", one(Any), |cx| shape::flatten(cx, *axis)),
         Op::Squeeze => row("Squeeze", one(Any).optional(&[Integer]), shape::squeeze),
@@ -168,7 +169,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::MatrixTranspose => row("MatrixTranspose", one(Any), shape::matrix_transpose),
         Op::Expand => row("Expand", indexed(Any), shape::expand),
         Op::Slice => row("Slice", takes(Any, &[Data, Integer, Integer]).optional(&[Integer; 2]), shape::slice),
-        Op::Split { axis, parts } => row("Split", one(Any).optional(&[Integer]).times(*parts), |cx| shape::split(cx, *axis, *parts)),
+        Op::Split { axis, parts } => Operator { name: "Split", signature: one(Any).optional(&[Integer]).times(*parts), lower: Box::new(|cx| shape::split(cx, *axis, *parts)) },
         Op::Concat { axis } => row("Concat", one(Any).variadic(), |cx| shape::concat(cx, *axis)),
         Op::Tile => row("Tile", indexed(Any), shape::tile),
         Op::Triangle { upper } => row("Triangle", one(Any).optional(&[Integer]), |cx| index::triangle(cx, *upper)),
@@ -177,7 +178,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::GatherNd { batch_axes } => row("GatherNd", indexed(Any), |cx| index::gather_nd(cx, *batch_axes)),
         Op::ScatterNd(reduction) => {
             let domain = if reduction.is_some() { Number } else { Any };
-            row("ScatterNd", takes(domain, &[Data, Integer, Data]), |cx| scatter::scatter_nd(cx, *reduction))
+            row("ScatterNd", takes(domain, &[Data, Integer, Data]), |cx| index::scatter_nd(cx, *reduction))
         }
 
         Op::Shape { start, end } => row("Shape", one(Any).giving(I64), |cx| shape::shape(cx, *start, *end)),

@@ -22,10 +22,8 @@ pub(super) fn per_axis(
 ) -> Result<[usize; 2], Fault> {
     ensure!((1..=2).contains(&axes), "it has {axes} spatial axes, but only 1 and 2 are supported");
     let allowed = usual..=MAX_AMOUNT;
-    ensure!(
-        given.iter().all(|amount| allowed.contains(amount)),
-        "each {role} in {given:?} must be in {allowed:?}"
-    );
+    let in_range = given.iter().all(|amount| allowed.contains(amount));
+    ensure!(in_range, "each {role} in {given:?} must be in {allowed:?}");
     match (given, axes) {
         ([], _) => Ok([usual; 2]),
         (&[columns], 1) => Ok([usual, columns]),
@@ -107,13 +105,12 @@ impl Image {
         Ok((windows, [windows[0].output_len(self.size[0])?, windows[1].output_len(self.size[1])?]))
     }
 
-    /// Ends the node with a 4-D result, less its rows if the input had none.
-    pub(super) fn finish(&self, cx: &mut Lowering, result: Id) -> Lowered {
+    /// A 4-D result, less its rows if the input had none.
+    pub(super) fn restore_rank(&self, cx: &mut Lowering, result: Id) -> Lowered {
         let mut shape = cx.shape_of(result);
         if self.axes == 1 {
             shape.remove(2);
         }
-        let result = cx.reshape(result, &shape)?;
-        cx.finish(result)
+        cx.reshape(result, &shape)
     }
 }

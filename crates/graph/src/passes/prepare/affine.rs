@@ -21,8 +21,8 @@ pub(super) struct Affine {
 }
 
 impl Affine {
-    fn uniform(channels: usize, scale: f64, shift: f64) -> Self {
-        Self { scale: vec![scale; channels], shift: vec![shift; channels] }
+    fn identity(channels: usize) -> Self {
+        Self { scale: vec![1.0; channels], shift: vec![0.0; channels] }
     }
 
     fn then(&mut self, next: &Self) {
@@ -81,8 +81,7 @@ pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
             let conv = &graph.nodes[*position];
             let (channels, rank) = result_channels(graph, conv)?;
             let next = as_affine(graph, &node, value, channels, rank)?;
-            let unchanged = || Affine::uniform(channels, 1.0, 0.0);
-            let mut affine = affines.get(&value).cloned().unwrap_or_else(unchanged);
+            let mut affine = affines.get(&value).cloned().unwrap_or(Affine::identity(channels));
             affine.then(&next);
             if extremes.is_none() && affine.scale.iter().any(|&by| by != 1.0) {
                 *extremes = Some(weight_extremes(graph, conv, channels)?);
@@ -135,8 +134,7 @@ fn as_affine(
     channels: usize,
     rank: usize,
 ) -> Option<Affine> {
-    let wide =
-        |tensor: &Tensor<f32>| tensor.to_vec().into_iter().map(f64::from).collect::<Vec<_>>();
+    let wide = |tensor: &Tensor| Vec::from_iter(tensor.iter().copied().map(f64::from));
     let affine = match &node.op {
         Op::BatchNorm(options) if node.input(0) == Some(image) => {
             let parameter = |position: usize| {
@@ -147,10 +145,8 @@ fn as_affine(
             };
             let (gain, bias, mean, variance) =
                 (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
-            let deviation =
-                |channel: usize| (variance[channel] + f64::from(options.epsilon)).sqrt();
-            let scale: Vec<_> =
-                (0..channels).map(|channel| gain[channel] / deviation(channel)).collect();
+            let deviation = |at: usize| (variance[at] + f64::from(options.epsilon)).sqrt();
+            let scale: Vec<_> = (0..channels).map(|at| gain[at] / deviation(at)).collect();
             let shift = (0..channels).map(|channel| bias[channel] - mean[channel] * scale[channel]);
             Affine { shift: shift.collect(), scale }
         }
@@ -163,8 +159,8 @@ fn as_affine(
             }
             let values = wide(operand).into_iter().cycle().take(channels).collect();
             match node.op {
-                Op::Add => Affine { shift: values, ..Affine::uniform(channels, 1.0, 0.0) },
-                _ => Affine { scale: values, ..Affine::uniform(channels, 1.0, 0.0) },
+                Op::Add => Affine { shift: values, ..Affine::identity(channels) },
+                _ => Affine { scale: values, ..Affine::identity(channels) },
             }
         }
         _ => return None,

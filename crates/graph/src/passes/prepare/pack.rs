@@ -67,9 +67,7 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
             jobs.into_iter().map(finish).collect::<Result<_>>()?
         };
     for (weights, positions) in packed {
-        positions
-            .into_iter()
-            .for_each(|position| graph.nodes[position].weights = Some(weights.clone()));
+        positions.into_iter().for_each(|at| graph.nodes[at].weights = Some(weights.clone()));
     }
     Ok(())
 }
@@ -89,14 +87,10 @@ fn packable(graph: &Graph, node: &SourceNode) -> Option<(usize, Tensor<f32>)> {
 fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result<(), Fault> {
     let channels = affine.scale.len();
     let mut bias = vec![0.0f32; channels];
-    if let Some(old) =
-        graph.nodes[position].input(2).and_then(|value| graph.constants[value].as_ref())
-    {
-        ensure!(
-            old.shape() == [channels],
-            "its bias has shape {:?}, for {channels} channels",
-            old.shape()
-        );
+    let old = graph.nodes[position].input(2).and_then(|value| graph.constants[value].as_ref());
+    if let Some(old) = old {
+        let shape = old.shape();
+        ensure!(shape == [channels], "its bias has shape {shape:?}, for {channels} channels");
         bias = old.typed()?.to_vec();
     }
     for ((bias, scale), shift) in bias.iter_mut().zip(&affine.scale).zip(&affine.shift) {
@@ -116,22 +110,13 @@ impl Job {
         };
         let (axes, mut weights) = (self.weights.rank() - 2, self.weights);
         if let Some(scale) = &self.scale {
-            weights = scaled(weights, scale, geometry)?;
+            let (run, channels) = channel_runs(weights.shape(), geometry);
+            for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
+                values.iter_mut().for_each(|it| *it = (f64::from(*it) * scale[channel]) as f32);
+            }
         }
         Ok(Weights::Filter(conv::filter(flushed(weights)?.view(), geometry)?.into(), axes))
     }
-}
-
-fn scaled(
-    mut weights: Tensor<f32>,
-    scale: &[f64],
-    geometry: Geometry,
-) -> Result<Tensor<f32>, Fault> {
-    let (run, channels) = channel_runs(weights.shape(), geometry);
-    for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
-        values.iter_mut().for_each(|value| *value = (f64::from(*value) * scale[channel]) as f32);
-    }
-    Ok(weights)
 }
 
 /// Cuts row-major weights into runs that serve one output channel: their length, and the channel

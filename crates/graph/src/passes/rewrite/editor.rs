@@ -56,20 +56,13 @@ impl Editor<'_> {
 
     /// The value of an `f32` constant with one element.
     pub(super) fn scalar(&self, value: Id) -> Option<f32> {
-        match self.floats(value)? {
-            [scalar] => Some(*scalar),
-            _ => None,
-        }
+        let &[scalar] = self.floats(value)? else { return None };
+        Some(scalar)
     }
 
     /// An `f32` constant as a vector, if it varies along `axis` alone when it is broadcast to
     /// `shape`, and has that axis in full.
-    pub(super) fn vector_along(
-        &self,
-        value: Id,
-        shape: &[usize],
-        axis: usize,
-    ) -> Option<Tensor<f32>> {
+    pub(super) fn vector_along(&self, value: Id, shape: &[usize], axis: usize) -> Option<Tensor> {
         let tensor: &Tensor<f32> = self.net.values[value].constant.as_ref()?.typed().ok()?;
         let first_axis = shape.len().checked_sub(tensor.rank())?;
         let is_flat = (first_axis..).zip(tensor.shape()).all(|(at, &size)| at == axis || size == 1);

@@ -43,18 +43,14 @@ pub(super) fn fuse(net: &mut Net) {
                 let earlier = nodes.clone().position(|node| node.outputs[0] == value);
                 earlier.map_or_else(|| input(&mut inputs, value), Value::Term)
             };
-            let (operands, result) = (
-                node.inputs.iter().map(operand).collect(),
-                net.values[node.outputs[0]].element_type,
-            );
+            let operands = node.inputs.iter().map(operand).collect();
+            let result = net.values[node.outputs[0]].element_type;
             Some(Term { function: node.function()?, operands, result })
         });
         let (terms, last) = (terms.collect(), &net.nodes[members[0]]);
         let shape = net.shape(last.outputs[0]);
-        let fused = Fused::new(
-            vec![Part { columns: shape.last().copied().unwrap_or(1), terms }],
-            shape.len(),
-        );
+        let part = Part { columns: shape.last().copied().unwrap_or(1), terms };
+        let fused = Fused::new(vec![part], shape.len());
         net.nodes[members[0]] = last.replaced(Operation::Fused(Arc::new(fused)), &inputs);
     }
     net.prune();
@@ -79,16 +75,11 @@ pub(super) fn join_parts(editor: &mut Editor, node: &Node) -> Option<Node> {
     let (mut inputs, mut parts, mut source, mut computes) = (Ids::new(), Vec::new(), None, false);
     for &value in node.inputs.iter().filter(|_| axis + 1 == result.shape.len()) {
         let only = |function, count| {
-            vec![Term {
-                function,
-                operands: (0..count).map(Value::Input).collect(),
-                result: result.element_type,
-            }]
+            let operands = (0..count).map(Value::Input).collect();
+            vec![Term { function, operands, result: result.element_type }]
         };
-        let (mut terms, read) = match editor
-            .private(value)
-            .and_then(|it| Some((it.operation()?, &it.inputs[..])))
-        {
+        let step = editor.private(value).and_then(|it| Some((it.operation()?, &it.inputs[..])));
+        let (mut terms, read) = match step {
             Some((Operation::Elementwise(function), read)) => (only(*function, read.len()), read),
             Some((Operation::Fused(fused), read)) if fused.parts().len() == 1 => {
                 (fused.parts()[0].terms.clone(), read)

@@ -46,9 +46,8 @@ pub(super) fn absorb_affine(editor: &mut Editor, node: &Node) -> Option<Node> {
         let before = editor.private(normalised)?;
         let Operation::LayerNorm(norm) = before.operation()? else { return None };
         let (shape, axis) = (editor.shape(normalised), norm.axes.start);
-        let vector = editor
-            .vector_along(vector, shape, axis)
-            .filter(|_| !(norm.bias || scales && norm.scale))?;
+        let is_open = !(norm.bias || scales && norm.scale);
+        let vector = editor.vector_along(vector, shape, axis).filter(|_| is_open)?;
         let along: Vec<_> =
             (axis..shape.len()).map(|at| if at == axis { shape[at] } else { 1 }).collect();
         let vector = vector.reshape(&along).ok()?;

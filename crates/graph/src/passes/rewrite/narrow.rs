@@ -27,9 +27,9 @@ pub(super) fn narrow(net: &mut Net) {
     }
     for mut node in std::mem::take(&mut net.nodes) {
         if let Some((part, axes)) = parts[node.outputs[0]].take() {
-            for (input, axis) in node.inputs.iter_mut().zip(axes) {
-                if let Some(axis) = axis.filter(|&axis| net.shape(*input)[axis] != part.len) {
-                    *input = sliced(net, &node.name, *input, Part { axis, ..part });
+            for (at, (input, axis)) in node.inputs.clone().into_iter().zip(axes).enumerate() {
+                if let Some(axis) = axis.filter(|&axis| net.shape(input)[axis] != part.len) {
+                    node.inputs[at] = sliced(net, &node, input, Part { axis, ..part });
                 }
             }
             net.values[node.outputs[0]].shape[part.axis] = part.len;
@@ -100,20 +100,10 @@ fn axes(net: &Net, node: &Node, axis: usize) -> Option<Axes> {
     Some(axes)
 }
 
-fn sliced(
-    net: &mut Net,
-    name: &std::sync::Arc<str>,
-    value: Id,
-    Part { axis, start, len }: Part,
-) -> Id {
+fn sliced(net: &mut Net, reader: &Node, value: Id, Part { axis, start, len }: Part) -> Id {
     let mut info = Info { constant: None, ..net.values[value].clone() };
     info.shape[axis] = len;
     let (slice, kind) = (net.push_value(info), Kind::Alias(Alias::Slice { axis, start, step: 1 }));
-    net.nodes.push(Node {
-        name: name.clone(),
-        kind,
-        inputs: smallvec![value],
-        outputs: smallvec![slice],
-    });
+    net.nodes.push(Node { outputs: smallvec![slice], ..reader.replaced(kind, &[value]) });
     slice
 }
