@@ -6,8 +6,8 @@ use crate::Load;
 
 /// An operation, described by the work in any tile of its output.
 ///
-/// [`Stream`](crate::Stream), [`Matmul`](crate::Matmul) and [`Conv`](crate::Conv) cover the
-/// library's own. Implement it to have a kernel of yours planned.
+/// [`Stream`](crate::Stream), [`Matmul`](crate::Matmul) and [`Conv`](crate::Conv) describe common
+/// kinds. Implement it to have a kernel of yours planned.
 pub trait Operation {
     /// The name that an explanation prints.
     fn name(&self) -> &str;

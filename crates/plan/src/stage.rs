@@ -6,7 +6,7 @@ use bandwise_band::Stage;
 use bandwise_band::raw::needed;
 use bandwise_view::{Layout, Shape};
 
-use crate::operation::{LANES, float, runs};
+use crate::operation::{LANES, float, product, runs};
 use crate::{Load, Operation};
 
 /// What the planner knows of an input or an output.
@@ -84,6 +84,8 @@ impl Operation for Staged<'_> {
         size.iter_mut().zip(tile).for_each(|(len, range)| *len = range.len());
         let (mut load, written) = (self.stage.load(&size), self.output.bytes(&size));
         let share = written / self.output.all_bytes().max(1.0);
+        // A tile may need a whole axis, as a gather's does, and yet read only what it works on.
+        let most = load.multiply_adds + load.operations + product(size.iter().copied());
         load.bytes += written;
         load.runs += runs(self.shape(), self.output.strides, &size);
         for input in self.inputs {
@@ -91,7 +93,7 @@ impl Operation for Staged<'_> {
             for (axis, len) in size.iter_mut().enumerate() {
                 *len = needed(self.stage, input.index, tile, [axis, rank], *len).len();
             }
-            let read = input.bytes(&size);
+            let read = input.bytes(&size).min(most * float(input.element_size));
             load.bytes += read;
             // What a tile reads beyond its share was written by another core.
             load.halo_bytes += (read - share * input.all_bytes()).max(0.0);

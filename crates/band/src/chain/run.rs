@@ -75,12 +75,16 @@ impl Schedule<'_> {
             &written.iter().map(DynViewMut::layout).collect::<Vec<_>>(),
         );
         let ([tasks, workers], counters) = (self.size(), counters(self.counters()));
-        run_independent([tasks, workers, bytes], &ScratchPool::new(), &|number, worker, scratch| {
-            let task =
-                Task { isa, step: 0, number, inputs: &read, outputs: &written, observer: None };
-            // SAFETY: the operands were checked and are borrowed, and each task is run once.
-            unsafe { self.run_task(&task, (worker, &counters), scratch) }
-        })
+        run_independent(
+            [tasks, workers, bytes],
+            &ScratchPool::new(),
+            &|_, number, worker, scratch| {
+                let task =
+                    Task { isa, step: 0, number, inputs: &read, outputs: &written, observer: None };
+                // SAFETY: the operands were checked and are borrowed, and each task is run once.
+                unsafe { self.run_task(&task, (worker, &counters), scratch) }
+            },
+        )
     }
 
     /// Each group counts the parts that it has done, and notes the last band taken from each seat.
@@ -183,8 +187,8 @@ impl Tile<'_> {
         }
         let inputs = node.edges.iter().filter_map(|edge| {
             let (view, mut origin) = match edge.image.source {
-                // SAFETY: only this node's own ring is being written.
                 Source::Node(from) => {
+                    // SAFETY: only this node's own ring is being written.
                     unsafe { self.ring(from) }.map(|(it, at)| (it.into_view(), at))?
                 }
                 Source::Input(input) => (self.task.inputs[input].view.clone(), [0; 4]),

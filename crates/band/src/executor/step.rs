@@ -8,7 +8,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::{ALIGNMENT, ScratchPool};
 use bandwise_view::{DynViewMut, Layout, Shape};
 
-use super::tasks::{Stop, Tasks};
+use super::tasks::{Body, Stop, Tasks};
 use crate::call::{Input, is_channels_last};
 use crate::stage::Region;
 use crate::{Call, Error, Grid, Operands, Stage};
@@ -92,13 +92,13 @@ pub(crate) fn aligned(bytes: usize) -> usize {
 pub(crate) fn run_independent(
     [tasks, workers, bytes]: [usize; 3],
     pool: &ScratchPool,
-    body: &(dyn Fn(usize, &super::tasks::Worker<'_>, &mut [u8]) -> Result<(), Stop> + Sync),
+    body: &Body<'_>,
 ) -> Result<(), Error> {
     let mut scratch = pool.take::<u8>(bytes.saturating_mul(workers))?;
     let mut rooms: Vec<&mut [u8]> = scratch.chunks_mut(bytes.max(1)).collect();
     rooms.resize_with(workers, Default::default);
     let tasks = Tasks::independent(tasks, workers);
-    match tasks.run(rooms, &|_, task, worker, scratch| body(task, worker, scratch)) {
+    match tasks.run(rooms, body) {
         Err(Stop::Failed(_, error)) => Err(error),
         Ok(()) | Err(Stop::Cancelled) => Ok(()),
     }
@@ -141,7 +141,7 @@ impl Grid {
             return stage.compute(Call { isa, stage, region, inputs, outputs, scratch });
         }
         let (workers, outputs) = (tiles.min(rayon::current_num_threads()), &*outputs);
-        run_independent([tiles, workers, bytes], pool, &|number, _, scratch| {
+        run_independent([tiles, workers, bytes], pool, &|_, number, _, scratch| {
             let task = Task { isa, step: 0, number, inputs, outputs, observer: None };
             // SAFETY: the grid was checked, the outputs are ours, and each tile is run once.
             unsafe { task.run_tile(stage, self, scratch) }

@@ -55,7 +55,8 @@ pub enum Stop {
 }
 
 /// Runs a task, given its step and its number within that step.
-type Body<'a> = dyn Fn(usize, usize, &Worker<'_>, &mut [u8]) -> Result<(), Stop> + Sync + 'a;
+pub(crate) type Body<'a> =
+    dyn Fn(usize, usize, &Worker<'_>, &mut [u8]) -> Result<(), Stop> + Sync + 'a;
 
 #[derive(Default)]
 struct Shared {

@@ -178,7 +178,7 @@ fn the_caller_finishes_alone_while_the_pool_is_busy() {
 #[test]
 fn a_stage_may_use_the_pool_itself() {
     let watch = |_, _: &[Range<usize>]| {
-        (0..8).into_par_iter().for_each(|_| drop(rayon::yield_now()));
+        (0..8).into_par_iter().for_each(|_| _ = rayon::yield_now());
         Ok(())
     };
     let schedule = schedule(&with_skip(3, &watch), 8, [2, 1], [2, 2]);

@@ -135,17 +135,6 @@ impl Lowering<'_> {
         Ok(self.emit_typed(kind.into(), inputs, &[self.type_of(inputs[0])], shape)?[0])
     }
 
-    /// Adds a node whose one output has the type of its first input, and is the operator's output.
-    pub(crate) fn finish_with(
-        &mut self,
-        kind: impl Into<Kind>,
-        inputs: &[Id],
-        shape: &[usize],
-    ) -> Result<(), Fault> {
-        let result = self.emit(kind, inputs, shape)?;
-        self.finish(result)
-    }
-
     /// Adds a node with an output of `shape` for each of `types`.
     pub(crate) fn emit_typed(
         &mut self,

@@ -100,6 +100,7 @@ impl<'a> Budget<'a> {
         let planner = Planner::new(&self.options.prices, Workers::inside(workers));
         let planner = planner.within_model(self.weight_bytes);
         let nodes = self.chainer.chained(planner, aim)?;
-        Ok(Planned::new(place(self.chainer.net(), &nodes, self.layouts)?, planner, workers))
+        let placement = place(self.chainer.net(), &nodes, self.layouts)?;
+        Ok(Planned::new(placement, planner, &self.options.prices, workers))
     }
 }

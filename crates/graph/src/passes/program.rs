@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bandwise_band::raw::{self, Program, Work};
 use bandwise_plan::raw::{Operand, Staged};
-use bandwise_plan::{Grid, Planner};
+use bandwise_plan::{Grid, Planner, Prices};
 use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
@@ -55,7 +55,12 @@ fn operand((index, place): (usize, &Place)) -> Operand<'_> {
 }
 
 impl Planned {
-    pub(super) fn new(mut placement: Placement, planner: Planner<'_>, workers: usize) -> Self {
+    pub(super) fn new(
+        mut placement: Placement,
+        planner: Planner<'_>,
+        prices: &Prices,
+        workers: usize,
+    ) -> Self {
         let mut work: Vec<(Work, usize)> = Vec::with_capacity(placement.steps.len());
         for Step { what, labels, inputs, outputs } in &mut placement.steps {
             let stage = match what {
@@ -78,7 +83,7 @@ impl Planned {
             let staged =
                 Staged { stage: &**stage, inputs: &operands, output: operand((0, &outputs[0])) };
             let plan = planner.plan(&staged);
-            labels[0].time = plan.time();
+            labels[0].time = plan.time() + if plan.is_parallel() { 0.0 } else { prices.leaf };
             let grid: Grid = plan.into_grid();
             let scratch = grid.scratch_bytes(&**stage, layouts(outputs).chain(layouts(inputs)));
             let workers = workers.min(grid.tiles());
