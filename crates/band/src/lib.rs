@@ -1,8 +1,12 @@
-//! Row bands: cutting images into them, walking them in parallel, and moving pixels by band.
+//! Row bands: cutting images into them, and carrying them through stages on many threads.
 //!
-//! A [`Partition`] is a tree whose leaves are ranges of rows, and a [`Grid`] cuts several axes at
-//! once. Their walks split a mutable view and run the leaves on the caller's rayon pool. A [`Halo`]
-//! says which input rows a band of a windowed operation reads.
+//! A [`Stage`] is an operation that can compute any region of its output. A [`Chain`] joins
+//! stages, and a [`Schedule`], which `bandwise-plan` chooses, runs a band of rows through them all
+//! while it is in cache. The `stencil` example of that crate adds a stage of its own.
+//!
+//! For one pass, a [`Partition`] is a tree whose leaves are ranges of rows, and a [`Grid`] cuts
+//! several axes at once. Their walks split a mutable view and run the leaves on the caller's rayon
+//! pool. A [`Halo`] says which input rows a band of a windowed operation reads.
 //!
 //! The layout operations are single-threaded kernels that compute any region of their output into
 //! the caller's view: [`Resize`] (which also upsamples), [`PixelShuffle`], [`Pad`],
@@ -11,7 +15,7 @@
 //! In the Bandwise stack this crate stands on `bandwise-view` and `bandwise-ops`, and under
 //! `bandwise-plan`, which prices partitions. It knows no prices itself.
 //!
-//! A stencil of your own, here a sum of three rows, runs by band like this:
+//! A single pass of your own, here a sum of three rows, runs by band like this:
 //!
 //! ```
 //! use bandwise_band::{Error, Halo, Partition};

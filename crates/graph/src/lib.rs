@@ -5,7 +5,7 @@
 //! fuses activations, biases and residuals into the layers before them, recognises layer norm,
 //! gelu and attention, turns reshapes and concats into views, and lays out one workspace.
 //!
-//! In the Bandwise stack this crate stands on `bandwise-tensor`, whose kernels it shares. It knows
+//! In the Bandwise stack this crate stands on `bandwise-tensor`, whose stages it shares. It knows
 //! no file format: `bandwise-onnx` builds a [`Graph`] from an ONNX file.
 //!
 //! ```

@@ -60,8 +60,11 @@ impl Options {
     /// Limits the workspace of each run, which holds its intermediate results. Shapes for which no
     /// plan keeps within it are refused when they are compiled, with [`Error::MemoryLimit`].
     ///
+    /// What follows a shape that depends on data is compiled in the middle of a run. It is never
+    /// refused: if it cannot meet the limit, it takes its leanest plan.
+    ///
     /// Outside the limit are the weights, inputs and outputs, the plan with its folded constants
-    /// and resize tables, and the results of nodes whose shapes depend on data.
+    /// and resize tables, and the values that are handed across such a shape.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }

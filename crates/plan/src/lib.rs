@@ -6,9 +6,12 @@
 //! parallel pays for waking workers, leaving the previous operation's partition pays for the move,
 //! and work below a grain stays on the calling thread. The [`Planner`] takes the cheapest.
 //!
+//! [`Planner::schedule`] prices the tiles, bands and rolling buffers of a whole
+//! [`Chain`](bandwise_band::Chain) from the same loads and prices. The `stencil` example shows it.
+//!
 //! In the Bandwise stack this crate stands on `bandwise-band`, whose [`Grid`] is its answer, and
-//! under `bandwise-tensor`, which asks it before every operation. It is pure: it sees no tensor
-//! data, no kernel and no clock.
+//! under `bandwise-tensor` and `bandwise-graph`, which ask it about everything that they run. It
+//! is pure: it sees no tensor data and no clock.
 //!
 //! ```
 //! use bandwise_plan::{Conv, Matmul, Planner, Prices, Workers};

@@ -71,7 +71,21 @@ fn an_initializer_that_is_listed_as_an_input_need_not_be_given() {
 }
 
 #[test]
+fn the_last_of_two_initializers_with_one_name_counts() {
+    let model = net(17, [node("Add", "x w", "y")]).floats("w", &[], &[10.0]);
+    assert_gives(model.floats("w", &[], &[20.0]), &ramp(&[1]), &[1], &[21.0]);
+}
+
+#[test]
 fn nodes_out_of_order_and_sizes_of_minus_one() {
     let model = net(17, [node("Add", "t x", "y"), node("Mul", "x x", "t")]).input_shape(&[-1]);
     assert_gives(model, &ramp(&[3]), &[3], &[2.0, 6.0, 12.0]);
+}
+
+#[test]
+fn initializers_keep_their_names() {
+    let model = net(17, [node("Mul", "x scale", "t"), node("Add", "t bias", "y")]);
+    let model = model.floats("scale", &[], &[2.0]).floats("bias", &[], &[1.0]);
+    let graph = bandwise_onnx::from_bytes(&model.encode()).unwrap();
+    assert_eq!(graph.weights().map(|(name, _)| name).collect::<Vec<_>>(), ["bias", "scale"]);
 }

@@ -6,10 +6,14 @@ use crate::ir::net::{Info, Net, Node};
 use crate::ir::operation::{Operation, Order, Traits};
 
 pub(super) fn split(net: &mut Net) {
-    for position in (0..net.nodes.len()).rev() {
-        let (node, result) = (&net.nodes[position], &net.values[net.nodes[position].outputs[0]]);
-        let Some(Operation::Reduce(reduce)) = node.operation() else { continue };
+    for node in std::mem::take(&mut net.nodes) {
+        let result = &net.values[node.outputs[0]];
+        let Some(Operation::Reduce(reduce)) = node.operation() else {
+            net.nodes.push(node);
+            continue;
+        };
         let Some((parts, stages)) = reduce.split(result.element_type, result.len()) else {
+            net.nodes.push(node);
             continue;
         };
         let [first, merge] =
@@ -17,7 +21,7 @@ pub(super) fn split(net: &mut Net) {
         let (first, mut info) = (node.replaced(first, &node.inputs), Info::clone(result));
         info.shape.insert(0, parts);
         let partials = net.push_value(info);
-        net.nodes[position] = first.replaced(merge, &[partials]);
-        net.nodes.insert(position, Node { outputs: smallvec![partials], ..first });
+        let merge = first.replaced(merge, &[partials]);
+        net.nodes.extend([Node { outputs: smallvec![partials], ..first }, merge]);
     }
 }
