@@ -8,7 +8,7 @@ use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut, elements_in};
 use smallvec::SmallVec;
 
 use crate::stage::needed;
-use crate::{Error, Stage};
+use crate::{Error, Result, Stage};
 
 /// The axis along which a chain's buffers roll.
 pub(crate) const ROWS: usize = 2;
@@ -91,7 +91,7 @@ impl<'a> Call<'a> {
     /// # Errors
     /// If there is no such input, or it holds another type.
     #[inline]
-    pub fn input<T: Element>(&self, input: usize) -> Result<View<'a, T>, Error> {
+    pub fn input<T: Element>(&self, input: usize) -> Result<View<'a, T>> {
         Ok(self.any_input(input)?.typed()?)
     }
 
@@ -106,7 +106,7 @@ impl<'a> Call<'a> {
     /// # Errors
     /// If it has been taken, or holds another type.
     #[inline]
-    pub fn output<T: Element>(&mut self) -> Result<ViewMut<'a, T>, Error> {
+    pub fn output<T: Element>(&mut self) -> Result<ViewMut<'a, T>> {
         Ok(self.any_output()?.typed()?)
     }
 
@@ -132,14 +132,14 @@ impl<'a> Call<'a> {
         Some(input.view.clone().crop(held))
     }
 
-    pub fn any_input(&self, index: usize) -> Result<DynView<'a>, Error> {
+    pub fn any_input(&self, index: usize) -> Result<DynView<'a>> {
         let missing = || Error::invalid(self.stage.name(), format_args!("it has no input {index}"));
         self.optional_input(index).ok_or_else(missing)
     }
 
     /// Takes the next output.
     #[inline]
-    pub fn any_output(&mut self) -> Result<DynViewMut<'a>, Error> {
+    pub fn any_output(&mut self) -> Result<DynViewMut<'a>> {
         self.outputs.pop().ok_or_else(|| Error::invalid(self.stage.name(), "no output is left"))
     }
 

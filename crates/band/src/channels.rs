@@ -4,7 +4,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut};
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// Copies `[n, c, …]` into `[n, …, c]`, such as NCHW into NHWC. For a region, narrow both views.
 ///
@@ -26,7 +26,7 @@ pub fn to_channels_last<T: Element>(
     isa: Isa,
     input: View<'_, T>,
     output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let order = last_order("to_channels_last", input.shape(), output.shape())?;
     Ok(bandwise_ops::copy(isa, input.permute(&order)?, output)?)
 }
@@ -39,13 +39,13 @@ pub fn to_channels_first<T: Element>(
     isa: Isa,
     input: View<'_, T>,
     output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let order = last_order("to_channels_first", output.shape(), input.shape())?;
     Ok(bandwise_ops::copy(isa, input, output.permute(&order)?)?)
 }
 
 /// The permutation that turns the shape with channels `first` into the one with channels `last`.
-fn last_order(operation: &'static str, first: &[usize], last: &[usize]) -> Result<Shape, Error> {
+fn last_order(operation: &'static str, first: &[usize], last: &[usize]) -> Result<Shape> {
     let order: Shape = [0].into_iter().chain(2..first.len()).chain([1]).collect();
     if first.len() >= 2 && order.iter().map(|&axis| &first[axis]).eq(last) {
         return Ok(order);

@@ -4,8 +4,8 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, element_count};
 
-use crate::Error;
 use crate::error::require;
+use crate::{Error, Result};
 
 const NAME: &str = "concat";
 
@@ -17,7 +17,7 @@ const NAME: &str = "concat";
 pub fn concat_shape<'a>(
     shapes: impl IntoIterator<Item = &'a [usize]>,
     axis: usize,
-) -> Result<Shape, Error> {
+) -> Result<Shape> {
     let mut shapes = shapes.into_iter();
     let first = shapes.next().ok_or_else(|| Error::invalid(NAME, "there is no input"))?;
     require!(axis < first.len(), NAME, "shape {first:?} has no axis {axis}");
@@ -55,7 +55,7 @@ pub fn concat<T: Element>(
     axis: usize,
     mut output: ViewMut<'_, T>,
     start: usize,
-) -> Result<(), Error> {
+) -> Result<()> {
     let joined = concat_shape(inputs.iter().map(View::shape), axis)?;
     let part = output.shape();
     let fits =

@@ -1,7 +1,7 @@
 //! Partitions of several axes at once.
 
 use crate::stage::Region;
-use crate::{Error, Partition};
+use crate::{Error, Partition, Result};
 
 /// A cut of a tensor into tiles: a [`Partition`] for each of some of its axes.
 ///
@@ -47,12 +47,12 @@ impl Grid {
         region
     }
 
-    pub(crate) fn check(&self, shape: &[usize]) -> Result<(), Error> {
+    pub(crate) fn check(&self, shape: &[usize]) -> Result<()> {
         self.cuts.iter().try_for_each(|(axis, partition)| check_cut(shape, *axis, partition))
     }
 }
 
-pub(crate) fn check_cut(shape: &[usize], axis: usize, partition: &Partition) -> Result<(), Error> {
+pub(crate) fn check_cut(shape: &[usize], axis: usize, partition: &Partition) -> Result<()> {
     let len = partition.rows().end;
     if shape.get(axis) == Some(&len) {
         return Ok(());

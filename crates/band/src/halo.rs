@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bandwise_view::Window;
 
-use crate::Error;
+use crate::Result;
 use crate::error::require;
 
 /// The input rows that a band of a windowed operation reads: its own core, and a halo above and
@@ -41,7 +41,7 @@ impl Halo {
     ///
     /// # Errors
     /// If the window does not fit the input, or `outputs` is not a range of its output.
-    pub fn new(window: Window, outputs: Range<usize>, input_len: usize) -> Result<Self, Error> {
+    pub fn new(window: Window, outputs: Range<usize>, input_len: usize) -> Result<Self> {
         let output_len = window.output_len(input_len)?;
         let fits = outputs.start <= outputs.end && outputs.end <= output_len;
         require!(fits, "halo", "rows {outputs:?} are not among the output's {output_len}");

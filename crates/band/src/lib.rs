@@ -61,6 +61,7 @@ pub use chain::{Chain, Image};
 pub use channels::{to_channels_first, to_channels_last};
 pub use concat::{concat, concat_shape};
 pub use error::Error;
+use error::Result;
 pub use grid::Grid;
 pub use halo::Halo;
 pub use load::Load;

@@ -7,9 +7,9 @@ use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, element_count};
 use smallvec::SmallVec;
 
-use crate::Error;
 use crate::error::require;
 use crate::region::check_axis;
+use crate::{Error, Result};
 
 const NAME: &str = "pad";
 
@@ -126,11 +126,7 @@ impl Pad {
     /// # Errors
     /// If there is not one pair for each axis, an axis is cropped below nothing, the output is too
     /// large to address, or a mode other than constant is left with no element to copy.
-    pub fn new(
-        input_shape: &[usize],
-        amounts: &[(isize, isize)],
-        mode: PadMode,
-    ) -> Result<Self, Error> {
+    pub fn new(input_shape: &[usize], amounts: &[(isize, isize)], mode: PadMode) -> Result<Self> {
         let refuse = |why: &str| {
             Error::invalid(NAME, format!("shape {input_shape:?} by {amounts:?}: {why}"))
         };
@@ -181,7 +177,7 @@ impl Pad {
         output: ViewMut<'_, T>,
         output_origin: &[usize],
         value: T,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (from, to, rank) = (input.shape(), output.shape(), self.axes.len());
         require!(
             [from, input_origin, to, output_origin].iter().all(|list| list.len() == rank),
@@ -211,12 +207,7 @@ struct Filler<'a, T> {
 
 impl<T: Element> Filler<'_, T> {
     /// Cuts `output` into boxes that are each a view of the input, from axis `index` on.
-    fn fill(
-        &self,
-        index: usize,
-        input: View<'_, T>,
-        mut output: ViewMut<'_, T>,
-    ) -> Result<(), Error> {
+    fn fill(&self, index: usize, input: View<'_, T>, mut output: ViewMut<'_, T>) -> Result<()> {
         let Some(axis) = self.pad.axes.get(index) else {
             return Ok(bandwise_ops::copy(self.isa, input, output)?);
         };

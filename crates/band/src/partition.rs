@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::Error;
+use crate::Result;
 use crate::error::require;
 
 const NAME: &str = "partition";
@@ -57,7 +57,7 @@ impl Partition {
     ///
     /// # Errors
     /// If `height` is zero or gives more than [`MAX_BANDS`](Self::MAX_BANDS) bands.
-    pub fn with_height(len: usize, height: usize) -> Result<Self, Error> {
+    pub fn with_height(len: usize, height: usize) -> Result<Self> {
         let most = Self::MAX_BANDS;
         require!(
             height != 0 && len.div_ceil(height) <= most,
@@ -72,7 +72,7 @@ impl Partition {
     /// # Errors
     /// Unless the cuts increase, lie strictly between 0 and `len`, and give at most
     /// [`MAX_BANDS`](Self::MAX_BANDS) bands.
-    pub fn from_cuts(len: usize, cuts: impl IntoIterator<Item = usize>) -> Result<Self, Error> {
+    pub fn from_cuts(len: usize, cuts: impl IntoIterator<Item = usize>) -> Result<Self> {
         let (mut bounds, most) = (SmallVec::from_elem(0, 1), Self::MAX_BANDS);
         for cut in cuts {
             let previous = bounds[bounds.len() - 1];
@@ -89,7 +89,7 @@ impl Partition {
     ///
     /// # Errors
     /// If `factor` is zero or the length overflows.
-    pub fn upsampled(&self, factor: usize) -> Result<Self, Error> {
+    pub fn upsampled(&self, factor: usize) -> Result<Self> {
         let len = self.rows().end;
         let fits = factor != 0 && len.checked_mul(factor).is_some();
         require!(fits, NAME, "{len} rows cannot be upsampled by {factor}");

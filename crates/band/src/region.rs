@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::require;
-use crate::{Call, Error};
+use crate::{Call, Result};
 
 /// The row and column, in the whole input and the whole output, at which a kernel's views begin.
 ///
@@ -37,7 +37,7 @@ pub(crate) fn check_axis(
     axis: usize,
     [origins, lens, [inputs, outputs]]: [[usize; 2]; 3],
     needed: impl FnOnce(Range<usize>) -> Range<usize>,
-) -> Result<Range<usize>, Error> {
+) -> Result<Range<usize>> {
     let [held, written] =
         [0, 1].map(|view| origins[view]..origins[view].saturating_add(lens[view]));
     require!(
@@ -62,7 +62,7 @@ pub(crate) fn check_region(
     origins: Origins,
     [input_size, output_size]: [[usize; 2]; 2],
     needed: impl Fn(usize, Range<usize>) -> Range<usize>,
-) -> Result<[Range<usize>; 2], Error> {
+) -> Result<[Range<usize>; 2]> {
     let check = |side: usize| {
         let (axis, origins) = (side + 2, [origins.input[side], origins.output[side]]);
         let views = [origins, [input[axis], output[axis]], [input_size[side], output_size[side]]];

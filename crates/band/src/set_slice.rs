@@ -4,7 +4,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{Slice, View, ViewMut};
 
-use crate::Error;
+use crate::{Error, Result};
 
 /// NumPy's `target[slices] = source`. The slices apply to the first axes, and `source` is
 /// broadcast to what they select.
@@ -27,7 +27,7 @@ pub fn set_slice<T: Element>(
     target: ViewMut<'_, T>,
     slices: &[Slice],
     source: View<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let refuse = |cause: bandwise_view::Error| Error::invalid("set_slice", cause.to_string());
     let mut axes = slices.iter().enumerate();
     let part = axes.try_fold(target, |part, (axis, &at)| part.slice(axis, at)).map_err(refuse)?;

@@ -8,7 +8,7 @@ use bandwise_view::{View, ViewMut};
 use crate::error::require;
 use crate::plane::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
 use crate::region::{Piece, check_region, pieces};
-use crate::{Call, Error, Load, Origins, Stage, WHOLE_AXIS};
+use crate::{Call, Error, Load, Origins, Result, Stage, WHOLE_AXIS};
 
 /// How the pixels of a block are numbered among the channels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,7 +58,7 @@ impl PixelShuffle {
     ///
     /// # Errors
     /// If `factor` is zero, or the output is too large to address.
-    pub fn new(input_size: [usize; 2], factor: usize, order: ShuffleOrder) -> Result<Self, Error> {
+    pub fn new(input_size: [usize; 2], factor: usize, order: ShuffleOrder) -> Result<Self> {
         let name = "pixel_shuffle";
         let fits = |len: usize| len.checked_mul(factor).is_some_and(|n| isize::try_from(n).is_ok());
         let grows = factor != 0 && [factor, input_size[0], input_size[1]].into_iter().all(fits);
@@ -71,11 +71,7 @@ impl PixelShuffle {
     ///
     /// # Errors
     /// If `factor` does not divide the size.
-    pub fn inverse(
-        input_size: [usize; 2],
-        factor: usize,
-        order: ShuffleOrder,
-    ) -> Result<Self, Error> {
+    pub fn inverse(input_size: [usize; 2], factor: usize, order: ShuffleOrder) -> Result<Self> {
         let name = "pixel_unshuffle";
         let fits = factor != 0 && input_size.iter().all(|len| len % factor == 0);
         require!(fits, name, "an image of {input_size:?} is not whole blocks of {factor}");
@@ -96,7 +92,7 @@ impl PixelShuffle {
     ///
     /// # Errors
     /// If they are not whole blocks, or their number overflows.
-    pub fn output_channels(&self, input_channels: usize) -> Result<usize, Error> {
+    pub fn output_channels(&self, input_channels: usize) -> Result<usize> {
         let (factor, block) = (self.factor, self.factor * self.factor);
         let channels = if self.inverse {
             input_channels.checked_mul(block)
@@ -130,7 +126,7 @@ impl PixelShuffle {
         input: View<'_, T>,
         output: ViewMut<'_, T>,
         origins: Origins,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let input = Image::new(self.name(), input)?;
         let mut output = ImageMut::new(self.name(), output)?;
         self.for_each_plane([input.frame(), output.frame()], origins, &mut |from, to| {
@@ -148,7 +144,7 @@ impl PixelShuffle {
         [input, output]: [Frame; 2],
         origins: Origins,
         copy: &mut dyn FnMut(Place, Place),
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (name, from, to) = (self.name(), input.shape, output.shape);
         let expected = [from[0], self.output_channels(from[CHANNELS])?];
         let agree = to[..2] == expected;
@@ -273,7 +269,7 @@ impl Stage for PixelShuffle {
         Load::new().operations(4.0).for_each(size)
     }
 
-    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+    fn compute(&self, mut call: Call<'_>) -> Result<()> {
         let (origins, output) = (Origins::of(&call), call.any_output()?);
         with_element_type!(output.element_type(), T => {
             self.compute::<T>(call.input(0)?, output.typed()?, origins)

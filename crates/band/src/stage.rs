@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{Call, Error, Load};
+use crate::{Call, Load, Result};
 
 /// A range for each axis.
 pub(crate) type Region = SmallVec<[Range<usize>; 5]>;
@@ -54,7 +54,7 @@ pub trait Stage: Send + Sync {
     ///
     /// # Errors
     /// If the operands do not suit it. That ends the run.
-    fn compute(&self, call: Call<'_>) -> Result<(), Error>;
+    fn compute(&self, call: Call<'_>) -> Result<()>;
 }
 
 impl fmt::Debug for dyn Stage + '_ {

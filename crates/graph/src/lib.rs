@@ -35,9 +35,7 @@ mod passes;
 mod runtime;
 
 pub use error::Error;
-pub use ir::graph::{Graph, NodeInfo, Value};
-pub use ir::op::{self, Op};
-pub use ir::port::{Dim, Port};
+pub use ir::{Dim, Graph, NodeInfo, Op, Port, Value, op};
 pub use options::Options;
 pub use runtime::model::Model;
 pub use runtime::monitor::RunOptions;

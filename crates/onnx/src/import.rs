@@ -79,7 +79,8 @@ fn take_used_initializers(proto: &mut GraphProto) -> Vec<TensorProto> {
     let names: HashSet<_> = tensors.iter().map(|tensor| &tensor.name).collect();
     proto.inputs.retain(|input| !names.contains(&input.name));
     let read = proto.nodes.iter().flat_map(|node| &node.inputs);
-    let mut used: HashSet<_> = read.chain(proto.outputs.iter().map(|output| &output.name)).collect();
+    let mut used: HashSet<_> =
+        read.chain(proto.outputs.iter().map(|output| &output.name)).collect();
     // Of two with one name, the last counts.
     tensors.reverse();
     tensors.retain(|tensor| used.remove(&tensor.name));

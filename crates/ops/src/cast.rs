@@ -6,7 +6,7 @@ use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 use half::slice::HalfFloatSliceExt;
 use num_traits::AsPrimitive;
 
-use crate::Error;
+use crate::Result;
 use crate::copy::copy_erased;
 use crate::dispatch::is_f32;
 use crate::operand::{Input, Output};
@@ -24,17 +24,17 @@ pub fn cast<A: Element, B: Element>(
     isa: Isa,
     input: View<'_, A>,
     mut output: ViewMut<'_, B>,
-) -> Result<(), Error> {
+) -> Result<()> {
     cast_erased(isa, Input::new(&input), Output::new(&mut output))
 }
 
 /// As [`cast`], between views of any type.
 #[doc(hidden)]
-pub fn convert(isa: Isa, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<(), Error> {
+pub fn convert(isa: Isa, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<()> {
     cast_erased(isa, Input::of(&input), Output::of(&mut output))
 }
 
-fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {
+fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
     const APART: &str = "the input is a view of its own";
     let (from, to) = (input.element(), output.element());
     if from == to {

@@ -4,7 +4,7 @@ use bandwise_simd::{Isa, Mask, math};
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::Error;
+use crate::Result;
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Operand, Output};
 use crate::zip::{Zip, vector_function};
@@ -59,7 +59,7 @@ pub fn combine<'a, 'b, T: Number>(
     left: impl Into<Operand<'a, T>>,
     right: impl Into<Operand<'b, T>>,
     mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
     let inputs = [left.erased(), right.erased()];
     combine_erased(function, Zip { operation: "combine", isa, inputs, output })
@@ -76,7 +76,7 @@ pub fn combine_with<'a, 'b, A: Element, B: Element, O: Element>(
     right: impl Into<Operand<'b, B>>,
     mut output: ViewMut<'_, O>,
     function: impl Fn(A, B) -> O,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
     let inputs = [left.erased(), right.erased()];
     Zip { operation: "combine", isa, inputs, output }.elements::<true, A, B, O>(function)
@@ -93,7 +93,7 @@ pub fn clamp<'a, T: Number>(
     min: View<'_, T>,
     max: View<'_, T>,
     mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (input, output) = (input.into(), Output::new(&mut output));
     let inputs = [input.erased(), Some(Input::new(&min)), Some(Input::new(&max))];
     clamp_erased(Zip { operation: "clamp", isa, inputs, output })
@@ -110,8 +110,8 @@ pub fn scale_and_shift<'a>(
     scale: View<'_, f32>,
     shift: View<'_, f32>,
     mut output: ViewMut<'_, f32>,
-) -> Result<(), Error> {
-    fn body(zip: Zip<'_, 3>) -> Result<(), Error> {
+) -> Result<()> {
+    fn body(zip: Zip<'_, 3>) -> Result<()> {
         zip.vectors::<4>(vector_function!(|x, scale, shift| x.mul_add(scale, shift)))
     }
     let (input, output) = (input.into(), Output::new(&mut output));
@@ -119,7 +119,7 @@ pub fn scale_and_shift<'a>(
     body(Zip { operation: "scale_and_shift", isa, inputs, output })
 }
 
-fn clamp_erased(zip: Zip<'_, 3>) -> Result<(), Error> {
+fn clamp_erased(zip: Zip<'_, 3>) -> Result<()> {
     with_number!(zip.output.element(),
         f32 => zip.vectors::<4>(vector_function!(|x, min, max| x.at_least(min).at_most(max))),
         T => zip.elements::<false, T, T, T, T>(|x, min, max| {
@@ -129,11 +129,11 @@ fn clamp_erased(zip: Zip<'_, 3>) -> Result<(), Error> {
     )
 }
 
-fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
     with_number!(zip.output.element(), f32 => combine_f32(function, zip), T => combine_numbers::<T>(function, zip))
 }
 
-fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
     match function {
         Binary::Add => zip.elements::<false, T, T, T>(T::plus),
         Binary::Sub => zip.elements::<false, T, T, T>(T::minus),
@@ -150,7 +150,7 @@ fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<(
     }
 }
 
-fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<(), Error> {
+fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
     match function {
         Binary::Add => zip.vectors::<3>(vector_function!(|a, b| a + b)),
         Binary::Sub => zip.vectors::<3>(vector_function!(|a, b| a - b)),

@@ -29,3 +29,5 @@ macro_rules! refuse {
     };
 }
 pub(crate) use refuse;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

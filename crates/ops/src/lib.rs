@@ -33,8 +33,6 @@
 //! # Ok::<(), bandwise_ops::Error>(())
 //! ```
 
-#[doc(hidden)]
-mod attention;
 mod block;
 mod cast;
 mod combine;
@@ -42,8 +40,6 @@ mod copy;
 mod dispatch;
 mod error;
 mod fold;
-#[doc(hidden)]
-mod gather;
 mod map;
 mod mask;
 mod nest;
@@ -51,18 +47,14 @@ mod norm;
 mod number;
 mod operand;
 mod pool;
+#[doc(hidden)]
+pub mod raw;
 mod reduce;
 mod rows;
-#[doc(hidden)]
-mod scan;
-#[doc(hidden)]
-mod scatter;
 mod segments;
 mod slabs;
 mod softmax;
 mod stack;
-#[doc(hidden)]
-mod suppression;
 mod sweep;
 mod zip;
 
@@ -70,6 +62,7 @@ pub use cast::cast;
 pub use combine::{Binary, clamp, combine, combine_with, scale_and_shift};
 pub use copy::{copy, fill};
 pub use error::Error;
+use error::Result;
 pub use map::{Unary, map, map_with};
 pub use mask::{Comparison, Logic, compare, logic, not, select};
 pub use norm::Norm;
@@ -79,14 +72,3 @@ pub use pool::Pool;
 pub use reduce::{Reduction, SplitReduction, Tie, all, any, argmax, argmin, moments, reduce};
 pub use softmax::{log_softmax, softmax};
 pub use sweep::Sweep;
-
-/// Kernels that only the layers above use so far. They may change in any release.
-#[doc(hidden)]
-pub mod raw {
-    pub use crate::attention::{ATTENTION_ROWS, AttentionWeights};
-    pub use crate::cast::convert;
-    pub use crate::gather::{Gather, position, triangle};
-    pub use crate::scan::{CumulativeSum, TopK};
-    pub use crate::scatter::scatter;
-    pub use crate::suppression::Suppression;
-}

@@ -4,7 +4,7 @@ use bandwise_simd::{Activation, Isa, math};
 use bandwise_storage::{Element, ElementType};
 use bandwise_view::ViewMut;
 
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Operand, Output};
 use crate::zip::{Zip, vector_function};
@@ -60,7 +60,7 @@ pub fn map<'a, T: Number>(
     function: impl Into<Unary>,
     input: impl Into<Operand<'a, T>>,
     mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (input, output) = (input.into(), Output::new(&mut output));
     map_erased(function.into(), Zip { operation: "map", isa, inputs: [input.erased()], output })
 }
@@ -75,12 +75,12 @@ pub fn map_with<'a, A: Element, O: Element>(
     input: impl Into<Operand<'a, A>>,
     mut output: ViewMut<'_, O>,
     function: impl Fn(A) -> O,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (input, output) = (input.into(), Output::new(&mut output));
     Zip { operation: "map", isa, inputs: [input.erased()], output }.elements::<true, A, O>(function)
 }
 
-fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
     match (zip.output.element(), function) {
         (ElementType::F64, Unary::Floor) => zip.elements::<true, _, _>(f64::floor),
         (ElementType::F64, Unary::Ceil) => zip.elements::<true, _, _>(f64::ceil),
@@ -93,7 +93,7 @@ fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
     }
 }
 
-fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
     match function {
         Unary::Neg => zip.elements::<false, T, T>(T::negated),
         Unary::Abs => zip.elements::<false, T, T>(T::magnitude),
@@ -107,7 +107,7 @@ fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<(), Err
     }
 }
 
-fn map_f32(function: Unary, zip: Zip<'_, 1>) -> Result<(), Error> {
+fn map_f32(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
     let isa = zip.isa;
     match function {
         Unary::Neg => zip.vectors::<2>(vector_function!(|x| -x)),

@@ -4,7 +4,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{View, ViewMut};
 
-use crate::Error;
+use crate::Result;
 use crate::dispatch::is_f32;
 use crate::operand::{Input, Operand, Output};
 use crate::zip::Zip;
@@ -49,7 +49,7 @@ pub fn compare<T: Element>(
     left: View<'_, T>,
     right: View<'_, T>,
     mut output: ViewMut<'_, bool>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let inputs = [Input::new(&left), Input::new(&right)];
     compare_erased(isa, comparison, inputs, Output::new(&mut output))
 }
@@ -59,7 +59,7 @@ fn compare_erased(
     comparison: Comparison,
     mut inputs: [Input<'_>; 2],
     output: Output<'_>,
-) -> Result<(), Error> {
+) -> Result<()> {
     use Comparison::*;
     if matches!(comparison, Greater | GreaterOrEqual) {
         inputs.reverse();
@@ -86,8 +86,8 @@ pub fn logic<'a, 'b>(
     left: impl Into<Operand<'a, bool>>,
     right: impl Into<Operand<'b, bool>>,
     mut output: ViewMut<'_, bool>,
-) -> Result<(), Error> {
-    fn body(function: Logic, zip: Zip<'_, 2>) -> Result<(), Error> {
+) -> Result<()> {
+    fn body(function: Logic, zip: Zip<'_, 2>) -> Result<()> {
         match function {
             Logic::And => zip.elements::<false, bool, bool, _>(|a, b| a & b),
             Logic::Or => zip.elements::<false, bool, bool, _>(|a, b| a | b),
@@ -106,7 +106,7 @@ pub fn not<'a>(
     isa: Isa,
     input: impl Into<Operand<'a, bool>>,
     output: ViewMut<'_, bool>,
-) -> Result<(), Error> {
+) -> Result<()> {
     logic(isa, Logic::Xor, input, View::scalar(&true), output)
 }
 
@@ -120,8 +120,8 @@ pub fn select<'a, 'b, T: Element>(
     yes: impl Into<Operand<'a, T>>,
     no: impl Into<Operand<'b, T>>,
     mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
-    fn body(zip: Zip<'_, 3>) -> Result<(), Error> {
+) -> Result<()> {
+    fn body(zip: Zip<'_, 3>) -> Result<()> {
         with_element_type!(zip.output.element(), T => {
             zip.elements::<{ is_f32::<T>() }, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
         })

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bandwise_storage::{Element, ElementType};
 use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 
 /// An input of a kernel that can work in place. A [`View`] converts into one.
 #[derive(Debug, Clone)]
@@ -50,18 +50,14 @@ impl<T: Element> Operand<'_, T> {
         }
     }
 
-    pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
+    pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Result<Self> {
         Ok(match self {
             Self::View(view) => Self::View(view.clone().narrow(axis, range)?),
             Self::Output => Self::Output,
         })
     }
 
-    pub(crate) fn check_shape(
-        &self,
-        operation: &'static str,
-        shape: &[usize],
-    ) -> Result<(), Error> {
+    pub(crate) fn check_shape(&self, operation: &'static str, shape: &[usize]) -> Result<()> {
         match self {
             Self::View(view) if view.shape() != shape => {
                 refuse!(operation, "input {:?} and output {shape:?} differ in shape", view.shape())
@@ -116,11 +112,7 @@ impl<'a> Input<'a> {
 
     /// Checks that this broadcasts to `shape`, by NumPy's rules.
     #[inline]
-    pub(crate) fn check_stretch(
-        self,
-        operation: &'static str,
-        shape: &[usize],
-    ) -> Result<(), Error> {
+    pub(crate) fn check_stretch(self, operation: &'static str, shape: &[usize]) -> Result<()> {
         let mut pairs = self.shape.iter().rev().zip(shape.iter().rev());
         if self.shape.len() > shape.len() || pairs.any(|(&len, &wanted)| len != wanted && len != 1)
         {

@@ -7,7 +7,7 @@ use bandwise_view::{View, ViewMut, Window};
 
 use crate::Reduction;
 use crate::block::{Block, BlockMut, for_each_block};
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::{Ahead, Fold, Folds, Taps};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
@@ -104,7 +104,7 @@ impl Pool {
     ///
     /// # Errors
     /// As for [`Window::output_len`].
-    pub fn output_size(&self, input_size: [usize; 2]) -> Result<[usize; 2], Error> {
+    pub fn output_size(&self, input_size: [usize; 2]) -> Result<[usize; 2]> {
         Ok([self.windows[0].output_len(input_size[0])?, self.windows[1].output_len(input_size[1])?])
     }
 
@@ -118,11 +118,11 @@ impl Pool {
         isa: Isa,
         input: View<'_, T>,
         mut output: ViewMut<'_, T>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.compute_erased(isa, Input::new(&input), Output::new(&mut output))
     }
 
-    fn compute_erased(&self, isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {
+    fn compute_erased(&self, isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
         let average = self.reduction == Reduction::Mean;
         let operation = self.name();
         let Some(rows) = input.shape().len().checked_sub(2) else {

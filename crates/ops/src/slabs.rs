@@ -5,7 +5,7 @@ use bandwise_view::{Layout, Shape, ViewMut};
 
 use crate::nest::pieces;
 use crate::stack::with_buffer;
-use crate::{Error, Operand};
+use crate::{Operand, Result};
 
 const MOST_ROWS: usize = 1024;
 
@@ -22,8 +22,8 @@ pub(crate) fn for_each_slab<const N: usize>(
     inputs: &[Operand<'_, f32>; N],
     mut output: ViewMut<'_, f32>,
     axes: &[usize],
-    visit: &mut dyn FnMut(Slab<'_, '_, N>) -> Result<(), Error>,
-) -> Result<(), Error> {
+    visit: &mut dyn FnMut(Slab<'_, '_, N>) -> Result<()>,
+) -> Result<()> {
     let mut kept = Shape::from_slice(output.shape());
     axes.iter().for_each(|&axis| kept[axis] = 1);
     let (rows, order) = (kept.iter().product::<usize>(), output.layout().memory_order());

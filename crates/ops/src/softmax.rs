@@ -11,7 +11,7 @@ use crate::reduce::{count_along, reduce_from_centres};
 use crate::rows::{GROUP, Rows, for_each_group};
 use crate::slabs::{Slab, for_each_slab};
 use crate::zip::{Zip, vector_function};
-use crate::{Binary, Error, Reduction, Unary, combine, copy, map, reduce};
+use crate::{Binary, Reduction, Result, Unary, combine, copy, map, reduce};
 
 /// `e^x / Σ e^x` along `axis`.
 ///
@@ -25,7 +25,7 @@ pub fn softmax<'a>(
     input: impl Into<Operand<'a, f32>>,
     axis: usize,
     output: ViewMut<'_, f32>,
-) -> Result<(), Error> {
+) -> Result<()> {
     run(isa, false, input.into(), axis, output)
 }
 
@@ -38,7 +38,7 @@ pub fn log_softmax<'a>(
     input: impl Into<Operand<'a, f32>>,
     axis: usize,
     output: ViewMut<'_, f32>,
-) -> Result<(), Error> {
+) -> Result<()> {
     run(isa, true, input.into(), axis, output)
 }
 
@@ -48,7 +48,7 @@ fn run(
     input: Operand<'_, f32>,
     axis: usize,
     mut output: ViewMut<'_, f32>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let operation = if logarithm { "log_softmax" } else { "softmax" };
     input.check_shape(operation, output.shape())?;
     count_along(operation, output.shape(), &[axis])?;
@@ -63,7 +63,7 @@ fn run(
     for_each_slab(&[input], output, &[axis], &mut |slab| in_steps(isa, logarithm, axis, slab))
 }
 
-fn in_steps(isa: Isa, logarithm: bool, axis: usize, slab: Slab<'_, '_, 1>) -> Result<(), Error> {
+fn in_steps(isa: Isa, logarithm: bool, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
     let Slab { inputs: [input], mut output, statistics: [mut most, mut sums] } = slab;
     let (operation, axes) = ("softmax", &[axis]);
     reduce(isa, Reduction::Max, input.or(&output), axes, most.reborrow())?;

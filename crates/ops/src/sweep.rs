@@ -6,7 +6,7 @@ use bandwise_view::{View, ViewMut, Window};
 
 use crate::block::for_each_block;
 use crate::dispatch::{always_inline, vectorised};
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::Taps;
 use crate::operand::{Input, Output};
 use crate::segments::segments;
@@ -49,7 +49,7 @@ impl Part {
         operation: &'static str,
         window: Window,
         [held, computed]: [usize; 2],
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let Self { input_len, input_origin, output_origin } =
             part.unwrap_or(Self { input_len: held, input_origin: 0, output_origin: 0 });
         let output_len = window.output_len(input_len)?;
@@ -80,7 +80,7 @@ pub(crate) fn check_other_axes(
     input: &[usize],
     output: &[usize],
     axes: &[usize],
-) -> Result<(), Error> {
+) -> Result<()> {
     let differs = |axis: usize| !axes.contains(&axis) && input[axis] != output[axis];
     if input.len() != output.len() || (0..input.len()).any(differs) {
         refuse!(
@@ -117,7 +117,7 @@ impl<T: Element> Sweep<T> {
         input: View<'_, T>,
         mut output: ViewMut<'_, T>,
         operation: impl Fn(T, T) -> T,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let Self { axis, window, padding, part } = *self;
         crate::reduce::count_along("sweep", input.shape(), &[axis])?;
         check_other_axes("sweep", input.shape(), output.shape(), &[axis])?;

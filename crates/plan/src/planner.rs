@@ -186,7 +186,8 @@ impl<'a> Planner<'a> {
     }
 
     /// The time for `busy` workers that are awake to learn that all have finished.
-    pub(crate) fn meeting(&self, busy: usize) -> f64 {
+    #[doc(hidden)]
+    pub fn meeting(&self, busy: usize) -> f64 {
         doublings(busy) * self.prices.leaf
     }
 

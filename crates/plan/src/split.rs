@@ -33,11 +33,7 @@ pub(crate) struct Split {
 }
 
 impl<'a> Priced<'a> {
-    pub(crate) fn new(
-        operation: &'a dyn Operation,
-        planner: &'a Planner<'a>,
-        whole: &Load,
-    ) -> Self {
+    pub(crate) fn new(operation: &'a dyn Operation, planner: &'a Planner, whole: &Load) -> Self {
         Self { operation, planner, footprint: whole.bytes + whole.weight_bytes }
     }
 
@@ -125,10 +121,8 @@ impl<'a> Priced<'a> {
             float(partition.rows().end) / float(tallest.max(1))
         });
         let leaf = self.planner.prices.leaf;
-        Cost {
-            work: time * shares.product::<f64>() + leaf * float(grid.tiles()),
-            span: time + leaf,
-        }
+        let work = time * shares.product::<f64>() + leaf * float(grid.tiles());
+        Cost { work, span: time + leaf }
     }
 }
 

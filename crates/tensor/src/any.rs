@@ -5,7 +5,7 @@ use std::any::Any;
 use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
 use bandwise_view::Layout;
 
-use crate::{AnyView, AnyViewMut, Error, Tensor};
+use crate::{AnyView, AnyViewMut, Error, Result, Tensor};
 
 /// Declares `Typed`, with a variant for each element type, and the macro that matches them all.
 macro_rules! variants {
@@ -57,7 +57,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
-    pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self, Error> {
+    pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self> {
         with_element_type!(element_type, T => Tensor::<T>::zeros(shape).map(Self::from))
     }
 
@@ -65,7 +65,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn from_view(view: AnyView<'_>) -> Result<Self, Error> {
+    pub fn from_view(view: AnyView<'_>) -> Result<Self> {
         with_element_type!(view.element_type(), T => {
             Tensor::<T>::from_view(view.typed()?).map(Self::from)
         })
@@ -103,7 +103,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If it holds another type.
-    pub fn typed<T: Element>(&self) -> Result<&Tensor<T>, Error> {
+    pub fn typed<T: Element>(&self) -> Result<&Tensor<T>> {
         let tensor: &dyn Any = each!(&self.0, tensor => tensor);
         tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
     }
@@ -112,7 +112,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If it holds another type.
-    pub fn into_typed<T: Element>(self) -> Result<Tensor<T>, Error> {
+    pub fn into_typed<T: Element>(self) -> Result<Tensor<T>> {
         self.typed().cloned()
     }
 
@@ -134,7 +134,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn to_row_major(&self) -> Result<Self, Error> {
+    pub fn to_row_major(&self) -> Result<Self> {
         each!(&self.0, tensor => tensor.to_row_major().map(Self::from))
     }
 
@@ -144,7 +144,7 @@ impl AnyTensor {
     /// If the memory cannot be had.
     ///
     /// [`Elementwise::cast`]: crate::Elementwise::cast
-    pub fn cast(&self, element_type: ElementType) -> Result<Self, Error> {
+    pub fn cast(&self, element_type: ElementType) -> Result<Self> {
         if element_type == self.element_type() {
             return Ok(self.clone());
         }
@@ -157,7 +157,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If the layout reaches past the end of the storage.
-    pub fn with_layout(&self, layout: Layout) -> Result<Self, Error> {
+    pub fn with_layout(&self, layout: Layout) -> Result<Self> {
         each!(&self.0, tensor => tensor.with_layout(layout).map(Self::from))
     }
 
@@ -165,7 +165,7 @@ impl AnyTensor {
     ///
     /// # Errors
     /// If the numbers of elements differ, or the memory cannot be had.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         each!(&self.0, tensor => tensor.reshape(shape).map(Self::from))
     }
 }
@@ -177,7 +177,7 @@ pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
 impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
     type Error = Error;
 
-    fn try_from(any: AnyTensor) -> Result<Self, Error> {
+    fn try_from(any: AnyTensor) -> Result<Self> {
         any.into_typed()
     }
 }

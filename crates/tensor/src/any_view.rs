@@ -4,7 +4,7 @@ use bandwise_storage::{Element, ElementType, with_element_type};
 use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut};
 
 use crate::any::wrong_type;
-use crate::{AnyTensor, Error, Tensor};
+use crate::{AnyTensor, Error, Result, Tensor};
 
 /// A [`View`] of any element type.
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ macro_rules! common_methods {
             ///
             /// # Errors
             /// If it holds another type.
-            pub fn typed<T: Element>(self) -> Result<$view<'a, T>, Error> {
+            pub fn typed<T: Element>(self) -> Result<$view<'a, T>> {
                 let found = self.element_type();
                 self.0.typed().map_err(|_| wrong_type::<T>(found))
             }
@@ -57,7 +57,7 @@ macro_rules! common_methods {
         impl<'a, T: Element> TryFrom<$any<'a>> for $view<'a, T> {
             type Error = Error;
 
-            fn try_from(any: $any<'a>) -> Result<Self, Error> {
+            fn try_from(any: $any<'a>) -> Result<Self> {
                 any.typed()
             }
         }

@@ -5,14 +5,14 @@ use bandwise_view::{Layout, Shape, View};
 use num_traits::{NumCast, One};
 
 use crate::error::{invalid, or_panic, require};
-use crate::{Error, Executor, Tensor};
+use crate::{Executor, Result, Tensor};
 
 impl<T: Element> Tensor<T> {
     /// A row-major tensor of zeros.
     ///
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
-    pub fn zeros(shape: &[usize]) -> Result<Self, Error> {
+    pub fn zeros(shape: &[usize]) -> Result<Self> {
         let layout = Layout::row_major(shape)?;
         Self::from_buffer(Buffer::zeroed(layout.len())?, layout)
     }
@@ -21,7 +21,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
-    pub fn full(shape: &[usize], value: T) -> Result<Self, Error> {
+    pub fn full(shape: &[usize], value: T) -> Result<Self> {
         Self::from_view(View::scalar(&value).stretch(shape)?)
     }
 
@@ -34,7 +34,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the shape does not have exactly that many elements.
-    pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self, Error> {
+    pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         let layout = filled_by("from_vec", elements.len(), shape)?;
         Self::from_buffer(elements.into(), layout)
     }
@@ -43,7 +43,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the shape does not have exactly that many elements, or the memory cannot be had.
-    pub fn from_slice(elements: &[T], shape: &[usize]) -> Result<Self, Error> {
+    pub fn from_slice(elements: &[T], shape: &[usize]) -> Result<Self> {
         let layout = filled_by("from_slice", elements.len(), shape)?;
         Self::from_buffer(Buffer::from_slice(elements)?, layout)
     }
@@ -52,7 +52,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn from_view(view: View<'_, T>) -> Result<Self, Error> {
+    pub fn from_view(view: View<'_, T>) -> Result<Self> {
         // Such copies tend to be kept, so their memory is their own rather than a spare block.
         let mut tensor = Self::zeros(view.shape())?;
         Executor::new().copy(view, tensor.try_view_mut()?)?;
@@ -63,7 +63,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
-    pub fn from_fn(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Result<Self, Error> {
+    pub fn from_fn(shape: &[usize], mut element: impl FnMut(&[usize]) -> T) -> Result<Self> {
         let layout = Layout::row_major(shape)?;
         let mut buffer = Buffer::zeroed(layout.len())?;
         let mut index = Shape::from_elem(0, shape.len());
@@ -86,7 +86,7 @@ impl<T: Element + One + NumCast> Tensor<T> {
     ///
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
-    pub fn ones(shape: &[usize]) -> Result<Self, Error> {
+    pub fn ones(shape: &[usize]) -> Result<Self> {
         Self::full(shape, T::one())
     }
 
@@ -94,7 +94,7 @@ impl<T: Element + One + NumCast> Tensor<T> {
     ///
     /// # Errors
     /// If the matrix is too large or the memory cannot be had.
-    pub fn eye(side: usize) -> Result<Self, Error> {
+    pub fn eye(side: usize) -> Result<Self> {
         let mut matrix = Self::zeros(&[side, side])?;
         matrix.parts_mut()?.0.iter_mut().step_by(side + 1).for_each(|slot| *slot = T::one());
         Ok(matrix)
@@ -104,14 +104,14 @@ impl<T: Element + One + NumCast> Tensor<T> {
     ///
     /// # Errors
     /// If the type cannot hold those numbers, or the memory cannot be had.
-    pub fn arange(len: usize) -> Result<Self, Error> {
+    pub fn arange(len: usize) -> Result<Self> {
         let last = len.saturating_sub(1);
         T::from(last).ok_or_else(|| invalid("arange", format_args!("{last} is no {}", T::TYPE)))?;
         Self::from_fn(&[len], |index| T::from(index[0]).unwrap_or_default())
     }
 }
 
-fn filled_by(name: &'static str, len: usize, shape: &[usize]) -> Result<Layout, Error> {
+fn filled_by(name: &'static str, len: usize, shape: &[usize]) -> Result<Layout> {
     let layout = Layout::row_major(shape)?;
     let needed = layout.len();
     require!(needed == len, name, "shape {shape:?} has {needed} elements, but {len} were given");

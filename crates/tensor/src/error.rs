@@ -85,3 +85,5 @@ pub(crate) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
         Err(error) => panic!("{error}"),
     }
 }
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -68,6 +68,7 @@ pub use eager::{
     Rearrange, Reductions, Sweeps,
 };
 pub use error::Error;
+use error::Result;
 pub use executor::{Conv, Conv1d, Conv2d, Executor, Matmul, MatmulRight, matmul_shape};
 #[cfg(feature = "ndarray")]
 pub use interop::ndarray;

@@ -7,7 +7,7 @@ use bandwise_storage::{Buffer, Element, Shared};
 use bandwise_view::{Iter, Layout, Slice, View, ViewMut};
 
 use crate::error::{or_panic, require};
-use crate::{Error, Executor};
+use crate::{Executor, Result};
 
 /// An owned array of any rank.
 ///
@@ -60,7 +60,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the layout reaches past the end of the buffer.
-    pub fn from_buffer(buffer: Buffer<T>, layout: Layout) -> Result<Self, Error> {
+    pub fn from_buffer(buffer: Buffer<T>, layout: Layout) -> Result<Self> {
         View::from_layout(&buffer, layout.clone())?;
         Ok(Self { data: buffer.into(), layout, executor: Executor::new() })
     }
@@ -69,8 +69,8 @@ impl<T: Element> Tensor<T> {
     pub(crate) fn computed(
         executor: &Executor,
         layout: Layout,
-        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan, Error>,
-    ) -> Result<Self, Error> {
+        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan>,
+    ) -> Result<Self> {
         let mut buffer = Buffer::for_overwrite(layout.len())?;
         let plan = compute(ViewMut::from_layout(&mut buffer, layout.clone())?)?;
         Ok(Self { data: buffer.into(), layout, executor: executor.after(&plan) })
@@ -79,8 +79,8 @@ impl<T: Element> Tensor<T> {
     /// Runs an operation that changes the elements where they lie.
     pub(crate) fn update(
         &mut self,
-        compute: impl FnOnce(&Executor, ViewMut<'_, T>) -> Result<Plan, Error>,
-    ) -> Result<(), Error> {
+        compute: impl FnOnce(&Executor, ViewMut<'_, T>) -> Result<Plan>,
+    ) -> Result<()> {
         let executor = self.executor.clone();
         self.executor = executor.after(&compute(&executor, self.try_view_mut()?)?);
         Ok(())
@@ -92,14 +92,14 @@ impl<T: Element> Tensor<T> {
     }
 
     /// The storage and its layout, copied first unless they are writable.
-    pub(crate) fn parts_mut(&mut self) -> Result<(&mut [T], &Layout), Error> {
+    pub(crate) fn parts_mut(&mut self) -> Result<(&mut [T], &Layout)> {
         if !self.is_writable() {
             *self = self.copied(layout_like(self.shape(), &[&self.layout])?)?;
         }
         Ok((self.data.make_mut()?, &self.layout))
     }
 
-    fn copied(&self, layout: Layout) -> Result<Self, Error> {
+    fn copied(&self, layout: Layout) -> Result<Self> {
         Self::computed(&self.executor, layout, |out| self.executor.copy(self.view(), out))
     }
 
@@ -145,7 +145,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the elements must be copied and the memory cannot be had.
-    pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>, Error> {
+    pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>> {
         let (data, layout) = self.parts_mut()?;
         Ok(ViewMut::from_layout(data, layout.clone())?)
     }
@@ -159,7 +159,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If it has more, or none.
-    pub fn item(&self) -> Result<T, Error> {
+    pub fn item(&self) -> Result<T> {
         let shape = self.shape();
         require!(self.len() == 1, "item", "shape {shape:?} does not have just one element");
         Ok(self.data[self.layout.offset()])
@@ -210,7 +210,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn into_vec(self) -> Result<Vec<T>, Error> {
+    pub fn into_vec(self) -> Result<Vec<T>> {
         if self.layout.is_row_major() && self.data.is_unique() && self.len() == self.data.len() {
             return Ok(self.data.into_buffer()?.into_vec());
         }
@@ -222,7 +222,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn to_channels_last(&self) -> Result<Self, Error> {
+    pub fn to_channels_last(&self) -> Result<Self> {
         let layout = Layout::channels_last(self.shape())?;
         if layout.strides() == self.strides() { Ok(self.clone()) } else { self.copied(layout) }
     }
@@ -231,7 +231,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    pub fn to_row_major(&self) -> Result<Self, Error> {
+    pub fn to_row_major(&self) -> Result<Self> {
         if self.layout.is_row_major() {
             return Ok(self.clone());
         }
@@ -242,7 +242,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the layout reaches past the end of the storage.
-    pub fn with_layout(&self, layout: Layout) -> Result<Self, Error> {
+    pub fn with_layout(&self, layout: Layout) -> Result<Self> {
         View::from_layout(&self.data, layout.clone())?;
         Ok(Self { data: self.data.clone(), layout, executor: self.executor.afresh() })
     }
@@ -252,7 +252,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If the numbers of elements differ, or the memory cannot be had.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.layout.clone().reshape(shape) {
             Err(bandwise_view::Error::NeedsCopy { .. }) => self.to_row_major()?.reshape(shape),
             layout => self.with_layout(layout?),
@@ -269,7 +269,7 @@ macro_rules! transforms {
             ///
             /// # Errors
             #[doc = concat!("As for [`Layout::", stringify!($name), "`].")]
-            pub fn $name(&self, $($argument: $type),*) -> Result<Self, Error> {
+            pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
                 self.with_layout(self.layout.clone().$name($($argument),*)?)
             }
         )*}
@@ -298,7 +298,7 @@ transforms! {
 }
 
 /// A dense layout for a result, in the memory order of the first operand that is not broadcast.
-pub(crate) fn layout_like(shape: &[usize], operands: &[&Layout]) -> Result<Layout, Error> {
+pub(crate) fn layout_like(shape: &[usize], operands: &[&Layout]) -> Result<Layout> {
     let whole = |layout: &&&Layout| layout.shape() == shape && !layout.may_overlap();
     Ok(match operands.iter().find(whole) {
         Some(layout) if !layout.is_row_major() => Layout::dense(shape, &layout.memory_order())?,

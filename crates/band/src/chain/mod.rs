@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 use crate::executor::program::hull;
 use crate::partition::share;
 use crate::stage::needed_along;
-use crate::{Error, Stage};
+use crate::{Error, Result, Stage};
 
 /// Stages over batches of images, `[images, channels, rows, columns]`, each of which reads the
 /// chain's inputs or earlier stages.
@@ -69,12 +69,14 @@ pub struct Edge {
     pub shape: [usize; 4],
 }
 
+type Edges = SmallVec<[Edge; 2]>;
+
 /// A stage in a chain.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Node<'a> {
     pub stage: Arc<dyn Stage + 'a>,
-    pub edges: SmallVec<[Edge; 2]>,
+    pub edges: Edges,
     pub element_type: ElementType,
     pub shape: [usize; 4],
     /// The multiples at which each axis is cut.
@@ -112,7 +114,7 @@ impl<'a> Chain<'a> {
         inputs: &[&Image],
         element_type: ElementType,
         shape: [usize; 4],
-    ) -> Result<Image, Error> {
+    ) -> Result<Image> {
         let inputs = inputs.iter().map(|&image| image.clone()).enumerate();
         self.push(Arc::new(stage), inputs, element_type, shape)
     }
@@ -121,7 +123,7 @@ impl<'a> Chain<'a> {
     ///
     /// # Errors
     /// If the image is not the result of one of this chain's stages.
-    pub fn output(&mut self, image: &Image) -> Result<(), Error> {
+    pub fn output(&mut self, image: &Image) -> Result<()> {
         let node = self.producer(image);
         let node =
             node.ok_or_else(|| Error::invalid("chain", "an output must be a stage's result"))?;
@@ -154,7 +156,7 @@ impl<'a> Chain<'a> {
         pieces: impl IntoIterator<Item = (usize, Image)>,
         element_type: ElementType,
         shape: [usize; 4],
-    ) -> Result<Image, Error> {
+    ) -> Result<Image> {
         let (at, refuse) = (self.nodes.len(), |why: &str| Error::invalid(stage.name(), why));
         if !Self::admits(element_type, &shape) {
             return Err(refuse(&format!("a chain cannot hold images of {element_type} {shape:?}")));
@@ -220,14 +222,9 @@ impl<'a> Chain<'a> {
     }
 }
 
-fn edges(pieces: impl IntoIterator<Item = (usize, Image)>) -> SmallVec<[Edge; 2]> {
-    let edge = |(input, image): (usize, Image)| Edge {
-        input,
-        first_channel: 0,
-        shape: image.shape,
-        image,
-    };
-    let mut edges: SmallVec<[Edge; 2]> = pieces.into_iter().map(edge).collect();
+fn edges(pieces: impl IntoIterator<Item = (usize, Image)>) -> Edges {
+    let edge = |input, image: Image| Edge { input, first_channel: 0, shape: image.shape, image };
+    let mut edges: Edges = pieces.into_iter().map(|(input, image)| edge(input, image)).collect();
     for pieces in edges.chunk_by_mut(|one, other| one.input == other.input) {
         let mut channels = 0;
         for piece in pieces.iter_mut() {
@@ -239,18 +236,13 @@ fn edges(pieces: impl IntoIterator<Item = (usize, Image)>) -> SmallVec<[Edge; 2]
 }
 
 impl<'a> Node<'a> {
-    fn new(
-        stage: Arc<dyn Stage + 'a>,
-        edges: SmallVec<[Edge; 2]>,
-        element_type: ElementType,
-        shape: [usize; 4],
-    ) -> Self {
+    fn new(stage: Arc<dyn Stage + 'a>, edges: Edges, of: ElementType, shape: [usize; 4]) -> Self {
         let units = [0, 1, 2, 3].map(|axis| match stage.granularity(axis) {
             // Threads that share a pixel must not share a cache line.
             Some(0 | 1) if axis == 1 => LANES,
             unit => unit.unwrap_or(usize::MAX).clamp(1, shape[axis]),
         });
-        Self { stage, edges, element_type, shape, units, read_until: 0 }
+        Self { stage, edges, element_type: of, shape, units, read_until: 0 }
     }
 
     /// The edges that come from earlier nodes, each with that node's position.

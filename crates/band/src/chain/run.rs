@@ -15,11 +15,11 @@ use smallvec::SmallVec;
 use super::Source;
 use super::schedule::{Schedule, Target};
 use super::windows::Band;
-use crate::Error;
 use crate::call::{Input, Piece, ROWS};
 use crate::executor::step::{Task, run_independent, volume};
 use crate::executor::tasks::{Counter, Stop, Worker, counters};
 use crate::partition::share;
+use crate::{Error, Result};
 
 /// One tile of one image.
 struct Tile<'a> {
@@ -43,48 +43,37 @@ impl Schedule<'_> {
         isa: Isa,
         inputs: &[DynView<'_>],
         outputs: &mut [DynViewMut<'_>],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut read = Vec::new();
         for (index, image) in self.inputs.iter().enumerate() {
             let Source::Input(at) = image.source else { unreachable!("the chain is whole") };
             let fits = |view: &&DynView| {
                 view.element_type() == image.element_type && view.shape() == image.shape
             };
-            let view = inputs.get(at).filter(fits).ok_or_else(|| {
-                Error::invalid(
-                    "chain",
-                    format_args!("input {at} must be {} {:?}", image.element_type, image.shape),
-                )
-            })?;
+            let problem = || format!("input {at} must be {} {:?}", image.element_type, image.shape);
+            let view =
+                inputs.get(at).filter(fits).ok_or_else(|| Error::invalid("chain", problem()))?;
             read.push(Input::new(index, view.clone()));
         }
         let wanted = self.chain.nodes.iter().filter(|node| node.is_output());
         let wanted: Vec<_> = wanted.map(|node| (node.element_type, &node.shape[..])).collect();
-        if !outputs
-            .iter()
-            .map(|view| (view.element_type(), view.shape()))
-            .eq(wanted.iter().copied())
-        {
+        let given = outputs.iter().map(|view| (view.element_type(), view.shape()));
+        if !given.eq(wanted.iter().copied()) {
             return Err(Error::invalid("chain", format_args!("the outputs must be {wanted:?}")));
         }
         let mut shared = Buffer::<u8>::for_overwrite(self.shared_bytes())?;
         let mut written: Vec<_> = outputs.iter_mut().map(DynViewMut::reborrow).collect();
         written.push(bandwise_view::ViewMut::from(&mut shared[..]).into());
-        let bytes = self.scratch_bytes(
-            &read.iter().map(|input| input.view.layout()).collect::<Vec<_>>(),
-            &written.iter().map(DynViewMut::layout).collect::<Vec<_>>(),
-        );
+        let layouts = Vec::from_iter(written.iter().map(DynViewMut::layout));
+        let given = Vec::from_iter(read.iter().map(|input| input.view.layout()));
         let ([tasks, workers], counters) = (self.size(), counters(self.counters()));
-        run_independent(
-            [tasks, workers, bytes],
-            &ScratchPool::new(),
-            &|_, number, worker, scratch| {
-                let task =
-                    Task { isa, step: 0, number, inputs: &read, outputs: &written, observer: None };
-                // SAFETY: the operands were checked and are borrowed, and each task is run once.
-                unsafe { self.run_task(&task, (worker, &counters), scratch) }
-            },
-        )
+        let size = [tasks, workers, self.scratch_bytes(&given, &layouts)];
+        run_independent(size, &ScratchPool::new(), &|_, number, worker, scratch| {
+            let task =
+                Task { isa, step: 0, number, inputs: &read, outputs: &written, observer: None };
+            // SAFETY: the operands were checked and are borrowed, and each task is run once.
+            unsafe { self.run_task(&task, (worker, &counters), scratch) }
+        })
     }
 
     /// Each group counts the parts that it has done, and notes the last band taken from each seat.
@@ -199,11 +188,8 @@ impl Tile<'_> {
             origin[1] = edge.first_channel;
             let view =
                 view.crop(|axis, len| if axis == 1 { edge.image.channels.clone() } else { 0..len });
-            Some(Input {
-                index: edge.input,
-                view,
-                piece: Some(Piece { origin, whole: edge.shape }),
-            })
+            let piece = Some(Piece { origin, whole: edge.shape });
+            Some(Input { index: edge.input, view, piece })
         });
         let inputs: SmallVec<[_; 3]> = inputs.collect();
         let output = match placed.target {

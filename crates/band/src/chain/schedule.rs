@@ -12,7 +12,7 @@ use crate::call::{ROWS, is_channels_last};
 use crate::executor::program::hull;
 use crate::executor::step::aligned;
 use crate::partition::{even_cut, share};
-use crate::{Error, Operands};
+use crate::{Operands, Result};
 
 /// How a chain is cut, and who computes the parts.
 ///
@@ -41,6 +41,13 @@ pub struct Placed {
     pub band: usize,
     pub split: [usize; 3],
     pub target: Target,
+}
+
+#[doc(hidden)]
+impl Placed {
+    pub fn ring(&self) -> Option<&Layout> {
+        if let Target::Ring(_, ring) = &self.target { Some(ring) } else { None }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -78,17 +85,11 @@ fn ring_row_bytes(bytes: usize) -> usize {
 #[doc(hidden)]
 impl<'a> Schedule<'a> {
     /// Schedules some nodes of a chain, of which there is at least one, as a chain of their own.
-    pub fn new(whole: &Chain<'a>, nodes: Range<usize>, tiling: &Tiling) -> Result<Self, Error> {
-        let mut schedule = Self {
-            chain: Chain::new(),
-            placed: Vec::new(),
-            inputs: Vec::new(),
-            ranges: Default::default(),
-            orders: Vec::new(),
-            groups: tiling.groups.max(1),
-            group_size: tiling.group_size.max(1),
-            ring_bytes: 0,
-        };
+    pub fn new(whole: &Chain<'a>, nodes: Range<usize>, tiling: &Tiling) -> Result<Self> {
+        let (groups, group_size) = (tiling.groups.max(1), tiling.group_size.max(1));
+        let (chain, placed, inputs, ranges, orders, ring_bytes) = Default::default();
+        let mut schedule =
+            Self { chain, placed, inputs, ranges, orders, groups, group_size, ring_bytes };
         schedule.extract(whole, nodes, tiling);
         let (chain, all) = (&schedule.chain, 0..schedule.placed.len());
         schedule.ranges = [0, 1].map(|side| {
@@ -112,18 +113,11 @@ impl<'a> Schedule<'a> {
             let add = |this: &mut Self, node: Node<'a>, is_copy| {
                 let band =
                     tiling.bands[at].clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS]);
-                let split = Some(tiling.splits[at]).filter(|it| {
-                    (1..=this.group_size)
-                        .contains(&it.iter().fold(1, |all: usize, &one| all.saturating_mul(one)))
-                });
-                let (original, split) = (nodes.start + at, split.unwrap_or([1; 3]));
-                this.placed.push(Placed {
-                    original,
-                    is_copy,
-                    band,
-                    split,
-                    target: Target::Output(0),
-                });
+                let (original, split, target) =
+                    (nodes.start + at, tiling.splits[at], Target::Output(0));
+                let parts = split.into_iter().fold(1, usize::saturating_mul);
+                let split = if (1..=this.group_size).contains(&parts) { split } else { [1; 3] };
+                this.placed.push(Placed { original, is_copy, band, split, target });
                 this.chain.add(node)
             };
             let copy = |pieces: &[Image], shape| {
@@ -168,7 +162,7 @@ impl<'a> Schedule<'a> {
         }))
     }
 
-    fn lay_out_rings(&mut self, heights: &[usize]) -> Result<(), Error> {
+    fn lay_out_rings(&mut self, heights: &[usize]) -> Result<()> {
         for (at, node) in self.chain.nodes.iter().enumerate().filter(|(_, it)| !it.is_output()) {
             let ([height, width], size) = (self.largest(at), node.element_type.size());
             // A ring that wraps holds whole bands, so that no band is written round its end.
@@ -281,13 +275,9 @@ impl Schedule<'_> {
                 is_known = true;
                 region[1] = 0..edge.map_or(node.shape[1], |edge| edge.image.shape[1]);
                 for [image, down, across] in self.tiles(task) {
-                    let own = [
-                        image..image + 1,
-                        self.ranges[0][down][at].clone(),
-                        self.ranges[1][across][at].clone(),
-                    ];
-                    for (axis, own) in [0, 2, 3].into_iter().zip(own).filter(|it| !it.1.is_empty())
-                    {
+                    let (rows, columns) = (&self.ranges[0][down][at], &self.ranges[1][across][at]);
+                    let own = [(0, image..image + 1), (2, rows.clone()), (3, columns.clone())];
+                    for (axis, own) in own.into_iter().filter(|it| !it.1.is_empty()) {
                         let range = edge.map_or(own.clone(), |edge| node.needs(edge, axis, own));
                         region[axis] = hull(region[axis].clone(), range);
                     }

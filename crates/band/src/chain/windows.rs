@@ -10,11 +10,11 @@ use bandwise_simd::Isa;
 use bandwise_view::DynViewMut;
 use smallvec::{SmallVec, smallvec};
 
-use super::schedule::{Placed, Target};
+use super::schedule::Placed;
 use super::{Edge, Node};
 use crate::call::{Input, Piece, ROWS};
 use crate::executor::step::aligned;
-use crate::{Call, Error, Load, Stage};
+use crate::{Call, Load, Result, Stage};
 
 type Region = [Range<usize>; 4];
 
@@ -34,7 +34,7 @@ impl Stage for CopyStage {
         Load::new().operations(1.0).for_each(size)
     }
 
-    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+    fn compute(&self, mut call: Call<'_>) -> Result<()> {
         Ok(convert(call.isa(), call.any_input(0)?, call.any_output()?)?)
     }
 }
@@ -53,7 +53,7 @@ pub(super) fn takes_pieces(node: &Node<'_>, edge: &Edge) -> bool {
 pub(super) fn assembly_bytes(node: &Node<'_>, placed: &[Placed]) -> usize {
     let (unit, len) = (node.units[ROWS], node.shape[ROWS]);
     let room = |(edge, producer): (&Edge, usize)| {
-        let Target::Ring(_, ring) = &placed[producer].target else { return 0 };
+        let Some(ring) = placed[producer].ring() else { return 0 };
         let tops = (0..len).step_by(unit);
         let rows = tops.map(|top| node.needs(edge, ROWS, top..len.min(top + unit)).len()).max();
         let rows = rows.filter(|&rows| rows > 1).map_or(0, |rows| rows.min(ring.shape()[ROWS]));
@@ -82,9 +82,9 @@ impl Band<'_> {
     pub(super) fn compute(
         self,
         region: Region,
-        mut output: DynViewMut<'_>,
+        mut output: DynViewMut,
         scratch: &mut [u8],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         if self.node.stage.reads_pieces() {
             return self.call(&region, output, scratch);
         } else if self.inputs.windows(2).all(|pair| pair[0].index != pair[1].index) {
@@ -107,28 +107,17 @@ impl Band<'_> {
         Ok(())
     }
 
-    fn call(
-        self,
-        region: &Region,
-        output: DynViewMut<'_>,
-        scratch: &mut [u8],
-    ) -> Result<(), Error> {
+    fn call(self, region: &Region, output: DynViewMut<'_>, scratch: &mut [u8]) -> Result<()> {
         let (stage, inputs, outputs) = (&*self.node.stage, self.inputs, smallvec![output]);
         stage.compute(Call { isa: self.isa, stage, region, inputs, outputs, scratch })
     }
 
     fn wraps(self, input: &Input<'_>, region: &Region) -> bool {
-        input.piece.is_some()
-            && input.held(ROWS, input.needed(&*self.node.stage, region, ROWS)).end
-                > input.view.shape()[ROWS]
+        let held = || input.held(ROWS, input.needed(&*self.node.stage, region, ROWS));
+        input.piece.is_some() && held().end > input.view.shape()[ROWS]
     }
 
-    fn by_rows(
-        self,
-        region: &Region,
-        mut output: DynViewMut<'_>,
-        scratch: &mut [u8],
-    ) -> Result<(), Error> {
+    fn by_rows(self, region: &Region, mut output: DynViewMut, scratch: &mut [u8]) -> Result<()> {
         let wraps = |part: &Region| self.inputs.iter().any(|input| self.wraps(input, part));
         let (unit, end, mut part) = (self.node.units[ROWS], region[ROWS].end, region.clone());
         while part[ROWS].start < end {
@@ -146,12 +135,7 @@ impl Band<'_> {
         Ok(())
     }
 
-    fn assembled(
-        self,
-        region: &Region,
-        output: DynViewMut<'_>,
-        mut scratch: &mut [u8],
-    ) -> Result<(), Error> {
+    fn assembled(self, region: &Region, output: DynViewMut, mut scratch: &mut [u8]) -> Result<()> {
         let mut inputs: SmallVec<[Input; 3]> = self.inputs.iter().cloned().collect();
         for input in inputs.iter_mut().filter(|input| self.wraps(input, region)) {
             let Some(Piece { mut origin, whole }) = input.piece else { continue };
@@ -162,17 +146,14 @@ impl Band<'_> {
             let room = scratch.split_off_mut(..bytes).unwrap_or_default();
             let mut window = DynViewMut::dense(of, room, &shape, &[0, 2, 3, 1])?;
             let before = ring[ROWS] - held.start;
+            let rows = |rows: Range<usize>| {
+                move |axis, len| if axis == ROWS { rows.clone() } else { 0..len }
+            };
             for (from, to) in
-                [(held.start..held.end, 0..before), (0..held.len() - before, before..held.len())]
+                [(held.clone(), 0..before), (0..held.len() - before, before..held.len())]
             {
-                let rows = |rows: Range<usize>| {
-                    move |axis, len| if axis == ROWS { rows.clone() } else { 0..len }
-                };
-                convert(
-                    self.isa,
-                    input.view.clone().crop(rows(from)),
-                    window.reborrow().crop(rows(to)),
-                )?;
+                let from = input.view.clone().crop(rows(from));
+                convert(self.isa, from, window.reborrow().crop(rows(to)))?;
             }
             origin[ROWS] = needed.start;
             (input.view, input.piece) = (window.into_view(), Some(Piece { origin, whole }));

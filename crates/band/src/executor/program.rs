@@ -34,10 +34,8 @@ impl Place {
     /// The bytes from the lowest element of a region to the end of its highest.
     fn span(&self, range: impl Fn(usize, usize) -> Range<usize>) -> Range<usize> {
         let (mut low, mut high) = (self.layout.offset(), self.layout.offset());
-        for (axis, (&len, &stride)) in
-            self.layout.shape().iter().zip(self.layout.strides()).enumerate()
-        {
-            let range = range(axis, len);
+        for (axis, &stride) in self.layout.strides().iter().enumerate() {
+            let range = range(axis, self.layout.shape()[axis]);
             if range.is_empty() {
                 return 0..0;
             }
@@ -204,11 +202,8 @@ impl Program {
                 if scratch.len() > 1 { step.accesses(read_only, first) } else { Vec::new() };
             for (back, earlier) in recent.iter().enumerate() {
                 let pairs = accesses.iter().flat_map(|own| earlier.iter().map(move |it| (own, it)));
-                for (own, other) in pairs.filter(|(own, other)| {
-                    own.memory == other.memory
-                        && (own.writes || other.writes)
-                        && meet(&own.whole, &other.whole)
-                }) {
+                let pairs = pairs.filter(|(a, b)| a.memory == b.memory && (a.writes || b.writes));
+                for (own, other) in pairs.filter(|(own, other)| meet(&own.whole, &other.whole)) {
                     for (span, after) in own.spans.iter().zip(&mut tasks.after[first..]) {
                         after[back] = hull(after[back].clone(), other.tasks_meeting(span));
                     }
@@ -283,9 +278,8 @@ impl Step {
                 Work::Chain(schedule) => schedule.run_task(&task, group, scratch),
                 Work::Stage(stage, grid, _) => {
                     // What an earlier value left here may not be a `bool`; zero is.
-                    for mask in
-                        self.outputs.iter().filter(|it| it.element_type == ElementType::Bool)
-                    {
+                    let is_mask = |place: &&Place| place.element_type == ElementType::Bool;
+                    for mask in self.outputs.iter().filter(is_mask) {
                         let tile = grid.tile(mask.layout.shape(), task.number);
                         let bytes = write(ElementType::U8, mask).crop(|axis, _| tile[axis].clone());
                         bytes.typed::<u8>().iter_mut().for_each(|bytes| bytes.fill(0));

@@ -11,7 +11,7 @@ use bandwise_view::{DynViewMut, Layout, Shape};
 use super::tasks::{Body, Stop, Tasks};
 use crate::call::{Input, is_channels_last};
 use crate::stage::Region;
-use crate::{Call, Error, Grid, Operands, Stage};
+use crate::{Call, Grid, Operands, Result, Stage};
 
 /// One region that a task has computed.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ impl Task<'_> {
         &self,
         [stage, round]: [usize; 2],
         share: impl FnOnce() -> f64,
-        compute: impl FnOnce() -> Result<(), Error>,
+        compute: impl FnOnce() -> Result<()>,
     ) -> Result<(), Stop> {
         let (step, task) = (self.step, self.number);
         let observer = self.observer.map(|observer| (observer, Instant::now()));
@@ -93,7 +93,7 @@ pub(crate) fn run_independent(
     [tasks, workers, bytes]: [usize; 3],
     pool: &ScratchPool,
     body: &Body<'_>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut scratch = pool.take::<u8>(bytes.saturating_mul(workers))?;
     let mut rooms: Vec<&mut [u8]> = scratch.chunks_mut(bytes.max(1)).collect();
     rooms.resize_with(workers, Default::default);
@@ -129,7 +129,7 @@ impl Grid {
         inputs: &[Input<'_>],
         outputs: &mut [DynViewMut<'_>],
         pool: &ScratchPool,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         outputs.iter().try_for_each(|output| self.check(output.shape()))?;
         let read = inputs.iter().map(|input| input.view.layout());
         let bytes = self.scratch_bytes(stage, outputs.iter().map(DynViewMut::layout).chain(read));

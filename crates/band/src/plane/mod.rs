@@ -14,7 +14,7 @@ use std::slice;
 use bandwise_simd::prefetch;
 use bandwise_view::{View, ViewMut};
 
-use crate::Error;
+use crate::{Error, Result};
 
 pub(crate) const CHANNELS: usize = 1;
 pub(crate) const ROWS: usize = 2;
@@ -46,7 +46,7 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    fn new(operation: &'static str, shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
+    fn new(operation: &'static str, shape: &[usize], strides: &[isize]) -> Result<Self> {
         let (Ok(shape), Ok(strides)) = (shape.try_into(), strides.try_into()) else {
             let reason = format!("shape {shape:?} is not [images, channels, rows, columns]");
             return Err(Error::invalid(operation, reason));
@@ -111,7 +111,7 @@ pub(crate) struct Image<'a, T> {
 }
 
 impl<'a, T> Image<'a, T> {
-    pub(crate) fn new(operation: &'static str, view: View<'a, T>) -> Result<Self, Error> {
+    pub(crate) fn new(operation: &'static str, view: View<'a, T>) -> Result<Self> {
         let frame = Frame::new(operation, view.shape(), view.strides())?;
         Ok(Self { first: view.as_ptr(), frame, borrow: PhantomData })
     }
@@ -136,7 +136,7 @@ pub(crate) struct ImageMut<'a, T> {
 }
 
 impl<'a, T> ImageMut<'a, T> {
-    pub(crate) fn new(operation: &'static str, mut view: ViewMut<'a, T>) -> Result<Self, Error> {
+    pub(crate) fn new(operation: &'static str, mut view: ViewMut<'a, T>) -> Result<Self> {
         let frame = Frame::new(operation, view.shape(), view.strides())?;
         Ok(Self { first: view.as_mut_ptr(), frame, borrow: PhantomData })
     }

@@ -16,7 +16,7 @@ use self::taps::{Axis, Taps};
 use crate::error::require;
 use crate::plane::{Image, ImageMut};
 use crate::region::check_region;
-use crate::{Call, Error, Load, Origins, Stage};
+use crate::{Call, Error, Load, Origins, Result, Stage};
 
 const NAME: &str = "resize";
 
@@ -67,7 +67,7 @@ impl Resize {
         input_size: [usize; 2],
         output_size: [usize; 2],
         options: ResizeOptions,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let refuse = |why: String| {
             Err(Error::invalid(NAME, format!("from {input_size:?} to {output_size:?}: {why}")))
         };
@@ -99,7 +99,7 @@ impl Resize {
     ///
     /// # Errors
     /// If a factor is zero, or a side grows above [`MAX_SIDE`](Self::MAX_SIDE).
-    pub fn upsample(input_size: [usize; 2], factors: [usize; 2]) -> Result<Self, Error> {
+    pub fn upsample(input_size: [usize; 2], factors: [usize; 2]) -> Result<Self> {
         require!(!factors.contains(&0), "upsample", "factors {factors:?} must be positive");
         let output_size = [0, 1].map(|side| input_size[side].saturating_mul(factors[side]));
         Self::new(input_size, output_size, ResizeOptions::nearest())
@@ -137,7 +137,7 @@ impl Resize {
         input: View<'_, T>,
         output: ViewMut<'_, T>,
         origins: Origins,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         if self.taps.iter().all(|taps| taps.count == 1) {
             return self.run(isa, (input, output), origins, nearest::compute);
         }
@@ -160,7 +160,7 @@ impl Resize {
         (input, output): (View<'_, T>, ViewMut<'_, T>),
         origins: Origins,
         kernel: impl FnOnce(Isa, &Request<'_>, Image<'_, T>, ImageMut<'_, T>),
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (input, output) = (Image::new(NAME, input)?, ImageMut::new(NAME, output)?);
         let shapes = [input.frame().shape, output.frame().shape];
         let request = self.request(shapes, origins)?;
@@ -170,7 +170,7 @@ impl Resize {
         Ok(())
     }
 
-    fn request(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Request<'_>, Error> {
+    fn request(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Request<'_>> {
         let agree = from[..2] == to[..2];
         require!(agree, NAME, "input {from:?} and output {to:?} differ in images or channels");
         let sizes = [self.input_size(), self.output_size()];
@@ -194,7 +194,7 @@ impl Stage for Resize {
         Load::new().operations(2.0).for_each(size)
     }
 
-    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+    fn compute(&self, mut call: Call<'_>) -> Result<()> {
         let (origins, output) = (Origins::of(&call), call.any_output()?);
         with_element_type!(output.element_type(), T => {
             self.compute::<T>(call.isa(), call.input(0)?, output.typed()?, origins)

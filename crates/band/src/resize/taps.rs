@@ -6,7 +6,7 @@ use bandwise_storage::Element;
 use num_traits::Float;
 
 use super::{Coordinates, Interpolation, ResizeOptions, Rounding};
-use crate::Error;
+use crate::{Error, Result};
 
 /// The taps of every output along one axis. Indices never decrease from one output to the next.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,7 +86,7 @@ impl Axis {
 }
 
 impl Taps {
-    pub(super) fn new(axis: Axis, options: &ResizeOptions) -> Result<Self, Error> {
+    pub(super) fn new(axis: Axis, options: &ResizeOptions) -> Result<Self> {
         let positions = (0..axis.output_len).map(|x| axis.position(options.coordinates, x));
         // An axis that is not resized copies, so that a NaN does not spread along it.
         let on_pixels = positions.clone().enumerate().all(|(x, position)| position == x as f64);
@@ -119,8 +119,8 @@ impl Taps {
         Ok(taps)
     }
 
-    fn with_room(axis: Axis, count: usize) -> Result<Self, Error> {
-        fn room<T>(len: usize) -> Result<Vec<T>, Error> {
+    fn with_room(axis: Axis, count: usize) -> Result<Self> {
+        fn room<T>(len: usize) -> Result<Vec<T>> {
             let mut list = Vec::new();
             let refusal =
                 |cause| Error::invalid("resize", format!("a table of {len} taps: {cause}"));

@@ -127,13 +127,7 @@ fn look_ahead(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut
 type Segments = SmallVec<[Segment; 32]>;
 
 /// For each tap, the group's input channels in each raster that has some.
-fn tap_segments(
-    job: &Job<'_>,
-    grid: &Grid<'_>,
-    group: usize,
-    pixels: usize,
-    segments: &mut Segments,
-) {
+fn tap_segments(job: &Job, grid: &Grid, group: usize, pixels: usize, segments: &mut Segments) {
     let per_group = job.layer.filter.input_channels() / job.layer.filter.geometry().groups;
     let wanted = group * per_group..(group + 1) * per_group;
     for tap in 0..grid.taps() {

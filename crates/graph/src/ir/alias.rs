@@ -3,7 +3,7 @@
 use bandwise_view::{Layout, Slice};
 
 use crate::error::Fault;
-use crate::ir::net::Shape;
+use crate::ir::Shape;
 
 /// How a value is seen. The shape of the node's output completes the description.
 #[derive(Clone, Debug, PartialEq, Eq)]

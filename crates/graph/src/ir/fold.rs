@@ -7,11 +7,10 @@ use bandwise_view::DynViewMut;
 
 use super::lowering;
 use crate::error::{Fault, Result};
-use crate::ir::alias::Alias;
-use crate::ir::graph::SourceNode;
-use crate::ir::net::{Info, Kind, Net, Node};
-use crate::ir::operation::{Operation, Order};
+use crate::ir::{Alias, Info, Kind, Net, Node, Operation, Order, SourceNode};
 use crate::options::Target;
+
+type Folded<T> = Result<T, Fault>;
 
 /// A constant may be larger than what it is computed from, up to this size.
 const SMALL_BYTES: usize = 4 << 20;
@@ -72,12 +71,7 @@ fn tidied(view: AnyTensor, alias: &Alias) -> Result<AnyTensor, Fault> {
     Ok(if is_small { view.to_row_major()? } else { view })
 }
 
-fn concat(
-    target: &Target,
-    parts: &[AnyTensor],
-    axis: usize,
-    info: &Info,
-) -> Result<AnyTensor, Fault> {
+fn concat(target: &Target, parts: &[AnyTensor], axis: usize, info: &Info) -> Folded<AnyTensor> {
     let mut whole = AnyTensor::zeros(info.element_type, &info.shape)?;
     let mut start = 0;
     for part in parts {
@@ -110,10 +104,7 @@ fn compute(
 }
 
 /// A tensor as a row-major one of `T`.
-pub(crate) fn converted<T: Element>(
-    target: &Target,
-    tensor: &AnyTensor,
-) -> Result<Tensor<T>, Fault> {
+pub(crate) fn converted<T: Element>(target: &Target, tensor: &AnyTensor) -> Folded<Tensor<T>> {
     if let Ok(typed) = tensor.typed::<T>() {
         return Ok(typed.to_row_major()?);
     }

@@ -8,10 +8,9 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
 use crate::error::{Error, Fault, Result};
-use crate::ir::op::Op;
 use crate::ir::operators;
-use crate::ir::port::{Dim, Port};
 use crate::ir::weights::Weights;
+use crate::ir::{Dim, Op, Port};
 
 /// The most nodes that a graph may have.
 const MAX_NODES: usize = 1 << 20;
@@ -19,7 +18,7 @@ const MAX_NODES: usize = 1 << 20;
 /// A tensor in a [`Graph`]: an input, a constant, or the result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
-    graph: u64,
+    graph: Identity,
     index: usize,
 }
 
@@ -49,21 +48,12 @@ pub(crate) struct SourceNode {
 }
 
 impl SourceNode {
-    pub(crate) fn new(
-        name: Arc<str>,
-        op: Op,
-        inputs: Vec<Option<usize>>,
-        outputs: Vec<usize>,
-    ) -> Self {
-        Self { name, op, inputs, outputs, weights: None }
-    }
-
     pub(crate) fn input(&self, position: usize) -> Option<usize> {
         self.inputs.get(position).copied().flatten()
     }
 
     pub(crate) fn blame(&self, fault: Fault) -> Error {
-        fault.at(&self.name, operators::lookup(&self.op).name())
+        fault.at(&self.name, operators::lookup(&self.op).name)
     }
 }
 
@@ -72,9 +62,9 @@ impl SourceNode {
 /// A node can only use values that exist already, so a graph has no cycles. Element types are
 /// checked as nodes are added, and shapes when the model is compiled for its inputs. A graph holds
 /// at most 2²⁰ nodes, and compiling takes some 1.3 KB of memory for each simple one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Graph {
-    identity: u64,
+    identity: Identity,
     pub(crate) types: Vec<ElementType>,
     pub(crate) constants: Vec<Option<Box<AnyTensor>>>,
     pub(crate) nodes: Vec<SourceNode>,
@@ -85,27 +75,21 @@ pub struct Graph {
     output_names: HashSet<String>,
 }
 
-impl Default for Graph {
+/// Tells one graph's values from another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Identity(u64);
+
+impl Default for Identity {
     fn default() -> Self {
-        Self::new()
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
     }
 }
 
 impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
-        static NEXT_IDENTITY: AtomicU64 = AtomicU64::new(0);
-        Self {
-            identity: NEXT_IDENTITY.fetch_add(1, Ordering::Relaxed),
-            types: Vec::new(),
-            constants: Vec::new(),
-            nodes: Vec::new(),
-            inputs: Vec::new(),
-            outputs: Vec::new(),
-            weights: BTreeMap::new(),
-            input_names: HashSet::new(),
-            output_names: HashSet::new(),
-        }
+        Self::default()
     }
 
     /// Declares an input.
@@ -147,7 +131,7 @@ impl Graph {
     /// As [`Graph::node`].
     pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
         let op = op.into();
-        let name = format!("{}_{}", operators::lookup(&op).name(), self.nodes.len());
+        let name = format!("{}_{}", operators::lookup(&op).name, self.nodes.len());
         let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
         Ok(self.node(&name, op, &inputs)?[0])
     }
@@ -165,12 +149,11 @@ impl Graph {
         let index = |input: &Option<Value>| input.map(|value| self.index(value)).transpose();
         let inputs = inputs.iter().map(index).collect::<Result<Vec<_>>>()?;
         let types: Vec<_> = inputs.iter().map(|input| input.map(|at| self.types[at])).collect();
-        let operator = operators::lookup(&op);
-        let results = operator.check(&types).map_err(|fault| fault.at(name, operator.name()))?;
-        drop(operator);
+        let operators::Operator { name: kind, signature, .. } = operators::lookup(&op);
+        let results = signature.check(&types).map_err(|fault| fault.at(name, kind))?;
         let outputs: Vec<_> = results.into_iter().map(|of| self.push_value(of, None)).collect();
         let values = outputs.iter().map(|&index| self.value(index)).collect();
-        self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
+        self.nodes.push(SourceNode { name: name.into(), op, inputs, outputs, weights: None });
         Ok(values)
     }
 

@@ -5,38 +5,39 @@ use bandwise_tensor::{AnyTensor, Tensor};
 use smallvec::SmallVec;
 
 use super::fold;
-use crate::error::{Fault, ensure, fail};
-use crate::ir::alias::Alias;
-use crate::ir::graph::SourceNode;
-use crate::ir::net::{Id, Ids, Info, Kind, Net, Node, Shape};
+use crate::error::{Fault, ensure};
 use crate::ir::operators::{self, checked_len};
+use crate::ir::{Alias, Id, Ids, Info, Kind, Net, Node, Shape, SourceNode};
 use crate::options::Target;
 
 /// The most axes that a tensor in a graph may have.
 const MAX_RANK: usize = 64;
 /// The most sizes, axes or bounds in one input.
-const MAX_INTEGERS: usize = 1 << 16;
+const MAX_LIST: usize = 1 << 16;
 
 /// The context in which a node is lowered. Whatever is emitted from constants alone is computed on the spot.
 pub(crate) struct Lowering<'a> {
     pub(crate) net: &'a mut Net,
     pub(crate) target: &'a Target,
     pub(crate) node: &'a SourceNode,
-    inputs: SmallVec<[Option<Id>; 4]>,
-    results: Ids,
+    inputs: Inputs,
 }
+
+type Inputs = SmallVec<[Option<Id>; 4]>;
+/// The first index, the step and the length of a slice.
+type Stride = (usize, isize, usize);
+
+/// The value that holds the result of the steps that were added.
+pub(crate) type Lowered = Result<Id, Fault>;
 
 /// Adds a node to a net, and returns its outputs there.
 pub(crate) fn lower(
     net: &mut Net,
     target: &Target,
     node: &SourceNode,
-    inputs: SmallVec<[Option<Id>; 4]>,
+    inputs: Inputs,
 ) -> Result<Ids, Fault> {
-    let mut cx = Lowering { net, target, node, inputs, results: Ids::new() };
-    operators::lookup(&node.op).lower(&mut cx)?;
-    debug_assert_eq!(cx.results.len(), node.outputs.len(), "{:?}", node.op);
-    Ok(cx.results)
+    (operators::lookup(&node.op).lower)(&mut Lowering { net, target, node, inputs })
 }
 
 impl Lowering<'_> {
@@ -77,19 +78,12 @@ impl Lowering<'_> {
     pub(crate) fn list<T: Element>(&self, position: usize) -> Result<Option<Vec<T>>, Fault> {
         let Some(value) = self.optional(position) else { return Ok(None) };
         let len = self.net.values[value].len();
-        ensure!(
-            len <= MAX_INTEGERS,
-            "input {position} has {len} elements; the limit is {MAX_INTEGERS}"
-        );
+        ensure!(len <= MAX_LIST, "input {position} has {len} elements; the limit is {MAX_LIST}");
         if len == 0 {
             return Ok(Some(Vec::new()));
         }
         let tensor = self.net.values[value].constant.as_ref().ok_or(Fault::NeedsValues(value))?;
         Ok(Some(fold::converted::<T>(self.target, tensor)?.to_vec()))
-    }
-
-    pub(crate) fn optional_integers(&self, position: usize) -> Result<Option<Vec<i64>>, Fault> {
-        self.list(position)
     }
 
     pub(crate) fn integers(&self, position: usize) -> Result<Vec<i64>, Fault> {
@@ -98,41 +92,26 @@ impl Lowering<'_> {
 
     /// The one element of an input, or `None` if the input is absent or empty.
     pub(crate) fn scalar<T: Element>(&self, position: usize) -> Result<Option<T>, Fault> {
-        match self.list(position)?.unwrap_or_default()[..] {
-            [] => Ok(None),
-            [value] => Ok(Some(value)),
-            _ => {
-                fail!("input {position} must be a scalar, but has shape {:?}", self.shape(position))
-            }
-        }
+        let list = self.list(position)?.unwrap_or_default();
+        ensure!(
+            list.len() < 2,
+            "input {position} must be a scalar, not {:?}",
+            self.shape(position)
+        );
+        Ok(list.first().copied())
     }
 
-    /// Makes `value` the node's next output.
-    pub(crate) fn finish(&mut self, value: Id) -> Result<(), Fault> {
-        self.results.push(value);
-        Ok(())
-    }
-
-    pub(crate) fn constant<T: Element>(
-        &mut self,
-        data: &[T],
-        shape: &[usize],
-    ) -> Result<Id, Fault> {
+    pub(crate) fn constant<T: Element>(&mut self, data: &[T], shape: &[usize]) -> Lowered {
         Ok(self.net.push_value(Info::of(Tensor::from_slice(data, shape)?.into())))
     }
 
-    pub(crate) fn constant_zeros(&mut self, of: ElementType, shape: &[usize]) -> Result<Id, Fault> {
+    pub(crate) fn constant_zeros(&mut self, of: ElementType, shape: &[usize]) -> Lowered {
         Ok(self.net.push_value(Info::of(AnyTensor::zeros(of, shape)?)))
     }
 
     /// Adds a node whose one output has the type of its first input.
-    pub(crate) fn emit(
-        &mut self,
-        kind: impl Into<Kind>,
-        inputs: &[Id],
-        shape: &[usize],
-    ) -> Result<Id, Fault> {
-        Ok(self.emit_typed(kind.into(), inputs, &[self.type_of(inputs[0])], shape)?[0])
+    pub(crate) fn emit(&mut self, kind: impl Into<Kind>, from: &[Id], shape: &[usize]) -> Lowered {
+        Ok(self.emit_typed(kind.into(), from, &[self.type_of(from[0])], shape)?[0])
     }
 
     /// Adds a node with an output of `shape` for each of `types`.
@@ -143,11 +122,8 @@ impl Lowering<'_> {
         types: &[ElementType],
         shape: &[usize],
     ) -> Result<Ids, Fault> {
-        ensure!(
-            shape.len() <= MAX_RANK,
-            "its result has {} axes; the limit is {MAX_RANK}",
-            shape.len()
-        );
+        let rank = shape.len();
+        ensure!(rank <= MAX_RANK, "its result has {rank} axes; the limit is {MAX_RANK}");
         let is_empty = checked_len(shape)? == 0;
         let mut outputs = Ids::new();
         for &element_type in types {
@@ -163,48 +139,34 @@ impl Lowering<'_> {
         Ok(outputs)
     }
 
-    fn alias(&mut self, alias: Alias, value: Id, shape: &[usize]) -> Result<Id, Fault> {
-        self.emit(Kind::Alias(alias), &[value], shape)
+    /// A reshape or a stretch, which does nothing if it keeps the shape.
+    fn alias(&mut self, alias: Alias, value: Id, shape: &[usize]) -> Lowered {
+        let is_idle = self.net.shape(value) == shape;
+        if is_idle { Ok(value) } else { self.emit(Kind::Alias(alias), &[value], shape) }
     }
 
-    pub(crate) fn reshape(&mut self, value: Id, shape: &[usize]) -> Result<Id, Fault> {
-        if self.net.shape(value) == shape {
-            Ok(value)
-        } else {
-            self.alias(Alias::Reshape, value, shape)
-        }
+    pub(crate) fn reshape(&mut self, value: Id, shape: &[usize]) -> Lowered {
+        self.alias(Alias::Reshape, value, shape)
     }
 
-    pub(crate) fn stretch(&mut self, value: Id, shape: &[usize]) -> Result<Id, Fault> {
-        if self.net.shape(value) == shape {
-            Ok(value)
-        } else {
-            self.alias(Alias::Stretch, value, shape)
-        }
+    pub(crate) fn stretch(&mut self, value: Id, shape: &[usize]) -> Lowered {
+        self.alias(Alias::Stretch, value, shape)
     }
 
-    pub(crate) fn permute(&mut self, value: Id, order: &[usize]) -> Result<Id, Fault> {
+    pub(crate) fn permute(&mut self, value: Id, order: &[usize]) -> Lowered {
         if order.is_sorted() {
             return Ok(value);
         }
         let shape: Shape = order.iter().map(|&axis| self.net.shape(value)[axis]).collect();
-        self.alias(Alias::Permute(order.into()), value, &shape)
+        self.emit(Kind::Alias(Alias::Permute(order.into())), &[value], &shape)
     }
 
     /// `len` elements along `axis`, all of which are in range.
-    pub(crate) fn slice(
-        &mut self,
-        value: Id,
-        axis: usize,
-        start: usize,
-        step: isize,
-        len: usize,
-    ) -> Result<Id, Fault> {
+    pub(crate) fn slice(&mut self, value: Id, axis: usize, (start, step, len): Stride) -> Lowered {
         let mut shape = self.shape_of(value);
-        if step == 1 && len == shape[axis] {
+        if (step, len) == (1, std::mem::replace(&mut shape[axis], len)) {
             return Ok(value);
         }
-        shape[axis] = len;
-        self.alias(Alias::Slice { axis, start, step }, value, &shape)
+        self.emit(Kind::Alias(Alias::Slice { axis, start, step }), &[value], &shape)
     }
 }

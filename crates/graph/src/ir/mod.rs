@@ -1,15 +1,23 @@
-//! What a network is: the [`Graph`](graph::Graph) that users write, its operators, and the
-//! [`Net`](net::Net) of stages that those lower to once shapes are known.
+//! What a network is: the [`Graph`] that users write, its operators, and the [`Net`] of stages that
+//! those lower to once shapes are known.
 
-pub(crate) mod alias;
-pub(crate) mod fold;
-pub(crate) mod graph;
-pub(crate) mod lowering;
-pub(crate) mod net;
+mod alias;
+mod fold;
+mod graph;
+mod lowering;
+mod net;
 pub mod op;
-pub(crate) mod operation;
+mod operation;
 pub(crate) mod operators;
-pub(crate) mod port;
+mod port;
 pub(crate) mod weights;
 
-pub(crate) use lowering::Lowering;
+pub(crate) use alias::{Alias, axis_last};
+pub(crate) use fold::evaluate;
+pub(crate) use graph::SourceNode;
+pub use graph::{Graph, NodeInfo, Value};
+pub(crate) use lowering::{Lowered, Lowering, lower};
+pub(crate) use net::{Id, Ids, Info, Kind, Net, Node, Shape};
+pub use op::Op;
+pub(crate) use operation::{Chained, Label, Operation, Order, Traits};
+pub use port::{Dim, Port};

@@ -1,16 +1,16 @@
 //! A network for concrete input shapes: what lowering makes, rewrites edit and placement reads.
 
-use crate::ir::operation::{Chained, Operation};
-use bandwise_tensor::stages::Function;
 use std::borrow::Borrow;
 use std::sync::Arc;
 
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
-pub(crate) use bandwise_view::Shape;
+use bandwise_tensor::stages::Function;
 use smallvec::SmallVec;
 
-use crate::ir::alias::Alias;
+use crate::ir::{Alias, Chained, Operation};
+
+pub(crate) use bandwise_view::Shape;
 
 /// An index into [`Net::values`].
 pub(crate) type Id = usize;
@@ -45,11 +45,10 @@ pub(crate) enum Kind {
     /// The one input seen another way. Placement copies only where strides cannot express it.
     Alias(Alias),
     /// The inputs joined. Placement has their producers write in place where it can.
-    Concat {
-        axis: usize,
-    },
+    Concat { axis: usize },
     /// A computation.
     Step(Operation),
+    /// Stages that run a band at a time.
     Chain(Arc<Chained>),
 }
 
@@ -108,11 +107,8 @@ pub(crate) struct Net {
 
 impl Net {
     pub(crate) fn with_capacity(nodes: usize) -> Self {
-        Self {
-            values: Vec::with_capacity(nodes * 3 / 2),
-            nodes: Vec::with_capacity(nodes),
-            ..Self::default()
-        }
+        let (values, nodes) = (Vec::with_capacity(nodes * 3 / 2), Vec::with_capacity(nodes));
+        Self { values, nodes, ..Self::default() }
     }
 
     pub(crate) fn shape(&self, value: Id) -> &[usize] {

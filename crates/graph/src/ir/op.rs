@@ -8,6 +8,7 @@ mod options;
 
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
+
 pub use options::*;
 
 /// What a node computes.

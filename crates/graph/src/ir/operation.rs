@@ -7,8 +7,9 @@ use bandwise_tensor::stages::{
     Attention, Conv, Fold, Function, Fused, LayerNorm, MatMul, Pad, Reduce, Softmax,
 };
 
-use crate::ir::net::{Net, Node};
+use crate::error::{Error, Fault};
 use crate::ir::weights::weight_count;
+use crate::ir::{Net, Node};
 
 /// A stage. Those that rewrites look into have a variant of their own.
 #[derive(Clone, Debug)]
@@ -117,11 +118,8 @@ impl Operation {
         let [count, each] = match self {
             // Each weight meets each pixel of one side once.
             Self::Conv(conv) => {
-                let side = if conv.filter.geometry().transposed {
-                    &net.values[node.inputs[0]]
-                } else {
-                    result
-                };
+                let is_transposed = conv.filter.geometry().transposed;
+                let side = if is_transposed { &net.values[node.inputs[0]] } else { result };
                 [side.len() / side.shape[1], weight_count(&conv.filter)]
             }
             Self::MatMul(product) => [result.len(), product.depth],
@@ -158,6 +156,10 @@ pub(crate) struct Label {
 }
 
 impl Label {
+    pub(crate) fn blame(&self, fault: Fault) -> Error {
+        fault.at(&self.name, self.kind)
+    }
+
     pub(crate) fn copy(name: &Arc<str>) -> Self {
         Self { name: name.clone(), kind: "Copy", multiply_adds: 0, time: 0.0 }
     }

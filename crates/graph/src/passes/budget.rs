@@ -1,7 +1,5 @@
 //! Chooses among ways of chaining a net, by their time and by the workspace that they really take.
 
-use std::iter::successors;
-
 use bandwise_plan::{Load, Planner, Workers};
 use bandwise_view::Layout;
 
@@ -9,7 +7,7 @@ use super::chains::Chainer;
 use super::place::place;
 use super::program::{Executable, Planned};
 use crate::error::{Error, Result};
-use crate::ir::net::{Kind, Net};
+use crate::ir::{Kind, Net};
 use crate::options::Options;
 
 /// Without a limit, a plan keeps within this much workspace if that costs little time.
@@ -82,9 +80,7 @@ impl<'a> Budget<'a> {
             }
             aim *= 0.95 * limit as f64 / planned.workspace_bytes as f64;
         }
-        for workers in
-            successors(Some(self.workers), |&workers| (workers > 1).then_some(workers / 2))
-        {
+        for workers in (0..=self.workers.max(1).ilog2()).map(|halvings| self.workers >> halvings) {
             let planned = self.plan(0.0, workers)?;
             if planned.workspace_bytes <= limit {
                 return Ok(planned);
@@ -101,6 +97,6 @@ impl<'a> Budget<'a> {
         let planner = planner.within_model(self.weight_bytes);
         let nodes = self.chainer.chained(planner, aim)?;
         let placement = place(self.chainer.net(), &nodes, self.layouts)?;
-        Ok(Planned::new(placement, planner, &self.options.prices, workers))
+        Ok(Planned::new(placement, planner, workers))
     }
 }

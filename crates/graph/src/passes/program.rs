@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bandwise_band::raw::{self, Program, Work};
 use bandwise_plan::raw::{Operand, Staged};
-use bandwise_plan::{Grid, Planner, Prices};
+use bandwise_plan::{Grid, Planner};
 use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::place::{Place, Placement, Root, Step, What, check_bounds};
 use crate::error::Result;
-use crate::ir::operation::Label;
+use crate::ir::Label;
 
 /// A placement with its steps cut and priced.
 pub(super) struct Planned {
@@ -55,23 +55,15 @@ fn operand((index, place): (usize, &Place)) -> Operand<'_> {
 }
 
 impl Planned {
-    pub(super) fn new(
-        mut placement: Placement,
-        planner: Planner<'_>,
-        prices: &Prices,
-        workers: usize,
-    ) -> Self {
+    pub(super) fn new(mut placement: Placement, planner: Planner, workers: usize) -> Self {
         let mut work: Vec<(Work, usize)> = Vec::with_capacity(placement.steps.len());
         for Step { what, labels, inputs, outputs } in &mut placement.steps {
             let stage = match what {
                 What::Stage(stage) => stage,
                 What::Chain(schedule) => {
-                    let [read, written] =
-                        [inputs, outputs].map(|it| layouts(it).collect::<Vec<_>>());
-                    work.push((
-                        Work::Chain(schedule.clone()),
-                        schedule.scratch_bytes(&read, &written),
-                    ));
+                    let [read, written] = [inputs, outputs].map(|it| Vec::from_iter(layouts(it)));
+                    let scratch = schedule.scratch_bytes(&read, &written);
+                    work.push((Work::Chain(schedule.clone()), scratch));
                     continue;
                 }
             };
@@ -83,7 +75,8 @@ impl Planned {
             let staged =
                 Staged { stage: &**stage, inputs: &operands, output: operand((0, &outputs[0])) };
             let plan = planner.plan(&staged);
-            labels[0].time = plan.time() + if plan.is_parallel() { 0.0 } else { prices.leaf };
+            labels[0].time =
+                plan.time() + if plan.is_parallel() { 0.0 } else { planner.meeting(2) };
             let grid: Grid = plan.into_grid();
             let scratch = grid.scratch_bytes(&**stage, layouts(outputs).chain(layouts(inputs)));
             let workers = workers.min(grid.tiles());

@@ -12,10 +12,8 @@ use super::budget::Budget;
 use super::program::Executable;
 use super::rewrite::rewrite;
 use crate::error::{Error, Fault, Result};
-use crate::ir::graph::Graph;
-use crate::ir::lowering::lower;
-use crate::ir::net::{Id, Info, Net};
 use crate::ir::operators::checked_len;
+use crate::ir::{Graph, Id, Info, Net, lower};
 use crate::options::Target;
 
 /// What a run has still to do.
@@ -64,7 +62,7 @@ pub(crate) struct Segment {
     /// The positions of the graph's outputs that are its first outputs.
     pub(crate) delivered: Vec<usize>,
     /// What the rest reads: its further outputs, and constants that it has folded.
-    pub(crate) handed_over: Vec<usize>,
+    pub(crate) kept: Vec<usize>,
     pub(crate) folded: Vec<(usize, AnyTensor)>,
     /// The nodes to compute next, each on its own, since their shapes follow from all their data.
     pub(crate) dynamic: Vec<usize>,
@@ -74,9 +72,9 @@ pub(crate) struct Segment {
 }
 
 /// A net in the making.
-struct Builder<'a> {
+struct Builder<'a, 'r> {
     graph: &'a Graph,
-    request: Request<'a>,
+    request: Request<'r>,
     net: Net,
     ids: Vec<Option<Id>>,
     /// The value and the layout of each of the net's inputs.
@@ -84,11 +82,7 @@ struct Builder<'a> {
     fixed: Vec<Fixed>,
 }
 
-pub(crate) fn compile<'a>(
-    graph: &'a Graph,
-    target: &Target,
-    request: Request<'a>,
-) -> Result<Segment> {
+pub(crate) fn compile(graph: &Graph, target: &Target, request: Request<'_>) -> Result<Segment> {
     let (ids, net) = (vec![None; graph.types.len()], Net::with_capacity(request.rest.nodes.len()));
     let mut builder = Builder { graph, request, net, ids, inputs: Vec::new(), fixed: Vec::new() };
     let (mut rest, mut dynamic) = (Rest::default(), Vec::new());
@@ -109,10 +103,8 @@ pub(crate) fn compile<'a>(
         };
         let (shape, given) = (builder.net.shape(id), request.layouts.get(position));
         if let Some(room) = given.map(Layout::shape).filter(|&room| room != shape) {
-            let name = port.name();
-            return Err(Error::Output(format!(
-                "output {name:?} has shape {shape:?}, but was given room for {room:?}"
-            )));
+            let problem = format!("has shape {shape:?}, but was given room for {room:?}");
+            return Err(Error::Output(format!("output {:?} {problem}", port.name())));
         }
         layouts.push(given.map_or_else(|| row_major(shape), |layout| Ok(layout.clone()))?);
         builder.net.outputs.push(id);
@@ -132,7 +124,7 @@ pub(crate) fn compile<'a>(
     read.extend(later);
     read.sort_unstable();
     read.dedup();
-    let (mut handed_over, mut folded) = (Vec::new(), Vec::new());
+    let (mut kept, mut folded) = (Vec::new(), Vec::new());
     let is_new =
         |&value: &usize| graph.constants[value].is_none() && (request.known)(value).is_none();
     for (value, id) in read.into_iter().filter(is_new).filter_map(|it| Some((it, ids[it]?))) {
@@ -141,7 +133,7 @@ pub(crate) fn compile<'a>(
         } else {
             layouts.push(row_major(net.shape(id))?);
             net.outputs.push(id);
-            handed_over.push(value);
+            kept.push(value);
         }
     }
 
@@ -151,42 +143,31 @@ pub(crate) fn compile<'a>(
     let budget = Budget::new(&net, &target.options, request.workers, [&given, &layouts]);
     let executable = budget.executable(request.is_first)?;
     let rest = Arc::new(rest);
-    Ok(Segment {
-        executable,
-        inputs,
-        fixed,
-        delivered,
-        handed_over,
-        folded,
-        dynamic,
-        rest,
-        released,
-    })
+    Ok(Segment { executable, inputs, fixed, delivered, kept, folded, dynamic, rest, released })
 }
 
 fn row_major(shape: &[usize]) -> Result<Layout> {
     Layout::row_major(shape).map_err(|error| Error::Memory(error.to_string()))
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     /// A value in the net, unless it has yet to be computed.
     fn id(&mut self, value: usize) -> Result<Option<Id>, Fault> {
         if self.ids[value].is_some() {
             return Ok(self.ids[value]);
         }
-        let layout = match (self.graph.constants[value].as_deref(), (self.request.known)(value)) {
-            (None, None) => return Ok(None),
-            (Some(tensor), _) => {
+        let known = self.graph.constants[value].as_deref().map(Known::Constant);
+        let layout = match known.or_else(|| (self.request.known)(value)) {
+            None => return Ok(None),
+            Some(Known::Constant(tensor)) => {
+                if self.graph.constants[value].is_none() {
+                    self.fixed.push(Fixed { value, tensor: tensor.clone(), was_constant: true });
+                }
                 self.ids[value] = Some(self.net.push_value(Info::of(tensor.clone())));
                 return Ok(self.ids[value]);
             }
-            (None, Some(Known::Constant(tensor))) => {
-                self.fixed.push(Fixed { value, tensor: tensor.clone(), was_constant: true });
-                self.ids[value] = Some(self.net.push_value(Info::of(tensor.clone())));
-                return Ok(self.ids[value]);
-            }
-            (None, Some(Known::Layout(layout))) => layout.clone(),
-            (None, Some(Known::Data(view))) => view.layout().clone(),
+            Some(Known::Layout(layout)) => layout.clone(),
+            Some(Known::Data(view)) => view.layout().clone(),
         };
         checked_len(layout.shape())?;
         let (element_type, shape) = (self.graph.types[value], layout.shape().into());
@@ -221,12 +202,7 @@ impl Builder<'_> {
 
     /// Makes an input a constant, if an earlier segment has run and its elements are at hand.
     fn fix(&mut self, id: Id) -> Result<bool, Fault> {
-        let at = self
-            .net
-            .inputs
-            .iter()
-            .position(|&input| input == id)
-            .filter(|_| !self.request.is_first);
+        let at = self.net.inputs.iter().position(|&input| input == id && !self.request.is_first);
         let data = at.and_then(|at| Some((at, (self.request.known)(self.inputs[at].0)?)));
         let Some((at, Known::Data(view))) = data else { return Ok(false) };
         let tensor = AnyTensor::from_view(view)?;

@@ -25,12 +25,10 @@ impl Entry {
             Some(Known::Data(view)) => same_steps(view.layout(), wanted),
             Some(Known::Constant(_)) | None => false,
         };
-        let is_same = |Fixed { value, tensor, was_constant }: &Fixed| match (request.known)(*value)
-        {
-            Some(Known::Constant(now)) if *was_constant => same_bits(now, tensor),
-            Some(Known::Data(now)) if !was_constant => {
-                now.shape() == tensor.shape()
-                    && AnyTensor::from_view(now).is_ok_and(|now| same_bits(&now, tensor))
+        let is_same = |fixed: &Fixed| match ((request.known)(fixed.value), &fixed.tensor) {
+            (Some(Known::Constant(now)), was) if fixed.was_constant => same_bits(now, was),
+            (Some(Known::Data(now)), was) if !fixed.was_constant && now.shape() == was.shape() => {
+                AnyTensor::from_view(now).is_ok_and(|now| same_bits(&now, was))
             }
             _ => false,
         };
@@ -79,13 +77,9 @@ impl Cache {
             if entries.len() == self.capacity {
                 entries.remove(0);
             }
-            let (rest, is_into) = (request.rest.clone(), !request.layouts.is_empty());
-            entries.push(Entry {
-                rest,
-                workers: request.workers,
-                is_into,
-                segment: segment.clone(),
-            });
+            let (rest, workers) = (request.rest.clone(), request.workers);
+            let is_into = !request.layouts.is_empty();
+            entries.push(Entry { rest, workers, is_into, segment: segment.clone() });
         }
         Ok(segment)
     }

@@ -1,6 +1,8 @@
 //! Gives a program the addresses of the caller's tensors and of the workspace.
 #![allow(unsafe_code)]
 
+use std::iter::zip;
+
 use bandwise_band::raw::{Observer, Stop};
 use bandwise_simd::Isa;
 use bandwise_storage::{ALIGNMENT, ElementType};
@@ -21,18 +23,13 @@ pub(super) fn run(
     assert!(inputs.len() == executable.inputs.len() && outputs.len() == executable.outputs.len());
     assert!(workspace.is_empty() || workspace.as_ptr().addr().is_multiple_of(ALIGNMENT));
     let (arena, scratch) = workspace.split_at_mut(executable.arena_bytes);
-    let constants = executable
-        .constants
-        .iter()
-        .map(|it| origin(&it.view().into(), it.element_type(), it.layout()));
-    let inputs =
-        inputs.iter().zip(&executable.inputs).map(|(view, (of, layout))| origin(view, *of, layout));
-    let outputs = outputs
-        .iter()
-        .zip(&executable.outputs)
-        .map(|(view, (of, layout))| origin(&view.view(), *of, layout));
-    let memories: Vec<_> =
-        inputs.chain(constants).chain(outputs).chain([arena.as_mut_ptr()]).collect();
+    let constants = executable.constants.iter();
+    let constants = constants.map(|it| origin(&it.view().into(), it.element_type(), it.layout()));
+    let inputs = zip(inputs, &executable.inputs).map(|(it, (of, layout))| origin(it, *of, layout));
+    let outputs = zip(&*outputs, &executable.outputs);
+    let outputs = outputs.map(|(it, (of, layout))| origin(&it.view(), *of, layout));
+    let memories =
+        Vec::from_iter(inputs.chain(constants).chain(outputs).chain([arena.as_mut_ptr()]));
     // SAFETY: the memories are borrowed, and have the layouts that placement derived its places
     // from. `check_bounds` has found each place inside its memory, and living slots apart.
     // Placement has no step write what it reads, nor read what has not been written.

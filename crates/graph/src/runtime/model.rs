@@ -1,10 +1,10 @@
 //! A network that is ready to run.
 
-use bandwise_band::raw::{Event, Program};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
+use bandwise_band::raw::{Event, Program};
 use bandwise_storage::{ElementType, ScratchPool};
 use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
 use bandwise_view::Layout;
@@ -15,8 +15,7 @@ use super::outputs::Outputs;
 use super::report::{self, StepInfo, Summary};
 use super::run::{Recorded, Recorder, Run};
 use crate::error::{Error, Result};
-use crate::ir::graph::Graph;
-use crate::ir::port::Port;
+use crate::ir::{Graph, Port};
 use crate::options::{Options, Target};
 use crate::passes::prepare;
 use crate::passes::segment::{Known, Request, Rest, Segment, compile};
@@ -60,10 +59,8 @@ impl Model {
         prepare::prepare(&mut graph, &target)?;
         let ports = |side: &[(Port, usize)]| side.iter().map(|(port, _)| port.clone()).collect();
         let (inputs, outputs) = (ports(&graph.inputs), ports(&graph.outputs));
-        let whole = Rest {
-            nodes: (0..graph.nodes.len()).collect(),
-            outputs: (0..graph.outputs.len()).collect(),
-        };
+        let all = |count: usize| (0..count).collect();
+        let whole = Rest { nodes: all(graph.nodes.len()), outputs: all(graph.outputs.len()) };
         let (segments, workspaces) = (CAPACITIES.map(Cache::new), ScratchPool::new());
         Ok(Self { graph, inputs, outputs, target, whole: whole.into(), segments, workspaces })
     }
@@ -173,14 +170,8 @@ impl Model {
                 record(&executable.program, &events);
             }
         };
-        self.execute(
-            &self.input_views(inputs)?,
-            &mut [],
-            &RunOptions::new(),
-            Some(record),
-            Some(workers),
-        )
-        .map(drop)
+        let inputs = self.input_views(inputs)?;
+        self.execute(&inputs, &mut [], &RunOptions::new(), Some(record), Some(workers)).map(drop)
     }
 
     /// Compiles the plan for row-major inputs of these shapes and for the current rayon pool, so
@@ -196,11 +187,8 @@ impl Model {
         let mut layouts = Vec::new();
         for (port, shape) in self.inputs.iter().zip(Side::Input.arrange(&self.inputs, shapes)?) {
             check_shape(port, shape.as_ref())?;
-            let layout = Layout::row_major(shape.as_ref());
-            layouts.push(
-                layout
-                    .map_err(|error| Error::Input(format!("input {:?}: {error}", port.name())))?,
-            );
+            let refused = |error| Error::Input(format!("input {:?}: {error}", port.name()));
+            layouts.push(Layout::row_major(shape.as_ref()).map_err(refused)?);
         }
         let known = &|value| Some(Known::Layout(&layouts[self.input_position(value)?]));
         let workers = rayon::current_num_threads();
@@ -238,10 +226,9 @@ impl Model {
             Side::Input.check_type(port, view.element_type())?;
             check_shape(port, view.shape())?;
         }
-        let (workers, monitor) =
-            (workers.unwrap_or_else(rayon::current_num_threads), Monitor::new(options));
-        Run { model: self, inputs, workers, monitor, recorder, values: Default::default() }
-            .all(outputs)
+        let workers = workers.unwrap_or_else(rayon::current_num_threads);
+        let (monitor, values) = (Monitor::new(options), Default::default());
+        Run { model: self, inputs, workers, monitor, recorder, values }.all(outputs)
     }
 }
 

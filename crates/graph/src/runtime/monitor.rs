@@ -1,9 +1,10 @@
 //! Progress and cancelling.
 
-use crate::error::{Error, Result};
 use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
+
+use crate::error::{Error, Result};
 
 type Callback<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
 
@@ -59,9 +60,8 @@ impl<'a> Monitor<'a> {
 
     pub(super) fn report(&self, update: impl FnOnce(f64) -> f64) -> ControlFlow<()> {
         let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
-        *done = done
-            .map(|done| update(done).clamp(done, 1.0))
-            .filter(|&done| (self.callback)(done).is_continue());
+        let now = done.map(|done| update(done).clamp(done, 1.0));
+        *done = now.filter(|&done| (self.callback)(done).is_continue());
         done.map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
     }
 

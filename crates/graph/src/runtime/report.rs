@@ -4,11 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bandwise_band::raw::{Event, Target, Work};
+use bandwise_band::raw::{Event, Work};
 
-use crate::ir::graph::Graph;
-use crate::ir::net::Shape;
-use crate::ir::operation::Label;
+use crate::ir::{Graph, Label, Shape};
 use crate::passes::program::Executable;
 use crate::passes::segment::Segment;
 
@@ -24,17 +22,11 @@ pub struct StepInfo {
 }
 
 impl StepInfo {
-    /// A node that was computed on its own.
-    pub(super) fn alone(
-        name: &Arc<str>,
-        kind: &'static str,
-        shape: &[usize],
-        time: Duration,
-    ) -> Self {
-        Self { time: Some(time), ..Self::new(&Label { kind, ..Label::copy(name) }, shape) }
+    pub(super) fn taking(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
     }
 
-    fn new(Label { name, kind, multiply_adds, time }: &Label, shape: &[usize]) -> Self {
+    pub(super) fn new(Label { name, kind, multiply_adds, time }: &Label, shape: &[usize]) -> Self {
         let (name, multiply_adds, predicted_time) = (name.clone(), *multiply_adds, duration(*time));
         Self { name, kind, shape: shape.into(), multiply_adds, predicted_time, time: None }
     }
@@ -100,12 +92,9 @@ pub(super) fn timed(
     }
     let mut steps = Vec::new();
     for (at, (end, spent)) in spent.into_iter().enumerate() {
-        let (time, all) =
-            (end.saturating_duration_since(clock), spent.iter().sum::<f64>().max(1e-9));
-        let timed = |(step, spent): (StepInfo, f64)| StepInfo {
-            time: Some(time.mul_f64(spent / all)),
-            ..step
-        };
+        let time = end.saturating_duration_since(clock);
+        let all = spent.iter().sum::<f64>().max(1e-9);
+        let timed = |(step, spent): (StepInfo, f64)| step.taking(time.mul_f64(spent / all));
         steps.extend(stages(executable, at).zip(spent).map(timed));
         clock = clock.max(end);
     }
@@ -142,50 +131,27 @@ impl ChainInfo {
             Work::Chain(schedule) => {
                 let stage = |(at, placed): (usize, &bandwise_band::raw::Placed)| {
                     let (halo, computed) = schedule.overlap(at);
-                    let ring_rows = if let Target::Ring(_, ring) = &placed.target {
-                        ring.shape()[2]
-                    } else {
-                        0
-                    };
+                    let ring_rows = placed.ring().map_or(0, |ring| ring.shape()[2]);
                     let band_rows = placed.band.min(steps[first + at].shape[2]);
                     StageInfo { band_rows, ring_rows, halo, computed, split: placed.split }
                 };
-                (
-                    schedule.placed().iter().enumerate().map(stage).collect(),
-                    schedule.division(),
-                    schedule.rolling_bytes(),
-                )
+                let stages = schedule.placed().iter().enumerate().map(stage).collect();
+                (stages, schedule.division(), schedule.rolling_bytes())
             }
             Work::Stage(_, grid, workers) if steps[first].kind.starts_with("Conv") => {
-                let cut = |axis| {
-                    grid.cuts()
-                        .iter()
-                        .find(|cut| cut.0 == axis)
-                        .map_or(1, |cut| cut.1.bands().len())
-                };
+                let along = |axis| grid.cuts().iter().find(|cut| cut.0 == axis);
+                let cut = |axis| along(axis).map_or(1, |cut| cut.1.bands().len());
                 let (team, band_rows) =
                     (cut(1).min(*workers), steps[first].shape[2].div_ceil(cut(2)));
-                let stage = StageInfo {
-                    band_rows,
-                    ring_rows: 0,
-                    halo: [0; 2],
-                    computed: 1.0,
-                    split: [team, 1, 1],
-                };
+                let (ring_rows, halo, split) = (0, [0; 2], [team, 1, 1]);
+                let stage = StageInfo { band_rows, ring_rows, halo, computed: 1.0, split };
                 (vec![stage], ([cut(2), cut(3)], workers / team, team), 0)
             }
             Work::Stage(..) => return None,
         };
         let predicted_time = steps[first..].iter().map(StepInfo::predicted_time).sum();
-        Some(Self {
-            steps: first..steps.len(),
-            stages,
-            tiles,
-            crews,
-            team,
-            ring_bytes,
-            predicted_time,
-        })
+        let steps = first..steps.len();
+        Some(Self { steps, stages, tiles, crews, team, ring_bytes, predicted_time })
     }
 }
 
@@ -217,12 +183,9 @@ pub struct Summary {
 
 impl Summary {
     pub(super) fn new(graph: &Graph, Segment { executable, delivered, .. }: &Segment) -> Self {
-        let outputs = delivered.iter().zip(&executable.outputs);
-        let output_shapes = outputs
-            .map(|(&at, (_, layout))| {
-                (graph.outputs[at].0.name().to_owned(), layout.shape().into())
-            })
-            .collect();
+        let names = delivered.iter().map(|&at| graph.outputs[at].0.name().to_owned());
+        let shapes = executable.outputs.iter().map(|(_, layout)| layout.shape().into());
+        let output_shapes = names.zip(shapes).collect();
         let (mut steps, mut chains) = (Vec::with_capacity(executable.labels.len()), Vec::new());
         for (at, step) in executable.program.steps().iter().enumerate() {
             let first = steps.len();

@@ -15,13 +15,15 @@ use super::model::Model;
 use super::monitor::Monitor;
 use super::report::StepInfo;
 use crate::error::{Error, Fault, Result};
-use crate::ir::fold::evaluate;
 use crate::ir::operators::lookup;
+use crate::ir::{Label, evaluate};
 use crate::passes::program::Executable;
 use crate::passes::segment::{Known, Request, Segment};
 
 /// Is told of each segment as it ends, with its regions and when each of them ended.
 pub(super) type Recorder<'a> = dyn FnMut(Recorded<'_>) + 'a;
+
+type Tensors = Result<Vec<AnyTensor>>;
 
 pub(super) enum Recorded<'a> {
     Program(&'a Executable, Instant, Vec<(Event, Instant)>),
@@ -41,33 +43,24 @@ pub(super) struct Run<'a, 'r> {
 impl Run<'_, '_> {
     /// Runs into `given`, which holds a tensor for each of the model's outputs or is empty. In the
     /// second case it returns the outputs.
-    pub(super) fn all(mut self, given: &mut [AnyViewMut]) -> Result<Vec<AnyTensor>> {
+    pub(super) fn all(mut self, given: &mut [AnyViewMut]) -> Tensors {
         let layouts: &Vec<Layout> = &given.iter().map(|view| view.layout().clone()).collect();
         let mut results = vec![None; self.model.outputs().len() - given.len()];
         let (mut rest, mut is_first) = (self.model.whole.clone(), true);
         let nodes = rest.nodes.len().max(1) as f64;
         while !rest.outputs.is_empty() {
-            let known = &|value| self.known(value);
-            let segment = self.model.segment(Request {
-                rest: &rest,
-                known,
-                layouts,
-                workers: self.workers,
-                is_first,
-            })?;
+            let (known, workers) = (&|value| self.known(value), self.workers);
+            let segment =
+                self.model.segment(Request { rest: &rest, known, layouts, workers, is_first })?;
             let done = (self.model.whole.nodes.len() - rest.nodes.len()) as f64 / nodes;
             self.monitor.iter().try_for_each(|monitor| monitor.reach(done))?;
             let share = (rest.nodes.len() - segment.rest.nodes.len()).max(1) as f64 / nodes;
             let mut fresh = self.segment(&segment, given, share)?.into_iter();
-            for (&position, tensor) in
-                segment.delivered.iter().filter(|_| given.is_empty()).zip(&mut fresh)
-            {
-                results[position] = Some(tensor);
-            }
-            self.values
-                .extend(segment.handed_over.iter().copied().zip(fresh.map(|it| (it, false))));
-            self.values
-                .extend(segment.folded.iter().map(|(value, it)| (*value, (it.clone(), true))));
+            let delivered = segment.delivered.iter().filter(|_| given.is_empty());
+            delivered.zip(&mut fresh).for_each(|(&at, tensor)| results[at] = Some(tensor));
+            let kept = segment.kept.iter().copied().zip(fresh.map(|it| (it, false)));
+            let folded = segment.folded.iter().map(|(value, it)| (*value, (it.clone(), true)));
+            self.values.extend(kept.chain(folded));
             segment.dynamic.iter().try_for_each(|&position| self.node(position))?;
             segment.released.iter().for_each(|value| drop(self.values.remove(value)));
             (rest, is_first) = (segment.rest.clone(), false);
@@ -85,23 +78,14 @@ impl Run<'_, '_> {
     }
 
     /// Runs a segment, which is this share of the run, and returns the outputs that it allocated.
-    fn segment(
-        &mut self,
-        segment: &Segment,
-        given: &mut [AnyViewMut],
-        share: f64,
-    ) -> Result<Vec<AnyTensor>> {
+    fn segment(&mut self, segment: &Segment, given: &mut [AnyViewMut], share: f64) -> Tensors {
         let executable = &segment.executable;
         let in_place = if given.is_empty() { 0 } else { segment.delivered.len() };
         let fresh = (in_place..executable.outputs.len()).map(|at| new_output(executable, at));
         let mut fresh = fresh.collect::<Result<Vec<_>>>()?;
-        let callers = given
-            .iter_mut()
-            .enumerate()
-            .filter(|(at, _)| segment.delivered.binary_search(at).is_ok());
-        let outputs = callers
-            .map(|(_, view)| view.reborrow())
-            .chain(fresh.iter_mut().map(AnyTensor::view_mut));
+        let is_delivered = |(at, _): &(usize, _)| segment.delivered.binary_search(at).is_ok();
+        let callers = given.iter_mut().enumerate().filter(is_delivered).map(|it| it.1.reborrow());
+        let outputs = callers.chain(fresh.iter_mut().map(AnyTensor::view_mut));
         let mut outputs: SmallVec<[DynViewMut; 4]> = outputs.map(Into::into).collect();
         let inputs = segment.inputs.iter().filter_map(|&value| match self.known(value)? {
             Known::Data(view) => Some(DynView::from(view)),
@@ -109,13 +93,10 @@ impl Run<'_, '_> {
         });
         let inputs: SmallVec<[_; 4]> = inputs.collect();
 
-        let workspace = self.model.workspaces.take::<u8>(executable.workspace_bytes);
-        let mut workspace = workspace.map_err(|_| {
+        let bytes = executable.workspace_bytes;
+        let mut workspace = self.model.workspaces.take::<u8>(bytes).map_err(|_| {
             let culprit = largest_writer(executable, executable.outputs.len());
-            Error::Memory(format!(
-                "cannot allocate a workspace of {} bytes{culprit}",
-                executable.workspace_bytes
-            ))
+            Error::Memory(format!("cannot allocate a workspace of {bytes} bytes{culprit}"))
         })?;
         if cfg!(debug_assertions) {
             // All ones is a NaN, so that reading what was never written shows in the results.
@@ -129,24 +110,17 @@ impl Run<'_, '_> {
             let ended = Instant::now();
             events.iter().for_each(|events| lock(events).push((event, ended)));
             let step = || executable.labels[event.step].iter().map(|label| label.time).sum::<f64>();
-            match monitor.as_ref().filter(|_| event.share > 0.0) {
-                Some(monitor) => {
-                    monitor.report(|done| done + event.share * step() * per_nanosecond)
-                }
-                None => std::ops::ControlFlow::Continue(()),
-            }
+            let update = |done| done + event.share * step() * per_nanosecond;
+            let monitor = monitor.as_ref().filter(|_| event.share > 0.0);
+            monitor.map_or(std::ops::ControlFlow::Continue(()), |monitor| monitor.report(update))
         };
         let observer = (monitor.is_some() || events.is_some()).then_some(observer);
         let (isa, started) = (self.model.target.options.isa, events.is_some().then(Instant::now));
-        memory::run(executable, isa, (&inputs, &mut outputs), &mut workspace, observer).map_err(
-            |stop| match stop {
-                Stop::Cancelled => Error::Cancelled,
-                Stop::Failed(step, error) => {
-                    let label = &executable.labels[step][0];
-                    Fault::from(error).at(&label.name, label.kind)
-                }
-            },
-        )?;
+        let ran = memory::run(executable, isa, (&inputs, &mut outputs), &mut workspace, observer);
+        ran.map_err(|stop| match stop {
+            Stop::Cancelled => Error::Cancelled,
+            Stop::Failed(step, error) => executable.labels[step][0].blame(error.into()),
+        })?;
         drop((inputs, outputs));
         if let (Some(record), Some(events), Some(started)) = (&mut self.recorder, events, started) {
             record(Recorded::Program(executable, started, events.into_inner().unwrap_or_default()));
@@ -160,23 +134,18 @@ impl Run<'_, '_> {
         let node = &graph.nodes[position];
         let tensor = |value: usize| match self.model.input_position(value) {
             Some(position) => AnyTensor::from_view(self.inputs[position].clone()).ok(),
-            None => graph.constants[value]
-                .as_deref()
-                .or(self.values.get(&value).map(|it| &it.0))
-                .cloned(),
+            None if self.values.contains_key(&value) => Some(self.values[&value].0.clone()),
+            None => graph.constants[value].as_deref().cloned(),
         };
-        let results = evaluate(&self.model.target, node, tensor)?
-            .ok_or_else(|| node.blame(Fault::NeedsData))?;
+        let results = evaluate(&self.model.target, node, tensor)?;
+        let results = results.ok_or_else(|| node.blame(Fault::NeedsData))?;
         if let Some(record) = &mut self.recorder {
-            record(Recorded::Node(StepInfo::alone(
-                &node.name,
-                lookup(&node.op).name(),
-                results[0].shape(),
-                started.elapsed(),
-            )));
+            let label = Label { kind: lookup(&node.op).name, ..Label::copy(&node.name) };
+            let step = StepInfo::new(&label, results[0].shape());
+            record(Recorded::Node(step.taking(started.elapsed())));
         }
-        self.values
-            .extend(node.outputs.iter().copied().zip(results.into_iter().map(|it| (it, false))));
+        let results = results.into_iter().map(|tensor| (tensor, false));
+        self.values.extend(node.outputs.iter().copied().zip(results));
         Ok(())
     }
 }

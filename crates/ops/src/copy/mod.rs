@@ -8,7 +8,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::Error;
+use crate::Result;
 use crate::nest::{Axis, Nest};
 use crate::operand::{Input, Output};
 pub(crate) use plane::Plane;
@@ -20,11 +20,7 @@ pub(crate) use plane::Plane;
 ///
 /// # Errors
 /// If `input` does not broadcast to the shape of `output`.
-pub fn copy<T: Element>(
-    isa: Isa,
-    input: View<'_, T>,
-    mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+pub fn copy<T: Element>(isa: Isa, input: View<'_, T>, mut output: ViewMut<'_, T>) -> Result<()> {
     copy_erased(isa, Input::new(&input), Output::new(&mut output))
 }
 
@@ -34,7 +30,7 @@ pub fn fill<T: Element>(isa: Isa, value: T, output: ViewMut<'_, T>) {
     debug_assert!(outcome.is_ok(), "a scalar broadcasts to every shape");
 }
 
-pub(crate) fn copy_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<(), Error> {
+pub(crate) fn copy_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
     let (output, shape) = (output.as_input(), output.shape());
     assert_eq!(input.element(), output.element());
     input.check_stretch("copy", shape)?;

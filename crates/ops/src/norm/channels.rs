@@ -6,7 +6,7 @@ use bandwise_simd::Isa;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::moments;
 use crate::nest::pieces;
 use crate::operand::{Operand, Output};
@@ -29,7 +29,7 @@ impl Norm<'_> {
         mean: View<'_, f32>,
         variance: View<'_, f32>,
         mut output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (input, statistics) = (input.into(), [mean, variance]);
         let channels = self.check("batch_norm", &input, &statistics, output.shape())?;
         let of_channel = |channel| statistics.each_ref().map(|view| parameter(view, channel));
@@ -46,7 +46,7 @@ impl Norm<'_> {
         isa: Isa,
         input: impl Into<Operand<'a, f32>>,
         output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.groups_of("instance_norm", isa, input.into(), None, output)
     }
 
@@ -61,7 +61,7 @@ impl Norm<'_> {
         input: impl Into<Operand<'a, f32>>,
         groups: usize,
         output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.groups_of("group_norm", isa, input.into(), Some(groups), output)
     }
 
@@ -72,7 +72,7 @@ impl Norm<'_> {
         input: &Operand<'_, f32>,
         statistics: &[View<'_, f32>],
         shape: &[usize],
-    ) -> Result<usize, Error> {
+    ) -> Result<usize> {
         input.check_shape(operation, shape)?;
         let Some(&channels) = shape.get(1) else {
             refuse!(operation, "input {shape:?} has no axis 1 for channels");
@@ -97,7 +97,7 @@ impl Norm<'_> {
         input: Operand<'_, f32>,
         groups: Option<usize>,
         mut output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let channels = self.check(operation, &input, &[], output.shape())?;
         let size = match groups {
             None => 1,
@@ -143,7 +143,7 @@ impl Norm<'_> {
         channels: Range<usize>,
         statistics: &dyn Fn(usize) -> [f32; 2],
         output: &mut ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut shape = Shape::from_elem(1, output.rank() - 1);
         for chunk in pieces(channels, CHUNK) {
             let [mut means, mut scales, mut biases] = [[0.0; CHUNK]; 3];

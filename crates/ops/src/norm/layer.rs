@@ -8,7 +8,7 @@ use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
 use crate::dispatch::always_inline;
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::{SquaredDeviations, Sum, VectorFold, fold_run};
 use crate::operand::{Input, Operand, Output};
 use crate::rows::{GROUP, Rows, for_each_group};
@@ -31,7 +31,7 @@ impl Norm<'_> {
         input: impl Into<Operand<'a, f32>>,
         first_axis: usize,
         output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.layer_of(isa, input.into(), first_axis, output)
     }
 
@@ -41,7 +41,7 @@ impl Norm<'_> {
         input: Operand<'_, f32>,
         first_axis: usize,
         mut output: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (shape, axes) = (output.shape(), first_axis..output.rank());
         input.check_shape(OPERATION, shape)?;
         if axes.is_empty() {
@@ -74,7 +74,7 @@ impl Norm<'_> {
     }
 }
 
-fn in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Result<(), Error> {
+fn in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Result<()> {
     let Slab { inputs: [input, weight, bias], mut output, statistics: [mut mean, mut scale] } =
         slab;
     moments(isa, input.or(&output), axes, mean.reborrow(), scale.reborrow())?;

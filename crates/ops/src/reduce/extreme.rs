@@ -8,7 +8,7 @@ use bandwise_view::{View, ViewMut};
 use super::Reduction;
 use super::lines::{Job, Line};
 use crate::dispatch::{is_f32, vectorised_if};
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::{Fold, Folds};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
@@ -37,7 +37,7 @@ pub fn argmax<T: Number>(
     axes: &[usize],
     tie: Tie,
     mut output: ViewMut<'_, i64>,
-) -> Result<(), Error> {
+) -> Result<()> {
     Search { largest: true, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
 }
 
@@ -51,7 +51,7 @@ pub fn argmin<T: Number>(
     axes: &[usize],
     tie: Tie,
     mut output: ViewMut<'_, i64>,
-) -> Result<(), Error> {
+) -> Result<()> {
     Search { largest: false, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
 }
 
@@ -65,13 +65,7 @@ struct Search {
 }
 
 impl Search {
-    fn run(
-        self,
-        isa: Isa,
-        input: Input<'_>,
-        axes: &[usize],
-        output: Output<'_>,
-    ) -> Result<(), Error> {
+    fn run(self, isa: Isa, input: Input<'_>, axes: &[usize], output: Output<'_>) -> Result<()> {
         let (operation, reduction) =
             if self.largest { ("argmax", Reduction::Max) } else { ("argmin", Reduction::Min) };
         let job = Job::new(operation, isa, input, axes, output)?;

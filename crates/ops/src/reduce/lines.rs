@@ -8,7 +8,7 @@ use bandwise_storage::Element;
 
 use crate::block::{Block, BlockMut};
 use crate::copy::copy_nest;
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::nest::{Axis, Nest};
 use crate::operand::{Input, Output};
 
@@ -17,7 +17,7 @@ pub(crate) fn count_along(
     operation: &'static str,
     shape: &[usize],
     axes: &[usize],
-) -> Result<usize, Error> {
+) -> Result<usize> {
     for (index, axis) in axes.iter().enumerate() {
         if *axis >= shape.len() {
             refuse!(operation, "shape {shape:?} has no axis {axis}");
@@ -44,7 +44,7 @@ impl<'a> Job<'a> {
         input: Input<'a>,
         axes: &'a [usize],
         output: Output<'a>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let (shape, given) = (input.shape(), output.shape());
         let count = count_along(operation, shape, axes)?;
         let lens = || (0..shape.len()).map(|axis| (!axes.contains(&axis)).then_some(&shape[axis]));

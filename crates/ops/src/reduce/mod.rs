@@ -11,7 +11,7 @@ use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 
 use crate::copy;
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::{self, Fold, Folds, ScalarFold, Vectors};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Output};
@@ -66,7 +66,7 @@ pub fn reduce<T: Number>(
     input: View<'_, T>,
     axes: &[usize],
     mut output: ViewMut<'_, T>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let job = Job::new("reduce", isa, Input::new(&input), axes, Output::new(&mut output))?;
     reduce_elements(reduction, 0..job.count(), job);
     Ok(())
@@ -81,7 +81,7 @@ pub fn any(
     input: View<'_, bool>,
     axes: &[usize],
     mut output: ViewMut<'_, bool>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let job = Job::new("any", isa, Input::new(&input), axes, Output::new(&mut output))?;
     reduce_mask(job, false, |a, b| a | b);
     Ok(())
@@ -96,7 +96,7 @@ pub fn all(
     input: View<'_, bool>,
     axes: &[usize],
     mut output: ViewMut<'_, bool>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let job = Job::new("all", isa, Input::new(&input), axes, Output::new(&mut output))?;
     reduce_mask(job, true, |a, b| a & b);
     Ok(())
@@ -113,7 +113,7 @@ pub fn moments(
     axes: &[usize],
     mut mean: ViewMut<'_, f32>,
     mut variance: ViewMut<'_, f32>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (shape, other) = (mean.shape(), variance.shape());
     if shape != other {
         refuse!("moments", "mean {shape:?} and variance {other:?} differ in shape");
@@ -134,7 +134,7 @@ pub(crate) fn reduce_from_centres(
     axes: &[usize],
     mut output: ViewMut<'_, f32>,
     finish: &dyn Fn(&mut [f32]),
-) -> Result<(), Error> {
+) -> Result<()> {
     let job = Job::new("reduce", isa, Input::new(input), axes, Output::new(&mut output))?;
     Pass { fold, elements: 0..job.count(), ordered: true, centred: true, finish }.run(job);
     Ok(())

@@ -7,7 +7,7 @@ use bandwise_view::{View, ViewMut};
 
 use super::lines::Job;
 use super::{Reduction, reduce_elements};
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::fold::BLOCK;
 use crate::number::Number;
 use crate::operand::{Input, Operand, Output};
@@ -71,7 +71,7 @@ impl<T: Number> SplitReduction<T> {
         input: View<'_, T>,
         axes: &[usize],
         mut partial: ViewMut<'_, T>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let job = Job::new("reduce", isa, Input::new(&input), axes, Output::new(&mut partial))?;
         let (shape, count) = (input.shape(), self.count);
         if job.count() != count {
@@ -96,7 +96,7 @@ impl<T: Number> SplitReduction<T> {
         isa: Isa,
         mut partials: ViewMut<'_, T>,
         output: ViewMut<'_, T>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
         if given.split_first() != Some((&parts, shape)) {
             refuse!("reduce", "partials {given:?} are not {parts} parts of shape {shape:?}");

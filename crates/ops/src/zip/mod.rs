@@ -6,7 +6,7 @@ mod tiles;
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::{Element, ElementType};
 
-use crate::Error;
+use crate::Result;
 use crate::dispatch::{always_inline, is_f32, vectorised_if};
 use crate::operand::{Input, Output};
 use tiles::{Tile, TileNeeds};
@@ -21,10 +21,7 @@ pub(crate) struct Zip<'a, const I: usize> {
 
 impl<const I: usize> Zip<'_, I> {
     /// Applies a function of vectors. `N` is `I + 1`.
-    pub(crate) fn vectors<const N: usize>(
-        self,
-        function: impl VectorFunction<I>,
-    ) -> Result<(), Error> {
+    pub(crate) fn vectors<const N: usize>(self, function: impl VectorFunction<I>) -> Result<()> {
         let isa = self.isa;
         let needs = TileNeeds { in_place: I, shortest_row: 3 * LANES, whole_vectors: true };
         self.for_each_tile::<N>(([ElementType::F32; I], ElementType::F32), needs, &|tile: &Tile<
@@ -105,7 +102,7 @@ macro_rules! scalar_zip {
             pub(crate) fn elements<const TUNED: bool, A: Element, $($type: Element,)* O: Element>(
                 self,
                 function: impl Fn(A $(, $type)*) -> O,
-            ) -> Result<(), Error> {
+            ) -> Result<()> {
                 let isa = self.isa;
                 // The compiler's test for overlap rejects a loop that works in place unless it
                 // reads and writes through one pointer. Other types go through a buffer instead.
@@ -142,7 +139,7 @@ impl Zip<'_, 1> {
     pub(crate) fn slices<A: Element, O: Element>(
         self,
         function: impl Fn(Option<&[A]>, &mut [O]),
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         self.for_each_tile::<2>(([A::TYPE], O::TYPE), scalar_needs(true), &|tile: &Tile<2>| {
             for row in 0..tile.rows {
                 let (to, from) = (tile.row::<O>(0, row), tile.row::<A>(1, row));

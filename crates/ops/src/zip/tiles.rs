@@ -11,7 +11,7 @@ use bandwise_storage::ElementType;
 
 use super::Zip;
 use crate::copy::Plane;
-use crate::error::{Error, refuse};
+use crate::error::{Result, refuse};
 use crate::nest::{Axis, Nest, pieces};
 use crate::operand::Input;
 
@@ -67,7 +67,7 @@ impl<const I: usize> Zip<'_, I> {
         (input_types, output_type): ([ElementType; I], ElementType),
         needs: TileNeeds,
         kernel: &dyn TileKernel<N>,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         const { assert!(N == I + 1) };
         let Self { operation, isa, inputs, output } = self;
         let (output, shape) = (output.as_input(), output.shape());

@@ -149,10 +149,8 @@ impl Pricing<'_> {
             *if is_foreign { &mut load.halo_bytes } else { &mut waiting } += all - new;
         }
         let near = self.byte(fresh + waiting + load.bytes).min(cycle);
-        (
-            self.planner.prices.time(&load, profile.footprint) + fresh * near + waiting * cycle,
-            weights,
-        )
+        let cached = fresh * near + waiting * cycle;
+        (self.planner.prices.time(&load, profile.footprint) + cached, weights)
     }
 
     /// The mean price of a byte that is used again and again in a working set: the part that a

@@ -58,8 +58,7 @@ impl Cutter<'_> {
         let mut spans: Vec<_> =
             candidates.iter().map(|it| self.bound(&profiles, it.clone())).collect();
         // A node that is in no longer span leaves nothing to choose.
-        for span in spans.iter_mut().filter(|span| span.room.is_infinite() && span.nodes.len() == 1)
-        {
+        for span in spans.iter_mut().filter(|it| it.room.is_infinite() && it.nodes.len() == 1) {
             let has_rival =
                 candidates.iter().any(|it| it.len() > 1 && it.contains(&span.nodes.start));
             span.is_priced = !has_rival && self.may_run_alone(&self.chain.nodes[span.nodes.start]);
@@ -69,10 +68,8 @@ impl Cutter<'_> {
             let mut best: Vec<Option<(Score, usize)>> = vec![None; len + 1];
             for (at, Span { nodes, score, .. }) in spans.iter().enumerate() {
                 let before = best[nodes.start].map_or(Score::default(), |(score, _)| score);
-                let score = Score {
-                    excess: before.excess.max(score.excess),
-                    time: before.time + score.time,
-                };
+                let excess = before.excess.max(score.excess);
+                let score = Score { excess, time: before.time + score.time };
                 if best[nodes.end].is_none_or(|(other, _)| score < other) {
                     best[nodes.end] = Some((score, at));
                 }
@@ -99,10 +96,8 @@ impl Cutter<'_> {
                 + inner * prices.l2_byte
                 + (profile.footprint - inner) * prices.byte(profile.footprint);
         }
-        let score = Score {
-            excess: (-room).max(0.0),
-            time: time / float(self.planner.workers.count.max(1)),
-        };
+        let time = time / float(self.planner.workers.count.max(1));
+        let score = Score { excess: (-room).max(0.0), time };
         Span { nodes, room, score, is_priced: false, tiled: None }
     }
 

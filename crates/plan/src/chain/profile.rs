@@ -72,15 +72,8 @@ pub(super) fn profiles(chain: &Chain<'_>, prices: &Prices) -> Vec<Profile> {
         let (weights, time) = (load.weight_bytes, prices.time(&load.weight_bytes(0.0), 0.0));
         let read: f64 = reads.iter().map(|it| it.pixel * it.len[0] * it.len[1]).sum();
         let footprint = result + weights + read * float(images);
-        profiles.push(Profile {
-            pixel,
-            result,
-            weights,
-            footprint,
-            time,
-            first_reader: usize::MAX,
-            reads,
-        });
+        let first_reader = usize::MAX;
+        profiles.push(Profile { pixel, result, weights, footprint, time, first_reader, reads });
     }
     profiles
 }

@@ -68,19 +68,9 @@ impl<'a> Search<'a> {
         let (first, nodes, profiles) = (range.start, &chain.nodes[range.clone()], &profiles[range]);
         let extent =
             [0, 1, 2, 3].map(|axis| nodes.iter().fold(1, |it, node| node.shape[axis].max(it)));
-        let (pricing, workers) = (
-            Pricing { planner, nodes, profiles, first, leaves: 0 },
-            planner.workers.count.clamp(1, MAX_WORKERS),
-        );
-        Self {
-            pricing,
-            chain,
-            forced_band: None,
-            room: f64::INFINITY,
-            workers,
-            extent,
-            ranges: Vec::new(),
-        }
+        let pricing = Pricing { planner, nodes, profiles, first, leaves: 0 };
+        let (workers, room) = (planner.workers.count.clamp(1, MAX_WORKERS), f64::INFINITY);
+        Self { pricing, chain, forced_band: None, room, workers, extent, ranges: Vec::new() }
     }
 
     pub(super) fn best(mut self) -> Tiled {
@@ -104,10 +94,8 @@ impl<'a> Search<'a> {
             for (axis, step) in (0..2 * around.len()).map(|at| (at / 2, [1, -1][at % 2])) {
                 let mut point = around;
                 point[axis] = point[axis].wrapping_add_signed(step);
-                if point[axis] != u8::MAX
-                    && self.admits(point, best.score)
-                    && !seen.contains(&point)
-                {
+                let is_new = point[axis] != u8::MAX && !seen.contains(&point);
+                if is_new && self.admits(point, best.score) {
                     let tiled = self.price(point);
                     seen.push(point);
                     open.push((tiled.score, point));

@@ -2,7 +2,7 @@ use bandwise_ops::{Binary, Number, Unary};
 
 use super::broadcast_layout;
 use crate::stages::Function;
-use crate::{AsView, Error, Tensor};
+use crate::{AsView, Result, Tensor};
 
 /// Arithmetic, for `f32`, `f64` and the integers. Operands broadcast as in NumPy. Integers wrap,
 /// and their quotient by zero is zero.
@@ -24,7 +24,7 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If the function is not defined for `T`, or the memory cannot be had.
-    fn apply(&self, function: impl Into<Unary>) -> Result<Tensor<T>, Error> {
+    fn apply(&self, function: impl Into<Unary>) -> Result<Tensor<T>> {
         let (executor, input) = (self.executor(), self.as_view());
         let layout = broadcast_layout("apply", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.map(function.into(), input, out))
@@ -34,7 +34,7 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
-    fn combine(&self, function: Binary, right: impl AsView<T>) -> Result<Tensor<T>, Error> {
+    fn combine(&self, function: Binary, right: impl AsView<T>) -> Result<Tensor<T>> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
         let (name, _) = Function::Combine(function).describe();
         let layout = broadcast_layout(name, &[left.layout(), right.layout()])?;
@@ -45,7 +45,7 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
-    fn clamp(&self, min: impl AsView<T>, max: impl AsView<T>) -> Result<Tensor<T>, Error> {
+    fn clamp(&self, min: impl AsView<T>, max: impl AsView<T>) -> Result<Tensor<T>> {
         let (executor, input) = (self.executor(), self.as_view());
         let (min, max) = (min.as_view(), max.as_view());
         let layout = broadcast_layout("clamp", &[input.layout(), min.layout(), max.layout()])?;
@@ -88,7 +88,7 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If `T` is an integer type, or the memory cannot be had.
-    fn sqrt(&self) -> Result<Tensor<T>, Error> {
+    fn sqrt(&self) -> Result<Tensor<T>> {
         self.apply(Unary::Sqrt)
     }
 }

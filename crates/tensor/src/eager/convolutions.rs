@@ -2,7 +2,7 @@ use bandwise_conv::Filter;
 use bandwise_view::{Layout, View};
 
 use crate::executor::Weights;
-use crate::{AsView, Conv, Conv1d, Conv2d, Error, Tensor};
+use crate::{AsView, Conv, Conv1d, Conv2d, Result, Tensor};
 
 /// The weights of a convolution: a tensor or a view, which is packed on each call, or a [`Filter`]
 /// from [`Conv::pack`].
@@ -31,7 +31,7 @@ fn convolve<const D: usize>(
     input: &(impl AsView<f32> + ?Sized),
     weights: ConvWeights<'_>,
     options: &Conv<'_, D>,
-) -> Result<Tensor, Error> {
+) -> Result<Tensor> {
     let filter = match weights.0 {
         Weights::Strided(view) => &options.pack(view)?,
         Weights::Packed(filter) => filter,
@@ -63,11 +63,7 @@ pub trait Convolutions: AsView<f32> {
     ///
     /// # Errors
     /// If the shapes and options do not fit each other, or the memory cannot be had.
-    fn conv1d<'a>(
-        &self,
-        weights: impl Into<ConvWeights<'a>>,
-        options: Conv1d<'_>,
-    ) -> Result<Tensor, Error> {
+    fn conv1d<'a>(&self, weights: impl Into<ConvWeights<'a>>, options: Conv1d) -> Result<Tensor> {
         convolve(self, weights.into(), &options)
     }
 
@@ -76,11 +72,7 @@ pub trait Convolutions: AsView<f32> {
     ///
     /// # Errors
     /// If the shapes and options do not fit each other, or the memory cannot be had.
-    fn conv2d<'a>(
-        &self,
-        weights: impl Into<ConvWeights<'a>>,
-        options: Conv2d<'_>,
-    ) -> Result<Tensor, Error> {
+    fn conv2d<'a>(&self, weights: impl Into<ConvWeights<'a>>, options: Conv2d) -> Result<Tensor> {
         convolve(self, weights.into(), &options)
     }
 
@@ -93,7 +85,7 @@ pub trait Convolutions: AsView<f32> {
         &self,
         weights: impl Into<ConvWeights<'a>>,
         options: Conv1d<'_>,
-    ) -> Result<Tensor, Error> {
+    ) -> Result<Tensor> {
         self.conv1d(weights, options.transposed(true))
     }
 
@@ -106,7 +98,7 @@ pub trait Convolutions: AsView<f32> {
         &self,
         weights: impl Into<ConvWeights<'a>>,
         options: Conv2d<'_>,
-    ) -> Result<Tensor, Error> {
+    ) -> Result<Tensor> {
         self.conv2d(weights, options.transposed(true))
     }
 }

@@ -2,7 +2,7 @@ use bandwise_ops::Comparison;
 use bandwise_storage::Element;
 
 use super::broadcast_layout;
-use crate::{AsView, Error, Tensor};
+use crate::{AsView, Result, Tensor};
 
 /// Conversions, closures and comparisons, for every element type. Operands broadcast as in NumPy.
 ///
@@ -20,7 +20,7 @@ pub trait Elementwise<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    fn cast<U: Element>(&self) -> Result<Tensor<U>, Error> {
+    fn cast<U: Element>(&self) -> Result<Tensor<U>> {
         let (executor, input) = (self.executor(), self.as_view());
         let layout = broadcast_layout("cast", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.cast(input, out))
@@ -30,7 +30,7 @@ pub trait Elementwise<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// If the memory cannot be had.
-    fn map<U: Element>(&self, function: impl Fn(T) -> U + Sync) -> Result<Tensor<U>, Error> {
+    fn map<U: Element>(&self, function: impl Fn(T) -> U + Sync) -> Result<Tensor<U>> {
         let (executor, input) = (self.executor(), self.as_view());
         let layout = broadcast_layout("map", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.map_with(input, out, function))
@@ -45,7 +45,7 @@ pub trait Elementwise<T: Element>: AsView<T> {
         &self,
         right: impl AsView<R>,
         function: impl Fn(T, R) -> U + Sync,
-    ) -> Result<Tensor<U>, Error> {
+    ) -> Result<Tensor<U>> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
         let layout = broadcast_layout("combine_with", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.combine_with(left, right, out, function))
@@ -55,11 +55,7 @@ pub trait Elementwise<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
-    fn compare(
-        &self,
-        comparison: Comparison,
-        right: impl AsView<T>,
-    ) -> Result<Tensor<bool>, Error> {
+    fn compare(&self, comparison: Comparison, right: impl AsView<T>) -> Result<Tensor<bool>> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
         let layout = broadcast_layout("compare", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.compare(comparison, left, right, out))

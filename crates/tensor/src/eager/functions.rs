@@ -1,7 +1,7 @@
 use bandwise_ops::Unary;
 use bandwise_simd::Activation;
 
-use crate::{Arithmetic, Error, Tensor};
+use crate::{Arithmetic, Tensor};
 
 /// Transcendental functions and activations of `f32` elements, by name.
 ///

@@ -1,7 +1,7 @@
 use bandwise_matmul::Scalar;
 use bandwise_view::Layout;
 
-use crate::{AsView, Error, Matmul, MatmulRight, Tensor, matmul_shape};
+use crate::{AsView, Matmul, MatmulRight, Result, Tensor, matmul_shape};
 
 /// Matrix products, for `f32` and `f64`.
 ///
@@ -25,7 +25,7 @@ pub trait Linear<T: Scalar>: AsView<T> {
     ///
     /// # Errors
     /// If the shapes do not fit each other, or the memory cannot be had.
-    fn matmul<'a>(&'a self, right: impl Into<MatmulRight<'a, T>>) -> Result<Tensor<T>, Error> {
+    fn matmul<'a>(&'a self, right: impl Into<MatmulRight<'a, T>>) -> Result<Tensor<T>> {
         self.matmul_with(right, Matmul::new())
     }
 
@@ -37,7 +37,7 @@ pub trait Linear<T: Scalar>: AsView<T> {
         &'a self,
         right: impl Into<MatmulRight<'a, T>>,
         options: Matmul<'a, T>,
-    ) -> Result<Tensor<T>, Error> {
+    ) -> Result<Tensor<T>> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.into());
         let layout = Layout::row_major(&matmul_shape(left.shape(), &right.shape())?)?;
         Tensor::computed(executor, layout, |out| executor.matmul(left, right, &options, out))

@@ -3,7 +3,7 @@ use bandwise_storage::Element;
 
 use super::broadcast_layout;
 use super::reductions::reduced;
-use crate::{AsView, Axes, Error, Executor, Tensor};
+use crate::{AsView, Axes, Executor, Result, Tensor};
 
 /// Using masks, which comparisons make. The operators `& | ^ !` combine them too.
 ///
@@ -24,11 +24,7 @@ pub trait Masks: AsView<bool> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
-    fn choose<T: Element>(
-        &self,
-        yes: impl AsView<T>,
-        no: impl AsView<T>,
-    ) -> Result<Tensor<T>, Error> {
+    fn choose<T: Element>(&self, yes: impl AsView<T>, no: impl AsView<T>) -> Result<Tensor<T>> {
         let (executor, mask, yes, no) =
             (self.executor(), self.as_view(), yes.as_view(), no.as_view());
         let layout = broadcast_layout("choose", &[mask.layout(), yes.layout(), no.layout()])?;
@@ -39,7 +35,7 @@ pub trait Masks: AsView<bool> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
-    fn logic(&self, function: Logic, right: impl AsView<bool>) -> Result<Tensor<bool>, Error> {
+    fn logic(&self, function: Logic, right: impl AsView<bool>) -> Result<Tensor<bool>> {
         let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
         let layout = broadcast_layout("logic", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.logic(function, left, right, out))
@@ -59,7 +55,7 @@ pub trait Masks: AsView<bool> {
     ///
     /// # Errors
     /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn any_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>, Error> {
+    fn any_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>> {
         reduced("any_along", self, axes.into(), Executor::any)
     }
 
@@ -67,7 +63,7 @@ pub trait Masks: AsView<bool> {
     ///
     /// # Errors
     /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn all_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>, Error> {
+    fn all_along(&self, axes: impl Into<Axes>) -> Result<Tensor<bool>> {
         reduced("all_along", self, axes.into(), Executor::all)
     }
 }

@@ -24,7 +24,7 @@ macro_rules! shorthands {
         ///
         /// # Errors
         #[doc = $errors]
-        fn $name(&self, $($input: $type),*) -> Result<$result, Error> {
+        fn $name(&self, $($input: $type),*) -> $crate::Result<$result> {
             self.$general $call
         }
     )*};
@@ -57,12 +57,12 @@ pub use self::pools::Pools;
 pub use self::rearrange::Rearrange;
 pub use self::reductions::Reductions;
 pub use self::sweeps::Sweeps;
-use crate::Error;
+use crate::Result;
 use crate::error::invalid;
 use crate::tensor::layout_like;
 
 /// The layout of a result to which all the operands broadcast.
-fn broadcast_layout(operation: &'static str, operands: &[&Layout]) -> Result<Layout, Error> {
+fn broadcast_layout(operation: &'static str, operands: &[&Layout]) -> Result<Layout> {
     let mut shape = Shape::from_slice(operands[0].shape());
     for operand in operands.iter().filter(|operand| operand.shape() != operands[0].shape()) {
         shape = broadcast_shapes(&shape, operand.shape()).map_err(|_| {
@@ -76,7 +76,7 @@ fn broadcast_layout(operation: &'static str, operands: &[&Layout]) -> Result<Lay
 }
 
 /// A dense layout for a result of the input's rank, with its axes in the input's order in memory.
-fn layout_in_order_of(input: &Layout, shape: &[usize]) -> Result<Layout, Error> {
+fn layout_in_order_of(input: &Layout, shape: &[usize]) -> Result<Layout> {
     if input.is_row_major() || input.may_overlap() {
         return Ok(Layout::row_major(shape)?);
     }

@@ -3,7 +3,7 @@ use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
 
 use crate::tensor::layout_like;
-use crate::{AsView, Error, Executor, Tensor};
+use crate::{AsView, Executor, Result, Tensor};
 
 /// Softmax and the norms, for `f32`. A [`Norm`] holds the weight, the bias and epsilon.
 ///
@@ -23,7 +23,7 @@ pub trait Norms: AsView<f32> {
     ///
     /// # Errors
     /// If there is no such axis, or the memory cannot be had.
-    fn softmax(&self, axis: usize) -> Result<Tensor, Error> {
+    fn softmax(&self, axis: usize) -> Result<Tensor> {
         normalised(self, |executor, input, out| executor.softmax(input, axis, out))
     }
 
@@ -31,7 +31,7 @@ pub trait Norms: AsView<f32> {
     ///
     /// # Errors
     /// If there is no such axis, or the memory cannot be had.
-    fn log_softmax(&self, axis: usize) -> Result<Tensor, Error> {
+    fn log_softmax(&self, axis: usize) -> Result<Tensor> {
         normalised(self, |executor, input, out| executor.log_softmax(input, axis, out))
     }
 
@@ -39,7 +39,7 @@ pub trait Norms: AsView<f32> {
     ///
     /// # Errors
     /// If there is no such axis, a parameter does not broadcast, or the memory cannot be had.
-    fn layer_norm(&self, first_axis: usize, norm: Norm<'_>) -> Result<Tensor, Error> {
+    fn layer_norm(&self, first_axis: usize, norm: Norm<'_>) -> Result<Tensor> {
         normalised(self, |executor, input, out| executor.layer_norm(input, first_axis, &norm, out))
     }
 
@@ -53,7 +53,7 @@ pub trait Norms: AsView<f32> {
         mean: impl AsView<f32>,
         variance: impl AsView<f32>,
         norm: Norm<'_>,
-    ) -> Result<Tensor, Error> {
+    ) -> Result<Tensor> {
         normalised(self, |executor, input, out| {
             executor.batch_norm(input, mean.as_view(), variance.as_view(), &norm, out)
         })
@@ -63,7 +63,7 @@ pub trait Norms: AsView<f32> {
     ///
     /// # Errors
     /// As for [`batch_norm`](Self::batch_norm), or if `groups` does not divide the channels.
-    fn group_norm(&self, groups: usize, norm: Norm<'_>) -> Result<Tensor, Error> {
+    fn group_norm(&self, groups: usize, norm: Norm<'_>) -> Result<Tensor> {
         normalised(self, |executor, input, out| executor.group_norm(input, groups, &norm, out))
     }
 
@@ -71,7 +71,7 @@ pub trait Norms: AsView<f32> {
     ///
     /// # Errors
     /// As for [`batch_norm`](Self::batch_norm).
-    fn instance_norm(&self, norm: Norm<'_>) -> Result<Tensor, Error> {
+    fn instance_norm(&self, norm: Norm<'_>) -> Result<Tensor> {
         let channels = self.as_view().shape().get(1).copied().unwrap_or(0);
         self.group_norm(channels.max(1), norm)
     }
@@ -81,8 +81,8 @@ for_tensors_and_views!(Norms for f32);
 
 fn normalised(
     input: &(impl AsView<f32> + ?Sized),
-    compute: impl FnOnce(&Executor, View<'_, f32>, ViewMut<'_, f32>) -> Result<Plan, Error>,
-) -> Result<Tensor, Error> {
+    compute: impl FnOnce(&Executor, View<'_, f32>, ViewMut<'_, f32>) -> Result<Plan>,
+) -> Result<Tensor> {
     let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_like(input.shape(), &[input.layout()])?;
     Tensor::computed(executor, layout, |out| compute(executor, input, out))

@@ -10,14 +10,10 @@ use bandwise_view::View;
 
 use crate::error::or_panic;
 use crate::tensor::layout_like;
-use crate::{Arithmetic, AsView, Error, Masks, Tensor};
+use crate::{Arithmetic, AsView, Masks, Result, Tensor};
 
 /// `left` combined with each element of `right`, in the storage of `right` if nothing shares it.
-fn scalar_first<T: Number>(
-    left: T,
-    function: Binary,
-    mut right: Tensor<T>,
-) -> Result<Tensor<T>, Error> {
+fn scalar_first<T: Number>(left: T, function: Binary, mut right: Tensor<T>) -> Result<Tensor<T>> {
     let left = View::scalar(&left);
     if right.is_writable() {
         right.update(|executor, out| executor.combine(function, left, Operand::Output, out))?;
@@ -120,7 +116,7 @@ impl<T: Number + Neg> Neg for &Tensor<T> {
 }
 
 impl Tensor<bool> {
-    fn logic_owned(mut self, function: Logic, right: impl AsView<bool>) -> Result<Self, Error> {
+    fn logic_owned(mut self, function: Logic, right: impl AsView<bool>) -> Result<Self> {
         let right = right.as_view();
         if !self.can_hold_result_with(right.shape()) {
             return self.logic(function, right);

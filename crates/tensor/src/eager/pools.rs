@@ -4,7 +4,7 @@ use bandwise_view::Shape;
 use super::layout_in_order_of;
 use crate::error::require;
 use crate::executor::pooled_shape;
-use crate::{AsView, Axes, Error, Pool1d, Pool2d, Reductions, Tensor};
+use crate::{AsView, Axes, Pool1d, Pool2d, Reductions, Result, Tensor};
 
 /// A pool takes at least two axes and runs over the last one or two. Results keep
 /// their input's order in memory. Averages are for `f32` and `f64`.
@@ -22,7 +22,7 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// If a window is invalid or does not fit the input, or the memory cannot be had.
-    fn max_pool1d(&self, options: Pool1d) -> Result<Tensor<T>, Error> {
+    fn max_pool1d(&self, options: Pool1d) -> Result<Tensor<T>> {
         pooled(self, &options.max())
     }
 
@@ -30,7 +30,7 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// As for [`max_pool1d`](Self::max_pool1d), or if `T` is an integer type.
-    fn avg_pool1d(&self, options: Pool1d) -> Result<Tensor<T>, Error> {
+    fn avg_pool1d(&self, options: Pool1d) -> Result<Tensor<T>> {
         pooled(self, &options.average())
     }
 
@@ -38,7 +38,7 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// If a window is invalid or does not fit the input, or the memory cannot be had.
-    fn max_pool2d(&self, options: Pool2d) -> Result<Tensor<T>, Error> {
+    fn max_pool2d(&self, options: Pool2d) -> Result<Tensor<T>> {
         pooled(self, &options.max())
     }
 
@@ -46,7 +46,7 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// As for [`max_pool2d`](Self::max_pool2d), or if `T` is an integer type.
-    fn avg_pool2d(&self, options: Pool2d) -> Result<Tensor<T>, Error> {
+    fn avg_pool2d(&self, options: Pool2d) -> Result<Tensor<T>> {
         pooled(self, &options.average())
     }
 
@@ -55,7 +55,7 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// If there are fewer than three axes, or the memory cannot be had.
-    fn global_max_pool(&self) -> Result<Tensor<T>, Error> {
+    fn global_max_pool(&self) -> Result<Tensor<T>> {
         self.max(spatial_axes("global_max_pool", self.as_view().shape())?)
     }
 
@@ -64,20 +64,20 @@ pub trait Pools<T: Number>: Reductions<T> {
     ///
     /// # Errors
     /// If there are fewer than three axes, or the memory cannot be had.
-    fn global_avg_pool(&self) -> Result<Tensor<T>, Error> {
+    fn global_avg_pool(&self) -> Result<Tensor<T>> {
         self.mean(spatial_axes("global_avg_pool", self.as_view().shape())?)
     }
 }
 
 for_tensors_and_views!(Pools<T: Number>);
 
-fn pooled<T: Number>(input: &(impl AsView<T> + ?Sized), pool: &Pool) -> Result<Tensor<T>, Error> {
+fn pooled<T: Number>(input: &(impl AsView<T> + ?Sized), pool: &Pool) -> Result<Tensor<T>> {
     let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_in_order_of(input.layout(), &pooled_shape(input.shape(), pool)?)?;
     Tensor::computed(executor, layout, |out| executor.pool(input, pool, out))
 }
 
-fn spatial_axes(name: &'static str, shape: &[usize]) -> Result<Axes, Error> {
+fn spatial_axes(name: &'static str, shape: &[usize]) -> Result<Axes> {
     require!(shape.len() >= 3, name, "input {shape:?} must be [batch, channels, length, …]");
     Ok(Axes::keep(&(2..shape.len()).collect::<Shape>()[..]))
 }

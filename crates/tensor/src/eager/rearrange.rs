@@ -7,7 +7,7 @@ use bandwise_view::{Layout, View};
 use super::layout_in_order_of;
 use crate::error::invalid;
 use crate::executor::image_shape;
-use crate::{AsView, Error, PerAxis, Tensor};
+use crate::{AsView, PerAxis, Result, Tensor};
 
 /// Padding, resizing and shuffling, for every element type. Images are
 /// `[batch, channels, rows, columns]`, and results keep their input's order in memory.
@@ -26,7 +26,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// As for [`Pad::new`], or if the memory cannot be had.
-    fn pad(&self, amounts: &[(isize, isize)], mode: PadMode) -> Result<Tensor<T>, Error> {
+    fn pad(&self, amounts: &[(isize, isize)], mode: PadMode) -> Result<Tensor<T>> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, mode)?, T::default())
     }
 
@@ -34,7 +34,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// As for [`Pad::new`], or if the memory cannot be had.
-    fn pad_with(&self, amounts: &[(isize, isize)], value: T) -> Result<Tensor<T>, Error> {
+    fn pad_with(&self, amounts: &[(isize, isize)], value: T) -> Result<Tensor<T>> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, PadMode::Constant)?, value)
     }
 
@@ -42,7 +42,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// If this is no batch of images, a factor is zero, or the memory cannot be had.
-    fn upsample_nearest2d(&self, factors: impl Into<PerAxis<2>>) -> Result<Tensor<T>, Error> {
+    fn upsample_nearest2d(&self, factors: impl Into<PerAxis<2>>) -> Result<Tensor<T>> {
         let [.., rows, columns] = image_shape("upsample_nearest2d", self.as_view().shape())?;
         resized(self, &Resize::upsample([rows, columns], factors.into().0)?)
     }
@@ -52,11 +52,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// # Errors
     /// If this is no batch of images, elements other than `f32` and `f64` are to be interpolated,
     /// the memory cannot be had, or as for [`Resize::new`].
-    fn resize2d(
-        &self,
-        size: impl Into<PerAxis<2>>,
-        options: ResizeOptions,
-    ) -> Result<Tensor<T>, Error> {
+    fn resize2d(&self, size: impl Into<PerAxis<2>>, options: ResizeOptions) -> Result<Tensor<T>> {
         let [.., rows, columns] = image_shape("resize2d", self.as_view().shape())?;
         resized(self, &Resize::new([rows, columns], size.into().0, options)?)
     }
@@ -66,7 +62,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     /// # Errors
     /// If this is no batch of images, the channels are not whole blocks, or the memory cannot be
     /// had.
-    fn pixel_shuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
+    fn pixel_shuffle(&self, factor: usize) -> Result<Tensor<T>> {
         let [.., rows, columns] = image_shape("pixel_shuffle", self.as_view().shape())?;
         shuffled(self, &PixelShuffle::new([rows, columns], factor, ShuffleOrder::ChannelMajor)?)
     }
@@ -75,7 +71,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
     ///
     /// # Errors
     /// If this is no batch of images, they are not whole blocks, or the memory cannot be had.
-    fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor<T>, Error> {
+    fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor<T>> {
         let [.., rows, columns] = image_shape("pixel_unshuffle", self.as_view().shape())?;
         shuffled(self, &PixelShuffle::inverse([rows, columns], factor, ShuffleOrder::ChannelMajor)?)
     }
@@ -83,20 +79,13 @@ pub trait Rearrange<T: Element>: AsView<T> {
 
 for_tensors_and_views!(Rearrange<T: Element>);
 
-fn padded<T: Element>(
-    input: &(impl AsView<T> + ?Sized),
-    pad: &Pad,
-    value: T,
-) -> Result<Tensor<T>, Error> {
+fn padded<T: Element>(input: &(impl AsView<T> + ?Sized), pad: &Pad, value: T) -> Result<Tensor<T>> {
     let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_in_order_of(input.layout(), &pad.output_shape())?;
     Tensor::computed(executor, layout, |out| executor.pad(input, pad, value, out))
 }
 
-fn resized<T: Element>(
-    input: &(impl AsView<T> + ?Sized),
-    resize: &Resize,
-) -> Result<Tensor<T>, Error> {
+fn resized<T: Element>(input: &(impl AsView<T> + ?Sized), resize: &Resize) -> Result<Tensor<T>> {
     let (executor, input) = (input.executor(), input.as_view());
     let ([rows, columns], shape) = (resize.output_size(), input.shape());
     let layout = layout_in_order_of(input.layout(), &[shape[0], shape[1], rows, columns])?;
@@ -106,7 +95,7 @@ fn resized<T: Element>(
 fn shuffled<T: Element>(
     input: &(impl AsView<T> + ?Sized),
     shuffle: &PixelShuffle,
-) -> Result<Tensor<T>, Error> {
+) -> Result<Tensor<T>> {
     let (executor, input) = (input.executor(), input.as_view());
     let ([rows, columns], shape) = (shuffle.output_size(), input.shape());
     let shape = [shape[0], shuffle.output_channels(shape[1])?, rows, columns];
@@ -120,7 +109,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If there is no part or no such axis, the shapes differ on another axis, or the memory
     /// cannot be had.
-    pub fn concat(parts: &[impl AsView<T>], axis: usize) -> Result<Self, Error> {
+    pub fn concat(parts: &[impl AsView<T>], axis: usize) -> Result<Self> {
         let views: Vec<_> = parts.iter().map(AsView::as_view).collect();
         let shape = concat_shape(views.iter().map(View::shape), axis)?;
         let (executor, layout) =
@@ -133,7 +122,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If there is no part, the shapes differ, `axis` is above their rank, or the memory cannot be
     /// had.
-    pub fn stack(parts: &[impl AsView<T>], axis: usize) -> Result<Self, Error> {
+    pub fn stack(parts: &[impl AsView<T>], axis: usize) -> Result<Self> {
         let views = parts.iter().map(|part| part.as_view().insert_axis(axis));
         let views =
             views.collect::<Result<Vec<_>, _>>().map_err(|error| invalid("stack", error))?;

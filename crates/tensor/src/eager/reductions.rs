@@ -5,7 +5,7 @@ use bandwise_view::{View, ViewMut};
 
 use super::layout_in_order_of;
 use crate::executor::{reduced_shape, reduction_name, without_axes};
-use crate::{AsView, Axes, Error, Executor, Tensor};
+use crate::{AsView, Axes, Executor, Result, Tensor};
 
 /// Reductions over any [`Axes`], for `f32`, `f64` and the integers. Long sums are as accurate as
 /// NumPy's pairwise ones. [`Reduction`] says what each gives for no elements.
@@ -24,7 +24,7 @@ pub trait Reductions<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If an axis is out of range or named twice, or the memory cannot be had.
-    fn reduce(&self, reduction: Reduction, axes: impl Into<Axes>) -> Result<Tensor<T>, Error> {
+    fn reduce(&self, reduction: Reduction, axes: impl Into<Axes>) -> Result<Tensor<T>> {
         reduced(reduction_name(reduction), self, axes.into(), |executor, input, axes, out| {
             executor.reduce(reduction, input, axes, out)
         })
@@ -49,7 +49,7 @@ pub trait Reductions<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If an axis is out of range, named twice or empty, or the memory cannot be had.
-    fn argmax(&self, axes: impl Into<Axes>) -> Result<Tensor<i64>, Error> {
+    fn argmax(&self, axes: impl Into<Axes>) -> Result<Tensor<i64>> {
         reduced("argmax", self, axes.into(), |executor, input, axes, out| {
             executor.argmax(input, axes, Tie::First, out)
         })
@@ -59,7 +59,7 @@ pub trait Reductions<T: Number>: AsView<T> {
     ///
     /// # Errors
     /// If an axis is out of range, named twice or empty, or the memory cannot be had.
-    fn argmin(&self, axes: impl Into<Axes>) -> Result<Tensor<i64>, Error> {
+    fn argmin(&self, axes: impl Into<Axes>) -> Result<Tensor<i64>> {
         reduced("argmin", self, axes.into(), |executor, input, axes, out| {
             executor.argmin(input, axes, Tie::First, out)
         })
@@ -72,8 +72,8 @@ pub(super) fn reduced<T: Element, O: Element>(
     name: &'static str,
     input: &(impl AsView<T> + ?Sized),
     axes: Axes,
-    compute: impl FnOnce(&Executor, View<'_, T>, &[usize], ViewMut<'_, O>) -> Result<Plan, Error>,
-) -> Result<Tensor<O>, Error> {
+    compute: impl FnOnce(&Executor, View<'_, T>, &[usize], ViewMut<'_, O>) -> Result<Plan>,
+) -> Result<Tensor<O>> {
     let (executor, input) = (input.executor(), input.as_view());
     let named = axes.of_rank(input.rank());
     let mut layout =

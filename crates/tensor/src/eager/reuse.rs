@@ -5,7 +5,7 @@ use bandwise_storage::Element;
 use bandwise_view::broadcast_shapes;
 
 use crate::error::require;
-use crate::{Arithmetic, AsView, Elementwise, Error, Tensor};
+use crate::{Arithmetic, AsView, Elementwise, Result, Tensor};
 
 /// The `_owned` methods consume the tensor, and put the result into its storage if nothing shares
 /// that and the result has the same shape.
@@ -20,7 +20,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If `source` does not broadcast to this shape, or shared storage cannot be copied.
-    pub fn assign(&mut self, source: impl AsView<T>) -> Result<(), Error> {
+    pub fn assign(&mut self, source: impl AsView<T>) -> Result<()> {
         self.update(|executor, out| executor.copy(source.as_view(), out))
     }
 
@@ -31,7 +31,7 @@ impl<T: Element> Tensor<T> {
     /// If the block does not lie within this tensor, or shared storage cannot be copied.
     ///
     /// [`Executor::copy`]: crate::Executor::copy
-    pub fn set_slice(&mut self, origin: &[usize], source: impl AsView<T>) -> Result<(), Error> {
+    pub fn set_slice(&mut self, origin: &[usize], source: impl AsView<T>) -> Result<()> {
         let source = source.as_view();
         let (shape, lengths) = (self.shape(), source.shape());
         let fits = |axis: usize| origin[axis].saturating_add(lengths[axis]) <= shape[axis];
@@ -52,7 +52,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// If new memory is needed and cannot be had.
-    pub fn map_owned(mut self, function: impl Fn(T) -> T + Sync) -> Result<Self, Error> {
+    pub fn map_owned(mut self, function: impl Fn(T) -> T + Sync) -> Result<Self> {
         if !self.is_writable() {
             return self.map(function);
         }
@@ -68,7 +68,7 @@ impl<T: Element> Tensor<T> {
         mut self,
         right: impl AsView<R>,
         function: impl Fn(T, R) -> T + Sync,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let right = right.as_view();
         if !self.can_hold_result_with(right.shape()) {
             return self.combine_with(right, function);
@@ -83,7 +83,7 @@ impl<T: Number> Tensor<T> {
     ///
     /// # Errors
     /// If the function is not defined for `T`, or new memory is needed and cannot be had.
-    pub fn apply_owned(mut self, function: impl Into<Unary>) -> Result<Self, Error> {
+    pub fn apply_owned(mut self, function: impl Into<Unary>) -> Result<Self> {
         let function = function.into();
         if !self.is_writable() {
             return self.apply(function);
@@ -96,7 +96,7 @@ impl<T: Number> Tensor<T> {
     ///
     /// # Errors
     /// If the shapes do not broadcast, or new memory is needed and cannot be had.
-    pub fn combine_owned(mut self, function: Binary, right: impl AsView<T>) -> Result<Self, Error> {
+    pub fn combine_owned(mut self, function: Binary, right: impl AsView<T>) -> Result<Self> {
         let right = right.as_view();
         if !self.can_hold_result_with(right.shape()) {
             return self.combine(function, right);

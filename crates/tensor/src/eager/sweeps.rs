@@ -3,7 +3,7 @@ use bandwise_view::Window;
 
 use super::layout_in_order_of;
 use crate::executor::windowed_shape;
-use crate::{AsView, Error, Tensor};
+use crate::{AsView, Result, Tensor};
 
 /// A sliding window with an operation of the caller's, for every element type. The result keeps its
 /// input's order in memory.
@@ -28,7 +28,7 @@ pub trait Sweeps<T: Element>: AsView<T> {
         window: Window,
         padding: T,
         operation: impl Fn(T, T) -> T + Sync,
-    ) -> Result<Tensor<T>, Error> {
+    ) -> Result<Tensor<T>> {
         let (executor, input) = (self.executor(), self.as_view());
         let shape = windowed_shape("sweep", input.shape(), axis, &[window])?;
         Tensor::computed(executor, layout_in_order_of(input.layout(), &shape)?, |out| {

@@ -1,15 +1,13 @@
 //! Convolution and its options.
 
 use bandwise_conv::{Convolution, Filter, Geometry};
-use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::matmul::bias_slice;
-use super::{Executor, check_output, erased, stretched};
-use crate::error::{invalid, require};
+use super::*;
 use crate::stages::{self, Epilogue, Held};
-use crate::{Error, PerAxis};
+use crate::{Error, PerAxis, Result};
 
 /// The options of a convolution over `[batch, channels, length]`.
 pub type Conv1d<'a> = Conv<'a, 1>;
@@ -136,7 +134,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     ///
     /// # Errors
     /// If the weights do not fit these options, or the memory cannot be had.
-    pub fn pack<'w>(&self, weights: impl Into<View<'w, f32>>) -> Result<Filter, Error> {
+    pub fn pack<'w>(&self, weights: impl Into<View<'w, f32>>) -> Result<Filter> {
         let (weights, geometry) = (weights.into(), self.geometry(Geometry::new()));
         let (name, shape) = (Self::name(geometry), weights.shape());
         require!(shape.len() == D + 2, name, "weights {shape:?} must have {} axes", D + 2);
@@ -148,7 +146,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     ///
     /// # Errors
     /// If the input, the filter and these options do not fit each other.
-    pub fn output_shape(&self, input: &[usize], filter: &Filter) -> Result<Shape, Error> {
+    pub fn output_shape(&self, input: &[usize], filter: &Filter) -> Result<Shape> {
         Ok(self.layer(input, filter)?.1)
     }
 
@@ -166,11 +164,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     }
 
     /// The kernel's description of this convolution, and the result's shape.
-    fn layer<'f>(
-        &self,
-        input: &[usize],
-        filter: &'f Filter,
-    ) -> Result<(Convolution<'f>, Shape), Error> {
+    fn layer<'f>(&self, input: &[usize], filter: &'f Filter) -> Result<(Convolution<'f>, Shape)> {
         let (packed, wanted) = (filter.geometry(), self.geometry(filter.geometry()));
         let name = Self::name(wanted);
         require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
@@ -233,7 +227,7 @@ impl Executor {
         filter: &Filter,
         options: &Conv<'_, D>,
         mut out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let name = Conv::<D>::name(filter.geometry());
         let (layer, shape) = options.layer(input.shape(), filter)?;
         check_output(name, out.shape(), &shape)?;

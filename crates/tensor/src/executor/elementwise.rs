@@ -1,15 +1,11 @@
 //! Operations in which each output element depends on the operands' elements at its own index.
 
-use bandwise_band::Stage;
 use bandwise_ops::{self as ops, Binary, Comparison, Logic, Number, Operand, Unary};
-use bandwise_plan::Plan;
-use bandwise_storage::Element;
 use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
-use super::{Executor, erased};
-use crate::error::require;
+use super::*;
 use crate::stages::{Function, Simple, operand};
-use crate::{AnyView, AnyViewMut, Error};
+use crate::{AnyView, AnyViewMut, Result};
 
 /// A closure's cost is unknown, so it is priced between arithmetic and a transcendental function.
 const CLOSURE_OPERATIONS: f64 = 4.0;
@@ -22,7 +18,7 @@ impl Executor {
     ///
     /// # Errors
     /// If `input` does not broadcast.
-    pub fn copy<T: Element>(&self, input: View<'_, T>, out: ViewMut<'_, T>) -> Result<Plan, Error> {
+    pub fn copy<T: Element>(&self, input: View<'_, T>, out: ViewMut<'_, T>) -> Result<Plan> {
         self.elementwise(&Function::Cast, &mut [erased(input)], out.into())
     }
 
@@ -34,7 +30,7 @@ impl Executor {
         &self,
         input: impl Into<AnyView<'a>>,
         out: impl Into<AnyViewMut<'b>>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.elementwise(&Function::Cast, &mut [Some(input.into().into())], out.into().into())
     }
 
@@ -47,7 +43,7 @@ impl Executor {
         function: impl Into<Unary>,
         input: impl Into<Operand<'a, T>>,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.elementwise(&Function::Map(function.into()), &mut [erased(input)], out.into())
     }
 
@@ -60,7 +56,7 @@ impl Executor {
         input: impl Into<Operand<'a, A>>,
         out: ViewMut<'_, O>,
         function: impl Fn(A) -> O + Sync,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let stage = Simple::new("map", CLOSURE_OPERATIONS, |mut call| {
             let input = operand(call.optional_input(0))?;
             Ok(ops::map_with(call.isa(), input, call.output()?, &function)?)
@@ -78,7 +74,7 @@ impl Executor {
         left: impl Into<Operand<'a, T>>,
         right: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let inputs = &mut [erased(left), erased(right)];
         self.elementwise(&Function::Combine(function), inputs, out.into())
     }
@@ -93,7 +89,7 @@ impl Executor {
         right: impl Into<Operand<'b, B>>,
         out: ViewMut<'_, O>,
         function: impl Fn(A, B) -> O + Sync,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let stage = Simple::new("combine", CLOSURE_OPERATIONS, |mut call| {
             let left = operand(call.optional_input(0))?;
             let right = operand(call.optional_input(1))?;
@@ -112,7 +108,7 @@ impl Executor {
         min: View<'_, T>,
         max: View<'_, T>,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let inputs = &mut [erased(input), erased(min), erased(max)];
         self.elementwise(&Function::Clamp, inputs, out.into())
     }
@@ -127,7 +123,7 @@ impl Executor {
         scale: View<'_, f32>,
         shift: View<'_, f32>,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let inputs = &mut [erased(input), erased(scale), erased(shift)];
         self.elementwise(&Function::ScaleAndShift, inputs, out.into())
     }
@@ -142,7 +138,7 @@ impl Executor {
         left: View<'_, T>,
         right: View<'_, T>,
         out: ViewMut<'_, bool>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let inputs = &mut [erased(left), erased(right)];
         self.elementwise(&Function::Compare(comparison), inputs, out.into())
     }
@@ -157,7 +153,7 @@ impl Executor {
         left: impl Into<Operand<'a, bool>>,
         right: impl Into<Operand<'b, bool>>,
         out: ViewMut<'_, bool>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.elementwise(&Function::Logic(function), &mut [erased(left), erased(right)], out.into())
     }
 
@@ -171,7 +167,7 @@ impl Executor {
         yes: impl Into<Operand<'a, T>>,
         no: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let inputs = &mut [erased(mask), erased(yes), erased(no)];
         self.elementwise(&Function::Select, inputs, out.into())
     }
@@ -181,7 +177,7 @@ impl Executor {
         stage: &dyn Stage,
         inputs: &mut [Option<DynView<'_>>],
         out: DynViewMut<'_>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         for input in inputs.iter().flatten() {
             check_broadcast(stage.name(), input.shape(), out.shape())?;
         }
@@ -193,7 +189,7 @@ pub(super) fn check_broadcast(
     name: &'static str,
     operand: &[usize],
     output: &[usize],
-) -> Result<(), Error> {
+) -> Result<()> {
     let mut pairs = operand.iter().rev().zip(output.iter().rev());
     require!(
         operand.len() <= output.len() && pairs.all(|(&len, &whole)| len == whole || len == 1),

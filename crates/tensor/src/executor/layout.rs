@@ -1,17 +1,14 @@
 //! Operations that move or interpolate elements, split by band.
 
 use bandwise_band::{Pad, PixelShuffle, Resize, concat, concat_shape};
-use bandwise_plan::Plan;
-use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use super::{Executor, check_output, erased};
-use crate::error::invalid;
+use super::*;
 use crate::stages::{self, Held, Simple};
-use crate::{Error, Tensor};
+use crate::{Result, Tensor};
 
 /// The lengths of a batch of images.
-pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 4], Error> {
+pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 4]> {
     shape.try_into().map_err(|_| {
         invalid(operation, format_args!("input {shape:?} must be [batch, channels, rows, columns]"))
     })
@@ -27,7 +24,7 @@ impl Executor {
         input: View<'_, T>,
         resize: &Resize,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let [images, channels, ..] = image_shape("resize", input.shape())?;
         let [rows, columns] = resize.output_size();
         check_output("resize", out.shape(), &[images, channels, rows, columns])?;
@@ -43,7 +40,7 @@ impl Executor {
         input: View<'_, T>,
         shuffle: &PixelShuffle,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let name = "pixel_shuffle";
         let [images, channels, ..] = image_shape(name, input.shape())?;
         let [rows, columns] = shuffle.output_size();
@@ -62,7 +59,7 @@ impl Executor {
         pad: &Pad,
         value: T,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         check_output("pad", out.shape(), &pad.output_shape())?;
         let stage = stages::Pad { pad: Held::Lent(pad), value: Tensor::scalar(value).into() };
         self.run(&stage, &mut [erased(input)], &mut [out.into()])
@@ -77,7 +74,7 @@ impl Executor {
         inputs: &[View<'_, T>],
         axis: usize,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         check_output("concat", out.shape(), &concat_shape(inputs.iter().map(View::shape), axis)?)?;
         let stage = Simple::new("concat", 0.0, |mut call| {
             let parts = (0..inputs.len()).map(|at| call.input::<T>(at));

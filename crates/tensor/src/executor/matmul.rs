@@ -1,15 +1,13 @@
 //! Matrix products and their options.
 
 use bandwise_matmul::{Packed, Scalar};
-use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut, broadcast_shapes};
 use smallvec::SmallVec;
 
-use super::{Executor, check_output, erased, stretched};
-use crate::error::{invalid, require};
+use super::*;
 use crate::stages::{self, Epilogue, Held};
-use crate::{Error, Tensor};
+use crate::{Result, Tensor};
 
 /// What a matrix product does to each result before it stores it:
 /// `activation(product + bias + residual) + residual_after`.
@@ -98,7 +96,7 @@ impl<'a, T: Scalar> From<&'a Packed<T>> for MatmulRight<'a, T> {
 ///
 /// # Errors
 /// If an operand has rank 0, the inner lengths differ, or the leading axes do not broadcast.
-pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Shape, Error> {
+pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Shape> {
     let (left_batch, left_matrix) = left.split_at(left.len().saturating_sub(2));
     let (right_batch, right_matrix) = right.split_at(right.len().saturating_sub(2));
     let (Some((depth, rows)), Some((right_depth, columns))) =
@@ -125,7 +123,7 @@ pub(super) fn bias_slice<'a, T: Clone>(
     operation: &'static str,
     bias: &View<'a, T>,
     len: usize,
-) -> Result<Held<'a, [T]>, Error> {
+) -> Result<Held<'a, [T]>> {
     let shape = bias.shape();
     require!(shape == [len], operation, "the bias is {shape:?}, but the result needs [{len}]");
     Ok(bias.as_slice().map_or_else(|| Held::Shared(bias.to_vec().into()), Held::Lent))
@@ -143,7 +141,7 @@ impl Executor {
         right: impl Into<MatmulRight<'a, T>>,
         options: &Matmul<'a, T>,
         mut out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let right = right.into();
         let result = matmul_shape(left.shape(), &right.shape())?;
         check_output("matmul", out.shape(), &result)?;

@@ -26,7 +26,7 @@ pub(crate) use self::matmul::Weights;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};
 pub(crate) use self::reduce::{reduced_shape, reduction_name, without_axes};
-use crate::Error;
+use crate::Result;
 use crate::error::{invalid, require};
 
 type Observer = dyn Fn(&Explanation) + Send + Sync;
@@ -96,7 +96,7 @@ impl Executor {
     ///
     /// # Errors
     /// If they fail [`Prices::check`].
-    pub fn with_prices(self, prices: Prices) -> Result<Self, Error> {
+    pub fn with_prices(self, prices: Prices) -> Result<Self> {
         prices.check().map_err(|error| invalid("with_prices", error))?;
         Ok(self.changed(|settings| settings.prices = prices))
     }
@@ -156,7 +156,7 @@ impl Executor {
         stage: &dyn Stage,
         inputs: &mut [Option<DynView<'_>>],
         outputs: &mut [DynViewMut<'_>],
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let output = Operand::new(0, outputs[0].element_type().size(), outputs[0].layout());
         let operands = inputs.iter().enumerate().map(|(index, input)| match input {
             Some(view) => Operand::new(index, view.element_type().size(), view.layout()),
@@ -212,7 +212,7 @@ fn stretched<'a, T>(
     role: &str,
     view: View<'a, T>,
     shape: &[usize],
-) -> Result<View<'a, T>, Error> {
+) -> Result<View<'a, T>> {
     if view.shape() == shape {
         return Ok(view);
     }
@@ -221,7 +221,7 @@ fn stretched<'a, T>(
     view.stretch(shape).map_err(|_| invalid(operation, reason))
 }
 
-fn check_output(operation: &'static str, output: &[usize], result: &[usize]) -> Result<(), Error> {
+fn check_output(operation: &'static str, output: &[usize], result: &[usize]) -> Result<()> {
     require!(output == result, operation, "the output is {output:?}, but the result is {result:?}");
     Ok(())
 }

@@ -2,22 +2,15 @@
 
 use bandwise_band::{Call, Stage};
 use bandwise_ops::{Norm, Operand};
-use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
 
 use super::elementwise::check_broadcast;
-use super::{Executor, check_output, erased};
-use crate::Error;
-use crate::error::require;
+use super::*;
+use crate::Result;
 use crate::stages::{LayerNorm, Simple, Softmax, operand};
 
 /// Checks that `input` has the shape of `out`, and that it has `axis`.
-fn check(
-    name: &'static str,
-    input: &Operand<'_, f32>,
-    axis: usize,
-    out: &[usize],
-) -> Result<(), Error> {
+fn check(name: &'static str, input: &Operand<'_, f32>, axis: usize, out: &[usize]) -> Result<()> {
     if let Operand::View(input) = input {
         check_output(name, out, input.shape())?;
     }
@@ -31,7 +24,7 @@ fn check_channels(
     shape: &[usize],
     norm: &Norm<'_>,
     statistics: &[&View<'_, f32>],
-) -> Result<(), Error> {
+) -> Result<()> {
     let views = norm.parameters().into_iter().chain(statistics.iter().copied());
     for (view, role) in views.zip(["weight", "bias", "mean", "variance"]) {
         let (channels, given) = (shape[1], view.shape());
@@ -67,7 +60,7 @@ impl Executor {
         input: impl Into<Operand<'a, f32>>,
         axis: usize,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.softmax_of(Softmax { axis, log: false }, input.into(), out)
     }
 
@@ -80,7 +73,7 @@ impl Executor {
         input: impl Into<Operand<'a, f32>>,
         axis: usize,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.softmax_of(Softmax { axis, log: true }, input.into(), out)
     }
 
@@ -94,7 +87,7 @@ impl Executor {
         first_axis: usize,
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let (name, input) = ("layer_norm", input.into());
         check(name, &input, first_axis, out.shape())?;
         for parameter in norm.parameters() {
@@ -116,7 +109,7 @@ impl Executor {
         variance: View<'_, f32>,
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let (name, input) = ("batch_norm", input.into());
         check(name, &input, 1, out.shape())?;
         check_channels(name, out.shape(), norm, &[&mean, &variance])?;
@@ -139,7 +132,7 @@ impl Executor {
         groups: usize,
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let (name, input) = ("group_norm", input.into());
         check(name, &input, 1, out.shape())?;
         check_channels(name, out.shape(), norm, &[])?;
@@ -156,12 +149,7 @@ impl Executor {
         self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }
 
-    fn softmax_of(
-        &self,
-        stage: Softmax,
-        input: Operand<'_, f32>,
-        out: ViewMut<'_, f32>,
-    ) -> Result<Plan, Error> {
+    fn softmax_of(&self, stage: Softmax, input: Operand<f32>, out: ViewMut<f32>) -> Result<Plan> {
         check(stage.name(), &input, stage.axis, out.shape())?;
         self.run(&stage, &mut [erased(input)], &mut [out.into()])
     }

@@ -1,13 +1,10 @@
 //! Sweeps and pools.
 
 use bandwise_ops::{Number, Pool, Sweep};
-use bandwise_plan::Plan;
-use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, Window};
 
-use super::{Executor, check_output, erased};
-use crate::Error;
-use crate::error::{invalid, require};
+use super::*;
+use crate::Result;
 use crate::stages::{self, Simple};
 
 /// `shape` once `windows` have slid along the axes from `first_axis` on.
@@ -16,7 +13,7 @@ pub(crate) fn windowed_shape(
     shape: &[usize],
     first_axis: usize,
     windows: &[Window],
-) -> Result<Shape, Error> {
+) -> Result<Shape> {
     let mut result = Shape::from_slice(shape);
     require!(first_axis < shape.len(), name, "shape {shape:?} has no axis {first_axis}");
     for (len, window) in result[first_axis..].iter_mut().zip(windows) {
@@ -27,7 +24,7 @@ pub(crate) fn windowed_shape(
 }
 
 /// The shape of a pool of the last two axes.
-pub(crate) fn pooled_shape(shape: &[usize], pool: &Pool) -> Result<Shape, Error> {
+pub(crate) fn pooled_shape(shape: &[usize], pool: &Pool) -> Result<Shape> {
     let name = pool.name();
     require!(shape.len() >= 2, name, "input {shape:?} lacks the axes of rows and columns");
     windowed_shape(name, shape, shape.len() - 2, &pool.windows())
@@ -44,7 +41,7 @@ impl Executor {
         input: View<'_, T>,
         pool: &Pool,
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         check_output(pool.name(), out.shape(), &pooled_shape(input.shape(), pool)?)?;
         let (rank, shape) = (input.rank(), input.shape());
         let stage = stages::Pool { pool: *pool, input: [shape[rank - 2], shape[rank - 1]], rank };
@@ -64,7 +61,7 @@ impl Executor {
         padding: T,
         out: ViewMut<'_, T>,
         operation: impl Fn(T, T) -> T + Sync,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let name = "sweep";
         check_output(name, out.shape(), &windowed_shape(name, input.shape(), axis, &[window])?)?;
         let len = input.shape()[axis];

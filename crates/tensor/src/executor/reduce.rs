@@ -3,20 +3,18 @@
 use bandwise_band::raw::Input;
 use bandwise_ops::{Number, Reduction, Tie};
 use bandwise_plan::{Grid, Plan, Workers};
-use bandwise_storage::Element;
 use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
-use super::Executor;
-use crate::error::require;
+use super::*;
 use crate::stages::{Fold, Reduce};
-use crate::{AnyTensor, Error};
+use crate::{AnyTensor, Result};
 
 /// `shape` with length one along `axes`.
 pub(crate) fn reduced_shape(
     operation: &'static str,
     shape: &[usize],
     axes: &[usize],
-) -> Result<Shape, Error> {
+) -> Result<Shape> {
     let mut reduced = Shape::from_slice(shape);
     for (index, &axis) in axes.iter().enumerate() {
         require!(axis < shape.len(), operation, "shape {shape:?} has no axis {axis}");
@@ -48,7 +46,7 @@ fn with_kept_axes<'a, O>(
     input: &[usize],
     axes: &[usize],
     out: ViewMut<'a, O>,
-) -> Result<ViewMut<'a, O>, Error> {
+) -> Result<ViewMut<'a, O>> {
     let kept = reduced_shape(operation, input, axes)?;
     if out.shape() == &kept[..] {
         return Ok(out);
@@ -77,7 +75,7 @@ impl Executor {
         input: View<'_, T>,
         axes: &[usize],
         out: ViewMut<'_, T>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.fold(reduction_name(reduction), Fold::Values(reduction), input, axes, out)
     }
 
@@ -91,7 +89,7 @@ impl Executor {
         axes: &[usize],
         tie: Tie,
         out: ViewMut<'_, i64>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.fold("argmax", Fold::ArgMax(tie), input, axes, out)
     }
 
@@ -105,7 +103,7 @@ impl Executor {
         axes: &[usize],
         tie: Tie,
         out: ViewMut<'_, i64>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.fold("argmin", Fold::ArgMin(tie), input, axes, out)
     }
 
@@ -118,7 +116,7 @@ impl Executor {
         input: View<'_, bool>,
         axes: &[usize],
         out: ViewMut<'_, bool>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.fold("any", Fold::Values(Reduction::Max), input, axes, out)
     }
 
@@ -131,7 +129,7 @@ impl Executor {
         input: View<'_, bool>,
         axes: &[usize],
         out: ViewMut<'_, bool>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         self.fold("all", Fold::Values(Reduction::Min), input, axes, out)
     }
 
@@ -142,17 +140,12 @@ impl Executor {
         input: View<'_, T>,
         axes: &[usize],
         out: ViewMut<'_, O>,
-    ) -> Result<Plan, Error> {
+    ) -> Result<Plan> {
         let out = with_kept_axes(name, input.shape(), axes, out)?;
         self.run_reduction(&Reduce::new(name, fold, axes, input.shape()), input.into(), out.into())
     }
 
-    fn run_reduction(
-        &self,
-        stage: &Reduce,
-        input: DynView<'_>,
-        out: DynViewMut<'_>,
-    ) -> Result<Plan, Error> {
+    fn run_reduction(&self, stage: &Reduce, input: DynView, out: DynViewMut) -> Result<Plan> {
         let split = stage.split(input.element_type(), out.layout().len());
         let Some((parts, [first, merge])) = split.filter(|_| Workers::current().count > 1) else {
             return self.run(stage, &mut [Some(input)], &mut [out]);

@@ -1,14 +1,12 @@
 //! Scaled dot-product attention, one head at a time, so that the scores never leave the cache.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_matmul::{Product, scratch_len};
 use bandwise_ops::raw::{ATTENTION_ROWS, AttentionWeights};
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{Layout, View, ViewMut};
 
 use super::matmul::batched;
+use super::*;
 
 /// The scores that are worked on together: a quarter of a megabyte.
 const BLOCK: usize = 1 << 16;

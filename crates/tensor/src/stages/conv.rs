@@ -1,12 +1,11 @@
 //! Convolution, ordinary and transposed.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_conv::{Convolution, Filter, Outline, Patch, Target};
 use smallvec::SmallVec;
 
-use super::{Epilogue, Held};
+use super::*;
+
+type Patches<'a> = SmallVec<[Patch<'a>; 2]>;
 
 /// Its inputs are a batch of images and the residuals. Pairs are `[rows, columns]`.
 #[derive(Clone, Debug)]
@@ -35,11 +34,7 @@ impl<'a> Conv<'a> {
     }
 
     /// The pieces of an input, for one of the call's images.
-    fn patches<'c>(
-        call: &Call<'c>,
-        input: usize,
-        image: usize,
-    ) -> Result<SmallVec<[Patch<'c>; 2]>, Error> {
+    fn patches<'c>(call: &Call<'c>, input: usize, image: usize) -> Result<Patches<'c>, Error> {
         let patch = |(view, origin): (bandwise_view::DynView<'c>, _)| {
             Ok(Patch::new(view.typed()?.select(0, image)?).at(origin).rolling())
         };

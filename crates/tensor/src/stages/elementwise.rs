@@ -1,12 +1,11 @@
 //! One operation on each element, or on each tuple of broadcast elements.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Stage};
 use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary, with_number};
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{DynView, DynViewMut, View};
+
+use super::*;
 
 /// The kernel of the same name in [`bandwise_ops`] gives the details of each.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -4,15 +4,13 @@
 //! between two terms stays in scratch that fits the cache. The bits are those of separate steps.
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_simd::Isa;
 use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_view::{DynView, DynViewMut, Shape};
 use smallvec::SmallVec;
 
-use super::Function;
+use super::*;
 
 /// The most elements of an inner result.
 const BLOCK: usize = 1 << 12;

@@ -1,13 +1,10 @@
 //! Matrix products, with batches and broadcasting.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_matmul::{Packed, Product, Right, Scalar, scratch_len};
 use bandwise_plan::Operation;
 use bandwise_view::{Shape, View, ViewMut};
 
-use super::{Epilogue, Held};
+use super::*;
 
 /// Its inputs are the left operand, the right one unless that is packed, and the residuals. The
 /// operands have two axes or more.

@@ -12,10 +12,12 @@ mod pool;
 mod reduce;
 mod simple;
 
-use std::ops::Deref;
+// What every stage's file takes with `use super::*`.
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 pub use attention::Attention;
+use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_simd::Activation;
 pub use conv::Conv;
 pub use elementwise::Function;

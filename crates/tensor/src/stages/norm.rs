@@ -1,12 +1,9 @@
 //! Softmax and layer norm. Without their first input, they work in place.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Stage, WHOLE_AXIS};
 use bandwise_ops::{self as ops, Norm, Operand};
 use bandwise_view::View;
 
-use super::operand;
+use super::*;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Softmax {

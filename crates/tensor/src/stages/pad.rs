@@ -1,16 +1,14 @@
 //! Padding and cropping.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Stage};
 use bandwise_storage::with_element_type;
 use bandwise_view::Shape;
 
+use super::*;
 use crate::AnyTensor;
 
 #[derive(Clone, Debug)]
 pub struct Pad<'a> {
-    pub pad: super::Held<'a, bandwise_band::Pad>,
+    pub pad: Held<'a, bandwise_band::Pad>,
     /// A scalar of the input's type.
     pub value: AnyTensor,
 }

@@ -1,9 +1,8 @@
 //! Max and average pools.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Stage};
 use bandwise_ops::with_number;
+
+use super::*;
 
 /// A pool of the last two of `rank` axes, which are `input` long.
 #[derive(Clone, Debug)]

@@ -1,11 +1,10 @@
 //! Reductions over axes, which stay in the output with length 1.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_ops::{self as ops, Reduction, SplitReduction, Tie, with_number};
 use bandwise_storage::ElementType;
 use bandwise_view::{Shape, ViewMut};
+
+use super::*;
 
 /// A part of a split reduction has at least this many elements, so merging costs next to nothing.
 const LEAST_PART: usize = 1024;

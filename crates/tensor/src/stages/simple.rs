@@ -1,20 +1,19 @@
 //! A stage made of a closure, for operations that need of each axis a tile's own range or all.
 
-use std::ops::Range;
-
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
+use super::*;
 
 #[derive(Debug)]
 pub struct Simple<F> {
     name: &'static str,
-    per_element: Load,
-    per_region: Load,
+    /// The load of each element, and of each region.
+    each: Load,
+    once: Load,
     /// A bit for each axis that inputs are given whole. Axes past these are never cut.
     read_whole: u64,
     uncut: u64,
     /// An axis, and the size of the groups on it that stay together.
     groups: (usize, usize),
-    scratch_bytes: usize,
+    scratch: usize,
     compute: F,
 }
 
@@ -29,21 +28,12 @@ fn bit(axis: usize) -> u64 {
 impl<F: Fn(Call<'_>) -> Result<(), Error> + Send + Sync> Simple<F> {
     /// It does this many simple operations for each element of the output.
     pub fn new(name: &'static str, operations: f64, compute: F) -> Self {
-        let per_element = Load::new().operations(operations);
-        Self {
-            name,
-            per_element,
-            per_region: Load::new(),
-            read_whole: 0,
-            uncut: 0,
-            groups: (0, 1),
-            scratch_bytes: 0,
-            compute,
-        }
+        let (each, once) = (Load::new().operations(operations), Load::new());
+        Self { name, each, once, read_whole: 0, uncut: 0, groups: (0, 1), scratch: 0, compute }
     }
 
     pub fn costing(self, per_element: Load, per_region: Load) -> Self {
-        Self { per_element, per_region, ..self }
+        Self { each: per_element, once: per_region, ..self }
     }
 
     /// Any region needs all of this axis.
@@ -61,8 +51,8 @@ impl<F: Fn(Call<'_>) -> Result<(), Error> + Send + Sync> Simple<F> {
         Self { groups: (axis, size), ..self }
     }
 
-    pub fn scratch(self, scratch_bytes: usize) -> Self {
-        Self { scratch_bytes, ..self }
+    pub fn scratch(self, bytes: usize) -> Self {
+        Self { scratch: bytes, ..self }
     }
 }
 
@@ -80,11 +70,11 @@ impl<F: Fn(Call<'_>) -> Result<(), Error> + Send + Sync> Stage for Simple<F> {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        self.per_element.for_each(size) + self.per_region
+        self.each.for_each(size) + self.once
     }
 
     fn scratch_bytes(&self, _: &[usize], _: Operands) -> usize {
-        self.scratch_bytes
+        self.scratch
     }
 
     fn compute(&self, call: Call<'_>) -> Result<(), Error> {

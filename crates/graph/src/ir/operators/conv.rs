@@ -1,20 +1,13 @@
 //! Convolution, ordinary and transposed.
 
-use crate::ir::operation::{Operation, Order, Traits};
-use bandwise_band::{Call, Load};
+use bandwise_band::Load;
+use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry, Patch, Target};
 use bandwise_storage::Buffer;
-use bandwise_tensor::stages::{Conv, Held, Simple};
-use std::sync::Arc;
-
-use bandwise_conv::{Convolution, Filter, Geometry, Patch, Target};
+use bandwise_tensor::stages::{Conv, Held};
 use bandwise_view::{View, Window};
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::op::{ConvTranspose, Op};
-use crate::ir::operators::Lowered;
-use crate::ir::operators::elementwise::{Binary, combine};
-use crate::ir::operators::window::{Image, fixed_padding, halves, per_axis, windows};
+use super::window::{Image, fixed_padding, halves, per_axis, windows};
+use super::*;
 use crate::ir::weights::{Weights, flushed};
 
 /// The geometry of a convolution whose weights have this shape.
@@ -34,10 +27,7 @@ pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<Geometry, Fault> {
 }
 
 /// Packs weights with one or two spatial axes.
-pub(crate) fn filter(
-    weights: View<f32>,
-    geometry: Geometry,
-) -> Result<Filter, bandwise_conv::Error> {
+pub(crate) fn filter(weights: View<f32>, geometry: Geometry) -> Result<Filter, ConvError> {
     let weights = if weights.rank() == 3 { weights.insert_axis(2)? } else { weights };
     Filter::new(weights, geometry)
 }
@@ -75,11 +65,10 @@ fn weights(cx: &Lowering) -> Result<(Sizes, Option<Arc<Filter>>), Fault> {
 pub(super) fn conv(cx: &mut Lowering) -> Lowered {
     let (Sizes { geometry, inputs, outputs, kernel, axes }, filter) = weights(cx)?;
     let image = Image::of(cx, axes)?;
+    let (shape, has) = (cx.shape(0), image.channels);
     ensure!(
-        image.channels == inputs,
-        "its input {:?} has {} channels, but its weights expect {inputs}",
-        cx.shape(0),
-        image.channels
+        has == inputs,
+        "its input {shape:?} has {has} channels, but its weights expect {inputs}"
     );
     let windows = windows(&kernel, &geometry.stride, &geometry.dilation)?;
     let (mut padding, mut extra, mut size) = ([[0; 2]; 2], [0; 2], [0; 2]);
@@ -128,7 +117,7 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
 /// What a transposed convolution cuts from both ends of an axis, what it adds at the end, and the
 /// size that results. `len` is the input's.
 fn crop(
-    options: &ConvTranspose,
+    options: &op::ConvTranspose,
     axes: usize,
     axis: usize,
     window: Window,
@@ -165,7 +154,7 @@ struct Frame {
 }
 
 impl Frame {
-    fn around(self, filter: &Filter) -> Result<Convolution<'_>, bandwise_conv::Error> {
+    fn around(self, filter: &Filter) -> Result<Convolution<'_>, ConvError> {
         let layer = Convolution::with_output_padding(filter, self.input, self.padding, self.extra)?;
         Ok(layer.winograd(self.winograd))
     }
@@ -175,23 +164,18 @@ impl Frame {
 fn by_input(geometry: Geometry, frame: Frame, weights: usize, outputs: usize) -> Operation {
     let phases = if geometry.transposed { geometry.stride[0] * geometry.stride[1] } else { 1 };
     let each = (weights / outputs) as f32 / phases as f32;
-    let convolve = move |mut call: Call<'_>| -> Result<(), bandwise_conv::Error> {
-        let invalid =
-            |error: bandwise_band::Error| bandwise_conv::Error::Invalid(error.to_string());
-        let (filter, images) =
-            (filter(call.input(1).map_err(invalid)?, geometry)?, call.input(0).map_err(invalid)?);
-        let (layer, mut output) = (frame.around(&filter)?, call.output().map_err(invalid)?);
-        let mut scratch =
-            Buffer::for_overwrite(layer.scratch_len([1, 2, 3].map(|axis| output.shape()[axis])))?;
+    let stage = Simple::new("conv", 0.0, move |mut call| {
+        let refused = |error| bandwise_band::Error::invalid("conv", error);
+        let (filter, images) = (filter(call.input(1)?, geometry).map_err(refused)?, call.input(0)?);
+        let (layer, mut output) = (frame.around(&filter).map_err(refused)?, call.output()?);
+        let len = layer.scratch_len([1, 2, 3].map(|axis| output.shape()[axis]));
+        let mut scratch = Buffer::for_overwrite(len)?;
         let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
         call.region()[0].clone().enumerate().try_for_each(|(at, image)| {
             let target = Target::new(output.reborrow().select(0, at)?).at(origin);
             let patch = Patch::new(images.clone().select(0, image)?);
-            layer.compute(call.isa(), &[patch], target, &mut scratch)
+            layer.compute(call.isa(), &[patch], target, &mut scratch).map_err(refused)
         })
-    };
-    let stage = Simple::new("conv", 0.0, move |call| {
-        convolve(call).map_err(|it| bandwise_band::Error::invalid("conv", it))
     });
     let packing = Load::new().packed_bytes((weights * size_of::<f32>()) as f64);
     let stage = (0..4)

@@ -1,14 +1,11 @@
 //! Operations on each element, or on each tuple of broadcast elements.
 
-pub(crate) use bandwise_ops::{Binary, Comparison, Logic, Unary};
 use bandwise_simd::Activation;
-use bandwise_storage::ElementType;
 use bandwise_tensor::stages::Function;
 
-use crate::error::ensure;
-use crate::ir::Lowering;
-use crate::ir::net::{Id, Shape};
-use crate::ir::operators::{Lowered, broadcast};
+use super::*;
+
+pub(crate) use bandwise_ops::{Binary, Comparison, Logic, Unary};
 
 /// Adds a step whose inputs broadcast to its output.
 pub(super) fn emit(cx: &mut Lowering, step: Function, inputs: &[Id], of: ElementType) -> Lowered {

@@ -1,15 +1,9 @@
 //! Operations that pick or place elements by index.
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::net::Shape;
-use crate::ir::op::Reduction;
-use crate::ir::operation::Operation;
-use crate::ir::operators::elementwise::cast;
-use crate::ir::operators::reduce::kernel_reduction;
-use crate::ir::operators::{Lowered, axis_of, serial};
 use bandwise_ops::raw::{self, Gather, position};
-use bandwise_storage::ElementType;
+
+use super::reduce::kernel_reduction;
+use super::*;
 
 fn indices(cx: &mut Lowering) -> Lowered {
     cast(cx, cx.input(1), ElementType::I64)
@@ -32,7 +26,7 @@ pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
         let known = known.collect::<Result<Vec<_>, _>>()?;
         // Neighbouring positions are a slice, which needs no copy.
         if known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
-            let slice = cx.slice(cx.input(0), axis, known[0], 1, known.len())?;
+            let slice = cx.slice(cx.input(0), axis, (known[0], 1, known.len()))?;
             return cx.reshape(slice, &shape);
         }
     }
@@ -48,7 +42,7 @@ pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
     ensure!(fits, "indices {picks:?} do not fit data {data:?} on the axes other than {axis}");
     let mut source = cx.input(0);
     for other in (0..data.len()).filter(|&other| other != axis) {
-        source = cx.slice(source, other, 0, 1, picks[other])?;
+        source = cx.slice(source, other, (0, 1, picks[other]))?;
     }
     let inputs = [source, indices(cx)?];
     cx.emit(picking("GatherElements", Gather::Elements(axis)), &inputs, &picks)

@@ -1,23 +1,14 @@
 //! Matrix products.
 
-use std::sync::Arc;
-
 use bandwise_matmul::Scalar;
-use bandwise_storage::ElementType;
 use bandwise_tensor::matmul_shape;
 use bandwise_tensor::stages::{Held, MatMul};
 
-use crate::ir::Lowering;
-use crate::ir::net::Id;
-use crate::ir::op::Reduction;
-use crate::ir::operation::{Operation, Order, Traits};
-use crate::ir::operators::elementwise::{Binary, combine};
-use crate::ir::operators::{Lowered, reduce};
+use super::*;
 use crate::ir::weights::Weights;
 
 pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
-    let packed =
-        if let Some(Weights::Matrix(packed)) = &cx.node.weights { Some(packed) } else { None };
+    let packed = if let Some(Weights::Matrix(it)) = &cx.node.weights { Some(it) } else { None };
     let mut shapes = [cx.shape(0), packed.map_or_else(|| cx.shape(1), |it| it.shape()[..].into())];
     let (result, of) = (matmul_shape(&shapes[0], &shapes[1])?, cx.type_of(cx.input(0)));
     // A vector is a row on the left, and a column on the right.

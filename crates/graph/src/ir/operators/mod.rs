@@ -18,16 +18,21 @@ mod table;
 mod window;
 
 pub(crate) use signature::{Domain, Input, Output};
-pub(crate) use table::lookup;
+pub(crate) use table::{Operator, lookup};
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::net::{Id, Shape};
-use crate::ir::operation::{Operation, Order, Traits};
+// What every operator's file takes with `use super::*`.
+use std::sync::Arc;
+
 use bandwise_band::Call;
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::Simple;
 
-/// The value that holds the result of the steps that were added.
-type Lowered = Result<Id, Fault>;
+use self::elementwise::{Binary, Comparison, Unary, cast, combine, map, number};
+use crate::error::{Fault, ensure, fail};
+use crate::ir::op::{self, Aspect, Blocks, Interpolation, Op, Padding, Reduction};
+use crate::ir::{
+    Alias, Id, Ids, Info, Kind, Lowered, Lowering, Operation, Order, Shape, Traits, axis_last,
+};
 
 /// The most elements in a tensor, so that its size in bytes fits an `isize` with room to spare.
 const MAX_LEN: usize = isize::MAX as usize / 64;

@@ -1,18 +1,9 @@
 //! Normalisations and softmax.
 
-use crate::ir::operation::Operation;
-use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{LayerNorm, Softmax};
-use std::sync::Arc;
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::net::{Id, Ids, Shape};
-use crate::ir::op::{self, Reduction};
-use crate::ir::operators::elementwise::{
-    Binary, Unary, cast, combine, map, number, scale_and_shift,
-};
-use crate::ir::operators::{Lowered, axis_of, broadcast, checked_len, pool, reduce};
+use super::elementwise::scale_and_shift;
+use super::*;
 use crate::ir::weights::survives;
 
 /// The batch, the channels and the rank of the first input.

@@ -6,14 +6,11 @@ use bandwise_tensor::Tensor;
 use bandwise_tensor::stages::{Held, Pad};
 use smallvec::{SmallVec, smallvec};
 
-use crate::error::ensure;
-use crate::ir::Lowering;
-use crate::ir::operation::{Operation, Order, Traits};
-use crate::ir::operators::{Lowered, distinct_axes};
+use super::*;
 
 pub(super) fn pad(cx: &mut Lowering, mode: PadMode) -> Lowered {
     let (shape, pads) = (cx.shape(0), cx.integers(1)?);
-    let axes = match cx.optional_integers(3)? {
+    let axes = match cx.list::<i64>(3)? {
         Some(axes) => distinct_axes(&axes, shape.len())?,
         None => (0..shape.len()).collect(),
     };

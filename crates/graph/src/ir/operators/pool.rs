@@ -1,14 +1,10 @@
 //! Max and average pools.
 
-use crate::ir::operation::{Operation, Order, Traits};
 use bandwise_ops::Pool;
 use bandwise_tensor::stages;
 
-use crate::ir::Lowering;
-use crate::ir::net::Id;
-use crate::ir::op;
-use crate::ir::operators::Lowered;
-use crate::ir::operators::window::{Image, windows};
+use super::window::{Image, windows};
+use super::*;
 
 pub(super) fn pool(cx: &mut Lowering, options: &op::Pool, average: bool) -> Lowered {
     let windows = windows(&options.size, &options.strides, &options.dilations)?;

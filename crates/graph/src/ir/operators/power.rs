@@ -1,14 +1,10 @@
 //! Powers, whose exponent may have values that the type of the base cannot hold.
 
-use bandwise_storage::ElementType::{self, F32, F64, I64, U8, U16, U32, U64};
+use bandwise_storage::ElementType::{F32, F64, I64, U8, U16, U32, U64};
 use bandwise_tensor::stages::Function;
 
-use crate::ir::Lowering;
-use crate::ir::net::Id;
-use crate::ir::operators::Lowered;
-use crate::ir::operators::elementwise::{
-    Binary, Comparison, cast, combine, emit, is_known_scalar, number,
-};
+use super::elementwise::{emit, is_known_scalar};
+use super::*;
 
 pub(super) fn power(cx: &mut Lowering) -> Lowered {
     let (base, exponent) = (cx.input(0), cx.input(1));

@@ -1,16 +1,9 @@
 //! Reductions over axes.
 
-use crate::ir::operation::Operation;
 use bandwise_ops::Tie;
-use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Fold, Reduce};
 
-use crate::error::ensure;
-use crate::ir::Lowering;
-use crate::ir::net::{Id, Shape};
-use crate::ir::op::{self, Reduction};
-use crate::ir::operators::elementwise::{Binary, Unary, cast, combine, map};
-use crate::ir::operators::{Lowered, axis_of, distinct_axes};
+use super::*;
 
 fn with_ones(mut shape: Shape, axes: &[usize]) -> Shape {
     axes.iter().for_each(|&axis| shape[axis] = 1);
@@ -79,7 +72,7 @@ pub(super) fn arg_extreme(cx: &mut Lowering, options: &op::ArgExtreme, largest: 
     let size = shape[axis];
     ensure!(size > 0, "axis {axis} of {shape:?} is empty");
     if options.last {
-        x = cx.slice(x, axis, size - 1, -1, size)?;
+        x = cx.slice(x, axis, (size - 1, -1, size))?;
     }
     let (kind, fold) = match largest {
         true => ("ArgMax", Fold::ArgMax(Tie::First)),

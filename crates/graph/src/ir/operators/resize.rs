@@ -1,16 +1,8 @@
 //! Resizing, and moving pixels between space and channels.
 
-use crate::ir::operation::{Order, Traits};
 use bandwise_band::{Interpolation as Method, PixelShuffle, Resize, ResizeOptions, ShuffleOrder};
-use bandwise_storage::ElementType;
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::alias::axis_last;
-use crate::ir::net::{Id, Shape};
-use crate::ir::op::{self, Aspect, Blocks, Interpolation};
-use crate::ir::operators::elementwise::{Unary, cast, map};
-use crate::ir::operators::{Lowered, checked_len, distinct_axes, sizes_of};
+use super::*;
 
 /// What becomes of one axis.
 #[derive(Clone, Copy)]
@@ -119,20 +111,14 @@ fn image(cx: &mut Lowering, options: &op::Resize, value: Id, changes: [Change; 2
 }
 
 /// Resizes any axis of any tensor, as the columns of images of one row.
-fn one_axis(
-    cx: &mut Lowering,
-    options: &op::Resize,
-    value: Id,
-    axis: usize,
-    change: Change,
-) -> Lowered {
-    let mut shape = cx.shape_of(value);
+fn one_axis(cx: &mut Lowering, options: &op::Resize, x: Id, axis: usize, by: Change) -> Lowered {
+    let mut shape = cx.shape_of(x);
     let (outer, inner) = (checked_len(&shape[..axis])?, checked_len(&shape[axis + 1..])?);
-    let lines = cx.reshape(value, &[outer, change.from, inner, 1])?;
+    let lines = cx.reshape(x, &[outer, by.from, inner, 1])?;
     let lines = cx.permute(lines, &axis_last(4, 1))?;
-    let lines = image(cx, options, lines, [Change::none(1), change])?;
+    let lines = image(cx, options, lines, [Change::none(1), by])?;
     let lines = cx.permute(lines, &[0, 3, 1, 2])?;
-    shape[axis] = change.to;
+    shape[axis] = by.to;
     cx.reshape(lines, &shape)
 }
 

@@ -1,16 +1,11 @@
 //! Operations that go along an axis in order: ranges, running sums and the best few.
 
 use bandwise_ops::raw::{CumulativeSum, TopK};
-use bandwise_storage::{Buffer, Element, ElementType};
+use bandwise_storage::{Buffer, Element};
 use bandwise_tensor::Tensor;
 use bandwise_view::Layout;
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::net::{Ids, Info};
-use crate::ir::op;
-use crate::ir::operators::elementwise::cast;
-use crate::ir::operators::{Lowered, axis_of, serial};
+use super::*;
 
 /// The longest range. Ranges are computed while compiling, and kept with the plan.
 const MAX_RANGE: usize = 1 << 28;

@@ -1,10 +1,6 @@
 //! Operations that rearrange a tensor without computing, and those that report its shape.
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::alias::{Alias, axis_last};
-use crate::ir::net::{Id, Ids, Kind, Shape};
-use crate::ir::operators::{Lowered, axis_of, broadcast, checked_len, distinct_axes, sizes_of};
+use super::*;
 
 pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
     let (from, wanted) = (cx.shape(0), cx.integers(1)?);
@@ -37,7 +33,7 @@ pub(super) fn flatten(cx: &mut Lowering, axis: isize) -> Lowered {
 
 pub(super) fn squeeze(cx: &mut Lowering) -> Lowered {
     let from = cx.shape(0);
-    let axes = match cx.optional_integers(1)? {
+    let axes = match cx.list::<i64>(1)? {
         Some(axes) if !axes.is_empty() => distinct_axes(&axes, from.len())?,
         _ => (0..from.len()).filter(|&axis| from[axis] == 1).collect(),
     };
@@ -77,8 +73,8 @@ pub(super) fn expand(cx: &mut Lowering) -> Lowered {
 
 pub(super) fn slice(cx: &mut Lowering) -> Lowered {
     let (shape, starts, ends) = (cx.shape(0), cx.integers(1)?, cx.integers(2)?);
-    let axes = cx.optional_integers(3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = cx.optional_integers(4)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let axes = cx.list::<i64>(3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = cx.list::<i64>(4)?.unwrap_or_else(|| vec![1; starts.len()]);
     ensure!(
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "starts {starts:?}, ends {ends:?}, axes {axes:?} and steps {steps:?} differ in length"
@@ -88,7 +84,7 @@ pub(super) fn slice(cx: &mut Lowering) -> Lowered {
         ensure!(steps[at] != 0, "the step on axis {axis} is 0");
         let (start, len) = clamp_slice(starts[at], ends[at], steps[at], shape[axis]);
         let step = if len > 1 { steps[at] as isize } else { 1 };
-        result = cx.slice(result, axis, start, step, len)?;
+        result = cx.slice(result, axis, (start, step, len))?;
     }
     Ok(result)
 }
@@ -108,7 +104,7 @@ pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Result<Ids,
     let shape = cx.shape(0);
     let axis = axis_of(axis, shape.len())?;
     let (size, even) = (shape[axis], shape[axis].div_ceil(parts));
-    let sizes = match cx.optional_integers(1)? {
+    let sizes = match cx.list::<i64>(1)? {
         Some(sizes) if !sizes.is_empty() => sizes_of(&sizes)?,
         _ => (0..parts).map(|part| even.min(size.saturating_sub(part * even))).collect(),
     };
@@ -117,7 +113,7 @@ pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Result<Ids,
     ensure!(fits, "cannot cut axis {axis} of {shape:?} into {parts} parts of sizes {sizes:?}");
     let (mut start, mut results) = (0, Ids::new());
     for len in sizes {
-        results.push(cx.slice(cx.input(0), axis, start, 1, len)?);
+        results.push(cx.slice(cx.input(0), axis, (start, 1, len))?);
         start += len;
     }
     Ok(results)
@@ -129,11 +125,8 @@ pub(super) fn concat(cx: &mut Lowering, axis: isize) -> Lowered {
     for position in 1..cx.input_count() {
         let other = cx.shape(position);
         let agrees = |at: usize| at == axis || other[at] == shape[at];
-        ensure!(
-            other.len() == shape.len() && (0..shape.len()).all(agrees),
-            "cannot join {:?} and {other:?} along axis {axis}",
-            cx.shape(0)
-        );
+        let fits = other.len() == shape.len() && (0..shape.len()).all(agrees);
+        ensure!(fits, "cannot join {:?} and {other:?} along axis {axis}", cx.shape(0));
         shape[axis] = shape[axis].saturating_add(other[axis]);
     }
     let filled = (0..cx.input_count()).filter(|&position| cx.shape(position)[axis] > 0);

@@ -3,17 +3,12 @@
 
 use bandwise_ops::raw::Suppression;
 
-use crate::error::{ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::op::BoxFormat;
-use crate::ir::operators::Lowered;
+use super::*;
 
-pub(super) fn non_max_suppression(cx: &mut Lowering, format: BoxFormat) -> Lowered {
+pub(super) fn non_max_suppression(cx: &mut Lowering, format: op::BoxFormat) -> Lowered {
     let (box_shape, score_shape) = (cx.shape(0), cx.shape(1));
     let (&[images, count, 4], &[_, classes, _]) = (&box_shape[..], &score_shape[..]) else {
-        fail!(
-            "boxes {box_shape:?} must be [images, boxes, 4], and scores {score_shape:?} of rank 3"
-        );
+        fail!("boxes {box_shape:?} must be [images, boxes, 4], and scores {score_shape:?} 3-D");
     };
     let agree = score_shape[..] == [images, classes, count];
     ensure!(agree, "scores {score_shape:?} do not match boxes {box_shape:?}");
@@ -26,7 +21,7 @@ pub(super) fn non_max_suppression(cx: &mut Lowering, format: BoxFormat) -> Lower
     ensure!((0.0..=1.0).contains(&overlap), "the overlap is {overlap}, but must be from 0 to 1");
 
     let suppression =
-        Suppression { centered: format == BoxFormat::Center, limit, overlap, threshold };
+        Suppression { centered: format == op::BoxFormat::Center, limit, overlap, threshold };
     let mut rows = Vec::new();
     for (lane, scores) in scores.chunks_exact(count.max(1)).enumerate() {
         let (image, class) = (lane / classes, lane % classes);

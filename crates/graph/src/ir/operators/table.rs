@@ -1,44 +1,20 @@
 //! One row for each operator: its name, its signature, and the function that lowers it.
 
 use bandwise_simd::Activation;
-use bandwise_storage::ElementType;
 
-use super::elementwise::{self as each, Binary, Comparison, Logic, Unary};
-use super::signature::Domain::{self, Any, Bool, Comparable, Float, Number, Single};
-use super::signature::Input::{self, Data, Integer};
-use super::signature::{Output, Signature, takes};
-use super::{
-    Lowered, conv, index, matmul, norm, pad, pool, power, reduce, resize, sequence, shape,
-    suppression,
-};
-use crate::error::Fault;
-use crate::ir::Lowering;
-use crate::ir::net::Ids;
-use crate::ir::op::{Interpolation, Op, Reduction};
+use super::elementwise::{self as each, Logic};
+use super::signature::Domain::{Any, Bool, Comparable, Float, Number, Single};
+use super::signature::Input::{Data, Integer};
+use super::signature::{Signature, takes};
+use super::*;
 
 /// Emits a node's steps, and gives its outputs.
 type Lower<'a> = dyn Fn(&mut Lowering) -> Result<Ids, Fault> + 'a;
 
 pub(crate) struct Operator<'a> {
-    name: &'static str,
+    pub(crate) name: &'static str,
     pub(crate) signature: Signature,
-    lower: Box<Lower<'a>>,
-}
-
-impl Operator<'_> {
-    pub(crate) fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// The types of the outputs, if the inputs are acceptable.
-    pub(crate) fn check(&self, inputs: &[Option<ElementType>]) -> Result<Vec<ElementType>, Fault> {
-        self.signature.check(inputs)
-    }
-
-    /// Emits the node's steps and finishes each of its outputs.
-    pub(crate) fn lower(&self, cx: &mut Lowering) -> Result<(), Fault> {
-        (self.lower)(cx)?.into_iter().try_for_each(|output| cx.finish(output))
-    }
+    pub(crate) lower: Box<Lower<'a>>,
 }
 
 /// An operator with one output.

@@ -4,22 +4,16 @@
 
 use bandwise_view::Window;
 
-use crate::error::{Fault, ensure, fail};
-use crate::ir::Lowering;
-use crate::ir::net::Id;
-use crate::ir::op::Padding;
-use crate::ir::operators::Lowered;
+use super::*;
 
 /// The most that a window's size, stride, dilation or padding may be.
 const MAX_AMOUNT: usize = 1 << 24;
 
-/// One value for rows and one for columns, from one for each of `axes` axes or from none.
-pub(super) fn per_axis(
-    role: &str,
-    given: &[usize],
-    axes: usize,
-    usual: usize,
-) -> Result<[usize; 2], Fault> {
+/// A value for rows and one for columns.
+type Pair<T> = Result<[T; 2], Fault>;
+
+/// From one value for each of `axes` axes or from none.
+pub(super) fn per_axis(role: &str, given: &[usize], axes: usize, usual: usize) -> Pair<usize> {
     ensure!((1..=2).contains(&axes), "it has {axes} spatial axes, but only 1 and 2 are supported");
     let allowed = usual..=MAX_AMOUNT;
     let in_range = given.iter().all(|amount| allowed.contains(amount));
@@ -33,11 +27,7 @@ pub(super) fn per_axis(
 }
 
 /// Windows without padding.
-pub(super) fn windows(
-    size: &[usize],
-    strides: &[usize],
-    dilations: &[usize],
-) -> Result<[Window; 2], Fault> {
+pub(super) fn windows(size: &[usize], strides: &[usize], dilations: &[usize]) -> Pair<Window> {
     let axes = size.len();
     let size = per_axis("window size", size, axes, 1)?;
     let (strides, dilations) =

@@ -8,9 +8,7 @@ use std::ops::Range;
 use bandwise_band::Chain;
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::alias::Alias;
-use crate::ir::net::{Id, Kind, Net, Node};
-use crate::ir::operation::Operation;
+use crate::ir::{Alias, Id, Kind, Net, Node, Operation};
 
 /// A concat of more pieces than this is made in memory.
 const MAX_PIECES: usize = 64;
@@ -32,13 +30,10 @@ pub(super) struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     pub(super) fn new(net: &'a Net) -> Self {
         let count = net.values.len();
-        let mut analysis = Self {
-            net,
-            views: vec![None; count],
-            read_until: vec![0; count],
-            alive: vec![0.0; net.nodes.len() + 1],
-            is_output: vec![false; count],
-        };
+        let (views, read_until, is_output) =
+            (vec![None; count], vec![0; count], vec![false; count]);
+        let alive = vec![0.0; net.nodes.len() + 1];
+        let mut analysis = Self { net, views, read_until, alive, is_output };
         for node in &net.nodes {
             analysis.views[node.outputs[0]] = analysis.view(node).map(Box::new);
         }
@@ -67,9 +62,8 @@ impl<'a> Analysis<'a> {
     }
 
     fn view(&self, node: &Node) -> Option<Pieces> {
-        if node.operation().is_some()
-            || !node.inputs.iter().chain(&node.outputs).all(|&value| self.is_image(value))
-        {
+        let mut values = node.inputs.iter().chain(&node.outputs);
+        if node.operation().is_some() || !values.all(|&value| self.is_image(value)) {
             return None;
         }
         match node.kind {
@@ -134,9 +128,8 @@ impl<'a> Analysis<'a> {
                         || producers[input].is_none_or(|made| made < first)
                 };
                 let batch = net.shape(net.nodes[first].outputs[0])[0];
-                run.len() < Chain::MAX_STAGES
-                    && batch == shape[0]
-                    && node.inputs.iter().all(is_ready)
+                let has_room = run.len() < Chain::MAX_STAGES;
+                has_room && batch == shape[0] && node.inputs.iter().all(is_ready)
             });
             if !continues && !run.is_empty() {
                 runs.push(std::mem::take(&mut run));

@@ -13,8 +13,7 @@ use bandwise_plan::raw::{Cutter, Tiled};
 
 use self::analysis::Analysis;
 use crate::error::{Fault, Result};
-use crate::ir::net::{Id, Kind, Net, Node};
-use crate::ir::operation::{Chained, Label, Operation};
+use crate::ir::{Chained, Id, Kind, Label, Net, Node, Operation};
 use crate::options::Options;
 
 /// Nodes that follow each other, with nothing but views between them, as one long chain.
@@ -61,12 +60,11 @@ impl<'a> Chainer<'a> {
             let results =
                 positions().map(|position| self.analysis.bytes(net.nodes[position].outputs[0]));
             let results = &results.collect::<Vec<_>>();
-            for (range, tiled) in
-                (Cutter { planner, chain, alive, results, limit, layerwise, band_rows }).cut()
-            {
+            let cutter = Cutter { planner, chain, alive, results, limit, layerwise, band_rows };
+            for (range, tiled) in cutter.cut() {
+                let first = members[range.start].0;
                 members[range.clone()].iter().for_each(|&(position, _)| nodes[position] = None);
-                nodes[members[range.start].0] =
-                    Some(Cow::Owned(run.node(net, range.clone(), &tiled)?));
+                nodes[first] = Some(Cow::Owned(run.node(net, range, &tiled)?));
             }
         }
         // Concats and slices that only chains read are not made.
@@ -103,13 +101,8 @@ impl<'a> Run<'a> {
                     pieces.push((index, Image { channels, ..image.clone() }));
                 }
             }
-            let result = node.outputs[0];
-            let image = chain.push(
-                operation.stage(),
-                pieces,
-                net.values[result].element_type,
-                shape(result),
-            );
+            let (result, of) = (node.outputs[0], net.values[node.outputs[0]].element_type);
+            let image = chain.push(operation.stage(), pieces, of, shape(result));
             images[result] = Some((first, image.ok()?));
         }
         // A node that runs alone reads a concat whole, whichever pieces it needs.
@@ -133,14 +126,11 @@ impl<'a> Run<'a> {
         let outputs = schedule.placed().iter().filter(|it| matches!(it.target, Target::Output(_)));
         let (inputs, outputs) =
             (inputs.collect(), outputs.map(|it| source(it.original).outputs[0]).collect());
-        let labels =
-            schedule.placed().iter().map(|placed| match (placed.is_copy, placed.original) {
-                (true, at) => Label::copy(&source(at).name),
-                (false, at) => Label {
-                    time: tiled.times[at - range.start],
-                    ..self.members[at].1.label(net, source(at))
-                },
-            });
+        let labels = schedule.placed().iter().map(|placed| {
+            let (at, time) = (placed.original, tiled.times[placed.original - range.start]);
+            let own = || Label { time, ..self.members[at].1.label(net, source(at)) };
+            if placed.is_copy { Label::copy(&source(at).name) } else { own() }
+        });
         let chained = Chained { labels: labels.collect(), schedule: Arc::new(schedule) };
         Ok(Node { name, kind: Kind::Chain(Arc::new(chained)), inputs, outputs })
     }

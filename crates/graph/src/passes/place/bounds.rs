@@ -83,7 +83,7 @@ mod tests {
 
     use super::super::place;
     use super::*;
-    use crate::ir::net::{Info, Net, Node};
+    use crate::ir::{Info, Net, Node};
 
     /// Checks the placement of four sines of 32 floats, after `spoil` has changed it.
     fn verdict(spoil: impl FnOnce(&mut Placement)) -> String {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::Place;
 use super::order::innermost;
 use crate::error::Result;
-use crate::ir::net::{Id, Kind, Net, Node};
+use crate::ir::{Id, Kind, Net, Node};
 
 /// For each value, the place that it should be written to, if that is not a slot of its own.
 /// `natural` holds the places that values would have otherwise.

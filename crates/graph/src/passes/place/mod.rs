@@ -13,18 +13,18 @@ mod walk;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arena::Block;
 use bandwise_band::{Schedule, Stage};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
-pub(super) use bounds::check_bounds;
 use smallvec::SmallVec;
-use walk::Walk;
 
 use crate::error::Result;
-use crate::ir::net::{Net, Node};
-use crate::ir::operation::Label;
+use crate::ir::{Label, Net, Node};
+use arena::Block;
+use walk::Walk;
+
+pub(super) use bounds::check_bounds;
 
 /// A stretch of memory that layouts point into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

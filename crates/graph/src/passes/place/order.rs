@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use bandwise_view::Layout;
 
 use crate::error::Fault;
-use crate::ir::net::Shape;
+use crate::ir::Shape;
 
 /// The layout of `shape` that is ordered as `model`, of the same rank. Axes on which the model does
 /// not move say nothing about its order, and keep their positions.

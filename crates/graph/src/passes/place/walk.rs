@@ -1,19 +1,19 @@
 //! One pass over a net, in order, that places each value and turns nodes into steps.
 
-use super::{Place, Root, Step, What, order, same_steps};
-use crate::ir::alias::Alias;
-use crate::ir::operation::{Label, Order};
-use bandwise_tensor::stages::Function;
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
+use bandwise_tensor::stages::Function;
 use bandwise_view::Layout;
 use smallvec::{SmallVec, smallvec};
 
+use super::{Place, Root, Step, What, order, same_steps};
 use crate::error::{Fault, Result, fail};
-use crate::ir::net::{Id, Kind, Net, Node};
+use crate::ir::{Alias, Id, Kind, Label, Net, Node, Order};
+
+type Places = Result<Vec<Place>, Fault>;
 
 pub(super) struct Walk<'a> {
     net: &'a Net,
@@ -77,14 +77,9 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn inputs(&self, node: &Node) -> Result<Vec<Place>, Fault> {
-        let mut places = Vec::with_capacity(node.inputs.len());
-        for &value in &node.inputs {
-            let Some(place) = &self.places[value] else {
-                fail!("it reads a value that nothing has written")
-            };
-            places.push(place.clone());
-        }
+    fn inputs(&self, node: &Node) -> Places {
+        let places = node.inputs.iter().map(|&value| self.places[value].clone()).collect();
+        let Some(places) = places else { fail!("it reads a value that nothing has written") };
         Ok(places)
     }
 
@@ -204,12 +199,7 @@ fn wished_layout(order: Order, shape: &[usize], inputs: &[Place]) -> Result<Layo
 }
 
 /// Where each input of a concat goes in `whole`.
-pub(super) fn parts(
-    net: &Net,
-    concat: &Node,
-    axis: usize,
-    whole: &Place,
-) -> Result<Vec<Place>, Fault> {
+pub(super) fn parts(net: &Net, concat: &Node, axis: usize, whole: &Place) -> Places {
     let mut end = 0;
     let part = |&input: &Id| {
         let start = end;

@@ -1,17 +1,16 @@
 //! Finds the batch norms, and the products and sums with one constant for each channel, that
 //! follow a convolution and can go into its weights and bias without leaving the range of `f32`.
 
-use crate::ir::weights::survives;
 use std::collections::HashMap;
 use std::ops::Range;
 
 use bandwise_tensor::Tensor;
 
 use super::pack::channel_runs;
-use crate::ir::graph::{Graph, SourceNode};
-use crate::ir::op::Op;
 use crate::ir::operators::conv;
 use crate::ir::weights::flushed;
+use crate::ir::weights::survives;
+use crate::ir::{Graph, Op, SourceNode};
 
 /// `x * scale + shift` for each channel.
 #[derive(Clone, Debug)]
@@ -80,7 +79,7 @@ pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
             let Open { position, extremes } = open.get_mut(&value).filter(|_| uses[value] == 1)?;
             let conv = &graph.nodes[*position];
             let (channels, rank) = result_channels(graph, conv)?;
-            let next = as_affine(graph, &node, value, channels, rank)?;
+            let next = as_affine(graph, &node, value, (channels, rank))?;
             let mut affine = affines.get(&value).cloned().unwrap_or(Affine::identity(channels));
             affine.then(&next);
             if extremes.is_none() && affine.scale.iter().any(|&by| by != 1.0) {
@@ -127,13 +126,8 @@ fn result_channels(graph: &Graph, node: &SourceNode) -> Option<(usize, usize)> {
 }
 
 /// What `node` does to `image`, if that is affine with finite constants.
-fn as_affine(
-    graph: &Graph,
-    node: &SourceNode,
-    image: usize,
-    channels: usize,
-    rank: usize,
-) -> Option<Affine> {
+fn as_affine(graph: &Graph, node: &SourceNode, image: usize, of: (usize, usize)) -> Option<Affine> {
+    let (channels, rank) = of;
     let wide = |tensor: &Tensor| Vec::from_iter(tensor.iter().copied().map(f64::from));
     let affine = match &node.op {
         Op::BatchNorm(options) if node.input(0) == Some(image) => {

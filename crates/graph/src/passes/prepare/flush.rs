@@ -3,14 +3,13 @@
 //! They arise in channels that training has switched off, and there the bias and the norm's
 //! parameters fade with the weights. Left alone, those would feed subnormal values to the next layer.
 
-use crate::ir::weights::{flushed, has_subnormal};
 use std::collections::{HashMap, HashSet};
 
 use bandwise_storage::ElementType;
 
 use crate::error::Result;
-use crate::ir::graph::Graph;
-use crate::ir::op::Op;
+use crate::ir::weights::{flushed, has_subnormal};
+use crate::ir::{Graph, Op};
 
 /// Flushes the constant parameters of layers, but for packed weights, which were flushed on the way.
 /// Other readers of such a constant keep its values, since a tiny number may guard a division.
@@ -34,9 +33,7 @@ pub(super) fn parameters(graph: &mut Graph) -> Result<()> {
         for input in inputs {
             let Some(value) = graph.nodes[position].input(input) else { continue };
             let constant = graph.constants[value].as_ref().and_then(|tensor| tensor.typed().ok());
-            let Some(tensor) = constant.filter(|tensor| tensor.len() >= least_len) else {
-                continue;
-            };
+            let Some(tensor) = constant.filter(|it| it.len() >= least_len) else { continue };
             let replacement = match replacements.get(&value) {
                 Some(&known) => known,
                 None if !has_subnormal(tensor) => value,

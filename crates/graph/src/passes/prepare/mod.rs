@@ -8,9 +8,8 @@ mod widen;
 use std::collections::HashSet;
 
 use crate::error::Result;
-use crate::ir::fold::evaluate;
-use crate::ir::graph::Graph;
 use crate::ir::weights::Weights;
+use crate::ir::{Graph, evaluate};
 use crate::options::Target;
 
 pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {

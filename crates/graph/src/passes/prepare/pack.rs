@@ -1,18 +1,17 @@
 //! Packs constant weights, in parallel, and frees each original as soon as it is packed.
 
-use crate::ir::weights::{Weights, elements, flushed};
-use bandwise_conv::Geometry;
 use std::collections::HashMap;
 
+use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
 use bandwise_tensor::Tensor;
 use rayon::prelude::*;
 
 use super::affine::Affine;
 use crate::error::{Fault, Result, ensure};
-use crate::ir::graph::{Graph, SourceNode};
-use crate::ir::op::Op;
 use crate::ir::operators::conv;
+use crate::ir::weights::{Weights, elements, flushed};
+use crate::ir::{Graph, Op, SourceNode};
 
 /// Packing fewer weights than this is not worth waking a thread.
 const GRAIN: usize = 1 << 16;

@@ -4,9 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use bandwise_storage::ElementType;
 
-use crate::ir::graph::{Graph, SourceNode};
-use crate::ir::op::Op;
 use crate::ir::operators::{self, Domain, Input, Output};
+use crate::ir::{Graph, Op, SourceNode};
 
 /// Puts casts around each such node. A half-precision result stays unrounded on its way to the
 /// next such node, through any that only move elements, unless it is [`tested`].
@@ -30,7 +29,8 @@ pub(super) fn widen(graph: &mut Graph) {
         };
         let name = node.name.clone();
         let cast = |to: ElementType, from: usize, result: usize| {
-            SourceNode::new(name.clone(), Op::Cast(to), vec![Some(from)], vec![result])
+            let (op, inputs, outputs) = (Op::Cast(to), vec![Some(from)], vec![result]);
+            SourceNode { name: name.clone(), op, inputs, outputs, weights: None }
         };
         for position in data {
             let Some(input) = &mut node.inputs[position] else { continue };

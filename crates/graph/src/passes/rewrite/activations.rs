@@ -1,14 +1,8 @@
 //! Recognises activations that exporters spell out as arithmetic.
 
-use bandwise_ops::{Binary, Unary};
-use bandwise_tensor::stages::Function;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use bandwise_simd::Activation;
-
-use super::editor::Editor;
-use super::terms::{Product, both_ways, is_near};
-use crate::ir::net::{Id, Node};
+use super::*;
 
 const SIXTH: f32 = 1.0 / 6.0;
 

@@ -1,11 +1,6 @@
 //! Recognises `softmax(scale * queries × keys + mask) × values`.
 
-use super::editor::Editor;
-use super::terms::both_ways;
-use crate::ir::net::{Id, Ids, Node};
-use crate::ir::operation::Operation;
-use bandwise_ops::{Binary, Comparison};
-use bandwise_tensor::stages::{Attention, Function};
+use super::*;
 
 /// The largest scale, and the reciprocal of the least, that moves from a factor to the scores.
 const MAX_SCALE: f32 = 1024.0;
@@ -17,8 +12,8 @@ pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     let last_axis = editor.shape(weights).len() - 1;
     let Operation::Softmax(stage) = softmax.operation()? else { return None };
     let masked = softmax.inputs[0];
-    if stage.log || stage.axis != last_axis || editor.uses(weights) != 1 || editor.uses(masked) != 1
-    {
+    let is_private = editor.uses(weights) == 1 && editor.uses(masked) == 1;
+    if stage.log || stage.axis != last_axis || !is_private {
         return None;
     }
 

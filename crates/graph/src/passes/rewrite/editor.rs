@@ -1,8 +1,6 @@
 //! A net with the bookkeeping that lets rules look upstream and replace nodes.
 
-use bandwise_tensor::Tensor;
-
-use crate::ir::net::{Id, Info, Net, Node};
+use super::*;
 
 /// Looks at the node at a position, and returns what should take its place: a node with the same
 /// outputs, whose inputs are all written before that position.

@@ -1,13 +1,6 @@
 //! Makes one step of each run of elementwise operations.
 
-use std::sync::Arc;
-
-use bandwise_tensor::stages::{Function, Fused, Part, Term, Value};
-
-use super::editor::Editor;
-use crate::ir::alias::Alias;
-use crate::ir::net::{Id, Ids, Kind, Net, Node};
-use crate::ir::operation::Operation;
+use super::*;
 
 /// The most operations in one step.
 const MAX_TERMS: usize = 32;

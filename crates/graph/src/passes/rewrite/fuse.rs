@@ -1,12 +1,6 @@
 //! Moves work into the convolution or matrix product next to it.
 
-use super::editor::Editor;
-use super::terms::{activation_of, both_ways, operands};
-use crate::ir::net::{Id, Node};
-use crate::ir::operation::Operation;
-use bandwise_ops::Binary;
-use bandwise_tensor::stages::{Epilogue, Held};
-use std::sync::Arc;
+use super::*;
 
 /// The node that writes `value` for a single reader, with its epilogue changed by `edit`,
 /// which is also told the axis that the bias runs along.

@@ -1,11 +1,6 @@
 //! Recognises layer normalisation that is spelled out as means and arithmetic.
 
-use super::editor::Editor;
-use super::terms::{both_ways, operands};
-use crate::ir::net::{Id, Node};
-use crate::ir::operation::Operation;
-use bandwise_ops::{Binary, Reduction, Unary};
-use bandwise_tensor::stages::{Fold, LayerNorm};
+use super::*;
 
 /// `(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)`, over one axis.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {

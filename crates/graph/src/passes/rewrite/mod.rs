@@ -13,9 +13,18 @@ mod reductions;
 mod terms;
 mod views;
 
-use editor::sweep;
+// What every rule's file takes with `use super::*`.
+use std::sync::Arc;
 
-use crate::ir::net::Net;
+use bandwise_ops::{Binary, Comparison, Reduction, Unary};
+use bandwise_simd::Activation;
+use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::*;
+use smallvec::{SmallVec, smallvec};
+
+use self::editor::{Editor, sweep};
+use self::terms::{Product, activation_of, both_ways, is_near, operands};
+use crate::ir::{Alias, Id, Ids, Info, Kind, Net, Node, Operation, Order, Shape, Traits};
 
 pub(crate) fn rewrite(net: &mut Net, workers: usize) {
     sweep(net, &[views::transpose_of_merged_batch, views::softmax_of_flattened]);

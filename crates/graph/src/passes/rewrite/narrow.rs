@@ -3,11 +3,7 @@
 //! A classifier that keeps one token of its last layer then runs that layer on one row. Each
 //! element is computed as before, so no bit changes.
 
-use crate::ir::operation::Operation;
-use smallvec::{SmallVec, smallvec};
-
-use crate::ir::alias::Alias;
-use crate::ir::net::{Id, Info, Kind, Net, Node};
+use super::*;
 
 /// A range of one axis.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,23 +1,19 @@
 //! Splits long reductions with few outputs, so that workers can share them. No bit changes.
 
-use smallvec::smallvec;
-
-use crate::ir::net::{Info, Net, Node};
-use crate::ir::operation::{Operation, Order, Traits};
+use super::*;
 
 pub(super) fn split(net: &mut Net) {
     for node in std::mem::take(&mut net.nodes) {
         let result = &net.values[node.outputs[0]];
-        let Some(Operation::Reduce(reduce)) = node.operation() else {
+        let reduce =
+            if let Some(Operation::Reduce(it)) = node.operation() { Some(it) } else { None };
+        let split =
+            reduce.and_then(|it| Some((it.name, it.split(result.element_type, result.len())?)));
+        let Some((name, (parts, stages))) = split else {
             net.nodes.push(node);
             continue;
         };
-        let Some((parts, stages)) = reduce.split(result.element_type, result.len()) else {
-            net.nodes.push(node);
-            continue;
-        };
-        let [first, merge] =
-            stages.map(|stage| Traits::whole(reduce.name, Order::RowMajor).of(stage));
+        let [first, merge] = stages.map(|stage| Traits::whole(name, Order::RowMajor).of(stage));
         let (first, mut info) = (node.replaced(first, &node.inputs), Info::clone(result));
         info.shape.insert(0, parts);
         let partials = net.push_value(info);

@@ -1,12 +1,6 @@
 //! Reads arithmetic out of a net, whichever way round its operands were written.
 
-use bandwise_ops::{Binary, Unary};
-use bandwise_simd::Activation;
-use bandwise_tensor::stages::Function;
-use smallvec::SmallVec;
-
-use super::editor::Editor;
-use crate::ir::net::{Id, Node};
+use super::*;
 
 /// A constant times some values.
 pub(super) struct Product {

@@ -1,10 +1,6 @@
 //! Simplifies chains of reshapes and transposes.
 
-use super::editor::Editor;
-use crate::ir::alias::Alias;
-use crate::ir::net::{Kind, Node, Shape};
-use crate::ir::operation::Operation;
-use bandwise_tensor::stages::Softmax;
+use super::*;
 
 /// PyTorch transposes a batch of matrices by merging the batch axes, transposing, and splitting
 /// them again. The merge may take a copy, which the one transpose that this amounts to never does.
@@ -22,7 +18,7 @@ pub(super) fn transpose_of_merged_batch(editor: &mut Editor, node: &Node) -> Opt
 }
 
 fn last_two_swapped(rank: usize) -> Option<Shape> {
-    Some(crate::ir::alias::axis_last(rank, rank.checked_sub(2)?))
+    Some(crate::ir::axis_last(rank, rank.checked_sub(2)?))
 }
 
 /// A softmax over the rows of a flattened tensor, as ONNX had it before opset 13, is one over the

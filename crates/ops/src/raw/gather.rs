@@ -3,14 +3,14 @@
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{DynView, DynViewMut};
 
-use crate::error::{Error, invalid, refuse};
+use crate::error::{Error, Result, invalid, refuse};
 
 /// The elements of an operand.
-pub(crate) fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T], Error> {
+pub(crate) fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T]> {
     view.clone().typed()?.as_slice().ok_or_else(not_row_major)
 }
 
-pub(crate) fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T], Error> {
+pub(crate) fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T]> {
     view.typed()?.into_slice().ok_or_else(not_row_major)
 }
 
@@ -23,7 +23,7 @@ pub(crate) fn product(sizes: &[usize]) -> usize {
 }
 
 /// The position that `index` means on an axis of `size`.
-pub fn position(index: i64, size: usize) -> Result<usize, Error> {
+pub fn position(index: i64, size: usize) -> Result<usize> {
     match usize::try_from(if index < 0 { index + size as i64 } else { index }) {
         Ok(position) if position < size => Ok(position),
         _ => refuse!("index", "index {index} is out of range for an axis of size {size}"),
@@ -31,7 +31,7 @@ pub fn position(index: i64, size: usize) -> Result<usize, Error> {
 }
 
 /// The row-major position of `coordinates` among `sizes`.
-pub(crate) fn flat_position(coordinates: &[i64], sizes: &[usize]) -> Result<usize, Error> {
+pub(crate) fn flat_position(coordinates: &[i64], sizes: &[usize]) -> Result<usize> {
     let mut axes = coordinates.iter().zip(sizes);
     axes.try_fold(0, |flat, (&index, &size)| Ok(flat * size + position(index, size)?))
 }
@@ -49,12 +49,7 @@ pub enum Gather {
 
 impl Gather {
     /// `output` is not empty.
-    pub fn compute(
-        self,
-        data: DynView<'_>,
-        indices: DynView<'_>,
-        output: DynViewMut<'_>,
-    ) -> Result<(), Error> {
+    pub fn compute(self, data: DynView, indices: DynView, output: DynViewMut) -> Result<()> {
         let shapes = [data.shape(), indices.shape()];
         with_element_type!(data.element_type(), T => {
             self.pick::<T>(shapes, elements(&data)?, elements(&indices)?, elements_mut(output)?)
@@ -67,7 +62,7 @@ impl Gather {
         data: &[T],
         indices: &[i64],
         output: &mut [T],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         match self {
             Self::Slices(axis) => {
                 let (size, inner) = (shape[axis], product(&shape[axis + 1..]));
@@ -107,12 +102,7 @@ impl Gather {
 }
 
 /// Keeps what is on and above a diagonal of each matrix, or on and below it, with zeros elsewhere.
-pub fn triangle(
-    upper: bool,
-    diagonal: i64,
-    input: DynView<'_>,
-    output: DynViewMut<'_>,
-) -> Result<(), Error> {
+pub fn triangle(upper: bool, diagonal: i64, input: DynView, output: DynViewMut) -> Result<()> {
     let &[.., rows, columns] = input.shape() else { refuse!("triangle", "it needs matrices") };
     with_element_type!(input.element_type(), T => {
         let result = elements_mut::<T>(output)?;

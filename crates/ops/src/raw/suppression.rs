@@ -56,10 +56,7 @@ impl Rectangle {
             (low.max(other_low), high.min(other_high))
         };
         let intersection = Self([shared(0), shared(1)]).area();
-        if intersection > 0.0 {
-            intersection / (self.area() + other.area() - intersection)
-        } else {
-            0.0
-        }
+        let union = self.area() + other.area() - intersection;
+        if intersection > 0.0 { intersection / union } else { 0.0 }
     }
 }

@@ -4,9 +4,9 @@ use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{DynView, DynViewMut};
 use num_traits::AsPrimitive;
 
+use super::gather::{elements, elements_mut, flat_position, product};
 use crate::Reduction;
-use crate::error::{Error, refuse};
-use crate::gather::{elements, elements_mut, flat_position, product};
+use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, with_number};
 
 /// `data` with the slices at the coordinates in `indices` replaced by `updates`, or combined with
@@ -15,7 +15,7 @@ pub fn scatter(
     reduction: Option<Reduction>,
     [data, indices, updates]: [DynView<'_>; 3],
     output: DynViewMut<'_>,
-) -> Result<(), Error> {
+) -> Result<()> {
     let (shape, picks, of) = (data.shape(), indices.shape(), data.element_type());
     let (depth, count) = (picks[picks.len() - 1], product(&picks[..picks.len() - 1]));
     let (len, indices) = (product(&shape[depth..]), elements::<i64>(&indices)?);
@@ -39,15 +39,11 @@ struct Job<'a> {
     updates: &'a DynView<'a>,
     /// The length of one update, and where in the data each starts.
     len: usize,
-    starts: &'a mut dyn Iterator<Item = Result<usize, Error>>,
+    starts: &'a mut dyn Iterator<Item = Result<usize>>,
 }
 
 impl Job<'_> {
-    fn combine<T: Element>(
-        self,
-        output: DynViewMut<'_>,
-        combine: fn(T, T) -> T,
-    ) -> Result<(), Error> {
+    fn combine<T: Element>(self, output: DynViewMut<'_>, combine: fn(T, T) -> T) -> Result<()> {
         let result = elements_mut::<T>(output)?;
         result.copy_from_slice(elements(self.data)?);
         let updates = elements::<T>(self.updates)?.chunks_exact(self.len);
@@ -58,12 +54,9 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn average<T: Arithmetic + AsPrimitive<f64>>(
-        self,
-        output: DynViewMut<'_>,
-    ) -> Result<(), Error> {
+    fn average<T: Arithmetic + AsPrimitive<f64>>(self, output: DynViewMut<'_>) -> Result<()> {
         let pairs = self.starts.enumerate().map(|(update, start)| Ok((start?, update * self.len)));
-        let mut pairs = pairs.collect::<Result<Vec<_>, Error>>()?;
+        let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
         pairs.sort_unstable();
         let (result, updates) = (elements_mut::<T>(output)?, elements::<T>(self.updates)?);
         result.copy_from_slice(elements(self.data)?);

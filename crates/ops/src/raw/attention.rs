@@ -4,7 +4,7 @@ use bandwise_simd::math::exp_of_negative;
 use bandwise_simd::{F32x16, Kernel, LANES, Simd, Vector};
 use bandwise_view::{View, ViewMut};
 
-use crate::Error;
+use crate::Result;
 
 /// The rows that go through each pass together. One transpose then folds the lanes of them all,
 /// in an order that is the same on every instruction set.
@@ -25,7 +25,7 @@ pub struct AttentionWeights<'a> {
 }
 
 impl Kernel for AttentionWeights<'_> {
-    type Output = Result<(), Error>;
+    type Output = Result<()>;
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Self::Output {
@@ -43,9 +43,8 @@ impl Kernel for AttentionWeights<'_> {
         for (index, group) in scores.chunks_mut(ATTENTION_ROWS * stride).enumerate() {
             if let Some(mask) = mask.as_ref().filter(|_| varies || index == 0) {
                 let count = group.len().min(mask_rows.len()) / stride;
-                let from = mask
-                    .clone()
-                    .narrow(0, index * ATTENTION_ROWS..index * ATTENTION_ROWS + count)?;
+                let first = index * ATTENTION_ROWS;
+                let from = mask.clone().narrow(0, first..first + count)?;
                 let to = ViewMut::from_slice(&mut mask_rows[..count * stride], &[count, stride])?;
                 crate::copy(simd.isa(), from, to.narrow(1, 0..len)?)?;
             }

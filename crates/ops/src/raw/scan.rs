@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 
 use bandwise_view::{DynView, DynViewMut};
 
-use crate::error::Error;
-use crate::gather::{elements, elements_mut, product};
+use super::gather::{elements, elements_mut, product};
+use crate::error::Result;
 use crate::number::{Arithmetic, with_number};
 
 /// A running sum.
@@ -19,7 +19,7 @@ pub struct CumulativeSum {
 }
 
 impl CumulativeSum {
-    pub fn compute(self, input: DynView<'_>, output: DynViewMut<'_>) -> Result<(), Error> {
+    pub fn compute(self, input: DynView<'_>, output: DynViewMut<'_>) -> Result<()> {
         with_number!(input.element_type(), T => self.sum::<T>(input.shape(), elements(&input)?, elements_mut(output)?));
         Ok(())
     }
@@ -27,9 +27,8 @@ impl CumulativeSum {
     fn sum<T: Arithmetic>(self, shape: &[usize], input: &[T], output: &mut [T]) {
         let (size, inner) = (shape[self.axis], product(&shape[self.axis + 1..]));
         let start = |turn: usize| inner * if self.reverse { size - 1 - turn } else { turn };
-        for (sums, values) in
-            output.chunks_exact_mut(size * inner).zip(input.chunks_exact(size * inner))
-        {
+        let plane = size * inner;
+        for (sums, values) in output.chunks_exact_mut(plane).zip(input.chunks_exact(plane)) {
             match self.exclusive {
                 true => sums[start(0)..][..inner].fill(T::ZERO),
                 false => sums[start(0)..][..inner].copy_from_slice(&values[start(0)..][..inner]),
@@ -58,7 +57,7 @@ impl TopK {
         input: DynView<'_>,
         [values, positions]: [DynViewMut<'_>; 2],
         order: &mut [u32],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let (size, k) = (input.shape()[self.axis], values.shape()[self.axis]);
         let (inner, order) = (product(&input.shape()[self.axis + 1..]), &mut order[..size]);
         let positions = elements_mut::<i64>(positions)?;
