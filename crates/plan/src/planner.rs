@@ -133,7 +133,9 @@ impl<'a> Planner<'a> {
 
         // Powers of two below the pool's size, then a few tiles for each worker.
         let doubling = |from: usize| successors(Some(from), |count| Some(count * 2));
-        let most = (workers * MAX_LEAVES_PER_WORKER).max(2 * fewest);
+        // Kernels prefetch weights within a leaf only, so a layer that streams them gets one leaf.
+        let each = if load.weight_bytes > load.bytes / 2.0 { 1 } else { MAX_LEAVES_PER_WORKER };
+        let most = (workers * each).max(2 * fewest);
         let some_workers = doubling(2).take_while(|&count| count < workers);
         let counts = some_workers.chain(doubling(workers).take_while(|&count| count <= most));
         // Planning takes time too, so counts that lose even when cutting is free are not priced.

@@ -33,8 +33,8 @@ pub(super) fn over(cx: &mut Lowering, reduction: Reduction, x: Id, axes: &[usize
     let mut axes = Shape::from(axes);
     axes.sort_unstable();
     let shape = with_ones(cx.shape_of(x), &axes);
-    let stage =
-        Reduce::new("Reduce", Fold::Values(kernel_reduction(reduction)), &axes, cx.net.shape(x));
+    let fold = Fold::Values(kernel_reduction(reduction));
+    let stage = Reduce::new("Reduce", fold, &axes, cx.net.shape(x));
     cx.emit(Operation::Reduce(stage.into()), &[x], &shape)
 }
 
@@ -74,10 +74,8 @@ pub(super) fn arg_extreme(cx: &mut Lowering, options: &op::ArgExtreme, largest: 
     if options.last {
         x = cx.slice(x, axis, (size - 1, -1, size))?;
     }
-    let (kind, fold) = match largest {
-        true => ("ArgMax", Fold::ArgMax(Tie::First)),
-        false => ("ArgMin", Fold::ArgMin(Tie::First)),
-    };
+    let kind = if largest { "ArgMax" } else { "ArgMin" };
+    let fold = if largest { Fold::ArgMax(Tie::First) } else { Fold::ArgMin(Tie::First) };
     let step = Operation::Reduce(Reduce::new(kind, fold, &[axis], &shape).into());
     let shape = with_ones(shape, &[axis]);
     let mut result = cx.emit_typed(step.into(), &[x], &[ElementType::I64], &shape)?[0];
