@@ -59,7 +59,7 @@ def race(bandwise: Path, folder: Path, threads: int, rounds: int) -> Result:
     runs = max(2, int(SECONDS_PER_SAMPLE * 1e3 / sample(bandwise, "onnxruntime", folder, threads, 1).run_ms))
     turns = [{engine: sample(bandwise, engine, folder, threads, runs) for engine in ENGINES} for _ in range(rounds)]
     medians = {engine: Figures(*map(median, zip(*(turn[engine] for turn in turns), strict=True))) for engine in ENGINES}
-    return Result(folder.name, threads, medians)
+    return Result(folder.name, threads, medians, [report.speed(turn) for turn in turns])
 
 
 def main() -> None:

@@ -16,14 +16,23 @@ class Figures(NamedTuple):
     peak_mib: float
 
 
+def speed(figures: dict[str, Figures], engine: str = "bandwise") -> float:
+    """The faster peer's time over this engine's."""
+    return min(figures[peer].run_ms for peer in PEERS) / figures[engine].run_ms
+
+
 class Result(NamedTuple):
     model: str
     threads: int
     figures: dict[str, Figures]
+    rounds: list[float]
+    """Bandwise's speed in each round."""
 
     def speed(self, engine: str = "bandwise") -> float:
-        """The faster peer's time over this engine's."""
-        return min(self.figures[peer].run_ms for peer in PEERS) / self.figures[engine].run_ms
+        return speed(self.figures, engine)
+
+    def spread(self) -> str:
+        return f"{min(self.rounds):.2f} to {max(self.rounds):.2f}"
 
 
 def table(headings: list[str], rows: list[list[str]]) -> str:
@@ -38,13 +47,15 @@ def markdown(results: list[Result]) -> str:
     def cells(result: Result, field: str, decimals: int) -> list[str]:
         return [f"{getattr(result.figures[engine], field):.{decimals}f}" for engine in ENGINES]
 
-    times = [[r.model, str(r.threads), *cells(r, "run_ms", 1), f"{r.speed():.2f}"] for r in results]
+    times = [[r.model, str(r.threads), *cells(r, "run_ms", 1), f"{r.speed():.2f}", r.spread()] for r in results]
     costs = [[r.model, str(r.threads), *cells(r, "peak_mib", 0), *cells(r, "load_ms", 0)] for r in results]
     speeds = [result.speed() for result in results]
+    rounds = [geometric_mean(turn) for turn in zip(*(result.rounds for result in results), strict=True)]
     peers = " and ".join(f"{name} {version(package)}" for package, name in PEERS.items())
     sections = (
-        table(["Model", "Threads", *headings("ms"), "× the faster peer"], times),
-        f"Against the faster of {peers}: geometric mean {geometric_mean(speeds):.2f}×, worst {min(speeds):.2f}×.",
+        table(["Model", "Threads", *headings("ms"), "× the faster peer", "Single rounds"], times),
+        f"Against the faster of {peers}: geometric mean {geometric_mean(speeds):.2f}× "
+        f"({min(rounds):.2f}× to {max(rounds):.2f}× in single rounds), worst {min(speeds):.2f}×.",
         table(["Model", "Threads", *headings("peak MiB"), *headings("load ms")], costs),
     )
     return "\n\n".join(sections)
