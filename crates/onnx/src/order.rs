@@ -14,12 +14,7 @@ enum Progress {
 
 /// The positions of the nodes. A file that is in order already keeps its order.
 pub(crate) fn sorted(graph: &GraphProto) -> Result<Vec<usize>> {
-    let mut given = HashSet::new();
-    for tensor in &graph.initializers {
-        if !given.insert(tensor.name.as_str()) {
-            invalid!("two initializers are named {:?}", tensor.name);
-        }
-    }
+    let mut given: HashSet<_> = graph.initializers.iter().map(|it| it.name.as_str()).collect();
     given.extend(graph.inputs.iter().map(|input| input.name.as_str()));
 
     let mut producers = HashMap::new();
