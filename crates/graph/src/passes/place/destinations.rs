@@ -8,14 +8,19 @@ use crate::error::Result;
 use crate::ir::{Id, Kind, Net, Node};
 
 /// For each value, the place that it should be written to, if that is not a slot of its own.
-/// `natural` holds the places that values would have otherwise.
+/// `natural` finds the places that values would have otherwise.
 pub(super) fn find(
     net: &Net,
     nodes: &[Cow<'_, Node>],
-    natural: &[Option<Place>],
+    natural: impl FnOnce() -> Result<Vec<Option<Place>>>,
     outputs: &[Place],
 ) -> Result<Vec<Option<Place>>> {
     let (producers, uses) = (net.producers(nodes), net.uses(nodes));
+    // Only concats and values with several readers ask.
+    let shares = |node: &Cow<Node>| node.alias().is_some() && uses[node.inputs[0]] > 1;
+    let asks = |node: &Cow<Node>| shares(node) || matches!(node.kind, Kind::Concat { .. });
+    let is_plain = net.outputs.iter().all(|&it| uses[it] == 1) && !nodes.iter().any(asks);
+    let natural = if is_plain { Vec::new() } else { natural()? };
     let mut destinations = vec![None; net.values.len()];
     let offer = |destinations: &mut [Option<Place>], value: Id, place: Place| {
         // Other readers would suffer from a layout that runs along another axis.

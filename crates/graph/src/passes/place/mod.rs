@@ -96,9 +96,8 @@ pub(crate) fn place(
     let inputs = outside(&net.inputs, inputs, Root::Input);
     let outputs = outside(&net.outputs, outputs, Root::Output);
 
-    let natural = Walk::through(net, nodes, &inputs, None)?.places;
-    let destinations = destinations::find(net, nodes, &natural, &outputs)?;
-    drop(natural);
+    let natural = || Walk::through(net, nodes, &inputs, None).map(|walk| walk.places);
+    let destinations = destinations::find(net, nodes, natural, &outputs)?;
     let mut walk = Walk::through(net, nodes, &inputs, Some(destinations))?;
     walk.deliver(&outputs);
 

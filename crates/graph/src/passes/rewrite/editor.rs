@@ -12,15 +12,16 @@ pub(super) struct Editor<'a> {
     uses: Vec<usize>,
 }
 
-/// Offers each node to the rules in turn, from the first node to the last.
-pub(super) fn sweep(net: &mut Net, rules: &[Rule]) {
-    let (producers, uses) = (net.producers(&net.nodes), net.uses(&net.nodes));
+/// Offers each node that is still read to each set of rules, from the first node to the last.
+pub(super) fn sweep(net: &mut Net, sets: &[&[Rule]]) {
+    let (producers, uses, count) =
+        (net.producers(&net.nodes), net.uses(&net.nodes), net.nodes.len());
     let mut editor = Editor { net, producers, uses };
-    for position in 0..editor.net.nodes.len() {
-        let node = editor.net.nodes[position].clone();
-        if let Some(replacement) = rules.iter().find_map(|rule| rule(&mut editor, &node)) {
-            editor.replace(position, replacement);
-        }
+    for (rules, position) in sets.iter().flat_map(|it| (0..count).map(move |at| (it, at))) {
+        let node = &editor.net.nodes[position];
+        let Some(node) = (editor.uses[node.outputs[0]] > 0).then(|| node.clone()) else { continue };
+        let replacement = rules.iter().find_map(|rule| rule(&mut editor, &node));
+        replacement.into_iter().for_each(|it| editor.replace(position, it));
     }
     net.prune();
 }

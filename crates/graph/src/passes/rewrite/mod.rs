@@ -22,18 +22,18 @@ use bandwise_tensor::Tensor;
 use bandwise_tensor::stages::*;
 use smallvec::{SmallVec, smallvec};
 
-use self::editor::{Editor, sweep};
+use self::editor::{Editor, Rule, sweep};
 use self::terms::{Product, activation_of, both_ways, is_near, operands};
 use crate::ir::{Alias, Id, Ids, Info, Kind, Net, Node, Operation, Order, Shape, Traits};
 
 pub(crate) fn rewrite(net: &mut Net, workers: usize) {
-    sweep(net, &[views::transpose_of_merged_batch, views::softmax_of_flattened]);
-    sweep(net, &[activations::recognise, layer_norm::recognise]);
-    sweep(net, &[attention::recognise, layer_norm::absorb_affine, fuse::padding]);
-    sweep(net, &[fuse::activation, fuse::addend]);
+    let views: &[Rule] = &[views::transpose_of_merged_batch, views::softmax_of_flattened];
+    let functions: &[Rule] = &[activations::recognise, layer_norm::recognise];
+    let layers: &[Rule] = &[attention::recognise, layer_norm::absorb_affine, fuse::padding];
+    sweep(net, &[views, functions, layers, &[fuse::activation, fuse::addend]]);
     narrow::narrow(net);
     elementwise::fuse(net);
-    sweep(net, &[elementwise::join_parts]);
+    sweep(net, &[&[elementwise::join_parts]]);
     if workers > 1 {
         reductions::split(net);
     }
