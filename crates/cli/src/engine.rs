@@ -4,18 +4,19 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bandwise::graph::{Model, Options};
+use bandwise::Isa;
+use bandwise::graph::{Graph, Model, Options};
+use bandwise::onnx::ReadOptions;
 use bandwise::plan::Prices;
-use bandwise::{Isa, Load};
 use clap::{Args, value_parser};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Result, size};
+use crate::{Result, size, tensor_file};
 
 const MAX_PRICES_BYTES: u64 = 1 << 20;
 
 #[derive(Args)]
-#[command(next_help_heading = "How to run (only --no-winograd changes a bit of the results)")]
+#[command(next_help_heading = "How to run")]
 pub(crate) struct Engine {
     /// The number of threads [default: one for each logical CPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
@@ -25,8 +26,7 @@ pub(crate) struct Engine {
     #[arg(long, default_value_t = Isa::best())]
     pub(crate) isa: Isa,
 
-    /// The most memory for intermediate results, as in 96MiB. Weights, inputs, outputs,
-    /// folded constants and resize tables are extra
+    /// The most memory that a run takes besides its weights, inputs and outputs, as in 96MiB
     #[arg(long, value_name = "SIZE", value_parser = size::parse)]
     memory_limit: Option<usize>,
 
@@ -46,6 +46,18 @@ pub(crate) struct Engine {
     /// or huge value reaches an output that does not read it
     #[arg(long)]
     no_winograd: bool,
+
+    /// The seed of random operators
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// Compute this value in place of the model's outputs; may be an inner one, and may be repeated
+    #[arg(long, value_name = "NAME")]
+    compute: Vec<String>,
+
+    /// A tensor file whose tensors replace the weights of the same names
+    #[arg(long, value_name = "FILE")]
+    weights: Option<PathBuf>,
 }
 
 impl Engine {
@@ -55,8 +67,11 @@ impl Engine {
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
-        let mut options =
-            Options::new().isa(self.isa).layerwise(self.layerwise).winograd(!self.no_winograd);
+        let mut options = Options::new()
+            .isa(self.isa)
+            .layerwise(self.layerwise)
+            .winograd(!self.no_winograd)
+            .seed(self.seed);
         if let Some(bytes) = self.memory_limit {
             options = options.memory_limit(bytes);
         }
@@ -67,7 +82,23 @@ impl Engine {
             let prices = read_prices(path).map_err(|cause| format!("{}: {cause}", path.display()));
             options = options.prices(prices?);
         }
-        Ok(Model::load_with(path, options)?)
+        Model::new(self.read(path)?, options)
+            .map_err(|cause| format!("{}: {cause}", path.display()).into())
+    }
+
+    fn read(&self, path: &Path) -> Result<Graph> {
+        let mut options = ReadOptions::new();
+        if !self.compute.is_empty() {
+            options = options.outputs(&self.compute);
+        }
+        if let Some(path) = &self.weights {
+            let mut file = tensor_file::open(path)?;
+            for name in Vec::from_iter(file.entries().iter().map(|entry| entry.name().to_owned())) {
+                let tensor = file.read(&name)?;
+                options = options.weight(name, tensor);
+            }
+        }
+        Ok(options.read(path)?)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::table::Align::{Left, Right};
 use crate::table::{printable, table};
 use crate::{Result, tensor_file};
 
-/// Show a model's inputs, outputs and work, or the tensors of a file
+/// Show a model's inputs, outputs, metadata and work, or the tensors of a file
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
@@ -48,6 +48,9 @@ impl Inspect {
             for port in ports {
                 writeln!(text, "{side:10} {}", printable(&port.to_string()))?;
             }
+        }
+        for (key, value) in model.metadata() {
+            writeln!(text, "Metadata   {}: {}", printable(key), printable(value))?;
         }
         writeln!(text, "Weights    {}\n", bytes(model.weight_bytes()))?;
         match self.describe_run(&model) {

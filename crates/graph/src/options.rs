@@ -6,8 +6,8 @@ use bandwise_tensor::Executor;
 
 use crate::error::{Error, Result};
 
-/// The options of a [`Model`](crate::Model). Only [`winograd`](Self::winograd) changes any bit of
-/// a result.
+/// The options of a [`Model`](crate::Model). Only [`winograd`](Self::winograd) and
+/// [`seed`](Self::seed) change any bit of a result.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
@@ -17,6 +17,7 @@ pub struct Options {
     pub(crate) memory_limit: Option<usize>,
     pub(crate) layerwise: bool,
     pub(crate) band_rows: Option<usize>,
+    pub(crate) seed: u64,
 }
 
 impl Default for Options {
@@ -28,6 +29,7 @@ impl Default for Options {
             memory_limit: None,
             layerwise: false,
             band_rows: None,
+            seed: 0,
         }
     }
 }
@@ -57,14 +59,21 @@ impl Options {
         Self { winograd, ..self }
     }
 
-    /// Limits the workspace of each run, which holds its intermediate results. Shapes for which no
-    /// plan keeps within it are refused when they are compiled, with [`Error::MemoryLimit`].
+    /// Chooses the numbers that random operators give; 0 by default. Runs with the same seed give the
+    /// same numbers, so give each its own with [`RunOptions::seed`](crate::RunOptions::seed).
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Limits the memory of each run: its intermediate results, and the constants and tables that
+    /// are made for its shapes. Shapes for which no plan keeps within it are refused when they are
+    /// compiled, with [`Error::MemoryLimit`].
     ///
-    /// What follows a shape that depends on data is compiled in the middle of a run. It is never
-    /// refused: if it cannot meet the limit, it takes its leanest plan.
+    /// A loop's body, and what follows a shape that depends on data, are compiled in the middle of a
+    /// run. They are never refused: if they cannot meet the limit, they take their leanest plans.
     ///
-    /// Outside the limit are the weights, inputs and outputs, the plan with its folded constants
-    /// and resize tables, and the values that are handed across such a shape.
+    /// Outside the limit are the weights, inputs and outputs, and the values that are handed across
+    /// such a shape or from trip to trip.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }

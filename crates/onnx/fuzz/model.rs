@@ -4,9 +4,10 @@
 #![no_main]
 
 use std::error::Error;
-use std::time::Duration;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
-use bandwise_graph::{Dim, Model, Options, Port};
+use bandwise_graph::{Dim, Model, Options, Port, RunOptions};
 use bandwise_onnx::Load;
 use bandwise_tensor::AnyTensor;
 
@@ -34,7 +35,13 @@ fn load_and_run(bytes: &[u8]) -> Result<(), Box<dyn Error>> {
         elements.step_by(step).zip(bytes.iter().rev()).for_each(|(to, from)| *to = from % 5);
         inputs.push((port.name(), tensor));
     }
-    model.run(inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+    // A loop need not end, and the plan does not price what follows a shape that depends on data.
+    let start = Instant::now();
+    let options = RunOptions::new().progress(|_| match start.elapsed() < 20 * MAX_TIME {
+        true => ControlFlow::Continue(()),
+        false => ControlFlow::Break(()),
+    });
+    model.run_with(inputs.iter().map(|(name, tensor)| (name, tensor)), &options)?;
     Ok(())
 }
 

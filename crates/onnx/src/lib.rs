@@ -7,6 +7,7 @@
 //!   in one message. Nodes that no output needs are dropped first. No attribute is silently
 //!   ignored, but for those that ONNX leaves to tools, whose names start with two underscores.
 //! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
+//! - [`ReadOptions`] chooses other outputs, and replaces weights.
 //! - External data is read only from within the model's folder.
 //! - Half-precision models are computed in `f32`. Their inputs and outputs keep their types.
 //!
@@ -27,6 +28,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod body;
 mod error;
 mod external;
 mod functions;
@@ -45,4 +47,4 @@ mod weights;
 mod wire;
 
 pub use error::{Error, ErrorKind};
-pub use load::{Load, from_bytes, read};
+pub use load::{Load, ReadOptions, from_bytes, read};

@@ -1,23 +1,78 @@
 //! The ways in: from a path or from bytes, to a graph or to a model.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use bandwise_graph::{Graph, Model, Options};
+use bandwise_tensor::AnyTensor;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::external::Folder;
 use crate::import::import;
 use crate::source::Source;
 
+/// What to take from a file, and what to change on the way.
+///
+/// ```no_run
+/// use bandwise_graph::{Model, Options};
+/// use bandwise_onnx::ReadOptions;
+/// use bandwise_tensor::Tensor;
+///
+/// let options = ReadOptions::new().outputs(["features"]).weight("head.bias", Tensor::<f32>::zeros(&[80])?);
+/// let model = Model::new(options.read("detector.onnx")?, Options::new())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ReadOptions {
+    pub(crate) outputs: Option<Vec<String>>,
+    pub(crate) weights: HashMap<String, AnyTensor>,
+}
+
+impl ReadOptions {
+    /// The model as it is.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Computes these values in place of the model's outputs. Any node's result will do, outside
+    /// subgraphs. The nodes and inputs that they do not need are dropped, and need no support.
+    pub fn outputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Replaces an initializer, or the tensor of a Constant node, by one of the same type and shape.
+    pub fn weight(mut self, name: impl Into<String>, tensor: impl Into<AnyTensor>) -> Self {
+        self.weights.insert(name.into(), tensor.into());
+        self
+    }
+
+    /// As [`read`], with these options.
+    ///
+    /// # Errors
+    /// As [`read`], and if the model lacks one of the names, or a replacement does not fit.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Graph, Error> {
+        fn read(path: &Path, options: &ReadOptions) -> Result<Graph> {
+            import(&Source::open(path)?, Some(&Folder::of(path)?), options)
+        }
+        read(path.as_ref(), self).map_err(|cause| cause.at(Some(path.as_ref())))
+    }
+
+    /// As [`from_bytes`], with these options.
+    ///
+    /// # Errors
+    /// As [`read`](Self::read), and if the model has external data.
+    pub fn read_bytes(&self, bytes: &[u8]) -> Result<Graph, Error> {
+        import(&Source::Bytes(bytes), None, self).map_err(|cause| cause.at(None))
+    }
+}
+
 /// Reads an ONNX file, and any external data from its folder, into a graph.
 ///
 /// # Errors
 /// If a file cannot be read, or the model is invalid, past a limit or not supported.
 pub fn read(path: impl AsRef<Path>) -> Result<Graph, Error> {
-    fn read(path: &Path) -> Result<Graph> {
-        import(&Source::open(path)?, Some(&Folder::of(path)?))
-    }
-    read(path.as_ref()).map_err(|cause| cause.at(Some(path.as_ref())))
+    ReadOptions::new().read(path)
 }
 
 /// Reads the bytes of an ONNX file into a graph.
@@ -25,7 +80,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Graph, Error> {
 /// # Errors
 /// As [`read`], and if the model has external data.
 pub fn from_bytes(bytes: &[u8]) -> Result<Graph, Error> {
-    import(&Source::Bytes(bytes), None).map_err(|cause| cause.at(None))
+    ReadOptions::new().read_bytes(bytes)
 }
 
 mod sealed {

@@ -4,9 +4,9 @@ use std::fmt::Display;
 
 use bandwise_storage::ElementType;
 
+use crate::body::{Body, Translation};
 use crate::error::{Result, invalid};
-use crate::lacks::Lacks;
-use crate::proto::{AttributeValue, NodeProto, TensorProto};
+use crate::proto::{AttributeValue, GraphProto, NodeProto, TensorProto};
 use crate::types;
 
 /// Reading an attribute takes it. Whatever is left over is reported as unsupported, so that no
@@ -14,8 +14,7 @@ use crate::types;
 pub(crate) struct Node<'a> {
     pub(crate) opset: i64,
     pub(crate) proto: &'a mut NodeProto,
-    pub(crate) lacks: &'a mut Lacks,
-    pub(crate) tensors: &'a mut Vec<TensorProto>,
+    pub(crate) translation: &'a mut Translation,
 }
 
 /// Declares a method that takes an attribute of one kind, if it is there.
@@ -38,6 +37,18 @@ impl Node<'_> {
     getter!(ints, Ints, Vec<i64>, "a list of integers");
     getter!(floats, Floats, Vec<f32>, "a list of floats");
     getter!(tensor, Tensor, Box<TensorProto>, "a tensor");
+    getter!(texts, Texts, Vec<String>, "a list of strings");
+    getter!(graph, Graph, Box<GraphProto>, "a graph");
+
+    pub(crate) fn body(&mut self, name: &str) -> Result<Body> {
+        let graph = self.required(name, Self::graph)?;
+        Ok(Body::new(*graph, Some(self.opset), true, self.translation))
+    }
+
+    /// The element type that an attribute names, if it is there.
+    pub(crate) fn optional_type(&mut self, name: &str) -> Result<Option<ElementType>> {
+        Ok(self.optional_int(name)?.map(|code| self.element_type(code)))
+    }
 
     /// Fails with a message unless `get` finds the attribute.
     pub(crate) fn required<T>(
@@ -99,16 +110,16 @@ impl Node<'_> {
 
     pub(crate) fn element_type(&mut self, code: i64) -> ElementType {
         types::element_type(code).unwrap_or_else(|lack| {
-            self.lacks.add(lack, "node", &self.proto.name);
+            self.translation.lacks.add(lack, "node", &self.proto.name);
             ElementType::F32
         })
     }
 
     /// Asks for a tensor to be read with the weights, and returns its position among them.
     pub(crate) fn store(&mut self, mut tensor: TensorProto) -> usize {
-        tensor.name.clone_from(&self.proto.name);
-        self.tensors.push(tensor);
-        self.tensors.len() - 1
+        tensor.name.clone_from(self.proto.outputs.first().unwrap_or(&self.proto.name));
+        self.translation.tensors.push(tensor);
+        self.translation.tensors.len() - 1
     }
 
     /// Whether any output but the first has a name.
@@ -117,7 +128,11 @@ impl Node<'_> {
     }
 
     pub(crate) fn lack(&mut self, feature: impl Display) {
-        self.lacks.add(format!("{} with {feature}", self.proto.op_type), "node", &self.proto.name);
+        self.translation.lacks.add(
+            format!("{} with {feature}", self.proto.op_type),
+            "node",
+            &self.proto.name,
+        );
     }
 
     pub(crate) fn report_unread_attributes(mut self) {

@@ -12,10 +12,12 @@ enum Progress {
     Placed,
 }
 
-/// The positions of the nodes. A file that is in order already keeps its order.
-pub(crate) fn sorted(graph: &GraphProto) -> Result<Vec<usize>> {
-    let mut given: HashSet<_> = graph.initializers.iter().map(|it| it.name.as_str()).collect();
-    given.extend(graph.inputs.iter().map(|input| input.name.as_str()));
+/// The positions of the nodes. A file that is in order already keeps its order. A subgraph may
+/// read what it does not define.
+pub(crate) fn sorted(graph: &GraphProto, is_subgraph: bool) -> Result<Vec<usize>> {
+    let initializers = graph.initializers.iter().map(|tensor| tensor.name.as_str());
+    let given: HashSet<_> =
+        initializers.chain(graph.inputs.iter().map(|it| it.name.as_str())).collect();
 
     let mut producers = HashMap::new();
     for (position, node) in graph.nodes.iter().enumerate() {
@@ -36,7 +38,7 @@ pub(crate) fn sorted(graph: &GraphProto) -> Result<Vec<usize>> {
         }
         while let Some((position, input)) = open.pop() {
             let node = &graph.nodes[position];
-            let Some(name) = node.inputs.get(input) else {
+            let Some(name) = node.reads().nth(input) else {
                 progress[position] = Progress::Placed;
                 order.push(position);
                 continue;
@@ -48,7 +50,7 @@ pub(crate) fn sorted(graph: &GraphProto) -> Result<Vec<usize>> {
                 Some((_, Progress::Open)) => {
                     invalid!("the graph has a cycle through node {:?} and {name:?}", node.name)
                 }
-                None if !name.is_empty() && !given.contains(name.as_str()) => {
+                None if !is_subgraph && !name.is_empty() && !given.contains(name.as_str()) => {
                     invalid!("node {:?} reads {name:?}, which nothing defines", node.name)
                 }
                 _ => {}

@@ -7,12 +7,15 @@ use crate::source::{Source, Span};
 use crate::wire::{Field, Reader};
 
 const MAX_RANK: usize = 64;
+/// The most subgraphs that may lie inside each other.
+pub(crate) const MAX_NESTING: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct ModelProto {
     pub(crate) opsets: Vec<Opset>,
     pub(crate) graph: Option<GraphProto>,
     pub(crate) functions: Vec<FunctionProto>,
+    pub(crate) metadata: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -21,12 +24,19 @@ pub(crate) struct Opset {
     pub(crate) version: i64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct GraphProto {
     pub(crate) nodes: Vec<NodeProto>,
     pub(crate) initializers: Vec<TensorProto>,
     pub(crate) inputs: Vec<ValueInfo>,
     pub(crate) outputs: Vec<ValueInfo>,
+}
+
+impl GraphProto {
+    /// The names that its nodes and its outputs read.
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
+        self.nodes.iter().flat_map(NodeProto::reads).chain(self.outputs.iter().map(|it| &it.name))
+    }
 }
 
 #[derive(Default)]
@@ -53,6 +63,21 @@ pub(crate) struct NodeProto {
     pub(crate) attributes: Vec<Attribute>,
     /// The version of the standard operators that it follows, if it came from a function.
     pub(crate) opset: Option<i64>,
+    /// The outer values that its subgraphs read, once it is pruned.
+    pub(crate) captures: Vec<String>,
+}
+
+impl NodeProto {
+    pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
+        self.inputs.iter().chain(&self.captures)
+    }
+
+    pub(crate) fn subgraphs(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+        self.attributes.iter_mut().filter_map(|attribute| match &mut attribute.value {
+            AttributeValue::Graph(graph) => Some(&mut **graph),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -69,9 +94,11 @@ pub(crate) enum AttributeValue {
     Tensor(Box<TensorProto>),
     Floats(Vec<f32>),
     Ints(Vec<i64>),
+    Texts(Vec<String>),
+    Graph(Box<GraphProto>),
     /// The value of an attribute of the enclosing function.
     Reference(String),
-    /// A graph, a type, or a list that no supported operator takes.
+    /// A type, or a list that no supported operator takes.
     Other,
 }
 
@@ -102,7 +129,7 @@ impl Default for Data {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ValueInfo {
     pub(crate) name: String,
     /// Zero if none is declared.
@@ -118,6 +145,7 @@ pub(crate) fn model(source: &Source) -> Result<ModelProto> {
     Reader::new(source).fields(whole, |reader, number, field| match number {
         7 => graph(reader, field, model.graph.get_or_insert_default()),
         8 => reader.push_with(&mut model.opsets, field, opset),
+        14 => reader.push_with(&mut model.metadata, field, metadata),
         25 => reader.push_with(&mut model.functions, field, function),
         _ => Ok(()),
     })?;
@@ -148,6 +176,18 @@ fn graph(reader: &mut Reader, message: Field, graph: &mut GraphProto) -> Result<
         15 => reader.push_with(&mut graph.initializers, field, sparse_tensor),
         _ => Ok(()),
     })
+}
+
+fn subgraph(reader: &mut Reader, message: Field) -> Result<AttributeValue> {
+    if reader.nesting == MAX_NESTING {
+        invalid!("its subgraphs nest more than {MAX_NESTING} deep");
+    }
+    let mut inner = Box::default();
+    reader.keep(size_of::<GraphProto>() as u64)?;
+    reader.nesting += 1;
+    graph(reader, message, &mut inner)?;
+    reader.nesting -= 1;
+    Ok(AttributeValue::Graph(inner))
 }
 
 fn function(reader: &mut Reader, message: Field) -> Result<FunctionProto> {
@@ -190,6 +230,7 @@ fn attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
     // A value that equals its type's default may be left out of the file.
     let (mut name, mut reference, mut kind) = (String::new(), String::new(), 0);
     let (mut float, mut int, mut floats, mut ints) = (0.0, 0, Vec::new(), Vec::new());
+    let mut texts = Vec::new();
     let [mut text, mut content] = [Field::Bytes(Span::default()); 2];
     reader.fields(message, |reader, number, field| {
         match number {
@@ -197,7 +238,8 @@ fn attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
             2 => float = field.float()?,
             3 => int = field.int()?,
             4 => text = field,
-            5 | 22 => content = field,
+            5 | 6 | 22 => content = field,
+            9 => reader.push_with(&mut texts, field, Reader::lossy_text)?,
             7 => reader.push_floats(&mut floats, field)?,
             8 => reader.push_ints(&mut ints, field)?,
             20 => kind = field.int()?,
@@ -213,8 +255,10 @@ fn attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
         // Custom operators keep arbitrary bytes here, and should be refused by name.
         3 => reader.text(text).map_or(AttributeValue::Other, AttributeValue::Text),
         4 => AttributeValue::Tensor(Box::new(tensor(reader, content)?)),
+        5 => subgraph(reader, content)?,
         6 => AttributeValue::Floats(floats),
         7 => AttributeValue::Ints(ints),
+        8 => AttributeValue::Texts(texts),
         11 => AttributeValue::Tensor(Box::new(sparse_tensor(reader, content)?)),
         _ => AttributeValue::Other,
     };
@@ -267,10 +311,23 @@ fn shape(name: &str, dims: &[i64]) -> Result<Vec<usize>> {
 }
 
 fn key_and_value(reader: &mut Reader, message: Field) -> Result<(String, String)> {
+    pair(reader, message, Reader::text)
+}
+
+/// No model is refused for what its author has attached.
+fn metadata(reader: &mut Reader, message: Field) -> Result<(String, String)> {
+    pair(reader, message, Reader::lossy_text)
+}
+
+fn pair<'a>(
+    reader: &mut Reader<'a>,
+    message: Field,
+    text: fn(&mut Reader<'a>, Field) -> Result<String>,
+) -> Result<(String, String)> {
     let mut pair = (String::new(), String::new());
     reader.fields(message, |reader, number, field| match number {
-        1 => reader.text(field).map(|key| pair.0 = key),
-        2 => reader.text(field).map(|value| pair.1 = value),
+        1 => text(reader, field).map(|key| pair.0 = key),
+        2 => text(reader, field).map(|value| pair.1 = value),
         _ => Ok(()),
     })?;
     Ok(pair)

@@ -1,14 +1,16 @@
 //! Drops what no output depends on, so that it needs no support and its weights are not read.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::proto::GraphProto;
 
-/// Drops the nodes that no output needs, and the names of outputs that no remaining node reads.
-///
-/// What only a subgraph reads goes too, since subgraphs are not read. A model that needs one is
-/// refused anyway.
+/// Drops the nodes that no output needs, and the names of outputs that no remaining node reads. It
+/// also finds what each node's subgraphs capture.
 pub(crate) fn prune(graph: &mut GraphProto) {
+    for node in &mut graph.nodes {
+        let captures: BTreeSet<_> = node.subgraphs().flat_map(captures).collect();
+        node.captures = captures.into_iter().collect();
+    }
     // A name with two definitions keeps both, for the ordering to refuse.
     let mut producers: HashMap<&str, Vec<[usize; 2]>> = HashMap::new();
     for (position, node) in graph.nodes.iter().enumerate() {
@@ -21,7 +23,7 @@ pub(crate) fn prune(graph: &mut GraphProto) {
     while let Some(name) = wanted.pop() {
         for [position, _] in producers.remove(name.as_str()).unwrap_or_default() {
             if !std::mem::replace(&mut needed[position], true) {
-                wanted.extend(&graph.nodes[position].inputs);
+                wanted.extend(graph.nodes[position].reads());
             }
         }
     }
@@ -36,4 +38,13 @@ pub(crate) fn prune(graph: &mut GraphProto) {
     let mut needed = needed.into_iter();
     graph.nodes.retain(|_| needed.next() == Some(true));
     graph.nodes.shrink_to_fit();
+}
+
+/// Prunes a subgraph, and lists what it reads but does not define.
+fn captures(graph: &mut GraphProto) -> Vec<String> {
+    prune(graph);
+    let given =
+        graph.inputs.iter().map(|it| &it.name).chain(graph.initializers.iter().map(|it| &it.name));
+    let own: HashSet<_> = graph.nodes.iter().flat_map(|node| &node.outputs).chain(given).collect();
+    graph.reads().filter(|name| !name.is_empty() && !own.contains(name)).cloned().collect()
 }

@@ -1,21 +1,49 @@
 //! The place in the graph where one ONNX node becomes one or more operations.
 
+use std::collections::HashMap;
+
+use bandwise_graph::op::{Reduce, Reduction};
 use bandwise_graph::{Graph, Op, Value};
 use bandwise_storage::{Element, ElementType};
-use bandwise_tensor::Tensor;
+use bandwise_tensor::{AnyTensor, Tensor};
 
 use crate::error::{Result, invalid};
 
 /// How to add a node, worked out from its attributes before any weight is read.
 pub(crate) type Recipe = Box<dyn FnOnce(&mut Site) -> Outputs>;
-type Outputs = Result<Vec<Value>>;
+pub(crate) type Outputs = Result<Vec<Value>>;
+
+/// A graph or a subgraph in the making.
+#[derive(Default)]
+pub(crate) struct Scope {
+    pub(crate) graph: Graph,
+    names: HashMap<String, Value>,
+    sequences: HashMap<Value, Value>,
+}
+
+impl Scope {
+    pub(crate) fn site<'a>(
+        &'a mut self,
+        name: &'a str,
+        stored: &'a [AnyTensor],
+        captures: &'a [String],
+    ) -> Site<'a> {
+        let Self { graph, names, sequences } = self;
+        Site { graph, names, sequences, stored, name, inputs: Vec::new(), captures }
+    }
+}
 
 pub(crate) struct Site<'a> {
     pub(crate) graph: &'a mut Graph,
+    pub(crate) names: &'a mut HashMap<String, Value>,
+    /// A sequence goes by the value of its elements. This gives that of its shapes.
+    pub(crate) sequences: &'a mut HashMap<Value, Value>,
+    /// The tensors that were read, by the positions that `Node::store` gave.
+    pub(crate) stored: &'a [AnyTensor],
     pub(crate) name: &'a str,
     pub(crate) inputs: Vec<Option<Value>>,
-    /// The tensors that were read, by the positions that `Node::store` gave.
-    pub(crate) stored: &'a [Value],
+    /// The outer values that the node's subgraphs read.
+    pub(crate) captures: &'a [String],
 }
 
 pub(crate) fn recipe(steps: impl FnOnce(&mut Site) -> Outputs + 'static) -> Result<Recipe> {
@@ -27,6 +55,13 @@ pub(crate) fn with_inputs<const N: usize>(
     steps: impl FnOnce(&mut Site, [Value; N]) -> Result<Value> + 'static,
 ) -> Result<Recipe> {
     recipe(|site| site.exactly().and_then(|inputs| Ok(vec![steps(site, inputs)?])))
+}
+
+/// As [`with_inputs`], for arithmetic with constants, which halves must not round.
+pub(crate) fn formula<const N: usize>(
+    steps: impl FnOnce(&mut Site, [Value; N]) -> Result<Value> + 'static,
+) -> Result<Recipe> {
+    recipe(|site| Ok(vec![site.widened(|site| steps(site, site.exactly()?))?]))
 }
 
 /// One operation on the node's own inputs.
@@ -48,6 +83,21 @@ pub(crate) fn with_lists<const N: usize>(op: Op, lists: [Option<Vec<i64>>; N]) -
 }
 
 impl Site<'_> {
+    /// The empty name stands for what is left out, so it never has a value.
+    pub(crate) fn named(&self, name: &str) -> Option<Value> {
+        self.names.get(name).copied().filter(|_| !name.is_empty())
+    }
+
+    pub(crate) fn stored(&mut self, position: usize) -> Value {
+        self.graph.constant(self.stored[position].clone())
+    }
+
+    /// All the inputs from `first` on, none of which may be left out.
+    pub(crate) fn inputs_from(&self, first: usize) -> Outputs {
+        let input = |at| self.input(at).map_or_else(|| invalid!("input {at} is missing"), Ok);
+        (first..self.inputs.len()).map(input).collect()
+    }
+
     pub(crate) fn input(&self, position: usize) -> Option<Value> {
         self.inputs.get(position).copied().flatten()
     }
@@ -73,13 +123,84 @@ impl Site<'_> {
         Ok(self.graph.node(self.name, op, inputs)?)
     }
 
-    pub(crate) fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
+    pub(crate) fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
         let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
-        Ok(self.apply_optional(op, &inputs)?[0])
+        Ok(self.apply_optional(op.into(), &inputs)?[0])
     }
 
     pub(crate) fn shape_of(&mut self, x: Value) -> Result<Value> {
         self.apply(Op::Shape { start: 0, end: isize::MAX }, &[x])
+    }
+
+    /// An operation on `x` and a number of its type.
+    pub(crate) fn by(&mut self, op: Op, x: Value, number: f32) -> Result<Value> {
+        let number = self.scalar_like(number, x)?;
+        self.apply(op, &[x, number])
+    }
+
+    /// An operation on `x` and a list of integers.
+    pub(crate) fn along(&mut self, op: Op, x: Value, list: &[i64]) -> Result<Value> {
+        let list = self.list(list)?;
+        self.apply(op, &[x, list])
+    }
+
+    /// `x + addend`, if there is one.
+    pub(crate) fn plus(&mut self, x: Value, addend: Option<Value>) -> Result<Value> {
+        addend.map_or(Ok(x), |addend| self.apply(Op::Add, &[x, addend]))
+    }
+
+    /// `x` where a mask holds, and a number elsewhere.
+    pub(crate) fn keep(&mut self, mask: Value, x: Value, otherwise: f32) -> Result<Value> {
+        let otherwise = self.scalar_like(otherwise, x)?;
+        self.apply(Op::Where, &[mask, x, otherwise])
+    }
+
+    pub(crate) fn reshape(&mut self, x: Value, shape: Value) -> Result<Value> {
+        self.apply(Op::Reshape { zero_copies: false }, &[x, shape])
+    }
+
+    pub(crate) fn vector(&mut self, x: Value) -> Result<Value> {
+        self.along(Op::Reshape { zero_copies: false }, x, &[-1])
+    }
+
+    /// A tensor of some shape, all of which is a number of the type of `like`.
+    pub(crate) fn full(&mut self, shape: Value, number: f32, like: Value) -> Result<Value> {
+        let number = self.scalar_like(number, like)?;
+        self.apply(Op::Expand, &[number, shape])
+    }
+
+    /// The size of one axis, as a vector.
+    pub(crate) fn size_of(&mut self, x: Value, axis: i64) -> Result<Value> {
+        let shape = self.shape_of(x)?;
+        self.along(Op::Gather { axis: 0 }, shape, &[axis])
+    }
+
+    pub(crate) fn rank_of(&mut self, x: Value) -> Result<Value> {
+        let shape = self.shape_of(x)?;
+        self.apply(Op::Size, &[shape])
+    }
+
+    /// The integers from `start` up to `end`.
+    pub(crate) fn range(&mut self, start: i64, end: Value) -> Result<Value> {
+        let bounds = [self.scalar(start)?, self.cast(end, ElementType::I64)?, self.scalar(1i64)?];
+        self.apply(Op::Range, &bounds)
+    }
+
+    /// The axes of `x` from `first` on.
+    pub(crate) fn axes_from(&mut self, x: Value, first: i64) -> Result<Value> {
+        let end = if first < 0 { self.scalar(0i64)? } else { self.rank_of(x)? };
+        self.range(first.max(-65), end)
+    }
+
+    /// Reduces over some axes, which stay.
+    pub(crate) fn reduce(&mut self, reduction: Reduction, x: Value, axes: Value) -> Result<Value> {
+        self.apply(Op::Reduce(reduction, Reduce::new().empty_means_none(true)), &[x, axes])
+    }
+
+    /// `x` with axes of size 1 at its end, until it has `rank` axes.
+    pub(crate) fn with_rank(&mut self, x: Value, own: i64, rank: Value) -> Result<Value> {
+        let axes = self.range(own, rank)?;
+        self.apply(Op::Unsqueeze, &[x, axes])
     }
 
     pub(crate) fn list<T: Element>(&mut self, values: &[T]) -> Result<Value> {

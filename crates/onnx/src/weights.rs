@@ -1,5 +1,7 @@
 //! Reads each tensor's elements from where they lie straight into the tensor.
 
+use std::collections::HashMap;
+
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 use rayon::prelude::*;
@@ -20,13 +22,24 @@ pub(crate) fn read_all(
     source: &Source,
     folder: Option<&Folder>,
     tensors: &[TensorProto],
+    replacements: &HashMap<String, AnyTensor>,
 ) -> Result<Vec<AnyTensor>> {
     let read = |tensor: &TensorProto| {
-        read(source, folder, tensor)
-            .map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
+        let found = replacements.get(&tensor.name).map(|new| replaced(tensor, new));
+        let found = found.unwrap_or_else(|| read(source, folder, tensor));
+        found.map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
     };
     // Collected twice, so that the error is that of the first bad tensor on any number of threads.
     tensors.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+}
+
+fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
+    let of = types::element_type(old.data_type).map_err(ErrorKind::Invalid)?;
+    let (found, shape) = (new.element_type(), new.shape());
+    if (found, shape) != (of, &old.shape[..]) {
+        invalid!("it is {of} {:?}, but its replacement is {found} {shape:?}", old.shape);
+    }
+    Ok(new.clone())
 }
 
 fn read(source: &Source, folder: Option<&Folder>, tensor: &TensorProto) -> Result<AnyTensor> {

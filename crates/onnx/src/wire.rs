@@ -24,6 +24,8 @@ pub(crate) struct Reader<'a> {
     window: Vec<u8>,
     window_start: u64,
     kept_bytes: usize,
+    /// How many subgraphs it is inside.
+    pub(crate) nesting: usize,
 }
 
 fn damaged<T>(cause: &str) -> Result<T> {
@@ -49,7 +51,7 @@ impl Field {
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(source: &'a Source<'a>) -> Self {
-        Self { source, window: Vec::new(), window_start: 0, kept_bytes: 0 }
+        Self { source, window: Vec::new(), window_start: 0, kept_bytes: 0, nesting: 0 }
     }
 
     /// Calls `visit` with the number and value of each field of a message.
@@ -111,11 +113,18 @@ impl<'a> Reader<'a> {
         self.push(list, item)
     }
 
-    pub(crate) fn text(&mut self, field: Field) -> Result<String> {
+    fn bytes(&mut self, field: Field) -> Result<Vec<u8>> {
         let span = field.span()?;
         self.keep(span.len)?;
-        let bytes = (span.start..span.start + span.len).map(|position| self.byte(position));
-        String::from_utf8(bytes.collect::<Result<_>>()?).or_else(|_| damaged("a name is not UTF-8"))
+        (span.start..span.start + span.len).map(|position| self.byte(position)).collect()
+    }
+
+    pub(crate) fn text(&mut self, field: Field) -> Result<String> {
+        String::from_utf8(self.bytes(field)?).or_else(|_| damaged("a name is not UTF-8"))
+    }
+
+    pub(crate) fn lossy_text(&mut self, field: Field) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(field)?).into_owned())
     }
 
     pub(crate) fn keep(&mut self, bytes: u64) -> Result<()> {

@@ -4,7 +4,7 @@ use bandwise_simd::{Isa, Mask, math};
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::Result;
+use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Operand, Output};
 use crate::zip::{Zip, vector_function};
@@ -33,6 +33,16 @@ pub enum Binary {
     Max,
     /// `left * right` if `left` is negative, else `left`: relu with a learnt slope.
     Prelu,
+    /// `left & right`, for integers.
+    BitAnd,
+    /// `left | right`, for integers.
+    BitOr,
+    /// `left ^ right`, for integers.
+    BitXor,
+    /// `left << right`, for integers. A negative count, or one past the width, shifts all bits out.
+    ShiftLeft,
+    /// `left >> right`, for integers, keeping the sign. Counts are as for a shift to the left.
+    ShiftRight,
 }
 
 /// Applies a function to each pair of elements, with both operands broadcast to the shape of
@@ -52,7 +62,7 @@ pub enum Binary {
 /// ```
 ///
 /// # Errors
-/// If an operand does not broadcast to the shape of `output`.
+/// If an operand does not broadcast to the shape of `output`, or the bits of floats are asked for.
 pub fn combine<'a, 'b, T: Number>(
     isa: Isa,
     function: Binary,
@@ -147,6 +157,22 @@ fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<(
         Binary::Prelu => {
             zip.elements::<false, T, T, T>(|x, slope| if x < T::ZERO { x.times(slope) } else { x })
         }
+        _ if T::TYPE.is_float() => refuse!("combine", "{function:?} is for integers"),
+        _ => {
+            zip.elements::<false, T, T, T>(|a, b| T::from_wide(bitwise(function, a.as_(), b.as_())))
+        }
+    }
+}
+
+#[inline(always)]
+fn bitwise(function: Binary, left: i128, right: i128) -> i128 {
+    let count = if (0..64).contains(&right) { right } else { 64 };
+    match function {
+        Binary::BitAnd => left & right,
+        Binary::BitOr => left | right,
+        Binary::ShiftLeft => left << count,
+        Binary::ShiftRight => left >> count,
+        _ => left ^ right,
     }
 }
 
@@ -172,5 +198,6 @@ fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
         Binary::Prelu => zip.vectors::<3>(vector_function!(|x, slope| {
             V::select(x.less(x.filled(0.0)), x * slope, x)
         })),
+        _ => refuse!("combine", "{function:?} is for integers"),
     }
 }

@@ -1,9 +1,12 @@
 //! Functions of one element.
 
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
 use bandwise_simd::{Activation, Isa, math};
 use bandwise_storage::{Element, ElementType};
 use bandwise_view::ViewMut;
 
+use crate::Elementary;
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Operand, Output};
@@ -31,18 +34,21 @@ pub enum Unary {
     Reciprocal,
     /// The square root, for floats.
     Sqrt,
-    /// `e^x`, for `f32`.
+    /// `e^x`, for floats.
     Exp,
-    /// The natural logarithm, for `f32`.
+    /// The natural logarithm, for floats.
     Log,
-    /// The error function, for `f32`.
+    /// The error function, for floats.
     Erf,
-    /// The sine, for `f32`.
+    /// The sine, for floats.
     Sin,
-    /// The cosine, for `f32`.
+    /// The cosine, for floats.
     Cos,
-    /// An activation, such as `tanh` or `sigmoid`, for `f32`. Relu is for every number.
+    /// An activation, such as `tanh` or `sigmoid`, for `f32`. Those two and gelu are for `f64` as well,
+    /// and relu is for every number.
     Activation(Activation),
+    /// One of the less common functions, for floats.
+    Elementary(Elementary),
 }
 
 impl From<Activation> for Unary {
@@ -87,10 +93,33 @@ fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
         (ElementType::F64, Unary::Round) => zip.elements::<true, _, _>(f64::round_ties_even),
         (ElementType::F64, Unary::Reciprocal) => zip.elements::<false, _, _>(f64::recip),
         (ElementType::F64, Unary::Sqrt) => zip.elements::<false, _, _>(f64::sqrt),
+        (ElementType::F64, _) => match of_f64(function) {
+            Some(function) => zip.elements::<false, f64, f64>(function),
+            None => map_number::<f64>(function, zip),
+        },
         (element, _) => {
             with_number!(element, f32 => map_f32(function, zip), T => map_number::<T>(function, zip))
         }
     }
+}
+
+fn of_f64(function: Unary) -> Option<fn(f64) -> f64> {
+    Some(match function {
+        Unary::Exp => libm::exp,
+        Unary::Log => libm::log,
+        Unary::Erf => libm::erf,
+        Unary::Sin => libm::sin,
+        Unary::Cos => libm::cos,
+        Unary::Activation(Activation::Tanh) => libm::tanh,
+        Unary::Activation(Activation::Sigmoid) => |x| 1.0 / (1.0 + libm::exp(-x)),
+        Unary::Activation(Activation::Gelu) => |x| 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
+        Unary::Activation(Activation::GeluTanh) => |x| {
+            let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x);
+            0.5 * x * (1.0 + libm::tanh(inner))
+        },
+        Unary::Elementary(function) => function.function(),
+        _ => return None,
+    })
 }
 
 fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
@@ -124,6 +153,10 @@ fn map_f32(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
         Unary::Erf => zip.vectors::<2>(vector_function!(|x| math::erf(x))),
         Unary::Sin => zip.vectors::<2>(vector_function!(|x| math::sin(x))),
         Unary::Cos => zip.vectors::<2>(vector_function!(|x| math::cos(x))),
+        Unary::Elementary(function) => {
+            let function = function.function();
+            zip.elements::<false, f32, f32>(|x| function(x.into()) as f32)
+        }
         Unary::Activation(activation) => zip.slices(|input, output| match input {
             Some(input) => activation.apply(isa, input, output),
             None => activation.apply_in_place(isa, output),

@@ -69,11 +69,13 @@ pub use eager::{
 };
 pub use error::Error;
 use error::Result;
-pub use executor::{Conv, Conv1d, Conv2d, Executor, Matmul, MatmulRight, matmul_shape};
+pub use executor::{Conv, Conv1d, Conv2d, Conv3d, Executor, Matmul, MatmulRight, matmul_shape};
 #[cfg(feature = "ndarray")]
 pub use interop::ndarray;
 pub use per_axis::PerAxis;
-pub use pooling::{Pool1d, Pool2d, Pooling};
+pub use pooling::{Pool1d, Pool2d, Pool3d, Pooling};
+#[doc(inline)]
+pub use stages::VolumeFilter;
 pub use tensor::Tensor;
 
 /// The tensor, the traits that hold its operations, and their options.
@@ -81,8 +83,8 @@ pub mod prelude {
     pub use bandwise_view::{Slice, View, ViewMut, Window};
 
     pub use crate::{
-        Activation, Arithmetic, Axes, Conv1d, Conv2d, Convolutions, Elementwise, Functions, Linear,
-        Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pools, Rearrange, Reductions,
-        ResizeOptions, Sweeps, Tensor,
+        Activation, Arithmetic, Axes, Conv1d, Conv2d, Conv3d, Convolutions, Elementwise, Functions,
+        Linear, Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pool3d, Pools, Rearrange,
+        Reductions, ResizeOptions, Sweeps, Tensor,
     };
 }

@@ -9,7 +9,10 @@ pub type Pool1d = Pooling<1>;
 /// The options of a pool over the last two axes.
 pub type Pool2d = Pooling<2>;
 
-/// The options of a pool over the last `D` axes, which is 1 or 2. The defaults are PyTorch's.
+/// The options of a pool over the depth, rows and columns of volumes.
+pub type Pool3d = Pooling<3>;
+
+/// The options of a pool over the last `D` axes, which is 1 to 3. The defaults are PyTorch's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Pooling<const D: usize> {
@@ -20,7 +23,7 @@ pub struct Pooling<const D: usize> {
 impl<const D: usize> Pooling<D> {
     /// Windows of this size that lie side by side: the stride is the size until it is set.
     pub fn new(size: impl Into<PerAxis<D>>) -> Self {
-        const { assert!(D == 1 || D == 2, "a pool has one or two axes") };
+        const { assert!(1 <= D && D <= 3, "a pool has one to three axes") };
         let windows = size.into().0.map(|size| Window::new(size).stride(size));
         Self { windows, count_padding: true }
     }
@@ -62,7 +65,12 @@ impl<const D: usize> Pooling<D> {
 
     /// A signal is an image of one row.
     fn rows(&self) -> Window {
-        if D == 2 { self.windows[0] } else { Window::new(1) }
+        D.checked_sub(2).map_or(Window::new(1), |axis| self.windows[axis])
+    }
+
+    /// The pool of the first axis, over an image whose rows are planes.
+    pub(crate) fn along_depth(&self) -> Pool2d {
+        Pooling { windows: [self.windows[0], Window::new(1)], count_padding: self.count_padding }
     }
 
     pub(crate) fn max(&self) -> Pool {

@@ -86,7 +86,8 @@ pub struct Node<'a> {
 }
 
 impl<'a> Chain<'a> {
-    /// The longest axis of an image in a chain. Scheduling walks its rows, and must stay quick.
+    /// The longest axis of an image in a chain, but for its columns. Scheduling walks its rows, and
+    /// must stay quick.
     pub const MAX_SIDE: usize = 1 << 20;
     /// The most stages in a chain. Scheduling recurses once for each.
     pub const MAX_STAGES: usize = 512;
@@ -142,9 +143,12 @@ impl<'a> Chain<'a> {
     pub fn admits(element_type: ElementType, shape: &[usize]) -> bool {
         /// Far above any memory.
         const MAX_LEN: f64 = (1u64 << 44) as f64;
+        /// A row may be a whole plane of a volume.
+        const MAX_COLUMNS: usize = 1 << 30;
         element_type != ElementType::Bool
             && shape.len() == 4
-            && shape.iter().all(|side| (1..=Self::MAX_SIDE).contains(side))
+            && shape[..3].iter().all(|side| (1..=Self::MAX_SIDE).contains(side))
+            && (1..=MAX_COLUMNS).contains(&shape[3])
             && shape.iter().map(|&side| side as f64).product::<f64>() <= MAX_LEN
     }
 

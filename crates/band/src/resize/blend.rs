@@ -20,11 +20,18 @@ const RING: usize = 4;
 
 // These two are not generic, so that the kernels are compiled once, in this crate.
 pub(super) fn of_f32(isa: Isa, request: &Request<'_>, from: Image<'_, f32>, to: ImageMut<'_, f32>) {
-    isa.run(Blend { request, input: from, output: to });
+    compute(isa, request, from, to);
 }
 
 pub(super) fn of_f64(isa: Isa, request: &Request<'_>, from: Image<'_, f64>, to: ImageMut<'_, f64>) {
-    isa.run(Blend { request, input: from, output: to });
+    compute(isa, request, from, to);
+}
+
+fn compute<T: Weight>(isa: Isa, request: &Request, input: Image<T>, output: ImageMut<T>) {
+    match request.rows.count.max(request.columns.count) {
+        ..=RING => isa.run(Blend { request, input, output }),
+        _ => super::wide::compute(isa, request, input, output),
+    }
 }
 
 struct Blend<'a, T> {

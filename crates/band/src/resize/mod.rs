@@ -1,31 +1,37 @@
 //! Resizing the rows and columns of images.
 
+mod axis;
 mod blend;
 mod nearest;
 mod options;
 mod taps;
+mod wide;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, ElementType, with_element_type};
 use bandwise_view::{View, ViewMut};
 
+use self::axis::Axis;
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
-use self::taps::{Axis, Taps};
+use self::taps::Taps;
 use crate::error::require;
 use crate::plane::{Image, ImageMut};
 use crate::region::check_region;
 use crate::{Call, Error, Load, Origins, Result, Stage};
 
 const NAME: &str = "resize";
+/// The most taps in a table. A longer axis has none, and works out its taps a part at a time.
+const TABLE_LEN: usize = 1 << 15;
 
 /// A resize from one image size to another, ready to compute any region of its output.
 ///
-/// Making one works out every row's and column's taps, so keep it for all the bands of an image.
-/// Interpolation sums along columns and then along rows, from left to right, with separately
-/// rounded products; the bits do not depend on the region, the strides or the instruction set.
-/// Shrinking does not antialias.
+/// Making one works out the rows' and columns' taps, so keep it for all the bands of an image.
+/// Interpolation sums along columns and then along rows, or the other way round for a filter of more
+/// than four taps, with separately rounded products; the bits do not depend on the region, the
+/// strides or the instruction set.
 ///
 /// ```
 /// use bandwise_band::{Origins, Resize, ResizeOptions};
@@ -42,7 +48,8 @@ const NAME: &str = "resize";
 /// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resize {
-    taps: [Taps; 2],
+    axes: [Axis; 2],
+    tables: [Option<Taps>; 2],
 }
 
 /// A checked request for part of a resize's output.
@@ -56,13 +63,14 @@ struct Request<'a> {
 
 impl Resize {
     /// The most rows or columns that the input or the output can have.
-    pub const MAX_SIDE: usize = 1 << 24;
+    pub const MAX_SIDE: usize = 1 << 30;
 
     /// A resize between images of these `[rows, columns]`.
     ///
     /// # Errors
     /// If a side is above [`MAX_SIDE`](Self::MAX_SIDE), an empty side is to grow, a scale is not
-    /// positive and finite, or the cubic coefficient is not finite.
+    /// positive and finite, the cubic coefficient is not finite, or a crop is not finite or ends
+    /// before it starts.
     pub fn new(
         input_size: [usize; 2],
         output_size: [usize; 2],
@@ -87,12 +95,16 @@ impl Resize {
         {
             return refuse(format!("the cubic coefficient {a} must be finite"));
         }
-        let taps = |side: usize| {
-            let scale = options.scales.map(|scales| scales[side]);
-            let axis = Axis { input_len: input_size[side], output_len: output_size[side], scale };
-            Taps::new(axis, &options)
-        };
-        Ok(Self { taps: [taps(0)?, taps(1)?] })
+        if let Some(crop) = options.crop
+            && !crop.iter().all(|[start, end]| (end - start).is_finite() && start <= end)
+        {
+            return refuse(format!("the crop {crop:?} must be finite, and must not run backwards"));
+        }
+        let axes =
+            [0, 1].map(|side| Axis::new(side, [input_size[side], output_size[side]], options));
+        let is_short = |axis: &Axis| axis.output_len.saturating_mul(axis.count()) <= TABLE_LEN;
+        let tables = axes.map(|axis| is_short(&axis).then(|| Taps::new(&axis, 0..axis.output_len)));
+        Ok(Self { axes, tables })
     }
 
     /// Nearest upsampling, which repeats each pixel `factors` times down and across.
@@ -107,22 +119,28 @@ impl Resize {
 
     /// The rows and columns of the whole input.
     pub fn input_size(&self) -> [usize; 2] {
-        self.taps.each_ref().map(|taps| taps.input_len)
+        self.axes.map(|axis| axis.input_len)
     }
 
     /// The rows and columns of the whole output.
     pub fn output_size(&self) -> [usize; 2] {
-        self.taps.each_ref().map(Taps::output_len)
+        self.axes.map(|axis| axis.output_len)
+    }
+
+    /// The memory that its tables take.
+    #[doc(hidden)]
+    pub fn table_bytes(&self) -> usize {
+        self.tables.iter().flatten().map(Taps::bytes).sum()
     }
 
     /// The input rows that these output rows need. Rows past the output's end need none.
     pub fn input_rows(&self, rows: Range<usize>) -> Range<usize> {
-        self.taps[0].input_range(rows)
+        self.axes[0].input_range(rows)
     }
 
     /// The input columns that these output columns need.
     pub fn input_columns(&self, columns: Range<usize>) -> Range<usize> {
-        self.taps[1].input_range(columns)
+        self.axes[1].input_range(columns)
     }
 
     /// Computes the region of the output that `output` holds. Both views are NCHW, with any
@@ -138,7 +156,7 @@ impl Resize {
         output: ViewMut<'_, T>,
         origins: Origins,
     ) -> Result<()> {
-        if self.taps.iter().all(|taps| taps.count == 1) {
+        if self.axes.iter().all(|axis| axis.count() == 1) {
             return self.run(isa, (input, output), origins, nearest::compute);
         }
         let done = match T::TYPE {
@@ -157,27 +175,45 @@ impl Resize {
     fn run<T>(
         &self,
         isa: Isa,
-        (input, output): (View<'_, T>, ViewMut<'_, T>),
+        (input, mut output): (View<'_, T>, ViewMut<'_, T>),
         origins: Origins,
-        kernel: impl FnOnce(Isa, &Request<'_>, Image<'_, T>, ImageMut<'_, T>),
+        kernel: impl Fn(Isa, &Request<'_>, Image<'_, T>, ImageMut<'_, T>),
     ) -> Result<()> {
-        let (input, output) = (Image::new(NAME, input)?, ImageMut::new(NAME, output)?);
-        let shapes = [input.frame().shape, output.frame().shape];
-        let request = self.request(shapes, origins)?;
-        if !shapes[1].contains(&0) {
-            kernel(isa, &request, input, output);
+        let from = Image::new(NAME, input.clone())?.frame().shape;
+        let to = Image::new(NAME, output.view())?.frame().shape;
+        let agree = from[..2] == to[..2];
+        require!(agree, NAME, "input {from:?} and output {to:?} differ in images or channels");
+        let sizes = [self.input_size(), self.output_size()];
+        let needed = |side: usize, outputs| self.axes[side].input_range(outputs);
+        let [rows, columns] = check_region(NAME, [from, to], origins, sizes, needed)?;
+        for (down, row_taps) in self.parts(0, &rows).filter(|_| !to.contains(&0)) {
+            for (across, column_taps) in self.parts(1, &columns) {
+                let part =
+                    output.reborrow().narrow(2, down.start - rows.start..down.end - rows.start)?;
+                let part =
+                    part.narrow(3, across.start - columns.start..across.end - columns.start)?;
+                let (region, input_origin) = ([down.clone(), across], origins.input);
+                let request =
+                    Request { rows: &row_taps, columns: &column_taps, region, input_origin };
+                kernel(isa, &request, Image::new(NAME, input.clone())?, ImageMut::new(NAME, part)?);
+            }
         }
         Ok(())
     }
 
-    fn request(&self, [from, to]: [[usize; 4]; 2], origins: Origins) -> Result<Request<'_>> {
-        let agree = from[..2] == to[..2];
-        require!(agree, NAME, "input {from:?} and output {to:?} differ in images or channels");
-        let sizes = [self.input_size(), self.output_size()];
-        let needed = |side: usize, outputs| self.taps[side].input_range(outputs);
-        let region = check_region(NAME, [from, to], origins, sizes, needed)?;
-        let [rows, columns] = &self.taps;
-        Ok(Request { rows, columns, region, input_origin: origins.input })
+    /// Some outputs in parts, each with its taps.
+    fn parts(
+        &self,
+        side: usize,
+        outputs: &Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Cow<'_, Taps>)> {
+        let (axis, end) = (&self.axes[side], outputs.end);
+        let step = (TABLE_LEN / axis.count()).max(1);
+        outputs.clone().step_by(step).map(move |start| {
+            let part = start..end.min(start + step);
+            let made = || Cow::Owned(Taps::new(axis, part.clone()));
+            (part.clone(), self.tables[side].as_ref().map_or_else(made, Cow::Borrowed))
+        })
     }
 }
 
@@ -187,11 +223,13 @@ impl Stage for Resize {
     }
 
     fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        if matches!(axis, 2 | 3) { self.taps[axis - 2].input_range(outputs) } else { outputs }
+        if matches!(axis, 2 | 3) { self.axes[axis - 2].input_range(outputs) } else { outputs }
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(2.0).for_each(size)
+        let [down, across] = self.axes.map(|axis| axis.count() as f64);
+        let wide = down * across / 2.0 + 8.0 * across;
+        Load::new().operations(if down.max(across) > 4.0 { wide } else { 2.0 }).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<()> {

@@ -59,13 +59,25 @@ pub struct ResizeOptions {
     pub scales: Option<[f64; 2]>,
     /// Whether pixels outside the input get no weight, rather than the edge's value.
     pub exclude_outside: bool,
+    /// Whether shrinking widens the filter, so that every input pixel counts.
+    pub antialias: bool,
+    /// Where the first and the last output lie, on rows and on columns, from 0 for the first input
+    /// pixel to 1 for the last. It takes the place of the coordinates.
+    pub crop: Option<[[f64; 2]; 2]>,
 }
 
 impl ResizeOptions {
     /// This interpolation, at half-pixel coordinates.
     pub const fn new(interpolation: Interpolation) -> Self {
         let coordinates = Coordinates::HalfPixel;
-        Self { interpolation, coordinates, scales: None, exclude_outside: false }
+        Self {
+            interpolation,
+            coordinates,
+            scales: None,
+            exclude_outside: false,
+            antialias: false,
+            crop: None,
+        }
     }
 
     /// PyTorch's `nearest`: asymmetric coordinates, rounded down.
@@ -100,5 +112,18 @@ impl ResizeOptions {
     #[must_use]
     pub const fn exclude_outside(self, exclude_outside: bool) -> Self {
         Self { exclude_outside, ..self }
+    }
+
+    /// Widens a linear or cubic filter when shrinking. With
+    /// [`exclude_outside`](Self::exclude_outside), this is what Pillow and torchvision do.
+    #[must_use]
+    pub const fn antialias(self, antialias: bool) -> Self {
+        Self { antialias, ..self }
+    }
+
+    /// Resizes a part of the input, whose `[start, end]` on rows and columns run from 0 to 1.
+    #[must_use]
+    pub const fn crop(self, crop: [[f64; 2]; 2]) -> Self {
+        Self { crop: Some(crop), ..self }
     }
 }

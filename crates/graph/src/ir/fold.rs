@@ -12,17 +12,26 @@ use crate::options::Target;
 
 type Folded<T> = Result<T, Fault>;
 
-/// A constant may be larger than what it is computed from, up to this size.
-const SMALL_BYTES: usize = 4 << 20;
+/// The elements that folding may add to a model, and to each plan. Anything larger is a step.
+pub(crate) const FOLDED_LEN: usize = 1 << 20;
+/// Results this short are always folded, since shapes follow from them.
+const SHORT: usize = 1 << 10;
+
+/// The elements that a tensor keeps in memory.
+pub(crate) fn stored(tensor: &AnyTensor) -> usize {
+    tensor.len().min(tensor.layout().span().len())
+}
 
 /// Computes a node from the tensors that `known` gives for its inputs. It is `None` if one is
-/// missing, or if it would blow a few constants up into a large one.
+/// missing, or unless `room` is `usize::MAX`, if it would make more elements than that or blow a few
+/// constants up into a large one.
 pub(crate) fn evaluate(
     target: &Target,
     node: &SourceNode,
+    room: usize,
     known: impl Fn(usize) -> Option<AnyTensor>,
 ) -> Result<Option<Vec<AnyTensor>>> {
-    let mut net = Net::default();
+    let mut net = Net { room, ..Net::default() };
     let add = |input: &Option<usize>| {
         input.map_or(Some(None), |it| Some(Some(net.push_value(Info::of(known(it)?)))))
     };
@@ -43,13 +52,17 @@ pub(super) fn try_fold(net: &mut Net, target: &Target, node: &Node) -> Result<bo
         return Ok(false);
     };
     let result = &net.values[node.outputs[0]];
-    let stored = |tensor: &AnyTensor| tensor.len().min(tensor.layout().span().len());
-    let grows = result.len() > inputs.iter().map(stored).fold(0, usize::saturating_add);
-    let affordable = !grows || result.bytes() <= SMALL_BYTES;
+    let (len, read) =
+        (result.len(), inputs.iter().map(stored).fold(FOLDED_LEN, usize::saturating_add));
+    let affordable = len <= SHORT || net.room == usize::MAX || len <= net.room.min(read);
+    let mut held = None;
 
     let outputs = match &node.kind {
         Kind::Alias(alias) => match alias.apply(inputs[0].layout(), &result.shape)? {
-            Some(layout) => vec![tidied(inputs[0].with_layout(layout)?, alias)?],
+            Some(layout) => {
+                held = Some(net.held.get(&node.inputs[0]).copied().unwrap_or(0));
+                vec![tidied(inputs[0].with_layout(layout)?, alias)?]
+            }
             None if affordable => vec![inputs[0].reshape(&result.shape)?],
             None => return Ok(false),
         },
@@ -59,7 +72,11 @@ pub(super) fn try_fold(net: &mut Net, target: &Target, node: &Node) -> Result<bo
         Kind::Chain(_) => return Ok(false),
     };
     for (&output, tensor) in node.outputs.iter().zip(outputs) {
+        net.holding(output, held.unwrap_or(net.values[output].bytes()));
         net.values[output].constant = Some(Box::new(tensor));
+    }
+    if held.is_none() && len > SHORT && net.room != usize::MAX {
+        net.room -= len;
     }
     Ok(true)
 }

@@ -8,12 +8,14 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
 use crate::error::{Error, Fault, Result};
-use crate::ir::operators;
+use crate::ir::operators::{self, control};
 use crate::ir::weights::Weights;
 use crate::ir::{Dim, Op, Port};
 
 /// The most nodes that a graph may have.
 const MAX_NODES: usize = 1 << 20;
+/// The most subgraphs that may lie inside each other.
+const MAX_DEPTH: usize = 32;
 
 /// A tensor in a [`Graph`]: an input, a constant, or the result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,9 +47,29 @@ pub(crate) struct SourceNode {
     pub(crate) outputs: Vec<usize>,
     /// Weights that were packed in advance. The inputs that they came from are then `None`.
     pub(crate) weights: Option<Weights>,
+    /// Its position among [`Graph::guards`], if it comes from a branch.
+    pub(crate) guard: Option<u32>,
+}
+
+/// What must hold for the nodes of an inlined branch to run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Guard {
+    pub(crate) condition: usize,
+    pub(crate) wanted: bool,
+    /// The guard of the branch that it lies in.
+    pub(crate) outer: Option<u32>,
 }
 
 impl SourceNode {
+    pub(crate) fn new(
+        name: Arc<str>,
+        op: Op,
+        inputs: Vec<Option<usize>>,
+        outputs: Vec<usize>,
+    ) -> Self {
+        Self { name, op, inputs, outputs, weights: None, guard: None }
+    }
+
     pub(crate) fn input(&self, position: usize) -> Option<usize> {
         self.inputs.get(position).copied().flatten()
     }
@@ -61,7 +83,7 @@ impl SourceNode {
 ///
 /// A node can only use values that exist already, so a graph has no cycles. Element types are
 /// checked as nodes are added, and shapes when the model is compiled for its inputs. A graph holds
-/// at most 2²⁰ nodes, and compiling takes some 1.3 KB of memory for each simple one.
+/// at most 2²⁰ nodes with its subgraphs, and compiling takes some 1.3 KB of memory for each simple one.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     identity: Identity,
@@ -70,6 +92,14 @@ pub struct Graph {
     pub(crate) nodes: Vec<SourceNode>,
     pub(crate) inputs: Vec<(Port, usize)>,
     pub(crate) outputs: Vec<(Port, usize)>,
+    /// Preparing inlines branches, behind these.
+    pub(crate) guards: Vec<Guard>,
+    /// Whether preparing has added a last input, for the seed of random numbers.
+    pub(crate) is_seeded: bool,
+    /// How deep its subgraphs nest, and how many nodes they hold.
+    depth: usize,
+    nested: usize,
+    metadata: BTreeMap<String, String>,
     weights: BTreeMap<String, usize>,
     input_names: HashSet<String>,
     output_names: HashSet<String>,
@@ -143,17 +173,24 @@ impl Graph {
     /// If the number or the types of the inputs do not suit the operation, an option is invalid,
     /// an input belongs to another graph, or the graph is full.
     pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
-        if self.nodes.len() == MAX_NODES {
-            return Err(Error::Graph(format!("it has more than {MAX_NODES} nodes")));
-        }
         let index = |input: &Option<Value>| input.map(|value| self.index(value)).transpose();
         let inputs = inputs.iter().map(index).collect::<Result<Vec<_>>>()?;
         let types: Vec<_> = inputs.iter().map(|input| input.map(|at| self.types[at])).collect();
-        let operators::Operator { name: kind, signature, .. } = operators::lookup(&op);
-        let results = signature.check(&types).map_err(|fault| fault.at(name, kind))?;
+        let results = control::check(&op, &types);
+        let results = results.map_err(|fault| fault.at(name, operators::lookup(&op).name))?;
+        let inner = || control::subgraphs(&op);
+        let depth = inner().map(|graph| graph.depth + 1).fold(self.depth, usize::max);
+        let nested = inner().map(|graph| graph.nodes.len() + graph.nested + graph.outputs.len());
+        let nested = self.nested + nested.sum::<usize>();
+        if self.nodes.len() + nested >= MAX_NODES {
+            return Err(Error::Graph(format!("it has more than {MAX_NODES} nodes")));
+        } else if depth > MAX_DEPTH {
+            return Err(Error::Graph(format!("its subgraphs nest more than {MAX_DEPTH} deep")));
+        }
+        (self.depth, self.nested) = (depth, nested);
         let outputs: Vec<_> = results.into_iter().map(|of| self.push_value(of, None)).collect();
         let values = outputs.iter().map(|&index| self.value(index)).collect();
-        self.nodes.push(SourceNode { name: name.into(), op, inputs, outputs, weights: None });
+        self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
         Ok(values)
     }
 
@@ -203,6 +240,16 @@ impl Graph {
         self.weights.iter().map(|(name, index)| (name.as_str(), self.value(*index)))
     }
 
+    /// Attaches a text, such as a model's class names, in place of any with the same key.
+    pub fn set_metadata(&mut self, key: impl Into<String>, text: impl Into<String>) {
+        self.metadata.insert(key.into(), text.into());
+    }
+
+    /// The attached texts, by their keys.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
     /// The nodes, each after those whose results it reads.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeInfo<'_>> + ExactSizeIterator {
         self.nodes.iter().map(|node| NodeInfo {
@@ -211,6 +258,12 @@ impl Graph {
             inputs: node.inputs.iter().map(|input| input.map(|at| self.value(at))).collect(),
             outputs: node.outputs.iter().map(|&at| self.value(at)).collect(),
         })
+    }
+
+    /// The guards of a node, from the innermost.
+    pub(crate) fn guards_of(&self, node: &SourceNode) -> impl Iterator<Item = Guard> {
+        let guard = |at: Option<u32>| Some(self.guards[at? as usize]);
+        std::iter::successors(guard(node.guard), move |inner| guard(inner.outer))
     }
 
     fn push_output(&mut self, port: Port, value: Value) -> Result<()> {

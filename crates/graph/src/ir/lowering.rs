@@ -41,8 +41,8 @@ pub(crate) fn lower(
 }
 
 impl Lowering<'_> {
-    pub(crate) fn input_count(&self) -> usize {
-        self.inputs.len()
+    pub(crate) fn all_inputs(&self) -> Ids {
+        self.inputs.iter().flatten().copied().collect()
     }
 
     pub(crate) fn optional(&self, position: usize) -> Option<Id> {
@@ -79,11 +79,16 @@ impl Lowering<'_> {
         let Some(value) = self.optional(position) else { return Ok(None) };
         let len = self.net.values[value].len();
         ensure!(len <= MAX_LIST, "input {position} has {len} elements; the limit is {MAX_LIST}");
-        if len == 0 {
-            return Ok(Some(Vec::new()));
+        self.values(value).map(Some)
+    }
+
+    /// As [`list`](Self::list), of any length.
+    pub(crate) fn values<T: Element>(&self, value: Id) -> Result<Vec<T>, Fault> {
+        if self.net.values[value].len() == 0 {
+            return Ok(Vec::new());
         }
         let tensor = self.net.values[value].constant.as_ref().ok_or(Fault::NeedsValues(value))?;
-        Ok(Some(fold::converted::<T>(self.target, tensor)?.to_vec()))
+        Ok(fold::converted::<T>(self.target, tensor)?.to_vec())
     }
 
     pub(crate) fn integers(&self, position: usize) -> Result<Vec<i64>, Fault> {
@@ -125,6 +130,9 @@ impl Lowering<'_> {
         let rank = shape.len();
         ensure!(rank <= MAX_RANK, "its result has {rank} axes; the limit is {MAX_RANK}");
         let is_empty = checked_len(shape)? == 0;
+        if let Some(result) = self.emit_flat(&kind, inputs, types[0], shape)? {
+            return Ok(Ids::from_elem(result, 1));
+        }
         let mut outputs = Ids::new();
         for &element_type in types {
             let constant = is_empty.then(|| AnyTensor::zeros(element_type, shape)).transpose()?;

@@ -10,12 +10,13 @@ pub mod op;
 mod operation;
 pub(crate) mod operators;
 mod port;
+mod volumes;
 pub(crate) mod weights;
 
 pub(crate) use alias::{Alias, axis_last};
-pub(crate) use fold::evaluate;
-pub(crate) use graph::SourceNode;
+pub(crate) use fold::{FOLDED_LEN, evaluate, stored};
 pub use graph::{Graph, NodeInfo, Value};
+pub(crate) use graph::{Guard, SourceNode};
 pub(crate) use lowering::{Lowered, Lowering, lower};
 pub(crate) use net::{Id, Ids, Info, Kind, Net, Node, Shape};
 pub use op::Op;

@@ -1,6 +1,7 @@
 //! A network for concrete input shapes: what lowering makes, rewrites edit and placement reads.
 
 use std::borrow::Borrow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bandwise_storage::ElementType;
@@ -103,12 +104,18 @@ pub(crate) struct Net {
     pub(crate) inputs: Vec<Id>,
     /// May repeat a value, and may name inputs and constants.
     pub(crate) outputs: Vec<Id>,
+    /// How many more elements folding may make.
+    pub(crate) room: usize,
+    /// The bytes that a plan keeps for a value: its folded elements, or its step's tables.
+    pub(crate) held: HashMap<Id, usize>,
+    /// For each value that is a reshape of a volume's flat form, that form.
+    pub(crate) volumes: HashMap<Id, Id>,
 }
 
 impl Net {
     pub(crate) fn with_capacity(nodes: usize) -> Self {
         let (values, nodes) = (Vec::with_capacity(nodes * 3 / 2), Vec::with_capacity(nodes));
-        Self { values, nodes, ..Self::default() }
+        Self { values, nodes, room: super::FOLDED_LEN, ..Self::default() }
     }
 
     pub(crate) fn shape(&self, value: Id) -> &[usize] {
@@ -118,6 +125,22 @@ impl Net {
     pub(crate) fn push_value(&mut self, info: Info) -> Id {
         self.values.push(info);
         self.values.len() - 1
+    }
+
+    /// Notes that a plan keeps these bytes for a value. A few count as part of the plan itself.
+    pub(crate) fn holding(&mut self, value: Id, bytes: usize) -> Id {
+        if bytes > 1 << 12 {
+            self.held.insert(value, bytes);
+        }
+        value
+    }
+
+    /// What a plan of the pruned net keeps.
+    pub(crate) fn held_bytes(&self) -> usize {
+        let written =
+            self.nodes.iter().flat_map(|node| &node.outputs).filter_map(|it| self.held.get(it));
+        let folded = self.held.iter().filter(|&(&value, _)| self.values[value].constant.is_some());
+        written.chain(folded.map(|(_, bytes)| bytes)).sum()
     }
 
     /// For each value, the position among `nodes` of the one that writes it.

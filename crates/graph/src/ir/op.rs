@@ -1,14 +1,18 @@
 //! The operations that a [`Graph`](crate::Graph) is made of, and their options.
 //!
-//! A negative axis or index counts from the end. Images are `[batch, channels, length]` or
-//! `[batch, channels, height, width]`. Shapes, axes and indices that arrive as inputs are `i64` or
+//! A negative axis or index counts from the end. Images are `[batch, channels, ..]`, with one to
+//! three spatial axes. Shapes, axes and indices that arrive as inputs are `i64` or
 //! `i32` tensors; they cost nothing at run time when they follow from constants and input shapes.
 
+mod control;
+mod layers;
 mod options;
 
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 
+pub use control::*;
+pub use layers::*;
 pub use options::*;
 
 /// What a node computes.
@@ -46,6 +50,8 @@ pub enum Op {
     Sin,
     /// `x`: the cosine.
     Cos,
+    /// `x`: one of the less common functions, such as the tangent.
+    Elementary(Elementary),
     /// `x`: the logical negation.
     Not,
     /// `x`: whether each element is a NaN.
@@ -59,6 +65,8 @@ pub enum Op {
     },
     /// `x`: converted to another element type.
     Cast(ElementType),
+    /// `x`: the same bits, as another type of the same size. Neither may be `bool`.
+    BitCast(ElementType),
 
     /// `a, b`: the sum. Integers wrap.
     Add,
@@ -86,6 +94,16 @@ pub enum Op {
     Or,
     /// `a, b`: the logical exclusive or.
     Xor,
+    /// `a, b`: `a & b`, of integers.
+    BitAnd,
+    /// `a, b`: `a | b`, of integers.
+    BitOr,
+    /// `a, b`: `a ^ b`, of integers.
+    BitXor,
+    /// `a, b`: `a << b`. A negative count, or one past the width, shifts all bits out.
+    ShiftLeft,
+    /// `a, b`: `a >> b`, keeping the sign. Counts are as for [`ShiftLeft`](Self::ShiftLeft).
+    ShiftRight,
     /// `a, b`: `a == b`.
     Equal,
     /// `a, b`: `a < b`.
@@ -103,6 +121,9 @@ pub enum Op {
 
     /// `a, b`: the matrix product, with NumPy's rules for vectors and batches.
     MatMul,
+    /// `x..`: sums of products in Einstein's notation, as NumPy's `einsum`. Operands are multiplied
+    /// from the left.
+    Einsum(String),
     /// `x, weights, bias?`: convolution, with weights `[outputs, channels / groups, kernel..]`.
     Conv(Conv),
     /// `x, weights, bias?`: transposed convolution, with weights
@@ -110,14 +131,23 @@ pub enum Op {
     ConvTranspose(ConvTranspose),
     /// `x`: the largest element of each window.
     MaxPool(Pool),
+    /// `x`: where each window's first largest element is, as an `i64` position in all of `x`.
+    MaxPoolIndices {
+        /// The windows.
+        pool: Pool,
+        /// Whether the first spatial axis counts fastest, rather than the last.
+        column_major: bool,
+    },
     /// `x`: the mean of each window.
     AveragePool(Pool),
     /// `x`: the largest element of each channel. The other axes stay, with size 1.
     GlobalMaxPool,
     /// `x`: the mean of each channel. The other axes stay, with size 1.
     GlobalAveragePool,
-    /// `x, scales?, sizes?`: resampled by `f32` scales or to integer sizes. Exactly one of the
-    /// two is present and not empty. Interpolated integers are rounded to the nearest, and saturate.
+    /// `x, scales?, sizes?, region?`: resampled by `f32` scales or to integer sizes. Exactly one of
+    /// the two is present and not empty. Interpolated integers are rounded to the nearest, and
+    /// saturate. `region` crops: it lists where the first output lies on each axis, from 0 to 1, and
+    /// then where the last does.
     Resize(Resize),
     /// `x, pads, value?, axes?`: padded. `pads` lists the amounts before each axis and then those
     /// after each; a negative amount crops.
@@ -126,6 +156,58 @@ pub enum Op {
     DepthToSpace(Blocks),
     /// `x`: square blocks of pixels moved into channels.
     SpaceToDepth(Blocks),
+    /// `columns, size, kernel`: windows `[batch, channels * taps, places]` summed back into images
+    /// of `size`, as PyTorch's `fold`. Groups play no part.
+    Col2Im(Conv),
+    /// `x, grid`: `x` at the points of `[batch, .., axes]`, whose coordinates run from -1 to 1 and
+    /// name the last axis first.
+    GridSample(GridSample),
+    /// `matrices, shape`: the grid that `[batch, axes, axes + 1]` makes of images of `shape`.
+    AffineGrid {
+        /// As in [`GridSample`](struct@GridSample).
+        align_corners: bool,
+    },
+    /// `x, boxes, images`: each box `[left, top, right, bottom]` of the image with that number,
+    /// sampled into bins.
+    RoiAlign(RoiAlign),
+    /// `x, boxes`: the largest pixel of each bin of each box `[image, left, top, right, bottom]`.
+    /// Only the bins and the scale play a part.
+    MaxRoiPool(RoiAlign),
+    /// `x, weights, offsets, bias?, factors?`: convolution whose taps are moved by
+    /// `[batch, offset groups * taps * axes, ..]` and scaled by `[batch, offset groups * taps, ..]`.
+    DeformConv {
+        /// The windows and the groups of the weights.
+        conv: Conv,
+        /// The runs of channels that have offsets of their own.
+        offset_groups: usize,
+    },
+
+    /// `queries, keys, values, mask?, past keys?, past values?, lengths?`: attention over
+    /// `[batch, heads, length, depth]` or `[batch, length, heads * depth]`. The mask is added, or is
+    /// `bool` and says what to keep. `lengths` counts each batch item's keys that are not padding.
+    /// Has four outputs: the result, all keys, all values, and the scores. A query that sees no key
+    /// gives zeros.
+    Attention(Attention),
+    /// `x, cosines, sines`: pairs of each head's features, rotated. `x` is as for
+    /// [`Attention`](Self::Attention), and the others are `[batch, length, pairs]`.
+    RotaryEmbedding(RotaryEmbedding),
+    /// `products, weights, bias?, lengths?, state?, cell?, peepholes?`: the steps of a recurrent
+    /// layer. `products` is `[steps, batch, directions * gates * size]`: the input times its weights,
+    /// with its bias. The rest are the state's, shaped as in ONNX. Has three outputs: every state
+    /// `[steps, directions, batch, size]`, the last state, and an LSTM's last cell.
+    Recurrent(Recurrent),
+    /// `x, length?, axis?`: the discrete Fourier transform along an axis, by default the last but
+    /// one. The last axis holds a real part, and perhaps an imaginary one.
+    Dft(Dft),
+    /// `x, step, window?, length?`: the transforms of frames of `[batch, samples, parts?]`, as
+    /// `[batch, frames, bins, 2]`.
+    Stft {
+        /// Whether only the first `length / 2 + 1` bins are kept.
+        one_sided: bool,
+    },
+    /// `bands, length, sample rate, lowest, highest`: the `f32` matrix `[length / 2 + 1, bands]`
+    /// that turns a spectrum into mel bands between two frequencies.
+    MelWeights,
 
     /// `x, scale, bias, mean, variance`: normalised by stored statistics for each channel.
     BatchNorm(Norm),
@@ -158,6 +240,10 @@ pub enum Op {
     ArgMin(ArgExtreme),
     /// `x, axis`: the running sum.
     CumSum(CumSum),
+    /// `x, axis`: the running product.
+    CumProd(CumSum),
+    /// `x, axis`: the logarithm of the running sum of exponentials.
+    LogCumSumExp(CumSum),
     /// `x, k`: the `k` best elements along an axis, best first. Has two outputs: the values and
     /// their `i64` positions.
     TopK(TopK),
@@ -165,6 +251,11 @@ pub enum Op {
     /// `[images, boxes, 4]` with scores `[images, classes, boxes]` that score above `threshold` and
     /// have no intersection over union above `overlap` with a better box, at most `limit` a class.
     NonMaxSuppression(BoxFormat),
+    /// `x`: the `i64` coordinates of the elements that are not zero, as `[axes, count]`.
+    NonZero,
+    /// `x`: the distinct elements, or slices along an axis. Has four outputs: those, and as `i64`
+    /// where each first occurs, which of them each of the input's is, and how often each occurs.
+    Unique(Unique),
 
     /// `x`: itself.
     Identity,
@@ -186,6 +277,13 @@ pub enum Op {
     Transpose(Vec<usize>),
     /// `x`: with its last two axes swapped. A vector stays as it is.
     MatrixTranspose,
+    /// `x`: with one axis moved, as NumPy's `moveaxis`.
+    MoveAxis {
+        /// Where it is.
+        from: isize,
+        /// Where it goes.
+        to: isize,
+    },
     /// `x, shape`: broadcast against a shape.
     Expand,
     /// `x, starts, ends, axes?, steps?`: a slice. Bounds are clamped to the axis.
@@ -229,6 +327,14 @@ pub enum Op {
     /// the updates by a sum, mean, product, maximum or minimum. A mean counts the old element too,
     /// and integers round down.
     ScatterNd(Option<Reduction>),
+    /// `x, indices, updates`: as [`ScatterNd`](Self::ScatterNd), with one element for each index, as
+    /// NumPy's `put_along_axis`.
+    ScatterElements {
+        /// The axis that the indices point into.
+        axis: isize,
+        /// How an update is combined with what is there.
+        reduction: Option<Reduction>,
+    },
 
     /// `x`: the sizes of the axes `start..end`, as `i64`. The bounds are clamped.
     Shape {
@@ -241,6 +347,20 @@ pub enum Op {
     Size,
     /// `start, limit, step`: the arithmetic sequence that stops before `limit`.
     Range,
+    /// `shape`: `f32` numbers from 0 up to 1, which follow from the [seed](crate::Options::seed),
+    /// the stream and their positions. Each trip of a loop has others.
+    Random {
+        /// Nodes whose numbers are to be independent need different streams.
+        stream: u64,
+    },
+
+    /// `condition, x..`: the outputs of the first graph if the condition holds, and else those of
+    /// the second. Each takes `x..` as its inputs. Only the one that is taken has to suit their shapes.
+    If(Subgraph, Subgraph),
+    /// `trips?, condition?, carried.., fixed..`: runs a body again and again.
+    Loop(Loop),
+    /// An operation on a sequence of tensors.
+    Sequence(Sequence),
 }
 
 impl From<Activation> for Op {

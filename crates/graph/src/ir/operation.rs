@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bandwise_band::{Schedule, Stage};
 use bandwise_tensor::stages::{
-    Attention, Conv, Fold, Function, Fused, LayerNorm, MatMul, Pad, Reduce, Softmax,
+    Attention, Conv, Fold, Function, Fused, LayerNorm, MatMul, Pad, Reduce, Softmax, VolumeConv,
 };
 
 use crate::error::{Error, Fault};
@@ -17,6 +17,7 @@ pub(crate) enum Operation {
     Elementwise(Function),
     Fused(Arc<Fused>),
     Conv(Arc<Conv<'static>>),
+    Volume(Arc<VolumeConv<'static>>),
     MatMul(Arc<MatMul<'static>>),
     Attention(Arc<Attention>),
     LayerNorm(Arc<LayerNorm>),
@@ -75,6 +76,7 @@ impl Operation {
             Self::Elementwise(function) => Arc::new(*function),
             Self::Fused(stage) => stage.clone(),
             Self::Conv(stage) => stage.clone(),
+            Self::Volume(stage) => stage.clone(),
             Self::MatMul(stage) => stage.clone(),
             Self::Attention(stage) => stage.clone(),
             Self::LayerNorm(stage) => stage.clone(),
@@ -97,7 +99,10 @@ impl Operation {
             Self::Conv(conv) if conv.filter.geometry().transposed => {
                 Traits::local("ConvTranspose", ChannelsLast)
             }
-            Self::Conv(_) => Traits::local("Conv", ChannelsLast),
+            Self::Volume(conv) if conv.filter.geometry().planar.transposed => {
+                Traits::local("ConvTranspose", ChannelsLast)
+            }
+            Self::Conv(_) | Self::Volume(_) => Traits::local("Conv", ChannelsLast),
             Self::MatMul(_) => Traits::whole("MatMul", RowMajor),
             // Queries are heads cut from wide rows, and the result is wanted as such rows again.
             Self::Attention(_) => Traits::whole("Attention", LikeFirst),
@@ -115,13 +120,14 @@ impl Operation {
     /// What a report says of a node that does this.
     pub(crate) fn label(&self, net: &Net, node: &Node) -> Label {
         let (traits, result) = (self.traits(), &net.values[node.outputs[0]]);
+        // Each weight of a convolution meets each pixel of one side once.
+        let pixels = || {
+            let side = if traits.kind == "Conv" { result } else { &net.values[node.inputs[0]] };
+            side.len() / side.shape[1]
+        };
         let [count, each] = match self {
-            // Each weight meets each pixel of one side once.
-            Self::Conv(conv) => {
-                let is_transposed = conv.filter.geometry().transposed;
-                let side = if is_transposed { &net.values[node.inputs[0]] } else { result };
-                [side.len() / side.shape[1], weight_count(&conv.filter)]
-            }
+            Self::Conv(conv) => [pixels(), weight_count(&conv.filter)],
+            Self::Volume(conv) => [pixels(), conv.filter.shape().iter().product()],
             Self::MatMul(product) => [result.len(), product.depth],
             Self::Attention(it) => {
                 [result.len() / it.width, it.len.saturating_mul(it.depth + it.width)]

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use bandwise_conv::Filter;
 use bandwise_matmul::Packed;
 use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::VolumeFilter;
+use bandwise_view::Shape;
 
 use crate::error::Fault;
 
@@ -12,8 +14,11 @@ use crate::error::Fault;
 #[derive(Clone, Debug)]
 pub(crate) enum Weights {
     Matrix(Arc<Packed<f32>>),
-    /// With the number of spatial axes that the weights had.
-    Filter(Arc<Filter>, usize),
+    /// With the shape that the weights had.
+    Filter(Arc<Filter>, Box<[usize]>),
+    Volume(Arc<VolumeFilter>),
+    /// For each direction, with the shape that the weights had.
+    Recurrent(Arc<[Vec<Packed<f32>>]>, Box<[usize]>),
 }
 
 impl Weights {
@@ -22,16 +27,18 @@ impl Weights {
         match self {
             Self::Matrix(packed) => Arc::as_ptr(packed).addr(),
             Self::Filter(filter, _) => Arc::as_ptr(filter).addr(),
+            Self::Volume(filter) => Arc::as_ptr(filter).addr(),
+            Self::Recurrent(packed, _) => Arc::as_ptr(packed).addr(),
         }
     }
 
-    /// Without the little that packing adds.
-    pub(crate) fn bytes(&self) -> usize {
-        let len: usize = match self {
-            Self::Matrix(packed) => packed.shape().iter().product(),
-            Self::Filter(filter, _) => weight_count(filter),
-        };
-        len * size_of::<f32>()
+    /// That before packing.
+    pub(crate) fn shape(&self) -> Shape {
+        match self {
+            Self::Matrix(packed) => packed.shape()[..].into(),
+            Self::Volume(filter) => filter.shape()[..].into(),
+            Self::Filter(_, shape) | Self::Recurrent(_, shape) => shape[..].into(),
+        }
     }
 }
 

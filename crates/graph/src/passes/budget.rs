@@ -23,6 +23,7 @@ pub(super) struct Budget<'a> {
     options: &'a Options,
     workers: usize,
     weight_bytes: f64,
+    held_bytes: usize,
     /// Those of the inputs and of the outputs.
     layouts: [&'a [Layout]; 2],
 }
@@ -44,7 +45,8 @@ impl<'a> Budget<'a> {
         }
         let is_brief = options.prices.time(&load, load.bytes) < LEAST_GRAINS * options.prices.grain;
         let (workers, weight_bytes) = (if is_brief { 1 } else { workers }, load.weight_bytes);
-        Self { chainer: Chainer::new(net, options), options, workers, weight_bytes, layouts }
+        let (chainer, held_bytes) = (Chainer::new(net, options), net.held_bytes());
+        Self { chainer, options, workers, weight_bytes, held_bytes, layouts }
     }
 
     /// If the limit cannot be met, a strict budget refuses, and another takes the leanest plan.
@@ -95,8 +97,8 @@ impl<'a> Budget<'a> {
     fn plan(&self, aim: f64, workers: usize) -> Result<Planned> {
         let planner = Planner::new(&self.options.prices, Workers::inside(workers));
         let planner = planner.within_model(self.weight_bytes);
-        let nodes = self.chainer.chained(planner, aim)?;
+        let nodes = self.chainer.chained(planner, aim - self.held_bytes as f64)?;
         let placement = place(self.chainer.net(), &nodes, self.layouts)?;
-        Ok(Planned::new(placement, planner, workers))
+        Ok(Planned::new(placement, planner, workers, self.held_bytes))
     }
 }

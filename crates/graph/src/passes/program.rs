@@ -19,8 +19,9 @@ pub(super) struct Planned {
     placement: Placement,
     /// The work of each step, and the scratch of each of its workers.
     work: Vec<(Work, usize)>,
-    /// The placement's arena, and then the scratch of all workers.
+    /// The placement's arena, the scratch of all workers, and what the plan holds.
     pub(super) workspace_bytes: usize,
+    held_bytes: usize,
 }
 
 /// Everything that a run of a net needs, but for the memory itself.
@@ -36,7 +37,10 @@ pub(crate) struct Executable {
     pub(crate) outputs: Vec<(ElementType, Layout)>,
     pub(crate) constants: Vec<AnyTensor>,
     pub(crate) arena_bytes: usize,
+    /// The arena and the scratch, which a run borrows.
     pub(crate) workspace_bytes: usize,
+    /// Folded constants and tables.
+    pub(crate) held_bytes: usize,
 }
 
 impl Executable {
@@ -55,7 +59,12 @@ fn operand((index, place): (usize, &Place)) -> Operand<'_> {
 }
 
 impl Planned {
-    pub(super) fn new(mut placement: Placement, planner: Planner, workers: usize) -> Self {
+    pub(super) fn new(
+        mut placement: Placement,
+        planner: Planner,
+        workers: usize,
+        held_bytes: usize,
+    ) -> Self {
         let mut work: Vec<(Work, usize)> = Vec::with_capacity(placement.steps.len());
         for Step { what, labels, inputs, outputs } in &mut placement.steps {
             let stage = match what {
@@ -84,9 +93,11 @@ impl Planned {
         }
         let scratch =
             Program::scratch_bytes(work.iter().map(|(work, bytes)| (work.size()[1], *bytes)));
-        let workspace_bytes =
-            scratch.into_iter().fold(placement.arena_bytes, usize::saturating_add);
-        Self { placement, work, workspace_bytes }
+        let workspace_bytes = scratch
+            .into_iter()
+            .chain([held_bytes])
+            .fold(placement.arena_bytes, usize::saturating_add);
+        Self { placement, work, workspace_bytes, held_bytes }
     }
 
     pub(super) fn time(&self) -> f64 {
@@ -113,7 +124,17 @@ impl Planned {
             (raw::Step { work, inputs, outputs, scratch_bytes }, step.labels)
         };
         let (steps, labels) = steps.into_iter().zip(self.work).map(step).unzip();
-        let (program, workspace_bytes) = (Program::new(steps, read_only), self.workspace_bytes);
-        Ok(Executable { program, labels, inputs, outputs, constants, arena_bytes, workspace_bytes })
+        let (program, held_bytes) = (Program::new(steps, read_only), self.held_bytes);
+        let workspace_bytes = self.workspace_bytes - held_bytes;
+        Ok(Executable {
+            program,
+            labels,
+            inputs,
+            outputs,
+            constants,
+            arena_bytes,
+            workspace_bytes,
+            held_bytes,
+        })
     }
 }

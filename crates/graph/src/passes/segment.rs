@@ -11,7 +11,7 @@ use bandwise_view::Layout;
 use super::budget::Budget;
 use super::program::Executable;
 use super::rewrite::rewrite;
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Fault, Result, ensure};
 use crate::ir::operators::checked_len;
 use crate::ir::{Graph, Id, Info, Net, lower};
 use crate::options::Target;
@@ -113,7 +113,9 @@ pub(crate) fn compile(graph: &Graph, target: &Target, request: Request<'_>) -> R
 
     let Builder { mut net, ids, inputs, fixed, .. } = builder;
     let read_by = |nodes: &[usize]| -> Vec<usize> {
-        nodes.iter().flat_map(|&at| graph.nodes[at].inputs.iter().flatten().copied()).collect()
+        let nodes = nodes.iter().map(|&at| &graph.nodes[at]);
+        let conditions = nodes.clone().flat_map(|it| graph.guards_of(it)).map(|it| it.condition);
+        nodes.flat_map(|node| node.inputs.iter().flatten().copied()).chain(conditions).collect()
     };
     let (mut later, mut read) = (read_by(&rest.nodes), read_by(&dynamic));
     later.extend(rest.outputs.iter().map(|&position| graph.outputs[position].1));
@@ -180,6 +182,11 @@ impl Builder<'_, '_> {
 
     fn lower(&mut self, target: &Target, position: usize) -> Result<(), Fault> {
         let node = &self.graph.nodes[position];
+        for guard in Vec::from_iter(self.graph.guards_of(node)).into_iter().rev() {
+            if self.condition(guard.condition)? != guard.wanted {
+                return Ok(());
+            }
+        }
         let is_there = |&value: &usize| {
             self.ids[value].is_some()
                 || self.graph.constants[value].is_some()
@@ -198,6 +205,22 @@ impl Builder<'_, '_> {
             Err(fault) => return Err(fault),
         }
         Ok(())
+    }
+
+    fn condition(&mut self, value: usize) -> Result<bool, Fault> {
+        let id = self.id(value)?.ok_or(Fault::NeedsValues(Id::MAX))?;
+        let shape = self.net.shape(id);
+        ensure!(
+            self.net.values[id].len() == 1,
+            "its branch's condition has shape {shape:?}, but must be a scalar"
+        );
+        if self.net.values[id].constant.is_none() && !self.fix(id)? {
+            return Err(Fault::NeedsValues(id));
+        }
+        Ok(self.net.values[id]
+            .constant
+            .iter()
+            .all(|it| it.typed::<bool>().is_ok_and(|it| it.to_vec() == [true])))
     }
 
     /// Makes an input a constant, if an earlier segment has run and its elements are at hand.

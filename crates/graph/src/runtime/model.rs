@@ -1,27 +1,24 @@
 //! A network that is ready to run.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Instant;
 
 use bandwise_band::raw::{Event, Program};
 use bandwise_storage::{ElementType, ScratchPool};
-use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
-use bandwise_view::Layout;
+use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
+use bandwise_view::{Layout, View};
 
-use super::cache::Cache;
 use super::monitor::{Monitor, RunOptions};
 use super::outputs::Outputs;
 use super::report::{self, StepInfo, Summary};
+use super::routine::Routine;
 use super::run::{Recorded, Recorder, Run};
 use crate::error::{Error, Result};
 use crate::ir::{Graph, Port};
 use crate::options::{Options, Target};
 use crate::passes::prepare;
-use crate::passes::segment::{Known, Request, Rest, Segment, compile};
-
-/// How many plans are kept for the shapes of the inputs, and for shapes that depend on data.
-const CAPACITIES: [usize; 2] = [32, 256];
+use crate::passes::segment::{Known, Request};
 
 /// A network with its weights packed, which runs through `&self` from any number of threads.
 ///
@@ -32,14 +29,10 @@ const CAPACITIES: [usize; 2] = [32, 256];
 /// A run works on the calling thread, with help from the rayon pool that it is called in. It borrows
 /// a workspace that the model keeps for the next; concurrent runs have one each.
 pub struct Model {
-    pub(super) graph: Graph,
+    pub(super) routine: Routine,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     pub(super) target: Target,
-    /// All that a run has to do.
-    pub(super) whole: Arc<Rest>,
-    /// First segments, and later ones.
-    segments: [Cache; 2],
     pub(super) workspaces: ScratchPool,
 }
 
@@ -56,13 +49,11 @@ impl Model {
             return Err(Error::Graph("it has no outputs".to_owned()));
         }
         let target = Target::new(options)?;
-        prepare::prepare(&mut graph, &target)?;
         let ports = |side: &[(Port, usize)]| side.iter().map(|(port, _)| port.clone()).collect();
         let (inputs, outputs) = (ports(&graph.inputs), ports(&graph.outputs));
-        let all = |count: usize| (0..count).collect();
-        let whole = Rest { nodes: all(graph.nodes.len()), outputs: all(graph.outputs.len()) };
-        let (segments, workspaces) = (CAPACITIES.map(Cache::new), ScratchPool::new());
-        Ok(Self { graph, inputs, outputs, target, whole: whole.into(), segments, workspaces })
+        prepare::prepare(&mut graph, &target, false)?;
+        let (routine, workspaces) = (Routine::new(graph.into()), ScratchPool::new());
+        Ok(Self { routine, inputs, outputs, target, workspaces })
     }
 
     /// The inputs, all of which a run must be given.
@@ -75,9 +66,15 @@ impl Model {
         &self.outputs
     }
 
+    /// The texts that its graph had attached, by their keys. ONNX files keep class names and
+    /// strides there.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        self.routine.graph.metadata()
+    }
+
     /// The memory that weights and other constants take.
     pub fn weight_bytes(&self) -> usize {
-        prepare::weight_bytes(&self.graph)
+        prepare::weight_bytes(&self.routine.graph)
     }
 
     /// Runs the model on named inputs, which may have any strides and are read in place.
@@ -190,10 +187,16 @@ impl Model {
             let refused = |error| Error::Input(format!("input {:?}: {error}", port.name()));
             layouts.push(Layout::row_major(shape.as_ref()).map_err(refused)?);
         }
-        let known = &|value| Some(Known::Layout(&layouts[self.input_position(value)?]));
+        let (routine, seed) = (&self.routine, Tensor::scalar(0u64));
+        let known = &|value| {
+            Some(Known::Layout(
+                layouts.get(routine.input_position(value)?).unwrap_or(seed.layout()),
+            ))
+        };
         let workers = rayon::current_num_threads();
-        let request = Request { rest: &self.whole, known, layouts: &[], workers, is_first: true };
-        Ok(Summary::new(&self.graph, &*self.segment(request)?))
+        let request =
+            Request { rest: &routine.whole, known, layouts: &[], workers, is_first: true };
+        Ok(Summary::new(&routine.graph, &*routine.segment(&self.target, request)?))
     }
 
     fn input_views<'a>(
@@ -202,16 +205,6 @@ impl Model {
     ) -> Result<Vec<AnyView<'a>>> {
         Side::Input
             .arrange(&self.inputs, inputs.into_iter().map(|(name, view)| (name, view.into())))
-    }
-
-    /// Which input one of the graph's values is.
-    pub(super) fn input_position(&self, value: usize) -> Option<usize> {
-        self.graph.inputs.binary_search_by_key(&value, |(_, index)| *index).ok()
-    }
-
-    pub(super) fn segment<'a>(&'a self, request: Request<'a>) -> Result<Arc<Segment>> {
-        let cache = &self.segments[usize::from(!request.is_first)];
-        cache.get_or_compile(&request, || compile(&self.graph, &self.target, request))
     }
 
     fn execute(
@@ -227,8 +220,14 @@ impl Model {
             check_shape(port, view.shape())?;
         }
         let workers = workers.unwrap_or_else(rayon::current_num_threads);
-        let (monitor, values) = (Monitor::new(options), Default::default());
-        Run { model: self, inputs, workers, monitor, recorder, values }.all(outputs)
+        let (routine, monitor) = (&self.routine, Monitor::new(options));
+        let seed = options.seed.unwrap_or(self.target.options.seed);
+        let inputs = match routine.graph.is_seeded {
+            true => &[inputs, &[View::scalar(&seed).into()]].concat(),
+            false => inputs,
+        };
+        let (monitor, values) = (monitor.as_ref(), Default::default());
+        Run { model: self, routine, inputs, workers, monitor, recorder, values }.all(outputs)
     }
 }
 

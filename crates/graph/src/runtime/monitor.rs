@@ -24,6 +24,7 @@ type Callback<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
 #[must_use]
 pub struct RunOptions<'a> {
     progress: Option<Box<Callback<'a>>>,
+    pub(super) seed: Option<u64>,
 }
 
 impl<'a> RunOptions<'a> {
@@ -32,17 +33,24 @@ impl<'a> RunOptions<'a> {
         Self::default()
     }
 
-    /// Reports the part of the run that is done, rising from 0 to 1, after each step and each band.
+    /// Reports the part of the run that is done, rising from 0 to 1, after each step, band and trip.
     /// Calls come from any of the run's threads, one at a time, and hold that thread up. Returning
     /// `Break` ends the run with [`Error::Cancelled`](crate::Error::Cancelled).
     pub fn progress(self, callback: impl Fn(f64) -> ControlFlow<()> + Sync + 'a) -> Self {
-        Self { progress: Some(Box::new(callback)) }
+        Self { progress: Some(Box::new(callback)), ..self }
+    }
+
+    /// Chooses the numbers that random operators give in this run, in place of the model's
+    /// [seed](crate::Options::seed).
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
     }
 }
 
 impl fmt::Debug for RunOptions<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("RunOptions").field("progress", &self.progress.is_some()).finish()
+        let mut options = formatter.debug_struct("RunOptions");
+        options.field("progress", &self.progress.is_some()).field("seed", &self.seed).finish()
     }
 }
 

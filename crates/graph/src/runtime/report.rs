@@ -193,7 +193,7 @@ impl Summary {
             chains.extend(ChainInfo::of(&step.work, &steps, first));
         }
         let (workspace_bytes, predicted_time) =
-            (executable.workspace_bytes, duration(executable.time()));
+            (executable.workspace_bytes + executable.held_bytes, duration(executable.time()));
         Self { workspace_bytes, predicted_time, steps, chains, output_shapes }
     }
 
@@ -207,7 +207,8 @@ impl Summary {
         &self.chains
     }
 
-    /// The memory that a run needs for its intermediate results.
+    /// The memory that a run needs for its intermediate results, with the constants and tables that
+    /// were made for these shapes.
     pub fn workspace_bytes(&self) -> usize {
         self.workspace_bytes
     }

@@ -14,9 +14,10 @@ use super::memory;
 use super::model::Model;
 use super::monitor::Monitor;
 use super::report::StepInfo;
+use super::routine::Routine;
 use crate::error::{Error, Fault, Result};
 use crate::ir::operators::lookup;
-use crate::ir::{Label, evaluate};
+use crate::ir::{Label, Op, evaluate};
 use crate::passes::program::Executable;
 use crate::passes::segment::{Known, Request, Segment};
 
@@ -32,27 +33,49 @@ pub(super) enum Recorded<'a> {
 
 pub(super) struct Run<'a, 'r> {
     pub(super) model: &'a Model,
+    pub(super) routine: &'a Routine,
     pub(super) inputs: &'a [AnyView<'a>],
     pub(super) workers: usize,
-    pub(super) monitor: Option<Monitor<'a>>,
+    pub(super) monitor: Option<&'a Monitor<'a>>,
     pub(super) recorder: Option<&'a mut Recorder<'r>>,
     /// What earlier segments have left for later ones, and whether each is a constant.
     pub(super) values: HashMap<usize, (AnyTensor, bool)>,
 }
 
-impl Run<'_, '_> {
+impl<'r> Run<'_, 'r> {
+    /// One trip of a loop within this run.
+    pub(super) fn of_body<'b>(
+        &'b mut self,
+        routine: &'b Routine,
+        inputs: &'b [AnyView<'b>],
+    ) -> Run<'b, 'r> {
+        let (recorder, values) = (self.recorder.as_deref_mut(), HashMap::new());
+        Run {
+            model: self.model,
+            routine,
+            inputs,
+            workers: self.workers,
+            monitor: self.monitor,
+            recorder,
+            values,
+        }
+    }
+
     /// Runs into `given`, which holds a tensor for each of the model's outputs or is empty. In the
     /// second case it returns the outputs.
     pub(super) fn all(mut self, given: &mut [AnyViewMut]) -> Tensors {
         let layouts: &Vec<Layout> = &given.iter().map(|view| view.layout().clone()).collect();
-        let mut results = vec![None; self.model.outputs().len() - given.len()];
-        let (mut rest, mut is_first) = (self.model.whole.clone(), true);
-        let nodes = rest.nodes.len().max(1) as f64;
+        let (routine, target) = (self.routine, &self.model.target);
+        let mut results = vec![None; routine.graph.outputs.len() - given.len()];
+        // A loop's body starts in the middle of a run, and adds nothing to its progress.
+        let is_model = std::ptr::eq(routine, &self.model.routine);
+        let (mut rest, mut is_first) = (routine.whole.clone(), is_model);
+        let nodes = if is_model { rest.nodes.len().max(1) as f64 } else { f64::INFINITY };
         while !rest.outputs.is_empty() {
             let (known, workers) = (&|value| self.known(value), self.workers);
-            let segment =
-                self.model.segment(Request { rest: &rest, known, layouts, workers, is_first })?;
-            let done = (self.model.whole.nodes.len() - rest.nodes.len()) as f64 / nodes;
+            let segment = routine
+                .segment(target, Request { rest: &rest, known, layouts, workers, is_first })?;
+            let done = (routine.whole.nodes.len() - rest.nodes.len()) as f64 / nodes;
             self.monitor.iter().try_for_each(|monitor| monitor.reach(done))?;
             let share = (rest.nodes.len() - segment.rest.nodes.len()).max(1) as f64 / nodes;
             let mut fresh = self.segment(&segment, given, share)?.into_iter();
@@ -65,12 +88,12 @@ impl Run<'_, '_> {
             segment.released.iter().for_each(|value| drop(self.values.remove(value)));
             (rest, is_first) = (segment.rest.clone(), false);
         }
-        self.monitor.iter().try_for_each(|monitor| monitor.reach(1.0))?;
+        self.monitor.iter().try_for_each(|monitor| monitor.reach(f64::from(u8::from(is_model))))?;
         Ok(results.into_iter().flatten().collect())
     }
 
     fn known(&self, value: usize) -> Option<Known<'_>> {
-        if let Some(position) = self.model.input_position(value) {
+        if let Some(position) = self.routine.input_position(value) {
             return Some(Known::Data(self.inputs[position].clone()));
         }
         let (tensor, is_constant) = self.values.get(&value)?;
@@ -128,22 +151,36 @@ impl Run<'_, '_> {
         Ok(fresh)
     }
 
-    /// Computes a node whose shape follows from all its data.
+    /// Computes a node whose shape follows from all its data, as a loop's does.
     fn node(&mut self, position: usize) -> Result<()> {
-        let (graph, started) = (&self.model.graph, Instant::now());
+        let (routine, graph, started) = (self.routine, &self.routine.graph, Instant::now());
         let node = &graph.nodes[position];
-        let tensor = |value: usize| match self.model.input_position(value) {
+        let tensor = |value: usize| match self.routine.input_position(value) {
             Some(position) => AnyTensor::from_view(self.inputs[position].clone()).ok(),
             None if self.values.contains_key(&value) => Some(self.values[&value].0.clone()),
             None => graph.constants[value].as_deref().cloned(),
         };
-        let results = evaluate(&self.model.target, node, tensor)?;
-        let results = results.ok_or_else(|| node.blame(Fault::NeedsData))?;
-        if let Some(record) = &mut self.recorder {
-            let label = Label { kind: lookup(&node.op).name, ..Label::copy(&node.name) };
-            let step = StepInfo::new(&label, results[0].shape());
-            record(Recorded::Node(step.taking(started.elapsed())));
-        }
+        let results = if let Op::Loop(options) = &node.op {
+            let given = |input: &Option<usize>| {
+                input.map(|it| tensor(it).ok_or(Fault::NeedsData)).transpose()
+            };
+            let given = node
+                .inputs
+                .iter()
+                .map(given)
+                .collect::<Result<_, _>>()
+                .map_err(|it| node.blame(it))?;
+            self.repeat(node, &routine.bodies[&position], options.carried, given)?
+        } else {
+            let results = evaluate(&self.model.target, node, usize::MAX, tensor)?;
+            let results = results.ok_or_else(|| node.blame(Fault::NeedsData))?;
+            if let Some(record) = &mut self.recorder {
+                let label = Label { kind: lookup(&node.op).name, ..Label::copy(&node.name) };
+                let step = StepInfo::new(&label, results[0].shape());
+                record(Recorded::Node(step.taking(started.elapsed())));
+            }
+            results
+        };
         let results = results.into_iter().map(|tensor| (tensor, false));
         self.values.extend(node.outputs.iter().copied().zip(results));
         Ok(())

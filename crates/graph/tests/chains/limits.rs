@@ -1,6 +1,8 @@
 //! The memory limit.
 
-use bandwise_graph::{Error, Model, Options};
+use bandwise_graph::{Error, Graph, Model, Op, Options, Port, op};
+use bandwise_storage::ElementType;
+use bandwise_tensor::Tensor;
 
 use crate::nets::{Builder, random, stack, unet};
 use crate::same_bits::bits;
@@ -51,4 +53,41 @@ fn the_workspace_is_a_small_part_of_one_layer() {
 fn a_band_needs_a_row() {
     let refused = Model::new(stack(2, 4), Options::new().band_rows(0));
     assert!(matches!(refused, Err(Error::Options(_))));
+}
+
+#[test]
+fn a_volume_passes_through_a_few_planes_at_a_time() {
+    let graph = || {
+        let (mut graph, mut noise) = (Graph::new(), Builder::new(1));
+        let mut x = graph.input(Port::new("x", ElementType::F32)).unwrap();
+        for (outputs, channels) in [(16, 1), (16, 16), (1, 16)] {
+            let weights = graph.constant(noise.noise(&[outputs, channels, 3, 3, 3], 0.2));
+            x = graph
+                .apply(Op::Conv(op::Conv::new().padding(op::Padding::Uniform(1))), &[x, weights])
+                .unwrap();
+            x = graph.apply(Op::Abs, &[x]).unwrap();
+        }
+        graph.output("y", x).unwrap();
+        graph
+    };
+    let (shape, layer) = ([1, 1, 256, 16, 16], 16 * 256 * 16 * 16 * 4);
+    let input = Builder::new(2).noise(&shape, 1.0);
+    let [lean, whole] = [Options::new().memory_limit(layer / 2), Options::new().layerwise(true)]
+        .map(|options| Model::new(graph(), options).unwrap());
+    with_workers(2, || assert!(bits(&lean, &input) == bits(&whole, &input)));
+}
+
+#[test]
+fn what_follows_from_shapes_is_within_the_limit_too() {
+    let mut graph = Graph::new();
+    let x = graph.input(Port::new("x", ElementType::F32)).unwrap();
+    let bounds = [0.0, 4e6, 1.0]
+        .map(|bound: f32| graph.constant(Tensor::from_slice(&[bound], &[]).unwrap()));
+    let ramp = graph.apply(Op::Range, &bounds).unwrap();
+    let sum = graph.apply(Op::Add, &[x, ramp]).unwrap();
+    let largest = graph.apply(Op::ArgMax(Default::default()), &[sum]).unwrap();
+    graph.output("y", largest).unwrap();
+    let refused =
+        Model::new(graph, Options::new().memory_limit(1 << 20)).unwrap().compile([("x", [1])]);
+    assert!(matches!(refused, Err(Error::MemoryLimit { least: 16_000_000.., .. })), "{refused:?}");
 }

@@ -1,15 +1,11 @@
 //! Operators that make a tensor from nothing.
 
-use bandwise_graph::Op;
-
-use crate::error::{Result, invalid};
-use crate::node::Node;
-use crate::site::{Recipe, direct, with_inputs};
+use super::*;
 
 pub(super) fn constant(node: &mut Node) -> Result<Recipe> {
     if let Some(tensor) = node.tensor("value")?.or(node.tensor("sparse_value")?) {
         let position = node.store(*tensor);
-        with_inputs(move |site, []| Ok(site.stored[position]))
+        with_inputs(move |site, []| Ok(site.stored(position)))
     } else if let Some(value) = node.optional_float("value_float")? {
         with_inputs(move |site, []| site.scalar(value))
     } else if let Some(value) = node.optional_int("value_int")? {
@@ -33,7 +29,7 @@ pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
         stored = Some(node.store(*tensor));
     }
     with_inputs(move |site, [shape]| {
-        let value = if let Some(at) = stored { site.stored[at] } else { site.scalar(0.0f32)? };
+        let value = if let Some(at) = stored { site.stored(at) } else { site.scalar(0.0f32)? };
         site.apply(Op::Expand, &[value, shape])
     })
 }
@@ -41,4 +37,15 @@ pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
 pub(super) fn range(node: &mut Node) -> Result<Recipe> {
     node.only("stash_type", 1)?;
     direct(Op::Range)
+}
+
+pub(super) fn eye_like(node: &mut Node) -> Result<Recipe> {
+    let (of, diagonal) = (node.optional_type("dtype")?, node.optional_int("k")?.unwrap_or(0));
+    with_inputs(move |site, [x]| {
+        let (shape, diagonal) = (site.shape_of(x)?, site.scalar(diagonal)?);
+        let ones = site.full(shape, 1.0, x)?;
+        let upper = site.apply(Op::Triangle { upper: true }, &[ones, diagonal])?;
+        let eye = site.apply(Op::Triangle { upper: false }, &[upper, diagonal])?;
+        of.map_or(Ok(eye), |of| site.cast(eye, of))
+    })
 }

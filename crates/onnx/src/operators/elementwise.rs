@@ -1,11 +1,6 @@
 //! Operators that work on each element alone.
 
-use bandwise_graph::{Op, Value};
-use bandwise_simd::Activation;
-
-use crate::error::{Result, invalid};
-use crate::node::Node;
-use crate::site::{Recipe, Site, direct, recipe, with_inputs};
+use super::*;
 
 /// These concern only casts to 8-bit floats.
 const NARROW_FLOAT_ATTRIBUTES: &[&str] = &["saturate", "round_mode"];
@@ -38,47 +33,9 @@ pub(super) fn identity(_: &mut Node) -> Result<Recipe> {
     with_inputs(|_, [x]| Ok(x))
 }
 
-/// Outside training it keeps every element.
-pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
-    node.without_effect(&["ratio", "seed"]);
-    let (has_mask, mask_is_bool) = (node.has_extra_outputs(), node.opset >= 10);
-    recipe(move |site| {
-        let [x] = site.leading(2)?;
-        if site.input(2).is_some_and(|mode| site.constant(mode) != Some(vec![false])) {
-            invalid!("training is not supported: training_mode must be the constant false");
-        }
-        if !has_mask {
-            return Ok(vec![x]);
-        }
-        let kept = if mask_is_bool { site.scalar(true)? } else { site.scalar_like(1.0, x)? };
-        let shape = site.shape_of(x)?;
-        Ok(vec![x, site.apply(Op::Expand, &[kept, shape])?])
-    })
-}
-
-pub(super) fn gelu(node: &mut Node) -> Result<Recipe> {
-    let forms = [("none", Activation::Gelu), ("tanh", Activation::GeluTanh)];
-    direct(node.choice("approximate", &forms)?)
-}
-
-pub(super) fn hard_sigmoid(node: &mut Node) -> Result<Recipe> {
-    let (alpha, beta) = (node.float("alpha", 0.2)?, node.float("beta", 0.5)?);
-    direct(Activation::HardSigmoid { alpha, beta })
-}
-
 pub(super) fn is_inf(node: &mut Node) -> Result<Recipe> {
     let positive = node.flag("detect_positive", true)?;
     direct(Op::IsInf { positive, negative: node.flag("detect_negative", true)? })
-}
-
-pub(super) fn relu(_: &mut Node) -> Result<Recipe> {
-    with_inputs(|site, [x]| {
-        if !site.graph.element_type(x)?.is_integer() {
-            return site.apply(Activation::Relu.into(), &[x]);
-        }
-        let zero = site.scalar_like(0.0, x)?;
-        site.apply(Op::Max, &[x, zero])
-    })
 }
 
 /// A binary operation over any number of inputs, from the left.
@@ -101,4 +58,20 @@ fn fold_inputs(site: &mut Site, op: &Op) -> Result<Value> {
         result = site.apply_optional(op.clone(), &[Some(result), site.input(position)])?[0];
     }
     Ok(result)
+}
+
+pub(super) fn bit_cast(node: &mut Node) -> Result<Recipe> {
+    direct(Op::BitCast(node.required("to", Node::optional_type)?))
+}
+
+pub(super) fn bit_shift(node: &mut Node) -> Result<Recipe> {
+    direct(node.choice("direction", &[("LEFT", Op::ShiftLeft), ("RIGHT", Op::ShiftRight)])?)
+}
+
+pub(super) fn bit_not(_: &mut Node) -> Result<Recipe> {
+    with_inputs(|site, [x]| {
+        let ones = site.scalar(-1i64)?;
+        let ones = site.cast(ones, site.graph.element_type(x)?)?;
+        site.apply(Op::BitXor, &[x, ones])
+    })
 }

@@ -1,28 +1,21 @@
-//! Operators over the spatial axes of an image.
+//! Convolutions, and the operators that rearrange or pad an image.
 
-use bandwise_graph::op::{
-    Aspect, Blocks, Conv, ConvTranspose, Coordinates, Interpolation, PadMode, Padding, Pool,
-    Resize, Rounding,
-};
-use bandwise_graph::{Op, Value};
-
-use crate::error::{Result, invalid};
-use crate::node::{Node, saturate};
-use crate::site::{Recipe, Site, direct, recipe, with_inputs};
+use super::*;
 
 /// The attributes that convolutions and pools share.
-struct Window {
-    kernel: Vec<usize>,
-    strides: Vec<usize>,
-    dilations: Vec<usize>,
-    padding: Padding,
+pub(super) struct Window {
+    pub(super) kernel: Vec<usize>,
+    pub(super) strides: Vec<usize>,
+    pub(super) dilations: Vec<usize>,
+    pub(super) padding: Padding,
 }
 
-fn window(node: &mut Node) -> Result<Window> {
+pub(super) fn window(node: &mut Node) -> Result<Window> {
     let (kernel, pads) = (node.sizes("kernel_shape")?, node.sizes("pads")?);
     let (strides, dilations) = (node.sizes("strides")?, node.sizes("dilations")?);
     let axes = kernel.len().max(strides.len());
-    if axes > 2 {
+    // Unpooling only scatters, which any rank can.
+    if axes > 3 && node.proto.op_type != "MaxUnpool" {
         node.lack(format_args!("{axes} spatial axes"));
     }
     let modes = [
@@ -42,59 +35,60 @@ fn window(node: &mut Node) -> Result<Window> {
     Ok(Window { kernel, strides, dilations, padding })
 }
 
-pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
+/// The options that convolutions share, and the kernel's size if it is stated.
+fn conv_options(node: &mut Node) -> Result<(Conv, Vec<usize>)> {
     let Window { kernel, strides, dilations, padding } = window(node)?;
     let options = Conv::new().strides(strides).dilations(dilations).padding(padding);
-    with_kernel(Op::Conv(options.groups(node.size("group")?.unwrap_or(1))), kernel)
+    Ok((options.groups(node.size("group")?.unwrap_or(1)), kernel))
+}
+
+pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
+    let (options, kernel) = conv_options(node)?;
+    with_kernel(kernel, |_| Op::Conv(options))
 }
 
 pub(super) fn conv_transpose(node: &mut Node) -> Result<Recipe> {
-    let Window { kernel, strides, dilations, padding } = window(node)?;
-    let mut output_size = node.sizes("output_shape")?;
-    if output_size.len() > 2 {
-        // Some exporters put the batch and the channels first.
-        output_size.drain(..2);
-    }
+    let ((conv, kernel), size) = (conv_options(node)?, node.sizes("output_shape")?);
     let options = ConvTranspose::new()
-        .strides(strides)
-        .dilations(dilations)
-        .padding(padding)
-        .groups(node.size("group")?.unwrap_or(1))
-        .output_padding(node.sizes("output_padding")?)
-        .output_size(output_size);
-    with_kernel(Op::ConvTranspose(options), kernel)
-}
-
-/// The kernel's size comes from the weights. A stated one must agree with them.
-fn with_kernel(op: Op, kernel: Vec<usize>) -> Result<Recipe> {
-    recipe(move |site| {
-        let weights = site.input(1).and_then(|weights| site.graph.constant_value(weights));
-        if let Some(shape) = weights.map(|weights| weights.shape())
-            && !kernel.is_empty()
-            && shape.get(2..) != Some(&kernel)
-        {
-            invalid!("kernel_shape is {kernel:?}, but the weights have shape {shape:?}");
-        }
-        site.apply_to_inputs(op)
+        .strides(conv.strides)
+        .dilations(conv.dilations)
+        .padding(conv.padding)
+        .groups(conv.groups)
+        .output_padding(node.sizes("output_padding")?);
+    with_kernel(kernel, move |axes| {
+        // Some exporters put the batch and the channels first.
+        let has_more = axes.map_or(size.len() > 3, |axes| size.len() == axes + 2);
+        Op::ConvTranspose(options.output_size(&size[2 * usize::from(has_more)..]))
     })
 }
 
-fn pool(node: &mut Node) -> Result<Pool> {
-    let Window { kernel, strides, dilations, padding } = window(node)?;
-    let options = Pool::new().size(kernel).strides(strides).dilations(dilations).padding(padding);
-    Ok(options.ceil_mode(node.flag("ceil_mode", false)?))
+pub(super) fn deform_conv(node: &mut Node) -> Result<Recipe> {
+    let ((conv, kernel), offset_groups) =
+        (conv_options(node)?, node.size("offset_group")?.unwrap_or(1));
+    with_kernel(kernel, move |_| Op::DeformConv { conv, offset_groups })
 }
 
-pub(super) fn average_pool(node: &mut Node) -> Result<Recipe> {
-    direct(Op::AveragePool(pool(node)?.count_padding(node.flag("count_include_pad", false)?)))
+pub(super) fn col2im(node: &mut Node) -> Result<Recipe> {
+    let Window { strides, dilations, padding, .. } = window(node)?;
+    direct(Op::Col2Im(Conv::new().strides(strides).dilations(dilations).padding(padding)))
 }
 
-pub(super) fn max_pool(node: &mut Node) -> Result<Recipe> {
-    if node.has_extra_outputs() {
-        node.lack("the output of indices");
-    }
-    node.without_effect(&["storage_order"]);
-    direct(Op::MaxPool(pool(node)?))
+/// The kernel's size comes from the weights, and a stated one must agree with them. `op` is told
+/// how many spatial axes there are, if that is known.
+fn with_kernel(
+    kernel: Vec<usize>,
+    op: impl FnOnce(Option<usize>) -> Op + 'static,
+) -> Result<Recipe> {
+    recipe(move |site| {
+        let weights = site.input(1).and_then(|weights| site.graph.constant_value(weights));
+        let (shape, stated) =
+            (weights.map(|it| it.shape()), Some(&kernel[..]).filter(|it| !it.is_empty()));
+        if let Some(shape) = shape.filter(|shape| stated.is_some() && shape.get(2..) != stated) {
+            invalid!("kernel_shape is {kernel:?}, but the weights have shape {shape:?}");
+        }
+        let axes = stated.or(shape.and_then(|shape| shape.get(2..))).map(<[usize]>::len);
+        site.apply_to_inputs(op(axes))
+    })
 }
 
 pub(super) fn blocks(node: &mut Node) -> Result<Blocks> {
@@ -120,84 +114,18 @@ pub(super) fn pad(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
-    if node.opset < 11 {
-        return first_resize(node);
-    }
-    let roundings = [
-        ("round_prefer_floor", Rounding::HalfDown),
-        ("round_prefer_ceil", Rounding::HalfUp),
-        ("floor", Rounding::Floor),
-        ("ceil", Rounding::Ceil),
-    ];
-    let nearest = Interpolation::Nearest(node.choice("nearest_mode", &roundings)?);
-    let cubic = Interpolation::Cubic {
-        coefficient: node.float("cubic_coeff_a", -0.75)?,
-        exclude_outside: node.flag("exclude_outside", false)?,
-    };
-    let modes = [("nearest", nearest), ("linear", Interpolation::Linear), ("cubic", cubic)];
-    let coordinates = [
-        ("half_pixel", Coordinates::HalfPixel),
-        ("half_pixel_symmetric", Coordinates::HalfPixelSymmetric),
-        ("pytorch_half_pixel", Coordinates::PytorchHalfPixel),
-        ("tf_half_pixel_for_nn", Coordinates::TfHalfPixelForNearest),
-        ("align_corners", Coordinates::AlignCorners),
-        ("asymmetric", Coordinates::Asymmetric),
-    ];
-    let aspects = [
-        ("stretch", Aspect::Stretch),
-        ("not_larger", Aspect::NotLarger),
-        ("not_smaller", Aspect::NotSmaller),
-    ];
-    let axes: Vec<_> = node.ints("axes")?.into_iter().flatten().map(saturate).collect();
-    let options = Resize::new()
-        .interpolation(node.choice("mode", &modes)?)
-        .coordinates(node.choice("coordinate_transformation_mode", &coordinates)?)
-        .aspect(node.choice("keep_aspect_ratio_policy", &aspects)?)
-        .axes(axes);
-    node.only("antialias", 0)?;
-    // Only `tf_crop_and_resize` uses this and the region, which is input 1.
-    node.without_effect(&["extrapolation_value"]);
-    recipe(|site| {
-        let [x] = site.leading(3)?;
-        site.apply_optional(Op::Resize(options), &[Some(x), site.input(2), site.input(3)])
-    })
-}
-
-/// Whether Upsample, or Resize in opset 10, is linear rather than nearest.
-fn is_linear(node: &mut Node) -> Result<bool> {
-    node.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])
-}
-
-fn asymmetric(site: &mut Site, how: Interpolation, x: Value, scales: Value) -> Result<Value> {
-    let options = Resize::new().coordinates(Coordinates::Asymmetric).interpolation(how);
-    site.apply(Op::Resize(options), &[x, scales])
-}
-
-pub(super) fn upsample(node: &mut Node) -> Result<Recipe> {
-    let nearest = Interpolation::Nearest(Rounding::Floor);
-    let how = if is_linear(node)? { Interpolation::Linear } else { nearest };
-    if node.opset >= 9 {
-        return with_inputs(move |site, [x, scales]| asymmetric(site, how, x, scales));
-    }
-    let scales = node.required("scales", Node::floats)?;
-    with_inputs(move |site, [x]| site.list(&scales).and_then(|list| asymmetric(site, how, x, list)))
-}
-
-/// In opset 10 the nearest sample is the earlier on an axis that grows, and the later on one that
-/// shrinks.
-fn first_resize(node: &mut Node) -> Result<Recipe> {
-    let linear = is_linear(node)?;
-    with_inputs(move |site, [mut x, mut scales]| {
-        if linear {
-            return asymmetric(site, Interpolation::Linear, x, scales);
-        }
-        if site.constant::<f32>(scales).is_none_or(|known| known.iter().any(|&scale| scale < 1.0)) {
-            let one = site.scalar(1.0f32)?;
-            let shrinking = site.apply(Op::Min, &[scales, one])?;
-            x = asymmetric(site, Interpolation::Nearest(Rounding::Ceil), x, shrinking)?;
-            scales = site.apply(Op::Max, &[scales, one])?;
-        }
-        asymmetric(site, Interpolation::Nearest(Rounding::Floor), x, scales)
+pub(super) fn center_crop_pad(node: &mut Node) -> Result<Recipe> {
+    let axes = node.ints("axes")?;
+    with_inputs(move |site, [x, sizes]| {
+        let axes = if let Some(axes) = axes { site.list(&axes)? } else { site.axes_from(x, 0)? };
+        let (shape, sizes) = (site.shape_of(x)?, site.cast(sizes, ElementType::I64)?);
+        let own = site.apply(Op::Gather { axis: 0 }, &[shape, axes])?;
+        let growth = site.apply(Op::Sub, &[sizes, own])?;
+        let before = site.by(Op::Div, growth, 2.0)?;
+        let after = site.apply(Op::Sub, &[growth, before])?;
+        let pads = site.apply(Op::Concat { axis: 0 }, &[before, after])?;
+        Ok(site
+            .apply_optional(Op::Pad(PadMode::Constant), &[Some(x), Some(pads), None, Some(axes)])?
+            [0])
     })
 }

@@ -1,10 +1,6 @@
 //! Matrix products.
 
-use bandwise_graph::{Op, Value};
-
-use crate::error::Result;
-use crate::node::Node;
-use crate::site::{Recipe, Site, recipe};
+use super::*;
 
 /// `alpha * A * B + beta * C`, spelled out. Compiling fuses it again.
 pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
@@ -27,7 +23,7 @@ pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     recipe(move |site| Ok(vec![if scales { site.widened(steps) } else { steps(site) }?]))
 }
 
-fn scaled(site: &mut Site, x: Value, factor: f32) -> Result<Value> {
+pub(super) fn scaled(site: &mut Site, x: Value, factor: f32) -> Result<Value> {
     if factor == 1.0 {
         return Ok(x);
     }

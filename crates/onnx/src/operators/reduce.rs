@@ -1,21 +1,86 @@
-//! Reductions, and the normalisations that are built on them.
+//! Reductions, running totals and softmax.
 
-use bandwise_graph::Op;
-use bandwise_graph::op::{
-    ArgExtreme, CumSum, GroupNorm, LayerNorm, LocalResponseNorm, Norm, Reduce, Reduction,
-};
+use super::*;
 
-use crate::error::Result;
-use crate::node::Node;
-use crate::site::{Recipe, direct, with_inputs, with_lists};
+/// Reduces a value as its node says to.
+pub(super) struct Reducer {
+    options: Reduce,
+    axes: Option<Value>,
+}
+
+impl Reducer {
+    fn apply(&self, site: &mut Site, kind: Reduction, x: Value) -> Result<Value> {
+        Ok(site.apply_optional(Op::Reduce(kind, self.options.clone()), &[Some(x), self.axes])?[0])
+    }
+}
 
 /// The axes are an input from the opset `axes_input_since`, and an attribute before.
-pub(super) fn reduce(node: &mut Node, kind: Reduction, axes_input_since: i64) -> Result<Recipe> {
+fn reducing(
+    node: &mut Node,
+    axes_input_since: i64,
+    steps: impl FnOnce(&mut Site, Reducer, Value) -> Result<Value> + 'static,
+) -> Result<Recipe> {
+    let has_input = node.opset >= axes_input_since;
     let options = Reduce::new().keep_axes(node.flag("keepdims", true)?);
-    if node.opset < axes_input_since {
-        return with_lists(Op::Reduce(kind, options), [node.ints("axes")?]);
-    }
-    direct(Op::Reduce(kind, options.empty_means_none(node.flag("noop_with_empty_axes", false)?)))
+    let options = options.empty_means_none(has_input && node.flag("noop_with_empty_axes", false)?);
+    let listed = if has_input { None } else { node.ints("axes")? };
+    recipe(move |site| {
+        let [x] = site.leading(usize::from(has_input))?;
+        let axes = listed.map(|axes| site.list(&axes)).transpose()?.or(site.input(1));
+        Ok(vec![steps(site, Reducer { options, axes }, x)?])
+    })
+}
+
+pub(super) fn reduce(node: &mut Node, kind: Reduction, axes_input_since: i64) -> Result<Recipe> {
+    reducing(node, axes_input_since, move |site, reducer, x| reducer.apply(site, kind, x))
+}
+
+pub(super) fn l1(node: &mut Node) -> Result<Recipe> {
+    reducing(node, 18, |site, reducer, x| {
+        site.apply(Op::Abs, &[x]).and_then(|it| reducer.apply(site, Reduction::Sum, it))
+    })
+}
+
+pub(super) fn sum_square(node: &mut Node) -> Result<Recipe> {
+    reducing(node, 18, |site, reducer, x| {
+        site.apply(Op::Mul, &[x, x]).and_then(|it| reducer.apply(site, Reduction::Sum, it))
+    })
+}
+
+/// Takes `steps` in `f64` if `x` holds integers.
+fn in_floats(
+    site: &mut Site,
+    x: Value,
+    steps: impl FnOnce(&mut Site, Value) -> Result<Value>,
+) -> Result<Value> {
+    let of = site.graph.element_type(x)?;
+    let x = site.cast(x, if of.is_integer() { ElementType::F64 } else { of })?;
+    steps(site, x).and_then(|result| site.cast(result, of))
+}
+
+pub(super) fn log_sum(node: &mut Node) -> Result<Recipe> {
+    reducing(node, 18, |site, reducer, x| {
+        in_floats(site, x, |site, x| {
+            reducer.apply(site, Reduction::Sum, x).and_then(|it| site.apply(Op::Log, &[it]))
+        })
+    })
+}
+
+pub(super) fn log_sum_exp(node: &mut Node) -> Result<Recipe> {
+    reducing(node, 18, |site, reducer, x| {
+        in_floats(site, x, |site, x| {
+            let keeping = Reducer { options: reducer.options.clone().keep_axes(true), ..reducer };
+            let largest = keeping.apply(site, Reduction::Max, x)?;
+            let size = site.apply(Op::Abs, &[largest])?;
+            let is_finite = site.by(Op::Less, size, f32::INFINITY)?;
+            let shift = site.keep(is_finite, largest, 0.0)?;
+            let shifted = site.apply(Op::Sub, &[x, shift])?;
+            let terms = site.apply(Op::Exp, &[shifted])?;
+            let sum = reducer.apply(site, Reduction::Sum, terms)?;
+            let parts = [site.apply(Op::Log, &[sum])?, reducer.apply(site, Reduction::Max, shift)?];
+            site.apply(Op::Add, &parts)
+        })
+    })
 }
 
 pub(super) fn arg_extreme(node: &mut Node) -> Result<ArgExtreme> {
@@ -25,59 +90,39 @@ pub(super) fn arg_extreme(node: &mut Node) -> Result<ArgExtreme> {
         .last(node.flag("select_last_index", false)?))
 }
 
-pub(super) fn cum_sum(node: &mut Node) -> Result<Recipe> {
-    let options = CumSum::new().exclusive(node.flag("exclusive", false)?);
-    direct(Op::CumSum(options.reverse(node.flag("reverse", false)?)))
+pub(super) fn running(node: &mut Node) -> Result<CumSum> {
+    Ok(CumSum::new()
+        .exclusive(node.flag("exclusive", false)?)
+        .reverse(node.flag("reverse", false)?))
+}
+
+pub(super) fn log_cum_sum_exp(node: &mut Node) -> Result<Recipe> {
+    with_lists(
+        Op::LogCumSumExp(CumSum::new()),
+        [Some(vec![node.optional_int("axis")?.unwrap_or(0)])],
+    )
 }
 
 /// Before opset 13 it runs over all the axes from `axis` on, together.
-pub(super) fn softmax(node: &mut Node, along: fn(isize) -> Op) -> Result<Recipe> {
+pub(super) fn softmax(
+    node: &mut Node,
+    along: fn(&mut Site, Value, isize) -> Result<Value>,
+) -> Result<Recipe> {
     let axis = node.axis("axis", if node.opset >= 13 { -1 } else { 1 })?;
-    if node.opset >= 13 || axis == -1 {
-        return direct(along(axis));
-    }
+    let is_single = node.opset >= 13 || axis == -1;
     with_inputs(move |site, [x]| {
+        if is_single {
+            return along(site, x, axis);
+        }
         let rows = site.apply(Op::Flatten { axis }, &[x])?;
-        let inputs = [site.apply(along(-1), &[rows])?, site.shape_of(x)?];
-        site.apply(Op::Reshape { zero_copies: false }, &inputs)
+        let (rows, shape) = (along(site, rows, -1)?, site.shape_of(x)?);
+        site.reshape(rows, shape)
     })
 }
 
-fn epsilon(node: &mut Node) -> Result<f32> {
-    node.float("epsilon", 1e-5)
-}
-
-pub(super) fn norm(node: &mut Node) -> Result<Norm> {
-    Ok(Norm::new().epsilon(epsilon(node)?))
-}
-
-pub(super) fn batch_norm(node: &mut Node) -> Result<Recipe> {
-    node.without_effect(&["momentum"]);
-    node.only("spatial", 1)?;
-    if node.flag("training_mode", false)? || node.has_extra_outputs() {
-        node.lack("training mode");
-    }
-    direct(Op::BatchNorm(norm(node)?))
-}
-
-/// Its scale and bias are for each group in opset 18 and for each channel from 21. The graph takes
-/// either.
-pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
-    let groups = node.required("num_groups", Node::size)?;
-    direct(Op::GroupNorm(GroupNorm::new().groups(groups).epsilon(epsilon(node)?)))
-}
-
-pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
-    direct(Op::LayerNorm(LayerNorm::new().axis(node.axis("axis", -1)?).epsilon(epsilon(node)?)))
-}
-
-pub(super) fn local_response_norm(node: &mut Node) -> Result<Recipe> {
-    let options = LocalResponseNorm::new()
-        .size(node.required("size", Node::size)?)
-        .alpha(node.float("alpha", 1e-4)?)
-        .beta(node.float("beta", 0.75)?)
-        .bias(node.float("bias", 1.0)?);
-    direct(Op::LocalResponseNorm(options))
+pub(super) fn hardmax(site: &mut Site, x: Value, axis: isize) -> Result<Value> {
+    let first = site.apply(Op::ArgMax(ArgExtreme::new().axis(axis)), &[x])?;
+    let (shape, count) = (site.shape_of(x)?, site.shape_of(first)?);
+    let inputs = [site.full(shape, 0.0, x)?, first, site.full(count, 1.0, x)?];
+    site.apply(Op::ScatterElements { axis, reduction: None }, &inputs)
 }

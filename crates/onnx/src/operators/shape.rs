@@ -1,10 +1,6 @@
 //! Operators that rearrange axes, or cut and join along them.
 
-use bandwise_graph::Op;
-
-use crate::error::{Result, invalid};
-use crate::node::{Node, saturate};
-use crate::site::{Recipe, direct, with_lists};
+use super::*;
 
 pub(super) fn concat(node: &mut Node) -> Result<Recipe> {
     direct(Op::Concat { axis: saturate(node.required("axis", Node::optional_int)?) })

@@ -20,23 +20,22 @@ fn files_that_are_no_model_are_named() {
 #[test]
 fn all_that_is_lacking_comes_in_one_message() {
     let nodes = [
-        node("Loop", "x", "a"),
-        node("Loop", "a", "b"),
-        node("FusedConv", "b", "c").bytes(7, "com.microsoft"),
-        node("Resize", "c", "d").with_int("antialias", 1),
+        node("Unheard", "x", "a"),
+        node("Unheard", "a", "b"),
+        node("BeamSearch", "b", "c").bytes(7, "com.microsoft"),
+        node("Resize", "c", "d").with_text("mode", "lanczos"),
         node("Relu", "d", "e").with_float("alpha", 0.1),
-        node("MaxPool", "e", "f indices").with_ints("kernel_shape", &[2, 2, 2]),
+        node("MaxPool", "e", "f indices").with_ints("kernel_shape", &[2, 2, 2, 2]),
         node("Cast", "indices", "y").with_int("to", 8),
     ];
     let error = bandwise_onnx::from_bytes(&net(18, nodes).encode()).unwrap_err();
     let ErrorKind::Unsupported(lacks) = error.kind() else { panic!("{error}") };
     let expected = [
-        r#"MaxPool with 3 spatial axes (node "f")"#,
-        r#"MaxPool with the output of indices (node "f")"#,
+        r#"MaxPool with 4 spatial axes (node "f")"#,
         r#"Relu with attribute "alpha" at opset 18 (node "e")"#,
-        r#"Resize with antialias = 1 (node "d")"#,
-        r#"operator Loop (node "a" and 1 more)"#,
-        r#"operator com.microsoft.FusedConv (node "c")"#,
+        r#"Resize with mode = "lanczos" (node "d")"#,
+        r#"operator Unheard (node "a" and 1 more)"#,
+        r#"operator com.microsoft.BeamSearch (node "c")"#,
         r#"string tensors (node "y")"#,
     ];
     assert_eq!(lacks, &expected);

@@ -2,6 +2,7 @@
 
 pub(crate) const FLOAT: i64 = 1;
 pub(crate) const INT64: i64 = 7;
+pub(crate) const BOOL: i64 = 9;
 pub(crate) const FLOAT16: i64 = 10;
 
 #[derive(Clone, Default)]
@@ -69,6 +70,10 @@ impl Message {
 
     pub(crate) fn with_text(self, name: &str, value: &str) -> Self {
         self.with(name, 3, message().bytes(4, value))
+    }
+
+    pub(crate) fn with_graph(self, name: &str, graph: Self) -> Self {
+        self.with(name, 5, message().bytes(6, graph))
     }
 
     pub(crate) fn with_floats(self, name: &str, values: &[f32]) -> Self {
@@ -142,6 +147,10 @@ impl Net {
 
     pub(crate) fn function(self, function: Message) -> Self {
         Self { model: self.model.bytes(25, function), ..self }
+    }
+
+    pub(crate) fn metadata(self, key: &str, value: &str) -> Self {
+        Self { model: self.model.bytes(14, message().bytes(1, key).bytes(2, value)), ..self }
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

@@ -110,13 +110,14 @@ fn the_mode_of_a_dropout_may_come_through_identities() {
         net(17, nodes).initializer(tensor("given", BOOL, &[]).bytes(9, [mode]))
     };
     assert_gives(model(0), &ramp(&[2]), &[2], &[1.0, 2.0]);
-    assert_refused(model(1), &["training"]);
+    let dropped = crate::run(&model(1), &floats(&[1.0; 64], &[64])).unwrap().to_vec();
+    assert!(dropped.contains(&0.0) && dropped.contains(&2.0), "{dropped:?}");
 }
 
 #[test]
 fn what_no_output_needs_needs_no_support() {
     let nodes = [
-        node("Loop", "x text", "dead"),
+        node("Unheard", "x text", "dead"),
         cast("dead", "unread", 8),
         node("MaxPool", "x", "y indices").with_ints("kernel_shape", &[2]),
         node("Abs", "indices", "unread_too"),
@@ -128,7 +129,8 @@ fn what_no_output_needs_needs_no_support() {
 #[test]
 fn unread_outputs_still_put_an_old_batch_norm_in_training_mode() {
     let norm = node("BatchNormalization", "x p p p p", "y mean variance");
-    assert_refused(net(9, [norm]).floats("p", &[3], &[1.0; 3]), &["training mode"]);
+    let model = net(9, [norm]).floats("p", &[1], &[1.0]);
+    assert_gives(model, &floats(&[10.0, 30.0], &[1, 1, 2]), &[1, 1, 2], &[0.0, 2.0]);
 }
 
 #[test]

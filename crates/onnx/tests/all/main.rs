@@ -2,10 +2,14 @@
 
 mod bad_input;
 mod build;
+mod control;
 mod edges;
 mod exporters;
 mod external;
+mod families;
 mod opsets;
+mod random;
+mod read_options;
 mod storage;
 
 use bandwise_graph::{Model, Options};

@@ -10,12 +10,20 @@ use crate::Result;
 /// in an order that is the same on every instruction set.
 pub const ATTENTION_ROWS: usize = LANES;
 
+/// What becomes of a row of weights that comes out as NaN, as a wholly masked one does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Undefined {
+    Stays,
+    Zero,
+    /// Zero if every score is negative infinity.
+    ZeroIfMasked,
+}
+
 /// Rows of both slices are as long as the scores, rounded up to whole vectors.
 #[derive(Debug)]
 pub struct AttentionWeights<'a> {
     pub scale: f32,
-    /// Whether a row that comes out as NaN, as a wholly masked one does, counts as zero.
-    pub zero_if_undefined: bool,
+    pub undefined: Undefined,
     /// The scores in a row.
     pub len: usize,
     pub scores: &'a mut [f32],
@@ -29,7 +37,7 @@ impl Kernel for AttentionWeights<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { scale, zero_if_undefined, len, scores, mask, mask_rows } = self;
+        let Self { scale, undefined, len, scores, mask, mask_rows } = self;
         let stride = len.next_multiple_of(LANES);
         let varies = mask.as_ref().is_some_and(|mask| mask.strides()[0] != 0);
         let mask_rows = if varies { mask_rows } else { &mut mask_rows[..stride] };
@@ -49,9 +57,15 @@ impl Kernel for AttentionWeights<'_> {
                 crate::copy(simd.isa(), from, to.narrow(1, 0..len)?)?;
             }
             let largest = scale_and_mask(simd, scale, stride, group, mask_rows);
+            let mut is_void = [undefined == Undefined::Zero; ATTENTION_ROWS];
+            if undefined == Undefined::ZeroIfMasked {
+                for (row, is_void) in group.chunks_exact(stride).zip(&mut is_void) {
+                    *is_void = row.iter().all(|&score| score == f32::NEG_INFINITY);
+                }
+            }
             let sums = exponentiate(simd, group, stride, largest);
-            for (row, sum) in group.chunks_exact_mut(stride).zip(sums) {
-                if sum.is_nan() && zero_if_undefined {
+            for ((row, sum), is_void) in group.chunks_exact_mut(stride).zip(sums).zip(is_void) {
+                if sum.is_nan() && is_void {
                     row.fill(0.0);
                     continue;
                 }

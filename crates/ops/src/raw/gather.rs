@@ -6,11 +6,11 @@ use bandwise_view::{DynView, DynViewMut};
 use crate::error::{Error, Result, invalid, refuse};
 
 /// The elements of an operand.
-pub(crate) fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T]> {
+pub fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T]> {
     view.clone().typed()?.as_slice().ok_or_else(not_row_major)
 }
 
-pub(crate) fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T]> {
+pub fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T]> {
     view.typed()?.into_slice().ok_or_else(not_row_major)
 }
 

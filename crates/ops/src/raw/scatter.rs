@@ -4,23 +4,38 @@ use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{DynView, DynViewMut};
 use num_traits::AsPrimitive;
 
-use super::gather::{elements, elements_mut, flat_position, product};
+use super::gather::{elements, elements_mut, flat_position, position, product};
 use crate::Reduction;
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, with_number};
 
-/// `data` with the slices at the coordinates in `indices` replaced by `updates`, or combined with
-/// them. Updates land in order, so the result is the same on every run even where indices repeat.
+/// `data` with some parts replaced by `updates`, or combined with them. With an axis, each index
+/// places one element along it. Without, the last axis of `indices` holds coordinates of slices.
+/// Updates land in order, so the result is the same on every run even where indices repeat.
 pub fn scatter(
+    axis: Option<usize>,
     reduction: Option<Reduction>,
     [data, indices, updates]: [DynView<'_>; 3],
     output: DynViewMut<'_>,
 ) -> Result<()> {
     let (shape, picks, of) = (data.shape(), indices.shape(), data.element_type());
-    let (depth, count) = (picks[picks.len() - 1], product(&picks[..picks.len() - 1]));
-    let (len, indices) = (product(&shape[depth..]), elements::<i64>(&indices)?);
-    let start = |at: usize| Ok(flat_position(&indices[at * depth..][..depth], shape)? * len);
-    let job = Job { data: &data, updates: &updates, len, starts: &mut (0..count).map(start) };
+    let indices = elements::<i64>(&indices)?;
+    let leading = if axis.is_some() { picks } else { &picks[..picks.len() - 1] };
+    let depth = if axis.is_some() { shape.len() } else { picks[picks.len() - 1] };
+    let len = product(&shape[depth..]);
+    let start = |at: usize| {
+        let Some(axis) = axis else {
+            return Ok(flat_position(&indices[at * depth..][..depth], shape)? * len);
+        };
+        let (mut rest, mut stride, mut start) = (at, 1, 0);
+        for (own, (&count, &size)) in picks.iter().zip(shape).enumerate().rev() {
+            start += stride * if own == axis { position(indices[at], size)? } else { rest % count };
+            (rest, stride) = (rest / count, stride * size);
+        }
+        Ok(start)
+    };
+    let starts = &mut (0..product(leading)).map(start);
+    let job = Job { data: &data, updates: &updates, len, starts };
     match reduction {
         None => with_element_type!(of, T => job.combine::<T>(output, |_, new| new)),
         Some(Reduction::Mean) => with_number!(of, T => job.average::<T>(output)),

@@ -1,17 +1,30 @@
 use bandwise_conv::Filter;
 use bandwise_view::{Layout, View};
 
+use crate::error::invalid;
 use crate::executor::Weights;
-use crate::{AsView, Conv, Conv1d, Conv2d, Result, Tensor};
+use crate::{AsView, Conv, Conv1d, Conv2d, Conv3d, Result, Tensor, VolumeFilter};
 
 /// The weights of a convolution: a tensor or a view, which is packed on each call, or a [`Filter`]
-/// from [`Conv::pack`].
+/// from [`Conv::pack`], or for volumes a [`VolumeFilter`].
 #[derive(Clone, Debug)]
-pub struct ConvWeights<'a>(Weights<'a, f32, &'a Filter>);
+pub struct ConvWeights<'a>(Weights<'a, f32, Packed<'a>>);
+
+#[derive(Clone, Copy, Debug)]
+enum Packed<'a> {
+    Planar(&'a Filter),
+    Volume(&'a VolumeFilter),
+}
+
+impl<'a> From<&'a VolumeFilter> for ConvWeights<'a> {
+    fn from(filter: &'a VolumeFilter) -> Self {
+        Self(Weights::Packed(Packed::Volume(filter)))
+    }
+}
 
 impl<'a> From<&'a Filter> for ConvWeights<'a> {
     fn from(filter: &'a Filter) -> Self {
-        Self(Weights::Packed(filter))
+        Self(Weights::Packed(Packed::Planar(filter)))
     }
 }
 
@@ -34,14 +47,15 @@ fn convolve<const D: usize>(
 ) -> Result<Tensor> {
     let filter = match weights.0 {
         Weights::Strided(view) => &options.pack(view)?,
-        Weights::Packed(filter) => filter,
+        Weights::Packed(Packed::Planar(filter)) => filter,
+        Weights::Packed(_) => return Err(invalid("conv", "the filter was packed for volumes")),
     };
     let (executor, input) = (input.executor(), input.as_view());
     let layout = Layout::channels_last(&options.output_shape(input.shape(), filter)?)?;
     Tensor::computed(executor, layout, |out| executor.conv(input, filter, options, out))
 }
 
-/// Convolutions of `f32` signals and images, with PyTorch's shapes. Results are channels-last in
+/// Convolutions of `f32` signals, images and volumes, with PyTorch's shapes. Results are channels-last in
 /// memory, which is what the next convolution reads fastest.
 ///
 /// ```
@@ -100,6 +114,36 @@ pub trait Convolutions: AsView<f32> {
         options: Conv2d<'_>,
     ) -> Result<Tensor> {
         self.conv2d(weights, options.transposed(true))
+    }
+
+    /// Convolves `[batch, channels, depth, rows, columns]` with
+    /// `[outputs, channels / groups, kernel depth, kernel rows, kernel columns]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv3d<'a>(&self, weights: impl Into<ConvWeights<'a>>, options: Conv3d) -> Result<Tensor> {
+        let filter = match weights.into().0 {
+            Weights::Strided(view) => &options.pack_volume(view)?,
+            Weights::Packed(Packed::Volume(filter)) => filter,
+            Weights::Packed(_) => {
+                return Err(invalid("conv3d", "the filter was packed for images"));
+            }
+        };
+        let (executor, input) = (self.executor(), self.as_view());
+        let layout = Layout::channels_last(&options.volume_shape(input.shape(), filter)?)?;
+        Tensor::computed(executor, layout, |out| executor.conv3d(input, filter, &options, out))
+    }
+
+    /// The transpose of [`conv3d`](Self::conv3d), with weights `[channels, outputs / groups, kernel…]`.
+    ///
+    /// # Errors
+    /// If the shapes and options do not fit each other, or the memory cannot be had.
+    fn conv_transpose3d<'a>(
+        &self,
+        weights: impl Into<ConvWeights<'a>>,
+        options: Conv3d<'_>,
+    ) -> Result<Tensor> {
+        self.conv3d(weights, options.transposed(true))
     }
 }
 

@@ -43,6 +43,7 @@ mod rearrange;
 mod reductions;
 mod reuse;
 mod sweeps;
+mod volumes;
 
 use bandwise_view::{Layout, Shape, broadcast_shapes};
 

@@ -2,12 +2,14 @@ use bandwise_ops::{Number, Pool};
 use bandwise_view::Shape;
 
 use super::layout_in_order_of;
+use super::volumes::in_two_passes;
 use crate::error::require;
-use crate::executor::pooled_shape;
-use crate::{AsView, Axes, Pool1d, Pool2d, Reductions, Result, Tensor};
+use crate::executor::{pooled_shape, volume_shape};
+use crate::stages::Planes;
+use crate::{AsView, Axes, Pool1d, Pool2d, Pool3d, Reductions, Result, Tensor};
 
-/// A pool takes at least two axes and runs over the last one or two. Results keep
-/// their input's order in memory. Averages are for `f32` and `f64`.
+/// A pool takes at least two axes and runs over the last one or two, or takes a batch of volumes.
+/// Results keep their input's order in memory. Averages are for `f32` and `f64`.
 ///
 /// ```
 /// use bandwise_tensor::prelude::*;
@@ -50,6 +52,22 @@ pub trait Pools<T: Number>: Reductions<T> {
         pooled(self, &options.average())
     }
 
+    /// The largest element of each window of `[batch, channels, depth, rows, columns]`. NaN wins.
+    ///
+    /// # Errors
+    /// If a window is invalid or does not fit the input, or the memory cannot be had.
+    fn max_pool3d(&self, options: Pool3d) -> Result<Tensor<T>> {
+        pooled_volumes(self, options.max(), &options.along_depth().max())
+    }
+
+    /// The mean of each window.
+    ///
+    /// # Errors
+    /// As for [`max_pool3d`](Self::max_pool3d), or if `T` is an integer type.
+    fn avg_pool3d(&self, options: Pool3d) -> Result<Tensor<T>> {
+        pooled_volumes(self, options.average(), &options.along_depth().average())
+    }
+
     /// The largest element of each channel of `[batch, channels, …]`. The later axes stay, with
     /// length one.
     ///
@@ -75,6 +93,17 @@ fn pooled<T: Number>(input: &(impl AsView<T> + ?Sized), pool: &Pool) -> Result<T
     let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_in_order_of(input.layout(), &pooled_shape(input.shape(), pool)?)?;
     Tensor::computed(executor, layout, |out| executor.pool(input, pool, out))
+}
+
+fn pooled_volumes<T: Number>(
+    input: &(impl AsView<T> + ?Sized),
+    planar: Pool,
+    deep: &Pool,
+) -> Result<Tensor<T>> {
+    let shape @ [.., rows, columns] = volume_shape(planar.name(), input.as_view().shape())?;
+    let size = pooled_shape(&shape, &planar)?;
+    let planes = Planes::pool(planar, [rows, columns], size[4]);
+    in_two_passes(input, &planes, [size[3], size[4]], |between| pooled(between, deep))
 }
 
 fn spatial_axes(name: &'static str, shape: &[usize]) -> Result<Axes> {

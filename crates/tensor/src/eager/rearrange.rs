@@ -5,8 +5,10 @@ use bandwise_storage::Element;
 use bandwise_view::{Layout, View};
 
 use super::layout_in_order_of;
-use crate::error::invalid;
-use crate::executor::image_shape;
+use super::volumes::in_two_passes;
+use crate::error::{invalid, require};
+use crate::executor::{image_shape, volume_shape};
+use crate::stages::Planes;
 use crate::{AsView, PerAxis, Result, Tensor};
 
 /// Padding, resizing and shuffling, for every element type. Images are
@@ -55,6 +57,21 @@ pub trait Rearrange<T: Element>: AsView<T> {
     fn resize2d(&self, size: impl Into<PerAxis<2>>, options: ResizeOptions) -> Result<Tensor<T>> {
         let [.., rows, columns] = image_shape("resize2d", self.as_view().shape())?;
         resized(self, &Resize::new([rows, columns], size.into().0, options)?)
+    }
+
+    /// Resizes volumes to `[depth, rows, columns]`. [`ResizeOptions::linear`] is PyTorch's `trilinear`.
+    ///
+    /// # Errors
+    /// As for [`resize2d`](Self::resize2d), or if the options have scales or a crop, which are for
+    /// two axes.
+    fn resize3d(&self, size: impl Into<PerAxis<3>>, options: ResizeOptions) -> Result<Tensor<T>> {
+        let [_, _, depth, from @ ..] = volume_shape("resize3d", self.as_view().shape())?;
+        let (PerAxis([planes, to @ ..]), is_plain) =
+            (size.into(), options.scales.is_none() && options.crop.is_none());
+        require!(is_plain, "resize3d", "scales and crops are for images");
+        let (planar, area) = (Planes::resize(Resize::new(from, to, options)?), to[0] * to[1]);
+        let deep = Resize::new([depth, area], [planes, area], options)?;
+        in_two_passes(self, &planar, to, |between| resized(between, &deep))
     }
 
     /// Moves each `factor²` channels into a block of pixels, in PyTorch's order.

@@ -1,5 +1,7 @@
 //! Convolution and its options.
 
+mod volume;
+
 use bandwise_conv::{Convolution, Filter, Geometry};
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut};
@@ -15,7 +17,10 @@ pub type Conv1d<'a> = Conv<'a, 1>;
 /// The options of a convolution over `[batch, channels, rows, columns]`.
 pub type Conv2d<'a> = Conv<'a, 2>;
 
-/// The options of a convolution over `D` spatial axes, which is 1 or 2. The result is
+/// The options of a convolution over `[batch, channels, depth, rows, columns]`.
+pub type Conv3d<'a> = Conv<'a, 3>;
+
+/// The options of a convolution over `D` spatial axes, which is 1 to 3. The result is
 /// `activation(convolution + bias + residual) + residual_after`.
 ///
 /// The stride, the dilation, the groups and whether it is transposed shape the packed weights, so
@@ -23,12 +28,12 @@ pub type Conv2d<'a> = Conv<'a, 2>;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conv<'a, const D: usize> {
-    stride: Option<[usize; 2]>,
-    dilation: Option<[usize; 2]>,
+    stride: Option<[usize; 3]>,
+    dilation: Option<[usize; 3]>,
     groups: Option<usize>,
     transposed: Option<bool>,
-    padding: [[usize; 2]; 2],
-    output_padding: [usize; 2],
+    padding: [[usize; 2]; 3],
+    output_padding: [usize; 3],
     winograd: bool,
     bias: Option<View<'a, f32>>,
     activation: Option<Activation>,
@@ -36,22 +41,26 @@ pub struct Conv<'a, const D: usize> {
     residuals: [Option<View<'a, f32>>; 2],
 }
 
-/// A value for rows and one for columns. A signal is an image of one row.
-fn planar<T: Copy, const D: usize>(values: [T; D], neutral: T) -> [T; 2] {
-    [if D == 2 { values[0] } else { neutral }, values[D - 1]]
+/// A value for the depth, the rows and the columns, of which the first may be missing.
+fn in_three<T: Copy, const D: usize>(values: [T; D], neutral: T) -> [T; 3] {
+    [0, 1, 2].map(|axis| (axis + D).checked_sub(3).map_or(neutral, |own| values[own]))
+}
+
+fn planar<T>([_, rows, columns]: [T; 3]) -> [T; 2] {
+    [rows, columns]
 }
 
 impl<'a, const D: usize> Conv<'a, D> {
     /// An ordinary convolution with stride 1, one group, and no dilation, padding or bias.
     pub fn new() -> Self {
-        const { assert!(D == 1 || D == 2, "a convolution has one or two spatial axes") };
+        const { assert!(1 <= D && D <= 3, "a convolution has one to three spatial axes") };
         Self {
             stride: None,
             dilation: None,
             groups: None,
             transposed: None,
-            padding: [[0; 2]; 2],
-            output_padding: [0; 2],
+            padding: [[0; 2]; 3],
+            output_padding: [0; 3],
             winograd: true,
             bias: None,
             activation: None,
@@ -61,12 +70,12 @@ impl<'a, const D: usize> Conv<'a, D> {
 
     /// Sets the step between windows.
     pub fn stride(self, stride: impl Into<PerAxis<D>>) -> Self {
-        Self { stride: Some(planar(stride.into().0, 1)), ..self }
+        Self { stride: Some(in_three(stride.into().0, 1)), ..self }
     }
 
     /// Sets the step between the taps of a window.
     pub fn dilation(self, dilation: impl Into<PerAxis<D>>) -> Self {
-        Self { dilation: Some(planar(dilation.into().0, 1)), ..self }
+        Self { dilation: Some(in_three(dilation.into().0, 1)), ..self }
     }
 
     /// Splits the channels into separate groups. As many groups as channels is depthwise.
@@ -87,12 +96,12 @@ impl<'a, const D: usize> Conv<'a, D> {
 
     /// Pads each axis with `[before, after]` zeros.
     pub fn padding_sides(self, padding: [[usize; 2]; D]) -> Self {
-        Self { padding: planar(padding, [0; 2]), ..self }
+        Self { padding: in_three(padding, [0; 2]), ..self }
     }
 
     /// Lengthens the output of a transposed convolution at the end of each axis.
     pub fn output_padding(self, extra: impl Into<PerAxis<D>>) -> Self {
-        Self { output_padding: planar(extra.into().0, 0), ..self }
+        Self { output_padding: in_three(extra.into().0, 0), ..self }
     }
 
     /// Sets whether a layer may use Winograd's method, as it may by default. Without it, each
@@ -130,13 +139,14 @@ impl<'a, const D: usize> Conv<'a, D> {
 
     /// Packs weights once, for any number of convolutions. They are laid out as in PyTorch:
     /// `[outputs, inputs / groups, kernel…]`, or `[inputs, outputs / groups, kernel…]` if
-    /// transposed.
+    /// transposed. Volumes have [`pack_volume`](Conv::pack_volume).
     ///
     /// # Errors
     /// If the weights do not fit these options, or the memory cannot be had.
     pub fn pack<'w>(&self, weights: impl Into<View<'w, f32>>) -> Result<Filter> {
         let (weights, geometry) = (weights.into(), self.geometry(Geometry::new()));
         let (name, shape) = (Self::name(geometry), weights.shape());
+        require!(D < 3, name, "its weights are packed by `pack_volume`");
         require!(shape.len() == D + 2, name, "weights {shape:?} must have {} axes", D + 2);
         let weights = if D == 1 { weights.insert_axis(2)? } else { weights };
         Filter::new(weights, geometry).map_err(|error| named(name, error))
@@ -151,14 +161,18 @@ impl<'a, const D: usize> Conv<'a, D> {
     }
 
     fn name(geometry: Geometry) -> &'static str {
-        let names = [["conv1d", "conv_transpose1d"], ["conv2d", "conv_transpose2d"]];
+        let names = [
+            ["conv1d", "conv_transpose1d"],
+            ["conv2d", "conv_transpose2d"],
+            ["conv3d", "conv_transpose3d"],
+        ];
         names[D - 1][usize::from(geometry.transposed)]
     }
 
     /// `base`, with whatever these options set.
     fn geometry(&self, base: Geometry) -> Geometry {
-        base.stride(self.stride.unwrap_or(base.stride))
-            .dilation(self.dilation.unwrap_or(base.dilation))
+        base.stride(self.stride.map_or(base.stride, planar))
+            .dilation(self.dilation.map_or(base.dilation, planar))
             .groups(self.groups.unwrap_or(base.groups))
             .transposed(self.transposed.unwrap_or(base.transposed))
     }
@@ -167,6 +181,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     fn layer<'f>(&self, input: &[usize], filter: &'f Filter) -> Result<(Convolution<'f>, Shape)> {
         let (packed, wanted) = (filter.geometry(), self.geometry(filter.geometry()));
         let name = Self::name(wanted);
+        require!(D < 3, name, "it needs a filter from `pack_volume`");
         require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
         require!(D == 2 || filter.kernel()[0] == 1, name, "the filter was packed for two axes");
         let (rank, expected) = (D + 2, filter.input_channels());
@@ -182,12 +197,16 @@ impl<'a, const D: usize> Conv<'a, D> {
             input[1],
             Self::weights_shape(filter)
         );
-        let size = planar::<_, D>(std::array::from_fn(|axis| input[2 + axis]), 1);
-        let layer =
-            Convolution::with_output_padding(filter, size, self.padding, self.output_padding)
-                .map_err(|error| named(name, error))?;
+        let size = planar(in_three::<_, D>(std::array::from_fn(|axis| input[2 + axis]), 1));
+        let layer = Convolution::with_output_padding(
+            filter,
+            size,
+            planar(self.padding),
+            planar(self.output_padding),
+        )
+        .map_err(|error| named(name, error))?;
         let mut shape = Shape::from_slice(&[input[0], filter.output_channels()]);
-        shape.extend_from_slice(&layer.output_size()[2 - D..]);
+        shape.extend_from_slice(&layer.output_size()[2usize.saturating_sub(D)..]);
         Ok((layer.winograd(self.winograd), shape))
     }
 
@@ -196,7 +215,7 @@ impl<'a, const D: usize> Conv<'a, D> {
         let Geometry { groups, transposed, .. } = filter.geometry();
         let channels =
             if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
-        [&channels, &filter.kernel()[2 - D..]].concat()
+        [&channels, &filter.kernel()[2usize.saturating_sub(D)..]].concat()
     }
 }
 

@@ -14,6 +14,25 @@ pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[u
     })
 }
 
+/// The lengths of a batch of volumes.
+pub(crate) fn volume_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 5]> {
+    let reason = format_args!("input {shape:?} must be [batch, channels, depth, rows, columns]");
+    shape.try_into().map_err(|_| invalid(operation, reason))
+}
+
+/// Volumes with each plane as one row, which is how stages take them. They are copied if they must be.
+pub(crate) fn flat_volumes<'a, T: Element>(
+    view: View<'a, T>,
+    copy: &'a mut Option<Tensor<T>>,
+) -> Result<View<'a, T>> {
+    let [batch, channels, depth, rows, columns] = volume_shape("volume", view.shape())?;
+    let flat = [batch, channels, depth, rows * columns];
+    match view.clone().reshape(&flat) {
+        Ok(flat) => Ok(flat),
+        Err(_) => Ok(copy.insert(Tensor::from_view(view)?).view().reshape(&flat)?),
+    }
+}
+
 impl Executor {
     /// Resizes or upsamples the rows and columns of NCHW images.
     ///

@@ -20,8 +20,8 @@ use bandwise_storage::{Element, ScratchPool};
 use bandwise_view::{DynView, DynViewMut, Shape, View};
 use smallvec::SmallVec;
 
-pub use self::conv::{Conv, Conv1d, Conv2d};
-pub(crate) use self::layout::image_shape;
+pub use self::conv::{Conv, Conv1d, Conv2d, Conv3d};
+pub(crate) use self::layout::{flat_volumes, image_shape, volume_shape};
 pub(crate) use self::matmul::Weights;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};

@@ -1,9 +1,11 @@
 //! Scaled dot-product attention, one head at a time, so that the scores never leave the cache.
 
 use bandwise_matmul::{Product, scratch_len};
-use bandwise_ops::raw::{ATTENTION_ROWS, AttentionWeights};
+use bandwise_ops::raw::{ATTENTION_ROWS, AttentionWeights, Undefined};
 use bandwise_simd::{Isa, LANES};
-use bandwise_view::{Layout, View, ViewMut};
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, Layout, Shape, View, ViewMut};
+use smallvec::SmallVec;
 
 use super::matmul::batched;
 use super::*;
@@ -13,16 +15,28 @@ const BLOCK: usize = 1 << 16;
 /// The fewest queries that are worth packing the keys and values for.
 const LEAST_ROWS: usize = 96;
 
-/// `softmax(scale * queries × keys + mask) × values`.
+/// A change to the scores, which is made a block at a time.
+#[derive(Clone, Copy, Debug)]
+pub enum Adjustment {
+    /// An elementwise function of the scores, which are `None`, and of the stage's inputs.
+    Apply(Function, [Option<usize>; 3]),
+    /// Hides the keys that lie outside `[before, after]` of each query's position. This input holds
+    /// the positions, as `i64`.
+    Window(usize, [i64; 2]),
+}
+
+/// `softmax(scale * adjusted(queries × keys) + mask) × values`.
 ///
-/// Its inputs are queries `[.., rows, depth]`, keys `[.., depth, len]`, values `[.., len, width]`
-/// and perhaps a mask that broadcasts to `[.., rows, len]`. The leading axes broadcast. Heads are
-/// read and written through their strides, wherever they lie.
+/// Its inputs are queries `[.., rows, depth]`, keys `[.., depth, len]` and values `[.., len, width]`,
+/// and then the mask and what the adjustments read, which broadcast to `[.., rows, len]`. The leading
+/// axes broadcast. Heads are read and written through their strides, wherever they lie.
 #[derive(Clone, Debug)]
 pub struct Attention {
+    pub adjustments: Vec<Adjustment>,
     pub scale: f32,
-    /// Whether a row of weights that comes out as NaN, as a wholly masked one does, counts as zero.
-    pub zero_if_undefined: bool,
+    /// Which input it is.
+    pub mask: Option<usize>,
+    pub undefined: Undefined,
     /// That of the output.
     pub rank: usize,
     pub depth: usize,
@@ -50,7 +64,10 @@ impl Stage for Attention {
         let (rows, factors) =
             (size[self.rank - 2], self.len as f64 * (self.depth + self.width) as f64);
         let packed = factors * (rows.div_ceil(self.most_rows()) * size_of::<f32>()) as f64;
-        let query = Load::new().multiply_adds(factors).activations(self.len as f64);
+        let query = Load::new()
+            .multiply_adds(factors)
+            .activations(self.len as f64)
+            .operations((self.len * self.adjustments.len()) as f64);
         (query * rows as f64).packed_bytes(packed).for_each(&size[..self.rank - 2])
     }
 
@@ -66,9 +83,71 @@ impl Stage for Attention {
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let (out, room) = (call.output::<f32>()?, call.scratch());
         let factor = |input| batched(call.input(input)?, &out.shape()[..self.rank - 2]);
-        let scores = [&out.shape()[..self.rank - 1], &[self.len]].concat();
-        let mask = call.optional_input(3).map(|mask| mask.typed()?.stretch(&scores)).transpose()?;
-        self.heads(call.isa(), [factor(0)?, factor(1)?, factor(2)?], mask, out, room)
+        let others: SmallVec<[_; 2]> =
+            (3..).map_while(|input| call.optional_input(input)).collect();
+        let others = Others { views: &others, head: Shape::new(), rank: self.rank };
+        self.heads(call.isa(), [factor(0)?, factor(1)?, factor(2)?], others, out, room)
+    }
+}
+
+/// The inputs after the values, for the heads whose indices start with `head`.
+#[derive(Clone)]
+struct Others<'a> {
+    views: &'a [DynView<'a>],
+    head: Shape,
+    rank: usize,
+}
+
+impl<'a> Others<'a> {
+    /// Some rows of one head of an input. Its axes stay.
+    fn block(&self, input: usize, rows: &Range<usize>) -> DynView<'a> {
+        let view = self.views[input - 3].clone();
+        let missing = self.rank - view.shape().len();
+        view.crop(|axis, len| match self.head.get(missing + axis) {
+            _ if len == 1 || missing + axis + 1 == self.rank => 0..len,
+            Some(&index) => index..index + 1,
+            None => rows.clone(),
+        })
+    }
+
+    fn matrix<T: Element>(
+        &self,
+        input: usize,
+        rows: &Range<usize>,
+        len: usize,
+    ) -> Result<View<'a, T>, Error> {
+        let mut view = self.block(input, rows).typed()?;
+        while view.rank() > 2 {
+            view = view.select(0, 0)?;
+        }
+        Ok(view.stretch(&[rows.len(), len])?)
+    }
+
+    fn adjust(
+        &self,
+        isa: Isa,
+        adjustment: Adjustment,
+        rows: &Range<usize>,
+        mut scores: ViewMut<'_, f32>,
+    ) -> Result<(), Error> {
+        match adjustment {
+            Adjustment::Apply(function, operands) => {
+                let scores = (2..self.rank).try_fold(scores, |scores, _| scores.insert_axis(0))?;
+                let operands = operands.map(|input| Some(self.block(input?, rows)));
+                function.apply(isa, operands, DynViewMut::from(scores))
+            }
+            Adjustment::Window(input, [before, after]) => {
+                let len = scores.shape()[1];
+                let edge = |key: i64| key.clamp(0, len as i64) as usize;
+                for (row, position) in self.matrix::<i64>(input, rows, 1)?.iter().enumerate() {
+                    let keys = scores.reborrow().select(0, row)?.into_slice().unwrap_or_default();
+                    keys[..edge(position.saturating_sub(before))].fill(f32::NEG_INFINITY);
+                    keys[edge(position.saturating_add(after).saturating_add(1))..]
+                        .fill(f32::NEG_INFINITY);
+                }
+                Ok(())
+            }
+        }
     }
 }
 
@@ -85,7 +164,7 @@ impl Attention {
         &self,
         isa: Isa,
         factors: [View<'_, f32>; 3],
-        mask: Option<View<'_, f32>>,
+        others: Others<'_>,
         mut out: ViewMut<'_, f32>,
         room: &mut [f32],
     ) -> Result<(), Error> {
@@ -93,12 +172,13 @@ impl Attention {
         if out.rank() > 2 {
             return (0..count).try_for_each(|index| {
                 let [queries, keys, values] = factors.clone().map(|view| view.select(0, index));
-                let mask = mask.clone().map(|mask| mask.select(0, index)).transpose()?;
+                let mut others = others.clone();
+                others.head.push(index);
                 let out = out.reborrow().select(0, index)?;
-                self.heads(isa, [queries?, keys?, values?], mask, out, room)
+                self.heads(isa, [queries?, keys?, values?], others, out, room)
             });
         }
-        let Self { scale, zero_if_undefined, len, .. } = *self;
+        let Self { scale, undefined, len, .. } = *self;
         let ([queries, keys, values], stride) = (factors, self.padded_len());
         let refused = |error| Error::invalid(self.name(), error);
         let height = count.div_ceil(count.div_ceil(self.most_rows()));
@@ -110,8 +190,16 @@ impl Attention {
             let product = Product::new(queries.clone().narrow(0, rows.clone())?, keys.clone());
             let target = ViewMut::from_layout(scores, layout.clone())?;
             product.compute(isa, target, scratch).map_err(refused)?;
-            let mask = mask.clone().map(|mask| mask.narrow(0, rows.clone())).transpose()?;
-            isa.run(AttentionWeights { scale, zero_if_undefined, len, scores, mask, mask_rows })?;
+            for &adjustment in &self.adjustments {
+                others.adjust(
+                    isa,
+                    adjustment,
+                    &rows,
+                    ViewMut::from_layout(scores, layout.clone())?,
+                )?;
+            }
+            let mask = self.mask.map(|input| others.matrix(input, &rows, len)).transpose()?;
+            isa.run(AttentionWeights { scale, undefined, len, scores, mask, mask_rows })?;
             let product = Product::new(View::from_layout(scores, layout)?, values.clone());
             product.compute(isa, out.reborrow().narrow(0, rows)?, scratch).map_err(refused)?;
         }

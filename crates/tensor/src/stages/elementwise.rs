@@ -44,6 +44,7 @@ impl Function {
             Self::Map(Unary::Erf) => ("erf", 1.0),
             Self::Map(Unary::Sin) => ("sin", 1.0),
             Self::Map(Unary::Cos) => ("cos", 1.0),
+            Self::Map(Unary::Elementary(_)) => ("map", 50.0),
             Self::Map(Unary::Sqrt) => ("sqrt", 0.5),
             Self::Map(Unary::Activation(kind)) => {
                 ("activation", kind.bounds().map_or(1.0, |_| 0.0))

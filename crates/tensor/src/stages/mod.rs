@@ -8,15 +8,18 @@ mod fused;
 mod matmul;
 mod norm;
 mod pad;
+mod planes;
 mod pool;
+mod recurrent;
 mod reduce;
 mod simple;
+mod volume;
 
 // What every stage's file takes with `use super::*`.
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-pub use attention::Attention;
+pub use attention::{Adjustment, Attention};
 use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_simd::Activation;
 pub use conv::Conv;
@@ -26,9 +29,12 @@ pub use fused::{Fused, Part, Term, Value};
 pub use matmul::MatMul;
 pub use norm::{LayerNorm, Softmax};
 pub use pad::Pad;
+pub use planes::Planes;
 pub use pool::Pool;
+pub use recurrent::{Cell, Gate, Recurrent};
 pub use reduce::{Fold, Reduce, SplitReduce};
 pub use simple::Simple;
+pub use volume::{VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry};
 
 /// Weights, which an eager call lends and a model's plans share.
 #[derive(Debug)]

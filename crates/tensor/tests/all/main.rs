@@ -13,3 +13,4 @@ mod rearrange;
 mod reduce;
 mod support;
 mod values;
+mod volumes;

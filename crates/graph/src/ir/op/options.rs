@@ -1,6 +1,7 @@
 //! The options of the operations that have several.
 
 pub use bandwise_band::{Coordinates, PadMode, Rounding};
+pub use bandwise_ops::Elementary;
 
 /// Declares a struct of options: readable fields, their defaults, and a setter named as each field,
 /// which takes the type after the arrow.
@@ -36,6 +37,8 @@ macro_rules! options {
         }
     };
 }
+
+pub(super) use options;
 
 /// How the edges of an image are padded under a window.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -152,6 +155,13 @@ options! {
         axes: Vec<isize> = Vec::new() => impl Into<Vec<isize>>,
         /// Whether sizes may change the proportions, as they do by default.
         aspect: Aspect = Aspect::Stretch => Aspect,
+        /// Whether shrinking widens a linear or cubic filter; no by default.
+        antialias: bool = false => bool,
+        /// Whether samples outside the input are dropped, rather than taken from its edge, the
+        /// default.
+        exclude_outside: bool = false => bool,
+        /// What a crop gives outside the input; 0 by default.
+        fill: f32 = 0.0 => f32,
     }
 }
 
@@ -252,7 +262,7 @@ options! {
 }
 
 options! {
-    /// Options of [`Op::CumSum`](crate::Op::CumSum).
+    /// Options of [`Op::CumSum`](crate::Op::CumSum) and the other running totals.
     CumSum {
         /// Whether an element is left out of its own sum; no by default.
         exclusive: bool = false => bool,
@@ -279,4 +289,14 @@ pub enum BoxFormat {
     Corners,
     /// The centre, then the width and height.
     Center,
+}
+
+options! {
+    /// Options of [`Op::Unique`](crate::Op::Unique).
+    Unique {
+        /// The axis whose slices are compared. By default, single elements are.
+        axis: Option<isize> = None => impl Into<Option<isize>>,
+        /// Whether results rise, as they do by default, rather than come as they first occur.
+        sorted: bool = true => bool,
+    }
 }

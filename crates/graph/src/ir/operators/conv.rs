@@ -3,126 +3,143 @@
 use bandwise_band::Load;
 use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry, Patch, Target};
 use bandwise_storage::Buffer;
-use bandwise_tensor::stages::{Conv, Held};
+use bandwise_tensor::stages::{Conv, Held, VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry};
 use bandwise_view::{View, Window};
 
-use super::window::{Image, fixed_padding, halves, per_axis, windows};
+use super::window::{Image, fixed_padding, halves, in_three, per_axis, slide, windows};
 use super::*;
 use crate::ir::weights::{Weights, flushed};
 
 /// The geometry of a convolution whose weights have this shape.
-pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<Geometry, Fault> {
+pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<VolumeGeometry, Fault> {
     let (strides, dilations, groups, transposed) = match op {
         Op::Conv(options) => (&options.strides, &options.dilations, options.groups, false),
         Op::ConvTranspose(options) => (&options.strides, &options.dilations, options.groups, true),
         _ => fail!("it is not a convolution"),
     };
-    ensure!(matches!(weights.len(), 3 | 4), "its weights {weights:?} must have 3 or 4 axes");
+    ensure!(matches!(weights.len(), 3..=5), "its weights {weights:?} must have 3 to 5 axes");
     ensure!(!weights.contains(&0), "its weights {weights:?} are empty");
     let divides = groups > 0 && weights[0].is_multiple_of(groups);
     ensure!(divides, "{groups} groups do not divide the first axis of its weights {weights:?}");
-    let windows = windows(&weights[2..], strides, dilations)?;
-    let (strides, dilations) = (windows.map(|it| it.stride), windows.map(|it| it.dilation));
-    Ok(Geometry::new().groups(groups).transposed(transposed).stride(strides).dilation(dilations))
+    let [deep, down, along] =
+        in_three(&windows(&weights[2..], strides, dilations)?, Window::new(1))?;
+    let planar = Geometry::new().groups(groups).transposed(transposed);
+    let planar =
+        planar.stride([down.stride, along.stride]).dilation([down.dilation, along.dilation]);
+    Ok(VolumeGeometry { planar, stride: deep.stride, dilation: deep.dilation })
+}
+
+pub(crate) fn pack(weights: View<f32>, geometry: VolumeGeometry) -> Result<Weights, Fault> {
+    Ok(match weights.rank() {
+        5 => Weights::Volume(VolumeFilter::new(weights, geometry)?.into()),
+        _ => Weights::Filter(
+            filter(weights.clone(), geometry.planar)?.into(),
+            weights.shape().into(),
+        ),
+    })
 }
 
 /// Packs weights with one or two spatial axes.
-pub(crate) fn filter(weights: View<f32>, geometry: Geometry) -> Result<Filter, ConvError> {
+fn filter(weights: View<f32>, geometry: Geometry) -> Result<Filter, ConvError> {
     let weights = if weights.rank() == 3 { weights.insert_axis(2)? } else { weights };
     Filter::new(weights, geometry)
 }
 
-/// The sizes of a filter, packed or not.
-struct Sizes {
-    geometry: Geometry,
-    inputs: usize,
-    outputs: usize,
-    kernel: [usize; 2],
-    axes: usize,
-}
-
-/// The sizes of the node's weights, and the weights packed if they are known.
-fn weights(cx: &Lowering) -> Result<(Sizes, Option<Arc<Filter>>), Fault> {
-    if let Some(Weights::Filter(filter, axes)) = &cx.node.weights {
-        let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
-        let (geometry, kernel) = (filter.geometry(), filter.kernel());
-        let sizes = Sizes { geometry, inputs, outputs, kernel, axes: *axes };
-        return Ok((sizes, Some(filter.clone())));
+/// The shape of the node's weights, and the weights packed if they are known.
+fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
+    if let Some(packed) = &cx.node.weights {
+        return Ok((packed.shape(), Some(packed.clone())));
     }
     let shape = cx.shape(1);
-    let (geometry, axes) = (geometry(&cx.node.op, &shape)?, shape.len() - 2);
-    let (whole, grouped) = (shape[0], shape[1] * geometry.groups);
-    let (inputs, outputs) = if geometry.transposed { (whole, grouped) } else { (grouped, whole) };
-    let sizes =
-        Sizes { geometry, inputs, outputs, kernel: per_axis("size", &shape[2..], axes, 1)?, axes };
+    let geometry = geometry(&cx.node.op, &shape)?;
     match cx.data(cx.input(1)) {
-        Ok(known) => Ok((sizes, Some(filter(flushed(known)?.view(), geometry)?.into()))),
-        Err(Fault::NeedsData) => Ok((sizes, None)),
+        Ok(known) => Ok((shape, Some(pack(flushed(known)?.view(), geometry)?))),
+        Err(Fault::NeedsData) if shape.len() < 5 => Ok((shape, None)),
         Err(fault) => Err(fault),
     }
 }
 
 pub(super) fn conv(cx: &mut Lowering) -> Lowered {
-    let (Sizes { geometry, inputs, outputs, kernel, axes }, filter) = weights(cx)?;
+    let (weights, packed) = weights(cx)?;
+    let (geometry, axes) = (geometry(&cx.node.op, &weights)?.planar, weights.len() - 2);
+    let (whole, grouped) = (weights[0], weights[1] * geometry.groups);
+    let (inputs, outputs) = if geometry.transposed { (whole, grouped) } else { (grouped, whole) };
     let image = Image::of(cx, axes)?;
     let (shape, has) = (cx.shape(0), image.channels);
     ensure!(
         has == inputs,
         "its input {shape:?} has {has} channels, but its weights expect {inputs}"
     );
-    let windows = windows(&kernel, &geometry.stride, &geometry.dilation)?;
-    let (mut padding, mut extra, mut size) = ([[0; 2]; 2], [0; 2], [0; 2]);
-    match &cx.node.op {
-        Op::ConvTranspose(options) => {
-            for axis in 0..2 {
-                (padding[axis], extra[axis], size[axis]) =
-                    crop(options, axes, axis, windows[axis], image.size[axis])?;
-            }
-        }
-        Op::Conv(options) => {
-            let padded;
-            (padded, size) = image.slide(windows, &options.padding)?;
-            padding = padded.map(|window| [window.pad_before, window.pad_after]);
-        }
-        _ => fail!("it is not a convolution"),
-    }
-
-    let frame = Frame { input: image.size, padding, extra, winograd: cx.target.options.winograd };
+    let (volume, size) = frame(cx, &weights[2..], &image.size)?;
     let mut bias = cx.optional(2);
     if let Some(shape) = bias.map(|bias| cx.shape_of(bias)) {
         ensure!(shape[..] == [outputs], "its bias has shape {shape:?}, for {outputs} channels");
     }
-    let shape = [image.batch, outputs, size[0], size[1]];
-    let mut result = match filter {
-        Some(filter) => {
-            let known = bias.take_if(|&mut bias| cx.net.values[bias].constant.is_some());
-            let bias = known.map(|bias| cx.data::<f32>(bias)).transpose()?;
-            let outline = frame.around(&filter)?.outline();
-            let mut conv = Conv::new(Held::Shared(filter), outline);
-            conv.epilogue.bias = bias.map(|bias| Held::Shared(bias.to_vec().into()));
-            cx.emit(Operation::Conv(Arc::new(conv)), &[image.value], &shape)?
+    let known =
+        bias.take_if(|&mut bias| packed.is_some() && cx.net.values[bias].constant.is_some());
+    let known = known.map(|bias| cx.data::<f32>(bias)).transpose()?;
+    let known = known.map(|bias| Held::Shared(bias.to_vec().into()));
+    let (frame, mut operands) = (Frame::of(volume), Ids::from_elem(image.value(cx)?, 1));
+    let operation = match packed {
+        Some(Weights::Filter(filter, _)) => {
+            let mut conv =
+                Conv::new(Held::Shared(filter.clone()), frame.around(&filter)?.outline());
+            conv.epilogue.bias = known;
+            Operation::Conv(conv.into())
         }
-        None => {
-            let operation = by_input(geometry, frame, cx.net.values[cx.input(1)].len(), outputs);
-            cx.emit(operation, &[image.value, cx.input(1)], &shape)?
+        Some(Weights::Volume(filter)) => {
+            let mut conv = VolumeConv::new(Held::Shared(filter), volume)?;
+            conv.epilogue.bias = known;
+            Operation::Volume(conv.into())
+        }
+        _ => {
+            operands.push(cx.input(1));
+            by_input(geometry, frame, weights.iter().product(), outputs)
         }
     };
+    let mut result = cx.emit(operation, &operands, &image.shape(outputs, &size))?;
     if let Some(bias) = bias {
         let bias = cx.reshape(bias, &[outputs, 1, 1])?;
         result = combine(cx, Binary::Add, result, bias)?;
     }
-    image.restore_rank(cx, result)
+    image.restored(cx, result, &size)
+}
+
+/// How the node's kernel lies over its input, and the size of its output.
+fn frame(cx: &Lowering, kernel: &[usize], input: &[usize]) -> Result<(VolumeFrame, Shape), Fault> {
+    let (mut padding, mut extra, mut size) = ([[0; 2]; 3], [0; 3], Shape::new());
+    let first = 3 - kernel.len();
+    match &cx.node.op {
+        Op::ConvTranspose(options) => {
+            for (axis, window) in
+                windows(kernel, &options.strides, &options.dilations)?.into_iter().enumerate()
+            {
+                let len;
+                (padding[first + axis], extra[first + axis], len) =
+                    crop(options, input, axis, window)?;
+                size.push(len);
+            }
+        }
+        Op::Conv(options) => {
+            let mut windows = windows(kernel, &options.strides, &options.dilations)?;
+            size = slide(&mut windows, &options.padding, input)?;
+            padding = in_three(&windows, Window::new(1))?.map(|it| [it.pad_before, it.pad_after]);
+        }
+        _ => fail!("it is not a convolution"),
+    }
+    let (input, winograd) = (in_three(input, 1)?, cx.target.options.winograd);
+    Ok((VolumeFrame { input, padding, extra, winograd }, size))
 }
 
 /// What a transposed convolution cuts from both ends of an axis, what it adds at the end, and the
-/// size that results. `len` is the input's.
+/// size that results.
 fn crop(
     options: &op::ConvTranspose,
-    axes: usize,
+    input: &[usize],
     axis: usize,
     window: Window,
-    len: usize,
 ) -> Result<([usize; 2], usize, usize), Fault> {
+    let (axes, len) = (input.len(), input[axis]);
     let extra = per_axis("output padding", &options.output_padding, axes, 0)?[axis];
     let last_start = len.saturating_sub(1).saturating_mul(window.stride);
     let whole = last_start.saturating_add(window.extent()).saturating_add(extra);
@@ -154,6 +171,11 @@ struct Frame {
 }
 
 impl Frame {
+    fn of(VolumeFrame { input, padding, extra, winograd }: VolumeFrame) -> Self {
+        let ([_, input @ ..], [_, padding @ ..], [_, extra @ ..]) = (input, padding, extra);
+        Self { input, padding, extra, winograd }
+    }
+
     fn around(self, filter: &Filter) -> Result<Convolution<'_>, ConvError> {
         let layer = Convolution::with_output_padding(filter, self.input, self.padding, self.extra)?;
         Ok(layer.winograd(self.winograd))

@@ -30,16 +30,28 @@ pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
             return cx.reshape(slice, &shape);
         }
     }
-    let inputs = [cx.input(0), indices(cx)?];
-    cx.emit(picking("Gather", Gather::Slices(axis)), &inputs, &shape)
+    let indices = indices(cx)?;
+    take(cx, cx.input(0), axis, indices)
+}
+
+/// The slices of `x` at some `i64` indices.
+pub(super) fn take(cx: &mut Lowering, x: Id, axis: usize, indices: Id) -> Lowered {
+    let (data, picks) = (cx.net.shape(x), cx.net.shape(indices));
+    let shape = [&data[..axis], picks, &data[axis + 1..]].concat();
+    cx.emit(picking("Gather", Gather::Slices(axis)), &[x, indices], &shape)
+}
+
+fn check_elements(data: &[usize], picks: &[usize], axis: usize) -> Result<(), Fault> {
+    let within = |other: usize| other == axis || picks[other] <= data[other];
+    let fits = picks.len() == data.len() && (0..data.len()).all(within);
+    ensure!(fits, "indices {picks:?} do not fit data {data:?} on the axes other than {axis}");
+    Ok(())
 }
 
 pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
     let (data, picks) = (cx.shape(0), cx.shape(1));
     let axis = axis_of(axis, data.len())?;
-    let within = |other: usize| other == axis || picks[other] <= data[other];
-    let fits = picks.len() == data.len() && (0..data.len()).all(within);
-    ensure!(fits, "indices {picks:?} do not fit data {data:?} on the axes other than {axis}");
+    check_elements(&data, &picks, axis)?;
     let mut source = cx.input(0);
     for other in (0..data.len()).filter(|&other| other != axis) {
         source = cx.slice(source, other, (0, 1, picks[other]))?;
@@ -63,18 +75,27 @@ pub(super) fn gather_nd(cx: &mut Lowering, batch_axes: usize) -> Lowered {
     cx.emit(picking("GatherNd", Gather::Coordinates(batch_axes)), &inputs, &shape)
 }
 
-pub(super) fn scatter_nd(cx: &mut Lowering, reduction: Option<Reduction>) -> Lowered {
-    let (data, updates) = (cx.shape(0), cx.shape(2));
-    let expected = selected_shape(&data, &cx.shape(1), 0)?;
+/// Of elements along an axis, or else of slices by their coordinates.
+pub(super) fn scatter(
+    cx: &mut Lowering,
+    axis: Option<isize>,
+    reduction: Option<Reduction>,
+) -> Lowered {
+    let (data, picks, updates) = (cx.shape(0), cx.shape(1), cx.shape(2));
+    let axis = axis.map(|axis| axis_of(axis, data.len())).transpose()?;
+    let expected = match axis {
+        Some(axis) => check_elements(&data, &picks, axis).map(|()| picks)?,
+        None => selected_shape(&data, &picks, 0)?,
+    };
     ensure!(updates == expected, "the updates have shape {updates:?}, but must have {expected:?}");
     let inputs = [cx.input(0), indices(cx)?, cx.input(2)];
     let reduction = match reduction {
         Some(Reduction::L2) => fail!("it cannot combine by L2"),
         other => other.map(kernel_reduction),
     };
-    let step = serial("ScatterNd", 0, move |mut call| {
+    let step = serial(lookup(&cx.node.op).name, 0, move |mut call| {
         let [data, indices, updates] = [0, 1, 2].map(|input| call.any_input(input));
-        Ok(raw::scatter(reduction, [data?, indices?, updates?], call.any_output()?)?)
+        Ok(raw::scatter(axis, reduction, [data?, indices?, updates?], call.any_output()?)?)
     });
     cx.emit(step, &inputs, &data)
 }

@@ -1,33 +1,41 @@
 //! The operators. Each is a row of [`lookup`], which names the function that lowers it to steps.
 
+mod attention;
+mod audio;
+pub(crate) mod control;
 pub(crate) mod conv;
+mod einsum;
 mod elementwise;
+mod generate;
 mod index;
 mod matmul;
 mod norm;
 mod pad;
 mod pool;
 mod power;
+pub(crate) mod recurrent;
 mod reduce;
 mod resize;
+mod sampling;
+mod scan;
+mod selection;
 mod sequence;
 mod shape;
 mod signature;
-mod suppression;
 mod table;
 mod window;
 
 pub(crate) use signature::{Domain, Input, Output};
-pub(crate) use table::{Operator, lookup};
+pub(crate) use table::lookup;
 
 // What every operator's file takes with `use super::*`.
 use std::sync::Arc;
 
 use bandwise_band::Call;
-use bandwise_storage::ElementType;
-use bandwise_tensor::stages::Simple;
+use bandwise_storage::{Element, ElementType};
+use bandwise_tensor::stages::{Function, Simple};
 
-use self::elementwise::{Binary, Comparison, Unary, cast, combine, map, number};
+use self::elementwise::{Binary, Comparison, Unary, cast, combine, emit, map, number};
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::{self, Aspect, Blocks, Interpolation, Op, Padding, Reduction};
 use crate::ir::{
@@ -80,4 +88,23 @@ fn serial(
 ) -> Operation {
     let stage = Simple::new(kind, 1.0, compute).uncut(0..usize::MAX).scratch(scratch);
     Traits::whole(kind, Order::OnlyRowMajor).of(stage)
+}
+
+/// A step whose output is a matrix, and whose tasks each write some rows from any part of the
+/// inputs. Operands are row-major, and `compute` is told its first row.
+fn by_rows(
+    kind: &'static str,
+    (operations, scratch): (f64, usize),
+    compute: impl Fn(Call<'_>, usize) -> Result<(), bandwise_band::Error> + Send + Sync + 'static,
+) -> Operation {
+    let stage = Simple::new(kind, operations, move |call| {
+        let first = call.region()[0].start;
+        compute(call, first)
+    });
+    Traits::whole(kind, Order::OnlyRowMajor).of(stage.reading_whole(0).uncut(1..2).scratch(scratch))
+}
+
+/// The row-major output of such a step.
+fn rows_of<'a, T: Element>(call: &mut Call<'a>) -> Result<&'a mut [T], bandwise_band::Error> {
+    Ok(bandwise_ops::raw::elements_mut(call.any_output()?)?)
 }

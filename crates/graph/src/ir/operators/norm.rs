@@ -128,5 +128,17 @@ pub(super) fn local_response(cx: &mut Lowering, options: &op::LocalResponseNorm)
 pub(super) fn softmax(cx: &mut Lowering, axis: isize, log: bool) -> Lowered {
     let shape = cx.shape(0);
     let softmax = Softmax { axis: axis_of(axis, shape.len())?, log };
-    cx.emit(Operation::Softmax(softmax), &[cx.input(0)], &shape)
+    let x = cx.input(0);
+    if cx.type_of(x) == ElementType::F32 {
+        return cx.emit(Operation::Softmax(softmax), &[x], &shape);
+    }
+    let largest = reduce::over(cx, Reduction::Max, x, &[softmax.axis])?;
+    let shifted = combine(cx, Binary::Sub, x, largest)?;
+    let powers = map(cx, Unary::Exp, shifted)?;
+    let total = reduce::over(cx, Reduction::Sum, powers, &[softmax.axis])?;
+    if !log {
+        return combine(cx, Binary::Div, powers, total);
+    }
+    let total = map(cx, Unary::Log, total)?;
+    combine(cx, Binary::Sub, shifted, total)
 }

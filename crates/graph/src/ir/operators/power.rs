@@ -1,9 +1,8 @@
 //! Powers, whose exponent may have values that the type of the base cannot hold.
 
 use bandwise_storage::ElementType::{F32, F64, I64, U8, U16, U32, U64};
-use bandwise_tensor::stages::Function;
 
-use super::elementwise::{emit, is_known_scalar};
+use super::elementwise::is_known_scalar;
 use super::*;
 
 pub(super) fn power(cx: &mut Lowering) -> Lowered {

@@ -66,6 +66,14 @@ pub(super) fn matrix_transpose(cx: &mut Lowering) -> Lowered {
     }
 }
 
+pub(super) fn move_axis(cx: &mut Lowering, x: Id, from: isize, to: isize) -> Lowered {
+    let rank = cx.net.shape(x).len();
+    let mut order: Shape = (0..rank).collect();
+    let moved = order.remove(axis_of(from, rank)?);
+    order.insert(axis_of(to, rank)?, moved);
+    cx.permute(x, &order)
+}
+
 pub(super) fn expand(cx: &mut Lowering) -> Lowered {
     let shape = broadcast(&cx.shape(0), &sizes_of(&cx.integers(1)?)?)?;
     cx.stretch(cx.input(0), &shape)
@@ -119,20 +127,19 @@ pub(super) fn split(cx: &mut Lowering, axis: isize, parts: usize) -> Result<Ids,
     Ok(results)
 }
 
-pub(super) fn concat(cx: &mut Lowering, axis: isize) -> Lowered {
-    let mut shape = cx.shape(0);
+pub(super) fn concat(cx: &mut Lowering, inputs: &[Id], axis: isize) -> Lowered {
+    let (first, mut shape) = (cx.shape_of(inputs[0]), cx.shape_of(inputs[0]));
     let axis = axis_of(axis, shape.len())?;
-    for position in 1..cx.input_count() {
-        let other = cx.shape(position);
+    for other in inputs[1..].iter().map(|&input| cx.net.shape(input)) {
         let agrees = |at: usize| at == axis || other[at] == shape[at];
         let fits = other.len() == shape.len() && (0..shape.len()).all(agrees);
-        ensure!(fits, "cannot join {:?} and {other:?} along axis {axis}", cx.shape(0));
+        ensure!(fits, "cannot join {first:?} and {other:?} along axis {axis}");
         shape[axis] = shape[axis].saturating_add(other[axis]);
     }
-    let filled = (0..cx.input_count()).filter(|&position| cx.shape(position)[axis] > 0);
-    let parts: Vec<Id> = filled.map(|position| cx.input(position)).collect();
+    let parts: Ids =
+        inputs.iter().copied().filter(|&input| cx.net.shape(input)[axis] > 0).collect();
     match parts[..] {
-        [] => Ok(cx.input(0)),
+        [] => Ok(inputs[0]),
         [only] => Ok(only),
         _ => cx.emit(Kind::Concat { axis }, &parts, &shape),
     }

@@ -12,6 +12,7 @@ pub(crate) enum Input {
     Integer,
     Number,
     Bool,
+    Any,
 }
 
 /// The element types that an operator works on.
@@ -22,6 +23,7 @@ pub(crate) enum Domain {
     /// Numbers, and `bool` as well.
     Comparable,
     Number,
+    Integer,
     /// `f32` and `f64`, and the half types by way of `f32`.
     Float,
     /// `f32`, and the half types by way of it.
@@ -42,15 +44,15 @@ pub(crate) struct Signature {
     pub(crate) domain: Domain,
     required: &'static [Input],
     optional: &'static [Input],
-    /// Whether any number of further [`Input::Data`] inputs may follow.
-    variadic: bool,
+    /// What any number of further inputs may be.
+    variadic: Option<Input>,
     /// The first output, how many there are of it, and the type of any after those.
     outputs: (Output, usize, &'static [Output]),
 }
 
 /// With one output, of the data's type.
 pub(super) const fn takes(domain: Domain, required: &'static [Input]) -> Signature {
-    Signature { domain, required, optional: &[], variadic: false, outputs: (Output::Data, 1, &[]) }
+    Signature { domain, required, optional: &[], variadic: None, outputs: (Output::Data, 1, &[]) }
 }
 
 impl Signature {
@@ -58,8 +60,8 @@ impl Signature {
         Self { optional, ..self }
     }
 
-    pub(crate) const fn variadic(self) -> Self {
-        Self { variadic: true, ..self }
+    pub(crate) const fn variadic(self, further: Input) -> Self {
+        Self { variadic: Some(further), ..self }
     }
 
     pub(crate) const fn giving(self, element_type: ElementType) -> Self {
@@ -75,7 +77,13 @@ impl Signature {
     }
 
     pub(crate) fn input(&self, position: usize) -> Input {
-        self.required.iter().chain(self.optional).nth(position).copied().unwrap_or(Input::Data)
+        self.required
+            .iter()
+            .chain(self.optional)
+            .nth(position)
+            .copied()
+            .or(self.variadic)
+            .unwrap_or(Input::Any)
     }
 
     pub(crate) fn outputs(&self) -> impl Iterator<Item = Output> {
@@ -87,7 +95,7 @@ impl Signature {
     pub(crate) fn check(&self, inputs: &[Option<ElementType>]) -> Result<Vec<ElementType>, Fault> {
         const MAX_OUTPUTS: usize = 1 << 16;
         let (count, least) = (inputs.len(), self.required.len());
-        let most = if self.variadic { usize::MAX } else { least + self.optional.len() };
+        let most = if self.variadic.is_some() { usize::MAX } else { least + self.optional.len() };
         ensure!(count >= least, "it has {count} inputs, but needs {least}");
         ensure!(count <= most, "it has {count} inputs, but takes {most} at most");
         let parts = self.outputs.1;
@@ -97,7 +105,10 @@ impl Signature {
         let mut data = None;
         for (position, found) in inputs.iter().enumerate() {
             let Some(found) = *found else {
-                ensure!(position >= least && !self.variadic, "input {position} is missing");
+                ensure!(
+                    position >= least && self.variadic.is_none(),
+                    "input {position} is missing"
+                );
                 continue;
             };
             let (suits, wanted) = match self.input(position) {
@@ -109,12 +120,15 @@ impl Signature {
                 Input::Integer => (found.is_integer(), "integers"),
                 Input::Number => (found != ElementType::Bool, "numbers"),
                 Input::Bool => Domain::Bool.admits(found),
+                Input::Any => Domain::Any.admits(found),
             };
             ensure!(suits, "input {position} holds {found}, but must hold {wanted}");
         }
-        let Some(data) = data else { fail!("it has no data input") };
-        let type_of = |output| if let Output::Fixed(of) = output { of } else { data };
-        Ok(self.outputs().map(type_of).collect())
+        let type_of = |output| if let Output::Fixed(of) = output { Some(of) } else { data };
+        let Some(types) = self.outputs().map(type_of).collect() else {
+            fail!("it has no data input")
+        };
+        Ok(types)
     }
 }
 
@@ -124,6 +138,7 @@ impl Domain {
         match self {
             Self::Any | Self::Comparable => (true, "anything"),
             Self::Number => (found != ElementType::Bool, "numbers"),
+            Self::Integer => (found.is_integer(), "integers"),
             Self::Float => (found.is_float(), "floating-point numbers"),
             Self::Single => (found.is_float() && found != ElementType::F64, "f32, f16 or bf16"),
             Self::Bool => (found == ElementType::Bool, "bool"),

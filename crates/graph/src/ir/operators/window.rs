@@ -1,54 +1,68 @@
-//! Resolves the options of convolutions and pools into a window for rows and one for columns.
-//!
-//! A one-dimensional operation works on an image of one row.
+//! Resolves the options of convolutions and pools into a window for each spatial axis.
 
 use bandwise_view::Window;
+use smallvec::SmallVec;
 
 use super::*;
 
 /// The most that a window's size, stride, dilation or padding may be.
 const MAX_AMOUNT: usize = 1 << 24;
 
-/// A value for rows and one for columns.
-type Pair<T> = Result<[T; 2], Fault>;
+/// A value for each spatial axis.
+pub(super) type PerAxis<T> = SmallVec<[T; 3]>;
 
-/// From one value for each of `axes` axes or from none.
-pub(super) fn per_axis(role: &str, given: &[usize], axes: usize, usual: usize) -> Pair<usize> {
-    ensure!((1..=2).contains(&axes), "it has {axes} spatial axes, but only 1 and 2 are supported");
+/// From one value for each of `axes` axes, or from none.
+pub(super) fn per_axis(
+    role: &str,
+    given: &[usize],
+    axes: usize,
+    usual: usize,
+) -> Result<PerAxis<usize>, Fault> {
     let allowed = usual..=MAX_AMOUNT;
     let in_range = given.iter().all(|amount| allowed.contains(amount));
     ensure!(in_range, "each {role} in {given:?} must be in {allowed:?}");
-    match (given, axes) {
-        ([], _) => Ok([usual; 2]),
-        (&[columns], 1) => Ok([usual, columns]),
-        (&[rows, columns], 2) => Ok([rows, columns]),
-        _ => fail!("it needs one {role} for each of {axes} axes, but has {given:?}"),
-    }
+    let fits = given.is_empty() || given.len() == axes;
+    ensure!(fits, "it needs one {role} for each of {axes} axes, but has {given:?}");
+    Ok((0..axes).map(|axis| given.get(axis).copied().unwrap_or(usual)).collect())
+}
+
+/// The depth, rows and columns, of which the first may be missing.
+pub(super) fn in_three<T: Copy>(values: &[T], neutral: T) -> Result<[T; 3], Fault> {
+    let axes = values.len();
+    ensure!((1..=3).contains(&axes), "it has {axes} spatial axes, but only 1 to 3 are supported");
+    Ok([0, 1, 2].map(|axis| (axis + axes).checked_sub(3).map_or(neutral, |own| values[own])))
 }
 
 /// Windows without padding.
-pub(super) fn windows(size: &[usize], strides: &[usize], dilations: &[usize]) -> Pair<Window> {
+pub(super) fn windows(
+    size: &[usize],
+    strides: &[usize],
+    dilations: &[usize],
+) -> Result<PerAxis<Window>, Fault> {
     let axes = size.len();
-    let size = per_axis("window size", size, axes, 1)?;
-    let (strides, dilations) =
-        (per_axis("stride", strides, axes, 1)?, per_axis("dilation", dilations, axes, 1)?);
-    Ok([0, 1].map(|axis| Window::new(size[axis]).stride(strides[axis]).dilation(dilations[axis])))
+    ensure!(axes > 0, "its window has no axes");
+    let (size, strides) =
+        (per_axis("window size", size, axes, 1)?, per_axis("stride", strides, axes, 1)?);
+    let dilations = per_axis("dilation", dilations, axes, 1)?;
+    Ok((0..axes)
+        .map(|at| Window::new(size[at]).stride(strides[at]).dilation(dilations[at]))
+        .collect())
 }
 
-/// The amounts before and after the rows and the columns, unless they depend on the image.
+/// The amounts before and after each axis, unless they depend on the image.
 pub(super) fn fixed_padding(
     padding: &Padding,
     axes: usize,
-) -> Result<Option<[(usize, usize); 2]>, Fault> {
-    let (before, after): (Vec<_>, Vec<_>) = match padding {
-        Padding::None => (Vec::new(), Vec::new()),
-        Padding::Uniform(amount) => (vec![*amount; axes], vec![*amount; axes]),
+) -> Result<Option<PerAxis<(usize, usize)>>, Fault> {
+    let (before, after): (PerAxis<_>, PerAxis<_>) = match padding {
+        Padding::None => Default::default(),
+        Padding::Uniform(amount) => std::iter::repeat_n((*amount, *amount), axes).unzip(),
         Padding::Explicit(amounts) => amounts.iter().copied().unzip(),
         Padding::SameUpper | Padding::SameLower => return Ok(None),
     };
     let (before, after) =
         (per_axis("padding", &before, axes, 0)?, per_axis("padding", &after, axes, 0)?);
-    Ok(Some([0, 1].map(|axis| (before[axis], after[axis]))))
+    Ok(Some(before.into_iter().zip(after).collect()))
 }
 
 /// `total` shared between the two ends of an axis.
@@ -57,50 +71,64 @@ pub(super) fn halves(total: usize, padding: &Padding) -> (usize, usize) {
     if *padding == Padding::SameUpper { (less, more) } else { (more, less) }
 }
 
-/// The input of a windowed operation, as an image.
+/// Gives the windows their padding over an image of `size`, and returns the size of their output.
+pub(super) fn slide(
+    windows: &mut [Window],
+    padding: &Padding,
+    size: &[usize],
+) -> Result<Shape, Fault> {
+    let fixed = fixed_padding(padding, size.len())?;
+    let each = windows.iter_mut().zip(size).enumerate().map(|(axis, (window, &size))| {
+        let last_start = size.div_ceil(window.stride).saturating_sub(1) * window.stride;
+        let needed = last_start.saturating_add(window.extent()).saturating_sub(size);
+        let (before, after) = fixed.as_ref().map_or(halves(needed, padding), |fixed| fixed[axis]);
+        *window = window.padding(before, after);
+        Ok(window.output_len(size)?)
+    });
+    each.collect()
+}
+
+/// The input of a windowed operation.
 pub(super) struct Image {
-    pub(super) value: Id,
     pub(super) batch: usize,
     pub(super) channels: usize,
-    pub(super) size: [usize; 2],
-    axes: usize,
+    pub(super) size: Shape,
 }
 
 impl Image {
     /// The node's first input, which must have `axes` spatial axes.
-    pub(super) fn of(cx: &mut Lowering, axes: usize) -> Result<Self, Fault> {
-        let (batch, channels, size) = match (&cx.shape(0)[..], axes) {
-            (&[batch, channels, columns], 1) => (batch, channels, [1, columns]),
-            (&[batch, channels, rows, columns], 2) => (batch, channels, [rows, columns]),
-            (shape, _) => fail!("its input has shape {shape:?}, but must have {} axes", axes + 2),
-        };
-        let value = cx.reshape(cx.input(0), &[batch, channels, size[0], size[1]])?;
-        Ok(Self { value, batch, channels, size, axes })
+    pub(super) fn of(cx: &Lowering, axes: usize) -> Result<Self, Fault> {
+        let shape = cx.shape(0);
+        ensure!(
+            shape.len() == axes + 2,
+            "its input has shape {shape:?}, but must have {} axes",
+            axes + 2
+        );
+        Ok(Self { batch: shape[0], channels: shape[1], size: shape[2..].into() })
     }
 
-    /// The windows with their padding over this image, and the size of their output.
-    pub(super) fn slide(
-        &self,
-        windows: [Window; 2],
-        padding: &Padding,
-    ) -> Result<([Window; 2], [usize; 2]), Fault> {
-        let fixed = fixed_padding(padding, self.axes)?;
-        let windows = [0, 1].map(|axis| {
-            let (window, size) = (windows[axis], self.size[axis]);
-            let last_start = size.div_ceil(window.stride).saturating_sub(1) * window.stride;
-            let needed = last_start.saturating_add(window.extent()).saturating_sub(size);
-            let (before, after) = fixed.map_or(halves(needed, padding), |fixed| fixed[axis]);
-            window.padding(before, after)
-        });
-        Ok((windows, [windows[0].output_len(self.size[0])?, windows[1].output_len(self.size[1])?]))
-    }
-
-    /// A 4-D result, less its rows if the input had none.
-    pub(super) fn restore_rank(&self, cx: &mut Lowering, result: Id) -> Lowered {
-        let mut shape = cx.shape_of(result);
-        if self.axes == 1 {
-            shape.remove(2);
+    /// The input with four axes: a signal is one row, and each plane of a volume is a row.
+    pub(super) fn value(&self, cx: &mut Lowering) -> Lowered {
+        match self.size[..] {
+            [_, _, _] => cx.flattened(cx.input(0)),
+            _ => cx.reshape(cx.input(0), &self.shape(self.channels, &self.size)),
         }
-        cx.reshape(result, &shape)
+    }
+
+    /// The four axes of a result with these channels and this size.
+    pub(super) fn shape(&self, channels: usize, size: &[usize]) -> [usize; 4] {
+        let (rows, row) = size.split_at(usize::from(size.len() > 1));
+        [
+            self.batch,
+            channels,
+            rows.iter().product(),
+            row.iter().copied().fold(1, usize::saturating_mul),
+        ]
+    }
+
+    /// Such a result with its own axes.
+    pub(super) fn restored(&self, cx: &mut Lowering, result: Id, size: &[usize]) -> Lowered {
+        let shape: Shape = cx.net.shape(result)[..2].iter().chain(size).copied().collect();
+        cx.unflattened(result, &shape)
     }
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use bandwise_band::Chain;
+use bandwise_storage::ElementType;
 use smallvec::{SmallVec, smallvec};
 
 use crate::ir::{Alias, Id, Kind, Net, Node, Operation};
@@ -146,7 +147,8 @@ impl<'a> Analysis<'a> {
         let net = self.net;
         let local = |node: &'a Node| {
             let fits = |&input: &Id| {
-                net.shape(input).iter().all(|side| (1..=Chain::MAX_SIDE).contains(side))
+                let (shape, fits) = (net.shape(input), |side| (1..=Chain::MAX_SIDE).contains(side));
+                shape.iter().all(fits) || Chain::admits(ElementType::U8, shape)
             };
             let is_over_images = self.is_image(node.outputs[0]) && node.inputs.iter().all(fits);
             node.operation().filter(|operation| is_over_images && operation.traits().is_local)
@@ -157,7 +159,7 @@ impl<'a> Analysis<'a> {
             let (node, operation) = (&net.nodes[position], &operations[position]);
             let mut values = node.inputs.iter().chain(&node.outputs);
             let spreads = operation.is_some() || self.is_view(node);
-            if matches!(operation, Some(Operation::Conv(_)))
+            if matches!(operation, Some(Operation::Conv(_) | Operation::Volume(_)))
                 || spreads && values.clone().any(|&value| joined[value])
             {
                 let varies = |&&value: &&Id| net.values[value].constant.is_none();

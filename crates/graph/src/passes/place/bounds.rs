@@ -89,7 +89,7 @@ mod tests {
     fn verdict(spoil: impl FnOnce(&mut Placement)) -> String {
         let info = Info { element_type: ElementType::F32, shape: smallvec![32], constant: None };
         let net =
-            Net { values: vec![info; 5], nodes: Vec::new(), inputs: vec![0], outputs: vec![4] };
+            Net { values: vec![info; 5], inputs: vec![0], outputs: vec![4], ..Net::default() };
         let (name, kind) = ("sine".into(), Function::Map(Unary::Sin).into());
         let sine = Node { name, kind, inputs: smallvec![], outputs: smallvec![] };
         let node = |at| Node { inputs: smallvec![at], outputs: smallvec![at + 1], ..sine.clone() };

@@ -45,7 +45,7 @@ fn weight_extremes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<
     const NORMAL: Range<u32> = f32::MIN_POSITIVE.to_bits()..f32::INFINITY.to_bits();
     let weights = floats(graph, node.input(1))?.to_row_major().ok()?;
     let (run, owners) =
-        channel_runs(weights.shape(), conv::geometry(&node.op, weights.shape()).ok()?);
+        channel_runs(weights.shape(), conv::geometry(&node.op, weights.shape()).ok()?.planar);
     // On the bits, which are ordered as the magnitudes are, so that it vectorises.
     let mut extremes = vec![[NORMAL.end, 0]; channels];
     for (values, channel) in weights.as_slice()?.chunks_exact(run).zip(owners) {

@@ -1,6 +1,7 @@
 //! What is done to a graph once, before any shape is known.
 
 mod affine;
+mod control;
 mod flush;
 mod pack;
 mod widen;
@@ -8,18 +9,21 @@ mod widen;
 use std::collections::HashSet;
 
 use crate::error::Result;
-use crate::ir::weights::Weights;
-use crate::ir::{Graph, evaluate};
+use crate::ir::operators::control::subgraphs;
+use crate::ir::{FOLDED_LEN, Graph, evaluate, stored};
 use crate::options::Target;
 
-pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
+/// In a subgraph, a node that fails on constants is left alone, since it may never run.
+pub(crate) fn prepare(graph: &mut Graph, target: &Target, is_subgraph: bool) -> Result<()> {
     prune(graph);
+    control::prepare_subgraphs(graph, target)?;
     widen::widen(graph);
     prune(graph);
-    fold_constants(graph, target)?;
+    fold_constants(graph, target, is_subgraph)?;
     let affines = affine::absorb(graph);
     pack::pack(graph, affines)?;
     flush::parameters(graph)?;
+    control::inline_branches(graph);
     graph.nodes.shrink_to_fit();
     graph.constants.shrink_to_fit();
     Ok(())
@@ -53,20 +57,28 @@ fn prune_constants(graph: &mut Graph) {
 }
 
 /// Computes the nodes that read only constants, freeing each constant after its last reader.
-fn fold_constants(graph: &mut Graph, target: &Target) -> Result<()> {
+fn fold_constants(graph: &mut Graph, target: &Target, is_subgraph: bool) -> Result<()> {
     let mut uses = uses(graph);
+    // The constants may double, and no more.
+    let mut room =
+        FOLDED_LEN + graph.constants.iter().flatten().map(|it| stored(it)).sum::<usize>();
     for node in std::mem::take(&mut graph.nodes) {
-        let known = |value: usize| graph.constants[value].as_deref().cloned();
-        let Some(results) = evaluate(target, &node, known)? else {
+        let results =
+            evaluate(target, &node, room, |value| graph.constants[value].as_deref().cloned());
+        let Some(results) =
+            results.or_else(|error| if is_subgraph { Ok(None) } else { Err(error) })?
+        else {
             graph.nodes.push(node);
             continue;
         };
-        for (&output, tensor) in node.outputs.iter().zip(results) {
-            graph.constants[output] = (uses[output] > 0).then(|| Box::new(tensor));
-        }
         for &input in node.inputs.iter().flatten() {
             uses[input] -= 1;
-            graph.constants[input].take_if(|_| uses[input] == 0);
+            room +=
+                graph.constants[input].take_if(|_| uses[input] == 0).map_or(0, |it| stored(&it));
+        }
+        for (&output, tensor) in node.outputs.iter().zip(results).filter(|&(&it, _)| uses[it] > 0) {
+            room = room.saturating_sub(stored(&tensor));
+            graph.constants[output] = Some(Box::new(tensor));
         }
     }
     Ok(())
@@ -77,7 +89,9 @@ pub(crate) fn weight_bytes(graph: &Graph) -> usize {
     let loose = constants.map(|tensor| tensor.layout().span().len() * tensor.element_type().size());
     let mut counted = HashSet::new();
     let packed = graph.nodes.iter().filter_map(|node| node.weights.as_ref());
-    loose
-        .chain(packed.filter(|weights| counted.insert(weights.address())).map(Weights::bytes))
-        .sum()
+    let packed = packed.filter(|weights| counted.insert(weights.address()));
+    // Without the little that packing adds.
+    let packed = packed.map(|weights| weights.shape().iter().product::<usize>() * size_of::<f32>());
+    let bodies = graph.nodes.iter().flat_map(|node| subgraphs(&node.op)).map(weight_bytes);
+    loose.chain(packed).chain(bodies).sum()
 }

@@ -5,22 +5,29 @@ use std::collections::HashMap;
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
 use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use rayon::prelude::*;
 
 use super::affine::Affine;
 use crate::error::{Fault, Result, ensure};
-use crate::ir::operators::conv;
+use crate::ir::operators::{conv, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
 
 /// Packing fewer weights than this is not worth waking a thread.
 const GRAIN: usize = 1 << 16;
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Form {
+    Matrix,
+    Filter(VolumeGeometry),
+    Recurrent(Cell),
+}
+
 /// One tensor to pack, for the nodes at `positions`.
 struct Job {
     weights: Tensor<f32>,
-    /// `None` for a matrix.
-    geometry: Option<Geometry>,
+    form: Form,
     /// A factor for each output channel.
     scale: Option<Vec<f64>>,
     positions: Vec<usize>,
@@ -32,8 +39,11 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
         let Some((value, weights)) = packable(graph, node) else { continue };
-        let geometry = (node.op != Op::MatMul).then(|| conv::geometry(&node.op, weights.shape()));
-        let geometry = geometry.transpose().map_err(|fault| node.blame(fault))?;
+        let form = match &node.op {
+            Op::MatMul => Form::Matrix,
+            Op::Recurrent(options) => Form::Recurrent(options.cell),
+            op => Form::Filter(conv::geometry(op, weights.shape()).map_err(|it| node.blame(it))?),
+        };
         let affine = affines.remove(&node.outputs[0]);
         if let Some(affine) = &affine {
             absorb_in_bias(graph, position, affine)
@@ -43,10 +53,10 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
             affine.map(|affine| affine.scale).filter(|scale| scale.iter().any(|&by| by != 1.0));
         let job = match scale {
             Some(_) => jobs.len(),
-            None => *shared.entry((value, geometry)).or_insert(jobs.len()),
+            None => *shared.entry((value, form)).or_insert(jobs.len()),
         };
         if job == jobs.len() {
-            jobs.push(Job { weights, geometry, scale, positions: Vec::new() });
+            jobs.push(Job { weights, form, scale, positions: Vec::new() });
         }
         jobs[job].positions.push(position);
         graph.nodes[position].inputs[1] = None;
@@ -76,6 +86,7 @@ fn packable(graph: &Graph, node: &SourceNode) -> Option<(usize, Tensor<f32>)> {
     let weights: &Tensor<f32> = graph.constants[value].as_ref()?.typed().ok()?;
     let suits = match node.op {
         Op::MatMul => weights.rank() == 2 && !weights.is_empty(),
+        Op::Recurrent(_) => weights.rank() == 3 && !weights.is_empty(),
         Op::Conv(_) | Op::ConvTranspose(_) => true,
         _ => false,
     };
@@ -104,17 +115,21 @@ fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result
 
 impl Job {
     fn run(self) -> Result<Weights, Fault> {
-        let Some(geometry) = self.geometry else {
-            return Ok(Weights::Matrix(Packed::new(flushed(self.weights)?.view())?.into()));
+        let mut weights = self.weights;
+        let geometry = match self.form {
+            Form::Matrix => {
+                return Ok(Weights::Matrix(Packed::new(flushed(weights)?.view())?.into()));
+            }
+            Form::Recurrent(cell) => return recurrent::pack(flushed(weights)?.view(), cell),
+            Form::Filter(geometry) => geometry,
         };
-        let (axes, mut weights) = (self.weights.rank() - 2, self.weights);
         if let Some(scale) = &self.scale {
-            let (run, channels) = channel_runs(weights.shape(), geometry);
+            let (run, channels) = channel_runs(weights.shape(), geometry.planar);
             for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
                 values.iter_mut().for_each(|it| *it = (f64::from(*it) * scale[channel]) as f32);
             }
         }
-        Ok(Weights::Filter(conv::filter(flushed(weights)?.view(), geometry)?.into(), axes))
+        conv::pack(flushed(weights)?.view(), geometry)
     }
 }
 

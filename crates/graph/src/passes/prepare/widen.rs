@@ -29,8 +29,7 @@ pub(super) fn widen(graph: &mut Graph) {
         };
         let name = node.name.clone();
         let cast = |to: ElementType, from: usize, result: usize| {
-            let (op, inputs, outputs) = (Op::Cast(to), vec![Some(from)], vec![result]);
-            SourceNode { name: name.clone(), op, inputs, outputs, weights: None }
+            SourceNode::new(name.clone(), Op::Cast(to), vec![Some(from)], vec![result])
         };
         for position in data {
             let Some(input) = &mut node.inputs[position] else { continue };

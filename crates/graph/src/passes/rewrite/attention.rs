@@ -1,9 +1,14 @@
-//! Recognises `softmax(scale * queries × keys + mask) × values`.
+//! Recognises `softmax(queries × keys) × values`, with any scales, biases and masks on the scores.
+
+use bandwise_ops::raw::Undefined;
 
 use super::*;
 
 /// The largest scale, and the reciprocal of the least, that moves from a factor to the scores.
 const MAX_SCALE: f32 = 1024.0;
+
+/// The most elementwise operations between the product and the last mask.
+const MAX_ADJUSTMENTS: usize = 8;
 
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     let [weights, values] = factors(node)?;
@@ -18,10 +23,14 @@ pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     }
 
     let with_mask = editor.binary(masked, Binary::Add).into_iter().flat_map(both_ways);
-    let mut readings = with_mask.map(|(scores, mask)| (scores, Some(mask))).chain([(masked, None)]);
+    let readings = with_mask.map(|(scores, mask)| (scores, Some(mask))).chain([(masked, None)]);
+    let mut readings = readings.filter(|&(scores, _)| is_link(editor, scores, masked));
+    let (mut inputs, mut adjustments) = (Ids::from_elem(values, 3), Vec::new());
     let ((scale, queries, keys), mask) = readings.find_map(|(scores, mask)| {
-        let fills_result = editor.shape(scores) == editor.shape(masked) && editor.uses(scores) == 1;
-        Some((scaled_product(editor, scores).filter(|_| fills_result)?, mask))
+        Some((
+            adjusted_product(editor, scores, &mut inputs, &mut adjustments, MAX_ADJUSTMENTS)?,
+            mask,
+        ))
     })?;
     let (&[.., depth], &[.., len, width]) = (editor.shape(queries), editor.shape(values)) else {
         return None;
@@ -30,13 +39,59 @@ pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
         return None;
     }
 
-    let mut inputs = Ids::from_slice(&[queries, keys, values]);
+    (inputs[0], inputs[1]) = (queries, keys);
     let hides_nothing =
         |mask: Id| editor.floats(mask).is_some_and(|all| all.iter().all(|&x| x == 0.0));
-    inputs.extend(mask.filter(|&mask| !hides_nothing(mask)).map(|mask| in_rows(editor, mask)));
-    let (zero_if_undefined, rank) = (guarded.is_some(), editor.shape(queries).len());
-    let attention = Attention { scale, zero_if_undefined, rank, depth, len, width };
+    let mask = mask.filter(|&mask| !hides_nothing(mask)).map(|mask| {
+        inputs.push(in_rows(editor, mask));
+        inputs.len() - 1
+    });
+    let undefined = if guarded.is_some() { Undefined::Zero } else { Undefined::Stays };
+    let rank = editor.shape(queries).len();
+    let attention = Attention { adjustments, scale, mask, undefined, rank, depth, len, width };
     Some(node.replaced(Operation::Attention(attention.into()), &inputs))
+}
+
+/// Whether `value` may be the scores on their way to becoming `later`.
+fn is_link(editor: &Editor, value: Id, later: Id) -> bool {
+    editor.shape(value) == editor.shape(later) && editor.uses(value) == 1
+}
+
+/// As [`scaled_product`], through up to `room` elementwise operations, which become adjustments
+/// and leave a scale of 1.
+fn adjusted_product(
+    editor: &Editor,
+    scores: Id,
+    inputs: &mut Ids,
+    adjustments: &mut Vec<Adjustment>,
+    room: usize,
+) -> Option<(f32, Id, Id)> {
+    if room == MAX_ADJUSTMENTS
+        && let Some(found) = scaled_product(editor, scores)
+    {
+        return Some(found);
+    }
+    let node = editor.producer(scores)?;
+    if let Some([queries, keys]) = factors(node) {
+        return Some((1.0, queries, keys));
+    }
+    // These work in place on the operands in the range.
+    let (function, mut carriers) = match node.function().filter(|_| room > 0)? {
+        function @ Function::Map(_) => (function, 0..1),
+        function @ Function::Combine(_) => (function, 0..2),
+        function @ Function::Select => (function, 1..3),
+        _ => return None,
+    };
+    let (carrier, found) = carriers.find_map(|at| {
+        let earlier = Some(node.inputs[at]).filter(|&it| is_link(editor, it, scores))?;
+        Some((at, adjusted_product(editor, earlier, inputs, adjustments, room - 1)?))
+    })?;
+    let operands = [0, 1, 2].map(|at| {
+        inputs.push(*node.inputs.get(at).filter(|_| at != carrier)?);
+        Some(inputs.len() - 1)
+    });
+    adjustments.push(Adjustment::Apply(function, operands));
+    Some(found)
 }
 
 /// A constant mask with contiguous rows, where that takes no more room than the one given.

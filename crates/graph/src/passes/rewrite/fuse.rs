@@ -13,6 +13,7 @@ fn edited(
     let mut operation = node.operation()?.clone();
     match &mut operation {
         Operation::Conv(conv) => edit(&mut Arc::make_mut(conv).epilogue, 1)?,
+        Operation::Volume(conv) => edit(&mut Arc::make_mut(conv).epilogue, 1)?,
         Operation::MatMul(product) => {
             edit(&mut Arc::make_mut(product).epilogue, editor.shape(value).len() - 1)?
         }

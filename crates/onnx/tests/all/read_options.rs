@@ -1,0 +1,46 @@
+//! Metadata, chosen outputs and replaced weights.
+
+use bandwise_graph::{Model, Options};
+use bandwise_onnx::ReadOptions;
+
+use crate::build::*;
+use crate::*;
+
+fn with_unknown_tail() -> Vec<u8> {
+    let net = net(17, [node("Mul", "x gain", "scaled"), node("Unheard", "scaled", "y")]);
+    net.floats("gain", &[2], &[2.0, 3.0]).metadata("names", "{0: 'cat'}").encode()
+}
+
+fn scaled(options: ReadOptions) -> Model {
+    let graph = options.outputs(["scaled"]).read_bytes(&with_unknown_tail()).unwrap();
+    Model::new(graph, Options::new()).unwrap()
+}
+
+#[test]
+fn an_inner_value_is_computed_without_the_tail() {
+    assert_mentions(bandwise_onnx::from_bytes(&with_unknown_tail()).unwrap_err(), &["Unheard"]);
+    let model = scaled(ReadOptions::new());
+    let outputs = model.run([("x", &ramp(&[2]))]).unwrap();
+    assert_close(outputs.tensor("scaled").unwrap(), &[2], &[2.0, 6.0]);
+    assert_eq!(model.metadata()["names"], "{0: 'cat'}");
+}
+
+#[test]
+fn a_weight_is_replaced_and_is_no_input() {
+    let model = scaled(ReadOptions::new().weight("gain", floats(&[-1.0, 5.0], &[2])));
+    let outputs = model.run([("x", &ramp(&[2]))]).unwrap();
+    assert_close(outputs.tensor("scaled").unwrap(), &[2], &[-1.0, 10.0]);
+    assert_eq!(model.inputs().len(), 1);
+}
+
+#[test]
+fn names_and_shapes_that_do_not_fit_are_refused() {
+    let options = || ReadOptions::new().outputs(["scaled"]);
+    for (options, word) in [
+        (ReadOptions::new().outputs(["missing"]), "missing"),
+        (options().weight("loss", ramp(&[2])), "loss"),
+        (options().weight("gain", ramp(&[3])), "[3]"),
+    ] {
+        assert_mentions(options.read_bytes(&with_unknown_tail()).unwrap_err(), &[word]);
+    }
+}

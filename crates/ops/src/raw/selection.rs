@@ -1,0 +1,61 @@
+//! Choices whose number depends on the data. All operands are row-major.
+
+use std::cmp::Ordering;
+
+use bandwise_view::DynView;
+
+use super::gather::{elements, product};
+use super::scan::rank;
+use crate::Result;
+use crate::number::with_number;
+
+/// Writes the coordinates of the elements that are true, in order: a row for each axis of `shape`.
+pub fn nonzero(mask: &[bool], shape: &[usize], coordinates: &mut [i64]) {
+    let count = coordinates.len() / shape.len().max(1);
+    for (column, mut rest) in (0..mask.len()).filter(|&at| mask[at]).enumerate() {
+        for (axis, &size) in shape.iter().enumerate().rev() {
+            (coordinates[axis * count + column], rest) = ((rest % size) as i64, rest / size);
+        }
+    }
+}
+
+/// The distinct slices along the first axis of a tensor of numbers. All NaNs are one value.
+#[derive(Debug, Default)]
+pub struct Unique {
+    /// Where each first occurs.
+    pub firsts: Vec<i64>,
+    /// Which of them each slice is.
+    pub inverse: Vec<i64>,
+    pub counts: Vec<i64>,
+}
+
+impl Unique {
+    /// In rising order, or else in the order in which they first occur.
+    pub fn of(data: &DynView<'_>, sorted: bool) -> Result<Self> {
+        let (count, len) = (data.shape()[0], product(&data.shape()[1..]));
+        with_number!(data.element_type(), T => {
+            let data = elements::<T>(data)?;
+            Ok(Self::by(count, sorted, &|one, other| {
+                let mut orders = (0..len).map(|at| rank(data[one * len + at], data[other * len + at]));
+                orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+            }))
+        })
+    }
+
+    fn by(count: usize, sorted: bool, compare: &dyn Fn(usize, usize) -> Ordering) -> Self {
+        let mut order: Vec<usize> = (0..count).collect();
+        order.sort_by(|&one, &other| compare(one, other));
+        let mut groups: Vec<_> =
+            order.chunk_by(|&one, &other| compare(one, other).is_eq()).collect();
+        if !sorted {
+            groups.sort_by_key(|group| group[0]);
+        }
+        let mut unique = Self { inverse: vec![0; count], ..Self::default() };
+        for (number, group) in (0..).zip(groups) {
+            unique.firsts.push(group[0] as i64);
+            unique.counts.push(group.len() as i64);
+            group.iter().for_each(|&at| unique.inverse[at] = number);
+        }
+        unique
+    }
+}

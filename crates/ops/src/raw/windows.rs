@@ -1,0 +1,100 @@
+//! Windows over any number of axes, one at a time. Operands are row-major stacks of planes.
+
+use bandwise_view::{DynView, DynViewMut, Shape, Window};
+use smallvec::{SmallVec, smallvec};
+
+use super::gather::{elements, elements_mut, product};
+use crate::Result;
+use crate::number::{Arithmetic, with_number};
+
+/// Windows that slide over a plane of `size`, and stop at `places` positions.
+#[derive(Clone, Debug)]
+pub struct Sliding {
+    pub windows: Vec<Window>,
+    pub size: Shape,
+    pub places: Shape,
+}
+
+impl Sliding {
+    /// Calls `visit` with the number and the position of each tap that lies inside the plane.
+    fn taps(&self, mut place: usize, visit: &mut impl FnMut(usize, usize)) {
+        let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.size.len()];
+        for (axis, window) in self.windows.iter().enumerate().rev() {
+            let start = place % self.places[axis] * window.stride;
+            (starts[axis], place) =
+                (start as isize - window.pad_before as isize, place / self.places[axis]);
+        }
+        self.descend(&starts, 0, [0, 0], visit);
+    }
+
+    fn descend(
+        &self,
+        starts: &[isize],
+        axis: usize,
+        [tap, at]: [usize; 2],
+        visit: &mut impl FnMut(usize, usize),
+    ) {
+        let (Window { size, dilation, .. }, len) = (self.windows[axis], self.size[axis]);
+        let inside =
+            |position: isize| ((position - starts[axis]).max(0) as usize).div_ceil(dilation);
+        for own in inside(0)..inside(len as isize).min(size) {
+            let position = (starts[axis] + (own * dilation) as isize) as usize;
+            let [tap, at] = [tap.wrapping_mul(size).wrapping_add(own), at * len + position];
+            match axis + 1 == starts.len() {
+                true => visit(tap, at),
+                false => self.descend(starts, axis + 1, [tap, at], visit),
+            }
+        }
+    }
+
+    /// For the planes from `first` on, writes where in all of `input` each window's first largest
+    /// element is. NaN wins, and a window that holds only padding gives -1.
+    pub fn argmax(
+        &self,
+        input: &DynView<'_>,
+        first: usize,
+        column_major: bool,
+        output: &mut [i64],
+    ) -> Result<()> {
+        let (len, places) = (product(&self.size), product(&self.places));
+        let renumbered = |at: usize| match column_major {
+            true => {
+                self.size
+                    .iter()
+                    .rev()
+                    .fold((0, at), |(to, at), &size| (to * size + at % size, at / size))
+                    .0
+            }
+            false => at,
+        };
+        with_number!(input.element_type(), T => {
+            for (positions, plane) in output.chunks_exact_mut(places).zip(first..) {
+                let values = &elements::<T>(input)?[plane * len..];
+                for (place, position) in positions.iter_mut().enumerate() {
+                    let mut best: Option<usize> = None;
+                    self.taps(place, &mut |_, at| {
+                        let wins = |best: usize| super::scan::rank(values[at], values[best]).is_gt();
+                        best = if best.is_none_or(wins) { Some(at) } else { best };
+                    });
+                    *position = best.map_or(-1, |at| (plane * len + renumbered(at)) as i64);
+                }
+            }
+        });
+        Ok(())
+    }
+
+    /// Sums columns `[planes, taps, places]` back into the planes from `first` on.
+    pub fn fold(&self, columns: &DynView<'_>, first: usize, output: DynViewMut<'_>) -> Result<()> {
+        let (places, each) = (product(&self.places), product(&columns.shape()[1..]));
+        with_number!(columns.element_type(), T => {
+            for (sums, plane) in elements_mut::<T>(output)?.chunks_exact_mut(product(&self.size)).zip(first..) {
+                let terms = &elements::<T>(columns)?[plane * each..];
+                sums.fill(T::default());
+                for place in 0..places {
+                    self.taps(place, &mut |tap, at| sums[at] = sums[at].plus(terms[tap * places + place]));
+                }
+            }
+        });
+        Ok(())
+    }
+}
