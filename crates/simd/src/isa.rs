@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::backend::{self, portable::Portable};
+use crate::dot::Unit;
 use crate::vector::Simd;
 
 /// A computation written once for every instruction set.
@@ -18,8 +19,20 @@ pub trait Kernel {
 }
 
 /// An instruction set that this CPU can run.
+///
+/// It includes the CPU's dot products of bytes and of `bf16` in that width, such as VNNI.
+/// [`base`](Self::base) leaves those out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Isa(pub(crate) Backend);
+pub struct Isa(pub(crate) Backend, pub(crate) Extensions);
+
+/// Which instructions for dot products of narrow numbers may be used.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Extensions {
+    Detected,
+    None,
+    #[cfg(feature = "models")]
+    Modelled,
+}
 
 /// Declares the backends with their names, fastest first.
 macro_rules! backends {
@@ -35,14 +48,14 @@ macro_rules! backends {
             /// Every instruction set of this CPU, fastest first. The last is [`Isa::PORTABLE`].
             pub fn available() -> impl Iterator<Item = Self> {
                 let detected = [$($(#[$target])? backend::$module::$token::detect().map(Backend::$token)),*];
-                detected.into_iter().flatten().map(Self)
+                detected.into_iter().flatten().map(Self::of)
             }
 
-            /// `avx512`, `avx2`, `neon` or `portable`.
+            /// `avx512`, `avx2`, `neon` or `portable`, with `-base` after it for a [`base`](Self::base).
             #[must_use]
             pub fn name(self) -> &'static str {
                 match self.0 {
-                    $($(#[$target])? Backend::$token(_) => $name,)*
+                    $($(#[$target])? Backend::$token(_) => [$name, concat!($name, "-base")][usize::from(self.1 == Extensions::None)],)*
                 }
             }
 
@@ -82,7 +95,28 @@ fn available_names() -> String {
 
 impl Isa {
     /// Plain Rust, which runs everywhere.
-    pub const PORTABLE: Self = Self(Backend::Portable(Portable));
+    pub const PORTABLE: Self = Self::of(Backend::Portable(Portable));
+
+    pub(crate) const fn of(backend: Backend) -> Self {
+        Self(backend, Extensions::Detected)
+    }
+
+    /// The same set without its extensions for dot products. The results are the same.
+    #[must_use]
+    pub fn base(self) -> Self {
+        Self(self.0, Extensions::None)
+    }
+
+    /// One for each way in which this CPU can compute narrow products.
+    #[doc(hidden)]
+    pub fn variants() -> impl Iterator<Item = Self> {
+        let units = |isa: Self| [Unit::of_bytes(isa), Unit::of_bf16(isa)];
+        let bases = Self::available().filter(move |&isa| units(isa) != units(isa.base()));
+        let all = Self::available().chain(bases.map(Self::base));
+        #[cfg(feature = "models")]
+        let all = all.chain([Self(Self::PORTABLE.0, Extensions::Modelled)]);
+        all
+    }
 
     /// The fastest instruction set of this CPU.
     #[must_use]
@@ -102,8 +136,10 @@ impl FromStr for Isa {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::available().find(|isa| isa.name() == name).ok_or_else(|| {
-            let error = if NAMES.contains(&name) { Error::Unavailable } else { Error::Unknown };
+        let mut all = Self::available().flat_map(|isa| [isa, isa.base()]);
+        all.find(|isa| isa.name() == name).ok_or_else(|| {
+            let is_known = NAMES.contains(&name.strip_suffix("-base").unwrap_or(name));
+            let error = if is_known { Error::Unavailable } else { Error::Unknown };
             error(name.into())
         })
     }

@@ -31,6 +31,10 @@
 
 mod activation;
 mod backend;
+#[doc(hidden)]
+pub mod bytes;
+#[doc(hidden)]
+pub mod dot;
 mod hint;
 mod isa;
 pub mod math;

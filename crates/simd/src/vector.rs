@@ -274,6 +274,20 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
     #[must_use]
     fn bits_to_float(self) -> Self;
 
+    /// Reads an unsigned byte into the bits of each lane.
+    ///
+    /// # Safety
+    /// The CPU has this vector's instruction set, and a byte for each lane is readable.
+    #[doc(hidden)]
+    unsafe fn read_bytes(from: *const u8) -> Self;
+
+    /// Writes the lowest byte of each lane's bits.
+    ///
+    /// # Safety
+    /// A byte for each lane is writable.
+    #[doc(hidden)]
+    unsafe fn write_bytes(self, to: *mut u8);
+
     /// Which lanes are NaN.
     #[inline(always)]
     fn is_nan(self) -> Self::Mask {

@@ -127,5 +127,16 @@ impl F32Register for __m256 {
             _mm256_castsi256_ps(_mm256_sra_epi32(_mm256_castps_si256(self), count))
         }
         fn bits_to_float(self) -> Self { _mm256_cvtepi32_ps(_mm256_castps_si256(self)) }
+        @unsafe fn read_bytes(from: *const u8) -> Self {
+            _mm256_castsi256_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)))
+        }
+        @unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
+            let lows = _mm256_set1_epi32(0x0c08_0400);
+            let first = _mm256_shuffle_epi8(_mm256_castps_si256(registers[0]), lows);
+            let last = _mm256_shuffle_epi8(_mm256_castps_si256(registers[registers.len() - 1]), lows);
+            let both = _mm256_blend_epi32::<0x22>(first, last);
+            let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256::<1>(both));
+            if registers.len() == 1 { _mm_storeu_si64(to, bytes) } else { _mm_storeu_si128(to.cast(), bytes) }
+        }
     }
 }

@@ -121,5 +121,11 @@ impl F32Register for __m512 {
             _mm512_castsi512_ps(_mm512_sra_epi32(_mm512_castps_si512(self), count))
         }
         fn bits_to_float(self) -> Self { _mm512_cvtepi32_ps(_mm512_castps_si512(self)) }
+        @unsafe fn read_bytes(from: *const u8) -> Self {
+            _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
+        }
+        @unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
+            _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(_mm512_castps_si512(registers[0])))
+        }
     }
 }

@@ -115,6 +115,10 @@ pub trait F32Register: Register<Element = f32> {
     fn bits_shl(self, count: u32) -> Self;
     fn bits_sar(self, count: u32) -> Self;
     fn bits_to_float(self) -> Self;
+    #[allow(clippy::missing_safety_doc)]
+    unsafe fn read_bytes(from: *const u8) -> Self;
+    #[allow(clippy::missing_safety_doc)]
+    unsafe fn write_bytes(registers: &[Self], to: *mut u8);
 }
 
 /// Declares the token of an instruction set. One list names the features that it is detected by
@@ -139,7 +143,7 @@ macro_rules! token {
 
             #[inline(always)]
             fn isa(self) -> crate::Isa {
-                crate::Isa(crate::isa::Backend::$token(self))
+                crate::Isa::of(crate::isa::Backend::$token(self))
             }
 
             #[inline(always)]

@@ -102,5 +102,15 @@ impl F32Register for float32x4_t {
             vreinterpretq_f32_s32(vshlq_s32(vreinterpretq_s32_f32(self), vdupq_n_s32(-(count as i32))))
         }
         fn bits_to_float(self) -> Self { vcvtq_f32_s32(vreinterpretq_s32_f32(self)) }
+        @unsafe fn read_bytes(from: *const u8) -> Self {
+            let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
+            vreinterpretq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))))
+        }
+        @unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
+            for (at, pair) in registers.as_chunks::<2>().0.iter().enumerate() {
+                let halves = vuzp1q_u16(vreinterpretq_u16_f32(pair[0]), vreinterpretq_u16_f32(pair[1]));
+                vst1_u8(to.add(8 * at), vmovn_u16(halves));
+            }
+        }
     }
 }

@@ -114,5 +114,15 @@ impl F32Register for f32 {
             Self::from_bits((self.to_bits() as i32 >> count) as u32)
         }
         fn bits_to_float(self) -> Self { self.to_bits() as i32 as f32 }
+        unsafe fn read_bytes(from: *const u8) -> Self {
+            // SAFETY: the caller vouches for the one byte.
+            Self::from_bits(unsafe { *from }.into())
+        }
+        unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
+            for (at, register) in registers.iter().enumerate() {
+                // SAFETY: the caller vouches for a byte for each register.
+                unsafe { *to.add(at) = register.to_bits() as u8 }
+            }
+        }
     }
 }

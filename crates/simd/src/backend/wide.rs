@@ -173,6 +173,18 @@ impl<R: F32Register, const N: usize> F32x16 for Wide<R, N> {
     }
 
     #[inline(always)]
+    unsafe fn read_bytes(from: *const u8) -> Self {
+        // SAFETY: the caller vouches for a byte for each lane of all `N` registers.
+        unsafe { Self(each!(part => R::read_bytes(from.add(part * R::LANES)))) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8) {
+        // SAFETY: the caller vouches for a byte for each lane of all `N` registers.
+        unsafe { R::write_bytes(&self.0, to) }
+    }
+
+    #[inline(always)]
     fn bits_shl(self, count: u32) -> Self {
         Self(each!(part => self.0[part].bits_shl(count % 32)))
     }

@@ -1,6 +1,7 @@
 //! Tests of the crate through its public interface.
 
 mod activation;
+mod bytes;
 mod math;
 mod power;
 

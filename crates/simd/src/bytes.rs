@@ -1,0 +1,135 @@
+//! Between floats and quantised bytes, and from bytes to bytes.
+#![allow(unsafe_code)]
+
+use crate::isa::Backend;
+use crate::{F32x16, Isa};
+
+/// Adding this to a small number rounds it to an integer, halves to the even one, and leaves that
+/// integer in the low bits.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+/// The values that a quantised byte takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    /// The one that stands for 0.
+    pub zero: i32,
+    pub low: i32,
+    pub high: i32,
+}
+
+impl Levels {
+    /// The bits of `clamp(round(x) + zero)`. NaN gives `low`.
+    #[inline(always)]
+    pub fn round(self, x: f32) -> u8 {
+        let (low, high) = ((self.low - self.zero) as f32, (self.high - self.zero) as f32);
+        let raised = if x > low { x } else { low };
+        let clamped = if raised < high { raised } else { high };
+        (clamped + ROUNDER).to_bits().wrapping_add_signed(self.zero) as u8
+    }
+
+    /// The same in the lowest byte of each lane.
+    #[inline(always)]
+    pub fn round_lanes<V: F32x16>(self, x: V) -> V {
+        let (low, high) = ((self.low - self.zero) as f32, (self.high - self.zero) as f32);
+        let clamped = x.filled(high).at_most(x.filled(low).at_least(x));
+        (clamped + x.filled(ROUNDER)).bits_add(x.filled(f32::from_bits(self.zero as u32)))
+    }
+}
+
+/// How to read a quantised byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub zero: i32,
+    pub is_signed: bool,
+}
+
+impl Origin {
+    /// What makes its bytes unsigned, and in the same order, by an exclusive or.
+    #[inline(always)]
+    pub fn flip(self) -> u8 {
+        if self.is_signed { 0x80 } else { 0 }
+    }
+
+    /// The zero point after that.
+    #[inline(always)]
+    pub fn unsigned_zero(self) -> i32 {
+        self.zero + i32::from(self.flip())
+    }
+
+    /// `byte - zero`, for lanes from [`F32x16::read_bytes`].
+    #[inline(always)]
+    pub fn centred<V: F32x16>(self, bytes: V) -> V {
+        let flip = bytes.filled(f32::from_bits(self.flip().into()));
+        let zero = bytes.filled(f32::from_bits(self.unsigned_zero() as u32));
+        bytes.bits_xor(flip).bits_sub(zero).bits_to_float()
+    }
+}
+
+/// Replaces each of `bytes` by its entry in `table`.
+pub fn look_up(isa: Isa, table: &[u8; 256], bytes: &mut [u8]) {
+    let rest = match isa.0 {
+        // SAFETY: either token proves AVX2.
+        #[cfg(target_arch = "x86_64")]
+        Backend::Avx512(_) | Backend::Avx2(_) => unsafe { shuffled(table, bytes) },
+        // SAFETY: the token proves NEON.
+        #[cfg(target_arch = "aarch64")]
+        Backend::Neon(_) => unsafe { shuffled(table, bytes) },
+        Backend::Portable(_) => bytes,
+    };
+    rest.iter_mut().for_each(|byte| *byte = table[usize::from(*byte)]);
+}
+
+/// Looks up whole registers, and returns the bytes after them.
+///
+/// A shuffle chooses among 16 entries, and gives zero for a negative index. So each row of a half
+/// of the table is held as its difference from the row before, and an index takes all up to its own.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn shuffled<'a>(table: &[u8; 256], bytes: &'a mut [u8]) -> &'a mut [u8] {
+    use std::arch::x86_64::*;
+    let mut rows = [_mm256_setzero_si256(); 16];
+    for (row, entries) in rows.iter_mut().zip(table.as_chunks::<16>().0) {
+        // SAFETY: the chunk has 16 bytes.
+        *row = _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(entries.as_ptr().cast()) });
+    }
+    for row in (1..16).rev().filter(|&row| row != 8) {
+        rows[row] = _mm256_xor_si256(rows[row], rows[row - 1]);
+    }
+    let (chunks, rest) = bytes.as_chunks_mut::<32>();
+    for chunk in chunks {
+        // SAFETY: the chunk has 32 bytes.
+        let given = unsafe { _mm256_loadu_si256(chunk.as_ptr().cast()) };
+        let mut index = _mm256_and_si256(given, _mm256_set1_epi8(0x7f));
+        let [mut low, mut high] = [_mm256_setzero_si256(); 2];
+        for row in 0..8 {
+            low = _mm256_xor_si256(low, _mm256_shuffle_epi8(rows[row], index));
+            high = _mm256_xor_si256(high, _mm256_shuffle_epi8(rows[row + 8], index));
+            index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+        }
+        // SAFETY: the chunk has 32 bytes.
+        unsafe {
+            _mm256_storeu_si256(chunk.as_mut_ptr().cast(), _mm256_blendv_epi8(low, high, given))
+        };
+    }
+    rest
+}
+
+/// Looks up whole registers, and returns the bytes after them.
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+fn shuffled<'a>(table: &[u8; 256], bytes: &'a mut [u8]) -> &'a mut [u8] {
+    use std::arch::aarch64::*;
+    let (chunks, rest) = bytes.as_chunks_mut::<16>();
+    for chunk in chunks {
+        // SAFETY: the chunk has 16 bytes, and each quarter of the table has 64.
+        unsafe {
+            let (mut index, mut found) = (vld1q_u8(chunk.as_ptr()), vdupq_n_u8(0));
+            for quarter in table.as_chunks::<64>().0 {
+                found = vqtbx4q_u8(found, vld1q_u8_x4(quarter.as_ptr()), index);
+                index = vsubq_u8(index, vdupq_n_u8(64));
+            }
+            vst1q_u8(chunk.as_mut_ptr(), found);
+        }
+    }
+    rest
+}
