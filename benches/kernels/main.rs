@@ -8,6 +8,7 @@ mod conv;
 mod elementwise;
 mod harness;
 mod images;
+mod integer;
 mod matmul;
 mod peak;
 mod reduce;
@@ -21,6 +22,7 @@ fn main() {
     // A shared machine's speed drifts, so the peaks are measured twice and the higher counts.
     peak::run(&mut harness, "before");
     matmul::run(&mut harness);
+    integer::run(&mut harness);
     conv::run(&mut harness);
     elementwise::run(&mut harness);
     reduce::run(&mut harness);

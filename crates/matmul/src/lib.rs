@@ -2,7 +2,7 @@
 //!
 //! Each output is one chain of fused multiply-adds, from `+0.0`, in increasing `k`, with the bias
 //! added after. So a product equals the plain `mul_add` loop bit for bit, whatever the strides,
-//! the instruction set or the way the output is cut.
+//! the instruction set or the way the output is cut. [`PackedBytes`] multiplies bytes, exactly.
 //!
 //! This crate needs only the storage, view and vector layers of Bandwise. Convolution is built on
 //! its microkernel; `bandwise-tensor` adds batches, broadcasting and threads.
@@ -25,6 +25,7 @@
 
 mod blocking;
 mod error;
+mod integer;
 mod packed;
 mod product;
 #[doc(hidden)]
@@ -33,6 +34,7 @@ mod scalar;
 
 pub use blocking::scratch_len;
 pub use error::Error;
+pub use integer::{Byte, PackedBytes};
 pub use packed::Packed;
 pub use product::{Product, Right};
 pub use scalar::Scalar;

@@ -12,10 +12,12 @@ struct Unit {
 }
 
 const FLOPS: Unit = Unit { rate: "GFLOP/s", peak: "multiply-add" };
+const DOTS: Unit = Unit { rate: "Gop/s", peak: "dot product" };
 const BYTES: Unit = Unit { rate: "GB/s", peak: "copy" };
 
-const GROUPS: [(&str, Unit); 8] = [
+const GROUPS: [(&str, Unit); 9] = [
     ("matmul", FLOPS),
+    ("integer matmul", DOTS),
     ("conv", FLOPS),
     ("combine", BYTES),
     ("reduce", BYTES),
@@ -104,9 +106,11 @@ fn summary_row(run: &Run, group: &str, unit: Unit) -> Vec<String> {
 
 fn peak_rows(runs: &[Run]) -> Vec<Vec<String>> {
     let rows = runs.iter().map(|run| {
-        vec![run.threads.to_string(), figure(peak(run, FLOPS), 1), figure(peak(run, BYTES), 1)]
+        let peaks = [FLOPS, DOTS, BYTES].map(|unit| figure(peak(run, unit), 1));
+        [run.threads.to_string()].into_iter().chain(peaks).collect()
     });
-    let header = cells(["Threads", "Multiply-add, GFLOP/s", "Copy, GB/s read and written"]);
+    let header =
+        cells(["Threads", "Multiply-add, GFLOP/s", "Bytes, Gop/s", "Copy, GB/s read and written"]);
     [header].into_iter().chain(rows).collect()
 }
 

@@ -10,6 +10,7 @@ mod block;
 mod epilogue;
 mod matrix;
 mod microkernel;
+pub mod narrow;
 mod thin;
 
 pub use ahead::Ahead;

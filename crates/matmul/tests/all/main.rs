@@ -1,5 +1,7 @@
 //! Products against a plain `mul_add` loop, bit for bit.
 
+mod integer;
+
 use bandwise_matmul::{Packed, Product, Scalar};
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{Layout, View, ViewMut};

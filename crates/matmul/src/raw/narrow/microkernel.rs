@@ -1,0 +1,179 @@
+//! The one loop in which narrow products spend their time.
+
+use std::ops::Range;
+
+use bandwise_simd::dot::{Dot, DotKernel};
+use bandwise_simd::{LANES, prefetch};
+
+use super::{Panels, TILE_ROWS};
+
+/// A staged left operand. Each row has the panels' runs, and each run their steps.
+#[derive(Clone, Copy, Debug)]
+pub struct Left<'a> {
+    pub data: &'a [u8],
+    /// The offsets, in bytes, of each row, and of each run within a row. Both ascend.
+    pub rows: &'a [usize],
+    pub runs: &'a [usize],
+    /// If each column has a word of its own, after the previous column's: the bytes from step to
+    /// step. Otherwise all columns share the words, which follow each other.
+    pub depthwise_step: Option<usize>,
+}
+
+impl Left<'_> {
+    /// Panics unless it holds all that so many columns read.
+    pub(super) fn check(&self, panels: &Panels, columns: usize) {
+        let last = |offsets: &[usize]| offsets.last().copied().unwrap_or(0);
+        let (step, words) =
+            self.depthwise_step.map_or((4, 1), |step| (step, columns.next_multiple_of(LANES)));
+        let reach = [
+            last(self.rows),
+            last(self.runs),
+            step.saturating_mul(panels.run_steps - 1),
+            4 * words,
+        ];
+        assert!(self.runs.len() == panels.runs, "the left operand has another depth");
+        assert!(
+            self.runs.is_empty()
+                || reach.into_iter().fold(0, usize::saturating_add) <= self.data.len()
+        );
+    }
+
+    /// Fills `sums`, whose rows are as long as `starts`, with the products of some rows and `right`.
+    ///
+    /// # Safety
+    /// It was checked for the columns up to these, and `right` has their panels.
+    pub(super) unsafe fn multiply(
+        &self,
+        rows: Range<usize>,
+        column: usize,
+        (panels, right): (&Panels, &[u8]),
+        starts: &[i32],
+        sums: &mut [f32],
+    ) {
+        let skip = if self.depthwise_step.is_some() { 4 * column } else { 0 };
+        panels.unit.select(Strip {
+            left: self.data.as_ptr().wrapping_add(skip),
+            rows: &self.rows[rows],
+            runs: self.runs,
+            run_steps: panels.run_steps,
+            depthwise_step: self.depthwise_step,
+            right: right.as_ptr(),
+            panel_bytes: panels.panel_bytes(),
+            starts: starts.as_ptr(),
+            sums: sums.as_mut_ptr(),
+            width: starts.len(),
+        });
+    }
+}
+
+/// Rows of sums, `width` apart. Only [`Left::multiply`] makes one, and vouches for its pointers.
+#[derive(Clone, Copy)]
+struct Strip<'a> {
+    left: *const u8,
+    rows: &'a [usize],
+    runs: &'a [usize],
+    run_steps: usize,
+    depthwise_step: Option<usize>,
+    right: *const u8,
+    panel_bytes: usize,
+    starts: *const i32,
+    sums: *mut f32,
+    width: usize,
+}
+
+impl DotKernel for Strip<'_> {
+    #[inline(always)]
+    fn run<D: Dot>(self, dot: D) {
+        let mut column = 0;
+        while column < self.width {
+            let skip = if self.depthwise_step.is_some() { 4 * column } else { 0 };
+            let strip = Self {
+                left: self.left.wrapping_add(skip),
+                right: self.right.wrapping_add(column / LANES * self.panel_bytes),
+                starts: self.starts.wrapping_add(column),
+                sums: self.sums.wrapping_add(column),
+                ..self
+            };
+            let panels = (self.width - column) / LANES;
+            column += match self.depthwise_step {
+                Some(_) => strip.tiles::<D, 1, true>(dot),
+                None if const { D::IS_WIDE } && panels >= 4 => strip.tiles::<D, 4, false>(dot),
+                None if const { D::IS_WIDE } && panels >= 2 => strip.tiles::<D, 2, false>(dot),
+                None => strip.tiles::<D, 1, false>(dot),
+            };
+        }
+    }
+}
+
+impl Strip<'_> {
+    /// Computes the first `PANELS` panels of every row, and returns the number of their columns.
+    #[inline(always)]
+    fn tiles<D: Dot, const PANELS: usize, const DEPTHWISE: bool>(mut self, dot: D) -> usize {
+        macro_rules! heights {
+            ($($rows:expr),*) => {$(
+                if self.rows.len() >= $rows {
+                    dot.run(Tiles::<{ $rows }, PANELS, DEPTHWISE>(self));
+                    let done = self.rows.len() / $rows * $rows;
+                    (self.rows, self.sums) = (&self.rows[done..], self.sums.wrapping_add(done * self.width));
+                }
+            )*};
+        }
+        heights!(TILE_ROWS, 4, 2, 1);
+        PANELS * LANES
+    }
+}
+
+/// As many whole tiles as the strip has.
+struct Tiles<'a, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>(Strip<'a>);
+
+impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
+    for Tiles<'_, ROWS, PANELS, DEPTHWISE>
+{
+    #[inline(always)]
+    fn run<D: Dot>(self, dot: D) {
+        let (Strip { runs, run_steps, panel_bytes, width, .. }, strip) = (self.0, self.0);
+        let step = if DEPTHWISE { strip.depthwise_step.unwrap_or(0) } else { 4 };
+        // Eight tiles fetch the next panels between them. Memory is no faster.
+        let mut ahead = strip.right.wrapping_add(PANELS * panel_bytes);
+        for (tile, rows) in strip.rows.as_chunks::<ROWS>().0.iter().enumerate() {
+            // SAFETY: the strip has these rows and panels, and `Words` are any 64 bytes.
+            unsafe {
+                let mut sums = [strip.starts.cast::<[D::Words; PANELS]>().read_unaligned(); ROWS];
+                let (mut right, mut left) = (strip.right, [strip.left; ROWS]);
+                for row in 0..ROWS {
+                    left[row] = strip.left.wrapping_add(rows[row]);
+                }
+                for &run in runs {
+                    let (mut at, end) = (run, right.add(run_steps * D::LANE.step_bytes()));
+                    while right != end {
+                        let mut weights = sums[0];
+                        for panel in 0..PANELS {
+                            weights[panel] = dot.right(right.add(panel * panel_bytes));
+                        }
+                        for row in 0..ROWS {
+                            let words = match DEPTHWISE {
+                                true => left[row].add(at).cast::<D::Words>().read_unaligned(),
+                                false => {
+                                    dot.splat(left[row].add(at).cast::<u32>().read_unaligned())
+                                }
+                            };
+                            for panel in 0..PANELS {
+                                sums[row][panel] =
+                                    dot.step(sums[row][panel], words, weights[panel]);
+                            }
+                        }
+                        if !DEPTHWISE {
+                            prefetch(ahead);
+                            ahead = ahead.wrapping_add(PANELS * D::LANE.step_bytes() / 8);
+                        }
+                        (at, right) = (at.wrapping_add(step), right.add(D::LANE.step_bytes()));
+                    }
+                }
+                for row in 0..ROWS {
+                    let to = strip.sums.add((tile * ROWS + row) * width);
+                    to.cast::<[D::Words; PANELS]>().write_unaligned(sums[row]);
+                }
+            }
+        }
+    }
+}
