@@ -6,7 +6,7 @@ use bandwise_simd::{Activation, Isa};
 use bandwise_view::Window;
 
 use crate::error::{Error, require};
-use crate::filter::Filter;
+use crate::filter::{Filter, Geometry};
 use crate::kernel::{self, Scheme, TILE};
 use crate::outline::Outline;
 use crate::patch::{Patch, Target};
@@ -78,38 +78,9 @@ impl<'a> Convolution<'a> {
         padding: [[usize; 2]; 2],
         extra: [usize; 2],
     ) -> Result<Self, Error> {
-        let transposed = filter.geometry().transposed;
-        require!(transposed || extra == [0; 2], "only a transposed convolution has output padding");
-        let lens = [input, extra, padding[0], padding[1], filter.kernel()];
-        require!(
-            lens.as_flattened().iter().all(|&len| len <= MAX_SIDE),
-            "size {input:?}, padding {padding:?} and output padding {extra:?} must not exceed {MAX_SIDE}"
-        );
-        let pad_before = [padding[0][0], padding[1][0]];
-        let mut layer = Self {
-            filter,
-            input,
-            output: [0; 2],
-            pad_before,
-            bias: None,
-            activation: None,
-            choice: Choice::Open,
-        };
-        for (axis, [before, after]) in padding.into_iter().enumerate() {
-            let window = layer.window(axis).padding(before, after);
-            layer.output[axis] = if transposed {
-                let spread =
-                    input[axis].saturating_sub(1) * window.stride + window.extent() + extra[axis];
-                require!(
-                    input[axis] != 0 && spread > before + after,
-                    "padding {padding:?} leaves nothing of the transposed convolution of {input:?}"
-                );
-                spread - before - after
-            } else {
-                window.output_len(input[axis])?
-            };
-        }
-        Ok(layer)
+        let output = output_size(filter.geometry(), filter.kernel(), input, padding, extra)?;
+        let (pad_before, choice) = ([padding[0][0], padding[1][0]], Choice::Open);
+        Ok(Self { filter, input, output, pad_before, bias: None, activation: None, choice })
     }
 
     /// Adds one value to each output channel.
@@ -209,9 +180,7 @@ impl<'a> Convolution<'a> {
     }
 
     pub(crate) fn window(&self, axis: usize) -> Window {
-        let geometry = self.filter.geometry();
-        let window = Window::new(self.filter.kernel()[axis]).padding(self.pad_before[axis], 0);
-        window.stride(geometry.stride[axis]).dilation(geometry.dilation[axis])
+        self.filter.geometry().window(axis, self.filter.kernel()).padding(self.pad_before[axis], 0)
     }
 
     /// Everything that the kernels rely on, but for strides and scratch.
@@ -252,4 +221,39 @@ impl<'a> Convolution<'a> {
         }
         Ok(())
     }
+}
+
+/// The arguments are those of [`Convolution::with_output_padding`].
+pub(crate) fn output_size(
+    geometry: Geometry,
+    kernel: [usize; 2],
+    input: [usize; 2],
+    padding: [[usize; 2]; 2],
+    extra: [usize; 2],
+) -> Result<[usize; 2], Error> {
+    require!(
+        geometry.transposed || extra == [0; 2],
+        "only a transposed convolution has output padding"
+    );
+    let lens = [input, extra, padding[0], padding[1], kernel];
+    require!(
+        lens.as_flattened().iter().all(|&len| len <= MAX_SIDE),
+        "size {input:?}, padding {padding:?} and output padding {extra:?} must not exceed {MAX_SIDE}"
+    );
+    let mut output = [0; 2];
+    for (axis, [before, after]) in padding.into_iter().enumerate() {
+        let window = geometry.window(axis, kernel).padding(before, after);
+        output[axis] = if geometry.transposed {
+            let spread =
+                input[axis].saturating_sub(1) * window.stride + window.extent() + extra[axis];
+            require!(
+                input[axis] != 0 && spread > before + after,
+                "padding {padding:?} leaves nothing of the transposed convolution of {input:?}"
+            );
+            spread - before - after
+        } else {
+            window.output_len(input[axis])?
+        };
+    }
+    Ok(output)
 }

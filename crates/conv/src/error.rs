@@ -18,6 +18,16 @@ pub enum Error {
     Copy(#[from] bandwise_ops::Error),
 }
 
+impl From<bandwise_matmul::Error> for Error {
+    fn from(error: bandwise_matmul::Error) -> Self {
+        match error {
+            bandwise_matmul::Error::Storage(error) => error.into(),
+            bandwise_matmul::Error::Invalid(message) => Self::Invalid(message),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {

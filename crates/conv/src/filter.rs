@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use bandwise_simd::{Isa, LANES};
 use bandwise_storage::Buffer;
-use bandwise_view::{View, ViewMut, element_count};
+use bandwise_view::{View, ViewMut, Window, element_count};
 
 use crate::error::{Error, require};
 use crate::kernel::{CachedWeights, MAX_RUN_PATCH};
@@ -53,6 +53,31 @@ impl Geometry {
         Self { transposed, ..self }
     }
 
+    /// The input and output channels, and the kernel, of weights with this shape.
+    pub(crate) fn layer(self, shape: &[usize]) -> Result<([usize; 2], [usize; 2]), Error> {
+        let Self { stride, dilation, groups, transposed } = self;
+        let &[whole, per_group, rows, columns] = shape else {
+            return Err(Error::Invalid(format!("weights {shape:?} must have 4 axes")));
+        };
+        require!(!shape.contains(&0), "weights {shape:?} are empty");
+        require!(
+            stride.iter().chain(&dilation).all(|step| (1..=MAX_STEP).contains(step)),
+            "stride {stride:?} and dilation {dilation:?} must lie between 1 and {MAX_STEP}"
+        );
+        require!(
+            groups != 0 && whole.is_multiple_of(groups),
+            "{groups} groups do not divide the {whole} channels of weights {shape:?}"
+        );
+        let channels =
+            if transposed { [whole, per_group * groups] } else { [per_group * groups, whole] };
+        Ok((channels, [rows, columns]))
+    }
+
+    /// The window of a kernel along an axis, without padding.
+    pub(crate) fn window(self, axis: usize, kernel: [usize; 2]) -> Window {
+        Window::new(kernel[axis]).stride(self.stride[axis]).dilation(self.dilation[axis])
+    }
+
     /// Which outputs a tap reaches: those whose padded position leaves this remainder.
     pub(crate) fn phase(&self, axis: usize, tap: usize) -> usize {
         if self.transposed { tap * self.dilation[axis] % self.stride[axis] } else { 0 }
@@ -90,25 +115,10 @@ impl Filter {
     /// If the weights are not 4-D or the kernel is empty, the groups do not divide the channels, a
     /// stride or dilation is 0 or above 2²⁴, or there is no memory.
     pub fn new(weights: View<'_, f32>, geometry: Geometry) -> Result<Self, Error> {
-        let Geometry { stride, dilation, groups, transposed } = geometry;
-        let shape = weights.shape();
-        let &[whole, per_group, rows, columns] = shape else {
-            return Err(Error::Invalid(format!("weights {shape:?} must have 4 axes")));
-        };
-        require!(!weights.is_empty(), "weights {shape:?} are empty");
-        require!(
-            stride.iter().chain(&dilation).all(|step| (1..=MAX_STEP).contains(step)),
-            "stride {stride:?} and dilation {dilation:?} must lie between 1 and {MAX_STEP}"
-        );
-        require!(
-            groups != 0 && whole.is_multiple_of(groups),
-            "{groups} groups do not divide the {whole} channels of weights {shape:?}"
-        );
-        let [outputs, inputs] =
-            if transposed { [per_group * groups, whole] } else { [whole, per_group * groups] };
+        let ([inputs, outputs], kernel) = geometry.layer(weights.shape())?;
         let mut filter = Self {
             geometry,
-            kernel: [rows, columns],
+            kernel,
             inputs,
             outputs,
             weights: Buffer::default(),

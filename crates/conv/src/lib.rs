@@ -31,6 +31,8 @@ mod convolution;
 mod error;
 mod filter;
 mod kernel;
+#[doc(hidden)]
+pub mod narrow;
 mod outline;
 mod patch;
 mod staged;

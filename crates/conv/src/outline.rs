@@ -12,9 +12,9 @@ use crate::kernel::{Scheme, TILE};
 /// The geometry and the work of a [`Convolution`], without its weights.
 #[derive(Clone, Copy, Debug)]
 pub struct Outline {
-    windows: [Window; 2],
+    pub(crate) windows: [Window; 2],
     input: [usize; 2],
-    output: [usize; 2],
+    pub(crate) output: [usize; 2],
     /// The input and output channels of one group.
     group: [usize; 2],
     groups: usize,
@@ -25,17 +25,21 @@ pub struct Outline {
 
 impl Outline {
     pub(crate) fn new(layer: &Convolution<'_>) -> Self {
-        let (filter, geometry) = (layer.filter, layer.filter.geometry());
+        let (filter, windows) = (layer.filter, [layer.window(0), layer.window(1)]);
         let channels = [filter.input_channels(), filter.output_channels()];
-        Self {
-            windows: [layer.window(0), layer.window(1)],
-            input: layer.input,
-            output: layer.output,
-            group: channels.map(|channels| channels / geometry.groups),
-            groups: geometry.groups,
-            transposed: geometry.transposed,
-            scheme: layer.scheme(),
-        }
+        let direct =
+            Self::direct(filter.geometry(), channels, windows, [layer.input, layer.output]);
+        Self { scheme: layer.scheme(), ..direct }
+    }
+
+    pub(crate) fn direct(
+        Geometry { groups, transposed, .. }: Geometry,
+        channels: [usize; 2],
+        windows: [Window; 2],
+        [input, output]: [[usize; 2]; 2],
+    ) -> Self {
+        let group = channels.map(|channels| channels / groups);
+        Self { windows, input, output, group, groups, transposed, scheme: None }
     }
 
     /// The convolution that this came from, given its filter or another of that shape and geometry.

@@ -35,30 +35,34 @@ impl<'a> Patch<'a> {
         self.view.shape().first().copied().unwrap_or(0)
     }
 
-    pub(crate) fn check_holds(
-        &self,
-        role: &str,
-        [rows, columns]: &[Range<usize>; 2],
-    ) -> Result<(), Error> {
-        let (shape, [top, left]) = (self.view.shape(), self.origin);
-        let &[_, height, width] = shape else {
-            return Err(Error::Invalid(format!(
-                "the {role} {shape:?} must be [channels, rows, columns]"
-            )));
-        };
-        let holds = |range: &Range<usize>, start: usize, len: usize| {
-            range.start >= start && range.end - start <= len
-        };
-        // A ring holds any rows from its first on, as many at a time as it has.
-        let first_row = if self.rolling { rows.start.max(top) } else { top };
-        require!(
-            rows.is_empty()
-                || columns.is_empty()
-                || holds(rows, first_row, height) && holds(columns, left, width),
-            "rows {rows:?} and columns {columns:?} are needed, but the {role} is {shape:?} at [{top}, {left}]"
-        );
-        Ok(())
+    pub(crate) fn check_holds(&self, role: &str, needed: &[Range<usize>; 2]) -> Result<(), Error> {
+        check_holds(role, (self.view.shape(), self.origin, self.rolling), needed)
     }
+}
+
+/// Whether a view of this shape and origin, which may be a ring, has the needed rows and columns.
+pub(crate) fn check_holds(
+    role: &str,
+    (shape, [top, left], rolling): (&[usize], [usize; 2], bool),
+    [rows, columns]: &[Range<usize>; 2],
+) -> Result<(), Error> {
+    let &[_, height, width] = shape else {
+        return Err(Error::Invalid(format!(
+            "the {role} {shape:?} must be [channels, rows, columns]"
+        )));
+    };
+    let holds = |range: &Range<usize>, start: usize, len: usize| {
+        range.start >= start && range.end - start <= len
+    };
+    // A ring holds any rows from its first on, as many at a time as it has.
+    let first_row = if rolling { rows.start.max(top) } else { top };
+    require!(
+        rows.is_empty()
+            || columns.is_empty()
+            || holds(rows, first_row, height) && holds(columns, left, width),
+        "rows {rows:?} and columns {columns:?} are needed, but the {role} is {shape:?} at [{top}, {left}]"
+    );
+    Ok(())
 }
 
 pub(crate) fn is_channels_last(view: &View<'_, f32>) -> bool {

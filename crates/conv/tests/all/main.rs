@@ -1,6 +1,7 @@
 //! Convolutions against a plain loop, and regions against the whole.
 
 mod case;
+mod narrow;
 mod winograd_error;
 
 use bandwise_conv::{Convolution, Filter, Geometry, Method, Patch, Target};
