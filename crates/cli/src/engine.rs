@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use bandwise::Isa;
-use bandwise::graph::{Graph, Model, Options};
+use bandwise::graph::{Graph, Model, Options, Precision};
 use bandwise::onnx::ReadOptions;
 use bandwise::plan::Prices;
 use clap::{Args, value_parser};
@@ -22,7 +22,8 @@ pub(crate) struct Engine {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
-    /// The instruction set: avx512, avx2, neon or portable
+    /// The instruction set: avx512, avx2, neon or portable. With -base after it, it has no dot-product
+    /// extensions, such as VNNI
     #[arg(long, default_value_t = Isa::best())]
     pub(crate) isa: Isa,
 
@@ -46,6 +47,10 @@ pub(crate) struct Engine {
     /// or huge value reaches an output that does not read it
     #[arg(long)]
     no_winograd: bool,
+
+    /// The numbers that float layers multiply: f32, or bf16, which pays only on CPUs that have it
+    #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = ["f32", "bf16"])]
+    precision: String,
 
     /// The seed of random operators
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -71,6 +76,7 @@ impl Engine {
             .isa(self.isa)
             .layerwise(self.layerwise)
             .winograd(!self.no_winograd)
+            .precision(if self.precision == "bf16" { Precision::Bf16 } else { Precision::F32 })
             .seed(self.seed);
         if let Some(bytes) = self.memory_limit {
             options = options.memory_limit(bytes);

@@ -36,7 +36,7 @@ mod runtime;
 
 pub use error::Error;
 pub use ir::{Dim, Graph, NodeInfo, Op, Port, Value, op};
-pub use options::Options;
+pub use options::{Options, Precision};
 pub use runtime::model::Model;
 pub use runtime::monitor::RunOptions;
 pub use runtime::outputs::Outputs;

@@ -6,14 +6,29 @@ use bandwise_tensor::Executor;
 
 use crate::error::{Error, Result};
 
-/// The options of a [`Model`](crate::Model). Only [`winograd`](Self::winograd) and
-/// [`seed`](Self::seed) change any bit of a result.
+/// The numbers that a model's float layers multiply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// `f32` throughout.
+    #[default]
+    F32,
+    /// Both operands are rounded to `bf16`, about three digits, and summed in `f32`. That is for
+    /// matrix products with constant weights, and for convolutions over at least 16 channels a group
+    /// that are not left to Winograd's method. It pays only on CPUs with AVX-512's `bf16`
+    /// instruction. Others give the same bits, more slowly than in `f32`.
+    Bf16,
+}
+
+/// The options of a [`Model`](crate::Model). Only [`winograd`](Self::winograd),
+/// [`precision`](Self::precision) and [`seed`](Self::seed) change any bit of a result.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
     pub(crate) isa: Isa,
     pub(crate) prices: Prices,
     pub(crate) winograd: bool,
+    pub(crate) precision: Precision,
     pub(crate) memory_limit: Option<usize>,
     pub(crate) layerwise: bool,
     pub(crate) band_rows: Option<usize>,
@@ -26,6 +41,7 @@ impl Default for Options {
             isa: Isa::best(),
             prices: Prices::DEFAULT,
             winograd: true,
+            precision: Precision::F32,
             memory_limit: None,
             layerwise: false,
             band_rows: None,
@@ -57,6 +73,11 @@ impl Options {
     /// gives the bound.
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
+    }
+
+    /// Chooses the precision of products; `f32` by default.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// Chooses the numbers that random operators give; 0 by default. Runs with the same seed give the

@@ -1,6 +1,6 @@
 //! The nodes of a graph or a subgraph, translated before any weight is read and added after.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bandwise_graph::Value;
 
@@ -9,9 +9,9 @@ use crate::lacks::Lacks;
 use crate::node::Node;
 use crate::operators::{self, NEWEST_OPSET};
 use crate::order;
-use crate::proto::{GraphProto, NodeProto, TensorProto, ValueInfo};
+use crate::proto::{AttributeValue, GraphProto, NodeProto, TensorProto, ValueInfo};
 use crate::site::{Recipe, Site};
-use crate::types::element_type;
+use crate::types::{element_type, stored_type, sub_byte};
 
 /// What is gathered from all of a model's graphs.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub(crate) struct Translation {
     pub(crate) lacks: Lacks,
     /// Those that are to be read.
     pub(crate) tensors: Vec<TensorProto>,
+    /// The bits of each constant that has under 8.
+    pub(crate) sub_bytes: HashMap<String, u32>,
     first_fault: Option<ErrorKind>,
 }
 
@@ -26,7 +28,7 @@ impl Translation {
     /// All that the model lacks comes before any other fault.
     pub(crate) fn finish(mut self, body: Body) -> Result<(Vec<TensorProto>, Body)> {
         for tensor in &self.tensors {
-            if let Err(lack) = element_type(tensor.data_type) {
+            if let Err(lack) = stored_type(tensor.data_type) {
                 self.lacks.add(lack, "constant", &tensor.name);
             }
         }
@@ -66,6 +68,11 @@ impl Translation {
             }
             (Some(&(_, _, translate)), opset) => {
                 let mut node = Node { opset: opset.unwrap_or(NEWEST_OPSET), proto, translation: self };
+                // Any other reader could hand them on as a zero point, with their range forgotten.
+                let widens = ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather"].contains(&&*node.proto.op_type);
+                if !widens && node.proto.inputs.iter().any(|it| node.translation.sub_bytes.contains_key(it)) {
+                    node.lack("integers of under 8 bits");
+                }
                 let recipe = translate(&mut node)?;
                 node.report_unread_attributes();
                 return Ok(Some(recipe));
@@ -99,6 +106,14 @@ impl Body {
         // Of two with one name, the last counts.
         let tensors: Vec<_> =
             tensors.into_iter().rev().filter(|it| used.remove(&it.name)).collect();
+        let constants =
+            graph.nodes.iter().filter_map(|node| match &node.attributes.first()?.value {
+                AttributeValue::Tensor(tensor) => Some((node.outputs.first()?, tensor.data_type)),
+                _ => None,
+            });
+        for (name, code) in tensors.iter().map(|it| (&it.name, it.data_type)).chain(constants) {
+            translation.sub_bytes.extend(sub_byte(code).map(|(bits, _)| (name.clone(), bits)));
+        }
         for tensor in tensors.into_iter().rev() {
             initializers.push((tensor.name.clone(), translation.tensors.len()));
             translation.tensors.push(tensor);

@@ -14,6 +14,8 @@ mod loss;
 mod microsoft;
 mod norm;
 mod pool;
+mod qlinear;
+mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
@@ -88,6 +90,7 @@ static TABLE: &[Row] = &[
     ("Constant", 1, constant::constant),
     ("ConstantOfShape", 9, constant::constant_of_shape),
     ("Conv", 1, image::conv),
+    ("ConvInteger", 10, image::conv_integer),
     ("ConvTranspose", 1, image::conv_transpose),
     ("Cos", 7, |_| direct(Op::Cos)),
     ("Cosh", 9, |_| direct(Op::Elementary(Elementary::Cosh))),
@@ -97,8 +100,10 @@ static TABLE: &[Row] = &[
     ("DFT", 17, audio::dft),
     ("DeformConv", 19, image::deform_conv),
     ("DepthToSpace", 1, |node| direct(Op::DepthToSpace(image::blocks(node)?))),
+    ("DequantizeLinear", 10, quantize::dequantize_linear),
     ("Div", 7, |_| direct(Op::Div)),
     ("Dropout", 7, random::dropout),
+    ("DynamicQuantizeLinear", 11, |_| recipe(|site| Ok(quantize::dynamically(site, site.exactly::<1>()?[0])?.into()))),
     ("DynamicSlice", 1, |_| direct(Op::Slice)),
     ("Einsum", 12, |node| direct(Op::Einsum(node.required("equation", Node::optional_text)?))),
     ("Elu", 6, |node| direct(Activation::Elu(node.float("alpha", 1.0)?))),
@@ -149,6 +154,7 @@ static TABLE: &[Row] = &[
     ("LpNormalization", 1, norm::lp_norm),
     ("LpPool", 2, pool::lp),
     ("MatMul", 1, |_| direct(Op::MatMul)),
+    ("MatMulInteger", 10, |_| direct(Op::MatMulInteger)),
     ("Max", 6, |_| elementwise::fold(Op::Max)),
     ("MaxPool", 1, pool::max),
     ("MaxRoiPool", 1, resize::max_roi_pool),
@@ -172,6 +178,9 @@ static TABLE: &[Row] = &[
     ("Pad", 2, image::pad),
     ("ParametricSoftplus", 1, |node| activation::parametric(node, Activation::Softplus)),
     ("Pow", 7, |_| direct(Op::Pow)),
+    ("QLinearConv", 10, qlinear::conv),
+    ("QLinearMatMul", 10, qlinear::matmul),
+    ("QuantizeLinear", 10, quantize::quantize_linear),
     ("RMSNormalization", 23, norm::rms_norm),
     ("RNN", 7, |node| recurrent::layer(node, Cell::Simple)),
     ("RandomNormal", 1, random::normal),

@@ -30,3 +30,19 @@ pub(crate) fn element_type(code: i64) -> Result<ElementType, String> {
     };
     Err(format!("{lacking} tensors"))
 }
+
+/// For integers of under 8 bits: the bits, and the type that they are widened to when they are read.
+pub(crate) fn sub_byte(code: i64) -> Option<(u32, ElementType)> {
+    match code {
+        21 => Some((4, ElementType::U8)),
+        22 => Some((4, ElementType::I8)),
+        25 => Some((2, ElementType::U8)),
+        26 => Some((2, ElementType::I8)),
+        _ => None,
+    }
+}
+
+/// The type that a stored tensor has once it is read.
+pub(crate) fn stored_type(code: i64) -> Result<ElementType, String> {
+    sub_byte(code).map_or_else(|| element_type(code), |(_, of)| Ok(of))
+}

@@ -34,7 +34,7 @@ pub(crate) fn read_all(
 }
 
 fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
-    let of = types::element_type(old.data_type).map_err(ErrorKind::Invalid)?;
+    let of = types::stored_type(old.data_type).map_err(ErrorKind::Invalid)?;
     let (found, shape) = (new.element_type(), new.shape());
     if (found, shape) != (of, &old.shape[..]) {
         invalid!("it is {of} {:?}, but its replacement is {found} {shape:?}", old.shape);
@@ -44,8 +44,42 @@ fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
 
 fn read(source: &Source, folder: Option<&Folder>, tensor: &TensorProto) -> Result<AnyTensor> {
     let of =
-        types::element_type(tensor.data_type).map_err(|lack| ErrorKind::Unsupported(vec![lack]))?;
-    let shape = &tensor.shape[..];
+        types::stored_type(tensor.data_type).map_err(|lack| ErrorKind::Unsupported(vec![lack]))?;
+    let Some((bits, _)) =
+        types::sub_byte(tensor.data_type).filter(|_| !matches!(tensor.data, Data::Sparse(_)))
+    else {
+        return read_as(source, folder, tensor, of, &tensor.shape);
+    };
+    let (len, each) = (
+        tensor.shape.iter().fold(1usize, |len, &size| len.saturating_mul(size)),
+        8 / bits as usize,
+    );
+    let packed = read_as(source, folder, tensor, ElementType::U8, &[len.div_ceil(each)])?;
+    filled(of, &tensor.shape, |bytes| {
+        for (values, &byte) in bytes.chunks_mut(each).zip(packed.as_bytes().unwrap_or_default()) {
+            // The first lies in the lowest bits.
+            for (value, above) in
+                values.iter_mut().zip((0..each as u32).rev().map(|later| later * bits))
+            {
+                let raised = byte << above;
+                *value = if of == ElementType::I8 {
+                    (raised as i8 >> (8 - bits)) as u8
+                } else {
+                    raised >> (8 - bits)
+                };
+            }
+        }
+        Ok(())
+    })
+}
+
+fn read_as(
+    source: &Source,
+    folder: Option<&Folder>,
+    tensor: &TensorProto,
+    of: ElementType,
+    shape: &[usize],
+) -> Result<AnyTensor> {
     let byte_len = shape.iter().try_fold(of.size() as u64, |n, &size| n.checked_mul(size as u64));
     let Some(byte_len) = byte_len else { invalid!("its shape {shape:?} is too large to address") };
 

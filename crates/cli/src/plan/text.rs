@@ -41,6 +41,6 @@ fn cells((step, stage): (&StepInfo, Option<&StageInfo>)) -> [String; 8] {
         ]
     });
     let time = format!("{:.3}", milliseconds(step.predicted_time()));
-    let (kind, shape) = (step.kind().into(), format!("{:?}", step.shape()));
+    let (kind, shape) = (step.kind().into(), format!("{} {:?}", step.element_type(), step.shape()));
     [kind, shape, band, kept, halo, twice, time, step.name().into()]
 }

@@ -39,7 +39,7 @@ fn plan_shows_chains_as_a_table_and_as_a_picture() {
     assert_shows(&text, &["Chain 1: ", "image [1, 3, 512, 512]", "Workspace", "Predicted"]);
     assert!(!text.contains("Chain 2"), "{text}");
     let last = text.lines().find(|line| line.ends_with("smooth")).unwrap();
-    assert_eq!(last.split_whitespace().skip(5).take(2).collect::<Vec<_>>(), ["8", "all"]);
+    assert_eq!(last.split_whitespace().skip(6).take(2).collect::<Vec<_>>(), ["8", "all"]);
     let picture = fs::read_to_string(folder.path("plan.svg")).unwrap();
     assert_shows(&picture, &["Chain 1: ", ">&lt;mix&gt; &amp; match<", ">spread<"]);
 

@@ -361,6 +361,21 @@ pub enum Op {
     Loop(Loop),
     /// An operation on a sequence of tensors.
     Sequence(Sequence),
+
+    /// `x, scale, zero`: `saturate(round(x / scale) + zero)`, with halves to the even integer, in the
+    /// type of `zero`. NaN gives the lowest value.
+    Quantize(Quantization),
+    /// `x, scale, zero?`: `(x - zero) * scale`, as `f32`. Convolutions and matrix products that read
+    /// bytes through these are computed in integers.
+    Dequantize(Quantization),
+    /// `x, weights, zero?, weight_zeros?`: the exact `i32` convolution of `x - zero` by
+    /// `weights - weight_zeros`. All four are bytes.
+    ConvInteger(Conv),
+    /// `left, right, left_zeros?, right_zeros?`: the exact `i32` product of bytes less their zero
+    /// points, of which there is one, or one for each row of `left` or column of `right`.
+    MatMulInteger,
+    /// `x, table`: for each byte, the entry at its bits of a constant table of 256 bytes.
+    Lookup,
 }
 
 impl From<Activation> for Op {

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use bandwise_band::{Schedule, Stage};
+use bandwise_simd::dot::Lane;
 use bandwise_tensor::stages::{
-    Attention, Conv, Fold, Function, Fused, LayerNorm, MatMul, Pad, Reduce, Softmax, VolumeConv,
+    Attention, Conv, Fold, Function, Fused, Layer, LayerNorm, Lookup, MatMul, Narrow, Pad, Reduce,
+    Softmax, VolumeConv,
 };
 
 use crate::error::{Error, Fault};
@@ -19,6 +21,8 @@ pub(crate) enum Operation {
     Conv(Arc<Conv<'static>>),
     Volume(Arc<VolumeConv<'static>>),
     MatMul(Arc<MatMul<'static>>),
+    Narrow(Arc<Narrow>),
+    Lookup(Arc<Lookup>),
     Attention(Arc<Attention>),
     LayerNorm(Arc<LayerNorm>),
     Softmax(Softmax),
@@ -78,6 +82,8 @@ impl Operation {
             Self::Conv(stage) => stage.clone(),
             Self::Volume(stage) => stage.clone(),
             Self::MatMul(stage) => stage.clone(),
+            Self::Narrow(stage) => stage.clone(),
+            Self::Lookup(stage) => stage.clone(),
             Self::Attention(stage) => stage.clone(),
             Self::LayerNorm(stage) => stage.clone(),
             Self::Softmax(stage) => Arc::new(*stage),
@@ -104,6 +110,13 @@ impl Operation {
             }
             Self::Conv(_) | Self::Volume(_) => Traits::local("Conv", ChannelsLast),
             Self::MatMul(_) => Traits::whole("MatMul", RowMajor),
+            Self::Narrow(narrow) => match (&narrow.layer, narrow.lane()) {
+                (Layer::Conv(_), Lane::Bf16) => Traits::local("ConvBf16", ChannelsLast),
+                (Layer::Conv(_), _) => Traits::local("ConvInteger", ChannelsLast),
+                (Layer::MatMul(..), Lane::Bf16) => Traits::whole("MatMulBf16", RowMajor),
+                (Layer::MatMul(..), _) => Traits::whole("MatMulInteger", RowMajor),
+            },
+            Self::Lookup(_) => Traits::local("Lookup", LikeFirst),
             // Queries are heads cut from wide rows, and the result is wanted as such rows again.
             Self::Attention(_) => Traits::whole("Attention", LikeFirst),
             Self::LayerNorm(norm) => per_pixel(norm.axes == (1..2), "LayerNorm"),
@@ -121,13 +134,24 @@ impl Operation {
     pub(crate) fn label(&self, net: &Net, node: &Node) -> Label {
         let (traits, result) = (self.traits(), &net.values[node.outputs[0]]);
         // Each weight of a convolution meets each pixel of one side once.
-        let pixels = || {
-            let side = if traits.kind == "Conv" { result } else { &net.values[node.inputs[0]] };
+        let pixels = |transposed| {
+            let side = if transposed { &net.values[node.inputs[0]] } else { result };
             side.len() / side.shape[1]
         };
         let [count, each] = match self {
-            Self::Conv(conv) => [pixels(), weight_count(&conv.filter)],
-            Self::Volume(conv) => [pixels(), conv.filter.shape().iter().product()],
+            Self::Conv(conv) => {
+                [pixels(conv.filter.geometry().transposed), weight_count(&conv.filter)]
+            }
+            Self::Volume(conv) => [
+                pixels(conv.filter.geometry().planar.transposed),
+                conv.filter.shape().iter().product(),
+            ],
+            Self::Narrow(narrow) => match &narrow.layer {
+                Layer::Conv(conv) => {
+                    [pixels(conv.filter().geometry().transposed), conv.filter().weight_count()]
+                }
+                Layer::MatMul(panels, _) => [result.len(), panels.shape()[0]],
+            },
             Self::MatMul(product) => [result.len(), product.depth],
             Self::Attention(it) => {
                 [result.len() / it.width, it.len.saturating_mul(it.depth + it.width)]
@@ -148,6 +172,8 @@ fn function_kind(function: Function) -> &'static str {
         Function::Compare(_) => "Compare",
         Function::Logic(_) => "Logic",
         Function::Select => "Select",
+        Function::Quantize(_) => "Quantize",
+        Function::Dequantize => "Dequantize",
     }
 }
 

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use bandwise_conv::Filter;
+use bandwise_conv::narrow::NarrowFilter;
 use bandwise_matmul::Packed;
+use bandwise_matmul::raw::narrow::Panels;
+use bandwise_simd::dot::Lane;
 use bandwise_tensor::Tensor;
 use bandwise_tensor::stages::VolumeFilter;
 use bandwise_view::Shape;
@@ -19,6 +22,9 @@ pub(crate) enum Weights {
     Volume(Arc<VolumeFilter>),
     /// For each direction, with the shape that the weights had.
     Recurrent(Arc<[Vec<Packed<f32>>]>, Box<[usize]>),
+    /// Of bytes or of `bf16`.
+    NarrowMatrix(Arc<Panels>),
+    NarrowFilter(Arc<NarrowFilter>, Box<[usize]>),
 }
 
 impl Weights {
@@ -29,7 +35,20 @@ impl Weights {
             Self::Filter(filter, _) => Arc::as_ptr(filter).addr(),
             Self::Volume(filter) => Arc::as_ptr(filter).addr(),
             Self::Recurrent(packed, _) => Arc::as_ptr(packed).addr(),
+            Self::NarrowMatrix(panels) => Arc::as_ptr(panels).addr(),
+            Self::NarrowFilter(filter, _) => Arc::as_ptr(filter).addr(),
         }
+    }
+
+    /// Without the little that packing adds.
+    pub(crate) fn bytes(&self) -> usize {
+        let lane = match self {
+            Self::NarrowMatrix(panels) => Some(panels.lane()),
+            Self::NarrowFilter(filter, _) => Some(filter.lane()),
+            _ => None,
+        };
+        let size = lane.map_or(size_of::<f32>(), |lane| if lane == Lane::Bf16 { 2 } else { 1 });
+        self.shape().iter().product::<usize>() * size
     }
 
     /// That before packing.
@@ -37,7 +56,10 @@ impl Weights {
         match self {
             Self::Matrix(packed) => packed.shape()[..].into(),
             Self::Volume(filter) => filter.shape()[..].into(),
-            Self::Filter(_, shape) | Self::Recurrent(_, shape) => shape[..].into(),
+            Self::NarrowMatrix(panels) => panels.shape()[..].into(),
+            Self::Filter(_, shape) | Self::Recurrent(_, shape) | Self::NarrowFilter(_, shape) => {
+                shape[..].into()
+            }
         }
     }
 }

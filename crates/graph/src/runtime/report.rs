@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bandwise_band::raw::{Event, Work};
+use bandwise_storage::ElementType;
 
 use crate::ir::{Graph, Label, Shape};
 use crate::passes::program::Executable;
@@ -15,6 +16,7 @@ use crate::passes::segment::Segment;
 pub struct StepInfo {
     name: Arc<str>,
     kind: &'static str,
+    element_type: ElementType,
     shape: Shape,
     multiply_adds: u64,
     predicted_time: Duration,
@@ -26,9 +28,21 @@ impl StepInfo {
         Self { time: Some(time), ..self }
     }
 
-    pub(super) fn new(Label { name, kind, multiply_adds, time }: &Label, shape: &[usize]) -> Self {
+    pub(super) fn new(
+        Label { name, kind, multiply_adds, time }: &Label,
+        element_type: ElementType,
+        shape: &[usize],
+    ) -> Self {
         let (name, multiply_adds, predicted_time) = (name.clone(), *multiply_adds, duration(*time));
-        Self { name, kind, shape: shape.into(), multiply_adds, predicted_time, time: None }
+        Self {
+            name,
+            kind,
+            element_type,
+            shape: shape.into(),
+            multiply_adds,
+            predicted_time,
+            time: None,
+        }
     }
 
     /// The name of the main node that it comes from.
@@ -40,6 +54,11 @@ impl StepInfo {
     /// change.
     pub fn kind(&self) -> &str {
         self.kind
+    }
+
+    /// The type of its first result.
+    pub fn element_type(&self) -> ElementType {
+        self.element_type
     }
 
     /// The shape of its first result.
@@ -71,8 +90,14 @@ fn duration(nanoseconds: f64) -> Duration {
 fn stages(executable: &Executable, at: usize) -> impl Iterator<Item = StepInfo> {
     let step = &executable.program.steps()[at];
     executable.labels[at].iter().enumerate().map(|(stage, label)| match &step.work {
-        Work::Stage(..) => StepInfo::new(label, step.outputs[0].layout.shape()),
-        Work::Chain(schedule) => StepInfo::new(label, &schedule.nodes()[stage].shape),
+        Work::Stage(..) => {
+            StepInfo::new(label, step.outputs[0].element_type, step.outputs[0].layout.shape())
+        }
+        Work::Chain(schedule) => StepInfo::new(
+            label,
+            schedule.nodes()[stage].element_type,
+            &schedule.nodes()[stage].shape,
+        ),
     })
 }
 

@@ -176,7 +176,7 @@ impl<'r> Run<'_, 'r> {
             let results = results.ok_or_else(|| node.blame(Fault::NeedsData))?;
             if let Some(record) = &mut self.recorder {
                 let label = Label { kind: lookup(&node.op).name, ..Label::copy(&node.name) };
-                let step = StepInfo::new(&label, results[0].shape());
+                let step = StepInfo::new(&label, results[0].element_type(), results[0].shape());
                 record(Recorded::Node(step.taking(started.elapsed())));
             }
             results

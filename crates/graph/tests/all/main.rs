@@ -6,6 +6,7 @@ mod images;
 mod layers;
 mod operators;
 mod placement;
+mod quantized;
 mod ranges;
 mod reference;
 mod rewrites;

@@ -47,6 +47,11 @@ pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
     with_kernel(kernel, |_| Op::Conv(options))
 }
 
+pub(super) fn conv_integer(node: &mut Node) -> Result<Recipe> {
+    let (options, kernel) = conv_options(node)?;
+    with_kernel(kernel, |_| Op::ConvInteger(options))
+}
+
 pub(super) fn conv_transpose(node: &mut Node) -> Result<Recipe> {
     let ((conv, kernel), size) = (conv_options(node)?, node.sizes("output_shape")?);
     let options = ConvTranspose::new()

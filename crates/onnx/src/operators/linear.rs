@@ -5,7 +5,10 @@ use super::*;
 /// `alpha * A * B + beta * C`, spelled out. Compiling fuses it again.
 pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-    let transposed = [node.flag("transA", false)?, node.flag("transB", false)?];
+    product([alpha, beta], [node.flag("transA", false)?, node.flag("transB", false)?])
+}
+
+pub(super) fn product([alpha, beta]: [f32; 2], transposed: [bool; 2]) -> Result<Recipe> {
     let steps = move |site: &mut Site| {
         let mut factors: [Value; 2] = site.leading(1)?;
         for (factor, transposed) in factors.iter_mut().zip(transposed) {

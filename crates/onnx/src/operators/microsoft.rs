@@ -4,9 +4,13 @@ use super::*;
 use crate::proto::{Attribute, AttributeValue, NodeProto};
 
 /// In byte order.
+#[rustfmt::skip]
 pub(super) static TABLE: &[Row] = &[
     ("Attention", 1, attention),
     ("BiasGelu", 1, |_| with_bias(Activation::Gelu)),
+    ("DequantizeLinear", 1, quantize::dequantize_linear),
+    ("DynamicQuantizeLSTM", 1, quantize::lstm),
+    ("DynamicQuantizeMatMul", 1, quantize::dynamic_matmul),
     ("EmbedLayerNormalization", 1, embed_layer_norm),
     ("FastGelu", 1, |_| with_bias(Activation::GeluTanh)),
     ("FusedConv", 1, fused_conv),
@@ -14,7 +18,24 @@ pub(super) static TABLE: &[Row] = &[
     ("FusedMatMul", 1, fused_matmul),
     ("Gelu", 1, |_| direct(Activation::Gelu)),
     ("GridSample", 1, resize::grid_sample),
+    ("MatMulIntegerToFloat", 1, quantize::matmul_to_float),
+    ("MatMulNBits", 1, quantize::matmul_of_bits),
     ("MultiHeadAttention", 1, multi_head_attention),
+    ("NhwcMaxPool", 1, |node| qlinear::channels_last(true, pool::max(node)?)),
+    ("QAttention", 1, quantized_attention),
+    ("QEmbedLayerNormalization", 1, quantized_embedding),
+    ("QGemm", 1, qlinear::gemm),
+    ("QLinearAdd", 1, |_| qlinear::operator(2, direct(Op::Add)?)),
+    ("QLinearAveragePool", 1, |node| qlinear::of_images(pool::average(node)?, node)),
+    ("QLinearConcat", 1, qlinear::concat),
+    ("QLinearConv", 1, qlinear::conv),
+    ("QLinearGlobalAveragePool", 1, |node| qlinear::of_images(direct(Op::GlobalAveragePool)?, node)),
+    ("QLinearLeakyRelu", 1, |node| qlinear::operator(1, direct(Activation::LeakyRelu(node.float("alpha", 0.01)?))?)),
+    ("QLinearMul", 1, |_| qlinear::operator(2, direct(Op::Mul)?)),
+    ("QLinearSigmoid", 1, |_| qlinear::operator(1, direct(Activation::Sigmoid)?)),
+    ("QLinearSoftmax", 1, qlinear::softmax),
+    ("QLinearWhere", 1, qlinear::select),
+    ("QuantizeLinear", 1, quantize::quantize_linear),
     ("QuickGelu", 1, |node| activation::swish(node, 1.702)),
     ("SkipLayerNormalization", 1, |node| skip_norm(node, false)),
     ("SkipSimplifiedLayerNormalization", 1, |node| skip_norm(node, true)),
@@ -226,23 +247,61 @@ fn kept_keys(site: &mut Site, mask: Value, queries: Value, keys: Value) -> Resul
 }
 
 fn attention(node: &mut Node) -> Result<Recipe> {
+    let heads = Heads::of(node, 4, 5)?;
+    self_attention(node, heads, |site| {
+        let factors: [Value; 2] = site.leading(5)?;
+        Ok((site.apply(Op::MatMul, &factors)?, [site.input(3), site.input(5)]))
+    })
+}
+
+fn quantized_attention(node: &mut Node) -> Result<Recipe> {
+    let heads = Heads::of(node, 8, 0)?;
+    self_attention(node, heads, |site| {
+        let [x, weights, _, scale, scales] = site.leading(4)?;
+        let products = quantize::scaled_product(
+            site,
+            [x, weights],
+            [scale, scales],
+            [site.input(6), site.input(7)],
+        )?;
+        Ok((products, [site.input(5), None]))
+    })
+}
+
+/// The queries, keys and values side by side, before the bias in input 2, and then the mask and the
+/// bias of the scores.
+type Projection = (Value, [Option<Value>; 2]);
+
+fn self_attention(
+    node: &mut Node,
+    heads: Heads,
+    project: fn(&mut Site) -> Result<Projection>,
+) -> Result<Recipe> {
     node.only("do_rotary", 0)?;
     node.without_effect(&["past_present_share_buffer", "rotary_embedding_dim"]);
-    let (heads, sizes) = (Heads::of(node, 4, 5)?, node.ints("qkv_hidden_sizes")?);
+    let sizes = node.ints("qkv_hidden_sizes")?;
     recipe(move |site| {
-        let factors: [Value; 2] = site.leading(5)?;
-        let products = site.apply(Op::MatMul, &factors)?;
+        let (products, [mask, bias]) = project(site)?;
         let inputs = [
             Some(site.plus(products, site.input(2))?),
             sizes.map(|it| site.list(&it)).transpose()?,
         ];
         let parts = site.apply_optional(Op::Split { axis: -1, parts: 3 }, &inputs)?;
-        Ok(vec![heads.attend(
-            site,
-            [parts[0], parts[1], parts[2]],
-            site.input(3),
-            site.input(5),
-        )?])
+        Ok(vec![heads.attend(site, [parts[0], parts[1], parts[2]], mask, bias)?])
+    })
+}
+
+/// The five tables are followed by the mask, their scales and their zero points.
+fn quantized_embedding(node: &mut Node) -> Result<Recipe> {
+    let embedding = embed_layer_norm(node)?;
+    recipe(|site| {
+        for table in 2..7 {
+            if let Some(bytes) = site.input(table) {
+                site.inputs[table] = Some(qlinear::real(site, bytes, [table + 6, table + 11], 1)?);
+            }
+        }
+        site.inputs.truncate(8);
+        embedding(site)
     })
 }
 

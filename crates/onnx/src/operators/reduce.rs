@@ -108,8 +108,15 @@ pub(super) fn softmax(
     node: &mut Node,
     along: fn(&mut Site, Value, isize) -> Result<Value>,
 ) -> Result<Recipe> {
-    let axis = node.axis("axis", if node.opset >= 13 { -1 } else { 1 })?;
-    let is_single = node.opset >= 13 || axis == -1;
+    softmax_at(node.opset, node.axis("axis", if node.opset >= 13 { -1 } else { 1 })?, along)
+}
+
+pub(super) fn softmax_at(
+    opset: i64,
+    axis: isize,
+    along: fn(&mut Site, Value, isize) -> Result<Value>,
+) -> Result<Recipe> {
+    let is_single = opset >= 13 || axis == -1;
     with_inputs(move |site, [x]| {
         if is_single {
             return along(site, x, axis);

@@ -84,3 +84,13 @@ fn control() {
 fn fusions() {
     check("fusions");
 }
+
+#[test]
+fn quantized() {
+    check("quantized");
+}
+
+#[test]
+fn qlinear() {
+    check("qlinear");
+}

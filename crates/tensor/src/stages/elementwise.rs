@@ -2,7 +2,8 @@
 
 use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary, with_number};
 use bandwise_simd::Isa;
-use bandwise_storage::{Element, with_element_type};
+use bandwise_simd::bytes::Levels;
+use bandwise_storage::{Element, ElementType, with_element_type};
 use bandwise_view::{DynView, DynViewMut, View};
 
 use super::*;
@@ -19,6 +20,9 @@ pub enum Function {
     Compare(Comparison),
     Logic(Logic),
     Select,
+    /// From floats to bytes between these bounds. The scale and the zero point have one element.
+    Quantize([i16; 2]),
+    Dequantize,
 }
 
 /// An input that the output stands in for if it was left out.
@@ -32,6 +36,21 @@ fn given(view: Option<DynView<'_>>) -> Result<DynView<'_>, Error> {
 
 fn view<T: Element>(view: Option<DynView<'_>>) -> Result<View<'_, T>, Error> {
     Ok(given(view)?.typed()?)
+}
+
+fn only<T: Element>(view: View<'_, T>) -> Result<T, Error> {
+    view.iter()
+        .next()
+        .copied()
+        .ok_or_else(|| Error::invalid("quantization", "a parameter is empty"))
+}
+
+/// The one byte of a view.
+pub(super) fn zero_point(view: DynView<'_>) -> Result<i32, Error> {
+    match view.element_type() {
+        ElementType::I8 => only::<i8>(view.typed()?).map(i32::from),
+        _ => only::<u8>(view.typed()?).map(i32::from),
+    }
 }
 
 impl Function {
@@ -64,6 +83,8 @@ impl Function {
             Self::Compare(_) => ("compare", 0.0),
             Self::Logic(_) => ("logic", 0.0),
             Self::Select => ("select", 0.0),
+            Self::Quantize(_) => ("quantize", 0.5),
+            Self::Dequantize => ("dequantize", 0.0),
         }
     }
 
@@ -99,6 +120,14 @@ impl Function {
             Self::Select => with_element_type!(to, T => {
                 ops::select::<T>(isa, view(a)?, operand(b)?, operand(c)?, out.typed()?)
             }),
+            Self::Quantize([low, high]) => {
+                let levels =
+                    Levels { zero: zero_point(given(c)?)?, low: low.into(), high: high.into() };
+                ops::raw::quantize(isa, given(a)?, only(view(b)?)?, levels, out)
+            }
+            Self::Dequantize => {
+                ops::raw::dequantize(isa, given(a)?, only(view(b)?)?, zero_point(given(c)?)?, out)
+            }
         }?)
     }
 }

@@ -4,10 +4,16 @@
 //! that means to alter some rounding replaces `data/hashes.txt` with the text that the failure
 //! prints.
 
+use bandwise_conv::Geometry;
+use bandwise_conv::narrow::{NarrowConvolution, NarrowFilter};
+use bandwise_matmul::raw::narrow::{ByteSum, Requantize};
 use bandwise_simd::Isa;
-use bandwise_storage::{bf16, f16};
+use bandwise_simd::bytes::{Levels, Origin};
+use bandwise_storage::{ElementType, bf16, f16};
 use bandwise_tensor::prelude::*;
-use bandwise_tensor::{Binary, Error, Executor, Reduction, Unary};
+use bandwise_tensor::stages::{Held, Layer, Narrow, Scale};
+use bandwise_tensor::{AnyTensor, Binary, Error, Executor, Reduction, Unary};
+use bandwise_view::DynView;
 
 use crate::support::Random;
 
@@ -118,11 +124,63 @@ fn products(record: &mut Record) {
     }
 }
 
+fn narrow_products(record: &mut Record) {
+    let (isa, floats) = (record.executor.isa(), record.noise(&[1, 32, 11, 13]));
+    let bytes = (floats.clone() * 60.0).cast::<i8>().unwrap();
+    let (levels, origin) =
+        (Levels { zero: 3, low: -128, high: 127 }, Origin { zero: -5, is_signed: true });
+    let table = Some(std::array::from_fn(|bits| (bits * bits / 64) as u8));
+    let sum = Some(ByteSum { origins: [origin; 2], factors: [0.37, 0.81], levels });
+    for (name, groups, requantize) in [
+        ("bf16", 1, None),
+        ("bytes to floats", 1, None),
+        ("bytes", 2, Some(Requantize { levels, table: None, sum: None })),
+        (
+            "depthwise bytes with a table and a residual",
+            32,
+            Some(Requantize { levels, table, sum }),
+        ),
+    ] {
+        let (weights, geometry) =
+            (record.noise(&[32, 32 / groups, 3, 3]), Geometry::new().groups(groups));
+        let (filter, input, zero, scale) = if name == "bf16" {
+            (
+                NarrowFilter::new(isa, weights.view(), geometry, &[]),
+                floats.view().into(),
+                0,
+                Scale::None,
+            )
+        } else {
+            let (weights, scale) =
+                ((weights * 60.0).cast::<i8>().unwrap(), record.noise(&[32]) / 999.0);
+            let filter = NarrowFilter::new(isa, weights.view(), geometry, &[1; 32]);
+            (filter, DynView::from(bytes.view()), -5, Scale::Known(scale.to_vec().into()))
+        };
+        let layer =
+            NarrowConvolution::new(filter.unwrap().into(), [11, 13], [[1; 2]; 2], [0; 2]).unwrap();
+        let mut stage = Narrow::new(Layer::Conv(layer), Some(zero), scale);
+        stage.epilogue.bias = Some(Held::Shared(record.noise(&[32]).to_vec().into()));
+        (stage.epilogue.residual, stage.requantize) = (groups == 32, requantize);
+        let of = if stage.gives_floats() { ElementType::F32 } else { ElementType::I8 };
+        let mut result = AnyTensor::zeros(of, floats.shape()).unwrap();
+        record
+            .executor
+            .run(&stage, &mut [Some(input.clone()), Some(input)], &mut [result.view_mut().into()])
+            .unwrap();
+        record.add(
+            &format!("convolution of {name}"),
+            result.cast(ElementType::F64).and_then(AnyTensor::into_typed::<f64>),
+        );
+    }
+}
+
 #[test]
 fn outputs_have_their_recorded_bits() {
-    for isa in Isa::available() {
+    for isa in Isa::variants() {
         let mut record = Record { executor: Executor::new().with_isa(isa), text: String::new() };
-        [elementwise, reductions, images, products].iter().for_each(|cases| cases(&mut record));
+        [elementwise, reductions, images, products, narrow_products]
+            .iter()
+            .for_each(|cases| cases(&mut record));
         let (found, recorded) =
             (record.text, Vec::from_iter(include_str!("data/hashes.txt").lines()));
         let moved = Vec::from_iter(found.lines().filter(|line| !recorded.contains(line)));

@@ -1,4 +1,4 @@
-//! The options of sampling, attention, recurrent layers and Fourier transforms.
+//! The options of sampling, attention, recurrent layers, Fourier transforms and quantisation.
 
 pub use bandwise_ops::{Boundary, Sampling};
 pub use bandwise_tensor::stages::{Cell, Gate};
@@ -110,5 +110,20 @@ options! {
         inverse: bool = false => bool,
         /// Whether the signal is real, and its spectrum has only `length / 2 + 1` bins; no by default.
         one_sided: bool = false => bool,
+    }
+}
+
+options! {
+    /// Options of [`Op::Quantize`](crate::Op::Quantize) and [`Op::Dequantize`](crate::Op::Dequantize).
+    ///
+    /// A scale of one element serves the whole tensor. Otherwise it is a vector along `axis`, or
+    /// with blocks it has the tensor's shape but for that axis. A zero point has the scale's shape.
+    Quantization {
+        /// The axis along which the scale varies; 1 by default.
+        axis: isize = 1 => isize,
+        /// How many neighbours along it share a scale. The default, 0, means no blocks.
+        block: usize = 0 => usize,
+        /// The bits to which quantising saturates, if they are fewer than its type's.
+        bits: Option<u32> = None => Option<u32>,
     }
 }

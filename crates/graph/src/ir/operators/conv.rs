@@ -1,9 +1,12 @@
 //! Convolution, ordinary and transposed.
 
 use bandwise_band::Load;
+use bandwise_conv::narrow::NarrowConvolution;
 use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry, Patch, Target};
 use bandwise_storage::Buffer;
-use bandwise_tensor::stages::{Conv, Held, VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry};
+use bandwise_tensor::stages::{
+    Conv, Held, Layer, VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry,
+};
 use bandwise_view::{View, Window};
 
 use super::window::{Image, fixed_padding, halves, in_three, per_axis, slide, windows};
@@ -13,7 +16,9 @@ use crate::ir::weights::{Weights, flushed};
 /// The geometry of a convolution whose weights have this shape.
 pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<VolumeGeometry, Fault> {
     let (strides, dilations, groups, transposed) = match op {
-        Op::Conv(options) => (&options.strides, &options.dilations, options.groups, false),
+        Op::Conv(options) | Op::ConvInteger(options) => {
+            (&options.strides, &options.dilations, options.groups, false)
+        }
         Op::ConvTranspose(options) => (&options.strides, &options.dilations, options.groups, true),
         _ => fail!("it is not a convolution"),
     };
@@ -52,6 +57,9 @@ fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
     }
     let shape = cx.shape(1);
     let geometry = geometry(&cx.node.op, &shape)?;
+    if matches!(cx.node.op, Op::ConvInteger(_)) {
+        return Ok((shape, Some(quantized::pack_input(cx, geometry.planar)?)));
+    }
     match cx.data(cx.input(1)) {
         Ok(known) => Ok((shape, Some(pack(flushed(known)?.view(), geometry)?))),
         Err(Fault::NeedsData) if shape.len() < 5 => Ok((shape, None)),
@@ -61,7 +69,8 @@ fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
 
 pub(super) fn conv(cx: &mut Lowering) -> Lowered {
     let (weights, packed) = weights(cx)?;
-    let (geometry, axes) = (geometry(&cx.node.op, &weights)?.planar, weights.len() - 2);
+    let VolumeGeometry { planar: geometry, stride, dilation } = geometry(&cx.node.op, &weights)?;
+    let axes = weights.len() - 2;
     let (whole, grouped) = (weights[0], weights[1] * geometry.groups);
     let (inputs, outputs) = if geometry.transposed { (whole, grouped) } else { (grouped, whole) };
     let image = Image::of(cx, axes)?;
@@ -71,7 +80,7 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
         "its input {shape:?} has {has} channels, but its weights expect {inputs}"
     );
     let (volume, size) = frame(cx, &weights[2..], &image.size)?;
-    let mut bias = cx.optional(2);
+    let mut bias = cx.optional(2).filter(|_| !matches!(cx.node.op, Op::ConvInteger(_)));
     if let Some(shape) = bias.map(|bias| cx.shape_of(bias)) {
         ensure!(shape[..] == [outputs], "its bias has shape {shape:?}, for {outputs} channels");
     }
@@ -80,6 +89,7 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
     let known = known.map(|bias| cx.data::<f32>(bias)).transpose()?;
     let known = known.map(|bias| Held::Shared(bias.to_vec().into()));
     let (frame, mut operands) = (Frame::of(volume), Ids::from_elem(image.value(cx)?, 1));
+    let mut of = ElementType::F32;
     let operation = match packed {
         Some(Weights::Filter(filter, _)) => {
             let mut conv =
@@ -92,12 +102,35 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
             conv.epilogue.bias = known;
             Operation::Volume(conv.into())
         }
+        Some(Weights::NarrowFilter(filter, _)) => {
+            let layer = NarrowConvolution::new(filter, frame.input, frame.padding, frame.extra)?;
+            let mut narrow;
+            (narrow, of) = quantized::stage(cx, Layer::Conv(layer), &mut operands)?;
+            narrow.epilogue.bias = known;
+            if let [planes, rows, columns] = size[..] {
+                let [before, after] = volume.padding[0];
+                let window = Window::new(weights[2])
+                    .stride(stride)
+                    .dilation(dilation)
+                    .padding(before, after);
+                operands[0] = quantized::depth_as_channels(cx, window, planes)?;
+                let (step, shape) = (
+                    Operation::Narrow(narrow.into()),
+                    [image.batch * planes, outputs, rows, columns],
+                );
+                let sums = cx.emit_typed(step.into(), &operands, &[of], &shape)?[0];
+                let sums = cx.reshape(sums, &[image.batch, planes, outputs, rows, columns])?;
+                return cx.permute(sums, &[0, 2, 1, 3, 4]);
+            }
+            Operation::Narrow(narrow.into())
+        }
         _ => {
             operands.push(cx.input(1));
             by_input(geometry, frame, weights.iter().product(), outputs)
         }
     };
-    let mut result = cx.emit(operation, &operands, &image.shape(outputs, &size))?;
+    let mut result =
+        cx.emit_typed(operation.into(), &operands, &[of], &image.shape(outputs, &size))?[0];
     if let Some(bias) = bias {
         let bias = cx.reshape(bias, &[outputs, 1, 1])?;
         result = combine(cx, Binary::Add, result, bias)?;
@@ -120,7 +153,7 @@ fn frame(cx: &Lowering, kernel: &[usize], input: &[usize]) -> Result<(VolumeFram
                 size.push(len);
             }
         }
-        Op::Conv(options) => {
+        Op::Conv(options) | Op::ConvInteger(options) => {
             let mut windows = windows(kernel, &options.strides, &options.dilations)?;
             size = slide(&mut windows, &options.padding, input)?;
             padding = in_three(&windows, Window::new(1))?.map(|it| [it.pad_before, it.pad_after]);

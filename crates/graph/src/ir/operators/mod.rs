@@ -13,6 +13,7 @@ mod norm;
 mod pad;
 mod pool;
 mod power;
+pub(crate) mod quantized;
 pub(crate) mod recurrent;
 mod reduce;
 mod resize;

@@ -11,6 +11,7 @@ pub(crate) enum Input {
     Data,
     Integer,
     Number,
+    Byte,
     Bool,
     Any,
 }
@@ -24,6 +25,7 @@ pub(crate) enum Domain {
     Comparable,
     Number,
     Integer,
+    Byte,
     /// `f32` and `f64`, and the half types by way of `f32`.
     Float,
     /// `f32`, and the half types by way of it.
@@ -119,6 +121,7 @@ impl Signature {
                 }
                 Input::Integer => (found.is_integer(), "integers"),
                 Input::Number => (found != ElementType::Bool, "numbers"),
+                Input::Byte => Domain::Byte.admits(found),
                 Input::Bool => Domain::Bool.admits(found),
                 Input::Any => Domain::Any.admits(found),
             };
@@ -139,6 +142,7 @@ impl Domain {
             Self::Any | Self::Comparable => (true, "anything"),
             Self::Number => (found != ElementType::Bool, "numbers"),
             Self::Integer => (found.is_integer(), "integers"),
+            Self::Byte => (found.is_integer() && found.size() == 1, "u8 or i8"),
             Self::Float => (found.is_float(), "floating-point numbers"),
             Self::Single => (found.is_float() && found != ElementType::F64, "f32, f16 or bf16"),
             Self::Bool => (found == ElementType::Bool, "bool"),

@@ -76,6 +76,9 @@ fn compare(name: &'static str, comparison: Comparison) -> Operator<'static> {
 const BOOL: ElementType = ElementType::Bool;
 const F32: ElementType = ElementType::F32;
 const I64: ElementType = ElementType::I64;
+const OF_BYTES: Signature = takes(Domain::Byte, &[Data, Input::Byte])
+    .optional(&[Data, Input::Byte])
+    .giving(ElementType::I32);
 const STATISTICS: &[Output] = &[Output::Fixed(F32); 2];
 
 #[rustfmt::skip]
@@ -206,6 +209,12 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Size => row("Size", one(Any).giving(I64), shape::size),
         Op::Range => row("Range", takes(Number, &[Data; 3]), generate::range),
         Op::Random { stream } => row("Random", takes(Any, &[Integer]).giving(F32), |cx| generate::random(cx, *stream)),
+
+        Op::Quantize(options) => row("Quantize", takes(Domain::Integer, &[Input::Number, Input::Number, Data]), |cx| quantized::quantize(cx, options)),
+        Op::Dequantize(options) => row("Dequantize", takes(Domain::Integer, &[Data, Input::Number]).optional(&[Data]).giving(F32), |cx| quantized::dequantize(cx, options)),
+        Op::ConvInteger(_) => row("ConvInteger", OF_BYTES, conv::conv),
+        Op::MatMulInteger => row("MatMulInteger", OF_BYTES, quantized::matmul),
+        Op::Lookup => row("Lookup", takes(Domain::Byte, &[Input::Byte, Data]), quantized::look_up),
 
         // Their subgraphs give their types. Branches are inlined, and a run takes a loop on its own.
         Op::If(..) => row("If", takes(Any, &[]), |_| Err(Fault::NeedsData)),

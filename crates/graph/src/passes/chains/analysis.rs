@@ -159,8 +159,10 @@ impl<'a> Analysis<'a> {
             let (node, operation) = (&net.nodes[position], &operations[position]);
             let mut values = node.inputs.iter().chain(&node.outputs);
             let spreads = operation.is_some() || self.is_view(node);
-            if matches!(operation, Some(Operation::Conv(_) | Operation::Volume(_)))
-                || spreads && values.clone().any(|&value| joined[value])
+            if matches!(
+                operation,
+                Some(Operation::Conv(_) | Operation::Volume(_) | Operation::Narrow(_))
+            ) || spreads && values.clone().any(|&value| joined[value])
             {
                 let varies = |&&value: &&Id| net.values[value].constant.is_none();
                 values.by_ref().filter(varies).for_each(|&value| joined[value] = true);

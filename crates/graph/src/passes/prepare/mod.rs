@@ -4,13 +4,15 @@ mod affine;
 mod control;
 mod flush;
 mod pack;
+mod quantized;
+mod tables;
 mod widen;
 
 use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::ir::operators::control::subgraphs;
-use crate::ir::{FOLDED_LEN, Graph, evaluate, stored};
+use crate::ir::{FOLDED_LEN, Graph, Op, evaluate, stored};
 use crate::options::Target;
 
 /// In a subgraph, a node that fails on constants is left alone, since it may never run.
@@ -19,9 +21,16 @@ pub(crate) fn prepare(graph: &mut Graph, target: &Target, is_subgraph: bool) -> 
     control::prepare_subgraphs(graph, target)?;
     widen::widen(graph);
     prune(graph);
-    fold_constants(graph, target, is_subgraph)?;
+    if graph.nodes.iter().any(|node| matches!(node.op, Op::Dequantize(_))) {
+        fold_constants(graph, target, is_subgraph, |op| !matches!(op, Op::Dequantize(_)))?;
+        quantized::recognise_layers(graph);
+        quantized::quantize_early(graph);
+        tables::tabulate(graph, target);
+        prune(graph);
+    }
+    fold_constants(graph, target, is_subgraph, |_| true)?;
     let affines = affine::absorb(graph);
-    pack::pack(graph, affines)?;
+    pack::pack(graph, affines, &target.options)?;
     flush::parameters(graph)?;
     control::inline_branches(graph);
     graph.nodes.shrink_to_fit();
@@ -57,14 +66,20 @@ fn prune_constants(graph: &mut Graph) {
 }
 
 /// Computes the nodes that read only constants, freeing each constant after its last reader.
-fn fold_constants(graph: &mut Graph, target: &Target, is_subgraph: bool) -> Result<()> {
+fn fold_constants(
+    graph: &mut Graph,
+    target: &Target,
+    is_subgraph: bool,
+    may_fold: fn(&Op) -> bool,
+) -> Result<()> {
     let mut uses = uses(graph);
     // The constants may double, and no more.
     let mut room =
         FOLDED_LEN + graph.constants.iter().flatten().map(|it| stored(it)).sum::<usize>();
     for node in std::mem::take(&mut graph.nodes) {
+        let known = |value: usize| graph.constants[value].as_deref().cloned();
         let results =
-            evaluate(target, &node, room, |value| graph.constants[value].as_deref().cloned());
+            if may_fold(&node.op) { evaluate(target, &node, room, known) } else { Ok(None) };
         let Some(results) =
             results.or_else(|error| if is_subgraph { Ok(None) } else { Err(error) })?
         else {
@@ -90,8 +105,7 @@ pub(crate) fn weight_bytes(graph: &Graph) -> usize {
     let mut counted = HashSet::new();
     let packed = graph.nodes.iter().filter_map(|node| node.weights.as_ref());
     let packed = packed.filter(|weights| counted.insert(weights.address()));
-    // Without the little that packing adds.
-    let packed = packed.map(|weights| weights.shape().iter().product::<usize>() * size_of::<f32>());
+    let packed = packed.map(|weights| weights.bytes());
     let bodies = graph.nodes.iter().flat_map(|node| subgraphs(&node.op)).map(weight_bytes);
     loose.chain(packed).chain(bodies).sum()
 }

@@ -4,45 +4,51 @@ use std::collections::HashMap;
 
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
-use bandwise_tensor::Tensor;
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
+use bandwise_tensor::{AnyTensor, Tensor};
 use rayon::prelude::*;
 
 use super::affine::Affine;
 use crate::error::{Fault, Result, ensure};
-use crate::ir::operators::{conv, recurrent};
+use crate::ir::operators::{conv, quantized, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
+use crate::options::{Options, Precision};
 
 /// Packing fewer weights than this is not worth waking a thread.
 const GRAIN: usize = 1 << 16;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 enum Form {
     Matrix,
     Filter(VolumeGeometry),
     Recurrent(Cell),
+    /// A matrix or a filter of bytes, with their zero points.
+    Bytes(Option<Geometry>, Vec<i32>),
 }
 
 /// One tensor to pack, for the nodes at `positions`.
 struct Job {
-    weights: Tensor<f32>,
+    weights: AnyTensor,
     form: Form,
     /// A factor for each output channel.
     scale: Option<Vec<f64>>,
     positions: Vec<usize>,
 }
 
-pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Result<()> {
+pub(super) fn pack(
+    graph: &mut Graph,
+    mut affines: HashMap<usize, Affine>,
+    options: &Options,
+) -> Result<()> {
     let mut jobs: Vec<Job> = Vec::new();
     let mut shared = HashMap::new();
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
-        let Some((value, weights)) = packable(graph, node) else { continue };
-        let form = match &node.op {
-            Op::MatMul => Form::Matrix,
-            Op::Recurrent(options) => Form::Recurrent(options.cell),
-            op => Form::Filter(conv::geometry(op, weights.shape()).map_err(|it| node.blame(it))?),
+        let Some((value, weights, form)) = packable(graph, node).map_err(|it| node.blame(it))?
+        else {
+            continue;
         };
         let affine = affines.remove(&node.outputs[0]);
         if let Some(affine) = &affine {
@@ -53,7 +59,7 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
             affine.map(|affine| affine.scale).filter(|scale| scale.iter().any(|&by| by != 1.0));
         let job = match scale {
             Some(_) => jobs.len(),
-            None => *shared.entry((value, form)).or_insert(jobs.len()),
+            None => *shared.entry((value, form.clone())).or_insert(jobs.len()),
         };
         if job == jobs.len() {
             jobs.push(Job { weights, form, scale, positions: Vec::new() });
@@ -66,7 +72,7 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
 
     let finish = |mut job: Job| {
         let positions = std::mem::take(&mut job.positions);
-        let packed = job.run().map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
+        let packed = job.run(options).map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
         Ok((packed, positions))
     };
     let packed: Vec<(Weights, Vec<usize>)> =
@@ -81,16 +87,47 @@ pub(super) fn pack(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Re
     Ok(())
 }
 
-fn packable(graph: &Graph, node: &SourceNode) -> Option<(usize, Tensor<f32>)> {
-    let value = node.input(1)?;
-    let weights: &Tensor<f32> = graph.constants[value].as_ref()?.typed().ok()?;
-    let suits = match node.op {
-        Op::MatMul => weights.rank() == 2 && !weights.is_empty(),
-        Op::Recurrent(_) => weights.rank() == 3 && !weights.is_empty(),
-        Op::Conv(_) | Op::ConvTranspose(_) => true,
-        _ => false,
+fn packable(graph: &Graph, node: &SourceNode) -> Result<Option<(usize, AnyTensor, Form)>, Fault> {
+    let known = |position| graph.constants[node.input(position)?].as_deref();
+    let Some((value, weights)) = node.input(1).zip(known(1)) else { return Ok(None) };
+    let (rank, of, [zero, zeros, scale]) =
+        (weights.rank(), weights.element_type(), quantized::parameters(&node.op));
+    let form = match &node.op {
+        Op::MatMul | Op::MatMulInteger if rank == 2 && !weights.is_empty() => Form::Matrix,
+        Op::Recurrent(options) if rank == 3 && !weights.is_empty() => Form::Recurrent(options.cell),
+        op @ (Op::Conv(_) | Op::ConvTranspose(_) | Op::ConvInteger(_)) => {
+            Form::Filter(conv::geometry(op, weights.shape())?)
+        }
+        _ => return Ok(None),
     };
-    suits.then(|| (value, weights.clone()))
+    if of == ElementType::F32 {
+        return Ok(Some((value, weights.clone(), form)));
+    }
+    let is_integer =
+        matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger) || node.input(scale).is_some();
+    let has_rows = node.op == Op::MatMulInteger && known(zero).is_some_and(|zeros| zeros.len() > 1);
+    if !is_integer || has_rows || node.input(zeros).is_some() && known(zeros).is_none() {
+        return Ok(None);
+    }
+    let zeros = known(zeros)
+        .map_or(Ok(vec![0]), |it| it.cast(ElementType::I32)?.into_typed().map(|it| it.to_vec()))?;
+    let geometry = if let Form::Filter(geometry) = form { Some(geometry.planar) } else { None };
+    Ok(Some((value, weights.clone(), Form::Bytes(geometry, zeros))))
+}
+
+/// Whether a filter is multiplied in `bf16`, if that is asked for. Winograd's method saves more.
+fn suits_bf16(shape: &[usize], geometry: Geometry, winograd: bool) -> bool {
+    const LEAST_CHANNELS: usize = 16;
+    let Geometry { stride, dilation, groups, transposed, .. } = geometry;
+    let inputs = if transposed { shape[0] / groups } else { shape[1] };
+    let sizes = if stride == [1; 2] { 3..=3 } else { 3..=6 };
+    let is_plain =
+        groups == 1 && !transposed && dilation == [1; 2] && [[1; 2], [2; 2]].contains(&stride);
+    let is_winograd = winograd
+        && is_plain
+        && shape.len() == 4
+        && shape[2..].iter().all(|size| sizes.contains(size));
+    shape.len() < 5 && inputs >= LEAST_CHANNELS && inputs % 2 == 0 && !is_winograd
 }
 
 /// Gives a convolution a new bias: what `affine` makes of the old one.
@@ -107,27 +144,39 @@ fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result
         *bias = (f64::from(*bias) * scale + shift) as f32;
     }
     let bias = Tensor::from_vec(bias, &[channels])?;
-    let bias = graph.push_value(bandwise_storage::ElementType::F32, Some(bias.into()));
+    let bias = graph.push_value(ElementType::F32, Some(bias.into()));
     graph.nodes[position].inputs.truncate(2);
     graph.nodes[position].inputs.push(Some(bias));
     Ok(())
 }
 
 impl Job {
-    fn run(self) -> Result<Weights, Fault> {
-        let mut weights = self.weights;
+    fn run(self, options: &Options) -> Result<Weights, Fault> {
+        let (isa, is_bf16) = (options.isa, options.precision == Precision::Bf16);
         let geometry = match self.form {
-            Form::Matrix => {
-                return Ok(Weights::Matrix(Packed::new(flushed(weights)?.view())?.into()));
+            Form::Bytes(geometry, zeros) => {
+                return quantized::pack(isa, &self.weights, geometry, &zeros);
             }
-            Form::Recurrent(cell) => return recurrent::pack(flushed(weights)?.view(), cell),
+            Form::Matrix if is_bf16 => return quantized::pack(isa, &self.weights, None, &[0]),
+            Form::Matrix => {
+                return Ok(Weights::Matrix(
+                    Packed::new(flushed(self.weights.into_typed()?)?.view())?.into(),
+                ));
+            }
+            Form::Recurrent(cell) => {
+                return recurrent::pack(flushed(self.weights.into_typed()?)?.view(), cell);
+            }
             Form::Filter(geometry) => geometry,
         };
+        let mut weights = self.weights.into_typed()?;
         if let Some(scale) = &self.scale {
             let (run, channels) = channel_runs(weights.shape(), geometry.planar);
             for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
                 values.iter_mut().for_each(|it| *it = (f64::from(*it) * scale[channel]) as f32);
             }
+        }
+        if is_bf16 && suits_bf16(weights.shape(), geometry.planar, options.winograd) {
+            return quantized::pack(isa, &weights.into(), Some(geometry.planar), &[0]);
         }
         conv::pack(flushed(weights)?.view(), geometry)
     }

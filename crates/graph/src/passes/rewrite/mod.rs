@@ -10,6 +10,7 @@ mod fuse;
 mod layer_norm;
 mod narrow;
 mod reductions;
+mod requantize;
 mod terms;
 mod views;
 
@@ -30,7 +31,8 @@ pub(crate) fn rewrite(net: &mut Net, workers: usize) {
     let views: &[Rule] = &[views::transpose_of_merged_batch, views::softmax_of_flattened];
     let functions: &[Rule] = &[activations::recognise, layer_norm::recognise];
     let layers: &[Rule] = &[attention::recognise, layer_norm::absorb_affine, fuse::padding];
-    sweep(net, &[views, functions, layers, &[fuse::activation, fuse::addend]]);
+    let epilogues: &[Rule] = &[fuse::activation, fuse::addend, requantize::recognise];
+    sweep(net, &[views, functions, layers, epilogues]);
     narrow::narrow(net);
     elementwise::fuse(net);
     sweep(net, &[&[elementwise::join_parts]]);

@@ -90,6 +90,8 @@ fn axes(net: &Net, node: &Node, axis: usize) -> Option<Axes> {
         Operation::Elementwise(_) => {}
         Operation::LayerNorm(norm) if !norm.axes.contains(&axis) => axes[1..].fill(None),
         Operation::MatMul(product) if product.packed.is_some() && axis + 1 < shape.len() => {}
+        Operation::Narrow(narrow)
+            if matches!(narrow.layer, Layer::MatMul(..)) && axis + 1 < shape.len() => {}
         Operation::Attention(_) if is_row => axes[1..3].fill(None),
         _ => return None,
     }

@@ -1,0 +1,274 @@
+//! Quantising, dequantising, and layers of bytes or of `bf16`.
+
+use bandwise_conv::Geometry;
+use bandwise_conv::narrow::NarrowFilter;
+use bandwise_matmul::raw::narrow::Panels;
+use bandwise_simd::Isa;
+use bandwise_tensor::AnyTensor;
+use bandwise_tensor::stages::{Layer, Lookup, Narrow, Scale};
+use bandwise_view::{View, Window};
+
+use super::*;
+use crate::ir::weights::Weights;
+
+/// The inputs of an integer layer that hold its two zero points, and its scale if it has one.
+/// Preparing gives these to the Conv, ConvTranspose and MatMul nodes that it finds quantised.
+pub(crate) fn parameters(op: &Op) -> [usize; 3] {
+    if matches!(op, Op::ConvInteger(_) | Op::MatMulInteger) { [2, 3, 4] } else { [3, 4, 5] }
+}
+
+/// The lowest and the highest value of an integer type, or of fewer bits of it.
+pub(crate) fn bounds(of: ElementType, bits: Option<u32>) -> Result<[i64; 2], Fault> {
+    let most = 8 * of.size() as u32;
+    let bits = bits.unwrap_or(most);
+    ensure!(most <= 32 && (1..=most).contains(&bits), "it cannot quantise to {bits} bits of {of}");
+    let is_signed = matches!(of, ElementType::I8 | ElementType::I16 | ElementType::I32);
+    let low = if is_signed { -(1 << (bits - 1)) } else { 0 };
+    Ok([low, low + (1 << bits) - 1])
+}
+
+/// A scale or a zero point, in a shape that broadcasts to the first input.
+fn spread(cx: &mut Lowering, role: &str, value: Id, options: &op::Quantization) -> Lowered {
+    let (shape, own) = (cx.shape(0), cx.shape_of(value));
+    if cx.net.values[value].len() == 1 && (own.len() < 2 || options.block == 0) {
+        return cx.reshape(value, &[]);
+    }
+    let axis = axis_of(options.axis, shape.len())?;
+    if options.block == 0 {
+        ensure!(
+            own[..] == [shape[axis]],
+            "its {role} has shape {own:?}, but axis {axis} of {shape:?} needs [{}]",
+            shape[axis]
+        );
+        let ones = std::iter::repeat_n(1, shape.len() - axis - 1);
+        return cx.reshape(value, &own.iter().copied().chain(ones).collect::<Shape>());
+    }
+    let (mut wanted, block) = (shape.clone(), options.block.min(shape[axis]));
+    wanted[axis] = shape[axis].div_ceil(options.block);
+    ensure!(
+        own == wanted,
+        "its {role} has shape {own:?}, but blocks of {} in {shape:?} need {wanted:?}",
+        options.block
+    );
+    wanted.insert(axis + 1, 1);
+    let columns = cx.reshape(value, &wanted)?;
+    wanted[axis + 1] = block;
+    let repeated = cx.stretch(columns, &wanted)?;
+    wanted.remove(axis + 1);
+    wanted[axis] *= block;
+    let whole = cx.reshape(repeated, &wanted)?;
+    cx.slice(whole, axis, (0, 1, shape[axis]))
+}
+
+/// The scale as `f32`, the zero point, and whether they are one of each for bytes.
+fn scale_and_zero(
+    cx: &mut Lowering,
+    of: ElementType,
+    options: &op::Quantization,
+) -> Result<([Id; 2], bool), Fault> {
+    let scale = cast(cx, cx.input(1), ElementType::F32)?;
+    let zero = cx.optional(2).map_or_else(|| cx.constant_zeros(of, &[]), Ok)?;
+    let both = [spread(cx, "scale", scale, options)?, spread(cx, "zero point", zero, options)?];
+    Ok((both, of.size() == 1 && both.iter().all(|&it| cx.net.shape(it).is_empty())))
+}
+
+pub(super) fn quantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered {
+    let (x, of) = (cast(cx, cx.input(0), ElementType::F32)?, cx.type_of(cx.input(2)));
+    let ([low, high], known) = (bounds(of, options.bits)?, cx.data::<f32>(cx.input(1)).ok());
+    if let Some(scale) = known.iter().flatten().find(|scale| !scale.is_finite() || **scale == 0.0) {
+        fail!("its scale is {scale}, but must be finite and not zero");
+    }
+    let ([scale, zero], is_simple) = scale_and_zero(cx, of, options)?;
+    if is_simple {
+        return emit(cx, Function::Quantize([low as i16, high as i16]), &[x, scale, zero], of);
+    }
+    let ratio = combine(cx, Binary::Div, x, scale)?;
+    let rounded = map(cx, Unary::Round, ratio)?;
+    let exact = if of.size() < 4 { ElementType::F32 } else { ElementType::F64 };
+    let [rounded, zero] = [cast(cx, rounded, exact)?, cast(cx, zero, exact)?];
+    let (sum, low, high) = (
+        combine(cx, Binary::Add, rounded, zero)?,
+        number(cx, low as f64, zero)?,
+        number(cx, high as f64, zero)?,
+    );
+    let is_above =
+        emit(cx, Function::Compare(Comparison::Greater), &[sum, low], ElementType::Bool)?;
+    let raised = emit(cx, Function::Select, &[is_above, sum, low], exact)?;
+    let clamped = combine(cx, Binary::Min, raised, high)?;
+    cast(cx, clamped, of)
+}
+
+pub(super) fn dequantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered {
+    let (x, of) = (cx.input(0), cx.type_of(cx.input(0)));
+    let ([scale, zero], is_simple) = scale_and_zero(cx, of, options)?;
+    if is_simple {
+        return emit(cx, Function::Dequantize, &[x, scale, zero], ElementType::F32);
+    }
+    let exact = if of.size() < 4 { ElementType::F32 } else { ElementType::F64 };
+    let [x, zero] = [cast(cx, x, exact)?, cast(cx, zero, exact)?];
+    let centred = combine(cx, Binary::Sub, x, zero)?;
+    let centred = cast(cx, centred, ElementType::F32)?;
+    combine(cx, Binary::Mul, centred, scale)
+}
+
+pub(super) fn look_up(cx: &mut Lowering) -> Lowered {
+    let (entries, shape) = (cx.values::<i32>(cx.input(1))?, cx.shape(0));
+    let Ok(table) = <[i32; 256]>::try_from(entries) else {
+        fail!("its table must have 256 entries")
+    };
+    let step = Operation::Lookup(Arc::new(Lookup(table.map(|entry| entry as u8))));
+    Ok(cx.emit_typed(step.into(), &[cx.input(0)], &[cx.type_of(cx.input(1))], &shape)?[0])
+}
+
+/// Packs bytes, or floats as `bf16`: a matrix, or else a filter. Bytes have one zero point, or one
+/// for each output channel.
+pub(crate) fn pack(
+    isa: Isa,
+    weights: &AnyTensor,
+    geometry: Option<Geometry>,
+    zeros: &[i32],
+) -> Result<Weights, Fault> {
+    fn pack<T: Element>(
+        isa: Isa,
+        weights: View<T>,
+        geometry: Option<Geometry>,
+        zeros: &[i32],
+    ) -> Result<Weights, Fault> {
+        let shape = Box::<[usize]>::from(weights.shape());
+        let columns = match geometry {
+            Some(geometry) => {
+                if geometry.transposed {
+                    shape[1] * geometry.groups
+                } else {
+                    shape[0]
+                }
+            }
+            None => shape[1],
+        };
+        let count = zeros.len();
+        ensure!(
+            count == 1 || count == columns,
+            "its weights have {count} zero points for {columns} channels"
+        );
+        let zeros = &Vec::from_iter(zeros.iter().copied().cycle().take(columns));
+        let Some(geometry) = geometry else {
+            let panels =
+                Panels::new(isa, &weights.permute(&[1, 0])?.into(), shape[0].max(1), zeros)?;
+            return Ok(Weights::NarrowMatrix(panels.into()));
+        };
+        let weights = match shape[..] {
+            [_, _, _] => weights.insert_axis(2)?,
+            [outputs, inputs, depth, rows, columns] => {
+                weights.reshape(&[outputs, inputs * depth, rows, columns])?
+            }
+            _ => weights,
+        };
+        Ok(Weights::NarrowFilter(NarrowFilter::new(isa, weights, geometry, zeros)?.into(), shape))
+    }
+    let weights = &if weights.rank() == 5 { weights.to_row_major()? } else { weights.clone() };
+    match weights.element_type() {
+        ElementType::U8 => pack::<u8>(isa, weights.typed()?.view(), geometry, zeros),
+        ElementType::I8 => pack::<i8>(isa, weights.typed()?.view(), geometry, zeros),
+        _ => pack::<f32>(isa, weights.typed()?.view(), geometry, zeros),
+    }
+}
+
+/// The weights of an integer layer, packed now that they are known.
+pub(super) fn pack_input(cx: &Lowering, geometry: Geometry) -> Result<Weights, Fault> {
+    let zeros = cx.optional(3).map_or(Ok(vec![0]), |zeros| cx.data(zeros).map(|it| it.to_vec()))?;
+    let weights = cx.net.values[cx.input(1)].constant.as_deref().ok_or(Fault::NeedsData)?;
+    pack(cx.target.options.isa, weights, Some(geometry), &zeros)
+}
+
+/// The node's stage. Its zero point joins the operands, unless it is known.
+pub(super) fn stage(
+    cx: &mut Lowering,
+    layer: Layer,
+    operands: &mut Ids,
+) -> Result<(Narrow, ElementType), Fault> {
+    let ([zero, _, scale], mut narrow) =
+        (parameters(&cx.node.op), Narrow::new(layer, Some(0), Scale::None));
+    if let Some(value) = cx.optional(zero) {
+        ensure!(
+            cx.net.values[value].len() == 1,
+            "its zero point has shape {:?}, but must be a scalar",
+            cx.shape(zero)
+        );
+        narrow.zero = cx.data(value).ok().map(|known| known.to_vec()[0]);
+        if narrow.zero.is_none() {
+            operands.push(cx.reshape(value, &[])?);
+        }
+    }
+    if let Some(scale) = cx.optional(scale) {
+        narrow.scale = Scale::Known(cx.values(scale)?.into());
+    }
+    let of = if narrow.gives_floats() { ElementType::F32 } else { ElementType::I32 };
+    Ok((narrow, of))
+}
+
+/// A volume as a batch of images, one for each of `planes` of the output. Each channel becomes one
+/// for each tap along the depth.
+pub(super) fn depth_as_channels(cx: &mut Lowering, window: Window, planes: usize) -> Lowered {
+    let (x, mut shape) = (cx.input(0), cx.shape(0));
+    let zero = cx.optional(2).map_or_else(|| cx.constant_zeros(cx.type_of(x), &[]), Ok)?;
+    let mut border = |planes| {
+        shape[2] = planes;
+        cx.reshape(zero, &[]).and_then(|zero| cx.stretch(zero, &shape))
+    };
+    let parts = [border(window.pad_before)?, x, border(window.pad_after)?];
+    let padded = shape::concat(cx, &parts, 2)?;
+    let (mut taps, [batch, channels, rows, columns]) =
+        (Vec::new(), [0, 1, 3, 4].map(|axis| shape[axis]));
+    for tap in 0..window.size {
+        let slice = cx.slice(padded, 2, (tap * window.dilation, window.stride as isize, planes))?;
+        let slice = cx.permute(slice, &[0, 2, 1, 3, 4])?;
+        taps.push(cx.reshape(slice, &[batch, planes, channels, 1, rows, columns])?);
+    }
+    let joined = shape::concat(cx, &taps, 3)?;
+    cx.reshape(joined, &[batch * planes, channels * window.size, rows, columns])
+}
+
+/// The product of the first input and packed weights.
+pub(super) fn multiply(cx: &mut Lowering, panels: &Arc<Panels>) -> Lowered {
+    let (mut shape, right) = (cx.shape(0), panels.shape());
+    let result = bandwise_tensor::matmul_shape(&shape, &right)?;
+    if shape.len() == 1 {
+        shape.insert(0, 1);
+    }
+    let (rank, mut operands) = (shape.len(), Ids::from_elem(cx.reshape(cx.input(0), &shape)?, 1));
+    let (narrow, of) = stage(cx, Layer::MatMul(panels.clone(), rank), &mut operands)?;
+    shape[rank - 1] = right[1];
+    let sums = cx.emit_typed(Operation::Narrow(narrow.into()).into(), &operands, &[of], &shape)?;
+    cx.reshape(sums[0], &result)
+}
+
+/// What was not packed is an ordinary product of `i32`.
+pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
+    if let Some(Weights::NarrowMatrix(panels)) = &cx.node.weights {
+        return multiply(cx, panels);
+    }
+    let (depth, most) = (cx.shape(0).last().copied().unwrap_or(0), Panels::SAFE_DEPTH);
+    ensure!(depth <= most, "a sum of {depth} products could overflow i32; the limit is {most}");
+    let mut sides = [cx.input(0), cx.input(1)];
+    for (at, side) in sides.iter_mut().enumerate() {
+        *side = cast(cx, *side, ElementType::I32)?;
+        let Some(zeros) = cx.optional(2 + at) else { continue };
+        let (zeros, mut own, shape) =
+            (cast(cx, zeros, ElementType::I32)?, cx.shape(2 + at), cx.shape(at));
+        match own[..] {
+            [1] => own.clear(),
+            [_] if at == 0 => own.push(1),
+            _ => {}
+        }
+        let is_along = own.iter().nth_back(at).is_none_or(|&len| len == 1);
+        let fits = is_along && broadcast(&own, &shape).is_ok_and(|both| both == shape);
+        ensure!(
+            fits,
+            "zero points of shape {:?} do not suit an operand of {shape:?}",
+            cx.shape(2 + at)
+        );
+        let zeros = cx.reshape(zeros, &own)?;
+        *side = combine(cx, Binary::Sub, *side, zeros)?;
+    }
+    super::matmul::multiply(cx, &sides, None)
+}
