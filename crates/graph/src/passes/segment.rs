@@ -83,11 +83,6 @@ struct Builder<'a, 'r> {
 }
 
 pub(crate) fn compile(graph: &Graph, target: &Target, request: Request<'_>) -> Result<Segment> {
-    // On a worker thread, glibc grows the heap by one system call for each page unless it is asked
-    // for more at once. That would be a sixth of a small model's time.
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(
-        (request.rest.nodes.len() << 10).min(120 << 10),
-    )));
     let (ids, net) = (vec![None; graph.types.len()], Net::with_capacity(request.rest.nodes.len()));
     let mut builder = Builder { graph, request, net, ids, inputs: Vec::new(), fixed: Vec::new() };
     let (mut rest, mut dynamic) = (Rest::default(), Vec::new());
