@@ -20,7 +20,8 @@ pub(crate) const MAX_SIDE: usize = 1 << 31;
 #[non_exhaustive]
 pub enum Method {
     /// One chain of fused multiply-adds over kernel rows, kernel columns and channels, in that
-    /// order, with zeros for the padding. A widely dilated filter leaves those zeros out.
+    /// order, with zeros for the padding. A widely dilated filter, or an image of one row or
+    /// column, leaves those zeros out.
     Direct,
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,
@@ -181,6 +182,16 @@ impl<'a> Convolution<'a> {
 
     pub(crate) fn window(&self, axis: usize) -> Window {
         self.filter.geometry().window(axis, self.filter.kernel()).padding(self.pad_before[axis], 0)
+    }
+
+    /// The most inputs along an axis that so many neighbouring outputs read.
+    pub(crate) fn most_inputs(&self, axis: usize, outputs: usize) -> usize {
+        let (window, outputs) = (self.window(axis), outputs + 2 * (self.tile() - 1));
+        let most = match self.filter.geometry().transposed {
+            true => (outputs + window.extent()).div_ceil(window.stride),
+            false => outputs * window.stride + window.extent(),
+        };
+        most.min(self.input[axis])
     }
 
     /// Everything that the kernels rely on, but for strides and scratch.

@@ -90,6 +90,41 @@ impl Default for Geometry {
     }
 }
 
+/// Which kernel a layer's channels call for, if not Winograd's. All give the plain loop's bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lanes {
+    /// Vectors run across the outputs of one group.
+    Outputs,
+    /// Across channels that each keep to themselves.
+    Depthwise,
+    /// Across the pixels of a row, for a few such channels.
+    Pixels,
+    /// Across small groups, whose inputs are repeated for each of their outputs.
+    Groups,
+    /// Across the few outputs of a transposed layer, in all the phases of its stride.
+    Phases,
+}
+
+impl Lanes {
+    /// For groups of so many inputs and outputs.
+    pub(crate) fn new(geometry: Geometry, kernel: [usize; 2], group: [usize; 2]) -> Self {
+        let Geometry { stride, dilation, groups, transposed } = geometry;
+        // Every phase then has the same taps.
+        let is_even = dilation == [1; 2]
+            && stride != [1; 2]
+            && (0..2).all(|axis| kernel[axis].is_multiple_of(stride[axis]));
+        let is_compact =
+            !transposed && stride[1] == 1 && stride[0].max(dilation[0]).max(dilation[1]) <= 4;
+        match (groups, group) {
+            (_, [1, 1]) if groups <= 4 && is_compact => Self::Pixels,
+            (2.., [1, 1]) => Self::Depthwise,
+            (_, [..=8, ..=4]) if groups >= 4 => Self::Groups,
+            (1, [_, ..8]) if transposed && is_even => Self::Phases,
+            _ => Self::Outputs,
+        }
+    }
+}
+
 /// Convolution weights, packed once for images of any size and for every instruction set.
 #[derive(Debug)]
 pub struct Filter {
@@ -97,9 +132,13 @@ pub struct Filter {
     kernel: [usize; 2],
     inputs: usize,
     outputs: usize,
-    /// `[group][panel of 16 outputs][tap][input][16]`, or `[tap][channel]` if depthwise. Taps are
-    /// in row-major order within each phase.
+    pub(crate) lanes: Lanes,
+    /// `[group][panel of 16 outputs][tap][input][16]`, or `[tap][input][channel]` if vectors run
+    /// across groups, with the channels repeated if they run across pixels. Taps are in row-major order within each phase.
     pub(crate) weights: Buffer<f32>,
+    /// In their place for [`Lanes::Phases`]: a transposed filter with stride 1, whose outputs are
+    /// `[row phase][column phase][output]`.
+    pub(crate) phases: Option<Box<Filter>>,
     /// What a window reads where it overhangs the image.
     pub(crate) zeros: Buffer<f32>,
     /// Winograd's form of a small filter, made on first use.
@@ -121,12 +160,18 @@ impl Filter {
             kernel,
             inputs,
             outputs,
+            lanes: Lanes::new(geometry, kernel, [inputs, outputs].map(|all| all / geometry.groups)),
+            phases: None,
             weights: Buffer::default(),
             zeros: Buffer::default(),
             transformed: OnceLock::new(),
         };
-        filter.weights = filter.pack(weights)?;
-        filter.zeros = Buffer::zeroed(inputs.max(MAX_RUN_PATCH) + LANES)?;
+        if filter.lanes == Lanes::Phases {
+            filter.phases = Some(filter.of_phases(weights)?.into());
+        } else {
+            filter.weights = filter.pack(weights)?;
+        }
+        filter.zeros = Buffer::zeroed(inputs.max(outputs).max(MAX_RUN_PATCH) + LANES)?;
         Ok(filter)
     }
 
@@ -181,15 +226,25 @@ impl Filter {
     fn pack(&self, weights: View<'_, f32>) -> Result<Buffer<f32>, Error> {
         let (isa, groups, taps) = (Isa::best(), self.geometry.groups, self.taps());
         let [rows, columns] = self.kernel;
-        if self.is_depthwise() {
-            let shape = [rows, columns, self.depthwise_stride()];
+        let [inputs, outputs] = [self.inputs / groups, self.outputs / groups];
+        if self.lanes != Lanes::Outputs {
+            let shape = [rows, columns, inputs, self.depthwise_stride()];
             let mut packed = Buffer::zeroed(element_count(&shape)?)?;
-            let to = ViewMut::from_slice(&mut packed, &shape)?.narrow(2, 0..self.outputs)?;
-            bandwise_ops::copy(isa, weights.select(1, 0)?.permute(&[1, 2, 0])?, to)?;
+            let to = ViewMut::from_slice(&mut packed, &shape)?.narrow(3, 0..self.outputs)?;
+            let (pair, order) = if self.geometry.transposed {
+                ([inputs, outputs], [3, 4, 1, 0, 2])
+            } else {
+                ([outputs, inputs], [3, 4, 2, 0, 1])
+            };
+            let from =
+                weights.reshape(&[groups, pair[0], pair[1], rows, columns])?.permute(&order)?;
+            bandwise_ops::copy(isa, from, to.reshape(&[rows, columns, inputs, groups, outputs])?)?;
             self.order_taps_by_phase(&mut packed);
+            for tap in packed.chunks_exact_mut(shape[3]).filter(|_| self.lanes == Lanes::Pixels) {
+                (groups..LANES).for_each(|lane| tap[lane] = tap[lane - groups]);
+            }
             return Ok(packed);
         }
-        let [inputs, outputs] = [self.inputs / groups, self.outputs / groups];
         let (panels, per_group) = (outputs.div_ceil(LANES), weights.shape()[0] / groups);
         let output_axis = usize::from(self.geometry.transposed);
         let mut packed = Buffer::zeroed(element_count(&[groups, panels, taps, inputs, LANES])?)?;
@@ -204,6 +259,21 @@ impl Filter {
             self.order_taps_by_phase(panel);
         }
         Ok(packed)
+    }
+
+    fn of_phases(&self, weights: View<'_, f32>) -> Result<Self, Error> {
+        let (stride, mut moved) = (self.geometry.stride, Buffer::for_overwrite(weights.len())?);
+        let [rows, columns] = [0, 1].map(|axis| self.kernel[axis] / stride[axis]);
+        let from =
+            weights.reshape(&[self.inputs, self.outputs, rows, stride[0], columns, stride[1]])?;
+        let from = from.permute(&[0, 3, 5, 1, 2, 4])?;
+        bandwise_ops::copy(
+            Isa::best(),
+            from.clone(),
+            ViewMut::from_slice(&mut moved, from.shape())?,
+        )?;
+        let shape = [self.inputs, stride[0] * stride[1] * self.outputs, rows, columns];
+        Self::new(View::from_slice(&moved, &shape)?, Geometry::new().transposed(true))
     }
 
     /// Makes the taps that reach one output of a transposed convolution neighbours.

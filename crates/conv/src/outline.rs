@@ -6,7 +6,7 @@ use bandwise_simd::LANES;
 use bandwise_view::Window;
 
 use crate::convolution::{Choice, Convolution, MAX_SIDE, Method};
-use crate::filter::{Filter, Geometry};
+use crate::filter::{Filter, Geometry, Lanes};
 use crate::kernel::{Scheme, TILE};
 
 /// The geometry and the work of a [`Convolution`], without its weights.
@@ -19,6 +19,7 @@ pub struct Outline {
     group: [usize; 2],
     groups: usize,
     transposed: bool,
+    lanes: Lanes,
     /// Present if the method is Winograd's.
     scheme: Option<Scheme>,
 }
@@ -33,13 +34,20 @@ impl Outline {
     }
 
     pub(crate) fn direct(
-        Geometry { groups, transposed, .. }: Geometry,
+        geometry @ Geometry { groups, transposed, .. }: Geometry,
         channels: [usize; 2],
         windows: [Window; 2],
         [input, output]: [[usize; 2]; 2],
     ) -> Self {
         let group = channels.map(|channels| channels / groups);
-        Self { windows, input, output, group, groups, transposed, scheme: None }
+        let lanes = Lanes::new(geometry, windows.map(|window| window.size), group);
+        Self { windows, input, output, group, groups, transposed, lanes, scheme: None }
+    }
+
+    /// The same for kernels whose vectors run only across outputs, or across depthwise channels.
+    pub(crate) fn by_outputs(self) -> Self {
+        let is_depthwise = self.method() == Method::Depthwise;
+        Self { lanes: if is_depthwise { Lanes::Depthwise } else { Lanes::Outputs }, ..self }
     }
 
     /// The convolution that this came from, given its filter or another of that shape and geometry.
@@ -115,19 +123,19 @@ impl Outline {
         window.input_range(outputs, len)
     }
 
-    /// Whether taps in the padding are left out, where otherwise they multiply zeros.
-    pub(crate) fn trims_padding(&self) -> bool {
-        self.share_of_taps() < 1.0
-    }
-
-    /// About what share of its taps a window multiplies.
-    fn share_of_taps(&self) -> f64 {
+    /// On which axes taps in the padding are left out, where otherwise they multiply zeros.
+    pub(crate) fn trims_padding(&self) -> [bool; 2] {
         /// Narrower borders than this would leave the microkernels half empty.
         const LEAST_DILATION: usize = 4;
+        let is_plain = !self.transposed && self.scheme.is_none() && self.lanes == Lanes::Outputs;
         let is_wide = self.windows.iter().all(|window| window.dilation >= LEAST_DILATION);
-        if !is_wide || self.transposed || self.method() != Method::Direct {
-            return 1.0;
-        }
+        let is_wide = is_plain && is_wide && self.share_of_taps([true; 2]) < 0.9;
+        [0, 1]
+            .map(|axis| is_wide || is_plain && self.input[axis] == 1 && self.windows[axis].size > 1)
+    }
+
+    /// About what share of its taps a window multiplies, if these axes are trimmed.
+    fn share_of_taps(&self, trimmed: [bool; 2]) -> f64 {
         let inside = |axis: usize| {
             let (window, len) = (self.windows[axis], self.input[axis] as f64);
             let reach = (self.output[axis] * window.stride) as f64;
@@ -136,7 +144,7 @@ impl Outline {
             let overlaps = firsts.map(|first| ((first + reach).min(len) - first.max(0.0)).max(0.0));
             overlaps.sum::<f64>() / (reach * window.size as f64)
         };
-        Some(inside(0) * inside(1)).filter(|&share| share < 0.9).unwrap_or(1.0)
+        (0..2).filter(|&axis| trimmed[axis]).map(inside).product()
     }
 
     /// The bytes of weights that a region with this many output channels reads.
@@ -162,17 +170,29 @@ impl Outline {
         }
         let [down, across] = self.windows;
         let phases = if self.transposed { down.stride * across.stride } else { 1 };
-        let taps = (down.size * across.size) as f64 / phases as f64 * self.share_of_taps();
-        let depth = match self.method() {
-            Method::Depthwise => taps * DEPTHWISE,
+        let taps = (down.size * across.size) as f64 / phases as f64
+            * self.share_of_taps(self.trims_padding());
+        let (mut pixels, mut lanes) = (rows as f64 * columns as f64, self.lanes(channels));
+        let depth = match self.lanes {
+            Lanes::Depthwise => taps * DEPTHWISE,
+            Lanes::Pixels => (taps + 2.0 * OUTPUT) * DEPTHWISE,
+            Lanes::Groups => (taps * DEPTHWISE + OUTPUT) * self.group[0] as f64,
             _ => taps * (self.group[0] as f64 + 1.0),
         };
-        (rows as f64 * columns as f64).max(LEAST_PIXELS) * self.lanes(channels) * (depth + OUTPUT)
+        if self.lanes == Lanes::Phases {
+            // A region's edges cut through the blocks of a stride.
+            let coarse = |len: usize, stride: usize| (len + stride - 1) as f64 / stride as f64;
+            pixels = coarse(rows, down.stride) * coarse(columns, across.stride);
+            lanes = (phases * self.group[1]).next_multiple_of(LANES) as f64;
+        }
+        pixels.max(LEAST_PIXELS) * lanes * (depth + OUTPUT)
     }
 
     /// The vector lanes that this many output channels occupy.
     fn lanes(&self, channels: usize) -> f64 {
-        if self.groups == 1 || self.method() == Method::Depthwise {
+        if matches!(self.lanes, Lanes::Phases | Lanes::Pixels) {
+            return channels as f64;
+        } else if self.groups == 1 || self.lanes != Lanes::Outputs {
             return channels.next_multiple_of(LANES) as f64;
         }
         (channels.div_ceil(self.group[1]) * self.group[1].next_multiple_of(LANES)) as f64

@@ -17,21 +17,22 @@ const BLOCK_ROWS: usize = 16;
 /// The output `[rows, columns]` of a block.
 fn block_size(layer: &Convolution<'_>) -> [usize; 2] {
     let (filter, stride) = (layer.filter, layer.filter.geometry().stride);
-    let per_pixel =
-        filter.output_channels().max(filter.input_channels() * stride[0].min(4) * stride[1].min(4));
-    let rows = BLOCK_ROWS.min(layer.output[0].max(1));
-    [BLOCK_ROWS, (BLOCK / per_pixel / rows).max(16).next_multiple_of(TILE)]
+    let (inputs, transposed) = (filter.input_channels(), filter.geometry().transposed);
+    let inputs = if transposed {
+        inputs / stride[0] / stride[1]
+    } else {
+        inputs * stride[0].min(4) * stride[1].min(4)
+    };
+    let height = BLOCK_ROWS * if transposed { stride[0].min(4) } else { 1 };
+    let pixels = BLOCK / filter.output_channels().max(inputs);
+    [height, (pixels / height.min(layer.output[0].max(1))).max(16).next_multiple_of(TILE)]
 }
 
 /// The elements for a block's input, and for its output or one of its residuals.
 fn rooms(layer: &Convolution<'_>, [channels, rows, columns]: [usize; 3]) -> [usize; 2] {
     let block = block_size(layer);
     let outputs = [rows.min(block[0]), columns.min(block[1])];
-    let inputs = [0, 1].map(|axis| {
-        let window = layer.window(axis);
-        let stride = if layer.filter.geometry().transposed { 1 } else { window.stride };
-        ((outputs[axis] + 2 * (layer.tile() - 1)) * stride + window.extent()).min(layer.input[axis])
-    });
+    let inputs = [0, 1].map(|axis| layer.most_inputs(axis, outputs[axis]));
     let room = |channels: usize, [rows, columns]: [usize; 2]| {
         channels.saturating_mul(rows * columns).min(usize::MAX / 32).next_multiple_of(LANES)
     };

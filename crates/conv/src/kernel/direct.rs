@@ -43,6 +43,7 @@ pub(super) fn scratch_len(filter: &Filter, [_, rows, columns]: [usize; 3]) -> us
 pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let filter = job.layer.filter;
     let by_runs = may_read_runs(filter)
+        && !job.layer.outline().trims_padding()[1]
         && matches!(job.inputs, [raster] if raster.pixel_stride == raster.channels as isize);
     let groups = filter.geometry().groups;
     let per_group = filter.output_channels() / groups;

@@ -44,15 +44,21 @@ impl Axis {
         Self { count, out_start, out_step: stride, in_step: 1, taps, earlier_taps }
     }
 
-    /// Cuts `outputs` where a tap enters or leaves the image, and keeps only the taps inside.
+    /// Cuts `outputs` where a tap enters or leaves the image, and keeps only the taps inside, unless
+    /// the axis is left whole.
     fn trimmed<'a>(
         layer: &'a Convolution<'_>,
         axis: usize,
         mut outputs: Range<usize>,
+        is_cut: bool,
     ) -> impl Iterator<Item = Self> + 'a {
         std::iter::from_fn(move || {
             let mut part =
                 (!outputs.is_empty()).then(|| Self::new(layer, axis, outputs.clone()))?;
+            if !is_cut {
+                outputs.start = outputs.end;
+                return Some(part);
+            }
             let len = layer.input[axis] as isize;
             let to_edges = part.taps.iter().flat_map(|tap| [-tap, len - tap]).filter(|&by| by > 0);
             part.count = to_edges
@@ -93,9 +99,10 @@ pub(super) fn for_each_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
     /// The phases of this many pixels run in turn, while their input is in cache.
     const PIXELS_PER_PHASE: usize = 384;
     let (layer, geometry) = (job.layer, job.layer.filter.geometry());
-    if layer.outline().trims_padding() {
-        for rows in Axis::trimmed(layer, 0, job.rows.clone()) {
-            for columns in Axis::trimmed(layer, 1, job.columns.clone()) {
+    let trims = layer.outline().trims_padding();
+    if trims != [false; 2] {
+        for rows in Axis::trimmed(layer, 0, job.rows.clone(), trims[0]) {
+            for columns in Axis::trimmed(layer, 1, job.columns.clone(), trims[1]) {
                 let width = layer.filter.kernel()[1];
                 let first_tap = rows.earlier_taps * width + columns.earlier_taps;
                 let row_gap = width - columns.taps.len();

@@ -8,8 +8,9 @@ use std::ops::Range;
 use std::slice;
 
 use bandwise_matmul::raw::Epilogue;
+use bandwise_simd::Activation;
 
-use super::grid::Grid;
+use super::grid::{Grid, for_each_grid};
 use super::{Job, Raster, row_runs};
 
 /// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
@@ -210,4 +211,25 @@ pub(super) fn output_buffers<'a>(
     let (out, residual, residual_after) = unsafe { (filled(out), filled(residual), filled(after)) };
     let bias = job.layer.bias.map(|bias| &bias[channels]);
     (out, Epilogue { bias, residual, activation: job.layer.activation, residual_after })
+}
+
+/// Applies the residuals, and an activation between them, to the job's whole region.
+pub(super) fn finish(job: &Job<'_>, activation: Option<Activation>) {
+    const PIXELS: usize = 256;
+    if activation.is_none() && job.residual.or(job.residual_after).is_none() {
+        return;
+    }
+    for_each_grid(job, |grid| {
+        with_slots(0, PIXELS, |_, slots| {
+            for first in (0..grid.pixels()).step_by(PIXELS) {
+                let pixels = first..grid.pixels().min(first + PIXELS);
+                let (out, epilogue) =
+                    output_buffers(job, grid, &pixels, job.channels.clone(), slots);
+                // SAFETY: the buffers point at the job's pixels.
+                unsafe {
+                    Epilogue { activation, ..epilogue }.finish(job.isa, out, job.channels.len())
+                };
+            }
+        });
+    });
 }

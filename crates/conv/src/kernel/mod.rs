@@ -9,19 +9,23 @@
 mod depthwise;
 mod direct;
 mod grid;
+mod groups;
 mod indirection;
+mod phases;
+mod pixels;
 mod unrolled;
 mod winograd;
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::Ahead;
+use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 use smallvec::SmallVec;
 
 use crate::convolution::Convolution;
 use crate::error::{Error, require};
+use crate::filter::Lanes;
 use crate::patch::{Patch, Target, is_channels_last};
 
 pub(crate) use direct::MAX_RUN_PATCH;
@@ -47,6 +51,20 @@ impl Raster {
         let skipped = (first_column as isize).wrapping_mul(pixel_stride);
         let start = start.wrapping_offset(skipped.wrapping_neg());
         Self { start, channels, first_row, rows, row_stride, pixel_stride }
+    }
+
+    /// Pixels of `channels` with no gaps, over these rows and columns.
+    fn dense(start: *const f32, channels: usize, [rows, columns]: &[Range<usize>; 2]) -> Self {
+        let (pixel_stride, row_stride) = (channels as isize, (columns.len() * channels) as isize);
+        let start = start.wrapping_sub(columns.start * channels);
+        Self {
+            start,
+            channels,
+            first_row: rows.start,
+            rows: rows.len().max(1),
+            row_stride,
+            pixel_stride,
+        }
     }
 
     fn of(patch: &Patch<'_>) -> Self {
@@ -76,6 +94,7 @@ impl Raster {
 /// A checked request. The inputs are readable over the region's input ranges and have the filter's
 /// channels together. The residuals are readable and `out` is writable over the region, which is
 /// not empty; their channel 0 is `channels.start`.
+#[derive(Clone)]
 struct Job<'a> {
     layer: &'a Convolution<'a>,
     isa: Isa,
@@ -97,8 +116,16 @@ pub(crate) fn takes_in_place(input: &[Patch<'_>], target: &Target<'_>) -> bool {
 pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3], patches: usize) -> usize {
     match layer.scheme() {
         Some(scheme) => LANES + winograd::scratch_ends(layer, scheme, region, patches)[2],
-        None if layer.filter.is_depthwise() => LANES,
-        None => LANES + direct::scratch_len(layer.filter, region),
+        None => {
+            LANES
+                + match layer.filter.lanes {
+                    Lanes::Outputs => direct::scratch_len(layer.filter, region),
+                    Lanes::Depthwise => 0,
+                    Lanes::Pixels => pixels::scratch_len(layer, region),
+                    Lanes::Groups => groups::scratch_len(layer, region),
+                    Lanes::Phases => phases::scratch_len(layer, region),
+                }
+        }
     }
 }
 
@@ -136,10 +163,29 @@ pub(crate) fn compute(
     };
     match layer.scheme() {
         Some(scheme) => winograd::run(&job, scheme, scratch)?,
-        None if layer.filter.is_depthwise() => depthwise::run(&job),
-        None => direct::run(&job, scratch),
+        None => match layer.filter.lanes {
+            Lanes::Outputs => direct::run(&job, scratch),
+            Lanes::Depthwise => depthwise::run(&job),
+            Lanes::Pixels => pixels::run(&job, scratch),
+            Lanes::Groups => groups::run(&job, scratch),
+            Lanes::Phases => phases::run(&job, scratch),
+        },
     }
     Ok(())
+}
+
+/// Cuts rows and columns into rectangles of up to this size.
+fn rectangles(
+    [rows, columns]: [Range<usize>; 2],
+    [height, width]: [usize; 2],
+) -> impl Iterator<Item = [Range<usize>; 2]> {
+    let parts = |range: Range<usize>, most| {
+        even_parts(range.len(), most)
+            .map(move |part| range.start + part.start..range.start + part.end)
+    };
+    parts(rows, height).flat_map(move |rows| {
+        parts(columns.clone(), width).map(move |columns| [rows.clone(), columns])
+    })
 }
 
 /// The part of a flattened range that lies in one row of a grid.

@@ -55,7 +55,10 @@ impl NarrowConvolution {
         let NarrowFilter { geometry, kernel, channels, .. } = *filter;
         let output = output_size(geometry, kernel, input, padding, extra)?;
         let windows = [0, 1].map(|axis| geometry.window(axis, kernel).padding(padding[axis][0], 0));
-        Ok(Self { outline: Outline::direct(geometry, channels, windows, [input, output]), filter })
+        Ok(Self {
+            outline: Outline::direct(geometry, channels, windows, [input, output]).by_outputs(),
+            filter,
+        })
     }
 
     pub fn filter(&self) -> &NarrowFilter {

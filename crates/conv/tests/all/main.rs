@@ -32,6 +32,8 @@ fn cases() -> impl Strategy<Value = Case> {
         (Just(1), 1usize..40, 1usize..80),
         (2usize..90, Just(1), Just(1)),
         (2usize..4, 1usize..6, 1usize..20),
+        (4usize..30, 1usize..6, 1usize..5),
+        (1usize..5, Just(1), Just(1)),
     ];
     let step = || [1usize..4, 1..4];
     let window = (
@@ -119,6 +121,26 @@ proptest! {
 
 proptest! {
     #![proptest_config(config(60))]
+
+    #[test]
+    fn blurs_of_large_images_equal_the_plain_loop(case in cases(), channels in 1usize..5, way in ways()) {
+        let geometry = case.geometry.stride([case.geometry.stride[0], 1]).groups(channels).transposed(false);
+        let case = Case { channels: [channels; 2], size: [4 * case.size[0], 50 * case.size[1]], geometry, ..case };
+        let want = case.reference().map(|values| bits(&values));
+        prop_assert!(case.compute(Isa::best(), way).map(|values| bits(&values)) == want);
+    }
+
+    #[test]
+    fn phases_as_channels_equal_the_plain_loop(case in cases(), taps in [1usize..4, 1..4], outputs in 1usize..8, way in ways()) {
+        let geometry = Geometry::new().stride(case.geometry.stride).transposed(true);
+        let kernel = [0, 1].map(|axis| taps[axis] * geometry.stride[axis]);
+        let size = [2 * case.size[0], 3 * case.size[1]];
+        let case = Case { channels: [case.channels[0].min(9), outputs], size, kernel, geometry, ..case };
+        let want = case.reference().map(|values| bits(&values));
+        for isa in Isa::available() {
+            prop_assert!(case.compute(isa, way).map(|values| bits(&values)) == want, "{isa}");
+        }
+    }
 
     #[test]
     fn sliding_depthwise_windows_equal_the_plain_loop(

@@ -11,6 +11,8 @@ use std::ops::Range;
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{LANES, Simd, Vector};
 
+pub(super) use taps::run_planes;
+
 use super::{Job, Raster};
 
 pub(super) fn run(job: &Job<'_>) {

@@ -4,16 +4,28 @@ use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
 use super::{Channels, for_each_raster};
-use crate::kernel::Job;
+use crate::filter::Lanes;
 use crate::kernel::grid::for_each_grid;
 use crate::kernel::indirection::{fitting_pixels, output_buffers, tap_buffers, with_slots};
+use crate::kernel::{Job, Raster};
 
 const MOST_PIXELS: usize = 112;
 
 pub(super) fn run(job: &Job<'_>) {
-    let rasters = job.inputs.len();
+    run_with(job, job.inputs, 1);
+}
+
+/// For a job whose rasters each hold just its own channels, and are further taps of one another.
+pub(in crate::kernel) fn run_planes(job: &Job<'_>) {
+    let whole = Raster { channels: job.channels.end, ..job.inputs[0] };
+    run_with(job, &[whole], job.inputs.len());
+}
+
+/// `pieces` says which channels each run of `planes` rasters has.
+fn run_with(job: &Job<'_>, pieces: &[Raster], planes: usize) {
+    let is_spread = job.layer.filter.lanes == Lanes::Groups;
     for_each_grid(job, |grid| {
-        let buffers = grid.taps() * rasters;
+        let buffers = grid.taps() * job.inputs.len();
         let most = fitting_pixels(MOST_PIXELS, buffers);
         with_slots(most * buffers, most, |input_slots, output_slots| {
             for pixels in even_parts(grid.pixels(), most) {
@@ -22,17 +34,24 @@ pub(super) fn run(job: &Job<'_>) {
                     output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
                 // SAFETY: the buffers point at the job's pixels.
                 unsafe {
-                    for_each_raster(job, out, epilogue, |index, _, mut channels| {
-                        channels.weights =
-                            channels.weights.wrapping_add(grid.first_tap * channels.tap_stride);
-                        job.isa.run(PixelBlock {
-                            input: input.as_ptr().wrapping_add(index * pixels.len()),
-                            buffer_stride: rasters * pixels.len(),
-                            taps: grid.taps(),
-                            out,
-                            channels,
-                        });
-                    });
+                    for_each_raster(
+                        &Job { inputs: pieces, ..job.clone() },
+                        out,
+                        epilogue,
+                        |index, _, mut channels| {
+                            channels.weights = channels
+                                .weights
+                                .wrapping_add(grid.first_tap * planes * channels.tap_stride);
+                            channels.input_skip = if is_spread { 0 } else { channels.input_skip };
+                            job.isa.run(PixelBlock {
+                                input: input.as_ptr().wrapping_add(index * pixels.len()),
+                                buffer_stride: pieces.len() * pixels.len(),
+                                taps: grid.taps() * planes,
+                                out,
+                                channels,
+                            });
+                        },
+                    );
                 }
             }
         });
