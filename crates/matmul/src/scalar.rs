@@ -10,6 +10,9 @@ pub trait Scalar: Real + Element + Add<Output = Self> {
     #[doc(hidden)]
     fn activate(isa: Isa, activation: Activation, values: &mut [Self]);
 
+    #[doc(hidden)]
+    fn fused(self, factor: Self, addend: Self) -> Self;
+
     /// Compiles the kernels here, once, rather than in every crate that calls them.
     #[doc(hidden)]
     fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]);
@@ -20,6 +23,11 @@ pub trait Scalar: Real + Element + Add<Output = Self> {
 
 macro_rules! kernels {
     () => {
+        #[inline(always)]
+        fn fused(self, factor: Self, addend: Self) -> Self {
+            self.mul_add(factor, addend)
+        }
+
         fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]) {
             product.run(scratch);
         }

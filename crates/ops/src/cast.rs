@@ -48,10 +48,31 @@ fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
         }
         (ElementType::F32, ElementType::F16) => zip
             .slices::<f32, f16>(|input, output| output.convert_from_f32_slice(input.expect(APART))),
+        (ElementType::F32, ElementType::U8) => {
+            zip.elements::<true, _, _>(|x| truncated(x, 0, 255) as u8)
+        }
+        (ElementType::F32, ElementType::I8) => {
+            zip.elements::<true, _, _>(|x| truncated(x, -128, 127) as i8)
+        }
+        (ElementType::F32, ElementType::U16) => {
+            zip.elements::<true, _, _>(|x| truncated(x, 0, 65535) as u16)
+        }
+        (ElementType::F32, ElementType::I16) => {
+            zip.elements::<true, _, _>(|x| truncated(x, -32768, 32767) as i16)
+        }
         _ => with_element_type!(from, A => with_element_type!(to, B => {
-            zip.elements::<{ is_f32::<A>() != is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
+            zip.elements::<{ is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
         })),
     }
+}
+
+/// In its low 16 bits, what `as` gives for an integer type with these bounds. The compiler does not
+/// vectorise `as` itself.
+#[inline(always)]
+fn truncated(x: f32, low: i32, high: i32) -> u32 {
+    const SHIFT: f32 = 1.5 * (1 << 23) as f32;
+    let number = if x.is_nan() { 0.0 } else { x };
+    (number.clamp(low as f32, high as f32).trunc() + SHIFT).to_bits()
 }
 
 /// An element as a primitive number with the same value.

@@ -1,7 +1,8 @@
 //! Cutting an operation that needs two statistics per row into slabs whose statistics fit the
 //! stack. This serves the layouts that have no contiguous rows.
 
-use bandwise_view::{Layout, Shape, ViewMut};
+use bandwise_simd::{Isa, LANES};
+use bandwise_view::{Layout, Shape, View, ViewMut};
 
 use crate::nest::pieces;
 use crate::stack::with_buffer;
@@ -43,5 +44,40 @@ pub(crate) fn for_each_slab<const N: usize>(
         let statistics =
             [ViewMut::from_layout(first, layout.clone())?, ViewMut::from_layout(second, layout)?];
         visit(Slab { inputs, output: output.reborrow(), statistics })
+    })
+}
+
+/// The elements that [`for_each_transposed`] copies at once.
+const TRANSPOSED: usize = 16 << 10;
+
+type Visit<'a> = dyn FnMut(View<'_, f32>, ViewMut<'_, f32>) -> Result<()> + 'a;
+
+/// Whether an output has rows along `axis` that suit [`for_each_transposed`].
+pub(crate) fn has_rows(output: &ViewMut<'_, f32>, axis: usize) -> bool {
+    output.strides()[axis] == 1 && (LANES..=TRANSPOSED / LANES).contains(&output.shape()[axis])
+}
+
+/// Visits parts that are whole along `axis`, each with a copy of its input that has contiguous rows.
+pub(crate) fn for_each_transposed(
+    isa: Isa,
+    input: &View<'_, f32>,
+    mut output: ViewMut<'_, f32>,
+    axis: usize,
+    visit: &mut Visit<'_>,
+) -> Result<()> {
+    let (shape, len, mut order) = (input.shape(), input.len(), input.layout().memory_order());
+    order.retain(|&mut at| at != axis && shape[at] > 1);
+    let Some(&outer) = order.first().filter(|_| len > TRANSPOSED) else {
+        let order: Shape = (0..shape.len()).filter(|&at| at != axis).chain([axis]).collect();
+        return with_buffer::<f32, TRANSPOSED, _>(len, |room| {
+            let mut copy = ViewMut::from_layout(room, Layout::dense(shape, &order)?)?;
+            crate::copy(isa, input.clone(), copy.reborrow())?;
+            visit(copy.into_view(), output)
+        });
+    };
+    pieces(0..shape[outer], (TRANSPOSED / (len / shape[outer])).max(1)).try_for_each(|part| {
+        let (input, output) =
+            (input.clone().narrow(outer, part.clone())?, output.reborrow().narrow(outer, part)?);
+        for_each_transposed(isa, &input, output, axis, visit)
     })
 }

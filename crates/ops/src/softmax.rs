@@ -9,7 +9,7 @@ use crate::fold::{ExpSum, Greatest, Sum, VectorFold, Vectors, fold_run};
 use crate::operand::{Input, Operand, Output};
 use crate::reduce::{count_along, reduce_from_centres};
 use crate::rows::{GROUP, Rows, for_each_group};
-use crate::slabs::{Slab, for_each_slab};
+use crate::slabs::{Slab, for_each_slab, for_each_transposed, has_rows};
 use crate::zip::{Zip, vector_function};
 use crate::{Binary, Reduction, Result, Unary, combine, copy, map, reduce};
 
@@ -59,6 +59,13 @@ fn run(
         || for_each_group(input.erased(), Output::new(&mut output), axis..axis + 1, &mut fused)
     {
         return Ok(());
+    }
+    if let Operand::View(source) = &input
+        && has_rows(&output, axis)
+    {
+        return for_each_transposed(isa, source, output, axis, &mut |rows, output| {
+            run(isa, logarithm, rows.into(), axis, output)
+        });
     }
     for_each_slab(&[input], output, &[axis], &mut |slab| in_steps(isa, logarithm, axis, slab))
 }

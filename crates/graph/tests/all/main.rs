@@ -12,4 +12,5 @@ mod reference;
 mod rewrites;
 mod running;
 mod segments;
+mod selection;
 mod support;

@@ -11,6 +11,7 @@ mod epilogue;
 mod matrix;
 mod microkernel;
 pub mod narrow;
+mod small;
 mod thin;
 
 pub use ahead::Ahead;
@@ -18,6 +19,7 @@ pub use block::{Block, MAX_SEGMENT, Segment, multiply_f32};
 pub use epilogue::Epilogue;
 pub(crate) use matrix::{Matrix, copy, pack_panels};
 pub use microkernel::step;
+pub use small::SmallProducts;
 pub(crate) use thin::vector_product;
 
 use std::ops::Range;

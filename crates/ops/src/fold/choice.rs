@@ -11,10 +11,11 @@ use crate::number::Arithmetic;
 
 pub(crate) trait Folds: Arithmetic {
     /// Lends the fold of a reduction. That of a mean is the sum's.
-    fn with_fold(_: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
+    fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
         macro_rules! fold {
             ($identity:ident, $prepare:expr, $merge:ident) => {
                 &ScalarFold {
+                    isa,
                     identity: Self::$identity,
                     prepare: $prepare,
                     merge: Self::$merge,

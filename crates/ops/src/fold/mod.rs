@@ -28,6 +28,12 @@ pub(crate) trait Fold<T: Copy> {
     /// Folds `values` in the shape of a reduction.
     fn run(&self, values: &[T], centre: T) -> T;
 
+    /// Replaces each of up to 16 centres by the fold of its run. The runs are equally long, from
+    /// one element to one block.
+    fn runs(&self, runs: &[&[T]], results: &mut [T]) {
+        results.iter_mut().zip(runs).for_each(|(result, run)| *result = self.run(run, *result));
+    }
+
     /// Folds each window's taps in order.
     fn taps(&self, taps: &Taps<'_, T>);
 

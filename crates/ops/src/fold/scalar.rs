@@ -1,12 +1,14 @@
 //! Folds for the element types that have no vector kernels.
 
-use bandwise_simd::LANES;
-use bandwise_storage::Element;
+use bandwise_simd::{Isa, LANES};
+use bandwise_storage::{Element, ElementType};
 
 use super::{BLOCK, Fold, Taps, pairwise};
+use crate::dispatch::vectorised_if;
 
 /// Merges what `prepare` makes of each element.
 pub(crate) struct ScalarFold<T, P, M> {
+    pub(crate) isa: Isa,
     pub(crate) identity: T,
     pub(crate) prepare: P,
     pub(crate) merge: M,
@@ -19,8 +21,18 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
         (self.merge)(result, (self.prepare)(value))
     }
 
+    /// The baseline instructions can hardly compare elements of 64 bits.
     #[inline(never)]
     fn block(&self, values: &[T]) -> T {
+        vectorised_if!(
+            matches!(T::TYPE, ElementType::F64 | ElementType::I64),
+            self.isa,
+            self.lanes(values)
+        )
+    }
+
+    #[inline(always)]
+    fn lanes(&self, values: &[T]) -> T {
         let mut lanes = [self.identity; LANES];
         let (chunks, rest) = values.as_chunks::<LANES>();
         for chunk in chunks {

@@ -1,5 +1,7 @@
 //! The folds of `f32`, in vectors.
 
+use std::ops::Range;
+
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector, math};
 
 use super::{BLOCK, Fold, Taps};
@@ -73,22 +75,13 @@ pub(crate) fn fold_run<S: Simd, F: VectorFold>(
     len: usize,
     mut step: impl FnMut(S::F32, usize, usize) -> S::F32,
 ) -> f32 {
-    const INDICES: [f32; LANES] =
-        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     // The results of whole subtrees, largest first: one for each set bit of `blocks`.
     let mut subtrees = [0.0; usize::BITS as usize];
     let (mut depth, mut blocks, mut at) = (0, 0usize, 0);
     loop {
         let end = len.min(at + BLOCK);
-        let mut lanes = simd.splat(F::IDENTITY);
-        while at + LANES <= end {
-            lanes = step(lanes, at, LANES);
-            at += LANES;
-        }
-        if at < end {
-            let present = simd.load(&INDICES).less(simd.splat((end - at) as i32 as f32));
-            lanes = S::F32::select(present, step(lanes, at, end - at), lanes);
-        }
+        let mut lanes = fold_block::<S, F>(simd, at..end, &mut step);
+        at = end;
         lanes = merge_halves::<_, F, 4>(merge_halves::<_, F, 8>(lanes));
         lanes = merge_halves::<_, F, 1>(merge_halves::<_, F, 2>(lanes));
         let mut result = lanes.to_array()[0];
@@ -105,6 +98,27 @@ pub(crate) fn fold_run<S: Simd, F: VectorFold>(
         subtrees[depth] = result;
         depth += 1;
     }
+}
+
+/// The lanes of one block, before they merge.
+#[inline(always)]
+fn fold_block<S: Simd, F: VectorFold>(
+    simd: S,
+    Range { start: mut at, end }: Range<usize>,
+    step: &mut impl FnMut(S::F32, usize, usize) -> S::F32,
+) -> S::F32 {
+    const INDICES: [f32; LANES] =
+        [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    let mut lanes = simd.splat(F::IDENTITY);
+    while at + LANES <= end {
+        lanes = step(lanes, at, LANES);
+        at += LANES;
+    }
+    if at < end {
+        let present = simd.load(&INDICES).less(simd.splat((end - at) as i32 as f32));
+        lanes = S::F32::select(present, step(lanes, at, end - at), lanes);
+    }
+    lanes
 }
 
 /// Merges each lane with the one `HALF` away. The compiler makes one shuffle of the loop.
@@ -139,6 +153,39 @@ impl<F: VectorFold> Fold<f32> for Vectors<F> {
         }
 
         self.0.run(Run(values, centre, self.1))
+    }
+
+    /// The runs' lanes are transposed, so that all of them merge at once.
+    fn runs(&self, runs: &[&[f32]], results: &mut [f32]) {
+        struct Runs<'a, F>(&'a [&'a [f32]], &'a mut [f32], F);
+
+        impl<F: VectorFold> Kernel for Runs<'_, F> {
+            type Output = ();
+
+            #[inline(always)]
+            fn run<S: Simd>(self, simd: S) {
+                let (Self(runs, results, _), mut square) = (self, [simd.splat(0.0); LANES]);
+                for ((lanes, values), &centre) in square.iter_mut().zip(runs).zip(&*results) {
+                    let step = &mut always_inline!(|lanes, at: usize, count: usize| {
+                        F::step(
+                            lanes,
+                            simd.load_partial(&values[at..at + count]),
+                            simd.splat(centre),
+                        )
+                    });
+                    *lanes = fold_block::<S, F>(simd, 0..values.len(), step);
+                }
+                Vector::transpose(&mut square);
+                for half in [8, 4, 2, 1] {
+                    for lane in 0..half {
+                        square[lane] = F::merge(square[lane], square[lane + half]);
+                    }
+                }
+                square[0].store_partial(results);
+            }
+        }
+
+        self.0.run(Runs(runs, results, self.1));
     }
 
     fn taps(&self, taps: &Taps<'_, f32>) {

@@ -23,11 +23,17 @@ pub(crate) fn product(sizes: &[usize]) -> usize {
 }
 
 /// The position that `index` means on an axis of `size`.
+#[inline]
 pub fn position(index: i64, size: usize) -> Result<usize> {
     match usize::try_from(if index < 0 { index + size as i64 } else { index }) {
         Ok(position) if position < size => Ok(position),
-        _ => refuse!("index", "index {index} is out of range for an axis of size {size}"),
+        _ => Err(out_of_range(index, size)),
     }
+}
+
+#[cold]
+fn out_of_range(index: i64, size: usize) -> Error {
+    invalid("index", format_args!("index {index} is out of range for an axis of size {size}"))
 }
 
 /// The row-major position of `coordinates` among `sizes`.
@@ -64,16 +70,27 @@ impl Gather {
         output: &mut [T],
     ) -> Result<()> {
         match self {
+            Self::Slices(axis) | Self::Elements(axis) if product(&shape[axis + 1..]) == 1 => {
+                let is_shared = matches!(self, Self::Slices(_));
+                let (size, len) =
+                    (shape[axis], if is_shared { indices.len() } else { picks[axis] });
+                for (at, results) in output.chunks_exact_mut(len).enumerate() {
+                    let (row, indices) = (
+                        &data[at * size..][..size],
+                        &indices[if is_shared { 0 } else { at * len }..],
+                    );
+                    for (result, &index) in results.iter_mut().zip(indices) {
+                        *result = row[position(index, size)?];
+                    }
+                }
+            }
             Self::Slices(axis) => {
                 let (size, inner) = (shape[axis], product(&shape[axis + 1..]));
                 for (outer, plane) in output.chunks_exact_mut(indices.len() * inner).enumerate() {
                     for (row, &index) in plane.chunks_exact_mut(inner).zip(indices) {
-                        let from =
-                            &data[(outer * size + position(index, size)?) * inner..][..inner];
-                        match row {
-                            [only] => *only = from[0],
-                            _ => row.copy_from_slice(from),
-                        }
+                        row.copy_from_slice(
+                            &data[(outer * size + position(index, size)?) * inner..][..inner],
+                        );
                     }
                 }
             }

@@ -1,7 +1,5 @@
-//! Going along an axis in order: running totals and the best few. All operands are row-major
+//! Going along an axis in order: running totals. All operands are row-major
 //! numbers, and no output is empty.
-
-use std::cmp::Ordering;
 
 use bandwise_view::{DynView, DynViewMut};
 use num_traits::{AsPrimitive, ConstOne, ConstZero};
@@ -72,52 +70,4 @@ fn log_sum_exp(one: f64, other: f64) -> f64 {
     // Equal infinities have no difference.
     let distance = if one == other { 0.0 } else { (one - other).abs() };
     one.max(other) + libm::log1p(libm::exp(-distance))
-}
-
-/// The best elements along an axis and their positions, best first. NaN is above every number, and
-/// of equal elements the earlier comes first.
-#[derive(Clone, Copy, Debug)]
-pub struct TopK {
-    pub axis: usize,
-    pub largest: bool,
-}
-
-impl TopK {
-    /// `order` has room for each position of the axis.
-    pub fn compute(
-        self,
-        input: DynView<'_>,
-        [values, positions]: [DynViewMut<'_>; 2],
-        order: &mut [u32],
-    ) -> Result<()> {
-        let (size, k) = (input.shape()[self.axis], values.shape()[self.axis]);
-        let (inner, order) = (product(&input.shape()[self.axis + 1..]), &mut order[..size]);
-        let positions = elements_mut::<i64>(positions)?;
-        with_number!(input.element_type(), T => {
-            let (data, values) = (elements::<T>(&input)?, elements_mut::<T>(values)?);
-            for (outer, column) in (0..values.len() / k).map(|lane| (lane / inner, lane % inner)) {
-                let value = |at: u32| data[(outer * size + at as usize) * inner + column];
-                sort_best(order, k, &|a, b| {
-                    let ascending = rank(value(*a), value(*b));
-                    if self.largest { ascending.reverse() } else { ascending }.then(a.cmp(b))
-                });
-                for (place, &at) in order[..k].iter().enumerate() {
-                    let to = (outer * k + place) * inner + column;
-                    (values[to], positions[to]) = (value(at), i64::from(at));
-                }
-            }
-        });
-        Ok(())
-    }
-}
-
-pub(super) fn rank<T: Arithmetic>(one: T, other: T) -> Ordering {
-    one.partial_cmp(&other).unwrap_or_else(|| one.is_nan().cmp(&other.is_nan()))
-}
-
-/// Puts the `k` best positions first, in order. It is not generic, since a sort is a lot of code.
-fn sort_best(order: &mut [u32], k: usize, better: &dyn Fn(&u32, &u32) -> Ordering) {
-    order.iter_mut().zip(0..).for_each(|(slot, at)| *slot = at);
-    order.select_nth_unstable_by(k - 1, better);
-    order[..k].sort_unstable_by(better);
 }

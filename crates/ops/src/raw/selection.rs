@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use bandwise_view::DynView;
 
 use super::gather::{elements, product};
-use super::scan::rank;
+use super::top::key;
 use crate::Result;
 use crate::number::with_number;
 
@@ -36,7 +36,7 @@ impl Unique {
         with_number!(data.element_type(), T => {
             let data = elements::<T>(data)?;
             Ok(Self::by(count, sorted, &|one, other| {
-                let mut orders = (0..len).map(|at| rank(data[one * len + at], data[other * len + at]));
+                let mut orders = (0..len).map(|at| key(data[one * len + at]).cmp(&key(data[other * len + at])));
                 orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
             }))
         })

@@ -73,7 +73,7 @@ impl Sliding {
                 for (place, position) in positions.iter_mut().enumerate() {
                     let mut best: Option<usize> = None;
                     self.taps(place, &mut |_, at| {
-                        let wins = |best: usize| super::scan::rank(values[at], values[best]).is_gt();
+                        let wins = |best: usize| super::top::key(values[at]) > super::top::key(values[best]);
                         best = if best.is_none_or(wins) { Some(at) } else { best };
                     });
                     *position = best.map_or(-1, |at| (plane * len + renumbered(at)) as i64);

@@ -48,7 +48,18 @@ impl<T: Element> Pass<'_, T> {
     fn along(&self, line: &mut Line<'_, T, T>, leaf_len: usize, buffer: &mut [T]) {
         for columns in pieces(0..line.len(), LANES) {
             let results = &mut [T::default(); LANES][..columns.len()];
-            for (result, column) in results.iter_mut().zip(columns.clone()) {
+            let are_short = line.is_contiguous()
+                && (1..=BLOCK).contains(&self.elements.len())
+                && columns.len() > 4;
+            if are_short {
+                for (result, column) in
+                    results.iter_mut().zip(columns.clone()).filter(|_| self.centred)
+                {
+                    *result = line.get(column);
+                }
+                self.fold.runs(&line.runs(columns.clone(), self.elements.clone()), results);
+            }
+            for (result, column) in results.iter_mut().zip(columns.clone()).filter(|_| !are_short) {
                 let centre = if self.centred { line.get(column) } else { T::default() };
                 let mut leaf = |elements| self.fold.run(line.run(column, elements, buffer), centre);
                 *result = if self.elements.len() <= leaf_len {

@@ -1,8 +1,9 @@
 //! The position of the largest or smallest element.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
-use bandwise_simd::Isa;
+use bandwise_simd::{Isa, LANES};
 use bandwise_view::{View, ViewMut};
 
 use super::Reduction;
@@ -57,6 +58,8 @@ pub fn argmin<T: Number>(
 
 const PIECE: usize = 4096;
 const STRIP: usize = 256;
+/// Rows shorter than this are transposed, which costs less than finding a place within each.
+const SHORT: usize = 96;
 
 #[derive(Clone, Copy)]
 struct Search {
@@ -76,7 +79,8 @@ impl Search {
         with_number!(input.element(), T => T::with_fold(isa, reduction, |fold| {
             job.for_each_line::<T, i64>(true, &mut |line| {
                 with_buffer::<T, PIECE, _>(count.saturating_mul(line.len()).min(PIECE), |buffer| {
-                    if line.is_better_across() {
+                    let is_short = count < SHORT && line.len() >= LANES;
+                    if is_short || line.is_better_across() && u32::try_from(count).is_ok() {
                         self.across(isa, line, count, buffer);
                     } else {
                         self.along(fold, line, count, buffer);
@@ -134,6 +138,30 @@ impl Search {
         chunk * CHUNK + within
     }
 
+    /// Takes `N` columns from `first` on through some rows. Its records stay in registers meanwhile.
+    #[inline(always)]
+    fn compete<T: Arithmetic, const N: usize>(
+        self,
+        rows: &[T],
+        elements: &Range<usize>,
+        first: usize,
+        bests: &mut [T],
+        indices: &mut [u32],
+    ) {
+        let (mut best, mut index) = ([T::ZERO; N], [0; N]);
+        best.copy_from_slice(&bests[first..first + N]);
+        index.copy_from_slice(&indices[first..first + N]);
+        for (row, element) in rows.chunks_exact(bests.len()).zip(elements.clone()) {
+            for (lane, &value) in row[first..first + N].iter().enumerate() {
+                let record = (element == 0) | self.beats(value, best[lane]);
+                best[lane] = select_unpredictable(record, value, best[lane]);
+                index[lane] = select_unpredictable(record, element as u32, index[lane]);
+            }
+        }
+        bests[first..first + N].copy_from_slice(&best);
+        indices[first..first + N].copy_from_slice(&index);
+    }
+
     fn across<T: Arithmetic>(
         self,
         isa: Isa,
@@ -141,26 +169,34 @@ impl Search {
         count: usize,
         buffer: &mut [T],
     ) {
-        let (mut bests, mut indices) = ([T::ZERO; STRIP], [0; STRIP]);
+        let (mut bests, mut all_indices) = ([T::ZERO; STRIP], [0u32; STRIP]);
         for columns in pieces(0..line.len(), STRIP) {
             let width = columns.len();
-            let (bests, indices) = (&mut bests[..width], &mut indices[..width]);
+            let (bests, indices) = (&mut bests[..width], &mut all_indices[..width]);
             for elements in pieces(0..count, PIECE / width) {
                 let rows = line.gather(columns.clone(), elements.clone(), buffer);
+                if width < LANES {
+                    (0..width).for_each(|first| {
+                        self.compete::<T, 1>(rows, &elements, first, bests, indices)
+                    });
+                    continue;
+                }
+                // The last vector overlaps the one before it, and finds the same there.
                 vectorised_if!(
                     is_f32::<T>(),
                     isa,
-                    for (row, element) in rows.chunks_exact(width).zip(elements) {
-                        for ((best, index), &value) in bests.iter_mut().zip(&mut *indices).zip(row)
-                        {
-                            let record = (element == 0) | self.beats(value, *best);
-                            *best = select_unpredictable(record, value, *best);
-                            *index = select_unpredictable(record, element as i64, *index);
-                        }
+                    for first in (0..width).step_by(LANES) {
+                        self.compete::<T, LANES>(
+                            rows,
+                            &elements,
+                            first.min(width - LANES),
+                            bests,
+                            indices,
+                        );
                     }
                 );
             }
-            line.set(columns.start, indices);
+            line.set(columns.start, &all_indices.map(i64::from)[..width]);
         }
     }
 }

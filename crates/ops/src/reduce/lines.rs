@@ -185,6 +185,20 @@ impl<T: Element, O: Element> Line<'_, T, O> {
         }
     }
 
+    /// The same elements of up to 16 columns, which are contiguous. Any further runs are empty.
+    #[inline]
+    pub(crate) fn runs(&self, columns: Range<usize>, elements: Range<usize>) -> [&[T]; LANES] {
+        let (first, stride) = self.steps.locate(&columns, &elements);
+        assert!(stride == Some(1));
+        let mut runs = [&[][..]; LANES];
+        for (column, run) in (0..columns.len() as isize).zip(&mut runs) {
+            let offset = first + column * self.steps.along.strides[0];
+            // SAFETY: these are contiguous elements of the input.
+            *run = unsafe { std::slice::from_raw_parts(self.from.offset(offset), elements.len()) };
+        }
+        runs
+    }
+
     /// A block of shape `[1, elements, columns]`, in place if it can be and otherwise in `buffer`.
     pub(crate) fn block<'b>(
         &'b self,

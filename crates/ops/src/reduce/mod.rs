@@ -141,7 +141,13 @@ pub(crate) fn reduce_from_centres(
 }
 
 fn reduce_mask(job: Job<'_>, identity: bool, merge: impl Fn(bool, bool) -> bool) {
-    let fold = &ScalarFold { identity, prepare: |value| value, merge, divide: |value, _| value };
+    let fold = &ScalarFold {
+        isa: job.isa,
+        identity,
+        prepare: |value| value,
+        merge,
+        divide: |value, _| value,
+    };
     Pass { fold, elements: 0..job.count(), ordered: false, centred: false, finish: &|_| {} }
         .run(job);
 }

@@ -68,6 +68,11 @@ fn small_integers_survive_every_pair_of_types() {
 #[test]
 fn casts_saturate_wrap_and_round_once() {
     assert_eq!(converted::<f32, u8>(&[-1.0, 1.9, 300.0, f32::NAN]), [0, 1, 255, 0]);
+    let floats = Vec::from_iter((0..=u32::MAX).step_by(400_009).map(f32::from_bits));
+    assert!(converted::<f32, u8>(&floats).into_iter().eq(floats.iter().map(|&x| x as u8)));
+    assert!(converted::<f32, i8>(&floats).into_iter().eq(floats.iter().map(|&x| x as i8)));
+    assert!(converted::<f32, u16>(&floats).into_iter().eq(floats.iter().map(|&x| x as u16)));
+    assert!(converted::<f32, i16>(&floats).into_iter().eq(floats.iter().map(|&x| x as i16)));
     assert_eq!(converted::<i32, i8>(&[200, -129]), [-56, 127]);
     assert_eq!(converted::<f64, bool>(&[-0.0, 1e-300, f64::NAN]), [false, true, true]);
     // Just above a tie, by less than an f32 can hold.

@@ -1,5 +1,6 @@
 //! Matrix products, with batches and broadcasting.
 
+use bandwise_matmul::raw::SmallProducts;
 use bandwise_matmul::{Packed, Product, Right, Scalar, scratch_len};
 use bandwise_plan::Operation;
 use bandwise_view::{Shape, View, ViewMut};
@@ -32,6 +33,19 @@ impl<T: Scalar> MatMul<'_, T> {
         if out.rank() > 2 {
             if let Some((stacked, tall)) = stacked(&views, &mut out) {
                 return self.multiply(call, stacked, tall, scratch);
+            }
+            if let ([Some(left), Some(right), before, after], &[_, rows, columns]) =
+                (views.clone(), out.shape())
+                && SmallProducts::<T>::suit([rows, self.depth, columns])
+            {
+                let bias = self
+                    .epilogue
+                    .bias
+                    .as_deref()
+                    .map(|bias| &bias[call.region()[self.rank - 1].clone()]);
+                let (residuals, activation) = ([before, after], self.epilogue.activation);
+                SmallProducts { left, right, bias, residuals, activation }.compute(call.isa(), out);
+                return Ok(());
             }
             return (0..out.shape()[0]).try_for_each(|index| {
                 let inner = views.clone().map(|view| view?.select(0, index).ok());

@@ -83,3 +83,25 @@ fn mismatched_shapes_are_named() {
         &["residual", "[2]"],
     );
 }
+
+#[test]
+fn batches_of_tiny_products_equal_the_plain_loop() {
+    let random = &mut Random(9);
+    for [rows, depth, columns] in [[3, 3, 3], [1, 900, 1], [4, 0, 2], [2, 5, 17]] {
+        let (left, right) =
+            (random.tensor(&[2, 150, rows, depth]), random.tensor(&[150, depth, columns]));
+        let (bias, residual) = (random.tensor(&[columns]), random.tensor(&[2, 150, rows, columns]));
+        let found = however_run(random, [&left, &right, &residual], |[left, right, residual]| {
+            left.matmul_with(
+                &right,
+                Matmul::new().bias(&bias).residual(&residual).activation(Activation::Relu),
+            )
+        });
+        let expected = Tensor::from_fn(residual.shape(), |at| {
+            let product =
+                |sum: f32, k| left[[at[0], at[1], at[2], k]].mul_add(right[[at[1], k, at[3]]], sum);
+            ((0..depth).fold(0.0, product) + bias[[at[3]]] + residual.get(at).unwrap()).max(0.0)
+        });
+        assert_same_bits(&found, &expected.unwrap());
+    }
+}

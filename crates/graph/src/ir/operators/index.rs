@@ -9,10 +9,12 @@ fn indices(cx: &mut Lowering) -> Lowered {
     cast(cx, cx.input(1), ElementType::I64)
 }
 
-fn picking(kind: &'static str, gather: Gather) -> Operation {
-    serial(kind, 0, move |mut call| {
+/// Only the axes before `whole` are cut, and there is at most one.
+fn picking(kind: &'static str, gather: Gather, whole: usize) -> Operation {
+    let stage = Simple::new(kind, 16.0, move |mut call| {
         Ok(gather.compute(call.any_input(0)?, call.any_input(1)?, call.any_output()?)?)
-    })
+    });
+    Traits::whole(kind, Order::OnlyRowMajor).of(stage.uncut(whole..usize::MAX))
 }
 
 pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
@@ -38,7 +40,7 @@ pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
 pub(super) fn take(cx: &mut Lowering, x: Id, axis: usize, indices: Id) -> Lowered {
     let (data, picks) = (cx.net.shape(x), cx.net.shape(indices));
     let shape = [&data[..axis], picks, &data[axis + 1..]].concat();
-    cx.emit(picking("Gather", Gather::Slices(axis)), &[x, indices], &shape)
+    cx.emit(picking("Gather", Gather::Slices(axis), 0), &[x, indices], &shape)
 }
 
 fn check_elements(data: &[usize], picks: &[usize], axis: usize) -> Result<(), Fault> {
@@ -56,8 +58,11 @@ pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
     for other in (0..data.len()).filter(|&other| other != axis) {
         source = cx.slice(source, other, (0, 1, picks[other]))?;
     }
-    let inputs = [source, indices(cx)?];
-    cx.emit(picking("GatherElements", Gather::Elements(axis)), &inputs, &picks)
+    let ([outer, inner], indices) = (around(&picks, axis), indices(cx)?);
+    let shape = [outer, picks[axis], inner];
+    let inputs = [cx.reshape(source, &[outer, data[axis], inner])?, cx.reshape(indices, &shape)?];
+    let result = cx.emit(picking("GatherElements", Gather::Elements(1), 1), &inputs, &shape)?;
+    cx.reshape(result, &picks)
 }
 
 /// The shape of the slices that `picks` selects from `data`, with the axes of `picks` before it.
@@ -72,7 +77,7 @@ fn selected_shape(data: &[usize], picks: &[usize], batch_axes: usize) -> Result<
 pub(super) fn gather_nd(cx: &mut Lowering, batch_axes: usize) -> Lowered {
     let shape = selected_shape(&cx.shape(0), &cx.shape(1), batch_axes)?;
     let inputs = [cx.input(0), indices(cx)?];
-    cx.emit(picking("GatherNd", Gather::Coordinates(batch_axes)), &inputs, &shape)
+    cx.emit(picking("GatherNd", Gather::Coordinates(batch_axes), 0), &inputs, &shape)
 }
 
 /// Of elements along an axis, or else of slices by their coordinates.

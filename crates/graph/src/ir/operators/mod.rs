@@ -70,6 +70,11 @@ fn distinct_axes(axes: &[i64], rank: usize) -> Result<Shape, Fault> {
     Ok(resolved)
 }
 
+/// The elements of the axes before one, and of those after it.
+fn around(shape: &[usize], axis: usize) -> [usize; 2] {
+    [shape[..axis].iter().product(), shape[axis + 1..].iter().product()]
+}
+
 fn sizes_of(sizes: &[i64]) -> Result<Shape, Fault> {
     match sizes.iter().map(|&size| usize::try_from(size)).collect() {
         Ok(sizes) => Ok(sizes),

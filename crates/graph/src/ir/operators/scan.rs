@@ -24,13 +24,22 @@ pub(super) fn top_k(cx: &mut Lowering, options: &op::TopK) -> Result<Ids, Fault>
     let axis = axis_of(options.axis, shape.len())?;
     let (size, k) = (shape[axis], cx.scalar::<i64>(1)?.unwrap_or(-1));
     ensure!((0..=size as i64).contains(&k), "k is {k}, but axis {axis} of {shape:?} has {size}");
-    ensure!(u32::try_from(size).is_ok(), "axis {axis} has {size} elements; the limit is 2^32");
     shape[axis] = k as usize;
-    let best = TopK { axis, largest: options.largest };
-    let step = serial("TopK", size * size_of::<u32>(), move |mut call| {
+    let (best, [outer, inner]) = (TopK { largest: options.largest }, around(&shape, axis));
+    let step = Simple::new("TopK", 4.0 * size as f64 / k.max(1) as f64, move |mut call| {
         let (input, outputs) = (call.any_input(0)?, [call.any_output()?, call.any_output()?]);
-        Ok(best.compute(input, outputs, call.scratch())?)
+        Ok(best.compute(call.isa(), input, outputs, call.scratch())?)
     });
-    let types = [cx.type_of(cx.input(0)), ElementType::I64];
-    cx.emit_typed(step.into(), &[cx.input(0)], &types, &shape)
+    let step = step.uncut(1..3).scratch(TopK::scratch_len(size, k as usize) * size_of::<u64>());
+    let (step, x) = (
+        Traits::whole("TopK", Order::OnlyRowMajor).of(step),
+        cx.reshape(cx.input(0), &[outer, size, inner])?,
+    );
+    let results = cx.emit_typed(
+        step.into(),
+        &[x],
+        &[cx.type_of(x), ElementType::I64],
+        &[outer, k as usize, inner],
+    )?;
+    results.into_iter().map(|result| cx.reshape(result, &shape)).collect()
 }

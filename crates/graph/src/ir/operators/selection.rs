@@ -26,7 +26,7 @@ pub(super) fn non_max_suppression(cx: &mut Lowering, format: op::BoxFormat) -> L
     let mut rows = Vec::new();
     for (lane, scores) in scores.chunks_exact(count.max(1)).enumerate() {
         let (image, class) = (lane / classes, lane % classes);
-        let kept = suppression.compute(&boxes[image * count * 4..], scores);
+        let kept = suppression.compute(cx.target.options.isa, &boxes[image * count * 4..], scores);
         rows.extend(kept.into_iter().flat_map(|at| [image, class, at].map(|index| index as i64)));
     }
     cx.constant(&rows, &[rows.len() / 3, 3])
