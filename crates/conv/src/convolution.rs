@@ -29,7 +29,7 @@ pub enum Method {
     /// the multiplications, or about half with a stride of 2. It spreads a NaN or infinity over
     /// its tile, and an output's error follows the largest input under the tile: with `M` that
     /// magnitude and `W` the sum of the magnitudes of the output's weights, it is about `1e-6 M W`
-    /// for random weights, and at most `6e-5 (channels stride² + 20) M W`.
+    /// for random weights, and at most `6e-5 (phases channels + 20) M W`, with at most 9 phases.
     Winograd,
 }
 

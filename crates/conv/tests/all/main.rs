@@ -191,14 +191,18 @@ proptest! {
     }
 
     #[test]
-    fn strided_winograd_is_close_and_has_the_same_bits_however_it_is_cut(
-        (channels, side) in prop_oneof![([20usize..45, 17usize..70], 3usize..5), ([3usize..40, 1usize..50], 5usize..7)],
+    fn winograd_in_phases_is_close_and_has_the_same_bits_however_it_is_cut(
+        (channels, side, stride) in prop_oneof![
+            ([20usize..45, 17usize..70], 3usize..5, Just(2)),
+            ([3usize..40, 1usize..50], 5usize..8, Just(2)),
+            ([3usize..20, 1usize..30], 4usize..10, Just(1)),
+        ],
         size in [26usize..44, 26usize..50],
         padding in [[0usize..4, 0..4], [0..4, 0..4]],
         epilogue in 0u8..4,
         way in ways(),
     ) {
-        let (kernel, geometry) = ([side; 2], Geometry::new().stride([2; 2]));
+        let (kernel, geometry) = ([side; 2], Geometry::new().stride([stride; 2]));
         let case = Case { kernel, geometry, ..three_by_three(channels, size, padding, epilogue) };
         prop_assume!(case.method() == Method::Winograd);
         assert_winograd_is_close_and_steady(&case, way);
@@ -213,8 +217,11 @@ fn large_filters_are_transformed_as_they_go() {
         assert_eq!(case.method(), Method::Winograd);
         assert_winograd_is_close_and_steady(&case, way);
     }
-    for (side, size) in [(3, [63, 64]), (4, [24, 33]), (5, [15, 16]), (6, [16, 17])] {
-        let (kernel, geometry) = ([side; 2], Geometry::new().stride([2; 2]));
+    let strided = [(3, [63, 64]), (4, [24, 33]), (5, [15, 16]), (6, [16, 17]), (7, [24, 23])];
+    let large = [4, 5, 6, 7, 8, 9].map(|side| (side, [12, 15], 1));
+    for (side, size, stride) in strided.map(|(side, size)| (side, size, 2)).into_iter().chain(large)
+    {
+        let (kernel, geometry) = ([side; 2], Geometry::new().stride([stride; 2]));
         let case = Case {
             kernel,
             geometry,

@@ -107,12 +107,18 @@ impl<T: Scalar> Kernel for Multiplying<'_, T> {
         let panel = |index: usize| block.right.wrapping_add(index * block.panel_stride);
         let (lanes, most) =
             (Strip::<T>::lanes::<S>(), Strip::<T>::most_panels::<S>(block.out.len()));
+        let is_narrow = const { S::REGISTERS == 8 && T::LANES == 16 };
+        let done = if is_narrow { super::shallow::multiply(simd, block) } else { 0 };
+        if done * T::LANES == block.columns {
+            return;
+        }
         let parts = block.columns.div_ceil(lanes);
         // Half a panel joins the strip before it, unless that is as wide as can be.
         let count = if most == 1 { (parts / S::PARTS).max(1) } else { parts.div_ceil(S::PARTS) };
+        let count = count.max(done + 1);
         let tiles = count.div_ceil(most) * block.out.len().div_ceil(8);
         let ahead = block.ahead.map(|ahead| (ahead, ahead.lines_for_each(tiles)));
-        for panels in even_parts(count, most) {
+        for panels in even_parts(count, most).skip(done) {
             let end = if panels.end == count { parts } else { panels.end * S::PARTS };
             let (mut first, mut right) = (0, panel(panels.start));
             loop {

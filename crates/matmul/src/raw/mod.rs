@@ -11,6 +11,7 @@ mod epilogue;
 mod matrix;
 mod microkernel;
 pub mod narrow;
+mod shallow;
 mod small;
 mod thin;
 

@@ -110,7 +110,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     /// The method is faster, but an output's error follows the largest input under its whole 4×4
     /// tile, even one that it does not read, and a NaN spreads over the tile. With `M` the largest
     /// such magnitude and `W` the sum of the magnitudes of the output's weights, the error is about
-    /// `1e-6 M W` for random weights, and at most `6e-5 (channels stride² + 20) M W`.
+    /// `1e-6 M W` for random weights, and at most `6e-5 (phases channels + 20) M W`, with at most 9 phases.
     pub fn winograd(self, allowed: bool) -> Self {
         Self { winograd: allowed, ..self }
     }

@@ -168,7 +168,7 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                         ..whole
                     });
                 }
-            } else if phases.stride == 1 && in_register::suits(job.isa, whole.tiles) {
+            } else if phases.count() == 1 && in_register::suits(job.isa, whole.tiles) {
                 in_register::multiply(job, whole, &panels);
             } else {
                 on_the_fly::multiply(job, phases, whole, &panels, inputs.wrapping_add(room_at));

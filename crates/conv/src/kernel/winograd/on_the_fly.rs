@@ -51,7 +51,7 @@ pub(super) fn multiply(
     let (filter, size) = (job.layer.filter, if most_panels(job.isa) > 1 { WIDE } else { NARROW });
     let (position_stride, block_stride) = (size.position_stride(), whole.tiles * TILE_LEN);
     let (panel_stride, mut ahead) = (POSITIONS * position_stride, Ahead::default());
-    if phases.stride > 1 {
+    if phases.count() > 1 {
         // SAFETY: these are the sums, which not every phase has all of.
         unsafe { whole.sums.write_bytes(0, whole.panels * block_stride) };
     }
@@ -84,7 +84,7 @@ pub(super) fn multiply(
                     tiles: whole.tiles,
                     panels: own.len(),
                     positions,
-                    resume: phases.stride > 1 || first_block != 0,
+                    resume: phases.count() > 1 || first_block != 0,
                     scale: round.is_last,
                 });
             }

@@ -1,8 +1,8 @@
-//! A convolution with stride 2, as the sum of four with stride 1.
+//! A convolution with stride 2 or a large kernel, as the sum of several 3×3 ones with stride 1.
 //!
-//! Each phase reads every other row and column, through every other tap. Where it has fewer than
-//! three taps, some transformed weights are zero, and those positions are left out. A 3×3 filter so
-//! takes 81 multiplications for each tile, where direct takes 144.
+//! Each phase takes up to three taps of each axis, a stride apart. Where it has fewer, some
+//! transformed weights are zero, and those positions are left out. A 3×3 filter with stride 2 so
+//! takes 81 multiplications for each tile, where direct takes 144, and a 5×5 one 121 for 400.
 
 use std::ops::Range;
 
@@ -14,7 +14,8 @@ pub(super) type Positions = SmallVec<[u8; POSITIONS]>;
 /// Some phases, and the positions that are live in just those.
 pub(super) type Group = (Range<usize>, Positions);
 
-/// The side of a square kernel and its stride: 3 and 1, or 3 to 6 and 2.
+/// The side of a square kernel and its stride: 3 to 9 and 1, or 3 to 7 and 2. Along an axis, only
+/// the last component has fewer taps than the first.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Phases {
     pub(super) size: usize,
@@ -51,26 +52,36 @@ impl Polyphase {
 }
 
 impl Phases {
+    /// The components along one axis.
+    #[inline]
+    fn per_axis(self) -> usize {
+        self.size.div_ceil(3).max(self.stride)
+    }
+
+    #[inline]
     pub(super) fn count(self) -> usize {
-        self.stride * self.stride
+        self.per_axis().pow(2)
     }
 
     /// The rows and columns of a phase. In this order, those that share a position are neighbours.
     #[inline]
     pub(super) fn components(self, phase: usize) -> [Polyphase; 2] {
-        let firsts =
-            if self.stride == 1 { [0, 0] } else { [[0, 1], [0, 0], [1, 0], [1, 1]][phase] };
-        let component = |first_tap: usize| {
-            let taps =
-                if self.stride == 1 { self.size } else { (self.size - first_tap).div_ceil(2) };
-            Polyphase { first_tap, taps, stride: self.stride }
+        let (Self { size, stride }, last) = (self, self.per_axis() - 1);
+        let indices = match phase.checked_sub(last) {
+            None => [phase, last],
+            Some(at) if at < last * last => [at / last, at % last],
+            Some(at) => [last, at - last * last],
         };
-        [component(firsts[0]), component(firsts[1])]
+        indices.map(|index| {
+            let first_tap = if index < stride { index } else { 3 * index };
+            Polyphase { first_tap, taps: (size - first_tap).div_ceil(stride).min(3), stride }
+        })
     }
 
-    /// The phases in an order that ends with the one that has every live position.
-    pub(super) fn widest_last(self) -> &'static [usize] {
-        if self.stride == 1 { &[0] } else { &[3, 2, 0, 1] }
+    /// The phases in an order that ends with one that has every live position.
+    pub(super) fn widest_last(self) -> SmallVec<[usize; 9]> {
+        let (last, wide) = (self.count() - 1, self.count() - self.per_axis());
+        [last].into_iter().chain(wide..last).chain(0..wide).collect()
     }
 
     /// The kernel's tap in each of the nine places of a phase.
@@ -107,6 +118,6 @@ impl Phases {
 
     /// The multiplications of one tile, for each pair of channels.
     pub(super) fn products(self) -> usize {
-        (self.size + (super::TILE - 1) * self.stride).pow(2)
+        (self.size + (super::TILE - 1) * self.per_axis()).pow(2)
     }
 }

@@ -28,7 +28,7 @@ impl Scheme {
         let ([size, width], geometry) = (filter.kernel(), filter.geometry());
         let stride = geometry.stride[0];
         let is_plain = size == width && geometry == Geometry::new().stride([stride; 2]);
-        if !is_plain || !matches!((size, stride), (3, 1) | (3..=6, 2)) {
+        if !is_plain || !matches!((size, stride), (3..=9, 1) | (3..=7, 2)) {
             return None;
         }
         let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
@@ -41,7 +41,8 @@ impl Scheme {
         let weights = if scheme.caches_weights() { 0.0 } else { TRANSFORM * count * kernels };
         let direct = output[0] as f64 * output[1] as f64 * filter.taps() as f64 * kernels;
         let pays = scheme.tiles as f64 * per_tile + weights < 0.8 * direct;
-        (pays && inputs * phases.count() >= 8).then_some(scheme)
+        // Nine phases of more channels would take tens of megabytes of scratch.
+        (pays && inputs * phases.count() >= 8 && (size < 7 || inputs <= 256)).then_some(scheme)
     }
 
     /// The 3×3 kernels of all phases.

@@ -120,7 +120,7 @@ fn suits_bf16(shape: &[usize], geometry: Geometry, winograd: bool) -> bool {
     const LEAST_CHANNELS: usize = 16;
     let Geometry { stride, dilation, groups, transposed, .. } = geometry;
     let inputs = if transposed { shape[0] / groups } else { shape[1] };
-    let sizes = if stride == [1; 2] { 3..=3 } else { 3..=6 };
+    let sizes = if stride == [1; 2] { 3..=9 } else { 3..=7 };
     let is_plain =
         groups == 1 && !transposed && dilation == [1; 2] && [[1; 2], [2; 2]].contains(&stride);
     let is_winograd = winograd
