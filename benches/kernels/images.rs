@@ -1,4 +1,4 @@
-//! Large pools and upsampling, beside a plain copy of as many bytes.
+//! Large pools and upsampling, beside a plain copy of as many bytes, and photos beside `fast_image_resize`.
 
 use bandwise_band::Resize;
 use bandwise_tensor::prelude::*;
@@ -24,7 +24,45 @@ fn in_both_orders(
     }
 }
 
+/// The peer only resizes, and leaves bytes.
+fn photos(harness: &mut Harness) {
+    use fast_image_resize::images::{Image, ImageRef};
+    use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+    for ([height, width], [rows, columns]) in [
+        ([480, 640], [224, 224]),
+        ([1080, 1920], [224, 224]),
+        ([1080, 1920], [360, 640]),
+        ([3000, 4000], [480, 640]),
+    ] {
+        let photo = (noise(&[height, width, 3]) * 127.0 + 127.0).cast::<u8>().unwrap();
+        let source =
+            ImageRef::new(width as u32, height as u32, photo.as_slice().unwrap(), PixelType::U8x3)
+                .unwrap();
+        let (mut out, mut target) = (
+            channels_last_noise([1, 3, rows, columns]),
+            Image::new(columns as u32, rows as u32, PixelType::U8x3),
+        );
+        let linear = Preprocess::new([rows, columns]).imagenet();
+        for (ours, filter) in
+            [(linear.clone(), FilterType::Bilinear), (linear.bicubic(), FilterType::CatmullRom)]
+        {
+            let name = format!("{width}x{height} to {columns}x{rows}, {filter:?}");
+            let mut case =
+                harness.traffic("photo", &name, photo.len() / size_of::<f32>() + out.len());
+            case.time(US, || {
+                ours.apply_into(&photo, out.view_mut().select(0, 0).unwrap()).unwrap()
+            });
+            let (mut resizer, options) =
+                (Resizer::new(), ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)));
+            case.time("fast_image_resize", || {
+                resizer.resize(&source, &mut target, &options).unwrap()
+            });
+        }
+    }
+}
+
 pub(crate) fn run(harness: &mut Harness) {
+    photos(harness);
     let halving = Window::new(2).stride(2);
     let overlapping = Window::new(3).stride(2).padding(1, 1);
     let same_size = Window::new(5).padding(2, 2);

@@ -33,7 +33,7 @@ fn durations(program: &Program, events: &[(Event, Instant)]) -> Vec<f64> {
     for (event, ended) in events {
         let slowest =
             bands.entry((event.step, event.task / size(event.step), event.round)).or_default();
-        *slowest = slowest.max((*ended - event.started).as_secs_f64());
+        *slowest = slowest.max((*ended - event.started.unwrap_or(*ended)).as_secs_f64());
     }
     let mut durations = vec![0.0; program.tasks().after.len()];
     for ((step, group, _), time) in bands {

@@ -89,7 +89,12 @@ impl Outside<'_> {
     fn unpack_crates(&self) -> Result<PathBuf> {
         let mut package = shell::cargo(&["--quiet", "package", "--workspace", "--allow-dirty"]);
         // What follows builds every crate from its package, which is what verifying would do.
-        package.args(["--no-verify", "--exclude=xtask", "--exclude=bandwise-benches"]);
+        package.args([
+            "--no-verify",
+            "--exclude=xtask",
+            "--exclude=bandwise-benches",
+            "--exclude=bandwise-wasm-check",
+        ]);
         shell::run(package.arg("--target-dir").arg(self.0))?;
 
         let mut patches = String::from("[patch.crates-io]\n");

@@ -8,6 +8,7 @@ mod cross;
 mod install;
 mod memcheck;
 mod shell;
+mod wasm;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,7 @@ enum Task {
     Cross(cross::Options),
     Install(install::Options),
     Memcheck(memcheck::Options),
+    Wasm(wasm::Options),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         Task::Cross(options) => cross::run(&options),
         Task::Install(install::Options {}) => install::run(),
         Task::Memcheck(options) => memcheck::run(&options),
+        Task::Wasm(options) => wasm::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

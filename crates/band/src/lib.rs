@@ -83,5 +83,6 @@ pub mod raw {
     pub use crate::executor::program::{Place, Program, Step, Work};
     pub use crate::executor::step::{Event, Observer};
     pub use crate::executor::tasks::{LOOKBACK, Stop, Tasks};
+    pub use crate::resize::photo::{Channel, Photo, Placing};
     pub use crate::stage::needed;
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bandwise_simd::Isa;
 use bandwise_storage::Element;
-use bandwise_view::{Shape, View, ViewMut, element_count};
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut, element_count, with_bits};
 use smallvec::SmallVec;
 
 use crate::error::require;
@@ -178,6 +178,19 @@ impl Pad {
         output_origin: &[usize],
         value: T,
     ) -> Result<()> {
+        let inputs = [input.into(), View::scalar(&value).into()];
+        self.compute_any(isa, inputs, output.into(), [input_origin, output_origin])
+    }
+
+    /// As [`compute`](Self::compute), for views of one type.
+    #[doc(hidden)]
+    pub fn compute_any(
+        &self,
+        isa: Isa,
+        [input, value]: [DynView<'_>; 2],
+        output: DynViewMut<'_>,
+        [input_origin, output_origin]: [&[usize]; 2],
+    ) -> Result<()> {
         let (from, to, rank) = (input.shape(), output.shape(), self.axes.len());
         require!(
             [from, input_origin, to, output_origin].iter().all(|list| list.len() == rank),
@@ -190,10 +203,13 @@ impl Pad {
             let views = [origins, [from[index], to[index]], [axis.input_len, axis.output_len]];
             check_axis(NAME, index, views, |outputs| axis.input_range(self.mode, outputs))?;
         }
-        if output.is_empty() {
+        if output.layout().is_empty() {
             return Ok(());
         }
-        Filler { pad: self, isa, input_origin, output_origin, value }.fill(0, input, output)
+        with_bits!(output.element_type(), T => {
+            let value = value.bits().typed::<T>()?.get(&[]).copied().unwrap_or_default();
+            Filler { pad: self, isa, input_origin, output_origin, value }.fill(0, input.bits().typed()?, output.bits().typed()?)
+        })
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{View, ViewMut};
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
 use crate::error::require;
 use crate::plane::{CHANNELS, COLUMNS, Frame, Image, ImageMut, Line};
@@ -127,10 +127,16 @@ impl PixelShuffle {
         output: ViewMut<'_, T>,
         origins: Origins,
     ) -> Result<()> {
-        let input = Image::new(self.name(), input)?;
-        let mut output = ImageMut::new(self.name(), output)?;
-        self.for_each_plane([input.frame(), output.frame()], origins, &mut |from, to| {
-            output.plane(to.0, to.1).copy_from(input.plane(from.0, from.1));
+        self.compute_any(input.into(), output.into(), origins)
+    }
+
+    fn compute_any(&self, input: DynView, output: DynViewMut, origins: Origins) -> Result<()> {
+        with_bits!(output.element_type(), T => {
+            let input = Image::<T>::new(self.name(), input.bits().typed()?)?;
+            let mut output = ImageMut::new(self.name(), output.bits().typed()?)?;
+            self.for_each_plane([input.frame(), output.frame()], origins, &mut |from, to| {
+                output.plane(to.0, to.1).copy_from(input.plane(from.0, from.1));
+            })
         })
     }
 
@@ -271,8 +277,6 @@ impl Stage for PixelShuffle {
 
     fn compute(&self, mut call: Call<'_>) -> Result<()> {
         let (origins, output) = (Origins::of(&call), call.any_output()?);
-        with_element_type!(output.element_type(), T => {
-            self.compute::<T>(call.input(0)?, output.typed()?, origins)
-        })
+        self.compute_any(call.any_input(0)?, output, origins)
     }
 }

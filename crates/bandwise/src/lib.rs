@@ -47,6 +47,9 @@
 //! |---|---|---|
 //! | `io` | yes | The `io` module: `.npy`, `.npz`, safetensors and PyTorch checkpoints |
 //! | `onnx` | yes | The `onnx` module, and `Model::load` |
+//! | `audio` | yes | Recurrent layers, Fourier transforms and mel bands |
+//! | `quantized` | yes | Quantised operators, and `bf16` products |
+//! | `sampling` | yes | Grid sampling, pools of boxes and deformable convolution |
 //! | `approx` | | `assert_relative_eq!` and its kin for tensors |
 //! | `image` | | `Tensor::from(ImageBuffer)`, without a copy |
 //! | `ndarray` | | The `ndarray` module, and `Tensor::from(Array)`, without a copy |
@@ -56,6 +59,7 @@
 pub use bandwise_band as band;
 pub use bandwise_conv as conv;
 pub use bandwise_graph as graph;
+pub use bandwise_graph::eager::{AttentionOptions, Indexing, Layers, Sorting, einsum};
 pub use bandwise_graph::{Graph, Model, Options, Outputs, RunOptions};
 #[cfg(feature = "io")]
 pub use bandwise_io as io;
@@ -91,5 +95,5 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::Load;
     #[doc(no_inline)]
-    pub use crate::{Graph, Model, Options, RunOptions};
+    pub use crate::{Graph, Indexing, Layers, Model, Options, RunOptions, Sorting};
 }

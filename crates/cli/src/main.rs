@@ -16,13 +16,14 @@ mod samples;
 mod signals;
 mod size;
 mod statistics;
+mod summary;
 mod table;
 mod tensor_file;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -46,6 +47,13 @@ enum Command {
     Calibrate(calibrate::Calibrate),
     Inspect(inspect::Inspect),
     Convert(convert::Convert),
+    /// Print a script that completes these commands and options in a shell
+    #[command(
+        after_help = "Example:\n  bandwise completions bash > ~/.local/share/bash-completion/completions/bandwise"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
@@ -58,6 +66,11 @@ impl Command {
             Self::Calibrate(calibrate) => calibrate.execute(),
             Self::Inspect(inspect) => inspect.execute(),
             Self::Convert(convert) => convert.execute(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Self::command(), "bandwise", &mut script);
+                Ok(String::from_utf8(script)?)
+            }
         }
     }
 }

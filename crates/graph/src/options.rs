@@ -123,6 +123,9 @@ impl Target {
         if options.band_rows == Some(0) {
             return Err(Error::Options("a band must have at least one row".to_owned()));
         }
+        if options.precision == Precision::Bf16 && !cfg!(feature = "quantized") {
+            return Err(Error::Options("bf16 needs the Cargo feature `quantized`".to_owned()));
+        }
         let executor = Executor::new().with_isa(options.isa).with_prices(options.prices.clone());
         Ok(Self { executor: executor.map_err(|error| Error::Options(error.to_string()))?, options })
     }

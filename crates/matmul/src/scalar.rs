@@ -18,6 +18,13 @@ pub trait Scalar: Real + Element + Add<Output = Self> {
     fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]);
 
     #[doc(hidden)]
+    fn compute_small(
+        products: &crate::raw::SmallProducts<'_, Self>,
+        isa: Isa,
+        out: bandwise_view::ViewMut<'_, Self>,
+    );
+
+    #[doc(hidden)]
     fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]);
 }
 
@@ -30,6 +37,14 @@ macro_rules! kernels {
 
         fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]) {
             product.run(scratch);
+        }
+
+        fn compute_small(
+            products: &crate::raw::SmallProducts<'_, Self>,
+            isa: Isa,
+            out: bandwise_view::ViewMut<'_, Self>,
+        ) {
+            products.run(isa, out);
         }
 
         fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]) {

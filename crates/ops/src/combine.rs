@@ -2,7 +2,7 @@
 
 use bandwise_simd::{Isa, Mask, math};
 use bandwise_storage::Element;
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
@@ -127,6 +127,25 @@ pub fn scale_and_shift<'a>(
     let (input, output) = (input.into(), Output::new(&mut output));
     let inputs = [input.erased(), Some(Input::new(&scale)), Some(Input::new(&shift))];
     body(Zip { operation: "scale_and_shift", isa, inputs, output })
+}
+
+/// As [`combine`], for views of one type of number. `None` is the output itself.
+#[doc(hidden)]
+pub fn combine_any(
+    isa: Isa,
+    function: Binary,
+    inputs: [Option<&DynView>; 2],
+    output: &mut DynViewMut,
+) -> Result<()> {
+    let (inputs, output) = (inputs.map(|input| input.map(Input::of)), Output::of(output));
+    combine_erased(function, Zip { operation: "combine", isa, inputs, output })
+}
+
+/// As [`clamp`], in the same way.
+#[doc(hidden)]
+pub fn clamp_any(isa: Isa, inputs: [Option<&DynView>; 3], output: &mut DynViewMut) -> Result<()> {
+    let (inputs, output) = (inputs.map(|input| input.map(Input::of)), Output::of(output));
+    clamp_erased(Zip { operation: "clamp", isa, inputs, output })
 }
 
 fn clamp_erased(zip: Zip<'_, 3>) -> Result<()> {

@@ -4,12 +4,12 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use bandwise_simd::{Activation, Isa, math};
 use bandwise_storage::{Element, ElementType};
-use bandwise_view::ViewMut;
+use bandwise_view::{DynView, DynViewMut, ViewMut};
 
 use crate::Elementary;
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
-use crate::operand::{Operand, Output};
+use crate::operand::{Input, Operand, Output};
 use crate::zip::{Zip, vector_function};
 
 /// A function of one number. [`bandwise_simd::math`] states the error bounds.
@@ -84,6 +84,20 @@ pub fn map_with<'a, A: Element, O: Element>(
 ) -> Result<()> {
     let (input, output) = (input.into(), Output::new(&mut output));
     Zip { operation: "map", isa, inputs: [input.erased()], output }.elements::<true, A, O>(function)
+}
+
+/// As [`map`], for views of one type of number. `None` is the output itself.
+#[doc(hidden)]
+pub fn map_any(
+    isa: Isa,
+    function: Unary,
+    input: Option<&DynView>,
+    output: &mut DynViewMut,
+) -> Result<()> {
+    map_erased(
+        function,
+        Zip { operation: "map", isa, inputs: [input.map(Input::of)], output: Output::of(output) },
+    )
 }
 
 fn map_erased(function: Unary, zip: Zip<'_, 1>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
 use crate::Result;
 use crate::dispatch::is_f32;
@@ -48,19 +48,21 @@ pub fn compare<T: Element>(
     comparison: Comparison,
     left: View<'_, T>,
     right: View<'_, T>,
-    mut output: ViewMut<'_, bool>,
+    output: ViewMut<'_, bool>,
 ) -> Result<()> {
-    let inputs = [Input::new(&left), Input::new(&right)];
-    compare_erased(isa, comparison, inputs, Output::new(&mut output))
+    compare_any(isa, comparison, [&left.into(), &right.into()], &mut output.into())
 }
 
-fn compare_erased(
+/// As [`compare`], for inputs of any one type.
+#[doc(hidden)]
+pub fn compare_any(
     isa: Isa,
     comparison: Comparison,
-    mut inputs: [Input<'_>; 2],
-    output: Output<'_>,
+    inputs: [&DynView; 2],
+    output: &mut DynViewMut,
 ) -> Result<()> {
     use Comparison::*;
+    let (mut inputs, output) = (inputs.map(Input::of), Output::of(output));
     if matches!(comparison, Greater | GreaterOrEqual) {
         inputs.reverse();
     }
@@ -119,14 +121,26 @@ pub fn select<'a, 'b, T: Element>(
     mask: View<'_, bool>,
     yes: impl Into<Operand<'a, T>>,
     no: impl Into<Operand<'b, T>>,
-    mut output: ViewMut<'_, T>,
+    output: ViewMut<'_, T>,
 ) -> Result<()> {
-    fn body(zip: Zip<'_, 3>) -> Result<()> {
-        with_element_type!(zip.output.element(), T => {
-            zip.elements::<{ is_f32::<T>() }, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
-        })
-    }
-    let (yes, no, output) = (yes.into(), no.into(), Output::new(&mut output));
-    let inputs = [yes.erased(), no.erased(), Some(Input::new(&mask))];
-    body(Zip { operation: "select", isa, inputs, output })
+    let view =
+        |operand| if let Operand::View(view) = operand { Some(DynView::from(view)) } else { None };
+    let (yes, no): (Operand<T>, Operand<T>) = (yes.into(), no.into());
+    select_any(isa, mask.into(), [view(yes), view(no)], output.into())
+}
+
+/// As [`select`], for choices of the output's type. `None` is the output itself.
+#[doc(hidden)]
+pub fn select_any(
+    isa: Isa,
+    mask: DynView,
+    choices: [Option<DynView>; 2],
+    output: DynViewMut,
+) -> Result<()> {
+    let ([yes, no], mut output) = (choices.map(|choice| choice.map(DynView::bits)), output.bits());
+    let inputs = [yes.as_ref(), no.as_ref(), Some(&mask)].map(|input| input.map(Input::of));
+    let zip = Zip { operation: "select", isa, inputs, output: Output::of(&mut output) };
+    with_bits!(zip.output.element(), T => {
+        zip.elements::<{ size_of::<T>() == 4 }, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
+    })
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_simd::{Isa, LANES};
-use bandwise_view::{View, ViewMut, Window};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut, Window};
 
 use crate::Reduction;
 use crate::block::{Block, BlockMut, for_each_block};
@@ -120,6 +120,17 @@ impl Pool {
         mut output: ViewMut<'_, T>,
     ) -> Result<()> {
         self.compute_erased(isa, Input::new(&input), Output::new(&mut output))
+    }
+
+    /// As [`compute`](Self::compute), for views of one type of number.
+    #[doc(hidden)]
+    pub fn compute_any(
+        &self,
+        isa: Isa,
+        input: DynView<'_>,
+        mut output: DynViewMut<'_>,
+    ) -> Result<()> {
+        self.compute_erased(isa, Input::of(&input), Output::of(&mut output))
     }
 
     fn compute_erased(&self, isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {

@@ -138,17 +138,28 @@ impl<T: Element> Sweep<T> {
                 } else {
                     (inside.start, window.size - inside.end)
                 };
+                let step = |results: &mut [T], values: &[T]| {
+                    let pairs = results.iter_mut().zip(values);
+                    vectorised(
+                        isa,
+                        always_inline!(|| for (result, &value) in pairs {
+                            *result = operation(*result, value);
+                        }),
+                    );
+                };
                 let lead = before.checked_sub(1).map(|rest| padded(padding, rest));
-                let start = |first: Option<T>| match (lead, first) {
-                    (Some(lead), Some(first)) => operation(lead, first),
-                    _ => lead.or(first).unwrap_or(padding),
+                let start = |results: &mut [T], firsts: Option<&[T]>| match (lead, firsts) {
+                    (None, Some(firsts)) => results.copy_from_slice(firsts),
+                    _ => {
+                        results.fill(lead.unwrap_or(padding));
+                        step(results, firsts.unwrap_or_default());
+                    }
                 };
                 let finish: &dyn Fn(T) -> T = &|result| padded(result, after);
                 let finish = (after != 0).then_some(finish);
                 let windows = segment.windows(2, outputs.start, part.input_origin);
                 let output = output.narrow(2, outputs.start - origin..outputs.end - origin);
-                let taps = Taps::new(input, windows, &[], output);
-                vectorised(isa, always_inline!(|| taps.fold_elements(start, &operation, finish)));
+                Taps::new(input, windows, &[], output).fold_runs(&start, &step, finish);
             }
         });
         Ok(())

@@ -74,6 +74,8 @@ pub fn look_up(isa: Isa, table: &[u8; 256], bytes: &mut [u8]) {
         // SAFETY: the token proves NEON.
         #[cfg(target_arch = "aarch64")]
         Backend::Neon(_) => unsafe { shuffled(table, bytes) },
+        #[cfg(target_arch = "wasm32")]
+        Backend::Simd128(_) => bytes,
         Backend::Portable(_) => bytes,
     };
     rest.iter_mut().for_each(|byte| *byte = table[usize::from(*byte)]);

@@ -51,7 +51,7 @@ macro_rules! backends {
                 detected.into_iter().flatten().map(Self::of)
             }
 
-            /// `avx512`, `avx2`, `neon` or `portable`, with `-base` after it for a [`base`](Self::base).
+            /// `avx512`, `avx2`, `neon`, `simd128` or `portable`, with `-base` after it for a [`base`](Self::base).
             #[must_use]
             pub fn name(self) -> &'static str {
                 match self.0 {
@@ -74,6 +74,7 @@ backends! {
     #[cfg(target_arch = "x86_64")] avx512::Avx512 "avx512",
     #[cfg(target_arch = "x86_64")] avx2::Avx2 "avx2",
     #[cfg(target_arch = "aarch64")] neon::Neon "neon",
+    #[cfg(target_arch = "wasm32")] wasm::Simd128 "simd128",
     portable::Portable "portable",
 }
 

@@ -2,7 +2,7 @@
 //!
 //! This crate is near the bottom of the Bandwise stack and knows nothing of shapes. A kernel is
 //! written once, against [`Simd`], and an [`Isa`] chosen at run time compiles it for AVX-512,
-//! AVX2, NEON or plain Rust. No `RUSTFLAGS` are needed.
+//! AVX2, NEON, WebAssembly or plain Rust. No `RUSTFLAGS` are needed.
 //!
 //! A vector is *logically* 64 bytes everywhere: 16 `f32` or 8 `f64` lanes, held in one, two or
 //! four registers. So a reduction has one shape on all hardware, and so has packed data.

@@ -2,10 +2,12 @@
 
 use std::any::Any;
 
-use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
+use bandwise_storage::{Buffer, Element, ElementType, bf16, f16, with_element_type};
 use bandwise_view::Layout;
 
-use crate::{AnyView, AnyViewMut, Error, Result, Tensor};
+use crate::error::or_panic;
+use crate::tensor::layout_like;
+use crate::{AnyView, AnyViewMut, Error, Executor, Result, Tensor};
 
 /// Declares `Typed`, with a variant for each element type, and the macro that matches them all.
 macro_rules! variants {
@@ -26,7 +28,12 @@ macro_rules! variants {
         impl<T: Element> From<Tensor<T>> for AnyTensor {
             fn from(tensor: Tensor<T>) -> Self {
                 let slot: &mut dyn Any = &mut Some(tensor);
-                let typed = None$(.or_else(|| slot.downcast_mut().and_then(Option::take).map(Typed::$variant)))*;
+                let typed = 'found: {
+                    $(if const { T::TYPE as u8 == ElementType::$variant as u8 } {
+                        break 'found slot.downcast_mut().and_then(Option::take).map(Typed::$variant);
+                    })*
+                    None
+                };
                 Self(typed.expect("every element type has a variant"))
             }
         }
@@ -49,8 +56,15 @@ variants! {
 /// assert_eq!(any.into_typed::<i64>()?.to_vec(), [1, 2, 3]);
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct AnyTensor(Typed);
+
+// Not derived, which would compile it again in each crate that calls it.
+impl Clone for AnyTensor {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
 
 impl AnyTensor {
     /// A row-major tensor of zeros.
@@ -58,7 +72,31 @@ impl AnyTensor {
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
     pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self> {
-        with_element_type!(element_type, T => Tensor::<T>::zeros(shape).map(Self::from))
+        Self::allocated(element_type, Layout::row_major(shape)?, true)
+    }
+
+    /// A tensor with a dense layout. Unless it is zeroed, its elements are unspecified.
+    #[doc(hidden)]
+    pub fn allocated(of: ElementType, layout: Layout, is_zeroed: bool) -> Result<Self> {
+        let len = layout.len();
+        with_element_type!(of, T => {
+            let buffer = if is_zeroed { Buffer::<T>::zeroed(len) } else { Buffer::for_overwrite(len) };
+            Ok(Tensor::of_parts(buffer?.into(), layout, Executor::new()).into())
+        })
+    }
+
+    /// The executor that runs operations on this tensor.
+    #[doc(hidden)]
+    pub fn executor(&self) -> &Executor {
+        each!(&self.0, tensor => tensor.executor())
+    }
+
+    /// A copy in a dense layout.
+    fn copied(&self, layout: Layout) -> Result<Self> {
+        let mut copy = Self::allocated(self.element_type(), layout, false)?;
+        let executor = self.executor().after(&self.executor().cast(self, copy.view_mut())?);
+        each!(&mut copy.0, tensor => tensor.executor = executor);
+        Ok(copy)
     }
 
     /// A row-major copy of a view.
@@ -66,9 +104,9 @@ impl AnyTensor {
     /// # Errors
     /// If the memory cannot be had.
     pub fn from_view(view: AnyView<'_>) -> Result<Self> {
-        with_element_type!(view.element_type(), T => {
-            Tensor::<T>::from_view(view.typed()?).map(Self::from)
-        })
+        let mut copy = Self::zeros(view.element_type(), view.shape())?;
+        Executor::new().cast(view, copy.view_mut())?;
+        Ok(copy)
     }
 
     /// The type of the elements.
@@ -96,7 +134,12 @@ impl AnyTensor {
     /// # Panics
     /// If the memory for that copy cannot be had.
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
-        each!(&mut self.0, tensor => tensor.view_mut().into())
+        if !each!(&self.0, tensor => tensor.is_writable()) {
+            *self = or_panic(
+                layout_like(self.shape(), &[self.layout()]).and_then(|it| self.copied(it)),
+            );
+        }
+        each!(&mut self.0, tensor => tensor.own_view_mut().into())
     }
 
     /// The tensor with its type.
@@ -118,7 +161,7 @@ impl AnyTensor {
 
     /// The bytes of a row-major tensor, in the machine's byte order.
     pub fn as_bytes(&self) -> Option<&[u8]> {
-        each!(&self.0, tensor => tensor.as_bytes())
+        self.view().as_bytes()
     }
 
     /// The bytes of a row-major tensor for writing. It is `None` for `bool`, which not every
@@ -127,7 +170,8 @@ impl AnyTensor {
     /// # Panics
     /// As [`view_mut`](Self::view_mut).
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        each!(&mut self.0, tensor => tensor.as_bytes_mut())
+        self.layout().is_row_major().then(|| self.view_mut())?;
+        each!(&mut self.0, tensor => tensor.own_bytes_mut())
     }
 
     /// This tensor if it is row-major, and otherwise a copy that is.
@@ -135,7 +179,11 @@ impl AnyTensor {
     /// # Errors
     /// If the memory cannot be had.
     pub fn to_row_major(&self) -> Result<Self> {
-        each!(&self.0, tensor => tensor.to_row_major().map(Self::from))
+        if self.layout().is_row_major() {
+            Ok(self.clone())
+        } else {
+            self.copied(Layout::row_major(self.shape())?)
+        }
     }
 
     /// The elements converted to another type, as by [`Elementwise::cast`].
@@ -149,7 +197,7 @@ impl AnyTensor {
             return Ok(self.clone());
         }
         let mut converted = Self::zeros(element_type, self.shape())?;
-        each!(&self.0, tensor => tensor.executor()).cast(self, converted.view_mut())?;
+        self.executor().cast(self, converted.view_mut())?;
         Ok(converted)
     }
 
@@ -166,7 +214,10 @@ impl AnyTensor {
     /// # Errors
     /// If the numbers of elements differ, or the memory cannot be had.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        each!(&self.0, tensor => tensor.reshape(shape).map(Self::from))
+        match self.layout().clone().reshape(shape) {
+            Err(bandwise_view::Error::NeedsCopy { .. }) => self.to_row_major()?.reshape(shape),
+            layout => self.with_layout(layout?),
+        }
     }
 }
 

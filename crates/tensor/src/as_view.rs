@@ -1,7 +1,7 @@
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::{Executor, Tensor};
+use crate::{AnyTensor, Executor, Tensor};
 
 static DEFAULT_EXECUTOR: Executor = Executor::new();
 
@@ -18,6 +18,12 @@ pub trait AsView<T: Element>: sealed::Sealed<T> {
     /// The executor for operations that have this on their left. Only a tensor has its own.
     fn executor(&self) -> &Executor {
         &DEFAULT_EXECUTOR
+    }
+
+    /// The same elements, which only a tensor gives without a copy.
+    #[doc(hidden)]
+    fn to_any(&self) -> crate::Result<AnyTensor> {
+        AnyTensor::from_view(self.as_view().into())
     }
 }
 
@@ -42,6 +48,10 @@ macro_rules! operands {
 
             $(fn executor(&self) -> &Executor {
                 Tensor::$executor(self)
+            }
+
+            fn to_any(&self) -> crate::Result<AnyTensor> {
+                Ok(Tensor::clone(self).into())
             })?
         }
     };

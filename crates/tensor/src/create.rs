@@ -111,6 +111,20 @@ impl<T: Element + One + NumCast> Tensor<T> {
     }
 }
 
+impl<T: Element + num_traits::Float> Tensor<T> {
+    /// `steps` evenly spaced numbers from `start` to `end`, both included.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    pub fn linspace(start: T, end: T, steps: usize) -> Result<Self> {
+        let [start, end] = [start, end].map(|it| it.to_f64().unwrap_or_default());
+        Self::from_fn(&[steps], |index| {
+            let share = index[0] as f64 / (steps - 1).max(1) as f64;
+            T::from(start * (1.0 - share) + end * share).unwrap_or_default()
+        })
+    }
+}
+
 fn filled_by(name: &'static str, len: usize, shape: &[usize]) -> Result<Layout> {
     let layout = Layout::row_major(shape)?;
     let needed = layout.len();

@@ -8,6 +8,7 @@
 //!   that return a new tensor.
 //! - [`Executor`] has each operation in a form that writes into the caller's view. It also chooses
 //!   the instruction set and the planner's prices, and reports the planner's reasons.
+//! - [`Preprocess`] turns a photo into a model's input.
 //! - [`AnyTensor`], [`AnyView`] and [`AnyViewMut`] hold elements whose type is known at run time.
 //!
 //! No result's bits depend on the threads, the plan, the strides, the other items in the batch or
@@ -48,6 +49,8 @@ mod executor;
 mod interop;
 mod per_axis;
 mod pooling;
+mod preprocess;
+mod random;
 #[doc(hidden)]
 pub mod stages;
 mod tensor;
@@ -65,7 +68,7 @@ pub use bandwise_ops::{
 pub use bandwise_simd::Activation;
 pub use eager::{
     Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Norms, Pools,
-    Rearrange, Reductions, Sweeps,
+    Rearrange, Reductions, Statistics, Sweeps,
 };
 pub use error::Error;
 use error::Result;
@@ -74,6 +77,7 @@ pub use executor::{Conv, Conv1d, Conv2d, Conv3d, Executor, Matmul, MatmulRight, 
 pub use interop::ndarray;
 pub use per_axis::PerAxis;
 pub use pooling::{Pool1d, Pool2d, Pool3d, Pooling};
+pub use preprocess::Preprocess;
 #[doc(inline)]
 pub use stages::VolumeFilter;
 pub use tensor::Tensor;
@@ -84,7 +88,7 @@ pub mod prelude {
 
     pub use crate::{
         Activation, Arithmetic, Axes, Conv1d, Conv2d, Conv3d, Convolutions, Elementwise, Functions,
-        Linear, Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pool3d, Pools, Rearrange,
-        Reductions, ResizeOptions, Sweeps, Tensor,
+        Linear, Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pool3d, Pools, Preprocess,
+        Rearrange, Reductions, ResizeOptions, Statistics, Sweeps, Tensor,
     };
 }

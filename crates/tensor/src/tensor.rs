@@ -26,7 +26,7 @@ pub struct Tensor<T: Element = f32> {
     data: Shared<T>,
     /// Lies within `data`.
     layout: Layout,
-    executor: Executor,
+    pub(crate) executor: Executor,
 }
 
 /// What tensors of known and of unknown type both read from their `layout()`.
@@ -63,6 +63,23 @@ impl<T: Element> Tensor<T> {
     pub fn from_buffer(buffer: Buffer<T>, layout: Layout) -> Result<Self> {
         View::from_layout(&buffer, layout.clone())?;
         Ok(Self { data: buffer.into(), layout, executor: Executor::new() })
+    }
+
+    /// The layout lies within the data.
+    pub(crate) fn of_parts(data: Shared<T>, layout: Layout, executor: Executor) -> Self {
+        Self { data, layout, executor }
+    }
+
+    /// The elements of a tensor that [is writable](Self::is_writable).
+    pub(crate) fn own_view_mut(&mut self) -> ViewMut<'_, T> {
+        or_panic(ViewMut::from_layout(&mut or_panic(self.data.make_mut())[..], self.layout.clone()))
+    }
+
+    /// The bytes of such a tensor, if it is row-major too.
+    pub(crate) fn own_bytes_mut(&mut self) -> Option<&mut [u8]> {
+        let Range { start, end } = self.layout.span();
+        let bytes = or_panic(self.data.make_mut()).as_bytes_mut()?;
+        Some(&mut bytes[start * size_of::<T>()..end * size_of::<T>()])
     }
 
     /// The result of an operation that writes every element of a dense layout.
@@ -195,9 +212,7 @@ impl<T: Element> Tensor<T> {
     /// As [`view_mut`](Self::view_mut).
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
         self.as_mut_slice()?;
-        let Range { start, end } = self.layout.span();
-        let bytes = or_panic(self.data.make_mut()).as_bytes_mut()?;
-        Some(&mut bytes[start * size_of::<T>()..end * size_of::<T>()])
+        self.own_bytes_mut()
     }
 
     /// A copy of the elements in row-major order.

@@ -15,7 +15,7 @@ const FLOPS: Unit = Unit { rate: "GFLOP/s", peak: "multiply-add" };
 const DOTS: Unit = Unit { rate: "Gop/s", peak: "dot product" };
 const BYTES: Unit = Unit { rate: "GB/s", peak: "copy" };
 
-const GROUPS: [(&str, Unit); 9] = [
+const GROUPS: [(&str, Unit); 10] = [
     ("matmul", FLOPS),
     ("integer matmul", DOTS),
     ("conv", FLOPS),
@@ -24,6 +24,7 @@ const GROUPS: [(&str, Unit); 9] = [
     ("transpose", BYTES),
     ("pool", BYTES),
     ("upsample", BYTES),
+    ("photo", BYTES),
     ("small", BYTES),
 ];
 

@@ -25,7 +25,8 @@ pub struct Event {
     pub round: usize,
     /// How much of the step's outputs it wrote, from 0 to 1.
     pub share: f64,
-    pub started: Instant,
+    /// `None` in a browser, which gives Rust no clock.
+    pub started: Option<Instant>,
 }
 
 /// Is told of each region as it ends, and may cancel the run.
@@ -52,7 +53,9 @@ impl Task<'_> {
         compute: impl FnOnce() -> Result<()>,
     ) -> Result<(), Stop> {
         let (step, task) = (self.step, self.number);
-        let observer = self.observer.map(|observer| (observer, Instant::now()));
+        let observer = self
+            .observer
+            .map(|observer| (observer, cfg!(not(target_os = "unknown")).then(Instant::now)));
         compute().map_err(|error| Stop::Failed(step, error))?;
         let flow = observer.map(|(observer, started)| {
             observer(Event { step, task, stage, round, share: share(), started })

@@ -18,16 +18,12 @@ const STRIP: usize = 1024;
 /// The rows in the ring: as many as a cubic reads.
 const RING: usize = 4;
 
-// These two are not generic, so that the kernels are compiled once, in this crate.
-pub(super) fn of_f32(isa: Isa, request: &Request<'_>, from: Image<'_, f32>, to: ImageMut<'_, f32>) {
-    compute(isa, request, from, to);
-}
-
-pub(super) fn of_f64(isa: Isa, request: &Request<'_>, from: Image<'_, f64>, to: ImageMut<'_, f64>) {
-    compute(isa, request, from, to);
-}
-
-fn compute<T: Weight>(isa: Isa, request: &Request, input: Image<T>, output: ImageMut<T>) {
+pub(super) fn compute<T: Weight>(
+    isa: Isa,
+    request: &Request,
+    input: Image<T>,
+    output: ImageMut<T>,
+) {
     match request.rows.count.max(request.columns.count) {
         ..=RING => isa.run(Blend { request, input, output }),
         _ => super::wide::compute(isa, request, input, output),

@@ -4,6 +4,8 @@ mod axis;
 mod blend;
 mod nearest;
 mod options;
+#[doc(hidden)]
+pub(crate) mod photo;
 mod taps;
 mod wide;
 
@@ -11,8 +13,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use bandwise_simd::Isa;
-use bandwise_storage::{Element, ElementType, with_element_type};
-use bandwise_view::{View, ViewMut};
+use bandwise_storage::{Element, ElementType};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
 use self::axis::Axis;
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
@@ -156,20 +158,33 @@ impl Resize {
         output: ViewMut<'_, T>,
         origins: Origins,
     ) -> Result<()> {
-        if self.axes.iter().all(|axis| axis.count() == 1) {
-            return self.run(isa, (input, output), origins, nearest::compute);
+        self.compute_any(isa, input.into(), output.into(), origins)
+    }
+
+    /// As [`compute`](Self::compute), for views of one type.
+    #[doc(hidden)]
+    pub fn compute_any(
+        &self,
+        isa: Isa,
+        input: DynView,
+        output: DynViewMut,
+        origins: Origins,
+    ) -> Result<()> {
+        match output.element_type() {
+            of if self.axes.iter().all(|axis| axis.count() == 1) => with_bits!(of, T => {
+                self.run::<T>(isa, (input.bits().typed()?, output.bits().typed()?), origins, nearest::compute)
+            }),
+            ElementType::F32 => {
+                self.run::<f32>(isa, (input.typed()?, output.typed()?), origins, blend::compute)
+            }
+            ElementType::F64 => {
+                self.run::<f64>(isa, (input.typed()?, output.typed()?), origins, blend::compute)
+            }
+            of => Err(Error::invalid(
+                NAME,
+                format!("{of} cannot be interpolated; cast to f32, or use nearest"),
+            )),
         }
-        let done = match T::TYPE {
-            ElementType::F32 => (input.reinterpret().zip(output.reinterpret()))
-                .map(|views| self.run(isa, views, origins, blend::of_f32)),
-            ElementType::F64 => (input.reinterpret().zip(output.reinterpret()))
-                .map(|views| self.run(isa, views, origins, blend::of_f64)),
-            _ => None,
-        };
-        done.unwrap_or_else(|| {
-            let reason = format!("{} cannot be interpolated; cast to f32, or use nearest", T::TYPE);
-            Err(Error::invalid(NAME, reason))
-        })
     }
 
     fn run<T>(
@@ -234,8 +249,6 @@ impl Stage for Resize {
 
     fn compute(&self, mut call: Call<'_>) -> Result<()> {
         let (origins, output) = (Origins::of(&call), call.any_output()?);
-        with_element_type!(output.element_type(), T => {
-            self.compute::<T>(call.isa(), call.input(0)?, output.typed()?, origins)
-        })
+        self.compute_any(call.isa(), call.any_input(0)?, output, origins)
     }
 }

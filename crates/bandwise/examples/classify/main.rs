@@ -1,4 +1,4 @@
-//! Names what is in a photo, with ResNet-18 written as plain tensor code.
+//! Names what is in a photo, with ResNet-18 built as a graph from a checkpoint.
 //!
 //! ```text
 //! cargo run --release --example classify
@@ -8,7 +8,6 @@
 //! The bundled photo of a cat is by Stefan van der Walt, from scikit-image, under CC0.
 
 mod hub;
-mod photo;
 #[path = "../shared/picture.rs"]
 #[expect(dead_code, reason = "this example writes no picture")]
 mod picture;
@@ -22,7 +21,6 @@ use std::time::Instant;
 use bandwise::Isa;
 use bandwise::prelude::*;
 use clap::Parser;
-use resnet::ResNet;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -53,10 +51,16 @@ fn main() -> ExitCode {
 }
 
 fn classify(arguments: Arguments) -> Result<()> {
-    let input = photo::prepare(match &arguments.photo {
+    let photo = match &arguments.photo {
         Some(path) => picture::open(path)?,
-        None => image::load_from_memory(include_bytes!("chelsea.png"))?,
-    })?;
+        None => image::load_from_memory(include_bytes!("chelsea.png"))?.into_rgb8(),
+    };
+    // As the network was validated: it sees 95% of the shorter side.
+    let input = Preprocess::new(224)
+        .center_crop(235)
+        .bicubic()
+        .imagenet()
+        .apply(picture::pixels(&photo)?)?;
     let weights = match arguments.weights {
         Some(path) => path,
         None => hub::fetch("timm/resnet18.a1_in1k", "model.safetensors", "--weights")?,
@@ -66,17 +70,16 @@ fn classify(arguments: Arguments) -> Result<()> {
         None => hub::fetch("microsoft/resnet-50", "config.json", "--labels")?,
     };
     let labels = read_labels(&labels).map_err(|cause| format!("{}: {cause}", labels.display()))?;
-    let network = ResNet::load(&weights)?;
+    let network = resnet::load(&weights)?;
 
     // The first run also starts the threads and touches fresh memory.
-    network.logits(&input)?;
+    network.run([("input", &input)])?;
     let start = Instant::now();
-    let logits = network.logits(&input)?;
+    let logits = network.run([("input", &input)])?.tensor::<f32>("logits")?.clone();
     let time = start.elapsed();
 
-    let mut ranked: Vec<_> = logits.softmax(1)?.iter().copied().enumerate().collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    for (class, probability) in ranked.into_iter().take(5) {
+    let (probabilities, classes) = logits.softmax(1)?.topk(logits.len().min(5), 1)?;
+    for (class, probability) in classes.iter().zip(probabilities.iter()) {
         let number = class.to_string();
         println!("{:5.1}%  {}", 100.0 * probability, labels[&number].as_str().unwrap_or(&number));
     }

@@ -22,11 +22,13 @@ pub(crate) struct Object {
     pub(crate) corners: [f32; 4],
 }
 
-/// The boxes that score above `confidence`, each with its best class, and the number of classes.
+/// The boxes that score above `confidence` and overlap no better one of their class, best first, and
+/// the number of classes.
 pub(crate) fn decode(
     output: &Tensor,
     style: Option<Style>,
     confidence: f32,
+    overlap: f32,
 ) -> Result<(Vec<Object>, usize)> {
     let unfit = || format!("the output is {:?}, as in neither YOLOv5 nor YOLOv8", output.shape());
     let &[1, rows, columns] = output.shape() else { return Err(unfit().into()) };
@@ -43,39 +45,17 @@ pub(crate) fn decode(
     if style == Style::V5 {
         scores *= boxes.select(1, 4)?;
     }
-    let mut objects = Vec::new();
-    for (row, &score) in scores.iter().enumerate().filter(|(_, score)| **score > confidence) {
-        let [x, y, width, height] = [0, 1, 2, 3].map(|column| boxes[[row, column]]);
-        let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
-        let class = by_class.select(0, row)?.argmax(0)?.item()? as usize;
-        objects.push(Object { score, class, corners });
-    }
-    Ok((objects, classes))
-}
-
-/// Non-maximum suppression: best first, without those that overlap a better one of their class.
-pub(crate) fn suppress(mut candidates: Vec<Object>, overlap: f32) -> Vec<Object> {
-    candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
-    let mut kept: Vec<Object> = Vec::new();
-    for next in candidates {
-        let hides = |better: &Object| better.class == next.class && better.overlap(&next) > overlap;
-        if kept.len() < MAX_OBJECTS && !kept.iter().any(hides) {
-            kept.push(next);
-        }
-    }
-    kept
-}
-
-impl Object {
-    /// The intersection over the union.
-    fn overlap(&self, other: &Self) -> f32 {
-        let area = |[left, top, right, bottom]: [f32; 4]| {
-            (right - left).max(0.0) * (bottom - top).max(0.0)
-        };
-        let (a, b) = (self.corners, other.corners);
-        let shared = area([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]);
-        shared / (area(a) + area(b) - shared)
-    }
+    let rows = scores.greater(confidence)?.nonzero()?.select(1, 0)?;
+    let (scores, best) =
+        (scores.index_select(0, &rows)?, by_class.argmax(1)?.index_select(0, &rows)?);
+    let corners = boxes.narrow(1, 0..4)?.index_select(0, &rows)?.box_corners()?;
+    let object = |at: usize| Object {
+        score: scores[[at]],
+        class: best[[at]] as usize,
+        corners: [0, 1, 2, 3].map(|side| corners[[at, side]]),
+    };
+    let kept = corners.batched_nms(&scores, &best, overlap)?;
+    Ok((kept.iter().take(MAX_OBJECTS).map(|&at| object(at as usize)).collect(), classes))
 }
 
 #[test]
@@ -90,10 +70,11 @@ fn both_styles_keep_the_best_box_of_each_class() -> Result<()> {
     let columns = rows.map(|[x, y, w, h, object, a, b]| [x, y, w, h, object * a, object * b]);
     let v8 = Tensor::from_slice(columns.as_flattened(), &[1, 4, 6])?.transpose(1, 2)?;
     for (output, style) in [(v5, Style::V5), (v8, Style::V8)] {
-        let (candidates, classes) = decode(&output, Some(style), 0.25)?;
         let object = |score, class| Object { score, class, corners: [5.0, 5.0, 15.0, 15.0] };
-        assert_eq!((candidates.len(), classes), (3, 2));
-        assert_eq!(suppress(candidates, 0.45), [object(0.75, 0), object(0.375, 1)]);
+        assert_eq!(
+            decode(&output, Some(style), 0.25, 0.45)?,
+            (vec![object(0.75, 0), object(0.375, 1)], 2)
+        );
     }
     Ok(())
 }

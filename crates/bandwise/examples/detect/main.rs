@@ -7,7 +7,6 @@
 mod boxes;
 mod draw;
 mod labels;
-mod letterbox;
 #[path = "../shared/picture.rs"]
 mod picture;
 
@@ -18,9 +17,8 @@ use std::time::Instant;
 use bandwise::graph::{Dim, Port};
 use bandwise::prelude::*;
 use bandwise::{AnyTensor, ElementType};
-use boxes::Style;
+use boxes::{Object, Style};
 use clap::{Parser, value_parser};
-use letterbox::Letterbox;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -66,29 +64,32 @@ fn main() -> ExitCode {
 }
 
 fn detect(arguments: &Arguments) -> Result<()> {
-    let mut photo = picture::open(&arguments.photo)?.into_rgb8();
+    let mut photo = picture::open(&arguments.photo)?;
     let model = Model::load(&arguments.model)?;
     let [port] = model.inputs() else { return Err("the model must have one input".into()) };
 
     let start = Instant::now();
-    let photo_size = [photo.height(), photo.width()].map(|side| side as usize);
-    let letterbox = Letterbox::new(photo_size, input_size(port, arguments.size.into())?);
-    let input = AnyTensor::from(letterbox.fit(&picture::to_tensor(&photo)?)?);
+    let letterbox = Preprocess::new(input_size(port, arguments.size.into())?).letterbox(114);
+    let input = AnyTensor::from(letterbox.apply(picture::pixels(&photo)?)?);
     let outputs = model.run([(port.name(), &input.cast(port.element_type())?)])?;
     let output = outputs[0].cast(ElementType::F32)?.into_typed()?;
-    let (candidates, classes) = boxes::decode(&output, arguments.style, arguments.confidence)?;
-    let found = boxes::suppress(candidates, arguments.overlap);
+    let (mut found, classes) =
+        boxes::decode(&output, arguments.style, arguments.confidence, arguments.overlap)?;
+    for Object { corners, .. } in &mut found {
+        let moved = letterbox.boxes_in_photo(View::from(&corners[..]), picture::pixels(&photo)?)?;
+        corners.copy_from_slice(&moved.to_vec());
+    }
     let time = start.elapsed();
 
     let names = labels::names(arguments.labels.as_deref(), classes)?;
     // The best is drawn last, on top.
     for object in found.iter().rev() {
         let caption = format!("{} {:.2}", names[object.class], object.score);
-        draw::object(&mut photo, letterbox.undo(object.corners), object.class, &caption);
+        draw::object(&mut photo, object.corners, object.class, &caption);
     }
     picture::save(&photo, &arguments.output)?;
     for object in &found {
-        let [left, top, right, bottom] = letterbox.undo(object.corners);
+        let [left, top, right, bottom] = object.corners;
         let (score, name) = (object.score, &names[object.class]);
         println!("{score:.4} {left:7.1} {top:7.1} {right:7.1} {bottom:7.1}  {name}");
     }

@@ -51,11 +51,13 @@ fn run(arguments: &Arguments) -> Result<()> {
     ImageFormat::from_path(&arguments.output)?;
     let options = Options::new().memory_limit(arguments.memory_limit.saturating_mul(1 << 20));
     let model = Model::load_with(&arguments.model, options)?;
-    let photo = picture::to_tensor(&picture::open(&arguments.photo)?.into_rgb8())?;
-    picture::save(&upscale(&model, photo)?, &arguments.output)
+    picture::save(&upscale(&model, picture::open(&arguments.photo)?)?, &arguments.output)
 }
 
-fn upscale(model: &Model, photo: Tensor) -> Result<RgbImage> {
+fn upscale(model: &Model, picture: RgbImage) -> Result<RgbImage> {
+    let size = [picture.height(), picture.width()].map(|side| side as usize);
+    let photo = Preprocess::new(size).apply(picture::pixels(&picture)?)?;
+    drop(picture);
     let ([input], [output]) = (model.inputs(), model.outputs()) else {
         return Err("the model must have one input and one output".into());
     };
@@ -97,7 +99,7 @@ fn a_model_that_repeats_pixels_doubles_the_photo() -> Result<()> {
     let model = Model::new(graph, Options::new().memory_limit(1 << 20))?;
 
     let colour = |x: u32, y: u32| [x as u8, y as u8, (x + y) as u8].into();
-    let large = upscale(&model, picture::to_tensor(&RgbImage::from_fn(301, 200, colour))?)?;
+    let large = upscale(&model, RgbImage::from_fn(301, 200, colour))?;
     assert!(large == RgbImage::from_fn(602, 400, |x, y| colour(x / 2, y / 2)));
     Ok(())
 }

@@ -192,3 +192,23 @@ fn every_command_has_help_with_examples() {
         assert_shows(&folder.succeed(&format!("{command} --help")), &[&example]);
     }
 }
+
+#[test]
+fn without_an_output_file_a_run_prints_a_summary_or_the_top_classes() {
+    let folder = Folder::new();
+    assert_eq!(
+        folder.succeed("run gray.onnx -i photo.npy"),
+        "gray: f32 [1, 1, 1, 2], min 2, mean 3, max 4\n"
+    );
+    fs::write(folder.path("names.txt"), "\u{feff}left\r\nright\r\n").unwrap();
+    let top = folder.succeed("run gray.onnx -i photo.npy --top 5 --labels names.txt");
+    let words = Vec::from_iter(top.lines().skip(1).flat_map(str::split_whitespace));
+    assert_eq!(words, ["0", "1", "4.0000", "right", "0", "0", "2.0000", "left"]);
+}
+
+#[test]
+fn completions_know_the_options() {
+    for shell in ["bash", "zsh", "fish"] {
+        assert!(Folder::new().succeed(&format!("completions {shell}")).contains("memory-limit"));
+    }
+}

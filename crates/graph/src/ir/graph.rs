@@ -240,6 +240,18 @@ impl Graph {
         self.weights.iter().map(|(name, index)| (name.as_str(), self.value(*index)))
     }
 
+    /// The weight with this name.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn find_weight(&self, name: &str) -> Result<Value> {
+        let index = self
+            .weights
+            .get(name)
+            .ok_or_else(|| Error::Graph(format!("it has no weight {name:?}")))?;
+        Ok(self.value(*index))
+    }
+
     /// Attaches a text, such as a model's class names, in place of any with the same key.
     pub fn set_metadata(&mut self, key: impl Into<String>, text: impl Into<String>) {
         self.metadata.insert(key.into(), text.into());

@@ -4,6 +4,7 @@
 mod alias;
 mod fold;
 mod graph;
+mod layers;
 mod lowering;
 mod net;
 pub mod op;

@@ -10,6 +10,7 @@ use bandwise_tensor::stages::{
 };
 
 use crate::error::{Error, Fault};
+use crate::ir::operators::family::within;
 use crate::ir::weights::weight_count;
 use crate::ir::{Net, Node};
 
@@ -82,8 +83,8 @@ impl Operation {
             Self::Conv(stage) => stage.clone(),
             Self::Volume(stage) => stage.clone(),
             Self::MatMul(stage) => stage.clone(),
-            Self::Narrow(stage) => stage.clone(),
-            Self::Lookup(stage) => stage.clone(),
+            Self::Narrow(stage) => within!(QUANTIZED, stage.clone()),
+            Self::Lookup(stage) => within!(QUANTIZED, stage.clone()),
             Self::Attention(stage) => stage.clone(),
             Self::LayerNorm(stage) => stage.clone(),
             Self::Softmax(stage) => Arc::new(*stage),

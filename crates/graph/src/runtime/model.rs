@@ -137,11 +137,14 @@ impl Model {
     /// Runs the model once, and returns its steps with the time that each took.
     ///
     /// # Errors
-    /// As [`run`](Self::run).
+    /// As [`run`](Self::run), and always in a browser, which gives Rust no clock.
     pub fn profile<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Vec<StepInfo>> {
+        if cfg!(target_os = "unknown") {
+            return Err(Error::Options("a profile needs a clock".to_owned()));
+        }
         let mut steps = Vec::new();
         let record = &mut |recorded: Recorded<'_>| match recorded {
             Recorded::Program(executable, started, events) => {

@@ -113,7 +113,7 @@ pub(super) fn timed(
     for (event, ended) in events {
         let (end, stages) = &mut spent[event.step];
         *end = (*end).max(*ended);
-        stages[event.stage] += (*ended - event.started).as_secs_f64();
+        stages[event.stage] += (*ended - event.started.unwrap_or(*ended)).as_secs_f64();
     }
     let mut steps = Vec::new();
     for (at, (end, spent)) in spent.into_iter().enumerate() {

@@ -5,8 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use bandwise_band::raw::{Event, Observer, Stop};
-use bandwise_storage::{Buffer, with_element_type};
-use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
+use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
 use bandwise_view::{DynView, DynViewMut, Layout};
 use smallvec::SmallVec;
 
@@ -130,8 +129,10 @@ impl<'r> Run<'_, 'r> {
         let per_nanosecond = monitor.as_ref().map_or(0.0, |_| share / executable.time().max(1.0));
         let observer: &Observer = &|event: Event| {
             let lock = |events| Mutex::lock(events).unwrap_or_else(PoisonError::into_inner);
-            let ended = Instant::now();
-            events.iter().for_each(|events| lock(events).push((event, ended)));
+            events
+                .iter()
+                .map(|it| (it, Instant::now()))
+                .for_each(|(it, ended)| lock(it).push((event, ended)));
             let step = || executable.labels[event.step].iter().map(|label| label.time).sum::<f64>();
             let update = |done| done + event.share * step() * per_nanosecond;
             let monitor = monitor.as_ref().filter(|_| event.share > 0.0);
@@ -153,7 +154,8 @@ impl<'r> Run<'_, 'r> {
 
     /// Computes a node whose shape follows from all its data, as a loop's does.
     fn node(&mut self, position: usize) -> Result<()> {
-        let (routine, graph, started) = (self.routine, &self.routine.graph, Instant::now());
+        let (routine, graph, started) =
+            (self.routine, &self.routine.graph, self.recorder.is_some().then(Instant::now));
         let node = &graph.nodes[position];
         let tensor = |value: usize| match self.routine.input_position(value) {
             Some(position) => AnyTensor::from_view(self.inputs[position].clone()).ok(),
@@ -174,7 +176,7 @@ impl<'r> Run<'_, 'r> {
         } else {
             let results = evaluate(&self.model.target, node, usize::MAX, tensor)?;
             let results = results.ok_or_else(|| node.blame(Fault::NeedsData))?;
-            if let Some(record) = &mut self.recorder {
+            if let Some((record, started)) = self.recorder.as_mut().zip(started) {
                 let label = Label { kind: lookup(&node.op).name, ..Label::copy(&node.name) };
                 let step = StepInfo::new(&label, results[0].element_type(), results[0].shape());
                 record(Recorded::Node(step.taking(started.elapsed())));
@@ -189,12 +191,7 @@ impl<'r> Run<'_, 'r> {
 
 fn new_output(executable: &Executable, position: usize) -> Result<AnyTensor> {
     let (element_type, layout) = &executable.outputs[position];
-    let allocate = || -> Result<AnyTensor, Fault> {
-        with_element_type!(*element_type, T => {
-            Ok(Tensor::from_buffer(Buffer::<T>::for_overwrite(layout.len())?, layout.clone())?.into())
-        })
-    };
-    allocate().map_err(|_| {
+    AnyTensor::allocated(*element_type, layout.clone(), false).map_err(|_| {
         let (bytes, culprit) =
             (layout.len() * element_type.size(), largest_writer(executable, position));
         Error::Memory(format!("cannot allocate {bytes} bytes for an output{culprit}"))

@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 
 /// Each module, and those that it may name besides itself.
-const MODULES: [(&str, &[&str]); 5] = [
+const MODULES: [(&str, &[&str]); 6] = [
     ("error", &[]),
     ("options", &["error"]),
     ("ir", &["error", "options"]),
+    ("eager", &["error", "options", "ir"]),
     ("passes", &["error", "options", "ir"]),
     ("runtime", &["error", "options", "ir", "passes"]),
 ];

@@ -27,7 +27,11 @@ impl<T: Scalar> SmallProducts<'_, T> {
 
     /// # Panics
     /// If the shapes do not fit together, or do not [`suit`](Self::suit).
-    pub fn compute(&self, isa: Isa, mut out: ViewMut<'_, T>) {
+    pub fn compute(&self, isa: Isa, out: ViewMut<'_, T>) {
+        T::compute_small(self, isa, out);
+    }
+
+    pub(crate) fn run(&self, isa: Isa, mut out: ViewMut<'_, T>) {
         let (&[count, rows, columns], &[_, _, depth]) = (out.shape(), self.left.shape()) else {
             panic!("a batch of matrices has three axes");
         };

@@ -21,6 +21,14 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
         (self.merge)(result, (self.prepare)(value))
     }
 
+    #[inline(never)]
+    fn step_all(&self, results: &mut [T], values: &[T]) {
+        results
+            .iter_mut()
+            .zip(values)
+            .for_each(|(result, &value)| *result = self.step(*result, value));
+    }
+
     /// The baseline instructions can hardly compare elements of 64 bits.
     #[inline(never)]
     fn block(&self, values: &[T]) -> T {
@@ -59,11 +67,12 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> Fold<T> for ScalarFold<T, P, M
 
     fn taps(&self, taps: &Taps<'_, T>) {
         let divide = taps.divisor.map(|divisor| move |sum| (self.divide)(sum, divisor));
-        taps.fold_elements(
-            |first| first.map_or(self.identity, |value| self.step(self.identity, value)),
-            |result, value| self.step(result, value),
-            divide.as_ref().map(|divide| divide as _),
-        );
+        let start = |results: &mut [T], values: Option<&[T]>| {
+            results.fill(self.identity);
+            self.step_all(results, values.unwrap_or_default());
+        };
+        let step = |results: &mut [T], values: &[T]| self.step_all(results, values);
+        taps.fold_runs(&start, &step, divide.as_ref().map(|divide| divide as _));
     }
 
     fn merge(&self, earlier: T, later: T) -> T {

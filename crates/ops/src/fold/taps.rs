@@ -131,41 +131,48 @@ impl<'a, T: Copy> Taps<'a, T> {
         }
     }
 
-    /// Folds element by element. `start` makes a result from the first tap, or `None` if there is
-    /// none; `finish`, if given, is applied to each result at the end.
-    #[inline(always)]
-    pub(crate) fn fold_elements(
+    /// Folds a run of outputs at a time. `start` makes results from their first taps, or from `None`
+    /// if there are none; `finish`, if given, is applied to each result at the end.
+    #[inline(never)]
+    pub(crate) fn fold_runs(
         &self,
-        start: impl Fn(Option<T>) -> T,
-        step: impl Fn(T, T) -> T,
+        start: &Start<'_, T>,
+        step: &Step<'_, T>,
         finish: Option<&dyn Fn(T) -> T>,
-    ) {
+    ) where
+        T: Default,
+    {
         /// So many results stay in the first cache from tap to tap.
-        const STRIP: usize = 1024;
-        let inner = self.loops[2];
-        let fold_line = always_inline!(|(to, from, _): Line<T>| {
-            for strip in pieces(0..inner.len, STRIP) {
-                let fold = always_inline!(|[out, along, _]: [isize; 3]| {
-                    let places = || strip.start as isize..strip.end as isize;
+        const STRIP: usize = 512;
+        let Axis { len, strides: [out, along, _] } = self.loops[2];
+        let [mut results, mut values] = [[T::default(); STRIP]; 2];
+        self.for_each_line(|(to, from, _)| {
+            for strip in pieces(0..len, STRIP) {
+                let (results, places) = (&mut results[..strip.len()], strip.start as isize..);
+                for tap in 0..self.count as isize {
+                    let from = from.wrapping_offset(tap * self.pitch);
                     // SAFETY: these are the loops that `new` checked.
-                    unsafe {
-                        for at in places() {
-                            *to.offset(at * out) =
-                                start((self.count != 0).then(|| *from.offset(at * along)));
+                    let values: &[T] = unsafe {
+                        if along == 1 {
+                            std::slice::from_raw_parts(from.add(strip.start), strip.len())
+                        } else {
+                            let pairs = values[..strip.len()].iter_mut().zip(places.clone());
+                            pairs.for_each(|(value, at)| *value = *from.offset(at * along));
+                            &values[..strip.len()]
                         }
-                        for tap in 1..self.count as isize {
-                            let from = from.offset(tap * self.pitch);
-                            for at in places() {
-                                *to.offset(at * out) =
-                                    step(*to.offset(at * out), *from.offset(at * along));
-                            }
-                        }
-                    }
-                });
-                if inner.strides[..2] == [1, 1] { fold([1; 3]) } else { fold(inner.strides) }
+                    };
+                    if tap == 0 { start(results, Some(values)) } else { step(results, values) }
+                }
+                if self.count == 0 {
+                    start(results, None);
+                }
+                // SAFETY: as above.
+                results
+                    .iter()
+                    .zip(places)
+                    .for_each(|(&result, at)| unsafe { *to.offset(at * out) = result });
             }
         });
-        self.for_each_line(fold_line);
         if let Some(finish) = finish {
             self.finish_elements(finish);
         }
@@ -182,6 +189,9 @@ impl<'a, T: Copy> Taps<'a, T> {
         });
     }
 }
+
+type Start<'a, T> = dyn Fn(&mut [T], Option<&[T]>) + 'a;
+type Step<'a, T> = dyn Fn(&mut [T], &[T]) + 'a;
 
 /// The starts of an inner loop in the output, the input and the centres.
 type Line<T = f32> = (*mut T, *const T, *const T);

@@ -1,7 +1,7 @@
 //! Picking elements by index. All operands are row-major, and a negative index counts from the end.
 
-use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, with_bits};
 
 use crate::error::{Error, Result, invalid, refuse};
 
@@ -57,8 +57,8 @@ impl Gather {
     /// `output` is not empty.
     pub fn compute(self, data: DynView, indices: DynView, output: DynViewMut) -> Result<()> {
         let shapes = [data.shape(), indices.shape()];
-        with_element_type!(data.element_type(), T => {
-            self.pick::<T>(shapes, elements(&data)?, elements(&indices)?, elements_mut(output)?)
+        with_bits!(data.element_type(), T => {
+            self.pick::<T>(shapes, elements(&data.clone().bits())?, elements(&indices)?, elements_mut(output.bits())?)
         })
     }
 
@@ -121,9 +121,9 @@ impl Gather {
 /// Keeps what is on and above a diagonal of each matrix, or on and below it, with zeros elsewhere.
 pub fn triangle(upper: bool, diagonal: i64, input: DynView, output: DynViewMut) -> Result<()> {
     let &[.., rows, columns] = input.shape() else { refuse!("triangle", "it needs matrices") };
-    with_element_type!(input.element_type(), T => {
-        let result = elements_mut::<T>(output)?;
-        result.copy_from_slice(elements(&input)?);
+    with_bits!(input.element_type(), T => {
+        let result = elements_mut::<T>(output.bits())?;
+        result.copy_from_slice(elements(&input.bits())?);
         for (row, values) in result.chunks_exact_mut(columns).enumerate() {
             let edge = diagonal.saturating_add((row % rows + usize::from(!upper)) as i64);
             let (before, after) = values.split_at_mut(edge.clamp(0, columns as i64) as usize);

@@ -28,3 +28,6 @@ pub use self::suppression::Suppression;
 pub use self::top::TopK;
 pub use self::windows::Sliding;
 pub use crate::cast::convert;
+pub use crate::combine::{clamp_any, combine_any};
+pub use crate::map::map_any;
+pub use crate::mask::{compare_any, select_any};

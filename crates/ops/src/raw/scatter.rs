@@ -1,7 +1,7 @@
 //! Placing elements by index. All operands are row-major.
 
-use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, with_bits};
 use num_traits::AsPrimitive;
 
 use super::gather::{elements, elements_mut, flat_position, position, product};
@@ -37,7 +37,10 @@ pub fn scatter(
     let starts = &mut (0..product(leading)).map(start);
     let job = Job { data: &data, updates: &updates, len, starts };
     match reduction {
-        None => with_element_type!(of, T => job.combine::<T>(output, |_, new| new)),
+        None => {
+            let job = Job { data: &data.clone().bits(), updates: &updates.clone().bits(), ..job };
+            with_bits!(of, T => job.combine::<T>(output.bits(), |_, new| new))
+        }
         Some(Reduction::Mean) => with_number!(of, T => job.average::<T>(output)),
         Some(reduction) => with_number!(of, T => job.combine::<T>(output, match reduction {
             Reduction::Sum => T::plus,

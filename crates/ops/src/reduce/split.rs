@@ -3,15 +3,15 @@
 use std::marker::PhantomData;
 
 use bandwise_simd::Isa;
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
 use super::lines::Job;
 use super::{Reduction, reduce_elements};
 use crate::error::{Result, refuse};
 use crate::fold::BLOCK;
 use crate::number::Number;
-use crate::operand::{Input, Operand, Output};
-use crate::{Binary, combine, copy};
+use crate::operand::{Input, Output};
+use crate::{Binary, cast::convert, combine::combine_any};
 
 /// A reduction cut into parts that can run on different threads. The parts are subtrees of the
 /// fixed shape, so the result has the bits of [`reduce`](super::reduce), however many there are.
@@ -91,35 +91,50 @@ impl<T: Number> SplitReduction<T> {
     ///
     /// # Errors
     /// If the shape of `partials` is not the number of parts followed by the shape of `output`.
-    pub fn merge(
-        &self,
-        isa: Isa,
-        mut partials: ViewMut<'_, T>,
-        output: ViewMut<'_, T>,
-    ) -> Result<()> {
+    pub fn merge(&self, isa: Isa, partials: ViewMut<'_, T>, output: ViewMut<'_, T>) -> Result<()> {
         let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
         if given.split_first() != Some((&parts, shape)) {
             refuse!("reduce", "partials {given:?} are not {parts} parts of shape {shape:?}");
         }
-        let function = match self.reduction {
-            Reduction::Sum | Reduction::Mean | Reduction::SumOfSquares => Binary::Add,
-            Reduction::Max => Binary::Max,
-            Reduction::Min => Binary::Min,
-            Reduction::Product => Binary::Mul,
-        };
-        for distance in (0..parts.next_power_of_two().ilog2()).map(|level| 1 << level) {
-            for at in (distance..parts).step_by(2 * distance) {
-                let (earlier, later) = partials.reborrow().split_at(0, at)?;
-                let later = later.into_view().select(0, 0)?;
-                combine(isa, function, Operand::Output, later, earlier.select(0, at - distance)?)?;
-            }
+        let (mut partials, output) = (DynViewMut::from(partials), DynViewMut::from(output));
+        let count =
+            T::from_usize(self.count).filter(|_| self.reduction == Reduction::Mean && parts > 1);
+        merge(
+            isa,
+            self.reduction,
+            &mut partials,
+            count.as_ref().map(|it| View::scalar(it).into()),
+            output,
+        )
+    }
+}
+
+/// Merges pairwise into the first part, and divides that by `count`.
+fn merge(
+    isa: Isa,
+    reduction: Reduction,
+    partials: &mut DynViewMut,
+    count: Option<DynView>,
+    mut output: DynViewMut,
+) -> Result<()> {
+    let function = match reduction {
+        Reduction::Sum | Reduction::Mean | Reduction::SumOfSquares => Binary::Add,
+        Reduction::Max => Binary::Max,
+        Reduction::Min => Binary::Min,
+        Reduction::Product => Binary::Mul,
+    };
+    let (parts, shape) = (partials.shape()[0], Shape::from(output.shape()));
+    for distance in (0..parts.next_power_of_two().ilog2()).map(|level| 1 << level) {
+        for at in (distance..parts).step_by(2 * distance) {
+            let (earlier, later) = partials.reborrow().split_at(0, at)?;
+            let (mut earlier, later) =
+                (earlier.part(0, at - distance, &shape)?, later.into_view().part(0, 0, &shape)?);
+            combine_any(isa, function, [None, Some(&later)], &mut earlier)?;
         }
-        let merged = partials.into_view().select(0, 0)?;
-        match T::from_usize(self.count) {
-            Some(count) if self.reduction == Reduction::Mean && parts > 1 => {
-                combine(isa, Binary::Div, merged, View::scalar(&count), output)
-            }
-            _ => copy(isa, merged, output),
-        }
+    }
+    let merged = partials.view().part(0, 0, &shape)?;
+    match count {
+        Some(count) => combine_any(isa, Binary::Div, [Some(&merged), Some(&count)], &mut output),
+        None => convert(isa, merged, output),
     }
 }

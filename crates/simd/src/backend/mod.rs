@@ -16,6 +16,8 @@ pub(crate) mod neon;
 pub(crate) mod portable;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "wasm32")]
+pub(crate) mod wasm;
 mod wide;
 
 use crate::vector::Real;
@@ -123,7 +125,7 @@ pub trait F32Register: Register<Element = f32> {
 
 /// Declares the token of an instruction set. One list names the features that it is detected by
 /// and that its kernels are compiled with.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 macro_rules! token {
     ($(#[$doc:meta])* $token:ident: $detected:ident!($($feature:tt),*); $($vectors:tt)*) => {
         $(#[$doc])*
@@ -132,7 +134,7 @@ macro_rules! token {
 
         impl $token {
             pub(crate) fn detect() -> Option<Self> {
-                ($(std::arch::$detected!($feature))&&*).then_some(Self(()))
+                ($($detected!($feature))&&*).then_some(Self(()))
             }
         }
 
@@ -154,6 +156,7 @@ macro_rules! token {
                     kernel.run(simd)
                 }
                 // SAFETY: `self` proves these features.
+                #[allow(unused_unsafe, reason = "WebAssembly's features are safe to enable")]
                 unsafe { enabled(self, kernel) }
             }
         }
@@ -161,7 +164,7 @@ macro_rules! token {
 }
 
 /// Writes register methods whose bodies are calls of intrinsics.
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 macro_rules! intrinsics {
     ($($(@$unsafe:tt)? fn $name:ident($($parameter:tt)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
@@ -173,5 +176,5 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
 use {intrinsics, token};

@@ -1,6 +1,7 @@
 //! NEON on AArch64.
 
 use std::arch::aarch64::*;
+use std::arch::is_aarch64_feature_detected;
 
 use super::wide::Wide;
 use super::{F32Register, Register, intrinsics, token};

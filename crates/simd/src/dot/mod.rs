@@ -136,6 +136,8 @@ impl Unit {
             _ if isa.1 == Extensions::Modelled => {
                 Some(Choice::ModelledVnni(portable::ModelledVnni))
             }
+            #[cfg(target_arch = "wasm32")]
+            Backend::Simd128(_) => None,
             Backend::Portable(_) => None.filter(|_| is_extended),
         };
         Self(found.unwrap_or(Choice::Pairs(portable::Pairs)))

@@ -42,6 +42,7 @@ mod pools;
 mod rearrange;
 mod reductions;
 mod reuse;
+mod statistics;
 mod sweeps;
 mod volumes;
 
@@ -57,6 +58,7 @@ pub use self::norms::Norms;
 pub use self::pools::Pools;
 pub use self::rearrange::Rearrange;
 pub use self::reductions::Reductions;
+pub use self::statistics::Statistics;
 pub use self::sweeps::Sweeps;
 use crate::Result;
 use crate::error::invalid;

@@ -40,6 +40,38 @@ pub trait Rearrange<T: Element>: AsView<T> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, PadMode::Constant)?, value)
     }
 
+    /// Repeats the whole along each axis. The shorter of the shape and `repeats` gets ones in front.
+    ///
+    /// # Errors
+    /// If the result is too large, or the memory cannot be had.
+    fn tile(&self, repeats: &[usize]) -> Result<Tensor<T>> {
+        let mut view = self.as_view();
+        while view.rank() < repeats.len() {
+            view = view.insert_axis(0)?;
+        }
+        let repeats =
+            std::iter::repeat_n(1, view.rank() - repeats.len()).chain(repeats.iter().copied());
+        let pairs = Vec::from_iter(repeats.zip(view.shape()).map(|(count, &len)| [count, len]));
+        let spaced = (0..pairs.len()).try_fold(view, |view, axis| view.insert_axis(2 * axis))?;
+        let (all, layout) =
+            (spaced.stretch(pairs.as_flattened())?, Layout::row_major(pairs.as_flattened())?);
+        let tiled =
+            Tensor::computed(self.executor(), layout, |out| self.executor().copy(all, out))?;
+        tiled.reshape(&Vec::from_iter(pairs.iter().map(|[count, len]| count * len)))
+    }
+
+    /// Moves the elements `shift` places along an axis. Those that leave one end enter at the other.
+    ///
+    /// # Errors
+    /// If there is no such axis, or the memory cannot be had.
+    fn roll(&self, shift: isize, axis: usize) -> Result<Tensor<T>> {
+        let (view, len) = (self.as_view(), len_of("roll", self.as_view().shape(), axis)?);
+        let cut = len - shift.rem_euclid(len.max(1) as isize) as usize;
+        let parts = [view.clone().narrow(axis, cut..len)?, view.clone().narrow(axis, 0..cut)?];
+        let layout = layout_in_order_of(view.layout(), view.shape())?;
+        Tensor::computed(self.executor(), layout, |out| self.executor().concat(&parts, axis, out))
+    }
+
     /// Repeats each pixel `factors` times down and across.
     ///
     /// # Errors
@@ -96,6 +128,13 @@ pub trait Rearrange<T: Element>: AsView<T> {
 
 for_tensors_and_views!(Rearrange<T: Element>);
 
+fn len_of(name: &'static str, shape: &[usize], axis: usize) -> Result<usize> {
+    shape
+        .get(axis)
+        .copied()
+        .ok_or_else(|| invalid(name, format_args!("shape {shape:?} has no axis {axis}")))
+}
+
 fn padded<T: Element>(input: &(impl AsView<T> + ?Sized), pad: &Pad, value: T) -> Result<Tensor<T>> {
     let (executor, input) = (input.executor(), input.as_view());
     let layout = layout_in_order_of(input.layout(), &pad.output_shape())?;
@@ -121,6 +160,43 @@ fn shuffled<T: Element>(
 }
 
 impl<T: Element> Tensor<T> {
+    /// Cuts an axis into parts of `size`, of which the last may be shorter. They share the storage.
+    ///
+    /// # Errors
+    /// If there is no such axis, or `size` is 0.
+    pub fn split(&self, size: usize, axis: usize) -> Result<Vec<Self>> {
+        let len = len_of("split", self.shape(), axis)?;
+        require!(size > 0, "split", "the size of a part must be positive");
+        (0..len.max(1))
+            .step_by(size)
+            .map(|start| self.narrow(axis, start..start + size.min(len - start)))
+            .collect()
+    }
+
+    /// Cuts an axis into parts of these sizes, which share the storage.
+    ///
+    /// # Errors
+    /// If there is no such axis, or the sizes do not add up to its length.
+    pub fn split_with_sizes(&self, sizes: &[usize], axis: usize) -> Result<Vec<Self>> {
+        let (len, mut end) = (len_of("split", self.shape(), axis)?, 0);
+        let total = sizes.iter().copied().fold(0, usize::saturating_add);
+        require!(total == len, "split", "sizes {sizes:?} do not add up to {len}");
+        let part = |size: &usize| {
+            end += size;
+            self.narrow(axis, end - size..end)
+        };
+        sizes.iter().map(part).collect()
+    }
+
+    /// As [`split`](Self::split), into the smallest parts of which there are at most `chunks`.
+    ///
+    /// # Errors
+    /// If there is no such axis, or `chunks` is 0.
+    pub fn chunk(&self, chunks: usize, axis: usize) -> Result<Vec<Self>> {
+        require!(chunks > 0, "chunk", "the number of chunks must be positive");
+        self.split(len_of("chunk", self.shape(), axis)?.div_ceil(chunks).max(1), axis)
+    }
+
     /// Joins tensors or views along an axis that they have.
     ///
     /// # Errors

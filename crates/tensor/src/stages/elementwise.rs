@@ -1,9 +1,9 @@
 //! One operation on each element, or on each tuple of broadcast elements.
 
-use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary, with_number};
+use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary};
 use bandwise_simd::Isa;
 use bandwise_simd::bytes::Levels;
-use bandwise_storage::{Element, ElementType, with_element_type};
+use bandwise_storage::{Element, ElementType};
 use bandwise_view::{DynView, DynViewMut, View};
 
 use super::*;
@@ -93,33 +93,25 @@ impl Function {
         self,
         isa: Isa,
         [a, b, c]: [Option<DynView<'_>>; 3],
-        out: DynViewMut<'_>,
+        mut out: DynViewMut<'_>,
     ) -> Result<(), Error> {
-        let to = out.element_type();
-        let from = a.as_ref().map_or(to, DynView::element_type);
         Ok(match self {
             Self::Cast => ops::raw::convert(isa, given(a)?, out),
-            Self::Map(function) => {
-                with_number!(to, T => ops::map::<T>(isa, function, operand(a)?, out.typed()?))
+            Self::Map(function) => ops::raw::map_any(isa, function, a.as_ref(), &mut out),
+            Self::Combine(function) => {
+                ops::raw::combine_any(isa, function, [a.as_ref(), b.as_ref()], &mut out)
             }
-            Self::Combine(function) => with_number!(to, T => {
-                ops::combine::<T>(isa, function, operand(a)?, operand(b)?, out.typed()?)
-            }),
-            Self::Clamp => {
-                with_number!(to, T => ops::clamp::<T>(isa, operand(a)?, view(b)?, view(c)?, out.typed()?))
-            }
+            Self::Clamp => ops::raw::clamp_any(isa, [a.as_ref(), b.as_ref(), c.as_ref()], &mut out),
             Self::ScaleAndShift => {
                 ops::scale_and_shift(isa, operand(a)?, view(b)?, view(c)?, out.typed()?)
             }
-            Self::Compare(comparison) => with_element_type!(from, T => {
-                ops::compare::<T>(isa, comparison, view(a)?, view(b)?, out.typed()?)
-            }),
+            Self::Compare(comparison) => {
+                ops::raw::compare_any(isa, comparison, [&given(a)?, &given(b)?], &mut out)
+            }
             Self::Logic(function) => {
                 ops::logic(isa, function, operand(a)?, operand(b)?, out.typed()?)
             }
-            Self::Select => with_element_type!(to, T => {
-                ops::select::<T>(isa, view(a)?, operand(b)?, operand(c)?, out.typed()?)
-            }),
+            Self::Select => ops::raw::select_any(isa, given(a)?, [b, c], out),
             Self::Quantize([low, high]) => {
                 let levels =
                     Levels { zero: zero_point(given(c)?)?, low: low.into(), high: high.into() };

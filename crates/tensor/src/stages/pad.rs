@@ -1,6 +1,5 @@
 //! Padding and cropping.
 
-use bandwise_storage::with_element_type;
 use bandwise_view::Shape;
 
 use super::*;
@@ -29,9 +28,7 @@ impl Stage for Pad<'_> {
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let from: Shape = (0..call.region().len()).map(|axis| call.input_start(0, axis)).collect();
         let to: Shape = call.region().iter().map(|range| range.start).collect();
-        with_element_type!(self.value.element_type(), T => {
-            let value = self.value.typed::<T>().ok().and_then(|it| it.get(&[]).copied()).unwrap_or_default();
-            self.pad.compute(call.isa(), call.input(0)?, &from, call.output()?, &to, value)
-        })
+        let inputs = [call.any_input(0)?, self.value.view().into()];
+        self.pad.compute_any(call.isa(), inputs, call.any_output()?, [&from, &to])
     }
 }

@@ -4,9 +4,6 @@
 //! A band is then a few planes, and a tile's columns are some whole rows of each plane.
 
 use bandwise_band::{Origins, Resize};
-use bandwise_ops::with_number;
-use bandwise_storage::{Element, with_element_type};
-use bandwise_view::{View, ViewMut};
 
 use super::*;
 
@@ -40,26 +37,6 @@ impl Planes {
             Planar::Resize(resize) => &**resize,
         }
     }
-
-    fn for_each<T: Element>(
-        &self,
-        mut call: Call<'_>,
-        compute: impl Fn(View<'_, T>, ViewMut<'_, T>, Origins) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let ([from, to], input, mut output) =
-            (self.widths, call.input::<T>(0)?, call.output::<T>()?);
-        let origins = Origins::new(
-            [call.input_start(0, 3) / from.max(1), 0],
-            [call.region()[3].start / to, 0],
-        );
-        let image =
-            |shape: &[usize], width: usize| [shape[0], shape[1], shape[3] / width.max(1), width];
-        let [from, to] = [image(input.shape(), from), image(output.shape(), to)];
-        (0..output.shape()[2]).try_for_each(|plane| {
-            let input = input.clone().select(2, plane)?.reshape(&from)?;
-            compute(input, output.reborrow().select(2, plane)?.reshape(&to)?, origins)
-        })
-    }
 }
 
 /// The part of a plane's area that `outputs` need, given the rows that their rows need.
@@ -92,15 +69,24 @@ impl Stage for Planes {
         self.inner().load(size)
     }
 
-    fn compute(&self, call: Call<'_>) -> Result<(), Error> {
-        let (isa, of) = (call.isa(), call.any_input(0)?.element_type());
-        match &self.planar {
-            Planar::Pool(Pool { pool, input: size, .. }) => with_number!(of, T => {
-                self.for_each::<T>(call, |from, to, at| Ok(pool.region(*size, at.input, at.output).compute(isa, from, to)?))
-            }),
-            Planar::Resize(resize) => with_element_type!(of, T => {
-                self.for_each::<T>(call, |from, to, at| resize.compute(isa, from, to, at))
-            }),
-        }
+    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
+        let ([from, to], input, mut output) = (self.widths, call.any_input(0)?, call.any_output()?);
+        let at = Origins::new(
+            [call.input_start(0, 3) / from.max(1), 0],
+            [call.region()[3].start / to, 0],
+        );
+        let image =
+            |shape: &[usize], width: usize| [shape[0], shape[1], shape[3] / width.max(1), width];
+        let [from, to] = [image(input.shape(), from), image(output.shape(), to)];
+        (0..output.shape()[2]).try_for_each(|plane| {
+            let (input, output) =
+                (input.clone().part(2, plane, &from)?, output.reborrow().part(2, plane, &to)?);
+            match &self.planar {
+                Planar::Pool(Pool { pool, input: size, .. }) => Ok(pool
+                    .region(*size, at.input, at.output)
+                    .compute_any(call.isa(), input, output)?),
+                Planar::Resize(resize) => resize.compute_any(call.isa(), input, output, at),
+            }
+        })
     }
 }

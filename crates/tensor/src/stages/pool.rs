@@ -1,6 +1,5 @@
 //! Max and average pools.
 
-use bandwise_ops::with_number;
 use bandwise_view::{DynView, DynViewMut};
 
 use super::*;
@@ -48,7 +47,7 @@ impl Stage for Pool {
         let of = output.element_type();
         let pool = |input: DynView<'_>, origin, output: DynViewMut<'_>| -> Result<(), Error> {
             let pool = self.pool.region(self.input, from, origin);
-            with_number!(of, T => Ok(pool.compute::<T>(isa, input.typed()?, output.typed()?)?))
+            Ok(pool.compute_any(isa, input, output)?)
         };
         let (is_last, pixels) =
             (|strides: &[isize]| strides[1] == 1, |channels| scratch.len() / of.size() / channels);

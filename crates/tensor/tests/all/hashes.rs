@@ -15,7 +15,7 @@ use bandwise_tensor::stages::{Held, Layer, Narrow, Scale};
 use bandwise_tensor::{AnyTensor, Binary, Error, Executor, Reduction, Unary};
 use bandwise_view::DynView;
 
-use crate::support::Random;
+use crate::random::Random;
 
 struct Record {
     executor: Executor,
@@ -174,8 +174,9 @@ fn narrow_products(record: &mut Record) {
     }
 }
 
-#[test]
-fn outputs_have_their_recorded_bits() {
+/// `cargo xtask wasm` calls this too.
+#[cfg_attr(test, test)]
+pub(crate) fn outputs_have_their_recorded_bits() {
     for isa in Isa::variants() {
         let mut record = Record { executor: Executor::new().with_isa(isa), text: String::new() };
         [elementwise, reductions, images, products, narrow_products]

@@ -9,6 +9,8 @@ mod matmul;
 mod norms;
 mod planning;
 mod pools;
+mod preprocess;
+mod random;
 mod rearrange;
 mod reduce;
 mod support;

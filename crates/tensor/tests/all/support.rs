@@ -11,24 +11,13 @@ use bandwise_view::Layout;
 use proptest::test_runner::{Config, RngSeed};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+pub(crate) use crate::random::Random;
+
 pub(crate) fn config(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
-pub(crate) struct Random(pub(crate) u64);
-
 impl Random {
-    pub(crate) fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (self.0 >> 33) as usize % bound
-    }
-
-    /// Values in `-2..2` that use all their bits, so that any change of rounding shows.
-    pub(crate) fn tensor(&mut self, shape: &[usize]) -> Tensor {
-        Tensor::from_fn(shape, |_| (self.below(1 << 30) as f64 / f64::from(1 << 28) - 2.0) as f32)
-            .unwrap()
-    }
-
     /// The same values, with the axes in a random order in memory, some reversed or with gaps.
     fn scattered<T: Element>(&mut self, tensor: &Tensor<T>) -> Tensor<T> {
         let mut order = Vec::from_iter(0..tensor.rank());

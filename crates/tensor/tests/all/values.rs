@@ -65,3 +65,42 @@ fn type_erased_tensors_keep_their_type_and_bytes() {
     assert_refused(any.view().typed::<u16>(), &["u16", "f16"]);
     assert_eq!(any.cast(ElementType::F64).unwrap(), Tensor::from([1.5f64]).into());
 }
+
+#[test]
+fn parts_tiles_rolls_and_spaces_are_pytorchs() -> Result<(), bandwise_tensor::Error> {
+    let x = Tensor::from([[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]);
+    let widths = |parts: Vec<Tensor<i32>>| Vec::from_iter(parts.iter().map(|part| part.shape()[1]));
+    assert_eq!([widths(x.split(2, 1)?), widths(x.chunk(4, 1)?)], [[2, 2, 1]; 2]);
+    assert_eq!(x.split_with_sizes(&[4, 1], 1)?[1], Tensor::from([[5], [10]]));
+    assert!(
+        x.split_with_sizes(&[4, 2], 1).is_err() && x.split(0, 0).is_err() && x.roll(1, 2).is_err()
+    );
+    assert_eq!(x.roll(-6, 1)?, Tensor::from([[2, 3, 4, 5, 1], [7, 8, 9, 10, 6]]));
+    assert_eq!(Tensor::from([1, 2]).tile(&[2, 2])?, Tensor::from([[1, 2, 1, 2]; 2]));
+    assert_eq!(Tensor::from([[1], [2]]).tile(&[2])?, Tensor::from([[1, 1], [2, 2]]));
+    assert_eq!(Tensor::linspace(1.0f32, -1.0, 5)?, Tensor::from([1.0, 0.5, 0.0, -0.5, -1.0]));
+    assert_eq!(Tensor::linspace(3.0f64, 9.0, 1)?.to_vec(), [3.0]);
+    Ok(())
+}
+
+#[test]
+fn random_tensors_follow_their_seeds_and_their_distributions() -> Result<(), bandwise_tensor::Error>
+{
+    let (uniform, normal) = (Tensor::rand(&[40_000], 1)?, Tensor::randn(&[200, 200], 1)?);
+    assert!(uniform == Tensor::rand(&[40_000], 1)? && uniform != Tensor::rand(&[40_000], 2)?);
+    let inside = normal.abs()?.less(1.0)?.cast::<f32>()?;
+    for (found, expected) in [
+        (uniform.mean(..), 0.5),
+        (uniform.var(..), 1.0 / 12.0),
+        (normal.mean(..), 0.0),
+        (normal.std(..), 1.0),
+        (inside.mean(..), 0.6827),
+    ] {
+        assert!((found?.item()? - expected).abs() < 0.015, "{expected}");
+    }
+    let mut order = Tensor::randperm(50, 1)?.to_vec();
+    assert!(!order.is_sorted());
+    order.sort_unstable();
+    assert_eq!(order, Vec::from_iter(0..50));
+    Ok(())
+}

@@ -66,6 +66,31 @@ macro_rules! common_methods {
                 Ok($view { base: base.cast(), layout, borrow: PhantomData })
             }
 
+            /// The same bits as unsigned integers, so that code which only moves elements needs one
+            /// copy for each size. A `bool` stays one.
+            #[inline]
+            pub fn bits(self) -> Self {
+                let unsigned = match self.0.size() {
+                    _ if self.0 == ElementType::Bool => self.0,
+                    1 => ElementType::U8,
+                    2 => ElementType::U16,
+                    4 => ElementType::U32,
+                    _ => ElementType::U64,
+                };
+                Self(unsigned, self.1)
+            }
+
+            /// One index of an axis, with its other axes given another shape.
+            pub fn part(
+                mut self,
+                axis: usize,
+                index: usize,
+                shape: &[usize],
+            ) -> Result<Self, Error> {
+                self.1.layout = self.1.layout.select(axis, index)?.reshape(shape)?;
+                Ok(self)
+            }
+
             /// Keeps a range of each axis, which `range` gives for the axis and its length.
             /// Ranges are clipped.
             #[inline]
@@ -104,6 +129,11 @@ impl<'a> DynViewMut<'a> {
         DynView(self.0, self.1.view())
     }
 
+    pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self), Error> {
+        let (earlier, later) = self.1.split_at(axis, index)?;
+        Ok((Self(self.0, earlier), Self(self.0, later)))
+    }
+
     #[inline]
     pub fn into_view(self) -> DynView<'a> {
         DynView(self.0, self.1.into_view())
@@ -134,4 +164,34 @@ pub fn elements_in<T: Element>(bytes: &mut [u8]) -> &mut [T] {
     }
     // SAFETY: an element has no padding, and any bits are one unless it is a `bool`, as zeros are.
     unsafe { bytes.align_to_mut() }.1
+}
+
+/// Evaluates `$body` with `$name` bound to the type that `bits` gives for an element type.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_bits {
+    ($element:expr, $name:ident => $body:expr) => {
+        match ($element == bandwise_storage::ElementType::Bool, $element.size()) {
+            (true, _) => {
+                type $name = bool;
+                $body
+            }
+            (_, 1) => {
+                type $name = u8;
+                $body
+            }
+            (_, 2) => {
+                type $name = u16;
+                $body
+            }
+            (_, 4) => {
+                type $name = u32;
+                $body
+            }
+            _ => {
+                type $name = u64;
+                $body
+            }
+        }
+    };
 }

@@ -200,8 +200,10 @@ pub(super) fn attention(cx: &mut Lowering, options: &op::Attention) -> Result<Id
         Scores::Capped => capped,
         Scores::Masked | Scores::Weights => scoring.adjustments.len(),
     };
-    let mut scores = scoring.spelled_out(cx, count)?;
-    if options.scores == Scores::Weights {
+    // An eager call would compute them, although it wants only the first output.
+    let wants_scores = cx.node.outputs.len() > 1;
+    let mut scores = if wants_scores { scoring.spelled_out(cx, count)? } else { queries };
+    if wants_scores && options.scores == Scores::Weights {
         let weights = cx.emit(
             Operation::Softmax(Softmax { axis: 4, log: false }),
             &[scores],
@@ -248,7 +250,7 @@ pub(super) fn attention(cx: &mut Lowering, options: &op::Attention) -> Result<Id
         like_input(cx, result)?,
         keys,
         values,
-        cx.reshape(scores, &[batch, heads, rows, len])?,
+        if wants_scores { cx.reshape(scores, &[batch, heads, rows, len])? } else { scores },
     ]))
 }
 

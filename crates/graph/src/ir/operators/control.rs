@@ -36,6 +36,7 @@ pub(crate) fn subgraphs(op: &Op) -> impl Iterator<Item = &Graph> {
 /// The types of any node's outputs, if its inputs are acceptable.
 pub(crate) fn check(op: &Op, inputs: &[Option<ElementType>]) -> Result<Vec<ElementType>, Fault> {
     use ElementType::{Bool, I64};
+    super::family::check(op)?;
     let outputs = match op {
         Op::If(then, otherwise) => {
             for branch in subgraphs(op) {

@@ -57,7 +57,7 @@ fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
     }
     let shape = cx.shape(1);
     let geometry = geometry(&cx.node.op, &shape)?;
-    if matches!(cx.node.op, Op::ConvInteger(_)) {
+    if family::QUANTIZED && matches!(cx.node.op, Op::ConvInteger(_)) {
         return Ok((shape, Some(quantized::pack_input(cx, geometry.planar)?)));
     }
     match cx.data(cx.input(1)) {
@@ -102,7 +102,7 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
             conv.epilogue.bias = known;
             Operation::Volume(conv.into())
         }
-        Some(Weights::NarrowFilter(filter, _)) => {
+        Some(Weights::NarrowFilter(filter, _)) if family::QUANTIZED => {
             let layer = NarrowConvolution::new(filter, frame.input, frame.padding, frame.extra)?;
             let mut narrow;
             (narrow, of) = quantized::stage(cx, Layer::Conv(layer), &mut operands)?;

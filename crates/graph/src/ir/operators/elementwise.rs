@@ -1,7 +1,6 @@
 //! Operations on each element, or on each tuple of broadcast elements.
 
 use bandwise_simd::Activation;
-use bandwise_storage::with_element_type;
 
 use super::*;
 
@@ -105,22 +104,13 @@ pub(super) fn bit_cast(cx: &mut Lowering, to: ElementType) -> Lowered {
     let of = cx.type_of(x);
     ensure!(of.size() == to.size() && to != ElementType::Bool, "{of} cannot be seen as {to}");
     let x = if of == ElementType::Bool { cast(cx, x, ElementType::U8)? } else { x };
-    let stage = Simple::new("BitCast", 1.0, move |mut call| match to.size() {
-        1 => copy_bits::<u8>(&mut call),
-        2 => copy_bits::<u16>(&mut call),
-        4 => copy_bits::<u32>(&mut call),
-        _ => copy_bits::<u64>(&mut call),
+    let stage = Simple::new("BitCast", 1.0, |mut call| {
+        Ok(bandwise_ops::raw::convert(
+            call.isa(),
+            call.any_input(0)?.bits(),
+            call.any_output()?.bits(),
+        )?)
     });
     let step = Traits::local("BitCast", Order::LikeFirst).of(stage);
     Ok(cx.emit_typed(step.into(), &[x], &[to], &shape)?[0])
-}
-
-/// `Bits` has the size of both operands' elements.
-fn copy_bits<Bits: Element>(call: &mut Call<'_>) -> Result<(), bandwise_band::Error> {
-    let (input, output) = (call.any_input(0)?, call.any_output()?);
-    let from =
-        with_element_type!(input.element_type(), T => input.typed::<T>()?.reinterpret::<Bits>());
-    let to =
-        with_element_type!(output.element_type(), T => output.typed::<T>()?.reinterpret::<Bits>());
-    Ok(from.zip(to).map_or(Ok(()), |(from, to)| bandwise_ops::copy(call.isa(), from, to))?)
 }

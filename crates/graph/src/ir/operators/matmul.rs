@@ -11,7 +11,7 @@ use crate::ir::weights::Weights;
 pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
     match &cx.node.weights {
         Some(Weights::Matrix(packed)) => multiply(cx, &[cx.input(0)], Some(packed)),
-        Some(Weights::NarrowMatrix(panels)) => quantized::multiply(cx, panels),
+        Some(Weights::NarrowMatrix(panels)) => within!(QUANTIZED, quantized::multiply(cx, panels)),
         _ => multiply(cx, &[cx.input(0), cx.input(1)], None),
     }
 }

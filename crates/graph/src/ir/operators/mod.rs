@@ -6,6 +6,7 @@ pub(crate) mod control;
 pub(crate) mod conv;
 mod einsum;
 mod elementwise;
+pub(crate) mod family;
 mod generate;
 mod index;
 mod matmul;
@@ -37,6 +38,7 @@ use bandwise_storage::{Element, ElementType};
 use bandwise_tensor::stages::{Function, Simple};
 
 use self::elementwise::{Binary, Comparison, Unary, cast, combine, emit, map, number};
+use self::family::within;
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::{self, Aspect, Blocks, Interpolation, Op, Padding, Reduction};
 use crate::ir::{

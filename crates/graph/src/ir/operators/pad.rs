@@ -1,8 +1,7 @@
 //! Padding.
 
 use bandwise_band::PadMode;
-use bandwise_storage::with_element_type;
-use bandwise_tensor::Tensor;
+use bandwise_tensor::AnyTensor;
 use bandwise_tensor::stages::{Held, Pad};
 use smallvec::{SmallVec, smallvec};
 
@@ -24,10 +23,13 @@ pub(super) fn pad(cx: &mut Lowering, mode: PadMode) -> Lowered {
     if amounts.iter().all(|&amount| amount == (0, 0)) {
         return Ok(input);
     }
-    let (value, is_zero) = with_element_type!(cx.type_of(input), T => {
-        let value = cx.scalar::<T>(2)?.unwrap_or_default();
-        (Tensor::scalar(value).into(), value == T::default())
-    });
+    let value = match cx.scalar::<f64>(2)?.and(cx.optional(2)) {
+        Some(value) => {
+            cx.net.values[value].constant.as_ref().ok_or(Fault::NeedsValues(value))?.reshape(&[])?
+        }
+        None => AnyTensor::zeros(cx.type_of(input), &[])?,
+    };
+    let is_zero = cx.scalar::<f64>(2)?.is_none_or(|value| value == 0.0);
     let pad = bandwise_band::Pad::new(&shape, &amounts, mode)?;
     let (shape, stage) = (pad.output_shape(), Pad { pad: Held::Shared(pad.into()), value });
     let grown =

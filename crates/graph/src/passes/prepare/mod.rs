@@ -12,6 +12,7 @@ use std::collections::HashSet;
 
 use crate::error::Result;
 use crate::ir::operators::control::subgraphs;
+use crate::ir::operators::family::QUANTIZED;
 use crate::ir::{FOLDED_LEN, Graph, Op, evaluate, stored};
 use crate::options::Target;
 
@@ -21,7 +22,7 @@ pub(crate) fn prepare(graph: &mut Graph, target: &Target, is_subgraph: bool) -> 
     control::prepare_subgraphs(graph, target)?;
     widen::widen(graph);
     prune(graph);
-    if graph.nodes.iter().any(|node| matches!(node.op, Op::Dequantize(_))) {
+    if QUANTIZED && graph.nodes.iter().any(|node| matches!(node.op, Op::Dequantize(_))) {
         fold_constants(graph, target, is_subgraph, |op| !matches!(op, Op::Dequantize(_)))?;
         quantized::recognise_layers(graph);
         quantized::quantize_early(graph);

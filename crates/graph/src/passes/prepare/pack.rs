@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::affine::Affine;
 use crate::error::{Fault, Result, ensure};
+use crate::ir::operators::family::{QUANTIZED, within};
 use crate::ir::operators::{conv, quantized, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
@@ -152,10 +153,10 @@ fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result
 
 impl Job {
     fn run(self, options: &Options) -> Result<Weights, Fault> {
-        let (isa, is_bf16) = (options.isa, options.precision == Precision::Bf16);
+        let (isa, is_bf16) = (options.isa, QUANTIZED && options.precision == Precision::Bf16);
         let geometry = match self.form {
             Form::Bytes(geometry, zeros) => {
-                return quantized::pack(isa, &self.weights, geometry, &zeros);
+                return within!(QUANTIZED, quantized::pack(isa, &self.weights, geometry, &zeros));
             }
             Form::Matrix if is_bf16 => return quantized::pack(isa, &self.weights, None, &[0]),
             Form::Matrix => {
@@ -164,7 +165,10 @@ impl Job {
                 ));
             }
             Form::Recurrent(cell) => {
-                return recurrent::pack(flushed(self.weights.into_typed()?)?.view(), cell);
+                return within!(
+                    AUDIO,
+                    recurrent::pack(flushed(self.weights.into_typed()?)?.view(), cell)
+                );
             }
             Form::Filter(geometry) => geometry,
         };

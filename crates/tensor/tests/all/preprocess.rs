@@ -1,0 +1,92 @@
+use bandwise_simd::Isa;
+use bandwise_tensor::Executor;
+use bandwise_tensor::prelude::*;
+
+use crate::support::{eager_prices, pool};
+
+fn photo(shape: [usize; 3]) -> Tensor<u8> {
+    let byte = |index: u64| {
+        let noise = ((index * index).wrapping_mul(2_654_435_761) >> 13) as u8;
+        if (index / 21).is_multiple_of(3) { noise / 128 * 255 } else { noise }
+    };
+    Tensor::from_vec((0..shape.iter().product::<usize>() as u64).map(byte).collect(), &shape)
+        .unwrap()
+}
+
+#[test]
+fn it_agrees_with_pillow_and_torchvision_to_a_grey_level() {
+    let stretched = [[11, 17], [1, 2], [7, 83], [50, 9], [3, 90]].map(Preprocess::new);
+    let cases =
+        [&stretched[..], &[15, 9].map(|side| Preprocess::new(12).center_crop(side))].concat();
+    let mut expected = include_bytes!("data/pillow.bin").iter();
+    for case in cases.iter().cloned().chain(cases.iter().cloned().map(Preprocess::bicubic)) {
+        let result = case.apply(photo([45, 83, 3])).unwrap().permute(&[0, 2, 3, 1]).unwrap();
+        for (&found, &byte) in result.iter().zip(&mut expected) {
+            assert!(
+                (found * 255.0 - f32::from(byte)).abs() < 1.001,
+                "{case:?}: {found} for {byte}"
+            );
+        }
+    }
+    assert_eq!(expected.len(), 0);
+}
+
+#[test]
+fn strides_threads_and_instruction_sets_change_no_bit() {
+    for (shape, size) in
+        [([70, 400, 4], [33, 21]), ([5, 3, 1], [40, 37]), ([131, 90, 3], [131, 90])]
+    {
+        let cases = [
+            Preprocess::new(size).letterbox(114).imagenet(),
+            Preprocess::new(size).center_crop(50).bicubic(),
+        ];
+        let dense = photo(shape);
+        let planar =
+            dense.permute(&[2, 0, 1]).unwrap().to_row_major().unwrap().permute(&[1, 2, 0]).unwrap();
+        let padded = dense
+            .pad(&[(0, 0), (1, 2), (0, 0)], PadMode::Constant)
+            .unwrap()
+            .narrow(1, 1..shape[1] + 1)
+            .unwrap();
+        for (case, isa) in
+            cases.iter().flat_map(|case| Isa::available().map(move |isa| (case, isa)))
+        {
+            let executor = Executor::new().with_isa(isa).with_prices(eager_prices()).unwrap();
+            for (threads, source) in [(1, &planar), (5, &padded)] {
+                let mut out = Tensor::zeros(&[1, 3, size[0], size[1]]).unwrap();
+                let source = source.clone().with_executor(&executor);
+                pool(threads)
+                    .install(|| case.apply_into(source, out.view_mut().select(0, 0).unwrap()))
+                    .unwrap();
+                assert_eq!(out, case.apply(&dense).unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_letterbox_has_borders_and_channels_in_the_order_asked_for() {
+    let wide = Tensor::from([10u8, 20, 30, 99]).stretch(&[8, 16, 4]).unwrap();
+    let letterbox =
+        Preprocess::new(8).letterbox(114).channels([2, 1, 0]).normalize([0.0], [1.0 / 255.0]);
+    let column = letterbox.apply(&wide).unwrap().select(3, 5).unwrap().round().unwrap();
+    let rows = |level| [114.0, 114.0, level, level, level, level, 114.0, 114.0];
+    assert_eq!(column.to_vec(), [30.0, 20.0, 10.0].map(rows).as_flattened());
+    let boxes = letterbox.boxes_in_photo(Tensor::from([1.0, 0.0, 9.0, 5.0]), &wide).unwrap();
+    assert_eq!(boxes.to_vec(), [2.0, 0.0, 16.0, 6.0]);
+}
+
+#[test]
+fn bad_photos_and_options_are_refused() {
+    for (case, shape, cause) in [
+        (Preprocess::new(4), [0, 4, 3], "not empty"),
+        (Preprocess::new(0), [4, 4, 3], "from 1 to"),
+        (Preprocess::new(4).center_crop(0), [4, 4, 3], "from 1 to"),
+        (Preprocess::new(4).center_crop(usize::MAX), [4, 4, 3], "from 1 to"),
+        (Preprocess::new(4).channels([3]), [4, 4, 3], "a photo that has 3"),
+        (Preprocess::new(4).normalize([0.0; 2], [1.0]), [4, 4, 3], "do not suit 3 channels"),
+    ] {
+        let error = case.apply(photo(shape)).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
