@@ -16,7 +16,7 @@ use bandwise::prelude::*;
 use bandwise::{AnyTensor, Isa};
 
 const MODEL: &[u8] = include_bytes!("../../../crates/onnx/tests/fixtures/traced_17.onnx");
-const MODEL_HASH: u64 = 0;
+const MODEL_HASH: u64 = 0x6da3_733e_3c2a_ba70;
 
 /// The FNV-1a hash of a model's first output, for seeded inputs in which open sizes are 1 for
 /// the batch and 32 for the rest.
