@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::Value;
 
 /// From the bottom up.
-const STACK: [&str; 14] = [
+const STACK: [&str; 15] = [
     "bandwise-storage",
     "bandwise-view",
     "bandwise-simd",
@@ -18,6 +18,7 @@ const STACK: [&str; 14] = [
     "bandwise-io",
     "bandwise-graph",
     "bandwise-onnx",
+    "bandwise-train",
     "bandwise",
     "bandwise-cli",
 ];

@@ -50,6 +50,7 @@
 //! | `audio` | yes | Recurrent layers, Fourier transforms and mel bands |
 //! | `quantized` | yes | Quantised operators, and `bf16` products |
 //! | `sampling` | yes | Grid sampling, pools of boxes and deformable convolution |
+//! | `train` | | The `train` module: gradients, losses, optimisers and checkpoints |
 //! | `approx` | | `assert_relative_eq!` and its kin for tensors |
 //! | `image` | | `Tensor::from(ImageBuffer)`, without a copy |
 //! | `ndarray` | | The `ndarray` module, and `Tensor::from(Array)`, without a copy |
@@ -76,6 +77,8 @@ pub use bandwise_simd::Isa;
 pub use bandwise_storage as storage;
 pub use bandwise_storage::{Element, ElementType, bf16, f16};
 pub use bandwise_tensor::*;
+#[cfg(feature = "train")]
+pub use bandwise_train as train;
 pub use bandwise_view as view;
 pub use bandwise_view::{Layout, Slice, View, ViewMut, Window};
 

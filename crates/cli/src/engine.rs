@@ -52,7 +52,7 @@ pub(crate) struct Engine {
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
 
-    /// The seed of random operators
+    /// The seed of random operators, and of the order in which training takes samples
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
 
@@ -72,6 +72,12 @@ impl Engine {
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
+        let options = self.options()?;
+        Model::new(self.read(path)?, options)
+            .map_err(|cause| format!("{}: {cause}", path.display()).into())
+    }
+
+    pub(crate) fn options(&self) -> Result<Options> {
         let mut options = Options::new()
             .isa(self.isa)
             .layerwise(self.layerwise)
@@ -88,11 +94,10 @@ impl Engine {
             let prices = read_prices(path).map_err(|cause| format!("{}: {cause}", path.display()));
             options = options.prices(prices?);
         }
-        Model::new(self.read(path)?, options)
-            .map_err(|cause| format!("{}: {cause}", path.display()).into())
+        Ok(options)
     }
 
-    fn read(&self, path: &Path) -> Result<Graph> {
+    pub(crate) fn read(&self, path: &Path) -> Result<Graph> {
         let mut options = ReadOptions::new();
         if !self.compute.is_empty() {
             options = options.outputs(&self.compute);

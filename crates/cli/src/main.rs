@@ -19,6 +19,7 @@ mod statistics;
 mod summary;
 mod table;
 mod tensor_file;
+mod train;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ use clap::{CommandFactory, Parser};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Runs ONNX models on the CPU, and converts tensor files.
+/// Runs and trains ONNX models on the CPU, and converts tensor files.
 #[derive(Parser)]
 #[command(
     name = "bandwise",
@@ -42,6 +43,7 @@ Examples:
 )]
 enum Command {
     Run(run::Run),
+    Train(train::Train),
     Bench(bench::Bench),
     Plan(plan::Plan),
     Calibrate(calibrate::Calibrate),
@@ -61,6 +63,7 @@ impl Command {
     fn execute(&self) -> Result<String> {
         match self {
             Self::Run(run) => run.execute(),
+            Self::Train(train) => train.execute(),
             Self::Bench(bench) => bench.execute(),
             Self::Plan(plan) => plan.execute(),
             Self::Calibrate(calibrate) => calibrate.execute(),

@@ -38,6 +38,8 @@ pub enum Method {
 #[must_use]
 pub struct Convolution<'a> {
     pub(crate) filter: &'a Filter,
+    /// What stands in for the weights of a [blank](Filter::blank) filter.
+    pub(crate) lent: Option<&'a [f32]>,
     pub(crate) input: [usize; 2],
     pub(crate) output: [usize; 2],
     pub(crate) pad_before: [usize; 2],
@@ -81,7 +83,16 @@ impl<'a> Convolution<'a> {
     ) -> Result<Self, Error> {
         let output = output_size(filter.geometry(), filter.kernel(), input, padding, extra)?;
         let (pad_before, choice) = ([padding[0][0], padding[1][0]], Choice::Open);
-        Ok(Self { filter, input, output, pad_before, bias: None, activation: None, choice })
+        Ok(Self {
+            filter,
+            lent: None,
+            input,
+            output,
+            pad_before,
+            bias: None,
+            activation: None,
+            choice,
+        })
     }
 
     /// Adds one value to each output channel.
@@ -171,6 +182,12 @@ impl<'a> Convolution<'a> {
         }
     }
 
+    /// The filter's packed taps.
+    #[inline]
+    pub(crate) fn weights(&self) -> &'a [f32] {
+        self.lent.unwrap_or(&self.filter.innermost().weights)
+    }
+
     /// Present if the method is Winograd's.
     #[inline]
     pub(crate) fn scheme(&self) -> Option<Scheme> {
@@ -202,6 +219,10 @@ impl<'a> Convolution<'a> {
             shape.len() == 3 && (0..3).all(|axis| target.range(axis).end <= whole[axis]),
             "a region of {shape:?} at {origin:?} is not part of the output {whole:?}"
         );
+        if self.lent.is_some() || self.weights().is_empty() {
+            let (len, shape) = (self.lent.map_or(0, <[f32]>::len), self.lent_shape());
+            require!(len == shape[0] * shape[1], "{len} weights were lent, not {shape:?}");
+        }
         let step = filter.channel_step();
         require!(
             origin[0].is_multiple_of(step),

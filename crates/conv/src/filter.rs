@@ -1,7 +1,5 @@
 //! Weights in the order that the kernels read them.
 
-use std::sync::OnceLock;
-
 use bandwise_simd::{Isa, LANES};
 use bandwise_storage::Buffer;
 use bandwise_view::{View, ViewMut, Window, element_count};
@@ -142,7 +140,9 @@ pub struct Filter {
     /// What a window reads where it overhangs the image.
     pub(crate) zeros: Buffer<f32>,
     /// Winograd's form of a small filter, made on first use.
-    pub(crate) transformed: OnceLock<CachedWeights>,
+    pub(crate) transformed: CachedWeights,
+    /// The taps as they are packed, if that is not in row-major order.
+    tap_order: Vec<usize>,
 }
 
 impl Filter {
@@ -154,25 +154,57 @@ impl Filter {
     /// If the weights are not 4-D or the kernel is empty, the groups do not divide the channels, a
     /// stride or dilation is 0 or above 2²⁴, or there is no memory.
     pub fn new(weights: View<'_, f32>, geometry: Geometry) -> Result<Self, Error> {
-        let ([inputs, outputs], kernel) = geometry.layer(weights.shape())?;
-        let mut filter = Self {
+        let mut filter = Self::blank(weights.shape(), geometry)?;
+        let mut packed = Buffer::for_overwrite(element_count(&filter.packed_shape())?)?;
+        filter.pack(
+            Isa::best(),
+            weights,
+            0,
+            &mut packed,
+            &mut Buffer::for_overwrite(filter.spare_len())?,
+        )?;
+        match &mut filter.phases {
+            Some(inner) => inner.weights = packed,
+            None => filter.weights = packed,
+        }
+        Ok(filter)
+    }
+
+    /// A filter of this shape with no weights. Each [`Convolution`](crate::Convolution) is lent some.
+    #[doc(hidden)]
+    pub fn blank(shape: &[usize], geometry: Geometry) -> Result<Self, Error> {
+        let ([inputs, outputs], kernel) = geometry.layer(shape)?;
+        let (stride, lanes) = (
+            geometry.stride,
+            Lanes::new(geometry, kernel, [inputs, outputs].map(|all| all / geometry.groups)),
+        );
+        let phases = (lanes == Lanes::Phases).then(|| {
+            let shape = [
+                inputs,
+                stride[0] * stride[1] * outputs,
+                kernel[0] / stride[0],
+                kernel[1] / stride[1],
+            ];
+            Self::blank(&shape, Geometry::new().transposed(true)).map(Box::new)
+        });
+        // The taps that reach one output of a transposed convolution become neighbours.
+        let is_phased = geometry.transposed && stride != [1; 2] && phases.is_none();
+        let mut tap_order = Vec::from_iter(0..if is_phased { element_count(&kernel)? } else { 0 });
+        tap_order.sort_by_key(|tap| {
+            [geometry.phase(0, tap / kernel[1]), geometry.phase(1, tap % kernel[1])]
+        });
+        Ok(Self {
             geometry,
             kernel,
             inputs,
             outputs,
-            lanes: Lanes::new(geometry, kernel, [inputs, outputs].map(|all| all / geometry.groups)),
-            phases: None,
+            lanes,
+            phases: phases.transpose()?,
             weights: Buffer::default(),
-            zeros: Buffer::default(),
-            transformed: OnceLock::new(),
-        };
-        if filter.lanes == Lanes::Phases {
-            filter.phases = Some(filter.of_phases(weights)?.into());
-        } else {
-            filter.weights = filter.pack(weights)?;
-        }
-        filter.zeros = Buffer::zeroed(inputs.max(outputs).max(MAX_RUN_PATCH) + LANES)?;
-        Ok(filter)
+            zeros: Buffer::zeroed(inputs.max(outputs).max(MAX_RUN_PATCH) + LANES)?,
+            transformed: CachedWeights::default(),
+            tap_order,
+        })
     }
 
     /// The geometry that it was packed for.
@@ -223,73 +255,102 @@ impl Filter {
         self.taps() * (self.inputs / self.geometry.groups) * LANES
     }
 
-    fn pack(&self, weights: View<'_, f32>) -> Result<Buffer<f32>, Error> {
-        let (isa, groups, taps) = (Isa::best(), self.geometry.groups, self.taps());
-        let [rows, columns] = self.kernel;
-        let [inputs, outputs] = [self.inputs / groups, self.outputs / groups];
-        if self.lanes != Lanes::Outputs {
-            let shape = [rows, columns, inputs, self.depthwise_stride()];
-            let mut packed = Buffer::zeroed(element_count(&shape)?)?;
-            let to = ViewMut::from_slice(&mut packed, &shape)?.narrow(3, 0..self.outputs)?;
-            let (pair, order) = if self.geometry.transposed {
-                ([inputs, outputs], [3, 4, 1, 0, 2])
-            } else {
-                ([outputs, inputs], [3, 4, 2, 0, 1])
-            };
-            let from =
-                weights.reshape(&[groups, pair[0], pair[1], rows, columns])?.permute(&order)?;
-            bandwise_ops::copy(isa, from, to.reshape(&[rows, columns, inputs, groups, outputs])?)?;
-            self.order_taps_by_phase(&mut packed);
-            for tap in packed.chunks_exact_mut(shape[3]).filter(|_| self.lanes == Lanes::Pixels) {
-                (groups..LANES).for_each(|lane| tap[lane] = tap[lane - groups]);
+    /// The filter that holds the weights.
+    #[inline]
+    pub(crate) fn innermost(&self) -> &Self {
+        self.phases.as_deref().unwrap_or(self)
+    }
+
+    /// How many runs the packed weights are, each of which can be made alone, and their length.
+    pub(crate) fn packed_shape(&self) -> [usize; 2] {
+        let (filter, groups) = (self.innermost(), self.geometry.groups);
+        match filter.lanes {
+            Lanes::Outputs => {
+                [groups * (filter.outputs / groups).div_ceil(LANES), filter.panel_stride()]
             }
-            return Ok(packed);
+            _ => [1, filter.taps() * (filter.inputs / groups) * filter.depthwise_stride()],
+        }
+    }
+
+    /// The elements that [`pack`](Self::pack) works in.
+    pub(crate) fn spare_len(&self) -> usize {
+        match self.phases {
+            Some(_) => self.inputs * self.outputs * self.taps(),
+            None if self.tap_order.is_empty() => 0,
+            None => self.packed_shape()[1],
+        }
+    }
+
+    /// Fills `runs`, which start with run `first`, from weights of this filter's shape.
+    pub(crate) fn pack(
+        &self,
+        isa: Isa,
+        weights: View<'_, f32>,
+        first: usize,
+        runs: &mut [f32],
+        spare: &mut [f32],
+    ) -> Result<(), Error> {
+        let (Geometry { stride, groups, transposed, .. }, [rows, columns]) =
+            (self.geometry, self.kernel);
+        let ([inputs, outputs], spare) =
+            ([self.inputs / groups, self.outputs / groups], &mut spare[..self.spare_len()]);
+        if let Some(inner) = &self.phases {
+            let [rows, columns] = inner.kernel;
+            let from = weights
+                .reshape(&[inputs, outputs, rows, stride[0], columns, stride[1]])?
+                .permute(&[0, 3, 5, 1, 2, 4])?;
+            bandwise_ops::copy(isa, from.clone(), ViewMut::from_slice(spare, from.shape())?)?;
+            let moved = View::from_slice(spare, &[inputs, inner.outputs, rows, columns])?;
+            return inner.pack(isa, moved, first, runs, &mut []);
         }
         let (panels, per_group) = (outputs.div_ceil(LANES), weights.shape()[0] / groups);
-        let output_axis = usize::from(self.geometry.transposed);
-        let mut packed = Buffer::zeroed(element_count(&[groups, panels, taps, inputs, LANES])?)?;
-        for (index, panel) in packed.chunks_exact_mut(self.panel_stride()).enumerate() {
-            let (group, first) = (index / panels, index % panels * LANES);
-            let lanes = first..outputs.min(first + LANES);
-            let own = weights.clone().narrow(0, group * per_group..(group + 1) * per_group)?;
-            let from = own.narrow(output_axis, lanes.clone())?;
-            let from = from.permute(&[2, 3, 1 - output_axis, output_axis])?;
-            let to = ViewMut::from_slice(panel, &[rows, columns, inputs, LANES])?;
-            bandwise_ops::copy(isa, from, to.narrow(3, 0..lanes.len())?)?;
-            self.order_taps_by_phase(panel);
+        for (index, run) in (first..).zip(runs.chunks_exact_mut(self.packed_shape()[1])) {
+            let in_order = if self.tap_order.is_empty() { &mut *run } else { &mut *spare };
+            if self.lanes == Lanes::Outputs {
+                let (group, first, output_axis) =
+                    (index / panels, index % panels * LANES, usize::from(transposed));
+                let lanes = first..outputs.min(first + LANES);
+                if lanes.len() < LANES {
+                    in_order.fill(0.0);
+                }
+                let own = weights.clone().narrow(0, group * per_group..(group + 1) * per_group)?;
+                let from = own.narrow(output_axis, lanes.clone())?.permute(&[
+                    2,
+                    3,
+                    1 - output_axis,
+                    output_axis,
+                ])?;
+                let to = ViewMut::from_slice(in_order, &[rows, columns, inputs, LANES])?;
+                bandwise_ops::copy(isa, from, to.narrow(3, 0..lanes.len())?)?;
+            } else {
+                in_order.fill(0.0);
+                let shape = [rows, columns, inputs, self.depthwise_stride()];
+                let to = ViewMut::from_slice(in_order, &shape)?.narrow(3, 0..self.outputs)?;
+                let (pair, order) = if transposed {
+                    ([inputs, outputs], [3, 4, 1, 0, 2])
+                } else {
+                    ([outputs, inputs], [3, 4, 2, 0, 1])
+                };
+                let from = weights
+                    .clone()
+                    .reshape(&[groups, pair[0], pair[1], rows, columns])?
+                    .permute(&order)?;
+                bandwise_ops::copy(
+                    isa,
+                    from,
+                    to.reshape(&[rows, columns, inputs, groups, outputs])?,
+                )?;
+                for tap in
+                    in_order.chunks_exact_mut(shape[3]).filter(|_| self.lanes == Lanes::Pixels)
+                {
+                    (groups..LANES).for_each(|lane| tap[lane] = tap[lane - groups]);
+                }
+            }
+            let len = run.len() / self.taps();
+            for (to, tap) in run.chunks_exact_mut(len).zip(&self.tap_order) {
+                to.copy_from_slice(&spare[tap * len..][..len]);
+            }
         }
-        Ok(packed)
-    }
-
-    fn of_phases(&self, weights: View<'_, f32>) -> Result<Self, Error> {
-        let (stride, mut moved) = (self.geometry.stride, Buffer::for_overwrite(weights.len())?);
-        let [rows, columns] = [0, 1].map(|axis| self.kernel[axis] / stride[axis]);
-        let from =
-            weights.reshape(&[self.inputs, self.outputs, rows, stride[0], columns, stride[1]])?;
-        let from = from.permute(&[0, 3, 5, 1, 2, 4])?;
-        bandwise_ops::copy(
-            Isa::best(),
-            from.clone(),
-            ViewMut::from_slice(&mut moved, from.shape())?,
-        )?;
-        let shape = [self.inputs, stride[0] * stride[1] * self.outputs, rows, columns];
-        Self::new(View::from_slice(&moved, &shape)?, Geometry::new().transposed(true))
-    }
-
-    /// Makes the taps that reach one output of a transposed convolution neighbours.
-    fn order_taps_by_phase(&self, taps: &mut [f32]) {
-        if !self.geometry.transposed {
-            return;
-        }
-        let columns = self.kernel[1];
-        let row_major = taps.to_vec();
-        let mut ordered: Vec<_> =
-            row_major.chunks_exact(taps.len() / self.taps()).enumerate().collect();
-        ordered.sort_by_key(|(tap, _)| {
-            [self.geometry.phase(0, tap / columns), self.geometry.phase(1, tap % columns)]
-        });
-        for (to, (_, from)) in taps.chunks_exact_mut(row_major.len() / self.taps()).zip(ordered) {
-            to.copy_from_slice(from);
-        }
+        Ok(())
     }
 }

@@ -31,6 +31,7 @@ mod convolution;
 mod error;
 mod filter;
 mod kernel;
+mod lent;
 #[doc(hidden)]
 pub mod narrow;
 mod outline;
@@ -40,5 +41,8 @@ mod staged;
 pub use convolution::{Convolution, Method};
 pub use error::Error;
 pub use filter::{Filter, Geometry};
+#[cfg(feature = "train")]
+#[doc(hidden)]
+pub use kernel::gradient::WeightGradient;
 pub use outline::Outline;
 pub use patch::{Patch, Target};

@@ -67,7 +67,16 @@ impl Outline {
         );
         let (pad_before, choice) =
             ([down.pad_before, across.pad_before], Choice::Made(self.scheme));
-        Convolution { filter, input, output, pad_before, bias: None, activation: None, choice }
+        Convolution {
+            filter,
+            lent: None,
+            input,
+            output,
+            pad_before,
+            bias: None,
+            activation: None,
+            choice,
+        }
     }
 
     /// The same, for its input without a border of `[before, after]` zeros on each axis.

@@ -33,6 +33,8 @@ mod error;
 mod ir;
 mod options;
 mod passes;
+#[doc(hidden)]
+pub mod raw;
 mod runtime;
 
 pub use error::Error;

@@ -91,7 +91,8 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                     let block = Block {
                         left,
                         segments: &segments,
-                        right: filter.weights[panel * filter.panel_stride() + first_tap..].as_ptr(),
+                        right: job.layer.weights()[panel * filter.panel_stride() + first_tap..]
+                            .as_ptr(),
                         panel_stride: filter.panel_stride(),
                         out,
                         columns: channels.len(),

@@ -8,6 +8,8 @@
 
 mod depthwise;
 mod direct;
+#[cfg(feature = "train")]
+pub(crate) mod gradient;
 mod grid;
 mod groups;
 mod indirection;

@@ -39,6 +39,7 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     });
     let inner = &Convolution {
         filter,
+        lent: layer.lent,
         input: layer.input,
         output: [coarse[0].end, coarse[1].end],
         pad_before: [0; 2],

@@ -121,7 +121,7 @@ impl Kernel for Row<'_> {
         for first in (0..len).step_by(VECTORS * step) {
             let (mut tile, mut taps) = (
                 [simd.splat(0.0); VECTORS],
-                filter.weights.chunks_exact(filter.depthwise_stride()),
+                layer.weights().chunks_exact(filter.depthwise_stride()),
             );
             for row in 0..kernel[0] {
                 for (column, weights) in (0..kernel[1]).zip(&mut taps) {

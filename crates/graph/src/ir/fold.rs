@@ -7,7 +7,7 @@ use bandwise_view::DynViewMut;
 
 use super::lowering;
 use crate::error::{Fault, Result};
-use crate::ir::{Alias, Info, Kind, Net, Node, Operation, Order, SourceNode};
+use crate::ir::{Alias, Info, Kind, Net, Node, Operation, SourceNode};
 use crate::options::Target;
 
 type Folded<T> = Result<T, Fault>;
@@ -108,8 +108,9 @@ fn compute(
     node: &Node,
     mut inputs: Vec<AnyTensor>,
 ) -> Result<Vec<AnyTensor>, Fault> {
-    if operation.traits().order == Order::OnlyRowMajor {
-        inputs = inputs.iter().map(AnyTensor::to_row_major).collect::<Result<_, _>>()?;
+    for input in inputs.iter_mut().filter(|input| !operation.traits().order.admits(input.layout()))
+    {
+        *input = input.to_row_major()?;
     }
     let zeros =
         |&output: &usize| AnyTensor::zeros(net.values[output].element_type, net.shape(output));

@@ -296,7 +296,7 @@ impl Graph {
         Value { graph: self.identity, index }
     }
 
-    fn index(&self, value: Value) -> Result<usize> {
+    pub(crate) fn index(&self, value: Value) -> Result<usize> {
         if value.graph == self.identity && value.index < self.types.len() {
             Ok(value.index)
         } else {

@@ -140,6 +140,12 @@ impl Graph {
         self.apply(Op::Flatten { axis: 1 }, &[means])
     }
 
+    /// `Dropout`. The graph that a trainer gives for inference is without it.
+    pub fn dropout(&mut self, x: Value, ratio: f32) -> Result<Value> {
+        let ratio = self.constant(bandwise_tensor::Tensor::scalar(ratio));
+        self.apply(Op::Dropout { stream: self.nodes.len() as u64 }, &[x, ratio])
+    }
+
     /// `ReLU`.
     pub fn relu(&mut self, x: Value) -> Result<Value> {
         self.apply(Activation::Relu, &[x])

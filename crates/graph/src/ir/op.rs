@@ -5,6 +5,7 @@
 //! `i32` tensors; they cost nothing at run time when they follow from constants and input shapes.
 
 mod control;
+mod custom;
 mod layers;
 mod options;
 
@@ -12,6 +13,8 @@ use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 
 pub use control::*;
+#[doc(hidden)]
+pub use custom::Custom;
 pub use layers::*;
 pub use options::*;
 
@@ -211,6 +214,16 @@ pub enum Op {
 
     /// `x, scale, bias, mean, variance`: normalised by stored statistics for each channel.
     BatchNorm(Norm),
+    /// `x, scale, bias, mean, variance`: normalised by the batch's own statistics for each channel.
+    /// Has three outputs: the result, that mean, and that biased variance. The last two inputs are
+    /// the running averages, which only training reads and updates.
+    TrainingBatchNorm(TrainingBatchNorm),
+    /// `x, ratio`: zeros for that share of the elements, chosen as by [`Random`](Self::Random), and
+    /// the rest divided by `1 - ratio`. Has two outputs: the result, and which elements were kept.
+    Dropout {
+        /// Nodes whose choices are to be independent need different streams.
+        stream: u64,
+    },
     /// `x, scale, bias`: each channel of each image normalised by its own statistics.
     InstanceNorm(Norm),
     /// `x, scale, bias`: groups of channels normalised together. `scale` and `bias` hold one value
@@ -376,10 +389,19 @@ pub enum Op {
     MatMulInteger,
     /// `x, table`: for each byte, the entry at its bits of a constant table of 256 bytes.
     Lookup,
+    /// A stage of a layer above.
+    #[doc(hidden)]
+    Custom(Custom),
 }
 
 impl From<Activation> for Op {
     fn from(activation: Activation) -> Self {
         Self::Activation(activation)
+    }
+}
+
+impl Op {
+    pub(crate) fn is_random(&self) -> bool {
+        matches!(self, Self::Random { .. } | Self::Dropout { .. })
     }
 }

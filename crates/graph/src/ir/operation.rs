@@ -9,6 +9,8 @@ use bandwise_tensor::stages::{
     Softmax, VolumeConv,
 };
 
+use bandwise_view::Layout;
+
 use crate::error::{Error, Fault};
 use crate::ir::operators::family::within;
 use crate::ir::weights::weight_count;
@@ -40,12 +42,28 @@ pub(crate) enum Order {
     RowMajor,
     /// Every input and output must be dense and row-major. Placement adds the copies.
     OnlyRowMajor,
+    /// The last axis of every input and output must be contiguous. Placement adds the copies.
+    OnlyRows,
     /// Axis 1 innermost.
     ChannelsLast,
     /// That of the first input, which has the output's rank.
     LikeFirst,
     /// That of the first input that is as large as the output, or else row-major.
     LikeLargest,
+}
+
+impl Order {
+    /// Whether a step can take an operand as it is.
+    pub(crate) fn admits(self, layout: &Layout) -> bool {
+        match self {
+            Self::OnlyRowMajor => layout.is_row_major(),
+            Self::OnlyRows => {
+                layout.shape().last().is_none_or(|&len| len == 1)
+                    || layout.strides().last() == Some(&1)
+            }
+            _ => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -103,13 +121,14 @@ impl Operation {
                 Traits::whole("Elementwise", LikeFirst)
             }
             Self::Fused(_) => Traits::local("Elementwise", LikeLargest),
-            Self::Conv(conv) if conv.filter.geometry().transposed => {
-                Traits::local("ConvTranspose", ChannelsLast)
+            Self::Conv(conv) => {
+                let kind = if conv.filter.geometry().transposed { "ConvTranspose" } else { "Conv" };
+                Traits { is_local: conv.lent == 0, ..Traits::whole(kind, ChannelsLast) }
             }
             Self::Volume(conv) if conv.filter.geometry().planar.transposed => {
                 Traits::local("ConvTranspose", ChannelsLast)
             }
-            Self::Conv(_) | Self::Volume(_) => Traits::local("Conv", ChannelsLast),
+            Self::Volume(_) => Traits::local("Conv", ChannelsLast),
             Self::MatMul(_) => Traits::whole("MatMul", RowMajor),
             Self::Narrow(narrow) => match (&narrow.layer, narrow.lane()) {
                 (Layer::Conv(_), Lane::Bf16) => Traits::local("ConvBf16", ChannelsLast),

@@ -77,6 +77,12 @@ impl Model {
         prepare::weight_bytes(&self.routine.graph)
     }
 
+    /// Frees the workspaces that it keeps for later runs.
+    #[doc(hidden)]
+    pub fn free_workspaces(&self) {
+        self.workspaces.clear();
+    }
+
     /// Runs the model on named inputs, which may have any strides and are read in place.
     ///
     /// # Errors
@@ -274,9 +280,11 @@ impl Side {
             self.error(name, &format!("{problem}; the model has {{{}}}", ports.join("; ")))
         };
         let mut arranged: Vec<Option<T>> = ports.iter().map(|_| None).collect();
-        for (name, thing) in named {
+        for (at, (name, thing)) in named.into_iter().enumerate() {
             let name = name.as_ref();
-            let position = ports.iter().position(|port| port.name() == name);
+            let position = (at..ports.len())
+                .chain(0..at.min(ports.len()))
+                .find(|&at| ports[at].name() == name);
             let position = position.ok_or_else(|| mismatch(name, "is unknown"))?;
             if arranged[position].replace(thing).is_some() {
                 return Err(self.error(name, "was given twice"));

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 /// Each module, and those that it may name besides itself.
-const MODULES: [(&str, &[&str]); 6] = [
+const MODULES: [(&str, &[&str]); 7] = [
     ("error", &[]),
     ("options", &["error"]),
     ("ir", &["error", "options"]),
     ("eager", &["error", "options", "ir"]),
+    ("raw", &["error", "options", "ir"]),
     ("passes", &["error", "options", "ir"]),
     ("runtime", &["error", "options", "ir", "passes"]),
 ];

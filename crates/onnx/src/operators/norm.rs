@@ -12,18 +12,18 @@ pub(super) fn norm(node: &mut Node) -> Result<Norm> {
 
 pub(super) fn batch_norm(node: &mut Node) -> Result<Recipe> {
     node.only("spatial", 1)?;
-    let (op, momentum) = (Op::BatchNorm(norm(node)?), node.float("momentum", 0.9)?);
+    let (norm, momentum) = (norm(node)?, node.float("momentum", 0.9)?);
     // Before opset 14, naming its further outputs is what puts it in training mode.
     if !(node.flag("training_mode", false)? || node.opset < 14 && node.has_extra_outputs()) {
-        return direct(op);
+        return direct(Op::BatchNorm(norm));
     }
+    let op = Op::TrainingBatchNorm(
+        bandwise_graph::op::TrainingBatchNorm::new().epsilon(norm.epsilon).momentum(1.0 - momentum),
+    );
     recipe(move |site| {
-        let [x, scale, bias, old_mean, old_variance] = site.exactly()?;
-        let axes = [site.list(&[0i64])?, site.axes_from(x, 2)?];
-        let axes = site.apply(Op::Concat { axis: 0 }, &axes)?;
-        let [mean, _, variance] = moments(site, x, axes)?;
-        let (mean, variance) = (site.vector(mean)?, site.vector(variance)?);
-        let mut results = vec![site.apply(op, &[x, scale, bias, mean, variance])?];
+        let [_, _, _, old_mean, old_variance] = site.exactly()?;
+        let mut results = site.apply_to_inputs(op)?;
+        let [mean, variance] = [results.remove(1), results.remove(1)];
         for (old, new) in [(old_mean, mean), (old_variance, variance)] {
             let new = site.cast(new, site.graph.element_type(old)?)?;
             let parts = [site.by(Op::Mul, old, momentum)?, site.by(Op::Mul, new, 1.0 - momentum)?];

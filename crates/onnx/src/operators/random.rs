@@ -122,12 +122,12 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
         {
             let ratio = site.input(1).map_or_else(|| site.scalar(0.5f32), Ok)?;
             let ratio = site.cast(ratio, ElementType::F32)?;
-            let sides = [site.scalar(1.0f32)?, site.keep(trains, ratio, 0.0)?];
-            let share = site.apply(Op::Sub, &sides)?;
-            let (kept, share) =
-                (chance(site, x, share, stream)?, site.cast(share, site.graph.element_type(x)?)?);
-            let scaled = site.apply(Op::Div, &[x, share])?;
-            return Ok(vec![site.keep(kept, scaled, 0.0)?, kept]);
+            let ratio = if site.constant(trains) == Some(vec![true]) {
+                ratio
+            } else {
+                site.keep(trains, ratio, 0.0)?
+            };
+            return site.apply_optional(Op::Dropout { stream }, &[Some(x), Some(ratio)]);
         } else if !has_mask {
             return Ok(vec![x]);
         }

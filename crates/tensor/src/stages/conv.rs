@@ -12,13 +12,16 @@ type Patches<'a> = SmallVec<[Patch<'a>; 2]>;
 pub struct Conv<'a> {
     pub filter: Held<'a, Filter>,
     pub epilogue: Epilogue<'a>,
+    /// How many inputs lie between the images and the residuals: none, or the packed weights of a
+    /// blank filter, or those and the bias, which then stands in for the epilogue's. Each is dense.
+    pub lent: usize,
     outline: Outline,
 }
 
 impl<'a> Conv<'a> {
     /// `outline` is that of a convolution by this filter.
     pub fn new(filter: Held<'a, Filter>, outline: Outline) -> Self {
-        Self { filter, epilogue: Epilogue::default(), outline }
+        Self { filter, epilogue: Epilogue::default(), lent: 0, outline }
     }
 
     /// The same convolution, for its input without a border of `[before, after]` zeros.
@@ -49,6 +52,7 @@ impl Stage for Conv<'_> {
 
     fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
         match (input, axis) {
+            (1.., _) if input <= self.lent => WHOLE_AXIS,
             (0, 1) => WHOLE_AXIS,
             (0, 2..) => self.outline.input_range(axis - 2, outputs),
             _ => outputs,
@@ -81,12 +85,15 @@ impl Stage for Conv<'_> {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let (layer, mut output, scratch) = (self.layer(), call.output()?, call.scratch());
+        let (mut layer, mut output, scratch) = (self.layer(), call.output()?, call.scratch());
+        for (input, lend) in (1..=self.lent).zip([Convolution::lending, Convolution::bias]) {
+            layer = lend(layer, call.input(input)?.as_slice().unwrap_or_default());
+        }
         let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
         for image in 0..output.shape()[0] {
             let mut target = Target::new(output.reborrow().select(0, image)?).at(origin);
             let adders = [Target::residual, Target::residual_after];
-            for (input, add) in self.epilogue.residuals(1).into_iter().zip(adders) {
+            for (input, add) in self.epilogue.residuals(1 + self.lent).into_iter().zip(adders) {
                 if let Some(input) = input {
                     target = Self::patches(&call, input, image)?.into_iter().fold(target, add);
                 }

@@ -53,7 +53,7 @@ unsafe fn for_each_raster(
                 len: own.len(),
                 input_skip: own.start - first,
                 out_skip: own.start - job.channels.start,
-                weights: filter.weights.as_ptr().wrapping_add(own.start),
+                weights: job.layer.weights().as_ptr().wrapping_add(own.start),
                 tap_stride: filter.depthwise_stride(),
                 bias: job.layer.bias.map(|bias| &bias[own]),
                 bounds,

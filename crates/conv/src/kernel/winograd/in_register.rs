@@ -28,7 +28,7 @@ pub(super) fn suits(isa: Isa, tiles: usize) -> bool {
 pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>) {
     let (filter, block_stride) = (job.layer.filter, whole.tiles * TILE_LEN);
     for (slot, panel) in panels.clone().enumerate() {
-        let taps = filter.weights[panel * filter.panel_stride()..].as_ptr();
+        let taps = job.layer.weights()[panel * filter.panel_stride()..].as_ptr();
         for InputRun { first_block, blocks, channels } in whole.input_runs(BLOCKS) {
             let first = channels.start;
             for tiles in even_parts(whole.tiles, TILES) {

@@ -6,9 +6,10 @@ use super::{Batch, SIDE, TILE, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
 use crate::kernel::{Job, row_runs};
 
-/// Transforms a batch of tiles, in every channel, into `to`, which has room for them.
-pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32) {
-    let (layer, block_stride) = (job.layer, batch.tiles.len() * TILE_LEN);
+/// Transforms a batch of tiles, in every channel, into `to`, which has room for them in each of
+/// its blocks of 16 channels.
+pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32, block_stride: usize) {
+    let layer = job.layer;
     let [height, width] = layer.input;
     let (step, mut to) = (batch.phases.stride as isize, to);
     for [down, across] in (0..batch.phases.count()).map(|phase| batch.phases.components(phase)) {

@@ -9,6 +9,8 @@
 //! memory and keeps one copy of the weights. The two round differently, so the choice looks only
 //! at the layer and the image size.
 
+#[cfg(feature = "train")]
+pub(super) mod gradient;
 mod in_register;
 mod input;
 mod on_the_fly;
@@ -112,7 +114,7 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
     let region = [job.channels.len(), job.rows.len(), job.columns.len()];
     let [sums_at, room_at, end] = scratch_ends(layer, scheme, region, job.inputs.len());
     let inputs = scratch[..end].as_mut_ptr();
-    let cached = scheme.caches_weights().then(|| weights::cached(filter, phases)).transpose()?;
+    let cached = scheme.caches_weights().then(|| weights::cached(layer, scheme)).transpose()?;
     let blocks: SmallVec<[u8; 64]> = (0..phases.count())
         .flat_map(|_| job.inputs)
         .flat_map(|raster| {
@@ -135,7 +137,7 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
     let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
     while let Some(tiles) = batches.next() {
         let batch = Batch { phases, corner, width, tiles };
-        input::transform(job, &batch, inputs);
+        input::transform(job, &batch, inputs, batch.tiles.len() * TILE_LEN);
         ahead.clear();
         if cached.is_some() {
             batch.look_ahead(job, batches.peek().unwrap_or(&(0..0)), &mut ahead);
@@ -156,14 +158,14 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                 resume: false,
                 scale: false,
             };
-            if let Some(cached) = cached {
-                for (live, positions) in &cached.groups {
+            if let Some((cached, groups)) = cached {
+                for (live, positions) in groups {
                     let first = panels.start * whole.panel_stride + live.start * phase_stride;
                     job.isa.run(&Products {
                         inputs: inputs
                             .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
                         blocks: &blocks[..live.len() * per_phase],
-                        weights: cached.weights[first..].as_ptr(),
+                        weights: cached[first..].as_ptr(),
                         positions,
                         ..whole
                     });

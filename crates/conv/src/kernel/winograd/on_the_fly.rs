@@ -9,7 +9,7 @@ use bandwise_simd::LANES;
 use super::phases::Phases;
 use super::products::{InputRun, Products, most_panels};
 use super::{POSITIONS, SIDE, TILE_LEN, weights};
-use crate::filter::Filter;
+use crate::convolution::Convolution;
 use crate::kernel::Job;
 
 /// How much is transformed at once.
@@ -59,12 +59,13 @@ pub(super) fn multiply(
         let first_block = round.phase * whole.blocks.len() + round.input.first_block;
         for first in panels.clone().step_by(size.panels) {
             let own = first..panels.end.min(first + size.panels);
-            let mut prefetch = round.prefetcher(filter, own.clone(), panels.len());
+            let mut prefetch = round.prefetcher(job.layer, own.clone(), panels.len());
             for positions in round.rows.clone() {
                 prefetch(&mut ahead);
                 let row = (size.rows == 1).then(|| usize::from(positions[0]) / SIDE);
                 job.isa.run(weights::Transform {
                     filter,
+                    weights: job.layer.weights(),
                     taps: round.taps,
                     panels: own.clone(),
                     channels: round.input.channels.clone(),
@@ -129,10 +130,11 @@ impl Round<'_> {
     /// of `rows`. The last round looks `step` panels further on.
     fn prefetcher(
         &self,
-        filter: &Filter,
+        layer: &Convolution<'_>,
         panels: Range<usize>,
         step: usize,
     ) -> impl FnMut(&mut Ahead) {
+        let (filter, weights) = (layer.filter, layer.weights().as_ptr());
         let ((taps, channel), len) = (self.next, self.input.channels.len() * LANES);
         let first = if self.is_last { step * filter.panel_stride() } else { channel * LANES };
         let share = (panels.len() * taps.iter().flatten().count()).div_ceil(self.rows.len());
@@ -143,7 +145,7 @@ impl Round<'_> {
         move |ahead| {
             ahead.clear();
             for start in starts.by_ref().take(share) {
-                ahead.add(filter.weights.as_ptr().wrapping_add(first + start), len);
+                ahead.add(weights.wrapping_add(first + start), len);
             }
         }
     }

@@ -13,7 +13,7 @@ const TRANSFORM: f64 = 150.0;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scheme {
     pub(super) phases: Phases,
-    inputs: usize,
+    pub(super) inputs: usize,
     outputs: usize,
     tiles: usize,
 }
@@ -50,7 +50,7 @@ impl Scheme {
         self.inputs * self.outputs * self.phases.count()
     }
 
-    pub(super) fn caches_weights(self) -> bool {
+    pub(crate) fn caches_weights(self) -> bool {
         self.kernels() <= 64 * 64 || self.kernels() <= 128 * 128 && self.tiles >= 128
     }
 

@@ -60,3 +60,32 @@ pub(super) fn output<V: F32x16>(m: [V; 6]) -> [V; 4] {
         gap_two.mul_add(m[0].filled(8.0), gap_one) + m[5],
     ]
 }
+
+/// The transpose of [`output`]: the gradients of four outputs to those of six positions.
+#[cfg(feature = "train")]
+#[inline(always)]
+pub(super) fn output_transposed<V: F32x16>(g: [V; 4]) -> [V; 6] {
+    let (two, minus_two, four) = (g[0].filled(2.0), g[0].filled(-2.0), g[0].filled(4.0));
+    let (even, odd) = (g[0] + g[2], g[1] + g[3]);
+    let (even_two, odd_two) = (g[2].mul_add(four, g[0]), g[3].mul_add(four, g[1]));
+    [
+        g[0],
+        even + odd,
+        even - odd,
+        odd_two.mul_add(two, even_two),
+        odd_two.mul_add(minus_two, even_two),
+        g[3],
+    ]
+}
+
+/// The transpose of [`weights`]: the gradients of six positions to those of three taps.
+#[cfg(feature = "train")]
+#[inline(always)]
+pub(super) fn weights_transposed<V: F32x16>(u: [V; 6]) -> [V; 3] {
+    let (at_one, at_two) = (u[1] + u[2], u[3] + u[4]);
+    [
+        u[0] + at_one + at_two,
+        (u[3] - u[4]).mul_add(u[0].filled(2.0), u[1] - u[2]),
+        at_two.mul_add(u[0].filled(4.0), at_one) + u[5],
+    ]
+}

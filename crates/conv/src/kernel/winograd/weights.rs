@@ -1,13 +1,15 @@
 //! The transform of 3×3 kernels.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 use bandwise_storage::Buffer;
 
-use super::phases::{Group, Phases};
-use super::{POSITIONS, SIDE, transform};
+use super::phases::Group;
+use super::{POSITIONS, SIDE, Scheme, transform};
+use crate::convolution::Convolution;
 use crate::error::Error;
 use crate::filter::Filter;
 use crate::kernel::unrolled::unrolled;
@@ -18,49 +20,78 @@ pub(super) const MOST_CHANNELS: usize = 64;
 /// The taps that a phase lacks.
 static ZEROS: [f32; MOST_CHANNELS * LANES] = [0.0; MOST_CHANNELS * LANES];
 
-/// Winograd's form of a whole filter.
-#[derive(Debug)]
+/// Winograd's form of a whole filter. Each part is made on first use.
+#[derive(Debug, Default)]
 pub(crate) struct CachedWeights {
     /// `[panel][position][phase][input][16]`.
-    pub(super) weights: Buffer<f32>,
-    pub(super) groups: Vec<Group>,
+    weights: OnceLock<Buffer<f32>>,
+    groups: OnceLock<Vec<Group>>,
 }
 
-pub(super) fn cached(filter: &Filter, phases: Phases) -> Result<&CachedWeights, Error> {
-    if let Some(cached) = filter.transformed.get() {
-        return Ok(cached);
+pub(super) fn cached<'a>(
+    layer: &Convolution<'a>,
+    scheme: Scheme,
+) -> Result<(&'a [f32], &'a [Group]), Error> {
+    let (filter, cache) = (layer.filter, &layer.filter.transformed);
+    let groups = cache.groups.get_or_init(|| scheme.phases.groups());
+    if let Some(weights) = layer.lent.or(cache.weights.get().map(|it| &it[..])) {
+        return Ok((weights, groups));
     }
-    let (panels, inputs) = (filter.output_channels().div_ceil(LANES), filter.input_channels());
-    let position_stride = phases.count() * inputs * LANES;
-    let panel_stride = POSITIONS * position_stride;
-    let mut cached = Buffer::zeroed(panels * panel_stride)?;
-    for phase in 0..phases.count() {
-        for channels in even_parts(inputs, MOST_CHANNELS) {
-            Isa::best().run(Transform {
-                filter,
-                taps: &phases.taps(phase),
-                panels: 0..panels,
-                to: cached[(phase * inputs + channels.start) * LANES..].as_mut_ptr(),
-                channels,
-                row: None,
-                position_stride,
-                panel_stride,
-            });
+    let mut cached =
+        Buffer::for_overwrite(filter.output_channels().div_ceil(LANES) * scheme.panel_len())?;
+    for (from, to) in filter
+        .weights
+        .chunks_exact(filter.panel_stride())
+        .zip(cached.chunks_exact_mut(scheme.panel_len()))
+    {
+        scheme.transform_panel(Isa::best(), filter, from, to);
+    }
+    Ok((cache.weights.get_or_init(|| cached), groups))
+}
+
+impl Scheme {
+    /// The elements of a panel in Winograd's form.
+    pub(crate) fn panel_len(self) -> usize {
+        POSITIONS * self.phases.count() * self.inputs * LANES
+    }
+
+    /// Makes that form of one packed panel.
+    pub(crate) fn transform_panel(
+        self,
+        isa: Isa,
+        filter: &Filter,
+        weights: &[f32],
+        to: &mut [f32],
+    ) {
+        let (phases, position_stride) = (self.phases, self.panel_len() / POSITIONS);
+        assert!(to.len() == self.panel_len() && filter.input_channels() == self.inputs);
+        for phase in 0..phases.count() {
+            for channels in even_parts(self.inputs, MOST_CHANNELS) {
+                isa.run(Transform {
+                    filter,
+                    weights,
+                    taps: &phases.taps(phase),
+                    panels: 0..1,
+                    to: to[(phase * self.inputs + channels.start) * LANES..].as_mut_ptr(),
+                    channels,
+                    row: None,
+                    position_stride,
+                    panel_stride: 0,
+                });
+            }
+        }
+        for (position, weights) in to.chunks_exact_mut(position_stride).enumerate() {
+            let scale = transform::scale(position);
+            weights.iter_mut().for_each(|weight| *weight *= scale);
         }
     }
-    for (index, weights) in cached.chunks_exact_mut(position_stride).enumerate() {
-        let scale = transform::scale(index % POSITIONS);
-        weights.iter_mut().for_each(|weight| *weight *= scale);
-    }
-    Ok(filter
-        .transformed
-        .get_or_init(|| CachedWeights { weights: cached, groups: phases.groups() }))
 }
 
 /// Transforms some panels and input channels of one phase into `to`, which has room for them. The
 /// positions are not scaled.
 pub(super) struct Transform<'a> {
     pub(super) filter: &'a Filter,
+    pub(super) weights: &'a [f32],
     pub(super) taps: &'a [Option<usize>; 9],
     pub(super) panels: Range<usize>,
     pub(super) channels: Range<usize>,
@@ -98,7 +129,7 @@ impl Transform<'_> {
             let mut taps = [ZEROS[..len].as_ptr(); 9];
             for (start, tap) in taps.iter_mut().zip(self.taps) {
                 if let Some(tap) = tap {
-                    *start = self.filter.weights[first + tap * tap_stride..][..len].as_ptr();
+                    *start = self.weights[first + tap * tap_stride..][..len].as_ptr();
                 }
             }
             for lane in (0..len / S::PART_LANES).map(|part| part * S::PART_LANES) {

@@ -187,6 +187,16 @@ options! {
 }
 
 options! {
+    /// Options of [`Op::TrainingBatchNorm`](crate::Op::TrainingBatchNorm).
+    TrainingBatchNorm {
+        /// Added to the variance; 1e-5 by default.
+        epsilon: f32 = 1e-5 => f32,
+        /// The share of each batch in the running averages, as in PyTorch; 0.1 by default.
+        momentum: f32 = 0.1 => f32,
+    }
+}
+
+options! {
     /// Options of [`Op::GroupNorm`](crate::Op::GroupNorm).
     GroupNorm {
         /// The number of groups; 1 by default.

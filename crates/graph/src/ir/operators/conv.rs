@@ -1,9 +1,8 @@
 //! Convolution, ordinary and transposed.
 
-use bandwise_band::Load;
 use bandwise_conv::narrow::NarrowConvolution;
-use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry, Patch, Target};
-use bandwise_storage::Buffer;
+use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry};
+
 use bandwise_tensor::stages::{
     Conv, Held, Layer, VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry,
 };
@@ -79,7 +78,8 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
         has == inputs,
         "its input {shape:?} has {has} channels, but its weights expect {inputs}"
     );
-    let (volume, size) = frame(cx, &weights[2..], &image.size)?;
+    let (volume, size) =
+        frame(&cx.node.op, &weights[2..], &image.size, cx.target.options.winograd)?;
     let mut bias = cx.optional(2).filter(|_| !matches!(cx.node.op, Op::ConvInteger(_)));
     if let Some(shape) = bias.map(|bias| cx.shape_of(bias)) {
         ensure!(shape[..] == [outputs], "its bias has shape {shape:?}, for {outputs} channels");
@@ -124,10 +124,7 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
             }
             Operation::Narrow(narrow.into())
         }
-        _ => {
-            operands.push(cx.input(1));
-            by_input(geometry, frame, weights.iter().product(), outputs)
-        }
+        _ => by_input(cx, geometry, frame, &mut operands, bias.take())?,
     };
     let mut result =
         cx.emit_typed(operation.into(), &operands, &[of], &image.shape(outputs, &size))?[0];
@@ -139,10 +136,15 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
 }
 
 /// How the node's kernel lies over its input, and the size of its output.
-fn frame(cx: &Lowering, kernel: &[usize], input: &[usize]) -> Result<(VolumeFrame, Shape), Fault> {
+pub(crate) fn frame(
+    op: &Op,
+    kernel: &[usize],
+    input: &[usize],
+    winograd: bool,
+) -> Result<(VolumeFrame, Shape), Fault> {
     let (mut padding, mut extra, mut size) = ([[0; 2]; 3], [0; 3], Shape::new());
     let first = 3 - kernel.len();
-    match &cx.node.op {
+    match op {
         Op::ConvTranspose(options) => {
             for (axis, window) in
                 windows(kernel, &options.strides, &options.dilations)?.into_iter().enumerate()
@@ -160,8 +162,7 @@ fn frame(cx: &Lowering, kernel: &[usize], input: &[usize]) -> Result<(VolumeFram
         }
         _ => fail!("it is not a convolution"),
     }
-    let (input, winograd) = (in_three(input, 1)?, cx.target.options.winograd);
-    Ok((VolumeFrame { input, padding, extra, winograd }, size))
+    Ok((VolumeFrame { input: in_three(input, 1)?, padding, extra, winograd }, size))
 }
 
 /// What a transposed convolution cuts from both ends of an axis, what it adds at the end, and the
@@ -215,26 +216,41 @@ impl Frame {
     }
 }
 
-/// A convolution whose second input is its weights, this many of them. Each task packs them.
-fn by_input(geometry: Geometry, frame: Frame, weights: usize, outputs: usize) -> Operation {
-    let phases = if geometry.transposed { geometry.stride[0] * geometry.stride[1] } else { 1 };
-    let each = (weights / outputs) as f32 / phases as f32;
-    let stage = Simple::new("conv", 0.0, move |mut call| {
-        let refused = |error| bandwise_band::Error::invalid("conv", error);
-        let (filter, images) = (filter(call.input(1)?, geometry).map_err(refused)?, call.input(0)?);
-        let (layer, mut output) = (frame.around(&filter).map_err(refused)?, call.output()?);
-        let len = layer.scratch_len([1, 2, 3].map(|axis| output.shape()[axis]));
-        let mut scratch = Buffer::for_overwrite(len)?;
-        let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
-        call.region()[0].clone().enumerate().try_for_each(|(at, image)| {
-            let target = Target::new(output.reborrow().select(0, at)?).at(origin);
-            let patch = Patch::new(images.clone().select(0, image)?);
-            layer.compute(call.isa(), &[patch], target, &mut scratch).map_err(refused)
-        })
+/// A convolution whose weights are computed. A step before it packs them into the workspace.
+fn by_input(
+    cx: &mut Lowering,
+    geometry: Geometry,
+    frame: Frame,
+    operands: &mut Ids,
+    bias: Option<Id>,
+) -> Result<Operation, Fault> {
+    let mut shape = cx.shape(1);
+    if shape.len() == 3 {
+        shape.insert(2, 1);
+    }
+    let (weights, filter) =
+        (cx.reshape(cx.input(1), &shape)?, Arc::new(Filter::blank(&shape, geometry)?));
+    let layer = frame.around(&filter)?;
+    let (outline, packed, scratch) =
+        (layer.outline(), layer.lent_shape(), layer.packing_scratch_len());
+    let mut conv = Conv::new(Held::Shared(filter.clone()), outline);
+    let pack = Simple::new("pack", 2.0, move |mut call| {
+        let (first, runs) = (call.region()[0].start, rows_of(&mut call)?);
+        let packed =
+            outline.with(&filter).pack(call.isa(), call.input(0)?, first, runs, call.scratch());
+        packed.map_err(|error| bandwise_band::Error::invalid("conv", error))
     });
-    let packing = Load::new().packed_bytes((weights * size_of::<f32>()) as f64);
-    let stage = (0..4)
-        .fold(stage.uncut(1..2), Simple::reading_whole)
-        .costing(Load::new().multiply_adds(each.into()), packing);
-    Traits { multiply_adds: each, ..Traits::whole("Conv", Order::ChannelsLast) }.of(stage)
+    let pack = pack.reading_whole(0).uncut(1..2).scratch(scratch * size_of::<f32>());
+    operands.push(cx.emit(Traits::whole("Pack", Order::RowMajor).of(pack), &[weights], &packed)?);
+    if let Some(bias) = bias {
+        operands.push(cx.emit(
+            Traits::whole("Copy", Order::RowMajor).of(Function::Cast),
+            &[bias],
+            &cx.shape_of(bias),
+        )?);
+        // No other may take its place.
+        conv.epilogue.bias = Some(Held::Shared([].into()));
+    }
+    conv.lent = operands.len() - 1;
+    Ok(Operation::Conv(conv.into()))
 }

@@ -57,15 +57,32 @@ pub(super) fn from_nothing(
     Ok(cx.emit_typed(step.into(), &[unread], &[of], &shape)?[0])
 }
 
-/// Preparing has given the node the run's seed as a second input.
 pub(super) fn random(cx: &mut Lowering, stream: u64) -> Lowered {
-    let (shape, seed) = (sizes_of(&cx.integers(0)?)?, cx.input(1));
+    fractions(cx, &sizes_of(&cx.integers(0)?)?, stream)
+}
+
+pub(super) fn dropout(cx: &mut Lowering, stream: u64) -> Result<Ids, Fault> {
+    let (x, ratio, one) =
+        (cx.input(0), cast(cx, cx.input(1), ElementType::F32)?, cx.constant(&[1f32], &[])?);
+    let ratio = cx.reshape(ratio, &[])?;
+    let sides = [fractions(cx, &cx.shape(0), stream)?, combine(cx, Binary::Sub, one, ratio)?];
+    let (kept, share) = (
+        emit(cx, Function::Compare(Comparison::Less), &sides, ElementType::Bool)?,
+        cast(cx, sides[1], cx.type_of(x))?,
+    );
+    let choices = [kept, combine(cx, Binary::Div, x, share)?, number(cx, 0.0, x)?];
+    Ok(Ids::from_slice(&[emit(cx, Function::Select, &choices, cx.type_of(x))?, kept]))
+}
+
+/// Preparing has given the node the run's seed as its last input.
+fn fractions(cx: &mut Lowering, shape: &[usize], stream: u64) -> Lowered {
+    let seed = cx.input(cx.all_inputs().len() - 1);
     let step = by_rows("Random", (20.0, 0), move |mut call, first| {
         let seed = call.input::<u64>(0)?.iter().fold(0, |key, &seed| mix(key, seed));
         uniform(mix(seed, stream), first, rows_of(&mut call)?);
         Ok(())
     });
     let numbers =
-        cx.emit_typed(step.into(), &[seed], &[ElementType::F32], &[checked_len(&shape)?, 1])?;
-    cx.reshape(numbers[0], &shape)
+        cx.emit_typed(step.into(), &[seed], &[ElementType::F32], &[checked_len(shape)?, 1])?;
+    cx.reshape(numbers[0], shape)
 }

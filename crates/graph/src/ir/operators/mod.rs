@@ -25,7 +25,7 @@ mod sequence;
 mod shape;
 mod signature;
 mod table;
-mod window;
+pub(crate) mod window;
 
 pub(crate) use signature::{Domain, Input, Output};
 pub(crate) use table::lookup;

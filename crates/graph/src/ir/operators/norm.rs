@@ -40,8 +40,36 @@ pub(super) fn batch_norm(cx: &mut Lowering, epsilon: f32) -> Lowered {
     let (_, channels, _) = channels(cx)?;
     let [gain, bias, mean, variance] =
         [1, 2, 3, 4].map(|position| per_channel(cx, position, channels));
-    let (x, gain, bias, mean) = (cx.input(0), gain?, bias?, mean?);
-    let deviation = deviation(cx, variance?, epsilon)?;
+    by_statistics(cx, [gain?, bias?, mean?, variance?], epsilon)
+}
+
+pub(super) fn training_batch_norm(cx: &mut Lowering, epsilon: f32) -> Result<Ids, Fault> {
+    let (_, channels, rank) = channels(cx)?;
+    let [gain, bias] = [1, 2].map(|position| per_channel(cx, position, channels));
+    let [mean, variance] =
+        moments(cx, cx.input(0), &(0..rank).filter(|&axis| axis != 1).collect::<Shape>())?;
+    let result = by_statistics(cx, [gain?, bias?, mean, variance], epsilon)?;
+    Ok(Ids::from_slice(&[
+        result,
+        cx.reshape(mean, &[channels])?,
+        cx.reshape(variance, &[channels])?,
+    ]))
+}
+
+/// The mean and the biased variance.
+fn moments(cx: &mut Lowering, x: Id, axes: &[usize]) -> Result<[Id; 2], Fault> {
+    let mean = reduce::over(cx, Reduction::Mean, x, axes)?;
+    let centred = combine(cx, Binary::Sub, x, mean)?;
+    let squares = combine(cx, Binary::Mul, centred, centred)?;
+    Ok([mean, reduce::over(cx, Reduction::Mean, squares, axes)?])
+}
+
+fn by_statistics(
+    cx: &mut Lowering,
+    [gain, bias, mean, variance]: [Id; 4],
+    epsilon: f32,
+) -> Lowered {
+    let (x, deviation) = (cx.input(0), deviation(cx, variance, epsilon)?);
     let scale = combine(cx, Binary::Div, gain, deviation)?;
     let offset = combine(cx, Binary::Mul, mean, scale)?;
     let shift = combine(cx, Binary::Sub, bias, offset)?;
@@ -103,11 +131,7 @@ pub(super) fn layer_norm(cx: &mut Lowering, options: &op::LayerNorm) -> Result<I
     }
 
     // The statistics are dropped from the net unless something reads them.
-    let axes: Shape = (axis..shape.len()).collect();
-    let mean = reduce::over(cx, Reduction::Mean, x, &axes)?;
-    let centred = combine(cx, Binary::Sub, x, mean)?;
-    let squares = combine(cx, Binary::Mul, centred, centred)?;
-    let variance = reduce::over(cx, Reduction::Mean, squares, &axes)?;
+    let [mean, variance] = moments(cx, x, &(axis..shape.len()).collect::<Shape>())?;
     let deviation = deviation(cx, variance, options.epsilon)?;
     Ok(Ids::from_slice(&[result, mean, map(cx, Unary::Reciprocal, deviation)?]))
 }

@@ -164,6 +164,8 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::MelWeights => row("MelWeights", takes(Any, &[Integer, Integer, Integer, Input::Number, Input::Number]).giving(F32), |cx| within!(AUDIO, audio::mel_weights(cx))),
 
         Op::BatchNorm(options) => row("BatchNorm", takes(Single, &[Data, Input::Number, Input::Number, Input::Number, Input::Number]), |cx| norm::batch_norm(cx, options.epsilon)),
+        Op::TrainingBatchNorm(options) => several("TrainingBatchNorm", takes(Single, &[Data, Input::Number, Input::Number, Input::Number, Input::Number]).also(STATISTICS), |cx| norm::training_batch_norm(cx, options.epsilon)),
+        Op::Dropout { stream } => several("Dropout", takes(Float, &[Data, Input::Number]).also(&[Output::Fixed(BOOL)]), |cx| generate::dropout(cx, *stream)),
         Op::InstanceNorm(options) => row("InstanceNorm", takes(Single, &[Data; 3]), |cx| norm::group_norm(cx, None, options.epsilon)),
         Op::GroupNorm(options) => row("GroupNorm", takes(Single, &[Data; 3]), |cx| norm::group_norm(cx, Some(options.groups), options.epsilon)),
         Op::LayerNorm(options) => several("LayerNorm", one(Single).optional(&[Data, Data]).also(STATISTICS), |cx| norm::layer_norm(cx, options)),
@@ -216,6 +218,10 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::MatMulInteger => row("MatMulInteger", OF_BYTES, |cx| within!(QUANTIZED, quantized::matmul(cx))),
         Op::Lookup => row("Lookup", takes(Domain::Byte, &[Input::Byte, Data]), |cx| within!(QUANTIZED, quantized::look_up(cx))),
 
+        Op::Custom(op::Custom { stage, outputs, shape, multiply_adds }) => several(stage.name(), one(Single).variadic(Data).times(*outputs), |cx| {
+            let traits = Traits { multiply_adds: *multiply_adds, ..Traits::whole(stage.name(), Order::OnlyRows) };
+            cx.emit_typed(Operation::Other(stage.clone(), traits).into(), &cx.all_inputs(), &vec![F32; *outputs], shape)
+        }),
         // Their subgraphs give their types. Branches are inlined, and a run takes a loop on its own.
         Op::If(..) => row("If", takes(Any, &[]), |_| Err(Fault::NeedsData)),
         Op::Loop(_) => row("Loop", takes(Any, &[]), |_| Err(Fault::NeedsData)),

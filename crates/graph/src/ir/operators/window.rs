@@ -34,7 +34,7 @@ pub(super) fn in_three<T: Copy>(values: &[T], neutral: T) -> Result<[T; 3], Faul
 }
 
 /// Windows without padding.
-pub(super) fn windows(
+pub(crate) fn windows(
     size: &[usize],
     strides: &[usize],
     dilations: &[usize],
@@ -72,7 +72,7 @@ pub(super) fn halves(total: usize, padding: &Padding) -> (usize, usize) {
 }
 
 /// Gives the windows their padding over an image of `size`, and returns the size of their output.
-pub(super) fn slide(
+pub(crate) fn slide(
     windows: &mut [Window],
     padding: &Padding,
     size: &[usize],

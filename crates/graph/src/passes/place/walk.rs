@@ -155,7 +155,7 @@ impl<'a> Walk<'a> {
         order: Order,
         describe: impl FnOnce(&mut Self, &mut Vec<Place>) -> Result<(What, SmallVec<[Label; 1]>), Fault>,
     ) -> Result<(), Fault> {
-        let suits = |place: &Place| order != Order::OnlyRowMajor || place.layout.is_row_major();
+        let suits = |place: &Place| order.admits(&place.layout);
         let mut inputs = self.inputs(node)?;
         for input in inputs.iter_mut().filter(|input| !suits(input)) {
             *input = self.row_major_copy(&node.name, input.clone())?;
@@ -184,7 +184,7 @@ impl<'a> Walk<'a> {
 fn wished_layout(order: Order, shape: &[usize], inputs: &[Place]) -> Result<Layout, Fault> {
     let as_large = |place: &&Place| place.layout.shape() == shape;
     let model = match order {
-        Order::RowMajor | Order::OnlyRowMajor => None,
+        Order::RowMajor | Order::OnlyRowMajor | Order::OnlyRows => None,
         Order::ChannelsLast => return Ok(Layout::channels_last(shape)?),
         Order::LikeFirst => Some(&inputs[0]),
         Order::LikeLargest => {

@@ -21,7 +21,7 @@ pub(super) fn prepare_subgraphs(graph: &mut Graph, target: &Target) -> Result<()
         let needs_seed = match &mut graph.nodes[position].op {
             Op::If(then, otherwise) => prepare(then)? | prepare(otherwise)?,
             Op::Loop(options) => prepare(&mut options.body)?,
-            other => matches!(other, Op::Random { .. }),
+            other => other.is_random(),
         };
         if needs_seed && !std::mem::replace(&mut graph.is_seeded, true) {
             let seed = graph.push_value(ElementType::U64, None);

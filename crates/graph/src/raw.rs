@@ -1,0 +1,142 @@
+//! What `bandwise-train` shares with this crate. It may change in any release.
+
+use bandwise_simd::Isa;
+use bandwise_storage::ElementType;
+use bandwise_tensor::AnyTensor;
+use bandwise_tensor::stages::{VolumeFrame, VolumeGeometry};
+use bandwise_view::Window;
+
+use crate::error::{Error, Result};
+use crate::ir::operators::{conv, lookup, window};
+use crate::ir::{Graph, Id, Info, Net, Op, Port, Value, lower, op};
+use crate::options::{Options, Target};
+
+/// A graph for inputs of fixed shapes, which knows each value's shape as soon as it is added.
+#[derive(Debug)]
+pub struct ShapedGraph {
+    pub graph: Graph,
+    target: Target,
+    /// Only its values are kept.
+    net: Net,
+    ids: Vec<Id>,
+}
+
+impl ShapedGraph {
+    pub fn new(options: &Options) -> Result<Self> {
+        let mut net = Net::with_capacity(0);
+        // Value 0 stands for the seed.
+        net.push_value(Info {
+            element_type: ElementType::U64,
+            shape: Default::default(),
+            constant: None,
+        });
+        Ok(Self {
+            graph: Graph::new(),
+            target: Target::new(options.clone())?,
+            net,
+            ids: Vec::new(),
+        })
+    }
+
+    pub fn input(
+        &mut self,
+        name: &str,
+        element_type: ElementType,
+        shape: &[usize],
+    ) -> Result<Value> {
+        crate::ir::operators::checked_len(shape).map_err(|fault| fault.at(name, "Input"))?;
+        let value =
+            self.graph.input(Port::new(name, element_type).with_shape(shape.iter().copied()))?;
+        self.ids.push(self.net.push_value(Info {
+            element_type,
+            shape: shape.into(),
+            constant: None,
+        }));
+        Ok(value)
+    }
+
+    pub fn constant(&mut self, tensor: AnyTensor) -> Value {
+        self.ids.push(self.net.push_value(Info::of(tensor.clone())));
+        self.graph.constant(tensor)
+    }
+
+    /// After an error it is of no further use.
+    pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
+        let outputs = self.graph.node(name, op, inputs)?;
+        let node = &self.graph.nodes[self.graph.nodes.len() - 1];
+        // Halves are lowered as the floats that they are computed in.
+        let domain = lookup(&node.op).signature.domain;
+        let mut widened = |id: Id| match domain.widened(self.net.values[id].element_type) {
+            Some(element_type) if self.net.values[id].element_type.is_float() => {
+                let Info { shape, constant, .. } = &self.net.values[id];
+                let constant =
+                    constant.as_ref().and_then(|it| it.cast(element_type).ok()).map(Box::new);
+                self.net.push_value(Info { element_type, shape: shape.clone(), constant })
+            }
+            _ => id,
+        };
+        let inputs = node.inputs.iter().map(|input| input.map(|at| widened(self.ids[at])));
+        let inputs = inputs.chain(node.op.is_random().then_some(Some(0))).collect();
+        let results =
+            lower(&mut self.net, &self.target, node, inputs).map_err(|fault| node.blame(fault))?;
+        self.ids.extend(results);
+        self.net.nodes.clear();
+        Ok(outputs)
+    }
+
+    fn info(&self, value: Value) -> &Info {
+        &self.net.values[self.ids[self.graph.index(value).expect("the value is of this graph")]]
+    }
+
+    pub fn shape(&self, value: Value) -> &[usize] {
+        &self.info(value).shape
+    }
+
+    /// The elements, if they follow from constants and shapes.
+    pub fn known(&self, value: Value) -> Option<&AnyTensor> {
+        self.info(value).constant.as_deref()
+    }
+
+    pub fn allows_winograd(&self) -> bool {
+        self.target.options.winograd
+    }
+}
+
+pub fn name(op: &Op) -> &'static str {
+    lookup(op).name
+}
+
+pub fn isa(options: &Options) -> Isa {
+    options.isa
+}
+
+pub fn seed(options: &Options) -> u64 {
+    options.seed
+}
+
+/// How a convolution lies over its input, given the shapes of that and of its weights.
+pub fn convolution(
+    op: &Op,
+    input: &[usize],
+    weights: &[usize],
+) -> Result<(VolumeGeometry, VolumeFrame)> {
+    let resolved = conv::geometry(op, weights).and_then(|geometry| {
+        crate::error::ensure!(
+            input.len() == weights.len(),
+            "its input {input:?} and its weights {weights:?} differ in rank"
+        );
+        Ok((geometry, conv::frame(op, &weights[2..], &input[2..], false)?.0))
+    });
+    resolved.map_err(|fault| fault.at("", name(op)))
+}
+
+/// A pool's windows, with their padding, over these spatial sizes.
+pub fn pool_windows(options: &op::Pool, size: &[usize]) -> Result<Vec<Window>, Error> {
+    let resolved = window::windows(&options.size, &options.strides, &options.dilations).and_then(
+        |mut windows| {
+            windows.iter_mut().for_each(|window| *window = window.ceil_mode(options.ceil_mode));
+            window::slide(&mut windows, &options.padding, size).map(|_| windows.to_vec())
+        },
+    );
+    resolved.map_err(|fault| fault.at("", "Pool"))
+}

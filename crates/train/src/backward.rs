@@ -1,0 +1,127 @@
+//! Goes through a graph from its end, and has each node's rule add the gradients of its inputs.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::{Deref, DerefMut};
+
+use bandwise_graph::{Op, Value};
+
+use crate::builder::Builder;
+use crate::error::Result;
+use crate::forward::Forward;
+use crate::rules::batch_norm::Norm;
+use crate::source::{Node, active};
+
+/// What a rule works with.
+pub(crate) struct Backward<'a> {
+    builder: &'a mut Builder,
+    norms: &'a HashMap<Value, Norm>,
+    active: HashSet<Value>,
+    gradients: HashMap<Value, Value>,
+    /// The results of norms that have been computed again.
+    repeated: HashMap<Value, Value>,
+}
+
+impl Deref for Backward<'_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        self.builder
+    }
+}
+
+impl DerefMut for Backward<'_> {
+    fn deref_mut(&mut self) -> &mut Builder {
+        self.builder
+    }
+}
+
+/// Adds the gradients of a scalar with respect to `roots`.
+pub(crate) fn differentiate(
+    forward: &mut Forward,
+    scalar: Value,
+    roots: &[Value],
+) -> Result<Vec<Value>> {
+    let Forward { builder, norms, .. } = forward;
+    let nodes = Node::all(&builder.graph);
+    let active = active(&nodes, roots.iter().copied(), |value| builder.type_of(value).is_float());
+    let b = &mut Backward {
+        builder,
+        norms,
+        active,
+        gradients: HashMap::new(),
+        repeated: HashMap::new(),
+    };
+    b.give(scalar, |b| {
+        let shape = b.size(scalar);
+        b.full(1.0, &shape)
+    })?;
+    for node in nodes.iter().rev() {
+        let Some(first) = node.outputs.iter().position(|output| b.gradients.contains_key(output))
+        else {
+            continue;
+        };
+        let g = b.gradients[&node.outputs[first]];
+        b.name = format!("gradient of {}", node.name);
+        let has_several = node.outputs[1..].iter().any(|output| b.gradients.contains_key(output));
+        if has_several && !matches!(node.op, Op::Split { .. }) {
+            return Err(node.refusal("only its first output has a rule"));
+        }
+        match norms.get(&node.outputs[0]) {
+            Some(norm) => norm.backward(b, node.outputs[0], g),
+            None => node.rule()?(b, node, g),
+        }?;
+    }
+    roots.iter().map(|&root| b.gradient_or_zeros(root)).collect()
+}
+
+impl Backward<'_> {
+    pub(crate) fn wants(&self, value: Value) -> bool {
+        self.active.contains(&value) && self.len(value) > 0
+    }
+
+    /// Adds a term to a value's gradient, if that is wanted. The term may have any shape that the
+    /// value broadcasts to.
+    pub(crate) fn give(
+        &mut self,
+        to: impl Into<Option<Value>>,
+        term: impl FnOnce(&mut Self) -> Result<Value>,
+    ) -> Result<()> {
+        let Some(value) = to.into().filter(|&value| self.wants(value)) else { return Ok(()) };
+        let (term, shape) = (term(self)?, self.size(value));
+        let mut sum = self.sum_to(term, &shape)?;
+        if let Some(&earlier) = self.gradients.get(&value) {
+            sum = self.add(earlier, sum)?;
+        }
+        self.gradients.insert(value, sum);
+        Ok(())
+    }
+
+    pub(crate) fn gradient_or_zeros(&mut self, value: Value) -> Result<Value> {
+        let shape = self.size(value);
+        self.gradients.get(&value).copied().map_or_else(|| self.full(0.0, &shape), Ok)
+    }
+
+    /// A value of the forward pass. A norm's result is computed again from its input, which the
+    /// norm's own rule needs anyway. That is one pass, and halves what is kept of most networks.
+    pub(crate) fn saved(&mut self, value: Value) -> Result<Value> {
+        let Some(norm) = self.norms.get(&value).filter(|norm| norm.residual.is_none()) else {
+            return Ok(value);
+        };
+        if !self.repeated.contains_key(&value) {
+            let again = norm.result(self.builder)?;
+            self.repeated.insert(value, again);
+        }
+        Ok(self.repeated[&value])
+    }
+
+    /// The elements of one of a node's inputs, which it is sure to have.
+    pub(crate) fn operand(&mut self, node: &Node, position: usize) -> Result<Value> {
+        self.saved(
+            node.input(position).expect("the graph checked that required inputs are present"),
+        )
+    }
+
+    pub(crate) fn input_shape(&self, node: &Node, position: usize) -> Vec<usize> {
+        node.input(position).map_or_else(Vec::new, |input| self.size(input))
+    }
+}

@@ -1,0 +1,159 @@
+//! Copies a graph for concrete shapes, in the form in which it is differentiated.
+//!
+//! A batch norm waits for its reader, since a sum and a clamp after it join its one pass.
+
+use std::collections::HashMap;
+
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
+use bandwise_tensor::Tensor;
+
+use crate::builder::Builder;
+use crate::error::{Result, require};
+use crate::rules::batch_norm::Norm;
+use crate::rules::conv;
+use crate::source::{Node, Source};
+
+/// How the layers that differ in training are to be copied.
+pub(crate) struct Mode<'a> {
+    pub(crate) has_dropout: bool,
+    /// For a batch norm that takes the batch's statistics, its momentum.
+    pub(crate) momentum: &'a dyn Fn(&Node) -> Option<f32>,
+}
+
+pub(crate) struct Forward {
+    pub(crate) builder: Builder,
+    /// The batch norms, by their results.
+    pub(crate) norms: HashMap<Value, Norm>,
+    /// What each running average becomes.
+    pub(crate) averages: HashMap<Value, Value>,
+}
+
+/// One graph as it is copied. The keys are its values.
+struct Scope<'a> {
+    source: &'a Source,
+    values: HashMap<Value, Value>,
+    waiting: HashMap<Value, Norm>,
+    uses: HashMap<Value, usize>,
+}
+
+impl Forward {
+    pub(crate) fn new(builder: Builder) -> Self {
+        Self { builder, norms: HashMap::new(), averages: HashMap::new() }
+    }
+
+    /// Adds what `results` need of a graph, given what stands for its inputs and taken weights.
+    pub(crate) fn copy(
+        &mut self,
+        source: &Source,
+        given: HashMap<Value, Value>,
+        results: &[Value],
+        mode: &Mode,
+    ) -> Result<Vec<Value>> {
+        let (nodes, mut uses) = (source.nodes_for(results), HashMap::new());
+        for &value in nodes.iter().flat_map(|node| node.inputs.iter().flatten()).chain(results) {
+            *uses.entry(value).or_default() += 1;
+        }
+        let scope = &mut Scope { source, values: given, waiting: HashMap::new(), uses };
+        for node in nodes {
+            if !self.joins_norm(scope, node)? {
+                self.node(scope, node, mode)?;
+            }
+        }
+        results.iter().map(|&result| self.value(scope, result)).collect()
+    }
+
+    fn value(&mut self, scope: &mut Scope, value: Value) -> Result<Value> {
+        let copy = if let Some(norm) = scope.waiting.remove(&value) {
+            let result = norm.result(&mut self.builder)?;
+            self.norms.insert(result, norm);
+            result
+        } else if let Some(&copy) = scope.values.get(&value) {
+            copy
+        } else {
+            self.builder.constant(scope.source.constants[&value].clone())
+        };
+        scope.values.insert(value, copy);
+        Ok(copy)
+    }
+
+    /// Makes a node part of the batch norm before it, if it can be.
+    fn joins_norm(&mut self, scope: &mut Scope, node: &Node) -> Result<bool> {
+        let is_open = |at: usize| {
+            node.input(at).is_some_and(|it| {
+                scope.uses[&it] == 1
+                    && scope.waiting.get(&it).is_some_and(|norm| norm.bounds.is_none())
+            })
+        };
+        let Some((at, input)) =
+            (0..2).find(|&at| is_open(at)).and_then(|at| Some((at, node.input(at)?)))
+        else {
+            return Ok(false);
+        };
+        let (mut residual, mut bounds) = (scope.waiting[&input].residual, None);
+        match (&node.op, node.input(1 - at)) {
+            (Op::Activation(activation), _) if activation.bounds().is_some() => {
+                bounds = activation.bounds()
+            }
+            (Op::Add, Some(other)) if residual.is_none() => {
+                let other = self.value(scope, other)?;
+                if self.builder.shape(other) != self.builder.shape(scope.waiting[&input].x) {
+                    return Ok(false);
+                }
+                residual = Some(other);
+            }
+            _ => return Ok(false),
+        }
+        let joined = scope.waiting.remove(&input).map(|norm| Norm { residual, bounds, ..norm });
+        scope.waiting.extend(joined.map(|norm| (node.outputs[0], norm)));
+        Ok(true)
+    }
+
+    fn node(&mut self, scope: &mut Scope, node: &Node, mode: &Mode) -> Result<()> {
+        let inputs =
+            node.inputs.iter().map(|input| input.map(|it| self.value(scope, it)).transpose());
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let (given, b) = (Vec::from_iter(inputs.iter().flatten().copied()), &mut self.builder);
+        b.name.clone_from(&node.name);
+        let are_constant = |values: &[Value]| values.iter().all(|&it| b.known(it).is_some());
+        let outputs = match &node.op {
+            // With constant weights, it folds into the convolution before it.
+            Op::BatchNorm(_)
+                if (mode.momentum)(node).is_none()
+                    && (are_constant(&given[1..]) || b.type_of(given[0]) != ElementType::F32) =>
+            {
+                b.several(node.op.clone(), &inputs)?
+            }
+            &Op::BatchNorm(bandwise_graph::op::Norm { epsilon, .. })
+            | &Op::TrainingBatchNorm(bandwise_graph::op::TrainingBatchNorm { epsilon, .. }) => {
+                let (norm, statistics) =
+                    Norm::new(b, &given, epsilon, (mode.momentum)(node), &mut self.averages)?;
+                scope.values.extend(node.outputs[1..].iter().copied().zip(statistics));
+                scope.waiting.insert(node.outputs[0], norm);
+                return Ok(());
+            }
+            Op::Dropout { .. } if !mode.has_dropout => {
+                let (kept, shape) = (b.constant(Tensor::scalar(true).into()), b.size(given[0]));
+                vec![given[0], b.expand(kept, &shape)?]
+            }
+            Op::Conv(_) | Op::ConvTranspose(_) => vec![conv::planar(b, &node.op, &given)?],
+            Op::If(then, otherwise) => {
+                let condition = b.list::<bool>(inputs[0])?;
+                require!(
+                    condition.len() == 1,
+                    Invalid,
+                    "node {:?}: in training, a branch must follow from shapes and constants",
+                    node.name
+                );
+                let branch = Source::new(if condition[0] { then } else { otherwise }.graph());
+                let [taken, results] = [&branch.inputs, &branch.outputs]
+                    .map(|ports| Vec::from_iter(ports.iter().map(|port| port.1)));
+                let given = taken.into_iter().zip(given[1..].iter().copied()).collect();
+                self.copy(&branch, given, &results, &Mode { momentum: &|_| None, ..*mode })?
+            }
+            op => b.several(op.clone(), &inputs)?,
+        };
+        scope.values.extend(node.outputs.iter().copied().zip(outputs));
+        Ok(())
+    }
+}

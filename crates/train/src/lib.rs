@@ -1,0 +1,57 @@
+//! Trains and fine-tunes a [`Graph`](bandwise_graph::Graph), with the same bits on every thread
+//! count and instruction set.
+//!
+//! A gradient is more nodes of the graph, so it runs on the stages, the scheduler and the workspace
+//! of inference. [`gradients`] gives such a graph. A [`Trainer`] adds a [`Loss`] and an
+//! [`Optimizer`], goes through a [`Dataset`], and writes checkpoints. The weights that it trains are
+//! the graph's named ones, such as an ONNX file's initializers.
+//!
+//! In the Bandwise stack this crate stands on `bandwise-graph`, and on `bandwise-io` for checkpoints.
+//!
+//! ```
+//! use bandwise_graph::{Graph, Port};
+//! use bandwise_storage::ElementType;
+//! use bandwise_tensor::Tensor;
+//! use bandwise_train::{Dataset, Loss, Sgd, TrainOptions, Trainer};
+//!
+//! let mut net = Graph::from_weights([("fc.weight", Tensor::<f32>::zeros(&[1, 2])?)])?;
+//! let x = net.input(Port::new("x", ElementType::F32))?;
+//! let y = net.linear("fc", x)?;
+//! net.output("y", y)?;
+//!
+//! let (x, y) = (Tensor::from([[1.0f32, 0.0], [0.0, 1.0]]), Tensor::from([[3.0f32], [-2.0]]));
+//! let data = Dataset::new([("x", x.clone()), ("target", y)])?;
+//! let options = TrainOptions::new(Loss::MeanSquared, Sgd::new()).learning_rate(0.5);
+//! let mut trainer = Trainer::new(net, options)?;
+//! while trainer.epochs() < 30 {
+//!     trainer.advance(&data)?;
+//! }
+//! let outputs = trainer.model()?.run([("x", &x)])?;
+//! assert!((outputs.tensor::<f32>("y")?.to_vec()[0] - 3.0).abs() < 1e-5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backward;
+mod builder;
+mod checkpoint;
+mod data;
+mod error;
+mod forward;
+mod gradients;
+mod loss;
+mod optimizer;
+mod options;
+mod parameters;
+mod rules;
+mod source;
+mod stages;
+mod step;
+mod trainer;
+
+pub use data::Dataset;
+pub use error::Error;
+pub use gradients::gradients;
+pub use loss::{CrossEntropy, Loss};
+pub use optimizer::{AdamW, Optimizer, Sgd};
+pub use options::{BatchNorms, TrainOptions};
+pub use trainer::{Evaluation, Step, Trainer};
