@@ -17,7 +17,8 @@ pub(crate) struct Backward<'a> {
     norms: &'a HashMap<Value, Norm>,
     active: HashSet<Value>,
     gradients: HashMap<Value, Value>,
-    /// The results of norms that have been computed again.
+    /// The values that are computed again rather than kept, by their nodes, and those that have been.
+    cheap: HashMap<Value, &'a Node>,
     repeated: HashMap<Value, Value>,
 }
 
@@ -44,10 +45,12 @@ pub(crate) fn differentiate(
     let Forward { builder, norms, .. } = forward;
     let nodes = Node::all(&builder.graph);
     let active = active(&nodes, roots.iter().copied(), |value| builder.type_of(value).is_float());
+    let cheap = cheap_values(builder, &nodes, norms);
     let b = &mut Backward {
         builder,
         norms,
         active,
+        cheap,
         gradients: HashMap::new(),
         repeated: HashMap::new(),
     };
@@ -72,6 +75,39 @@ pub(crate) fn differentiate(
         }?;
     }
     roots.iter().map(|&root| b.gradient_or_zeros(root)).collect()
+}
+
+/// The values that cost less to compute again than to keep. Either way they have the same bits.
+fn cheap_values<'a>(
+    b: &Builder,
+    nodes: &'a [Node],
+    norms: &HashMap<Value, Norm>,
+) -> HashMap<Value, &'a Node> {
+    /// A convolution is repeated if its result is this large, this many times its input, and takes
+    /// no more multiply-adds than this for each element: a stem, or the expansion of a mobile block.
+    const LEAST_LEN: usize = 1 << 20;
+    const LEAST_GROWTH: usize = 4;
+    const MOST_DEPTH: usize = 160;
+    let mut cheap = HashMap::new();
+    for node in nodes {
+        let (result, len) =
+            (node.outputs[0], |position| node.input(position).map_or(0, |it| b.len(it)));
+        let is_cheap = match (norms.get(&result), &node.op) {
+            // Its own rule needs its input anyway. This halves what is kept of most networks.
+            (Some(norm), _) => norm.residual.is_none(),
+            (_, Op::Conv(_)) => {
+                b.len(result) >= LEAST_LEN.max(LEAST_GROWTH * len(0))
+                    && len(1) <= MOST_DEPTH * b.shape(result)[1]
+            }
+            (_, Op::Pad(_)) => b.len(result) >= len(0),
+            (_, Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_)) => {
+                node.input(0).is_some_and(|it| cheap.contains_key(&it))
+            }
+            _ => false,
+        };
+        cheap.extend(is_cheap.then_some((result, node)));
+    }
+    cheap
 }
 
 impl Backward<'_> {
@@ -101,17 +137,24 @@ impl Backward<'_> {
         self.gradients.get(&value).copied().map_or_else(|| self.full(0.0, &shape), Ok)
     }
 
-    /// A value of the forward pass. A norm's result is computed again from its input, which the
-    /// norm's own rule needs anyway. That is one pass, and halves what is kept of most networks.
+    /// A value of the forward pass, which is computed again if that is cheap.
     pub(crate) fn saved(&mut self, value: Value) -> Result<Value> {
-        let Some(norm) = self.norms.get(&value).filter(|norm| norm.residual.is_none()) else {
-            return Ok(value);
+        let (Some(&node), None) = (self.cheap.get(&value), self.repeated.get(&value)) else {
+            return Ok(*self.repeated.get(&value).unwrap_or(&value));
         };
-        if !self.repeated.contains_key(&value) {
-            let again = norm.result(self.builder)?;
-            self.repeated.insert(value, again);
-        }
-        Ok(self.repeated[&value])
+        let again = match self.norms.get(&value) {
+            Some(norm) => self.saved(norm.x).and_then(|x| norm.result(self.builder, x))?,
+            None => {
+                let inputs = node
+                    .inputs
+                    .iter()
+                    .map(|input| input.map(|it| self.saved(it)).transpose())
+                    .collect::<Result<Vec<_>>>()?;
+                self.several(node.op.clone(), &inputs)?[0]
+            }
+        };
+        self.repeated.insert(value, again);
+        Ok(again)
     }
 
     /// The elements of one of a node's inputs, which it is sure to have.

@@ -65,7 +65,7 @@ impl Forward {
 
     fn value(&mut self, scope: &mut Scope, value: Value) -> Result<Value> {
         let copy = if let Some(norm) = scope.waiting.remove(&value) {
-            let result = norm.result(&mut self.builder)?;
+            let result = norm.result(&mut self.builder, norm.x)?;
             self.norms.insert(result, norm);
             result
         } else if let Some(&copy) = scope.values.get(&value) {

@@ -51,7 +51,11 @@ pub trait Statistics<T: Number + Float>: Reductions<T> + Arithmetic<T> {
     /// # Errors
     /// If the order is not positive, an axis is out of range or named twice, or the memory cannot be had.
     fn vector_norm(&self, order: f64, axes: impl Into<Axes>) -> Result<Tensor<T>> {
-        require!(order.is_sign_positive() && order > 0.0, "vector_norm", "the order {order} must be positive");
+        require!(
+            order.is_sign_positive() && order > 0.0,
+            "vector_norm",
+            "the order {order} must be positive"
+        );
         let number = |number| T::from_f64(number).unwrap_or_default();
         match order {
             1.0 => self.abs()?.sum(axes),

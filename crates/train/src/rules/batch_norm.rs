@@ -105,16 +105,21 @@ impl Norm {
         ))
     }
 
-    pub(crate) fn result(&self, b: &mut Builder) -> Result<Value> {
+    /// `x` is its own, or the same computed again.
+    pub(crate) fn result(&self, b: &mut Builder, x: Value) -> Result<Value> {
         let (reader, shape) =
             (std::mem::replace(&mut b.name, self.name.clone()), b.size(self.rows));
-        let mut inputs = vec![self.rows, self.mean, self.scale, self.bias];
+        let mut inputs = vec![self.rows_of(b, x)?, self.mean, self.scale, self.bias];
         inputs.extend(self.residual.map(|it| as_rows(b, it)).transpose()?);
         let [rows] =
             b.stage(stages::normalize(self.bounds.unwrap_or(UNBOUNDED)), &inputs, &shape)?;
         let result = from_rows(b, rows, self.x);
         b.name = reader;
         result
+    }
+
+    fn rows_of(&self, b: &mut Builder, x: Value) -> Result<Value> {
+        if x == self.x { Ok(self.rows) } else { as_rows(b, x) }
     }
 
     pub(crate) fn backward(&self, b: &mut Backward, result: Value, g: Value) -> Result<()> {
@@ -128,8 +133,9 @@ impl Norm {
             }
             b.give(self.residual, |b| from_rows(b, g, self.x))?;
         }
+        let rows = b.saved(self.x).and_then(|x| self.rows_of(b, x))?;
         let (bounds, inputs) =
-            (bounds.unwrap_or(UNBOUNDED), [g, self.rows, self.mean, self.scale, self.bias]);
+            (bounds.unwrap_or(UNBOUNDED), [g, rows, self.mean, self.scale, self.bias]);
         let [parts] = b.stage(
             stages::partial_sums(channels, bounds),
             &inputs,
