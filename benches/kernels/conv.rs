@@ -1,5 +1,8 @@
-//! Direct convolution, with Winograd off, on each distinct layer of ResNet-50 at 224×224.
+//! Direct convolution and its weight gradient, with Winograd off, on each distinct layer of
+//! ResNet-50 at 224×224.
 
+use bandwise_conv::{Geometry, WeightGradient};
+use bandwise_simd::Isa;
 use bandwise_tensor::Executor;
 use bandwise_tensor::prelude::*;
 
@@ -52,5 +55,40 @@ pub(crate) fn run(harness: &mut Harness) {
         harness.arithmetic("conv", &name, out.len() * inputs * kernel * kernel).time(US, || {
             Executor::new().conv(input.view(), &filter, &options, out.view_mut()).unwrap()
         });
+    }
+}
+
+/// The kernel alone, so only beside the peak of one thread.
+pub(crate) fn run_gradient(harness: &mut Harness) {
+    const IMAGES: usize = 8;
+    for Layer { side, inputs, outputs, kernel, stride } in
+        resnet50().into_iter().filter(|_| rayon::current_num_threads() == 1)
+    {
+        let (geometry, sizes) = (
+            Geometry::new().stride([stride; 2]),
+            [side, side / stride, kernel / 2].map(|len| [len; 2]),
+        );
+        let gradient =
+            WeightGradient::new(&[outputs, inputs, kernel, kernel], geometry, IMAGES, sizes, false)
+                .unwrap();
+        let [x, g] = [(side, inputs), (side / stride, outputs)]
+            .map(|(side, channels)| noise(&[IMAGES, side, side, channels]));
+        let (mut sums, mut scratch) = (noise(&gradient.shape()), noise(&[gradient.scratch_len()]));
+
+        let name = format!("{kernel}x{kernel} stride {stride}, {inputs} to {outputs} at {side}");
+        harness.arithmetic("weight gradient", &name, g.len() * inputs * kernel * kernel).time(
+            US,
+            || {
+                gradient
+                    .compute(
+                        Isa::best(),
+                        [&x.view(), &g.view()],
+                        [0; 4],
+                        sums.view_mut(),
+                        scratch.as_mut_slice().unwrap(),
+                    )
+                    .unwrap()
+            },
+        );
     }
 }

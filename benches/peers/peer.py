@@ -37,7 +37,19 @@ def load_openvino(engine: Any, model: Path, inputs: Inputs, threads: int) -> Run
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
 
 
-LOADERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino}
+def load_tract(engine: Any, model: Path, inputs: Inputs, _threads: int) -> Run:
+    """It runs on one thread, and is no part of the race."""
+    graph = engine.onnx().load(model)
+    arrays = [inputs[graph.input_name(at)] for at in range(graph.input_count())]
+    for at, array in enumerate(arrays):
+        graph.set_input_fact(at, ",".join([*map(str, array.shape), f"{array.dtype.kind}{8 * array.itemsize}"]))
+    for at in range(graph.output_count()):
+        graph.set_output_fact(at, None)
+    runnable = graph.into_model().into_runnable()
+    return lambda: runnable.run(arrays)
+
+
+LOADERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "tract": load_tract}
 
 
 def status_mib(field: str) -> float:

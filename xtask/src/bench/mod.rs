@@ -32,6 +32,9 @@ pub(crate) struct Options {
     /// Race each model's default plan beside forced plans and its prediction, with the same set-up
     #[arg(long, group = "whole")]
     plans: bool,
+    /// Race steps of training beside PyTorch, with the same set-up
+    #[arg(long, group = "whole")]
+    training: bool,
     /// Simulate 4 to 64 cores from the measured times of each model's tasks, with the same set-up
     #[arg(long, group = "whole")]
     cores: bool,
@@ -61,8 +64,14 @@ pub(crate) fn run(options: &Options) -> Result {
     } else if options.cores {
         let folders = peers::export(&options.race, filter)?;
         return shell::run(model_bench("cores").arg("--").args(folders.lines()));
-    } else if options.peers || options.plans {
-        let contest = if options.peers { "race.py" } else { "plans.py" };
+    } else if let Some((_, contest)) = [
+        (options.peers, "race.py"),
+        (options.plans, "plans.py"),
+        (options.training, peers::TRAINING),
+    ]
+    .into_iter()
+    .find(|it| it.0)
+    {
         return peers::run(contest, &options.race, filter, &options.threads, options.rounds);
     }
     let results = shell::target().join("bench");

@@ -1,4 +1,5 @@
-//! `cargo xtask bench --peers`, `--plans` and `--cores`: sets up Python and the models, and starts the race.
+//! `cargo xtask bench --peers`, `--plans`, `--cores` and `--training`: sets up Python and the
+//! models, and starts the race.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -7,12 +8,15 @@ use std::process::Command;
 
 use crate::{Result, shell};
 
+/// The script that exports its own models.
+pub(super) const TRAINING: &str = "training.py";
+
 #[derive(Debug, clap::Args)]
 #[group(id = "race", requires = "whole")]
-#[command(next_help_heading = "With --peers, --plans or --cores")]
+#[command(next_help_heading = "With --peers, --plans, --cores or --training")]
 pub(super) struct Options {
     /// Also draw the results into this SVG file
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["plans", "cores"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["plans", "cores", "training"])]
     svg: Option<PathBuf>,
     /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
     #[arg(long, value_name = "PROGRAM")]
@@ -49,7 +53,9 @@ pub(super) fn run(
     rounds: NonZeroUsize,
 ) -> Result {
     let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
-    export(options, filter)?;
+    if contest != TRAINING {
+        export(options, filter)?;
+    }
     let mut race = script(contest, options, filter)?;
     race.arg("--bandwise").arg(bandwise);
     race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));

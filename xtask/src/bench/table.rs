@@ -15,10 +15,11 @@ const FLOPS: Unit = Unit { rate: "GFLOP/s", peak: "multiply-add" };
 const DOTS: Unit = Unit { rate: "Gop/s", peak: "dot product" };
 const BYTES: Unit = Unit { rate: "GB/s", peak: "copy" };
 
-const GROUPS: [(&str, Unit); 10] = [
+const GROUPS: [(&str, Unit); 11] = [
     ("matmul", FLOPS),
     ("integer matmul", DOTS),
     ("conv", FLOPS),
+    ("weight gradient", FLOPS),
     ("combine", BYTES),
     ("reduce", BYTES),
     ("transpose", BYTES),

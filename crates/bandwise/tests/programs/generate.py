@@ -6,7 +6,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 def save(path: str, side: int, last: onnx.NodeProto, weights: object) -> None:
-    means = [helper.make_node("GlobalAveragePool", ["images"], ["means"]), helper.make_node("Flatten", ["means"], ["rgb"])]
+    means = [
+        helper.make_node("GlobalAveragePool", ["images"], ["means"]),
+        helper.make_node("Flatten", ["means"], ["rgb"]),
+    ]
     graph = helper.make_graph(
         [*means, last],
         "model",

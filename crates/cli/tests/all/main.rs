@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod ending;
 mod planning;
+mod training;
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -170,7 +170,9 @@ impl Pass<'_> {
             let columns = |axis| self.fused.is_whole(axis).then(|| end - part.columns..end);
             let range = |axis, _| columns(axis).unwrap_or(region[axis].clone());
             let target = self.output.reborrow().crop(range);
-            let mut free: SmallVec<[_; 4]> = self.scratch.chunks_mut(*room_bytes.max(&1)).collect();
+            let count = rooms.iter().max().map_or(0, |last| last + 1);
+            let mut free: SmallVec<[_; 4]> =
+                self.scratch.chunks_mut(*room_bytes.max(&1)).take(count).collect();
             // Each room's latest result.
             let mut held: SmallVec<[Option<DynViewMut<'_>>; 4]> =
                 free.iter().map(|_| None).collect();

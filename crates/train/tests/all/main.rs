@@ -1,0 +1,6 @@
+//! Gradients against finite differences and plain loops, and training against PyTorch.
+
+mod convolutions;
+mod rules;
+mod support;
+mod trainer;

@@ -1,0 +1,375 @@
+//! Each rule, against central differences of the operator itself.
+
+use bandwise_graph::op::{
+    self, Coordinates, Elementary, Interpolation, PadMode, Padding, Reduction, Rounding,
+};
+use bandwise_graph::{Graph, Op, Options, Port, Value};
+use bandwise_simd::Activation;
+use bandwise_storage::ElementType;
+use bandwise_tensor::{AnyTensor, Tensor};
+
+use self::Operand::{Absent, Floats, Positive, Small};
+use crate::support::Function;
+
+/// An input of a node. The gradients of the first three kinds are checked.
+#[derive(Clone)]
+enum Operand {
+    /// From -4 to 4, from 1.2 to 3.2, and from -0.8 to 0.8.
+    Floats(&'static [usize]),
+    Positive(&'static [usize]),
+    Small(&'static [usize]),
+    Constant(AnyTensor),
+    Absent,
+}
+
+fn list(values: &[i64]) -> Operand {
+    indices(values, &[values.len()])
+}
+
+fn indices(values: &[i64], shape: &[usize]) -> Operand {
+    Operand::Constant(Tensor::from_slice(values, shape).unwrap().into())
+}
+
+fn floats(values: &[f32]) -> Operand {
+    Operand::Constant(Tensor::from_slice(values, &[values.len()]).unwrap().into())
+}
+
+/// Evenly spaced numbers in a random order, so that no small change reaches a tie or a kink.
+fn spaced(shape: &[usize], [low, high]: [f32; 2], seed: u64) -> Tensor {
+    let len = shape.iter().product::<usize>();
+    let value =
+        |&at: &i64| low + (high - low) * (at as f32 + 0.37 + 0.11 * seed as f32) / len as f32;
+    Tensor::from_vec(Tensor::randperm(len, seed).unwrap().iter().map(value).collect(), shape)
+        .unwrap()
+}
+
+#[track_caller]
+fn check_function(
+    what: &str,
+    inputs: &[Tensor],
+    build: impl FnOnce(&mut Graph, &[Value]) -> Value,
+) {
+    const STEP: f32 = 1.0 / 512.0;
+    let function = Function::new(inputs.len(), build);
+    let forward = function.forward();
+    let weights = Tensor::randn(forward(inputs).shape(), 7).unwrap();
+    for (input, gradient) in function.gradients(inputs, &weights, Options::new()).iter().enumerate()
+    {
+        assert_eq!(gradient.shape(), inputs[input].shape(), "{what}");
+        let largest = gradient.iter().fold(1f32, |most, it| most.max(it.abs()));
+        for (at, &found) in gradient.iter().enumerate().step_by(gradient.len() / 40 + 1) {
+            let [above, below] = [STEP, -STEP].map(|step| {
+                let (mut moved, mut values) = (inputs.to_vec(), inputs[input].to_vec());
+                values[at] += step;
+                moved[input] = Tensor::from_vec(values, gradient.shape()).unwrap();
+                forward(&moved)
+            });
+            let changes = above
+                .iter()
+                .zip(below.iter())
+                .zip(weights.iter())
+                .map(|((above, below), weight)| (above - below) * weight);
+            let expected = changes.sum::<f32>() / (2.0 * STEP);
+            assert!(
+                (found - expected).abs() <= 4e-3 * largest,
+                "{what}: input {input} has {found} at {at}, not {expected}"
+            );
+        }
+    }
+}
+
+#[track_caller]
+fn check(op: impl Into<Op>, operands: &[Operand]) {
+    let op = op.into();
+    let tensor = |(seed, operand): (u64, &Operand)| match *operand {
+        Floats(shape) => Some(spaced(shape, [-4.0, 4.0], seed)),
+        Positive(shape) => Some(spaced(shape, [1.2, 3.2], seed)),
+        Small(shape) => Some(spaced(shape, [-0.8, 0.8], seed)),
+        _ => None,
+    };
+    check_function(
+        &format!("{op:?}"),
+        &Vec::from_iter((0..).zip(operands).filter_map(tensor)),
+        |graph, values| {
+            let mut values = values.iter().copied();
+            let inputs = Vec::from_iter(operands.iter().map(|operand| match operand {
+                Operand::Constant(tensor) => Some(graph.constant(tensor.clone())),
+                Absent => None,
+                _ => values.next(),
+            }));
+            graph.node("node", op.clone(), &inputs).unwrap()[0]
+        },
+    );
+}
+
+#[test]
+fn functions_of_one_element() {
+    use Activation::*;
+    use Elementary::*;
+    let clamps = [
+        Relu,
+        Relu6,
+        Clamp { min: -1.1, max: 2.0 },
+        HardSigmoid { alpha: 0.2, beta: 0.5 },
+        HardSwish,
+        LeakyRelu(0.1),
+    ];
+    let curves = [Sigmoid, Silu, Gelu, GeluTanh, Tanh, Elu(0.7), Softplus, Mish];
+    let anywhere = [
+        Op::Abs,
+        Op::Neg,
+        Op::Exp,
+        Op::Erf,
+        Op::Sin,
+        Op::Cos,
+        Op::Identity,
+        Op::Cast(ElementType::F32),
+    ];
+    clamps
+        .into_iter()
+        .chain(curves)
+        .map(Op::from)
+        .chain(anywhere)
+        .for_each(|op| check(op, &[Floats(&[3, 11])]));
+    for op in [Op::Reciprocal, Op::Sqrt, Op::Log, Op::Elementary(Acosh)] {
+        check(op, &[Positive(&[7])]);
+    }
+    for function in [Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Atanh, Expm1, Log1p] {
+        check(Op::Elementary(function), &[Small(&[7])]);
+    }
+}
+
+#[test]
+fn arithmetic_that_broadcasts() {
+    for op in [Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max, Op::PRelu, Op::Rem, Op::Mod] {
+        check(op, &[Floats(&[2, 1, 3]), Positive(&[2, 1])]);
+    }
+    check(Op::Pow, &[Positive(&[2, 3]), Small(&[3])]);
+    check(Op::Pow, &[Floats(&[5]), floats(&[3.0])]);
+    check(Op::Clip, &[Floats(&[9]), Small(&[]), Positive(&[1])]);
+    check(Op::Clip, &[Floats(&[9]), Absent, floats(&[1.0])]);
+    check(
+        Op::Where,
+        &[Operand::Constant(Tensor::from([[true], [false]]).into()), Floats(&[3]), Floats(&[2, 1])],
+    );
+    check(Op::Dropout { stream: 1 }, &[Floats(&[4, 5]), floats(&[0.25])]);
+}
+
+#[test]
+fn products() {
+    let pairs: [[&[usize]; 2]; 6] = [
+        [&[2, 3], &[3, 4]],
+        [&[3], &[2, 3, 4]],
+        [&[2, 4, 3], &[3]],
+        [&[3], &[3]],
+        [&[2, 1, 2, 3], &[3, 3, 2]],
+        [&[2, 2, 3], &[3, 4]],
+    ];
+    pairs.into_iter().for_each(|sides| check(Op::MatMul, &sides.map(Small)));
+    check(Op::Einsum("bij,bjk->bik".into()), &[Small(&[2, 3, 4]), Small(&[2, 4, 2])]);
+    check(Op::Einsum("...ij, ...j".into()), &[Small(&[2, 2, 3, 4]), Small(&[2, 4])]);
+    check(Op::Einsum("ij,k,jl->l".into()), &[Small(&[2, 3]), Small(&[4]), Small(&[3, 2])]);
+}
+
+#[test]
+fn convolutions_of_signals_and_volumes() {
+    let conv = op::Conv::new().padding(1).groups(2);
+    check(
+        Op::Conv(conv.clone().strides([2])),
+        &[Small(&[2, 4, 9]), Small(&[6, 2, 3]), Small(&[6])],
+    );
+    check(
+        Op::Conv(conv.strides([2, 1, 2]).dilations([2, 1, 1])),
+        &[Small(&[2, 2, 6, 3, 4]), Small(&[4, 1, 3, 2, 3]), Small(&[4])],
+    );
+    check(
+        Op::Conv(op::Conv::new().padding(Padding::SameLower).strides([2, 2])),
+        &[Small(&[1, 2, 6, 5]), Small(&[3, 2, 3, 2])],
+    );
+    let transposed = op::ConvTranspose::new().padding(1);
+    check(
+        Op::ConvTranspose(transposed.clone().strides([3]).output_padding([2])),
+        &[Small(&[2, 3, 4]), Small(&[3, 2, 4]), Small(&[2])],
+    );
+    check(
+        Op::ConvTranspose(transposed.strides([2, 2, 1]).output_padding([1, 0, 0])),
+        &[Small(&[2, 2, 3, 2, 3]), Small(&[2, 3, 3, 2, 3]), Small(&[3])],
+    );
+}
+
+#[test]
+fn pools_resizes_and_padding() {
+    let image = || Floats(&[2, 2, 7, 6]);
+    let overlapping = op::Pool::new().size([3, 2]).strides([2, 1]).padding(1);
+    for pool in [
+        op::Pool::new().size([2, 2]).strides([2, 3]).ceil_mode(true),
+        overlapping.clone().dilations([1, 2]).count_padding(true),
+        overlapping,
+    ] {
+        check(Op::MaxPool(pool.clone()), &[image()]);
+        check(Op::AveragePool(pool), &[image()]);
+    }
+    for (size, shape) in [(vec![3], &[2, 3, 8][..]), (vec![2; 3], &[1, 2, 3, 4, 3])] {
+        check(Op::MaxPool(op::Pool::new().size(size.clone())), &[Floats(shape)]);
+        check(Op::AveragePool(op::Pool::new().size(size).padding(1)), &[Floats(shape)]);
+    }
+    let cubic = Interpolation::Cubic { coefficient: -0.75, exclude_outside: false };
+    for interpolation in [Interpolation::Nearest(Rounding::HalfDown), Interpolation::Linear, cubic]
+    {
+        let resize = op::Resize::new().interpolation(interpolation);
+        check(Op::Resize(resize.clone()), &[image(), floats(&[1.0, 1.0, 1.5, 2.0])]);
+        check(
+            Op::Resize(resize.clone().coordinates(Coordinates::AlignCorners).axes([-1, 2])),
+            &[image(), Absent, list(&[11, 3])],
+        );
+        check(
+            Op::Resize(resize.antialias(true)),
+            &[Small(&[1, 1, 300]), Absent, list(&[1, 2, 130])],
+        );
+    }
+    for mode in [PadMode::Constant, PadMode::Edge, PadMode::Reflect] {
+        check(Op::Pad(mode), &[image(), list(&[0, 1, 2, -1, 0, 0, 1, 3])]);
+        check(Op::Pad(mode), &[image(), list(&[2, 1]), Absent, list(&[-1])]);
+    }
+}
+
+#[test]
+fn norms_and_softmax() {
+    let (x, each) = (|| Floats(&[3, 4, 2, 3]), || Positive(&[4]));
+    let statistics = [floats(&[0.5, -1.0, 0.0, 2.0]), floats(&[1.0, 0.5, 2.0, 3.0])];
+    for op in [Op::BatchNorm(op::Norm::new()), Op::TrainingBatchNorm(op::TrainingBatchNorm::new())]
+    {
+        check(op.clone(), &[&[x(), each(), each()], &statistics[..]].concat());
+        check(
+            op,
+            &[&[Floats(&[5, 4]), statistics[0].clone(), statistics[1].clone()], &statistics[..]]
+                .concat(),
+        );
+    }
+    check(Op::InstanceNorm(op::Norm::new()), &[x(), each(), each()]);
+    check(Op::GroupNorm(op::GroupNorm::new().groups(2)), &[x(), each(), Small(&[2])]);
+    check(Op::LayerNorm(op::LayerNorm::new().axis(2)), &[x(), Positive(&[2, 3]), Small(&[3])]);
+    check(Op::LayerNorm(op::LayerNorm::new()), &[Floats(&[2, 9])]);
+    check(Op::LocalResponseNorm(op::LocalResponseNorm::new().size(2).alpha(0.5)), &[x()]);
+    for axis in [1, -1] {
+        check(Op::Softmax { axis }, &[x()]);
+        check(Op::LogSoftmax { axis }, &[x()]);
+    }
+}
+
+#[test]
+fn attention() {
+    let options = op::Attention::new();
+    check(
+        Op::Attention(options.clone().cap(0.5)),
+        &[Small(&[2, 4, 3, 2]), Small(&[2, 2, 5, 2]), Small(&[2, 2, 5, 3]), Small(&[3, 5])],
+    );
+    check(
+        Op::Attention(options.heads([4, 2]).after(0).scale(2.0)),
+        &[Small(&[2, 3, 8]), Small(&[2, 3, 4]), Small(&[2, 3, 6])],
+    );
+    let angles = |seed| Operand::Constant(Tensor::randn(&[1, 3, 2], seed).unwrap().into());
+    for interleaved in [false, true] {
+        check(
+            Op::RotaryEmbedding(op::RotaryEmbedding::new().features(4).interleaved(interleaved)),
+            &[Floats(&[2, 2, 3, 5]), angles(1), angles(2)],
+        );
+    }
+}
+
+#[test]
+fn reductions() {
+    for reduction in [
+        Reduction::Sum,
+        Reduction::Mean,
+        Reduction::Max,
+        Reduction::Min,
+        Reduction::L2,
+        Reduction::Product,
+    ] {
+        check(
+            Op::Reduce(reduction, op::Reduce::new().keep_axes(false)),
+            &[Floats(&[2, 3, 2]), list(&[-1, 0])],
+        );
+        check(Op::Reduce(reduction, op::Reduce::new()), &[Positive(&[2, 2])]);
+    }
+    check_function(
+        "a product of zeros",
+        &[Tensor::from([[0.0, 2.0, 3.0], [0.0, 0.0, 1.0]])],
+        |graph, x| {
+            let axes = graph.constant(Tensor::from([1i64]));
+            graph.apply(Op::Reduce(Reduction::Product, op::Reduce::new()), &[x[0], axes]).unwrap()
+        },
+    );
+    [Op::GlobalAveragePool, Op::GlobalMaxPool]
+        .into_iter()
+        .for_each(|op| check(op, &[Floats(&[2, 3, 2, 2])]));
+    check(Op::CumSum(op::CumSum::new().exclusive(true)), &[Small(&[2, 4]), indices(&[1], &[])]);
+    check(Op::TopK(op::TopK::new()), &[Floats(&[3, 5]), list(&[2])]);
+}
+
+#[test]
+fn views_and_indices() {
+    let (x, blocks) = (|| Floats(&[2, 4, 2, 6]), op::Blocks::new);
+    let alone = [
+        Op::Flatten { axis: 2 },
+        Op::Transpose(vec![2, 0, 3, 1]),
+        Op::Transpose(vec![]),
+        Op::MatrixTranspose,
+        Op::MoveAxis { from: -1, to: 1 },
+    ];
+    let more = [
+        Op::DepthToSpace(blocks().channel_major(true)),
+        Op::SpaceToDepth(blocks()),
+        Op::Split { axis: -1, parts: 3 },
+    ];
+    alone.into_iter().chain(more).for_each(|op| check(op, &[x()]));
+    check(Op::Reshape { zero_copies: true }, &[x(), list(&[0, -1, 3])]);
+    check(Op::Unsqueeze, &[x(), list(&[1])]);
+    check(Op::Squeeze, &[Floats(&[2, 1, 3])]);
+    check(Op::Expand, &[Floats(&[3, 1]), list(&[2, 1, 4])]);
+    check(Op::Tile, &[Floats(&[3, 2]), list(&[2, 3])]);
+    check(Op::Triangle { upper: true }, &[Floats(&[3, 4]), indices(&[1], &[])]);
+    check(Op::Slice, &[x(), list(&[1, 9]), list(&[99, 0]), list(&[1, -1]), list(&[2, -2])]);
+    check(Op::Slice, &[x(), list(&[-1, 1]), list(&[2, 3])]);
+    check(Op::Concat { axis: -2 }, &[Floats(&[2, 1, 3]), Small(&[2, 2, 3]), Floats(&[2, 3, 3])]);
+    check(Op::Gather { axis: 1 }, &[x(), indices(&[3, -1, 0, 3], &[2, 2])]);
+    check(Op::Gather { axis: 0 }, &[x(), indices(&[1], &[])]);
+    let picks = || indices(&[2, 0, 1, -1], &[2, 2]);
+    check(Op::GatherElements { axis: 1 }, &[Floats(&[2, 3]), picks()]);
+    check(Op::GatherNd { batch_axes: 0 }, &[Floats(&[3, 3, 2]), picks()]);
+    check(Op::GatherNd { batch_axes: 1 }, &[Floats(&[2, 3, 3]), picks()]);
+    for reduction in [None, Some(Reduction::Sum)] {
+        check(
+            Op::ScatterElements { axis: 1, reduction },
+            &[Floats(&[2, 3]), picks(), Floats(&[2, 2])],
+        );
+        check(Op::ScatterNd(reduction), &[Floats(&[3, 3, 2]), picks(), Floats(&[2, 2])]);
+    }
+}
+
+#[test]
+fn the_branch_that_shapes_choose() {
+    let branch = |op: Op| {
+        let mut graph = Graph::new();
+        let x = graph.input(Port::new("x", ElementType::F32)).unwrap();
+        let y = graph.apply(op, &[x]).unwrap();
+        graph.output("y", y).unwrap();
+        graph.into()
+    };
+    check_function("If", &[spaced(&[3], [-1.0, 1.0], 0)], |graph, x| {
+        let sides = [graph.apply(Op::Size, &[x[0]]).unwrap(), graph.constant(Tensor::scalar(2i64))];
+        let condition = graph.apply(Op::Less, &sides).unwrap();
+        graph.apply(Op::If(branch(Op::Exp), branch(Op::Sin)), &[condition, x[0]]).unwrap()
+    });
+}
+
+#[test]
+fn a_tie_in_a_max_pool_goes_to_the_first() {
+    let function = Function::new(1, |graph, x| graph.max_pool2d(x[0], 2, 1, 0).unwrap());
+    let (x, weights) = (Tensor::zeros(&[1, 1, 2, 3]).unwrap(), Tensor::from([2.0f32, 3.0]));
+    assert_eq!(
+        function.gradients(&[x], &weights, Options::new())[0].to_vec(),
+        [2.0, 3.0, 0.0, 0.0, 0.0, 0.0]
+    );
+}
