@@ -1,22 +1,26 @@
 //! What `bandwise-train` shares with this crate. It may change in any release.
 
-use bandwise_simd::Isa;
+use std::collections::HashMap;
+
+use bandwise_ops::Unary;
+use bandwise_simd::{Activation, Isa};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
-use bandwise_tensor::stages::{VolumeFrame, VolumeGeometry};
+use bandwise_tensor::stages::{Function, VolumeFrame, VolumeGeometry};
 use bandwise_view::Window;
 
 use crate::error::{Error, Result};
 use crate::ir::operators::{conv, lookup, window};
 use crate::ir::{Graph, Id, Info, Net, Op, Port, Value, lower, op};
 use crate::options::{Options, Target};
+use crate::passes::rewrite::recognise_activations;
 
 /// A graph for inputs of fixed shapes, which knows each value's shape as soon as it is added.
 #[derive(Debug)]
 pub struct ShapedGraph {
     pub graph: Graph,
     target: Target,
-    /// Only its values are kept.
+    /// Of its nodes, only the elementwise are kept. What the others read counts as its outputs.
     net: Net,
     ids: Vec<Id>,
 }
@@ -77,24 +81,49 @@ impl ShapedGraph {
         };
         let inputs = node.inputs.iter().map(|input| input.map(|at| widened(self.ids[at])));
         let inputs = inputs.chain(node.op.is_random().then_some(Some(0))).collect();
+        let kept = self.net.nodes.len();
         let results =
             lower(&mut self.net, &self.target, node, inputs).map_err(|fault| node.blame(fault))?;
         self.ids.extend(results);
-        self.net.nodes.clear();
+        for node in self.net.nodes.split_off(kept) {
+            if node.function().is_some() {
+                self.net.nodes.push(node)
+            } else {
+                self.net.outputs.extend(node.inputs)
+            }
+        }
         Ok(outputs)
     }
 
-    fn info(&self, value: Value) -> &Info {
-        &self.net.values[self.ids[self.graph.index(value).expect("the value is of this graph")]]
+    fn id(&self, value: Value) -> Id {
+        self.ids[self.graph.index(value).expect("the value is of this graph")]
     }
 
     pub fn shape(&self, value: Value) -> &[usize] {
-        &self.info(value).shape
+        self.net.shape(self.id(value))
     }
 
     /// The elements, if they follow from constants and shapes.
     pub fn known(&self, value: Value) -> Option<&AnyTensor> {
-        self.info(value).constant.as_deref()
+        self.net.values[self.id(value)].constant.as_deref()
+    }
+
+    /// The values that are an activation of another, with that, as far as `result` needs them. Those
+    /// that are spelled out as arithmetic are among them.
+    pub fn activations(&self, result: Value) -> HashMap<Value, (Activation, Value)> {
+        let mut net = self.net.clone();
+        net.outputs.push(self.id(result));
+        recognise_activations(&mut net);
+        let values = HashMap::<Id, Value>::from_iter(
+            self.ids.iter().enumerate().rev().map(|(at, &id)| (id, self.graph.value(at))),
+        );
+        let found = net.nodes.iter().filter_map(|node| {
+            let Function::Map(Unary::Activation(activation)) = node.function()? else {
+                return None;
+            };
+            Some((*values.get(&node.outputs[0])?, (activation, *values.get(&node.inputs[0])?)))
+        });
+        found.collect()
     }
 
     pub fn allows_winograd(&self) -> bool {

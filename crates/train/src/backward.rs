@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::forward::Forward;
 use crate::rules::batch_norm::Norm;
 use crate::source::{Node, active};
+use crate::stages;
 
 /// What a rule works with.
 pub(crate) struct Backward<'a> {
@@ -43,7 +44,13 @@ pub(crate) fn differentiate(
     roots: &[Value],
 ) -> Result<Vec<Value>> {
     let Forward { builder, norms, .. } = forward;
-    let nodes = Node::all(&builder.graph);
+    let (mut nodes, activations) = (Node::all(&builder.graph), builder.activations(scalar));
+    // What an exporter has spelled out has one rule, and keeps nothing in between.
+    for node in nodes.iter_mut().filter(|node| matches!(node.op, Op::Mul | Op::Div)) {
+        if let Some(&(activation, x)) = activations.get(&node.outputs[0]) {
+            (node.op, node.inputs) = (activation.into(), vec![Some(x)]);
+        }
+    }
     let active = active(&nodes, roots.iter().copied(), |value| builder.type_of(value).is_float());
     let cheap = cheap_values(builder, &nodes, norms);
     let b = &mut Backward {
@@ -93,12 +100,14 @@ fn cheap_values<'a>(
         let (result, len) =
             (node.outputs[0], |position| node.input(position).map_or(0, |it| b.len(it)));
         let is_cheap = match (norms.get(&result), &node.op) {
-            // Its own rule needs its input anyway. This halves what is kept of most networks.
+            // The rules of norms and of such activations need their inputs anyway. This halves what
+            // is kept of most networks.
             (Some(norm), _) => norm.residual.is_none(),
             (_, Op::Conv(_)) => {
                 b.len(result) >= LEAST_LEN.max(LEAST_GROWTH * len(0))
                     && len(1) <= MOST_DEPTH * b.shape(result)[1]
             }
+            (_, &Op::Activation(activation)) => stages::activation_gradient(activation).is_some(),
             (_, Op::Pad(_)) => b.len(result) >= len(0),
             (_, Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_)) => {
                 node.input(0).is_some_and(|it| cheap.contains_key(&it))

@@ -77,6 +77,18 @@ impl Forward {
         Ok(copy)
     }
 
+    /// The one element of an input if that is a constant, or `usual` if it is left out.
+    fn known(
+        &mut self,
+        scope: &mut Scope,
+        input: Option<Value>,
+        usual: f32,
+    ) -> Result<Option<f32>> {
+        let Some(input) = input else { return Ok(Some(usual)) };
+        let copy = self.value(scope, input)?;
+        Ok(if self.builder.len(copy) == 1 { self.builder.list(Some(copy))?.pop() } else { None })
+    }
+
     /// Makes a node part of the batch norm before it, if it can be.
     fn joins_norm(&mut self, scope: &mut Scope, node: &Node) -> Result<bool> {
         let is_open = |at: usize| {
@@ -94,6 +106,17 @@ impl Forward {
         match (&node.op, node.input(1 - at)) {
             (Op::Activation(activation), _) if activation.bounds().is_some() => {
                 bounds = activation.bounds()
+            }
+            // As exporters write ReLU6.
+            (Op::Clip, _) if at == 0 => {
+                bounds = self.known(scope, node.input(1), f32::NEG_INFINITY)?.zip(self.known(
+                    scope,
+                    node.input(2),
+                    f32::INFINITY,
+                )?);
+                if bounds.is_none() {
+                    return Ok(false);
+                }
             }
             (Op::Add, Some(other)) if residual.is_none() => {
                 let other = self.value(scope, other)?;
@@ -132,7 +155,7 @@ impl Forward {
                 scope.waiting.insert(node.outputs[0], norm);
                 return Ok(());
             }
-            Op::Dropout { .. } if !mode.has_dropout => {
+            Op::Dropout { .. } if !mode.has_dropout || b.list::<f32>(inputs[1])? == [0.0] => {
                 let (kept, shape) = (b.constant(Tensor::scalar(true).into()), b.size(given[0]));
                 vec![given[0], b.expand(kept, &shape)?]
             }

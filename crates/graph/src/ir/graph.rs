@@ -292,7 +292,7 @@ impl Graph {
         self.types.len() - 1
     }
 
-    fn value(&self, index: usize) -> Value {
+    pub(crate) fn value(&self, index: usize) -> Value {
         Value { graph: self.identity, index }
     }
 

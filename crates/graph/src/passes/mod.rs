@@ -6,5 +6,5 @@ mod chains;
 pub(crate) mod place;
 pub(crate) mod prepare;
 pub(crate) mod program;
-mod rewrite;
+pub(crate) mod rewrite;
 pub(crate) mod segment;

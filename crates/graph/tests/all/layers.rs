@@ -9,8 +9,8 @@ const MODULES: [(&str, &[&str]); 7] = [
     ("options", &["error"]),
     ("ir", &["error", "options"]),
     ("eager", &["error", "options", "ir"]),
-    ("raw", &["error", "options", "ir"]),
     ("passes", &["error", "options", "ir"]),
+    ("raw", &["error", "options", "ir", "passes"]),
     ("runtime", &["error", "options", "ir", "passes"]),
 ];
 

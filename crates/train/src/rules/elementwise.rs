@@ -1,11 +1,12 @@
 //! The gradients of operations on each element. At a kink they are PyTorch's.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::FRAC_2_SQRT_PI;
 
 use bandwise_graph::op::Elementary;
 use bandwise_simd::Activation;
 
 use super::*;
+use crate::stages;
 
 /// Where `x` lies strictly between two numbers.
 fn between(b: &mut Builder, x: Value, (min, max): (f32, f32)) -> Result<Value> {
@@ -19,103 +20,40 @@ fn parabola(b: &mut Builder, x: Value, scale: f32, shift: f32) -> Result<Value> 
     b.affine(square, scale, shift)
 }
 
-/// `factor * exp(-scale * x²)`.
-fn bell(b: &mut Builder, x: Value, scale: f32, factor: f32) -> Result<Value> {
-    let exponent = parabola(b, x, -scale, 0.0)?;
-    let power = b.apply(Op::Exp, &[exponent])?;
-    b.by(Op::Mul, power, factor)
-}
-
-/// `x * factor + addend`.
-fn mul_add(b: &mut Builder, x: Value, factor: Value, addend: Value) -> Result<Value> {
-    let product = b.mul(x, factor)?;
-    b.add(product, addend)
-}
-
 pub(super) fn activation(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (&Op::Activation(activation), y) = (&node.op, node.outputs[0]) else { return Ok(()) };
+    let Op::Activation(activation) = node.op else { return Ok(()) };
     b.give(node.input(0), |b| {
-        // These need only the result, which the next layer keeps anyway.
-        let inside = match activation {
-            Activation::HardSigmoid { .. } => Some((0.0, 1.0)),
-            other => other.bounds(),
-        };
-        if let Some(bounds) = inside {
-            let slope = if let Activation::HardSigmoid { alpha, .. } = activation {
-                b.by(Op::Mul, g, alpha)?
-            } else {
-                g
-            };
-            let inside = between(b, y, bounds)?;
-            return b.keep(inside, slope);
+        if let Some(stage) = stages::activation_gradient(activation) {
+            // Images have their channels last in memory.
+            let (x, is_image) = (b.operand(node, 0)?, b.shape(g).len() > 3);
+            let [g, x] =
+                if is_image { [b.move_axis(g, 1, -1)?, b.move_axis(x, 1, -1)?] } else { [g, x] };
+            let (shape, columns) = (b.size(g), b.shape(g).last().copied().unwrap_or(1));
+            let matrix = [b.len(g) / columns, columns];
+            let sides = [b.reshape(g, &matrix)?, b.reshape(x, &matrix)?];
+            let result = b.stage(stage, &sides, &matrix).and_then(|[it]| b.reshape(it, &shape))?;
+            return if is_image { b.move_axis(result, -1, 1) } else { Ok(result) };
         }
-        let slope = match activation {
-            Activation::Tanh => parabola(b, y, -1.0, 1.0)?,
+        // The rest need only the result, which the next layer keeps anyway.
+        let y = b.saved(node.outputs[0])?;
+        let (g, bounds) = match activation {
+            Activation::Tanh => return parabola(b, y, -1.0, 1.0).and_then(|slope| b.mul(g, slope)),
             Activation::Sigmoid => {
-                let rest = b.affine(y, -1.0, 1.0)?;
-                b.mul(y, rest)?
+                return b
+                    .affine(y, -1.0, 1.0)
+                    .and_then(|it| b.mul(y, it))
+                    .and_then(|slope| b.mul(g, slope));
             }
-            _ => {
-                let x = b.operand(node, 0)?;
-                slope_at(b, activation, x)?
-                    .ok_or_else(|| node.refusal(format!("there is no rule for {activation:?}")))?
-            }
+            Activation::HardSigmoid { alpha, .. } => (b.by(Op::Mul, g, alpha)?, Some((0.0, 1.0))),
+            other => (g, other.bounds()),
         };
-        b.mul(g, slope)
+        let inside = between(
+            b,
+            y,
+            bounds.ok_or_else(|| node.refusal(format!("there is no rule for {activation:?}")))?,
+        )?;
+        b.keep(inside, g)
     })
-}
-
-fn slope_at(b: &mut Builder, activation: Activation, x: Value) -> Result<Option<Value>> {
-    let above_zero = |b: &mut Builder, below: Value| {
-        let choices = [b.by(Op::Greater, x, 0.0)?, b.number(1.0), below];
-        b.apply(Op::Where, &choices)
-    };
-    Ok(Some(match activation {
-        Activation::LeakyRelu(slope) => {
-            let slope = b.number(slope);
-            above_zero(b, slope)?
-        }
-        Activation::Elu(alpha) => {
-            let power = b.apply(Op::Exp, &[x])?;
-            let below = b.by(Op::Mul, power, alpha)?;
-            above_zero(b, below)?
-        }
-        Activation::Softplus => b.apply(Activation::Sigmoid, &[x])?,
-        Activation::Silu => {
-            let (gate, one) = (b.apply(Activation::Sigmoid, &[x])?, b.number(1.0));
-            let rest = b.sub(one, gate)?;
-            let factor = mul_add(b, x, rest, one)?;
-            b.mul(gate, factor)?
-        }
-        Activation::HardSwish => {
-            let (ramp, is_on) = (b.affine(x, 1.0 / 3.0, 0.5)?, b.by(Op::Greater, x, -3.0)?);
-            let choices = [b.by(Op::Less, x, 3.0)?, b.keep(is_on, ramp)?, b.number(1.0)];
-            b.apply(Op::Where, &choices)?
-        }
-        Activation::Gelu => {
-            let scaled = b.by(Op::Mul, x, FRAC_1_SQRT_2)?;
-            let erf = b.apply(Op::Erf, &[scaled])?;
-            let (share, density) =
-                (b.affine(erf, 0.5, 0.5)?, bell(b, x, 0.5, 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?);
-            mul_add(b, x, density, share)?
-        }
-        // Both are `x * (scale * tanh(inner) + shift)`.
-        Activation::GeluTanh | Activation::Mish => {
-            const ROOT: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-            let (inner, inner_slope, scale) = if activation == Activation::Mish {
-                (b.apply(Activation::Softplus, &[x])?, b.apply(Activation::Sigmoid, &[x])?, 1.0)
-            } else {
-                let factor = parabola(b, x, 0.044715 * ROOT, ROOT)?;
-                (b.mul(x, factor)?, parabola(b, x, 3.0 * 0.044715 * ROOT, ROOT)?, 0.5)
-            };
-            let tanh = b.apply(Activation::Tanh, &[inner])?;
-            let (gate, outer_slope) =
-                (b.affine(tanh, scale, 1.0 - scale)?, parabola(b, tanh, -scale, scale)?);
-            let gate_slope = b.mul(outer_slope, inner_slope)?;
-            mul_add(b, x, gate_slope, gate)?
-        }
-        _ => return Ok(None),
-    }))
 }
 
 pub(super) fn function(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
@@ -128,7 +66,12 @@ pub(super) fn function(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
             Op::Sqrt => (Op::Div, b.add(y, y)?),
             Op::Exp => (Op::Mul, y),
             Op::Log => (Op::Div, x),
-            Op::Erf => (Op::Mul, bell(b, x, 1.0, FRAC_2_SQRT_PI)?),
+            Op::Erf => (
+                Op::Mul,
+                parabola(b, x, -1.0, 0.0)
+                    .and_then(|it| b.apply(Op::Exp, &[it]))
+                    .and_then(|it| b.by(Op::Mul, it, FRAC_2_SQRT_PI))?,
+            ),
             Op::Sin => (Op::Mul, b.apply(Op::Cos, &[x])?),
             _ => {
                 let sine = b.apply(Op::Sin, &[x])?;

@@ -22,6 +22,10 @@ pub(super) fn gather(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     let ([outer, inner], count) =
         ([&shape[..axis], &shape[axis + 1..]].map(|it| it.iter().product()), b.len(indices));
     b.give(node.input(0), |b| {
+        if let &[index] = &b.list::<i64>(Some(indices))?[..] {
+            let slice = b.reshape(g, &[&shape[..axis], &[1], &shape[axis + 1..]].concat())?;
+            return b.spread(slice, axis, index.rem_euclid(shape[axis] as i64), 1, shape[axis]);
+        }
         let (slices, indices) =
             (b.reshape(g, &[outer, count, inner])?, b.reshape(indices, &[count, 1])?);
         let slices = b.move_axis(slices, 1, 0)?;

@@ -3,14 +3,10 @@
 //! Sums over pixels are taken in parts whose length follows from the channels alone, and a later
 //! step adds those up. Within a part, a few rows are summed before they join the total.
 
+use super::pass::{Formula, Pass, by_rows, each_row, vectors};
 use super::*;
 
 pub(crate) const UNBOUNDED: Bounds = (f32::NEG_INFINITY, f32::INFINITY);
-/// The rows that are taken together, so that a vector of channels loads its constants once.
-const ROWS: usize = 8;
-/// How many elements ahead memory is fetched.
-const AHEAD: usize = 1024;
-
 type Bounds = (f32, f32);
 
 fn part_len(channels: usize) -> usize {
@@ -19,11 +15,6 @@ fn part_len(channels: usize) -> usize {
 
 pub(crate) fn parts(pixels: usize, channels: usize) -> usize {
     pixels.div_ceil(part_len(channels))
-}
-
-/// What is done to a vector of channels of one pixel, given `M` matrices and `V` constants.
-trait Formula<const M: usize, const V: usize, const N: usize>: Copy + Send + Sync + 'static {
-    fn apply<X: F32x16>(self, matrices: [X; M], constants: [X; V]) -> [X; N];
 }
 
 /// Declares a formula, with its bounds as `$bounds`.
@@ -65,88 +56,10 @@ formula!(InputGradient<2, 5, 1>(bounds, [g, x], [mean, scale, bias, offset, slop
     [(gated(g, (x - mean).mul_add(scale, bias), bounds) - (x - mean).mul_add(slope, offset)) * scale]
 });
 
-/// A formula over some rows. One result is stored for each row, and two are summed over them.
-struct Pass<'a, 'b, F, const M: usize, const V: usize, const N: usize> {
-    formula: F,
-    matrices: [Runs<'a, 1>; M],
-    constants: [&'a [f32]; V],
-    rows: Range<usize>,
-    to: &'b mut RunsMut<'a, 1>,
-    /// Where the sums go: a row of `to`, and the first of its columns.
-    corner: [usize; 2],
-}
-
-impl<F: Formula<M, V, N>, const M: usize, const V: usize, const N: usize> Kernel
-    for Pass<'_, '_, F, M, V, N>
-{
-    type Output = ();
-
-    #[inline(always)]
-    #[allow(clippy::needless_range_loop, reason = "closures would not be inlined")]
-    fn run<S: Simd>(self, simd: S) {
-        let (Self { formula, matrices, constants, rows, to, corner }, zero) =
-            (self, simd.splat(0.0));
-        let (channels, ahead) = (matrices[0].len, (AHEAD / matrices[0].len).max(ROWS));
-        for top in rows.clone().step_by(ROWS) {
-            for_lanes!(lanes in channels => {
-                let (mut own, mut values, mut sums) = ([zero; V], [zero; M], [zero; N]);
-                for at in 0..V {
-                    own[at] = simd.load_partial(&constants[at][lanes()]);
-                }
-                for row in top..rows.end.min(top + ROWS) {
-                    for at in 0..M {
-                        matrices[at].prefetch([row + ahead], lanes().start);
-                        values[at] = simd.load_partial(matrices[at].run([row], lanes()));
-                    }
-                    let results = formula.apply(values, own);
-                    for at in 0..N {
-                        sums[at] = sums[at] + results[at];
-                    }
-                    if N == 1 {
-                        results[0].store_partial(to.run([row], lanes()));
-                    }
-                }
-                for at in 0..if N == 1 { 0 } else { N } {
-                    let first = corner[1] + at * channels;
-                    let total = to.run([corner[0]], first + lanes().start..first + lanes().end);
-                    (if top == rows.start { sums[at] } else { simd.load_partial(total) + sums[at] }).store_partial(total);
-                }
-            });
-        }
-    }
-}
-
-fn vectors<'a, const V: usize>(call: &Call<'a>, first: usize) -> Result<[&'a [f32]; V], Error> {
-    let mut vectors = [&[][..]; V];
-    for (input, vector) in (first..).zip(&mut vectors) {
-        *vector = call.input(input)?.as_slice().unwrap_or_default();
-    }
-    Ok(vectors)
-}
-
-/// Stores a formula's result for each row. The constants are the inputs from `first` on.
-fn each_row<'a, const M: usize, const V: usize>(
-    mut call: Call<'a>,
-    formula: impl Formula<M, V, 1>,
-    matrices: [Runs<'a, 1>; M],
-    first: usize,
-) -> Result<(), Error> {
-    let (constants, to) = (vectors(&call, first)?, &mut RunsMut::output(&mut call)?);
-    call.isa().run(Pass { formula, matrices, constants, rows: 0..to.shape[0], to, corner: [0; 2] });
-    Ok(())
-}
-
 /// The rows of each of a call's parts.
 fn part_rows(call: &Call<'_>, x: &Runs<'_, 1>) -> impl Iterator<Item = Range<usize>> + use<> {
     let (len, pixels) = (part_len(x.len), x.shape[0]);
     call.region()[0].clone().map(move |part| part * len..pixels.min((part + 1) * len))
-}
-
-fn by_rows(
-    name: &'static str,
-    compute: impl Fn(Call<'_>) -> Result<(), Error> + Send + Sync,
-) -> impl Stage {
-    Simple::new(name, 2.0, compute).uncut(1..2)
 }
 
 fn by_parts(

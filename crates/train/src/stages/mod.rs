@@ -1,6 +1,8 @@
 //! The stages that only gradients need. Their operands have the channels last.
 
+mod activation;
 pub(crate) mod batch_norm;
+mod pass;
 mod pool;
 mod runs;
 
@@ -12,6 +14,7 @@ use bandwise_conv::WeightGradient;
 use bandwise_simd::{F32x16, Kernel, LANES, Simd, Vector};
 use bandwise_tensor::stages::Simple;
 
+pub(crate) use self::activation::activation_gradient;
 pub(crate) use self::pool::{max_pool_gradient, weighted_sums};
 use self::runs::{Runs, RunsMut};
 

@@ -349,6 +349,36 @@ fn views_and_indices() {
 }
 
 #[test]
+fn activations_that_are_spelled_out_or_follow_a_batch_norm() {
+    let inputs = [
+        spaced(&[3, 2, 2, 3], [-4.0, 4.0], 0),
+        spaced(&[2], [0.5, 2.0], 1),
+        spaced(&[2], [-0.5, 0.5], 2),
+    ];
+    let norm = |graph: &mut Graph, x: &[Value]| {
+        graph
+            .apply(Op::TrainingBatchNorm(op::TrainingBatchNorm::new()), &[x, &x[1..]].concat())
+            .unwrap()
+    };
+    for reads_gate in [false, true] {
+        check_function("silu", &inputs, |graph, x| {
+            let x = norm(graph, x);
+            let gate = graph.apply(Activation::Sigmoid, &[x]).unwrap();
+            let silu = graph.apply(Op::Mul, &[x, gate]).unwrap();
+            graph.apply(Op::Mul, &[silu, if reads_gate { gate } else { silu }]).unwrap()
+        });
+    }
+    check_function("clip", &inputs, |graph, x| {
+        let operands = [
+            norm(graph, x),
+            graph.constant(Tensor::scalar(-0.6f32)),
+            graph.constant(Tensor::scalar(0.9f32)),
+        ];
+        graph.apply(Op::Clip, &operands).unwrap()
+    });
+}
+
+#[test]
 fn the_branch_that_shapes_choose() {
     let branch = |op: Op| {
         let mut graph = Graph::new();

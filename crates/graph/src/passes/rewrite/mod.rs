@@ -40,3 +40,7 @@ pub(crate) fn rewrite(net: &mut Net, workers: usize) {
         reductions::split(net);
     }
 }
+
+pub(crate) fn recognise_activations(net: &mut Net) {
+    sweep(net, &[&[activations::recognise]]);
+}
