@@ -24,12 +24,13 @@ const STACK: [&str; 15] = [
 ];
 
 /// What a crate must not know, although the order would allow it.
-const STRANGERS: [(&str, &[&str]); 5] = [
+const STRANGERS: [(&str, &[&str]); 6] = [
     ("bandwise-view", &["rayon"]),
     ("bandwise-simd", &["bandwise-view", "rayon"]),
     ("bandwise-ops", &["rayon"]),
     ("bandwise-plan", &["bandwise-simd", "bandwise-ops", "rayon"]),
-    ("bandwise-onnx", &["bandwise-matmul", "bandwise-conv"]),
+    ("bandwise-train", &["bandwise-onnx"]),
+("bandwise-onnx", &["bandwise-matmul", "bandwise-conv"]),
 ];
 
 /// Each published crate's name and dependencies.

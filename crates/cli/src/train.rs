@@ -84,7 +84,7 @@ pub(crate) struct Train {
     /// How the weights follow their gradients
     #[arg(long, default_value = "adamw")]
     optimizer: OptimizerName,
-    /// The size of a step
+    /// The size of a step. A resumed run keeps its checkpoint's
     #[arg(long, value_name = "X", default_value_t = 1e-3)]
     learning_rate: f32,
     /// The momentum of sgd [default: 0]
