@@ -19,7 +19,7 @@ struct Chains;
 
 impl DotKernel for Chains {
     fn run<D: Dot>(self, dot: D) {
-        if D::IS_WIDE { dot.run(Steps::<12>) } else { dot.run(Steps::<4>) }
+        if D::IS_WIDE { dot.run(Steps::<12>) } else { dot.run(Steps::<6>) }
     }
 }
 

@@ -77,7 +77,12 @@ macro_rules! floats {
                 fn over(self, other: Self) -> Self { self / other }
                 fn remainder(self, other: Self) -> Self { self % other }
                 fn power(self, exponent: Self) -> Self { pow_f64(self.into(), exponent.into()) as Self }
-                fn larger(self, other: Self) -> Self { -(-self).smaller(-other) }
+                fn larger(self, other: Self) -> Self {
+                    // As below, but the `and` of the signs prefers +0.0.
+                    let one_way = (if other > self { other } else { self }).to_bits();
+                    let other_way = (if self > other { self } else { other }).to_bits();
+                    Self::from_bits((one_way | other_way) ^ ((one_way ^ other_way) & Self::to_bits(-0.0)))
+                }
                 fn smaller(self, other: Self) -> Self {
                     // The two orders differ only for zeros and NaN; `or` keeps both -0.0 and NaN.
                     let one_way = if other < self { other } else { self };
