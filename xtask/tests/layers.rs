@@ -30,7 +30,7 @@ const STRANGERS: [(&str, &[&str]); 6] = [
     ("bandwise-ops", &["rayon"]),
     ("bandwise-plan", &["bandwise-simd", "bandwise-ops", "rayon"]),
     ("bandwise-train", &["bandwise-onnx"]),
-("bandwise-onnx", &["bandwise-matmul", "bandwise-conv"]),
+    ("bandwise-onnx", &["bandwise-matmul", "bandwise-conv"]),
 ];
 
 /// Each published crate's name and dependencies.

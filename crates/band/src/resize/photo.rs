@@ -18,6 +18,8 @@ use crate::{Call, Load, Operands, Result, Stage, WHOLE_AXIS};
 const NAME: &str = "preprocess";
 /// The bytes of each row that are transposed at once.
 const CHUNK: usize = 4 * LANES;
+/// The floats of a row that the second pass sums at once, which hides the latency of the sums.
+const RUN: usize = 4 * LANES;
 /// The channels that are summed together.
 const TOGETHER: usize = 3;
 
@@ -124,7 +126,7 @@ impl Photo {
 
     /// The floats in a row of the ring.
     fn pitch(&self) -> usize {
-        (self.across.shown.len() * self.channels.len()).next_multiple_of(LANES)
+        (self.across.shown.len() * self.channels.len()).next_multiple_of(RUN)
     }
 
     /// The floats of the ring, of the transposed bytes, of one row of the output, of its scales and
@@ -352,14 +354,27 @@ impl Kernel for Down<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let (pitch, first) = (self.scales.len(), self.first * self.scales.len() % self.ring.len());
-        for (results, at) in self.line.chunks_mut(LANES).zip((0..).step_by(LANES)) {
-            let (mut sum, mut row) = (simd.splat(0.0), first);
+        for (results, at) in self.line.chunks_mut(RUN).zip((0..).step_by(RUN)) {
+            let (mut sums, mut row) = ([simd.splat(0.0); RUN / LANES], first);
             for &weight in self.weights {
-                sum = simd.load(&self.ring[row + at..]).mul_add(simd.splat(weight), sum);
+                for (sum, values) in
+                    sums.iter_mut().zip(self.ring[row + at..][..RUN].chunks_exact(LANES))
+                {
+                    *sum = simd.load(values).mul_add(simd.splat(weight), *sum);
+                }
                 row = if row + pitch == self.ring.len() { 0 } else { row + pitch };
             }
-            let (scale, shift) = (simd.load(&self.scales[at..]), simd.load(&self.shifts[at..]));
-            nearest_byte(sum).mul_add(scale, shift).store_partial(results);
+            for (vector, sum) in sums.into_iter().enumerate() {
+                let (scale, shift) = (
+                    simd.load(&self.scales[at + vector * LANES..]),
+                    simd.load(&self.shifts[at + vector * LANES..]),
+                );
+                let values = nearest_byte(sum).mul_add(scale, shift);
+                match results.get_mut(vector * LANES..) {
+                    Some(whole) if whole.len() >= LANES => values.store(whole),
+                    rest => values.store_partial(rest.unwrap_or_default()),
+                }
+            }
         }
     }
 }
