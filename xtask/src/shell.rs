@@ -46,10 +46,12 @@ pub(crate) fn require(program: &str, package: &str) -> Result {
     Ok(())
 }
 
-/// `cargo test` for the crates from `storage` to `tensor`, which hold all the kernels.
+/// `cargo test` for the crates from `storage` to `tensor`, and `train`, which hold all the kernels.
 pub(crate) fn kernel_tests() -> Command {
     let mut command = cargo(&["test", "--tests", "--no-fail-fast"]);
-    for layer in ["storage", "view", "simd", "ops", "band", "plan", "matmul", "conv", "tensor"] {
+    for layer in
+        ["storage", "view", "simd", "ops", "band", "plan", "matmul", "conv", "tensor", "train"]
+    {
         command.arg(format!("--package=bandwise-{layer}"));
     }
     command

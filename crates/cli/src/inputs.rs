@@ -28,6 +28,12 @@ impl From<&str> for InputFile {
 }
 
 impl InputFile {
+    /// Makes `NAME.npy` mean `NAME=NAME.npy`, for this one name.
+    pub(crate) fn or_named(&self, name: &str) -> Self {
+        let is_named = self.path.file_name().is_some_and(|file| *file == *format!("{name}.npy"));
+        Self { name: self.name.clone().or(is_named.then(|| name.to_owned())), ..self.clone() }
+    }
+
     /// The input that a file of one array is for: the one named, or else the model's only one, or
     /// else the one that the file is named after.
     pub(crate) fn array_name(&self, ports: &[Port]) -> String {

@@ -226,7 +226,8 @@ impl Train {
         }
         let (mut trainer, ports) = self.trainer()?;
         let read = |files: &[InputFile]| -> Result<Dataset> {
-            Ok(Dataset::new(inputs::read_all(files, &ports)?)?)
+            let files = Vec::from_iter(files.iter().map(|file| file.or_named(&self.target)));
+            Ok(Dataset::new(inputs::read_all(&files, &ports)?)?)
         };
         let (data, validation) = (
             read(&self.inputs)?,

@@ -10,7 +10,7 @@ use bandwise_tensor::stages::{Function, VolumeFrame, VolumeGeometry};
 use bandwise_view::Window;
 
 use crate::error::{Error, Result};
-use crate::ir::operators::{conv, lookup, window};
+use crate::ir::operators::{Input, conv, lookup, window};
 use crate::ir::{Graph, Id, Info, Net, Op, Port, Value, lower, op};
 use crate::options::{Options, Target};
 use crate::passes::rewrite::recognise_activations;
@@ -68,23 +68,22 @@ impl ShapedGraph {
     pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         let outputs = self.graph.node(name, op, inputs)?;
         let node = &self.graph.nodes[self.graph.nodes.len() - 1];
-        // Halves are lowered as the floats that they are computed in.
-        let domain = lookup(&node.op).signature.domain;
-        let mut widened = |id: Id| match domain.widened(self.net.values[id].element_type) {
-            Some(element_type) if self.net.values[id].element_type.is_float() => {
-                let Info { shape, constant, .. } = &self.net.values[id];
-                let constant =
-                    constant.as_ref().and_then(|it| it.cast(element_type).ok()).map(Box::new);
-                self.net.push_value(Info { element_type, shape: shape.clone(), constant })
-            }
-            _ => id,
-        };
-        let inputs = node.inputs.iter().map(|input| input.map(|at| widened(self.ids[at])));
-        let inputs = inputs.chain(node.op.is_random().then_some(Some(0))).collect();
-        let kept = self.net.nodes.len();
-        let results =
-            lower(&mut self.net, &self.target, node, inputs).map_err(|fault| node.blame(fault))?;
-        self.ids.extend(results);
+        // Types without kernels are lowered as those that they are computed in.
+        let (signature, net) = (lookup(&node.op).signature, &mut self.net);
+        let inputs = node.inputs.iter().enumerate().map(|(position, input)| {
+            let (at, is_data) = ((*input)?, signature.input(position) == Input::Data);
+            let wide = signature.domain.widened(self.graph.types[at]).filter(|_| is_data);
+            Some(retyped(net, self.ids[at], wide.unwrap_or(self.graph.types[at])))
+        });
+        let (inputs, kept) =
+            (inputs.chain(node.op.is_random().then_some(Some(0))).collect(), net.nodes.len());
+        let results = lower(net, &self.target, node, inputs).map_err(|fault| node.blame(fault))?;
+        self.ids.extend(
+            results
+                .into_iter()
+                .zip(&node.outputs)
+                .map(|(id, &at)| retyped(net, id, self.graph.types[at])),
+        );
         for node in self.net.nodes.split_off(kept) {
             if node.function().is_some() {
                 self.net.nodes.push(node)
@@ -129,6 +128,15 @@ impl ShapedGraph {
     pub fn allows_winograd(&self) -> bool {
         self.target.options.winograd
     }
+}
+
+fn retyped(net: &mut Net, id: Id, to: ElementType) -> Id {
+    let Info { element_type, shape, constant } = &net.values[id];
+    if *element_type == to {
+        return id;
+    }
+    let constant = constant.as_ref().and_then(|it| it.cast(to).ok()).map(Box::new);
+    net.push_value(Info { element_type: to, shape: shape.clone(), constant })
 }
 
 pub fn name(op: &Op) -> &'static str {

@@ -95,7 +95,9 @@ fn cheap_values<'a>(
     const LEAST_LEN: usize = 1 << 20;
     const LEAST_GROWTH: usize = 4;
     const MOST_DEPTH: usize = 160;
-    let mut cheap = HashMap::new();
+    /// The most nodes that are repeated for one value.
+    const LONGEST_CHAIN: usize = 8;
+    let (mut cheap, mut chains) = (HashMap::new(), HashMap::new());
     for node in nodes {
         let (result, len) =
             (node.outputs[0], |position| node.input(position).map_or(0, |it| b.len(it)));
@@ -114,7 +116,16 @@ fn cheap_values<'a>(
             }
             _ => false,
         };
-        cheap.extend(is_cheap.then_some((result, node)));
+        let read = norms
+            .get(&result)
+            .map(|norm| norm.x)
+            .into_iter()
+            .chain(node.inputs.iter().flatten().copied());
+        let chain = 1 + read.filter_map(|it| chains.get(&it).copied()).max().unwrap_or(0);
+        if is_cheap && chain <= LONGEST_CHAIN {
+            cheap.insert(result, node);
+            chains.insert(result, chain);
+        }
     }
     cheap
 }

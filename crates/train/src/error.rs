@@ -19,11 +19,12 @@ pub enum Error {
     /// The data does not suit the graph or the loss.
     #[error("{0}")]
     Data(String),
-    /// A step's loss or gradient is NaN or infinite. The step has changed nothing.
+    /// A step's loss or gradient is NaN or infinite, and the step has changed nothing. Or an update has
+    /// overflowed, and its weights are not saved.
     #[error("{what} is not finite at step {step}; check the data, or lower the learning rate")]
     #[non_exhaustive]
     NotFinite {
-        /// The loss, or the gradient of one weight.
+        /// Which of them.
         what: String,
         /// The step, counted from 1.
         step: u64,

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use bandwise_graph::{Op, Value};
+use bandwise_graph::{Op, Value, op};
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
@@ -140,15 +140,19 @@ impl Forward {
         b.name.clone_from(&node.name);
         let are_constant = |values: &[Value]| values.iter().all(|&it| b.known(it).is_some());
         let outputs = match &node.op {
-            // With constant weights, it folds into the convolution before it.
-            Op::BatchNorm(_)
+            &Op::BatchNorm(op::Norm { epsilon, .. })
+            | &Op::TrainingBatchNorm(op::TrainingBatchNorm { epsilon, .. }) => {
+                // With constant weights, it folds into the convolution before it.
                 if (mode.momentum)(node).is_none()
-                    && (are_constant(&given[1..]) || b.type_of(given[0]) != ElementType::F32) =>
-            {
-                b.several(node.op.clone(), &inputs)?
-            }
-            &Op::BatchNorm(bandwise_graph::op::Norm { epsilon, .. })
-            | &Op::TrainingBatchNorm(bandwise_graph::op::TrainingBatchNorm { epsilon, .. }) => {
+                    && (are_constant(&given[1..]) || b.type_of(given[0]) != ElementType::F32)
+                {
+                    let result =
+                        b.apply(Op::BatchNorm(op::Norm::new().epsilon(epsilon)), &given)?;
+                    scope
+                        .values
+                        .extend(node.outputs.iter().copied().zip([result, given[3], given[4]]));
+                    return Ok(());
+                }
                 let (norm, statistics) =
                     Norm::new(b, &given, epsilon, (mode.momentum)(node), &mut self.averages)?;
                 scope.values.extend(node.outputs[1..].iter().copied().zip(statistics));

@@ -72,10 +72,17 @@ impl Problem {
             "the model's output is {of}, but only f32 can be trained"
         );
         let (momenta, averaged) = batch_norms(&source, &options, output)?;
+        // One with an infinity is a mask, which any update would turn into NaN.
+        let is_mask = |value: &Value| {
+            source.constants[value]
+                .typed::<f32>()
+                .is_ok_and(|it| it.iter().any(|it| it.is_infinite()))
+        };
         let is_free = |(name, value): &&(String, Value)| {
             !options.is_frozen(name)
                 && source.element_type(*value).is_float()
                 && !averaged.contains(value)
+                && !is_mask(value)
         };
         let reached = source.reached(
             output,

@@ -264,8 +264,9 @@ impl Trainer {
     /// or not at all. They load over an ONNX file's own.
     ///
     /// # Errors
-    /// If the file cannot be written.
+    /// If the last update has overflowed, or the file cannot be written.
     pub fn save_weights(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.check_finite()?;
         let Problem { source, weights, averages, .. } = &self.problem;
         let own = weights.views(&self.state.weights).chain(averages.views(&self.state.averages));
         let mut own = HashMap::<_, _>::from_iter(
@@ -302,8 +303,9 @@ impl Trainer {
     /// the optimiser's state, the learning rate and the position in the data.
     ///
     /// # Errors
-    /// If the file cannot be written.
+    /// If the last update has overflowed, or the file cannot be written.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.check_finite()?;
         checkpoint::write(path.as_ref(), &self.problem, &self.state)
     }
 
@@ -315,6 +317,16 @@ impl Trainer {
     /// optimiser or another order of samples. The trainer is then as it was.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
         checkpoint::read(path.as_ref(), &self.problem).map(|state| self.state = state)
+    }
+
+    /// An update can overflow although its gradients are finite. The next loss would show that.
+    fn check_finite(&self) -> Result<()> {
+        let state = &self.state;
+        let mut buffers = [&state.weights].into_iter().chain(&state.moments);
+        match buffers.all(|buffer| buffer.iter().fold(true, |all, it| all & it.is_finite())) {
+            true => Ok(()),
+            false => Err(Error::NotFinite { what: "the update".to_owned(), step: state.steps }),
+        }
     }
 
     fn epoch_len(&self, data: &Dataset) -> usize {

@@ -13,13 +13,15 @@ fn with_data() -> Folder {
     let wanted = images.narrow(1, 0..1).unwrap() - images.narrow(1, 2..3).unwrap();
     bandwise::io::write(folder.path("data.npz"), [("image", &images), ("wanted", &wanted)])
         .unwrap();
+    bandwise::io::write_one(folder.path("images.npy"), &images).unwrap();
+    bandwise::io::write_one(folder.path("wanted.npy"), &wanted).unwrap();
     folder
 }
 
 #[test]
 fn it_finds_the_weights_and_run_takes_them() {
     let folder = with_data();
-    let printed = folder.succeed(&format!("{TRAIN} -o w.safetensors --optimizer sgd --learning-rate 0.3 --epochs 12 --validation data.npz"));
+    let printed = folder.succeed(&format!("{TRAIN} -o w.safetensors --optimizer sgd --learning-rate 0.3 --epochs 12 --validation images.npy --validation wanted.npy"));
     assert_shows(
         &printed,
         &["Epoch 0: validation loss ", "Epoch 12: loss 0.00000, validation loss 0.00000"],

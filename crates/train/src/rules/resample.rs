@@ -9,6 +9,7 @@ use bandwise_graph::{Model, Options, raw};
 use bandwise_tensor::Tensor;
 
 use super::*;
+use crate::error::require;
 use crate::stages;
 
 /// Takes `g` back along one axis, from which `operator` made it of `len` elements. That is given
@@ -21,6 +22,14 @@ fn transposed(
     operator: impl FnOnce(&mut Builder, Value) -> Result<Value>,
 ) -> Result<Value> {
     const MOST_LINES: usize = 256;
+    /// Reading the weights off takes time in the square of the length.
+    const LONGEST_AXIS: usize = 1 << 15;
+    require!(
+        len <= LONGEST_AXIS,
+        Invalid,
+        "node {:?}: its axis {axis} is {len} long, and the limit is {LONGEST_AXIS}",
+        b.name
+    );
     let (mut probe, lines) = (Builder::new(&Options::new())?, len.min(MOST_LINES));
     let units = probe.input("units", ElementType::F32, &[1, lines, len])?;
     let responses = operator(&mut probe, units)?;

@@ -287,3 +287,32 @@ fn dropout_differs_from_step_to_step_and_is_gone_afterwards() {
     });
     assert_eq!(with, without);
 }
+
+#[test]
+fn masks_stay_and_an_overflow_is_not_saved() {
+    let mut net = Graph::from_weights([
+        ("mask", Tensor::from([0.0, f32::NEG_INFINITY, 0.0])),
+        ("scale", Tensor::from([1.0f32; 3])),
+    ])
+    .unwrap();
+    let (mask, scale) = (net.find_weight("mask").unwrap(), net.find_weight("scale").unwrap());
+    let x = net.input(Port::new("x", ElementType::F32)).unwrap();
+    net.apply(Op::Mul, &[x, scale])
+        .and_then(|it| net.add(it, mask))
+        .and_then(|it| net.output("y", it))
+        .unwrap();
+    let mut trainer =
+        Trainer::new(net, TrainOptions::new(CrossEntropy::new(), Sgd::new()).learning_rate(1e38))
+            .unwrap();
+    assert!(trainer.trained().eq(["scale"]));
+    let batch = [
+        ("x", AnyTensor::from(Tensor::from([[100.0f32; 3]]))),
+        ("target", Tensor::from([0i64]).into()),
+    ];
+    assert!(
+        (trainer.step(batch.iter().map(|(name, it)| (name, it))).unwrap() - 2f32.ln()).abs() < 1e-5
+    );
+    let path = tempfile::tempdir().unwrap().path().join("weights.npz");
+    assert_refused(trainer.save_weights(&path), "the update is not finite at step 1");
+    assert_refused(trainer.save_checkpoint(&path), "the update is not finite at step 1");
+}
