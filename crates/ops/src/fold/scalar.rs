@@ -49,7 +49,7 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
             }
         }
         // Otherwise the merges below lead the optimiser to scatter the lanes over its registers.
-        std::hint::black_box(&mut lanes);
+        let mut lanes = std::hint::black_box(lanes);
         for (lane, &value) in lanes.iter_mut().zip(rest) {
             *lane = self.step(*lane, value);
         }
