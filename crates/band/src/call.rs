@@ -138,7 +138,6 @@ impl<'a> Call<'a> {
     }
 
     /// Takes the next output.
-    #[inline]
     pub fn any_output(&mut self) -> Result<DynViewMut<'a>> {
         self.outputs.pop().ok_or_else(|| Error::invalid(self.stage.name(), "no output is left"))
     }

@@ -85,4 +85,5 @@ pub mod raw {
     pub use crate::executor::tasks::{LOOKBACK, Stop, Tasks};
     pub use crate::resize::photo::{Channel, Photo, Placing};
     pub use crate::stage::needed;
+    pub use crate::walk::map_on_pool;
 }

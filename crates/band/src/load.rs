@@ -73,8 +73,8 @@ counts! {
 
 impl Load {
     /// This load for each element of a region of `size`.
-    #[inline]
     #[must_use]
+    #[inline(never)]
     pub fn for_each(self, size: &[usize]) -> Self {
         self * size.iter().map(|&len| len as f64).product()
     }

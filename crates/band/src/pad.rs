@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use bandwise_ops::raw::convert;
 use bandwise_simd::Isa;
 use bandwise_storage::Element;
-use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut, element_count, with_bits};
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut, element_count};
 use smallvec::SmallVec;
 
 use crate::error::require;
@@ -206,26 +207,23 @@ impl Pad {
         if output.layout().is_empty() {
             return Ok(());
         }
-        with_bits!(output.element_type(), T => {
-            let value = value.bits().typed::<T>()?.get(&[]).copied().unwrap_or_default();
-            Filler { pad: self, isa, input_origin, output_origin, value }.fill(0, input.bits().typed()?, output.bits().typed()?)
-        })
+        Filler { pad: self, isa, input_origin, output_origin, value }.fill(0, input, output)
     }
 }
 
-struct Filler<'a, T> {
+struct Filler<'a> {
     pad: &'a Pad,
     isa: Isa,
     input_origin: &'a [usize],
     output_origin: &'a [usize],
-    value: T,
+    value: DynView<'a>,
 }
 
-impl<T: Element> Filler<'_, T> {
+impl Filler<'_> {
     /// Cuts `output` into boxes that are each a view of the input, from axis `index` on.
-    fn fill(&self, index: usize, input: View<'_, T>, mut output: ViewMut<'_, T>) -> Result<()> {
+    fn fill(&self, index: usize, input: DynView, mut output: DynViewMut) -> Result<()> {
         let Some(axis) = self.pad.axes.get(index) else {
-            return Ok(bandwise_ops::copy(self.isa, input, output)?);
+            return Ok(convert(self.isa, input, output)?);
         };
         let (len, origin) = (output.shape()[index], self.input_origin[index]);
         let read =
@@ -234,9 +232,9 @@ impl<T: Element> Filler<'_, T> {
         while done < len {
             let start = self.output_origin[index] + done;
             let (source, count) = axis.source(self.pad.mode, start, len - done);
-            let mut part = output.reborrow().narrow(index, done..done + count)?;
+            let part = output.reborrow().narrow(index, done..done + count)?;
             match source {
-                PadSource::Constant => part.fill(self.value),
+                PadSource::Constant => convert(self.isa, self.value.clone(), part)?,
                 PadSource::Forward(at) => self.fill(index + 1, read(at)?, part)?,
                 PadSource::Backward(at) => self.fill(index + 1, read(at)?.flip(index)?, part)?,
                 PadSource::Repeat(at) => self.fill(index + 1, read(at..at + 1)?, part)?,

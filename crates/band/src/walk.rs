@@ -1,6 +1,7 @@
 //! The parallel walk of a partition, on the caller's rayon pool.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use bandwise_storage::Element;
 use bandwise_view::ViewMut;
@@ -23,8 +24,8 @@ impl Workers {
     /// The pool that a walk started here and now would run on.
     #[inline]
     pub fn current() -> Self {
-        let entered = rayon::current_thread_index().is_some();
-        Self { count: rayon::current_num_threads(), entered }
+        let entered = rayon_core::current_thread_index().is_some();
+        Self { count: rayon_core::current_num_threads(), entered }
     }
 
     /// A pool of `count` threads, seen from one of them.
@@ -137,10 +138,30 @@ fn fold<R: Send>(
     merge(first, second)
 }
 
+/// Applies a function to each item, as a task of its own on the current pool.
+#[doc(hidden)]
+pub fn map_on_pool<I: Send, O: Send>(items: Vec<I>, function: impl Fn(I) -> O + Sync) -> Vec<O> {
+    const UNSHARED: &str = "each slot has one task, and the join passes on its panic";
+    let slots: Vec<_> = items.into_iter().map(|item| Mutex::new((Some(item), None))).collect();
+    by_halves(0..slots.len(), &|at| {
+        let (item, result) = &mut *slots[at].lock().expect(UNSHARED);
+        *result = item.take().map(&function);
+    });
+    slots.into_iter().filter_map(|slot| slot.into_inner().expect(UNSHARED).1).collect()
+}
+
+fn by_halves(Range { start, end }: Range<usize>, task: &(dyn Fn(usize) + Sync)) {
+    if end - start < 2 {
+        return (start..end).for_each(task);
+    }
+    let middle = start.midpoint(end);
+    join(|| by_halves(start..middle, task), || by_halves(middle..end, task));
+}
+
 /// `rayon::join`, whose large body is compiled once rather than for every element type.
 fn join<R: Send>(first: impl FnOnce() -> R + Send, second: impl FnOnce() -> R + Send) -> (R, R) {
     fn erased(first: &mut (dyn FnMut() + Send), second: &mut (dyn FnMut() + Send)) {
-        rayon::join(first, second);
+        rayon_core::join(first, second);
     }
     let (mut first, mut second) = (Some(first), Some(second));
     let (mut left, mut right) = (None, None);

@@ -190,7 +190,7 @@ impl Filter {
         // The taps that reach one output of a transposed convolution become neighbours.
         let is_phased = geometry.transposed && stride != [1; 2] && phases.is_none();
         let mut tap_order = Vec::from_iter(0..if is_phased { element_count(&kernel)? } else { 0 });
-        tap_order.sort_by_key(|tap| {
+        bandwise_view::sort_indices(&mut tap_order, |tap| {
             [geometry.phase(0, tap / kernel[1]), geometry.phase(1, tap % kernel[1])]
         });
         Ok(Self {

@@ -61,12 +61,20 @@ pub(crate) enum Fault {
 }
 
 impl<E: std::error::Error> From<E> for Fault {
+    #[cold]
+    #[inline(never)]
     fn from(error: E) -> Self {
-        Self::Invalid(error.to_string())
+        Self::invalid(format_args!("{error}"))
     }
 }
 
 impl Fault {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn invalid(cause: std::fmt::Arguments<'_>) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+
     pub(crate) fn at(self, name: &str, operation: &'static str) -> Error {
         let cause = match self {
             Self::Invalid(cause) => cause,
@@ -81,7 +89,7 @@ impl Fault {
 /// Returns a [`Fault`] with a formatted message.
 macro_rules! fail {
     ($($message:tt)*) => {
-        return Err($crate::error::Fault::Invalid(format!($($message)*)))
+        return Err($crate::error::Fault::invalid(format_args!($($message)*)))
     };
 }
 

@@ -104,7 +104,7 @@ impl ShapedGraph {
 
     /// The elements, if they follow from constants and shapes.
     pub fn known(&self, value: Value) -> Option<&AnyTensor> {
-        self.net.values[self.id(value)].constant.as_deref()
+        self.net.values[self.id(value)].constant.as_ref()
     }
 
     /// The values that are an activation of another, with that, as far as `result` needs them. Those
@@ -135,7 +135,7 @@ fn retyped(net: &mut Net, id: Id, to: ElementType) -> Id {
     if *element_type == to {
         return id;
     }
-    let constant = constant.as_ref().and_then(|it| it.cast(to).ok()).map(Box::new);
+    let constant = constant.as_ref().and_then(|it| it.cast(to).ok());
     net.push_value(Info { element_type: to, shape: shape.clone(), constant })
 }
 

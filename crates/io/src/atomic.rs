@@ -1,10 +1,9 @@
 //! Files that appear whole or not at all.
 
 use std::fs::{self, File, Metadata};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-
-use tempfile::{Builder, NamedTempFile};
 
 use crate::drafts::Listed;
 use crate::error::Error;
@@ -30,9 +29,9 @@ pub fn write_bytes(path: impl AsRef<Path>, bytes: &[u8]) -> Result<(), Error> {
 /// A hidden file beside its destination. Dropping it deletes it.
 #[derive(Debug)]
 pub(crate) struct Draft {
-    file: NamedTempFile,
-    // After the file, so that it is listed for as long as it exists.
-    _listed: Listed,
+    file: File,
+    // After the file, which some systems cannot delete while it is open.
+    name: Listed,
     /// With no link at its end, since a rename would replace the link.
     destination: PathBuf,
 }
@@ -53,24 +52,23 @@ impl Draft {
             std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
         }
         let folder = destination.parent().unwrap_or(Path::new("."));
-        let create = |path: &Path| Listed::create(path, &options);
-        let ((file, _listed), name) =
-            Builder::new().prefix(".bandwise-").make_in(folder, create)?.into_parts();
+        // The hasher's keys are random, and no two `RandomState`s share them.
+        let name = format!(".bandwise-{:016x}", RandomState::new().hash_one(()));
+        let (file, name) = Listed::create(&folder.join(name), &options)?;
         if let Some(old) = old {
             inherit_access(&file, &old);
         }
-        Ok(Self { file: NamedTempFile::from_parts(file, name), _listed, destination })
+        Ok(Self { file, name, destination })
     }
 
     pub(crate) fn file(&self) -> &File {
-        self.file.as_file()
+        &self.file
     }
 
     /// Puts the finished file in its destination's place.
     pub(crate) fn publish(self) -> io::Result<()> {
-        self.file().sync_data()?;
-        self.file.persist(&self.destination)?;
-        Ok(())
+        self.file.sync_data()?;
+        fs::rename(self.name.path(), &self.destination)
     }
 }
 

@@ -12,7 +12,7 @@ fn drafts() -> MutexGuard<'static, Vec<PathBuf>> {
     DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A file's place in the list, which it leaves when this is dropped.
+/// The name of a file in the list. Dropping it deletes what still has that name.
 #[derive(Debug)]
 pub(crate) struct Listed(PathBuf);
 
@@ -26,10 +26,15 @@ impl Listed {
         drafts.push(listed);
         Ok((file, Self(own)))
     }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
 }
 
 impl Drop for Listed {
     fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
         drafts().retain(|path| *path != self.0);
     }
 }

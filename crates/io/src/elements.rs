@@ -2,8 +2,9 @@
 
 use std::io::{self, Read, Write};
 
-use bandwise_storage::{Element, ElementType, bf16, with_element_type};
+use bandwise_storage::{Element, ElementType, bf16};
 use bandwise_tensor::{AnyTensor, AnyView, Tensor};
+use bandwise_view::{DynView, with_bits};
 
 use crate::error::Result;
 
@@ -71,8 +72,8 @@ pub(crate) fn write(writer: &mut dyn Write, view: AnyView, order: ByteOrder) -> 
     if let Some(bytes) = view.as_bytes().filter(|_| order == ByteOrder::NATIVE) {
         return Ok(bytes.chunks(CHUNK_BYTES).try_for_each(|chunk| writer.write_all(chunk))?);
     }
-    with_element_type!(view.element_type(), T => {
-        Ok(write_each(writer, view.typed::<T>()?.iter().copied(), order)?)
+    with_bits!(view.element_type(), T => {
+        Ok(write_each(writer, DynView::from(view).bits().typed::<T>()?.iter().copied(), order)?)
     })
 }
 

@@ -42,7 +42,7 @@ pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 /// Returns a [`Fault::Content`] with a formatted message.
 macro_rules! refuse {
     ($($message:tt)*) => {
-        return Err($crate::error::Fault::Content(format!($($message)*)))
+        return Err($crate::error::Fault::content(format_args!($($message)*)))
     };
 }
 pub(crate) use refuse;
@@ -56,6 +56,12 @@ macro_rules! unsupported {
 pub(crate) use unsupported;
 
 impl Fault {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn content(cause: std::fmt::Arguments<'_>) -> Self {
+        Self::Content(cause.to_string())
+    }
+
     pub(crate) fn at(self, path: &Path) -> Error {
         let path = path.to_owned();
         match self {
@@ -76,6 +82,7 @@ impl Fault {
 }
 
 impl From<io::Error> for Fault {
+    #[cold]
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Content("the file is truncated".into()),
@@ -85,22 +92,25 @@ impl From<io::Error> for Fault {
     }
 }
 
-impl From<zip::result::ZipError> for Fault {
-    fn from(error: zip::result::ZipError) -> Self {
-        match error {
-            zip::result::ZipError::Io(error) => error.into(),
+impl From<rawzip::Error> for Fault {
+    #[cold]
+    fn from(error: rawzip::Error) -> Self {
+        match error.into_kind() {
+            rawzip::ErrorKind::IO(error) => error.into(),
             other => Self::Content(format!("the archive is truncated or damaged: {other}")),
         }
     }
 }
 
 impl From<bandwise_tensor::Error> for Fault {
+    #[cold]
     fn from(error: bandwise_tensor::Error) -> Self {
         Self::Content(error.to_string())
     }
 }
 
 impl From<bandwise_view::Error> for Fault {
+    #[cold]
     fn from(error: bandwise_view::Error) -> Self {
         Self::Content(error.to_string())
     }

@@ -77,7 +77,7 @@ impl Record {
     /// Outermost first. A tensor keeps this order, so channels-last weights are read as they lie.
     fn axis_order(&self) -> Vec<usize> {
         let mut order: Vec<_> = (0..self.strides.len()).collect();
-        order.sort_by_key(|&axis| Reverse(self.strides[axis]));
+        bandwise_view::sort_indices(&mut order, |axis| Reverse(self.strides[axis]));
         order
     }
 

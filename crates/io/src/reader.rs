@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use bandwise_tensor::AnyTensor;
 
+use crate::archive::Archive;
 use crate::entry::{Contents, Entry, index_by_name};
 use crate::error::{Error, Fault, Result, refuse};
 use crate::pytorch::{stream, tarred, zipped};
-use crate::{archive, npy, npz, safetensors};
+use crate::{npy, npz, safetensors};
 
 /// A kind of tensor file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,7 +75,7 @@ impl Reader {
         let (format, (contents, read_tensor)) = if start.starts_with(npy::MAGIC) {
             (Format::Npy, npy::open(file, &stem)?)
         } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
-            let archive = archive::open(file)?;
+            let archive = Archive::open(file)?;
             match zipped::folder(&archive) {
                 Some(folder) => (Format::PyTorch, zipped::open(archive, path, &folder, &stem)?),
                 None => (Format::Npz, npz::open(archive)?),

@@ -1,42 +1,65 @@
 //! Safetensors: the length of a JSON header, the header, and then little-endian elements.
 
 use std::cmp::Reverse;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 
 use bandwise_storage::ElementType;
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
+use bandwise_view::{sort_indices, sort_indices_by};
+use serde_json::Value;
 
 use crate::elements::{self, ByteOrder, read_u64};
 use crate::entry::{Contents, Entry};
-use crate::error::{Result, refuse};
+use crate::error::{Fault, Result, refuse};
 use crate::reader::Opened;
 use crate::writer::Supply;
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
+/// The one key of the header that names no tensor.
+const METADATA: &str = "__metadata__";
 
-const TYPES: [(Dtype, ElementType); 13] = [
-    (Dtype::BOOL, ElementType::Bool),
-    (Dtype::U8, ElementType::U8),
-    (Dtype::I8, ElementType::I8),
-    (Dtype::U16, ElementType::U16),
-    (Dtype::I16, ElementType::I16),
-    (Dtype::U32, ElementType::U32),
-    (Dtype::I32, ElementType::I32),
-    (Dtype::U64, ElementType::U64),
-    (Dtype::I64, ElementType::I64),
-    (Dtype::F16, ElementType::F16),
-    (Dtype::BF16, ElementType::BF16),
-    (Dtype::F32, ElementType::F32),
-    (Dtype::F64, ElementType::F64),
+const TYPES: [(&str, ElementType); 13] = [
+    ("BOOL", ElementType::Bool),
+    ("U8", ElementType::U8),
+    ("I8", ElementType::I8),
+    ("U16", ElementType::U16),
+    ("I16", ElementType::I16),
+    ("U32", ElementType::U32),
+    ("I32", ElementType::I32),
+    ("U64", ElementType::U64),
+    ("I64", ElementType::I64),
+    ("F16", ElementType::F16),
+    ("BF16", ElementType::BF16),
+    ("F32", ElementType::F32),
+    ("F64", ElementType::F64),
 ];
 
 /// Whether a file starts with a length below 4 GiB and then a JSON object.
 pub(crate) fn is_start(bytes: &[u8]) -> bool {
     matches!(bytes, [_, _, _, _, 0, 0, 0, 0, json @ ..] if json.trim_ascii_start().starts_with(b"{"))
+}
+
+/// What the header says of one tensor.
+struct Listed<'a> {
+    name: &'a str,
+    dtype: &'a str,
+    shape: Vec<usize>,
+    offsets: [u64; 2],
+}
+
+impl<'a> Listed<'a> {
+    fn new(name: &'a str, fields: &'a Value) -> Option<Self> {
+        let mut shape = Vec::new();
+        for size in fields["shape"].as_array()? {
+            shape.push(size.as_u64()?.try_into().ok()?);
+        }
+        let [start, end] = &fields["data_offsets"].as_array()?[..] else { return None };
+        let offsets = [start.as_u64()?, end.as_u64()?];
+        Some(Self { name, dtype: fields["dtype"].as_str()?, shape, offsets })
+    }
 }
 
 pub(crate) fn open(mut file: File) -> Result<Opened> {
@@ -47,25 +70,44 @@ pub(crate) fn open(mut file: File) -> Result<Opened> {
     }
     let mut header = vec![0; length as usize];
     file.read_exact(&mut header)?;
-    let metadata: Metadata = serde_json::from_slice(&header)
-        .or_else(|cause| refuse!("the safetensors header is damaged: {cause}"))?;
+    let damaged = |cause: &dyn Display| {
+        Fault::content(format_args!("the safetensors header is damaged: {cause}"))
+    };
+    let header: Value = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
+    let mut tensors = Vec::new();
+    for (name, fields) in header.as_object().into_iter().flatten().filter(|it| it.0 != METADATA) {
+        let lacking = || damaged(&format_args!("{name:?} needs a dtype, a shape and data_offsets"));
+        tensors.push(Listed::new(name, fields).ok_or_else(lacking)?);
+    }
+    let mut order: Vec<_> = (0..tensors.len()).collect();
+    let place = |at: usize| (tensors[at].offsets, tensors[at].name);
+    sort_indices_by(&mut order, &|one, other| place(one).cmp(&place(other)));
 
     let data_start = LENGTH_BYTES + length;
-    let (needed, present) = (metadata.data_len() as u64, len.saturating_sub(data_start));
-    if needed != present {
-        refuse!("the file is truncated or damaged: it lists {needed} bytes, but has {present}");
-    }
-    let mut tensors: Vec<_> = metadata.tensors().into_iter().collect();
-    tensors.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
-    let (mut contents, mut starts) = (Contents::default(), Vec::new());
-    for (name, info) in tensors {
-        let Some(&(_, element_type)) = TYPES.iter().find(|row| row.0 == info.dtype) else {
-            let cause = format!("the element type {:?} is not supported", info.dtype);
-            contents.skipped.push((name, cause));
+    let (mut contents, mut starts, mut needed) = (Contents::default(), Vec::new(), 0);
+    for Listed { name, dtype, shape, offsets: [start, end] } in order.iter().map(|&at| &tensors[at])
+    {
+        if *start != needed || end < start {
+            return Err(damaged(&format_args!(
+                "{name:?} does not start where the one before ends"
+            )));
+        }
+        needed = *end;
+        let Some(&(_, element_type)) = TYPES.iter().find(|row| row.0 == *dtype) else {
+            let cause = format!("the element type {} is not supported", dtype.escape_debug());
+            contents.skipped.push((name.to_string(), cause));
             continue;
         };
-        contents.entries.push(Entry::new(name, element_type, info.shape.clone())?);
-        starts.push(data_start + info.data_offsets.0 as u64);
+        let entry = Entry::new(name.to_string(), element_type, shape.clone())?;
+        if entry.byte_len() as u64 != end - start {
+            return Err(damaged(&format_args!("the offsets of {name:?} do not fit its shape")));
+        }
+        contents.entries.push(entry);
+        starts.push(data_start.saturating_add(*start));
+    }
+    let present = len.saturating_sub(data_start);
+    if needed != present {
+        refuse!("the file is truncated or damaged: it lists {needed} bytes, but has {present}");
     }
     let read_tensor = move |position: usize, entry: &Entry| {
         file.seek(SeekFrom::Start(starts[position]))?;
@@ -77,7 +119,7 @@ pub(crate) fn open(mut file: File) -> Result<Opened> {
 pub(crate) fn write(writer: &mut dyn Write, entries: &[Entry], supply: Supply) -> Result<()> {
     // The format allows no gaps, so wide types go first to keep every tensor aligned.
     let mut order: Vec<_> = (0..entries.len()).collect();
-    order.sort_by_key(|&position| Reverse(entries[position].element_type().size()));
+    sort_indices(&mut order, |position| Reverse(entries[position].element_type().size()));
     let header = header(order.iter().map(|&position| &entries[position]))?;
     writer.write_all(&(header.len() as u64).to_le_bytes())?;
     writer.write_all(&header)?;
@@ -93,16 +135,17 @@ fn header<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<u8>> {
     for entry in entries {
         let (name, element_type) = (entry.name(), entry.element_type());
         let row = TYPES.iter().find(|row| row.1 == element_type);
-        let Some(&(dtype, _)) = row.filter(|_| name != "__metadata__") else {
+        let Some(&(dtype, _)) = row.filter(|_| name != METADATA) else {
             refuse!("safetensors cannot hold a tensor of {element_type} named {name:?}");
         };
-        let data_offsets = (end, end.saturating_add(entry.byte_len()));
-        end = data_offsets.1;
-        let info = TensorInfo { dtype, shape: entry.shape().into(), data_offsets };
-        tensors.push((name.into(), info));
+        let (start, shape) = (end, entry.shape());
+        end = start.saturating_add(entry.byte_len());
+        let (name, shape) = (Value::from(name), format!("{shape:?}").replace(' ', ""));
+        tensors.push(format!(
+            r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#
+        ));
     }
-    let metadata = Metadata::new(None, tensors).or_else(|cause| refuse!("{cause}"))?;
-    let mut header = serde_json::to_vec(&metadata).map_err(std::io::Error::from)?;
+    let mut header = format!("{{{}}}", tensors.join(",")).into_bytes();
     header.resize(header.len().next_multiple_of(LENGTH_BYTES as usize), b' ');
     if header.len() as u64 > MAX_HEADER_BYTES {
         refuse!("the header takes {} bytes, and the limit is {MAX_HEADER_BYTES}", header.len());

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use bandwise_simd::{Activation, Isa};
+use bandwise_simd::{Activation, Isa, Tuned};
 use bandwise_view::ViewMut;
 
 use crate::error::{Error, require};
@@ -152,21 +152,25 @@ impl<'a, T: Scalar> CheckedProduct<'a, T> {
     }
 
     /// The vector and the matrix, if the product is one that reads its matrix in place.
-    fn as_vector_product(&self) -> Option<(Matrix<T>, Matrix<T>)> {
+    fn as_vector_product(&self) -> Option<(Tuned, Matrix<T>, Matrix<T>)> {
         let Right::Strided(right) = self.right else { return None };
         let (vector, matrix) = match (self.rows, self.columns) {
             (1, _) => (self.left, right),
             (_, 1) => (right.transposed(), self.left.transposed()),
             _ => return None,
         };
-        (matrix.row_stride == 1 || matrix.column_stride == 1).then_some((vector, matrix))
+        (matrix.row_stride == 1 || matrix.column_stride == 1).then_some((
+            self.isa.tuned()?,
+            vector,
+            matrix,
+        ))
     }
 
     /// Computes the sums in `stage`, and finishes them on their way out.
     fn through(self, stage: &mut [T], right_room: &mut [T], left_room: &mut [T]) {
-        if let Some((vector, matrix)) = self.as_vector_product() {
+        if let Some((isa, vector, matrix)) = self.as_vector_product() {
             // SAFETY: both are valid over the depth, and the stage has one sum for each output.
-            unsafe { raw::vector_product(self.isa, vector, matrix, self.depth, stage) };
+            unsafe { raw::vector_product(isa, vector, matrix, self.depth, stage) };
         } else {
             let out = Matrix::rows(stage.as_mut_ptr(), self.columns);
             let sums = Self {

@@ -31,7 +31,7 @@ pub(crate) type Result<T, E = ErrorKind> = std::result::Result<T, E>;
 /// Returns an [`ErrorKind::Invalid`] with a formatted message.
 macro_rules! invalid {
     ($($message:tt)*) => {
-        return Err($crate::error::ErrorKind::Invalid(format!($($message)*)))
+        return Err($crate::error::ErrorKind::invalid(format_args!($($message)*)))
     };
 }
 pub(crate) use invalid;
@@ -60,6 +60,12 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 impl ErrorKind {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn invalid(cause: fmt::Arguments<'_>) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+
     pub(crate) fn at(self, path: Option<&Path>) -> Error {
         Error { path: path.map(Path::to_owned), kind: self }
     }
@@ -75,6 +81,7 @@ impl ErrorKind {
 }
 
 impl From<bandwise_tensor::Error> for ErrorKind {
+    #[cold]
     fn from(error: bandwise_tensor::Error) -> Self {
         Self::Invalid(error.to_string())
     }

@@ -20,6 +20,7 @@ pub(crate) struct Node<'a> {
 /// Declares a method that takes an attribute of one kind, if it is there.
 macro_rules! getter {
     ($method:ident, $variant:ident, $type:ty, $kind:literal) => {
+        #[inline(never)]
         pub(crate) fn $method(&mut self, name: &str) -> Result<Option<$type>> {
             match self.take(name) {
                 Some(AttributeValue::$variant(value)) => Ok(Some(value)),
@@ -51,6 +52,7 @@ impl Node<'_> {
     }
 
     /// Fails with a message unless `get` finds the attribute.
+    #[inline(never)]
     pub(crate) fn required<T>(
         &mut self,
         name: &str,
@@ -60,24 +62,29 @@ impl Node<'_> {
         Ok(value)
     }
 
+    #[inline(never)]
     pub(crate) fn float(&mut self, name: &str, default: f32) -> Result<f32> {
         Ok(self.optional_float(name)?.unwrap_or(default))
     }
 
+    #[inline(never)]
     pub(crate) fn flag(&mut self, name: &str, default: bool) -> Result<bool> {
         Ok(self.optional_int(name)?.map_or(default, |value| value != 0))
     }
 
+    #[inline(never)]
     pub(crate) fn axis(&mut self, name: &str, default: isize) -> Result<isize> {
         Ok(self.optional_int(name)?.map_or(default, saturate))
     }
 
+    #[inline(never)]
     pub(crate) fn size(&mut self, name: &str) -> Result<Option<usize>> {
         let Some(value) = self.optional_int(name)? else { return Ok(None) };
         value.try_into().map(Some).or_else(|_| invalid!("attribute {name} cannot be {value}"))
     }
 
     /// A list of sizes; empty if it is not there.
+    #[inline(never)]
     pub(crate) fn sizes(&mut self, name: &str) -> Result<Vec<usize>> {
         let values = self.ints(name)?.unwrap_or_default();
         let sizes: Result<_, _> = values.iter().map(|&value| usize::try_from(value)).collect();
@@ -86,16 +93,23 @@ impl Node<'_> {
 
     /// The meaning of a string attribute. The first choice is the default.
     pub(crate) fn choice<T: Clone>(&mut self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let text = self.optional_text(name)?.filter(|text| !text.is_empty());
-        let text = text.as_deref().unwrap_or(choices[0].0);
-        let chosen = choices.iter().find(|choice| choice.0 == text);
-        if chosen.is_none() {
+        let position = |text: &str| choices.iter().position(|choice| choice.0 == text);
+        Ok(choices[self.chosen(name, &position)?].1.clone())
+    }
+
+    #[inline(never)]
+    fn chosen(&mut self, name: &str, position: &dyn Fn(&str) -> Option<usize>) -> Result<usize> {
+        let Some(text) = self.optional_text(name)?.filter(|text| !text.is_empty()) else {
+            return Ok(0);
+        };
+        Ok(position(&text).unwrap_or_else(|| {
             self.lack(format_args!("{name} = {text:?}"));
-        }
-        Ok(chosen.unwrap_or(&choices[0]).1.clone())
+            0
+        }))
     }
 
     /// Takes an integer attribute of which only the default is supported.
+    #[inline(never)]
     pub(crate) fn only(&mut self, name: &str, default: i64) -> Result<()> {
         if let Some(value) = self.optional_int(name)?.filter(|&value| value != default) {
             self.lack(format_args!("{name} = {value}"));
@@ -143,6 +157,7 @@ impl Node<'_> {
         }
     }
 
+    #[inline(never)]
     fn take(&mut self, name: &str) -> Option<AttributeValue> {
         let position = self.proto.attributes.iter().position(|attribute| attribute.name == name)?;
         Some(self.proto.attributes.swap_remove(position).value)

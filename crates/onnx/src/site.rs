@@ -54,20 +54,33 @@ pub(crate) fn recipe(steps: impl FnOnce(&mut Site) -> Outputs + 'static) -> Resu
 pub(crate) fn with_inputs<const N: usize>(
     steps: impl FnOnce(&mut Site, [Value; N]) -> Result<Value> + 'static,
 ) -> Result<Recipe> {
-    recipe(|site| site.exactly().and_then(|inputs| Ok(vec![steps(site, inputs)?])))
+    with_boxed(Box::new(steps), false)
 }
 
 /// As [`with_inputs`], for arithmetic with constants, which halves must not round.
 pub(crate) fn formula<const N: usize>(
     steps: impl FnOnce(&mut Site, [Value; N]) -> Result<Value> + 'static,
 ) -> Result<Recipe> {
-    recipe(|site| Ok(vec![site.widened(|site| steps(site, site.exactly()?))?]))
+    with_boxed(Box::new(steps), true)
+}
+
+type Steps<const N: usize> = Box<dyn FnOnce(&mut Site, [Value; N]) -> Result<Value>>;
+
+#[inline(never)]
+fn with_boxed<const N: usize>(steps: Steps<N>, widens: bool) -> Result<Recipe> {
+    recipe(move |site| {
+        let steps = |site: &mut Site| steps(site, site.exactly()?);
+        Ok(vec![if widens { site.widened(steps) } else { steps(site) }?])
+    })
 }
 
 /// One operation on the node's own inputs.
 pub(crate) fn direct(op: impl Into<Op>) -> Result<Recipe> {
-    let op = op.into();
-    recipe(|site| site.apply_to_inputs(op))
+    #[inline(never)]
+    fn of(op: Op) -> Result<Recipe> {
+        recipe(|site| site.apply_to_inputs(op))
+    }
+    of(op.into())
 }
 
 /// One operation on the node's only input, followed by lists that older opsets had as attributes.
@@ -98,11 +111,13 @@ impl Site<'_> {
         (first..self.inputs.len()).map(input).collect()
     }
 
+    #[inline(never)]
     pub(crate) fn input(&self, position: usize) -> Option<Value> {
         self.inputs.get(position).copied().flatten()
     }
 
     /// The first `N` inputs, after which at most `optional` more may follow.
+    #[inline(never)]
     pub(crate) fn leading<const N: usize>(&self, optional: usize) -> Result<[Value; N]> {
         if self.inputs.len() > N + optional {
             invalid!("it has {} inputs, but takes at most {}", self.inputs.len(), N + optional);
@@ -115,30 +130,40 @@ impl Site<'_> {
         self.leading(0)
     }
 
+    #[inline(never)]
     pub(crate) fn apply_to_inputs(&mut self, op: Op) -> Outputs {
         Ok(self.graph.node(self.name, op, &self.inputs)?)
     }
 
+    #[inline(never)]
     pub(crate) fn apply_optional(&mut self, op: Op, inputs: &[Option<Value>]) -> Outputs {
         Ok(self.graph.node(self.name, op, inputs)?)
     }
 
     pub(crate) fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
-        let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
-        Ok(self.apply_optional(op.into(), &inputs)?[0])
+        self.apply_op(op.into(), inputs)
     }
 
+    #[inline(never)]
+    fn apply_op(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
+        let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
+        Ok(self.apply_optional(op, &inputs)?[0])
+    }
+
+    #[inline(never)]
     pub(crate) fn shape_of(&mut self, x: Value) -> Result<Value> {
         self.apply(Op::Shape { start: 0, end: isize::MAX }, &[x])
     }
 
     /// An operation on `x` and a number of its type.
+    #[inline(never)]
     pub(crate) fn by(&mut self, op: Op, x: Value, number: f32) -> Result<Value> {
         let number = self.scalar_like(number, x)?;
         self.apply(op, &[x, number])
     }
 
     /// An operation on `x` and a list of integers.
+    #[inline(never)]
     pub(crate) fn along(&mut self, op: Op, x: Value, list: &[i64]) -> Result<Value> {
         let list = self.list(list)?;
         self.apply(op, &[x, list])
@@ -155,6 +180,7 @@ impl Site<'_> {
         self.apply(Op::Where, &[mask, x, otherwise])
     }
 
+    #[inline(never)]
     pub(crate) fn reshape(&mut self, x: Value, shape: Value) -> Result<Value> {
         self.apply(Op::Reshape { zero_copies: false }, &[x, shape])
     }
@@ -203,15 +229,18 @@ impl Site<'_> {
         self.apply(Op::Unsqueeze, &[x, axes])
     }
 
+    #[inline(never)]
     pub(crate) fn list<T: Element>(&mut self, values: &[T]) -> Result<Value> {
         Ok(self.graph.constant(Tensor::from_slice(values, &[values.len()])?))
     }
 
+    #[inline(never)]
     pub(crate) fn scalar<T: Element>(&mut self, value: T) -> Result<Value> {
         Ok(self.graph.constant(Tensor::from_slice(&[value], &[])?))
     }
 
     /// A float attribute as a scalar of the same type as `like`.
+    #[inline(never)]
     pub(crate) fn scalar_like(&mut self, value: f32, like: Value) -> Result<Value> {
         let (scalar, to) = (self.scalar(value)?, self.graph.element_type(like)?);
         if !to.is_float() && value.fract() != 0.0 {
@@ -225,20 +254,28 @@ impl Site<'_> {
         &mut self,
         steps: impl FnOnce(&mut Self) -> Result<Value>,
     ) -> Result<Value> {
+        let half = self.widen_inputs()?;
+        let result = steps(self)?;
+        half.map_or(Ok(result), |half| self.cast(result, half))
+    }
+
+    /// Gives the type of halves that they had, if any.
+    #[inline(never)]
+    fn widen_inputs(&mut self) -> Result<Option<ElementType>> {
         let all_are = |of: &ElementType| {
             self.inputs.iter().flatten().all(|&x| self.graph.element_type(x).ok() == Some(*of))
         };
         let Some(half) = [ElementType::F16, ElementType::BF16].into_iter().find(all_are) else {
-            return steps(self);
+            return Ok(None);
         };
         for position in 0..self.inputs.len() {
             let wide = self.input(position).map(|x| self.cast(x, ElementType::F32));
             self.inputs[position] = wide.transpose()?;
         }
-        let result = steps(self)?;
-        self.cast(result, half)
+        Ok(Some(half))
     }
 
+    #[inline(never)]
     pub(crate) fn cast(&mut self, x: Value, to: ElementType) -> Result<Value> {
         if self.graph.element_type(x)? == to { Ok(x) } else { self.apply(Op::Cast(to), &[x]) }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
+use bandwise_band::raw::map_on_pool;
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
-use rayon::prelude::*;
 
 use crate::error::{ErrorKind, Result, invalid};
 use crate::external::{self, Folder};
@@ -29,8 +29,7 @@ pub(crate) fn read_all(
         let found = found.unwrap_or_else(|| read(source, folder, tensor));
         found.map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
     };
-    // Collected twice, so that the error is that of the first bad tensor on any number of threads.
-    tensors.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+    map_on_pool(tensors.iter().collect(), read).into_iter().collect()
 }
 
 fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
@@ -55,7 +54,7 @@ fn read(source: &Source, folder: Option<&Folder>, tensor: &TensorProto) -> Resul
         8 / bits as usize,
     );
     let packed = read_as(source, folder, tensor, ElementType::U8, &[len.div_ceil(each)])?;
-    filled(of, &tensor.shape, |bytes| {
+    filled(of, &tensor.shape, &|bytes| {
         for (values, &byte) in bytes.chunks_mut(each).zip(packed.as_bytes().unwrap_or_default()) {
             // The first lies in the lowest bits.
             for (value, above) in
@@ -87,15 +86,15 @@ fn read_as(
         Data::Raw(span) if span.len != byte_len => {
             invalid!("{of} {shape:?} needs {byte_len} bytes, but it has {}", span.len)
         }
-        Data::Raw(span) => filled(of, shape, |bytes| copy(source, span.start, bytes)),
+        Data::Raw(span) => filled(of, shape, &|bytes| copy(source, span.start, bytes)),
         Data::External(entries) => {
             let (file, start) = external::locate(folder, entries, byte_len)?;
-            filled(of, shape, |bytes| copy(&file, start, bytes))
+            filled(of, shape, &|bytes| copy(&file, start, bytes))
         }
         Data::Fields(message) if message.len < byte_len / of.size() as u64 => {
             invalid!("it has too few elements for its shape {shape:?}")
         }
-        Data::Fields(message) => filled(of, shape, |bytes| decode(source, *message, of, bytes)),
+        Data::Fields(message) => filled(of, shape, &|bytes| decode(source, *message, of, bytes)),
         Data::Sparse(parts) => {
             let [values, indices] = parts.each_ref().map(|part| read(source, folder, part));
             scatter(&values?, &indices?.into_typed()?, shape)
@@ -107,7 +106,7 @@ fn read_as(
 fn filled(
     of: ElementType,
     shape: &[usize],
-    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    fill: &dyn Fn(&mut [u8]) -> Result<()>,
 ) -> Result<AnyTensor> {
     let is_mask = of == ElementType::Bool;
     let mut tensor = AnyTensor::zeros(if is_mask { ElementType::U8 } else { of }, shape)?;
@@ -127,7 +126,8 @@ fn filled(
 
 fn copy(source: &Source, start: u64, bytes: &mut [u8]) -> Result<()> {
     let read = |(at, piece)| source.read_at(start + (at * PIECE_BYTES) as u64, piece);
-    Ok(bytes.par_chunks_mut(PIECE_BYTES).enumerate().try_for_each(read)?)
+    let pieces = bytes.chunks_mut(PIECE_BYTES).enumerate().collect();
+    map_on_pool(pieces, read).into_iter().try_for_each(|outcome| Ok(outcome?))
 }
 
 /// Reads the repeated field that holds elements of this type. Halves and narrow integers are
@@ -169,7 +169,7 @@ fn decode(source: &Source, message: Span, of: ElementType, bytes: &mut [u8]) -> 
 /// Indices are either positions in row-major order, or rows of coordinates.
 fn scatter(values: &AnyTensor, indices: &Tensor<i64>, shape: &[usize]) -> Result<AnyTensor> {
     let (of, count) = (values.element_type(), values.len());
-    filled(of, shape, |bytes| {
+    filled(of, shape, &|bytes| {
         let flat = [bytes.len() / of.size()];
         let sizes = match *indices.shape() {
             [rows] if rows == count => &flat,

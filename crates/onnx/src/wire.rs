@@ -82,6 +82,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     pub(crate) fn push_ints(&mut self, list: &mut Vec<i64>, field: Field) -> Result<()> {
         self.each_int(field, |reader, value| reader.push(list, value))
     }
@@ -119,10 +120,12 @@ impl<'a> Reader<'a> {
         (span.start..span.start + span.len).map(|position| self.byte(position)).collect()
     }
 
+    #[inline(never)]
     pub(crate) fn text(&mut self, field: Field) -> Result<String> {
         String::from_utf8(self.bytes(field)?).or_else(|_| damaged("a name is not UTF-8"))
     }
 
+    #[inline(never)]
     pub(crate) fn lossy_text(&mut self, field: Field) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(field)?).into_owned())
     }
@@ -136,6 +139,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn field(&mut self, rest: &mut Span) -> Result<(u64, Field)> {
         let key = self.varint(rest)?;
         let field = match key & 7 {

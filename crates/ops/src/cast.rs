@@ -9,7 +9,7 @@ use num_traits::AsPrimitive;
 use crate::Result;
 use crate::copy::copy_erased;
 use crate::dispatch::is_f32;
-use crate::operand::{Input, Output};
+use crate::operand::{Input, Output, is_signed};
 use crate::zip::Zip;
 
 /// Converts `input`, broadcast to the shape of `output`, to another element type.
@@ -36,6 +36,9 @@ pub fn convert(isa: Isa, input: DynView<'_>, mut output: DynViewMut<'_>) -> Resu
 
 fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
     const APART: &str = "the input is a view of its own";
+    let (input_unsigned, output_unsigned) = ignores_signs(input.element(), output.element());
+    let input = if input_unsigned { input.unsigned() } else { input };
+    let output = if output_unsigned { output.unsigned() } else { output };
     let (from, to) = (input.element(), output.element());
     if from == to {
         input.check_stretch("cast", output.shape())?;
@@ -61,9 +64,24 @@ fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
             zip.elements::<true, _, _>(|x| truncated(x, -32768, 32767) as i16)
         }
         _ => with_element_type!(from, A => with_element_type!(to, B => {
-            zip.elements::<{ is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
+            if const { needs_loop(A::TYPE, B::TYPE) } {
+                zip.elements::<{ is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
+            } else {
+                unreachable!("another pair of types stands for this one")
+            }
         })),
     }
+}
+
+/// Whether the input and the output may each be taken as unsigned, so that pairs share loops.
+const fn ignores_signs(from: ElementType, to: ElementType) -> (bool, bool) {
+    let is_whole = !from.is_float() && !to.is_float();
+    (is_whole && to.size() <= from.size(), is_whole)
+}
+
+const fn needs_loop(from: ElementType, to: ElementType) -> bool {
+    let (input, output) = ignores_signs(from, to);
+    from as u8 != to as u8 && !(input && is_signed(from)) && !(output && is_signed(to))
 }
 
 /// In its low 16 bits, what `as` gives for an integer type with these bounds. The compiler does not

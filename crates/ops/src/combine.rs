@@ -4,6 +4,7 @@ use bandwise_simd::{Isa, Mask, math};
 use bandwise_storage::Element;
 use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
+use crate::dispatch::is_common;
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Operand, Output};
@@ -163,24 +164,30 @@ fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
 }
 
 fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
-    match function {
-        Binary::Add => zip.elements::<false, T, T, T>(T::plus),
-        Binary::Sub => zip.elements::<false, T, T, T>(T::minus),
-        Binary::Mul => zip.elements::<false, T, T, T>(T::times),
-        Binary::Div => zip.elements::<false, T, T, T>(T::over),
-        Binary::Rem => zip.elements::<false, T, T, T>(T::remainder),
-        Binary::Mod => zip.elements::<false, T, T, T>(T::modulo),
-        Binary::Pow => zip.elements::<false, T, T, T>(T::power),
-        Binary::Min => zip.elements::<false, T, T, T>(T::smaller),
-        Binary::Max => zip.elements::<false, T, T, T>(T::larger),
-        Binary::Prelu => {
-            zip.elements::<false, T, T, T>(|x, slope| if x < T::ZERO { x.times(slope) } else { x })
+    // What the compiler could not vectorise anyway shares one loop.
+    let each: fn(T, T) -> T = match function {
+        Binary::Add => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::plus),
+        Binary::Sub => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::minus),
+        Binary::Mul => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::times),
+        Binary::Min => return zip.elements::<false, _, _, _>(T::smaller),
+        Binary::Max => return zip.elements::<false, _, _, _>(T::larger),
+        Binary::Div if const { is_common::<T>() } => {
+            return zip.elements::<false, _, _, _>(T::over);
         }
-        _ if T::TYPE.is_float() => refuse!("combine", "{function:?} is for integers"),
-        _ => {
-            zip.elements::<false, T, T, T>(|a, b| T::from_wide(bitwise(function, a.as_(), b.as_())))
-        }
-    }
+        Binary::Div => T::over,
+        Binary::Rem => T::remainder,
+        Binary::Mod => T::modulo,
+        Binary::Pow => T::power,
+        Binary::Prelu => |x, slope| if x < T::ZERO { x.times(slope) } else { x },
+        _ if const { T::TYPE.is_float() } => refuse!("combine", "{function:?} is for integers"),
+        Binary::ShiftRight => |a, b| T::from_wide(bitwise(Binary::ShiftRight, a.as_(), b.as_())),
+        _ => return combine_bits::<T::Unsigned>(function, zip.unsigned()),
+    };
+    zip.elements::<false, _, _, _>(each)
+}
+
+fn combine_bits<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
+    zip.elements::<false, T, T, T>(|a, b| T::from_wide(bitwise(function, a.as_(), b.as_())))
 }
 
 #[inline(always)]

@@ -8,7 +8,7 @@ macro_rules! always_inline {
 }
 pub(crate) use always_inline;
 
-struct Plain<F>(F);
+pub(crate) struct Plain<F>(pub(crate) F);
 
 impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
     type Output = R;
@@ -37,6 +37,12 @@ macro_rules! vectorised_if {
     };
 }
 pub(crate) use vectorised_if;
+
+/// Whether models compute much in this type. The others share loops where they can.
+pub(crate) const fn is_common<T: bandwise_storage::Element>() -> bool {
+    use bandwise_storage::ElementType::{F32, F64, I32, I64};
+    matches!(T::TYPE, F32 | F64 | I32 | I64)
+}
 
 pub(crate) const fn is_f32<T: bandwise_storage::Element>() -> bool {
     matches!(T::TYPE, bandwise_storage::ElementType::F32)

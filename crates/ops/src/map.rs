@@ -8,7 +8,7 @@ use bandwise_view::{DynView, DynViewMut, ViewMut};
 
 use crate::Elementary;
 use crate::error::{Result, refuse};
-use crate::number::{Arithmetic, Number, with_number};
+use crate::number::{Arithmetic, Number, square, with_number};
 use crate::operand::{Input, Operand, Output};
 use crate::zip::{Zip, vector_function};
 
@@ -137,17 +137,18 @@ fn of_f64(function: Unary) -> Option<fn(f64) -> f64> {
 }
 
 fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
-    match function {
-        Unary::Neg => zip.elements::<false, T, T>(T::negated),
-        Unary::Abs => zip.elements::<false, T, T>(T::magnitude),
-        Unary::Sign => zip.elements::<false, T, T>(T::sign),
-        Unary::Square => zip.elements::<false, T, T>(|x| x.times(x)),
-        Unary::Floor | Unary::Ceil | Unary::Round => zip.elements::<false, T, T>(|whole| whole),
+    let each: fn(T) -> T = match function {
+        Unary::Neg => return zip.unsigned().elements::<false, _, _>(T::Unsigned::negated),
+        Unary::Abs => return zip.elements::<false, _, _>(T::magnitude),
         Unary::Activation(Activation::Relu) => {
-            zip.elements::<false, T, T>(|x| if x < T::ZERO { T::ZERO } else { x })
+            return zip.elements::<false, T, T>(|x| if x < T::ZERO { T::ZERO } else { x });
         }
+        Unary::Square => return zip.unsigned().elements::<false, _, _>(square::<T::Unsigned>),
+        Unary::Sign => T::sign,
+        Unary::Floor | Unary::Ceil | Unary::Round => |whole| whole,
         _ => refuse!("map", "{function:?} is not defined for {}; cast to f32 first", T::TYPE),
-    }
+    };
+    zip.elements::<false, _, _>(each)
 }
 
 fn map_f32(function: Unary, zip: Zip<'_, 1>) -> Result<()> {

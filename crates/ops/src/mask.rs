@@ -6,7 +6,7 @@ use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
 use crate::Result;
 use crate::dispatch::is_f32;
-use crate::operand::{Input, Operand, Output};
+use crate::operand::{Input, Operand, Output, is_signed};
 use crate::zip::Zip;
 
 /// A comparison. Only `NotEqual` holds if an operand is NaN.
@@ -68,9 +68,11 @@ pub fn compare_any(
     }
     let zip = Zip { operation: "compare", isa, inputs: inputs.map(Some), output };
     let differ = comparison == NotEqual;
-    with_element_type!(inputs[0].element(), T => {
+    let zip = if matches!(comparison, Equal | NotEqual) { zip.unsigned() } else { zip };
+    with_element_type!(zip.inputs[0].unwrap_or(inputs[0]).element(), T => {
         const TUNED: bool = is_f32::<T>();
         match comparison {
+            Equal | NotEqual if const { is_signed(T::TYPE) } => unreachable!("they are unsigned now"),
             Equal | NotEqual => zip.elements::<TUNED, T, T, _>(move |a, b| (a == b) != differ),
             Less | Greater => zip.elements::<TUNED, T, T, _>(|a, b| a.lt(&b)),
             LessOrEqual | GreaterOrEqual => zip.elements::<TUNED, T, T, _>(|a, b| a.le(&b)),

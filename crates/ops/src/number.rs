@@ -13,7 +13,11 @@ pub trait Number: Element + num_traits::Num + num_traits::FromPrimitive {}
 pub(crate) trait Arithmetic: Number + ConstZero + ConstOne + AsPrimitive<i128> {
     const LOWEST: Self;
     const HIGHEST: Self;
+    /// The type whose loops serve where the sign makes no difference.
+    type Unsigned: Arithmetic;
 
+    fn to_unsigned(self) -> Self::Unsigned;
+    fn from_unsigned(bits: Self::Unsigned) -> Self;
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn times(self, other: Self) -> Self;
@@ -58,6 +62,11 @@ pub(crate) trait Arithmetic: Number + ConstZero + ConstOne + AsPrimitive<i128> {
     }
 }
 
+#[inline(always)]
+pub(crate) fn square<T: Arithmetic>(x: T) -> T {
+    x.times(x)
+}
+
 macro_rules! inlined {
     ($($method:item)*) => { $(#[inline(always)] $method)* };
 }
@@ -69,8 +78,11 @@ macro_rules! floats {
         impl Arithmetic for $float {
             const LOWEST: Self = Self::NEG_INFINITY;
             const HIGHEST: Self = Self::INFINITY;
+            type Unsigned = Self;
 
             inlined! {
+                fn to_unsigned(self) -> Self { self }
+                fn from_unsigned(bits: Self) -> Self { bits }
                 fn plus(self, other: Self) -> Self { self + other }
                 fn minus(self, other: Self) -> Self { self - other }
                 fn times(self, other: Self) -> Self { self * other }
@@ -98,14 +110,17 @@ macro_rules! floats {
 }
 
 macro_rules! integers {
-    ($($integer:ty),*) => {$(
+    ($($integer:ty: $unsigned:ty),*) => {$(
         impl Number for $integer {}
 
         impl Arithmetic for $integer {
             const LOWEST: Self = Self::MIN;
             const HIGHEST: Self = Self::MAX;
+            type Unsigned = $unsigned;
 
             inlined! {
+                fn to_unsigned(self) -> $unsigned { self as $unsigned }
+                fn from_unsigned(bits: $unsigned) -> Self { bits as Self }
                 fn plus(self, other: Self) -> Self { self.wrapping_add(other) }
                 fn minus(self, other: Self) -> Self { self.wrapping_sub(other) }
                 fn times(self, other: Self) -> Self { self.wrapping_mul(other) }
@@ -123,9 +138,10 @@ macro_rules! integers {
 }
 
 floats!(f32, f64);
-integers!(i8, i16, i32, i64, u8, u16, u32, u64);
+integers!(i8: u8, i16: u16, i32: u32, i64: u64, u8: u8, u16: u16, u32: u32, u64: u64);
 
 /// The low bits of a power. A negative exponent gives the reciprocal, rounded toward zero.
+#[inline(never)]
 fn integer_power(base: i128, exponent: i128) -> u64 {
     if exponent < 0 && base.abs() != 1 {
         return 0;

@@ -110,6 +110,11 @@ impl<'a> Input<'a> {
         self.element
     }
 
+    /// Integers as the unsigned ones with the same bits. Other elements stay as they are.
+    pub(crate) fn unsigned(self) -> Self {
+        Self { element: unsigned(self.element), ..self }
+    }
+
     /// Checks that this broadcasts to `shape`, by NumPy's rules.
     #[inline]
     pub(crate) fn check_stretch(self, operation: &'static str, shape: &[usize]) -> Result<()> {
@@ -129,6 +134,20 @@ impl<'a> Input<'a> {
             _ => 0,
         }
     }
+}
+
+pub(crate) const fn unsigned(element: ElementType) -> ElementType {
+    match element {
+        ElementType::I8 => ElementType::U8,
+        ElementType::I16 => ElementType::U16,
+        ElementType::I32 => ElementType::U32,
+        ElementType::I64 => ElementType::U64,
+        other => other,
+    }
+}
+
+pub(crate) const fn is_signed(element: ElementType) -> bool {
+    unsigned(element) as u8 != element as u8
 }
 
 /// A mutably borrowed view of any element type.
@@ -155,6 +174,10 @@ impl<'a> Output<'a> {
     #[inline]
     pub(crate) fn as_input(&self) -> Input<'_> {
         self.elements
+    }
+
+    pub(crate) fn unsigned(self) -> Self {
+        Self { elements: self.elements.unsigned(), ..self }
     }
 
     pub(crate) fn shape(&self) -> &'a [usize] {

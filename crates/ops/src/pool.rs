@@ -155,8 +155,7 @@ impl Pool {
         }
         if !output.shape().contains(&0) {
             with_number!(element, T => T::with_fold(isa, self.reduction, |fold| {
-                let sweeps = Sweeps { pool: self, fold, parts };
-                for_each_block::<T>(input, output, &axes, &mut |input, output| sweeps.run(input, output));
+                Sweeps { pool: self, fold, parts }.all(input.unsigned(), output.unsigned(), &axes);
             }));
         }
         Ok(())
@@ -175,6 +174,10 @@ struct Sweeps<'a, T> {
 }
 
 impl<T: Arithmetic> Sweeps<'_, T> {
+    fn all(&self, input: Input<'_>, output: Output<'_>, axes: &[usize]) {
+        for_each_block::<T>(input, output, axes, &mut |input, output| self.run(input, output));
+    }
+
     fn run(&self, input: Block<'_, T>, mut output: BlockMut<'_, T>) {
         let [channels, height, width] = output.as_block().shape();
         let ([down, along], [row_window, column_window]) = (self.parts, self.pool.windows);

@@ -52,15 +52,19 @@ fn run(
     let operation = if logarithm { "log_softmax" } else { "softmax" };
     input.check_shape(operation, output.shape())?;
     count_along(operation, output.shape(), &[axis])?;
-    let mut fused = |rows: &Rows<'_>| {
-        if logarithm { isa.run(Fused::<true>(rows)) } else { isa.run(Fused::<false>(rows)) }
-    };
-    if output.is_empty()
-        || for_each_group(input.erased(), Output::new(&mut output), axis..axis + 1, &mut fused)
-    {
+    if output.is_empty() {
         return Ok(());
     }
+    if let Some(tuned) = isa.tuned() {
+        let mut fused = |rows: &Rows<'_>| {
+            if logarithm { tuned.run(Fused::<true>(rows)) } else { tuned.run(Fused::<false>(rows)) }
+        };
+        if for_each_group(input.erased(), Output::new(&mut output), axis..axis + 1, &mut fused) {
+            return Ok(());
+        }
+    }
     if let Operand::View(source) = &input
+        && isa.tuned().is_some()
         && has_rows(&output, axis)
     {
         return for_each_transposed(isa, source, output, axis, &mut |rows, output| {

@@ -140,7 +140,7 @@ impl Run {
         // SAFETY: the token proves the instruction set, and every access ends within `len`.
         unsafe {
             // Independent chains hide the latency of the polynomials.
-            while S::REGISTERS >= 32 && done + 4 * LANES <= len {
+            while const { S::REGISTERS >= 32 } && done + 4 * LANES <= len {
                 let (from, to) = (from.add(done), to.add(done));
                 let a = function(Vector::read(from));
                 let b = function(Vector::read(from.add(LANES)));
@@ -152,7 +152,7 @@ impl Run {
                 d.write(to.add(3 * LANES));
                 done += 4 * LANES;
             }
-            while S::REGISTERS >= 8 && done + 2 * LANES <= len {
+            while const { S::REGISTERS == 8 } && done + 2 * LANES <= len {
                 let (from, to) = (from.add(done), to.add(done));
                 let (a, b) =
                     (function(Vector::read(from)), function(Vector::read(from.add(LANES))));
@@ -160,13 +160,11 @@ impl Run {
                 b.write(to.add(LANES));
                 done += 2 * LANES;
             }
-            while done + LANES <= len {
-                function(Vector::read(from.add(done))).write(to.add(done));
+            while done < len {
+                let count = LANES.min(len - done);
+                function(Vector::read_partial(from.add(done), count))
+                    .write_partial(to.add(done), count);
                 done += LANES;
-            }
-            if done < len {
-                function(Vector::read_partial(from.add(done), len - done))
-                    .write_partial(to.add(done), len - done);
             }
         }
     }

@@ -34,6 +34,12 @@ pub(crate) enum Extensions {
     Modelled,
 }
 
+/// An instruction set other than the portable one. A kernel that only speeds up a special case
+/// runs through this, and so is not compiled as plain Rust.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Tuned(Isa);
+
 /// Declares the backends with their names, fastest first.
 macro_rules! backends {
     ($($(#[$target:meta])? $module:ident::$token:ident $name:literal,)*) => {
@@ -64,6 +70,16 @@ macro_rules! backends {
             pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
                 match self.0 {
                     $($(#[$target])? Backend::$token(simd) => simd.run(kernel),)*
+                }
+            }
+        }
+
+        impl Tuned {
+            #[inline]
+            pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
+                match self.0.0 {
+                    $($(#[$target])? Backend::$token(simd) if const { backend::$module::$token::IS_TUNED } => simd.run(kernel),)*
+                    _ => unreachable!("plain Rust is not tuned"),
                 }
             }
         }
@@ -106,6 +122,12 @@ impl Isa {
     #[must_use]
     pub fn base(self) -> Self {
         Self(self.0, Extensions::None)
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn tuned(self) -> Option<Tuned> {
+        (!matches!(self.0, Backend::Portable(_))).then_some(Tuned(self))
     }
 
     /// One for each way in which this CPU can compute narrow products.

@@ -42,5 +42,7 @@ mod vector;
 
 pub use activation::Activation;
 pub use hint::{opaque, prefetch, prefetch_to_write, unindexed};
+#[doc(hidden)]
+pub use isa::Tuned;
 pub use isa::{Error, Isa, Kernel};
 pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector};

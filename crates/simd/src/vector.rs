@@ -35,6 +35,10 @@ pub trait Simd: sealed::Sealed + Copy + Debug + Send + Sync + 'static {
     #[doc(hidden)]
     type F64Part: Vector<Element = f64>;
 
+    /// Whether it is worth a copy of a loop for each special case. Plain Rust is not.
+    #[doc(hidden)]
+    const IS_TUNED: bool = true;
+
     /// The instruction set as a value.
     fn isa(self) -> Isa;
 

@@ -2,47 +2,46 @@
 
 use std::any::Any;
 
-use bandwise_storage::{Buffer, Element, ElementType, bf16, f16, with_element_type};
+use bandwise_storage::{Buffer, Element, ElementType, with_element_type};
 use bandwise_view::Layout;
 
 use crate::error::or_panic;
 use crate::tensor::layout_like;
 use crate::{AnyView, AnyViewMut, Error, Executor, Result, Tensor};
 
-/// Declares `Typed`, with a variant for each element type, and the macro that matches them all.
-macro_rules! variants {
-    ($($variant:ident: $element:ty),*) => {
-        #[derive(Debug, Clone, PartialEq)]
-        enum Typed {
-            $($variant(Tensor<$element>),)*
-        }
-
-        macro_rules! each {
-            ($any:expr, $typed:pat => $body:expr) => {
-                match $any {
-                    $(Typed::$variant($typed) => $body,)*
-                }
-            };
-        }
-
-        impl<T: Element> From<Tensor<T>> for AnyTensor {
-            fn from(tensor: Tensor<T>) -> Self {
-                let slot: &mut dyn Any = &mut Some(tensor);
-                let typed = 'found: {
-                    $(if const { T::TYPE as u8 == ElementType::$variant as u8 } {
-                        break 'found slot.downcast_mut().and_then(Option::take).map(Typed::$variant);
-                    })*
-                    None
-                };
-                Self(typed.expect("every element type has a variant"))
-            }
-        }
-    };
+/// A [`Tensor`] behind a pointer. An enum of all types would put the code to move and drop each
+/// of them wherever an [`AnyTensor`] is used.
+trait Erased: Any + Send + Sync {
+    fn parts(&self) -> (ElementType, &Layout, &Executor);
 }
 
-variants! {
-    F32: f32, F64: f64, F16: f16, BF16: bf16, I8: i8, I16: i16, I32: i32, I64: i64,
-    U8: u8, U16: u16, U32: u32, U64: u64, Bool: bool
+impl<T: Element> Erased for Tensor<T> {
+    fn parts(&self) -> (ElementType, &Layout, &Executor) {
+        (T::TYPE, self.layout(), self.executor())
+    }
+}
+
+impl<T: Element> From<Tensor<T>> for AnyTensor {
+    fn from(tensor: Tensor<T>) -> Self {
+        Self(Box::new(tensor))
+    }
+}
+
+/// Evaluates `$body` with `$tensor` bound to the tensor with its type.
+macro_rules! each {
+    (&mut $any:expr, $tensor:ident => $body:expr) => {
+        with_element_type!($any.element_type(), T => {
+            let erased: &mut dyn Any = &mut *$any.0;
+            let $tensor: &mut Tensor<T> = erased.downcast_mut().expect("it has its own type");
+            $body
+        })
+    };
+    (&$any:expr, $tensor:ident => $body:expr) => {
+        with_element_type!($any.element_type(), T => {
+            let $tensor: &Tensor<T> = $any.downcast().expect("it has its own type");
+            $body
+        })
+    };
 }
 
 /// A [`Tensor`] of any element type, as files and graphs hold them.
@@ -56,13 +55,17 @@ variants! {
 /// assert_eq!(any.into_typed::<i64>()?.to_vec(), [1, 2, 3]);
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
-#[derive(Debug, PartialEq)]
-pub struct AnyTensor(Typed);
+pub struct AnyTensor(Box<dyn Erased>);
 
-// Not derived, which would compile it again in each crate that calls it.
 impl Clone for AnyTensor {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        each!(&self, tensor => tensor.clone().into())
+    }
+}
+
+impl PartialEq for AnyTensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.view() == other.view()
     }
 }
 
@@ -88,14 +91,14 @@ impl AnyTensor {
     /// The executor that runs operations on this tensor.
     #[doc(hidden)]
     pub fn executor(&self) -> &Executor {
-        each!(&self.0, tensor => tensor.executor())
+        self.0.parts().2
     }
 
     /// A copy in a dense layout.
     fn copied(&self, layout: Layout) -> Result<Self> {
         let mut copy = Self::allocated(self.element_type(), layout, false)?;
         let executor = self.executor().after(&self.executor().cast(self, copy.view_mut())?);
-        each!(&mut copy.0, tensor => tensor.executor = executor);
+        each!(&mut copy, tensor => tensor.executor = executor);
         Ok(copy)
     }
 
@@ -111,22 +114,19 @@ impl AnyTensor {
 
     /// The type of the elements.
     pub fn element_type(&self) -> ElementType {
-        fn type_of<T: Element>(_: &Tensor<T>) -> ElementType {
-            T::TYPE
-        }
-        each!(&self.0, tensor => type_of(tensor))
+        self.0.parts().0
     }
 
     /// Where the elements lie in the storage.
     pub fn layout(&self) -> &Layout {
-        each!(&self.0, tensor => tensor.layout())
+        self.0.parts().1
     }
 
     crate::tensor::shape_methods!();
 
     /// Borrows the elements.
     pub fn view(&self) -> AnyView<'_> {
-        each!(&self.0, tensor => tensor.view().into())
+        each!(&self, tensor => tensor.view().into())
     }
 
     /// Borrows the elements for writing, after copying them if they are shared or stretched.
@@ -134,12 +134,12 @@ impl AnyTensor {
     /// # Panics
     /// If the memory for that copy cannot be had.
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
-        if !each!(&self.0, tensor => tensor.is_writable()) {
+        if !each!(&self, tensor => tensor.is_writable()) {
             *self = or_panic(
                 layout_like(self.shape(), &[self.layout()]).and_then(|it| self.copied(it)),
             );
         }
-        each!(&mut self.0, tensor => tensor.own_view_mut().into())
+        each!(&mut self, tensor => tensor.own_view_mut().into())
     }
 
     /// The tensor with its type.
@@ -147,8 +147,11 @@ impl AnyTensor {
     /// # Errors
     /// If it holds another type.
     pub fn typed<T: Element>(&self) -> Result<&Tensor<T>> {
-        let tensor: &dyn Any = each!(&self.0, tensor => tensor);
-        tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
+        self.downcast().ok_or_else(|| wrong_type::<T>(self.element_type()))
+    }
+
+    fn downcast<T: Element>(&self) -> Option<&Tensor<T>> {
+        (&*self.0 as &dyn Any).downcast_ref()
     }
 
     /// As [`typed`](Self::typed), by value.
@@ -171,7 +174,7 @@ impl AnyTensor {
     /// As [`view_mut`](Self::view_mut).
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
         self.layout().is_row_major().then(|| self.view_mut())?;
-        each!(&mut self.0, tensor => tensor.own_bytes_mut())
+        each!(&mut self, tensor => tensor.own_bytes_mut())
     }
 
     /// This tensor if it is row-major, and otherwise a copy that is.
@@ -206,7 +209,7 @@ impl AnyTensor {
     /// # Errors
     /// If the layout reaches past the end of the storage.
     pub fn with_layout(&self, layout: Layout) -> Result<Self> {
-        each!(&self.0, tensor => tensor.with_layout(layout).map(Self::from))
+        each!(&self, tensor => tensor.with_layout(layout).map(Self::from))
     }
 
     /// As [`Tensor::reshape`].

@@ -1,7 +1,7 @@
 //! Views whose element type is known only at run time.
 
-use bandwise_storage::{Element, ElementType, with_element_type};
-use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut};
+use bandwise_storage::{Element, ElementType, bf16, f16};
+use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut, with_bits};
 
 use crate::any::wrong_type;
 use crate::{AnyTensor, Error, Result, Tensor};
@@ -48,6 +48,13 @@ macro_rules! common_methods {
             }
         }
 
+        #[doc(hidden)]
+        impl<'a> From<$dynamic<'a>> for $any<'a> {
+            fn from(view: $dynamic<'a>) -> Self {
+                Self(view)
+            }
+        }
+
         impl<'a> From<$any<'a>> for $dynamic<'a> {
             fn from(any: $any<'a>) -> Self {
                 any.0
@@ -70,17 +77,24 @@ common_methods!(AnyViewMut, DynViewMut, ViewMut);
 impl<'a> AnyView<'a> {
     /// The bytes of a row-major view, in the machine's byte order.
     pub fn as_bytes(&self) -> Option<&'a [u8]> {
-        with_element_type!(self.element_type(), T => {
-            self.0.clone().typed::<T>().ok()?.as_slice().map(bytemuck::cast_slice)
-        })
+        self.0.bytes()
     }
 }
 
 impl PartialEq for AnyView<'_> {
     fn eq(&self, other: &Self) -> bool {
-        with_element_type!(self.element_type(), T => {
-            other.clone().typed::<T>().is_ok_and(|other| self.clone().typed() == Ok(other))
-        })
+        fn equal<T: Element>(one: DynView, other: DynView) -> bool {
+            one.typed::<T>() == other.typed()
+        }
+        let (of, one, two) = (self.element_type(), self.0.clone(), other.0.clone());
+        of == other.element_type()
+            && match of {
+                ElementType::F32 => equal::<f32>(one, two),
+                ElementType::F64 => equal::<f64>(one, two),
+                ElementType::F16 => equal::<f16>(one, two),
+                ElementType::BF16 => equal::<bf16>(one, two),
+                _ => with_bits!(of, T => equal::<T>(one.bits(), two.bits())),
+            }
     }
 }
 

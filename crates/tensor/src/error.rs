@@ -82,8 +82,14 @@ pub(crate) use require;
 pub(crate) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
     match result {
         Ok(value) => value,
-        Err(error) => panic!("{error}"),
+        Err(error) => panic_with(&error),
     }
+}
+
+#[cold]
+#[track_caller]
+fn panic_with(error: &dyn fmt::Display) -> ! {
+    panic!("{error}")
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

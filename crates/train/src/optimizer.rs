@@ -158,7 +158,7 @@ impl Optimizer {
                 weights.split_at_mut(half),
                 [first, second].map(|it| it.split_at_mut(half.min(it.len()))),
             );
-            rayon::join(
+            rayon_core::join(
                 || self.update(update, weights.0, &gradients[..half], [first.0, second.0]),
                 || self.update(update, weights.1, &gradients[half..], [first.1, second.1]),
             );
@@ -279,6 +279,6 @@ pub(crate) fn sum_of_squares(isa: Isa, values: &[f32]) -> f64 {
     }
     let (earlier, later) = values.split_at((values.len() / 2).next_multiple_of(LANES));
     let (earlier, later) =
-        rayon::join(|| sum_of_squares(isa, earlier), || sum_of_squares(isa, later));
+        rayon_core::join(|| sum_of_squares(isa, earlier), || sum_of_squares(isa, later));
     earlier + later
 }

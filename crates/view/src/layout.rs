@@ -4,8 +4,8 @@ use std::ops::Range;
 use smallvec::smallvec;
 
 use crate::error::{invalid, require};
-use crate::shape::is_permutation;
-use crate::{Error, Shape, Strides, element_count};
+use crate::shape::{is_permutation, product};
+use crate::{Error, Shape, Strides, element_count, sort_indices};
 
 /// Where each element of a tensor lies: index `i` is at `offset + Σ i[axis] * strides[axis]`.
 ///
@@ -24,7 +24,6 @@ pub struct Layout {
 
 impl Clone for Layout {
     /// Copies the lists whole, where a derived clone would push their items one at a time.
-    #[inline]
     fn clone(&self) -> Self {
         let (shape, strides) = (Shape::from_slice(&self.shape), Strides::from_slice(&self.strides));
         Self { shape, strides, offset: self.offset }
@@ -57,7 +56,6 @@ impl Layout {
     ///
     /// # Errors
     /// If the shape has too many elements.
-    #[inline]
     pub fn row_major(shape: &[usize]) -> Result<Self, Error> {
         Self::packed(shape, 0..shape.len())
     }
@@ -86,7 +84,6 @@ impl Layout {
         Self::packed(shape, order.iter().copied())
     }
 
-    #[inline]
     fn packed(
         shape: &[usize],
         order: impl DoubleEndedIterator<Item = usize>,
@@ -128,11 +125,11 @@ impl Layout {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        product(&self.shape)
     }
 
     /// Whether some axis has length zero.
-    #[inline]
+    #[inline(never)]
     pub fn is_empty(&self) -> bool {
         self.shape.contains(&0)
     }
@@ -148,7 +145,6 @@ impl Layout {
     }
 
     /// The positions from the lowest that an index reaches to just past the highest.
-    #[inline]
     pub fn span(&self) -> Range<usize> {
         if self.is_empty() {
             return 0..0;
@@ -158,7 +154,6 @@ impl Layout {
     }
 
     /// Whether the elements follow each other in memory with the last axis varying fastest.
-    #[inline]
     pub fn is_row_major(&self) -> bool {
         let mut expected = 1;
         for (&len, &stride) in self.shape.iter().zip(&self.strides).rev() {
@@ -194,7 +189,7 @@ impl Layout {
     /// Among equal strides, axes of length 1 come last.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.rank()).collect();
-        order.sort_by_key(|&axis| {
+        sort_indices(&mut order, |axis| {
             (Reverse(self.strides[axis].unsigned_abs()), self.shape[axis] == 1)
         });
         order
@@ -207,7 +202,6 @@ impl Layout {
         })
     }
 
-    #[inline]
     pub(crate) fn check_within(&self, len: usize) -> Result<(), Error> {
         require!(
             self.span().end <= len,

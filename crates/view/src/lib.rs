@@ -25,6 +25,7 @@ mod merge;
 mod run;
 mod shape;
 mod slice;
+mod sort;
 mod transform;
 mod view;
 mod window;
@@ -32,8 +33,12 @@ mod window;
 pub use error::Error;
 pub use layout::Layout;
 pub use run::{Iter, Operands, Run, RunMut, Runs, runs};
+#[doc(hidden)]
+pub use shape::product;
 pub use shape::{Shape, Strides, broadcast_shapes, element_count};
 pub use slice::Slice;
+#[doc(hidden)]
+pub use sort::{sort_indices, sort_indices_by};
 #[doc(hidden)]
 pub use view::dynamic::elements_in;
 pub use view::dynamic::{DynView, DynViewMut};

@@ -2,6 +2,8 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
+use crate::{Shape, sort_indices};
+
 #[derive(Debug, Clone, Copy)]
 struct Axis<const N: usize> {
     len: usize,
@@ -32,11 +34,13 @@ impl<const N: usize> RunOffsets<N> {
     /// If an operand has fewer strides than the shape has axes.
     pub(crate) fn new(shape: &[usize], strides: [&[isize]; N], in_memory_order: bool) -> Self {
         let mut outer: SmallVec<[Axis<N>; 6]> = SmallVec::new();
-        for (axis, &len) in shape.iter().enumerate().filter(|(_, len)| **len != 1) {
-            outer.push(Axis { len, strides: strides.map(|strides| strides[axis]), index: 0 });
+        let mut order: Shape = (0..shape.len()).collect();
+        if let (true, Some(first)) = (in_memory_order, strides.first()) {
+            sort_indices(&mut order, |axis| Reverse(first[axis].unsigned_abs()));
         }
-        if in_memory_order {
-            outer.sort_by_key(|axis| Reverse(axis.strides.first().map(|step| step.unsigned_abs())));
+        for &axis in order.iter().filter(|&&axis| shape[axis] != 1) {
+            let strides = strides.map(|strides| strides[axis]);
+            outer.push(Axis { len: shape[axis], strides, index: 0 });
         }
         let empty = outer.iter().any(|axis| axis.len == 0);
         outer.dedup_by(|fast, slow| {

@@ -13,7 +13,6 @@ pub type Strides = SmallVec<[isize; 6]>;
 ///
 /// # Errors
 /// If the lengths other than zero multiply to more than `isize::MAX`.
-#[inline]
 pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
     match count {
@@ -22,6 +21,12 @@ pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
         }
         _ => Err(Error::TooLarge { shape: shape.to_vec() }),
     }
+}
+
+/// The product of some lengths. Written out, it would be vectorised anew at each place.
+#[inline(never)]
+pub fn product(lengths: &[usize]) -> usize {
+    lengths.iter().product()
 }
 
 /// The shape to which both shapes stretch, by NumPy's rules.

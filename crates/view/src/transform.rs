@@ -39,7 +39,6 @@ impl Layout {
     ///
     /// # Errors
     /// If there is no such axis, or the range does not lie on it.
-    #[inline]
     pub fn narrow(mut self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
         let len = self.axis_len("narrow", axis)?;
         require!(
@@ -56,7 +55,6 @@ impl Layout {
     ///
     /// # Errors
     /// If there is no such axis, or the index does not lie on it.
-    #[inline]
     pub fn select(mut self, axis: usize, index: usize) -> Result<Self, Error> {
         require!(
             index < self.axis_len("select", axis)?,
@@ -76,8 +74,11 @@ impl Layout {
     ///
     /// # Errors
     /// If there is no such axis, or the step is zero.
-    pub fn slice(mut self, axis: usize, slice: impl Into<Slice>) -> Result<Self, Error> {
-        let slice = slice.into();
+    pub fn slice(self, axis: usize, slice: impl Into<Slice>) -> Result<Self, Error> {
+        self.sliced(axis, slice.into())
+    }
+
+    fn sliced(mut self, axis: usize, slice: Slice) -> Result<Self, Error> {
         let len = self.axis_len("slice", axis)?;
         require!(slice.step != 0, "slice", "the step on axis {axis} is zero");
         let (first, count) = slice.resolve(len);
@@ -117,7 +118,6 @@ impl Layout {
     ///
     /// # Errors
     /// If either axis does not exist.
-    #[inline]
     pub fn transpose(mut self, first: usize, second: usize) -> Result<Self, Error> {
         self.axis_len("transpose", first.max(second))?;
         self.shape.swap(first, second);
@@ -129,7 +129,6 @@ impl Layout {
     ///
     /// # Errors
     /// If `axis` is greater than the rank.
-    #[inline]
     pub fn insert_axis(mut self, axis: usize) -> Result<Self, Error> {
         require!(
             axis <= self.rank(),
@@ -162,7 +161,6 @@ impl Layout {
     /// # Errors
     /// If an axis, counted from the last, is neither 1 nor the length asked for, or `shape` has
     /// a lower rank or too many elements.
-    #[inline]
     pub fn stretch(self, shape: &[usize]) -> Result<Self, Error> {
         if self.shape() == shape {
             return Ok(self);

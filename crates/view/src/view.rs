@@ -150,7 +150,6 @@ fn position_or_panic(layout: &Layout, index: &[usize]) -> usize {
     }
 }
 
-#[inline]
 fn filling(len: usize, shape: &[usize]) -> Result<Layout, Error> {
     let layout = Layout::row_major(shape)?;
     let needed = layout.len();

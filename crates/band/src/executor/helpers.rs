@@ -33,7 +33,7 @@ impl Door {
         let is_heard = worker > 0 || Arc::strong_count(&self.requests) < MAX_UNANSWERED;
         for helper in (2 * worker + 1..self.workers).take(2).filter(|_| is_heard) {
             let door = self.clone();
-            rayon::spawn(move || {
+            rayon_core::spawn(move || {
                 if !IS_WORKING.get()
                     && let Ok(open) = door.body.try_read()
                     && let Some(body) = *open
@@ -64,7 +64,7 @@ pub(super) fn with_helpers(workers: usize, body: &Body<'_>) {
     let lent = unsafe { std::mem::transmute::<&Body<'_>, &'static Body<'static>>(body) };
     let door = Arc::new(Door {
         body: RwLock::new(Some(lent)),
-        workers: workers.min(rayon::current_num_threads()),
+        workers: workers.min(rayon_core::current_num_threads()),
         requests: REQUESTS.try_with(Arc::clone).unwrap_or_default(),
     });
     let _shut = Shut(&door);

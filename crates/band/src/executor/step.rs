@@ -143,7 +143,7 @@ impl Grid {
             let outputs = outputs.iter_mut().rev().map(DynViewMut::reborrow).collect();
             return stage.compute(Call { isa, stage, region, inputs, outputs, scratch });
         }
-        let (workers, outputs) = (tiles.min(rayon::current_num_threads()), &*outputs);
+        let (workers, outputs) = (tiles.min(rayon_core::current_num_threads()), &*outputs);
         run_independent([tiles, workers, bytes], pool, &|_, number, _, scratch| {
             let task = Task { isa, step: 0, number, inputs, outputs, observer: None };
             // SAFETY: the grid was checked, the outputs are ours, and each tile is run once.

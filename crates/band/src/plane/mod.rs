@@ -12,7 +12,7 @@ use std::marker::PhantomData;
 use std::slice;
 
 use bandwise_simd::prefetch;
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{Layout, View, ViewMut};
 
 use crate::{Error, Result};
 
@@ -46,7 +46,8 @@ pub(crate) struct Frame {
 }
 
 impl Frame {
-    fn new(operation: &'static str, shape: &[usize], strides: &[isize]) -> Result<Self> {
+    pub(crate) fn new(operation: &'static str, layout: &Layout) -> Result<Self> {
+        let (shape, strides) = (layout.shape(), layout.strides());
         let (Ok(shape), Ok(strides)) = (shape.try_into(), strides.try_into()) else {
             let reason = format!("shape {shape:?} is not [images, channels, rows, columns]");
             return Err(Error::invalid(operation, reason));
@@ -112,7 +113,7 @@ pub(crate) struct Image<'a, T> {
 
 impl<'a, T> Image<'a, T> {
     pub(crate) fn new(operation: &'static str, view: View<'a, T>) -> Result<Self> {
-        let frame = Frame::new(operation, view.shape(), view.strides())?;
+        let frame = Frame::new(operation, view.layout())?;
         Ok(Self { first: view.as_ptr(), frame, borrow: PhantomData })
     }
 
@@ -137,7 +138,7 @@ pub(crate) struct ImageMut<'a, T> {
 
 impl<'a, T> ImageMut<'a, T> {
     pub(crate) fn new(operation: &'static str, mut view: ViewMut<'a, T>) -> Result<Self> {
-        let frame = Frame::new(operation, view.shape(), view.strides())?;
+        let frame = Frame::new(operation, view.layout())?;
         Ok(Self { first: view.as_mut_ptr(), frame, borrow: PhantomData })
     }
 

@@ -25,7 +25,8 @@ pub(super) fn compute<T: Weight>(
     output: ImageMut<T>,
 ) {
     match request.rows.count.max(request.columns.count) {
-        ..=RING => isa.run(Blend { request, input, output }),
+        ..=RING if const { T::IS_TUNED } => isa.run(Blend { request, input, output }),
+        ..=RING => Blend { request, input, output }.all(),
         _ => super::wide::compute(isa, request, input, output),
     }
 }
@@ -54,7 +55,14 @@ impl<T: Weight> Kernel for Blend<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, _: S) {
+    fn run<S: Simd>(self, _: S) {
+        self.all();
+    }
+}
+
+impl<T: Weight> Blend<'_, T> {
+    #[inline(always)]
+    fn all(mut self) {
         let [images, channels, ..] = self.output.frame().shape;
         let group = if self.output.frame().is_interleaved() { channels.min(STRIP) } else { 1 };
         let (columns, width) = (self.request.region[1].clone(), STRIP / group);
@@ -69,9 +77,7 @@ impl<T: Weight> Kernel for Blend<'_, T> {
             }
         }
     }
-}
 
-impl<T: Weight> Blend<'_, T> {
     #[inline(always)]
     fn strip(&mut self, strip: &Strip, Rows { ring, staged }: &mut Rows<T>) {
         let Request { rows: taps, region: [rows, columns], .. } = self.request;

@@ -20,7 +20,7 @@ use self::axis::Axis;
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
 use self::taps::Taps;
 use crate::error::require;
-use crate::plane::{Image, ImageMut};
+use crate::plane::{Frame, Image, ImageMut};
 use crate::region::check_region;
 use crate::{Call, Error, Load, Origins, Result, Stage};
 
@@ -170,32 +170,31 @@ impl Resize {
         output: DynViewMut,
         origins: Origins,
     ) -> Result<()> {
-        match output.element_type() {
-            of if self.axes.iter().all(|axis| axis.count() == 1) => with_bits!(of, T => {
-                self.run::<T>(isa, (input.bits().typed()?, output.bits().typed()?), origins, nearest::compute)
-            }),
-            ElementType::F32 => {
-                self.run::<f32>(isa, (input.typed()?, output.typed()?), origins, blend::compute)
-            }
-            ElementType::F64 => {
-                self.run::<f64>(isa, (input.typed()?, output.typed()?), origins, blend::compute)
-            }
-            of => Err(Error::invalid(
-                NAME,
-                format!("{of} cannot be interpolated; cast to f32, or use nearest"),
-            )),
+        macro_rules! kernel {
+            ($compute:expr) => {
+                |isa, request, input, output| {
+                    let output = ImageMut::new(NAME, output.typed()?)?;
+                    $compute(isa, request, Image::new(NAME, input.typed()?)?, output);
+                    Ok(())
+                }
+            };
         }
-    }
-
-    fn run<T>(
-        &self,
-        isa: Isa,
-        (input, mut output): (View<'_, T>, ViewMut<'_, T>),
-        origins: Origins,
-        kernel: impl Fn(Isa, &Request<'_>, Image<'_, T>, ImageMut<'_, T>),
-    ) -> Result<()> {
-        let from = Image::new(NAME, input.clone())?.frame().shape;
-        let to = Image::new(NAME, output.view())?.frame().shape;
+        let is_nearest = self.axes.iter().all(|axis| axis.count() == 1);
+        let kernel: fn(Isa, &Request, DynView, DynViewMut) -> Result<()> = match output
+            .element_type()
+        {
+            of if is_nearest => with_bits!(of, T => kernel!(nearest::compute::<T>)),
+            ElementType::F32 => kernel!(blend::compute::<f32>),
+            ElementType::F64 => kernel!(blend::compute::<f64>),
+            of => {
+                let reason = format!("{of} cannot be interpolated; cast to f32, or use nearest");
+                return Err(Error::invalid(NAME, reason));
+            }
+        };
+        let (input, mut output) =
+            if is_nearest { (input.bits(), output.bits()) } else { (input, output) };
+        let from = Frame::new(NAME, input.layout())?.shape;
+        let to = Frame::new(NAME, output.layout())?.shape;
         let agree = from[..2] == to[..2];
         require!(agree, NAME, "input {from:?} and output {to:?} differ in images or channels");
         let sizes = [self.input_size(), self.output_size()];
@@ -210,7 +209,7 @@ impl Resize {
                 let (region, input_origin) = ([down.clone(), across], origins.input);
                 let request =
                     Request { rows: &row_taps, columns: &column_taps, region, input_origin };
-                kernel(isa, &request, Image::new(NAME, input.clone())?, ImageMut::new(NAME, part)?);
+                kernel(isa, &request, input.clone(), part)?;
             }
         }
         Ok(())

@@ -24,6 +24,9 @@ pub(super) struct Taps {
 
 /// An element type that can be interpolated.
 pub(super) trait Weight: Float + Element {
+    /// Whether its loops are compiled for each instruction set.
+    const IS_TUNED: bool = size_of::<Self>() == size_of::<f32>();
+
     fn all_weights(taps: &Taps) -> &[Self];
 
     #[inline]

@@ -18,7 +18,8 @@ pub(super) fn compute<T: Weight>(
     input: Image<'_, T>,
     output: ImageMut<'_, T>,
 ) {
-    isa.run(Wide { request, input, output });
+    let wide = Wide { request, input, output };
+    if const { T::IS_TUNED } { isa.run(wide) } else { wide.all() }
 }
 
 struct Wide<'a, T> {
@@ -31,7 +32,14 @@ impl<T: Weight> Kernel for Wide<'_, T> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, _: S) {
+    fn run<S: Simd>(self, _: S) {
+        self.all();
+    }
+}
+
+impl<T: Weight> Wide<'_, T> {
+    #[inline(always)]
+    fn all(mut self) {
         let Request {
             rows: down,
             columns: across,

@@ -3,6 +3,12 @@
 /// Repeats a block for each listed value of a counter. The compiler does not unroll long loops by
 /// itself, and rolled they keep their vectors in memory.
 macro_rules! unrolled {
+    (const $counter:ident in [$($value:literal),*] $body:block) => {
+        $({
+            const $counter: usize = $value;
+            $body
+        })*
+    };
     ($counter:ident in [$($value:literal),*] $body:block) => {
         $({
             let $counter: usize = $value;

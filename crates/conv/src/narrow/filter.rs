@@ -3,8 +3,7 @@
 use bandwise_matmul::raw::narrow::Panels;
 use bandwise_simd::dot::Lane;
 use bandwise_simd::{Isa, LANES};
-use bandwise_storage::Element;
-use bandwise_view::{Slice, View};
+use bandwise_view::{DynView, Slice};
 
 use super::phase::Taps;
 use crate::error::{Error, require};
@@ -38,16 +37,19 @@ impl NarrowFilter {
     ///
     /// # Errors
     /// As that, and as [`Panels::new`].
-    pub fn new<T: Element>(
+    pub fn new(
         isa: Isa,
-        weights: View<'_, T>,
+        weights: DynView<'_>,
         geometry: Geometry,
         zeros: &[i32],
     ) -> Result<Self, Error> {
         let (channels, kernel) = geometry.layer(weights.shape())?;
         let (groups, [inputs, outputs]) =
             (geometry.groups, channels.map(|all| all / geometry.groups));
-        require!(size_of::<T>() == 1 || inputs % 2 == 0, "bf16 takes channels in pairs");
+        require!(
+            weights.element_type().size() == 1 || inputs % 2 == 0,
+            "bf16 takes channels in pairs"
+        );
         let is_adjacent =
             kernel[1] == 1 || geometry.dilation[1] == 1 && geometry.stride[1] <= kernel[1];
         let run = match () {
@@ -78,7 +80,7 @@ impl NarrowFilter {
                 let view = own.clone().narrow(0, part * each..(part + 1) * each)?;
                 let view = view.permute(if is_turned { &[1, 2, 3, 0] } else { &[0, 2, 3, 1] })?;
                 let zeros = zeros.get(part * columns..(part + 1) * columns).unwrap_or_default();
-                filter.panels.push(Panels::new(isa, &view.into(), run_len, zeros)?);
+                filter.panels.push(Panels::new(isa, &view, run_len, zeros)?);
             }
         }
         Ok(filter)

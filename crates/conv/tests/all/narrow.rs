@@ -83,7 +83,7 @@ fn check<A: Element, W: Element, O: Element>(
         .map(|channels| -> Piece { (input.clone().narrow(1, channels).unwrap().into(), [0; 2]) });
     let mut wanted = Vec::new();
     for isa in Isa::variants() {
-        let filter = NarrowFilter::new(isa, weights.clone(), case.geometry, zeros).unwrap();
+        let filter = NarrowFilter::new(isa, weights.clone().into(), case.geometry, zeros).unwrap();
         let step = filter.channel_step();
         let Ok(layer) = NarrowConvolution::new(filter.into(), case.size, case.padding, [0; 2])
         else {

@@ -30,11 +30,13 @@ impl AttentionOptions {
     }
 }
 
+use bandwise_tensor::Tensor;
 /// Attention, grid sampling and the suppression of boxes, for `f32`.
 ///
 /// ```
 /// use bandwise_graph::eager::Layers;
-/// use bandwise_tensor::Tensor;
+/// use bandwise_view::{sort_indices, sort_indices_by};
+use bandwise_view::{sort_indices, sort_indices_by};
 ///
 /// let boxes = Tensor::from([[0.0, 0.0, 9.0, 9.0], [1.0, 0.0, 9.0, 9.0], [20.0, 0.0, 29.0, 9.0]]);
 /// let scores = Tensor::from([0.5, 0.9, 0.1]);
@@ -143,10 +145,11 @@ fn nms(
         ));
     }
     let classes = classes.map_or(vec![0; count], |classes| classes.to_vec());
-    let (mut order, mut kept) = (Vec::from_iter(0..count as i64), Vec::new());
-    order.sort_by_key(|&at| classes[at as usize]);
-    for members in order.chunk_by(|&one, &other| classes[one as usize] == classes[other as usize]) {
-        let own = |all: &Tensor| all.index_select(0, View::from(members))?.insert_axis(0);
+    let (mut order, mut kept) = (Vec::from_iter(0..count), Vec::new());
+    sort_indices(&mut order, |at| classes[at]);
+    for members in order.chunk_by(|&one, &other| classes[one] == classes[other]) {
+        let indices: Vec<_> = members.iter().map(|&at| at as i64).collect();
+        let own = |all: &Tensor| all.index_select(0, View::from(&indices[..]))?.insert_axis(0);
         let inputs = [
             own(&boxes)?.into(),
             own(&scores)?.insert_axis(0)?.into(),
@@ -161,8 +164,8 @@ fn nms(
         )?;
         kept.extend(rows.select(1, 2)?.iter().map(|&at| members[at as usize]));
     }
-    kept.sort_by(|&one, &other| {
-        scores[[other as usize]].total_cmp(&scores[[one as usize]]).then(one.cmp(&other))
+    sort_indices_by(&mut kept, &|one, other| {
+        scores[[other]].total_cmp(&scores[[one]]).then(one.cmp(&other))
     });
-    Ok(kept.into_iter().collect())
+    Ok(kept.into_iter().map(|at| at as i64).collect())
 }

@@ -37,9 +37,7 @@ pub(crate) fn evaluate(
     };
     let Some(inputs) = node.inputs.iter().map(add).collect() else { return Ok(None) };
     match lowering::lower(&mut net, target, node, inputs) {
-        Ok(results) => {
-            Ok(results.iter().map(|&id| net.values[id].constant.as_deref().cloned()).collect())
-        }
+        Ok(results) => Ok(results.iter().map(|&id| net.values[id].constant.clone()).collect()),
         Err(Fault::NeedsValues(_) | Fault::NeedsData) => Ok(None),
         Err(fault) => Err(node.blame(fault)),
     }
@@ -47,7 +45,7 @@ pub(crate) fn evaluate(
 
 /// Turns a node's outputs into constants if it can, and says whether it did.
 pub(super) fn try_fold(net: &mut Net, target: &Target, node: &Node) -> Result<bool, Fault> {
-    let constant = |&input: &usize| net.values[input].constant.as_deref().cloned();
+    let constant = |&input: &usize| net.values[input].constant.clone();
     let Some(inputs) = node.inputs.iter().map(constant).collect::<Option<Vec<_>>>() else {
         return Ok(false);
     };
@@ -73,7 +71,7 @@ pub(super) fn try_fold(net: &mut Net, target: &Target, node: &Node) -> Result<bo
     };
     for (&output, tensor) in node.outputs.iter().zip(outputs) {
         net.holding(output, held.unwrap_or(net.values[output].bytes()));
-        net.values[output].constant = Some(Box::new(tensor));
+        net.values[output].constant = Some(tensor);
     }
     if held.is_none() && len > SHORT && net.room != usize::MAX {
         net.room -= len;

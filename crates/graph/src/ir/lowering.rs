@@ -37,10 +37,11 @@ pub(crate) fn lower(
     node: &SourceNode,
     inputs: Inputs,
 ) -> Result<Ids, Fault> {
-    (operators::lookup(&node.op).lower)(&mut Lowering { net, target, node, inputs })
+    operators::lookup(&node.op).lower.emit(&mut Lowering { net, target, node, inputs })
 }
 
 impl Lowering<'_> {
+    #[inline(never)]
     pub(crate) fn all_inputs(&self) -> Ids {
         self.inputs.iter().flatten().copied().collect()
     }
@@ -50,6 +51,7 @@ impl Lowering<'_> {
     }
 
     /// An input that the operator's signature requires.
+    #[inline(never)]
     pub(crate) fn input(&self, position: usize) -> Id {
         self.optional(position).expect("the graph checked that required inputs are present")
     }
@@ -58,8 +60,9 @@ impl Lowering<'_> {
         self.shape_of(self.input(position))
     }
 
+    #[inline(never)]
     pub(crate) fn shape_of(&self, value: Id) -> Shape {
-        self.net.values[value].shape.clone()
+        Shape::from_slice(self.net.shape(value))
     }
 
     pub(crate) fn type_of(&self, value: Id) -> ElementType {
@@ -68,6 +71,7 @@ impl Lowering<'_> {
 
     /// The elements of a value as `T`. If they are not known yet, the node is computed on its own
     /// once they are.
+    #[inline(never)]
     pub(crate) fn data<T: Element>(&self, value: Id) -> Result<Tensor<T>, Fault> {
         let tensor = self.net.values[value].constant.as_ref().ok_or(Fault::NeedsData)?;
         fold::converted(self.target, tensor)
@@ -75,6 +79,7 @@ impl Lowering<'_> {
 
     /// The elements of a short input, such as a shape. If they are not known yet, the node waits
     /// for a later segment.
+    #[inline(never)]
     pub(crate) fn list<T: Element>(&self, position: usize) -> Result<Option<Vec<T>>, Fault> {
         let Some(value) = self.optional(position) else { return Ok(None) };
         let len = self.net.values[value].len();
@@ -83,6 +88,7 @@ impl Lowering<'_> {
     }
 
     /// As [`list`](Self::list), of any length.
+    #[inline(never)]
     pub(crate) fn values<T: Element>(&self, value: Id) -> Result<Vec<T>, Fault> {
         if self.net.values[value].len() == 0 {
             return Ok(Vec::new());
@@ -91,11 +97,13 @@ impl Lowering<'_> {
         Ok(fold::converted::<T>(self.target, tensor)?.to_vec())
     }
 
+    #[inline(never)]
     pub(crate) fn integers(&self, position: usize) -> Result<Vec<i64>, Fault> {
         Ok(self.list(position)?.unwrap_or_default())
     }
 
     /// The one element of an input, or `None` if the input is absent or empty.
+    #[inline(never)]
     pub(crate) fn scalar<T: Element>(&self, position: usize) -> Result<Option<T>, Fault> {
         let list = self.list(position)?.unwrap_or_default();
         ensure!(
@@ -106,6 +114,7 @@ impl Lowering<'_> {
         Ok(list.first().copied())
     }
 
+    #[inline(never)]
     pub(crate) fn constant<T: Element>(&mut self, data: &[T], shape: &[usize]) -> Lowered {
         Ok(self.net.push_value(Info::of(Tensor::from_slice(data, shape)?.into())))
     }
@@ -116,7 +125,12 @@ impl Lowering<'_> {
 
     /// Adds a node whose one output has the type of its first input.
     pub(crate) fn emit(&mut self, kind: impl Into<Kind>, from: &[Id], shape: &[usize]) -> Lowered {
-        Ok(self.emit_typed(kind.into(), from, &[self.type_of(from[0])], shape)?[0])
+        self.emit_kind(kind.into(), from, shape)
+    }
+
+    #[inline(never)]
+    fn emit_kind(&mut self, kind: Kind, from: &[Id], shape: &[usize]) -> Lowered {
+        Ok(self.emit_typed(kind, from, &[self.type_of(from[0])], shape)?[0])
     }
 
     /// Adds a node with an output of `shape` for each of `types`.
@@ -136,7 +150,6 @@ impl Lowering<'_> {
         let mut outputs = Ids::new();
         for &element_type in types {
             let constant = is_empty.then(|| AnyTensor::zeros(element_type, shape)).transpose()?;
-            let constant = constant.map(Box::new);
             outputs.push(self.net.push_value(Info { element_type, shape: shape.into(), constant }));
         }
         let name = self.node.name.clone();
@@ -148,6 +161,7 @@ impl Lowering<'_> {
     }
 
     /// A reshape or a stretch, which does nothing if it keeps the shape.
+    #[inline(never)]
     fn alias(&mut self, alias: Alias, value: Id, shape: &[usize]) -> Lowered {
         let is_idle = self.net.shape(value) == shape;
         if is_idle { Ok(value) } else { self.emit(Kind::Alias(alias), &[value], shape) }

@@ -22,14 +22,13 @@ pub(crate) type Ids = SmallVec<[Id; 4]>;
 pub(crate) struct Info {
     pub(crate) element_type: ElementType,
     pub(crate) shape: Shape,
-    /// Boxed, since most values have none.
-    pub(crate) constant: Option<Box<AnyTensor>>,
+    pub(crate) constant: Option<AnyTensor>,
 }
 
 impl Info {
     pub(crate) fn of(tensor: AnyTensor) -> Self {
         let (element_type, shape) = (tensor.element_type(), tensor.shape().into());
-        Self { element_type, shape, constant: Some(Box::new(tensor)) }
+        Self { element_type, shape, constant: Some(tensor) }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -130,7 +130,7 @@ pub(crate) fn compile(graph: &Graph, target: &Target, request: Request<'_>) -> R
     let is_new =
         |&value: &usize| graph.constants[value].is_none() && (request.known)(value).is_none();
     for (value, id) in read.into_iter().filter(is_new).filter_map(|it| Some((it, ids[it]?))) {
-        if let Some(tensor) = net.values[id].constant.as_deref() {
+        if let Some(tensor) = net.values[id].constant.as_ref() {
             folded.push((value, tensor.clone()));
         } else {
             layouts.push(row_major(net.shape(id))?);

@@ -202,7 +202,7 @@ impl Model {
                 layouts.get(routine.input_position(value)?).unwrap_or(seed.layout()),
             ))
         };
-        let workers = rayon::current_num_threads();
+        let workers = rayon_core::current_num_threads();
         let request =
             Request { rest: &routine.whole, known, layouts: &[], workers, is_first: true };
         Ok(Summary::new(&routine.graph, &*routine.segment(&self.target, request)?))
@@ -228,7 +228,7 @@ impl Model {
             Side::Input.check_type(port, view.element_type())?;
             check_shape(port, view.shape())?;
         }
-        let workers = workers.unwrap_or_else(rayon::current_num_threads);
+        let workers = workers.unwrap_or_else(rayon_core::current_num_threads);
         let (routine, monitor) = (&self.routine, Monitor::new(options));
         let seed = options.seed.unwrap_or(self.target.options.seed);
         let inputs = match routine.graph.is_seeded {

@@ -5,10 +5,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use bandwise_storage::{ElementType, with_element_type};
+use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyView, AnyViewMut};
-use bandwise_view::{Layout, View, ViewMut};
-use bytemuck::checked::{try_cast_slice, try_cast_slice_mut};
+use bandwise_view::{DynView, DynViewMut, Layout};
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
 use super::{Header, describe, layout};
@@ -65,10 +64,7 @@ impl MappedNpy {
     }
 
     fn try_view(&self) -> Option<AnyView<'_>> {
-        with_element_type!(self.element_type, T => {
-            let elements = try_cast_slice::<u8, T>(&self.map).ok()?;
-            View::from_layout(elements, self.layout.clone()).ok().map(AnyView::from)
-        })
+        DynView::from_bytes(self.element_type, &self.map, self.layout.clone()).map(AnyView::from)
     }
 }
 
@@ -117,7 +113,7 @@ impl MappedNpyMut {
         let header = Header::encode(element_type, shape)?;
         let draft = Draft::new(path)?;
         write_zeros(draft.file(), &header, entry.byte_len())?;
-        // SAFETY: the file is long enough. It was just created under a random hidden name, and
+        // SAFETY: the file is long enough. It was just created under a new hidden name, and
         // this value holds its only handle until the mapping is gone.
         let map = unsafe { range(header.len(), &entry).map_mut(draft.file())? };
         let layout = Layout::row_major(shape)?;
@@ -127,11 +123,8 @@ impl MappedNpyMut {
     /// The array, for writing.
     #[expect(clippy::missing_panics_doc, reason = "the header is padded and the length is exact")]
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
-        with_element_type!(self.element_type, T => {
-            let elements = try_cast_slice_mut::<u8, T>(&mut self.map).ok();
-            let view = elements.and_then(|all| ViewMut::from_layout(all, self.layout.clone()).ok());
-            view.expect("the mapping is aligned and holds the array").into()
-        })
+        let view = DynViewMut::from_bytes(self.element_type, &mut self.map, self.layout.clone());
+        view.expect("the mapping is aligned and holds the array").into()
     }
 
     /// Writes the array out, and puts the file in place.

@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{BufReader, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use super::flat::{self, Extent};
 use super::names::MAX_TENSORS;
@@ -31,18 +32,28 @@ pub(crate) fn open(file: File, stem: &str) -> Result<Opened> {
     flat::open(file, &Records { pickle: &pickle, table }, stem, |key| Some(storages.get(key)?.0))
 }
 
-fn members<const N: usize>(file: &File, names: [&str; N]) -> Result<[Extent; N]> {
-    let damaged = |cause| Fault::Content(format!("the archive is truncated or damaged: {cause}"));
-    let (file_len, mut found) = (file.metadata()?.len(), [None; N]);
-    for member in tar::Archive::new(file).entries_with_seek()? {
-        let member = member.map_err(damaged)?;
-        let (start, len) = (member.raw_file_position(), member.size());
-        if start.saturating_add(len) > file_len {
+/// Each member is a header of one block, and then its bytes in whole blocks.
+fn members<const N: usize>(mut file: &File, names: [&str; N]) -> Result<[Extent; N]> {
+    const BLOCK: u64 = 512;
+    let (file_len, mut found, mut start) = (file.metadata()?.len(), [None; N], 0);
+    while start < file_len {
+        let mut header = [0; BLOCK as usize];
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut header)?;
+        let field = |place: Range<usize>| header[place].split(|&byte| byte == 0).next();
+        let Some(name @ [_, ..]) = field(0..100) else { break };
+        let octal = field(124..136).and_then(|size| str::from_utf8(size.trim_ascii()).ok());
+        let Some(len) = octal.and_then(|size| u64::from_str_radix(size, 8).ok()) else {
+            refuse!("the archive is damaged, or has a member of 8 GiB or more");
+        };
+        start += BLOCK;
+        if start + len > file_len {
             refuse!("the file is truncated");
         }
-        if let Some(at) = names.iter().position(|name| *member.path_bytes() == *name.as_bytes()) {
+        if let Some(at) = names.iter().position(|wanted| wanted.as_bytes() == name) {
             found[at] = Some(Extent { start, len });
         }
+        start += len.next_multiple_of(BLOCK);
     }
     if let Some(at) = found.iter().position(Option::is_none) {
         refuse!("a tar archive, but no whole PyTorch checkpoint: it has no {:?}", names[at]);

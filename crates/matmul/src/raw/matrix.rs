@@ -71,7 +71,7 @@ impl<T: Scalar> Kernel for Copying<T> {
         let Self { from, to, shape: [rows, columns] } = self;
         // SAFETY: every access lies within `shape`, which the maker of `self` vouched for.
         unsafe {
-            if to.column_stride == 1 && from.column_stride == 1 {
+            if const { S::IS_TUNED } && to.column_stride == 1 && from.column_stride == 1 {
                 for row in 0..rows {
                     for column in (0..columns).step_by(T::LANES) {
                         let count = T::LANES.min(columns - column);
@@ -79,7 +79,11 @@ impl<T: Scalar> Kernel for Copying<T> {
                             .write_partial(to.at(row, column).cast_mut(), count);
                     }
                 }
-            } else if to.column_stride == 1 && from.row_stride == 1 && rows * columns >= 32 {
+            } else if const { S::IS_TUNED }
+                && to.column_stride == 1
+                && from.row_stride == 1
+                && rows * columns >= 32
+            {
                 for column in (0..columns).step_by(T::LANES) {
                     let width = T::LANES.min(columns - column);
                     for row in (0..rows).step_by(T::LANES) {

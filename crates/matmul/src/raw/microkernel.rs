@@ -69,6 +69,9 @@ pub(super) struct Strip<'a, T> {
 }
 
 impl<T: Scalar> Strip<'_, T> {
+    /// Each height is a kernel to compile, so `f64` has only the tallest, 2 and 1.
+    const HAS_EVERY_HEIGHT: bool = size_of::<T>() == size_of::<f32>();
+
     /// The most panels in a tile, for a block of so many rows.
     pub(super) const fn most_panels<S: Simd>(rows: usize) -> usize {
         match (S::REGISTERS, rows) {
@@ -77,15 +80,27 @@ impl<T: Scalar> Strip<'_, T> {
         }
     }
 
-    /// Computes `rows` rows of `parts` parts, in tiles whose heights differ by at most one.
+    /// Computes `rows` rows of `parts` parts, in tiles of nearly one height.
     #[inline(always)]
     pub(super) fn run<S: Simd>(&self, simd: S, rows: usize, parts: usize) {
-        let count = match (S::REGISTERS, parts) {
-            (32.., ..4) | (8.., 1) => rows.div_ceil(8),
-            (32.., _) | (8.., 2) => rows.div_ceil(6),
-            (8.., _) => rows.div_ceil(4),
-            _ => rows.div_ceil(2),
+        let tallest = match (S::REGISTERS, parts) {
+            (32.., ..4) | (8.., 1) => 8,
+            (32.., _) | (8.., 2) => 6,
+            (8.., _) => 4,
+            _ => 2,
         };
+        if const { !Self::HAS_EVERY_HEIGHT } {
+            let (mut row, mut tile) = (0, 0);
+            for height in [tallest, 2, 1] {
+                let count = (rows - row) / height;
+                if count != 0 {
+                    self.tiles(simd, [height, parts], row, tile..tile + count);
+                }
+                (row, tile) = (row + count * height, tile + count);
+            }
+            return;
+        }
+        let count = rows.div_ceil(tallest);
         let (height, taller) = (rows / count, rows % count);
         if taller != 0 {
             self.tiles(simd, [height + 1, parts], 0, 0..taller);
@@ -93,7 +108,7 @@ impl<T: Scalar> Strip<'_, T> {
         self.tiles(simd, [height, parts], taller * (height + 1), taller..count);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn tiles<S: Simd>(&self, simd: S, shape: [usize; 2], row: usize, tiles: Range<usize>) {
         macro_rules! shapes {
             ($($parts:literal: $($rows:literal)*;)*) => {
@@ -103,7 +118,11 @@ impl<T: Scalar> Strip<'_, T> {
                 }
             };
         }
-        if const { S::REGISTERS >= 32 } {
+        if const { S::REGISTERS >= 32 && !Self::HAS_EVERY_HEIGHT } {
+            shapes!(1: 1 2 8; 2: 1 2 8; 3: 1 2 8; 4: 1 2 6;);
+        } else if const { S::REGISTERS >= 8 && !Self::HAS_EVERY_HEIGHT } {
+            shapes!(1: 1 2 8; 2: 1 2 6; 3: 1 2 4; 4: 1; 5: 1; 6: 1; 7: 1; 8: 1;);
+        } else if const { S::REGISTERS >= 32 } {
             shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
         } else if const { S::REGISTERS >= 8 } {
             shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6; 3: 1 2 3 4; 4: 1; 5: 1; 6: 1; 7: 1; 8: 1;);
@@ -178,6 +197,12 @@ impl<T: Scalar> Strip<'_, T> {
                 let mut left = [right; ROWS];
                 for line in 0..ROWS {
                     left[line] = (*self.left.add(segment.table + row + line)).add(segment.skip);
+                }
+                if const { !S::IS_TUNED } {
+                    for k in 0..segment.len {
+                        step(&left, k, &mut right, self.panel_stride, sums);
+                    }
+                    continue;
                 }
                 let mut k = 0;
                 for _ in 0..segment.len / 4 {

@@ -1,6 +1,6 @@
 //! A vector times a matrix. Each element of the matrix is used once, so packing would not pay.
 
-use bandwise_simd::{Isa, Kernel, Simd, Vector};
+use bandwise_simd::{Kernel, Simd, Tuned, Vector};
 
 use super::matrix::{Matrix, read_transposed};
 use crate::scalar::Scalar;
@@ -10,7 +10,7 @@ use crate::scalar::Scalar;
 /// # Safety
 /// Both are readable over those shapes, and one of the matrix's strides is 1.
 pub(crate) unsafe fn vector_product<T: Scalar>(
-    isa: Isa,
+    isa: Tuned,
     vector: Matrix<T>,
     matrix: Matrix<T>,
     depth: usize,

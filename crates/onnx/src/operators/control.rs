@@ -16,6 +16,8 @@ struct Results {
     shapes: Vec<Option<Vec<Dim>>>,
 }
 
+type Build<'a> = Box<dyn FnOnce(&mut Site, Vec<Value>) -> Result<Results> + 'a>;
+
 impl Site<'_> {
     fn port(&mut self, of: ElementType) -> Result<Value> {
         let name = self.graph.inputs().len().to_string();
@@ -36,7 +38,7 @@ impl Site<'_> {
         &self,
         scalars: &[ElementType],
         given: &[Value],
-        build: impl FnOnce(&mut Site, Vec<Value>) -> Result<Results>,
+        build: Build<'_>,
     ) -> Result<(Graph, Vec<Value>, Vec<bool>)> {
         let (mut scope, mut passed) = (Scope::default(), given.to_vec());
         let inner = &mut scope.site(self.name, self.stored, self.captures);
@@ -75,7 +77,7 @@ impl Site<'_> {
         ends: [Option<Value>; 2],
         given: &[Value],
         carried: usize,
-        build: impl FnOnce(&mut Site, Vec<Value>) -> Result<Results>,
+        build: Build<'_>,
     ) -> Outputs {
         let (body, passed, kinds) =
             self.subgraph(&[ElementType::I64, ElementType::Bool], given, build)?;
@@ -95,12 +97,7 @@ impl Site<'_> {
 
     /// Goes along the first axis of each of `given` after the `states`, and stacks what `build` gives
     /// after those.
-    fn scan(
-        &mut self,
-        given: &[Value],
-        states: usize,
-        build: impl FnOnce(&mut Site, Vec<Value>) -> Result<Results>,
-    ) -> Outputs {
+    fn scan(&mut self, given: &[Value], states: usize, build: Build<'_>) -> Outputs {
         // Empty matrices of as many rows can be joined only if those agree.
         let mut columns = Vec::new();
         for &scanned in &given[states..] {
@@ -110,15 +107,20 @@ impl Site<'_> {
         }
         let joined = self.apply(Op::Concat { axis: 1 }, &columns)?;
         let trips = self.size_of(joined, 0)?;
-        self.repeat([Some(trips), None], given, states, |site, mut inputs| {
-            let (trip, condition) = (inputs.remove(0), inputs.remove(0));
-            for input in &mut inputs[states..] {
-                *input = site.apply(Op::Gather { axis: 0 }, &[*input, trip])?;
-            }
-            let mut results = build(site, inputs)?;
-            results.values.insert(0, condition);
-            Ok(results)
-        })
+        self.repeat(
+            [Some(trips), None],
+            given,
+            states,
+            Box::new(|site, mut inputs| {
+                let (trip, condition) = (inputs.remove(0), inputs.remove(0));
+                for input in &mut inputs[states..] {
+                    *input = site.apply(Op::Gather { axis: 0 }, &[*input, trip])?;
+                }
+                let mut results = build(site, inputs)?;
+                results.values.insert(0, condition);
+                Ok(results)
+            }),
+        )
     }
 }
 
@@ -133,8 +135,9 @@ pub(super) fn branch(node: &mut Node) -> Result<Recipe> {
     let bodies = [node.body("then_branch")?, node.body("else_branch")?];
     recipe(move |site| {
         let [condition] = site.exactly()?;
-        let [then, otherwise] =
-            bodies.map(|body| site.subgraph(&[], &[], |site, _| add(body, site, &[], usize::MAX)));
+        let [then, otherwise] = bodies.map(|body| {
+            site.subgraph(&[], &[], Box::new(|site, _| add(body, site, &[], usize::MAX)))
+        });
         let ((then, passed, kinds), (otherwise, _, other_kinds)) = (then?, otherwise?);
         if kinds != other_kinds {
             invalid!("its branches differ in the number or the kinds of their outputs");
@@ -149,9 +152,12 @@ pub(super) fn repeat(node: &mut Node) -> Result<Recipe> {
     let body = node.body("body")?;
     recipe(move |site| {
         let (given, ends) = (site.inputs_from(2)?, [site.input(0), site.input(1)]);
-        site.repeat(ends, &given, given.len(), |site, inputs| {
-            add(body, site, &inputs, 1 + given.len())
-        })
+        site.repeat(
+            ends,
+            &given,
+            given.len(),
+            Box::new(|site, inputs| add(body, site, &inputs, 1 + given.len())),
+        )
     })
 }
 
@@ -208,13 +214,16 @@ pub(super) fn scan(node: &mut Node) -> Result<Recipe> {
         };
         read.apply(site, &mut given[states..], true)?;
         let mut results =
-            site.scan(&given, states, |site, inputs| add(body, site, &inputs, states))?;
+            site.scan(&given, states, Box::new(|site, inputs| add(body, site, &inputs, states)))?;
         written.apply(site, &mut results[states..], false)?;
         Ok(results)
     };
     recipe(move |site| match site.inputs_from(usize::from(has_batch))? {
-        given if has_batch => site
-            .scan(&given, 0, |site, it| Ok(Results { values: one(site, it)?, shapes: Vec::new() })),
+        given if has_batch => site.scan(
+            &given,
+            0,
+            Box::new(|site, it| Ok(Results { values: one(site, it)?, shapes: Vec::new() })),
+        ),
         given => one(site, given),
     })
 }
@@ -228,17 +237,22 @@ pub(super) fn sequence_map(node: &mut Node) -> Result<Recipe> {
         let trips = site.on_sequence(Sequence::Length, &[first])?;
         let mut given = types.into_iter().map(|of| site.empty_sequence(of)).collect::<Outputs>()?;
         given.extend(site.inputs_from(0)?);
-        site.repeat([Some(trips), None], &given, carried, |site, mut values| {
-            let (mut inputs, trip) = (values.split_off(2 + carried), values.remove(0));
-            for input in &mut inputs {
-                if site.is_sequence(*input) {
-                    *input = site.on_sequence(Sequence::At, &[*input, trip])?;
+        site.repeat(
+            [Some(trips), None],
+            &given,
+            carried,
+            Box::new(|site, mut values| {
+                let (mut inputs, trip) = (values.split_off(2 + carried), values.remove(0));
+                for input in &mut inputs {
+                    if site.is_sequence(*input) {
+                        *input = site.on_sequence(Sequence::At, &[*input, trip])?;
+                    }
                 }
-            }
-            for (sequence, result) in values[1..].iter_mut().zip(body.add(site, &inputs)?) {
-                *sequence = site.on_sequence(Sequence::Insert, &[*sequence, result])?;
-            }
-            Ok(Results { values, shapes: Vec::new() })
-        })
+                for (sequence, result) in values[1..].iter_mut().zip(body.add(site, &inputs)?) {
+                    *sequence = site.on_sequence(Sequence::Insert, &[*sequence, result])?;
+                }
+                Ok(Results { values, shapes: Vec::new() })
+            }),
+        )
     })
 }

@@ -4,7 +4,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 
 use super::transpose;
-use crate::dispatch::{always_inline, vectorised};
+use crate::dispatch::{Plain, always_inline, vectorised};
 use crate::nest::Axis;
 
 /// Two loops of a copy. Each axis holds the target's stride and then the source's.
@@ -105,7 +105,7 @@ macro_rules! for_few {
             3 => $plane.$method::<3>(),
             _ => $plane.$method::<4>(),
         });
-        vectorised($isa, copy)
+        $isa.run(Plain(copy))
     }};
 }
 
@@ -113,17 +113,21 @@ macro_rules! for_few {
 impl<T: Element> Plane<T> {
     #[inline(never)]
     unsafe fn copy_scattered(self, isa: Isa) {
+        let Some(tuned) = isa.tuned() else {
+            // SAFETY: the caller's condition.
+            return unsafe { self.copy_each() };
+        };
         let Self { rows, columns, .. } = self;
         let turned = columns.strides[0] == 1 && rows.strides[1] == 1;
         let few = |len: usize, stride: isize| (2..=4).contains(&len) && stride == len as isize;
         // SAFETY: the caller's condition, and each branch has checked the strides that it assumes.
         unsafe {
             if turned && few(columns.len, rows.strides[0]) {
-                for_few!(isa, columns.len, self.interleave);
+                for_few!(tuned, columns.len, self.interleave);
             } else if turned && few(rows.len, columns.strides[1]) {
-                for_few!(isa, rows.len, self.deinterleave);
+                for_few!(tuned, rows.len, self.deinterleave);
             } else if turned && columns.strides[1] != 0 && rows.len.min(columns.len) > 4 {
-                transpose::copy(isa, self);
+                transpose::copy(tuned, self);
             } else if columns.len < 8 && rows.len > columns.len {
                 Self { rows: columns, columns: rows, ..self }.copy_each();
             } else {
@@ -133,7 +137,7 @@ impl<T: Element> Plane<T> {
                     [1, 2] => self.gather_rows::<2>(),
                     _ => self.copy_each(),
                 });
-                vectorised(isa, copy);
+                tuned.run(Plain(copy));
             }
         }
     }

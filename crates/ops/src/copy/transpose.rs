@@ -1,28 +1,28 @@
 //! Copying a plane whose source is contiguous down the rows and whose target is along them.
 
-use bandwise_simd::{Isa, Kernel, Real, Simd, Vector};
+use bandwise_simd::{Kernel, Real, Simd, Tuned, Vector};
 use bandwise_storage::Element;
 
 use super::Plane;
-use crate::dispatch::{always_inline, vectorised};
+use crate::dispatch::{Plain, always_inline};
 use crate::nest::pieces;
 
 /// # Safety
 /// As for the methods of [`Plane`]; and the source's row stride and the target's column stride
 /// are one.
-pub(super) unsafe fn copy<T: Element>(isa: Isa, plane: Plane<T>) {
+pub(super) unsafe fn copy<T: Element>(tuned: Tuned, plane: Plane<T>) {
     // Loads, shuffles and stores of floats keep every bit.
     if const { size_of::<T>() == 4 } {
-        isa.run(InVectors::<f32>(plane.cast()));
+        tuned.run(InVectors::<f32>(plane.cast()));
     } else if const { size_of::<T>() == 8 } {
-        isa.run(InVectors::<f64>(plane.cast()));
+        tuned.run(InVectors::<f64>(plane.cast()));
     } else if plane.rows.len.min(plane.columns.len) < SIDE {
         // SAFETY: the caller's condition.
         unsafe { plane.copy_each() };
     } else {
         // SAFETY: the caller's condition, and each square lies in the plane.
         let square = always_inline!(|row, column| unsafe { riffle(&plane, row, column) });
-        vectorised(isa, always_inline!(|| for_each_square(&plane, SIDE, square)));
+        tuned.run(Plain(always_inline!(|| for_each_square(&plane, SIDE, square))));
     }
 }
 

@@ -7,28 +7,34 @@ use bandwise_simd::Isa;
 use super::vector::{Max, Min, Product, Sum, SumOfSquares};
 use super::{Fold, ScalarFold, Vectors};
 use crate::Reduction;
-use crate::number::Arithmetic;
+use crate::number::{Arithmetic, square};
 
 pub(crate) trait Folds: Arithmetic {
-    /// Lends the fold of a reduction. That of a mean is the sum's.
-    fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
+    /// Lends the fold of a reduction. That of a mean is the sum's. It takes signed integers as
+    /// unsigned ones, so that they share the loops around it, and the folds that ignore the sign.
+    fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self::Unsigned>)) {
         macro_rules! fold {
-            ($identity:ident, $prepare:expr, $merge:ident) => {
+            ($identity:ident, $prepare:expr, $merge:expr) => {
                 &ScalarFold {
                     isa,
-                    identity: Self::$identity,
+                    identity: Self::$identity.to_unsigned(),
                     prepare: $prepare,
-                    merge: Self::$merge,
-                    divide: Self::over,
+                    merge: $merge,
+                    divide: Self::Unsigned::over,
                 }
             };
         }
-        let fold: &dyn Fold<Self> = match reduction {
-            Reduction::Sum | Reduction::Mean => fold!(ZERO, identity, plus),
-            Reduction::Max => fold!(LOWEST, identity, larger),
-            Reduction::Min => fold!(HIGHEST, identity, smaller),
-            Reduction::Product => fold!(ONE, identity, times),
-            Reduction::SumOfSquares => fold!(ZERO, |x: Self| x.times(x), plus),
+        let own = Self::from_unsigned;
+        let fold: &dyn Fold<Self::Unsigned> = match reduction {
+            Reduction::Sum | Reduction::Mean => fold!(ZERO, identity, Self::Unsigned::plus),
+            Reduction::Max => {
+                fold!(LOWEST, identity, move |a, b| own(a).larger(own(b)).to_unsigned())
+            }
+            Reduction::Min => {
+                fold!(HIGHEST, identity, move |a, b| own(a).smaller(own(b)).to_unsigned())
+            }
+            Reduction::Product => fold!(ONE, identity, Self::Unsigned::times),
+            Reduction::SumOfSquares => fold!(ZERO, square::<Self::Unsigned>, Self::Unsigned::plus),
         };
         body(fold);
     }

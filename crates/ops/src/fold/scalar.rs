@@ -33,7 +33,7 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
     #[inline(never)]
     fn block(&self, values: &[T]) -> T {
         vectorised_if!(
-            matches!(T::TYPE, ElementType::F64 | ElementType::I64),
+            matches!(T::TYPE, ElementType::F64 | ElementType::U64),
             self.isa,
             self.lanes(values)
         )

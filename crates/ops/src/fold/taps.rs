@@ -206,7 +206,8 @@ impl Taps<'_, f32> {
         let Axis { len, strides } = self.loops[2];
         // SAFETY: each branch has checked the strides and the length that it assumes.
         unsafe {
-            if len >= LANES && strides[..2] == [1, 1] && (!F::CENTRED || strides[2] == 1) {
+            let is_dense = strides[..2] == [1, 1] && (!F::CENTRED || strides[2] == 1);
+            if const { S::IS_TUNED } && len >= LANES && is_dense {
                 self.fold_whole_vectors::<S, F, 1>(simd);
             } else if const { F::POOLS && !F::CENTRED && S::REGISTERS >= 8 } && self.every_other {
                 self.fold_whole_vectors::<S, F, 2>(simd);

@@ -110,13 +110,18 @@ fn fold_block<S: Simd, F: VectorFold>(
     const INDICES: [f32; LANES] =
         [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
     let mut lanes = simd.splat(F::IDENTITY);
-    while at + LANES <= end {
+    while const { S::IS_TUNED } && at + LANES <= end {
         lanes = step(lanes, at, LANES);
         at += LANES;
     }
-    if at < end {
-        let present = simd.load(&INDICES).less(simd.splat((end - at) as i32 as f32));
-        lanes = S::F32::select(present, step(lanes, at, end - at), lanes);
+    while at < end {
+        let count = LANES.min(end - at);
+        let present = simd.load(&INDICES).less(simd.splat(count as i32 as f32));
+        lanes = S::F32::select(present, step(lanes, at, count), lanes);
+        if const { S::IS_TUNED } {
+            break;
+        }
+        at += LANES;
     }
     lanes
 }
@@ -185,7 +190,13 @@ impl<F: VectorFold> Fold<f32> for Vectors<F> {
             }
         }
 
-        self.0.run(Runs(runs, results, self.1));
+        match self.0.tuned() {
+            Some(isa) => isa.run(Runs(runs, results, self.1)),
+            None => results
+                .iter_mut()
+                .zip(runs)
+                .for_each(|(result, run)| *result = self.run(run, *result)),
+        }
     }
 
     fn taps(&self, taps: &Taps<'_, f32>) {

@@ -57,10 +57,10 @@ impl Norm<'_> {
             return Ok(());
         }
         let (epsilon, row) = (self.epsilon, &shape[first_axis..]);
-        if let (Some(weight), Some(bias)) =
-            (PerRow::new(&self.weight, row), PerRow::new(&self.bias, row))
+        if let (Some(tuned), Some(weight), Some(bias)) =
+            (isa.tuned(), PerRow::new(&self.weight, row), PerRow::new(&self.bias, row))
         {
-            let mut fused = |rows: &Rows<'_>| isa.run(Fused { rows, weight, bias, epsilon });
+            let mut fused = |rows: &Rows<'_>| tuned.run(Fused { rows, weight, bias, epsilon });
             if for_each_group(input.erased(), Output::new(&mut output), axes.clone(), &mut fused) {
                 return Ok(());
             }

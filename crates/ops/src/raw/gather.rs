@@ -1,25 +1,18 @@
 //! Picking elements by index. All operands are row-major, and a negative index counts from the end.
 
 use bandwise_storage::Element;
+pub(crate) use bandwise_view::product;
 use bandwise_view::{DynView, DynViewMut, with_bits};
 
 use crate::error::{Error, Result, invalid, refuse};
 
 /// The elements of an operand.
 pub fn elements<'a, T: Element>(view: &DynView<'a>) -> Result<&'a [T]> {
-    view.clone().typed()?.as_slice().ok_or_else(not_row_major)
+    Ok(view.elements()?)
 }
 
 pub fn elements_mut<T: Element>(view: DynViewMut<'_>) -> Result<&mut [T]> {
-    view.typed()?.into_slice().ok_or_else(not_row_major)
-}
-
-fn not_row_major() -> Error {
-    invalid("index", format_args!("an operand is not row-major"))
-}
-
-pub(crate) fn product(sizes: &[usize]) -> usize {
-    sizes.iter().product()
+    Ok(view.into_elements()?)
 }
 
 /// The position that `index` means on an axis of `size`.

@@ -31,3 +31,4 @@ pub use crate::cast::convert;
 pub use crate::combine::{clamp_any, combine_any};
 pub use crate::map::map_any;
 pub use crate::mask::{compare_any, select_any};
+pub use crate::reduce::{Search, Split, reduce_any};

@@ -5,6 +5,7 @@ use bandwise_view::{DynView, DynViewMut};
 use num_traits::{AsPrimitive, ConstOne, ConstZero};
 
 use super::gather::{elements, elements_mut, product};
+use crate::dispatch::is_common;
 use crate::error::Result;
 use crate::number::{Arithmetic, with_number};
 
@@ -31,13 +32,16 @@ impl Cumulative {
     pub fn compute(self, input: DynView<'_>, output: DynViewMut<'_>) -> Result<()> {
         with_number!(input.element_type(), T => {
             let operands = (input.shape(), elements::<T>(&input)?, elements_mut(output)?);
-            match self.accumulation {
-                Accumulation::Sum => self.total(operands, T::ZERO, T::plus),
-                Accumulation::Product => self.total(operands, T::ONE, T::times),
-                Accumulation::LogSumExp => {
-                    self.total(operands, T::LOWEST, |a, b| log_sum_exp(a.as_(), b.as_()).as_());
+            let (none, add): (T, fn(T, T) -> T) = match self.accumulation {
+                Accumulation::Sum if const { is_common::<T>() } => {
+                    self.total(operands, T::ZERO, T::plus);
+                    return Ok(());
                 }
-            }
+                Accumulation::Sum => (T::ZERO, T::plus),
+                Accumulation::Product => (T::ONE, T::times),
+                Accumulation::LogSumExp => (T::LOWEST, |a, b| log_sum_exp(a.as_(), b.as_()).as_()),
+            };
+            self.total(operands, none, add);
         });
         Ok(())
     }
@@ -66,6 +70,7 @@ impl Cumulative {
     }
 }
 
+#[inline(never)]
 fn log_sum_exp(one: f64, other: f64) -> f64 {
     // Equal infinities have no difference.
     let distance = if one == other { 0.0 } else { (one - other).abs() };

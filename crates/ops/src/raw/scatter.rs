@@ -41,7 +41,12 @@ pub fn scatter(
             let job = Job { data: &data.clone().bits(), updates: &updates.clone().bits(), ..job };
             with_bits!(of, T => job.combine::<T>(output.bits(), |_, new| new))
         }
-        Some(Reduction::Mean) => with_number!(of, T => job.average::<T>(output)),
+        Some(Reduction::Mean) => {
+            let pairs = job.starts.enumerate().map(|(update, start)| Ok((start?, update * len)));
+            let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
+            pairs.sort_unstable();
+            with_number!(of, T => job.average::<T>(&pairs, output))
+        }
         Some(reduction) => with_number!(of, T => job.combine::<T>(output, match reduction {
             Reduction::Sum => T::plus,
             Reduction::Product => T::times,
@@ -72,16 +77,21 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn average<T: Arithmetic + AsPrimitive<f64>>(self, output: DynViewMut<'_>) -> Result<()> {
-        let pairs = self.starts.enumerate().map(|(update, start)| Ok((start?, update * self.len)));
-        let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
-        pairs.sort_unstable();
+    /// `pairs` are the starts in the data and in the updates, in order.
+    fn average<T: Arithmetic + AsPrimitive<f64>>(
+        self,
+        pairs: &[(usize, usize)],
+        output: DynViewMut<'_>,
+    ) -> Result<()> {
         let (result, updates) = (elements_mut::<T>(output)?, elements::<T>(self.updates)?);
         result.copy_from_slice(elements(self.data)?);
         for group in pairs.chunk_by(|one, other| one.0 == other.0) {
             for (at, old) in result[group[0].0..][..self.len].iter_mut().enumerate() {
-                let terms = [*old].into_iter().chain(group.iter().map(|pair| updates[pair.1 + at]));
-                *old = mean(terms, group.len() + 1).unwrap_or_default();
+                let first = *old;
+                let term = |term: usize| {
+                    group.get(term.wrapping_sub(1)).map_or(first, |pair| updates[pair.1 + at])
+                };
+                *old = mean((0..group.len() + 1).map(term), group.len() + 1).unwrap_or_default();
             }
         }
         Ok(())

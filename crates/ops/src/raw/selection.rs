@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use bandwise_view::DynView;
+use bandwise_view::{DynView, sort_indices, sort_indices_by};
 
 use super::gather::{elements, product};
 use super::top::key;
@@ -44,14 +44,14 @@ impl Unique {
 
     fn by(count: usize, sorted: bool, compare: &dyn Fn(usize, usize) -> Ordering) -> Self {
         let mut order: Vec<usize> = (0..count).collect();
-        order.sort_by(|&one, &other| compare(one, other));
-        let mut groups: Vec<_> =
-            order.chunk_by(|&one, &other| compare(one, other).is_eq()).collect();
+        sort_indices_by(&mut order, compare);
+        let groups: Vec<_> = order.chunk_by(|&one, &other| compare(one, other).is_eq()).collect();
+        let mut places: Vec<usize> = (0..groups.len()).collect();
         if !sorted {
-            groups.sort_by_key(|group| group[0]);
+            sort_indices(&mut places, |place| groups[place][0]);
         }
         let mut unique = Self { inverse: vec![0; count], ..Self::default() };
-        for (number, group) in (0..).zip(groups) {
+        for (number, group) in (0..).zip(places.iter().map(|&place| groups[place])) {
             unique.firsts.push(group[0] as i64);
             unique.counts.push(group.len() as i64);
             group.iter().for_each(|&at| unique.inverse[at] = number);

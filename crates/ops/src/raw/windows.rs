@@ -17,7 +17,7 @@ pub struct Sliding {
 
 impl Sliding {
     /// Calls `visit` with the number and the position of each tap that lies inside the plane.
-    fn taps(&self, mut place: usize, visit: &mut impl FnMut(usize, usize)) {
+    fn taps(&self, mut place: usize, visit: &mut dyn FnMut(usize, usize)) {
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.size.len()];
         for (axis, window) in self.windows.iter().enumerate().rev() {
             let start = place % self.places[axis] * window.stride;
@@ -32,7 +32,7 @@ impl Sliding {
         starts: &[isize],
         axis: usize,
         [tap, at]: [usize; 2],
-        visit: &mut impl FnMut(usize, usize),
+        visit: &mut dyn FnMut(usize, usize),
     ) {
         let (Window { size, dilation, .. }, len) = (self.windows[axis], self.size[axis]);
         let inside =
@@ -67,33 +67,38 @@ impl Sliding {
             }
             false => at,
         };
-        with_number!(input.element_type(), T => {
-            for (positions, plane) in output.chunks_exact_mut(places).zip(first..) {
-                let values = &elements::<T>(input)?[plane * len..];
-                for (place, position) in positions.iter_mut().enumerate() {
-                    let mut best: Option<usize> = None;
-                    self.taps(place, &mut |_, at| {
-                        let wins = |best: usize| super::top::key(values[at]) > super::top::key(values[best]);
-                        best = if best.is_none_or(wins) { Some(at) } else { best };
-                    });
-                    *position = best.map_or(-1, |at| (plane * len + renumbered(at)) as i64);
-                }
-            }
+        let key: &dyn Fn(usize) -> u64 = with_number!(input.element_type(), T => {
+            let values = elements::<T>(input)?;
+            &move |at| super::top::key(values[at])
         });
+        for (positions, plane) in output.chunks_exact_mut(places).zip(first..) {
+            for (place, position) in positions.iter_mut().enumerate() {
+                let mut best: Option<(usize, u64)> = None;
+                self.taps(place, &mut |_, at| {
+                    let key = key(plane * len + at);
+                    best = best.filter(|best| best.1 >= key).or(Some((at, key)));
+                });
+                *position = best.map_or(-1, |(at, _)| (plane * len + renumbered(at)) as i64);
+            }
+        }
         Ok(())
     }
 
     /// Sums columns `[planes, taps, places]` back into the planes from `first` on.
     pub fn fold(&self, columns: &DynView<'_>, first: usize, output: DynViewMut<'_>) -> Result<()> {
         let (places, each) = (product(&self.places), product(&columns.shape()[1..]));
-        with_number!(columns.element_type(), T => {
-            for (sums, plane) in elements_mut::<T>(output)?.chunks_exact_mut(product(&self.size)).zip(first..) {
-                let terms = &elements::<T>(columns)?[plane * each..];
-                sums.fill(T::default());
-                for place in 0..places {
-                    self.taps(place, &mut |tap, at| sums[at] = sums[at].plus(terms[tap * places + place]));
-                }
+        let (len, planes) = (product(&self.size), output.layout().len() / product(&self.size));
+        // Gives the position of each sum and of its next term.
+        let walk = |add: &mut dyn FnMut(usize, usize)| {
+            for (plane, place) in (0..planes * places).map(|at| (at / places, at % places)) {
+                let start = (first + plane) * each + place;
+                self.taps(place, &mut |tap, at| add(plane * len + at, start + tap * places));
             }
+        };
+        with_number!(columns.element_type(), T => {
+            let (sums, terms) = (elements_mut::<T>(output)?, elements::<T>(columns)?);
+            sums.fill(T::default());
+            walk(&mut |sum, term| sums[sum] = sums[sum].plus(terms[term]));
         });
         Ok(())
     }

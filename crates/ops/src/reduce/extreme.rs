@@ -4,7 +4,8 @@ use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bandwise_simd::{Isa, LANES};
-use bandwise_view::{View, ViewMut};
+use bandwise_storage::Element;
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
 use super::Reduction;
 use super::lines::{Job, Line};
@@ -13,7 +14,7 @@ use crate::error::{Result, refuse};
 use crate::fold::{Fold, Folds};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
-use crate::operand::{Input, Output};
+use crate::operand::{Input, Output, is_signed};
 use crate::stack::with_buffer;
 
 /// Which of several equal extremes counts.
@@ -61,13 +62,26 @@ const STRIP: usize = 256;
 /// Rows shorter than this are transposed, which costs less than finding a place within each.
 const SHORT: usize = 96;
 
-#[derive(Clone, Copy)]
-struct Search {
-    largest: bool,
-    tie: Tie,
+/// [`argmax`] or [`argmin`].
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Search {
+    pub largest: bool,
+    pub tie: Tie,
 }
 
 impl Search {
+    /// For an input of any type of number.
+    pub fn compute(
+        self,
+        isa: Isa,
+        input: &DynView,
+        axes: &[usize],
+        output: &mut DynViewMut,
+    ) -> Result<()> {
+        self.run(isa, Input::of(input), axes, Output::of(output))
+    }
+
     fn run(self, isa: Isa, input: Input<'_>, axes: &[usize], output: Output<'_>) -> Result<()> {
         let (operation, reduction) =
             if self.largest { ("argmax", Reduction::Max) } else { ("argmin", Reduction::Min) };
@@ -77,33 +91,52 @@ impl Search {
             refuse!(operation, "axes {axes:?} of {:?} hold no element to choose", input.shape());
         }
         with_number!(input.element(), T => T::with_fold(isa, reduction, |fold| {
-            job.for_each_line::<T, i64>(true, &mut |line| {
-                with_buffer::<T, PIECE, _>(count.saturating_mul(line.len()).min(PIECE), |buffer| {
-                    let is_short = count < SHORT && line.len() >= LANES;
-                    if is_short || line.is_better_across() && u32::try_from(count).is_ok() {
-                        self.across(isa, line, count, buffer);
-                    } else {
-                        self.along(fold, line, count, buffer);
-                    }
-                });
-            });
+            // Flipping the sign bit puts signed integers in the order of unsigned ones.
+            let sign = const { is_signed(T::TYPE) }.then_some(T::LOWEST.to_unsigned());
+            Ranked { search: self, sign: sign.unwrap_or_default() }.lines(job.unsigned(), fold);
         }));
         Ok(())
+    }
+}
+
+/// A search among floats, or among the bits of integers.
+#[derive(Clone, Copy)]
+struct Ranked<T> {
+    search: Search,
+    /// What is added to the bits of an integer before it is compared.
+    sign: T,
+}
+
+impl<T: Arithmetic> Ranked<T> {
+    fn lines(self, job: Job<'_>, fold: &dyn Fold<T>) {
+        let (isa, count) = (job.isa, job.count());
+        job.for_each_line::<T, u64>(true, &mut |line| {
+            with_buffer::<T, PIECE, _>(count.saturating_mul(line.len()).min(PIECE), |buffer| {
+                let is_short = count < SHORT && line.len() >= LANES;
+                if is_short || line.is_better_across() && u32::try_from(count).is_ok() {
+                    self.across(isa, line, count, buffer);
+                } else {
+                    self.along(fold, line, count, buffer);
+                }
+            });
+        });
     }
 
     /// Whether a later `value` takes the place of `best`.
     #[inline(always)]
-    fn beats<T: Arithmetic>(self, value: T, best: T) -> bool {
-        let (high, low) = if self.largest { (value, best) } else { (best, value) };
-        let last = self.tie == Tie::Last;
+    fn beats(self, value: T, best: T) -> bool {
+        let rank = |bits: T| if T::TYPE.is_float() { bits } else { bits.plus(self.sign) };
+        let (value, best) = (rank(value), rank(best));
+        let (high, low) = if self.search.largest { (value, best) } else { (best, value) };
+        let last = self.search.tie == Tie::Last;
         (high > low) | (last & (high == low)) | (value.is_nan() & (last | !best.is_nan()))
     }
 
     /// Finds each piece's extreme with vectors, and looks for its place only if it is a record.
-    fn along<T: Arithmetic>(
+    fn along(
         self,
         fold: &dyn Fold<T>,
-        line: &mut Line<'_, T, i64>,
+        line: &mut Line<'_, T, u64>,
         count: usize,
         buffer: &mut [T],
     ) {
@@ -116,17 +149,17 @@ impl Search {
                     (best, index) = (extreme, elements.start + self.position(values, extreme));
                 }
             }
-            line.set(column, &[index as i64]);
+            line.set(column, &[index as u64]);
         }
     }
 
-    fn position<T: Arithmetic>(self, values: &[T], extreme: T) -> usize {
+    fn position(self, values: &[T], extreme: T) -> usize {
         const CHUNK: usize = 32;
         let matches = |value: &T| (*value == extreme) | value.is_nan();
         // Without an early exit, the test of a chunk becomes vector code.
         let holds = |chunk: &[T]| chunk.iter().fold(false, |found, value| found | matches(value));
         let mut chunks = values.chunks(CHUNK).enumerate();
-        let found = match self.tie {
+        let found = match self.search.tie {
             Tie::First => chunks
                 .find(|(_, chunk)| holds(chunk))
                 .map(|(at, chunk)| (at, chunk.iter().position(matches))),
@@ -140,7 +173,7 @@ impl Search {
 
     /// Takes `N` columns from `first` on through some rows. Its records stay in registers meanwhile.
     #[inline(always)]
-    fn compete<T: Arithmetic, const N: usize>(
+    fn compete<const N: usize>(
         self,
         rows: &[T],
         elements: &Range<usize>,
@@ -162,13 +195,7 @@ impl Search {
         indices[first..first + N].copy_from_slice(&index);
     }
 
-    fn across<T: Arithmetic>(
-        self,
-        isa: Isa,
-        line: &mut Line<'_, T, i64>,
-        count: usize,
-        buffer: &mut [T],
-    ) {
+    fn across(self, isa: Isa, line: &mut Line<'_, T, u64>, count: usize, buffer: &mut [T]) {
         let (mut bests, mut all_indices) = ([T::ZERO; STRIP], [0u32; STRIP]);
         for columns in pieces(0..line.len(), STRIP) {
             let width = columns.len();
@@ -177,7 +204,7 @@ impl Search {
                 let rows = line.gather(columns.clone(), elements.clone(), buffer);
                 if width < LANES {
                     (0..width).for_each(|first| {
-                        self.compete::<T, 1>(rows, &elements, first, bests, indices)
+                        self.compete::<1>(rows, &elements, first, bests, indices)
                     });
                     continue;
                 }
@@ -186,7 +213,7 @@ impl Search {
                     is_f32::<T>(),
                     isa,
                     for first in (0..width).step_by(LANES) {
-                        self.compete::<T, LANES>(
+                        self.compete::<LANES>(
                             rows,
                             &elements,
                             first.min(width - LANES),
@@ -196,7 +223,7 @@ impl Search {
                     }
                 );
             }
-            line.set(columns.start, &all_indices.map(i64::from)[..width]);
+            line.set(columns.start, &all_indices.map(u64::from)[..width]);
         }
     }
 }

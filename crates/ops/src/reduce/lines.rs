@@ -58,6 +58,10 @@ impl<'a> Job<'a> {
         Ok(Self { isa, input, axes, output, count })
     }
 
+    pub(crate) fn unsigned(self) -> Self {
+        Self { input: self.input.unsigned(), output: self.output.unsigned(), ..self }
+    }
+
     pub(crate) fn input(&self) -> Input<'a> {
         self.input
     }

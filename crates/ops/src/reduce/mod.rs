@@ -8,7 +8,7 @@ mod split;
 use std::ops::Range;
 
 use bandwise_simd::Isa;
-use bandwise_view::{View, ViewMut};
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
 use crate::copy;
 use crate::error::{Result, refuse};
@@ -16,10 +16,10 @@ use crate::fold::{self, Fold, Folds, ScalarFold, Vectors};
 use crate::number::{Arithmetic, Number, with_number};
 use crate::operand::{Input, Output};
 use drive::Pass;
-pub use extreme::{Tie, argmax, argmin};
+pub use extreme::{Search, Tie, argmax, argmin};
 use lines::Job;
 pub(crate) use lines::count_along;
-pub use split::SplitReduction;
+pub use split::{Split, SplitReduction};
 
 /// A way to reduce many numbers to one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,7 +67,29 @@ pub fn reduce<T: Number>(
     axes: &[usize],
     mut output: ViewMut<'_, T>,
 ) -> Result<()> {
-    let job = Job::new("reduce", isa, Input::new(&input), axes, Output::new(&mut output))?;
+    reduce_erased(isa, reduction, Input::new(&input), axes, Output::new(&mut output))
+}
+
+/// As [`reduce`], for views of one type of number.
+#[doc(hidden)]
+pub fn reduce_any(
+    isa: Isa,
+    reduction: Reduction,
+    input: &DynView,
+    axes: &[usize],
+    output: &mut DynViewMut,
+) -> Result<()> {
+    reduce_erased(isa, reduction, Input::of(input), axes, Output::of(output))
+}
+
+fn reduce_erased(
+    isa: Isa,
+    reduction: Reduction,
+    input: Input<'_>,
+    axes: &[usize],
+    output: Output<'_>,
+) -> Result<()> {
+    let job = Job::new("reduce", isa, input, axes, output)?;
     reduce_elements(reduction, 0..job.count(), job);
     Ok(())
 }
@@ -161,13 +183,13 @@ fn reduce_elements(reduction: Reduction, elements: Range<usize>, job: Job<'_>) {
             return integer_mean::<T>(job);
         }
         let ordered = float && !matches!(reduction, Reduction::Max | Reduction::Min);
-        let finish = &|sums: &mut [T]| {
-            if mean {
+        let finish = &|sums: &mut [T::Unsigned]| {
+            if const { T::TYPE.is_float() } && mean {
                 divide(sums, count)
             }
         };
         T::with_fold(job.isa, reduction, |fold| {
-            Pass { fold, elements, ordered, centred: false, finish }.run(job)
+            Pass { fold, elements, ordered, centred: false, finish }.run(job.unsigned())
         });
     }
     with_number!(job.input().element(), T => typed::<T>(reduction, elements, job));

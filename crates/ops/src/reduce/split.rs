@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use bandwise_simd::Isa;
-use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
+use bandwise_storage::ElementType;
+use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
 use super::lines::Job;
 use super::{Reduction, reduce_elements};
@@ -35,9 +36,7 @@ use crate::{Binary, cast::convert, combine::combine_any};
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SplitReduction<T> {
-    reduction: Reduction,
-    count: usize,
-    part_len: usize,
+    split: Split,
     element: PhantomData<T>,
 }
 
@@ -46,16 +45,13 @@ impl<T: Number> SplitReduction<T> {
     /// least one. All but the last are equal. A mean of integers stays whole.
     #[must_use]
     pub fn new(reduction: Reduction, count: usize, most_parts: usize) -> Self {
-        let whole = reduction == Reduction::Mean && !T::TYPE.is_float();
-        let least = count.div_ceil(if whole { 1 } else { most_parts.max(1) }).max(BLOCK);
-        let part_len = least.checked_next_power_of_two().unwrap_or(usize::MAX);
-        Self { reduction, count, part_len, element: PhantomData }
+        Self { split: Split::new(T::TYPE, reduction, count, most_parts), element: PhantomData }
     }
 
     /// The number of parts.
     #[must_use]
     pub fn parts(&self) -> usize {
-        self.count.div_ceil(self.part_len).max(1)
+        self.split.parts()
     }
 
     /// Computes one part. Every part takes the whole `input`, and `partial` has the shape of the
@@ -70,9 +66,49 @@ impl<T: Number> SplitReduction<T> {
         part: usize,
         input: View<'_, T>,
         axes: &[usize],
-        mut partial: ViewMut<'_, T>,
+        partial: ViewMut<'_, T>,
     ) -> Result<()> {
-        let job = Job::new("reduce", isa, Input::new(&input), axes, Output::new(&mut partial))?;
+        self.split.compute(isa, part, &input.into(), axes, partial.into())
+    }
+
+    /// Merges the parts, which lie along the first axis of `partials` and are overwritten.
+    ///
+    /// # Errors
+    /// If the shape of `partials` is not the number of parts followed by the shape of `output`.
+    pub fn merge(&self, isa: Isa, partials: ViewMut<'_, T>, output: ViewMut<'_, T>) -> Result<()> {
+        self.split.merge(isa, partials.into(), output.into())
+    }
+}
+
+/// A [`SplitReduction`] of any type of number, with the same methods.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Split {
+    reduction: Reduction,
+    count: usize,
+    part_len: usize,
+}
+
+impl Split {
+    pub fn new(of: ElementType, reduction: Reduction, count: usize, most_parts: usize) -> Self {
+        let whole = reduction == Reduction::Mean && !of.is_float();
+        let least = count.div_ceil(if whole { 1 } else { most_parts.max(1) }).max(BLOCK);
+        Self { reduction, count, part_len: least.checked_next_power_of_two().unwrap_or(usize::MAX) }
+    }
+
+    pub fn parts(&self) -> usize {
+        self.count.div_ceil(self.part_len).max(1)
+    }
+
+    pub fn compute(
+        &self,
+        isa: Isa,
+        part: usize,
+        input: &DynView,
+        axes: &[usize],
+        mut partial: DynViewMut,
+    ) -> Result<()> {
+        let job = Job::new("reduce", isa, Input::of(input), axes, Output::of(&mut partial))?;
         let (shape, count) = (input.shape(), self.count);
         if job.count() != count {
             refuse!(
@@ -87,54 +123,36 @@ impl<T: Number> SplitReduction<T> {
         Ok(())
     }
 
-    /// Merges the parts, which lie along the first axis of `partials` and are overwritten.
-    ///
-    /// # Errors
-    /// If the shape of `partials` is not the number of parts followed by the shape of `output`.
-    pub fn merge(&self, isa: Isa, partials: ViewMut<'_, T>, output: ViewMut<'_, T>) -> Result<()> {
+    /// Merges pairwise into the first part.
+    pub fn merge(&self, isa: Isa, mut partials: DynViewMut, mut output: DynViewMut) -> Result<()> {
         let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
         if given.split_first() != Some((&parts, shape)) {
             refuse!("reduce", "partials {given:?} are not {parts} parts of shape {shape:?}");
         }
-        let (mut partials, output) = (DynViewMut::from(partials), DynViewMut::from(output));
-        let count =
-            T::from_usize(self.count).filter(|_| self.reduction == Reduction::Mean && parts > 1);
-        merge(
-            isa,
-            self.reduction,
-            &mut partials,
-            count.as_ref().map(|it| View::scalar(it).into()),
-            output,
-        )
-    }
-}
-
-/// Merges pairwise into the first part, and divides that by `count`.
-fn merge(
-    isa: Isa,
-    reduction: Reduction,
-    partials: &mut DynViewMut,
-    count: Option<DynView>,
-    mut output: DynViewMut,
-) -> Result<()> {
-    let function = match reduction {
-        Reduction::Sum | Reduction::Mean | Reduction::SumOfSquares => Binary::Add,
-        Reduction::Max => Binary::Max,
-        Reduction::Min => Binary::Min,
-        Reduction::Product => Binary::Mul,
-    };
-    let (parts, shape) = (partials.shape()[0], Shape::from(output.shape()));
-    for distance in (0..parts.next_power_of_two().ilog2()).map(|level| 1 << level) {
-        for at in (distance..parts).step_by(2 * distance) {
-            let (earlier, later) = partials.reborrow().split_at(0, at)?;
-            let (mut earlier, later) =
-                (earlier.part(0, at - distance, &shape)?, later.into_view().part(0, 0, &shape)?);
-            combine_any(isa, function, [None, Some(&later)], &mut earlier)?;
+        let function = match self.reduction {
+            Reduction::Sum | Reduction::Mean | Reduction::SumOfSquares => Binary::Add,
+            Reduction::Max => Binary::Max,
+            Reduction::Min => Binary::Min,
+            Reduction::Product => Binary::Mul,
+        };
+        for distance in (0..parts.next_power_of_two().ilog2()).map(|level| 1 << level) {
+            for at in (distance..parts).step_by(2 * distance) {
+                let (earlier, later) = partials.reborrow().split_at(0, at)?;
+                let (mut earlier, later) =
+                    (earlier.part(0, at - distance, shape)?, later.into_view().part(0, 0, shape)?);
+                combine_any(isa, function, [None, Some(&later)], &mut earlier)?;
+            }
         }
-    }
-    let merged = partials.view().part(0, 0, &shape)?;
-    match count {
-        Some(count) => combine_any(isa, Binary::Div, [Some(&merged), Some(&count)], &mut output),
-        None => convert(isa, merged, output),
+        let merged = partials.view().part(0, 0, shape)?;
+        if self.reduction != Reduction::Mean || parts == 1 {
+            return convert(isa, merged, output);
+        }
+        // Only a mean of floats has several parts.
+        let (single, double) = (self.count as f32, self.count as f64);
+        let count = match output.element_type() {
+            ElementType::F32 => View::scalar(&single).into(),
+            _ => View::scalar(&double).into(),
+        };
+        combine_any(isa, Binary::Div, [Some(&merged), Some(&count)], &mut output)
     }
 }

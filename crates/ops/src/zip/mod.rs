@@ -20,6 +20,12 @@ pub(crate) struct Zip<'a, const I: usize> {
 }
 
 impl<const I: usize> Zip<'_, I> {
+    /// For functions that do the same to signed and unsigned integers, which then share a loop.
+    pub(crate) fn unsigned(self) -> Self {
+        let inputs = self.inputs.map(|input| input.map(Input::unsigned));
+        Self { inputs, output: self.output.unsigned(), ..self }
+    }
+
     /// Applies a function of vectors. `N` is `I + 1`.
     pub(crate) fn vectors<const N: usize>(self, function: impl VectorFunction<I>) -> Result<()> {
         let isa = self.isa;
@@ -80,6 +86,12 @@ impl<F: VectorFunction<I>, const I: usize, const N: usize> Kernel for VectorLoop
                     function.apply(inputs).write_partial(to.add(column), count);
                 }
             });
+            if const { !S::IS_TUNED } {
+                for column in (0..columns).step_by(LANES) {
+                    step(column, LANES.min(columns - column));
+                }
+                continue;
+            }
             for vector in 0..columns / LANES {
                 step(vector * LANES, LANES);
             }

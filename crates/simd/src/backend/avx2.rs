@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::pair::Pair;
 use super::wide::Wide;
 use super::{F32Register, Register, intrinsics, token};
 
@@ -9,11 +10,11 @@ token! {
     /// Proof that the CPU has AVX2 and FMA.
     Avx2: is_x86_feature_detected!("avx2", "fma");
     const REGISTERS: usize = 8;
-    type F32 = Wide<__m256, 2>;
-    type F64 = Wide<__m256d, 2>;
+    type F32 = Wide<Pair<__m256>>;
+    type F64 = Wide<Pair<__m256d>>;
     const PARTS: usize = 2;
-    type F32Part = Wide<__m256, 1>;
-    type F64Part = Wide<__m256d, 1>;
+    type F32Part = Wide<__m256>;
+    type F64Part = Wide<__m256d>;
 }
 
 impl Register for __m256 {

@@ -9,8 +9,8 @@ token! {
     /// Proof that the CPU has AVX-512 F, DQ, BW and VL.
     Avx512: is_x86_feature_detected!("avx512f", "avx512dq", "avx512bw", "avx512vl", "avx2", "fma");
     const REGISTERS: usize = 32;
-    type F32 = Wide<__m512, 1>;
-    type F64 = Wide<__m512d, 1>;
+    type F32 = Wide<__m512>;
+    type F64 = Wide<__m512d>;
     const PARTS: usize = 1;
     type F32Part = Self::F32;
     type F64Part = Self::F64;

@@ -1,5 +1,5 @@
-//! One module for each instruction set. Each describes its hardware register, and [`wide`] builds
-//! the logical vector from as many of them as make 64 bytes.
+//! One module for each instruction set. Each describes its hardware register, and [`wide`] makes
+//! the logical vector of as many of them, in pairs, as fill 64 bytes.
 //!
 //! A register type is private to this crate, and a value of it is only made behind a token that
 //! detection returned. That is the safety argument of every intrinsic call in these modules.
@@ -13,6 +13,8 @@ pub(crate) mod avx2;
 pub(crate) mod avx512;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "wasm32"))]
+mod pair;
 pub(crate) mod portable;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::is_aarch64_feature_detected;
 
+use super::pair::Pair;
 use super::wide::Wide;
 use super::{F32Register, Register, intrinsics, token};
 
@@ -10,11 +11,11 @@ token! {
     /// Proof that the CPU has NEON.
     Neon: is_aarch64_feature_detected!("neon");
     const REGISTERS: usize = 8;
-    type F32 = Wide<float32x4_t, 4>;
-    type F64 = Wide<float64x2_t, 4>;
+    type F32 = Wide<Pair<Pair<float32x4_t>>>;
+    type F64 = Wide<Pair<Pair<float64x2_t>>>;
     const PARTS: usize = 2;
-    type F32Part = Wide<float32x4_t, 2>;
-    type F64Part = Wide<float64x2_t, 2>;
+    type F32Part = Wide<Pair<float32x4_t>>;
+    type F64Part = Wide<Pair<float64x2_t>>;
 }
 
 impl Register for float32x4_t {

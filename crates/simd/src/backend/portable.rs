@@ -21,11 +21,12 @@ impl Sealed for Portable {}
 
 impl Simd for Portable {
     const REGISTERS: usize = 4;
-    type F32 = Wide<[f32; 16], 1>;
-    type F64 = Wide<[f64; 8], 1>;
+    type F32 = Wide<[f32; 16]>;
+    type F64 = Wide<[f64; 8]>;
+    const IS_TUNED: bool = false;
     const PARTS: usize = 2;
-    type F32Part = Wide<[f32; 8], 1>;
-    type F64Part = Wide<[f64; 4], 1>;
+    type F32Part = Wide<[f32; 8]>;
+    type F64Part = Wide<[f64; 4]>;
 
     #[inline(always)]
     fn isa(self) -> Isa {

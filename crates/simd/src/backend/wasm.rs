@@ -2,6 +2,7 @@
 
 use std::arch::wasm32::*;
 
+use super::pair::Pair;
 use super::wide::Wide;
 use super::{F32Register, Register, intrinsics, token};
 
@@ -16,11 +17,11 @@ token! {
     /// WebAssembly's vectors.
     Simd128: is_in_module!("simd128");
     const REGISTERS: usize = 4;
-    type F32 = Wide<Singles, 4>;
-    type F64 = Wide<Doubles, 4>;
+    type F32 = Wide<Pair<Pair<Singles>>>;
+    type F64 = Wide<Pair<Pair<Doubles>>>;
     const PARTS: usize = 2;
-    type F32Part = Wide<Singles, 2>;
-    type F64Part = Wide<Doubles, 2>;
+    type F32Part = Wide<Pair<Singles>>;
+    type F64Part = Wide<Pair<Doubles>>;
 }
 
 #[derive(Clone, Copy, Debug)]

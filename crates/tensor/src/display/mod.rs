@@ -120,8 +120,18 @@ impl<T: Element> fmt::Display for Tensor<T> {
 
 impl<T: Element> fmt::Debug for Tensor<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (shape, strides) = (self.shape(), self.strides());
-        writeln!(f, "Tensor<{}> of shape {shape:?}, strides {strides:?}:", T::TYPE)?;
-        fmt::Display::fmt(self, f)
+        describe(self.into(), f)
     }
+}
+
+impl fmt::Debug for AnyTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe(self.view(), f)
+    }
+}
+
+fn describe(view: AnyView<'_>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let (of, shape, strides) = (view.element_type(), view.shape(), view.layout().strides());
+    writeln!(f, "Tensor<{of}> of shape {shape:?}, strides {strides:?}:")?;
+    fmt::Display::fmt(&view, f)
 }

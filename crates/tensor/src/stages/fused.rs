@@ -123,7 +123,9 @@ impl Stage for Fused {
             inputs.first().filter(|first| self.parts.len() > 1 && first.shape().len() == self.rank);
         let strides = model.map_or(output.layout(), DynView::layout).strides();
         let mut order: Shape = (0..self.rank).collect();
-        order.sort_by_key(|&axis| (self.is_whole(axis), Reverse(strides[axis].unsigned_abs())));
+        bandwise_view::sort_indices(&mut order, |axis| {
+            (self.is_whole(axis), Reverse(strides[axis].unsigned_abs()))
+        });
         let mut block: SmallVec<[_; 6]> = output.shape().iter().map(|&len| 0..len).collect();
         Pass { fused: self, isa: call.isa(), inputs: &inputs, order: &order, output, scratch }
             .blocks(&mut block, 0)

@@ -6,7 +6,6 @@ use bandwise_matmul::raw::narrow::{
 };
 use bandwise_simd::LANES;
 use bandwise_simd::dot::Lane;
-use bandwise_storage::with_element_type;
 use bandwise_view::{DynView, DynViewMut, elements_in};
 use smallvec::SmallVec;
 
@@ -206,7 +205,7 @@ fn multiply(
 ) -> Result<(), Error> {
     fn tall<'a>(view: &DynView<'a>, rows: usize) -> Option<DynView<'a>> {
         let shape = [rows, *view.shape().last()?];
-        with_element_type!(view.element_type(), T => Some(view.clone().typed::<T>().ok()?.reshape(&shape).ok()?.into()))
+        view.clone().reshape(&shape).ok()
     }
     let Some((&columns, leading)) = out.shape().split_last() else { return Ok(()) };
     let (rows, outer) =
@@ -216,7 +215,7 @@ fn multiply(
     if let Some(left) = tall(&product.left, rows).filter(|_| {
         residuals.iter().flatten().all(Option::is_some) && tall(&out.view(), rows).is_some()
     }) {
-        let out = with_element_type!(out.element_type(), T => out.typed::<T>()?.reshape(&[rows, columns])?.into());
+        let out = out.reshape(&[rows, columns])?;
         let product = MatrixProduct { left, residuals: residuals.map(Option::flatten), ..*product };
         return product.compute(out, scratch).map_err(|error| Error::invalid("matmul", error));
     }

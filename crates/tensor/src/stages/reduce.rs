@@ -1,8 +1,9 @@
 //! Reductions over axes, which stay in the output with length 1.
 
-use bandwise_ops::{self as ops, Reduction, SplitReduction, Tie, with_number};
+use bandwise_ops::raw::{Search, Split, convert, reduce_any};
+use bandwise_ops::{self as ops, Reduction, Tie};
 use bandwise_storage::ElementType;
-use bandwise_view::{Shape, ViewMut};
+use bandwise_view::{DynViewMut, Shape};
 
 use super::*;
 
@@ -48,9 +49,9 @@ impl Reduce {
             return None;
         }
         let most = (self.count / LEAST_PART).min(MOST_PARTS);
-        let parts =
-            with_number!(of, T => SplitReduction::<T>::new(reduction, self.count, most).parts());
-        let stage = |merges| SplitReduce { whole: self.clone(), reduction, most, merges };
+        let split = Split::new(of, reduction, self.count, most);
+        let (parts, stage) =
+            (split.parts(), |merges| SplitReduce { whole: self.clone(), split, most, merges });
         (parts > 1).then(|| (parts, [stage(false), stage(true)]))
     }
 }
@@ -69,18 +70,18 @@ impl Stage for Reduce {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let (isa, axes, input, out) =
+        let (isa, axes, input, mut out) =
             (call.isa(), &self.axes[..], call.any_input(0)?, call.any_output()?);
         Ok(match (input.element_type(), self.fold) {
             (ElementType::Bool, Fold::Values(Reduction::Max)) => {
                 ops::any(isa, input.typed()?, axes, out.typed()?)
             }
             (ElementType::Bool, _) => ops::all(isa, input.typed()?, axes, out.typed()?),
-            (of, fold) => with_number!(of, T => match (fold, input.typed::<T>()?) {
-                (Fold::Values(reduction), input) => ops::reduce(isa, reduction, input, axes, out.typed()?),
-                (Fold::ArgMax(tie), input) => ops::argmax(isa, input, axes, tie, out.typed()?),
-                (Fold::ArgMin(tie), input) => ops::argmin(isa, input, axes, tie, out.typed()?),
-            }),
+            (_, Fold::Values(reduction)) => reduce_any(isa, reduction, &input, axes, &mut out),
+            (_, fold @ (Fold::ArgMax(tie) | Fold::ArgMin(tie))) => {
+                Search { largest: fold == Fold::ArgMax(tie), tie }
+                    .compute(isa, &input, axes, &mut out)
+            }
         }?)
     }
 }
@@ -89,7 +90,7 @@ impl Stage for Reduce {
 #[derive(Clone, Debug)]
 pub struct SplitReduce {
     whole: Reduce,
-    reduction: Reduction,
+    split: Split,
     most: usize,
     merges: bool,
 }
@@ -113,19 +114,19 @@ impl Stage for SplitReduce {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let (isa, input) = (call.isa(), call.any_input(0)?);
-        with_number!(input.element_type(), T => {
-            let split = SplitReduction::<T>::new(self.reduction, self.whole.count, self.most);
-            let (input, mut output) = (input.typed::<T>()?, call.output::<T>()?);
-            if self.merges {
-                let mut partials = ViewMut::from_slice(&mut call.scratch()[..input.len()], input.shape())?;
-                ops::copy(isa, input, partials.reborrow())?;
-                return Ok(split.merge(isa, partials, output)?);
-            }
-            for (at, part) in call.region()[0].clone().enumerate() {
-                split.compute(isa, part, input.clone(), &self.whole.axes, output.reborrow().select(0, at)?)?;
-            }
-        });
+        let (isa, input, mut output) = (call.isa(), call.any_input(0)?, call.any_output()?);
+        if self.merges {
+            let order: Shape = (0..input.shape().len()).collect();
+            let mut partials =
+                DynViewMut::dense(input.element_type(), call.scratch(), input.shape(), &order)?;
+            convert(isa, input, partials.reborrow())?;
+            return Ok(self.split.merge(isa, partials, output)?);
+        }
+        let shape = Shape::from_slice(&output.shape()[1..]);
+        for (at, part) in call.region()[0].clone().enumerate() {
+            let partial = output.reborrow().part(0, at, &shape)?;
+            self.split.compute(isa, part, &input, &self.whole.axes, partial)?;
+        }
         Ok(())
     }
 }

@@ -43,7 +43,7 @@ impl<F: Fn(Call<'_>) -> Result<(), Error> + Send + Sync> Simple<F> {
 
     /// These axes are never cut.
     pub fn uncut(self, axes: Range<usize>) -> Self {
-        let axes = axes.take(u64::BITS as usize).map(bit).fold(0, |all, one| all | one);
+        let axes = bit(axes.end).wrapping_sub(1) & !bit(axes.start).wrapping_sub(1);
         Self { read_whole: self.read_whole | axes, uncut: self.uncut | axes, ..self }
     }
 

@@ -145,7 +145,7 @@ fn narrow_products(record: &mut Record) {
             (record.noise(&[32, 32 / groups, 3, 3]), Geometry::new().groups(groups));
         let (filter, input, zero, scale) = if name == "bf16" {
             (
-                NarrowFilter::new(isa, weights.view(), geometry, &[]),
+                NarrowFilter::new(isa, weights.view().into(), geometry, &[]),
                 floats.view().into(),
                 0,
                 Scale::None,
@@ -153,7 +153,7 @@ fn narrow_products(record: &mut Record) {
         } else {
             let (weights, scale) =
                 ((weights * 60.0).cast::<i8>().unwrap(), record.noise(&[32]) / 999.0);
-            let filter = NarrowFilter::new(isa, weights.view(), geometry, &[1; 32]);
+            let filter = NarrowFilter::new(isa, weights.view().into(), geometry, &[1; 32]);
             (filter, DynView::from(bytes.view()), -5, Scale::Known(scale.to_vec().into()))
         };
         let layer =

@@ -5,12 +5,13 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::slice;
 
 use bandwise_storage::{Element, ElementType, with_element_type};
 
 use super::{View, ViewMut};
-use crate::error::require;
-use crate::{Error, Layout};
+use crate::error::{invalid, require};
+use crate::{Error, Layout, Slice};
 
 /// A [`View`] of any element type. `From` makes one.
 #[derive(Clone, Debug)]
@@ -19,6 +20,14 @@ pub struct DynView<'a>(ElementType, View<'a, ()>);
 /// A [`ViewMut`] of any element type. `From` makes one.
 #[derive(Debug)]
 pub struct DynViewMut<'a>(ElementType, ViewMut<'a, ()>);
+
+macro_rules! transforms {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        pub fn $name(self, $($argument: $type),*) -> Result<Self, Error> {
+            Ok(Self(self.0, self.1.$name($($argument),*)?))
+        }
+    )*};
+}
 
 macro_rules! common_methods {
     ($dynamic:ident, $view:ident) => {
@@ -62,13 +71,14 @@ macro_rules! common_methods {
             #[inline]
             pub fn typed<T: Element>(self) -> Result<$view<'a, T>, Error> {
                 let Self(found, $view { base, layout, .. }) = self;
-                require!(found == T::TYPE, "view", "it holds {found}, not {}", T::TYPE);
+                if found != T::TYPE {
+                    return Err(wrong_type(found, T::TYPE));
+                }
                 Ok($view { base: base.cast(), layout, borrow: PhantomData })
             }
 
             /// The same bits as unsigned integers, so that code which only moves elements needs one
             /// copy for each size. A `bool` stays one.
-            #[inline]
             pub fn bits(self) -> Self {
                 let unsigned = match self.0.size() {
                     _ if self.0 == ElementType::Bool => self.0,
@@ -78,6 +88,26 @@ macro_rules! common_methods {
                     _ => ElementType::U64,
                 };
                 Self(unsigned, self.1)
+            }
+
+            transforms! {
+                narrow(axis: usize, range: Range<usize>);
+                slice(axis: usize, slice: Slice);
+                flip(axis: usize);
+                permute(axes: &[usize]);
+                insert_axis(axis: usize);
+                reshape(shape: &[usize]);
+            }
+
+            /// The start and the number of the elements, if they are row-major and of this type.
+            fn run(&self, of: ElementType) -> Result<(*mut u8, usize), Error> {
+                if self.0 != of {
+                    return Err(wrong_type(self.0, of));
+                }
+                require!(self.layout().is_row_major(), "view", "an operand is not row-major");
+                // Any multiple of the size is aligned.
+                let nowhere = std::ptr::without_provenance_mut(of.size());
+                Ok((if self.1.is_empty() { nowhere } else { self.first() }, self.1.len()))
             }
 
             /// One index of an axis, with its other axes given another shape.
@@ -105,8 +135,56 @@ macro_rules! common_methods {
 common_methods!(DynView, View);
 common_methods!(DynViewMut, ViewMut);
 
+#[cold]
+fn wrong_type(found: ElementType, wanted: ElementType) -> Error {
+    invalid("view", format_args!("it holds {found}, not {wanted}"))
+}
+
+#[doc(hidden)]
+impl<'a> DynView<'a> {
+    /// Views bytes, if they are aligned, valid elements that hold the layout.
+    pub fn from_bytes(of: ElementType, bytes: &'a [u8], layout: Layout) -> Option<Self> {
+        let view = View { base: bytes.as_ptr().cast(), layout, borrow: PhantomData };
+        holds(bytes, of, &view.layout).then_some(Self(of, view))
+    }
+
+    /// The elements of a row-major view.
+    pub fn elements<T: Element>(&self) -> Result<&'a [T], Error> {
+        let (start, len) = self.run(T::TYPE)?;
+        // SAFETY: these are the view's own elements, of the checked type.
+        Ok(unsafe { slice::from_raw_parts(start.cast(), len) })
+    }
+
+    /// Their bytes.
+    pub fn bytes(&self) -> Option<&'a [u8]> {
+        let (start, len) = self.layout().is_row_major().then(|| self.run(self.0).ok())??;
+        // SAFETY: these are the view's own elements, which have no padding.
+        Some(unsafe { slice::from_raw_parts(start, len * self.0.size()) })
+    }
+}
+
+fn holds(bytes: &[u8], of: ElementType, layout: &Layout) -> bool {
+    bytes.as_ptr().addr().is_multiple_of(of.size())
+        && layout.span().end <= bytes.len() / of.size()
+        && (of != ElementType::Bool || bytes.iter().all(|&byte| byte <= 1))
+}
+
 #[doc(hidden)]
 impl<'a> DynViewMut<'a> {
+    /// As [`DynView::from_bytes`], for a layout that does not overlap itself.
+    pub fn from_bytes(of: ElementType, bytes: &'a mut [u8], layout: Layout) -> Option<Self> {
+        let is_valid = holds(bytes, of, &layout) && !layout.may_overlap();
+        let view = ViewMut { base: bytes.as_mut_ptr().cast(), layout, borrow: PhantomData };
+        is_valid.then_some(Self(of, view))
+    }
+
+    /// The elements of a row-major view.
+    pub fn into_elements<T: Element>(self) -> Result<&'a mut [T], Error> {
+        let (start, len) = self.run(T::TYPE)?;
+        // SAFETY: these are the view's own elements, of the checked type.
+        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), len) })
+    }
+
     /// A dense view at the start of `room`, with its axes in `order` from slowest to fastest.
     pub fn dense(
         of: ElementType,

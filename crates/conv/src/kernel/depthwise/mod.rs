@@ -16,7 +16,10 @@ pub(super) use taps::run_planes;
 use super::{Job, Raster};
 
 pub(super) fn run(job: &Job<'_>) {
-    if sliding::suits(job) { sliding::run(job) } else { taps::run(job) }
+    match job.isa.tuned().filter(|_| sliding::suits(job)) {
+        Some(isa) => sliding::run(job, isa),
+        None => taps::run(job),
+    }
 }
 
 /// The job's channels that one raster holds.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_matmul::raw::even_parts;
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Kernel, LANES, Simd, Tuned, Vector};
 
 use super::{Channels, for_each_raster};
 use crate::kernel::Job;
@@ -30,19 +30,19 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
         && job.columns.len() >= LEAST_WIDTH
 }
 
-pub(super) fn run(job: &Job<'_>) {
+pub(super) fn run(job: &Job<'_>, isa: Tuned) {
     let shifted = |part: Range<usize>, by: usize| by + part.start..by + part.end;
     let height = BLOCK_PIXELS / job.columns.len().min(BLOCK_WIDTH);
     for rows in even_parts(job.rows.len(), height) {
         for columns in even_parts(job.columns.len(), BLOCK_WIDTH) {
             let (rows, columns) =
                 (shifted(rows.clone(), job.rows.start), shifted(columns, job.columns.start));
-            block(&Job { channels: job.channels.clone(), rows, columns, ..*job });
+            block(&Job { channels: job.channels.clone(), rows, columns, ..*job }, isa);
         }
     }
 }
 
-fn block(job: &Job<'_>) {
+fn block(job: &Job<'_>, isa: Tuned) {
     let (kernel, stride) = (job.layer.filter.kernel(), job.layer.filter.geometry().stride);
     let size = [job.rows.len(), job.columns.len()];
     let patch = [0, 1].map(|axis| (size[axis] - 1) * stride[axis] + kernel[axis]);
@@ -57,7 +57,7 @@ fn block(job: &Job<'_>) {
                 for_each_raster(job, out, epilogue, |_, raster, channels| {
                     let input = patch_buffer(job, raster, corner, patch[1], input_slots).as_ptr();
                     let (out, patch_width) = (out.as_ptr(), patch[1]);
-                    job.isa.run(&Area { input, patch_width, out, size, kernel, stride, channels });
+                    isa.run(&Area { input, patch_width, out, size, kernel, stride, channels });
                 });
             }
         });
@@ -119,11 +119,11 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                 let column = column.min(width - PIXELS);
                 for row in 0..height {
                     let (corner, mut channel) = ([row, column], first);
-                    while S::REGISTERS >= 32 && channel + 2 * LANES <= end {
+                    while const { S::REGISTERS >= 32 } && channel + 2 * LANES <= end {
                         Self::tile::<S, 2>(&block, simd, corner, [channel, LANES]);
                         channel += 2 * LANES;
                     }
-                    while S::REGISTERS < 32 && channel + LANES <= end {
+                    while const { S::REGISTERS < 32 } && channel + LANES <= end {
                         Self::tile::<S, 1>(&block, simd, corner, [channel, LANES]);
                         channel += LANES;
                     }
@@ -163,20 +163,21 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                     }
                     from = from.wrapping_add(channels.tap_stride);
                 }
-                unrolled!(x in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
-                    if x < (PIXELS - 1) * STRIDE + TAPS {
-                        let input = (*buffer.add(x)).add(channels.input_skip + channel);
-                        for vector in 0..VECTORS {
-                            let values = S::F32::read_partial(input.add(vector * LANES), lanes);
-                            for pixel in 0..PIXELS {
-                                if let Some(weights) = weights.get(x.wrapping_sub(pixel * STRIDE)) {
-                                    sums[pixel][vector] =
-                                        values.mul_add(weights[vector], sums[pixel][vector]);
-                                }
-                            }
-                        }
-                    }
-                });
+                unrolled!(const X in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
+                                   if const { X < (PIXELS - 1) * STRIDE + TAPS } {
+                let x = X;
+                                       let input = (*buffer.add(x)).add(channels.input_skip + channel);
+                                       for vector in 0..VECTORS {
+                                           let values = S::F32::read_partial(input.add(vector * LANES), lanes);
+                                           for pixel in 0..PIXELS {
+                                               if let Some(weights) = weights.get(x.wrapping_sub(pixel * STRIDE)) {
+                                                   sums[pixel][vector] =
+                                                       values.mul_add(weights[vector], sums[pixel][vector]);
+                                               }
+                                           }
+                                       }
+                                   }
+                               });
                 buffer = buffer.wrapping_add(block.patch_width);
             }
             let out = block.out.add(row * block.size[1] + column);

@@ -45,10 +45,10 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32, block_stride
                 };
                 for channel in (0..raster.channels).step_by(LANES) {
                     (strip.channel, strip.lanes) = (channel, LANES.min(raster.channels - channel));
-                    match (is_cut, strip.lanes < LANES) {
-                        (false, false) => job.isa.run(Passes::<false, false>(&strip)),
-                        (false, true) => job.isa.run(Passes::<false, true>(&strip)),
-                        (true, _) => job.isa.run(Passes::<true, true>(&strip)),
+                    match (job.isa.tuned().filter(|_| !is_cut), strip.lanes < LANES) {
+                        (Some(isa), false) => isa.run(Passes::<false, false>(&strip)),
+                        (Some(isa), true) => isa.run(Passes::<false, true>(&strip)),
+                        (None, _) => job.isa.run(Passes::<true, true>(&strip)),
                     }
                     strip.to = strip.to.wrapping_add(block_stride);
                 }
@@ -97,15 +97,22 @@ impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
             if THIN && strip.lanes == 0 {
                 return;
             }
-            if S::PARTS == 1 && strip.has_outer_rows {
-                strip.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
-            } else {
-                if strip.has_outer_rows {
-                    strip.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
+            if const { !S::IS_TUNED } {
+                let inner = usize::from(!strip.has_outer_rows);
+                for row in inner..SIDE - inner {
+                    strip.pass::<S, 1, CUT, THIN>(simd, [row]);
                 }
-                strip.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
+            } else {
+                if const { S::PARTS == 1 } && strip.has_outer_rows {
+                    strip.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
+                } else {
+                    if const { S::PARTS > 1 } && strip.has_outer_rows {
+                        strip.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
+                    }
+                    strip.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
+                }
+                strip.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
             }
-            strip.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
             strip.channel += S::PART_LANES;
             strip.to = strip.to.wrapping_add(S::PART_LANES);
         }
@@ -163,8 +170,9 @@ impl InputStrip {
                 let at = if x == SIDE - 1 { at.min(self.ends[1]) } else { at };
                 columns[x] = self.column::<S, ROWS, CUT, THIN>(simd, at, rows);
             });
-            unrolled!(y in [0, 1, 2, 3] {
-                if y < ROWS {
+            unrolled!(const Y in [0, 1, 2, 3] {
+                if const { Y < ROWS } {
+                    let y = Y;
                     let [a, b, c, d, e, f] = &columns;
                     let row = transform::input([a[y], b[y], c[y], d[y], e[y], f[y]]);
                     for x in 0..SIDE {

@@ -45,11 +45,11 @@ pub(super) fn transform(job: &Job<'_>, batch: &Batch, panels: Range<usize>, sums
             let channels = first..job.channels.end.min(first + LANES);
             strip.channel = first - job.channels.start;
             strip.bias = job.layer.bias.map_or(&NO_BIAS[..channels.len()], |bias| &bias[channels]);
-            match (is_inside, strip.residual.is_some()) {
-                (true, false) => job.isa.run(Pass::<false, false>(&strip)),
-                (true, true) => job.isa.run(Pass::<false, true>(&strip)),
-                (false, false) => job.isa.run(Pass::<true, false>(&strip)),
-                (false, true) => job.isa.run(Pass::<true, true>(&strip)),
+            match (job.isa.tuned(), is_inside, strip.residual.is_some()) {
+                (Some(isa), true, false) => isa.run(Pass::<false, false>(&strip)),
+                (Some(isa), true, true) => isa.run(Pass::<false, true>(&strip)),
+                (Some(isa), false, false) => isa.run(Pass::<true, false>(&strip)),
+                _ => job.isa.run(Pass::<true, true>(&strip)),
             }
             strip.sums = strip.sums.wrapping_add(batch.tiles.len() * TILE_LEN);
         }
@@ -87,7 +87,7 @@ struct OutputStrip<'a> {
     bounds: (f32, f32),
 }
 
-/// A `RAGGED` strip may overhang the region.
+/// A `RAGGED` strip may overhang the region. Plain Rust has only the most general pass.
 struct Pass<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a OutputStrip<'a>);
 
 impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESIDUAL> {
@@ -96,7 +96,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESID
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         for (part, bias) in self.0.bias.chunks(S::PART_LANES).enumerate() {
-            if S::PARTS > 1 && bias.len() == S::PART_LANES {
+            if const { S::PARTS > 1 && S::IS_TUNED } && bias.len() == S::PART_LANES {
                 self.part(simd, part * S::PART_LANES, S::PART_LANES);
             } else {
                 self.part(simd, part * S::PART_LANES, bias.len());
@@ -114,6 +114,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
         let (sums, channel) = (sums.wrapping_add(first), channel + first);
         // SAFETY: the slice has these lanes.
         let bias = unsafe { S::F32Part::read_partial(bias[first..][..lanes].as_ptr(), lanes) };
+        let adds_residual = RESIDUAL && (S::IS_TUNED || residual.is_some());
         let residual = residual.unwrap_or(out);
         let (min, max) = (bounds.0.splat_part(simd), bounds.1.splat_part(simd));
         for tile in 0..tiles {
@@ -142,7 +143,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
                         }
                         // SAFETY: the pixel and these lanes are in the region.
                         unsafe {
-                            if RESIDUAL {
+                            if const { RESIDUAL } && adds_residual {
                                 let addend = residual.at(y, column, channel);
                                 value = value + Vector::read_partial(addend, lanes);
                             }

@@ -109,10 +109,12 @@ impl Phases {
         for (position, live) in (0..).zip(phases) {
             match groups.iter_mut().find(|(other, _)| *other == live) {
                 Some((_, positions)) => positions.push(position),
-                None => groups.push((live, Positions::from_slice(&[position]))),
+                None => {
+                    let at = groups.partition_point(|(other, _)| other.len() >= live.len());
+                    groups.insert(at, (live, Positions::from_slice(&[position])));
+                }
             }
         }
-        groups.sort_by_key(|(live, _)| std::cmp::Reverse(live.len()));
         groups
     }
 

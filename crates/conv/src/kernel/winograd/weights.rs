@@ -107,6 +107,10 @@ impl Kernel for Transform<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
+        if const { !S::IS_TUNED } {
+            let rows = self.row.map_or(0..SIDE, |row| row..row + 1);
+            return self.rows(simd, rows);
+        }
         match self.row {
             None => self.rows(simd, 0..SIDE),
             Some(_) if const { S::PARTS == 1 } => unreachable!("wide tiles take all rows"),

@@ -6,7 +6,7 @@ use bandwise_matmul::raw::narrow::Panels;
 use bandwise_simd::Isa;
 use bandwise_tensor::AnyTensor;
 use bandwise_tensor::stages::{Layer, Lookup, Narrow, Scale};
-use bandwise_view::{View, Window};
+use bandwise_view::{DynView, Window};
 
 use super::*;
 use crate::ir::weights::Weights;
@@ -128,55 +128,43 @@ pub(crate) fn pack(
     geometry: Option<Geometry>,
     zeros: &[i32],
 ) -> Result<Weights, Fault> {
-    fn pack<T: Element>(
-        isa: Isa,
-        weights: View<T>,
-        geometry: Option<Geometry>,
-        zeros: &[i32],
-    ) -> Result<Weights, Fault> {
-        let shape = Box::<[usize]>::from(weights.shape());
-        let columns = match geometry {
-            Some(geometry) => {
-                if geometry.transposed {
-                    shape[1] * geometry.groups
-                } else {
-                    shape[0]
-                }
+    let weights = if weights.rank() == 5 { weights.to_row_major()? } else { weights.clone() };
+    let weights = DynView::from(weights.view());
+    let shape = Box::<[usize]>::from(weights.shape());
+    let columns = match geometry {
+        Some(geometry) => {
+            if geometry.transposed {
+                shape[1] * geometry.groups
+            } else {
+                shape[0]
             }
-            None => shape[1],
-        };
-        let count = zeros.len();
-        ensure!(
-            count == 1 || count == columns,
-            "its weights have {count} zero points for {columns} channels"
-        );
-        let zeros = &Vec::from_iter(zeros.iter().copied().cycle().take(columns));
-        let Some(geometry) = geometry else {
-            let panels =
-                Panels::new(isa, &weights.permute(&[1, 0])?.into(), shape[0].max(1), zeros)?;
-            return Ok(Weights::NarrowMatrix(panels.into()));
-        };
-        let weights = match shape[..] {
-            [_, _, _] => weights.insert_axis(2)?,
-            [outputs, inputs, depth, rows, columns] => {
-                weights.reshape(&[outputs, inputs * depth, rows, columns])?
-            }
-            _ => weights,
-        };
-        Ok(Weights::NarrowFilter(NarrowFilter::new(isa, weights, geometry, zeros)?.into(), shape))
-    }
-    let weights = &if weights.rank() == 5 { weights.to_row_major()? } else { weights.clone() };
-    match weights.element_type() {
-        ElementType::U8 => pack::<u8>(isa, weights.typed()?.view(), geometry, zeros),
-        ElementType::I8 => pack::<i8>(isa, weights.typed()?.view(), geometry, zeros),
-        _ => pack::<f32>(isa, weights.typed()?.view(), geometry, zeros),
-    }
+        }
+        None => shape[1],
+    };
+    let count = zeros.len();
+    ensure!(
+        count == 1 || count == columns,
+        "its weights have {count} zero points for {columns} channels"
+    );
+    let zeros = &Vec::from_iter(zeros.iter().copied().cycle().take(columns));
+    let Some(geometry) = geometry else {
+        let panels = Panels::new(isa, &weights.permute(&[1, 0])?, shape[0].max(1), zeros)?;
+        return Ok(Weights::NarrowMatrix(panels.into()));
+    };
+    let weights = match shape[..] {
+        [_, _, _] => weights.insert_axis(2)?,
+        [outputs, inputs, depth, rows, columns] => {
+            weights.reshape(&[outputs, inputs * depth, rows, columns])?
+        }
+        _ => weights,
+    };
+    Ok(Weights::NarrowFilter(NarrowFilter::new(isa, weights, geometry, zeros)?.into(), shape))
 }
 
 /// The weights of an integer layer, packed now that they are known.
 pub(super) fn pack_input(cx: &Lowering, geometry: Geometry) -> Result<Weights, Fault> {
     let zeros = cx.optional(3).map_or(Ok(vec![0]), |zeros| cx.data(zeros).map(|it| it.to_vec()))?;
-    let weights = cx.net.values[cx.input(1)].constant.as_deref().ok_or(Fault::NeedsData)?;
+    let weights = cx.net.values[cx.input(1)].constant.as_ref().ok_or(Fault::NeedsData)?;
     pack(cx.target.options.isa, weights, Some(geometry), &zeros)
 }
 

@@ -43,7 +43,7 @@ pub(super) fn nonzero(cx: &mut Lowering) -> Lowered {
 
 pub(super) fn unique(cx: &mut Lowering, options: &op::Unique) -> Result<Ids, Fault> {
     let (mut x, shape) = (cx.input(0), cx.shape(0));
-    let Some(mut data) = cx.net.values[x].constant.as_deref().cloned() else {
+    let Some(mut data) = cx.net.values[x].constant.as_ref().cloned() else {
         return Err(Fault::NeedsData);
     };
     let axis = options.axis.map(|axis| axis_of(axis, shape.len())).transpose()?;

@@ -10,12 +10,24 @@ use super::signature::{Signature, takes};
 use super::*;
 
 /// Emits a node's steps, and gives its outputs.
-type Lower<'a> = dyn Fn(&mut Lowering) -> Result<Ids, Fault> + 'a;
+pub(crate) enum Lower<'a> {
+    One(Box<dyn Fn(&mut Lowering) -> Lowered + 'a>),
+    Several(Box<dyn Fn(&mut Lowering) -> Result<Ids, Fault> + 'a>),
+}
+
+impl Lower<'_> {
+    pub(crate) fn emit(&self, cx: &mut Lowering) -> Result<Ids, Fault> {
+        match self {
+            Self::One(lower) => Ok(Ids::from_elem(lower(cx)?, 1)),
+            Self::Several(lower) => lower(cx),
+        }
+    }
+}
 
 pub(crate) struct Operator<'a> {
     pub(crate) name: &'static str,
     pub(crate) signature: Signature,
-    pub(crate) lower: Box<Lower<'a>>,
+    pub(crate) lower: Lower<'a>,
 }
 
 /// An operator with one output.
@@ -24,7 +36,7 @@ fn row<'a>(
     signature: Signature,
     lower: impl Fn(&mut Lowering) -> Lowered + 'a,
 ) -> Operator<'a> {
-    Operator { name, signature, lower: Box::new(move |cx| Ok(Ids::from_elem(lower(cx)?, 1))) }
+    Operator { name, signature, lower: Lower::One(Box::new(lower)) }
 }
 
 /// An operator with several.
@@ -33,7 +45,7 @@ fn several<'a>(
     signature: Signature,
     lower: impl Fn(&mut Lowering) -> Result<Ids, Fault> + 'a,
 ) -> Operator<'a> {
-    Operator { name, signature, lower: Box::new(lower) }
+    Operator { name, signature, lower: Lower::Several(Box::new(lower)) }
 }
 
 const fn one(domain: Domain) -> Signature {

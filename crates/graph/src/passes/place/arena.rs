@@ -17,7 +17,7 @@ pub(super) struct Block {
 /// The largest block goes first, and each takes the lowest gap that fits it.
 pub(super) fn lay_out(blocks: &[Block]) -> (Vec<usize>, usize) {
     let mut by_size: Vec<usize> = (0..blocks.len()).filter(|&at| blocks[at].bytes > 0).collect();
-    by_size.sort_by_key(|&at| (Reverse(blocks[at].bytes), blocks[at].first));
+    bandwise_view::sort_indices(&mut by_size, |at| (Reverse(blocks[at].bytes), blocks[at].first));
     let steps = blocks.iter().map(|block| block.last + 1).max().unwrap_or(0);
     let mut taken = Timeline::new(steps);
     let mut offsets = vec![0; blocks.len()];

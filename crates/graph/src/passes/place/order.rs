@@ -11,7 +11,7 @@ use crate::ir::Shape;
 /// not move say nothing about its order, and keep their positions.
 pub(super) fn like(shape: &[usize], model: &Layout) -> Result<Layout, Fault> {
     let mut sorted: Shape = moving_axes(model).collect();
-    sorted.sort_by_key(|&axis| Reverse(model.strides()[axis].unsigned_abs()));
+    bandwise_view::sort_indices(&mut sorted, |axis| Reverse(model.strides()[axis].unsigned_abs()));
     let mut order: Shape = (0..shape.len()).collect();
     moving_axes(model).zip(sorted).for_each(|(position, axis)| order[position] = axis);
     Ok(Layout::dense(shape, &order)?)

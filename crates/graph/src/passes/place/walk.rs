@@ -41,7 +41,7 @@ impl<'a> Walk<'a> {
             walk.places[value] = Some(place.clone());
         }
         for (value, info) in net.values.iter().enumerate() {
-            if let Some(tensor) = info.constant.as_deref() {
+            if let Some(tensor) = info.constant.as_ref() {
                 let (root, layout) =
                     (Root::Constant(walk.constants.len()), tensor.layout().clone());
                 walk.places[value] = Some(Place { root, element_type: info.element_type, layout });

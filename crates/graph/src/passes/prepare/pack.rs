@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use bandwise_band::raw::map_on_pool;
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
-use rayon::prelude::*;
 
 use super::affine::Affine;
 use crate::error::{Fault, Result, ensure};
@@ -76,13 +76,14 @@ pub(super) fn pack(
         let packed = job.run(options).map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
         Ok((packed, positions))
     };
-    let packed: Vec<(Weights, Vec<usize>)> =
+    let packed: Vec<Result<(Weights, Vec<usize>)>> =
         if jobs.iter().map(|job| job.weights.len()).sum::<usize>() > GRAIN {
-            jobs.into_par_iter().with_max_len(1).map(finish).collect::<Result<_>>()?
+            map_on_pool(jobs, finish)
         } else {
-            jobs.into_iter().map(finish).collect::<Result<_>>()?
+            jobs.into_iter().map(finish).collect()
         };
-    for (weights, positions) in packed {
+    for packed in packed {
+        let (weights, positions) = packed?;
         positions.into_iter().for_each(|at| graph.nodes[at].weights = Some(weights.clone()));
     }
     Ok(())

@@ -61,7 +61,9 @@ pub(super) fn activation(editor: &mut Editor, node: &Node) -> Option<Node> {
 pub(super) fn addend(editor: &mut Editor, node: &Node) -> Option<Node> {
     let mut sides = operands(node, Binary::Add)?;
     // The later producer has the other side at hand, so nothing has to wait in memory for it.
-    sides.sort_by_key(|&side| std::cmp::Reverse(editor.position(side)));
+    if editor.position(sides[0]) < editor.position(sides[1]) {
+        sides.reverse();
+    }
     let shape = editor.shape(node.outputs[0]);
     both_ways(sides).filter(|&(sum, _)| editor.shape(sum) == shape).find_map(|(sum, addend)| {
         let mut residual = None;

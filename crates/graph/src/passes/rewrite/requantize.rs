@@ -36,7 +36,7 @@ fn layer<'a>(editor: &'a Editor, value: Id) -> Option<(&'a Node, Narrow)> {
 /// The scale and the zero point of a node that quantises or dequantises, if they are constant and
 /// keep the order of values.
 fn parameters(editor: &Editor, node: &Node) -> Option<(f32, Origin)> {
-    let zero = editor.net.values[node.inputs[2]].constant.as_deref()?;
+    let zero = editor.net.values[node.inputs[2]].constant.as_ref()?;
     let is_signed = zero.element_type() == ElementType::I8;
     let origin = Origin {
         zero: zero
@@ -126,9 +126,10 @@ fn sum(editor: &Editor, node: &Node, scale: f32, levels: Levels) -> Option<Node>
             .filter(|it| it.function() == Some(Function::Dequantize) && editor.shape(side) == shape)
     };
     // The later producer has the other side at hand.
-    sides.sort_by_key(|&side| {
-        std::cmp::Reverse(source(side).and_then(|it| editor.position(it.inputs[0])))
-    });
+    let position = |side| source(side).and_then(|it| editor.position(it.inputs[0]));
+    if position(sides[0]) < position(sides[1]) {
+        sides.reverse();
+    }
     both_ways(sides).filter(|&(own, _)| editor.uses(own) == 1).find_map(|(own, other)| {
         let sources = [source(own)?, source(other)?];
         let (layer, mut narrow) = layer(editor, sources[0].inputs[0])?;
