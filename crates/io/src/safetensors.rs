@@ -1,5 +1,6 @@
 //! Safetensors: the length of a JSON header, the header, and then little-endian elements.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::fmt::Display;
 use std::fs::File;
@@ -7,7 +8,8 @@ use std::io::{Read, Seek, SeekFrom, Write};
 
 use bandwise_storage::ElementType;
 use bandwise_view::{sort_indices, sort_indices_by};
-use serde_json::Value;
+use hifijson::token::Lex;
+use hifijson::value::{Value, parse_bounded};
 
 use crate::elements::{self, ByteOrder, read_u64};
 use crate::entry::{Contents, Entry};
@@ -18,6 +20,8 @@ use crate::writer::Supply;
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
+/// A header needs four levels.
+const MAX_NESTING: usize = 128;
 /// The one key of the header that names no tensor.
 const METADATA: &str = "__metadata__";
 
@@ -51,15 +55,25 @@ struct Listed<'a> {
 }
 
 impl<'a> Listed<'a> {
-    fn new(name: &'a str, fields: &'a Value) -> Option<Self> {
-        let mut shape = Vec::new();
-        for size in fields["shape"].as_array()? {
-            shape.push(size.as_u64()?.try_into().ok()?);
-        }
-        let [start, end] = &fields["data_offsets"].as_array()?[..] else { return None };
-        let offsets = [start.as_u64()?, end.as_u64()?];
-        Some(Self { name, dtype: fields["dtype"].as_str()?, shape, offsets })
+    fn new(name: &'a str, fields: &'a Json<'_>) -> Option<Self> {
+        let Value::Object(fields) = fields else { return None };
+        let field = |key: &str| fields.iter().find(|field| field.0 == key).map(|field| &field.1);
+        let Value::String(dtype) = field("dtype")? else { return None };
+        let (shape, offsets) = (sizes(field("shape")?)?, sizes(field("data_offsets")?)?);
+        let shape = shape.into_iter().map(|size| size.try_into().unwrap_or(usize::MAX)).collect();
+        Some(Self { name, dtype, shape, offsets: offsets.try_into().ok()? })
     }
+}
+
+type Json<'a> = Value<&'a str, Cow<'a, str>>;
+
+fn sizes(list: &Json<'_>) -> Option<Vec<u64>> {
+    let Value::Array(items) = list else { return None };
+    let size = |item: &Json<'_>| match item {
+        Value::Number((digits, _)) => digits.parse().ok(),
+        _ => None,
+    };
+    items.iter().map(size).collect()
 }
 
 pub(crate) fn open(mut file: File) -> Result<Opened> {
@@ -73,9 +87,13 @@ pub(crate) fn open(mut file: File) -> Result<Opened> {
     let damaged = |cause: &dyn Display| {
         Fault::content(format_args!("the safetensors header is damaged: {cause}"))
     };
-    let header: Value = serde_json::from_slice(&header).map_err(|cause| damaged(&cause))?;
+    let header = hifijson::SliceLexer::new(&header)
+        .exactly_one(Lex::ws_peek, |next, lexer| parse_bounded(MAX_NESTING, next, lexer));
+    let Value::Object(header) = header.map_err(|cause| damaged(&cause))? else {
+        return Err(damaged(&"it is no JSON object"));
+    };
     let mut tensors = Vec::new();
-    for (name, fields) in header.as_object().into_iter().flatten().filter(|it| it.0 != METADATA) {
+    for (name, fields) in header.iter().filter(|it| it.0 != METADATA) {
         let lacking = || damaged(&format_args!("{name:?} needs a dtype, a shape and data_offsets"));
         tensors.push(Listed::new(name, fields).ok_or_else(lacking)?);
     }
@@ -129,6 +147,19 @@ pub(crate) fn write(writer: &mut dyn Write, entries: &[Entry], supply: Supply) -
     Ok(())
 }
 
+/// A name as it stands between quotes in JSON.
+fn escaped(name: &str) -> String {
+    let mut text = String::new();
+    for character in name.chars() {
+        match character {
+            '"' | '\\' => text.extend(['\\', character]),
+            ..' ' => text += &format!("\\u{:04x}", u32::from(character)),
+            _ => text.push(character),
+        }
+    }
+    text
+}
+
 fn header<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<u8>> {
     let mut end = 0usize;
     let mut tensors = Vec::new();
@@ -140,9 +171,9 @@ fn header<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<u8>> {
         };
         let (start, shape) = (end, entry.shape());
         end = start.saturating_add(entry.byte_len());
-        let (name, shape) = (Value::from(name), format!("{shape:?}").replace(' ', ""));
+        let (name, shape) = (escaped(name), format!("{shape:?}").replace(' ', ""));
         tensors.push(format!(
-            r#"{name}:{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#
+            r#""{name}":{{"dtype":"{dtype}","shape":{shape},"data_offsets":[{start},{end}]}}"#
         ));
     }
     let mut header = format!("{{{}}}", tensors.join(",")).into_bytes();

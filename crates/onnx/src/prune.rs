@@ -1,6 +1,8 @@
 //! Drops what no output depends on, so that it needs no support and its weights are not read.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+
+use bandwise_view::sort_indices;
 
 use crate::proto::GraphProto;
 
@@ -8,8 +10,12 @@ use crate::proto::GraphProto;
 /// also finds what each node's subgraphs capture.
 pub(crate) fn prune(graph: &mut GraphProto) {
     for node in &mut graph.nodes {
-        let captures: BTreeSet<_> = node.subgraphs().flat_map(captures).collect();
-        node.captures = captures.into_iter().collect();
+        let mut names = Vec::new();
+        node.subgraphs().for_each(|subgraph| names.append(&mut captures(subgraph)));
+        let mut order: Vec<_> = (0..names.len()).collect();
+        sort_indices(&mut order, |at| &names[at]);
+        node.captures = order.into_iter().map(|at| names[at].clone()).collect();
+        node.captures.dedup();
     }
     // A name with two definitions keeps both, for the ordering to refuse.
     let mut producers: HashMap<&str, Vec<[usize; 2]>> = HashMap::new();

@@ -1,7 +1,9 @@
 //! Typed, owned memory.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::{fmt, mem, slice};
 
 use crate::block::MemoryBlock;
@@ -23,11 +25,39 @@ pub fn release_spare_memory() {
 enum Memory<T> {
     /// The block starts with `len` valid elements.
     Block {
-        block: MemoryBlock,
+        block: Held,
         len: usize,
-        keep_as_spare: bool,
     },
     Adopted(Vec<T>),
+}
+
+/// A block that may become a spare when it is dropped. Dropping is one call, for any element type.
+struct Held {
+    block: ManuallyDrop<MemoryBlock>,
+    keep_as_spare: bool,
+}
+
+impl Held {
+    #[inline]
+    fn start(&self) -> NonNull<u8> {
+        self.block.start()
+    }
+
+    fn into_block(self) -> MemoryBlock {
+        // SAFETY: `self` is not dropped, so the block is taken only here.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).block) }
+    }
+}
+
+impl Drop for Held {
+    #[inline(never)]
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the field after this.
+        let block = unsafe { ManuallyDrop::take(&mut self.block) };
+        if self.keep_as_spare {
+            SPARE.put(block);
+        }
+    }
 }
 
 /// An owned run of elements of fixed length.
@@ -87,13 +117,16 @@ impl<T: Element> Buffer<T> {
             Some(block) => block,
             None => MemoryBlock::zeroed(size).ok_or_else(refusal)?,
         };
-        Ok(Self(Memory::Block { block, len, keep_as_spare }))
+        Ok(Self(Memory::Block {
+            block: Held { block: ManuallyDrop::new(block), keep_as_spare },
+            len,
+        }))
     }
 
     /// Leaves the buffer empty, and returns its block if it had one.
     pub(crate) fn take_block(&mut self) -> Option<MemoryBlock> {
         match mem::replace(&mut self.0, Memory::Adopted(Vec::new())) {
-            Memory::Block { block, .. } => Some(block),
+            Memory::Block { block, .. } => Some(block.into_block()),
             Memory::Adopted(_) => None,
         }
     }
@@ -127,7 +160,7 @@ impl<T: Element> Deref for Buffer<T> {
     fn deref(&self) -> &[T] {
         match &self.0 {
             // SAFETY: the block is aligned and starts with `len` valid elements.
-            Memory::Block { block, len, .. } => unsafe {
+            Memory::Block { block, len } => unsafe {
                 slice::from_raw_parts(block.start().as_ptr().cast(), *len)
             },
             Memory::Adopted(elements) => elements,
@@ -140,20 +173,10 @@ impl<T: Element> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
         match &mut self.0 {
             // SAFETY: as in `deref`, and the block is borrowed uniquely.
-            Memory::Block { block, len, .. } => unsafe {
+            Memory::Block { block, len } => unsafe {
                 slice::from_raw_parts_mut(block.start().as_ptr().cast(), *len)
             },
             Memory::Adopted(elements) => elements,
-        }
-    }
-}
-
-impl<T: Element> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        if matches!(self.0, Memory::Block { keep_as_spare: true, .. })
-            && let Some(block) = self.take_block()
-        {
-            SPARE.put(block);
         }
     }
 }

@@ -88,7 +88,7 @@ impl SourceNode {
 pub struct Graph {
     identity: Identity,
     pub(crate) types: Vec<ElementType>,
-    pub(crate) constants: Vec<Option<Box<AnyTensor>>>,
+    pub(crate) constants: Vec<Option<AnyTensor>>,
     pub(crate) nodes: Vec<SourceNode>,
     pub(crate) inputs: Vec<(Port, usize)>,
     pub(crate) outputs: Vec<(Port, usize)>,
@@ -222,7 +222,7 @@ impl Graph {
 
     /// The tensor behind a value that [`Graph::constant`] returned, or `None` for any other.
     pub fn constant_value(&self, value: Value) -> Option<&AnyTensor> {
-        self.constants[self.index(value).ok()?].as_deref()
+        self.constants[self.index(value).ok()?].as_ref()
     }
 
     /// The inputs, in the order in which they were declared.
@@ -288,7 +288,7 @@ impl Graph {
 
     pub(crate) fn push_value(&mut self, of: ElementType, constant: Option<AnyTensor>) -> usize {
         self.types.push(of);
-        self.constants.push(constant.map(Box::new));
+        self.constants.push(constant);
         self.types.len() - 1
     }
 

@@ -158,7 +158,7 @@ impl Builder<'_, '_> {
         if self.ids[value].is_some() {
             return Ok(self.ids[value]);
         }
-        let known = self.graph.constants[value].as_deref().map(Known::Constant);
+        let known = self.graph.constants[value].as_ref().map(Known::Constant);
         let layout = match known.or_else(|| (self.request.known)(value)) {
             None => return Ok(None),
             Some(Known::Constant(tensor)) => {

@@ -29,7 +29,7 @@ impl Routine {
             Rest { nodes: all(graph.nodes.len()), outputs: all(graph.outputs.len()) }.into();
         let bodies = graph.nodes.iter().enumerate().filter_map(|(position, node)| {
             let Op::Loop(options) = &node.op else { return None };
-            Some((position, Self::new(options.body.0.clone())))
+            Some((position, Self::new(options.body.shared())))
         });
         Self { bodies: bodies.collect(), graph, whole, segments: CAPACITIES.map(Cache::new) }
     }

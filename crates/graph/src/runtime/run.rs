@@ -160,7 +160,7 @@ impl<'r> Run<'_, 'r> {
         let tensor = |value: usize| match self.routine.input_position(value) {
             Some(position) => AnyTensor::from_view(self.inputs[position].clone()).ok(),
             None if self.values.contains_key(&value) => Some(self.values[&value].0.clone()),
-            None => graph.constants[value].as_deref().cloned(),
+            None => graph.constants[value].as_ref().cloned(),
         };
         let results = if let Op::Loop(options) = &node.op {
             let given = |input: &Option<usize>| {

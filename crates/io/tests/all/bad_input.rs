@@ -108,6 +108,22 @@ fn shapes_that_the_data_cannot_back_are_refused_before_allocating() {
 }
 
 #[test]
+fn a_safetensors_header_must_cover_its_data_once() {
+    let refused = |header: &str, cause| assert_refused(&safetensors_bytes(header, &[0; 8]), cause);
+    let bytes = |name: &str, start: u8| {
+        format!(r#""{name}":{{"dtype":"U8","shape":[4],"data_offsets":[{start},{}]}}"#, start + 4)
+    };
+    refused(&format!("{{{},{}}}", bytes("a", 0), bytes("b", 2)), "does not start where");
+    refused(&format!("{{{}}}", bytes("a", 4)), "does not start where");
+    refused(&format!("{{{},{}}}", bytes("a", 0), bytes("a", 4)), "two tensors are named");
+    refused(r#"{"a":{"dtype":"U8","shape":[-8],"data_offsets":[0,8]}}"#, "needs a dtype, a shape");
+    refused(&format!(r#"{{"a":{}}}"#, "[".repeat(100_000)), "damaged");
+    // As Python's `json` escapes it.
+    let header = format!("{{{},{}}}", bytes(r"\ud83d\udc08", 4), bytes("a", 0));
+    assert_eq!(read_bytes(&safetensors_bytes(&header, &[0; 8])).unwrap()[1].0, "🐈");
+}
+
+#[test]
 fn pickles_that_nest_or_share_without_end_are_refused() {
     let tensor = vector(0, 4, 1);
     assert_refused(&checkpoint(&[&tensor[..], &[0x85; 100_000], b"."].concat()), "nested");

@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::Read;
 
 use bandwise_io::{convert, read, write, write_one};
 use bandwise_storage::ElementType;
@@ -28,6 +29,36 @@ fn the_safetensors_library_reads_what_is_written() {
     assert_eq!(data, ramp().to_vec().into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
     assert_eq!((data.as_ptr().addr() - bytes.as_ptr().addr()) % 8, 0);
     assert_eq!(file.tensor("odd").unwrap().data(), [1, 2, 3]);
+}
+
+const ODD_NAMES: [&str; 4] = ["/a/../b\\c", "\"quoted\"", "tab\t\u{1f}\u{7f}", "größe 🐈"];
+
+#[test]
+fn other_libraries_find_the_same_names() {
+    let (folder, tensor) = (tempfile::tempdir().unwrap(), ramp());
+    let [archive, flat] = ["out.npz", "out.safetensors"].map(|name| folder.path().join(name));
+    for path in [&archive, &flat] {
+        write(path, ODD_NAMES.map(|name| (name, &tensor))).unwrap();
+        assert!(read(path).unwrap().iter().map(|(name, _)| name).eq(ODD_NAMES));
+    }
+    let bytes = fs::read(&flat).unwrap();
+    let flat = safetensors::SafeTensors::deserialize(&bytes).unwrap();
+    let mut archive = zip::ZipArchive::new(fs::File::open(archive).unwrap()).unwrap();
+    for name in ODD_NAMES {
+        assert_eq!(flat.tensor(name).unwrap().shape(), tensor.shape());
+        let mut bytes = Vec::new();
+        archive.by_name(&format!("{name}.npy")).unwrap().read_to_end(&mut bytes).unwrap();
+        assert_eq!(bytes, fs::read(fixture("plain.npy")).unwrap());
+    }
+}
+
+#[test]
+fn more_members_than_a_plain_archive_can_count() {
+    let (folder, tensor) = (tempfile::tempdir().unwrap(), Tensor::from([7u8]));
+    let (path, count) = (folder.path().join("many.npz"), 66_000);
+    write(&path, (0..count).map(|at| (at.to_string(), &tensor))).unwrap();
+    assert_eq!(zip::ZipArchive::new(fs::File::open(&path).unwrap()).unwrap().len(), count);
+    assert_eq!(bandwise_io::Reader::open(&path).unwrap().entries().len(), count);
 }
 
 #[test]

@@ -69,8 +69,8 @@ pub(super) struct Strip<'a, T> {
 }
 
 impl<T: Scalar> Strip<'_, T> {
-    /// Each height is a kernel to compile, so `f64` has only the tallest, 2 and 1.
-    const HAS_EVERY_HEIGHT: bool = size_of::<T>() == size_of::<f32>();
+    /// Models seldom use `f64`. Its tiles have only the tallest height, 2 and 1, and no unrolling.
+    const IS_TUNED: bool = size_of::<T>() == size_of::<f32>();
 
     /// The most panels in a tile, for a block of so many rows.
     pub(super) const fn most_panels<S: Simd>(rows: usize) -> usize {
@@ -89,7 +89,7 @@ impl<T: Scalar> Strip<'_, T> {
             (8.., _) => 4,
             _ => 2,
         };
-        if const { !Self::HAS_EVERY_HEIGHT } {
+        if const { !Self::IS_TUNED } {
             let (mut row, mut tile) = (0, 0);
             for height in [tallest, 2, 1] {
                 let count = (rows - row) / height;
@@ -118,9 +118,9 @@ impl<T: Scalar> Strip<'_, T> {
                 }
             };
         }
-        if const { S::REGISTERS >= 32 && !Self::HAS_EVERY_HEIGHT } {
+        if const { S::REGISTERS >= 32 && !Self::IS_TUNED } {
             shapes!(1: 1 2 8; 2: 1 2 8; 3: 1 2 8; 4: 1 2 6;);
-        } else if const { S::REGISTERS >= 8 && !Self::HAS_EVERY_HEIGHT } {
+        } else if const { S::REGISTERS >= 8 && !Self::IS_TUNED } {
             shapes!(1: 1 2 8; 2: 1 2 6; 3: 1 2 4; 4: 1; 5: 1; 6: 1; 7: 1; 8: 1;);
         } else if const { S::REGISTERS >= 32 } {
             shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
@@ -198,7 +198,7 @@ impl<T: Scalar> Strip<'_, T> {
                 for line in 0..ROWS {
                     left[line] = (*self.left.add(segment.table + row + line)).add(segment.skip);
                 }
-                if const { !S::IS_TUNED } {
+                if const { !S::IS_TUNED || !Self::IS_TUNED } {
                     for k in 0..segment.len {
                         step(&left, k, &mut right, self.panel_stride, sums);
                     }

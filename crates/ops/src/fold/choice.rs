@@ -4,7 +4,7 @@ use std::convert::identity;
 
 use bandwise_simd::Isa;
 
-use super::vector::{Max, Min, Product, Sum, SumOfSquares};
+use super::vector::{Max, Min, Sum, SumOfSquares};
 use super::{Fold, ScalarFold, Vectors};
 use crate::Reduction;
 use crate::number::{Arithmetic, square};
@@ -14,8 +14,8 @@ pub(crate) trait Folds: Arithmetic {
     /// unsigned ones, so that they share the loops around it, and the folds that ignore the sign.
     fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self::Unsigned>)) {
         macro_rules! fold {
-            ($identity:ident, $prepare:expr, $merge:expr) => {
-                &ScalarFold {
+            ($is_common:literal, $identity:ident, $prepare:expr, $merge:expr) => {
+                &ScalarFold::<_, _, _, $is_common> {
                     isa,
                     identity: Self::$identity.to_unsigned(),
                     prepare: $prepare,
@@ -24,20 +24,27 @@ pub(crate) trait Folds: Arithmetic {
                 }
             };
         }
-        let own = Self::from_unsigned;
         let fold: &dyn Fold<Self::Unsigned> = match reduction {
-            Reduction::Sum | Reduction::Mean => fold!(ZERO, identity, Self::Unsigned::plus),
-            Reduction::Max => {
-                fold!(LOWEST, identity, move |a, b| own(a).larger(own(b)).to_unsigned())
+            Reduction::Sum | Reduction::Mean => fold!(true, ZERO, identity, Self::Unsigned::plus),
+            Reduction::Max => fold!(true, LOWEST, identity, larger::<Self>),
+            Reduction::Min => fold!(true, HIGHEST, identity, smaller::<Self>),
+            Reduction::Product => fold!(false, ONE, identity, Self::Unsigned::times),
+            Reduction::SumOfSquares => {
+                fold!(false, ZERO, square::<Self::Unsigned>, Self::Unsigned::plus)
             }
-            Reduction::Min => {
-                fold!(HIGHEST, identity, move |a, b| own(a).smaller(own(b)).to_unsigned())
-            }
-            Reduction::Product => fold!(ONE, identity, Self::Unsigned::times),
-            Reduction::SumOfSquares => fold!(ZERO, square::<Self::Unsigned>, Self::Unsigned::plus),
         };
         body(fold);
     }
+}
+
+#[inline(always)]
+fn larger<T: Arithmetic>(one: T::Unsigned, other: T::Unsigned) -> T::Unsigned {
+    T::from_unsigned(one).larger(T::from_unsigned(other)).to_unsigned()
+}
+
+#[inline(always)]
+fn smaller<T: Arithmetic>(one: T::Unsigned, other: T::Unsigned) -> T::Unsigned {
+    T::from_unsigned(one).smaller(T::from_unsigned(other)).to_unsigned()
 }
 
 impl Folds for f32 {
@@ -46,7 +53,13 @@ impl Folds for f32 {
             Reduction::Sum | Reduction::Mean => &Vectors(isa, Sum),
             Reduction::Max => &Vectors(isa, Max),
             Reduction::Min => &Vectors(isa, Min),
-            Reduction::Product => &Vectors(isa, Product),
+            Reduction::Product => &ScalarFold::<_, _, _> {
+                isa,
+                identity: 1.0,
+                prepare: identity,
+                merge: Self::times,
+                divide: Self::over,
+            },
             Reduction::SumOfSquares => &Vectors(isa, SumOfSquares),
         };
         body(fold);

@@ -30,9 +30,7 @@ pub(crate) trait Fold<T: Copy> {
 
     /// Replaces each of up to 16 centres by the fold of its run. The runs are equally long, from
     /// one element to one block.
-    fn runs(&self, runs: &[&[T]], results: &mut [T]) {
-        results.iter_mut().zip(runs).for_each(|(result, run)| *result = self.run(run, *result));
-    }
+    fn runs(&self, runs: &[&[T]], results: &mut [T]);
 
     /// Folds each window's taps in order.
     fn taps(&self, taps: &Taps<'_, T>);

@@ -55,7 +55,6 @@ macro_rules! folds {
 
 folds! {
     Sum(POOLS): from 0.0, add or plus, |sum, x, _| sum + x;
-    Product: from 1.0, mul or times, |product, x, _| product * x;
     SumOfSquares: from 0.0, add or plus, |sum, x, _| x.mul_add(x, sum);
     Max(SELECTS, POOLS): from f32::NEG_INFINITY, maximum or larger, |most, x, _| most.maximum(x);
     Min(SELECTS): from f32::INFINITY, minimum or smaller, |least, x, _| least.minimum(x);

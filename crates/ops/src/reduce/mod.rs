@@ -163,7 +163,7 @@ pub(crate) fn reduce_from_centres(
 }
 
 fn reduce_mask(job: Job<'_>, identity: bool, merge: impl Fn(bool, bool) -> bool) {
-    let fold = &ScalarFold {
+    let fold = &ScalarFold::<_, _, _> {
         isa: job.isa,
         identity,
         prepare: |value| value,

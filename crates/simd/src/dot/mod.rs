@@ -47,6 +47,8 @@ pub trait Dot: Copy {
     const LANE: Lane;
     /// Whether the registers hold six rows of 64 sums, rather than of 16.
     const IS_WIDE: bool;
+    /// Whether the CPU has the step. A stand-in is not worth tiles of many heights.
+    const IS_NATIVE: bool = true;
     /// 16 words of 32 bits, any of which are valid.
     type Words: Copy;
 

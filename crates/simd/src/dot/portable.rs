@@ -12,6 +12,7 @@ macro_rules! plain {
         impl Dot for $name {
             const LANE: Lane = Lane::$lane;
             const IS_WIDE: bool = $is_wide;
+            const IS_NATIVE: bool = $is_wide;
             type Words = [[u8; 4]; LANES];
 
             $($more)?
@@ -64,6 +65,7 @@ pub(super) struct WidenedBf16<S>(pub(super) S);
 impl<S: Simd> Dot for WidenedBf16<S> {
     const LANE: Lane = Lane::Bf16;
     const IS_WIDE: bool = S::REGISTERS >= 32;
+    const IS_NATIVE: bool = false;
     type Words = S::F32;
 
     #[inline(always)]

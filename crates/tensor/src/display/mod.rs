@@ -5,7 +5,7 @@ mod numbers;
 use std::fmt::{self, Write};
 
 use bandwise_storage::{Element, with_element_type};
-use bandwise_view::View;
+use bandwise_view::DynView;
 
 use crate::{AnyTensor, AnyView, Tensor};
 
@@ -25,16 +25,23 @@ fn shown(len: usize, summarise: bool) -> Vec<Option<usize>> {
 }
 
 /// Each shown element in row-major order, printed in the shortest form that reads back.
-fn shown_elements<T: Element>(view: View<'_, T>, axes: &[Vec<Option<usize>>]) -> Vec<String> {
+fn shown_elements(view: DynView<'_>, axes: &[Vec<Option<usize>>]) -> Option<Vec<String>> {
     let mut views = vec![view];
     for indices in axes {
         let mut parts = Vec::new();
         for view in &views {
-            parts.extend(indices.iter().flatten().flat_map(|&i| view.clone().select(0, i)));
+            for &index in indices.iter().flatten() {
+                parts.push(view.clone().select(0, index).ok()?);
+            }
         }
         views = parts;
     }
-    views.iter().map(|element| element[[]].to_string()).collect()
+    let print = |view: &DynView| {
+        let element: &dyn fmt::Display =
+            with_element_type!(view.element_type(), T => view.elements::<T>().ok()?.first()?);
+        Some(element.to_string())
+    };
+    views.iter().map(print).collect()
 }
 
 struct Printer<'a> {
@@ -88,9 +95,7 @@ impl fmt::Display for AnyView<'_> {
             return f.write_str("[]");
         }
         let axes: Vec<_> = self.shape().iter().map(|&n| shown(n, len > SUMMARY_ABOVE)).collect();
-        let plain = with_element_type!(element_type, T => {
-            shown_elements::<T>(self.clone().typed().map_err(|_| fmt::Error)?, &axes)
-        });
+        let plain = shown_elements(self.clone().into(), &axes).ok_or(fmt::Error)?;
         if axes.is_empty() {
             return f.write_str(&numbers::lone(&plain[0], element_type, f.precision()));
         }

@@ -92,6 +92,7 @@ macro_rules! common_methods {
 
             transforms! {
                 narrow(axis: usize, range: Range<usize>);
+                select(axis: usize, index: usize);
                 slice(axis: usize, slice: Slice);
                 flip(axis: usize);
                 permute(axes: &[usize]);

@@ -26,7 +26,7 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
     is_plain
         && geometry.stride.iter().all(|&step| step <= 2)
         && rows <= 31
-        && matches!(columns, 3 | 5 | 7)
+        && matches!([columns, geometry.stride[1]], [3 | 5, _] | [7, 1])
         && job.columns.len() >= LEAST_WIDTH
 }
 
@@ -94,10 +94,10 @@ impl Kernel for &Area<'_> {
             if width >= WIDE
                 && 3 * width.next_multiple_of(WIDE) <= 4 * width.next_multiple_of(LEAST_WIDTH)
             {
-                return shapes!(WIDE: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1] [7, 2]);
+                return shapes!(WIDE: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1]);
             }
         }
-        shapes!(LEAST_WIDTH: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1] [7, 2]);
+        shapes!(LEAST_WIDTH: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1]);
     }
 }
 

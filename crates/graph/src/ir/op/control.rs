@@ -1,5 +1,7 @@
 //! The options of control flow and of sequences.
 
+use std::any::Any;
+use std::fmt::Debug;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
@@ -10,12 +12,34 @@ use crate::ir::Graph;
 ///
 /// Two are equal if one is a clone of the other.
 #[derive(Clone, Debug)]
-pub struct Subgraph(pub(crate) Arc<Graph>);
+pub struct Subgraph(Arc<dyn Erased>);
+
+/// Keeps the code that drops a whole graph out of every place that drops an operation.
+trait Erased: Any + Debug + Send + Sync {}
+impl Erased for Graph {}
 
 impl Subgraph {
     /// The graph.
     pub fn graph(&self) -> &Graph {
-        &self.0
+        self.erased().downcast_ref().unwrap_or_else(|| unreachable!("only a graph is erased"))
+    }
+
+    fn erased(&self) -> &dyn Any {
+        &*self.0
+    }
+
+    pub(crate) fn shared(&self) -> Arc<Graph> {
+        let erased: Arc<dyn Any + Send + Sync> = self.0.clone();
+        erased.downcast().expect("only a graph is erased")
+    }
+
+    /// The graph for changing, after copying it if it has other owners.
+    pub(crate) fn make_mut(&mut self) -> &mut Graph {
+        if Arc::get_mut(&mut self.0).is_none() {
+            *self = self.graph().clone().into();
+        }
+        let graph = Arc::get_mut(&mut self.0).and_then(|it| (it as &mut dyn Any).downcast_mut());
+        graph.expect("it is a graph with one owner")
     }
 }
 

@@ -42,12 +42,16 @@ pub(crate) fn check(op: &Op, inputs: &[Option<ElementType>]) -> Result<Vec<Eleme
             for branch in subgraphs(op) {
                 agree("its inputs", inputs, &[&[Bool], &types(&branch.inputs)[..]].concat())?;
             }
-            let outputs = types(&then.0.outputs);
-            agree("the second branch's outputs", &present(&types(&otherwise.0.outputs)), &outputs)?;
+            let outputs = types(&then.graph().outputs);
+            agree(
+                "the second branch's outputs",
+                &present(&types(&otherwise.graph().outputs)),
+                &outputs,
+            )?;
             outputs
         }
         Op::Loop(op::Loop { body, carried }) => {
-            let (takes, gives) = (types(&body.0.inputs), types(&body.0.outputs));
+            let (takes, gives) = (types(&body.graph().inputs), types(&body.graph().outputs));
             let fits = takes.starts_with(&[I64, Bool])
                 && *carried <= takes.len() - 2
                 && *carried < gives.len();

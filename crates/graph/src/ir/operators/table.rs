@@ -11,15 +11,26 @@ use super::*;
 
 /// Emits a node's steps, and gives its outputs.
 pub(crate) enum Lower<'a> {
-    One(Box<dyn Fn(&mut Lowering) -> Lowered + 'a>),
-    Several(Box<dyn Fn(&mut Lowering) -> Result<Ids, Fault> + 'a>),
+    One(Box<dyn Emit<Id> + 'a>),
+    Several(Box<dyn Emit<Ids> + 'a>),
+}
+
+/// The table of a `dyn Fn` would hold a second copy of each function, for `FnOnce`.
+pub(crate) trait Emit<Outputs> {
+    fn emit(&self, cx: &mut Lowering) -> Result<Outputs, Fault>;
+}
+
+impl<Outputs, F: Fn(&mut Lowering) -> Result<Outputs, Fault>> Emit<Outputs> for F {
+    fn emit(&self, cx: &mut Lowering) -> Result<Outputs, Fault> {
+        self(cx)
+    }
 }
 
 impl Lower<'_> {
     pub(crate) fn emit(&self, cx: &mut Lowering) -> Result<Ids, Fault> {
         match self {
-            Self::One(lower) => Ok(Ids::from_elem(lower(cx)?, 1)),
-            Self::Several(lower) => lower(cx),
+            Self::One(lower) => Ok(Ids::from_elem(lower.emit(cx)?, 1)),
+            Self::Several(lower) => lower.emit(cx),
         }
     }
 }

@@ -3,8 +3,6 @@
 //! An inlined branch's nodes stay behind a guard, and a segment drops those whose guard fails. The
 //! taken branch is thus fused and chained with all around it, and the other is never compiled.
 
-use std::sync::Arc;
-
 use bandwise_storage::ElementType;
 
 use crate::error::Result;
@@ -14,8 +12,9 @@ use crate::options::Target;
 
 /// A node that needs the seed gets it as its last input, and so does a subgraph.
 pub(super) fn prepare_subgraphs(graph: &mut Graph, target: &Target) -> Result<()> {
-    let prepare = |Subgraph(inner): &mut Subgraph| {
-        super::prepare(Arc::make_mut(inner), target, true).map(|()| inner.is_seeded)
+    let prepare = |inner: &mut Subgraph| {
+        let inner = inner.make_mut();
+        super::prepare(inner, target, true).map(|()| inner.is_seeded)
     };
     for position in 0..graph.nodes.len() {
         let needs_seed = match &mut graph.nodes[position].op {

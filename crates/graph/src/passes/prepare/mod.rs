@@ -78,7 +78,7 @@ fn fold_constants(
     let mut room =
         FOLDED_LEN + graph.constants.iter().flatten().map(|it| stored(it)).sum::<usize>();
     for node in std::mem::take(&mut graph.nodes) {
-        let known = |value: usize| graph.constants[value].as_deref().cloned();
+        let known = |value: usize| graph.constants[value].as_ref().cloned();
         let results =
             if may_fold(&node.op) { evaluate(target, &node, room, known) } else { Ok(None) };
         let Some(results) =
@@ -94,7 +94,7 @@ fn fold_constants(
         }
         for (&output, tensor) in node.outputs.iter().zip(results).filter(|&(&it, _)| uses[it] > 0) {
             room = room.saturating_sub(stored(&tensor));
-            graph.constants[output] = Some(Box::new(tensor));
+            graph.constants[output] = Some(tensor);
         }
     }
     Ok(())

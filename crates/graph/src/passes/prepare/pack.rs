@@ -90,7 +90,7 @@ pub(super) fn pack(
 }
 
 fn packable(graph: &Graph, node: &SourceNode) -> Result<Option<(usize, AnyTensor, Form)>, Fault> {
-    let known = |position| graph.constants[node.input(position)?].as_deref();
+    let known = |position| graph.constants[node.input(position)?].as_ref();
     let Some((value, weights)) = node.input(1).zip(known(1)) else { return Ok(None) };
     let (rank, of, [zero, zeros, scale]) =
         (weights.rank(), weights.element_type(), quantized::parameters(&node.op));

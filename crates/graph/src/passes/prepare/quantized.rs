@@ -78,7 +78,7 @@ fn integer_inputs(
     let (Op::Dequantize(_), Op::Dequantize(options)) = (&left.op, &right.op) else { return None };
     let (left_scale, mut value) = (single_scale(graph, left)?, right.input(0)?);
     let weights = graph.constants[value]
-        .as_deref()
+        .as_ref()
         .filter(|it| it.element_type().size() == 1 && !it.is_empty())?;
     let shape = weights.shape();
     // The axis that runs over the output's channels, and how many groups share each of its indices.

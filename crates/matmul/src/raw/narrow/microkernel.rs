@@ -118,7 +118,11 @@ impl Strip<'_> {
                 }
             )*};
         }
-        heights!(TILE_ROWS, 4, 2, 1);
+        if const { D::IS_NATIVE } {
+            heights!(TILE_ROWS, 4, 2, 1);
+        } else {
+            heights!(TILE_ROWS, 1);
+        }
         PANELS * LANES
     }
 }
