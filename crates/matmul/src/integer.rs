@@ -51,7 +51,7 @@ impl PackedBytes {
         let zeros =
             Vec::from_iter(zero_points.iter().cycle().take(columns).map(|&zero| zero.into()));
         let turned = matrix.permute(&[1, 0]).map_err(|error| Error::Invalid(error.to_string()))?;
-        Panels::new(isa, &turned.into(), depth.max(1), &zeros).map(Self)
+        Panels::new(isa, &turned.into(), depth.max(1), &zeros, false).map(Self)
     }
 
     /// The shape of the matrix: `[depth, columns]`.

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::isa::Backend;
-use crate::{F32x16, Isa};
+use crate::{F32x16, Isa, LANES};
 
 /// Adding this to a small number rounds it to an integer, halves to the even one, and leaves that
 /// integer in the low bits.
@@ -27,12 +27,32 @@ impl Levels {
         (clamped + ROUNDER).to_bits().wrapping_add_signed(self.zero) as u8
     }
 
-    /// The same in the lowest byte of each lane.
+    /// The same for each lane.
     #[inline(always)]
-    pub fn round_lanes<V: F32x16>(self, x: V) -> V {
+    pub fn round_vectors<V: F32x16, const N: usize>(self, vectors: [V; N]) -> [[u8; LANES]; N] {
+        let (mut raised, mut bytes) = (vectors, [[0u8; LANES]; N]);
+        for at in 0..N {
+            raised[at] = self.raised(vectors[at]);
+        }
+        // SAFETY: there is a byte for each lane.
+        unsafe { V::write_bytes(&raised, bytes.as_mut_ptr().cast()) };
+        for byte in bytes.as_flattened_mut() {
+            *byte = byte.wrapping_add(self.zero as u8);
+        }
+        bytes
+    }
+
+    /// `clamp(round(x) + zero) - zero + shift`, as a float.
+    #[inline(always)]
+    pub fn centred<V: F32x16>(self, x: V, shift: i32) -> V {
+        self.raised(x) - x.filled(ROUNDER - shift as f32)
+    }
+
+    /// `clamp(round(x) + zero) - zero + ROUNDER`.
+    #[inline(always)]
+    fn raised<V: F32x16>(self, x: V) -> V {
         let (low, high) = ((self.low - self.zero) as f32, (self.high - self.zero) as f32);
-        let clamped = x.filled(high).at_most(x.filled(low).at_least(x));
-        (clamped + x.filled(ROUNDER)).bits_add(x.filled(f32::from_bits(self.zero as u32)))
+        x.filled(high).at_most(x.filled(low).at_least(x)) + x.filled(ROUNDER)
     }
 }
 
@@ -59,15 +79,19 @@ impl Origin {
     /// `byte - zero`, for lanes from [`F32x16::read_bytes`].
     #[inline(always)]
     pub fn centred<V: F32x16>(self, bytes: V) -> V {
-        let flip = bytes.filled(f32::from_bits(self.flip().into()));
-        let zero = bytes.filled(f32::from_bits(self.unsigned_zero() as u32));
-        bytes.bits_xor(flip).bits_sub(zero).bits_to_float()
+        let raise = bytes.filled(f32::from_bits(ROUNDER.to_bits() | u32::from(self.flip())));
+        bytes.bits_xor(raise) - bytes.filled(ROUNDER + self.unsigned_zero() as f32)
     }
 }
 
 /// Replaces each of `bytes` by its entry in `table`.
 pub fn look_up(isa: Isa, table: &[u8; 256], bytes: &mut [u8]) {
     let rest = match isa.0 {
+        // SAFETY: the token proves AVX-512 F and BW, and VBMI was detected.
+        #[cfg(target_arch = "x86_64")]
+        Backend::Avx512(_) if isa != isa.base() && is_x86_feature_detected!("avx512vbmi") => unsafe {
+            permuted(table, bytes)
+        },
         // SAFETY: either token proves AVX2.
         #[cfg(target_arch = "x86_64")]
         Backend::Avx512(_) | Backend::Avx2(_) => unsafe { shuffled(table, bytes) },
@@ -79,6 +103,26 @@ pub fn look_up(isa: Isa, table: &[u8; 256], bytes: &mut [u8]) {
         Backend::Portable(_) => bytes,
     };
     rest.iter_mut().for_each(|byte| *byte = table[usize::from(*byte)]);
+}
+
+/// Looks up every byte. A permutation chooses among 128 entries.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi")]
+fn permuted<'a>(table: &[u8; 256], bytes: &'a mut [u8]) -> &'a mut [u8] {
+    use std::arch::x86_64::*;
+    // SAFETY: the table is four registers of plain bytes.
+    let [a, b, c, d] = unsafe { table.as_ptr().cast::<[__m512i; 4]>().read_unaligned() };
+    for chunk in bytes.chunks_mut(64) {
+        let (at, mask) = (chunk.as_mut_ptr().cast(), u64::MAX >> (64 - chunk.len()));
+        // SAFETY: the mask has just the chunk's bytes.
+        let given = unsafe { _mm512_maskz_loadu_epi8(mask, at) };
+        let (low, high) =
+            (_mm512_permutex2var_epi8(a, given, b), _mm512_permutex2var_epi8(c, given, d));
+        let found = _mm512_mask_blend_epi8(_mm512_movepi8_mask(given), low, high);
+        // SAFETY: as above.
+        unsafe { _mm512_mask_storeu_epi8(at, mask, found) };
+    }
+    &mut []
 }
 
 /// Looks up whole registers, and returns the bytes after them.

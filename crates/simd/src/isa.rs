@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::backend::{self, portable::Portable};
-use crate::dot::Unit;
+use crate::dot::{TileUnit, Unit};
 use crate::vector::Simd;
 
 /// A computation written once for every instruction set.
@@ -20,7 +20,7 @@ pub trait Kernel {
 
 /// An instruction set that this CPU can run.
 ///
-/// It includes the CPU's dot products of bytes and of `bf16` in that width, such as VNNI.
+/// It includes the CPU's dot products of bytes and of `bf16` in that width, such as VNNI and AMX.
 /// [`base`](Self::base) leaves those out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Isa(pub(crate) Backend, pub(crate) Extensions);
@@ -29,6 +29,7 @@ pub struct Isa(pub(crate) Backend, pub(crate) Extensions);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Extensions {
     Detected,
+    NoTiles,
     None,
     #[cfg(feature = "models")]
     Modelled,
@@ -58,10 +59,15 @@ macro_rules! backends {
             }
 
             /// `avx512`, `avx2`, `neon`, `simd128` or `portable`, with `-base` after it for a [`base`](Self::base).
+            /// `avx512-no-amx` leaves out AMX alone.
             #[must_use]
             pub fn name(self) -> &'static str {
                 match self.0 {
-                    $($(#[$target])? Backend::$token(_) => [$name, concat!($name, "-base")][usize::from(self.1 == Extensions::None)],)*
+                    $($(#[$target])? Backend::$token(_) => match self.1 {
+                        Extensions::None => concat!($name, "-base"),
+                        Extensions::NoTiles => concat!($name, "-no-amx"),
+                        _ => $name,
+                    },)*
                 }
             }
 
@@ -124,6 +130,10 @@ impl Isa {
         Self(self.0, Extensions::None)
     }
 
+    fn without_tiles(self) -> Self {
+        Self(self.0, Extensions::NoTiles)
+    }
+
     #[doc(hidden)]
     #[inline]
     pub fn tuned(self) -> Option<Tuned> {
@@ -135,7 +145,9 @@ impl Isa {
     pub fn variants() -> impl Iterator<Item = Self> {
         let units = |isa: Self| [Unit::of_bytes(isa), Unit::of_bf16(isa)];
         let bases = Self::available().filter(move |&isa| units(isa) != units(isa.base()));
-        let all = Self::available().chain(bases.map(Self::base));
+        let tiled = Self::available().filter(|&isa| TileUnit::of(isa).is_some());
+        let all = Self::available().chain(tiled.map(Self::without_tiles));
+        let all = all.chain(bases.map(Self::base));
         #[cfg(feature = "models")]
         let all = all.chain([Self(Self::PORTABLE.0, Extensions::Modelled)]);
         all
@@ -159,9 +171,10 @@ impl FromStr for Isa {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        let mut all = Self::available().flat_map(|isa| [isa, isa.base()]);
+        let mut all = Self::available().flat_map(|isa| [isa, isa.without_tiles(), isa.base()]);
         all.find(|isa| isa.name() == name).ok_or_else(|| {
-            let is_known = NAMES.contains(&name.strip_suffix("-base").unwrap_or(name));
+            let stem = name.strip_suffix("-base").or(name.strip_suffix("-no-amx"));
+            let is_known = NAMES.contains(&stem.unwrap_or(name));
             let error = if is_known { Error::Unavailable } else { Error::Unknown };
             error(name.into())
         })

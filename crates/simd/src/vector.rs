@@ -290,7 +290,7 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
     /// # Safety
     /// A byte for each lane is writable.
     #[doc(hidden)]
-    unsafe fn write_bytes(self, to: *mut u8);
+    unsafe fn write_bytes(vectors: &[Self], to: *mut u8);
 
     /// Which lanes are NaN.
     #[inline(always)]

@@ -7,7 +7,7 @@ use bandwise_matmul::raw::even_parts;
 use bandwise_matmul::raw::narrow::{
     BLOCK_SCRATCH, Block, Left, Lines, MAX_ROWS, Source, Staging, interleave,
 };
-use bandwise_simd::dot::Lane;
+use bandwise_simd::dot::{Lane, TILE};
 use smallvec::SmallVec;
 
 use super::filter::Run;
@@ -22,29 +22,30 @@ const LEAST: [usize; 2] = [7, 8];
 const DEPTHWISE_CHANNELS: usize = 64;
 /// What the microkernel may read past the staged pixels, to multiply by zeros.
 const SLACK: usize = 64;
+/// The most rows of a rectangle.
+const MAX_LINES: usize = 32;
 
 /// The elements from one staged pixel to the next.
 fn pitch(filter: &NarrowFilter, channels: usize) -> usize {
-    // Pixels a multiple of 1 KiB apart would share a few sets of the cache.
+    // Pixels a multiple of 512 bytes apart would share a few sets of the cache.
     let may_pad = filter.run == Run::Tap || filter.kernel[1] == 1;
-    channels
-        + if may_pad && (channels * filter.lane().size()).is_multiple_of(1024) { 32 } else { 0 }
+    channels + if may_pad && (channels * filter.lane().size()).is_multiple_of(512) { 64 } else { 0 }
 }
 
 /// The most scratch for the input of a rectangle.
 fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
     let [rows, columns] = [0, 1].map(|axis| filter.taps(axis).extent(size[axis]));
-    let lines = match filter.run {
+    let pixels = rows.saturating_mul(columns);
+    let bytes = match filter.run {
         // Bytes, and then words, which are made from up to three rows more.
-        Run::Depthwise => rows
-            .saturating_mul(5)
-            .saturating_add(3)
+        Run::Depthwise => (pixels.saturating_mul(5).saturating_add(columns.saturating_mul(3)))
             .saturating_mul(filter.channels[0].min(DEPTHWISE_CHANNELS)),
-        _ => rows.saturating_mul(
-            (filter.channels[0] + 32).min(2 * filter.channels[0]) * filter.lane().size(),
+        // The last tile reads on past the last pixel.
+        _ => (pixels.saturating_add(filter.taps(1).extent(TILE).min(4 * TILE))).saturating_mul(
+            (filter.channels[0] + 64).min(filter.channels[0] * 5 / 4) * filter.lane().size(),
         ),
     };
-    lines.saturating_mul(columns).saturating_add(2 * SLACK)
+    bytes.saturating_add(2 * SLACK)
 }
 
 fn budget(filter: &NarrowFilter, region: [usize; 2]) -> usize {
@@ -72,7 +73,7 @@ fn rectangle(filter: &NarrowFilter, [rows, columns]: [usize; 2], budget: usize) 
     let low = if filter.kernel[0] == 1 { 1 } else { rows.min(4) };
     let width = largest(columns.min(MAX_ROWS / low), &|width| [low, width]);
     let width = columns.div_ceil(columns.div_ceil(width));
-    [largest(rows.min(MAX_ROWS / width), &|height| [height, width]), width]
+    [largest(rows.min(MAX_ROWS / width).min(MAX_LINES), &|height| [height, width]), width]
 }
 
 /// A checked request: the input is readable over `needed`, the residuals are readable and `out` is
@@ -90,9 +91,8 @@ pub(super) struct Job<'a> {
 struct Room<'a> {
     staged: &'a mut [u8],
     rooms: &'a mut [u8],
-    /// For each pixel, its offset in the staged input, and its address in the output and the residuals.
-    rows: [usize; MAX_ROWS],
-    starts: [[*mut u8; MAX_ROWS]; 3],
+    /// The address of each row in the output and in the residuals.
+    starts: [[*mut u8; MAX_LINES]; 3],
 }
 
 /// The address of an element, which need not exist.
@@ -115,12 +115,7 @@ impl Job<'_> {
         const SLAB: usize = 8;
         let (filter, [channels, rows, columns]) = (&*self.layer.filter, &self.region);
         let (staged, rooms) = scratch.split_at_mut(scratch.len() - BLOCK_SCRATCH);
-        let room = &mut Room {
-            staged,
-            rooms,
-            rows: [0; MAX_ROWS],
-            starts: [[std::ptr::null_mut(); MAX_ROWS]; 3],
-        };
+        let room = &mut Room { staged, rooms, starts: [[std::ptr::null_mut(); MAX_LINES]; 3] };
         let taps = [0, 1].map(|axis| filter.taps(axis));
         let phases = |axis: usize, outputs: Range<usize>| {
             let pad_before = self.layer.outline.windows[axis].pad_before;
@@ -161,7 +156,7 @@ impl Job<'_> {
         image: usize,
         outputs: Range<usize>,
         phases: [Phase; 2],
-        Room { staged, rooms, rows, starts }: &mut Room<'_>,
+        Room { staged, rooms, starts }: &mut Room<'_>,
     ) {
         let (filter, [down, across], spans) =
             (&*self.layer.filter, phases, phases.map(Phase::span));
@@ -188,12 +183,7 @@ impl Job<'_> {
             (&**staged, pitch * lane.size(), None)
         };
 
-        let (line, pixels) = (spans[1].len * pixel, down.count * across.count);
-        for (row, offsets) in rows[..pixels].chunks_mut(across.count).enumerate() {
-            for (column, offset) in offsets.iter_mut().enumerate() {
-                *offset = row * spans[0].out_pitch * line + column * spans[1].out_pitch * pixel;
-            }
-        }
+        let line = spans[1].len * pixel;
         let class = down.class * filter.taps(1).classes() + across.class;
         let runs_across = if filter.run == Run::Tap { across.taps } else { across.taps.min(1) };
         let mut runs = SmallVec::<[usize; 32]>::new();
@@ -209,31 +199,29 @@ impl Job<'_> {
                 (own.start - self.region[0].start, &self.request.residuals, starts.iter_mut());
             let [Some(out), before, after] = [Some(&self.out), before.as_ref(), after.as_ref()]
                 .map(|piece| {
-                    let (starts, piece) = (&mut starts.next()?[..pixels], piece?);
+                    let (starts, piece) = (&mut starts.next()?[..down.count], piece?);
                     let (strides, size) =
                         (piece.0.layout().strides(), piece.0.element_type().size());
-                    let step = strides[3].wrapping_mul((across.out_step * size) as isize);
-                    for (row, starts) in starts.chunks_mut(across.count).enumerate() {
-                        let first = address(
-                            piece,
-                            [
-                                image,
-                                channel,
-                                down.out_start + row * down.out_step,
-                                across.out_start,
-                            ],
-                        );
-                        (0..).zip(starts).for_each(|(column, start)| {
-                            *start = first.wrapping_offset(step.wrapping_mul(column))
-                        });
+                    for (row, start) in starts.iter_mut().enumerate() {
+                        let row = down.out_start + row * down.out_step;
+                        *start = address(piece, [image, channel, row, across.out_start]);
                     }
-                    Some(Lines { starts, step: strides[1] })
+                    let row_step = strides[3].wrapping_mul((across.out_step * size) as isize);
+                    Some(Lines { starts, row_step, step: strides[1] })
                 })
             else {
                 unreachable!("there is an output")
             };
             let block = Block {
-                left: Left { data, rows: &rows[..pixels], runs: &runs, depthwise_step },
+                left: Left {
+                    data,
+                    lines: down.count,
+                    line_step: spans[0].out_pitch * line,
+                    len: across.count,
+                    step: spans[1].out_pitch * pixel,
+                    runs: &runs,
+                    depthwise_step,
+                },
                 zero: self.staging.zero(),
                 panels: &filter.panels[class * parts + group],
                 columns: [own.start - group * part_outputs, own.len()],
@@ -242,7 +230,7 @@ impl Job<'_> {
                 residuals: [before, after],
             };
             // SAFETY: the lines are pixels of the job's region, from one of its channels on.
-            // Rows and runs ascend, since neither spans more than a staged line.
+            // Runs ascend, since none spans more than a staged line.
             unsafe { block.compute(rooms) };
         }
     }

@@ -80,7 +80,7 @@ impl NarrowFilter {
                 let view = own.clone().narrow(0, part * each..(part + 1) * each)?;
                 let view = view.permute(if is_turned { &[1, 2, 3, 0] } else { &[0, 2, 3, 1] })?;
                 let zeros = zeros.get(part * columns..(part + 1) * columns).unwrap_or_default();
-                filter.panels.push(Panels::new(isa, &view, run_len, zeros)?);
+                filter.panels.push(Panels::new(isa, &view, run_len, zeros, run == Run::Depthwise)?);
             }
         }
         Ok(filter)

@@ -133,11 +133,14 @@ impl F32Register for __m256 {
         }
         @unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
             let lows = _mm256_set1_epi32(0x0c08_0400);
-            let first = _mm256_shuffle_epi8(_mm256_castps_si256(registers[0]), lows);
-            let last = _mm256_shuffle_epi8(_mm256_castps_si256(registers[registers.len() - 1]), lows);
-            let both = _mm256_blend_epi32::<0x22>(first, last);
-            let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256::<1>(both));
-            if registers.len() == 1 { _mm_storeu_si64(to, bytes) } else { _mm_storeu_si128(to.cast(), bytes) }
+            for (at, pair) in registers.chunks(2).enumerate() {
+                let first = _mm256_shuffle_epi8(_mm256_castps_si256(pair[0]), lows);
+                let last = _mm256_shuffle_epi8(_mm256_castps_si256(pair[pair.len() - 1]), lows);
+                let both = _mm256_blend_epi32::<0x22>(first, last);
+                let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256::<1>(both));
+                let to = to.add(16 * at);
+                if pair.len() == 1 { _mm_storeu_si64(to, bytes) } else { _mm_storeu_si128(to.cast(), bytes) }
+            }
         }
     }
 }

@@ -117,9 +117,11 @@ impl<R: F32Register> F32x16 for Wide<R> {
     }
 
     #[inline(always)]
-    unsafe fn write_bytes(self, to: *mut u8) {
-        // SAFETY: the conditions are the same.
-        unsafe { R::write_bytes(&[self.0], to) }
+    unsafe fn write_bytes(vectors: &[Self], to: *mut u8) {
+        // SAFETY: a vector is laid out as its register, and the conditions are the same.
+        unsafe {
+            R::write_bytes(std::slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len()), to)
+        }
     }
 
     #[inline(always)]

@@ -7,8 +7,11 @@
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod tiles;
 #[cfg(target_arch = "x86_64")]
 mod x86;
+
+pub use tiles::{TILE, TileProduct, TileUnit, Tiles};
 
 use crate::isa::{Backend, Extensions};
 use crate::{Isa, LANES};
@@ -122,7 +125,7 @@ units! {
 impl Unit {
     /// The fastest for bytes.
     pub fn of_bytes(isa: Isa) -> Self {
-        let is_extended = isa.1 == Extensions::Detected;
+        let is_extended = isa.1 != Extensions::None;
         let found = match isa.0 {
             #[cfg(target_arch = "x86_64")]
             Backend::Avx512(_) => (x86::Vnni512::detect().filter(|_| is_extended))
@@ -148,12 +151,25 @@ impl Unit {
     /// The fastest for `bf16`.
     pub fn of_bf16(isa: Isa) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let (Isa(Backend::Avx512(_), Extensions::Detected), Some(dot)) =
-            (isa, x86::Bf16::detect())
+        if let (Backend::Avx512(_), Some(dot)) =
+            (isa.0, x86::Bf16::detect().filter(|_| isa.1 != Extensions::None))
         {
             return Self(Choice::Bf16(dot));
         }
         Self(Choice::WidenedBf16(isa.base()))
+    }
+}
+
+impl TileUnit {
+    /// The one that goes with [`Unit::of_bytes`], if any.
+    pub fn of(isa: Isa) -> Option<Self> {
+        match (Unit::of_bytes(isa).0, isa.1) {
+            #[cfg(target_arch = "x86_64")]
+            (Choice::Vnni512(_), Extensions::Detected) => Self::detect(),
+            #[cfg(feature = "models")]
+            (Choice::ModelledVnni(_), _) => Some(Self::MODELLED),
+            _ => None,
+        }
     }
 }
 

@@ -21,7 +21,7 @@ impl Kernel for Round {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> u8 {
-        self.0.round_lanes(simd.splat(self.1)).to_array()[7].to_bits() as u8
+        self.0.round_vectors([simd.splat(self.1); 4])[2][7]
     }
 }
 

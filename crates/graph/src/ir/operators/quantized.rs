@@ -148,7 +148,7 @@ pub(crate) fn pack(
     );
     let zeros = &Vec::from_iter(zeros.iter().copied().cycle().take(columns));
     let Some(geometry) = geometry else {
-        let panels = Panels::new(isa, &weights.permute(&[1, 0])?, shape[0].max(1), zeros)?;
+        let panels = Panels::new(isa, &weights.permute(&[1, 0])?, shape[0].max(1), zeros, false)?;
         return Ok(Weights::NarrowMatrix(panels.into()));
     };
     let weights = match shape[..] {

@@ -8,6 +8,7 @@ use bandwise_simd::{Activation, F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::ElementType;
 
 use super::Block;
+use super::grid::{Grid, Piece};
 
 /// What becomes of a sum. Unless it stays an integer, that starts with `sum * scale + bias`, fused.
 #[derive(Clone, Copy, Debug)]
@@ -61,73 +62,68 @@ impl Finish<'_> {
     }
 }
 
-/// The address of each row's first element, and the elements from one column to the next.
+/// The address of each line's first element, the bytes from one of its rows to the next, and the
+/// elements from one column to the next.
 #[derive(Clone, Copy, Debug)]
 pub struct Lines<'a> {
     pub starts: &'a [*mut u8],
+    pub row_step: isize,
     pub step: isize,
 }
 
-/// One vector's worth of a row, or less at its end.
+impl Lines<'_> {
+    /// The first row of a piece, for elements of `size` bytes.
+    #[inline(always)]
+    fn place(self, piece: Piece, columns: &Range<usize>, size: isize) -> Place {
+        let Self { starts, row_step, step } = self;
+        let offset = piece.start as isize * row_step + columns.start as isize * step * size;
+        Place {
+            first: starts[piece.line].wrapping_offset(offset),
+            row_step,
+            step,
+            count: columns.len(),
+        }
+    }
+}
+
+/// Some columns of a row.
 #[derive(Clone, Copy)]
 struct Place {
-    row: usize,
-    column: usize,
+    first: *mut u8,
+    row_step: isize,
+    step: isize,
     count: usize,
 }
 
-/// Every method needs its place to be valid, for elements of its type.
-impl Lines<'_> {
+/// Every method needs the place to be valid, for elements of its type. Unless it is `WHOLE`, it has
+/// at most one vector.
+impl Place {
     #[inline(always)]
-    fn address<T>(self, at: Place) -> *mut T {
-        self.starts[at.row].cast::<T>().wrapping_offset(at.column as isize * self.step)
+    fn next_row(&mut self) {
+        self.first = self.first.wrapping_offset(self.row_step);
     }
 
     #[inline(always)]
-    unsafe fn gather<T: Copy + Default>(self, at: Place) -> [T; LANES] {
+    unsafe fn get<T: Copy + Default, const WHOLE: bool>(self, vector: usize) -> [T; LANES] {
         let mut lanes = [T::default(); LANES];
         // SAFETY: the caller vouches for the place.
-        unsafe { copy_short((self.address(at), self.step), (lanes.as_mut_ptr(), 1), at.count) };
+        unsafe {
+            if WHOLE {
+                return self.first.cast::<[T; LANES]>().add(vector).read();
+            }
+            copy_short((self.first.cast(), self.step), (lanes.as_mut_ptr(), 1), self.count);
+        }
         lanes
     }
 
     #[inline(always)]
-    unsafe fn scatter<T: Copy>(self, at: Place, lanes: [T; LANES]) {
-        // SAFETY: the caller vouches for the place.
-        unsafe { copy_short((lanes.as_ptr(), 1), (self.address(at), self.step), at.count) }
-    }
-
-    #[inline(always)]
-    unsafe fn floats<S: Simd, const WHOLE: bool>(self, simd: S, at: Place) -> S::F32 {
-        // SAFETY: the caller vouches for the place.
-        unsafe { if WHOLE { Vector::read(self.address(at)) } else { simd.load(&self.gather(at)) } }
-    }
-
-    #[inline(always)]
-    unsafe fn put_floats<V: F32x16, const WHOLE: bool>(self, at: Place, values: V) {
-        // SAFETY: the caller vouches for the place.
-        unsafe {
-            if WHOLE { values.write(self.address(at)) } else { self.scatter(at, values.to_array()) }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn bytes<S: Simd, const WHOLE: bool>(self, _: S, at: Place) -> S::F32 {
+    unsafe fn put<T: Copy, const WHOLE: bool>(self, vector: usize, lanes: [T; LANES]) {
         // SAFETY: the caller vouches for the place.
         unsafe {
             if WHOLE {
-                F32x16::read_bytes(self.address(at))
-            } else {
-                F32x16::read_bytes(self.gather(at).as_ptr())
+                return self.first.cast::<[T; LANES]>().add(vector).write(lanes);
             }
-        }
-    }
-
-    #[inline(always)]
-    unsafe fn put_bytes<const WHOLE: bool>(self, at: Place, bytes: [u8; LANES]) {
-        // SAFETY: the caller vouches for the place.
-        unsafe {
-            if WHOLE { *self.address::<u8>(at).cast() = bytes } else { self.scatter(at, bytes) }
+            copy_short((lanes.as_ptr(), 1), (self.first.cast(), self.step), self.count);
         }
     }
 }
@@ -150,21 +146,8 @@ unsafe fn copy_short<T: Copy>(from: (*const T, isize), to: (*mut T, isize), coun
     }
 }
 
-#[inline(always)]
-fn scaled<V: F32x16>(sums: V, scale: V, bias: V) -> V {
-    sums.bits_to_float().mul_add(scale, bias)
-}
-
-#[inline(always)]
-fn low_bytes<V: F32x16>(lanes: V) -> [u8; LANES] {
-    let mut bytes = [0; LANES];
-    // SAFETY: there is a byte for each lane.
-    unsafe { lanes.write_bytes(bytes.as_mut_ptr()) };
-    bytes
-}
-
 /// A loop over the sums. A table or an activation comes between two of them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     /// From the sums to the output.
     Whole,
@@ -174,60 +157,35 @@ enum Phase {
 }
 
 /// Only [`Block::finish`] makes one, and vouches for its rows and columns.
-struct Pass<'a, const WHOLE: bool> {
+struct Pass<'a> {
     block: &'a Block<'a>,
     phase: Phase,
-    rows: Range<usize>,
-    /// Those of this pass, and the first of the sums.
+    grid: Grid,
+    slots: Range<usize>,
     columns: Range<usize>,
-    first: usize,
-    width: usize,
-    sums: &'a mut [f32],
-    bytes: &'a mut [u8],
+    /// Whether the columns of the output and of the residuals follow each other.
+    are_dense: bool,
+    sums: *mut f32,
+    bytes: *mut u8,
 }
 
 impl Block<'_> {
     /// # Safety
-    /// As for [`compute`](Self::compute), over these rows and columns.
+    /// As for [`compute`](Self::compute), over these slots and columns, whose sums are given.
     pub(super) unsafe fn finish(
         &self,
-        rows: Range<usize>,
+        (grid, slots): (Grid, Range<usize>),
         columns: Range<usize>,
         sums: &mut [f32],
         bytes: &mut [u8],
     ) {
-        let (isa, first, width) =
-            (self.panels.isa, columns.start, columns.len().next_multiple_of(LANES));
-        let bytes = &mut bytes[..sums.len()];
+        let (isa, bytes) = (self.panels.isa, &mut bytes[..sums.len()]);
         let are_dense =
             self.residuals.iter().flatten().chain([&self.out]).all(|lines| lines.step == 1);
-        let middle = if are_dense { columns.end - columns.len() % LANES } else { first };
         let pass = |phase, sums: &mut [f32], bytes: &mut [u8]| {
-            let (block, whole, rest) = (self, first..middle, middle..columns.end);
-            if !whole.is_empty() {
-                isa.run(Pass::<true> {
-                    block,
-                    phase,
-                    rows: rows.clone(),
-                    columns: whole,
-                    first,
-                    width,
-                    sums,
-                    bytes,
-                });
-            }
-            if !rest.is_empty() {
-                isa.run(Pass::<false> {
-                    block,
-                    phase,
-                    rows: rows.clone(),
-                    columns: rest,
-                    first,
-                    width,
-                    sums,
-                    bytes,
-                });
-            }
+            let (slots, columns) = (slots.clone(), columns.clone());
+            let (sums, bytes) = (sums.as_mut_ptr(), bytes.as_mut_ptr());
+            isa.run(&Pass { block: self, phase, grid, slots, columns, are_dense, sums, bytes });
         };
         match self.finish.output {
             Output::Floats(Some(activation)) if activation.bounds().is_none() => {
@@ -235,9 +193,9 @@ impl Block<'_> {
                 activation.apply_in_place(isa, sums);
                 pass(Phase::Second, sums, bytes);
             }
-            Output::Bytes(Requantize { table, sum, .. }) if table.is_some() || sum.is_some() => {
+            Output::Bytes(Requantize { table: Some(table), .. }) => {
                 pass(Phase::First, sums, bytes);
-                table.iter().for_each(|table| look_up(isa, table, bytes));
+                look_up(isa, table, bytes);
                 pass(Phase::Second, sums, bytes);
             }
             _ => pass(Phase::Whole, sums, bytes),
@@ -245,95 +203,175 @@ impl Block<'_> {
     }
 }
 
-impl<const WHOLE: bool> Kernel for Pass<'_, WHOLE> {
+impl Kernel for &Pass<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { block, phase, rows, columns, first, width, sums, bytes } = self;
-        let (&Block { finish, out, residuals: [before, after], .. }, is_float) =
-            (block, block.panels.lane() == Lane::Bf16);
-        let (sums, bytes) = (sums.as_mut_ptr(), bytes.as_mut_ptr());
-        for column in columns.clone().step_by(LANES) {
-            let count = if WHOLE { LANES } else { LANES.min(columns.end - column) };
-            let [mut scale, mut bias] = [simd.splat(1.0), simd.splat(0.0)];
-            for (vector, values) in [(&mut scale, finish.scale), (&mut bias, finish.bias)] {
-                if let Some(values) = values {
-                    *vector = simd.load_partial(&values[column..column + count]);
-                }
-            }
-            // Runs the body for each row, with its place in the output and in the two scratches.
-            macro_rules! each {
-                (|$at:pat_param, $sums:pat_param, $bytes:pat_param| $body:expr) => {
-                    for row in rows.clone() {
-                        let offset = (row - rows.start) * width + (column - first);
-                        // SAFETY: the scratches hold whole vectors of each row, the token proves the
-                        // instructions, and `Block::finish` vouches for the place.
-                        unsafe {
-                            let ($at, $sums, $bytes) = (Place { row, column, count }, sums.add(offset), bytes.add(offset));
-                            $body
-                        }
-                    }
-                };
-            }
-            match (finish.output, phase) {
-                (Output::Sums, _) => {
-                    each!(|at, sums, _| out.put_floats::<_, WHOLE>(at, S::F32::read(sums)))
-                }
-                (Output::Floats(activation), _) => {
-                    let bounds = activation.and_then(Activation::bounds);
-                    each!(|at, sums, _| {
-                        let mut x = S::F32::read(sums);
-                        if !matches!(phase, Phase::Second) {
-                            x = if is_float { x + bias } else { scaled(x, scale, bias) };
-                            if let Some(residual) = before {
-                                x = x + residual.floats::<S, WHOLE>(simd, at);
-                            }
-                        }
-                        if matches!(phase, Phase::First) {
-                            x.write(sums);
-                            continue;
-                        }
-                        if let Some((min, max)) = bounds {
-                            x = x.at_least(simd.splat(min)).at_most(simd.splat(max));
-                        }
-                        if let Some(residual) = after {
-                            x = x + residual.floats::<S, WHOLE>(simd, at);
-                        }
-                        out.put_floats::<_, WHOLE>(at, x);
-                    });
-                }
-                (Output::Bytes(&Requantize { levels, .. }), Phase::Whole) => {
-                    each!(|at, sums, _| {
-                        out.put_bytes::<WHOLE>(
-                            at,
-                            low_bytes(levels.round_lanes(scaled(S::F32::read(sums), scale, bias))),
-                        )
-                    })
-                }
-                (Output::Bytes(&Requantize { levels, .. }), Phase::First) => {
-                    each!(|_, sums, bytes| levels
-                        .round_lanes(scaled(S::F32::read(sums), scale, bias))
-                        .write_bytes(bytes));
-                }
-                (Output::Bytes(&Requantize { sum, .. }), Phase::Second) => match sum.zip(before) {
-                    Some((ByteSum { origins, factors, levels }, residual)) => {
-                        each!(|at, _, bytes| {
-                            let other = origins[1].centred(residual.bytes::<S, WHOLE>(simd, at));
-                            let own = origins[0].centred(S::F32::read_bytes(bytes));
-                            let total =
-                                own.mul_add(simd.splat(factors[0]), other * simd.splat(factors[1]));
-                            out.put_bytes::<WHOLE>(at, low_bytes(levels.round_lanes(total)))
-                        })
-                    }
-                    None => each!(|at, _, bytes| out.put_bytes::<WHOLE>(at, *bytes.cast())),
-                },
-            }
+        let Range { start: mut column, end } = self.columns;
+        while column < end {
+            let whole = if self.are_dense { (end - column) / LANES } else { 0 };
+            column += match whole {
+                4.. if const { S::REGISTERS >= 32 } => self.vectors::<S, 4, true>(simd, column),
+                2.. if const { S::REGISTERS >= 32 } => self.vectors::<S, 2, true>(simd, column),
+                1.. if const { S::IS_TUNED } => self.vectors::<S, 1, true>(simd, column),
+                _ => self.vectors::<S, 1, false>(simd, column),
+            };
         }
     }
 }
 
-/// Takes `zero * total` from each sum. A row of `totals` is one vector, which serves all columns.
+impl Pass<'_> {
+    /// Finishes `N` vectors of each row, and returns the number of their lanes.
+    #[inline(always)]
+    fn vectors<S: Simd, const N: usize, const WHOLE: bool>(&self, simd: S, column: usize) -> usize {
+        let (&Block { finish, out, residuals, panels, .. }, phase) = (self.block, self.phase);
+        let columns = column..self.columns.end.min(column + N * LANES);
+        let [mut scale, mut bias] = [[simd.splat(1.0); N], [simd.splat(0.0); N]];
+        for (vectors, values) in [(&mut scale, finish.scale), (&mut bias, finish.bias)] {
+            for at in 0..N {
+                if let Some(values) = values {
+                    vectors[at] = simd.load_partial(&values[columns.clone()][at * LANES..]);
+                }
+            }
+        }
+        let width = self.columns.len().next_multiple_of(LANES);
+        let size = if matches!(finish.output, Output::Bytes(_)) { 1 } else { 4 };
+        // Runs the body for each row, with its sums, its bytes in scratch, and its three places.
+        macro_rules! rows {
+            (|$sums:pat_param, $bytes:pat_param, $places:pat_param| $body:expr) => {
+                for piece in self.grid.pieces(self.slots.clone()) {
+                    let mut places = [out.place(piece, &columns, size); 3];
+                    for at in 0..2 {
+                        if let Some(lines) = residuals[at] {
+                            places[1 + at] = lines.place(piece, &columns, size);
+                        }
+                    }
+                    let offset = piece.slot * width + (column - self.columns.start);
+                    let (mut sums, mut bytes) = (self.sums.wrapping_add(offset), self.bytes.wrapping_add(offset));
+                    for _ in 0..piece.len {
+                        let ($sums, $bytes, $places) = (sums, bytes, places);
+                        // SAFETY: the scratches hold whole vectors of each slot, the token proves the
+                        // instructions, and `Block::finish` vouches for the places.
+                        unsafe { $body };
+                        (sums, bytes) = (sums.wrapping_add(width), bytes.wrapping_add(width));
+                        for at in 0..3 {
+                            places[at].next_row();
+                        }
+                    }
+                }
+            };
+        }
+        macro_rules! vectors {
+            (|$at:ident| $vector:expr) => {{
+                let mut vectors = scale;
+                for $at in 0..N {
+                    vectors[$at] = $vector;
+                }
+                vectors
+            }};
+        }
+        macro_rules! scaled {
+            ($sums:ident, $at:ident) => {
+                S::F32::read($sums.add($at * LANES)).bits_to_float().mul_add(scale[$at], bias[$at])
+            };
+        }
+        macro_rules! put_levels {
+            ($out:ident, $levels:ident, $vectors:expr) => {{
+                let bytes = $levels.round_vectors($vectors);
+                for at in 0..N {
+                    $out.put::<u8, WHOLE>(at, bytes[at]);
+                }
+            }};
+        }
+        match (finish.output, phase) {
+            (Output::Sums, _) => rows!(|sums, _, [out, ..]| for at in 0..N {
+                out.put::<_, WHOLE>(at, S::F32::read(sums.add(at * LANES)).to_array());
+            }),
+            (Output::Floats(activation), _) => {
+                let (bounds, is_float) =
+                    (activation.and_then(Activation::bounds), panels.lane() == Lane::Bf16);
+                rows!(|sums, _, [out, before, after]| {
+                    let mut x = vectors!(|at| S::F32::read(sums.add(at * LANES)));
+                    if phase != Phase::Second {
+                        x = if is_float {
+                            vectors!(|at| x[at] + bias[at])
+                        } else {
+                            vectors!(|at| scaled!(sums, at))
+                        };
+                        if residuals[0].is_some() {
+                            x = vectors!(|at| x[at] + simd.load(&before.get::<_, WHOLE>(at)));
+                        }
+                    }
+                    if phase == Phase::First {
+                        for at in 0..N {
+                            x[at].write(sums.add(at * LANES));
+                        }
+                    } else {
+                        if let Some((min, max)) = bounds {
+                            x = vectors!(|at| x[at]
+                                .at_least(simd.splat(min))
+                                .at_most(simd.splat(max)));
+                        }
+                        if residuals[1].is_some() {
+                            x = vectors!(|at| x[at] + simd.load(&after.get::<_, WHOLE>(at)));
+                        }
+                        for at in 0..N {
+                            out.put::<_, WHOLE>(at, x[at].to_array());
+                        }
+                    }
+                });
+            }
+            (Output::Bytes(&Requantize { levels, .. }), Phase::First) => rows!(|sums, bytes, _| {
+                bytes
+                    .cast::<[[u8; LANES]; N]>()
+                    .write(levels.round_vectors(vectors!(|at| scaled!(sums, at))))
+            }),
+            (Output::Bytes(&Requantize { levels: own_levels, sum, .. }), _) => {
+                match sum.filter(|_| residuals[0].is_some()) {
+                    Some(ByteSum { origins, factors, levels }) => {
+                        let (factors, shift) = (
+                            [simd.splat(factors[0]), simd.splat(factors[1])],
+                            own_levels.zero - origins[0].zero,
+                        );
+                        rows!(|sums, bytes, [out, before, _]| {
+                            let own = match phase {
+                                Phase::Whole => {
+                                    vectors!(|at| own_levels.centred(scaled!(sums, at), shift))
+                                }
+                                _ => vectors!(|at| origins[0]
+                                    .centred(S::F32::read_bytes(bytes.add(at * LANES)))),
+                            };
+                            let other = vectors!(|at| origins[1]
+                                .centred(S::F32::read_bytes(before.get::<u8, WHOLE>(at).as_ptr())));
+                            put_levels!(
+                                out,
+                                levels,
+                                vectors!(|at| own[at].mul_add(factors[0], other[at] * factors[1]))
+                            )
+                        })
+                    }
+                    None if phase == Phase::Whole => {
+                        rows!(|sums, _, [out, ..]| put_levels!(
+                            out,
+                            own_levels,
+                            vectors!(|at| scaled!(sums, at))
+                        ))
+                    }
+                    None => rows!(|_, bytes, [out, ..]| for at in 0..N {
+                        out.put::<u8, WHOLE>(
+                            at,
+                            bytes.add(at * LANES).cast::<[u8; LANES]>().read(),
+                        );
+                    }),
+                }
+            }
+        }
+        N * LANES
+    }
+}
+
+/// Takes `zero * total` from each sum. There is a total for each row, or for each sum.
 pub(super) fn subtract_zeros(isa: Isa, sums: &mut [f32], zeros: &[i32], totals: &[f32]) {
     struct Subtracting<'a>(&'a mut [f32], &'a [i32], &'a [f32]);
     impl Kernel for Subtracting<'_> {
@@ -342,9 +380,13 @@ pub(super) fn subtract_zeros(isa: Isa, sums: &mut [f32], zeros: &[i32], totals: 
         #[inline(always)]
         fn run<S: Simd>(self, _: S) {
             let Self(sums, zeros, totals) = self;
-            for (sums, &totals) in
-                sums.chunks_exact_mut(zeros.len()).zip(totals.as_chunks::<LANES>().0)
-            {
+            let are_apart = totals.len() == sums.len();
+            for (row, sums) in sums.chunks_exact_mut(zeros.len()).enumerate() {
+                let totals = if are_apart {
+                    totals.as_chunks::<LANES>().0[row]
+                } else {
+                    [totals[row]; LANES]
+                };
                 for (sums, &zeros) in
                     sums.as_chunks_mut::<LANES>().0.iter_mut().zip(zeros.as_chunks::<LANES>().0)
                 {

@@ -2,31 +2,38 @@
 
 use bandwise_simd::LANES;
 use bandwise_simd::bytes::Origin;
-use bandwise_simd::dot::Lane;
+use bandwise_simd::dot::{Lane, TILE};
 use bandwise_storage::ElementType;
 use bandwise_view::{DynView, DynViewMut, Layout};
 
 use super::{
-    BLOCK_SCRATCH, Block, Finish, Left, Lines, MAX_ROWS, Panels, Source, Staging, TILE_ROWS,
+    BLOCK_SCRATCH, Block, Finish, Left, Lines, MAX_ROWS, PAIR, Panels, Source, Staging, TILE_ROWS,
 };
 use crate::error::{Error, require};
 use crate::raw::even_parts;
 
 /// The staged rows of a block stay in L2.
 const STAGED_BYTES: usize = 192 << 10;
+/// Tiles use weights faster than memory gives them, and come with an L2 of 2 MiB.
+const TILED_BYTES: usize = 768 << 10;
 
 /// The bytes of a staged row. An odd number of lines keeps rows in different sets of the cache.
 fn pitch(panels: &Panels) -> usize {
     ((4 * panels.run_steps).div_ceil(64) | 1) * 64
 }
 
-fn block_rows(panels: &Panels) -> usize {
-    (STAGED_BYTES / pitch(panels) / TILE_ROWS * TILE_ROWS).clamp(2 * TILE_ROWS, MAX_ROWS)
+/// The rows that are multiplied together, and how many such make a block.
+fn block_rows(panels: &Panels) -> [usize; 2] {
+    let (unit, bytes) =
+        if panels.tiles.is_some() { (PAIR, TILED_BYTES) } else { (TILE_ROWS, STAGED_BYTES) };
+    [unit, (bytes / pitch(panels) / unit).clamp(12usize.div_ceil(unit), MAX_ROWS / unit)]
 }
 
 /// The bytes of scratch for a product of up to so many rows.
 pub fn matrix_scratch_len(panels: &Panels, rows: usize) -> usize {
-    BLOCK_SCRATCH + rows.min(block_rows(panels)) * pitch(panels)
+    let ([unit, units], whole) =
+        (block_rows(panels), if panels.tiles.is_some() { TILE } else { 1 });
+    BLOCK_SCRATCH + rows.min(unit * units).next_multiple_of(whole) * pitch(panels)
 }
 
 /// Some columns of `left × panels`. The panels have one run.
@@ -86,10 +93,9 @@ impl MatrixProduct<'_> {
 
         let (pitch, size) = (pitch(panels), staging.lane.size());
         let (staged, rooms) = scratch.split_at_mut(needed - BLOCK_SCRATCH);
-        let offsets: [usize; MAX_ROWS] = std::array::from_fn(|row| row * pitch);
-        let mut starts = [[std::ptr::null_mut(); MAX_ROWS]; 3];
-        for tiles in even_parts(rows.div_ceil(TILE_ROWS), block_rows(panels) / TILE_ROWS) {
-            let part = tiles.start * TILE_ROWS..rows.min(tiles.end * TILE_ROWS);
+        let [unit, units] = block_rows(panels);
+        for units in even_parts(rows.div_ceil(unit), units) {
+            let part = units.start * unit..rows.min(units.end * unit);
             let (line, strides) =
                 (row_of(left.first(), left.layout(), left.element_type()), left.layout().strides());
             let source = Source {
@@ -105,21 +111,27 @@ impl MatrixProduct<'_> {
             staged
                 .chunks_mut(pitch)
                 .for_each(|row| row[depth * size..4 * panels.run_steps].fill(0));
-            let (views, mut starts) = (
-                [Some(out.view()), self.residuals[0].clone(), self.residuals[1].clone()],
-                starts.iter_mut(),
-            );
-            let [Some(lines), before, after] = views.map(|view| {
-                let (starts, view) = (&mut starts.next()?[..part.len()], view?);
-                let line = row_of(view.first(), view.layout(), view.element_type());
-                starts.iter_mut().zip(part.clone()).for_each(|(start, row)| *start = line(row));
-                Some(Lines { starts, step: view.layout().strides()[1] })
+            let views = [Some(out.view()), self.residuals[0].clone(), self.residuals[1].clone()];
+            let views = views.map(|view| {
+                let (view, strides) = view.as_ref().map(|view| (view, view.layout().strides()))?;
+                let first = row_of(view.first(), view.layout(), view.element_type())(part.start);
+                Some((
+                    [first],
+                    strides[0].wrapping_mul(view.element_type().size() as isize),
+                    strides[1],
+                ))
+            });
+            let [Some(lines), before, after] = views.each_ref().map(|view| {
+                view.as_ref().map(|&(ref starts, row_step, step)| Lines { starts, row_step, step })
             }) else {
                 unreachable!("there is an output")
             };
             let left = Left {
                 data: staged,
-                rows: &offsets[..part.len()],
+                lines: 1,
+                line_step: 0,
+                len: part.len(),
+                step: pitch,
                 runs: &[0][..panels.runs],
                 depthwise_step: None,
             };

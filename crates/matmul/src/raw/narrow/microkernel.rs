@@ -1,43 +1,14 @@
-//! The one loop in which narrow products spend their time.
+//! The loop in which narrow products spend their time, unless there are tiles.
 
 use std::ops::Range;
 
 use bandwise_simd::dot::{Dot, DotKernel};
 use bandwise_simd::{LANES, prefetch};
 
-use super::{Panels, TILE_ROWS};
-
-/// A staged left operand. Each row has the panels' runs, and each run their steps.
-#[derive(Clone, Copy, Debug)]
-pub struct Left<'a> {
-    pub data: &'a [u8],
-    /// The offsets, in bytes, of each row, and of each run within a row. Both ascend.
-    pub rows: &'a [usize],
-    pub runs: &'a [usize],
-    /// If each column has a word of its own, after the previous column's: the bytes from step to
-    /// step. Otherwise all columns share the words, which follow each other.
-    pub depthwise_step: Option<usize>,
-}
+use super::grid::{Grid, Left};
+use super::{Panels, SUMS, TILE_ROWS};
 
 impl Left<'_> {
-    /// Panics unless it holds all that so many columns read.
-    pub(super) fn check(&self, panels: &Panels, columns: usize) {
-        let last = |offsets: &[usize]| offsets.last().copied().unwrap_or(0);
-        let (step, words) =
-            self.depthwise_step.map_or((4, 1), |step| (step, columns.next_multiple_of(LANES)));
-        let reach = [
-            last(self.rows),
-            last(self.runs),
-            step.saturating_mul(panels.run_steps - 1),
-            4 * words,
-        ];
-        assert!(self.runs.len() == panels.runs, "the left operand has another depth");
-        assert!(
-            self.runs.is_empty()
-                || reach.into_iter().fold(0, usize::saturating_add) <= self.data.len()
-        );
-    }
-
     /// Fills `sums`, whose rows are as long as `starts`, with the products of some rows and `right`.
     ///
     /// # Safety
@@ -50,10 +21,17 @@ impl Left<'_> {
         starts: &[i32],
         sums: &mut [f32],
     ) {
+        let mut offsets = [0; SUMS / LANES];
+        for piece in Grid::dense(self).pieces(rows.clone()) {
+            let first = piece.line * self.line_step + piece.start * self.step;
+            for (at, offset) in offsets[piece.slot..][..piece.len].iter_mut().enumerate() {
+                *offset = first + at * self.step;
+            }
+        }
         let skip = if self.depthwise_step.is_some() { 4 * column } else { 0 };
         panels.unit.select(Strip {
             left: self.data.as_ptr().wrapping_add(skip),
-            rows: &self.rows[rows],
+            rows: &offsets[..rows.len()],
             runs: self.runs,
             run_steps: panels.run_steps,
             depthwise_step: self.depthwise_step,

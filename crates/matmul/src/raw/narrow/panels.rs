@@ -1,6 +1,6 @@
 //! A narrow right operand, laid out for one dot-product unit.
 
-use bandwise_simd::dot::{Lane, Unit};
+use bandwise_simd::dot::{Lane, TILE, TileUnit, Unit};
 use bandwise_simd::{Isa, LANES};
 use bandwise_storage::{Buffer, ElementType};
 use bandwise_view::{DynView, element_count};
@@ -8,11 +8,14 @@ use bandwise_view::{DynView, element_count};
 use super::left::to_bf16;
 use crate::error::{Error, require};
 
-/// `[panel][run][step][column of 16][depth of a step]`. A run is filled up to whole steps with zeros.
+/// `[panel][run][step][column of 16][depth of a step]`. A run is filled up with zeros, to whole steps
+/// and to whole tiles.
 #[derive(Debug)]
 pub struct Panels {
     pub(super) isa: Isa,
     pub(super) unit: Unit,
+    /// With the steps of a tile.
+    pub(super) tiles: Option<(TileUnit, usize)>,
     data: Buffer<u8>,
     pub(super) columns: usize,
     pub(super) runs: usize,
@@ -28,7 +31,7 @@ pub struct Panels {
 impl Panels {
     /// Packs `[columns, ..]` weights of `u8` or `i8`, or of `f32` to be rounded to `bf16`. Their
     /// depth is their other axes in row-major order, cut into runs of `run_len`. Bytes have a zero
-    /// point for each column.
+    /// point for each column. `is_depthwise` says that each column will have words of its own.
     ///
     /// # Errors
     /// If the type or the lengths do not suit, a sum could overflow `i32`, or there is no memory.
@@ -37,6 +40,7 @@ impl Panels {
         weights: &DynView<'_>,
         run_len: usize,
         zeros: &[i32],
+        is_depthwise: bool,
     ) -> Result<Self, Error> {
         let (of, shape, strides) =
             (weights.element_type(), weights.shape(), weights.layout().strides());
@@ -55,7 +59,10 @@ impl Panels {
 
         let unit = if is_float { Unit::of_bf16(isa) } else { Unit::of_bytes(isa) };
         let (lane, runs) = (unit.lane(), depth / run_len);
-        let run_steps = run_len.div_ceil(lane.group());
+        let steps = run_len.div_ceil(lane.group());
+        let tiles = (!is_float && !is_depthwise).then(|| TileUnit::of(isa)).flatten();
+        let tiles = tiles.map(|unit| (unit, steps.div_ceil(steps.div_ceil(TILE))));
+        let run_steps = tiles.map_or(steps, |(_, tile)| steps.next_multiple_of(tile));
         let panel_bytes = runs * run_steps * lane.step_bytes();
         let mut data = Buffer::zeroed(columns.div_ceil(LANES).saturating_mul(panel_bytes))?;
         let mut offsets = vec![0isize; usize::from(columns != 0)];
@@ -72,7 +79,7 @@ impl Panels {
                 |at| [*first.offset(at) ^ flip],
             )
         };
-        let source = Walk { offsets: &offsets, run_len, columns, across };
+        let source = Walk { offsets: &offsets, run_len, run_steps, columns, across };
         match lane {
             Lane::Bf16 => source.pack::<2, 2>(&mut data, float),
             Lane::I16 => source.pack::<2, 1>(&mut data, byte),
@@ -81,8 +88,19 @@ impl Panels {
         let (sums, mut zeros) =
             (Vec::new(), Vec::from_iter(zeros.iter().map(|zero| zero - i32::from(flip))));
         zeros.resize(zeros.len().next_multiple_of(LANES), 0);
-        let mut panels =
-            Self { isa, unit, data, columns, runs, run_steps, run_len, sums, zeros, ones: None };
+        let mut panels = Self {
+            isa,
+            unit,
+            tiles,
+            data,
+            columns,
+            runs,
+            run_steps,
+            run_len,
+            sums,
+            zeros,
+            ones: None,
+        };
         if panels.zeros.iter().any(|&zero| zero != 0) {
             let (mut ones, source) =
                 (Buffer::zeroed(panel_bytes)?, Walk { columns: LANES, across: 0, ..source });
@@ -164,6 +182,7 @@ impl Panels {
 struct Walk<'a> {
     offsets: &'a [isize],
     run_len: usize,
+    run_steps: usize,
     columns: usize,
     across: isize,
 }
@@ -174,18 +193,12 @@ impl Walk<'_> {
         data: &mut [u8],
         read: impl Fn(isize) -> [u8; SIZE],
     ) {
-        let mut steps = data
-            .as_chunks_mut::<SIZE>()
-            .0
-            .as_chunks_mut::<GROUP>()
-            .0
-            .as_chunks_mut::<LANES>()
-            .0
-            .iter_mut();
+        let groups = data.as_chunks_mut::<SIZE>().0.as_chunks_mut::<GROUP>().0;
+        let mut runs = groups.as_chunks_mut::<LANES>().0.chunks_mut(self.run_steps);
         for first in (0..self.columns).step_by(LANES) {
             let (lanes, corner) = (LANES.min(self.columns - first), first as isize * self.across);
-            let groups = self.offsets.chunks(self.run_len).flat_map(|run| run.chunks(GROUP));
-            for (offsets, step) in groups.zip(&mut steps) {
+            let own = self.offsets.chunks(self.run_len).zip(&mut runs);
+            for (offsets, step) in own.flat_map(|(run, steps)| run.chunks(GROUP).zip(steps)) {
                 match <&[isize; GROUP]>::try_from(offsets) {
                     // Its constant bounds let this be a few shuffles.
                     Ok(offsets) if lanes == LANES && self.across == 1 => {

@@ -1,0 +1,274 @@
+//! Products of whole tiles of bytes, as AMX has them: 16 rows by 16 columns, up to 16 steps deep.
+
+use std::marker::PhantomData;
+
+/// The rows of a tile, and the most steps of its depth.
+pub const TILE: usize = 16;
+/// The bytes of a step of the right operand, and of a row of a tile of sums.
+const LINE: usize = 64;
+
+/// Proof that tiles can be multiplied. Its left operands are unsigned, as those of VNNI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TileUnit(Kind);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+    Amx,
+    #[cfg(feature = "models")]
+    Modelled,
+}
+
+/// This thread's tile registers, shaped for one depth until it is dropped.
+#[derive(Debug)]
+pub struct Tiles {
+    kind: Kind,
+    steps: usize,
+    thread: PhantomData<*const ()>,
+}
+
+/// One or two tiles of rows, times one or two panels. Distances are in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct TileProduct<'a> {
+    /// The first row of each tile.
+    pub left: &'a [*const u8],
+    pub row_step: usize,
+    /// The offset of each run within a row. Its steps are a multiple of a tile's.
+    pub runs: &'a [usize],
+    pub run_steps: usize,
+    pub right: *const u8,
+    pub panels: usize,
+    /// What each column's sums start from.
+    pub starts: *const i32,
+    pub sums: *mut u8,
+    pub sums_step: usize,
+    /// Memory to fetch meanwhile, and how many lines of it beside each tile of the depth.
+    pub ahead: (*const u8, usize),
+}
+
+impl TileProduct<'_> {
+    fn panel_bytes(&self) -> usize {
+        self.runs.len() * self.run_steps * LINE
+    }
+}
+
+impl TileUnit {
+    #[cfg(feature = "models")]
+    pub(super) const MODELLED: Self = Self(Kind::Modelled);
+
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn detect() -> Option<Self> {
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        if *amx::IS_GRANTED {
+            return Some(Self(Kind::Amx));
+        }
+        None
+    }
+
+    /// # Panics
+    /// Unless there are from 1 to 16 steps.
+    pub fn shaped(self, steps: usize) -> Tiles {
+        assert!((1..=TILE).contains(&steps));
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        if self.0 == Kind::Amx {
+            // SAFETY: `self` proves AMX, and the depth is valid.
+            unsafe { amx::configure(steps) }
+        }
+        Tiles { kind: self.0, steps, thread: PhantomData }
+    }
+}
+
+impl Tiles {
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
+    /// # Safety
+    /// No other `Tiles` was made on this thread since this one. All 16 rows of each tile are
+    /// readable over every run, the panels and their starts are readable, and the sums writable.
+    #[inline]
+    pub unsafe fn multiply(&self, product: &TileProduct<'_>) {
+        debug_assert!(product.run_steps.is_multiple_of(self.steps));
+        // SAFETY: `self` proves the instructions and their shape, and the caller vouches for the rest.
+        #[allow(unused_unsafe, reason = "some targets have no tiles")]
+        unsafe {
+            match self.kind {
+                #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+                Kind::Amx => match (product.left.len(), product.panels) {
+                    (1, 1) => amx::multiply::<false, false>(product, self.steps),
+                    (1, _) => amx::multiply::<false, true>(product, self.steps),
+                    (_, 1) => amx::multiply::<true, false>(product, self.steps),
+                    _ => amx::multiply::<true, true>(product, self.steps),
+                },
+                #[cfg(feature = "models")]
+                Kind::Modelled => modelled(product),
+            }
+        }
+    }
+}
+
+impl Drop for Tiles {
+    fn drop(&mut self) {
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        if self.kind == Kind::Amx {
+            // SAFETY: `self` proves AMX. Released tiles cost a switch of threads nothing.
+            unsafe { std::arch::asm!("tilerelease", options(nostack, nomem, preserves_flags)) }
+        }
+    }
+}
+
+/// `tdpbusd` as Intel's manual defines it. It reads and writes all that the instructions would.
+#[cfg(feature = "models")]
+unsafe fn modelled(product: &TileProduct<'_>) {
+    let TileProduct { left, row_step, runs, run_steps, right, starts, sums, .. } = *product;
+    for row in 0..left.len() * TILE {
+        for panel in 0..product.panels {
+            // SAFETY: the conditions are those of `Tiles::multiply`.
+            unsafe {
+                let first = left[row / TILE].add(row % TILE * row_step);
+                let mut own = starts.cast::<[i32; TILE]>().add(panel).read();
+                let mut right = right.add(panel * product.panel_bytes()).cast::<[[i8; 4]; TILE]>();
+                for at in runs.iter().flat_map(|run| (0..run_steps).map(move |at| run + 4 * at)) {
+                    let word = first.add(at).cast::<[u8; 4]>().read();
+                    for (sum, weights) in own.iter_mut().zip(right.read()) {
+                        let terms = (0..4).map(|at| i32::from(word[at]) * i32::from(weights[at]));
+                        *sum = sum.wrapping_add(terms.sum());
+                    }
+                    right = right.add(1);
+                }
+                sums.add(row * product.sums_step + panel * LINE).cast::<[i32; TILE]>().write(own);
+            }
+        }
+    }
+}
+
+/// The intrinsics are unstable. The compiler never allocates a tile register, so each keeps its
+/// value from one `asm!` to the next: 0 to 3 hold sums, 4 and 5 rows, and 6 and 7 weights.
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx {
+    use std::arch::asm;
+    use std::arch::x86_64::__cpuid_count;
+    use std::sync::LazyLock;
+
+    use super::{LINE, TILE, TileProduct};
+    use crate::prefetch;
+
+    /// Linux has each process ask for tiles, since they make its signal frames larger.
+    pub(super) static IS_GRANTED: LazyLock<bool> = LazyLock::new(|| {
+        const TILE_AND_INT8: u32 = 3 << 24;
+        const ARCH_PRCTL: isize = 158;
+        const ARCH_REQ_XCOMP_PERM: usize = 0x1023;
+        const XFEATURE_XTILEDATA: usize = 18;
+        let status: isize;
+        // SAFETY: a CPU with AVX-512 has this leaf, and the call touches no memory of ours.
+        unsafe {
+            if !is_x86_feature_detected!("avx512f")
+                || __cpuid_count(7, 0).edx & TILE_AND_INT8 != TILE_AND_INT8
+            {
+                return false;
+            }
+            asm!(
+                "syscall",
+                inout("rax") ARCH_PRCTL => status,
+                in("rdi") ARCH_REQ_XCOMP_PERM,
+                in("rsi") XFEATURE_XTILEDATA,
+                out("rcx") _,
+                out("r11") _,
+                options(nostack),
+            );
+        }
+        status == 0
+    });
+
+    pub(super) unsafe fn configure(steps: usize) {
+        #[repr(C, align(64))]
+        struct Shapes {
+            palette: [u8; 16],
+            row_bytes: [u16; 16],
+            rows: [u8; 16],
+        }
+        let mut shapes = Shapes { palette: [0; 16], row_bytes: [0; 16], rows: [0; 16] };
+        shapes.palette[0] = 1;
+        shapes.row_bytes[..8].fill(LINE as u16);
+        shapes.row_bytes[4..6].fill(4 * steps as u16);
+        shapes.rows[..6].fill(TILE as u8);
+        shapes.rows[6..8].fill(steps as u8);
+        // SAFETY: the caller vouches for AMX and for the depth.
+        unsafe {
+            asm!("ldtilecfg [{}]", in(reg) &shapes, options(nostack, readonly, preserves_flags))
+        }
+    }
+
+    macro_rules! load {
+        ($tile:literal, $from:expr, $step:expr) => {
+            asm!(concat!("tileloadd tmm", $tile, ", [{} + {}]"), in(reg) $from, in(reg) $step, options(nostack, readonly, preserves_flags))
+        };
+    }
+    macro_rules! store {
+        ($tile:literal, $to:expr, $step:expr) => {
+            asm!(concat!("tilestored [{} + {}], tmm", $tile), in(reg) $to, in(reg) $step, options(nostack, preserves_flags))
+        };
+    }
+    macro_rules! add_product {
+        ($tiles:literal) => {
+            asm!(concat!("tdpbusd ", $tiles), options(nostack, nomem, preserves_flags))
+        };
+    }
+
+    /// `TALL` and `WIDE` say whether there is a second tile of rows, and a second panel.
+    pub(super) unsafe fn multiply<const TALL: bool, const WIDE: bool>(
+        product: &TileProduct<'_>,
+        steps: usize,
+    ) {
+        let TileProduct { left, row_step, mut right, starts, sums, sums_step, .. } = *product;
+        let ((mut ahead, lines), panel) = (product.ahead, product.panel_bytes());
+        let left = [left[0], left[usize::from(TALL)]];
+        // SAFETY: the conditions are those of `Tiles::multiply`.
+        unsafe {
+            load!(0, starts, 0usize);
+            if WIDE {
+                load!(1, starts.add(TILE), 0usize);
+            }
+            if TALL {
+                load!(2, starts, 0usize);
+            }
+            if TALL && WIDE {
+                load!(3, starts.add(TILE), 0usize);
+            }
+            for &run in product.runs {
+                let (mut at, end) = (run, right.add(product.run_steps * LINE));
+                while right != end {
+                    load!(4, left[0].add(at), row_step);
+                    load!(6, right, LINE);
+                    add_product!("tmm0, tmm4, tmm6");
+                    if WIDE {
+                        load!(7, right.add(panel), LINE);
+                        add_product!("tmm1, tmm4, tmm7");
+                    }
+                    if TALL {
+                        load!(5, left[1].add(at), row_step);
+                        add_product!("tmm2, tmm5, tmm6");
+                    }
+                    if TALL && WIDE {
+                        add_product!("tmm3, tmm5, tmm7");
+                    }
+                    for _ in 0..lines {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(LINE);
+                    }
+                    (at, right) = (at + 4 * steps, right.add(steps * LINE));
+                }
+            }
+            store!(0, sums, sums_step);
+            if WIDE {
+                store!(1, sums.add(LINE), sums_step);
+            }
+            if TALL {
+                store!(2, sums.add(TILE * sums_step), sums_step);
+            }
+            if TALL && WIDE {
+                store!(3, sums.add(TILE * sums_step + LINE), sums_step);
+            }
+        }
+    }
+}
