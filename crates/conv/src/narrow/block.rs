@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use bandwise_matmul::raw::even_parts;
 use bandwise_matmul::raw::narrow::{
-    BLOCK_SCRATCH, Block, Left, Lines, MAX_ROWS, Source, Staging, interleave,
+    BLOCK_SCRATCH, Block, Interleaving, Left, Lines, MAX_ROWS, Source, Staging,
 };
+use bandwise_simd::LANES;
 use bandwise_simd::dot::{Lane, TILE};
 use smallvec::SmallVec;
 
@@ -16,6 +17,7 @@ use super::{NarrowConvolution, NarrowFilter, Piece, Request};
 
 /// A rectangle's input takes at most this, unless [`LEAST`] needs more.
 const STAGED_BYTES: usize = 64 << 10;
+const TILED_BYTES: usize = 512 << 10;
 /// Enough rows and columns to repay the reading of the weights.
 const LEAST: [usize; 2] = [7, 8];
 /// The channels of a depthwise layer that are staged together.
@@ -32,14 +34,20 @@ fn pitch(filter: &NarrowFilter, channels: usize) -> usize {
     channels + if may_pad && (channels * filter.lane().size()).is_multiple_of(512) { 64 } else { 0 }
 }
 
+/// Whether a depthwise layer reads words at every other staged pixel.
+fn halves(NarrowFilter { geometry, kernel, .. }: &NarrowFilter) -> bool {
+    !geometry.transposed && (geometry.stride[1], geometry.dilation[1]) == (2, 1) && kernel[1] > 1
+}
+
 /// The most scratch for the input of a rectangle.
 fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
     let [rows, columns] = [0, 1].map(|axis| filter.taps(axis).extent(size[axis]));
     let pixels = rows.saturating_mul(columns);
     let bytes = match filter.run {
-        // Bytes, and then words, which are made from up to three rows more.
-        Run::Depthwise => (pixels.saturating_mul(5).saturating_add(columns.saturating_mul(3)))
-            .saturating_mul(filter.channels[0].min(DEPTHWISE_CHANNELS)),
+        // Bytes, and words for all of them or for every other.
+        Run::Depthwise => (rows.saturating_mul(columns.saturating_add(1)))
+            .saturating_mul(if halves(filter) { 3 } else { 5 })
+            .saturating_mul(filter.channels[0].min(DEPTHWISE_CHANNELS).next_multiple_of(LANES)),
         // The last tile reads on past the last pixel.
         _ => (pixels.saturating_add(filter.taps(1).extent(TILE).min(4 * TILE))).saturating_mul(
             (filter.channels[0] + 64).min(filter.channels[0] * 5 / 4) * filter.lane().size(),
@@ -49,7 +57,11 @@ fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
 }
 
 fn budget(filter: &NarrowFilter, region: [usize; 2]) -> usize {
-    staged_bytes(filter, region).min(staged_bytes(filter, LEAST).max(STAGED_BYTES))
+    // Tiles and floats use weights faster than memory gives them, so it takes more rows to hide that.
+    let is_hungry = filter.panels[0].has_tiles() || filter.lane().is_float();
+    let weights = if is_hungry { filter.weight_count() } else { 0 };
+    let wanted = (2 * weights).clamp(STAGED_BYTES, TILED_BYTES);
+    staged_bytes(filter, region).min(staged_bytes(filter, LEAST).max(wanted))
 }
 
 pub(super) fn scratch_len(filter: &NarrowFilter, region: [usize; 2]) -> usize {
@@ -168,22 +180,27 @@ impl Job<'_> {
         } else {
             groups.start * part_inputs..groups.end * part_inputs
         };
-        let (data, pixel, depthwise_step) = if filter.is_depthwise() {
+        // The bytes from one staged pixel to the next, and from one line of them to the next.
+        let (data, pixel, line, depthwise_step) = if filter.is_depthwise() {
             let staging =
                 Staging { lane: if lane == Lane::I16 { Lane::U8 } else { lane }, ..self.staging };
-            let len = spans[0].len * spans[1].len * inputs.len();
-            let (words, bytes) = staged.split_at_mut(4 * len + SLACK);
-            let gap = if across.taps > 1 { spans[1].tap_pitch * inputs.len() } else { 0 };
-            self.stage(staging, image, (&inputs, inputs.len()), spans, bytes);
-            interleave(staging.isa, lane, bytes, gap, &mut words[..4 * len]);
-            (&*words, 4 * inputs.len(), Some(4 * lane.group() * gap))
+            let (halves, pitch) = (halves(filter), inputs.len().next_multiple_of(LANES));
+            let (width, pixel) = match halves {
+                true => (spans[1].len.next_multiple_of(2), 2 * pitch),
+                false => (spans[1].len, 4 * pitch),
+            };
+            let (words, bytes) = staged.split_at_mut(spans[0].len * width * pixel);
+            let (bytes, gap) =
+                (&mut bytes[..spans[0].len * width * pitch], spans[1].tap_pitch.max(1));
+            self.stage(staging, image, &inputs, [width, pitch], spans, bytes);
+            Interleaving { lane, bytes, pitch, gap, halves, words }.compute(staging.isa);
+            (&*words, pixel, width * pixel, Some(lane.group() * gap * pixel))
         } else {
             let pitch = pitch(filter, inputs.len());
-            self.stage(self.staging, image, (&inputs, pitch), spans, staged);
-            (&**staged, pitch * lane.size(), None)
+            self.stage(self.staging, image, &inputs, [spans[1].len, pitch], spans, staged);
+            (&**staged, pitch * lane.size(), spans[1].len * pitch * lane.size(), None)
         };
 
-        let line = spans[1].len * pixel;
         let class = down.class * filter.taps(1).classes() + across.class;
         let runs_across = if filter.run == Run::Tap { across.taps } else { across.taps.min(1) };
         let mut runs = SmallVec::<[usize; 32]>::new();
@@ -235,12 +252,13 @@ impl Job<'_> {
         }
     }
 
-    /// Copies some channels of what a rectangle reads, `pitch` elements from pixel to pixel.
+    /// Copies some channels of what a rectangle reads, in lines of `width` pixels of `pitch` elements.
     fn stage(
         &self,
         staging: Staging,
         image: usize,
-        (channels, pitch): (&Range<usize>, usize),
+        channels: &Range<usize>,
+        [width, pitch]: [usize; 2],
         [down, across]: [Span; 2],
         to: &mut [u8],
     ) {
@@ -250,7 +268,7 @@ impl Job<'_> {
             let ((rows, top), (columns, left)) =
                 (down.inside(run, &self.needed[0]), across.inside(tap, &self.needed[1]));
             for row in 0..down.run_len() {
-                let start = (run * down.run_len() + row) * across.len + tap * across.run_len();
+                let start = (run * down.run_len() + row) * width + tap * across.run_len();
                 let line = &mut to[start * pixel..][..across.run_len() * pixel];
                 if !rows.contains(&row) || columns.is_empty() {
                     staging.clear(line);

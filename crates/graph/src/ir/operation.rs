@@ -131,9 +131,13 @@ impl Operation {
             Self::Volume(_) => Traits::local("Conv", ChannelsLast),
             Self::MatMul(_) => Traits::whole("MatMul", RowMajor),
             Self::Narrow(narrow) => match (&narrow.layer, narrow.lane()) {
-                (Layer::Conv(_), Lane::Bf16) => Traits::local("ConvBf16", ChannelsLast),
+                (Layer::Conv(_), Lane::Bf16 | Lane::WideBf16) => {
+                    Traits::local("ConvBf16", ChannelsLast)
+                }
                 (Layer::Conv(_), _) => Traits::local("ConvInteger", ChannelsLast),
-                (Layer::MatMul(..), Lane::Bf16) => Traits::whole("MatMulBf16", RowMajor),
+                (Layer::MatMul(..), Lane::Bf16 | Lane::WideBf16) => {
+                    Traits::whole("MatMulBf16", RowMajor)
+                }
                 (Layer::MatMul(..), _) => Traits::whole("MatMulInteger", RowMajor),
             },
             Self::Lookup(_) => Traits::local("Lookup", LikeFirst),

@@ -6,7 +6,6 @@ use bandwise_conv::Filter;
 use bandwise_conv::narrow::NarrowFilter;
 use bandwise_matmul::Packed;
 use bandwise_matmul::raw::narrow::Panels;
-use bandwise_simd::dot::Lane;
 use bandwise_tensor::Tensor;
 use bandwise_tensor::stages::VolumeFilter;
 use bandwise_view::Shape;
@@ -47,7 +46,8 @@ impl Weights {
             Self::NarrowFilter(filter, _) => Some(filter.lane()),
             _ => None,
         };
-        let size = lane.map_or(size_of::<f32>(), |lane| if lane == Lane::Bf16 { 2 } else { 1 });
+        let size =
+            lane.map_or(size_of::<f32>(), |lane| if lane.is_float() { lane.size() } else { 1 });
         self.shape().iter().product::<usize>() * size
     }
 

@@ -104,6 +104,10 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const COMMON: bool> Fold<T>
     }
 
     fn taps(&self, taps: &Taps<'_, T>) {
+        // Quantised models pool bytes.
+        if const { COMMON && size_of::<T>() == 1 } && taps.has_chunks() {
+            return taps.fold_chunks(self.identity, |result, value| self.step(result, value));
+        }
         fold_taps(self, self.identity, self.divide, taps);
     }
 

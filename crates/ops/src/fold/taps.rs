@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::vector::VectorFold;
 use crate::block::{Block, BlockMut};
@@ -176,6 +176,38 @@ impl<'a, T: Copy> Taps<'a, T> {
         if let Some(finish) = finish {
             self.finish_elements(finish);
         }
+    }
+
+    /// Whether [`fold_chunks`](Self::fold_chunks) can do the work.
+    pub(super) fn has_chunks(&self) -> bool {
+        let Axis { len, strides: [out, along, _] } = self.loops[2];
+        [out, along] == [1, 1] && len >= LANES && self.divisor.is_none()
+    }
+
+    /// Folds 16 outputs at a time. The last of a line overlap those before.
+    #[inline(always)]
+    pub(super) fn fold_chunks(&self, identity: T, step: impl Fn(T, T) -> T) {
+        assert!(self.has_chunks());
+        let len = self.loops[2].len;
+        self.for_each_line(|(to, from, _)| {
+            for at in (0..len).step_by(LANES).map(|at| at.min(len - LANES)) {
+                // SAFETY: these are the loops that `new` checked, and the inner one is dense.
+                unsafe {
+                    let to = to.add(at).cast::<[T; LANES]>();
+                    to.write([identity; LANES]);
+                    for tap in 0..self.count as isize {
+                        let values =
+                            from.offset(tap * self.pitch).add(at).cast::<[T; LANES]>().read();
+                        // The optimiser makes vectors of these only if they go through memory.
+                        let mut results = unindexed(to).read();
+                        for lane in 0..LANES {
+                            results[lane] = step(results[lane], values[lane]);
+                        }
+                        to.write(results);
+                    }
+                }
+            }
+        });
     }
 
     #[inline(never)]

@@ -26,20 +26,35 @@ pub enum Lane {
     /// The odd element's product is added first, then the even one's, each by a fused multiply-add.
     /// No product or sum may be subnormal.
     Bf16,
+    /// The same numbers and the same order, with both operands widened. Each step takes one element,
+    /// so the steps of each pair are swapped.
+    WideBf16,
 }
 
 impl Lane {
     /// The bytes of a left element.
+    #[inline]
     pub const fn size(self) -> usize {
-        if matches!(self, Self::U8 | Self::I8) { 1 } else { 2 }
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::I16 | Self::Bf16 => 2,
+            Self::WideBf16 => 4,
+        }
+    }
+
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, Self::Bf16 | Self::WideBf16)
     }
 
     /// The depth of a step.
+    #[inline]
     pub const fn group(self) -> usize {
         4 / self.size()
     }
 
     /// The bytes of the right operand in a step: a group for each of 16 columns.
+    #[inline]
     pub const fn step_bytes(self) -> usize {
         if matches!(self, Self::I16) { 2 * LANES } else { 4 * LANES }
     }
@@ -92,10 +107,11 @@ macro_rules! units {
         }
 
         impl Unit {
+            #[inline]
             pub fn lane(self) -> Lane {
                 match self.0 {
                     $($(#[$target])? Choice::$name(_) => <$dot>::LANE,)*
-                    Choice::WidenedBf16(_) => Lane::Bf16,
+                    Choice::WidenedBf16(_) => Lane::WideBf16,
                 }
             }
 
@@ -148,11 +164,11 @@ impl Unit {
         Self(found.unwrap_or(Choice::Pairs(portable::Pairs)))
     }
 
-    /// The fastest for `bf16`.
+    /// The fastest for `bf16`. On CPUs with AMX, `vdpbf16ps` has half the speed of widened operands.
     pub fn of_bf16(isa: Isa) -> Self {
         #[cfg(target_arch = "x86_64")]
-        if let (Backend::Avx512(_), Some(dot)) =
-            (isa.0, x86::Bf16::detect().filter(|_| isa.1 != Extensions::None))
+        if let (Backend::Avx512(_), Some(dot)) = (isa.0, x86::Bf16::detect())
+            && (isa.1 == Extensions::NoTiles || isa.1 == Extensions::Detected && !*tiles::HAS_AMX)
         {
             return Self(Choice::Bf16(dot));
         }

@@ -1,7 +1,7 @@
 //! Dot products for CPUs that have no instruction for them.
 
 use super::{Dot, DotKernel, Lane};
-use crate::{F32x16, Kernel, LANES, Simd, Vector};
+use crate::{Kernel, LANES, Simd, Vector};
 
 /// Declares a [`Dot`] in plain Rust, from the sum of the products in two words.
 macro_rules! plain {
@@ -58,14 +58,14 @@ plain! {
     |left, right| (0..4).map(|at| i32::from(left[at]) * i32::from(right[at] as i8)).sum::<i32>(),
 }
 
-/// `vdpbf16ps`, as two fused multiply-adds.
+/// Half of `vdpbf16ps`: one of its fused multiply-adds.
 #[derive(Clone, Copy)]
 pub(super) struct WidenedBf16<S>(pub(super) S);
 
 impl<S: Simd> Dot for WidenedBf16<S> {
-    const LANE: Lane = Lane::Bf16;
+    const LANE: Lane = Lane::WideBf16;
     const IS_WIDE: bool = S::REGISTERS >= 32;
-    const IS_NATIVE: bool = false;
+    const IS_NATIVE: bool = Self::IS_WIDE;
     type Words = S::F32;
 
     #[inline(always)]
@@ -75,14 +75,7 @@ impl<S: Simd> Dot for WidenedBf16<S> {
 
     #[inline(always)]
     fn step(self, sums: S::F32, left: S::F32, right: S::F32) -> S::F32 {
-        let upper = self.splat(0xffff_0000);
-        let halves = [
-            [left.bits_and(upper), right.bits_and(upper)],
-            [left.bits_shl(16), right.bits_shl(16)],
-        ];
-        let odd = usize::from(cfg!(target_endian = "big"));
-        let sums = halves[odd][0].mul_add(halves[odd][1], sums);
-        halves[1 - odd][0].mul_add(halves[1 - odd][1], sums)
+        left.mul_add(right, sums)
     }
 
     #[inline(always)]

@@ -7,6 +7,15 @@ pub const TILE: usize = 16;
 /// The bytes of a step of the right operand, and of a row of a tile of sums.
 const LINE: usize = 64;
 
+#[cfg(target_arch = "x86_64")]
+#[allow(unused_unsafe, reason = "newer compilers call it safe")]
+pub(super) static HAS_AMX: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+    const TILE_AND_INT8: u32 = 3 << 24;
+    // SAFETY: a CPU with AVX-512 has this leaf.
+    is_x86_feature_detected!("avx512f")
+        && unsafe { std::arch::x86_64::__cpuid_count(7, 0) }.edx & TILE_AND_INT8 == TILE_AND_INT8
+});
+
 /// Proof that tiles can be multiplied. Its left operands are unsigned, as those of VNNI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileUnit(Kind);
@@ -38,8 +47,8 @@ pub struct TileProduct<'a> {
     pub run_steps: usize,
     pub right: *const u8,
     pub panels: usize,
-    /// What each column's sums start from.
-    pub starts: *const i32,
+    /// What each column's sums start from, if not zero.
+    pub starts: Option<*const i32>,
     pub sums: *mut u8,
     pub sums_step: usize,
     /// Memory to fetch meanwhile, and how many lines of it beside each tile of the depth.
@@ -47,6 +56,7 @@ pub struct TileProduct<'a> {
 }
 
 impl TileProduct<'_> {
+    #[inline]
     fn panel_bytes(&self) -> usize {
         self.runs.len() * self.run_steps * LINE
     }
@@ -59,7 +69,7 @@ impl TileUnit {
     #[cfg(target_arch = "x86_64")]
     pub(super) fn detect() -> Option<Self> {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
-        if *amx::IS_GRANTED {
+        if *HAS_AMX && *amx::IS_GRANTED {
             return Some(Self(Kind::Amx));
         }
         None
@@ -79,6 +89,7 @@ impl TileUnit {
 }
 
 impl Tiles {
+    #[inline]
     pub fn steps(&self) -> usize {
         self.steps
     }
@@ -126,7 +137,8 @@ unsafe fn modelled(product: &TileProduct<'_>) {
             // SAFETY: the conditions are those of `Tiles::multiply`.
             unsafe {
                 let first = left[row / TILE].add(row % TILE * row_step);
-                let mut own = starts.cast::<[i32; TILE]>().add(panel).read();
+                let mut own =
+                    starts.map_or([0; TILE], |it| it.cast::<[i32; TILE]>().add(panel).read());
                 let mut right = right.add(panel * product.panel_bytes()).cast::<[[i8; 4]; TILE]>();
                 for at in runs.iter().flat_map(|run| (0..run_steps).map(move |at| run + 4 * at)) {
                     let word = first.add(at).cast::<[u8; 4]>().read();
@@ -147,7 +159,6 @@ unsafe fn modelled(product: &TileProduct<'_>) {
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx {
     use std::arch::asm;
-    use std::arch::x86_64::__cpuid_count;
     use std::sync::LazyLock;
 
     use super::{LINE, TILE, TileProduct};
@@ -155,18 +166,12 @@ mod amx {
 
     /// Linux has each process ask for tiles, since they make its signal frames larger.
     pub(super) static IS_GRANTED: LazyLock<bool> = LazyLock::new(|| {
-        const TILE_AND_INT8: u32 = 3 << 24;
         const ARCH_PRCTL: isize = 158;
         const ARCH_REQ_XCOMP_PERM: usize = 0x1023;
         const XFEATURE_XTILEDATA: usize = 18;
         let status: isize;
-        // SAFETY: a CPU with AVX-512 has this leaf, and the call touches no memory of ours.
+        // SAFETY: the call touches no memory of ours.
         unsafe {
-            if !is_x86_feature_detected!("avx512f")
-                || __cpuid_count(7, 0).edx & TILE_AND_INT8 != TILE_AND_INT8
-            {
-                return false;
-            }
             asm!(
                 "syscall",
                 inout("rax") ARCH_PRCTL => status,
@@ -204,6 +209,16 @@ mod amx {
             asm!(concat!("tileloadd tmm", $tile, ", [{} + {}]"), in(reg) $from, in(reg) $step, options(nostack, readonly, preserves_flags))
         };
     }
+    macro_rules! start {
+        ($tile:literal, $starts:expr, $panel:literal) => {
+            match $starts {
+                Some(starts) => load!($tile, starts.add($panel * TILE), 0usize),
+                None => {
+                    asm!(concat!("tilezero tmm", $tile), options(nostack, nomem, preserves_flags))
+                }
+            }
+        };
+    }
     macro_rules! store {
         ($tile:literal, $to:expr, $step:expr) => {
             asm!(concat!("tilestored [{} + {}], tmm", $tile), in(reg) $to, in(reg) $step, options(nostack, preserves_flags))
@@ -216,6 +231,7 @@ mod amx {
     }
 
     /// `TALL` and `WIDE` say whether there is a second tile of rows, and a second panel.
+    #[inline]
     pub(super) unsafe fn multiply<const TALL: bool, const WIDE: bool>(
         product: &TileProduct<'_>,
         steps: usize,
@@ -225,15 +241,15 @@ mod amx {
         let left = [left[0], left[usize::from(TALL)]];
         // SAFETY: the conditions are those of `Tiles::multiply`.
         unsafe {
-            load!(0, starts, 0usize);
+            start!(0, starts, 0);
             if WIDE {
-                load!(1, starts.add(TILE), 0usize);
+                start!(1, starts, 1);
             }
             if TALL {
-                load!(2, starts, 0usize);
+                start!(2, starts, 0);
             }
             if TALL && WIDE {
-                load!(3, starts.add(TILE), 0usize);
+                start!(3, starts, 1);
             }
             for &run in product.runs {
                 let (mut at, end) = (run, right.add(product.run_steps * LINE));

@@ -65,7 +65,7 @@ impl Narrow {
     fn output(&self) -> Output<'_> {
         match (&self.requantize, &self.scale) {
             (Some(requantize), _) => Output::Bytes(requantize),
-            (None, Scale::None) if self.lane() != Lane::Bf16 => Output::Sums,
+            (None, Scale::None) if !self.lane().is_float() => Output::Sums,
             _ => Output::Floats(self.epilogue.activation),
         }
     }
@@ -123,7 +123,7 @@ impl Stage for Narrow {
                 (rows * depth * (lanes / speed + INPUT), depth * lanes)
             }
         };
-        let weight_size = if lane == Lane::Bf16 { 2.0 } else { 1.0 };
+        let weight_size = if lane.is_float() { lane.size() as f64 } else { 1.0 };
         let transcendental = f64::from(u8::from(self.epilogue.is_transcendental()));
         Load::new()
             .activations(transcendental * outputs)

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use bandwise_simd::bytes::{Levels, Origin, look_up};
-use bandwise_simd::dot::Lane;
-use bandwise_simd::{Activation, F32x16, Isa, Kernel, LANES, Simd, Vector};
+use bandwise_simd::{
+    Activation, F32x16, Isa, Kernel, LANES, Simd, Vector, prefetch, prefetch_to_write,
+};
 use bandwise_storage::ElementType;
 
 use super::Block;
@@ -237,6 +238,7 @@ impl Pass<'_> {
         }
         let width = self.columns.len().next_multiple_of(LANES);
         let size = if matches!(finish.output, Output::Bytes(_)) { 1 } else { 4 };
+        let (ahead, is_last) = (self.slots.len() as isize, phase != Phase::First);
         // Runs the body for each row, with its sums, its bytes in scratch, and its three places.
         macro_rules! rows {
             (|$sums:pat_param, $bytes:pat_param, $places:pat_param| $body:expr) => {
@@ -251,6 +253,13 @@ impl Pass<'_> {
                     let (mut sums, mut bytes) = (self.sums.wrapping_add(offset), self.bytes.wrapping_add(offset));
                     for _ in 0..piece.len {
                         let ($sums, $bytes, $places) = (sums, bytes, places);
+                        for line in 0..if WHOLE && is_last { (N * LANES * size as usize).div_ceil(64) } else { 0 } {
+                            let next = |at: usize| places[at].first.wrapping_offset(ahead * places[at].row_step).wrapping_add(64 * line);
+                            prefetch_to_write(simd, next(0));
+                            if residuals[0].is_some() {
+                                prefetch(next(1));
+                            }
+                        }
                         // SAFETY: the scratches hold whole vectors of each slot, the token proves the
                         // instructions, and `Block::finish` vouches for the places.
                         unsafe { $body };
@@ -290,7 +299,7 @@ impl Pass<'_> {
             }),
             (Output::Floats(activation), _) => {
                 let (bounds, is_float) =
-                    (activation.and_then(Activation::bounds), panels.lane() == Lane::Bf16);
+                    (activation.and_then(Activation::bounds), panels.lane().is_float());
                 rows!(|sums, _, [out, before, after]| {
                     let mut x = vectors!(|at| S::F32::read(sums.add(at * LANES)));
                     if phase != Phase::Second {

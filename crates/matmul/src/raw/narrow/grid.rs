@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_simd::LANES;
-use bandwise_simd::dot::TILE;
+use bandwise_simd::dot::{Lane, TILE};
 
 use super::Panels;
 
@@ -37,7 +37,10 @@ impl Left<'_> {
             step.saturating_mul(panels.run_steps - 1),
             4 * words,
         ];
-        self.runs.len() == panels.runs
+        // The swap of a pair must stay within its run.
+        let are_pairs = panels.lane() != Lane::WideBf16 || self.runs.iter().all(|run| run % 8 == 0);
+        are_pairs
+            && self.runs.len() == panels.runs
             && reach.into_iter().fold(0, usize::saturating_add) <= self.data.len()
     }
 }

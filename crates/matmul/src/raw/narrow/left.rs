@@ -4,17 +4,23 @@
 
 use bandwise_simd::bytes::Origin;
 use bandwise_simd::dot::Lane;
-use bandwise_simd::{Isa, Kernel, LANES, Simd};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, unindexed};
 
 /// The nearest `bf16`, halves to the even one. Below 2⁻⁵⁶ it is zero: every product is then a
 /// multiple of 2⁻¹²⁶, and no sum is subnormal, which CPUs treat differently.
 #[inline(always)]
 pub(super) fn to_bf16(value: f32) -> u16 {
+    (to_wide_bf16(value) >> 16) as u16
+}
+
+/// The same as the bits of an `f32`.
+#[inline(always)]
+pub(super) fn to_wide_bf16(value: f32) -> u32 {
     const LEAST: u32 = (127 - 56) << 23;
     let (bits, size) = (value.to_bits(), value.abs().to_bits());
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     let kept = if size > f32::INFINITY.to_bits() { f32::NAN.to_bits() } else { rounded };
-    (if size < LEAST { 0 } else { kept } >> 16) as u16
+    if size < LEAST { 0 } else { kept & 0xffff_0000 }
 }
 
 /// Lines of elements in memory. Steps are in elements.
@@ -27,7 +33,7 @@ pub struct Source {
     pub step: isize,
 }
 
-/// How elements are staged. They are `f32` for [`Lane::Bf16`], and otherwise bytes.
+/// How elements are staged. They are `f32` for a lane of floats, and otherwise bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Staging {
     pub isa: Isa,
@@ -37,17 +43,20 @@ pub struct Staging {
 
 impl Staging {
     /// The staged value that stands for zero.
+    #[inline]
     pub fn zero(self) -> i32 {
         match self.lane {
             Lane::U8 | Lane::I16 => self.origin.unsigned_zero(),
             Lane::I8 => self.origin.unsigned_zero() - 128,
-            Lane::Bf16 => 0,
+            Lane::Bf16 | Lane::WideBf16 => 0,
         }
     }
 
     /// Fills staged elements with that.
+    #[inline]
     pub fn clear(self, to: &mut [u8]) {
         match self.lane.size() {
+            _ if to.is_empty() => {}
             1 => to.fill(self.zero() as u8),
             _ => to.as_chunks_mut().0.fill((self.zero() as i16).to_ne_bytes()),
         }
@@ -91,6 +100,7 @@ impl Kernel for Copying<'_> {
                 |byte: u8| u16::from(byte ^ flip),
             ),
             Lane::Bf16 => self.lines(to_bf16),
+            Lane::WideBf16 => self.lines(to_wide_bf16),
         }
     }
 }
@@ -115,59 +125,112 @@ impl Copying<'_> {
                 }
                 return;
             }
-            for line in 0..lines {
-                let (from, to) = (first.offset(line as isize * line_step), to.add(line * pitch));
-                for at in 0..(len - 1) / LANES {
-                    vector(from.add(at * LANES), to.add(at * LANES), &convert);
-                }
-                // The last may overlap the one before it.
-                vector(from.add(len - LANES), to.add(len - LANES), &convert);
+            macro_rules! chunks {
+                ($len:expr) => {
+                    for line in 0..lines {
+                        let (from, to) =
+                            (first.offset(line as isize * line_step), to.add(line * pitch));
+                        for at in 0..(len - 1) / $len {
+                            chunk::<_, _, { $len }>(
+                                from.add(at * $len),
+                                to.add(at * $len),
+                                &convert,
+                            );
+                        }
+                        // The last may overlap the one before it.
+                        chunk::<_, _, { $len }>(from.add(len - $len), to.add(len - $len), &convert);
+                    }
+                };
+            }
+            if size_of::<B>() == 1 && len >= 4 * LANES {
+                chunks!(4 * LANES)
+            } else {
+                chunks!(LANES)
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn vector<A: Copy, B: Copy + Default>(
+unsafe fn chunk<A: Copy, B: Copy + Default, const LEN: usize>(
     from: *const A,
     to: *mut B,
     convert: &impl Fn(A) -> B,
 ) {
-    // SAFETY: the caller vouches for 16 elements on each side.
+    // With the address in sight, the optimiser would gather a lane from each of many chunks.
+    // SAFETY: the caller vouches for so many elements on each side.
     unsafe {
-        let (given, mut staged) = (from.cast::<[A; LANES]>().read(), [B::default(); LANES]);
-        for lane in 0..LANES {
+        let (given, mut staged) = (unindexed(from).cast::<[A; LEN]>().read(), [B::default(); LEN]);
+        for lane in 0..LEN {
             staged[lane] = convert(given[lane]);
         }
-        to.cast::<[B; LANES]>().write_unaligned(staged);
+        to.cast::<[B; LEN]>().write_unaligned(staged);
     }
 }
 
-/// Makes a word of each staged byte and of those that follow it at multiples of `gap`: what one
-/// step of a depthwise product reads. `bytes` reaches that far.
-pub fn interleave(isa: Isa, lane: Lane, bytes: &[u8], gap: usize, words: &mut [u8]) {
-    struct Interleaving<'a>(Lane, &'a [u8], usize, &'a mut [[u8; 4]]);
-    impl Kernel for Interleaving<'_> {
-        type Output = ();
+/// What one step of a depthwise product reads: for each staged byte, a word of it and of those that
+/// follow it at multiples of `gap` pixels.
+#[derive(Debug)]
+pub struct Interleaving<'a> {
+    pub lane: Lane,
+    /// Pixels of `pitch` channels, which is a multiple of 16.
+    pub bytes: &'a [u8],
+    pub pitch: usize,
+    pub gap: usize,
+    /// Whether only the even pixels get words. `gap` is then 1.
+    pub halves: bool,
+    pub words: &'a mut [u8],
+}
 
-        #[inline(always)]
-        fn run<S: Simd>(self, _: S) {
-            let Self(lane, bytes, gap, words) = self;
-            let len = words.len();
-            let (a, b) = (&bytes[..len], &bytes[gap..][..len]);
-            if lane == Lane::I16 {
-                for at in 0..len {
-                    let ([p, q], [r, s]) =
-                        (u16::from(a[at]).to_ne_bytes(), u16::from(b[at]).to_ne_bytes());
-                    words[at] = u32::from_ne_bytes([p, q, r, s]).to_ne_bytes();
+impl Interleaving<'_> {
+    /// # Panics
+    /// If the words do not fit.
+    pub fn compute(self, isa: Isa) {
+        let pixels = (self.bytes.len() / self.pitch).div_ceil(1 + usize::from(self.halves));
+        assert!(self.pitch.is_multiple_of(LANES) && 4 * pixels * self.pitch <= self.words.len());
+        isa.run(Words(self));
+    }
+}
+
+struct Words<'a>(Interleaving<'a>);
+
+impl Kernel for Words<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        if self.0.lane == Lane::I16 { self.slide::<S, 16>(simd) } else { self.slide::<S, 8>(simd) }
+    }
+}
+
+impl Words<'_> {
+    /// From the last pixel to the first, each word is the one before with one more byte shifted in.
+    #[inline(always)]
+    fn slide<S: Simd, const BITS: u32>(self, simd: S) {
+        let Interleaving { bytes, pitch, gap, halves, words, .. } = self.0;
+        let (pixels, to) = (bytes.len() / pitch, words.as_mut_ptr().cast::<[f32; LANES]>());
+        for last in pixels.saturating_sub(gap)..pixels {
+            for vector in 0..pitch / LANES {
+                let (mut word, mut pixel) = (simd.splat(0.0), last);
+                while pixel < pixels {
+                    // SAFETY: the token proves the instructions, and `compute` checked the lengths.
+                    unsafe {
+                        let byte =
+                            S::F32::read_bytes(bytes.as_ptr().add(pixel * pitch + vector * LANES));
+                        word = word.bits_shl(BITS).bits_or(byte);
+                        let mut lanes = word.to_array();
+                        if cfg!(target_endian = "big") {
+                            let turn = |bits: u32| {
+                                if BITS == 8 { bits.swap_bytes() } else { bits.rotate_left(16) }
+                            };
+                            lanes = lanes.map(|lane| f32::from_bits(turn(lane.to_bits())));
+                        }
+                        to.add((pixel >> u32::from(halves)) * (pitch / LANES) + vector)
+                            .write_unaligned(lanes);
+                    }
+                    pixel = pixel.wrapping_sub(gap);
                 }
-                return;
-            }
-            let (c, d) = (&bytes[2 * gap..][..len], &bytes[3 * gap..][..len]);
-            for at in 0..len {
-                words[at] = [a[at], b[at], c[at], d[at]];
             }
         }
     }
-    isa.run(Interleaving(lane, bytes, gap, words.as_chunks_mut().0));
 }

@@ -2,7 +2,7 @@
 
 use bandwise_simd::LANES;
 use bandwise_simd::bytes::Origin;
-use bandwise_simd::dot::{Lane, TILE};
+use bandwise_simd::dot::TILE;
 use bandwise_storage::ElementType;
 use bandwise_view::{DynView, DynViewMut, Layout};
 
@@ -16,6 +16,7 @@ use crate::raw::even_parts;
 const STAGED_BYTES: usize = 192 << 10;
 /// Tiles use weights faster than memory gives them, and come with an L2 of 2 MiB.
 const TILED_BYTES: usize = 768 << 10;
+const MOST_BYTES: usize = 1280 << 10;
 
 /// The bytes of a staged row. An odd number of lines keeps rows in different sets of the cache.
 fn pitch(panels: &Panels) -> usize {
@@ -26,7 +27,9 @@ fn pitch(panels: &Panels) -> usize {
 fn block_rows(panels: &Panels) -> [usize; 2] {
     let (unit, bytes) =
         if panels.tiles.is_some() { (PAIR, TILED_BYTES) } else { (TILE_ROWS, STAGED_BYTES) };
-    [unit, (bytes / pitch(panels) / unit).clamp(12usize.div_ceil(unit), MAX_ROWS / unit)]
+    // Enough rows to repay the reading of the weights, unless they are huge.
+    let least = (MOST_BYTES / pitch(panels)).clamp(12, 108);
+    [unit, (bytes / pitch(panels) / unit).clamp(least.div_ceil(unit), MAX_ROWS / unit)]
 }
 
 /// The bytes of scratch for a product of up to so many rows.
@@ -56,7 +59,7 @@ impl Staging {
     pub fn new(panels: &Panels, of: ElementType, zero: i32) -> Result<Self, Error> {
         let (lane, is_signed) = (panels.lane(), of == ElementType::I8);
         let (origin, is_byte) = (Origin { zero, is_signed }, is_signed || of == ElementType::U8);
-        let suits = if lane == Lane::Bf16 { of == ElementType::F32 } else { is_byte };
+        let suits = if lane.is_float() { of == ElementType::F32 } else { is_byte };
         require!(suits, "a left operand of {of} does not suit these weights");
         let range = if is_signed { -128..=127 } else { 0..=255 };
         require!(range.contains(&zero), "the zero point {zero} is no {of}");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bandwise_simd::dot::{Dot, DotKernel};
+use bandwise_simd::dot::{Dot, DotKernel, Lane};
 use bandwise_simd::{LANES, prefetch};
 
 use super::grid::{Grid, Left};
@@ -32,6 +32,7 @@ impl Left<'_> {
         panels.unit.select(Strip {
             left: self.data.as_ptr().wrapping_add(skip),
             rows: &offsets[..rows.len()],
+            first_tile: rows.start / TILE_ROWS,
             runs: self.runs,
             run_steps: panels.run_steps,
             depthwise_step: self.depthwise_step,
@@ -49,6 +50,8 @@ impl Left<'_> {
 struct Strip<'a> {
     left: *const u8,
     rows: &'a [usize],
+    /// The tiles of the block that came before.
+    first_tile: usize,
     runs: &'a [usize],
     run_steps: usize,
     depthwise_step: Option<usize>,
@@ -74,7 +77,8 @@ impl DotKernel for Strip<'_> {
             };
             let panels = (self.width - column) / LANES;
             column += match self.depthwise_step {
-                Some(_) => strip.tiles::<D, 1, true>(dot),
+                Some(_) if const { !D::LANE.is_float() } => strip.tiles::<D, 1, true>(dot),
+                Some(_) => unreachable!("no layer of floats is depthwise"),
                 None if const { D::IS_WIDE } && panels >= 4 => strip.tiles::<D, 4, false>(dot),
                 None if const { D::IS_WIDE } && panels >= 2 => strip.tiles::<D, 2, false>(dot),
                 None => strip.tiles::<D, 1, false>(dot),
@@ -115,8 +119,10 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
     fn run<D: Dot>(self, dot: D) {
         let (Strip { runs, run_steps, panel_bytes, width, .. }, strip) = (self.0, self.0);
         let step = if DEPTHWISE { strip.depthwise_step.unwrap_or(0) } else { 4 };
+        let swap = if matches!(D::LANE, Lane::WideBf16) { 4 } else { 0 };
         // Eight tiles fetch the next panels between them. Memory is no faster.
-        let mut ahead = strip.right.wrapping_add(PANELS * panel_bytes);
+        let mut ahead =
+            strip.right.wrapping_add(PANELS * panel_bytes / 8 * (8 + strip.first_tile.min(8)));
         for (tile, rows) in strip.rows.as_chunks::<ROWS>().0.iter().enumerate() {
             // SAFETY: the strip has these rows and panels, and `Words` are any 64 bytes.
             unsafe {
@@ -135,9 +141,8 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                         for row in 0..ROWS {
                             let words = match DEPTHWISE {
                                 true => left[row].add(at).cast::<D::Words>().read_unaligned(),
-                                false => {
-                                    dot.splat(left[row].add(at).cast::<u32>().read_unaligned())
-                                }
+                                false => dot
+                                    .splat(left[row].add(at ^ swap).cast::<u32>().read_unaligned()),
                             };
                             for panel in 0..PANELS {
                                 sums[row][panel] =

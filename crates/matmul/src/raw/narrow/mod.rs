@@ -24,7 +24,7 @@ use bandwise_simd::LANES;
 pub use finish::{ByteSum, Finish, Lines, Output, Requantize};
 use grid::Grid;
 pub use grid::Left;
-pub use left::{Source, Staging, interleave};
+pub use left::{Interleaving, Source, Staging};
 pub use matrix::{MatrixProduct, matrix_scratch_len};
 pub use panels::Panels;
 use tiled::{PAIR, Tiled};
@@ -102,6 +102,8 @@ impl Block<'_> {
                 None => left.multiply(slots, column, (panels, right), starts, sums),
             }
         };
+        // Floats take long to sum, and memory should be kept busy all that time.
+        let room = if panels.lane().is_float() { SUMS / 4 } else { SUMS };
         // Each channel of a depthwise block has its own totals.
         let most = if is_depthwise && panels.ones.is_some() { LANES } else { WIDTH };
         for column in (0..count).step_by(most) {
@@ -110,7 +112,7 @@ impl Block<'_> {
             for (start, sum) in starts.0.iter_mut().zip(panels.sums.iter().skip(own)) {
                 *start = sum.wrapping_mul(-self.zero);
             }
-            for units in even_parts(grid.slots().div_ceil(unit), SUMS / width / unit) {
+            for units in even_parts(grid.slots().div_ceil(unit), room / width / unit) {
                 let slots = units.start * unit..grid.slots().min(units.end * unit);
                 let (sums, totals) = (&mut rooms.sums.0, &mut rooms.totals.0);
                 match &panels.ones {

@@ -5,7 +5,7 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_storage::{Buffer, ElementType};
 use bandwise_view::{DynView, element_count};
 
-use super::left::to_bf16;
+use super::left::{to_bf16, to_wide_bf16};
 use crate::error::{Error, require};
 
 /// `[panel][run][step][column of 16][depth of a step]`. A run is filled up with zeros, to whole steps
@@ -59,7 +59,8 @@ impl Panels {
 
         let unit = if is_float { Unit::of_bf16(isa) } else { Unit::of_bytes(isa) };
         let (lane, runs) = (unit.lane(), depth / run_len);
-        let steps = run_len.div_ceil(lane.group());
+        let swap = usize::from(lane == Lane::WideBf16);
+        let steps = run_len.div_ceil(lane.group()).next_multiple_of(1 + swap);
         let tiles = (!is_float && !is_depthwise).then(|| TileUnit::of(isa)).flatten();
         let tiles = tiles.map(|unit| (unit, steps.div_ceil(steps.div_ceil(TILE))));
         let run_steps = tiles.map_or(steps, |(_, tile)| steps.next_multiple_of(tile));
@@ -73,15 +74,14 @@ impl Panels {
         let (first, across) = (weights.first().cast_const(), strides[0]);
         let flip = if of == ElementType::U8 { 0x80 } else { 0 };
         // SAFETY: each is given the offset of an element of the view, which has that type.
-        let (float, byte) = unsafe {
-            (
-                |at| to_bf16(*first.cast::<f32>().offset(at)).to_ne_bytes(),
-                |at| [*first.offset(at) ^ flip],
-            )
-        };
-        let source = Walk { offsets: &offsets, run_len, run_steps, columns, across };
+        let (float, byte) =
+            unsafe { (|at| *first.cast::<f32>().offset(at), |at| [*first.offset(at) ^ flip]) };
+        let source = Walk { offsets: &offsets, run_len, run_steps, swap, columns, across };
         match lane {
-            Lane::Bf16 => source.pack::<2, 2>(&mut data, float),
+            Lane::Bf16 => source.pack::<2, 2>(&mut data, |at| to_bf16(float(at)).to_ne_bytes()),
+            Lane::WideBf16 => {
+                source.pack::<1, 4>(&mut data, |at| to_wide_bf16(float(at)).to_ne_bytes())
+            }
             Lane::I16 => source.pack::<2, 1>(&mut data, byte),
             Lane::U8 | Lane::I8 => source.pack::<4, 1>(&mut data, byte),
         }
@@ -158,8 +158,13 @@ impl Panels {
         self.isa
     }
 
+    #[inline]
     pub fn lane(&self) -> Lane {
         self.unit.lane()
+    }
+
+    pub fn has_tiles(&self) -> bool {
+        self.tiles.is_some()
     }
 
     /// `[depth, columns]`.
@@ -167,11 +172,13 @@ impl Panels {
         [self.runs * self.run_len, self.columns]
     }
 
+    #[inline]
     pub(super) fn panel_bytes(&self) -> usize {
         self.runs * self.run_steps * self.lane().step_bytes()
     }
 
     /// The panels from the one that holds this column on.
+    #[inline]
     pub(super) fn from(&self, column: usize) -> &[u8] {
         &self.data[column / LANES * self.panel_bytes()..]
     }
@@ -183,6 +190,8 @@ struct Walk<'a> {
     offsets: &'a [isize],
     run_len: usize,
     run_steps: usize,
+    /// 1 if the steps of each pair change places.
+    swap: usize,
     columns: usize,
     across: isize,
 }
@@ -197,19 +206,21 @@ impl Walk<'_> {
         let mut runs = groups.as_chunks_mut::<LANES>().0.chunks_mut(self.run_steps);
         for first in (0..self.columns).step_by(LANES) {
             let (lanes, corner) = (LANES.min(self.columns - first), first as isize * self.across);
-            let own = self.offsets.chunks(self.run_len).zip(&mut runs);
-            for (offsets, step) in own.flat_map(|(run, steps)| run.chunks(GROUP).zip(steps)) {
-                match <&[isize; GROUP]>::try_from(offsets) {
-                    // Its constant bounds let this be a few shuffles.
-                    Ok(offsets) if lanes == LANES && self.across == 1 => {
-                        *step = std::array::from_fn(|lane| {
-                            offsets.map(|at| read(corner + at + lane as isize))
-                        });
-                    }
-                    _ => {
-                        for (lane, group) in (0..).zip(&mut step[..lanes]) {
-                            for (weight, at) in group.iter_mut().zip(offsets) {
-                                *weight = read(corner + at + lane * self.across);
+            for (run, steps) in self.offsets.chunks(self.run_len).zip(&mut runs) {
+                for (at, offsets) in run.chunks(GROUP).enumerate() {
+                    let step = &mut steps[at ^ self.swap];
+                    match <&[isize; GROUP]>::try_from(offsets) {
+                        // Its constant bounds let this be a few shuffles.
+                        Ok(offsets) if lanes == LANES && self.across == 1 => {
+                            *step = std::array::from_fn(|lane| {
+                                offsets.map(|at| read(corner + at + lane as isize))
+                            });
+                        }
+                        _ => {
+                            for (lane, group) in (0..).zip(&mut step[..lanes]) {
+                                for (weight, at) in group.iter_mut().zip(offsets) {
+                                    *weight = read(corner + at + lane * self.across);
+                                }
                             }
                         }
                     }

@@ -16,6 +16,9 @@ pub(super) struct Tiled {
     pub(super) grid: Grid,
     /// The offset of each tile in the left operand.
     offsets: [usize; MAX_SLOTS / TILE],
+    /// A block's products fetch the next panels between them: so many lines beside each tile of the
+    /// depth, which makes so many bytes.
+    ahead: (usize, usize),
 }
 
 impl Tiled {
@@ -36,7 +39,9 @@ impl Tiled {
                 (line, at) = (line + 1, at - grid.pitch);
             }
         }
-        Some(Self { tiles: unit.shaped(steps), grid, offsets })
+        let lines = (2 * steps).div_ceil(slots.div_ceil(PAIR));
+        let ahead = (lines, panels.panel_bytes() / steps * lines);
+        Some(Self { tiles: unit.shaped(steps), grid, offsets, ahead })
     }
 
     /// As [`Left::multiply`], for slots from a multiple of [`PAIR`]. `sums` has room for whole tiles.
@@ -54,17 +59,13 @@ impl Tiled {
         let (width, panel_bytes) = (starts.len(), panels.panel_bytes());
         let offsets = &self.offsets[slots.start / TILE..slots.end.div_ceil(TILE)];
         let sums = sums[..offsets.len() * TILE * width].as_mut_ptr();
-        // The block's first pairs fetch the next panels between them.
-        let next = &right[width / LANES * panel_bytes..];
-        let pairs = self.grid.slots().div_ceil(PAIR).min(4).next_power_of_two();
-        let depth = panels.runs * panels.run_steps / self.tiles.steps();
-        let lines = (2 * self.tiles.steps()).div_ceil(pairs);
+        let has_starts = starts.iter().fold(0, |all, start| all | start) != 0;
+        let (next, (lines, share)) = (&right[width / LANES * panel_bytes..], self.ahead);
         for (pair, offsets) in offsets.chunks(2).enumerate() {
             let first = |tile: usize| left.data.as_ptr().wrapping_add(offsets[tile]);
             let rows = [first(0), first(offsets.len() - 1)];
             for column in (0..width).step_by(2 * LANES) {
-                let fetched =
-                    ((slots.start / PAIR + pair) * 2 + column / (2 * LANES)) * depth * lines * 64;
+                let fetched = ((slots.start / PAIR + pair) * 2 + column / (2 * LANES)) * share;
                 let is_fetching = fetched < next.len().min(width / LANES * panel_bytes);
                 let product = TileProduct {
                     left: &rows[..offsets.len()],
@@ -72,8 +73,8 @@ impl Tiled {
                     runs: left.runs,
                     run_steps: panels.run_steps,
                     right: right[column / LANES * panel_bytes..].as_ptr(),
-                    panels: (width - column) / LANES,
-                    starts: starts[column..].as_ptr(),
+                    panels: ((width - column) / LANES).min(2),
+                    starts: has_starts.then(|| starts[column..].as_ptr()),
                     sums: sums.wrapping_add(pair * PAIR * width + column).cast(),
                     sums_step: width * size_of::<f32>(),
                     ahead: (
@@ -83,9 +84,7 @@ impl Tiled {
                 };
                 // SAFETY: `new` checked the rows of every tile, and the sums were sliced above. A
                 // block makes one `Tiled`, and calls nothing that makes another.
-                unsafe {
-                    self.tiles.multiply(&TileProduct { panels: product.panels.min(2), ..product })
-                };
+                unsafe { self.tiles.multiply(&product) };
             }
         }
     }
