@@ -204,9 +204,11 @@ impl Worker<'_> {
             if let Some(result) = attempt(waited >= PATIENCE) {
                 return result;
             } else if waited < SPIN {
-                std::hint::spin_loop();
+                // Long pauses leave the core to its other hardware thread, which may be a worker.
+                (0..4).for_each(|_| std::hint::spin_loop());
             } else if waited < YIELD {
                 std::thread::yield_now();
+                (0..32).for_each(|_| std::hint::spin_loop());
             } else {
                 // Whoever changes a state after this last attempt will see the sleeper.
                 let guard = lock(&shared.cause);

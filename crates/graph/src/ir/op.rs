@@ -381,6 +381,9 @@ pub enum Op {
     /// `x, scale, zero?`: `(x - zero) * scale`, as `f32`. Convolutions and matrix products that read
     /// bytes through these are computed in integers.
     Dequantize(Quantization),
+    /// `x`: the `f32` scale and the `u8` zero point whose levels span its values and zero. The scale
+    /// is 1 if those are all zero.
+    ScaleAndZero,
     /// `x, weights, zero?, weight_zeros?`: the exact `i32` convolution of `x - zero` by
     /// `weights - weight_zeros`. All four are bytes.
     ConvInteger(Conv),

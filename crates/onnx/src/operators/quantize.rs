@@ -50,17 +50,8 @@ pub(super) fn dequantize_linear(node: &mut Node) -> Result<Recipe> {
 /// The bytes, the scale and the zero point that span a tensor's values and zero. If all are zero,
 /// the scale is 1.
 pub(super) fn dynamically(site: &mut Site, x: Value) -> Result<[Value; 3]> {
-    let mut bound = |reduction, op| {
-        let extreme = site.apply(Op::Reduce(reduction, Reduce::new().keep_axes(false)), &[x])?;
-        site.by(op, extreme, 0.0)
-    };
-    let (low, high) = (bound(Reduction::Min, Op::Min)?, bound(Reduction::Max, Op::Max)?);
-    let span = site.apply(Op::Sub, &[high, low])?;
-    let scale = site.by(Op::Div, span, 255.0)?;
-    let is_positive = site.by(Op::Greater, scale, 0.0)?;
-    let (scale, below, none) =
-        (site.keep(is_positive, scale, 1.0)?, site.apply(Op::Neg, &[low])?, site.scalar(0u8)?);
-    let zero = site.apply(Op::Quantize(Quantization::new()), &[below, scale, none])?;
+    let found = site.apply_optional(Op::ScaleAndZero, &[Some(x)])?;
+    let (scale, zero) = (found[0], found[1]);
     Ok([site.apply(Op::Quantize(Quantization::new()), &[x, scale, zero])?, scale, zero])
 }
 

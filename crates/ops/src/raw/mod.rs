@@ -18,7 +18,7 @@ pub use self::attention::{ATTENTION_ROWS, AttentionWeights, Undefined};
 pub use self::fourier::{Fourier, Frames, MelWeights};
 pub use self::gather::{Gather, elements, elements_mut, position, triangle};
 pub use self::integer_product::integer_product;
-pub use self::quantize::{dequantize, look_up, quantize};
+pub use self::quantize::{bounds, dequantize, look_up, quantize};
 pub use self::random::{mix, uniform};
 pub use self::sampling::{Deformation, GridSample, RoiAlign, roi_max};
 pub use self::scan::{Accumulation, Cumulative};

@@ -1,13 +1,13 @@
 //! Between floats and bytes with one scale and zero point. Inputs broadcast to the output.
 
-use bandwise_simd::Isa;
 use bandwise_simd::bytes::{self, Levels};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::{Element, ElementType};
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
-use crate::Result;
 use crate::operand::{Input, Output};
 use crate::zip::Zip;
+use crate::{Reduction, Result};
 
 fn zip<'a>(
     operation: &'static str,
@@ -32,6 +32,44 @@ fn unsigned_mut(view: DynViewMut<'_>) -> Result<DynViewMut<'_>> {
         return Ok(view);
     }
     Ok(view.typed::<i8>()?.reinterpret::<u8>().expect("both types are one byte").into())
+}
+
+/// The least and the greatest of zero and the elements. Both are NaN if an element is.
+pub fn bounds(isa: Isa, input: View<'_, f32>) -> Result<[f32; 2]> {
+    if let Some(values) = input.as_slice() {
+        return Ok(isa.run(Bounds(values)));
+    }
+    let (rank, input, mut found) = (input.shape().len(), DynView::from(input), [0.0f32; 2]);
+    for (bound, reduction) in found.chunks_mut(1).zip([Reduction::Min, Reduction::Max]) {
+        let mut out = ViewMut::from_slice(bound, &Shape::from_elem(1, rank))?.into();
+        super::reduce_any(isa, reduction, &input, &Shape::from_iter(0..rank), &mut out)?;
+    }
+    Ok(isa.run(Bounds(&found)))
+}
+
+struct Bounds<'a>(&'a [f32]);
+
+impl Kernel for Bounds<'_> {
+    type Output = [f32; 2];
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> [f32; 2] {
+        let ((pairs, rest), zero) = (self.0.as_chunks::<{ 2 * LANES }>(), simd.splat(0.0));
+        let (mut low, mut high, mut nans, mut last) = (zero, zero, zero, [0.0; 2 * LANES]);
+        last[..rest.len()].copy_from_slice(rest);
+        for pairs in [pairs, &[last]] {
+            for pair in pairs {
+                let (a, b) = (simd.load(pair), simd.load(&pair[LANES..]));
+                (low, high) = (low.at_most(a.at_most(b)), high.at_least(a.at_least(b)));
+                nans = F32x16::select(a.is_nan() | b.is_nan(), simd.splat(f32::NAN), nans);
+            }
+        }
+        let (low, high) = ((low + nans).to_array(), (high + nans).to_array());
+        if low.iter().any(|lane| lane.is_nan()) {
+            return [f32::NAN; 2];
+        }
+        [low.into_iter().fold(0.0, f32::min), high.into_iter().fold(0.0, f32::max)]
+    }
 }
 
 /// `clamp(round(x / scale) + zero)`, with halves to the even integer.

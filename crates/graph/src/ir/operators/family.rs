@@ -12,6 +12,7 @@ pub(crate) fn check(op: &Op) -> Result<(), Fault> {
     let (feature, is_on) = match op {
         Op::Quantize(_)
         | Op::Dequantize(_)
+        | Op::ScaleAndZero
         | Op::ConvInteger(_)
         | Op::MatMulInteger
         | Op::Lookup => ("quantized", QUANTIZED),

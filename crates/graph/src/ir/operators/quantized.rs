@@ -4,6 +4,7 @@ use bandwise_conv::Geometry;
 use bandwise_conv::narrow::NarrowFilter;
 use bandwise_matmul::raw::narrow::Panels;
 use bandwise_simd::Isa;
+use bandwise_simd::bytes::Levels;
 use bandwise_tensor::AnyTensor;
 use bandwise_tensor::stages::{Layer, Lookup, Narrow, Scale};
 use bandwise_view::{DynView, Window};
@@ -61,7 +62,7 @@ fn spread(cx: &mut Lowering, role: &str, value: Id, options: &op::Quantization) 
 }
 
 /// The scale as `f32`, the zero point, and whether they are one of each for bytes.
-fn scale_and_zero(
+fn spread_parameters(
     cx: &mut Lowering,
     of: ElementType,
     options: &op::Quantization,
@@ -78,7 +79,7 @@ pub(super) fn quantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered
     if let Some(scale) = known.iter().flatten().find(|scale| !scale.is_finite() || **scale == 0.0) {
         fail!("its scale is {scale}, but must be finite and not zero");
     }
-    let ([scale, zero], is_simple) = scale_and_zero(cx, of, options)?;
+    let ([scale, zero], is_simple) = spread_parameters(cx, of, options)?;
     if is_simple {
         return emit(cx, Function::Quantize([low as i16, high as i16]), &[x, scale, zero], of);
     }
@@ -100,7 +101,7 @@ pub(super) fn quantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered
 
 pub(super) fn dequantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered {
     let (x, of) = (cx.input(0), cx.type_of(cx.input(0)));
-    let ([scale, zero], is_simple) = scale_and_zero(cx, of, options)?;
+    let ([scale, zero], is_simple) = spread_parameters(cx, of, options)?;
     if is_simple {
         return emit(cx, Function::Dequantize, &[x, scale, zero], ElementType::F32);
     }
@@ -109,6 +110,40 @@ pub(super) fn dequantize(cx: &mut Lowering, options: &op::Quantization) -> Lower
     let centred = combine(cx, Binary::Sub, x, zero)?;
     let centred = cast(cx, centred, ElementType::F32)?;
     combine(cx, Binary::Mul, centred, scale)
+}
+
+/// Each region of rows gives its own bounds for all of them, so workers read what they have written.
+pub(super) fn scale_and_zero(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let (x, mut shape) = (cx.input(0), cx.shape(0));
+    if shape.contains(&0) {
+        return Ok(Ids::from_slice(&[cx.constant(&[1.0f32], &[])?, cx.constant(&[0u8], &[])?]));
+    }
+    let (len, rows) = (cx.net.values[x].len(), shape.iter().rev().skip(1).position(|&len| len > 1));
+    let rows = rows.map(|back| shape.len() - 2 - back);
+    let each = len / rows.map_or(1, |axis| shape[axis]);
+    let mut bounds = Simple::new("Bounds", each as f64, |mut call| {
+        let bounds = bandwise_ops::raw::bounds(call.isa(), call.input(0)?)?;
+        bounds.into_iter().try_for_each(|bound| call.output().map(|mut out| out.fill(bound)))
+    });
+    for axis in (0..shape.len()).filter(|&axis| Some(axis) != rows) {
+        (bounds, shape[axis]) = (bounds.reading_whole(axis), 1);
+    }
+    let step = Traits::whole("Bounds", Order::RowMajor).of(bounds);
+    let mut bounds = cx.emit_typed(step.into(), &[x], &[ElementType::F32; 2], &shape)?;
+    for bound in &mut bounds {
+        *bound = cx.reshape(*bound, &[len / each])?;
+    }
+    let choose = Simple::new("ScaleAndZero", (2 * len / each) as f64, |mut call| {
+        let [low, _] = bandwise_ops::raw::bounds(call.isa(), call.input(0)?)?;
+        let [_, high] = bandwise_ops::raw::bounds(call.isa(), call.input(1)?)?;
+        let scale = Some((high - low) / 255.0).filter(|&scale| scale > 0.0).unwrap_or(1.0);
+        call.output()?.fill(scale);
+        call.output()?.fill(Levels { zero: 0, low: 0, high: 255 }.round(-low / scale));
+        Ok(())
+    });
+    let step = Traits::whole("ScaleAndZero", Order::RowMajor).of(choose.reading_whole(0));
+    let both = cx.emit_typed(step.into(), &bounds, &[ElementType::F32, ElementType::U8], &[1])?;
+    both.into_iter().map(|value| cx.reshape(value, &[])).collect()
 }
 
 pub(super) fn look_up(cx: &mut Lowering) -> Lowered {

@@ -237,6 +237,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
 
         Op::Quantize(options) => row("Quantize", takes(Domain::Integer, &[Input::Number, Input::Number, Data]), |cx| within!(QUANTIZED, quantized::quantize(cx, options))),
         Op::Dequantize(options) => row("Dequantize", takes(Domain::Integer, &[Data, Input::Number]).optional(&[Data]).giving(F32), |cx| within!(QUANTIZED, quantized::dequantize(cx, options))),
+        Op::ScaleAndZero => several("ScaleAndZero", one(Single).also(&[Output::Fixed(ElementType::U8)]), |cx| within!(QUANTIZED, quantized::scale_and_zero(cx))),
         Op::ConvInteger(_) => row("ConvInteger", OF_BYTES, conv::conv),
         Op::MatMulInteger => row("MatMulInteger", OF_BYTES, |cx| within!(QUANTIZED, quantized::matmul(cx))),
         Op::Lookup => row("Lookup", takes(Domain::Byte, &[Input::Byte, Data]), |cx| within!(QUANTIZED, quantized::look_up(cx))),
