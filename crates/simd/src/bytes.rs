@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::isa::Backend;
-use crate::{F32x16, Isa, LANES};
+use crate::{F32x16, Isa, LANES, Simd};
 
 /// Adding this to a small number rounds it to an integer, halves to the even one, and leaves that
 /// integer in the low bits.
@@ -29,17 +29,54 @@ impl Levels {
 
     /// The same for each lane.
     #[inline(always)]
-    pub fn round_vectors<V: F32x16, const N: usize>(self, vectors: [V; N]) -> [[u8; LANES]; N] {
+    pub fn round_vectors<S: Simd, const N: usize>(
+        self,
+        simd: S,
+        vectors: [S::F32; N],
+    ) -> [[u8; LANES]; N] {
         let (mut raised, mut bytes) = (vectors, [[0u8; LANES]; N]);
+        #[cfg(target_arch = "x86_64")]
+        if let (Backend::Avx512(_), 2 | 4) = (simd.isa().0, N) {
+            // SAFETY: the token proves AVX-512, and there is a byte for each lane.
+            unsafe { self.saturated(&vectors, bytes.as_mut_ptr().cast()) };
+            return bytes;
+        }
+        let _ = simd;
         for at in 0..N {
             raised[at] = self.raised(vectors[at]);
         }
         // SAFETY: there is a byte for each lane.
-        unsafe { V::write_bytes(&raised, bytes.as_mut_ptr().cast()) };
+        unsafe { F32x16::write_bytes(&raised, bytes.as_mut_ptr().cast()) };
         for byte in bytes.as_flattened_mut() {
             *byte = byte.wrapping_add(self.zero as u8);
         }
         bytes
+    }
+
+    /// The same for two or four vectors, by packs that saturate. NaN converts to the least integer.
+    #[cfg(target_arch = "x86_64")]
+    #[inline(always)]
+    unsafe fn saturated<V: F32x16>(self, vectors: &[V], to: *mut u8) {
+        use std::arch::x86_64::*;
+        // SAFETY: the caller vouches for AVX-512 and for the bytes.
+        unsafe {
+            let mut words = [_mm512_setzero_si512(); 4];
+            for (at, words) in words.iter_mut().enumerate() {
+                let x = vectors[at % vectors.len()];
+                let lowered = x.at_most(x.filled((self.high - self.zero) as f32)).to_array();
+                *words = _mm512_cvtps_epi32(_mm512_loadu_ps(lowered.as_ptr()));
+            }
+            let floor = _mm512_set1_epi16((self.low - self.zero) as i16);
+            let first = _mm512_subs_epi16(_mm512_packs_epi32(words[0], words[1]), floor);
+            let second = _mm512_subs_epi16(_mm512_packs_epi32(words[2], words[3]), floor);
+            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            let above = _mm512_permutexvar_epi32(order, _mm512_packus_epi16(first, second));
+            let bytes = _mm512_add_epi8(above, _mm512_set1_epi8(self.low as i8));
+            match vectors.len() {
+                4 => _mm512_storeu_si512(to.cast(), bytes),
+                _ => _mm256_storeu_si256(to.cast(), _mm512_castsi512_si256(bytes)),
+            }
+        }
     }
 
     /// `clamp(round(x) + zero) - zero + shift`, as a float.

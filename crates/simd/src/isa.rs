@@ -120,6 +120,7 @@ impl Isa {
     /// Plain Rust, which runs everywhere.
     pub const PORTABLE: Self = Self::of(Backend::Portable(Portable));
 
+    #[inline]
     pub(crate) const fn of(backend: Backend) -> Self {
         Self(backend, Extensions::Detected)
     }

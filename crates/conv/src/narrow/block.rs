@@ -41,7 +41,7 @@ fn halves(NarrowFilter { geometry, kernel, .. }: &NarrowFilter) -> bool {
 
 /// The most scratch for the input of a rectangle.
 fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
-    let [rows, columns] = [0, 1].map(|axis| filter.taps(axis).extent(size[axis]));
+    let [rows, columns] = [0, 1].map(|axis| filter.taps[axis].extent(size[axis]));
     let pixels = rows.saturating_mul(columns);
     let bytes = match filter.run {
         // Bytes, and words for all of them or for every other.
@@ -49,7 +49,7 @@ fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
             .saturating_mul(if halves(filter) { 3 } else { 5 })
             .saturating_mul(filter.channels[0].min(DEPTHWISE_CHANNELS).next_multiple_of(LANES)),
         // The last tile reads on past the last pixel.
-        _ => (pixels.saturating_add(filter.taps(1).extent(TILE).min(4 * TILE))).saturating_mul(
+        _ => (pixels.saturating_add(filter.taps[1].extent(TILE).min(4 * TILE))).saturating_mul(
             (filter.channels[0] + 64).min(filter.channels[0] * 5 / 4) * filter.lane().size(),
         ),
     };
@@ -128,7 +128,7 @@ impl Job<'_> {
         let (filter, [channels, rows, columns]) = (&*self.layer.filter, &self.region);
         let (staged, rooms) = scratch.split_at_mut(scratch.len() - BLOCK_SCRATCH);
         let room = &mut Room { staged, rooms, starts: [[std::ptr::null_mut(); MAX_LINES]; 3] };
-        let taps = [0, 1].map(|axis| filter.taps(axis));
+        let taps = &filter.taps;
         let phases = |axis: usize, outputs: Range<usize>| {
             let pad_before = self.layer.outline.windows[axis].pad_before;
             outputs
@@ -201,7 +201,7 @@ impl Job<'_> {
             (&**staged, pitch * lane.size(), spans[1].len * pitch * lane.size(), None)
         };
 
-        let class = down.class * filter.taps(1).classes() + across.class;
+        let class = down.class * filter.taps[1].classes() + across.class;
         let runs_across = if filter.run == Run::Tap { across.taps } else { across.taps.min(1) };
         let mut runs = SmallVec::<[usize; 32]>::new();
         for group in groups.clone() {

@@ -27,6 +27,7 @@ pub struct NarrowFilter {
     /// Those of the input and of the output.
     pub(super) channels: [usize; 2],
     pub(super) run: Run,
+    pub(super) taps: [Taps; 2],
     /// `[class of rows][class of columns][group]`, with one group if it is depthwise.
     pub(super) panels: Vec<Panels>,
 }
@@ -57,8 +58,9 @@ impl NarrowFilter {
             _ if groups == 1 && is_adjacent && !geometry.transposed => Run::Row,
             _ => Run::Tap,
         };
-        let mut filter = Self { geometry, kernel, channels, run, panels: Vec::new() };
-        let (parts, taps) = (filter.parts(), [0, 1].map(|axis| filter.taps(axis)));
+        let taps = [0, 1].map(|axis| Taps::new(geometry.window(axis, kernel), geometry.transposed));
+        let mut filter = Self { geometry, kernel, channels, run, taps, panels: Vec::new() };
+        let parts = filter.parts();
         let (each, columns) = (weights.shape()[0] / parts, channels[1] / parts);
         let is_turned = geometry.transposed && run != Run::Depthwise;
         for class in (0..taps[0].classes())
@@ -110,9 +112,5 @@ impl NarrowFilter {
     /// The groups that have panels of their own.
     pub(super) fn parts(&self) -> usize {
         if self.is_depthwise() { 1 } else { self.geometry.groups }
-    }
-
-    pub(super) fn taps(&self, axis: usize) -> Taps {
-        Taps::new(self.geometry.window(axis, self.kernel), self.geometry.transposed)
     }
 }

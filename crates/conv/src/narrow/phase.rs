@@ -7,7 +7,7 @@ use bandwise_view::Window;
 /// The taps of a kernel along one axis, in classes that reach the same outputs. An ordinary
 /// convolution has one class. Class `c` of a transposed one has every `period`th tap from tap `c`,
 /// and a last class has none, for the outputs that no tap reaches.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Taps {
     window: Window,
     transposed: bool,

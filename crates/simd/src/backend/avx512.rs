@@ -125,18 +125,8 @@ impl F32Register for __m512 {
             _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
         }
         @unsafe fn write_bytes(registers: &[Self], to: *mut u8) {
-            // Masks and packs of several take half the work of narrowing each.
-            let mut lows = [_mm512_setzero_si512(); 4];
-            for (low, &register) in lows.iter_mut().zip(registers) {
-                *low = _mm512_and_si512(_mm512_castps_si512(register), _mm512_set1_epi32(0xff));
-            }
-            let order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-            let halves = [_mm512_packus_epi32(lows[0], lows[1]), _mm512_packus_epi32(lows[2], lows[3])];
-            match registers.len() {
-                4 => _mm512_storeu_si512(to.cast(), _mm512_permutexvar_epi32(order, _mm512_packus_epi16(halves[0], halves[1]))),
-                _ => for (at, &register) in registers.iter().enumerate() {
-                    _mm_storeu_si128(to.add(16 * at).cast(), _mm512_cvtepi32_epi8(_mm512_castps_si512(register)));
-                }
+            for (at, &register) in registers.iter().enumerate() {
+                _mm_storeu_si128(to.add(16 * at).cast(), _mm512_cvtepi32_epi8(_mm512_castps_si512(register)));
             }
         }
     }

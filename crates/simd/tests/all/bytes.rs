@@ -21,7 +21,11 @@ impl Kernel for Round {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> u8 {
-        self.0.round_vectors([simd.splat(self.1); 4])[2][7]
+        let x = simd.splat(self.1);
+        let byte = self.0.round_vectors(simd, [x])[0][7];
+        assert_eq!(self.0.round_vectors(simd, [x; 2]), [[byte; 16]; 2]);
+        assert_eq!(self.0.round_vectors(simd, [x; 4]), [[byte; 16]; 4]);
+        byte
     }
 }
 

@@ -287,7 +287,7 @@ impl Pass<'_> {
         }
         macro_rules! put_levels {
             ($out:ident, $levels:ident, $vectors:expr) => {{
-                let bytes = $levels.round_vectors($vectors);
+                let bytes = $levels.round_vectors(simd, $vectors);
                 for at in 0..N {
                     $out.put::<u8, WHOLE>(at, bytes[at]);
                 }
@@ -334,7 +334,7 @@ impl Pass<'_> {
             (Output::Bytes(&Requantize { levels, .. }), Phase::First) => rows!(|sums, bytes, _| {
                 bytes
                     .cast::<[[u8; LANES]; N]>()
-                    .write(levels.round_vectors(vectors!(|at| scaled!(sums, at))))
+                    .write(levels.round_vectors(simd, vectors!(|at| scaled!(sums, at))))
             }),
             (Output::Bytes(&Requantize { levels: own_levels, sum, .. }), _) => {
                 match sum.filter(|_| residuals[0].is_some()) {

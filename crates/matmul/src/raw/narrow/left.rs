@@ -198,39 +198,52 @@ impl Kernel for Words<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        if self.0.lane == Lane::I16 { self.slide::<S, 16>(simd) } else { self.slide::<S, 8>(simd) }
+    fn run<S: Simd>(mut self, simd: S) {
+        let (vectors, mut done) = (self.0.pitch / LANES, 0);
+        while done < vectors {
+            done += match (self.0.lane, vectors - done) {
+                (Lane::I16, _) => self.slide::<S, 16, 1>(simd, done),
+                (_, 2..) if const { S::REGISTERS >= 32 } => self.slide::<S, 8, 2>(simd, done),
+                _ => self.slide::<S, 8, 1>(simd, done),
+            };
+        }
     }
 }
 
 impl Words<'_> {
-    /// From the last pixel to the first, each word is the one before with one more byte shifted in.
+    /// Makes `N` vectors of each pixel, from the last pixel to the first: each word is the one before
+    /// with one more byte shifted in.
     #[inline(always)]
-    fn slide<S: Simd, const BITS: u32>(self, simd: S) {
-        let Interleaving { bytes, pitch, gap, halves, words, .. } = self.0;
-        let (pixels, to) = (bytes.len() / pitch, words.as_mut_ptr().cast::<[f32; LANES]>());
+    fn slide<S: Simd, const BITS: u32, const N: usize>(&mut self, simd: S, first: usize) -> usize {
+        let Interleaving { bytes, pitch, gap, halves, .. } = self.0;
+        let (pixels, to) = (bytes.len() / pitch, self.0.words.as_mut_ptr().cast::<f32>());
         for last in pixels.saturating_sub(gap)..pixels {
-            for vector in 0..pitch / LANES {
-                let (mut word, mut pixel) = (simd.splat(0.0), last);
-                while pixel < pixels {
+            let (mut words, mut pixel) = ([simd.splat(0.0); N], last);
+            while pixel < pixels {
+                let (from, at) = (
+                    pixel * pitch + first * LANES,
+                    (pixel >> u32::from(halves)) * pitch + first * LANES,
+                );
+                for vector in 0..N {
                     // SAFETY: the token proves the instructions, and `compute` checked the lengths.
                     unsafe {
-                        let byte =
-                            S::F32::read_bytes(bytes.as_ptr().add(pixel * pitch + vector * LANES));
-                        word = word.bits_shl(BITS).bits_or(byte);
-                        let mut lanes = word.to_array();
+                        let byte = S::F32::read_bytes(bytes.as_ptr().add(from + vector * LANES));
+                        words[vector] = words[vector].bits_shl(BITS).bits_or(byte);
+                        let mut lanes = words[vector].to_array();
                         if cfg!(target_endian = "big") {
-                            let turn = |bits: u32| {
-                                if BITS == 8 { bits.swap_bytes() } else { bits.rotate_left(16) }
+                            let turn = if BITS == 8 {
+                                u32::swap_bytes
+                            } else {
+                                |it: u32| it.rotate_left(16)
                             };
                             lanes = lanes.map(|lane| f32::from_bits(turn(lane.to_bits())));
                         }
-                        to.add((pixel >> u32::from(halves)) * (pitch / LANES) + vector)
-                            .write_unaligned(lanes);
+                        to.add(at + vector * LANES).cast::<[f32; LANES]>().write_unaligned(lanes);
                     }
-                    pixel = pixel.wrapping_sub(gap);
                 }
+                pixel = pixel.wrapping_sub(gap);
             }
         }
+        N
     }
 }
