@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bandwise_matmul::raw::even_parts;
 use bandwise_matmul::raw::narrow::{
-    BLOCK_SCRATCH, Block, Interleaving, Left, Lines, MAX_ROWS, Source, Staging,
+    BLOCK_SCRATCH, Block, Interleaving, Left, Lines, MAX_ROWS, Source, Staging, Words,
 };
 use bandwise_simd::LANES;
 use bandwise_simd::dot::{Lane, TILE};
@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 use super::filter::Run;
 use super::phase::{Phase, Span};
 use super::{NarrowConvolution, NarrowFilter, Piece, Request};
+use crate::Geometry;
 
 /// A rectangle's input takes at most this, unless [`LEAST`] needs more.
 const STAGED_BYTES: usize = 64 << 10;
@@ -39,14 +40,26 @@ fn halves(NarrowFilter { geometry, kernel, .. }: &NarrowFilter) -> bool {
     !geometry.transposed && (geometry.stride[1], geometry.dilation[1]) == (2, 1) && kernel[1] > 1
 }
 
+/// Whether it makes them on the way.
+fn slides(filter: &NarrowFilter) -> bool {
+    let Geometry { stride, dilation, transposed, .. } = filter.geometry;
+    !transposed && stride[1] <= 2 && dilation[1] == 1 && filter.panels[0].can_slide()
+}
+
 /// The most scratch for the input of a rectangle.
 fn staged_bytes(filter: &NarrowFilter, size: [usize; 2]) -> usize {
     let [rows, columns] = [0, 1].map(|axis| filter.taps[axis].extent(size[axis]));
     let pixels = rows.saturating_mul(columns);
     let bytes = match filter.run {
-        // Bytes, and words for all of them or for every other.
+        // Bytes, and words for all of them or for every other. Bytes alone count twice, to stay in L1.
         Run::Depthwise => (rows.saturating_mul(columns.saturating_add(1)))
-            .saturating_mul(if halves(filter) { 3 } else { 5 })
+            .saturating_mul(if slides(filter) {
+                2
+            } else if halves(filter) {
+                3
+            } else {
+                5
+            })
             .saturating_mul(filter.channels[0].min(DEPTHWISE_CHANNELS).next_multiple_of(LANES)),
         // The last tile reads on past the last pixel.
         _ => (pixels.saturating_add(filter.taps[1].extent(TILE).min(4 * TILE))).saturating_mul(
@@ -181,7 +194,11 @@ impl Job<'_> {
             groups.start * part_inputs..groups.end * part_inputs
         };
         // The bytes from one staged pixel to the next, and from one line of them to the next.
-        let (data, pixel, line, depthwise_step) = if filter.is_depthwise() {
+        let (data, pixel, line, words) = if filter.is_depthwise() && slides(filter) {
+            let pitch = inputs.len().next_multiple_of(LANES);
+            self.stage(self.staging, image, &inputs, [spans[1].len, pitch], spans, staged);
+            (&**staged, pitch, spans[1].len * pitch, Words::Sliding(pitch))
+        } else if filter.is_depthwise() {
             let staging =
                 Staging { lane: if lane == Lane::I16 { Lane::U8 } else { lane }, ..self.staging };
             let (halves, pitch) = (halves(filter), inputs.len().next_multiple_of(LANES));
@@ -194,11 +211,11 @@ impl Job<'_> {
                 (&mut bytes[..spans[0].len * width * pitch], spans[1].tap_pitch.max(1));
             self.stage(staging, image, &inputs, [width, pitch], spans, bytes);
             Interleaving { lane, bytes, pitch, gap, halves, words }.compute(staging.isa);
-            (&*words, pixel, width * pixel, Some(lane.group() * gap * pixel))
+            (&*words, pixel, width * pixel, Words::Own(lane.group() * gap * pixel))
         } else {
             let pitch = pitch(filter, inputs.len());
             self.stage(self.staging, image, &inputs, [spans[1].len, pitch], spans, staged);
-            (&**staged, pitch * lane.size(), spans[1].len * pitch * lane.size(), None)
+            (&**staged, pitch * lane.size(), spans[1].len * pitch * lane.size(), Words::Shared)
         };
 
         let class = down.class * filter.taps[1].classes() + across.class;
@@ -237,7 +254,7 @@ impl Job<'_> {
                     len: across.count,
                     step: spans[1].out_pitch * pixel,
                     runs: &runs,
-                    depthwise_step,
+                    words,
                 },
                 zero: self.staging.zero(),
                 panels: &filter.panels[class * parts + group],

@@ -7,10 +7,12 @@
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod sliding;
 mod tiles;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use sliding::{Line, Slider};
 pub use tiles::{TILE, TileProduct, TileUnit, Tiles};
 
 use crate::isa::{Backend, Extensions};

@@ -19,23 +19,41 @@ pub struct Left<'a> {
     pub step: usize,
     /// The offset of each run within a row, ascending.
     pub runs: &'a [usize],
-    /// If each column has a word of its own, after the previous column's: the bytes from step to
-    /// step. Otherwise all columns share the words, which follow each other.
-    pub depthwise_step: Option<usize>,
+    pub words: Words,
+}
+
+/// What the columns multiply their weights by in a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Words {
+    /// All share one word, and the next step's follows it.
+    Shared,
+    /// Each has its own, after the previous column's. The next step's lie so many bytes on.
+    Own(usize),
+    /// The same, made on the way from a byte for each column, in pixels of so many bytes. It is for
+    /// panels that [can slide](Panels::can_slide), with rows one or two pixels apart.
+    Sliding(usize),
 }
 
 impl Left<'_> {
     /// Whether it holds all that so many columns read, if its last line has `len` rows.
     pub(super) fn holds(&self, panels: &Panels, columns: usize, len: usize) -> bool {
         let Some(&last) = self.runs.last() else { return panels.runs == 0 };
-        let (step, words) =
-            self.depthwise_step.map_or((4, 1), |step| (step, columns.next_multiple_of(LANES)));
+        let (lanes, steps) = (columns.next_multiple_of(LANES), panels.run_steps);
+        let run = match self.words {
+            Words::Shared => 4 * steps,
+            Words::Own(step) => step.saturating_mul(steps - 1).saturating_add(4 * lanes),
+            Words::Sliding(pixel)
+                if panels.can_slide() && [pixel, 2 * pixel].contains(&self.step) =>
+            {
+                2 * pixel + lanes
+            }
+            Words::Sliding(_) => return false,
+        };
         let reach = [
             self.line_step.saturating_mul(self.lines - 1),
             self.step.saturating_mul(len - 1),
             last,
-            step.saturating_mul(panels.run_steps - 1),
-            4 * words,
+            run,
         ];
         // The swap of a pair must stay within its run.
         let are_pairs = panels.lane() != Lane::WideBf16 || self.runs.iter().all(|run| run % 8 == 0);

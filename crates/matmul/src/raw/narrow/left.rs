@@ -188,13 +188,13 @@ impl Interleaving<'_> {
     pub fn compute(self, isa: Isa) {
         let pixels = (self.bytes.len() / self.pitch).div_ceil(1 + usize::from(self.halves));
         assert!(self.pitch.is_multiple_of(LANES) && 4 * pixels * self.pitch <= self.words.len());
-        isa.run(Words(self));
+        isa.run(Shifting(self));
     }
 }
 
-struct Words<'a>(Interleaving<'a>);
+struct Shifting<'a>(Interleaving<'a>);
 
-impl Kernel for Words<'_> {
+impl Kernel for Shifting<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -210,7 +210,7 @@ impl Kernel for Words<'_> {
     }
 }
 
-impl Words<'_> {
+impl Shifting<'_> {
     /// Makes `N` vectors of each pixel, from the last pixel to the first: each word is the one before
     /// with one more byte shifted in.
     #[inline(always)]

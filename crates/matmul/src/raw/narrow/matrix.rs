@@ -8,6 +8,7 @@ use bandwise_view::{DynView, DynViewMut, Layout};
 
 use super::{
     BLOCK_SCRATCH, Block, Finish, Left, Lines, MAX_ROWS, PAIR, Panels, Source, Staging, TILE_ROWS,
+    Words,
 };
 use crate::error::{Error, require};
 use crate::raw::even_parts;
@@ -136,7 +137,7 @@ impl MatrixProduct<'_> {
                 len: part.len(),
                 step: pitch,
                 runs: &[0][..panels.runs],
-                depthwise_step: None,
+                words: Words::Shared,
             };
             let (zero, residuals) = (staging.zero(), [before, after]);
             let block = Block {

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use bandwise_simd::dot::{Dot, DotKernel, Lane};
+use bandwise_simd::dot::{Dot, DotKernel, Lane, Line};
 use bandwise_simd::{LANES, prefetch};
 
-use super::grid::{Grid, Left};
+use super::grid::{Grid, Left, Words};
 use super::{Panels, SUMS, TILE_ROWS};
 
 impl Left<'_> {
@@ -21,6 +21,29 @@ impl Left<'_> {
         starts: &[i32],
         sums: &mut [f32],
     ) {
+        if let (Words::Sliding(pixel), Some(slider)) = (self.words, panels.unit.slider()) {
+            for piece in Grid::dense(self).pieces(rows).filter(|piece| piece.len != 0) {
+                let first = piece.line * self.line_step + piece.start * self.step + column;
+                let line = Line {
+                    rows: std::array::from_fn(|row| {
+                        self.data.as_ptr().wrapping_add(first + self.runs[row])
+                    }),
+                    pixel,
+                    skips: self.step != pixel,
+                    outputs: piece.len,
+                    vectors: starts.len() / LANES,
+                    right: right.as_ptr(),
+                    starts: starts.as_ptr(),
+                    sums: sums[piece.slot * starts.len()..][..piece.len * starts.len()]
+                        .as_mut_ptr()
+                        .cast(),
+                };
+                // SAFETY: the caller vouches for the rows and the panels.
+                unsafe { slider.multiply(&line) };
+            }
+            return;
+        }
+        let depthwise_step = if let Words::Own(step) = self.words { Some(step) } else { None };
         let mut offsets = [0; SUMS / LANES];
         for piece in Grid::dense(self).pieces(rows.clone()) {
             let first = piece.line * self.line_step + piece.start * self.step;
@@ -28,14 +51,14 @@ impl Left<'_> {
                 *offset = first + at * self.step;
             }
         }
-        let skip = if self.depthwise_step.is_some() { 4 * column } else { 0 };
+        let skip = if depthwise_step.is_some() { 4 * column } else { 0 };
         panels.unit.select(Strip {
             left: self.data.as_ptr().wrapping_add(skip),
             rows: &offsets[..rows.len()],
             first_tile: rows.start / TILE_ROWS,
             runs: self.runs,
             run_steps: panels.run_steps,
-            depthwise_step: self.depthwise_step,
+            depthwise_step,
             right: right.as_ptr(),
             panel_bytes: panels.panel_bytes(),
             starts: starts.as_ptr(),

@@ -23,7 +23,7 @@ mod tiled;
 use bandwise_simd::LANES;
 pub use finish::{ByteSum, Finish, Lines, Output, Requantize};
 use grid::Grid;
-pub use grid::Left;
+pub use grid::{Left, Words};
 pub use left::{Interleaving, Source, Staging};
 pub use matrix::{MatrixProduct, matrix_scratch_len};
 pub use panels::Panels;
@@ -88,11 +88,11 @@ impl Block<'_> {
         // SAFETY: any bits are valid floats and bytes.
         let rooms = &mut unsafe { scratch.align_to_mut::<Rooms>() }.1[0];
         let (Self { left, panels, .. }, [first, count]) = (self, self.columns);
-        let (rows, is_depthwise) = (left.lines * left.len, left.depthwise_step.is_some());
+        let (rows, is_depthwise) = (left.lines * left.len, left.words != Words::Shared);
         assert!((1..=MAX_ROWS).contains(&rows) && first.is_multiple_of(LANES));
         assert!(first <= panels.columns && count <= panels.columns - first);
         assert!(left.holds(panels, count, left.len), "the left operand lacks what is read");
-        let tiled = Tiled::new(left, panels).filter(|_| !is_depthwise);
+        let tiled = if is_depthwise { None } else { Tiled::new(left, panels) };
         let (grid, unit) =
             tiled.as_ref().map_or((Grid::dense(left), TILE_ROWS), |it| (it.grid, PAIR));
         // SAFETY: the left operand and the columns were checked, and the ones are a panel.

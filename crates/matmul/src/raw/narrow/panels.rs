@@ -163,6 +163,12 @@ impl Panels {
         self.unit.lane()
     }
 
+    /// Whether the words of a depthwise product can be made on the way.
+    #[inline]
+    pub fn can_slide(&self) -> bool {
+        (self.runs, self.run_len, self.run_steps) == (3, 3, 1) && self.unit.slider().is_some()
+    }
+
     pub fn has_tiles(&self) -> bool {
         self.tiles.is_some()
     }
