@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use bandwise_matmul::PackedBytes;
-use bandwise_simd::dot::{Dot, DotKernel, Unit};
+use bandwise_simd::dot::{Dot, DotKernel, TILE, TileProduct, TileUnit, Unit};
 use bandwise_simd::{Isa, LANES};
 use bandwise_tensor::prelude::*;
 use rayon::prelude::*;
@@ -39,12 +39,43 @@ impl<const COUNT: usize> DotKernel for Steps<COUNT> {
     }
 }
 
+/// The same for tiles, whose operands have to come from L1. Returns the multiply-adds.
+fn tile_chains(unit: TileUnit) -> usize {
+    const DEPTH: usize = 512;
+    const TURNS: usize = 4096;
+    #[repr(align(64))]
+    struct Aligned([u8; 2 * LANES * DEPTH]);
+    let [left, right, mut sums] = [(); 3].map(|()| Aligned([1; _]));
+    let tiles = unit.shaped(TILE);
+    let product = TileProduct {
+        left: &[left.0.as_ptr(); 2],
+        row_step: 64,
+        runs: &[0; DEPTH / 64],
+        run_steps: TILE,
+        right: right.0.as_ptr(),
+        panels: 2,
+        starts: None,
+        sums: sums.0.as_mut_ptr(),
+        sums_step: 128,
+        ahead: (std::ptr::null(), 0),
+    };
+    // SAFETY: the buffers hold one tile of rows, two panels and four tiles of sums.
+    #[allow(unsafe_code)]
+    (0..TURNS).for_each(|_| unsafe { tiles.multiply(&product) });
+    TURNS * 4 * TILE * TILE * DEPTH
+}
+
 pub(crate) fn run(harness: &mut Harness) {
     let (unit, threads) = (Unit::of_bytes(Isa::best()), rayon::current_num_threads());
     let peak = STEPS * LANES * unit.lane().group() * threads;
     harness
         .arithmetic("peak", "bytes in registers", peak)
         .time("dot product", || rayon::broadcast(|_| unit.select(Chains)));
+    if let Some(unit) = TileUnit::of(Isa::best()) {
+        harness
+            .arithmetic("peak", "bytes in tiles", tile_chains(unit) * threads)
+            .time("dot product", || rayon::broadcast(|_| tile_chains(unit)));
+    }
     for [rows, depth, columns] in SHAPES {
         let [left, right] = [[rows, depth], [depth, columns]]
             .map(|shape| (noise(&shape) * 128.0).cast::<i8>().unwrap());

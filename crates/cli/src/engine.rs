@@ -23,7 +23,7 @@ pub(crate) struct Engine {
     threads: Option<u16>,
 
     /// The instruction set: avx512, avx2, neon or portable. With -base after it, it has no dot-product
-    /// extensions, such as VNNI
+    /// extensions, such as VNNI; avx512-no-amx lacks only AMX
     #[arg(long, default_value_t = Isa::best())]
     pub(crate) isa: Isa,
 
@@ -48,7 +48,7 @@ pub(crate) struct Engine {
     #[arg(long)]
     no_winograd: bool,
 
-    /// The numbers that float layers multiply: f32, or bf16, which pays only on CPUs that have it
+    /// The numbers that float layers multiply: f32, or bf16, which pays only on CPUs that are fast at it
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
 

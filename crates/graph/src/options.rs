@@ -15,8 +15,9 @@ pub enum Precision {
     F32,
     /// Both operands are rounded to `bf16`, about three digits, and summed in `f32`. That is for
     /// matrix products with constant weights, and for convolutions over at least 16 channels a group
-    /// that are not left to Winograd's method. It pays only on CPUs with AVX-512's `bf16`
-    /// instruction. Others give the same bits, more slowly than in `f32`.
+    /// that are not left to Winograd's method. It pays only on CPUs where AVX-512's `bf16`
+    /// instruction is fast. Others, and those with AMX, give the same bits a little more slowly than
+    /// in `f32`, and hold the weights widened.
     Bf16,
 }
 

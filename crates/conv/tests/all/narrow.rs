@@ -191,6 +191,11 @@ fn large_layers_are_taken_in_several_rectangles() {
         ([512, 17], [9, 21], [3, 3], Geometry::new()),
         ([3, 20], [31, 230], [5, 5], Geometry::new().stride([2, 2])),
         ([150, 150], [19, 40], [3, 5], Geometry::new().groups(150)),
+        ([100, 100], [21, 37], [3, 3], Geometry::new().groups(100)),
+        ([70, 70], [40, 36], [3, 3], Geometry::new().groups(70).stride([2, 2])),
+        ([20, 20], [9, 8], [3, 3], Geometry::new().groups(20).stride([3, 2]).dilation([2, 1])),
+        ([33, 40], [40, 6], [3, 3], Geometry::new()),
+        ([70, 20], [14, 28], [3, 3], Geometry::new().stride([2, 2])),
         ([24, 70], [30, 33], [3, 3], Geometry::new().dilation([12, 12])),
         ([6, 5], [21, 60], [4, 4], Geometry::new().stride([2, 2]).transposed(true)),
     ] {

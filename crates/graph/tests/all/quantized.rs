@@ -196,3 +196,28 @@ fn bf16_rounds_both_operands_of_the_layers_that_it_suits() {
         assert_close(outputs.tensor(name).unwrap(), &want.unwrap());
     }
 }
+
+#[test]
+fn a_dynamic_scale_spans_the_values_and_zero() {
+    let images = || noise(5, &[2, 7, 90, 33]);
+    let inputs = [
+        images(),
+        images().to_channels_last().unwrap(),
+        images() - 3.0,
+        noise(6, &[37]) + 2.0,
+        noise(7, &[3, 5]) * 0.0,
+        Tensor::scalar(-2.0),
+        noise(8, &[0, 4]),
+    ];
+    for x in inputs {
+        let [low, high] = [f32::min, f32::max].map(|bound| x.iter().copied().fold(0.0, bound));
+        let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
+        let mut sketch = Sketch::default();
+        let x = sketch.input(x);
+        let both = sketch.graph.node("bounds", Op::ScaleAndZero, &[Some(x)]).unwrap();
+        let outputs = sketch.model(&both, Options::new()).unwrap().run(sketch.feed()).unwrap();
+        assert_eq!(outputs.tensor::<f32>("y0").unwrap().to_vec(), [scale]);
+        let zero = (-low / scale).round_ties_even() as u8;
+        assert_eq!(outputs.tensor::<u8>("y1").unwrap().to_vec(), [zero]);
+    }
+}

@@ -77,6 +77,15 @@ proptest! {
 }
 
 #[test]
+fn deep_and_tall_products_take_several_tiles_and_blocks() {
+    for sizes in [[33, 64, 48], [49, 147, 70], [17, 1030, 33], [1100, 70, 17]] {
+        for zeros in 0..3 {
+            check(sizes, [false; 3], zeros, |byte| byte, |byte| byte as i8);
+        }
+    }
+}
+
+#[test]
 fn the_largest_sums_neither_saturate_nor_overflow() {
     for (isa, depth) in Isa::variants().flat_map(|isa| [(isa, 33_025), (isa, 33_026)]) {
         let weights = View::scalar(&-128i8).stretch(&[depth, 1]).unwrap();

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use bandwise_ops::{Pool, Sweep};
 use bandwise_simd::Isa;
-use bandwise_view::{View, ViewMut, Window};
+use bandwise_view::{Layout, View, ViewMut, Window};
 
 use crate::arrays::{Dice, bits, check};
 use crate::reduce::per_output;
@@ -160,4 +160,29 @@ fn wide_windows_work_up_to_the_limit_and_bad_regions_are_refused() {
     ] {
         assert_eq!(outcome.unwrap_err(), message);
     }
+}
+
+#[test]
+fn a_max_pool_of_bytes_equals_the_plain_loop() {
+    fn check<T: bandwise_ops::Number + Ord>(of: fn(u8) -> T) {
+        let (shape, pooled) = ([1, 21, 7, 40], [1, 21, 3, 19]);
+        let noise = (0..21 * 7 * 40u32).map(|at| of((at.wrapping_mul(0x9e37_79b9) >> 13) as u8));
+        let (input, window) = (Vec::from_iter(noise), Window::new(3).stride(2));
+        for layout in [Layout::row_major, Layout::channels_last] {
+            let input = View::from_layout(&input, layout(&shape).unwrap()).unwrap();
+            let mut output = vec![of(0); 21 * 3 * 19];
+            let mut output = ViewMut::from_layout(&mut output, layout(&pooled).unwrap()).unwrap();
+            Pool::max(window, window)
+                .compute(Isa::best(), input.clone(), output.reborrow())
+                .unwrap();
+            for (channel, row, column) in (0..21 * 3 * 19).map(|at| (at / 57, at / 19 % 3, at % 19))
+            {
+                let taps =
+                    (0..9).map(|tap| input[[0, channel, 2 * row + tap / 3, 2 * column + tap % 3]]);
+                assert!(Some(output[[0, channel, row, column]]) == taps.max());
+            }
+        }
+    }
+    check(|byte| byte);
+    check(|byte| byte as i8);
 }

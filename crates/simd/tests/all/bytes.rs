@@ -1,7 +1,7 @@
 //! Rounding to bytes, and tables of bytes.
 
 use bandwise_simd::bytes::{Levels, look_up};
-use bandwise_simd::{F32x16, Isa, Kernel, Simd};
+use bandwise_simd::{Isa, Kernel, Simd};
 
 #[test]
 fn a_table_gives_its_entries() {
