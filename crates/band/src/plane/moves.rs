@@ -1,6 +1,7 @@
 //! The loops that copy one plane into another.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::{ptr, slice};
 
 use bandwise_storage::Element;
@@ -10,9 +11,29 @@ use super::{Plane, PlaneMut, Steps, streaming};
 /// The bytes of a vector that every CPU has.
 const SHORT_MOVE: usize = 16;
 
+/// Calls a method on both planes as unsigned integers, so that all types of a size share its loops.
+macro_rules! as_bits {
+    ($to:ident.$method:ident($from:ident $(, $more:ident)*)) => {
+        as_bits!(@each [u8 u16 u32 u64] $to.$method($from ($($more),*)))
+    };
+    (@each [$($bits:ty)*] $to:ident.$method:ident($from:ident $more:tt)) => {$(
+        if const { size_of::<T>() == size_of::<$bits>() } {
+            let mut to = PlaneMut::<$bits> { first: $to.first.cast(), steps: $to.steps, borrow: PhantomData };
+            let from = Plane { first: $from.first.cast(), steps: $from.steps, borrow: PhantomData };
+            as_bits!(@call to.$method(from $more));
+        }
+    )*};
+    (@call $to:ident.$method:ident($from:ident ($($more:ident),*))) => { $to.$method($from $(, $more)*) };
+}
+
 impl<T: Element> PlaneMut<'_, T> {
     /// Copies a plane of the same lengths.
     pub(crate) fn copy_from(&mut self, source: Plane<'_, T>) {
+        as_bits!(self.copy_bits(source));
+    }
+
+    #[inline(never)]
+    fn copy_bits(&mut self, source: Plane<'_, T>) {
         let (from, to) = (source.steps, self.steps);
         assert!(from.count == to.count && from.width == to.width, "planes differ in size");
         let (read, write, count) = (source.first, self.first, to.count);
@@ -81,6 +102,11 @@ impl<T: Element> PlaneMut<'_, T> {
 
     /// Sets each item `i` to the source's item `indices[i] - origin`.
     pub(crate) fn gather_from(&mut self, source: Plane<'_, T>, indices: &[u32], origin: usize) {
+        as_bits!(self.gather_bits(source, indices, origin));
+    }
+
+    #[inline(never)]
+    fn gather_bits(&mut self, source: Plane<'_, T>, indices: &[u32], origin: usize) {
         assert!(indices.len() == self.steps.count && source.steps.width == self.steps.width);
         let pick = |item: usize| {
             let index = (indices[item] as usize).wrapping_sub(origin);

@@ -26,6 +26,8 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const COMMON: bool> ScalarFold
         let mut lanes = [self.identity; LANES];
         let (chunks, rest) = values.as_chunks::<LANES>();
         for chunk in chunks {
+            // Otherwise the optimiser may gather a lane from each of many chunks.
+            std::hint::black_box(());
             for lane in 0..LANES {
                 lanes[lane] = self.step(lanes[lane], chunk[lane]);
             }

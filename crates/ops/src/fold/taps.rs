@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 
-use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch, unindexed};
+use bandwise_simd::{F32x16, LANES, Simd, Vector, opaque, prefetch, unindexed};
 
 use super::vector::VectorFold;
 use crate::block::{Block, BlockMut};
@@ -157,7 +157,9 @@ impl<'a, T: Copy> Taps<'a, T> {
                             std::slice::from_raw_parts(from.add(strip.start), strip.len())
                         } else {
                             let pairs = values[..strip.len()].iter_mut().zip(places.clone());
-                            pairs.for_each(|(value, at)| *value = *from.offset(at * along));
+                            pairs.for_each(|(value, at)| {
+                                *value = *unindexed(from.offset(at * along))
+                            });
                             &values[..strip.len()]
                         }
                     };
@@ -167,10 +169,16 @@ impl<'a, T: Copy> Taps<'a, T> {
                     start(results, None);
                 }
                 // SAFETY: as above.
-                results
-                    .iter()
-                    .zip(places)
-                    .for_each(|(&result, at)| unsafe { *to.offset(at * out) = result });
+                unsafe {
+                    if out == 1 {
+                        to.add(strip.start).copy_from(results.as_ptr(), results.len());
+                    } else {
+                        results
+                            .iter()
+                            .zip(places)
+                            .for_each(|(&result, at)| *to.offset(opaque(at * out)) = result);
+                    }
+                }
             }
         });
         if let Some(finish) = finish {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bandwise_simd::bytes::{Levels, Origin, look_up};
 use bandwise_simd::{
-    Activation, F32x16, Isa, Kernel, LANES, Simd, Vector, prefetch, prefetch_to_write,
+    Activation, F32x16, Isa, Kernel, LANES, Simd, Vector, opaque, prefetch, prefetch_to_write,
 };
 use bandwise_storage::ElementType;
 
@@ -391,14 +391,17 @@ pub(super) fn subtract_zeros(isa: Isa, sums: &mut [f32], zeros: &[i32], totals: 
             let Self(sums, zeros, totals) = self;
             let are_apart = totals.len() == sums.len();
             for (row, sums) in sums.chunks_exact_mut(zeros.len()).enumerate() {
-                let totals = if are_apart {
-                    totals.as_chunks::<LANES>().0[row]
-                } else {
-                    [totals[row]; LANES]
+                let totals = match are_apart {
+                    true => totals.as_chunks::<LANES>().0[row],
+                    false => [totals[row]; LANES],
                 };
-                for (sums, &zeros) in
-                    sums.as_chunks_mut::<LANES>().0.iter_mut().zip(zeros.as_chunks::<LANES>().0)
-                {
+                for at in 0..sums.len() / LANES {
+                    // With the index in sight, the optimiser would gather a lane from each of many vectors.
+                    let at = opaque(at as isize) as usize;
+                    let (sums, zeros) = (
+                        &mut sums.as_chunks_mut::<LANES>().0[at],
+                        zeros.as_chunks::<LANES>().0[at],
+                    );
                     for lane in 0..LANES {
                         let term = totals[lane].to_bits().wrapping_mul(zeros[lane] as u32);
                         sums[lane] = f32::from_bits(sums[lane].to_bits().wrapping_sub(term));

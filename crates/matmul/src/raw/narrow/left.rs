@@ -99,7 +99,8 @@ impl Kernel for Copying<'_> {
                 #[inline(always)]
                 |byte: u8| u16::from(byte ^ flip),
             ),
-            Lane::Bf16 => self.lines(to_bf16),
+            Lane::Bf16 if const { S::REGISTERS >= 32 } => self.lines(to_bf16),
+            Lane::Bf16 => unreachable!("only AVX-512 has the instruction"),
             Lane::WideBf16 => self.lines(to_wide_bf16),
         }
     }
@@ -115,12 +116,27 @@ impl Copying<'_> {
         let to = self.to[..end].as_mut_ptr().cast::<B>();
         // SAFETY: `Staging::copy` vouches for the source, and the slice above holds every line.
         unsafe {
+            // The planes of a colour image, which the optimiser weaves by shuffles.
+            if size_of::<B>() == 1 && (len, pitch, line_step) == (3, 3, 1) {
+                let plane = |at: isize| std::slice::from_raw_parts(first.offset(at * step), lines);
+                let (planes, pixels) = ([plane(0), plane(1), plane(2)], to.cast::<[B; 3]>());
+                for (line, pixel) in
+                    std::slice::from_raw_parts_mut(pixels, lines).iter_mut().enumerate()
+                {
+                    *pixel = [
+                        convert(planes[0][line]),
+                        convert(planes[1][line]),
+                        convert(planes[2][line]),
+                    ];
+                }
+                return;
+            }
             if step != 1 || len < LANES {
                 for at in 0..len {
                     let (from, to) = (first.offset(at as isize * step), to.add(at));
                     for line in 0..lines {
-                        to.add(line * pitch)
-                            .write_unaligned(convert(*from.offset(line as isize * line_step)));
+                        let from = unindexed(from.offset(line as isize * line_step));
+                        to.add(line * pitch).write_unaligned(convert(*from));
                     }
                 }
                 return;

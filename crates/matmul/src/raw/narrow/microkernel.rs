@@ -46,9 +46,9 @@ impl Left<'_> {
         let depthwise_step = if let Words::Own(step) = self.words { Some(step) } else { None };
         let mut offsets = [0; SUMS / LANES];
         for piece in Grid::dense(self).pieces(rows.clone()) {
-            let first = piece.line * self.line_step + piece.start * self.step;
-            for (at, offset) in offsets[piece.slot..][..piece.len].iter_mut().enumerate() {
-                *offset = first + at * self.step;
+            let mut next = piece.line * self.line_step + piece.start * self.step;
+            for offset in &mut offsets[piece.slot..][..piece.len] {
+                (*offset, next) = (next, next.wrapping_add(self.step));
             }
         }
         let skip = if depthwise_step.is_some() { 4 * column } else { 0 };
@@ -112,7 +112,7 @@ impl DotKernel for Strip<'_> {
 
 impl Strip<'_> {
     /// Computes the first `PANELS` panels of every row, and returns the number of their columns.
-    #[inline(always)]
+    #[inline(never)]
     fn tiles<D: Dot, const PANELS: usize, const DEPTHWISE: bool>(mut self, dot: D) -> usize {
         macro_rules! heights {
             ($($rows:expr),*) => {$(
