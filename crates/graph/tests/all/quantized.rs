@@ -221,3 +221,21 @@ fn a_dynamic_scale_spans_the_values_and_zero() {
         assert_eq!(outputs.tensor::<u8>("y1").unwrap().to_vec(), [zero]);
     }
 }
+
+#[test]
+fn bf16_rounds_special_values_alike_in_vectors_and_alone() {
+    let tie = |odd: u32| f32::from_bits(0x3f80_8000 | odd << 16);
+    let least = 0.5f32.powi(56);
+    let values = [tie(0), tie(1), f32::MAX, f32::NAN, -least, least * 0.999, f32::NEG_INFINITY];
+    let wanted = [1.0, 1.015_625, f32::INFINITY, f32::NAN, -least, 0.0, f32::NEG_INFINITY];
+    for (isa, depth) in Isa::variants().flat_map(|isa| [(isa, 3), (isa, 19)]) {
+        let row = |value| (0..depth).map(move |at| if at == 2 { value } else { 0.0 });
+        let mut sketch = Sketch::default();
+        let x =
+            sketch.input(tensor(&Vec::from_iter(values.into_iter().flat_map(row)), &[7, depth]));
+        let y = sketch.with(Op::MatMul, x, tensor(&vec![1.0f32; depth], &[depth, 1]));
+        let model = sketch.model(&[y], Options::new().precision(Precision::Bf16).isa(isa)).unwrap();
+        let found = model.run(sketch.feed()).unwrap().tensor::<f32>("y0").unwrap().to_vec();
+        assert_eq!(format!("{found:?}"), format!("{wanted:?}"), "{isa}");
+    }
+}

@@ -6,6 +6,9 @@ use bandwise_simd::bytes::Origin;
 use bandwise_simd::dot::Lane;
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, unindexed};
 
+/// The bits of 2⁻⁵⁶.
+const LEAST: u32 = (127 - 56) << 23;
+
 /// The nearest `bf16`, halves to the even one. Below 2⁻⁵⁶ it is zero: every product is then a
 /// multiple of 2⁻¹²⁶, and no sum is subnormal, which CPUs treat differently.
 #[inline(always)]
@@ -16,11 +19,20 @@ pub(super) fn to_bf16(value: f32) -> u16 {
 /// The same as the bits of an `f32`.
 #[inline(always)]
 pub(super) fn to_wide_bf16(value: f32) -> u32 {
-    const LEAST: u32 = (127 - 56) << 23;
     let (bits, size) = (value.to_bits(), value.abs().to_bits());
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     let kept = if size > f32::INFINITY.to_bits() { f32::NAN.to_bits() } else { rounded };
     if size < LEAST { 0 } else { kept & 0xffff_0000 }
+}
+
+/// The same for each lane.
+#[inline(always)]
+fn to_wide_bf16_lanes<V: F32x16>(x: V) -> V {
+    let bits = |bits: u32| f32::from_bits(bits);
+    let half = x.bits_sar(16).bits_and(x.filled(bits(1))).bits_add(x.filled(bits(0x7fff)));
+    let rounded = x.bits_add(half).bits_and(x.filled(bits(0xffff_0000)));
+    let kept = V::select(x.is_nan(), x.filled(f32::NAN), rounded);
+    V::select(x.abs().less(x.filled(bits(LEAST))), x.filled(0.0), kept)
 }
 
 /// Lines of elements in memory. Steps are in elements.
@@ -85,30 +97,53 @@ impl Kernel for Copying<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
+    fn run<S: Simd>(self, simd: S) {
         let (lane, flip) = (self.staging.lane, self.staging.origin.flip());
+        macro_rules! lines {
+            (|$one:ident: $of:ty| $convert:expr, |$lanes:ident| $vector:expr) => {
+                self.lines(
+                    #[inline(always)]
+                    |$one: $of| $convert,
+                    #[inline(always)]
+                    |$lanes: [$of; LANES]| $vector,
+                )
+            };
+        }
         match lane {
             Lane::U8 | Lane::I8 => {
                 let flip = if lane == Lane::I8 { flip ^ 0x80 } else { flip };
-                self.lines(
-                    #[inline(always)]
-                    |byte: u8| byte ^ flip,
-                );
+                lines!(|byte: u8| byte ^ flip, |bytes| each(bytes, |byte: u8| byte ^ flip));
             }
-            Lane::I16 => self.lines(
-                #[inline(always)]
-                |byte: u8| u16::from(byte ^ flip),
-            ),
-            Lane::Bf16 if const { S::REGISTERS >= 32 } => self.lines(to_bf16),
+            Lane::I16 => {
+                lines!(|byte: u8| u16::from(byte ^ flip), |bytes| each(
+                    bytes,
+                    |byte: u8| u16::from(byte ^ flip)
+                ))
+            }
+            Lane::Bf16 if const { S::REGISTERS >= 32 } => lines!(|x: f32| to_bf16(x), |x| {
+                each(to_wide_bf16_lanes(simd.load(&x)).bits_sar(16).to_array(), |x| {
+                    x.to_bits() as u16
+                })
+            }),
             Lane::Bf16 => unreachable!("only AVX-512 has the instruction"),
-            Lane::WideBf16 => self.lines(to_wide_bf16),
+            Lane::WideBf16 => {
+                lines!(|x: f32| f32::from_bits(to_wide_bf16(x)), |x| to_wide_bf16_lanes(
+                    simd.load(&x)
+                )
+                .to_array())
+            }
         }
     }
 }
 
 impl Copying<'_> {
+    /// `vector` does for 16 elements what `convert` does for one.
     #[inline(always)]
-    fn lines<A: Copy, B: Copy + Default>(self, convert: impl Fn(A) -> B) {
+    fn lines<A: Copy, B: Copy + Default>(
+        self,
+        convert: impl Fn(A) -> B,
+        vector: impl Fn([A; LANES]) -> [B; LANES],
+    ) {
         let Source { first, lines, line_step, len, step } = self.from;
         let Some(last) = lines.checked_sub(1) else { return };
         let (first, pitch) = (first.cast::<A>(), self.pitch);
@@ -142,46 +177,37 @@ impl Copying<'_> {
                 return;
             }
             macro_rules! chunks {
-                ($len:expr) => {
+                ($len:expr, |$given:ident| $staged:expr) => {
                     for line in 0..lines {
-                        let (from, to) =
-                            (first.offset(line as isize * line_step), to.add(line * pitch));
-                        for at in 0..(len - 1) / $len {
-                            chunk::<_, _, { $len }>(
-                                from.add(at * $len),
-                                to.add(at * $len),
-                                &convert,
-                            );
-                        }
+                        let (from, to) = (first.offset(line as isize * line_step), to.add(line * pitch));
                         // The last may overlap the one before it.
-                        chunk::<_, _, { $len }>(from.add(len - $len), to.add(len - $len), &convert);
+                        for at in (0..len).step_by($len).map(|at| at.min(len - $len)) {
+                            // With the address in sight, the optimiser would gather a lane from each of many.
+                            let $given = unindexed(from.add(at)).cast::<[A; $len]>().read();
+                            to.add(at).cast::<[B; $len]>().write_unaligned($staged);
+                        }
                     }
                 };
             }
             if size_of::<B>() == 1 && len >= 4 * LANES {
-                chunks!(4 * LANES)
+                chunks!(4 * LANES, |given| each(given, &convert))
             } else {
-                chunks!(LANES)
+                chunks!(LANES, |given| vector(given))
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn chunk<A: Copy, B: Copy + Default, const LEN: usize>(
-    from: *const A,
-    to: *mut B,
-    convert: &impl Fn(A) -> B,
-) {
-    // With the address in sight, the optimiser would gather a lane from each of many chunks.
-    // SAFETY: the caller vouches for so many elements on each side.
-    unsafe {
-        let (given, mut staged) = (unindexed(from).cast::<[A; LEN]>().read(), [B::default(); LEN]);
-        for lane in 0..LEN {
-            staged[lane] = convert(given[lane]);
-        }
-        to.cast::<[B; LEN]>().write_unaligned(staged);
+fn each<A: Copy, B: Copy + Default, const LEN: usize>(
+    given: [A; LEN],
+    convert: impl Fn(A) -> B,
+) -> [B; LEN] {
+    let mut staged = [B::default(); LEN];
+    for lane in 0..LEN {
+        staged[lane] = convert(given[lane]);
     }
+    staged
 }
 
 /// What one step of a depthwise product reads: for each staged byte, a word of it and of those that
