@@ -229,7 +229,7 @@ impl Builder<'_, '_> {
         let data = at.and_then(|at| Some((at, (self.request.known)(self.inputs[at].0)?)));
         let Some((at, Known::Data(view))) = data else { return Ok(false) };
         let tensor = AnyTensor::from_view(view)?;
-        self.net.values[self.net.inputs.remove(at)].constant = Some(tensor.clone().into());
+        self.net.values[self.net.inputs.remove(at)].constant = Some(tensor.clone());
         self.fixed.push(Fixed { value: self.inputs.remove(at).0, tensor, was_constant: false });
         Ok(true)
     }

@@ -60,6 +60,7 @@ impl<T: Number> SplitReduction<T> {
     /// # Errors
     /// As for [`reduce`](super::reduce), or if there is no such part, or `axes` do not span the
     /// count that was split.
+    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn compute(
         &self,
         isa: Isa,
@@ -75,6 +76,7 @@ impl<T: Number> SplitReduction<T> {
     ///
     /// # Errors
     /// If the shape of `partials` is not the number of parts followed by the shape of `output`.
+    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn merge(&self, isa: Isa, partials: ViewMut<'_, T>, output: ViewMut<'_, T>) -> Result<()> {
         self.split.merge(isa, partials.into(), output.into())
     }
@@ -100,6 +102,7 @@ impl Split {
         self.count.div_ceil(self.part_len).max(1)
     }
 
+    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn compute(
         &self,
         isa: Isa,
@@ -124,6 +127,7 @@ impl Split {
     }
 
     /// Merges pairwise into the first part.
+    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn merge(&self, isa: Isa, mut partials: DynViewMut, mut output: DynViewMut) -> Result<()> {
         let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
         if given.split_first() != Some((&parts, shape)) {

@@ -75,8 +75,7 @@ fn fold_constants(
 ) -> Result<()> {
     let mut uses = uses(graph);
     // The constants may double, and no more.
-    let mut room =
-        FOLDED_LEN + graph.constants.iter().flatten().map(|it| stored(it)).sum::<usize>();
+    let mut room = FOLDED_LEN + graph.constants.iter().flatten().map(stored).sum::<usize>();
     for node in std::mem::take(&mut graph.nodes) {
         let known = |value: usize| graph.constants[value].as_ref().cloned();
         let results =
