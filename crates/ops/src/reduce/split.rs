@@ -60,7 +60,6 @@ impl<T: Number> SplitReduction<T> {
     /// # Errors
     /// As for [`reduce`](super::reduce), or if there is no such part, or `axes` do not span the
     /// count that was split.
-    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn compute(
         &self,
         isa: Isa,
@@ -76,7 +75,6 @@ impl<T: Number> SplitReduction<T> {
     ///
     /// # Errors
     /// If the shape of `partials` is not the number of parts followed by the shape of `output`.
-    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn merge(&self, isa: Isa, partials: ViewMut<'_, T>, output: ViewMut<'_, T>) -> Result<()> {
         self.split.merge(isa, partials.into(), output.into())
     }
