@@ -1,3 +1,6 @@
+use bandwise_tensor::Tensor;
+use bandwise_view::{sort_indices, sort_indices_by};
+
 use super::*;
 
 /// The options of [`Layers::scaled_dot_product_attention`].
@@ -30,13 +33,11 @@ impl AttentionOptions {
     }
 }
 
-use bandwise_tensor::Tensor;
 /// Attention, grid sampling and the suppression of boxes, for `f32`.
 ///
 /// ```
 /// use bandwise_graph::eager::Layers;
-/// use bandwise_view::{sort_indices, sort_indices_by};
-use bandwise_view::{sort_indices, sort_indices_by};
+/// use bandwise_tensor::Tensor;
 ///
 /// let boxes = Tensor::from([[0.0, 0.0, 9.0, 9.0], [1.0, 0.0, 9.0, 9.0], [20.0, 0.0, 29.0, 9.0]]);
 /// let scores = Tensor::from([0.5, 0.9, 0.1]);
