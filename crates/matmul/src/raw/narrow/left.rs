@@ -99,44 +99,48 @@ impl Kernel for Copying<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let (lane, flip) = (self.staging.lane, self.staging.origin.flip());
-        macro_rules! lines {
-            (|$one:ident: $of:ty| $convert:expr, |$lanes:ident| $vector:expr) => {
-                self.lines(
-                    #[inline(always)]
-                    |$one: $of| $convert,
-                    #[inline(always)]
-                    |$lanes: [$of; LANES]| $vector,
-                )
-            };
-        }
         match lane {
             Lane::U8 | Lane::I8 => {
                 let flip = if lane == Lane::I8 { flip ^ 0x80 } else { flip };
-                lines!(|byte: u8| byte ^ flip, |bytes| each(bytes, |byte: u8| byte ^ flip));
+                self.bytes(
+                    #[inline(always)]
+                    |byte| byte ^ flip,
+                );
             }
-            Lane::I16 => {
-                lines!(|byte: u8| u16::from(byte ^ flip), |bytes| each(
-                    bytes,
-                    |byte: u8| u16::from(byte ^ flip)
-                ))
-            }
-            Lane::Bf16 if const { S::REGISTERS >= 32 } => lines!(|x: f32| to_bf16(x), |x| {
-                each(to_wide_bf16_lanes(simd.load(&x)).bits_sar(16).to_array(), |x| {
-                    x.to_bits() as u16
-                })
-            }),
+            Lane::I16 => self.bytes(
+                #[inline(always)]
+                |byte| u16::from(byte ^ flip),
+            ),
+            Lane::Bf16 if const { S::REGISTERS >= 32 } => self.lines(
+                to_bf16,
+                #[inline(always)]
+                |x| {
+                    let halves = to_wide_bf16_lanes(simd.load(&x)).bits_sar(16);
+                    each(halves.to_array(), |half| half.to_bits() as u16)
+                },
+            ),
             Lane::Bf16 => unreachable!("only AVX-512 has the instruction"),
-            Lane::WideBf16 => {
-                lines!(|x: f32| f32::from_bits(to_wide_bf16(x)), |x| to_wide_bf16_lanes(
-                    simd.load(&x)
-                )
-                .to_array())
-            }
+            Lane::WideBf16 => self.lines(
+                #[inline(always)]
+                |x| f32::from_bits(to_wide_bf16(x)),
+                #[inline(always)]
+                |x| to_wide_bf16_lanes(simd.load(&x)).to_array(),
+            ),
         }
     }
 }
 
 impl Copying<'_> {
+    /// The optimiser makes vectors of these conversions by itself.
+    #[inline(always)]
+    fn bytes<B: Copy + Default>(self, convert: impl Fn(u8) -> B + Copy) {
+        self.lines(
+            convert,
+            #[inline(always)]
+            |bytes| each(bytes, convert),
+        );
+    }
+
     /// `vector` does for 16 elements what `convert` does for one.
     #[inline(always)]
     fn lines<A: Copy, B: Copy + Default>(
