@@ -1,4 +1,3 @@
-use bandwise_tensor::Tensor;
 use bandwise_view::{sort_indices, sort_indices_by};
 
 use super::*;

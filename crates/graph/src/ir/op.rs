@@ -391,6 +391,7 @@ pub enum Op {
     /// points, of which there is one, or one for each row of `left` or column of `right`.
     MatMulInteger,
     /// `x, table`: for each byte, the entry at its bits of a constant table of 256 bytes.
+    #[doc(hidden)]
     Lookup,
     /// A stage of a layer above.
     #[doc(hidden)]

@@ -70,9 +70,9 @@ pub struct Search {
     pub tie: Tie,
 }
 
+#[doc(hidden)]
 impl Search {
     /// For an input of any type of number.
-    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn compute(
         self,
         isa: Isa,

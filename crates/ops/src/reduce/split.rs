@@ -89,6 +89,7 @@ pub struct Split {
     part_len: usize,
 }
 
+#[doc(hidden)]
 impl Split {
     pub fn new(of: ElementType, reduction: Reduction, count: usize, most_parts: usize) -> Self {
         let whole = reduction == Reduction::Mean && !of.is_float();
@@ -100,7 +101,6 @@ impl Split {
         self.count.div_ceil(self.part_len).max(1)
     }
 
-    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn compute(
         &self,
         isa: Isa,
@@ -125,7 +125,6 @@ impl Split {
     }
 
     /// Merges pairwise into the first part.
-    #[allow(clippy::missing_errors_doc, reason = "it is hidden, and fails as `reduce` does")]
     pub fn merge(&self, isa: Isa, mut partials: DynViewMut, mut output: DynViewMut) -> Result<()> {
         let (parts, given, shape) = (self.parts(), partials.shape(), output.shape());
         if given.split_first() != Some((&parts, shape)) {
