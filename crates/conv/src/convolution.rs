@@ -26,10 +26,13 @@ pub enum Method {
     /// The same chain, for a filter that keeps every channel to itself.
     Depthwise,
     /// Winograd's F(4×4, 3×3), on tiles anchored to the output's corner. It takes a quarter of
-    /// the multiplications, or about half with a stride of 2. It spreads a NaN or infinity over
-    /// its tile, and an output's error follows the largest input under the tile: with `M` that
-    /// magnitude and `W` the sum of the magnitudes of the output's weights, it is about `1e-6 M W`
-    /// for random weights, and at most `6e-5 (phases channels + 20) M W`, with at most 9 phases.
+    /// the multiplications, or about half with a stride of 2. An output's error follows the largest
+    /// input under its tile: with `M` that magnitude and `W` the sum of the magnitudes of the
+    /// output's weights, it is about `1e-6 M W` for random weights, and at most
+    /// `6e-5 (phases channels + 20) M W`, with at most 9 phases.
+    ///
+    /// `M` is less than 64 times the largest input that the output itself reads. A tile where it
+    /// would not be, or where a value is not finite or could overflow, gets the direct method.
     Winograd,
 }
 

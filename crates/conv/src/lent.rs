@@ -1,11 +1,18 @@
 //! Weights that change from run to run, and so are packed into the caller's memory.
+//!
+//! They are packed in runs, each of which can be made alone. For most layers the runs are just those
+//! of a [`Filter`](crate::Filter). For Winograd's method a run is one panel of 16 outputs:
+//!
+//! 1. the packed taps, which the plain sum of a suspect tile needs;
+//! 2. their transformed form, if the layer caches that;
+//! 3. a vector that is filled with the taps' largest magnitude.
 
-use bandwise_simd::Isa;
+use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 
 use crate::convolution::Convolution;
 use crate::error::{Error, require};
-use crate::kernel::Scheme;
+use crate::kernel::LargestMagnitude;
 
 #[doc(hidden)]
 impl<'a> Convolution<'a> {
@@ -14,21 +21,23 @@ impl<'a> Convolution<'a> {
         Self { lent: Some(packed), ..self }
     }
 
-    fn cached_scheme(&self) -> Option<Scheme> {
-        self.scheme().filter(|scheme| scheme.caches_weights())
-    }
-
     /// How many runs the weights are as this layer reads them, and the length of each.
     #[must_use]
     pub fn lent_shape(&self) -> [usize; 2] {
-        let [runs, len] = self.filter.packed_shape();
-        [runs, self.cached_scheme().map_or(len, Scheme::panel_len)]
+        let [runs, taps_len] = self.filter.packed_shape();
+        match self.scheme() {
+            None => [runs, taps_len],
+            Some(scheme) if scheme.caches_weights() => {
+                [runs, taps_len + scheme.panel_len() + LANES]
+            }
+            Some(_) => [runs, taps_len + LANES],
+        }
     }
 
     /// The elements of scratch that [`pack`](Self::pack) needs.
     #[must_use]
     pub fn packing_scratch_len(&self) -> usize {
-        self.cached_scheme().map_or(self.filter.spare_len(), |_| self.filter.panel_stride())
+        self.filter.spare_len()
     }
 
     /// Fills `runs`, which start with run `first`.
@@ -43,14 +52,37 @@ impl<'a> Convolution<'a> {
         let (filter, shape) = (self.filter, weights.shape());
         let own = ([filter.input_channels(), filter.output_channels()], filter.kernel());
         require!(filter.geometry().layer(shape)? == own, "weights {shape:?} are of another filter");
-        let Some(scheme) = self.cached_scheme() else {
+        let Some(scheme) = self.scheme() else {
             return filter.pack(isa, weights, first, runs, scratch);
         };
-        let panel = &mut scratch[..filter.panel_stride()];
-        for (index, run) in (first..).zip(runs.chunks_exact_mut(scheme.panel_len())) {
-            filter.pack(isa, weights.clone(), index, panel, &mut [])?;
-            scheme.transform_panel(isa, filter, panel, run);
+        let [_, run_len] = self.lent_shape();
+        for (index, run) in (first..).zip(runs.chunks_exact_mut(run_len)) {
+            let (taps, rest) = run.split_at_mut(filter.panel_stride());
+            let (transformed, largest) = rest.split_at_mut(rest.len() - LANES);
+            filter.pack(isa, weights.clone(), index, taps, scratch)?;
+            if scheme.caches_weights() {
+                scheme.transform_panel(isa, filter, taps, transformed);
+            }
+            largest.fill(isa.run(LargestMagnitude(taps)));
         }
         Ok(())
+    }
+
+    /// Elements from one panel of [`weights`](Self::weights) to the next.
+    #[inline]
+    pub(crate) fn panel_stride(&self) -> usize {
+        match self.lent {
+            Some(_) => self.lent_shape()[1],
+            None => self.filter.panel_stride(),
+        }
+    }
+
+    /// The power of two at or below the largest weight of a layer that uses Winograd's method.
+    pub(crate) fn largest_weight(&self, isa: Isa) -> f32 {
+        let Some(runs) = self.lent else {
+            return self.filter.transformed.largest_weight(isa, self.weights());
+        };
+        let run_len = self.panel_stride();
+        runs.chunks_exact(run_len).map(|run| run[run_len - 1]).fold(0.0, f32::max)
     }
 }

@@ -45,6 +45,18 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let by_runs = may_read_runs(filter)
         && !job.layer.outline().trims_padding()[1]
         && matches!(job.inputs, [raster] if raster.pixel_stride == raster.channels as isize);
+    run_blocks(job, by_runs, scratch);
+}
+
+/// Gives the bits that [`run`] does. It needs no scratch, but is slower on few channels.
+pub(super) fn run_by_taps(job: &Job<'_>) {
+    run_blocks(job, false, &mut []);
+}
+
+/// With `by_runs`, each row of a window is read as one run.
+fn run_blocks(job: &Job<'_>, by_runs: bool, scratch: &mut [f32]) {
+    let filter = job.layer.filter;
+    let panel_stride = job.layer.panel_stride();
     let groups = filter.geometry().groups;
     let per_group = filter.output_channels() / groups;
     // The hardware follows one raster well enough by itself, unless that lies in main memory.
@@ -91,9 +103,8 @@ pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
                     let block = Block {
                         left,
                         segments: &segments,
-                        right: job.layer.weights()[panel * filter.panel_stride() + first_tap..]
-                            .as_ptr(),
-                        panel_stride: filter.panel_stride(),
+                        right: job.layer.weights()[panel * panel_stride + first_tap..].as_ptr(),
+                        panel_stride,
                         out,
                         columns: channels.len(),
                         resume: false,

@@ -31,7 +31,7 @@ use crate::filter::Lanes;
 use crate::patch::{Patch, Target, is_channels_last};
 
 pub(crate) use direct::MAX_RUN_PATCH;
-pub(crate) use winograd::{CachedWeights, Scheme, TILE};
+pub(crate) use winograd::{CachedWeights, LargestMagnitude, Scheme, TILE};
 
 /// Channels-last pixels, addressed by their place in the image.
 #[derive(Clone, Copy)]
@@ -200,7 +200,7 @@ struct RowRun {
 
 /// Cuts a range of a flattened grid, `width` wide, at the ends of its rows.
 #[inline(always)]
-fn row_runs(range: &Range<usize>, width: usize) -> impl Iterator<Item = RowRun> {
+fn row_runs(range: &Range<usize>, width: usize) -> impl Iterator<Item = RowRun> + use<> {
     let (mut row, mut first, mut offset, len) =
         (range.start / width, range.start % width, 0, range.len());
     std::iter::from_fn(move || {

@@ -17,6 +17,8 @@ pub(crate) struct Case {
     pub(crate) winograd: bool,
     /// 0: none. 1: bias and relu. 2: also a residual before. 3: after. 4: bias, tanh and after.
     pub(crate) epilogue: u8,
+    /// The value of some scattered pixels of the input, and of one rectangle.
+    pub(crate) missing: Option<f32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +44,11 @@ pub(crate) fn value(seed: usize, index: [usize; 3]) -> f32 {
     (mixed % 2001) as f32 / 997.0 - 1.0
 }
 
+/// Unlike `f32::max`, it keeps a NaN.
+fn relu(value: f32) -> f32 {
+    if value < 0.0 { 0.0 } else { value }
+}
+
 const INPUT: usize = 1;
 const WEIGHT: usize = 2;
 const BIAS: usize = 3;
@@ -56,7 +63,12 @@ struct Held {
 }
 
 impl Held {
-    fn new(seed: usize, region: &[Range<usize>; 3], channels_last: bool, rolling: bool) -> Self {
+    fn new(
+        values: impl Fn([usize; 3]) -> f32,
+        region: &[Range<usize>; 3],
+        channels_last: bool,
+        rolling: bool,
+    ) -> Self {
         let shape = region.clone().map(|range| range.len());
         let layout =
             Layout::dense(&shape, if channels_last { &[1, 2, 0] } else { &[0, 1, 2] }).unwrap();
@@ -64,7 +76,7 @@ impl Held {
         let mut data = vec![f32::NAN; layout.len()];
         for [c, y, x] in indices(region) {
             let index = [c - region[0].start, (y - top) % shape[1], x - region[2].start];
-            data[layout.position(&index).unwrap()] = value(seed, [c, y, x]);
+            data[layout.position(&index).unwrap()] = values([c, y, x]);
         }
         Self { data, layout, origin: [top, region[2].start], rolling }
     }
@@ -85,6 +97,32 @@ pub(crate) fn indices(
 }
 
 impl Case {
+    fn input(&self, [channel, row, column]: [usize; 3]) -> f32 {
+        let is_in_rectangle = (9..22).contains(&row) && column >= 14;
+        let is_scattered = row % 11 == 2 && column % 13 == 5 && channel == row % self.channels[0];
+        match self.missing {
+            Some(mark) if is_in_rectangle || is_scattered => mark,
+            _ => value(INPUT, [channel, row, column]),
+        }
+    }
+
+    /// The largest magnitude that each pixel of the output reads, in row-major order.
+    pub(crate) fn largest_inputs(&self) -> Vec<f32> {
+        let [height, width] = self.layer(&self.filter()).unwrap().output_size();
+        let window = [0..self.channels[0], 0..self.kernel[0], 0..self.kernel[1]];
+        let mut all = Vec::new();
+        for [_, y, x] in indices(&[0..1, 0..height, 0..width]) {
+            let mut largest = 0.0f32;
+            for [channel, ky, kx] in indices(&window) {
+                if let Some((row, column)) = self.source(0, y, ky).zip(self.source(1, x, kx)) {
+                    largest = largest.max(self.input([channel, row, column]).abs());
+                }
+            }
+            all.push(largest);
+        }
+        all
+    }
+
     fn filter(&self) -> Filter {
         let [inputs, outputs] = self.channels;
         let (first, second) =
@@ -147,15 +185,21 @@ impl Case {
                         halves(self.channels[0], way.input_cut % self.channels[0])
                             .map(|part| {
                                 Held::new(
-                                    INPUT,
+                                    |index| self.input(index),
                                     &[part, top.clone(), left.clone()],
                                     way.channels_last[0],
                                     way.rolling,
                                 )
                             })
                             .collect();
-                    let residual = Held::new(RESIDUAL, &region, way.channels_last[1], way.rolling);
-                    let mut out = Held::new(0, &region, way.channels_last[2], false);
+                    let residual = Held::new(
+                        |index| value(RESIDUAL, index),
+                        &region,
+                        way.channels_last[1],
+                        way.rolling,
+                    );
+                    let mut out =
+                        Held::new(|index| value(0, index), &region, way.channels_last[2], false);
                     let origin = region.clone().map(|range| range.start);
                     let target = Target::new(
                         ViewMut::from_layout(&mut out.data, out.layout.clone()).unwrap(),
@@ -225,15 +269,15 @@ impl Case {
                 );
                 let pixel = self.source(0, y, ky).zip(self.source(1, x, kx));
                 sum = pixel
-                    .map_or(0.0, |(row, column)| value(INPUT, [channel, row, column]))
+                    .map_or(0.0, |(row, column)| self.input([channel, row, column]))
                     .mul_add(weight, sum);
             }
             let (biased, residual) = (sum + value(BIAS, [c, 0, 0]), value(RESIDUAL, [c, y, x]));
             match self.epilogue {
                 0 => sum,
-                1 => biased.max(0.0),
-                2 => (biased + residual).max(0.0),
-                3 => biased.max(0.0) + residual,
+                1 => relu(biased),
+                2 => relu(biased + residual),
+                3 => relu(biased) + residual,
                 _ => biased.tanh() + residual,
             }
         };

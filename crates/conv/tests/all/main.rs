@@ -1,6 +1,7 @@
 //! Convolutions against a plain loop, and regions against the whole.
 
 mod case;
+mod missing_data;
 mod narrow;
 mod winograd_error;
 
@@ -61,6 +62,7 @@ fn cases() -> impl Strategy<Value = Case> {
             padding,
             winograd: false,
             epilogue,
+            missing: None,
         },
     )
 }
@@ -79,6 +81,7 @@ fn three_by_three(
         padding,
         winograd: true,
         epilogue,
+        missing: None,
     }
 }
 
@@ -152,7 +155,7 @@ proptest! {
         way in ways(),
     ) {
         let (geometry, channels) = (Geometry::new().stride(stride).groups(channels), [channels; 2]);
-        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue };
+        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue, missing: None };
         let want = case.reference().map(|values| bits(&values));
         for isa in Isa::available() {
             for way in [way, Way::WHOLE] {
@@ -172,7 +175,7 @@ proptest! {
     ) {
         let geometry = Geometry::new().stride(stride).dilation(dilation).groups(groups);
         let channels = [groups * inputs, groups * outputs];
-        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue: 2 };
+        let case = Case { channels, size, kernel, geometry, padding, winograd: false, epilogue: 2, missing: None };
         let want = case.reference().map(|values| bits(&values));
         prop_assert!(case.compute(Isa::best(), way).map(|values| bits(&values)) == want);
     }

@@ -202,6 +202,7 @@ fn large_layers_are_taken_in_several_rectangles() {
         for epilogue in [0, 2] {
             check_bytes(
                 &Case {
+                    missing: None,
                     channels,
                     size,
                     kernel,

@@ -107,10 +107,8 @@ impl<'a, const D: usize> Conv<'a, D> {
     /// Sets whether a layer may use Winograd's method, as it may by default. Without it, each
     /// result equals the plain `mul_add` loop over kernel rows, kernel columns and channels.
     ///
-    /// The method is faster, but an output's error follows the largest input under its whole 4×4
-    /// tile, even one that it does not read, and a NaN spreads over the tile. With `M` the largest
-    /// such magnitude and `W` the sum of the magnitudes of the output's weights, the error is about
-    /// `1e-6 M W` for random weights, and at most `6e-5 (phases channels + 20) M W`, with at most 9 phases.
+    /// The method is faster, and rounds more coarsely. Either way, a NaN or a huge value spoils only
+    /// the outputs that read it. [`Method::Winograd`](bandwise_conv::Method::Winograd) has the bound.
     pub fn winograd(self, allowed: bool) -> Self {
         Self { winograd: allowed, ..self }
     }

@@ -168,3 +168,82 @@ fn several_parts_blocks_and_stacked_images() {
     check(Case { groups: 150, ..square(3, [1, 1], [40, 37], 3, 1) });
     check(Case { transposed: true, ..square(2, [3, 20], [12, 16], 4, 2) });
 }
+
+/// A loss that ignores the outputs which read missing data has gradients that do not depend on how
+/// that data is marked.
+#[test]
+fn ignored_missing_data_does_not_reach_the_gradients() {
+    const SIZE: [usize; 2] = [21, 26];
+    let is_missing = |row: usize, column: usize| row % 9 == 4 && column % 7 == 3 || row > 17;
+    for (kernel, inputs) in [(3, 150), (5, 20)] {
+        let reach = kernel / 2;
+        let mut gradient = Tensor::randn(&[2, 24, SIZE[0], SIZE[1]], 1).unwrap().to_vec();
+        for (index, value) in gradient.iter_mut().enumerate() {
+            let row = index / SIZE[1] % SIZE[0];
+            let column = index % SIZE[1];
+            let columns = column.saturating_sub(reach)..=column + reach;
+            let mut rows = row.saturating_sub(reach)..=row + reach;
+            if rows.any(|row| columns.clone().any(|column| is_missing(row, column))) {
+                *value = 0.0;
+            }
+        }
+        let gradient = Tensor::from_vec(gradient, &[2, 24, SIZE[0], SIZE[1]]).unwrap();
+        let filter = Tensor::randn(&[24, inputs, kernel, kernel], 2).unwrap();
+        let op = Op::Conv(op::Conv::new().padding(Padding::Explicit(vec![(reach, reach); 2])));
+        let function = Function::new(2, |graph, inputs| graph.apply(op, inputs).unwrap());
+
+        let filter_gradient = |mark: f32, options: Options| {
+            let shape = [2, inputs, SIZE[0], SIZE[1]];
+            let mut image = Tensor::randn(&shape, 3).unwrap().to_vec();
+            for (index, value) in image.iter_mut().enumerate() {
+                if is_missing(index / SIZE[1] % SIZE[0], index % SIZE[1]) {
+                    *value = mark;
+                }
+            }
+            let image = Tensor::from_vec(image, &shape).unwrap();
+            function.gradients(&[image, filter.clone()], &gradient, options).remove(1)
+        };
+        let expected = filter_gradient(0.0, Options::new().winograd(false));
+        let largest = expected.iter().fold(0f32, |largest, value| largest.max(value.abs()));
+        for mark in [-9999.0, 1e20, f32::MIN] {
+            let found = on_threads(1, || filter_gradient(mark, Options::new()));
+            for (found, expected) in found.iter().zip(expected.iter()) {
+                assert!(
+                    (found - expected).abs() < 5e-5 * largest,
+                    "{mark}: {found} for {expected}"
+                );
+            }
+            let threaded = on_threads(3, || filter_gradient(mark, Options::new()));
+            assert!(bits(&threaded) == bits(&found), "{mark}");
+        }
+    }
+}
+
+/// With weights that are computed at run time, as in training, both passes keep a NaN to the
+/// elements that read it.
+#[test]
+fn a_nan_reaches_only_the_gradients_that_read_it() {
+    let op = Op::Conv(op::Conv::new().padding(Padding::Explicit(vec![(1, 1); 2])));
+    let function = Function::new(2, |graph, inputs| graph.apply(op, inputs).unwrap());
+    for channels in [32, 144] {
+        let shape = [1, channels, 24, 24];
+        let with_nan = |seed: u64, index: usize| {
+            let mut values = Tensor::randn(&shape, seed).unwrap().to_vec();
+            values[index] = f32::NAN;
+            Tensor::from_vec(values, &shape).unwrap()
+        };
+        // Only four of the nine taps read the image's corner.
+        let inputs = [with_nan(1, 0), Tensor::randn(&[channels, channels, 3, 3], 2).unwrap()];
+        let gradient = with_nan(3, 13 * 24 + 14);
+
+        let found = function.gradients(&inputs, &gradient, Options::new());
+        let expected = function.gradients(&inputs, &gradient, Options::new().winograd(false));
+        assert_eq!(found[0].iter().filter(|value| value.is_nan()).count(), channels * 9);
+        for (found, expected) in found.iter().zip(&expected) {
+            for (found, expected) in found.iter().zip(expected.iter()) {
+                let is_close = (found - expected).abs() < 1e-2;
+                assert!(is_close || found.is_nan() && expected.is_nan(), "{found} for {expected}");
+            }
+        }
+    }
+}

@@ -71,6 +71,12 @@ impl Task<'_> {
         })
     }
 
+    /// Its channels of the input, counted among all of the input's.
+    pub(super) fn input_channels(&self) -> Range<usize> {
+        let first = self.batches[0].1;
+        first..first + self.channels[0]
+    }
+
     /// Each image that has some of its strips, and those, if an image has so many.
     pub(super) fn images(&self, each: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         super::row_runs(&self.strips, each).map(|run| (run.row, run.columns))

@@ -27,8 +27,9 @@ pub(super) fn suits(isa: Isa, tiles: usize) -> bool {
 /// As `whole` would, but from the filter's own taps.
 pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>) {
     let (filter, block_stride) = (job.layer.filter, whole.tiles * TILE_LEN);
+    let panel_stride = job.layer.panel_stride();
     for (slot, panel) in panels.clone().enumerate() {
-        let taps = job.layer.weights()[panel * filter.panel_stride()..].as_ptr();
+        let taps = job.layer.weights()[panel * panel_stride..].as_ptr();
         for InputRun { first_block, blocks, channels } in whole.input_runs(BLOCKS) {
             let first = channels.start;
             for tiles in even_parts(whole.tiles, TILES) {
@@ -39,7 +40,7 @@ pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>
                     block_stride,
                     taps: taps.wrapping_add(first * LANES),
                     tap_stride: filter.input_channels() * LANES,
-                    ahead: taps.wrapping_add(filter.panel_stride() + filter.taps() * first * LANES),
+                    ahead: taps.wrapping_add(panel_stride + filter.taps() * first * LANES),
                     sums: whole.sums.wrapping_add(slot * block_stride + corner),
                     resume: first != 0,
                     scale: channels.end == filter.input_channels(),

@@ -8,9 +8,12 @@
 //! one is transformed on the fly for each batch of tiles, which is faster than reading them from
 //! memory and keeps one copy of the weights. The two round differently, so the choice looks only
 //! at the layer and the image size.
+//!
+//! Tiles whose inputs span too wide a range are found by the [`guard`], and go to the direct kernel.
 
 #[cfg(feature = "train")]
 pub(super) mod gradient;
+mod guard;
 mod in_register;
 mod input;
 mod on_the_fly;
@@ -27,11 +30,13 @@ use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
+pub(crate) use self::guard::LargestMagnitude;
+use self::guard::{Guard, TileSet};
 use self::phases::Phases;
 use self::products::Products;
 pub(crate) use self::scheme::Scheme;
 pub(crate) use self::weights::CachedWeights;
-use super::{Job, row_runs};
+use super::{Job, RowRun, direct, row_runs};
 use crate::convolution::Convolution;
 use crate::error::Error;
 
@@ -87,6 +92,25 @@ impl Batch {
         })
     }
 
+    /// Cuts some of the batch's tiles into runs that lie side by side.
+    fn runs(&self, tiles: TileSet) -> impl Iterator<Item = RowRun> {
+        tiles.ranges().flat_map(|places| {
+            let in_grid = self.tiles.start + places.start..self.tiles.start + places.end;
+            row_runs(&in_grid, self.width)
+                .map(move |run| RowRun { offset: places.start + run.offset, ..run })
+        })
+    }
+
+    /// The rows and columns of the job's region that a run of tiles covers.
+    fn outputs_in_region(&self, job: &Job<'_>, run: &RowRun) -> [Range<usize>; 2] {
+        let [top, left] = self.output_corner([run.row, run.columns.start]);
+        let right = left + run.columns.len() * TILE;
+        [
+            top.max(job.rows.start)..job.rows.end.min(top + TILE),
+            left.max(job.columns.start)..job.columns.end.min(right),
+        ]
+    }
+
     /// Prefetches the pixels that this batch will write, and that the `next` will read.
     fn look_ahead(&self, job: &Job<'_>, next: &Range<usize>, ahead: &mut Ahead) {
         for run in row_runs(&self.tiles, self.width) {
@@ -135,8 +159,20 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
     let is_narrow = cached.is_some() && products::most_panels(job.isa) == 1;
     let most = if is_narrow { NARROW_TILES } else { scheme.most_tiles() };
     let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
+    let overflow_limit = scheme.overflow_limit(layer.largest_weight(job.isa));
     while let Some(tiles) = batches.next() {
         let batch = Batch { phases, corner, width, tiles };
+        // SAFETY: the job's input ranges cover its tiles whole.
+        let suspects =
+            job.isa.run(unsafe { Guard::new(layer, job.inputs, &batch, overflow_limit) });
+        for run in batch.runs(suspects) {
+            let [rows, columns] = batch.outputs_in_region(job, &run);
+            direct::run_by_taps(&Job { rows, columns, ..job.clone() });
+        }
+        let trusted = TileSet::first(batch.tiles.len()).without(suspects);
+        if trusted.is_empty() {
+            continue;
+        }
         input::transform(job, &batch, inputs, batch.tiles.len() * TILE_LEN);
         ahead.clear();
         if cached.is_some() {
@@ -149,7 +185,7 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                 blocks: &blocks[..per_phase],
                 weights: std::ptr::null(),
                 position_stride: phases.count() * phase_stride,
-                panel_stride: POSITIONS * phases.count() * phase_stride,
+                panel_stride: 0,
                 ahead: &ahead,
                 sums,
                 tiles: batch.tiles.len(),
@@ -158,14 +194,15 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
                 resume: false,
                 scale: false,
             };
-            if let Some((cached, groups)) = cached {
-                for (live, positions) in groups {
-                    let first = panels.start * whole.panel_stride + live.start * phase_stride;
+            if let Some(cached) = cached {
+                for (live, positions) in cached.groups {
+                    let first = panels.start * cached.panel_stride + live.start * phase_stride;
                     job.isa.run(&Products {
                         inputs: inputs
                             .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
                         blocks: &blocks[..live.len() * per_phase],
-                        weights: cached[first..].as_ptr(),
+                        weights: cached.panels[first..].as_ptr(),
+                        panel_stride: cached.panel_stride,
                         positions,
                         ..whole
                     });
@@ -175,9 +212,9 @@ pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<
             } else {
                 on_the_fly::multiply(job, phases, whole, &panels, inputs.wrapping_add(room_at));
             }
-            output::transform(job, &batch, panels, sums);
+            output::transform(job, &batch, trusted, panels, sums);
         }
-        output::finish(job, &batch);
+        output::finish(job, &batch, trusted);
     }
     Ok(())
 }

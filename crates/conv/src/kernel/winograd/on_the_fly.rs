@@ -66,6 +66,7 @@ pub(super) fn multiply(
                 job.isa.run(weights::Transform {
                     filter,
                     weights: job.layer.weights(),
+                    weights_panel_stride: job.layer.panel_stride(),
                     taps: round.taps,
                     panels: own.clone(),
                     channels: round.input.channels.clone(),
@@ -136,10 +137,11 @@ impl Round<'_> {
     ) -> impl FnMut(&mut Ahead) {
         let (filter, weights) = (layer.filter, layer.weights().as_ptr());
         let ((taps, channel), len) = (self.next, self.input.channels.len() * LANES);
-        let first = if self.is_last { step * filter.panel_stride() } else { channel * LANES };
+        let panel_stride = layer.panel_stride();
+        let first = if self.is_last { step * panel_stride } else { channel * LANES };
         let share = (panels.len() * taps.iter().flatten().count()).div_ceil(self.rows.len());
         let mut starts = panels.flat_map(move |panel| {
-            let start = move |tap| (panel * filter.taps() + tap) * filter.input_channels() * LANES;
+            let start = move |tap| panel * panel_stride + tap * filter.input_channels() * LANES;
             taps.iter().flatten().map(start)
         });
         move |ahead| {

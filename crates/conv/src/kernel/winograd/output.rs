@@ -5,17 +5,25 @@ use std::ops::Range;
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
+use super::guard::TileSet;
 use super::{Batch, SIDE, TILE, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
-use crate::kernel::{Job, Raster, row_runs};
+use crate::kernel::{Job, Raster};
 
 /// Adding it changes no value, not even a zero's sign.
 const NO_BIAS: [f32; LANES] = [-0.0; LANES];
 
-/// Writes the part of a batch of tiles that lies in the region, from their sums in some panels.
-pub(super) fn transform(job: &Job<'_>, batch: &Batch, panels: Range<usize>, sums: *const f32) {
+/// Writes the part of some `tiles` of a batch that lies in the region, from their sums in some
+/// panels.
+pub(super) fn transform(
+    job: &Job<'_>,
+    batch: &Batch,
+    tiles: TileSet,
+    panels: Range<usize>,
+    sums: *const f32,
+) {
     let bounds = job.layer.activation.and_then(|activation| activation.bounds());
-    for run in row_runs(&batch.tiles, batch.width) {
+    for run in batch.runs(tiles) {
         let [top, left] = batch.output_corner([run.row, run.columns.start]);
         let within = |range: &Range<usize>, first: usize| {
             range.start.saturating_sub(first)..range.end - first
@@ -158,19 +166,15 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
 }
 
 /// Applies the steps of the epilogue that [`transform`] leaves, once all panels are written.
-pub(super) fn finish(job: &Job<'_>, batch: &Batch) {
+pub(super) fn finish(job: &Job<'_>, batch: &Batch, tiles: TileSet) {
     const AT_ONCE: usize = 32;
     let activation = job.layer.activation.filter(|activation| activation.bounds().is_none());
     if activation.is_none() && job.residual_after.is_none() {
         return;
     }
-    let clipped = |range: &Range<usize>, axis: usize, tiles: Range<usize>| {
-        range.start.max((batch.corner[axis] + tiles.start) * TILE)
-            ..range.end.min((batch.corner[axis] + tiles.end) * TILE)
-    };
-    for run in row_runs(&batch.tiles, batch.width) {
-        let columns = clipped(&job.columns, 1, run.columns);
-        for row in clipped(&job.rows, 0, run.row..run.row + 1) {
+    for run in batch.runs(tiles) {
+        let [rows, columns] = batch.outputs_in_region(job, &run);
+        for row in rows {
             for first in columns.clone().step_by(AT_ONCE) {
                 let count = AT_ONCE.min(columns.end - first);
                 let pixels = |raster: &Raster| -> [*const f32; AT_ONCE] {

@@ -4,7 +4,7 @@ use bandwise_simd::LANES;
 
 use super::TILE;
 use super::phases::Phases;
-use crate::filter::{Filter, Geometry};
+use crate::filter::{Filter, Geometry, Lanes};
 
 /// The vector operations of one transform, of a tile or of a kernel.
 const TRANSFORM: f64 = 150.0;
@@ -28,7 +28,9 @@ impl Scheme {
         let ([size, width], geometry) = (filter.kernel(), filter.geometry());
         let stride = geometry.stride[0];
         let is_plain = size == width && geometry == Geometry::new().stride([stride; 2]);
-        if !is_plain || !matches!((size, stride), (3..=9, 1) | (3..=7, 2)) {
+        // Suspect tiles go to the direct kernel, which reads panels of outputs.
+        let has_panels = filter.lanes == Lanes::Outputs;
+        if !is_plain || !has_panels || !matches!((size, stride), (3..=9, 1) | (3..=7, 2)) {
             return None;
         }
         let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
@@ -64,6 +66,20 @@ impl Scheme {
             (..=4096, _) => 12,
             _ => 24,
         }
+    }
+
+    /// No transform or sum can overflow on inputs under this magnitude, given that of the weights.
+    /// It is zero if the weights' own transform can.
+    pub(super) fn overflow_limit(self, largest_weight: f32) -> f32 {
+        /// Covers how far each transform magnifies its operand, and how far a value can lie above
+        /// its magnitude. All three together magnify a product less than 2¹³ times.
+        const HEADROOM: f32 = 65536.0;
+        let largest_safe = f32::MAX / HEADROOM;
+        if largest_weight >= largest_safe {
+            return 0.0;
+        }
+        let products = (self.inputs * self.phases.count()) as f32;
+        largest_safe / (products * largest_weight).max(1.0)
     }
 
     /// The numbers that are read for each pair of channels.

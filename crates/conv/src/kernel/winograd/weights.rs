@@ -7,6 +7,7 @@ use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 use bandwise_storage::Buffer;
 
+use super::guard::LargestMagnitude;
 use super::phases::Group;
 use super::{POSITIONS, SIDE, Scheme, transform};
 use crate::convolution::Convolution;
@@ -26,16 +27,38 @@ pub(crate) struct CachedWeights {
     /// `[panel][position][phase][input][16]`.
     weights: OnceLock<Buffer<f32>>,
     groups: OnceLock<Vec<Group>>,
+    largest_weight: OnceLock<f32>,
+}
+
+impl CachedWeights {
+    /// The power of two at or below the largest of `weights`, which are the filter's own.
+    pub(crate) fn largest_weight(&self, isa: Isa, weights: &[f32]) -> f32 {
+        *self.largest_weight.get_or_init(|| isa.run(LargestMagnitude(weights)))
+    }
+}
+
+/// A layer's weights in Winograd's form.
+#[derive(Clone, Copy)]
+pub(super) struct Transformed<'a> {
+    /// Each panel is `[position][phase][input][16]`.
+    pub(super) panels: &'a [f32],
+    pub(super) panel_stride: usize,
+    pub(super) groups: &'a [Group],
 }
 
 pub(super) fn cached<'a>(
     layer: &Convolution<'a>,
     scheme: Scheme,
-) -> Result<(&'a [f32], &'a [Group]), Error> {
+) -> Result<Transformed<'a>, Error> {
     let (filter, cache) = (layer.filter, &layer.filter.transformed);
     let groups = cache.groups.get_or_init(|| scheme.phases.groups());
-    if let Some(weights) = layer.lent.or(cache.weights.get().map(|it| &it[..])) {
-        return Ok((weights, groups));
+    if let Some(runs) = layer.lent {
+        let panels = &runs[filter.panel_stride()..];
+        return Ok(Transformed { panels, panel_stride: layer.panel_stride(), groups });
+    }
+    let panel_stride = scheme.panel_len();
+    if let Some(panels) = cache.weights.get() {
+        return Ok(Transformed { panels, panel_stride, groups });
     }
     let mut cached =
         Buffer::for_overwrite(filter.output_channels().div_ceil(LANES) * scheme.panel_len())?;
@@ -46,7 +69,7 @@ pub(super) fn cached<'a>(
     {
         scheme.transform_panel(Isa::best(), filter, from, to);
     }
-    Ok((cache.weights.get_or_init(|| cached), groups))
+    Ok(Transformed { panels: cache.weights.get_or_init(|| cached), panel_stride, groups })
 }
 
 impl Scheme {
@@ -70,6 +93,7 @@ impl Scheme {
                 isa.run(Transform {
                     filter,
                     weights,
+                    weights_panel_stride: 0,
                     taps: &phases.taps(phase),
                     panels: 0..1,
                     to: to[(phase * self.inputs + channels.start) * LANES..].as_mut_ptr(),
@@ -92,6 +116,7 @@ impl Scheme {
 pub(super) struct Transform<'a> {
     pub(super) filter: &'a Filter,
     pub(super) weights: &'a [f32],
+    pub(super) weights_panel_stride: usize,
     pub(super) taps: &'a [Option<usize>; 9],
     pub(super) panels: Range<usize>,
     pub(super) channels: Range<usize>,
@@ -129,7 +154,7 @@ impl Transform<'_> {
     fn rows<S: Simd>(self, simd: S, rows: Range<usize>) {
         let (tap_stride, len) = (self.filter.input_channels() * LANES, self.channels.len() * LANES);
         for (index, panel) in self.panels.enumerate() {
-            let first = panel * self.filter.panel_stride() + self.channels.start * LANES;
+            let first = panel * self.weights_panel_stride + self.channels.start * LANES;
             let mut taps = [ZEROS[..len].as_ptr(); 9];
             for (start, tap) in taps.iter_mut().zip(self.taps) {
                 if let Some(tap) = tap {

@@ -1,12 +1,16 @@
 //! The weight gradient by the transpose of Winograd's method, with as few multiplications.
 //!
 //! Inputs are transformed as they are for the convolution. Their products with the transformed
-//! gradients are summed over all tiles, and only those sums are turned back into taps.
+//! gradients are summed over all tiles, and only those sums are turned back into taps. Tiles that
+//! the method would compute badly are left to [`plain`] sums.
+
+mod plain;
 
 use std::ops::Range;
 
 use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, prefetch};
 
+use self::plain::Suspects;
 use super::phases::Phases;
 use super::{Batch, POSITIONS, SIDE, Scheme, TILE, TILE_LEN, input, transform};
 use crate::kernel::gradient::outer::OuterProducts;
@@ -107,6 +111,7 @@ pub(in crate::kernel) fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32
         }
     };
     let ([height, width], mut held) = (layer.output.map(|len| len.div_ceil(TILE)), 0);
+    let mut suspects = Suspects::default();
     for (image, strips) in task.images(height) {
         let [input, gradient] = task.rasters(image);
         // Only its inputs are read.
@@ -124,12 +129,11 @@ pub(in crate::kernel) fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32
         let mut left = strips.start * width..strips.end * width;
         while !left.is_empty() {
             let tiles = left.start..left.end.min(left.start + layout.tiles - held);
-            input::transform(
-                &job,
-                &Batch { phases, corner: [0; 2], width, tiles: tiles.clone() },
-                inputs.wrapping_add(held * TILE_LEN),
-                block_stride,
-            );
+            let batch = Batch { phases, corner: [0; 2], width, tiles: tiles.clone() };
+            let transformed = inputs.wrapping_add(held * TILE_LEN);
+            input::transform(&job, &batch, transformed, block_stride);
+            // SAFETY: the batch has just been transformed to there.
+            unsafe { suspects.take_out(task, image, &batch, transformed, block_stride) };
             task.isa.run(Gradients {
                 from: gradient,
                 size: layer.output,
@@ -147,6 +151,8 @@ pub(in crate::kernel) fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32
         multiply(held);
     }
     task.isa.run(Taps { task, phases, layout, sums });
+    suspects.add_plain_sums(task);
+    plain::replace_non_finite_sums(task);
 }
 
 /// Transforms some tiles of an image's gradient into `to`, which has room for them.

@@ -1,0 +1,336 @@
+//! Finds the tiles that Winograd's method would compute badly.
+//!
+//! The transforms mix all the inputs of a tile, and those that an output does not read cancel only
+//! up to rounding. So the error of each output follows the largest input of the tile, and one NaN
+//! spoils all 16 outputs. A tile is *suspect*, and is left to a plain sum, if
+//!
+//! - one of its outputs reads nothing within a factor of 32 to 64 of the tile's largest input, or
+//! - its largest input is not finite, or is large enough to overflow a transform.
+//!
+//! A tile in which every output reads a NaN is not suspect, since both methods give NaN there.
+//!
+//! The verdict follows from exact comparisons of all the tile's inputs, so it is the same however
+//! the image is cut and on every instruction set.
+
+use std::ops::Range;
+
+use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd, Vector};
+
+use super::{Batch, TILE};
+use crate::convolution::Convolution;
+use crate::kernel::{Raster, row_runs};
+
+/// An output must read a value above this share of the tile's [magnitude](magnitudes).
+const LEAST_SHARE: f32 = 1.0 / 32.0;
+
+/// Some of the tiles of a batch, which has at most 64, by their places in it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct TileSet(u64);
+
+impl TileSet {
+    /// The first `count` tiles.
+    pub(super) fn first(count: usize) -> Self {
+        assert!((1..=u64::BITS as usize).contains(&count));
+        Self(u64::MAX >> (u64::BITS as usize - count))
+    }
+
+    pub(super) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, place: usize) {
+        self.0 |= 1 << place;
+    }
+
+    /// The ranges of consecutive places in the set, in order.
+    pub(super) fn ranges(self) -> impl Iterator<Item = Range<usize>> {
+        let mut remaining = self;
+        std::iter::from_fn(move || {
+            if remaining.is_empty() {
+                return None;
+            }
+            let start = remaining.0.trailing_zeros() as usize;
+            let end = start + (remaining.0 >> start).trailing_ones() as usize;
+            remaining = remaining.without(Self::first(end));
+            Some(start..end)
+        })
+    }
+}
+
+/// The largest [magnitude](magnitudes) among some values, as a kernel.
+pub(crate) struct LargestMagnitude<'a>(pub(crate) &'a [f32]);
+
+impl Kernel for LargestMagnitude<'_> {
+    type Output = f32;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> f32 {
+        let mut largest = RunningMagnitude::new(simd);
+        // SAFETY: the slice is readable.
+        unsafe { largest.include_contiguous(self.0.as_ptr(), self.0.len()) };
+        largest.finish()
+    }
+}
+
+/// The search for the suspect tiles of a batch, as a kernel.
+pub(super) struct Guard<'a> {
+    layer: &'a Convolution<'a>,
+    inputs: &'a [Raster],
+    batch: &'a Batch,
+    overflow_limit: f32,
+}
+
+impl<'a> Guard<'a> {
+    /// Inputs from `overflow_limit` on are too large for the transforms.
+    ///
+    /// # Safety
+    /// The inputs are readable wherever the batch's tiles lie over the image.
+    pub(super) unsafe fn new(
+        layer: &'a Convolution<'a>,
+        inputs: &'a [Raster],
+        batch: &'a Batch,
+        overflow_limit: f32,
+    ) -> Self {
+        Self { layer, inputs, batch, overflow_limit }
+    }
+}
+
+impl Kernel for Guard<'_> {
+    type Output = TileSet;
+
+    /// Nearly all tiles of an ordinary image are cleared by a quick test, for which one maximum
+    /// serves a whole row of tiles. It clears only tiles that the exact test would clear.
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> TileSet {
+        let mut suspects = TileSet::default();
+        for run in row_runs(&self.batch.tiles, self.batch.width) {
+            let [top, left] = self.batch.output_corner([run.row, run.columns.start]);
+            let rows = self.inputs_of(0, top..top + TILE);
+            let columns = self.inputs_of(1, left..left + run.columns.len() * TILE);
+            let largest_in_row = self.largest_magnitude(simd, &rows, &columns);
+            let may_overflow = largest_in_row >= self.overflow_limit;
+            let bound = largest_in_row * LEAST_SHARE;
+
+            for index in 0..run.columns.len() {
+                let corner = [top, left + index * TILE];
+                let is_cleared = !may_overflow && self.shared_pixels_exceed(simd, corner, bound);
+                if !is_cleared && self.is_suspect(simd, corner) {
+                    suspects.insert(run.offset + index);
+                }
+            }
+        }
+        suspects
+    }
+}
+
+impl Guard<'_> {
+    /// The quick test of the tile whose first output is at `[top, left]`. The 2×2 outputs in each
+    /// quarter of a tile have an input pixel in common, so four pixels vouch for all 16 outputs.
+    #[inline(always)]
+    fn shared_pixels_exceed<S: Simd>(&self, simd: S, [top, left]: [usize; 2], bound: f32) -> bool {
+        let [height, width] = self.layer.input;
+        for row in self.shared_inputs(0, top) {
+            for column in self.shared_inputs(1, left) {
+                let is_in_image = row < height && column < width;
+                if !is_in_image || !self.pixel_exceeds(simd, row, column, bound) {
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    /// The exact test of the tile whose first output is at `[top, left]`.
+    #[inline(always)]
+    fn is_suspect<S: Simd>(&self, simd: S, [top, left]: [usize; 2]) -> bool {
+        let rows = self.inputs_of(0, top..top + TILE);
+        let columns = self.inputs_of(1, left..left + TILE);
+        let largest = self.largest_magnitude(simd, &rows, &columns);
+        let bound = if largest >= self.overflow_limit {
+            // Only NaN exceeds it.
+            f32::INFINITY
+        } else if largest == 0.0 {
+            return false;
+        } else {
+            largest * LEAST_SHARE
+        };
+
+        let [height, width] = self.layer.output;
+        for row in top..height.min(top + TILE) {
+            for column in left..width.min(left + TILE) {
+                if !self.window_exceeds(simd, row, column, bound) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// The rows (`axis` 0) or columns of the image that lie under some outputs' windows.
+    #[inline(always)]
+    fn inputs_of(&self, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        let phases = self.batch.phases;
+        let padded_start = outputs.start * phases.stride;
+        let padded_end = (outputs.end - 1) * phases.stride + phases.size;
+        let padding = self.layer.pad_before[axis];
+        let len = self.layer.input[axis];
+        padded_start.saturating_sub(padding).min(len)..padded_end.saturating_sub(padding).min(len)
+    }
+
+    /// Along an axis, an input that a tile's first two outputs both read, and one that its last two
+    /// do. One that lies in the padding before the image wraps round, to far beyond its end.
+    #[inline(always)]
+    fn shared_inputs(&self, axis: usize, first_output: usize) -> [usize; 2] {
+        let phases = self.batch.phases;
+        let end_of_first_window = first_output * phases.stride + phases.size - 1;
+        let start_of_last_window = (first_output + TILE - 1) * phases.stride;
+        let padding = self.layer.pad_before[axis];
+        [end_of_first_window.wrapping_sub(padding), start_of_last_window.wrapping_sub(padding)]
+    }
+
+    /// Whether the output at this row and column reads a NaN, or a value beyond `±bound`.
+    #[inline(always)]
+    fn window_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
+        for input_row in self.inputs_of(0, row..row + 1) {
+            for input_column in self.inputs_of(1, column..column + 1) {
+                if self.pixel_exceeds(simd, input_row, input_column, bound) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether a pixel of the image under the batch holds a NaN, or a value beyond `±bound`.
+    #[inline(always)]
+    fn pixel_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
+        let bound = simd.splat(bound);
+        for raster in self.inputs {
+            let pixel = raster.at(row, column as isize);
+            let mut channel = 0;
+            while channel < raster.channels {
+                let lanes = LANES.min(raster.channels - channel);
+                // SAFETY: the guard's inputs are readable under the batch, and have these channels.
+                let values = unsafe { read_lanes::<S::F32>(pixel.add(channel), lanes) };
+                if (!values.abs().less_or_equal(bound)).any() {
+                    return true;
+                }
+                channel += LANES;
+            }
+        }
+        false
+    }
+
+    /// The largest [magnitude](magnitudes) in a rectangle of the image under the batch.
+    #[inline(always)]
+    fn largest_magnitude<S: Simd>(
+        &self,
+        simd: S,
+        rows: &Range<usize>,
+        columns: &Range<usize>,
+    ) -> f32 {
+        let mut largest = RunningMagnitude::new(simd);
+        for raster in self.inputs {
+            let has_gaps = raster.pixel_stride != raster.channels as isize;
+            for row in rows.clone() {
+                let first = raster.at(row, columns.start as isize);
+                if has_gaps {
+                    for channel in (0..raster.channels).step_by(LANES) {
+                        let lanes = LANES.min(raster.channels - channel);
+                        let first = first.wrapping_add(channel);
+                        // SAFETY: the guard's inputs are readable under the batch.
+                        unsafe {
+                            largest.include(first, columns.len(), raster.pixel_stride, lanes)
+                        };
+                    }
+                } else {
+                    // SAFETY: the guard's inputs are readable under the batch.
+                    unsafe { largest.include_contiguous(first, columns.len() * raster.channels) };
+                }
+            }
+        }
+        largest.finish()
+    }
+}
+
+/// Each value's *magnitude*: the power of two at or below its absolute value. That is zero for a
+/// subnormal number, and infinity for a NaN, so a plain maximum of magnitudes cannot lose a NaN.
+#[inline(always)]
+fn magnitudes<V: F32x16>(values: V) -> V {
+    // The bits of infinity are just those of the exponent.
+    values.bits_and(values.filled(f32::INFINITY))
+}
+
+/// Reads some lanes, and zeroes the others.
+///
+/// # Safety
+/// The CPU has the vector's instruction set, and `lanes` elements, at most 16, are readable.
+#[inline(always)]
+unsafe fn read_lanes<V: F32x16>(from: *const f32, lanes: usize) -> V {
+    // SAFETY: the caller vouches for the lanes.
+    unsafe { if lanes == LANES { V::read(from) } else { V::read_partial(from, lanes) } }
+}
+
+/// The largest [magnitude](magnitudes) so far, in four vectors so that no step waits for the last.
+struct RunningMagnitude<S: Simd>([S::F32; 4]);
+
+impl<S: Simd> RunningMagnitude<S> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        Self([simd.splat(0.0); 4])
+    }
+
+    /// Includes `count` runs of `lanes` values, which start `stride` elements apart.
+    ///
+    /// # Safety
+    /// All those values are readable, and `lanes` is at most 16.
+    #[inline(always)]
+    unsafe fn include(&mut self, first: *const f32, count: usize, stride: isize, lanes: usize) {
+        let mut next = first;
+        for _ in 0..count / self.0.len() {
+            for largest in &mut self.0 {
+                // SAFETY: this is one of the runs, and `self` proves the instruction set.
+                *largest = largest.at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
+                next = next.wrapping_offset(stride);
+            }
+        }
+        for _ in 0..count % self.0.len() {
+            // SAFETY: this is one of the runs, and `self` proves the instruction set.
+            self.0[0] = self.0[0].at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
+            next = next.wrapping_offset(stride);
+        }
+    }
+
+    /// Includes `len` neighbouring values.
+    ///
+    /// # Safety
+    /// All those values are readable.
+    #[inline(always)]
+    unsafe fn include_contiguous(&mut self, first: *const f32, len: usize) {
+        let tail = len % LANES;
+        // SAFETY: the whole vectors and the tail together are the caller's values.
+        unsafe {
+            self.include(first, len / LANES, LANES as isize, LANES);
+            if tail != 0 {
+                self.include(first.add(len - tail), 1, 0, tail);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn finish(self) -> f32 {
+        let [first, second, third, fourth] = self.0;
+        let lanes = first.at_least(second).at_least(third.at_least(fourth)).to_array();
+        // Magnitudes are ordered as their bits are, and a maximum of integers vectorises.
+        let mut largest = 0;
+        for lane in lanes {
+            largest = lane.to_bits().max(largest);
+        }
+        f32::from_bits(largest)
+    }
+}
