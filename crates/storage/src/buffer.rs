@@ -1,7 +1,6 @@
 //! Typed, owned memory.
 #![allow(unsafe_code)]
 
-use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::{fmt, mem, slice};
@@ -10,54 +9,36 @@ use crate::block::MemoryBlock;
 use crate::free_list::FreeList;
 use crate::{Element, ElementType, Error};
 
+const MAX_SPARE_BLOCKS: usize = 16;
+const MAX_SPARE_BYTES: usize = 128 << 20;
+
+/// The blocks of dropped buffers, for [`Buffer::for_overwrite`] to reuse.
+///
 /// Results of eager operations come and go quickly, and a page fault costs more than the
 /// arithmetic on that page, so a few of them are kept for the next result.
-static SPARE: FreeList = FreeList::new(16, 128 << 20);
+static SPARE_BLOCKS: FreeList = FreeList::new(MAX_SPARE_BLOCKS, MAX_SPARE_BYTES);
 
-/// Below this size, clearing new memory is quicker than looking for a spare block.
-const SPARE_FROM: usize = 2 << 10;
+/// Below this size in bytes, clearing new memory is quicker than looking for a spare block.
+const MIN_SPARE_SIZE: usize = 2 << 10;
 
 /// Frees the memory that [`Buffer::for_overwrite`] keeps for reuse, which is at most 128 MiB.
 pub fn release_spare_memory() {
-    SPARE.clear();
+    SPARE_BLOCKS.clear();
 }
 
+/// Where a buffer's elements lie.
 enum Memory<T> {
-    /// The block starts with `len` valid elements.
-    Block {
-        block: Held,
-        len: usize,
-    },
+    /// A block of this crate's, which starts with `len` valid elements.
+    Block { block: MemoryBlock, len: usize, on_drop: OnDrop },
+    /// A vector that the caller handed over.
     Adopted(Vec<T>),
 }
 
-/// A block that may become a spare when it is dropped. Dropping is one call, for any element type.
-struct Held {
-    block: ManuallyDrop<MemoryBlock>,
-    keep_as_spare: bool,
-}
-
-impl Held {
-    #[inline]
-    fn start(&self) -> NonNull<u8> {
-        self.block.start()
-    }
-
-    fn into_block(self) -> MemoryBlock {
-        // SAFETY: `self` is not dropped, so the block is taken only here.
-        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).block) }
-    }
-}
-
-impl Drop for Held {
-    #[inline(never)]
-    fn drop(&mut self) {
-        // SAFETY: nothing uses the field after this.
-        let block = unsafe { ManuallyDrop::take(&mut self.block) };
-        if self.keep_as_spare {
-            SPARE.put(block);
-        }
-    }
+/// What becomes of a buffer's block when the buffer is dropped.
+#[derive(Clone, Copy)]
+pub(crate) enum OnDrop {
+    Free,
+    KeepAsSpare,
 }
 
 /// An owned run of elements of fixed length.
@@ -70,9 +51,9 @@ impl<T: Element> Buffer<T> {
     /// A buffer of zeros. Large ones are untouched pages, which cost nothing until written.
     ///
     /// # Errors
-    /// If the memory cannot be had.
+    /// If the memory cannot be allocated.
     pub fn zeroed(len: usize) -> Result<Self, Error> {
-        Self::reusing(None, len, false)
+        Self::allocate(len, None, OnDrop::Free)
     }
 
     /// A buffer of unspecified values, for a caller who will write every element.
@@ -81,52 +62,57 @@ impl<T: Element> Buffer<T> {
     /// clearing it and faulting it in. See [`release_spare_memory`].
     ///
     /// # Errors
-    /// If the memory cannot be had.
+    /// If the memory cannot be allocated.
     pub fn for_overwrite(len: usize) -> Result<Self, Error> {
         let size = len.saturating_mul(size_of::<T>());
-        if size < SPARE_FROM {
+        if size < MIN_SPARE_SIZE {
             return Self::zeroed(len);
         }
-        Self::reusing(SPARE.take(size, size.saturating_add(size / 4)), len, true)
+
+        // A much larger block would hold memory that this buffer never uses.
+        let max_size = size.saturating_add(size / 4);
+        let spare = SPARE_BLOCKS.take(size, max_size);
+        Self::allocate(len, spare, OnDrop::KeepAsSpare)
     }
 
     /// An aligned copy of `elements`.
     ///
     /// # Errors
-    /// If the memory cannot be had.
+    /// If the memory cannot be allocated.
     pub fn from_slice(elements: &[T]) -> Result<Self, Error> {
         let mut buffer = Self::zeroed(elements.len())?;
         buffer.copy_from_slice(elements);
         Ok(buffer)
     }
 
-    /// `len` elements in `used` if that is large enough, and otherwise in new memory.
-    pub(crate) fn reusing(
-        used: Option<MemoryBlock>,
+    /// A buffer of `len` elements in the `recycled` block, if there is one and it is large enough,
+    /// and otherwise in new, zeroed memory.
+    pub(crate) fn allocate(
         len: usize,
-        keep_as_spare: bool,
+        recycled: Option<MemoryBlock>,
+        on_drop: OnDrop,
     ) -> Result<Self, Error> {
-        let refusal = || Error::OutOfMemory { len, element_type: T::TYPE };
-        let size = len.checked_mul(size_of::<T>()).ok_or_else(refusal)?;
-        let block = match used.filter(|block| block.size() >= size) {
-            Some(block) if T::TYPE == ElementType::Bool => {
-                // SAFETY: the block is ours and holds `size` bytes. Old bytes may be no `bool`.
-                unsafe { block.start().write_bytes(0, size) };
+        let out_of_memory = || Error::OutOfMemory { len, element_type: T::TYPE };
+        let size = len.checked_mul(size_of::<T>()).ok_or_else(out_of_memory)?;
+
+        let block = match recycled.filter(|block| block.size() >= size) {
+            Some(block) => {
+                // The block's old bytes are valid for every element type but `bool`.
+                if T::TYPE == ElementType::Bool {
+                    // SAFETY: the block is ours and holds `size` bytes.
+                    unsafe { block.start().write_bytes(0, size) };
+                }
                 block
             }
-            Some(block) => block,
-            None => MemoryBlock::zeroed(size).ok_or_else(refusal)?,
+            None => MemoryBlock::zeroed(size).ok_or_else(out_of_memory)?,
         };
-        Ok(Self(Memory::Block {
-            block: Held { block: ManuallyDrop::new(block), keep_as_spare },
-            len,
-        }))
+        Ok(Self(Memory::Block { block, len, on_drop }))
     }
 
     /// Leaves the buffer empty, and returns its block if it had one.
     pub(crate) fn take_block(&mut self) -> Option<MemoryBlock> {
         match mem::replace(&mut self.0, Memory::Adopted(Vec::new())) {
-            Memory::Block { block, .. } => Some(block.into_block()),
+            Memory::Block { block, .. } => Some(block),
             Memory::Adopted(_) => None,
         }
     }
@@ -144,12 +130,24 @@ impl<T: Element> Buffer<T> {
         bytemuck::cast_slice(self)
     }
 
-    /// The elements' bytes for writing, or `None` for `bool`, which not every byte is.
+    /// The elements' bytes for writing. It is `None` for `bool`, since not every byte is a valid one.
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
+        if T::TYPE == ElementType::Bool {
+            return None;
+        }
         let elements: &mut [T] = self;
-        let (start, size) = (elements.as_mut_ptr().cast(), size_of_val(elements));
+        let size = size_of_val(elements);
         // SAFETY: elements have no padding, and all but `bool` are valid for any bits.
-        (T::TYPE != ElementType::Bool).then(|| unsafe { slice::from_raw_parts_mut(start, size) })
+        Some(unsafe { slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size) })
+    }
+}
+
+impl<T: Element> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        let keeps_block = matches!(self.0, Memory::Block { on_drop: OnDrop::KeepAsSpare, .. });
+        if keeps_block && let Some(block) = self.take_block() {
+            SPARE_BLOCKS.put(block);
+        }
     }
 }
 
@@ -160,7 +158,7 @@ impl<T: Element> Deref for Buffer<T> {
     fn deref(&self) -> &[T] {
         match &self.0 {
             // SAFETY: the block is aligned and starts with `len` valid elements.
-            Memory::Block { block, len } => unsafe {
+            Memory::Block { block, len, .. } => unsafe {
                 slice::from_raw_parts(block.start().as_ptr().cast(), *len)
             },
             Memory::Adopted(elements) => elements,
@@ -172,8 +170,9 @@ impl<T: Element> DerefMut for Buffer<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut [T] {
         match &mut self.0 {
-            // SAFETY: as in `deref`, and the block is borrowed uniquely.
-            Memory::Block { block, len } => unsafe {
+            // SAFETY: the block is aligned, starts with `len` valid elements, and is borrowed
+            // uniquely.
+            Memory::Block { block, len, .. } => unsafe {
                 slice::from_raw_parts_mut(block.start().as_ptr().cast(), *len)
             },
             Memory::Adopted(elements) => elements,
@@ -194,7 +193,7 @@ impl<T: Element> Default for Buffer<T> {
     }
 }
 
-/// Panics if the memory cannot be had; [`Buffer::from_slice`] returns an error instead.
+/// Panics if the memory cannot be allocated; [`Buffer::from_slice`] returns an error instead.
 impl<T: Element> Clone for Buffer<T> {
     fn clone(&self) -> Self {
         Self::from_slice(self).unwrap_or_else(|error| panic!("{error}"))

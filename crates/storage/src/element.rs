@@ -1,3 +1,5 @@
+//! The types that a tensor can hold, as a trait and as a value.
+
 use std::fmt;
 
 use half::{bf16, f16};
@@ -28,11 +30,13 @@ pub trait Element:
     const TYPE: ElementType;
 }
 
+/// Declares [`ElementType`] and implements [`Element`], from one list of variants and Rust types.
 macro_rules! elements {
     ($($variant:ident: $element:ident),*) => {
         /// The type of a tensor's elements, as a value. It prints as the Rust type's name.
+        ///
+        /// The enum is exhaustive, so a `match` that forgets a type fails to compile.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[non_exhaustive]
         pub enum ElementType {
             $(#[doc = concat!("`", stringify!($element), "`")] $variant,)*
         }
@@ -107,14 +111,13 @@ macro_rules! with_element_type {
             U8: u8, U16: u16, U32: u32, U64: u64,
             Bool: bool)
     };
+    // This internal rule writes one match arm for each type in the list above.
     (@arms $element_type:expr, $name:ident, $body:expr, $($variant:ident: $element:ty),*) => {
         match $element_type {
             $($crate::ElementType::$variant => {
                 type $name = $element;
                 $body
             })*
-            #[allow(unreachable_patterns)]
-            other => unreachable!("{other} is missing from with_element_type"),
         }
     };
 }

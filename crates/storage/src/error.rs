@@ -1,6 +1,8 @@
+//! The error of a failed allocation.
+
 use crate::ElementType;
 
-/// Why memory could not be had.
+/// Why memory could not be allocated.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -9,7 +11,7 @@ pub enum Error {
     OutOfMemory {
         /// The number of elements asked for.
         len: usize,
-        /// Their type.
+        /// The type of the elements.
         element_type: ElementType,
     },
 }

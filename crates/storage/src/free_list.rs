@@ -1,10 +1,13 @@
+//! A list of idle memory blocks, shared between threads.
+
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::block::{EXACT, MemoryBlock};
+use crate::block::{EXACT_BUFFERS, MemoryBlock};
 
 /// Blocks that wait to be used again. When it is full, the oldest are freed.
 #[derive(Debug)]
 pub(crate) struct FreeList {
+    /// The idle blocks, oldest first.
     blocks: Mutex<Vec<MemoryBlock>>,
     max_blocks: usize,
     max_bytes: usize,
@@ -15,18 +18,26 @@ impl FreeList {
         Self { blocks: Mutex::new(Vec::new()), max_blocks, max_bytes }
     }
 
+    pub(crate) const fn unbounded() -> Self {
+        Self::new(usize::MAX, usize::MAX)
+    }
+
     fn lock(&self) -> MutexGuard<'_, Vec<MemoryBlock>> {
         self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A block of `size..=largest` bytes: the newest, which is the likeliest to be in cache.
-    pub(crate) fn take(&self, size: usize, largest: usize) -> Option<MemoryBlock> {
-        let largest = if EXACT { size } else { largest };
+    /// Takes out a block of `min_size..=max_size` bytes. Among several it takes the newest, which is
+    /// the likeliest to be in cache.
+    pub(crate) fn take(&self, min_size: usize, max_size: usize) -> Option<MemoryBlock> {
+        let max_size = if EXACT_BUFFERS { min_size } else { max_size };
+        let sizes = min_size..=max_size;
         let mut blocks = self.lock();
-        let index = blocks.iter().rposition(|block| (size..=largest).contains(&block.size()))?;
+        let index = blocks.iter().rposition(|block| sizes.contains(&block.size()))?;
         Some(blocks.remove(index))
     }
 
+    /// Adds a block, and frees the oldest ones until the list is within its limits. A block that
+    /// would exceed them alone is freed at once.
     pub(crate) fn put(&self, block: MemoryBlock) {
         if block.size() > self.max_bytes {
             return;
@@ -38,7 +49,7 @@ impl FreeList {
         }
     }
 
-    pub(crate) fn drop_oldest(&self) {
+    pub(crate) fn free_oldest(&self) {
         let mut blocks = self.lock();
         if !blocks.is_empty() {
             blocks.remove(0);
@@ -49,6 +60,7 @@ impl FreeList {
         self.lock().clear();
     }
 
+    /// The total size of the idle blocks.
     pub(crate) fn bytes(&self) -> usize {
         total_size(&self.lock())
     }

@@ -1,5 +1,8 @@
+//! A pool of working memory, and the loans that it makes.
+
 use std::ops::{Deref, DerefMut};
 
+use crate::buffer::OnDrop;
 use crate::free_list::FreeList;
 use crate::{Buffer, Element, Error};
 
@@ -8,38 +11,43 @@ use crate::{Buffer, Element, Error};
 /// It is shared between threads by reference. Unlike a thread-local, it stays correct when work
 /// stealing re-enters a thread. It keeps no more buffers than were once in use at the same time.
 #[derive(Debug)]
-pub struct ScratchPool(FreeList);
+pub struct ScratchPool {
+    idle: FreeList,
+}
 
 impl ScratchPool {
     /// An empty pool.
     pub const fn new() -> Self {
-        Self(FreeList::new(usize::MAX, usize::MAX))
+        Self { idle: FreeList::unbounded() }
     }
 
     /// Borrows `len` aligned elements of unspecified value.
     ///
     /// # Errors
-    /// If the pool has nothing large enough and new memory cannot be had.
+    /// If the pool has nothing large enough and new memory cannot be allocated.
     pub fn take<T: Element>(&self, len: usize) -> Result<Scratch<'_, T>, Error> {
         if len == 0 {
             return Ok(Scratch { buffer: Buffer::default(), pool: self });
         }
-        let used = self.0.take(len.saturating_mul(size_of::<T>()), usize::MAX);
-        if used.is_none() {
+
+        let size = len.saturating_mul(size_of::<T>());
+        let recycled = self.idle.take(size, usize::MAX);
+        if recycled.is_none() {
             // The new block replaces one that has proved too small.
-            self.0.drop_oldest();
+            self.idle.free_oldest();
         }
-        Ok(Scratch { buffer: Buffer::reusing(used, len, false)?, pool: self })
+        let buffer = Buffer::allocate(len, recycled, OnDrop::Free)?;
+        Ok(Scratch { buffer, pool: self })
     }
 
     /// The bytes that wait in the pool.
     pub fn idle_bytes(&self) -> usize {
-        self.0.bytes()
+        self.idle.bytes()
     }
 
     /// Frees the memory that waits in the pool.
     pub fn clear(&self) {
-        self.0.clear();
+        self.idle.clear();
     }
 }
 
@@ -73,7 +81,7 @@ impl<T: Element> DerefMut for Scratch<'_, T> {
 impl<T: Element> Drop for Scratch<'_, T> {
     fn drop(&mut self) {
         if let Some(block) = self.buffer.take_block() {
-            self.pool.0.put(block);
+            self.pool.idle.put(block);
         }
     }
 }

@@ -1,9 +1,12 @@
+//! Reference-counted buffers that copy on write.
+
 use std::ops::Deref;
 use std::sync::Arc;
 
 use crate::{Buffer, Element, Error};
 
-/// A [`Buffer`] with many owners. Cloning copies no element; writing copies first if it must.
+/// A [`Buffer`] with many owners. Cloning copies no element; a write first copies the elements if
+/// another owner still holds them.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Shared<T: Element>(Arc<Buffer<T>>);
 
@@ -16,7 +19,7 @@ impl<T: Element> Shared<T> {
     /// The buffer for writing, after copying it if it has other owners.
     ///
     /// # Errors
-    /// If the memory for the copy cannot be had.
+    /// If the memory for the copy cannot be allocated.
     pub fn make_mut(&mut self) -> Result<&mut Buffer<T>, Error> {
         if !self.is_unique() {
             *self = Buffer::from_slice(self)?.into();
@@ -27,7 +30,7 @@ impl<T: Element> Shared<T> {
     /// The buffer, copied if it has other owners.
     ///
     /// # Errors
-    /// If the memory for the copy cannot be had.
+    /// If the memory for the copy cannot be allocated.
     pub fn into_buffer(self) -> Result<Buffer<T>, Error> {
         Arc::try_unwrap(self.0).or_else(|shared| Buffer::from_slice(&shared))
     }

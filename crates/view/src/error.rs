@@ -1,3 +1,5 @@
+//! The crate's error, and the macro that checks arguments.
+
 use std::fmt;
 
 /// Why a shape, a layout or a window was refused.
@@ -32,6 +34,7 @@ pub enum Error {
     },
 }
 
+/// Makes an [`Error::Invalid`]. It is cold, so that formatting stays out of the callers' fast paths.
 #[cold]
 pub(crate) fn invalid(operation: &'static str, reason: fmt::Arguments<'_>) -> Error {
     Error::Invalid { operation, reason: reason.to_string() }

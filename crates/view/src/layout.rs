@@ -1,11 +1,13 @@
+//! The map from a tensor's indices to positions in memory.
+
 use std::cmp::Reverse;
 use std::ops::Range;
 
 use smallvec::smallvec;
 
 use crate::error::{invalid, require};
-use crate::shape::{is_permutation, product};
-use crate::{Error, Shape, Strides, element_count, sort_indices};
+use crate::shape::is_permutation;
+use crate::{Error, Shape, Strides, element_count};
 
 /// Where each element of a tensor lies: index `i` is at `offset + Σ i[axis] * strides[axis]`.
 ///
@@ -25,7 +27,8 @@ pub struct Layout {
 impl Clone for Layout {
     /// Copies the lists whole, where a derived clone would push their items one at a time.
     fn clone(&self) -> Self {
-        let (shape, strides) = (Shape::from_slice(&self.shape), Strides::from_slice(&self.strides));
+        let shape = Shape::from_slice(&self.shape);
+        let strides = Strides::from_slice(&self.strides);
         Self { shape, strides, offset: self.offset }
     }
 }
@@ -42,7 +45,7 @@ impl Layout {
             "shape {shape:?} and strides {strides:?} differ in rank"
         );
         if element_count(shape)? != 0 {
-            let (below, above) = reach(shape, strides);
+            let Reach { below, above } = Reach::of(shape, strides);
             require!(
                 below <= offset && offset.saturating_add(above) < isize::MAX as usize,
                 "layout",
@@ -65,10 +68,12 @@ impl Layout {
     /// # Errors
     /// If the shape has too many elements.
     pub fn channels_last(shape: &[usize]) -> Result<Self, Error> {
-        match shape.len() {
-            ..=2 => Self::row_major(shape),
-            rank => Self::packed(shape, [0].into_iter().chain(2..rank).chain([1])),
+        if shape.len() <= 2 {
+            return Self::row_major(shape);
         }
+        let spatial_axes = 2..shape.len();
+        let order = [0].into_iter().chain(spatial_axes).chain([1]);
+        Self::packed(shape, order)
     }
 
     /// The dense layout whose axes lie in memory in `order`, from slowest to fastest.
@@ -84,6 +89,7 @@ impl Layout {
         Self::packed(shape, order.iter().copied())
     }
 
+    /// The dense layout for an `order` that is known to name each axis once.
     fn packed(
         shape: &[usize],
         order: impl DoubleEndedIterator<Item = usize>,
@@ -123,9 +129,10 @@ impl Layout {
     }
 
     /// The number of elements.
-    #[inline]
+    // Inlined, this loop and that of `is_empty` would be vectorised at each call, for a few axes.
+    #[inline(never)]
     pub fn len(&self) -> usize {
-        product(&self.shape)
+        self.shape.iter().product()
     }
 
     /// Whether some axis has length zero.
@@ -137,11 +144,17 @@ impl Layout {
     /// The position of an element, or `None` if the index is not one of this shape's.
     #[inline]
     pub fn position(&self, index: &[usize]) -> Option<usize> {
-        if index.len() != self.rank() || index.iter().zip(&self.shape).any(|(i, len)| i >= len) {
+        if index.len() != self.rank() {
             return None;
         }
-        let steps = index.iter().zip(&self.strides).map(|(&i, &stride)| i as isize * stride);
-        Some(steps.fold(self.offset, usize::wrapping_add_signed))
+        if index.iter().zip(&self.shape).any(|(coordinate, len)| coordinate >= len) {
+            return None;
+        }
+        let mut position = self.offset;
+        for (&coordinate, &stride) in index.iter().zip(&self.strides) {
+            position = position.wrapping_add_signed(coordinate as isize * stride);
+        }
+        Some(position)
     }
 
     /// The positions from the lowest that an index reaches to just past the highest.
@@ -149,7 +162,7 @@ impl Layout {
         if self.is_empty() {
             return 0..0;
         }
-        let (below, above) = reach(&self.shape, &self.strides);
+        let Reach { below, above } = Reach::of(&self.shape, &self.strides);
         self.offset - below..self.offset + above + 1
     }
 
@@ -177,24 +190,32 @@ impl Layout {
             return false;
         }
         let mut reached = 0;
-        self.memory_order().iter().rev().filter(|&&axis| self.shape[axis] > 1).any(|&axis| {
+        for &axis in self.memory_order().iter().rev() {
+            let len = self.shape[axis];
+            if len <= 1 {
+                continue;
+            }
             let stride = self.strides[axis].unsigned_abs();
-            let overlaps = stride <= reached;
-            reached += stride * (self.shape[axis] - 1);
-            overlaps
-        })
+            if stride <= reached {
+                return true;
+            }
+            reached += stride * (len - 1);
+        }
+        false
     }
 
     /// The axes from the largest stride to the smallest, as [`dense`](Self::dense) takes them.
     /// Among equal strides, axes of length 1 come last.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.rank()).collect();
-        sort_indices(&mut order, |axis| {
-            (Reverse(self.strides[axis].unsigned_abs()), self.shape[axis] == 1)
+        order.sort_by_key(|&axis| {
+            let is_unit_axis = self.shape[axis] == 1;
+            (Reverse(self.strides[axis].unsigned_abs()), is_unit_axis)
         });
         order
     }
 
+    /// The length of an axis, or an error in the name of `operation` if there is no such axis.
     #[inline]
     pub(crate) fn axis_len(&self, operation: &'static str, axis: usize) -> Result<usize, Error> {
         self.shape.get(axis).copied().ok_or_else(|| {
@@ -202,6 +223,7 @@ impl Layout {
         })
     }
 
+    /// Checks that every position lies within data of `len` elements.
     pub(crate) fn check_within(&self, len: usize) -> Result<(), Error> {
         require!(
             self.span().end <= len,
@@ -216,13 +238,25 @@ impl Layout {
     }
 }
 
-/// How far below and above the first element the others lie. It saturates.
-#[inline]
-pub(crate) fn reach(shape: &[usize], strides: &[isize]) -> (usize, usize) {
-    let (mut below, mut above) = (0usize, 0usize);
-    for (&len, &stride) in shape.iter().zip(strides) {
-        let side = if stride < 0 { &mut below } else { &mut above };
-        *side = side.saturating_add(len.saturating_sub(1).saturating_mul(stride.unsigned_abs()));
+/// How far a layout's elements lie, on either side, from the one whose indices are all zero.
+pub(crate) struct Reach {
+    pub(crate) below: usize,
+    pub(crate) above: usize,
+}
+
+impl Reach {
+    /// Measures the reach in elements. Distances that overflow saturate.
+    #[inline]
+    pub(crate) fn of(shape: &[usize], strides: &[isize]) -> Self {
+        let mut reach = Self { below: 0, above: 0 };
+        for (&len, &stride) in shape.iter().zip(strides) {
+            let distance = len.saturating_sub(1).saturating_mul(stride.unsigned_abs());
+            if stride < 0 {
+                reach.below = reach.below.saturating_add(distance);
+            } else {
+                reach.above = reach.above.saturating_add(distance);
+            }
+        }
+        reach
     }
-    (below, above)
 }

@@ -5,7 +5,8 @@
 //!
 //! - A [`Layout`] maps indices to positions in memory. Slicing, permuting, flipping, stretching
 //!   and reshaping change only the layout, and allocate nothing up to rank 6.
-//! - [`runs`] walks several views at once, with their axes merged into runs as long as can be.
+//! - [`runs`] walks several views at once, with their axes merged into the longest runs.
+//! - [`DynView`] and [`DynViewMut`] are views whose element type is known only at run time.
 //! - A [`Window`] is the geometry of a convolution or a pool along one axis.
 //!
 //! ```
@@ -13,34 +14,34 @@
 //!
 //! let data = [0, 1, 2, 3, 4, 5];
 //! let matrix = View::from_slice(&data, &[2, 3])?;
-//! let turned = matrix.permute(&[1, 0])?.slice(0, Slice::from(..).step(-2))?; // m.T[::-2]
-//! assert_eq!(turned.shape(), [2, 2]);
-//! assert_eq!(turned.to_vec(), [2, 5, 0, 3]);
+//! let columns = matrix.permute(&[1, 0])?.slice(0, Slice::from(..).step(-2))?; // m.T[::-2]
+//! assert_eq!(columns.shape(), [2, 2]);
+//! assert_eq!(columns.to_vec(), [2, 5, 0, 3]);
 //! # Ok::<(), bandwise_view::Error>(())
 //! ```
 
+mod bits;
 mod error;
+mod iter;
 mod layout;
 mod merge;
 mod run;
 mod shape;
 mod slice;
-mod sort;
 mod transform;
 mod view;
+mod walk;
 mod window;
 
+pub use bandwise_storage::ElementType;
+pub use bits::elements_in;
 pub use error::Error;
+pub use iter::Iter;
 pub use layout::Layout;
-pub use run::{Iter, Operands, Run, RunMut, Runs, runs};
-#[doc(hidden)]
-pub use shape::product;
+pub use run::{Run, RunMut};
 pub use shape::{Shape, Strides, broadcast_shapes, element_count};
 pub use slice::Slice;
-#[doc(hidden)]
-pub use sort::{sort_indices, sort_indices_by};
-#[doc(hidden)]
-pub use view::dynamic::elements_in;
 pub use view::dynamic::{DynView, DynViewMut};
 pub use view::{View, ViewMut};
+pub use walk::{Operands, Runs, runs};
 pub use window::Window;

@@ -1,60 +1,107 @@
+//! The arithmetic of a walk over several views: merging their axes, and stepping from run to run.
+
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use crate::{Shape, sort_indices};
+use crate::Shape;
 
+/// The order in which a walk visits the elements.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum VisitOrder {
+    /// The last axis varies fastest.
+    RowMajor,
+    /// The walk follows the first operand's memory, which gives longer runs.
+    Memory,
+}
+
+/// One axis of a walk over `N` operands.
 #[derive(Debug, Clone, Copy)]
 struct Axis<const N: usize> {
     len: usize,
+    /// Each operand's stride along the axis.
     strides: [isize; N],
+    /// How far along the axis the walk has come.
     index: usize,
+}
+
+impl<const N: usize> Axis<N> {
+    /// Whether, in every operand, one step along this axis passes over exactly the whole of the
+    /// `faster` one. The two axes are then one evenly spaced sequence.
+    fn merges_with(&self, faster: &Self) -> bool {
+        let faster_len = faster.len as isize;
+        (0..N).all(|operand| {
+            faster.strides[operand].checked_mul(faster_len) == Some(self.strides[operand])
+        })
+    }
 }
 
 /// The runs of `N` operands of one shape, after merging every pair of axes that all of them allow.
 ///
-/// It yields, for each run, each operand's distance in elements from its first element. This is
-/// the arithmetic under [`runs`](crate::runs).
+/// It yields, for each run, each operand's distance in elements from its first element. The
+/// fastest merged axis is the run, and the other axes count like the wheels of an odometer.
 #[derive(Debug, Clone)]
 pub(crate) struct RunOffsets<const N: usize> {
     /// The axes around the run, slowest first.
-    outer: SmallVec<[Axis<N>; 6]>,
-    /// The number of elements in every run, and each operand's stride along it.
+    outer_axes: SmallVec<[Axis<N>; 6]>,
+    /// The number of elements in every run.
     pub(crate) run_len: usize,
+    /// Each operand's stride along a run.
     pub(crate) run_strides: [isize; N],
-    next: [isize; N],
-    remaining: usize,
+    next_offsets: [isize; N],
+    remaining_runs: usize,
 }
 
 impl<const N: usize> RunOffsets<N> {
-    /// Visits the elements in row-major order, or in the order of the first operand's memory,
-    /// which gives longer runs.
+    /// Starts a walk over operands of this shape, given the strides of each.
     ///
     /// # Panics
-    /// If an operand has fewer strides than the shape has axes.
-    pub(crate) fn new(shape: &[usize], strides: [&[isize]; N], in_memory_order: bool) -> Self {
-        let mut outer: SmallVec<[Axis<N>; 6]> = SmallVec::new();
-        let mut order: Shape = (0..shape.len()).collect();
-        if let (true, Some(first)) = (in_memory_order, strides.first()) {
-            sort_indices(&mut order, |axis| Reverse(first[axis].unsigned_abs()));
+    /// If there is no operand, or one has fewer strides than the shape has axes.
+    pub(crate) fn new(shape: &[usize], strides: [&[isize]; N], order: VisitOrder) -> Self {
+        let mut outer_axes = merged_axes(shape, strides, order);
+        let is_empty = outer_axes.iter().any(|axis| axis.len == 0);
+
+        // If every length is 1, no axis is left, and the single element is the run.
+        let run = outer_axes.pop().unwrap_or(Axis { len: 1, strides: [1; N], index: 0 });
+        let run_count = if is_empty { 0 } else { outer_axes.iter().map(|axis| axis.len).product() };
+        Self {
+            outer_axes,
+            run_len: run.len,
+            run_strides: run.strides,
+            next_offsets: [0; N],
+            remaining_runs: run_count,
         }
-        for &axis in order.iter().filter(|&&axis| shape[axis] != 1) {
-            let strides = strides.map(|strides| strides[axis]);
-            outer.push(Axis { len: shape[axis], strides, index: 0 });
-        }
-        let empty = outer.iter().any(|axis| axis.len == 0);
-        outer.dedup_by(|fast, slow| {
-            let whole = fast.strides.map(|stride| stride.checked_mul(fast.len as isize));
-            let joins = whole == slow.strides.map(Some);
-            if joins {
-                (slow.len, slow.strides) = (slow.len * fast.len, fast.strides);
-            }
-            joins
-        });
-        let run = outer.pop().unwrap_or(Axis { len: 1, strides: [1; N], index: 0 });
-        let remaining = if empty { 0 } else { outer.iter().map(|axis| axis.len).product() };
-        Self { outer, run_len: run.len, run_strides: run.strides, next: [0; N], remaining }
     }
+}
+
+/// The axes of a walk, slowest first, with those of length 1 dropped and neighbours merged.
+#[inline]
+fn merged_axes<const N: usize>(
+    shape: &[usize],
+    strides: [&[isize]; N],
+    order: VisitOrder,
+) -> SmallVec<[Axis<N>; 6]> {
+    let mut slowest_first: Shape = (0..shape.len()).collect();
+    if order == VisitOrder::Memory {
+        slowest_first.sort_by_key(|&axis| Reverse(strides[0][axis].unsigned_abs()));
+    }
+
+    let mut merged: SmallVec<[Axis<N>; 6]> = SmallVec::new();
+    for &axis in &slowest_first {
+        if shape[axis] == 1 {
+            continue;
+        }
+        let axis_strides = strides.map(|operand_strides| operand_strides[axis]);
+        let faster = Axis { len: shape[axis], strides: axis_strides, index: 0 };
+        match merged.last_mut() {
+            Some(slower) if slower.merges_with(&faster) => {
+                slower.len *= faster.len;
+                slower.strides = faster.strides;
+            }
+            _ => merged.push(faster),
+        }
+    }
+    merged
 }
 
 impl<const N: usize> Iterator for RunOffsets<N> {
@@ -62,24 +109,27 @@ impl<const N: usize> Iterator for RunOffsets<N> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<[isize; N]> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        let current = self.next;
-        for axis in self.outer.iter_mut().rev() {
-            let wraps = axis.index + 1 == axis.len;
-            let steps = if wraps { -(axis.index as isize) } else { 1 };
+        self.remaining_runs = self.remaining_runs.checked_sub(1)?;
+        let offsets = self.next_offsets;
+
+        // The fastest axis moves on by one. An axis at its end goes back to its start instead, and
+        // carries into the next slower axis.
+        for axis in self.outer_axes.iter_mut().rev() {
+            let is_at_end = axis.index + 1 == axis.len;
+            let steps = if is_at_end { -(axis.index as isize) } else { 1 };
             axis.index = axis.index.wrapping_add_signed(steps);
-            for (offset, stride) in self.next.iter_mut().zip(axis.strides) {
+            for (offset, stride) in self.next_offsets.iter_mut().zip(axis.strides) {
                 *offset += steps * stride;
             }
-            if !wraps {
+            if !is_at_end {
                 break;
             }
         }
-        Some(current)
+        Some(offsets)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.remaining, Some(self.remaining))
+        (self.remaining_runs, Some(self.remaining_runs))
     }
 }
 

@@ -1,3 +1,5 @@
+//! Shapes and strides as lists, and the rules for counting and broadcasting them.
+
 use smallvec::{SmallVec, smallvec};
 
 use crate::Error;
@@ -14,19 +16,14 @@ pub type Strides = SmallVec<[isize; 6]>;
 /// # Errors
 /// If the lengths other than zero multiply to more than `isize::MAX`.
 pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
-    let count = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len.max(1)));
-    match count {
-        Some(count) if count <= isize::MAX as usize => {
-            Ok(if shape.contains(&0) { 0 } else { count })
-        }
-        _ => Err(Error::TooLarge { shape: shape.to_vec() }),
+    let mut count = 1usize;
+    for &len in shape {
+        count = count.saturating_mul(len.max(1));
     }
-}
-
-/// The product of some lengths. Written out, it would be vectorised anew at each place.
-#[inline(never)]
-pub fn product(lengths: &[usize]) -> usize {
-    lengths.iter().product()
+    if count > isize::MAX as usize {
+        return Err(Error::TooLarge { shape: shape.to_vec() });
+    }
+    Ok(if shape.contains(&0) { 0 } else { count })
 }
 
 /// The shape to which both shapes stretch, by NumPy's rules.
@@ -34,26 +31,34 @@ pub fn product(lengths: &[usize]) -> usize {
 /// # Errors
 /// If two matching axes, counted from the last, differ and neither is 1.
 pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Shape, Error> {
-    let mut common: Shape = smallvec![1; left.len().max(right.len())];
+    let mut common_shape: Shape = smallvec![1; left.len().max(right.len())];
     for shape in [left, right] {
-        for (common, &len) in common.iter_mut().rev().zip(shape.iter().rev()) {
-            if *common == 1 {
-                *common = len;
+        for (common_len, &len) in common_shape.iter_mut().rev().zip(shape.iter().rev()) {
+            if *common_len == 1 {
+                *common_len = len;
             }
             require!(
-                len == 1 || len == *common,
+                len == 1 || len == *common_len,
                 "broadcast",
-                "shapes {left:?} and {right:?} do not match: {common} and {len} differ and \
+                "shapes {left:?} and {right:?} do not match: {common_len} and {len} differ and \
                  neither is 1"
             );
         }
     }
-    Ok(common)
+    Ok(common_shape)
 }
 
 /// Whether `axes` names each axis of a shape of this rank once.
 pub(crate) fn is_permutation(axes: &[usize], rank: usize) -> bool {
+    if axes.len() != rank {
+        return false;
+    }
     let mut seen: SmallVec<[bool; 16]> = smallvec![false; rank];
-    axes.len() == rank
-        && axes.iter().all(|&axis| axis < rank && !std::mem::replace(&mut seen[axis], true))
+    for &axis in axes {
+        if axis >= rank || seen[axis] {
+            return false;
+        }
+        seen[axis] = true;
+    }
+    true
 }

@@ -1,3 +1,5 @@
+//! Slices of one axis, with NumPy's rules for their bounds.
+
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
 /// NumPy's `start:end:step` for one axis.
@@ -24,17 +26,43 @@ impl Slice {
         Self { step, ..self }
     }
 
-    /// The first index and the number of indices on an axis. The step must not be zero.
-    pub(crate) fn resolve(self, len: usize) -> (usize, usize) {
+    /// The indices that this slice selects on an axis of length `len`. The step must not be zero.
+    pub(crate) fn resolve(self, len: usize) -> Selection {
         let len = len as isize;
-        let (from, to) = if self.step > 0 { (0, len) } else { (len - 1, -1) };
-        let place =
-            |at: isize| if at < 0 { at + len } else { at }.clamp(from.min(to), from.max(to));
-        let (start, end) = (self.start.map_or(from, place), self.end.map_or(to, place));
-        match (end - start) * self.step.signum() {
-            ..=0 => (0, 0),
-            distance => (start as usize, (distance as usize).div_ceil(self.step.unsigned_abs())),
+        let is_forward = self.step > 0;
+
+        // The end is exclusive, so a backward slice that takes index 0 ends at -1.
+        let lowest = if is_forward { 0 } else { -1 };
+        let highest = if is_forward { len } else { len - 1 };
+        let clip = |bound: isize| {
+            let from_start = if bound < 0 { bound + len } else { bound };
+            from_start.clamp(lowest, highest)
+        };
+        let start = self.start.map_or(if is_forward { lowest } else { highest }, clip);
+        let end = self.end.map_or(if is_forward { highest } else { lowest }, clip);
+
+        let distance = if is_forward { end - start } else { start - end };
+        if distance <= 0 {
+            return Selection { first: 0, count: 0, step: self.step };
         }
+        let count = distance.unsigned_abs().div_ceil(self.step.unsigned_abs());
+        Selection { first: start as usize, count, step: self.step }
+    }
+}
+
+/// Evenly spaced indices of one axis, all of which lie on it.
+#[derive(Clone, Copy)]
+pub(crate) struct Selection {
+    pub(crate) first: usize,
+    pub(crate) count: usize,
+    pub(crate) step: isize,
+}
+
+impl Selection {
+    /// Selects `count` neighbouring indices, upwards from `first`.
+    #[inline]
+    pub(crate) fn adjacent(first: usize, count: usize) -> Self {
+        Self { first, count, step: 1 }
     }
 }
 
@@ -44,29 +72,30 @@ impl From<RangeFull> for Slice {
     }
 }
 
-/// A position too large for `isize` lies beyond every axis, so it saturates.
-fn position(at: impl TryInto<isize> + PartialOrd + Default) -> Option<isize> {
-    let beyond = if at < Default::default() { isize::MIN } else { isize::MAX };
-    Some(at.try_into().unwrap_or(beyond))
+/// Converts a bound to `isize`. One that is too large lies beyond every axis, so it saturates.
+fn saturate<I: TryInto<isize> + PartialOrd + Default>(bound: I) -> isize {
+    let is_negative = bound < I::default();
+    bound.try_into().unwrap_or(if is_negative { isize::MIN } else { isize::MAX })
 }
 
+/// Converts `a..b`, `a..` and `..b` of each integer type into a slice with a step of 1.
 macro_rules! from_ranges {
     ($($index:ty),*) => {$(
         impl From<Range<$index>> for Slice {
             fn from(range: Range<$index>) -> Self {
-                Self::new(position(range.start), position(range.end), 1)
+                Self::new(Some(saturate(range.start)), Some(saturate(range.end)), 1)
             }
         }
 
         impl From<RangeFrom<$index>> for Slice {
             fn from(range: RangeFrom<$index>) -> Self {
-                Self::new(position(range.start), None, 1)
+                Self::new(Some(saturate(range.start)), None, 1)
             }
         }
 
         impl From<RangeTo<$index>> for Slice {
             fn from(range: RangeTo<$index>) -> Self {
-                Self::new(None, position(range.end), 1)
+                Self::new(None, Some(saturate(range.end)), 1)
             }
         }
     )*};

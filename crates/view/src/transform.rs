@@ -6,12 +6,14 @@ use smallvec::smallvec;
 
 use crate::error::require;
 use crate::shape::is_permutation;
+use crate::slice::Selection;
 use crate::{Error, Layout, Shape, Slice, Strides, element_count};
 
 impl Layout {
-    /// Keeps `count` indices of an axis from `first`, `step` apart. All must lie on the axis.
+    /// Keeps the selected indices of an axis.
     #[inline]
-    fn keep(&mut self, axis: usize, first: usize, count: usize, step: isize) {
+    fn keep(&mut self, axis: usize, selection: Selection) {
+        let Selection { first, count, step } = selection;
         self.shape[axis] = count;
         if self.is_empty() {
             return;
@@ -22,15 +24,15 @@ impl Layout {
         }
     }
 
-    /// Keeps what lies on each axis of the range that `range` gives for it and its length.
+    /// Keeps `range_of(axis, len)` of each axis, clipped to the axis.
     #[inline]
-    pub(crate) fn crop(&mut self, mut range: impl FnMut(usize, usize) -> Range<usize>) {
+    pub(crate) fn crop(&mut self, mut range_of: impl FnMut(usize, usize) -> Range<usize>) {
         for axis in 0..self.rank() {
             let len = self.shape[axis];
-            let Range { start, end } = range(axis, len);
+            let Range { start, end } = range_of(axis, len);
             let count = end.min(len).saturating_sub(start);
             if count != len {
-                self.keep(axis, start, count, 1);
+                self.keep(axis, Selection::adjacent(start, count));
             }
         }
     }
@@ -47,7 +49,7 @@ impl Layout {
             "{range:?} does not lie on axis {axis} of shape {:?}",
             self.shape()
         );
-        self.keep(axis, range.start, range.len(), 1);
+        self.keep(axis, Selection::adjacent(range.start, range.len()));
         Ok(self)
     }
 
@@ -56,14 +58,15 @@ impl Layout {
     /// # Errors
     /// If there is no such axis, or the index does not lie on it.
     pub fn select(mut self, axis: usize, index: usize) -> Result<Self, Error> {
+        let len = self.axis_len("select", axis)?;
         require!(
-            index < self.axis_len("select", axis)?,
+            index < len,
             "select",
             "index {index} does not lie on axis {axis} of shape {:?}",
             self.shape()
         );
-        if self.shape[axis] > 1 {
-            self.keep(axis, index, 1, 1);
+        if len > 1 {
+            self.keep(axis, Selection::adjacent(index, 1));
         }
         self.shape.remove(axis);
         self.strides.remove(axis);
@@ -74,15 +77,11 @@ impl Layout {
     ///
     /// # Errors
     /// If there is no such axis, or the step is zero.
-    pub fn slice(self, axis: usize, slice: impl Into<Slice>) -> Result<Self, Error> {
-        self.sliced(axis, slice.into())
-    }
-
-    fn sliced(mut self, axis: usize, slice: Slice) -> Result<Self, Error> {
+    pub fn slice(mut self, axis: usize, slice: impl Into<Slice>) -> Result<Self, Error> {
+        let slice = slice.into();
         let len = self.axis_len("slice", axis)?;
         require!(slice.step != 0, "slice", "the step on axis {axis} is zero");
-        let (first, count) = slice.resolve(len);
-        self.keep(axis, first, count, slice.step);
+        self.keep(axis, slice.resolve(len));
         Ok(self)
     }
 
@@ -92,7 +91,7 @@ impl Layout {
     /// If there is no such axis.
     pub fn flip(mut self, axis: usize) -> Result<Self, Error> {
         let len = self.axis_len("flip", axis)?;
-        self.keep(axis, len.saturating_sub(1), len, -1);
+        self.keep(axis, Selection { first: len.saturating_sub(1), count: len, step: -1 });
         Ok(self)
     }
 
@@ -109,7 +108,8 @@ impl Layout {
         );
         let mut permuted = self.clone();
         for (new, &old) in axes.iter().enumerate() {
-            (permuted.shape[new], permuted.strides[new]) = (self.shape[old], self.strides[old]);
+            permuted.shape[new] = self.shape[old];
+            permuted.strides[new] = self.strides[old];
         }
         Ok(permuted)
     }
@@ -136,9 +136,13 @@ impl Layout {
             "shape {:?} has no place for an axis {axis}",
             self.shape()
         );
-        let next = self.shape.get(axis).map(|&len| self.strides[axis].saturating_mul(len as isize));
+        // The new axis steps over the whole of the next one, as it would in a row-major layout.
+        let stride = match self.shape.get(axis) {
+            Some(&next_len) => self.strides[axis].saturating_mul(next_len as isize),
+            None => 1,
+        };
         self.shape.insert(axis, 1);
-        self.strides.insert(axis, next.unwrap_or(1));
+        self.strides.insert(axis, stride);
         Ok(self)
     }
 
@@ -147,8 +151,9 @@ impl Layout {
     /// # Errors
     /// If there is no such axis, or its length is not 1.
     pub fn remove_axis(self, axis: usize) -> Result<Self, Error> {
+        let len = self.axis_len("remove_axis", axis)?;
         require!(
-            self.axis_len("remove_axis", axis)? == 1,
+            len == 1,
             "remove_axis",
             "axis {axis} of shape {:?} does not have length 1",
             self.shape()
@@ -166,18 +171,20 @@ impl Layout {
             return Ok(self);
         }
         element_count(shape)?;
-        let mut pairs = self.shape.iter().rev().zip(shape.iter().rev());
+        let mut matched_lens = self.shape.iter().rev().zip(shape.iter().rev());
+        let lens_fit = matched_lens.all(|(&old, &new)| old == new || old == 1);
         require!(
-            self.rank() <= shape.len() && pairs.all(|(&old, &new)| old == new || old == 1),
+            self.rank() <= shape.len() && lens_fit,
             "stretch",
             "shape {:?} does not broadcast to {shape:?}",
             self.shape()
         );
-        let added = shape.len() - self.rank();
+
+        let added_axes = shape.len() - self.rank();
         let mut strides: Strides = smallvec![0; shape.len()];
         for (axis, &len) in self.shape.iter().enumerate() {
-            if len == shape[added + axis] {
-                strides[added + axis] = self.strides[axis];
+            if len == shape[added_axes + axis] {
+                strides[added_axes + axis] = self.strides[axis];
             }
         }
         Ok(Self { shape: Shape::from_slice(shape), strides, offset: self.offset })
@@ -199,35 +206,48 @@ impl Layout {
             reshaped.len()
         );
         reshaped.offset = self.offset;
-        if self.is_row_major() || self.deal_strides(shape, &mut reshaped.strides).is_some() {
+        if self.is_row_major() {
             return Ok(reshaped);
         }
-        Err(Error::NeedsCopy {
-            shape: self.shape.to_vec(),
-            strides: self.strides.to_vec(),
-            target: shape.to_vec(),
-        })
+
+        let Some(strides) = self.strides_for(shape) else {
+            return Err(Error::NeedsCopy {
+                shape: self.shape.to_vec(),
+                strides: self.strides.to_vec(),
+                target: shape.to_vec(),
+            });
+        };
+        Ok(Self { strides, ..reshaped })
     }
 
-    /// From the last axis, cuts each new axis off a run of evenly spaced elements. The run takes
-    /// in old axes until the new length divides it.
-    fn deal_strides(&self, shape: &[usize], strides: &mut [isize]) -> Option<()> {
-        let mut old = self.shape.iter().zip(&self.strides).rev().filter(|(len, _)| **len != 1);
-        let (mut run, mut step) = (1usize, 1isize);
-        for (&len, stride) in shape.iter().zip(strides).rev() {
-            while !run.is_multiple_of(len) {
-                let (&old_len, &old_stride) = old.next()?;
-                if run == 1 {
-                    step = old_stride;
-                } else if step.checked_mul(run as isize) != Some(old_stride) {
+    /// The strides with which `shape` visits this layout's elements in the same order, if any do.
+    /// The shape must have as many elements as the layout, and at least one.
+    ///
+    /// Both shapes are walked from their last axes. Old axes are gathered into a run of evenly
+    /// spaced elements until the next new length divides the run's length, and that new axis is
+    /// then split off the run. An old axis can join a run only if its stride steps over exactly
+    /// the whole run. Otherwise one new axis would need two different strides.
+    fn strides_for(&self, shape: &[usize]) -> Option<Strides> {
+        let mut old_axes = (0..self.rank()).rev().filter(|&axis| self.shape[axis] != 1);
+        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut run_len = 1usize;
+        let mut run_stride = 1isize;
+
+        for (new_axis, &new_len) in shape.iter().enumerate().rev() {
+            while !run_len.is_multiple_of(new_len) {
+                let old_axis = old_axes.next()?;
+                let old_stride = self.strides[old_axis];
+                if run_len == 1 {
+                    run_stride = old_stride;
+                } else if run_stride.checked_mul(run_len as isize) != Some(old_stride) {
                     return None;
                 }
-                run *= old_len;
+                run_len *= self.shape[old_axis];
             }
-            *stride = step;
-            run /= len;
-            step = step.saturating_mul(len as isize);
+            strides[new_axis] = run_stride;
+            run_len /= new_len;
+            run_stride = run_stride.saturating_mul(new_len as isize);
         }
-        Some(())
+        Some(strides)
     }
 }

@@ -1,3 +1,5 @@
+//! The geometry of a sliding window along one axis.
+
 use std::ops::Range;
 
 use crate::Error;
@@ -81,6 +83,7 @@ impl Window {
             "window",
             "size {size}, stride {stride} and dilation {dilation} must all be at least 1"
         );
+
         let padded = input_len.saturating_add(pad_before).saturating_add(pad_after);
         require!(
             padded.saturating_add(stride).saturating_add(dilation) <= isize::MAX as usize,
@@ -88,27 +91,33 @@ impl Window {
             "length {input_len} with padding {pad_before} and {pad_after}, stride {stride} and \
              dilation {dilation} is too large to address"
         );
-        let reach = if ceil_mode { padded + stride - 1 } else { padded };
+
+        // Rounding the count up is the same as letting a window overhang by less than a stride.
+        let usable_len = if ceil_mode { padded + stride - 1 } else { padded };
         let extent = self.extent();
         require!(
-            extent <= reach,
+            extent <= usable_len,
             "window",
             "{size} taps with dilation {dilation} span {extent}, but length {input_len} with \
              padding {pad_before} and {pad_after} is only {padded}"
         );
-        let last = (reach - extent) / stride;
-        let starts_too_late = ceil_mode && last * stride >= input_len + pad_before;
-        Ok(if starts_too_late { last } else { last + 1 })
+
+        let last_output = (usable_len - extent) / stride;
+        let starts_after_input = ceil_mode && last_output * stride >= input_len + pad_before;
+        Ok(if starts_after_input { last_output } else { last_output + 1 })
     }
 
     /// The inputs from the first to the last that `outputs` read, without the padding.
     #[inline]
     pub fn input_range(self, outputs: Range<usize>, input_len: usize) -> Range<usize> {
-        let clip = |padded: usize| padded.saturating_sub(self.pad_before).min(input_len);
-        let start = clip(outputs.start.saturating_mul(self.stride));
+        // Converts a position in the padded input to the nearest one in the input itself.
+        let unpad = |padded: usize| padded.saturating_sub(self.pad_before).min(input_len);
+
+        let start = unpad(outputs.start.saturating_mul(self.stride));
         if outputs.is_empty() {
             return start..start;
         }
-        start..clip((outputs.end - 1).saturating_mul(self.stride).saturating_add(self.extent()))
+        let last_window = (outputs.end - 1).saturating_mul(self.stride);
+        start..unpad(last_window.saturating_add(self.extent()))
     }
 }

@@ -11,7 +11,10 @@ fn buffers_of_every_size_class_are_aligned_zeroed_and_writable() {
         assert_eq!(buffer.len(), len);
         assert_eq!(buffer.as_ptr().addr() % ALIGNMENT, 0);
         assert!(buffer.iter().all(|&value| value == 0));
-        buffer.iter_mut().zip(0..).for_each(|(value, index)| *value = index);
+
+        for (value, index) in buffer.iter_mut().zip(0..) {
+            *value = index;
+        }
         assert!(buffer.clone().iter().copied().eq(0..len as u32));
     }
 }
@@ -31,7 +34,8 @@ fn a_vector_goes_in_and_out_without_a_copy() {
     let elements = vec![1.0, 2.0, 3.0];
     let address = elements.as_ptr();
     let elements = Buffer::from(elements).into_vec();
-    assert_eq!((elements.as_ptr(), &elements[..]), (address, &[1.0, 2.0, 3.0][..]));
+    assert_eq!(elements.as_ptr(), address);
+    assert_eq!(elements, [1.0, 2.0, 3.0]);
 }
 
 #[test]
@@ -58,7 +62,10 @@ fn writing_to_a_shared_buffer_leaves_the_other_owner_alone() {
     let mut copy = original.clone();
     assert_eq!(copy.as_ptr(), original.as_ptr());
     copy.make_mut().unwrap()[0] = 7;
-    assert_eq!((&original[..], &copy[..]), (&[1, 2, 3][..], &[7, 2, 3][..]));
+    assert_eq!(original[..], [1, 2, 3]);
+    assert_eq!(copy[..], [7, 2, 3]);
+
+    // The copy now has one owner, so a second write copies nothing.
     let address = copy.as_ptr();
     assert_eq!(copy.make_mut().unwrap().as_ptr(), address);
 }
@@ -68,10 +75,14 @@ fn writing_to_a_shared_buffer_leaves_the_other_owner_alone() {
 fn scratch_is_reused_and_does_not_pile_up() {
     let pool = ScratchPool::new();
     let address = pool.take::<f32>(1000).unwrap().as_ptr().addr();
-    let (reused, other) = (pool.take::<u8>(500).unwrap(), pool.take::<u8>(500).unwrap());
+    let reused = pool.take::<u8>(500).unwrap();
+    let other = pool.take::<u8>(500).unwrap();
     assert_eq!(reused.as_ptr().addr(), address);
     assert_ne!(other.as_ptr().addr(), address);
-    drop((reused, other));
+    drop(reused);
+    drop(other);
+
+    // Each request outgrows the one before it, so only the last block stays.
     pool.clear();
     for len in 1..50 {
         pool.take::<u8>(len * 100).unwrap();
@@ -82,7 +93,7 @@ fn scratch_is_reused_and_does_not_pile_up() {
 #[test]
 fn each_element_type_matches_its_rust_type() {
     for &element_type in ElementType::ALL {
-        let found = with_element_type!(element_type, T => (T::TYPE, size_of::<T>()));
-        assert_eq!(found, (element_type, element_type.size()));
+        assert_eq!(with_element_type!(element_type, T => T::TYPE), element_type);
+        assert_eq!(with_element_type!(element_type, T => size_of::<T>()), element_type.size());
     }
 }

@@ -5,129 +5,192 @@
 
 use std::marker::PhantomData;
 use std::ops::Range;
-use std::slice;
+use std::{ptr, slice};
 
 use bandwise_storage::{Element, ElementType, with_element_type};
 
 use super::{View, ViewMut};
 use crate::error::{invalid, require};
-use crate::{Error, Layout, Slice};
+use crate::{Error, Layout, Slice, elements_in, with_bits};
 
-/// A [`View`] of any element type. `From` makes one.
+/// A [`View`] of any element type. `From` makes one, and [`typed`](Self::typed) turns it back.
+///
+/// ```
+/// use bandwise_view::{DynView, ElementType, View};
+///
+/// let view = DynView::from(View::from_slice(&[1u8, 2, 3, 4], &[2, 2])?);
+/// assert_eq!(view.element_type(), ElementType::U8);
+/// assert_eq!(view.select(1, 0)?.typed::<u8>()?.to_vec(), [1, 3]);
+/// # Ok::<(), bandwise_view::Error>(())
+/// ```
 #[derive(Clone, Debug)]
-pub struct DynView<'a>(ElementType, View<'a, ()>);
-
-/// A [`ViewMut`] of any element type. `From` makes one.
-#[derive(Debug)]
-pub struct DynViewMut<'a>(ElementType, ViewMut<'a, ()>);
-
-macro_rules! transforms {
-    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
-        pub fn $name(self, $($argument: $type),*) -> Result<Self, Error> {
-            Ok(Self(self.0, self.1.$name($($argument),*)?))
-        }
-    )*};
+pub struct DynView<'a> {
+    element_type: ElementType,
+    untyped: View<'a, ()>,
 }
 
+/// A [`ViewMut`] of any element type. `From` makes one, and [`typed`](Self::typed) turns it back.
+#[derive(Debug)]
+pub struct DynViewMut<'a> {
+    element_type: ElementType,
+    untyped: ViewMut<'a, ()>,
+}
+
+/// Writes the methods that both dynamic views have, given one of them and its typed view.
 macro_rules! common_methods {
     ($dynamic:ident, $view:ident) => {
         impl<'a, T: Element> From<$view<'a, T>> for $dynamic<'a> {
             #[inline]
-            fn from($view { base, layout, .. }: $view<'a, T>) -> Self {
-                Self(T::TYPE, $view { base: base.cast(), layout, borrow: PhantomData })
+            fn from(view: $view<'a, T>) -> Self {
+                let $view { base, layout, .. } = view;
+                let untyped = $view { base: base.cast(), layout, borrow: PhantomData };
+                Self { element_type: T::TYPE, untyped }
             }
         }
 
-        #[doc(hidden)]
         impl<'a> $dynamic<'a> {
+            /// Views the memory in which `base` is position 0 of `layout`.
+            ///
             /// # Safety
-            /// As for a typed view, with `base` at position 0 of the layout.
+            /// Every position of the layout must hold a valid element of this type, in one
+            /// allocation that nothing else writes during `'a`. For a mutable view, nothing else
+            /// may read the elements either, and no two indices may share a position.
             #[inline]
-            pub unsafe fn from_raw(of: ElementType, base: *mut u8, layout: Layout) -> Self {
-                Self(of, $view { base: base.cast::<()>() as _, layout, borrow: PhantomData })
+            pub unsafe fn from_raw(element_type: ElementType, base: *mut u8, layout: Layout) -> Self {
+                let untyped = $view { base: base.cast::<()>(), layout, borrow: PhantomData };
+                Self { element_type, untyped }
             }
 
-            /// The address of the element whose indices are all zero.
+            /// The address of the element whose indices are all zero. Only a mutable view's may be
+            /// written through.
             #[inline]
             pub fn first(&self) -> *mut u8 {
-                (self.1.base as *mut u8).wrapping_add(self.1.layout.offset * self.0.size())
+                let offset_bytes = self.untyped.layout.offset * self.element_type.size();
+                (self.untyped.base as *mut u8).wrapping_add(offset_bytes)
             }
 
+            /// The type of the elements.
             #[inline]
             pub fn element_type(&self) -> ElementType {
-                self.0
+                self.element_type
             }
 
+            /// Where the elements lie, counted from the start of the memory first viewed.
             #[inline]
             pub fn layout(&self) -> &Layout {
-                &self.1.layout
+                &self.untyped.layout
             }
 
+            /// The length of each axis.
             #[inline]
             pub fn shape(&self) -> &[usize] {
-                self.1.shape()
+                self.untyped.shape()
             }
 
+            /// The typed view of the same elements.
+            ///
+            /// # Errors
+            /// If the elements are not of type `T`.
             #[inline]
             pub fn typed<T: Element>(self) -> Result<$view<'a, T>, Error> {
-                let Self(found, $view { base, layout, .. }) = self;
-                if found != T::TYPE {
-                    return Err(wrong_type(found, T::TYPE));
+                if self.element_type != T::TYPE {
+                    return Err(wrong_type(self.element_type, T::TYPE));
                 }
+                let $view { base, layout, .. } = self.untyped;
                 Ok($view { base: base.cast(), layout, borrow: PhantomData })
             }
 
-            /// The same bits as unsigned integers, so that code which only moves elements needs one
-            /// copy for each size. A `bool` stays one.
+            /// Views the same bits as unsigned integers, so that code which only moves elements is
+            /// compiled once for each size. A `bool` stays a `bool`. [`with_bits!`] names the type.
             pub fn bits(self) -> Self {
-                let unsigned = match self.0.size() {
-                    _ if self.0 == ElementType::Bool => self.0,
-                    1 => ElementType::U8,
-                    2 => ElementType::U16,
-                    4 => ElementType::U32,
-                    _ => ElementType::U64,
-                };
-                Self(unsigned, self.1)
+                let element_type = with_bits!(self.element_type, Bits => Bits::TYPE);
+                Self { element_type, ..self }
             }
 
-            transforms! {
-                narrow(axis: usize, range: Range<usize>);
-                select(axis: usize, index: usize);
-                slice(axis: usize, slice: Slice);
-                flip(axis: usize);
-                permute(axes: &[usize]);
-                insert_axis(axis: usize);
-                reshape(shape: &[usize]);
+            /// Keeps a range of one axis.
+            ///
+            /// # Errors
+            /// As for [`Layout::narrow`].
+            pub fn narrow(self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.narrow(axis, range)?, ..self })
             }
 
-            /// The start and the number of the elements, if they are row-major and of this type.
-            fn run(&self, of: ElementType) -> Result<(*mut u8, usize), Error> {
-                if self.0 != of {
-                    return Err(wrong_type(self.0, of));
-                }
-                require!(self.layout().is_row_major(), "view", "an operand is not row-major");
-                // Any multiple of the size is aligned.
-                let nowhere = std::ptr::without_provenance_mut(of.size());
-                Ok((if self.1.is_empty() { nowhere } else { self.first() }, self.1.len()))
+            /// Keeps one index of an axis, and drops the axis.
+            ///
+            /// # Errors
+            /// As for [`Layout::select`].
+            pub fn select(self, axis: usize, index: usize) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.select(axis, index)?, ..self })
             }
 
-            /// One index of an axis, with its other axes given another shape.
-            pub fn part(
-                mut self,
-                axis: usize,
-                index: usize,
-                shape: &[usize],
-            ) -> Result<Self, Error> {
-                self.1.layout = self.1.layout.select(axis, index)?.reshape(shape)?;
+            /// Slices one axis as NumPy does.
+            ///
+            /// # Errors
+            /// As for [`Layout::slice`].
+            pub fn slice(self, axis: usize, slice: Slice) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.slice(axis, slice)?, ..self })
+            }
+
+            /// Reverses one axis.
+            ///
+            /// # Errors
+            /// As for [`Layout::flip`].
+            pub fn flip(self, axis: usize) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.flip(axis)?, ..self })
+            }
+
+            /// Reorders the axes: new axis `i` is old axis `axes[i]`.
+            ///
+            /// # Errors
+            /// As for [`Layout::permute`].
+            pub fn permute(self, axes: &[usize]) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.permute(axes)?, ..self })
+            }
+
+            /// Adds an axis of length 1.
+            ///
+            /// # Errors
+            /// As for [`Layout::insert_axis`].
+            pub fn insert_axis(self, axis: usize) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.insert_axis(axis)?, ..self })
+            }
+
+            /// Gives the same elements, in row-major order, another shape.
+            ///
+            /// # Errors
+            /// As for [`Layout::reshape`].
+            pub fn reshape(self, shape: &[usize]) -> Result<Self, Error> {
+                Ok(Self { untyped: self.untyped.reshape(shape)?, ..self })
+            }
+
+            /// Keeps one index of an axis, and reshapes the other axes to `shape`.
+            ///
+            /// # Errors
+            /// As for [`Layout::select`] and [`Layout::reshape`].
+            pub fn part(mut self, axis: usize, index: usize, shape: &[usize]) -> Result<Self, Error> {
+                self.untyped.layout = self.untyped.layout.select(axis, index)?.reshape(shape)?;
                 Ok(self)
             }
 
-            /// Keeps a range of each axis, which `range` gives for the axis and its length.
-            /// Ranges are clipped.
+            /// Keeps `range_of(axis, len)` of each axis, clipped to the axis.
             #[inline]
-            pub fn crop(mut self, range: impl FnMut(usize, usize) -> Range<usize>) -> Self {
-                self.1.layout.crop(range);
+            pub fn crop(mut self, range_of: impl FnMut(usize, usize) -> Range<usize>) -> Self {
+                self.untyped.layout.crop(range_of);
                 self
+            }
+
+            /// The address at which a slice of all the elements starts, if they are row-major and
+            /// of the `wanted` type. It is aligned and not null, even if the view is empty.
+            fn slice_start(&self, wanted: ElementType) -> Result<*mut u8, Error> {
+                if self.element_type != wanted {
+                    return Err(wrong_type(self.element_type, wanted));
+                }
+                require!(self.layout().is_row_major(), "view", "an operand is not row-major");
+                if self.untyped.is_empty() {
+                    // An element's size is a multiple of its alignment.
+                    return Ok(ptr::without_provenance_mut(wanted.size()));
+                }
+                Ok(self.first())
             }
         }
     };
@@ -136,141 +199,141 @@ macro_rules! common_methods {
 common_methods!(DynView, View);
 common_methods!(DynViewMut, ViewMut);
 
-#[cold]
-fn wrong_type(found: ElementType, wanted: ElementType) -> Error {
-    invalid("view", format_args!("it holds {found}, not {wanted}"))
-}
-
-#[doc(hidden)]
 impl<'a> DynView<'a> {
-    /// Views bytes, if they are aligned, valid elements that hold the layout.
-    pub fn from_bytes(of: ElementType, bytes: &'a [u8], layout: Layout) -> Option<Self> {
-        let view = View { base: bytes.as_ptr().cast(), layout, borrow: PhantomData };
-        holds(bytes, of, &view.layout).then_some(Self(of, view))
+    /// Views `bytes` as elements. The result is `None` unless the bytes are aligned for the type,
+    /// are valid elements of it, and cover the layout.
+    pub fn from_bytes(element_type: ElementType, bytes: &'a [u8], layout: Layout) -> Option<Self> {
+        if !can_view(bytes, element_type, &layout) {
+            return None;
+        }
+        let untyped = View { base: bytes.as_ptr().cast(), layout, borrow: PhantomData };
+        Some(Self { element_type, untyped })
     }
 
-    /// The elements of a row-major view.
+    /// The elements as a slice.
+    ///
+    /// # Errors
+    /// If they are not of type `T`, or the view is not row-major.
     pub fn elements<T: Element>(&self) -> Result<&'a [T], Error> {
-        let (start, len) = self.run(T::TYPE)?;
+        let start = self.slice_start(T::TYPE)?;
         // SAFETY: these are the view's own elements, of the checked type.
-        Ok(unsafe { slice::from_raw_parts(start.cast(), len) })
+        Ok(unsafe { slice::from_raw_parts(start.cast(), self.untyped.len()) })
     }
 
-    /// Their bytes.
+    /// The bytes of the elements, if the view is row-major.
     pub fn bytes(&self) -> Option<&'a [u8]> {
-        let (start, len) = self.layout().is_row_major().then(|| self.run(self.0).ok())??;
+        // Asking first saves formatting an error that nobody would read.
+        if !self.layout().is_row_major() {
+            return None;
+        }
+        let start = self.slice_start(self.element_type).ok()?;
+        let size = self.untyped.len() * self.element_type.size();
         // SAFETY: these are the view's own elements, which have no padding.
-        Some(unsafe { slice::from_raw_parts(start, len * self.0.size()) })
+        Some(unsafe { slice::from_raw_parts(start, size) })
     }
 }
 
-fn holds(bytes: &[u8], of: ElementType, layout: &Layout) -> bool {
-    bytes.as_ptr().addr().is_multiple_of(of.size())
-        && layout.span().end <= bytes.len() / of.size()
-        && (of != ElementType::Bool || bytes.iter().all(|&byte| byte <= 1))
-}
-
-#[doc(hidden)]
 impl<'a> DynViewMut<'a> {
-    /// As [`DynView::from_bytes`], for a layout that does not overlap itself.
-    pub fn from_bytes(of: ElementType, bytes: &'a mut [u8], layout: Layout) -> Option<Self> {
-        let is_valid = holds(bytes, of, &layout) && !layout.may_overlap();
-        let view = ViewMut { base: bytes.as_mut_ptr().cast(), layout, borrow: PhantomData };
-        is_valid.then_some(Self(of, view))
+    /// Views `bytes` as elements. The result is `None` unless the bytes are aligned for the type,
+    /// are valid elements of it, and cover a layout that does not overlap itself.
+    pub fn from_bytes(
+        element_type: ElementType,
+        bytes: &'a mut [u8],
+        layout: Layout,
+    ) -> Option<Self> {
+        if !can_view(bytes, element_type, &layout) || layout.may_overlap() {
+            return None;
+        }
+        let untyped = ViewMut { base: bytes.as_mut_ptr().cast(), layout, borrow: PhantomData };
+        Some(Self { element_type, untyped })
     }
 
-    /// The elements of a row-major view.
-    pub fn into_elements<T: Element>(self) -> Result<&'a mut [T], Error> {
-        let (start, len) = self.run(T::TYPE)?;
-        // SAFETY: these are the view's own elements, of the checked type.
-        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), len) })
-    }
-
-    /// A dense view at the start of `room`, with its axes in `order` from slowest to fastest.
+    /// A dense view at the start of `scratch`, with its axes in `order` from slowest to fastest.
+    /// The elements' values are unspecified.
+    ///
+    /// # Errors
+    /// As for [`Layout::dense`], or if `scratch` is too short or not aligned for the type.
     pub fn dense(
-        of: ElementType,
-        room: &'a mut [u8],
+        element_type: ElementType,
+        scratch: &'a mut [u8],
         shape: &[usize],
         order: &[usize],
     ) -> Result<Self, Error> {
         let layout = Layout::dense(shape, order)?;
-        let bytes = room.len().min(layout.len().saturating_mul(of.size()));
-        let (base, len) = with_element_type!(of, T => {
-            let elements = elements_in::<T>(&mut room[..bytes]);
-            (elements.as_mut_ptr().cast(), elements.len())
+        let needed_bytes = layout.len().saturating_mul(element_type.size());
+        let used_bytes = needed_bytes.min(scratch.len());
+        let base = with_element_type!(element_type, T => {
+            let elements = elements_in::<T>(&mut scratch[..used_bytes]);
+            layout.check_within(elements.len())?;
+            elements.as_mut_ptr().cast()
         });
-        layout.check_within(len)?;
-        Ok(Self(of, ViewMut { base, layout, borrow: PhantomData }))
+        Ok(Self { element_type, untyped: ViewMut { base, layout, borrow: PhantomData } })
     }
 
+    /// The elements as a slice, for writing during all of `'a`.
+    ///
+    /// # Errors
+    /// If they are not of type `T`, or the view is not row-major.
+    pub fn into_elements<T: Element>(self) -> Result<&'a mut [T], Error> {
+        let start = self.slice_start(T::TYPE)?;
+        // SAFETY: these are the view's own elements, of the checked type.
+        Ok(unsafe { slice::from_raw_parts_mut(start.cast(), self.untyped.len()) })
+    }
+
+    /// Borrows the elements for reading.
     #[inline]
     pub fn view(&self) -> DynView<'_> {
-        DynView(self.0, self.1.view())
+        DynView { element_type: self.element_type, untyped: self.untyped.view() }
     }
 
-    pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self), Error> {
-        let (earlier, later) = self.1.split_at(axis, index)?;
-        Ok((Self(self.0, earlier), Self(self.0, later)))
-    }
-
+    /// Turns this view into a read-only one for all of `'a`.
     #[inline]
     pub fn into_view(self) -> DynView<'a> {
-        DynView(self.0, self.1.into_view())
+        DynView { element_type: self.element_type, untyped: self.untyped.into_view() }
     }
 
+    /// Borrows the elements for writing, so that a transform need not consume this view.
     #[inline]
     pub fn reborrow(&mut self) -> DynViewMut<'_> {
-        DynViewMut(self.0, self.1.reborrow())
+        DynViewMut { element_type: self.element_type, untyped: self.untyped.reborrow() }
     }
 
-    /// A region, for one of several threads that share this view.
+    /// Cuts any axis into `..mid` and `mid..`. The halves share no element.
+    ///
+    /// # Errors
+    /// If there is no such axis, or `mid` is past its end.
+    pub fn split_at(self, axis: usize, mid: usize) -> Result<(Self, Self), Error> {
+        let Self { element_type, untyped } = self;
+        let (head, tail) = untyped.split_at(axis, mid)?;
+        Ok((Self { element_type, untyped: head }, Self { element_type, untyped: tail }))
+    }
+
+    /// A writable view of a range of each axis, for one of several threads that share this view.
+    ///
+    /// # Panics
+    /// If `region` has fewer ranges than the view has axes.
     ///
     /// # Safety
     /// Nothing else may use an element of the region while the result lives.
     #[inline]
     pub unsafe fn shared_region(&self, region: &[Range<usize>]) -> DynViewMut<'_> {
-        let whole = ViewMut { layout: self.1.layout.clone(), ..self.1 };
-        DynViewMut(self.0, whole).crop(|axis, _| region[axis].clone())
+        let untyped = ViewMut { layout: self.untyped.layout.clone(), ..self.untyped };
+        let whole = DynViewMut { element_type: self.element_type, untyped };
+        whole.crop(|axis, _| region[axis].clone())
     }
 }
 
-/// As many elements as fit in some bytes, from the first aligned address. A `bool` starts as false.
-#[doc(hidden)]
-#[inline]
-pub fn elements_in<T: Element>(bytes: &mut [u8]) -> &mut [T] {
-    if T::TYPE == ElementType::Bool {
-        bytes.fill(0);
+/// Whether `bytes` are aligned, valid elements of this type, and enough of them for the layout.
+fn can_view(bytes: &[u8], element_type: ElementType, layout: &Layout) -> bool {
+    let size = element_type.size();
+    let is_aligned = bytes.as_ptr().addr().is_multiple_of(size);
+    if !is_aligned || layout.span().end > bytes.len() / size {
+        return false;
     }
-    // SAFETY: an element has no padding, and any bits are one unless it is a `bool`, as zeros are.
-    unsafe { bytes.align_to_mut() }.1
+    element_type != ElementType::Bool || bytes.iter().all(|&byte| byte <= 1)
 }
 
-/// Evaluates `$body` with `$name` bound to the type that `bits` gives for an element type.
-#[doc(hidden)]
-#[macro_export]
-macro_rules! with_bits {
-    ($element:expr, $name:ident => $body:expr) => {
-        match ($element == bandwise_storage::ElementType::Bool, $element.size()) {
-            (true, _) => {
-                type $name = bool;
-                $body
-            }
-            (_, 1) => {
-                type $name = u8;
-                $body
-            }
-            (_, 2) => {
-                type $name = u16;
-                $body
-            }
-            (_, 4) => {
-                type $name = u32;
-                $body
-            }
-            _ => {
-                type $name = u64;
-                $body
-            }
-        }
-    };
+#[cold]
+fn wrong_type(found: ElementType, wanted: ElementType) -> Error {
+    invalid("view", format_args!("it holds {found}, not {wanted}"))
 }

@@ -1,3 +1,5 @@
+//! Shapes, layouts and transforms that must be refused, and what their errors say.
+
 use bandwise_view::{Layout, Slice, View, ViewMut, broadcast_shapes, runs};
 
 #[test]

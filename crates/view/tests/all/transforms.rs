@@ -1,15 +1,28 @@
 //! Random chains of transforms, beside a model that copies its elements at each step.
 
+use std::ops::Range;
+
 use bandwise_view::{Error, Layout, Slice, View, ViewMut, runs};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
+/// Every index of a shape, in row-major order.
 fn indices(shape: &[usize]) -> Vec<Vec<usize>> {
-    shape.iter().fold(vec![vec![]], |heads, &len| {
-        heads.iter().flat_map(|head| (0..len).map(move |i| [head, &[i][..]].concat())).collect()
-    })
+    let mut prefixes = vec![Vec::new()];
+    for &len in shape {
+        let mut longer = Vec::new();
+        for prefix in &prefixes {
+            for coordinate in 0..len {
+                longer.push([prefix.as_slice(), &[coordinate]].concat());
+            }
+        }
+        prefixes = longer;
+    }
+    prefixes
 }
 
+/// A tensor whose elements are always held in row-major order. Each element's value is its
+/// position in the original data.
 #[derive(Debug)]
 struct Model {
     shape: Vec<usize>,
@@ -17,14 +30,25 @@ struct Model {
 }
 
 impl Model {
-    fn gather(&self, shape: Vec<usize>, source: impl Fn(&mut Vec<usize>)) -> Self {
-        let element = |mut index: Vec<usize>| {
-            source(&mut index);
-            self.elements[index.iter().zip(&self.shape).fold(0, |flat, (i, len)| flat * len + i)]
-        };
-        Self { elements: indices(&shape).into_iter().map(element).collect(), shape }
+    fn get(&self, index: &[usize]) -> usize {
+        let mut flat = 0;
+        for (coordinate, len) in index.iter().zip(&self.shape) {
+            flat = flat * len + coordinate;
+        }
+        self.elements[flat]
     }
 
+    /// Copies elements into a new shape. `to_source` turns each new index into the old one.
+    fn gather(&self, shape: Vec<usize>, to_source: impl Fn(&mut Vec<usize>)) -> Self {
+        let mut elements = Vec::new();
+        for mut index in indices(&shape) {
+            to_source(&mut index);
+            elements.push(self.get(&index));
+        }
+        Self { shape, elements }
+    }
+
+    /// Keeps the given indices of one axis, in their order.
     fn pick(&self, axis: usize, picks: Vec<usize>) -> Self {
         let mut shape = self.shape.clone();
         shape[axis] = picks.len();
@@ -32,41 +56,121 @@ impl Model {
     }
 }
 
-fn transformed(shape: &[usize], steps: &[(u8, usize, usize)]) -> (Layout, Model) {
-    let mut layout = Layout::row_major(shape).unwrap();
-    let mut model = Model { shape: shape.to_vec(), elements: (0..layout.len()).collect() };
-    for &(kind, first, second) in steps {
-        let rank = model.shape.len();
-        let (axis, other) = (first % rank, second % rank);
-        let len = model.shape[axis];
-        (layout, model) = match kind {
-            0 => (layout.flip(axis).unwrap(), model.pick(axis, (0..len).rev().collect())),
-            1 => {
-                let kept = second.min(len) / 3..len;
-                (layout.narrow(axis, kept.clone()).unwrap(), model.pick(axis, kept.collect()))
-            }
-            2 => (
-                layout.slice(axis, Slice::from(..).step(-2)).unwrap(),
-                model.pick(axis, (0..len).rev().step_by(2).collect()),
-            ),
-            3 => {
-                let (mut shape, mut axes) = (model.shape.clone(), Vec::from_iter(0..rank));
-                shape.rotate_left(other);
-                axes.rotate_left(other);
-                (layout.permute(&axes).unwrap(), model.gather(shape, |i| i.rotate_right(other)))
-            }
-            _ => {
-                model.shape.insert(axis, 1);
-                (layout.insert_axis(axis).unwrap(), model)
-            }
-        };
-    }
-    (layout, model)
+#[derive(Clone, Copy, Debug)]
+enum Transform {
+    Flip,
+    Narrow,
+    EveryOtherBackwards,
+    RotateAxes,
+    InsertAxis,
 }
 
-fn cases() -> impl Strategy<Value = (Vec<usize>, Vec<(u8, usize, usize)>)> {
-    let len = prop_oneof![1 => Just(0), 20 => 1..5usize];
-    (prop::collection::vec(len, 1..5), prop::collection::vec((0..5u8, 0..8usize, 0..8usize), 0..5))
+/// A transform with random arguments, which are brought into range when it is applied.
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    transform: Transform,
+    axis: usize,
+    amount: usize,
+}
+
+impl Step {
+    /// Applies the transform to both the layout and the model, and returns the new layout.
+    fn apply(self, layout: Layout, model: &mut Model) -> Result<Layout, Error> {
+        let rank = model.shape.len();
+        let axis = self.axis % rank;
+        let len = model.shape[axis];
+        match self.transform {
+            Transform::Flip => {
+                *model = model.pick(axis, (0..len).rev().collect());
+                layout.flip(axis)
+            }
+            Transform::Narrow => {
+                let kept = self.amount.min(len) / 3..len;
+                *model = model.pick(axis, kept.clone().collect());
+                layout.narrow(axis, kept)
+            }
+            Transform::EveryOtherBackwards => {
+                *model = model.pick(axis, (0..len).rev().step_by(2).collect());
+                layout.slice(axis, Slice::from(..).step(-2))
+            }
+            Transform::RotateAxes => {
+                let shift = self.amount % rank;
+                let mut shape = model.shape.clone();
+                shape.rotate_left(shift);
+                *model = model.gather(shape, |index| index.rotate_right(shift));
+
+                let mut axes: Vec<usize> = (0..rank).collect();
+                axes.rotate_left(shift);
+                layout.permute(&axes)
+            }
+            Transform::InsertAxis => {
+                model.shape.insert(axis, 1);
+                layout.insert_axis(axis)
+            }
+        }
+    }
+}
+
+/// Row-major data after a chain of transforms.
+#[derive(Debug)]
+struct Case {
+    /// The original data, in which each element is its own position.
+    data: Vec<usize>,
+    layout: Layout,
+    model: Model,
+}
+
+impl Case {
+    fn new(shape: Vec<usize>, steps: Vec<Step>) -> Self {
+        let mut layout = Layout::row_major(&shape).unwrap();
+        let data: Vec<usize> = (0..shape.iter().product()).collect();
+        let mut model = Model { shape, elements: data.clone() };
+        for step in steps {
+            layout = step.apply(layout, &mut model).unwrap();
+        }
+        Self { data, layout, model }
+    }
+
+    fn view(&self) -> View<'_, usize> {
+        View::from_layout(&self.data, self.layout.clone()).unwrap()
+    }
+}
+
+fn steps() -> impl Strategy<Value = Step> {
+    const ARGUMENTS: Range<usize> = 0..8;
+    let transforms = prop::sample::select(vec![
+        Transform::Flip,
+        Transform::Narrow,
+        Transform::EveryOtherBackwards,
+        Transform::RotateAxes,
+        Transform::InsertAxis,
+    ]);
+    (transforms, ARGUMENTS, ARGUMENTS).prop_map(|(transform, axis, amount)| Step {
+        transform,
+        axis,
+        amount,
+    })
+}
+
+fn cases() -> impl Strategy<Value = Case> {
+    let lens = prop_oneof![1 => Just(0), 20 => 1..5usize];
+    let shapes = prop::collection::vec(lens, 1..5);
+    let chains = prop::collection::vec(steps(), 0..5);
+    (shapes, chains).prop_map(|(shape, steps)| Case::new(shape, steps))
+}
+
+/// Whether some strides for `shape` reach these `positions` in row-major order.
+fn strides_exist(positions: &[usize], shape: [usize; 3]) -> bool {
+    let position = |flat: usize| positions.get(flat).map_or(0, |&position| position as isize);
+
+    // The only candidate for each stride is the distance that the first step on its axis covers.
+    let first_steps = [shape[1] * shape[2], shape[2], 1];
+    let strides = first_steps.map(|flat| position(flat) - position(0));
+
+    indices(&shape).iter().enumerate().all(|(flat, index)| {
+        let offset: isize = (0..3).map(|axis| index[axis] as isize * strides[axis]).sum();
+        position(flat) == position(0) + offset
+    })
 }
 
 proptest! {
@@ -75,10 +179,9 @@ proptest! {
     })]
 
     #[test]
-    fn views_read_what_the_model_holds((shape, steps) in cases()) {
-        let data = Vec::from_iter(0..shape.iter().product());
-        let (layout, model) = transformed(&shape, &steps);
-        let view = View::from_layout(&data, layout).unwrap();
+    fn views_read_what_the_model_holds(case in cases()) {
+        let view = case.view();
+        let model = &case.model;
         prop_assert_eq!(view.shape(), &model.shape);
         prop_assert_eq!(view.iter().len(), model.elements.len());
         prop_assert_eq!(&view.to_vec(), &model.elements);
@@ -88,49 +191,59 @@ proptest! {
     }
 
     #[test]
-    fn split_halves_write_each_element_once((shape, steps) in cases(), cut in 0..20usize) {
-        let mut counts = vec![0; shape.iter().product()];
-        let (layout, model) = transformed(&shape, &steps);
+    fn split_halves_write_each_element_once(case in cases(), cut in 0..20usize) {
+        let Case { data, layout, model } = case;
         let axis = cut % layout.rank();
-        let view = ViewMut::from_layout(&mut counts, layout).unwrap();
-        let halves = view.split_at(axis, cut % (model.shape[axis] + 1)).unwrap();
-        for half in [halves.0, halves.1] {
-            runs((half,)).unwrap().flat_map(|(run,)| run).for_each(|count| *count += 1);
+        let mid = cut % (model.shape[axis] + 1);
+
+        let mut writes = vec![0; data.len()];
+        let view = ViewMut::from_layout(&mut writes, layout).unwrap();
+        let (head, tail) = view.split_at(axis, mid).unwrap();
+        for half in [head, tail] {
+            for (run,) in runs((half,)).unwrap() {
+                for count in run {
+                    *count += 1;
+                }
+            }
         }
-        for (position, &count) in counts.iter().enumerate() {
-            prop_assert_eq!(count, i32::from(model.elements.contains(&position)));
+
+        for (position, &count) in writes.iter().enumerate() {
+            let expected = if model.elements.contains(&position) { 1 } else { 0 };
+            prop_assert_eq!(count, expected);
         }
     }
 
     #[test]
-    fn runs_pair_elements_of_equal_index((shape, steps) in cases()) {
-        let data = Vec::from_iter(0..shape.iter().product());
-        let (layout, model) = transformed(&shape, &steps);
-        let mut copy = vec![usize::MAX; layout.len()];
-        let target = Layout::channels_last(layout.shape()).unwrap();
-        let mut target = ViewMut::from_layout(&mut copy, target).unwrap();
-        for (to, from) in runs((target.reborrow(), View::from_layout(&data, layout).unwrap())).unwrap() {
-            to.zip(from).for_each(|(to, from)| *to = *from);
+    fn runs_pair_elements_of_equal_index(case in cases()) {
+        let mut copy = vec![usize::MAX; case.layout.len()];
+        let channels_last = Layout::channels_last(case.layout.shape()).unwrap();
+        let mut target = ViewMut::from_layout(&mut copy, channels_last).unwrap();
+        for (target_run, source_run) in runs((target.reborrow(), case.view())).unwrap() {
+            for (to, from) in target_run.zip(source_run) {
+                *to = *from;
+            }
         }
-        prop_assert_eq!(target.view().to_vec(), model.elements);
+        prop_assert_eq!(target.view().to_vec(), case.model.elements);
     }
 
     #[test]
-    fn reshape_succeeds_just_when_strides_exist((shape, steps) in cases(), cuts in [1..5usize, 1..5]) {
-        let data = Vec::from_iter(0..shape.iter().product());
-        let (layout, model) = transformed(&shape, &steps);
-        let [a, b] = if layout.len() % (cuts[0] * cuts[1]) == 0 { cuts } else { [1, 1] };
-        let target = [a, layout.len() / (a * b), b];
-        let at = |flat: usize| model.elements.get(flat).map_or(0, |&position| position as isize);
-        let strides = [target[1] * b, b, 1].map(|flat| at(flat) - at(0));
-        let affine = indices(&target).iter().enumerate().all(|(flat, index)| {
-            at(flat) == index.iter().zip(strides).fold(at(0), |sum, (&i, s)| sum + i as isize * s)
-        });
-        match View::from_layout(&data, layout).unwrap().reshape(&target) {
-            Ok(view) => prop_assert_eq!(view.to_vec(), model.elements),
+    fn reshape_succeeds_just_when_strides_exist(
+        case in cases(),
+        outer in 1..5usize,
+        inner in 1..5usize,
+    ) {
+        let len = case.layout.len();
+        let target = if len.is_multiple_of(outer * inner) {
+            [outer, len / (outer * inner), inner]
+        } else {
+            [1, len, 1]
+        };
+        match case.view().reshape(&target) {
+            Ok(view) => prop_assert_eq!(&view.to_vec(), &case.model.elements),
             Err(error) => {
                 let needs_copy = matches!(error, Error::NeedsCopy { .. });
-                prop_assert!(needs_copy && !affine);
+                prop_assert!(needs_copy);
+                prop_assert!(!strides_exist(&case.model.elements, target));
             }
         }
     }

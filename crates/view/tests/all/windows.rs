@@ -1,18 +1,35 @@
+//! The output lengths and input ranges of sliding windows.
+
 use bandwise_view::Window;
+
+/// Checks a window's output length and input ranges by trying each output and input in turn.
+fn check_by_counting(window: Window, len: usize) {
+    let Window { size, stride, dilation, pad_before, pad_after, .. } = window;
+    let padded_len = pad_before + len + pad_after;
+    let last_tap = |output: usize| output * stride + (size - 1) * dilation;
+
+    let count = (0..).take_while(|&output| last_tap(output) < padded_len).count();
+    assert_eq!(window.output_len(len).unwrap_or(0), count, "{window:?} over {len}");
+
+    for first in 0..count {
+        let taps = first * stride..=last_tap(count - 1);
+        let inputs = (0..len).filter(|input| taps.contains(&(input + pad_before)));
+        assert!(window.input_range(first..count, len).eq(inputs), "{window:?} over {len}");
+    }
+}
 
 #[test]
 fn output_lengths_count_the_windows_that_fit() {
-    for case in 0..4 * 3 * 2 * 3 * 9 {
-        let (size, stride, dilation) = (1 + case % 4, 1 + case / 4 % 3, 1 + case / 12 % 2);
-        let (before, len) = (case / 24 % 3, 1 + case / 72);
-        let window = Window::new(size).stride(stride).dilation(dilation).padding(before, 1);
-        let last_tap = |output: usize| output * stride + (size - 1) * dilation;
-        let count = (0..).take_while(|&output| last_tap(output) < before + len + 1).count();
-        assert_eq!(window.output_len(len).unwrap_or(0), count, "{window:?} over {len}");
-        for first in 0..count {
-            let read = first * stride..=last_tap(count - 1);
-            let inputs = (0..len).filter(|input| read.contains(&(input + before)));
-            assert!(window.input_range(first..count, len).eq(inputs), "{window:?} over {len}");
+    for size in 1..=4 {
+        for stride in 1..=3 {
+            for dilation in 1..=2 {
+                let unpadded = Window::new(size).stride(stride).dilation(dilation);
+                for pad_before in 0..=2 {
+                    for len in 1..=9 {
+                        check_by_counting(unpadded.padding(pad_before, 1), len);
+                    }
+                }
+            }
         }
     }
 }
