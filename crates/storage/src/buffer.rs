@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
 use std::{fmt, mem, slice};
 
 use crate::block::MemoryBlock;
@@ -130,7 +129,8 @@ impl<T: Element> Buffer<T> {
         bytemuck::cast_slice(self)
     }
 
-    /// The elements' bytes for writing. It is `None` for `bool`, since not every byte is a valid one.
+    /// The elements' bytes for writing. It is `None` for `bool`, since not every byte is a valid
+    /// one.
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
         if T::TYPE == ElementType::Bool {
             return None;

@@ -26,8 +26,8 @@ impl FreeList {
         self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Takes out a block of `min_size..=max_size` bytes. Among several it takes the newest, which is
-    /// the likeliest to be in cache.
+    /// Takes out a block of `min_size..=max_size` bytes. Among several it takes the newest, which
+    /// is the likeliest to be in cache.
     pub(crate) fn take(&self, min_size: usize, max_size: usize) -> Option<MemoryBlock> {
         let max_size = if EXACT_BUFFERS { min_size } else { max_size };
         let sizes = min_size..=max_size;

@@ -11,7 +11,8 @@ pub fn elements_in<T: Element>(bytes: &mut [u8]) -> &mut [T] {
     if T::TYPE == ElementType::Bool {
         bytes.fill(0);
     }
-    // SAFETY: elements have no padding. Zero is a valid `bool`, and any bits are valid for the rest.
+    // SAFETY: elements have no padding. Zero is a valid `bool`, and any bits are valid for the
+    // rest.
     let (_, elements, _) = unsafe { bytes.align_to_mut() };
     elements
 }

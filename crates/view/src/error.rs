@@ -34,7 +34,8 @@ pub enum Error {
     },
 }
 
-/// Makes an [`Error::Invalid`]. It is cold, so that formatting stays out of the callers' fast paths.
+/// Makes an [`Error::Invalid`]. It is cold, so that formatting stays out of the callers' fast
+/// paths.
 #[cold]
 pub(crate) fn invalid(operation: &'static str, reason: fmt::Arguments<'_>) -> Error {
     Error::Invalid { operation, reason: reason.to_string() }

@@ -56,7 +56,11 @@ macro_rules! common_methods {
             /// allocation that nothing else writes during `'a`. For a mutable view, nothing else
             /// may read the elements either, and no two indices may share a position.
             #[inline]
-            pub unsafe fn from_raw(element_type: ElementType, base: *mut u8, layout: Layout) -> Self {
+            pub unsafe fn from_raw(
+                element_type: ElementType,
+                base: *mut u8,
+                layout: Layout,
+            ) -> Self {
                 let untyped = $view { base: base.cast::<()>(), layout, borrow: PhantomData };
                 Self { element_type, untyped }
             }
@@ -167,7 +171,12 @@ macro_rules! common_methods {
             ///
             /// # Errors
             /// As for [`Layout::select`] and [`Layout::reshape`].
-            pub fn part(mut self, axis: usize, index: usize, shape: &[usize]) -> Result<Self, Error> {
+            pub fn part(
+                mut self,
+                axis: usize,
+                index: usize,
+                shape: &[usize],
+            ) -> Result<Self, Error> {
                 self.untyped.layout = self.untyped.layout.select(axis, index)?.reshape(shape)?;
                 Ok(self)
             }
