@@ -1,6 +1,8 @@
 //! The activation functions as values, and their loop over a slice.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
+
 use crate::{Isa, Kernel, LANES, Simd, Vector, math};
 
 /// A function that a layer applies to each of its outputs. [`math`] states the error bounds.
@@ -56,8 +58,8 @@ pub enum Activation {
 }
 
 impl Activation {
-    /// `(min, max)` if this is exactly `x.at_least(min).at_most(max)`, which a kernel can apply
-    /// in its registers.
+    /// The bounds `(min, max)`, if this activation is exactly `x.at_least(min).at_most(max)`, which
+    /// a kernel can apply in its registers.
     #[inline]
     #[must_use]
     pub fn bounds(self) -> Option<(f32, f32)> {
@@ -71,8 +73,7 @@ impl Activation {
 
     /// Replaces each of `values` by its activation.
     pub fn apply_in_place(self, isa: Isa, values: &mut [f32]) {
-        let to = values.as_mut_ptr();
-        self.apply_to(isa, Run { from: to, to, len: values.len() });
+        self.apply_to(isa, Operands::in_place(values));
     }
 
     /// Writes the activation of each of `input` to `output`.
@@ -80,90 +81,115 @@ impl Activation {
     /// # Panics
     /// If their lengths differ.
     pub fn apply(self, isa: Isa, input: &[f32], output: &mut [f32]) {
-        assert_eq!(input.len(), output.len(), "activation: input and output differ in length");
-        self.apply_to(isa, Run { from: input.as_ptr(), to: output.as_mut_ptr(), len: input.len() });
+        self.apply_to(isa, Operands::apart(input, output));
     }
 
     #[inline]
-    fn apply_to(self, isa: Isa, run: Run) {
+    fn apply_to(self, isa: Isa, operands: Operands<'_>) {
+        // Maps the operands through a function of the vector `x`. The function's scalar parameters
+        // are listed after `x`, and are taken from the variables of those names.
+        //
         // Each function gets a kernel of its own, which keeps the entry and the stack frame small.
-        macro_rules! apply {
+        macro_rules! map {
             (|$x:ident $(, $parameter:ident)*| $result:expr) => {{
-                struct Apply { run: Run, $($parameter: f32),* }
-                impl Kernel for Apply {
+                struct Map<'a> {
+                    operands: Operands<'a>,
+                    $($parameter: f32,)*
+                }
+
+                impl Kernel for Map<'_> {
                     type Output = ();
 
                     #[inline(always)]
                     fn run<S: Simd>(self, simd: S) {
-                        let Self { run, $($parameter),* } = self;
-                        run.map(simd, #[inline(always)] |$x| $result);
+                        let Self { operands, $($parameter),* } = self;
+                        operands.map(simd, #[inline(always)] |$x| $result);
                     }
                 }
-                isa.run(Apply { run, $($parameter),* })
+
+                isa.run(Map { operands, $($parameter),* })
             }};
         }
+
         match self {
             Self::Relu | Self::Relu6 | Self::Clamp { .. } => {
-                let Some((min, max)) = self.bounds() else { unreachable!() };
-                apply!(|x, min, max| x.at_least(x.filled(min)).at_most(x.filled(max)));
+                let (min, max) = self.bounds().expect("these activations are clamps");
+                map!(|x, min, max| x.at_least(x.filled(min)).at_most(x.filled(max)));
             }
-            Self::LeakyRelu(slope) => apply!(|x, slope| math::leaky_relu(x, slope)),
-            Self::Sigmoid => apply!(|x| math::sigmoid(x)),
-            Self::Silu => apply!(|x| math::silu(x)),
+            Self::LeakyRelu(slope) => map!(|x, slope| math::leaky_relu(x, slope)),
+            Self::Sigmoid => map!(|x| math::sigmoid(x)),
+            Self::Silu => map!(|x| math::silu(x)),
             Self::HardSigmoid { alpha, beta } => {
-                apply!(|x, alpha, beta| math::hard_sigmoid(x, alpha, beta));
+                map!(|x, alpha, beta| math::hard_sigmoid(x, alpha, beta));
             }
-            Self::HardSwish => apply!(|x| math::hard_swish(x)),
-            Self::Gelu => apply!(|x| math::gelu(x)),
-            Self::GeluTanh => apply!(|x| math::gelu_tanh(x)),
-            Self::Tanh => apply!(|x| math::tanh(x)),
-            Self::Elu(alpha) => apply!(|x, alpha| math::elu(x, alpha)),
-            Self::Softplus => apply!(|x| math::softplus(x)),
-            Self::Mish => apply!(|x| math::mish(x)),
+            Self::HardSwish => map!(|x| math::hard_swish(x)),
+            Self::Gelu => map!(|x| math::gelu(x)),
+            Self::GeluTanh => map!(|x| math::gelu_tanh(x)),
+            Self::Tanh => map!(|x| math::tanh(x)),
+            Self::Elu(alpha) => map!(|x, alpha| math::elu(x, alpha)),
+            Self::Softplus => map!(|x| math::softplus(x)),
+            Self::Mish => map!(|x| math::mish(x)),
         }
     }
 }
 
-/// `len` readable and `len` writable floats, which are the same ones or apart. It is made from
-/// slices that stay borrowed for as long as it exists.
-struct Run {
+/// An input and an output of `len` floats each, which are either the same floats or do not overlap.
+/// They are held as pointers so that one loop serves both cases.
+struct Operands<'a> {
     from: *const f32,
     to: *mut f32,
     len: usize,
+    borrow: PhantomData<&'a mut [f32]>,
 }
 
-impl Run {
+impl<'a> Operands<'a> {
+    fn in_place(values: &'a mut [f32]) -> Self {
+        let to = values.as_mut_ptr();
+        Self { from: to, to, len: values.len(), borrow: PhantomData }
+    }
+
+    fn apart(input: &'a [f32], output: &'a mut [f32]) -> Self {
+        let len = input.len();
+        assert_eq!(len, output.len(), "activation: input and output differ in length");
+        Self { from: input.as_ptr(), to: output.as_mut_ptr(), len, borrow: PhantomData }
+    }
+
+    /// Writes `function` of each vector of the input to the output.
+    ///
+    /// It takes as many vectors at a time as the registers allow, since independent chains of
+    /// operations hide the latency of the polynomials.
     #[inline(always)]
     fn map<S: Simd>(self, _: S, function: impl Fn(S::F32) -> S::F32) {
-        let Self { from, to, len } = self;
+        let Self { from, to, len, .. } = self;
         let mut done = 0;
         // SAFETY: the token proves the instruction set, and every access ends within `len`.
         unsafe {
-            // Independent chains hide the latency of the polynomials.
             while const { S::REGISTERS >= 32 } && done + 4 * LANES <= len {
-                let (from, to) = (from.add(done), to.add(done));
-                let a = function(Vector::read(from));
-                let b = function(Vector::read(from.add(LANES)));
-                let c = function(Vector::read(from.add(2 * LANES)));
-                let d = function(Vector::read(from.add(3 * LANES)));
-                a.write(to);
-                b.write(to.add(LANES));
-                c.write(to.add(2 * LANES));
-                d.write(to.add(3 * LANES));
+                let from = from.add(done);
+                let to = to.add(done);
+                let first = function(Vector::read(from));
+                let second = function(Vector::read(from.add(LANES)));
+                let third = function(Vector::read(from.add(2 * LANES)));
+                let fourth = function(Vector::read(from.add(3 * LANES)));
+                first.write(to);
+                second.write(to.add(LANES));
+                third.write(to.add(2 * LANES));
+                fourth.write(to.add(3 * LANES));
                 done += 4 * LANES;
             }
             while const { S::REGISTERS == 8 } && done + 2 * LANES <= len {
-                let (from, to) = (from.add(done), to.add(done));
-                let (a, b) =
-                    (function(Vector::read(from)), function(Vector::read(from.add(LANES))));
-                a.write(to);
-                b.write(to.add(LANES));
+                let from = from.add(done);
+                let to = to.add(done);
+                let first = function(Vector::read(from));
+                let second = function(Vector::read(from.add(LANES)));
+                first.write(to);
+                second.write(to.add(LANES));
                 done += 2 * LANES;
             }
             while done < len {
                 let count = LANES.min(len - done);
-                function(Vector::read_partial(from.add(done), count))
-                    .write_partial(to.add(done), count);
+                let result = function(Vector::read_partial(from.add(done), count));
+                result.write_partial(to.add(done), count);
                 done += LANES;
             }
         }

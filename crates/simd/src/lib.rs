@@ -7,6 +7,9 @@
 //! A vector is *logically* 64 bytes everywhere: 16 `f32` or 8 `f64` lanes, held in one, two or
 //! four registers. So a reduction has one shape on all hardware, and so has packed data.
 //!
+//! [`math`] has the elementary functions on vectors. [`int8`] and [`dot`] serve quantised and
+//! `bf16` kernels.
+//!
 //! ```
 //! use bandwise_simd::{Isa, Kernel, Simd, Vector};
 //!
@@ -31,18 +34,18 @@
 
 mod activation;
 mod backend;
-#[doc(hidden)]
-pub mod bytes;
-#[doc(hidden)]
+mod detect;
+mod dispatch;
 pub mod dot;
 mod hint;
+pub mod int8;
 mod isa;
 pub mod math;
 mod vector;
 
 pub use activation::Activation;
+pub use detect::Error;
+pub use dispatch::Tuned;
 pub use hint::{opaque, prefetch, prefetch_to_write, unindexed};
-#[doc(hidden)]
-pub use isa::Tuned;
-pub use isa::{Error, Isa, Kernel};
-pub use vector::{F32x16, LANES, Mask, Real, Simd, Vector};
+pub use isa::Isa;
+pub use vector::{F32x16, Kernel, LANES, Mask, Real, Simd, Vector};

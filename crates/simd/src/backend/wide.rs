@@ -1,14 +1,18 @@
 //! The logical vector: the public face of a register that is 64 bytes wide, or half of that.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+use std::slice;
 
-use super::{F32Register, Register};
-use crate::vector::{F32x16, Mask, Vector, sealed::Sealed};
+use super::{F32Register, MAX_LANES, Register};
+use crate::vector::sealed::Sealed;
+use crate::{F32x16, Mask, Vector};
 
+/// A register, or a pair of them, as a [`Vector`].
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub struct Wide<R>(R);
 
+/// The result of comparing two [`Wide`] vectors.
 #[derive(Clone, Copy)]
 #[allow(missing_debug_implementations)]
 pub struct WideMask<R: F32Register>(R::Mask);
@@ -16,26 +20,39 @@ pub struct WideMask<R: F32Register>(R::Mask);
 impl<R> Sealed for Wide<R> {}
 impl<R: F32Register> Sealed for WideMask<R> {}
 
-/// Writes methods that call the register's method of the same name.
+/// Writes each listed method, which calls the register's method of the same name.
 macro_rules! forward {
-    (-> $result:ty, from $wrap:ident: $($name:ident($($other:ident),*))*) => {$(
+    ($(fn $name:ident(self $(, $operand:ident: Self)*) -> Self;)*) => {$(
         #[inline(always)]
-        fn $name(self $(, $other: Self)*) -> $result {
-            $wrap(self.0.$name($($other.0),*))
+        fn $name(self $(, $operand: Self)*) -> Self {
+            Self(self.0.$name($($operand.0),*))
         }
     )*};
 }
 
-macro_rules! operators {
-    ($($operator:ident::$method:ident),*) => {$(
-        impl<R: Register> $operator for Wide<R> {
-            type Output = Self;
-            forward! { -> Self, from Self: $method(other) }
-        }
-    )*};
+impl<R: Register> Add for Wide<R> {
+    type Output = Self;
+
+    forward! { fn add(self, other: Self) -> Self; }
 }
 
-operators!(Add::add, Sub::sub, Mul::mul, Div::div);
+impl<R: Register> Sub for Wide<R> {
+    type Output = Self;
+
+    forward! { fn sub(self, other: Self) -> Self; }
+}
+
+impl<R: Register> Mul for Wide<R> {
+    type Output = Self;
+
+    forward! { fn mul(self, other: Self) -> Self; }
+}
+
+impl<R: Register> Div for Wide<R> {
+    type Output = Self;
+
+    forward! { fn div(self, other: Self) -> Self; }
+}
 
 impl<R: F32Register> Neg for Wide<R> {
     type Output = Self;
@@ -49,35 +66,39 @@ impl<R: F32Register> Neg for Wide<R> {
 impl<R: Register> Vector for Wide<R> {
     type Element = R::Element;
 
-    forward! { -> Self, from Self: mul_add(factor, addend) at_least(bound) at_most(bound) }
+    forward! {
+        fn mul_add(self, factor: Self, addend: Self) -> Self;
+        fn at_least(self, bound: Self) -> Self;
+        fn at_most(self, bound: Self) -> Self;
+    }
 
     #[inline(always)]
     unsafe fn broadcast(value: R::Element) -> Self {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         Self(unsafe { R::broadcast(value) })
     }
 
     #[inline(always)]
     unsafe fn read(from: *const R::Element) -> Self {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         Self(unsafe { R::read(from) })
     }
 
     #[inline(always)]
     unsafe fn read_partial(from: *const R::Element, count: usize) -> Self {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         Self(unsafe { R::read_partial(from, count) })
     }
 
     #[inline(always)]
     unsafe fn write(self, to: *mut R::Element) {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         unsafe { self.0.write(to) }
     }
 
     #[inline(always)]
     unsafe fn write_partial(self, to: *mut R::Element, count: usize) {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         unsafe { self.0.write_partial(to, count) }
     }
 
@@ -85,13 +106,13 @@ impl<R: Register> Vector for Wide<R> {
     #[allow(clippy::needless_range_loop)]
     fn transpose(square: &mut [Self]) {
         let square = &mut square[..R::LANES];
-        let mut registers = [square[0].0; 16];
-        for lane in 0..R::LANES {
-            registers[lane] = square[lane].0;
+        let mut registers = [square[0].0; MAX_LANES];
+        for row in 0..R::LANES {
+            registers[row] = square[row].0;
         }
         R::transpose(&mut registers);
-        for lane in 0..R::LANES {
-            square[lane].0 = registers[lane];
+        for row in 0..R::LANES {
+            square[row].0 = registers[row];
         }
     }
 }
@@ -100,10 +121,32 @@ impl<R: F32Register> F32x16 for Wide<R> {
     type Mask = WideMask<R>;
 
     forward! {
-        -> Self, from Self: sqrt() floor() ceil() round_ties_even() bits_and(other) bits_or(other)
-        bits_xor(other) bits_add(other) bits_sub(other) bits_to_float()
+        fn sqrt(self) -> Self;
+        fn floor(self) -> Self;
+        fn ceil(self) -> Self;
+        fn round_ties_even(self) -> Self;
+        fn bits_and(self, other: Self) -> Self;
+        fn bits_or(self, other: Self) -> Self;
+        fn bits_xor(self, other: Self) -> Self;
+        fn bits_add(self, other: Self) -> Self;
+        fn bits_sub(self, other: Self) -> Self;
+        fn bits_to_float(self) -> Self;
     }
-    forward! { -> Self::Mask, from WideMask: less(other) less_or_equal(other) equal(other) }
+
+    #[inline(always)]
+    fn less(self, other: Self) -> Self::Mask {
+        WideMask(self.0.less(other.0))
+    }
+
+    #[inline(always)]
+    fn less_or_equal(self, other: Self) -> Self::Mask {
+        WideMask(self.0.less_or_equal(other.0))
+    }
+
+    #[inline(always)]
+    fn equal(self, other: Self) -> Self::Mask {
+        WideMask(self.0.equal(other.0))
+    }
 
     #[inline(always)]
     fn select(mask: Self::Mask, yes: Self, no: Self) -> Self {
@@ -112,16 +155,16 @@ impl<R: F32Register> F32x16 for Wide<R> {
 
     #[inline(always)]
     unsafe fn read_bytes(from: *const u8) -> Self {
-        // SAFETY: the conditions are the same.
+        // SAFETY: the register's method has the same conditions as this one.
         Self(unsafe { R::read_bytes(from) })
     }
 
     #[inline(always)]
     unsafe fn write_bytes(vectors: &[Self], to: *mut u8) {
-        // SAFETY: a vector is laid out as its register, and the conditions are the same.
-        unsafe {
-            R::write_bytes(std::slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len()), to)
-        }
+        // SAFETY: a vector is laid out as its register.
+        let registers = unsafe { slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len()) };
+        // SAFETY: the register's method has the same conditions as this one.
+        unsafe { R::write_bytes(registers, to) }
     }
 
     #[inline(always)]
@@ -142,21 +185,29 @@ impl<R: F32Register> Mask for WideMask<R> {
     }
 }
 
-macro_rules! mask_operators {
-    ($($operator:ident::$method:ident($($other:ident)?) = $function:ident),*) => {$(
-        impl<R: F32Register> $operator for WideMask<R> {
-            type Output = Self;
+impl<R: F32Register> BitAnd for WideMask<R> {
+    type Output = Self;
 
-            #[inline(always)]
-            fn $method(self $(, $other: Self)?) -> Self {
-                Self(R::$function(self.0 $(, $other.0)?))
-            }
-        }
-    )*};
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(R::mask_and(self.0, other.0))
+    }
 }
 
-mask_operators!(
-    BitAnd::bitand(other) = mask_and,
-    BitOr::bitor(other) = mask_or,
-    Not::not() = mask_not
-);
+impl<R: F32Register> BitOr for WideMask<R> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(R::mask_or(self.0, other.0))
+    }
+}
+
+impl<R: F32Register> Not for WideMask<R> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(R::mask_not(self.0))
+    }
+}

@@ -1,17 +1,22 @@
 //! The dot product of AArch64.
 
-use std::arch::aarch64::*;
+use std::arch::aarch64::{int32x4_t, vdupq_n_s32};
 
-use super::dot;
+use super::Lane;
+use super::native::native_dot;
 
-dot! {
-    /// `sdot`.
-    Quads: is_aarch64_feature_detected!("neon", "dotprod"), I8, [int32x4_t; 4];
-    splat(word) vdupq_n_s32(word as i32);
-    step(sums, left, right) signed_dot(sums, left, right);
+native_dot! {
+    /// `sdot`: four signed bytes times four signed ones.
+    SignedDot {
+        features: is_aarch64_feature_detected!("neon", "dotprod"),
+        lane: Lane::I8,
+        registers: [int32x4_t; 4],
+        splat: |word| vdupq_n_s32(word as i32),
+        step: |sums, left, right| signed_dot(sums, left, right),
+    }
 }
 
-/// The intrinsic is not stable.
+/// The `sdot` instruction, in assembly because its intrinsic is not stable.
 #[inline]
 #[target_feature(enable = "neon,dotprod")]
 fn signed_dot(mut sums: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {

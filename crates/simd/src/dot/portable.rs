@@ -1,66 +1,100 @@
 //! Dot products for CPUs that have no instruction for them.
 
-use super::{Dot, DotKernel, Lane};
+use super::{Dot, DotKernel, Lane, WORD_BYTES};
 use crate::{Kernel, LANES, Simd, Vector};
 
-/// Declares a [`Dot`] in plain Rust, from the sum of the products in two words.
-macro_rules! plain {
-    ($name:ident: $lane:ident, $is_wide:literal, |$left:ident, $right:ident| $products:expr, $($more:item)?) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(super) struct $name;
+/// A 32-bit word, in the machine's byte order.
+type Word = [u8; WORD_BYTES];
 
-        impl Dot for $name {
-            const LANE: Lane = Lane::$lane;
-            const IS_WIDE: bool = $is_wide;
-            const IS_NATIVE: bool = $is_wide;
-            type Words = [[u8; 4]; LANES];
+/// A pair of widened bytes times another, in plain Rust.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Pairs;
 
-            $($more)?
+impl Dot for Pairs {
+    const LANE: Lane = Lane::I16;
+    const IS_WIDE: bool = false;
+    const IS_NATIVE: bool = false;
+    type Words = [Word; LANES];
 
-            #[inline(always)]
-            fn splat(self, word: u32) -> Self::Words {
-                [word.to_ne_bytes(); LANES]
-            }
+    #[inline(always)]
+    fn splat(self, word: u32) -> Self::Words {
+        [word.to_ne_bytes(); LANES]
+    }
 
-            #[inline(always)]
-            fn step(self, mut sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words {
-                for (sum, ($left, $right)) in sums.iter_mut().zip(left.into_iter().zip(right)) {
-                    *sum = i32::from_ne_bytes(*sum).wrapping_add($products).to_ne_bytes();
-                }
-                sums
-            }
-
-            #[inline(never)]
-            fn run<K: DotKernel>(self, kernel: K) {
-                kernel.run(self);
-            }
-        }
-    };
-}
-
-plain! {
-    Pairs: I16, false,
-    |left, right| {
-        let half = |word: [u8; 4], at: usize| i32::from(i16::from_ne_bytes([word[at], word[at + 1]]));
-        half(left, 0) * half(right, 0) + half(left, 2) * half(right, 2)
-    },
     #[inline(always)]
     unsafe fn right(self, from: *const u8) -> Self::Words {
-        // SAFETY: the caller vouches for the step's 32 bytes, and the two arrays have one size.
-        unsafe { std::mem::transmute(from.cast::<[i8; 2 * LANES]>().read().map(i16::from)) }
+        // SAFETY: the caller vouches for the step's 32 bytes.
+        let weights = unsafe { from.cast::<[i8; 2 * LANES]>().read() };
+        let widened = weights.map(i16::from);
+        // SAFETY: any bits are valid words.
+        unsafe { std::mem::transmute::<[i16; 2 * LANES], Self::Words>(widened) }
+    }
+
+    #[inline(always)]
+    fn step(self, mut sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words {
+        for (sum, (left, right)) in sums.iter_mut().zip(left.into_iter().zip(right)) {
+            *sum = i32::from_ne_bytes(*sum).wrapping_add(dot_of_pairs(left, right)).to_ne_bytes();
+        }
+        sums
+    }
+
+    #[inline(never)]
+    fn run<K: DotKernel>(self, kernel: K) {
+        kernel.run(self);
     }
 }
 
-// `vpdpbusd` as Intel's manual defines it, in the tiles of AVX-512.
-#[cfg(feature = "models")]
-plain! {
-    ModelledVnni: U8, true,
-    |left, right| (0..4).map(|at| i32::from(left[at]) * i32::from(right[at] as i8)).sum::<i32>(),
+/// The dot product of two words that each hold two `i16`.
+#[inline(always)]
+fn dot_of_pairs(left: Word, right: Word) -> i32 {
+    let first = |word: Word| i32::from(i16::from_ne_bytes([word[0], word[1]]));
+    let second = |word: Word| i32::from(i16::from_ne_bytes([word[2], word[3]]));
+    first(left) * first(right) + second(left) * second(right)
 }
 
-/// Half of `vdpbf16ps`: one of its fused multiply-adds.
+/// A software model of `vpdpbusd`, as Intel's manual defines it. It claims to be wide and native,
+/// so that tests on any CPU run the tile shapes of AVX-512.
+#[cfg(feature = "models")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct ModelledVnni;
+
+#[cfg(feature = "models")]
+impl Dot for ModelledVnni {
+    const LANE: Lane = Lane::U8;
+    const IS_WIDE: bool = true;
+    const IS_NATIVE: bool = true;
+    type Words = [Word; LANES];
+
+    #[inline(always)]
+    fn splat(self, word: u32) -> Self::Words {
+        [word.to_ne_bytes(); LANES]
+    }
+
+    #[inline(always)]
+    fn step(self, mut sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words {
+        for (sum, (left, right)) in sums.iter_mut().zip(left.into_iter().zip(right)) {
+            *sum = i32::from_ne_bytes(*sum).wrapping_add(dot_of_bytes(left, right)).to_ne_bytes();
+        }
+        sums
+    }
+
+    #[inline(never)]
+    fn run<K: DotKernel>(self, kernel: K) {
+        kernel.run(self);
+    }
+}
+
+/// The dot product of a word of four `u8` with a word of four `i8`.
+#[cfg(feature = "models")]
+#[inline(always)]
+fn dot_of_bytes(left: Word, right: Word) -> i32 {
+    (0..WORD_BYTES).map(|byte| i32::from(left[byte]) * i32::from(right[byte] as i8)).sum()
+}
+
+/// `bf16` products on ordinary `f32` vectors. A step is one of the two fused multiply-adds that
+/// `vdpbf16ps` does.
 #[derive(Clone, Copy)]
-pub(super) struct WidenedBf16<S>(pub(super) S);
+struct WidenedBf16<S>(S);
 
 impl<S: Simd> Dot for WidenedBf16<S> {
     const LANE: Lane = Lane::WideBf16;
@@ -80,14 +114,15 @@ impl<S: Simd> Dot for WidenedBf16<S> {
 
     #[inline(always)]
     fn run<K: DotKernel>(self, kernel: K) {
-        self.0.run(Widening(kernel));
+        self.0.run(WithWidenedBf16(kernel));
     }
 }
 
-/// Gives a kernel the [`WidenedBf16`] of an instruction set.
-pub(super) struct Widening<K>(pub(super) K);
+/// Adapts a [`DotKernel`] to a [`Kernel`], which runs it with the instruction set's
+/// [`WidenedBf16`].
+pub(super) struct WithWidenedBf16<K>(pub(super) K);
 
-impl<K: DotKernel> Kernel for Widening<K> {
+impl<K: DotKernel> Kernel for WithWidenedBf16<K> {
     type Output = ();
 
     #[inline(always)]

@@ -6,9 +6,17 @@
 use super::{EXPONENT_BIAS, MANTISSA_BITS, ROUNDER, polynomial, with_sign};
 use crate::F32x16;
 
-/// `2^(x * slope + shift)` as a fraction near one and a power of two, which is zero at `2^-127`.
+/// The number `fraction * power`, left unmultiplied so that the caller can fuse the product.
+struct Scaled<V> {
+    /// A factor near one.
+    fraction: V,
+    /// A whole power of two. It is zero in place of `2^-127`.
+    power: V,
+}
+
+/// Computes `2^(x * slope + shift)` for a whole `shift`.
 #[inline(always)]
-fn exp2_of_product<V: F32x16>(x: V, slope: V, shift: f32) -> (V, V) {
+fn exp2_of_product<V: F32x16>(x: V, slope: V, shift: f32) -> Scaled<V> {
     // A minimax fit of `2^r` on `|r| <= 1/2`.
     const EXP2: [f32; 7] = [
         1.0,
@@ -19,16 +27,17 @@ fn exp2_of_product<V: F32x16>(x: V, slope: V, shift: f32) -> (V, V) {
         0.001_339_080_6,
         0.000_153_264_61,
     ];
+
     let rounder = x.filled(ROUNDER + EXPONENT_BIAS + shift);
-    let biased = x.mul_add(slope, rounder);
-    let r = x.mul_add(slope, rounder - biased);
-    (polynomial(r, EXP2), biased.bits_shl(MANTISSA_BITS))
+    let biased_n = x.mul_add(slope, rounder);
+    let r = x.mul_add(slope, rounder - biased_n);
+    Scaled { fraction: polynomial(r, EXP2), power: biased_n.bits_shl(MANTISSA_BITS) }
 }
 
 /// The error function, within 1.5 ULP.
 #[inline(always)]
 pub fn erf<V: F32x16>(x: V) -> V {
-    // Minimax fits: `erf(x) / x - 1` in `x^2` up to 1, and `log2(erfc(x)) / x` from 1 to 4.
+    // A minimax fit of `erf(x) / x - 1` in `x^2`, for `x <= 1`.
     const NEAR_ZERO: [f32; 7] = [
         0.128_379_17,
         -0.376_126_26,
@@ -38,6 +47,7 @@ pub fn erf<V: F32x16>(x: V) -> V {
         -0.000_799_785_3,
         7.806_903e-5,
     ];
+    // A minimax fit of `log2(erfc(x)) / x`, for `1 <= x <= 4`.
     const SLOPE: [f32; 6] = [
         -1.628_046_2,
         -0.917_332_35,
@@ -46,11 +56,13 @@ pub fn erf<V: F32x16>(x: V) -> V {
         -0.004_592_269,
         0.000_303_227_54,
     ];
+
     let one = x.filled(1.0);
-    let size = x.abs().at_most(x.filled(4.0));
-    let near = polynomial(size * size, NEAR_ZERO).mul_add(size, size);
-    let (fraction, power) = exp2_of_product(size, polynomial(size, SLOPE), 0.0);
-    with_sign(V::select(size.less(one), near, (-fraction).mul_add(power, one)), x)
+    let magnitude = x.abs().at_most(x.filled(4.0));
+    let near = polynomial(magnitude * magnitude, NEAR_ZERO).mul_add(magnitude, magnitude);
+    let Scaled { fraction, power } = exp2_of_product(magnitude, polynomial(magnitude, SLOPE), 0.0);
+    let far = (-fraction).mul_add(power, one);
+    with_sign(V::select(magnitude.less(one), near, far), x)
 }
 
 /// `x/2 * (1 + erf(x / sqrt(2)))`, within 2.5 ULP.
@@ -70,11 +82,12 @@ pub fn gelu<V: F32x16>(x: V) -> V {
         -3.020_018_3e-5,
         -1.956_702e-6,
     ];
-    // Where the fit reaches -126, so that the power of two is exactly zero.
+    // At this argument the fit reaches -126, so that the power of two is exactly zero.
     const FLOOR: f32 = -10.478;
+
     // With t = -|x|, gelu(x) = max(x, 0) + t/2 * erfc(-t / sqrt(2)).
     let negative_zero = x.filled(-0.0);
     let t = x.bits_or(negative_zero).at_least(x.filled(FLOOR));
-    let (fraction, power) = exp2_of_product(t, polynomial(t, SLOPE), -1.0);
+    let Scaled { fraction, power } = exp2_of_product(t, polynomial(t, SLOPE), -1.0);
     (fraction * t).mul_add(power, x.at_least(negative_zero))
 }

@@ -1,39 +1,53 @@
 //! `exp` and the functions that are built on it.
+//!
+//! Each writes its argument as `n ln 2 + r` for a whole `n` and a small `r`, so that
+//! `e^x = 2^n * e^r`. A polynomial gives `e^r`, and shifting `n` into the exponent field gives
+//! `2^n`.
 
 use std::f32::consts::{LN_2, LOG2_E};
 
 use super::{EXPONENT_BIAS, MANTISSA_BITS, ROUNDER, polynomial, with_sign};
 use crate::F32x16;
 
-/// `ln 2 - LN_2`.
+/// What `LN_2` lacks of the true `ln 2`.
 pub(super) const LN_2_REST: f32 = -1.904_654_2e-9;
 
 /// A minimax fit of `exp` on `|r| <= ln 2 / 2`.
 const EXP: [f32; 7] =
     [1.0, 1.0, 0.499_999_94, 0.166_665_21, 0.041_668_266, 0.008_368_676, 0.001_382_074_4];
 
-/// The same for `exp(-r)`.
+/// A minimax fit of `exp(-r)` on `|r| <= ln 2 / 2`.
 const EXP_NEGATED: [f32; 7] = [EXP[0], -EXP[1], EXP[2], -EXP[3], EXP[4], -EXP[5], EXP[6]];
 
-/// Writes `sign * x` as `n ln 2 + sign * r`, and returns `r` and a vector with `n + bias` in its
-/// low bits. The sign is folded into constants, so `exp(-x)` costs no more than `exp(x)`.
+/// An argument after [`reduce`].
+struct Reduced<V> {
+    /// The remainder, which is at most `ln 2 / 2` in size.
+    r: V,
+    /// A vector whose low bits hold the integer `n + bias`.
+    biased_n: V,
+}
+
+/// Writes `sign * x` as `n ln 2 + sign * r`. The sign is folded into constants, so `exp(-x)` costs
+/// no more than `exp(x)`.
 #[inline(always)]
-fn reduce<V: F32x16>(x: V, sign: f32, bias: f32) -> (V, V) {
+fn reduce<V: F32x16>(x: V, sign: f32, bias: f32) -> Reduced<V> {
     let rounder = x.filled(ROUNDER + bias);
-    let biased = x.mul_add(x.filled(sign * LOG2_E), rounder);
-    let n = biased - rounder;
-    let r = n.mul_add(x.filled(-sign * LN_2), x);
-    (n.mul_add(x.filled(-sign * LN_2_REST), r), biased)
+    let biased_n = x.mul_add(x.filled(sign * LOG2_E), rounder);
+    let n = biased_n - rounder;
+    let rough_r = n.mul_add(x.filled(-sign * LN_2), x);
+    let r = n.mul_add(x.filled(-sign * LN_2_REST), rough_r);
+    Reduced { r, biased_n }
 }
 
 /// `e^x`, within 1.5 ULP, subnormal results included.
 #[inline(always)]
 pub fn exp<V: F32x16>(x: V) -> V {
+    // Beyond these bounds the result is already zero or infinity.
     let x = x.at_least(x.filled(-104.0)).at_most(x.filled(89.0));
-    let (r, biased) = reduce(x, 1.0, 2.0 * EXPONENT_BIAS);
+    let Reduced { r, biased_n } = reduce(x, 1.0, 2.0 * EXPONENT_BIAS);
     // 2^n is out of range at both ends, so it is applied in two halves.
-    let half = biased.bits_sar(1);
-    let rest = biased.bits_sub(half);
+    let half = biased_n.bits_sar(1);
+    let rest = biased_n.bits_sub(half);
     polynomial(r, EXP) * half.bits_shl(MANTISSA_BITS) * rest.bits_shl(MANTISSA_BITS)
 }
 
@@ -41,8 +55,8 @@ pub fn exp<V: F32x16>(x: V) -> V {
 /// `x = -87.6`, where the result is subnormal already; from -87.7 on it is zero.
 #[inline(always)]
 pub fn exp_of_negative<V: F32x16>(x: V) -> V {
-    let (r, biased) = reduce(x.at_least(x.filled(-88.0)), 1.0, EXPONENT_BIAS);
-    polynomial(r, EXP) * biased.bits_shl(MANTISSA_BITS)
+    let Reduced { r, biased_n } = reduce(x.at_least(x.filled(-88.0)), 1.0, EXPONENT_BIAS);
+    polynomial(r, EXP) * biased_n.bits_shl(MANTISSA_BITS)
 }
 
 /// At this argument the power of two in [`one_plus_exp_of_minus`] is exactly infinity.
@@ -51,8 +65,8 @@ const SIGMOID_FLOOR: f32 = -88.5;
 /// `1 + e^-x` for `x >= SIGMOID_FLOOR`. No intermediate is subnormal.
 #[inline(always)]
 fn one_plus_exp_of_minus<V: F32x16>(x: V) -> V {
-    let (r, biased) = reduce(x.at_most(x.filled(32.0)), -1.0, EXPONENT_BIAS);
-    polynomial(r, EXP_NEGATED).mul_add(biased.bits_shl(MANTISSA_BITS), x.filled(1.0))
+    let Reduced { r, biased_n } = reduce(x.at_most(x.filled(32.0)), -1.0, EXPONENT_BIAS);
+    polynomial(r, EXP_NEGATED).mul_add(biased_n.bits_shl(MANTISSA_BITS), x.filled(1.0))
 }
 
 /// `1 / (1 + e^-x)`, within 3.0 ULP. Below `x = -88.3` the true result is subnormal, and
@@ -74,9 +88,12 @@ pub fn silu<V: F32x16>(x: V) -> V {
 /// the unit is that of `x/2`, as in [`gelu`](super::gelu).
 #[inline(always)]
 pub fn gelu_tanh<V: F32x16>(x: V) -> V {
+    // Since (1 + tanh(u)) / 2 = sigmoid(2u), these are the coefficients of 2u.
     const LINEAR: f64 = 1.595_769_121_605_730_8;
+    const CUBIC: f64 = LINEAR * 0.044_715;
+
     let x = x.at_least(x.filled(-11.0));
-    let inner = x * polynomial(x * x, [LINEAR as f32, (LINEAR * 0.044_715) as f32]);
+    let inner = x * polynomial(x * x, [LINEAR as f32, CUBIC as f32]);
     x / one_plus_exp_of_minus(inner.at_least(x.filled(SIGMOID_FLOOR)))
 }
 
@@ -92,11 +109,13 @@ pub fn tanh<V: F32x16>(x: V) -> V {
         -0.007_665_812_5,
         0.001_741_756_7,
     ];
-    let size = x.abs().at_most(x.filled(10.0));
-    let square = size * size;
-    let near = (polynomial(square, NEAR_ZERO) * square).mul_add(size, size);
-    let far = x.filled(1.0) - x.filled(2.0) / one_plus_exp_of_minus(size * x.filled(-2.0));
-    with_sign(V::select(size.less(x.filled(0.75)), near, far), x)
+
+    let magnitude = x.abs().at_most(x.filled(10.0));
+    let square = magnitude * magnitude;
+    let near = (polynomial(square, NEAR_ZERO) * square).mul_add(magnitude, magnitude);
+    // Further out, tanh(x) = 1 - 2 / (1 + e^2x).
+    let far = x.filled(1.0) - x.filled(2.0) / one_plus_exp_of_minus(magnitude * x.filled(-2.0));
+    with_sign(V::select(magnitude.less(x.filled(0.75)), near, far), x)
 }
 
 /// `x * tanh(softplus(x))`, within 5.0 ULP. Below `x = -87.6` the true result is under `8e-37`
@@ -105,14 +124,16 @@ pub fn tanh<V: F32x16>(x: V) -> V {
 pub fn mish<V: F32x16>(x: V) -> V {
     let x = x.at_least(x.filled(-88.0));
     let capped = x.at_most(x.filled(20.0));
-    let (r, biased) = reduce(capped, 1.0, EXPONENT_BIAS);
+    let Reduced { r, biased_n } = reduce(capped, 1.0, EXPONENT_BIAS);
     let two = x.filled(2.0);
-    // With e = e^x, the tangent is e (e + 2) / (e (e + 2) + 2), or one minus the rest.
-    let e = polynomial(r, EXP) * biased.bits_shl(MANTISSA_BITS);
+
+    // With e = e^x and d = e (e + 2) + 2, the tangent is e (e + 2) / d. For a positive x it is more
+    // accurately 1 - 2 / d, which makes the result x + x * (-2 / d).
+    let e = polynomial(r, EXP) * biased_n.bits_shl(MANTISSA_BITS);
     let denominator = e.mul_add(e + two, two);
-    let negative = x.less_or_equal(x.filled(0.0));
-    let ratio = V::select(negative, e.mul_add(e, e + e), -two) / denominator;
-    capped.mul_add(ratio, V::select(negative, x.filled(-0.0), x))
+    let is_negative = x.less_or_equal(x.filled(0.0));
+    let ratio = V::select(is_negative, e.mul_add(e, e + e), -two) / denominator;
+    capped.mul_add(ratio, V::select(is_negative, x.filled(-0.0), x))
 }
 
 /// `x` if it is not negative, else `alpha * (e^x - 1)`; within 1.5 ULP for `alpha = 1`.
@@ -121,10 +142,14 @@ pub fn elu<V: F32x16>(x: V, alpha: f32) -> V {
     // A minimax fit of `(e^r - 1 - r) / r^2`, weighted for the relative error of `e^r - 1`.
     const CURVE: [f32; 5] =
         [0.499_999_97, 0.166_665_46, 0.041_667_435, 0.008_366_259, 0.001_387_064_6];
+
     let zero = x.filled(0.0);
-    let (r, biased) = reduce(x.at_least(x.filled(-32.0)).at_most(zero), 1.0, EXPONENT_BIAS);
-    let power = biased.bits_shl(MANTISSA_BITS);
-    let excess = (polynomial(r, CURVE) * r).mul_add(r, r);
-    let below = excess.mul_add(power, power - x.filled(1.0)) * x.filled(alpha);
-    V::select(x.less(zero), below, x)
+    let clamped = x.at_least(x.filled(-32.0)).at_most(zero);
+    let Reduced { r, biased_n } = reduce(clamped, 1.0, EXPONENT_BIAS);
+    let power = biased_n.bits_shl(MANTISSA_BITS);
+
+    // e^x - 1 = (e^r - 1) 2^n + (2^n - 1), in which nothing cancels near zero.
+    let exp_r_minus_one = (polynomial(r, CURVE) * r).mul_add(r, r);
+    let negative_side = exp_r_minus_one.mul_add(power, power - x.filled(1.0)) * x.filled(alpha);
+    V::select(x.less(zero), negative_side, x)
 }

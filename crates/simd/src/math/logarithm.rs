@@ -21,18 +21,26 @@ pub fn log<V: F32x16>(x: V) -> V {
         0.129_423_11,
         -0.076_742_54,
     ];
-    let (zero, infinity) = (x.filled(0.0), x.filled(f32::INFINITY));
     // The bits of a subnormal number, read as an integer, are the number times 2^149.
-    let subnormal = x.less(x.filled(f32::MIN_POSITIVE));
-    let normal = V::select(subnormal, x.bits_to_float(), x);
+    const SUBNORMAL_SHIFT: f32 = 149.0;
+
+    let zero = x.filled(0.0);
+    let infinity = x.filled(f32::INFINITY);
+    let is_subnormal = x.less(x.filled(f32::MIN_POSITIVE));
+    let normal = V::select(is_subnormal, x.bits_to_float(), x);
+
+    // Write x as 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     let exponent = normal.bits_sub(x.filled(FRAC_1_SQRT_2)).bits_sar(MANTISSA_BITS);
     let f = normal.bits_sub(exponent.bits_shl(MANTISSA_BITS)) - x.filled(1.0);
-    let n = exponent.bits_to_float() - V::select(subnormal, x.filled(149.0), zero);
-    let small = (polynomial(f, CURVE) * f).mul_add(f, n * x.filled(LN_2_REST));
-    let result = n.mul_add(x.filled(LN_2), f + small);
+    let n = exponent.bits_to_float() - V::select(is_subnormal, x.filled(SUBNORMAL_SHIFT), zero);
 
-    let not_positive = V::select(x.equal(zero), -infinity, x.filled(f32::NAN));
-    V::select(zero.less(x), V::select(x.less(infinity), result, x), not_positive)
+    // Then ln x = n ln 2 + f + f^2 CURVE(f). The small terms are added first.
+    let small_terms = (polynomial(f, CURVE) * f).mul_add(f, n * x.filled(LN_2_REST));
+    let finite = n.mul_add(x.filled(LN_2), f + small_terms);
+
+    let if_not_positive = V::select(x.equal(zero), -infinity, x.filled(f32::NAN));
+    let if_positive = V::select(x.less(infinity), finite, x);
+    V::select(zero.less(x), if_positive, if_not_positive)
 }
 
 /// `ln(1 + e^x)`, within 2.5 ULP. Below `x = -87.6` the true result is subnormal, and this
@@ -51,7 +59,10 @@ pub fn softplus<V: F32x16>(x: V) -> V {
         0.020_104_5,
         -0.003_294_917,
     ];
-    // Past 32 the correction is lost in x, and would only risk being subnormal.
-    let e = exp_of_negative(x.at_most(x.filled(32.0)).bits_or(x.filled(-0.0)));
+
+    // With e = e^-|x|, the result is max(x, 0) + ln(1 + e). Past 32 the second term is lost in x,
+    // and would only risk being subnormal.
+    let minus_magnitude = x.at_most(x.filled(32.0)).bits_or(x.filled(-0.0));
+    let e = exp_of_negative(minus_magnitude);
     x.at_least(x.filled(0.0)) + (polynomial(e, CURVE) * e).mul_add(e, e)
 }

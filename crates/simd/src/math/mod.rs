@@ -22,11 +22,7 @@
 //! assert_eq!(Isa::best().run(Exp(1.0)), std::f32::consts::E);
 //! ```
 
-/// Marks a closure `#[inline(always)]`, so that it is compiled for its caller's instruction set.
-macro_rules! always_inline {
-    ($($closure:tt)*) => {{ #[inline(always)] $($closure)* }};
-}
-
+mod double_double;
 mod error_function;
 mod exponential;
 mod logarithm;
@@ -43,12 +39,15 @@ pub use trigonometry::{cos, sin};
 
 use crate::{F32x16, LANES};
 
-/// Adding this to a small number rounds it to an integer, which the sum's low bits then hold.
-const ROUNDER: f32 = 12_582_912.0;
+/// Adding this to a small number rounds it to an integer, with halves to the even one, because
+/// floats of this size are 1 apart. The sum's low bits then hold that integer.
+pub(crate) const ROUNDER: f32 = 1.5 * (1 << MANTISSA_BITS) as f32;
+/// The number of bits below an `f32`'s exponent field.
 const MANTISSA_BITS: u32 = 23;
+/// What an `f32`'s exponent field holds for `2^0`.
 const EXPONENT_BIAS: f32 = 127.0;
 
-/// The polynomial with these coefficients, lowest power first.
+/// Evaluates the polynomial with these coefficients, lowest power first.
 #[inline(always)]
 fn polynomial<V: F32x16, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     let mut sum = x.filled(coefficients[N - 1]);
@@ -58,7 +57,7 @@ fn polynomial<V: F32x16, const N: usize>(x: V, coefficients: [f32; N]) -> V {
     sum
 }
 
-/// [`polynomial`] for one `f64`.
+/// Evaluates the polynomial with these coefficients, lowest power first, for one `f64`.
 #[inline(always)]
 fn polynomial_f64<const N: usize>(x: f64, coefficients: [f64; N]) -> f64 {
     let mut sum = coefficients[N - 1];
@@ -68,10 +67,12 @@ fn polynomial_f64<const N: usize>(x: f64, coefficients: [f64; N]) -> f64 {
     sum
 }
 
-/// `1 / k!` for `k = first, first + step, ...`: the coefficients of a Taylor series.
+/// The coefficients of a Taylor series: `1 / k!` for `k = first, first + step, ...`.
 const fn inverse_factorials<const N: usize>(first: usize, step: usize) -> [f64; N] {
     let mut terms = [0.0; N];
-    let (mut index, mut k, mut factorial) = (0, 0, 1.0);
+    let mut index = 0;
+    let mut k = 0;
+    let mut factorial = 1.0;
     while index < N {
         if k == first + index * step {
             terms[index] = 1.0 / factorial;
@@ -83,7 +84,7 @@ const fn inverse_factorials<const N: usize>(first: usize, step: usize) -> [f64; 
     terms
 }
 
-/// `magnitude`, whose sign must be clear, with the sign of `sign`.
+/// Gives `magnitude`, whose sign bit must be clear, the sign of `sign`.
 #[inline(always)]
 fn with_sign<V: F32x16>(magnitude: V, sign: V) -> V {
     magnitude.bits_or(sign.bits_and(sign.filled(-0.0)))
@@ -93,9 +94,10 @@ fn with_sign<V: F32x16>(magnitude: V, sign: V) -> V {
 /// vectorises it; that gives the functions that work in `f64` their speed.
 #[inline(always)]
 fn lane_by_lane<V: F32x16>(x: V, y: V, function: impl Fn(f32, f32) -> f32) -> V {
-    let (mut lanes, others) = (x.to_array(), y.to_array());
+    let mut lanes = x.to_array();
+    let y_lanes = y.to_array();
     for lane in 0..LANES {
-        lanes[lane] = function(lanes[lane], others[lane]);
+        lanes[lane] = function(lanes[lane], y_lanes[lane]);
     }
     x.with_lanes(lanes)
 }

@@ -19,5 +19,6 @@ pub fn hard_sigmoid<V: F32x16>(x: V, alpha: f32, beta: f32) -> V {
 pub fn hard_swish<V: F32x16>(x: V) -> V {
     let x = x.at_least(x.filled(-3.0));
     // Adding first is exact near -3, where the factor vanishes.
-    x * ((x + x.filled(3.0)) * x.filled(1.0 / 6.0)).at_most(x.filled(1.0))
+    let factor = (x + x.filled(3.0)) * x.filled(1.0 / 6.0);
+    x * factor.at_most(x.filled(1.0))
 }

@@ -1,8 +1,12 @@
+//! Activations over slices, against known values.
+
 use bandwise_simd::{Activation, Isa};
 
 use crate::bits;
 
-/// Each activation, with its values at -1.5 and 0.75.
+const ARGUMENTS: [f32; 2] = [-1.5, 0.75];
+
+/// Each activation, with its values at the two arguments.
 const CASES: [(Activation, [f32; 2]); 14] = [
     (Activation::Relu, [0.0, 0.75]),
     (Activation::Relu6, [0.0, 0.75]),
@@ -23,19 +27,21 @@ const CASES: [(Activation, [f32; 2]); 14] = [
 #[test]
 fn every_length_and_instruction_set_gives_the_same_right_values() {
     for (activation, want) in CASES {
-        let mut pair = [-1.5, 0.75];
+        let mut pair = ARGUMENTS;
         activation.apply_in_place(Isa::PORTABLE, &mut pair);
         for (got, want) in pair.iter().zip(want) {
             assert!((got - want).abs() < 1e-6, "{activation:?}: {got} is not {want}");
         }
+
         for isa in Isa::available() {
             for len in 0..150 {
-                let mut input: Vec<f32> = (0..len).map(|i| [-1.5, 0.75][i % 2]).collect();
+                let mut input: Vec<f32> = (0..len).map(|i| ARGUMENTS[i % 2]).collect();
                 let want: Vec<f32> = (0..len).map(|i| pair[i % 2]).collect();
                 let mut output = vec![f32::NAN; len];
                 activation.apply(isa, &input, &mut output);
                 activation.apply_in_place(isa, &mut input);
-                assert_eq!((&input, &output), (&want, &want), "{activation:?} on {isa}");
+                assert_eq!(output, want, "{activation:?} on {isa}");
+                assert_eq!(input, want, "{activation:?} in place on {isa}");
             }
         }
     }

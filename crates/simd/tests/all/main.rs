@@ -1,7 +1,7 @@
 //! Tests of the crate through its public interface.
 
 mod activation;
-mod bytes;
+mod int8;
 mod math;
 mod power;
 
@@ -15,6 +15,9 @@ fn ulps(got: f32, want: f64, scale: f64) -> f64 {
     if !(want as f32).is_finite() || !got.is_finite() {
         return if bits(got) == bits(want as f32) { 0.0 } else { f64::INFINITY };
     }
-    let binade = f64::from_bits(scale.to_bits() & (0x7ff << 52));
-    (f64::from(got) - want).abs() / (binade.max(f32::MIN_POSITIVE.into()) * f64::from(f32::EPSILON))
+
+    const EXPONENT_FIELD: u64 = 0x7ff << 52;
+    let power_of_two = f64::from_bits(scale.to_bits() & EXPONENT_FIELD);
+    let unit = power_of_two.max(f32::MIN_POSITIVE.into()) * f64::from(f32::EPSILON);
+    (f64::from(got) - want).abs() / unit
 }

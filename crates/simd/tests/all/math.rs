@@ -3,20 +3,24 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, math};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector, math};
 
 use crate::{bits, ulps};
 
+/// One function under test.
 struct Case {
     name: &'static str,
+    /// Applies the function to a slice in place.
     compute: fn(Isa, &mut [f32]),
     reference: fn(f64) -> f64,
-    /// The documented bound.
+    /// The documented bound, in ULP.
     bound: f64,
     rule: Rule,
 }
 
+/// How a function's error is measured.
 enum Rule {
+    /// The unit of error is that of the true result.
     Relative,
     /// Below this argument, the result may be zero.
     ZeroBelow(f32),
@@ -25,6 +29,7 @@ enum Rule {
 }
 
 impl Case {
+    /// The error of the result `got` for the argument `x`, in ULP.
     fn error(&self, x: f32, got: f32) -> f64 {
         let want = (self.reference)(x.into());
         match self.rule {
@@ -35,23 +40,36 @@ impl Case {
         }
     }
 
-    /// Checks the bound and that all of `isas` agree. Returns the worst error and its argument.
-    fn check(&self, arguments: &[f32], isas: &[Isa]) -> (f64, f32) {
+    /// Checks that all of `isas` give the same bits, and returns the worst error.
+    fn worst_error(&self, arguments: &[f32], isas: &[Isa]) -> WorstError {
         let mut results = arguments.to_vec();
         (self.compute)(isas[0], &mut results);
+
         for &isa in &isas[1..] {
             let mut others = arguments.to_vec();
             (self.compute)(isa, &mut others);
-            let differing = results.iter().zip(&others).position(|(&a, &b)| bits(a) != bits(b));
-            assert_eq!(differing.map(|at| arguments[at]), None, "{} on {isa}", self.name);
+            for (index, x) in arguments.iter().enumerate() {
+                assert_eq!(
+                    bits(others[index]),
+                    bits(results[index]),
+                    "{}({x:e}) on {isa}",
+                    self.name
+                );
+            }
         }
-        let errors = arguments.iter().zip(results).map(|(&x, got)| (self.error(x, got), x));
-        errors.fold((0.0, 0.0), worse)
+
+        let mut worst = WorstError::default();
+        for (&x, got) in arguments.iter().zip(results) {
+            worst.include(WorstError { ulps: self.error(x, got), x });
+        }
+        worst
     }
 
-    fn report(&self, (error, x): (f64, f32)) {
-        println!("{}: {error:.4} ULP at {x:e}", self.name);
-        assert!(error <= self.bound, "{}: {error} ULP at {x:e}", self.name);
+    /// Prints the worst error, and checks it against the documented bound.
+    fn check_bound(&self, worst: WorstError) {
+        let WorstError { ulps, x } = worst;
+        println!("{}: {ulps:.4} ULP at {x:e}", self.name);
+        assert!(ulps <= self.bound, "{}: {ulps} ULP at {x:e}", self.name);
     }
 
     fn check_sample(&self) {
@@ -60,23 +78,41 @@ impl Case {
         let mut arguments: Vec<f32> = extremes.iter().flat_map(|&x| [x, -x]).collect();
         arguments.extend((0..=u32::MAX).step_by(100_003).map(f32::from_bits));
         arguments.extend((-22_000..22_000).map(|step| step as f32 * 0.005));
-        self.report(self.check(&arguments, &Isa::available().collect::<Vec<_>>()));
+
+        let isas: Vec<Isa> = Isa::available().collect();
+        self.check_bound(self.worst_error(&arguments, &isas));
     }
 
     fn check_all(&self) {
-        let blocks = (0..1u32 << 20).map(|block| {
+        const BLOCK_LEN: u32 = 1 << 12;
+        let mut worst = WorstError::default();
+        for first in (0..=u32::MAX).step_by(BLOCK_LEN as usize) {
             let arguments: Vec<f32> =
-                (0..1 << 12).map(|low| f32::from_bits(block << 12 | low)).collect();
-            self.check(&arguments, &[Isa::best()])
-        });
-        self.report(blocks.fold((0.0, 0.0), worse));
+                (0..BLOCK_LEN).map(|offset| f32::from_bits(first + offset)).collect();
+            worst.include(self.worst_error(&arguments, &[Isa::best()]));
+        }
+        self.check_bound(worst);
     }
 }
 
-fn worse(a: (f64, f32), b: (f64, f32)) -> (f64, f32) {
-    if b.0 > a.0 || b.0.is_nan() { b } else { a }
+/// The largest error seen so far, and the argument that gave it.
+#[derive(Default)]
+struct WorstError {
+    ulps: f64,
+    x: f32,
 }
 
+impl WorstError {
+    fn include(&mut self, other: Self) {
+        if other.ulps > self.ulps || other.ulps.is_nan() {
+            *self = other;
+        }
+    }
+}
+
+/// Declares a module for each function of `math`, with its `CASE` and its two tests. A row gives
+/// the function with any parameter, its bound in ULP, the rule for measuring errors, and the
+/// reference.
 macro_rules! cases {
     ($($name:ident($($parameter:expr)?) within $bound:expr, $rule:expr, $reference:expr;)*) => {$(
         mod $name {
@@ -126,7 +162,7 @@ fn logistic(x: f64) -> f64 {
     1.0 / (1.0 + (-x).exp())
 }
 
-fn soft(x: f64) -> f64 {
+fn reference_softplus(x: f64) -> f64 {
     x.max(0.0) + (-x.abs()).exp().ln_1p()
 }
 
@@ -142,8 +178,8 @@ cases! {
     gelu() within 2.5, Rule::HalfArgument, |x| gated(x, libm::erfc(-x * FRAC_1_SQRT_2) / 2.0);
     gelu_tanh() within 3.0, Rule::HalfArgument,
         |x| gated(x, logistic(2.0 * FRAC_2_PI.sqrt() * (x + 0.044_715 * x * x * x)));
-    softplus() within 2.5, Rule::ZeroBelow(-87.6), soft;
-    mish() within 5.0, Rule::ZeroBelow(-87.6), |x| gated(x, soft(x).tanh());
+    softplus() within 2.5, Rule::ZeroBelow(-87.6), reference_softplus;
+    mish() within 5.0, Rule::ZeroBelow(-87.6), |x| gated(x, reference_softplus(x).tanh());
     elu(1.0) within 1.5, Rule::Relative, |x| if x < 0.0 { x.exp_m1() } else { x };
     hard_swish() within 2.5, Rule::Relative, |x| gated(x, ((x + 3.0) / 6.0).clamp(0.0, 1.0));
 }
@@ -176,7 +212,6 @@ fn exp_of_negative_is_exp_until_it_is_zero() {
 
         #[inline(always)]
         fn run<S: Simd>(self, simd: S) {
-            use bandwise_simd::F32x16;
             for step in 0..=8760 {
                 let x = simd.splat(step as f32 * -0.01);
                 assert_eq!(math::exp_of_negative(x).to_array(), math::exp(x).to_array());
@@ -187,5 +222,7 @@ fn exp_of_negative_is_exp_until_it_is_zero() {
         }
     }
 
-    Isa::available().for_each(|isa| isa.run(Check));
+    for isa in Isa::available() {
+        isa.run(Check);
+    }
 }

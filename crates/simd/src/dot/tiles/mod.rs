@@ -1,26 +1,36 @@
-//! Products of whole tiles of bytes, as AMX has them: 16 rows by 16 columns, up to 16 steps deep.
+//! Products of whole tiles of int8, as AMX has them: 16 rows by 16 columns, up to 16 steps deep.
 #![cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), allow(unused))]
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx;
+#[cfg(feature = "models")]
+mod model;
 
 use std::marker::PhantomData;
 
-/// The rows of a tile, and the most steps of its depth.
+/// The number of rows in a tile, which is also the most steps that its depth can have.
 pub const TILE: usize = 16;
-/// The bytes of a step of the right operand, and of a row of a tile of sums.
-const LINE: usize = 64;
 
+/// The size in bytes of a whole row of a tile: one step of the right operand, or 16 sums.
+const ROW_BYTES: usize = 64;
+
+/// Whether the CPU has AMX's tiles and their int8 product.
 #[cfg(target_arch = "x86_64")]
 #[allow(unused_unsafe, reason = "newer compilers call it safe")]
 pub(super) static HAS_AMX: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-    const TILE_AND_INT8: u32 = 3 << 24;
+    const FEATURES_LEAF: u32 = 7;
+    const AMX_TILE: u32 = 1 << 24;
+    const AMX_INT8: u32 = 1 << 25;
+
+    if !is_x86_feature_detected!("avx512f") {
+        return false;
+    }
     // SAFETY: a CPU with AVX-512 has this leaf.
-    is_x86_feature_detected!("avx512f")
-        && unsafe { std::arch::x86_64::__cpuid_count(7, 0) }.edx & TILE_AND_INT8 == TILE_AND_INT8
+    let features = unsafe { std::arch::x86_64::__cpuid_count(FEATURES_LEAF, 0) }.edx;
+    features & AMX_TILE != 0 && features & AMX_INT8 != 0
 });
 
-/// Proof that tiles can be multiplied. Its left operands are unsigned, as those of VNNI.
+/// Proof that this process can multiply tiles. The left operands are unsigned, as VNNI's are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TileUnit(Kind);
 
@@ -32,37 +42,50 @@ enum Kind {
     Modelled,
 }
 
-/// This thread's tile registers, shaped for one depth until it is dropped.
+/// This thread's tile registers, configured for one depth until this value is dropped.
 #[derive(Debug)]
 pub struct Tiles {
     kind: Kind,
     steps: usize,
+    /// The configuration belongs to one thread, so the value is neither `Send` nor `Sync`.
     thread: PhantomData<*const ()>,
 }
 
-/// One or two tiles of rows, times one or two panels. Distances are in bytes.
+/// The operands of a product of one or two tiles of rows with one or two panels.
+///
+/// The depth of a left row need not be contiguous. It is made of runs, such as one for each row of
+/// a convolution's kernel.
 #[derive(Clone, Copy, Debug)]
 pub struct TileProduct<'a> {
-    /// The first row of each tile.
+    /// The first row of each of the one or two left tiles.
     pub left: &'a [*const u8],
+    /// The distance in bytes between neighbouring rows of a left tile.
     pub row_step: usize,
-    /// The offset of each run within a row. Its steps are a multiple of a tile's.
+    /// The offset in bytes of each run within a left row.
     pub runs: &'a [usize],
+    /// The number of steps in each run, which is a multiple of [`Tiles::steps`].
     pub run_steps: usize,
+    /// The first panel. A second one follows it directly.
     pub right: *const u8,
+    /// The number of panels, which is 1 or 2.
     pub panels: usize,
-    /// What each column's sums start from, if not zero.
+    /// The value from which each column's sums start, or `None` to start from zero.
     pub starts: Option<*const i32>,
+    /// Where the first row of `i32` sums goes.
     pub sums: *mut u8,
+    /// The distance in bytes between neighbouring rows of sums.
     pub sums_step: usize,
-    /// Memory to fetch meanwhile, and how many lines of it beside each tile of the depth.
-    pub ahead: (*const u8, usize),
+    /// The start of some memory to prefetch during the product. Any address is harmless.
+    pub prefetch_from: *const u8,
+    /// The number of cache lines to prefetch for each tile along the depth.
+    pub prefetch_lines: usize,
 }
 
 impl TileProduct<'_> {
+    /// The size of one panel in bytes.
     #[inline]
     fn panel_bytes(&self) -> usize {
-        self.runs.len() * self.run_steps * LINE
+        self.runs.len() * self.run_steps * ROW_BYTES
     }
 }
 
@@ -70,6 +93,7 @@ impl TileUnit {
     #[cfg(feature = "models")]
     pub(super) const MODELLED: Self = Self(Kind::Modelled);
 
+    /// AMX, if the CPU has it and the operating system lets this process use it.
     #[cfg(target_arch = "x86_64")]
     pub(super) fn detect() -> Option<Self> {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -79,6 +103,8 @@ impl TileUnit {
         None
     }
 
+    /// Configures this thread's tile registers for tiles that are `steps` deep.
+    ///
     /// # Panics
     /// Unless there are from 1 to 16 steps.
     pub fn shaped(self, steps: usize) -> Tiles {
@@ -93,18 +119,22 @@ impl TileUnit {
 }
 
 impl Tiles {
+    /// The depth of a tile, in steps.
     #[inline]
     pub fn steps(&self) -> usize {
         self.steps
     }
 
+    /// Computes a product, and writes 16 rows of sums for each left tile.
+    ///
     /// # Safety
     /// No other `Tiles` was made on this thread since this one. All 16 rows of each tile are
     /// readable over every run, the panels and their starts are readable, and the sums writable.
     #[inline]
     pub unsafe fn multiply(&self, product: &TileProduct<'_>) {
         debug_assert!(product.run_steps.is_multiple_of(self.steps));
-        // SAFETY: `self` proves the instructions and their shape, and the caller vouches for the rest.
+        // SAFETY: `self` proves the instructions and their shape, and the caller vouches for the
+        // rest.
         unsafe {
             match self.kind {
                 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -115,7 +145,7 @@ impl Tiles {
                     _ => amx::multiply::<true, true>(product, self.steps),
                 },
                 #[cfg(feature = "models")]
-                Kind::Modelled => modelled(product),
+                Kind::Modelled => model::multiply(product),
             }
         }
     }
@@ -125,34 +155,8 @@ impl Drop for Tiles {
     fn drop(&mut self) {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
         if self.kind == Kind::Amx {
-            // SAFETY: `self` proves AMX. Released tiles cost a switch of threads nothing.
-            unsafe { std::arch::asm!("tilerelease", options(nostack, nomem, preserves_flags)) }
-        }
-    }
-}
-
-/// `tdpbusd` as Intel's manual defines it. It reads and writes all that the instructions would.
-#[cfg(feature = "models")]
-unsafe fn modelled(product: &TileProduct<'_>) {
-    let TileProduct { left, row_step, runs, run_steps, right, starts, sums, .. } = *product;
-    for row in 0..left.len() * TILE {
-        for panel in 0..product.panels {
-            // SAFETY: the conditions are those of `Tiles::multiply`.
-            unsafe {
-                let first = left[row / TILE].add(row % TILE * row_step);
-                let mut own =
-                    starts.map_or([0; TILE], |it| it.cast::<[i32; TILE]>().add(panel).read());
-                let mut right = right.add(panel * product.panel_bytes()).cast::<[[i8; 4]; TILE]>();
-                for at in runs.iter().flat_map(|run| (0..run_steps).map(move |at| run + 4 * at)) {
-                    let word = first.add(at).cast::<[u8; 4]>().read();
-                    for (sum, weights) in own.iter_mut().zip(right.read()) {
-                        let terms = (0..4).map(|at| i32::from(word[at]) * i32::from(weights[at]));
-                        *sum = sum.wrapping_add(terms.sum());
-                    }
-                    right = right.add(1);
-                }
-                sums.add(row * product.sums_step + panel * LINE).cast::<[i32; TILE]>().write(own);
-            }
+            // SAFETY: `self` proves AMX.
+            unsafe { amx::release() }
         }
     }
 }
