@@ -1,6 +1,6 @@
-//! What can go wrong.
+//! The crate's error type.
 
-/// Why a product was not computed.
+/// The reason why a product was not computed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -12,6 +12,7 @@ pub enum Error {
     Storage(#[from] bandwise_storage::Error),
 }
 
+/// Returns [`Error::Invalid`] with a formatted message, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {

@@ -2,10 +2,12 @@
 //!
 //! Each output is one chain of fused multiply-adds, from `+0.0`, in increasing `k`, with the bias
 //! added after. So a product equals the plain `mul_add` loop bit for bit, whatever the strides,
-//! the instruction set or the way the output is cut. [`PackedBytes`] multiplies bytes, exactly.
+//! the instruction set or the way the output is cut. [`PackedBytes`] multiplies int8 matrices,
+//! exactly.
 //!
 //! This crate needs only the storage, view and vector layers of Bandwise. Convolution is built on
-//! its microkernel; `bandwise-tensor` adds batches, broadcasting and threads.
+//! the microkernels in [`kernel`] and [`low_precision`]; `bandwise-tensor` adds batches,
+//! broadcasting and threads.
 //!
 //! ```
 //! use bandwise_matmul::{Packed, Product};
@@ -25,16 +27,19 @@
 
 mod blocking;
 mod error;
-mod integer;
+mod float;
+mod int8;
+pub mod kernel;
+pub mod low_precision;
 mod packed;
 mod product;
-#[doc(hidden)]
-pub mod raw;
 mod scalar;
+mod small_products;
 
 pub use blocking::scratch_len;
 pub use error::Error;
-pub use integer::{Byte, PackedBytes};
+pub use int8::{Byte, PackedBytes};
 pub use packed::Packed;
 pub use product::{Product, Right};
 pub use scalar::Scalar;
+pub use small_products::SmallProducts;

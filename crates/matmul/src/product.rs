@@ -1,46 +1,58 @@
-//! The checked description of one product.
+//! The description of one product, and the checks that stand between it and the kernels.
+
+use std::marker::PhantomData;
 
 use bandwise_simd::{Activation, Isa};
 use bandwise_storage::ElementType;
 use bandwise_view::{View, ViewMut};
 
-use crate::blocking::{CheckedProduct, scratch_len};
+use crate::blocking::{CheckedProduct, CheckedRight, scratch_len};
 use crate::error::{Error, require};
+use crate::kernel::Matrix;
 use crate::scalar::Scalar;
 
 /// The right operand of a [`Product`]: a [`View`], a [`Packed`](crate::Packed) matrix, or some of
 /// a packed matrix's columns.
 #[derive(Clone, Debug)]
-pub struct Right<'a, T: Scalar>(pub(crate) Operand<'a, T>);
+pub struct Right<'a, T: Scalar>(pub(crate) RightOperand<'a, T>);
 
+/// The forms that a [`Right`] takes.
 #[derive(Clone, Debug)]
-pub(crate) enum Operand<'a, T: Scalar> {
+pub(crate) enum RightOperand<'a, T: Scalar> {
     Strided(View<'a, T>),
     Packed { panels: &'a [T], depth: usize, columns: usize },
 }
 
 impl<'a, T: Scalar> From<View<'a, T>> for Right<'a, T> {
     fn from(view: View<'a, T>) -> Self {
-        Self(Operand::Strided(view))
+        Self(RightOperand::Strided(view))
     }
 }
 
-/// `activation(left × right + bias + residual) + residual_after`, for matrices with any strides.
+/// The product `activation(left × right + bias + residual) + residual_after`, for matrices with any
+/// strides.
 ///
 /// To compute a region, narrow the operands to its rows and columns: the bits do not change.
 #[derive(Clone, Debug)]
 #[must_use = "a product does nothing until it is computed"]
 pub struct Product<'a, T: Scalar> {
-    pub(crate) left: View<'a, T>,
-    pub(crate) right: Operand<'a, T>,
-    pub(crate) bias: Option<&'a [T]>,
-    pub(crate) residual: Option<View<'a, T>>,
-    pub(crate) activation: Option<Activation>,
-    pub(crate) residual_after: Option<View<'a, T>>,
+    left: View<'a, T>,
+    right: RightOperand<'a, T>,
+    bias: Option<&'a [T]>,
+    residual: Option<View<'a, T>>,
+    activation: Option<Activation>,
+    residual_after: Option<View<'a, T>>,
+}
+
+/// The sizes of a product whose operands fit together.
+struct Dimensions {
+    rows: usize,
+    depth: usize,
+    columns: usize,
 }
 
 impl<'a, T: Scalar> Product<'a, T> {
-    /// `[rows, depth]` times `[depth, columns]`.
+    /// Describes the product of a `[rows, depth]` and a `[depth, columns]` matrix.
     pub fn new(left: View<'a, T>, right: impl Into<Right<'a, T>>) -> Self {
         let right = right.into().0;
         Self { left, right, bias: None, residual: None, activation: None, residual_after: None }
@@ -69,7 +81,11 @@ impl<'a, T: Scalar> Product<'a, T> {
     /// The elements of scratch that [`compute`](Self::compute) needs.
     #[must_use]
     pub fn scratch_len(&self) -> usize {
-        self.dimensions().map_or(0, |[rows, depth, columns]| scratch_len(rows, depth, columns))
+        match self.check_operands() {
+            Ok(Dimensions { rows, depth, columns }) => scratch_len(rows, depth, columns),
+            // `compute` reports the error before it looks at the scratch.
+            Err(_) => 0,
+        }
     }
 
     /// Overwrites `out` with the result.
@@ -78,17 +94,50 @@ impl<'a, T: Scalar> Product<'a, T> {
     /// If the shapes do not fit together, `scratch` is shorter than
     /// [`scratch_len`](Self::scratch_len), or an `f64` product has an activation that does not
     /// clamp.
-    pub fn compute(&self, isa: Isa, out: ViewMut<'_, T>, scratch: &mut [T]) -> Result<(), Error> {
-        T::compute(CheckedProduct::new(isa, self, out, scratch.len())?, scratch);
+    pub fn compute(
+        &self,
+        isa: Isa,
+        mut out: ViewMut<'_, T>,
+        scratch: &mut [T],
+    ) -> Result<(), Error> {
+        let Dimensions { rows, depth, columns } = self.check_operands()?;
+        let shape = out.shape();
+        require!(
+            shape == [rows, columns],
+            "the output is {shape:?}, but the result is [{rows}, {columns}]"
+        );
+        let given = scratch.len();
+        let needed = scratch_len(rows, depth, columns);
+        require!(given >= needed, "the scratch has {given} elements, but {needed} are needed");
+
+        let right = match &self.right {
+            RightOperand::Strided(view) => CheckedRight::Strided(Matrix::from_view(view)),
+            RightOperand::Packed { panels, .. } => CheckedRight::Packed(panels.as_ptr()),
+        };
+        let product = CheckedProduct {
+            isa,
+            rows,
+            depth,
+            columns,
+            left: Matrix::from_view(&self.left),
+            right,
+            out: Matrix::from_view_mut(&mut out),
+            bias: self.bias,
+            residual: self.residual.as_ref().map(Matrix::from_view),
+            activation: self.activation,
+            residual_after: self.residual_after.as_ref().map(Matrix::from_view),
+            borrows: PhantomData,
+        };
+        T::compute(product, scratch);
         Ok(())
     }
 
-    /// `[rows, depth, columns]`, once everything is known to fit.
-    pub(crate) fn dimensions(&self) -> Result<[usize; 3], Error> {
+    /// Checks that the operands and the options fit together, and returns their sizes.
+    fn check_operands(&self) -> Result<Dimensions, Error> {
         let left = self.left.shape();
         let right = match &self.right {
-            Operand::Strided(view) => view.shape(),
-            Operand::Packed { depth, columns, .. } => &[*depth, *columns][..],
+            RightOperand::Strided(view) => view.shape(),
+            RightOperand::Packed { depth, columns, .. } => &[*depth, *columns],
         };
         let (&[rows, depth], &[right_rows, columns]) = (left, right) else {
             return Err(Error::Invalid(format!("{left:?} and {right:?} must both be matrices")));
@@ -97,23 +146,34 @@ impl<'a, T: Scalar> Product<'a, T> {
             depth == right_rows,
             "left {left:?} has {depth} columns, but right {right:?} has {right_rows} rows"
         );
+
         if let Some(bias) = self.bias {
             let len = bias.len();
             require!(len == columns, "the bias has {len} values for {columns} columns");
         }
-        for residual in self.residual.iter().chain(&self.residual_after) {
-            let shape = residual.shape();
-            require!(
-                shape == [rows, columns],
-                "the residual is {shape:?}, but the result is [{rows}, {columns}]"
-            );
+        if let Some(residual) = &self.residual {
+            check_residual(residual.shape(), rows, columns)?;
+        }
+        if let Some(residual) = &self.residual_after {
+            check_residual(residual.shape(), rows, columns)?;
         }
         if let Some(activation) = self.activation {
+            let only_clamps = activation.bounds().is_some();
             require!(
-                T::TYPE == ElementType::F32 || activation.bounds().is_some(),
+                T::TYPE == ElementType::F32 || only_clamps,
                 "{activation:?} exists for f32 only"
             );
         }
-        Ok([rows, depth, columns])
+        Ok(Dimensions { rows, depth, columns })
     }
+}
+
+/// Checks that a residual has the shape of the result.
+#[inline]
+fn check_residual(shape: &[usize], rows: usize, columns: usize) -> Result<(), Error> {
+    require!(
+        shape == [rows, columns],
+        "the residual is {shape:?}, but the result is [{rows}, {columns}]"
+    );
+    Ok(())
 }

@@ -1,74 +1,52 @@
-//! The element types of a product.
+//! The element types of a product, and the one place where their kernels are compiled.
 
-use std::ops::Add;
+use bandwise_view::View;
 
-use bandwise_simd::{Activation, Isa, Real};
-use bandwise_storage::Element;
+use crate::blocking::CheckedProduct;
+use crate::float::Float;
+use crate::kernel::{self, CheckedBatch};
 
-/// `f32` or `f64`. Of the activations, `f64` has only those that clamp.
-pub trait Scalar: Real + Element + Add<Output = Self> {
-    #[doc(hidden)]
-    fn activate(isa: Isa, activation: Activation, values: &mut [Self]);
+/// The element type of a product: `f32` or `f64`.
+///
+/// Of the activations, `f64` has only those that clamp. The trait is sealed. It implies
+/// [`Real`](bandwise_simd::Real), [`Element`](bandwise_storage::Element) and addition.
+pub trait Scalar: Float + EntryPoints {}
 
-    #[doc(hidden)]
-    fn fused(self, factor: Self, addend: Self) -> Self;
+impl Scalar for f32 {}
+impl Scalar for f64 {}
 
-    /// Compiles the kernels here, once, rather than in every crate that calls them.
-    #[doc(hidden)]
-    fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]);
+/// The ways into the kernels for one element type.
+///
+/// A generic function is compiled again in every crate that calls it. These methods are not
+/// generic, so the kernels behind them are compiled once, in this crate.
+pub trait EntryPoints: Float {
+    /// Computes a product.
+    fn compute(product: CheckedProduct<'_, Self>, scratch: &mut [Self]);
 
-    #[doc(hidden)]
-    fn compute_small(
-        products: &crate::raw::SmallProducts<'_, Self>,
-        isa: Isa,
-        out: bandwise_view::ViewMut<'_, Self>,
-    );
+    /// Computes a batch of small products.
+    fn compute_batch(batch: CheckedBatch<'_, Self>);
 
-    #[doc(hidden)]
-    fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]);
+    /// Packs a whole matrix into panels.
+    fn pack(matrix: &View<'_, Self>, panels: &mut [Self]);
 }
 
-macro_rules! kernels {
-    () => {
-        #[inline(always)]
-        fn fused(self, factor: Self, addend: Self) -> Self {
-            self.mul_add(factor, addend)
-        }
+macro_rules! implement_entry_points {
+    ($float:ty) => {
+        impl EntryPoints for $float {
+            fn compute(product: CheckedProduct<'_, Self>, scratch: &mut [Self]) {
+                product.compute(scratch);
+            }
 
-        fn compute(product: crate::blocking::CheckedProduct<'_, Self>, scratch: &mut [Self]) {
-            product.run(scratch);
-        }
+            fn compute_batch(batch: CheckedBatch<'_, Self>) {
+                batch.compute();
+            }
 
-        fn compute_small(
-            products: &crate::raw::SmallProducts<'_, Self>,
-            isa: Isa,
-            out: bandwise_view::ViewMut<'_, Self>,
-        ) {
-            products.run(isa, out);
-        }
-
-        fn pack(matrix: &bandwise_view::View<'_, Self>, panels: &mut [Self]) {
-            crate::packed::pack(matrix, panels);
+            fn pack(matrix: &View<'_, Self>, panels: &mut [Self]) {
+                kernel::pack_view(matrix, panels);
+            }
         }
     };
 }
 
-impl Scalar for f32 {
-    fn activate(isa: Isa, activation: Activation, values: &mut [Self]) {
-        activation.apply_in_place(isa, values);
-    }
-
-    kernels!();
-}
-
-impl Scalar for f64 {
-    fn activate(_: Isa, activation: Activation, values: &mut [Self]) {
-        let Some((min, max)) = activation.bounds() else { return };
-        for value in values {
-            let raised = if f64::from(min) > *value { min.into() } else { *value };
-            *value = if f64::from(max) < raised { max.into() } else { raised };
-        }
-    }
-
-    kernels!();
-}
+implement_entry_points!(f32);
+implement_entry_points!(f64);
