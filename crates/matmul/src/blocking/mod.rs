@@ -195,16 +195,16 @@ impl<T: Float> CheckedProduct<'_, T> {
                 CheckedRight::Packed(panels.wrapping_add(columns.start * self.depth))
             }
         };
-        let narrow = |matrix: Matrix<T>| matrix.starting_at(rows.start, columns.start);
+        let cropped = |matrix: Matrix<T>| matrix.starting_at(rows.start, columns.start);
         Self {
             rows: rows.len(),
             columns: columns.len(),
             left: self.left.starting_at(rows.start, 0),
             right,
-            out: narrow(self.out),
+            out: cropped(self.out),
             bias: self.bias.map(|bias| &bias[columns.clone()]),
-            residual: self.residual.map(narrow),
-            residual_after: self.residual_after.map(narrow),
+            residual: self.residual.map(cropped),
+            residual_after: self.residual_after.map(cropped),
             ..*self
         }
     }

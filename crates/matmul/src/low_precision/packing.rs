@@ -81,8 +81,8 @@ impl Packer<'_> {
         }
     }
 
-    /// Fills panels whose steps have `GROUP` weights of `SIZE` bytes for each column. `read` returns
-    /// the packed form of the weight at an offset.
+    /// Fills panels whose steps have `GROUP` weights of `SIZE` bytes for each column. `read`
+    /// returns the packed form of the weight at an offset.
     fn pack<const GROUP: usize, const SIZE: usize>(
         self,
         panels: &mut [u8],
