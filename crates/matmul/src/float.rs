@@ -3,7 +3,9 @@
 use std::ops::Add;
 
 use bandwise_simd::{Activation, Isa, Real};
-use bandwise_storage::Element;
+use bandwise_storage::{Element, ElementType};
+
+use crate::error::{Error, require};
 
 /// An element type of the floating-point kernels. Other crates know it as
 /// [`Scalar`](crate::Scalar).
@@ -13,6 +15,16 @@ pub trait Float: Real + Element + Add<Output = Self> {
 
     /// Applies an activation to `values`, in place.
     fn activate(isa: Isa, activation: Activation, values: &mut [Self]);
+}
+
+/// Checks that an activation exists for `T`. `f64` has only those that clamp.
+#[inline]
+pub(crate) fn check_activation<T: Float>(activation: Option<Activation>) -> Result<(), Error> {
+    if let Some(activation) = activation {
+        let only_clamps = activation.bounds().is_some();
+        require!(T::TYPE == ElementType::F32 || only_clamps, "{activation:?} exists for f32 only");
+    }
+    Ok(())
 }
 
 impl Float for f32 {
@@ -33,7 +45,7 @@ impl Float for f64 {
     }
 
     fn activate(_: Isa, activation: Activation, values: &mut [Self]) {
-        // `Product` refuses the activations that do more than clamp.
+        // `check_activation` refuses the activations that do more than clamp.
         let Some((min, max)) = activation.bounds() else { return };
         let min = f64::from(min);
         let max = f64::from(max);

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use bandwise_simd::{Activation, Isa};
-use bandwise_storage::ElementType;
 use bandwise_view::{View, ViewMut};
 
 use crate::blocking::{CheckedProduct, CheckedRight, scratch_len};
 use crate::error::{Error, require};
+use crate::float::check_activation;
 use crate::kernel::Matrix;
 use crate::scalar::Scalar;
 
@@ -157,13 +157,7 @@ impl<'a, T: Scalar> Product<'a, T> {
         if let Some(residual) = &self.residual_after {
             check_residual(residual.shape(), rows, columns)?;
         }
-        if let Some(activation) = self.activation {
-            let only_clamps = activation.bounds().is_some();
-            require!(
-                T::TYPE == ElementType::F32 || only_clamps,
-                "{activation:?} exists for f32 only"
-            );
-        }
+        check_activation::<T>(self.activation)?;
         Ok(Dimensions { rows, depth, columns })
     }
 }

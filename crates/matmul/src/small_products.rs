@@ -5,6 +5,8 @@ use std::marker::PhantomData;
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{View, ViewMut};
 
+use crate::error::Error;
+use crate::float::check_activation;
 use crate::kernel::{CheckedBatch, Matrices};
 use crate::scalar::Scalar;
 
@@ -45,9 +47,13 @@ impl<T: Scalar> SmallProducts<'_, T> {
 
     /// Overwrites `out`, which is `[count, rows, columns]`, with the results.
     ///
+    /// # Errors
+    /// If `f64` products have an activation that does not clamp.
+    ///
     /// # Panics
     /// If the shapes do not fit together, or do not [`suit`](Self::suit).
-    pub fn compute(&self, isa: Isa, mut out: ViewMut<'_, T>) {
+    pub fn compute(&self, isa: Isa, mut out: ViewMut<'_, T>) -> Result<(), Error> {
+        check_activation::<T>(self.activation)?;
         let (&[count, rows, columns], &[_, _, depth]) = (out.shape(), self.left.shape()) else {
             panic!("a batch of matrices has three axes");
         };
@@ -73,5 +79,6 @@ impl<T: Scalar> SmallProducts<'_, T> {
             residual_after: self.residual_after.as_ref().map(Matrices::from_view),
             borrows: PhantomData,
         });
+        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod float;
 mod int8;
+mod small_products;
 
 use proptest::test_runner::{Config, RngSeed};
 
