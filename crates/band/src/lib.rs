@@ -68,7 +68,7 @@ pub use load::Load;
 pub use pad::{Pad, PadMode};
 pub use partition::{Partition, Tree};
 pub use region::Origins;
-pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, Rounding};
+pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, ResizeTaps, Rounding};
 pub use set_slice::set_slice;
 pub use shuffle::{PixelShuffle, ShuffleOrder};
 pub use stage::{Operands, Stage, WHOLE_AXIS};
@@ -83,7 +83,6 @@ pub mod raw {
     pub use crate::executor::program::{Place, Program, Step, Work};
     pub use crate::executor::step::{Event, Observer};
     pub use crate::executor::tasks::{LOOKBACK, Stop, Tasks};
-    pub use crate::resize::photo::{Channel, Photo, Placing};
     pub use crate::stage::needed;
     pub use crate::walk::map_on_pool;
 }

@@ -10,7 +10,7 @@ use bandwise_simd::{Isa, Kernel, Simd};
 use num_traits::Float;
 
 use super::Request;
-use super::taps::Weight;
+use super::taps::Interpolable;
 use crate::plane::{CHANNELS, COLUMNS, Image, ImageMut, Line, Plane, PlaneMut};
 
 /// The elements in one row of a strip.
@@ -18,13 +18,13 @@ const STRIP: usize = 1024;
 /// The rows in the ring: as many as a cubic reads.
 const RING: usize = 4;
 
-pub(super) fn compute<T: Weight>(
+pub(super) fn compute<T: Interpolable>(
     isa: Isa,
     request: &Request,
     input: Image<T>,
     output: ImageMut<T>,
 ) {
-    match request.rows.count.max(request.columns.count) {
+    match request.rows.per_output().max(request.columns.per_output()) {
         ..=RING if const { T::IS_TUNED } => isa.run(Blend { request, input, output }),
         ..=RING => Blend { request, input, output }.all(),
         _ => super::wide::compute(isa, request, input, output),
@@ -51,7 +51,7 @@ struct Rows<T> {
     staged: [T; STRIP],
 }
 
-impl<T: Weight> Kernel for Blend<'_, T> {
+impl<T: Interpolable> Kernel for Blend<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -60,7 +60,7 @@ impl<T: Weight> Kernel for Blend<'_, T> {
     }
 }
 
-impl<T: Weight> Blend<'_, T> {
+impl<T: Interpolable> Blend<'_, T> {
     #[inline(always)]
     fn all(mut self) {
         let [images, channels, ..] = self.output.frame().shape;
@@ -87,7 +87,10 @@ impl<T: Weight> Blend<'_, T> {
         // An output's taps are consecutive rows, so they never share a slot of the ring.
         let mut held = [u32::MAX; RING];
         for row in rows.clone() {
-            let (sources, weights) = (taps.indices(row..row + 1), T::weights(taps, row..row + 1));
+            let (sources, weights) = (
+                taps.indices(row..row + 1),
+                taps.weights_as::<T>(row..row + 1).unwrap_or_default(),
+            );
             for &source in sources {
                 let slot = source as usize % RING;
                 if held[slot] != source {
@@ -102,7 +105,7 @@ impl<T: Weight> Blend<'_, T> {
             let target = in_place.unwrap_or(&mut staged[..width * depth]);
             let slot = |tap: usize| &ring[sources[tap] as usize % RING][..];
             let weight = |tap: usize| weights[tap];
-            match taps.count {
+            match taps.per_output() {
                 1 => target.copy_from_slice(&slot(0)[..target.len()]),
                 2 => blend_runs::<T, 2>(array::from_fn(slot), array::from_fn(weight), target),
                 _ => blend_runs::<T, 4>(array::from_fn(slot), array::from_fn(weight), target),
@@ -120,10 +123,12 @@ impl<T: Weight> Blend<'_, T> {
         let (width, depth) = (self.input.frame().shape[COLUMNS], strip.channels.len());
         let lines = [Line::along(COLUMNS, width), Line::along(CHANNELS, depth)];
         let pixels = self.input.plane([strip.image, strip.channels.start, row - top, 0], lines);
-        let (indices, weights) =
-            (taps.indices(strip.columns.clone()), T::weights(taps, strip.columns.clone()));
+        let (indices, weights) = (
+            taps.indices(strip.columns.clone()),
+            taps.weights_as::<T>(strip.columns.clone()).unwrap_or_default(),
+        );
         let taken = Row { pixels, depth, left, indices, weights };
-        match taps.count {
+        match taps.per_output() {
             1 if taps.repeats == Some(1) => {
                 let lines = [Line::along(COLUMNS, strip.columns.len()), lines[1]];
                 let first =
@@ -147,7 +152,7 @@ struct Row<'a, T> {
     weights: &'a [T],
 }
 
-impl<T: Weight> Row<'_, T> {
+impl<T: Interpolable> Row<'_, T> {
     #[inline(always)]
     fn taps<const N: usize>(&self) -> impl Iterator<Item = (&[u32; N], &[T; N])> {
         self.indices.as_chunks().0.iter().zip(self.weights.as_chunks().0)

@@ -4,8 +4,6 @@ mod axis;
 mod blend;
 mod nearest;
 mod options;
-#[doc(hidden)]
-pub(crate) mod photo;
 mod taps;
 mod wide;
 
@@ -18,13 +16,14 @@ use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
 use self::axis::Axis;
 pub use self::options::{Coordinates, Interpolation, ResizeOptions, Rounding};
-use self::taps::Taps;
+pub use self::taps::ResizeTaps;
 use crate::error::require;
 use crate::plane::{Frame, Image, ImageMut};
 use crate::region::check_region;
 use crate::{Call, Error, Load, Origins, Result, Stage};
 
 const NAME: &str = "resize";
+const MAX_SIDE: usize = 1 << 30;
 /// The most taps in a table. A longer axis has none, and works out its taps a part at a time.
 const TABLE_LEN: usize = 1 << 15;
 
@@ -51,13 +50,13 @@ const TABLE_LEN: usize = 1 << 15;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resize {
     axes: [Axis; 2],
-    tables: [Option<Taps>; 2],
+    tables: [Option<ResizeTaps>; 2],
 }
 
 /// A checked request for part of a resize's output.
 struct Request<'a> {
-    rows: &'a Taps,
-    columns: &'a Taps,
+    rows: &'a ResizeTaps,
+    columns: &'a ResizeTaps,
     /// The output's rows and columns.
     region: [Range<usize>; 2],
     input_origin: [usize; 2],
@@ -65,7 +64,7 @@ struct Request<'a> {
 
 impl Resize {
     /// The most rows or columns that the input or the output can have.
-    pub const MAX_SIDE: usize = 1 << 30;
+    pub const MAX_SIDE: usize = MAX_SIDE;
 
     /// A resize between images of these `[rows, columns]`.
     ///
@@ -78,34 +77,12 @@ impl Resize {
         output_size: [usize; 2],
         options: ResizeOptions,
     ) -> Result<Self> {
-        let refuse = |why: String| {
-            Err(Error::invalid(NAME, format!("from {input_size:?} to {output_size:?}: {why}")))
-        };
-        if input_size.iter().chain(&output_size).any(|&side| side > Self::MAX_SIDE) {
-            return refuse(format!("a side can be at most {}", Self::MAX_SIDE));
-        }
-        if input_size.iter().zip(&output_size).any(|(&from, &to)| from == 0 && to > 0) {
-            return refuse("an empty side has no pixel to take values from".into());
-        }
-        if let Some(scales) = options.scales
-            && !scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)
-        {
-            return refuse(format!("scales {scales:?} must be positive and finite"));
-        }
-        if let Interpolation::Cubic(a) = options.interpolation
-            && !a.is_finite()
-        {
-            return refuse(format!("the cubic coefficient {a} must be finite"));
-        }
-        if let Some(crop) = options.crop
-            && !crop.iter().all(|[start, end]| (end - start).is_finite() && start <= end)
-        {
-            return refuse(format!("the crop {crop:?} must be finite, and must not run backwards"));
-        }
+        options.check(input_size, output_size)?;
         let axes =
             [0, 1].map(|side| Axis::new(side, [input_size[side], output_size[side]], options));
         let is_short = |axis: &Axis| axis.output_len.saturating_mul(axis.count()) <= TABLE_LEN;
-        let tables = axes.map(|axis| is_short(&axis).then(|| Taps::new(&axis, 0..axis.output_len)));
+        let tables =
+            axes.map(|axis| is_short(&axis).then(|| ResizeTaps::along(&axis, 0..axis.output_len)));
         Ok(Self { axes, tables })
     }
 
@@ -132,7 +109,7 @@ impl Resize {
     /// The memory that its tables take.
     #[doc(hidden)]
     pub fn table_bytes(&self) -> usize {
-        self.tables.iter().flatten().map(Taps::bytes).sum()
+        self.tables.iter().flatten().map(ResizeTaps::bytes).sum()
     }
 
     /// The input rows that these output rows need. Rows past the output's end need none.
@@ -220,12 +197,12 @@ impl Resize {
         &self,
         side: usize,
         outputs: &Range<usize>,
-    ) -> impl Iterator<Item = (Range<usize>, Cow<'_, Taps>)> {
+    ) -> impl Iterator<Item = (Range<usize>, Cow<'_, ResizeTaps>)> {
         let (axis, end) = (&self.axes[side], outputs.end);
         let step = (TABLE_LEN / axis.count()).max(1);
         outputs.clone().step_by(step).map(move |start| {
             let part = start..end.min(start + step);
-            let made = || Cow::Owned(Taps::new(axis, part.clone()));
+            let made = || Cow::Owned(ResizeTaps::along(axis, part.clone()));
             (part.clone(), self.tables[side].as_ref().map_or_else(made, Cow::Borrowed))
         })
     }

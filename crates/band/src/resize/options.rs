@@ -1,5 +1,8 @@
 //! The choices that define a resize.
 
+use super::{MAX_SIDE, NAME};
+use crate::error::{Error, Result};
+
 /// How a resize finds the value between input pixels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -22,9 +25,9 @@ pub enum Rounding {
     HalfDown,
     /// To the nearest pixel, and up from halfway: ONNX's `round_prefer_ceil`.
     HalfUp,
-    /// Down.
+    /// Down to the pixel before.
     Floor,
-    /// Up.
+    /// Up to the pixel after.
     Ceil,
 }
 
@@ -67,12 +70,11 @@ pub struct ResizeOptions {
 }
 
 impl ResizeOptions {
-    /// This interpolation, at half-pixel coordinates.
+    /// The options for an interpolation at half-pixel coordinates.
     pub const fn new(interpolation: Interpolation) -> Self {
-        let coordinates = Coordinates::HalfPixel;
         Self {
             interpolation,
-            coordinates,
+            coordinates: Coordinates::HalfPixel,
             scales: None,
             exclude_outside: false,
             antialias: false,
@@ -125,5 +127,37 @@ impl ResizeOptions {
     #[must_use]
     pub const fn crop(self, crop: [[f64; 2]; 2]) -> Self {
         Self { crop: Some(crop), ..self }
+    }
+
+    /// Checks that these options can resize between images of these `[rows, columns]`.
+    pub(super) fn check(&self, input_size: [usize; 2], output_size: [usize; 2]) -> Result<()> {
+        let refuse = |reason: &str| {
+            Err(Error::invalid(NAME, format!("from {input_size:?} to {output_size:?}: {reason}")))
+        };
+
+        if input_size.iter().chain(&output_size).any(|&side| side > MAX_SIDE) {
+            return refuse(&format!("a side can be at most {MAX_SIDE}"));
+        }
+        if (0..2).any(|side| input_size[side] == 0 && output_size[side] > 0) {
+            return refuse("an empty side has no pixel to take values from");
+        }
+        if let Some(scales) = self.scales
+            && !scales.iter().all(|scale| scale.is_normal() && *scale > 0.0)
+        {
+            return refuse(&format!("scales {scales:?} must be positive and finite"));
+        }
+        if let Interpolation::Cubic(coefficient) = self.interpolation
+            && !coefficient.is_finite()
+        {
+            return refuse(&format!("the cubic coefficient {coefficient} must be finite"));
+        }
+        if let Some(crop) = self.crop
+            && !crop.iter().all(|[start, end]| (end - start).is_finite() && start <= end)
+        {
+            return refuse(&format!(
+                "the crop {crop:?} must be finite, and must not run backwards"
+            ));
+        }
+        Ok(())
     }
 }

@@ -5,75 +5,157 @@ use std::ops::Range;
 use bandwise_storage::Element;
 use num_traits::Float;
 
+use super::NAME;
 use super::axis::Axis;
+use super::options::ResizeOptions;
+use crate::error::{Result, require};
 
-/// The taps of some consecutive outputs. Indices never decrease from one output to the next.
+/// The taps of some consecutive outputs along one axis of a resize, for writing a resize kernel of
+/// your own.
+///
+/// An output is the weighted sum of its taps. They are consecutive input pixels, clamped to the
+/// input, and they never move backwards from one output to the next.
+///
+/// ```
+/// use bandwise_band::{ResizeOptions, ResizeTaps};
+///
+/// let taps = ResizeTaps::new(2, 4, ResizeOptions::linear(), 0..4)?;
+/// assert_eq!(taps.indices(1..2), [0, 1]);
+/// assert_eq!(taps.weights(1..2), Some(&[0.75, 0.25][..]));
+/// # Ok::<(), bandwise_band::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Taps {
-    first: usize,
-    /// Taps for each output.
-    pub(super) count: usize,
+pub struct ResizeTaps {
+    first_output: usize,
+    per_output: usize,
     indices: Vec<u32>,
-    /// Empty when there is one tap, which copies.
-    weights: Vec<f64>,
-    /// The same weights, rounded.
+    /// The weight of each of `indices`, unless outputs have one tap, which they copy.
+    weights_f64: Vec<f64>,
+    /// The same weights, rounded to `f32`.
     weights_f32: Vec<f32>,
     /// The factor, if output `x` is a copy of input `x / factor`.
     pub(super) repeats: Option<usize>,
 }
 
-/// An element type that can be interpolated.
-pub(super) trait Weight: Float + Element {
-    /// Whether its loops are compiled for each instruction set.
-    const IS_TUNED: bool = size_of::<Self>() == size_of::<f32>();
+impl ResizeTaps {
+    /// The taps of `outputs`, in a resize of an axis from `input_len` to `output_len` pixels. If
+    /// the options hold scales or a crop, those of the rows apply.
+    ///
+    /// # Errors
+    /// As for [`Resize::new`](crate::Resize::new), or if `outputs` is not a range of the output.
+    pub fn new(
+        input_len: usize,
+        output_len: usize,
+        options: ResizeOptions,
+        outputs: Range<usize>,
+    ) -> Result<Self> {
+        options.check([input_len, 1], [output_len, 1])?;
+        let fits = outputs.start <= outputs.end && outputs.end <= output_len;
+        require!(fits, NAME, "pixels {outputs:?} are not among the output's {output_len}");
+        Ok(Self::along(&Axis::new(0, [input_len, output_len], options), outputs))
+    }
 
-    fn all_weights(taps: &Taps) -> &[Self];
+    /// The taps of some outputs of an axis.
+    pub(super) fn along(axis: &Axis, outputs: Range<usize>) -> Self {
+        let per_output = axis.count();
+        let mut indices = Vec::with_capacity(outputs.len() * per_output);
+        for output in outputs.clone() {
+            let first_pixel = axis.first_pixel(output);
+            indices.extend((0..per_output).map(|tap| axis.clamp(first_pixel + tap as f64)));
+        }
 
+        let mut weights_f64 = Vec::new();
+        if per_output > 1 {
+            weights_f64 = vec![0.0; indices.len()];
+            for (output, weights) in outputs.clone().zip(weights_f64.chunks_exact_mut(per_output)) {
+                axis.weigh(output, weights);
+            }
+        }
+        let weights_f32 = weights_f64.iter().map(|&weight| weight as f32).collect();
+
+        Self {
+            first_output: outputs.start,
+            per_output,
+            indices,
+            weights_f64,
+            weights_f32,
+            repeats: axis.repeats,
+        }
+    }
+
+    /// The number of taps that each output has.
     #[inline]
-    fn weights(taps: &Taps, outputs: Range<usize>) -> &[Self] {
-        Self::all_weights(taps).get(taps.range(outputs)).unwrap_or(&[])
+    pub fn per_output(&self) -> usize {
+        self.per_output
+    }
+
+    /// The input pixel of each tap of `outputs`, one output after another.
+    ///
+    /// # Panics
+    /// If the table was not made for these outputs.
+    #[inline]
+    pub fn indices(&self, outputs: Range<usize>) -> &[u32] {
+        &self.indices[self.positions(outputs)]
+    }
+
+    /// The weight of each of those [`indices`](Self::indices), or `None` if each output is a copy
+    /// of its one tap.
+    ///
+    /// # Panics
+    /// If there are weights, but the table was not made for these outputs.
+    #[inline]
+    pub fn weights(&self, outputs: Range<usize>) -> Option<&[f32]> {
+        self.weights_as(outputs)
+    }
+
+    /// As [`weights`](Self::weights), in the precision of `T`.
+    #[inline]
+    pub(super) fn weights_as<T: Interpolable>(&self, outputs: Range<usize>) -> Option<&[T]> {
+        if self.per_output == 1 {
+            return None;
+        }
+        Some(&T::weight_table(self)[self.positions(outputs)])
+    }
+
+    /// The memory that the table takes.
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(self.indices.as_slice())
+            + size_of_val(self.weights_f64.as_slice())
+            + size_of_val(self.weights_f32.as_slice())
+    }
+
+    /// Where the taps of `outputs` lie in the table.
+    #[inline]
+    fn positions(&self, outputs: Range<usize>) -> Range<usize> {
+        let start = outputs.start - self.first_output;
+        let end = outputs.end - self.first_output;
+        start * self.per_output..end * self.per_output
     }
 }
 
-impl Weight for f32 {
-    fn all_weights(taps: &Taps) -> &[Self] {
+/// An element type that can be interpolated.
+pub(super) trait Interpolable: Float + Element {
+    /// Whether the type's loops are compiled for each instruction set, or only once.
+    const IS_TUNED: bool;
+
+    /// All of a table's weights, in this type.
+    fn weight_table(taps: &ResizeTaps) -> &[Self];
+}
+
+impl Interpolable for f32 {
+    const IS_TUNED: bool = true;
+
+    #[inline]
+    fn weight_table(taps: &ResizeTaps) -> &[Self] {
         &taps.weights_f32
     }
 }
 
-impl Weight for f64 {
-    fn all_weights(taps: &Taps) -> &[Self] {
-        &taps.weights
-    }
-}
-
-impl Taps {
-    pub(super) fn new(axis: &Axis, outputs: Range<usize>) -> Self {
-        let (first, count) = (outputs.start, axis.count());
-        let mut indices = Vec::with_capacity(outputs.len() * count);
-        for pixel in outputs.clone().map(|x| axis.first_pixel(x)) {
-            indices.extend((0..count).map(|tap| axis.clamp(pixel + tap as f64)));
-        }
-        let mut weights = vec![0.0; if count > 1 { indices.len() } else { 0 }];
-        weights
-            .chunks_exact_mut(count)
-            .zip(outputs)
-            .for_each(|(weights, x)| axis.weigh(x, weights));
-        let weights_f32 = weights.iter().map(|&weight| weight as f32).collect();
-        Self { first, count, indices, weights, weights_f32, repeats: axis.repeats }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.indices) + size_of_val(&*self.weights) + size_of_val(&*self.weights_f32)
-    }
+impl Interpolable for f64 {
+    const IS_TUNED: bool = false;
 
     #[inline]
-    fn range(&self, outputs: Range<usize>) -> Range<usize> {
-        (outputs.start - self.first) * self.count..(outputs.end - self.first) * self.count
-    }
-
-    #[inline]
-    pub(super) fn indices(&self, outputs: Range<usize>) -> &[u32] {
-        &self.indices[self.range(outputs)]
+    fn weight_table(taps: &ResizeTaps) -> &[Self] {
+        &taps.weights_f64
     }
 }

@@ -6,13 +6,13 @@
 use bandwise_simd::{Isa, Kernel, Simd};
 
 use super::Request;
-use super::taps::Weight;
+use super::taps::Interpolable;
 use crate::plane::{CHANNELS, COLUMNS, Image, ImageMut, Line, Plane, PlaneMut};
 
 /// The most channels of a pixel that are blended together.
 const DEPTH: usize = 16;
 
-pub(super) fn compute<T: Weight>(
+pub(super) fn compute<T: Interpolable>(
     isa: Isa,
     request: &Request<'_>,
     input: Image<'_, T>,
@@ -28,7 +28,7 @@ struct Wide<'a, T> {
     output: ImageMut<'a, T>,
 }
 
-impl<T: Weight> Kernel for Wide<'_, T> {
+impl<T: Interpolable> Kernel for Wide<'_, T> {
     type Output = ();
 
     #[inline(always)]
@@ -37,7 +37,7 @@ impl<T: Weight> Kernel for Wide<'_, T> {
     }
 }
 
-impl<T: Weight> Wide<'_, T> {
+impl<T: Interpolable> Wide<'_, T> {
     #[inline(always)]
     fn all(mut self) {
         let Request {
@@ -48,8 +48,10 @@ impl<T: Weight> Wide<'_, T> {
         } = self.request;
         let [images, channels, _, width] = self.output.frame().shape;
         let group = if self.input.frame().is_interleaved() { channels.min(DEPTH) } else { 1 };
-        let (indices, weights) =
-            (across.indices(columns.clone()), T::weights(across, columns.clone()));
+        let (indices, weights) = (
+            across.indices(columns.clone()),
+            across.weights_as::<T>(columns.clone()).unwrap_or_default(),
+        );
         let (first, span) =
             (indices[0] as usize, (indices[indices.len() - 1] - indices[0]) as usize + 1);
         let [mut sums, mut staged, mut result] =
@@ -63,8 +65,12 @@ impl<T: Weight> Wide<'_, T> {
             for row in rows.clone() {
                 sums.fill(T::zero());
                 for (tap, &source) in down.indices(row..row + 1).iter().enumerate() {
-                    let weight =
-                        T::weights(down, row..row + 1).get(tap).copied().unwrap_or(T::one());
+                    let weight = down
+                        .weights_as::<T>(row..row + 1)
+                        .unwrap_or_default()
+                        .get(tap)
+                        .copied()
+                        .unwrap_or(T::one());
                     let pixels = self
                         .input
                         .plane([image, channel, source as usize - top, first - left], lines(span));
@@ -77,7 +83,7 @@ impl<T: Weight> Wide<'_, T> {
                 }
                 let result = &mut result[..width * depth];
                 for (column, pixel) in result.chunks_exact_mut(depth).enumerate() {
-                    let taps = column * across.count..(column + 1) * across.count;
+                    let taps = column * across.per_output()..(column + 1) * across.per_output();
                     let (indices, weights) = (&indices[taps.clone()], weights.get(taps));
                     for (channel, value) in pixel.iter_mut().enumerate() {
                         let sum = |&index: &u32| sums[(index as usize - first) * depth + channel];
