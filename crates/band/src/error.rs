@@ -1,4 +1,4 @@
-//! Why a partition or a layout operation is refused.
+//! Why a partition, a chain, a stage or a layout operation is refused.
 
 /// A refusal from this crate.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +24,8 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Invalid`], for a [`Stage`](crate::Stage) to return when it refuses its operands.
     #[cold]
-    #[doc(hidden)]
     pub fn invalid(operation: &'static str, reason: impl ToString) -> Self {
         Self::Invalid { operation, reason: reason.to_string() }
     }

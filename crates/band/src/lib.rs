@@ -12,6 +12,9 @@
 //! the caller's view: [`Resize`] (which also upsamples), [`PixelShuffle`], [`Pad`],
 //! [`concat()`], [`set_slice`], [`to_channels_last`] and [`to_channels_first`].
 //!
+//! Those who plan chains or run whole models, as the crates above this one do, will find the rest
+//! in the modules [`chain`], [`executor`] and [`program`].
+//!
 //! In the Bandwise stack this crate stands on `bandwise-view` and `bandwise-ops`, and under
 //! `bandwise-plan`, which prices partitions. It knows no prices itself.
 //!
@@ -36,53 +39,24 @@
 //! # Ok::<(), Error>(())
 //! ```
 
-mod call;
-mod chain;
-mod channels;
-mod concat;
+mod axes;
+mod banding;
 mod error;
-mod executor;
-mod grid;
-mod halo;
-mod load;
-mod pad;
-mod partition;
-mod plane;
-mod region;
-mod resize;
-mod set_slice;
-mod shuffle;
-mod stage;
-mod walk;
+mod layout;
 
-pub use call::Call;
-pub use chain::schedule::Schedule;
-pub use chain::{Chain, Image};
-pub use channels::{to_channels_first, to_channels_last};
-pub use concat::{concat, concat_shape};
+pub use banding::chain::{Chain, Image, Schedule};
+pub use banding::grid::Grid;
+pub use banding::halo::Halo;
+pub use banding::load::Load;
+pub use banding::partition::{Partition, Tree};
+pub use banding::stage::{Call, Input, InputPiece, Operands, Stage, WHOLE_AXIS, needed_range};
+pub use banding::walk::Workers;
+pub use banding::{chain, executor, program};
 pub use error::Error;
-use error::Result;
-pub use grid::Grid;
-pub use halo::Halo;
-pub use load::Load;
-pub use pad::{Pad, PadMode};
-pub use partition::{Partition, Tree};
-pub use region::Origins;
-pub use resize::{Coordinates, Interpolation, Resize, ResizeOptions, ResizeTaps, Rounding};
-pub use set_slice::set_slice;
-pub use shuffle::{PixelShuffle, ShuffleOrder};
-pub use stage::{Operands, Stage, WHOLE_AXIS};
-pub use walk::Workers;
-
-/// What the layers above share with this one. It may change in any release.
-#[doc(hidden)]
-pub mod raw {
-    pub use crate::call::Input;
-    pub use crate::chain::schedule::{Placed, Target, Tiling};
-    pub use crate::chain::{Edge, Node, Source};
-    pub use crate::executor::program::{Place, Program, Step, Work};
-    pub use crate::executor::step::{Event, Observer};
-    pub use crate::executor::tasks::{LOOKBACK, Stop, Tasks};
-    pub use crate::stage::needed;
-    pub use crate::walk::map_on_pool;
-}
+pub use layout::channels::{to_channels_first, to_channels_last};
+pub use layout::concat::{concat, concat_shape};
+pub use layout::pad::{Pad, PadMode};
+pub use layout::region::Origins;
+pub use layout::resize::{Coordinates, Interpolation, Resize, ResizeOptions, ResizeTaps, Rounding};
+pub use layout::set_slice::set_slice;
+pub use layout::shuffle::{PixelShuffle, ShuffleOrder};

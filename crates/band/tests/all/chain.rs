@@ -4,228 +4,186 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Barrier, Mutex};
 
-use bandwise_band::raw::{Target, Tiling};
-use bandwise_band::{Call, Chain, Error, Load, Schedule, Stage};
+use bandwise_band::chain::Target;
+use bandwise_band::{Chain, Error, Schedule};
 use bandwise_simd::Isa;
 use bandwise_storage::ElementType::{Bool, I32};
 use bandwise_view::{View, ViewMut};
 use rayon::prelude::*;
 
-const ROWS: usize = 100;
-const COLUMNS: usize = 10;
-const SHAPE: [usize; 4] = [1, 1, ROWS, COLUMNS];
+use crate::common::pool;
+use crate::row_sum::{
+    COLUMNS, Groups, HEIGHT, NO_WATCHER, ROWS, RowSum, SHAPE, WIDTH, chain_with_skip, input_image,
+    plain_with_skip, schedule, tiling,
+};
 
-/// Is told of each region of each stage.
-type Watcher<'a> = dyn Fn(usize, &[Range<usize>]) -> Result<(), Error> + Sync + 'a;
-
-/// The sum of each element of its inputs and those `reach` rows above and below.
-struct Sum<'a> {
-    number: usize,
-    inputs: usize,
-    reach: usize,
-    watch: &'a Watcher<'a>,
-}
-
-impl Stage for Sum<'_> {
-    fn name(&self) -> &'static str {
-        "sum"
-    }
-
-    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        let reach = if axis == 2 { self.reach } else { 0 };
-        outputs.start.saturating_sub(reach)..outputs.end + reach
-    }
-
-    fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(3.0).for_each(size)
-    }
-
-    fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        (self.watch)(self.number, call.region())?;
-        let mut output = call.output::<i32>()?;
-        output.fill(0);
-        for input in 0..self.inputs {
-            let (window, top) = (call.input::<i32>(input)?, call.input_start(input, 2));
-            for (at, row) in call.region()[2].clone().enumerate() {
-                for from in row.saturating_sub(self.reach)..ROWS.min(row + self.reach + 1) {
-                    (0..output.shape()[3])
-                        .for_each(|x| output[[0, 0, at, x]] += window[[0, 0, from - top, x]]);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-/// `depth` stages that each read a row above and below, and the sum of the first and the last.
-fn with_skip<'a>(depth: usize, watch: &'a Watcher<'a>) -> Chain<'a> {
-    let mut chain = Chain::new();
-    let mut images = vec![chain.input(I32, SHAPE)];
-    for number in 0..depth {
-        let stage = Sum { number, inputs: 1, reach: 1, watch };
-        images.push(chain.stage(stage, &[&images[number]], I32, SHAPE).unwrap());
-    }
-    let stage = Sum { number: depth, inputs: 2, reach: 0, watch };
-    let sum = chain.stage(stage, &[&images[1], &images[depth]], I32, SHAPE).unwrap();
-    chain.output(&sum).unwrap();
-    chain
-}
-
-fn input() -> Vec<i32> {
-    (0..(ROWS * COLUMNS) as i32).map(|at| at * at % 97).collect()
-}
-
-fn plain(depth: usize) -> Vec<i32> {
-    let step = |image: &Vec<i32>| {
-        let around = |at: usize| [at.wrapping_sub(COLUMNS), at, at + COLUMNS];
-        Some(
-            (0..image.len())
-                .map(|at| around(at).iter().filter_map(|&at| image.get(at)).sum())
-                .collect(),
-        )
-    };
-    let images: Vec<Vec<i32>> =
-        std::iter::successors(Some(input()), step).take(depth + 1).collect();
-    images[1].iter().zip(&images[depth]).map(|(first, last)| first + last).collect()
-}
-
-/// With groups whose threads cut each band across.
-fn schedule<'a>(
-    chain: &Chain<'a>,
-    band: usize,
-    tiles: [usize; 2],
-    [groups, group_size]: [usize; 2],
-) -> Schedule<'a> {
-    let len = chain.nodes.len();
-    let (bands, splits) = (vec![band; len], vec![[1, 1, group_size]; len]);
-    Schedule::new(chain, 0..len, &Tiling { tiles, groups, group_size, bands, splits }).unwrap()
+/// Runs a schedule on views of these shapes.
+fn run_with_shapes(
+    schedule: &Schedule<'_>,
+    input_shape: &[usize],
+    output_shape: &[usize],
+) -> Result<Vec<i32>, Error> {
+    let image = input_image();
+    let mut result = vec![-1; HEIGHT * WIDTH];
+    let input = View::from_slice(&image, input_shape)?;
+    let output = ViewMut::from_slice(&mut result, output_shape)?;
+    schedule.run(Isa::best(), &[input.into()], &mut [output.into()])?;
+    Ok(result)
 }
 
 fn run(schedule: &Schedule<'_>) -> Result<Vec<i32>, Error> {
-    let (input, mut output) = (input(), vec![-1; ROWS * COLUMNS]);
-    let (from, to) = (View::from_slice(&input, &SHAPE)?, ViewMut::from_slice(&mut output, &SHAPE)?);
-    schedule.run(Isa::best(), &[from.into()], &mut [to.into()])?;
-    Ok(output)
+    run_with_shapes(schedule, &SHAPE, &SHAPE)
 }
 
-fn pool(threads: usize) -> rayon::ThreadPool {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap()
+fn expected(depth: usize) -> Vec<i32> {
+    plain_with_skip(&input_image(), depth)
 }
 
 /// How many rows each stage computes.
-fn counts(depth: usize, band: usize, strips: usize) -> Vec<usize> {
+fn computed_rows(depth: usize, band_rows: usize, tiles_down: usize) -> Vec<usize> {
     let counts = Mutex::new(vec![0; depth + 1]);
-    let watch = |stage: usize, region: &[Range<usize>]| {
-        counts.lock().unwrap()[stage] += region[2].len();
+    let count_rows = |stage: usize, region: &[Range<usize>]| {
+        counts.lock().unwrap()[stage] += region[ROWS].len();
         Ok(())
     };
-    assert_eq!(
-        run(&schedule(&with_skip(depth, &watch), band, [strips, 1], [1, 1])),
-        Ok(plain(depth))
-    );
-    counts.into_inner().unwrap()
+    let chain = chain_with_skip(depth, &count_rows);
+    let schedule = schedule(&chain, band_rows, [tiles_down, 1], Groups::ONE_THREAD);
+    assert_eq!(run(&schedule), Ok(expected(depth)));
+    counts.lock().unwrap().clone()
 }
 
 #[test]
 fn no_row_is_computed_twice_within_a_tile() {
-    for band in [1, 2, 7, 100, 1000] {
-        assert_eq!(counts(5, band, 1), [ROWS; 6]);
+    for band_rows in [1, 2, 7, 100, 1000] {
+        assert_eq!(computed_rows(5, band_rows, 1), [HEIGHT; 6]);
     }
 }
 
 #[test]
 fn tiles_repeat_their_halos_and_nothing_else() {
     // Each of three seams costs two rows for each later stage that reads a row beyond.
-    assert_eq!(counts(4, 3, 4), [118, 112, 106, 100, 100]);
+    assert_eq!(computed_rows(4, 3, 4), [118, 112, 106, 100, 100]);
 }
 
 #[test]
 fn rings_hold_a_window_and_a_skip_holds_the_lag() {
-    let schedule = schedule(&with_skip(5, &|_, _| Ok(())), 1, [2, 1], [1, 1]);
-    let rows = schedule.placed().iter().map(|placed| match &placed.target {
-        Target::Ring(_, layout) => layout.shape()[2],
+    let schedule = schedule(&chain_with_skip(5, NO_WATCHER), 1, [2, 1], Groups::ONE_THREAD);
+    let ring_rows = schedule.scheduled_nodes().iter().map(|node| match &node.target {
+        Target::Ring { layout, .. } => layout.shape()[ROWS],
         Target::Output(_) => 0,
     });
-    assert_eq!(rows.collect::<Vec<_>>(), [5, 3, 3, 3, 1, 0]);
+    assert_eq!(ring_rows.collect::<Vec<_>>(), [5, 3, 3, 3, 1, 0]);
 }
 
 #[test]
 fn any_groups_in_any_pool_give_the_plain_result() {
-    let chain = with_skip(4, &|_, _| Ok(()));
+    let chain = chain_with_skip(4, NO_WATCHER);
+    let cases = [
+        ([9, 2], Groups::lone_threads(5)),
+        ([1, 1], Groups::with_size(1, 3)),
+        ([4, 2], Groups::with_size(3, 2)),
+        ([2, 1], Groups::with_size(5, 12)),
+    ];
     for pool in [1, 3, 7, 64].map(pool) {
-        for (tiles, groups) in
-            [([9, 2], [5, 1]), ([1, 1], [1, 3]), ([4, 2], [3, 2]), ([2, 1], [5, 12])]
-        {
-            assert_eq!(pool.install(|| run(&schedule(&chain, 3, tiles, groups))), Ok(plain(4)));
+        for (tiles, groups) in cases {
+            let schedule = schedule(&chain, 3, tiles, groups);
+            assert_eq!(pool.install(|| run(&schedule)), Ok(expected(4)));
         }
     }
 }
 
 #[test]
 fn the_caller_finishes_alone_while_the_pool_is_busy() {
-    let (chain, meeting) = (with_skip(3, &|_, _| Ok(())), Barrier::new(4));
+    let chain = chain_with_skip(3, NO_WATCHER);
+    let barrier = Barrier::new(4);
+    // Thread 0 runs the chain, while the other threads are held between the barriers.
     let results = pool(4).broadcast(|context| {
-        meeting.wait();
-        let groups = [[4, 1], [2, 2]].into_iter().filter(|_| context.index() == 0);
-        let results: Vec<_> =
-            groups.map(|groups| run(&schedule(&chain, 4, [4, 1], groups))).collect();
-        meeting.wait();
+        barrier.wait();
+        let mut results = Vec::new();
+        if context.index() == 0 {
+            for groups in [Groups::lone_threads(4), Groups::with_size(2, 2)] {
+                results.push(run(&schedule(&chain, 4, [4, 1], groups)));
+            }
+        }
+        barrier.wait();
         results
     });
-    assert_eq!(results[0], [Ok(plain(3)), Ok(plain(3))]);
+    assert_eq!(results[0], [Ok(expected(3)), Ok(expected(3))]);
 }
 
 #[test]
 fn a_stage_may_use_the_pool_itself() {
-    let watch = |_, _: &[Range<usize>]| {
-        (0..8).into_par_iter().for_each(|_| _ = rayon::yield_now());
+    let use_the_pool = |_, _: &[Range<usize>]| {
+        (0..8).into_par_iter().for_each(|_| {
+            rayon::yield_now();
+        });
         Ok(())
     };
-    let schedule = schedule(&with_skip(3, &watch), 8, [2, 1], [2, 2]);
-    pool(4)
-        .install(|| (0..16).into_par_iter().for_each(|_| assert_eq!(run(&schedule), Ok(plain(3)))));
+    let schedule = schedule(&chain_with_skip(3, &use_the_pool), 8, [2, 1], Groups::with_size(2, 2));
+    pool(4).install(|| {
+        (0..16).into_par_iter().for_each(|_| assert_eq!(run(&schedule), Ok(expected(3))));
+    });
 }
 
 #[test]
 fn an_error_or_a_panic_in_any_thread_ends_the_run() {
     let failure = Error::Invalid { operation: "sum", reason: "no".into() };
-    for groups in [[1, 1], [3, 1], [1, 3]] {
-        let is_bad = |region: &[Range<usize>]| region[2].contains(&70) && region[3].contains(&9);
-        let fails =
-            |_, region: &[Range<usize>]| if is_bad(region) { Err(failure.clone()) } else { Ok(()) };
-        let panics =
-            |_, region: &[Range<usize>]| if is_bad(region) { panic!("row 70") } else { Ok(()) };
+    let has_bad_pixel =
+        |region: &[Range<usize>]| region[ROWS].contains(&70) && region[COLUMNS].contains(&9);
+    let fails = |_, region: &[Range<usize>]| {
+        if has_bad_pixel(region) { Err(failure.clone()) } else { Ok(()) }
+    };
+    let panics =
+        |_, region: &[Range<usize>]| if has_bad_pixel(region) { panic!("row 70") } else { Ok(()) };
+
+    for groups in [Groups::ONE_THREAD, Groups::lone_threads(3), Groups::with_size(1, 3)] {
+        let failing = schedule(&chain_with_skip(2, &fails), 4, [3, 1], groups);
+        let panicking = schedule(&chain_with_skip(2, &panics), 4, [3, 1], groups);
         pool(3).install(|| {
-            assert_eq!(
-                run(&schedule(&with_skip(2, &fails), 4, [3, 1], groups)),
-                Err(failure.clone())
-            );
-            let schedule = schedule(&with_skip(2, &panics), 4, [3, 1], groups);
-            let payload = catch_unwind(AssertUnwindSafe(|| run(&schedule))).unwrap_err();
+            assert_eq!(run(&failing), Err(failure.clone()));
+            let payload = catch_unwind(AssertUnwindSafe(|| run(&panicking))).unwrap_err();
             assert_eq!(payload.downcast_ref(), Some(&"row 70"));
         });
     }
 }
 
 #[test]
-fn what_does_not_fit_is_refused() {
-    let watch: &Watcher = &|_, _| Ok(());
-    let (mut chain, sum) = (Chain::new(), || Sum { number: 0, inputs: 1, reach: 1, watch });
-    let image = chain.input(I32, SHAPE);
-    assert!(chain.output(&image).is_err());
-    assert!(chain.stage(sum(), &[&image], Bool, SHAPE).is_err());
-    assert!(chain.stage(sum(), &[&image], I32, [1, 1, 0, 1]).is_err());
-    let result = chain.stage(sum(), &[&image], I32, SHAPE).unwrap();
-    assert!(chain.stage(sum(), &[&result], I32, [2, 1, ROWS, COLUMNS]).is_err());
-    assert!(Chain::new().stage(sum(), &[&result], I32, SHAPE).is_err());
+fn stages_that_do_not_fit_are_refused() {
+    let stage = || RowSum::of_three_rows(0, NO_WATCHER);
+    let mut chain = Chain::new();
+    let input = chain.input(I32, SHAPE);
+    assert!(chain.output(&input).is_err());
+    assert!(chain.stage(stage(), &[&input], Bool, SHAPE).is_err());
+    assert!(chain.stage(stage(), &[&input], I32, [1, 1, 0, 1]).is_err());
 
-    let schedule = schedule(&with_skip(1, watch), 4, [1, 1], [1, 1]);
-    let (input, mut output) = (input(), vec![0; ROWS * COLUMNS]);
-    let mut refusal = |from: &[usize], to: &[usize]| {
-        let from = View::from_slice(&input, from).unwrap();
-        let to = ViewMut::from_slice(&mut output, to).unwrap();
-        schedule.run(Isa::best(), &[from.into()], &mut [to.into()]).unwrap_err().to_string()
-    };
-    assert_eq!(refusal(&[ROWS, COLUMNS], &SHAPE), "chain: input 0 must be i32 [1, 1, 100, 10]");
-    assert!(refusal(&SHAPE, &[1, 1, COLUMNS, ROWS]).contains("the outputs must be"));
+    let result = chain.stage(stage(), &[&input], I32, SHAPE).unwrap();
+    assert!(chain.stage(stage(), &[&result], I32, [2, 1, HEIGHT, WIDTH]).is_err());
+    assert!(Chain::new().stage(stage(), &[&result], I32, SHAPE).is_err());
+}
+
+#[test]
+fn views_that_do_not_fit_are_refused() {
+    let schedule = schedule(&chain_with_skip(1, NO_WATCHER), 4, [1, 1], Groups::ONE_THREAD);
+
+    let error = run_with_shapes(&schedule, &[HEIGHT, WIDTH], &SHAPE).unwrap_err();
+    assert_eq!(error.to_string(), "chain: input 0 must be i32 [1, 1, 100, 10]");
+
+    let error = run_with_shapes(&schedule, &SHAPE, &[1, 1, WIDTH, HEIGHT]).unwrap_err();
+    assert!(error.to_string().contains("the outputs must be"));
+}
+
+#[test]
+fn schedules_that_do_not_fit_their_chain_are_refused() {
+    let chain = chain_with_skip(2, NO_WATCHER);
+    let of_two_nodes = tiling(2, 4, [1, 1], Groups::ONE_THREAD);
+    let refusal = |nodes| Schedule::new(&chain, nodes, &of_two_nodes).unwrap_err().to_string();
+    assert_eq!(refusal(1..1), "chain: nodes 1..1 are not some of the chain's 3");
+    assert_eq!(refusal(2..4), "chain: nodes 2..4 are not some of the chain's 3");
+    assert_eq!(refusal(0..3), "chain: a tiling of 2 bands and 2 splits does not fit nodes 0..3");
+
+    let without_first_stage = Schedule::new(&chain, 1..3, &of_two_nodes).unwrap();
+    assert_eq!(
+        run(&without_first_stage).unwrap_err().to_string(),
+        "chain: the schedule reads stage 0, which it does not run"
+    );
 }

@@ -1,3 +1,5 @@
+//! The layout operations that are plain copies: concat, moving the channels, and setting a slice.
+
 use bandwise_band::{concat, concat_shape, set_slice, to_channels_first, to_channels_last};
 use bandwise_simd::Isa;
 use bandwise_view::{Slice, View};
@@ -5,9 +7,10 @@ use proptest::prelude::*;
 
 use crate::common::{Memory, Owned, label, memory, part, seeded};
 
-fn with<T>(mut list: [T; 4], axis: usize, value: T) -> [T; 4] {
-    list[axis] = value;
-    list
+/// A shape or an index with one entry replaced.
+fn replaced(mut per_axis: [usize; 4], axis: usize, value: usize) -> [usize; 4] {
+    per_axis[axis] = value;
+    per_axis
 }
 
 proptest! {
@@ -18,32 +21,40 @@ proptest! {
         shape in prop::array::uniform4(1..5_usize),
         axis in 0..4_usize,
         pieces in prop::collection::vec((0..5_usize, memory()), 1..4),
-        (memory, part) in (memory(), part()),
+        output_memory in memory(),
+        part in part(),
     ) {
-        let (mut inputs, mut len) = (Vec::new(), 0);
-        for (piece, memory) in pieces {
-            let value = |at: [usize; 4]| label(with(at, axis, at[axis] + len));
-            inputs.push(Owned::new(with(shape, axis, piece), memory, value));
-            len += piece;
+        // Each element is labelled by its index in the joined tensor.
+        let label_from = |start: usize| {
+            move |index: [usize; 4]| label(replaced(index, axis, start + index[axis]))
+        };
+        let mut inputs = Vec::new();
+        let mut joined_len = 0;
+        for (len, memory) in pieces {
+            inputs.push(Owned::new(replaced(shape, axis, len), memory, label_from(joined_len)));
+            joined_len += len;
         }
-        let (views, part): (Vec<_>, _) = (inputs.iter().map(Owned::view).collect(), part.of(len));
-        prop_assert_eq!(&concat_shape(views.iter().map(View::shape), axis)?[..], with(shape, axis, len));
-        let mut output = Owned::new(with(shape, axis, part.len()), memory, |_| 0);
+        let views: Vec<_> = inputs.iter().map(Owned::view).collect();
+        let joined_shape = concat_shape(views.iter().map(View::shape), axis)?;
+        prop_assert_eq!(&joined_shape[..], replaced(shape, axis, joined_len));
+
+        let part = part.range_in(joined_len);
+        let mut output = Owned::zeros(replaced(shape, axis, part.len()), output_memory);
         concat(Isa::best(), &views, axis, output.view_mut(), part.start)?;
-        output.assert_holds(|at| label(with(at, axis, at[axis] + part.start)));
+        output.assert_holds(label_from(part.start));
     }
 
     #[test]
-    fn channels_move_last_and_back(
-        [n, c, h, w] in [1..3_usize, 1..20_usize, 1..4_usize, 1..20_usize],
-    ) {
-        let planes = Owned::new([n, c, h, w], Memory::ROW_MAJOR, label);
-        let mut pixels = Owned::new([n, h, w, c], Memory::ROW_MAJOR, |_| 0);
-        let mut again = Owned::new([n, c, h, w], Memory::ROW_MAJOR, |_| 0);
+    fn channels_move_last_and_back(shape in [1..3_usize, 1..20_usize, 1..4_usize, 1..20_usize]) {
+        let [images, channels, rows, columns] = shape;
+        let planes = Owned::new(shape, Memory::ROW_MAJOR, label);
+        let mut pixels = Owned::zeros([images, rows, columns, channels], Memory::ROW_MAJOR);
+        let mut planes_again = Owned::zeros(shape, Memory::ROW_MAJOR);
+
         to_channels_last(Isa::best(), planes.view(), pixels.view_mut())?;
-        to_channels_first(Isa::best(), pixels.view(), again.view_mut())?;
-        pixels.assert_holds(|[n, y, x, c]| label([n, c, y, x]));
-        again.assert_holds(label);
+        to_channels_first(Isa::best(), pixels.view(), planes_again.view_mut())?;
+        pixels.assert_holds(|[image, row, column, channel]| label([image, channel, row, column]));
+        planes_again.assert_holds(label);
     }
 }
 
@@ -53,9 +64,11 @@ fn set_slice_steps_and_broadcasts() {
     let slices = [Slice::from(..), Slice::from(1..), Slice::from(..).step(-2)];
     let source = View::from_slice(&[7, 8, 9], &[3, 1]).unwrap();
     set_slice(Isa::best(), target.view_mut(), &slices, source).unwrap();
-    target.assert_holds(|at @ [_, c, y, _]| match (c, y % 2) {
-        (1, 0) => 9 - y as u32 / 2,
-        _ => label(at),
+    target.assert_holds(|index| match index {
+        [_, 1, 4, _] => 7,
+        [_, 1, 2, _] => 8,
+        [_, 1, 0, _] => 9,
+        _ => label(index),
     });
 }
 
@@ -67,10 +80,11 @@ fn mismatched_shapes_are_refused() {
     assert!(concat_shape([&[2][..]], 1).is_err());
     assert!(concat_shape([&[usize::MAX / 2][..]; 3], 0).is_err());
 
-    let [input, mut output] = [0; 2].map(|_| Owned::new([1, 2, 3, 4], Memory::ROW_MAJOR, label));
+    let input = Owned::new([1, 2, 3, 4], Memory::ROW_MAJOR, label);
+    let mut output = Owned::new([1, 2, 3, 4], Memory::ROW_MAJOR, label);
     assert!(concat(Isa::best(), &[input.view()], 2, output.view_mut(), 1).is_err());
     assert!(to_channels_last(Isa::best(), input.view(), output.view_mut()).is_err());
-    let all_but_one = [Slice::from(..), Slice::from(1..)];
-    assert!(set_slice(Isa::best(), output.view_mut(), &all_but_one, input.view()).is_err());
+    let all_but_one_channel = [Slice::from(..), Slice::from(1..)];
+    assert!(set_slice(Isa::best(), output.view_mut(), &all_but_one_channel, input.view()).is_err());
     output.assert_holds(label);
 }

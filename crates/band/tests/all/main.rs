@@ -5,5 +5,7 @@ mod common;
 mod layout;
 mod pad;
 mod partition;
+mod program;
 mod resize;
+mod row_sum;
 mod shuffle;

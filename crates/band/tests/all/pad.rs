@@ -1,4 +1,7 @@
+//! Padding, checked against its definition and against values from NumPy.
+
 use std::array;
+use std::ops::Range;
 
 use bandwise_band::{Pad, PadMode};
 use bandwise_simd::Isa;
@@ -10,25 +13,38 @@ use crate::common::{Owned, label, memory, part, seeded};
 const MODES: [PadMode; 4] = [PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Wrap];
 const FILL: u32 = u32::MAX;
 
-/// The input behind output `index`, found by stepping back inside the cropped axis.
-fn source(
+/// The input behind an output, found by stepping back until it is inside the cropped axis. It is
+/// `None` for constant padding.
+fn source_index(
     len: usize,
     (before, after): (isize, isize),
     mode: PadMode,
-    index: usize,
+    output: usize,
 ) -> Option<usize> {
-    let (first, last) = ((-before).max(0), len as isize - 1 + after.min(0));
-    let mut at = index as isize - before;
-    while at < first || at > last {
-        let (edge, inward) = if at < first { (first, 1) } else { (last, -1) };
-        at = match mode {
+    let first = (-before).max(0);
+    let last = len as isize - 1 + after.min(0);
+    let kept_len = last + 1 - first;
+
+    let mut index = output as isize - before;
+    while index < first || index > last {
+        let edge = if index < first { first } else { last };
+        index = match mode {
             PadMode::Constant => return None,
-            PadMode::Reflect if first < last => 2 * edge - at,
-            PadMode::Wrap => at + inward * (last + 1 - first),
+            PadMode::Reflect if first < last => 2 * edge - index,
+            PadMode::Wrap if index < first => index + kept_len,
+            PadMode::Wrap => index - kept_len,
             _ => edge,
         };
     }
-    Some(at as usize)
+    Some(index as usize)
+}
+
+/// The smallest range that holds all these indices.
+fn enclosing_range(indices: &[usize]) -> Range<usize> {
+    match (indices.iter().min(), indices.iter().max()) {
+        (Some(&first), Some(&last)) => first..last + 1,
+        _ => 0..0,
+    }
 }
 
 proptest! {
@@ -39,31 +55,41 @@ proptest! {
         shape in [1..3_usize, 1..5_usize, 3..6_usize, 3..8_usize],
         amounts in [(0..2_isize, 0..1_isize), (0..2, 0..3), (-1..9, -1..9), (-1..9, -1..9)],
         mode in prop::sample::select(MODES.to_vec()),
-        memories in [memory(), memory()],
+        [input_memory, output_memory] in [memory(), memory()],
         parts in [part(), part(), part(), part()],
     ) {
         let pad = Pad::new(&shape, &amounts, mode)?;
-        let region: [_; 4] = array::from_fn(|axis| parts[axis].of(pad.output_shape()[axis]));
+        let source = |axis: usize, output| source_index(shape[axis], amounts[axis], mode, output);
+
+        let region: [_; 4] = array::from_fn(|axis| parts[axis].range_in(pad.output_shape()[axis]));
         let needed: [_; 4] = array::from_fn(|axis| pad.input_range(axis, region[axis].clone()));
-        let source = |axis: usize, index| source(shape[axis], amounts[axis], mode, index);
         for axis in 0..4 {
-            let read = || region[axis].clone().filter_map(|index| source(axis, index));
-            let hull = read().min().zip(read().max()).map_or(0..0, |(first, last)| first..last + 1);
-            prop_assert_eq!(&needed[axis], &hull);
+            let outputs = region[axis].clone();
+            let read: Vec<_> = outputs.filter_map(|output| source(axis, output)).collect();
+            prop_assert_eq!(&needed[axis], &enclosing_range(&read));
         }
 
-        let (from, to) = (needed.clone().map(|r| r.start), region.clone().map(|r| r.start));
-        let value = |at: [usize; 4]| label(array::from_fn(|axis| at[axis] + from[axis]));
-        let input = Owned::new(needed.map(|range| range.len()), memories[0], value);
-        let mut output = Owned::new(region.map(|range| range.len()), memories[1], |_| 0);
-        pad.compute(Isa::best(), input.view(), &from, output.view_mut(), &to, FILL)?;
-        output.assert_holds(|at| {
-            let index: Option<Vec<_>> = (0..4).map(|axis| source(axis, at[axis] + to[axis])).collect();
-            index.map_or(FILL, |index| label(index.try_into().unwrap()))
+        let input_origin = needed.clone().map(|range| range.start);
+        let output_origin = region.clone().map(|range| range.start);
+        let input = Owned::new(needed.map(|range| range.len()), input_memory, |index| {
+            label(array::from_fn(|axis| input_origin[axis] + index[axis]))
+        });
+        let mut output = Owned::zeros(region.map(|range| range.len()), output_memory);
+        let isa = Isa::best();
+        pad.compute(isa, input.view(), &input_origin, output.view_mut(), &output_origin, FILL)?;
+
+        output.assert_holds(|index| {
+            match array::from_fn(|axis| source(axis, output_origin[axis] + index[axis])) {
+                [Some(image), Some(channel), Some(row), Some(column)] => {
+                    label([image, channel, row, column])
+                }
+                _ => FILL,
+            }
         });
     }
 }
 
+/// Pads a vector. The constant is 9.
 fn padded(values: &[i32], amounts: (isize, isize), mode: PadMode) -> Vec<i32> {
     let pad = Pad::new(&[values.len()], &[amounts], mode).unwrap();
     let mut result = vec![0; pad.output_shape()[0]];

@@ -1,23 +1,33 @@
+//! Partitions, grids, halos, and their parallel walks.
+
+use std::array;
 use std::sync::Barrier;
 use std::thread;
 
 use bandwise_band::{Error, Grid, Halo, Partition, Workers};
+use bandwise_simd::Isa;
+use bandwise_storage::ScratchPool;
 use bandwise_view::{ViewMut, Window};
 use proptest::prelude::*;
-use rayon::ThreadPoolBuilder;
 
-use crate::common::{Owned, indices, label, memory, seeded};
+use crate::common::{Owned, indices, label, memory, pool, seeded};
+use crate::row_sum::{NO_WATCHER, RowSum};
 
 proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn aligned_bands_tile_the_axis(len in 1..500_usize, bands in 0..40_usize, multiple in 1..20_usize) {
-        let bands: Vec<_> = Partition::aligned(len, bands, multiple).bands().collect();
+    fn aligned_bands_tile_the_axis(
+        len in 1..500_usize,
+        band_count in 0..40_usize,
+        multiple in 1..20_usize,
+    ) {
+        let bands: Vec<_> = Partition::aligned(len, band_count, multiple).bands().collect();
         prop_assert!(bands.iter().cloned().flatten().eq(0..len));
         prop_assert!(bands.iter().all(|band| !band.is_empty() && band.start % multiple == 0));
-        let units = || bands.iter().map(|band| band.len().div_ceil(multiple));
-        prop_assert!(units().max().unwrap() - units().min().unwrap() <= 1);
+
+        let units: Vec<_> = bands.iter().map(|band| band.len().div_ceil(multiple)).collect();
+        prop_assert!(units.iter().max().unwrap() - units.iter().min().unwrap() <= 1);
     }
 
     #[test]
@@ -26,11 +36,14 @@ proptest! {
         cuts in prop::collection::vec((0..4_usize, 1..5_usize), 0..4),
         memory in memory(),
     ) {
-        let cut = |grid: Grid, &(axis, bands)| grid.cut(axis, Partition::even(shape[axis], bands));
-        let mut output = Owned::new(shape, memory, |_| 0);
-        cuts.iter().fold(Grid::whole(), cut).walk(output.view_mut(), |origin, mut tile| {
+        let mut grid = Grid::whole();
+        for (axis, band_count) in cuts {
+            grid = grid.cut(axis, Partition::even(shape[axis], band_count));
+        }
+        let mut output = Owned::<u32>::zeros(shape, memory);
+        grid.walk(output.view_mut(), |origin, mut tile| {
             for index in indices(tile.shape().try_into().unwrap()) {
-                tile[index] += label(std::array::from_fn(|axis| origin[axis] + index[axis]));
+                tile[index] += label(array::from_fn(|axis| origin[axis] + index[axis]));
             }
             Ok::<(), Error>(())
         })?;
@@ -40,22 +53,30 @@ proptest! {
     #[test]
     fn halos_cover_the_taps_and_cores_never_overlap(
         (size, stride, dilation) in (1..5_usize, 1..4_usize, 1..3_usize),
-        (before, after, ceil) in (0..5_usize, 0..5_usize, any::<bool>()),
-        (len, bands) in (7..30_usize, 1..9_usize),
+        (before, after, ceil_mode) in (0..5_usize, 0..5_usize, any::<bool>()),
+        (len, band_count) in (7..30_usize, 1..9_usize),
     ) {
         let window = Window::new(size).stride(stride).dilation(dilation);
-        let window = window.padding(before, after).ceil_mode(ceil);
-        let mut owned_to = 0;
-        for rows in Partition::even(window.output_len(len)?, bands).bands() {
+        let window = window.padding(before, after).ceil_mode(ceil_mode);
+        let extent = (size - 1) * dilation + 1;
+
+        let mut end_of_cores = 0;
+        for rows in Partition::even(window.output_len(len)?, band_count).bands() {
             let halo = Halo::new(window, rows.clone(), len)?;
-            let covered = rows.start * stride..(rows.end - 1) * stride + (size - 1) * dilation + 1;
-            let inside = covered.clone().filter_map(|row| row.checked_sub(before));
-            prop_assert!(inside.filter(|&row| row < len).eq(halo.rows()));
-            prop_assert_eq!(covered.clone().filter(|&row| row < before).count(), halo.padding_above);
-            prop_assert_eq!(covered.filter(|&row| row >= before + len).count(), halo.padding_below);
+
+            // These rows are counted from the top of the padding.
+            let covered = rows.start * stride..(rows.end - 1) * stride + extent;
+            let image = before..before + len;
+            let in_image = covered.clone().filter(|row| image.contains(row));
+            let above = covered.clone().filter(|&row| row < image.start);
+            let below = covered.filter(|&row| row >= image.end);
+            prop_assert!(in_image.map(|row| row - before).eq(halo.rows()));
+            prop_assert_eq!(above.count(), halo.padding_above);
+            prop_assert_eq!(below.count(), halo.padding_below);
+
             if !halo.core.is_empty() {
-                prop_assert!(halo.core.start >= owned_to);
-                owned_to = halo.core.end;
+                prop_assert!(halo.core.start >= end_of_cores);
+                end_of_cores = halo.core.end;
             }
         }
     }
@@ -63,14 +84,16 @@ proptest! {
 
 #[test]
 fn bands_run_at_once_on_the_callers_pool() {
-    let pool = ThreadPoolBuilder::new().num_threads(2).build().unwrap();
-    let meeting = Barrier::new(2);
-    let leaf = |_| {
-        meeting.wait();
+    let pool = pool(2);
+    let barrier = Barrier::new(2);
+    let bit_of_thread = |_| {
+        barrier.wait();
         assert_eq!(Workers::current(), Workers::inside(2));
         1 << pool.current_thread_index().unwrap()
     };
-    assert_eq!(pool.install(|| Partition::even(10, 2).reduce(leaf, |a, b| a | b)), 0b11);
+    let partition = Partition::even(10, 2);
+    let threads = pool.install(|| partition.reduce(bit_of_thread, |upper, lower| upper | lower));
+    assert_eq!(threads, 0b11);
 }
 
 #[test]
@@ -83,6 +106,7 @@ fn a_lone_band_stays_on_the_calling_thread() {
 fn a_walk_reports_its_topmost_error() {
     let mut data = [0_u8; 8];
     let output = ViewMut::from_slice(&mut data, &[8]).unwrap();
+    // Every band but the first fails, with an error that names its first row.
     let result = Partition::even(8, 4).walk(output, 0, |rows, _| match rows.start {
         0 => Ok(()),
         start => Halo::new(Window::new(1), start..99, 8).map(drop),
@@ -109,4 +133,11 @@ fn bad_partitions_are_refused() {
     let output = ViewMut::from_slice(&mut data, &[4]).unwrap();
     let error = Partition::even(5, 2).walk(output, 0, |_, _| Ok::<(), Error>(())).unwrap_err();
     assert_eq!(error.to_string(), "walk: a partition of 5 rows does not fit axis 0 of shape [4]");
+}
+
+#[test]
+fn a_stage_with_no_output_is_refused() {
+    let stage = RowSum::of_three_rows(0, NO_WATCHER);
+    let result = Grid::whole().run(Isa::best(), &stage, &[], &mut [], &ScratchPool::new());
+    assert_eq!(result.unwrap_err().to_string(), "sum: there is no output to compute");
 }

@@ -1,49 +1,86 @@
+//! Pixel shuffle and unshuffle, checked against their definition.
+
 use bandwise_band::{Origins, PixelShuffle, ShuffleOrder};
 use bandwise_storage::Element;
 use proptest::prelude::*;
 
-use crate::common::{Memory, Owned, Part, label, memory, part, seeded, shifted};
+use crate::common::{Memory, Owned, Placement, label, part, placement, seeded, shifted};
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
-    /// The images, the wide image's channels, and the deep image's size.
-    shape: [usize; 4],
+    images: usize,
+    wide_channels: usize,
+    deep_size: [usize; 2],
     factor: usize,
     order: ShuffleOrder,
-    inverse: bool,
-    memories: [Memory; 2],
-    parts: [Part; 2],
+    is_inverse: bool,
+    placement: Placement,
 }
 
-/// Each element is named by its index in the wide image.
-fn check<T: Element>(case: Case, element: fn(u32) -> T) {
-    let Case { shape: [images, channels, height, width], factor, order, inverse, .. } = case;
-    let wide = |index| element(label(index));
-    let deep = |[n, depth, y, x]: [usize; 4]| {
-        let (channel, pixel) = match order {
-            ShuffleOrder::ChannelMajor => (depth / (factor * factor), depth % (factor * factor)),
-            _ => (depth % channels, depth / channels),
-        };
-        wide([n, channel, y * factor + pixel / factor, x * factor + pixel % factor])
-    };
-    let (shuffle, input_channels) = if inverse {
-        (PixelShuffle::inverse([height * factor, width * factor], factor, order).unwrap(), channels)
-    } else {
-        (PixelShuffle::new([height, width], factor, order).unwrap(), channels * factor * factor)
-    };
-    let value = |is_wide: bool, index| if is_wide { wide(index) } else { deep(index) };
+impl Case {
+    fn shuffle(&self) -> PixelShuffle {
+        if self.is_inverse {
+            let wide_size = self.deep_size.map(|len| len * self.factor);
+            PixelShuffle::inverse(wide_size, self.factor, self.order).unwrap()
+        } else {
+            PixelShuffle::new(self.deep_size, self.factor, self.order).unwrap()
+        }
+    }
 
-    let region = [0, 1].map(|side| case.parts[side].of(shuffle.output_size()[side]));
-    let needed = region.clone().map(|outputs| shuffle.input_range(outputs));
-    let origins = Origins::new(needed.clone().map(|r| r.start), region.clone().map(|r| r.start));
-    let shape = [images, input_channels, needed[0].len(), needed[1].len()];
-    let input =
-        Owned::new(shape, case.memories[0], |at| value(inverse, shifted(at, origins.input)));
-    let output_channels = shuffle.output_channels(input_channels).unwrap();
-    let shape = [images, output_channels, region[0].len(), region[1].len()];
-    let mut output = Owned::new(shape, case.memories[1], |_| T::default());
-    shuffle.compute(input.view(), output.view_mut(), origins).unwrap();
-    output.assert_holds(|at| value(!inverse, shifted(at, origins.output)));
+    fn input_channels(&self) -> usize {
+        if self.is_inverse { self.wide_channels } else { self.wide_channels * self.factor.pow(2) }
+    }
+
+    /// Where an element of the deep image lies in the wide one.
+    fn wide_index(&self, [image, deep_channel, row, column]: [usize; 4]) -> [usize; 4] {
+        let Self { factor, wide_channels, .. } = *self;
+        let block_pixels = factor * factor;
+        let channel;
+        let pixel;
+        if self.order == ShuffleOrder::ChannelMajor {
+            channel = deep_channel / block_pixels;
+            pixel = deep_channel % block_pixels;
+        } else {
+            channel = deep_channel % wide_channels;
+            pixel = deep_channel / wide_channels;
+        }
+        [image, channel, row * factor + pixel / factor, column * factor + pixel % factor]
+    }
+
+    /// The label of an element of the input, which is that of its index in the wide image.
+    fn input_label(&self, index: [usize; 4]) -> u32 {
+        if self.is_inverse { label(index) } else { label(self.wide_index(index)) }
+    }
+
+    /// The label of an element of the output, which is that of its index in the wide image.
+    fn output_label(&self, index: [usize; 4]) -> u32 {
+        if self.is_inverse { label(self.wide_index(index)) } else { label(index) }
+    }
+
+    /// Computes the case's region from just the input that it needs. `element` turns labels into
+    /// elements.
+    fn check<T: Element>(&self, element: fn(u32) -> T) {
+        let shuffle = self.shuffle();
+        let [height, width] = shuffle.output_size();
+        let rows = self.placement.rows.range_in(height);
+        let columns = self.placement.columns.range_in(width);
+        let input_rows = shuffle.input_range(rows.clone());
+        let input_columns = shuffle.input_range(columns.clone());
+        let origins =
+            Origins::new([input_rows.start, input_columns.start], [rows.start, columns.start]);
+
+        let input_shape =
+            [self.images, self.input_channels(), input_rows.len(), input_columns.len()];
+        let input = Owned::new(input_shape, self.placement.input_memory, |index| {
+            element(self.input_label(shifted(index, origins.input)))
+        });
+        let output_channels = shuffle.output_channels(self.input_channels()).unwrap();
+        let output_shape = [self.images, output_channels, rows.len(), columns.len()];
+        let mut output = Owned::zeros(output_shape, self.placement.output_memory);
+
+        shuffle.compute(input.view(), output.view_mut(), origins).unwrap();
+        output.assert_holds(|index| element(self.output_label(shifted(index, origins.output))));
+    }
 }
 
 proptest! {
@@ -51,16 +88,17 @@ proptest! {
 
     #[test]
     fn any_region_matches_the_definition(
-        shape in [1..3_usize, 1..7_usize, 1..4_usize, 1..24_usize],
+        images in 1..3_usize,
+        wide_channels in 1..7_usize,
+        deep_size in [1..4_usize, 1..24_usize],
         factor in 1..6_usize,
         order in prop::sample::select(vec![ShuffleOrder::ChannelMajor, ShuffleOrder::BlockMajor]),
-        inverse in any::<bool>(),
-        memories in [memory(), memory()],
-        parts in [part(), part()],
+        is_inverse in any::<bool>(),
+        placement in placement(),
     ) {
-        let case = Case { shape, factor, order, inverse, memories, parts };
-        check(case, |label| label);
-        check(case, |label| label as u8);
+        let case = Case { images, wide_channels, deep_size, factor, order, is_inverse, placement };
+        case.check(|label| label);
+        case.check(|label| label as u8);
     }
 }
 
@@ -68,11 +106,24 @@ proptest! {
     #![proptest_config(seeded(12))]
 
     #[test]
-    fn long_rows_cross_tiles(inverse in any::<bool>(), parts in [part(), part()]) {
-        let mut memories = [Memory::CHANNELS_LAST, Memory::ROW_MAJOR];
-        memories.rotate_left(inverse.into());
-        let order = ShuffleOrder::ChannelMajor;
-        check(Case { shape: [1, 3, 2, 900], factor: 2, order, inverse, memories, parts }, u64::from);
+    fn long_rows_cross_tiles(is_inverse in any::<bool>(), rows in part(), columns in part()) {
+        let deep_memory = Memory::CHANNELS_LAST;
+        let wide_memory = Memory::ROW_MAJOR;
+        let placement = if is_inverse {
+            Placement { input_memory: wide_memory, output_memory: deep_memory, rows, columns }
+        } else {
+            Placement { input_memory: deep_memory, output_memory: wide_memory, rows, columns }
+        };
+        let case = Case {
+            images: 1,
+            wide_channels: 3,
+            deep_size: [2, 900],
+            factor: 2,
+            order: ShuffleOrder::ChannelMajor,
+            is_inverse,
+            placement,
+        };
+        case.check(u64::from);
     }
 }
 
@@ -84,8 +135,9 @@ fn bad_shuffles_are_refused() {
     assert!(PixelShuffle::inverse([3, 4], 2, order).is_err());
 
     let shuffle = PixelShuffle::new([2, 2], 2, order).unwrap();
-    let refusal = |from, to, origins| {
-        let [input, mut output] = [from, to].map(|s| Owned::new(s, Memory::ROW_MAJOR, label));
+    let refusal = |input_shape, output_shape, origins| {
+        let input = Owned::new(input_shape, Memory::ROW_MAJOR, label);
+        let mut output = Owned::new(output_shape, Memory::ROW_MAJOR, label);
         shuffle.compute(input.view(), output.view_mut(), origins).unwrap_err().to_string()
     };
     assert_eq!(

@@ -1,0 +1,490 @@
+//! A chain with everything about its run decided: its tiles, its bands, its rings and its tasks.
+//!
+//! A schedule is made in four steps. The nodes are extracted as a chain of their own. Each tile's
+//! rows and columns of each node are worked out, backwards from the outputs. A dry run of each row
+//! of tiles gives the order of the bands and the heights of the rings. Last, the rings are laid out
+//! one after another, in a block of memory of which each thread group has its own.
+
+use std::ops::Range;
+
+use bandwise_storage::ALIGNMENT;
+use bandwise_view::Layout;
+
+use super::extract::{Extracted, extract};
+use super::node::{Edge, Image, Node, Source};
+use super::order::{BandOrder, band_order};
+use super::tiling::Tiling;
+use super::windows::assembly_bytes;
+use super::{Chain, NAME};
+use crate::axes::{CHANNELS, COLUMNS, IMAGES, ROWS};
+use crate::banding::executor::aligned_size;
+use crate::banding::ranges::{even_cut, hull, share};
+use crate::banding::stage::{Operands, is_channels_last};
+use crate::error::{Result, require};
+
+/// A [`Chain`] with every band of every tile fixed, ready to [`run`](Self::run).
+#[derive(Debug)]
+pub struct Schedule<'a> {
+    /// The extracted nodes, with the copies that they need.
+    pub(super) chain: Chain<'a>,
+    /// How each of those nodes is run.
+    pub(super) scheduled: Vec<ScheduledNode>,
+    /// What each input is in the original chain.
+    pub(super) inputs: Vec<Image>,
+    /// The rows that each row of tiles computes.
+    pub(super) rows: AxisTiles,
+    /// The columns that each column of tiles computes.
+    pub(super) columns: AxisTiles,
+    /// The order of the bands in each row of tiles.
+    pub(super) band_orders: Vec<BandOrder>,
+    pub(super) groups: usize,
+    pub(super) group_size: usize,
+    /// The bytes in all the rings of one group.
+    pub(super) ring_bytes: usize,
+}
+
+/// How one node of a [`Schedule`] is run.
+#[derive(Clone, Debug)]
+pub struct ScheduledNode {
+    /// The position, in the original chain, of the node that this one is or copies for.
+    pub original: usize,
+    /// Whether the node is a copy that the schedule has added.
+    pub is_copy: bool,
+    /// The number of rows that the node computes at once.
+    pub band_rows: usize,
+    /// Into how many parts a thread group cuts a band's channels, rows and columns.
+    pub split: [usize; 3],
+    /// Where the node writes its result.
+    pub target: Target,
+}
+
+impl ScheduledNode {
+    /// The layout of the node's rolling buffer, or `None` if it writes an output.
+    pub fn ring(&self) -> Option<&Layout> {
+        match &self.target {
+            Target::Ring { layout, .. } => Some(layout),
+            Target::Output(_) => None,
+        }
+    }
+}
+
+/// Where a node of a [`Schedule`] writes its result.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// The schedule's output that has this index.
+    Output(usize),
+    /// A rolling buffer, which holds the latest rows of one tile.
+    Ring {
+        /// The bytes from the start of the thread group's memory to the buffer.
+        offset: usize,
+        /// The buffer's layout, `[1, channels, rows, columns]` with the channels innermost.
+        layout: Layout,
+    },
+}
+
+/// How much of one node's result the tiles compute more than once.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Overlap {
+    /// The most rows, and the most columns, that a tile computes beyond one side of its own share.
+    pub halo: [usize; 2],
+    /// The pixels that all tiles compute, as a multiple of the image's.
+    pub computed: f64,
+}
+
+/// One of the inputs or outputs of a schedule or a stage, by its index.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operand {
+    Input(usize),
+    Output(usize),
+}
+
+/// Names one tile of one image.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct TileIndex {
+    pub(super) image: usize,
+    /// The position of the tile's row among the rows of tiles.
+    pub(super) down: usize,
+    /// The position of the tile's column among the columns of tiles.
+    pub(super) across: usize,
+}
+
+/// What the tiles compute along one axis.
+#[derive(Debug)]
+pub(super) struct AxisTiles {
+    axis: usize,
+    /// For each tile along the axis, the range that it computes of each node.
+    pub(super) ranges: Vec<Vec<Range<usize>>>,
+}
+
+impl AxisTiles {
+    fn new(chain: &Chain<'_>, axis: usize, count: usize) -> Self {
+        let all_nodes = 0..chain.nodes.len();
+        let ranges = (0..count).map(|tile| chain.tile_ranges(all_nodes.clone(), axis, tile, count));
+        Self { axis, ranges: ranges.collect() }
+    }
+
+    fn count(&self) -> usize {
+        self.ranges.len()
+    }
+
+    /// The longest range that any tile computes of the node at `position`.
+    fn longest(&self, position: usize) -> usize {
+        self.ranges.iter().map(|tile| tile[position].len()).max().unwrap_or(0)
+    }
+
+    /// The furthest that any tile computes beyond one side of its own share of a node.
+    fn halo(&self, position: usize, node: &Node<'_>) -> usize {
+        let whole = 0..node.shape[self.axis];
+        let mut halo = 0;
+        for (tile, ranges) in self.ranges.iter().enumerate() {
+            let computed = &ranges[position];
+            let own_share = share(&whole, node.units[self.axis], tile, self.count());
+            if !computed.is_empty() && !own_share.is_empty() {
+                let before = own_share.start.saturating_sub(computed.start);
+                let after = computed.end.saturating_sub(own_share.end);
+                halo = halo.max(before).max(after);
+            }
+        }
+        halo
+    }
+
+    /// What all tiles compute of a node, as a multiple of the axis's length.
+    fn redundancy(&self, position: usize, node: &Node<'_>) -> f64 {
+        let computed: usize = self.ranges.iter().map(|tile| tile[position].len()).sum();
+        computed as f64 / node.shape[self.axis] as f64
+    }
+}
+
+impl<'a> Schedule<'a> {
+    /// Schedules some consecutive nodes of a chain, as a chain of their own. The tiling has a band
+    /// and a split for each of them.
+    ///
+    /// # Errors
+    /// If `nodes` is empty or not within the chain, if the tiling is for another number of nodes,
+    /// or if a rolling buffer is too large to address.
+    pub fn new(original: &Chain<'a>, nodes: Range<usize>, tiling: &Tiling) -> Result<Self> {
+        check_arguments(original, &nodes, tiling)?;
+        let Extracted { chain, provenances, inputs } = extract(original, nodes.clone());
+        let group_size = tiling.group_size.max(1);
+
+        let [tiles_down, tiles_across] = tiling.tiles;
+        let rows = AxisTiles::new(&chain, ROWS, tiles_down.max(1));
+        let columns = AxisTiles::new(&chain, COLUMNS, tiles_across.max(1));
+
+        // A copy is cut in the same way as the node that it copies for.
+        let tiling_index = |position: usize| provenances[position].original - nodes.start;
+        let mut band_rows = Vec::with_capacity(chain.nodes.len());
+        for (position, node) in chain.nodes.iter().enumerate() {
+            let wanted = tiling.bands[tiling_index(position)];
+            band_rows.push(wanted.clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS]));
+        }
+
+        let mut ring_heights = vec![0; chain.nodes.len()];
+        let mut band_orders = Vec::with_capacity(rows.count());
+        for tile_rows in &rows.ranges {
+            band_orders.push(band_order(&chain.nodes, &band_rows, tile_rows, &mut ring_heights));
+        }
+
+        let mut targets = TargetAllocator::default();
+        let mut scheduled = Vec::with_capacity(chain.nodes.len());
+        for (position, node) in chain.nodes.iter().enumerate() {
+            let target = if node.is_output {
+                targets.next_output()
+            } else {
+                // A ring that wraps holds whole bands, so that no band is written round its end.
+                let whole_bands = ring_heights[position].next_multiple_of(band_rows[position]);
+                let height = whole_bands.min(rows.longest(position));
+                targets.next_ring(node, height, columns.longest(position))?
+            };
+            scheduled.push(ScheduledNode {
+                original: provenances[position].original,
+                is_copy: provenances[position].is_copy,
+                band_rows: band_rows[position],
+                split: feasible_split(tiling.splits[tiling_index(position)], group_size),
+                target,
+            });
+        }
+
+        Ok(Self {
+            chain,
+            scheduled,
+            inputs,
+            rows,
+            columns,
+            band_orders,
+            groups: tiling.groups.max(1),
+            group_size,
+            ring_bytes: targets.ring_bytes,
+        })
+    }
+
+    /// The nodes that run: those that were asked for, and the copies that they need.
+    pub fn nodes(&self) -> &[Node<'a>] {
+        &self.chain.nodes
+    }
+
+    /// How each of the [`nodes`](Self::nodes) is run.
+    pub fn scheduled_nodes(&self) -> &[ScheduledNode] {
+        &self.scheduled
+    }
+
+    /// What each of the schedule's inputs is in the original chain.
+    pub fn inputs(&self) -> &[Image] {
+        &self.inputs
+    }
+
+    /// The number of tiles down an image, and across it.
+    pub fn tiles(&self) -> [usize; 2] {
+        [self.rows.count(), self.columns.count()]
+    }
+
+    /// The number of thread groups.
+    pub fn groups(&self) -> usize {
+        self.groups
+    }
+
+    /// The number of threads in each group.
+    pub fn group_size(&self) -> usize {
+        self.group_size
+    }
+
+    /// How much the tiles overlap in the result of one of the [`nodes`](Self::nodes).
+    ///
+    /// # Panics
+    /// If there is no node at `position`.
+    pub fn overlap(&self, position: usize) -> Overlap {
+        let node = &self.chain.nodes[position];
+        Overlap {
+            halo: [self.rows.halo(position, node), self.columns.halo(position, node)],
+            computed: self.rows.redundancy(position, node)
+                * self.columns.redundancy(position, node),
+        }
+    }
+
+    /// The bytes in the rolling buffers of all threads together.
+    pub fn rolling_bytes(&self) -> usize {
+        self.ring_bytes.saturating_mul(self.groups)
+    }
+
+    /// The bytes of memory in which thread groups share their rolling buffers. It is zero if each
+    /// group is a lone thread, which keeps its buffers in its own scratch.
+    pub fn shared_bytes(&self) -> usize {
+        if self.has_lone_threads() { 0 } else { self.rolling_bytes() }
+    }
+
+    /// The bytes of scratch that one worker needs, given the layouts of the inputs and outputs.
+    ///
+    /// # Panics
+    /// If there are fewer layouts than inputs or outputs.
+    pub fn scratch_bytes(&self, inputs: &[&Layout], outputs: &[&Layout]) -> usize {
+        let mut most_for_a_node = 0;
+        for position in 0..self.chain.nodes.len() {
+            let stage_bytes = self.stage_scratch_bytes(position, inputs, outputs);
+            let node_bytes = stage_bytes.saturating_add(self.window_scratch_bytes(position));
+            most_for_a_node = most_for_a_node.max(node_bytes);
+        }
+        let private_ring_bytes = if self.has_lone_threads() { self.ring_bytes } else { 0 };
+        most_for_a_node.saturating_add(private_ring_bytes)
+    }
+
+    /// The scratch that a node's stage asks for, for its largest band.
+    fn stage_scratch_bytes(
+        &self,
+        position: usize,
+        inputs: &[&Layout],
+        outputs: &[&Layout],
+    ) -> usize {
+        let node = &self.chain.nodes[position];
+        let scheduled = &self.scheduled[position];
+
+        // Rings always have their channels innermost.
+        let reads_channels_last = node.edges.iter().all(|edge| match edge.image.source {
+            Source::Input(input) => is_channels_last(inputs[input]),
+            Source::Node(_) => true,
+        });
+        let writes_channels_last = match scheduled.target {
+            Target::Output(output) => is_channels_last(outputs[output]),
+            Target::Ring { .. } => true,
+        };
+        let operands = Operands {
+            channels_last: reads_channels_last && writes_channels_last,
+            pieces: node.pieces(),
+        };
+
+        let height = scheduled.band_rows.min(self.rows.longest(position));
+        let size = [1, node.shape[CHANNELS], height, self.columns.longest(position)];
+        aligned_size(node.stage.scratch_bytes(&size, operands))
+    }
+
+    /// The scratch for a node's windows that lie across the end of a ring.
+    fn window_scratch_bytes(&self, position: usize) -> usize {
+        let node = &self.chain.nodes[position];
+        let mut bytes = 0;
+        for (edge, producer) in node.producers() {
+            if let Some(ring) = self.scheduled[producer].ring() {
+                bytes += assembly_bytes(node, edge, ring);
+            }
+        }
+        bytes
+    }
+
+    /// Whether each thread group is a single thread.
+    pub(super) fn has_lone_threads(&self) -> bool {
+        self.group_size == 1
+    }
+
+    /// The number of tiles in all images together.
+    fn total_tiles(&self) -> usize {
+        self.chain.nodes[0].shape[IMAGES] * self.rows.count() * self.columns.count()
+    }
+
+    /// The number of tasks. With lone threads, a task is a tile. Otherwise it is one worker slot
+    /// of one thread group, through all that group's tiles.
+    pub(crate) fn tasks(&self) -> usize {
+        if self.has_lone_threads() { self.total_tiles() } else { self.groups * self.group_size }
+    }
+
+    /// The number of workers that share the tasks.
+    pub(crate) fn workers(&self) -> usize {
+        self.tasks().min(self.groups * self.group_size)
+    }
+
+    /// The tiles that a task works on, in order.
+    pub(super) fn tiles_of_task(&self, task: usize) -> impl Iterator<Item = TileIndex> + use<> {
+        let numbers = if self.has_lone_threads() {
+            task..task + 1
+        } else {
+            let group = task / self.group_size;
+            let first_tile_of = |group: usize| even_cut(self.total_tiles(), group, self.groups);
+            first_tile_of(group)..first_tile_of(group + 1)
+        };
+        let [tiles_down, tiles_across] = self.tiles();
+        numbers.map(move |number| TileIndex {
+            image: number / tiles_across / tiles_down,
+            down: number / tiles_across % tiles_down,
+            across: number % tiles_across,
+        })
+    }
+
+    /// A region that holds all that a task touches of an operand. It is `None` for the shared
+    /// memory, which is no node's input or output.
+    pub(crate) fn touched_region(
+        &self,
+        task: usize,
+        operand: Operand,
+    ) -> Option<[Range<usize>; 4]> {
+        let mut region = None;
+        for (position, node) in self.chain.nodes.iter().enumerate() {
+            match (operand, &self.scheduled[position].target) {
+                (Operand::Input(input), _) => {
+                    for edge in &node.edges {
+                        if edge.image.source == Source::Input(input) {
+                            let region = region.get_or_insert_default();
+                            self.add_touched(region, task, position, Some(edge));
+                        }
+                    }
+                }
+                (Operand::Output(output), &Target::Output(written)) if written == output => {
+                    self.add_touched(region.get_or_insert_default(), task, position, None);
+                }
+                (Operand::Output(_), _) => {}
+            }
+        }
+        region
+    }
+
+    /// Grows `region` by what a task reads through one edge of a node or, if no edge is given, by
+    /// what it writes of the node's result. All channels count as touched.
+    fn add_touched(
+        &self,
+        region: &mut [Range<usize>; 4],
+        task: usize,
+        position: usize,
+        edge: Option<&Edge>,
+    ) {
+        let node = &self.chain.nodes[position];
+        let operand_shape = edge.map_or(node.shape, |edge| edge.image.shape);
+        region[CHANNELS] = 0..operand_shape[CHANNELS];
+
+        for tile in self.tiles_of_task(task) {
+            let images = tile.image..tile.image + 1;
+            let rows = self.rows.ranges[tile.down][position].clone();
+            let columns = self.columns.ranges[tile.across][position].clone();
+            for (axis, computed) in [(IMAGES, images), (ROWS, rows), (COLUMNS, columns)] {
+                if computed.is_empty() {
+                    continue;
+                }
+                let touched = match edge {
+                    Some(edge) => node.needs(edge, axis, computed),
+                    None => computed,
+                };
+                region[axis] = hull(region[axis].clone(), touched);
+            }
+        }
+    }
+}
+
+fn check_arguments(chain: &Chain<'_>, nodes: &Range<usize>, tiling: &Tiling) -> Result<()> {
+    let node_count = chain.nodes.len();
+    require!(
+        !nodes.is_empty() && nodes.end <= node_count,
+        NAME,
+        "nodes {nodes:?} are not some of the chain's {node_count}"
+    );
+    let bands = tiling.bands.len();
+    let splits = tiling.splits.len();
+    require!(
+        bands == nodes.len() && splits == nodes.len(),
+        NAME,
+        "a tiling of {bands} bands and {splits} splits does not fit nodes {nodes:?}"
+    );
+    Ok(())
+}
+
+/// The split that was asked for if the group has a thread for each part, and otherwise one part.
+fn feasible_split(split: [usize; 3], group_size: usize) -> [usize; 3] {
+    let parts = split.into_iter().fold(1, usize::saturating_mul);
+    if (1..=group_size).contains(&parts) { split } else { [1; 3] }
+}
+
+/// Numbers the outputs, and lays out the rings one after another.
+#[derive(Default)]
+struct TargetAllocator {
+    outputs: usize,
+    ring_bytes: usize,
+}
+
+impl TargetAllocator {
+    fn next_output(&mut self) -> Target {
+        let target = Target::Output(self.outputs);
+        self.outputs += 1;
+        target
+    }
+
+    /// A ring for `height` rows of `width` pixels of a node's result.
+    fn next_ring(&mut self, node: &Node<'_>, height: usize, width: usize) -> Result<Target> {
+        let channels = node.shape[CHANNELS];
+        let element_size = node.element_type.size();
+        let pitch_bytes = ring_pitch(width * channels * element_size);
+        let strides = [0, 1, (pitch_bytes / element_size) as isize, channels as isize];
+        let layout = Layout::new(&[1, channels, height, width], &strides, 0)?;
+
+        let offset = self.ring_bytes;
+        self.ring_bytes = offset.saturating_add(height * pitch_bytes);
+        Ok(Target::Ring { offset, layout })
+    }
+}
+
+/// The bytes from one row of a ring to the next, if a row holds `row_bytes`.
+fn ring_pitch(row_bytes: usize) -> usize {
+    /// Rows that lie a multiple of this many cache lines apart would fight over a few cache sets.
+    const ALIASING_LINES: usize = 16;
+    /// An odd number of lines between such rows spreads them over all sets.
+    const PADDING_LINES: usize = 11;
+
+    let mut lines = row_bytes.div_ceil(ALIGNMENT);
+    if lines > 0 && lines.is_multiple_of(ALIASING_LINES) {
+        lines += PADDING_LINES;
+    }
+    lines * ALIGNMENT
+}
