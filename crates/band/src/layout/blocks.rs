@@ -11,7 +11,8 @@ pub(super) struct BlockRun {
     pub(super) phases: Range<usize>,
 }
 
-/// Cuts `range` into at most three runs: the end of a block, whole blocks, and the start of a block.
+/// Cuts `range` into at most three runs: the end of a block, whole blocks, and the start of a
+/// block.
 pub(super) fn block_runs(range: Range<usize>, block_len: usize) -> impl Iterator<Item = BlockRun> {
     let body_start = range.start.next_multiple_of(block_len).min(range.end);
     let body_end = (range.end / block_len * block_len).max(body_start);

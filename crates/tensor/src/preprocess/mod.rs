@@ -69,7 +69,8 @@ pub struct Preprocess {
 }
 
 impl Preprocess {
-    /// Stretches a photo to `[height, width]` bilinearly, and gives red, green and blue from 0 to 1.
+    /// Stretches a photo to `[height, width]` bilinearly, and gives red, green and blue from 0 to
+    /// 1.
     pub fn new(size: impl Into<PerAxis<2>>) -> Self {
         Self {
             size: size.into().0,
@@ -128,8 +129,8 @@ impl Preprocess {
         })
     }
 
-    /// As [`apply`](Self::apply), into `[channels, height, width]` with any strides, such as one item
-    /// of a batch.
+    /// As [`apply`](Self::apply), into `[channels, height, width]` with any strides, such as one
+    /// item of a batch.
     ///
     /// # Errors
     /// As for [`apply`](Self::apply), or if `out` has another shape.

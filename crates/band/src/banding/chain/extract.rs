@@ -5,7 +5,8 @@
 //!
 //! - before a stage that cannot take an input in pieces, to gather them;
 //! - after a result that is both an output and read by a later node. Tiles compute each other's
-//!   halos of such a result, so it goes into a ring, and the copy writes out only a tile's own share.
+//!   halos of such a result, so it goes into a ring, and the copy writes out only a tile's own
+//!   share.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -99,7 +100,8 @@ impl<'a> Extractor<'_, 'a> {
         Image { source, ..edge.image.clone() }
     }
 
-    /// The index of the new chain's input for an image from outside it, which is added if it is new.
+    /// The index of the new chain's input for an image from outside it, which is added if it is
+    /// new.
     fn input_for(&mut self, image: &Image) -> usize {
         let inputs = &mut self.new.inputs;
         if let Some(index) = inputs.iter().position(|input| input.source == image.source) {

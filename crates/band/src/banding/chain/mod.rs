@@ -5,8 +5,8 @@
 //! two, and can run.
 //!
 //! - Each image is cut into *tiles*. A tile computes its own share of the outputs, and all that
-//!   this needs of the earlier nodes. Neighbouring tiles therefore compute their common halos twice,
-//!   and never wait for each other.
+//!   this needs of the earlier nodes. Neighbouring tiles therefore compute their common halos
+//!   twice, and never wait for each other.
 //! - A tile goes from top to bottom in *bands* of a few rows. A node computes its next band only
 //!   when a reader needs it.
 //! - An inner result lives in a *rolling buffer*, or *ring*, which holds just the rows that are
@@ -18,17 +18,23 @@
 // - `node` and `tiling` are plain descriptions;
 // - `windows` calls a stage on inputs that are in pieces, or wrap round a ring;
 // - `extract` takes some nodes out of a chain, and adds the copies that they need;
+// - `axis_tiles` lists the rows or columns that each tile computes;
 // - `order` finds the order of a tile's bands, and so the heights of the rings;
-// - `schedule` puts those together, and lays out the rings;
+// - `target` lays out the rings;
+// - `schedule` puts all those together;
+// - `tasks` deals the tiles out as tasks;
 // - `group` shares a band among the threads of a group;
 // - `tile` computes one part of a band;
 // - `run` takes a task through its tiles.
+mod axis_tiles;
 mod extract;
 mod group;
 mod node;
 mod order;
 mod run;
 mod schedule;
+mod target;
+mod tasks;
 mod tile;
 mod tiling;
 mod windows;
@@ -40,8 +46,9 @@ use bandwise_storage::ElementType;
 
 use self::node::edges_from_pieces;
 pub use self::node::{Edge, Image, Node, Source};
-pub(super) use self::schedule::Operand;
-pub use self::schedule::{Overlap, Schedule, ScheduledNode, Target};
+pub use self::schedule::{Overlap, Schedule, ScheduledNode};
+pub use self::target::Target;
+pub(super) use self::tasks::Operand;
 pub use self::tiling::Tiling;
 use super::ranges::{hull, share};
 use super::stage::Stage;

@@ -81,7 +81,7 @@ pub struct Node<'a> {
     /// The operation.
     pub stage: Arc<dyn Stage + 'a>,
     /// The images that the stage reads, in the order of its inputs and then of their channels.
-    pub edges: SmallVec<[Edge; 2]>,
+    pub edges: Edges,
     /// The type of the result's elements.
     pub element_type: ElementType,
     /// The shape of the result.

@@ -2,9 +2,9 @@
 //!
 //! The order is found by a dry run that is driven by demand. Before a node computes a band, each of
 //! its producers computes just enough bands to cover what that band needs. Meanwhile the dry run
-//! notes how far each producer has got ahead of the oldest row that is read: its ring must hold that
-//! many rows. A chain with several outputs moves them all on at the same pace, so that no shared
-//! producer runs far ahead of one of its readers.
+//! notes how far each producer has got ahead of the oldest row that is read: its ring must hold
+//! that many rows. A chain with several outputs moves them all on at the same pace, so that no
+//! shared producer runs far ahead of one of its readers.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! A chain with everything about its run decided: its tiles, its bands, its rings and its tasks.
+//! A chain with everything about its run decided: its tiles, its bands and its rings.
 //!
 //! A schedule is made in four steps. The nodes are extracted as a chain of their own. Each tile's
 //! rows and columns of each node are worked out, backwards from the outputs. A dry run of each row
@@ -7,18 +7,18 @@
 
 use std::ops::Range;
 
-use bandwise_storage::ALIGNMENT;
 use bandwise_view::Layout;
 
+use super::axis_tiles::AxisTiles;
 use super::extract::{Extracted, extract};
-use super::node::{Edge, Image, Node, Source};
+use super::node::{Image, Node, Source};
 use super::order::{BandOrder, band_order};
+use super::target::{Target, TargetAllocator};
 use super::tiling::Tiling;
 use super::windows::assembly_bytes;
 use super::{Chain, NAME};
-use crate::axes::{CHANNELS, COLUMNS, IMAGES, ROWS};
+use crate::axes::{CHANNELS, COLUMNS, ROWS};
 use crate::banding::executor::aligned_size;
-use crate::banding::ranges::{even_cut, hull, share};
 use crate::banding::stage::{Operands, is_channels_last};
 use crate::error::{Result, require};
 
@@ -68,20 +68,6 @@ impl ScheduledNode {
     }
 }
 
-/// Where a node of a [`Schedule`] writes its result.
-#[derive(Clone, Debug)]
-pub enum Target {
-    /// The schedule's output that has this index.
-    Output(usize),
-    /// A rolling buffer, which holds the latest rows of one tile.
-    Ring {
-        /// The bytes from the start of the thread group's memory to the buffer.
-        offset: usize,
-        /// The buffer's layout, `[1, channels, rows, columns]` with the channels innermost.
-        layout: Layout,
-    },
-}
-
 /// How much of one node's result the tiles compute more than once.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overlap {
@@ -89,70 +75,6 @@ pub struct Overlap {
     pub halo: [usize; 2],
     /// The pixels that all tiles compute, as a multiple of the image's.
     pub computed: f64,
-}
-
-/// One of the inputs or outputs of a schedule or a stage, by its index.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Operand {
-    Input(usize),
-    Output(usize),
-}
-
-/// Names one tile of one image.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct TileIndex {
-    pub(super) image: usize,
-    /// The position of the tile's row among the rows of tiles.
-    pub(super) down: usize,
-    /// The position of the tile's column among the columns of tiles.
-    pub(super) across: usize,
-}
-
-/// What the tiles compute along one axis.
-#[derive(Debug)]
-pub(super) struct AxisTiles {
-    axis: usize,
-    /// For each tile along the axis, the range that it computes of each node.
-    pub(super) ranges: Vec<Vec<Range<usize>>>,
-}
-
-impl AxisTiles {
-    fn new(chain: &Chain<'_>, axis: usize, count: usize) -> Self {
-        let all_nodes = 0..chain.nodes.len();
-        let ranges = (0..count).map(|tile| chain.tile_ranges(all_nodes.clone(), axis, tile, count));
-        Self { axis, ranges: ranges.collect() }
-    }
-
-    fn count(&self) -> usize {
-        self.ranges.len()
-    }
-
-    /// The longest range that any tile computes of the node at `position`.
-    fn longest(&self, position: usize) -> usize {
-        self.ranges.iter().map(|tile| tile[position].len()).max().unwrap_or(0)
-    }
-
-    /// The furthest that any tile computes beyond one side of its own share of a node.
-    fn halo(&self, position: usize, node: &Node<'_>) -> usize {
-        let whole = 0..node.shape[self.axis];
-        let mut halo = 0;
-        for (tile, ranges) in self.ranges.iter().enumerate() {
-            let computed = &ranges[position];
-            let own_share = share(&whole, node.units[self.axis], tile, self.count());
-            if !computed.is_empty() && !own_share.is_empty() {
-                let before = own_share.start.saturating_sub(computed.start);
-                let after = computed.end.saturating_sub(own_share.end);
-                halo = halo.max(before).max(after);
-            }
-        }
-        halo
-    }
-
-    /// What all tiles compute of a node, as a multiple of the axis's length.
-    fn redundancy(&self, position: usize, node: &Node<'_>) -> f64 {
-        let computed: usize = self.ranges.iter().map(|tile| tile[position].len()).sum();
-        computed as f64 / node.shape[self.axis] as f64
-    }
 }
 
 impl<'a> Schedule<'a> {
@@ -214,7 +136,7 @@ impl<'a> Schedule<'a> {
             band_orders,
             groups: tiling.groups.max(1),
             group_size,
-            ring_bytes: targets.ring_bytes,
+            ring_bytes: targets.ring_bytes(),
         })
     }
 
@@ -332,96 +254,6 @@ impl<'a> Schedule<'a> {
     pub(super) fn has_lone_threads(&self) -> bool {
         self.group_size == 1
     }
-
-    /// The number of tiles in all images together.
-    fn total_tiles(&self) -> usize {
-        self.chain.nodes[0].shape[IMAGES] * self.rows.count() * self.columns.count()
-    }
-
-    /// The number of tasks. With lone threads, a task is a tile. Otherwise it is one worker slot
-    /// of one thread group, through all that group's tiles.
-    pub(crate) fn tasks(&self) -> usize {
-        if self.has_lone_threads() { self.total_tiles() } else { self.groups * self.group_size }
-    }
-
-    /// The number of workers that share the tasks.
-    pub(crate) fn workers(&self) -> usize {
-        self.tasks().min(self.groups * self.group_size)
-    }
-
-    /// The tiles that a task works on, in order.
-    pub(super) fn tiles_of_task(&self, task: usize) -> impl Iterator<Item = TileIndex> + use<> {
-        let numbers = if self.has_lone_threads() {
-            task..task + 1
-        } else {
-            let group = task / self.group_size;
-            let first_tile_of = |group: usize| even_cut(self.total_tiles(), group, self.groups);
-            first_tile_of(group)..first_tile_of(group + 1)
-        };
-        let [tiles_down, tiles_across] = self.tiles();
-        numbers.map(move |number| TileIndex {
-            image: number / tiles_across / tiles_down,
-            down: number / tiles_across % tiles_down,
-            across: number % tiles_across,
-        })
-    }
-
-    /// A region that holds all that a task touches of an operand. It is `None` for the shared
-    /// memory, which is no node's input or output.
-    pub(crate) fn touched_region(
-        &self,
-        task: usize,
-        operand: Operand,
-    ) -> Option<[Range<usize>; 4]> {
-        let mut region = None;
-        for (position, node) in self.chain.nodes.iter().enumerate() {
-            match (operand, &self.scheduled[position].target) {
-                (Operand::Input(input), _) => {
-                    for edge in &node.edges {
-                        if edge.image.source == Source::Input(input) {
-                            let region = region.get_or_insert_default();
-                            self.add_touched(region, task, position, Some(edge));
-                        }
-                    }
-                }
-                (Operand::Output(output), &Target::Output(written)) if written == output => {
-                    self.add_touched(region.get_or_insert_default(), task, position, None);
-                }
-                (Operand::Output(_), _) => {}
-            }
-        }
-        region
-    }
-
-    /// Grows `region` by what a task reads through one edge of a node or, if no edge is given, by
-    /// what it writes of the node's result. All channels count as touched.
-    fn add_touched(
-        &self,
-        region: &mut [Range<usize>; 4],
-        task: usize,
-        position: usize,
-        edge: Option<&Edge>,
-    ) {
-        let node = &self.chain.nodes[position];
-        let operand_shape = edge.map_or(node.shape, |edge| edge.image.shape);
-        region[CHANNELS] = 0..operand_shape[CHANNELS];
-
-        for tile in self.tiles_of_task(task) {
-            let images = tile.image..tile.image + 1;
-            let rows = self.rows.ranges[tile.down][position].clone();
-            let columns = self.columns.ranges[tile.across][position].clone();
-            for (axis, computed) in [(IMAGES, images), (ROWS, rows), (COLUMNS, columns)] {
-                if computed.is_empty() {
-                    continue;
-                }
-                let touched = match edge {
-                    Some(edge) => node.needs(edge, axis, computed),
-                    None => computed,
-                };
-                region[axis] = hull(region[axis].clone(), touched);
-            }
-        }
-    }
 }
 
 fn check_arguments(chain: &Chain<'_>, nodes: &Range<usize>, tiling: &Tiling) -> Result<()> {
@@ -445,46 +277,4 @@ fn check_arguments(chain: &Chain<'_>, nodes: &Range<usize>, tiling: &Tiling) -> 
 fn feasible_split(split: [usize; 3], group_size: usize) -> [usize; 3] {
     let parts = split.into_iter().fold(1, usize::saturating_mul);
     if (1..=group_size).contains(&parts) { split } else { [1; 3] }
-}
-
-/// Numbers the outputs, and lays out the rings one after another.
-#[derive(Default)]
-struct TargetAllocator {
-    outputs: usize,
-    ring_bytes: usize,
-}
-
-impl TargetAllocator {
-    fn next_output(&mut self) -> Target {
-        let target = Target::Output(self.outputs);
-        self.outputs += 1;
-        target
-    }
-
-    /// A ring for `height` rows of `width` pixels of a node's result.
-    fn next_ring(&mut self, node: &Node<'_>, height: usize, width: usize) -> Result<Target> {
-        let channels = node.shape[CHANNELS];
-        let element_size = node.element_type.size();
-        let pitch_bytes = ring_pitch(width * channels * element_size);
-        let strides = [0, 1, (pitch_bytes / element_size) as isize, channels as isize];
-        let layout = Layout::new(&[1, channels, height, width], &strides, 0)?;
-
-        let offset = self.ring_bytes;
-        self.ring_bytes = offset.saturating_add(height * pitch_bytes);
-        Ok(Target::Ring { offset, layout })
-    }
-}
-
-/// The bytes from one row of a ring to the next, if a row holds `row_bytes`.
-fn ring_pitch(row_bytes: usize) -> usize {
-    /// Rows that lie a multiple of this many cache lines apart would fight over a few cache sets.
-    const ALIASING_LINES: usize = 16;
-    /// An odd number of lines between such rows spreads them over all sets.
-    const PADDING_LINES: usize = 11;
-
-    let mut lines = row_bytes.div_ceil(ALIGNMENT);
-    if lines > 0 && lines.is_multiple_of(ALIASING_LINES) {
-        lines += PADDING_LINES;
-    }
-    lines * ALIGNMENT
 }

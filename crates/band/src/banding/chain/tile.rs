@@ -3,11 +3,12 @@
 
 use std::ops::Range;
 
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_view::DynViewMut;
 use smallvec::SmallVec;
 
 use super::node::{Edge, Node, Source};
-use super::schedule::{Schedule, Target};
+use super::schedule::Schedule;
+use super::target::Target;
 use super::windows::{ImageRegion, NodeInputs};
 use crate::axes::{CHANNELS, COLUMNS, IMAGE_RANK, ROWS};
 use crate::banding::executor::{RegionId, Stop, Task};
@@ -80,7 +81,8 @@ impl Tile<'_> {
             band.rows.clone(),
             self.columns[band.node].clone(),
         ];
-        // Columns change most slowly, so that a thread keeps its part of the image from band to band.
+        // Columns change most slowly, so that a thread keeps its part of the image from band to
+        // band.
         for (axis, count) in [CHANNELS, ROWS, COLUMNS].into_iter().zip(split) {
             if count > 1 {
                 region[axis] = share(&region[axis], node.units[axis], part % count, count);
@@ -95,13 +97,10 @@ impl Tile<'_> {
     /// # Safety
     /// If the edge comes from a node, nothing writes to that node's ring while the result lives.
     unsafe fn input(&self, edge: &Edge) -> Input<'_> {
-        let (view, mut origin): (DynView<'_>, _) = match edge.image.source {
-            Source::Input(input) => (self.task.inputs[input].view.clone(), [0; IMAGE_RANK]),
-            Source::Node(producer) => {
-                // SAFETY: the ring is only read, and the caller promises that nothing writes it.
-                let ring = unsafe { self.ring(producer) };
-                (ring.into_view(), self.ring_origin(producer))
-            }
+        let view = match edge.image.source {
+            Source::Input(input) => self.task.inputs[input].view.clone(),
+            // SAFETY: the ring is only read, and the caller promises that nothing writes it.
+            Source::Node(producer) => unsafe { self.ring(producer) }.into_view(),
         };
         // An input with fewer axes is broadcast, and is never in pieces.
         if view.shape().len() < IMAGE_RANK {
@@ -110,6 +109,10 @@ impl Tile<'_> {
 
         let channels = &edge.image.channels;
         let view = view.crop(|axis, len| if axis == CHANNELS { channels.clone() } else { 0..len });
+        let mut origin = match edge.image.source {
+            Source::Input(_) => [0; IMAGE_RANK],
+            Source::Node(producer) => self.ring_origin(producer),
+        };
         origin[CHANNELS] = edge.first_channel;
         let placement = PiecePlacement { origin, whole_shape: edge.shape };
         Input { index: edge.input, view, placement: Some(placement) }

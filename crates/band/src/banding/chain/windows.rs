@@ -3,7 +3,8 @@
 //! A stage that [reads pieces](crate::Stage::reads_pieces) copes with both by itself. Any other
 //! stage must see each input as one plain view, so its region is cut up: along the channels where a
 //! piece ends, and along the rows where a ring wraps. That leaves the few output rows whose window
-//! lies across a ring's end. Only their input is copied, into a window that is assembled in scratch.
+//! lies across a ring's end. Only their input is copied, into a window that is assembled in
+//! scratch.
 
 use std::ops::Range;
 

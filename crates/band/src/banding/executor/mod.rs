@@ -1,7 +1,7 @@
 //! The one parallel executor, under eager operations, chains and whole models.
 //!
-//! Work comes as a [`TaskGraph`]: a list of steps, each cut into tasks. The calling thread is worker
-//! 0, and the other workers are whichever threads the current rayon pool can spare.
+//! Work comes as a [`TaskGraph`]: a list of steps, each cut into tasks. The calling thread is
+//! worker 0, and the other workers are whichever threads the current rayon pool can spare.
 //!
 //! Each worker owns the same share of every step, so that its rows stay in its cache. It waits for
 //! the few tasks that its next one depends on, and never for a barrier. If that takes long, it

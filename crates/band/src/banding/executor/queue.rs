@@ -6,7 +6,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::graph::{LOOKBACK, TaskGraph};
+use super::graph::{LOOKBACK, StepTasks, TaskGraph};
 use super::signals::{Counter, Stealing, zeroed_counters};
 
 const WAITING: usize = 0;
@@ -139,19 +139,17 @@ impl<'a> Queue<'a> {
 
     /// Claims another worker's task that is ready, from the earliest step that has one.
     fn steal_task(&self) -> Option<Next> {
-        let steps = self.graph.steps();
-        let end_step = steps.len().min(self.first_unfinished_step + LOOKBACK + 1);
-        for step in self.first_unfinished_step..end_step {
+        let open_steps = self.graph.steps().iter().enumerate().skip(self.first_unfinished_step);
+        for (step, StepTasks { tasks, workers }) in open_steps.take(LOOKBACK + 1) {
             // A worker has scratch only for the steps that count on it.
-            if self.worker >= steps[step].workers {
+            if self.worker >= *workers {
                 continue;
             }
 
             // Owners go forwards, so thieves go backwards, starting next to their own rows.
-            let all = &steps[step].tasks;
             let owned = self.graph.owned(step, self.worker);
-            let before = all.start..owned.start;
-            let after = owned.end..all.end;
+            let before = tasks.start..owned.start;
+            let after = owned.end..tasks.end;
             for task in before.rev().chain(after.rev()) {
                 if self.claim_if_ready(step, task) {
                     return Some(Next::Run { step, task });

@@ -182,7 +182,8 @@ impl Filler<'_> {
     /// Fills `output`, whose axes before `axis` have already been cut to match `input`.
     ///
     /// It cuts `axis` into segments, and each of those along the later axes in turn. What is left
-    /// after the last axis is a box that is a copy of one view of the input, or is broadcast from it.
+    /// after the last axis is a box that is a copy of one view of the input, or is broadcast from
+    /// it.
     fn fill(&self, axis: usize, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<()> {
         let Some(padded) = self.pad.axes.get(axis) else {
             return Ok(convert(self.isa, input, output)?);

@@ -1,8 +1,8 @@
 //! Small two-dimensional parts of an image, checked once and then moved through pointers.
 //!
-//! A `View` is too heavy to narrow for every row. A plane is a pointer, two lengths and two strides.
-//! It is a list of *items*, which all have the same number of *elements*: usually the pixels of a
-//! row, and their channels.
+//! A `View` is too heavy to narrow for every row. A plane is a pointer, two lengths and two
+//! strides. It is a list of *items*, which all have the same number of *elements*: usually the
+//! pixels of a row, and their channels.
 //!
 //! A plane keeps one invariant: every index within its lengths is an element of the view or slice
 //! that it was cut from, which it borrows.

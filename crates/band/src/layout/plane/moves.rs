@@ -1,8 +1,8 @@
 //! The loops that copy one plane into another.
 //!
-//! Items are often just a few bytes long, where a call of `memcpy` for each would cost far more than
-//! the move. So the common widths have loops of their own, in which the width is a constant. Elements
-//! are moved as unsigned integers, so that all types of one size share those loops.
+//! Items are often just a few bytes long, where a call of `memcpy` for each would cost far more
+//! than the move. So the common widths have loops of their own, in which the width is a constant.
+//! Elements are moved as unsigned integers, so that all types of one size share those loops.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;

@@ -97,7 +97,8 @@ impl Axis {
         };
 
         // Scales come from `f32`, where 0.6 is a little over, so 3 / 0.6 would floor to 4. A
-        // quotient within that rounding error of a multiple of one half is taken to be that multiple.
+        // quotient within that rounding error of a multiple of one half is taken to be that
+        // multiple.
         let quotient = length / scale;
         let nearest_half = (quotient * 2.0).round() / 2.0;
         let tolerance = quotient * f64::from(f32::EPSILON) / 2.0;
@@ -177,8 +178,8 @@ impl Axis {
         }
     }
 
-    /// Scales the weights of the taps from `first_tap` on so that they sum to one, leaving out those
-    /// outside the input if the options say so.
+    /// Scales the weights of the taps from `first_tap` on so that they sum to one, leaving out
+    /// those outside the input if the options say so.
     fn normalize(&self, first_tap: f64, weights: &mut [f64]) {
         let input = 0.0..self.input_len as f64;
         let counts =

@@ -43,8 +43,8 @@ struct Strip {
     columns: Range<usize>,
 }
 
-/// Rows of a strip that have been blended across. Input row `r` has slot `r % MAX_TAPS`. An output's
-/// taps are consecutive rows, so they never share a slot.
+/// Rows of a strip that have been blended across. Input row `r` has slot `r % MAX_TAPS`. An
+/// output's taps are consecutive rows, so they never share a slot.
 type Ring<T> = [[T; STRIP_LEN]; MAX_TAPS];
 
 #[repr(align(64))]

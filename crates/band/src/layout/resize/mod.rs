@@ -42,8 +42,8 @@ const MAX_TABLE_TAPS: usize = 1 << 15;
 /// A resize from one image size to another, ready to compute any region of its output.
 ///
 /// Making one works out the rows' and columns' taps, so keep it for all the bands of an image.
-/// Interpolation sums along columns and then along rows, or the other way round for a filter of more
-/// than four taps, with separately rounded products; the bits do not depend on the region, the
+/// Interpolation sums along columns and then along rows, or the other way round for a filter of
+/// more than four taps, with separately rounded products; the bits do not depend on the region, the
 /// strides or the instruction set.
 ///
 /// ```
@@ -276,8 +276,8 @@ impl Resize {
     }
 }
 
-/// The kernel that copies the nearest pixels. It moves them as `Bits`, so that all types of one size
-/// share it.
+/// The kernel that copies the nearest pixels. It moves them as `Bits`, so that all types of one
+/// size share it.
 fn move_elements<Bits: Element>(
     _isa: Isa,
     request: &Request<'_>,

@@ -164,7 +164,8 @@ impl Pairing {
         }
     }
 
-    /// The planes that start at one channel and one phase of a row, with these lines as their items.
+    /// The planes that start at one channel and one phase of a row, with these lines as their
+    /// items.
     #[inline]
     fn plane_pair(
         &self,
