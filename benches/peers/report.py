@@ -1,107 +1,83 @@
-"""A race's results, as Markdown and as a chart."""
+"""The races' results as Markdown: the tables of docs/performance.md, and the README's short one."""
 
-from html import escape
-from importlib.metadata import version
 from statistics import geometric_mean
-from typing import NamedTuple
 
-PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-ENGINES = {"bandwise": "Bandwise", **PEERS}
-COLOURS = {"bandwise": "#d9530b", "onnxruntime": "#4878a8", "openvino": "#a3b1bf"}
-
-
-class Figures(NamedTuple):
-    run_ms: float
-    load_ms: float
-    peak_mib: float
-
-
-def speed(figures: dict[str, Figures], engine: str = "bandwise") -> float:
-    """The faster peer's time over this engine's."""
-    return min(figures[peer].run_ms for peer in PEERS) / figures[engine].run_ms
-
-
-class Result(NamedTuple):
-    model: str
-    threads: int
-    figures: dict[str, Figures]
-    rounds: list[float]
-    """Bandwise's speed in each round."""
-
-    def speed(self, engine: str = "bandwise") -> float:
-        return speed(self.figures, engine)
-
-    def spread(self) -> str:
-        return f"{min(self.rounds):.2f} to {max(self.rounds):.2f}"
+import zoo
+from samples import ENGINES, PEERS, Result, Round, pool, relative_speed
 
 
 def table(headings: list[str], rows: list[list[str]]) -> str:
+    """Writes a Markdown table whose columns, after the first, are aligned to the right."""
     rule = ["---"] + ["---:"] * (len(headings) - 1)
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, rule, *rows))
 
 
-def markdown(results: list[Result]) -> str:
-    def headings(unit: str) -> list[str]:
-        return [f"{name}, {unit}" for name in ENGINES.values()]
-
-    def cells(result: Result, field: str, decimals: int) -> list[str]:
-        return [f"{getattr(result.figures[engine], field):.{decimals}f}" for engine in ENGINES]
-
-    times = [[r.model, str(r.threads), *cells(r, "run_ms", 1), f"{r.speed():.2f}", r.spread()] for r in results]
-    costs = [[r.model, str(r.threads), *cells(r, "peak_mib", 0), *cells(r, "load_ms", 0)] for r in results]
-    speeds = [result.speed() for result in results]
-    rounds = [geometric_mean(turn) for turn in zip(*(result.rounds for result in results), strict=True)]
-    peers = " and ".join(f"{name} {version(package)}" for package, name in PEERS.items())
-    sections = (
-        table(["Model", "Threads", *headings("ms"), "× the faster peer", "Single rounds"], times),
-        f"Against the faster of {peers}: geometric mean {geometric_mean(speeds):.2f}× "
-        f"({min(rounds):.2f}× to {max(rounds):.2f}× in single rounds), worst {min(speeds):.2f}×.",
-        table(["Model", "Threads", *headings("peak MiB"), *headings("load ms")], costs),
-    )
-    return "\n\n".join(sections)
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
-LEFT, TOP, PANEL, BAR, GAP, LABEL = 110, 84, 360, 13, 13, 95
-GROUP = BAR * len(ENGINES) + GAP
+def engine_headings(unit: str) -> list[str]:
+    return [f"{name}, {unit}" for name in ENGINES.values()]
 
 
-def text(x: float, y: float, words: str, attributes: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {attributes}>{escape(words)}</text>'
-
-
-def box(x: float, y: float, width: float, height: float, fill: str) -> str:
-    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{fill}"/>'
-
-
-def panel(results: list[Result], models: list[str], left: float, unit: float) -> list[str]:
-    """The bars for one thread count. The faster peer's bar is `unit` long."""
-    threads = results[0].threads
-    shapes = [text(left, TOP - 12, f"{threads} thread{'s' if threads > 1 else ''}", 'font-weight="bold"')]
+def time_table(results: list[Result]) -> str:
+    rows = []
     for result in results:
-        top = TOP + GROUP * models.index(result.model)
-        for row, engine in enumerate(ENGINES):
-            y, length = top + row * BAR, unit * result.speed(engine)
-            label = f"{result.speed(engine):.2f}× · {result.figures[engine].run_ms:.1f} ms"
-            shapes.append(box(left, y, length, BAR - 2, COLOURS[engine]))
-            shapes.append(text(left + max(length, unit) + 5, y + BAR - 4, label, 'font-size="10"'))
-    return [*shapes, box(left + unit, TOP - 4, 1, GROUP * len(models) - GAP + 6, "#222")]
+        times = [f"{result.median(engine).run_ms:.1f}" for engine in ENGINES]
+        round_speeds = [relative_speed(turn.figures) for turn in result.rounds]
+        spread = f"{min(round_speeds):.2f} to {max(round_speeds):.2f}"
+        rows.append([result.model, str(result.threads), *times, f"{result.speed():.2f}", spread])
+    return table(["Model", "Threads", *engine_headings("ms"), "× the faster peer", "Single rounds"], rows)
 
 
-def chart(results: list[Result]) -> str:
-    models = list(dict.fromkeys(result.model for result in results))
-    counts = sorted({result.threads for result in results})
-    unit = (PANEL - LABEL) / max(1.0, *(result.speed() for result in results))
-    width, height = LEFT + PANEL * len(counts) + 10, TOP + GROUP * len(models) + 4
-    shapes = [
-        box(0, 0, width, height, "white"),
-        text(12, 22, "Speed relative to the faster peer; longer is better", 'font-size="14" font-weight="bold"'),
+def memory_and_load_table(results: list[Result]) -> str:
+    rows = []
+    for result in results:
+        peaks = [f"{result.median(engine).peak_mib:.0f}" for engine in ENGINES]
+        load_times = [f"{result.median(engine).load_ms:.0f}" for engine in ENGINES]
+        rows.append([result.model, str(result.threads), *peaks, *load_times])
+    return table(["Model", "Threads", *engine_headings("peak MiB"), *engine_headings("load ms")], rows)
+
+
+def readme_table(results: list[Result]) -> str:
+    """Writes a row for each model, the fastest first: its speeds, and its memory on the fewest threads."""
+    thread_counts = sorted({result.threads for result in results})
+    speeds = {(result.model, result.threads): f"{result.speed():.2f}×" for result in results}
+    on_fewest_threads = [result for result in results if result.threads == thread_counts[0]]
+
+    rows = []
+    for result in sorted(on_fewest_threads, key=Result.speed, reverse=True):
+        title = zoo.TITLES.get(result.model, result.model)
+        model_speeds = [speeds.get((result.model, threads), "-") for threads in thread_counts]
+        our_peak = result.median("bandwise").peak_mib
+        leaner_peak = min(result.median(peer).peak_mib for peer in PEERS)
+        rows.append([title, *model_speeds, f"{our_peak:.0f} MiB", f"{leaner_peak:.0f} MiB"])
+
+    speed_headings = [f"Speed, {counted(threads, 'thread')}" for threads in thread_counts]
+    memory_heading = f"Peak memory, {counted(thread_counts[0], 'thread')}"
+    return table(["Model", *speed_headings, memory_heading, "The leaner peer's"], rows)
+
+
+def summary(results: list[Result], peer_versions: dict[str, str]) -> str:
+    speeds = [result.speed() for result in results]
+    peers = " and ".join(f"{name} {peer_versions[package]}" for package, name in PEERS.items())
+    # The counts differ only if an engine failed on some model in some race.
+    fewest_rounds = min(len(result.rounds) for result in results)
+    races = {turn.race for result in results for turn in result.rounds}
+    return (
+        f"Against the faster of {peers}: geometric mean {geometric_mean(speeds):.2f}×, worst {min(speeds):.2f}×. "
+        f"Each figure is the median of {counted(fewest_rounds, 'round')}, from {counted(len(races), 'race')}."
+    )
+
+
+def markdown(rounds: list[Round], peer_versions: dict[str, str]) -> str:
+    results = pool(rounds)
+    sections = [
+        "### For docs/performance.md",
+        time_table(results),
+        summary(results, peer_versions),
+        memory_and_load_table(results),
+        "### For the README",
+        readme_table(results),
     ]
-    for index, (engine, name) in enumerate(ENGINES.items()):
-        shapes += [box(12 + 120 * index, 35, 11, 11, COLOURS[engine]), text(28 + 120 * index, 45, name)]
-    for index, model in enumerate(models):
-        shapes.append(text(LEFT - 8, TOP + GROUP * index + 1.5 * BAR + 3, model, 'text-anchor="end"'))
-    for index, count in enumerate(counts):
-        shapes += panel([result for result in results if result.threads == count], models, LEFT + PANEL * index, unit)
-    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="#222">'
-    return "\n".join([opening, *shapes, "</svg>\n"])
+    return "\n\n".join(sections)

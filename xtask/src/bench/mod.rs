@@ -1,27 +1,24 @@
-//! `cargo xtask bench`.
+//! `cargo xtask bench`: its options, and the benchmarks that are Rust programs.
 
+mod markdown;
 mod peers;
 mod samples;
 mod table;
 
 use std::fs;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::Command;
 
+use self::samples::Measurements;
 use crate::{Result, shell};
 
 /// Time the kernels beside their Rust peers and this machine's peaks, or whole models beside other
 /// engines.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// Run only what matches this regular expression, such as `matmul`, `conv.*3x3` or `resnet`
-    filter: Option<String>,
-    /// The thread counts to measure
-    #[arg(long, value_delimiter = ',', default_value = "1,2")]
-    threads: Vec<NonZeroUsize>,
-    /// How many times the contestants take turns
-    #[arg(long, value_name = "N", default_value = "3")]
-    rounds: NonZeroUsize,
+    #[command(flatten)]
+    schedule: Schedule,
     /// Race whole models beside ONNX Runtime and OpenVINO
     ///
     /// The first run installs them and PyTorch under target/, and exports the models, some with
@@ -45,57 +42,84 @@ pub(crate) struct Options {
     race: peers::Options,
 }
 
-fn model_bench(name: &str) -> Command {
-    shell::cargo(&[
-        "bench",
-        "--package",
-        "bandwise-benches",
-        "--features",
-        "models",
-        "--bench",
-        name,
-    ])
+/// What to time, and how often.
+#[derive(Debug, clap::Args)]
+struct Schedule {
+    /// Run only what matches this regular expression, such as `matmul`, `conv.*3x3` or `resnet`
+    filter: Option<String>,
+    /// The thread counts to measure
+    #[arg(long, value_delimiter = ',', default_value = "1,2")]
+    threads: Vec<NonZeroUsize>,
+    /// How many times the contestants take turns
+    #[arg(long, value_name = "N", default_value = "3")]
+    rounds: NonZeroUsize,
+}
+
+impl Schedule {
+    /// Returns the filter, or the empty expression, which matches everything.
+    fn filter(&self) -> &str {
+        self.filter.as_deref().unwrap_or("")
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    let filter = options.filter.as_deref().unwrap_or("");
-    if options.counts {
-        return shell::run(&mut model_bench("counts"));
+    let Options { schedule, race, .. } = options;
+    if options.peers {
+        peers::race_peers(race, schedule)
+    } else if options.plans {
+        peers::race_plans(race, schedule)
+    } else if options.training {
+        peers::race_training(race, schedule)
     } else if options.cores {
-        let folders = peers::export(&options.race, filter)?;
-        return shell::run(model_bench("cores").arg("--").args(folders.lines()));
-    } else if let Some((_, contest)) = [
-        (options.peers, "race.py"),
-        (options.plans, "plans.py"),
-        (options.training, peers::TRAINING),
-    ]
-    .into_iter()
-    .find(|it| it.0)
-    {
-        return peers::run(contest, &options.race, filter, &options.threads, options.rounds);
+        let folders = peers::model_folders(race, schedule)?;
+        shell::run(cargo_bench("cores", "models").arg("--").args(folders))
+    } else if options.counts {
+        shell::run(&mut cargo_bench("counts", "models"))
+    } else {
+        time_kernels(schedule)
     }
-    let results = shell::target().join("bench");
-    if results.exists() {
-        fs::remove_dir_all(&results)?;
-    }
-    let folder = |threads: &NonZeroUsize| results.join(format!("threads-{threads}"));
-    for round in 0..options.rounds.get() {
-        // Each thread count gets its own process, since `matrixmultiply` reads its count only once.
-        for threads in &options.threads {
-            shell::run(
-                shell::cargo(&["bench", "--package", "bandwise-benches", "--features", "peers"])
-                    .args(["--bench", "kernels", "--", &format!("^peak/|{filter}")])
-                    .env("CRITERION_HOME", folder(threads).join(format!("round-{round}")))
-                    .env("RAYON_NUM_THREADS", threads.to_string())
-                    .env("MATMUL_NUM_THREADS", threads.to_string()),
-            )?;
+}
+
+/// Prepares one of the programs in `benches`, with the feature that it needs.
+fn cargo_bench(name: &str, feature: &str) -> Command {
+    shell::cargo(&["bench", "--package=bandwise-benches", "--bench", name, "--features", feature])
+}
+
+/// Runs the kernel benchmarks for each round and thread count, and prints their tables.
+fn time_kernels(schedule: &Schedule) -> Result {
+    let filter = schedule.filter();
+    for &threads in &schedule.threads {
+        let old_samples = samples_folder(threads);
+        if old_samples.exists() {
+            fs::remove_dir_all(old_samples)?;
         }
     }
-    let read = |threads| samples::Run::read(&folder(threads), threads.get());
-    let runs = options.threads.iter().map(read).collect::<Result<Vec<_>>>()?;
-    if runs[0].cases.iter().all(|case| case.group == "peak") && !"peak".contains(filter) {
+
+    for round in 0..schedule.rounds.get() {
+        // Each thread count gets its own process, since `matrixmultiply` reads its count only once.
+        for &threads in &schedule.threads {
+            let mut bench = cargo_bench("kernels", "peers");
+            bench.args(["--", &format!("^peak/|{filter}")]);
+            bench.env("CRITERION_HOME", samples_folder(threads).join(format!("round-{round}")));
+            bench.env("RAYON_NUM_THREADS", threads.to_string());
+            bench.env("MATMUL_NUM_THREADS", threads.to_string());
+            shell::run(&mut bench)?;
+        }
+    }
+
+    let mut measurements = Vec::new();
+    for &threads in &schedule.threads {
+        measurements.push(Measurements::read(&samples_folder(threads), threads.get())?);
+    }
+    let has_only_peaks = measurements[0].cases.iter().all(|case| case.group == "peak");
+    if has_only_peaks && !"peak".contains(filter) {
         return Err(format!("no benchmark matches {filter:?}").into());
     }
-    println!("\n{}", table::report(&runs));
+    println!("\n{}", table::report(&measurements));
     Ok(())
+}
+
+/// Returns the folder for criterion's samples on this many threads.
+fn samples_folder(threads: NonZeroUsize) -> PathBuf {
+    shell::target().join(format!("bench/threads-{threads}"))
 }

@@ -1,21 +1,25 @@
 //! `cargo xtask bench --peers`, `--plans`, `--cores` and `--training`: sets up Python and the
-//! models, and starts the race.
+//! models, and starts a script from `benches/peers`.
 
 use std::fs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::Command;
 
+use super::Schedule;
 use crate::{Result, shell};
 
-/// The script that exports its own models.
-pub(super) const TRAINING: &str = "training.py";
-
+/// The options of the benchmarks that need Python.
 #[derive(Debug, clap::Args)]
 #[group(id = "race", requires = "whole")]
 #[command(next_help_heading = "With --peers, --plans, --cores or --training")]
 pub(super) struct Options {
-    /// Also draw the results into this SVG file
+    /// With --peers: go through all the models this many times. Figures are medians over all
+    /// rounds of all races, and target/peers/samples.json keeps every round
+    #[arg(long, value_name = "N", default_value = "3")]
+    #[arg(conflicts_with_all = ["plans", "cores", "training"])]
+    races: NonZeroUsize,
+    /// With --peers: also draw the results into this SVG file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["plans", "cores", "training"])]
     svg: Option<PathBuf>,
     /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
@@ -24,70 +28,113 @@ pub(super) struct Options {
     /// Keep the exported models here [default: target/peers/models]
     #[arg(long, value_name = "FOLDER")]
     models: Option<PathBuf>,
+    /// Export nothing, and take each folder under --models that has model.onnx, inputs.npz and
+    /// expected.npz. Python then needs only NumPy, ONNX Runtime and OpenVINO
+    #[arg(long, conflicts_with = "training")]
+    no_export: bool,
     /// Race this `bandwise` command instead of building one
     #[arg(long, value_name = "PROGRAM")]
     bandwise: Option<PathBuf>,
 }
 
-fn script(name: &str, options: &Options, filter: &str) -> Result<Command> {
-    let mut command = Command::new(options.python.clone().map_or_else(install_python, Ok)?);
-    let models = options.models.clone().unwrap_or_else(|| shell::target().join("peers/models"));
-    command.arg(shell::root().join("benches/peers").join(name));
-    command.arg("--models").arg(std::path::absolute(models)?).arg(format!("--filter={filter}"));
-    command.envs([("ORT_DISABLE_TELEMETRY", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")]);
-    Ok(command)
-}
-
-/// Exports the models that are missing, and returns the folder of each on a line.
-pub(super) fn export(options: &Options, filter: &str) -> Result<String> {
-    shell::run(&mut script("export.py", options, filter)?)?;
-    shell::read(&mut script("zoo.py", options, filter)?)
-}
-
-/// `contest` names a script under `benches/peers`.
-pub(super) fn run(
-    contest: &str,
-    options: &Options,
-    filter: &str,
-    threads: &[NonZeroUsize],
-    rounds: NonZeroUsize,
-) -> Result {
-    let bandwise = options.bandwise.clone().map_or_else(build_command, Ok)?;
-    if contest != TRAINING {
-        export(options, filter)?;
-    }
-    let mut race = script(contest, options, filter)?;
-    race.arg("--bandwise").arg(bandwise);
-    race.arg("--threads").args(threads.iter().map(NonZeroUsize::to_string));
-    race.args(["--rounds", &rounds.to_string()]);
+/// Races whole models beside ONNX Runtime and OpenVINO.
+pub(super) fn race_peers(options: &Options, schedule: &Schedule) -> Result {
+    let mut race = timing_script("race.py", options, schedule)?;
+    race.args(["--races", &options.races.to_string()]);
+    race.arg("--samples").arg(shell::target().join("peers/samples.json"));
     if let Some(svg) = &options.svg {
         race.arg("--svg").arg(svg);
     }
+    export_missing_models(options, schedule)?;
     shell::run(&mut race)
 }
 
-fn build_command() -> Result<PathBuf> {
+/// Races each model's default plan beside forced plans.
+pub(super) fn race_plans(options: &Options, schedule: &Schedule) -> Result {
+    let mut race = timing_script("plans.py", options, schedule)?;
+    export_missing_models(options, schedule)?;
+    shell::run(&mut race)
+}
+
+/// Races steps of training beside PyTorch. The script exports its own models.
+pub(super) fn race_training(options: &Options, schedule: &Schedule) -> Result {
+    shell::run(&mut timing_script("training.py", options, schedule)?)
+}
+
+/// Returns the folders of the chosen models, after exporting those that are missing.
+pub(super) fn model_folders(options: &Options, schedule: &Schedule) -> Result<Vec<PathBuf>> {
+    export_missing_models(options, schedule)?;
+    let listing = shell::read(&mut script("zoo.py", options, schedule)?)?;
+    Ok(listing.lines().map(PathBuf::from).collect())
+}
+
+fn export_missing_models(options: &Options, schedule: &Schedule) -> Result {
+    if options.no_export {
+        return Ok(());
+    }
+    shell::run(&mut script("export.py", options, schedule)?)
+}
+
+/// Prepares a script from `benches/peers`, with the arguments that choose models.
+fn script(name: &str, options: &Options, schedule: &Schedule) -> Result<Command> {
+    let python = match &options.python {
+        Some(python) => python.clone(),
+        None => install_python()?,
+    };
+    let models = match &options.models {
+        Some(folder) => std::path::absolute(folder)?,
+        None => shell::target().join("peers/models"),
+    };
+
+    let mut command = Command::new(python);
+    command.arg(shell::root().join("benches/peers").join(name));
+    command.arg("--models").arg(models);
+    command.arg(format!("--filter={}", schedule.filter()));
+    if options.no_export {
+        command.arg("--no-export");
+    }
+    command.env("ORT_DISABLE_TELEMETRY", "1");
+    command.env("HF_HUB_DISABLE_TELEMETRY", "1");
+    Ok(command)
+}
+
+/// Prepares a script that times the `bandwise` command.
+fn timing_script(name: &str, options: &Options, schedule: &Schedule) -> Result<Command> {
+    let bandwise = match &options.bandwise {
+        Some(program) => program.clone(),
+        None => build_bandwise()?,
+    };
+
+    let mut command = script(name, options, schedule)?;
+    command.arg("--bandwise").arg(bandwise);
+    command.arg("--threads").args(schedule.threads.iter().map(NonZeroUsize::to_string));
+    command.args(["--rounds", &schedule.rounds.to_string()]);
+    Ok(command)
+}
+
+/// Builds the `bandwise` command, and returns its path.
+fn build_bandwise() -> Result<PathBuf> {
     shell::run(&mut shell::cargo(&["build", "--release", "--package", "bandwise-cli"]))?;
     Ok(shell::target().join("release/bandwise"))
 }
 
+/// Returns the Python of a virtual environment with the peers, which is made if it is out of date.
 fn install_python() -> Result<PathBuf> {
-    let (venv, requirements) =
-        (shell::target().join("peers/venv"), shell::root().join("benches/peers/requirements.txt"));
-    let python = venv.join("bin/python");
-    let installed = venv.join("requirements.txt");
-    if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
-        shell::run(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
-        shell::run(Command::new(&python).args(["-m", "pip", "install", "-r"]).arg(&requirements))?;
-        // OpenVINO runs without it, and then reports nothing to its makers.
-        shell::run(Command::new(&python).args([
-            "-m",
-            "pip",
-            "uninstall",
-            "-y",
-            "openvino-telemetry",
-        ]))?;
-        fs::copy(&requirements, &installed)?;
+    let environment = shell::target().join("peers/venv");
+    let python = environment.join("bin/python");
+    let requirements = shell::root().join("benches/peers/requirements.txt");
+    let installed_requirements = environment.join("requirements.txt");
+
+    let wanted = fs::read(&requirements)?;
+    if fs::read(&installed_requirements).is_ok_and(|installed| installed == wanted) {
+        return Ok(python);
     }
+
+    shell::run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    shell::run(Command::new(&python).args(["-m", "pip", "install", "-r"]).arg(&requirements))?;
+    // OpenVINO runs without this package, and then reports nothing to its makers.
+    let uninstall = ["-m", "pip", "uninstall", "-y", "openvino-telemetry"];
+    shell::run(Command::new(&python).args(uninstall))?;
+    fs::copy(&requirements, &installed_requirements)?;
     Ok(python)
 }
