@@ -1,6 +1,6 @@
 //! What Cargo says about the workspace's packages.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::Value;
@@ -22,16 +22,18 @@ pub(crate) struct Dependency {
     pub(crate) is_normal: bool,
 }
 
-/// Runs Cargo without the network, and returns what it prints.
+/// Runs Cargo at the top of the checkout, and returns what it prints.
 pub(crate) fn cargo(arguments: &[&str]) -> String {
-    let output = Command::new(env!("CARGO")).args(arguments).arg("--offline").output().unwrap();
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let output =
+        Command::new(env!("CARGO")).current_dir(checkout).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// Lists all members of the workspace.
 pub(crate) fn packages() -> Vec<Package> {
-    let metadata = cargo(&["metadata", "--format-version=1", "--no-deps"]);
+    let metadata = cargo(&["metadata", "--format-version=1", "--no-deps", "--offline"]);
     let metadata: Value = serde_json::from_str(&metadata).unwrap();
     let packages: Vec<_> = list(&metadata["packages"]).iter().map(read_package).collect();
     assert!(!packages.is_empty());
