@@ -1,8 +1,8 @@
 //! Tensors and neural networks on the CPU.
 //!
-//! Bandwise cuts images into bands of rows, prices the ways to cut them, and carries each band
-//! through many layers while it is still in cache. The cut never changes a bit of the result, and
-//! nor do the threads, the strides, the rest of the batch or the instruction set.
+//! Bandwise cuts images into bands of rows, picks the tiling with a cost model, and carries each
+//! band through many layers while it is still in cache. The tiling never changes a bit of the
+//! result, and nor do the threads, the strides or the instruction set.
 //!
 //! This crate is the top of the stack. It only gathers the others, each of which can also be used
 //! alone. If you know NumPy or PyTorch, start with the [`guide`].
@@ -11,7 +11,8 @@
 //! use bandwise::prelude::*;
 //!
 //! let image = Tensor::ones(&[1, 3, 32, 32])?;
-//! let (weights, bias) = (Tensor::full(&[8, 3, 3, 3], 0.5)?, Tensor::zeros(&[8])?);
+//! let weights = Tensor::full(&[8, 3, 3, 3], 0.5)?;
+//! let bias = Tensor::zeros(&[8])?;
 //!
 //! let options = Conv2d::new().padding(1).bias(&bias).activation(Activation::Relu);
 //! let features = image.conv2d(&weights, options)?;
@@ -49,9 +50,9 @@
 //! | `onnx` | yes | The `onnx` module, and `Model::load` |
 //! | `audio` | yes | Recurrent layers, Fourier transforms and mel bands |
 //! | `quantized` | yes | Quantised operators, and `bf16` products |
-//! | `sampling` | yes | Grid sampling, pools of boxes and deformable convolution |
+//! | `sampling` | yes | Grid sampling, RoI pooling and deformable convolution |
 //! | `train` | | The `train` module: gradients, losses, optimisers and checkpoints |
-//! | `approx` | | `assert_relative_eq!` and its kin for tensors |
+//! | `approx` | | `assert_relative_eq!` and the other `approx` macros for tensors |
 //! | `image` | | `Tensor::from(ImageBuffer)`, without a copy |
 //! | `ndarray` | | The `ndarray` module, and `Tensor::from(Array)`, without a copy |
 
@@ -85,6 +86,7 @@ pub use bandwise_view::{Layout, Slice, View, ViewMut, Window};
 #[doc = include_str!("guide.md")]
 pub mod guide {}
 
+// This makes the README's program a doc test.
 #[cfg(all(doctest, feature = "onnx"))]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 mod readme {}

@@ -24,6 +24,8 @@ use clap::Parser;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const CLASSES_SHOWN: usize = 5;
+
 /// Names what is in a photo, with ResNet-18.
 #[derive(Parser)]
 struct Arguments {
@@ -55,21 +57,20 @@ fn classify(arguments: Arguments) -> Result<()> {
         Some(path) => picture::open(path)?,
         None => image::load_from_memory(include_bytes!("chelsea.png"))?.into_rgb8(),
     };
-    // As the network was validated: it sees 95% of the shorter side.
-    let input = Preprocess::new(224)
-        .center_crop(235)
-        .bicubic()
-        .imagenet()
-        .apply(picture::pixels(&photo)?)?;
+    // The network was validated on a crop of 95% of the shorter side.
+    let preprocess = Preprocess::new(224).center_crop(235).bicubic().imagenet();
+    let input = preprocess.apply(picture::pixels(&photo)?)?;
+
     let weights = match arguments.weights {
         Some(path) => path,
         None => hub::fetch("timm/resnet18.a1_in1k", "model.safetensors", "--weights")?,
     };
-    let labels = match arguments.labels {
+    let labels_file = match arguments.labels {
         Some(path) => path,
         None => hub::fetch("microsoft/resnet-50", "config.json", "--labels")?,
     };
-    let labels = read_labels(&labels).map_err(|cause| format!("{}: {cause}", labels.display()))?;
+    let labels =
+        read_labels(&labels_file).map_err(|cause| format!("{}: {cause}", labels_file.display()))?;
     let network = resnet::load(&weights)?;
 
     // The first run also starts the threads and touches fresh memory.
@@ -78,11 +79,7 @@ fn classify(arguments: Arguments) -> Result<()> {
     let logits = network.run([("input", &input)])?.tensor::<f32>("logits")?.clone();
     let time = start.elapsed();
 
-    let (probabilities, classes) = logits.softmax(1)?.topk(logits.len().min(5), 1)?;
-    for (class, probability) in classes.iter().zip(probabilities.iter()) {
-        let number = class.to_string();
-        println!("{:5.1}%  {}", 100.0 * probability, labels[&number].as_str().unwrap_or(&number));
-    }
+    print_likeliest_classes(&logits, &labels)?;
     println!("\n{time:.1?} with {}, threads: {}", Isa::best(), rayon::current_num_threads());
 
     if let Some(path) = arguments.save {
@@ -91,7 +88,18 @@ fn classify(arguments: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// The class names, keyed by their numbers as text.
+fn print_likeliest_classes(logits: &Tensor, labels: &serde_json::Value) -> Result<()> {
+    let count = logits.len().min(CLASSES_SHOWN);
+    let (probabilities, classes) = logits.softmax(1)?.topk(count, 1)?;
+    for (class, probability) in classes.iter().zip(probabilities.iter()) {
+        let number = class.to_string();
+        let name = labels[&number].as_str().unwrap_or(&number);
+        println!("{:5.1}%  {name}", 100.0 * probability);
+    }
+    Ok(())
+}
+
+/// Reads the class names, which are keyed by their numbers as text.
 fn read_labels(path: &Path) -> Result<serde_json::Value> {
     let config: serde_json::Value = serde_json::from_slice(&fs::read(path)?)?;
     Ok(config.get("id2label").ok_or("it has no \"id2label\" table")?.clone())

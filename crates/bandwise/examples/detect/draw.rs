@@ -1,39 +1,67 @@
 //! Boxes and captions on a picture.
 
+use std::ops::Range;
+
 use font8x8::legacy::BASIC_LEGACY;
-use image::RgbImage;
+use image::{Rgb, RgbImage};
 
-const COLOURS: [[u8; 3]; 6] =
+const CLASS_COLOURS: [[u8; 3]; 6] =
     [[220, 38, 38], [37, 99, 235], [21, 128, 61], [194, 65, 12], [147, 51, 234], [14, 116, 144]];
+const TEXT_COLOUR: Rgb<u8> = Rgb([255, 255, 255]);
 
-/// Draws a frame, with its caption inside the top left corner.
+// These lengths are in dots. A dot is one pixel, or several in a large picture.
+const FRAME_WIDTH: u32 = 2;
+const GLYPH_SIZE: u32 = 8;
+const CAPTION_HEIGHT: u32 = 11;
+
+/// A dot grows by a pixel for each this many pixels of the picture's longer side.
+const PIXELS_PER_DOT_STEP: u32 = 800;
+
+/// Draws an object's frame, with its caption inside the top left corner.
 pub(crate) fn object(picture: &mut RgbImage, corners: [f32; 4], class: usize, caption: &str) {
     let [left, top, right, bottom] = corners.map(|position| position.round() as u32);
-    let dot = 1 + picture.width().max(picture.height()) / 800;
-    let (line, colour) = (2 * dot, COLOURS[class % COLOURS.len()]);
-    let caption_width = (8 * caption.chars().count() as u32 + 2) * dot;
-    for side in [
-        [left, top, right, top + line],
-        [left, bottom.saturating_sub(line), right, bottom],
-        [left, top, left + line, bottom],
-        [right.saturating_sub(line), top, right, bottom],
-        [left, top, left + caption_width, top + 11 * dot],
-    ] {
-        fill(picture, side, colour);
-    }
+    let colour = Rgb(CLASS_COLOURS[class % CLASS_COLOURS.len()]);
+    let dot = dot_size(picture);
+
+    let line = FRAME_WIDTH * dot;
+    fill(picture, left..right, top..top + line, colour);
+    fill(picture, left..right, bottom.saturating_sub(line)..bottom, colour);
+    fill(picture, left..left + line, top..bottom, colour);
+    fill(picture, right.saturating_sub(line)..right, top..bottom, colour);
+
+    let letter_width = GLYPH_SIZE * dot;
+    let caption_width = line + letter_width * caption.chars().count() as u32;
+    fill(picture, left..left + caption_width, top..top + CAPTION_HEIGHT * dot, colour);
     for (position, letter) in (0..).zip(caption.chars()) {
-        let glyph = BASIC_LEGACY.get(letter as usize).unwrap_or(&BASIC_LEGACY[usize::from(b'?')]);
-        for (row, bits) in (0..).zip(glyph) {
-            for column in (0..8).filter(|column| bits >> column & 1 == 1) {
-                let (x, y) = (left + (8 * position + column + 2) * dot, top + (row + 2) * dot);
-                fill(picture, [x, y, x + dot, y + dot], [255; 3]);
+        draw_letter(picture, letter, left + line + position * letter_width, top + line);
+    }
+}
+
+fn dot_size(picture: &RgbImage) -> u32 {
+    1 + picture.width().max(picture.height()) / PIXELS_PER_DOT_STEP
+}
+
+/// Draws a letter, or a question mark if the font lacks it.
+fn draw_letter(picture: &mut RgbImage, letter: char, left: u32, top: u32) {
+    let dot = dot_size(picture);
+    // A glyph has a byte for each row, whose lowest bit is the leftmost dot.
+    let glyph = BASIC_LEGACY.get(letter as usize).unwrap_or(&BASIC_LEGACY['?' as usize]);
+    for (row, bits) in (0..).zip(glyph) {
+        for column in 0..GLYPH_SIZE {
+            if bits & (1 << column) != 0 {
+                let x = left + column * dot;
+                let y = top + row * dot;
+                fill(picture, x..x + dot, y..y + dot, TEXT_COLOUR);
             }
         }
     }
 }
 
-fn fill(picture: &mut RgbImage, [left, top, right, bottom]: [u32; 4], colour: [u8; 3]) {
-    for y in top..bottom.min(picture.height()) {
-        (left..right.min(picture.width())).for_each(|x| picture.put_pixel(x, y, colour.into()));
+/// Fills the part of a rectangle that lies inside the picture.
+fn fill(picture: &mut RgbImage, columns: Range<u32>, rows: Range<u32>, colour: Rgb<u8>) {
+    for y in rows.start..rows.end.min(picture.height()) {
+        for x in columns.start..columns.end.min(picture.width()) {
+            picture.put_pixel(x, y, colour);
+        }
     }
 }

@@ -17,10 +17,14 @@ use std::time::Instant;
 use bandwise::graph::{Dim, Port};
 use bandwise::prelude::*;
 use bandwise::{AnyTensor, ElementType};
-use boxes::{Object, Style};
+use boxes::{Candidates, Object, Style};
 use clap::{Parser, value_parser};
+use image::RgbImage;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// The grey with which YOLO pads a photo to the shape of its input.
+const PADDING_GREY: u8 = 114;
 
 /// Finds objects in a photo, and prints each one's score, left, top, right, bottom and name.
 #[derive(Parser)]
@@ -33,10 +37,10 @@ struct Arguments {
     #[arg(short, long, value_name = "FILE", default_value = "detections.png")]
     output: PathBuf,
     /// The score that a box must be above
-    #[arg(long, default_value_t = 0.25, value_parser = fraction)]
+    #[arg(long, default_value_t = 0.25, value_parser = parse_fraction)]
     confidence: f32,
     /// The most that two boxes of a class may overlap, as intersection over union
-    #[arg(long, default_value_t = 0.45, value_parser = fraction)]
+    #[arg(long, default_value_t = 0.45, value_parser = parse_fraction)]
     overlap: f32,
     /// A text file with a class's name on each line [default: COCO's if there are 80, else numbers]
     #[arg(long, value_name = "FILE")]
@@ -49,8 +53,11 @@ struct Arguments {
     style: Option<Style>,
 }
 
-fn fraction(text: &str) -> std::result::Result<f32, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=1.0).contains(value)).ok_or("it must be from 0 to 1")
+fn parse_fraction(text: &str) -> std::result::Result<f32, &'static str> {
+    match text.parse() {
+        Ok(value) if (0.0..=1.0).contains(&value) => Ok(value),
+        _ => Err("it must be from 0 to 1"),
+    }
 }
 
 fn main() -> ExitCode {
@@ -69,39 +76,53 @@ fn detect(arguments: &Arguments) -> Result<()> {
     let [port] = model.inputs() else { return Err("the model must have one input".into()) };
 
     let start = Instant::now();
-    let letterbox = Preprocess::new(input_size(port, arguments.size.into())?).letterbox(114);
-    let input = AnyTensor::from(letterbox.apply(picture::pixels(&photo)?)?);
-    let outputs = model.run([(port.name(), &input.cast(port.element_type())?)])?;
+    let pixels = picture::pixels(&photo)?;
+    let size = input_size(port, arguments.size.into())?;
+    let letterbox = Preprocess::new(size).letterbox(PADDING_GREY);
+    let input = AnyTensor::from(letterbox.apply(&pixels)?).cast(port.element_type())?;
+    let outputs = model.run([(port.name(), &input)])?;
     let output = outputs[0].cast(ElementType::F32)?.into_typed()?;
-    let (mut found, classes) =
-        boxes::decode(&output, arguments.style, arguments.confidence, arguments.overlap)?;
-    for Object { corners, .. } in &mut found {
-        let moved = letterbox.boxes_in_photo(View::from(&corners[..]), picture::pixels(&photo)?)?;
-        corners.copy_from_slice(&moved.to_vec());
+
+    let candidates = Candidates::from_output(&output, arguments.style)?;
+    let mut objects = candidates.best(arguments.confidence, arguments.overlap)?;
+    for object in &mut objects {
+        let in_photo = letterbox.boxes_in_photo(View::from(&object.corners[..]), &pixels)?;
+        object.corners.copy_from_slice(&in_photo.to_vec());
     }
     let time = start.elapsed();
 
-    let names = labels::names(arguments.labels.as_deref(), classes)?;
-    // The best is drawn last, on top.
-    for object in found.iter().rev() {
-        let caption = format!("{} {:.2}", names[object.class], object.score);
-        draw::object(&mut photo, object.corners, object.class, &caption);
-    }
+    let names = labels::names(arguments.labels.as_deref(), candidates.class_count())?;
+    draw_objects(&mut photo, &objects, &names);
     picture::save(&photo, &arguments.output)?;
-    for object in &found {
-        let [left, top, right, bottom] = object.corners;
-        let (score, name) = (object.score, &names[object.class]);
-        println!("{score:.4} {left:7.1} {top:7.1} {right:7.1} {bottom:7.1}  {name}");
-    }
-    eprintln!("{} found in {time:.1?}; see {}", found.len(), arguments.output.display());
+    print_objects(&objects, &names);
+    eprintln!("{} found in {time:.1?}; see {}", objects.len(), arguments.output.display());
     Ok(())
 }
 
+/// Returns the height and width that the model takes, with `default` for each that it leaves open.
 fn input_size(port: &Port, default: usize) -> Result<[usize; 2]> {
-    let side = |dim: &Dim| if let Dim::Fixed(side @ 1..) = dim { *side } else { default };
+    let side = |dim: &Dim| match *dim {
+        Dim::Fixed(length) if length > 0 => length,
+        _ => default,
+    };
     match port.shape() {
         Some([_, _, height, width]) => Ok([side(height), side(width)]),
-        None => Ok([default; 2]),
         Some(_) => Err(format!("the model takes {port}, not [1, 3, height, width]").into()),
+        None => Ok([default, default]),
+    }
+}
+
+fn draw_objects(photo: &mut RgbImage, objects: &[Object], names: &[String]) {
+    // The best is drawn last, so that it lies on top.
+    for object in objects.iter().rev() {
+        let caption = format!("{} {:.2}", names[object.class], object.score);
+        draw::object(photo, object.corners, object.class, &caption);
+    }
+}
+
+fn print_objects(objects: &[Object], names: &[String]) {
+    for Object { score, class, corners } in objects {
+        let [left, top, right, bottom] = corners;
+        println!("{score:.4} {left:7.1} {top:7.1} {right:7.1} {bottom:7.1}  {}", names[*class]);
     }
 }

@@ -22,6 +22,9 @@ use indicatif::ProgressBar;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const MIB: usize = 1 << 20;
+const PROGRESS_STEPS: u64 = 1000;
+
 /// Enlarges a photo with a super-resolution model.
 #[derive(Parser)]
 struct Arguments {
@@ -47,17 +50,22 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    // Asked now, so that a mistyped name does not cost the whole run.
+    // The format is checked first, so that a mistyped name does not cost the whole run.
     ImageFormat::from_path(&arguments.output)?;
-    let options = Options::new().memory_limit(arguments.memory_limit.saturating_mul(1 << 20));
+
+    let options = Options::new().memory_limit(arguments.memory_limit.saturating_mul(MIB));
     let model = Model::load_with(&arguments.model, options)?;
-    picture::save(&upscale(&model, picture::open(&arguments.photo)?)?, &arguments.output)
+    let photo = picture::open(&arguments.photo)?;
+    let enlarged = upscale(&model, photo)?;
+    picture::save(&enlarged, &arguments.output)
 }
 
+/// Runs the model on a picture. Each copy of the picture is dropped as soon as it has served.
 fn upscale(model: &Model, picture: RgbImage) -> Result<RgbImage> {
-    let size = [picture.height(), picture.width()].map(|side| side as usize);
+    let size = [picture.height() as usize, picture.width() as usize];
     let photo = Preprocess::new(size).apply(picture::pixels(&picture)?)?;
     drop(picture);
+
     let ([input], [output]) = (model.inputs(), model.outputs()) else {
         return Err("the model must have one input and one output".into());
     };
@@ -69,20 +77,22 @@ fn upscale(model: &Model, picture: RgbImage) -> Result<RgbImage> {
 
     // The model writes each pixel's colours together, as the encoder wants them.
     let mut pixels = Tensor::<f32>::zeros(&[1, height, width, 3])?;
-    let bar = ProgressBar::new(1000);
-    let progress = RunOptions::new().progress(|done| {
-        bar.set_position((done * 1000.0) as u64);
+    let bar = ProgressBar::new(PROGRESS_STEPS);
+    let options = RunOptions::new().progress(|done| {
+        bar.set_position((done * PROGRESS_STEPS as f64) as u64);
         ControlFlow::Continue(())
     });
     let planes = pixels.view_mut().permute(&[0, 3, 1, 2])?;
-    model.run_into_with([(input.name(), &photo)], [(output.name(), planes)], &progress)?;
+    model.run_into_with([(input.name(), &photo)], [(output.name(), planes)], &options)?;
     bar.finish_and_clear();
-    let workspace = plan.workspace_bytes() as f64 / f64::from(1 << 20);
+    drop(photo);
+
+    let workspace = plan.workspace_bytes() as f64 / MIB as f64;
     println!("{width}×{height} in {:.1?}, with a workspace of {workspace:.1} MiB", bar.elapsed());
 
-    drop(photo);
     let bytes = pixels.iter().map(|value| (value * 255.0).round() as u8).collect();
-    RgbImage::from_raw(width.try_into()?, height.try_into()?, bytes).ok_or("it is too large".into())
+    let enlarged = RgbImage::from_raw(width.try_into()?, height.try_into()?, bytes);
+    Ok(enlarged.ok_or("the enlarged picture is too large")?)
 }
 
 #[test]
@@ -96,7 +106,7 @@ fn a_model_that_repeats_pixels_doubles_the_photo() -> Result<()> {
     let copies = graph.apply(Op::Conv(Conv::new().groups(3)), &[photo, ones])?;
     let large = graph.apply(Op::DepthToSpace(Blocks::new().channel_major(true)), &[copies])?;
     graph.output("large", large)?;
-    let model = Model::new(graph, Options::new().memory_limit(1 << 20))?;
+    let model = Model::new(graph, Options::new().memory_limit(MIB))?;
 
     let colour = |x: u32, y: u32| [x as u8, y as u8, (x + y) as u8].into();
     let large = upscale(&model, RgbImage::from_fn(301, 200, colour))?;

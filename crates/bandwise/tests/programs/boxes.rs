@@ -8,14 +8,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let letterbox = Preprocess::new(640).letterbox(114);
     let outputs = model.run([("images", &letterbox.apply(&pixels)?)])?;
 
-    // A row for each box: its centre and size, and then each class's score.
-    let rows = outputs[0].typed::<f32>()?.select(0, 0)?.transpose(0, 1)?;
-    let likely = rows.slice(1, 4..)?.max(1)?.greater(0.25)?.nonzero()?.select(1, 0)?;
-    let rows = rows.index_select(0, likely)?;
-    let (scores, classes) = (rows.slice(1, 4..)?.max(1)?, rows.slice(1, 4..)?.argmax(1)?);
-    let boxes = letterbox.boxes_in_photo(rows.slice(1, ..4)?.box_corners()?, &pixels)?;
-    for at in boxes.batched_nms(&scores, &classes, 0.45)?.iter().map(|&at| at as usize) {
-        println!("{:.2} {} {:?}", scores[[at]], classes[[at]], boxes.select(0, at)?.to_vec());
+    // Each row is a box: its centre and size, and then each class's score.
+    let candidates = outputs[0].typed::<f32>()?.select(0, 0)?.transpose(0, 1)?;
+    let is_likely = candidates.slice(1, 4..)?.max(1)?.greater(0.25)?;
+    let likely = candidates.index_select(0, is_likely.nonzero()?.select(1, 0)?)?;
+    let scores = likely.slice(1, 4..)?.max(1)?;
+    let classes = likely.slice(1, 4..)?.argmax(1)?;
+    let boxes = letterbox.boxes_in_photo(likely.slice(1, ..4)?.box_corners()?, &pixels)?;
+
+    for &kept in boxes.batched_nms(&scores, &classes, 0.45)?.iter() {
+        let row = kept as usize;
+        println!("{:.2} {} {:?}", scores[[row]], classes[[row]], boxes.select(0, row)?.to_vec());
     }
     Ok(())
 }
