@@ -6,8 +6,12 @@ use bandwise_simd::Isa;
 use bandwise_tensor::Executor;
 use bandwise_tensor::prelude::*;
 
-use crate::harness::{Harness, US, channels_last_noise, noise};
+use crate::harness::{BANDWISE, Harness, channels_last_noise, noise};
 
+/// The batch size of the gradient's benchmarks.
+const GRADIENT_BATCH: usize = 8;
+
+/// A square convolution over a square image.
 #[derive(Clone, Copy, PartialEq)]
 struct Layer {
     /// The side of the input image.
@@ -18,77 +22,109 @@ struct Layer {
     stride: usize,
 }
 
+impl Layer {
+    fn name(self) -> String {
+        let Self { side, inputs, outputs, kernel, stride } = self;
+        format!("{kernel}x{kernel} stride {stride}, {inputs} to {outputs} at {side}")
+    }
+
+    fn output_side(self) -> usize {
+        self.side / self.stride
+    }
+
+    fn padding(self) -> usize {
+        self.kernel / 2
+    }
+
+    fn weight_shape(self) -> [usize; 4] {
+        [self.outputs, self.inputs, self.kernel, self.kernel]
+    }
+
+    fn multiply_adds_per_image(self) -> usize {
+        let weights: usize = self.weight_shape().iter().product();
+        weights * self.output_side().pow(2)
+    }
+}
+
+/// Lists the distinct layers of ResNet-50.
 fn resnet50() -> Vec<Layer> {
-    let layer =
-        |side, inputs, outputs, kernel, stride| Layer { side, inputs, outputs, kernel, stride };
-    let mut layers = vec![layer(224, 3, 64, 7, 2)];
-    let (mut side, mut inputs) = (56, 64);
+    let mut layers = vec![Layer { side: 224, inputs: 3, outputs: 64, kernel: 7, stride: 2 }];
+    let mut side = 56;
+    let mut inputs = 64;
     for (width, stride) in [(64, 1), (128, 2), (256, 2), (512, 2)] {
-        let (after, outputs) = (side / stride, 4 * width);
-        for layer in [
-            layer(side, inputs, width, 1, 1),
-            layer(side, width, width, 3, stride),
-            layer(side, inputs, outputs, 1, stride),
-            layer(after, width, outputs, 1, 1),
-            layer(after, outputs, width, 1, 1),
-            layer(after, width, width, 3, 1),
-        ] {
+        let next_side = side / stride;
+        let outputs = 4 * width;
+        let stage = [
+            // The first bottleneck block, and its shortcut.
+            Layer { side, inputs, outputs: width, kernel: 1, stride: 1 },
+            Layer { side, inputs: width, outputs: width, kernel: 3, stride },
+            Layer { side, inputs, outputs, kernel: 1, stride },
+            Layer { side: next_side, inputs: width, outputs, kernel: 1, stride: 1 },
+            // What the later blocks add.
+            Layer { side: next_side, inputs: outputs, outputs: width, kernel: 1, stride: 1 },
+            Layer { side: next_side, inputs: width, outputs: width, kernel: 3, stride: 1 },
+        ];
+        for layer in stage {
             if !layers.contains(&layer) {
                 layers.push(layer);
             }
         }
-        (side, inputs) = (after, outputs);
+        side = next_side;
+        inputs = outputs;
     }
     layers
 }
 
 pub(crate) fn run(harness: &mut Harness) {
-    for Layer { side, inputs, outputs, kernel, stride } in resnet50() {
-        let bias = noise(&[outputs]);
-        let options = Conv2d::new().stride(stride).padding(kernel / 2).winograd(false);
-        let options = options.bias(&bias).activation(Activation::Relu);
-        let filter = options.pack(&noise(&[outputs, inputs, kernel, kernel])).unwrap();
-        let input = channels_last_noise([1, inputs, side, side]);
-        let mut out = channels_last_noise([1, outputs, side / stride, side / stride]);
-
-        let name = format!("{kernel}x{kernel} stride {stride}, {inputs} to {outputs} at {side}");
-        harness.arithmetic("conv", &name, out.len() * inputs * kernel * kernel).time(US, || {
-            Executor::new().conv(input.view(), &filter, &options, out.view_mut()).unwrap()
-        });
+    for layer in resnet50() {
+        time_convolution(harness, layer);
+    }
+    // The gradient's kernel is timed without the executor, so only one thread's peak bounds it.
+    if rayon::current_num_threads() == 1 {
+        for layer in resnet50() {
+            time_weight_gradient(harness, layer);
+        }
     }
 }
 
-/// The kernel alone, so only beside the peak of one thread.
-pub(crate) fn run_gradient(harness: &mut Harness) {
-    const IMAGES: usize = 8;
-    for Layer { side, inputs, outputs, kernel, stride } in
-        resnet50().into_iter().filter(|_| rayon::current_num_threads() == 1)
-    {
-        let (geometry, sizes) = (
-            Geometry::new().stride([stride; 2]),
-            [side, side / stride, kernel / 2].map(|len| [len; 2]),
-        );
-        let gradient =
-            WeightGradient::new(&[outputs, inputs, kernel, kernel], geometry, IMAGES, sizes, false)
-                .unwrap();
-        let [x, g] = [(side, inputs), (side / stride, outputs)]
-            .map(|(side, channels)| noise(&[IMAGES, side, side, channels]));
-        let (mut sums, mut scratch) = (noise(&gradient.shape()), noise(&[gradient.scratch_len()]));
+fn time_convolution(harness: &mut Harness, layer: Layer) {
+    let bias = noise(&[layer.outputs]);
+    let options = Conv2d::new()
+        .stride(layer.stride)
+        .padding(layer.padding())
+        .winograd(false)
+        .bias(&bias)
+        .activation(Activation::Relu);
+    let filter = options.pack(&noise(&layer.weight_shape())).unwrap();
+    let input = channels_last_noise([1, layer.inputs, layer.side, layer.side]);
+    let mut out = channels_last_noise([1, layer.outputs, layer.output_side(), layer.output_side()]);
 
-        let name = format!("{kernel}x{kernel} stride {stride}, {inputs} to {outputs} at {side}");
-        harness.arithmetic("weight gradient", &name, g.len() * inputs * kernel * kernel).time(
-            US,
-            || {
-                gradient
-                    .compute(
-                        Isa::best(),
-                        [&x.view(), &g.view()],
-                        [0; 4],
-                        sums.view_mut(),
-                        scratch.as_mut_slice().unwrap(),
-                    )
-                    .unwrap()
-            },
-        );
-    }
+    let name = layer.name();
+    let mut case = harness.arithmetic("conv", &name, layer.multiply_adds_per_image());
+    case.time(BANDWISE, || {
+        Executor::new().conv(input.view(), &filter, &options, out.view_mut()).unwrap()
+    });
+}
+
+fn time_weight_gradient(harness: &mut Harness, layer: Layer) {
+    let output_side = layer.output_side();
+    let geometry = Geometry::new().stride([layer.stride; 2]);
+    let sizes = [[layer.side; 2], [output_side; 2], [layer.padding(); 2]];
+    let gradient =
+        WeightGradient::new(&layer.weight_shape(), geometry, GRADIENT_BATCH, sizes, false).unwrap();
+
+    let input = noise(&[GRADIENT_BATCH, layer.side, layer.side, layer.inputs]);
+    let output_gradient = noise(&[GRADIENT_BATCH, output_side, output_side, layer.outputs]);
+    let mut sums = noise(&gradient.shape());
+    let mut scratch = noise(&[gradient.scratch_len()]);
+    let scratch = scratch.as_mut_slice().unwrap();
+
+    let name = layer.name();
+    let multiply_adds = GRADIENT_BATCH * layer.multiply_adds_per_image();
+    let mut case = harness.arithmetic("weight gradient", &name, multiply_adds);
+    case.time(BANDWISE, || {
+        let operands = [&input.view(), &output_gradient.view()];
+        let origin = [0; 4];
+        gradient.compute(Isa::best(), operands, origin, sums.view_mut(), scratch).unwrap()
+    });
 }

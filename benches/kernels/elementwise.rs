@@ -7,8 +7,9 @@ use bandwise_tensor::prelude::*;
 use bandwise_tensor::{Binary, Executor};
 use ndarray::{ArrayView, ArrayView3, ArrayViewMut3, Zip};
 
-use crate::harness::{Harness, US, noise};
+use crate::harness::{BANDWISE, Harness, noise};
 
+/// Views a row-major tensor of rank 3 as `ndarray` does.
 pub(crate) fn array(tensor: &Tensor<f32>) -> ArrayView3<'_, f32> {
     let shape: [usize; 3] = tensor.shape().try_into().unwrap();
     ArrayView::from_shape(shape, tensor.as_slice().unwrap()).unwrap()
@@ -33,11 +34,15 @@ pub(crate) fn run(harness: &mut Harness) {
 }
 
 fn combine(harness: &mut Harness, name: &str, shape: [usize; 3], right_shape: [usize; 3]) {
-    let (left, right, mut out) = (noise(&shape), noise(&right_shape), noise(&shape));
+    let left = noise(&shape);
+    let right = noise(&right_shape);
+    let mut out = noise(&shape);
+
     let mut case = harness.traffic("combine", name, left.len() + right.len() + out.len());
-    case.time(US, || {
+    case.time(BANDWISE, || {
         Executor::new().combine(Binary::Add, left.view(), right.view(), out.view_mut()).unwrap()
     });
+
     let parallel = rayon::current_num_threads() > 1;
     case.time("ndarray", || {
         let zip = Zip::from(array_mut(&mut out)).and(array(&left)).and_broadcast(array(&right));
@@ -47,11 +52,14 @@ fn combine(harness: &mut Harness, name: &str, shape: [usize; 3], right_shape: [u
 }
 
 fn transpose(harness: &mut Harness, name: &str, shape: [usize; 3], axes: [usize; 3]) {
-    let (input, mut out) = (noise(&shape), noise(&axes.map(|axis| shape[axis])));
+    let input = noise(&shape);
+    let mut out = noise(&axes.map(|axis| shape[axis]));
+
     let mut case = harness.traffic("transpose", name, 2 * input.len());
-    case.time(US, || {
+    case.time(BANDWISE, || {
         Executor::new().copy(input.view().permute(&axes).unwrap(), out.view_mut()).unwrap()
     });
+
     let parallel = rayon::current_num_threads() > 1;
     case.time("ndarray", || {
         let zip = Zip::from(array_mut(&mut out)).and(array(&input).permuted_axes(axes));

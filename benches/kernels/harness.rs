@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use bandwise_tensor::Tensor;
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use rayon::prelude::*;
 
-pub(crate) const US: &str = "bandwise";
+/// Our own name among the contestants.
+pub(crate) const BANDWISE: &str = "bandwise";
 
+/// The runner of all benchmarks.
 pub(crate) struct Harness(Criterion);
 
 /// One problem, which several contestants solve.
@@ -18,6 +21,7 @@ pub(crate) struct Case<'a> {
 }
 
 impl Harness {
+    /// Sets criterion up, with the filter from the command line.
     pub(crate) fn from_arguments() -> Self {
         let criterion = Criterion::default()
             .sample_size(10)
@@ -27,7 +31,7 @@ impl Harness {
         Self(criterion.configure_from_args())
     }
 
-    /// A problem of this many multiply-adds, which count as two operations each.
+    /// Starts a case of this many multiply-adds, which count as two operations each.
     pub(crate) fn arithmetic<'a>(
         &'a mut self,
         group: &'a str,
@@ -38,7 +42,7 @@ impl Harness {
         Case { criterion: &mut self.0, group, name, amount }
     }
 
-    /// A problem that reads and writes this many `f32` elements in all.
+    /// Starts a case that reads and writes this many `f32` elements in all.
     pub(crate) fn traffic<'a>(
         &'a mut self,
         group: &'a str,
@@ -66,10 +70,11 @@ impl Case<'_> {
 
     /// Times a plain copy that reads and writes `elements` in all, on every thread.
     pub(crate) fn time_copy(&mut self, contestant: &str, elements: usize) {
-        use rayon::prelude::*;
+        let source = noise(&[elements / 2]);
+        let source = source.as_slice().unwrap();
+        let mut target = noise(&[elements / 2]);
+        let target = target.as_mut_slice().unwrap();
 
-        let (source, mut target) = (noise(&[elements / 2]), noise(&[elements / 2]));
-        let (source, target) = (source.as_slice().unwrap(), target.as_mut_slice().unwrap());
         let share = source.len().div_ceil(rayon::current_num_threads());
         self.time(contestant, || {
             let parts = target.par_chunks_mut(share).zip(source.par_chunks(share));
@@ -78,16 +83,19 @@ impl Case<'_> {
     }
 }
 
-/// Values from -1 to 1, the same on every run.
+/// Makes a tensor of values from -1 to 1, which are the same on every run.
 pub(crate) fn noise(shape: &[usize]) -> Tensor<f32> {
+    // Multiples of 2³² over the golden ratio spread evenly over all 32-bit words.
+    const STEP: u32 = 0x9E37_79B9;
+
     let mut tensor = Tensor::zeros(shape).unwrap();
     for (value, index) in tensor.as_mut_slice().unwrap().iter_mut().zip(0_u32..) {
-        *value = index.wrapping_mul(0x9E37_79B9).cast_signed() as f32 / i32::MAX as f32;
+        *value = index.wrapping_mul(STEP).cast_signed() as f32 / i32::MAX as f32;
     }
     tensor
 }
 
-/// [`noise`] with this NCHW shape, in channels-last memory.
-pub(crate) fn channels_last_noise([n, c, h, w]: [usize; 4]) -> Tensor<f32> {
-    noise(&[n, h, w, c]).permute(&[0, 3, 1, 2]).unwrap()
+/// Makes [`noise`] with this NCHW shape, in channels-last memory.
+pub(crate) fn channels_last_noise([batch, channels, rows, columns]: [usize; 4]) -> Tensor<f32> {
+    noise(&[batch, rows, columns, channels]).permute(&[0, 3, 1, 2]).unwrap()
 }

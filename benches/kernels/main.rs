@@ -24,7 +24,6 @@ fn main() {
     matmul::run(&mut harness);
     integer::run(&mut harness);
     conv::run(&mut harness);
-    conv::run_gradient(&mut harness);
     elementwise::run(&mut harness);
     reduce::run(&mut harness);
     images::run(&mut harness);

@@ -4,7 +4,7 @@ use bandwise_tensor::{Executor, Reduction};
 use ndarray::Axis;
 
 use crate::elementwise::array;
-use crate::harness::{Harness, US, noise};
+use crate::harness::{BANDWISE, Harness, noise};
 
 pub(crate) fn run(harness: &mut Harness) {
     reduce(harness, "sum of all, in cache", Reduction::Sum, [16, 64, 64], None);
@@ -16,7 +16,7 @@ pub(crate) fn run(harness: &mut Harness) {
     reduce(harness, "max across planes", Reduction::Max, [64, 112, 112], Some(0));
 }
 
-/// Reduces one axis, or all of them.
+/// Times a sum or a maximum along `axis`, or along all axes if there is none.
 fn reduce(
     harness: &mut Harness,
     name: &str,
@@ -24,20 +24,32 @@ fn reduce(
     shape: [usize; 3],
     axis: Option<usize>,
 ) {
-    let axes = axis.map_or(vec![0, 1, 2], |axis| vec![axis]);
-    let kept = [0, 1, 2].map(|axis| if axes.contains(&axis) { 1 } else { shape[axis] });
-    let (input, mut out) = (noise(&shape), noise(&kept));
+    let axes = match axis {
+        Some(axis) => vec![axis],
+        None => vec![0, 1, 2],
+    };
+    let mut output_shape = shape;
+    for &axis in &axes {
+        output_shape[axis] = 1;
+    }
+    let input = noise(&shape);
+    let mut out = noise(&output_shape);
+
     let mut case = harness.traffic("reduce", name, input.len() + out.len());
-    case.time(US, || Executor::new().reduce(kind, input.view(), &axes, out.view_mut()).unwrap());
+    case.time(BANDWISE, || {
+        Executor::new().reduce(kind, input.view(), &axes, out.view_mut()).unwrap()
+    });
 
     let input = array(&input);
-    let larger = |most: &f32, value: &f32| most.max(*value);
+    let larger = |maximum: &f32, value: &f32| maximum.max(*value);
     match (kind, axis) {
         (_, None) => case.time("ndarray", || input.sum()),
         (Reduction::Sum, Some(axis)) => case.time("ndarray", || input.sum_axis(Axis(axis))),
-        // Each way of taking a maximum is the quicker one for its axis.
+        // For a maximum, `map_axis` is the quicker along the last axis, and `fold_axis` elsewhere.
         (_, Some(2)) => case.time("ndarray", || {
-            input.map_axis(Axis(2), |row| row.fold(f32::MIN, |most, value| larger(&most, value)))
+            input.map_axis(Axis(2), |row| {
+                row.fold(f32::MIN, |maximum, value| larger(&maximum, value))
+            })
         }),
         (_, Some(axis)) => case.time("ndarray", || input.fold_axis(Axis(axis), f32::MIN, larger)),
     };

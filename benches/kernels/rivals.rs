@@ -3,39 +3,92 @@
 
 use bandwise_tensor::prelude::{View, ViewMut};
 
-/// The rows, depth and columns of a product. Panics unless the three matrices fit.
-fn sides(left: &View<'_, f32>, right: &View<'_, f32>, out: &ViewMut<'_, f32>) -> [usize; 3] {
+/// The distances, in elements, from one row of a matrix to the next and from one column to the next.
+struct Strides {
+    row: isize,
+    column: isize,
+}
+
+impl Strides {
+    fn of_matrix(strides: &[isize]) -> Self {
+        Self { row: strides[0], column: strides[1] }
+    }
+}
+
+/// Returns the rows, depth and columns of a product. Panics unless the three matrices fit.
+fn checked_sizes(
+    left: &View<'_, f32>,
+    right: &View<'_, f32>,
+    out: &ViewMut<'_, f32>,
+) -> [usize; 3] {
     let [rows, depth] = left.shape().try_into().unwrap();
     let columns = right.shape()[1];
-    assert!(right.shape() == [depth, columns] && out.shape() == [rows, columns]);
+    assert_eq!(right.shape(), [depth, columns]);
+    assert_eq!(out.shape(), [rows, columns]);
     [rows, depth, columns]
 }
 
+/// Multiplies with the `gemm` crate, on rayon's threads.
 pub(crate) fn gemm(left: View<'_, f32>, right: View<'_, f32>, mut out: ViewMut<'_, f32>) {
-    let [m, k, n] = sides(&left, &right, &out);
-    let (c, a, b) = (out.as_mut_ptr(), left.as_ptr(), right.as_ptr());
-    let [os, ls, rs] = [out.strides(), left.strides(), right.strides()];
-    let threads = match rayon::current_num_threads() {
+    let [rows, depth, columns] = checked_sizes(&left, &right, &out);
+    let left_strides = Strides::of_matrix(left.strides());
+    let right_strides = Strides::of_matrix(right.strides());
+    let out_strides = Strides::of_matrix(out.strides());
+    let parallelism = match rayon::current_num_threads() {
         1 => gemm::Parallelism::None,
         threads => gemm::Parallelism::Rayon(threads),
     };
-    // SAFETY: each pointer comes with its own view's lengths and strides, column stride first.
-    #[rustfmt::skip]
+
+    // SAFETY: each pointer comes with its own view's lengths and strides.
     unsafe {
         gemm::gemm(
-            m, n, k, c, os[1], os[0], false, a, ls[1], ls[0], b, rs[1], rs[0],
-            0.0, 1.0, false, false, false, threads,
+            rows,
+            columns,
+            depth,
+            out.as_mut_ptr(),
+            out_strides.column,
+            out_strides.row,
+            false, // Do not read the old output.
+            left.as_ptr(),
+            left_strides.column,
+            left_strides.row,
+            right.as_ptr(),
+            right_strides.column,
+            right_strides.row,
+            0.0,   // The factor of the old output.
+            1.0,   // The factor of the product.
+            false, // Conjugate none of the three matrices.
+            false,
+            false,
+            parallelism,
         );
-    };
+    }
 }
 
-/// It takes its thread count from `MATMUL_NUM_THREADS`.
+/// Multiplies with the `matrixmultiply` crate, which takes its thread count from `MATMUL_NUM_THREADS`.
 pub(crate) fn matrixmultiply(left: View<'_, f32>, right: View<'_, f32>, mut out: ViewMut<'_, f32>) {
-    let [m, k, n] = sides(&left, &right, &out);
-    let (c, a, b) = (out.as_mut_ptr(), left.as_ptr(), right.as_ptr());
-    let [os, ls, rs] = [out.strides(), left.strides(), right.strides()];
-    // SAFETY: each pointer comes with its own view's lengths and strides, row stride first.
+    let [rows, depth, columns] = checked_sizes(&left, &right, &out);
+    let left_strides = Strides::of_matrix(left.strides());
+    let right_strides = Strides::of_matrix(right.strides());
+    let out_strides = Strides::of_matrix(out.strides());
+
+    // SAFETY: each pointer comes with its own view's lengths and strides.
     unsafe {
-        matrixmultiply::sgemm(m, k, n, 1.0, a, ls[0], ls[1], b, rs[0], rs[1], 0.0, c, os[0], os[1]);
+        matrixmultiply::sgemm(
+            rows,
+            depth,
+            columns,
+            1.0, // The factor of the product.
+            left.as_ptr(),
+            left_strides.row,
+            left_strides.column,
+            right.as_ptr(),
+            right_strides.row,
+            right_strides.column,
+            0.0, // The factor of the old output.
+            out.as_mut_ptr(),
+            out_strides.row,
+            out_strides.column,
+        );
     }
 }

@@ -15,60 +15,86 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const CANDIDATES: usize = 300;
 const CHANNELS: usize = 32;
+const CLASSES: usize = 80;
 const ROUNDS: usize = 9;
 
-fn wave(shape: &[usize]) -> Result<Tensor> {
-    let values = (0..shape.iter().product()).map(|at: usize| (at * at % 1009) as f32 / 5e3 - 0.1);
+/// Makes a tensor of scattered values from -0.1 to about 0.1, which are the same on every run.
+fn noise(shape: &[usize]) -> Result<Tensor> {
+    let len: usize = shape.iter().product();
+    let values = (0..len).map(|index| (index * index % 1009) as f32 / 5e3 - 0.1);
     Ok(Tensor::from_vec(values.collect(), shape)?)
 }
 
-/// Picks the crops of the best `count` candidates, and classifies each with three convolutions.
+/// Builds a model that picks the crops of the best `count` candidates, and classifies each with
+/// three convolutions.
 fn second_stage() -> Result<Model> {
     let mut graph = Graph::new();
     let crops = graph.input(Port::new("crops", ElementType::F32))?;
     let scores = graph.input(Port::new("scores", ElementType::F32))?;
     let count = graph.input(Port::new("count", ElementType::I64))?;
-    let best = graph.node("best", Op::TopK(TopK::new()), &[Some(scores), Some(count)])?[1];
+
+    let values_and_indices =
+        graph.node("best", Op::TopK(TopK::new()), &[Some(scores), Some(count)])?;
+    let best = values_and_indices[1];
     let mut x = graph.apply(Op::Gather { axis: 0 }, &[crops, best])?;
     for _ in 0..3 {
-        let weights = graph.constant(wave(&[CHANNELS, CHANNELS, 3, 3])?);
+        let weights = graph.constant(noise(&[CHANNELS, CHANNELS, 3, 3])?);
         x = graph.apply(Op::Conv(Conv::new().padding(1)), &[x, weights])?;
         x = graph.apply(Activation::Relu, &[x])?;
     }
+
     x = graph.apply(Op::GlobalAveragePool, &[x])?;
     x = graph.apply(Op::Flatten { axis: 1 }, &[x])?;
-    let weights = graph.constant(wave(&[CHANNELS, 80])?);
+    let weights = graph.constant(noise(&[CHANNELS, CLASSES])?);
     x = graph.apply(Op::MatMul, &[x, weights])?;
     x = graph.apply(Op::Softmax { axis: 1 }, &[x])?;
     graph.output("classes", x)?;
     Ok(Model::new(graph, Options::new())?)
 }
 
+/// The inputs that stay the same from frame to frame.
+struct Candidates {
+    crops: AnyTensor,
+    scores: AnyTensor,
+}
+
+/// Runs the model on the best `count` candidates, and returns the microseconds that it took.
+fn time_frame(model: &Model, candidates: &Candidates, count: usize) -> Result<f64> {
+    let count = AnyTensor::from(Tensor::from([count as i64]));
+    let start = Instant::now();
+    model.run([("crops", &candidates.crops), ("scores", &candidates.scores), ("count", &count)])?;
+    Ok(start.elapsed().as_secs_f64() * 1e6)
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
 fn main() -> Result<()> {
-    let crops = AnyTensor::from(wave(&[CANDIDATES, CHANNELS, 7, 7])?);
-    let scores = AnyTensor::from(wave(&[CANDIDATES])?);
-    println!("| Boxes | A new count, µs | A count met before, µs |\n|---|---:|---:|");
+    let candidates = Candidates {
+        crops: noise(&[CANDIDATES, CHANNELS, 7, 7])?.into(),
+        scores: noise(&[CANDIDATES])?.into(),
+    };
+
+    println!("| Boxes | A new count, µs | A count met before, µs |");
+    println!("|---|---:|---:|");
     for counts in [1..=10, 11..=40, 41..=100] {
-        let mut times = [Vec::new(), Vec::new()];
+        let mut first_times = Vec::new();
+        let mut repeat_times = Vec::new();
         for _ in 0..ROUNDS {
             let model = second_stage()?;
-            let time = |count: usize| -> Result<f64> {
-                let (count, started) =
-                    (AnyTensor::from(Tensor::from([count as i64])), Instant::now());
-                model.run([("crops", &crops), ("scores", &scores), ("count", &count)])?;
-                Ok(started.elapsed().as_secs_f64() * 1e6)
-            };
             // The largest count sizes the workspace.
-            time(CANDIDATES)?;
+            time_frame(&model, &candidates, CANDIDATES)?;
             for count in counts.clone() {
-                times.iter_mut().try_for_each(|times| time(count).map(|time| times.push(time)))?;
+                first_times.push(time_frame(&model, &candidates, count)?);
+                repeat_times.push(time_frame(&model, &candidates, count)?);
             }
         }
-        let [new, known] = times.map(|mut times| {
-            times.sort_by(f64::total_cmp);
-            times[times.len() / 2]
-        });
-        println!("| {} to {} | {new:.0} | {known:.0} |", counts.start(), counts.end());
+
+        let first = median(first_times);
+        let repeat = median(repeat_times);
+        println!("| {} to {} | {first:.0} | {repeat:.0} |", counts.start(), counts.end());
     }
     Ok(())
 }

@@ -23,9 +23,11 @@ from skimage import data, transform
 from torch import Tensor, nn
 from transformers import ViTForImageClassification
 
+Exporter = Callable[[Path], None]
+
 
 def photo(height: int, width: int) -> Tensor:
-    """A real photograph (CC0, from scikit-image) as [1, 3, height, width] in 0..1."""
+    """Returns a real photograph (CC0, from scikit-image) as [1, 3, height, width] in 0..1."""
     pixels = transform.resize(data.chelsea(), (height, width)).astype(np.float32)
     return torch.from_numpy(pixels).permute(2, 0, 1)[None].contiguous()
 
@@ -42,46 +44,68 @@ def calibrated(model: nn.Module, image: Tensor) -> nn.Module:
     return model
 
 
-def finish(folder: Path, inputs: dict[str, Any]) -> None:
+def save_inputs_and_outputs(folder: Path, inputs: dict[str, Any]) -> None:
+    """Writes inputs.npz, and what ONNX Runtime makes of it as expected.npz."""
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     names = [output.name for output in session.get_outputs()]
+    outputs = dict(zip(names, session.run(names, inputs), strict=True))
     np.savez(folder / "inputs.npz", **inputs)
-    np.savez(folder / "expected.npz", **dict(zip(names, session.run(names, inputs), strict=True)))
+    np.savez(folder / "expected.npz", **outputs)
 
 
 def export(folder: Path, model: nn.Module, image: Tensor, dynamic: bool = False) -> None:
+    """Exports a model of one image. With `dynamic`, its batch, height and width stay open."""
     axes = {"input": {0: "batch", 2: "height", 3: "width"}} if dynamic else None
     torch.onnx.export(
-        model.eval(), (image,), folder / "model.onnx",
-        input_names=["input"], output_names=["output"], dynamic_axes=axes, opset_version=17, dynamo=False,
-    )  # fmt: skip
-    finish(folder, {"input": image.numpy()})
+        model.eval(),
+        (image,),
+        folder / "model.onnx",
+        input_names=["input"],
+        output_names=["output"],
+        dynamic_axes=axes,
+        opset_version=17,
+        dynamo=False,
+    )
+    save_inputs_and_outputs(folder, {"input": image.numpy()})
 
 
-def seeded(build: Callable[[], nn.Module], height: int, width: int, dynamic: bool = False) -> Callable[[Path], None]:
-    return lambda folder: export(folder, calibrated(build(), photo(256, 256)), photo(height, width), dynamic)
+def seeded(build: Callable[[], nn.Module], height: int, width: int, dynamic: bool = False) -> Exporter:
+    """Makes the exporter of a network with seeded weights."""
+
+    def export_seeded(folder: Path) -> None:
+        model = calibrated(build(), photo(256, 256))
+        export(folder, model, photo(height, width), dynamic)
+
+    return export_seeded
 
 
-def resnet(name: str) -> Callable[[Path], None]:
-    normalize = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    return lambda folder: export(folder, timm.create_model(name, pretrained=True), normalize(photo(224, 224)))
+def resnet(name: str) -> Exporter:
+    """Makes the exporter of one of timm's ResNets, with its published weights."""
+
+    def export_resnet(folder: Path) -> None:
+        normalize = torchvision.transforms.Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+        export(folder, timm.create_model(name, pretrained=True), normalize(photo(224, 224)))
+
+    return export_resnet
 
 
 def vit(folder: Path) -> None:
     model = ViTForImageClassification.from_pretrained("google/vit-base-patch16-224").eval()
     image = photo(224, 224) * 2 - 1
-    # The current exporter, which writes the weights to an external data file.
+    # This uses the current exporter, which writes the weights to an external data file.
     torch.onnx.export(model, (image,), folder / "model.onnx", input_names=["input"], output_names=["output"])
-    finish(folder, {"input": image.numpy()})
+    save_inputs_and_outputs(folder, {"input": image.numpy()})
 
 
 def minilm(folder: Path) -> None:
     shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "model.onnx")
     ids = np.random.default_rng(0).integers(1000, 20000, (1, 128))
-    finish(folder, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)})
+    save_inputs_and_outputs(
+        folder, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    )
 
 
-EXPORTERS = {
+EXPORTERS: dict[str, Exporter] = {
     "yolov5n": seeded(YoloV5n, 640, 640),
     "resnet18": resnet("resnet18.a1_in1k"),
     "resnet50": resnet("resnet50.a1_in1k"),
@@ -95,7 +119,7 @@ EXPORTERS = {
 
 def main() -> None:
     for folder in zoo.folders(zoo.parser(__doc__).parse_args()):
-        if not (folder / "expected.npz").exists():
+        if not zoo.is_exported(folder):
             print(f"exporting {folder}", file=sys.stderr)
             folder.mkdir(parents=True, exist_ok=True)
             torch.manual_seed(0)
