@@ -1,4 +1,4 @@
-//! `cargo xtask arm`.
+//! `cargo xtask arm`: tests the NEON kernels under emulation.
 
 use std::path::PathBuf;
 
@@ -22,10 +22,13 @@ pub(crate) struct Options {
 pub(crate) fn run(options: &Options) -> Result {
     shell::require("qemu-aarch64", "qemu-user")?;
     shell::require("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")?;
-    let mut tests = shell::kernel_tests();
+
+    let mut tests = shell::kernel_tests(options.filter.as_deref());
     tests.args(["--target", TARGET, "--target-dir"]).arg(shell::target().join("arm"));
     tests.arg(format!("--config=target.{TARGET}.linker='aarch64-linux-gnu-gcc'"));
     tests.arg(format!("--config=target.{TARGET}.runner='qemu-aarch64 -L /usr/aarch64-linux-gnu'"));
-    tests.envs(options.rustc.iter().map(|rustc| ("RUSTC", rustc)));
-    shell::run(tests.args(&options.filter))
+    if let Some(rustc) = &options.rustc {
+        tests.env("RUSTC", rustc);
+    }
+    shell::run(&mut tests)
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask cross`.
+//! `cargo xtask cross`: compiles for the systems that are not tested.
 
 use std::path::PathBuf;
 
@@ -18,11 +18,14 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    // These two depend on every other published crate.
+    // These two packages depend on every other published crate.
     let mut check =
         shell::cargo(&["check", "--package=bandwise", "--package=bandwise-cli", "--all-features"]);
     check.args(TARGETS.map(|target| format!("--target={target}")));
     check.arg("--target-dir").arg(shell::target().join("cross"));
-    check.envs(options.rustc.iter().map(|rustc| ("RUSTC", rustc)));
-    shell::run(check.env("RUSTFLAGS", "-D warnings"))
+    check.env("RUSTFLAGS", "-D warnings");
+    if let Some(rustc) = &options.rustc {
+        check.env("RUSTC", rustc);
+    }
+    shell::run(&mut check)
 }

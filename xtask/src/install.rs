@@ -1,4 +1,4 @@
-//! `cargo xtask install`.
+//! `cargo xtask install`: uses the crates and the command as someone outside the project would.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,6 +14,7 @@ pub(crate) struct Options {}
 /// A model that takes a quarter of red and of blue, and half of green.
 const MODEL: &str = "crates/cli/tests/fixtures/gray.onnx";
 
+/// A program that runs that model on one pixel.
 const PROGRAM: &str = r#"
 use bandwise::prelude::*;
 
@@ -25,125 +26,152 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 "#;
 
-/// A crate, and the only others of this project that it may bring in.
+/// Crates that can be used alone, each with the only others of this project that it may bring in.
 const LONE_LAYERS: [(&str, &[&str]); 2] = [
     ("bandwise-view", &["bandwise-storage"]),
     ("bandwise-matmul", &["bandwise-simd", "bandwise-storage", "bandwise-view"]),
 ];
 
-pub(crate) fn run() -> Result {
-    let folder = tempfile::tempdir()?;
-    let outside = Outside(folder.path());
-    let patches = outside.unpack_crates()?;
-    let patches = ["--config", patches.to_str().ok_or("the temporary folder's name is not text")?];
-    let url = format!("file://{}", shell::root().display());
+/// The workspace's members that are not published.
+const UNPUBLISHED: [&str; 3] = ["xtask", "bandwise-benches", "bandwise-wasm-check"];
 
-    let project = outside.project("packaged", "bandwise = '*'", PROGRAM)?;
-    shell::run(cargo(&project, "run").args(patches))?;
+pub(crate) fn run() -> Result {
+    // Everything happens in this folder, which is outside the checkout.
+    let sandbox = tempfile::tempdir()?;
+    check_packaged_crates(sandbox.path())?;
+    check_last_commit(sandbox.path())
+}
+
+fn check_packaged_crates(sandbox: &Path) -> Result {
+    let patches = unpack_crates(sandbox)?;
+
+    let project = new_project(sandbox, "packaged", "bandwise = '*'", PROGRAM)?;
+    shell::run(cargo(&project, "run").arg("--config").arg(&patches))?;
     println!("ok: a new project runs a model from the packaged crates");
 
-    for (layer, below) in LONE_LAYERS {
-        let project =
-            outside.project(&format!("lone-{layer}"), &format!("{layer} = '*'"), "fn main() {}")?;
-        shell::run(cargo(&project, "check").args(patches))?;
-        let tree = shell::read(cargo(&project, "tree").arg("--prefix=none").args(patches))?;
-        let mut names = tree.lines().filter_map(|line| line.split(' ').next());
-        let heavy = |name: &&str| name.starts_with("bandwise") || *name == "rayon";
-        if let Some(name) =
-            names.find(|name| heavy(name) && *name != layer && !below.contains(name))
-        {
-            return Err(format!("{layer} alone brings in {name}").into());
-        }
-        println!("ok: {layer} alone builds only {below:?} of the others");
+    for (layer, allowed) in LONE_LAYERS {
+        check_lone_layer(sandbox, &patches, layer, allowed)?;
+        println!("ok: {layer} alone builds only {allowed:?} of the others");
     }
 
-    let command = outside.0.join("crates/bandwise-cli");
-    outside.install(&[&["--path", &command.to_string_lossy()], &patches[..]].concat())?;
+    let mut install = cargo(sandbox, "install");
+    install.arg("--path").arg(sandbox.join("crates/bandwise-cli")).arg("--config").arg(&patches);
+    install_and_run(sandbox, install)?;
     println!("ok: the command installs from the packaged crates");
+    Ok(())
+}
 
-    let project = outside.project("from-git", &format!("bandwise.git = {url:?}"), PROGRAM)?;
+fn check_last_commit(sandbox: &Path) -> Result {
+    let url = format!("file://{}", shell::root().display());
+
+    let project = new_project(sandbox, "from-git", &format!("bandwise.git = {url:?}"), PROGRAM)?;
     shell::run(&mut cargo(&project, "run"))?;
     println!("ok: a new project runs a model from {url}");
 
-    outside.install(&["--git", &url, "bandwise-cli"])?;
+    let mut install = cargo(sandbox, "install");
+    install.args(["--git", &url, "bandwise-cli"]);
+    install_and_run(sandbox, install)?;
     println!("ok: the command installs from {url}");
     Ok(())
 }
 
-/// Cargo in `folder`. All the builds share one target folder, which lasts between runs.
+/// Checks that `layer` builds alone, without rayon and with only the `allowed` crates of ours.
+fn check_lone_layer(sandbox: &Path, patches: &Path, layer: &str, allowed: &[&str]) -> Result {
+    let dependency = format!("{layer} = '*'");
+    let project = new_project(sandbox, &format!("lone-{layer}"), &dependency, "fn main() {}")?;
+    shell::run(cargo(&project, "check").arg("--config").arg(patches))?;
+
+    let tree =
+        shell::read(cargo(&project, "tree").args(["--prefix=none", "--config"]).arg(patches))?;
+    for line in tree.lines() {
+        let Some((name, _version)) = line.split_once(' ') else { continue };
+        let is_heavy = name.starts_with("bandwise") || name == "rayon";
+        if is_heavy && name != layer && !allowed.contains(&name) {
+            return Err(format!("{layer} alone brings in {name}").into());
+        }
+    }
+    Ok(())
+}
+
+/// Prepares a Cargo command that runs in `folder`. All the builds share one target folder, which
+/// lasts between runs.
 fn cargo(folder: &Path, subcommand: &str) -> Command {
     let mut command = shell::cargo(&["--quiet", subcommand]);
-    command.current_dir(folder).env("CARGO_TARGET_DIR", shell::target().join("install"));
-    // A new project's own profile, which does not optimise, in place of the workspace's.
+    command.current_dir(folder);
+    command.env("CARGO_TARGET_DIR", shell::target().join("install"));
+    // A new project does not optimise, unlike the workspace's own profile.
     command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
-    command.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    command.env("CARGO_INCREMENTAL", "0");
     command
 }
 
-/// A folder outside the checkout.
-struct Outside<'a>(&'a Path);
+/// Packages each published crate, and unpacks it into `crates/NAME`. Returns a Cargo configuration
+/// file that puts those crates in the place of a registry's.
+fn unpack_crates(sandbox: &Path) -> Result<PathBuf> {
+    let mut package = shell::cargo(&["--quiet", "package", "--workspace", "--allow-dirty"]);
+    // The later checks build every crate from its package, which is what verifying would do.
+    package.arg("--no-verify");
+    package.args(UNPUBLISHED.map(|name| format!("--exclude={name}")));
+    shell::run(package.arg("--target-dir").arg(sandbox))?;
 
-impl Outside<'_> {
-    /// Unpacks each packaged crate into `crates/NAME`, and returns a Cargo configuration file that
-    /// puts them in the place of a registry's.
-    fn unpack_crates(&self) -> Result<PathBuf> {
-        let mut package = shell::cargo(&["--quiet", "package", "--workspace", "--allow-dirty"]);
-        // What follows builds every crate from its package, which is what verifying would do.
-        package.args([
-            "--no-verify",
-            "--exclude=xtask",
-            "--exclude=bandwise-benches",
-            "--exclude=bandwise-wasm-check",
-        ]);
-        shell::run(package.arg("--target-dir").arg(self.0))?;
-
-        let mut patches = String::from("[patch.crates-io]\n");
-        for entry in fs::read_dir(self.0.join("package"))? {
-            let entry = entry?;
-            let file = entry.file_name().to_string_lossy().into_owned();
-            let Some((name, _)) =
-                file.strip_suffix(".crate").and_then(|stem| stem.rsplit_once('-'))
-            else {
-                continue;
-            };
-            let folder = self.0.join("crates").join(name);
-            fs::create_dir_all(&folder)?;
-            let mut tar = Command::new("tar");
-            shell::run(
-                tar.current_dir(&folder).args(["--strip-components=1", "-xmzf"]).arg(entry.path()),
-            )?;
-            for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
-                if !folder.join(licence).is_file() {
-                    return Err(format!("{file} lacks {licence}").into());
-                }
-            }
+    let mut patches = String::from("[patch.crates-io]\n");
+    for entry in fs::read_dir(sandbox.join("package"))? {
+        let archive = entry?.path();
+        if let Some(name) = crate_name(&archive) {
+            let folder = sandbox.join("crates").join(name);
+            unpack_crate(&archive, &folder)?;
             patches += &format!("{name}.path = {folder:?}\n");
         }
-        let file = self.0.join("patches.toml");
-        fs::write(&file, patches)?;
-        Ok(file)
     }
 
-    fn project(&self, name: &str, dependency: &str, main: &str) -> Result<PathBuf> {
-        let folder = self.0.join(name);
-        fs::create_dir_all(folder.join("src"))?;
-        let manifest = format!(
-            "[package]\nname = '{name}'\nedition = '2024'\n\n[dependencies]\n{dependency}\n"
-        );
-        fs::write(folder.join("Cargo.toml"), manifest)?;
-        fs::write(folder.join("src/main.rs"), main)?;
-        fs::copy(shell::root().join(MODEL), folder.join("gray.onnx"))?;
-        Ok(folder)
-    }
+    let file = sandbox.join("patches.toml");
+    fs::write(&file, patches)?;
+    Ok(file)
+}
 
-    /// Installs the command from `source`, and has it run the model.
-    fn install(&self, source: &[&str]) -> Result {
-        let root = tempfile::tempdir_in(self.0)?;
-        shell::run(
-            cargo(self.0, "install").args(source).args(["--debug", "--root"]).arg(root.path()),
-        )?;
-        let mut command = Command::new(root.path().join("bin/bandwise"));
-        shell::read(command.arg("bench").arg(shell::root().join(MODEL)).args(["--runs", "1"]))?;
-        Ok(())
+/// Returns the name in `NAME-VERSION.crate`, or `None` for any other file.
+fn crate_name(archive: &Path) -> Option<&str> {
+    let stem = archive.file_name()?.to_str()?.strip_suffix(".crate")?;
+    let (name, _version) = stem.rsplit_once('-')?;
+    Some(name)
+}
+
+/// Unpacks one crate, and checks that it carries both licences.
+fn unpack_crate(archive: &Path, folder: &Path) -> Result {
+    fs::create_dir_all(folder)?;
+    let mut tar = Command::new("tar");
+    // With `-m` the files get the present time, so Cargo does not take an old build for theirs.
+    tar.current_dir(folder).args(["--strip-components=1", "-xmzf"]).arg(archive);
+    shell::run(&mut tar)?;
+
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        if !folder.join(licence).is_file() {
+            return Err(format!("{} lacks {licence}", archive.display()).into());
+        }
     }
+    Ok(())
+}
+
+/// Makes a Cargo project with one dependency and the model, and returns its folder.
+fn new_project(sandbox: &Path, name: &str, dependency: &str, source: &str) -> Result<PathBuf> {
+    let folder = sandbox.join(name);
+    let manifest =
+        format!("[package]\nname = '{name}'\nedition = '2024'\n\n[dependencies]\n{dependency}\n");
+    fs::create_dir_all(folder.join("src"))?;
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    fs::write(folder.join("src/main.rs"), source)?;
+    fs::copy(shell::root().join(MODEL), folder.join("gray.onnx"))?;
+    Ok(folder)
+}
+
+/// Runs a `cargo install` of the command into a new folder, and has the command run the model.
+fn install_and_run(sandbox: &Path, mut install: Command) -> Result {
+    let root = tempfile::tempdir_in(sandbox)?;
+    shell::run(install.args(["--debug", "--root"]).arg(root.path()))?;
+
+    let mut bandwise = Command::new(root.path().join("bin/bandwise"));
+    bandwise.arg("bench").arg(shell::root().join(MODEL)).args(["--runs", "1"]);
+    shell::read(&mut bandwise)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask memcheck`.
+//! `cargo xtask memcheck`: looks for reads and writes outside a buffer.
 
 use crate::{Result, shell};
 
@@ -13,7 +13,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    let mut tests = shell::kernel_tests();
+    let mut tests = shell::kernel_tests(options.filter.as_deref());
     let mut flags = String::from("--cfg bandwise_exact_buffers");
     if options.valgrind {
         shell::require("valgrind", "valgrind")?;
@@ -25,8 +25,11 @@ pub(crate) fn run(options: &Options) -> Result {
         // Some tests ask for more memory than exists, and expect an error.
         tests.env("ASAN_OPTIONS", "allocator_may_return_null=1");
     }
+    tests.env("RUSTFLAGS", flags);
     // Naming the target keeps the flags away from build scripts and procedural macros.
-    let folder = shell::target().join(if options.valgrind { "valgrind" } else { "sanitizer" });
-    tests.args(["--target", "host-tuple", "--target-dir"]).arg(folder);
-    shell::run(tests.env("RUSTFLAGS", flags).args(&options.filter))
+    tests.args(["--target", "host-tuple"]);
+
+    let folder = if options.valgrind { "valgrind" } else { "sanitizer" };
+    tests.arg("--target-dir").arg(shell::target().join(folder));
+    shell::run(&mut tests)
 }

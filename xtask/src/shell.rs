@@ -1,22 +1,26 @@
-//! Running other programs.
+//! Runs other programs, and knows where the checkout keeps things.
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 use crate::Result;
 
-/// The top of the checkout.
+/// The crates that hold kernels, or that the kernels are built on.
+const KERNEL_CRATES: [&str; 10] =
+    ["storage", "view", "simd", "ops", "band", "plan", "matmul", "conv", "tensor", "train"];
+
+/// Returns the top folder of the checkout.
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the checkout")
 }
 
-/// Where Cargo puts what it builds.
+/// Returns the folder where Cargo puts what it builds.
 pub(crate) fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-/// Cargo with these arguments, at the top of the checkout.
+/// Prepares a Cargo command that runs at the top of the checkout.
 pub(crate) fn cargo(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(root()).args(arguments);
@@ -26,17 +30,22 @@ pub(crate) fn cargo(arguments: &[&str]) -> Command {
 /// Runs `command` to its end, and fails if it does.
 pub(crate) fn run(command: &mut Command) -> Result {
     let status = command.status().map_err(|cause| format!("cannot start {command:?}: {cause}"))?;
-    if status.success() { Ok(()) } else { Err(format!("{command:?} ended with {status}").into()) }
+    check_status(command, status)
 }
 
 /// Runs `command` as [`run`] does, and returns what it printed.
 pub(crate) fn read(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output();
     let output = output.map_err(|cause| format!("cannot start {command:?}: {cause}"))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8(output.stdout)?),
-        false => Err(format!("{command:?} ended with {}", output.status).into()),
+    check_status(command, output.status)?;
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn check_status(command: &Command, status: ExitStatus) -> Result {
+    if !status.success() {
+        return Err(format!("{command:?} ended with {status}").into());
     }
+    Ok(())
 }
 
 /// Fails early, rather than after a long build, if `program` is missing.
@@ -46,13 +55,14 @@ pub(crate) fn require(program: &str, package: &str) -> Result {
     Ok(())
 }
 
-/// `cargo test` for the crates from `storage` to `tensor`, and `train`, which hold all the kernels.
-pub(crate) fn kernel_tests() -> Command {
+/// Prepares `cargo test` for all the kernels, or for the tests whose names contain `filter`.
+pub(crate) fn kernel_tests(filter: Option<&str>) -> Command {
     let mut command = cargo(&["test", "--tests", "--no-fail-fast"]);
-    for layer in
-        ["storage", "view", "simd", "ops", "band", "plan", "matmul", "conv", "tensor", "train"]
-    {
+    for layer in KERNEL_CRATES {
         command.arg(format!("--package=bandwise-{layer}"));
+    }
+    if let Some(filter) = filter {
+        command.arg(filter);
     }
     command
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask wasm`.
+//! `cargo xtask wasm`: builds `xtask/wasm` as WebAssembly, and runs it under Node.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -22,20 +22,20 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result {
     shell::require("node", "nodejs")?;
+
     let folder = shell::target().join("wasm");
-    let mut build =
-        shell::cargo(&["build", "--release", "--package=bandwise-wasm-check", "--target", TARGET]);
-    shell::run(
-        build
-            .arg("--target-dir")
-            .arg(&folder)
-            .envs(options.rustc.iter().map(|rustc| ("RUSTC", rustc))),
-    )?;
-    let module = folder.join(TARGET).join("release/bandwise-wasm-check.wasm");
-    shell::run(
-        Command::new("node")
-            .arg(shell::root().join("xtask/wasm/run.mjs"))
-            .arg(module)
-            .args(&options.model),
-    )
+    let mut build = shell::cargo(&["build", "--release", "--package=bandwise-wasm-check"]);
+    build.args(["--target", TARGET, "--target-dir"]).arg(&folder);
+    if let Some(rustc) = &options.rustc {
+        build.env("RUSTC", rustc);
+    }
+    shell::run(&mut build)?;
+
+    let mut node = Command::new("node");
+    node.arg(shell::root().join("xtask/wasm/run.mjs"));
+    node.arg(folder.join(TARGET).join("release/bandwise-wasm-check.wasm"));
+    if let Some(model) = &options.model {
+        node.arg(model);
+    }
+    shell::run(&mut node)
 }

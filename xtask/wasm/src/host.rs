@@ -1,4 +1,4 @@
-//! What `run.mjs` lends the module.
+//! The functions that `run.mjs` gives the module, which has no console, clock or files of its own.
 
 #![allow(unsafe_code)]
 
@@ -10,14 +10,20 @@ unsafe extern "C" {
     fn read_model(start: *mut u8);
 }
 
-pub(crate) fn say(line: &str) {
+/// Prints a line on the console.
+pub(crate) fn print_line(line: &str) {
     print(line.as_ptr(), line.len());
 }
 
-/// It is empty if none was named.
-pub(crate) fn model() -> Vec<u8> {
-    let mut bytes = vec![0; model_len()];
+/// Returns the ONNX file that the command line names, if it names one.
+pub(crate) fn model() -> Option<Vec<u8>> {
+    let len = model_len();
+    if len == 0 {
+        return None;
+    }
+
+    let mut bytes = vec![0; len];
     // SAFETY: the host writes as many bytes as it said.
     unsafe { read_model(bytes.as_mut_ptr()) };
-    bytes
+    Some(bytes)
 }
