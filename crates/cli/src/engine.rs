@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use bandwise::AnyTensor;
 use bandwise::Isa;
-use bandwise::graph::{Graph, Model, Options, Precision};
+use bandwise::graph::{Model, Options, Precision};
 use bandwise::onnx::ReadOptions;
 use bandwise::plan::Prices;
 use clap::{Args, value_parser};
@@ -60,7 +61,8 @@ pub(crate) struct Engine {
     #[arg(long, value_name = "NAME")]
     compute: Vec<String>,
 
-    /// A tensor file whose tensors replace the weights of the same names
+    /// A tensor file whose tensors replace the weights of the same names. Except in training, the
+    /// model then runs in evaluation mode
     #[arg(long, value_name = "FILE")]
     weights: Option<PathBuf>,
 }
@@ -73,7 +75,7 @@ impl Engine {
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
         let options = self.options()?;
-        Model::new(self.read(path)?, options)
+        Model::new(self.read_options()?.read(path)?, options)
             .map_err(|cause| format!("{}: {cause}", path.display()).into())
     }
 
@@ -97,19 +99,27 @@ impl Engine {
         Ok(options)
     }
 
-    pub(crate) fn read(&self, path: &Path) -> Result<Graph> {
+    pub(crate) fn read_options(&self) -> Result<ReadOptions> {
         let mut options = ReadOptions::new();
         if !self.compute.is_empty() {
             options = options.outputs(&self.compute);
         }
-        if let Some(path) = &self.weights {
-            let mut file = tensor_file::open(path)?;
-            for name in Vec::from_iter(file.entries().iter().map(|entry| entry.name().to_owned())) {
-                let tensor = file.read(&name)?;
-                options = options.weight(name, tensor);
-            }
+        for (name, tensor) in self.weights()? {
+            options = options.weight(name, tensor);
         }
-        Ok(options.read(path)?)
+        Ok(options)
+    }
+
+    /// The tensors of `--weights`.
+    pub(crate) fn weights(&self) -> Result<Vec<(String, AnyTensor)>> {
+        let Some(path) = &self.weights else { return Ok(Vec::new()) };
+        let mut file = tensor_file::open(path)?;
+        let mut weights = Vec::new();
+        for name in Vec::from_iter(file.entries().iter().map(|entry| entry.name().to_owned())) {
+            let tensor = file.read(&name)?;
+            weights.push((name, tensor));
+        }
+        Ok(weights)
     }
 }
 

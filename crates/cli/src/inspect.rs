@@ -32,7 +32,9 @@ pub(crate) struct Inspect {
 
 impl Inspect {
     pub(crate) fn execute(&self) -> Result<String> {
-        if self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+        let extension = self.file.extension().unwrap_or_default();
+        // The importer says what an .ort file is.
+        if extension.eq_ignore_ascii_case("onnx") || extension.eq_ignore_ascii_case("ort") {
             self.describe_model()
         } else if self.shapes.is_empty() {
             Ok(describe_tensors(&tensor_file::open(&self.file)?))

@@ -7,8 +7,14 @@ use crate::Result;
 /// The command still dies of the signal, by which a shell knows to leave its loop.
 #[cfg(unix)]
 pub(crate) fn watch() -> Result<()> {
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicBool;
+
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
     use signal_hook::iterator::Signals;
+
+    // Once this signal is handled, a write past the limit on a file's size fails like any other.
+    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
 
     let heeded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&one| !is_ignored(one));
     let mut signals = Signals::new(heeded)?;

@@ -1,13 +1,16 @@
 //! `bandwise train`.
 
+mod overview;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use bandwise::graph::Port;
 use bandwise::io::Format;
+use bandwise::onnx::WriteOptions;
 use bandwise::train::{
-    AdamW, BatchNorms, CrossEntropy, Dataset, Loss, Optimizer, Sgd, TrainOptions, Trainer,
+    AdamW, BatchNorms, CrossEntropy, Dataset, Error, Loss, Optimizer, Sgd, TrainOptions, Trainer,
 };
 use clap::{Args, ValueEnum, value_parser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -49,11 +52,11 @@ enum Statistics {
     Frozen,
 }
 
-/// Train or fine-tune a model's float initializers
+/// Train or fine-tune a model's parameters
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
-  bandwise train net.onnx --input data.npz --target label --output weights.safetensors --epochs 5
+  bandwise train net.onnx --input data.npz --target label --output tuned.onnx --epochs 5
   bandwise train resnet.onnx -i pets.npz --target label -o head.safetensors --only fc --validation test.npz
   bandwise train unet.onnx -i scans.npz --target mask -o unet.safetensors --loss bce --checkpoint state.safetensors --resume")]
 pub(crate) struct Train {
@@ -66,7 +69,8 @@ pub(crate) struct Train {
     /// The tensor of the data that the model's first output should match
     #[arg(long, value_name = "NAME", default_value = "target")]
     target: String,
-    /// The .safetensors or .npz file for all float weights, as `run --weights` takes them
+    /// An .onnx file for the tuned model, in evaluation mode. Or a .safetensors or .npz file for all
+    /// float weights, as `run --weights` takes them
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Data as for --input, to measure the loss on after each epoch
@@ -99,9 +103,9 @@ pub(crate) struct Train {
     /// Scale each step's gradients down to at most this norm
     #[arg(long, value_name = "X")]
     clip_norm: Option<f32>,
-    /// The samples of one step
-    #[arg(long, value_name = "N", default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
-    batch_size: u32,
+    /// The samples of one step [default: the model's batch size if that is fixed, or else 32]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    batch_size: Option<u32>,
     /// How many times to go through the data, counting those of a checkpoint
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     epochs: u32,
@@ -115,6 +119,10 @@ pub(crate) struct Train {
     /// matches any rest. May be repeated
     #[arg(long, value_name = "NAME")]
     only: Vec<String>,
+    /// Also train such weights. One that is kept as a constant, such as a scalar, needs its whole
+    /// name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    unfreeze: Vec<String>,
     /// Keep such weights as they are; may be repeated
     #[arg(long, value_name = "NAME")]
     freeze: Vec<String>,
@@ -130,7 +138,7 @@ pub(crate) struct Train {
     /// Go on from that file, if it exists
     #[arg(long, requires = "checkpoint")]
     resume: bool,
-    /// Print one JSON object, with losses, steps_ms, epochs and peak_rss_mib
+    /// Print one JSON object, with trained, averaged, kept, batch_size, losses, steps_ms, epochs and peak_rss_mib
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -180,12 +188,11 @@ impl Train {
     }
 
     fn trainer(&self) -> Result<(Trainer, Vec<Port>)> {
-        let graph = self.engine.read(&self.model)?;
+        let graph = self.engine.read_options()?.evaluation_mode(false).read(&self.model)?;
         let first_output = graph.outputs().next().map_or("", |(port, _)| port.name());
         let mut options = TrainOptions::new(self.loss(first_output)?, self.optimizer()?)
             .learning_rate(self.learning_rate)
             .target(&self.target)
-            .batch_size(self.batch_size as usize)
             .shuffle(!self.no_shuffle)
             .drop_last(self.drop_last)
             .batch_norms(match self.batch_norms {
@@ -195,15 +202,19 @@ impl Train {
             })
             .engine(self.engine.options()?);
         options = self.clip_norm.into_iter().fold(options, TrainOptions::clip_norm);
+        if let Some(batch_size) = self.batch_size {
+            options = options.batch_size(batch_size as usize);
+        }
         if !self.only.is_empty() {
             options = self.only.iter().fold(options.freeze("*"), TrainOptions::unfreeze);
         }
+        options = self.unfreeze.iter().fold(options, TrainOptions::unfreeze);
         options = self.freeze.iter().fold(options, TrainOptions::freeze);
         let ports = graph.inputs().map(|(port, _)| port.clone()).collect();
-        let mut trainer = Trainer::new(graph, options)
-            .map_err(|cause| format!("{}: {cause}", self.model.display()))?;
-        match &self.checkpoint {
-            Some(path) if path.exists() && self.resume => trainer.resume(path)?,
+        let trainer = match &self.checkpoint {
+            Some(path) if path.exists() && self.resume => {
+                Trainer::from_checkpoint(graph, options, path)
+            }
             Some(path) if path.exists() => {
                 return Err(format!(
                     "{}: it exists; add --resume to go on from it, or remove it",
@@ -211,16 +222,39 @@ impl Train {
                 )
                 .into());
             }
-            _ => {}
+            _ => Trainer::new(graph, options),
+        };
+        match trainer {
+            Ok(trainer) => Ok((trainer, ports)),
+            // These name their own file.
+            Err(cause @ (Error::Checkpoint(_) | Error::File(_))) => Err(cause.into()),
+            Err(cause) => Err(format!("{}: {cause}", self.model.display()).into()),
         }
-        Ok((trainer, ports))
+    }
+
+    fn save(&self, trainer: Trainer) -> Result<()> {
+        if !is_onnx(&self.output) {
+            return Ok(trainer.save_weights(&self.output)?);
+        }
+        let tuned = trainer.tuned_weights()?;
+        drop(trainer);
+        // With `--compute`, some of the weights that were given may lie outside the trained part.
+        let options = WriteOptions::new().weights(self.engine.weights()?).weights(tuned);
+        Ok(options.write(&self.model, &self.output)?)
     }
 
     fn train(&self) -> Result<String> {
-        [&self.output]
-            .into_iter()
-            .chain(&self.checkpoint)
-            .try_for_each(|path| check_destination(path))?;
+        if !is_onnx(&self.output) {
+            check_tensor_format(
+                &self.output,
+                "the output must be an .onnx, .safetensors or .npz file",
+            )?;
+        }
+        check_destination(&self.output)?;
+        if let Some(path) = &self.checkpoint {
+            check_tensor_format(path, "a checkpoint must be a .safetensors or .npz file")?;
+            check_destination(path)?;
+        }
         if self.checkpoint.as_ref() == Some(&self.output) {
             return Err("--output and --checkpoint must be different files".into());
         }
@@ -233,6 +267,9 @@ impl Train {
             read(&self.inputs)?,
             (!self.validation.is_empty()).then(|| read(&self.validation)).transpose()?,
         );
+        if !self.json {
+            _ = write!(io::stdout(), "{}", overview::text(&trainer));
+        }
         let style =
             ProgressStyle::with_template("{wide_bar} step {pos} of {len}, loss {msg}, {eta} left")?;
         let bar =
@@ -289,19 +326,33 @@ impl Train {
                 report(&mut trainer, step.epoch_loss)?;
             }
         }
-        trainer.save_weights(&self.output)?;
+        let mut report = overview::json(&trainer);
+        self.save(trainer)?;
         let peak_rss_mib = peak_resident_bytes().map(|bytes| bytes as f64 / f64::from(1 << 20));
-        let report = json!({ "losses": losses, "steps_ms": steps_ms, "epochs": epochs, "peak_rss_mib": peak_rss_mib });
+        report["losses"] = json!(losses);
+        report["steps_ms"] = json!(steps_ms);
+        report["epochs"] = json!(epochs);
+        report["peak_rss_mib"] = json!(peak_rss_mib);
         Ok(if self.json { format!("{report}\n") } else { String::new() })
+    }
+}
+
+fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+/// Refuses a file that cannot hold several tensors.
+fn check_tensor_format(path: &Path, refusal: &str) -> Result<()> {
+    match Format::for_writing(path) {
+        Ok(Format::Npz | Format::Safetensors) => Ok(()),
+        _ => Err(format!("{}: {refusal}", path.display()).into()),
     }
 }
 
 /// Refuses now what would otherwise fail after hours of training.
 fn check_destination(path: &Path) -> Result<()> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    if Format::for_writing(path)? == Format::Npy {
-        Err(format!("{}: weights need a .safetensors or .npz file", path.display()).into())
-    } else if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
+    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
         Err(format!("{}: it is a folder, or its folder does not exist", path.display()).into())
     } else {
         Ok(())

@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bandwise_graph::Value;
+use bandwise_graph::{Op, Value};
 
 use crate::error::{ErrorKind, Result, invalid};
 use crate::lacks::Lacks;
 use crate::node::Node;
 use crate::operators::{self, NEWEST_OPSET};
-use crate::order;
-use crate::proto::{AttributeValue, GraphProto, NodeProto, TensorProto, ValueInfo};
+use crate::proto::{AttributeValue, GraphProto, Naming, NodeProto, TensorProto, ValueInfo};
 use crate::site::{Recipe, Site};
 use crate::types::{element_type, stored_type, sub_byte};
+use crate::{named, order};
 
 /// What is gathered from all of a model's graphs.
 #[derive(Default)]
@@ -90,6 +90,7 @@ pub(crate) struct Body {
     initializers: Vec<(String, usize)>,
     /// In an order in which they can be added.
     nodes: Vec<(NodeProto, Recipe)>,
+    is_in_function: bool,
 }
 
 impl Body {
@@ -129,7 +130,13 @@ impl Body {
         let mut nodes: Vec<_> = nodes.collect();
         let order = order.map_err(|cause| _ = translation.first_fault.get_or_insert(cause));
         let nodes = order.into_iter().flatten().filter_map(|at| nodes[at].take()).collect();
-        Self { inputs: graph.inputs, outputs: graph.outputs, initializers, nodes }
+        Self {
+            inputs: graph.inputs,
+            outputs: graph.outputs,
+            initializers,
+            nodes,
+            is_in_function: graph.is_in_function,
+        }
     }
 
     /// Adds the nodes to the site's graph, with these values for the inputs, and gives the outputs.
@@ -142,8 +149,13 @@ impl Body {
             );
         }
         for (name, position) in self.initializers {
-            let weight = site.graph.weight(&name, site.stored[position].clone())?;
-            site.names.insert(name, weight);
+            let tensor = site.stored[position].clone();
+            let value = if self.is_in_function {
+                site.graph.constant(tensor)
+            } else {
+                site.weight(&name, tensor)
+            };
+            site.names.insert(name, value);
         }
         site.names
             .extend(self.inputs.into_iter().map(|input| input.name).zip(inputs.iter().copied()));
@@ -171,10 +183,40 @@ fn add_node(site: &mut Site, node: &NodeProto, recipe: Recipe) -> Result<()> {
     }
     let (graph, names, sequences) = (&mut *site.graph, &mut *site.names, &mut *site.sequences);
     let (name, captures, stored) = (&node.name, &node.captures, site.stored);
-    let results = recipe(&mut Site { graph, names, sequences, stored, name, inputs, captures })?;
+    let weight_names = &mut *site.weight_names;
+    let results = recipe(&mut Site {
+        graph,
+        names,
+        sequences,
+        weight_names,
+        stored,
+        name,
+        inputs,
+        captures,
+    })?;
     if node.outputs.iter().skip(results.len()).any(|name| !name.is_empty()) {
         invalid!("it names {} outputs, but has {}", node.outputs.len(), results.len());
     }
     site.names.extend(node.outputs.iter().cloned().zip(results));
+    if node.naming != Naming::None {
+        name_result(site, node)?;
+    }
+    Ok(())
+}
+
+/// Makes the constant result of a node a weight of its own. The two share their elements.
+fn name_result(site: &mut Site, node: &NodeProto) -> Result<()> {
+    let name = &node.outputs[0];
+    let Some(result) = site.named(name) else { return Ok(()) };
+    let Some(tensor) = site.graph.constant_value(result).cloned() else { return Ok(()) };
+    match node.naming {
+        Naming::ConstantIfVaried if !named::is_varied(&tensor) => return Ok(()),
+        // Nothing reads this node. It tells a trainer which weights the file has merged, since
+        // checkpoints of version 1 hold those as one.
+        Naming::Copy => _ = site.graph.node(name, Op::Identity, &[Some(result)])?,
+        _ => {}
+    }
+    let weight = site.weight(name, tensor);
+    site.names.insert(name.clone(), weight);
     Ok(())
 }

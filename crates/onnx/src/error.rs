@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-/// Why a model could not be loaded. The message names the file, the node or tensor, and the cause.
+/// Why a model could not be loaded or written. The message names the file, the node or tensor, and the cause.
 #[derive(Debug)]
 pub struct Error {
     path: Option<PathBuf>,
@@ -24,6 +24,10 @@ pub enum ErrorKind {
     /// The model's nodes do not fit together.
     #[error(transparent)]
     Graph(#[from] bandwise_graph::Error),
+    /// A model could not be written. The cause names the file.
+    #[cfg(feature = "write")]
+    #[error(transparent)]
+    Write(bandwise_io::Error),
 }
 
 pub(crate) type Result<T, E = ErrorKind> = std::result::Result<T, E>;
@@ -37,7 +41,7 @@ macro_rules! invalid {
 pub(crate) use invalid;
 
 impl Error {
-    /// The model's file, unless it was loaded from bytes.
+    /// The model's file, unless it was loaded from bytes, or the fault is in writing.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }

@@ -1,30 +1,33 @@
 //! From a file to a graph: translate every node, read the weights, then connect them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use bandwise_graph::{Graph, Port, Value};
+use bandwise_tensor::AnyTensor;
 
 use crate::body::{Body, Translation};
 use crate::error::{ErrorKind, Result, invalid};
 use crate::external::Folder;
-use crate::proto::{self, GraphProto, ValueInfo};
+use crate::proto::{self, GraphProto, ModelProto, ValueInfo};
 use crate::site::{Scope, Site};
 use crate::source::Source;
 use crate::types::element_type;
-use crate::{ReadOptions, functions, prune, weights};
+use crate::{ReadOptions, evaluation, functions, named, prune, weights};
 
 pub(crate) fn import(
     source: &Source,
     folder: Option<&Folder>,
     options: &ReadOptions,
 ) -> Result<Graph> {
-    refuse_other_formats(source)?;
-    let model = proto::model(source)?;
-    let Some(mut proto) = model.graph else {
-        invalid!("not an ONNX model, or a truncated one: it has no graph");
-    };
+    let (model, mut proto) = parse(source)?;
     functions::inline(&mut proto, &model.functions)?;
-    check_replacements(&mut proto, options)?;
+    named::separate_copies(&mut proto, &|name| options.weights.contains_key(name));
+    named::mark_constants(&mut proto, &options.weights);
+    check_replacements(&mut proto, &options.weights)?;
+    if options.is_evaluation_mode() {
+        let declared = proto.outputs.iter().map(|output| &output.name);
+        evaluation::switch(&mut proto.nodes, declared.chain(options.outputs.iter().flatten()));
+    }
     choose_outputs(&mut proto, options.outputs.as_deref())?;
     // An initializer that is listed as an input too is a constant.
     let initializers: HashSet<_> = proto.initializers.iter().map(|tensor| &tensor.name).collect();
@@ -47,6 +50,16 @@ pub(crate) fn import(
     Ok(scope.graph)
 }
 
+/// The model, and its graph, which is taken out of it.
+pub(crate) fn parse(source: &Source) -> Result<(ModelProto, GraphProto)> {
+    refuse_other_formats(source)?;
+    let mut model = proto::model(source)?;
+    let Some(graph) = model.graph.take() else {
+        invalid!("not an ONNX model, or a truncated one: it has no graph");
+    };
+    Ok((model, graph))
+}
+
 /// Names the files that are commonly mistaken for a model.
 fn refuse_other_formats(source: &Source) -> Result<()> {
     let mut start = vec![0; source.len().min(32) as usize];
@@ -57,6 +70,11 @@ fn refuse_other_formats(source: &Source) -> Result<()> {
         invalid!("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`");
     } else if start.starts_with(b"PK\x03\x04") {
         invalid!("not an ONNX model but a zip archive; export a PyTorch model with torch.onnx");
+    } else if start.get(4..8) == Some(b"ORTM") {
+        invalid!(
+            "not an ONNX model but ONNX Runtime's own .ort format; use the .onnx file that it was \
+             converted from"
+        );
     } else if start.starts_with(b"<") {
         invalid!("not an ONNX model but a web page or other markup; download the raw file");
     }
@@ -84,19 +102,19 @@ fn choose_outputs(proto: &mut GraphProto, chosen: Option<&[String]>) -> Result<(
 }
 
 /// A name that the model lacks is likely a mistake, even if the outputs do not need the weight.
-fn check_replacements(proto: &mut GraphProto, options: &ReadOptions) -> Result<()> {
-    let (mut unknown, mut graphs) =
-        (HashSet::<&String>::from_iter(options.weights.keys()), vec![proto]);
-    while let Some(graph) = graphs.pop().filter(|_| !unknown.is_empty()) {
-        let is_weight = |node: &&proto::NodeProto| {
-            node.op_type == "Constant" && node.attributes.iter().any(|it| it.name == "value")
-        };
-        let constants = graph.nodes.iter().filter(is_weight).flat_map(|node| &node.outputs);
-        constants
-            .chain(graph.initializers.iter().map(|it| &it.name))
-            .for_each(|name| _ = unknown.remove(name));
-        graphs.extend(graph.nodes.iter_mut().flat_map(proto::NodeProto::subgraphs));
-    }
+pub(crate) fn check_replacements(
+    proto: &mut GraphProto,
+    replacements: &HashMap<String, AnyTensor>,
+) -> Result<()> {
+    let mut unknown: HashSet<&String> = replacements.keys().collect();
+    named::each_graph(proto, &mut |graph| {
+        for (name, _) in graph.nodes.iter().filter_map(named::constant) {
+            unknown.remove(name);
+        }
+        for tensor in &graph.initializers {
+            unknown.remove(&tensor.name);
+        }
+    });
     unknown.iter().min().map_or(Ok(()), |name| invalid!("the model has no weight named {name:?}"))
 }
 

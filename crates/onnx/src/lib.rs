@@ -7,7 +7,8 @@
 //!   in one message. Nodes that no output needs are dropped first. No attribute is silently
 //!   ignored, but for those that ONNX leaves to tools, whose names start with two underscores.
 //! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
-//! - [`ReadOptions`] chooses other outputs, and replaces weights.
+//! - [`ReadOptions`] chooses other outputs, and replaces weights. `WriteOptions`, with the feature
+//!   `write`, saves a model with tuned weights for any engine.
 //! - External data is read only from within the model's folder.
 //! - Half-precision models are computed in `f32`. Their inputs and outputs keep their types.
 //!
@@ -30,11 +31,13 @@
 
 mod body;
 mod error;
+mod evaluation;
 mod external;
 mod functions;
 mod import;
 mod lacks;
 mod load;
+mod named;
 mod node;
 mod operators;
 mod order;
@@ -45,6 +48,10 @@ mod source;
 mod types;
 mod weights;
 mod wire;
+#[cfg(feature = "write")]
+mod write;
 
 pub use error::{Error, ErrorKind};
 pub use load::{Load, ReadOptions, from_bytes, read};
+#[cfg(feature = "write")]
+pub use write::WriteOptions;

@@ -30,6 +30,10 @@ pub(crate) struct GraphProto {
     pub(crate) initializers: Vec<TensorProto>,
     pub(crate) inputs: Vec<ValueInfo>,
     pub(crate) outputs: Vec<ValueInfo>,
+    /// Where it lies in the file. A message may come in several parts.
+    pub(crate) spans: Vec<Span>,
+    /// Whether it is a subgraph that was inlined from a function. Its initializers are then no weights.
+    pub(crate) is_in_function: bool,
 }
 
 impl GraphProto {
@@ -49,6 +53,9 @@ pub(crate) struct FunctionProto {
     pub(crate) defaults: Vec<Attribute>,
     pub(crate) nodes: Vec<NodeProto>,
     pub(crate) opsets: Vec<Opset>,
+    /// Where it lies in the file.
+    #[cfg_attr(not(feature = "write"), expect(dead_code))]
+    pub(crate) span: Span,
 }
 
 #[derive(Clone, Default)]
@@ -65,9 +72,31 @@ pub(crate) struct NodeProto {
     pub(crate) opset: Option<i64>,
     /// The outer values that its subgraphs read, once it is pruned.
     pub(crate) captures: Vec<String>,
+    pub(crate) naming: Naming,
+    /// Where it lies in the file. It is empty for a node that the file does not have.
+    #[cfg_attr(not(feature = "write"), expect(dead_code))]
+    pub(crate) span: Span,
+}
+
+/// Whether a node's result is a weight of the graph, under the name of that result.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Naming {
+    #[default]
+    None,
+    /// An Identity of an initializer.
+    Copy,
+    /// A Constant node.
+    Constant,
+    /// A Constant node, unless its elements show that they were not learned.
+    ConstantIfVaried,
 }
 
 impl NodeProto {
+    /// Whether it is this standard operator.
+    pub(crate) fn is(&self, op_type: &str) -> bool {
+        self.domain.is_empty() && self.op_type == op_type
+    }
+
     pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
         self.inputs.iter().chain(&self.captures)
     }
@@ -168,6 +197,7 @@ fn opset(reader: &mut Reader, message: Field) -> Result<Opset> {
 }
 
 fn graph(reader: &mut Reader, message: Field, graph: &mut GraphProto) -> Result<()> {
+    reader.push_with(&mut graph.spans, message, |_, message| message.span())?;
     reader.fields(message, |reader, number, field| match number {
         1 => reader.push_with(&mut graph.nodes, field, node),
         5 => reader.push_with(&mut graph.initializers, field, tensor),
@@ -191,7 +221,7 @@ fn subgraph(reader: &mut Reader, message: Field) -> Result<AttributeValue> {
 }
 
 fn function(reader: &mut Reader, message: Field) -> Result<FunctionProto> {
-    let mut function = FunctionProto::default();
+    let mut function = FunctionProto { span: message.span()?, ..FunctionProto::default() };
     reader.fields(message, |reader, number, field| match number {
         1 => reader.text(field).map(|name| function.name = name),
         4 => reader.push_with(&mut function.inputs, field, Reader::text),
@@ -207,7 +237,7 @@ fn function(reader: &mut Reader, message: Field) -> Result<FunctionProto> {
 }
 
 fn node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
-    let mut node = NodeProto::default();
+    let mut node = NodeProto { span: message.span()?, ..NodeProto::default() };
     reader.fields(message, |reader, number, field| match number {
         1 => reader.push_with(&mut node.inputs, field, Reader::text),
         2 => reader.push_with(&mut node.outputs, field, Reader::text),

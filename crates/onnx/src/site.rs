@@ -19,6 +19,7 @@ pub(crate) struct Scope {
     pub(crate) graph: Graph,
     names: HashMap<String, Value>,
     sequences: HashMap<Value, Value>,
+    weight_names: HashMap<Value, String>,
 }
 
 impl Scope {
@@ -28,8 +29,8 @@ impl Scope {
         stored: &'a [AnyTensor],
         captures: &'a [String],
     ) -> Site<'a> {
-        let Self { graph, names, sequences } = self;
-        Site { graph, names, sequences, stored, name, inputs: Vec::new(), captures }
+        let Self { graph, names, sequences, weight_names } = self;
+        Site { graph, names, sequences, weight_names, stored, name, inputs: Vec::new(), captures }
     }
 }
 
@@ -38,6 +39,8 @@ pub(crate) struct Site<'a> {
     pub(crate) names: &'a mut HashMap<String, Value>,
     /// A sequence goes by the value of its elements. This gives that of its shapes.
     pub(crate) sequences: &'a mut HashMap<Value, Value>,
+    /// The name of each weight, which nodes that pass their input on give further names.
+    pub(crate) weight_names: &'a mut HashMap<Value, String>,
     /// The tensors that were read, by the positions that `Node::store` gave.
     pub(crate) stored: &'a [AnyTensor],
     pub(crate) name: &'a str,
@@ -99,6 +102,16 @@ impl Site<'_> {
     /// The empty name stands for what is left out, so it never has a value.
     pub(crate) fn named(&self, name: &str) -> Option<Value> {
         self.names.get(name).copied().filter(|_| !name.is_empty())
+    }
+
+    /// Adds a weight. If a subgraph uses the name of an outer weight again, against the format's
+    /// rules, its own tensor becomes a constant without a name.
+    pub(crate) fn weight(&mut self, name: &str, tensor: AnyTensor) -> Value {
+        let Ok(weight) = self.graph.weight(name, tensor.clone()) else {
+            return self.graph.constant(tensor);
+        };
+        self.weight_names.insert(weight, name.to_owned());
+        weight
     }
 
     pub(crate) fn stored(&mut self, position: usize) -> Value {

@@ -32,7 +32,7 @@ pub(crate) fn read_all(
     map_on_pool(tensors.iter().collect(), read).into_iter().collect()
 }
 
-fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
+pub(crate) fn replaced(old: &TensorProto, new: &AnyTensor) -> Result<AnyTensor> {
     let of = types::stored_type(old.data_type).map_err(ErrorKind::Invalid)?;
     let (found, shape) = (new.element_type(), new.shape());
     if (found, shape) != (of, &old.shape[..]) {

@@ -12,7 +12,7 @@ use crate::builder::Builder;
 use crate::error::{Result, require};
 use crate::rules::batch_norm::Norm;
 use crate::rules::conv;
-use crate::source::{Node, Source};
+use crate::source::{Node, Source, with_subgraphs_for_inference};
 
 /// How the layers that differ in training are to be copied.
 pub(crate) struct Mode<'a> {
@@ -56,11 +56,29 @@ impl Forward {
         }
         let scope = &mut Scope { source, values: given, waiting: HashMap::new(), uses };
         for node in nodes {
-            if !self.joins_norm(scope, node)? {
+            if self.is_taken(scope, node)? && !self.joins_norm(scope, node)? {
                 self.node(scope, node, mode)?;
             }
         }
         results.iter().map(|&result| self.value(scope, result)).collect()
+    }
+
+    /// Whether a node lies in no branch, or in those that these shapes take.
+    fn is_taken(&mut self, scope: &mut Scope, node: &Node) -> Result<bool> {
+        for guard in &node.guards {
+            let condition = self.value(scope, guard.condition)?;
+            let condition = self.builder.list::<bool>(Some(condition))?;
+            require!(
+                condition.len() == 1,
+                Invalid,
+                "node {:?}: in training, a branch must follow from shapes and constants",
+                guard.node_name
+            );
+            if condition[0] != guard.wanted {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn value(&mut self, scope: &mut Scope, value: Value) -> Result<Value> {
@@ -164,19 +182,10 @@ impl Forward {
                 vec![given[0], b.expand(kept, &shape)?]
             }
             Op::Conv(_) | Op::ConvTranspose(_) => vec![conv::planar(b, &node.op, &given)?],
-            Op::If(then, otherwise) => {
-                let condition = b.list::<bool>(inputs[0])?;
-                require!(
-                    condition.len() == 1,
-                    Invalid,
-                    "node {:?}: in training, a branch must follow from shapes and constants",
-                    node.name
-                );
-                let branch = Source::new(if condition[0] { then } else { otherwise }.graph());
-                let [taken, results] = [&branch.inputs, &branch.outputs]
-                    .map(|ports| Vec::from_iter(ports.iter().map(|port| port.1)));
-                let given = taken.into_iter().zip(given[1..].iter().copied()).collect();
-                self.copy(&branch, given, &results, &Mode { momentum: &|_| None, ..*mode })?
+            // The result of a branch.
+            Op::Identity if !node.guards.is_empty() => given,
+            Op::Loop(_) if !mode.has_dropout => {
+                b.several(with_subgraphs_for_inference(&node.op, &HashMap::new())?, &inputs)?
             }
             op => b.several(op.clone(), &inputs)?,
         };

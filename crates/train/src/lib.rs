@@ -4,7 +4,8 @@
 //! A gradient is more nodes of the graph, so it runs on the stages, the scheduler and the workspace
 //! of inference. [`gradients`] gives such a graph. A [`Trainer`] adds a [`Loss`] and an
 //! [`Optimizer`], goes through a [`Dataset`], and writes checkpoints. The weights that it trains are
-//! the graph's named ones, such as an ONNX file's initializers.
+//! the parameters among the graph's named ones, such as an ONNX file's initializers. Their roles in
+//! the graph tell them from constants, which are [`Kept`].
 //!
 //! In the Bandwise stack this crate stands on `bandwise-graph`, and on `bandwise-io` for checkpoints.
 //!
@@ -34,6 +35,7 @@
 mod backward;
 mod builder;
 mod checkpoint;
+mod checksum;
 mod data;
 mod error;
 mod forward;
@@ -42,9 +44,12 @@ mod loss;
 mod optimizer;
 mod options;
 mod parameters;
+mod roles;
 mod rules;
+mod selection;
 mod source;
 mod stages;
+mod state;
 mod step;
 mod trainer;
 
@@ -54,4 +59,5 @@ pub use gradients::gradients;
 pub use loss::{CrossEntropy, Loss};
 pub use optimizer::{AdamW, Optimizer, Sgd};
 pub use options::{BatchNorms, TrainOptions};
+pub use roles::Kept;
 pub use trainer::{Evaluation, Step, Trainer};

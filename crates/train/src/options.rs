@@ -1,5 +1,7 @@
 //! What a [`Trainer`](crate::Trainer) is to do.
 
+use std::collections::HashSet;
+
 use bandwise_graph::Options;
 
 use crate::error::{Result, require};
@@ -32,7 +34,7 @@ pub struct TrainOptions {
     /// Patterns, and whether what they match is trained. The last that matches counts.
     patterns: Vec<(String, bool)>,
     pub(crate) batch_norms: BatchNorms,
-    pub(crate) batch_size: usize,
+    pub(crate) batch_size: Option<usize>,
     pub(crate) shuffle: bool,
     pub(crate) drop_last: bool,
     pub(crate) engine: Options,
@@ -48,7 +50,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 impl TrainOptions {
-    /// Trains every weight at a learning rate of 0.001, in shuffled batches of 32.
+    /// Trains the model's parameters at a learning rate of 0.001, in shuffled batches.
     pub fn new(loss: impl Into<Loss>, optimizer: impl Into<Optimizer>) -> Self {
         Self {
             loss: loss.into(),
@@ -58,7 +60,7 @@ impl TrainOptions {
             target: "target".to_owned(),
             patterns: Vec::new(),
             batch_norms: BatchNorms::AsModel,
-            batch_size: 32,
+            batch_size: None,
             shuffle: true,
             drop_last: false,
             engine: Options::new(),
@@ -90,19 +92,23 @@ impl TrainOptions {
 
     /// Undoes earlier calls of [`freeze`](Self::freeze) for some weights, as in
     /// `freeze("*").unfreeze("fc")`.
+    ///
+    /// It also trains a weight that would be [kept](crate::Kept) as a constant, if the pattern is
+    /// that weight's whole name, or matches nothing but constants.
     pub fn unfreeze(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push((pattern.into(), true));
         self
     }
 
-    /// Chooses the statistics of batch norms.
+    /// Chooses the statistics of batch norms. A model that has none refuses any but the default.
     pub fn batch_norms(self, batch_norms: BatchNorms) -> Self {
         Self { batch_norms, ..self }
     }
 
-    /// Chooses how many samples of a [`Dataset`](crate::Dataset) make a batch.
+    /// Chooses how many samples of a [`Dataset`](crate::Dataset) make a batch. The default is the
+    /// model's batch size if that is fixed, and otherwise 32.
     pub fn batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size, ..self }
+        Self { batch_size: Some(batch_size), ..self }
     }
 
     /// Says whether each epoch takes the samples in an order of its own, or in the data's.
@@ -128,6 +134,21 @@ impl TrainOptions {
             .is_some_and(|(_, is_trained)| !is_trained)
     }
 
+    /// The patterns that match none of these names.
+    pub(crate) fn patterns_without(&self, names: &[&str]) -> HashSet<&str> {
+        let patterns = self.patterns.iter().map(|(pattern, _)| pattern.as_str());
+        patterns.filter(|pattern| !names.iter().any(|name| matches(pattern, name))).collect()
+    }
+
+    /// Whether a weight is unfrozen by its whole name or by one of `naming_patterns`, and has not
+    /// been frozen since.
+    pub(crate) fn is_named(&self, name: &str, naming_patterns: &HashSet<&str>) -> bool {
+        let matching = self.patterns.iter().rev().filter(|(pattern, _)| matches(pattern, name));
+        matching
+            .take_while(|(_, is_trained)| *is_trained)
+            .any(|(pattern, _)| pattern == name || naming_patterns.contains(pattern.as_str()))
+    }
+
     /// For a model with weights of these names.
     pub(crate) fn check(&self, names: &[&str]) -> Result<()> {
         for (pattern, _) in &self.patterns {
@@ -138,7 +159,7 @@ impl TrainOptions {
                 "no weight matches {pattern:?}; the model's names are like {examples:?}"
             );
         }
-        require!(self.batch_size > 0, Invalid, "a batch must have at least one sample");
+        require!(self.batch_size != Some(0), Invalid, "a batch must have at least one sample");
         check_amount("learning rate", self.learning_rate)?;
         check_amount("norm to clip to", self.clip_norm.unwrap_or(0.0))?;
         self.loss.check().and(self.optimizer.check())

@@ -3,7 +3,7 @@
 use bandwise_graph::Value;
 use bandwise_simd::LANES;
 use bandwise_storage::Buffer;
-use bandwise_tensor::{AnyTensor, Executor, Tensor};
+use bandwise_tensor::{AnyTensor, Executor};
 use bandwise_view::{Layout, View, ViewMut};
 
 use crate::error::Result;
@@ -87,17 +87,5 @@ impl Parameters {
             Executor::new().cast(&take(parameter)?, view)?;
         }
         Ok(buffer)
-    }
-
-    /// Row-major copies.
-    pub(crate) fn tensors<'a>(
-        &'a self,
-        buffer: &'a [f32],
-    ) -> impl Iterator<Item = Result<(Value, AnyTensor)>> {
-        self.views(buffer).map(|(parameter, view)| {
-            let mut tensor = Tensor::zeros(view.shape())?;
-            Executor::new().copy(view, tensor.view_mut())?;
-            Ok((parameter.value, tensor.into()))
-        })
     }
 }

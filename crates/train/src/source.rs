@@ -1,11 +1,16 @@
 //! A user's graph, taken apart so that weights can be taken out of it.
 
+mod branches;
+mod inference;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use bandwise_graph::{Graph, Op, Port, Value, raw};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
+pub(crate) use self::inference::with_subgraphs_for_inference;
 use crate::error::{Error, Result};
 use crate::rules;
 
@@ -15,6 +20,16 @@ pub(crate) struct Node {
     pub(crate) op: Op,
     pub(crate) inputs: Vec<Option<Value>>,
     pub(crate) outputs: Vec<Value>,
+    /// What must hold for it to run, if it lies in a branch. The outermost comes first.
+    pub(crate) guards: Vec<Guard>,
+}
+
+/// The condition of an If, and the value that it has in one of the branches.
+#[derive(Clone, Debug)]
+pub(crate) struct Guard {
+    pub(crate) node_name: Arc<str>,
+    pub(crate) condition: Value,
+    pub(crate) wanted: bool,
 }
 
 impl Node {
@@ -24,12 +39,17 @@ impl Node {
             op: node.op.clone(),
             inputs: node.inputs,
             outputs: node.outputs,
+            guards: Vec::new(),
         };
         graph.nodes().map(owned).collect()
     }
 
     pub(crate) fn input(&self, position: usize) -> Option<Value> {
         self.inputs.get(position).copied().flatten()
+    }
+
+    pub(crate) fn is_batch_norm(&self) -> bool {
+        matches!(self.op, Op::BatchNorm(_) | Op::TrainingBatchNorm(_))
     }
 
     /// The inputs that a gradient can flow to, with their positions.
@@ -68,11 +88,18 @@ pub(crate) fn active(
 
 #[derive(Debug)]
 pub(crate) struct Source {
+    /// With the nodes of both branches in place of each If.
     pub(crate) nodes: Vec<Node>,
+    /// As the graph has them.
+    written_nodes: Vec<Node>,
     pub(crate) inputs: Vec<(Port, Value)>,
     pub(crate) outputs: Vec<(Port, Value)>,
-    /// Sorted by name.
+    /// Sorted by name, and with those of subgraphs.
     pub(crate) weights: Vec<(String, Value)>,
+    pub(crate) weight_shapes: HashMap<Value, Vec<usize>>,
+    pub(crate) read_in_loops: HashSet<Value>,
+    /// The names that subgraphs give to different tensors, which are therefore no weights.
+    pub(crate) ambiguous_names: BTreeMap<String, ElementType>,
     /// With the weights, but for those that a trainer has taken.
     pub(crate) constants: HashMap<Value, AnyTensor>,
     pub(crate) metadata: BTreeMap<String, String>,
@@ -81,6 +108,17 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn new(graph: &Graph) -> Self {
+        let mut source = Self::as_written(graph);
+        source.nodes = source.written_nodes.clone();
+        branches::inline(&mut source);
+        for (_, weight) in &source.weights {
+            source.weight_shapes.insert(*weight, source.constants[weight].shape().to_vec());
+        }
+        source
+    }
+
+    /// With only the written nodes, and the weights outside subgraphs.
+    fn as_written(graph: &Graph) -> Self {
         let owned = |(port, value): (&Port, Value)| (port.clone(), value);
         let (nodes, inputs, outputs) = (
             Node::all(graph),
@@ -98,7 +136,11 @@ impl Source {
             .collect();
         let types = values.filter_map(|&it| Some((it, graph.element_type(it).ok()?))).collect();
         Self {
-            nodes,
+            nodes: Vec::new(),
+            written_nodes: nodes,
+            weight_shapes: HashMap::new(),
+            read_in_loops: HashSet::new(),
+            ambiguous_names: BTreeMap::new(),
             inputs,
             outputs,
             weights,
@@ -132,6 +174,7 @@ impl Source {
         for node in self.nodes.iter().rev() {
             if node.outputs.iter().any(|output| live.contains(output)) {
                 live.extend(node.inputs.iter().flatten());
+                live.extend(node.guards.iter().map(|guard| guard.condition));
                 nodes.push(node);
             }
         }
@@ -140,7 +183,7 @@ impl Source {
     }
 
     /// Those of `roots` that the gradient of `result` reaches. It refuses a node without a rule on
-    /// the way. A root that a node reads as a [setting](rules::is_setting) is not reached by that.
+    /// the way, unless that lies in a branch, which may never be taken.
     pub(crate) fn reached(&self, result: Value, roots: &HashSet<Value>) -> Result<HashSet<Value>> {
         let active =
             active(&self.nodes, roots.iter().copied(), |value| self.types[&value].is_float());
@@ -153,16 +196,17 @@ impl Source {
             {
                 continue;
             }
-            for (at, input) in node.carriers().filter(|(_, input)| active.contains(input)) {
-                if rules::is_setting(&node.op, at) && roots.contains(&input) {
-                    continue;
-                } else if !matches!(node.op, Op::If(..)) {
+            for (_, input) in node.carriers().filter(|(_, input)| active.contains(input)) {
+                if node.guards.is_empty() {
                     node.rule()?;
                 }
-                if let Some(of) = [input, node.outputs[0]]
-                    .map(|it| self.types[&it])
-                    .into_iter()
-                    .find(|&of| of.is_float() && of != ElementType::F32)
+                // A weight that is only stored in another type is trained in `f32`.
+                let is_widened = matches!(node.op, Op::Cast(_)) && roots.contains(&input);
+                if let Some(of) =
+                    [if is_widened { node.outputs[0] } else { input }, node.outputs[0]]
+                        .map(|it| self.types[&it])
+                        .into_iter()
+                        .find(|&of| of.is_float() && of != ElementType::F32)
                 {
                     return Err(node.refusal(format!("it works on {of}, and gradients are of f32")));
                 }
@@ -172,56 +216,21 @@ impl Source {
         Ok(reached.intersection(roots).copied().collect())
     }
 
-    /// The graph again with these weights, and with its norms and dropouts as inference has them.
-    pub(crate) fn for_inference(&self, weights: Vec<(String, AnyTensor)>) -> Result<Graph> {
-        let (mut graph, mut values) = (Graph::new(), HashMap::new());
-        for (port, value) in &self.inputs {
-            values.insert(*value, graph.input(port.clone())?);
+    /// For each weight that its file stores as a copy of another, the one that is stored. An
+    /// importer marks a copy by an Identity of that weight, which has the copy's name.
+    pub(crate) fn merged_weights(&self) -> HashMap<Value, Value> {
+        let by_name: HashMap<&str, Value> =
+            self.weights.iter().map(|(name, weight)| (name.as_str(), *weight)).collect();
+        let mut originals = HashMap::new();
+        for node in self.written_nodes.iter().filter(|node| node.op == Op::Identity) {
+            if let (Some(&copy), Some(input)) = (by_name.get(node.name.as_str()), node.input(0))
+                && self.weight_shapes.contains_key(&input)
+                && copy != input
+            {
+                let original = *originals.get(&input).unwrap_or(&input);
+                originals.insert(copy, original);
+            }
         }
-        for ((name, tensor), (_, value)) in weights.into_iter().zip(&self.weights) {
-            values.insert(*value, graph.weight(&name, tensor)?);
-        }
-        let copy = |graph: &mut Graph, values: &mut HashMap<Value, Value>, value: Value| {
-            *values.entry(value).or_insert_with(|| graph.constant(self.constants[&value].clone()))
-        };
-        for node in &self.nodes {
-            let inputs = Vec::from_iter(
-                node.inputs.iter().map(|input| input.map(|it| copy(&mut graph, &mut values, it))),
-            );
-            let outputs = match &node.op {
-                Op::TrainingBatchNorm(options) => {
-                    let norm =
-                        Op::BatchNorm(bandwise_graph::op::Norm::new().epsilon(options.epsilon));
-                    graph
-                        .node(&node.name, norm, &inputs)?
-                        .into_iter()
-                        .chain(inputs[3..].iter().flatten().copied())
-                        .collect()
-                }
-                Op::Dropout { .. } => {
-                    let shape = graph.node(
-                        &node.name,
-                        Op::Shape { start: 0, end: isize::MAX },
-                        &inputs[..1],
-                    )?[0];
-                    let kept = graph.constant(bandwise_tensor::Tensor::scalar(true));
-                    inputs[0]
-                        .into_iter()
-                        .chain([graph.apply(Op::Expand, &[kept, shape])?])
-                        .collect()
-                }
-                op => graph.node(&node.name, op.clone(), &inputs)?,
-            };
-            values.extend(node.outputs.iter().copied().zip(outputs));
-        }
-        for (port, value) in &self.outputs {
-            let value = copy(&mut graph, &mut values, *value);
-            match port.shape() {
-                Some(shape) => graph.output_with_shape(port.name(), value, shape),
-                None => graph.output(port.name(), value),
-            }?;
-        }
-        self.metadata.iter().for_each(|(key, text)| graph.set_metadata(key, text));
-        Ok(graph)
+        originals
     }
 }

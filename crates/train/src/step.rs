@@ -1,8 +1,8 @@
 //! What is trained, and the model that computes one batch's loss and gradients.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use bandwise_graph::{Dim, Model, Op, Value};
+use bandwise_graph::{Dim, Model, Value};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyView;
 
@@ -11,24 +11,24 @@ use crate::builder::Builder;
 use crate::error::{Error, Result, require};
 use crate::forward::{Forward, Mode};
 use crate::loss::Loss;
-use crate::options::{BatchNorms, TrainOptions};
-use crate::parameters::Parameters;
+use crate::options::TrainOptions;
+use crate::roles::{self, Kind};
+use crate::selection::{Choice, Selection, Selector};
 use crate::source::{Node, Source};
 
 /// The outputs of a step that are numbers. The last two are there if the target is labels.
 pub(crate) const SCALARS: [&str; 3] = ["loss", "labels", "correct"];
 
-/// A graph, its objective, and which of its weights change.
+const USUAL_BATCH_SIZE: usize = 32;
+
+/// A graph and its objective.
 #[derive(Debug)]
 pub(crate) struct Problem {
     pub(crate) source: Source,
     pub(crate) options: TrainOptions,
     output: Value,
-    pub(crate) weights: Parameters,
-    /// The running averages of the batch norms that take the batch's statistics.
-    pub(crate) averages: Parameters,
-    /// The momentum of each of those norms, by its result.
-    momenta: HashMap<Value, f32>,
+    /// Of each float weight.
+    kinds: HashMap<Value, Kind>,
 }
 
 /// A model for batches of one type and shape. Its inputs are the batch, the weights and the running
@@ -71,38 +71,13 @@ impl Problem {
             Invalid,
             "the model's output is {of}, but only f32 can be trained"
         );
-        let (momenta, averaged) = batch_norms(&source, &options, output)?;
-        // One with an infinity is a mask, which any update would turn into NaN.
-        let is_mask = |value: &Value| {
-            source.constants[value]
-                .typed::<f32>()
-                .is_ok_and(|it| it.iter().any(|it| it.is_infinite()))
-        };
-        let is_free = |(name, value): &&(String, Value)| {
-            !options.is_frozen(name)
-                && source.element_type(*value).is_float()
-                && !averaged.contains(value)
-                && !is_mask(value)
-        };
-        let reached = source.reached(
-            output,
-            &source.weights.iter().filter(is_free).map(|(_, value)| *value).collect(),
-        )?;
-        require!(
-            !reached.is_empty(),
-            Invalid,
-            "the loss depends on no named weight that is not frozen"
-        );
-        let (mut weights, mut averages) = (Parameters::default(), Parameters::default());
-        for (name, value) in source
-            .weights
-            .iter()
-            .filter(|(_, value)| reached.contains(value) || averaged.contains(value))
-        {
-            let group = if reached.contains(value) { &mut weights } else { &mut averages };
-            group.push(name, *value, source.constants[value].shape())?;
-        }
-        Ok(Self { source, options, output, weights, averages, momenta })
+        let kinds = roles::classify(&source, output)?;
+        Ok(Self { source, options, output, kinds })
+    }
+
+    pub(crate) fn select(&self, choice: &Choice) -> Result<Selection> {
+        let Self { source, options, output, kinds } = self;
+        Selector { source, options, kinds, output: *output }.select(choice)
     }
 
     /// The tensors that a step reads: the model's inputs, and then the target if there is one.
@@ -131,11 +106,20 @@ impl Problem {
     /// The size of batch that the model insists on, if any.
     pub(crate) fn fixed_batch(&self) -> Option<usize> {
         self.source.inputs.iter().find_map(|(port, _)| {
-            if let [Dim::Fixed(size), ..] = port.shape()? { Some(*size) } else { None }
+            if let [Dim::Fixed(size @ 1..), ..] = port.shape()? { Some(*size) } else { None }
         })
     }
 
-    pub(crate) fn compile(&self, batch: &[AnyView<'_>], is_training: bool) -> Result<Compiled> {
+    pub(crate) fn batch_size(&self) -> usize {
+        self.options.batch_size.or(self.fixed_batch()).unwrap_or(USUAL_BATCH_SIZE)
+    }
+
+    pub(crate) fn compile(
+        &self,
+        selection: &Selection,
+        batch: &[AnyView<'_>],
+        is_training: bool,
+    ) -> Result<Compiled> {
         let (mut b, mut given) = (Builder::new(&self.options.engine)?, HashMap::new());
         let read = batch
             .iter()
@@ -157,16 +141,21 @@ impl Problem {
             require!(b.len(tensor) > 0, Data, "the batch of {:?} is empty: {shape:?}", port.name());
             given.insert(*value, b.cast(tensor, port.element_type())?);
         }
-        for parameter in self.weights.all.iter().chain(&self.averages.all) {
+        for parameter in selection.weights.all.iter().chain(&selection.averages.all) {
             given.insert(
                 parameter.value,
                 b.input(&parameter.port, ElementType::F32, parameter.layout.shape())?,
             );
         }
-        let [weights, averages] = [&self.weights, &self.averages]
+        for (&copy, original) in &selection.ties {
+            if let Some(&input) = given.get(original) {
+                given.insert(copy, input);
+            }
+        }
+        let [weights, averages] = [&selection.weights, &selection.averages]
             .map(|group| Vec::from_iter(group.all.iter().map(|it| given[&it.value])));
         let momentum =
-            &|node: &Node| self.momenta.get(&node.outputs[0]).copied().filter(|_| is_training);
+            &|node: &Node| selection.momenta.get(&node.outputs[0]).copied().filter(|_| is_training);
         let mut forward = Forward::new(b);
         let output = forward.copy(
             &self.source,
@@ -188,7 +177,8 @@ impl Problem {
             let gradients = differentiate(&mut forward, score.loss, &weights)?;
             let next =
                 averages.iter().map(|average| *forward.averages.get(average).unwrap_or(average));
-            let ports = self.weights.all.iter().chain(&self.averages.all).map(|it| &it.port[..]);
+            let ports =
+                selection.weights.all.iter().chain(&selection.averages.all).map(|it| &it.port[..]);
             outputs.extend(ports.zip(gradients.into_iter().chain(next)));
         }
         let mut graph = forward.builder.finish();
@@ -199,42 +189,4 @@ impl Problem {
             classes: score.labels.map(|it| it.0),
         })
     }
-}
-
-/// The momentum of each batch norm that takes the batch's statistics, by its result, and all their
-/// running averages.
-fn batch_norms(
-    source: &Source,
-    options: &TrainOptions,
-    output: Value,
-) -> Result<(HashMap<Value, f32>, HashSet<Value>)> {
-    let names = HashMap::<Value, &str>::from_iter(
-        source.weights.iter().map(|(name, value)| (*value, &name[..])),
-    );
-    let (mut momenta, mut averages) = (HashMap::new(), HashSet::new());
-    for node in source.nodes_for(&[output]) {
-        let momentum = match (&node.op, options.batch_norms) {
-            (Op::TrainingBatchNorm(norm), BatchNorms::AsModel | BatchNorms::Batch) => norm.momentum,
-            (Op::BatchNorm(_), BatchNorms::Batch) => {
-                bandwise_graph::op::TrainingBatchNorm::new().momentum
-            }
-            _ => continue,
-        };
-        let own = || node.inputs[3..].iter().flatten();
-        if own().any(|value| names.get(value).is_some_and(|name| options.is_frozen(name))) {
-            continue;
-        }
-        let are_weights = own().all(|&value| {
-            names.contains_key(&value) && source.element_type(value) == ElementType::F32
-        });
-        require!(
-            are_weights,
-            Invalid,
-            "node {:?}: its running averages are not f32 weights of its own, as when an exporter merges equal ones; freeze the batch norms, or export weights that differ",
-            node.name
-        );
-        momenta.insert(node.outputs[0], momentum);
-        averages.extend(own());
-    }
-    Ok((momenta, averages))
 }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use bandwise_graph::{Graph, Model, RunOptions, raw};
+use bandwise_graph::{Graph, Model, RunOptions, Value, raw};
 use bandwise_ops::raw::mix;
-use bandwise_storage::Buffer;
+use bandwise_storage::{Buffer, ElementType};
 use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
-use bandwise_view::ViewMut;
+use bandwise_view::{View, ViewMut};
 
 use crate::checkpoint;
 use crate::data::{Batch, Dataset};
@@ -15,27 +15,14 @@ use crate::error::{Error, Result, require};
 use crate::loss::Loss;
 use crate::optimizer::{Update, check_amount, sum_of_squares};
 use crate::options::TrainOptions;
+use crate::roles::Kept;
+use crate::selection::{Choice, Selection};
 use crate::source::Source;
+use crate::state::State;
 use crate::step::{Compiled, Problem, SCALARS};
 
 /// How many shapes of batch keep their compiled steps.
 const MOST_SHAPES: usize = 8;
-
-/// All that a checkpoint holds.
-#[derive(Debug)]
-pub(crate) struct State {
-    pub(crate) weights: Buffer<f32>,
-    pub(crate) averages: Buffer<f32>,
-    /// The optimiser's, each like the weights or empty.
-    pub(crate) moments: [Buffer<f32>; 2],
-    pub(crate) learning_rate: f32,
-    pub(crate) steps: u64,
-    pub(crate) epochs: u64,
-    /// How many samples this epoch has taken, of how many, and the sum of their losses.
-    pub(crate) taken: usize,
-    pub(crate) samples: usize,
-    pub(crate) loss_sum: f64,
-}
 
 /// What [`Trainer::advance`] has done.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,13 +44,14 @@ pub struct Evaluation {
     pub accuracy: Option<f32>,
 }
 
-/// Trains the named weights of a graph, on the rayon pool that it is called in.
+/// Trains the parameters among the named weights of a graph, on the rayon pool that it is called in.
 ///
 /// A step is compiled for each shape of batch that it meets. After that it takes no memory for
 /// tensors. A step that fails changes nothing.
 #[derive(Debug)]
 pub struct Trainer {
     problem: Problem,
+    selection: Selection,
     state: State,
     /// Where a step writes.
     gradients: Buffer<f32>,
@@ -78,8 +66,9 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// Takes the weights that the loss depends on out of a graph, but for frozen ones. Those stay
-    /// constants, and nothing is computed or kept for their gradients.
+    /// Takes the parameters that the loss depends on out of a graph, but for frozen ones. Those stay
+    /// constants, as do the weights whose roles show that they are no parameters, and nothing is
+    /// computed or stored for their gradients. [`kept`](Self::kept) lists them.
     ///
     /// # Errors
     /// If the options are invalid or do not suit the graph, there is nothing to train, a gradient
@@ -87,32 +76,35 @@ impl Trainer {
     pub fn new(graph: Graph, options: TrainOptions) -> Result<Self, Error> {
         let mut problem = Problem::new(Source::new(&graph), options)?;
         drop(graph);
-        let (constants, count) =
-            (&mut problem.source.constants, problem.options.optimizer.states().len());
-        let [weights, averages] = [&problem.weights, &problem.averages].map(|group| {
-            group.gathered(|it| {
-                constants
-                    .remove(&it.value)
-                    .ok_or_else(|| Error::Invalid(format!("{:?} is no constant", it.name)))
-            })
-        });
-        let [first, second] = [0, 1]
-            .map(|at| if at < count { problem.weights.zeros() } else { Ok(Buffer::default()) });
-        let learning_rate = problem.options.learning_rate;
-        let state = State {
-            weights: weights?,
-            averages: averages?,
-            moments: [first?, second?],
-            learning_rate,
-            steps: 0,
-            epochs: 0,
-            taken: 0,
-            samples: 0,
-            loss_sum: 0.0,
-        };
-        let (gradients, next_averages) = (problem.weights.zeros()?, problem.averages.zeros()?);
+        let selection = problem.select(&Choice::ByRole)?;
+        let state = State::initial(&mut problem, &selection)?;
+        Self::with_state(problem, selection, state)
+    }
+
+    /// As [`new`](Self::new) and then [`resume`](Self::resume). For a checkpoint of version 1, it
+    /// does not matter whether a new training with these options would be refused.
+    ///
+    /// # Errors
+    /// As those.
+    pub fn from_checkpoint(
+        graph: Graph,
+        options: TrainOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<Self, Error> {
+        let problem = Problem::new(Source::new(&graph), options)?;
+        drop(graph);
+        let (selection, state) = checkpoint::read(path.as_ref(), &problem)?;
+        let mut trainer = Self::with_state(problem, selection, state)?;
+        trainer.free_replaced_constants();
+        Ok(trainer)
+    }
+
+    fn with_state(problem: Problem, selection: Selection, state: State) -> Result<Self> {
+        let gradients = selection.weights.zeros()?;
+        let next_averages = selection.averages.zeros()?;
         Ok(Self {
             problem,
+            selection,
             state,
             gradients,
             next_averages,
@@ -125,7 +117,22 @@ impl Trainer {
 
     /// The names of the weights that it trains, sorted.
     pub fn trained(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.problem.weights.all.iter().map(|parameter| &parameter.name[..])
+        self.selection.weights.all.iter().map(|parameter| &parameter.name[..])
+    }
+
+    /// The names of the running averages that it updates, sorted.
+    pub fn averaged(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.selection.averages.all.iter().map(|parameter| &parameter.name[..])
+    }
+
+    /// The float weights that it keeps as they are, sorted by name, each with the reason.
+    pub fn kept(&self) -> impl ExactSizeIterator<Item = (&str, Kept)> {
+        self.selection.kept.iter().map(|(name, reason)| (name.as_str(), *reason))
+    }
+
+    /// How many samples of a [`Dataset`] make a batch.
+    pub fn batch_size(&self) -> usize {
+        self.problem.batch_size()
     }
 
     /// How many steps it has taken.
@@ -140,7 +147,7 @@ impl Trainer {
 
     /// How many steps an epoch of some data has.
     pub fn steps_per_epoch(&self, data: &Dataset) -> u64 {
-        self.epoch_len(data).div_ceil(self.problem.options.batch_size) as u64
+        self.epoch_len(data).div_ceil(self.batch_size()) as u64
     }
 
     /// The learning rate of the next step.
@@ -180,7 +187,7 @@ impl Trainer {
     /// As [`step`](Self::step). All labels of the data are checked before its first batch.
     pub fn advance(&mut self, data: &Dataset) -> Result<Step, Error> {
         let (&State { epochs, taken, samples, .. }, options) = (&self.state, &self.problem.options);
-        let (len, size) = (self.epoch_len(data), options.batch_size);
+        let (len, size) = (self.epoch_len(data), self.batch_size());
         require!(
             taken == 0 || samples == data.len(),
             Data,
@@ -222,7 +229,7 @@ impl Trainer {
     /// # Errors
     /// As [`advance`](Self::advance), but that the loss need not be finite.
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Evaluation, Error> {
-        let size = self.problem.options.batch_size;
+        let size = self.batch_size();
         let len = if self.problem.fixed_batch().is_some() {
             (data.len() / size * size).max(1)
         } else {
@@ -246,40 +253,82 @@ impl Trainer {
     /// # Errors
     /// If memory runs out.
     pub fn weights(&self) -> Result<Vec<(String, AnyTensor)>, Error> {
-        let Problem { source, weights, averages, .. } = &self.problem;
-        let mut own = weights
-            .tensors(&self.state.weights)
-            .chain(averages.tensors(&self.state.averages))
-            .collect::<Result<HashMap<_, _>>>()?;
-        Ok(source
-            .weights
-            .iter()
-            .map(|(name, value)| {
-                (name.clone(), own.remove(value).unwrap_or_else(|| source.constants[value].clone()))
-            })
-            .collect())
+        let source = &self.problem.source;
+        let changing = self.changing_weights();
+        let mut weights = Vec::new();
+        for (name, weight) in &source.weights {
+            let tensor = match changing.get(weight) {
+                Some(view) => self.in_stored_type(*weight, view)?,
+                None => source.constants[weight].clone(),
+            };
+            weights.push((name.clone(), tensor));
+        }
+        Ok(weights)
     }
 
-    /// Writes its [weights](Self::weights) that are floats to a `.safetensors` or `.npz` file, whole
-    /// or not at all. They load over an ONNX file's own.
+    /// Its [weights](Self::weights) that are floats, checked for saving. `WriteOptions` of
+    /// `bandwise-onnx` makes a model for any engine of them.
+    ///
+    /// # Errors
+    /// If the last update has overflowed, or memory runs out.
+    pub fn tuned_weights(&self) -> Result<Vec<(String, AnyTensor)>, Error> {
+        self.check_finite()?;
+        let mut weights = self.weights()?;
+        weights.retain(|(_, tensor)| tensor.element_type().is_float());
+        Ok(weights)
+    }
+
+    /// Writes its [tuned weights](Self::tuned_weights) to a `.safetensors` or `.npz` file, whole or
+    /// not at all. They load over an ONNX file's own.
     ///
     /// # Errors
     /// If the last update has overflowed, or the file cannot be written.
     pub fn save_weights(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let source = &self.problem.source;
+        let changing = self.changing_weights();
+        if changing.keys().any(|&weight| source.element_type(weight) != ElementType::F32) {
+            let weights = self.tuned_weights()?;
+            return Ok(bandwise_io::write(path, weights.iter().map(|(name, it)| (name, it)))?);
+        }
+        // Without a conversion, the weights need no copy.
         self.check_finite()?;
-        let Problem { source, weights, averages, .. } = &self.problem;
-        let own = weights.views(&self.state.weights).chain(averages.views(&self.state.averages));
-        let mut own = HashMap::<_, _>::from_iter(
-            own.map(|(parameter, view)| (parameter.value, AnyView::from(view))),
-        );
-        let floats =
-            source.weights.iter().filter(|(_, value)| source.element_type(*value).is_float());
-        Ok(bandwise_io::write(
-            path,
-            floats.map(|(name, value)| {
-                (name, own.remove(value).unwrap_or_else(|| source.constants[value].view()))
-            }),
-        )?)
+        let mut views = Vec::new();
+        for (name, weight) in &source.weights {
+            if let Some(view) = changing.get(weight) {
+                views.push((name, AnyView::from(view.clone())));
+            } else if source.element_type(*weight).is_float() {
+                views.push((name, source.constants[weight].view()));
+            }
+        }
+        Ok(bandwise_io::write(path, views)?)
+    }
+
+    /// The trained weights, the running averages, and the weights that are tied to those.
+    fn changing_weights(&self) -> HashMap<Value, View<'_, f32>> {
+        let Selection { weights, averages, ties, .. } = &self.selection;
+        let all = weights.views(&self.state.weights).chain(averages.views(&self.state.averages));
+        let mut views: HashMap<_, _> =
+            all.map(|(parameter, view)| (parameter.value, view)).collect();
+        for (&copy, original) in ties {
+            if let Some(view) = views.get(original).cloned() {
+                views.insert(copy, view);
+            }
+        }
+        views
+    }
+
+    /// A row-major copy of a changing weight, in the type that the graph has for it.
+    fn in_stored_type(&self, weight: Value, view: &View<'_, f32>) -> Result<AnyTensor> {
+        let of = self.problem.source.element_type(weight);
+        let tensor = AnyTensor::from_view(view.clone().into())?.to_row_major()?.cast(of)?;
+        if of != ElementType::F32 {
+            let rounded = tensor.cast(ElementType::F32)?.into_typed::<f32>()?;
+            if !rounded.iter().all(|number| number.is_finite()) {
+                let what = format!("a weight of {of}");
+                return Err(Error::NotFinite { what, step: self.state.steps });
+            }
+        }
+        Ok(tensor)
     }
 
     /// The graph with today's weights, for inference: batch norms use their running averages, and
@@ -288,7 +337,7 @@ impl Trainer {
     /// # Errors
     /// If memory runs out.
     pub fn graph(&self) -> Result<Graph, Error> {
-        self.problem.source.for_inference(self.weights()?)
+        self.problem.source.for_inference(&self.weights()?)
     }
 
     /// That [graph](Self::graph) as a model.
@@ -300,23 +349,50 @@ impl Trainer {
     }
 
     /// Writes a checkpoint to a `.safetensors` file, whole or not at all: the weights that change,
-    /// the optimiser's state, the learning rate and the position in the data.
+    /// the optimiser's state, the learning rate, the position in the data, and a checksum.
     ///
     /// # Errors
     /// If the last update has overflowed, or the file cannot be written.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         self.check_finite()?;
-        checkpoint::write(path.as_ref(), &self.problem, &self.state)
+        checkpoint::write(path.as_ref(), &self.problem, &self.selection, &self.state)
     }
 
     /// Goes on from a checkpoint. With the same graph, options and data, every later step has the
-    /// bits that it would have had without the break.
+    /// bits that it would have had without the break. A checkpoint of version 1 goes on training
+    /// the weights that it holds, whatever their roles.
     ///
     /// # Errors
-    /// If the file cannot be read, is from a later release, or is of other weights, another
+    /// If the file cannot be read, is damaged, is from a later release, or is of other weights, another
     /// optimiser or another order of samples. The trainer is then as it was.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<(), Error> {
-        checkpoint::read(path.as_ref(), &self.problem).map(|state| self.state = state)
+        let (selection, state) = checkpoint::read(path.as_ref(), &self.problem)?;
+        let gradients = selection.weights.zeros()?;
+        let next_averages = selection.averages.zeros()?;
+        // What the checkpoint does not train becomes a constant again.
+        let mut released = self.changing_weights();
+        for parameter in selection.weights.all.iter().chain(&selection.averages.all) {
+            released.remove(&parameter.value);
+        }
+        let mut constants = Vec::new();
+        for (weight, view) in released {
+            constants.push((weight, self.in_stored_type(weight, &view)?));
+        }
+        self.problem.source.constants.extend(constants);
+        self.selection = selection;
+        self.state = state;
+        self.gradients = gradients;
+        self.next_averages = next_averages;
+        self.compiled.clear();
+        self.free_replaced_constants();
+        Ok(())
+    }
+
+    /// The state holds the weights that change, so their first values are of no more use.
+    fn free_replaced_constants(&mut self) {
+        for parameter in self.selection.weights.all.iter().chain(&self.selection.averages.all) {
+            self.problem.source.constants.remove(&parameter.value);
+        }
     }
 
     /// An update can overflow although its gradients are finite. The next loss would show that.
@@ -332,7 +408,7 @@ impl Trainer {
     fn epoch_len(&self, data: &Dataset) -> usize {
         let (options, len) = (&self.problem.options, data.len());
         if options.drop_last || self.problem.fixed_batch().is_some() {
-            len / options.batch_size * options.batch_size
+            len / self.batch_size() * self.batch_size()
         } else {
             len
         }
@@ -369,7 +445,7 @@ impl Trainer {
             self.compiled.iter().for_each(|it| it.model.free_workspaces());
             let step = match found {
                 Some(at) => self.compiled.remove(at),
-                None => self.problem.compile(batch, is_training)?,
+                None => self.problem.compile(&self.selection, batch, is_training)?,
             };
             self.compiled.drain(..self.compiled.len().saturating_sub(MOST_SHAPES - 1));
             self.compiled.push(step);
@@ -393,7 +469,8 @@ impl Trainer {
     /// Runs the last step that was prepared, and returns its scalars.
     fn run(&mut self, batch: &[AnyView<'_>]) -> Result<[f32; SCALARS.len()]> {
         let Self {
-            problem: Problem { weights, averages, options, .. },
+            problem: Problem { options, .. },
+            selection: Selection { weights, averages, .. },
             state,
             gradients,
             next_averages,
@@ -426,7 +503,9 @@ impl Trainer {
 
     fn update(&mut self, batch: &[AnyView<'_>]) -> Result<f32> {
         let ([loss, ..], step) = (self.run(batch)?, self.state.steps + 1);
-        let (Problem { options, weights, averages, .. }, state) = (&self.problem, &mut self.state);
+        let Selection { weights, averages, .. } = &self.selection;
+        let options = &self.problem.options;
+        let state = &mut self.state;
         let isa = raw::isa(&options.engine);
         let norm = sum_of_squares(isa, &self.gradients).sqrt();
         if !loss.is_finite()

@@ -92,3 +92,26 @@ fn running_out_of_memory_is_status_1_with_a_message_and_no_draft() {
     assert_eq!(output.status.code(), Some(1));
     assert!(!has_draft(&folder) && !folder.path("out.npz").exists());
 }
+
+#[test]
+fn a_limit_on_file_size_is_status_1_with_a_message_and_no_draft() {
+    let folder = Folder::new();
+    for arguments in
+        ["run gray.onnx -i photo.npy -o out.npy", "run gray.onnx -i photo.npy -o out.npy --map"]
+    {
+        fs::write(folder.path("out.npy"), "old").unwrap();
+        let limit = || {
+            let limit = libc::rlimit { rlim_cur: 16, rlim_max: 16 };
+            // SAFETY: the pointer is to a live value.
+            unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) };
+            Ok(())
+        };
+        let mut command = folder.command(arguments);
+        // SAFETY: `setrlimit` is a bare system call, so it is safe between `fork` and `exec`.
+        let output = unsafe { command.pre_exec(limit) }.output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{arguments}");
+        crate::assert_shows(&String::from_utf8_lossy(&output.stderr), &["out.npy", "too large"]);
+        assert!(!has_draft(&folder));
+        assert_eq!(fs::read(folder.path("out.npy")).unwrap(), b"old");
+    }
+}

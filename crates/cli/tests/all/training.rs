@@ -60,6 +60,8 @@ fn a_failure_names_its_cause_and_leaves_the_last_good_checkpoint() {
         ("-o w.npz --checkpoint state.npz", "add --resume"),
         ("-o missing/w.npz", "folder does not exist"),
         ("-o w.npz --momentum 0.9", "--momentum is for --optimizer sgd"),
+        ("-o w.npz --batch-norms batch", "has no batch norm"),
+        ("-o w.txt", "must be an .onnx, .safetensors or .npz file"),
         ("-o w.npz --only head", "no weight matches \"head\""),
         ("-o w.npz -i extra=a.npy", "must have 10 samples"),
     ] {
@@ -74,4 +76,73 @@ fn a_failure_names_its_cause_and_leaves_the_last_good_checkpoint() {
             .iter()
             .all(|it| it.is_finite() && it.abs() > 1e3)
     );
+}
+
+/// With some fixtures, and four samples of two numbers.
+fn with_fixtures(names: &[&str]) -> Folder {
+    let folder = Folder::new();
+    for name in names {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+        fs::copy(fixtures.join(name), folder.path(name)).unwrap();
+    }
+    let x = Tensor::from([[1.0f32, 0.0], [3.0, 2.0], [1.0, 2.0], [3.0, 0.0]]);
+    let target = Tensor::from([[1.0f32, -1.0], [0.0, 2.0], [2.0, 1.0], [-1.0, 0.0]]);
+    bandwise::io::write(folder.path("data.npz"), [("x", &x), ("target", &target)]).unwrap();
+    folder
+}
+
+#[test]
+fn it_says_what_it_trains_and_keeps() {
+    let folder = with_fixtures(&["merged.onnx"]);
+    let train = "train merged.onnx -i data.npz -o w.npz --loss mse";
+    assert_shows(
+        &folder.succeed(train),
+        &[
+            "Trains 3 weights in batches of 2: first, matrix, second\n",
+            "Keeps 1 weight (preparation of the input): deviation\n",
+            "Keeps 1 weight (scalar): half\n",
+        ],
+    );
+    assert_eq!(folder.floats("w.npz", "deviation"), [0.5, 2.0]);
+    let report = folder.succeed(&format!("{train} --unfreeze half --json"));
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!(report["trained"], serde_json::json!(["first", "half", "matrix", "second"]));
+    assert_eq!(report["kept"]["deviation"], "preparation of the input");
+}
+
+#[test]
+fn a_tuned_model_and_tuned_weights_run_in_evaluation_mode() {
+    let folder = with_fixtures(&["norm.onnx"]);
+    let train = "train norm.onnx -i data.npz --loss mse --learning-rate 0";
+    folder.succeed(&format!("{train} -o tuned.onnx"));
+    folder.succeed(&format!("{train} -o tuned.npz"));
+    bandwise::io::write_one(folder.path("one.npy"), &Tensor::from([[3.0f32, 2.5]])).unwrap();
+    // Halfway from 0 and 1 to the batch's means, 2 and 1, and its unbiased variance, 4 / 3.
+    let expected = 2.0 / (7.0f32 / 6.0).sqrt();
+    for model in ["tuned.onnx", "norm.onnx --weights tuned.npz"] {
+        folder.succeed(&format!("run {model} -i one.npy -o out.npz"));
+        let found = folder.floats("out.npz", "y");
+        assert!(found.iter().all(|it| (it - expected).abs() < 1e-5), "{model}: {found:?}");
+    }
+    // Training from those weights still takes the batch's statistics.
+    folder.succeed(&format!("{train} --weights tuned.npz -o again.npz"));
+    assert_eq!(folder.floats("again.npz", "mean"), [1.5, 0.75]);
+}
+
+/// Version 0.1.0 wrote the checkpoint after 2 epochs of this command, and the weights after 6. It
+/// trained the constants too, and the two biases as one.
+#[test]
+fn a_checkpoint_of_version_1_goes_on_to_the_bits_of_its_release() {
+    let folder =
+        with_fixtures(&["merged.onnx", "merged_checkpoint_1.safetensors", "merged_6.safetensors"]);
+    for epochs in [4, 6] {
+        folder.succeed(&format!(
+            "train merged.onnx -i data.npz -o w.npz --loss mse --learning-rate 0.05 --batch-size 2 \
+             --epochs {epochs} --checkpoint merged_checkpoint_1.safetensors --resume"
+        ));
+    }
+    for name in ["deviation", "first", "half", "matrix"] {
+        assert_eq!(folder.floats("w.npz", name), folder.floats("merged_6.safetensors", name));
+    }
+    assert_eq!(folder.floats("w.npz", "second"), folder.floats("w.npz", "first"));
 }

@@ -1,7 +1,8 @@
 //! If and Loop, and the operators that are loops in another form.
 //!
 //! A subgraph here reads outer values by name. In the graph they are its last inputs, but for
-//! constants, which it gets itself so that they are folded and packed.
+//! constants, which it gets itself so that they are folded and packed. A weight keeps its name
+//! there, by which training knows it for the same.
 
 use bandwise_graph::{Dim, Graph, Port};
 
@@ -52,7 +53,13 @@ impl Site<'_> {
             };
             let constant = self.graph.constant_value(value).filter(|_| !self.is_sequence(value));
             let own = match constant {
-                Some(tensor) => inner.graph.constant(tensor.clone()),
+                Some(tensor) => match self.weight_names.get(&value) {
+                    Some(weight) => inner
+                        .graph
+                        .find_weight(weight)
+                        .unwrap_or_else(|_| inner.weight(weight, tensor.clone())),
+                    None => inner.graph.constant(tensor.clone()),
+                },
                 None => inner.port_for(self, value).inspect(|_| passed.push(value))?,
             };
             inner.names.insert(name.clone(), own);

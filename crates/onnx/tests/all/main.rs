@@ -11,6 +11,8 @@ mod opsets;
 mod random;
 mod read_options;
 mod storage;
+#[cfg(feature = "write")]
+mod tuned;
 
 use bandwise_graph::{Model, Options};
 use bandwise_onnx::Load;

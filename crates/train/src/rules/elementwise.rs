@@ -178,9 +178,10 @@ pub(super) fn select(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     b.give(node.input(2), |b| b.apply(Op::Where, &[condition, zero, g]))
 }
 
-/// The gradient goes to the first of the three inputs that the result equals.
+/// The gradient goes to the last of the three inputs that the result equals. So `x` gets none at a
+/// bound, as with ReLU and ReLU6.
 pub(super) fn clip(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    for position in (0..3).filter(|&position| node.input(position).is_some()) {
+    for position in (0..3).rev().filter(|&position| node.input(position).is_some()) {
         let (operand, zero) = (b.operand(node, position)?, b.number(0.0));
         let is_chosen = b.apply(Op::Equal, &[operand, node.outputs[0]])?;
         b.give(node.input(position), |b| b.keep(is_chosen, g))?;

@@ -94,8 +94,3 @@ pub(crate) fn carries(op: &Op, position: usize) -> bool {
         _ => true,
     }
 }
-
-/// Whether a weight in this place is a number that an exporter stored, rather than a parameter.
-pub(crate) fn is_setting(op: &Op, position: usize) -> bool {
-    matches!(op, Op::Pow | Op::Clip | Op::Pad(_)) && position > 0
-}

@@ -8,14 +8,24 @@ pub(super) fn through_softmax(b: &mut Builder, p: Value, g: Value, axis: usize) 
     b.sub(g, expected).and_then(|it| b.mul(it, p))
 }
 
+/// The softmax of a wholly masked row is NaN, which exporters then replace by zeros. Its scores get
+/// no gradient. If the NaN is not replaced, the loss shows it.
+fn zero_where_undefined(b: &mut Builder, p: Value) -> Result<Value> {
+    let is_undefined = b.apply(Op::IsNan, &[p])?;
+    let zero = b.number(0.0);
+    b.apply(Op::Where, &[is_undefined, zero, p])
+}
+
 pub(super) fn softmax(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     let (Op::Softmax { axis } | Op::LogSoftmax { axis }) = node.op else { return Ok(()) };
     let (axis, y) = (axis_of(axis, b.shape(g).len()), node.outputs[0]);
     b.give(node.input(0), |b| {
         if let Op::Softmax { .. } = node.op {
-            return through_softmax(b, y, g, axis);
+            let p = zero_where_undefined(b, y)?;
+            return through_softmax(b, p, g, axis);
         }
         let (p, total) = (b.apply(Op::Exp, &[y])?, b.sum(g, &[axis])?);
+        let p = zero_where_undefined(b, p)?;
         b.mul(p, total).and_then(|it| b.sub(g, it))
     })
 }

@@ -403,3 +403,43 @@ fn a_tie_in_a_max_pool_goes_to_the_first() {
         [2.0, 3.0, 0.0, 0.0, 0.0, 0.0]
     );
 }
+
+#[test]
+fn a_clip_passes_no_gradient_at_its_bounds() {
+    let function = Function::new(1, |graph, x| {
+        let [min, max] = [0.0f32, 6.0].map(|bound| graph.constant(Tensor::scalar(bound)));
+        graph.apply(Op::Clip, &[x[0], min, max]).unwrap()
+    });
+    let x = Tensor::from([-1.0f32, 0.0, 1.0, 6.0, 7.0]);
+    let gradients = function.gradients(&[x], &Tensor::scalar(1.0), Options::new());
+    assert_eq!(gradients[0].to_vec(), [0.0, 0.0, 1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_wholly_masked_query_has_no_gradient() {
+    let mask = Tensor::from([[0.0, 0.0], [f32::NEG_INFINITY; 2]]);
+    let weights = Tensor::from([1.0f32, 0.0]);
+    // As PyTorch exports attention: the NaN of such a row is replaced afterwards.
+    for (op, expected) in [(Op::Softmax { axis: -1 }, 0.25), (Op::LogSoftmax { axis: -1 }, 0.5)] {
+        let function = Function::new(1, |graph, x| {
+            let mask = graph.constant(mask.clone());
+            let zero = graph.constant(Tensor::scalar(0.0f32));
+            let scores = graph.add(x[0], mask).unwrap();
+            let shares = graph.apply(op, &[scores]).unwrap();
+            let is_nan = graph.apply(Op::IsNan, &[shares]).unwrap();
+            graph.apply(Op::Where, &[is_nan, zero, shares]).unwrap()
+        });
+        let gradient =
+            &function.gradients(&[Tensor::zeros(&[2, 2]).unwrap()], &weights, Options::new())[0];
+        let mut errors = gradient.iter().zip([expected, -expected, 0.0, 0.0]);
+        assert!(errors.all(|(found, wanted)| (found - wanted).abs() < 1e-6), "{gradient:?}");
+    }
+
+    let sides = [0, 1, 2].map(|seed| spaced(&[1, 1, 2, 3], [-1.0, 1.0], seed));
+    for mask in [AnyTensor::from(mask), Tensor::from([[true; 2], [false; 2]]).into()] {
+        check_function("Attention", &sides, |graph, x| {
+            let mask = graph.constant(mask);
+            graph.apply(Op::Attention(op::Attention::new()), &[x[0], x[1], x[2], mask]).unwrap()
+        });
+    }
+}

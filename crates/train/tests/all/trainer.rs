@@ -168,12 +168,84 @@ fn a_checkpoint_of_version_1_opens_whole() {
     trainer.resume(&path).unwrap();
     assert_eq!((trainer.steps(), trainer.epochs()), (4, 1));
     trainer.save_checkpoint(folder.path().join("again.safetensors")).unwrap();
-    assert!(
-        bandwise_io::read(folder.path().join("again.safetensors")).unwrap()
-            == bandwise_io::read(&path).unwrap()
-    );
+    let mut again =
+        BTreeMap::from_iter(bandwise_io::read(folder.path().join("again.safetensors")).unwrap());
+    assert_eq!(again.remove("first_version"), Some(Tensor::scalar(1u64).into()));
+    assert!(again.remove("checksum").is_some());
+    let version = again.insert("bandwise_checkpoint".to_owned(), Tensor::scalar(1u64).into());
+    assert_eq!(version, Some(Tensor::scalar(2u64).into()));
+    assert!(again == BTreeMap::from_iter(bandwise_io::read(&path).unwrap()));
     trainer.advance(&data("labels")).unwrap();
     assert!(trainer.advance(&data("labels")).unwrap().epoch_loss.is_some());
+}
+
+/// `y = x * gain * temperature`, of which only the gain is trained by default.
+fn with_temperature() -> Trainer {
+    let weights = [("gain", Tensor::from([1.0f32, 2.0])), ("temperature", Tensor::scalar(1.0))];
+    let mut net = Graph::from_weights(weights).unwrap();
+    let mut y = net.input(Port::new("x", ElementType::F32)).unwrap();
+    for name in ["gain", "temperature"] {
+        y = net.apply(Op::Mul, &[y, net.find_weight(name).unwrap()]).unwrap();
+    }
+    net.output("y", y).unwrap();
+    Trainer::new(net, TrainOptions::new(Loss::MeanSquared, Sgd::new())).unwrap()
+}
+
+#[test]
+fn a_checkpoint_of_version_1_goes_on_training_what_it_holds() {
+    let folder = tempfile::tempdir().unwrap();
+    let [old, new] = ["old.safetensors", "new.safetensors"].map(|name| folder.path().join(name));
+    let mut tensors: Vec<(&str, AnyTensor)> = vec![
+        ("learning_rate", Tensor::scalar(0.125f64).into()),
+        ("loss_sum", Tensor::scalar(0.0f64).into()),
+        ("weight/gain", Tensor::from([1.0f32, 0.5]).into()),
+        ("weight/temperature", Tensor::scalar(2.0f32).into()),
+    ];
+    for name in ["bandwise_checkpoint", "steps", "epochs", "samples", "shuffle"] {
+        tensors.push((name, Tensor::scalar(1u64).into()));
+    }
+    for name in ["samples_taken", "seed"] {
+        tensors.push((name, Tensor::scalar(0u64).into()));
+    }
+    bandwise_io::write(&old, tensors.iter().map(|(name, tensor)| (name, tensor))).unwrap();
+
+    for path in [&old, &new] {
+        let mut trainer = with_temperature();
+        assert!(trainer.trained().eq(["gain"]));
+        trainer.resume(path).unwrap();
+        trainer.save_checkpoint(&new).unwrap();
+        let batch = [("x", Tensor::from([[1.0f32; 2]])), ("target", Tensor::from([[0.0f32; 2]]))];
+        assert_eq!(trainer.step(batch.iter().map(|(name, it)| (name, it))).unwrap(), 2.5);
+        let weights = trainer.weights().unwrap();
+        assert_eq!(weights[0].1, Tensor::from([0.5f32, 0.25]).into());
+        assert_eq!(weights[1].1, Tensor::scalar(1.6875f32).into());
+    }
+}
+
+#[test]
+fn no_flipped_bit_of_a_checkpoint_is_resumed_from() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut trainer = with_temperature();
+    for (name, bit_step) in [("state.safetensors", 1), ("state.npz", 7)] {
+        let path = folder.path().join(name);
+        trainer.save_checkpoint(&path).unwrap();
+        let intact = std::fs::read(&path).unwrap();
+        let tensors = bandwise_io::read(&path).unwrap();
+        for bit in (0..8 * intact.len()).step_by(bit_step) {
+            let mut damaged = intact.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            std::fs::write(&path, damaged).unwrap();
+            if trainer.resume(&path).is_ok() {
+                // A zip archive has fields that nothing reads, such as its dates.
+                assert!(
+                    name.ends_with("npz") && bandwise_io::read(&path).unwrap() == tensors,
+                    "{bit}"
+                );
+            }
+        }
+        std::fs::write(&path, intact).unwrap();
+        trainer.resume(&path).unwrap();
+    }
 }
 
 #[track_caller]
@@ -197,9 +269,11 @@ fn checkpoints_of_other_trainings_are_refused() {
     assert_refused(resumed(usual(), &format!("{DATA}/pytorch.npz")), "not a checkpoint");
     let fewer = Dataset::new([("x", Tensor::<f32>::zeros(&[7, 1]).unwrap())]).unwrap();
     assert_refused(resumed(usual(), &path).unwrap().advance(&fewer), "began with 10 samples");
-    for (name, number, cause) in
-        [("bandwise_checkpoint", 2u64, "has version 2"), ("samples_taken", 11, "damaged")]
-    {
+    for (name, number, cause) in [
+        ("bandwise_checkpoint", 3u64, "has version 3"),
+        ("bandwise_checkpoint", 2, "damaged"),
+        ("samples_taken", 11, "damaged"),
+    ] {
         let (mut tensors, changed) = (
             BTreeMap::from_iter(bandwise_io::read(&path).unwrap()),
             folder.path().join("changed.safetensors"),

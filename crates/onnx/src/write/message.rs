@@ -1,0 +1,145 @@
+//! A protocol buffer message whose length is known before its large parts are read.
+
+use bandwise_tensor::AnyTensor;
+
+use crate::error::{Result, invalid};
+use crate::external::{self, Folder};
+use crate::source::{Source, Span};
+use crate::wire::Field;
+
+/// The file that a model is copied from.
+pub(super) struct Original<'a> {
+    pub(super) source: &'a Source<'a>,
+    pub(super) folder: &'a Folder,
+}
+
+/// Bytes that are to be written.
+pub(super) enum Piece {
+    Bytes(Vec<u8>),
+    /// A range of the original file.
+    Copied(Span),
+    /// A tensor's external data, in a file beside the original.
+    External {
+        entries: Vec<(String, String)>,
+        len: u64,
+    },
+    /// The elements of a row-major tensor, in little-endian order.
+    Elements(AnyTensor),
+}
+
+impl Piece {
+    pub(super) fn len(&self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Copied(span) => span.len,
+            Self::External { len, .. } => *len,
+            Self::Elements(tensor) => (tensor.len() * tensor.element_type().size()) as u64,
+        }
+    }
+
+    /// Fills a buffer of its own length.
+    fn read(&self, original: &Original, buffer: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Bytes(bytes) => buffer.copy_from_slice(bytes),
+            Self::Copied(span) => original.source.read_at(span.start, buffer)?,
+            Self::External { entries, len } => {
+                let (file, start) = external::locate(Some(original.folder), entries, *len)?;
+                file.read_at(start, buffer)?;
+            }
+            Self::Elements(tensor) => {
+                buffer.copy_from_slice(tensor.as_bytes().expect("the tensor is row-major"));
+                if cfg!(target_endian = "big") {
+                    buffer.chunks_exact_mut(tensor.element_type().size()).for_each(<[u8]>::reverse);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Message {
+    pieces: Vec<Piece>,
+    len: u64,
+}
+
+impl From<Piece> for Message {
+    fn from(piece: Piece) -> Self {
+        let mut message = Self::default();
+        message.push(piece);
+        message
+    }
+}
+
+impl Message {
+    pub(super) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(super) fn push(&mut self, piece: Piece) {
+        self.len = self.len.saturating_add(piece.len());
+        match (self.pieces.last_mut(), piece) {
+            (Some(Piece::Bytes(earlier)), Piece::Bytes(bytes)) => earlier.extend(bytes),
+            (_, piece) => self.pieces.push(piece),
+        }
+    }
+
+    pub(super) fn int(&mut self, number: u64, value: i64) {
+        self.field(number, Field::Varint(value as u64));
+    }
+
+    pub(super) fn text(&mut self, number: u64, text: &str) {
+        self.nested(number, Piece::Bytes(text.into()).into());
+    }
+
+    pub(super) fn nested(&mut self, number: u64, message: Self) {
+        self.varint(number << 3 | 2);
+        self.varint(message.len);
+        for piece in message.pieces {
+            self.push(piece);
+        }
+    }
+
+    /// Adds a field as the original file has it.
+    pub(super) fn field(&mut self, number: u64, field: Field) {
+        match field {
+            Field::Varint(value) => {
+                self.varint(number << 3);
+                self.varint(value);
+            }
+            Field::Fixed64(bits) => {
+                self.varint(number << 3 | 1);
+                self.push(Piece::Bytes(bits.to_le_bytes().into()));
+            }
+            Field::Bytes(span) => self.nested(number, Piece::Copied(span).into()),
+            Field::Fixed32(bits) => {
+                self.varint(number << 3 | 5);
+                self.push(Piece::Bytes(bits.to_le_bytes().into()));
+            }
+        }
+    }
+
+    fn varint(&mut self, mut value: u64) {
+        let mut bytes = Vec::new();
+        while value >= 0x80 {
+            bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        bytes.push(value as u8);
+        self.push(Piece::Bytes(bytes));
+    }
+
+    pub(super) fn to_bytes(&self, original: &Original) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let len = usize::try_from(self.len).unwrap_or(usize::MAX);
+        if bytes.try_reserve_exact(len).is_err() {
+            invalid!("out of memory: cannot allocate {} bytes for the new file", self.len);
+        }
+        for piece in &self.pieces {
+            let start = bytes.len();
+            bytes.resize(start + piece.len() as usize, 0);
+            piece.read(original, &mut bytes[start..])?;
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,150 @@
+//! Tells a model's parameters from its constants, by what the graph does with them.
+//!
+//! Exporters store both alike, and training an epsilon, a mask or the deviation that normalises the
+//! input ruins a model.
+
+mod elements;
+mod uses;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
+
+use bandwise_graph::Value;
+
+use self::elements::Elements;
+use self::uses::{Role, Use};
+use crate::error::Result;
+use crate::source::Source;
+
+/// Why a [`Trainer`](crate::Trainer) keeps a float weight as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Kept {
+    /// The options freeze it.
+    Frozen,
+    /// It is applied to the input before the first layer.
+    InputPreparation,
+    /// It is a mask.
+    Mask,
+    /// It holds sines, frequencies or coordinates of positions.
+    Positions,
+    /// It is a running average of a batch norm that does not take the batch's statistics.
+    RunningAverage,
+    /// A loop's body reads it, and loops have no gradient.
+    InLoop,
+    /// Subgraphs give its name to different tensors.
+    AmbiguousName,
+    /// It is no parameter of a layer: a divisor or a fixed filter, for example.
+    Constant,
+    /// It is a single number, such as an epsilon.
+    Scalar,
+    /// No gradient reaches it.
+    Unreached,
+    /// The training goes on from a checkpoint of version 1, which did not train it.
+    NotInCheckpoint,
+}
+
+impl fmt::Display for Kept {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Frozen => "frozen",
+            Self::InputPreparation => "preparation of the input",
+            Self::Mask => "mask",
+            Self::Positions => "table of positions",
+            Self::RunningAverage => "running average",
+            Self::InLoop => "read in a loop",
+            Self::AmbiguousName => "ambiguous name",
+            Self::Constant => "constant",
+            Self::Scalar => "scalar",
+            Self::Unreached => "no gradient",
+            Self::NotInCheckpoint => "not in the checkpoint",
+        })
+    }
+}
+
+/// What a float weight is to the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Parameter,
+    /// It is trained only if the options name it.
+    Constant(Kept),
+    /// It holds an infinity, which any update would turn into NaN.
+    Infinite,
+}
+
+/// The kind of each float weight, for a loss that reads `output`.
+pub(crate) fn classify(source: &Source, output: Value) -> Result<HashMap<Value, Kind>> {
+    let mut uses = uses::find(source, output)?;
+    let mut kinds = HashMap::new();
+    for &(_, weight) in &source.weights {
+        if !source.element_type(weight).is_float() {
+            continue;
+        }
+        let elements = Elements::of(&source.constants[&weight])?;
+        let kind = if elements.has_infinity() {
+            Kind::Infinite
+        } else if source.read_in_loops.contains(&weight) {
+            Kind::Constant(Kept::InLoop)
+        } else {
+            let uses = uses.remove(&weight).unwrap_or_default();
+            reason_to_keep(&elements, &uses).map_or(Kind::Parameter, Kind::Constant)
+        };
+        kinds.insert(weight, kind);
+    }
+    Ok(kinds)
+}
+
+/// One use as a parameter is enough to train a weight, since a normalised weight is also its own
+/// divisor. But nothing may move the input's statistics or a running average.
+fn reason_to_keep(elements: &Elements, uses: &BTreeSet<Use>) -> Option<Kept> {
+    let has_role = |role| uses.iter().any(|used| used.role == role);
+    if has_role(Role::RunningAverage) {
+        return Some(Kept::RunningAverage);
+    } else if has_role(Role::InputPreparation) {
+        return Some(Kept::InputPreparation);
+    }
+    let mut reason = if elements.len() == 1 { Kept::Scalar } else { Kept::Constant };
+    for &used in uses {
+        reason = reason.min(reason_in_use(elements, used)?);
+    }
+    Some(reason)
+}
+
+fn reason_in_use(elements: &Elements, Use { role, is_indirect }: Use) -> Option<Kept> {
+    if elements.len() == 1 {
+        let is_parameter = match role {
+            Role::Layer => !is_indirect,
+            Role::SingleBias => !is_indirect && !elements.shape().is_empty(),
+            _ => false,
+        };
+        return if is_parameter { None } else { Some(Kept::Scalar) };
+    }
+    let is_mask = match role {
+        Role::Layer => is_indirect && elements.is_mask(),
+        Role::ScoreAddend => elements.is_mask() || elements.is_uniform(),
+        Role::Addend | Role::SingleBias if elements.is_vector() && !is_indirect => {
+            elements.is_additive_mask()
+        }
+        _ => elements.is_mask(),
+    };
+    let holds_positions = match role {
+        Role::Layer => false,
+        Role::Frequency => true,
+        Role::Embedding | Role::Token => elements.is_sine_table(),
+        _ => elements.is_wave_table() || elements.is_grid(),
+    };
+    let is_constant = match role {
+        Role::Embedding => elements.shape().len() < 2,
+        Role::Factor => !elements.is_vector(),
+        _ => false,
+    };
+    if is_mask {
+        Some(Kept::Mask)
+    } else if holds_positions {
+        Some(Kept::Positions)
+    } else if is_constant {
+        Some(Kept::Constant)
+    } else {
+        None
+    }
+}

@@ -1,0 +1,391 @@
+//! How a graph uses each value that does not depend on the data.
+//!
+//! A use is found where such a value meets the data, and is then handed back through the nodes
+//! that computed the value, down to the weights.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use bandwise_graph::op::Reduction;
+use bandwise_graph::{Op, Value};
+
+use super::elements::Elements;
+use crate::error::Result;
+use crate::source::{Node, Source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// The weights or the bias of a layer, or the gain or the bias of a norm.
+    Layer,
+    /// Added to the result of a layer that has one output and no bias yet.
+    SingleBias,
+    /// A table that is looked up.
+    Embedding,
+    /// Takes the place of data, as a class token or learned queries do.
+    Token,
+    Addend,
+    /// Added to the scores of attention.
+    ScoreAddend,
+    Factor,
+    /// Decides the angles whose sines are taken.
+    Frequency,
+    /// Applied to the input before its first layer.
+    InputPreparation,
+    RunningAverage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Use {
+    pub(super) role: Role,
+    /// Whether arithmetic, rather than just views, lies between the value and its role.
+    pub(super) is_indirect: bool,
+}
+
+/// What is known of a value that depends on the data.
+#[derive(Clone, Copy, Default)]
+struct Flow {
+    is_behind_layer: bool,
+    /// Whether it comes from a reduction. The root of such a value is a norm that is spelled out.
+    is_statistic: bool,
+    is_attention_scores: bool,
+    awaits_single_bias: bool,
+}
+
+pub(super) fn find(source: &Source, output: Value) -> Result<HashMap<Value, BTreeSet<Use>>> {
+    let nodes = source.nodes_for(&[output]);
+    let mut search = Search::new(source);
+    search.trace_data(&nodes);
+    search.trace_readers(&nodes);
+    for node in &nodes {
+        if search.reads_data(node) {
+            search.meet_data(node)?;
+        }
+    }
+    search.add(output, Role::Token, false);
+    for node in nodes.iter().rev() {
+        if !search.reads_data(node) {
+            search.hand_back(node);
+        }
+    }
+    Ok(search.uses)
+}
+
+/// Whether the result holds elements of the first input, and the other inputs only say which.
+fn is_view(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Identity
+            | Op::Cast(_)
+            | Op::Reshape { .. }
+            | Op::Flatten { .. }
+            | Op::Squeeze
+            | Op::Unsqueeze
+            | Op::Transpose(_)
+            | Op::MatrixTranspose
+            | Op::MoveAxis { .. }
+            | Op::Expand
+            | Op::Tile
+            | Op::Slice
+            | Op::Split { .. }
+            | Op::Dropout { .. }
+    )
+}
+
+fn is_product(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::MatMul
+            | Op::Einsum(_)
+            | Op::Conv(_)
+            | Op::ConvTranspose(_)
+            | Op::DeformConv { .. }
+            | Op::MatMulInteger
+            | Op::ConvInteger(_)
+    )
+}
+
+fn is_norm(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::BatchNorm(_)
+            | Op::TrainingBatchNorm(_)
+            | Op::InstanceNorm(_)
+            | Op::GroupNorm(_)
+            | Op::LayerNorm(_)
+    )
+}
+
+fn is_lookup(op: &Op) -> bool {
+    matches!(op, Op::Gather { .. } | Op::GatherElements { .. } | Op::GatherNd { .. })
+}
+
+struct Search<'a> {
+    source: &'a Source,
+    /// The values that depend on the data.
+    flows: HashMap<Value, Flow>,
+    /// For each view of a constant, that constant.
+    viewed: HashMap<Value, Value>,
+    /// The shapes of constants and of their transposes.
+    shapes: HashMap<Value, Vec<usize>>,
+    reshaped: HashSet<Value>,
+    /// The values that a later layer depends on.
+    ahead_of_layer: HashSet<Value>,
+    /// The values whose sines, and whose cosines, are taken.
+    sine_arguments: HashSet<Value>,
+    cosine_arguments: HashSet<Value>,
+    uses: HashMap<Value, BTreeSet<Use>>,
+}
+
+impl<'a> Search<'a> {
+    fn new(source: &'a Source) -> Self {
+        let constants = source.constants.iter();
+        Self {
+            source,
+            flows: source.inputs.iter().map(|&(_, input)| (input, Flow::default())).collect(),
+            viewed: constants.clone().map(|(&value, _)| (value, value)).collect(),
+            shapes: constants.map(|(&value, tensor)| (value, tensor.shape().to_vec())).collect(),
+            reshaped: HashSet::new(),
+            ahead_of_layer: HashSet::new(),
+            sine_arguments: HashSet::new(),
+            cosine_arguments: HashSet::new(),
+            uses: HashMap::new(),
+        }
+    }
+
+    fn add(&mut self, value: Value, role: Role, is_indirect: bool) {
+        self.uses.entry(value).or_default().insert(Use { role, is_indirect });
+    }
+
+    fn is_data(&self, input: Option<Value>) -> bool {
+        input.is_some_and(|value| self.flows.contains_key(&value))
+    }
+
+    fn reads_data(&self, node: &Node) -> bool {
+        match node.op {
+            Op::Shape { .. } | Op::Size => false,
+            _ if is_view(&node.op) => self.is_data(node.input(0)),
+            _ => node.inputs.iter().any(|&input| self.is_data(input)),
+        }
+    }
+
+    /// A node's inputs that do not depend on the data, with their positions.
+    fn fixed_inputs(&self, node: &Node) -> Vec<(usize, Value)> {
+        let present =
+            node.inputs.iter().enumerate().filter_map(|(at, input)| Some((at, (*input)?)));
+        present.filter(|&(_, input)| !self.is_data(Some(input))).collect()
+    }
+
+    /// The elements of the constant that an input is a view of.
+    fn elements(&self, input: Option<Value>) -> Result<Option<Elements>> {
+        let constant = input.and_then(|input| self.viewed.get(&input));
+        constant.map(|constant| Elements::of(&self.source.constants[constant])).transpose()
+    }
+
+    /// Finds the values that depend on the data, and the views of constants.
+    fn trace_data(&mut self, nodes: &[&Node]) {
+        for node in nodes {
+            if self.reads_data(node) {
+                self.flows.extend(node.outputs.iter().map(|&output| (output, Flow::default())));
+            } else if let Some(input) = node.input(0).filter(|_| is_view(&node.op)) {
+                if let Some(&constant) = self.viewed.get(&input) {
+                    self.viewed.insert(node.outputs[0], constant);
+                }
+                if let Some(shape) = self.shapes.get(&input).and_then(|it| view_shape(&node.op, it))
+                {
+                    self.shapes.insert(node.outputs[0], shape);
+                }
+            }
+            if matches!(node.op, Op::Reshape { .. }) {
+                self.reshaped.insert(node.outputs[0]);
+            }
+        }
+    }
+
+    fn is_layer(&self, node: &Node) -> bool {
+        let has_weights = || self.fixed_inputs(node).iter().any(|&(position, _)| position < 2);
+        let has_table =
+            || !self.is_data(node.input(0)) && self.source.element_type(node.outputs[0]).is_float();
+        self.reads_data(node)
+            && (is_norm(&node.op)
+                || matches!(node.op, Op::Recurrent(_))
+                || (is_product(&node.op) && has_weights())
+                || (is_lookup(&node.op) && has_table()))
+    }
+
+    /// Finds the values that layers, sines and cosines are applied to.
+    fn trace_readers(&mut self, nodes: &[&Node]) {
+        for node in nodes.iter().rev() {
+            let inputs = || node.inputs.iter().flatten().copied();
+            let feeds =
+                |readers: &HashSet<Value>| node.outputs.iter().any(|it| readers.contains(it));
+            if matches!(node.op, Op::Shape { .. } | Op::Size) {
+                continue;
+            }
+            if self.is_layer(node) || feeds(&self.ahead_of_layer) {
+                self.ahead_of_layer.extend(inputs());
+            }
+            let passes_angles = is_view(&node.op) || matches!(node.op, Op::Concat { .. } | Op::Mul);
+            if node.op == Op::Sin || (passes_angles && feeds(&self.sine_arguments)) {
+                self.sine_arguments.extend(inputs());
+            }
+            if node.op == Op::Cos || (passes_angles && feeds(&self.cosine_arguments)) {
+                self.cosine_arguments.extend(inputs());
+            }
+        }
+    }
+
+    /// Gives roles to the fixed inputs of a node that reads data, and notes what its results are.
+    fn meet_data(&mut self, node: &Node) -> Result<()> {
+        let mut read = Flow::default();
+        for flow in node.inputs.iter().flatten().filter_map(|input| self.flows.get(input)) {
+            read.merge(*flow);
+        }
+        let front_end_role = if read.is_behind_layer { None } else { self.front_end_role(node)? };
+        let has_parameters = !self.has_fixed_parameters(node)?;
+        for (position, input) in self.fixed_inputs(node) {
+            let role = front_end_role.or(role_beside_data(&node.op, position, read));
+            if let Some(role) = role.filter(|_| has_parameters) {
+                self.add(input, role, false);
+            }
+        }
+
+        let is_deviation = match node.op {
+            Op::Sqrt | Op::Pow => read.is_statistic,
+            _ => false,
+        };
+        let is_layer = front_end_role.is_none() && self.is_layer(node);
+        let keeps_scores = is_view(&node.op) || matches!(node.op, Op::Add | Op::Mul | Op::Div);
+        let result = Flow {
+            is_behind_layer: read.is_behind_layer || is_layer || is_deviation,
+            is_statistic: read.is_statistic || matches!(node.op, Op::Reduce(Reduction::Mean, _)),
+            is_attention_scores: (is_product(&node.op) && self.fixed_inputs(node).is_empty())
+                || (keeps_scores && read.is_attention_scores),
+            awaits_single_bias: self.has_one_output_and_no_bias(node)
+                || (is_view(&node.op) && read.awaits_single_bias),
+        };
+        for &output in &node.outputs {
+            // Both branches of an If write its outputs.
+            self.flows.entry(output).or_default().merge(result);
+        }
+        Ok(())
+    }
+
+    /// The role of a node's fixed inputs if the node, which no layer precedes, only prepares data.
+    fn front_end_role(&self, node: &Node) -> Result<Option<Role>> {
+        let result = &node.outputs[0];
+        if self.sine_arguments.contains(result) && self.cosine_arguments.contains(result) {
+            return Ok(Some(Role::Frequency));
+        } else if !self.ahead_of_layer.contains(result) {
+            // Arithmetic that no layer follows is the model itself.
+            return Ok(None);
+        }
+        let prepares = match node.op {
+            Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Concat { .. } => true,
+            _ if is_product(&node.op) => {
+                let weights = self.fixed_inputs(node).first().map(|&(_, weights)| weights);
+                self.elements(weights)?.is_some_and(|weights| weights.is_fixed_transform())
+            }
+            _ => false,
+        };
+        Ok(prepares.then_some(Role::InputPreparation))
+    }
+
+    /// Whether a layer's parameters are only the means to compute something that has none.
+    fn has_fixed_parameters(&self, node: &Node) -> Result<bool> {
+        Ok(match node.op {
+            Op::Conv(_) => self.elements(node.input(1))?.is_some_and(|it| it.is_fixed_filter()),
+            // Exporters write a group norm as a reshape, this, a reshape, a product and a sum.
+            Op::InstanceNorm(_) => {
+                node.input(0).is_some_and(|x| self.reshaped.contains(&x))
+                    && self.elements(node.input(1))?.is_some_and(|gain| gain.are_all(1.0))
+                    && self.elements(node.input(2))?.is_some_and(|bias| bias.are_all(0.0))
+            }
+            _ => false,
+        })
+    }
+
+    fn has_one_output_and_no_bias(&self, node: &Node) -> bool {
+        let Some(weights) = node.input(1).and_then(|weights| self.shapes.get(&weights)) else {
+            return false;
+        };
+        let has_one_output = match (&node.op, &weights[..]) {
+            (Op::MatMul, [_] | [.., 1]) | (Op::Conv(_), [1, ..]) => true,
+            (Op::ConvTranspose(options), [_, 1, ..]) => options.groups == 1,
+            _ => false,
+        };
+        has_one_output && node.input(2).is_none()
+    }
+
+    /// Hands the uses of the results of a node that reads no data to its inputs.
+    fn hand_back(&mut self, node: &Node) {
+        let mut uses = BTreeSet::new();
+        for output in &node.outputs {
+            uses.extend(self.uses.get(output).into_iter().flatten().copied());
+        }
+        for (position, input) in node.carriers() {
+            for &used in &uses {
+                if let Some(handed) = use_of_operand(&node.op, position, used) {
+                    self.add(input, handed.role, handed.is_indirect);
+                }
+            }
+        }
+    }
+}
+
+impl Flow {
+    fn merge(&mut self, other: Self) {
+        self.is_behind_layer |= other.is_behind_layer;
+        self.is_statistic |= other.is_statistic;
+        self.is_attention_scores |= other.is_attention_scores;
+        self.awaits_single_bias |= other.awaits_single_bias;
+    }
+}
+
+/// The shape of a view that needs no further inputs.
+fn view_shape(op: &Op, shape: &[usize]) -> Option<Vec<usize>> {
+    match (op, shape) {
+        (Op::Identity | Op::Cast(_), _) => Some(shape.to_vec()),
+        (Op::MatrixTranspose, &[rows, columns]) => Some(vec![columns, rows]),
+        (Op::Transpose(order), _) if order.is_empty() => {
+            Some(shape.iter().rev().copied().collect())
+        }
+        (Op::Transpose(order), _) => order.iter().map(|&axis| shape.get(axis).copied()).collect(),
+        _ => None,
+    }
+}
+
+/// The role of a fixed input of a node whose other inputs are data. What is subtracted or divided
+/// by has none: it is a stored mean or deviation.
+fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
+    Some(match (op, position) {
+        (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), 3..) => Role::RunningAverage,
+        (Op::Recurrent(_), 1 | 2 | 6) | (Op::PRelu, 1) => Role::Layer,
+        _ if is_product(op) || is_norm(op) => Role::Layer,
+        (_, 0) if is_lookup(op) => Role::Embedding,
+        (Op::Add, _) if data.awaits_single_bias => Role::SingleBias,
+        (Op::Add, _) if data.is_attention_scores => Role::ScoreAddend,
+        (Op::Attention(_), 3) => Role::ScoreAddend,
+        (Op::Add, _) | (Op::Sub, 0) => Role::Addend,
+        (Op::Mul, _) | (Op::Div, 0) => Role::Factor,
+        (Op::Concat { .. }, _) | (Op::Attention(_), ..3) => Role::Token,
+        (Op::RotaryEmbedding(_), 1..) => Role::Frequency,
+        _ => return None,
+    })
+}
+
+/// The use of an operand of a node that reads no data, given a use of its result.
+fn use_of_operand(op: &Op, position: usize, used: Use) -> Option<Use> {
+    let direct = |role| Some(Use { role, is_indirect: false });
+    match (op, position) {
+        (Op::Shape { .. } | Op::Size, _) => None,
+        (Op::Concat { .. }, _) => Some(used),
+        (_, 0) if is_view(op) => Some(used),
+        (Op::Sin | Op::Cos, _) => direct(Role::Frequency),
+        _ if matches!(used.role, Role::Frequency | Role::RunningAverage) => Some(used),
+        (_, 0) if is_lookup(op) => direct(Role::Embedding),
+        (_, 0) if is_product(op) || is_norm(op) => direct(Role::Token),
+        _ if is_product(op) || is_norm(op) => direct(Role::Layer),
+        (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), 1..) => None,
+        (Op::Reciprocal | Op::Pow | Op::Range | Op::Dequantize(_) | Op::Quantize(_), _) => None,
+        _ => Some(Use { role: used.role, is_indirect: true }),
+    }
+}
