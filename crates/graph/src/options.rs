@@ -81,8 +81,9 @@ impl Options {
         Self { precision, ..self }
     }
 
-    /// Chooses the numbers that random operators give; 0 by default. Runs with the same seed give the
-    /// same numbers, so give each its own with [`RunOptions::seed`](crate::RunOptions::seed).
+    /// Chooses the numbers that random operators give; 0 by default. Each run of a model has other
+    /// numbers, and the whole series follows from the seed.
+    /// [`RunOptions::run_number`](crate::RunOptions::run_number) repeats one run of it.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

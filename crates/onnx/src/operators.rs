@@ -10,6 +10,7 @@ mod experimental;
 mod image;
 mod index;
 mod linear;
+mod loop_inputs;
 mod loss;
 mod microsoft;
 mod norm;
@@ -150,7 +151,7 @@ static TABLE: &[Row] = &[
     ("Log1p", 29, |_| direct(Op::Elementary(Elementary::Log1p))),
     ("LogCumSumExp", 29, reduce::log_cum_sum_exp),
     ("LogSoftmax", 1, |node| reduce::softmax(node, |site, x, axis| site.apply(Op::LogSoftmax { axis }, &[x]))),
-    ("Loop", 1, control::repeat),
+    ("Loop", 1, loop_inputs::repeat),
     ("LpNormalization", 1, norm::lp_norm),
     ("LpPool", 2, pool::lp),
     ("MatMul", 1, |_| direct(Op::MatMul)),

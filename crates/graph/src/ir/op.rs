@@ -127,6 +127,9 @@ pub enum Op {
     /// `x..`: sums of products in Einstein's notation, as NumPy's `einsum`. Operands are multiplied
     /// from the left.
     Einsum(String),
+    /// `x`: the inverse of each square matrix in the last two axes, by elimination with partial
+    /// pivoting in `f64`. A pivot of zero gives infinities or NaN.
+    Inverse,
     /// `x, weights, bias?`: convolution, with weights `[outputs, channels / groups, kernel..]`.
     Conv(Conv),
     /// `x, weights, bias?`: transposed convolution, with weights
@@ -191,6 +194,18 @@ pub enum Op {
     /// Has four outputs: the result, all keys, all values, and the scores. A query that sees no key
     /// gives zeros.
     Attention(Attention),
+    /// `mask, sizes`: which keys each query sees, as a `bool` mask for [`Attention`](Self::Attention).
+    /// `sizes` lists the batch, the queries and the keys. The shape of the integer `mask` tells its form:
+    ///
+    /// | Shape | Holds |
+    /// |---|---|
+    /// | `[batch]` | Where each item's keys end |
+    /// | `[2 * batch]` | Those ends, and then where the keys start |
+    /// | `[3 * batch + 2]` | Those ends, and then offsets into a packed batch, which play no part |
+    /// | `[batch, keys]`, `[batch, queries, keys]` | A positive number for each key that is seen |
+    /// | `[batch, 1, longest, longest]` | The same, of which the first queries and keys count |
+    /// | `[batch, 1]`, `[1, 1]` | A placeholder: all keys are seen |
+    KeyPaddingMask,
     /// `x, cosines, sines`: pairs of each head's features, rotated. `x` is as for
     /// [`Attention`](Self::Attention), and the others are `[batch, length, pairs]`.
     RotaryEmbedding(RotaryEmbedding),
@@ -361,7 +376,7 @@ pub enum Op {
     /// `start, limit, step`: the arithmetic sequence that stops before `limit`.
     Range,
     /// `shape`: `f32` numbers from 0 up to 1, which follow from the [seed](crate::Options::seed),
-    /// the stream and their positions. Each trip of a loop has others.
+    /// the stream and their positions. Each run of a model, and each iteration of a loop, has others.
     Random {
         /// Nodes whose numbers are to be independent need different streams.
         stream: u64,
@@ -376,7 +391,7 @@ pub enum Op {
     Sequence(Sequence),
 
     /// `x, scale, zero`: `saturate(round(x / scale) + zero)`, with halves to the even integer, in the
-    /// type of `zero`. NaN gives the lowest value.
+    /// type of `zero`. NaN gives the lowest value, as `0 / 0` does under a scale of zero.
     Quantize(Quantization),
     /// `x, scale, zero?`: `(x - zero) * scale`, as `f32`. Convolutions and matrix products that read
     /// bytes through these are computed in integers.
@@ -393,6 +408,11 @@ pub enum Op {
     /// `x, table`: for each byte, the entry at its bits of a constant table of 256 bytes.
     #[doc(hidden)]
     Lookup,
+    /// `x, weights, bias?, zero?, weight_zeros, scales`: a convolution or a matrix product of bytes
+    /// less their zero points, times a scale for each output channel, as `f32`. Preparing makes it
+    /// of such a layer whose operands are dequantised.
+    #[doc(hidden)]
+    IntegerLayer(Box<Op>),
     /// A stage of a layer above.
     #[doc(hidden)]
     Custom(Custom),
@@ -405,6 +425,14 @@ impl From<Activation> for Op {
 }
 
 impl Op {
+    /// The convolution or the product that an integer layer stands for. Any other operation is itself.
+    pub(crate) fn layer(&self) -> &Self {
+        match self {
+            Self::IntegerLayer(layer) => layer,
+            other => other,
+        }
+    }
+
     pub(crate) fn is_random(&self) -> bool {
         matches!(self, Self::Random { .. } | Self::Dropout { .. })
     }

@@ -8,7 +8,7 @@ use bandwise_view::DynViewMut;
 use super::routine::Routine;
 use super::run::Run;
 use crate::error::{Fault, Result, ensure, fail};
-use crate::ir::{Dim, SourceNode};
+use crate::ir::{Dim, Graph, SourceNode};
 use crate::passes::segment::{Known, Request};
 
 fn only<T: bandwise_storage::Element>(role: &str, tensor: &AnyTensor) -> Result<T, Fault> {
@@ -30,7 +30,10 @@ impl Run<'_, '_> {
         let blame = |fault| node.blame(fault);
         let trips =
             given[0].as_ref().map_or(Ok(i64::MAX), |it| only("trip count", it)).map_err(blame)?;
-        let (has_condition, usual) = (given[1].is_some(), || Tensor::scalar(true).into());
+        // PyTorch writes a `while` loop with the largest count.
+        let is_unbounded = trips == i64::MAX;
+        let has_condition = given[1].is_some() || is_unbounded;
+        let usual = || Tensor::scalar(true).into();
         let mut inputs: Vec<AnyTensor> =
             given.into_iter().map(|it| it.unwrap_or_else(usual)).collect();
         let seed = inputs.last().filter(|_| body.graph.is_seeded).map(|it| only::<u64>("seed", it));
@@ -40,6 +43,12 @@ impl Run<'_, '_> {
         for trip in 0..trips {
             if has_condition && !only::<bool>("condition", &inputs[1]).map_err(blame)? {
                 break;
+            }
+            // The body has now turned a true condition into a true one.
+            if trip == 1 && is_unbounded && !condition_can_change(&body.graph, carried) {
+                let cause = "it can never end: it has no trip count, and its condition holds and \
+                             reads nothing that changes from one iteration to the next";
+                return Err(blame(Fault::Invalid(cause.to_owned())));
             }
             inputs[0] = Tensor::scalar(trip).into();
             if let Some(seed) = seed {
@@ -92,6 +101,32 @@ impl Run<'_, '_> {
             compiled.unwrap_or_else(|| port.shape().unwrap_or_default().iter().map(size).collect());
         Ok(AnyTensor::zeros(port.element_type(), &[&[0], &shape[..]].concat())?)
     }
+}
+
+/// Whether a body's condition reads the iteration's number, random numbers, or a carried value that
+/// the body does not just hand on.
+fn condition_can_change(body: &Graph, carried: usize) -> bool {
+    let mut changes = vec![false; body.types.len()];
+    let (_, iteration) = body.inputs[0];
+    changes[iteration] = true;
+    if body.is_seeded {
+        let (_, seed) = body.inputs[body.inputs.len() - 1];
+        changes[seed] = true;
+    }
+    for ((_, old), (_, new)) in body.inputs[2..2 + carried].iter().zip(&body.outputs[1..]) {
+        changes[*old] = old != new;
+    }
+    for node in &body.nodes {
+        let conditions = body.guards_of(node).map(|guard| guard.condition);
+        let mut read = node.inputs.iter().flatten().copied().chain(conditions);
+        if read.any(|value| changes[value]) {
+            for &output in &node.outputs {
+                changes[output] = true;
+            }
+        }
+    }
+    let (_, condition) = body.outputs[0];
+    changes[condition]
 }
 
 /// Row-major tensors, of which there is at least one, along a new first axis.

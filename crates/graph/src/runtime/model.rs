@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use bandwise_band::raw::{Event, Program};
+use bandwise_ops::raw::mix;
 use bandwise_storage::{ElementType, ScratchPool};
 use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
 use bandwise_view::{Layout, View};
@@ -28,12 +30,16 @@ use crate::passes::segment::{Known, Request};
 ///
 /// A run works on the calling thread, with help from the rayon pool that it is called in. It borrows
 /// a workspace that the model keeps for the next; concurrent runs have one each.
+///
+/// Random operators give other numbers in each run. They follow from the [seed](Options::seed) and
+/// the [run's number](RunOptions::run_number), which no two runs share, on whatever threads.
 pub struct Model {
     pub(super) routine: Routine,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     pub(super) target: Target,
     pub(super) workspaces: ScratchPool,
+    next_run_number: AtomicU64,
 }
 
 impl Model {
@@ -53,7 +59,14 @@ impl Model {
         let (inputs, outputs) = (ports(&graph.inputs), ports(&graph.outputs));
         prepare::prepare(&mut graph, &target, false)?;
         let (routine, workspaces) = (Routine::new(graph.into()), ScratchPool::new());
-        Ok(Self { routine, inputs, outputs, target, workspaces })
+        Ok(Self {
+            routine,
+            inputs,
+            outputs,
+            target,
+            workspaces,
+            next_run_number: AtomicU64::new(0),
+        })
     }
 
     /// The inputs, all of which a run must be given.
@@ -96,7 +109,7 @@ impl Model {
         self.run_with(inputs, &RunOptions::new())
     }
 
-    /// As [`run`](Self::run), with progress reports and a way to cancel.
+    /// As [`run`](Self::run), with progress reports, a way to cancel, and a choice of random numbers.
     ///
     /// # Errors
     /// As [`run`](Self::run), and if the run is cancelled.
@@ -105,8 +118,10 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
-        let tensors = self.execute(&self.input_views(inputs)?, &mut [], options, None, None)?;
-        Ok(Outputs(self.outputs.iter().map(|port| port.name().to_owned()).zip(tensors).collect()))
+        let inputs = self.input_views(inputs)?;
+        let (tensors, run_number) = self.execute(&inputs, &mut [], options, None, None)?;
+        let names = self.outputs.iter().map(|port| port.name().to_owned());
+        Ok(Outputs { tensors: names.zip(tensors).collect(), run_number })
     }
 
     /// As [`run`](Self::run), but writes into the caller's own tensors, one for each output. They
@@ -122,7 +137,7 @@ impl Model {
         self.run_into_with(inputs, outputs, &RunOptions::new())
     }
 
-    /// As [`run_into`](Self::run_into), with progress reports and a way to cancel.
+    /// As [`run_into`](Self::run_into), with the options of [`run_with`](Self::run_with).
     ///
     /// # Errors
     /// As [`run_into`](Self::run_into), and if the run is cancelled.
@@ -216,6 +231,7 @@ impl Model {
             .arrange(&self.inputs, inputs.into_iter().map(|(name, view)| (name, view.into())))
     }
 
+    /// Gives the outputs that the run allocated, and its number.
     fn execute(
         &self,
         inputs: &[AnyView],
@@ -223,21 +239,37 @@ impl Model {
         options: &RunOptions,
         recorder: Option<&mut Recorder>,
         workers: Option<usize>,
-    ) -> Result<Vec<AnyTensor>> {
+    ) -> Result<(Vec<AnyTensor>, u64)> {
         for (port, view) in self.inputs.iter().zip(inputs) {
             Side::Input.check_type(port, view.element_type())?;
             check_shape(port, view.shape())?;
         }
         let workers = workers.unwrap_or_else(rayon_core::current_num_threads);
         let (routine, monitor) = (&self.routine, Monitor::new(options));
-        let seed = options.seed.unwrap_or(self.target.options.seed);
+        let run_number = match (options.run_number, options.seed) {
+            (Some(number), _) => number,
+            (None, Some(_)) => 0,
+            (None, None) => self.next_run_number.fetch_add(1, Ordering::Relaxed),
+        };
+        let seed = seed_of_run(options.seed.unwrap_or(self.target.options.seed), run_number);
         let inputs = match routine.graph.is_seeded {
             true => &[inputs, &[View::scalar(&seed).into()]].concat(),
             false => inputs,
         };
         let (monitor, values) = (monitor.as_ref(), Default::default());
-        Run { model: self, routine, inputs, workers, monitor, recorder, values }.all(outputs)
+        let run = Run { model: self, routine, inputs, workers, monitor, recorder, values };
+        Ok((run.all(outputs)?, run_number))
     }
+}
+
+/// The seed of one run in the series of `seed`. The first run takes `seed` itself.
+fn seed_of_run(seed: u64, run_number: u64) -> u64 {
+    if run_number == 0 {
+        return seed;
+    }
+    // A loop mixes a run's seed with its iteration's number, which never gets this large.
+    let series = mix(seed, u64::MAX - 1);
+    mix(series, run_number)
 }
 
 impl fmt::Debug for Model {

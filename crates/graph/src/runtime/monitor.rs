@@ -25,6 +25,7 @@ type Callback<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
 pub struct RunOptions<'a> {
     progress: Option<Box<Callback<'a>>>,
     pub(super) seed: Option<u64>,
+    pub(super) run_number: Option<u64>,
 }
 
 impl<'a> RunOptions<'a> {
@@ -40,17 +41,47 @@ impl<'a> RunOptions<'a> {
         Self { progress: Some(Box::new(callback)), ..self }
     }
 
-    /// Chooses the numbers that random operators give in this run, in place of the model's
-    /// [seed](crate::Options::seed).
+    /// Takes this run's random numbers from another [seed](crate::Options::seed) than the model's.
+    /// They are those of that seed's first run, unless a [number](Self::run_number) is given too. The
+    /// model does not count such a run.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
+    }
+
+    /// Gives this run the random numbers of the model's run with that number, past or future. Runs
+    /// count from 0 in the order in which they start, and
+    /// [`Outputs::run_number`](crate::Outputs::run_number) tells each its own. The model does not
+    /// count a run that is given a number.
+    ///
+    /// ```
+    /// use bandwise_graph::{Graph, Model, Options, Port, RunOptions};
+    /// use bandwise_storage::ElementType;
+    /// use bandwise_tensor::Tensor;
+    ///
+    /// let mut graph = Graph::new();
+    /// let x = graph.input(Port::new("x", ElementType::F32))?;
+    /// let y = graph.dropout(x, 0.5)?;
+    /// graph.output("y", y)?;
+    /// let model = Model::new(graph, Options::new())?;
+    ///
+    /// let x = Tensor::<f32>::ones(&[100])?;
+    /// let first = model.run([("x", &x)])?;
+    /// let second = model.run([("x", &x)])?;
+    /// assert_ne!(first, second);
+    /// let again = RunOptions::new().run_number(second.run_number());
+    /// assert_eq!(model.run_with([("x", &x)], &again)?, second);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn run_number(self, number: u64) -> Self {
+        Self { run_number: Some(number), ..self }
     }
 }
 
 impl fmt::Debug for RunOptions<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut options = formatter.debug_struct("RunOptions");
-        options.field("progress", &self.progress.is_some()).field("seed", &self.seed).finish()
+        options.field("progress", &self.progress.is_some()).field("seed", &self.seed);
+        options.field("run_number", &self.run_number).finish()
     }
 }
 

@@ -8,8 +8,18 @@ use bandwise_tensor::{AnyTensor, Tensor};
 use crate::error::{Error, Result};
 
 /// The results of a run: named row-major tensors, in the order of the model's outputs.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Outputs(pub(crate) Vec<(String, AnyTensor)>);
+#[derive(Clone, Debug)]
+pub struct Outputs {
+    pub(super) tensors: Vec<(String, AnyTensor)>,
+    pub(super) run_number: u64,
+}
+
+/// Outputs are equal if their names and tensors are, whichever runs they come from.
+impl PartialEq for Outputs {
+    fn eq(&self, other: &Self) -> bool {
+        self.tensors == other.tensors
+    }
+}
 
 impl Outputs {
     /// The output with this name.
@@ -28,7 +38,13 @@ impl Outputs {
 
     /// Each output with its name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor)> {
-        self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
+        self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor))
+    }
+
+    /// Which of the model's runs this was, from 0. With it,
+    /// [`RunOptions::run_number`](crate::RunOptions::run_number) asks for the same random numbers again.
+    pub fn run_number(&self) -> u64 {
+        self.run_number
     }
 
     fn missing(&self, name: &str) -> Error {
@@ -56,7 +72,7 @@ impl Index<usize> for Outputs {
 
     #[track_caller]
     fn index(&self, position: usize) -> &AnyTensor {
-        &self.0[position].1
+        &self.tensors[position].1
     }
 }
 
@@ -65,6 +81,6 @@ impl IntoIterator for Outputs {
     type IntoIter = std::vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        self.tensors.into_iter()
     }
 }

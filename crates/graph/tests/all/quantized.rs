@@ -157,12 +157,70 @@ fn a_scale_from_the_run_joins_the_product() {
 }
 
 #[test]
+fn layers_of_two_constants_fold_to_what_their_floats_give() {
+    let layers: [(Op, &[usize], &[usize], usize); 3] = [
+        (Op::MatMul, &[2, 3, 8], &[8, 5], 1),
+        (Op::Conv(op::Conv::new().padding(1)), &[1, 4, 5, 5], &[3, 4, 3, 3], 0),
+        (Op::ConvTranspose(op::ConvTranspose::new()), &[1, 4, 5], &[4, 3, 2], 1),
+    ];
+    for (layer, input_shape, weight_shape, axis) in layers {
+        let [floats, folded] = [false, true].map(|is_known| {
+            let mut sketch = Quantized(Sketch::default(), is_known);
+            let x = sketch.0.graph.constant(noise(1, input_shape));
+            let x = sketch.rounded(x, 1.0 / 128.0, 121u8);
+            let weights = sketch.weights(weight_shape, axis);
+            let y = sketch.0.op(layer.clone(), &[x, weights]);
+            let model = sketch.0.model(&[y], Options::new().winograd(false)).unwrap();
+            model.run(sketch.0.feed()).unwrap()
+        });
+        assert_eq!(folded, floats, "{layer:?}");
+    }
+}
+
+#[test]
+fn a_product_takes_a_zero_point_for_each_row_or_matrix() {
+    let left = (noise(1, &[2, 3, 7]) * 128.0).cast::<i8>().unwrap();
+    let right = (noise(2, &[7, 19]) * 128.0).cast::<i8>().unwrap();
+    let right_zeros = (noise(3, &[19]) * 128.0).cast::<i8>().unwrap();
+    let floats = |bytes: &Tensor<i8>| bytes.cast::<f32>().unwrap();
+    let centred_right = floats(&right) - &floats(&right_zeros);
+    let shapes: [(&[usize], &[usize]); 3] =
+        [(&[3], &[3, 1]), (&[2, 3, 1], &[2, 3, 1]), (&[2, 1, 1], &[2, 1, 1])];
+    for (given, broadcast) in shapes {
+        let zeros = (noise(4, given) * 128.0).cast::<i8>().unwrap();
+        let centred_left = floats(&left) - &floats(&zeros).reshape(broadcast).unwrap();
+        let want = centred_left.matmul(&centred_right).unwrap().cast::<i32>().unwrap();
+        let folded: Tensor<i32> = node!(Op::MatMulInteger, left, right, zeros, right_zeros);
+        assert_eq!(folded, want);
+
+        let mut sketch = Sketch::default();
+        let inputs = [
+            sketch.input(left.clone()),
+            sketch.graph.constant(right.clone()),
+            sketch.input(zeros),
+            sketch.graph.constant(right_zeros.clone()),
+        ];
+        let y = sketch.op(Op::MatMulInteger, &inputs);
+        assert_eq!(sketch.try_run(&[y]).unwrap().tensor::<i32>("y0").unwrap(), &want);
+        assert!(sketch.steps(y).iter().any(|kind| kind == "MatMulInteger"));
+    }
+}
+
+#[test]
+fn a_scale_of_zero_saturates() {
+    let x = tensor(&[0.0f32, 1.0, -1.0], &[3]);
+    let quantize = Op::Quantize(Quantization::new());
+    let bytes: Tensor<i8> = node!(quantize, x, Tensor::scalar(0.0f32), Tensor::scalar(3i8));
+    assert_eq!(bytes.to_vec(), [-128, 127, -128]);
+}
+
+#[test]
 fn bad_scales_and_depths_are_refused() {
     let quantize = |scale: Tensor| {
         let inputs = [ramp(&[2, 3]).into(), scale.into(), Tensor::scalar(0u8).into()];
         try_node(&Op::Quantize(Quantization::new()), &inputs, 1).unwrap_err().to_string()
     };
-    assert!(quantize(Tensor::scalar(0.0)).contains("scale is 0"));
+    assert!(quantize(Tensor::scalar(f32::INFINITY)).contains("scale is inf"));
     assert!(quantize(Tensor::scalar(f32::NAN)).contains("scale is NaN"));
     assert!(quantize(tensor(&[1.0, 2.0], &[2])).contains("needs [3]"));
     let sides = [[1, 70_000], [70_000, 1]].map(|shape| tensor(&vec![255u8; 70_000], &shape).into());

@@ -35,7 +35,8 @@ pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
 }
 
 pub(super) fn range(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
+    // Floats of every type are counted in `f64`.
+    node.without_effect(&["stash_type"]);
     direct(Op::Range)
 }
 

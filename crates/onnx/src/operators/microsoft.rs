@@ -18,6 +18,7 @@ pub(super) static TABLE: &[Row] = &[
     ("FusedMatMul", 1, fused_matmul),
     ("Gelu", 1, |_| direct(Activation::Gelu)),
     ("GridSample", 1, resize::grid_sample),
+    ("Inverse", 1, |_| direct(Op::Inverse)),
     ("MatMulIntegerToFloat", 1, quantize::matmul_to_float),
     ("MatMulNBits", 1, quantize::matmul_of_bits),
     ("MultiHeadAttention", 1, multi_head_attention),
@@ -50,40 +51,46 @@ fn with_bias(activation: Activation) -> Result<Recipe> {
     })
 }
 
-/// `first`, and then the standard operator that the attribute `activation` names, with these attributes.
-fn activated(node: &mut Node, first: Recipe, attributes: Vec<(&str, f32)>) -> Result<Recipe> {
+/// The operators that the attribute `activation` may name.
+const ACTIVATIONS: &[&str] = &[
+    "Celu",
+    "Clip",
+    "Elu",
+    "FastGelu",
+    "Gelu",
+    "HardSigmoid",
+    "HardSwish",
+    "LeakyRelu",
+    "Mish",
+    "ParametricSoftplus",
+    "QuickGelu",
+    "Relu",
+    "ScaledTanh",
+    "Selu",
+    "Shrink",
+    "Sigmoid",
+    "Softplus",
+    "Softsign",
+    "Swish",
+    "Tanh",
+    "ThresholdedRelu",
+];
+
+/// `first`, and then the operator that the attribute `activation` names, with these attributes.
+fn activated(node: &mut Node, first: Recipe, attributes: Vec<Attribute>) -> Result<Recipe> {
     let Some(op_type) = node.optional_text("activation")? else { return Ok(first) };
-    let is_activation = [
-        "Clip",
-        "Elu",
-        "HardSigmoid",
-        "HardSwish",
-        "LeakyRelu",
-        "ParametricSoftplus",
-        "Relu",
-        "ScaledTanh",
-        "Selu",
-        "Sigmoid",
-        "Softplus",
-        "Softsign",
-        "Tanh",
-        "ThresholdedRelu",
-    ];
-    let Some(&(_, _, translate)) = find("", &op_type).filter(|row| is_activation.contains(&row.0))
-    else {
+    let row = find("", &op_type).or_else(|| find("com.microsoft", &op_type));
+    let Some(&(_, _, translate)) = row.filter(|row| ACTIVATIONS.contains(&row.0)) else {
         node.lack(format_args!("activation = {op_type:?}"));
         return Ok(first);
     };
-    let attribute = |(name, value): (&str, f32)| Attribute {
-        name: name.into(),
-        value: AttributeValue::Float(value),
-    };
-    let (name, attributes) =
-        (node.proto.name.clone(), attributes.into_iter().map(attribute).collect());
+    let name = node.proto.name.clone();
     let proto = &mut NodeProto { name, op_type, attributes, ..NodeProto::default() };
     // The last opset in which Clip's bounds are attributes.
     let mut inner = Node { opset: 10, proto, translation: node.translation };
     let second = translate(&mut inner)?;
+    // ONNX Runtime reads only the parameters that the activation has.
+    inner.without_effect(&["alpha", "beta", "gamma"]);
     inner.report_unread_attributes();
     recipe(|site| {
         site.inputs = first(site)?.into_iter().map(Some).collect();
@@ -104,16 +111,26 @@ fn fused_conv(node: &mut Node) -> Result<Recipe> {
         let sums = conv(site)?[0];
         Ok(vec![site.plus(sums, residual)?])
     });
-    activated(node, with_residual?, names.into_iter().zip(values).collect())
+    let mut attributes = Vec::new();
+    for (name, value) in names.into_iter().zip(values) {
+        attributes.push(Attribute { name: name.to_owned(), value: AttributeValue::Float(value) });
+    }
+    activated(node, with_residual?, attributes)
 }
 
+/// It has each attribute of its activation, with a prefix.
 fn fused_gemm(node: &mut Node) -> Result<Recipe> {
-    let (gemm, mut attributes) = (linear::gemm(node)?, Vec::new());
-    for name in ["alpha", "beta", "gamma"] {
-        attributes
-            .extend(node.optional_float(&format!("activation_{name}"))?.map(|value| (name, value)));
+    let gemm = linear::gemm(node)?;
+    let mut of_activation = Vec::new();
+    for attribute in std::mem::take(&mut node.proto.attributes) {
+        match attribute.name.strip_prefix("activation_") {
+            Some(name) => {
+                of_activation.push(Attribute { name: name.to_owned(), value: attribute.value });
+            }
+            None => node.proto.attributes.push(attribute),
+        }
     }
-    activated(node, gemm, attributes)
+    activated(node, gemm, of_activation)
 }
 
 fn fused_matmul(node: &mut Node) -> Result<Recipe> {
@@ -135,19 +152,22 @@ fn fused_matmul(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Its outputs are the result, the mean, the reciprocal of the deviation, and the sum.
+/// Its outputs are the result, the mean, the reciprocal of the deviation, and the sum. The
+/// simplified norm's mean is zero.
 fn skip_norm(node: &mut Node, is_simplified: bool) -> Result<Recipe> {
     let epsilon = node.float("epsilon", 1e-12)?;
-    if is_simplified && node.proto.outputs.iter().skip(1).take(2).any(|name| !name.is_empty()) {
-        node.lack("the outputs of statistics");
-    }
     recipe(move |site| {
         let optional = if is_simplified { 1 } else { 2 };
         let [x, skip, scale] = site.leading(optional)?;
         let x = site.plus(x, site.input(2 + optional))?;
         let sum = site.apply(Op::Add, &[x, skip])?;
         let mut results = match is_simplified {
-            true => vec![norm::root_mean_square(site, [sum, scale], -1, epsilon)?; 3],
+            true => {
+                let [result, reciprocal] =
+                    norm::root_mean_square(site, [sum, scale], -1, epsilon, ElementType::F32)?;
+                let shape = site.shape_of(reciprocal)?;
+                vec![result, site.full(shape, 0.0, reciprocal)?, reciprocal]
+            }
             false => site.apply_optional(
                 Op::LayerNorm(LayerNorm::new().epsilon(epsilon)),
                 &[Some(sum), Some(scale), site.input(3)],
@@ -180,8 +200,10 @@ fn embed_layer_norm(node: &mut Node) -> Result<Recipe> {
         let result = site.apply_optional(norm, &[sum, site.input(5), site.input(6)])?[0];
         let shape = site.shape_of(tokens)?;
         let mask = site.input(7).map_or_else(|| site.full(shape, 0.0, tokens), Ok)?;
+        let is_token = site.by(Op::Equal, mask, 1.0)?;
+        let ones = site.cast(is_token, ElementType::I32)?;
         let counts =
-            site.along(Op::Reduce(Reduction::Sum, Reduce::new().keep_axes(false)), mask, &[1])?;
+            site.along(Op::Reduce(Reduction::Sum, Reduce::new().keep_axes(false)), ones, &[1])?;
         Ok([result, counts].into_iter().chain(sum).collect())
     })
 }
@@ -203,7 +225,8 @@ impl Heads {
         let options = Attention::new()
             .heads([node.required("num_heads", Node::size)?; 2])
             .scale(node.optional_float("scale")?.filter(|&scale| scale != 0.0))
-            .after(node.flag("unidirectional", false)?.then_some(0));
+            .after(node.flag("unidirectional", false)?.then_some(0))
+            .last_sees_all(true);
         Ok(Self { options, hidden: node.float("mask_filter_value", -10000.0)? })
     }
 
@@ -214,10 +237,18 @@ impl Heads {
         mask: Option<Value>,
         mut bias: Option<Value>,
     ) -> Result<Value> {
+        if let Some(given) = bias {
+            // The standard's Attention would hide the keys past the end of a short bias.
+            let len = site.size_of(keys, -2)?;
+            bias = Some(site.apply(Op::Expand, &[given, len])?);
+        }
         if let Some(mask) = mask {
-            let (kept, zero) =
-                (kept_keys(site, mask, queries, keys)?, site.scalar_like(0.0, queries)?);
-            let terms = site.keep(kept, zero, self.hidden)?;
+            let sizes =
+                [site.size_of(queries, 0)?, site.size_of(queries, 1)?, site.size_of(keys, -2)?];
+            let sizes = site.apply(Op::Concat { axis: 0 }, &sizes)?;
+            let seen = site.apply(Op::KeyPaddingMask, &[mask, sizes])?;
+            let zero = site.scalar_like(0.0, queries)?;
+            let terms = site.keep(seen, zero, self.hidden)?;
             bias = Some(site.plus(terms, bias)?);
         }
         Ok(site.apply_optional(
@@ -225,25 +256,6 @@ impl Heads {
             &[Some(queries), Some(keys), Some(values), bias],
         )?[0])
     }
-}
-
-/// A mask of one axis counts keys, and one of two or three has ones for them. Both are a comparison:
-/// with each key's position, or with zero.
-fn kept_keys(site: &mut Site, mask: Value, queries: Value, keys: Value) -> Result<Value> {
-    let (rank, len) = (site.rank_of(mask)?, site.size_of(keys, -2)?);
-    let (counts, has_rows) = (site.by(Op::Equal, rank, 1.0)?, site.by(Op::Equal, rank, 3.0)?);
-    let (has_columns, rows) = (site.apply(Op::Not, &[counts])?, site.size_of(queries, 1)?);
-    let shape = [
-        site.size_of(queries, 0)?,
-        site.list(&[1i64])?,
-        site.keep(has_rows, rows, 1.0)?,
-        site.keep(has_columns, len, 1.0)?,
-    ];
-    let (shape, mask) =
-        (site.apply(Op::Concat { axis: 0 }, &shape)?, site.cast(mask, ElementType::I64)?);
-    let positions = site.range(0, len)?;
-    let sides = [site.keep(counts, positions, 0.0)?, site.reshape(mask, shape)?];
-    site.apply(Op::Less, &sides)
 }
 
 fn attention(node: &mut Node) -> Result<Recipe> {
@@ -310,14 +322,56 @@ fn multi_head_attention(node: &mut Node) -> Result<Recipe> {
     recipe(move |site| {
         let mut parts: [Value; 3] = site.leading(3)?;
         if let Some(biases) = site.input(3) {
-            let [queries, keys, values] = parts.map(|part| site.size_of(part, 2));
-            let sizes = site.apply(Op::Concat { axis: 0 }, &[queries?, keys?, values?])?;
-            let biases =
-                site.apply_optional(Op::Split { axis: 0, parts: 3 }, &[Some(biases), Some(sizes)])?;
-            for (part, bias) in parts.iter_mut().zip(biases) {
-                *part = site.apply(Op::Add, &[*part, bias])?;
-            }
+            parts = with_biases(site, parts, biases, heads.options.heads[0])?;
         }
         Ok(vec![heads.attend(site, parts, site.input(4), site.input(5))?])
     })
+}
+
+/// The queries, keys and values, each with its part of `biases`. Keys and values that come in heads,
+/// as `[batch, heads, length, depth]`, are a cache and have had theirs.
+fn with_biases(
+    site: &mut Site,
+    mut parts: [Value; 3],
+    biases: Value,
+    heads: usize,
+) -> Result<[Value; 3]> {
+    let mut widths = Vec::new();
+    for part in parts {
+        let is_flat = is_flat(site, part)?;
+        let one = site.scalar(1i64)?;
+        let repeats = site.keep(is_flat, one, heads as f32)?;
+        let last = site.size_of(part, -1)?;
+        widths.push(site.apply(Op::Mul, &[last, repeats])?);
+    }
+    let widths = site.apply(Op::Concat { axis: 0 }, &widths)?;
+    let biases =
+        site.apply_optional(Op::Split { axis: 0, parts: 3 }, &[Some(biases), Some(widths)])?;
+    for (part, bias) in parts.iter_mut().zip(biases) {
+        *part = add_if_flat(site, *part, bias)?;
+    }
+    Ok(parts)
+}
+
+/// Whether `x` is `[batch, length, width]`, which is known only once shapes are.
+fn is_flat(site: &mut Site, x: Value) -> Result<Value> {
+    let rank = site.rank_of(x)?;
+    site.by(Op::Equal, rank, 3.0)
+}
+
+/// `x + bias` if `x` is flat, and else `x`. The bias goes to the whole batch or to none of it, and
+/// the part that is empty compiles to nothing.
+fn add_if_flat(site: &mut Site, x: Value, bias: Value) -> Result<Value> {
+    let is_flat = is_flat(site, x)?;
+    let batch = site.size_of(x, 0)?;
+    let biased = site.keep(is_flat, batch, 0.0)?;
+    let unbiased = site.apply(Op::Sub, &[batch, biased])?;
+    let sizes = site.apply(Op::Concat { axis: 0 }, &[biased, unbiased])?;
+    let parts = site.apply_optional(Op::Split { axis: 0, parts: 2 }, &[Some(x), Some(sizes)])?;
+    // Even an empty part must broadcast with the bias.
+    let start = site.list(&[0i64])?;
+    let end = site.size_of(x, -1)?;
+    let bias = site.apply(Op::Slice, &[bias, start, end])?;
+    let sum = site.apply(Op::Add, &[parts[0], bias])?;
+    site.apply(Op::Concat { axis: 0 }, &[sum, parts[1]])
 }

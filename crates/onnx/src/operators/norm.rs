@@ -1,6 +1,7 @@
 //! Normalisations.
 
 use super::*;
+use crate::types::element_type;
 
 fn epsilon(node: &mut Node) -> Result<f32> {
     node.float("epsilon", 1e-5)
@@ -62,28 +63,62 @@ pub(super) fn mean_variance(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// `x` over the root of its mean square from `axis` on, times `scale`, whose type it takes.
+/// The type of the statistics that a norm gives as outputs. They are computed in at least `f32`.
+fn stash_type(node: &mut Node) -> Result<ElementType> {
+    let stated = node.optional_int("stash_type")?.and_then(|code| element_type(code).ok());
+    Ok(stated.filter(|stated| stated.is_float()).unwrap_or(ElementType::F32))
+}
+
+/// The type in which a norm of `x` computes its statistics.
+fn working_type(site: &Site, x: Value, stash: ElementType) -> Result<ElementType> {
+    let is_double = stash == ElementType::F64 || site.graph.element_type(x)? == ElementType::F64;
+    Ok(if is_double { ElementType::F64 } else { ElementType::F32 })
+}
+
+/// `x` over the root of its mean square along `axes`, and the reciprocal of that root.
+fn over_root_mean_square(
+    site: &mut Site,
+    x: Value,
+    axes: Value,
+    epsilon: f32,
+) -> Result<[Value; 2]> {
+    let mean = mean_square(site, x, axes)?;
+    let padded = site.by(Op::Add, mean, epsilon)?;
+    let root = site.apply(Op::Sqrt, &[padded])?;
+    Ok([site.apply(Op::Div, &[x, root])?, site.apply(Op::Reciprocal, &[root])?])
+}
+
+/// `x` over the root of its mean square from `axis` on, times `scale`, whose type it takes. The
+/// reciprocal of that root comes second, in the type `stash`.
 pub(super) fn root_mean_square(
     site: &mut Site,
     [x, scale]: [Value; 2],
     axis: i64,
     epsilon: f32,
-) -> Result<Value> {
-    let is_double = site.graph.element_type(x)? == ElementType::F64;
-    let x = if is_double { x } else { site.cast(x, ElementType::F32)? };
+    stash: ElementType,
+) -> Result<[Value; 2]> {
+    let x = site.cast(x, working_type(site, x, stash)?)?;
     let axes = site.axes_from(x, axis)?;
-    let mean = mean_square(site, x, axes)?;
-    let padded = site.by(Op::Add, mean, epsilon)?;
-    let root = site.apply(Op::Sqrt, &[padded])?;
-    let normalised = site.apply(Op::Div, &[x, root])?;
+    let [normalised, reciprocal] = over_root_mean_square(site, x, axes, epsilon)?;
     let normalised = site.cast(normalised, site.graph.element_type(scale)?)?;
-    site.apply(Op::Mul, &[normalised, scale])
+    Ok([site.apply(Op::Mul, &[normalised, scale])?, site.cast(reciprocal, stash)?])
 }
 
+/// Only SimplifiedLayerNormalization defines the second output.
 pub(super) fn rms_norm(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
+    let stash = stash_type(node)?;
     let (axis, epsilon) = (node.optional_int("axis")?.unwrap_or(-1), epsilon(node)?);
-    with_inputs(move |site, inputs| root_mean_square(site, inputs, axis, epsilon))
+    recipe(move |site| Ok(root_mean_square(site, site.exactly()?, axis, epsilon, stash)?.into()))
+}
+
+/// `x` normalised along `axes` in `f64`, for which the norms have no kernel, and cast back to its own
+/// type. Its mean and the reciprocal of its deviation follow, in `f64`.
+fn normalised_in_f64(site: &mut Site, x: Value, axes: Value, epsilon: f32) -> Result<[Value; 3]> {
+    let wide = site.cast(x, ElementType::F64)?;
+    let mean = site.reduce(Reduction::Mean, wide, axes)?;
+    let centred = site.apply(Op::Sub, &[wide, mean])?;
+    let [normalised, reciprocal] = over_root_mean_square(site, centred, axes, epsilon)?;
+    Ok([site.cast(normalised, site.graph.element_type(x)?)?, mean, reciprocal])
 }
 
 /// Scaled by its largest magnitude first, so that no power overflows. All zeros stay zeros.
@@ -110,14 +145,63 @@ pub(super) fn lp_norm(node: &mut Node) -> Result<Recipe> {
 /// Its scale and bias are for each group in opset 18 and for each channel from 21. The graph takes
 /// either.
 pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
+    let stash = stash_type(node)?;
     let groups = node.required("num_groups", Node::size)?;
-    direct(Op::GroupNorm(GroupNorm::new().groups(groups).epsilon(epsilon(node)?)))
+    let epsilon = epsilon(node)?;
+    with_inputs(move |site, [x, scale, bias]| {
+        if working_type(site, x, stash)? == ElementType::F32 {
+            let options = GroupNorm::new().groups(groups).epsilon(epsilon);
+            return site.apply(Op::GroupNorm(options), &[x, scale, bias]);
+        }
+        let groups = site.list(&[groups as i64])?;
+        let grouped = in_groups(site, x, groups)?;
+        let axes = site.list(&[2i64, 3])?;
+        let [mut result, _, _] = normalised_in_f64(site, grouped, axes, epsilon)?;
+        let shape = site.shape_of(x)?;
+        result = site.reshape(result, shape)?;
+        for (op, parameter) in [(Op::Mul, scale), (Op::Add, bias)] {
+            let count = site.shape_of(parameter)?;
+            let grouped = in_groups(site, result, count)?;
+            let parameter = site.along(Op::Unsqueeze, parameter, &[1, 2])?;
+            let combined = site.apply(op, &[grouped, parameter])?;
+            result = site.reshape(combined, shape)?;
+        }
+        Ok(result)
+    })
+}
+
+/// Images as `[batch, groups, channels of each, pixels]`.
+fn in_groups(site: &mut Site, x: Value, groups: Value) -> Result<Value> {
+    let batch = site.size_of(x, 0)?;
+    let channels = site.size_of(x, 1)?;
+    let each = site.apply(Op::Div, &[channels, groups])?;
+    let sides = site.apply(Op::Shape { start: 2, end: isize::MAX }, &[x])?;
+    let pixels = site.along(Op::Reduce(Reduction::Product, Reduce::new()), sides, &[0])?;
+    let shape = site.apply(Op::Concat { axis: 0 }, &[batch, groups, each, pixels])?;
+    site.reshape(x, shape)
 }
 
 pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
-    node.only("stash_type", 1)?;
-    direct(Op::LayerNorm(LayerNorm::new().axis(node.axis("axis", -1)?).epsilon(epsilon(node)?)))
+    let stash = stash_type(node)?;
+    let axis = node.axis("axis", -1)?;
+    let epsilon = epsilon(node)?;
+    recipe(move |site| {
+        let [x] = site.leading(2)?;
+        let mut results = if working_type(site, x, stash)? == ElementType::F32 {
+            site.apply_to_inputs(Op::LayerNorm(LayerNorm::new().axis(axis).epsilon(epsilon)))?
+        } else {
+            let axes = site.axes_from(x, axis as i64)?;
+            let [mut result, mean, reciprocal] = normalised_in_f64(site, x, axes, epsilon)?;
+            if let Some(scale) = site.input(1) {
+                result = site.apply(Op::Mul, &[result, scale])?;
+            }
+            vec![site.plus(result, site.input(2))?, mean, reciprocal]
+        };
+        for statistic in &mut results[1..] {
+            *statistic = site.cast(*statistic, stash)?;
+        }
+        Ok(results)
+    })
 }
 
 pub(super) fn local_response_norm(node: &mut Node) -> Result<Recipe> {

@@ -84,21 +84,38 @@ pub(super) fn matmul(_: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Its result stays in floats unless it has a scale.
+/// Its result stays in floats unless it has a zero point. As in ONNX Runtime, a scale alone still
+/// divides it, and a zero point alone has a scale of 1.
 pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     let (alpha, turned) =
         (node.float("alpha", 1.0)?, [node.flag("transA", false)?, node.flag("transB", false)?]);
     let inner = linear::product([1.0; 2], turned)?;
     recipe(move |site| {
         let [_, scale] = site.leading(7)?;
-        site.inputs[1] = Some(linear::scaled(site, scale, alpha)?);
-        let sides = [operand(site, 0, 0)?, operand(site, 3, isize::from(!turned[1]))?];
-        let floats = Vec::from_iter(sides.into_iter().chain(bias(site, 6)?));
-        if site.input(7).is_some() {
+        let is_single = site.graph.constant_value(scale).is_some_and(|scale| scale.len() == 1);
+        let scale = linear::scaled(site, scale, alpha)?;
+        site.inputs[1] = Some(scale);
+        let left = operand(site, 0, isize::from(turned[0]))?;
+        let right = operand(site, 3, isize::from(!turned[1]))?;
+        if !is_single {
+            // In the bias, the scales of the rows meet those of the columns.
+            site.inputs[1] =
+                Some(site.along(Op::Reshape { zero_copies: false }, scale, &[-1, 1])?);
+        }
+        let floats = Vec::from_iter([left, right].into_iter().chain(bias(site, 6)?));
+        let result_scale = site.input(7);
+        if site.input(8).is_some() {
+            if result_scale.is_none() {
+                site.inputs[7] = Some(site.scalar(1.0f32)?);
+            }
             return requantized(site, inner, floats, 7);
         }
         site.inputs = floats.into_iter().map(Some).collect();
-        inner(site)
+        let product = inner(site)?[0];
+        match result_scale {
+            Some(scale) => Ok(vec![site.apply(Op::Div, &[product, scale])?]),
+            None => Ok(vec![product]),
+        }
     })
 }
 

@@ -1,7 +1,7 @@
 //! Corners of the operators' definitions that are easy to get wrong.
 
 use crate::build::{FLOAT, FLOAT16, Message, Net, net, node, tensor};
-use crate::{assert_gives, assert_refused, floats, ramp};
+use crate::{assert_gives, assert_mentions, assert_refused, floats, ramp, run};
 
 #[test]
 fn an_average_does_not_count_what_overhangs_the_padding() {
@@ -110,7 +110,7 @@ fn the_mode_of_a_dropout_may_come_through_identities() {
         net(17, nodes).initializer(tensor("given", BOOL, &[]).bytes(9, [mode]))
     };
     assert_gives(model(0), &ramp(&[2]), &[2], &[1.0, 2.0]);
-    let dropped = crate::run(&model(1), &floats(&[1.0; 64], &[64])).unwrap().to_vec();
+    let dropped = run(&model(1), &floats(&[1.0; 64], &[64])).unwrap().to_vec();
     assert!(dropped.contains(&0.0) && dropped.contains(&2.0), "{dropped:?}");
 }
 
@@ -138,4 +138,141 @@ fn attributes_for_tools_are_ignored() {
     let relu = |name| net(17, [node("Relu", "x", "y").with_text(name, "kept by a tool")]);
     assert_gives(relu("__note"), &ramp(&[2]), &[2], &[1.0, 2.0]);
     assert_refused(relu("_note"), &["_note"]);
+}
+
+const UINT8: i64 = 2;
+const UINT16: i64 = 4;
+const INT32: i64 = 6;
+const DOUBLE: i64 = 11;
+
+fn microsoft(op_type: &str, inputs: &str, outputs: &str) -> Message {
+    node(op_type, inputs, outputs).bytes(7, "com.microsoft")
+}
+
+#[test]
+fn a_bit_cast_sees_a_computed_half_as_a_half() {
+    let nodes = [
+        cast("x", "half", FLOAT16),
+        node("Add", "half half", "sum"),
+        node("Transpose", "sum", "moved"),
+        node("BitCast", "moved", "bits").with_int("to", UINT16),
+        cast("bits", "y", FLOAT),
+    ];
+    assert_gives(net(26, nodes), &ramp(&[3]), &[3], &[16384.0, 17408.0, 17920.0]);
+}
+
+#[test]
+fn a_fused_gemm_takes_any_activation() {
+    let gemm = |name| microsoft("FusedGemm", "x one", "y").with_text("activation", name);
+    // Their definitions' values at -1 and 2.
+    let cases = [
+        (gemm("Gelu"), [-0.158_655_26, 1.954_499_7]),
+        (gemm("Gelu").with_text("activation_approximate", "tanh"), [-0.158_808, 1.954_597_7]),
+        (gemm("FastGelu"), [-0.158_808, 1.954_597_7]),
+        (gemm("QuickGelu").with_float("activation_alpha", 1.0), [-0.268_941_43, 1.761_594_2]),
+        (gemm("Swish"), [-0.268_941_43, 1.761_594_2]),
+        (gemm("Mish"), [-0.303_401_47, 1.943_959]),
+        (gemm("HardSwish"), [-0.333_333_34, 1.666_666_6]),
+        (gemm("Clip").with_float("activation_max", 1.5), [-1.0, 1.5]),
+    ];
+    for (gemm, expected) in cases {
+        let net = net(17, [gemm]).floats("one", &[1, 1], &[1.0]);
+        assert_gives(net, &floats(&[-1.0, 2.0], &[2, 1]), &[2, 1], &expected);
+    }
+}
+
+#[test]
+fn a_stash_type_of_double_computes_in_doubles() {
+    // Their squares overflow `f32`.
+    let x = floats(&[1e30, -1e30, 7e30, -7e30], &[1, 2, 2]);
+    let cases = [
+        (node("LayerNormalization", "x gain gain", "y"), [4.0, 0.0, 4.0, 0.0]),
+        (node("RMSNormalization", "x gain", "y"), [2.0, -3.0, 2.0, -3.0]),
+        (
+            node("GroupNormalization", "x gain gain", "y").with_int("num_groups", 1),
+            [2.4, 1.6, 7.2, -1.2],
+        ),
+    ];
+    for (norm, expected) in cases {
+        let net = net(23, [norm.with_int("stash_type", DOUBLE)]).floats("gain", &[2], &[2.0, 3.0]);
+        assert_gives(net, &x, &[1, 2, 2], &expected);
+    }
+}
+
+#[test]
+fn statistics_have_the_stash_type() {
+    // Each is one third, rounded to that type.
+    let types = [(FLOAT16, 0.333_251_95), (BFLOAT16, 0.333_984_38), (DOUBLE, 0.333_333_34)];
+    for (stash, third) in types {
+        let norms = [
+            node("LayerNormalization", "x gain", "unread _ statistic"),
+            node("SimplifiedLayerNormalization", "x gain", "unread statistic"),
+        ];
+        for norm in norms {
+            let nodes = [
+                norm.with_int("stash_type", stash).with_float("epsilon", 0.0),
+                cast("statistic", "stashed", stash),
+                // A comparison takes operands of one type, and has halves rounded.
+                node("Equal", "statistic stashed", "agree"),
+                node("Where", "agree statistic stashed", "same"),
+                cast("same", "y", FLOAT),
+            ];
+            let net = net(17, nodes).floats("gain", &[2], &[1.0, 1.0]);
+            assert_gives(net, &floats(&[3.0, -3.0], &[1, 2]), &[1, 1], &[third]);
+        }
+    }
+}
+
+/// Attention of equal scores over the values `x`, with a mask.
+fn averaging(mask_shape: &[i64], mask: &[i64]) -> Net {
+    let attention = microsoft("MultiHeadAttention", "zeros zeros x _ mask", "y");
+    net(17, [attention.with_int("num_heads", 1)])
+        .floats("zeros", &[1, 2, 1], &[0.0; 2])
+        .initializer(tensor("mask", INT32, mask_shape).ints(5, mask))
+}
+
+#[test]
+fn a_mask_of_four_axes_is_cut_to_the_sequence() {
+    let triangle = averaging(&[1, 1, 3, 3], &[1, 0, 0, 1, 1, 0, 1, 1, 1]);
+    assert_gives(triangle, &ramp(&[1, 2, 1]), &[1, 2, 1], &[1.0, 1.5]);
+}
+
+#[test]
+fn a_mask_of_no_known_form_is_refused() {
+    let error = run(&averaging(&[2, 2], &[1; 4]), &ramp(&[1, 2, 1])).unwrap_err();
+    assert_mentions(error, &["mask has shape [2, 2]", "[1, 2, 2]"]);
+}
+
+#[test]
+fn quantised_products_take_scales_and_zero_points_by_row() {
+    let with_operands = |nodes: Vec<Message>, dims: &[i64]| {
+        net(21, [vec![cast("x", "a", UINT8)], nodes].concat())
+            .floats("scales", dims, &[1.0, 4.0])
+            .initializer(tensor("zeros", UINT8, dims).bytes(9, [0, 2]))
+            .initializer(tensor("b", UINT8, &[2, 2]).bytes(9, [1, 2, 3, 4]))
+            .initializer(tensor("zero", UINT8, &[]).bytes(9, [0]))
+            .initializer(tensor("bias", INT32, &[2]).ints(5, &[10, 20]))
+            .floats("one", &[], &[1.0])
+    };
+    // The rows [1, 2] and [3, 4] stand for [1, 2] and [4, 8].
+    let product = node("QLinearMatMul", "a scales zeros b one zero one zero", "bytes");
+    for (dims, shape) in [(&[2][..], &[2, 2][..]), (&[2, 1], &[2, 2]), (&[2, 1, 1], &[2, 1, 2])] {
+        let net = with_operands(vec![product.clone(), cast("bytes", "y", FLOAT)], dims);
+        assert_gives(net, &ramp(shape), shape, &[7.0, 10.0, 28.0, 40.0]);
+    }
+    let gemm = microsoft("QGemm", "a scales zeros b one zero bias", "y");
+    for (transposed, x) in [(0, [1.0, 2.0, 3.0, 4.0]), (1, [1.0, 3.0, 2.0, 4.0])] {
+        let net = with_operands(vec![gemm.clone().with_int("transA", transposed)], &[2]);
+        assert_gives(net, &floats(&x, &[2, 2]), &[2, 2], &[17.0, 30.0, 68.0, 120.0]);
+    }
+}
+
+#[test]
+fn an_inverse_needs_square_matrices() {
+    let inverse = || net(17, [microsoft("Inverse", "x", "y")]);
+    assert_gives(inverse(), &ramp(&[2, 2]), &[2, 2], &[-2.0, 1.0, 1.5, -0.5]);
+    assert_gives(inverse(), &ramp(&[3, 0, 0]), &[3, 0, 0], &[]);
+    let singular = run(&inverse(), &floats(&[1.0, 2.0, 2.0, 4.0], &[2, 2])).unwrap();
+    assert!(singular.iter().all(|element| !element.is_finite()));
+    assert_mentions(run(&inverse(), &ramp(&[2, 3])).unwrap_err(), &["[2, 3]"]);
 }

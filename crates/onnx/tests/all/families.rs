@@ -94,3 +94,18 @@ fn quantized() {
 fn qlinear() {
     check("qlinear");
 }
+
+#[test]
+fn masks() {
+    check("masks");
+}
+
+#[test]
+fn extensions() {
+    check("extensions");
+}
+
+#[test]
+fn scales() {
+    check("scales");
+}

@@ -66,8 +66,10 @@ impl RefUnwindSafe for Subgraph {}
 /// stacked. The node's outputs are the last carried values, and then those stacks along a new first
 /// axis.
 ///
-/// The loop ends after `trips`, or once the condition fails. If the node is given no condition, the
-/// body's is ignored. Carried values may change their shapes from trip to trip.
+/// The loop ends after `trips`, or once the condition fails. If the node is given `trips` but no
+/// condition, the body's is ignored. A count of `i64::MAX` is the same as none. A loop with no count is
+/// an error once its condition holds and reads nothing that changes, since it could never end.
+/// Carried values may change their shapes from trip to trip.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Loop {

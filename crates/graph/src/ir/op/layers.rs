@@ -60,6 +60,9 @@ options! {
         before: Option<usize> = None => impl Into<Option<usize>>,
         /// How many keys after its own position a query sees; all by default. With 0 it is causal.
         after: Option<usize> = None => impl Into<Option<usize>>,
+        /// Whether the last query takes the last key's position where keys outnumber queries, so
+        /// that causal attention hides no key from it; no by default.
+        last_sees_all: bool = false => bool,
         /// The last output; the scaled products by default.
         scores: Scores = Scores::Scaled => Scores,
     }
@@ -116,8 +119,9 @@ options! {
 options! {
     /// Options of [`Op::Quantize`](crate::Op::Quantize) and [`Op::Dequantize`](crate::Op::Dequantize).
     ///
-    /// A scale of one element serves the whole tensor. Otherwise it is a vector along `axis`, or
-    /// with blocks it has the tensor's shape but for that axis. A zero point has the scale's shape.
+    /// A scale of one element serves the whole tensor, a vector lies along `axis`, and a scale of
+    /// more axes broadcasts to the tensor. With blocks it has the tensor's shape but for `axis`. A zero
+    /// point has the scale's shape.
     Quantization {
         /// The axis along which the scale varies; 1 by default.
         axis: isize = 1 => isize,

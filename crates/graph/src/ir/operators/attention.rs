@@ -142,7 +142,11 @@ impl Scoring {
             first = combine(cx, Binary::Sub, sides[1], queries)?;
         }
         if options.before.or(options.after).is_some() {
-            let positions = sequence(cx, rows, |at| at as i64)?;
+            let last_sees_all = options.last_sees_all;
+            let positions = sequence(cx, rows, move |row| {
+                let is_last_key = last_sees_all && row + 1 == rows && len - past > rows;
+                if is_last_key { (len - past - 1) as i64 } else { row as i64 }
+            })?;
             let positions = cx.reshape(positions, &[rows, 1])?;
             let positions = combine(cx, Binary::Add, positions, first)?;
             let reach = [options.before, options.after]

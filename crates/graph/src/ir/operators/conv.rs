@@ -14,7 +14,7 @@ use crate::ir::weights::{Weights, flushed};
 
 /// The geometry of a convolution whose weights have this shape.
 pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<VolumeGeometry, Fault> {
-    let (strides, dilations, groups, transposed) = match op {
+    let (strides, dilations, groups, transposed) = match op.layer() {
         Op::Conv(options) | Op::ConvInteger(options) => {
             (&options.strides, &options.dilations, options.groups, false)
         }
@@ -56,8 +56,8 @@ fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
     }
     let shape = cx.shape(1);
     let geometry = geometry(&cx.node.op, &shape)?;
-    if family::QUANTIZED && matches!(cx.node.op, Op::ConvInteger(_)) {
-        return Ok((shape, Some(quantized::pack_input(cx, geometry.planar)?)));
+    if family::QUANTIZED && matches!(cx.node.op, Op::ConvInteger(_) | Op::IntegerLayer(_)) {
+        return Ok((shape, Some(quantized::pack_input(cx, Some(geometry.planar))?)));
     }
     match cx.data(cx.input(1)) {
         Ok(known) => Ok((shape, Some(pack(flushed(known)?.view(), geometry)?))),
@@ -105,7 +105,8 @@ pub(super) fn conv(cx: &mut Lowering) -> Lowered {
         Some(Weights::NarrowFilter(filter, _)) if family::QUANTIZED => {
             let layer = NarrowConvolution::new(filter, frame.input, frame.padding, frame.extra)?;
             let mut narrow;
-            (narrow, of) = quantized::stage(cx, Layer::Conv(layer), &mut operands)?;
+            let zero = quantized::input_zero(cx);
+            (narrow, of) = quantized::stage(cx, Layer::Conv(layer), zero, &mut operands)?;
             narrow.epilogue.bias = known;
             if let [planes, rows, columns] = size[..] {
                 let [before, after] = volume.padding[0];
@@ -144,7 +145,7 @@ pub(crate) fn frame(
 ) -> Result<(VolumeFrame, Shape), Fault> {
     let (mut padding, mut extra, mut size) = ([[0; 2]; 3], [0; 3], Shape::new());
     let first = 3 - kernel.len();
-    match op {
+    match op.layer() {
         Op::ConvTranspose(options) => {
             for (axis, window) in
                 windows(kernel, &options.strides, &options.dilations)?.into_iter().enumerate()

@@ -15,6 +15,7 @@ pub(crate) fn check(op: &Op) -> Result<(), Fault> {
         | Op::ScaleAndZero
         | Op::ConvInteger(_)
         | Op::MatMulInteger
+        | Op::IntegerLayer(_)
         | Op::Lookup => ("quantized", QUANTIZED),
         Op::Recurrent(_) | Op::Dft(_) | Op::Stft { .. } | Op::MelWeights => ("audio", AUDIO),
         Op::GridSample(_)

@@ -9,6 +9,8 @@ mod elementwise;
 pub(crate) mod family;
 mod generate;
 mod index;
+mod inverse;
+mod key_padding;
 mod matmul;
 mod norm;
 mod pad;

@@ -6,9 +6,12 @@ use super::elementwise::scale_and_shift;
 use super::*;
 use crate::ir::weights::survives;
 
-/// The batch, the channels and the rank of the first input.
+/// The batch, the channels and the rank of the first input. To a batch norm, a vector is a batch of
+/// one channel.
 fn channels(cx: &Lowering) -> Result<(usize, usize, usize), Fault> {
+    let is_batch_norm = matches!(cx.node.op, Op::BatchNorm(_) | Op::TrainingBatchNorm(_));
     match &cx.shape(0)[..] {
+        &[batch] if is_batch_norm => Ok((batch, 1, 1)),
         shape @ &[batch, channels, ..] => Ok((batch, channels, shape.len())),
         shape => fail!("its input has shape {shape:?}, which has no axis of channels"),
     }

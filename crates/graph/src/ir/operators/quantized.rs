@@ -13,7 +13,6 @@ use super::*;
 use crate::ir::weights::Weights;
 
 /// The inputs of an integer layer that hold its two zero points, and its scale if it has one.
-/// Preparing gives these to the Conv, ConvTranspose and MatMul nodes that it finds quantised.
 pub(crate) fn parameters(op: &Op) -> [usize; 3] {
     if matches!(op, Op::ConvInteger(_) | Op::MatMulInteger) { [2, 3, 4] } else { [3, 4, 5] }
 }
@@ -33,6 +32,11 @@ fn spread(cx: &mut Lowering, role: &str, value: Id, options: &op::Quantization) 
     let (shape, own) = (cx.shape(0), cx.shape_of(value));
     if cx.net.values[value].len() == 1 && (own.len() < 2 || options.block == 0) {
         return cx.reshape(value, &[]);
+    }
+    if options.block == 0 && own.len() > 1 {
+        let fits = broadcast(&own, &shape).is_ok_and(|both| both == shape);
+        ensure!(fits, "its {role} has shape {own:?}, which does not broadcast to {shape:?}");
+        return Ok(value);
     }
     let axis = axis_of(options.axis, shape.len())?;
     if options.block == 0 {
@@ -76,8 +80,8 @@ fn spread_parameters(
 pub(super) fn quantize(cx: &mut Lowering, options: &op::Quantization) -> Lowered {
     let (x, of) = (cast(cx, cx.input(0), ElementType::F32)?, cx.type_of(cx.input(2)));
     let ([low, high], known) = (bounds(of, options.bits)?, cx.data::<f32>(cx.input(1)).ok());
-    if let Some(scale) = known.iter().flatten().find(|scale| !scale.is_finite() || **scale == 0.0) {
-        fail!("its scale is {scale}, but must be finite and not zero");
+    if let Some(scale) = known.iter().flatten().find(|scale| !scale.is_finite()) {
+        fail!("its scale is {scale}, but must be finite");
     }
     let ([scale, zero], is_simple) = spread_parameters(cx, of, options)?;
     if is_simple {
@@ -197,25 +201,55 @@ pub(crate) fn pack(
 }
 
 /// The weights of an integer layer, packed now that they are known.
-pub(super) fn pack_input(cx: &Lowering, geometry: Geometry) -> Result<Weights, Fault> {
-    let zeros = cx.optional(3).map_or(Ok(vec![0]), |zeros| cx.data(zeros).map(|it| it.to_vec()))?;
+pub(super) fn pack_input(cx: &Lowering, geometry: Option<Geometry>) -> Result<Weights, Fault> {
+    let [_, zeros, _] = parameters(&cx.node.op);
+    let zeros = match cx.optional(zeros) {
+        Some(zeros) => cx.data(zeros)?.to_vec(),
+        None => vec![0],
+    };
     let weights = cx.net.values[cx.input(1)].constant.as_ref().ok_or(Fault::NeedsData)?;
-    pack(cx.target.options.isa, weights, Some(geometry), &zeros)
+    pack(cx.target.options.isa, weights, geometry, &zeros)
 }
 
-/// The node's stage. Its zero point joins the operands, unless it is known.
+/// Lowers [`Op::IntegerLayer`], whether or not its weights have been packed yet.
+pub(super) fn integer_layer(cx: &mut Lowering) -> Lowered {
+    let [_, _, scales] = parameters(&cx.node.op);
+    ensure!(cx.optional(scales).is_some(), "its scales are missing");
+    if *cx.node.op.layer() != Op::MatMul {
+        return conv::conv(cx);
+    }
+    let weights = match &cx.node.weights {
+        Some(packed) => packed.clone(),
+        None => {
+            let shape = cx.shape(1);
+            ensure!(shape.len() == 2, "its weights {shape:?} must be a matrix");
+            pack_input(cx, None)?
+        }
+    };
+    let Weights::NarrowMatrix(panels) = weights else { fail!("its weights are not bytes") };
+    multiply(cx, &panels)
+}
+
+/// The zero point of the node's first input, if it has one.
+pub(super) fn input_zero(cx: &Lowering) -> Option<Id> {
+    let [zero, _, _] = parameters(&cx.node.op);
+    cx.optional(zero)
+}
+
+/// The node's stage. The input's zero point joins the operands, unless it is known.
 pub(super) fn stage(
     cx: &mut Lowering,
     layer: Layer,
+    zero: Option<Id>,
     operands: &mut Ids,
 ) -> Result<(Narrow, ElementType), Fault> {
-    let ([zero, _, scale], mut narrow) =
-        (parameters(&cx.node.op), Narrow::new(layer, Some(0), Scale::None));
-    if let Some(value) = cx.optional(zero) {
+    let [_, _, scale] = parameters(&cx.node.op);
+    let mut narrow = Narrow::new(layer, Some(0), Scale::None);
+    if let Some(value) = zero {
         ensure!(
             cx.net.values[value].len() == 1,
             "its zero point has shape {:?}, but must be a scalar",
-            cx.shape(zero)
+            cx.shape_of(value)
         );
         narrow.zero = cx.data(value).ok().map(|known| known.to_vec()[0]);
         if narrow.zero.is_none() {
@@ -253,22 +287,63 @@ pub(super) fn depth_as_channels(cx: &mut Lowering, window: Window, planes: usize
 
 /// The product of the first input and packed weights.
 pub(super) fn multiply(cx: &mut Lowering, panels: &Arc<Panels>) -> Lowered {
-    let (mut shape, right) = (cx.shape(0), panels.shape());
+    multiply_bytes(cx, cx.input(0), input_zero(cx), panels)
+}
+
+/// The product of `left - zero` and packed weights.
+fn multiply_bytes(cx: &mut Lowering, left: Id, zero: Option<Id>, panels: &Arc<Panels>) -> Lowered {
+    let (mut shape, right) = (cx.shape_of(left), panels.shape());
     let result = bandwise_tensor::matmul_shape(&shape, &right)?;
     if shape.len() == 1 {
         shape.insert(0, 1);
     }
-    let (rank, mut operands) = (shape.len(), Ids::from_elem(cx.reshape(cx.input(0), &shape)?, 1));
-    let (narrow, of) = stage(cx, Layer::MatMul(panels.clone(), rank), &mut operands)?;
+    let (rank, mut operands) = (shape.len(), Ids::from_elem(cx.reshape(left, &shape)?, 1));
+    let (narrow, of) = stage(cx, Layer::MatMul(panels.clone(), rank), zero, &mut operands)?;
     shape[rank - 1] = right[1];
     let sums = cx.emit_typed(Operation::Narrow(narrow.into()).into(), &operands, &[of], &shape)?;
     cx.reshape(sums[0], &result)
 }
 
+/// As [`multiply`], with a zero point for each row. The kernel takes one for all rows, so each row's
+/// is subtracted afterwards, times the sums of the weights' columns.
+fn multiply_with_row_zeros(cx: &mut Lowering, zeros: Id, panels: &Arc<Panels>) -> Lowered {
+    let left = cx.input(0);
+    let zeros = broadcastable_zeros(cx, zeros, 0)?;
+    let sums = multiply_bytes(cx, left, None, panels)?;
+    let [depth, _] = panels.shape();
+    let ones = cx.constant(&vec![1u8; depth], &[depth])?;
+    let column_sums = multiply_bytes(cx, ones, None, panels)?;
+    let offsets = combine(cx, Binary::Mul, zeros, column_sums)?;
+    combine(cx, Binary::Sub, sums, offsets)
+}
+
+/// The zero points of a product's operand, as `i32` that broadcast to it. They may differ between
+/// matrices, and between the rows of operand 0 or the columns of operand 1.
+fn broadcastable_zeros(cx: &mut Lowering, zeros: Id, operand: usize) -> Lowered {
+    let given = cx.shape_of(zeros);
+    let shape = cx.shape(operand);
+    let mut own = given.clone();
+    match own[..] {
+        [1] => own.clear(),
+        [_] if operand == 0 => own.push(1),
+        _ => {}
+    }
+    let is_same_along_depth = own.iter().nth_back(operand).is_none_or(|&len| len == 1);
+    let fits = is_same_along_depth && broadcast(&own, &shape).is_ok_and(|both| both == shape);
+    ensure!(fits, "zero points of shape {given:?} do not suit an operand of {shape:?}");
+    let zeros = cast(cx, zeros, ElementType::I32)?;
+    cx.reshape(zeros, &own)
+}
+
 /// What was not packed is an ordinary product of `i32`.
 pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
     if let Some(Weights::NarrowMatrix(panels)) = &cx.node.weights {
-        return multiply(cx, panels);
+        return match input_zero(cx) {
+            Some(zeros) if cx.net.values[zeros].len() != 1 => {
+                multiply_with_row_zeros(cx, zeros, panels)
+            }
+            _ => multiply(cx, panels),
+        };
     }
     let (depth, most) = (cx.shape(0).last().copied().unwrap_or(0), Panels::SAFE_DEPTH);
     ensure!(depth <= most, "a sum of {depth} products could overflow i32; the limit is {most}");
@@ -276,21 +351,7 @@ pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
     for (at, side) in sides.iter_mut().enumerate() {
         *side = cast(cx, *side, ElementType::I32)?;
         let Some(zeros) = cx.optional(2 + at) else { continue };
-        let (zeros, mut own, shape) =
-            (cast(cx, zeros, ElementType::I32)?, cx.shape(2 + at), cx.shape(at));
-        match own[..] {
-            [1] => own.clear(),
-            [_] if at == 0 => own.push(1),
-            _ => {}
-        }
-        let is_along = own.iter().nth_back(at).is_none_or(|&len| len == 1);
-        let fits = is_along && broadcast(&own, &shape).is_ok_and(|both| both == shape);
-        ensure!(
-            fits,
-            "zero points of shape {:?} do not suit an operand of {shape:?}",
-            cx.shape(2 + at)
-        );
-        let zeros = cx.reshape(zeros, &own)?;
+        let zeros = broadcastable_zeros(cx, zeros, at)?;
         *side = combine(cx, Binary::Sub, *side, zeros)?;
     }
     super::matmul::multiply(cx, &sides, None)

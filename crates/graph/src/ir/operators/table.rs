@@ -102,6 +102,9 @@ const I64: ElementType = ElementType::I64;
 const OF_BYTES: Signature = takes(Domain::Byte, &[Data, Input::Byte])
     .optional(&[Data, Input::Byte])
     .giving(ElementType::I32);
+const INTEGER_LAYER: Signature = takes(Domain::Byte, &[Data, Input::Byte])
+    .optional(&[Input::Number, Data, Integer, Input::Number])
+    .giving(F32);
 const STATISTICS: &[Output] = &[Output::Fixed(F32); 2];
 
 #[rustfmt::skip]
@@ -158,6 +161,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
 
         Op::MatMul => row("MatMul", two(Number), matmul::matmul),
         Op::Einsum(equation) => row("Einsum", one(Number).variadic(Data), |cx| einsum::einsum(cx, equation)),
+        Op::Inverse => row("Inverse", one(Float), inverse::inverse),
         Op::Conv(_) => row("Conv", two(Single).optional(&[Data]), conv::conv),
         Op::ConvTranspose(_) => row("ConvTranspose", two(Single).optional(&[Data]), conv::conv),
         Op::MaxPool(options) => row("MaxPool", one(Number), |cx| pool::pool(cx, options, false)),
@@ -180,6 +184,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::DeformConv { conv, offset_groups } => row("DeformConv", takes(Single, &[Data; 3]).optional(&[Data; 2]), |cx| within!(SAMPLING, sampling::deform_conv(cx, conv, *offset_groups))),
 
         Op::Attention(options) => several("Attention", takes(Single, &[Data; 3]).optional(&[Input::Any, Data, Data, Integer]).times(4), |cx| attention::attention(cx, options)),
+        Op::KeyPaddingMask => row("KeyPaddingMask", indexed(Domain::Integer).giving(BOOL), key_padding::seen_keys),
         Op::RotaryEmbedding(options) => row("RotaryEmbedding", takes(Float, &[Data; 3]), |cx| attention::rotary(cx, options)),
         Op::Recurrent(options) => several("Recurrent", two(Single).optional(&[Data, Integer, Data, Data, Data]).times(3), |cx| within!(AUDIO, recurrent::recurrent(cx, options))),
         Op::Dft(options) => row("Dft", one(Float).optional(&[Integer; 2]), |cx| within!(AUDIO, audio::dft(cx, options))),
@@ -240,6 +245,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::ScaleAndZero => several("ScaleAndZero", one(Single).also(&[Output::Fixed(ElementType::U8)]), |cx| within!(QUANTIZED, quantized::scale_and_zero(cx))),
         Op::ConvInteger(_) => row("ConvInteger", OF_BYTES, conv::conv),
         Op::MatMulInteger => row("MatMulInteger", OF_BYTES, |cx| within!(QUANTIZED, quantized::matmul(cx))),
+        Op::IntegerLayer(layer) => row(lookup(layer).name, INTEGER_LAYER, |cx| within!(QUANTIZED, quantized::integer_layer(cx))),
         Op::Lookup => row("Lookup", takes(Domain::Byte, &[Input::Byte, Data]), |cx| within!(QUANTIZED, quantized::look_up(cx))),
 
         Op::Custom(op::Custom { stage, outputs, shape, multiply_adds }) => several(stage.name(), one(Single).variadic(Data).times(*outputs), |cx| {

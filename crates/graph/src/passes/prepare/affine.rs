@@ -4,9 +4,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use bandwise_conv::Geometry;
 use bandwise_tensor::Tensor;
 
-use super::pack::channel_runs;
 use crate::ir::operators::conv;
 use crate::ir::weights::flushed;
 use crate::ir::weights::survives;
@@ -160,4 +160,18 @@ fn as_affine(graph: &Graph, node: &SourceNode, image: usize, of: (usize, usize))
         _ => return None,
     };
     affine.scale.iter().chain(&affine.shift).all(|value| value.is_finite()).then_some(affine)
+}
+
+/// Cuts row-major weights into runs that serve one output channel: their length, and the channel
+/// of each.
+pub(super) fn channel_runs(
+    shape: &[usize],
+    geometry: Geometry,
+) -> (usize, impl Iterator<Item = usize> + use<>) {
+    let [whole, per_group] = [shape[0], shape[1]];
+    let channel = move |at: usize| {
+        let group = at / per_group / (whole / geometry.groups);
+        if geometry.transposed { group * per_group + at % per_group } else { at }
+    };
+    (shape[if geometry.transposed { 2 } else { 1 }..].iter().product(), (0..).map(channel))
 }

@@ -18,7 +18,7 @@ pub(super) fn parameters(graph: &mut Graph) -> Result<()> {
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
         let follows_product = node.inputs.iter().flatten().any(|value| products.contains(value));
-        let (inputs, least_len) = match node.op {
+        let (inputs, least_len) = match node.op.layer() {
             Op::MatMul => (0..2, 1),
             Op::Conv(_) | Op::ConvTranspose(_) | Op::PRelu => (1..3, 1),
             Op::LayerNorm(_) | Op::GroupNorm(_) | Op::InstanceNorm(_) => (1..3, 1),
@@ -27,7 +27,7 @@ pub(super) fn parameters(graph: &mut Graph) -> Result<()> {
             Op::Add if follows_product => (0..2, 2),
             _ => continue,
         };
-        if node.op == Op::MatMul {
+        if *node.op.layer() == Op::MatMul {
             products.insert(node.outputs[0]);
         }
         for input in inputs {

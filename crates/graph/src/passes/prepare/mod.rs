@@ -1,4 +1,8 @@
 //! What is done to a graph once, before any shape is known.
+//!
+//! Each pass leaves a graph that means what it did, in nodes that can be lowered as they stand. A node
+//! that is to be computed another way gets another operator. [`verify`] holds the passes to the
+//! operators' signatures before anything is computed from their nodes.
 
 mod affine;
 mod control;
@@ -6,10 +10,12 @@ mod flush;
 mod pack;
 mod quantized;
 mod tables;
+mod verify;
 mod widen;
 
 use std::collections::HashSet;
 
+use self::verify::verify;
 use crate::error::Result;
 use crate::ir::operators::control::subgraphs;
 use crate::ir::operators::family::QUANTIZED;
@@ -26,13 +32,14 @@ pub(crate) fn prepare(graph: &mut Graph, target: &Target, is_subgraph: bool) -> 
         fold_constants(graph, target, is_subgraph, |op| !matches!(op, Op::Dequantize(_)))?;
         quantized::recognise_layers(graph);
         quantized::quantize_early(graph);
+        verify(graph)?;
         tables::tabulate(graph, target);
         prune(graph);
     }
     fold_constants(graph, target, is_subgraph, |_| true)?;
-    let affines = affine::absorb(graph);
-    pack::pack(graph, affines, &target.options)?;
+    pack::pack(graph, &target.options)?;
     flush::parameters(graph)?;
+    verify(graph)?;
     control::inline_branches(graph);
     graph.nodes.shrink_to_fit();
     graph.constants.shrink_to_fit();
@@ -73,6 +80,7 @@ fn fold_constants(
     is_subgraph: bool,
     may_fold: fn(&Op) -> bool,
 ) -> Result<()> {
+    verify(graph)?;
     let mut uses = uses(graph);
     // The constants may double, and no more.
     let mut room = FOLDED_LEN + graph.constants.iter().flatten().map(stored).sum::<usize>();

@@ -9,7 +9,7 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use super::affine::Affine;
+use super::affine::{self, Affine, channel_runs};
 use crate::error::{Fault, Result, ensure};
 use crate::ir::operators::family::{QUANTIZED, within};
 use crate::ir::operators::{conv, quantized, recurrent};
@@ -38,11 +38,10 @@ struct Job {
     positions: Vec<usize>,
 }
 
-pub(super) fn pack(
-    graph: &mut Graph,
-    mut affines: HashMap<usize, Affine>,
-    options: &Options,
-) -> Result<()> {
+pub(super) fn pack(graph: &mut Graph, options: &Options) -> Result<()> {
+    // The graph lacks the absorbed nodes until their factors are in the packed weights, so no other
+    // pass may come between the two.
+    let mut affines = affine::absorb(graph);
     let mut jobs: Vec<Job> = Vec::new();
     let mut shared = HashMap::new();
     for position in 0..graph.nodes.len() {
@@ -68,6 +67,7 @@ pub(super) fn pack(
         jobs[job].positions.push(position);
         graph.nodes[position].inputs[1] = None;
     }
+    assert!(affines.is_empty(), "every convolution that absorbs a node has weights to pack");
     // The jobs are now the only owners of weights that nothing else reads.
     super::prune_constants(graph);
 
@@ -92,9 +92,8 @@ pub(super) fn pack(
 fn packable(graph: &Graph, node: &SourceNode) -> Result<Option<(usize, AnyTensor, Form)>, Fault> {
     let known = |position| graph.constants[node.input(position)?].as_ref();
     let Some((value, weights)) = node.input(1).zip(known(1)) else { return Ok(None) };
-    let (rank, of, [zero, zeros, scale]) =
-        (weights.rank(), weights.element_type(), quantized::parameters(&node.op));
-    let form = match &node.op {
+    let rank = weights.rank();
+    let form = match node.op.layer() {
         Op::MatMul | Op::MatMulInteger if rank == 2 && !weights.is_empty() => Form::Matrix,
         Op::Recurrent(options) if rank == 3 && !weights.is_empty() => Form::Recurrent(options.cell),
         op @ (Op::Conv(_) | Op::ConvTranspose(_) | Op::ConvInteger(_)) => {
@@ -102,13 +101,18 @@ fn packable(graph: &Graph, node: &SourceNode) -> Result<Option<(usize, AnyTensor
         }
         _ => return Ok(None),
     };
-    if of == ElementType::F32 {
+    if weights.element_type() == ElementType::F32 {
         return Ok(Some((value, weights.clone(), form)));
     }
+    let [_, zeros, _] = quantized::parameters(&node.op);
     let is_integer =
-        matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger) || node.input(scale).is_some();
-    let has_rows = node.op == Op::MatMulInteger && known(zero).is_some_and(|zeros| zeros.len() > 1);
-    if !is_integer || has_rows || node.input(zeros).is_some() && known(zeros).is_none() {
+        matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger | Op::IntegerLayer(_));
+    if !is_integer || node.input(zeros).is_some() && known(zeros).is_none() {
+        return Ok(None);
+    }
+    // Packing takes a matrix's zero points as those of its columns. Lowering refuses any others.
+    let is_one_row = |zeros: &AnyTensor| zeros.shape().iter().rev().skip(1).all(|&len| len == 1);
+    if form == Form::Matrix && !known(zeros).is_none_or(is_one_row) {
         return Ok(None);
     }
     let zeros = known(zeros)
@@ -185,18 +189,4 @@ impl Job {
         }
         conv::pack(flushed(weights)?.view(), geometry)
     }
-}
-
-/// Cuts row-major weights into runs that serve one output channel: their length, and the channel
-/// of each.
-pub(super) fn channel_runs(
-    shape: &[usize],
-    geometry: Geometry,
-) -> (usize, impl Iterator<Item = usize> + use<>) {
-    let [whole, per_group] = [shape[0], shape[1]];
-    let channel = move |at: usize| {
-        let group = at / per_group / (whole / geometry.groups);
-        if geometry.transposed { group * per_group + at % per_group } else { at }
-    };
-    (shape[if geometry.transposed { 2 } else { 1 }..].iter().product(), (0..).map(channel))
 }

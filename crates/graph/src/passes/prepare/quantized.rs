@@ -49,12 +49,13 @@ pub(super) fn single_scale(graph: &Graph, node: &SourceNode) -> Option<f32> {
     (graph.types[bytes].size() == 1 && zeros.len() == 1).then_some(scale)
 }
 
-/// Has each convolution and matrix product of dequantised bytes read the bytes themselves, with
-/// the [`parameters`](operators::quantized::parameters) that go with them.
+/// Replaces each convolution and matrix product of dequantised bytes by an [`Op::IntegerLayer`], which
+/// reads the bytes themselves.
 pub(super) fn recognise_layers(graph: &mut Graph) {
     let mut written = Written::default();
     for mut node in std::mem::take(&mut graph.nodes) {
         if let Some(inputs) = integer_inputs(graph, &written, &node) {
+            node.op = Op::IntegerLayer(Box::new(node.op));
             node.inputs = inputs;
         }
         written.push(node);

@@ -19,8 +19,8 @@ pub(super) fn widen(graph: &mut Graph) {
         let data: Vec<usize> = (0..node.inputs.len()).filter(is_data).collect();
         let values = || data.iter().filter_map(|&position| node.input(position));
         let narrow = values().next().map(|value| graph.types[value]);
-        let passes_on = !matches!(node.op, Op::Cast(to) if to != ElementType::F32)
-            && values().any(|value| unrounded.contains(&value));
+        let passes_on =
+            !reads_rounded(&node.op) && values().any(|value| unrounded.contains(&value));
         let wide = narrow.and_then(|of| signature.domain.widened(of));
         let Some((narrow, wide)) = narrow.zip(wide.or(passes_on.then_some(ElementType::F32)))
         else {
@@ -52,6 +52,15 @@ pub(super) fn widen(graph: &mut Graph) {
         }
         graph.nodes.push(node);
         graph.nodes.extend(narrowing);
+    }
+}
+
+/// Whether an operator's result follows from the very bits of its input's declared type.
+fn reads_rounded(op: &Op) -> bool {
+    match op {
+        Op::Cast(to) => *to != ElementType::F32,
+        Op::BitCast(_) => true,
+        _ => false,
     }
 }
 
