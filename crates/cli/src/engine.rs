@@ -44,8 +44,7 @@ pub(crate) struct Engine {
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
 
-    /// Compute every convolution as a plain sum. It is slower and rounds differently, but no NaN
-    /// or huge value reaches an output that does not read it
+    /// Compute every convolution as a plain sum. It is slower, and rounds less
     #[arg(long)]
     no_winograd: bool,
 

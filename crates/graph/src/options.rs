@@ -67,11 +67,8 @@ impl Options {
         Self { prices, ..self }
     }
 
-    /// Says whether convolutions may use Winograd's method. It is faster, but an output's error
-    /// follows the largest input of its whole tile, even one that the output does not read, and a
-    /// NaN spreads over its tile. For random weights the error is about `1e-6` of that input times
-    /// the sum of the weights' magnitudes; [`Conv::winograd`](bandwise_tensor::Conv::winograd)
-    /// gives the bound.
+    /// Says whether convolutions may use Winograd's method. It is faster, and rounds more coarsely:
+    /// see [`Conv::winograd`](bandwise_tensor::Conv::winograd).
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
     }

@@ -146,7 +146,7 @@ fn what_cannot_be_read_is_skipped_with_a_warning() {
 }
 
 #[test]
-fn without_winograd_a_nan_reaches_only_the_outputs_that_read_it() {
+fn a_nan_reaches_only_the_outputs_that_read_it() {
     let folder = Folder::new();
     let mut pixels = vec![0.0f32; 32 * 16 * 16];
     pixels[5 * 16 + 5] = f32::NAN;
@@ -157,7 +157,7 @@ fn without_winograd_a_nan_reaches_only_the_outputs_that_read_it() {
         folder.floats("out.npy", "out").iter().filter(|sum| sum.is_nan()).count()
     };
     assert_eq!(reached(" --no-winograd"), 32 * 3 * 3);
-    assert!(reached("") > 32 * 3 * 3);
+    assert_eq!(reached(""), 32 * 3 * 3);
 }
 
 #[test]

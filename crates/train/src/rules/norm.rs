@@ -97,7 +97,9 @@ pub(super) fn group_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> 
 /// Any other batch norm has become a [`Norm`](super::batch_norm::Norm).
 pub(super) fn constant_batch_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     let (Op::BatchNorm(options), shape) = (&node.op, b.size(g)) else { return Ok(()) };
-    let along = Vec::from_iter((1..shape.len()).map(|axis| if axis == 1 { shape[1] } else { 1 }));
+    // A vector has one channel.
+    let channels = shape.get(1).copied().unwrap_or(1);
+    let along = Vec::from_iter((1..shape.len()).map(|axis| if axis == 1 { channels } else { 1 }));
     let [gain, mean, variance] = [1, 3, 4].map(|at| {
         b.operand(node, at)
             .and_then(|it| b.cast(it, ElementType::F32))
@@ -105,7 +107,7 @@ pub(super) fn constant_batch_norm(b: &mut Backward, node: &Node, g: Value) -> Re
     });
     let (gain, mean, inverse) = (gain?, mean?, inverse_deviation(b, variance?, options.epsilon)?);
     let flat =
-        |b: &mut Backward, term| b.sum_to(term, &along).and_then(|it| b.reshape(it, &shape[1..2]));
+        |b: &mut Backward, term| b.sum_to(term, &along).and_then(|it| b.reshape(it, &[channels]));
     b.give(node.input(1), |b| {
         let unit =
             b.operand(node, 0).and_then(|x| b.sub(x, mean)).and_then(|it| b.mul(it, inverse))?;

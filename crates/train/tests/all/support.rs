@@ -1,5 +1,5 @@
 use bandwise_graph::op::{Reduce, Reduction};
-use bandwise_graph::{Graph, Model, Op, Options, Port, Value};
+use bandwise_graph::{Graph, Model, Op, Options, Port, RunOptions, Value};
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
@@ -32,7 +32,12 @@ impl Function {
     /// What computes `y`.
     pub(crate) fn forward(&self) -> impl Fn(&[Tensor]) -> Tensor {
         let model = Model::new(self.graph.clone(), Options::new().winograd(false)).unwrap();
-        move |inputs| model.run(self.names.iter().zip(inputs)).unwrap().tensor("y").unwrap().clone()
+        move |inputs| {
+            // Dropout must drop the same elements in every run.
+            let options = RunOptions::new().run_number(0);
+            let outputs = model.run_with(self.names.iter().zip(inputs), &options).unwrap();
+            outputs.tensor("y").unwrap().clone()
+        }
     }
 
     /// The gradients of `sum(y * weights)`.
