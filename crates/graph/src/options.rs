@@ -67,11 +67,8 @@ impl Options {
         Self { prices, ..self }
     }
 
-    /// Says whether convolutions may use Winograd's method. It is faster, but an output's error
-    /// follows the largest input of its whole tile, even one that the output does not read, and a
-    /// NaN spreads over its tile. For random weights the error is about `1e-6` of that input times
-    /// the sum of the weights' magnitudes; [`Conv::winograd`](bandwise_tensor::Conv::winograd)
-    /// gives the bound.
+    /// Says whether convolutions may use Winograd's method. It is faster, and rounds more coarsely:
+    /// see [`Conv::winograd`](bandwise_tensor::Conv::winograd).
     pub fn winograd(self, winograd: bool) -> Self {
         Self { winograd, ..self }
     }
@@ -81,8 +78,9 @@ impl Options {
         Self { precision, ..self }
     }
 
-    /// Chooses the numbers that random operators give; 0 by default. Runs with the same seed give the
-    /// same numbers, so give each its own with [`RunOptions::seed`](crate::RunOptions::seed).
+    /// Chooses the numbers that random operators give; 0 by default. Each run of a model has other
+    /// numbers, and the whole series follows from the seed.
+    /// [`RunOptions::run_number`](crate::RunOptions::run_number) repeats one run of it.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }

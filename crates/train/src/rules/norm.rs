@@ -8,14 +8,24 @@ pub(super) fn through_softmax(b: &mut Builder, p: Value, g: Value, axis: usize) 
     b.sub(g, expected).and_then(|it| b.mul(it, p))
 }
 
+/// The softmax of a wholly masked row is NaN, which exporters then replace by zeros. Its scores get
+/// no gradient. If the NaN is not replaced, the loss shows it.
+fn zero_where_undefined(b: &mut Builder, p: Value) -> Result<Value> {
+    let is_undefined = b.apply(Op::IsNan, &[p])?;
+    let zero = b.number(0.0);
+    b.apply(Op::Where, &[is_undefined, zero, p])
+}
+
 pub(super) fn softmax(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     let (Op::Softmax { axis } | Op::LogSoftmax { axis }) = node.op else { return Ok(()) };
     let (axis, y) = (axis_of(axis, b.shape(g).len()), node.outputs[0]);
     b.give(node.input(0), |b| {
         if let Op::Softmax { .. } = node.op {
-            return through_softmax(b, y, g, axis);
+            let p = zero_where_undefined(b, y)?;
+            return through_softmax(b, p, g, axis);
         }
         let (p, total) = (b.apply(Op::Exp, &[y])?, b.sum(g, &[axis])?);
+        let p = zero_where_undefined(b, p)?;
         b.mul(p, total).and_then(|it| b.sub(g, it))
     })
 }
@@ -87,7 +97,9 @@ pub(super) fn group_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> 
 /// Any other batch norm has become a [`Norm`](super::batch_norm::Norm).
 pub(super) fn constant_batch_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
     let (Op::BatchNorm(options), shape) = (&node.op, b.size(g)) else { return Ok(()) };
-    let along = Vec::from_iter((1..shape.len()).map(|axis| if axis == 1 { shape[1] } else { 1 }));
+    // A vector has one channel.
+    let channels = shape.get(1).copied().unwrap_or(1);
+    let along = Vec::from_iter((1..shape.len()).map(|axis| if axis == 1 { channels } else { 1 }));
     let [gain, mean, variance] = [1, 3, 4].map(|at| {
         b.operand(node, at)
             .and_then(|it| b.cast(it, ElementType::F32))
@@ -95,7 +107,7 @@ pub(super) fn constant_batch_norm(b: &mut Backward, node: &Node, g: Value) -> Re
     });
     let (gain, mean, inverse) = (gain?, mean?, inverse_deviation(b, variance?, options.epsilon)?);
     let flat =
-        |b: &mut Backward, term| b.sum_to(term, &along).and_then(|it| b.reshape(it, &shape[1..2]));
+        |b: &mut Backward, term| b.sum_to(term, &along).and_then(|it| b.reshape(it, &[channels]));
     b.give(node.input(1), |b| {
         let unit =
             b.operand(node, 0).and_then(|x| b.sub(x, mean)).and_then(|it| b.mul(it, inverse))?;
