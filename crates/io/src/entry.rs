@@ -1,8 +1,10 @@
+//! The name, type and shape of a tensor in a file.
+
 use std::collections::HashMap;
 
 use bandwise_storage::ElementType;
 
-use crate::error::{Fault, Result, refuse};
+use crate::error::{Result, refuse};
 
 /// The most axes that a tensor in a file may have. It is NumPy's own limit.
 pub(crate) const MAX_RANK: usize = 64;
@@ -17,21 +19,18 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Describes a tensor, unless it has too many axes or is too large to address.
     pub(crate) fn new(name: String, element_type: ElementType, shape: Vec<usize>) -> Result<Self> {
         if shape.len() > MAX_RANK {
             refuse!("tensor {name:?} has {} axes, and the limit is {MAX_RANK}", shape.len());
         }
-        // Empty axes count as one, so that no product of the other sizes can overflow either.
-        let bound =
-            shape.iter().try_fold(element_type.size(), |n, &size| n.checked_mul(size.max(1)));
-        let Some(bound) = bound.filter(|&bytes| isize::try_from(bytes).is_ok()) else {
+        let Some(byte_len) = checked_byte_len(element_type, &shape) else {
             refuse!("tensor {name:?} has shape {shape:?}, which is too large to address");
         };
-        let byte_len = if shape.contains(&0) { 0 } else { bound };
         Ok(Self { name, element_type, shape, byte_len })
     }
 
-    /// The tensor's name. A file of one unnamed tensor lends it its own, without the extension.
+    /// The tensor's name. An unnamed tensor gets the name of its file, without the extension.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -52,33 +51,20 @@ impl Entry {
     }
 }
 
-/// What a file holds.
-#[derive(Default)]
-pub(crate) struct Contents {
-    pub(crate) entries: Vec<Entry>,
-    /// The name of each tensor that cannot be read, and why.
-    pub(crate) skipped: Vec<(String, String)>,
-}
-
-impl Contents {
-    /// What was found out about a tensor, or `None` after noting it as skipped.
-    pub(crate) fn unless_unsupported<T>(
-        &mut self,
-        name: &str,
-        found: Result<T>,
-    ) -> Result<Option<T>> {
-        match found {
-            Ok(found) => Ok(Some(found)),
-            Err(Fault::Unsupported(cause)) => {
-                self.skipped.push((name.to_owned(), cause));
-                Ok(None)
-            }
-            Err(fault) => Err(fault.in_tensor(name)),
-        }
+/// The bytes that a tensor takes, or `None` if it is too large to address.
+fn checked_byte_len(element_type: ElementType, shape: &[usize]) -> Option<usize> {
+    // Empty axes count as one, so that no product of the other sizes can overflow either.
+    let mut bytes = element_type.size();
+    for &size in shape {
+        bytes = bytes.checked_mul(size.max(1))?;
     }
+    if isize::try_from(bytes).is_err() {
+        return None;
+    }
+    Some(if shape.contains(&0) { 0 } else { bytes })
 }
 
-/// Each entry's position by its name, which must be unique.
+/// Maps each entry's name to its position, and refuses a name that occurs twice.
 pub(crate) fn index_by_name(entries: &[Entry]) -> Result<HashMap<String, usize>> {
     let mut positions = HashMap::with_capacity(entries.len());
     for (position, entry) in entries.iter().enumerate() {

@@ -1,3 +1,5 @@
+//! The public error, and the form that it has before its file is known.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -29,12 +31,14 @@ pub enum Error {
 /// An [`Error`] that has not been given its file yet.
 #[derive(Debug)]
 pub(crate) enum Fault {
+    /// It becomes an [`Error::Io`].
     Io(io::Error),
+    /// It becomes an [`Error::Content`].
     Content(String),
-    /// A sound tensor of a kind that has no counterpart here. The rest of its file can be read.
+    /// A valid tensor of a kind that has no counterpart here. The rest of its file can be read.
     Unsupported(String),
-    /// An error about another file.
-    Elsewhere(Error),
+    /// A finished error about another file, such as the source of a conversion.
+    OtherFile(Error),
 }
 
 pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
@@ -42,7 +46,7 @@ pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 /// Returns a [`Fault::Content`] with a formatted message.
 macro_rules! refuse {
     ($($message:tt)*) => {
-        return Err($crate::error::Fault::content(format_args!($($message)*)))
+        return Err($crate::error::Fault::Content(format!($($message)*)))
     };
 }
 pub(crate) use refuse;
@@ -56,21 +60,17 @@ macro_rules! unsupported {
 pub(crate) use unsupported;
 
 impl Fault {
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn content(cause: std::fmt::Arguments<'_>) -> Self {
-        Self::Content(cause.to_string())
-    }
-
-    pub(crate) fn at(self, path: &Path) -> Error {
+    /// Makes the public error, which names the file.
+    pub(crate) fn in_file(self, path: &Path) -> Error {
         let path = path.to_owned();
         match self {
             Self::Io(cause) => Error::Io { path, cause },
             Self::Content(cause) | Self::Unsupported(cause) => Error::Content { path, cause },
-            Self::Elsewhere(error) => error,
+            Self::OtherFile(error) => error,
         }
     }
 
+    /// Puts the name of the tensor at fault before the message.
     pub(crate) fn in_tensor(self, name: &str) -> Self {
         match self {
             Self::Content(cause) | Self::Unsupported(cause) => {
@@ -82,7 +82,6 @@ impl Fault {
 }
 
 impl From<io::Error> for Fault {
-    #[cold]
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Content("the file is truncated".into()),
@@ -93,7 +92,6 @@ impl From<io::Error> for Fault {
 }
 
 impl From<rawzip::Error> for Fault {
-    #[cold]
     fn from(error: rawzip::Error) -> Self {
         match error.into_kind() {
             rawzip::ErrorKind::IO(error) => error.into(),
@@ -102,15 +100,22 @@ impl From<rawzip::Error> for Fault {
     }
 }
 
+impl From<zip::result::ZipError> for Fault {
+    fn from(error: zip::result::ZipError) -> Self {
+        match error {
+            zip::result::ZipError::Io(error) => error.into(),
+            other => Self::Content(format!("the archive cannot be written: {other}")),
+        }
+    }
+}
+
 impl From<bandwise_tensor::Error> for Fault {
-    #[cold]
     fn from(error: bandwise_tensor::Error) -> Self {
         Self::Content(error.to_string())
     }
 }
 
 impl From<bandwise_view::Error> for Fault {
-    #[cold]
     fn from(error: bandwise_view::Error) -> Self {
         Self::Content(error.to_string())
     }

@@ -26,22 +26,26 @@
 
 mod archive;
 mod atomic;
+mod contents;
 mod drafts;
 mod elements;
 mod entry;
 mod error;
+mod format;
 mod npy;
 mod npz;
+mod paths;
 mod pytorch;
 mod reader;
 mod safetensors;
+mod source;
 mod writer;
 
 pub use atomic::write_bytes;
-#[doc(hidden)]
 pub use drafts::abandon_drafts;
 pub use entry::Entry;
 pub use error::Error;
+pub use format::Format;
 pub use npy::{MappedNpy, MappedNpyMut};
-pub use reader::{Format, Reader, read, read_one};
+pub use reader::{Reader, read, read_one};
 pub use writer::{convert, write, write_one};

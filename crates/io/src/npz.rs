@@ -1,58 +1,72 @@
 //! NumPy's archive of arrays: a zip file of `NAME.npy` members.
 
-use std::fs::File;
-use std::io::BufWriter;
+use std::io::{Seek, Write};
 
-use crate::archive::{Archive, ArchiveWriter};
-use crate::entry::{Contents, Entry};
+use crate::archive::{self, Archive, ArchiveWriter};
+use crate::contents::{Contents, OpenFile};
+use crate::entry::Entry;
 use crate::error::{Result, refuse};
 use crate::npy::{self, Header};
-use crate::reader::Opened;
-use crate::writer::Supply;
+use crate::source::TensorSource;
 
-/// More than any `.npy` header that is written.
-const HEADER_BYTES: u64 = 1 << 16;
+const MEMBER_EXTENSION: &str = ".npy";
 
-pub(crate) fn open(archive: Archive) -> Result<Opened> {
-    let (mut contents, mut members) = (Contents::default(), Vec::new());
+/// No `.npy` header that this crate writes is longer than this.
+const MAX_WRITTEN_HEADER_BYTES: u64 = 1 << 16;
+
+/// Lists the arrays of an archive, from the header of each.
+pub(crate) fn open(archive: Archive) -> Result<OpenFile> {
+    let mut contents = Contents::default();
+    let mut member_indices = Vec::new();
     let mut has_arrays = false;
     for (index, member) in archive.members.iter().enumerate() {
-        let name = &member.name;
         // Archivers add folders, and macOS adds attribute files.
-        if name.ends_with('/') || name.starts_with("__MACOSX/") {
+        if member.name.ends_with('/') || member.name.starts_with("__MACOSX/") {
             continue;
         }
-        let Some(name) = name.strip_suffix(".npy") else {
-            contents.skipped.push((name.clone(), "it is not an .npy array".into()));
+        let Some(name) = member.name.strip_suffix(MEMBER_EXTENSION) else {
+            contents.skip(&member.name, "it is not an .npy array".into());
             continue;
         };
         has_arrays = true;
         let header = Header::read(&mut archive.reader(index)?);
-        if let Some(header) = contents.unless_unsupported(name, header)? {
+        if let Some(header) = contents.skip_if_unsupported(name, header)? {
             contents.entries.push(npy::checked_entry(&header, member.size, name)?);
-            members.push(index);
+            member_indices.push(index);
         }
     }
-    if let (false, Some((name, _))) = (has_arrays, contents.skipped.first()) {
+    if !has_arrays && let Some(stranger) = contents.skipped.first() {
+        let name = &stranger.name;
         refuse!("neither an .npz file nor a PyTorch checkpoint: the archive holds {name:?}");
     }
+
     let read_tensor =
-        move |position: usize, _: &Entry| archive.read_checked(members[position], npy::read);
-    Ok((contents, Box::new(read_tensor)))
+        move |position: usize, _: &Entry| archive.read_checked(member_indices[position], npy::read);
+    Ok(OpenFile { contents, read_tensor: Box::new(read_tensor) })
 }
 
-pub(crate) fn write(file: &mut BufWriter<&File>, entries: &[Entry], supply: Supply) -> Result<()> {
-    let mut archive = ArchiveWriter::new(file);
+/// Writes an archive with one uncompressed member for each entry.
+pub(crate) fn write(
+    stream: impl Write + Seek,
+    entries: &[Entry],
+    source: &mut dyn TensorSource,
+) -> Result<()> {
+    let mut archive = ArchiveWriter::new(stream);
     for (position, entry) in entries.iter().enumerate() {
-        // Python cuts a member's name at a NUL.
-        if entry.name().contains('\0') || entry.name().len() > usize::from(u16::MAX) - 4 {
-            refuse!("an .npz file cannot hold the name {:?}", format!("{:.80}", entry.name()));
-        }
-        // Widening can double a tensor.
-        let most_bytes = (entry.byte_len() as u64 + HEADER_BYTES).saturating_mul(2);
-        archive.add(&format!("{}.npy", entry.name()), most_bytes, &mut |member| {
-            supply(position, &mut |view| npy::write(member, view))
-        })?;
+        let name = member_name(entry.name())?;
+        // A `bf16` tensor is written as `f32`, which doubles its size.
+        let max_bytes = (entry.byte_len() as u64 + MAX_WRITTEN_HEADER_BYTES).saturating_mul(2);
+        archive.add(&name, max_bytes, |member| npy::write(member, source.tensor(position)?))?;
     }
     archive.finish()
+}
+
+fn member_name(tensor_name: &str) -> Result<String> {
+    let name = format!("{tensor_name}{MEMBER_EXTENSION}");
+    // Python would cut the name short at a NUL.
+    if name.contains('\0') || name.len() > archive::MAX_NAME_BYTES {
+        let shortened = format!("{tensor_name:.80}");
+        refuse!("an .npz file cannot hold the name {shortened:?}");
+    }
+    Ok(name)
 }

@@ -2,54 +2,32 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use bandwise_tensor::AnyTensor;
 
-use crate::archive::Archive;
-use crate::entry::{Contents, Entry, index_by_name};
+use crate::archive::{self, Archive};
+use crate::contents::{Contents, OpenFile, ReadTensor};
+use crate::entry::{Entry, index_by_name};
 use crate::error::{Error, Fault, Result, refuse};
+use crate::format::Format;
+use crate::paths::{file_stem, open_regular};
 use crate::pytorch::{stream, tarred, zipped};
 use crate::{npy, npz, safetensors};
 
-/// A kind of tensor file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Format {
-    /// NumPy's `.npy`: one array.
-    Npy,
-    /// NumPy's `.npz`: named arrays, compressed or not.
-    Npz,
-    /// Safetensors.
-    Safetensors,
-    /// What `torch.save` writes, under any extension. It is only read.
-    PyTorch,
-}
+/// This many bytes from the start of a file are enough to tell its format.
+const SIGNATURE_BYTES: u64 = 512;
 
-impl fmt::Display for Format {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Npy => "NumPy array",
-            Self::Npz => "NumPy archive",
-            Self::Safetensors => "safetensors",
-            Self::PyTorch => "PyTorch checkpoint",
-        })
-    }
-}
-
-/// Reads the tensor at a position among an open file's entries.
-type ReadTensor = Box<dyn FnMut(usize, &Entry) -> Result<AnyTensor> + Send + Sync>;
-
-pub(crate) type Opened = (Contents, ReadTensor);
+/// An error lists at most this many of a file's tensors.
+const MAX_LISTED_NAMES: usize = 8;
 
 /// An open tensor file, whose tensors are listed at once and read one at a time.
 pub struct Reader {
     path: PathBuf,
     format: Format,
-    entries: Vec<Entry>,
-    skipped: Vec<(String, String)>,
+    contents: Contents,
+    /// The position of each entry, by its name.
     positions: HashMap<String, usize>,
     read_tensor: ReadTensor,
 }
@@ -62,39 +40,18 @@ impl Reader {
     /// only tensors that would be [skipped](Self::skipped).
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::detect(path).map_err(|fault| fault.at(path))
+        Self::read_headers(path).map_err(|fault| fault.in_file(path))
     }
 
-    fn detect(path: &Path) -> Result<Self> {
-        let mut file = open_regular(path)?;
-        let mut start = Vec::new();
-        Read::take(&mut file, 512).read_to_end(&mut start)?;
-        file.rewind()?;
-
-        let stem = stem(path);
-        let (format, (contents, read_tensor)) = if start.starts_with(npy::MAGIC) {
-            (Format::Npy, npy::open(file, &stem)?)
-        } else if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
-            let archive = Archive::open(file)?;
-            match zipped::folder(&archive) {
-                Some(folder) => (Format::PyTorch, zipped::open(archive, path, &folder, &stem)?),
-                None => (Format::Npz, npz::open(archive)?),
-            }
-        } else if safetensors::is_start(&start) {
-            (Format::Safetensors, safetensors::open(file)?)
-        } else if stream::is_start(&start) {
-            (Format::PyTorch, stream::open(file, &stem)?)
-        } else if tarred::is_start(&start) {
-            (Format::PyTorch, tarred::open(file, &stem)?)
-        } else {
-            refuse!("{}", what_it_is_instead(&start));
-        };
-        let Contents { entries, skipped } = contents;
-        if let ([], [(name, cause), ..]) = (&entries[..], &skipped[..]) {
-            refuse!("tensor {name:?}: {cause}");
+    fn read_headers(path: &Path) -> Result<Self> {
+        let (format, OpenFile { contents, read_tensor }) = detect_and_open(path)?;
+        if contents.entries.is_empty()
+            && let Some(skipped) = contents.skipped.first()
+        {
+            refuse!("tensor {:?}: {}", skipped.name, skipped.cause);
         }
-        let positions = index_by_name(&entries)?;
-        Ok(Self { path: path.to_owned(), format, entries, skipped, positions, read_tensor })
+        let positions = index_by_name(&contents.entries)?;
+        Ok(Self { path: path.to_owned(), format, contents, positions, read_tensor })
     }
 
     /// The kind of file.
@@ -104,13 +61,13 @@ impl Reader {
 
     /// The tensors, in the file's order.
     pub fn entries(&self) -> &[Entry] {
-        &self.entries
+        &self.contents.entries
     }
 
     /// The name of each tensor that is not among the [entries](Self::entries), and the reason in
     /// words. These are of kinds that have no counterpart here, such as strings or sparse tensors.
     pub fn skipped(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.skipped.iter().map(|(name, cause)| (name.as_str(), cause.as_str()))
+        self.contents.skipped.iter().map(|skipped| (skipped.name.as_str(), skipped.cause.as_str()))
     }
 
     /// Reads one tensor. Its axes keep the order in memory that they have in the file, so a
@@ -122,44 +79,58 @@ impl Reader {
         if let Some(&position) = self.positions.get(name) {
             return self.read_at(position);
         }
-        Err(match self.skipped().find(|skipped| skipped.0 == name) {
-            Some((_, cause)) => Fault::Content(cause.into()).in_tensor(name).at(&self.path),
-            None => self.refusal(format!("no tensor is named {name:?}")),
-        })
+        if let Some(skipped) = self.contents.skipped.iter().find(|skipped| skipped.name == name) {
+            let fault = Fault::Content(skipped.cause.clone());
+            return Err(fault.in_tensor(name).in_file(&self.path));
+        }
+        Err(self.error_listing_tensors(&format!("no tensor is named {name:?}")))
     }
 
+    /// Reads the tensor at `position` among the entries.
     pub(crate) fn read_at(&mut self, position: usize) -> Result<AnyTensor, Error> {
-        let entry = &self.entries[position];
+        let entry = &self.contents.entries[position];
         let tensor = (self.read_tensor)(position, entry);
-        tensor.map_err(|fault| fault.in_tensor(entry.name()).at(&self.path))
+        tensor.map_err(|fault| fault.in_tensor(entry.name()).in_file(&self.path))
     }
 
-    /// An error that goes on to say which tensors there are.
-    fn refusal(&self, cause: String) -> Error {
-        let mut all = self.entries.iter().map(Entry::name).chain(self.skipped().map(|one| one.0));
-        let names: Vec<_> = all.by_ref().take(8).collect();
-        let more = if all.next().is_some() { " and more" } else { "" };
-        Fault::Content(format!("{cause}; the file holds {names:?}{more}")).at(&self.path)
+    /// The number of tensors in the file, counting skipped ones.
+    fn tensor_count(&self) -> usize {
+        self.contents.entries.len() + self.contents.skipped.len()
+    }
+
+    /// An error that gives `cause`, and goes on to say which tensors the file holds.
+    fn error_listing_tensors(&self, cause: &str) -> Error {
+        let readable = self.entries().iter().map(Entry::name);
+        let skipped = self.skipped().map(|(name, _)| name);
+        let names: Vec<&str> = readable.chain(skipped).take(MAX_LISTED_NAMES).collect();
+        let more = if self.tensor_count() > names.len() { " and more" } else { "" };
+        Fault::Content(format!("{cause}; the file holds {names:?}{more}")).in_file(&self.path)
     }
 }
 
 impl fmt::Debug for Reader {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = formatter.debug_struct("Reader");
-        fields.field("path", &self.path).field("format", &self.format).finish_non_exhaustive()
+        formatter
+            .debug_struct("Reader")
+            .field("path", &self.path)
+            .field("format", &self.format)
+            .finish_non_exhaustive()
     }
 }
 
-/// Reads every tensor of a file, with its name, in the file's order. Those of kinds that are not
+/// Reads every tensor of a file, with its name, in the file's order. Tensors of kinds that are not
 /// supported are left out: [`Reader::skipped`] lists them.
 ///
 /// # Errors
 /// As [`Reader::open`] and [`Reader::read`].
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>, Error> {
     let mut reader = Reader::open(path)?;
-    (0..reader.entries.len())
-        .map(|position| Ok((reader.entries[position].name().to_owned(), reader.read_at(position)?)))
-        .collect()
+    let mut tensors = Vec::new();
+    for position in 0..reader.entries().len() {
+        let name = reader.entries()[position].name().to_owned();
+        tensors.push((name, reader.read_at(position)?));
+    }
+    Ok(tensors)
 }
 
 /// Reads the only tensor of a file, such as an `.npy` file.
@@ -168,30 +139,50 @@ pub fn read(path: impl AsRef<Path>) -> Result<Vec<(String, AnyTensor)>, Error> {
 /// As [`read`], or if the file does not hold exactly one tensor, counting skipped ones.
 pub fn read_one(path: impl AsRef<Path>) -> Result<AnyTensor, Error> {
     let mut reader = Reader::open(path)?;
-    match reader.entries.len() + reader.skipped.len() {
-        1 => reader.read_at(0),
-        count => Err(reader.refusal(format!("expected one tensor, but found {count}"))),
+    let count = reader.tensor_count();
+    if count != 1 {
+        let cause = format!("expected one tensor, but found {count}");
+        return Err(reader.error_listing_tensors(&cause));
+    }
+    reader.read_at(0)
+}
+
+/// Tells a file's format from its first bytes, and hands the file to that format's reader.
+fn detect_and_open(path: &Path) -> Result<(Format, OpenFile)> {
+    let mut file = open_regular(path)?;
+    let mut start = Vec::new();
+    (&file).take(SIGNATURE_BYTES).read_to_end(&mut start)?;
+    file.rewind()?;
+
+    let stem = file_stem(path);
+    if npy::has_signature(&start) {
+        Ok((Format::Npy, npy::open(file, &stem)?))
+    } else if archive::has_signature(&start) {
+        let archive = Archive::open(file)?;
+        match zipped::checkpoint_folder(&archive) {
+            Some(folder) => Ok((Format::PyTorch, zipped::open(archive, path, &folder, &stem)?)),
+            None => Ok((Format::Npz, npz::open(archive)?)),
+        }
+    } else if safetensors::has_signature(&start) {
+        Ok((Format::Safetensors, safetensors::open(file)?))
+    } else if stream::has_signature(&start) {
+        Ok((Format::PyTorch, stream::open(file, &stem)?))
+    } else if tarred::has_signature(&start) {
+        Ok((Format::PyTorch, tarred::open(file, &stem)?))
+    } else {
+        refuse!("{}", describe_unknown_file(&start));
     }
 }
 
-pub(crate) fn open_regular(path: &Path) -> Result<File> {
-    // Asked before opening, which would wait for ever on a pipe.
-    if !path.metadata()?.is_file() {
-        refuse!("not a regular file");
-    }
-    Ok(File::open(path)?)
-}
-
-pub(crate) fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-fn what_it_is_instead(start: &[u8]) -> &'static str {
+/// Says what a file of no known format seems to be, from its first bytes.
+fn describe_unknown_file(start: &[u8]) -> &'static str {
+    // A pickle begins with the instruction `PROTO` and the number of its protocol.
+    let is_pickle = matches!(start, [0x80, 2..=5, ..]);
     if start.is_empty() {
         "the file is empty"
     } else if start.starts_with(b"version https://git-lfs") {
         "this is a Git LFS pointer, not the file itself; fetch the file with `git lfs pull`"
-    } else if matches!(start, [0x80, 2..=5, ..]) {
+    } else if is_pickle {
         "this is a plain Python pickle, not a PyTorch checkpoint; save it with `torch.save`"
     } else {
         "not an .npy, .npz or safetensors file, nor a PyTorch checkpoint"

@@ -1,110 +1,95 @@
-//! Writes members uncompressed, under their exact names. The records are those of PKWARE's
-//! APPNOTE, section 4.3.
+//! Writes a zip archive whose members are uncompressed, and keep their exact names.
 
-use std::fs::File;
-use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::io::{Seek, Write};
 
-use flate2::CrcWriter;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, DateTime, System, ZipWriter};
 
+use super::deferred::{DeferredErrors, PendingError};
 use crate::error::Result;
 
-/// From here on a size or an offset is in a Zip64 field. Some readers take the others as signed.
-const ZIP64_FROM: u64 = 1 << 31;
-/// Stands in a short field for a value that is in a Zip64 one.
-const ELSEWHERE: u64 = u64::MAX;
-/// The versions that a reader needs, without and with Zip64.
-const VERSIONS: [u64; 2] = [20, 45];
-const NAME_IS_UTF8: u64 = 1 << 11;
-/// The first day that a date can name, so that the same tensors give the same file.
-const JANUARY_1980: u64 = 1 << 5 | 1;
-const MADE_ON_UNIX: u64 = 3 << 8;
-const REGULAR_FILE: u64 = 0o100_644 << 16;
+/// The longest name that a member can have.
+pub(crate) const MAX_NAME_BYTES: usize = u16::MAX as usize;
 
-pub(crate) struct ArchiveWriter<'a, 'f> {
-    file: &'a mut BufWriter<&'f File>,
-    directory: Vec<u8>,
-    count: u64,
+/// A member that may be this large gets Zip64 sizes. The plain fields hold twice as much, but some
+/// readers take them as signed.
+const ZIP64_THRESHOLD: u64 = 1 << 31;
+
+/// An archive that is being written.
+pub(crate) struct ArchiveWriter<W: Write + Seek> {
+    zip: ZipWriter<DeferredErrors<W>>,
+    stream_error: PendingError,
 }
 
-/// Little-endian fields, each given with its width in bytes.
-fn record(fields: &[(u64, usize)]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for &(value, width) in fields {
-        bytes.extend_from_slice(&value.to_le_bytes()[..width]);
-    }
-    bytes
-}
-
-impl<'a, 'f> ArchiveWriter<'a, 'f> {
-    pub(crate) fn new(file: &'a mut BufWriter<&'f File>) -> Self {
-        Self { file, directory: Vec::new(), count: 0 }
+impl<W: Write + Seek> ArchiveWriter<W> {
+    /// Starts an archive in an empty stream.
+    pub(crate) fn new(stream: W) -> Self {
+        let stream_error = PendingError::default();
+        let zip = ZipWriter::new(DeferredErrors::new(stream, stream_error.clone()));
+        Self { zip, stream_error }
     }
 
-    /// Adds what `write` gives, which is at most `most_bytes`, under a name shorter than 64 KiB.
+    /// Adds a member, whose content `write` gives. That must be at most `max_bytes` long.
     pub(crate) fn add(
         &mut self,
         name: &str,
-        most_bytes: u64,
-        write: &mut dyn FnMut(&mut dyn Write) -> Result<()>,
+        max_bytes: u64,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<()> {
-        let offset = self.file.stream_position()?;
-        let is_large = offset.max(most_bytes) >= ZIP64_FROM;
-        let short = |value: u64| (if is_large { ELSEWHERE } else { value }, 4);
-        let long = |values: &[(u64, usize)]| match is_large {
-            true => [record(&[(1, 2), (8 * values.len() as u64, 2)]), record(values)].concat(),
-            false => Vec::new(),
-        };
-        let version = VERSIONS[usize::from(is_large)];
-        let common = |checksum: u64, size: u64, extra: &[u8]| {
-            let (method, time, date) = ((0, 2), (0, 2), (JANUARY_1980, 2));
-            let start =
-                record(&[(version, 2), (NAME_IS_UTF8, 2), method, time, date, (checksum, 4)]);
-            let lengths =
-                [short(size), short(size), (name.len() as u64, 2), (extra.len() as u64, 2)];
-            [start, record(&lengths)].concat()
-        };
-        let local = |checksum: u64, size: u64| {
-            let extra = long(&[(size, 8); 2]);
-            [b"PK\x03\x04", &common(checksum, size, &extra)[..], name.as_bytes(), &extra].concat()
-        };
-
-        self.file.write_all(&local(0, 0))?;
-        let start = self.file.stream_position()?;
-        let mut summed = CrcWriter::new(&mut *self.file);
-        write(&mut summed)?;
-        let checksum = summed.crc().sum().into();
-        let size = self.file.stream_position()? - start;
-        self.file.seek(SeekFrom::Start(offset))?;
-        self.file.write_all(&local(checksum, size))?;
-        self.file.seek(SeekFrom::Start(start + size))?;
-
-        let extra = long(&[(size, 8), (size, 8), (offset, 8)]);
-        let (made_by, common) =
-            (record(&[(MADE_ON_UNIX | version, 2)]), common(checksum, size, &extra));
-        // No comment, the first disk, and no internal attributes.
-        let place = record(&[(0, 6), (REGULAR_FILE, 4), short(offset)]);
-        let parts = [b"PK\x01\x02", &made_by[..], &common, &place, name.as_bytes(), &extra];
-        self.directory.extend_from_slice(&parts.concat());
-        self.count += 1;
-        Ok(())
+        // The date and the system are fixed, so that the same tensors always give the same file.
+        let options = SimpleFileOptions::DEFAULT
+            .last_modified_time(DateTime::DEFAULT)
+            .system(System::Unix)
+            .compression_method(CompressionMethod::Stored)
+            .large_file(max_bytes >= ZIP64_THRESHOLD);
+        self.zip.start_file(name, options)?;
+        write(&mut self.zip)?;
+        Ok(self.stream_error.check()?)
     }
 
+    /// Writes the archive's directory.
     pub(crate) fn finish(self) -> Result<()> {
-        let Self { file, directory, count } = self;
-        let (offset, size) = (file.stream_position()?, directory.len() as u64);
-        file.write_all(&directory)?;
-        let is_large = offset + size >= ZIP64_FROM || count >= u16::MAX.into();
-        if is_large {
-            // The length of the rest, two versions and two disks; then a record that points here.
-            let start = record(&[(44, 8), (VERSIONS[1], 2), (VERSIONS[1], 2), (0, 8)]);
-            let totals = record(&[(count, 8), (count, 8), (size, 8), (offset, 8)]);
-            let locator = record(&[(0, 4), (offset + size, 8), (1, 4)]);
-            file.write_all(
-                &[b"PK\x06\x06", &start[..], &totals, b"PK\x06\x07", &locator].concat(),
-            )?;
+        self.zip.finish()?;
+        Ok(self.stream_error.check()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Seek, Write};
+
+    use super::ArchiveWriter;
+    use crate::archive::reader::Archive;
+    use crate::error::{Fault, Result};
+
+    /// Writes an archive of two small members, which claim that they may be `max_bytes` long.
+    fn write_archive(stream: impl Write + Seek, max_bytes: u64) -> Result<()> {
+        let mut archive = ArchiveWriter::new(stream);
+        for name in ["first", "second"] {
+            archive.add(name, max_bytes, |member| Ok(member.write_all(b"content")?))?;
         }
-        let [count, size, offset] = if is_large { [ELSEWHERE; 3] } else { [count, size, offset] };
-        let end = record(&[(0, 4), (count, 2), (count, 2), (size, 4), (offset, 4), (0, 2)]);
-        Ok(file.write_all(&[b"PK\x05\x06", &end[..]].concat())?)
+        archive.finish()
+    }
+
+    #[test]
+    fn running_out_of_space_at_any_byte_is_an_error() {
+        let mut whole = Vec::new();
+        write_archive(Cursor::new(&mut whole), 7).unwrap();
+
+        for capacity in 0..whole.len() {
+            let mut disk = vec![0; capacity];
+            let written = write_archive(Cursor::new(disk.as_mut_slice()), 7);
+            assert!(matches!(written, Err(Fault::Io(_))), "{capacity}: {written:?}");
+        }
+    }
+
+    #[test]
+    fn members_with_zip64_sizes_are_read_back() {
+        let file = tempfile::tempfile().unwrap();
+        write_archive(&file, u64::MAX).unwrap();
+
+        let archive = Archive::open(file).unwrap();
+        let second = archive.find("second").unwrap();
+        assert_eq!(archive.read_to_vec(second).unwrap(), b"content");
     }
 }

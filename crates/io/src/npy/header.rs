@@ -1,17 +1,26 @@
-//! The header of an `.npy` file: a magic string, a version, and a Python dictionary.
+//! The header of an `.npy` file: a magic string, a version, the length of a Python dictionary, and
+//! that dictionary as text.
 
 use std::io::Read;
 
 use bandwise_storage::ElementType;
+use bandwise_view::Layout;
 
+use super::dictionary::Dictionary;
 use crate::elements::ByteOrder;
 use crate::error::{Result, refuse, unsupported};
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// The major and minor version of the files that are written. Its length field is a `u16`.
+const WRITTEN_VERSION: [u8; 2] = [1, 0];
+
 const MAX_HEADER_BYTES: usize = 1 << 20;
-/// NumPy pads its headers to this, so that the elements can be mapped.
+
+/// NumPy pads its headers to a multiple of this, so that the elements can be mapped.
 const ALIGNMENT: usize = 64;
 
+/// NumPy's code for each element type: its kind, and its size in bytes.
 const TYPE_CODES: [(&str, ElementType); 12] = [
     ("b1", ElementType::Bool),
     ("i1", ElementType::I8),
@@ -27,90 +36,121 @@ const TYPE_CODES: [(&str, ElementType); 12] = [
     ("f8", ElementType::F64),
 ];
 
-#[derive(Debug, PartialEq)]
+/// Whether a file starts with NumPy's magic string.
+pub(crate) fn has_signature(start: &[u8]) -> bool {
+    start.starts_with(MAGIC)
+}
+
+/// What a header says about its array.
+#[derive(Debug)]
 pub(crate) struct Header {
-    pub(crate) element_type: ElementType,
-    pub(crate) byte_order: ByteOrder,
-    pub(crate) column_major: bool,
-    pub(crate) shape: Vec<usize>,
-    /// Where the elements start.
-    pub(crate) data_start: usize,
+    pub(super) element_type: ElementType,
+    pub(super) byte_order: ByteOrder,
+    pub(super) shape: Vec<usize>,
+    is_column_major: bool,
+    /// The offset of the first element in the file, in bytes.
+    pub(super) data_start: usize,
 }
 
 impl Header {
-    /// Leaves the reader at the first element.
+    /// Reads a header, and leaves the reader at the first element.
     pub(crate) fn read(reader: &mut dyn Read) -> Result<Self> {
-        let mut start = [0; 8];
-        reader.read_exact(&mut start)?;
-        if !start.starts_with(MAGIC) {
-            refuse!("not an .npy array");
-        }
-        let length_bytes = match start[6] {
-            1 => 2,
-            2 | 3 => 4,
-            major => refuse!(".npy version {major}.{} is not supported; 1 to 3 are", start[7]),
-        };
-        let mut length = [0; 4];
-        reader.read_exact(&mut length[..length_bytes])?;
-        let length = u32::from_le_bytes(length) as usize;
-        if length > MAX_HEADER_BYTES {
-            refuse!("the .npy header takes {length} bytes, and the limit is {MAX_HEADER_BYTES}");
-        }
-        let mut text = vec![0; length];
-        reader.read_exact(&mut text)?;
-
-        let text = String::from_utf8_lossy(&text);
-        let Some((descr, column_major, shape)) = parse_dictionary(&text) else {
+        let bytes = read_dictionary_bytes(reader)?;
+        let text = String::from_utf8_lossy(&bytes.text);
+        let Some(dictionary) = Dictionary::parse(&text) else {
             if text.contains("'descr': [") {
                 unsupported!("structured arrays are not supported");
             }
             let text = text.trim().escape_debug().to_string();
             refuse!("the .npy header does not describe an array: {text:.120}");
         };
-        let (byte_order, element_type) = parse_type(descr)?;
-        let data_start = start.len() + length_bytes + length;
-        Ok(Self { element_type, byte_order, column_major, shape, data_start })
+
+        let (byte_order, element_type) = parse_descr(dictionary.descr)?;
+        Ok(Self {
+            element_type,
+            byte_order,
+            shape: dictionary.shape,
+            is_column_major: dictionary.fortran_order,
+            data_start: bytes.end,
+        })
     }
 
-    /// The header of a row-major array in this machine's byte order.
-    pub(crate) fn encode(element_type: ElementType, shape: &[usize]) -> Result<Vec<u8>> {
-        let Some((code, _)) = TYPE_CODES.iter().find(|(_, known)| *known == element_type) else {
-            refuse!("NumPy has no {element_type} type");
-        };
-        let order = match ByteOrder::NATIVE {
-            _ if element_type.size() == 1 => '|',
-            ByteOrder::Little => '<',
-            ByteOrder::Big => '>',
-        };
-        let sizes = match shape {
-            [only] => format!("{only},"),
-            _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
-        };
-        let text =
-            format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
+    /// The layout that the elements have in the file.
+    pub(super) fn layout(&self) -> Result<Layout> {
+        let mut axis_order: Vec<usize> = (0..self.shape.len()).collect();
+        if self.is_column_major {
+            axis_order.reverse();
+        }
+        Ok(Layout::dense(&self.shape, &axis_order)?)
+    }
 
-        let text_start = MAGIC.len() + 4;
-        let total = (text_start + text.len() + 1).next_multiple_of(ALIGNMENT);
-        let Ok(length) = u16::try_from(total - text_start) else {
+    /// The bytes of the header for a row-major array in this machine's byte order.
+    pub(super) fn encode(element_type: ElementType, shape: &[usize]) -> Result<Vec<u8>> {
+        let descr = format_descr(element_type)?;
+        let tuple = format_tuple(shape);
+        let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': {tuple}, }}");
+
+        // The text is padded with spaces, and ends in a newline.
+        let text_start = MAGIC.len() + WRITTEN_VERSION.len() + size_of::<u16>();
+        let header_len = (text_start + text.len() + 1).next_multiple_of(ALIGNMENT);
+        let Ok(padded_text_len) = u16::try_from(header_len - text_start) else {
             refuse!("{} axes are too many for an .npy header", shape.len());
         };
-        let mut bytes = [MAGIC, &[1, 0], &length.to_le_bytes(), text.as_bytes()].concat();
-        bytes.resize(total - 1, b' ');
+
+        let mut bytes = MAGIC.to_vec();
+        bytes.extend(WRITTEN_VERSION);
+        bytes.extend(padded_text_len.to_le_bytes());
+        bytes.extend(text.as_bytes());
+        bytes.resize(header_len - 1, b' ');
         bytes.push(b'\n');
         Ok(bytes)
     }
 }
 
-fn parse_type(descr: &str) -> Result<(ByteOrder, ElementType)> {
-    let (order, code) = match descr.split_at_checked(1) {
+/// A header's dictionary, before it is parsed.
+struct DictionaryBytes {
+    text: Vec<u8>,
+    /// The offset in the file at which the text ends.
+    end: usize,
+}
+
+fn read_dictionary_bytes(reader: &mut dyn Read) -> Result<DictionaryBytes> {
+    let mut preamble = [0; MAGIC.len() + 2];
+    reader.read_exact(&mut preamble)?;
+    if !has_signature(&preamble) {
+        refuse!("not an .npy array");
+    }
+
+    let [.., major, minor] = preamble;
+    let length_field_bytes = match major {
+        1 => size_of::<u16>(),
+        2 | 3 => size_of::<u32>(),
+        _ => refuse!(".npy version {major}.{minor} is not supported; 1 to 3 are"),
+    };
+    let mut length_field = [0; size_of::<u32>()];
+    reader.read_exact(&mut length_field[..length_field_bytes])?;
+    let length = u32::from_le_bytes(length_field) as usize;
+    if length > MAX_HEADER_BYTES {
+        refuse!("the .npy header takes {length} bytes, and the limit is {MAX_HEADER_BYTES}");
+    }
+
+    let mut text = vec![0; length];
+    reader.read_exact(&mut text)?;
+    Ok(DictionaryBytes { text, end: preamble.len() + length_field_bytes + length })
+}
+
+/// Parses NumPy's name for an element type, such as `<f4`.
+fn parse_descr(descr: &str) -> Result<(ByteOrder, ElementType)> {
+    let (byte_order, code) = match descr.split_at_checked(1) {
         Some(("<", code)) => (ByteOrder::Little, code),
         Some((">", code)) => (ByteOrder::Big, code),
         Some(("|" | "=", code)) => (ByteOrder::NATIVE, code),
         _ => (ByteOrder::NATIVE, descr),
     };
     if let Some(&(_, element_type)) = TYPE_CODES.iter().find(|(known, _)| *known == code) {
-        return Ok((order, element_type));
+        return Ok((byte_order, element_type));
     }
+
     let kind = match code.chars().next() {
         Some('O') => "pickled Python objects",
         Some('U' | 'S') => "strings",
@@ -124,53 +164,26 @@ fn parse_type(descr: &str) -> Result<(ByteOrder, ElementType)> {
     )
 }
 
-/// The values of `descr`, `fortran_order` and `shape`.
-fn parse_dictionary(text: &str) -> Option<(&str, bool, Vec<usize>)> {
-    let (mut descr, mut column_major, mut shape) = (None, None, None);
-    let mut text = Literal(text);
-    text.take("{")?;
-    while text.take("}").is_none() {
-        let key = text.string()?;
-        text.take(":")?;
-        match key {
-            "descr" => descr = Some(text.string()?),
-            "fortran_order" => column_major = Some(text.boolean()?),
-            "shape" => shape = Some(text.sizes()?),
-            _ => return None,
-        }
-        text.take(",");
-    }
-    Some((descr?, column_major?, shape?))
+/// NumPy's name for an element type in this machine's byte order.
+fn format_descr(element_type: ElementType) -> Result<String> {
+    let Some((code, _)) = TYPE_CODES.iter().find(|(_, known)| *known == element_type) else {
+        refuse!("NumPy has no {element_type} type");
+    };
+    let byte_order = if element_type.size() == 1 {
+        '|'
+    } else if ByteOrder::NATIVE == ByteOrder::Little {
+        '<'
+    } else {
+        '>'
+    };
+    Ok(format!("{byte_order}{code}"))
 }
 
-/// The unread rest of a Python literal.
-struct Literal<'a>(&'a str);
-
-impl<'a> Literal<'a> {
-    fn take(&mut self, token: &str) -> Option<()> {
-        self.0 = self.0.trim_start().strip_prefix(token)?;
-        Some(())
+/// A shape as a Python tuple, which needs a comma after a lone item.
+fn format_tuple(shape: &[usize]) -> String {
+    if let [size] = shape {
+        return format!("({size},)");
     }
-
-    fn until(&mut self, end: &str) -> Option<&'a str> {
-        let (before, after) = self.0.split_once(end)?;
-        self.0 = after;
-        Some(before)
-    }
-
-    fn string(&mut self) -> Option<&'a str> {
-        let quote = ["'", "\""].into_iter().find(|quote| self.take(quote).is_some())?;
-        self.until(quote)
-    }
-
-    fn boolean(&mut self) -> Option<bool> {
-        self.take("True").map(|()| true).or_else(|| self.take("False").map(|()| false))
-    }
-
-    fn sizes(&mut self) -> Option<Vec<usize>> {
-        self.take("(")?;
-        // Python 2 wrote an `L` after long integers.
-        let sizes = self.until(")")?.trim().split_terminator(',');
-        sizes.map(|size| size.trim().trim_end_matches('L').parse().ok()).collect()
-    }
+    let sizes: Vec<String> = shape.iter().map(usize::to_string).collect();
+    format!("({})", sizes.join(", "))
 }

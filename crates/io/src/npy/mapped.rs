@@ -10,12 +10,13 @@ use bandwise_tensor::{AnyView, AnyViewMut};
 use bandwise_view::{DynView, DynViewMut, Layout};
 use memmap2::{Mmap, MmapMut, MmapOptions};
 
-use super::{Header, describe, layout};
+use super::describe;
+use super::header::Header;
 use crate::atomic::Draft;
 use crate::elements::ByteOrder;
 use crate::entry::Entry;
 use crate::error::{Error, Result, refuse};
-use crate::reader::{open_regular, stem};
+use crate::paths::{file_stem, open_regular};
 
 /// An `.npy` file whose elements the operating system reads as they are used, and can drop again.
 #[derive(Debug)]
@@ -38,31 +39,35 @@ impl MappedNpy {
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         // SAFETY: the caller makes the same promise.
-        unsafe { Self::map(path) }.map_err(|fault| fault.at(path))
+        unsafe { Self::map(path) }.map_err(|fault| fault.in_file(path))
     }
 
+    /// # Safety
+    /// No program may change or shorten the file while the result lives.
     unsafe fn map(path: &Path) -> Result<Self> {
         let mut file = open_regular(path)?;
-        let (header, entry) = describe(&mut file, &stem(path))?;
+        let (header, entry) = describe(&mut file, &file_stem(path))?;
         let element_type = header.element_type;
         if header.byte_order != ByteOrder::NATIVE && element_type.size() > 1 {
             refuse!("it cannot be mapped, since its byte order is not this machine's");
         }
+
         // SAFETY: the caller promises that the file stays as it is, and it is long enough.
-        let map = unsafe { range(header.data_start, &entry).map(&file)? };
-        let mapped = Self { map, element_type, layout: layout(&header)? };
+        let map = unsafe { map_options(header.data_start, &entry).map(&file)? };
+        let mapped = Self { map, element_type, layout: header.layout()? };
         if mapped.try_view().is_none() {
             refuse!("it cannot be mapped, since its bytes are not aligned, valid {element_type}s");
         }
         Ok(mapped)
     }
 
-    /// The array.
+    /// A view of the array.
     #[expect(clippy::missing_panics_doc, reason = "opening made the same view")]
     pub fn view(&self) -> AnyView<'_> {
         self.try_view().expect("the bytes were checked on opening")
     }
 
+    /// A view of the array, unless its bytes are misaligned or are not valid elements.
     fn try_view(&self) -> Option<AnyView<'_>> {
         DynView::from_bytes(self.element_type, &self.map, self.layout.clone()).map(AnyView::from)
     }
@@ -85,7 +90,7 @@ impl MappedNpy {
 /// ```
 #[derive(Debug)]
 pub struct MappedNpyMut {
-    // Before the draft, since Windows deletes no file that is mapped.
+    // The mapping is dropped before the draft, since Windows cannot delete a mapped file.
     map: MmapMut,
     draft: Draft,
     path: PathBuf,
@@ -105,22 +110,23 @@ impl MappedNpyMut {
         shape: &[usize],
     ) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::map(path, element_type, shape).map_err(|fault| fault.at(path))
+        Self::map(path, element_type, shape).map_err(|fault| fault.in_file(path))
     }
 
     fn map(path: &Path, element_type: ElementType, shape: &[usize]) -> Result<Self> {
-        let entry = Entry::new(stem(path), element_type, shape.to_vec())?;
+        let entry = Entry::new(file_stem(path), element_type, shape.to_vec())?;
         let header = Header::encode(element_type, shape)?;
         let draft = Draft::new(path)?;
         write_zeros(draft.file(), &header, entry.byte_len())?;
+
         // SAFETY: the file is long enough. It was just created under a new hidden name, and
         // this value holds its only handle until the mapping is gone.
-        let map = unsafe { range(header.len(), &entry).map_mut(draft.file())? };
+        let map = unsafe { map_options(header.len(), &entry).map_mut(draft.file())? };
         let layout = Layout::row_major(shape)?;
         Ok(Self { map, draft, path: path.to_owned(), element_type, layout })
     }
 
-    /// The array, for writing.
+    /// A view of the array, for writing.
     #[expect(clippy::missing_panics_doc, reason = "the header is padded and the length is exact")]
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
         let view = DynViewMut::from_bytes(self.element_type, &mut self.map, self.layout.clone());
@@ -139,15 +145,20 @@ impl MappedNpyMut {
     }
 }
 
-fn range(start: usize, entry: &Entry) -> MmapOptions {
+/// The options that map just the elements of an array, which begin at byte `start` of the file.
+fn map_options(start: usize, entry: &Entry) -> MmapOptions {
     let mut options = MmapOptions::new();
     options.offset(start as u64).len(entry.byte_len());
     options
 }
 
-/// A sparse file would be quicker, but a full disk would then be a signal rather than an error.
+/// Writes the header and then `count` zero bytes. A sparse file would be quicker, but a full disk
+/// would then raise a signal when the mapping is written, rather than give an error here.
 fn write_zeros(file: &File, header: &[u8], count: usize) -> io::Result<()> {
-    let mut writer = BufWriter::with_capacity(1 << 20, file);
-    io::copy(&mut header.chain(io::repeat(0).take(count as u64)), &mut writer)?;
+    const BUFFER_BYTES: usize = 1 << 20;
+
+    let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);
+    writer.write_all(header)?;
+    io::copy(&mut io::repeat(0).take(count as u64), &mut writer)?;
     writer.flush()
 }

@@ -1,66 +1,124 @@
-//! Spells the keys of a pickled dictionary.
+//! Spells the keys of a pickled dictionary, for use in the names of tensors.
 
 use bandwise_storage::f16;
 
 use super::pickle::{Id, Pickle, Value};
+use crate::elements::ByteOrder;
 
-/// `None` for a key that is no text, number, boolean or `None`, whether Python's or NumPy's.
-pub(super) fn spell(pickle: &Pickle, key: Id) -> Option<String> {
+/// A key as text, if it is text, a number, a boolean or `None`, whether Python's or NumPy's.
+pub(super) fn spell_key(pickle: &Pickle, key: Id) -> Option<String> {
     match &pickle.values[key] {
         Value::Text(text) => Some(text.clone()),
         Value::Int(number) => Some(number.to_string()),
         Value::Float(number) => Some(format!("{number:?}")),
-        Value::Bool(flag) => Some(boolean(*flag)),
+        Value::Bool(flag) => Some(spell_boolean(*flag)),
         Value::None => Some("None".into()),
-        _ => numpy_scalar(pickle, key),
+        _ => NumpyScalar::parse(pickle, key)?.spell(),
     }
 }
 
-fn boolean(flag: bool) -> String {
-    if flag { "True" } else { "False" }.into()
+fn spell_boolean(flag: bool) -> String {
+    let word = if flag { "True" } else { "False" };
+    word.to_owned()
 }
 
-/// NumPy pickles one as `scalar(dtype(code, ..), bytes)`. The type's state has its byte order.
-fn numpy_scalar(pickle: &Pickle, id: Id) -> Option<String> {
-    let (("numpy.core.multiarray" | "numpy._core.multiarray", "scalar"), &[dtype, bytes]) =
-        pickle.call(id)?
-    else {
-        return None;
-    };
-    let (("numpy", "dtype"), &[code, ..]) = pickle.call(dtype)? else { return None };
-    let is_big_endian = pickle.text(*pickle.items(pickle.object(dtype)?.state?).get(1)?)? == ">";
-    let unsigned = |bytes: &[u8]| {
-        let push = |high: u64, &low: &u8| high << 8 | u64::from(low);
-        if is_big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rfold(0, push) }
-    };
-    let bytes = byte_string(pickle, bytes)?;
-    let bits = unsigned(&bytes);
-    Some(match (pickle.text(code)?.chars().next()?, bytes.len()) {
-        ('b', 1) => boolean(bits != 0),
-        ('u', 1..=8) => bits.to_string(),
-        ('i', size @ 1..=8) => ((bits << (64 - 8 * size)) as i64 >> (64 - 8 * size)).to_string(),
-        ('f', 2) => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
-        ('f', 4) => format!("{:?}", f32::from_bits(bits as u32)),
-        ('f', 8) => format!("{:?}", f64::from_bits(bits)),
-        ('U', _) => {
-            let text = bytes.chunks(4).map(|unit| char::from_u32(unsigned(unit) as u32));
-            text.collect::<Option<String>>()?.trim_end_matches('\0').into()
+/// A NumPy scalar, such as `np.int64(3)`.
+struct NumpyScalar {
+    /// The first letter of its type's code: `i` for a signed integer, `U` for text, and so on.
+    kind: char,
+    byte_order: ByteOrder,
+    bytes: Vec<u8>,
+}
+
+impl NumpyScalar {
+    /// NumPy pickles a scalar as the call `scalar(dtype(code, ..), bytes)`. The second item of the
+    /// `dtype`'s state gives the byte order.
+    fn parse(pickle: &Pickle, id: Id) -> Option<Self> {
+        let scalar = pickle.call(id)?;
+        let is_scalar = scalar.is_to("numpy.core.multiarray", "scalar")
+            || scalar.is_to("numpy._core.multiarray", "scalar");
+        if !is_scalar {
+            return None;
         }
-        _ => return None,
-    })
+        let &[dtype, bytes] = scalar.arguments else {
+            return None;
+        };
+
+        let dtype_call = pickle.call(dtype)?;
+        if !dtype_call.is_to("numpy", "dtype") {
+            return None;
+        }
+        let code = pickle.text(*dtype_call.arguments.first()?)?;
+        let dtype_state = pickle.items(pickle.object(dtype)?.state?);
+        let byte_order = match pickle.text(*dtype_state.get(1)?)? {
+            ">" => ByteOrder::Big,
+            _ => ByteOrder::Little,
+        };
+        Some(Self { kind: code.chars().next()?, byte_order, bytes: byte_string(pickle, bytes)? })
+    }
+
+    fn spell(&self) -> Option<String> {
+        let bits = self.decode_unsigned(&self.bytes);
+        Some(match (self.kind, self.bytes.len()) {
+            ('b', 1) => spell_boolean(bits != 0),
+            ('u', 1..=8) => bits.to_string(),
+            ('i', size @ 1..=8) => sign_extend(bits, size).to_string(),
+            ('f', 2) => format!("{:?}", f16::from_bits(bits as u16).to_f32()),
+            ('f', 4) => format!("{:?}", f32::from_bits(bits as u32)),
+            ('f', 8) => format!("{:?}", f64::from_bits(bits)),
+            ('U', _) => self.decode_text()?,
+            _ => return None,
+        })
+    }
+
+    /// The unsigned integer that `bytes` hold in the scalar's byte order, or its lowest 64 bits.
+    fn decode_unsigned(&self, bytes: &[u8]) -> u64 {
+        let append_byte = |high: u64, &low: &u8| (high << 8) | u64::from(low);
+        match self.byte_order {
+            ByteOrder::Big => bytes.iter().fold(0, append_byte),
+            ByteOrder::Little => bytes.iter().rev().fold(0, append_byte),
+        }
+    }
+
+    /// NumPy keeps text as UTF-32, padded with NULs.
+    fn decode_text(&self) -> Option<String> {
+        let mut text = String::new();
+        for code_point in self.bytes.chunks(size_of::<u32>()) {
+            text.push(char::from_u32(self.decode_unsigned(code_point) as u32)?);
+        }
+        Some(text.trim_end_matches('\0').to_owned())
+    }
 }
 
-/// Before protocol 3, bytes are a Python 2 string, or a call that encodes text as Latin-1.
+/// The signed integer in the lowest `size` bytes of `bits`.
+fn sign_extend(bits: u64, size: usize) -> i64 {
+    let unused_bits = 64 - 8 * size;
+    ((bits << unused_bits) as i64) >> unused_bits
+}
+
+/// The content of a short `bytes` value. Before protocol 3, that is pickled as a Python 2 string,
+/// as a call that encodes text as Latin-1, or as the call `bytes()` if it is empty.
 fn byte_string(pickle: &Pickle, id: Id) -> Option<Vec<u8>> {
-    let bytes = match (&pickle.values[id], pickle.call(id)) {
-        (Value::Bytes(bytes), _) => bytes,
-        (Value::Text(text), _) => text.as_bytes(),
-        (_, Some((("_codecs", "encode"), &[text, _]))) => {
-            let text = pickle.text(text).filter(|text| text.len() <= 2 * Pickle::MAX_KEPT_BYTES)?;
-            return text.chars().map(|unit| unit.try_into().ok()).collect();
+    match &pickle.values[id] {
+        Value::Bytes(bytes) => return Some(bytes.clone()),
+        Value::Text(text) if text.len() <= Pickle::MAX_KEPT_BYTES => {
+            return Some(text.as_bytes().to_vec());
         }
-        (_, Some((("__builtin__" | "builtins", "bytes"), []))) => &[],
-        _ => return None,
-    };
-    (bytes.len() <= Pickle::MAX_KEPT_BYTES).then(|| bytes.to_vec())
+        _ => {}
+    }
+
+    let call = pickle.call(id)?;
+    match (call.module, call.name, call.arguments) {
+        ("_codecs", "encode", &[text, _encoding]) => encode_latin1(pickle.text(text)?),
+        ("__builtin__" | "builtins", "bytes", []) => Some(Vec::new()),
+        _ => None,
+    }
+}
+
+fn encode_latin1(text: &str) -> Option<Vec<u8>> {
+    // A character of Latin-1 takes up to two bytes of UTF-8.
+    if text.len() > 2 * Pickle::MAX_KEPT_BYTES {
+        return None;
+    }
+    text.chars().map(|character| u8::try_from(character).ok()).collect()
 }

@@ -1,4 +1,6 @@
-use bandwise_storage::ElementType::*;
+//! Reading PyTorch's checkpoints.
+
+use bandwise_storage::ElementType::{BF16, F16, F32, I64, U16};
 
 use crate::{assert_is_ramp, fixture, numbers, ramp, read_named};
 
@@ -41,7 +43,9 @@ fn views_of_a_shared_storage() {
 fn nested_containers_give_dotted_names_and_nothing_is_run() {
     let names = ["args.mean", "model.w", "state.0.m", "history.1.0"];
     let tensors = read_named(&fixture("nested.ckpt"), names);
-    tensors.iter().zip([F32, BF16, U16, I64]).for_each(|(tensor, of)| assert_is_ramp(tensor, of));
+    for (tensor, element_type) in tensors.iter().zip([F32, BF16, U16, I64]) {
+        assert_is_ramp(tensor, element_type);
+    }
     assert!(!std::path::Path::new("made-by-a-checkpoint").exists());
 }
 
@@ -61,7 +65,9 @@ fn the_formats_of_early_pytorch_and_python_2() {
     for name in ["old_stream.pth", "old_tar.pth"] {
         let [all, part, parameter, weight] =
             read_named(&fixture(name), ["all", "part", "parameter", "layer.weight"]);
-        [all, parameter, weight].iter().for_each(|tensor| assert_is_ramp(tensor, F32));
+        for tensor in [all, parameter, weight] {
+            assert_is_ramp(&tensor, F32);
+        }
         assert_eq!(numbers(&part), [14., 18., 22.]);
     }
 }

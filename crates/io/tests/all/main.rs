@@ -17,9 +17,18 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
+fn fixture_bytes(name: &str) -> Vec<u8> {
+    std::fs::read(fixture(name)).unwrap()
+}
+
 /// The numbers 1 to 24, which most fixtures hold.
 fn ramp() -> Tensor<f32> {
     Tensor::from_vec((1..=24u8).map(f32::from).collect(), &[2, 3, 4]).unwrap()
+}
+
+/// The elements of [`ramp`] as little-endian bytes.
+fn ramp_bytes() -> Vec<u8> {
+    ramp().to_vec().into_iter().flat_map(f32::to_le_bytes).collect()
 }
 
 /// The elements in row-major order, whatever their type.
@@ -32,7 +41,8 @@ fn numbers(tensor: &AnyTensor) -> Vec<f32> {
 
 #[track_caller]
 fn assert_is_ramp(tensor: &AnyTensor, element_type: ElementType) {
-    assert_eq!((tensor.element_type(), tensor.shape()), (element_type, &[2, 3, 4][..]));
+    assert_eq!(tensor.element_type(), element_type);
+    assert_eq!(tensor.shape(), [2, 3, 4]);
     assert_eq!(numbers(tensor), ramp().to_vec());
 }
 

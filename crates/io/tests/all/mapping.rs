@@ -1,3 +1,4 @@
+//! `.npy` files that are mapped into memory.
 #![allow(unsafe_code)]
 
 use std::fs;

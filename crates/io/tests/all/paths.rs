@@ -12,6 +12,7 @@ use crate::{fixture, ramp};
 
 type Writer = fn(&Path) -> Result<(), Error>;
 
+/// Every way to write a file. Each gives an array of shape `[2, 3, 4]`.
 const WRITERS: [Writer; 4] = [
     |path| write_one(path, &ramp()),
     |path| convert(fixture("plain.npy"), path),
@@ -23,15 +24,20 @@ const WRITERS: [Writer; 4] = [
 fn links_are_followed_even_to_a_file_that_is_not_there_yet() {
     for write in WRITERS {
         let folder = tempfile::tempdir().unwrap();
-        let at = |name| folder.path().join(name);
-        fs::create_dir(at("inner")).unwrap();
-        symlink("inner/second", at("first.npy")).unwrap();
-        symlink("target", at("inner/second")).unwrap();
-        for _ in ["dangling", "existing"] {
-            write(&at("first.npy")).unwrap();
-            assert!(at("first.npy").is_symlink() && at("inner/second").is_symlink());
-            assert_eq!(bandwise_io::read_one(at("inner/target")).unwrap().shape(), [2, 3, 4]);
-            fs::write(at("inner/target"), "old").unwrap();
+        let in_folder = |name| folder.path().join(name);
+        fs::create_dir(in_folder("inner")).unwrap();
+        symlink("inner/second", in_folder("first.npy")).unwrap();
+        symlink("target", in_folder("inner/second")).unwrap();
+
+        // The target is missing the first time, and is there the second time.
+        for _ in 0..2 {
+            write(&in_folder("first.npy")).unwrap();
+            assert!(in_folder("first.npy").is_symlink() && in_folder("inner/second").is_symlink());
+            assert_eq!(
+                bandwise_io::read_one(in_folder("inner/target")).unwrap().shape(),
+                [2, 3, 4]
+            );
+            fs::write(in_folder("inner/target"), "old").unwrap();
         }
     }
 }
@@ -40,7 +46,8 @@ fn links_are_followed_even_to_a_file_that_is_not_there_yet() {
 fn a_new_file_has_the_usual_mode_and_a_replaced_one_keeps_its_own() {
     for write in WRITERS {
         let folder = tempfile::tempdir().unwrap();
-        let (path, usual) = (folder.path().join("out.npy"), folder.path().join("usual"));
+        let path = folder.path().join("out.npy");
+        let usual = folder.path().join("usual");
         let mode = |path: &Path| path.metadata().unwrap().mode() & 0o7777;
         fs::write(&usual, "").unwrap();
         write(&path).unwrap();
@@ -56,18 +63,18 @@ fn a_new_file_has_the_usual_mode_and_a_replaced_one_keeps_its_own() {
 #[test]
 fn what_is_no_regular_file_is_refused_and_left_alone() {
     let folder = tempfile::tempdir().unwrap();
-    let at = |name| folder.path().join(name);
-    assert!(Command::new("mkfifo").arg(at("fifo.npy")).status().unwrap().success());
-    fs::create_dir(at("folder.npy")).unwrap();
-    symlink("fifo.npy", at("link.npy")).unwrap();
-    symlink("loop.npy", at("loop.npy")).unwrap();
+    let in_folder = |name| folder.path().join(name);
+    assert!(Command::new("mkfifo").arg(in_folder("fifo.npy")).status().unwrap().success());
+    fs::create_dir(in_folder("folder.npy")).unwrap();
+    symlink("fifo.npy", in_folder("link.npy")).unwrap();
+    symlink("loop.npy", in_folder("loop.npy")).unwrap();
     for write in WRITERS {
         for name in ["fifo.npy", "folder.npy", "link.npy"] {
-            let error = write(&at(name)).unwrap_err().to_string();
+            let error = write(&in_folder(name)).unwrap_err().to_string();
             assert!(error.contains(name) && error.contains("not a regular file"), "{error}");
         }
-        assert!(write(&at("loop.npy")).is_err());
+        assert!(write(&in_folder("loop.npy")).is_err());
     }
-    assert!(at("link.npy").metadata().unwrap().file_type().is_fifo());
+    assert!(in_folder("link.npy").metadata().unwrap().file_type().is_fifo());
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 4);
 }

@@ -1,11 +1,15 @@
+//! Writing and converting files.
+
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
+use std::path::Path;
 
 use bandwise_io::{convert, read, write, write_one};
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use crate::{assert_is_ramp, fixture, ramp, read_named};
+use crate::{assert_is_ramp, fixture, fixture_bytes, ramp, ramp_bytes, read_named};
 
 #[test]
 fn npy_has_the_bytes_that_numpy_writes() {
@@ -13,7 +17,7 @@ fn npy_has_the_bytes_that_numpy_writes() {
     let path = folder.path().join("ramp.npy");
     for source in ["plain.npy", "fortran.npy", "big_endian.npy"] {
         convert(fixture(source), &path).unwrap();
-        assert_eq!(fs::read(&path).unwrap(), fs::read(fixture("plain.npy")).unwrap());
+        assert_eq!(fs::read(&path).unwrap(), fixture_bytes("plain.npy"));
     }
 }
 
@@ -26,53 +30,92 @@ fn the_safetensors_library_reads_what_is_written() {
     let bytes = fs::read(&path).unwrap();
     let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
     let data = file.tensor("ramp").unwrap().data();
-    assert_eq!(data, ramp().to_vec().into_iter().flat_map(f32::to_le_bytes).collect::<Vec<_>>());
-    assert_eq!((data.as_ptr().addr() - bytes.as_ptr().addr()) % 8, 0);
+    assert_eq!(data, ramp_bytes());
+    let offset_in_file = data.as_ptr().addr() - bytes.as_ptr().addr();
+    assert_eq!(offset_in_file % 8, 0);
     assert_eq!(file.tensor("odd").unwrap().data(), [1, 2, 3]);
 }
 
-const ODD_NAMES: [&str; 4] = ["/a/../b\\c", "\"quoted\"", "tab\t\u{1f}\u{7f}", "größe 🐈"];
+/// Names that a library might escape, clean up as paths, or take in another encoding.
+const ODD_NAMES: [&str; 5] =
+    ["/a/../b\\c", "\"quoted\"", "tab\t\u{1f}\u{7f}", "größe 🐈", "/stem/größe:0"];
+
+/// Writes the ramp under each odd name, and checks that this crate reads the same names back.
+fn write_with_odd_names(path: &Path) {
+    let tensor = ramp();
+    write(path, ODD_NAMES.map(|name| (name, &tensor))).unwrap();
+    read_named(path, ODD_NAMES);
+}
 
 #[test]
-fn other_libraries_find_the_same_names() {
-    let (folder, tensor) = (tempfile::tempdir().unwrap(), ramp());
-    let [archive, flat] = ["out.npz", "out.safetensors"].map(|name| folder.path().join(name));
-    for path in [&archive, &flat] {
-        write(path, ODD_NAMES.map(|name| (name, &tensor))).unwrap();
-        assert!(read(path).unwrap().iter().map(|(name, _)| name).eq(ODD_NAMES));
-    }
-    let bytes = fs::read(&flat).unwrap();
-    let flat = safetensors::SafeTensors::deserialize(&bytes).unwrap();
-    let mut archive = zip::ZipArchive::new(fs::File::open(archive).unwrap()).unwrap();
+fn the_safetensors_library_finds_the_same_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.safetensors");
+    write_with_odd_names(&path);
+
+    let bytes = fs::read(&path).unwrap();
+    let file = safetensors::SafeTensors::deserialize(&bytes).unwrap();
     for name in ODD_NAMES {
-        assert_eq!(flat.tensor(name).unwrap().shape(), tensor.shape());
+        assert_eq!(file.tensor(name).unwrap().shape(), ramp().shape());
+    }
+}
+
+#[test]
+fn the_zip_library_finds_the_same_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.npz");
+    write_with_odd_names(&path);
+
+    let mut archive = zip::ZipArchive::new(fs::File::open(path).unwrap()).unwrap();
+    for name in ODD_NAMES {
+        let member_name = format!("{name}.npy");
+        let mut member = archive.by_name(&member_name).unwrap();
+        // As Python does, it decodes a name as UTF-8 only if the archive says so.
+        assert_eq!(member.name(), member_name);
         let mut bytes = Vec::new();
-        archive.by_name(&format!("{name}.npy")).unwrap().read_to_end(&mut bytes).unwrap();
-        assert_eq!(bytes, fs::read(fixture("plain.npy")).unwrap());
+        member.read_to_end(&mut bytes).unwrap();
+        assert_eq!(bytes, fixture_bytes("plain.npy"));
     }
 }
 
 #[test]
 fn more_members_than_a_plain_archive_can_count() {
-    let (folder, tensor) = (tempfile::tempdir().unwrap(), Tensor::from([7u8]));
-    let (path, count) = (folder.path().join("many.npz"), 66_000);
-    write(&path, (0..count).map(|at| (at.to_string(), &tensor))).unwrap();
-    assert_eq!(zip::ZipArchive::new(fs::File::open(&path).unwrap()).unwrap().len(), count);
-    assert_eq!(bandwise_io::Reader::open(&path).unwrap().entries().len(), count);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("many.npz");
+    let tensor = Tensor::from([7u8]);
+    // The first count is also what a plain end record holds to say that a Zip64 one has the count.
+    for count in [65_535, 66_000] {
+        write(&path, (0..count).map(|index| (index.to_string(), &tensor))).unwrap();
+        assert_eq!(zip::ZipArchive::new(fs::File::open(&path).unwrap()).unwrap().len(), count);
+        assert_eq!(bandwise_io::Reader::open(&path).unwrap().entries().len(), count);
+    }
+}
+
+#[test]
+fn an_archive_has_no_date_of_its_own_and_takes_the_longest_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out.npz");
+    let longest_name = "n".repeat(usize::from(u16::MAX) - ".npy".len());
+    write(&path, [(&longest_name, &ramp())]).unwrap();
+    read_named(&path, [&longest_name]);
+
+    let mut archive = zip::ZipArchive::new(fs::File::open(&path).unwrap()).unwrap();
+    let date = archive.by_index(0).unwrap().last_modified().unwrap();
+    assert_eq!(date.to_string(), "1980-01-01 00:00:00");
+}
+
+fn read_by_name(path: &Path) -> BTreeMap<String, AnyTensor> {
+    read(path).unwrap().into_iter().collect()
 }
 
 #[test]
 fn every_type_survives_both_formats() {
     let folder = tempfile::tempdir().unwrap();
-    let sorted = |mut tensors: Vec<(String, AnyTensor)>| {
-        tensors.sort_by(|a, b| a.0.cmp(&b.0));
-        tensors
-    };
     for source in ["types.npz", "compressed.npz", "views.pt"].map(fixture) {
         for name in ["out.npz", "out.safetensors"] {
             let path = folder.path().join(name);
             convert(&source, &path).unwrap();
-            assert_eq!(sorted(read(&path).unwrap()), sorted(read(&source).unwrap()));
+            assert_eq!(read_by_name(&path), read_by_name(&source));
         }
     }
 }
@@ -82,9 +125,9 @@ fn strided_views_larger_than_a_chunk() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("wide.npz");
     let tensor = Tensor::from_vec((0..301 * 403).collect::<Vec<i32>>(), &[301, 403]).unwrap();
-    let turned = tensor.permute(&[1, 0]).unwrap().flip(0).unwrap();
-    write_one(&path, &turned).unwrap();
-    assert_eq!(read_named(&path, ["wide"]), [turned.into()]);
+    let transposed = tensor.permute(&[1, 0]).unwrap().flip(0).unwrap();
+    write_one(&path, &transposed).unwrap();
+    assert_eq!(read_named(&path, ["wide"]), [transposed.into()]);
 }
 
 #[test]
@@ -99,7 +142,7 @@ fn bf16_widens_for_numpy() {
 fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
     let tensor = ramp();
-    for (name, second, cause) in [
+    for (name, second_tensor_name, cause) in [
         ("out.npz", "a", "two tensors are named"),
         ("out.npz", "nul\0", "cannot hold the name"),
         ("out.npy", "b", "holds one tensor, not 2"),
@@ -108,7 +151,8 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     ] {
         let path = folder.path().join(name);
         fs::write(&path, "old").unwrap();
-        let error = write(&path, [("a", &tensor), (second, &tensor)]).unwrap_err().to_string();
+        let error =
+            write(&path, [("a", &tensor), (second_tensor_name, &tensor)]).unwrap_err().to_string();
         assert!(error.contains(name) && error.contains(cause), "{error}");
         assert_eq!(fs::read(&path).unwrap(), b"old");
         fs::remove_file(path).unwrap();
