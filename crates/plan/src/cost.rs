@@ -27,6 +27,8 @@ impl Cost {
     pub fn time(self, leaves: usize, workers: usize) -> f64 {
         let leaves = leaves.max(1);
         let rounds = leaves.div_ceil(workers.max(1));
+
+        // The earlier rounds take a mean leaf's time each, and the last takes the slowest leaf's.
         let earlier_rounds = (rounds - 1) as f64 * self.work / leaves as f64;
         (earlier_rounds + self.span).min(self.work)
     }

@@ -2,23 +2,13 @@
 
 use std::ops::Range;
 
-use crate::operation::{LANES, TILE_ROWS, padded, product};
-use crate::{Load, Operation};
+use bandwise_band::Load;
 
-/// Declares builder methods that each set one field.
-macro_rules! setters {
-    (
-        $($(#[$doc:meta])* $name:ident($($input:ident: $type:ty),*) => $field:ident: $value:expr;)*
-    ) => {$(
-        $(#[$doc])*
-        #[inline]
-        #[must_use]
-        pub fn $name(self, $($input: $type),*) -> Self {
-            Self { $field: $value, ..self }
-        }
-    )*};
-}
-pub(crate) use setters;
+use crate::counts::{LANES, product, round_up};
+use crate::operation::Operation;
+
+/// The rows of a typical microkernel.
+const MICROKERNEL_ROWS: usize = 6;
 
 /// A matrix product, or a batch of them. Its output is split by matrices, by rows, and by columns
 /// in multiples of 16; never along the depth, which would change the rounding.
@@ -30,8 +20,27 @@ pub struct Matmul<'a> {
     shape: &'a [usize],
     depth: usize,
     element_size: usize,
-    prepacked: bool,
-    activation: bool,
+    is_prepacked: bool,
+    has_activation: bool,
+}
+
+/// The size of a product's output, or of a tile of it.
+#[derive(Clone, Copy)]
+struct Block {
+    matrices: f64,
+    rows: usize,
+    columns: usize,
+}
+
+impl Block {
+    /// A block with these lengths: any batch axes, then rows, then columns. A missing axis is 1.
+    #[inline]
+    fn new(lengths: impl DoubleEndedIterator<Item = usize>) -> Self {
+        let mut innermost_first = lengths.rev();
+        let columns = innermost_first.next().unwrap_or(1);
+        let rows = innermost_first.next().unwrap_or(1);
+        Self { matrices: product(innermost_first), rows, columns }
+    }
 }
 
 impl<'a> Matmul<'a> {
@@ -39,47 +48,66 @@ impl<'a> Matmul<'a> {
     /// batch axes, then rows, then columns.
     #[inline]
     pub fn new(shape: &'a [usize], depth: usize) -> Self {
-        Self { shape, depth, element_size: size_of::<f32>(), prepacked: false, activation: false }
+        let element_size = size_of::<f32>();
+        Self { shape, depth, element_size, is_prepacked: false, has_activation: false }
     }
 
-    setters! {
-        /// Sets the size of an element, in bytes.
-        element_size(element_size: usize) => element_size: element_size;
-        /// Says whether the right operand is already packed.
-        prepacked(prepacked: bool) => prepacked: prepacked;
-        /// Says whether a transcendental activation follows.
-        activation(activation: bool) => activation: activation;
-    }
-
-    /// The number of matrices, rows and columns in a block with these lengths.
+    /// Sets the size of an element, in bytes.
     #[inline]
-    fn block(lengths: impl DoubleEndedIterator<Item = usize>) -> (f64, usize, usize) {
-        let mut lengths = lengths.rev();
-        let (columns, rows) = (lengths.next().unwrap_or(1), lengths.next().unwrap_or(1));
-        (product(lengths), rows, columns)
+    #[must_use]
+    pub fn element_size(self, element_size: usize) -> Self {
+        Self { element_size, ..self }
+    }
+
+    /// Says whether the right operand is already packed.
+    #[inline]
+    #[must_use]
+    pub fn prepacked(self, is_prepacked: bool) -> Self {
+        Self { is_prepacked, ..self }
+    }
+
+    /// Says whether a transcendental activation follows.
+    #[inline]
+    #[must_use]
+    pub fn activation(self, has_activation: bool) -> Self {
+        Self { has_activation, ..self }
     }
 
     #[inline]
-    fn whole(&self) -> (f64, usize, usize) {
-        Self::block(self.shape.iter().copied())
+    fn whole(&self) -> Block {
+        Block::new(self.shape.iter().copied())
     }
 
     #[inline]
-    fn block_load(&self, (matrices, rows, columns): (f64, usize, usize)) -> Load {
-        let (_, all_rows, all_columns) = self.whole();
-        let by_vector = all_rows == 1 || all_columns == 1;
-        let (depth, size) = (self.depth as f64, self.element_size as f64);
-        let outputs = rows as f64 * columns as f64;
-        let positions =
-            if by_vector { outputs } else { padded(rows, TILE_ROWS) * padded(columns, LANES) };
-        let right_bytes = depth * columns as f64 * size;
-        let each = Load::new()
-            // A register holds half as many elements of twice the size.
-            .multiply_adds(positions * depth * size / size_of::<f32>() as f64)
-            .bytes((rows as f64 * depth + outputs) * size + right_bytes)
-            .packed_bytes(if self.prepacked || by_vector { 0.0 } else { right_bytes })
-            .activations(if self.activation { outputs } else { 0.0 });
-        each * matrices
+    fn block_load(&self, block: Block) -> Load {
+        let depth = self.depth as f64;
+        let element_size = self.element_size as f64;
+        let rows = block.rows as f64;
+        let columns = block.columns as f64;
+
+        // A product with a vector has kernels of its own, which neither pad nor pack.
+        let whole = self.whole();
+        let has_vector_operand = whole.rows == 1 || whole.columns == 1;
+
+        let outputs = rows * columns;
+        let padded_outputs = if has_vector_operand {
+            outputs
+        } else {
+            round_up(block.rows, MICROKERNEL_ROWS) * round_up(block.columns, LANES)
+        };
+        let right_bytes = depth * columns * element_size;
+
+        // A register holds half as many elements of twice the size, so those count double.
+        let mut per_matrix = Load::new()
+            .multiply_adds(padded_outputs * depth * element_size / size_of::<f32>() as f64)
+            .bytes((rows * depth + outputs) * element_size + right_bytes);
+        if !self.is_prepacked && !has_vector_operand {
+            per_matrix.packed_bytes = right_bytes;
+        }
+        if self.has_activation {
+            per_matrix.activations = outputs;
+        }
+        per_matrix * block.matrices
     }
 }
 
@@ -94,12 +122,12 @@ impl Operation for Matmul<'_> {
     }
 
     fn multiple(&self, axis: usize) -> Option<usize> {
-        let (_, _, columns) = self.whole();
-        Some(match self.shape.len().checked_sub(axis)? {
+        let place_from_end = self.shape.len().checked_sub(axis)?;
+        Some(match place_from_end {
             1 => LANES,
             // With one column, the vectors run down the rows.
-            2 if columns == 1 => LANES,
-            2 => TILE_ROWS,
+            2 if self.whole().columns == 1 => LANES,
+            2 => MICROKERNEL_ROWS,
             _ => 1,
         })
     }
@@ -110,18 +138,23 @@ impl Operation for Matmul<'_> {
     }
 
     fn tile_load(&self, tile: &[Range<usize>]) -> Load {
-        let block @ (matrices, rows, columns) = Self::block(tile.iter().map(Range::len));
-        let splits_rows = columns < self.whole().2;
-        self.block_load(block).runs(if splits_rows { matrices * rows as f64 } else { 0.0 })
+        let block = Block::new(tile.iter().map(Range::len));
+        let mut load = self.block_load(block);
+        // Once the columns are cut, each row of the tile is a separate run of memory.
+        if block.columns < self.whole().columns {
+            load.runs = block.matrices * block.rows as f64;
+        }
+        load
     }
 
     fn input_bytes(&self) -> f64 {
-        let (matrices, rows, _) = self.whole();
-        matrices * product([rows, self.depth, self.element_size])
+        let whole = self.whole();
+        whole.matrices * product([whole.rows, self.depth, self.element_size])
     }
 
     fn axis_name(&self, axis: usize) -> String {
-        match self.shape.len().saturating_sub(axis) {
+        let place_from_end = self.shape.len().saturating_sub(axis);
+        match place_from_end {
             1 => "columns".into(),
             2 => "rows".into(),
             _ => format!("batch axis {axis}"),

@@ -2,7 +2,7 @@
 
 use bandwise_band::Grid;
 
-use crate::Cost;
+use crate::cost::Cost;
 
 /// How to cut one operation, and what that is expected to take.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,9 +11,11 @@ pub struct Plan {
     pub(crate) cost: Cost,
     pub(crate) reason: Reason,
     /// The time from the first leaf's start to the last leaf's end.
-    pub(crate) running: f64,
-    pub(crate) waking: f64,
-    pub(crate) moving: f64,
+    pub(crate) running_time: f64,
+    /// The time until the workers have started.
+    pub(crate) waking_time: f64,
+    /// The time to fetch the input from the caches where the previous partition left it.
+    pub(crate) moving_time: f64,
 }
 
 /// Why a plan was chosen.
@@ -33,10 +35,17 @@ pub enum Reason {
 }
 
 impl Plan {
+    /// A plan of one leaf, which takes `time` on the calling thread.
     #[inline]
     pub(crate) fn on_this_thread(time: f64, reason: Reason) -> Self {
-        let (grid, cost) = (Grid::whole(), Cost::leaf(time));
-        Self { grid, cost, reason, running: time, waking: 0.0, moving: 0.0 }
+        Self {
+            grid: Grid::whole(),
+            cost: Cost::leaf(time),
+            reason,
+            running_time: time,
+            waking_time: 0.0,
+            moving_time: 0.0,
+        }
     }
 
     /// The tiles of the output. [`Grid::walk`] runs them.
@@ -45,7 +54,7 @@ impl Plan {
         &self.grid
     }
 
-    #[doc(hidden)]
+    /// The tiles of the output, without the rest of the plan.
     pub fn into_grid(self) -> Grid {
         self.grid
     }
@@ -63,7 +72,7 @@ impl Plan {
 
     /// The expected time from start to end, in nanoseconds, with waking and moving.
     pub fn time(&self) -> f64 {
-        self.running + self.waking + self.moving
+        self.running_time + self.waking_time + self.moving_time
     }
 
     /// Why this plan won.

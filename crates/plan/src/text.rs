@@ -3,22 +3,33 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Prices};
+use crate::error::Error;
+use crate::prices::Prices;
 
 const VERSION_KEY: &str = "bandwise_prices";
 const VERSION: u32 = 1;
+
+/// Characters that some editors end lines with, but that `str::lines` does not split at.
 const OTHER_LINE_ENDS: [char; 4] = ['\r', '\u{85}', '\u{2028}', '\u{2029}'];
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// Writes the text that `bandwise calibrate` saves, which is also valid TOML.
 impl fmt::Display for Prices {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut copy = self.clone();
+        let fields = copy.named_fields();
+
         writeln!(formatter, "{VERSION_KEY} = {VERSION}")?;
-        let mut prices = self.clone();
-        let (times, sizes) = prices.fields();
         writeln!(formatter, "\n# Nanoseconds, but for jitter, which is a fraction")?;
-        times.iter().try_for_each(|(name, value)| writeln!(formatter, "{name} = {value:?}"))?;
+        for (name, time) in fields.times {
+            writeln!(formatter, "{name} = {time:?}")?;
+        }
         writeln!(formatter, "\n# Bytes")?;
-        sizes.iter().try_for_each(|(name, value)| writeln!(formatter, "{name} = {value}"))
+        for (name, size) in fields.sizes {
+            writeln!(formatter, "{name} = {size}")?;
+        }
+        Ok(())
     }
 }
 
@@ -37,65 +48,101 @@ impl FromStr for Prices {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        // To `lines` these end no line, so a comment would swallow the settings after it.
-        let has_break = |line: &str| line.trim_end().contains(OTHER_LINE_ENDS);
-        if let Some(at) = lines.clone().position(has_break) {
-            let cause =
-                "lines end in CR alone or a Unicode separator; save the file with LF or CRLF";
-            return Err(Error::Text { line: at + 1, cause: cause.into() });
-        }
-        let lines = lines.map(|line| line.split('#').next().unwrap_or_default().trim());
-        let mut lines = (1..).zip(lines).filter(|(_, line)| !line.is_empty());
-        let (line, first) = lines.next().unwrap_or((1, ""));
-        check_version(first).map_err(|cause| Error::Text { line, cause })?;
+        let lines = significant_lines(text)?;
+        let Some((version_line, price_lines)) = lines.split_first() else {
+            return Err(missing_version(1));
+        };
+        check_version(version_line)?;
 
-        let (mut prices, mut seen) = (Self::DEFAULT, Vec::new());
-        for (line, text) in lines {
-            let name = prices.assign(text).map_err(|cause| Error::Text { line, cause })?;
-            if seen.contains(&name) {
-                return Err(Error::Text { line, cause: format!("{name} is given twice") });
+        let mut prices = Self::DEFAULT;
+        let mut seen_names = Vec::new();
+        for line in price_lines {
+            let Some((name, value)) = line.name_and_value() else {
+                return Err(line.error("expected `name = value`".into()));
+            };
+            set_price(&mut prices, name, value).map_err(|cause| line.error(cause))?;
+            if seen_names.contains(&name) {
+                return Err(line.error(format!("{name} is given twice")));
             }
-            seen.push(name);
+            seen_names.push(name);
         }
         prices.check()?;
         Ok(prices)
     }
 }
 
-fn setting(line: &str) -> Option<(&str, &str)> {
-    line.split_once('=').map(|(name, value)| (name.trim(), value.trim()))
+/// A line of a file, without its comment and the spaces around it.
+struct Line<'a> {
+    /// The number of the line, from 1.
+    number: usize,
+    text: &'a str,
 }
 
-fn check_version(line: &str) -> Result<(), String> {
-    match setting(line) {
-        Some((VERSION_KEY, version)) if version.parse() == Ok(VERSION) => Ok(()),
-        Some((VERSION_KEY, version)) => {
-            Err(format!("the version is {version:?}, but this release reads {VERSION}"))
-        }
-        _ => Err(format!("a file of prices starts with `{VERSION_KEY} = {VERSION}`")),
+impl<'a> Line<'a> {
+    fn name_and_value(&self) -> Option<(&'a str, &'a str)> {
+        let (name, value) = self.text.split_once('=')?;
+        Some((name.trim(), value.trim()))
+    }
+
+    fn error(&self, cause: String) -> Error {
+        Error::Text { line: self.number, cause }
     }
 }
 
-impl Prices {
-    /// Sets the price that a line gives, and returns its name.
-    fn assign<'a>(&mut self, line: &'a str) -> Result<&'a str, String> {
-        let (name, value) = setting(line).ok_or("expected `name = value`")?;
-        let (times, sizes) = self.fields();
-        if let Some((_, time)) = times.into_iter().find(|field| field.0 == name) {
-            *time = value.parse().map_err(|_| format!("{name} is {value:?}, not a number"))?;
-        } else if let Some((_, size)) = sizes.into_iter().find(|field| field.0 == name) {
-            *size = value.parse().map_err(|_| format!("{name} is {value:?}, not whole bytes"))?;
-        } else {
-            return Err(format!("there is no price named {name:?}"));
+/// The lines of a file that hold more than a comment.
+fn significant_lines(text: &str) -> Result<Vec<Line<'_>>, Error> {
+    let mut lines = Vec::new();
+    for (index, whole_line) in text.trim_start_matches(BYTE_ORDER_MARK).lines().enumerate() {
+        let before_comment = match whole_line.split_once('#') {
+            Some((before, _comment)) => before,
+            None => whole_line,
+        };
+        let line = Line { number: index + 1, text: before_comment.trim() };
+
+        // If such a line were accepted, its comment would swallow the settings after it.
+        if whole_line.trim_end().contains(OTHER_LINE_ENDS) {
+            let cause =
+                "lines end in CR alone or a Unicode separator; save the file with LF or CRLF";
+            return Err(line.error(cause.into()));
         }
-        Ok(name)
+        if !line.text.is_empty() {
+            lines.push(line);
+        }
     }
+    Ok(lines)
+}
+
+fn check_version(line: &Line<'_>) -> Result<(), Error> {
+    let Some((VERSION_KEY, version)) = line.name_and_value() else {
+        return Err(missing_version(line.number));
+    };
+    if version.parse() != Ok(VERSION) {
+        let cause = format!("the version is {version:?}, but this release reads {VERSION}");
+        return Err(line.error(cause));
+    }
+    Ok(())
+}
+
+fn missing_version(line: usize) -> Error {
+    Error::Text { line, cause: format!("a file of prices starts with `{VERSION_KEY} = {VERSION}`") }
+}
+
+/// Sets the price called `name`, or says why it cannot.
+fn set_price(prices: &mut Prices, name: &str, value: &str) -> Result<(), String> {
+    let fields = prices.named_fields();
+    if let Some((_, time)) = fields.times.into_iter().find(|(known, _)| *known == name) {
+        *time = value.parse().map_err(|_| format!("{name} is {value:?}, not a number"))?;
+    } else if let Some((_, size)) = fields.sizes.into_iter().find(|(known, _)| *known == name) {
+        *size = value.parse().map_err(|_| format!("{name} is {value:?}, not whole bytes"))?;
+    } else {
+        return Err(format!("there is no price named {name:?}"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use crate::prices::Prices;
 
     #[test]
     fn a_file_reads_the_same_however_an_editor_saved_it() {

@@ -1,177 +1,290 @@
 //! Chooses where chains end.
 //!
-//! The best cuts are a shortest path, whose edges are the chains worth pricing. Chains are best
-//! ended where little is alive, so only those between such places are tried. An edge counts as
-//! the least that it could cost until it lies on the best path, and only then is it priced.
+//! The best cuts are a shortest path from the first node to the last, whose edges are the candidate
+//! spans of nodes. Pricing a span means searching for its tiling, which is slow. So each span
+//! starts with a cheap lower bound, and is priced only when it lies on the shortest path. That is
+//! repeated until the shortest path has only priced spans.
 
 use std::ops::Range;
 
-use bandwise_band::raw::{Edge, Node};
+use bandwise_band::raw::{Edge, Node, Tiling};
 use bandwise_band::{Chain, Operands};
 
-use super::profile::{Profile, profiles};
-pub use super::search::Tiled;
-use super::search::{Score, Search};
-use crate::Planner;
-use crate::operation::{float, product};
-use crate::stage::{Operand, Staged};
+use super::candidates::{candidate_spans, single_nodes};
+use super::profile::{NodeProfile, profile_nodes};
+use super::search::{Constraints, PricedTiling, Score, best_tiling};
+use super::subchain::Subchain;
+use crate::axes::{CHANNELS, channels_last_strides};
+use crate::counts::{float, product};
+use crate::plan::Plan;
+use crate::planner::Planner;
+use crate::stage::StageOperation;
+use crate::traffic::Operand;
 
-/// Every chain over up to this many blocks is priced. Of longer ones, only halves of halves are.
-const NEAR_BLOCKS: usize = 2;
-
-/// Cuts the longest possible chain into the chains and single stages that are to run.
+/// Cuts the longest possible chain into the shorter chains and single stages that are to run.
 #[derive(Debug)]
-#[doc(hidden)]
-pub struct Cutter<'a> {
+pub struct ChainCutter<'a> {
+    /// The prices and the workers to plan for.
     pub planner: Planner<'a>,
+    /// All the nodes that could run together.
     pub chain: &'a Chain<'a>,
-    /// The bytes of workspace that are alive before each node, and after the last.
-    pub alive: &'a [f64],
+    /// The bytes of workspace that are live before each node, and after the last.
+    pub live_bytes: &'a [f64],
     /// The bytes of workspace that each node's result takes, if it is made whole.
-    pub results: &'a [f64],
-    /// The bytes of workspace to keep within, if that can be done.
-    pub limit: f64,
-    /// Whether each node is to run alone.
+    pub result_bytes: &'a [f64],
+    /// The bytes of workspace to keep within, if that can be done. It may be infinite.
+    pub workspace_limit: f64,
+    /// Whether no chain may have more than one node.
     pub layerwise: bool,
-    /// If given, the chain is not cut, and has bands of this many rows.
+    /// The height that every band must have, if any. Unless it is layerwise, the chain is then
+    /// not cut at all.
     pub band_rows: Option<usize>,
 }
 
-/// Some nodes that might run together.
+/// Consecutive nodes that are to run as one chain.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlannedChain {
+    /// The positions of the nodes in the chain that was cut.
+    pub nodes: Range<usize>,
+    /// The tiles, bands and thread groups that the nodes run in.
+    pub tiling: Tiling,
+    /// Each node's part of the expected time, in nanoseconds.
+    pub node_times: Vec<f64>,
+}
+
+/// Consecutive nodes that might run together.
 struct Span {
     nodes: Range<usize>,
     /// The bytes of workspace that are left for rings and scratch.
-    room: f64,
+    budget_bytes: f64,
+    /// The span's price, or only a lower bound while it is [`Status::Unpriced`].
     score: Score,
-    is_priced: bool,
-    /// `None` for a node that runs alone.
-    tiled: Option<Tiled>,
+    status: Status,
 }
 
-impl Cutter<'_> {
-    /// The nodes of each chain with its tiling, in order. Any other node runs alone.
-    pub fn cut(&self) -> Vec<(Range<usize>, Tiled)> {
-        let (profiles, len) = (profiles(self.chain, self.planner.prices), self.chain.nodes.len());
-        let mut candidates = self.candidates(&profiles);
-        candidates.sort_unstable_by_key(|nodes| (nodes.end, nodes.start));
-        candidates.dedup();
-        let mut spans: Vec<_> =
-            candidates.iter().map(|it| self.bound(&profiles, it.clone())).collect();
-        // A node that is in no longer span leaves nothing to choose.
-        for span in spans.iter_mut().filter(|it| it.room.is_infinite() && it.nodes.len() == 1) {
-            let has_rival =
-                candidates.iter().any(|it| it.len() > 1 && it.contains(&span.nodes.start));
-            span.is_priced = !has_rival && self.may_run_alone(&self.chain.nodes[span.nodes.start]);
+enum Status {
+    Unpriced,
+    /// The span is one node, which runs as a step of its own.
+    Alone,
+    /// The span runs as a chain.
+    Chained(PricedTiling),
+}
+
+/// The best way that is known to run all nodes before some position.
+#[derive(Clone, Copy)]
+struct Route {
+    score: Score,
+    /// The index of the last span on the way.
+    last_span: usize,
+}
+
+impl ChainCutter<'_> {
+    /// The chains that are to run, in order. Any node that is in none of them runs alone.
+    ///
+    /// # Panics
+    /// If `live_bytes` or `result_bytes` is too short for the chain.
+    pub fn cut(&self) -> Vec<PlannedChain> {
+        if self.chain.nodes.is_empty() {
+            return Vec::new();
         }
+        let profiles = profile_nodes(self.chain, self.planner.costs.prices);
+        let mut spans = self.unpriced_spans(&profiles);
+
         loop {
-            // For each end, the best score and the last span of the way there.
-            let mut best: Vec<Option<(Score, usize)>> = vec![None; len + 1];
-            for (at, Span { nodes, score, .. }) in spans.iter().enumerate() {
-                let before = best[nodes.start].map_or(Score::default(), |(score, _)| score);
-                let excess = before.excess.max(score.excess);
-                let score = Score { excess, time: before.time + score.time };
-                if best[nodes.end].is_none_or(|(other, _)| score < other) {
-                    best[nodes.end] = Some((score, at));
+            let path = shortest_path(&spans, self.chain.nodes.len());
+            let mut was_all_priced = true;
+            for &index in &path {
+                if matches!(spans[index].status, Status::Unpriced) {
+                    self.price(&profiles, &mut spans[index]);
+                    was_all_priced = false;
                 }
             }
-            let path = std::iter::successors(best[len], |&(_, at)| best[candidates[at].start]);
-            let path: Vec<_> = path.map(|(_, at)| at).collect();
-            if path.iter().all(|&at| spans[at].is_priced) {
-                let chain = |at: usize| Some((candidates[at].clone(), spans[at].tiled.take()?));
-                return path.into_iter().rev().filter_map(chain).collect();
+            if was_all_priced {
+                return path.iter().filter_map(|&index| spans[index].planned_chain()).collect();
             }
-            path.into_iter().for_each(|at| self.price(&profiles, &mut spans[at]));
         }
     }
 
-    /// A span at the cost of its arithmetic and of the traffic that it cannot avoid.
-    fn bound(&self, profiles: &[Profile], nodes: Range<usize>) -> Span {
-        let (prices, mut room, mut time) =
-            (self.planner.prices, self.limit - self.alive[nodes.start], 0.0);
-        for (at, profile) in nodes.clone().zip(&profiles[nodes.clone()]) {
-            let is_output = self.chain.nodes[at].read_until >= nodes.end;
-            room -= if is_output { self.results[at] } else { 0.0 };
-            let inner = profile.footprint - if is_output { profile.result } else { 0.0 };
-            time += profile.time
-                + inner * prices.l2_byte
-                + (profile.footprint - inner) * prices.byte(profile.footprint);
+    /// Every candidate span with its lower bound, sorted by where it ends.
+    fn unpriced_spans(&self, profiles: &[NodeProfile]) -> Vec<Span> {
+        let candidates = self.candidates(profiles);
+        let mut spans = Vec::with_capacity(candidates.len());
+        for nodes in &candidates {
+            let mut span = self.lower_bound(profiles, nodes.clone());
+            if self.is_bound_to_run_alone(&span, &candidates) {
+                span.status = Status::Alone;
+            }
+            spans.push(span);
         }
-        let time = time / float(self.planner.workers.count.max(1));
-        let score = Score { excess: (-room).max(0.0), time };
-        Span { nodes, room, score, is_priced: false, tiled: None }
+        spans
     }
 
-    fn price(&self, profiles: &[Profile], span: &mut Span) {
-        if std::mem::replace(&mut span.is_priced, true) {
-            return;
-        }
-        let node = &self.chain.nodes[span.nodes.start];
-        let alone = (span.nodes.len() == 1 && self.may_run_alone(node))
-            .then(|| self.alone(node, span.room));
-        span.score = alone.unwrap_or(Score { excess: f64::INFINITY, time: 0.0 });
-        if span.score.excess > 0.0 {
-            let mut search = Search::new(&self.planner, self.chain, profiles, span.nodes.clone());
-            (search.forced_band, search.room) = (self.band_rows, span.room);
-            span.tiled = Some(search.best()).filter(|tiled| tiled.score < span.score);
-            span.score = span.tiled.as_ref().map_or(span.score, |tiled| tiled.score);
-        }
-    }
-
-    /// Only in a chain can a stage read pieces, and be held to a band.
-    fn may_run_alone(&self, node: &Node<'_>) -> bool {
-        self.band_rows.is_none() && !(node.pieces() > 1 && node.stage.reads_pieces())
-    }
-
-    /// The score of a node as a single step over channels-last images.
-    fn alone(&self, node: &Node<'_>, room: f64) -> Score {
-        let [_, channels, rows, columns] = node.shape.map(|len| len as isize);
-        let strides = &[rows * columns * channels, 1, columns * channels, channels];
-        let operand = |index, element_size, shape| Operand { index, element_size, shape, strides };
-        let size = |edge: &Edge| edge.image.element_type.size();
-        let wholes = node.edges.iter().filter(|edge| edge.first_channel == 0);
-        let inputs: Vec<_> =
-            wholes.clone().map(|it| operand(it.input, size(it), &it.shape[..])).collect();
-        let output = operand(0, node.element_type.size(), &node.shape[..]);
-        let plan = self.planner.plan(&Staged { stage: &*node.stage, inputs: &inputs, output });
-        // Pieces have to be joined first.
-        let joined = wholes.filter(|edge| edge.image.channels.len() < edge.shape[1]);
-        let joined: f64 = joined.map(|edge| product(edge.shape) * float(size(edge))).sum();
-        let workers = float(plan.grid().tiles().min(self.planner.workers.count));
-        let scratch = node.stage.scratch_bytes(&node.shape, Operands::new(true, 1));
-        let time = plan.time() + 2.0 * joined * self.planner.prices.byte(2.0 * joined) / workers;
-        Score { excess: (joined + float(scratch) * workers - room).max(0.0), time }
-    }
-
-    fn candidates(&self, profiles: &[Profile]) -> Vec<Range<usize>> {
-        let len = profiles.len();
-        let singles = (0..len).map(|at| at..at + 1);
+    fn candidates(&self, profiles: &[NodeProfile]) -> Vec<Range<usize>> {
         if self.layerwise {
-            return singles.collect();
+            single_nodes(profiles.len())
         } else if self.band_rows.is_some() {
-            return std::iter::once(0..len).collect();
+            let all_nodes = 0..profiles.len();
+            vec![all_nodes]
+        } else {
+            candidate_spans(&self.planner.costs, profiles, self.live_bytes, self.workspace_limit)
         }
-        let is_narrow = |&at: &usize| {
-            let before = if at > 1 { self.alive[at - 1] } else { f64::INFINITY };
-            let after = if at + 1 < len { self.alive[at + 1] } else { f64::INFINITY };
-            self.alive[at] <= before && self.alive[at] <= after
-        };
-        let cuts: Vec<usize> =
-            [0].into_iter().chain((1..len).filter(is_narrow)).chain([len]).collect();
-        let blocks = cuts.len() - 1;
-        let near = (0..blocks).flat_map(|first| (1..=NEAR_BLOCKS).map(move |count| (first, count)));
-        let far = (2..=blocks.next_power_of_two().ilog2()).flat_map(|doublings| {
-            (0..blocks).step_by(1 << doublings).map(move |first| (first, 1 << doublings))
-        });
-        let spans =
-            near.chain(far).map(|(first, count)| cuts[first]..cuts[blocks.min(first + count)]);
-        // A chain saves nothing if its inner results stay in the workers' caches when they run whole.
-        let cached = product([self.planner.prices.l2_size, self.planner.workers.count]) / 2.0;
-        let may_pay = |span: &Range<usize>| {
-            let images: f64 = profiles[span.start..span.end - 1].iter().map(|it| it.result).sum();
-            let weights: f64 = profiles[span.clone()].iter().map(|it| it.weights).sum();
-            let alive = self.alive[span.start + 1..=span.end].iter().copied().fold(0.0, f64::max);
-            alive * 2.0 > self.limit || images > weights.max(cached)
-        };
-        singles.chain(spans.chain((2..=len).map(|end| end - 2..end)).filter(may_pay)).collect()
     }
+
+    /// Whether a span is a single node that leaves nothing to choose, and so need not be priced:
+    /// there is no memory limit to meet, and no longer candidate holds the node.
+    fn is_bound_to_run_alone(&self, span: &Span, candidates: &[Range<usize>]) -> bool {
+        let position = span.nodes.start;
+        span.nodes.len() == 1
+            && span.budget_bytes.is_infinite()
+            && self.may_run_alone(&self.chain.nodes[position])
+            && !candidates.iter().any(|other| other.len() > 1 && other.contains(&position))
+    }
+
+    /// A span that is scored by its arithmetic and by the traffic that it cannot avoid, shared
+    /// perfectly among the workers.
+    fn lower_bound(&self, profiles: &[NodeProfile], nodes: Range<usize>) -> Span {
+        let costs = &self.planner.costs;
+        let subchain = Subchain::new(self.chain, profiles, nodes.clone());
+        let mut budget_bytes = self.workspace_limit - self.live_bytes[nodes.start];
+        let mut serial_time = 0.0;
+        for (index, profile) in subchain.profiles.iter().enumerate() {
+            // At best, everything but an output stays in the L2 cache.
+            let mut cached_bytes = profile.footprint;
+            if subchain.is_output(index) {
+                budget_bytes -= self.result_bytes[nodes.start + index];
+                cached_bytes -= profile.result_bytes;
+            }
+            let uncached_bytes = profile.footprint - cached_bytes;
+            serial_time += profile.arithmetic_time
+                + cached_bytes * costs.prices.l2_byte
+                + uncached_bytes * costs.prices.byte(profile.footprint);
+        }
+
+        let time = serial_time / float(costs.workers.count.max(1));
+        let score = Score::new(time, 0.0, budget_bytes);
+        Span { nodes, budget_bytes, score, status: Status::Unpriced }
+    }
+
+    /// Replaces a span's lower bound with its price. A single node runs alone if it can do so
+    /// within the budget, and otherwise in whichever way scores better.
+    fn price(&self, profiles: &[NodeProfile], span: &mut Span) {
+        let first_node = &self.chain.nodes[span.nodes.start];
+        let can_run_alone = span.nodes.len() == 1 && self.may_run_alone(first_node);
+        if can_run_alone {
+            span.score = self.score_alone(first_node, span.budget_bytes);
+            span.status = Status::Alone;
+            if !span.score.is_over_budget() {
+                return;
+            }
+        }
+
+        let subchain = Subchain::new(self.chain, profiles, span.nodes.clone());
+        let constraints =
+            Constraints { budget_bytes: span.budget_bytes, band_rows: self.band_rows };
+        let chained = best_tiling(&self.planner.costs, subchain, constraints);
+        if !can_run_alone || chained.score < span.score {
+            span.score = chained.score;
+            span.status = Status::Chained(chained);
+        }
+    }
+
+    /// Whether a node may run outside a chain. Only in a chain can a stage be held to a band
+    /// height, or read an input that comes in pieces without joining them.
+    fn may_run_alone(&self, node: &Node<'_>) -> bool {
+        let reads_several_pieces = node.pieces() > 1 && node.stage.reads_pieces();
+        self.band_rows.is_none() && !reads_several_pieces
+    }
+
+    /// The score of a node as a step of its own.
+    fn score_alone(&self, node: &Node<'_>, budget_bytes: f64) -> Score {
+        let costs = &self.planner.costs;
+        let plan = self.plan_alone(node);
+        let workers = float(plan.grid().tiles().min(costs.workers.count));
+
+        // An input that comes in pieces is joined first, which reads and writes each of its bytes.
+        let joined_bytes = bytes_in_pieces(node);
+        let copied_bytes = 2.0 * joined_bytes;
+        let joining_time = copied_bytes * costs.prices.byte(copied_bytes) / workers;
+
+        let thread_scratch = node.stage.scratch_bytes(&node.shape, Operands::new(true, 1));
+        let bytes = joined_bytes + float(thread_scratch) * workers;
+        Score::new(plan.time() + joining_time, bytes, budget_bytes)
+    }
+
+    /// The plan for a node as a step of its own, over channels-last images.
+    fn plan_alone(&self, node: &Node<'_>) -> Plan {
+        // Only the order of the strides matters to the price, so the output's serve for all.
+        let strides = channels_last_strides(node.shape);
+        let output = Operand {
+            index: 0,
+            element_size: node.element_type.size(),
+            shape: &node.shape,
+            strides: &strides,
+            is_assembled: false,
+        };
+        let mut inputs = Vec::new();
+        for edge in first_pieces(node) {
+            let element_size = edge.image.element_type.size();
+            inputs.push(Operand { index: edge.input, element_size, shape: &edge.shape, ..output });
+        }
+        self.planner.plan(&StageOperation { stage: &*node.stage, inputs: &inputs, output })
+    }
+}
+
+impl Span {
+    /// The span as a chain, unless it runs alone.
+    fn planned_chain(&self) -> Option<PlannedChain> {
+        let Status::Chained(chained) = &self.status else {
+            return None;
+        };
+        Some(PlannedChain {
+            nodes: self.nodes.clone(),
+            tiling: chained.tiling.clone(),
+            node_times: chained.node_times.clone(),
+        })
+    }
+}
+
+/// The indices, in order, of the spans that cover all `node_count` nodes with the best score. The
+/// spans must be sorted by their ends, so that a route is final before any span extends it.
+fn shortest_path(spans: &[Span], node_count: usize) -> Vec<usize> {
+    let mut routes: Vec<Option<Route>> = vec![None; node_count + 1];
+    for (index, span) in spans.iter().enumerate() {
+        let mut score = span.score;
+        if let Some(before) = routes[span.nodes.start] {
+            // Spans run one after another, so their times add, but their memory does not.
+            score.time += before.score.time;
+            score.excess_bytes = score.excess_bytes.max(before.score.excess_bytes);
+        }
+        let route = &mut routes[span.nodes.end];
+        if route.is_none_or(|known| score < known.score) {
+            *route = Some(Route { score, last_span: index });
+        }
+    }
+
+    let mut path = Vec::new();
+    let mut position = node_count;
+    while let Some(route) = routes[position] {
+        path.push(route.last_span);
+        position = spans[route.last_span].nodes.start;
+    }
+    path.reverse();
+    path
+}
+
+/// One edge for each of a node's inputs: the edge of the input's first piece.
+fn first_pieces<'n>(node: &'n Node<'_>) -> impl Iterator<Item = &'n Edge> {
+    node.edges.iter().filter(|edge| edge.first_channel == 0)
+}
+
+/// The bytes of those inputs of a node that come in several pieces.
+fn bytes_in_pieces(node: &Node<'_>) -> f64 {
+    let mut bytes = 0.0;
+    for edge in first_pieces(node) {
+        if edge.image.channels.len() < edge.shape[CHANNELS] {
+            bytes += product(edge.shape) * float(edge.image.element_type.size());
+        }
+    }
+    bytes
 }

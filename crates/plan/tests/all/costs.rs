@@ -1,41 +1,44 @@
-use bandwise_plan::{Conv, Cost, Load, Matmul, Operation, Prices};
+//! The loads of stages and products, and the prices of loads.
+
+use bandwise_plan::{Cost, Load, Matmul, Operation, Prices};
 use bandwise_view::Window;
 
-use crate::{add, layer};
+use crate::stages::{Fixture, Pool, add};
 
 #[test]
 fn work_adds_and_span_takes_the_maximum() {
     let cost = Cost::leaf(4.0).beside(Cost::leaf(1.0).beside(Cost::leaf(1.0)));
-    assert_eq!((cost.work, cost.span), (6.0, 4.0));
+    assert_eq!(cost.work, 6.0);
+    assert_eq!(cost.span, 4.0);
     assert_eq!([1, 3, 100].map(|workers| cost.time(3, workers)), [6.0, 4.0, 4.0]);
 }
 
 #[test]
-fn a_band_of_a_convolution_pays_for_its_halos_and_its_window() {
-    let load = layer(20, [30, 10]).activation(true).tile_load(&[0..1, 0..20, 10..20, 0..10]);
-    let row_bytes = 10.0 * 20.0 * 4.0;
-    assert_eq!(load.halo_bytes, 2.0 * row_bytes);
-    assert_eq!(load.assembled_bytes, 12.0 * row_bytes);
-    // 100 pixels fill 17 tiles of 6, and 20 channels fill two vectors.
-    assert_eq!(load.multiply_adds, 102.0 * 32.0 * 9.0 * 20.0);
-    assert_eq!(load.activations, 2000.0);
-}
-
-#[test]
-fn a_window_that_is_the_core_is_free() {
-    let shape = [1, 16, 30, 10];
-    let load =
-        Conv::new(shape, shape, [Window::new(1); 2]).tile_load(&[0..1, 0..16, 10..20, 0..10]);
-    assert_eq!((load.halo_bytes, load.assembled_bytes), (0.0, 0.0));
-}
-
-#[test]
 fn a_band_of_a_pool_pays_for_its_halos() {
-    let pool = add(&[30, 10], &[10, 1]).window(0, Window::new(5).padding(2, 2), 30);
-    let halo = |rows| pool.tile_load(&[rows, 0..10]).halo_bytes;
-    assert_eq!(halo(0..30), 0.0);
-    assert!(halo(0..10) > 0.0);
-    assert_eq!(halo(10..20), 2.0 * halo(0..10));
+    let stage = Pool { rows: Window::new(5).padding(2, 2) };
+    let pool = Fixture::new(stage, 1, &[32, 10], &[10, 1]);
+    let halo_bytes = |rows| pool.operation().tile_load(&[rows, 0..10]).halo_bytes;
+
+    let row_bytes = 10.0 * 4.0;
+    assert_eq!(halo_bytes(0..32), 0.0);
+    assert_eq!(halo_bytes(0..8), 2.0 * row_bytes);
+    assert_eq!(halo_bytes(8..16), 4.0 * row_bytes);
+}
+
+#[test]
+fn a_stage_pays_for_its_operands_and_a_broadcast_one_counts_once() {
+    let mut sum = add(&[32, 10], &[10, 1]);
+    assert_eq!(sum.operation().load(), Load::new().operations(320.0).bytes(3.0 * 320.0 * 4.0));
+
+    sum.inputs[1].strides = &[0, 1];
+    assert_eq!(sum.operation().load().bytes, (2.0 * 320.0 + 10.0) * 4.0);
+}
+
+#[test]
+fn cutting_an_inner_axis_starts_a_run_for_each_row() {
+    let sum = add(&[32, 64], &[64, 1]);
+    assert_eq!(sum.operation().tile_load(&[0..16, 0..64]).runs, 1.0);
+    assert_eq!(sum.operation().tile_load(&[0..16, 0..32]).runs, 16.0);
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The planner's choices, checked without a clock.
 
+mod chains;
 mod choices;
+mod conv;
 mod costs;
 mod explanation;
+mod stages;
 
-use bandwise_plan::{Conv, Load, Plan, Planner, Prices, Stream, Workers};
+use bandwise_plan::{Conv, Plan, Planner, Prices, Workers};
 use bandwise_view::Window;
 
 fn planner(workers: usize) -> Planner<'static> {
@@ -17,10 +20,7 @@ fn layer(channels: usize, [rows, columns]: [usize; 2]) -> Conv {
     Conv::new(shape, shape, [Window::new(3).padding(1, 1); 2])
 }
 
-fn add<'a>(shape: &'a [usize], strides: &'a [isize]) -> Stream<'a> {
-    Stream::new("add", shape, strides, Load::new().bytes(12.0).operations(1.0))
-}
-
+/// The axes that a plan cuts, from the first cut to the last.
 fn cut_axes(plan: &Plan) -> Vec<usize> {
     plan.grid().cuts().iter().map(|(axis, _)| *axis).collect()
 }

@@ -1,0 +1,87 @@
+//! The memory that one tiling of a chain takes: its rings and its scratch.
+
+use bandwise_band::Operands;
+use bandwise_band::raw::Tiling;
+
+use super::subchain::{Subchain, TypicalTile};
+use crate::axes::CHANNELS;
+use crate::counts::{float, product};
+
+/// The rows of a node's result that its readers need at one moment. Rows are counted from the place
+/// in the image that the chain's outputs have come to.
+#[derive(Clone, Copy)]
+struct LiveRows {
+    oldest: f64,
+    newest: f64,
+}
+
+impl LiveRows {
+    const NONE: Self = Self { oldest: f64::INFINITY, newest: 0.0 };
+
+    /// Widens the range to hold `count` rows around `middle`.
+    fn include(&mut self, middle: f64, count: f64) {
+        self.oldest = self.oldest.min(middle - count / 2.0);
+        self.newest = self.newest.max(middle + count / 2.0);
+    }
+}
+
+/// About how many bytes each node keeps in its ring, given the height of each node's bands.
+///
+/// This walks from the outputs back to the inputs. A node must have computed whole bands up to the
+/// newest row that any reader needs, and must still hold the oldest such row. Its last band in turn
+/// needs a window of rows from each of its producers.
+pub(super) fn ring_bytes(
+    subchain: &Subchain<'_>,
+    band_heights: &[usize],
+    tile: TypicalTile<'_>,
+) -> Vec<f64> {
+    let mut live_rows = vec![LiveRows::NONE; band_heights.len()];
+    let mut rings = vec![0.0; band_heights.len()];
+    for (index, profile) in subchain.profiles.iter().enumerate().rev() {
+        let band = float(band_heights[index]);
+        let live = live_rows[index];
+        let computed_until = round_up_to_bands(live.newest, band).max(band);
+        let needed_rows = computed_until - live.oldest.min(computed_until);
+        let kept_rows = round_up_to_bands(needed_rows, band).min(float(tile.rows[index].len()));
+        rings[index] = kept_rows * float(tile.columns[index].len()) * profile.pixel_bytes;
+
+        let middle_of_last_band = computed_until - band / 2.0;
+        for input in &profile.inputs {
+            if let Some(producer) = subchain.producer_index(input) {
+                let middle = middle_of_last_band * input.rows.scale;
+                live_rows[producer].include(middle, input.rows.window(band));
+            }
+        }
+    }
+    rings
+}
+
+/// `rows` rounded up to whole bands. This is not `ceil`, since `rows` is an estimate with rounding
+/// errors, and a thousandth of a band too much must not cost a whole band more.
+fn round_up_to_bands(rows: f64, band: f64) -> f64 {
+    const ALMOST_ONE: f32 = 0.999;
+
+    let bands = ((rows / band) as f32 + ALMOST_ONE) as usize;
+    float(bands) * band
+}
+
+/// The bytes of all groups' rings and all threads' scratch.
+pub(super) fn total_bytes(
+    subchain: &Subchain<'_>,
+    tiling: &Tiling,
+    tile: TypicalTile<'_>,
+    rings: &[f64],
+) -> f64 {
+    // A thread runs one node at a time, so its scratch is that of the node that needs most.
+    let mut thread_scratch = 0;
+    for (index, node) in subchain.nodes.iter().enumerate() {
+        let band_rows = tiling.bands[index].min(tile.rows[index].len());
+        let band = [1, node.shape[CHANNELS], band_rows, tile.columns[index].len()];
+        let channels_last = Operands::new(true, node.pieces());
+        thread_scratch = thread_scratch.max(node.stage.scratch_bytes(&band, channels_last));
+    }
+
+    let group_scratch = product([thread_scratch, tiling.group_size]);
+    let group_rings: f64 = rings.iter().sum();
+    (group_rings + group_scratch) * float(tiling.groups)
+}
