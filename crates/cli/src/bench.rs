@@ -2,21 +2,20 @@
 
 use std::fmt::Write;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use bandwise::AnyTensor;
-use bandwise::graph::Port;
+use bandwise::graph::{Model, Port};
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use crate::Result;
 use crate::engine::Engine;
 use crate::inputs::{self, InputFile, Named};
+use crate::measure::{mebibytes, median, peak_resident_bytes, timed};
 use crate::profile::Profile;
-use crate::samples::Shapes;
-use crate::size::bytes;
-use crate::statistics::{median, milliseconds};
+use crate::shapes::Shapes;
+use crate::size::format_bytes;
 use crate::table::printable;
+use crate::{Result, samples};
 
 const WARM_UP_RUNS: usize = 2;
 const MAX_PROFILED_RUNS: u32 = 25;
@@ -56,79 +55,116 @@ pub(crate) struct Bench {
     engine: Engine,
 }
 
+/// What a benchmark found.
+struct Measurements {
+    /// The time to read the model and to plan its run.
+    load_ms: f64,
+    /// The part of `load_ms` that planning took.
+    plan_ms: f64,
+    runs_ms: Vec<f64>,
+    peak_bytes: Option<usize>,
+    profile: Option<Profile>,
+}
+
 impl Bench {
     pub(crate) fn execute(&self) -> Result<String> {
-        self.engine.in_pool(|| self.measure())
+        self.engine.in_pool(|| {
+            let (model, reading_ms) = timed(|| self.engine.load(&self.model))?;
+            let inputs = self.inputs(model.inputs())?;
+            let measurements = self.measure(&model, &inputs, reading_ms)?;
+            if self.json {
+                Ok(json_report(&measurements))
+            } else {
+                self.text_report(&inputs, measurements)
+            }
+        })
     }
 
-    fn measure(&self) -> Result<String> {
-        let (model, reading_ms) = timed(|| self.engine.load(&self.model))?;
-        let inputs = self.inputs(model.inputs())?;
+    /// A row-major tensor for each of the ports.
+    fn inputs(&self, ports: &[Port]) -> Result<Named<AnyTensor>> {
+        let mut inputs = inputs::read_tensors(&self.inputs, ports)?;
+        for (_, tensor) in &mut inputs {
+            *tensor = tensor.to_row_major()?;
+        }
+        let missing = self.shapes.missing_ports(ports, &inputs)?;
+        let shapes = self.shapes.resolve(&missing)?;
+        for (port, (name, shape)) in missing.iter().zip(shapes) {
+            let tensor = samples::invent(port, &shape)
+                .map_err(|cause| format!("input {name:?}: {cause}"))?;
+            inputs.push((name, tensor));
+        }
+        Ok(inputs)
+    }
+
+    fn measure(
+        &self,
+        model: &Model,
+        inputs: &Named<AnyTensor>,
+        reading_ms: f64,
+    ) -> Result<Measurements> {
         let shapes = inputs.iter().map(|(name, tensor)| (name, tensor.shape()));
         let (_, plan_ms) = timed(|| Ok(model.compile(shapes)?))?;
-        let load_ms = reading_ms + plan_ms;
 
-        let views = || inputs.iter().map(|(name, tensor)| (name, tensor));
-        let run = |_| timed(|| Ok(model.run(views())?)).map(|(_, ms)| ms);
-        let all_runs = (0..WARM_UP_RUNS + self.runs as usize).map(run);
-        let runs_ms = all_runs.collect::<Result<Vec<_>>>()?.split_off(WARM_UP_RUNS);
+        let arguments = || inputs.iter().map(|(name, tensor)| (name, tensor));
+        for _ in 0..WARM_UP_RUNS {
+            model.run(arguments())?;
+        }
+        let mut runs_ms = Vec::new();
+        for _ in 0..self.runs {
+            let (_, ms) = timed(|| Ok(model.run(arguments())?))?;
+            runs_ms.push(ms);
+        }
         let peak_bytes = peak_resident_bytes();
 
         let mut profile = None;
         if self.profile {
-            let runs = (0..self.runs.min(MAX_PROFILED_RUNS)).map(|_| Ok(model.profile(views())?));
-            profile = Some(Profile::of(&runs.collect::<Result<Vec<_>>>()?));
-        }
-        if self.json {
-            let mut report = json!({
-                "load_ms": load_ms,
-                "plan_ms": plan_ms,
-                "runs_ms": runs_ms,
-                "peak_rss_mib": peak_bytes.map(|bytes| bytes as f64 / f64::from(1 << 20)),
-            });
-            if let Some(profile) = &profile {
-                report["profile"] = profile.to_json();
+            let mut runs = Vec::new();
+            for _ in 0..self.runs.min(MAX_PROFILED_RUNS) {
+                runs.push(model.profile(arguments())?);
             }
-            return Ok(format!("{report}\n"));
+            profile = Some(Profile::from_runs(&runs));
         }
+        Ok(Measurements { load_ms: reading_ms + plan_ms, plan_ms, runs_ms, peak_bytes, profile })
+    }
 
-        let mut text = profile.map_or_else(String::new, |profile| profile.to_text() + "\n");
-        for (name, tensor) in &inputs {
-            let (name, of) = (printable(name), tensor.element_type());
-            writeln!(text, "Input        {name}: {of} {:?}", tensor.shape())?;
+    fn text_report(&self, inputs: &Named<AnyTensor>, measurements: Measurements) -> Result<String> {
+        let Measurements { load_ms, plan_ms, runs_ms, peak_bytes, profile } = measurements;
+        let mut text = String::new();
+        if let Some(profile) = profile {
+            writeln!(text, "{}", profile.to_text())?;
+        }
+        for (name, tensor) in inputs {
+            let element_type = tensor.element_type();
+            writeln!(
+                text,
+                "Input        {}: {element_type} {:?}",
+                printable(name),
+                tensor.shape()
+            )?;
         }
         writeln!(text, "Threads      {} ({})", rayon::current_num_threads(), self.engine.isa)?;
         writeln!(text, "Load         {load_ms:.1} ms, of which {plan_ms:.1} to plan")?;
+
         let fastest = runs_ms.iter().copied().fold(f64::INFINITY, f64::min);
         let slowest = runs_ms.iter().copied().fold(0.0, f64::max);
         let spread = format!("median of {}; {fastest:.3} to {slowest:.3}", self.runs);
         writeln!(text, "Run          {:.3} ms ({spread})", median(runs_ms))?;
         if let Some(peak) = peak_bytes {
-            writeln!(text, "Peak memory  {}", bytes(peak))?;
+            writeln!(text, "Peak memory  {}", format_bytes(peak))?;
         }
         Ok(text)
     }
+}
 
-    /// Row-major tensors for all the ports.
-    fn inputs(&self, ports: &[Port]) -> Result<Named<AnyTensor>> {
-        let mut inputs = inputs::read_all(&self.inputs, ports)?;
-        for (_, tensor) in &mut inputs {
-            *tensor = tensor.to_row_major()?;
-        }
-        let missing = self.shapes.missing(ports, &inputs)?;
-        inputs.extend(self.shapes.invent(&missing)?);
-        Ok(inputs)
+fn json_report(measurements: &Measurements) -> String {
+    let mut report = json!({
+        "load_ms": measurements.load_ms,
+        "plan_ms": measurements.plan_ms,
+        "runs_ms": measurements.runs_ms,
+        "peak_rss_mib": measurements.peak_bytes.map(mebibytes),
+    });
+    if let Some(profile) = &measurements.profile {
+        report["profile"] = profile.to_json();
     }
-}
-
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
-    let start = Instant::now();
-    Ok((work()?, milliseconds(start.elapsed())))
-}
-
-/// The most memory that the process has held, where the system is Linux.
-pub(crate) fn peak_resident_bytes() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.split_whitespace().next()?.parse::<usize>().ok()? << 10)
+    format!("{report}\n")
 }

@@ -22,7 +22,7 @@ pub(crate) struct Convert {
 
 impl Convert {
     pub(crate) fn execute(&self) -> Result<String> {
-        // For its warnings.
+        // Opening the file warns of the entries that will be skipped.
         tensor_file::open(&self.weights)?;
         bandwise::io::convert(&self.weights, &self.output)?;
         Ok(String::new())

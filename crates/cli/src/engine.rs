@@ -1,20 +1,18 @@
 //! The options that say how a model is run.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bandwise::AnyTensor;
-use bandwise::Isa;
 use bandwise::graph::{Model, Options, Precision};
 use bandwise::onnx::ReadOptions;
 use bandwise::plan::Prices;
+use bandwise::{AnyTensor, Isa};
 use clap::{Args, value_parser};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::{Result, size, tensor_file};
+use crate::error::in_file;
+use crate::{Result, size, tensor_file, text_file};
 
-const MAX_PRICES_BYTES: u64 = 1 << 20;
+const PRICES_LIMIT_MIB: u64 = 1;
 
 #[derive(Args)]
 #[command(next_help_heading = "How to run")]
@@ -69,13 +67,13 @@ pub(crate) struct Engine {
 impl Engine {
     /// Does the work on a thread of a new pool, so that no call has to enter the pool again.
     pub(crate) fn in_pool<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        pool(self.threads.map_or(0, usize::from))?.install(work)
+        thread_pool(self.threads.map(usize::from))?.install(work)
     }
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
         let options = self.options()?;
-        Model::new(self.read_options()?.read(path)?, options)
-            .map_err(|cause| format!("{}: {cause}", path.display()).into())
+        let graph = self.read_options()?.read(path)?;
+        Model::new(graph, options).map_err(|cause| in_file(path, cause))
     }
 
     pub(crate) fn options(&self) -> Result<Options> {
@@ -92,8 +90,8 @@ impl Engine {
             options = options.band_rows(rows as usize);
         }
         if let Some(path) = &self.prices {
-            let prices = read_prices(path).map_err(|cause| format!("{}: {cause}", path.display()));
-            options = options.prices(prices?);
+            let prices = read_prices(path).map_err(|cause| in_file(path, cause))?;
+            options = options.prices(prices);
         }
         Ok(options)
     }
@@ -114,22 +112,22 @@ impl Engine {
         let Some(path) = &self.weights else { return Ok(Vec::new()) };
         let mut file = tensor_file::open(path)?;
         let mut weights = Vec::new();
-        for name in Vec::from_iter(file.entries().iter().map(|entry| entry.name().to_owned())) {
-            let tensor = file.read(&name)?;
-            weights.push((name, tensor));
+        for entry in file.entries().to_vec() {
+            weights.push((entry.name().to_owned(), file.read(entry.name())?));
         }
         Ok(weights)
     }
 }
 
 fn read_prices(path: &Path) -> Result<Prices> {
-    let mut file = File::open(path)?.take(MAX_PRICES_BYTES);
-    let text = io::read_to_string(&mut file)?;
-    if file.limit() == 0 { Err("it is not under 1 MiB".into()) } else { Ok(text.parse()?) }
+    Ok(text_file::read(path, PRICES_LIMIT_MIB)?.parse()?)
 }
 
-/// Zero stands for a thread on each logical CPU.
-pub(crate) fn pool(threads: usize) -> Result<ThreadPool> {
-    let pool = ThreadPoolBuilder::new().num_threads(threads).build();
-    pool.map_err(|cause| format!("cannot start the threads: {cause}").into())
+/// A pool of so many threads, or by default of one for each logical CPU.
+pub(crate) fn thread_pool(threads: Option<usize>) -> Result<ThreadPool> {
+    let mut builder = ThreadPoolBuilder::new();
+    if let Some(threads) = threads {
+        builder = builder.num_threads(threads);
+    }
+    builder.build().map_err(|cause| format!("cannot start the threads: {cause}").into())
 }

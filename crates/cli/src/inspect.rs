@@ -5,12 +5,12 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use bandwise::Load;
-use bandwise::graph::Model;
+use bandwise::graph::{Model, Summary};
 use bandwise::io::{Entry, Reader};
 use clap::Args;
 
-use crate::samples::Shapes;
-use crate::size::bytes;
+use crate::shapes::Shapes;
+use crate::size::format_bytes;
 use crate::table::Align::{Left, Right};
 use crate::table::{printable, table};
 use crate::{Result, tensor_file};
@@ -54,7 +54,7 @@ impl Inspect {
         for (key, value) in model.metadata() {
             writeln!(text, "Metadata   {}: {}", printable(key), printable(value))?;
         }
-        writeln!(text, "Weights    {}\n", bytes(model.weight_bytes()))?;
+        writeln!(text, "Weights    {}\n", format_bytes(model.weight_bytes()))?;
         match self.describe_run(&model) {
             Ok(run) => text += &run,
             // Guessed sizes need not suit the model, and the rest is still worth seeing.
@@ -74,34 +74,50 @@ impl Inspect {
             writeln!(text, "From       {} {shape:?}", printable(&name))?;
         }
         for port in model.outputs() {
-            let shape = summary.output_shape(port.name()).map(|shape| format!("{shape:?}"));
-            let shape = shape.as_deref().unwrap_or("of a shape that depends on the data");
+            let shape = match summary.output_shape(port.name()) {
+                Some(shape) => format!("{shape:?}"),
+                None => "of a shape that depends on the data".to_owned(),
+            };
             writeln!(text, "To         {} {shape}", printable(port.name()))?;
         }
-        writeln!(text, "Workspace  {}\n", bytes(summary.workspace_bytes()))?;
-
-        let mut kinds = BTreeMap::<&str, (usize, f64)>::new();
-        for step in summary.steps() {
-            let (count, gflop) = kinds.entry(step.kind()).or_default();
-            *count += 1;
-            *gflop += 2e-9 * step.multiply_adds() as f64;
-        }
-        let rows = kinds.into_iter().map(|(kind, (count, gflop))| {
-            let gflop = if gflop > 0.0 { format!("{gflop:.3}") } else { String::new() };
-            [kind.to_owned(), count.to_string(), gflop]
-        });
-        Ok(text + &table([("Kind", Left), ("Steps", Right), ("GFLOP", Right)], rows))
+        writeln!(text, "Workspace  {}\n", format_bytes(summary.workspace_bytes()))?;
+        Ok(text + &table_of_kinds(&summary))
     }
+}
+
+/// The work of all the steps of one kind.
+#[derive(Default)]
+struct Work {
+    steps: usize,
+    gflop: f64,
+}
+
+fn table_of_kinds(summary: &Summary) -> String {
+    let mut by_kind = BTreeMap::<&str, Work>::new();
+    for step in summary.steps() {
+        let work = by_kind.entry(step.kind()).or_default();
+        work.steps += 1;
+        work.gflop += 2e-9 * step.multiply_adds() as f64;
+    }
+    let rows = by_kind.into_iter().map(|(kind, work)| {
+        let gflop = if work.gflop > 0.0 { format!("{:.3}", work.gflop) } else { String::new() };
+        [kind.to_owned(), work.steps.to_string(), gflop]
+    });
+    table([("Kind", Left), ("Steps", Right), ("GFLOP", Right)], rows)
 }
 
 fn describe_tensors(file: &Reader) -> String {
     let entries = file.entries();
     let rows = entries.iter().map(|entry| {
-        let (of, shape) = (entry.element_type().to_string(), format!("{:?}", entry.shape()));
-        [entry.name().to_owned(), of, shape, bytes(entry.byte_len())]
+        [
+            entry.name().to_owned(),
+            entry.element_type().to_string(),
+            format!("{:?}", entry.shape()),
+            format_bytes(entry.byte_len()),
+        ]
     });
-    let rows = table([("Name", Left), ("Type", Left), ("Shape", Left), ("Size", Right)], rows);
-    let total = bytes(entries.iter().map(Entry::byte_len).fold(0, usize::saturating_add));
+    let table = table([("Name", Left), ("Type", Left), ("Shape", Left), ("Size", Right)], rows);
+    let total = format_bytes(entries.iter().map(Entry::byte_len).fold(0, usize::saturating_add));
     let plural = if entries.len() == 1 { "" } else { "s" };
-    format!("{rows}\n{}: {} tensor{plural}, {total}\n", file.format(), entries.len())
+    format!("{table}\n{}: {} tensor{plural}, {total}\n", file.format(), entries.len())
 }

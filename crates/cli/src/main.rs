@@ -5,20 +5,23 @@ mod bench;
 mod calibrate;
 mod convert;
 mod engine;
+mod error;
 mod inputs;
 mod inspect;
 mod mapped;
+mod measure;
 mod plan;
 mod profile;
 mod progress;
 mod run;
 mod samples;
+mod shapes;
 mod signals;
 mod size;
-mod statistics;
 mod summary;
 mod table;
 mod tensor_file;
+mod text_file;
 mod train;
 
 use std::io::{self, Write};
@@ -26,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use crate::error::Result;
 
 /// Runs and trains ONNX models on the CPU, and converts tensor files.
 #[derive(Parser)]
@@ -42,7 +45,7 @@ Examples:
   bandwise convert checkpoint.pt weights.safetensors"
 )]
 enum Command {
-    Run(run::Run),
+    Run(run::RunModel),
     Train(train::Train),
     Bench(bench::Bench),
     Plan(plan::Plan),
@@ -83,10 +86,10 @@ fn main() -> ExitCode {
         Ok(command) => command,
         Err(help_or_error) => {
             _ = help_or_error.print();
-            return ExitCode::from(u8::from(help_or_error.use_stderr()));
+            return if help_or_error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    match signals::watch().and_then(|()| command.execute()).and_then(|report| print(&report)) {
+    match execute_and_print(&command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             _ = writeln!(io::stderr(), "error: {}", table::printable(&error.to_string()));
@@ -95,7 +98,9 @@ fn main() -> ExitCode {
     }
 }
 
-fn print(report: &str) -> Result<()> {
+fn execute_and_print(command: &Command) -> Result<()> {
+    signals::watch()?;
+    let report = command.execute()?;
     match io::stdout().write_all(report.as_bytes()) {
         // The reader, such as `head`, has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -15,7 +15,8 @@ pub(crate) fn run(model: &Model, files: &[InputFile], output: &Path) -> Result<(
     for file in files {
         // SAFETY: with `--map` the user promises that no program changes the file. Our own output
         // replaces a file by renaming, even if it has the same path.
-        inputs.push((file.array_name(model.inputs()), unsafe { MappedNpy::open(&file.path) }?));
+        let mapped = unsafe { MappedNpy::open(&file.path) }?;
+        inputs.push((file.array_name(model.inputs()), mapped));
     }
     let views: Vec<_> = inputs.iter().map(|(name, file)| (name, file.view())).collect();
 

@@ -7,6 +7,7 @@ use bandwise::{Model, Outputs};
 use clap::Args;
 
 use crate::engine::Engine;
+use crate::error::in_file;
 use crate::inputs::{self, InputFile};
 use crate::{Result, mapped, progress, summary};
 
@@ -18,7 +19,7 @@ Examples:
   bandwise run resnet.onnx --input cat.npy --top 5 --labels classes.txt
   bandwise run bert.onnx -i input_ids=ids.npy -i attention_mask=mask.npy -o states.safetensors
   bandwise run upscale.onnx --input huge.npy --output huger.npy --map --memory-limit 64MiB")]
-pub(crate) struct Run {
+pub(crate) struct RunModel {
     /// The ONNX file
     model: PathBuf,
 
@@ -48,7 +49,7 @@ pub(crate) struct Run {
     engine: Engine,
 }
 
-impl Run {
+impl RunModel {
     pub(crate) fn execute(&self) -> Result<String> {
         self.engine.in_pool(|| match &self.output {
             Some(path) => self.write(path).map(|()| String::new()),
@@ -57,7 +58,7 @@ impl Run {
     }
 
     fn outputs(&self, model: &Model) -> Result<Outputs> {
-        let inputs = inputs::read_all(&self.inputs, model.inputs())?;
+        let inputs = inputs::read_tensors(&self.inputs, model.inputs())?;
         let inputs = inputs.iter().map(|(name, tensor)| (name, tensor));
         Ok(model.run_with(inputs, &progress::on_terminal()?)?)
     }
@@ -77,9 +78,12 @@ impl Run {
             return Err("--map needs an output file whose name ends in .npy".into());
         }
         let model = self.engine.load(&self.model)?;
-        if let (true, count @ 2..) = (is_npy, model.outputs().len()) {
-            let cause = format!("the model has {count} outputs, so use an .npz file");
-            return Err(format!("{}: {cause}", path.display()).into());
+        let count = model.outputs().len();
+        if is_npy && count > 1 {
+            return Err(in_file(
+                path,
+                format!("the model has {count} outputs, so use an .npz file"),
+            ));
         }
         if self.map {
             return mapped::run(&model, &self.inputs, path);

@@ -4,7 +4,8 @@ use bandwise::io::abandon_drafts;
 
 use crate::Result;
 
-/// The command still dies of the signal, by which a shell knows to leave its loop.
+/// Starts to watch for signals. After deleting its drafts the command still dies of the signal, by
+/// which a shell knows to leave its loop.
 #[cfg(unix)]
 pub(crate) fn watch() -> Result<()> {
     use std::sync::Arc;
@@ -16,7 +17,8 @@ pub(crate) fn watch() -> Result<()> {
     // Once this signal is handled, a write past the limit on a file's size fails like any other.
     signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
 
-    let heeded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|&one| !is_ignored(one));
+    let stopping = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+    let heeded = stopping.into_iter().filter(|&signal| !is_ignored(signal));
     let mut signals = Signals::new(heeded)?;
     let watcher = std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
@@ -40,6 +42,7 @@ fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
+/// Starts to watch for Ctrl-C.
 #[cfg(windows)]
 pub(crate) fn watch() -> Result<()> {
     const STATUS_CONTROL_C_EXIT: u32 = 0xC000_013A;

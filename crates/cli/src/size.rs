@@ -5,26 +5,39 @@
 pub(crate) fn parse(text: &str) -> Result<usize, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let (prefix, base): (_, f64) = match &text[number.len()..] {
-        unit if unit.len() == 3 && unit.ends_with("ib") => (&unit[..1], 1024.0),
-        unit => unit.strip_suffix('b').map_or((unit, 1024.0), |prefix| (prefix, 1000.0)),
-    };
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    match (number.trim_end().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number >= 0.0 => {
-            Ok((number * base.powi(power as i32)) as usize)
-        }
+    let unit = &text[number.len()..];
+    match (number.trim_end().parse::<f64>(), bytes_in_unit(unit)) {
+        (Ok(number), Some(bytes)) if number >= 0.0 => Ok((number * bytes) as usize),
         _ => Err("expected a size such as 96MiB, 1.5GB or 65536"),
     }
 }
 
-/// A number of bytes in the unit that suits it.
-pub(crate) fn bytes(count: usize) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / f64::from(1 << shift)),
-        None => format!("{count} B"),
+/// The bytes in a unit that is written in lower case.
+fn bytes_in_unit(unit: &str) -> Option<f64> {
+    let (prefix, suffix) = unit.split_at_checked(1).unwrap_or(("", ""));
+    let power = match prefix {
+        "" | "b" if suffix.is_empty() => return Some(1.0),
+        "k" => 1,
+        "m" => 2,
+        "g" => 3,
+        "t" => 4,
+        _ => return None,
+    };
+    match suffix {
+        "" | "ib" => Some(1024f64.powi(power)),
+        "b" => Some(1000f64.powi(power)),
+        _ => None,
     }
+}
+
+/// A number of bytes in the unit that suits it.
+pub(crate) fn format_bytes(count: usize) -> String {
+    for (unit, bytes) in [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)] {
+        if count >= bytes {
+            return format!("{:.1} {unit}", count as f64 / bytes as f64);
+        }
+    }
+    format!("{count} B")
 }
 
 #[cfg(test)]

@@ -14,25 +14,45 @@ pub(crate) fn table<const N: usize>(
     columns: [(&str, Align); N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let heading = columns.map(|(title, _)| title.to_owned());
-    let rows = rows.into_iter().map(|row| row.map(|cell| printable(&cell)));
-    let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        let widths = rows.iter().map(|row| row[column].chars().count());
-        widths.max().unwrap_or(0).min(MAX_COLUMN_WIDTH)
-    });
-    let line = |row: &[String; N]| {
-        let cells: [String; N] = std::array::from_fn(|column| match columns[column].1 {
-            Align::Left => format!("{:<1$}", row[column], widths[column]),
-            Align::Right => format!("{:>1$}", row[column], widths[column]),
-        });
-        cells.join("  ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let mut lines = vec![columns.map(|(title, _)| title.to_owned())];
+    for row in rows {
+        lines.push(row.map(|cell| printable(&cell)));
+    }
+
+    let mut widths = [0; N];
+    for line in &lines {
+        for (width, cell) in widths.iter_mut().zip(line) {
+            *width = cell.chars().count().min(MAX_COLUMN_WIDTH).max(*width);
+        }
+    }
+
+    let mut text = String::new();
+    for line in &lines {
+        let mut cells = Vec::new();
+        for (index, cell) in line.iter().enumerate() {
+            let (_, align) = columns[index];
+            let width = widths[index];
+            cells.push(match align {
+                Align::Left => format!("{cell:<width$}"),
+                Align::Right => format!("{cell:>width$}"),
+            });
+        }
+        text += cells.join("  ").trim_end();
+        text.push('\n');
+    }
+    text
 }
 
-/// Names come from files, and must not steer the terminal.
+/// The text with its control characters escaped. Names come from files, and must not steer the
+/// terminal.
 pub(crate) fn printable(text: &str) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(show).collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if character.is_control() {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }

@@ -1,26 +1,27 @@
 //! `bandwise train`.
 
+mod destinations;
 mod overview;
+mod progress;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::path::PathBuf;
 
-use bandwise::graph::Port;
-use bandwise::io::Format;
+use bandwise::graph::{Graph, Port};
 use bandwise::onnx::WriteOptions;
 use bandwise::train::{
-    AdamW, BatchNorms, CrossEntropy, Dataset, Error, Loss, Optimizer, Sgd, TrainOptions, Trainer,
+    AdamW, BatchNorms, CrossEntropy, Dataset, Error, Evaluation, Loss, Optimizer, Sgd,
+    TrainOptions, Trainer,
 };
 use clap::{Args, ValueEnum, value_parser};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 
+use self::progress::Progress;
 use crate::Result;
-use crate::bench::peak_resident_bytes;
 use crate::engine::Engine;
+use crate::error::in_file;
 use crate::inputs::{self, InputFile};
-use crate::statistics::milliseconds;
+use crate::measure::{mebibytes, peak_resident_bytes, timed};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum LossName {
@@ -150,20 +151,92 @@ impl Train {
         self.engine.in_pool(|| self.train())
     }
 
+    fn train(&self) -> Result<String> {
+        destinations::check(&self.output, self.checkpoint.as_deref())?;
+        let graph = self.engine.read_options()?.evaluation_mode(false).read(&self.model)?;
+        let ports: Vec<Port> = graph.inputs().map(|(port, _)| port.clone()).collect();
+        let mut trainer = self.start_or_resume(graph)?;
+        let data = self.read_dataset(&self.inputs, &ports)?;
+        let mut validation_data = None;
+        if !self.validation.is_empty() {
+            validation_data = Some(self.read_dataset(&self.validation, &ports)?);
+        }
+
+        if !self.json {
+            // A closed pipe must not end the training.
+            _ = write!(io::stdout(), "{}", overview::text(&trainer));
+        }
+        let progress = self.run_epochs(&mut trainer, &data, validation_data.as_ref())?;
+
+        let mut report = overview::json(&trainer);
+        progress.add_to_report(&mut report);
+        self.save(trainer)?;
+        report["peak_rss_mib"] = json!(peak_resident_bytes().map(mebibytes));
+        Ok(if self.json { format!("{report}\n") } else { String::new() })
+    }
+
+    fn start_or_resume(&self, graph: Graph) -> Result<Trainer> {
+        let options = self.train_options(&graph)?;
+        let existing_checkpoint = self.checkpoint.as_ref().filter(|path| path.exists());
+        let trainer = match existing_checkpoint {
+            None => Trainer::new(graph, options),
+            Some(path) if self.resume => Trainer::from_checkpoint(graph, options, path),
+            Some(path) => {
+                return Err(in_file(
+                    path,
+                    "it exists; add --resume to go on from it, or remove it",
+                ));
+            }
+        };
+        trainer.map_err(|cause| match cause {
+            // These errors name their own file.
+            Error::Checkpoint(_) | Error::File(_) => cause.into(),
+            _ => in_file(&self.model, cause),
+        })
+    }
+
+    fn train_options(&self, graph: &Graph) -> Result<TrainOptions> {
+        let first_output = graph.outputs().next().map_or("", |(port, _)| port.name());
+        let batch_norms = match self.batch_norms {
+            Statistics::Model => BatchNorms::AsModel,
+            Statistics::Batch => BatchNorms::Batch,
+            Statistics::Frozen => BatchNorms::Frozen,
+        };
+        let mut options = TrainOptions::new(self.loss(first_output)?, self.optimizer()?)
+            .learning_rate(self.learning_rate)
+            .target(&self.target)
+            .shuffle(!self.no_shuffle)
+            .drop_last(self.drop_last)
+            .batch_norms(batch_norms)
+            .engine(self.engine.options()?);
+        if let Some(norm) = self.clip_norm {
+            options = options.clip_norm(norm);
+        }
+        if let Some(batch_size) = self.batch_size {
+            options = options.batch_size(batch_size as usize);
+        }
+
+        // A later choice of weights overrides an earlier one.
+        if !self.only.is_empty() {
+            options = options.freeze("*");
+        }
+        for name in self.only.iter().chain(&self.unfreeze) {
+            options = options.unfreeze(name);
+        }
+        for name in &self.freeze {
+            options = options.freeze(name);
+        }
+        Ok(options)
+    }
+
     fn loss(&self, first_output: &str) -> Result<Loss> {
-        if self.loss != LossName::CrossEntropy
-            && (self.label_smoothing.is_some() || self.ignore_index.is_some())
-        {
+        let has_cross_entropy_option =
+            self.label_smoothing.is_some() || self.ignore_index.is_some();
+        if has_cross_entropy_option && self.loss != LossName::CrossEntropy {
             return Err("--label-smoothing and --ignore-index are for --loss cross-entropy".into());
         }
         Ok(match self.loss {
-            LossName::CrossEntropy => {
-                let options = self
-                    .label_smoothing
-                    .into_iter()
-                    .fold(CrossEntropy::new(), CrossEntropy::label_smoothing);
-                self.ignore_index.into_iter().fold(options, CrossEntropy::ignore_index).into()
-            }
+            LossName::CrossEntropy => self.cross_entropy().into(),
             LossName::Bce => Loss::BinaryCrossEntropy,
             LossName::Mse => Loss::MeanSquared,
             LossName::Mae => Loss::MeanAbsolute,
@@ -171,69 +244,90 @@ impl Train {
         })
     }
 
+    fn cross_entropy(&self) -> CrossEntropy {
+        let mut loss = CrossEntropy::new();
+        if let Some(share) = self.label_smoothing {
+            loss = loss.label_smoothing(share);
+        }
+        if let Some(label) = self.ignore_index {
+            loss = loss.ignore_index(label);
+        }
+        loss
+    }
+
     fn optimizer(&self) -> Result<Optimizer> {
-        let decay = self.weight_decay.into_iter();
-        match (self.optimizer, self.momentum, self.epsilon) {
-            (OptimizerName::Sgd, momentum, None) => Ok(decay
-                .fold(Sgd::new().momentum(momentum.unwrap_or(0.0)), Sgd::weight_decay)
-                .into()),
-            (OptimizerName::Adamw, None, epsilon) => Ok(epsilon
-                .into_iter()
-                .fold(decay.fold(AdamW::new(), AdamW::weight_decay), AdamW::epsilon)
-                .into()),
+        match self.optimizer {
+            OptimizerName::Sgd if self.epsilon.is_none() => Ok(self.sgd().into()),
+            OptimizerName::Adamw if self.momentum.is_none() => Ok(self.adamw().into()),
             _ => {
                 Err("--momentum is for --optimizer sgd, and --epsilon for --optimizer adamw".into())
             }
         }
     }
 
-    fn trainer(&self) -> Result<(Trainer, Vec<Port>)> {
-        let graph = self.engine.read_options()?.evaluation_mode(false).read(&self.model)?;
-        let first_output = graph.outputs().next().map_or("", |(port, _)| port.name());
-        let mut options = TrainOptions::new(self.loss(first_output)?, self.optimizer()?)
-            .learning_rate(self.learning_rate)
-            .target(&self.target)
-            .shuffle(!self.no_shuffle)
-            .drop_last(self.drop_last)
-            .batch_norms(match self.batch_norms {
-                Statistics::Model => BatchNorms::AsModel,
-                Statistics::Batch => BatchNorms::Batch,
-                Statistics::Frozen => BatchNorms::Frozen,
-            })
-            .engine(self.engine.options()?);
-        options = self.clip_norm.into_iter().fold(options, TrainOptions::clip_norm);
-        if let Some(batch_size) = self.batch_size {
-            options = options.batch_size(batch_size as usize);
+    fn sgd(&self) -> Sgd {
+        let mut sgd = Sgd::new();
+        if let Some(momentum) = self.momentum {
+            sgd = sgd.momentum(momentum);
         }
-        if !self.only.is_empty() {
-            options = self.only.iter().fold(options.freeze("*"), TrainOptions::unfreeze);
+        if let Some(decay) = self.weight_decay {
+            sgd = sgd.weight_decay(decay);
         }
-        options = self.unfreeze.iter().fold(options, TrainOptions::unfreeze);
-        options = self.freeze.iter().fold(options, TrainOptions::freeze);
-        let ports = graph.inputs().map(|(port, _)| port.clone()).collect();
-        let trainer = match &self.checkpoint {
-            Some(path) if path.exists() && self.resume => {
-                Trainer::from_checkpoint(graph, options, path)
+        sgd
+    }
+
+    fn adamw(&self) -> AdamW {
+        let mut adamw = AdamW::new();
+        if let Some(decay) = self.weight_decay {
+            adamw = adamw.weight_decay(decay);
+        }
+        if let Some(epsilon) = self.epsilon {
+            adamw = adamw.epsilon(epsilon);
+        }
+        adamw
+    }
+
+    fn read_dataset(&self, files: &[InputFile], ports: &[Port]) -> Result<Dataset> {
+        let files: Vec<InputFile> = files.iter().map(|file| file.or_named(&self.target)).collect();
+        Ok(Dataset::new(inputs::read_tensors(&files, ports)?)?)
+    }
+
+    /// Takes steps until the last epoch has ended, with checkpoints and validation on the way.
+    fn run_epochs(
+        &self,
+        trainer: &mut Trainer,
+        data: &Dataset,
+        validation_data: Option<&Dataset>,
+    ) -> Result<Progress> {
+        let epochs = u64::from(self.epochs);
+        let mut progress = Progress::new(trainer, data, epochs, !self.json)?;
+        // Faults of the validation data show now, and not after an epoch.
+        if let Some(validation) = validate(trainer, validation_data)? {
+            progress.add_epoch(trainer.epochs(), None, Some(validation));
+        }
+
+        while trainer.epochs() < epochs {
+            let (step, ms) = timed(|| Ok(trainer.advance(data)?))?;
+            progress.add_step(step.loss, ms);
+
+            let ends_epoch = step.epoch_loss.is_some();
+            let ends_interval =
+                self.checkpoint_every.is_some_and(|steps| trainer.steps().is_multiple_of(steps));
+            if let Some(path) = &self.checkpoint
+                && (ends_epoch || ends_interval)
+            {
+                trainer.save_checkpoint(path)?;
             }
-            Some(path) if path.exists() => {
-                return Err(format!(
-                    "{}: it exists; add --resume to go on from it, or remove it",
-                    path.display()
-                )
-                .into());
+            if ends_epoch {
+                let validation = validate(trainer, validation_data)?;
+                progress.add_epoch(trainer.epochs(), step.epoch_loss, validation);
             }
-            _ => Trainer::new(graph, options),
-        };
-        match trainer {
-            Ok(trainer) => Ok((trainer, ports)),
-            // These name their own file.
-            Err(cause @ (Error::Checkpoint(_) | Error::File(_))) => Err(cause.into()),
-            Err(cause) => Err(format!("{}: {cause}", self.model.display()).into()),
         }
+        Ok(progress)
     }
 
     fn save(&self, trainer: Trainer) -> Result<()> {
-        if !is_onnx(&self.output) {
+        if !destinations::is_onnx(&self.output) {
             return Ok(trainer.save_weights(&self.output)?);
         }
         let tuned = trainer.tuned_weights()?;
@@ -242,119 +336,13 @@ impl Train {
         let options = WriteOptions::new().weights(self.engine.weights()?).weights(tuned);
         Ok(options.write(&self.model, &self.output)?)
     }
-
-    fn train(&self) -> Result<String> {
-        if !is_onnx(&self.output) {
-            check_tensor_format(
-                &self.output,
-                "the output must be an .onnx, .safetensors or .npz file",
-            )?;
-        }
-        check_destination(&self.output)?;
-        if let Some(path) = &self.checkpoint {
-            check_tensor_format(path, "a checkpoint must be a .safetensors or .npz file")?;
-            check_destination(path)?;
-        }
-        if self.checkpoint.as_ref() == Some(&self.output) {
-            return Err("--output and --checkpoint must be different files".into());
-        }
-        let (mut trainer, ports) = self.trainer()?;
-        let read = |files: &[InputFile]| -> Result<Dataset> {
-            let files = Vec::from_iter(files.iter().map(|file| file.or_named(&self.target)));
-            Ok(Dataset::new(inputs::read_all(&files, &ports)?)?)
-        };
-        let (data, validation) = (
-            read(&self.inputs)?,
-            (!self.validation.is_empty()).then(|| read(&self.validation)).transpose()?,
-        );
-        if !self.json {
-            _ = write!(io::stdout(), "{}", overview::text(&trainer));
-        }
-        let style =
-            ProgressStyle::with_template("{wide_bar} step {pos} of {len}, loss {msg}, {eta} left")?;
-        let bar =
-            ProgressBar::new(trainer.steps_per_epoch(&data).saturating_mul(self.epochs.into()));
-        let bar = bar
-            .with_style(style)
-            .with_position(trainer.steps())
-            .with_finish(ProgressFinish::AndClear);
-        let (mut losses, mut steps_ms, mut epochs) = (Vec::new(), Vec::new(), Vec::new());
-        let mut report = |trainer: &mut Trainer, loss: Option<f32>| -> Result<()> {
-            let evaluation = validation.as_ref().map(|data| trainer.evaluate(data)).transpose();
-            let evaluation =
-                evaluation.map_err(|cause| format!("in the validation data: {cause}"))?;
-            let (epoch, validation_loss, accuracy) = (
-                trainer.epochs(),
-                evaluation.map(|it| it.loss),
-                evaluation.and_then(|it| it.accuracy),
-            );
-            epochs.push(json!({ "epoch": epoch, "loss": loss, "validation_loss": validation_loss, "validation_accuracy": accuracy }));
-            let parts = [
-                loss.map(|loss| format!("loss {loss:.5}")),
-                validation_loss.map(|loss| format!("validation loss {loss:.5}")),
-                accuracy.map(|share| format!("accuracy {:.2}%", 100.0 * share)),
-            ];
-            if !self.json {
-                _ = bar.suspend(|| {
-                    writeln!(
-                        io::stdout(),
-                        "Epoch {epoch}: {}",
-                        Vec::from_iter(parts.into_iter().flatten()).join(", ")
-                    )
-                });
-            }
-            Ok(())
-        };
-        // Faults of the validation data show now, and not after an epoch.
-        if validation.is_some() {
-            report(&mut trainer, None)?;
-        }
-        while trainer.epochs() < self.epochs.into() {
-            let started = Instant::now();
-            let step = trainer.advance(&data)?;
-            steps_ms.push(milliseconds(started.elapsed()));
-            losses.push(step.loss);
-            bar.set_message(format!("{:.4}", step.loss));
-            bar.inc(1);
-            let is_due = step.epoch_loss.is_some()
-                || self.checkpoint_every.is_some_and(|steps| trainer.steps().is_multiple_of(steps));
-            self.checkpoint
-                .iter()
-                .filter(|_| is_due)
-                .try_for_each(|path| trainer.save_checkpoint(path))?;
-            if step.epoch_loss.is_some() {
-                report(&mut trainer, step.epoch_loss)?;
-            }
-        }
-        let mut report = overview::json(&trainer);
-        self.save(trainer)?;
-        let peak_rss_mib = peak_resident_bytes().map(|bytes| bytes as f64 / f64::from(1 << 20));
-        report["losses"] = json!(losses);
-        report["steps_ms"] = json!(steps_ms);
-        report["epochs"] = json!(epochs);
-        report["peak_rss_mib"] = json!(peak_rss_mib);
-        Ok(if self.json { format!("{report}\n") } else { String::new() })
-    }
 }
 
-fn is_onnx(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
-}
-
-/// Refuses a file that cannot hold several tensors.
-fn check_tensor_format(path: &Path, refusal: &str) -> Result<()> {
-    match Format::for_writing(path) {
-        Ok(Format::Npz | Format::Safetensors) => Ok(()),
-        _ => Err(format!("{}: {refusal}", path.display()).into()),
-    }
-}
-
-/// Refuses now what would otherwise fail after hours of training.
-fn check_destination(path: &Path) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
-    if path.is_dir() || folder.is_some_and(|folder| !folder.is_dir()) {
-        Err(format!("{}: it is a folder, or its folder does not exist", path.display()).into())
-    } else {
-        Ok(())
+/// Evaluates the weights on the validation data, if there is any.
+fn validate(trainer: &mut Trainer, data: Option<&Dataset>) -> Result<Option<Evaluation>> {
+    let Some(data) = data else { return Ok(None) };
+    match trainer.evaluate(data) {
+        Ok(evaluation) => Ok(Some(evaluation)),
+        Err(cause) => Err(format!("in the validation data: {cause}").into()),
     }
 }

@@ -14,16 +14,20 @@ pub(super) fn nanoseconds(time: Duration) -> f64 {
 /// The lower quartile of some samples, since other programs can only make one slower.
 pub(super) fn typical(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
     let mut samples = (0..SAMPLES).map(|_| sample()).collect::<Result<Vec<_>>>()?;
-    Ok(*samples.select_nth_unstable_by(SAMPLES / 4, f64::total_cmp).1)
+    samples.sort_by(f64::total_cmp);
+    Ok(samples[SAMPLES / 4])
 }
 
 /// The nanoseconds that one call of `work` takes.
-pub(super) fn time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+pub(super) fn time_per_call(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+    // The calls of one sample double until it is long enough to time.
     let mut calls = 1u32;
     typical(|| {
         loop {
             let start = Instant::now();
-            (0..calls).try_for_each(|_| work())?;
+            for _ in 0..calls {
+                work()?;
+            }
             let elapsed = start.elapsed();
             if elapsed >= SAMPLE_TIME {
                 return Ok(nanoseconds(elapsed) / f64::from(calls));
@@ -33,7 +37,7 @@ pub(super) fn time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
     })
 }
 
-/// Three significant digits, which is more than a measurement here can claim. A difference of two
+/// A price to three significant digits, which is more than a measurement here can claim. A difference of two
 /// measurements may come out below zero, and becomes zero.
 pub(super) fn rounded(price: f64) -> f64 {
     format!("{:.2e}", price.max(0.0)).parse().unwrap_or(price)

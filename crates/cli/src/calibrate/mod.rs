@@ -3,6 +3,7 @@
 mod arithmetic;
 mod clock;
 mod memory;
+mod tasks;
 mod threads;
 
 use std::path::PathBuf;

@@ -1,107 +1,125 @@
 //! The prices of sharing work between cores.
 
 use std::hint::black_box;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bandwise::band::Partition;
+use bandwise::Isa;
 use bandwise::plan::Prices;
 use bandwise::simd::Activation;
-use bandwise::{Error, Isa, Tensor};
 
-use super::clock::{nanoseconds, rounded, time, typical};
-use super::memory::{floats, pass};
+use super::clock::{nanoseconds, rounded, time_per_call, typical};
+use super::memory::{floats, stream};
+use super::tasks::Tasks;
 use crate::Result;
-use crate::engine::pool;
+use crate::engine::thread_pool;
 
 /// Long enough for idle workers to stop looking for work, and sleep.
 const NAP: Duration = Duration::from_micros(500);
 
 pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
-    prices.leaf = rounded(pool(1)?.install(leaf)?);
-    let workers = pool(0)?;
+    prices.leaf = rounded(thread_pool(Some(1))?.install(time_per_task)?);
+
+    let pool = thread_pool(None)?;
     prices.enter = rounded(typical(|| {
         thread::sleep(NAP);
         let start = Instant::now();
-        workers.install(|| ());
+        pool.install(|| ());
         Ok(nanoseconds(start.elapsed()))
     })?);
-    if workers.current_num_threads() < 2 {
-        // With one core, no plan depends on the rest.
+    if pool.current_num_threads() < 2 {
+        // With one core, no plan depends on the other prices.
         return Ok(());
     }
-    workers.install(|| {
-        prices.wake = rounded(typical(wake)?);
-        prices.transfer_byte = rounded(transfer_byte(isa, prices.l2_size / 4)?);
-        prices.jitter = rounded(typical(|| jitter(isa))?);
+
+    pool.install(|| {
+        prices.wake = rounded(typical(time_to_wake)?);
+        prices.transfer_byte = rounded(time_per_transferred_byte(isa, prices.l2_size / 4)?);
+        prices.jitter = rounded(typical(|| imbalance(isa))?);
         // Two workers save half of the time, and that has to pay for starting the second.
         prices.grain = rounded(2.0 * (prices.wake + prices.leaf) * (1.0 + prices.jitter));
         Ok(())
     })
 }
 
-fn leaf() -> Result<f64> {
-    const LEAVES: usize = 16;
-    let mut rows = Tensor::<f32>::zeros(&[LEAVES, 16])?;
-    let walk = || {
-        Ok(Partition::even(LEAVES, LEAVES).walk(rows.view_mut(), 0, |_, band| {
-            black_box(band);
-            Ok::<_, Error>(())
-        })?)
-    };
-    Ok(time(walk)? / LEAVES as f64)
+/// The executor's time for a task that does nothing.
+fn time_per_task() -> Result<f64> {
+    const COUNT: usize = 16;
+    let mut tasks = Tasks::new(COUNT)?;
+    Ok(time_per_call(|| tasks.run(|| black_box(())))? / COUNT as f64)
 }
 
-/// Has another worker of the pool do some work, while this one keeps its own core busy.
-fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+/// Has another worker do `work` as one of two `tasks`, while this thread keeps its own core busy.
+fn on_another_worker(tasks: &mut Tasks, work: impl FnOnce() + Send) -> Result<()> {
+    let this_thread = thread::current().id();
+    let work = Mutex::new(Some(work));
     let is_done = AtomicBool::new(false);
-    let wait = || {
-        while !is_done.load(Ordering::Acquire) {
-            // The system may have woken the other on this very core.
-            thread::yield_now();
+    tasks.run(|| {
+        if thread::current().id() == this_thread {
+            while !is_done.load(Ordering::Acquire) {
+                // The system may have woken the other worker on this very core.
+                thread::yield_now();
+            }
+        } else if let Some(work) = work.lock().expect("the work does not panic").take() {
+            work();
+            is_done.store(true, Ordering::Release);
         }
-    };
-    let work = || {
-        let result = work();
-        is_done.store(true, Ordering::Release);
-        result
-    };
-    rayon::join(wait, work).1
-}
-
-fn wake() -> Result<f64> {
-    let start = Instant::now();
-    while start.elapsed() < NAP {
-        std::hint::spin_loop();
-    }
-    let start = Instant::now();
-    Ok(nanoseconds(elsewhere(|| start.elapsed())))
-}
-
-/// The time to read what another core has just written, beyond that of reading one's own.
-fn transfer_byte(isa: Isa, bytes: usize) -> Result<f64> {
-    let (source, mut shared, mut copy) = (floats(bytes)?, floats(bytes)?, floats(bytes)?);
-    typical(|| {
-        elsewhere(|| pass(isa, &source, &mut shared));
-        let [foreign, own] = [(); 2].map(|()| {
-            let start = Instant::now();
-            pass(isa, &shared, &mut copy);
-            nanoseconds(start.elapsed())
-        });
-        Ok((foreign - own) / bytes as f64)
     })
 }
 
-/// Gives every worker the same work, and says how much later than their mean the last one ends.
-fn jitter(isa: Isa) -> Result<f64> {
-    let input = floats(8 << 10)?;
+/// The time from the start of a step until a sleeping worker begins its task.
+fn time_to_wake() -> Result<f64> {
+    let mut tasks = Tasks::new(2)?;
+    let idle_since = Instant::now();
+    while idle_since.elapsed() < NAP {
+        std::hint::spin_loop();
+    }
+
+    let mut delay = Duration::ZERO;
     let start = Instant::now();
-    let ends = rayon::broadcast(|_| {
+    on_another_worker(&mut tasks, || delay = start.elapsed())?;
+    Ok(nanoseconds(delay))
+}
+
+/// The time to read a byte that another core has just written, beyond that of reading one's own.
+fn time_per_transferred_byte(isa: Isa, bytes: usize) -> Result<f64> {
+    let source = floats(bytes)?;
+    let mut shared = floats(bytes)?;
+    let mut copy = floats(bytes)?;
+    let mut tasks = Tasks::new(2)?;
+    typical(|| {
+        on_another_worker(&mut tasks, || stream(isa, &source, &mut shared))?;
+        let mut time_to_read = || {
+            let start = Instant::now();
+            stream(isa, &shared, &mut copy);
+            nanoseconds(start.elapsed())
+        };
+        let from_other_core = time_to_read();
+        let from_own_cache = time_to_read();
+        Ok((from_other_core - from_own_cache) / bytes as f64)
+    })
+}
+
+/// Gives every worker a task of the same size, and says how much later than their mean the last
+/// one ends, as a share of that mean.
+fn imbalance(isa: Isa) -> Result<f64> {
+    let input = floats(8 << 10)?;
+    let mut tasks = Tasks::new(rayon::current_num_threads())?;
+    let ends = Mutex::new(Vec::new());
+    let start = Instant::now();
+    tasks.run(|| {
         let mut output = input.to_vec();
-        (0..1000).for_each(|_| Activation::Silu.apply(isa, &input, black_box(&mut output)));
-        nanoseconds(start.elapsed())
-    });
+        for _ in 0..1000 {
+            Activation::Silu.apply(isa, &input, black_box(&mut output));
+        }
+        let end = nanoseconds(start.elapsed());
+        ends.lock().expect("no task panics").push(end);
+    })?;
+
+    let ends = ends.into_inner().expect("no task panics");
     let mean = ends.iter().sum::<f64>() / ends.len() as f64;
-    Ok(ends.into_iter().fold(mean, f64::max) / mean - 1.0)
+    let last = ends.into_iter().fold(mean, f64::max);
+    Ok(last / mean - 1.0)
 }

@@ -1,20 +1,22 @@
 //! `bandwise plan`.
 
 mod picture;
+mod section;
 mod svg;
 mod text;
 
 use std::path::PathBuf;
 
-use bandwise::graph::{ChainInfo, Port, StageInfo, StepInfo, Summary};
+use bandwise::graph::{Model, Port, Summary};
 use clap::Args;
 
+use self::section::{Fact, sections};
 use crate::Result;
 use crate::engine::Engine;
 use crate::inputs::{self, InputFile, Named};
-use crate::samples::Shapes;
-use crate::size::bytes;
-use crate::statistics::milliseconds;
+use crate::measure::milliseconds;
+use crate::shapes::Shapes;
+use crate::size::format_bytes;
 
 /// Show how a model would be run: its chains, bands, halos, workspace and predicted time
 #[derive(Args)]
@@ -47,14 +49,7 @@ impl Plan {
             let model = self.engine.load(&self.model)?;
             let shapes = self.input_shapes(model.inputs())?;
             let summary = model.compile(shapes.clone())?;
-            let input = |(name, shape): &(String, _)| ("Input", format!("{name} {shape:?}"));
-            let mut facts: Vec<_> = shapes.iter().map(input).collect();
-            facts.extend([
-                ("Threads", format!("{} ({})", rayon::current_num_threads(), self.engine.isa)),
-                ("Weights", bytes(model.weight_bytes())),
-                ("Workspace", bytes(summary.workspace_bytes())),
-                ("Predicted", format!("{:.3} ms", milliseconds(summary.predicted_time()))),
-            ]);
+            let facts = self.facts(&model, &shapes, &summary);
             let sections = sections(&summary);
             if let Some(path) = &self.svg {
                 let picture = picture::draw(&self.model.display().to_string(), &facts, &sections);
@@ -66,45 +61,24 @@ impl Plan {
 
     fn input_shapes(&self, ports: &[Port]) -> Result<Named<Vec<usize>>> {
         let mut shapes = inputs::read_shapes(&self.inputs, ports)?;
-        let missing = self.shapes.missing(ports, &shapes)?;
+        let missing = self.shapes.missing_ports(ports, &shapes)?;
         shapes.extend(self.shapes.resolve(&missing)?);
         Ok(shapes)
     }
-}
 
-/// A chain, or the steps between two chains.
-struct Section<'a> {
-    /// With its number, from 1.
-    chain: Option<(usize, &'a ChainInfo)>,
-    steps: &'a [StepInfo],
-}
-
-fn sections(summary: &Summary) -> Vec<Section<'_>> {
-    let (steps, mut sections, mut done) = (summary.steps(), Vec::new(), 0);
-    for (number, chain) in (1..).zip(summary.chains()) {
-        sections.push(Section { chain: None, steps: &steps[done..chain.steps.start] });
-        sections.push(Section { chain: Some((number, chain)), steps: &steps[chain.steps.clone()] });
-        done = chain.steps.end;
-    }
-    sections.push(Section { chain: None, steps: &steps[done..] });
-    sections.retain(|section| !section.steps.is_empty());
-    sections
-}
-
-impl Section<'_> {
-    fn rows(&self) -> impl Iterator<Item = (&StepInfo, Option<&StageInfo>)> {
-        let stage = |at: usize| self.chain.map(|(_, chain)| &chain.stages[at]);
-        self.steps.iter().enumerate().map(move |(at, step)| (step, stage(at)))
-    }
-
-    fn heading(&self) -> String {
-        let Some((number, chain)) = self.chain else { return "Whole tensors".to_owned() };
-        let ([down, across], time) = (chain.tiles, milliseconds(chain.predicted_time));
-        let (groups, plural) = (chain.crews, if chain.crews == 1 { "" } else { "s" });
-        let (threads, rings) = (chain.team, bytes(chain.ring_bytes));
-        format!(
-            "Chain {number}: {down}×{across} tiles, {groups} thread group{plural} of {threads}, \
-             rolling buffers {rings}, {time:.3} ms"
-        )
+    fn facts(&self, model: &Model, shapes: &Named<Vec<usize>>, summary: &Summary) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for (name, shape) in shapes {
+            facts.push(Fact { name: "Input", value: format!("{name} {shape:?}") });
+        }
+        let threads = rayon::current_num_threads();
+        let predicted_ms = milliseconds(summary.predicted_time());
+        facts.extend([
+            Fact { name: "Threads", value: format!("{threads} ({})", self.engine.isa) },
+            Fact { name: "Weights", value: format_bytes(model.weight_bytes()) },
+            Fact { name: "Workspace", value: format_bytes(summary.workspace_bytes()) },
+            Fact { name: "Predicted", value: format!("{predicted_ms:.3} ms") },
+        ]);
+        facts
     }
 }

@@ -2,25 +2,28 @@
 
 use bandwise::graph::{ChainInfo, StageInfo, StepInfo};
 
-use super::Section;
-use super::svg::{Frame, Svg};
-use crate::statistics::milliseconds;
+use super::section::{Fact, Section, kept_rows_text, rolling_rows};
+use super::svg::{Rectangle, Svg};
+use crate::measure::milliseconds;
 
 const WIDTH: f64 = 1120.0;
 const MARGIN: f64 = 20.0;
-const LINE: f64 = 18.0;
+const LINE_HEIGHT: f64 = 18.0;
 /// The side of the map of a chain's tiles.
-const MAP: f64 = 72.0;
+const MAP_SIDE: f64 = 72.0;
 /// A map with more tiles along a side would show no more.
 const MAX_TILES: usize = 24;
 
 // The left edges of the columns, and the widths of the two that hold bars.
-const NAME: f64 = 116.0;
-const KIND: f64 = 330.0;
-const SHAPE: f64 = 430.0;
-const ROWS: [f64; 2] = [580.0, 220.0];
-const TIME: [f64; 2] = [970.0, 76.0];
+const NAME_LEFT: f64 = 116.0;
+const KIND_LEFT: f64 = 330.0;
+const SHAPE_LEFT: f64 = 430.0;
+const ROWS_LEFT: f64 = 580.0;
+const ROWS_WIDTH: f64 = 220.0;
+const TIME_LEFT: f64 = 970.0;
+const TIME_WIDTH: f64 = 76.0;
 
+// The colours.
 const PANEL: &str = "#f3f4f6";
 const IMAGE: &str = "#d9dde3";
 const TILE: &str = "#bfdbfe";
@@ -30,55 +33,55 @@ const BAND: &str = "#1e3a8a";
 const COST: &str = "#6b7280";
 const GROUP_COLOURS: [&str; 4] = ["#99d8c9", "#c9b8e8", "#f5c2cf", "#e3dc9a"];
 
+// The styles of text.
+const PLAIN: &str = "";
+const TITLE: &str = "font-weight='bold' font-size='16'";
 const BOLD: &str = "font-weight='bold'";
 const FAINT: &str = "fill='#6b7280'";
 
+/// A picture that is drawn line by line, from the top down.
 struct Picture {
     svg: Svg,
     /// The top of what is drawn next.
     top: f64,
-    /// The milliseconds of the slowest step.
-    slowest: f64,
+    /// The time of the slowest step, whose bar fills its column.
+    slowest_ms: f64,
 }
 
-pub(super) fn draw(title: &str, facts: &[(&str, String)], sections: &[Section]) -> String {
+pub(super) fn draw(title: &str, facts: &[Fact], sections: &[Section]) -> String {
     let steps = sections.iter().flat_map(|section| section.steps);
-    let slowest = steps.map(|step| milliseconds(step.predicted_time())).fold(1e-9, f64::max);
-    let mut picture = Picture { svg: Svg::default(), top: MARGIN, slowest };
-    picture.write(MARGIN, "font-weight='bold' font-size='16'", &ending(title, 100));
-    picture.top += 1.5 * LINE;
-    for (name, value) in facts {
-        picture.write(MARGIN, FAINT, name);
-        picture.write(NAME, "", &ending(value, 60));
-        picture.top += LINE;
+    let slowest_ms = steps.map(|step| milliseconds(step.predicted_time())).fold(1e-9, f64::max);
+    let mut picture = Picture { svg: Svg::default(), top: MARGIN, slowest_ms };
+
+    picture.write(MARGIN, TITLE, &shortened(title, 100));
+    picture.top += 1.5 * LINE_HEIGHT;
+    for fact in facts {
+        picture.write(MARGIN, FAINT, fact.name);
+        picture.write(NAME_LEFT, PLAIN, &shortened(&fact.value, 60));
+        picture.top += LINE_HEIGHT;
     }
-    picture.legend();
-    picture.top += 0.5 * LINE;
-    for (left, title) in [
-        (MARGIN, "Tiles, by thread group"),
-        (NAME, "Step"),
-        (SHAPE, "Result"),
-        (ROWS[0], "Its rows, first to last, while one tile is under way"),
-        (TIME[0], "Predicted ms"),
-    ] {
-        picture.write(left, FAINT, title);
+    picture.draw_legend();
+    picture.draw_column_titles();
+    for section in sections {
+        picture.draw_section(section);
     }
-    picture.top += LINE + 4.0;
-    sections.iter().for_each(|section| picture.section(section));
     picture.svg.finish(WIDTH, (picture.top + MARGIN).ceil())
 }
 
 impl Picture {
+    /// Writes on the current line.
     fn write(&mut self, left: f64, style: &str, text: &str) {
-        self.svg.text([left, self.top + 13.0], style, text);
+        self.svg.text(left, self.top + 13.0, style, text);
     }
 
-    fn bar(&mut self, left: f64, width: f64, colour: &str) {
-        self.svg.rectangle([left, self.top + 3.0, width, LINE - 6.0], colour);
+    /// Draws a bar on the current line.
+    fn draw_bar(&mut self, left: f64, width: f64, colour: &str) {
+        let bar = Rectangle { x: left, y: self.top + 3.0, width, height: LINE_HEIGHT - 6.0 };
+        self.svg.rectangle(bar, colour);
     }
 
-    /// Beside the last five facts.
-    fn legend(&mut self) {
+    /// Draws the legend beside the last five lines, which hold facts.
+    fn draw_legend(&mut self) {
         let entries = [
             (BAND, "The band that is being computed"),
             (RING, "The rows that are kept: a rolling buffer, or all of them"),
@@ -86,82 +89,122 @@ impl Picture {
             (HALO, "Its halo, which a neighbouring tile computes too"),
             (IMAGE, "The rest of the image"),
         ];
-        self.top -= LINE * entries.len() as f64;
+        self.top -= LINE_HEIGHT * entries.len() as f64;
         for (colour, meaning) in entries {
-            self.bar(ROWS[0], 20.0, colour);
-            self.write(ROWS[0] + 28.0, "", meaning);
-            self.top += LINE;
+            self.draw_bar(ROWS_LEFT, 20.0, colour);
+            self.write(ROWS_LEFT + 28.0, PLAIN, meaning);
+            self.top += LINE_HEIGHT;
         }
     }
 
-    fn section(&mut self, section: &Section) {
-        let height = (section.steps.len() + 1) as f64 * LINE + 8.0;
-        self.svg.rectangle([MARGIN - 6.0, self.top, WIDTH - 2.0 * MARGIN + 12.0, height], PANEL);
+    fn draw_column_titles(&mut self) {
+        self.top += 0.5 * LINE_HEIGHT;
+        self.write(MARGIN, FAINT, "Tiles, by thread group");
+        self.write(NAME_LEFT, FAINT, "Step");
+        self.write(SHAPE_LEFT, FAINT, "Result");
+        self.write(ROWS_LEFT, FAINT, "Its rows, first to last, while one tile is under way");
+        self.write(TIME_LEFT, FAINT, "Predicted ms");
+        self.top += LINE_HEIGHT + 4.0;
+    }
+
+    fn draw_section(&mut self, section: &Section) {
+        let lines_height = (section.steps.len() + 1) as f64 * LINE_HEIGHT;
+        let panel = Rectangle {
+            x: MARGIN - 6.0,
+            y: self.top,
+            width: WIDTH - 2.0 * MARGIN + 12.0,
+            height: lines_height + 8.0,
+        };
+        self.svg.rectangle(panel, PANEL);
         self.top += 4.0;
-        let chain = section.chain.map(|(_, chain)| chain);
-        if let Some(chain) = chain {
-            let side = MAP.min(height - 8.0);
-            self.map(chain, [MARGIN, self.top, side, side]);
+        if let Some(chain) = section.chain {
+            self.draw_map_of_tiles(chain, MAP_SIDE.min(lines_height));
         }
-        self.write(NAME, BOLD, &section.heading());
-        self.top += LINE;
-        for (step, stage) in section.rows() {
-            self.write(NAME, "", &ending(step.name(), 30));
-            self.write(KIND, FAINT, step.kind());
-            self.write(SHAPE, "", &ending(&format!("{:?}", step.shape()), 22));
-            if let Some((chain, stage)) = chain.zip(stage) {
-                self.rows(step, stage, chain.tiles[0]);
+        self.write(NAME_LEFT, BOLD, &section.heading);
+        self.top += LINE_HEIGHT;
+
+        for (index, step) in section.steps.iter().enumerate() {
+            self.write(NAME_LEFT, PLAIN, &shortened(step.name(), 30));
+            self.write(KIND_LEFT, FAINT, step.kind());
+            self.write(SHAPE_LEFT, PLAIN, &shortened(&format!("{:?}", step.shape()), 22));
+            if let Some(chain) = section.chain {
+                let [tiles_down, _] = chain.tiles;
+                self.draw_rows(step, &chain.stages[index], tiles_down);
             }
-            let time = milliseconds(step.predicted_time());
-            let width = TIME[1] * time / self.slowest;
-            self.bar(TIME[0], width, COST);
-            self.write(TIME[0] + width + 4.0, "", &format!("{time:.2}"));
-            self.top += LINE;
+            self.draw_time(step);
+            self.top += LINE_HEIGHT;
         }
         self.top += 10.0;
     }
 
-    fn map(&mut self, chain: &ChainInfo, [left, top, width, height]: Frame) {
-        let [down, across] = chain.tiles.map(|count| count.clamp(1, MAX_TILES));
-        let (width, height) = (width / across as f64, height / down as f64);
-        for tile in 0..down * across {
-            let (row, column) = (tile / across, tile % across);
-            let group =
-                (row * chain.tiles[1] + column) * chain.crews / (chain.tiles[0] * chain.tiles[1]);
-            let corner = [left + column as f64 * width, top + row as f64 * height];
-            let frame = [corner[0], corner[1], width - 1.0, height - 1.0];
-            self.svg.rectangle(frame, GROUP_COLOURS[group % GROUP_COLOURS.len()]);
+    /// Draws a square of a chain's tiles, each in the colour of its thread group.
+    fn draw_map_of_tiles(&mut self, chain: &ChainInfo, side: f64) {
+        let [tiles_down, tiles_across] = chain.tiles;
+        let rows = tiles_down.clamp(1, MAX_TILES);
+        let columns = tiles_across.clamp(1, MAX_TILES);
+        let width = side / columns as f64;
+        let height = side / rows as f64;
+        for row in 0..rows {
+            for column in 0..columns {
+                let tile = row * tiles_across + column;
+                let group = tile * chain.crews / (tiles_down * tiles_across);
+                let cell = Rectangle {
+                    x: MARGIN + column as f64 * width,
+                    y: self.top + row as f64 * height,
+                    width: width - 1.0,
+                    height: height - 1.0,
+                };
+                self.svg.rectangle(cell, GROUP_COLOURS[group % GROUP_COLOURS.len()]);
+            }
         }
     }
 
-    /// The middle tile, halfway down.
-    fn rows(&mut self, step: &StepInfo, stage: &StageInfo, tiles: usize) {
-        let all = step.shape().get(2).map_or(1.0, |&rows| rows.max(1) as f64);
-        let share = all / tiles as f64;
-        let (first, halo) = ((tiles / 2) as f64 * share, stage.halo[0] as f64);
-        let end = first + share.midpoint(stage.band_rows as f64);
-        let kept = if stage.ring_rows == 0 { end - first } else { stage.ring_rows as f64 };
-        for (colour, from, to) in [
-            (IMAGE, 0.0, all),
-            (HALO, first - halo, first + share + halo),
-            (TILE, first, first + share),
-            (RING, end - kept, end),
-            (BAND, end - stage.band_rows as f64, end),
-        ] {
-            let [from, to] = [from, to].map(|row: f64| ROWS[1] * row.clamp(0.0, all) / all);
-            self.bar(ROWS[0] + from, (to - from).max(1.0), colour);
+    /// Draws a step's rows from left to right, at the moment when the middle tile is half done.
+    fn draw_rows(&mut self, step: &StepInfo, stage: &StageInfo, tiles_down: usize) {
+        let [halo_rows, halo_columns] = stage.halo;
+        let image_rows = step.shape().get(2).map_or(1.0, |&rows| rows.max(1) as f64);
+        let tile_rows = image_rows / tiles_down as f64;
+        let tile_start = (tiles_down / 2) as f64 * tile_rows;
+        let tile_end = tile_start + tile_rows;
+        let band_end = tile_start + tile_rows.midpoint(stage.band_rows as f64);
+        let kept_start = match rolling_rows(stage) {
+            Some(rows) => band_end - rows as f64,
+            None => tile_start,
+        };
+
+        // Each bar covers part of the one before.
+        let bars = [
+            (IMAGE, 0.0..image_rows),
+            (HALO, tile_start - halo_rows as f64..tile_end + halo_rows as f64),
+            (TILE, tile_start..tile_end),
+            (RING, kept_start..band_end),
+            (BAND, band_end - stage.band_rows as f64..band_end),
+        ];
+        let position = |row: f64| ROWS_LEFT + ROWS_WIDTH * row.clamp(0.0, image_rows) / image_rows;
+        for (colour, rows) in bars {
+            let left = position(rows.start);
+            self.draw_bar(left, (position(rows.end) - left).max(1.0), colour);
         }
-        let kept = if stage.ring_rows == 0 { "all".into() } else { stage.ring_rows.to_string() };
-        let [rows, columns] = stage.halo;
-        let figures = format!("{} of {kept}, halo {rows}×{columns}", stage.band_rows);
-        self.write(ROWS[0] + ROWS[1] + 8.0, FAINT, &figures);
+
+        let kept = kept_rows_text(stage);
+        let figures = format!("{} of {kept}, halo {halo_rows}×{halo_columns}", stage.band_rows);
+        self.write(ROWS_LEFT + ROWS_WIDTH + 8.0, FAINT, &figures);
+    }
+
+    fn draw_time(&mut self, step: &StepInfo) {
+        let ms = milliseconds(step.predicted_time());
+        let width = TIME_WIDTH * ms / self.slowest_ms;
+        self.draw_bar(TIME_LEFT, width, COST);
+        self.write(TIME_LEFT + width + 4.0, PLAIN, &format!("{ms:.2}"));
     }
 }
 
-/// The last characters of a name, which are the ones that tell it from its neighbours.
-fn ending(text: &str, most: usize) -> String {
-    match text.chars().count().saturating_sub(most) {
-        0 => text.to_owned(),
-        excess => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
+/// At most `most` characters from the end of a name, which is what tells it from its neighbours.
+fn shortened(name: &str, most: usize) -> String {
+    let len = name.chars().count();
+    if len <= most {
+        return name.to_owned();
     }
+    let ending: String = name.chars().skip(len - most + 1).collect();
+    format!("…{ending}")
 }

@@ -2,21 +2,28 @@
 
 use crate::table::printable;
 
-/// The left, top, width and height.
-pub(super) type Frame = [f64; 4];
+#[derive(Clone, Copy)]
+pub(super) struct Rectangle {
+    pub(super) x: f64,
+    pub(super) y: f64,
+    pub(super) width: f64,
+    pub(super) height: f64,
+}
 
+/// The elements of a picture so far.
 #[derive(Default)]
 pub(super) struct Svg(String);
 
 impl Svg {
-    pub(super) fn rectangle(&mut self, [x, y, width, height]: Frame, colour: &str) {
+    pub(super) fn rectangle(&mut self, rectangle: Rectangle, colour: &str) {
+        let Rectangle { x, y, width, height } = rectangle;
         self.0 += &format!(
             "<rect x='{x:.1}' y='{y:.1}' width='{width:.1}' height='{height:.1}' fill='{colour}'/>\n"
         );
     }
 
-    /// `style` holds attributes. The text stays text, whatever it holds.
-    pub(super) fn text(&mut self, [x, y]: [f64; 2], style: &str, text: &str) {
+    /// Adds a line of text, with the attributes in `style`. The text stays text, whatever it holds.
+    pub(super) fn text(&mut self, x: f64, y: f64, style: &str, text: &str) {
         let text = printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
         // XML has no way to write these two.
         let text = text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
@@ -40,7 +47,7 @@ mod tests {
     #[test]
     fn names_stay_text() {
         let mut svg = Svg::default();
-        svg.text([0.0; 2], "", "</text><script>a && b\0\u{ffff}");
+        svg.text(0.0, 0.0, "", "</text><script>a && b\0\u{ffff}");
         let wanted = ">&lt;/text&gt;&lt;script&gt;a &amp;&amp; b\\u{0}\u{fffd}</text>";
         assert!(svg.finish(1.0, 1.0).contains(wanted));
     }

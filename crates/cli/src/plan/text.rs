@@ -2,12 +2,12 @@
 
 use bandwise::graph::{StageInfo, StepInfo};
 
-use super::Section;
-use crate::statistics::milliseconds;
+use super::section::{Fact, Section, kept_rows_text};
+use crate::measure::milliseconds;
 use crate::table::Align::{Left, Right};
 use crate::table::{printable, table};
 
-pub(super) fn describe(facts: &[(&str, String)], sections: &[Section]) -> String {
+pub(super) fn describe(facts: &[Fact], sections: &[Section]) -> String {
     let columns = [
         ("Kind", Left),
         ("Result", Left),
@@ -18,29 +18,45 @@ pub(super) fn describe(facts: &[(&str, String)], sections: &[Section]) -> String
         ("ms", Right),
         ("Name", Left),
     ];
-    // One table, so that the columns of all sections line up.
-    let table = table(columns, sections.iter().flat_map(Section::rows).map(cells));
-    let mut lines = table.lines().map(|line| format!("  {line}\n"));
-    let mut text = lines.next().unwrap_or_default();
+    let mut rows = Vec::new();
     for section in sections {
-        text += &(section.heading() + "\n");
+        for (index, step) in section.steps.iter().enumerate() {
+            rows.push(cells(step, section.stage(index)));
+        }
+    }
+
+    // The sections share one table, so that their columns line up. Headings go between its lines.
+    let table = table(columns, rows);
+    let mut lines = table.lines().map(|line| format!("  {line}\n"));
+    let mut text = lines.next().expect("a table starts with its titles");
+    for section in sections {
+        text += &format!("{}\n", section.heading);
         text.extend(lines.by_ref().take(section.steps.len()));
     }
+
     text.push('\n');
-    text.extend(facts.iter().map(|(name, value)| format!("{name:10} {}\n", printable(value))));
+    for fact in facts {
+        text += &format!("{:10} {}\n", fact.name, printable(&fact.value));
+    }
     text
 }
 
-fn cells((step, stage): (&StepInfo, Option<&StageInfo>)) -> [String; 8] {
-    let [band, kept, halo, twice] = stage.map_or_else(Default::default, |stage| {
-        [
-            stage.band_rows.to_string(),
-            if stage.ring_rows == 0 { "all".to_owned() } else { stage.ring_rows.to_string() },
-            format!("{}×{}", stage.halo[0], stage.halo[1]),
-            format!("{:.0}%", 100.0 * (stage.computed - 1.0).max(0.0)),
-        ]
-    });
+fn cells(step: &StepInfo, stage: Option<&StageInfo>) -> [String; 8] {
+    let kind = step.kind().to_owned();
+    let result = format!("{} {:?}", step.element_type(), step.shape());
+    let [band, kept, halo, twice] = stage.map(band_cells).unwrap_or_default();
     let time = format!("{:.3}", milliseconds(step.predicted_time()));
-    let (kind, shape) = (step.kind().into(), format!("{} {:?}", step.element_type(), step.shape()));
-    [kind, shape, band, kept, halo, twice, time, step.name().into()]
+    [kind, result, band, kept, halo, twice, time, step.name().to_owned()]
+}
+
+/// The cells that only a step in a chain has.
+fn band_cells(stage: &StageInfo) -> [String; 4] {
+    let [halo_rows, halo_columns] = stage.halo;
+    let computed_twice = (stage.computed - 1.0).max(0.0);
+    [
+        stage.band_rows.to_string(),
+        kept_rows_text(stage),
+        format!("{halo_rows}×{halo_columns}"),
+        format!("{:.0}%", 100.0 * computed_twice),
+    ]
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::table::printable;
 
-/// The JSON has all names.
+/// A line lists at most this many names. The JSON report has them all.
 const MAX_NAMES_IN_A_LINE: usize = 6;
 
 pub(super) fn text(trainer: &Trainer) -> String {

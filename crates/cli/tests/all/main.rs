@@ -25,7 +25,8 @@ impl Folder {
             fs::copy(fixtures.join(name), folder.path(name)).unwrap();
         }
         let image = Tensor::from_vec(vec![4.0f32, 8.0, 2.0, 2.0, 0.0, 4.0], &[1, 3, 1, 2]).unwrap();
-        let [a, b] = [[5.0f32, 6.0, 7.0], [1.0; 3]].map(|v| Tensor::from_slice(&v, &[3]).unwrap());
+        let a = Tensor::from([5.0f32, 6.0, 7.0]);
+        let b = Tensor::from([1.0f32; 3]);
         for (name, tensor) in [("photo.npy", &image), ("a.npy", &a), ("ones.npy", &b)] {
             bandwise::io::write_one(folder.path(name), tensor).unwrap();
         }
@@ -203,7 +204,7 @@ fn without_an_output_file_a_run_prints_a_summary_or_the_top_classes() {
     );
     fs::write(folder.path("names.txt"), "\u{feff}left\r\nright\r\n").unwrap();
     let top = folder.succeed("run gray.onnx -i photo.npy --top 5 --labels names.txt");
-    let words = Vec::from_iter(top.lines().skip(1).flat_map(str::split_whitespace));
+    let words: Vec<&str> = top.lines().skip(1).flat_map(str::split_whitespace).collect();
     assert_eq!(words, ["0", "1", "4.0000", "right", "0", "0", "2.0000", "left"]);
 }
 

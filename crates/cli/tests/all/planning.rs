@@ -9,9 +9,10 @@ use crate::{Folder, assert_shows};
 
 #[test]
 fn no_way_of_running_changes_the_result() {
-    let (folder, side) = (Folder::new(), 300);
+    let folder = Folder::new();
+    let side = 300;
     // Each row holds its own number, in every channel.
-    let rows = (0..3 * side * side).map(|at| (at / side % side) as f32);
+    let rows = (0..3 * side * side).map(|index| (index / side % side) as f32);
     let image = Tensor::from_vec(rows.collect(), &[1, 3, side, side]).unwrap();
     bandwise::io::write_one(folder.path("rows.npy"), &image).unwrap();
     fs::write(folder.path("prices.toml"), "bandwise_prices = 1\nl2_size = 4096").unwrap();

@@ -1,15 +1,19 @@
 //! `bandwise train`, on a model that mixes three colours into one.
 
-use bandwise::prelude::*;
+use std::fs;
+use std::path::Path;
 
-use super::*;
+use bandwise::prelude::*;
+use serde_json::Value;
+
+use crate::{Folder, assert_shows};
 
 const TRAIN: &str = "train gray.onnx -i data.npz --target wanted --loss mse --batch-size 4";
 
-/// With ten images, as NumPy's doubles, whose target is red less blue.
+/// A folder with ten images, as NumPy's doubles, whose target is red less blue.
 fn with_data() -> Folder {
-    let (folder, images) =
-        (Folder::new(), Tensor::randn(&[10, 3, 4, 4], 0).unwrap().cast::<f64>().unwrap());
+    let folder = Folder::new();
+    let images = Tensor::randn(&[10, 3, 4, 4], 0).unwrap().cast::<f64>().unwrap();
     let wanted = images.narrow(1, 0..1).unwrap() - images.narrow(1, 2..3).unwrap();
     bandwise::io::write(folder.path("data.npz"), [("image", &images), ("wanted", &wanted)])
         .unwrap();
@@ -21,14 +25,17 @@ fn with_data() -> Folder {
 #[test]
 fn it_finds_the_weights_and_run_takes_them() {
     let folder = with_data();
-    let printed = folder.succeed(&format!("{TRAIN} -o w.safetensors --optimizer sgd --learning-rate 0.3 --epochs 12 --validation images.npy --validation wanted.npy"));
+    let printed = folder.succeed(&format!(
+        "{TRAIN} -o w.safetensors --optimizer sgd --learning-rate 0.3 --epochs 12 \
+         --validation images.npy --validation wanted.npy"
+    ));
     assert_shows(
         &printed,
         &["Epoch 0: validation loss ", "Epoch 12: loss 0.00000, validation loss 0.00000"],
     );
     folder.succeed("run gray.onnx -i photo.npy --weights w.safetensors -o out.npz");
     let found = folder.floats("out.npz", "gray");
-    assert!(found.iter().all(|it| (it - 4.0).abs() < 1e-4), "{found:?}");
+    assert!(found.iter().all(|value| (value - 4.0).abs() < 1e-4), "{found:?}");
 }
 
 #[test]
@@ -74,11 +81,11 @@ fn a_failure_names_its_cause_and_leaves_the_last_good_checkpoint() {
         folder
             .floats("state.npz", "weight/weights")
             .iter()
-            .all(|it| it.is_finite() && it.abs() > 1e3)
+            .all(|weight| weight.is_finite() && weight.abs() > 1e3)
     );
 }
 
-/// With some fixtures, and four samples of two numbers.
+/// A folder with some fixtures, and four samples of two numbers.
 fn with_fixtures(names: &[&str]) -> Folder {
     let folder = Folder::new();
     for name in names {
@@ -122,7 +129,7 @@ fn a_tuned_model_and_tuned_weights_run_in_evaluation_mode() {
     for model in ["tuned.onnx", "norm.onnx --weights tuned.npz"] {
         folder.succeed(&format!("run {model} -i one.npy -o out.npz"));
         let found = folder.floats("out.npz", "y");
-        assert!(found.iter().all(|it| (it - expected).abs() < 1e-5), "{model}: {found:?}");
+        assert!(found.iter().all(|value| (value - expected).abs() < 1e-5), "{model}: {found:?}");
     }
     // Training from those weights still takes the batch's statistics.
     folder.succeed(&format!("{train} --weights tuned.npz -o again.npz"));
