@@ -6,10 +6,15 @@ use std::ops::Range;
 
 use bandwise_storage::Element;
 
+use crate::erased::{Input, Output};
 use crate::nest::{Axis, Nest};
-use crate::operand::{Input, Output};
 
-/// Every index within `shape` leads to a valid element that is borrowed for `'a`.
+/// The order of a row-major block's axes, from the slowest to the fastest.
+pub(crate) const ROW_MAJOR: [usize; 3] = [0, 1, 2];
+
+/// A view of three axes.
+///
+/// Its invariant is that every index within `shape` leads to a valid element, borrowed for `'a`.
 #[derive(Clone, Copy)]
 pub(crate) struct Block<'a, T> {
     first: *const T,
@@ -18,10 +23,7 @@ pub(crate) struct Block<'a, T> {
     borrow: PhantomData<&'a [T]>,
 }
 
-/// A [`Block`] that is borrowed mutably, and whose indices lead to different elements.
-pub(crate) struct BlockMut<'a, T>(Block<'a, T>, PhantomData<&'a mut [T]>);
-
-impl<'a, T> Block<'a, T> {
+impl<T> Block<'_, T> {
     /// # Safety
     /// The invariant of [`Block`] must hold.
     #[inline]
@@ -45,87 +47,110 @@ impl<'a, T> Block<'a, T> {
         self.strides
     }
 
+    /// Keeps a range of one axis. Panics if the axis does not hold the range.
     #[inline]
     pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {
         assert!(range.start <= range.end && range.end <= self.shape[axis]);
-        let first =
-            self.first.wrapping_offset((range.start as isize).wrapping_mul(self.strides[axis]));
+        let offset = (range.start as isize).wrapping_mul(self.strides[axis]);
         let mut shape = self.shape;
         shape[axis] = range.len();
-        Self { first, shape, ..*self }
+        Self { first: self.first.wrapping_offset(offset), shape, ..*self }
     }
 }
 
+/// A [`Block`] that is borrowed mutably, and whose indices all lead to different elements.
+pub(crate) struct BlockMut<'a, T> {
+    block: Block<'a, T>,
+    unique: PhantomData<&'a mut [T]>,
+}
+
 impl<'a, T> BlockMut<'a, T> {
-    /// The start of `data`, with the axes in `order` from the slowest to the fastest.
+    /// Views the start of `data`, with the axes in `order` from the slowest to the fastest. Panics
+    /// if `data` is too short.
     #[inline]
     pub(crate) fn dense(data: &'a mut [T], shape: [usize; 3], order: [usize; 3]) -> Self {
-        assert_eq!(order.iter().fold(0, |seen, axis| seen | 1 << axis), 0b111);
-        let (mut strides, mut len) = ([0; 3], 1usize);
+        assert!((0..3).all(|axis| order.contains(&axis)));
+        let mut strides = [0; 3];
+        let mut len = 1usize;
         for axis in order.into_iter().rev() {
             strides[axis] = len as isize;
             len = len.saturating_mul(shape[axis]);
         }
         assert!(len <= data.len());
-        Self(Block { first: data.as_mut_ptr(), shape, strides, borrow: PhantomData }, PhantomData)
+
+        let block = Block { first: data.as_mut_ptr(), shape, strides, borrow: PhantomData };
+        Self { block, unique: PhantomData }
     }
 
+    pub(crate) fn shape(&self) -> [usize; 3] {
+        self.block.shape
+    }
+
+    /// Keeps a range of one axis. Panics if the axis does not hold the range.
     #[inline]
     pub(crate) fn narrow(&mut self, axis: usize, range: Range<usize>) -> BlockMut<'_, T> {
-        BlockMut(self.0.narrow(axis, range), PhantomData)
+        BlockMut { block: self.block.narrow(axis, range), unique: PhantomData }
     }
 
-    /// The same elements, for reading. Their address carries the right to write.
+    /// Borrows the whole block for a shorter time.
     #[inline]
-    pub(crate) fn as_block(&self) -> Block<'_, T> {
-        self.0.narrow(0, 0..self.0.shape[0])
+    pub(crate) fn reborrow(&mut self) -> BlockMut<'_, T> {
+        BlockMut { block: Block { ..self.block }, unique: PhantomData }
     }
 
+    /// The same elements, for reading. Their address still carries the right to write.
     pub(crate) fn into_block(self) -> Block<'a, T> {
-        self.0
+        self.block
     }
 }
 
-/// Covers `input` and `output`, which is not empty, with pairs of blocks. The last axes of each are
-/// `windowed`, one or two, which are the only ones whose lengths may differ between the views.
+/// Covers `input` and `output`, which is not empty, with pairs of blocks.
+///
+/// The one or two `windowed` axes become the last axes of each block, and only their lengths may
+/// differ between the views. The block's earlier axes are the output's innermost other loops.
 pub(crate) fn for_each_block<T: Element>(
     input: Input<'_>,
     output: Output<'_>,
     windowed: &[usize],
     visit: &mut dyn FnMut(Block<'_, T>, BlockMut<'_, T>),
 ) {
-    let sides = [output.as_input(), input];
-    let firsts = sides.map(Input::first::<T>);
-    for_each_place(sides, windowed, &mut |offsets, shapes, strides| {
-        // SAFETY: each block is a part of its view, and the output's parts are lent one at a time.
-        let [to, from] = [0, 1].map(|at| unsafe {
-            Block::from_raw_parts(firsts[at].wrapping_offset(offsets[at]), shapes[at], strides[at])
-        });
-        visit(from, BlockMut(to, PhantomData));
-    });
-}
+    let output = output.as_input();
+    let rank = input.shape().len();
+    assert!(output.shape().len() == rank && !output.shape().contains(&0));
+    assert!(matches!(windowed, [_]) || matches!(windowed, [one, other] if one != other));
 
-/// Takes the offsets, shapes and strides of a block of the output and one of the input.
-type Visit<'a> = dyn FnMut([isize; 2], &[[usize; 3]; 2], &[[isize; 3]; 2]) + 'a;
-
-#[inline(never)]
-fn for_each_place(sides: [Input<'_>; 2], windowed: &[usize], visit: &mut Visit<'_>) {
-    let [output, input] = sides;
-    assert!(input.shape().len() == output.shape().len() && !output.shape().contains(&0));
-    assert!(matches!(windowed, [_]) || matches!(windowed, [a, b] if a != b));
-    let others = (0..input.shape().len()).filter(|axis| !windowed.contains(axis));
-    let mut nest = Nest::in_memory_order(others.map(|axis| {
+    let other_axes = (0..rank).filter(|axis| !windowed.contains(axis));
+    let mut outer_loops = Nest::in_memory_order(other_axes.map(|axis| {
         assert_eq!(input.shape()[axis], output.shape()[axis]);
-        Axis { len: input.shape()[axis], strides: sides.map(|side| side.strides()[axis]) }
+        Axis { len: input.shape()[axis], strides: [output.strides()[axis], input.strides()[axis]] }
     }));
-    let (mut shapes, mut strides) = ([[0; 3]; 2], [[0; 3]; 2]);
-    for place in (0..3usize).rev() {
-        let own = (place + windowed.len()).checked_sub(3).map(|index| windowed[index]);
-        let shared = if own.is_none() { nest.pop() } else { Axis::ONCE };
-        for (at, side) in sides.iter().enumerate() {
-            shapes[at][place] = own.map_or(shared.len, |axis| side.shape()[axis]);
-            strides[at][place] = own.map_or(shared.strides[at], |axis| side.strides()[axis]);
-        }
+
+    let mut input_shape = [0; 3];
+    let mut input_strides = [0; 3];
+    let mut output_shape = [0; 3];
+    let mut output_strides = [0; 3];
+    let first_windowed = 3 - windowed.len();
+    for block_axis in (0..first_windowed).rev() {
+        let Axis { len, strides: [output_stride, input_stride] } = outer_loops.pop();
+        input_shape[block_axis] = len;
+        input_strides[block_axis] = input_stride;
+        output_shape[block_axis] = len;
+        output_strides[block_axis] = output_stride;
     }
-    nest.for_each(|offsets| visit(offsets, &shapes, &strides));
+    for (block_axis, &axis) in (first_windowed..).zip(windowed) {
+        input_shape[block_axis] = input.shape()[axis];
+        input_strides[block_axis] = input.strides()[axis];
+        output_shape[block_axis] = output.shape()[axis];
+        output_strides[block_axis] = output.strides()[axis];
+    }
+
+    outer_loops.for_each(|[output_offset, input_offset]| {
+        let input_first = input.first::<T>().wrapping_offset(input_offset);
+        let output_first = output.first::<T>().wrapping_offset(output_offset);
+        // SAFETY: the block is a part of the input.
+        let source = unsafe { Block::from_raw_parts(input_first, input_shape, input_strides) };
+        // SAFETY: the block is a part of the output, whose parts are handed out one at a time.
+        let target = unsafe { Block::from_raw_parts(output_first, output_shape, output_strides) };
+        visit(source, BlockMut { block: target, unique: PhantomData });
+    });
 }

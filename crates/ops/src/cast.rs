@@ -2,15 +2,15 @@
 
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
-use bandwise_view::{DynView, DynViewMut, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 use half::slice::HalfFloatSliceExt;
 use num_traits::AsPrimitive;
 
-use crate::Result;
 use crate::copy::copy_erased;
 use crate::dispatch::is_f32;
-use crate::operand::{Input, Output, is_signed};
-use crate::zip::Zip;
+use crate::erased::{Input, Output, is_signed_integer};
+use crate::error::Result;
+use crate::zip::{EVERY_ISA, Zip};
 
 /// Converts `input`, broadcast to the shape of `output`, to another element type.
 ///
@@ -28,44 +28,48 @@ pub fn cast<A: Element, B: Element>(
     cast_erased(isa, Input::new(&input), Output::new(&mut output))
 }
 
-/// As [`cast`], between views of any type.
-#[doc(hidden)]
-pub fn convert(isa: Isa, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<()> {
-    cast_erased(isa, Input::of(&input), Output::of(&mut output))
-}
+/// The body of [`cast`].
+pub(crate) fn cast_erased(isa: Isa, mut input: Input<'_>, mut output: Output<'_>) -> Result<()> {
+    const NOT_IN_PLACE: &str = "a cast's input is apart from its output";
 
-fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
-    const APART: &str = "the input is a view of its own";
-    let (input_unsigned, output_unsigned) = ignores_signs(input.element(), output.element());
-    let input = if input_unsigned { input.unsigned() } else { input };
-    let output = if output_unsigned { output.unsigned() } else { output };
-    let (from, to) = (input.element(), output.element());
+    // Pairs of types that differ only in signs which make no difference share one loop.
+    if ignores_input_sign(input.element_type(), output.element_type()) {
+        input = input.unsigned();
+    }
+    if ignores_output_sign(input.element_type(), output.element_type()) {
+        output = output.unsigned();
+    }
+
+    let from = input.element_type();
+    let to = output.element_type();
     if from == to {
-        input.check_stretch("cast", output.shape())?;
+        input.check_broadcast("cast", output.shape())?;
         return copy_erased(isa, input, output);
     }
-    let zip = Zip { operation: "cast", isa, inputs: [Some(input)], output };
+
+    let zip = Zip::new("cast", isa, [Some(input)], output);
     match (from, to) {
-        (ElementType::F16, ElementType::F32) => {
-            zip.slices::<f16, f32>(|input, output| input.expect(APART).convert_to_f32_slice(output))
-        }
-        (ElementType::F32, ElementType::F16) => zip
-            .slices::<f32, f16>(|input, output| output.convert_from_f32_slice(input.expect(APART))),
+        (ElementType::F16, ElementType::F32) => zip.slices::<f16, f32>(|input, output| {
+            input.expect(NOT_IN_PLACE).convert_to_f32_slice(output);
+        }),
+        (ElementType::F32, ElementType::F16) => zip.slices::<f32, f16>(|input, output| {
+            output.convert_from_f32_slice(input.expect(NOT_IN_PLACE));
+        }),
         (ElementType::F32, ElementType::U8) => {
-            zip.elements::<true, _, _>(|x| truncated(x, 0, 255) as u8)
+            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, u8::MIN, u8::MAX) as u8)
         }
         (ElementType::F32, ElementType::I8) => {
-            zip.elements::<true, _, _>(|x| truncated(x, -128, 127) as i8)
+            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, i8::MIN, i8::MAX) as i8)
         }
         (ElementType::F32, ElementType::U16) => {
-            zip.elements::<true, _, _>(|x| truncated(x, 0, 65535) as u16)
+            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, u16::MIN, u16::MAX) as u16)
         }
         (ElementType::F32, ElementType::I16) => {
-            zip.elements::<true, _, _>(|x| truncated(x, -32768, 32767) as i16)
+            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, i16::MIN, i16::MAX) as i16)
         }
         _ => with_element_type!(from, A => with_element_type!(to, B => {
-            if const { needs_loop(A::TYPE, B::TYPE) } {
-                zip.elements::<{ is_f32::<B>() }, A, B>(|value| B::narrowed(value.widened()))
+            if const { has_own_loop(A::TYPE, B::TYPE) } {
+                zip.elements::<{ is_f32::<B>() }, A, B>(|x| B::from_primitive(x.to_primitive()))
             } else {
                 unreachable!("another pair of types stands for this one")
             }
@@ -73,76 +77,118 @@ fn cast_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
     }
 }
 
-/// Whether the input and the output may each be taken as unsigned, so that pairs share loops.
-const fn ignores_signs(from: ElementType, to: ElementType) -> (bool, bool) {
-    let is_whole = !from.is_float() && !to.is_float();
-    (is_whole && to.size() <= from.size(), is_whole)
+/// Whether a cast gives the same bits for a signed and an unsigned output: it involves no float.
+const fn ignores_output_sign(from: ElementType, to: ElementType) -> bool {
+    !from.is_float() && !to.is_float()
 }
 
-const fn needs_loop(from: ElementType, to: ElementType) -> bool {
-    let (input, output) = ignores_signs(from, to);
-    from as u8 != to as u8 && !(input && is_signed(from)) && !(output && is_signed(to))
+/// Whether a cast gives the same bits for a signed and an unsigned input: it involves no float, and
+/// extends no sign.
+const fn ignores_input_sign(from: ElementType, to: ElementType) -> bool {
+    ignores_output_sign(from, to) && to.size() <= from.size()
 }
 
-/// In its low 16 bits, what `as` gives for an integer type with these bounds. The compiler does not
-/// vectorise `as` itself.
+/// Whether a cast is neither a copy nor served by the loop of its unsigned counterpart.
+const fn has_own_loop(from: ElementType, to: ElementType) -> bool {
+    let is_copy = from as u8 == to as u8;
+    let shares_input = is_signed_integer(from) && ignores_input_sign(from, to);
+    let shares_output = is_signed_integer(to) && ignores_output_sign(from, to);
+    !is_copy && !shares_input && !shares_output
+}
+
+/// Gives, in its low 16 bits, what `as` gives for an integer type with these bounds. The compiler
+/// does not vectorise `as` itself.
 #[inline(always)]
-fn truncated(x: f32, low: i32, high: i32) -> u32 {
-    const SHIFT: f32 = 1.5 * (1 << 23) as f32;
+fn truncate<T: Into<f32>>(x: f32, min: T, max: T) -> u32 {
+    /// Adding this to a small integer leaves its two's complement in the low bits of the sum.
+    const TO_LOW_BITS: f32 = 1.5 * (1 << 23) as f32;
+
     let number = if x.is_nan() { 0.0 } else { x };
-    (number.clamp(low as f32, high as f32).trunc() + SHIFT).to_bits()
+    let integer = number.clamp(min.into(), max.into()).trunc();
+    (integer + TO_LOW_BITS).to_bits()
 }
 
-/// An element as a primitive number with the same value.
-trait Widen: Element {
+/// The first half of a cast: from an element to a primitive number with the same value.
+trait IntoPrimitive: Element {
     type Primitive;
 
-    fn widened(self) -> Self::Primitive;
+    fn to_primitive(self) -> Self::Primitive;
 }
 
-/// An element from the primitive number `P`.
-trait Narrow<P>: Element {
-    fn narrowed(value: P) -> Self;
+/// The second half of a cast: from the primitive number `P` to an element.
+trait FromPrimitive<P>: Element {
+    fn from_primitive(value: P) -> Self;
 }
 
-macro_rules! conversions {
-    ($($element:ty: |$own:ident| -> $primitive:ty $widened:block, |$other:ident: $via:ty| $narrowed:expr;)*) => {$(
-        impl Widen for $element {
-            type Primitive = $primitive;
+macro_rules! impl_primitive_casts {
+    ($($primitive:ty),*) => {$(
+        impl IntoPrimitive for $primitive {
+            type Primitive = Self;
 
             #[inline(always)]
-            fn widened(self) -> $primitive {
-                let $own = self;
-                $widened
+            fn to_primitive(self) -> Self {
+                self
             }
         }
 
-        impl<P: AsPrimitive<$via>> Narrow<P> for $element {
+        impl<P: AsPrimitive<Self>> FromPrimitive<P> for $primitive {
             #[inline(always)]
-            fn narrowed(value: P) -> Self {
-                let $other: $via = value.as_();
-                $narrowed
+            fn from_primitive(value: P) -> Self {
+                value.as_()
             }
         }
     )*};
-    ($($primitive:ty),*) => {
-        conversions! { $($primitive: |value| -> $primitive { value }, |value: $primitive| value;)* }
-    };
 }
 
-conversions!(f32, f64, i8, i16, i32, i64, u8, u16, u32, u64);
-conversions! {
-    bool: |value| -> u8 { value.into() }, |value: f64| value != 0.0;
-    f16: |value| -> f32 { value.to_f32() }, |value: f64| f16::from_f32(rounded_to_odd(value));
-    bf16: |value| -> f32 { value.to_f32() }, |value: f64| bf16::from_f32(rounded_to_odd(value));
+impl_primitive_casts!(f32, f64, i8, i16, i32, i64, u8, u16, u32, u64);
+
+macro_rules! impl_half_casts {
+    ($($half:ty),*) => {$(
+        impl IntoPrimitive for $half {
+            type Primitive = f32;
+
+            #[inline(always)]
+            fn to_primitive(self) -> f32 {
+                self.to_f32()
+            }
+        }
+
+        impl<P: AsPrimitive<f64>> FromPrimitive<P> for $half {
+            #[inline(always)]
+            fn from_primitive(value: P) -> Self {
+                Self::from_f32(round_to_odd(value.as_()))
+            }
+        }
+    )*};
 }
 
-/// The neighbouring `f32` whose last bit is set, unless `value` is exact. Rounding that to a
-/// narrower type gives what rounding `value` once would.
+impl_half_casts!(f16, bf16);
+
+impl IntoPrimitive for bool {
+    type Primitive = u8;
+
+    #[inline(always)]
+    fn to_primitive(self) -> u8 {
+        self.into()
+    }
+}
+
+impl<P: AsPrimitive<f64>> FromPrimitive<P> for bool {
+    #[inline(always)]
+    fn from_primitive(value: P) -> Self {
+        value.as_() != 0.0
+    }
+}
+
+/// Rounds to the neighbouring `f32` whose last bit is set, unless `value` is an `f32` already.
+/// Rounding the result to a type of lower precision gives what rounding `value` once would.
 #[inline(always)]
-fn rounded_to_odd(value: f64) -> f32 {
+fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;
-    let (size, wanted) = (f64::from(nearest.abs()), value.abs());
-    let toward_zero = nearest.to_bits() - u32::from(size > wanted);
-    f32::from_bits(toward_zero | u32::from(size != wanted))
+    let rounded_size = f64::from(nearest.abs());
+    let exact_size = value.abs();
+
+    let bits = nearest.to_bits();
+    let toward_zero = if rounded_size > exact_size { bits - 1 } else { bits };
+    f32::from_bits(if rounded_size == exact_size { toward_zero } else { toward_zero | 1 })
 }

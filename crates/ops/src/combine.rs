@@ -1,14 +1,15 @@
 //! Arithmetic on several operands, each broadcast to the shape of the output.
 
-use bandwise_simd::{Isa, Mask, math};
+use bandwise_simd::{F32x16, Isa, Mask, math};
 use bandwise_storage::Element;
-use bandwise_view::{DynView, DynViewMut, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 
 use crate::dispatch::is_common;
+use crate::erased::{Input, Output};
 use crate::error::{Result, refuse};
 use crate::number::{Arithmetic, Number, with_number};
-use crate::operand::{Input, Operand, Output};
-use crate::zip::{Zip, vector_function};
+use crate::operand::Operand;
+use crate::zip::{BASELINE, EVERY_ISA, Zip, vector_function};
 
 /// A function of two numbers. [`Number`] says what integers do at their limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -28,9 +29,9 @@ pub enum Binary {
     Mod,
     /// `left` to the power `right`. Integers round toward zero for a negative power.
     Pow,
-    /// The smaller. NaN wins, and `-0.0` is below `0.0`.
+    /// The smaller operand. NaN wins, and `-0.0` is below `0.0`.
     Min,
-    /// The larger. NaN wins, and `0.0` is above `-0.0`.
+    /// The larger operand. NaN wins, and `0.0` is above `-0.0`.
     Max,
     /// `left * right` if `left` is negative, else `left`: relu with a learnt slope.
     Prelu,
@@ -71,13 +72,14 @@ pub fn combine<'a, 'b, T: Number>(
     right: impl Into<Operand<'b, T>>,
     mut output: ViewMut<'_, T>,
 ) -> Result<()> {
-    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
-    let inputs = [left.erased(), right.erased()];
-    combine_erased(function, Zip { operation: "combine", isa, inputs, output })
+    let left = left.into();
+    let right = right.into();
+    combine_erased(isa, function, left.erased(), right.erased(), Output::new(&mut output))
 }
 
-/// [`combine`] with a closure, which is called in no fixed order and is inlined into a loop that
-/// is compiled for `isa`.
+/// Applies a closure to each pair of elements, with both operands broadcast to the shape of
+/// `output`. The closure is called in no fixed order, and is inlined into a loop that is compiled
+/// for `isa`.
 ///
 /// # Errors
 /// If an operand does not broadcast, or is [`Operand::Output`] while its type is not `O`.
@@ -88,9 +90,10 @@ pub fn combine_with<'a, 'b, A: Element, B: Element, O: Element>(
     mut output: ViewMut<'_, O>,
     function: impl Fn(A, B) -> O,
 ) -> Result<()> {
-    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
-    let inputs = [left.erased(), right.erased()];
-    Zip { operation: "combine", isa, inputs, output }.elements::<true, A, B, O>(function)
+    let left = left.into();
+    let right = right.into();
+    let zip = Zip::new("combine", isa, [left.erased(), right.erased()], Output::new(&mut output));
+    zip.elements::<EVERY_ISA, A, B, O>(function)
 }
 
 /// Limits each element to the range from `min` to `max`. NaN stays, and if the bounds cross, `max`
@@ -105,13 +108,14 @@ pub fn clamp<'a, T: Number>(
     max: View<'_, T>,
     mut output: ViewMut<'_, T>,
 ) -> Result<()> {
-    let (input, output) = (input.into(), Output::new(&mut output));
-    let inputs = [input.erased(), Some(Input::new(&min)), Some(Input::new(&max))];
-    clamp_erased(Zip { operation: "clamp", isa, inputs, output })
+    let input = input.into();
+    let min = Some(Input::new(&min));
+    let max = Some(Input::new(&max));
+    clamp_erased(isa, input.erased(), min, max, Output::new(&mut output))
 }
 
-/// `input * scale + shift`, rounded once. All three broadcast to the shape of `output`, so a scale
-/// and a shift of shape `[C, 1, 1]` act on each channel of an image.
+/// Computes `input * scale + shift`, rounded once. All three broadcast to the shape of `output`, so
+/// a scale and a shift of shape `[C, 1, 1]` act on each channel of an image.
 ///
 /// # Errors
 /// If an operand does not broadcast to the shape of `output`.
@@ -122,108 +126,133 @@ pub fn scale_and_shift<'a>(
     shift: View<'_, f32>,
     mut output: ViewMut<'_, f32>,
 ) -> Result<()> {
-    fn body(zip: Zip<'_, 3>) -> Result<()> {
-        zip.vectors::<4>(vector_function!(|x, scale, shift| x.mul_add(scale, shift)))
-    }
-    let (input, output) = (input.into(), Output::new(&mut output));
+    let input = input.into();
     let inputs = [input.erased(), Some(Input::new(&scale)), Some(Input::new(&shift))];
-    body(Zip { operation: "scale_and_shift", isa, inputs, output })
+    multiply_and_add(Zip::new("scale_and_shift", isa, inputs, Output::new(&mut output)))
 }
 
-/// As [`combine`], for views of one type of number. `None` is the output itself.
-#[doc(hidden)]
-pub fn combine_any(
+fn multiply_and_add(zip: Zip<'_, 3>) -> Result<()> {
+    zip.vectors(vector_function!(|x, scale, shift| x.mul_add(scale, shift)))
+}
+
+/// The body of [`clamp`]. An operand that is `None` is the output itself.
+pub(crate) fn clamp_erased(
     isa: Isa,
-    function: Binary,
-    inputs: [Option<&DynView>; 2],
-    output: &mut DynViewMut,
+    input: Option<Input<'_>>,
+    min: Option<Input<'_>>,
+    max: Option<Input<'_>>,
+    output: Output<'_>,
 ) -> Result<()> {
-    let (inputs, output) = (inputs.map(|input| input.map(Input::of)), Output::of(output));
-    combine_erased(function, Zip { operation: "combine", isa, inputs, output })
-}
-
-/// As [`clamp`], in the same way.
-#[doc(hidden)]
-pub fn clamp_any(isa: Isa, inputs: [Option<&DynView>; 3], output: &mut DynViewMut) -> Result<()> {
-    let (inputs, output) = (inputs.map(|input| input.map(Input::of)), Output::of(output));
-    clamp_erased(Zip { operation: "clamp", isa, inputs, output })
-}
-
-fn clamp_erased(zip: Zip<'_, 3>) -> Result<()> {
-    with_number!(zip.output.element(),
-        f32 => zip.vectors::<4>(vector_function!(|x, min, max| x.at_least(min).at_most(max))),
-        T => zip.elements::<false, T, T, T, T>(|x, min, max| {
+    let element_type = output.element_type();
+    let zip = Zip::new("clamp", isa, [input, min, max], output);
+    with_number!("clamp", element_type,
+        f32 => zip.vectors(vector_function!(|x, min, max| x.at_least(min).at_most(max))),
+        T => zip.elements::<BASELINE, T, T, T, T>(|x, min, max| {
             let raised = if x < min { min } else { x };
             if raised > max { max } else { raised }
         })
     )
 }
 
-fn combine_erased(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
-    with_number!(zip.output.element(), f32 => combine_f32(function, zip), T => combine_numbers::<T>(function, zip))
-}
-
-fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
-    // What the compiler could not vectorise anyway shares one loop.
-    let each: fn(T, T) -> T = match function {
-        Binary::Add => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::plus),
-        Binary::Sub => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::minus),
-        Binary::Mul => return zip.unsigned().elements::<false, _, _, _>(T::Unsigned::times),
-        Binary::Min => return zip.elements::<false, _, _, _>(T::smaller),
-        Binary::Max => return zip.elements::<false, _, _, _>(T::larger),
-        Binary::Div if const { is_common::<T>() } => {
-            return zip.elements::<false, _, _, _>(T::over);
-        }
-        Binary::Div => T::over,
-        Binary::Rem => T::remainder,
-        Binary::Mod => T::modulo,
-        Binary::Pow => T::power,
-        Binary::Prelu => |x, slope| if x < T::ZERO { x.times(slope) } else { x },
-        _ if const { T::TYPE.is_float() } => refuse!("combine", "{function:?} is for integers"),
-        Binary::ShiftRight => |a, b| T::from_wide(bitwise(Binary::ShiftRight, a.as_(), b.as_())),
-        _ => return combine_bits::<T::Unsigned>(function, zip.unsigned()),
-    };
-    zip.elements::<false, _, _, _>(each)
-}
-
-fn combine_bits<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
-    zip.elements::<false, T, T, T>(|a, b| T::from_wide(bitwise(function, a.as_(), b.as_())))
-}
-
-#[inline(always)]
-fn bitwise(function: Binary, left: i128, right: i128) -> i128 {
-    let count = if (0..64).contains(&right) { right } else { 64 };
-    match function {
-        Binary::BitAnd => left & right,
-        Binary::BitOr => left | right,
-        Binary::ShiftLeft => left << count,
-        Binary::ShiftRight => left >> count,
-        _ => left ^ right,
-    }
+/// The body of [`combine`]. An operand that is `None` is the output itself.
+pub(crate) fn combine_erased(
+    isa: Isa,
+    function: Binary,
+    left: Option<Input<'_>>,
+    right: Option<Input<'_>>,
+    output: Output<'_>,
+) -> Result<()> {
+    let element_type = output.element_type();
+    let zip = Zip::new("combine", isa, [left, right], output);
+    with_number!("combine", element_type,
+        f32 => combine_f32(function, zip),
+        T => combine_numbers::<T>(function, zip)
+    )
 }
 
 fn combine_f32(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
     match function {
-        Binary::Add => zip.vectors::<3>(vector_function!(|a, b| a + b)),
-        Binary::Sub => zip.vectors::<3>(vector_function!(|a, b| a - b)),
-        Binary::Mul => zip.vectors::<3>(vector_function!(|a, b| a * b)),
-        Binary::Div => zip.vectors::<3>(vector_function!(|a, b| a / b)),
-        Binary::Rem => zip.elements::<false, _, _, _>(f32::remainder),
-        Binary::Mod => zip.elements::<false, _, _, _>(f32::modulo),
-        Binary::Pow => zip.vectors::<3>(vector_function!(|x, y| {
-            // Squares are common, and `pow` defines them as this product. Spare lanes hold zero.
-            let (zero, two) = (y.equal(y.filled(0.0)), y.equal(y.filled(2.0)));
-            if (!(zero | two)).any() {
-                math::pow(x, y)
-            } else {
-                V::select(zero, x.filled(1.0), x * x)
-            }
-        })),
-        Binary::Min => zip.vectors::<3>(vector_function!(|a, b| a.minimum(b))),
-        Binary::Max => zip.vectors::<3>(vector_function!(|a, b| a.maximum(b))),
-        Binary::Prelu => zip.vectors::<3>(vector_function!(|x, slope| {
-            V::select(x.less(x.filled(0.0)), x * slope, x)
-        })),
+        Binary::Add => zip.vectors(vector_function!(|a, b| a + b)),
+        Binary::Sub => zip.vectors(vector_function!(|a, b| a - b)),
+        Binary::Mul => zip.vectors(vector_function!(|a, b| a * b)),
+        Binary::Div => zip.vectors(vector_function!(|a, b| a / b)),
+        Binary::Rem => zip.elements::<BASELINE, _, _, _>(f32::remainder),
+        Binary::Mod => zip.elements::<BASELINE, _, _, _>(f32::modulo),
+        Binary::Pow => zip.vectors(vector_function!(|base, exponent| power(base, exponent))),
+        Binary::Min => zip.vectors(vector_function!(|a, b| a.minimum(b))),
+        Binary::Max => zip.vectors(vector_function!(|a, b| a.maximum(b))),
+        Binary::Prelu => zip.vectors(vector_function!(|x, slope| prelu(x, slope))),
         _ => refuse!("combine", "{function:?} is for integers"),
     }
+}
+
+#[inline(always)]
+fn power<V: F32x16>(base: V, exponent: V) -> V {
+    // Squares are common, and `pow` defines them as a plain product. The shortcut takes exponents
+    // of zero too, since that is what the spare lanes of a partial vector hold.
+    let is_zero = exponent.equal(exponent.filled(0.0));
+    let is_two = exponent.equal(exponent.filled(2.0));
+    let is_other = !(is_zero | is_two);
+    if is_other.any() {
+        math::pow(base, exponent)
+    } else {
+        V::select(is_zero, base.filled(1.0), base * base)
+    }
+}
+
+#[inline(always)]
+fn prelu<V: F32x16>(x: V, slope: V) -> V {
+    V::select(x.less(x.filled(0.0)), x * slope, x)
+}
+
+/// Combines numbers of a type other than `f32`.
+fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
+    match function {
+        Binary::Add => zip.unsigned().elements::<BASELINE, _, _, _>(T::Unsigned::plus),
+        Binary::Sub => zip.unsigned().elements::<BASELINE, _, _, _>(T::Unsigned::minus),
+        Binary::Mul => zip.unsigned().elements::<BASELINE, _, _, _>(T::Unsigned::times),
+        Binary::Min => zip.elements::<BASELINE, _, _, _>(T::smaller),
+        Binary::Max => zip.elements::<BASELINE, _, _, _>(T::larger),
+        Binary::Div if const { is_common::<T>() } => {
+            zip.elements::<BASELINE, _, _, _>(T::divided_by)
+        }
+        Binary::Div => combine_by_calls(T::divided_by, zip),
+        Binary::Rem => combine_by_calls(T::remainder, zip),
+        Binary::Mod => combine_by_calls(T::modulo, zip),
+        Binary::Pow => combine_by_calls(T::power, zip),
+        Binary::Prelu => {
+            combine_by_calls::<T>(|x, slope| if x < T::ZERO { x.times(slope) } else { x }, zip)
+        }
+        _ if const { T::TYPE.is_float() } => refuse!("combine", "{function:?} is for integers"),
+        // Only this bitwise function depends on the sign.
+        Binary::ShiftRight => combine_by_calls::<T>(|a, b| bitwise(Binary::ShiftRight, a, b), zip),
+        Binary::BitAnd | Binary::BitOr | Binary::BitXor | Binary::ShiftLeft => {
+            combine_bits::<T::Unsigned>(function, zip.unsigned())
+        }
+    }
+}
+
+/// Runs the one loop that all functions share which the compiler could not vectorise anyway.
+fn combine_by_calls<T: Arithmetic>(function: fn(T, T) -> T, zip: Zip<'_, 2>) -> Result<()> {
+    zip.elements::<BASELINE, T, T, T>(function)
+}
+
+fn combine_bits<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> {
+    zip.elements::<BASELINE, T, T, T>(|a, b| bitwise(function, a, b))
+}
+
+/// Applies one of the five bitwise functions to integers. It works in 128 bits, where a shift by 64
+/// is defined and moves out all the bits of any element.
+#[inline(always)]
+fn bitwise<T: Arithmetic>(function: Binary, left: T, right: T) -> T {
+    let left = left.as_i128();
+    let right = right.as_i128();
+    let shift = if (0..64).contains(&right) { right } else { 64 };
+    T::cast_from_i128(match function {
+        Binary::BitAnd => left & right,
+        Binary::BitOr => left | right,
+        Binary::ShiftLeft => left << shift,
+        Binary::ShiftRight => left >> shift,
+        _ => left ^ right,
+    })
 }

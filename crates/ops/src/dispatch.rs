@@ -1,6 +1,7 @@
-//! Running plain loops under an instruction set, for the compiler to vectorise.
+//! Running plain loops under an instruction set, so that the compiler vectorises them with it.
 
 use bandwise_simd::{Isa, Kernel, Simd};
+use bandwise_storage::{Element, ElementType};
 
 /// Marks a closure `#[inline(always)]`, so that it is compiled for its caller's instruction set.
 macro_rules! always_inline {
@@ -8,9 +9,10 @@ macro_rules! always_inline {
 }
 pub(crate) use always_inline;
 
-pub(crate) struct Plain<F>(pub(crate) F);
+/// A kernel that only calls a closure, which must be [`always_inline`].
+pub(crate) struct ClosureKernel<F>(pub(crate) F);
 
-impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
+impl<R, F: FnOnce() -> R> Kernel for ClosureKernel<F> {
     type Output = R;
 
     #[inline(always)]
@@ -22,11 +24,12 @@ impl<R, F: FnOnce() -> R> Kernel for Plain<F> {
 /// Runs `body`, which must be [`always_inline`], compiled for `isa`.
 #[inline(always)]
 pub(crate) fn vectorised<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
-    isa.run(Plain(body))
+    isa.run(ClosureKernel(body))
 }
 
-/// [`vectorised`] if a constant condition holds, and otherwise compiled just once. Only `f32` is
-/// worth a copy of every loop for every instruction set.
+/// Evaluates an expression as [`vectorised`] would, if a constant condition holds. Otherwise the
+/// expression is compiled just once, for the baseline instructions: few types but `f32` are worth a
+/// copy of every loop for every instruction set.
 macro_rules! vectorised_if {
     ($condition:expr, $isa:expr, $body:expr) => {
         if const { $condition } {
@@ -38,12 +41,11 @@ macro_rules! vectorised_if {
 }
 pub(crate) use vectorised_if;
 
-/// Whether models compute much in this type. The others share loops where they can.
-pub(crate) const fn is_common<T: bandwise_storage::Element>() -> bool {
-    use bandwise_storage::ElementType::{F32, F64, I32, I64};
-    matches!(T::TYPE, F32 | F64 | I32 | I64)
+/// Whether models compute much in `T`. The other types share loops where they can.
+pub(crate) const fn is_common<T: Element>() -> bool {
+    matches!(T::TYPE, ElementType::F32 | ElementType::F64 | ElementType::I32 | ElementType::I64)
 }
 
-pub(crate) const fn is_f32<T: bandwise_storage::Element>() -> bool {
-    matches!(T::TYPE, bandwise_storage::ElementType::F32)
+pub(crate) const fn is_f32<T: Element>() -> bool {
+    matches!(T::TYPE, ElementType::F32)
 }

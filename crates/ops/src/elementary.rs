@@ -1,4 +1,4 @@
-//! The functions that networks seldom spend time in.
+//! The elementary functions that networks seldom spend time in, which have no vector kernels.
 
 /// A function of `f32` or `f64`. It is computed in `f64`, one element at a time, by code that
 /// gives the same bits everywhere.
@@ -30,7 +30,7 @@ pub enum Elementary {
 }
 
 impl Elementary {
-    pub(crate) fn function(self) -> fn(f64) -> f64 {
+    pub(crate) fn implementation(self) -> fn(f64) -> f64 {
         match self {
             Self::Tan => libm::tan,
             Self::Asin => libm::asin,

@@ -2,8 +2,14 @@
 //!
 //! This layer stands on `bandwise-view` and `bandwise-simd`. It starts no thread, makes no plan and
 //! allocates no tensor: `bandwise-tensor` splits the work and calls these kernels on the parts.
-//! Every kernel takes any strides, and gives the same bits for all strides and instruction sets.
-//! One that takes an [`Operand`] works in place when given [`Operand::Output`].
+//! Every kernel gives the same bits on all instruction sets, and refuses arguments that do not fit
+//! with an [`Error`].
+//!
+//! # Basic kernels
+//!
+//! These take any strides, and give the same bits for all of them. One that takes an [`Operand`]
+//! works in place when given [`Operand::Output`]. [`dynamic`] has them for views whose element type
+//! is known only at run time.
 //!
 //! | Kind | Kernels |
 //! |---|---|
@@ -15,7 +21,7 @@
 //! | Windows | [`Sweep`], [`Pool`] |
 //!
 //! `f32` has vector kernels throughout. The other [`Number`]s have arithmetic, and every element
-//! type can be moved, cast and compared. Working space is on the stack, 256 KiB at most.
+//! type can be moved, cast and compared. Scratch is on the stack, 256 KiB at most.
 //!
 //! ```
 //! use bandwise_ops::{Binary, Operand, combine, softmax};
@@ -32,13 +38,46 @@
 //! assert_eq!(weights, [0.5, 0.5, 0.0, 0.5, 0.5, 0.0]);
 //! # Ok::<(), bandwise_ops::Error>(())
 //! ```
+//!
+//! # Specialised kernels
+//!
+//! Except for those of [`quantization`], these take row-major operands; [`copy()`] makes any view
+//! so. Many compute only some consecutive rows of their result in a call, so that threads can share
+//! the work.
+//!
+//! | Module | Kernels |
+//! |---|---|
+//! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [triangles of matrices](indexing::Triangle) |
+//! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [`nonzero`](selection::nonzero) |
+//! | [`scan`] | [Cumulative](scan::Cumulative) sums, products and log-sum-exps |
+//! | [`sliding`] | [Max-pool indices](sliding::SlidingWindows::argmax) and [col2im](sliding::SlidingWindows::fold), over any number of axes |
+//! | [`sampling`] | [Grid sampling](sampling::GridSample), [RoI align](sampling::RoiAlign), [RoI max pool](sampling::RoiMaxPool), the [inputs of a deformable convolution](sampling::Deformation) |
+//! | [`fourier`] | [Discrete and short-time Fourier transforms](fourier::Fourier), [mel weights](fourier::MelWeights) |
+//! | [`attention`] | [Scale, mask and softmax](attention::AttentionWeights) of attention scores |
+//! | [`quantization`] | [`quantize`](quantization::quantize), [`dequantize`](quantization::dequantize), [`bounds`](quantization::bounds), [`look_up`](quantization::look_up) |
+//! | [`integer`] | [Products of integer matrices](integer::matmul) |
+//! | [`random`] | Counter-based [uniform numbers](random::uniform) |
+
+pub mod attention;
+pub mod dynamic;
+pub mod fourier;
+pub mod indexing;
+pub mod integer;
+pub mod quantization;
+pub mod random;
+pub mod sampling;
+pub mod scan;
+pub mod selection;
+pub mod sliding;
 
 mod block;
 mod cast;
+mod checks;
 mod combine;
 mod copy;
 mod dispatch;
 mod elementary;
+mod erased;
 mod error;
 mod fold;
 mod map;
@@ -47,12 +86,11 @@ mod nest;
 mod norm;
 mod number;
 mod operand;
+mod part;
 mod pool;
-#[doc(hidden)]
-pub mod raw;
 mod reduce;
+mod reduction;
 mod rows;
-mod sampling;
 mod segments;
 mod slabs;
 mod softmax;
@@ -65,14 +103,13 @@ pub use combine::{Binary, clamp, combine, combine_with, scale_and_shift};
 pub use copy::{copy, fill};
 pub use elementary::Elementary;
 pub use error::Error;
-use error::Result;
 pub use map::{Unary, map, map_with};
 pub use mask::{Comparison, Logic, compare, logic, not, select};
 pub use norm::Norm;
 pub use number::Number;
 pub use operand::Operand;
 pub use pool::Pool;
-pub use reduce::{Reduction, SplitReduction, Tie, all, any, argmax, argmin, moments, reduce};
-pub use sampling::{Boundary, Sampling};
+pub use reduce::{SplitReduction, Tie, all, any, argmax, argmin, moments, reduce};
+pub use reduction::Reduction;
 pub use softmax::{log_softmax, softmax};
 pub use sweep::Sweep;

@@ -4,10 +4,11 @@ use bandwise_simd::Isa;
 use bandwise_storage::{Element, with_element_type};
 use bandwise_view::{DynView, DynViewMut, View, ViewMut, with_bits};
 
-use crate::Result;
 use crate::dispatch::is_f32;
-use crate::operand::{Input, Operand, Output, is_signed};
-use crate::zip::Zip;
+use crate::erased::{Input, Output, is_signed_integer};
+use crate::error::Result;
+use crate::operand::Operand;
+use crate::zip::{BASELINE, Zip};
 
 /// A comparison. Only `NotEqual` holds if an operand is NaN.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,11 +32,11 @@ pub enum Comparison {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Logic {
-    /// Both.
+    /// Both operands are true.
     And,
-    /// Either or both.
+    /// At least one operand is true.
     Or,
-    /// Just one.
+    /// Exactly one operand is true.
     Xor,
 }
 
@@ -48,34 +49,38 @@ pub fn compare<T: Element>(
     comparison: Comparison,
     left: View<'_, T>,
     right: View<'_, T>,
-    output: ViewMut<'_, bool>,
+    mut output: ViewMut<'_, bool>,
 ) -> Result<()> {
-    compare_any(isa, comparison, [&left.into(), &right.into()], &mut output.into())
+    compare_erased(isa, comparison, Input::new(&left), Input::new(&right), Output::new(&mut output))
 }
 
-/// As [`compare`], for inputs of any one type.
-#[doc(hidden)]
-pub fn compare_any(
+/// The body of [`compare`].
+pub(crate) fn compare_erased(
     isa: Isa,
     comparison: Comparison,
-    inputs: [&DynView; 2],
-    output: &mut DynViewMut,
+    left: Input<'_>,
+    right: Input<'_>,
+    output: Output<'_>,
 ) -> Result<()> {
-    use Comparison::*;
-    let (mut inputs, output) = (inputs.map(Input::of), Output::of(output));
-    if matches!(comparison, Greater | GreaterOrEqual) {
-        inputs.reverse();
-    }
-    let zip = Zip { operation: "compare", isa, inputs: inputs.map(Some), output };
-    let differ = comparison == NotEqual;
-    let zip = if matches!(comparison, Equal | NotEqual) { zip.unsigned() } else { zip };
-    with_element_type!(zip.inputs[0].unwrap_or(inputs[0]).element(), T => {
-        const TUNED: bool = is_f32::<T>();
+    use Comparison::{Equal, Greater, GreaterOrEqual, Less, LessOrEqual, NotEqual};
+
+    // Comparisons share loops: equality ignores the signs of integers, and `a > b` is `b < a`.
+    let [first, second] = match comparison {
+        Equal | NotEqual => [left.unsigned(), right.unsigned()],
+        Less | LessOrEqual => [left, right],
+        Greater | GreaterOrEqual => [right, left],
+    };
+    let negates = comparison == NotEqual;
+    let zip = Zip::new("compare", isa, [Some(first), Some(second)], output);
+    with_element_type!(first.element_type(), T => {
+        const PER_ISA: bool = is_f32::<T>();
         match comparison {
-            Equal | NotEqual if const { is_signed(T::TYPE) } => unreachable!("they are unsigned now"),
-            Equal | NotEqual => zip.elements::<TUNED, T, T, _>(move |a, b| (a == b) != differ),
-            Less | Greater => zip.elements::<TUNED, T, T, _>(|a, b| a.lt(&b)),
-            LessOrEqual | GreaterOrEqual => zip.elements::<TUNED, T, T, _>(|a, b| a.le(&b)),
+            Equal | NotEqual if const { is_signed_integer(T::TYPE) } => {
+                unreachable!("equality takes integers as unsigned")
+            }
+            Equal | NotEqual => zip.elements::<PER_ISA, T, T, _>(move |a, b| (a == b) != negates),
+            Less | Greater => zip.elements::<PER_ISA, T, T, _>(|a, b| a.lt(&b)),
+            LessOrEqual | GreaterOrEqual => zip.elements::<PER_ISA, T, T, _>(|a, b| a.le(&b)),
         }
     })
 }
@@ -91,15 +96,18 @@ pub fn logic<'a, 'b>(
     right: impl Into<Operand<'b, bool>>,
     mut output: ViewMut<'_, bool>,
 ) -> Result<()> {
-    fn body(function: Logic, zip: Zip<'_, 2>) -> Result<()> {
-        match function {
-            Logic::And => zip.elements::<false, bool, bool, _>(|a, b| a & b),
-            Logic::Or => zip.elements::<false, bool, bool, _>(|a, b| a | b),
-            Logic::Xor => zip.elements::<false, bool, bool, _>(|a, b| a ^ b),
-        }
+    let left = left.into();
+    let right = right.into();
+    let zip = Zip::new("logic", isa, [left.erased(), right.erased()], Output::new(&mut output));
+    combine_masks(function, zip)
+}
+
+fn combine_masks(function: Logic, zip: Zip<'_, 2>) -> Result<()> {
+    match function {
+        Logic::And => zip.elements::<BASELINE, bool, bool, _>(|a, b| a & b),
+        Logic::Or => zip.elements::<BASELINE, bool, bool, _>(|a, b| a | b),
+        Logic::Xor => zip.elements::<BASELINE, bool, bool, _>(|a, b| a ^ b),
     }
-    let (left, right, output) = (left.into(), right.into(), Output::new(&mut output));
-    body(function, Zip { operation: "logic", isa, inputs: [left.erased(), right.erased()], output })
 }
 
 /// Negates a mask, broadcast to the shape of `output`.
@@ -125,24 +133,33 @@ pub fn select<'a, 'b, T: Element>(
     no: impl Into<Operand<'b, T>>,
     output: ViewMut<'_, T>,
 ) -> Result<()> {
-    let view =
-        |operand| if let Operand::View(view) = operand { Some(DynView::from(view)) } else { None };
-    let (yes, no): (Operand<T>, Operand<T>) = (yes.into(), no.into());
-    select_any(isa, mask.into(), [view(yes), view(no)], output.into())
+    let yes = yes.into().into_view().map(DynView::from);
+    let no = no.into().into_view().map(DynView::from);
+    select_bits(isa, mask.into(), yes, no, output.into())
 }
 
-/// As [`select`], for choices of the output's type. `None` is the output itself.
-#[doc(hidden)]
-pub fn select_any(
+/// The body of [`select`], which only moves bits and so has one loop for each size of element. A
+/// choice that is `None` is the output itself.
+pub(crate) fn select_bits(
     isa: Isa,
-    mask: DynView,
-    choices: [Option<DynView>; 2],
-    output: DynViewMut,
+    mask: DynView<'_>,
+    yes: Option<DynView<'_>>,
+    no: Option<DynView<'_>>,
+    output: DynViewMut<'_>,
 ) -> Result<()> {
-    let ([yes, no], mut output) = (choices.map(|choice| choice.map(DynView::bits)), output.bits());
-    let inputs = [yes.as_ref(), no.as_ref(), Some(&mask)].map(|input| input.map(Input::of));
-    let zip = Zip { operation: "select", isa, inputs, output: Output::of(&mut output) };
-    with_bits!(zip.output.element(), T => {
-        zip.elements::<{ size_of::<T>() == 4 }, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
+    let yes = yes.map(DynView::bits);
+    let no = no.map(DynView::bits);
+    let mut output = output.bits();
+    let element_type = output.element_type();
+
+    let inputs = [
+        yes.as_ref().map(Input::from_dyn),
+        no.as_ref().map(Input::from_dyn),
+        Some(Input::from_dyn(&mask)),
+    ];
+    let zip = Zip::new("select", isa, inputs, Output::from_dyn(&mut output));
+    with_bits!(element_type, T => {
+        const PER_ISA: bool = size_of::<T>() == size_of::<f32>();
+        zip.elements::<PER_ISA, T, T, bool, T>(|yes, no, mask| if mask { yes } else { no })
     })
 }

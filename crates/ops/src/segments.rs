@@ -1,4 +1,4 @@
-//! Cutting a window's outputs into runs that treat the padding alike.
+//! Cutting a window's outputs into runs that meet the padding in the same way.
 
 use std::ops::Range;
 
@@ -6,57 +6,72 @@ use bandwise_view::Window;
 
 use crate::fold::Windows;
 
-/// The outputs whose taps all lie in the input, or one output at a border.
+/// Either a run of outputs whose taps all lie in the input, or one output at a border.
 pub(crate) struct Segment {
     pub(crate) outputs: Range<usize>,
-    /// The taps that lie in the input.
+    /// The taps of each window that lie in the input.
     pub(crate) taps: Range<usize>,
-    /// How many taps lie in the input or the padding. Only ceil mode puts any beyond both.
-    padded_taps: usize,
+    /// The number of taps that lie in the input or its padding. Only ceil mode puts any beyond
+    /// both.
+    pub(crate) padded_taps: usize,
     window: Window,
 }
 
-/// Covers `outputs` in order. The window is valid on an axis of `input_len`, and has them.
+/// Covers `outputs` with segments, in order. The window must give those outputs on an axis of
+/// `input_len`.
 #[inline]
 pub(crate) fn segments(
     window: Window,
     input_len: usize,
     outputs: Range<usize>,
 ) -> impl Iterator<Item = Segment> {
+    // Positions here are counted from the start of the padding.
     let input_end = window.pad_before + input_len;
-    let interior_end =
-        input_end.checked_sub(window.extent()).map_or(0, |room| room / window.stride + 1);
-    let mut next = outputs.start;
+    let interior_outputs_end = match input_end.checked_sub(window.extent()) {
+        Some(last_start) => last_start / window.stride + 1,
+        None => 0,
+    };
+
+    let mut next_output = outputs.start;
     std::iter::from_fn(move || {
-        let first = (next < outputs.end).then_some(next)?;
-        let start = first * window.stride;
-        let (taps, padded_taps);
-        if start >= window.pad_before && first < interior_end {
-            (taps, padded_taps) = (0..window.size, window.size);
-            next = interior_end.min(outputs.end);
-        } else {
-            let before =
-                |end: usize| end.saturating_sub(start).div_ceil(window.dilation).min(window.size);
-            taps = before(window.pad_before)..before(input_end);
-            padded_taps = before(input_end + window.pad_after);
-            next += 1;
+        if next_output >= outputs.end {
+            return None;
         }
-        Some(Segment { outputs: first..next, taps, padded_taps, window })
+        let first = next_output;
+        let window_start = first * window.stride;
+        let is_interior = window_start >= window.pad_before && first < interior_outputs_end;
+        let segment = if is_interior {
+            Segment {
+                outputs: first..interior_outputs_end.min(outputs.end),
+                taps: 0..window.size,
+                padded_taps: window.size,
+                window,
+            }
+        } else {
+            let taps_before = |position: usize| {
+                position.saturating_sub(window_start).div_ceil(window.dilation).min(window.size)
+            };
+            Segment {
+                outputs: first..first + 1,
+                taps: taps_before(window.pad_before)..taps_before(input_end),
+                padded_taps: taps_before(input_end + window.pad_after),
+                window,
+            }
+        };
+        next_output = segment.outputs.end;
+        Some(segment)
     })
 }
 
 impl Segment {
-    /// How many taps an average divides by.
-    pub(crate) fn counted_taps(&self, count_padding: bool) -> usize {
-        if count_padding { self.padded_taps } else { self.taps.len() }
-    }
-
-    /// The windows from output `first` on, along `axis` of a block that starts at input `origin`.
+    /// The segment's windows from `first_output` on, less their padding. They lie along `axis` of a
+    /// block that starts at index `input_origin` of the whole input.
     #[inline]
-    pub(crate) fn windows(&self, axis: usize, first: usize, origin: usize) -> Windows {
+    pub(crate) fn windows(&self, axis: usize, first_output: usize, input_origin: usize) -> Windows {
         let Window { stride, dilation, pad_before, .. } = self.window;
-        let first =
-            (first * stride + self.taps.start * dilation).saturating_sub(pad_before + origin);
-        Windows { axis, first, stride, dilation, count: self.taps.len() }
+        let first_tap = first_output * stride + self.taps.start * dilation;
+        // This saturates only for a window that lies wholly in the padding, and reads nothing.
+        let first = first_tap.saturating_sub(pad_before + input_origin);
+        Windows { axis, first, stride, dilation, taps: self.taps.len() }
     }
 }

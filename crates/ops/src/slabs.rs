@@ -1,83 +1,108 @@
-//! Cutting an operation that needs two statistics per row into slabs whose statistics fit the
+//! Cutting the operands of softmax and layer norm into slabs of whole rows, whose scratch fits the
 //! stack. This serves the layouts that have no contiguous rows.
 
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{Layout, Shape, View, ViewMut};
 
+use crate::copy::copy;
+use crate::error::Result;
 use crate::nest::pieces;
+use crate::operand::Operand;
 use crate::stack::with_buffer;
-use crate::{Operand, Result};
 
-const MOST_ROWS: usize = 1024;
+/// The most rows in a [`Slab`].
+const MAX_SLAB_ROWS: usize = 1024;
+
+/// The most elements that [`for_each_transposed`] copies at once.
+const MAX_TRANSPOSED: usize = 16384;
 
 /// Some whole rows of each operand.
 pub(crate) struct Slab<'a, 'b, const N: usize> {
     pub(crate) inputs: &'a [Operand<'b, f32>; N],
     pub(crate) output: ViewMut<'a, f32>,
-    /// Space for one value per row, in a shape that broadcasts to the slab's.
+    /// Scratch for two statistics of each row, in a shape that broadcasts to the slab's.
     pub(crate) statistics: [ViewMut<'a, f32>; 2],
 }
 
-/// Covers operands of one shape, which is not empty, with slabs that are whole along `axes`.
+/// Covers operands of one shape, which is not empty, with slabs. A row spans `axes`.
 pub(crate) fn for_each_slab<const N: usize>(
     inputs: &[Operand<'_, f32>; N],
     mut output: ViewMut<'_, f32>,
     axes: &[usize],
     visit: &mut dyn FnMut(Slab<'_, '_, N>) -> Result<()>,
 ) -> Result<()> {
-    let mut kept = Shape::from_slice(output.shape());
-    axes.iter().for_each(|&axis| kept[axis] = 1);
-    let (rows, order) = (kept.iter().product::<usize>(), output.layout().memory_order());
-    if let Some(&axis) = order.iter().find(|&&axis| kept[axis] > 1 && rows > MOST_ROWS) {
-        for part in pieces(0..kept[axis], (MOST_ROWS / (rows / kept[axis])).max(1)) {
-            let mut parts = inputs.clone();
-            for input in &mut parts {
-                *input = input.narrow(axis, part.clone())?;
+    let mut statistics_shape = Shape::from_slice(output.shape());
+    for &axis in axes {
+        statistics_shape[axis] = 1;
+    }
+    let rows: usize = statistics_shape.iter().product();
+    let memory_order = output.layout().memory_order();
+
+    // With too many rows, cut the slowest axis that can be cut, and start again on each piece.
+    if rows > MAX_SLAB_ROWS
+        && let Some(&axis) = memory_order.iter().find(|&&axis| statistics_shape[axis] > 1)
+    {
+        let len = statistics_shape[axis];
+        let rows_per_index = rows / len;
+        for piece in pieces(0..len, (MAX_SLAB_ROWS / rows_per_index).max(1)) {
+            let mut input_pieces = inputs.clone();
+            for input in &mut input_pieces {
+                *input = input.narrow(axis, piece.clone())?;
             }
-            for_each_slab(&parts, output.reborrow().narrow(axis, part)?, axes, visit)?;
+            for_each_slab(&input_pieces, output.reborrow().narrow(axis, piece)?, axes, visit)?;
         }
         return Ok(());
     }
-    let layout = Layout::dense(&kept, &order)?;
-    with_buffer::<f32, { 2 * MOST_ROWS }, _>(2 * rows, |space| {
-        let (first, second) = space.split_at_mut(rows);
+
+    let layout = Layout::dense(&statistics_shape, &memory_order)?;
+    with_buffer::<f32, { 2 * MAX_SLAB_ROWS }, _>(2 * rows, |scratch| {
+        let (first, second) = scratch.split_at_mut(rows);
         let statistics =
             [ViewMut::from_layout(first, layout.clone())?, ViewMut::from_layout(second, layout)?];
         visit(Slab { inputs, output: output.reborrow(), statistics })
     })
 }
 
-/// The elements that [`for_each_transposed`] copies at once.
-const TRANSPOSED: usize = 16 << 10;
-
-type Visit<'a> = dyn FnMut(View<'_, f32>, ViewMut<'_, f32>) -> Result<()> + 'a;
-
-/// Whether an output has rows along `axis` that suit [`for_each_transposed`].
-pub(crate) fn has_rows(output: &ViewMut<'_, f32>, axis: usize) -> bool {
-    output.strides()[axis] == 1 && (LANES..=TRANSPOSED / LANES).contains(&output.shape()[axis])
+/// Whether an output's rows along `axis` suit [`for_each_transposed`]: they are contiguous, at
+/// least a vector long, and so short that a vector's worth of them fits the buffer.
+pub(crate) fn suits_transposing(output: &ViewMut<'_, f32>, axis: usize) -> bool {
+    let row_len = output.shape()[axis];
+    output.strides()[axis] == 1 && (LANES..=MAX_TRANSPOSED / LANES).contains(&row_len)
 }
 
-/// Visits parts that are whole along `axis`, each with a copy of its input that has contiguous rows.
+/// Takes a copy of some rows of the input, and the same rows of the output.
+type VisitTransposed<'a> = dyn FnMut(View<'_, f32>, ViewMut<'_, f32>) -> Result<()> + 'a;
+
+/// Covers the operands with parts that are whole along `axis`. Each part of the input is first
+/// copied to a buffer, in which that axis is contiguous.
 pub(crate) fn for_each_transposed(
     isa: Isa,
     input: &View<'_, f32>,
     mut output: ViewMut<'_, f32>,
     axis: usize,
-    visit: &mut Visit<'_>,
+    visit: &mut VisitTransposed<'_>,
 ) -> Result<()> {
-    let (shape, len, mut order) = (input.shape(), input.len(), input.layout().memory_order());
-    order.retain(|&mut at| at != axis && shape[at] > 1);
-    let Some(&outer) = order.first().filter(|_| len > TRANSPOSED) else {
-        let order: Shape = (0..shape.len()).filter(|&at| at != axis).chain([axis]).collect();
-        return with_buffer::<f32, TRANSPOSED, _>(len, |room| {
-            let mut copy = ViewMut::from_layout(room, Layout::dense(shape, &order)?)?;
-            crate::copy(isa, input.clone(), copy.reborrow())?;
-            visit(copy.into_view(), output)
-        });
-    };
-    pieces(0..shape[outer], (TRANSPOSED / (len / shape[outer])).max(1)).try_for_each(|part| {
-        let (input, output) =
-            (input.clone().narrow(outer, part.clone())?, output.reborrow().narrow(outer, part)?);
-        for_each_transposed(isa, &input, output, axis, visit)
+    let shape = input.shape();
+    let can_be_cut = |other: usize| other != axis && shape[other] > 1;
+
+    // With too many elements, cut the slowest axis that can be cut, and start again on each piece.
+    if input.len() > MAX_TRANSPOSED
+        && let Some(&outer) = input.layout().memory_order().iter().find(|&&other| can_be_cut(other))
+    {
+        let elements_per_index = input.len() / shape[outer];
+        for piece in pieces(0..shape[outer], (MAX_TRANSPOSED / elements_per_index).max(1)) {
+            let input = input.clone().narrow(outer, piece.clone())?;
+            let output = output.reborrow().narrow(outer, piece)?;
+            for_each_transposed(isa, &input, output, axis, visit)?;
+        }
+        return Ok(());
+    }
+
+    let mut order: Shape = (0..shape.len()).filter(|&other| other != axis).collect();
+    order.push(axis);
+    with_buffer::<f32, MAX_TRANSPOSED, _>(input.len(), |buffer| {
+        let mut transposed = ViewMut::from_layout(buffer, Layout::dense(shape, &order)?)?;
+        copy(isa, input.clone(), transposed.reborrow())?;
+        visit(transposed.into_view(), output)
     })
 }

@@ -1,19 +1,27 @@
-//! Softmax and its logarithm. Contiguous rows have a fused kernel; other layouts take the same
-//! steps, and so get the same bits, from the reductions and elementwise loops.
+//! Softmax and its logarithm.
+//!
+//! Contiguous rows have a fused kernel. Other layouts take the same steps with the reductions and
+//! the elementwise loops, and so get the same bits.
 
 use bandwise_simd::{F32x16, Isa, Kernel, Simd, Vector, math};
 use bandwise_view::ViewMut;
 
+use crate::checks::check_axis;
+use crate::combine::{Binary, combine};
+use crate::copy::copy;
 use crate::dispatch::always_inline;
-use crate::fold::{ExpSum, Greatest, Sum, VectorFold, Vectors, fold_run};
-use crate::operand::{Input, Operand, Output};
-use crate::reduce::{count_along, reduce_from_centres};
-use crate::rows::{GROUP, Rows, for_each_group};
-use crate::slabs::{Slab, for_each_slab, for_each_transposed, has_rows};
+use crate::erased::{Input, Output};
+use crate::error::Result;
+use crate::fold::{ExpSum, FastMax, Sum, VectorFold, VectorOperation, fold_in_fixed_order};
+use crate::map::{Unary, map};
+use crate::operand::Operand;
+use crate::reduce::{reduce, reduce_from_centres};
+use crate::reduction::Reduction;
+use crate::rows::{ContiguousRows, MAX_GROUP_ROWS, RowGroup};
+use crate::slabs::{Slab, for_each_slab, for_each_transposed, suits_transposing};
 use crate::zip::{Zip, vector_function};
-use crate::{Binary, Reduction, Result, Unary, combine, copy, map, reduce};
 
-/// `e^x / Σ e^x` along `axis`.
+/// Computes `e^x / Σ e^x` along `axis`.
 ///
 /// An element more than 87.7 below the largest gives exactly zero, as minus infinity does. A row
 /// that holds NaN or infinity, or only minus infinity, gives NaN throughout, as in PyTorch.
@@ -26,10 +34,10 @@ pub fn softmax<'a>(
     axis: usize,
     output: ViewMut<'_, f32>,
 ) -> Result<()> {
-    run(isa, false, input.into(), axis, output)
+    compute(isa, Variant::Softmax, input.into(), axis, output)
 }
 
-/// `x - ln Σ e^x` along `axis`, which stays accurate where [`softmax`] is too small to hold.
+/// Computes `x - ln Σ e^x` along `axis`, which stays accurate where [`softmax`] would underflow.
 ///
 /// # Errors
 /// If there is no such axis, or `input` and `output` differ in shape.
@@ -39,97 +47,136 @@ pub fn log_softmax<'a>(
     axis: usize,
     output: ViewMut<'_, f32>,
 ) -> Result<()> {
-    run(isa, true, input.into(), axis, output)
+    compute(isa, Variant::LogSoftmax, input.into(), axis, output)
 }
 
-fn run(
+#[derive(Clone, Copy)]
+enum Variant {
+    Softmax,
+    LogSoftmax,
+}
+
+fn compute(
     isa: Isa,
-    logarithm: bool,
+    variant: Variant,
     input: Operand<'_, f32>,
     axis: usize,
     mut output: ViewMut<'_, f32>,
 ) -> Result<()> {
-    let operation = if logarithm { "log_softmax" } else { "softmax" };
+    let operation = match variant {
+        Variant::Softmax => "softmax",
+        Variant::LogSoftmax => "log_softmax",
+    };
     input.check_shape(operation, output.shape())?;
-    count_along(operation, output.shape(), &[axis])?;
+    check_axis(operation, output.shape(), axis)?;
     if output.is_empty() {
         return Ok(());
     }
+
     if let Some(tuned) = isa.tuned() {
-        let mut fused = |rows: &Rows<'_>| {
-            if logarithm { tuned.run(Fused::<true>(rows)) } else { tuned.run(Fused::<false>(rows)) }
-        };
-        if for_each_group(input.erased(), Output::new(&mut output), axis..axis + 1, &mut fused) {
+        if let Some(rows) =
+            ContiguousRows::find(input.erased(), Output::new(&mut output), axis..axis + 1)
+        {
+            rows.for_each_group(|group| match variant {
+                Variant::Softmax => tuned.run(FusedSoftmax::<false> { group }),
+                Variant::LogSoftmax => tuned.run(FusedSoftmax::<true> { group }),
+            });
             return Ok(());
         }
+
+        // If only the input's rows are scattered, a transposed copy of it suits the fused kernel.
+        if let Operand::View(scattered) = &input
+            && suits_transposing(&output, axis)
+        {
+            return for_each_transposed(isa, scattered, output, axis, &mut |input, output| {
+                compute(isa, variant, input.into(), axis, output)
+            });
+        }
     }
-    if let Operand::View(source) = &input
-        && isa.tuned().is_some()
-        && has_rows(&output, axis)
-    {
-        return for_each_transposed(isa, source, output, axis, &mut |rows, output| {
-            run(isa, logarithm, rows.into(), axis, output)
-        });
-    }
-    for_each_slab(&[input], output, &[axis], &mut |slab| in_steps(isa, logarithm, axis, slab))
+
+    for_each_slab(&[input], output, &[axis], &mut |slab| match variant {
+        Variant::Softmax => softmax_in_steps(isa, axis, slab),
+        Variant::LogSoftmax => log_softmax_in_steps(isa, axis, slab),
+    })
 }
 
-fn in_steps(isa: Isa, logarithm: bool, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
-    let Slab { inputs: [input], mut output, statistics: [mut most, mut sums] } = slab;
-    let (operation, axes) = ("softmax", &[axis]);
-    reduce(isa, Reduction::Max, input.or(&output), axes, most.reborrow())?;
-    let most = most.into_view();
-    if logarithm {
-        copy(isa, most.clone(), sums.reborrow())?;
-        let powers = Vectors(isa, ExpSum);
-        reduce_from_centres(isa, &powers, &input.or(&output), axes, sums.reborrow(), &|_| {})?;
-        map(isa, Unary::Log, Operand::Output, sums.reborrow())?;
-        let logs = sums.into_view();
-        let inputs = [input.erased(), Some(Input::new(&most)), Some(Input::new(&logs))];
-        Zip { operation, isa, inputs, output: Output::new(&mut output) }
-            .vectors::<4>(vector_function!(|x, most, log| x - most - log))
-    } else {
-        let inputs = [input.erased(), Some(Input::new(&most))];
-        Zip { operation, isa, inputs, output: Output::new(&mut output) }
-            .vectors::<3>(vector_function!(|x, most| math::exp_of_negative(x - most)))?;
-        reduce(isa, Reduction::Sum, output.view(), axes, sums.reborrow())?;
-        map(isa, Unary::Reciprocal, Operand::Output, sums.reborrow())?;
-        combine(isa, Binary::Mul, Operand::Output, sums.view(), output)
-    }
+fn softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
+    let Slab { inputs: [input], mut output, statistics: [mut maxima, mut sums] } = slab;
+    reduce(isa, Reduction::Max, input.view_or(&output), &[axis], maxima.reborrow())?;
+
+    let maxima = maxima.into_view();
+    let inputs = [input.erased(), Some(Input::new(&maxima))];
+    Zip::new("softmax", isa, inputs, Output::new(&mut output))
+        .vectors(vector_function!(|x, max| math::exp_of_negative(x - max)))?;
+
+    reduce(isa, Reduction::Sum, output.view(), &[axis], sums.reborrow())?;
+    map(isa, Unary::Reciprocal, Operand::Output, sums.reborrow())?;
+    combine(isa, Binary::Mul, Operand::Output, sums.view(), output)
 }
 
-struct Fused<'a, const LOGARITHM: bool>(&'a Rows<'a>);
+fn log_softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
+    let Slab { inputs: [input], mut output, statistics: [mut maxima, mut sums] } = slab;
+    reduce(isa, Reduction::Max, input.view_or(&output), &[axis], maxima.reborrow())?;
 
-impl<const LOGARITHM: bool> Kernel for Fused<'_, LOGARITHM> {
+    // The maxima are the centres that the sums measure from.
+    let maxima = maxima.into_view();
+    copy(isa, maxima.clone(), sums.reborrow())?;
+    let exp_sum = VectorFold::<ExpSum>::new(isa);
+    reduce_from_centres(isa, &exp_sum, &input.view_or(&output), &[axis], sums.reborrow(), None)?;
+    map(isa, Unary::Log, Operand::Output, sums.reborrow())?;
+
+    let log_sums = sums.into_view();
+    let inputs = [input.erased(), Some(Input::new(&maxima)), Some(Input::new(&log_sums))];
+    Zip::new("log_softmax", isa, inputs, Output::new(&mut output))
+        .vectors(vector_function!(|x, max, log_sum| x - max - log_sum))
+}
+
+/// The kernel for contiguous rows. It makes three passes over a group: for each row's maximum, for
+/// its sum of exponentials, and to normalise it.
+struct FusedSoftmax<'a, const LOGARITHM: bool> {
+    group: &'a RowGroup<'a>,
+}
+
+impl<const LOGARITHM: bool> Kernel for FusedSoftmax<'_, LOGARITHM> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (mut most, mut sums) = ([0.0; GROUP], [1.0; GROUP]);
-        for (row, most) in self.0.iter().zip(&mut most) {
+        let Self { group } = self;
+
+        let mut maxima = [0.0; MAX_GROUP_ROWS];
+        for (row, max) in group.iter().zip(&mut maxima) {
             // A NaN that this skips still reaches every output through the sum.
-            let step = always_inline!(|lanes, at, count| {
-                Greatest::merge(lanes, row.read(simd, at, count))
+            let step = always_inline!(|lanes, first, count| {
+                FastMax::merge(lanes, row.read(simd, first, count))
             });
-            *most = fold_run::<S, Greatest>(simd, row.len(), step);
+            *max = fold_in_fixed_order::<S, FastMax>(simd, row.len(), step);
         }
-        for ((row, &most), sum) in self.0.iter().zip(&most).zip(&mut sums) {
-            let step = always_inline!(|lanes, at, count| {
-                let power = math::exp_of_negative(row.read(simd, at, count) - simd.splat(most));
+
+        let mut sums = [1.0; MAX_GROUP_ROWS];
+        for ((row, &max), sum) in group.iter().zip(&maxima).zip(&mut sums) {
+            let step = always_inline!(|lanes, first, count| {
+                let power = math::exp_of_negative(row.read(simd, first, count) - simd.splat(max));
                 if !LOGARITHM {
-                    row.write(at, count, power);
+                    row.write(first, count, power);
                 }
                 lanes + power
             });
-            *sum = fold_run::<S, Sum>(simd, row.len(), step);
+            *sum = fold_in_fixed_order::<S, Sum>(simd, row.len(), step);
         }
+
         let sums = simd.load_partial(&sums);
-        let scales = if LOGARITHM { math::log(sums) } else { sums.filled(1.0) / sums }.to_array();
-        for ((row, &most), &scale) in self.0.iter().zip(&most).zip(&scales) {
-            let (most, scale) = (simd.splat(most), simd.splat(scale));
-            if LOGARITHM {
-                row.map(simd, always_inline!(|x, _| x - most - scale));
-            } else {
+        if LOGARITHM {
+            let log_sums = math::log(sums).to_array();
+            for ((row, &max), &log_sum) in group.iter().zip(&maxima).zip(&log_sums) {
+                let max = simd.splat(max);
+                let log_sum = simd.splat(log_sum);
+                row.map(simd, always_inline!(|x, _| x - max - log_sum));
+            }
+        } else {
+            let scales = (sums.filled(1.0) / sums).to_array();
+            for (row, &scale) in group.iter().zip(&scales) {
+                let scale = simd.splat(scale);
                 row.in_place().map(simd, always_inline!(|power, _| power * scale));
             }
         }

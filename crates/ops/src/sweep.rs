@@ -5,13 +5,21 @@ use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut, Window};
 
 use crate::block::for_each_block;
+use crate::checks::{check_axis, check_other_axes};
 use crate::dispatch::{always_inline, vectorised};
-use crate::error::{Result, refuse};
+use crate::erased::{Input, Output};
+use crate::error::Result;
 use crate::fold::Taps;
-use crate::operand::{Input, Output};
-use crate::segments::segments;
+use crate::nest::relative_to;
+use crate::part::{Part, ViewLengths};
+use crate::segments::{Segment, segments};
 
-/// A window that slides along one axis and is folded at each place.
+const OPERATION: &str = "sweep";
+
+/// The axis of a block that the window slides along.
+const SWEPT_AXIS: usize = 2;
+
+/// A window that slides along one axis and is folded at each position.
 ///
 /// ```
 /// use bandwise_ops::Sweep;
@@ -31,64 +39,6 @@ pub struct Sweep<T> {
     window: Window,
     padding: T,
     part: Option<Part>,
-}
-
-/// Where the views of one call lie along an axis of the whole input and output.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Part {
-    pub(crate) input_len: usize,
-    pub(crate) input_origin: usize,
-    pub(crate) output_origin: usize,
-}
-
-impl Part {
-    /// Checks that views of these lengths lie in the whole, and that the input holds what the
-    /// output needs. `None` means that they are the whole.
-    pub(crate) fn check(
-        part: Option<Self>,
-        operation: &'static str,
-        window: Window,
-        [held, computed]: [usize; 2],
-    ) -> Result<Self> {
-        let Self { input_len, input_origin, output_origin } =
-            part.unwrap_or(Self { input_len: held, input_origin: 0, output_origin: 0 });
-        let output_len = window.output_len(input_len)?;
-        let inputs = input_origin..input_origin.saturating_add(held);
-        let outputs = output_origin..output_origin.saturating_add(computed);
-        if outputs.end > output_len || (part.is_none() && computed != output_len) {
-            refuse!(
-                operation,
-                "length {input_len} gives {output_len} outputs, but the output holds {outputs:?}"
-            );
-        }
-        let needed = window.input_range(outputs.clone(), input_len);
-        if inputs.end > input_len
-            || (!needed.is_empty() && (needed.start < inputs.start || needed.end > inputs.end))
-        {
-            refuse!(
-                operation,
-                "outputs {outputs:?} need inputs {needed:?} of {input_len}, but the input holds {inputs:?}"
-            );
-        }
-        Ok(Self { input_len, input_origin, output_origin })
-    }
-}
-
-/// Checks that two shapes differ only along `axes`.
-pub(crate) fn check_other_axes(
-    operation: &'static str,
-    input: &[usize],
-    output: &[usize],
-    axes: &[usize],
-) -> Result<()> {
-    let differs = |axis: usize| !axes.contains(&axis) && input[axis] != output[axis];
-    if input.len() != output.len() || (0..input.len()).any(differs) {
-        refuse!(
-            operation,
-            "input {input:?} and output {output:?} may differ only along axes {axes:?}"
-        );
-    }
-    Ok(())
 }
 
 impl<T: Element> Sweep<T> {
@@ -118,50 +68,73 @@ impl<T: Element> Sweep<T> {
         mut output: ViewMut<'_, T>,
         operation: impl Fn(T, T) -> T,
     ) -> Result<()> {
-        let Self { axis, window, padding, part } = *self;
-        crate::reduce::count_along("sweep", input.shape(), &[axis])?;
-        check_other_axes("sweep", input.shape(), output.shape(), &[axis])?;
-        let len = output.shape()[axis];
-        let part = Part::check(part, "sweep", window, [input.shape()[axis], len])?;
+        let axis = self.axis;
+        check_axis(OPERATION, input.shape(), axis)?;
+        check_other_axes(OPERATION, input.shape(), output.shape(), &[axis])?;
+        let lengths = ViewLengths { input: input.shape()[axis], output: output.shape()[axis] };
+        let part = Part::resolve(OPERATION, self.part, self.window, lengths)?;
         if output.is_empty() {
             return Ok(());
         }
-        let origin = part.output_origin;
-        let padded =
-            |start: T, count: usize| (0..count).fold(start, |result, _| operation(result, padding));
-        let (input, output) = (Input::new(&input), Output::new(&mut output));
+
+        let outputs = part.output_origin..part.output_origin + lengths.output;
+        let input = Input::new(&input);
+        let output = Output::new(&mut output);
         for_each_block::<T>(input, output, &[axis], &mut |input, mut output| {
-            for segment in segments(window, part.input_len, origin..origin + len) {
-                let (outputs, inside) = (&segment.outputs, &segment.taps);
-                let (before, after) = if inside.is_empty() {
-                    (window.size, 0)
-                } else {
-                    (inside.start, window.size - inside.end)
-                };
-                let step = |results: &mut [T], values: &[T]| {
-                    let pairs = results.iter_mut().zip(values);
-                    vectorised(
-                        isa,
-                        always_inline!(|| for (result, &value) in pairs {
-                            *result = operation(*result, value);
-                        }),
-                    );
-                };
-                let lead = before.checked_sub(1).map(|rest| padded(padding, rest));
-                let start = |results: &mut [T], firsts: Option<&[T]>| match (lead, firsts) {
-                    (None, Some(firsts)) => results.copy_from_slice(firsts),
-                    _ => {
-                        results.fill(lead.unwrap_or(padding));
-                        step(results, firsts.unwrap_or_default());
-                    }
-                };
-                let finish: &dyn Fn(T) -> T = &|result| padded(result, after);
-                let finish = (after != 0).then_some(finish);
-                let windows = segment.windows(2, outputs.start, part.input_origin);
-                let output = output.narrow(2, outputs.start - origin..outputs.end - origin);
-                Taps::new(input, windows, &[], output).fold_runs(&start, &step, finish);
+            for segment in segments(self.window, part.input_len, outputs.clone()) {
+                let windows = segment.windows(SWEPT_AXIS, segment.outputs.start, part.input_origin);
+                let output =
+                    output.narrow(SWEPT_AXIS, relative_to(outputs.start, &segment.outputs));
+                let taps = Taps::new(input, windows, None, output);
+                self.fold_segment(isa, &segment, &taps, &operation);
             }
         });
         Ok(())
+    }
+
+    /// Folds the windows of one segment: the padding before the input, then the `taps` that lie in
+    /// the input, and then the padding after it.
+    fn fold_segment(
+        &self,
+        isa: Isa,
+        segment: &Segment,
+        taps: &Taps<'_, T>,
+        operation: &impl Fn(T, T) -> T,
+    ) {
+        let size = self.window.size;
+        let padding_before = if segment.taps.is_empty() { size } else { segment.taps.start };
+        let padding_after = size - padding_before - segment.taps.len();
+        let fold_padding = |start: T, count: usize| {
+            (0..count).fold(start, |result, _| operation(result, self.padding))
+        };
+
+        let step = |results: &mut [T], values: &[T]| {
+            let step_all =
+                always_inline!(|| for (result, &value) in results.iter_mut().zip(values) {
+                    *result = operation(*result, value);
+                });
+            vectorised(isa, step_all);
+        };
+
+        // All the segment's windows begin with the same padding, so it is folded only once.
+        let folded_padding = match padding_before {
+            0 => None,
+            count => Some(fold_padding(self.padding, count - 1)),
+        };
+        let start = |results: &mut [T], first_taps: Option<&[T]>| {
+            if let Some(folded_padding) = folded_padding {
+                results.fill(folded_padding);
+                if let Some(first_taps) = first_taps {
+                    step(results, first_taps);
+                }
+            } else {
+                results.copy_from_slice(first_taps.expect("a window begins in the input here"));
+            }
+        };
+
+        taps.fold_in_strips(&start, &step);
+        if padding_after != 0 {
+            taps.map_outputs(&|result| fold_padding(result, padding_after));
+        }
     }
 }

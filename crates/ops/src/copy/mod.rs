@@ -1,6 +1,7 @@
-//! Copying between any two layouts.
+//! Copying between any two layouts, one [`Plane`] at a time.
 #![allow(unsafe_code)]
 
+mod choice;
 mod plane;
 mod transpose;
 
@@ -8,9 +9,9 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::Result;
-use crate::nest::{Axis, Nest};
-use crate::operand::{Input, Output};
+use crate::erased::{Input, Output};
+use crate::error::Result;
+use crate::nest::{Axis, Nest, PlaneAxes};
 pub(crate) use plane::Plane;
 
 /// Copies `input`, broadcast to the shape of `output`, bit for bit.
@@ -30,38 +31,46 @@ pub fn fill<T: Element>(isa: Isa, value: T, output: ViewMut<'_, T>) {
     debug_assert!(outcome.is_ok(), "a scalar broadcasts to every shape");
 }
 
+/// The body of [`copy`]. Panics if the views differ in element type.
 pub(crate) fn copy_erased(isa: Isa, input: Input<'_>, output: Output<'_>) -> Result<()> {
-    let (output, shape) = (output.as_input(), output.shape());
-    assert_eq!(input.element(), output.element());
-    input.check_stretch("copy", shape)?;
-    if !shape.contains(&0) {
-        let nest = Nest::in_memory_order(shape.iter().enumerate().map(|(axis, &len)| Axis {
-            len,
-            strides: [output.strides()[axis], input.stretched_stride(axis, shape.len())],
-        }));
-        let (to, from) = (output.address().cast_mut(), input.address());
-        // SAFETY: the nest reaches just the elements of the two views, and one is borrowed mutably.
-        unsafe { copy_nest(isa, input.element().size(), nest, to, from) };
+    let output = output.as_input();
+    let shape = output.shape();
+    assert_eq!(input.element_type(), output.element_type());
+    input.check_broadcast("copy", shape)?;
+    if shape.contains(&0) {
+        return Ok(());
     }
+
+    let nest = Nest::in_memory_order(shape.iter().enumerate().map(|(axis, &len)| Axis {
+        len,
+        strides: [output.strides()[axis], input.broadcast_stride(axis, shape.len())],
+    }));
+    let element_size = input.element_type().size();
+    // SAFETY: the nest reaches just the elements of the two views, and one is borrowed mutably.
+    unsafe { copy_nest(isa, element_size, nest, output.address().cast_mut(), input.address()) };
     Ok(())
 }
 
-/// Copies elements of `size` bytes along a nest whose operands are the target and the source.
+/// Copies elements along a nest whose two operands are the target and the source.
 ///
 /// # Safety
 /// The nest must reach only valid elements from each address, and no target may be a source.
 pub(crate) unsafe fn copy_nest(
     isa: Isa,
-    size: usize,
+    element_size: usize,
     mut nest: Nest<2>,
-    to: *mut u8,
-    from: *const u8,
+    target: *mut u8,
+    source: *const u8,
 ) {
-    let [rows, columns] = nest.pop_plane();
-    nest.for_each(|offsets| {
-        let to = to.wrapping_offset(offsets[0] * size as isize);
-        let from = from.wrapping_offset(offsets[1] * size as isize);
+    let PlaneAxes { rows, columns } = nest.pop_plane();
+    nest.for_each(|[target_offset, source_offset]| {
+        let plane = Plane {
+            target: target.wrapping_offset(target_offset * element_size as isize),
+            source: source.wrapping_offset(source_offset * element_size as isize),
+            rows,
+            columns,
+        };
         // SAFETY: the plane is part of the nest.
-        unsafe { Plane { to, from, rows, columns }.copy(isa, size) };
+        unsafe { plane.copy(isa, element_size) };
     });
 }

@@ -1,215 +1,203 @@
-//! Copying one plane: the choice among the loops, and those that need no transposition.
+//! The two inner loops of a copy, and the ways to run them that need no transposition in registers.
 
-use bandwise_simd::Isa;
 use bandwise_storage::Element;
 
-use super::transpose;
-use crate::dispatch::{Plain, always_inline, vectorised};
-use crate::nest::Axis;
+use crate::nest::{Axis, pieces};
 
-/// Two loops of a copy. Each axis holds the target's stride and then the source's.
+/// The index of the target's stride in an axis of a [`Plane`].
+pub(super) const TARGET: usize = 0;
+/// The index of the source's stride in an axis of a [`Plane`].
+pub(super) const SOURCE: usize = 1;
+
+/// The two inner loops of a copy.
 ///
-/// Every method is unsafe on one condition: the loops reach only valid elements, and no target is
-/// a source.
+/// # Validity
+/// A plane is valid if its loops reach only valid elements from both pointers, the target's may be
+/// written, and none of them is also a source.
 #[derive(Clone, Copy)]
 pub(crate) struct Plane<T> {
-    pub(crate) to: *mut T,
-    pub(crate) from: *const T,
+    pub(crate) target: *mut T,
+    pub(crate) source: *const T,
     pub(crate) rows: Axis<2>,
     pub(crate) columns: Axis<2>,
 }
 
 impl<T> Plane<T> {
-    /// The target and the source at a place, which need not lie in the plane.
+    /// The target's element at a row and a column, which need not lie in the plane.
     #[inline(always)]
-    pub(super) fn at(&self, row: usize, column: usize) -> (*mut T, *const T) {
-        let offset = |side: usize| {
-            row as isize * self.rows.strides[side] + column as isize * self.columns.strides[side]
-        };
-        (self.to.wrapping_offset(offset(0)), self.from.wrapping_offset(offset(1)))
+    pub(super) fn target_at(&self, row: usize, column: usize) -> *mut T {
+        self.target.wrapping_offset(self.offset(TARGET, row, column))
+    }
+
+    /// The source's element at a row and a column, which need not lie in the plane.
+    #[inline(always)]
+    pub(super) fn source_at(&self, row: usize, column: usize) -> *const T {
+        self.source.wrapping_offset(self.offset(SOURCE, row, column))
+    }
+
+    #[inline(always)]
+    fn offset(&self, side: usize, row: usize, column: usize) -> isize {
+        row as isize * self.rows.strides[side] + column as isize * self.columns.strides[side]
     }
 
     #[inline(always)]
     pub(super) fn cast<U>(self) -> Plane<U> {
-        Plane { to: self.to.cast(), from: self.from.cast(), rows: self.rows, columns: self.columns }
+        let Self { target, source, rows, columns } = self;
+        Plane { target: target.cast(), source: source.cast(), rows, columns }
+    }
+
+    /// The copy in the opposite direction.
+    #[inline]
+    pub(crate) fn reversed(self) -> Self {
+        let Self { target, source, mut rows, mut columns } = self;
+        rows.strides.reverse();
+        columns.strides.reverse();
+        Self { target: source.cast_mut(), source: target, rows, columns }
     }
 }
 
 impl Plane<u8> {
-    /// Copies elements of `size` bytes, in which the strides are counted.
-    pub(crate) unsafe fn copy(self, isa: Isa, size: usize) {
-        // SAFETY: the caller's condition; every element type has one of these sizes.
-        unsafe {
-            if self.columns.strides == [1, 1] {
-                let strides = self.rows.strides.map(|step| step.wrapping_mul(size as isize));
-                let rows = Axis { strides, ..self.rows };
-                let columns = Axis { len: self.columns.len * size, ..self.columns };
-                let bytes = Self { rows, columns, ..self };
-                return vectorised(isa, always_inline!(|| bytes.copy_runs()));
-            }
-            match size {
-                1 => self.copy_scattered(isa),
-                2 => self.cast::<u16>().copy_scattered(isa),
-                4 => self.cast::<u32>().copy_scattered(isa),
-                _ => self.cast::<u64>().copy_scattered(isa),
-            }
-        }
-    }
-
-    /// Rows that are contiguous on both sides. A call of `memcpy` would cost more than a short one.
+    /// Copies rows of bytes. A short row is copied inline, since a call of `memcpy` would cost
+    /// more.
+    ///
+    /// # Safety
+    /// The plane must be valid, and its rows must be contiguous on both sides.
     #[inline(always)]
-    unsafe fn copy_runs(self) {
-        // SAFETY: the caller's condition, and each arm's rows are as long as its pieces.
+    pub(super) unsafe fn copy_contiguous_rows(self) {
+        // SAFETY: the caller vouches for the plane, and each arm's rows suit its size of piece.
         unsafe {
             match self.columns.len {
-                1 => self.copy_ends::<1>(),
-                2..4 => self.copy_ends::<2>(),
-                4..8 => self.copy_ends::<4>(),
-                8..16 => self.copy_ends::<8>(),
-                16..32 => self.copy_ends::<16>(),
-                32..64 => self.copy_ends::<32>(),
-                64..=128 => self.copy_ends::<64>(),
-                129..=256 => self.copy_ends::<128>(),
+                1 => self.copy_row_ends::<1>(),
+                2..4 => self.copy_row_ends::<2>(),
+                4..8 => self.copy_row_ends::<4>(),
+                8..16 => self.copy_row_ends::<8>(),
+                16..32 => self.copy_row_ends::<16>(),
+                32..64 => self.copy_row_ends::<32>(),
+                64..=128 => self.copy_row_ends::<64>(),
+                129..=256 => self.copy_row_ends::<128>(),
                 len => {
                     for row in 0..self.rows.len {
-                        let (to, from) = self.at(row, 0);
-                        to.copy_from_nonoverlapping(from, len);
+                        let source = self.source_at(row, 0);
+                        self.target_at(row, 0).copy_from_nonoverlapping(source, len);
                     }
                 }
             }
         }
     }
 
-    /// Copies the first and the last `N` bytes of each row, which has from `N` to `2 N`.
+    /// Copies each row as its first and its last `N` bytes, which may overlap.
+    ///
+    /// # Safety
+    /// The plane must be valid, with contiguous rows of `N` to `2 * N` bytes on both sides.
     #[inline(always)]
-    unsafe fn copy_ends<const N: usize>(self) {
-        let last = self.columns.len - N;
+    unsafe fn copy_row_ends<const N: usize>(self) {
+        let last_piece = self.columns.len - N;
         for row in 0..self.rows.len {
-            let (to, from) = self.at(row, 0);
+            let target = self.target_at(row, 0);
+            let source = self.source_at(row, 0);
             // SAFETY: both pieces lie in the row.
             unsafe {
-                to.copy_from_nonoverlapping(from, N);
-                if last != 0 {
-                    to.add(last).copy_from_nonoverlapping(from.add(last), N);
+                target.copy_from_nonoverlapping(source, N);
+                if last_piece != 0 {
+                    target.add(last_piece).copy_from_nonoverlapping(source.add(last_piece), N);
                 }
             }
         }
     }
 }
 
-/// Runs `$plane.$method::<N>()` with `N` equal to a length of two, three or four.
-macro_rules! for_few {
-    ($isa:expr, $len:expr, $plane:ident.$method:ident) => {{
-        let copy = always_inline!(|| match $len {
-            2 => $plane.$method::<2>(),
-            3 => $plane.$method::<3>(),
-            _ => $plane.$method::<4>(),
-        });
-        $isa.run(Plain(copy))
-    }};
-}
-
-/// `T` is an unsigned integer that stands for every element type of its size.
 impl<T: Element> Plane<T> {
-    #[inline(never)]
-    unsafe fn copy_scattered(self, isa: Isa) {
-        let Some(tuned) = isa.tuned() else {
-            // SAFETY: the caller's condition.
-            return unsafe { self.copy_each() };
-        };
-        let Self { rows, columns, .. } = self;
-        let turned = columns.strides[0] == 1 && rows.strides[1] == 1;
-        let few = |len: usize, stride: isize| (2..=4).contains(&len) && stride == len as isize;
-        // SAFETY: the caller's condition, and each branch has checked the strides that it assumes.
-        unsafe {
-            if turned && few(columns.len, rows.strides[0]) {
-                for_few!(tuned, columns.len, self.interleave);
-            } else if turned && few(rows.len, columns.strides[1]) {
-                for_few!(tuned, rows.len, self.deinterleave);
-            } else if turned && columns.strides[1] != 0 && rows.len.min(columns.len) > 4 {
-                transpose::copy(tuned, self);
-            } else if columns.len < 8 && rows.len > columns.len {
-                Self { rows: columns, columns: rows, ..self }.copy_each();
+    /// Copies `N` separate channels into pixels of `N` channels. Each row is a pixel.
+    ///
+    /// # Safety
+    /// The plane must be valid and have `N` columns. The whole target must be contiguous, and so
+    /// must each column of the source.
+    #[inline(always)]
+    pub(super) unsafe fn interleave<const N: usize>(self) {
+        // SAFETY: the target is one contiguous run.
+        let pixels =
+            unsafe { std::slice::from_raw_parts_mut(self.target.cast::<[T; N]>(), self.rows.len) };
+        for (index, pixel) in pixels.iter_mut().enumerate() {
+            for (channel, value) in pixel.iter_mut().enumerate() {
+                // SAFETY: the source's column is contiguous, with an element for each pixel.
+                *value = unsafe { *self.source_at(0, channel).add(index) };
+            }
+        }
+    }
+
+    /// Copies pixels of `N` channels into `N` separate channels. Each column is a pixel.
+    ///
+    /// # Safety
+    /// The plane must be valid and have `N` rows. The whole source must be contiguous, and so must
+    /// each row of the target.
+    #[inline(always)]
+    pub(super) unsafe fn deinterleave<const N: usize>(self) {
+        // SAFETY: the source is one contiguous run.
+        let pixels =
+            unsafe { std::slice::from_raw_parts(self.source.cast::<[T; N]>(), self.columns.len) };
+        for (index, pixel) in pixels.iter().enumerate() {
+            for (channel, &value) in pixel.iter().enumerate() {
+                // SAFETY: the target's row is contiguous, with an element for each pixel.
+                unsafe { *self.target_at(channel, 0).add(index) = value };
+            }
+        }
+    }
+
+    /// Fills each row of the target with the first element of the source's row.
+    ///
+    /// # Safety
+    /// The plane must be valid, and the target's rows must be contiguous.
+    #[inline(always)]
+    pub(super) unsafe fn fill_rows(self) {
+        const CHUNK: usize = 16;
+
+        for row in 0..self.rows.len {
+            // SAFETY: the element is in the plane.
+            let value = unsafe { *self.source_at(row, 0) };
+            // SAFETY: the target's row is contiguous.
+            let target =
+                unsafe { std::slice::from_raw_parts_mut(self.target_at(row, 0), self.columns.len) };
+            if let Some(last_chunk) = target.last_chunk_mut::<CHUNK>() {
+                // The last chunk overlaps the whole ones, so that no element is written singly.
+                *last_chunk = [value; CHUNK];
+                let (whole_chunks, _) = target.as_chunks_mut();
+                whole_chunks.fill([value; CHUNK]);
             } else {
-                let copy = always_inline!(|| match columns.strides {
-                    [1, 0] => self.fill_rows(),
-                    [1, -1] => self.gather_rows::<-1>(),
-                    [1, 2] => self.gather_rows::<2>(),
-                    _ => self.copy_each(),
-                });
-                tuned.run(Plain(copy));
+                target.fill(value);
             }
         }
     }
 
-    /// `N` planes into pixels of `N` channels.
+    /// Copies rows whose source has a constant stride, which the compiler turns into shuffles.
+    ///
+    /// # Safety
+    /// The plane must be valid, with a column stride of 1 in the target and `STRIDE` in the source.
     #[inline(always)]
-    unsafe fn interleave<const N: usize>(self) {
-        // SAFETY: the target is one run, and each source column is one.
-        unsafe {
-            let pixels = std::slice::from_raw_parts_mut(self.to.cast::<[T; N]>(), self.rows.len);
-            for (index, pixel) in pixels.iter_mut().enumerate() {
-                for (channel, value) in pixel.iter_mut().enumerate() {
-                    *value = *self.at(0, channel).1.add(index);
-                }
-            }
-        }
-    }
-
-    /// Pixels of `N` channels into `N` planes.
-    #[inline(always)]
-    unsafe fn deinterleave<const N: usize>(self) {
-        // SAFETY: the source is one run, and each target row is one.
-        unsafe {
-            let pixels = std::slice::from_raw_parts(self.from.cast::<[T; N]>(), self.columns.len);
-            for (index, pixel) in pixels.iter().enumerate() {
-                for (channel, &value) in pixel.iter().enumerate() {
-                    *self.at(channel, 0).0.add(index) = value;
-                }
-            }
-        }
-    }
-
-    /// Each contiguous target row from one source element.
-    #[inline(always)]
-    unsafe fn fill_rows(self) {
-        const PIECE: usize = 16;
-        let len = self.columns.len;
+    pub(super) unsafe fn gather_rows<const STRIDE: isize>(self) {
         for row in 0..self.rows.len {
-            let (to, from) = self.at(row, 0);
-            // SAFETY: the target row is one run.
-            let (run, value) = unsafe { (std::slice::from_raw_parts_mut(to, len), *from) };
-            match run.last_chunk_mut::<PIECE>() {
-                Some(last) => {
-                    *last = [value; PIECE];
-                    run.as_chunks_mut().0.fill([value; PIECE]);
-                }
-                None => run.fill(value),
-            }
-        }
-    }
-
-    /// Contiguous target rows from a constant source stride, which the compiler turns to shuffles.
-    #[inline(always)]
-    unsafe fn gather_rows<const STRIDE: isize>(self) {
-        for row in 0..self.rows.len {
-            let (to, from) = self.at(row, 0);
+            let target = self.target_at(row, 0);
+            let source = self.source_at(row, 0);
             for column in 0..self.columns.len {
-                // SAFETY: the place is in the plane.
-                unsafe { *to.add(column) = *from.offset(column as isize * STRIDE) };
+                // SAFETY: the element is in the plane.
+                unsafe { *target.add(column) = *source.offset(column as isize * STRIDE) };
             }
         }
     }
 
-    /// Any strides, in strips short enough that rows which share cache lines find them there.
+    /// Copies one element at a time, which suits any strides.
+    ///
+    /// # Safety
+    /// The plane must be valid.
     #[inline(never)]
     pub(super) unsafe fn copy_each(self) {
-        for strip in crate::nest::pieces(0..self.columns.len, 256) {
+        /// A strip is so narrow that rows which share cache lines still find them in the cache.
+        const STRIP_COLUMNS: usize = 256;
+
+        for strip in pieces(0..self.columns.len, STRIP_COLUMNS) {
             for row in 0..self.rows.len {
                 for column in strip.clone() {
-                    let (to, from) = self.at(row, column);
-                    // SAFETY: the place is in the plane.
-                    unsafe { *to = *from };
+                    // SAFETY: the element is in the plane.
+                    unsafe { *self.target_at(row, column) = *self.source_at(row, column) };
                 }
             }
         }

@@ -1,72 +1,74 @@
-//! The fold for each number type and reduction.
+//! The choice of a fold for each type of number and each reduction.
 
 use std::convert::identity;
 
 use bandwise_simd::Isa;
 
-use super::vector::{Max, Min, Sum, SumOfSquares};
-use super::{Fold, ScalarFold, Vectors};
-use crate::Reduction;
-use crate::number::{Arithmetic, square};
+use super::Fold;
+use super::operations::{Max, Min, Sum, SumOfSquares};
+use super::scalar::ScalarFold;
+use super::vector::VectorFold;
+use crate::number::Arithmetic;
+use crate::reduction::Reduction;
 
+/// A number that has a [`Fold`] for every [`Reduction`].
 pub(crate) trait Folds: Arithmetic {
-    /// Lends the fold of a reduction. That of a mean is the sum's. It takes signed integers as
-    /// unsigned ones, so that they share the loops around it, and the folds that ignore the sign.
+    /// Calls `body` with the fold of a reduction. A mean has the fold of a sum.
+    ///
+    /// The fold takes signed integers as unsigned ones. The two kinds thus share the loops around
+    /// the fold, and also the folds that ignore the sign.
     fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self::Unsigned>)) {
-        macro_rules! fold {
-            ($is_common:literal, $identity:ident, $prepare:expr, $merge:expr) => {
-                &ScalarFold::<_, _, _, $is_common> {
-                    isa,
-                    identity: Self::$identity.to_unsigned(),
-                    prepare: $prepare,
-                    merge: $merge,
-                    divide: Self::Unsigned::over,
-                }
-            };
-        }
+        let zero = Self::ZERO.to_unsigned();
+        let one = Self::ONE.to_unsigned();
+        let lowest = Self::LOWEST.to_unsigned();
+        let highest = Self::HIGHEST.to_unsigned();
+        let plus = Self::Unsigned::plus;
+        let divide = Self::Unsigned::divided_by;
+
         let fold: &dyn Fold<Self::Unsigned> = match reduction {
-            Reduction::Sum | Reduction::Mean => fold!(true, ZERO, identity, Self::Unsigned::plus),
-            Reduction::Max => fold!(true, LOWEST, identity, larger::<Self>),
-            Reduction::Min => fold!(true, HIGHEST, identity, smaller::<Self>),
-            Reduction::Product => fold!(false, ONE, identity, Self::Unsigned::times),
-            Reduction::SumOfSquares => {
-                fold!(false, ZERO, square::<Self::Unsigned>, Self::Unsigned::plus)
+            Reduction::Sum | Reduction::Mean => {
+                &ScalarFold::new(isa, zero, identity, plus).with_division(divide).common()
             }
+            Reduction::Max => &ScalarFold::new(isa, lowest, identity, larger::<Self>).common(),
+            Reduction::Min => &ScalarFold::new(isa, highest, identity, smaller::<Self>).common(),
+            Reduction::Product => &ScalarFold::new(isa, one, identity, Self::Unsigned::times),
+            Reduction::SumOfSquares => &ScalarFold::new(isa, zero, Self::Unsigned::squared, plus),
         };
         body(fold);
     }
 }
 
+impl Folds for f64 {}
+impl Folds for i8 {}
+impl Folds for i16 {}
+impl Folds for i32 {}
+impl Folds for i64 {}
+impl Folds for u8 {}
+impl Folds for u16 {}
+impl Folds for u32 {}
+impl Folds for u64 {}
+
+impl Folds for f32 {
+    fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
+        let fold: &dyn Fold<Self> = match reduction {
+            Reduction::Sum | Reduction::Mean => &VectorFold::<Sum>::new(isa),
+            Reduction::Max => &VectorFold::<Max>::new(isa),
+            Reduction::Min => &VectorFold::<Min>::new(isa),
+            Reduction::Product => &ScalarFold::new(isa, 1.0, identity, Self::times),
+            Reduction::SumOfSquares => &VectorFold::<SumOfSquares>::new(isa),
+        };
+        body(fold);
+    }
+}
+
+/// The larger of two numbers of type `T`, which are held as unsigned ones.
 #[inline(always)]
 fn larger<T: Arithmetic>(one: T::Unsigned, other: T::Unsigned) -> T::Unsigned {
     T::from_unsigned(one).larger(T::from_unsigned(other)).to_unsigned()
 }
 
+/// The smaller of two numbers of type `T`, which are held as unsigned ones.
 #[inline(always)]
 fn smaller<T: Arithmetic>(one: T::Unsigned, other: T::Unsigned) -> T::Unsigned {
     T::from_unsigned(one).smaller(T::from_unsigned(other)).to_unsigned()
 }
-
-impl Folds for f32 {
-    fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self>)) {
-        let fold: &dyn Fold<Self> = match reduction {
-            Reduction::Sum | Reduction::Mean => &Vectors(isa, Sum),
-            Reduction::Max => &Vectors(isa, Max),
-            Reduction::Min => &Vectors(isa, Min),
-            Reduction::Product => &ScalarFold::<_, _, _> {
-                isa,
-                identity: 1.0,
-                prepare: identity,
-                merge: Self::times,
-                divide: Self::over,
-            },
-            Reduction::SumOfSquares => &Vectors(isa, SumOfSquares),
-        };
-        body(fold);
-    }
-}
-
-macro_rules! scalar_folds {
-    ($($number:ty),*) => { $(impl Folds for $number {})* };
-}
-scalar_folds!(f64, i8, i16, i32, i64, u8, u16, u32, u64);

@@ -1,11 +1,15 @@
-//! The operations that reductions and pools fold with, and the one shape of every reduction.
+//! The operations that reductions and pools fold with, and the fixed order of every reduction.
 //!
-//! Elements are numbered in row-major order and cut into blocks of [`BLOCK`]. Within a block,
-//! element `i` goes to lane `i % 16`, and each lane folds its elements in order. The lanes merge by
-//! halves: lane `l` with `l + 8`, then `l + 4`, `l + 2` and `l + 1`. The blocks merge pairwise: a
-//! range splits where [`split_point`] says.
+//! The order of a reduction's operations depends only on the number of its elements, which is why
+//! its bits are the same for all strides, instruction sets and numbers of threads:
+//!
+//! 1. The elements are numbered in row-major order and cut into blocks of [`BLOCK`].
+//! 2. Within a block, element `i` goes to lane `i % 16`, and each lane folds its elements in order.
+//! 3. The lanes merge by halves: lane `l` with `l + 8`, then with `l + 4`, `l + 2` and `l + 1`.
+//! 4. The blocks merge pairwise, in a tree that splits each range where [`split_point`] says.
 
 mod choice;
+mod operations;
 mod scalar;
 mod taps;
 mod vector;
@@ -15,30 +19,36 @@ use std::ops::Range;
 use bandwise_simd::LANES;
 
 pub(crate) use choice::Folds;
+pub(crate) use operations::{ExpSum, FastMax, SquaredDeviations, Sum, VectorOperation};
 pub(crate) use scalar::ScalarFold;
-pub(crate) use taps::{Ahead, Taps, Windows};
-pub(crate) use vector::{ExpSum, Greatest, SquaredDeviations, Sum, VectorFold, Vectors, fold_run};
+pub(crate) use taps::{Prefetch, Taps, Windows};
+pub(crate) use vector::{VectorFold, fold_in_fixed_order};
 
-/// A lane adds up no more than 16 elements in a row, as in NumPy's pairwise sum.
+/// The elements in a block. A lane then adds up no more than 16, as in NumPy's pairwise sum.
 pub(crate) const BLOCK: usize = 16 * LANES;
 
-/// An associative operation with its loops. Some measure each element from a *centre*, which
-/// belongs to the output; the others ignore it.
+/// The distance between the lanes that merge, in each round.
+const MERGE_DISTANCES: [usize; 4] = [8, 4, 2, 1];
+
+/// An associative operation, with the loops that apply it.
+///
+/// Some operations measure each element from a *centre* that belongs to the output, such as its
+/// mean. The others ignore the centre.
 pub(crate) trait Fold<T: Copy> {
-    /// Folds `values` in the shape of a reduction.
-    fn run(&self, values: &[T], centre: T) -> T;
+    /// Folds a contiguous run of values in the fixed order.
+    fn fold_run(&self, values: &[T], centre: T) -> T;
 
-    /// Replaces each of up to 16 centres by the fold of its run. The runs are equally long, from
-    /// one element to one block.
-    fn runs(&self, runs: &[&[T]], results: &mut [T]);
+    /// Folds up to 16 equally long runs, of one element to one block. Each of `results` holds its
+    /// run's centre beforehand.
+    fn fold_short_runs(&self, runs: &[&[T]], results: &mut [T]);
 
-    /// Folds each window's taps in order.
-    fn taps(&self, taps: &Taps<'_, T>);
+    /// Folds each window's taps, from the first to the last.
+    fn fold_taps(&self, taps: &Taps<'_, T>);
 
-    /// Joins two partial results.
+    /// Merges two partial results.
     fn merge(&self, earlier: T, later: T) -> T;
 
-    /// [`merge`](Self::merge) for each pair.
+    /// Merges each of the `later` partial results into its partner among the `earlier` ones.
     fn merge_all(&self, earlier: &mut [T], later: &[T]) {
         for (earlier, &later) in earlier.iter_mut().zip(later) {
             *earlier = self.merge(*earlier, later);
@@ -46,23 +56,25 @@ pub(crate) trait Fold<T: Copy> {
     }
 }
 
-/// The largest power of two below `len`, which is at least two.
+/// Where a range of at least two elements splits: at the largest power of two below its length.
 #[inline]
 pub(crate) fn split_point(len: usize) -> usize {
     1 << (len - 1).ilog2()
 }
 
-/// Splits `range` pairwise into leaves of at most `leaf_len`, a power of two, and merges them.
+/// Splits `range` into leaves of at most `leaf_len`, a power of two, folds each of them, and merges
+/// the results pairwise.
 pub(crate) fn pairwise<T>(
     range: Range<usize>,
     leaf_len: usize,
-    leaf: &mut dyn FnMut(Range<usize>) -> T,
+    fold_leaf: &mut dyn FnMut(Range<usize>) -> T,
     merge: &dyn Fn(T, T) -> T,
 ) -> T {
     if range.len() <= leaf_len {
-        return leaf(range);
+        return fold_leaf(range);
     }
     let middle = range.start + split_point(range.len());
-    let earlier = pairwise(range.start..middle, leaf_len, leaf, merge);
-    merge(earlier, pairwise(middle..range.end, leaf_len, leaf, merge))
+    let earlier = pairwise(range.start..middle, leaf_len, fold_leaf, merge);
+    let later = pairwise(middle..range.end, leaf_len, fold_leaf, merge);
+    merge(earlier, later)
 }

@@ -3,114 +3,124 @@
 use bandwise_simd::{Isa, LANES};
 use bandwise_storage::{Element, ElementType};
 
-use super::{BLOCK, Fold, Taps, pairwise};
+use super::taps::Taps;
+use super::{BLOCK, Fold, MERGE_DISTANCES, pairwise};
 use crate::dispatch::vectorised_if;
 
-/// Merges what `prepare` makes of each element. A `COMMON` fold is worth wide instructions.
-pub(crate) struct ScalarFold<T, P, M, const COMMON: bool = false> {
-    pub(crate) isa: Isa,
-    pub(crate) identity: T,
-    pub(crate) prepare: P,
-    pub(crate) merge: M,
-    pub(crate) divide: fn(T, T) -> T,
+/// A fold that is made of functions of single elements.
+pub(crate) struct ScalarFold<T, P, M, const IS_COMMON: bool = false> {
+    isa: Isa,
+    identity: T,
+    /// Turns an element into a partial result, as squaring does for a sum of squares.
+    prepare: P,
+    /// Merges two partial results.
+    merge: M,
+    /// Divides a result, if average pools use this fold.
+    divide: Option<fn(T, T) -> T>,
 }
 
-impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const COMMON: bool> ScalarFold<T, P, M, COMMON> {
+impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
+    pub(crate) fn new(isa: Isa, identity: T, prepare: P, merge: M) -> Self {
+        Self { isa, identity, prepare, merge, divide: None }
+    }
+
+    /// Lets the fold take [`Taps`] that have a divisor.
+    pub(super) fn with_division(self, divide: fn(T, T) -> T) -> Self {
+        Self { divide: Some(divide), ..self }
+    }
+
+    /// Marks the fold as one that models use much, and that is worth extra loops.
+    pub(super) fn common(self) -> ScalarFold<T, P, M, true> {
+        let Self { isa, identity, prepare, merge, divide } = self;
+        ScalarFold { isa, identity, prepare, merge, divide }
+    }
+}
+
+impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const IS_COMMON: bool>
+    ScalarFold<T, P, M, IS_COMMON>
+{
     #[inline(always)]
     fn step(&self, result: T, value: T) -> T {
         (self.merge)(result, (self.prepare)(value))
     }
 
+    /// Folds at most one block of values through 16 lanes, in the fixed order.
     #[inline(always)]
-    fn lanes(&self, values: &[T]) -> T {
+    fn fold_in_lanes(&self, values: &[T]) -> T {
         let mut lanes = [self.identity; LANES];
         let (chunks, rest) = values.as_chunks::<LANES>();
         for chunk in chunks {
-            // Otherwise the optimiser may gather a lane from each of many chunks.
+            // Without this barrier, the optimiser may gather one lane from each of many chunks.
             std::hint::black_box(());
             for lane in 0..LANES {
                 lanes[lane] = self.step(lanes[lane], chunk[lane]);
             }
         }
-        // Otherwise the merges below lead the optimiser to scatter the lanes over its registers.
+
+        // Without this barrier, the merges below lead it to scatter the lanes over its registers.
         let mut lanes = std::hint::black_box(lanes);
         for (lane, &value) in lanes.iter_mut().zip(rest) {
             *lane = self.step(*lane, value);
         }
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                lanes[lane] = (self.merge)(lanes[lane], lanes[lane + half]);
+        for distance in MERGE_DISTANCES {
+            for lane in 0..distance {
+                lanes[lane] = (self.merge)(lanes[lane], lanes[lane + distance]);
             }
         }
         lanes[0]
     }
-}
 
-/// The loops of a fold. Those around them are compiled once for each type.
-trait Loops<T: Copy>: Fold<T> {
-    fn step_all(&self, results: &mut [T], values: &[T]);
-    fn block(&self, values: &[T]) -> T;
-}
-
-impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const COMMON: bool> Loops<T>
-    for ScalarFold<T, P, M, COMMON>
-{
-    fn step_all(&self, results: &mut [T], values: &[T]) {
-        results
-            .iter_mut()
-            .zip(values)
-            .for_each(|(result, &value)| *result = self.step(*result, value));
-    }
-
-    /// The baseline instructions can hardly compare elements of 64 bits.
-    fn block(&self, values: &[T]) -> T {
+    /// Folds at most one block of values.
+    #[inline(never)]
+    fn fold_block(&self, values: &[T]) -> T {
+        // The baseline instructions serve well, except that they can hardly compare 64 bits.
         vectorised_if!(
-            COMMON && matches!(T::TYPE, ElementType::F64 | ElementType::U64),
+            IS_COMMON && matches!(T::TYPE, ElementType::F64 | ElementType::U64),
             self.isa,
-            self.lanes(values)
+            self.fold_in_lanes(values)
         )
     }
-}
 
-#[inline(never)]
-fn run<T: Copy>(fold: &dyn Loops<T>, values: &[T]) -> T {
-    let merge = |earlier, later| fold.merge(earlier, later);
-    pairwise(0..values.len(), BLOCK, &mut |range| fold.block(&values[range]), &merge)
-}
-
-#[inline(never)]
-fn each_run<T: Copy>(fold: &dyn Loops<T>, runs: &[&[T]], results: &mut [T]) {
-    results.iter_mut().zip(runs).for_each(|(result, run)| *result = fold.block(run));
-}
-
-#[inline(never)]
-fn fold_taps<T: Element>(fold: &dyn Loops<T>, identity: T, divide: fn(T, T) -> T, taps: &Taps<T>) {
-    let divide = taps.divisor.map(|divisor| move |sum| divide(sum, divisor));
-    let start = |results: &mut [T], values: Option<&[T]>| {
-        results.fill(identity);
-        fold.step_all(results, values.unwrap_or_default());
-    };
-    let step = |results: &mut [T], values: &[T]| fold.step_all(results, values);
-    taps.fold_runs(&start, &step, divide.as_ref().map(|divide| divide as _));
-}
-
-impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const COMMON: bool> Fold<T>
-    for ScalarFold<T, P, M, COMMON>
-{
-    fn run(&self, values: &[T], _: T) -> T {
-        run(self, values)
-    }
-
-    fn runs(&self, runs: &[&[T]], results: &mut [T]) {
-        each_run(self, runs, results);
-    }
-
-    fn taps(&self, taps: &Taps<'_, T>) {
-        // Quantised models pool bytes.
-        if const { COMMON && size_of::<T>() == 1 } && taps.has_chunks() {
-            return taps.fold_chunks(self.identity, |result, value| self.step(result, value));
+    /// Folds one more value into each result.
+    #[inline(never)]
+    fn step_all(&self, results: &mut [T], values: &[T]) {
+        for (result, &value) in results.iter_mut().zip(values) {
+            *result = self.step(*result, value);
         }
-        fold_taps(self, self.identity, self.divide, taps);
+    }
+}
+
+impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const IS_COMMON: bool> Fold<T>
+    for ScalarFold<T, P, M, IS_COMMON>
+{
+    fn fold_run(&self, values: &[T], _centre: T) -> T {
+        pairwise(0..values.len(), BLOCK, &mut |block| self.fold_block(&values[block]), &self.merge)
+    }
+
+    fn fold_short_runs(&self, runs: &[&[T]], results: &mut [T]) {
+        for (result, run) in results.iter_mut().zip(runs) {
+            *result = self.fold_block(run);
+        }
+    }
+
+    fn fold_taps(&self, taps: &Taps<'_, T>) {
+        // Quantised models pool int8, which is worth a loop of its own.
+        if const { IS_COMMON && size_of::<T>() == 1 } && taps.can_fold_in_chunks() {
+            taps.fold_in_chunks(self.identity, |result, value| self.step(result, value));
+            return;
+        }
+
+        let start = |results: &mut [T], first_taps: Option<&[T]>| {
+            results.fill(self.identity);
+            if let Some(first_taps) = first_taps {
+                self.step_all(results, first_taps);
+            }
+        };
+        taps.fold_in_strips(&start, &|results, values| self.step_all(results, values));
+        if let Some(divisor) = taps.divisor {
+            let divide = self.divide.expect("only sums are divided");
+            taps.map_outputs(&|sum| divide(sum, divisor));
+        }
     }
 
     fn merge(&self, earlier: T, later: T) -> T {

@@ -6,18 +6,22 @@ use bandwise_simd::Isa;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
+use crate::erased::{Input, Output};
 use crate::error::{Result, refuse};
-use crate::moments;
 use crate::nest::pieces;
-use crate::operand::{Operand, Output};
+use crate::operand::Operand;
+use crate::reduce::moments;
 use crate::zip::{Zip, vector_function};
 
-/// How many channels' parameters are on the stack at a time.
+const BATCH_AXIS: usize = 0;
+const CHANNEL_AXIS: usize = 1;
+
+/// The most channels, or groups of them, whose statistics are on the stack at a time.
 const CHUNK: usize = 256;
 
 impl Norm<'_> {
-    /// Batch norm as in inference: each channel, along axis 1, has a given mean and variance.
-    /// They, the weight and the bias have the shape `[channels]`.
+    /// Computes a batch norm as in inference: each channel, along axis 1, has a given mean and
+    /// variance. They, the weight and the bias have the shape `[channels]`.
     ///
     /// # Errors
     /// If `input` has fewer than two axes or differs in shape from `output`, or a parameter has
@@ -30,14 +34,22 @@ impl Norm<'_> {
         variance: View<'_, f32>,
         mut output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let (input, statistics) = (input.into(), [mean, variance]);
-        let channels = self.check("batch_norm", &input, &statistics, output.shape())?;
-        let of_channel = |channel| statistics.each_ref().map(|view| parameter(view, channel));
-        self.apply(isa, &input, 0..channels, &of_channel, &mut output)
+        const OPERATION: &str = "batch_norm";
+
+        let input = input.into();
+        let channels = self.count_channels(OPERATION, &input, output.shape())?;
+        check_parameter(OPERATION, "mean", &mean, output.shape())?;
+        check_parameter(OPERATION, "variance", &variance, output.shape())?;
+
+        let moments_of = |channel| Moments {
+            mean: channel_value(&mean, channel),
+            variance: channel_value(&variance, channel),
+        };
+        self.normalise_channels(isa, &input, 0..channels, &moments_of, &mut output)
     }
 
-    /// Instance norm: the statistics are those of each channel of each image. The weight and the
-    /// bias have the shape `[channels]`.
+    /// Computes an instance norm, whose statistics are those of each channel of each image. The
+    /// weight and the bias have the shape `[channels]`.
     ///
     /// # Errors
     /// As for [`batch`](Self::batch).
@@ -47,11 +59,13 @@ impl Norm<'_> {
         input: impl Into<Operand<'a, f32>>,
         output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        self.groups_of("instance_norm", isa, input.into(), None, output)
+        let input = input.into();
+        self.count_channels("instance_norm", &input, output.shape())?;
+        self.normalise_groups(isa, input, 1, output)
     }
 
-    /// Group norm: the statistics are those of each of `groups` equal runs of channels in each
-    /// image. The weight and the bias have the shape `[channels]`.
+    /// Computes a group norm, whose statistics are those of each of `groups` equal runs of channels
+    /// in each image. The weight and the bias have the shape `[channels]`.
     ///
     /// # Errors
     /// As for [`batch`](Self::batch), or if `groups` does not divide the channels.
@@ -62,135 +76,179 @@ impl Norm<'_> {
         groups: usize,
         output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        self.groups_of("group_norm", isa, input.into(), Some(groups), output)
+        let input = input.into();
+        let channels = self.count_channels("group_norm", &input, output.shape())?;
+        if groups == 0 || !channels.is_multiple_of(groups) {
+            refuse!("group_norm", "{channels} channels do not form {groups} equal groups");
+        }
+        self.normalise_groups(isa, input, channels / groups, output)
     }
 
-    /// Checks the shapes, and returns the number of channels.
-    fn check(
+    /// Checks the input, the weight and the bias against the output's `shape`, and returns the
+    /// number of channels.
+    fn count_channels(
         &self,
         operation: &'static str,
         input: &Operand<'_, f32>,
-        statistics: &[View<'_, f32>],
         shape: &[usize],
     ) -> Result<usize> {
         input.check_shape(operation, shape)?;
-        let Some(&channels) = shape.get(1) else {
+        let Some(&channels) = shape.get(CHANNEL_AXIS) else {
             refuse!(operation, "input {shape:?} has no axis 1 for channels");
         };
-        let parameters = [&self.weight, &self.bias].into_iter().chain(statistics);
-        for (view, name) in parameters.zip(["weight", "bias", "mean", "variance"]) {
-            let given = view.shape();
-            if view.rank() != 0 && given != [channels] {
-                refuse!(
-                    operation,
-                    "input {shape:?} has {channels} channels, but the {name} is {given:?}"
-                );
-            }
-        }
+        check_parameter(operation, "weight", &self.weight, shape)?;
+        check_parameter(operation, "bias", &self.bias, shape)?;
         Ok(channels)
     }
 
-    fn groups_of(
+    /// Normalises each group of `group_size` channels in each image by its own statistics.
+    fn normalise_groups(
         &self,
-        operation: &'static str,
         isa: Isa,
         input: Operand<'_, f32>,
-        groups: Option<usize>,
+        group_size: usize,
         mut output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let channels = self.check(operation, &input, &[], output.shape())?;
-        let size = match groups {
-            None => 1,
-            Some(groups) if groups != 0 && channels.is_multiple_of(groups) => channels / groups,
-            Some(groups) => {
-                refuse!(operation, "{channels} channels do not form {groups} equal groups")
-            }
-        };
         if output.is_empty() {
             return Ok(());
         }
-        let pixels: Shape = (0..output.rank()).filter(|&axis| axis != 1).collect();
-        for image in pieces(0..output.shape()[0], 1) {
-            let (input, mut output) =
-                (input.narrow(0, image.clone())?, output.reborrow().narrow(0, image)?);
-            for span in pieces(0..channels, (CHUNK / size).max(1) * size) {
-                // Statistics are taken by channel and then pooled, which suits every layout.
-                let mut groups = [Pooled::default(); CHUNK];
-                let place = |channel: usize| (channel - span.start) / size;
-                for chunk in pieces(span.clone(), CHUNK) {
-                    let [mut means, mut variances] = [[0.0; CHUNK]; 2];
-                    let len = chunk.len();
-                    let mean = ViewMut::from_slice(&mut means[..len], &[len])?;
-                    let variance = ViewMut::from_slice(&mut variances[..len], &[len])?;
-                    let part = input.or(&output).narrow(1, chunk.clone())?;
-                    moments(isa, part, &pixels, mean, variance)?;
-                    for (at, channel) in chunk.enumerate() {
-                        groups[place(channel)].add(means[at].into(), variances[at].into());
-                    }
-                }
-                let of_channel = |channel| groups[place(channel)].moments();
-                self.apply(isa, &input, span.clone(), &of_channel, &mut output)?;
+        let images = output.shape()[BATCH_AXIS];
+        let all_channels = 0..output.shape()[CHANNEL_AXIS];
+        let groups_at_a_time = (CHUNK / group_size).max(1);
+
+        for image in 0..images {
+            let input = input.narrow(BATCH_AXIS, image..image + 1)?;
+            let mut output = output.reborrow().narrow(BATCH_AXIS, image..image + 1)?;
+            for channels in pieces(all_channels.clone(), groups_at_a_time * group_size) {
+                let values = input.view_or(&output).narrow(CHANNEL_AXIS, channels.clone())?;
+                let mut groups = [PooledMoments::default(); CHUNK];
+                measure_groups(isa, values, group_size, &mut groups)?;
+
+                let first = channels.start;
+                let moments_of = |channel: usize| groups[(channel - first) / group_size].moments();
+                self.normalise_channels(isa, &input, channels, &moments_of, &mut output)?;
             }
         }
         Ok(())
     }
 
-    /// Normalises `channels`, given the mean and the variance of each.
-    fn apply(
+    /// Normalises some `channels`, given a function for the mean and the variance of each.
+    fn normalise_channels(
         &self,
         isa: Isa,
         input: &Operand<'_, f32>,
         channels: Range<usize>,
-        statistics: &dyn Fn(usize) -> [f32; 2],
+        moments_of: &dyn Fn(usize) -> Moments,
         output: &mut ViewMut<'_, f32>,
     ) -> Result<()> {
-        let mut shape = Shape::from_elem(1, output.rank() - 1);
         for chunk in pieces(channels, CHUNK) {
-            let [mut means, mut scales, mut biases] = [[0.0; CHUNK]; 3];
-            for (at, channel) in chunk.clone().enumerate() {
-                let [mean, variance] = statistics(channel);
-                means[at] = mean;
-                scales[at] =
-                    inverse_deviation(variance, self.epsilon) * parameter(&self.weight, channel);
-                biases[at] = parameter(&self.bias, channel);
+            let mut means = [0.0; CHUNK];
+            let mut scales = [0.0; CHUNK];
+            let mut biases = [0.0; CHUNK];
+            for (index, channel) in chunk.clone().enumerate() {
+                let Moments { mean, variance } = moments_of(channel);
+                let weight = channel_value(&self.weight, channel);
+                means[index] = mean;
+                scales[index] = inverse_deviation(variance, self.epsilon) * weight;
+                biases[index] = channel_value(&self.bias, channel);
             }
-            shape[0] = chunk.len();
-            let [means, scales, biases] = [&means, &scales, &biases]
-                .map(|values| View::from_slice(&values[..chunk.len()], &shape).map(Operand::View));
-            let operands = [input.narrow(1, chunk.clone())?, means?, scales?, biases?];
-            let inputs = operands.each_ref().map(Operand::erased);
-            let mut output = output.reborrow().narrow(1, chunk)?;
-            Zip { operation: "norm", isa, inputs, output: Output::new(&mut output) }.vectors::<5>(
-                vector_function!(|x, mean, scale, bias| (x - mean).mul_add(scale, bias)),
-            )?;
+
+            // The shape `[channels, 1, .., 1]` broadcasts over the images and their pixels.
+            let len = chunk.len();
+            let mut shape = Shape::from_elem(1, output.rank() - 1);
+            shape[0] = len;
+            let means = View::from_slice(&means[..len], &shape)?;
+            let scales = View::from_slice(&scales[..len], &shape)?;
+            let biases = View::from_slice(&biases[..len], &shape)?;
+
+            let input = input.narrow(CHANNEL_AXIS, chunk.clone())?;
+            let mut output = output.reborrow().narrow(CHANNEL_AXIS, chunk)?;
+            let inputs = [
+                input.erased(),
+                Some(Input::new(&means)),
+                Some(Input::new(&scales)),
+                Some(Input::new(&biases)),
+            ];
+            Zip::new("norm", isa, inputs, Output::new(&mut output)).vectors(vector_function!(
+                |x, mean, scale, bias| (x - mean).mul_add(scale, bias)
+            ))?;
         }
         Ok(())
     }
 }
 
-/// A channel's value of a scalar or a vector.
-fn parameter(view: &View<'_, f32>, channel: usize) -> f32 {
-    if view.rank() == 0 { view[[]] } else { view[[channel]] }
+/// Checks that a parameter is a scalar, or has a value for each channel of `shape`.
+fn check_parameter(
+    operation: &'static str,
+    name: &str,
+    parameter: &View<'_, f32>,
+    shape: &[usize],
+) -> Result<()> {
+    let channels = shape[CHANNEL_AXIS];
+    let given = parameter.shape();
+    if parameter.rank() != 0 && given != [channels] {
+        refuse!(operation, "input {shape:?} has {channels} channels, but the {name} is {given:?}");
+    }
+    Ok(())
 }
 
-/// The statistics of several channels of equal size, by Welford's update of their means.
+/// One channel's value of a parameter, which is a scalar or a vector.
+fn channel_value(parameter: &View<'_, f32>, channel: usize) -> f32 {
+    if parameter.rank() == 0 { parameter[[]] } else { parameter[[channel]] }
+}
+
+/// Adds each channel of one image to the statistics of its group.
+///
+/// Measuring channel by channel and then pooling the results suits every layout.
+fn measure_groups(
+    isa: Isa,
+    image: View<'_, f32>,
+    group_size: usize,
+    groups: &mut [PooledMoments],
+) -> Result<()> {
+    let other_axes: Shape = (0..image.rank()).filter(|&axis| axis != CHANNEL_AXIS).collect();
+    for chunk in pieces(0..image.shape()[CHANNEL_AXIS], CHUNK) {
+        let mut means = [0.0; CHUNK];
+        let mut variances = [0.0; CHUNK];
+        moments(
+            isa,
+            image.clone().narrow(CHANNEL_AXIS, chunk.clone())?,
+            &other_axes,
+            ViewMut::from(&mut means[..chunk.len()]),
+            ViewMut::from(&mut variances[..chunk.len()]),
+        )?;
+        for (index, channel) in chunk.enumerate() {
+            groups[channel / group_size].add(means[index].into(), variances[index].into());
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct Moments {
+    mean: f32,
+    variance: f32,
+}
+
+/// The statistics of several channels of equal size, pooled by Welford's update of their means.
 #[derive(Clone, Copy, Default)]
-struct Pooled {
+struct PooledMoments {
     channels: f64,
     mean: f64,
     /// The variances within the channels and between their means, summed over the channels.
-    spread: f64,
+    variance_sum: f64,
 }
 
-impl Pooled {
+impl PooledMoments {
+    /// Takes in the statistics of one more channel.
     fn add(&mut self, mean: f64, variance: f64) {
         let deviation = mean - self.mean;
         self.channels += 1.0;
         self.mean += deviation / self.channels;
-        self.spread += variance + deviation * (mean - self.mean);
+        self.variance_sum += variance + deviation * (mean - self.mean);
     }
 
-    fn moments(&self) -> [f32; 2] {
-        [self.mean as f32, (self.spread / self.channels) as f32]
+    fn moments(&self) -> Moments {
+        Moments { mean: self.mean as f32, variance: (self.variance_sum / self.channels) as f32 }
     }
 }

@@ -1,5 +1,7 @@
-//! Layer norm. Contiguous rows have a fused kernel; other layouts take the same steps, and so get
-//! the same bits, from the reductions and elementwise loops.
+//! Layer norm.
+//!
+//! Contiguous rows have a fused kernel. Other layouts take the same steps with the reductions and
+//! the elementwise loops, and so get the same bits.
 
 use std::ops::Range;
 
@@ -7,20 +9,23 @@ use bandwise_simd::{Isa, Kernel, Simd, Vector};
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
+use crate::checks::{check_axis, product};
 use crate::dispatch::always_inline;
+use crate::erased::{Input, Output};
 use crate::error::{Result, refuse};
-use crate::fold::{SquaredDeviations, Sum, VectorFold, fold_run};
-use crate::operand::{Input, Operand, Output};
-use crate::rows::{GROUP, Rows, for_each_group};
+use crate::fold::{SquaredDeviations, Sum, VectorOperation, fold_in_fixed_order};
+use crate::map::map_with;
+use crate::operand::Operand;
+use crate::reduce::moments;
+use crate::rows::{ContiguousRows, MAX_GROUP_ROWS, RowGroup};
 use crate::slabs::{Slab, for_each_slab};
 use crate::zip::{Zip, vector_function};
-use crate::{map_with, moments};
 
 const OPERATION: &str = "layer_norm";
 
 impl Norm<'_> {
-    /// Layer norm: the statistics are over `first_axis` and all later axes. The weight and the
-    /// bias broadcast to the input's shape, and usually have the shape of those axes.
+    /// Computes a layer norm, whose statistics are over `first_axis` and all later axes. The weight
+    /// and the bias broadcast to the input's shape, and usually have the shape of those axes.
     ///
     /// # Errors
     /// If there is no such axis, `input` and `output` differ in shape, or the weight or the bias
@@ -32,117 +37,140 @@ impl Norm<'_> {
         first_axis: usize,
         output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        self.layer_of(isa, input.into(), first_axis, output)
+        self.normalise_rows(isa, input.into(), first_axis, output)
     }
 
-    fn layer_of(
+    fn normalise_rows(
         &self,
         isa: Isa,
         input: Operand<'_, f32>,
         first_axis: usize,
         mut output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        let (shape, axes) = (output.shape(), first_axis..output.rank());
+        let shape = output.shape();
         input.check_shape(OPERATION, shape)?;
-        if axes.is_empty() {
-            refuse!(OPERATION, "shape {shape:?} has no axis {first_axis}");
-        }
-        for (name, view) in [("weight", &self.weight), ("bias", &self.bias)] {
-            if Input::new(view).check_stretch(OPERATION, shape).is_err() {
-                let given = view.shape();
-                refuse!(OPERATION, "{name} {given:?} does not broadcast to input {shape:?}");
-            }
-        }
+        check_axis(OPERATION, shape, first_axis)?;
+        check_broadcast("weight", &self.weight, shape)?;
+        check_broadcast("bias", &self.bias, shape)?;
         if output.is_empty() {
             return Ok(());
         }
-        let (epsilon, row) = (self.epsilon, &shape[first_axis..]);
-        if let (Some(tuned), Some(weight), Some(bias)) =
-            (isa.tuned(), PerRow::new(&self.weight, row), PerRow::new(&self.bias, row))
+
+        let epsilon = self.epsilon;
+        let axes = first_axis..shape.len();
+        let row_shape = &shape[first_axis..];
+        if let Some(tuned) = isa.tuned()
+            && let Some(weight) = RowParameter::new(&self.weight, row_shape)
+            && let Some(bias) = RowParameter::new(&self.bias, row_shape)
+            && let Some(rows) =
+                ContiguousRows::find(input.erased(), Output::new(&mut output), axes.clone())
         {
-            let mut fused = |rows: &Rows<'_>| tuned.run(Fused { rows, weight, bias, epsilon });
-            if for_each_group(input.erased(), Output::new(&mut output), axes.clone(), &mut fused) {
-                return Ok(());
-            }
+            rows.for_each_group(|group| tuned.run(FusedLayerNorm { group, weight, bias, epsilon }));
+            return Ok(());
         }
+
         let weight = self.weight.clone().stretch(output.shape())?;
         let bias = self.bias.clone().stretch(output.shape())?;
         let axes: Shape = axes.collect();
         for_each_slab(&[input, weight.into(), bias.into()], output, &axes, &mut |slab| {
-            in_steps(isa, &axes, epsilon, slab)
+            normalise_in_steps(isa, &axes, epsilon, slab)
         })
     }
 }
 
-fn in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Result<()> {
-    let Slab { inputs: [input, weight, bias], mut output, statistics: [mut mean, mut scale] } =
-        slab;
-    moments(isa, input.or(&output), axes, mean.reborrow(), scale.reborrow())?;
-    let invert = |variance| inverse_deviation(variance, epsilon);
-    map_with(isa, Operand::Output, scale.reborrow(), invert)?;
-    let [mean, scale] = [mean, scale].map(|statistic| Operand::View(statistic.into_view()));
-    let inputs = [input, &mean, &scale, weight, bias].map(Operand::erased);
-    Zip { operation: OPERATION, isa, inputs, output: Output::new(&mut output) }.vectors::<6>(
-        vector_function!(|x, mean, scale, weight, bias| ((x - mean) * scale).mul_add(weight, bias)),
-    )
+fn check_broadcast(name: &str, parameter: &View<'_, f32>, shape: &[usize]) -> Result<()> {
+    if !Input::new(parameter).broadcasts_to(shape) {
+        refuse!(OPERATION, "{name} {:?} does not broadcast to input {shape:?}", parameter.shape());
+    }
+    Ok(())
+}
+
+fn normalise_in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Result<()> {
+    let [input, weight, bias] = slab.inputs;
+    let [mut means, mut scales] = slab.statistics;
+    let mut output = slab.output;
+
+    // The scales start out as the variances.
+    moments(isa, input.view_or(&output), axes, means.reborrow(), scales.reborrow())?;
+    let to_scale = |variance| inverse_deviation(variance, epsilon);
+    map_with(isa, Operand::Output, scales.reborrow(), to_scale)?;
+
+    let means = Operand::View(means.into_view());
+    let scales = Operand::View(scales.into_view());
+    let inputs = [input, &means, &scales, weight, bias].map(Operand::erased);
+    let normalise = vector_function!(|x, mean, scale, weight, bias| {
+        ((x - mean) * scale).mul_add(weight, bias)
+    });
+    Zip::new(OPERATION, isa, inputs, Output::new(&mut output)).vectors(normalise)
 }
 
 /// A weight or a bias that is the same for every row.
 #[derive(Clone, Copy)]
-enum PerRow<'a> {
-    One(f32),
-    Each(&'a [f32]),
+enum RowParameter<'a> {
+    Scalar(f32),
+    /// One value for each element of a row.
+    PerElement(&'a [f32]),
 }
 
-impl<'a> PerRow<'a> {
-    fn new(view: &View<'a, f32>, row: &[usize]) -> Option<Self> {
-        match view.as_slice()? {
-            &[value] => Some(Self::One(value)),
-            values => (view.shape().ends_with(row)
-                && values.len() == row.iter().product::<usize>())
-            .then_some(Self::Each(values)),
+impl<'a> RowParameter<'a> {
+    /// Takes a parameter that is one value, or one contiguous row of `row_shape`.
+    fn new(parameter: &View<'a, f32>, row_shape: &[usize]) -> Option<Self> {
+        let values = parameter.as_slice()?;
+        if let &[value] = values {
+            return Some(Self::Scalar(value));
         }
+        let is_one_row =
+            parameter.shape().ends_with(row_shape) && values.len() == product(row_shape);
+        is_one_row.then_some(Self::PerElement(values))
     }
 
+    /// Loads the values for some indices of a row, at most a vector of them.
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, places: Range<usize>) -> S::F32 {
+    fn load<S: Simd>(self, simd: S, indices: Range<usize>) -> S::F32 {
         match self {
-            Self::One(value) => simd.splat(value),
-            Self::Each(values) => simd.load_partial(&values[places]),
+            Self::Scalar(value) => simd.splat(value),
+            Self::PerElement(values) => simd.load_partial(&values[indices]),
         }
     }
 }
 
-struct Fused<'a> {
-    rows: &'a Rows<'a>,
-    weight: PerRow<'a>,
-    bias: PerRow<'a>,
+/// The kernel for contiguous rows. It makes three passes over a group: for each row's mean, for its
+/// variance, and to normalise it.
+struct FusedLayerNorm<'a> {
+    group: &'a RowGroup<'a>,
+    weight: RowParameter<'a>,
+    bias: RowParameter<'a>,
     epsilon: f32,
 }
 
-impl Kernel for Fused<'_> {
+impl Kernel for FusedLayerNorm<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { rows, weight, bias, epsilon } = self;
-        let (mut means, mut scales) = ([0.0; GROUP], [0.0; GROUP]);
-        for (row, mean) in rows.iter().zip(&mut means) {
-            let add = always_inline!(|lanes, at, count| lanes + row.read(simd, at, count));
-            *mean = fold_run::<S, Sum>(simd, row.len(), add) / row.len() as f32;
+        let Self { group, weight, bias, epsilon } = self;
+
+        let mut means = [0.0; MAX_GROUP_ROWS];
+        for (row, mean) in group.iter().zip(&mut means) {
+            let step = always_inline!(|lanes, first, count| lanes + row.read(simd, first, count));
+            *mean = fold_in_fixed_order::<S, Sum>(simd, row.len(), step) / row.len() as f32;
         }
-        for ((row, &mean), scale) in rows.iter().zip(&means).zip(&mut scales) {
-            let add = always_inline!(|lanes, at, count| {
-                SquaredDeviations::step(lanes, row.read(simd, at, count), simd.splat(mean))
+
+        let mut scales = [0.0; MAX_GROUP_ROWS];
+        for ((row, &mean), scale) in group.iter().zip(&means).zip(&mut scales) {
+            let step = always_inline!(|lanes, first, count| {
+                SquaredDeviations::step(lanes, row.read(simd, first, count), simd.splat(mean))
             });
-            let squares = fold_run::<S, Sum>(simd, row.len(), add);
+            let squares = fold_in_fixed_order::<S, Sum>(simd, row.len(), step);
             *scale = inverse_deviation(squares / row.len() as f32, epsilon);
         }
-        for ((row, &mean), &scale) in rows.iter().zip(&means).zip(&scales) {
-            let (mean, scale) = (simd.splat(mean), simd.splat(scale));
-            let normalise = always_inline!(|x: S::F32, places: Range<usize>| {
-                let normal = (x - mean) * scale;
-                normal.mul_add(weight.load(simd, places.clone()), bias.load(simd, places))
+
+        for ((row, &mean), &scale) in group.iter().zip(&means).zip(&scales) {
+            let mean = simd.splat(mean);
+            let scale = simd.splat(scale);
+            let normalise = always_inline!(|x: S::F32, indices: Range<usize>| {
+                let standardised = (x - mean) * scale;
+                standardised.mul_add(weight.load(simd, indices.clone()), bias.load(simd, indices))
             });
             row.map(simd, normalise);
         }

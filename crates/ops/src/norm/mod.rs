@@ -5,8 +5,10 @@ mod layer;
 
 use bandwise_view::View;
 
-/// What the four norms share: each gives `(x - mean) / sqrt(variance + epsilon) * weight + bias`,
-/// and they differ in where the mean and the variance come from.
+/// The parameters of a layer, batch, instance or group norm.
+///
+/// Each norm gives `(x - mean) / sqrt(variance + epsilon) * weight + bias`. They differ in where
+/// the mean and the variance come from.
 ///
 /// ```
 /// use bandwise_ops::{Norm, Operand};
@@ -47,13 +49,14 @@ impl<'a> Norm<'a> {
         Self { bias: bias.into(), ..self }
     }
 
-    /// Sets what is added to the variance.
+    /// Sets the epsilon that is added to the variance.
     #[must_use]
     pub fn epsilon(self, epsilon: f32) -> Self {
         Self { epsilon, ..self }
     }
 
-    #[doc(hidden)]
+    /// The epsilon that is added to the variance.
+    #[must_use]
     pub fn epsilon_value(&self) -> f32 {
         self.epsilon
     }
@@ -71,6 +74,7 @@ impl Default for Norm<'_> {
     }
 }
 
+/// The factor that scales values of this variance to a variance of one.
 #[inline(always)]
 fn inverse_deviation(variance: f32, epsilon: f32) -> f32 {
     1.0 / (variance + epsilon).sqrt()

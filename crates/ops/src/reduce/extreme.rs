@@ -1,21 +1,28 @@
-//! The position of the largest or smallest element.
+//! Finding the position of the largest or the smallest element.
 
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bandwise_simd::{Isa, LANES};
-use bandwise_storage::Element;
-use bandwise_view::{DynView, DynViewMut, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 
-use super::Reduction;
-use super::lines::{Job, Line};
+use super::job::{ElementOrder, Job};
+use super::line::Line;
 use crate::dispatch::{is_f32, vectorised_if};
+use crate::erased::{Input, Output, is_signed_integer};
 use crate::error::{Result, refuse};
 use crate::fold::{Fold, Folds};
 use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
-use crate::operand::{Input, Output, is_signed};
+use crate::reduction::Reduction;
 use crate::stack::with_buffer;
+
+/// The most elements that are searched, or gathered, at a time.
+const PIECE: usize = 4096;
+/// The most columns that are searched side by side.
+const WIDEST_STRIP: usize = 256;
+/// Columns with fewer elements are transposed, which costs less than searching within each.
+const SHORT_COLUMN: usize = 96;
 
 /// Which of several equal extremes counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -27,8 +34,8 @@ pub enum Tie {
     Last,
 }
 
-/// The index of the largest element over `axes`, counted in row-major order among those axes. NaN
-/// beats every number, and the two zeros are equal. The shapes are as for
+/// Finds the index of the largest element over `axes`, counted in row-major order among those axes.
+/// NaN beats every number, and the two zeros are equal. The shapes are as for
 /// [`reduce`](super::reduce).
 ///
 /// # Errors
@@ -40,10 +47,10 @@ pub fn argmax<T: Number>(
     tie: Tie,
     mut output: ViewMut<'_, i64>,
 ) -> Result<()> {
-    Search { largest: true, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
+    Search { largest: true, tie }.compute(isa, Input::new(&input), axes, Output::new(&mut output))
 }
 
-/// The index of the smallest element. All else is as for [`argmax`], so NaN wins here too.
+/// Finds the index of the smallest element. All else is as for [`argmax`], so NaN wins here too.
 ///
 /// # Errors
 /// As for [`argmax`].
@@ -54,87 +61,94 @@ pub fn argmin<T: Number>(
     tie: Tie,
     mut output: ViewMut<'_, i64>,
 ) -> Result<()> {
-    Search { largest: false, tie }.run(isa, Input::new(&input), axes, Output::new(&mut output))
+    Search { largest: false, tie }.compute(isa, Input::new(&input), axes, Output::new(&mut output))
 }
 
-const PIECE: usize = 4096;
-const STRIP: usize = 256;
-/// Rows shorter than this are transposed, which costs less than finding a place within each.
-const SHORT: usize = 96;
-
-/// [`argmax`] or [`argmin`].
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-pub struct Search {
-    pub largest: bool,
-    pub tie: Tie,
+/// The element that [`argmax`] or [`argmin`] looks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Search {
+    pub(crate) largest: bool,
+    pub(crate) tie: Tie,
 }
 
-#[doc(hidden)]
 impl Search {
-    /// For an input of any type of number.
-    pub fn compute(
+    /// Searches `input` over `axes`. Panics unless `output` holds `i64`.
+    pub(crate) fn compute(
         self,
         isa: Isa,
-        input: &DynView,
+        input: Input<'_>,
         axes: &[usize],
-        output: &mut DynViewMut,
+        output: Output<'_>,
     ) -> Result<()> {
-        self.run(isa, Input::of(input), axes, Output::of(output))
-    }
-
-    fn run(self, isa: Isa, input: Input<'_>, axes: &[usize], output: Output<'_>) -> Result<()> {
-        let (operation, reduction) =
-            if self.largest { ("argmax", Reduction::Max) } else { ("argmin", Reduction::Min) };
+        let operation = if self.largest { "argmax" } else { "argmin" };
         let job = Job::new(operation, isa, input, axes, output)?;
-        let count = job.count();
-        if count == 0 {
+        if job.count() == 0 {
             refuse!(operation, "axes {axes:?} of {:?} hold no element to choose", input.shape());
         }
-        with_number!(input.element(), T => T::with_fold(isa, reduction, |fold| {
-            // Flipping the sign bit puts signed integers in the order of unsigned ones.
-            let sign = const { is_signed(T::TYPE) }.then_some(T::LOWEST.to_unsigned());
-            Ranked { search: self, sign: sign.unwrap_or_default() }.lines(job.unsigned(), fold);
-        }));
+        with_number!(operation, input.element_type(), T => self.among::<T>(job));
         Ok(())
+    }
+
+    fn among<T: Folds>(self, job: Job<'_>) {
+        let sign_bit = if is_signed_integer(T::TYPE) { T::LOWEST } else { T::ZERO };
+        let ranking = Ranking { search: self, sign_bit: sign_bit.to_unsigned() };
+        let reduction = if self.largest { Reduction::Max } else { Reduction::Min };
+        T::with_fold(job.isa(), reduction, |fold| ranking.search_lines(job.unsigned(), fold));
     }
 }
 
-/// A search among floats, or among the bits of integers.
+/// A search among floats, or among integers that are held as unsigned ones.
 #[derive(Clone, Copy)]
-struct Ranked<T> {
+struct Ranking<T> {
     search: Search,
-    /// What is added to the bits of an integer before it is compared.
-    sign: T,
+    /// The sign bit if the integers are really signed, and otherwise zero. Adding it puts signed
+    /// integers in the order of unsigned ones.
+    sign_bit: T,
 }
 
-impl<T: Arithmetic> Ranked<T> {
-    fn lines(self, job: Job<'_>, fold: &dyn Fold<T>) {
-        let (isa, count) = (job.isa, job.count());
-        job.for_each_line::<T, u64>(true, &mut |line| {
-            with_buffer::<T, PIECE, _>(count.saturating_mul(line.len()).min(PIECE), |buffer| {
-                let is_short = count < SHORT && line.len() >= LANES;
-                if is_short || line.is_better_across() && u32::try_from(count).is_ok() {
-                    self.across(isa, line, count, buffer);
+impl<T: Arithmetic> Ranking<T> {
+    fn search_lines(self, job: Job<'_>, fold: &dyn Fold<T>) {
+        let isa = job.isa();
+        let count = job.count();
+        let indices_fit_lanes = u32::try_from(count).is_ok();
+        job.for_each_line::<T, u64>(ElementOrder::RowMajor, &mut |line| {
+            let has_short_columns = count < SHORT_COLUMN && line.len() >= LANES;
+            let buffer_len = count.saturating_mul(line.len()).min(PIECE);
+            with_buffer::<T, PIECE, _>(buffer_len, |buffer| {
+                if has_short_columns || (line.is_better_across() && indices_fit_lanes) {
+                    self.search_across(isa, line, count, buffer);
                 } else {
-                    self.along(fold, line, count, buffer);
+                    self.search_along(fold, line, count, buffer);
                 }
             });
         });
     }
 
-    /// Whether a later `value` takes the place of `best`.
+    /// Whether a later `value` takes the place of `best`. It has no branch, so that it vectorises.
     #[inline(always)]
     fn beats(self, value: T, best: T) -> bool {
-        let rank = |bits: T| if T::TYPE.is_float() { bits } else { bits.plus(self.sign) };
-        let (value, best) = (rank(value), rank(best));
-        let (high, low) = if self.search.largest { (value, best) } else { (best, value) };
-        let last = self.search.tie == Tie::Last;
-        (high > low) | (last & (high == low)) | (value.is_nan() & (last | !best.is_nan()))
+        let value = self.rank(value);
+        let best = self.rank(best);
+        let last_wins = self.search.tie == Tie::Last;
+
+        // For `value` to win, these must be the higher and the lower of the two.
+        let higher = if self.search.largest { value } else { best };
+        let lower = if self.search.largest { best } else { value };
+        let wins_outright = higher > lower;
+        let wins_a_tie = last_wins & (higher == lower);
+        let wins_as_nan = value.is_nan() & (last_wins | !best.is_nan());
+        wins_outright | wins_a_tie | wins_as_nan
     }
 
-    /// Finds each piece's extreme with vectors, and looks for its place only if it is a record.
-    fn along(
+    /// A value that compares as the element does in its real type.
+    #[inline(always)]
+    fn rank(self, element: T) -> T {
+        if T::TYPE.is_float() { element } else { element.plus(self.sign_bit) }
+    }
+
+    /// Searches one column at a time. It finds each piece's extreme with vectors, and looks for the
+    /// position only if that is the best so far.
+    fn search_along(
         self,
         fold: &dyn Fold<T>,
         line: &mut Line<'_, T, u64>,
@@ -142,89 +156,100 @@ impl<T: Arithmetic> Ranked<T> {
         buffer: &mut [T],
     ) {
         for column in 0..line.len() {
-            let (mut best, mut index) = (T::ZERO, 0);
+            let mut best = T::ZERO;
+            let mut best_index = 0;
             for elements in pieces(0..count, PIECE) {
-                let values = line.run(column, elements.clone(), buffer);
-                let extreme = fold.run(values, T::ZERO);
+                let values = line.column_elements(column, elements.clone(), buffer);
+                let extreme = fold.fold_run(values, T::ZERO);
                 if elements.start == 0 || self.beats(extreme, best) {
-                    (best, index) = (extreme, elements.start + self.position(values, extreme));
+                    let position = self.find(values, extreme).expect("the extreme is an element");
+                    best = extreme;
+                    best_index = elements.start + position;
                 }
             }
-            line.set(column, &[index as u64]);
+            line.write_outputs(column, &[best_index as u64]);
         }
     }
 
-    fn position(self, values: &[T], extreme: T) -> usize {
+    /// The first or the last position, as the tie says, at which `values` holds its `extreme`.
+    fn find(self, values: &[T], extreme: T) -> Option<usize> {
         const CHUNK: usize = 32;
-        let matches = |value: &T| (*value == extreme) | value.is_nan();
+
+        // If any value is NaN, then so is the extreme.
+        let is_extreme = |value: &T| (*value == extreme) | value.is_nan();
         // Without an early exit, the test of a chunk becomes vector code.
-        let holds = |chunk: &[T]| chunk.iter().fold(false, |found, value| found | matches(value));
+        let holds_extreme =
+            |chunk: &[T]| chunk.iter().fold(false, |found, value| found | is_extreme(value));
+
         let mut chunks = values.chunks(CHUNK).enumerate();
-        let found = match self.search.tie {
-            Tie::First => chunks
-                .find(|(_, chunk)| holds(chunk))
-                .map(|(at, chunk)| (at, chunk.iter().position(matches))),
-            Tie::Last => chunks
-                .rfind(|(_, chunk)| holds(chunk))
-                .map(|(at, chunk)| (at, chunk.iter().rposition(matches))),
-        };
-        let Some((chunk, Some(within))) = found else { unreachable!("the extreme is an element") };
-        chunk * CHUNK + within
+        match self.search.tie {
+            Tie::First => {
+                let (index, chunk) = chunks.find(|(_, chunk)| holds_extreme(chunk))?;
+                Some(index * CHUNK + chunk.iter().position(is_extreme)?)
+            }
+            Tie::Last => {
+                let (index, chunk) = chunks.rfind(|(_, chunk)| holds_extreme(chunk))?;
+                Some(index * CHUNK + chunk.iter().rposition(is_extreme)?)
+            }
+        }
     }
 
-    /// Takes `N` columns from `first` on through some rows. Its records stay in registers meanwhile.
+    /// Searches a strip of columns at a time, with one column in each lane.
+    fn search_across(self, isa: Isa, line: &mut Line<'_, T, u64>, count: usize, buffer: &mut [T]) {
+        let mut best_values = [T::ZERO; WIDEST_STRIP];
+        let mut best_indices = [0u32; WIDEST_STRIP];
+        for columns in pieces(0..line.len(), WIDEST_STRIP) {
+            let width = columns.len();
+            let values = &mut best_values[..width];
+            let indices = &mut best_indices[..width];
+            for elements in pieces(0..count, PIECE / width) {
+                let rows = line.gather(columns.clone(), elements.clone(), buffer);
+                if width < LANES {
+                    for column in 0..width {
+                        self.update_best::<1>(rows, &elements, column, values, indices);
+                    }
+                } else {
+                    vectorised_if!(
+                        is_f32::<T>(),
+                        isa,
+                        for first in (0..width).step_by(LANES) {
+                            // The last vector overlaps the one before, and finds the same there.
+                            let first = first.min(width - LANES);
+                            self.update_best::<LANES>(rows, &elements, first, values, indices);
+                        }
+                    );
+                }
+            }
+            line.write_outputs(columns.start, &best_indices.map(u64::from)[..width]);
+        }
+    }
+
+    /// Updates the best values and indices of `N` columns of a strip, from column `first` on.
+    /// `rows` holds a row of the whole strip for each of `elements`.
     #[inline(always)]
-    fn compete<const N: usize>(
+    fn update_best<const N: usize>(
         self,
         rows: &[T],
         elements: &Range<usize>,
         first: usize,
-        bests: &mut [T],
-        indices: &mut [u32],
+        best_values: &mut [T],
+        best_indices: &mut [u32],
     ) {
-        let (mut best, mut index) = ([T::ZERO; N], [0; N]);
-        best.copy_from_slice(&bests[first..first + N]);
-        index.copy_from_slice(&indices[first..first + N]);
-        for (row, element) in rows.chunks_exact(bests.len()).zip(elements.clone()) {
-            for (lane, &value) in row[first..first + N].iter().enumerate() {
-                let record = (element == 0) | self.beats(value, best[lane]);
-                best[lane] = select_unpredictable(record, value, best[lane]);
-                index[lane] = select_unpredictable(record, element as u32, index[lane]);
-            }
-        }
-        bests[first..first + N].copy_from_slice(&best);
-        indices[first..first + N].copy_from_slice(&index);
-    }
+        // These copies stay in registers while the rows go by.
+        let mut values = [T::ZERO; N];
+        let mut indices = [0; N];
+        values.copy_from_slice(&best_values[first..first + N]);
+        indices.copy_from_slice(&best_indices[first..first + N]);
 
-    fn across(self, isa: Isa, line: &mut Line<'_, T, u64>, count: usize, buffer: &mut [T]) {
-        let (mut bests, mut all_indices) = ([T::ZERO; STRIP], [0u32; STRIP]);
-        for columns in pieces(0..line.len(), STRIP) {
-            let width = columns.len();
-            let (bests, indices) = (&mut bests[..width], &mut all_indices[..width]);
-            for elements in pieces(0..count, PIECE / width) {
-                let rows = line.gather(columns.clone(), elements.clone(), buffer);
-                if width < LANES {
-                    (0..width).for_each(|first| {
-                        self.compete::<1>(rows, &elements, first, bests, indices)
-                    });
-                    continue;
-                }
-                // The last vector overlaps the one before it, and finds the same there.
-                vectorised_if!(
-                    is_f32::<T>(),
-                    isa,
-                    for first in (0..width).step_by(LANES) {
-                        self.compete::<LANES>(
-                            rows,
-                            &elements,
-                            first.min(width - LANES),
-                            bests,
-                            indices,
-                        );
-                    }
-                );
+        for (row, element) in rows.chunks_exact(best_values.len()).zip(elements.clone()) {
+            for (lane, &value) in row[first..first + N].iter().enumerate() {
+                let is_best = (element == 0) | self.beats(value, values[lane]);
+                values[lane] = select_unpredictable(is_best, value, values[lane]);
+                indices[lane] = select_unpredictable(is_best, element as u32, indices[lane]);
             }
-            line.set(columns.start, &all_indices.map(u64::from)[..width]);
         }
+
+        best_values[first..first + N].copy_from_slice(&values);
+        best_indices[first..first + N].copy_from_slice(&indices);
     }
 }

@@ -1,44 +1,29 @@
-//! Reductions over any axes. [`crate::fold`] describes the fixed shape that they all have.
+//! Reductions over any axes, in the fixed order that [`crate::fold`] describes.
 
-mod drive;
 mod extreme;
-mod lines;
+mod folding;
+mod job;
+mod line;
 mod split;
 
+use std::convert::identity;
 use std::ops::Range;
 
 use bandwise_simd::Isa;
-use bandwise_view::{DynView, DynViewMut, View, ViewMut};
+use bandwise_view::{View, ViewMut};
 
-use crate::copy;
+use crate::copy::copy;
+use crate::erased::{Input, Output};
 use crate::error::{Result, refuse};
-use crate::fold::{self, Fold, Folds, ScalarFold, Vectors};
+use crate::fold::{Fold, Folds, ScalarFold, SquaredDeviations, VectorFold};
+use crate::nest::pieces;
 use crate::number::{Arithmetic, Number, with_number};
-use crate::operand::{Input, Output};
-use drive::Pass;
-pub use extreme::{Search, Tie, argmax, argmin};
-use lines::Job;
-pub(crate) use lines::count_along;
-pub use split::{Split, SplitReduction};
-
-/// A way to reduce many numbers to one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// The sum; zero for no elements.
-    Sum,
-    /// The sum over the count. For integers it is exact, rounded toward zero. For no elements it
-    /// is NaN, or the integer zero.
-    Mean,
-    /// The largest, or NaN if there is one; minus infinity or the least integer for no elements.
-    Max,
-    /// The smallest, or NaN if there is one; infinity or the greatest integer for no elements.
-    Min,
-    /// The product; one for no elements.
-    Product,
-    /// The sum of the squares; zero for no elements.
-    SumOfSquares,
-}
+use crate::reduction::Reduction;
+pub(crate) use extreme::Search;
+pub use extreme::{Tie, argmax, argmin};
+use folding::Folding;
+use job::{ElementOrder, Job};
+pub use split::{DynSplitReduction, SplitReduction};
 
 /// Reduces `input` over `axes`, given in any order. `output` has the shape of `input`, either
 /// without those axes or with length one along them.
@@ -70,19 +55,8 @@ pub fn reduce<T: Number>(
     reduce_erased(isa, reduction, Input::new(&input), axes, Output::new(&mut output))
 }
 
-/// As [`reduce`], for views of one type of number.
-#[doc(hidden)]
-pub fn reduce_any(
-    isa: Isa,
-    reduction: Reduction,
-    input: &DynView,
-    axes: &[usize],
-    output: &mut DynViewMut,
-) -> Result<()> {
-    reduce_erased(isa, reduction, Input::of(input), axes, Output::of(output))
-}
-
-fn reduce_erased(
+/// The body of [`reduce`].
+pub(crate) fn reduce_erased(
     isa: Isa,
     reduction: Reduction,
     input: Input<'_>,
@@ -90,11 +64,10 @@ fn reduce_erased(
     output: Output<'_>,
 ) -> Result<()> {
     let job = Job::new("reduce", isa, input, axes, output)?;
-    reduce_elements(reduction, 0..job.count(), job);
-    Ok(())
+    reduce_elements(reduction, 0..job.count(), job)
 }
 
-/// Whether any element along `axes` is true. The shapes are as for [`reduce`].
+/// Finds whether any element along `axes` is true. The shapes are as for [`reduce`].
 ///
 /// # Errors
 /// As for [`reduce`].
@@ -105,11 +78,11 @@ pub fn any(
     mut output: ViewMut<'_, bool>,
 ) -> Result<()> {
     let job = Job::new("any", isa, Input::new(&input), axes, Output::new(&mut output))?;
-    reduce_mask(job, false, |a, b| a | b);
+    reduce_mask(&ScalarFold::new(isa, false, identity, |a, b| a | b), job);
     Ok(())
 }
 
-/// Whether every element along `axes` is true. The shapes are as for [`reduce`].
+/// Finds whether every element along `axes` is true. The shapes are as for [`reduce`].
 ///
 /// # Errors
 /// As for [`reduce`].
@@ -120,12 +93,24 @@ pub fn all(
     mut output: ViewMut<'_, bool>,
 ) -> Result<()> {
     let job = Job::new("all", isa, Input::new(&input), axes, Output::new(&mut output))?;
-    reduce_mask(job, true, |a, b| a & b);
+    reduce_mask(&ScalarFold::new(isa, true, identity, |a, b| a & b), job);
     Ok(())
 }
 
-/// The mean and the population variance over `axes`, in two passes, so that a large mean costs no
-/// accuracy. These are the statistics that the norms use. The shapes are as for [`reduce`].
+fn reduce_mask(fold: &dyn Fold<bool>, job: Job<'_>) {
+    let folding = Folding {
+        fold,
+        elements: 0..job.count(),
+        order: ElementOrder::Any,
+        is_centred: false,
+        finish: None,
+    };
+    folding.compute(job);
+}
+
+/// Computes the mean and the population variance over `axes`, which are the statistics that the
+/// norms use. It takes two passes, so that a large mean costs no accuracy. The shapes are as for
+/// [`reduce`].
 ///
 /// # Errors
 /// As for [`reduce`], or if the two outputs differ in shape.
@@ -136,17 +121,25 @@ pub fn moments(
     mut mean: ViewMut<'_, f32>,
     mut variance: ViewMut<'_, f32>,
 ) -> Result<()> {
-    let (shape, other) = (mean.shape(), variance.shape());
-    if shape != other {
-        refuse!("moments", "mean {shape:?} and variance {other:?} differ in shape");
+    if mean.shape() != variance.shape() {
+        refuse!(
+            "moments",
+            "mean {:?} and variance {:?} differ in shape",
+            mean.shape(),
+            variance.shape()
+        );
     }
     let job = Job::new("moments", isa, Input::new(&input), axes, Output::new(&mut mean))?;
     let count = job.count();
-    reduce_elements(Reduction::Mean, 0..count, job);
+    reduce_elements(Reduction::Mean, 0..count, job)?;
+
     copy(isa, mean.view(), variance.reborrow())?;
-    let squares = Vectors(isa, fold::SquaredDeviations);
-    reduce_from_centres(isa, &squares, &input, axes, variance, &|sums| divide(sums, count))
+    let squares = VectorFold::<SquaredDeviations>::new(isa);
+    reduce_from_centres(isa, &squares, &input, axes, variance, Some(&|sums| divide(sums, count)))
 }
+
+/// A last step that is applied to some results before they are stored.
+type Finish<'a, T> = dyn Fn(&mut [T]) + 'a;
 
 /// Reduces with a fold that measures from centres, which `output` holds beforehand.
 pub(crate) fn reduce_from_centres(
@@ -155,64 +148,64 @@ pub(crate) fn reduce_from_centres(
     input: &View<'_, f32>,
     axes: &[usize],
     mut output: ViewMut<'_, f32>,
-    finish: &dyn Fn(&mut [f32]),
+    finish: Option<&Finish<'_, f32>>,
 ) -> Result<()> {
     let job = Job::new("reduce", isa, Input::new(input), axes, Output::new(&mut output))?;
-    Pass { fold, elements: 0..job.count(), ordered: true, centred: true, finish }.run(job);
+    let folding = Folding {
+        fold,
+        elements: 0..job.count(),
+        order: ElementOrder::RowMajor,
+        is_centred: true,
+        finish,
+    };
+    folding.compute(job);
     Ok(())
 }
 
-fn reduce_mask(job: Job<'_>, identity: bool, merge: impl Fn(bool, bool) -> bool) {
-    let fold = &ScalarFold::<_, _, _> {
-        isa: job.isa,
-        identity,
-        prepare: |value| value,
-        merge,
-        divide: |value, _| value,
-    };
-    Pass { fold, elements: 0..job.count(), ordered: false, centred: false, finish: &|_| {} }
-        .run(job);
+/// Reduces a range of each output's elements. A mean of only some of them is left as their sum.
+fn reduce_elements(reduction: Reduction, elements: Range<usize>, job: Job<'_>) -> Result<()> {
+    with_number!("reduce", job.element_type(), T => reduce_numbers::<T>(reduction, elements, job));
+    Ok(())
 }
 
-/// Reduces some of each output's elements. A mean of floats is only divided if they are all.
-fn reduce_elements(reduction: Reduction, elements: Range<usize>, job: Job<'_>) {
-    fn typed<T: Folds>(reduction: Reduction, elements: Range<usize>, job: Job<'_>) {
-        let (count, float) = (job.count(), T::TYPE.is_float());
-        let mean = reduction == Reduction::Mean && elements.len() == count;
-        if mean && !float {
-            return integer_mean::<T>(job);
-        }
-        let ordered = float && !matches!(reduction, Reduction::Max | Reduction::Min);
-        let finish = &|sums: &mut [T::Unsigned]| {
-            if const { T::TYPE.is_float() } && mean {
-                divide(sums, count)
-            }
-        };
-        T::with_fold(job.isa, reduction, |fold| {
-            Pass { fold, elements, ordered, centred: false, finish }.run(job.unsigned())
-        });
+fn reduce_numbers<T: Folds>(reduction: Reduction, elements: Range<usize>, job: Job<'_>) {
+    let count = job.count();
+    let is_whole_mean = reduction == Reduction::Mean && elements.len() == count;
+    if is_whole_mean && const { !T::TYPE.is_float() } {
+        return integer_mean::<T>(job);
     }
-    with_number!(job.input().element(), T => typed::<T>(reduction, elements, job));
+
+    let rounds = T::TYPE.is_float() && !matches!(reduction, Reduction::Max | Reduction::Min);
+    let order = if rounds { ElementOrder::RowMajor } else { ElementOrder::Any };
+    let divide_by_count: &Finish<'_, T::Unsigned> = &|sums| divide(sums, count);
+    let finish = is_whole_mean.then_some(divide_by_count);
+    T::with_fold(job.isa(), reduction, |fold| {
+        Folding { fold, elements, order, is_centred: false, finish }.compute(job.unsigned());
+    });
 }
 
 fn divide<T: Arithmetic>(sums: &mut [T], count: usize) {
-    let count = T::from_wide(count as i128);
-    sums.iter_mut().for_each(|sum| *sum = sum.over(count));
+    let count = T::cast_from_i128(count as i128);
+    for sum in sums {
+        *sum = sum.divided_by(count);
+    }
 }
 
-/// Sums in 128 bits, where no tensor can overflow.
+/// Computes exact means of integers, by summing in 128 bits, where no tensor can overflow.
 fn integer_mean<T: Arithmetic>(job: Job<'_>) {
-    const PIECE: usize = 1024;
+    const GATHERED: usize = 1024;
+
     let count = job.count();
-    job.for_each_line::<T, T>(false, &mut |line| {
-        let mut buffer = [T::ZERO; PIECE];
+    job.for_each_line::<T, T>(ElementOrder::Any, &mut |line| {
+        let mut buffer = [T::ZERO; GATHERED];
         for column in 0..line.len() {
-            let sums = crate::nest::pieces(0..count, PIECE).map(|elements| {
-                let values = line.run(column, elements, &mut buffer);
-                values.iter().map(|value| value.as_()).sum::<i128>()
-            });
-            let mean = sums.sum::<i128>().checked_div(count as i128).unwrap_or(0);
-            line.set(column, &[T::from_wide(mean)]);
+            let mut sum = 0i128;
+            for elements in pieces(0..count, GATHERED) {
+                let values = line.column_elements(column, elements, &mut buffer);
+                sum += values.iter().map(|value| value.as_i128()).sum::<i128>();
+            }
+            let mean = if count == 0 { 0 } else { sum / count as i128 };
+            line.write_outputs(column, &[T::cast_from_i128(mean)]);
         }
     });
 }

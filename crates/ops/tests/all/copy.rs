@@ -1,54 +1,49 @@
+//! Copies and casts.
+
 use bandwise_ops::{cast, copy, fill};
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
-use bandwise_view::{View, ViewMut};
 
-use crate::arrays::{Dice, check};
+use crate::arrays::{Dice, check, refusal, view, view_mut};
 
-fn copies<T: Element>(value: fn(usize) -> T) {
+fn check_copies<T: Element>(from_bits: fn(usize) -> T) {
     check(300, |isa, dice| {
         let rank = dice.below(5);
         let shape = dice.shape(rank, 6000);
-        let small = dice.shrunk(&shape);
-        let random = |dice: &mut Dice| value(dice.below(1 << 31));
-        let (input, mut output) = (dice.array(&small, random), dice.array(&shape, random));
+        let input_shape = dice.broadcastable(&shape);
+        let draw = |dice: &mut Dice| from_bits(dice.below(1 << 31));
+        let input = dice.array(&input_shape, draw);
+        let mut output = dice.array(&shape, draw);
         let mut expected = output.clone();
-        expected.set(&input.stretched(&shape));
+        expected.set(&input.broadcast_to(&shape));
+
         copy(isa, input.view(), output.view_mut()).unwrap();
-        assert!(
-            output.memory == expected.memory,
-            "{:?} to {:?} on {isa}",
-            input.layout,
-            output.layout
-        );
+        let is_right = output.memory == expected.memory;
+        assert!(is_right, "{:?} to {:?} on {isa}", input.layout, output.layout);
     });
 }
 
 #[test]
 fn copies_every_size_between_any_layouts_and_leaves_the_gaps() {
-    copies(|bits| bits as u8);
-    copies(|bits| bits as u16);
-    copies(|bits| bits as u32 * 2 + 1);
-    copies(|bits| (bits as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    check_copies(|bits| bits as u8);
+    check_copies(|bits| bits as u16);
+    check_copies(|bits| bits as u32 * 2 + 1);
+    check_copies(|bits| (bits as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
 }
 
 #[test]
 fn empty_views_and_bad_shapes() {
     let isa = Isa::best();
-    fill(isa, 1.0, ViewMut::from_slice(&mut [0.0f32; 0], &[3, 0]).unwrap());
-    let mut four = [0; 4];
-    let error =
-        copy(isa, View::from(&[1, 2, 3][..]), ViewMut::from_slice(&mut four, &[2, 2]).unwrap());
+    fill(isa, 1.0, view_mut(&mut [0.0f32; 0], &[3, 0]));
     assert_eq!(
-        error.unwrap_err().to_string(),
+        refusal(copy(isa, view(&[1, 2, 3], &[3]), view_mut(&mut [0; 4], &[2, 2]))),
         "copy: input [3] does not broadcast to output [2, 2]"
     );
 }
 
 fn converted<A: Element, B: Element>(values: &[A]) -> Vec<B> {
     let mut result = vec![B::default(); values.len()];
-    cast(Isa::best(), values.into(), ViewMut::from_slice(&mut result, &[values.len()]).unwrap())
-        .unwrap();
+    cast(Isa::best(), values.into(), view_mut(&mut result, &[values.len()])).unwrap();
     result
 }
 
@@ -57,7 +52,8 @@ fn small_integers_survive_every_pair_of_types() {
     for &from in ElementType::ALL {
         for &to in ElementType::ALL {
             let got: Vec<u8> = with_element_type!(from, A => with_element_type!(to, B => {
-                converted(&converted::<A, B>(&converted(&[0u8, 1, 100])))
+                let start = converted::<u8, A>(&[0, 1, 100]);
+                converted(&converted::<A, B>(&start))
             }));
             let last = if [from, to].contains(&ElementType::Bool) { 1 } else { 100 };
             assert_eq!(got, [0, 1, last], "{from} to {to}");
@@ -68,15 +64,18 @@ fn small_integers_survive_every_pair_of_types() {
 #[test]
 fn casts_saturate_wrap_and_round_once() {
     assert_eq!(converted::<f32, u8>(&[-1.0, 1.9, 300.0, f32::NAN]), [0, 1, 255, 0]);
-    let floats = Vec::from_iter((0..=u32::MAX).step_by(400_009).map(f32::from_bits));
+    let floats: Vec<f32> = (0..=u32::MAX).step_by(400_009).map(f32::from_bits).collect();
     assert!(converted::<f32, u8>(&floats).into_iter().eq(floats.iter().map(|&x| x as u8)));
     assert!(converted::<f32, i8>(&floats).into_iter().eq(floats.iter().map(|&x| x as i8)));
     assert!(converted::<f32, u16>(&floats).into_iter().eq(floats.iter().map(|&x| x as u16)));
     assert!(converted::<f32, i16>(&floats).into_iter().eq(floats.iter().map(|&x| x as i16)));
+
     assert_eq!(converted::<i32, i8>(&[200, -129]), [-56, 127]);
     assert_eq!(converted::<f64, bool>(&[-0.0, 1e-300, f64::NAN]), [false, true, true]);
-    // Just above a tie, by less than an f32 can hold.
-    let (tie, nudge) = (1.0 + 1.0 / 2048.0, 1e-12);
+
+    // The nudge puts a value above a tie, by less than an f32 can hold.
+    let tie = 1.0 + 1.0 / 2048.0;
+    let nudge = 1e-12;
     let halves = converted::<f64, f16>(&[tie, tie + nudge, 1e300]);
     assert_eq!(halves, [f16::ONE, f16::from_bits(0x3c01), f16::INFINITY]);
     assert_eq!(converted::<f64, bf16>(&[1.0 + 1.0 / 256.0 + nudge]), [bf16::from_bits(0x3f81)]);
@@ -87,11 +86,13 @@ fn casts_between_any_layouts() {
     check(100, |isa, dice| {
         let shape = dice.shape(3, 6000);
         let bytes = dice.array(&shape, |dice| dice.below(256) as u8);
-        let (mut floats, mut halves) = (dice.blank::<f32>(&shape), dice.blank::<f16>(&shape));
-        let mut wide = dice.blank::<i64>(&shape);
+        let mut floats = dice.blank::<f32>(&shape);
+        let mut halves = dice.blank::<f16>(&shape);
+        let mut integers = dice.blank::<i64>(&shape);
+
         cast(isa, bytes.view(), floats.view_mut()).unwrap();
         cast(isa, floats.view(), halves.view_mut()).unwrap();
-        cast(isa, halves.view(), wide.view_mut()).unwrap();
-        assert!(bytes.to_vec().into_iter().map(i64::from).eq(wide.to_vec()));
+        cast(isa, halves.view(), integers.view_mut()).unwrap();
+        assert!(bytes.to_vec().into_iter().map(i64::from).eq(integers.to_vec()));
     });
 }

@@ -1,8 +1,23 @@
-use bandwise_ops::*;
-use bandwise_simd::{Activation, Isa};
-use bandwise_view::{View, ViewMut};
+//! Functions of one, two and three elements.
 
-use crate::arrays::{Dice, bits, check};
+use bandwise_ops::{
+    Binary, Comparison, Logic, Number, Operand, Unary, clamp, combine, combine_with, compare,
+    logic, map, map_with, not, scale_and_shift, select,
+};
+use bandwise_simd::{Activation, Isa};
+use bandwise_view::View;
+
+use crate::arrays::{Array, Dice, bits, check, refusal, view_mut};
+
+/// An array that broadcasts to `shape`, or now and then `None` for the output itself.
+fn draw_input(dice: &mut Dice, shape: &[usize]) -> Option<Array<f32>> {
+    let own_shape = dice.broadcastable(shape);
+    if dice.below(4) == 0 { None } else { Some(dice.array(&own_shape, Dice::wild_float)) }
+}
+
+fn as_operand(input: Option<&Array<f32>>) -> Operand<'_, f32> {
+    input.map_or(Operand::Output, |array| array.view().into())
+}
 
 fn larger(a: f32, b: f32) -> f32 {
     if a.is_nan() || b.is_nan() { f32::NAN } else { std::cmp::max_by(a, b, f32::total_cmp) }
@@ -26,18 +41,19 @@ fn combine_equals_a_plain_loop_in_any_layout_and_in_place() {
         let shape = dice.shape(rank, 10_000);
         let mut output = dice.array(&shape, Dice::wild_float);
         let before = output.clone();
-        let [left, right] = [(); 2].map(|()| {
-            let small = dice.shrunk(&shape);
-            (dice.below(4) != 0).then(|| dice.array(&small, Dice::wild_float))
-        });
-        let [a, b] =
-            [&left, &right].map(|array| array.as_ref().unwrap_or(&before).stretched(&shape));
-        let [left, right] = [&left, &right]
-            .map(|array| array.as_ref().map_or(Operand::Output, |array| array.view().into()));
+        let left = draw_input(dice, &shape);
+        let right = draw_input(dice, &shape);
         let (function, reference) = dice.pick(&functions);
-        let mut expected = before.clone();
-        expected.set(&a.iter().zip(b).map(|(&a, b)| reference(a, b)).collect::<Vec<_>>());
 
+        let left_values = left.as_ref().unwrap_or(&before).broadcast_to(&shape);
+        let right_values = right.as_ref().unwrap_or(&before).broadcast_to(&shape);
+        let pairs = left_values.into_iter().zip(right_values);
+        let results: Vec<f32> = pairs.map(|(a, b)| reference(a, b)).collect();
+        let mut expected = before.clone();
+        expected.set(&results);
+
+        let left = as_operand(left.as_ref());
+        let right = as_operand(right.as_ref());
         combine(isa, function, left.clone(), right.clone(), output.view_mut()).unwrap();
         assert!(bits(&output.memory) == bits(&expected.memory), "{function:?} {left:?} {right:?}");
         output = before.clone();
@@ -50,16 +66,19 @@ fn combine_equals_a_plain_loop_in_any_layout_and_in_place() {
 fn masks_clamp_and_scale_equal_plain_loops() {
     check(150, |isa, dice| {
         let shape = dice.shape(3, 5000);
-        let arrays = [(); 3].map(|()| {
-            let small = dice.shrunk(&shape);
-            dice.array(&small, Dice::wild_float)
-        });
-        let [x, y, z] = arrays.each_ref().map(|array| array.stretched(&shape));
-        let each = |function: &dyn Fn(f32, f32, f32) -> f32| {
-            bits(&(0..x.len()).map(|at| function(x[at], y[at], z[at])).collect::<Vec<_>>())
+        let first = dice.broadcastable_array(&shape, Dice::wild_float);
+        let second = dice.broadcastable_array(&shape, Dice::wild_float);
+        let third = dice.broadcastable_array(&shape, Dice::wild_float);
+        let mut mask = dice.blank(&shape);
+        let mut output = dice.blank(&shape);
+
+        let xs = first.broadcast_to(&shape);
+        let ys = second.broadcast_to(&shape);
+        let zs = third.broadcast_to(&shape);
+        let bits_of = |function: &dyn Fn(f32, f32, f32) -> f32| {
+            let results = (0..xs.len()).map(|index| function(xs[index], ys[index], zs[index]));
+            bits(&results.collect::<Vec<_>>())
         };
-        let [a, b, c] = arrays.each_ref().map(|array| array.view());
-        let (mut mask, mut output) = (dice.blank(&shape), dice.blank(&shape));
 
         type Reference = fn(&f32, &f32) -> bool;
         let (comparison, holds) = dice.pick::<(_, Reference)>(&[
@@ -70,17 +89,17 @@ fn masks_clamp_and_scale_equal_plain_loops() {
             (Comparison::Greater, f32::gt),
             (Comparison::GreaterOrEqual, f32::ge),
         ]);
-        compare(isa, comparison, a.clone(), b.clone(), mask.view_mut()).unwrap();
+        compare(isa, comparison, first.view(), second.view(), mask.view_mut()).unwrap();
         not(isa, Operand::Output, mask.view_mut()).unwrap();
-        select(isa, mask.view(), &b, &c, output.view_mut()).unwrap();
-        assert!(bits(&output.to_vec()) == each(&|x, y, z| if holds(&x, &y) { z } else { y }));
+        select(isa, mask.view(), second.view(), third.view(), output.view_mut()).unwrap();
+        assert!(bits(&output.to_vec()) == bits_of(&|x, y, z| if holds(&x, &y) { z } else { y }));
 
-        scale_and_shift(isa, &a, b.clone(), c.clone(), output.view_mut()).unwrap();
-        assert!(bits(&output.to_vec()) == each(&f32::mul_add));
+        scale_and_shift(isa, first.view(), second.view(), third.view(), output.view_mut()).unwrap();
+        assert!(bits(&output.to_vec()) == bits_of(&f32::mul_add));
 
-        clamp(isa, &a, b, c, output.view_mut()).unwrap();
+        clamp(isa, first.view(), second.view(), third.view(), output.view_mut()).unwrap();
         let raised = |x: f32, min: f32| if x < min { min } else { x };
-        assert!(bits(&output.to_vec()) == each(&|x, min, max| -raised(-raised(x, min), -max)));
+        assert!(bits(&output.to_vec()) == bits_of(&|x, min, max| -raised(-raised(x, min), -max)));
     });
 }
 
@@ -107,11 +126,14 @@ fn map_is_right_and_the_same_in_any_layout() {
         let shape = dice.shape(3, 3000);
         let (function, reference) = dice.pick(&functions);
         let input = dice.array(&shape, Dice::wild_float);
-        let (mut output, mut in_place) = (dice.blank(&shape), dice.relaid(&input));
+        let mut output = dice.blank(&shape);
+        let mut in_place = dice.relaid(&input);
+
         map(isa, function, input.view(), output.view_mut()).unwrap();
         map(Isa::best(), function, Operand::Output, in_place.view_mut()).unwrap();
         let got = bits(&output.to_vec());
         assert!(got == bits(&in_place.to_vec()), "{function:?}");
+
         map_with(isa, input.view(), output.view_mut(), reference).unwrap();
         let mut pairs = got.into_iter().zip(bits(&output.to_vec()));
         assert!(pairs.all(|(got, want)| got.abs_diff(want) <= 3), "{function:?}");
@@ -123,14 +145,15 @@ fn combined<T: Number, const N: usize>(
     mut left: [T; N],
     right: [T; N],
 ) -> [T; N] {
-    let output = ViewMut::from_slice(&mut left, &[N]).unwrap();
+    let output = view_mut(&mut left, &[N]);
     combine(Isa::best(), function, Operand::Output, View::from(&right[..]), output).unwrap();
     left
 }
 
 #[test]
 fn integers_wrap_and_never_panic() {
-    let (left, right) = ([7, -7, 7, -7, 5, i32::MIN], [2, 2, -2, -2, 0, -1]);
+    let left = [7, -7, 7, -7, 5, i32::MIN];
+    let right = [2, 2, -2, -2, 0, -1];
     assert_eq!(combined(Binary::Div, left, right), [3, -3, -3, 3, 0, i32::MIN]);
     assert_eq!(combined(Binary::Rem, left, right), [1, -1, 1, -1, 0, 0]);
     assert_eq!(combined(Binary::Mod, left, right), [1, 1, -1, -1, 0, 0]);
@@ -143,8 +166,9 @@ fn integers_wrap_and_never_panic() {
 
 #[test]
 fn floats_have_both_remainders_and_powers() {
-    let rests = combined(Binary::Mod, [5.5f32, -5.5, 4.0, -4.0, 1.0], [-2.0, 2.0, -2.0, 2.0, 0.0]);
-    assert_eq!(bits(&rests), bits(&[-0.5, 0.5, -0.0, 0.0, f32::NAN]));
+    let remainders =
+        combined(Binary::Mod, [5.5f32, -5.5, 4.0, -4.0, 1.0], [-2.0, 2.0, -2.0, 2.0, 0.0]);
+    assert_eq!(bits(&remainders), bits(&[-0.5, 0.5, -0.0, 0.0, f32::NAN]));
     assert_eq!(combined(Binary::Pow, [-3.0f32, f32::NAN], [2.0, 0.0]), [9.0, 1.0]);
     assert_eq!(combined(Binary::Pow, [-3.0f32, 16.0], [3.0, 0.25]), [-27.0, 2.0]);
     assert_eq!(combined(Binary::Pow, [-3.0f64, 16.0], [3.0, 0.25]), [-27.0, 2.0]);
@@ -154,12 +178,13 @@ fn floats_have_both_remainders_and_powers() {
 
 #[test]
 fn logic_has_its_truth_tables() {
-    let (left, right) = ([false, false, true, true], [false, true, false, true]);
+    let left = [false, false, true, true];
+    let right = [false, true, false, true];
     for (function, table) in
         [(Logic::And, [0, 0, 0, 1]), (Logic::Or, [0, 1, 1, 1]), (Logic::Xor, [0, 1, 1, 0])]
     {
         let mut result = [false; 4];
-        let output = ViewMut::from_slice(&mut result, &[4]).unwrap();
+        let output = view_mut(&mut result, &[4]);
         logic(Isa::best(), function, View::from(&left[..]), View::from(&right[..]), output)
             .unwrap();
         assert_eq!(result.map(u8::from), table);
@@ -169,9 +194,24 @@ fn logic_has_its_truth_tables() {
 #[test]
 fn wrong_types_are_refused() {
     let mut values = [1i32];
-    let mut output = ViewMut::from_slice(&mut values, &[1]).unwrap();
-    let error = map(Isa::best(), Unary::Exp, Operand::Output, output.reborrow()).unwrap_err();
-    assert_eq!(error.to_string(), "map: Exp is not defined for i32; cast to f32 first");
-    let error = map_with(Isa::best(), Operand::Output, output, |x: f64| x as i32).unwrap_err();
-    assert_eq!(error.to_string(), "map: an output of i32 cannot serve as an input of f64");
+    let mut output = view_mut(&mut values, &[1]);
+    assert_eq!(
+        refusal(map(Isa::best(), Unary::Exp, Operand::Output, output.reborrow())),
+        "map: Exp is not defined for i32; cast to f32 first"
+    );
+    assert_eq!(
+        refusal(map_with(Isa::best(), Operand::Output, output, |x: f64| x as i32)),
+        "map: an output of i32 cannot serve as an input of f64"
+    );
+}
+
+#[test]
+fn bitwise_functions_equal_the_operators_and_long_shifts_clear_all_bits() {
+    let left = [0b0110i8, -8, -8, 5, 5];
+    let right = [0b0011, 1, 8, -1, 100];
+    assert_eq!(combined(Binary::BitAnd, left, right), [2, 0, 8, 5, 4]);
+    assert_eq!(combined(Binary::BitOr, left, right), [7, -7, -8, -1, 101]);
+    assert_eq!(combined(Binary::BitXor, left, right), [5, -7, -16, -6, 97]);
+    assert_eq!(combined(Binary::ShiftLeft, left, right), [48, -16, 0, 0, 0]);
+    assert_eq!(combined(Binary::ShiftRight, left, right), [0, -4, -1, 0, 0]);
 }

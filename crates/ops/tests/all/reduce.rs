@@ -1,36 +1,41 @@
-use bandwise_ops::*;
+//! Reductions, whole and split, and the positions of extremes.
+
+use std::ops::{Add, Mul};
+
+use bandwise_ops::{Reduction, SplitReduction, Tie, all, any, argmax, argmin, reduce};
 use bandwise_simd::Isa;
-use bandwise_storage::Element;
-use bandwise_view::{View, ViewMut};
+use bandwise_view::View;
 
-use crate::arrays::{Array, Dice, bits, check};
+use crate::arrays::{Array, Dice, DrawFloat, bits, check, refusal, view, view_mut};
 
-/// A random shape, some of its axes, and the shape of the result.
-fn problem(dice: &mut Dice, limit: usize) -> (Vec<usize>, Vec<usize>, Vec<usize>) {
-    let rank = 1 + dice.below(4);
-    let shape = dice.shape(rank, limit);
-    let axes: Vec<usize> = (0..rank).rev().filter(|_| dice.below(2) == 0).collect();
-    let kept_len = dice.pick(&[None, Some(1)]);
-    let result = (0..rank)
-        .filter_map(|axis| if axes.contains(&axis) { kept_len } else { Some(shape[axis]) })
-        .collect();
-    (shape, axes, result)
+/// The shapes and the axes of a random reduction.
+struct Problem {
+    shape: Vec<usize>,
+    axes: Vec<usize>,
+    output_shape: Vec<usize>,
 }
 
-/// `function` of the elements of each output, in row-major order.
-pub(crate) fn per_output<T: Element, R>(
-    array: &Array<T>,
-    axes: &[usize],
-    function: impl FnMut(&[T]) -> R,
-) -> Vec<R> {
-    let mut order: Vec<usize> = (0..array.layout.rank()).collect();
-    order.sort_by_key(|axis| axes.contains(axis));
-    let count = axes.iter().map(|&axis| array.layout.shape()[axis]).product();
-    array.view().permute(&order).unwrap().to_vec().chunks(count).map(function).collect()
+impl Problem {
+    fn draw(dice: &mut Dice, most_elements: usize) -> Self {
+        let rank = 1 + dice.below(4);
+        let shape = dice.shape(rank, most_elements);
+        let axes: Vec<usize> = (0..rank).rev().filter(|_| dice.below(2) == 0).collect();
+        let keeps_rank = dice.flip();
+
+        let mut output_shape = Vec::new();
+        for (axis, &len) in shape.iter().enumerate() {
+            if !axes.contains(&axis) {
+                output_shape.push(len);
+            } else if keeps_rank {
+                output_shape.push(1);
+            }
+        }
+        Self { shape, axes, output_shape }
+    }
 }
 
-/// The documented shape of a reduction, written plainly.
-fn in_fixed_shape<T: Copy>(
+/// The documented order of a reduction, written plainly.
+fn in_fixed_order<T: Copy>(
     values: &[T],
     identity: T,
     step: fn(T, T) -> T,
@@ -39,8 +44,8 @@ fn in_fixed_shape<T: Copy>(
     if values.len() > 256 {
         let (earlier, later) = values.split_at(values.len().next_power_of_two() / 2);
         return merge(
-            in_fixed_shape(earlier, identity, step, merge),
-            in_fixed_shape(later, identity, step, merge),
+            in_fixed_order(earlier, identity, step, merge),
+            in_fixed_order(later, identity, step, merge),
         );
     }
     let mut lanes = [identity; 16];
@@ -48,173 +53,168 @@ fn in_fixed_shape<T: Copy>(
         lanes[index % 16] = step(lanes[index % 16], value);
     }
     for half in [8, 4, 2, 1] {
-        (0..half).for_each(|lane| lanes[lane] = merge(lanes[lane], lanes[lane + half]));
+        for lane in 0..half {
+            lanes[lane] = merge(lanes[lane], lanes[lane + half]);
+        }
     }
     lanes[0]
 }
 
-fn reference(reduction: Reduction, values: &[f32]) -> f32 {
-    let add = |a, b| a + b;
-    let ordered = || values.iter().copied();
+fn plain_reduce(reduction: Reduction, values: &[f32]) -> f32 {
     match reduction {
-        Reduction::Sum => in_fixed_shape(values, 0.0, add, add),
-        Reduction::Mean => reference(Reduction::Sum, values) / values.len() as f32,
-        Reduction::Product => in_fixed_shape(values, 1.0, |a, b| a * b, |a, b| a * b),
-        Reduction::SumOfSquares => in_fixed_shape(values, 0.0, |sum, x| x.mul_add(x, sum), add),
-        _ if ordered().any(f32::is_nan) => f32::NAN,
-        Reduction::Max => ordered().max_by(f32::total_cmp).unwrap(),
-        _ => ordered().min_by(f32::total_cmp).unwrap(),
+        Reduction::Sum => in_fixed_order(values, 0.0, f32::add, f32::add),
+        Reduction::Mean => plain_reduce(Reduction::Sum, values) / values.len() as f32,
+        Reduction::Product => in_fixed_order(values, 1.0, f32::mul, f32::mul),
+        Reduction::SumOfSquares => {
+            in_fixed_order(values, 0.0, |sum, x| x.mul_add(x, sum), f32::add)
+        }
+        _ if values.iter().any(|value| value.is_nan()) => f32::NAN,
+        Reduction::Max => values.iter().copied().max_by(f32::total_cmp).unwrap(),
+        _ => values.iter().copied().min_by(f32::total_cmp).unwrap(),
     }
 }
 
 #[test]
-fn floats_have_the_fixed_shape_in_any_layout_whole_or_split() {
-    use Reduction::*;
-    check(600, |isa, dice| {
-        let limit = dice.pick(&[3000, 3000, 70_000]);
-        let (shape, axes, result) = problem(dice, limit);
-        let reduction = dice.pick(&[Sum, Sum, Mean, Max, Min, Product, SumOfSquares]);
-        let value = match reduction {
-            Product => |dice: &mut Dice| 1.0 + dice.float() / 64.0,
-            _ => dice.pick::<fn(&mut Dice) -> f32>(&[Dice::float, Dice::float, Dice::wild_float]),
-        };
-        let (input, mut output) = (dice.array(&shape, value), dice.array(&result, Dice::float));
-        let (before, mut expected) = (output.clone(), output.clone());
-        expected.set(&per_output(&input, &axes, |values| reference(reduction, values)));
-        reduce(isa, reduction, input.view(), &axes, output.view_mut()).unwrap();
-        assert!(
-            bits(&output.memory) == bits(&expected.memory),
-            "{reduction:?} {axes:?} {:?}",
-            input.layout
-        );
+fn floats_have_the_fixed_order_in_any_layout_whole_or_split() {
+    use Reduction::{Max, Mean, Min, Product, Sum, SumOfSquares};
 
-        let split = SplitReduction::new(
-            reduction,
-            input.layout.len() / output.layout.len(),
-            dice.below(12),
-        );
-        let mut partials = dice.blank(&[&[split.parts()], &result[..]].concat());
+    check(600, |isa, dice| {
+        let most_elements = dice.pick(&[3000, 3000, 70_000]);
+        let Problem { shape, axes, output_shape } = Problem::draw(dice, most_elements);
+        let reduction = dice.pick(&[Sum, Sum, Mean, Max, Min, Product, SumOfSquares]);
+        let draw: DrawFloat = match reduction {
+            Product => |dice| 1.0 + dice.float() / 64.0,
+            _ => dice.pick::<DrawFloat>(&[Dice::float, Dice::float, Dice::wild_float]),
+        };
+        let input = dice.array(&shape, draw);
+        let before = dice.array(&output_shape, Dice::float);
+        let mut expected = before.clone();
+        expected.set(&input.per_output(&axes, |values| plain_reduce(reduction, values)));
+        let is_right = |output: &Array<f32>| bits(&output.memory) == bits(&expected.memory);
+
+        let mut output = before.clone();
+        reduce(isa, reduction, input.view(), &axes, output.view_mut()).unwrap();
+        assert!(is_right(&output), "{reduction:?} {axes:?} {:?}", input.layout);
+
+        let count = input.layout.len() / output.layout.len();
+        let split = SplitReduction::new(reduction, count, dice.below(12));
+        let mut partials = dice.blank(&[&[split.parts()], &output_shape[..]].concat());
         for part in 0..split.parts() {
-            split
-                .compute(
-                    isa,
-                    part,
-                    input.view(),
-                    &axes,
-                    partials.view_mut().select(0, part).unwrap(),
-                )
-                .unwrap();
+            let partial = partials.view_mut().select(0, part).unwrap();
+            split.compute(isa, part, input.view(), &axes, partial).unwrap();
         }
-        output = before;
+        let mut output = before;
         split.merge(isa, partials.view_mut(), output.view_mut()).unwrap();
-        assert!(
-            bits(&output.memory) == bits(&expected.memory),
-            "{split:?} {axes:?} {:?}",
-            input.layout
-        );
+        assert!(is_right(&output), "{split:?} {axes:?} {:?}", input.layout);
     });
 }
 
 #[test]
 fn other_types_reduce_in_any_layout() {
     check(150, |isa, dice| {
-        let (shape, axes, result) = problem(dice, 10_000);
-        let (input, mut output) =
-            (dice.array(&shape, |dice| f64::from(dice.float()) / 3.0), dice.blank(&result));
-        reduce(isa, Reduction::Sum, input.view(), &axes, output.view_mut()).unwrap();
-        assert!(
-            output.to_vec()
-                == per_output(&input, &axes, |values| in_fixed_shape(
-                    values,
-                    0.0,
-                    |a, b| a + b,
-                    |a, b| a + b
-                ))
-        );
-
-        let (input, mut output) =
-            (dice.array(&shape, |dice| dice.below(256) as i8), dice.blank(&result));
-        let sum = |values: &[i8]| values.iter().map(|&value| i64::from(value)).sum::<i64>();
-        let reduction = dice.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Min]);
-        reduce(isa, reduction, input.view(), &axes, output.view_mut()).unwrap();
-        assert!(
-            output.to_vec()
-                == per_output(&input, &axes, |values| match reduction {
-                    Reduction::Sum => sum(values) as i8,
-                    Reduction::Mean => (sum(values) / values.len() as i64) as i8,
-                    _ => *values.iter().min().unwrap(),
-                })
-        );
-
-        let usual = dice.pick(&[false, true]);
-        let (input, mut output) =
-            (dice.array(&shape, |dice| usual ^ (dice.below(30) == 0)), dice.blank(&result));
-        any(isa, input.view(), &axes, output.view_mut()).unwrap();
-        assert!(output.to_vec() == per_output(&input, &axes, |values| values.contains(&true)));
-        all(isa, input.view(), &axes, output.view_mut()).unwrap();
-        assert!(output.to_vec() == per_output(&input, &axes, |values| !values.contains(&false)));
+        let problem = Problem::draw(dice, 10_000);
+        check_f64_sum(isa, dice, &problem);
+        check_i8_reduction(isa, dice, &problem);
+        check_any_and_all(isa, dice, &problem);
     });
+}
+
+fn check_f64_sum(isa: Isa, dice: &mut Dice, Problem { shape, axes, output_shape }: &Problem) {
+    let input = dice.array(shape, |dice| f64::from(dice.float()) / 3.0);
+    let mut output = dice.blank(output_shape);
+    reduce(isa, Reduction::Sum, input.view(), axes, output.view_mut()).unwrap();
+    let expected = input.per_output(axes, |values| in_fixed_order(values, 0.0, f64::add, f64::add));
+    assert!(output.to_vec() == expected);
+}
+
+fn check_i8_reduction(isa: Isa, dice: &mut Dice, Problem { shape, axes, output_shape }: &Problem) {
+    let input = dice.array(shape, |dice| dice.below(256) as i8);
+    let mut output = dice.blank(output_shape);
+    let reduction = dice.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Min]);
+    reduce(isa, reduction, input.view(), axes, output.view_mut()).unwrap();
+
+    let sum = |values: &[i8]| values.iter().map(|&value| i64::from(value)).sum::<i64>();
+    let expected = input.per_output(axes, |values| match reduction {
+        Reduction::Sum => sum(values) as i8,
+        Reduction::Mean => (sum(values) / values.len() as i64) as i8,
+        _ => *values.iter().min().unwrap(),
+    });
+    assert!(output.to_vec() == expected);
+}
+
+fn check_any_and_all(isa: Isa, dice: &mut Dice, Problem { shape, axes, output_shape }: &Problem) {
+    let usual = dice.flip();
+    let input = dice.array(shape, |dice| if dice.below(30) == 0 { !usual } else { usual });
+    let mut output = dice.blank(output_shape);
+
+    any(isa, input.view(), axes, output.view_mut()).unwrap();
+    assert!(output.to_vec() == input.per_output(axes, |values| values.contains(&true)));
+    all(isa, input.view(), axes, output.view_mut()).unwrap();
+    assert!(output.to_vec() == input.per_output(axes, |values| !values.contains(&false)));
+}
+
+/// The index of the largest of `sign * values`, where NaN is above all.
+fn plain_argmax(values: &[f32], sign: f32, tie: Tie) -> i64 {
+    let rank = |index: usize| {
+        let value = values[index];
+        let number = if value.is_nan() { 0.0 } else { value * sign };
+        let tie_breaker = if tie == Tie::First { -(index as i64) } else { index as i64 };
+        (value.is_nan(), number, tie_breaker)
+    };
+    (0..values.len()).max_by(|&a, &b| rank(a).partial_cmp(&rank(b)).unwrap()).unwrap() as i64
 }
 
 #[test]
 fn extremes_are_found_first_or_last_with_nan_winning() {
     check(300, |isa, dice| {
-        let (shape, axes, result) = problem(dice, 20_000);
-        let (tie, sign) = (dice.pick(&[Tie::First, Tie::Last]), dice.pick(&[1.0, -1.0]));
-        let value = dice.pick::<fn(&mut Dice) -> f32>(&[Dice::float, Dice::wild_float, |dice| {
-            dice.float().round()
-        }]);
-        let (input, mut output) = (dice.array(&shape, value), dice.blank(&result));
+        let Problem { shape, axes, output_shape } = Problem::draw(dice, 20_000);
+        let tie = dice.pick(&[Tie::First, Tie::Last]);
+        let sign = dice.pick(&[1.0, -1.0]);
+        let with_many_ties: DrawFloat = |dice| dice.float().round();
+        let draw = dice.pick(&[Dice::float, Dice::wild_float, with_many_ties]);
+        let input = dice.array(&shape, draw);
+        let mut output = dice.blank(&output_shape);
+
         let search = if sign > 0.0 { argmax } else { argmin };
         search(isa, input.view(), &axes, tie, output.view_mut()).unwrap();
-        let expected = per_output(&input, &axes, |values| {
-            let key = |at: usize| {
-                let place = if tie == Tie::First { -(at as i64) } else { at as i64 };
-                (
-                    values[at].is_nan(),
-                    if values[at].is_nan() { 0.0 } else { values[at] * sign },
-                    place,
-                )
-            };
-            (0..values.len()).max_by(|&a, &b| key(a).partial_cmp(&key(b)).unwrap()).unwrap() as i64
-        });
+        let expected = input.per_output(&axes, |values| plain_argmax(values, sign, tie));
         assert!(output.to_vec() == expected, "{tie:?} {sign} {axes:?} {:?}", input.layout);
     });
 }
 
 #[test]
 fn a_long_sum_keeps_its_accuracy() {
-    let (count, mut sum) = (20_000_000, [0.0]);
-    let tenths = View::scalar(&0.1f32).stretch(&[count]).unwrap();
-    reduce(Isa::best(), Reduction::Sum, tenths, &[0], ViewMut::from_slice(&mut sum, &[]).unwrap())
-        .unwrap();
+    let tenths = View::scalar(&0.1f32).stretch(&[20_000_000]).unwrap();
+    let mut sum = [0.0];
+    reduce(Isa::best(), Reduction::Sum, tenths, &[0], view_mut(&mut sum, &[])).unwrap();
     assert!((sum[0] / 2e6 - 1.0).abs() < 3e-7, "{sum:?}");
 }
 
 #[test]
 fn nothing_reduces_to_the_identity_and_bad_axes_are_refused() {
-    let (isa, nothing) = (Isa::best(), View::from_slice(&[0f32; 0], &[2, 0]).unwrap());
-    let over = |reduction, axes: &[usize]| {
+    let isa = Isa::best();
+    let nothing = view(&[0f32; 0], &[2, 0]);
+    let reduce_nothing = |reduction, axes: &[usize]| {
         let mut result = [7.0; 2];
-        let output = ViewMut::from_slice(&mut result, &[2]).unwrap();
-        reduce(isa, reduction, nothing.clone(), axes, output)
-            .map(|()| result[1])
-            .map_err(|error| error.to_string())
+        reduce(isa, reduction, nothing.clone(), axes, view_mut(&mut result, &[2]))?;
+        Ok(result[1])
     };
-    assert_eq!(over(Reduction::Sum, &[1]), Ok(0.0));
-    assert_eq!(over(Reduction::Product, &[1]), Ok(1.0));
-    assert_eq!(over(Reduction::Min, &[1]), Ok(f32::INFINITY));
-    assert!(over(Reduction::Mean, &[1]).unwrap().is_nan());
-    assert_eq!(over(Reduction::Sum, &[2]).unwrap_err(), "reduce: shape [2, 0] has no axis 2");
-    assert_eq!(over(Reduction::Sum, &[1, 1]).unwrap_err(), "reduce: axes [1, 1] name axis 1 twice");
+    assert_eq!(reduce_nothing(Reduction::Sum, &[1]), Ok(0.0));
+    assert_eq!(reduce_nothing(Reduction::Product, &[1]), Ok(1.0));
+    assert_eq!(reduce_nothing(Reduction::Min, &[1]), Ok(f32::INFINITY));
+    assert!(reduce_nothing(Reduction::Mean, &[1]).unwrap().is_nan());
+
+    assert_eq!(refusal(reduce_nothing(Reduction::Sum, &[2])), "reduce: shape [2, 0] has no axis 2");
     assert_eq!(
-        over(Reduction::Sum, &[0]).unwrap_err(),
+        refusal(reduce_nothing(Reduction::Sum, &[1, 1])),
+        "reduce: axes [1, 1] name axis 1 twice"
+    );
+    assert_eq!(
+        refusal(reduce_nothing(Reduction::Sum, &[0])),
         "reduce: input [2, 0] over axes [0] gives [0], but the output is [2]"
     );
-    let error =
-        argmax(isa, nothing, &[1], Tie::First, ViewMut::from_slice(&mut [0; 2], &[2]).unwrap());
     assert_eq!(
-        error.unwrap_err().to_string(),
+        refusal(argmax(isa, nothing, &[1], Tie::First, view_mut(&mut [0; 2], &[2]))),
         "argmax: axes [1] of [2, 0] hold no element to choose"
     );
 }
