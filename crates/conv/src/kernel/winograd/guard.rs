@@ -4,10 +4,13 @@
 //! up to rounding. So the error of each output follows the largest input of the tile, and one NaN
 //! spoils all 16 outputs. A tile is *suspect*, and is left to a plain sum, if
 //!
-//! - one of its outputs reads nothing within a factor of 32 to 64 of the tile's largest input, or
+//! - the middle 3×3 pixels of some output's window hold nothing within a factor of 32 to 64 of the
+//!   tile's largest input, or
 //! - its largest input is not finite, or is large enough to overflow a transform.
 //!
-//! A tile in which every output reads a NaN is not suspect, since both methods give NaN there.
+//! Only the middle counts so that a lone outlier makes a tile suspect under a large kernel too, where
+//! all 16 outputs may read it. A tile in which every output has a NaN there is not suspect, since
+//! both methods give NaN.
 //!
 //! The verdict follows from exact comparisons of all the tile's inputs, so it is the same however
 //! the image is cut and on every instruction set.
@@ -22,6 +25,9 @@ use crate::kernel::{Raster, row_runs};
 
 /// An output must read a value above this share of the tile's [magnitude](magnitudes).
 const LEAST_SHARE: f32 = 1.0 / 32.0;
+
+/// The side of the middle of a window.
+const MIDDLE: usize = 3;
 
 /// Some of the tiles of a batch, which has at most 64, by their places in it.
 #[derive(Clone, Copy, Default)]
@@ -129,8 +135,8 @@ impl Kernel for Guard<'_> {
 }
 
 impl Guard<'_> {
-    /// The quick test of the tile whose first output is at `[top, left]`. The 2×2 outputs in each
-    /// quarter of a tile have an input pixel in common, so four pixels vouch for all 16 outputs.
+    /// The quick test of the tile whose first output is at `[top, left]`. The middles of the 2×2
+    /// windows in a quarter of a tile have a pixel in common, so four pixels vouch for all 16.
     #[inline(always)]
     fn shared_pixels_exceed<S: Simd>(&self, simd: S, [top, left]: [usize; 2], bound: f32) -> bool {
         let [height, width] = self.layer.input;
@@ -163,7 +169,7 @@ impl Guard<'_> {
         let [height, width] = self.layer.output;
         for row in top..height.min(top + TILE) {
             for column in left..width.min(left + TILE) {
-                if !self.window_exceeds(simd, row, column, bound) {
+                if !self.middle_exceeds(simd, row, column, bound) {
                     return true;
                 }
             }
@@ -177,27 +183,46 @@ impl Guard<'_> {
         let phases = self.batch.phases;
         let padded_start = outputs.start * phases.stride;
         let padded_end = (outputs.end - 1) * phases.stride + phases.size;
+        self.within_image(axis, padded_start..padded_end)
+    }
+
+    /// The rows (`axis` 0) or columns of the image that lie under the middle of an output's window.
+    #[inline(always)]
+    fn middle_of(&self, axis: usize, output: usize) -> Range<usize> {
+        let padded_start = self.start_of_middle(output);
+        self.within_image(axis, padded_start..padded_start + MIDDLE)
+    }
+
+    /// Where the middle of an output's window starts along an axis, counting the padding.
+    #[inline(always)]
+    fn start_of_middle(&self, output: usize) -> usize {
+        let phases = self.batch.phases;
+        output * phases.stride + (phases.size - MIDDLE) / 2
+    }
+
+    /// The image's rows (`axis` 0) or columns among some that are counted with the padding.
+    #[inline(always)]
+    fn within_image(&self, axis: usize, padded: Range<usize>) -> Range<usize> {
         let padding = self.layer.pad_before[axis];
         let len = self.layer.input[axis];
-        padded_start.saturating_sub(padding).min(len)..padded_end.saturating_sub(padding).min(len)
+        padded.start.saturating_sub(padding).min(len)..padded.end.saturating_sub(padding).min(len)
     }
 
-    /// Along an axis, an input that a tile's first two outputs both read, and one that its last two
-    /// do. One that lies in the padding before the image wraps round, to far beyond its end.
+    /// Along an axis, an input in the middles of a tile's first two windows, and one in those of its
+    /// last two. One that lies in the padding before the image wraps round, to far beyond its end.
     #[inline(always)]
     fn shared_inputs(&self, axis: usize, first_output: usize) -> [usize; 2] {
-        let phases = self.batch.phases;
-        let end_of_first_window = first_output * phases.stride + phases.size - 1;
-        let start_of_last_window = (first_output + TILE - 1) * phases.stride;
+        let end_of_first_middle = self.start_of_middle(first_output) + MIDDLE - 1;
+        let start_of_last_middle = self.start_of_middle(first_output + TILE - 1);
         let padding = self.layer.pad_before[axis];
-        [end_of_first_window.wrapping_sub(padding), start_of_last_window.wrapping_sub(padding)]
+        [end_of_first_middle.wrapping_sub(padding), start_of_last_middle.wrapping_sub(padding)]
     }
 
-    /// Whether the output at this row and column reads a NaN, or a value beyond `±bound`.
+    /// Whether the middle of an output's window holds a NaN, or a value beyond `±bound`.
     #[inline(always)]
-    fn window_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
-        for input_row in self.inputs_of(0, row..row + 1) {
-            for input_column in self.inputs_of(1, column..column + 1) {
+    fn middle_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
+        for input_row in self.middle_of(0, row) {
+            for input_column in self.middle_of(1, column) {
                 if self.pixel_exceeds(simd, input_row, input_column, bound) {
                     return true;
                 }
