@@ -66,6 +66,9 @@ impl fmt::Display for Kept {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Parameter,
+    /// A parameter that an exporter has repeated for each sample of a fixed batch, as it may a class
+    /// token. The repetitions share one gradient, so they stay equal.
+    RepeatedParameter,
     /// It is trained only if the options name it.
     Constant(Kept),
     /// It holds an infinity, which any update would turn into NaN.
@@ -76,7 +79,8 @@ pub(crate) enum Kind {
 pub(crate) fn classify(source: &Source, output: Value) -> Result<HashMap<Value, Kind>> {
     let mut uses = uses::find(source, output)?;
     let mut kinds = HashMap::new();
-    for &(_, weight) in &source.weights {
+    for (name, weight) in &source.weights {
+        let weight = *weight;
         if !source.element_type(weight).is_float() {
             continue;
         }
@@ -87,11 +91,30 @@ pub(crate) fn classify(source: &Source, output: Value) -> Result<HashMap<Value, 
             Kind::Constant(Kept::InLoop)
         } else {
             let uses = uses.remove(&weight).unwrap_or_default();
-            reason_to_keep(&elements, &uses).map_or(Kind::Parameter, Kind::Constant)
+            match reason_to_keep(&elements, &uses) {
+                Some(reason) => Kind::Constant(reason),
+                None if is_placeholder(name, &elements, &uses) => Kind::Constant(Kept::Constant),
+                None if is_repeated(source, &elements, &uses) => Kind::RepeatedParameter,
+                None => Kind::Parameter,
+            }
         };
         kinds.insert(weight, kind);
     }
     Ok(kinds)
+}
+
+/// Whether it is the ones or zeros that stand in for the parameters of a norm that has none. Only
+/// the name that PyTorch's exporter makes up for them tells them from a new norm's own.
+fn is_placeholder(name: &str, elements: &Elements, uses: &BTreeSet<Use>) -> bool {
+    name.strip_prefix("val_").is_some_and(|number| number.parse::<u64>().is_ok())
+        && uses.iter().all(|used| used.role == Role::NormParameter)
+        && (elements.are_all(1.0) || elements.are_all(0.0))
+}
+
+fn is_repeated(source: &Source, elements: &Elements, uses: &BTreeSet<Use>) -> bool {
+    matches!(*elements.shape(), [samples, _, _, ..] if samples > 1 && Some(samples) == source.fixed_batch())
+        && uses.iter().all(|used| matches!(used.role, Role::Token | Role::Addend))
+        && elements.repeats_along_first_axis()
 }
 
 /// One use as a parameter is enough to train a weight, since a normalised weight is also its own
@@ -113,14 +136,14 @@ fn reason_to_keep(elements: &Elements, uses: &BTreeSet<Use>) -> Option<Kept> {
 fn reason_in_use(elements: &Elements, Use { role, is_indirect }: Use) -> Option<Kept> {
     if elements.len() == 1 {
         let is_parameter = match role {
-            Role::Layer => !is_indirect,
+            Role::Layer | Role::NormParameter => !is_indirect,
             Role::SingleBias => !is_indirect && !elements.shape().is_empty(),
             _ => false,
         };
         return if is_parameter { None } else { Some(Kept::Scalar) };
     }
     let is_mask = match role {
-        Role::Layer => is_indirect && elements.is_mask(),
+        Role::Layer | Role::NormParameter => is_indirect && elements.is_mask(),
         Role::ScoreAddend => elements.is_mask() || elements.is_uniform(),
         Role::Addend | Role::SingleBias if elements.is_vector() && !is_indirect => {
             elements.is_additive_mask()
@@ -128,7 +151,7 @@ fn reason_in_use(elements: &Elements, Use { role, is_indirect }: Use) -> Option<
         _ => elements.is_mask(),
     };
     let holds_positions = match role {
-        Role::Layer => false,
+        Role::Layer | Role::NormParameter => false,
         Role::Frequency => true,
         Role::Embedding | Role::Token => elements.is_sine_table(),
         _ => elements.is_wave_table() || elements.is_grid(),

@@ -77,7 +77,9 @@ impl Selector<'_> {
         self.check_averages(&nodes, &norms)?;
         let averaged: HashSet<Value> = norms.iter().flat_map(|it| it.averages.clone()).collect();
 
-        let is_parameter = |&(_, weight): &(&str, Value)| self.kinds[&weight] == Kind::Parameter;
+        let is_parameter = |&(_, weight): &(&str, Value)| {
+            matches!(self.kinds[&weight], Kind::Parameter | Kind::RepeatedParameter)
+        };
         let parameters: Vec<&str> =
             self.float_weights().filter(is_parameter).map(|it| it.0).collect();
         let naming_patterns = self.options.patterns_without(&parameters);
@@ -86,7 +88,7 @@ impl Selector<'_> {
         for (name, weight) in self.float_weights().filter(|(_, it)| !averaged.contains(it)) {
             let reason = match self.kinds[&weight] {
                 _ if self.options.is_frozen(name) => Some(Kept::Frozen),
-                Kind::Parameter => None,
+                Kind::Parameter | Kind::RepeatedParameter => None,
                 Kind::Infinite => Some(Kept::Mask),
                 Kind::Constant(_) if self.options.is_named(name, &naming_patterns) => None,
                 Kind::Constant(reason) => Some(reason),

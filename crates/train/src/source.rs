@@ -6,7 +6,7 @@ mod inference;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use bandwise_graph::{Graph, Op, Port, Value, raw};
+use bandwise_graph::{Dim, Graph, Op, Port, Value, raw};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
@@ -152,6 +152,13 @@ impl Source {
 
     pub(crate) fn element_type(&self, value: Value) -> ElementType {
         self.types[&value]
+    }
+
+    /// The size of batch that the model insists on, if any.
+    pub(crate) fn fixed_batch(&self) -> Option<usize> {
+        self.inputs.iter().find_map(|(port, _)| {
+            if let [Dim::Fixed(size @ 1..), ..] = port.shape()? { Some(*size) } else { None }
+        })
     }
 
     pub(crate) fn output(&self, name: &str) -> Result<Value> {

@@ -103,15 +103,8 @@ impl Problem {
         inputs.chain(target.map(|name| ("the target", name))).map(find).collect()
     }
 
-    /// The size of batch that the model insists on, if any.
-    pub(crate) fn fixed_batch(&self) -> Option<usize> {
-        self.source.inputs.iter().find_map(|(port, _)| {
-            if let [Dim::Fixed(size @ 1..), ..] = port.shape()? { Some(*size) } else { None }
-        })
-    }
-
     pub(crate) fn batch_size(&self) -> usize {
-        self.options.batch_size.or(self.fixed_batch()).unwrap_or(USUAL_BATCH_SIZE)
+        self.options.batch_size.or(self.source.fixed_batch()).unwrap_or(USUAL_BATCH_SIZE)
     }
 
     pub(crate) fn compile(
@@ -174,7 +167,15 @@ impl Problem {
                 .zip([score.loss].into_iter().chain(score.labels.into_iter().flat_map(|it| it.1))),
         );
         if is_training {
-            let gradients = differentiate(&mut forward, score.loss, &weights)?;
+            let mut gradients = differentiate(&mut forward, score.loss, &weights)?;
+            for (parameter, gradient) in selection.weights.all.iter().zip(&mut gradients) {
+                if self.kinds[&parameter.value] == Kind::RepeatedParameter
+                    && !selection.began_with_version_1
+                {
+                    let sum = forward.builder.sum(*gradient, &[0])?;
+                    *gradient = forward.builder.expand(sum, parameter.layout.shape())?;
+                }
+            }
             let next =
                 averages.iter().map(|average| *forward.averages.get(average).unwrap_or(average));
             let ports =

@@ -230,7 +230,7 @@ impl Trainer {
     /// As [`advance`](Self::advance), but that the loss need not be finite.
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Evaluation, Error> {
         let size = self.batch_size();
-        let len = if self.problem.fixed_batch().is_some() {
+        let len = if self.problem.source.fixed_batch().is_some() {
             (data.len() / size * size).max(1)
         } else {
             data.len()
@@ -407,7 +407,7 @@ impl Trainer {
 
     fn epoch_len(&self, data: &Dataset) -> usize {
         let (options, len) = (&self.problem.options, data.len());
-        if options.drop_last || self.problem.fixed_batch().is_some() {
+        if options.drop_last || self.problem.source.fixed_batch().is_some() {
             len / self.batch_size() * self.batch_size()
         } else {
             len

@@ -44,6 +44,12 @@ impl Elements {
         self.values().first().is_none_or(|&first| self.are_all(first))
     }
 
+    pub(super) fn repeats_along_first_axis(&self) -> bool {
+        let values = self.values();
+        let slice_len: usize = self.shape().iter().skip(1).product();
+        slice_len > 0 && values.chunks(slice_len).all(|slice| slice == &values[..slice_len])
+    }
+
     pub(super) fn has_infinity(&self) -> bool {
         self.values().iter().any(|value| value.is_infinite())
     }
@@ -147,9 +153,7 @@ impl Elements {
                 values.iter().enumerate().all(|(bin, &value)| value == bin as f32)
             }
             [channels, 1, ..] if channels > 1 && !self.is_uniform() => {
-                let first = &values[..values.len() / channels];
-                first.iter().all(|&value| value > 0.0)
-                    && values.chunks(first.len()).all(|filter| filter == first)
+                values.iter().all(|&value| value > 0.0) && self.repeats_along_first_axis()
             }
             _ => false,
         }

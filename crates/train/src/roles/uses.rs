@@ -14,8 +14,10 @@ use crate::source::{Node, Source};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
-    /// The weights or the bias of a layer, or the gain or the bias of a norm.
+    /// The weights or the bias of a layer.
     Layer,
+    /// The gain or the bias of a norm.
+    NormParameter,
     /// Added to the result of a layer that has one output and no bias yet.
     SingleBias,
     /// A table that is looked up.
@@ -359,7 +361,8 @@ fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
     Some(match (op, position) {
         (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), 3..) => Role::RunningAverage,
         (Op::Recurrent(_), 1 | 2 | 6) | (Op::PRelu, 1) => Role::Layer,
-        _ if is_product(op) || is_norm(op) => Role::Layer,
+        _ if is_product(op) => Role::Layer,
+        _ if is_norm(op) => Role::NormParameter,
         (_, 0) if is_lookup(op) => Role::Embedding,
         (Op::Add, _) if data.awaits_single_bias => Role::SingleBias,
         (Op::Add, _) if data.is_attention_scores => Role::ScoreAddend,
@@ -383,7 +386,8 @@ fn use_of_operand(op: &Op, position: usize, used: Use) -> Option<Use> {
         _ if matches!(used.role, Role::Frequency | Role::RunningAverage) => Some(used),
         (_, 0) if is_lookup(op) => direct(Role::Embedding),
         (_, 0) if is_product(op) || is_norm(op) => direct(Role::Token),
-        _ if is_product(op) || is_norm(op) => direct(Role::Layer),
+        _ if is_product(op) => direct(Role::Layer),
+        _ if is_norm(op) => direct(Role::NormParameter),
         (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), 1..) => None,
         (Op::Reciprocal | Op::Pow | Op::Range | Op::Dequantize(_) | Op::Quantize(_), _) => None,
         _ => Some(Use { role: used.role, is_indirect: true }),

@@ -229,3 +229,24 @@ fn a_fixed_batch_size_is_the_default() {
         32
     );
 }
+
+#[test]
+fn the_ones_that_an_exporter_gives_to_a_norm_without_a_gain_are_kept() {
+    let norm = || Op::LayerNorm(op::LayerNorm::new());
+    let ones = || Tensor::ones(&[16]).unwrap();
+    let net = Net::new().with(norm(), "norm.weight", ones()).with(norm(), "val_7", ones());
+    let trainer = Trainer::new(net.finish(), options()).unwrap();
+    assert!(trainer.trained().eq(["norm.weight"]));
+}
+
+#[test]
+fn a_token_that_is_repeated_for_a_fixed_batch_is_trained_as_one() {
+    let mut graph = Graph::new();
+    let last = graph.input(Port::new("x", ElementType::F32).with_shape([2usize, 1, 1])).unwrap();
+    let token = Tensor::zeros(&[2, 1, 1]).unwrap();
+    let net = Net { graph, last }.with(Op::Concat { axis: 1 }, "token", token);
+    let mut trainer = Trainer::new(net.finish(), options().learning_rate(1.0)).unwrap();
+    let target = Tensor::from_vec(vec![0.0f32, 1.0, 0.0, 3.0], &[2, 2, 1]).unwrap();
+    trainer.step([("x", &Tensor::zeros(&[2, 1, 1]).unwrap()), ("target", &target)]).unwrap();
+    assert_eq!(trainer.weights().unwrap()[0].1.typed::<f32>().unwrap().to_vec(), [2.0, 2.0]);
+}
