@@ -1,31 +1,43 @@
 //! Chooses among ways of chaining a net, by their time and by the workspace that they really take.
+//!
+//! Longer chains and thinner bands need less memory, but may cost time. The planner chooses them
+//! for a given number of bytes, but it can only estimate the workspace: the true size is known
+//! once the values are placed. So this module makes whole plans, measures them, and plans again
+//! with a lower aim if one is too large.
 
 use bandwise_plan::{Load, Planner, Workers};
-use bandwise_view::Layout;
 
 use super::chains::Chainer;
-use super::place::place;
-use super::program::{Executable, Planned};
-use crate::error::{Error, Result};
-use crate::ir::{Kind, Net};
+use super::place::{PortLayouts, place};
+use super::program::NetPlan;
+use crate::error::Result;
+use crate::ir::Net;
 use crate::options::Options;
 
-/// Without a limit, a plan keeps within this much workspace if that costs little time.
+/// Even without a limit, a plan keeps within this much workspace if that costs little time.
 const MODEST_BYTES: usize = 32 << 20;
 /// How much longer a modest plan may be predicted to take. Predictions leave out page faults, and
 /// what a large workspace does to the rest of the program.
 const MODEST_SLOWDOWN: f64 = 1.2;
 /// A run of fewer grains than this is over before a second worker would be of use.
-const LEAST_GRAINS: f64 = 4.0;
+const MIN_PARALLEL_GRAINS: f64 = 4.0;
+/// How many aims are tried for a limit, before the search falls back to the leanest plans.
+const MAX_AIMS: usize = 4;
+/// After a plan misses the limit, the aim is lowered in proportion, and by this factor as well.
+const AIM_MARGIN: f64 = 0.95;
 
+/// The search for a plan of one net.
 pub(super) struct Budget<'a> {
+    net: &'a Net,
     chainer: Chainer<'a>,
     options: &'a Options,
+    layouts: PortLayouts<'a>,
+    /// The most workers that a plan may use.
     workers: usize,
+    /// The bytes of weights that a run of the net reads.
     weight_bytes: f64,
+    /// The bytes of folded constants and tables that every plan of the net holds.
     held_bytes: usize,
-    /// Those of the inputs and of the outputs.
-    layouts: [&'a [Layout]; 2],
 }
 
 impl<'a> Budget<'a> {
@@ -33,72 +45,91 @@ impl<'a> Budget<'a> {
         net: &'a Net,
         options: &'a Options,
         workers: usize,
-        layouts: [&'a [Layout]; 2],
+        layouts: PortLayouts<'a>,
     ) -> Self {
-        let mut load = Load::new();
-        for node in &net.nodes {
-            let result = &net.values[node.outputs[0]];
-            load.bytes += result.bytes() as f64;
-            if let Kind::Step(operation) = &node.kind {
-                load = load + operation.stage().load(&result.shape);
-            }
+        let load = total_load(net);
+        let prices = &options.prices;
+        let is_brief = prices.time(&load, load.bytes) < MIN_PARALLEL_GRAINS * prices.grain;
+        Self {
+            net,
+            chainer: Chainer::new(net, options),
+            options,
+            layouts,
+            workers: if is_brief { 1 } else { workers },
+            weight_bytes: load.weight_bytes,
+            held_bytes: net.held_bytes(),
         }
-        let is_brief = options.prices.time(&load, load.bytes) < LEAST_GRAINS * options.prices.grain;
-        let (workers, weight_bytes) = (if is_brief { 1 } else { workers }, load.weight_bytes);
-        let (chainer, held_bytes) = (Chainer::new(net, options), net.held_bytes());
-        Self { chainer, options, workers, weight_bytes, held_bytes, layouts }
     }
 
-    /// If the limit cannot be met, a strict budget refuses, and another takes the leanest plan.
-    pub(super) fn executable(&self, is_strict: bool) -> Result<Executable> {
-        let limit = self.options.memory_limit.unwrap_or(usize::MAX);
-        let fastest = self.plan(f64::INFINITY, self.workers)?;
-        let mut best =
-            if fastest.workspace_bytes > limit { self.within(limit, fastest)? } else { fastest };
-        if best.workspace_bytes > limit && is_strict {
-            return Err(Error::MemoryLimit { limit, least: best.workspace_bytes });
+    /// The best plan within the memory limit, or the leanest plan if the limit cannot be met.
+    pub(super) fn best_plan(&self) -> Result<NetPlan> {
+        let mut best = self.plan(f64::INFINITY, self.workers)?;
+        if let Some(limit) = self.options.memory_limit
+            && best.total_bytes > limit
+        {
+            best = self.plan_within(limit, best)?;
+            if best.total_bytes > limit {
+                return Ok(best);
+            }
         }
-        if (MODEST_BYTES + 1..=limit).contains(&best.workspace_bytes) && !self.chainer.is_idle() {
+
+        if best.total_bytes > MODEST_BYTES && self.chainer.has_choices() {
             let modest = self.plan(MODEST_BYTES as f64, self.workers)?;
-            if modest.workspace_bytes < best.workspace_bytes
-                && modest.time() <= MODEST_SLOWDOWN * best.time()
-            {
-                best = modest;
+            let costs_little = modest.predicted_time() <= MODEST_SLOWDOWN * best.predicted_time();
+            if modest.total_bytes < best.total_bytes && costs_little {
+                return Ok(modest);
             }
         }
-        best.executable()
+        Ok(best)
     }
 
-    /// A plan within the limit, or else the leanest. The planner only estimates the workspace, so
-    /// it aims lower after each miss, and then gives up workers and their scratch. The last tries
-    /// do not depend on the limit, so that the least that a refusal names will always do.
-    fn within(&self, limit: usize, fastest: Planned) -> Result<Planned> {
-        const TRIES: usize = 4;
-        let (mut aim, mut leanest) = (limit as f64, fastest);
-        for _ in 0..if self.chainer.is_idle() { 0 } else { TRIES } {
-            let planned = self.plan(aim, self.workers)?;
-            if planned.workspace_bytes <= limit {
-                return Ok(planned);
+    /// A plan within a limit that the `fastest` plan exceeds, or else the leanest plan.
+    fn plan_within(&self, limit: usize, fastest: NetPlan) -> Result<NetPlan> {
+        if self.chainer.has_choices() {
+            let mut aim_bytes = limit as f64;
+            for _ in 0..MAX_AIMS {
+                let plan = self.plan(aim_bytes, self.workers)?;
+                if plan.total_bytes <= limit {
+                    return Ok(plan);
+                }
+                aim_bytes *= AIM_MARGIN * limit as f64 / plan.total_bytes as f64;
             }
-            aim *= 0.95 * limit as f64 / planned.workspace_bytes as f64;
         }
-        for workers in (0..=self.workers.max(1).ilog2()).map(|halvings| self.workers >> halvings) {
-            let planned = self.plan(0.0, workers)?;
-            if planned.workspace_bytes <= limit {
-                return Ok(planned);
-            } else if planned.workspace_bytes < leanest.workspace_bytes {
-                leanest = planned;
+
+        // Aim at nothing, and give up workers with their scratch. These plans do not depend on the
+        // limit, so the size that a refusal names is sure to be met if it is asked for.
+        let mut leanest = fastest;
+        for halvings in 0..=self.workers.max(1).ilog2() {
+            let plan = self.plan(0.0, self.workers >> halvings)?;
+            if plan.total_bytes <= limit {
+                return Ok(plan);
+            }
+            if plan.total_bytes < leanest.total_bytes {
+                leanest = plan;
             }
         }
         Ok(leanest)
     }
 
-    /// The fastest plan whose workspace is estimated at `aim` bytes or less, or else the leanest.
-    fn plan(&self, aim: f64, workers: usize) -> Result<Planned> {
-        let planner = Planner::new(&self.options.prices, Workers::inside(workers));
-        let planner = planner.within_model(self.weight_bytes);
-        let nodes = self.chainer.chained(planner, aim - self.held_bytes as f64)?;
-        let placement = place(self.chainer.net(), &nodes, self.layouts)?;
-        Ok(Planned::new(placement, planner, workers, self.held_bytes))
+    /// The fastest plan whose size is estimated at `aim_bytes` or less, or else the leanest.
+    fn plan(&self, aim_bytes: f64, workers: usize) -> Result<NetPlan> {
+        let planner = Planner::new(&self.options.prices, Workers::inside(workers))
+            .within_model(self.weight_bytes);
+        let nodes = self.chainer.chained_nodes(planner, aim_bytes - self.held_bytes as f64)?;
+        let placement = place(self.net, &nodes, self.layouts)?;
+        Ok(NetPlan::new(placement, planner, workers, self.held_bytes))
     }
+}
+
+/// The arithmetic and the weights of all a net's steps, and the traffic of writing each result.
+fn total_load(net: &Net) -> Load {
+    let mut load = Load::new();
+    for node in &net.nodes {
+        let result = &net.values[node.outputs[0]];
+        load.bytes += result.bytes() as f64;
+        if let Some(operation) = node.operation() {
+            load = load + operation.stage().load(&result.shape);
+        }
+    }
+    load
 }

@@ -1,5 +1,15 @@
-//! From a graph to programs. [`prepare`] runs once for a model, and the rest for each [`segment`]
-//! and each set of shapes that it meets.
+//! The passes that turn a graph into programs.
+//!
+//! [`prepare`] runs once for a model, before any shape is known. The others run for each
+//! [`segment`] of the graph and each set of shapes that it meets, in this order:
+//!
+//! 1. [`segment`] lowers the graph's nodes to a net of stages.
+//! 2. [`rewrite`] recognises patterns in the net and fuses its nodes.
+//! 3. [`chains`] joins convolutions and their neighbours into band chains.
+//! 4. [`place`] gives every value a layout and an address.
+//! 5. [`program`] cuts the steps into tasks.
+//!
+//! [`budget`] repeats the last three until it has a plan that keeps within the memory limit.
 
 mod budget;
 mod chains;

@@ -8,17 +8,18 @@ use bandwise_tensor::Tensor;
 use crate::reference::{self, gelu, map, sigmoid, zip};
 use crate::support::{RESHAPE, Sketch, assert_close, list, noise, tensor};
 
+/// Asserts that `output` is computed by steps of just these kinds, and is close to `want`.
 #[track_caller]
 fn check(sketch: &Sketch, output: Value, steps: &[&str], want: &Tensor) {
     assert_eq!(sketch.steps(output), steps);
     assert_close(&sketch.run(output), want);
 }
 
-/// For nets of image nodes, which may run as fewer steps than they have nodes.
+/// Asserts that `output` is computed by no more than one step of any kind, and is close to `want`.
 #[track_caller]
-fn check_image(sketch: &Sketch, output: Value, most_steps: usize, want: &Tensor) {
+fn check_one_step(sketch: &Sketch, output: Value, want: &Tensor) {
     let steps = sketch.steps(output);
-    assert!(steps.len() <= most_steps, "{steps:?}");
+    assert!(steps.len() <= 1, "{steps:?}");
     assert_close(&sketch.run(output), want);
 }
 
@@ -26,261 +27,341 @@ fn sum(left: &Tensor, right: &Tensor) -> Tensor {
     zip(left, right, |a, b| a + b)
 }
 
+fn product(left: &Tensor, right: &Tensor) -> Tensor {
+    zip(left, right, |a, b| a * b)
+}
+
+/// Values from -4 to 4, which reach every part of an activation's curve.
+fn activation_arguments() -> Tensor {
+    map(&noise(1, &[5, 9]), |x| 4.0 * x)
+}
+
 #[test]
-fn spelled_out_activations_become_one_step() {
-    let data = map(&noise(1, &[5, 9]), |x| 4.0 * x);
-    let mut s = Sketch::default();
-    let x = s.input(data.clone());
+fn spelled_out_silu_becomes_one_step() {
+    let data = activation_arguments();
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let gate = sketch.op(Activation::Sigmoid, &[x]);
+    let silu = sketch.op(Op::Mul, &[gate, x]);
+    check(&sketch, silu, &["Map"], &map(&data, |x| x * sigmoid(x)));
+}
 
-    let gate = s.op(Activation::Sigmoid, &[x]);
-    let silu = s.op(Op::Mul, &[gate, x]);
-    check(&s, silu, &["Map"], &map(&data, |x| x * sigmoid(x)));
+#[test]
+fn spelled_out_hard_swish_becomes_one_step() {
+    let data = activation_arguments();
+    let want = map(&data, |x| x * (x + 3.0).clamp(0.0, 6.0) / 6.0);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data);
+    let shifted = sketch.by(Op::Add, x, 3.0);
+    let clamped = sketch.op(Activation::Relu6, &[shifted]);
 
-    let shifted = s.by(Op::Add, x, 3.0);
-    let clamped = s.op(Activation::Relu6, &[shifted]);
-    let product = s.op(Op::Mul, &[x, clamped]);
-    let hard_swish = s.by(Op::Div, product, 6.0);
-    check(&s, hard_swish, &["Map"], &map(&data, |x| x * (x + 3.0).clamp(0.0, 6.0) / 6.0));
-    let gate = s.by(Op::Div, clamped, 6.0);
-    let hard_swish = s.op(Op::Mul, &[gate, x]);
-    check(&s, hard_swish, &["Map"], &map(&data, |x| x * (x + 3.0).clamp(0.0, 6.0) / 6.0));
+    let gated = sketch.op(Op::Mul, &[x, clamped]);
+    let divided_last = sketch.by(Op::Div, gated, 6.0);
+    check(&sketch, divided_last, &["Map"], &want);
 
-    let scaled = s.by(Op::Div, x, std::f32::consts::SQRT_2);
-    let curve = s.op(Op::Erf, &[scaled]);
-    let gate = s.by(Op::Add, curve, 1.0);
-    let product = s.op(Op::Mul, &[x, gate]);
-    let half_last = s.by(Op::Mul, product, 0.5);
-    check(&s, half_last, &["Map"], &map(&data, gelu));
-    let not_gelu = s.by(Op::Mul, product, 0.4);
-    assert_close(&s.run(not_gelu), &map(&data, |x| 0.8 * gelu(x)));
+    let gate = sketch.by(Op::Div, clamped, 6.0);
+    let divided_first = sketch.op(Op::Mul, &[gate, x]);
+    check(&sketch, divided_first, &["Map"], &want);
+}
 
-    let cube = s.by(Op::Pow, x, 3.0);
-    let cube = s.by(Op::Mul, cube, 0.044715);
-    let cubic = s.op(Op::Add, &[x, cube]);
-    let cubic = s.by(Op::Mul, cubic, 0.797_884_6);
-    let curve = s.op(Activation::Tanh, &[cubic]);
-    let (gate, half) = (s.by(Op::Add, curve, 1.0), s.by(Op::Mul, x, 0.5));
-    let approximate = s.op(Op::Mul, &[half, gate]);
+#[test]
+fn spelled_out_gelu_becomes_one_step() {
+    let data = activation_arguments();
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let scaled = sketch.by(Op::Div, x, std::f32::consts::SQRT_2);
+    let curve = sketch.op(Op::Erf, &[scaled]);
+    let gate = sketch.by(Op::Add, curve, 1.0);
+    let gated = sketch.op(Op::Mul, &[x, gate]);
+
+    let halved = sketch.by(Op::Mul, gated, 0.5);
+    check(&sketch, halved, &["Map"], &map(&data, gelu));
+
+    let not_gelu = sketch.by(Op::Mul, gated, 0.4);
+    assert_close(&sketch.run(not_gelu), &map(&data, |x| 0.8 * gelu(x)));
+}
+
+#[test]
+fn spelled_out_approximate_gelu_becomes_one_step() {
+    let data = activation_arguments();
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let cube = sketch.by(Op::Pow, x, 3.0);
+    let cubic_term = sketch.by(Op::Mul, cube, 0.044715);
+    let polynomial = sketch.op(Op::Add, &[x, cubic_term]);
+    let scaled = sketch.by(Op::Mul, polynomial, 0.797_884_6);
+    let curve = sketch.op(Activation::Tanh, &[scaled]);
+    let gate = sketch.by(Op::Add, curve, 1.0);
+    let half = sketch.by(Op::Mul, x, 0.5);
+    let y = sketch.op(Op::Mul, &[half, gate]);
+
     let want = map(&data, |x| x / 2.0 * (1.0 + (0.7978846 * (x + 0.044715 * x * x * x)).tanh()));
-    check(&s, approximate, &["Map"], &want);
+    check(&sketch, y, &["Map"], &want);
 }
 
 #[test]
 fn spelled_out_layer_norm_becomes_one_step() {
-    for (axis, vector) in [(2, &[7][..]), (1, &[5, 1])] {
-        let (data, scale, bias) = (noise(1, &[2, 5, 7]), noise(2, vector), noise(3, vector));
-        let mut s = Sketch::default();
-        let x = s.input(data.clone());
-        let mean = |s: &mut Sketch, x| {
-            s.with(Op::Reduce(Reduction::Mean, Reduce::new()), x, list(&[axis]))
-        };
-        let average = mean(&mut s, x);
-        let centred = s.op(Op::Sub, &[x, average]);
-        let squares = s.by(Op::Pow, centred, 2.0);
-        let variance = mean(&mut s, squares);
-        let variance = s.by(Op::Add, variance, 0.01);
-        let deviation = s.op(Op::Sqrt, &[variance]);
-        let y = s.op(Op::Div, &[centred, deviation]);
-        let y = s.with(Op::Mul, y, scale.clone());
-        let y = s.with(Op::Add, y, bias.clone());
-        let want = zip(&reference::normalise(&data, axis as usize, 0.01), &scale, |a, b| a * b);
-        check(&s, y, &["LayerNorm"], &sum(&want, &bias));
+    let mean = Op::Reduce(Reduction::Mean, Reduce::new());
+    for (axis, parameter_shape) in [(2, vec![7]), (1, vec![5, 1])] {
+        let data = noise(1, &[2, 5, 7]);
+        let scale = noise(2, &parameter_shape);
+        let bias = noise(3, &parameter_shape);
+
+        let mut sketch = Sketch::default();
+        let x = sketch.input(data.clone());
+        let average = sketch.with(mean.clone(), x, list(&[axis]));
+        let centred = sketch.op(Op::Sub, &[x, average]);
+        let squares = sketch.by(Op::Pow, centred, 2.0);
+        let variance = sketch.with(mean.clone(), squares, list(&[axis]));
+        let variance = sketch.by(Op::Add, variance, 0.01);
+        let deviation = sketch.op(Op::Sqrt, &[variance]);
+        let y = sketch.op(Op::Div, &[centred, deviation]);
+        let y = sketch.with(Op::Mul, y, scale.clone());
+        let y = sketch.with(Op::Add, y, bias.clone());
+
+        let normalised = reference::normalise(&data, axis as usize, 0.01);
+        check(&sketch, y, &["LayerNorm"], &sum(&product(&normalised, &scale), &bias));
     }
 }
 
 #[test]
 fn an_epilogue_gives_the_bits_of_separate_nodes() {
-    let (data, weights, bias) = (noise(1, &[2, 9, 20]), noise(2, &[20, 20]), noise(3, &[20]));
-    let mut s = Sketch::default();
-    let x = s.input(data.clone());
-    let product = s.with(Op::MatMul, x, weights.clone());
-    let biased = s.with(Op::Add, product, bias.clone());
-    let joined = s.op(Op::Add, &[x, biased]);
-    let active = s.op(Activation::Gelu, &[joined]);
-    let y = s.op(Op::Add, &[active, x]);
-    let want = sum(&sum(&reference::matmul(&data, &weights), &bias), &data);
-    check(&s, y, &["MatMul"], &sum(&map(&want, gelu), &data));
-    let separate = s.try_run(&[y, product, biased, joined, active]).unwrap();
-    assert_eq!(*separate.tensor("y0").unwrap(), s.run(y));
-    assert_close(separate.tensor("y3").unwrap(), &want);
+    let data = noise(1, &[2, 9, 20]);
+    let weights = noise(2, &[20, 20]);
+    let bias = noise(3, &[20]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let projected = sketch.with(Op::MatMul, x, weights.clone());
+    let biased = sketch.with(Op::Add, projected, bias.clone());
+    let joined = sketch.op(Op::Add, &[x, biased]);
+    let activated = sketch.op(Activation::Gelu, &[joined]);
+    let y = sketch.op(Op::Add, &[activated, x]);
+
+    let want_joined = sum(&sum(&reference::matmul(&data, &weights), &bias), &data);
+    check(&sketch, y, &["MatMul"], &sum(&map(&want_joined, gelu), &data));
+
+    // Nothing fuses if every value on the way is an output.
+    let separate = sketch.try_run(&[y, projected, biased, joined, activated]).unwrap();
+    assert_eq!(*separate.tensor("y0").unwrap(), sketch.run(y));
+    assert_close(separate.tensor("y3").unwrap(), &want_joined);
 }
 
 #[test]
 fn padding_batch_norm_residual_and_activation_join_a_convolution() {
-    let (data, weights, gain) = (noise(1, &[2, 4, 5, 6]), noise(2, &[4, 4, 3, 3]), noise(3, &[4]));
-    let mut s = Sketch::default();
-    let x = s.input(data.clone());
-    let y = s.with(Op::Pad(PadMode::Constant), x, list(&[0, 0, 1, 1, 0, 0, 1, 1]));
-    let y = s.with(Op::Conv(Conv::new()), y, weights.clone());
-    let [bias, mean, variance] =
-        [1.0f32, 0.5, 3.0].map(|all| s.graph.constant(tensor(&[all; 4], &[4])));
-    let scale = s.graph.constant(gain.clone());
-    let y = s.op(Op::BatchNorm(Norm::new().epsilon(1.0)), &[y, scale, bias, mean, variance]);
-    let y = s.op(Op::Add, &[y, x]);
-    let y = s.op(Activation::Relu, &[y]);
-    let want = reference::conv(&data, &weights, 1, 1);
-    let want =
-        zip(&want, &gain.reshape(&[4, 1, 1]).unwrap(), |x, gain| (x - 0.5) / 2.0 * gain + 1.0);
-    check_image(&s, y, 1, &zip(&want, &data, |a, b| (a + b).max(0.0)));
+    let data = noise(1, &[2, 4, 5, 6]);
+    let weights = noise(2, &[4, 4, 3, 3]);
+    let gains = noise(3, &[4]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let y = sketch.with(Op::Pad(PadMode::Constant), x, list(&[0, 0, 1, 1, 0, 0, 1, 1]));
+    let y = sketch.with(Op::Conv(Conv::new()), y, weights.clone());
+    let bias = sketch.graph.constant(tensor(&[1.0f32; 4], &[4]));
+    let mean = sketch.graph.constant(tensor(&[0.5f32; 4], &[4]));
+    let variance = sketch.graph.constant(tensor(&[3.0f32; 4], &[4]));
+    let gain = sketch.graph.constant(gains.clone());
+    let y = sketch.op(Op::BatchNorm(Norm::new().epsilon(1.0)), &[y, gain, bias, mean, variance]);
+    let y = sketch.op(Op::Add, &[y, x]);
+    let y = sketch.op(Activation::Relu, &[y]);
+
+    let filtered = reference::conv(&data, &weights, 1, 1);
+    let gains = gains.reshape(&[4, 1, 1]).unwrap();
+    let normalised = zip(&filtered, &gains, |x, gain| (x - 0.5) / 2.0 * gain + 1.0);
+    check_one_step(&sketch, y, &zip(&normalised, &data, |a, b| (a + b).max(0.0)));
 }
 
 #[test]
 fn a_scale_joins_a_grouped_transposed_convolution() {
-    let (mut s, scale) = (Sketch::default(), noise(3, &[6, 1, 1]));
-    let x = s.input(noise(1, &[1, 4, 3, 3]));
-    let spread =
-        s.with(Op::ConvTranspose(ConvTranspose::new().groups(2)), x, noise(2, &[4, 3, 2, 2]));
-    let y = s.with(Op::Mul, spread, scale.clone());
-    check_image(&s, y, 1, &zip(&s.run(spread), &scale, |a, b| a * b));
+    let scale = noise(3, &[6, 1, 1]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(noise(1, &[1, 4, 3, 3]));
+    let conv = Op::ConvTranspose(ConvTranspose::new().groups(2));
+    let filtered = sketch.with(conv, x, noise(2, &[4, 3, 2, 2]));
+    let y = sketch.with(Op::Mul, filtered, scale.clone());
+    check_one_step(&sketch, y, &product(&sketch.run(filtered), &scale));
 }
 
 #[test]
 fn an_activation_moves_up_through_views() {
-    let (data, weights) = (noise(1, &[4, 5]), noise(2, &[5, 6]));
-    let mut s = Sketch::default();
-    let x = s.input(data.clone());
-    let y = s.with(Op::MatMul, x, weights.clone());
-    let y = s.with(RESHAPE, y, list(&[2, 2, 6]));
-    let y = s.transpose(y, &[2, 0, 1]);
-    let y = s.op(Activation::Sigmoid, &[y]);
-    let want = reference::matmul(&data, &weights)
-        .reshape(&[2, 2, 6])
-        .unwrap()
-        .permute(&[2, 0, 1])
-        .unwrap();
-    check(&s, y, &["MatMul"], &map(&want, sigmoid));
+    let data = noise(1, &[4, 5]);
+    let weights = noise(2, &[5, 6]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let y = sketch.with(Op::MatMul, x, weights.clone());
+    let y = sketch.with(RESHAPE, y, list(&[2, 2, 6]));
+    let y = sketch.transpose(y, &[2, 0, 1]);
+    let y = sketch.op(Activation::Sigmoid, &[y]);
+
+    let projected = reference::matmul(&data, &weights);
+    let viewed = projected.reshape(&[2, 2, 6]).unwrap().permute(&[2, 0, 1]).unwrap();
+    check(&sketch, y, &["MatMul"], &map(&viewed, sigmoid));
 }
 
 #[test]
 fn subnormal_weights_become_zero() {
-    let mut s = Sketch::default();
-    let x = s.input(tensor(&[1e30f32], &[1, 1]));
-    let y = s.with(Op::MatMul, x, tensor(&[1e-39f32, 2.0], &[1, 2]));
-    assert_eq!(s.run(y).to_vec(), [0.0, 2e30]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(tensor(&[1e30f32], &[1, 1]));
+    let y = sketch.with(Op::MatMul, x, tensor(&[1e-39f32, 2.0], &[1, 2]));
+    assert_eq!(sketch.run(y).to_vec(), [0.0, 2e30]);
 }
 
 #[test]
 fn a_subnormal_bias_becomes_zero_but_other_readers_keep_it() {
-    let mut s = Sketch::default();
-    let x = s.input(tensor(&[0.0f32, 0.0], &[1, 2]));
-    let tiny = s.graph.constant(tensor(&[1e-39f32, 2.0], &[2]));
-    let product = s.with(Op::MatMul, x, noise(1, &[2, 2]));
-    let (biased, guarded) = (s.op(Op::Add, &[product, tiny]), s.op(Op::Add, &[x, tiny]));
-    let outputs = s.try_run(&[biased, guarded]).unwrap();
+    let mut sketch = Sketch::default();
+    let x = sketch.input(tensor(&[0.0f32, 0.0], &[1, 2]));
+    let tiny = sketch.graph.constant(tensor(&[1e-39f32, 2.0], &[2]));
+    let projected = sketch.with(Op::MatMul, x, noise(1, &[2, 2]));
+    let as_bias = sketch.op(Op::Add, &[projected, tiny]);
+    let as_addend = sketch.op(Op::Add, &[x, tiny]);
+
+    let outputs = sketch.try_run(&[as_bias, as_addend]).unwrap();
     assert_eq!(outputs.tensor::<f32>("y0").unwrap().to_vec(), [0.0, 2.0]);
     assert_eq!(outputs.tensor::<f32>("y1").unwrap().to_vec(), [1e-39, 2.0]);
 }
 
-/// Self-attention over `[batch, len, 3 * 8]`, in the form of PyTorch's newer or older exporter.
-fn attention(s: &mut Sketch, inputs: [Value; 3], mask: Value, len: i64, newer: bool) -> Value {
-    let [queries, keys, values] = inputs.map(|x| {
-        let heads = s.with(RESHAPE, x, list(&[0, 0, 3, 8]));
-        s.transpose(heads, &[0, 2, 1, 3])
-    });
-    let scores = if newer {
-        let keys = s.with(RESHAPE, keys, list(&[-1, len, 8]));
-        let keys = s.transpose(keys, &[0, 2, 1]);
-        let keys = s.with(RESHAPE, keys, list(&[-1, 3, 8, len]));
-        let factors = [queries, keys].map(|factor| s.by(Op::Mul, factor, 0.5));
-        s.op(Op::MatMul, &factors)
-    } else {
-        let keys = s.transpose(keys, &[0, 1, 3, 2]);
-        let scores = s.op(Op::MatMul, &[queries, keys]);
-        s.by(Op::Div, scores, 4.0)
-    };
-    let scores = s.op(Op::Add, &[scores, mask]);
-    let mut weights = s.op(Op::Softmax { axis: -1 }, &[scores]);
-    if len % 2 == 0 {
-        let rows = s.op(Op::Flatten { axis: 3 }, &[scores]);
-        let rows = s.op(Op::Softmax { axis: -1 }, &[rows]);
-        weights = s.with(RESHAPE, rows, list(&[-1, 3, len, len]));
-    }
-    if newer {
-        let (undefined, zero) =
-            (s.op(Op::IsNan, &[weights]), s.graph.constant(Tensor::scalar(0.0f32)));
-        weights = s.op(Op::Where, &[undefined, zero, weights]);
-    }
-    let mixed = s.op(Op::MatMul, &[weights, values]);
-    let mixed = s.transpose(mixed, &[0, 2, 1, 3]);
-    s.with(RESHAPE, mixed, list(&[0, 0, -1]))
+/// Which of PyTorch's exporters has spelled out an attention layer.
+#[derive(Clone, Copy, PartialEq)]
+enum Exporter {
+    /// It divides the scores by the scale.
+    Older,
+    /// It scales the queries and the keys, transposes the keys through a merged batch, and guards
+    /// the weights against NaN.
+    Newer,
 }
 
-fn plain_attention(inputs: &[Tensor; 3], mask: &Tensor) -> Tensor {
-    let shape = inputs[0].shape();
-    let heads = |at: usize, order: &[usize]| {
-        inputs[at].reshape(&[shape[0], shape[1], 3, 8]).unwrap().permute(order).unwrap()
+/// Adds self-attention with 3 heads of 8 elements. The `inputs` are the queries, the keys and the
+/// values, each `[batch, len, 24]`.
+fn attention(
+    sketch: &mut Sketch,
+    inputs: [Value; 3],
+    mask: Value,
+    len: i64,
+    exporter: Exporter,
+) -> Value {
+    let [queries, keys, values] = inputs.map(|input| {
+        let heads = sketch.with(RESHAPE, input, list(&[0, 0, 3, 8]));
+        sketch.transpose(heads, &[0, 2, 1, 3])
+    });
+    let scores = match exporter {
+        Exporter::Older => {
+            let keys = sketch.transpose(keys, &[0, 1, 3, 2]);
+            let scores = sketch.op(Op::MatMul, &[queries, keys]);
+            sketch.by(Op::Div, scores, 4.0)
+        }
+        Exporter::Newer => {
+            let keys = sketch.with(RESHAPE, keys, list(&[-1, len, 8]));
+            let keys = sketch.transpose(keys, &[0, 2, 1]);
+            let keys = sketch.with(RESHAPE, keys, list(&[-1, 3, 8, len]));
+            let queries = sketch.by(Op::Mul, queries, 0.5);
+            let keys = sketch.by(Op::Mul, keys, 0.5);
+            sketch.op(Op::MatMul, &[queries, keys])
+        }
     };
-    let scores = reference::matmul(&heads(0, &[0, 2, 1, 3]), &heads(1, &[0, 2, 3, 1]));
+    let scores = sketch.op(Op::Add, &[scores, mask]);
+
+    // For an even length the softmax is over a flattened tensor, as ONNX had it before opset 13.
+    let mut weights = sketch.op(Op::Softmax { axis: -1 }, &[scores]);
+    if len % 2 == 0 {
+        let rows = sketch.op(Op::Flatten { axis: 3 }, &[scores]);
+        let rows = sketch.op(Op::Softmax { axis: -1 }, &[rows]);
+        weights = sketch.with(RESHAPE, rows, list(&[-1, 3, len, len]));
+    }
+    if exporter == Exporter::Newer {
+        let is_nan = sketch.op(Op::IsNan, &[weights]);
+        let zero = sketch.graph.constant(Tensor::scalar(0.0f32));
+        weights = sketch.op(Op::Where, &[is_nan, zero, weights]);
+    }
+
+    let mixed = sketch.op(Op::MatMul, &[weights, values]);
+    let mixed = sketch.transpose(mixed, &[0, 2, 1, 3]);
+    sketch.with(RESHAPE, mixed, list(&[0, 0, -1]))
+}
+
+/// What [`attention`] should give.
+fn plain_attention([queries, keys, values]: &[Tensor; 3], mask: &Tensor) -> Tensor {
+    let shape = queries.shape();
+    let heads = |input: &Tensor, order: &[usize]| {
+        input.reshape(&[shape[0], shape[1], 3, 8]).unwrap().permute(order).unwrap()
+    };
+    let scores = reference::matmul(&heads(queries, &[0, 2, 1, 3]), &heads(keys, &[0, 2, 3, 1]));
     let weights = reference::softmax(&zip(&scores, mask, |score, mask| score / 4.0 + mask), 3);
-    let mixed = reference::matmul(&weights, &heads(2, &[0, 2, 1, 3]));
+    let mixed = reference::matmul(&weights, &heads(values, &[0, 2, 1, 3]));
     mixed.permute(&[0, 2, 1, 3]).unwrap().reshape(shape).unwrap()
 }
 
 #[test]
 fn attention_is_one_step_with_no_copies() {
-    for (newer, len, mask_shape) in [
-        (true, 17, &[17, 17][..]),
-        (false, 16, &[2, 1, 1, 16]),
-        (false, 5, &[3, 5, 1]),
-        (true, 37, &[3, 37, 37]),
+    for (exporter, len, mask_shape) in [
+        (Exporter::Newer, 17, vec![17, 17]),
+        (Exporter::Older, 16, vec![2, 1, 1, 16]),
+        (Exporter::Older, 5, vec![3, 5, 1]),
+        (Exporter::Newer, 37, vec![3, 37, 37]),
     ] {
-        let (data, mask) = ([1, 2, 3].map(|seed| noise(seed, &[2, len, 24])), noise(4, mask_shape));
-        let mut s = Sketch::default();
-        let (inputs, added) = (data.clone().map(|x| s.input(x)), s.input(mask.clone()));
-        let y = attention(&mut s, inputs, added, len as i64, newer);
-        check(&s, y, &["Attention"], &plain_attention(&data, &mask));
+        let data = [1, 2, 3].map(|seed| noise(seed, &[2, len, 24]));
+        let mask_data = noise(4, &mask_shape);
+        let mut sketch = Sketch::default();
+        let inputs = data.clone().map(|input| sketch.input(input));
+        let mask = sketch.input(mask_data.clone());
+        let y = attention(&mut sketch, inputs, mask, len as i64, exporter);
+        check(&sketch, y, &["Attention"], &plain_attention(&data, &mask_data));
     }
 }
 
 #[test]
 fn long_attention_has_the_same_bits_however_it_runs() {
-    let mut s = Sketch::default();
-    let (inputs, mask) =
-        ([1, 2, 3].map(|seed| s.input(noise(seed, &[1, 300, 24]))), s.input(noise(4, &[300, 300])));
-    let y = attention(&mut s, inputs, mask, 300, false);
-    let want = s.run(y);
+    let mut sketch = Sketch::default();
+    let inputs = [1, 2, 3].map(|seed| sketch.input(noise(seed, &[1, 300, 24])));
+    let mask = sketch.input(noise(4, &[300, 300]));
+    let y = attention(&mut sketch, inputs, mask, 300, Exporter::Older);
+    let want = sketch.run(y);
+
     for (threads, isa) in [1, 7, 2, 3].into_iter().zip(Isa::available()) {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let got = pool.install(|| s.model(&[y], Options::new().isa(isa))?.run(s.feed())).unwrap();
+        let got = pool.install(|| {
+            let model = sketch.model(&[y], Options::new().isa(isa)).unwrap();
+            model.run(sketch.feed()).unwrap()
+        });
         assert_eq!(*got.tensor("y0").unwrap(), want, "{threads} threads, {isa}");
     }
 }
 
 #[test]
 fn a_wholly_masked_row_is_zero_only_behind_a_guard() {
-    for guarded in [true, false] {
-        let mut s = Sketch::default();
-        let (x, mask) =
-            (s.input(noise(1, &[1, 2, 24])), s.input(tensor(&[0.0, f32::NEG_INFINITY], &[2, 1])));
-        let y = attention(&mut s, [x; 3], mask, 2, guarded);
-        let rows = s.run(y).to_vec();
-        assert!(rows[..24].iter().all(|value| value.is_finite() && *value != 0.0));
-        assert!(rows[24..].iter().all(|value| if guarded {
-            *value == 0.0
-        } else {
-            value.is_nan()
-        }));
+    for exporter in [Exporter::Newer, Exporter::Older] {
+        let mut sketch = Sketch::default();
+        let x = sketch.input(noise(1, &[1, 2, 24]));
+        let mask = sketch.input(tensor(&[0.0, f32::NEG_INFINITY], &[2, 1]));
+        let y = attention(&mut sketch, [x; 3], mask, 2, exporter);
+
+        let elements = sketch.run(y).to_vec();
+        let (open_row, masked_row) = elements.split_at(24);
+        assert!(open_row.iter().all(|&value| value.is_finite() && value != 0.0));
+        match exporter {
+            Exporter::Newer => assert!(masked_row.iter().all(|&value| value == 0.0)),
+            Exporter::Older => assert!(masked_row.iter().all(|value| value.is_nan())),
+        }
     }
 }
 
 #[test]
 fn only_the_token_that_is_kept_goes_through_the_last_layer() {
-    let mut s = Sketch::default();
-    let (x, mask) = (s.input(noise(1, &[2, 10, 24])), s.input(noise(2, &[10, 10])));
-    let project = |s: &mut Sketch, x, seed| s.with(Op::MatMul, x, noise(seed, &[24, 24]));
-    let inputs = [3, 4, 5].map(|seed| project(&mut s, x, seed));
-    let mixed = attention(&mut s, inputs, mask, 10, false);
-    let mixed = s.op(Op::Add, &[mixed, x]);
-    let normal = s.with(Op::LayerNorm(LayerNorm::new()), mixed, noise(6, &[24]));
-    let all = project(&mut s, normal, 7);
-    let all = s.op(Op::Add, &[all, mixed]);
-    let token = s.with(Op::Gather { axis: 1 }, all, Tensor::scalar(3i64));
+    let project = |sketch: &mut Sketch, x, seed| sketch.with(Op::MatMul, x, noise(seed, &[24, 24]));
+    let mut sketch = Sketch::default();
+    let x = sketch.input(noise(1, &[2, 10, 24]));
+    let mask = sketch.input(noise(2, &[10, 10]));
+    let inputs = [3, 4, 5].map(|seed| project(&mut sketch, x, seed));
+    let mixed = attention(&mut sketch, inputs, mask, 10, Exporter::Older);
+    let mixed = sketch.op(Op::Add, &[mixed, x]);
+    let normalised = sketch.with(Op::LayerNorm(LayerNorm::new()), mixed, noise(6, &[24]));
+    let projected = project(&mut sketch, normalised, 7);
+    let all_tokens = sketch.op(Op::Add, &[projected, mixed]);
+    let token = sketch.with(Op::Gather { axis: 1 }, all_tokens, Tensor::scalar(3i64));
+    assert_eq!(sketch.run(token), sketch.run(all_tokens).select(1, 3).unwrap());
 
-    assert_eq!(s.run(token), s.run(all).select(1, 3).unwrap());
-    let steps = s.model(&[token], Options::new()).unwrap().profile(s.feed()).unwrap();
-    let (keys_and_values, one_token) = (2 * 10 * 24 * 24, 2 * 24 * 24 + 2 * 10 * 24);
-    assert_eq!(
-        steps.iter().map(|step| step.multiply_adds()).sum::<u64>(),
-        2 * (keys_and_values + one_token)
-    );
+    // In each of the two samples, all 10 tokens need a key and a value. Only the one that is kept
+    // needs a query, the last projection, and the two products of attention.
+    let keys_and_values = 2 * 10 * 24 * 24;
+    let one_token = 2 * 24 * 24 + 2 * 10 * 24;
+    let steps = sketch.model(&[token], Options::new()).unwrap().profile(sketch.feed()).unwrap();
+    let multiply_adds: u64 = steps.iter().map(|step| step.multiply_adds()).sum();
+    assert_eq!(multiply_adds, 2 * (keys_and_values + one_token));
 }

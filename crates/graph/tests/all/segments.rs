@@ -11,84 +11,116 @@ use bandwise_tensor::{AnyTensor, Tensor};
 use crate::reference;
 use crate::support::{RESHAPE, Sketch, assert_close, list, noise, ramp, tensor};
 
-/// Two convolutions over an image whose shape is the second input.
-fn reshaped_and_filtered() -> (Sketch, Value) {
-    let mut s = Sketch::default();
-    let (x, shape) = (s.input(noise(1, &[4 * 96 * 64])), s.input(list(&[1, 4, 96, 64])));
-    let mut y = s.op(RESHAPE, &[x, shape]);
-    for seed in [2, 3] {
-        y = s.with(Op::Conv(Conv::new().padding(1)), y, noise(seed, &[4, 4, 3, 3]));
-        y = s.op(Activation::Relu, &[y]);
-    }
-    (s, y)
+fn flat_image() -> Tensor {
+    noise(1, &[4 * 96 * 64])
 }
 
-fn filtered(shape: &[usize]) -> Tensor {
-    let layer = |x: Tensor, seed| {
-        reference::map(&reference::conv(&x, &noise(seed, &[4, 4, 3, 3]), 1, 1), |x| x.max(0.0))
-    };
-    [2, 3].into_iter().fold(noise(1, &[4 * 96 * 64]).reshape(shape).unwrap(), layer)
+fn filters() -> [Tensor; 2] {
+    [noise(2, &[4, 4, 3, 3]), noise(3, &[4, 4, 3, 3])]
+}
+
+/// Two convolutions over an image whose shape is the second input, and their result.
+fn reshaped_and_filtered() -> (Sketch, Value) {
+    let mut sketch = Sketch::default();
+    let x = sketch.input(flat_image());
+    let shape = sketch.input(list(&[1, 4, 96, 64]));
+    let mut y = sketch.op(RESHAPE, &[x, shape]);
+    for filter in filters() {
+        y = sketch.with(Op::Conv(Conv::new().padding(1)), y, filter);
+        y = sketch.op(Activation::Relu, &[y]);
+    }
+    (sketch, y)
+}
+
+/// What [`reshaped_and_filtered`] should give for an image of this shape.
+fn expected_result(shape: &[usize]) -> Tensor {
+    let mut image = flat_image().reshape(shape).unwrap();
+    for filter in filters() {
+        image = reference::map(&reference::conv(&image, &filter, 1, 1), |x| x.max(0.0));
+    }
+    image
 }
 
 #[test]
 fn a_later_segment_is_fused_and_follows_the_values_that_shape_it() {
-    let (mut s, y) = reshaped_and_filtered();
-    assert_eq!(s.steps(y), ["Conv"; 2]);
-    let model = s.model(&[y], Options::new().winograd(false)).unwrap();
+    let (mut sketch, y) = reshaped_and_filtered();
+    assert_eq!(sketch.steps(y), ["Conv"; 2]);
+
+    let model = sketch.model(&[y], Options::new().winograd(false)).unwrap();
     for shape in [[1, 4, 96, 64], [2, 4, 8, 384], [1, 4, 64, 96], [1, 4, 96, 64]] {
-        s.inputs[1].1 = list(&shape.map(|size| size as i64)).into();
-        assert_close(model.run(s.feed()).unwrap().tensor("y0").unwrap(), &filtered(&shape));
+        let (_, shape_input) = &mut sketch.inputs[1];
+        *shape_input = list(&shape.map(|len| len as i64)).into();
+        let outputs = model.run(sketch.feed()).unwrap();
+        assert_close(outputs.tensor("y0").unwrap(), &expected_result(&shape));
     }
 }
 
 #[test]
 fn a_later_segment_that_cannot_meet_the_limit_still_runs() {
-    let (s, y) = reshaped_and_filtered();
-    let model = s.model(&[y], Options::new().memory_limit(0)).unwrap();
-    assert_eq!(model.run(s.feed()).unwrap().tensor::<f32>("y0").unwrap(), &s.run(y));
+    let (sketch, y) = reshaped_and_filtered();
+    let model = sketch.model(&[y], Options::new().memory_limit(0)).unwrap();
+    let outputs = model.run(sketch.feed()).unwrap();
+    assert_eq!(outputs.tensor::<f32>("y0").unwrap(), &sketch.run(y));
 }
 
 #[test]
 fn a_later_segment_reports_progress_and_can_be_cancelled() {
-    let (s, y) = reshaped_and_filtered();
-    let (model, seen) =
-        (s.model(&[y], Options::new().band_rows(4)).unwrap(), Mutex::new(Vec::new()));
+    let (sketch, y) = reshaped_and_filtered();
+    let model = sketch.model(&[y], Options::new().band_rows(4)).unwrap();
+    let reports = Mutex::new(Vec::new());
     let options = RunOptions::new().progress(|done| {
-        seen.lock().unwrap().push(done);
+        reports.lock().unwrap().push(done);
         if done > 0.5 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    assert!(matches!(model.run_with(s.feed(), &options), Err(Error::Cancelled)));
-    let seen = seen.lock().unwrap();
-    assert!(seen.len() > 5 && seen.is_sorted() && seen[seen.len() - 1] < 0.7, "{seen:?}");
+    assert!(matches!(model.run_with(sketch.feed(), &options), Err(Error::Cancelled)));
+
+    let reports = reports.lock().unwrap();
+    assert!(reports.len() > 5 && reports.is_sorted(), "{reports:?}");
+    assert!(reports[reports.len() - 1] < 0.7, "{reports:?}");
+}
+
+/// The corners of unit squares that lie apart from each other, along the diagonal.
+fn disjoint_boxes(count: usize) -> Tensor {
+    let mut corners = Vec::new();
+    for index in 0..count {
+        let low = (2 * index) as f32;
+        corners.extend([low, low, low + 1.0, low + 1.0]);
+    }
+    tensor(&corners, &[1, count, 4])
 }
 
 /// The count of boxes is a constant of the second segment, and the third is compiled for it.
 #[test]
 fn more_counts_than_the_cache_holds_each_get_their_own_constants() {
     const BOXES: usize = 300;
-    let apart = (0..4 * BOXES).map(|at| (at / 4 * 2 + at % 4 / 2) as f32).collect::<Vec<_>>();
-    let mut s = Sketch::default();
-    let boxes = s.graph.constant(tensor(&apart, &[1, BOXES, 4]));
-    let (scores, threshold) = (s.input(ramp(&[1, 1, BOXES])), s.input(Tensor::scalar(0.0f32)));
-    let (limit, overlap) =
-        (s.graph.constant(list(&[1000])), s.graph.constant(Tensor::scalar(0.5f32)));
     let suppress = Op::NonMaxSuppression(BoxFormat::Corners);
-    let kept = s.op(suppress.clone(), &[boxes, scores, limit, overlap, threshold]);
-    let count = s.op(Op::Size, &[kept]);
-    // One box whatever the count, but only once the first suppression has run.
-    let (zero, one) = (s.graph.constant(Tensor::scalar(0i64)), s.graph.constant(list(&[1])));
-    let none = s.op(Op::Mul, &[count, zero]);
-    let limit = s.op(Op::Add, &[none, one]);
-    let best = s.op(suppress, &[boxes, scores, limit, overlap]);
-    let y = s.op(Op::Add, &[best, count]);
-    let model = s.model(&[y, kept], Options::new()).unwrap();
+    let mut sketch = Sketch::default();
+    let boxes = sketch.graph.constant(disjoint_boxes(BOXES));
+    let scores = sketch.input(ramp(&[1, 1, BOXES]));
+    let threshold = sketch.input(Tensor::scalar(0.0f32));
+    let limit = sketch.graph.constant(list(&[1000]));
+    let overlap = sketch.graph.constant(Tensor::scalar(0.5f32));
+    let kept = sketch.op(suppress.clone(), &[boxes, scores, limit, overlap, threshold]);
+    let kept_len = sketch.op(Op::Size, &[kept]);
+
+    // This limit is 1 whatever the count, but it is known only once the first suppression has run.
+    let zero = sketch.with(Op::Mul, kept_len, Tensor::scalar(0i64));
+    let limit_of_one = sketch.with(Op::Add, zero, list(&[1]));
+    let best = sketch.op(suppress, &[boxes, scores, limit_of_one, overlap]);
+    let y = sketch.op(Op::Add, &[best, kept_len]);
+    let model = sketch.model(&[y, kept], Options::new()).unwrap();
 
     for count in (0..BOXES).chain([7, 0, 7]) {
-        s.inputs[1].1 = AnyTensor::from(Tensor::scalar((BOXES - count) as f32 - 0.5));
-        let outputs = model.run(s.feed()).unwrap();
-        let want = [0, 0, BOXES - 1].map(|index| (index + 3 * count) as i64);
-        assert_eq!(outputs.tensor::<i64>("y0").unwrap().to_vec(), want);
-        let kept = (BOXES - count..BOXES).rev().flat_map(|at| [0, 0, at as i64]);
-        assert_eq!(outputs.tensor::<i64>("y1").unwrap().to_vec(), kept.collect::<Vec<_>>());
+        // Each box's score is its index, so this threshold keeps the last `count` boxes.
+        let (_, threshold) = &mut sketch.inputs[1];
+        *threshold = AnyTensor::from(Tensor::scalar((BOXES - count) as f32 - 0.5));
+        let outputs = model.run(sketch.feed()).unwrap();
+
+        // A box is given by three indices: those of its image, its class and itself.
+        let want_y = [0, 0, BOXES - 1].map(|index| (index + 3 * count) as i64);
+        let want_kept: Vec<i64> =
+            (BOXES - count..BOXES).rev().flat_map(|index| [0, 0, index as i64]).collect();
+        assert_eq!(outputs.tensor::<i64>("y0").unwrap().to_vec(), want_y);
+        assert_eq!(outputs.tensor::<i64>("y1").unwrap().to_vec(), want_kept);
     }
 }

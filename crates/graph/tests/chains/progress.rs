@@ -1,43 +1,59 @@
-//! Progress and cancelling.
+//! A chain reports its progress band by band, and can be cancelled between bands.
 
 use std::ops::ControlFlow;
 use std::sync::Mutex;
 
 use bandwise_graph::{Error, Model, Options, RunOptions};
+use bandwise_tensor::Tensor;
 
-use crate::nets::{Builder, stack};
-use crate::same_bits::bits;
-use crate::with_workers;
+use crate::nets::conv_stack;
+use crate::support::{Random, output_bits, with_workers};
 
-/// The reports of a run that is cancelled once it has come this far, and how it ended.
-fn reports(model: &Model, until: f64) -> (Vec<f64>, Result<(), Error>) {
-    let seen = Mutex::new(Vec::new());
+fn model_with_thin_bands() -> Model {
+    Model::new(conv_stack(3, 8), Options::new().band_rows(4)).unwrap()
+}
+
+fn tall_image() -> Tensor<f32> {
+    Random::new(0).noise(&[1, 1, 200, 64], 1.0)
+}
+
+struct WatchedRun {
+    /// The progress that the run reported, in order.
+    reports: Vec<f64>,
+    result: Result<(), Error>,
+}
+
+/// Runs a model, and cancels the run once its progress exceeds `cancel_after`.
+fn watch_run(model: &Model, cancel_after: f64) -> WatchedRun {
+    let reports = Mutex::new(Vec::new());
     let options = RunOptions::new().progress(|done| {
-        seen.lock().unwrap().push(done);
-        if done > until { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        reports.lock().unwrap().push(done);
+        if done > cancel_after { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
-    let input = Builder::new(0).noise(&[1, 1, 200, 64], 1.0);
+    let input = tall_image();
     let result = with_workers(3, || model.run_with([("x", &input)], &options).map(drop));
     drop(options);
-    (seen.into_inner().unwrap(), result)
+    WatchedRun { reports: reports.into_inner().unwrap(), result }
 }
 
 #[test]
 fn progress_rises_from_nought_to_one_in_small_steps() {
-    let (seen, result) =
-        reports(&Model::new(stack(3, 8), Options::new().band_rows(4)).unwrap(), 1.0);
+    let WatchedRun { reports, result } = watch_run(&model_with_thin_bands(), 1.0);
     result.unwrap();
-    assert_eq!([seen[0], seen[seen.len() - 1]], [0.0, 1.0]);
-    assert!(seen.windows(2).all(|pair| (0.0..0.1).contains(&(pair[1] - pair[0]))), "{seen:?}");
+    assert_eq!(reports.first(), Some(&0.0));
+    assert_eq!(reports.last(), Some(&1.0));
+    for pair in reports.windows(2) {
+        assert!((0.0..0.1).contains(&(pair[1] - pair[0])), "{reports:?}");
+    }
 }
 
 #[test]
 fn a_cancelled_run_stops_and_leaves_the_model_whole() {
-    let model = Model::new(stack(3, 8), Options::new().band_rows(4)).unwrap();
-    let input = Builder::new(0).noise(&[1, 1, 200, 64], 1.0);
-    let before = bits(&model, &input);
-    let (seen, result) = reports(&model, 0.3);
+    let model = model_with_thin_bands();
+    let bits_before = output_bits(&model, &tall_image());
+
+    let WatchedRun { reports, result } = watch_run(&model, 0.3);
     assert!(matches!(result, Err(Error::Cancelled)));
-    assert_eq!(seen.iter().filter(|&&done| done > 0.3).count(), 1);
-    assert_eq!(bits(&model, &input), before);
+    assert_eq!(reports.iter().filter(|&&done| done > 0.3).count(), 1);
+    assert_eq!(output_bits(&model, &tall_image()), bits_before);
 }

@@ -1,61 +1,75 @@
-//! However a net is cut, it gives the bits that it gives whole. In these builds the workspace
-//! starts full of NaN, so a row that is read before it is written shows.
+//! However a net is cut, it gives the bits that it gives whole.
+//!
+//! In a debug build the workspace starts full of NaN, so a row that is read before it is written
+//! shows in the results.
 
-use bandwise_graph::{Model, Options};
-use bandwise_plan::Prices;
-use bandwise_tensor::Tensor;
+use bandwise_graph::{ChainInfo, Model, Options};
 
-use crate::nets::{Builder, random};
-use crate::with_workers;
+use crate::nets::random_net;
+use crate::support::{Random, output_bits, tiny_cache_prices, with_workers};
 
-pub(crate) fn bits(model: &Model, input: &Tensor<f32>) -> Vec<Vec<u32>> {
-    let outputs = model.run([("x", input)]).unwrap();
-    let values = |(name, _)| outputs.tensor::<f32>(name).unwrap().to_vec();
-    let values: Vec<_> = outputs.iter().map(values).collect();
-    assert!(values.iter().flatten().all(|value| value.is_finite()));
-    values.into_iter().map(|values| values.into_iter().map(f32::to_bits).collect()).collect()
+/// How many chains of three or more steps were divided in each way.
+#[derive(Debug, Default)]
+struct Coverage {
+    shared_bands: usize,
+    cut_rows: usize,
+    cut_columns: usize,
 }
 
-/// Prices at which even small images are worth many tiles and workers.
-pub(crate) fn cramped() -> Prices {
-    let mut prices = Prices::default();
-    (prices.l2_size, prices.l3_size, prices.memory_byte) = (8 << 10, 32 << 10, 5.0);
-    (prices.leaf, prices.wake, prices.run, prices.grain) = (0.0, 0.0, 0.0, 0.0);
-    prices
+impl Coverage {
+    fn count(&mut self, chain: &ChainInfo) {
+        if chain.steps.len() < 3 {
+            return;
+        }
+        if chain.team > 1 {
+            self.shared_bands += 1;
+        }
+        if chain.tiles[0] > 1 {
+            self.cut_rows += 1;
+        }
+        if chain.tiles[1] > 1 {
+            self.cut_columns += 1;
+        }
+    }
+}
+
+/// Numbers of workers, each with options that cut a net in another way.
+fn ways_to_cut() -> [(usize, Options); 5] {
+    let tiny_caches = || Options::new().prices(tiny_cache_prices());
+    [
+        (1, Options::new().band_rows(1)),
+        (3, tiny_caches().band_rows(5)),
+        (2, tiny_caches()),
+        (7, tiny_caches().band_rows(2)),
+        (5, tiny_caches().layerwise(true)),
+    ]
 }
 
 #[test]
 fn banded_equals_whole_on_random_nets() {
-    let (mut groups, mut strips, mut columns) = (0, 0, 0);
+    let mut coverage = Coverage::default();
     for seed in 0..150 {
-        let mut dice = Builder::new(seed + 1000);
-        let shape = [1 + dice.below(2), 1 + dice.below(9), 1 + dice.below(60), 1 + dice.below(90)];
-        let input = dice.noise(&shape, 1.0);
-        let model =
-            |options| Model::new(random(seed, [shape[1], shape[2], shape[3]]), options).unwrap();
-        let whole = with_workers(1, || bits(&model(Options::new().layerwise(true)), &input));
-        let cramped = || Options::new().prices(cramped());
-        for (workers, options) in [
-            (1, Options::new().band_rows(1)),
-            (3, cramped().band_rows(5)),
-            (2, cramped()),
-            (7, cramped().band_rows(2)),
-            (5, cramped().layerwise(true)),
-        ] {
-            let model = model(options.clone());
+        let mut random = Random::new(seed + 1000);
+        let largest_shape = [2, 9, 60, 90];
+        let shape = largest_shape.map(|largest| 1 + random.below(largest));
+        let input = random.noise(&shape, 1.0);
+        let model_with = |options| Model::new(random_net(seed, shape), options).unwrap();
+        let whole =
+            with_workers(1, || output_bits(&model_with(Options::new().layerwise(true)), &input));
+
+        for (workers, options) in ways_to_cut() {
+            let model = model_with(options.clone());
             with_workers(workers, || {
-                assert!(
-                    bits(&model, &input) == whole,
-                    "seed {seed}, {workers} workers, {options:?}"
-                );
+                let banded = output_bits(&model, &input);
+                assert!(banded == whole, "seed {seed}, {workers} workers, {options:?}");
                 for chain in model.compile([("x", shape)]).unwrap().chains() {
-                    let is_long = chain.steps.len() > 2;
-                    groups += usize::from(is_long && chain.team > 1);
-                    strips += usize::from(is_long && chain.tiles[0] > 1);
-                    columns += usize::from(is_long && chain.tiles[1] > 1);
+                    coverage.count(chain);
                 }
             });
         }
     }
-    assert!(groups.min(strips).min(columns) > 20, "{groups} {strips} {columns}");
+
+    // The cases prove little unless long chains were really divided in every way.
+    let rarest = coverage.shared_bands.min(coverage.cut_rows).min(coverage.cut_columns);
+    assert!(rarest > 20, "{coverage:?}");
 }

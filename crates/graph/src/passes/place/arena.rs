@@ -1,80 +1,115 @@
 //! Lays out blocks in one buffer, so that no two that are alive together overlap.
+//!
+//! The smallest such buffer is hard to find, so this is the usual greedy method: blocks are placed
+//! from the largest to the smallest, and each takes the lowest gap that is free for all its life.
+//! Small blocks thus fill the holes that the large ones leave.
 
 use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 
-const ALIGNMENT: usize = 64;
+use bandwise_storage::ALIGNMENT;
 
-/// Some bytes that are needed from step `first` to step `last`, both included.
-#[derive(Clone, Copy, Debug)]
+/// Some bytes that are needed from `first_step` to `last_step`, both included.
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Block {
     pub(super) bytes: usize,
-    pub(super) first: usize,
-    pub(super) last: usize,
+    pub(super) first_step: usize,
+    pub(super) last_step: usize,
 }
 
-/// The offset of each block, and the size of the whole, which saturates rather than overflows.
-///
-/// The largest block goes first, and each takes the lowest gap that fits it.
-pub(super) fn lay_out(blocks: &[Block]) -> (Vec<usize>, usize) {
-    let mut by_size: Vec<usize> = (0..blocks.len()).filter(|&at| blocks[at].bytes > 0).collect();
-    bandwise_view::sort_indices(&mut by_size, |at| (Reverse(blocks[at].bytes), blocks[at].first));
-    let steps = blocks.iter().map(|block| block.last + 1).max().unwrap_or(0);
-    let mut taken = Timeline::new(steps);
-    let mut offsets = vec![0; blocks.len()];
-    let (mut total, mut neighbours) = (0, Vec::new());
-    for at in by_size {
-        let block = blocks[at];
-        let bytes = block.bytes.next_multiple_of(ALIGNMENT);
-        taken.collect(block, &mut neighbours);
-        neighbours.sort_unstable();
-        let mut offset = 0usize;
-        for &(start, end) in &neighbours {
-            if offset.saturating_add(bytes) <= start {
-                break;
-            }
-            offset = offset.max(end);
-        }
-        let end = offset.saturating_add(bytes);
-        taken.insert(block, (offset, end));
-        offsets[at] = offset;
-        total = total.max(end);
+/// A buffer with blocks laid out in it.
+pub(super) struct Arena {
+    /// Where each block starts, in bytes.
+    pub(super) offsets: Vec<usize>,
+    /// The size of the buffer, which saturates rather than overflows.
+    pub(super) bytes: usize,
+}
+
+/// The bytes of the arena that a block occupies. Extents are ordered by their starts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Extent {
+    start: usize,
+    end: usize,
+}
+
+/// Gives each block an aligned offset.
+pub(super) fn lay_out(blocks: &[Block]) -> Arena {
+    let mut largest_first: Vec<usize> =
+        (0..blocks.len()).filter(|&index| blocks[index].bytes > 0).collect();
+    largest_first.sort_by_key(|&index| (Reverse(blocks[index].bytes), blocks[index].first_step));
+
+    let step_count = blocks.iter().map(|block| block.last_step + 1).max().unwrap_or(0);
+    let mut timeline = Timeline::new(step_count);
+    let mut arena = Arena { offsets: vec![0; blocks.len()], bytes: 0 };
+    let mut occupied = Vec::new();
+    for index in largest_first {
+        let block = blocks[index];
+        timeline.list_occupied(block, &mut occupied);
+        occupied.sort_unstable();
+        let extent = lowest_gap(&occupied, block.bytes.next_multiple_of(ALIGNMENT));
+
+        timeline.insert(block, extent);
+        arena.offsets[index] = extent.start;
+        arena.bytes = arena.bytes.max(extent.end);
     }
-    (offsets, total)
+    arena
 }
 
-type Extent = (usize, usize);
+/// The lowest extent of this size that is clear of the `occupied` ones, which are sorted and may
+/// overlap each other.
+fn lowest_gap(occupied: &[Extent], bytes: usize) -> Extent {
+    let mut start = 0usize;
+    for extent in occupied {
+        if start.saturating_add(bytes) <= extent.start {
+            break;
+        }
+        start = start.max(extent.end);
+    }
+    Extent { start, end: start.saturating_add(bytes) }
+}
 
-/// Placed blocks, filed under each period that they live in, so that a long network does not
-/// compare every block with every other.
+/// The blocks that have been placed, indexed by when they live.
+///
+/// The `n` steps are divided into about √n periods, and a block is filed under each period that it
+/// lives in. Most blocks live for a few steps, so a long network does not compare every block with
+/// every other.
 struct Timeline {
     periods: Vec<Vec<(Block, Extent)>>,
     steps_per_period: usize,
 }
 
 impl Timeline {
-    fn new(steps: usize) -> Self {
-        let steps_per_period = steps.isqrt().max(1);
-        Self { periods: vec![Vec::new(); steps.div_ceil(steps_per_period)], steps_per_period }
+    fn new(step_count: usize) -> Self {
+        let steps_per_period = step_count.isqrt().max(1);
+        Self { periods: vec![Vec::new(); step_count.div_ceil(steps_per_period)], steps_per_period }
     }
 
-    fn periods_of(&self, block: Block) -> std::ops::RangeInclusive<usize> {
-        block.first / self.steps_per_period..=block.last / self.steps_per_period
+    fn period_of(&self, step: usize) -> usize {
+        step / self.steps_per_period
+    }
+
+    fn periods_of(&self, block: Block) -> RangeInclusive<usize> {
+        self.period_of(block.first_step)..=self.period_of(block.last_step)
     }
 
     fn insert(&mut self, block: Block, extent: Extent) {
-        self.periods_of(block).for_each(|period| self.periods[period].push((block, extent)));
+        for period in self.periods_of(block) {
+            self.periods[period].push((block, extent));
+        }
     }
 
-    /// Lists the extents of the blocks that are alive with `block`, each once.
-    fn collect(&self, block: Block, extents: &mut Vec<Extent>) {
-        extents.clear();
+    /// Fills `occupied` with the extents of the blocks that are alive together with `block`.
+    fn list_occupied(&self, block: Block, occupied: &mut Vec<Extent>) {
+        occupied.clear();
         for period in self.periods_of(block) {
-            let meets_here = |other: &Block| {
-                let from = other.first.max(block.first);
-                from <= other.last.min(block.last) && from / self.steps_per_period == period
-            };
-            let met = self.periods[period].iter().filter(|(other, _)| meets_here(other));
-            extents.extend(met.map(|&(_, extent)| extent));
+            for &(other, extent) in &self.periods[period] {
+                let first_shared = other.first_step.max(block.first_step);
+                let last_shared = other.last_step.min(block.last_step);
+                // Two blocks may share several periods. Only the first of them lists the extent.
+                if first_shared <= last_shared && self.period_of(first_shared) == period {
+                    occupied.push(extent);
+                }
+            }
         }
     }
 }
@@ -83,28 +118,37 @@ impl Timeline {
 mod tests {
     use super::*;
 
+    /// A block whose size and lifetime vary irregularly with `index`.
+    fn irregular_block(index: usize) -> Block {
+        let first_step = index * 7 % 101;
+        Block { bytes: index * 7919 % 1000, first_step, last_step: first_step + index * index % 23 }
+    }
+
     #[test]
     fn blocks_alive_together_never_overlap() {
-        let block = |at: usize| {
-            let first = at * 7 % 101;
-            Block { bytes: at * 7919 % 1000, first, last: first + at * at % 23 }
-        };
-        let blocks: Vec<_> = (0..300).map(block).collect();
-        let (offsets, total) = lay_out(&blocks);
-        for (at, one) in blocks.iter().enumerate().filter(|(_, one)| one.bytes > 0) {
-            assert!(offsets[at] % ALIGNMENT == 0 && offsets[at] + one.bytes <= total);
-            for (other, &start) in blocks[..at].iter().zip(&offsets) {
-                let together = one.first <= other.last && other.first <= one.last;
-                let apart = start + other.bytes <= offsets[at] || offsets[at] + one.bytes <= start;
-                assert!(!together || apart, "{one:?} overlaps {other:?}");
+        let blocks: Vec<Block> = (0..300).map(irregular_block).collect();
+        let arena = lay_out(&blocks);
+        for (index, block) in blocks.iter().enumerate() {
+            if block.bytes == 0 {
+                continue;
+            }
+            let start = arena.offsets[index];
+            let end = start + block.bytes;
+            assert!(start.is_multiple_of(ALIGNMENT) && end <= arena.bytes);
+
+            for (other, &other_start) in blocks[..index].iter().zip(&arena.offsets) {
+                let live_together =
+                    block.first_step <= other.last_step && other.first_step <= block.last_step;
+                let lie_apart = other_start + other.bytes <= start || end <= other_start;
+                assert!(!live_together || lie_apart, "{block:?} overlaps {other:?}");
             }
         }
     }
 
     #[test]
     fn a_line_of_steps_needs_two_blocks() {
-        let blocks: Vec<_> =
-            (0..50).map(|at| Block { bytes: 640, first: at, last: at + 1 }).collect();
-        assert_eq!(lay_out(&blocks).1, 1280);
+        let result_of = |step| Block { bytes: 640, first_step: step, last_step: step + 1 };
+        let blocks: Vec<Block> = (0..50).map(result_of).collect();
+        assert_eq!(lay_out(&blocks).bytes, 1280);
     }
 }

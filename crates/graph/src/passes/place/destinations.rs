@@ -1,64 +1,125 @@
 //! Finds the values that can be written straight into an output, or into their part of a concat.
+//!
+//! Each output offers its memory to the value that it delivers. The nodes are then visited from the
+//! last to the first, and each passes the memory of its result on to its inputs: a concat offers
+//! each input its part, and a reshape or a transpose offers its source the same memory under the
+//! inverse view. An offer thus travels upstream until it reaches a node that computes.
 
 use std::borrow::Cow;
 
-use super::Place;
-use super::order::innermost;
+use super::order::innermost_axis;
+use super::{Place, walk};
 use crate::error::Result;
-use crate::ir::{Id, Kind, Net, Node};
+use crate::ir::{Alias, Id, Kind, Net, Node};
 
 /// For each value, the place that it should be written to, if that is not a slot of its own.
-/// `natural` finds the places that values would have otherwise.
+/// `inputs` and `outputs` are the places of the net's inputs and outputs.
 pub(super) fn find(
     net: &Net,
     nodes: &[Cow<'_, Node>],
-    natural: impl FnOnce() -> Result<Vec<Option<Place>>>,
+    inputs: &[Place],
     outputs: &[Place],
 ) -> Result<Vec<Option<Place>>> {
-    let (producers, uses) = (net.producers(nodes), net.uses(nodes));
-    // Only concats and values with several readers ask.
-    let shares = |node: &Cow<Node>| node.alias().is_some() && uses[node.inputs[0]] > 1;
-    let asks = |node: &Cow<Node>| shares(node) || matches!(node.kind, Kind::Concat { .. });
-    let is_plain = net.outputs.iter().all(|&it| uses[it] == 1) && !nodes.iter().any(asks);
-    let natural = if is_plain { Vec::new() } else { natural()? };
-    let mut destinations = vec![None; net.values.len()];
-    let offer = |destinations: &mut [Option<Place>], value: Id, place: Place| {
-        // Other readers would suffer from a layout that runs along another axis.
-        let suits = |own: &Place| innermost(&own.layout) == innermost(&place.layout);
-        let welcome = uses[value] == 1 || natural[value].as_ref().is_some_and(suits);
-        if welcome && producers[value].is_some() && destinations[value].is_none() {
-            destinations[value] = Some(place);
-        }
+    let uses = net.uses(nodes);
+    let natural_places = if needs_natural_places(net, nodes, &uses) {
+        Some(walk::natural_places(net, nodes, inputs)?)
+    } else {
+        None
+    };
+    let mut search = Search {
+        net,
+        producers: net.producers(nodes),
+        uses,
+        natural_places,
+        destinations: vec![None; net.values.len()],
     };
 
     for (&value, place) in net.outputs.iter().zip(outputs) {
-        offer(&mut destinations, value, place.clone());
+        search.offer(value, place.clone());
     }
     for node in nodes.iter().rev() {
-        let result = node.outputs[0];
         match &node.kind {
-            Kind::Concat { axis } => {
-                let Some(whole) = destinations[result].take().or(natural[result].clone()) else {
-                    continue;
-                };
-                let parts = super::walk::parts(net, node, *axis, &whole)
-                    .map_err(|fault| fault.at(&node.name, "Concat"))?;
-                for (&input, part) in node.inputs.iter().zip(parts) {
-                    offer(&mut destinations, input, part);
-                }
-                destinations[result] = Some(whole);
-            }
-            Kind::Alias(alias) => {
-                let source = node.inputs[0];
-                if let Some(place) = &destinations[result]
-                    && let Some(layout) = alias.undo(&place.layout, net.shape(source))
-                {
-                    let place = place.with_layout(layout);
-                    offer(&mut destinations, source, place);
-                }
-            }
+            Kind::Concat { axis } => search.offer_parts(node, *axis)?,
+            Kind::Alias(alias) => search.offer_to_source(node, alias),
             Kind::Step(_) | Kind::Chain(_) => {}
         }
     }
-    Ok(destinations)
+    Ok(search.destinations)
+}
+
+/// Whether the search may ask where a value would be without a destination, which takes a walk of
+/// the net to find out. It asks only about concats, and about values with several readers that may
+/// get an offer.
+fn needs_natural_places(net: &Net, nodes: &[Cow<'_, Node>], uses: &[usize]) -> bool {
+    let has_shared_output = net.outputs.iter().any(|&output| uses[output] > 1);
+    has_shared_output
+        || nodes.iter().any(|node| match node.kind {
+            Kind::Concat { .. } => true,
+            Kind::Alias(_) => uses[node.inputs[0]] > 1,
+            Kind::Step(_) | Kind::Chain(_) => false,
+        })
+}
+
+/// The state of the search. Each of its vectors has an entry for each value.
+struct Search<'a> {
+    net: &'a Net,
+    producers: Vec<Option<usize>>,
+    uses: Vec<usize>,
+    /// Where each value would be without a destination, if [`needs_natural_places`] holds.
+    natural_places: Option<Vec<Option<Place>>>,
+    destinations: Vec<Option<Place>>,
+}
+
+impl Search<'_> {
+    fn natural_place(&self, value: Id) -> Option<&Place> {
+        self.natural_places.as_ref()?[value].as_ref()
+    }
+
+    /// Offers a place to a value. A value that some node writes takes the first offer that suits
+    /// it.
+    fn offer(&mut self, value: Id, place: Place) {
+        let is_open = self.producers[value].is_some() && self.destinations[value].is_none();
+        if is_open && self.suits_all_readers(value, &place) {
+            self.destinations[value] = Some(place);
+        }
+    }
+
+    /// Whether a place is good for all of a value's readers. Those that did not make the offer
+    /// would be slowed by a layout that runs along another axis than the natural one.
+    fn suits_all_readers(&self, value: Id, place: &Place) -> bool {
+        if self.uses[value] == 1 {
+            return true;
+        }
+        let Some(natural) = self.natural_place(value) else { return false };
+        innermost_axis(&natural.layout) == innermost_axis(&place.layout)
+    }
+
+    /// Settles where a concat's result goes, and offers each input its part of that.
+    fn offer_parts(&mut self, concat: &Node, axis: usize) -> Result<()> {
+        let result = concat.outputs[0];
+        let destination = self.destinations[result].take();
+        let Some(whole) = destination.or_else(|| self.natural_place(result).cloned()) else {
+            return Ok(());
+        };
+
+        let parts = walk::concat_parts(self.net, concat, axis, &whole)
+            .map_err(|fault| fault.at(&concat.name, "Concat"))?;
+        for (&input, part) in concat.inputs.iter().zip(parts) {
+            self.offer(input, part);
+        }
+        self.destinations[result] = Some(whole);
+        Ok(())
+    }
+
+    /// Passes the destination of an alias on to its source, if strides can express the inverse
+    /// view.
+    fn offer_to_source(&mut self, node: &Node, alias: &Alias) {
+        let source = node.inputs[0];
+        if let Some(destination) = &self.destinations[node.outputs[0]]
+            && let Some(layout) = alias.undo(&destination.layout, self.net.shape(source))
+        {
+            let place = destination.with_layout(layout);
+            self.offer(source, place);
+        }
+    }
 }

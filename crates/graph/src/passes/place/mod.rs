@@ -1,8 +1,17 @@
-//! Placement: gives every value of a net an address and a layout, and lists the steps to run.
+//! Placement: gives every value of a net a layout and an address, and lists the steps to run.
 //!
-//! A first walk finds the layout that each value would have if left alone. Going backwards, outputs
-//! and concats then offer their memory to the values that end up in them. A second walk takes those
-//! offers into account, and the blocks that remain are laid out in one arena.
+//! The aim is to copy nothing. A reshape, a transpose or a slice becomes another layout over its
+//! source's memory, and a value that ends up in an output or in a concat is written there directly.
+//! That takes four phases:
+//!
+//! 1. A [`walk`] from the first node to the last finds the layout that each value would have if it
+//!    were left alone.
+//! 2. Going backwards, outputs and concats offer their memory to the values that end up in them,
+//!    which gives those their [`destinations`].
+//! 3. A second walk lists the steps. Each value goes to its destination, or else to a slot of its
+//!    own, and a copy is added wherever a value is not where its reader needs it.
+//! 4. The slots are laid out in one [`arena`], where those that are never alive together share
+//!    memory.
 
 mod arena;
 mod bounds;
@@ -19,111 +28,156 @@ use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
 use smallvec::SmallVec;
 
+use self::arena::Block;
+pub(super) use self::bounds::check_bounds;
 use crate::error::Result;
-use crate::ir::{Label, Net, Node};
-use arena::Block;
-use walk::Walk;
-
-pub(super) use bounds::check_bounds;
+use crate::ir::{Id, Label, Net, Node};
 
 /// A stretch of memory that layouts point into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Root {
+pub(super) enum Root {
+    /// The tensor that is given for the net's input of this index.
     Input(usize),
+    /// The tensor that is given for the net's output of this index.
     Output(usize),
-    /// An index into [`Placement::constants`].
+    /// The tensor at this index of [`Placement::constants`].
     Constant(usize),
-    /// An index into [`Placement::offsets`].
+    /// The part of the arena that starts at this entry of [`Placement::slot_offsets`].
     Slot(usize),
 }
 
-/// Where a value is.
+/// Where a value's elements are.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Place {
-    pub(crate) root: Root,
+pub(super) struct Place {
+    pub(super) root: Root,
+    pub(super) element_type: ElementType,
+    pub(super) layout: Layout,
+}
+
+impl Place {
+    /// Another view of the same root.
+    fn with_layout(&self, layout: Layout) -> Self {
+        Self { root: self.root, element_type: self.element_type, layout }
+    }
+
+    fn into_tensor_type(self) -> TensorType {
+        TensorType { element_type: self.element_type, layout: self.layout }
+    }
+}
+
+/// The element type and the layout that a tensor must have to be an input or an output of a net.
+#[derive(Clone, Debug)]
+pub(crate) struct TensorType {
     pub(crate) element_type: ElementType,
     pub(crate) layout: Layout,
 }
 
-impl Place {
-    fn with_layout(&self, layout: Layout) -> Self {
-        Self { root: self.root, element_type: self.element_type, layout }
+/// The layouts of the tensors that a net reads its inputs from and writes its outputs to.
+#[derive(Clone, Copy)]
+pub(super) struct PortLayouts<'a> {
+    pub(super) inputs: &'a [Layout],
+    pub(super) outputs: &'a [Layout],
+}
+
+/// A computation with its operands placed.
+///
+/// No element that it writes is one that it reads, or writes through another place. Every element
+/// that it reads has been written.
+#[derive(Debug)]
+pub(super) struct Step {
+    pub(super) computation: Computation,
+    /// A label for each of the step's stages.
+    pub(super) labels: SmallVec<[Label; 1]>,
+    pub(super) inputs: Vec<Place>,
+    pub(super) outputs: Vec<Place>,
+}
+
+impl Step {
+    /// The places of the inputs, and then of the outputs.
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.inputs.iter().chain(&self.outputs)
     }
 }
 
-/// A step with its operands placed. No element that it writes is one that it reads, or writes
-/// through another place, and every element that it reads has been written.
+/// What a step runs.
 #[derive(Debug)]
-pub(crate) struct Step {
-    pub(crate) what: What,
-    /// One for each of its stages.
-    pub(crate) labels: SmallVec<[Label; 1]>,
-    pub(crate) inputs: Vec<Place>,
-    pub(crate) outputs: Vec<Place>,
-}
-
-#[derive(Debug)]
-pub(crate) enum What {
+pub(super) enum Computation {
     Stage(Arc<dyn Stage>),
     Chain(Arc<Schedule<'static>>),
 }
 
+/// The steps of a net in the order in which they run, and the memory that they work in.
 #[derive(Debug)]
-pub(crate) struct Placement {
-    pub(crate) steps: Vec<Step>,
-    pub(crate) constants: Vec<AnyTensor>,
+pub(super) struct Placement {
+    pub(super) steps: Vec<Step>,
+    pub(super) constants: Vec<AnyTensor>,
     /// Where each slot starts in the arena, in bytes.
-    pub(crate) offsets: Vec<usize>,
-    pub(crate) arena_bytes: usize,
-    /// The layouts that the inputs and outputs must have.
-    pub(crate) inputs: Vec<(ElementType, Layout)>,
-    pub(crate) outputs: Vec<(ElementType, Layout)>,
+    pub(super) slot_offsets: Vec<usize>,
+    /// The size of the arena, which saturates rather than overflows.
+    pub(super) arena_bytes: usize,
+    pub(super) inputs: Vec<TensorType>,
+    pub(super) outputs: Vec<TensorType>,
 }
 
-/// Places `nodes`, over the values of a net whose inputs and outputs have the given layouts.
-pub(crate) fn place(
+/// Places `nodes`, which stand in for the nodes of `net` and work on its values.
+pub(super) fn place(
     net: &Net,
     nodes: &[Cow<'_, Node>],
-    [inputs, outputs]: [&[Layout]; 2],
+    layouts: PortLayouts<'_>,
 ) -> Result<Placement> {
-    let outside = |values: &[usize], layouts: &[Layout], root: fn(usize) -> Root| -> Vec<Place> {
-        let place = |(at, (&value, layout)): (usize, (&usize, &Layout))| {
-            let element_type = net.values[value].element_type;
-            Place { root: root(at), element_type, layout: layout.clone() }
-        };
-        values.iter().zip(layouts).enumerate().map(place).collect()
-    };
-    let inputs = outside(&net.inputs, inputs, Root::Input);
-    let outputs = outside(&net.outputs, outputs, Root::Output);
+    let inputs = port_places(net, &net.inputs, layouts.inputs, Root::Input);
+    let outputs = port_places(net, &net.outputs, layouts.outputs, Root::Output);
 
-    let natural = || Walk::through(net, nodes, &inputs, None).map(|walk| walk.places);
-    let destinations = destinations::find(net, nodes, natural, &outputs)?;
-    let mut walk = Walk::through(net, nodes, &inputs, Some(destinations))?;
-    walk.deliver(&outputs);
+    let destinations = destinations::find(net, nodes, &inputs, &outputs)?;
+    let listing = walk::list_steps(net, nodes, &inputs, &outputs, destinations)?;
+    let arena = arena::lay_out(&slot_lifetimes(&listing.steps, &listing.slot_bytes));
 
-    let (steps, constants) = (walk.steps.unwrap_or_default(), walk.constants);
-    let (offsets, arena_bytes) = arena::lay_out(&lifetimes(&steps, &walk.slot_bytes));
-    let [inputs, outputs] = [inputs, outputs]
-        .map(|places| places.into_iter().map(|it| (it.element_type, it.layout)).collect());
-    Ok(Placement { steps, constants, offsets, arena_bytes, inputs, outputs })
+    Ok(Placement {
+        steps: listing.steps,
+        constants: listing.constants,
+        slot_offsets: arena.offsets,
+        arena_bytes: arena.bytes,
+        inputs: inputs.into_iter().map(Place::into_tensor_type).collect(),
+        outputs: outputs.into_iter().map(Place::into_tensor_type).collect(),
+    })
 }
 
-/// A block for each slot. One that no step touches takes no room.
-fn lifetimes(steps: &[Step], slot_bytes: &[usize]) -> Vec<Block> {
-    let mut blocks = vec![Block { bytes: 0, first: 0, last: 0 }; slot_bytes.len()];
-    for (time, step) in steps.iter().enumerate() {
-        for place in step.inputs.iter().chain(&step.outputs) {
-            if let Root::Slot(slot) = place.root {
-                let first = if blocks[slot].bytes == 0 { time } else { blocks[slot].first };
-                blocks[slot] = Block { bytes: slot_bytes[slot], first, last: time };
+/// The places of a net's inputs or of its outputs. `root` makes the root for each index.
+fn port_places(
+    net: &Net,
+    values: &[Id],
+    layouts: &[Layout],
+    root: fn(usize) -> Root,
+) -> Vec<Place> {
+    let mut places = Vec::with_capacity(values.len());
+    for (index, (&value, layout)) in values.iter().zip(layouts).enumerate() {
+        let element_type = net.values[value].element_type;
+        places.push(Place { root: root(index), element_type, layout: layout.clone() });
+    }
+    places
+}
+
+/// A block for each slot, which lives from the first step that touches the slot to the last. The
+/// block of a slot that no step touches is empty.
+fn slot_lifetimes(steps: &[Step], slot_bytes: &[usize]) -> Vec<Block> {
+    let mut blocks = vec![Block::default(); slot_bytes.len()];
+    for (position, step) in steps.iter().enumerate() {
+        for place in step.places() {
+            let Root::Slot(slot) = place.root else { continue };
+            let block = &mut blocks[slot];
+            if block.bytes == 0 {
+                block.bytes = slot_bytes[slot];
+                block.first_step = position;
             }
+            block.last_step = position;
         }
     }
     blocks
 }
 
-/// Whether two layouts reach the same elements from their first.
-pub(crate) fn same_steps(left: &Layout, right: &Layout) -> bool {
+/// Whether two layouts have the same shape and reach the same elements from their first. The
+/// stride of an axis of length 1 is never used, so it may differ.
+pub(crate) fn same_strides(left: &Layout, right: &Layout) -> bool {
     let agrees = |axis| left.shape()[axis] == 1 || left.strides()[axis] == right.strides()[axis];
     left.shape() == right.shape() && (left.is_empty() || (0..left.rank()).all(agrees))
 }

@@ -1,4 +1,8 @@
-//! One pass over a net, in order, that places each value and turns nodes into steps.
+//! A walk over a net, from the first node to the last, that places each value and turns the nodes
+//! into steps.
+//!
+//! Aliases and concats are treated as copies to wherever their results belong. A copy whose source
+//! is at its target already is left out, and that is the usual case.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,68 +11,220 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 use bandwise_tensor::stages::Function;
 use bandwise_view::Layout;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use super::{Place, Root, Step, What, order, same_steps};
+use super::{Computation, Place, Root, Step, order, same_strides};
 use crate::error::{Fault, Result, fail};
-use crate::ir::{Alias, Id, Kind, Label, Net, Node, Order};
+use crate::ir::{Alias, Chained, Id, Kind, Label, Net, Node, Operation, Order};
 
-type Places = Result<Vec<Place>, Fault>;
-
-pub(super) struct Walk<'a> {
-    net: &'a Net,
-    /// Where each value is; for those not reached yet, where it should go.
-    pub(super) places: Vec<Option<Place>>,
-    /// `None` in a walk that only looks for layouts.
-    pub(super) steps: Option<Vec<Step>>,
+/// The steps of a net, with the constants and the slots that their places refer to.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub(super) steps: Vec<Step>,
     pub(super) constants: Vec<AnyTensor>,
-    /// A value's own slot has the value's number. Shared memory and temporary copies come after those.
+    /// The size of each slot. A value's own slot has the value's id. The slots for temporary copies
+    /// and for the shared memory of chains come after those.
     pub(super) slot_bytes: Vec<usize>,
 }
 
-impl<'a> Walk<'a> {
-    pub(super) fn through(
-        net: &'a Net,
-        nodes: &[Cow<'_, Node>],
-        inputs: &[Place],
-        destinations: Option<Vec<Option<Place>>>,
-    ) -> Result<Self> {
-        let slot_bytes = net.values.iter().map(|info| info.bytes()).collect();
-        let steps = destinations.is_some().then(|| Vec::with_capacity(nodes.len()));
-        let places = destinations.unwrap_or_else(|| vec![None; net.values.len()]);
-        let mut walk = Self { net, places, steps, constants: Vec::new(), slot_bytes };
-        for (&value, place) in net.inputs.iter().zip(inputs) {
-            walk.places[value] = Some(place.clone());
-        }
-        for (value, info) in net.values.iter().enumerate() {
-            if let Some(tensor) = info.constant.as_ref() {
-                let (root, layout) =
-                    (Root::Constant(walk.constants.len()), tensor.layout().clone());
-                walk.places[value] = Some(Place { root, element_type: info.element_type, layout });
-                walk.constants.push(tensor.clone());
-            }
-        }
+/// Finds where each value would be if none had a destination. `inputs` are the places of the net's
+/// inputs.
+pub(super) fn natural_places(
+    net: &Net,
+    nodes: &[Cow<'_, Node>],
+    inputs: &[Place],
+) -> Result<Vec<Option<Place>>> {
+    let places = vec![None; net.values.len()];
+    let mut walk = Walk { net, places, lists_steps: false, listing: Listing::default() };
+    walk.visit_all(nodes, inputs)?;
+    Ok(walk.places)
+}
+
+/// Lists the steps that compute a net's `outputs` from its `inputs`, and write each value that has
+/// a destination to it.
+pub(super) fn list_steps(
+    net: &Net,
+    nodes: &[Cow<'_, Node>],
+    inputs: &[Place],
+    outputs: &[Place],
+    destinations: Vec<Option<Place>>,
+) -> Result<Listing> {
+    let listing = Listing { steps: Vec::with_capacity(nodes.len()), ..Listing::default() };
+    let mut walk = Walk { net, places: destinations, lists_steps: true, listing };
+    walk.visit_all(nodes, inputs)?;
+    walk.copy_to_outputs(outputs);
+    Ok(walk.listing)
+}
+
+/// The place of each input of a concat within `whole`, the place of its result.
+pub(super) fn concat_parts(
+    net: &Net,
+    concat: &Node,
+    axis: usize,
+    whole: &Place,
+) -> Result<Vec<Place>, Fault> {
+    let mut parts = Vec::with_capacity(concat.inputs.len());
+    let mut start = 0;
+    for &input in &concat.inputs {
+        let end = start + net.shape(input)[axis];
+        parts.push(whole.with_layout(whole.layout.clone().narrow(axis, start..end)?));
+        start = end;
+    }
+    Ok(parts)
+}
+
+struct Walk<'a> {
+    net: &'a Net,
+    /// Where each value is. For a value that the walk has not reached, it holds the destination.
+    places: Vec<Option<Place>>,
+    /// Whether the steps are wanted, and not only the places.
+    lists_steps: bool,
+    listing: Listing,
+}
+
+/// Where a computation reads and writes.
+struct OperandPlaces {
+    inputs: Vec<Place>,
+    outputs: Vec<Place>,
+    /// The copies that must follow the computation, for results that it cannot write in place.
+    copies_after: Vec<PendingCopy>,
+}
+
+struct PendingCopy {
+    from: Place,
+    to: Place,
+}
+
+impl Walk<'_> {
+    fn visit_all(&mut self, nodes: &[Cow<'_, Node>], inputs: &[Place]) -> Result<()> {
+        self.listing.slot_bytes.extend(self.net.values.iter().map(|info| info.bytes()));
+        self.place_inputs_and_constants(inputs);
         for node in nodes {
-            let placed = match &node.kind {
-                Kind::Alias(alias) => walk.alias(node, alias),
-                Kind::Concat { axis } => walk.concat(node, *axis),
-                Kind::Step(operation) => walk.step(node, operation.traits().order, |_, _| {
-                    Ok((What::Stage(operation.stage()), smallvec![operation.label(net, node)]))
-                }),
-                Kind::Chain(chained) => walk.step(node, Order::ChannelsLast, |walk, outputs| {
-                    if let bytes @ 1.. = chained.schedule.shared_bytes() {
-                        outputs.push(walk.temporary(ElementType::U8, &[bytes])?);
-                    }
-                    Ok((What::Chain(chained.schedule.clone()), chained.labels[..].into()))
-                }),
-            };
-            placed.map_err(|fault| fault.at(&node.name, "Placement"))?;
+            self.visit(node).map_err(|fault| fault.at(&node.name, "Placement"))?;
         }
-        Ok(walk)
+        Ok(())
     }
 
-    /// Copies out the net's outputs that were not written in place.
-    pub(super) fn deliver(&mut self, outputs: &[Place]) {
+    fn place_inputs_and_constants(&mut self, inputs: &[Place]) {
+        for (&value, place) in self.net.inputs.iter().zip(inputs) {
+            self.places[value] = Some(place.clone());
+        }
+        for (value, info) in self.net.values.iter().enumerate() {
+            let Some(tensor) = &info.constant else { continue };
+            self.places[value] = Some(Place {
+                root: Root::Constant(self.listing.constants.len()),
+                element_type: info.element_type,
+                layout: tensor.layout().clone(),
+            });
+            self.listing.constants.push(tensor.clone());
+        }
+    }
+
+    fn visit(&mut self, node: &Node) -> Result<(), Fault> {
+        match &node.kind {
+            Kind::Alias(alias) => self.visit_alias(node, alias),
+            Kind::Concat { axis } => self.visit_concat(node, *axis),
+            Kind::Step(operation) => self.visit_operation(node, operation),
+            Kind::Chain(chained) => self.visit_chain(node, chained),
+        }
+    }
+
+    fn visit_alias(&mut self, node: &Node, alias: &Alias) -> Result<(), Fault> {
+        let source = self.place_of(node.inputs[0])?;
+        let result = node.outputs[0];
+        let shape = self.net.shape(result);
+
+        // If strides can express the alias, the result is a view of the source, which is copied
+        // only if it has a destination elsewhere.
+        if let Some(layout) = alias.apply(&source.layout, shape)? {
+            let view = source.with_layout(layout);
+            let target = self.places[result].get_or_insert_with(|| view.clone()).clone();
+            self.copy(&node.name, view, target);
+            return Ok(());
+        }
+
+        // This is a reshape that has to move its elements. One copy does it if the target can be
+        // viewed in the source's shape. Otherwise they go by way of a row-major copy, which can be
+        // viewed in any shape.
+        let target = self.assign_place(result, order::for_reshape(shape, &source.layout)?);
+        match alias.undo(&target.layout, source.layout.shape()) {
+            Some(layout) => self.copy(&node.name, source, target.with_layout(layout)),
+            None => {
+                let dense = self.row_major_copy(&node.name, source)?;
+                self.copy(&node.name, dense.with_layout(Layout::row_major(shape)?), target);
+            }
+        }
+        Ok(())
+    }
+
+    fn visit_concat(&mut self, node: &Node, axis: usize) -> Result<(), Fault> {
+        let inputs = self.input_places(node)?;
+        let result = node.outputs[0];
+        let whole = self.assign_place(result, order::for_concat(self.net.shape(result), &inputs)?);
+        let parts = concat_parts(self.net, node, axis, &whole)?;
+        for (input, part) in inputs.into_iter().zip(parts) {
+            self.copy(&node.name, input, part);
+        }
+        Ok(())
+    }
+
+    fn visit_operation(&mut self, node: &Node, operation: &Operation) -> Result<(), Fault> {
+        let OperandPlaces { inputs, outputs, copies_after } =
+            self.place_operands(node, operation.traits().order)?;
+        if self.lists_steps {
+            let computation = Computation::Stage(operation.stage());
+            let labels = smallvec![operation.label(self.net, node)];
+            self.listing.steps.push(Step { computation, labels, inputs, outputs });
+            self.copy_all(&node.name, copies_after);
+        }
+        Ok(())
+    }
+
+    fn visit_chain(&mut self, node: &Node, chained: &Chained) -> Result<(), Fault> {
+        let OperandPlaces { inputs, mut outputs, copies_after } =
+            self.place_operands(node, Order::ChannelsLast)?;
+        if self.lists_steps {
+            // The memory that the chain's threads share is given to it as a last output.
+            let shared_bytes = chained.schedule.shared_bytes();
+            if shared_bytes > 0 {
+                outputs.push(self.temporary(ElementType::U8, &[shared_bytes])?);
+            }
+            let computation = Computation::Chain(Arc::clone(&chained.schedule));
+            let labels = chained.labels[..].into();
+            self.listing.steps.push(Step { computation, labels, inputs, outputs });
+            self.copy_all(&node.name, copies_after);
+        }
+        Ok(())
+    }
+
+    /// Places the operands of a computation. An operand whose layout `order` does not admit is
+    /// replaced by a row-major temporary, which is copied in beforehand or copied out afterwards.
+    fn place_operands(&mut self, node: &Node, order: Order) -> Result<OperandPlaces, Fault> {
+        let mut inputs = self.input_places(node)?;
+        for input in &mut inputs {
+            if !order.admits(&input.layout) {
+                *input = self.row_major_copy(&node.name, input.clone())?;
+            }
+        }
+
+        let mut outputs = Vec::with_capacity(node.outputs.len());
+        let mut copies_after = Vec::new();
+        for &value in &node.outputs {
+            let shape = self.net.shape(value);
+            let place = self.assign_place(value, order::for_step(order, shape, &inputs)?);
+            if order.admits(&place.layout) {
+                outputs.push(place);
+            } else {
+                let temporary = self.temporary(place.element_type, shape)?;
+                outputs.push(temporary.clone());
+                copies_after.push(PendingCopy { from: temporary, to: place });
+            }
+        }
+        Ok(OperandPlaces { inputs, outputs, copies_after })
+    }
+
+    /// Copies those of the net's outputs that were not written in place.
+    fn copy_to_outputs(&mut self, outputs: &[Place]) {
         let name = Arc::from("output");
         for (&value, output) in self.net.outputs.iter().zip(outputs) {
             if let Some(place) = self.places[value].clone() {
@@ -77,139 +233,60 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn inputs(&self, node: &Node) -> Places {
-        let places = node.inputs.iter().map(|&value| self.places[value].clone()).collect();
-        let Some(places) = places else { fail!("it reads a value that nothing has written") };
-        Ok(places)
+    fn place_of(&self, value: Id) -> Result<Place, Fault> {
+        let Some(place) = &self.places[value] else {
+            fail!("it reads a value that nothing has written");
+        };
+        Ok(place.clone())
     }
 
-    /// The place that `value` was offered, or else its own slot with the given layout.
-    fn settle(&mut self, value: Id, layout: Layout) -> Place {
+    fn input_places(&self, node: &Node) -> Result<Vec<Place>, Fault> {
+        node.inputs.iter().map(|&input| self.place_of(input)).collect()
+    }
+
+    /// Places a value at its destination if it has one, and else in its own slot with this layout.
+    fn assign_place(&mut self, value: Id, layout: Layout) -> Place {
         let element_type = self.net.values[value].element_type;
-        let own = Place { root: Root::Slot(value), element_type, layout };
-        self.places[value].get_or_insert(own).clone()
+        let own_slot = Place { root: Root::Slot(value), element_type, layout };
+        self.places[value].get_or_insert(own_slot).clone()
     }
 
-    fn new_slot(&mut self, bytes: usize) -> usize {
-        self.slot_bytes.push(bytes);
-        self.slot_bytes.len() - 1
-    }
-
+    /// A row-major place in a new slot.
     fn temporary(&mut self, element_type: ElementType, shape: &[usize]) -> Result<Place, Fault> {
         let layout = Layout::row_major(shape)?;
-        let root = Root::Slot(self.new_slot(layout.len() * element_type.size()));
+        let root = Root::Slot(self.listing.slot_bytes.len());
+        self.listing.slot_bytes.push(layout.len() * element_type.size());
         Ok(Place { root, element_type, layout })
     }
 
-    fn copy(&mut self, name: &Arc<str>, from: Place, to: Place) {
-        if let Some(steps) = self.steps.as_mut().filter(|_| !same_elements(&from, &to)) {
-            let (what, labels) =
-                (What::Stage(Arc::new(Function::Cast)), smallvec![Label::copy(name)]);
-            steps.push(Step { what, labels, inputs: vec![from], outputs: vec![to] });
-        }
-    }
-
+    /// Copies `from` to a new row-major place, and returns that.
     fn row_major_copy(&mut self, name: &Arc<str>, from: Place) -> Result<Place, Fault> {
-        let copy = self.temporary(from.element_type, from.layout.shape())?;
-        self.copy(name, from, copy.clone());
-        Ok(copy)
+        let temporary = self.temporary(from.element_type, from.layout.shape())?;
+        self.copy(name, from, temporary.clone());
+        Ok(temporary)
     }
 
-    fn alias(&mut self, node: &Node, alias: &Alias) -> Result<(), Fault> {
-        let (source, result) = (self.inputs(node)?.remove(0), node.outputs[0]);
-        let shape = self.net.shape(result);
-        if let Some(layout) = alias.apply(&source.layout, shape)? {
-            let seen = source.with_layout(layout);
-            let place = self.places[result].get_or_insert_with(|| seen.clone()).clone();
-            self.copy(&node.name, seen, place);
-            return Ok(());
+    fn copy_all(&mut self, name: &Arc<str>, copies: Vec<PendingCopy>) {
+        for PendingCopy { from, to } in copies {
+            self.copy(name, from, to);
         }
-        let place = self.settle(result, order::for_reshape(shape, &source.layout)?);
-        match alias.undo(&place.layout, source.layout.shape()) {
-            Some(layout) => self.copy(&node.name, source, place.with_layout(layout)),
-            None => {
-                let middle = self.row_major_copy(&node.name, source)?;
-                self.copy(&node.name, middle.with_layout(Layout::row_major(shape)?), place);
-            }
-        }
-        Ok(())
     }
 
-    fn concat(&mut self, node: &Node, axis: usize) -> Result<(), Fault> {
-        let (inputs, result) = (self.inputs(node)?, node.outputs[0]);
-        // A producer's wish counts for more than the layout of a constant or of a model's input.
-        let weight = |place: &&Place| {
-            (!matches!(place.root, Root::Constant(_) | Root::Input(_)), place.layout.len())
-        };
-        let model = inputs.iter().max_by_key(weight).unwrap_or(&inputs[0]);
-        let whole = self.settle(result, order::like(self.net.shape(result), &model.layout)?);
-        for (input, part) in inputs.into_iter().zip(parts(self.net, node, axis, &whole)?) {
-            self.copy(&node.name, input, part);
+    /// Adds a step that copies `from` to `to`, unless the elements are there already.
+    fn copy(&mut self, name: &Arc<str>, from: Place, to: Place) {
+        if self.lists_steps && !same_elements(&from, &to) {
+            self.listing.steps.push(Step {
+                computation: Computation::Stage(Arc::new(Function::Cast)),
+                labels: smallvec![Label::copy(name)],
+                inputs: vec![from],
+                outputs: vec![to],
+            });
         }
-        Ok(())
-    }
-
-    fn step(
-        &mut self,
-        node: &Node,
-        order: Order,
-        describe: impl FnOnce(&mut Self, &mut Vec<Place>) -> Result<(What, SmallVec<[Label; 1]>), Fault>,
-    ) -> Result<(), Fault> {
-        let suits = |place: &Place| order.admits(&place.layout);
-        let mut inputs = self.inputs(node)?;
-        for input in inputs.iter_mut().filter(|input| !suits(input)) {
-            *input = self.row_major_copy(&node.name, input.clone())?;
-        }
-        let (mut outputs, mut detours) = (Vec::with_capacity(node.outputs.len()), Vec::new());
-        for &value in &node.outputs {
-            let shape = self.net.shape(value);
-            let place = self.settle(value, wished_layout(order, shape, &inputs)?);
-            if suits(&place) {
-                outputs.push(place);
-            } else {
-                let temporary = self.temporary(place.element_type, shape)?;
-                outputs.push(temporary.clone());
-                detours.push((temporary, place));
-            }
-        }
-        if self.steps.is_some() {
-            let (what, labels) = describe(self, &mut outputs)?;
-            self.steps.get_or_insert_default().push(Step { what, labels, inputs, outputs });
-        }
-        detours.into_iter().for_each(|(from, to)| self.copy(&node.name, from, to));
-        Ok(())
     }
 }
 
-fn wished_layout(order: Order, shape: &[usize], inputs: &[Place]) -> Result<Layout, Fault> {
-    let as_large = |place: &&Place| place.layout.shape() == shape;
-    let model = match order {
-        Order::RowMajor | Order::OnlyRowMajor | Order::OnlyRows => None,
-        Order::ChannelsLast => return Ok(Layout::channels_last(shape)?),
-        Order::LikeFirst => Some(&inputs[0]),
-        Order::LikeLargest => {
-            let is_constant = |place: &&Place| matches!(place.root, Root::Constant(_));
-            inputs.iter().filter(as_large).min_by_key(is_constant)
-        }
-    };
-    match model {
-        Some(model) => order::like(shape, &model.layout),
-        None => Ok(Layout::row_major(shape)?),
-    }
-}
-
-/// Where each input of a concat goes in `whole`.
-pub(super) fn parts(net: &Net, concat: &Node, axis: usize, whole: &Place) -> Places {
-    let mut end = 0;
-    let part = |&input: &Id| {
-        let start = end;
-        end += net.shape(input)[axis];
-        Ok(whole.with_layout(whole.layout.clone().narrow(axis, start..end)?))
-    };
-    concat.inputs.iter().map(part).collect()
-}
-
-fn same_elements(one: &Place, other: &Place) -> bool {
-    let same_start = one.root == other.root && one.layout.offset() == other.layout.offset();
-    one.layout.is_empty() || same_start && same_steps(&one.layout, &other.layout)
+/// Whether two places of one shape have each element at the same address.
+fn same_elements(left: &Place, right: &Place) -> bool {
+    let same_start = left.root == right.root && left.layout.offset() == right.layout.offset();
+    left.layout.is_empty() || (same_start && same_strides(&left.layout, &right.layout))
 }

@@ -1,18 +1,20 @@
-//! Finds the batch norms, and the products and sums with one constant for each channel, that
-//! follow a convolution and can go into its weights and bias without leaving the range of `f32`.
+//! Finds the nodes after a convolution that can go into its weights and its bias.
+//!
+//! Those are batch norms, and products and sums with one constant for each channel. Each is an
+//! [`Affine`] map, and so are several in a row. A node is absorbed only if the new weights and bias
+//! stay within the range of `f32`.
 
 use std::collections::HashMap;
-use std::ops::Range;
 
 use bandwise_conv::Geometry;
 use bandwise_tensor::Tensor;
 
+use super::liveness::count_uses;
 use crate::ir::operators::conv;
-use crate::ir::weights::flushed;
-use crate::ir::weights::survives;
+use crate::ir::weights::{flushed, survives};
 use crate::ir::{Graph, Op, SourceNode};
 
-/// `x * scale + shift` for each channel.
+/// The map `x * scale + shift`, with a scale and a shift for each channel.
 #[derive(Clone, Debug)]
 pub(super) struct Affine {
     pub(super) scale: Vec<f64>,
@@ -24,154 +26,293 @@ impl Affine {
         Self { scale: vec![1.0; channels], shift: vec![0.0; channels] }
     }
 
-    fn then(&mut self, next: &Self) {
-        for (channel, (scale, shift)) in self.scale.iter_mut().zip(&mut self.shift).enumerate() {
-            *scale *= next.scale[channel];
-            *shift = *shift * next.scale[channel] + next.shift[channel];
+    /// Whether absorbing the map changes a convolution's weights, and not only its bias.
+    pub(super) fn changes_weights(&self) -> bool {
+        self.scale.iter().any(|&scale| scale != 1.0)
+    }
+
+    /// The map's result for a value of one channel.
+    pub(super) fn apply(&self, channel: usize, value: f32) -> f64 {
+        f64::from(value) * self.scale[channel] + self.shift[channel]
+    }
+
+    /// The map that applies this one and then `next`.
+    fn followed_by(&self, next: &Self) -> Self {
+        let mut both = self.clone();
+        for channel in 0..self.scale.len() {
+            both.scale[channel] = self.scale[channel] * next.scale[channel];
+            both.shift[channel] = self.shift[channel] * next.scale[channel] + next.shift[channel];
         }
+        both
     }
 
-    /// Whether each channel's extreme weights and its bias [survive](survives) it.
-    fn keeps_in_range(&self, extremes: &[[f32; 2]], bias: &[f32]) -> bool {
-        let mut weights = extremes.iter().zip(&self.scale);
-        let mut biases = bias.iter().zip(&self.scale).zip(&self.shift);
-        weights.all(|(pair, by)| pair.iter().all(|&old| survives(old, f64::from(old) * by)))
-            && biases.all(|((&old, by), shift)| survives(old, f64::from(old) * by + shift))
+    fn is_finite(&self) -> bool {
+        self.scale.iter().chain(&self.shift).all(|value| value.is_finite())
+    }
+
+    /// Whether the least and the largest weight of each channel [survive](survives) the scale.
+    fn keeps_weights_in_range(&self, magnitudes: &[Magnitudes]) -> bool {
+        magnitudes.iter().zip(&self.scale).all(|(&Magnitudes { least, largest }, scale)| {
+            survives(least, f64::from(least) * scale)
+                && survives(largest, f64::from(largest) * scale)
+        })
+    }
+
+    /// Whether the bias of each channel [survives] the map.
+    fn keeps_bias_in_range(&self, bias: &[f32]) -> bool {
+        let mut channels = (0..self.scale.len()).zip(bias);
+        channels.all(|(channel, &old)| survives(old, self.apply(channel, old)))
     }
 }
 
-/// For each output channel, the least magnitude of a normal weight and the largest of a finite one.
-fn weight_extremes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<Vec<[f32; 2]>> {
-    const NORMAL: Range<u32> = f32::MIN_POSITIVE.to_bits()..f32::INFINITY.to_bits();
-    let weights = floats(graph, node.input(1))?.to_row_major().ok()?;
-    let (run, owners) =
-        channel_runs(weights.shape(), conv::geometry(&node.op, weights.shape()).ok()?.planar);
-    // On the bits, which are ordered as the magnitudes are, so that it vectorises.
-    let mut extremes = vec![[NORMAL.end, 0]; channels];
-    for (values, channel) in weights.as_slice()?.chunks_exact(run).zip(owners) {
-        extremes[channel] = values.iter().fold(extremes[channel], |[least, most], value| {
-            let size = value.abs().to_bits();
-            [
-                least.min(if size >= NORMAL.start { size } else { NORMAL.end }),
-                most.max(if size < NORMAL.end { size } else { 0 }),
-            ]
-        });
-    }
-    Some(extremes.into_iter().map(|pair| pair.map(f32::from_bits)).collect())
-}
-
-/// A convolution that can absorb more.
-struct Open {
-    position: usize,
-    /// From [`weight_extremes`], once they are needed.
-    extremes: Option<Vec<[f32; 2]>>,
-}
-
-/// Removes such nodes. For each convolution that absorbed some, by the number of its output, it
-/// returns what they did together.
+/// Removes the nodes that convolutions can absorb. Each such convolution then writes the result of
+/// the last node that it absorbed.
+///
+/// Returns the map that each of them has to apply, by the value that it writes.
 pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
-    let uses = super::uses(graph);
-    let mut affines: HashMap<usize, Affine> = HashMap::new();
-    // By the number of the convolution's output.
-    let mut open: HashMap<usize, Open> = HashMap::new();
+    let uses = count_uses(graph);
+    // The convolutions so far, by the values that they write.
+    let mut convolutions: HashMap<usize, Convolution> = HashMap::new();
+
     for node in std::mem::take(&mut graph.nodes) {
-        let absorber = node.inputs.iter().flatten().find_map(|&value| {
-            let Open { position, extremes } = open.get_mut(&value).filter(|_| uses[value] == 1)?;
-            let conv = &graph.nodes[*position];
-            let (channels, rank) = result_channels(graph, conv)?;
-            let next = as_affine(graph, &node, value, (channels, rank))?;
-            let mut affine = affines.get(&value).cloned().unwrap_or(Affine::identity(channels));
-            affine.then(&next);
-            if extremes.is_none() && affine.scale.iter().any(|&by| by != 1.0) {
-                *extremes = Some(weight_extremes(graph, conv, channels)?);
-            }
-            let bias = floats(graph, conv.input(2)).map_or(vec![0.0; channels], Tensor::to_vec);
-            let extremes = extremes.as_deref().unwrap_or_default();
-            affine.keeps_in_range(extremes, &bias).then_some((value, affine))
-        });
         let result = node.outputs[0];
-        if let Some((value, affine)) = absorber
-            && let Some(conv) = open.remove(&value)
-        {
-            affines.remove(&value);
-            affines.insert(result, affine);
-            graph.nodes[conv.position].outputs[0] = result;
-            open.insert(result, conv);
+        if let Some(convolution) = take_absorber(graph, &uses, &mut convolutions, &node) {
+            graph.nodes[convolution.position].outputs[0] = result;
+            convolutions.insert(result, convolution);
         } else {
-            if result_channels(graph, &node).is_some() {
-                open.insert(result, Open { position: graph.nodes.len(), extremes: None });
+            if let Some(convolution) = Convolution::new(graph, &node, graph.nodes.len()) {
+                convolutions.insert(result, convolution);
             }
             graph.nodes.push(node);
         }
     }
-    affines
+
+    let convolutions = convolutions.into_iter();
+    convolutions.filter_map(|(result, convolution)| Some((result, convolution.absorbed?))).collect()
 }
 
-fn floats(graph: &Graph, value: Option<usize>) -> Option<&Tensor<f32>> {
-    graph.constants[value?].as_ref()?.typed().ok()
-}
-
-/// The channels and the rank of the result of a convolution whose weights and bias are constant.
-fn result_channels(graph: &Graph, node: &SourceNode) -> Option<(usize, usize)> {
-    let weights = floats(graph, node.input(1)).filter(|weights| !weights.is_empty())?.shape();
-    let channels = match (&node.op, weights) {
-        (Op::Conv(_), [outputs, _, _, ..]) => *outputs,
-        (Op::ConvTranspose(options), [inputs, outputs, _, ..]) if options.groups <= *inputs => {
-            outputs * options.groups
+/// Has one of the convolutions that `node` reads absorb it, and takes that one out of the table.
+fn take_absorber(
+    graph: &Graph,
+    uses: &[usize],
+    convolutions: &mut HashMap<usize, Convolution>,
+    node: &SourceNode,
+) -> Option<Convolution> {
+    for &input in node.inputs.iter().flatten() {
+        if uses[input] == 1
+            && let Some(convolution) = convolutions.get_mut(&input)
+            && let Some(affine) = convolution.map_after_absorbing(graph, node, input)
+        {
+            convolution.absorbed = Some(affine);
+            return convolutions.remove(&input);
         }
-        _ => return None,
-    };
-    let bias_is_known = node.input(2).is_none() || floats(graph, node.input(2)).is_some();
-    bias_is_known.then_some((channels, weights.len()))
+    }
+    None
 }
 
-/// What `node` does to `image`, if that is affine with finite constants.
-fn as_affine(graph: &Graph, node: &SourceNode, image: usize, of: (usize, usize)) -> Option<Affine> {
-    let (channels, rank) = of;
-    let wide = |tensor: &Tensor| Vec::from_iter(tensor.iter().copied().map(f64::from));
-    let affine = match &node.op {
-        Op::BatchNorm(options) if node.input(0) == Some(image) => {
-            let parameter = |position: usize| {
-                let tensor = floats(graph, node.input(position))?;
-                let tensor = (tensor.shape() == [channels]).then(|| tensor.clone())?;
-                // Flushed as they would be if the norm stayed a step, which leaves the variance.
-                Some(wide(&if position < 4 { flushed(tensor).ok()? } else { tensor }))
-            };
-            let (gain, bias, mean, variance) =
-                (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
-            let deviation = |at: usize| (variance[at] + f64::from(options.epsilon)).sqrt();
-            let scale: Vec<_> = (0..channels).map(|at| gain[at] / deviation(at)).collect();
-            let shift = (0..channels).map(|channel| bias[channel] - mean[channel] * scale[channel]);
-            Affine { shift: shift.collect(), scale }
+/// A convolution whose weights and bias are constant, so that it may absorb the nodes after it.
+struct Convolution {
+    /// The position of its node in the graph.
+    position: usize,
+    /// The number of channels in its result.
+    channels: usize,
+    /// The number of axes of its result.
+    rank: usize,
+    /// What the nodes that it has absorbed do together.
+    absorbed: Option<Affine>,
+    /// The range of each channel's weights. It takes a pass over them, so it is found on first
+    /// need.
+    magnitudes: Option<Vec<Magnitudes>>,
+}
+
+impl Convolution {
+    /// Returns `None` unless `node` is such a convolution.
+    fn new(graph: &Graph, node: &SourceNode, position: usize) -> Option<Self> {
+        let weights = float_input(graph, node, 1)?;
+        let has_variable_bias = node.input(2).is_some() && float_input(graph, node, 2).is_none();
+        if weights.is_empty() || weights.rank() < 3 || has_variable_bias {
+            return None;
         }
-        Op::Add | Op::Mul => {
-            let operand = floats(graph, node.input(usize::from(node.input(0) == Some(image))))?;
-            let first_axis = rank.checked_sub(operand.rank())?;
-            let fits = |(axis, &size): (usize, &usize)| size == 1 || axis == 1 && size == channels;
-            if !(first_axis..).zip(operand.shape()).all(fits) {
+        let shape = weights.shape();
+        let channels = match &node.op {
+            Op::Conv(_) => shape[0],
+            Op::ConvTranspose(options) if options.groups <= shape[0] => shape[1] * options.groups,
+            _ => return None,
+        };
+        Some(Self { position, channels, rank: shape.len(), absorbed: None, magnitudes: None })
+    }
+
+    /// The map that the convolution would apply if it absorbed `node`, which reads its result
+    /// `image`. It is `None` if the node cannot be absorbed.
+    fn map_after_absorbing(
+        &mut self,
+        graph: &Graph,
+        node: &SourceNode,
+        image: usize,
+    ) -> Option<Affine> {
+        let next = self.as_affine(graph, node, image).filter(Affine::is_finite)?;
+        let affine = match &self.absorbed {
+            Some(absorbed) => absorbed.followed_by(&next),
+            None => Affine::identity(self.channels).followed_by(&next),
+        };
+
+        let conv_node = &graph.nodes[self.position];
+        if self.magnitudes.is_none() && affine.changes_weights() {
+            self.magnitudes = Some(weight_magnitudes(graph, conv_node, self.channels)?);
+        }
+        if let Some(magnitudes) = &self.magnitudes
+            && !affine.keeps_weights_in_range(magnitudes)
+        {
+            return None;
+        }
+        let bias = match float_input(graph, conv_node, 2) {
+            Some(bias) => bias.to_vec(),
+            None => vec![0.0; self.channels],
+        };
+        affine.keeps_bias_in_range(&bias).then_some(affine)
+    }
+
+    /// What `node` does to `image`, the convolution's result, if that is an affine map.
+    fn as_affine(&self, graph: &Graph, node: &SourceNode, image: usize) -> Option<Affine> {
+        let image_is_first = node.input(0) == Some(image);
+        let other_operand = || float_input(graph, node, if image_is_first { 1 } else { 0 });
+        match &node.op {
+            Op::BatchNorm(options) if image_is_first => {
+                batch_norm_as_affine(graph, node, options.epsilon, self.channels)
+            }
+            Op::Add => {
+                let shift = self.per_channel(other_operand()?)?;
+                Some(Affine { shift, ..Affine::identity(self.channels) })
+            }
+            Op::Mul => {
+                let scale = self.per_channel(other_operand()?)?;
+                Some(Affine { scale, ..Affine::identity(self.channels) })
+            }
+            _ => None,
+        }
+    }
+
+    /// An operand's value for each channel, if it varies along no other axis of the result.
+    fn per_channel(&self, operand: &Tensor<f32>) -> Option<Vec<f64>> {
+        let first_axis = self.rank.checked_sub(operand.rank())?;
+        for (axis, &len) in (first_axis..).zip(operand.shape()) {
+            let is_channels = axis == 1 && len == self.channels;
+            if len != 1 && !is_channels {
                 return None;
             }
-            let values = wide(operand).into_iter().cycle().take(channels).collect();
-            match node.op {
-                Op::Add => Affine { shift: values, ..Affine::identity(channels) },
-                _ => Affine { scale: values, ..Affine::identity(channels) },
-            }
         }
-        _ => return None,
-    };
-    affine.scale.iter().chain(&affine.shift).all(|value| value.is_finite()).then_some(affine)
+        Some(to_f64(operand).into_iter().cycle().take(self.channels).collect())
+    }
 }
 
-/// Cuts row-major weights into runs that serve one output channel: their length, and the channel
-/// of each.
-pub(super) fn channel_runs(
-    shape: &[usize],
-    geometry: Geometry,
-) -> (usize, impl Iterator<Item = usize> + use<>) {
-    let [whole, per_group] = [shape[0], shape[1]];
-    let channel = move |at: usize| {
-        let group = at / per_group / (whole / geometry.groups);
-        if geometry.transposed { group * per_group + at % per_group } else { at }
-    };
-    (shape[if geometry.transposed { 2 } else { 1 }..].iter().product(), (0..).map(channel))
+/// The map of a batch norm, if its parameters are constant.
+fn batch_norm_as_affine(
+    graph: &Graph,
+    node: &SourceNode,
+    epsilon: f32,
+    channels: usize,
+) -> Option<Affine> {
+    let parameter =
+        |index| float_input(graph, node, index).filter(|tensor| tensor.shape() == [channels]);
+    // All but the variance are flushed, as they would be if the norm stayed a step of its own.
+    let flushed_parameter = |index| flushed(parameter(index)?.clone()).ok();
+    let gain = to_f64(&flushed_parameter(1)?);
+    let bias = to_f64(&flushed_parameter(2)?);
+    let mean = to_f64(&flushed_parameter(3)?);
+    let variance = to_f64(parameter(4)?);
+
+    let mut affine = Affine::identity(channels);
+    for channel in 0..channels {
+        let scale = gain[channel] / (variance[channel] + f64::from(epsilon)).sqrt();
+        affine.scale[channel] = scale;
+        affine.shift[channel] = bias[channel] - mean[channel] * scale;
+    }
+    Some(affine)
+}
+
+/// One of a node's inputs, if it is an `f32` constant.
+fn float_input<'a>(graph: &'a Graph, node: &SourceNode, index: usize) -> Option<&'a Tensor<f32>> {
+    graph.constants[node.input(index)?].as_ref()?.typed().ok()
+}
+
+fn to_f64(tensor: &Tensor<f32>) -> Vec<f64> {
+    tensor.iter().copied().map(f64::from).collect()
+}
+
+/// The range of the magnitudes of some weights.
+#[derive(Clone, Copy)]
+struct Magnitudes {
+    /// The least magnitude of a normal weight, or infinity if there is none.
+    least: f32,
+    /// The largest magnitude of a finite weight, or zero if there is none.
+    largest: f32,
+}
+
+impl Magnitudes {
+    const EMPTY: Self = Self { least: f32::INFINITY, largest: 0.0 };
+
+    /// Widens the range to cover `weights` too. It works on the bits, which are ordered as the
+    /// magnitudes are, so that the loop vectorises.
+    fn include(&mut self, weights: &[f32]) {
+        const LEAST_NORMAL: u32 = f32::MIN_POSITIVE.to_bits();
+        const INFINITY: u32 = f32::INFINITY.to_bits();
+        let mut least = self.least.to_bits();
+        let mut largest = self.largest.to_bits();
+        for weight in weights {
+            let magnitude = weight.abs().to_bits();
+            least = least.min(if magnitude >= LEAST_NORMAL { magnitude } else { INFINITY });
+            largest = largest.max(if magnitude < INFINITY { magnitude } else { 0 });
+        }
+        *self = Self { least: f32::from_bits(least), largest: f32::from_bits(largest) };
+    }
+}
+
+/// The range of a convolution's weights for each of its output channels.
+fn weight_magnitudes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<Vec<Magnitudes>> {
+    let weights = float_input(graph, node, 1)?.to_row_major().ok()?;
+    let geometry = conv::geometry(&node.op, weights.shape()).ok()?.planar;
+    let runs = ChannelRuns::new(weights.shape(), geometry);
+
+    let mut magnitudes = vec![Magnitudes::EMPTY; channels];
+    for (index, run) in weights.as_slice()?.chunks_exact(runs.run_len).enumerate() {
+        magnitudes[runs.channel_of(index)].include(run);
+    }
+    Some(magnitudes)
+}
+
+/// Divides a convolution's row-major weights into runs that each serve one output channel.
+///
+/// Ordinary weights are `[outputs, inputs / groups, taps..]`, so each channel has one run.
+/// Transposed weights are `[inputs, outputs / groups, taps..]`, so it has a run for each input of
+/// its group.
+pub(super) struct ChannelRuns {
+    /// The number of weights in a run.
+    pub(super) run_len: usize,
+    /// The size of a group, if the convolution is transposed.
+    transposed_group: Option<GroupSize>,
+}
+
+#[derive(Clone, Copy)]
+struct GroupSize {
+    inputs: usize,
+    outputs: usize,
+}
+
+impl ChannelRuns {
+    pub(super) fn new(shape: &[usize], geometry: Geometry) -> Self {
+        if geometry.transposed {
+            let group = GroupSize { inputs: shape[0] / geometry.groups, outputs: shape[1] };
+            Self { run_len: shape[2..].iter().product(), transposed_group: Some(group) }
+        } else {
+            Self { run_len: shape[1..].iter().product(), transposed_group: None }
+        }
+    }
+
+    /// The output channel that the run of this index serves.
+    pub(super) fn channel_of(&self, run: usize) -> usize {
+        let Some(GroupSize { inputs, outputs }) = self.transposed_group else { return run };
+        let input_channel = run / outputs;
+        let group = input_channel / inputs;
+        group * outputs + run % outputs
+    }
 }

@@ -1,12 +1,14 @@
-//! What is done to a graph once, before any shape is known.
+//! The passes that run on a graph once, before any shape is known.
 //!
-//! Each pass leaves a graph that means what it did, in nodes that can be lowered as they stand. A node
-//! that is to be computed another way gets another operator. [`verify`] holds the passes to the
-//! operators' signatures before anything is computed from their nodes.
+//! Each pass leaves a graph that means what it did, in nodes that can be lowered as they stand. A
+//! node that is to be computed another way gets another operator. [`verify()`] holds the passes to
+//! the operators' signatures before anything is computed from their nodes.
 
 mod affine;
+mod constants;
 mod control;
 mod flush;
+mod liveness;
 mod pack;
 mod quantized;
 mod tables;
@@ -17,103 +19,72 @@ use std::collections::HashSet;
 
 use self::verify::verify;
 use crate::error::Result;
-use crate::ir::operators::control::subgraphs;
-use crate::ir::operators::family::QUANTIZED;
-use crate::ir::{FOLDED_LEN, Graph, Op, evaluate, stored};
+use crate::ir::{Graph, Op};
 use crate::options::Target;
 
-/// In a subgraph, a node that fails on constants is left alone, since it may never run.
-pub(crate) fn prepare(graph: &mut Graph, target: &Target, is_subgraph: bool) -> Result<()> {
-    prune(graph);
+/// Which kind of graph is being prepared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Model,
+    /// A branch or a loop's body, which may never run.
+    Subgraph,
+}
+
+/// Prepares a model's graph, with all its subgraphs.
+pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
+    run_passes(graph, target, Scope::Model)
+}
+
+fn run_passes(graph: &mut Graph, target: &Target, scope: Scope) -> Result<()> {
+    liveness::prune(graph);
     control::prepare_subgraphs(graph, target)?;
     widen::widen(graph);
-    prune(graph);
-    if QUANTIZED && graph.nodes.iter().any(|node| matches!(node.op, Op::Dequantize(_))) {
-        fold_constants(graph, target, is_subgraph, |op| !matches!(op, Op::Dequantize(_)))?;
+    liveness::prune(graph);
+
+    if cfg!(feature = "quantized") && graph.nodes.iter().any(|node| is_dequantize(&node.op)) {
+        // Folding a Dequantize would turn int8 weights into floats before their layer is
+        // recognised.
+        constants::fold(graph, target, scope, |op| !is_dequantize(op))?;
         quantized::recognise_layers(graph);
         quantized::quantize_early(graph);
         verify(graph)?;
         tables::tabulate(graph, target);
-        prune(graph);
+        liveness::prune(graph);
     }
-    fold_constants(graph, target, is_subgraph, |_| true)?;
+
+    constants::fold(graph, target, scope, |_| true)?;
     pack::pack(graph, &target.options)?;
-    flush::parameters(graph)?;
+    flush::flush_parameters(graph)?;
     verify(graph)?;
     control::inline_branches(graph);
+
     graph.nodes.shrink_to_fit();
     graph.constants.shrink_to_fit();
     Ok(())
 }
 
-/// For each value, how many times it is a node's input or the graph's output.
-fn uses(graph: &Graph) -> Vec<usize> {
-    let mut uses = vec![0; graph.types.len()];
-    let read = graph.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
-    read.chain(graph.outputs.iter().map(|(_, value)| value)).for_each(|&value| uses[value] += 1);
-    uses
+fn is_dequantize(op: &Op) -> bool {
+    matches!(op, Op::Dequantize(_))
 }
 
-/// Drops the nodes and constants that no output depends on.
-fn prune(graph: &mut Graph) {
-    let mut live = vec![false; graph.types.len()];
-    graph.outputs.iter().for_each(|&(_, value)| live[value] = true);
-    for node in graph.nodes.iter().rev() {
-        if node.outputs.iter().any(|&output| live[output]) {
-            node.inputs.iter().flatten().for_each(|&input| live[input] = true);
-        }
-    }
-    graph.nodes.retain(|node| node.outputs.iter().any(|&output| live[output]));
-    prune_constants(graph);
-}
-
-fn prune_constants(graph: &mut Graph) {
-    for (uses, constant) in uses(graph).into_iter().zip(&mut graph.constants) {
-        constant.take_if(|_| uses == 0);
-    }
-}
-
-/// Computes the nodes that read only constants, freeing each constant after its last reader.
-fn fold_constants(
-    graph: &mut Graph,
-    target: &Target,
-    is_subgraph: bool,
-    may_fold: fn(&Op) -> bool,
-) -> Result<()> {
-    verify(graph)?;
-    let mut uses = uses(graph);
-    // The constants may double, and no more.
-    let mut room = FOLDED_LEN + graph.constants.iter().flatten().map(stored).sum::<usize>();
-    for node in std::mem::take(&mut graph.nodes) {
-        let known = |value: usize| graph.constants[value].as_ref().cloned();
-        let results =
-            if may_fold(&node.op) { evaluate(target, &node, room, known) } else { Ok(None) };
-        let Some(results) =
-            results.or_else(|error| if is_subgraph { Ok(None) } else { Err(error) })?
-        else {
-            graph.nodes.push(node);
-            continue;
-        };
-        for &input in node.inputs.iter().flatten() {
-            uses[input] -= 1;
-            room +=
-                graph.constants[input].take_if(|_| uses[input] == 0).map_or(0, |it| stored(&it));
-        }
-        for (&output, tensor) in node.outputs.iter().zip(results).filter(|&(&it, _)| uses[it] > 0) {
-            room = room.saturating_sub(stored(&tensor));
-            graph.constants[output] = Some(tensor);
-        }
-    }
-    Ok(())
-}
-
+/// The bytes of the constants and the packed weights of a prepared graph and its subgraphs.
 pub(crate) fn weight_bytes(graph: &Graph) -> usize {
-    let constants = graph.constants.iter().flatten();
-    let loose = constants.map(|tensor| tensor.layout().span().len() * tensor.element_type().size());
+    let mut bytes = 0;
+    for tensor in graph.constants.iter().flatten() {
+        bytes += tensor.layout().span().len() * tensor.element_type().size();
+    }
+
+    // Several nodes may share one copy of packed weights.
     let mut counted = HashSet::new();
-    let packed = graph.nodes.iter().filter_map(|node| node.weights.as_ref());
-    let packed = packed.filter(|weights| counted.insert(weights.address()));
-    let packed = packed.map(|weights| weights.bytes());
-    let bodies = graph.nodes.iter().flat_map(|node| subgraphs(&node.op)).map(weight_bytes);
-    loose.chain(packed).chain(bodies).sum()
+    for node in &graph.nodes {
+        if let Some(weights) = &node.weights
+            && counted.insert(weights.address())
+        {
+            bytes += weights.bytes();
+        }
+        for subgraph in node.op.subgraphs() {
+            bytes += weight_bytes(subgraph);
+        }
+    }
+    bytes
 }

@@ -1,192 +1,281 @@
-//! Packs constant weights, in parallel, and frees each original as soon as it is packed.
+//! Packs constant weights into the forms that the kernels read.
+//!
+//! The nodes first hand their weights over to a list of jobs, and the graph drops its own
+//! references. The jobs then run in parallel, and each frees its original as soon as it is packed.
+//! So a model's weights are never all in memory twice.
 
 use std::collections::HashMap;
 
-use bandwise_band::raw::map_on_pool;
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
+use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 
-use super::affine::{self, Affine, channel_runs};
+use super::affine::{self, Affine, ChannelRuns};
+use super::liveness::prune_constants;
 use crate::error::{Fault, Result, ensure};
-use crate::ir::operators::family::{QUANTIZED, within};
 use crate::ir::operators::{conv, quantized, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
 use crate::options::{Options, Precision};
 
-/// Packing fewer weights than this is not worth waking a thread.
-const GRAIN: usize = 1 << 16;
+/// The input of a layer that holds its weights.
+const WEIGHTS: usize = 1;
+/// The input of a convolution that holds its bias. It is the last.
+const BIAS: usize = 2;
+/// Packing no more weights than this is not worth waking a thread.
+const MAX_SERIAL_WEIGHTS: usize = 1 << 16;
+/// A filter is multiplied in `bf16` only if each group has at least this many input channels.
+const MIN_BF16_CHANNELS: usize = 16;
 
+/// Packs the constant weights of each layer, and moves them from its inputs to
+/// [`SourceNode::weights`].
+pub(super) fn pack(graph: &mut Graph, options: &Options) -> Result<()> {
+    // The graph lacks the absorbed nodes until their factors are in the packed weights, so no other
+    // pass may come between the two.
+    let affines = affine::absorb(graph);
+    let jobs = collect_jobs(graph, affines)?;
+    // After this, the jobs are the only owners of the weights that nothing else reads.
+    prune_constants(graph);
+
+    for Finished { weights, positions } in run_jobs(jobs, options) {
+        let weights = weights.map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
+        for position in positions {
+            graph.nodes[position].weights = Some(weights.clone());
+        }
+    }
+    Ok(())
+}
+
+/// What a tensor of weights is packed as.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Form {
     Matrix,
     Filter(VolumeGeometry),
     Recurrent(Cell),
-    /// A matrix or a filter of bytes, with their zero points.
-    Bytes(Option<Geometry>, Vec<i32>),
+    /// An int8 filter with this geometry, or an int8 matrix if there is none.
+    Int8 {
+        geometry: Option<Geometry>,
+        zero_points: Vec<i32>,
+    },
 }
 
-/// One tensor to pack, for the nodes at `positions`.
+/// One tensor to pack.
 struct Job {
     weights: AnyTensor,
     form: Form,
-    /// A factor for each output channel.
+    /// A factor for each output channel of a filter, to multiply its weights by.
     scale: Option<Vec<f64>>,
+    /// The positions of the nodes that share the packed weights.
     positions: Vec<usize>,
 }
 
-pub(super) fn pack(graph: &mut Graph, options: &Options) -> Result<()> {
-    // The graph lacks the absorbed nodes until their factors are in the packed weights, so no other
-    // pass may come between the two.
-    let mut affines = affine::absorb(graph);
+/// The outcome of a [`Job`].
+struct Finished {
+    weights: Result<Weights, Fault>,
+    positions: Vec<usize>,
+}
+
+/// Takes the weights from each node that can have them packed. `affines` has the map that each
+/// convolution has absorbed, by its result.
+fn collect_jobs(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Result<Vec<Job>> {
     let mut jobs: Vec<Job> = Vec::new();
-    let mut shared = HashMap::new();
+    // Nodes that want one constant in the same form share a job, unless they scale the weights.
+    let mut unscaled_jobs: HashMap<(usize, Form), usize> = HashMap::new();
+
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
-        let Some((value, weights, form)) = packable(graph, node).map_err(|it| node.blame(it))?
-        else {
-            continue;
-        };
-        let affine = affines.remove(&node.outputs[0]);
-        if let Some(affine) = &affine {
-            absorb_in_bias(graph, position, affine)
+        let Some(value) = node.input(WEIGHTS) else { continue };
+        let Some(weights) = &graph.constants[value] else { continue };
+        let form = packed_form(graph, node, weights).map_err(|fault| node.blame(fault))?;
+        let Some(form) = form else { continue };
+        let weights = weights.clone();
+
+        let mut scale = None;
+        if let Some(affine) = affines.remove(&node.outputs[0]) {
+            absorb_in_bias(graph, position, &affine)
                 .map_err(|fault| graph.nodes[position].blame(fault))?;
+            if affine.changes_weights() {
+                scale = Some(affine.scale);
+            }
         }
-        let scale =
-            affine.map(|affine| affine.scale).filter(|scale| scale.iter().any(|&by| by != 1.0));
+
+        let new_job = jobs.len();
         let job = match scale {
-            Some(_) => jobs.len(),
-            None => *shared.entry((value, form.clone())).or_insert(jobs.len()),
+            Some(_) => new_job,
+            None => *unscaled_jobs.entry((value, form.clone())).or_insert(new_job),
         };
-        if job == jobs.len() {
+        if job == new_job {
             jobs.push(Job { weights, form, scale, positions: Vec::new() });
         }
         jobs[job].positions.push(position);
-        graph.nodes[position].inputs[1] = None;
+        graph.nodes[position].inputs[WEIGHTS] = None;
     }
-    assert!(affines.is_empty(), "every convolution that absorbs a node has weights to pack");
-    // The jobs are now the only owners of weights that nothing else reads.
-    super::prune_constants(graph);
 
-    let finish = |mut job: Job| {
-        let positions = std::mem::take(&mut job.positions);
-        let packed = job.run(options).map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
-        Ok((packed, positions))
-    };
-    let packed: Vec<Result<(Weights, Vec<usize>)>> =
-        if jobs.iter().map(|job| job.weights.len()).sum::<usize>() > GRAIN {
-            map_on_pool(jobs, finish)
-        } else {
-            jobs.into_iter().map(finish).collect()
-        };
-    for packed in packed {
-        let (weights, positions) = packed?;
-        positions.into_iter().for_each(|at| graph.nodes[at].weights = Some(weights.clone()));
-    }
-    Ok(())
+    assert!(affines.is_empty(), "every convolution that absorbs a node has weights to pack");
+    Ok(jobs)
 }
 
-fn packable(graph: &Graph, node: &SourceNode) -> Result<Option<(usize, AnyTensor, Form)>, Fault> {
-    let known = |position| graph.constants[node.input(position)?].as_ref();
-    let Some((value, weights)) = node.input(1).zip(known(1)) else { return Ok(None) };
-    let rank = weights.rank();
+/// The form in which a node wants its constant weights, or `None` if they are not to be packed.
+fn packed_form(
+    graph: &Graph,
+    node: &SourceNode,
+    weights: &AnyTensor,
+) -> Result<Option<Form>, Fault> {
+    let has_rank = |rank: usize| weights.rank() == rank && !weights.is_empty();
     let form = match node.op.layer() {
-        Op::MatMul | Op::MatMulInteger if rank == 2 && !weights.is_empty() => Form::Matrix,
-        Op::Recurrent(options) if rank == 3 && !weights.is_empty() => Form::Recurrent(options.cell),
+        Op::MatMul | Op::MatMulInteger if has_rank(2) => Form::Matrix,
+        Op::Recurrent(options) if has_rank(3) => Form::Recurrent(options.cell),
         op @ (Op::Conv(_) | Op::ConvTranspose(_) | Op::ConvInteger(_)) => {
             Form::Filter(conv::geometry(op, weights.shape())?)
         }
         _ => return Ok(None),
     };
+
     if weights.element_type() == ElementType::F32 {
-        return Ok(Some((value, weights.clone(), form)));
+        Ok(Some(form))
+    } else if matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger | Op::IntegerLayer(_)) {
+        let geometry = if let Form::Filter(geometry) = form { Some(geometry.planar) } else { None };
+        int8_form(graph, node, geometry)
+    } else {
+        Ok(None)
     }
-    let [_, zeros, _] = quantized::parameters(&node.op);
-    let is_integer =
-        matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger | Op::IntegerLayer(_));
-    if !is_integer || node.input(zeros).is_some() && known(zeros).is_none() {
-        return Ok(None);
-    }
+}
+
+/// The form of an integer layer's weights, or `None` if their zero points cannot be packed with
+/// them. `geometry` is `None` for a matrix product.
+fn int8_form(
+    graph: &Graph,
+    node: &SourceNode,
+    geometry: Option<Geometry>,
+) -> Result<Option<Form>, Fault> {
+    let index = quantized::parameter_positions(&node.op).weight_zero_points;
+    let Some(value) = node.input(index) else {
+        return Ok(Some(Form::Int8 { geometry, zero_points: vec![0] }));
+    };
+    let Some(zero_points) = &graph.constants[value] else { return Ok(None) };
+
     // Packing takes a matrix's zero points as those of its columns. Lowering refuses any others.
-    let is_one_row = |zeros: &AnyTensor| zeros.shape().iter().rev().skip(1).all(|&len| len == 1);
-    if form == Form::Matrix && !known(zeros).is_none_or(is_one_row) {
+    let is_one_row = zero_points.shape().iter().rev().skip(1).all(|&len| len == 1);
+    if geometry.is_none() && !is_one_row {
         return Ok(None);
     }
-    let zeros = known(zeros)
-        .map_or(Ok(vec![0]), |it| it.cast(ElementType::I32)?.into_typed().map(|it| it.to_vec()))?;
-    let geometry = if let Form::Filter(geometry) = form { Some(geometry.planar) } else { None };
-    Ok(Some((value, weights.clone(), Form::Bytes(geometry, zeros))))
+    let zero_points = zero_points.cast(ElementType::I32)?.into_typed()?.to_vec();
+    Ok(Some(Form::Int8 { geometry, zero_points }))
 }
 
-/// Whether a filter is multiplied in `bf16`, if that is asked for. Winograd's method saves more.
-fn suits_bf16(shape: &[usize], geometry: Geometry, winograd: bool) -> bool {
-    const LEAST_CHANNELS: usize = 16;
-    let Geometry { stride, dilation, groups, transposed, .. } = geometry;
-    let inputs = if transposed { shape[0] / groups } else { shape[1] };
-    let sizes = if stride == [1; 2] { 3..=9 } else { 3..=7 };
-    let is_plain =
-        groups == 1 && !transposed && dilation == [1; 2] && [[1; 2], [2; 2]].contains(&stride);
-    let is_winograd = winograd
-        && is_plain
-        && shape.len() == 4
-        && shape[2..].iter().all(|size| sizes.contains(size));
-    shape.len() < 5 && inputs >= LEAST_CHANNELS && inputs % 2 == 0 && !is_winograd
-}
-
-/// Gives a convolution a new bias: what `affine` makes of the old one.
+/// Gives the convolution at `position` a new bias, which is what `affine` makes of the old one.
 fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result<(), Fault> {
     let channels = affine.scale.len();
-    let mut bias = vec![0.0f32; channels];
-    let old = graph.nodes[position].input(2).and_then(|value| graph.constants[value].as_ref());
-    if let Some(old) = old {
-        let shape = old.shape();
-        ensure!(shape == [channels], "its bias has shape {shape:?}, for {channels} channels");
-        bias = old.typed()?.to_vec();
+    let old_bias = graph.nodes[position].input(BIAS);
+    let mut bias = match old_bias.and_then(|value| graph.constants[value].as_ref()) {
+        Some(tensor) => {
+            let shape = tensor.shape();
+            ensure!(shape == [channels], "its bias has shape {shape:?}, for {channels} channels");
+            tensor.typed::<f32>()?.to_vec()
+        }
+        None => vec![0.0; channels],
+    };
+    for (channel, value) in bias.iter_mut().enumerate() {
+        *value = affine.apply(channel, *value) as f32;
     }
-    for ((bias, scale), shift) in bias.iter_mut().zip(&affine.scale).zip(&affine.shift) {
-        *bias = (f64::from(*bias) * scale + shift) as f32;
-    }
-    let bias = Tensor::from_vec(bias, &[channels])?;
-    let bias = graph.push_value(ElementType::F32, Some(bias.into()));
-    graph.nodes[position].inputs.truncate(2);
-    graph.nodes[position].inputs.push(Some(bias));
+
+    let tensor = Tensor::from_vec(bias, &[channels])?;
+    let new_bias = graph.push_value(ElementType::F32, Some(tensor.into()));
+    let inputs = &mut graph.nodes[position].inputs;
+    inputs.truncate(BIAS);
+    inputs.push(Some(new_bias));
     Ok(())
 }
 
-impl Job {
-    fn run(self, options: &Options) -> Result<Weights, Fault> {
-        let (isa, is_bf16) = (options.isa, QUANTIZED && options.precision == Precision::Bf16);
-        let geometry = match self.form {
-            Form::Bytes(geometry, zeros) => {
-                return within!(QUANTIZED, quantized::pack(isa, &self.weights, geometry, &zeros));
-            }
-            Form::Matrix if is_bf16 => return quantized::pack(isa, &self.weights, None, &[0]),
-            Form::Matrix => {
-                return Ok(Weights::Matrix(
-                    Packed::new(flushed(self.weights.into_typed()?)?.view())?.into(),
-                ));
-            }
-            Form::Recurrent(cell) => {
-                return within!(
-                    AUDIO,
-                    recurrent::pack(flushed(self.weights.into_typed()?)?.view(), cell)
-                );
-            }
-            Form::Filter(geometry) => geometry,
-        };
-        let mut weights = self.weights.into_typed()?;
-        if let Some(scale) = &self.scale {
-            let (run, channels) = channel_runs(weights.shape(), geometry.planar);
-            for (values, channel) in elements(&mut weights)?.chunks_exact_mut(run).zip(channels) {
-                values.iter_mut().for_each(|it| *it = (f64::from(*it) * scale[channel]) as f32);
-            }
-        }
-        if is_bf16 && suits_bf16(weights.shape(), geometry.planar, options.winograd) {
-            return quantized::pack(isa, &weights.into(), Some(geometry.planar), &[0]);
-        }
-        conv::pack(flushed(weights)?.view(), geometry)
+/// Runs the jobs, on the rayon pool if there is enough to do. The outcomes are in the jobs' order.
+fn run_jobs(jobs: Vec<Job>, options: &Options) -> Vec<Finished> {
+    let weight_count: usize = jobs.iter().map(|job| job.weights.len()).sum();
+    if jobs.len() > 1 && weight_count > MAX_SERIAL_WEIGHTS {
+        // Jobs differ greatly in size, so each is a task of its own.
+        jobs.into_par_iter().with_max_len(1).map(|job| job.run(options)).collect()
+    } else {
+        jobs.into_iter().map(|job| job.run(options)).collect()
     }
+}
+
+impl Job {
+    fn run(self, options: &Options) -> Finished {
+        let weights = match self.form {
+            Form::Matrix => pack_matrix(self.weights, options),
+            Form::Filter(geometry) => {
+                pack_filter(self.weights, geometry, self.scale.as_deref(), options)
+            }
+            Form::Recurrent(cell) if cfg!(feature = "audio") => pack_recurrent(self.weights, cell),
+            Form::Int8 { geometry, zero_points } if cfg!(feature = "quantized") => {
+                quantized::pack(options.isa, &self.weights, geometry, &zero_points)
+            }
+            Form::Recurrent(_) | Form::Int8 { .. } => {
+                unreachable!("a graph refuses the operators of a feature that the build lacks")
+            }
+        };
+        Finished { weights, positions: self.positions }
+    }
+}
+
+fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> {
+    if cfg!(feature = "quantized") && options.precision == Precision::Bf16 {
+        return quantized::pack(options.isa, &weights, None, &[0]);
+    }
+    let weights = flushed(weights.into_typed()?)?;
+    Ok(Weights::Matrix(Packed::new(weights.view())?.into()))
+}
+
+fn pack_recurrent(weights: AnyTensor, cell: Cell) -> Result<Weights, Fault> {
+    recurrent::pack(flushed(weights.into_typed()?)?.view(), cell)
+}
+
+/// Packs a filter of floats, after multiplying each output channel's weights by its `scale`.
+fn pack_filter(
+    weights: AnyTensor,
+    geometry: VolumeGeometry,
+    scale: Option<&[f64]>,
+    options: &Options,
+) -> Result<Weights, Fault> {
+    let mut weights: Tensor<f32> = weights.into_typed()?;
+    if let Some(scale) = scale {
+        let runs = ChannelRuns::new(weights.shape(), geometry.planar);
+        for (index, run) in elements(&mut weights)?.chunks_exact_mut(runs.run_len).enumerate() {
+            let factor = scale[runs.channel_of(index)];
+            for weight in run {
+                *weight = (f64::from(*weight) * factor) as f32;
+            }
+        }
+    }
+
+    if cfg!(feature = "quantized") && uses_bf16(weights.shape(), geometry.planar, options) {
+        return quantized::pack(options.isa, &weights.into(), Some(geometry.planar), &[0]);
+    }
+    conv::pack(flushed(weights)?.view(), geometry)
+}
+
+/// Whether a filter of this shape is multiplied in `bf16`. Where Winograd's method applies, it
+/// saves more than `bf16` would.
+fn uses_bf16(shape: &[usize], geometry: Geometry, options: &Options) -> bool {
+    let is_volume = shape.len() > 4;
+    if options.precision != Precision::Bf16 || is_volume {
+        return false;
+    }
+    let group_inputs = if geometry.transposed { shape[0] / geometry.groups } else { shape[1] };
+    let uses_winograd = options.winograd && suits_winograd(shape, geometry);
+    group_inputs >= MIN_BF16_CHANNELS && group_inputs.is_multiple_of(2) && !uses_winograd
+}
+
+/// Whether a filter is of a kind that Winograd's method serves.
+fn suits_winograd(shape: &[usize], geometry: Geometry) -> bool {
+    let &[_, _, rows, columns] = shape else { return false };
+    let kernel_sizes = match geometry.stride {
+        [1, 1] => 3..=9,
+        [2, 2] => 3..=7,
+        _ => return false,
+    };
+    let is_plain = geometry.groups == 1 && !geometry.transposed && geometry.dilation == [1, 1];
+    is_plain && kernel_sizes.contains(&rows) && kernel_sizes.contains(&columns)
 }

@@ -1,107 +1,186 @@
-//! Turns whatever leads from one byte to another, element by element, into a table of 256 entries.
+//! Turns whatever leads from one int8 tensor to another, element by element, into a lookup table.
 //!
-//! The table is what the nodes themselves compute, so no bit changes.
+//! An int8 value has only 256 patterns of bits. So from each Dequantize on, the pass runs the
+//! elementwise nodes on a vector of all those patterns. When it reaches a Quantize, the results are
+//! the table. They are what the nodes themselves compute, so no bit changes.
 
 use std::collections::HashMap;
 
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use super::quantized::single_scale;
-use crate::ir::{Graph, Op, SourceNode, evaluate};
+use super::quantized::per_tensor_scale;
+use crate::ir::{FoldBudget, Graph, Op, SourceNode, evaluate};
 use crate::options::Target;
 
-/// A value as a function of a tensor of bytes.
+/// The number of entries in a table.
+const TABLE_LEN: usize = 256;
+
+/// A value as an elementwise function of an int8 tensor.
 #[derive(Clone)]
-struct Function {
-    root: usize,
-    /// Its result for the bits 0 to 255.
+struct Table {
+    /// The int8 value that is the function's argument.
+    source: usize,
+    /// The function's result for each pattern of bits, from 0 to 255.
     results: AnyTensor,
-    /// The most axes of the constants that it broadcasts with.
+    /// The most axes of any one-element constant that the source is broadcast with on the way.
     rank: usize,
 }
 
+impl Table {
+    /// The table of an int8 value as a function of itself.
+    fn identity(graph: &Graph, source: usize) -> Option<Self> {
+        let patterns = Tensor::from_vec((0..=u8::MAX).collect(), &[TABLE_LEN]).ok()?;
+        let results = AnyTensor::from(patterns).cast(graph.types[source]).ok()?;
+        Some(Self { source, results, rank: 0 })
+    }
+
+    fn is_identity(&self, graph: &Graph) -> bool {
+        let Some(identity) = Self::identity(graph, self.source) else { return false };
+        identity.results.element_type() == self.results.element_type()
+            && identity.results.as_bytes() == self.results.as_bytes()
+    }
+}
+
+/// Replaces each Quantize whose result is a function of one int8 tensor by a lookup in a table. The
+/// nodes between the two are left for pruning.
 pub(super) fn tabulate(graph: &mut Graph, target: &Target) {
-    let mut functions: HashMap<usize, Function> = HashMap::new();
+    let mut tables: HashMap<usize, Table> = HashMap::new();
     for mut node in std::mem::take(&mut graph.nodes) {
-        let function = function(graph, target, &functions, &node);
-        if let Some(function) = function.clone().filter(|_| matches!(node.op, Op::Quantize(_))) {
-            replace(graph, &mut node, function);
+        if let Some(table) = table_of_result(graph, target, &tables, &node) {
+            if matches!(node.op, Op::Quantize(_)) {
+                replace_by_lookup(graph, &mut node, &table);
+            }
+            tables.insert(node.outputs[0], table);
         }
-        functions.extend(function.map(|function| (node.outputs[0], function)));
         graph.nodes.push(node);
     }
 }
 
-fn identity(graph: &Graph, root: usize) -> Option<Function> {
-    let bits = AnyTensor::from(Tensor::from_vec(Vec::from_iter(0..=u8::MAX), &[256]).ok()?);
-    Some(Function { root, results: bits.cast(graph.types[root]).ok()?, rank: 0 })
-}
-
-fn function(
+/// The table of a node's result, given the `tables` of earlier values. There is one if the node is
+/// elementwise, and its inputs are all one-element constants or functions of the same source.
+fn table_of_result(
     graph: &Graph,
     target: &Target,
-    functions: &HashMap<usize, Function>,
+    tables: &HashMap<usize, Table>,
     node: &SourceNode,
-) -> Option<Function> {
-    use Op::*;
-    let is_scalar =
-        |value: &&usize| graph.constants[**value].as_ref().is_some_and(|it| it.len() == 1);
-    let (scalars, operands): (Vec<&usize>, Vec<_>) =
-        node.inputs.iter().flatten().partition(is_scalar);
-    let (mut rank, mut start) = (0, None);
-    match node.op {
-        Dequantize(_) => {
-            start = single_scale(graph, node).and_then(|_| identity(graph, node.input(0)?))
+) -> Option<Table> {
+    // A Dequantize starts a new table, unless its input has one already.
+    let mut new_table = None;
+    match &node.op {
+        Op::Dequantize(_) if per_tensor_scale(graph, node).is_some() => {
+            new_table = Table::identity(graph, node.input(0)?);
         }
-        Quantize(_) => _ = single_scale(graph, node)?,
-        Activation(_) | Elementary(_) | Cast(_) | Clip | Identity | Abs | Neg | Sign | Ceil
-        | Floor | Round => {}
-        Reciprocal | Sqrt | Exp | Log | Erf | Sin | Cos => {}
-        Add | Sub | Mul | Div | Min | Max | Pow | PRelu | Where | Less | LessOrEqual | Greater
-        | GreaterOrEqual => {
-            rank = scalars
-                .iter()
-                .filter_map(|&&it| graph.constants[it].as_ref())
-                .map(|it| it.rank())
-                .max()
-                .unwrap_or(0);
-        }
+        Op::Dequantize(_) => {}
+        Op::Quantize(_) if per_tensor_scale(graph, node).is_some() => {}
+        op if maps_first_input(op) || broadcasts_inputs(op) => {}
         _ => return None,
     }
-    let of = |value: usize| functions.get(&value).or(start.as_ref().filter(|it| it.root == value));
-    let root = of(**operands.first()?)?.root;
-    for &operand in operands {
-        rank = rank.max(of(operand).filter(|function| function.root == root)?.rank);
-    }
-    let known = |value| {
-        of(value)
-            .map(|it| it.results.clone())
-            .or_else(|| graph.constants[value].as_ref()?.reshape(&[]).ok())
+    let table_of = |value: usize| {
+        tables.get(&value).or(new_table.as_ref().filter(|table| table.source == value))
     };
-    let results = evaluate(target, node, usize::MAX, known).ok()??.pop()?;
-    (results.shape() == [256]).then_some(Function { root, results, rank })
+
+    let mut source = None;
+    let mut rank = 0;
+    for &input in node.inputs.iter().flatten() {
+        match &graph.constants[input] {
+            Some(constant) if constant.len() == 1 => {
+                if broadcasts_inputs(&node.op) {
+                    rank = rank.max(constant.rank());
+                }
+            }
+            _ => {
+                let table = table_of(input)?;
+                if source.is_some_and(|source| source != table.source) {
+                    return None;
+                }
+                source = Some(table.source);
+                rank = rank.max(table.rank);
+            }
+        }
+    }
+    let source = source?;
+
+    // Run the node on the tables of its inputs, with its constants as scalars.
+    let argument = |value: usize| match table_of(value) {
+        Some(table) => Some(table.results.clone()),
+        None => graph.constants[value].as_ref()?.reshape(&[]).ok(),
+    };
+    let Ok(Some(mut outputs)) = evaluate(target, node, FoldBudget::Unlimited, argument) else {
+        return None;
+    };
+    let results = outputs.pop()?;
+    (results.shape() == [TABLE_LEN]).then_some(Table { source, results, rank })
 }
 
-fn replace(graph: &mut Graph, node: &mut SourceNode, Function { root, results, rank }: Function) {
-    let is_same = |same: Function| {
-        same.results.element_type() == results.element_type()
-            && same.results.as_bytes() == results.as_bytes()
-    };
-    let (of, mut source) = (results.element_type(), root);
-    if let Ok(ones) = Tensor::from_vec(vec![1i64; rank], &[rank]).map(AnyTensor::from)
-        && rank > 0
-    {
-        let ones = graph.push_value(ones.element_type(), Some(ones));
-        source = graph.push_value(graph.types[root], None);
-        graph.nodes.push(SourceNode::new(
-            node.name.clone(),
-            Op::Expand,
-            vec![Some(root), Some(ones)],
-            vec![source],
-        ));
+/// Whether an operator is elementwise, and its result has the shape of its first input.
+fn maps_first_input(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Activation(_)
+            | Op::Elementary(_)
+            | Op::Cast(_)
+            | Op::Clip
+            | Op::Identity
+            | Op::Abs
+            | Op::Neg
+            | Op::Sign
+            | Op::Ceil
+            | Op::Floor
+            | Op::Round
+            | Op::Reciprocal
+            | Op::Sqrt
+            | Op::Exp
+            | Op::Log
+            | Op::Erf
+            | Op::Sin
+            | Op::Cos
+    )
+}
+
+/// Whether an operator is elementwise over inputs that broadcast with each other.
+fn broadcasts_inputs(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Add
+            | Op::Sub
+            | Op::Mul
+            | Op::Div
+            | Op::Min
+            | Op::Max
+            | Op::Pow
+            | Op::PRelu
+            | Op::Where
+            | Op::Less
+            | Op::LessOrEqual
+            | Op::Greater
+            | Op::GreaterOrEqual
+    )
+}
+
+/// Has `node` look its result up in `table`, or pass the source on if the table changes nothing.
+fn replace_by_lookup(graph: &mut Graph, node: &mut SourceNode, table: &Table) {
+    let mut source = table.source;
+    if table.rank > 0 {
+        // The constants may have had more axes than the source, and then so has the result.
+        source = expand_to_rank(graph, node, source, table.rank);
     }
-    (node.op, node.inputs) = match identity(graph, root).is_some_and(is_same) {
-        true => (Op::Identity, vec![Some(source)]),
-        false => (Op::Lookup, vec![Some(source), Some(graph.push_value(of, Some(results)))]),
-    };
+    if table.is_identity(graph) {
+        node.op = Op::Identity;
+        node.inputs = vec![Some(source)];
+    } else {
+        let results = graph.push_value(table.results.element_type(), Some(table.results.clone()));
+        node.op = Op::Lookup;
+        node.inputs = vec![Some(source), Some(results)];
+    }
+}
+
+/// Adds a node, under the name of its `reader`, that gives `value` at least `rank` axes.
+fn expand_to_rank(graph: &mut Graph, reader: &SourceNode, value: usize, rank: usize) -> usize {
+    let ones = Tensor::from_vec(vec![1i64; rank], &[rank]).expect("the shape fits the elements");
+    let ones = AnyTensor::from(ones);
+    let shape = graph.push_value(ones.element_type(), Some(ones));
+    let expanded = graph.push_value(graph.types[value], None);
+    let inputs = vec![Some(value), Some(shape)];
+    graph.nodes.push(SourceNode::new(reader.name.clone(), Op::Expand, inputs, vec![expanded]));
+    expanded
 }

@@ -1,4 +1,10 @@
 //! Has arithmetic on types that lack kernels done in a wider type.
+//!
+//! Each such node gets casts to the wide type before it, and casts back to the declared type after
+//! it. The next such node then reads a half-precision result in its wide form, without the two
+//! casts between them, and so do nodes that only move its elements. A sequence of operations on
+//! `f16` is thus rounded once, at its end. Casts that this leaves without readers are pruned
+//! afterwards.
 
 use std::collections::{HashMap, HashSet};
 
@@ -7,56 +13,101 @@ use bandwise_storage::ElementType;
 use crate::ir::operators::{self, Domain, Input, Output};
 use crate::ir::{Graph, Op, SourceNode};
 
-/// Puts casts around each such node. A half-precision result stays unrounded on its way to the
-/// next such node, through any that only move elements, unless it is [`tested`].
+/// Widens each node that needs it.
 pub(super) fn widen(graph: &mut Graph) {
-    let tested = tested(graph);
-    let mut wide_forms: HashMap<usize, usize> = HashMap::new();
-    let mut unrounded = HashSet::new();
-    for mut node in std::mem::take(&mut graph.nodes) {
-        let signature = operators::lookup(&node.op).signature;
-        let is_data = |&position: &usize| signature.input(position) == Input::Data;
-        let data: Vec<usize> = (0..node.inputs.len()).filter(is_data).collect();
-        let values = || data.iter().filter_map(|&position| node.input(position));
-        let narrow = values().next().map(|value| graph.types[value]);
-        let passes_on =
-            !reads_rounded(&node.op) && values().any(|value| unrounded.contains(&value));
-        let wide = narrow.and_then(|of| signature.domain.widened(of));
-        let Some((narrow, wide)) = narrow.zip(wide.or(passes_on.then_some(ElementType::F32)))
-        else {
-            graph.nodes.push(node);
-            continue;
-        };
-        let name = node.name.clone();
-        let cast = |to: ElementType, from: usize, result: usize| {
-            SourceNode::new(name.clone(), Op::Cast(to), vec![Some(from)], vec![result])
-        };
-        for position in data {
-            let Some(input) = &mut node.inputs[position] else { continue };
-            *input = *wide_forms.entry(*input).or_insert_with(|| {
-                let widened = graph.push_value(wide, None);
-                graph.nodes.push(cast(wide, *input, widened));
-                widened
-            });
+    let mut widener = Widener {
+        is_tested: find_tested_values(graph),
+        wide_forms: HashMap::new(),
+        unrounded: HashSet::new(),
+    };
+    for node in std::mem::take(&mut graph.nodes) {
+        match widener.types_for(graph, &node) {
+            Some(types) => widener.push_widened(graph, node, types),
+            None => graph.nodes.push(node),
         }
-        let mut narrowing = Vec::new();
-        for (output, kind) in node.outputs.iter_mut().zip(signature.outputs()) {
-            if kind == Output::Data {
-                let result = std::mem::replace(output, graph.push_value(wide, None));
-                narrowing.push(cast(narrow, *output, result));
-                if narrow.is_float() && !tested[result] {
-                    wide_forms.insert(result, *output);
-                    unrounded.insert(result);
-                }
+    }
+}
+
+/// The type of a node's data, and the type that the node is computed in.
+#[derive(Clone, Copy)]
+struct Types {
+    declared: ElementType,
+    wide: ElementType,
+}
+
+struct Widener {
+    /// For each value, whether it must be rounded to its own type, as [`find_tested_values`] says.
+    is_tested: Vec<bool>,
+    /// For each value that has a wide form, the value that holds it.
+    wide_forms: HashMap<usize, usize>,
+    /// The values whose wide forms are results that have not been rounded to the declared type.
+    unrounded: HashSet<usize>,
+}
+
+impl Widener {
+    /// The types of a node, if it is to be widened. That is so if its operator has no kernel for
+    /// its data, or if it can pass an unrounded result on.
+    fn types_for(&self, graph: &Graph, node: &SourceNode) -> Option<Types> {
+        let signature = operators::lookup(&node.op).signature;
+        let mut data = (0..node.inputs.len())
+            .filter(|&index| signature.input(index) == Input::Data)
+            .filter_map(|index| node.input(index))
+            .peekable();
+        let declared = graph.types[*data.peek()?];
+
+        if let Some(wide) = signature.domain.widened(declared) {
+            return Some(Types { declared, wide });
+        }
+        let reads_unrounded = data.any(|value| self.unrounded.contains(&value));
+        if reads_unrounded && !needs_rounded_input(&node.op) {
+            return Some(Types { declared, wide: ElementType::F32 });
+        }
+        None
+    }
+
+    /// Adds a node to the graph, with casts of its data before and after it.
+    fn push_widened(&mut self, graph: &mut Graph, mut node: SourceNode, types: Types) {
+        let signature = operators::lookup(&node.op).signature;
+        let name = node.name.clone();
+        let cast = |source: usize, result: usize, to: ElementType| {
+            SourceNode::new(name.clone(), Op::Cast(to), vec![Some(source)], vec![result])
+        };
+
+        for (index, input) in node.inputs.iter_mut().enumerate() {
+            let Some(input) = input else { continue };
+            if signature.input(index) != Input::Data {
+                continue;
+            }
+            if !self.wide_forms.contains_key(input) {
+                let wide_form = graph.push_value(types.wide, None);
+                graph.nodes.push(cast(*input, wide_form, types.wide));
+                self.wide_forms.insert(*input, wide_form);
+            }
+            *input = self.wide_forms[input];
+        }
+
+        let mut casts_after = Vec::new();
+        for (output, role) in node.outputs.iter_mut().zip(signature.outputs()) {
+            if role != Output::Data {
+                continue;
+            }
+            let result = *output;
+            let wide_form = graph.push_value(types.wide, None);
+            *output = wide_form;
+            casts_after.push(cast(wide_form, result, types.declared));
+            if types.declared.is_float() && !self.is_tested[result] {
+                self.wide_forms.insert(result, wide_form);
+                self.unrounded.insert(result);
             }
         }
+
         graph.nodes.push(node);
-        graph.nodes.extend(narrowing);
+        graph.nodes.extend(casts_after);
     }
 }
 
 /// Whether an operator's result follows from the very bits of its input's declared type.
-fn reads_rounded(op: &Op) -> bool {
+fn needs_rounded_input(op: &Op) -> bool {
     match op {
         Op::Cast(to) => *to != ElementType::F32,
         Op::BitCast(_) => true,
@@ -64,20 +115,26 @@ fn reads_rounded(op: &Op) -> bool {
     }
 }
 
-/// For each value, whether a comparison or a test for infinity reads it, at most moved or cast.
-/// These must see what its own type holds: a half overflows long before an `f32` does.
-fn tested(graph: &Graph) -> Vec<bool> {
-    let mut tested = vec![false; graph.types.len()];
+/// For each value, whether a comparison or a test for infinity reads it, either directly or after
+/// it has only been moved or cast.
+///
+/// Such a test must see what the value's own type holds: an `f16` overflows long before an `f32`.
+fn find_tested_values(graph: &Graph) -> Vec<bool> {
+    let mut is_tested = vec![false; graph.types.len()];
     for node in graph.nodes.iter().rev() {
-        let domain = operators::lookup(&node.op).signature.domain;
-        let gives_mask = graph.types[node.outputs[0]] == ElementType::Bool;
-        let is_tested_float = |&output: &usize| tested[output] && graph.types[output].is_float();
-        let tests = match domain {
-            Domain::Any => node.outputs.iter().any(is_tested_float),
+        let only_moves_elements =
+            matches!(operators::lookup(&node.op).signature.domain, Domain::Any);
+        let tests_inputs = if only_moves_elements {
+            node.outputs.iter().any(|&output| is_tested[output] && graph.types[output].is_float())
+        } else {
             // Rounding neither makes nor hides a NaN.
-            _ => gives_mask && node.op != Op::IsNan,
+            graph.types[node.outputs[0]] == ElementType::Bool && node.op != Op::IsNan
         };
-        node.inputs.iter().flatten().for_each(|&input| tested[input] |= tests);
+        if tests_inputs {
+            for &input in node.inputs.iter().flatten() {
+                is_tested[input] = true;
+            }
+        }
     }
-    tested
+    is_tested
 }

@@ -1,133 +1,229 @@
-//! Recognises `softmax(queries × keys) × values`, with any scales, biases and masks on the scores.
+//! Recognises attention that is spelled out as products and a softmax.
+//!
+//! The pattern is matched from its last node upstream:
+//!
+//! ```text
+//! scores  = queries × keys, with any scales, biases and masks
+//! masked  = scores + mask                             (optional)
+//! weights = softmax(masked), over the last axis
+//! guarded = where(is_nan(weights), 0, weights)        (optional)
+//! result  = guarded × values
+//! ```
+//!
+//! The attention stage computes the scores a block at a time and never stores them whole, so
+//! nothing outside the pattern may read them or the weights.
 
-use bandwise_ops::raw::Undefined;
+use bandwise_ops::attention::Undefined;
+use bandwise_ops::{Binary, Comparison};
+use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::{Adjustment, Attention, Function};
+use smallvec::smallvec;
 
-use super::*;
+use super::editor::Editor;
+use super::terms::{Scaled, both_orders};
+use crate::ir::{Id, Ids, Node, Operation};
 
 /// The largest scale, and the reciprocal of the least, that moves from a factor to the scores.
 const MAX_SCALE: f32 = 1024.0;
-
 /// The most elementwise operations between the product and the last mask.
 const MAX_ADJUSTMENTS: usize = 8;
+/// The number of inputs that every attention stage has: the queries, the keys and the values.
+const MAIN_INPUTS: usize = 3;
 
+/// The rule that replaces the product of the weights and the values by an attention stage.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
-    let [weights, values] = factors(node)?;
-    let guarded = nan_guard(editor, weights);
-    let softmax = editor.producer(guarded.unwrap_or(weights))?;
-    let last_axis = editor.shape(weights).len() - 1;
-    let Operation::Softmax(stage) = softmax.operation()? else { return None };
-    let masked = softmax.inputs[0];
-    let is_private = editor.uses(weights) == 1 && editor.uses(masked) == 1;
-    if stage.log || stage.axis != last_axis || !is_private {
+    let [weights, values] = matmul_factors(node)?;
+    let unguarded_weights = match_nan_guard(editor, weights);
+    let softmax_input = match_softmax(editor, unguarded_weights.unwrap_or(weights))?;
+    if editor.uses(weights) != 1 || editor.uses(softmax_input) != 1 {
+        return None;
+    }
+    let (scores, mask) = match_masked_scores(editor, softmax_input)?;
+
+    let rank = editor.shape(scores.queries).len();
+    let &[.., depth] = editor.shape(scores.queries) else { return None };
+    let &[.., len, width] = editor.shape(values) else { return None };
+    if rank != editor.shape(node.outputs[0]).len() || len == 0 {
         return None;
     }
 
-    let with_mask = editor.binary(masked, Binary::Add).into_iter().flat_map(both_ways);
-    let readings = with_mask.map(|(scores, mask)| (scores, Some(mask))).chain([(masked, None)]);
-    let mut readings = readings.filter(|&(scores, _)| is_link(editor, scores, masked));
-    let (mut inputs, mut adjustments) = (Ids::from_elem(values, 3), Vec::new());
-    let ((scale, queries, keys), mask) = readings.find_map(|(scores, mask)| {
-        Some((
-            adjusted_product(editor, scores, &mut inputs, &mut adjustments, MAX_ADJUSTMENTS)?,
-            mask,
-        ))
-    })?;
-    let (&[.., depth], &[.., len, width]) = (editor.shape(queries), editor.shape(values)) else {
-        return None;
+    let mut inputs: Ids = smallvec![scores.queries, scores.keys, values];
+    inputs.extend(scores.adjustment_inputs);
+    let mut mask_input = None;
+    if let Some(mask) = mask
+        && !is_all_zeros(editor, mask)
+    {
+        mask_input = Some(inputs.len());
+        inputs.push(with_contiguous_rows(editor, mask));
+    }
+
+    let attention = Attention {
+        adjustments: scores.adjustments,
+        scale: scores.scale,
+        mask: mask_input,
+        undefined: if unguarded_weights.is_some() { Undefined::Zero } else { Undefined::Stays },
+        rank,
+        depth,
+        len,
+        width,
     };
-    if editor.shape(queries).len() != editor.shape(node.outputs[0]).len() || len == 0 {
-        return None;
-    }
-
-    (inputs[0], inputs[1]) = (queries, keys);
-    let hides_nothing =
-        |mask: Id| editor.floats(mask).is_some_and(|all| all.iter().all(|&x| x == 0.0));
-    let mask = mask.filter(|&mask| !hides_nothing(mask)).map(|mask| {
-        inputs.push(in_rows(editor, mask));
-        inputs.len() - 1
-    });
-    let undefined = if guarded.is_some() { Undefined::Zero } else { Undefined::Stays };
-    let rank = editor.shape(queries).len();
-    let attention = Attention { adjustments, scale, mask, undefined, rank, depth, len, width };
     Some(node.replaced(Operation::Attention(attention.into()), &inputs))
 }
 
-/// Whether `value` may be the scores on their way to becoming `later`.
-fn is_link(editor: &Editor, value: Id, later: Id) -> bool {
-    editor.shape(value) == editor.shape(later) && editor.uses(value) == 1
+/// Scores of the form `scale * adjustments(queries × keys)`.
+struct Scores {
+    queries: Id,
+    keys: Id,
+    scale: f32,
+    /// The elementwise operations on the product, in order.
+    adjustments: Vec<Adjustment>,
+    /// The other values that the adjustments read. They follow the stage's [`MAIN_INPUTS`].
+    adjustment_inputs: Ids,
 }
 
-/// As [`scaled_product`], through up to `room` elementwise operations, which become adjustments
-/// and leave a scale of 1.
-fn adjusted_product(
-    editor: &Editor,
-    scores: Id,
-    inputs: &mut Ids,
-    adjustments: &mut Vec<Adjustment>,
-    room: usize,
-) -> Option<(f32, Id, Id)> {
-    if room == MAX_ADJUSTMENTS
-        && let Some(found) = scaled_product(editor, scores)
-    {
-        return Some(found);
+impl Scores {
+    fn new(queries: Id, keys: Id, scale: f32) -> Self {
+        Self { queries, keys, scale, adjustments: Vec::new(), adjustment_inputs: Ids::new() }
     }
-    let node = editor.producer(scores)?;
-    if let Some([queries, keys]) = factors(node) {
-        return Some((1.0, queries, keys));
+
+    /// Appends an adjustment that applies `function` to `inputs`, of which the one at
+    /// `scores_index` is the scores so far.
+    fn adjust(&mut self, function: Function, inputs: &[Id], scores_index: usize) {
+        let mut operands = [None; 3];
+        for (index, (operand, &input)) in operands.iter_mut().zip(inputs).enumerate() {
+            if index != scores_index {
+                *operand = Some(MAIN_INPUTS + self.adjustment_inputs.len());
+                self.adjustment_inputs.push(input);
+            }
+        }
+        self.adjustments.push(Adjustment::Apply { function, operands });
     }
-    // These work in place on the operands in the range.
-    let (function, mut carriers) = match node.function().filter(|_| room > 0)? {
-        function @ Function::Map(_) => (function, 0..1),
-        function @ Function::Combine(_) => (function, 0..2),
-        function @ Function::Select => (function, 1..3),
-        _ => return None,
-    };
-    let (carrier, found) = carriers.find_map(|at| {
-        let earlier = Some(node.inputs[at]).filter(|&it| is_link(editor, it, scores))?;
-        Some((at, adjusted_product(editor, earlier, inputs, adjustments, room - 1)?))
-    })?;
-    let operands = [0, 1, 2].map(|at| {
-        inputs.push(*node.inputs.get(at).filter(|_| at != carrier)?);
-        Some(inputs.len() - 1)
-    });
-    adjustments.push(Adjustment::Apply(function, operands));
-    Some(found)
 }
 
-/// A constant mask with contiguous rows, where that takes no more room than the one given.
-fn in_rows(editor: &mut Editor, mask: Id) -> Id {
-    let constant = editor.net.values[mask].constant.as_ref();
-    let scattered = constant.filter(|it| !it.layout().is_row_major() && !it.layout().may_overlap());
-    let copy = scattered.and_then(|it| it.to_row_major().ok()?.into_typed().ok());
-    copy.map_or(mask, |copy| editor.add_constant(copy))
-}
-
-/// The operands of a plain product of `f32` matrices.
-fn factors(node: &Node) -> Option<[Id; 2]> {
+/// The operands of a product of `f32` matrices, if it has no other inputs.
+fn matmul_factors(node: &Node) -> Option<[Id; 2]> {
     let Operation::MatMul(_) = node.operation()? else { return None };
     node.inputs[..].try_into().ok()
 }
 
-/// The `x` of `value = where(is_nan(x), 0, x)`, if nothing else reads it.
-fn nan_guard(editor: &Editor, value: Id) -> Option<Id> {
-    let select = editor.producer(value).filter(|it| it.function() == Some(Function::Select))?;
-    let [condition, zero, x] = select.inputs[..].try_into().ok()?;
-    let test = editor.private(condition)?;
-    let is_guard =
+/// Matches `value = where(is_nan(x), 0, x)`, and returns `x` if nothing else reads it.
+fn match_nan_guard(editor: &Editor, value: Id) -> Option<Id> {
+    let select = editor.producer(value)?;
+    let Function::Select = select.function()? else { return None };
+    let &[condition, replacement, x] = &select.inputs[..] else { return None };
+
+    // A test for NaN is lowered as `x != x`, so the guard reads `x` three times in all.
+    let test = editor.unshared_producer(condition)?;
+    let tests_for_nan =
         test.function()? == Function::Compare(Comparison::NotEqual) && test.inputs[..] == [x, x];
-    let is_guard = is_guard && editor.shape(x) == editor.shape(value);
-    (is_guard && editor.scalar(zero)? == 0.0 && editor.uses(x) == 3).then_some(x)
+    let is_guard = tests_for_nan
+        && editor.shape(x) == editor.shape(value)
+        && editor.scalar(replacement) == Some(0.0)
+        && editor.uses(x) == 3;
+    is_guard.then_some(x)
 }
 
-/// `scores` as a constant times queries times keys. The constant may be on any of the three.
-fn scaled_product(editor: &Editor, scores: Id) -> Option<(f32, Id, Id)> {
-    let (outer, product) = editor.scaled(scores);
-    let [queries, keys] = factors(editor.private(product)?)?;
-    // The step scales after the product, so an extreme scale stays where it keeps that in range.
-    let [(query_scale, queries), (key_scale, keys)] = [queries, keys].map(|factor| {
-        let moves = |(scale, _): &(f32, Id)| (1.0 / MAX_SCALE..=MAX_SCALE).contains(&scale.abs());
-        Some(editor.scaled(factor)).filter(moves).unwrap_or((1.0, factor))
-    });
-    let scale = outer * query_scale * key_scale;
-    scale.is_normal().then_some((scale, queries, keys))
+/// Matches `value = softmax(x)` over the last axis, and returns `x`.
+fn match_softmax(editor: &Editor, value: Id) -> Option<Id> {
+    let node = editor.producer(value)?;
+    let Operation::Softmax(softmax) = node.operation()? else { return None };
+    let is_over_last_axis = softmax.axis + 1 == editor.shape(value).len();
+    (is_over_last_axis && !softmax.log).then_some(node.inputs[0])
+}
+
+/// Matches `value = scores + mask`, or else `value = scores`, and returns the scores and the mask.
+fn match_masked_scores(editor: &Editor, value: Id) -> Option<(Scores, Option<Id>)> {
+    if let Some(addends) = editor.match_binary(value, Binary::Add) {
+        for (unmasked, mask) in both_orders(addends) {
+            if may_carry_scores(editor, unmasked, value)
+                && let Some(scores) = match_scores(editor, unmasked)
+            {
+                return Some((scores, Some(mask)));
+            }
+        }
+    }
+    Some((match_scores(editor, value)?, None))
+}
+
+/// Whether `operand` may be the scores on their way to becoming `result`.
+fn may_carry_scores(editor: &Editor, operand: Id, result: Id) -> bool {
+    editor.shape(operand) == editor.shape(result) && editor.uses(operand) == 1
+}
+
+/// Matches scores that are only scaled, which costs the stage least, or else adjusted ones.
+fn match_scores(editor: &Editor, value: Id) -> Option<Scores> {
+    match_scaled_product(editor, value)
+        .or_else(|| match_adjusted_product(editor, value, MAX_ADJUSTMENTS))
+}
+
+/// Matches `value = queries × keys`, with a constant scale on the product or on either factor.
+fn match_scaled_product(editor: &Editor, value: Id) -> Option<Scores> {
+    let product = editor.as_scaled(value);
+    let [queries, keys] = matmul_factors(editor.unshared_producer(product.value)?)?;
+    let queries = split_off_moderate_scale(editor, queries);
+    let keys = split_off_moderate_scale(editor, keys);
+    let scale = product.scale * queries.scale * keys.scale;
+    scale.is_normal().then(|| Scores::new(queries.value, keys.value, scale))
+}
+
+/// Reads a factor as a scale times a value. The stage scales after the product, so an extreme scale
+/// stays on the factor, where it may be what keeps the product in range.
+fn split_off_moderate_scale(editor: &Editor, factor: Id) -> Scaled {
+    let scaled = editor.as_scaled(factor);
+    if (1.0 / MAX_SCALE..=MAX_SCALE).contains(&scaled.scale.abs()) {
+        scaled
+    } else {
+        Scaled { scale: 1.0, value: factor }
+    }
+}
+
+/// Matches `queries × keys` followed by at most `max_adjustments` elementwise operations.
+fn match_adjusted_product(editor: &Editor, value: Id, max_adjustments: usize) -> Option<Scores> {
+    let node = editor.producer(value)?;
+    if let Some([queries, keys]) = matmul_factors(node) {
+        return Some(Scores::new(queries, keys, 1.0));
+    }
+    if max_adjustments == 0 {
+        return None;
+    }
+
+    // The stage adjusts the scores in place, which each function can do only for some operands.
+    let function = node.function()?;
+    let in_place_operands = match function {
+        Function::Map(_) => 0..1,
+        Function::Combine(_) => 0..2,
+        Function::Select => 1..3,
+        _ => return None,
+    };
+    for index in in_place_operands {
+        let operand = node.inputs[index];
+        if may_carry_scores(editor, operand, value)
+            && let Some(mut scores) = match_adjusted_product(editor, operand, max_adjustments - 1)
+        {
+            scores.adjust(function, &node.inputs, index);
+            return Some(scores);
+        }
+    }
+    None
+}
+
+fn is_all_zeros(editor: &Editor, mask: Id) -> bool {
+    editor.floats(mask).is_some_and(|elements| elements.iter().all(|&element| element == 0.0))
+}
+
+/// A row-major copy of a constant mask whose rows are not contiguous, or else the mask itself.
+fn with_contiguous_rows(editor: &mut Editor, mask: Id) -> Id {
+    match row_major_copy(editor, mask) {
+        Some(copy) => editor.add_constant(copy),
+        None => mask,
+    }
+}
+
+/// Copies a constant that is not row-major. A broadcast one is not copied, since it would grow.
+fn row_major_copy(editor: &Editor, value: Id) -> Option<Tensor<f32>> {
+    let tensor = editor.constant(value)?;
+    if tensor.layout().is_row_major() || tensor.layout().may_overlap() {
+        return None;
+    }
+    tensor.to_row_major().ok()?.into_typed().ok()
 }

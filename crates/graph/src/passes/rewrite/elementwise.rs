@@ -1,100 +1,183 @@
-//! Makes one step of each run of elementwise operations.
+//! Fuses elementwise operations into single steps, which pass over memory once.
 
-use super::*;
+use std::sync::Arc;
 
-/// The most operations in one step.
+use bandwise_storage::ElementType;
+use bandwise_tensor::stages::{Function, Fused, Part, Term, Value};
+use smallvec::SmallVec;
+
+use super::consensus::Consensus;
+use super::editor::Editor;
+use crate::ir::{Alias, Id, Ids, Kind, Net, Node, Operation};
+
+/// The most operations in one fused step.
 const MAX_TERMS: usize = 32;
 
-/// A node joins the step of its readers, if they are all in one and have its shape. The step takes
-/// the place of its last node.
+/// Makes one step of each group of elementwise nodes. It takes the position of the group's last
+/// node.
 pub(super) fn fuse(net: &mut Net) {
-    // For each value, the step that all its readers are in: `Some(None)` if there is none.
-    let mut readers: Vec<Option<Option<usize>>> = vec![None; net.values.len()];
-    net.outputs.iter().for_each(|&output| readers[output] = Some(None));
-    // The positions of each step's nodes, last first.
-    let mut steps: Vec<Vec<usize>> = Vec::new();
-    for (position, node) in net.nodes.iter().enumerate().rev() {
-        let step = node.function().map(|_| {
-            let shape = |at: usize| net.shape(net.nodes[at].outputs[0]);
-            let suits = |&step: &usize| {
-                steps[step].len() < MAX_TERMS && shape(steps[step][0]) == shape(position)
-            };
-            let step = readers[node.outputs[0]].flatten().filter(suits).unwrap_or(steps.len());
-            steps.resize(steps.len().max(step + 1), Vec::new());
-            steps[step].push(position);
-            step
-        });
-        for &input in &node.inputs {
-            readers[input] =
-                Some(step.filter(|_| readers[input].is_none_or(|other| other == step)));
+    for mut group in find_groups(net) {
+        if group.len() > 1 {
+            let last = group[0];
+            group.reverse();
+            net.nodes[last] = fused_node(net, &group);
         }
-    }
-    for members in steps.iter().filter(|members| members.len() > 1) {
-        let (nodes, mut inputs) = (members.iter().rev().map(|&at| &net.nodes[at]), Ids::new());
-        let terms = nodes.clone().filter_map(|node| {
-            let operand = |&value: &Id| {
-                let earlier = nodes.clone().position(|node| node.outputs[0] == value);
-                earlier.map_or_else(|| input(&mut inputs, value), Value::Term)
-            };
-            let operands = node.inputs.iter().map(operand).collect();
-            let result = net.values[node.outputs[0]].element_type;
-            Some(Term { function: node.function()?, operands, result })
-        });
-        let (terms, last) = (terms.collect(), &net.nodes[members[0]]);
-        let shape = net.shape(last.outputs[0]);
-        let part = Part { columns: shape.last().copied().unwrap_or(1), terms };
-        let fused = Fused::new(vec![part], shape.len());
-        net.nodes[members[0]] = last.replaced(Operation::Fused(Arc::new(fused)), &inputs);
     }
     net.prune();
 }
 
-fn input(inputs: &mut Ids, value: Id) -> Value {
-    Value::Input(inputs.iter().position(|&input| input == value).unwrap_or_else(|| {
-        inputs.push(value);
-        inputs.len() - 1
-    }))
+/// Divides the elementwise nodes into groups, each given by its positions from the last to the
+/// first.
+///
+/// The nodes are visited backwards. A node joins a group if all its readers are in that group and
+/// it has the group's shape, and otherwise starts a new one. So only the last result of a group is
+/// read outside it, and nothing is computed twice, as a result that is broadcast would be.
+fn find_groups(net: &Net) -> Vec<Vec<usize>> {
+    let shape_at = |position: usize| net.shape(net.nodes[position].outputs[0]);
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut readers_group: Vec<Consensus<usize>> = Consensus::for_values(net);
+
+    for (position, node) in net.nodes.iter().enumerate().rev() {
+        let group = if node.function().is_none() {
+            None
+        } else if let Some(group) = readers_group[node.outputs[0]].agreed()
+            && groups[group].len() < MAX_TERMS
+            && shape_at(groups[group][0]) == shape_at(position)
+        {
+            groups[group].push(position);
+            Some(group)
+        } else {
+            groups.push(vec![position]);
+            Some(groups.len() - 1)
+        };
+        for &input in &node.inputs {
+            readers_group[input].add_reader(group);
+        }
+    }
+    groups
 }
 
-/// Recognises a tensor that is split along its last axis, changed part by part, and joined again.
+/// The node that does the work of the elementwise nodes at these positions, which are in order.
+fn fused_node(net: &Net, positions: &[usize]) -> Node {
+    let mut inputs = Ids::new();
+    let mut terms = Vec::with_capacity(positions.len());
+    for &position in positions {
+        let node = &net.nodes[position];
+        let mut operands = SmallVec::new();
+        for &value in &node.inputs {
+            let term = positions.iter().position(|&other| net.nodes[other].outputs[0] == value);
+            operands.push(match term {
+                Some(term) => Value::Term(term),
+                None => Value::Input(find_or_add(&mut inputs, value)),
+            });
+        }
+        let function = node.function().expect("a group holds only elementwise nodes");
+        terms.push(Term { function, operands, result: net.values[node.outputs[0]].element_type });
+    }
+
+    let last = &net.nodes[positions[positions.len() - 1]];
+    let shape = net.shape(last.outputs[0]);
+    let part = Part { columns: shape.last().copied().unwrap_or(1), terms };
+    let fused = Fused::new(vec![part], shape.len());
+    last.replaced(Operation::Fused(Arc::new(fused)), &inputs)
+}
+
+/// The index of `value` among `inputs`, to which it is added if it is not there.
+fn find_or_add(inputs: &mut Ids, value: Id) -> usize {
+    if let Some(index) = inputs.iter().position(|&input| input == value) {
+        return index;
+    }
+    inputs.push(value);
+    inputs.len() - 1
+}
+
+/// The rule that makes one step of a tensor that is split along its last axis, changed part by
+/// part, and joined again.
+///
+/// A detector decodes its boxes so. As steps of their own, the parts would each walk the whole
+/// tensor for a few numbers of every cache line.
 pub(super) fn join_parts(editor: &mut Editor, node: &Node) -> Option<Node> {
     let Kind::Concat { axis } = node.kind else { return None };
-    let result = &editor.net.values[node.outputs[0]];
-    let sliced_from = |value: Id| {
-        let slice = editor.producer(value)?;
-        matches!(slice.alias()?, &Alias::Slice { axis: along, step: 1, .. } if along == axis)
-            .then_some(slice.inputs[0])
-    };
-    let (mut inputs, mut parts, mut source, mut computes) = (Ids::new(), Vec::new(), None, false);
-    for &value in node.inputs.iter().filter(|_| axis + 1 == result.shape.len()) {
-        let only = |function, count| {
-            let operands = (0..count).map(Value::Input).collect();
-            vec![Term { function, operands, result: result.element_type }]
-        };
-        let step = editor.private(value).and_then(|it| Some((it.operation()?, &it.inputs[..])));
-        let (mut terms, read) = match step {
-            Some((Operation::Elementwise(function), read)) => (only(*function, read.len()), read),
-            Some((Operation::Fused(fused), read)) if fused.parts().len() == 1 => {
-                (fused.parts()[0].terms.clone(), read)
-            }
-            _ => (only(Function::Cast, 1), std::slice::from_ref(&value)),
-        };
-        let is_whole = |&&input: &&Id| editor.shape(input) == editor.shape(value);
-        let (slice, from) =
-            read.iter().filter(is_whole).find_map(|&it| Some((it, sliced_from(it)?)))?;
-        if *source.get_or_insert(from) != from {
+    let rank = editor.shape(node.outputs[0]).len();
+    if axis + 1 != rank {
+        return None;
+    }
+    let result_type = editor.element_type(node.outputs[0]);
+
+    let mut inputs = Ids::new();
+    let mut parts = Vec::new();
+    let mut common_source = None;
+    let mut computes_anything = false;
+    for &value in &node.inputs {
+        let PartFormula { mut terms, reads } = part_formula(editor, value, result_type);
+        let slice = find_slice(editor, &reads, editor.shape(value), axis)?;
+        if common_source.is_some_and(|source| source != slice.source) {
             return None;
         }
-        computes |= slice != value;
-        // The first input is to show how the source lies in memory.
-        input(&mut inputs, slice);
+        common_source = Some(slice.source);
+        computes_anything |= slice.result != value;
+
+        // The result is laid out like the step's first input, which must therefore be a slice.
+        find_or_add(&mut inputs, slice.result);
         for operand in terms.iter_mut().flat_map(|term| &mut term.operands) {
-            if let Value::Input(at) = *operand {
-                *operand = input(&mut inputs, read[at]);
+            if let Value::Input(index) = operand {
+                *index = find_or_add(&mut inputs, reads[*index]);
             }
         }
         parts.push(Part { columns: editor.shape(value)[axis], terms });
     }
-    computes
-        .then(|| node.replaced(Operation::Fused(Arc::new(Fused::new(parts, axis + 1))), &inputs))
+
+    if !computes_anything {
+        return None;
+    }
+    Some(node.replaced(Operation::Fused(Arc::new(Fused::new(parts, rank))), &inputs))
+}
+
+/// How one input of a concat is computed.
+struct PartFormula {
+    terms: Vec<Term>,
+    /// The values that the terms' [`Value::Input`] operands refer to.
+    reads: Ids,
+}
+
+/// The elementwise step that computes `value` for a single reader, or else a copy of `value`.
+fn part_formula(editor: &Editor, value: Id, result_type: ElementType) -> PartFormula {
+    let single_term = |function: Function, reads: &[Id]| {
+        let operands = (0..reads.len()).map(Value::Input).collect();
+        let term = Term { function, operands, result: result_type };
+        PartFormula { terms: vec![term], reads: reads.into() }
+    };
+    if let Some(producer) = editor.unshared_producer(value) {
+        match producer.operation() {
+            Some(Operation::Elementwise(function)) => {
+                return single_term(*function, &producer.inputs);
+            }
+            Some(Operation::Fused(fused)) if fused.parts().len() == 1 => {
+                let terms = fused.parts()[0].terms.clone();
+                return PartFormula { terms, reads: producer.inputs.clone() };
+            }
+            _ => {}
+        }
+    }
+    single_term(Function::Cast, &[value])
+}
+
+/// A value that is a slice of another.
+struct Slice {
+    source: Id,
+    result: Id,
+}
+
+/// The first of `candidates` that has this shape and is a slice along `axis` with no gaps.
+fn find_slice(editor: &Editor, candidates: &[Id], shape: &[usize], axis: usize) -> Option<Slice> {
+    for &candidate in candidates {
+        if editor.shape(candidate) == shape
+            && let Some(producer) = editor.producer(candidate)
+            && let Some(&Alias::Slice { axis: sliced_axis, step: 1, .. }) = producer.alias()
+            && sliced_axis == axis
+        {
+            return Some(Slice { source: producer.inputs[0], result: candidate });
+        }
+    }
+    None
 }

@@ -1,106 +1,133 @@
-//! Moves work into the convolution or matrix product next to it.
+//! Moves work into the convolution or the matrix product next to it.
+//!
+//! Such a layer ends in an [`Epilogue`], which computes
+//! `activation(sum + bias + residual) + residual_after` while the sums are still in registers. A
+//! node that follows the layer can join it only in a position after all that are taken, so the
+//! order of operations, and with it the rounding, stays as it was.
 
-use super::*;
+use std::sync::Arc;
 
-/// The node that writes `value` for a single reader, with its epilogue changed by `edit`,
-/// which is also told the axis that the bias runs along.
-fn edited(
-    editor: &Editor,
-    value: Id,
-    edit: impl FnOnce(&mut Epilogue<'static>, usize) -> Option<()>,
-) -> Option<Node> {
-    let node = editor.private(value)?;
-    let mut operation = node.operation()?.clone();
-    match &mut operation {
-        Operation::Conv(conv) => edit(&mut Arc::make_mut(conv).epilogue, 1)?,
-        Operation::Volume(conv) => edit(&mut Arc::make_mut(conv).epilogue, 1)?,
-        Operation::MatMul(product) => {
-            edit(&mut Arc::make_mut(product).epilogue, editor.shape(value).len() - 1)?
-        }
-        Operation::Narrow(narrow) if narrow.gives_floats() => {
-            let axis = narrow.channel_axis();
-            edit(&mut Arc::make_mut(narrow).epilogue, axis)?
-        }
-        _ => return None,
-    }
-    Some(node.replaced(operation, &node.inputs))
-}
+use bandwise_ops::Binary;
+use bandwise_tensor::stages::{Epilogue, Held, Layer, LowPrecision};
 
-/// A value, and those that it is a reshape or a transpose of, which nothing else reads.
-pub(super) fn through_views<'a>(editor: &'a Editor, value: Id) -> impl Iterator<Item = Id> + 'a {
-    const MAX_VIEWS: usize = 8;
-    let source_of = |&value: &Id| {
-        let view = editor.private(value)?;
-        view.alias()?.keeps_elements().then_some(view.inputs[0])
-    };
-    std::iter::successors(Some(value), source_of).take(MAX_VIEWS)
-}
+use super::editor::{Editor, merged};
+use super::terms::{activation_of, both_orders, operands};
+use crate::ir::{Id, Node, Operation};
 
-/// Puts `fused` in the place of the node behind the views of `node`'s argument, which then give
-/// the result.
-pub(super) fn moved_up(editor: &mut Editor, node: &Node, fused: Node) -> Option<Node> {
-    let (argument, of) = (node.inputs[0], editor.net.values[node.outputs[0]].element_type);
-    for value in Ids::from_iter(through_views(editor, argument)) {
-        editor.net.values[value].element_type = of;
-    }
-    editor.replace(editor.position(fused.outputs[0])?, fused);
-    Some(Node { outputs: node.outputs.clone(), ..editor.producer(argument)?.clone() })
-}
+/// The axis of a convolution's result that runs over its channels.
+const CHANNELS: usize = 1;
 
-/// Moves an activation into its producer's epilogue, up through any reshapes and transposes.
+/// The rule that moves an activation into its producer's epilogue, up through any reshapes and
+/// transposes.
 pub(super) fn activation(editor: &mut Editor, node: &Node) -> Option<Node> {
     let activation = activation_of(node)?;
-    let fused = edited(editor, through_views(editor, node.inputs[0]).last()?, |epilogue, _| {
-        let is_open = epilogue.activation.is_none() && !epilogue.residual_after;
-        is_open.then(|| epilogue.activation = Some(activation))
-    })?;
-    moved_up(editor, node, fused)
+    let layer = editor.unshared_producer(editor.behind_views(node.inputs[0]))?;
+
+    let mut operation = layer.operation()?.clone();
+    let epilogue = epilogue_mut(&mut operation)?;
+    if epilogue.activation.is_some() || epilogue.residual_after {
+        return None;
+    }
+    epilogue.activation = Some(activation);
+
+    let fused = layer.replaced(operation, &layer.inputs);
+    editor.fuse_behind_views(node, fused)
 }
 
-/// Makes one side of a sum the bias or a residual of the other side's producer.
+/// The rule that makes one side of a sum the bias or a residual of the other side's producer.
 pub(super) fn addend(editor: &mut Editor, node: &Node) -> Option<Node> {
     let mut sides = operands(node, Binary::Add)?;
-    // The later producer has the other side at hand, so nothing has to wait in memory for it.
-    if editor.position(sides[0]) < editor.position(sides[1]) {
+    // The later producer is tried first. It has the other side at hand, so nothing has to wait in
+    // memory for it.
+    if editor.producer_position(sides[0]) < editor.producer_position(sides[1]) {
         sides.reverse();
     }
-    let shape = editor.shape(node.outputs[0]);
-    both_ways(sides).filter(|&(sum, _)| editor.shape(sum) == shape).find_map(|(sum, addend)| {
-        let mut residual = None;
-        let mut fused = edited(editor, sum, |epilogue, axis| {
-            let is_plain = !epilogue.residual && epilogue.activation.is_none();
-            if is_plain
-                && epilogue.bias.is_none()
-                && let Some(bias) = editor.vector_along(addend, shape, axis)
-            {
-                epilogue.bias = Some(Held::Shared(bias.to_vec().into()));
-                return Some(());
-            }
-            residual = Some(addend);
-            let slot = if is_plain { &mut epilogue.residual } else { &mut epilogue.residual_after };
-            (editor.shape(addend) == shape && !std::mem::replace(slot, true)).then_some(())
-        })?;
-        fused.inputs.extend(residual);
-        Some(Node { outputs: node.outputs.clone(), ..fused })
-    })
+    both_orders(sides).find_map(|(output, addend)| absorb_addend(editor, node, output, addend))
 }
 
-/// Makes a padding with zeros part of the convolution after it.
+/// Merges `sum`, which adds `addend` to a layer's `output`, into that layer.
+fn absorb_addend(editor: &Editor, sum: &Node, output: Id, addend: Id) -> Option<Node> {
+    let shape = editor.shape(sum.outputs[0]);
+    if editor.shape(output) != shape {
+        return None;
+    }
+    let layer = editor.unshared_producer(output)?;
+    let mut operation = layer.operation()?.clone();
+    let bias_axis = axis_for_new_bias(&operation, shape.len());
+    let epilogue = epilogue_mut(&mut operation)?;
+    let ends_at_bias = !epilogue.residual && epilogue.activation.is_none();
+
+    if ends_at_bias
+        && let Some(axis) = bias_axis
+        && let Some(bias) = editor.vector_along(addend, shape, axis)
+    {
+        epilogue.bias = Some(Held::Shared(bias.to_vec().into()));
+        return Some(merged(layer, sum, operation));
+    }
+
+    if editor.shape(addend) != shape {
+        return None;
+    }
+    if ends_at_bias {
+        epilogue.residual = true;
+    } else if !epilogue.residual_after {
+        epilogue.residual_after = true;
+    } else {
+        return None;
+    }
+    let mut fused = merged(layer, sum, operation);
+    fused.inputs.push(addend);
+    Some(fused)
+}
+
+/// The epilogue of a layer whose results are floats, or `None` for any other operation.
+fn epilogue_mut(operation: &mut Operation) -> Option<&mut Epilogue<'static>> {
+    match operation {
+        Operation::Conv(conv) => Some(&mut Arc::make_mut(conv).epilogue),
+        Operation::Volume(conv) => Some(&mut Arc::make_mut(conv).epilogue),
+        Operation::MatMul(product) => Some(&mut Arc::make_mut(product).epilogue),
+        Operation::LowPrecision(layer) => {
+            if layer.gives_floats() {
+                Some(&mut Arc::make_mut(layer).epilogue)
+            } else {
+                None
+            }
+        }
+        _ => None,
+    }
+}
+
+/// The axis that a bias would run along, in a result of `rank` axes. It is `None` unless the
+/// operation is a layer that has no bias yet.
+fn axis_for_new_bias(operation: &Operation, rank: usize) -> Option<usize> {
+    match operation {
+        Operation::Conv(conv) if !conv.has_bias() => Some(CHANNELS),
+        Operation::Volume(conv) if conv.epilogue.bias.is_none() => Some(CHANNELS),
+        Operation::MatMul(product) if product.epilogue.bias.is_none() => Some(rank - 1),
+        Operation::LowPrecision(layer) if layer.epilogue.bias.is_none() => {
+            Some(layer.channel_axis())
+        }
+        _ => None,
+    }
+}
+
+/// The rule that makes a padding with zeros part of the convolution after it.
 pub(super) fn padding(editor: &mut Editor, node: &Node) -> Option<Node> {
-    let before = editor.private(*node.inputs.first()?)?;
-    let Operation::Pad(_, Some(border)) = before.operation()? else { return None };
-    let border = border.map(|axis| axis.map(|side| side as usize));
-    let conv = match node.operation()? {
+    let pad = editor.unshared_producer(*node.inputs.first()?)?;
+    let Operation::Pad { zero_border: Some(border), .. } = pad.operation()? else { return None };
+    let border = border.map(|sides| sides.map(|width| width as usize));
+
+    let padded = match node.operation()? {
         Operation::Conv(conv) => Operation::Conv(conv.padded_by(border)?.into()),
-        Operation::Narrow(narrow) if narrow.zero == Some(0) => {
-            let Layer::Conv(conv) = &narrow.layer else { return None };
-            Operation::Narrow(
-                Narrow { layer: Layer::Conv(conv.padded_by(border)?), ..(**narrow).clone() }.into(),
-            )
+        // An integer convolution pads with its input's zero point.
+        Operation::LowPrecision(stage) if stage.zero_point == Some(0) => {
+            let Layer::Conv(conv) = &stage.layer else { return None };
+            let layer = Layer::Conv(conv.padded_by(border)?);
+            Operation::LowPrecision(LowPrecision { layer, ..LowPrecision::clone(stage) }.into())
         }
         _ => return None,
     };
     let mut inputs = node.inputs.clone();
-    inputs[0] = before.inputs[0];
-    Some(node.replaced(conv, &inputs))
+    inputs[0] = pad.inputs[0];
+    Some(node.replaced(padded, &inputs))
 }

@@ -1,55 +1,107 @@
 //! Recognises layer normalisation that is spelled out as means and arithmetic.
 
-use super::*;
+use bandwise_ops::{Binary, Reduction, Unary};
+use bandwise_tensor::stages::{Fold, LayerNorm};
 
-/// `(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)`, over one axis.
+use super::editor::Editor;
+use super::terms::{both_orders, operands};
+use crate::ir::{Id, Node, Operation};
+
+/// A value that a mean is taken of, and the axis that it is taken along.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Averaged {
+    value: Id,
+    axis: usize,
+}
+
+/// The rule that replaces `(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)`, with all means
+/// along one axis, by a layer norm.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
-    let (centred, deviation) = match operands(node, Binary::Div) {
-        Some([dividend, divisor]) => (dividend, divisor),
-        None => both_ways(operands(node, Binary::Mul)?).find_map(|(centred, other)| {
-            Some((centred, editor.argument(other, Unary::Reciprocal)?))
-        })?,
-    };
-    let (x, axis) = centring(editor, centred)?;
-    let (variance, epsilon) = editor.offset(editor.argument(deviation, Unary::Sqrt)?)?;
-    let (squares, variance_axis) = mean(editor, variance)?;
-    let [left, right] = editor.binary(squares, Binary::Mul)?;
-    let matches = variance_axis == axis && left == right && centring(editor, left)? == (x, axis);
-    let norm = LayerNorm { axes: axis..axis + 1, epsilon, scale: false, bias: false };
-    matches.then(|| node.replaced(Operation::LayerNorm(norm.into()), &[x]))
+    let [centred, deviation] = match_quotient(editor, node)?;
+    let x = match_centred(editor, centred)?;
+
+    let radicand = editor.match_unary(deviation, Unary::Sqrt)?;
+    let variance = editor.match_shifted(radicand)?;
+    let squares = match_mean(editor, variance.value)?;
+    let [left, right] = editor.match_binary(squares.value, Binary::Mul)?;
+    if squares.axis != x.axis || left != right || match_centred(editor, left)? != x {
+        return None;
+    }
+
+    let axes = x.axis..x.axis + 1;
+    let norm = LayerNorm { axes, epsilon: variance.shift, scale: false, bias: false };
+    Some(node.replaced(Operation::LayerNorm(norm.into()), &[x.value]))
 }
 
-/// The `x` and the axis of `value = x - mean(x)`.
-fn centring(editor: &Editor, value: Id) -> Option<(Id, usize)> {
-    let [x, subtracted] = editor.binary(value, Binary::Sub)?;
-    mean(editor, subtracted).filter(|&(of, _)| of == x)
+/// Matches a division, or a product with a reciprocal, and returns the dividend and the divisor.
+fn match_quotient(editor: &Editor, node: &Node) -> Option<[Id; 2]> {
+    if let Some(dividend_and_divisor) = operands(node, Binary::Div) {
+        return Some(dividend_and_divisor);
+    }
+    both_orders(operands(node, Binary::Mul)?).find_map(|(dividend, reciprocal)| {
+        Some([dividend, editor.match_unary(reciprocal, Unary::Reciprocal)?])
+    })
 }
 
-/// The `x` and the axis of `value = mean(x)`, with that axis kept.
-fn mean(editor: &Editor, value: Id) -> Option<(Id, usize)> {
+/// Matches `value = x - mean(x)`.
+fn match_centred(editor: &Editor, value: Id) -> Option<Averaged> {
+    let [x, mean] = editor.match_binary(value, Binary::Sub)?;
+    match_mean(editor, mean).filter(|averaged| averaged.value == x)
+}
+
+/// Matches `value = mean(x)` along one axis, which is kept with a length of 1.
+fn match_mean(editor: &Editor, value: Id) -> Option<Averaged> {
     let node = editor.producer(value)?;
     let Operation::Reduce(reduce) = node.operation()? else { return None };
-    let is_mean = reduce.fold == Fold::Values(Reduction::Mean) && reduce.axes.len() == 1;
-    is_mean.then(|| (node.inputs[0], reduce.axes[0]))
+    let &[axis] = &reduce.axes[..] else { return None };
+    let is_mean = reduce.fold == Fold::Values(Reduction::Mean);
+    is_mean.then_some(Averaged { value: node.inputs[0], axis })
 }
 
-/// Moves a product and then a sum with a constant vector into the layer norm before them.
+/// A parameter that a layer norm applies to its normalised values: first the scale, then the bias.
+#[derive(Clone, Copy)]
+enum Parameter {
+    Scale,
+    Bias,
+}
+
+/// The rule that moves a product or a sum with a constant vector into the layer norm before it.
 pub(super) fn absorb_affine(editor: &mut Editor, node: &Node) -> Option<Node> {
-    let scales = operands(node, Binary::Mul).is_some();
-    let pair = operands(node, Binary::Mul).or(operands(node, Binary::Add))?;
-    both_ways(pair).find_map(|(normalised, vector)| {
-        let before = editor.private(normalised)?;
-        let Operation::LayerNorm(norm) = before.operation()? else { return None };
-        let (shape, axis) = (editor.shape(normalised), norm.axes.start);
-        let is_open = !(norm.bias || scales && norm.scale);
-        let vector = editor.vector_along(vector, shape, axis).filter(|_| is_open)?;
-        let along: Vec<_> =
-            (axis..shape.len()).map(|at| if at == axis { shape[at] } else { 1 }).collect();
-        let vector = vector.reshape(&along).ok()?;
-        let norm =
-            LayerNorm { scale: norm.scale || scales, bias: !scales, ..LayerNorm::clone(norm) };
-        let mut inputs = before.inputs.clone();
-        inputs.push(editor.add_constant(vector));
-        Some(node.replaced(Operation::LayerNorm(norm.into()), &inputs))
+    let (parameter, sides) = match operands(node, Binary::Mul) {
+        Some(factors) => (Parameter::Scale, factors),
+        None => (Parameter::Bias, operands(node, Binary::Add)?),
+    };
+    both_orders(sides).find_map(|(normalised, constant)| {
+        absorb_parameter(editor, node, parameter, normalised, constant)
     })
+}
+
+/// Merges `node` into the layer norm that gives `normalised`, with `constant` as a parameter.
+fn absorb_parameter(
+    editor: &mut Editor,
+    node: &Node,
+    parameter: Parameter,
+    normalised: Id,
+    constant: Id,
+) -> Option<Node> {
+    let producer = editor.unshared_producer(normalised)?;
+    let Operation::LayerNorm(norm) = producer.operation()? else { return None };
+    let mut norm = LayerNorm::clone(norm);
+    match parameter {
+        Parameter::Scale if !norm.scale && !norm.bias => norm.scale = true,
+        Parameter::Bias if !norm.bias => norm.bias = true,
+        _ => return None,
+    }
+
+    // The parameter has an axis of length 1 for each axis after its own, so that it broadcasts.
+    let shape = editor.shape(normalised);
+    let axis = norm.axes.start;
+    let vector = editor.vector_along(constant, shape, axis)?;
+    let mut parameter_shape = vec![1; shape.len() - axis];
+    parameter_shape[0] = shape[axis];
+    let tensor = vector.reshape(&parameter_shape).ok()?;
+
+    let mut inputs = producer.inputs.clone();
+    inputs.push(editor.add_constant(tensor));
+    Some(node.replaced(Operation::LayerNorm(norm.into()), &inputs))
 }

@@ -1,148 +1,247 @@
-//! Moves the way from an integer layer's sums back to bytes into its epilogue.
+//! Moves the nodes that lead from an integer layer's sums back to int8 into the layer's epilogue.
+//!
+//! The layer absorbs them one at a time, in the order in which they follow it:
+//!
+//! | Nodes | The layer then gives |
+//! |---|---|
+//! | A cast to `f32` and a product with a scale | Floats, which may take a bias and an activation |
+//! | A Quantize | Int8 |
+//! | A table lookup | Int8, mapped through the table |
+//! | A Dequantize, a sum with other dequantised values, and a Quantize | The int8 sum |
 
-use bandwise_matmul::raw::narrow::{ByteSum, Requantize};
-use bandwise_simd::bytes::{Levels, Origin};
+use std::sync::Arc;
+
+use bandwise_matmul::low_precision::{Int8Addend, Int8Sum, Requantize};
+use bandwise_ops::Binary;
+use bandwise_simd::Activation;
+use bandwise_simd::int8::{Levels, Origin};
 use bandwise_storage::ElementType;
+use bandwise_tensor::stages::{Epilogue, Function, Held, Layer, Lookup, LowPrecision, Scale};
 
-use super::fuse::{moved_up, through_views};
-use super::*;
+use super::editor::{Editor, merged};
+use super::terms::{activation_of, both_orders, operands};
+use crate::ir::{Id, Node, Operation};
 
+/// A bound on the distance between an int8 value and its zero point.
+const INT8_SPAN: f32 = 256.0;
+
+/// The rule that merges a node into the integer layer before it.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     match node.operation()? {
-        Operation::Elementwise(Function::Combine(Binary::Mul)) => scale(editor, node),
-        &Operation::Elementwise(Function::Quantize([low, high])) => {
-            let (scale, Origin { zero, .. }) = parameters(editor, node)?;
-            let levels = Levels { zero, low: low.into(), high: high.into() };
-            rounding(editor, node, scale, levels).or_else(|| sum(editor, node, scale, levels))
+        Operation::Elementwise(Function::Combine(Binary::Mul)) => {
+            both_orders(operands(node, Binary::Mul)?)
+                .find_map(|(floats, scale)| absorb_scale(editor, node, floats, scale))
         }
-        Operation::Lookup(lookup) => {
-            let (layer, mut narrow) = layer(editor, through_views(editor, node.inputs[0]).last()?)?;
-            narrow.requantize.as_mut().filter(|it| it.table.is_none() && it.sum.is_none())?.table =
-                Some(lookup.0);
-            let fused = layer.replaced(Operation::Narrow(narrow.into()), &layer.inputs);
-            moved_up(editor, node, fused)
+        &Operation::Elementwise(Function::Quantize { low, high }) => {
+            let Quantization { scale, origin } = constant_quantization(editor, node)?;
+            let levels = Levels { zero: origin.zero, low: low.into(), high: high.into() };
+            let rounding = Rounding { scale, levels };
+            absorb_rounding(editor, node, rounding).or_else(|| absorb_sum(editor, node, rounding))
         }
+        Operation::Lookup(lookup) => absorb_lookup(editor, node, lookup),
         _ => None,
     }
 }
 
-/// The narrow layer that writes `value` for a single reader.
-fn layer<'a>(editor: &'a Editor, value: Id) -> Option<(&'a Node, Narrow)> {
-    let node = editor.private(value)?;
-    let Operation::Narrow(narrow) = node.operation()? else { return None };
-    Some((node, (**narrow).clone()))
+/// The meaning of int8 values: each stands for `(value - origin.zero) * scale`.
+struct Quantization {
+    scale: f32,
+    origin: Origin,
 }
 
-/// The scale and the zero point of a node that quantises or dequantises, if they are constant and
-/// keep the order of values.
-fn parameters(editor: &Editor, node: &Node) -> Option<(f32, Origin)> {
-    let zero = editor.net.values[node.inputs[2]].constant.as_ref()?;
-    let is_signed = zero.element_type() == ElementType::I8;
-    let origin = Origin {
-        zero: zero
-            .as_bytes()
-            .map(|it| if is_signed { (it[0] as i8).into() } else { it[0].into() })?,
-        is_signed,
-    };
-    Some((editor.scalar(node.inputs[1]).filter(|&scale| scale > 0.0 && scale.is_finite())?, origin))
+/// The parameters of a node that quantises or dequantises, if they are constant and keep the order
+/// of values.
+fn constant_quantization(editor: &Editor, node: &Node) -> Option<Quantization> {
+    let scale = editor.scalar(node.inputs[1])?;
+    let zero_point = editor.constant(node.inputs[2])?;
+    let is_signed = zero_point.element_type() == ElementType::I8;
+    let bits = zero_point.as_bytes()?[0];
+    let zero = if is_signed { i32::from(bits as i8) } else { i32::from(bits) };
+    let origin = Origin { zero, is_signed };
+    (scale > 0.0 && scale.is_finite()).then_some(Quantization { scale, origin })
 }
 
-/// Sums that are cast to floats and multiplied by one number, or by one for each channel.
-fn scale(editor: &Editor, node: &Node) -> Option<Node> {
-    both_ways(operands(node, Binary::Mul)?).find_map(|(floats, scale)| {
-        let cast = editor.private(floats).filter(|it| it.function() == Some(Function::Cast))?;
-        let ((layer, mut narrow), shape) = (layer(editor, cast.inputs[0])?, editor.shape(floats));
-        let (axis, own) = (narrow.channel_axis(), editor.shape(scale));
-        let first = shape.len().checked_sub(own.len())?;
-        let is_flat =
-            (first..).zip(own).all(|(at, &len)| len == 1 || at == axis && len == shape[axis]);
-        let types = [cast.inputs[0], floats].map(|value| editor.net.values[value].element_type);
-        // A chain could roll an image through a buffer, but the scale must be whole.
-        let is_image = own.len() == 4
-            && editor.floats(scale).is_none()
-            && matches!(narrow.layer, Layer::Conv(_));
-        if !is_flat || is_image || types != [ElementType::I32, ElementType::F32] {
-            return None;
-        }
-        let mut inputs = layer.inputs.clone();
-        narrow.scale = match editor.floats(scale) {
-            Some(known) => Scale::Known(known.iter().copied().cycle().take(shape[axis]).collect()),
-            None => {
-                inputs.push(scale);
-                Scale::Input
-            }
-        };
-        Some(Node {
-            outputs: node.outputs.clone(),
-            ..layer.replaced(Operation::Narrow(narrow.into()), &inputs)
-        })
-    })
+/// What a Quantize node does: it divides by `scale`, and rounds to one of `levels`.
+#[derive(Clone, Copy)]
+struct Rounding {
+    scale: f32,
+    levels: Levels,
 }
 
-/// The levels that are left if an activation clamps before they are rounded to.
-fn clamped(levels: Levels, scale: f32, activation: Option<Activation>) -> Option<Levels> {
-    let Some(activation) = activation else { return Some(levels) };
-    let (min, max) = activation.bounds().filter(|(min, max)| min <= max)?;
-    let level = |bound: f32| {
-        ((bound / scale).round_ties_even() + levels.zero as f32)
-            .clamp(levels.low as f32, levels.high as f32) as i32
-    };
-    Some(Levels { low: level(min), high: level(max), ..levels })
-}
-
-/// A layer's floats, quantised. The output's scale folds into the layer's scale and bias.
-fn rounding(editor: &mut Editor, node: &Node, scale: f32, levels: Levels) -> Option<Node> {
-    let (layer, mut narrow) = layer(editor, through_views(editor, node.inputs[0]).last()?)?;
-    let (Scale::Known(own), Epilogue { bias, residual: false, activation, residual_after: false }) =
-        (&narrow.scale, &narrow.epilogue)
-    else {
-        return None;
-    };
-    let folded = |values: &[f32]| {
-        Some(values.iter().map(|value| value / scale).collect::<Arc<[f32]>>())
-            .filter(|all| all.iter().all(|it| it.is_finite()))
-    };
-    let levels = clamped(levels, scale, *activation).filter(|_| narrow.gives_floats())?;
-    let bias =
-        bias.as_deref().map_or(Some(None), |bias| Some(Some(Held::Shared(folded(bias)?))))?;
-    (narrow.scale, narrow.epilogue) =
-        (Scale::Known(folded(own)?), Epilogue { bias, ..Epilogue::default() });
-    narrow.requantize = Some(Requantize { levels, table: None, sum: None });
-    let fused = layer.replaced(Operation::Narrow(narrow.into()), &layer.inputs);
-    moved_up(editor, node, fused)
-}
-
-/// The quantised sum of a layer's bytes and of others, perhaps clamped.
-fn sum(editor: &Editor, node: &Node, scale: f32, levels: Levels) -> Option<Node> {
-    let (last, shape) = (editor.private(node.inputs[0])?, editor.shape(node.outputs[0]));
-    let (activation, levels) = (activation_of(last), clamped(levels, scale, activation_of(last))?);
-    let mut sides = operands(
-        if activation.is_some() { editor.private(last.inputs[0])? } else { last },
-        Binary::Add,
-    )?;
-    let source = |side| {
-        editor
-            .producer(side)
-            .filter(|it| it.function() == Some(Function::Dequantize) && editor.shape(side) == shape)
-    };
-    // The later producer has the other side at hand.
-    let position = |side| source(side).and_then(|it| editor.position(it.inputs[0]));
-    if position(sides[0]) < position(sides[1]) {
-        sides.reverse();
+impl Rounding {
+    /// The rounding that does the work of `activation` as well as its own, by having fewer levels.
+    /// It is `None` unless the activation is a clamp.
+    fn including(self, activation: Activation) -> Option<Self> {
+        let (min, max) = activation.bounds().filter(|(min, max)| min <= max)?;
+        let levels = Levels { low: self.level_of(min), high: self.level_of(max), ..self.levels };
+        Some(Self { levels, ..self })
     }
-    both_ways(sides).filter(|&(own, _)| editor.uses(own) == 1).find_map(|(own, other)| {
-        let sources = [source(own)?, source(other)?];
-        let (layer, mut narrow) = layer(editor, sources[0].inputs[0])?;
-        let both = [parameters(editor, sources[0])?, parameters(editor, sources[1])?];
-        let (factors, origins) = (both.map(|(own, _)| own / scale), both.map(|(_, origin)| origin));
-        let is_open = |it: &&mut Requantize| {
-            it.sum.is_none() && factors.iter().all(|factor| (factor * 256.0).is_finite())
-        };
-        narrow.requantize.as_mut().filter(is_open)?.sum =
-            Some(ByteSum { origins, factors, levels });
-        narrow.epilogue.residual = true;
-        let mut fused = layer.replaced(Operation::Narrow(narrow.into()), &layer.inputs);
-        fused.inputs.push(sources[1].inputs[0]);
-        Some(Node { outputs: node.outputs.clone(), ..fused })
-    })
+
+    fn level_of(self, value: f32) -> i32 {
+        let Levels { zero, low, high } = self.levels;
+        let level = (value / self.scale).round_ties_even() + zero as f32;
+        level.clamp(low as f32, high as f32) as i32
+    }
+}
+
+/// The low-precision layer that writes `value` for a single reader, and a copy of its stage to
+/// edit.
+fn unshared_layer<'a>(editor: &'a Editor, value: Id) -> Option<(&'a Node, LowPrecision)> {
+    let layer = editor.unshared_producer(value)?;
+    let Operation::LowPrecision(stage) = layer.operation()? else { return None };
+    Some((layer, LowPrecision::clone(stage)))
+}
+
+/// Absorbs `product = floats * scale`, where `floats` are a layer's integer sums cast to `f32`, and
+/// `scale` is one number, or one for each channel.
+fn absorb_scale(editor: &Editor, product: &Node, floats: Id, scale: Id) -> Option<Node> {
+    let cast = editor.unshared_producer(floats)?;
+    let Function::Cast = cast.function()? else { return None };
+    let sums = cast.inputs[0];
+    let (layer, mut stage) = unshared_layer(editor, sums)?;
+
+    let shape = editor.shape(floats);
+    let channel_axis = stage.channel_axis();
+    if editor.element_type(sums) != ElementType::I32
+        || editor.element_type(floats) != ElementType::F32
+        || !varies_only_along(editor.shape(scale), shape, channel_axis)
+    {
+        return None;
+    }
+
+    if let Some(known) = editor.floats(scale) {
+        let per_channel = known.iter().copied().cycle().take(shape[channel_axis]);
+        stage.scale = Scale::Known(per_channel.collect());
+        return Some(merged(layer, product, Operation::LowPrecision(stage.into())));
+    }
+
+    // The layer needs its scale whole, but a chain could roll one of four axes through a buffer.
+    if editor.shape(scale).len() == 4 && matches!(stage.layer, Layer::Conv(_)) {
+        return None;
+    }
+    stage.scale = Scale::Input;
+    let mut fused = merged(layer, product, Operation::LowPrecision(stage.into()));
+    fused.inputs.push(scale);
+    Some(fused)
+}
+
+/// Whether an operand broadcasts to `shape`, and has a length of 1 on every axis but `axis`.
+fn varies_only_along(operand: &[usize], shape: &[usize], axis: usize) -> bool {
+    let Some(first_axis) = shape.len().checked_sub(operand.len()) else { return false };
+    let mut axes = (first_axis..).zip(operand);
+    axes.all(|(other_axis, &len)| len == 1 || (other_axis == axis && len == shape[axis]))
+}
+
+/// Absorbs the quantisation of a layer's floats. The division by the output's scale folds into the
+/// layer's own scale and bias, and the layer's activation into the levels.
+fn absorb_rounding(editor: &mut Editor, quantize: &Node, rounding: Rounding) -> Option<Node> {
+    let (layer, mut stage) = unshared_layer(editor, editor.behind_views(quantize.inputs[0]))?;
+    let Scale::Known(layer_scale) = &stage.scale else { return None };
+    let epilogue = &stage.epilogue;
+    if epilogue.residual || epilogue.residual_after || !stage.gives_floats() {
+        return None;
+    }
+
+    let levels = match epilogue.activation {
+        Some(activation) => rounding.including(activation)?.levels,
+        None => rounding.levels,
+    };
+    let bias = match epilogue.bias.as_deref() {
+        Some(bias) => Some(Held::Shared(finite_quotients(bias, rounding.scale)?)),
+        None => None,
+    };
+    stage.scale = Scale::Known(finite_quotients(layer_scale, rounding.scale)?);
+    stage.epilogue = Epilogue { bias, ..Epilogue::default() };
+    stage.requantize = Some(Requantize { levels, table: None, sum: None });
+
+    let fused = layer.replaced(Operation::LowPrecision(stage.into()), &layer.inputs);
+    editor.fuse_behind_views(quantize, fused)
+}
+
+/// Divides each value by `divisor`, or returns `None` if any quotient is not finite.
+fn finite_quotients(values: &[f32], divisor: f32) -> Option<Arc<[f32]>> {
+    let quotients: Arc<[f32]> = values.iter().map(|value| value / divisor).collect();
+    quotients.iter().all(|quotient| quotient.is_finite()).then_some(quotients)
+}
+
+/// Absorbs a table lookup of a layer's int8 results.
+fn absorb_lookup(editor: &mut Editor, node: &Node, lookup: &Lookup) -> Option<Node> {
+    let (layer, mut stage) = unshared_layer(editor, editor.behind_views(node.inputs[0]))?;
+    let requantize = stage.requantize.as_mut()?;
+    if requantize.table.is_some() || requantize.sum.is_some() {
+        return None;
+    }
+    requantize.table = Some(lookup.0);
+
+    let fused = layer.replaced(Operation::LowPrecision(stage.into()), &layer.inputs);
+    editor.fuse_behind_views(node, fused)
+}
+
+/// Absorbs `quantize(clamp(dequantize(a) + dequantize(b)))` into the layer that gives `a` or `b`.
+/// The clamp is optional.
+fn absorb_sum(editor: &Editor, quantize: &Node, mut rounding: Rounding) -> Option<Node> {
+    let mut sum = editor.unshared_producer(quantize.inputs[0])?;
+    if let Some(activation) = activation_of(sum) {
+        rounding = rounding.including(activation)?;
+        sum = editor.unshared_producer(sum.inputs[0])?;
+    }
+
+    let [left, right] = operands(sum, Binary::Add)?;
+    let shape = editor.shape(quantize.outputs[0]);
+    let left = dequantized_side(editor, left, shape, rounding.scale)?;
+    let right = dequantized_side(editor, right, shape, rounding.scale)?;
+
+    // The later producer is tried first, since it has the other side at hand.
+    let is_right_later = editor.producer_position(left.int8) < editor.producer_position(right.int8);
+    let (later, earlier) = if is_right_later { (right, left) } else { (left, right) };
+    absorb_residual(editor, quantize, &later, &earlier, rounding.levels)
+        .or_else(|| absorb_residual(editor, quantize, &earlier, &later, rounding.levels))
+}
+
+/// One side of a sum of dequantised values.
+struct Side {
+    /// The int8 value before it is dequantised.
+    int8: Id,
+    /// The value that the sum reads.
+    dequantized: Id,
+    addend: Int8Addend,
+}
+
+/// Matches `value = dequantize(int8)` as a side of a sum with this shape and this output scale.
+fn dequantized_side(editor: &Editor, value: Id, shape: &[usize], sum_scale: f32) -> Option<Side> {
+    let dequantize = editor.producer(value)?;
+    if dequantize.function()? != Function::Dequantize || editor.shape(value) != shape {
+        return None;
+    }
+    let Quantization { scale, origin } = constant_quantization(editor, dequantize)?;
+    let factor = scale / sum_scale;
+    if !(factor * INT8_SPAN).is_finite() {
+        return None;
+    }
+    let addend = Int8Addend { origin, factor };
+    Some(Side { int8: dequantize.inputs[0], dequantized: value, addend })
+}
+
+/// Has the layer that gives `product` add `residual` to it, and write the result of `quantize`.
+fn absorb_residual(
+    editor: &Editor,
+    quantize: &Node,
+    product: &Side,
+    residual: &Side,
+    levels: Levels,
+) -> Option<Node> {
+    if editor.uses(product.dequantized) != 1 {
+        return None;
+    }
+    let (layer, mut stage) = unshared_layer(editor, product.int8)?;
+    let requantize = stage.requantize.as_mut()?;
+    if requantize.sum.is_some() {
+        return None;
+    }
+    requantize.sum = Some(Int8Sum { product: product.addend, residual: residual.addend, levels });
+    stage.epilogue.residual = true;
+
+    let mut fused = merged(layer, quantize, Operation::LowPrecision(stage.into()));
+    fused.inputs.push(residual.int8);
+    Some(fused)
 }

@@ -1,6 +1,17 @@
-//! Reads arithmetic out of a net, whichever way round its operands were written.
+//! Reads arithmetic out of a net, in whichever order its operands were written.
 
-use super::*;
+use bandwise_ops::{Binary, Unary};
+use bandwise_simd::Activation;
+use bandwise_tensor::stages::Function;
+use smallvec::SmallVec;
+
+use super::editor::Editor;
+use crate::ir::{Id, Node};
+
+/// The relative error that is allowed in a constant which people write out by its first digits.
+const CONSTANT_TOLERANCE: f32 = 2e-5;
+/// The most levels of multiplications and divisions that are read as one product.
+const MAX_PRODUCT_DEPTH: usize = 4;
 
 /// A constant times some values.
 pub(super) struct Product {
@@ -8,9 +19,21 @@ pub(super) struct Product {
     pub(super) factors: SmallVec<[Id; 4]>,
 }
 
+/// A constant times one value.
+pub(super) struct Scaled {
+    pub(super) scale: f32,
+    pub(super) value: Id,
+}
+
+/// A value plus a constant.
+pub(super) struct Shifted {
+    pub(super) value: Id,
+    pub(super) shift: f32,
+}
+
 /// Whether a constant is `exact`, to the precision that people write constants in.
 pub(super) fn is_near(constant: f32, exact: f32) -> bool {
-    (constant - exact).abs() <= 2e-5 * exact.abs()
+    (constant - exact).abs() <= CONSTANT_TOLERANCE * exact.abs()
 }
 
 /// The operands of a node, if it applies `operation`.
@@ -18,71 +41,83 @@ pub(super) fn operands(node: &Node, operation: Binary) -> Option<[Id; 2]> {
     (node.function()? == Function::Combine(operation)).then(|| [node.inputs[0], node.inputs[1]])
 }
 
+/// The activation that a node applies, if it applies one.
 pub(super) fn activation_of(node: &Node) -> Option<Activation> {
     let Function::Map(Unary::Activation(activation)) = node.function()? else { return None };
     Some(activation)
 }
 
-pub(super) fn both_ways([left, right]: [Id; 2]) -> impl Iterator<Item = (Id, Id)> {
+/// The operands of a commutative operation as they are given, and then swapped.
+pub(super) fn both_orders([left, right]: [Id; 2]) -> impl Iterator<Item = (Id, Id)> {
     [(left, right), (right, left)].into_iter()
 }
 
 impl Editor<'_> {
-    pub(super) fn binary(&self, value: Id, operation: Binary) -> Option<[Id; 2]> {
+    /// Matches `value = operation(left, right)`, and returns the operands.
+    pub(super) fn match_binary(&self, value: Id, operation: Binary) -> Option<[Id; 2]> {
         operands(self.producer(value)?, operation)
     }
 
-    /// The `x` of `value = function(x)`.
-    pub(super) fn argument(&self, value: Id, function: Unary) -> Option<Id> {
+    /// Matches `value = function(x)`, and returns `x`.
+    pub(super) fn match_unary(&self, value: Id, function: Unary) -> Option<Id> {
         let node = self.producer(value)?;
         (node.function()? == Function::Map(function)).then(|| node.inputs[0])
     }
 
-    /// The activation that gives `value`, and its argument.
-    pub(super) fn activation(&self, value: Id) -> Option<(Activation, Id)> {
+    /// Matches `value = activation(x)` for any activation, and returns the activation and `x`.
+    pub(super) fn match_activation(&self, value: Id) -> Option<(Activation, Id)> {
         let node = self.producer(value)?;
         Some((activation_of(node)?, node.inputs[0]))
     }
 
-    /// The `x` and the constant of `value = x + constant`.
-    pub(super) fn offset(&self, value: Id) -> Option<(Id, f32)> {
-        let mut ways = both_ways(self.binary(value, Binary::Add)?);
-        let (x, constant) = ways.find_map(|(x, other)| Some((x, self.scalar(other)?)))?;
-        (self.shape(x) == self.shape(value)).then_some((x, constant))
+    /// Matches `value = x + constant`, where `x` has the shape of `value`.
+    pub(super) fn match_shifted(&self, value: Id) -> Option<Shifted> {
+        let addends = self.match_binary(value, Binary::Add)?;
+        let shifted = both_orders(addends)
+            .find_map(|(x, constant)| Some(Shifted { value: x, shift: self.scalar(constant)? }))?;
+        (self.shape(shifted.value) == self.shape(value)).then_some(shifted)
     }
 
-    /// A value as a product, looking through the multiplications and the divisions by constants
-    /// that nothing else reads.
-    pub(super) fn product(&self, value: Id) -> Product {
-        let mut product = Product { coefficient: 1.0, factors: SmallVec::new() };
-        self.gather(value, 0, &mut product);
-        product
-    }
-
-    fn gather(&self, value: Id, depth: usize, product: &mut Product) {
-        const MAX_DEPTH: usize = 4;
-        let node = self.producer(value).filter(|_| depth == 0 || self.uses(value) == 1);
-        let node = node.filter(|_| depth < MAX_DEPTH);
-        if let Some(constant) = self.scalar(value) {
-            product.coefficient *= constant;
-        } else if let Some(factors) = node.and_then(|node| operands(node, Binary::Mul)) {
-            factors.into_iter().for_each(|factor| self.gather(factor, depth + 1, product));
-        } else if let Some([dividend, divisor]) = node.and_then(|node| operands(node, Binary::Div))
-            && let Some(divisor) = self.scalar(divisor)
-        {
-            self.gather(dividend, depth + 1, product);
-            product.coefficient /= divisor;
-        } else {
-            product.factors.push(value);
+    /// Reads a value as a constant times one value of the same shape. Any value that is no such
+    /// product is 1 times itself.
+    pub(super) fn as_scaled(&self, value: Id) -> Scaled {
+        let Product { coefficient, factors } = self.as_product(value);
+        match factors[..] {
+            [factor] if self.shape(factor) == self.shape(value) => {
+                Scaled { scale: coefficient, value: factor }
+            }
+            _ => Scaled { scale: 1.0, value },
         }
     }
 
-    /// `value` as a constant times one value of the same shape. The constant may be 1.
-    pub(super) fn scaled(&self, value: Id) -> (f32, Id) {
-        let Product { coefficient, factors } = self.product(value);
-        match factors[..] {
-            [factor] if self.shape(factor) == self.shape(value) => (coefficient, factor),
-            _ => (1.0, value),
+    /// Reads a value as a product. It looks through multiplications, and divisions by constants,
+    /// whose results nothing else reads.
+    pub(super) fn as_product(&self, value: Id) -> Product {
+        let mut product = Product { coefficient: 1.0, factors: SmallVec::new() };
+        self.multiply_into(&mut product, value, 0);
+        product
+    }
+
+    /// Multiplies `product` by a value that lies `depth` levels below the product's result.
+    fn multiply_into(&self, product: &mut Product, value: Id, depth: usize) {
+        if let Some(constant) = self.scalar(value) {
+            product.coefficient *= constant;
+            return;
+        }
+
+        let may_expand = depth < MAX_PRODUCT_DEPTH && (depth == 0 || self.uses(value) == 1);
+        if !may_expand {
+            product.factors.push(value);
+        } else if let Some([left, right]) = self.match_binary(value, Binary::Mul) {
+            self.multiply_into(product, left, depth + 1);
+            self.multiply_into(product, right, depth + 1);
+        } else if let Some([dividend, divisor]) = self.match_binary(value, Binary::Div)
+            && let Some(divisor) = self.scalar(divisor)
+        {
+            self.multiply_into(product, dividend, depth + 1);
+            product.coefficient /= divisor;
+        } else {
+            product.factors.push(value);
         }
     }
 }
