@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use bandwise_simd::bytes::{Levels, Origin, look_up as look_up_in_place};
+use bandwise_simd::int8::{Levels, Origin, look_up as look_up_in_place};
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::ElementType;
 use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};

@@ -38,7 +38,7 @@ impl Planner<'_> {
     /// # Errors
     /// If the chain has no output.
     pub fn schedule<'s>(&self, chain: &Chain<'s>) -> Result<Schedule<'s>, Error> {
-        let all_nodes = 0..chain.nodes.len();
+        let all_nodes = 0..chain.nodes().len();
         let profiles = profile_nodes(chain, self.costs.prices);
         let subchain = Subchain::new(chain, &profiles, all_nodes.clone());
         if !all_nodes.clone().any(|index| subchain.is_output(index)) {

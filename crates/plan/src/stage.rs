@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bandwise_band::raw::needed;
+use bandwise_band::needed_range;
 use bandwise_band::{Load, Stage};
 
 use crate::operation::Operation;
@@ -36,8 +36,7 @@ impl KernelModel for StageOperation<'_> {
     }
 
     fn needed_len(&self, input: &Operand<'_>, axis: usize, tile: &[Range<usize>]) -> usize {
-        let rank = input.shape.len();
-        needed(self.stage, input.index, tile, [axis, rank], input.shape[axis]).len()
+        needed_range(self.stage, input.index, tile, input.shape, axis).len()
     }
 }
 

@@ -128,7 +128,8 @@ impl AmxBlock {
                     starts: if has_starts { Some(starts[column..].as_ptr()) } else { None },
                     sums: sums.wrapping_add(pair * TILE_PAIR_ROWS * width + column).cast(),
                     sums_step: width * size_of::<f32>(),
-                    ahead: (prefetch_start, prefetch_lines),
+                    prefetch_from: prefetch_start,
+                    prefetch_lines,
                 };
                 // SAFETY: `new` checked the rows of every tile, and the panels and the sums were
                 // sliced above. The caller vouches that the registers still have their shape.

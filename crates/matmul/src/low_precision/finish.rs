@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_simd::Activation;
-use bandwise_simd::bytes::{Levels, Origin};
+use bandwise_simd::int8::{Levels, Origin};
 use bandwise_storage::ElementType;
 
 /// The steps that turn a sum into a result.

@@ -103,8 +103,8 @@ unsafe fn multiply_sliding(
         let window = left.data.as_ptr().wrapping_add(corner);
         let line = Line {
             rows: std::array::from_fn(|window_row| window.wrapping_add(left.runs[window_row])),
-            pixel: pixel_bytes,
-            skips: left.row_step != pixel_bytes,
+            pixel_step: pixel_bytes,
+            has_stride_two: left.row_step != pixel_bytes,
             outputs: span.rows,
             vectors: width / LANES,
             right: weights.data.as_ptr(),

@@ -105,7 +105,7 @@ impl Panels {
     ) -> Result<Self, Error> {
         let [depth, columns] = check_weights(weights, run_len, zero_points)?;
         let is_int8 = weights.element_type() != ElementType::F32;
-        let unit = if is_int8 { Unit::of_bytes(isa) } else { Unit::of_bf16(isa) };
+        let unit = if is_int8 { Unit::of_int8(isa) } else { Unit::of_bf16(isa) };
         let lane = unit.lane();
 
         let mut run_steps = run_len.div_ceil(lane.group());

@@ -4,8 +4,8 @@
 
 use std::slice;
 
-use bandwise_simd::bytes::Origin;
 use bandwise_simd::dot::Lane;
+use bandwise_simd::int8::Origin;
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, unindexed};
 use bandwise_storage::ElementType;
 

@@ -2,7 +2,7 @@
 
 use bandwise_ops::quantization::{bounds, dequantize, look_up, quantize};
 use bandwise_simd::Isa;
-use bandwise_simd::bytes::Levels;
+use bandwise_simd::int8::Levels;
 use bandwise_storage::Element;
 
 use crate::arrays::{Dice, DrawFloat, bits, check, dyn_view, dyn_view_mut, refusal};

@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use bandwise_band::raw::{Edge, Node, Tiling};
+use bandwise_band::chain::{Edge, Node, Tiling};
 use bandwise_band::{Chain, Operands};
 
 use super::candidates::{candidate_spans, single_nodes};
@@ -85,14 +85,14 @@ impl ChainCutter<'_> {
     /// # Panics
     /// If `live_bytes` or `result_bytes` is too short for the chain.
     pub fn cut(&self) -> Vec<PlannedChain> {
-        if self.chain.nodes.is_empty() {
+        if self.chain.nodes().is_empty() {
             return Vec::new();
         }
         let profiles = profile_nodes(self.chain, self.planner.costs.prices);
         let mut spans = self.unpriced_spans(&profiles);
 
         loop {
-            let path = shortest_path(&spans, self.chain.nodes.len());
+            let path = shortest_path(&spans, self.chain.nodes().len());
             let mut was_all_priced = true;
             for &index in &path {
                 if matches!(spans[index].status, Status::Unpriced) {
@@ -137,7 +137,7 @@ impl ChainCutter<'_> {
         let position = span.nodes.start;
         span.nodes.len() == 1
             && span.budget_bytes.is_infinite()
-            && self.may_run_alone(&self.chain.nodes[position])
+            && self.may_run_alone(&self.chain.nodes()[position])
             && !candidates.iter().any(|other| other.len() > 1 && other.contains(&position))
     }
 
@@ -169,7 +169,7 @@ impl ChainCutter<'_> {
     /// Replaces a span's lower bound with its price. A single node runs alone if it can do so
     /// within the budget, and otherwise in whichever way scores better.
     fn price(&self, profiles: &[NodeProfile], span: &mut Span) {
-        let first_node = &self.chain.nodes[span.nodes.start];
+        let first_node = &self.chain.nodes()[span.nodes.start];
         let can_run_alone = span.nodes.len() == 1 && self.may_run_alone(first_node);
         if can_run_alone {
             span.score = self.score_alone(first_node, span.budget_bytes);
@@ -207,7 +207,7 @@ impl ChainCutter<'_> {
         let copied_bytes = 2.0 * joined_bytes;
         let joining_time = copied_bytes * costs.prices.byte(copied_bytes) / workers;
 
-        let thread_scratch = node.stage.scratch_bytes(&node.shape, Operands::new(true, 1));
+        let thread_scratch = node.stage.scratch_bytes(&node.shape, Operands::channels_last(1));
         let bytes = joined_bytes + float(thread_scratch) * workers;
         Score::new(plan.time() + joining_time, bytes, budget_bytes)
     }

@@ -1,6 +1,6 @@
 //! The tilings that the search may try, as the points of a lattice with five dimensions.
 
-use bandwise_band::raw::Tiling;
+use bandwise_band::chain::Tiling;
 use smallvec::SmallVec;
 
 use super::subchain::Subchain;

@@ -1,7 +1,7 @@
 //! The memory that one tiling of a chain takes: its rings and its scratch.
 
 use bandwise_band::Operands;
-use bandwise_band::raw::Tiling;
+use bandwise_band::chain::Tiling;
 
 use super::subchain::{Subchain, TypicalTile};
 use crate::axes::CHANNELS;
@@ -77,7 +77,7 @@ pub(super) fn total_bytes(
     for (index, node) in subchain.nodes.iter().enumerate() {
         let band_rows = tiling.bands[index].min(tile.rows[index].len());
         let band = [1, node.shape[CHANNELS], band_rows, tile.columns[index].len()];
-        let channels_last = Operands::new(true, node.pieces());
+        let channels_last = Operands::channels_last(node.pieces());
         thread_scratch = thread_scratch.max(node.stage.scratch_bytes(&band, channels_last));
     }
 

@@ -2,7 +2,7 @@
 //! shorter chain that holds the node.
 
 use bandwise_band::Chain;
-use bandwise_band::raw::{Edge, Node, Source};
+use bandwise_band::chain::{Edge, Node, Source};
 use smallvec::SmallVec;
 
 use crate::axes::{CHANNELS, COLUMNS, ROWS};
@@ -47,8 +47,8 @@ pub(super) struct AxisProfile {
 
 /// The profile of each node of a chain.
 pub(super) fn profile_nodes(chain: &Chain<'_>, prices: &Prices) -> Vec<NodeProfile> {
-    let mut profiles: Vec<NodeProfile> = Vec::with_capacity(chain.nodes.len());
-    for (position, node) in chain.nodes.iter().enumerate() {
+    let mut profiles: Vec<NodeProfile> = Vec::with_capacity(chain.nodes().len());
+    for (position, node) in chain.nodes().iter().enumerate() {
         for (_, producer) in node.producers() {
             profiles[producer].first_reader.get_or_insert(position);
         }

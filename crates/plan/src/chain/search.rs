@@ -4,7 +4,7 @@
 //! neighbours it has not priced yet, prices them, and repeats. It ends after many tilings in a row
 //! that were no better, or once it has spent a small part of the time that the chain itself takes.
 
-use bandwise_band::raw::Tiling;
+use bandwise_band::chain::Tiling;
 
 use super::lattice::{Lattice, Point};
 use super::memory::{ring_bytes, total_bytes};

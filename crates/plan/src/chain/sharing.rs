@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use bandwise_band::raw::Node;
+use bandwise_band::chain::Node;
 
 use crate::axes::{CHANNELS, COLUMNS, ROWS};
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_band::Chain;
-use bandwise_band::raw::Node;
+use bandwise_band::chain::Node;
 
 use super::profile::{InputProfile, NodeProfile};
 
@@ -28,7 +28,7 @@ impl<'a> Subchain<'a> {
         Self {
             chain,
             start: positions.start,
-            nodes: &chain.nodes[positions.clone()],
+            nodes: &chain.nodes()[positions.clone()],
             profiles: &profiles[positions],
         }
     }
@@ -49,7 +49,7 @@ impl<'a> Subchain<'a> {
 
     /// Whether the result of the node at `index` is needed afterwards, and so is written whole.
     pub(super) fn is_output(&self, index: usize) -> bool {
-        self.nodes[index].read_until >= self.end()
+        self.nodes[index].is_needed_from(self.end())
     }
 
     /// Whether another of these nodes reads the result of the node at `index`.
@@ -77,7 +77,7 @@ impl<'a> Subchain<'a> {
             0 | 1 => 0,
             _ => tiles / longer_tiles,
         };
-        self.chain.ranges(self.start..self.end(), axis, [tile_index, tiles])
+        self.chain.tile_ranges(self.start..self.end(), axis, tile_index, tiles)
     }
 }
 

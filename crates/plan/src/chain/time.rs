@@ -12,7 +12,7 @@
 //! that are read again, cost by the size of the *cycle*: all that a thread touches between one band
 //! of a node and the next.
 
-use bandwise_band::raw::Tiling;
+use bandwise_band::chain::Tiling;
 
 use super::sharing::{PerAxis, band_splits, largest_part};
 use super::subchain::{Subchain, TypicalTile};

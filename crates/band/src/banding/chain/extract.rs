@@ -11,7 +11,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bandwise_ops::raw::convert;
+use bandwise_ops::dynamic;
 
 use super::Chain;
 use super::node::{Edge, Image, Node, Source, edges_from_pieces};
@@ -148,6 +148,6 @@ impl Stage for CopyStage {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<()> {
-        Ok(convert(call.isa(), call.any_input(0)?, call.any_output()?)?)
+        Ok(dynamic::cast(call.isa(), call.any_input(0)?, call.any_output()?)?)
     }
 }

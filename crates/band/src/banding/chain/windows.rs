@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use bandwise_ops::raw::convert;
+use bandwise_ops::dynamic;
 use bandwise_simd::Isa;
 use bandwise_view::{DynViewMut, Layout};
 use smallvec::{SmallVec, smallvec};
@@ -202,8 +202,8 @@ impl NodeInputs<'_> {
         let upper_height = ring_shape[ROWS] - first_row_in_ring;
         let upper = ring.view.clone().crop(only_rows(first_row_in_ring..ring_shape[ROWS]));
         let lower = ring.view.clone().crop(only_rows(0..height - upper_height));
-        convert(self.isa, upper, window.reborrow().crop(only_rows(0..upper_height)))?;
-        convert(self.isa, lower, window.reborrow().crop(only_rows(upper_height..height)))?;
+        dynamic::cast(self.isa, upper, window.reborrow().crop(only_rows(0..upper_height)))?;
+        dynamic::cast(self.isa, lower, window.reborrow().crop(only_rows(upper_height..height)))?;
 
         let mut placement = ring.placement.expect("only a piece can wrap");
         placement.origin[ROWS] = needed_rows.start;

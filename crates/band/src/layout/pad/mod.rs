@@ -4,7 +4,7 @@ mod axis;
 
 use std::ops::Range;
 
-use bandwise_ops::raw::convert;
+use bandwise_ops::dynamic;
 use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut, element_count};
@@ -186,7 +186,7 @@ impl Filler<'_> {
     /// it.
     fn fill(&self, axis: usize, input: DynView<'_>, mut output: DynViewMut<'_>) -> Result<()> {
         let Some(padded) = self.pad.axes.get(axis) else {
-            return Ok(convert(self.isa, input, output)?);
+            return Ok(dynamic::cast(self.isa, input, output)?);
         };
         let origin = self.input_origin[axis];
         let input_part = |range: Range<usize>| {
@@ -203,7 +203,7 @@ impl Filler<'_> {
 
             let source = match segment.source {
                 SegmentSource::Constant => {
-                    convert(self.isa, self.value.clone(), target)?;
+                    dynamic::cast(self.isa, self.value.clone(), target)?;
                     continue;
                 }
                 SegmentSource::Forward(range) => input_part(range)?,

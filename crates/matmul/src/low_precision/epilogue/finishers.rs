@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use bandwise_simd::bytes::Levels;
+use bandwise_simd::int8::Levels;
 use bandwise_simd::{F32x16, LANES, Simd, Vector};
 
 use super::cursor::Row;

@@ -8,7 +8,7 @@ mod finishers;
 
 use std::ops::Range;
 
-use bandwise_simd::bytes::look_up;
+use bandwise_simd::int8::look_up;
 use bandwise_simd::{Kernel, LANES, Simd, prefetch, prefetch_to_write};
 
 use self::cursor::{Cursor, Row};
