@@ -53,28 +53,23 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 /// What stopped a node, before it is known which node that is.
 #[derive(Debug)]
 pub(crate) enum Fault {
+    /// The node cannot work with its inputs, for this reason.
     Invalid(String),
-    /// The shape of its result depends on the few elements of this value, which a run will give.
+    /// The shape of the node's result depends on the elements of this value, which a run will give.
     NeedsValues(usize),
-    /// It needs all the elements of an input.
+    /// The node needs all the elements of its inputs, so it is computed on its own during a run.
     NeedsData,
 }
 
 impl<E: std::error::Error> From<E> for Fault {
     #[cold]
-    #[inline(never)]
     fn from(error: E) -> Self {
-        Self::invalid(format_args!("{error}"))
+        Self::Invalid(error.to_string())
     }
 }
 
 impl Fault {
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn invalid(cause: std::fmt::Arguments<'_>) -> Self {
-        Self::Invalid(cause.to_string())
-    }
-
+    /// Turns the fault into an error of the node with this name and kind of operation.
     pub(crate) fn at(self, name: &str, operation: &'static str) -> Error {
         let cause = match self {
             Self::Invalid(cause) => cause,
@@ -89,7 +84,7 @@ impl Fault {
 /// Returns a [`Fault`] with a formatted message.
 macro_rules! fail {
     ($($message:tt)*) => {
-        return Err($crate::error::Fault::invalid(format_args!($($message)*)))
+        return Err($crate::error::Fault::Invalid(format!($($message)*)))
     };
 }
 

@@ -6,7 +6,8 @@
 //! gelu and attention, turns reshapes and concats into views, and lays out one workspace.
 //!
 //! In the Bandwise stack this crate stands on `bandwise-tensor`, whose stages it shares. It knows
-//! no file format: `bandwise-onnx` builds a [`Graph`] from an ONNX file.
+//! no file format: `bandwise-onnx` builds a [`Graph`] from an ONNX file. To add an operator of
+//! your own, implement [`op::CustomOperator`].
 //!
 //! ```
 //! use bandwise_graph::{Dim, Graph, Model, Op, Options, Port};
@@ -33,14 +34,10 @@ mod error;
 mod ir;
 mod options;
 mod passes;
-#[doc(hidden)]
-pub mod raw;
 mod runtime;
+pub mod shaped;
 
 pub use error::Error;
 pub use ir::{Dim, Graph, NodeInfo, Op, Port, Value, op};
 pub use options::{Options, Precision};
-pub use runtime::model::Model;
-pub use runtime::monitor::RunOptions;
-pub use runtime::outputs::Outputs;
-pub use runtime::report::{ChainInfo, StageInfo, StepInfo, Summary};
+pub use runtime::{ChainInfo, Model, Outputs, RunOptions, StageInfo, StepInfo, Summary};

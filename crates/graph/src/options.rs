@@ -13,11 +13,12 @@ pub enum Precision {
     /// `f32` throughout.
     #[default]
     F32,
-    /// Both operands are rounded to `bf16`, about three digits, and summed in `f32`. That is for
-    /// matrix products with constant weights, and for convolutions over at least 16 channels a group
-    /// that are not left to Winograd's method. It pays only on CPUs where AVX-512's `bf16`
-    /// instruction is fast. Others, and those with AMX, give the same bits a little more slowly than
-    /// in `f32`, and hold the weights widened.
+    /// Both operands are rounded to `bf16`, about three digits, and summed in `f32`.
+    ///
+    /// This applies to matrix products with constant weights, and to convolutions that have at least
+    /// 16 channels in each group and do not use Winograd's method. It pays only on CPUs where
+    /// AVX-512's `bf16` instruction is fast. Other CPUs, including those with AMX, hold the weights
+    /// widened, and give the same bits a little more slowly than in `f32`.
     Bf16,
 }
 
@@ -78,8 +79,8 @@ impl Options {
         Self { precision, ..self }
     }
 
-    /// Chooses the numbers that random operators give; 0 by default. Each run of a model has other
-    /// numbers, and the whole series follows from the seed.
+    /// Chooses the seed of random operators; 0 by default. Each run of a model has other numbers, and
+    /// the whole series follows from the seed.
     /// [`RunOptions::run_number`](crate::RunOptions::run_number) repeats one run of it.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
@@ -93,7 +94,7 @@ impl Options {
     /// run. They are never refused: if they cannot meet the limit, they take their leanest plans.
     ///
     /// Outside the limit are the weights, inputs and outputs, and the values that are handed across
-    /// such a shape or from trip to trip.
+    /// such a shape or from one iteration of a loop to the next.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
@@ -108,9 +109,19 @@ impl Options {
     pub fn band_rows(self, rows: usize) -> Self {
         Self { band_rows: Some(rows), ..self }
     }
+
+    /// The instruction set that [`isa`](Self::isa) chose, or the default one.
+    pub fn chosen_isa(&self) -> Isa {
+        self.isa
+    }
+
+    /// The seed that [`seed`](Self::seed) chose, or the default one.
+    pub fn chosen_seed(&self) -> u64 {
+        self.seed
+    }
 }
 
-/// The options, and the executor that follows from them.
+/// What a model is compiled for: its checked options, and an executor with the same settings.
 #[derive(Debug)]
 pub(crate) struct Target {
     pub(crate) options: Options,
@@ -125,7 +136,10 @@ impl Target {
         if options.precision == Precision::Bf16 && !cfg!(feature = "quantized") {
             return Err(Error::Options("bf16 needs the Cargo feature `quantized`".to_owned()));
         }
-        let executor = Executor::new().with_isa(options.isa).with_prices(options.prices.clone());
-        Ok(Self { executor: executor.map_err(|error| Error::Options(error.to_string()))?, options })
+        let executor = Executor::new()
+            .with_isa(options.isa)
+            .with_prices(options.prices.clone())
+            .map_err(|error| Error::Options(error.to_string()))?;
+        Ok(Self { options, executor })
     }
 }

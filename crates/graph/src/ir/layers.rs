@@ -1,11 +1,14 @@
 //! Layers that find their weights by PyTorch's names.
 
+use std::collections::HashSet;
+
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
-use bandwise_tensor::AnyTensor;
+use bandwise_tensor::{AnyTensor, Tensor};
 
+use super::graph::op::{self, Op};
+use super::graph::{Graph, Value};
 use crate::error::{Error, Result};
-use crate::ir::{Graph, Op, Value, op};
 
 /// A layer that is called `name` reads the weights `name.weight`, `name.bias` and so on, as a PyTorch
 /// checkpoint names them. It fails as [`Graph::node`] does, or if a weight that it needs is missing.
@@ -24,7 +27,7 @@ use crate::ir::{Graph, Op, Value, op};
 /// assert_eq!(outputs.tensor::<f32>("y")?.to_vec(), [11.0, 0.0]);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[allow(clippy::missing_errors_doc, reason = "they are the same for all")]
+#[allow(clippy::missing_errors_doc, reason = "every layer fails in the same ways, described above")]
 impl Graph {
     /// A graph with these named weights, such as all of a file's. Floats become `f32`.
     pub fn from_weights(
@@ -33,49 +36,39 @@ impl Graph {
         let mut graph = Self::new();
         for (name, tensor) in weights {
             let tensor: AnyTensor = tensor.into();
-            let of = if tensor.element_type().is_float() {
-                ElementType::F32
-            } else {
-                tensor.element_type()
-            };
-            graph.weight(
-                name.as_ref(),
-                tensor.cast(of).map_err(|error| Error::Memory(error.to_string()))?,
-            )?;
+            let stored_type = tensor.element_type();
+            let wanted_type = if stored_type.is_float() { ElementType::F32 } else { stored_type };
+            let tensor =
+                tensor.cast(wanted_type).map_err(|error| Error::Memory(error.to_string()))?;
+            graph.weight(name.as_ref(), tensor)?;
         }
         Ok(graph)
     }
 
     /// The float weights that nothing reads. If there are any, the network is not the checkpoint's.
     pub fn unused_weights(&self) -> Vec<&str> {
-        let read = self
-            .nodes()
-            .flat_map(|node| node.inputs)
-            .flatten()
-            .chain(self.outputs().map(|(_, value)| value));
-        let read: std::collections::HashSet<_> = read.collect();
-        let is_unused = |value| {
-            !read.contains(&value) && self.element_type(value).is_ok_and(ElementType::is_float)
-        };
-        self.weights().filter_map(|(name, value)| is_unused(value).then_some(name)).collect()
-    }
-
-    /// Adds a node that reads `x` and then these weights. A bias may be missing.
-    fn layer(&mut self, name: &str, op: Op, x: Value, parts: &[&str]) -> Result<Value> {
-        let mut inputs = vec![Some(x)];
-        for &part in parts {
-            let weight = self.find_weight(&format!("{name}.{part}"));
-            inputs.push(if part == "bias" { weight.ok() } else { Some(weight?) });
+        let mut used = HashSet::new();
+        for node in self.nodes() {
+            used.extend(node.inputs.into_iter().flatten());
         }
-        Ok(self.node(name, op, &inputs)?[0])
+        used.extend(self.outputs().map(|(_, value)| value));
+
+        let mut unused = Vec::new();
+        for (name, value) in self.weights() {
+            let is_float = self.element_type(value).is_ok_and(ElementType::is_float);
+            if is_float && !used.contains(&value) {
+                unused.push(name);
+            }
+        }
+        unused
     }
 
-    /// `Conv1d`, `Conv2d` or `Conv3d`, as the weights have it.
+    /// Adds PyTorch's `Conv1d`, `Conv2d` or `Conv3d`, according to the rank of the weights.
     pub fn conv(&mut self, name: &str, x: Value, options: op::Conv) -> Result<Value> {
         self.layer(name, Op::Conv(options), x, &["weight", "bias"])
     }
 
-    /// `ConvTranspose2d` and its kin.
+    /// Adds `ConvTranspose1d`, `2d` or `3d`, according to the rank of the weights.
     pub fn conv_transpose(
         &mut self,
         name: &str,
@@ -85,42 +78,41 @@ impl Graph {
         self.layer(name, Op::ConvTranspose(options), x, &["weight", "bias"])
     }
 
-    /// `BatchNorm2d` and its kin, by their running statistics.
+    /// Adds `BatchNorm1d`, `2d` or `3d`, which normalises by its running statistics.
     pub fn batch_norm(&mut self, name: &str, x: Value) -> Result<Value> {
-        self.layer(
-            name,
-            Op::BatchNorm(op::Norm::new()),
-            x,
-            &["weight", "bias", "running_mean", "running_var"],
-        )
+        let parameters = ["weight", "bias", "running_mean", "running_var"];
+        self.layer(name, Op::BatchNorm(op::Norm::new()), x, &parameters)
     }
 
-    /// `GroupNorm`.
+    /// Adds a `GroupNorm` layer.
     pub fn group_norm(&mut self, name: &str, x: Value, groups: usize) -> Result<Value> {
-        self.layer(name, Op::GroupNorm(op::GroupNorm::new().groups(groups)), x, &["weight", "bias"])
+        let options = op::GroupNorm::new().groups(groups);
+        self.layer(name, Op::GroupNorm(options), x, &["weight", "bias"])
     }
 
-    /// `LayerNorm` over the last axis.
+    /// Adds a `LayerNorm` over the last axis.
     pub fn layer_norm(&mut self, name: &str, x: Value) -> Result<Value> {
         self.layer(name, Op::LayerNorm(op::LayerNorm::new()), x, &["weight", "bias"])
     }
 
-    /// `Linear`, whose weights are `[outputs, inputs]`.
+    /// Adds a `Linear` layer, whose weights are `[outputs, inputs]`.
     pub fn linear(&mut self, name: &str, x: Value) -> Result<Value> {
-        let weights =
-            self.apply(Op::MatrixTranspose, &[self.find_weight(&format!("{name}.weight"))?])?;
-        let product = self.node(name, Op::MatMul, &[Some(x), Some(weights)])?[0];
-        self.find_weight(&format!("{name}.bias"))
-            .map_or(Ok(product), |bias| self.add(product, bias))
+        let weights = self.parameter(name, "weight")?;
+        let transposed = self.apply(Op::MatrixTranspose, &[weights])?;
+        let product = self.node(name, Op::MatMul, &[Some(x), Some(transposed)])?[0];
+        match self.parameter(name, "bias").ok() {
+            Some(bias) => self.add(product, bias),
+            None => Ok(product),
+        }
     }
 
-    /// `Embedding`.
+    /// Adds an `Embedding` layer, which picks a row of its weights for each index.
     pub fn embedding(&mut self, name: &str, indices: Value) -> Result<Value> {
-        let table = self.find_weight(&format!("{name}.weight"))?;
+        let table = self.parameter(name, "weight")?;
         Ok(self.node(name, Op::Gather { axis: 0 }, &[Some(table), Some(indices)])?[0])
     }
 
-    /// `MaxPool2d(size, stride, padding)`.
+    /// Adds `MaxPool2d(size, stride, padding)`.
     pub fn max_pool2d(
         &mut self,
         x: Value,
@@ -128,31 +120,49 @@ impl Graph {
         stride: usize,
         padding: usize,
     ) -> Result<Value> {
-        self.apply(
-            Op::MaxPool(op::Pool::new().size([size; 2]).strides([stride; 2]).padding(padding)),
-            &[x],
-        )
+        let options = op::Pool::new().size([size; 2]).strides([stride; 2]).padding(padding);
+        self.apply(Op::MaxPool(options), &[x])
     }
 
-    /// The mean of each channel, as `[batch, channels]`.
+    /// Adds the mean of each channel, as `[batch, channels]`.
     pub fn global_avg_pool(&mut self, x: Value) -> Result<Value> {
         let means = self.apply(Op::GlobalAveragePool, &[x])?;
         self.apply(Op::Flatten { axis: 1 }, &[means])
     }
 
-    /// `Dropout`. The graph that a trainer gives for inference is without it.
+    /// Adds a `Dropout` layer. The graph that a trainer gives for inference is without it.
     pub fn dropout(&mut self, x: Value, ratio: f32) -> Result<Value> {
-        let ratio = self.constant(bandwise_tensor::Tensor::scalar(ratio));
-        self.apply(Op::Dropout { stream: self.nodes.len() as u64 }, &[x, ratio])
+        let ratio = self.constant(Tensor::scalar(ratio));
+        // The node's position gives it a stream of random numbers that no other node has.
+        let stream = self.nodes.len() as u64;
+        self.apply(Op::Dropout { stream }, &[x, ratio])
     }
 
-    /// `ReLU`.
+    /// Adds a `ReLU`.
     pub fn relu(&mut self, x: Value) -> Result<Value> {
         self.apply(Activation::Relu, &[x])
     }
 
-    /// The sum.
+    /// Adds a node that sums two values.
     pub fn add(&mut self, left: Value, right: Value) -> Result<Value> {
         self.apply(Op::Add, &[left, right])
+    }
+
+    /// Adds a node that reads `x` and then these parameters of the layer. A bias may be missing.
+    fn layer(&mut self, name: &str, op: Op, x: Value, parameters: &[&str]) -> Result<Value> {
+        let mut inputs = vec![Some(x)];
+        for &parameter in parameters {
+            match self.parameter(name, parameter) {
+                Ok(value) => inputs.push(Some(value)),
+                Err(_) if parameter == "bias" => inputs.push(None),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.node(name, op, &inputs)?[0])
+    }
+
+    /// The weight that is named `layer.parameter`.
+    fn parameter(&self, layer: &str, parameter: &str) -> Result<Value> {
+        self.find_weight(&format!("{layer}.{parameter}"))
     }
 }

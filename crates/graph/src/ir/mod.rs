@@ -1,25 +1,31 @@
-//! What a network is: the [`Graph`] that users write, its operators, and the [`Net`] of stages that
-//! those lower to once shapes are known.
+//! The intermediate representations: the [`Graph`] that users write, and the [`Net`] of stages that
+//! it lowers to once shapes are known.
+//!
+//! Each module imports only from those before it in this list:
+//!
+//! 1. [`weights`]: the packed weights of layers.
+//! 2. [`graph`]: graphs, their nodes, and the operations that nodes compute.
+//! 3. [`net`]: nets, whose values all have a shape.
+//! 4. [`lowering`]: the context through which an operator adds steps to a net.
+//! 5. [`operators`]: each operator's name, signature and lowering function.
+//! 6. [`builder`] and [`dispatch`], which look operators up to check a node and to lower it.
+//! 7. [`layers`]: shorthands that build a graph from PyTorch's weights.
 
-mod alias;
-mod fold;
+mod builder;
+mod dispatch;
 mod graph;
 mod layers;
 mod lowering;
 mod net;
-pub mod op;
-mod operation;
 pub(crate) mod operators;
-mod port;
-mod volumes;
 pub(crate) mod weights;
 
-pub(crate) use alias::{Alias, axis_last};
-pub(crate) use fold::{FOLDED_LEN, evaluate, stored};
-pub use graph::{Graph, NodeInfo, Value};
+pub(crate) use dispatch::{evaluate, lower};
+pub use graph::op::{self, Op};
+pub use graph::{Dim, Graph, NodeInfo, Port, Value};
 pub(crate) use graph::{Guard, SourceNode};
-pub(crate) use lowering::{Lowered, Lowering, lower};
-pub(crate) use net::{Id, Ids, Info, Kind, Net, Node, Shape};
-pub use op::Op;
-pub(crate) use operation::{Chained, Label, Operation, Order, Traits};
-pub use port::{Dim, Port};
+pub(crate) use lowering::{AxisSlice, Lowered, Lowering, NodeInputs, lower_custom, stored_len};
+pub(crate) use net::{
+    Alias, Chained, FOLDED_LEN, FoldBudget, Id, Ids, Info, Kind, Label, Net, Node, Operation,
+    Order, Shape, Traits, axis_last, checked_len,
+};

@@ -1,109 +1,126 @@
-//! The weights of layers: their packed forms, and the values that they may take.
+//! The weights of layers: their packed forms, and helpers that keep subnormal numbers out of them.
 
 use std::sync::Arc;
 
 use bandwise_conv::Filter;
-use bandwise_conv::narrow::NarrowFilter;
+use bandwise_conv::low_precision::LowPrecisionFilter;
 use bandwise_matmul::Packed;
-use bandwise_matmul::raw::narrow::Panels;
+use bandwise_matmul::low_precision::Panels;
+use bandwise_simd::dot::Lane;
 use bandwise_tensor::Tensor;
 use bandwise_tensor::stages::VolumeFilter;
 use bandwise_view::Shape;
 
 use crate::error::Fault;
 
-/// The second input of a node, packed.
+/// The second input of a node, packed for its kernel. A field `shape` is the shape before packing.
 #[derive(Clone, Debug)]
 pub(crate) enum Weights {
+    /// The right operand of a matrix product.
     Matrix(Arc<Packed<f32>>),
-    /// With the shape that the weights had.
-    Filter(Arc<Filter>, Box<[usize]>),
+    /// The weights of a convolution over one or two spatial axes.
+    Filter { filter: Arc<Filter>, shape: Box<[usize]> },
+    /// The weights of a convolution over three spatial axes.
     Volume(Arc<VolumeFilter>),
-    /// For each direction, with the shape that the weights had.
-    Recurrent(Arc<[Vec<Packed<f32>>]>, Box<[usize]>),
-    /// Of bytes or of `bf16`.
-    NarrowMatrix(Arc<Panels>),
-    NarrowFilter(Arc<NarrowFilter>, Box<[usize]>),
+    /// The matrices that multiply a recurrent layer's state, for each of its directions.
+    Recurrent { directions: Arc<[Vec<Packed<f32>>]>, shape: Box<[usize]> },
+    /// The right operand of a matrix product, in int8 or `bf16`.
+    LowPrecisionMatrix(Arc<Panels>),
+    /// The weights of a convolution, in int8 or `bf16`.
+    LowPrecisionFilter { filter: Arc<LowPrecisionFilter>, shape: Box<[usize]> },
 }
 
 impl Weights {
-    /// Tells shared weights from equal ones.
+    /// The address of the packed weights, which is the same for all nodes that share them.
     pub(crate) fn address(&self) -> usize {
         match self {
             Self::Matrix(packed) => Arc::as_ptr(packed).addr(),
-            Self::Filter(filter, _) => Arc::as_ptr(filter).addr(),
+            Self::Filter { filter, .. } => Arc::as_ptr(filter).addr(),
             Self::Volume(filter) => Arc::as_ptr(filter).addr(),
-            Self::Recurrent(packed, _) => Arc::as_ptr(packed).addr(),
-            Self::NarrowMatrix(panels) => Arc::as_ptr(panels).addr(),
-            Self::NarrowFilter(filter, _) => Arc::as_ptr(filter).addr(),
+            Self::Recurrent { directions, .. } => Arc::as_ptr(directions).addr(),
+            Self::LowPrecisionMatrix(panels) => Arc::as_ptr(panels).addr(),
+            Self::LowPrecisionFilter { filter, .. } => Arc::as_ptr(filter).addr(),
         }
     }
 
-    /// Without the little that packing adds.
+    /// The size of the weights in bytes, without the padding that packing adds.
     pub(crate) fn bytes(&self) -> usize {
-        let lane = match self {
-            Self::NarrowMatrix(panels) => Some(panels.lane()),
-            Self::NarrowFilter(filter, _) => Some(filter.lane()),
-            _ => None,
+        let bytes_per_weight = match self {
+            Self::LowPrecisionMatrix(panels) => low_precision_size(panels.lane()),
+            Self::LowPrecisionFilter { filter, .. } => low_precision_size(filter.lane()),
+            _ => size_of::<f32>(),
         };
-        let size =
-            lane.map_or(size_of::<f32>(), |lane| if lane.is_float() { lane.size() } else { 1 });
-        self.shape().iter().product::<usize>() * size
+        self.shape().iter().product::<usize>() * bytes_per_weight
     }
 
-    /// That before packing.
+    /// The shape that the weights had before packing.
     pub(crate) fn shape(&self) -> Shape {
         match self {
-            Self::Matrix(packed) => packed.shape()[..].into(),
-            Self::Volume(filter) => filter.shape()[..].into(),
-            Self::NarrowMatrix(panels) => panels.shape()[..].into(),
-            Self::Filter(_, shape) | Self::Recurrent(_, shape) | Self::NarrowFilter(_, shape) => {
-                shape[..].into()
-            }
+            Self::Matrix(packed) => Shape::from_slice(&packed.shape()),
+            Self::Volume(filter) => Shape::from_slice(&filter.shape()),
+            Self::LowPrecisionMatrix(panels) => Shape::from_slice(&panels.shape()),
+            Self::Filter { shape, .. }
+            | Self::Recurrent { shape, .. }
+            | Self::LowPrecisionFilter { shape, .. } => Shape::from_slice(shape),
         }
     }
 }
 
-pub(crate) fn weight_count(filter: &Filter) -> usize {
-    let [rows, columns] = filter.kernel();
-    filter.input_channels() / filter.geometry().groups * filter.output_channels() * rows * columns
+/// The bytes that one weight counts for. An integer weight counts as one byte, whatever its lane.
+fn low_precision_size(lane: Lane) -> usize {
+    if lane.is_float() { lane.size() } else { 1 }
 }
 
-/// The elements of a tensor, to change in place. It is copied first if it is shared.
+/// The elements of a tensor in row-major order, to change in place. The tensor is copied first if it
+/// is shared or lies in another order.
 pub(crate) fn elements(tensor: &mut Tensor<f32>) -> Result<&mut [f32], Fault> {
     if !tensor.layout().is_row_major() {
         *tensor = tensor.to_row_major()?;
     }
-    Ok(tensor.try_view_mut()?.into_slice().unwrap_or_default())
+    Ok(tensor.try_view_mut()?.into_slice().expect("a row-major tensor is one slice"))
 }
 
-/// Whether a parameter can be stored as `new` without overflowing or being flushed to zero.
+/// Whether a parameter that was `old` can be stored as `new`, without overflowing or being flushed
+/// to zero.
 pub(crate) fn survives(old: f32, new: f64) -> bool {
-    match old.is_normal() {
-        true => (new as f32).is_normal() || new == 0.0,
-        false => (new as f32).is_finite() || !old.is_finite(),
+    let stored = new as f32;
+    if old.is_normal() {
+        stored.is_normal() || new == 0.0
+    } else {
+        stored.is_finite() || !old.is_finite()
     }
 }
 
-/// The tensor with zeros in place of subnormal numbers.
+/// The tensor with zeros in place of subnormal numbers, which many CPUs multiply very slowly.
 pub(crate) fn flushed(mut tensor: Tensor<f32>) -> Result<Tensor<f32>, Fault> {
     if has_subnormal(&tensor) {
-        let subnormals = elements(&mut tensor)?.iter_mut().filter(|value| is_subnormal(**value));
-        subnormals.for_each(|value| *value = 0.0);
+        for value in elements(&mut tensor)? {
+            if is_subnormal(*value) {
+                *value = 0.0;
+            }
+        }
     }
     Ok(tensor)
 }
 
+/// Whether any element of a tensor is a subnormal number.
 pub(crate) fn has_subnormal(tensor: &Tensor<f32>) -> bool {
     let in_memory_order = tensor.view().permute(&tensor.layout().memory_order());
-    match in_memory_order.ok().and_then(|view| view.as_slice()) {
-        // With no early exit, so that it vectorises.
-        Some(values) => values.iter().fold(false, |any, &value| any | is_subnormal(value)),
-        None => tensor.iter().any(|&value| is_subnormal(value)),
+    let Some(values) = in_memory_order.ok().and_then(|view| view.as_slice()) else {
+        return tensor.iter().any(|&value| is_subnormal(value));
+    };
+
+    // This loop has no early exit, so that it vectorises.
+    let mut found = false;
+    for &value in values {
+        found |= is_subnormal(value);
     }
+    found
 }
 
-/// On the bits, so that it never meets a slow operand.
+/// Tests the bits, so that no floating-point instruction meets the slow operand.
 fn is_subnormal(value: f32) -> bool {
-    (value.to_bits() & 0x7fff_ffff).wrapping_sub(1) < 0x007f_ffff
+    const SIGN_BIT: u32 = 1 << 31;
+    let magnitude = value.to_bits() & !SIGN_BIT;
+    (1..f32::MIN_POSITIVE.to_bits()).contains(&magnitude)
 }

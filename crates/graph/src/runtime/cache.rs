@@ -1,58 +1,18 @@
-//! The segments that a model has compiled most recently.
+//! A cache of the segments that a model has used most recently.
 
+use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bandwise_tensor::AnyTensor;
-use bandwise_view::{DynView, Layout};
+use bandwise_view::DynView;
 
 use crate::error::Result;
-use crate::passes::place::same_steps;
+use crate::passes::place::same_strides;
 use crate::passes::segment::{Fixed, Known, Request, Rest, Segment};
 
-struct Entry {
-    rest: Arc<Rest>,
-    workers: usize,
-    /// Whether it writes into the caller's own tensors.
-    is_into: bool,
-    segment: Arc<Segment>,
-}
-
-impl Entry {
-    fn serves(&self, request: &Request<'_>) -> bool {
-        let Segment { executable, inputs, fixed, delivered, .. } = &*self.segment;
-        let lies_as = |(&value, (_, wanted)): (&usize, &(_, Layout))| match (request.known)(value) {
-            Some(Known::Layout(layout)) => same_steps(layout, wanted),
-            Some(Known::Data(view)) => same_steps(view.layout(), wanted),
-            Some(Known::Constant(_)) | None => false,
-        };
-        let is_same = |fixed: &Fixed| match ((request.known)(fixed.value), &fixed.tensor) {
-            (Some(Known::Constant(now)), was) if fixed.was_constant => same_bits(now, was),
-            (Some(Known::Data(now)), was) if !fixed.was_constant && now.shape() == was.shape() => {
-                AnyTensor::from_view(now).is_ok_and(|now| same_bits(&now, was))
-            }
-            _ => false,
-        };
-        let mut outputs = delivered.iter().zip(&executable.outputs);
-        (self.workers, self.is_into) == (request.workers, !request.layouts.is_empty())
-            && self.rest.nodes.len() == request.rest.nodes.len()
-            && inputs.iter().zip(&executable.inputs).all(lies_as)
-            && (!self.is_into
-                || outputs.all(|(&at, (_, wanted))| same_steps(&request.layouts[at], wanted)))
-            && (Arc::ptr_eq(&self.rest, request.rest) || self.rest == *request.rest)
-            && fixed.iter().all(is_same)
-    }
-}
-
-fn same_bits(one: &AnyTensor, other: &AnyTensor) -> bool {
-    let first = |tensor: &AnyTensor| DynView::from(tensor.view()).first();
-    let dense = || one.to_row_major().ok().zip(other.to_row_major().ok());
-    one.shape() == other.shape()
-        && (first(one) == first(other) && one.layout() == other.layout()
-            || dense().is_some_and(|(one, other)| one.as_bytes() == other.as_bytes()))
-}
-
-/// The most recently used segment is the last.
+/// Compiled segments. When the cache is full, the least recently used one is dropped.
 pub(super) struct Cache {
+    /// The entries, from the least to the most recently used.
     entries: Mutex<Vec<Entry>>,
     capacity: usize,
 }
@@ -62,24 +22,25 @@ impl Cache {
         Self { entries: Mutex::default(), capacity }
     }
 
-    /// The lock is not held while compiling, which other runs need not wait for.
+    /// A segment that serves the request: one from the cache, or else a new one from `compile`.
     pub(super) fn get_or_compile(
         &self,
         request: &Request<'_>,
         compile: impl FnOnce() -> Result<Segment>,
     ) -> Result<Arc<Segment>> {
-        if let Some(segment) = find(&mut self.lock(), request) {
+        if let Some(segment) = find_and_promote(&mut self.lock(), request) {
             return Ok(segment);
         }
+
+        // The lock is not held while compiling, so that other runs need not wait. One of them may
+        // add the same segment meanwhile.
         let segment = Arc::new(compile()?);
         let mut entries = self.lock();
-        if find(&mut entries, request).is_none() {
+        if find_and_promote(&mut entries, request).is_none() {
             if entries.len() == self.capacity {
                 entries.remove(0);
             }
-            let (rest, workers) = (request.rest.clone(), request.workers);
-            let is_into = !request.layouts.is_empty();
-            entries.push(Entry { rest, workers, is_into, segment: segment.clone() });
+            entries.push(Entry::new(request, segment.clone()));
         }
         Ok(segment)
     }
@@ -89,8 +50,87 @@ impl Cache {
     }
 }
 
-fn find(entries: &mut [Entry], request: &Request<'_>) -> Option<Arc<Segment>> {
+/// Finds a segment that serves the request, and makes its entry the most recently used.
+fn find_and_promote(entries: &mut [Entry], request: &Request<'_>) -> Option<Arc<Segment>> {
     let position = entries.iter().rposition(|entry| entry.serves(request))?;
+    let segment = entries[position].segment.clone();
     entries[position..].rotate_left(1);
-    entries.last().map(|entry| entry.segment.clone())
+    Some(segment)
+}
+
+/// A segment, with the parts of its request that the segment does not record itself.
+struct Entry {
+    rest: Arc<Rest>,
+    workers: usize,
+    /// Whether the segment writes into the caller's own tensors.
+    writes_into_callers: bool,
+    segment: Arc<Segment>,
+}
+
+impl Entry {
+    fn new(request: &Request<'_>, segment: Arc<Segment>) -> Self {
+        Self {
+            rest: request.rest.clone(),
+            workers: request.workers,
+            writes_into_callers: request.output_layouts.is_some(),
+            segment,
+        }
+    }
+
+    /// Whether the segment is valid for a request. The cheap tests come first.
+    fn serves(&self, request: &Request<'_>) -> bool {
+        self.workers == request.workers
+            && self.writes_into_callers == request.output_layouts.is_some()
+            && self.rest.nodes.len() == request.rest.nodes.len()
+            && self.has_input_layouts_of(request)
+            && self.has_output_layouts_of(request)
+            && (Arc::ptr_eq(&self.rest, request.rest) || self.rest == *request.rest)
+            && self.segment.fixed.iter().all(|fixed| is_unchanged(fixed, request))
+    }
+
+    fn has_input_layouts_of(&self, request: &Request<'_>) -> bool {
+        let mut inputs = zip(&self.segment.inputs, &self.segment.executable.inputs);
+        inputs.all(|(&value, compiled)| match (request.known)(value) {
+            Some(Known::Layout(layout)) => same_strides(layout, &compiled.layout),
+            Some(Known::Data(view)) => same_strides(view.layout(), &compiled.layout),
+            Some(Known::Constant(_)) | None => false,
+        })
+    }
+
+    fn has_output_layouts_of(&self, request: &Request<'_>) -> bool {
+        let Some(layouts) = request.output_layouts else {
+            return true;
+        };
+        let mut outputs = zip(&self.segment.delivered, &self.segment.executable.outputs);
+        outputs.all(|(&position, compiled)| same_strides(&layouts[position], &compiled.layout))
+    }
+}
+
+/// Whether a value whose elements were compiled into a segment has the same elements in a request.
+fn is_unchanged(fixed: &Fixed, request: &Request<'_>) -> bool {
+    match (request.known)(fixed.value) {
+        Some(Known::Constant(tensor)) => fixed.was_constant && same_bits(tensor, &fixed.tensor),
+        Some(Known::Data(view)) => {
+            !fixed.was_constant
+                && view.shape() == fixed.tensor.shape()
+                && AnyTensor::from_view(view).is_ok_and(|tensor| same_bits(&tensor, &fixed.tensor))
+        }
+        Some(Known::Layout(_)) | None => false,
+    }
+}
+
+/// Whether two tensors have the same shape, and elements with the same bits.
+fn same_bits(left: &AnyTensor, right: &AnyTensor) -> bool {
+    if left.shape() != right.shape() {
+        return false;
+    }
+    let address = |tensor: &AnyTensor| DynView::from(tensor.view()).first();
+    let is_same_memory = address(left) == address(right) && left.layout() == right.layout();
+    if is_same_memory {
+        return true;
+    }
+    match (left.to_row_major(), right.to_row_major()) {
+        (Ok(left), Ok(right)) => left.as_bytes() == right.as_bytes(),
+        _ => false,
+    }
 }

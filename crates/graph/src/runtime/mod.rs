@@ -1,11 +1,20 @@
-//! Models, and their runs.
+//! Models, and how they run.
+//!
+//! A [`Model`] matches the caller's tensors to its [`ports`], and starts an [`execution`] of its
+//! [`routine`]. The execution takes compiled segments from the routine's [`cache`], and runs them.
 
 mod cache;
-mod loops;
-mod memory;
-pub(crate) mod model;
-pub(crate) mod monitor;
-pub(crate) mod outputs;
-pub(crate) mod report;
+mod execution;
+mod model;
+mod monitor;
+mod outputs;
+mod ports;
+mod profile;
+mod report;
 mod routine;
-mod run;
+mod run_options;
+
+pub use model::Model;
+pub use outputs::Outputs;
+pub use report::{ChainInfo, StageInfo, StepInfo, Summary};
+pub use run_options::RunOptions;

@@ -5,22 +5,29 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use bandwise_band::raw::{Event, Program};
-use bandwise_ops::raw::mix;
-use bandwise_storage::{ElementType, ScratchPool};
-use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut, Tensor};
+use bandwise_band::executor::Event;
+use bandwise_band::program::Program;
+use bandwise_ops::random::mix;
+use bandwise_storage::ScratchPool;
+use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
 use bandwise_view::{Layout, View};
 
-use super::monitor::{Monitor, RunOptions};
+use super::execution::{Execution, RunContext};
+use super::monitor::Monitor;
 use super::outputs::Outputs;
-use super::report::{self, StepInfo, Summary};
+use super::ports::{Side, check_input_shape};
+use super::profile::{Record, Recorder};
+use super::report::{StepInfo, Summary};
 use super::routine::Routine;
-use super::run::{Recorded, Recorder, Run};
+use super::run_options::RunOptions;
 use crate::error::{Error, Result};
 use crate::ir::{Graph, Port};
 use crate::options::{Options, Target};
 use crate::passes::prepare;
 use crate::passes::segment::{Known, Request};
+
+/// The most workers that [`Model::trace`] plans for.
+const MAX_TRACED_WORKERS: usize = 1024;
 
 /// A network with its weights packed, which runs through `&self` from any number of threads.
 ///
@@ -34,12 +41,20 @@ use crate::passes::segment::{Known, Request};
 /// Random operators give other numbers in each run. They follow from the [seed](Options::seed) and
 /// the [run's number](RunOptions::run_number), which no two runs share, on whatever threads.
 pub struct Model {
-    pub(super) routine: Routine,
+    routine: Routine,
+    /// The inputs as they were declared. The prepared graph may have one more, for the seed.
     inputs: Vec<Port>,
     outputs: Vec<Port>,
-    pub(super) target: Target,
-    pub(super) workspaces: ScratchPool,
+    target: Target,
+    workspaces: ScratchPool,
     next_run_number: AtomicU64,
+}
+
+/// What a run gives back.
+struct FinishedRun {
+    /// The outputs, unless they were written into the caller's own tensors.
+    tensors: Vec<AnyTensor>,
+    run_number: u64,
 }
 
 impl Model {
@@ -55,16 +70,15 @@ impl Model {
             return Err(Error::Graph("it has no outputs".to_owned()));
         }
         let target = Target::new(options)?;
-        let ports = |side: &[(Port, usize)]| side.iter().map(|(port, _)| port.clone()).collect();
-        let (inputs, outputs) = (ports(&graph.inputs), ports(&graph.outputs));
-        prepare::prepare(&mut graph, &target, false)?;
-        let (routine, workspaces) = (Routine::new(graph.into()), ScratchPool::new());
+        let inputs = graph.inputs().map(|(port, _)| port.clone()).collect();
+        let outputs = graph.outputs().map(|(port, _)| port.clone()).collect();
+        prepare::prepare(&mut graph, &target)?;
         Ok(Self {
-            routine,
+            routine: Routine::new(graph.into()),
             inputs,
             outputs,
             target,
-            workspaces,
+            workspaces: ScratchPool::new(),
             next_run_number: AtomicU64::new(0),
         })
     }
@@ -79,19 +93,18 @@ impl Model {
         &self.outputs
     }
 
-    /// The texts that its graph had attached, by their keys. ONNX files keep class names and
+    /// The texts that were attached to the graph, by their keys. ONNX files keep class names and
     /// strides there.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         self.routine.graph.metadata()
     }
 
-    /// The memory that weights and other constants take.
+    /// The bytes of memory that weights and other constants take.
     pub fn weight_bytes(&self) -> usize {
         prepare::weight_bytes(&self.routine.graph)
     }
 
-    /// Frees the workspaces that it keeps for later runs.
-    #[doc(hidden)]
+    /// Frees the workspaces that the model keeps for later runs. The next run allocates one again.
     pub fn free_workspaces(&self) {
         self.workspaces.clear();
     }
@@ -109,7 +122,8 @@ impl Model {
         self.run_with(inputs, &RunOptions::new())
     }
 
-    /// As [`run`](Self::run), with progress reports, a way to cancel, and a choice of random numbers.
+    /// Runs the model as [`run`](Self::run) does, with progress reports, a way to cancel, and a choice
+    /// of random numbers.
     ///
     /// # Errors
     /// As [`run`](Self::run), and if the run is cancelled.
@@ -119,16 +133,18 @@ impl Model {
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
         let inputs = self.input_views(inputs)?;
-        let (tensors, run_number) = self.execute(&inputs, &mut [], options, None, None)?;
+        let run = self.execute(&inputs, None, options, rayon::current_num_threads(), None)?;
         let names = self.outputs.iter().map(|port| port.name().to_owned());
-        Ok(Outputs { tensors: names.zip(tensors).collect(), run_number })
+        Ok(Outputs { tensors: names.zip(run.tensors).collect(), run_number: run.run_number })
     }
 
-    /// As [`run`](Self::run), but writes into the caller's own tensors, one for each output. They
-    /// may have any strides. [`compile`](Self::compile) tells their shapes.
+    /// Runs the model as [`run`](Self::run) does, but writes into the caller's own tensors, one for
+    /// each output. They may have any strides.
+    /// [`compile`](Self::compile) tells their shapes.
     ///
     /// # Errors
-    /// As [`run`](Self::run), and the same for the outputs, whose contents are then unspecified.
+    /// As [`run`](Self::run), and if an output is unknown, missing, repeated or of the wrong type or
+    /// shape. After an error, the contents of the outputs are unspecified.
     pub fn run_into<'a, 'b>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
@@ -137,7 +153,8 @@ impl Model {
         self.run_into_with(inputs, outputs, &RunOptions::new())
     }
 
-    /// As [`run_into`](Self::run_into), with the options of [`run_with`](Self::run_with).
+    /// Runs the model as [`run_into`](Self::run_into) does, with the options of
+    /// [`run_with`](Self::run_with).
     ///
     /// # Errors
     /// As [`run_into`](Self::run_into), and if the run is cancelled.
@@ -152,7 +169,9 @@ impl Model {
         for (port, view) in self.outputs.iter().zip(&outputs) {
             Side::Output.check_type(port, view.element_type())?;
         }
-        self.execute(&self.input_views(inputs)?, &mut outputs, options, None, None).map(drop)
+        let inputs = self.input_views(inputs)?;
+        self.execute(&inputs, Some(&mut outputs), options, rayon::current_num_threads(), None)?;
+        Ok(())
     }
 
     /// Runs the model once, and returns its steps with the time that each took.
@@ -163,36 +182,45 @@ impl Model {
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Vec<StepInfo>> {
-        if cfg!(target_os = "unknown") {
-            return Err(Error::Options("a profile needs a clock".to_owned()));
-        }
+        require_clock()?;
+        let inputs = self.input_views(inputs)?;
         let mut steps = Vec::new();
-        let record = &mut |recorded: Recorded<'_>| match recorded {
-            Recorded::Program(executable, started, events) => {
-                steps.extend(report::timed(executable, started, &events))
-            }
-            Recorded::Node(step) => steps.push(step),
+        let mut recorder = |record: Record<'_>| match record {
+            Record::Segment(segment) => steps.extend(segment.timed_steps()),
+            Record::Node(step) => steps.push(step),
         };
-        self.execute(&self.input_views(inputs)?, &mut [], &RunOptions::new(), Some(record), None)?;
+        let workers = rayon::current_num_threads();
+        self.execute(&inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
         Ok(steps)
     }
 
-    /// Runs the plan for `workers` on the current pool, and hands each segment's tasks to `record`,
-    /// with each region that they computed and when it ended. It may change in any release.
-    #[doc(hidden)]
+    /// Runs the model once, and shows what each of its tasks did.
+    ///
+    /// The plan is made for `workers` threads, however many the current rayon pool has, so a small
+    /// machine can study how a larger one would divide the work. As each segment ends, `inspect` is
+    /// given its program, and each region that its tasks computed with the time at which it ended.
+    ///
+    /// # Errors
+    /// As [`profile`](Self::profile), and unless `workers` is from 1 to 1,024.
     pub fn trace<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
         workers: usize,
-        mut record: impl FnMut(&Program, &[(Event, Instant)]),
+        mut inspect: impl FnMut(&Program, &[(Event, Instant)]),
     ) -> Result<()> {
-        let record = &mut |recorded: Recorded<'_>| {
-            if let Recorded::Program(executable, _, events) = recorded {
-                record(&executable.program, &events);
+        require_clock()?;
+        if !(1..=MAX_TRACED_WORKERS).contains(&workers) {
+            let problem = format!("a trace needs 1 to {MAX_TRACED_WORKERS} workers, not {workers}");
+            return Err(Error::Options(problem));
+        }
+        let inputs = self.input_views(inputs)?;
+        let mut recorder = |record: Record<'_>| {
+            if let Record::Segment(segment) = record {
+                inspect(&segment.executable.program, &segment.events);
             }
         };
-        let inputs = self.input_views(inputs)?;
-        self.execute(&inputs, &mut [], &RunOptions::new(), Some(record), Some(workers)).map(drop)
+        self.execute(&inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
+        Ok(())
     }
 
     /// Compiles the plan for row-major inputs of these shapes and for the current rayon pool, so
@@ -205,61 +233,93 @@ impl Model {
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Summary> {
+        let shapes = Side::Input.arrange(&self.inputs, shapes)?;
         let mut layouts = Vec::new();
-        for (port, shape) in self.inputs.iter().zip(Side::Input.arrange(&self.inputs, shapes)?) {
-            check_shape(port, shape.as_ref())?;
-            let refused = |error| Error::Input(format!("input {:?}: {error}", port.name()));
-            layouts.push(Layout::row_major(shape.as_ref()).map_err(refused)?);
+        for (port, shape) in self.inputs.iter().zip(&shapes) {
+            check_input_shape(port, shape.as_ref())?;
+            let layout = Layout::row_major(shape.as_ref())
+                .map_err(|error| Error::Input(format!("input {:?}: {error}", port.name())))?;
+            layouts.push(layout);
         }
-        let (routine, seed) = (&self.routine, Tensor::scalar(0u64));
-        let known = &|value| {
-            Some(Known::Layout(
-                layouts.get(routine.input_position(value)?).unwrap_or(seed.layout()),
-            ))
+        if self.routine.graph.is_seeded {
+            layouts.push(View::scalar(&0u64).layout().clone());
+        }
+
+        let known = |value| {
+            let position = self.routine.input_position(value)?;
+            Some(Known::Layout(&layouts[position]))
         };
-        let workers = rayon_core::current_num_threads();
-        let request =
-            Request { rest: &routine.whole, known, layouts: &[], workers, is_first: true };
-        Ok(Summary::new(&routine.graph, &*routine.segment(&self.target, request)?))
+        let request = Request {
+            rest: &self.routine.whole,
+            known: &known,
+            output_layouts: None,
+            workers: rayon::current_num_threads(),
+            is_first: true,
+        };
+        let segment = self.routine.segment(&self.target, request)?;
+        Ok(Summary::new(&self.routine.graph, &segment))
     }
 
+    /// Views of named inputs, in the order of the model's.
     fn input_views<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Vec<AnyView<'a>>> {
-        Side::Input
-            .arrange(&self.inputs, inputs.into_iter().map(|(name, view)| (name, view.into())))
+        let views = inputs.into_iter().map(|(name, view)| (name, view.into()));
+        Side::Input.arrange(&self.inputs, views)
     }
 
-    /// Gives the outputs that the run allocated, and its number.
+    /// Checks the inputs, and runs the plan for this many workers. The outputs go to `destinations`
+    /// if there are any, and else to new tensors.
     fn execute(
         &self,
         inputs: &[AnyView],
-        outputs: &mut [AnyViewMut],
+        destinations: Option<&mut [AnyViewMut]>,
         options: &RunOptions,
+        workers: usize,
         recorder: Option<&mut Recorder>,
-        workers: Option<usize>,
-    ) -> Result<(Vec<AnyTensor>, u64)> {
+    ) -> Result<FinishedRun> {
         for (port, view) in self.inputs.iter().zip(inputs) {
             Side::Input.check_type(port, view.element_type())?;
-            check_shape(port, view.shape())?;
+            check_input_shape(port, view.shape())?;
         }
-        let workers = workers.unwrap_or_else(rayon_core::current_num_threads);
-        let (routine, monitor) = (&self.routine, Monitor::new(options));
-        let run_number = match (options.run_number, options.seed) {
+
+        // A graph with random operators takes the run's seed as its last input.
+        let run_number = self.take_run_number(options);
+        let seed = seed_of_run(options.seed.unwrap_or(self.target.options.seed), run_number);
+        let inputs = if self.routine.graph.is_seeded {
+            &[inputs, &[View::scalar(&seed).into()]].concat()
+        } else {
+            inputs
+        };
+
+        let monitor = options.progress.as_deref().map(|callback| Monitor::new(callback));
+        let context = RunContext {
+            target: &self.target,
+            workspaces: &self.workspaces,
+            workers,
+            monitor: monitor.as_ref(),
+        };
+        let tensors = Execution::new(context, &self.routine, inputs, recorder).run(destinations)?;
+        Ok(FinishedRun { tensors, run_number })
+    }
+
+    /// The number of a run. The model counts the run, unless its options choose its random numbers.
+    fn take_run_number(&self, options: &RunOptions) -> u64 {
+        match (options.run_number, options.seed) {
             (Some(number), _) => number,
             (None, Some(_)) => 0,
             (None, None) => self.next_run_number.fetch_add(1, Ordering::Relaxed),
-        };
-        let seed = seed_of_run(options.seed.unwrap_or(self.target.options.seed), run_number);
-        let inputs = match routine.graph.is_seeded {
-            true => &[inputs, &[View::scalar(&seed).into()]].concat(),
-            false => inputs,
-        };
-        let (monitor, values) = (monitor.as_ref(), Default::default());
-        let run = Run { model: self, routine, inputs, workers, monitor, recorder, values };
-        Ok((run.all(outputs)?, run_number))
+        }
     }
+}
+
+/// Fails in a browser, where asking for the time would panic.
+fn require_clock() -> Result<()> {
+    if cfg!(target_os = "unknown") {
+        return Err(Error::Options("a profile needs a clock".to_owned()));
+    }
+    Ok(())
 }
 
 /// The seed of one run in the series of `seed`. The first run takes `seed` itself.
@@ -274,64 +334,10 @@ fn seed_of_run(seed: u64, run_number: u64) -> u64 {
 
 impl fmt::Debug for Model {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut model = formatter.debug_struct("Model");
-        model.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
-    }
-}
-
-fn check_shape(port: &Port, shape: &[usize]) -> Result<()> {
-    if port.accepts(shape) {
-        return Ok(());
-    }
-    let name = port.name();
-    Err(Error::Input(format!("input {name:?} has shape {shape:?}, but the model expects {port}")))
-}
-
-#[derive(Clone, Copy)]
-enum Side {
-    Input,
-    Output,
-}
-
-impl Side {
-    fn error(self, name: &str, problem: &str) -> Error {
-        match self {
-            Self::Input => Error::Input(format!("input {name:?} {problem}")),
-            Self::Output => Error::Output(format!("output {name:?} {problem}")),
-        }
-    }
-
-    /// Puts named things in the order of the ports.
-    fn arrange<T>(
-        self,
-        ports: &[Port],
-        named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
-    ) -> Result<Vec<T>> {
-        let mismatch = |name: &str, problem: &str| {
-            let ports: Vec<_> = ports.iter().map(Port::to_string).collect();
-            self.error(name, &format!("{problem}; the model has {{{}}}", ports.join("; ")))
-        };
-        let mut arranged: Vec<Option<T>> = ports.iter().map(|_| None).collect();
-        for (at, (name, thing)) in named.into_iter().enumerate() {
-            let name = name.as_ref();
-            let position = (at..ports.len())
-                .chain(0..at.min(ports.len()))
-                .find(|&at| ports[at].name() == name);
-            let position = position.ok_or_else(|| mismatch(name, "is unknown"))?;
-            if arranged[position].replace(thing).is_some() {
-                return Err(self.error(name, "was given twice"));
-            }
-        }
-        let present = |(thing, port): (Option<T>, &Port)| {
-            thing.ok_or_else(|| mismatch(port.name(), "is missing"))
-        };
-        arranged.into_iter().zip(ports).map(present).collect()
-    }
-
-    fn check_type(self, port: &Port, found: ElementType) -> Result<()> {
-        if port.element_type() == found {
-            return Ok(());
-        }
-        Err(self.error(port.name(), &format!("holds {found}, but the model expects {port}")))
+        formatter
+            .debug_struct("Model")
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs)
+            .finish_non_exhaustive()
     }
 }

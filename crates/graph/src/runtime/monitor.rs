@@ -1,110 +1,58 @@
-//! Progress and cancelling.
+//! Reports a run's progress to the caller, who may cancel it.
 
-use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, PoisonError};
 
+use super::run_options::ProgressCallback;
 use crate::error::{Error, Result};
 
-type Callback<'a> = dyn Fn(f64) -> ControlFlow<()> + Sync + 'a;
-
-/// The options of one run.
-///
-/// ```
-/// use std::ops::ControlFlow;
-/// use std::sync::atomic::{AtomicBool, Ordering};
-///
-/// let stop = AtomicBool::new(false);
-/// let options = bandwise_graph::RunOptions::new().progress(|done| {
-///     eprint!("\r{:3.0}%", 100.0 * done);
-///     if stop.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-/// });
-/// ```
-#[derive(Default)]
-#[must_use]
-pub struct RunOptions<'a> {
-    progress: Option<Box<Callback<'a>>>,
-    pub(super) seed: Option<u64>,
-    pub(super) run_number: Option<u64>,
-}
-
-impl<'a> RunOptions<'a> {
-    /// No progress is reported.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Reports the part of the run that is done, rising from 0 to 1, after each step, band and trip.
-    /// Calls come from any of the run's threads, one at a time, and hold that thread up. Returning
-    /// `Break` ends the run with [`Error::Cancelled`](crate::Error::Cancelled).
-    pub fn progress(self, callback: impl Fn(f64) -> ControlFlow<()> + Sync + 'a) -> Self {
-        Self { progress: Some(Box::new(callback)), ..self }
-    }
-
-    /// Takes this run's random numbers from another [seed](crate::Options::seed) than the model's.
-    /// They are those of that seed's first run, unless a [number](Self::run_number) is given too. The
-    /// model does not count such a run.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-
-    /// Gives this run the random numbers of the model's run with that number, past or future. Runs
-    /// count from 0 in the order in which they start, and
-    /// [`Outputs::run_number`](crate::Outputs::run_number) tells each its own. The model does not
-    /// count a run that is given a number.
-    ///
-    /// ```
-    /// use bandwise_graph::{Graph, Model, Options, Port, RunOptions};
-    /// use bandwise_storage::ElementType;
-    /// use bandwise_tensor::Tensor;
-    ///
-    /// let mut graph = Graph::new();
-    /// let x = graph.input(Port::new("x", ElementType::F32))?;
-    /// let y = graph.dropout(x, 0.5)?;
-    /// graph.output("y", y)?;
-    /// let model = Model::new(graph, Options::new())?;
-    ///
-    /// let x = Tensor::<f32>::ones(&[100])?;
-    /// let first = model.run([("x", &x)])?;
-    /// let second = model.run([("x", &x)])?;
-    /// assert_ne!(first, second);
-    /// let again = RunOptions::new().run_number(second.run_number());
-    /// assert_eq!(model.run_with([("x", &x)], &again)?, second);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn run_number(self, number: u64) -> Self {
-        Self { run_number: Some(number), ..self }
-    }
-}
-
-impl fmt::Debug for RunOptions<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut options = formatter.debug_struct("RunOptions");
-        options.field("progress", &self.progress.is_some()).field("seed", &self.seed);
-        options.field("run_number", &self.run_number).finish()
-    }
-}
-
-/// The progress of one run.
+/// The progress of one run, shared by all its threads.
 pub(super) struct Monitor<'a> {
-    callback: &'a Callback<'a>,
-    /// `None` once the run is cancelled.
-    done: Mutex<Option<f64>>,
+    callback: &'a ProgressCallback<'a>,
+    /// The lock is held during each call of the callback, so that calls come one at a time.
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    /// The run is under way, and this fraction of it is done.
+    Running {
+        done: f64,
+    },
+    Cancelled,
 }
 
 impl<'a> Monitor<'a> {
-    pub(super) fn new(options: &'a RunOptions<'a>) -> Option<Self> {
-        Some(Self { callback: options.progress.as_deref()?, done: Mutex::new(Some(0.0)) })
+    pub(super) fn new(callback: &'a ProgressCallback<'a>) -> Self {
+        Self { callback, state: Mutex::new(State::Running { done: 0.0 }) }
     }
 
-    pub(super) fn report(&self, update: impl FnOnce(f64) -> f64) -> ControlFlow<()> {
-        let mut done = self.done.lock().unwrap_or_else(PoisonError::into_inner);
-        let now = done.map(|done| update(done).clamp(done, 1.0));
-        *done = now.filter(|&done| (self.callback)(done).is_continue());
-        done.map_or(ControlFlow::Break(()), |_| ControlFlow::Continue(()))
+    /// Reports that a further fraction of the run is done. It breaks if the run is cancelled.
+    pub(super) fn advance(&self, fraction: f64) -> ControlFlow<()> {
+        self.report(|done| done + fraction)
     }
 
-    pub(super) fn reach(&self, done: f64) -> Result<()> {
-        self.report(|_| done).continue_value().ok_or(Error::Cancelled)
+    /// Reports that at least this fraction of the run is done. It fails if the run is cancelled.
+    pub(super) fn reach(&self, fraction: f64) -> Result<()> {
+        match self.report(|_| fraction) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Error::Cancelled),
+        }
+    }
+
+    /// Updates the progress, which never falls or passes 1, and calls the callback with it. Once the
+    /// callback has cancelled the run, it is not called again.
+    fn report(&self, update: impl FnOnce(f64) -> f64) -> ControlFlow<()> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let State::Running { done } = *state else {
+            return ControlFlow::Break(());
+        };
+        let done = update(done).clamp(done, 1.0);
+        let decision = (self.callback)(done);
+        *state = match decision {
+            ControlFlow::Continue(()) => State::Running { done },
+            ControlFlow::Break(()) => State::Cancelled,
+        };
+        decision
     }
 }

@@ -24,15 +24,16 @@ impl PartialEq for Outputs {
 impl Outputs {
     /// The output with this name.
     pub fn get(&self, name: &str) -> Option<&AnyTensor> {
-        self.iter().find(|&(other, _)| other == name).map(|(_, tensor)| tensor)
+        let (_, tensor) = self.iter().find(|&(output_name, _)| output_name == name)?;
+        Some(tensor)
     }
 
-    /// The output with this name, with its element type.
+    /// The output with this name, as a tensor of `T`.
     ///
     /// # Errors
     /// If there is no such output, or it holds another type.
     pub fn tensor<T: Element>(&self, name: &str) -> Result<&Tensor<T>> {
-        let tensor = self.get(name).ok_or_else(|| self.missing(name))?;
+        let tensor = self.get(name).ok_or_else(|| self.missing_output(name))?;
         tensor.typed().map_err(|error| Error::Output(format!("output {name:?}: {error}")))
     }
 
@@ -47,7 +48,8 @@ impl Outputs {
         self.run_number
     }
 
-    fn missing(&self, name: &str) -> Error {
+    /// The error for a name that no output has.
+    fn missing_output(&self, name: &str) -> Error {
         let names: Vec<_> = self.iter().map(|(name, _)| name).collect();
         Error::Output(format!("the model has no output {name:?}; its outputs are {names:?}"))
     }
@@ -61,7 +63,7 @@ impl Index<&str> for Outputs {
     fn index(&self, name: &str) -> &AnyTensor {
         match self.get(name) {
             Some(tensor) => tensor,
-            None => panic!("{}", self.missing(name)),
+            None => panic!("{}", self.missing_output(name)),
         }
     }
 }
@@ -72,7 +74,8 @@ impl Index<usize> for Outputs {
 
     #[track_caller]
     fn index(&self, position: usize) -> &AnyTensor {
-        &self.tensors[position].1
+        let (_, tensor) = &self.tensors[position];
+        tensor
     }
 }
 

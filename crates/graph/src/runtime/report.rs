@@ -2,14 +2,20 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use bandwise_band::raw::{Event, Work};
+use bandwise_band::program::Work;
+use bandwise_band::{Grid, Schedule};
 use bandwise_storage::ElementType;
 
 use crate::ir::{Graph, Label, Shape};
 use crate::passes::program::Executable;
 use crate::passes::segment::Segment;
+
+// The axes of a batch of images, after the batch.
+const CHANNELS: usize = 1;
+const ROWS: usize = 2;
+const COLUMNS: usize = 3;
 
 /// One step of a plan. It may do the work of several of the graph's nodes.
 #[derive(Clone, Debug)]
@@ -24,106 +30,82 @@ pub struct StepInfo {
 }
 
 impl StepInfo {
-    pub(super) fn taking(self, time: Duration) -> Self {
-        Self { time: Some(time), ..self }
-    }
-
-    pub(super) fn new(
-        Label { name, kind, multiply_adds, time }: &Label,
-        element_type: ElementType,
-        shape: &[usize],
-    ) -> Self {
-        let (name, multiply_adds, predicted_time) = (name.clone(), *multiply_adds, duration(*time));
+    /// Describes a step whose first result has this type and shape.
+    pub(super) fn new(label: &Label, element_type: ElementType, shape: &[usize]) -> Self {
         Self {
-            name,
-            kind,
+            name: label.name.clone(),
+            kind: label.kind,
             element_type,
             shape: shape.into(),
-            multiply_adds,
-            predicted_time,
+            multiply_adds: label.multiply_adds,
+            predicted_time: from_nanoseconds(label.time),
             time: None,
         }
     }
 
-    /// The name of the main node that it comes from.
+    /// Adds the time that the step was measured to take.
+    pub(super) fn with_time(self, time: Duration) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    /// The name of the main node that the step comes from.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it computes, such as `Conv`, `Attention` or `Copy`. The names are for people, and may
-    /// change.
+    /// What the step computes, such as `Conv`, `Attention` or `Copy`. The names are for people, and
+    /// may change.
     pub fn kind(&self) -> &str {
         self.kind
     }
 
-    /// The type of its first result.
+    /// The type of the step's first result.
     pub fn element_type(&self) -> ElementType {
         self.element_type
     }
 
-    /// The shape of its first result.
+    /// The shape of the step's first result.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The multiply-adds of its convolutions and matrix products, as their definitions count them.
+    /// The multiply-adds of the step's convolutions and products, as their definitions count them.
     pub fn multiply_adds(&self) -> u64 {
         self.multiply_adds
     }
 
-    /// How long the prices say that it takes. It is zero if its own shape depends on all its data.
+    /// The time that the prices predict. It is zero if the step's shape depends on all its data.
     pub fn predicted_time(&self) -> Duration {
         self.predicted_time
     }
 
-    /// How long it took, if it comes from [`Model::profile`](crate::Model::profile).
+    /// The time that the step took, if it comes from [`Model::profile`](crate::Model::profile).
     pub fn time(&self) -> Option<Duration> {
         self.time
     }
 }
 
-fn duration(nanoseconds: f64) -> Duration {
+fn from_nanoseconds(nanoseconds: f64) -> Duration {
     Duration::from_nanos(nanoseconds as u64)
 }
 
-/// The stages of one step of a program.
-fn stages(executable: &Executable, at: usize) -> impl Iterator<Item = StepInfo> {
-    let step = &executable.program.steps()[at];
-    executable.labels[at].iter().enumerate().map(|(stage, label)| match &step.work {
-        Work::Stage(..) => {
-            StepInfo::new(label, step.outputs[0].element_type, step.outputs[0].layout.shape())
-        }
-        Work::Chain(schedule) => StepInfo::new(
-            label,
-            schedule.nodes()[stage].element_type,
-            &schedule.nodes()[stage].shape,
-        ),
-    })
-}
-
-/// Steps overlap, so each is given the time from the end of those before it to its own. A chain's
-/// is shared out by what the workers spent on each stage.
-pub(super) fn timed(
+/// Describes the stages of the program's step at `position`. A chain has several, and users see each
+/// as a step of its own.
+pub(super) fn stages_of_step(
     executable: &Executable,
-    mut clock: Instant,
-    events: &[(Event, Instant)],
-) -> Vec<StepInfo> {
-    let mut spent: Vec<_> =
-        executable.labels.iter().map(|it| (clock, vec![0.0; it.len()])).collect();
-    for (event, ended) in events {
-        let (end, stages) = &mut spent[event.step];
-        *end = (*end).max(*ended);
-        stages[event.stage] += (*ended - event.started.unwrap_or(*ended)).as_secs_f64();
-    }
-    let mut steps = Vec::new();
-    for (at, (end, spent)) in spent.into_iter().enumerate() {
-        let time = end.saturating_duration_since(clock);
-        let all = spent.iter().sum::<f64>().max(1e-9);
-        let timed = |(step, spent): (StepInfo, f64)| step.taking(time.mul_f64(spent / all));
-        steps.extend(stages(executable, at).zip(spent).map(timed));
-        clock = clock.max(end);
-    }
-    steps
+    position: usize,
+) -> impl Iterator<Item = StepInfo> {
+    let step = &executable.program.steps()[position];
+    executable.labels[position].iter().enumerate().map(|(stage, label)| match &step.work {
+        Work::Stage { .. } => {
+            let output = &step.outputs[0];
+            StepInfo::new(label, output.element_type, output.layout.shape())
+        }
+        Work::Chain(schedule) => {
+            let node = &schedule.nodes()[stage];
+            StepInfo::new(label, node.element_type, &node.shape)
+        }
+    })
 }
 
 /// Steps that run together, a band of rows at a time. A lone convolution is a chain of one.
@@ -133,9 +115,9 @@ pub(super) fn timed(
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChainInfo {
-    /// Its part of [`Summary::steps`].
+    /// The chain's part of [`Summary::steps`].
     pub steps: Range<usize>,
-    /// The schedule of each of those steps.
+    /// The schedule of each of the chain's steps.
     pub stages: Vec<StageInfo>,
     /// The tiles of an image, down and across.
     pub tiles: [usize; 2],
@@ -143,40 +125,78 @@ pub struct ChainInfo {
     pub crews: usize,
     /// The threads in each group.
     pub team: usize,
-    /// The rolling buffers of all groups together.
+    /// The bytes in the rolling buffers of all groups together.
     pub ring_bytes: usize,
-    /// How long the prices say that it takes.
+    /// The time that the prices predict.
     pub predicted_time: Duration,
 }
 
 impl ChainInfo {
-    /// For the work of the steps from `first` on, if that is a chain or a convolution.
-    fn of(work: &Work, steps: &[StepInfo], first: usize) -> Option<Self> {
-        let (stages, (tiles, crews, team), ring_bytes) = match work {
-            Work::Chain(schedule) => {
-                let stage = |(at, placed): (usize, &bandwise_band::raw::Placed)| {
-                    let (halo, computed) = schedule.overlap(at);
-                    let ring_rows = placed.ring().map_or(0, |ring| ring.shape()[2]);
-                    let band_rows = placed.band.min(steps[first + at].shape[2]);
-                    StageInfo { band_rows, ring_rows, halo, computed, split: placed.split }
-                };
-                let stages = schedule.placed().iter().enumerate().map(stage).collect();
-                (stages, schedule.division(), schedule.rolling_bytes())
+    /// Describes a program's step, if it is a chain or a convolution. `steps` are its stages, which
+    /// start at position `first` among all the plan's.
+    fn new(work: &Work, steps: &[StepInfo], first: usize) -> Option<Self> {
+        match work {
+            Work::Chain(schedule) => Some(Self::of_chain(schedule, steps, first)),
+            Work::Stage { grid, workers, .. } if steps[0].kind.starts_with("Conv") => {
+                Some(Self::of_convolution(grid, *workers, &steps[0], first))
             }
-            Work::Stage(_, grid, workers) if steps[first].kind.starts_with("Conv") => {
-                let along = |axis| grid.cuts().iter().find(|cut| cut.0 == axis);
-                let cut = |axis| along(axis).map_or(1, |cut| cut.1.bands().len());
-                let (team, band_rows) =
-                    (cut(1).min(*workers), steps[first].shape[2].div_ceil(cut(2)));
-                let (ring_rows, halo, split) = (0, [0; 2], [team, 1, 1]);
-                let stage = StageInfo { band_rows, ring_rows, halo, computed: 1.0, split };
-                (vec![stage], ([cut(2), cut(3)], workers / team, team), 0)
-            }
-            Work::Stage(..) => return None,
+            Work::Stage { .. } => None,
+        }
+    }
+
+    fn of_chain(schedule: &Schedule<'_>, steps: &[StepInfo], first: usize) -> Self {
+        let mut stages = Vec::with_capacity(steps.len());
+        for (position, node) in schedule.scheduled_nodes().iter().enumerate() {
+            let overlap = schedule.overlap(position);
+            stages.push(StageInfo {
+                band_rows: node.band_rows.min(steps[position].shape[ROWS]),
+                ring_rows: node.ring().map_or(0, |ring| ring.shape()[ROWS]),
+                halo: overlap.halo,
+                computed: overlap.computed,
+                split: node.split,
+            });
+        }
+        Self {
+            steps: first..first + steps.len(),
+            stages,
+            tiles: schedule.tiles(),
+            crews: schedule.groups(),
+            team: schedule.group_size(),
+            ring_bytes: schedule.rolling_bytes(),
+            predicted_time: steps.iter().map(StepInfo::predicted_time).sum(),
+        }
+    }
+
+    /// Describes a lone convolution in a chain's terms. Its cuts of rows and columns are the tiles,
+    /// and the threads that share a tile's channels are a group.
+    fn of_convolution(grid: &Grid, workers: usize, step: &StepInfo, position: usize) -> Self {
+        let tiles_down = parts_along(grid, ROWS);
+        let tiles_across = parts_along(grid, COLUMNS);
+        let group_size = parts_along(grid, CHANNELS).min(workers);
+        let stage = StageInfo {
+            band_rows: step.shape[ROWS].div_ceil(tiles_down),
+            ring_rows: 0,
+            halo: [0, 0],
+            computed: 1.0,
+            split: [group_size, 1, 1],
         };
-        let predicted_time = steps[first..].iter().map(StepInfo::predicted_time).sum();
-        let steps = first..steps.len();
-        Some(Self { steps, stages, tiles, crews, team, ring_bytes, predicted_time })
+        Self {
+            steps: position..position + 1,
+            stages: vec![stage],
+            tiles: [tiles_down, tiles_across],
+            crews: workers / group_size,
+            team: group_size,
+            ring_bytes: 0,
+            predicted_time: step.predicted_time,
+        }
+    }
+}
+
+/// The number of parts into which a grid cuts an axis.
+fn parts_along(grid: &Grid, axis: usize) -> usize {
+    match grid.cuts().iter().find(|(cut_axis, _)| *cut_axis == axis) {
+        Some((_, partition)) => partition.bands().len(),
+        None => 1,
     }
 }
 
@@ -184,9 +204,9 @@ impl ChainInfo {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StageInfo {
-    /// The rows that it computes at once.
+    /// The number of rows that the step computes at once.
     pub band_rows: usize,
-    /// The rows of its rolling buffer, or 0 if it writes a whole image.
+    /// The number of rows in the step's rolling buffer, or 0 if it writes a whole image.
     pub ring_rows: usize,
     /// The most rows and columns that a tile computes beyond one side of its own share.
     pub halo: [usize; 2],
@@ -207,22 +227,35 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn new(graph: &Graph, Segment { executable, delivered, .. }: &Segment) -> Self {
-        let names = delivered.iter().map(|&at| graph.outputs[at].0.name().to_owned());
-        let shapes = executable.outputs.iter().map(|(_, layout)| layout.shape().into());
-        let output_shapes = names.zip(shapes).collect();
-        let (mut steps, mut chains) = (Vec::with_capacity(executable.labels.len()), Vec::new());
-        for (at, step) in executable.program.steps().iter().enumerate() {
-            let first = steps.len();
-            steps.extend(stages(executable, at));
-            chains.extend(ChainInfo::of(&step.work, &steps, first));
+    /// Describes the first segment of a model's graph.
+    pub(super) fn new(graph: &Graph, segment: &Segment) -> Self {
+        let executable = &segment.executable;
+        let mut output_shapes = Vec::with_capacity(segment.delivered.len());
+        for (&position, output) in segment.delivered.iter().zip(&executable.outputs) {
+            let (port, _) = &graph.outputs[position];
+            output_shapes.push((port.name().to_owned(), output.layout.shape().into()));
         }
-        let (workspace_bytes, predicted_time) =
-            (executable.workspace_bytes + executable.held_bytes, duration(executable.time()));
-        Self { workspace_bytes, predicted_time, steps, chains, output_shapes }
+
+        let mut steps = Vec::with_capacity(executable.labels.len());
+        let mut chains = Vec::new();
+        for (position, step) in executable.program.steps().iter().enumerate() {
+            let first = steps.len();
+            steps.extend(stages_of_step(executable, position));
+            if let Some(chain) = ChainInfo::new(&step.work, &steps[first..], first) {
+                chains.push(chain);
+            }
+        }
+
+        Self {
+            workspace_bytes: executable.workspace_bytes + executable.held_bytes,
+            predicted_time: from_nanoseconds(executable.predicted_time()),
+            steps,
+            chains,
+            output_shapes,
+        }
     }
 
-    /// How long the prices say that a run takes, on the rayon pool that it was compiled in.
+    /// The time that the prices predict for a run, on the rayon pool that it was compiled in.
     pub fn predicted_time(&self) -> Duration {
         self.predicted_time
     }
@@ -245,6 +278,7 @@ impl Summary {
 
     /// The shape of an output, or `None` if there is no such output or its shape depends on data.
     pub fn output_shape(&self, name: &str) -> Option<&[usize]> {
-        self.output_shapes.iter().find(|(other, _)| other == name).map(|(_, shape)| &shape[..])
+        let (_, shape) = self.output_shapes.iter().find(|(output_name, _)| output_name == name)?;
+        Some(shape)
     }
 }

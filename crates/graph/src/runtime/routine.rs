@@ -1,4 +1,4 @@
-//! A prepared graph with the segments that were compiled for it: a model's, or a loop's body.
+//! A prepared graph with the segments that were compiled for it: a model's graph, or a loop's body.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,38 +9,54 @@ use crate::ir::{Graph, Op};
 use crate::options::Target;
 use crate::passes::segment::{Request, Rest, Segment, compile};
 
-/// How many plans are kept for the shapes of a model's inputs, and for shapes that depend on data.
-const CAPACITIES: [usize; 2] = [32, 256];
+/// How many segments are kept for the shapes of a model's inputs.
+const FIRST_SEGMENTS_KEPT: usize = 32;
+/// How many segments are kept for shapes that depend on data.
+const LATER_SEGMENTS_KEPT: usize = 256;
 
+/// A prepared graph, and its compiled segments.
 pub(super) struct Routine {
     pub(super) graph: Arc<Graph>,
-    /// All that a run has to do.
+    /// All of the graph's nodes and outputs: what is left to do when a run starts.
     pub(super) whole: Arc<Rest>,
-    /// The body of each loop, by its node's position.
+    /// The body of each loop, by the position of the loop's node.
     pub(super) bodies: HashMap<usize, Routine>,
-    /// First segments, and later ones.
-    segments: [Cache; 2],
+    /// The segments that start a model's run.
+    first_segments: Cache,
+    /// The segments that are met in the middle of a run.
+    later_segments: Cache,
 }
 
 impl Routine {
     pub(super) fn new(graph: Arc<Graph>) -> Self {
-        let all = |count: usize| (0..count).collect();
-        let whole =
-            Rest { nodes: all(graph.nodes.len()), outputs: all(graph.outputs.len()) }.into();
-        let bodies = graph.nodes.iter().enumerate().filter_map(|(position, node)| {
-            let Op::Loop(options) = &node.op else { return None };
-            Some((position, Self::new(options.body.shared())))
-        });
-        Self { bodies: bodies.collect(), graph, whole, segments: CAPACITIES.map(Cache::new) }
+        let whole = Rest {
+            nodes: (0..graph.nodes.len()).collect(),
+            outputs: (0..graph.outputs.len()).collect(),
+        };
+        let mut bodies = HashMap::new();
+        for (position, node) in graph.nodes.iter().enumerate() {
+            if let Op::Loop(options) = &node.op {
+                bodies.insert(position, Self::new(options.body.shared()));
+            }
+        }
+        Self {
+            graph,
+            whole: Arc::new(whole),
+            bodies,
+            first_segments: Cache::new(FIRST_SEGMENTS_KEPT),
+            later_segments: Cache::new(LATER_SEGMENTS_KEPT),
+        }
     }
 
-    /// Which input one of the graph's values is.
+    /// The position of a value among the graph's inputs, or `None` if it is not an input.
     pub(super) fn input_position(&self, value: usize) -> Option<usize> {
+        // Inputs are listed in the order in which their values were made.
         self.graph.inputs.binary_search_by_key(&value, |(_, index)| *index).ok()
     }
 
+    /// The segment for a request. It is compiled unless one that was kept will serve.
     pub(super) fn segment(&self, target: &Target, request: Request<'_>) -> Result<Arc<Segment>> {
-        let cache = &self.segments[usize::from(!request.is_first)];
+        let cache = if request.is_first { &self.first_segments } else { &self.later_segments };
         cache.get_or_compile(&request, || compile(&self.graph, target, request))
     }
 }

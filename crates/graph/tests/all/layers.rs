@@ -1,47 +1,71 @@
-//! `ir`, `passes` and `runtime` import one way.
+//! The crate's top modules import one way: `ir`, then `passes`, then `runtime`.
 
 use std::fs;
 use std::path::Path;
 
-/// Each module, and those that it may name besides itself.
-const MODULES: [(&str, &[&str]); 7] = [
-    ("error", &[]),
-    ("options", &["error"]),
-    ("ir", &["error", "options"]),
-    ("eager", &["error", "options", "ir"]),
-    ("passes", &["error", "options", "ir"]),
-    ("raw", &["error", "options", "ir", "passes"]),
-    ("runtime", &["error", "options", "ir", "passes"]),
+/// A module at the top of the crate.
+struct Module {
+    name: &'static str,
+    /// The other modules that it may import.
+    imports: &'static [&'static str],
+}
+
+const MODULES: [Module; 7] = [
+    Module { name: "error", imports: &[] },
+    Module { name: "options", imports: &["error"] },
+    Module { name: "ir", imports: &["error", "options"] },
+    Module { name: "eager", imports: &["error", "options", "ir"] },
+    Module { name: "passes", imports: &["error", "options", "ir"] },
+    Module { name: "shaped", imports: &["error", "options", "ir", "passes"] },
+    Module { name: "runtime", imports: &["error", "options", "ir", "passes"] },
 ];
 
-/// Checks the files under `path`, which are `depth` modules below the crate, and counts them.
-fn check(path: &Path, depth: usize, allowed: &[&str]) -> usize {
-    if path.is_dir() {
-        let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
-        return entries
-            .map(|it| check(&it, depth + usize::from(!it.ends_with("mod.rs")), allowed))
-            .sum();
+/// Checks a part of `module`: a file or a folder that is `depth` modules below the crate's root.
+/// Returns the number of files that it checked.
+fn check_path(module: &Module, path: &Path, depth: usize) -> usize {
+    if !path.is_dir() {
+        check_file(module, path, depth);
+        return 1;
     }
+    let mut files = 0;
+    for entry in fs::read_dir(path).unwrap() {
+        let child = entry.unwrap().path();
+        let child_depth = if child.ends_with("mod.rs") { depth } else { depth + 1 };
+        files += check_path(module, &child, child_depth);
+    }
+    files
+}
+
+fn check_file(module: &Module, path: &Path, depth: usize) {
     let text = fs::read_to_string(path).unwrap();
-    let code = text.split("#[cfg(test)]").next().unwrap();
-    for line in code.lines().filter(|line| !line.trim_start().starts_with("//")) {
-        // The crate's root, which re-exports everything, would be a way round.
-        assert!(!line.contains(&"super::".repeat(depth)), "{}: {line}", path.display());
-        for rest in line.split("crate::").skip(1) {
-            let name = rest.split(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap();
-            assert!(allowed.contains(&name), "{}: {line}", path.display());
+    let before_tests = text.split("#[cfg(test)]").next().unwrap();
+    // The crate's root re-exports everything, so a path through it would be a way round.
+    let path_to_root = "super::".repeat(depth);
+
+    for line in before_tests.lines() {
+        if line.trim_start().starts_with("//") {
+            continue;
+        }
+        assert!(!line.contains(&path_to_root), "{}: {line}", path.display());
+        for imported in line.split("crate::").skip(1).map(first_identifier) {
+            let is_allowed = imported == module.name || module.imports.contains(&imported);
+            assert!(is_allowed, "{}: {line}", path.display());
         }
     }
-    1
+}
+
+fn first_identifier(text: &str) -> &str {
+    text.split(|character: char| !character.is_alphanumeric() && character != '_').next().unwrap()
 }
 
 #[test]
 fn modules_import_only_those_below_them() {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    // The one further entry is `lib.rs`.
     assert_eq!(fs::read_dir(&source).unwrap().count(), MODULES.len() + 1, "a module has no place");
-    for (name, below) in MODULES {
-        let path = Some(source.join(name)).filter(|it| it.is_dir());
-        let path = path.unwrap_or_else(|| source.join(format!("{name}.rs")));
-        assert!(check(&path, 1, &[below, &[name]].concat()) > 0);
+    for module in &MODULES {
+        let folder = source.join(module.name);
+        let path = if folder.is_dir() { folder } else { folder.with_extension("rs") };
+        assert!(check_path(module, &path, 1) > 0);
     }
 }

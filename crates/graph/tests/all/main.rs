@@ -1,6 +1,7 @@
 //! Tests of the public interface, against plain loops and known values.
 
 mod bad_input;
+mod custom;
 mod eager;
 mod fusion;
 mod images;

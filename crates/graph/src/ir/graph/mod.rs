@@ -1,16 +1,22 @@
-//! The builder of networks.
+//! Graphs: networks as users write them, with element types but without shapes.
+//!
+//! A graph holds operations, and the operations of control flow hold graphs. The methods that add a
+//! node are in [`super::builder`], since they need the table of operators.
+
+mod node;
+pub mod op;
+mod port;
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
-use crate::error::{Error, Fault, Result};
-use crate::ir::operators::{self, control};
-use crate::ir::weights::Weights;
-use crate::ir::{Dim, Op, Port};
+pub(crate) use self::node::{Guard, SourceNode};
+use self::op::Op;
+pub use self::port::{Dim, Port};
+use crate::error::{Error, Result};
 
 /// The most nodes that a graph may have.
 const MAX_NODES: usize = 1 << 20;
@@ -20,7 +26,7 @@ const MAX_DEPTH: usize = 32;
 /// A tensor in a [`Graph`]: an input, a constant, or the result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
-    graph: Identity,
+    graph: GraphId,
     index: usize,
 }
 
@@ -28,55 +34,14 @@ pub struct Value {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NodeInfo<'a> {
-    /// Its name, which need not be unique.
+    /// The node's name, which need not be unique.
     pub name: &'a str,
-    /// What it computes.
+    /// What the node computes.
     pub op: &'a Op,
-    /// Its inputs, with `None` for each that is left out.
+    /// The node's inputs, with `None` for each that is left out.
     pub inputs: Vec<Option<Value>>,
-    /// Its results.
+    /// The node's results.
     pub outputs: Vec<Value>,
-}
-
-/// A node as it was written, with values as indices.
-#[derive(Clone, Debug)]
-pub(crate) struct SourceNode {
-    pub(crate) name: Arc<str>,
-    pub(crate) op: Op,
-    pub(crate) inputs: Vec<Option<usize>>,
-    pub(crate) outputs: Vec<usize>,
-    /// Weights that were packed in advance. The inputs that they came from are then `None`.
-    pub(crate) weights: Option<Weights>,
-    /// Its position among [`Graph::guards`], if it comes from a branch.
-    pub(crate) guard: Option<u32>,
-}
-
-/// What must hold for the nodes of an inlined branch to run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Guard {
-    pub(crate) condition: usize,
-    pub(crate) wanted: bool,
-    /// The guard of the branch that it lies in.
-    pub(crate) outer: Option<u32>,
-}
-
-impl SourceNode {
-    pub(crate) fn new(
-        name: Arc<str>,
-        op: Op,
-        inputs: Vec<Option<usize>>,
-        outputs: Vec<usize>,
-    ) -> Self {
-        Self { name, op, inputs, outputs, weights: None, guard: None }
-    }
-
-    pub(crate) fn input(&self, position: usize) -> Option<usize> {
-        self.inputs.get(position).copied().flatten()
-    }
-
-    pub(crate) fn blame(&self, fault: Fault) -> Error {
-        fault.at(&self.name, operators::lookup(&self.op).name)
-    }
 }
 
 /// A network under construction. [`Model::new`](crate::Model::new) makes it runnable.
@@ -86,20 +51,26 @@ impl SourceNode {
 /// at most 2²⁰ nodes with its subgraphs, and compiling takes some 1.3 KB of memory for each simple one.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
-    identity: Identity,
+    id: GraphId,
+    /// The element type of each value, by its index.
     pub(crate) types: Vec<ElementType>,
+    /// The tensor of each value that is a constant, by its index.
     pub(crate) constants: Vec<Option<AnyTensor>>,
     pub(crate) nodes: Vec<SourceNode>,
+    /// Each input, with the index of its value.
     pub(crate) inputs: Vec<(Port, usize)>,
+    /// Each output, with the index of its value.
     pub(crate) outputs: Vec<(Port, usize)>,
-    /// Preparing inlines branches, behind these.
+    /// The conditions of the branches that preparing has inlined.
     pub(crate) guards: Vec<Guard>,
     /// Whether preparing has added a last input, for the seed of random numbers.
     pub(crate) is_seeded: bool,
-    /// How deep its subgraphs nest, and how many nodes they hold.
-    depth: usize,
-    nested: usize,
+    /// How deep the subgraphs nest.
+    subgraph_depth: usize,
+    /// The number of nodes and outputs in all subgraphs, at any depth.
+    subgraph_nodes: usize,
     metadata: BTreeMap<String, String>,
+    /// The index of each named constant.
     weights: BTreeMap<String, usize>,
     input_names: HashSet<String>,
     output_names: HashSet<String>,
@@ -107,9 +78,10 @@ pub struct Graph {
 
 /// Tells one graph's values from another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Identity(u64);
+struct GraphId(u64);
 
-impl Default for Identity {
+impl Default for GraphId {
+    /// An identifier that no graph has had yet.
     fn default() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
@@ -155,45 +127,6 @@ impl Graph {
         Ok(value)
     }
 
-    /// Adds a node named after its operation and position, and returns its first output.
-    ///
-    /// # Errors
-    /// As [`Graph::node`].
-    pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
-        let op = op.into();
-        let name = format!("{}_{}", operators::lookup(&op).name, self.nodes.len());
-        let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
-        Ok(self.node(&name, op, &inputs)?[0])
-    }
-
-    /// Adds a node, with `None` for each optional input that is left out, and returns all its
-    /// outputs. The name appears in errors and profiles, and need not be unique.
-    ///
-    /// # Errors
-    /// If the number or the types of the inputs do not suit the operation, an option is invalid,
-    /// an input belongs to another graph, or the graph is full.
-    pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
-        let index = |input: &Option<Value>| input.map(|value| self.index(value)).transpose();
-        let inputs = inputs.iter().map(index).collect::<Result<Vec<_>>>()?;
-        let types: Vec<_> = inputs.iter().map(|input| input.map(|at| self.types[at])).collect();
-        let results = control::check(&op, &types);
-        let results = results.map_err(|fault| fault.at(name, operators::lookup(&op).name))?;
-        let inner = || control::subgraphs(&op);
-        let depth = inner().map(|graph| graph.depth + 1).fold(self.depth, usize::max);
-        let nested = inner().map(|graph| graph.nodes.len() + graph.nested + graph.outputs.len());
-        let nested = self.nested + nested.sum::<usize>();
-        if self.nodes.len() + nested >= MAX_NODES {
-            return Err(Error::Graph(format!("it has more than {MAX_NODES} nodes")));
-        } else if depth > MAX_DEPTH {
-            return Err(Error::Graph(format!("its subgraphs nest more than {MAX_DEPTH} deep")));
-        }
-        (self.depth, self.nested) = (depth, nested);
-        let outputs: Vec<_> = results.into_iter().map(|of| self.push_value(of, None)).collect();
-        let values = outputs.iter().map(|&index| self.value(index)).collect();
-        self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
-        Ok(values)
-    }
-
     /// Makes a value an output.
     ///
     /// # Errors
@@ -222,7 +155,8 @@ impl Graph {
 
     /// The tensor behind a value that [`Graph::constant`] returned, or `None` for any other.
     pub fn constant_value(&self, value: Value) -> Option<&AnyTensor> {
-        self.constants[self.index(value).ok()?].as_ref()
+        let index = self.index(value).ok()?;
+        self.constants[index].as_ref()
     }
 
     /// The inputs, in the order in which they were declared.
@@ -245,11 +179,10 @@ impl Graph {
     /// # Errors
     /// If there is none.
     pub fn find_weight(&self, name: &str) -> Result<Value> {
-        let index = self
-            .weights
-            .get(name)
-            .ok_or_else(|| Error::Graph(format!("it has no weight {name:?}")))?;
-        Ok(self.value(*index))
+        match self.weights.get(name) {
+            Some(&index) => Ok(self.value(index)),
+            None => Err(Error::Graph(format!("it has no weight {name:?}"))),
+        }
     }
 
     /// Attaches a text, such as a model's class names, in place of any with the same key.
@@ -264,18 +197,57 @@ impl Graph {
 
     /// The nodes, each after those whose results it reads.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = NodeInfo<'_>> + ExactSizeIterator {
-        self.nodes.iter().map(|node| NodeInfo {
-            name: &node.name,
-            op: &node.op,
-            inputs: node.inputs.iter().map(|input| input.map(|at| self.value(at))).collect(),
-            outputs: node.outputs.iter().map(|&at| self.value(at)).collect(),
-        })
+        self.nodes.iter().map(|node| self.node_info(node))
     }
 
-    /// The guards of a node, from the innermost.
+    fn node_info<'a>(&self, node: &'a SourceNode) -> NodeInfo<'a> {
+        let value = |index| self.value(index);
+        NodeInfo {
+            name: &node.name,
+            op: &node.op,
+            inputs: node.inputs.iter().map(|input| input.map(value)).collect(),
+            outputs: node.outputs.iter().copied().map(value).collect(),
+        }
+    }
+
+    /// The guards of a node, from the innermost branch to the outermost.
     pub(crate) fn guards_of(&self, node: &SourceNode) -> impl Iterator<Item = Guard> {
-        let guard = |at: Option<u32>| Some(self.guards[at? as usize]);
-        std::iter::successors(guard(node.guard), move |inner| guard(inner.outer))
+        let guard_at = |position: u32| self.guards[position as usize];
+        std::iter::successors(node.guard.map(guard_at), move |inner| inner.outer.map(guard_at))
+    }
+
+    /// Appends a node whose inputs have been checked, and returns its outputs. It fails if the graph
+    /// would grow past its limits.
+    pub(super) fn push_node(
+        &mut self,
+        name: &str,
+        op: Op,
+        inputs: Vec<Option<usize>>,
+        output_types: &[ElementType],
+    ) -> Result<Vec<Value>> {
+        let mut subgraph_depth = self.subgraph_depth;
+        let mut subgraph_nodes = self.subgraph_nodes;
+        for subgraph in op.subgraphs() {
+            subgraph_depth = subgraph_depth.max(subgraph.subgraph_depth + 1);
+            subgraph_nodes +=
+                subgraph.nodes.len() + subgraph.subgraph_nodes + subgraph.outputs.len();
+        }
+        if self.nodes.len() + subgraph_nodes >= MAX_NODES {
+            return Err(Error::Graph(format!("it has more than {MAX_NODES} nodes")));
+        }
+        if subgraph_depth > MAX_DEPTH {
+            return Err(Error::Graph(format!("its subgraphs nest more than {MAX_DEPTH} deep")));
+        }
+        self.subgraph_depth = subgraph_depth;
+        self.subgraph_nodes = subgraph_nodes;
+
+        let mut outputs = Vec::with_capacity(output_types.len());
+        for &element_type in output_types {
+            outputs.push(self.push_value(element_type, None));
+        }
+        let values = outputs.iter().map(|&index| self.value(index)).collect();
+        self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
+        Ok(values)
     }
 
     fn push_output(&mut self, port: Port, value: Value) -> Result<()> {
@@ -286,18 +258,31 @@ impl Graph {
         Ok(())
     }
 
-    pub(crate) fn push_value(&mut self, of: ElementType, constant: Option<AnyTensor>) -> usize {
-        self.types.push(of);
+    /// Appends a value, and returns its index.
+    pub(crate) fn push_value(
+        &mut self,
+        element_type: ElementType,
+        constant: Option<AnyTensor>,
+    ) -> usize {
+        self.types.push(element_type);
         self.constants.push(constant);
         self.types.len() - 1
     }
 
-    pub(crate) fn value(&self, index: usize) -> Value {
-        Value { graph: self.identity, index }
+    /// Forgets all values but the first `count`. Nothing may refer to the others.
+    pub(crate) fn truncate_values(&mut self, count: usize) {
+        self.types.truncate(count);
+        self.constants.truncate(count);
     }
 
+    /// The handle by which users know the value at an index.
+    pub(crate) fn value(&self, index: usize) -> Value {
+        Value { graph: self.id, index }
+    }
+
+    /// The index of a value, or an error if it belongs to another graph.
     pub(crate) fn index(&self, value: Value) -> Result<usize> {
-        if value.graph == self.identity && value.index < self.types.len() {
+        if value.graph == self.id && value.index < self.types.len() {
             Ok(value.index)
         } else {
             Err(Error::Graph("a value from another graph was used in this one".to_owned()))

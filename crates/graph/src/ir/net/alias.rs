@@ -1,32 +1,36 @@
-//! Changes of shape that need no computation, and the copy that stands in when strides fall short.
+//! Aliases: changes of shape that need no computation, only other strides.
 
-use bandwise_view::{Layout, Slice};
+use bandwise_view::{Layout, Shape, Slice};
 
 use crate::error::Fault;
-use crate::ir::Shape;
 
-/// How a value is seen. The shape of the node's output completes the description.
+/// How a value is viewed. The shape of the node's output completes the description.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Alias {
+    /// The same elements in row-major order.
     Reshape,
+    /// The source's axes in this order.
     Permute(Shape),
+    /// The elements at `start`, `start + step` and so on along an axis.
     Slice { axis: usize, start: usize, step: isize },
+    /// The source broadcast to a larger shape.
     Stretch,
 }
 
 impl Alias {
-    /// The layout of the result over the source's memory, or `None` if it takes a copy.
+    /// The layout of a result of `shape` over the source's memory, or `None` if it takes a copy.
     pub(crate) fn apply(&self, source: &Layout, shape: &[usize]) -> Result<Option<Layout>, Fault> {
         let source = source.clone();
-        Ok(Some(match *self {
-            Self::Reshape => return Ok(source.reshape(shape).ok()),
-            Self::Permute(ref order) => source.permute(order)?,
+        match *self {
+            Self::Reshape => Ok(source.reshape(shape).ok()),
+            Self::Permute(ref order) => Ok(Some(source.permute(order)?)),
             Self::Slice { axis, start, step } => {
-                let onwards = Slice::new(Some(start as isize), None, step);
-                source.slice(axis, onwards)?.narrow(axis, 0..shape[axis])?
+                let to_the_end =
+                    source.slice(axis, Slice::new(Some(start as isize), None, step))?;
+                Ok(Some(to_the_end.narrow(axis, 0..shape[axis])?))
             }
-            Self::Stretch => source.stretch(shape)?,
-        }))
+            Self::Stretch => Ok(Some(source.stretch(shape)?)),
+        }
     }
 
     /// The layout in which to write a source of `shape`, so that the result comes out as `result`.
@@ -44,9 +48,12 @@ impl Alias {
     }
 }
 
+/// The permutation that undoes `order`.
 fn inverse(order: &[usize]) -> Shape {
     let mut inverse = Shape::from(order);
-    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    for (position, &axis) in order.iter().enumerate() {
+        inverse[axis] = position;
+    }
     inverse
 }
 

@@ -16,6 +16,15 @@ pub enum Dim {
     Any,
 }
 
+impl Dim {
+    fn accepts(&self, size: usize) -> bool {
+        match self {
+            Self::Fixed(fixed) => *fixed == size,
+            Self::Named(_) | Self::Any => true,
+        }
+    }
+}
+
 impl From<usize> for Dim {
     fn from(size: usize) -> Self {
         Self::Fixed(size)
@@ -59,12 +68,12 @@ impl Port {
         self
     }
 
-    /// The name that runs know it by.
+    /// The name by which a run's tensors are matched to the port.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The type of its elements.
+    /// The type of the port's elements.
     pub fn element_type(&self) -> ElementType {
         self.element_type
     }
@@ -74,22 +83,22 @@ impl Port {
         self.shape.as_deref()
     }
 
+    /// Whether a tensor of this shape fits the declared one.
     pub(crate) fn accepts(&self, shape: &[usize]) -> bool {
-        let fits = |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != size);
-        self.shape()
-            .is_none_or(|dims| dims.len() == shape.len() && dims.iter().zip(shape).all(fits))
+        let Some(dims) = self.shape() else {
+            return true;
+        };
+        dims.len() == shape.len() && dims.iter().zip(shape).all(|(dim, &size)| dim.accepts(size))
     }
 }
 
 impl fmt::Display for Port {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}: {}", self.name, self.element_type)?;
-        match self.shape() {
-            Some(dims) => {
-                let dims: Vec<_> = dims.iter().map(Dim::to_string).collect();
-                write!(formatter, " [{}]", dims.join(", "))
-            }
-            None => Ok(()),
+        if let Some(dims) = self.shape() {
+            let dims: Vec<_> = dims.iter().map(Dim::to_string).collect();
+            write!(formatter, " [{}]", dims.join(", "))?;
         }
+        Ok(())
     }
 }

@@ -1,59 +1,23 @@
-//! The options of the operations that have several.
+//! The options of convolutions, pools, resizes, norms, reductions and selections.
 
-pub use bandwise_band::{Coordinates, PadMode, Rounding};
-pub use bandwise_ops::Elementary;
+use bandwise_band::{Coordinates, Rounding};
 
-/// Declares a struct of options: readable fields, their defaults, and a setter named as each field,
-/// which takes the type after the arrow.
-macro_rules! options {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr => $argument:ty,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq)]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: $type,)*
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($field: $default,)* }
-            }
-        }
-
-        impl $name {
-            /// The default options.
-            pub fn new() -> Self {
-                Self::default()
-            }
-
-            $(
-                $(#[$field_doc])*
-                #[must_use]
-                pub fn $field(mut self, $field: $argument) -> Self {
-                    self.$field = $field.into();
-                    self
-                }
-            )*
-        }
-    };
-}
-
-pub(super) use options;
+use super::declare::options;
 
 /// How the edges of an image are padded under a window.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Padding {
-    /// Not at all.
+    /// No padding.
     #[default]
     None,
-    /// By the same amount at every edge.
+    /// The same amount at every edge.
     Uniform(usize),
-    /// By an amount before and an amount after, for each spatial axis.
+    /// An amount before and an amount after, for each spatial axis.
     Explicit(Vec<(usize, usize)>),
-    /// So that the stride alone changes the size. An odd unit of padding goes after.
+    /// Enough that only the stride changes the size. An odd unit of padding goes after.
     SameUpper,
-    /// So that the stride alone changes the size. An odd unit of padding goes before.
+    /// Enough that only the stride changes the size. An odd unit of padding goes before.
     SameLower,
 }
 
@@ -73,7 +37,7 @@ options! {
         /// The zeros around the input; none by default.
         padding: Padding = Padding::None => impl Into<Padding>,
         /// The number of groups that the channels are divided into; 1 by default.
-        groups: usize = 1 => usize,
+        groups: usize = 1,
     }
 }
 
@@ -87,7 +51,7 @@ options! {
         /// What is cropped from the output; nothing by default.
         padding: Padding = Padding::None => impl Into<Padding>,
         /// The number of groups that the channels are divided into; 1 by default.
-        groups: usize = 1 => usize,
+        groups: usize = 1,
         /// The extra size at the end of each spatial axis; empty for 0.
         output_padding: Vec<usize> = Vec::new() => impl Into<Vec<usize>>,
         /// The output's spatial sizes, if not empty. The crop then follows from them, with an odd
@@ -109,13 +73,16 @@ options! {
         /// How far windows reach past the edges; not at all by default.
         padding: Padding = Padding::None => impl Into<Padding>,
         /// Whether a last window that overhangs the padding is kept; no by default.
-        ceil_mode: bool = false => bool,
+        ceil_mode: bool = false,
         /// Whether padding counts in an average's divisor; no by default.
-        count_padding: bool = false => bool,
+        count_padding: bool = false,
     }
 }
 
 /// How [`Op::Resize`](crate::Op::Resize) finds a value between samples.
+///
+/// [`bandwise_band::Interpolation`] chooses the kernel that resizes a view. This type describes a node
+/// as ONNX does, so its cubic variant also says what becomes of samples outside the input.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Interpolation {
@@ -136,11 +103,11 @@ pub enum Interpolation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Aspect {
-    /// It takes them as they are.
+    /// The sizes are taken as they are.
     Stretch,
-    /// It keeps the proportions, and exceeds none of the sizes.
+    /// The result keeps the proportions, and exceeds none of the sizes.
     NotLarger,
-    /// It keeps the proportions, and reaches all of the sizes.
+    /// The result keeps the proportions, and reaches all of the sizes.
     NotSmaller,
 }
 
@@ -148,20 +115,20 @@ options! {
     /// Options of [`Op::Resize`](crate::Op::Resize).
     Resize {
         /// How values are found; by default the nearest sample, and the earlier on a tie.
-        interpolation: Interpolation = Interpolation::Nearest(Rounding::HalfDown) => Interpolation,
+        interpolation: Interpolation = Interpolation::Nearest(Rounding::HalfDown),
         /// How positions map to the input; half-pixel by default.
-        coordinates: Coordinates = Coordinates::HalfPixel => Coordinates,
+        coordinates: Coordinates = Coordinates::HalfPixel,
         /// The axes that the scales or sizes are for; empty for all.
         axes: Vec<isize> = Vec::new() => impl Into<Vec<isize>>,
         /// Whether sizes may change the proportions, as they do by default.
-        aspect: Aspect = Aspect::Stretch => Aspect,
+        aspect: Aspect = Aspect::Stretch,
         /// Whether shrinking widens a linear or cubic filter; no by default.
-        antialias: bool = false => bool,
+        antialias: bool = false,
         /// Whether samples outside the input are dropped, rather than taken from its edge, the
         /// default.
-        exclude_outside: bool = false => bool,
+        exclude_outside: bool = false,
         /// What a crop gives outside the input; 0 by default.
-        fill: f32 = 0.0 => f32,
+        fill: f32 = 0.0,
     }
 }
 
@@ -170,10 +137,10 @@ options! {
     /// [`Op::SpaceToDepth`](crate::Op::SpaceToDepth).
     Blocks {
         /// The side of a block; 2 by default.
-        size: usize = 2 => usize,
+        size: usize = 2,
         /// Whether the deep channels are ordered `[channel, row, column]`, as in PyTorch's pixel
         /// shuffle, rather than `[row, column, channel]`, the default.
-        channel_major: bool = false => bool,
+        channel_major: bool = false,
     }
 }
 
@@ -181,18 +148,18 @@ options! {
     /// Options of [`Op::BatchNorm`](crate::Op::BatchNorm) and
     /// [`Op::InstanceNorm`](crate::Op::InstanceNorm).
     Norm {
-        /// Added to the variance; 1e-5 by default.
-        epsilon: f32 = 1e-5 => f32,
+        /// The number that is added to the variance; 1e-5 by default.
+        epsilon: f32 = 1e-5,
     }
 }
 
 options! {
     /// Options of [`Op::TrainingBatchNorm`](crate::Op::TrainingBatchNorm).
     TrainingBatchNorm {
-        /// Added to the variance; 1e-5 by default.
-        epsilon: f32 = 1e-5 => f32,
+        /// The number that is added to the variance; 1e-5 by default.
+        epsilon: f32 = 1e-5,
         /// The share of each batch in the running averages, as in PyTorch; 0.1 by default.
-        momentum: f32 = 0.1 => f32,
+        momentum: f32 = 0.1,
     }
 }
 
@@ -200,9 +167,9 @@ options! {
     /// Options of [`Op::GroupNorm`](crate::Op::GroupNorm).
     GroupNorm {
         /// The number of groups; 1 by default.
-        groups: usize = 1 => usize,
-        /// Added to the variance; 1e-5 by default.
-        epsilon: f32 = 1e-5 => f32,
+        groups: usize = 1,
+        /// The number that is added to the variance; 1e-5 by default.
+        epsilon: f32 = 1e-5,
     }
 }
 
@@ -210,9 +177,9 @@ options! {
     /// Options of [`Op::LayerNorm`](crate::Op::LayerNorm).
     LayerNorm {
         /// The first of the normalised axes; -1 by default.
-        axis: isize = -1 => isize,
-        /// Added to the variance; 1e-5 by default.
-        epsilon: f32 = 1e-5 => f32,
+        axis: isize = -1,
+        /// The number that is added to the variance; 1e-5 by default.
+        epsilon: f32 = 1e-5,
     }
 }
 
@@ -221,31 +188,34 @@ options! {
     /// `x / (bias + alpha / size * sum_of_squares) ^ beta`.
     LocalResponseNorm {
         /// The number of channels in each sum; 5 by default.
-        size: usize = 5 => usize,
+        size: usize = 5,
         /// The weight of the squares; 1e-4 by default.
-        alpha: f32 = 1e-4 => f32,
+        alpha: f32 = 1e-4,
         /// The exponent; 0.75 by default.
-        beta: f32 = 0.75 => f32,
+        beta: f32 = 0.75,
         /// The offset; 1 by default.
-        bias: f32 = 1.0 => f32,
+        bias: f32 = 1.0,
     }
 }
 
-/// How many elements become one.
+/// How a reduction or a scatter combines elements into one.
+///
+/// [`bandwise_ops::Reduction`] lists what the kernels compute, and this type what a node can ask for.
+/// It has [`L2`](Self::L2) where the kernels have the sum of squares, without the root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reduction {
-    /// Their sum.
+    /// The sum.
     Sum,
-    /// Their mean.
+    /// The mean.
     Mean,
-    /// Their product.
+    /// The product.
     Product,
-    /// The largest.
+    /// The largest element.
     Max,
-    /// The smallest.
+    /// The smallest element.
     Min,
-    /// The square root of the sum of their squares.
+    /// The square root of the sum of the squares.
     L2,
 }
 
@@ -253,9 +223,9 @@ options! {
     /// Options of [`Op::Reduce`](crate::Op::Reduce).
     Reduce {
         /// Whether reduced axes stay, with size 1, as they do by default.
-        keep_axes: bool = true => bool,
+        keep_axes: bool = true,
         /// Whether giving no axes reduces over none, rather than over all, the default.
-        empty_means_none: bool = false => bool,
+        empty_means_none: bool = false,
     }
 }
 
@@ -263,11 +233,11 @@ options! {
     /// Options of [`Op::ArgMax`](crate::Op::ArgMax) and [`Op::ArgMin`](crate::Op::ArgMin).
     ArgExtreme {
         /// The axis to search; 0 by default.
-        axis: isize = 0 => isize,
+        axis: isize = 0,
         /// Whether the axis stays, with size 1, as it does by default.
-        keep_axis: bool = true => bool,
+        keep_axis: bool = true,
         /// Whether the last of equal elements wins, rather than the first, the default.
-        last: bool = false => bool,
+        last: bool = false,
     }
 }
 
@@ -275,9 +245,9 @@ options! {
     /// Options of [`Op::CumSum`](crate::Op::CumSum) and the other running totals.
     CumSum {
         /// Whether an element is left out of its own sum; no by default.
-        exclusive: bool = false => bool,
+        exclusive: bool = false,
         /// Whether sums run from the end; no by default.
-        reverse: bool = false => bool,
+        reverse: bool = false,
     }
 }
 
@@ -285,9 +255,9 @@ options! {
     /// Options of [`Op::TopK`](crate::Op::TopK). Of equal elements the earlier comes first.
     TopK {
         /// The axis to search; -1 by default.
-        axis: isize = -1 => isize,
+        axis: isize = -1,
         /// Whether the largest are best, as they are by default, rather than the smallest.
-        largest: bool = true => bool,
+        largest: bool = true,
     }
 }
 
@@ -306,7 +276,7 @@ options! {
     Unique {
         /// The axis whose slices are compared. By default, single elements are.
         axis: Option<isize> = None => impl Into<Option<isize>>,
-        /// Whether results rise, as they do by default, rather than come as they first occur.
-        sorted: bool = true => bool,
+        /// Whether results are in ascending order, the default, or in that of their first occurrence.
+        sorted: bool = true,
     }
 }

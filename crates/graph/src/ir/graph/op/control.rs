@@ -1,45 +1,31 @@
 //! The options of control flow and of sequences.
 
-use std::any::Any;
-use std::fmt::Debug;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use crate::ir::Graph;
+use crate::ir::graph::Graph;
 
 /// A graph inside a node. It reads nothing but its own inputs and constants, and the names and
 /// declared shapes of its inputs play no part. Subgraphs nest at most 32 deep.
 ///
-/// Two are equal if one is a clone of the other.
+/// Two subgraphs are equal if one is a clone of the other.
 #[derive(Clone, Debug)]
-pub struct Subgraph(Arc<dyn Erased>);
-
-/// Keeps the code that drops a whole graph out of every place that drops an operation.
-trait Erased: Any + Debug + Send + Sync {}
-impl Erased for Graph {}
+pub struct Subgraph(Arc<Graph>);
 
 impl Subgraph {
     /// The graph.
     pub fn graph(&self) -> &Graph {
-        self.erased().downcast_ref().unwrap_or_else(|| unreachable!("only a graph is erased"))
+        &self.0
     }
 
-    fn erased(&self) -> &dyn Any {
-        &*self.0
-    }
-
+    /// The graph, for another owner to keep.
     pub(crate) fn shared(&self) -> Arc<Graph> {
-        let erased: Arc<dyn Any + Send + Sync> = self.0.clone();
-        erased.downcast().expect("only a graph is erased")
+        Arc::clone(&self.0)
     }
 
     /// The graph for changing, after copying it if it has other owners.
     pub(crate) fn make_mut(&mut self) -> &mut Graph {
-        if Arc::get_mut(&mut self.0).is_none() {
-            *self = self.graph().clone().into();
-        }
-        let graph = Arc::get_mut(&mut self.0).and_then(|it| (it as &mut dyn Any).downcast_mut());
-        graph.expect("it is a graph with one owner")
+        Arc::make_mut(&mut self.0)
     }
 }
 
@@ -55,27 +41,27 @@ impl PartialEq for Subgraph {
     }
 }
 
-// Nothing can change the graph through it.
+// Users cannot change the graph through a `Subgraph`, so no panic can leave it half changed.
 impl UnwindSafe for Subgraph {}
 impl RefUnwindSafe for Subgraph {}
 
 /// Options of [`Op::Loop`](crate::Op::Loop).
 ///
-/// The body's inputs are the trip's `i64` number, the condition, the carried values and the fixed
-/// ones. Its outputs are the next condition, the next carried values, and any that are to be
+/// The body's inputs are the iteration's `i64` number, the condition, the carried values and the
+/// fixed ones. Its outputs are the next condition, the next carried values, and any that are to be
 /// stacked. The node's outputs are the last carried values, and then those stacks along a new first
 /// axis.
 ///
-/// The loop ends after `trips`, or once the condition fails. If the node is given `trips` but no
-/// condition, the body's is ignored. A count of `i64::MAX` is the same as none. A loop with no count is
-/// an error once its condition holds and reads nothing that changes, since it could never end.
-/// Carried values may change their shapes from trip to trip.
+/// The loop ends after `iterations`, or once the condition fails. If the node is given `iterations`
+/// but no condition, the body's condition is ignored. A count of `i64::MAX` is the same as none. A loop
+/// with no count is an error once its condition holds and reads nothing that changes, since it could
+/// never end. Carried values may change their shapes from one iteration to the next.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Loop {
-    /// What one trip does.
+    /// What one iteration does.
     pub body: Subgraph,
-    /// How many values pass from one trip to the next.
+    /// How many values pass from one iteration to the next.
     pub carried: usize,
 }
 
@@ -103,8 +89,8 @@ pub enum Sequence {
     Insert,
     /// `elements, shapes, position?`: the sequence without one tensor, by default its last.
     Erase,
-    /// `x, sizes?`: the sequence of the parts of `x`. They have the listed sizes, or a scalar's
-    /// but for a shorter last one, or else size 1.
+    /// `x, sizes?`: the sequence of the parts of `x`. A vector of sizes lists each part's. A scalar
+    /// is the size of every part, though the last may be shorter. Without sizes, each part has size 1.
     Split {
         /// The axis to cut.
         axis: isize,
@@ -115,7 +101,7 @@ pub enum Sequence {
     Concat {
         /// The axis to join along.
         axis: isize,
-        /// Whether it is a new one, as in NumPy's `stack`.
+        /// Whether the axis is a new one, as in NumPy's `stack`.
         new_axis: bool,
     },
 }

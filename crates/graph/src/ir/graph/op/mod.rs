@@ -6,17 +6,28 @@
 
 mod control;
 mod custom;
+mod declare;
 mod layers;
 mod options;
 
+pub use bandwise_band::{Coordinates, PadMode, Rounding};
+pub use bandwise_ops::{Boundary, Elementary, Sampling};
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
+pub use bandwise_tensor::stages::{Cell, Gate};
 
-pub use control::*;
-#[doc(hidden)]
-pub use custom::Custom;
-pub use layers::*;
-pub use options::*;
+pub use self::control::{Loop, Sequence, Subgraph};
+pub use self::custom::{Custom, CustomOperator, OperandLayout};
+pub use self::layers::{
+    Attention, Dft, Direction, GridSample, Quantization, Recurrent, RoiAlign, RotaryEmbedding,
+    Scores,
+};
+pub use self::options::{
+    ArgExtreme, Aspect, Blocks, BoxFormat, Conv, ConvTranspose, CumSum, GroupNorm, Interpolation,
+    LayerNorm, LocalResponseNorm, Norm, Padding, Pool, Reduce, Reduction, Resize, TopK,
+    TrainingBatchNorm, Unique,
+};
+use super::Graph;
 
 /// What a node computes.
 ///
@@ -170,7 +181,7 @@ pub enum Op {
     GridSample(GridSample),
     /// `matrices, shape`: the grid that `[batch, axes, axes + 1]` makes of images of `shape`.
     AffineGrid {
-        /// As in [`GridSample`](struct@GridSample).
+        /// Whether -1 and 1 are the centres of the outer pixels, rather than their edges.
         align_corners: bool,
     },
     /// `x, boxes, images`: each box `[left, top, right, bottom]` of the image with that number,
@@ -184,7 +195,7 @@ pub enum Op {
     DeformConv {
         /// The windows and the groups of the weights.
         conv: Conv,
-        /// The runs of channels that have offsets of their own.
+        /// The number of groups of channels that each have their own offsets.
         offset_groups: usize,
     },
 
@@ -203,7 +214,7 @@ pub enum Op {
     /// | `[2 * batch]` | Those ends, and then where the keys start |
     /// | `[3 * batch + 2]` | Those ends, and then offsets into a packed batch, which play no part |
     /// | `[batch, keys]`, `[batch, queries, keys]` | A positive number for each key that is seen |
-    /// | `[batch, 1, longest, longest]` | The same, of which the first queries and keys count |
+    /// | `[batch, 1, longest, longest]` | A positive number for each key that is seen; only the first queries and keys count |
     /// | `[batch, 1]`, `[1, 1]` | A placeholder: all keys are seen |
     KeyPaddingMask,
     /// `x, cosines, sines`: pairs of each head's features, rotated. `x` is as for
@@ -211,8 +222,9 @@ pub enum Op {
     RotaryEmbedding(RotaryEmbedding),
     /// `products, weights, bias?, lengths?, state?, cell?, peepholes?`: the steps of a recurrent
     /// layer. `products` is `[steps, batch, directions * gates * size]`: the input times its weights,
-    /// with its bias. The rest are the state's, shaped as in ONNX. Has three outputs: every state
-    /// `[steps, directions, batch, size]`, the last state, and an LSTM's last cell.
+    /// with its bias. `weights` and `bias` apply to the hidden state. They and the other inputs are
+    /// shaped as in ONNX. Has three outputs: every state `[steps, directions, batch, size]`, the last
+    /// state, and an LSTM's last cell.
     Recurrent(Recurrent),
     /// `x, length?, axis?`: the discrete Fourier transform along an axis, by default the last but
     /// one. The last axis holds a real part, and perhaps an imaginary one.
@@ -275,14 +287,16 @@ pub enum Op {
     /// `x, k`: the `k` best elements along an axis, best first. Has two outputs: the values and
     /// their `i64` positions.
     TopK(TopK),
-    /// `boxes, scores, limit?, overlap?, threshold?`: rows `[image, class, box]` for the boxes
-    /// `[images, boxes, 4]` with scores `[images, classes, boxes]` that score above `threshold` and
-    /// have no intersection over union above `overlap` with a better box, at most `limit` a class.
+    /// `boxes, scores, limit?, overlap?, threshold?`: a row `[image, class, box]` for each box that is
+    /// kept. `boxes` is `[images, boxes, 4]`, and `scores` is `[images, classes, boxes]`. A box is kept
+    /// if it scores above `threshold`, and its intersection over union with each better box that is
+    /// kept is at most `overlap`. Each class keeps at most `limit` boxes.
     NonMaxSuppression(BoxFormat),
     /// `x`: the `i64` coordinates of the elements that are not zero, as `[axes, count]`.
     NonZero,
-    /// `x`: the distinct elements, or slices along an axis. Has four outputs: those, and as `i64`
-    /// where each first occurs, which of them each of the input's is, and how often each occurs.
+    /// `x`: the distinct elements, or slices along an axis. Has four outputs: the distinct values,
+    /// where each first occurs in `x`, the position among them of each value of `x`, and how often each
+    /// occurs. The last three are `i64`.
     Unique(Unique),
 
     /// `x`: itself.
@@ -307,9 +321,9 @@ pub enum Op {
     MatrixTranspose,
     /// `x`: with one axis moved, as NumPy's `moveaxis`.
     MoveAxis {
-        /// Where it is.
+        /// The axis's position in the input.
         from: isize,
-        /// Where it goes.
+        /// The axis's position in the result.
         to: isize,
     },
     /// `x, shape`: broadcast against a shape.
@@ -385,7 +399,7 @@ pub enum Op {
     /// `condition, x..`: the outputs of the first graph if the condition holds, and else those of
     /// the second. Each takes `x..` as its inputs. Only the one that is taken has to suit their shapes.
     If(Subgraph, Subgraph),
-    /// `trips?, condition?, carried.., fixed..`: runs a body again and again.
+    /// `iterations?, condition?, carried.., fixed..`: runs a body again and again.
     Loop(Loop),
     /// An operation on a sequence of tensors.
     Sequence(Sequence),
@@ -394,28 +408,32 @@ pub enum Op {
     /// type of `zero`. NaN gives the lowest value, as `0 / 0` does under a scale of zero.
     Quantize(Quantization),
     /// `x, scale, zero?`: `(x - zero) * scale`, as `f32`. Convolutions and matrix products that read
-    /// bytes through these are computed in integers.
+    /// int8 values through these nodes are computed in integers.
     Dequantize(Quantization),
     /// `x`: the `f32` scale and the `u8` zero point whose levels span its values and zero. The scale
     /// is 1 if those are all zero.
     ScaleAndZero,
     /// `x, weights, zero?, weight_zeros?`: the exact `i32` convolution of `x - zero` by
-    /// `weights - weight_zeros`. All four are bytes.
+    /// `weights - weight_zeros`. All four are `u8` or `i8`.
     ConvInteger(Conv),
-    /// `left, right, left_zeros?, right_zeros?`: the exact `i32` product of bytes less their zero
-    /// points, of which there is one, or one for each row of `left` or column of `right`.
+    /// `left, right, left_zeros?, right_zeros?`: the exact `i32` product of `left - left_zeros` and
+    /// `right - right_zeros`. All four are `u8` or `i8`. Each side has one zero point, or one for each
+    /// row of `left` or column of `right`.
     MatMulInteger,
-    /// `x, table`: for each byte, the entry at its bits of a constant table of 256 bytes.
+
+    /// `x..`: an operator of your own. See [`CustomOperator`].
+    Custom(Custom),
+
+    // The last two variants are hidden because only the passes that prepare a model make them. Those
+    // passes edit a `Graph`, so what they make has to be an `Op`.
+    /// `x, table`: each int8 element replaced by the entry at its bits in a constant table of 256.
     #[doc(hidden)]
     Lookup,
-    /// `x, weights, bias?, zero?, weight_zeros, scales`: a convolution or a matrix product of bytes
-    /// less their zero points, times a scale for each output channel, as `f32`. Preparing makes it
-    /// of such a layer whose operands are dequantised.
+    /// `x, weights, bias?, zero?, weight_zeros, scales`: a convolution or a matrix product of int8
+    /// operands less their zero points, times a scale for each output channel, as `f32`. It replaces
+    /// such a layer whose operands are dequantised.
     #[doc(hidden)]
     IntegerLayer(Box<Op>),
-    /// A stage of a layer above.
-    #[doc(hidden)]
-    Custom(Custom),
 }
 
 impl From<Activation> for Op {
@@ -433,6 +451,17 @@ impl Op {
         }
     }
 
+    /// The graphs inside an `If` or a `Loop`. Other operations have none.
+    pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        let subgraphs = match self {
+            Self::If(then, otherwise) => vec![then, otherwise],
+            Self::Loop(options) => vec![&options.body],
+            _ => Vec::new(),
+        };
+        subgraphs.into_iter().map(Subgraph::graph)
+    }
+
+    /// Whether the operation draws random numbers, and so takes the seed as one more input.
     pub(crate) fn is_random(&self) -> bool {
         matches!(self, Self::Random { .. } | Self::Dropout { .. })
     }

@@ -1,0 +1,265 @@
+//! Runs a loop's body, one iteration at a time.
+//!
+//! The body takes `iteration, condition, carried.., fixed..`, and a seed after those if it draws
+//! random numbers. It gives `condition, carried.., stacked..`. The loop's node takes the same as the
+//! body, with the trip count in place of the iteration.
+
+use bandwise_ops::dynamic::cast;
+use bandwise_ops::random::mix;
+use bandwise_simd::Isa;
+use bandwise_storage::Element;
+use bandwise_tensor::{AnyTensor, Tensor};
+use bandwise_view::DynViewMut;
+
+use super::Execution;
+use crate::error::{Fault, Result, ensure, fail};
+use crate::ir::{Dim, Graph, Port, SourceNode};
+use crate::passes::segment::{Known, Request};
+use crate::runtime::routine::Routine;
+
+// Positions among the body's inputs.
+const ITERATION_INPUT: usize = 0;
+const CONDITION_INPUT: usize = 1;
+const FIRST_CARRIED_INPUT: usize = 2;
+
+// Positions among the body's outputs.
+const CONDITION_OUTPUT: usize = 0;
+const FIRST_CARRIED_OUTPUT: usize = 1;
+
+/// The trip count of a loop that only its condition ends. PyTorch writes a `while` loop with it.
+const UNBOUNDED: i64 = i64::MAX;
+
+const NEVER_ENDS: &str = "it can never end: it has no trip count, and its condition holds and reads \
+                          nothing that changes from one iteration to the next";
+
+/// A loop between two iterations.
+struct LoopState {
+    /// The inputs for the body's next iteration.
+    inputs: Vec<AnyTensor>,
+    /// The number of values that are carried from one iteration to the next.
+    carried: usize,
+    /// For each stacked output, its tensor from each iteration so far.
+    stacks: Vec<Vec<AnyTensor>>,
+    trip_count: i64,
+    /// Whether a false condition ends the loop.
+    obeys_condition: bool,
+    /// The seed that each iteration's own is derived from, if the body draws random numbers.
+    seed: Option<u64>,
+}
+
+impl LoopState {
+    /// The state before the first iteration. Of the node's inputs, only the trip count and the
+    /// condition may be left out.
+    fn new(
+        body: &Graph,
+        carried: usize,
+        mut node_inputs: Vec<Option<AnyTensor>>,
+    ) -> Result<Self, Fault> {
+        let trip_count = match &node_inputs[ITERATION_INPUT] {
+            Some(count) => scalar("trip count", count)?,
+            None => UNBOUNDED,
+        };
+        let obeys_condition = node_inputs[CONDITION_INPUT].is_some() || trip_count == UNBOUNDED;
+
+        node_inputs[ITERATION_INPUT] = Some(Tensor::scalar(0i64).into());
+        node_inputs[CONDITION_INPUT].get_or_insert_with(|| Tensor::scalar(true).into());
+        let inputs: Vec<AnyTensor> = node_inputs.into_iter().flatten().collect();
+
+        let seed =
+            if body.is_seeded { Some(scalar("seed", &inputs[inputs.len() - 1])?) } else { None };
+        let stacks = vec![Vec::new(); body.outputs.len() - FIRST_CARRIED_OUTPUT - carried];
+        Ok(Self { inputs, carried, stacks, trip_count, obeys_condition, seed })
+    }
+
+    /// Whether the condition lets the loop go on to this iteration. It fails if it always will.
+    fn continues(&self, body: &Graph, iteration: i64) -> Result<bool, Fault> {
+        if self.obeys_condition && !scalar::<bool>("condition", &self.inputs[CONDITION_INPUT])? {
+            return Ok(false);
+        }
+        // By its second iteration, the body has turned a true condition into a true one.
+        if iteration == 1 && self.trip_count == UNBOUNDED {
+            ensure!(condition_can_change(body, self.carried), "{NEVER_ENDS}");
+        }
+        Ok(true)
+    }
+
+    /// Gives the body's inputs the number and the seed of an iteration.
+    fn begin(&mut self, iteration: i64) {
+        self.inputs[ITERATION_INPUT] = Tensor::scalar(iteration).into();
+        if let Some(seed) = self.seed {
+            let last = self.inputs.len() - 1;
+            self.inputs[last] = Tensor::scalar(mix(seed, iteration as u64)).into();
+        }
+    }
+
+    /// Takes an iteration's outputs: the next condition and carried values, and then those to stack.
+    fn end(&mut self, outputs: Vec<AnyTensor>) {
+        let mut outputs = outputs.into_iter();
+        let fed_back = &mut self.inputs[CONDITION_INPUT..FIRST_CARRIED_INPUT + self.carried];
+        for (input, output) in fed_back.iter_mut().zip(&mut outputs) {
+            *input = output;
+        }
+        for (stack, output) in self.stacks.iter_mut().zip(outputs) {
+            stack.push(output);
+        }
+    }
+}
+
+impl Execution<'_, '_> {
+    /// Runs a loop that carries this many values, and returns the outputs of its node.
+    pub(super) fn run_loop(
+        &mut self,
+        node: &SourceNode,
+        body: &Routine,
+        carried: usize,
+    ) -> Result<Vec<AnyTensor>> {
+        let blame = |fault| node.blame(fault);
+        let node_inputs = self.input_tensors(node).map_err(blame)?;
+        let mut state = LoopState::new(&body.graph, carried, node_inputs).map_err(blame)?;
+
+        for iteration in 0..state.trip_count {
+            if !state.continues(&body.graph, iteration).map_err(blame)? {
+                break;
+            }
+            state.begin(iteration);
+            let inputs: Vec<_> = state.inputs.iter().map(AnyTensor::view).collect();
+            let outputs = self.of_loop_body(body, &inputs).run(None)?;
+            state.end(outputs);
+        }
+        self.loop_outputs(body, state).map_err(blame)
+    }
+
+    /// The tensors of a node's inputs, with `None` for each that is left out.
+    fn input_tensors(&self, node: &SourceNode) -> Result<Vec<Option<AnyTensor>>, Fault> {
+        let mut tensors = Vec::with_capacity(node.inputs.len());
+        for &input in &node.inputs {
+            match input {
+                Some(value) => tensors.push(Some(self.tensor(value).ok_or(Fault::NeedsData)?)),
+                None => tensors.push(None),
+            }
+        }
+        Ok(tensors)
+    }
+
+    /// The outputs of a loop that has ended: the carried values, and then the stacks.
+    fn loop_outputs(&self, body: &Routine, state: LoopState) -> Result<Vec<AnyTensor>, Fault> {
+        let LoopState { inputs, carried, stacks, .. } = state;
+        let mut outputs = inputs[FIRST_CARRIED_INPUT..][..carried].to_vec();
+        let first_stacked_output = FIRST_CARRIED_OUTPUT + carried;
+        for (index, stack) in stacks.into_iter().enumerate() {
+            if stack.is_empty() {
+                outputs.push(self.empty_stack(body, &inputs, first_stacked_output + index)?);
+            } else {
+                outputs.push(stacked(stack)?);
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// The stack of one of the body's outputs after no iterations. Its first axis is empty. The other
+    /// axes are what a first iteration would give, or if that cannot be told, what the body declares.
+    fn empty_stack(
+        &self,
+        body: &Routine,
+        inputs: &[AnyTensor],
+        output: usize,
+    ) -> Result<AnyTensor, Fault> {
+        let (port, _) = &body.graph.outputs[output];
+        let mut shape =
+            self.compiled_shape(body, inputs, output).unwrap_or_else(|| declared_shape(port));
+        shape.insert(0, 0);
+        Ok(AnyTensor::zeros(port.element_type(), &shape)?)
+    }
+
+    /// The shape of one of the body's outputs for these inputs, if compiling the body tells it.
+    fn compiled_shape(
+        &self,
+        body: &Routine,
+        inputs: &[AnyTensor],
+        output: usize,
+    ) -> Option<Vec<usize>> {
+        let known =
+            |value| body.input_position(value).map(|position| Known::Data(inputs[position].view()));
+        let request = Request {
+            rest: &body.whole,
+            known: &known,
+            output_layouts: None,
+            workers: self.context.workers,
+            is_first: false,
+        };
+        let segment = body.segment(self.context.target, request).ok()?;
+        let position = segment.delivered.binary_search(&output).ok()?;
+        Some(segment.executable.outputs[position].layout.shape().to_vec())
+    }
+}
+
+/// A port's declared shape, with 0 for each size that is not fixed. With none declared it is a scalar's.
+fn declared_shape(port: &Port) -> Vec<usize> {
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => *size,
+        Dim::Named(_) | Dim::Any => 0,
+    };
+    match port.shape() {
+        Some(dims) => dims.iter().map(size).collect(),
+        None => Vec::new(),
+    }
+}
+
+/// The one element of a tensor. `role` is what an error calls the tensor.
+fn scalar<T: Element>(role: &str, tensor: &AnyTensor) -> Result<T, Fault> {
+    match tensor.typed::<T>()?.to_vec()[..] {
+        [value] => Ok(value),
+        _ => fail!("its {role} has shape {:?}, but must be a scalar", tensor.shape()),
+    }
+}
+
+/// Whether a body's condition depends on the iteration's number, on random numbers, or on a carried
+/// value that the body does not just hand on.
+fn condition_can_change(body: &Graph, carried: usize) -> bool {
+    let mut can_change = vec![false; body.types.len()];
+    let (_, iteration) = body.inputs[ITERATION_INPUT];
+    can_change[iteration] = true;
+    if body.is_seeded {
+        let (_, seed) = body.inputs[body.inputs.len() - 1];
+        can_change[seed] = true;
+    }
+    for index in 0..carried {
+        let (_, taken) = body.inputs[FIRST_CARRIED_INPUT + index];
+        let (_, given) = body.outputs[FIRST_CARRIED_OUTPUT + index];
+        can_change[taken] = taken != given;
+    }
+
+    // A node's outputs can change if its inputs can, or the condition of a branch that it lies in.
+    for node in &body.nodes {
+        let has_changing_input = node.inputs.iter().flatten().any(|&input| can_change[input]);
+        let has_changing_guard = body.guards_of(node).any(|guard| can_change[guard.condition]);
+        if has_changing_input || has_changing_guard {
+            for &output in &node.outputs {
+                can_change[output] = true;
+            }
+        }
+    }
+    let (_, condition) = body.outputs[CONDITION_OUTPUT];
+    can_change[condition]
+}
+
+/// Stacks one tensor from each iteration along a new first axis. There must be at least one.
+fn stacked(parts: Vec<AnyTensor>) -> Result<AnyTensor, Fault> {
+    let part_shape = parts[0].shape().to_vec();
+    let mut shape = vec![parts.len()];
+    shape.extend(&part_shape);
+    let mut whole = AnyTensor::zeros(parts[0].element_type(), &shape)?;
+
+    for (iteration, part) in parts.into_iter().enumerate() {
+        ensure!(
+            part.shape() == part_shape,
+            "iteration {iteration} gives {:?} to stack, but the first gave {part_shape:?}",
+            part.shape()
+        );
+        let slot = DynViewMut::from(whole.view_mut())
+            .crop(|axis, len| if axis == 0 { iteration..iteration + 1 } else { 0..len });
+        // A cast to the same type is a copy.
+        cast(Isa::best(), part.view().into(), slot)?;
+    }
+    Ok(whole)
+}

@@ -1,0 +1,207 @@
+//! Runs one compiled segment: allocates its outputs, borrows a workspace, and watches its tasks.
+
+use std::ops::ControlFlow;
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+
+use bandwise_band::executor::{Event, Observer, Stop};
+use bandwise_tensor::{AnyTensor, AnyViewMut};
+use bandwise_view::{DynView, DynViewMut};
+use smallvec::SmallVec;
+
+use super::{Execution, memory};
+use crate::error::{Error, Result};
+use crate::passes::program::Executable;
+use crate::passes::segment::{Known, Segment};
+use crate::runtime::monitor::Monitor;
+use crate::runtime::profile::{Record, SegmentRecord};
+
+impl Execution<'_, '_> {
+    /// Runs a segment, which counts for `progress_share` of the run, and returns the outputs that it
+    /// allocated. With `destinations`, the graph's own outputs go there and are not among those.
+    pub(super) fn run_segment(
+        &mut self,
+        segment: &Segment,
+        destinations: Option<&mut [AnyViewMut]>,
+        progress_share: f64,
+    ) -> Result<Vec<AnyTensor>> {
+        let executable = &segment.executable;
+        let first_allocated = if destinations.is_some() { segment.delivered.len() } else { 0 };
+        let mut allocated = Vec::with_capacity(executable.outputs.len() - first_allocated);
+        for position in first_allocated..executable.outputs.len() {
+            allocated.push(allocate_output(executable, position)?);
+        }
+
+        let watcher = Watcher {
+            executable,
+            progress: self.context.monitor.map(|monitor| Progress {
+                monitor,
+                per_nanosecond: progress_share / executable.predicted_time().max(1.0),
+            }),
+            events: self.recorder.as_ref().map(|_| Mutex::default()),
+        };
+        let started = self.run_program(
+            executable,
+            &self.input_views(segment),
+            &mut output_views(segment, destinations, &mut allocated),
+            &watcher,
+        )?;
+
+        if let Some(record) = &mut self.recorder
+            && let Some(started) = started
+            && let Some(events) = watcher.events
+        {
+            let events = events.into_inner().unwrap_or_else(PoisonError::into_inner);
+            record(Record::Segment(SegmentRecord { executable, started, events }));
+        }
+        Ok(allocated)
+    }
+
+    /// A view of each of a segment's inputs.
+    fn input_views(&self, segment: &Segment) -> SmallVec<[DynView<'_>; 4]> {
+        let mut views = SmallVec::new();
+        for &value in &segment.inputs {
+            let Some(Known::Data(view)) = self.known(value) else {
+                unreachable!("a segment serves only a run that has data for all its inputs");
+            };
+            views.push(view.into());
+        }
+        views
+    }
+
+    /// Runs a program in a borrowed workspace. Returns when it started, if the run is recorded.
+    fn run_program(
+        &self,
+        executable: &Executable,
+        inputs: &[DynView<'_>],
+        outputs: &mut [DynViewMut<'_>],
+        watcher: &Watcher<'_>,
+    ) -> Result<Option<Instant>> {
+        let Ok(mut workspace) = self.context.workspaces.take::<u8>(executable.workspace_bytes)
+        else {
+            return Err(workspace_error(executable));
+        };
+        if cfg!(debug_assertions) {
+            // All ones is a NaN, so that reading what was never written shows in the results.
+            workspace.fill(u8::MAX);
+        }
+
+        let observe: &Observer = &|event| watcher.observe(event);
+        let observer = watcher.is_needed().then_some(observe);
+        let isa = self.context.target.options.isa;
+        let started = self.start_clock();
+        match memory::run(executable, isa, inputs, outputs, &mut workspace, observer) {
+            Ok(()) => Ok(started),
+            Err(Stop::Cancelled) => Err(Error::Cancelled),
+            Err(Stop::Failed { step, error }) => {
+                Err(executable.labels[step][0].blame(error.into()))
+            }
+        }
+    }
+}
+
+/// A view of each of a segment's outputs: the destinations that it delivers to, and then the tensors
+/// that were allocated for it.
+fn output_views<'a>(
+    segment: &Segment,
+    destinations: Option<&'a mut [AnyViewMut]>,
+    allocated: &'a mut [AnyTensor],
+) -> SmallVec<[DynViewMut<'a>; 4]> {
+    let mut views = SmallVec::new();
+    if let Some(destinations) = destinations {
+        for (position, destination) in destinations.iter_mut().enumerate() {
+            if segment.delivered.binary_search(&position).is_ok() {
+                views.push(destination.reborrow().into());
+            }
+        }
+    }
+    for tensor in allocated {
+        views.push(tensor.view_mut().into());
+    }
+    views
+}
+
+/// Listens to a program's tasks, to report progress and to record their times.
+struct Watcher<'a> {
+    executable: &'a Executable,
+    /// This is `None` unless the caller wants to know of progress.
+    progress: Option<Progress<'a>>,
+    /// Each region so far, and when it ended. This is `None` unless the run is recorded.
+    events: Option<Mutex<Vec<(Event, Instant)>>>,
+}
+
+/// Turns a program's work into progress.
+struct Progress<'a> {
+    monitor: &'a Monitor<'a>,
+    /// The fraction of the run that each nanosecond of predicted time counts for.
+    per_nanosecond: f64,
+}
+
+impl Watcher<'_> {
+    fn is_needed(&self) -> bool {
+        self.progress.is_some() || self.events.is_some()
+    }
+
+    /// Takes note of a region that has ended. It breaks if the caller cancels the run.
+    fn observe(&self, event: Event) -> ControlFlow<()> {
+        if let Some(events) = &self.events {
+            let ended = Instant::now();
+            events.lock().unwrap_or_else(PoisonError::into_inner).push((event, ended));
+        }
+        if let Some(progress) = &self.progress
+            && event.share > 0.0
+        {
+            let labels = &self.executable.labels[event.step];
+            let step_time: f64 = labels.iter().map(|label| label.time).sum();
+            return progress.monitor.advance(event.share * step_time * progress.per_nanosecond);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Allocates one of a program's outputs, which the program writes whole.
+fn allocate_output(executable: &Executable, position: usize) -> Result<AnyTensor> {
+    let output = &executable.outputs[position];
+    AnyTensor::for_overwrite(output.element_type, output.layout.clone()).map_err(|_| {
+        let bytes = output.layout.len() * output.element_type.size();
+        let memory = first_output_memory(executable) + position;
+        let culprit = describe_largest_writer(executable, memory);
+        Error::Memory(format!("cannot allocate {bytes} bytes for an output{culprit}"))
+    })
+}
+
+/// The error for a workspace that cannot be allocated.
+fn workspace_error(executable: &Executable) -> Error {
+    let bytes = executable.workspace_bytes;
+    let arena_memory = first_output_memory(executable) + executable.outputs.len();
+    let culprit = describe_largest_writer(executable, arena_memory);
+    Error::Memory(format!("cannot allocate a workspace of {bytes} bytes{culprit}"))
+}
+
+/// The position of the first output among a program's memories.
+fn first_output_memory(executable: &Executable) -> usize {
+    executable.inputs.len() + executable.constants.len()
+}
+
+/// A clause for an error, which names the node with the largest result in one of a program's
+/// memories. It is empty if nothing is written there.
+fn describe_largest_writer(executable: &Executable, memory: usize) -> String {
+    let mut writers = Vec::new();
+    for (step, labels) in executable.program.steps().iter().zip(&executable.labels) {
+        for place in &step.outputs {
+            if place.memory == memory {
+                writers.push((&labels[0].name, place));
+            }
+        }
+    }
+    match writers.into_iter().max_by_key(|(_, place)| place.layout.len()) {
+        Some((name, place)) => {
+            format!(
+                ": node {name:?} makes {} elements of {}",
+                place.layout.len(),
+                place.element_type
+            )
+        }
+        None => String::new(),
+    }
+}
