@@ -51,6 +51,17 @@ struct LiveNorm<'a> {
     averages: Vec<Value>,
 }
 
+/// Where a node reads a weight.
+#[derive(PartialEq, Eq, Hash)]
+enum Place {
+    /// As the running mean or variance of the batch norm that has this gain.
+    Average {
+        position: usize,
+        gain: Option<Value>,
+    },
+    Other,
+}
+
 impl Selector<'_> {
     pub(crate) fn select(&self, choice: &Choice) -> Result<Selection> {
         match choice {
@@ -197,11 +208,14 @@ impl Selector<'_> {
     /// Updating a running average must change nothing else. A norm may be applied several times,
     /// and then has the same gain each time.
     fn check_averages(&self, nodes: &[&Node], norms: &[LiveNorm]) -> Result<()> {
-        let mut places: HashMap<Value, HashSet<Option<(usize, Option<Value>)>>> = HashMap::new();
+        let mut places: HashMap<Value, HashSet<Place>> = HashMap::new();
         for node in nodes {
             for (position, input) in node.inputs.iter().enumerate() {
-                let place =
-                    (node.is_batch_norm() && position >= 3).then(|| (position, node.input(1)));
+                let place = if node.is_batch_norm() && position >= 3 {
+                    Place::Average { position, gain: node.input(1) }
+                } else {
+                    Place::Other
+                };
                 if let Some(input) = input.filter(|input| self.kinds.contains_key(input)) {
                     places.entry(input).or_default().insert(place);
                 }
