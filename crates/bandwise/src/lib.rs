@@ -61,7 +61,7 @@
 pub use bandwise_band as band;
 pub use bandwise_conv as conv;
 pub use bandwise_graph as graph;
-pub use bandwise_graph::eager::{AttentionOptions, Indexing, Layers, Sorting, einsum};
+pub use bandwise_graph::eager::{AttentionOptions, Layers, einsum};
 pub use bandwise_graph::{Graph, Model, Options, Outputs, RunOptions};
 #[cfg(feature = "io")]
 pub use bandwise_io as io;
@@ -100,5 +100,5 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::Load;
     #[doc(no_inline)]
-    pub use crate::{Graph, Indexing, Layers, Model, Options, RunOptions, Sorting};
+    pub use crate::{Graph, Layers, Model, Options, RunOptions};
 }
