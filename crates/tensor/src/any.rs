@@ -2,47 +2,12 @@
 
 use std::any::Any;
 
-use bandwise_storage::{Buffer, Element, ElementType, with_element_type};
+use bandwise_storage::{Buffer, Element, ElementType, bf16, f16, with_element_type};
 use bandwise_view::Layout;
 
-use crate::error::or_panic;
-use crate::tensor::layout_like;
+use crate::error::{or_panic, wrong_type};
+use crate::result_layout::layout_like;
 use crate::{AnyView, AnyViewMut, Error, Executor, Result, Tensor};
-
-/// A [`Tensor`] behind a pointer. An enum of all types would put the code to move and drop each
-/// of them wherever an [`AnyTensor`] is used.
-trait Erased: Any + Send + Sync {
-    fn parts(&self) -> (ElementType, &Layout, &Executor);
-}
-
-impl<T: Element> Erased for Tensor<T> {
-    fn parts(&self) -> (ElementType, &Layout, &Executor) {
-        (T::TYPE, self.layout(), self.executor())
-    }
-}
-
-impl<T: Element> From<Tensor<T>> for AnyTensor {
-    fn from(tensor: Tensor<T>) -> Self {
-        Self(Box::new(tensor))
-    }
-}
-
-/// Evaluates `$body` with `$tensor` bound to the tensor with its type.
-macro_rules! each {
-    (&mut $any:expr, $tensor:ident => $body:expr) => {
-        with_element_type!($any.element_type(), T => {
-            let erased: &mut dyn Any = &mut *$any.0;
-            let $tensor: &mut Tensor<T> = erased.downcast_mut().expect("it has its own type");
-            $body
-        })
-    };
-    (&$any:expr, $tensor:ident => $body:expr) => {
-        with_element_type!($any.element_type(), T => {
-            let $tensor: &Tensor<T> = $any.downcast().expect("it has its own type");
-            $body
-        })
-    };
-}
 
 /// A [`Tensor`] of any element type, as files and graphs hold them.
 ///
@@ -55,18 +20,78 @@ macro_rules! each {
 /// assert_eq!(any.into_typed::<i64>()?.to_vec(), [1, 2, 3]);
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
-pub struct AnyTensor(Box<dyn Erased>);
+#[derive(Clone)]
+pub struct AnyTensor(
+    // The box keeps each of a graph's many values small, whether or not it holds a constant.
+    Box<Typed>,
+);
 
-impl Clone for AnyTensor {
-    fn clone(&self) -> Self {
-        each!(&self, tensor => tensor.clone().into())
+/// A tensor, with a variant for each [`ElementType`].
+#[derive(Clone)]
+enum Typed {
+    F32(Tensor<f32>),
+    F64(Tensor<f64>),
+    F16(Tensor<f16>),
+    BF16(Tensor<bf16>),
+    I8(Tensor<i8>),
+    I16(Tensor<i16>),
+    I32(Tensor<i32>),
+    I64(Tensor<i64>),
+    U8(Tensor<u8>),
+    U16(Tensor<u16>),
+    U32(Tensor<u32>),
+    U64(Tensor<u64>),
+    Bool(Tensor<bool>),
+}
+
+/// Matches a [`Typed`], and evaluates `$body` with `$tensor` bound to the tensor in its variant.
+macro_rules! with_tensor {
+    ($typed:expr, $tensor:ident => $body:expr) => {
+        match $typed {
+            Typed::F32($tensor) => $body,
+            Typed::F64($tensor) => $body,
+            Typed::F16($tensor) => $body,
+            Typed::BF16($tensor) => $body,
+            Typed::I8($tensor) => $body,
+            Typed::I16($tensor) => $body,
+            Typed::I32($tensor) => $body,
+            Typed::I64($tensor) => $body,
+            Typed::U8($tensor) => $body,
+            Typed::U16($tensor) => $body,
+            Typed::U32($tensor) => $body,
+            Typed::U64($tensor) => $body,
+            Typed::Bool($tensor) => $body,
+        }
+    };
+}
+
+impl<T: Element> From<Tensor<T>> for AnyTensor {
+    fn from(tensor: Tensor<T>) -> Self {
+        Self(Box::new(match T::TYPE {
+            ElementType::F32 => Typed::F32(concrete(tensor)),
+            ElementType::F64 => Typed::F64(concrete(tensor)),
+            ElementType::F16 => Typed::F16(concrete(tensor)),
+            ElementType::BF16 => Typed::BF16(concrete(tensor)),
+            ElementType::I8 => Typed::I8(concrete(tensor)),
+            ElementType::I16 => Typed::I16(concrete(tensor)),
+            ElementType::I32 => Typed::I32(concrete(tensor)),
+            ElementType::I64 => Typed::I64(concrete(tensor)),
+            ElementType::U8 => Typed::U8(concrete(tensor)),
+            ElementType::U16 => Typed::U16(concrete(tensor)),
+            ElementType::U32 => Typed::U32(concrete(tensor)),
+            ElementType::U64 => Typed::U64(concrete(tensor)),
+            ElementType::Bool => Typed::Bool(concrete(tensor)),
+        }))
     }
 }
 
-impl PartialEq for AnyTensor {
-    fn eq(&self, other: &Self) -> bool {
-        self.view() == other.view()
-    }
+/// Names the element type of a generic tensor, once `T::TYPE` has shown it to be `U`.
+///
+/// The compiler does not learn from such a match that `T` is `U`. [`Any`] is the safe way to tell
+/// it.
+fn concrete<T: Element, U: Element>(tensor: Tensor<T>) -> Tensor<U> {
+    let tensor: &mut dyn Any = &mut Some(tensor);
+    tensor.downcast_mut().and_then(Option::take).expect("each `ElementType` names one Rust type")
 }
 
 impl AnyTensor {
@@ -75,31 +100,28 @@ impl AnyTensor {
     /// # Errors
     /// If the shape is too large or the memory cannot be had.
     pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self> {
-        Self::allocated(element_type, Layout::row_major(shape)?, true)
+        Self::zeros_with_layout(element_type, Layout::row_major(shape)?)
     }
 
-    /// A tensor with a dense layout. Unless it is zeroed, its elements are unspecified.
-    #[doc(hidden)]
-    pub fn allocated(of: ElementType, layout: Layout, is_zeroed: bool) -> Result<Self> {
-        let len = layout.len();
-        with_element_type!(of, T => {
-            let buffer = if is_zeroed { Buffer::<T>::zeroed(len) } else { Buffer::for_overwrite(len) };
-            Ok(Tensor::of_parts(buffer?.into(), layout, Executor::new()).into())
+    /// A tensor of zeros with a dense layout, such as [`Layout::channels_last`].
+    ///
+    /// # Errors
+    /// If the layout has gaps or an offset, or the memory cannot be had.
+    pub fn zeros_with_layout(element_type: ElementType, layout: Layout) -> Result<Self> {
+        with_element_type!(element_type, T => {
+            Ok(Tensor::<T>::from_buffer(Buffer::zeroed(layout.len())?, layout)?.into())
         })
     }
 
-    /// The executor that runs operations on this tensor.
-    #[doc(hidden)]
-    pub fn executor(&self) -> &Executor {
-        self.0.parts().2
-    }
-
-    /// A copy in a dense layout.
-    fn copied(&self, layout: Layout) -> Result<Self> {
-        let mut copy = Self::allocated(self.element_type(), layout, false)?;
-        let executor = self.executor().after(&self.executor().cast(self, copy.view_mut())?);
-        each!(&mut copy, tensor => tensor.executor = executor);
-        Ok(copy)
+    /// A tensor with a dense layout, whose elements have unspecified values. It is cheaper than
+    /// zeros, and suits a caller that is about to write every element.
+    ///
+    /// # Errors
+    /// If the layout has gaps or an offset, or the memory cannot be had.
+    pub fn for_overwrite(element_type: ElementType, layout: Layout) -> Result<Self> {
+        with_element_type!(element_type, T => {
+            Ok(Tensor::<T>::from_buffer(Buffer::for_overwrite(layout.len())?, layout)?.into())
+        })
     }
 
     /// A row-major copy of a view.
@@ -112,21 +134,47 @@ impl AnyTensor {
         Ok(copy)
     }
 
+    /// The executor that runs operations on this tensor.
+    pub fn executor(&self) -> &Executor {
+        with_tensor!(&*self.0, tensor => tensor.executor())
+    }
+
     /// The type of the elements.
     pub fn element_type(&self) -> ElementType {
-        self.0.parts().0
+        fn type_of<T: Element>(_: &Tensor<T>) -> ElementType {
+            T::TYPE
+        }
+        with_tensor!(&*self.0, tensor => type_of(tensor))
     }
 
     /// Where the elements lie in the storage.
     pub fn layout(&self) -> &Layout {
-        self.0.parts().1
+        with_tensor!(&*self.0, tensor => tensor.layout())
     }
 
-    crate::tensor::shape_methods!();
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout().rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout().len()
+    }
+
+    /// Whether some axis has length zero.
+    pub fn is_empty(&self) -> bool {
+        self.layout().is_empty()
+    }
 
     /// Borrows the elements.
     pub fn view(&self) -> AnyView<'_> {
-        each!(&self, tensor => tensor.view().into())
+        with_tensor!(&*self.0, tensor => tensor.view().into())
     }
 
     /// Borrows the elements for writing, after copying them if they are shared or stretched.
@@ -134,27 +182,21 @@ impl AnyTensor {
     /// # Panics
     /// If the memory for that copy cannot be had.
     pub fn view_mut(&mut self) -> AnyViewMut<'_> {
-        if !each!(&self, tensor => tensor.is_writable()) {
-            *self = or_panic(
-                layout_like(self.shape(), &[self.layout()]).and_then(|it| self.copied(it)),
-            );
-        }
-        each!(&mut self, tensor => tensor.own_view_mut().into())
+        or_panic(self.make_writable());
+        with_tensor!(&mut *self.0, tensor => tensor.writable_view().into())
     }
 
-    /// The tensor with its type.
+    /// Borrows the tensor with its element type.
     ///
     /// # Errors
     /// If it holds another type.
     pub fn typed<T: Element>(&self) -> Result<&Tensor<T>> {
-        self.downcast().ok_or_else(|| wrong_type::<T>(self.element_type()))
+        // As in `concrete`, only `Any` can tell the compiler that the variant's type is `T`.
+        let tensor: &dyn Any = with_tensor!(&*self.0, tensor => tensor);
+        tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
     }
 
-    fn downcast<T: Element>(&self) -> Option<&Tensor<T>> {
-        (&*self.0 as &dyn Any).downcast_ref()
-    }
-
-    /// As [`typed`](Self::typed), by value.
+    /// Takes the tensor with its element type.
     ///
     /// # Errors
     /// If it holds another type.
@@ -167,14 +209,17 @@ impl AnyTensor {
         self.view().as_bytes()
     }
 
-    /// The bytes of a row-major tensor for writing. It is `None` for `bool`, which not every
-    /// byte is.
+    /// The bytes of a row-major tensor, for writing. The result is `None` for `bool`, since not
+    /// every byte is a valid `bool`.
     ///
     /// # Panics
-    /// As [`view_mut`](Self::view_mut).
+    /// As [`view_mut`](Self::view_mut) does.
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        self.layout().is_row_major().then(|| self.view_mut())?;
-        each!(&mut self, tensor => tensor.own_bytes_mut())
+        if !self.layout().is_row_major() {
+            return None;
+        }
+        or_panic(self.make_writable());
+        with_tensor!(&mut *self.0, tensor => tensor.writable_bytes())
     }
 
     /// This tensor if it is row-major, and otherwise a copy that is.
@@ -183,10 +228,9 @@ impl AnyTensor {
     /// If the memory cannot be had.
     pub fn to_row_major(&self) -> Result<Self> {
         if self.layout().is_row_major() {
-            Ok(self.clone())
-        } else {
-            self.copied(Layout::row_major(self.shape())?)
+            return Ok(self.clone());
         }
+        self.copy_with_layout(Layout::row_major(self.shape())?)
     }
 
     /// The elements converted to another type, as by [`Elementwise::cast`].
@@ -209,23 +253,45 @@ impl AnyTensor {
     /// # Errors
     /// If the layout reaches past the end of the storage.
     pub fn with_layout(&self, layout: Layout) -> Result<Self> {
-        each!(&self, tensor => tensor.with_layout(layout).map(Self::from))
+        with_tensor!(&*self.0, tensor => tensor.with_layout(layout).map(Self::from))
     }
 
-    /// As [`Tensor::reshape`].
+    /// The same elements with another shape, as [`Tensor::reshape`] gives them.
     ///
     /// # Errors
     /// If the numbers of elements differ, or the memory cannot be had.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.layout().clone().reshape(shape) {
+            Ok(layout) => self.with_layout(layout),
             Err(bandwise_view::Error::NeedsCopy { .. }) => self.to_row_major()?.reshape(shape),
-            layout => self.with_layout(layout?),
+            Err(error) => Err(error.into()),
         }
+    }
+
+    /// Copies the elements if they are shared or stretched.
+    fn make_writable(&mut self) -> Result<()> {
+        let is_writable = with_tensor!(&*self.0, tensor => tensor.is_writable());
+        if !is_writable {
+            *self = self.copy_with_layout(layout_like(self.shape(), &[self.layout()])?)?;
+        }
+        Ok(())
+    }
+
+    /// A copy of the elements in a dense layout.
+    fn copy_with_layout(&self, layout: Layout) -> Result<Self> {
+        let mut copy = Self::for_overwrite(self.element_type(), layout)?;
+        let plan = self.executor().cast(self, copy.view_mut())?;
+        let executor = self.executor().after(&plan);
+        with_tensor!(&mut *copy.0, tensor => tensor.executor = executor);
+        Ok(copy)
     }
 }
 
-pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
-    Error::WrongType { expected: T::TYPE, found }
+/// Tensors are equal when their types, shapes and elements are, whatever their strides.
+impl PartialEq for AnyTensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.view() == other.view()
+    }
 }
 
 impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
@@ -233,5 +299,11 @@ impl<T: Element> TryFrom<AnyTensor> for Tensor<T> {
 
     fn try_from(any: AnyTensor) -> Result<Self> {
         any.into_typed()
+    }
+}
+
+impl<'a> From<&'a AnyTensor> for AnyView<'a> {
+    fn from(tensor: &'a AnyTensor) -> Self {
+        tensor.view()
     }
 }

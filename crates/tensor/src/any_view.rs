@@ -1,10 +1,12 @@
 //! Views whose element type is known only at run time.
+//!
+//! They wrap the dynamic views of `bandwise-view`, to give this crate's errors and printing.
 
 use bandwise_storage::{Element, ElementType, bf16, f16};
 use bandwise_view::{DynView, DynViewMut, Layout, View, ViewMut, with_bits};
 
-use crate::any::wrong_type;
-use crate::{AnyTensor, Error, Result, Tensor};
+use crate::error::wrong_type;
+use crate::{Error, Result};
 
 /// A [`View`] of any element type.
 #[derive(Debug, Clone)]
@@ -14,8 +16,10 @@ pub struct AnyView<'a>(DynView<'a>);
 #[derive(Debug)]
 pub struct AnyViewMut<'a>(DynViewMut<'a>);
 
+/// Implements the methods and conversions that both kinds of view have. `$any` wraps `$dynamic`,
+/// and `$typed` is its form with a static element type.
 macro_rules! common_methods {
-    ($any:ident, $dynamic:ident, $view:ident) => {
+    ($any:ident, $dynamic:ident, $typed:ident) => {
         impl<'a> $any<'a> {
             /// The type of the elements.
             pub fn element_type(&self) -> ElementType {
@@ -32,23 +36,30 @@ macro_rules! common_methods {
                 self.layout().shape()
             }
 
-            /// The view with its type.
+            /// The view with its element type.
             ///
             /// # Errors
             /// If it holds another type.
-            pub fn typed<T: Element>(self) -> Result<$view<'a, T>> {
+            pub fn typed<T: Element>(self) -> Result<$typed<'a, T>> {
                 let found = self.element_type();
                 self.0.typed().map_err(|_| wrong_type::<T>(found))
             }
         }
 
-        impl<'a, T: Element> From<$view<'a, T>> for $any<'a> {
-            fn from(view: $view<'a, T>) -> Self {
+        impl<'a, T: Element> From<$typed<'a, T>> for $any<'a> {
+            fn from(view: $typed<'a, T>) -> Self {
                 Self(view.into())
             }
         }
 
-        #[doc(hidden)]
+        impl<'a, T: Element> TryFrom<$any<'a>> for $typed<'a, T> {
+            type Error = Error;
+
+            fn try_from(any: $any<'a>) -> Result<Self> {
+                any.typed()
+            }
+        }
+
         impl<'a> From<$dynamic<'a>> for $any<'a> {
             fn from(view: $dynamic<'a>) -> Self {
                 Self(view)
@@ -58,14 +69,6 @@ macro_rules! common_methods {
         impl<'a> From<$any<'a>> for $dynamic<'a> {
             fn from(any: $any<'a>) -> Self {
                 any.0
-            }
-        }
-
-        impl<'a, T: Element> TryFrom<$any<'a>> for $view<'a, T> {
-            type Error = Error;
-
-            fn try_from(any: $any<'a>) -> Result<Self> {
-                any.typed()
             }
         }
     };
@@ -81,43 +84,48 @@ impl<'a> AnyView<'a> {
     }
 }
 
-impl PartialEq for AnyView<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        fn equal<T: Element>(one: DynView, other: DynView) -> bool {
-            one.typed::<T>() == other.typed()
-        }
-        let (of, one, two) = (self.element_type(), self.0.clone(), other.0.clone());
-        of == other.element_type()
-            && match of {
-                ElementType::F32 => equal::<f32>(one, two),
-                ElementType::F64 => equal::<f64>(one, two),
-                ElementType::F16 => equal::<f16>(one, two),
-                ElementType::BF16 => equal::<bf16>(one, two),
-                _ => with_bits!(of, T => equal::<T>(one.bits(), two.bits())),
-            }
-    }
-}
-
 impl AnyViewMut<'_> {
-    /// Lends the elements for reading.
+    /// Borrows the elements for reading.
     pub fn view(&self) -> AnyView<'_> {
         AnyView(self.0.view())
     }
 
-    /// Lends the elements for writing.
+    /// Borrows the elements for writing.
     pub fn reborrow(&mut self) -> AnyViewMut<'_> {
         AnyViewMut(self.0.reborrow())
     }
 }
 
-impl<'a, T: Element> From<&'a Tensor<T>> for AnyView<'a> {
-    fn from(tensor: &'a Tensor<T>) -> Self {
-        tensor.view().into()
-    }
-}
+/// Views are equal when their types, shapes and elements are, whatever their strides.
+impl PartialEq for AnyView<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        fn equal_as<T: Element>(left: DynView<'_>, right: DynView<'_>) -> bool {
+            left.typed::<T>() == right.typed::<T>()
+        }
 
-impl<'a> From<&'a AnyTensor> for AnyView<'a> {
-    fn from(tensor: &'a AnyTensor) -> Self {
-        tensor.view()
+        let element_type = self.element_type();
+        if element_type != other.element_type() {
+            return false;
+        }
+        let left = self.0.clone();
+        let right = other.0.clone();
+        match element_type {
+            ElementType::F32 => equal_as::<f32>(left, right),
+            ElementType::F64 => equal_as::<f64>(left, right),
+            ElementType::F16 => equal_as::<f16>(left, right),
+            ElementType::BF16 => equal_as::<bf16>(left, right),
+            // Unlike floats, these are equal exactly when their bits are.
+            ElementType::I8
+            | ElementType::I16
+            | ElementType::I32
+            | ElementType::I64
+            | ElementType::U8
+            | ElementType::U16
+            | ElementType::U32
+            | ElementType::U64
+            | ElementType::Bool => {
+                with_bits!(element_type, T => equal_as::<T>(left.bits(), right.bits()))
+            }
+        }
     }
 }

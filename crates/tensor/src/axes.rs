@@ -1,3 +1,5 @@
+//! The axes that a reduction runs over.
+
 use std::ops::RangeFull;
 
 use bandwise_view::Shape;
@@ -16,8 +18,9 @@ use bandwise_view::Shape;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Axes {
-    /// `None` stands for all.
+    /// The axes, or `None` for all that the input has.
     named: Option<Shape>,
+    /// Whether the axes stay in the result, with length one.
     pub(crate) kept: bool,
 }
 
@@ -27,7 +30,8 @@ impl Axes {
         Self { kept: true, ..axes.into() }
     }
 
-    pub(crate) fn of_rank(&self, rank: usize) -> Shape {
+    /// The list of axes, for an input that has `rank` of them.
+    pub(crate) fn resolve(&self, rank: usize) -> Shape {
         self.named.clone().unwrap_or_else(|| (0..rank).collect())
     }
 }

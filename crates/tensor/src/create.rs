@@ -2,9 +2,9 @@
 
 use bandwise_storage::{Buffer, Element};
 use bandwise_view::{Layout, Shape, View};
-use num_traits::{NumCast, One};
+use num_traits::{Float, NumCast, One, ToPrimitive};
 
-use crate::error::{invalid, or_panic, require};
+use crate::error::{or_panic, require};
 use crate::{Executor, Result, Tensor};
 
 impl<T: Element> Tensor<T> {
@@ -35,7 +35,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If the shape does not have exactly that many elements.
     pub fn from_vec(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
-        let layout = filled_by("from_vec", elements.len(), shape)?;
+        let layout = layout_of_len("from_vec", elements.len(), shape)?;
         Self::from_buffer(elements.into(), layout)
     }
 
@@ -44,7 +44,7 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If the shape does not have exactly that many elements, or the memory cannot be had.
     pub fn from_slice(elements: &[T], shape: &[usize]) -> Result<Self> {
-        let layout = filled_by("from_slice", elements.len(), shape)?;
+        let layout = layout_of_len("from_slice", elements.len(), shape)?;
         Self::from_buffer(Buffer::from_slice(elements)?, layout)
     }
 
@@ -69,13 +69,7 @@ impl<T: Element> Tensor<T> {
         let mut index = Shape::from_elem(0, shape.len());
         for slot in buffer.iter_mut() {
             *slot = element(&index);
-            for (at, &len) in index.iter_mut().zip(shape).rev() {
-                *at += 1;
-                if *at < len {
-                    break;
-                }
-                *at = 0;
-            }
+            advance(&mut index, shape);
         }
         Self::from_buffer(buffer, layout)
     }
@@ -96,7 +90,10 @@ impl<T: Element + One + NumCast> Tensor<T> {
     /// If the matrix is too large or the memory cannot be had.
     pub fn eye(side: usize) -> Result<Self> {
         let mut matrix = Self::zeros(&[side, side])?;
-        matrix.parts_mut()?.0.iter_mut().step_by(side + 1).for_each(|slot| *slot = T::one());
+        let (elements, _) = matrix.storage_and_layout_mut()?;
+        for diagonal in elements.iter_mut().step_by(side + 1) {
+            *diagonal = T::one();
+        }
         Ok(matrix)
     }
 
@@ -106,28 +103,52 @@ impl<T: Element + One + NumCast> Tensor<T> {
     /// If the type cannot hold those numbers, or the memory cannot be had.
     pub fn arange(len: usize) -> Result<Self> {
         let last = len.saturating_sub(1);
-        T::from(last).ok_or_else(|| invalid("arange", format_args!("{last} is no {}", T::TYPE)))?;
-        Self::from_fn(&[len], |index| T::from(index[0]).unwrap_or_default())
+        require!(T::from(last).is_some(), "arange", "{last} is no {}", T::TYPE);
+        Self::from_fn(&[len], |index| converted(index[0]))
     }
 }
 
-impl<T: Element + num_traits::Float> Tensor<T> {
+impl<T: Element + Float> Tensor<T> {
     /// `steps` evenly spaced numbers from `start` to `end`, both included.
     ///
     /// # Errors
     /// If the memory cannot be had.
     pub fn linspace(start: T, end: T, steps: usize) -> Result<Self> {
-        let [start, end] = [start, end].map(|it| it.to_f64().unwrap_or_default());
+        let start: f64 = converted(start);
+        let end: f64 = converted(end);
+        let intervals = steps.saturating_sub(1).max(1);
         Self::from_fn(&[steps], |index| {
-            let share = index[0] as f64 / (steps - 1).max(1) as f64;
-            T::from(start * (1.0 - share) + end * share).unwrap_or_default()
+            let fraction = index[0] as f64 / intervals as f64;
+            converted(start * (1.0 - fraction) + end * fraction)
         })
     }
 }
 
-fn filled_by(name: &'static str, len: usize, shape: &[usize]) -> Result<Layout> {
+/// Converts a number that is known to be in the range of `U`.
+fn converted<U: NumCast>(number: impl ToPrimitive) -> U {
+    U::from(number).expect("the number is in range")
+}
+
+/// Moves `index` on to the next index of `shape`, in row-major order.
+#[inline]
+fn advance(index: &mut [usize], shape: &[usize]) {
+    for (coordinate, &len) in index.iter_mut().zip(shape).rev() {
+        *coordinate += 1;
+        if *coordinate < len {
+            return;
+        }
+        *coordinate = 0;
+    }
+}
+
+/// The row-major layout of `shape`, which must have exactly `len` elements.
+fn layout_of_len(operation: &'static str, len: usize, shape: &[usize]) -> Result<Layout> {
     let layout = Layout::row_major(shape)?;
     let needed = layout.len();
-    require!(needed == len, name, "shape {shape:?} has {needed} elements, but {len} were given");
+    require!(
+        needed == len,
+        operation,
+        "shape {shape:?} has {needed} elements, but {len} were given"
+    );
     Ok(layout)
 }

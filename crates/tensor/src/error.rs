@@ -1,6 +1,8 @@
+//! The crate's error, and the ways to make and to raise one.
+
 use std::fmt;
 
-use bandwise_storage::ElementType;
+use bandwise_storage::{Element, ElementType};
 
 /// Why an operation on tensors was refused.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -62,9 +64,15 @@ impl From<bandwise_matmul::Error> for Error {
     }
 }
 
+/// Makes an [`Error::Invalid`].
 #[cold]
 pub(crate) fn invalid(operation: &'static str, reason: impl fmt::Display) -> Error {
     Error::Invalid { operation, reason: reason.to_string() }
+}
+
+/// The error for asking for elements of `T` where there are others.
+pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
+    Error::WrongType { expected: T::TYPE, found }
 }
 
 /// Returns [`Error::Invalid`] unless the condition holds.
@@ -77,7 +85,8 @@ macro_rules! require {
 }
 pub(crate) use require;
 
-/// For operators and traits, which cannot return an error.
+/// Unwraps a result with its error's own message. This is for operators and the standard traits,
+/// which cannot return an error.
 #[track_caller]
 pub(crate) fn or_panic<T>(result: Result<T, impl fmt::Display>) -> T {
     match result {

@@ -10,6 +10,8 @@
 //!   the instruction set and the planner's prices, and reports the planner's reasons.
 //! - [`Preprocess`] turns a photo into a model's input.
 //! - [`AnyTensor`], [`AnyView`] and [`AnyViewMut`] hold elements whose type is known at run time.
+//! - [`stages`] describes each operation to the planner and the executor. Models run the same
+//!   stages.
 //!
 //! No result's bits depend on the threads, the plan, the strides, the other items in the batch or
 //! the instruction set.
@@ -51,7 +53,7 @@ mod per_axis;
 mod pooling;
 mod preprocess;
 mod random;
-#[doc(hidden)]
+mod result_layout;
 pub mod stages;
 mod tensor;
 
@@ -67,8 +69,8 @@ pub use bandwise_ops::{
 };
 pub use bandwise_simd::Activation;
 pub use eager::{
-    Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Linear, Masks, Norms, Pools,
-    Rearrange, Reductions, Statistics, Sweeps,
+    Arithmetic, ConvWeights, Convolutions, Elementwise, Functions, Indexing, Linear, Masks, Norms,
+    Pools, Rearrange, Reductions, Sorting, Statistics, Sweeps,
 };
 pub use error::Error;
 use error::Result;
@@ -88,7 +90,7 @@ pub mod prelude {
 
     pub use crate::{
         Activation, Arithmetic, Axes, Conv1d, Conv2d, Conv3d, Convolutions, Elementwise, Functions,
-        Linear, Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pool3d, Pools, Preprocess,
-        Rearrange, Reductions, ResizeOptions, Statistics, Sweeps, Tensor,
+        Indexing, Linear, Masks, Matmul, Norm, Norms, PadMode, Pool1d, Pool2d, Pool3d, Pools,
+        Preprocess, Rearrange, Reductions, ResizeOptions, Sorting, Statistics, Sweeps, Tensor,
     };
 }

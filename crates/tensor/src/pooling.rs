@@ -1,3 +1,5 @@
+//! The options of max and average pools.
+
 use bandwise_ops::Pool;
 use bandwise_view::Window;
 
@@ -59,13 +61,20 @@ impl<const D: usize> Pooling<D> {
         Self { count_padding, ..self }
     }
 
-    fn with_each<V: Copy>(self, values: [V; D], set: impl Fn(Window, V) -> Window) -> Self {
-        Self { windows: std::array::from_fn(|axis| set(self.windows[axis], values[axis])), ..self }
+    /// Changes the window of each axis by `set`, with that axis's value.
+    fn with_each<V>(mut self, values: [V; D], set: impl Fn(Window, V) -> Window) -> Self {
+        for (window, value) in self.windows.iter_mut().zip(values) {
+            *window = set(*window, value);
+        }
+        self
     }
 
-    /// A signal is an image of one row.
-    fn rows(&self) -> Window {
-        D.checked_sub(2).map_or(Window::new(1), |axis| self.windows[axis])
+    /// The window along the rows. A signal counts as an image of one row.
+    fn row_window(&self) -> Window {
+        match D.checked_sub(2) {
+            Some(axis) => self.windows[axis],
+            None => Window::new(1),
+        }
     }
 
     /// The pool of the first axis, over an image whose rows are planes.
@@ -73,11 +82,13 @@ impl<const D: usize> Pooling<D> {
         Pooling { windows: [self.windows[0], Window::new(1)], count_padding: self.count_padding }
     }
 
+    /// The kernel of a max pool over the last two axes.
     pub(crate) fn max(&self) -> Pool {
-        Pool::max(self.rows(), self.windows[D - 1])
+        Pool::max(self.row_window(), self.windows[D - 1])
     }
 
+    /// The kernel of an average pool over the last two axes.
     pub(crate) fn average(&self) -> Pool {
-        Pool::average(self.rows(), self.windows[D - 1]).count_padding(self.count_padding)
+        Pool::average(self.row_window(), self.windows[D - 1]).count_padding(self.count_padding)
     }
 }

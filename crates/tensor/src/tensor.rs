@@ -1,4 +1,4 @@
-//! The owned tensor: making one, reading it and changing its layout.
+//! The owned tensor: reading and writing its elements, and changing its layout.
 
 use std::ops::Range;
 
@@ -7,7 +7,8 @@ use bandwise_storage::{Buffer, Element, Shared};
 use bandwise_view::{Iter, Layout, Slice, View, ViewMut};
 
 use crate::error::{or_panic, require};
-use crate::{Executor, Result};
+use crate::result_layout::layout_like;
+use crate::{AnyView, Executor, Result};
 
 /// An owned array of any rank.
 ///
@@ -24,36 +25,10 @@ use crate::{Executor, Result};
 #[derive(Clone)]
 pub struct Tensor<T: Element = f32> {
     data: Shared<T>,
-    /// Lies within `data`.
+    /// The layout always lies within `data`.
     layout: Layout,
     pub(crate) executor: Executor,
 }
-
-/// What tensors of known and of unknown type both read from their `layout()`.
-macro_rules! shape_methods {
-    () => {
-        /// The length of each axis.
-        pub fn shape(&self) -> &[usize] {
-            self.layout().shape()
-        }
-
-        /// The number of axes.
-        pub fn rank(&self) -> usize {
-            self.layout().rank()
-        }
-
-        /// The number of elements.
-        pub fn len(&self) -> usize {
-            self.layout().len()
-        }
-
-        /// Whether some axis has length zero.
-        pub fn is_empty(&self) -> bool {
-            self.layout().is_empty()
-        }
-    };
-}
-pub(crate) use shape_methods;
 
 impl<T: Element> Tensor<T> {
     /// Takes over a buffer, whose elements `layout` arranges.
@@ -63,61 +38,6 @@ impl<T: Element> Tensor<T> {
     pub fn from_buffer(buffer: Buffer<T>, layout: Layout) -> Result<Self> {
         View::from_layout(&buffer, layout.clone())?;
         Ok(Self { data: buffer.into(), layout, executor: Executor::new() })
-    }
-
-    /// The layout lies within the data.
-    pub(crate) fn of_parts(data: Shared<T>, layout: Layout, executor: Executor) -> Self {
-        Self { data, layout, executor }
-    }
-
-    /// The elements of a tensor that [is writable](Self::is_writable).
-    pub(crate) fn own_view_mut(&mut self) -> ViewMut<'_, T> {
-        or_panic(ViewMut::from_layout(&mut or_panic(self.data.make_mut())[..], self.layout.clone()))
-    }
-
-    /// The bytes of such a tensor, if it is row-major too.
-    pub(crate) fn own_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        let Range { start, end } = self.layout.span();
-        let bytes = or_panic(self.data.make_mut()).as_bytes_mut()?;
-        Some(&mut bytes[start * size_of::<T>()..end * size_of::<T>()])
-    }
-
-    /// The result of an operation that writes every element of a dense layout.
-    pub(crate) fn computed(
-        executor: &Executor,
-        layout: Layout,
-        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan>,
-    ) -> Result<Self> {
-        let mut buffer = Buffer::for_overwrite(layout.len())?;
-        let plan = compute(ViewMut::from_layout(&mut buffer, layout.clone())?)?;
-        Ok(Self { data: buffer.into(), layout, executor: executor.after(&plan) })
-    }
-
-    /// Runs an operation that changes the elements where they lie.
-    pub(crate) fn update(
-        &mut self,
-        compute: impl FnOnce(&Executor, ViewMut<'_, T>) -> Result<Plan>,
-    ) -> Result<()> {
-        let executor = self.executor.clone();
-        self.executor = executor.after(&compute(&executor, self.try_view_mut()?)?);
-        Ok(())
-    }
-
-    /// Whether writing needs no copy.
-    pub(crate) fn is_writable(&self) -> bool {
-        self.data.is_unique() && !self.layout.may_overlap()
-    }
-
-    /// The storage and its layout, copied first unless they are writable.
-    pub(crate) fn parts_mut(&mut self) -> Result<(&mut [T], &Layout)> {
-        if !self.is_writable() {
-            *self = self.copied(layout_like(self.shape(), &[&self.layout])?)?;
-        }
-        Ok((self.data.make_mut()?, &self.layout))
-    }
-
-    fn copied(&self, layout: Layout) -> Result<Self> {
-        Self::computed(&self.executor, layout, |out| self.executor.copy(self.view(), out))
     }
 
     /// Chooses the instruction set and the prices for operations on this tensor. Each result takes
@@ -142,7 +62,25 @@ impl<T: Element> Tensor<T> {
         &self.layout
     }
 
-    shape_methods!();
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout.rank()
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.layout.len()
+    }
+
+    /// Whether some axis has length zero.
+    pub fn is_empty(&self) -> bool {
+        self.layout.is_empty()
+    }
 
     /// Borrows the elements.
     pub fn view(&self) -> View<'_, T> {
@@ -158,12 +96,12 @@ impl<T: Element> Tensor<T> {
         or_panic(self.try_view_mut())
     }
 
-    /// As [`view_mut`](Self::view_mut).
+    /// Borrows the elements for writing, as [`view_mut`](Self::view_mut) does, but never panics.
     ///
     /// # Errors
     /// If the elements must be copied and the memory cannot be had.
     pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>> {
-        let (data, layout) = self.parts_mut()?;
+        let (data, layout) = self.storage_and_layout_mut()?;
         Ok(ViewMut::from_layout(data, layout.clone())?)
     }
 
@@ -192,12 +130,15 @@ impl<T: Element> Tensor<T> {
         self.layout.is_row_major().then(|| &self.data[self.layout.span()])
     }
 
-    /// As [`as_slice`](Self::as_slice), for writing.
+    /// The elements for writing, if they lie in memory in row-major order with no gaps.
     ///
     /// # Panics
-    /// As [`view_mut`](Self::view_mut).
+    /// As [`view_mut`](Self::view_mut) does.
     pub fn as_mut_slice(&mut self) -> Option<&mut [T]> {
-        self.layout.is_row_major().then(|| self.view_mut().into_slice())?
+        if !self.layout.is_row_major() {
+            return None;
+        }
+        self.view_mut().into_slice()
     }
 
     /// The bytes of a row-major tensor, in the machine's byte order.
@@ -205,14 +146,17 @@ impl<T: Element> Tensor<T> {
         self.as_slice().map(bytemuck::cast_slice)
     }
 
-    /// The bytes of a row-major tensor for writing. It is `None` for `bool`, which not every
-    /// byte is.
+    /// The bytes of a row-major tensor, for writing. The result is `None` for `bool`, since not
+    /// every byte is a valid `bool`.
     ///
     /// # Panics
-    /// As [`view_mut`](Self::view_mut).
+    /// As [`view_mut`](Self::view_mut) does.
     pub fn as_bytes_mut(&mut self) -> Option<&mut [u8]> {
-        self.as_mut_slice()?;
-        self.own_bytes_mut()
+        if !self.layout.is_row_major() {
+            return None;
+        }
+        or_panic(self.make_writable());
+        self.writable_bytes()
     }
 
     /// A copy of the elements in row-major order.
@@ -239,7 +183,11 @@ impl<T: Element> Tensor<T> {
     /// If the memory cannot be had.
     pub fn to_channels_last(&self) -> Result<Self> {
         let layout = Layout::channels_last(self.shape())?;
-        if layout.strides() == self.strides() { Ok(self.clone()) } else { self.copied(layout) }
+        if layout.strides() == self.strides() {
+            Ok(self.clone())
+        } else {
+            self.copy_with_layout(layout)
+        }
     }
 
     /// This tensor if it is row-major, and otherwise a copy that is.
@@ -250,7 +198,7 @@ impl<T: Element> Tensor<T> {
         if self.layout.is_row_major() {
             return Ok(self.clone());
         }
-        self.copied(Layout::row_major(self.shape())?)
+        self.copy_with_layout(Layout::row_major(self.shape())?)
     }
 
     /// The same storage under another layout, as `as_strided` gives in NumPy and PyTorch.
@@ -259,7 +207,7 @@ impl<T: Element> Tensor<T> {
     /// If the layout reaches past the end of the storage.
     pub fn with_layout(&self, layout: Layout) -> Result<Self> {
         View::from_layout(&self.data, layout.clone())?;
-        Ok(Self { data: self.data.clone(), layout, executor: self.executor.afresh() })
+        Ok(Self { data: self.data.clone(), layout, executor: self.executor.without_partition() })
     }
 
     /// The same elements, in row-major order, with another shape. It copies only if the strides
@@ -269,54 +217,154 @@ impl<T: Element> Tensor<T> {
     /// If the numbers of elements differ, or the memory cannot be had.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.layout.clone().reshape(shape) {
+            Ok(layout) => self.with_layout(layout),
             Err(bandwise_view::Error::NeedsCopy { .. }) => self.to_row_major()?.reshape(shape),
-            layout => self.with_layout(layout?),
+            Err(error) => Err(error.into()),
         }
     }
 }
 
-/// Methods that share the storage and apply the [`Layout`] method of the same name.
-macro_rules! transforms {
-    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*);)*) => {
-        impl<T: Element> Tensor<T> {$(
-            $(#[$doc])*
-            /// No element is copied.
-            ///
-            /// # Errors
-            #[doc = concat!("As for [`Layout::", stringify!($name), "`].")]
-            pub fn $name(&self, $($argument: $type),*) -> Result<Self> {
-                self.with_layout(self.layout.clone().$name($($argument),*)?)
-            }
-        )*}
-    };
+/// These methods change only the layout, so their results share the storage.
+impl<T: Element> Tensor<T> {
+    /// Keeps a range of one axis. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::narrow`].
+    pub fn narrow(&self, axis: usize, range: Range<usize>) -> Result<Self> {
+        self.with_layout(self.layout.clone().narrow(axis, range)?)
+    }
+
+    /// Keeps one index of an axis, and drops the axis. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::select`].
+    pub fn select(&self, axis: usize, index: usize) -> Result<Self> {
+        self.with_layout(self.layout.clone().select(axis, index)?)
+    }
+
+    /// Slices one axis as NumPy does. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::slice`].
+    pub fn slice(&self, axis: usize, slice: impl Into<Slice>) -> Result<Self> {
+        self.with_layout(self.layout.clone().slice(axis, slice)?)
+    }
+
+    /// Reverses one axis. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::flip`].
+    pub fn flip(&self, axis: usize) -> Result<Self> {
+        self.with_layout(self.layout.clone().flip(axis)?)
+    }
+
+    /// Reorders the axes: new axis `i` is old axis `axes[i]`. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::permute`].
+    pub fn permute(&self, axes: &[usize]) -> Result<Self> {
+        self.with_layout(self.layout.clone().permute(axes)?)
+    }
+
+    /// Exchanges two axes. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::transpose`].
+    pub fn transpose(&self, first: usize, second: usize) -> Result<Self> {
+        self.with_layout(self.layout.clone().transpose(first, second)?)
+    }
+
+    /// Adds an axis of length 1. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::insert_axis`].
+    pub fn insert_axis(&self, axis: usize) -> Result<Self> {
+        self.with_layout(self.layout.clone().insert_axis(axis)?)
+    }
+
+    /// Drops an axis of length 1. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::remove_axis`].
+    pub fn remove_axis(&self, axis: usize) -> Result<Self> {
+        self.with_layout(self.layout.clone().remove_axis(axis)?)
+    }
+
+    /// Broadcasts to `shape` by NumPy's rules. No element is copied.
+    ///
+    /// # Errors
+    /// As for [`Layout::stretch`].
+    pub fn stretch(&self, shape: &[usize]) -> Result<Self> {
+        self.with_layout(self.layout.clone().stretch(shape)?)
+    }
 }
 
-transforms! {
-    /// Keeps a range of one axis.
-    narrow(axis: usize, range: Range<usize>);
-    /// Keeps one index of an axis, and drops the axis.
-    select(axis: usize, index: usize);
-    /// Slices one axis as NumPy does.
-    slice(axis: usize, slice: impl Into<Slice>);
-    /// Reverses one axis.
-    flip(axis: usize);
-    /// Reorders the axes: new axis `i` is old axis `axes[i]`.
-    permute(axes: &[usize]);
-    /// Exchanges two axes.
-    transpose(first: usize, second: usize);
-    /// Adds an axis of length 1.
-    insert_axis(axis: usize);
-    /// Drops an axis of length 1.
-    remove_axis(axis: usize);
-    /// Broadcasts to `shape` by NumPy's rules.
-    stretch(shape: &[usize]);
+// The crate's operations make and change tensors through these methods.
+impl<T: Element> Tensor<T> {
+    /// The result of an operation that writes every element of a dense layout.
+    pub(crate) fn computed(
+        executor: &Executor,
+        layout: Layout,
+        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan>,
+    ) -> Result<Self> {
+        let mut buffer = Buffer::for_overwrite(layout.len())?;
+        let plan = compute(ViewMut::from_layout(&mut buffer, layout.clone())?)?;
+        Ok(Self { data: buffer.into(), layout, executor: executor.after(&plan) })
+    }
+
+    /// Runs an operation that changes the elements where they lie.
+    pub(crate) fn update(
+        &mut self,
+        compute: impl FnOnce(&Executor, ViewMut<'_, T>) -> Result<Plan>,
+    ) -> Result<()> {
+        let executor = self.executor.clone();
+        let plan = compute(&executor, self.try_view_mut()?)?;
+        self.executor = executor.after(&plan);
+        Ok(())
+    }
+
+    /// Whether writing needs no copy: no other tensor shares the storage, and no two indices share
+    /// an element.
+    pub(crate) fn is_writable(&self) -> bool {
+        self.data.is_unique() && !self.layout.may_overlap()
+    }
+
+    /// The whole storage for writing, and the layout of the elements in it. They are first copied,
+    /// unless the tensor [is writable](Self::is_writable).
+    pub(crate) fn storage_and_layout_mut(&mut self) -> Result<(&mut [T], &Layout)> {
+        self.make_writable()?;
+        Ok((self.data.make_mut()?, &self.layout))
+    }
+
+    /// The elements of a tensor that [is writable](Self::is_writable).
+    pub(crate) fn writable_view(&mut self) -> ViewMut<'_, T> {
+        let storage = or_panic(self.data.make_mut());
+        or_panic(ViewMut::from_layout(&mut storage[..], self.layout.clone()))
+    }
+
+    /// The bytes of a row-major tensor that [is writable](Self::is_writable), unless it holds
+    /// `bool`.
+    pub(crate) fn writable_bytes(&mut self) -> Option<&mut [u8]> {
+        let Range { start, end } = self.layout.span();
+        let bytes = or_panic(self.data.make_mut()).as_bytes_mut()?;
+        Some(&mut bytes[start * size_of::<T>()..end * size_of::<T>()])
+    }
+
+    fn make_writable(&mut self) -> Result<()> {
+        if !self.is_writable() {
+            *self = self.copy_with_layout(layout_like(self.shape(), &[&self.layout])?)?;
+        }
+        Ok(())
+    }
+
+    /// A copy of the elements in a dense layout.
+    fn copy_with_layout(&self, layout: Layout) -> Result<Self> {
+        Self::computed(&self.executor, layout, |out| self.executor.copy(self.view(), out))
+    }
 }
 
-/// A dense layout for a result, in the memory order of the first operand that is not broadcast.
-pub(crate) fn layout_like(shape: &[usize], operands: &[&Layout]) -> Result<Layout> {
-    let whole = |layout: &&&Layout| layout.shape() == shape && !layout.may_overlap();
-    Ok(match operands.iter().find(whole) {
-        Some(layout) if !layout.is_row_major() => Layout::dense(shape, &layout.memory_order())?,
-        _ => Layout::row_major(shape)?,
-    })
+impl<'a, T: Element> From<&'a Tensor<T>> for AnyView<'a> {
+    fn from(tensor: &'a Tensor<T>) -> Self {
+        tensor.view().into()
+    }
 }

@@ -1,6 +1,9 @@
+//! Arithmetic on each element, or on each pair of broadcast elements.
+
+use bandwise_band::Stage;
 use bandwise_ops::{Binary, Number, Unary};
 
-use super::broadcast_layout;
+use crate::result_layout::broadcast_layout;
 use crate::stages::Function;
 use crate::{AsView, Result, Tensor};
 
@@ -25,7 +28,8 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     /// # Errors
     /// If the function is not defined for `T`, or the memory cannot be had.
     fn apply(&self, function: impl Into<Unary>) -> Result<Tensor<T>> {
-        let (executor, input) = (self.executor(), self.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
         let layout = broadcast_layout("apply", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.map(function.into(), input, out))
     }
@@ -35,8 +39,10 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn combine(&self, function: Binary, right: impl AsView<T>) -> Result<Tensor<T>> {
-        let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
-        let (name, _) = Function::Combine(function).describe();
+        let executor = self.executor();
+        let left = self.as_view();
+        let right = right.as_view();
+        let name = Function::Combine(function).name();
         let layout = broadcast_layout(name, &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.combine(function, left, right, out))
     }
@@ -46,42 +52,108 @@ pub trait Arithmetic<T: Number>: AsView<T> {
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn clamp(&self, min: impl AsView<T>, max: impl AsView<T>) -> Result<Tensor<T>> {
-        let (executor, input) = (self.executor(), self.as_view());
-        let (min, max) = (min.as_view(), max.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
+        let min = min.as_view();
+        let max = max.as_view();
         let layout = broadcast_layout("clamp", &[input.layout(), min.layout(), max.layout()])?;
         Tensor::computed(executor, layout, |out| executor.clamp(input, min, max, out))
     }
 
-    shorthands! {
-        result: Tensor<T>, errors: "If the shapes do not broadcast, or the memory cannot be had.";
-        /// `self + right`.
-        try_add(right: impl AsView<T>) => combine(Binary::Add, right);
-        /// `self - right`.
-        try_sub(right: impl AsView<T>) => combine(Binary::Sub, right);
-        /// `self * right`.
-        try_mul(right: impl AsView<T>) => combine(Binary::Mul, right);
-        /// `self / right`. Integers round toward zero.
-        try_div(right: impl AsView<T>) => combine(Binary::Div, right);
-        /// `self % right`, which has the sign of `self`.
-        try_rem(right: impl AsView<T>) => combine(Binary::Rem, right);
-        /// `self` to the power `right`.
-        pow(right: impl AsView<T>) => combine(Binary::Pow, right);
-        /// The smaller of each pair. NaN wins.
-        minimum(right: impl AsView<T>) => combine(Binary::Min, right);
-        /// The larger of each pair. NaN wins.
-        maximum(right: impl AsView<T>) => combine(Binary::Max, right);
+    /// The sum `self + right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn try_add(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Add, right)
     }
 
-    shorthands! {
-        result: Tensor<T>, errors: "If the memory cannot be had.";
-        /// The magnitude of each element.
-        abs() => apply(Unary::Abs);
-        /// Rounds down.
-        floor() => apply(Unary::Floor);
-        /// Rounds up.
-        ceil() => apply(Unary::Ceil);
-        /// Rounds to the nearest integer, and halves to the even one.
-        round() => apply(Unary::Round);
+    /// The difference `self - right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn try_sub(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Sub, right)
+    }
+
+    /// The product `self * right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn try_mul(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Mul, right)
+    }
+
+    /// The quotient `self / right`. Integers round toward zero.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn try_div(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Div, right)
+    }
+
+    /// The remainder `self % right`, which has the sign of `self`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn try_rem(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Rem, right)
+    }
+
+    /// Raises `self` to the power `right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn pow(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Pow, right)
+    }
+
+    /// The smaller of each pair. NaN wins.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn minimum(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Min, right)
+    }
+
+    /// The larger of each pair. NaN wins.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn maximum(&self, right: impl AsView<T>) -> Result<Tensor<T>> {
+        self.combine(Binary::Max, right)
+    }
+
+    /// The magnitude of each element.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn abs(&self) -> Result<Tensor<T>> {
+        self.apply(Unary::Abs)
+    }
+
+    /// Rounds down.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn floor(&self) -> Result<Tensor<T>> {
+        self.apply(Unary::Floor)
+    }
+
+    /// Rounds up.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn ceil(&self) -> Result<Tensor<T>> {
+        self.apply(Unary::Ceil)
+    }
+
+    /// Rounds to the nearest integer, and halves to the even one.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn round(&self) -> Result<Tensor<T>> {
+        self.apply(Unary::Round)
     }
 
     /// The square root of each element.

@@ -1,30 +1,32 @@
+//! Convolutions of signals, images and volumes.
+
 use bandwise_conv::Filter;
 use bandwise_view::{Layout, View};
 
 use crate::error::invalid;
-use crate::executor::Weights;
 use crate::{AsView, Conv, Conv1d, Conv2d, Conv3d, Result, Tensor, VolumeFilter};
 
 /// The weights of a convolution: a tensor or a view, which is packed on each call, or a [`Filter`]
 /// from [`Conv::pack`], or for volumes a [`VolumeFilter`].
 #[derive(Clone, Debug)]
-pub struct ConvWeights<'a>(Weights<'a, f32, Packed<'a>>);
+pub struct ConvWeights<'a>(Weights<'a>);
 
-#[derive(Clone, Copy, Debug)]
-enum Packed<'a> {
-    Planar(&'a Filter),
-    Volume(&'a VolumeFilter),
+#[derive(Clone, Debug)]
+enum Weights<'a> {
+    Strided(View<'a, f32>),
+    Filter(&'a Filter),
+    VolumeFilter(&'a VolumeFilter),
 }
 
 impl<'a> From<&'a VolumeFilter> for ConvWeights<'a> {
     fn from(filter: &'a VolumeFilter) -> Self {
-        Self(Weights::Packed(Packed::Volume(filter)))
+        Self(Weights::VolumeFilter(filter))
     }
 }
 
 impl<'a> From<&'a Filter> for ConvWeights<'a> {
     fn from(filter: &'a Filter) -> Self {
-        Self(Weights::Packed(Packed::Planar(filter)))
+        Self(Weights::Filter(filter))
     }
 }
 
@@ -40,6 +42,7 @@ impl<'a> From<&'a Tensor> for ConvWeights<'a> {
     }
 }
 
+/// Convolves signals or images, after packing the weights if they need it.
 fn convolve<const D: usize>(
     input: &(impl AsView<f32> + ?Sized),
     weights: ConvWeights<'_>,
@@ -47,16 +50,19 @@ fn convolve<const D: usize>(
 ) -> Result<Tensor> {
     let filter = match weights.0 {
         Weights::Strided(view) => &options.pack(view)?,
-        Weights::Packed(Packed::Planar(filter)) => filter,
-        Weights::Packed(_) => return Err(invalid("conv", "the filter was packed for volumes")),
+        Weights::Filter(filter) => filter,
+        Weights::VolumeFilter(_) => {
+            return Err(invalid("conv", "the filter was packed for volumes"));
+        }
     };
-    let (executor, input) = (input.executor(), input.as_view());
+    let executor = input.executor();
+    let input = input.as_view();
     let layout = Layout::channels_last(&options.output_shape(input.shape(), filter)?)?;
     Tensor::computed(executor, layout, |out| executor.conv(input, filter, options, out))
 }
 
-/// Convolutions of `f32` signals, images and volumes, with PyTorch's shapes. Results are channels-last in
-/// memory, which is what the next convolution reads fastest.
+/// Convolutions of `f32` signals, images and volumes, with PyTorch's shapes. Results are
+/// channels-last in memory, which is what the next convolution reads fastest.
 ///
 /// ```
 /// use bandwise_tensor::prelude::*;
@@ -124,17 +130,19 @@ pub trait Convolutions: AsView<f32> {
     fn conv3d<'a>(&self, weights: impl Into<ConvWeights<'a>>, options: Conv3d) -> Result<Tensor> {
         let filter = match weights.into().0 {
             Weights::Strided(view) => &options.pack_volume(view)?,
-            Weights::Packed(Packed::Volume(filter)) => filter,
-            Weights::Packed(_) => {
+            Weights::VolumeFilter(filter) => filter,
+            Weights::Filter(_) => {
                 return Err(invalid("conv3d", "the filter was packed for images"));
             }
         };
-        let (executor, input) = (self.executor(), self.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
         let layout = Layout::channels_last(&options.volume_shape(input.shape(), filter)?)?;
         Tensor::computed(executor, layout, |out| executor.conv3d(input, filter, &options, out))
     }
 
-    /// The transpose of [`conv3d`](Self::conv3d), with weights `[channels, outputs / groups, kernel…]`.
+    /// The transpose of [`conv3d`](Self::conv3d), with weights
+    /// `[channels, outputs / groups, kernel…]`.
     ///
     /// # Errors
     /// If the shapes and options do not fit each other, or the memory cannot be had.

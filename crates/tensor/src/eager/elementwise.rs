@@ -1,7 +1,9 @@
+//! Conversions, closures and comparisons.
+
 use bandwise_ops::Comparison;
 use bandwise_storage::Element;
 
-use super::broadcast_layout;
+use crate::result_layout::broadcast_layout;
 use crate::{AsView, Result, Tensor};
 
 /// Conversions, closures and comparisons, for every element type. Operands broadcast as in NumPy.
@@ -21,7 +23,8 @@ pub trait Elementwise<T: Element>: AsView<T> {
     /// # Errors
     /// If the memory cannot be had.
     fn cast<U: Element>(&self) -> Result<Tensor<U>> {
-        let (executor, input) = (self.executor(), self.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
         let layout = broadcast_layout("cast", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.cast(input, out))
     }
@@ -31,7 +34,8 @@ pub trait Elementwise<T: Element>: AsView<T> {
     /// # Errors
     /// If the memory cannot be had.
     fn map<U: Element>(&self, function: impl Fn(T) -> U + Sync) -> Result<Tensor<U>> {
-        let (executor, input) = (self.executor(), self.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
         let layout = broadcast_layout("map", &[input.layout()])?;
         Tensor::computed(executor, layout, |out| executor.map_with(input, out, function))
     }
@@ -46,7 +50,9 @@ pub trait Elementwise<T: Element>: AsView<T> {
         right: impl AsView<R>,
         function: impl Fn(T, R) -> U + Sync,
     ) -> Result<Tensor<U>> {
-        let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
+        let executor = self.executor();
+        let left = self.as_view();
+        let right = right.as_view();
         let layout = broadcast_layout("combine_with", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.combine_with(left, right, out, function))
     }
@@ -56,26 +62,59 @@ pub trait Elementwise<T: Element>: AsView<T> {
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn compare(&self, comparison: Comparison, right: impl AsView<T>) -> Result<Tensor<bool>> {
-        let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
+        let executor = self.executor();
+        let left = self.as_view();
+        let right = right.as_view();
         let layout = broadcast_layout("compare", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.compare(comparison, left, right, out))
     }
 
-    shorthands! {
-        result: Tensor<bool>,
-        errors: "If the shapes do not broadcast, or the memory cannot be had.";
-        /// Where `self == right`.
-        equal(right: impl AsView<T>) => compare(Comparison::Equal, right);
-        /// Where `self != right`.
-        not_equal(right: impl AsView<T>) => compare(Comparison::NotEqual, right);
-        /// Where `self < right`.
-        less(right: impl AsView<T>) => compare(Comparison::Less, right);
-        /// Where `self <= right`.
-        less_or_equal(right: impl AsView<T>) => compare(Comparison::LessOrEqual, right);
-        /// Where `self > right`.
-        greater(right: impl AsView<T>) => compare(Comparison::Greater, right);
-        /// Where `self >= right`.
-        greater_or_equal(right: impl AsView<T>) => compare(Comparison::GreaterOrEqual, right);
+    /// A mask of where `self == right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::Equal, right)
+    }
+
+    /// A mask of where `self != right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn not_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::NotEqual, right)
+    }
+
+    /// A mask of where `self < right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn less(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::Less, right)
+    }
+
+    /// A mask of where `self <= right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn less_or_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::LessOrEqual, right)
+    }
+
+    /// A mask of where `self > right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn greater(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::Greater, right)
+    }
+
+    /// A mask of where `self >= right`.
+    ///
+    /// # Errors
+    /// If the shapes do not broadcast, or the memory cannot be had.
+    fn greater_or_equal(&self, right: impl AsView<T>) -> Result<Tensor<bool>> {
+        self.compare(Comparison::GreaterOrEqual, right)
     }
 }
 

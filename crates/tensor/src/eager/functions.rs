@@ -1,7 +1,9 @@
+//! Transcendental functions and activations.
+
 use bandwise_ops::Unary;
 use bandwise_simd::Activation;
 
-use crate::{Arithmetic, Tensor};
+use crate::{Arithmetic, Result, Tensor};
 
 /// Transcendental functions and activations of `f32` elements, by name.
 ///
@@ -16,38 +18,124 @@ use crate::{Arithmetic, Tensor};
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
 pub trait Functions: Arithmetic<f32> {
-    shorthands! {
-        result: Tensor, errors: "If the memory cannot be had.";
-        /// `e^x`.
-        exp() => apply(Unary::Exp);
-        /// The natural logarithm.
-        log() => apply(Unary::Log);
-        /// The error function.
-        erf() => apply(Unary::Erf);
-        /// The sine.
-        sin() => apply(Unary::Sin);
-        /// The cosine.
-        cos() => apply(Unary::Cos);
-        /// The hyperbolic tangent.
-        tanh() => apply(Activation::Tanh);
-        /// `1 / (1 + e^-x)`.
-        sigmoid() => apply(Activation::Sigmoid);
-        /// Zero for a negative `x`, else `x`.
-        relu() => apply(Activation::Relu);
-        /// `x` clamped between 0 and 6.
-        relu6() => apply(Activation::Relu6);
-        /// `x * sigmoid(x)`.
-        silu() => apply(Activation::Silu);
-        /// `x/6 + 1/2`, clamped between 0 and 1, as in PyTorch.
-        hard_sigmoid() => apply(Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 });
-        /// `x * hard_sigmoid(x)`.
-        hard_swish() => apply(Activation::HardSwish);
-        /// `x/2 * (1 + erf(x / sqrt(2)))`.
-        gelu() => apply(Activation::Gelu);
-        /// The approximation of gelu by `tanh`.
-        gelu_tanh() => apply(Activation::GeluTanh);
-        /// `x * slope` for a negative `x`, else `x`.
-        leaky_relu(slope: f32) => apply(Activation::LeakyRelu(slope));
+    /// The exponential, `e^x`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn exp(&self) -> Result<Tensor> {
+        self.apply(Unary::Exp)
+    }
+
+    /// The natural logarithm.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn log(&self) -> Result<Tensor> {
+        self.apply(Unary::Log)
+    }
+
+    /// The error function.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn erf(&self) -> Result<Tensor> {
+        self.apply(Unary::Erf)
+    }
+
+    /// The sine.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn sin(&self) -> Result<Tensor> {
+        self.apply(Unary::Sin)
+    }
+
+    /// The cosine.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn cos(&self) -> Result<Tensor> {
+        self.apply(Unary::Cos)
+    }
+
+    /// The hyperbolic tangent.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn tanh(&self) -> Result<Tensor> {
+        self.apply(Activation::Tanh)
+    }
+
+    /// The logistic sigmoid, `1 / (1 + e^-x)`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn sigmoid(&self) -> Result<Tensor> {
+        self.apply(Activation::Sigmoid)
+    }
+
+    /// The ReLU: zero for a negative `x`, and otherwise `x`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn relu(&self) -> Result<Tensor> {
+        self.apply(Activation::Relu)
+    }
+
+    /// Each element, clamped between 0 and 6.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn relu6(&self) -> Result<Tensor> {
+        self.apply(Activation::Relu6)
+    }
+
+    /// The SiLU or swish, `x * sigmoid(x)`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn silu(&self) -> Result<Tensor> {
+        self.apply(Activation::Silu)
+    }
+
+    /// The hard sigmoid: `x/6 + 1/2`, clamped between 0 and 1, as in PyTorch.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn hard_sigmoid(&self) -> Result<Tensor> {
+        self.apply(Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 })
+    }
+
+    /// The hard swish, `x * hard_sigmoid(x)`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn hard_swish(&self) -> Result<Tensor> {
+        self.apply(Activation::HardSwish)
+    }
+
+    /// The GELU, `x/2 * (1 + erf(x / sqrt(2)))`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn gelu(&self) -> Result<Tensor> {
+        self.apply(Activation::Gelu)
+    }
+
+    /// The approximation of the GELU by `tanh`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn gelu_tanh(&self) -> Result<Tensor> {
+        self.apply(Activation::GeluTanh)
+    }
+
+    /// The leaky ReLU: `x * slope` for a negative `x`, and otherwise `x`.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    fn leaky_relu(&self, slope: f32) -> Result<Tensor> {
+        self.apply(Activation::LeakyRelu(slope))
     }
 }
 

@@ -1,3 +1,5 @@
+//! Matrix products.
+
 use bandwise_matmul::Scalar;
 use bandwise_view::Layout;
 
@@ -29,7 +31,7 @@ pub trait Linear<T: Scalar>: AsView<T> {
         self.matmul_with(right, Matmul::new())
     }
 
-    /// As [`matmul`](Self::matmul), with a bias, an activation or a residual fused in.
+    /// The product of [`matmul`](Self::matmul), with a bias, an activation or a residual fused in.
     ///
     /// # Errors
     /// If the shapes do not fit each other, or the memory cannot be had.
@@ -38,10 +40,18 @@ pub trait Linear<T: Scalar>: AsView<T> {
         right: impl Into<MatmulRight<'a, T>>,
         options: Matmul<'a, T>,
     ) -> Result<Tensor<T>> {
-        let (executor, left, right) = (self.executor(), self.as_view(), right.into());
+        let executor = self.executor();
+        let left = self.as_view();
+        let right = right.into();
         let layout = Layout::row_major(&matmul_shape(left.shape(), &right.shape())?)?;
         Tensor::computed(executor, layout, |out| executor.matmul(left, right, &options, out))
     }
 }
 
 for_tensors_and_views!(Linear<T: Scalar>);
+
+impl<'a, T: Scalar> From<&'a Tensor<T>> for MatmulRight<'a, T> {
+    fn from(tensor: &'a Tensor<T>) -> Self {
+        tensor.view().into()
+    }
+}

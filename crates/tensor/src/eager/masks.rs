@@ -1,8 +1,10 @@
+//! Operations on masks of `bool`.
+
 use bandwise_ops::Logic;
 use bandwise_storage::Element;
 
-use super::broadcast_layout;
 use super::reductions::reduced;
+use crate::result_layout::broadcast_layout;
 use crate::{AsView, Axes, Executor, Result, Tensor};
 
 /// Using masks, which comparisons make. The operators `& | ^ !` combine them too.
@@ -25,8 +27,10 @@ pub trait Masks: AsView<bool> {
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn choose<T: Element>(&self, yes: impl AsView<T>, no: impl AsView<T>) -> Result<Tensor<T>> {
-        let (executor, mask, yes, no) =
-            (self.executor(), self.as_view(), yes.as_view(), no.as_view());
+        let executor = self.executor();
+        let mask = self.as_view();
+        let yes = yes.as_view();
+        let no = no.as_view();
         let layout = broadcast_layout("choose", &[mask.layout(), yes.layout(), no.layout()])?;
         Tensor::computed(executor, layout, |out| executor.select(mask, yes, no, out))
     }
@@ -36,7 +40,9 @@ pub trait Masks: AsView<bool> {
     /// # Errors
     /// If the shapes do not broadcast, or the memory cannot be had.
     fn logic(&self, function: Logic, right: impl AsView<bool>) -> Result<Tensor<bool>> {
-        let (executor, left, right) = (self.executor(), self.as_view(), right.as_view());
+        let executor = self.executor();
+        let left = self.as_view();
+        let right = right.as_view();
         let layout = broadcast_layout("logic", &[left.layout(), right.layout()])?;
         Tensor::computed(executor, layout, |out| executor.logic(function, left, right, out))
     }

@@ -1,8 +1,10 @@
+//! Softmax and the norms.
+
 use bandwise_ops::Norm;
 use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
 
-use crate::tensor::layout_like;
+use crate::result_layout::layout_like;
 use crate::{AsView, Executor, Result, Tensor};
 
 /// Softmax and the norms, for `f32`. A [`Norm`] holds the weight, the bias and epsilon.
@@ -19,7 +21,7 @@ use crate::{AsView, Executor, Result, Tensor};
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
 pub trait Norms: AsView<f32> {
-    /// `e^x / Σ e^x` along `axis`.
+    /// The softmax, `e^x / Σ e^x`, along `axis`.
     ///
     /// # Errors
     /// If there is no such axis, or the memory cannot be had.
@@ -67,23 +69,27 @@ pub trait Norms: AsView<f32> {
         normalised(self, |executor, input, out| executor.group_norm(input, groups, &norm, out))
     }
 
-    /// [`group_norm`](Self::group_norm) with a group for each channel.
+    /// Normalises each channel of each item, as [`group_norm`](Self::group_norm) does with a group
+    /// for each channel.
     ///
     /// # Errors
     /// As for [`batch_norm`](Self::batch_norm).
     fn instance_norm(&self, norm: Norm<'_>) -> Result<Tensor> {
-        let channels = self.as_view().shape().get(1).copied().unwrap_or(0);
-        self.group_norm(channels.max(1), norm)
+        // Without channels any number of groups will do, since the result is empty or an error.
+        let groups = self.as_view().shape().get(1).map_or(1, |&channels| channels.max(1));
+        self.group_norm(groups, norm)
     }
 }
 
 for_tensors_and_views!(Norms for f32);
 
+/// The result of an operation that keeps its input's shape and order in memory.
 fn normalised(
     input: &(impl AsView<f32> + ?Sized),
     compute: impl FnOnce(&Executor, View<'_, f32>, ViewMut<'_, f32>) -> Result<Plan>,
 ) -> Result<Tensor> {
-    let (executor, input) = (input.executor(), input.as_view());
+    let executor = input.executor();
+    let input = input.as_view();
     let layout = layout_like(input.shape(), &[input.layout()])?;
     Tensor::computed(executor, layout, |out| compute(executor, input, out))
 }

@@ -1,10 +1,12 @@
+//! Max and average pools.
+
 use bandwise_ops::{Number, Pool};
 use bandwise_view::Shape;
 
-use super::layout_in_order_of;
-use super::volumes::in_two_passes;
+use super::volumes::by_planes_then_depth;
 use crate::error::require;
 use crate::executor::{pooled_shape, volume_shape};
+use crate::result_layout::layout_in_order_of;
 use crate::stages::Planes;
 use crate::{AsView, Axes, Pool1d, Pool2d, Pool3d, Reductions, Result, Tensor};
 
@@ -90,23 +92,32 @@ pub trait Pools<T: Number>: Reductions<T> {
 for_tensors_and_views!(Pools<T: Number>);
 
 fn pooled<T: Number>(input: &(impl AsView<T> + ?Sized), pool: &Pool) -> Result<Tensor<T>> {
-    let (executor, input) = (input.executor(), input.as_view());
+    let executor = input.executor();
+    let input = input.as_view();
     let layout = layout_in_order_of(input.layout(), &pooled_shape(input.shape(), pool)?)?;
     Tensor::computed(executor, layout, |out| executor.pool(input, pool, out))
 }
 
+/// Pools each plane of a batch of volumes by `planar`, and the planes by `along_depth`.
 fn pooled_volumes<T: Number>(
     input: &(impl AsView<T> + ?Sized),
     planar: Pool,
-    deep: &Pool,
+    along_depth: &Pool,
 ) -> Result<Tensor<T>> {
-    let shape @ [.., rows, columns] = volume_shape(planar.name(), input.as_view().shape())?;
-    let size = pooled_shape(&shape, &planar)?;
-    let planes = Planes::pool(planar, [rows, columns], size[4]);
-    in_two_passes(input, &planes, [size[3], size[4]], |between| pooled(between, deep))
+    let shape = volume_shape(planar.name(), input.as_view().shape())?;
+    let [.., rows, columns] = shape;
+    let pooled_planes = pooled_shape(&shape, &planar)?;
+    let output_rows = pooled_planes[3];
+    let output_columns = pooled_planes[4];
+
+    let planes = Planes::pool(planar, [rows, columns], output_columns);
+    let plane_size = [output_rows, output_columns];
+    by_planes_then_depth(input, &planes, plane_size, |images| pooled(images, along_depth))
 }
 
+/// The axes that a global pool reduces and keeps.
 fn spatial_axes(name: &'static str, shape: &[usize]) -> Result<Axes> {
     require!(shape.len() >= 3, name, "input {shape:?} must be [batch, channels, length, …]");
-    Ok(Axes::keep(&(2..shape.len()).collect::<Shape>()[..]))
+    let axes: Shape = (2..shape.len()).collect();
+    Ok(Axes::keep(axes.as_slice()))
 }

@@ -1,13 +1,15 @@
+//! Padding, resizing, shuffling, splitting and joining.
+
 use bandwise_band::{
     Pad, PadMode, PixelShuffle, Resize, ResizeOptions, ShuffleOrder, concat_shape,
 };
 use bandwise_storage::Element;
 use bandwise_view::{Layout, View};
 
-use super::layout_in_order_of;
-use super::volumes::in_two_passes;
+use super::volumes::by_planes_then_depth;
 use crate::error::{invalid, require};
-use crate::executor::{image_shape, volume_shape};
+use crate::executor::{axis_len, image_shape, volume_shape};
+use crate::result_layout::layout_in_order_of;
 use crate::stages::Planes;
 use crate::{AsView, PerAxis, Result, Tensor};
 
@@ -32,7 +34,7 @@ pub trait Rearrange<T: Element>: AsView<T> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, mode)?, T::default())
     }
 
-    /// As [`pad`](Self::pad), with a constant of the caller's.
+    /// Pads each axis by `(before, after)` copies of `value`. A negative amount crops.
     ///
     /// # Errors
     /// As for [`Pad::new`], or if the memory cannot be had.
@@ -40,7 +42,8 @@ pub trait Rearrange<T: Element>: AsView<T> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, PadMode::Constant)?, value)
     }
 
-    /// Repeats the whole along each axis. The shorter of the shape and `repeats` gets ones in front.
+    /// Repeats the whole along each axis. The shorter of the shape and `repeats` gets ones in
+    /// front.
     ///
     /// # Errors
     /// If the result is too large, or the memory cannot be had.
@@ -49,27 +52,39 @@ pub trait Rearrange<T: Element>: AsView<T> {
         while view.rank() < repeats.len() {
             view = view.insert_axis(0)?;
         }
-        let repeats =
-            std::iter::repeat_n(1, view.rank() - repeats.len()).chain(repeats.iter().copied());
-        let pairs = Vec::from_iter(repeats.zip(view.shape()).map(|(count, &len)| [count, len]));
-        let spaced = (0..pairs.len()).try_fold(view, |view, axis| view.insert_axis(2 * axis))?;
-        let (all, layout) =
-            (spaced.stretch(pairs.as_flattened())?, Layout::row_major(pairs.as_flattened())?);
-        let tiled =
-            Tensor::computed(self.executor(), layout, |out| self.executor().copy(all, out))?;
-        tiled.reshape(&Vec::from_iter(pairs.iter().map(|[count, len]| count * len)))
+        let mut counts = vec![1; view.rank() - repeats.len()];
+        counts.extend_from_slice(repeats);
+
+        // Each axis gets a broadcast axis of its repeats in front, and a copy lets the two merge.
+        let lengths = view.shape().to_vec();
+        let mut paired_shape = Vec::new();
+        for (axis, (&count, &len)) in counts.iter().zip(&lengths).enumerate() {
+            view = view.insert_axis(2 * axis)?;
+            paired_shape.extend([count, len]);
+        }
+        let repeated = view.stretch(&paired_shape)?;
+        let executor = self.executor();
+        let layout = Layout::row_major(&paired_shape)?;
+        let copy = Tensor::computed(executor, layout, |out| executor.copy(repeated, out))?;
+
+        let shape: Vec<_> = counts.iter().zip(&lengths).map(|(count, len)| count * len).collect();
+        copy.reshape(&shape)
     }
 
-    /// Moves the elements `shift` places along an axis. Those that leave one end enter at the other.
+    /// Moves the elements `shift` places along an axis. Those that leave one end enter at the
+    /// other.
     ///
     /// # Errors
     /// If there is no such axis, or the memory cannot be had.
     fn roll(&self, shift: isize, axis: usize) -> Result<Tensor<T>> {
-        let (view, len) = (self.as_view(), len_of("roll", self.as_view().shape(), axis)?);
-        let cut = len - shift.rem_euclid(len.max(1) as isize) as usize;
+        let executor = self.executor();
+        let view = self.as_view();
+        let len = axis_len("roll", view.shape(), axis)?;
+        let wrapped_len = shift.rem_euclid(len.max(1) as isize) as usize;
+        let cut = len - wrapped_len;
         let parts = [view.clone().narrow(axis, cut..len)?, view.clone().narrow(axis, 0..cut)?];
         let layout = layout_in_order_of(view.layout(), view.shape())?;
-        Tensor::computed(self.executor(), layout, |out| self.executor().concat(&parts, axis, out))
+        Tensor::computed(executor, layout, |out| executor.concat(&parts, axis, out))
     }
 
     /// Repeats each pixel `factors` times down and across.
@@ -91,19 +106,23 @@ pub trait Rearrange<T: Element>: AsView<T> {
         resized(self, &Resize::new([rows, columns], size.into().0, options)?)
     }
 
-    /// Resizes volumes to `[depth, rows, columns]`. [`ResizeOptions::linear`] is PyTorch's `trilinear`.
+    /// Resizes volumes to `[depth, rows, columns]`. [`ResizeOptions::linear`] is PyTorch's
+    /// `trilinear`.
     ///
     /// # Errors
     /// As for [`resize2d`](Self::resize2d), or if the options have scales or a crop, which are for
     /// two axes.
     fn resize3d(&self, size: impl Into<PerAxis<3>>, options: ResizeOptions) -> Result<Tensor<T>> {
-        let [_, _, depth, from @ ..] = volume_shape("resize3d", self.as_view().shape())?;
-        let (PerAxis([planes, to @ ..]), is_plain) =
-            (size.into(), options.scales.is_none() && options.crop.is_none());
+        let [.., depth, rows, columns] = volume_shape("resize3d", self.as_view().shape())?;
+        let is_plain = options.scales.is_none() && options.crop.is_none();
         require!(is_plain, "resize3d", "scales and crops are for images");
-        let (planar, area) = (Planes::resize(Resize::new(from, to, options)?), to[0] * to[1]);
-        let deep = Resize::new([depth, area], [planes, area], options)?;
-        in_two_passes(self, &planar, to, |between| resized(between, &deep))
+
+        let PerAxis([new_depth, new_rows, new_columns]) = size.into();
+        let plane_size = [new_rows, new_columns];
+        let planes = Planes::resize(Resize::new([rows, columns], plane_size, options)?);
+        let area = new_rows * new_columns;
+        let along_depth = Resize::new([depth, area], [new_depth, area], options)?;
+        by_planes_then_depth(self, &planes, plane_size, |images| resized(images, &along_depth))
     }
 
     /// Moves each `factor²` channels into a block of pixels, in PyTorch's order.
@@ -128,23 +147,19 @@ pub trait Rearrange<T: Element>: AsView<T> {
 
 for_tensors_and_views!(Rearrange<T: Element>);
 
-fn len_of(name: &'static str, shape: &[usize], axis: usize) -> Result<usize> {
-    shape
-        .get(axis)
-        .copied()
-        .ok_or_else(|| invalid(name, format_args!("shape {shape:?} has no axis {axis}")))
-}
-
 fn padded<T: Element>(input: &(impl AsView<T> + ?Sized), pad: &Pad, value: T) -> Result<Tensor<T>> {
-    let (executor, input) = (input.executor(), input.as_view());
+    let executor = input.executor();
+    let input = input.as_view();
     let layout = layout_in_order_of(input.layout(), &pad.output_shape())?;
     Tensor::computed(executor, layout, |out| executor.pad(input, pad, value, out))
 }
 
 fn resized<T: Element>(input: &(impl AsView<T> + ?Sized), resize: &Resize) -> Result<Tensor<T>> {
-    let (executor, input) = (input.executor(), input.as_view());
-    let ([rows, columns], shape) = (resize.output_size(), input.shape());
-    let layout = layout_in_order_of(input.layout(), &[shape[0], shape[1], rows, columns])?;
+    let executor = input.executor();
+    let input = input.as_view();
+    let [images, channels, ..] = image_shape("resize", input.shape())?;
+    let [rows, columns] = resize.output_size();
+    let layout = layout_in_order_of(input.layout(), &[images, channels, rows, columns])?;
     Tensor::computed(executor, layout, |out| executor.resize(input, resize, out))
 }
 
@@ -152,9 +167,11 @@ fn shuffled<T: Element>(
     input: &(impl AsView<T> + ?Sized),
     shuffle: &PixelShuffle,
 ) -> Result<Tensor<T>> {
-    let (executor, input) = (input.executor(), input.as_view());
-    let ([rows, columns], shape) = (shuffle.output_size(), input.shape());
-    let shape = [shape[0], shuffle.output_channels(shape[1])?, rows, columns];
+    let executor = input.executor();
+    let input = input.as_view();
+    let [images, channels, ..] = image_shape("pixel_shuffle", input.shape())?;
+    let [rows, columns] = shuffle.output_size();
+    let shape = [images, shuffle.output_channels(channels)?, rows, columns];
     let layout = layout_in_order_of(input.layout(), &shape)?;
     Tensor::computed(executor, layout, |out| executor.pixel_shuffle(input, shuffle, out))
 }
@@ -165,8 +182,9 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If there is no such axis, or `size` is 0.
     pub fn split(&self, size: usize, axis: usize) -> Result<Vec<Self>> {
-        let len = len_of("split", self.shape(), axis)?;
+        let len = axis_len("split", self.shape(), axis)?;
         require!(size > 0, "split", "the size of a part must be positive");
+        // An empty axis gives one empty part.
         (0..len.max(1))
             .step_by(size)
             .map(|start| self.narrow(axis, start..start + size.min(len - start)))
@@ -178,23 +196,28 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If there is no such axis, or the sizes do not add up to its length.
     pub fn split_with_sizes(&self, sizes: &[usize], axis: usize) -> Result<Vec<Self>> {
-        let (len, mut end) = (len_of("split", self.shape(), axis)?, 0);
+        let len = axis_len("split", self.shape(), axis)?;
         let total = sizes.iter().copied().fold(0, usize::saturating_add);
         require!(total == len, "split", "sizes {sizes:?} do not add up to {len}");
-        let part = |size: &usize| {
-            end += size;
-            self.narrow(axis, end - size..end)
-        };
-        sizes.iter().map(part).collect()
+
+        let mut parts = Vec::with_capacity(sizes.len());
+        let mut start = 0;
+        for &size in sizes {
+            parts.push(self.narrow(axis, start..start + size)?);
+            start += size;
+        }
+        Ok(parts)
     }
 
-    /// As [`split`](Self::split), into the smallest parts of which there are at most `chunks`.
+    /// Cuts an axis into at most `chunks` parts, as [`split`](Self::split) does with the smallest
+    /// size that allows this.
     ///
     /// # Errors
     /// If there is no such axis, or `chunks` is 0.
     pub fn chunk(&self, chunks: usize, axis: usize) -> Result<Vec<Self>> {
         require!(chunks > 0, "chunk", "the number of chunks must be positive");
-        self.split(len_of("chunk", self.shape(), axis)?.div_ceil(chunks).max(1), axis)
+        let len = axis_len("chunk", self.shape(), axis)?;
+        self.split(len.div_ceil(chunks).max(1), axis)
     }
 
     /// Joins tensors or views along an axis that they have.
@@ -205,8 +228,8 @@ impl<T: Element> Tensor<T> {
     pub fn concat(parts: &[impl AsView<T>], axis: usize) -> Result<Self> {
         let views: Vec<_> = parts.iter().map(AsView::as_view).collect();
         let shape = concat_shape(views.iter().map(View::shape), axis)?;
-        let (executor, layout) =
-            (parts[0].executor(), layout_in_order_of(views[0].layout(), &shape)?);
+        let executor = parts[0].executor();
+        let layout = layout_in_order_of(views[0].layout(), &shape)?;
         Self::computed(executor, layout, |out| executor.concat(&views, axis, out))
     }
 
@@ -221,7 +244,8 @@ impl<T: Element> Tensor<T> {
             views.collect::<Result<Vec<_>, _>>().map_err(|error| invalid("stack", error))?;
         let shape = concat_shape(views.iter().map(View::shape), axis)
             .map_err(|error| invalid("stack", error))?;
-        let (executor, layout) = (parts[0].executor().afresh(), Layout::row_major(&shape)?);
+        let executor = parts[0].executor().without_partition();
+        let layout = Layout::row_major(&shape)?;
         Self::computed(&executor, layout, |out| executor.concat(&views, axis, out))
     }
 }

@@ -1,10 +1,12 @@
+//! Reductions over axes.
+
 use bandwise_ops::{Number, Reduction, Tie};
 use bandwise_plan::Plan;
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use super::layout_in_order_of;
 use crate::executor::{reduced_shape, reduction_name, without_axes};
+use crate::result_layout::layout_in_order_of;
 use crate::{AsView, Axes, Executor, Result, Tensor};
 
 /// Reductions over any [`Axes`], for `f32`, `f64` and the integers. Long sums are as accurate as
@@ -30,19 +32,44 @@ pub trait Reductions<T: Number>: AsView<T> {
         })
     }
 
-    shorthands! {
-        result: Tensor<T>,
-        errors: "If an axis is out of range or named twice, or the memory cannot be had.";
-        /// The sum. Integers wrap.
-        sum(axes: impl Into<Axes>) => reduce(Reduction::Sum, axes);
-        /// The mean. That of integers is rounded toward zero.
-        mean(axes: impl Into<Axes>) => reduce(Reduction::Mean, axes);
-        /// The product. Integers wrap.
-        product(axes: impl Into<Axes>) => reduce(Reduction::Product, axes);
-        /// The largest element. NaN wins.
-        max(axes: impl Into<Axes>) => reduce(Reduction::Max, axes);
-        /// The smallest element. NaN wins.
-        min(axes: impl Into<Axes>) => reduce(Reduction::Min, axes);
+    /// The sum. Integers wrap.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn sum(&self, axes: impl Into<Axes>) -> Result<Tensor<T>> {
+        self.reduce(Reduction::Sum, axes)
+    }
+
+    /// The mean. A mean of integers is rounded toward zero.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn mean(&self, axes: impl Into<Axes>) -> Result<Tensor<T>> {
+        self.reduce(Reduction::Mean, axes)
+    }
+
+    /// The product. Integers wrap.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn product(&self, axes: impl Into<Axes>) -> Result<Tensor<T>> {
+        self.reduce(Reduction::Product, axes)
+    }
+
+    /// The largest element. NaN wins.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn max(&self, axes: impl Into<Axes>) -> Result<Tensor<T>> {
+        self.reduce(Reduction::Max, axes)
+    }
+
+    /// The smallest element. NaN wins.
+    ///
+    /// # Errors
+    /// If an axis is out of range or named twice, or the memory cannot be had.
+    fn min(&self, axes: impl Into<Axes>) -> Result<Tensor<T>> {
+        self.reduce(Reduction::Min, axes)
     }
 
     /// The index of the first largest element, counted in row-major order among `axes`. NaN wins.
@@ -68,18 +95,20 @@ pub trait Reductions<T: Number>: AsView<T> {
 
 for_tensors_and_views!(Reductions<T: Number>);
 
+/// The result of a reduction over `axes`, which `compute` is given as a list.
 pub(super) fn reduced<T: Element, O: Element>(
     name: &'static str,
     input: &(impl AsView<T> + ?Sized),
     axes: Axes,
     compute: impl FnOnce(&Executor, View<'_, T>, &[usize], ViewMut<'_, O>) -> Result<Plan>,
 ) -> Result<Tensor<O>> {
-    let (executor, input) = (input.executor(), input.as_view());
-    let named = axes.of_rank(input.rank());
-    let mut layout =
-        layout_in_order_of(input.layout(), &reduced_shape(name, input.shape(), &named)?)?;
+    let executor = input.executor();
+    let input = input.as_view();
+    let axis_list = axes.resolve(input.rank());
+    let kept_shape = reduced_shape(name, input.shape(), &axis_list)?;
+    let mut layout = layout_in_order_of(input.layout(), &kept_shape)?;
     if !axes.kept {
-        layout = layout.reshape(&without_axes(input.shape(), &named))?;
+        layout = layout.reshape(&without_axes(input.shape(), &axis_list))?;
     }
-    Tensor::computed(executor, layout, |out| compute(executor, input, &named, out))
+    Tensor::computed(executor, layout, |out| compute(executor, input, &axis_list, out))
 }

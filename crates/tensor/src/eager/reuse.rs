@@ -10,10 +10,13 @@ use crate::{Arithmetic, AsView, Elementwise, Result, Tensor};
 /// The `_owned` methods consume the tensor, and put the result into its storage if nothing shares
 /// that and the result has the same shape.
 impl<T: Element> Tensor<T> {
+    /// Whether this tensor can be overwritten by its combination with an operand of `other` shape.
     pub(super) fn can_hold_result_with(&self, other: &[usize]) -> bool {
-        self.is_writable()
-            && (other == self.shape()
-                || broadcast_shapes(self.shape(), other).is_ok_and(|both| *both == *self.shape()))
+        if !self.is_writable() {
+            return false;
+        }
+        let shape = self.shape();
+        other == shape || broadcast_shapes(shape, other).is_ok_and(|result| *result == *shape)
     }
 
     /// Overwrites every element with `source`, which is broadcast.
@@ -33,10 +36,12 @@ impl<T: Element> Tensor<T> {
     /// [`Executor::copy`]: crate::Executor::copy
     pub fn set_slice(&mut self, origin: &[usize], source: impl AsView<T>) -> Result<()> {
         let source = source.as_view();
-        let (shape, lengths) = (self.shape(), source.shape());
+        let shape = self.shape();
+        let lengths = source.shape();
+        let has_same_rank = origin.len() == shape.len() && lengths.len() == shape.len();
         let fits = |axis: usize| origin[axis].saturating_add(lengths[axis]) <= shape[axis];
         require!(
-            [origin.len(), lengths.len()] == [shape.len(); 2] && (0..shape.len()).all(fits),
+            has_same_rank && (0..shape.len()).all(fits),
             "set_slice",
             "a block of {lengths:?} at {origin:?} does not lie within {shape:?}"
         );
@@ -48,7 +53,7 @@ impl<T: Element> Tensor<T> {
         })
     }
 
-    /// As [`Elementwise::map`], reusing the storage.
+    /// Does what [`Elementwise::map`] does, and reuses the storage.
     ///
     /// # Errors
     /// If new memory is needed and cannot be had.
@@ -60,7 +65,7 @@ impl<T: Element> Tensor<T> {
         Ok(self)
     }
 
-    /// As [`Elementwise::combine_with`], reusing the storage.
+    /// Does what [`Elementwise::combine_with`] does, and reuses the storage.
     ///
     /// # Errors
     /// If the shapes do not broadcast, or new memory is needed and cannot be had.
@@ -79,7 +84,7 @@ impl<T: Element> Tensor<T> {
 }
 
 impl<T: Number> Tensor<T> {
-    /// As [`Arithmetic::apply`], reusing the storage.
+    /// Does what [`Arithmetic::apply`] does, and reuses the storage.
     ///
     /// # Errors
     /// If the function is not defined for `T`, or new memory is needed and cannot be had.
@@ -92,7 +97,7 @@ impl<T: Number> Tensor<T> {
         Ok(self)
     }
 
-    /// As [`Arithmetic::combine`], reusing the storage.
+    /// Does what [`Arithmetic::combine`] does, and reuses the storage.
     ///
     /// # Errors
     /// If the shapes do not broadcast, or new memory is needed and cannot be had.

@@ -1,8 +1,10 @@
+//! Sliding windows with an operation of the caller's.
+
 use bandwise_storage::Element;
 use bandwise_view::Window;
 
-use super::layout_in_order_of;
 use crate::executor::windowed_shape;
+use crate::result_layout::layout_in_order_of;
 use crate::{AsView, Result, Tensor};
 
 /// A sliding window with an operation of the caller's, for every element type. The result keeps its
@@ -21,7 +23,8 @@ pub trait Sweeps<T: Element>: AsView<T> {
     /// A tap outside the input has the value `padding`.
     ///
     /// # Errors
-    /// If there is no such axis, the window is invalid or does not fit, or the memory cannot be had.
+    /// If there is no such axis, the window is invalid or does not fit, or the memory cannot be
+    /// had.
     fn sweep(
         &self,
         axis: usize,
@@ -29,9 +32,11 @@ pub trait Sweeps<T: Element>: AsView<T> {
         padding: T,
         operation: impl Fn(T, T) -> T + Sync,
     ) -> Result<Tensor<T>> {
-        let (executor, input) = (self.executor(), self.as_view());
+        let executor = self.executor();
+        let input = self.as_view();
         let shape = windowed_shape("sweep", input.shape(), axis, &[window])?;
-        Tensor::computed(executor, layout_in_order_of(input.layout(), &shape)?, |out| {
+        let layout = layout_in_order_of(input.layout(), &shape)?;
+        Tensor::computed(executor, layout, |out| {
             executor.sweep(input, axis, window, padding, out, operation)
         })
     }

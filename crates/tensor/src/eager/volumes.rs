@@ -1,28 +1,42 @@
 //! Pools and resizes of volumes: plane by plane, and then along the depth.
 
 use bandwise_storage::Element;
+use bandwise_view::View;
 
-use super::layout_in_order_of;
-use crate::executor::flat_volumes;
+use crate::result_layout::layout_in_order_of;
 use crate::stages::Planes;
 use crate::{AsView, Result, Tensor};
 
-/// `planes` leaves planes of `size`, and `along_depth` is given an image whose rows are those.
-pub(super) fn in_two_passes<T: Element>(
+/// Applies a separable operation to a batch of volumes.
+///
+/// First `planes` takes each plane to `plane_size`, which is `[rows, columns]`. Then `along_depth`
+/// is given each volume as an image whose rows are those planes.
+pub(super) fn by_planes_then_depth<T: Element>(
     input: &(impl AsView<T> + ?Sized),
     planes: &Planes,
-    [rows, columns]: [usize; 2],
+    plane_size: [usize; 2],
     along_depth: impl FnOnce(&Tensor<T>) -> Result<Tensor<T>>,
 ) -> Result<Tensor<T>> {
-    let (executor, copy) = (input.executor(), &mut None);
-    let flat = flat_volumes(input.as_view(), copy)?;
-    let shape = [&flat.shape()[..3], &[rows.saturating_mul(columns)]].concat();
-    let between = Tensor::computed(executor, layout_in_order_of(flat.layout(), &shape)?, |out| {
-        match out.is_empty() {
-            true => executor.copy(bandwise_view::View::scalar(&T::default()), out),
-            false => executor.run(planes, &mut [Some(flat.into())], &mut [out.into()]),
+    let executor = input.executor();
+    let flat = executor.flat_volumes(input.as_view())?;
+    let flat = flat.view();
+
+    let [rows, columns] = plane_size;
+    let shape = with_plane_axes(flat.shape(), &[rows.saturating_mul(columns)]);
+    let layout = layout_in_order_of(flat.layout(), &shape)?;
+    let after_planes = Tensor::computed(executor, layout, |out| {
+        if out.is_empty() {
+            // The stage divides by the width of a plane, which may be zero. A copy writes nothing.
+            return executor.copy(View::scalar(&T::default()), out);
         }
+        executor.run(planes, &mut [Some(flat.into())], &mut [out.into()])
     })?;
-    let result = along_depth(&between)?;
-    result.reshape(&[&result.shape()[..3], &[rows, columns]].concat())
+
+    let result = along_depth(&after_planes)?;
+    result.reshape(&with_plane_axes(result.shape(), &plane_size))
+}
+
+/// The batch, channels and depth of `volumes`, followed by `plane`.
+fn with_plane_axes(volumes: &[usize], plane: &[usize]) -> Vec<usize> {
+    [&volumes[..3], plane].concat()
 }

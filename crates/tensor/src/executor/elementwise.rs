@@ -1,9 +1,13 @@
 //! Operations in which each output element depends on the operands' elements at its own index.
 
+use bandwise_band::Stage;
 use bandwise_ops::{self as ops, Binary, Comparison, Logic, Number, Operand, Unary};
+use bandwise_plan::Plan;
+use bandwise_storage::Element;
 use bandwise_view::{DynView, DynViewMut, View, ViewMut};
 
-use super::*;
+use super::checks::check_broadcast;
+use super::{Executor, stage_input};
 use crate::stages::{Function, Simple, operand};
 use crate::{AnyView, AnyViewMut, Result};
 
@@ -19,7 +23,7 @@ impl Executor {
     /// # Errors
     /// If `input` does not broadcast.
     pub fn copy<T: Element>(&self, input: View<'_, T>, out: ViewMut<'_, T>) -> Result<Plan> {
-        self.elementwise(&Function::Cast, &mut [erased(input)], out.into())
+        self.run_elementwise(&Function::Cast, &mut [stage_input(input)], out.into())
     }
 
     /// Converts between any two element types, as Rust's `as` does.
@@ -31,7 +35,9 @@ impl Executor {
         input: impl Into<AnyView<'a>>,
         out: impl Into<AnyViewMut<'b>>,
     ) -> Result<Plan> {
-        self.elementwise(&Function::Cast, &mut [Some(input.into().into())], out.into().into())
+        let input: AnyView<'_> = input.into();
+        let out: AnyViewMut<'_> = out.into();
+        self.run_elementwise(&Function::Cast, &mut [Some(input.into())], out.into())
     }
 
     /// Applies a function to each element.
@@ -44,7 +50,7 @@ impl Executor {
         input: impl Into<Operand<'a, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        self.elementwise(&Function::Map(function.into()), &mut [erased(input)], out.into())
+        self.run_elementwise(&Function::Map(function.into()), &mut [stage_input(input)], out.into())
     }
 
     /// Applies a closure to each element, in no fixed order.
@@ -61,7 +67,7 @@ impl Executor {
             let input = operand(call.optional_input(0))?;
             Ok(ops::map_with(call.isa(), input, call.output()?, &function)?)
         });
-        self.elementwise(&stage, &mut [erased(input)], out.into())
+        self.run_elementwise(&stage, &mut [stage_input(input)], out.into())
     }
 
     /// Applies a function to each pair of elements.
@@ -75,8 +81,8 @@ impl Executor {
         right: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        let inputs = &mut [erased(left), erased(right)];
-        self.elementwise(&Function::Combine(function), inputs, out.into())
+        let inputs = &mut [stage_input(left), stage_input(right)];
+        self.run_elementwise(&Function::Combine(function), inputs, out.into())
     }
 
     /// Applies a closure to each pair of elements, in no fixed order.
@@ -95,7 +101,7 @@ impl Executor {
             let right = operand(call.optional_input(1))?;
             Ok(ops::combine_with(call.isa(), left, right, call.output()?, &function)?)
         });
-        self.elementwise(&stage, &mut [erased(left), erased(right)], out.into())
+        self.run_elementwise(&stage, &mut [stage_input(left), stage_input(right)], out.into())
     }
 
     /// Limits each element to the range from `min` to `max`.
@@ -109,11 +115,11 @@ impl Executor {
         max: View<'_, T>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        let inputs = &mut [erased(input), erased(min), erased(max)];
-        self.elementwise(&Function::Clamp, inputs, out.into())
+        let inputs = &mut [stage_input(input), stage_input(min), stage_input(max)];
+        self.run_elementwise(&Function::Clamp, inputs, out.into())
     }
 
-    /// `input * scale + shift`, rounded once.
+    /// Writes `input * scale + shift`, rounded once.
     ///
     /// # Errors
     /// If an operand does not broadcast.
@@ -124,8 +130,8 @@ impl Executor {
         shift: View<'_, f32>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        let inputs = &mut [erased(input), erased(scale), erased(shift)];
-        self.elementwise(&Function::ScaleAndShift, inputs, out.into())
+        let inputs = &mut [stage_input(input), stage_input(scale), stage_input(shift)];
+        self.run_elementwise(&Function::ScaleAndShift, inputs, out.into())
     }
 
     /// Compares each pair of elements.
@@ -139,8 +145,8 @@ impl Executor {
         right: View<'_, T>,
         out: ViewMut<'_, bool>,
     ) -> Result<Plan> {
-        let inputs = &mut [erased(left), erased(right)];
-        self.elementwise(&Function::Compare(comparison), inputs, out.into())
+        let inputs = &mut [stage_input(left), stage_input(right)];
+        self.run_elementwise(&Function::Compare(comparison), inputs, out.into())
     }
 
     /// Combines two masks.
@@ -154,7 +160,8 @@ impl Executor {
         right: impl Into<Operand<'b, bool>>,
         out: ViewMut<'_, bool>,
     ) -> Result<Plan> {
-        self.elementwise(&Function::Logic(function), &mut [erased(left), erased(right)], out.into())
+        let inputs = &mut [stage_input(left), stage_input(right)];
+        self.run_elementwise(&Function::Logic(function), inputs, out.into())
     }
 
     /// Takes `yes` where `mask` holds, and `no` elsewhere.
@@ -168,11 +175,12 @@ impl Executor {
         no: impl Into<Operand<'b, T>>,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        let inputs = &mut [erased(mask), erased(yes), erased(no)];
-        self.elementwise(&Function::Select, inputs, out.into())
+        let inputs = &mut [stage_input(mask), stage_input(yes), stage_input(no)];
+        self.run_elementwise(&Function::Select, inputs, out.into())
     }
 
-    fn elementwise(
+    /// Checks that the inputs broadcast to the output, and runs the stage.
+    fn run_elementwise(
         &self,
         stage: &dyn Stage,
         inputs: &mut [Option<DynView<'_>>],
@@ -183,18 +191,4 @@ impl Executor {
         }
         self.run(stage, inputs, &mut [out])
     }
-}
-
-pub(super) fn check_broadcast(
-    name: &'static str,
-    operand: &[usize],
-    output: &[usize],
-) -> Result<()> {
-    let mut pairs = operand.iter().rev().zip(output.iter().rev());
-    require!(
-        operand.len() <= output.len() && pairs.all(|(&len, &whole)| len == whole || len == 1),
-        name,
-        "operand {operand:?} does not broadcast to the output's {output:?}"
-    );
-    Ok(())
 }

@@ -1,37 +1,14 @@
 //! Operations that move or interpolate elements, split by band.
 
 use bandwise_band::{Pad, PixelShuffle, Resize, concat, concat_shape};
+use bandwise_plan::Plan;
+use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use super::*;
-use crate::stages::{self, Held, Simple};
-use crate::{Result, Tensor};
-
-/// The lengths of a batch of images.
-pub(crate) fn image_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 4]> {
-    shape.try_into().map_err(|_| {
-        invalid(operation, format_args!("input {shape:?} must be [batch, channels, rows, columns]"))
-    })
-}
-
-/// The lengths of a batch of volumes.
-pub(crate) fn volume_shape(operation: &'static str, shape: &[usize]) -> Result<[usize; 5]> {
-    let reason = format_args!("input {shape:?} must be [batch, channels, depth, rows, columns]");
-    shape.try_into().map_err(|_| invalid(operation, reason))
-}
-
-/// Volumes with each plane as one row, which is how stages take them. They are copied if they must be.
-pub(crate) fn flat_volumes<'a, T: Element>(
-    view: View<'a, T>,
-    copy: &'a mut Option<Tensor<T>>,
-) -> Result<View<'a, T>> {
-    let [batch, channels, depth, rows, columns] = volume_shape("volume", view.shape())?;
-    let flat = [batch, channels, depth, rows * columns];
-    match view.clone().reshape(&flat) {
-        Ok(flat) => Ok(flat),
-        Err(_) => Ok(copy.insert(Tensor::from_view(view)?).view().reshape(&flat)?),
-    }
-}
+use super::checks::{check_output, image_shape};
+use super::{Executor, stage_input};
+use crate::Result;
+use crate::stages::{self, Held, PadValue, Simple};
 
 impl Executor {
     /// Resizes or upsamples the rows and columns of NCHW images.
@@ -47,7 +24,7 @@ impl Executor {
         let [images, channels, ..] = image_shape("resize", input.shape())?;
         let [rows, columns] = resize.output_size();
         check_output("resize", out.shape(), &[images, channels, rows, columns])?;
-        self.run(resize, &mut [erased(input)], &mut [out.into()])
+        self.run(resize, &mut [stage_input(input)], &mut [out.into()])
     }
 
     /// Moves the channels of NCHW images into blocks of pixels, or back.
@@ -65,7 +42,7 @@ impl Executor {
         let [rows, columns] = shuffle.output_size();
         let channels = shuffle.output_channels(channels)?;
         check_output(name, out.shape(), &[images, channels, rows, columns])?;
-        self.run(shuffle, &mut [erased(input)], &mut [out.into()])
+        self.run(shuffle, &mut [stage_input(input)], &mut [out.into()])
     }
 
     /// Pads or crops any axes. Only constant padding uses `value`.
@@ -80,8 +57,8 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
         check_output("pad", out.shape(), &pad.output_shape())?;
-        let stage = stages::Pad { pad: Held::Lent(pad), value: Tensor::scalar(value).into() };
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
+        let stage = stages::Pad { pad: Held::Borrowed(pad), value: PadValue::new(value) };
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 
     /// Joins `inputs` along `axis`.
@@ -94,13 +71,14 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        check_output("concat", out.shape(), &concat_shape(inputs.iter().map(View::shape), axis)?)?;
+        let shape = concat_shape(inputs.iter().map(View::shape), axis)?;
+        check_output("concat", out.shape(), &shape)?;
         let stage = Simple::new("concat", 0.0, |mut call| {
-            let parts = (0..inputs.len()).map(|at| call.input::<T>(at));
+            let parts = (0..inputs.len()).map(|input| call.input::<T>(input));
             let parts = parts.collect::<Result<Vec<_>, _>>()?;
             concat(call.isa(), &parts, axis, call.output()?, call.region()[axis].start)
         });
-        let mut inputs: Vec<_> = inputs.iter().map(erased).collect();
+        let mut inputs: Vec<_> = inputs.iter().map(stage_input).collect();
         self.run(&stage.reading_whole(axis), &mut inputs, &mut [out.into()])
     }
 }

@@ -1,23 +1,26 @@
 //! Matrix products and their options.
 
 use bandwise_matmul::{Packed, Scalar};
+use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut, broadcast_shapes};
 use smallvec::SmallVec;
 
-use super::*;
-use crate::stages::{self, Epilogue, Held};
-use crate::{Result, Tensor};
+use super::checks::check_output;
+use super::epilogue::EpilogueOptions;
+use super::{Executor, stage_input};
+use crate::Result;
+use crate::error::{invalid, require};
+use crate::stages::{self, Held};
+
+const NAME: &str = "matmul";
 
 /// What a matrix product does to each result before it stores it:
 /// `activation(product + bias + residual) + residual_after`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Matmul<'a, T: Scalar = f32> {
-    bias: Option<View<'a, T>>,
-    residual: Option<View<'a, T>>,
-    activation: Option<Activation>,
-    residual_after: Option<View<'a, T>>,
+    epilogue: EpilogueOptions<'a, T>,
 }
 
 impl<'a, T: Scalar> Matmul<'a, T> {
@@ -27,49 +30,52 @@ impl<'a, T: Scalar> Matmul<'a, T> {
     }
 
     /// Adds a vector with one value for each column.
-    pub fn bias(self, bias: impl Into<View<'a, T>>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
+    pub fn bias(mut self, bias: impl Into<View<'a, T>>) -> Self {
+        self.epilogue.bias = Some(bias.into());
+        self
     }
 
     /// Adds a tensor that broadcasts to the result, before the activation.
-    pub fn residual(self, residual: impl Into<View<'a, T>>) -> Self {
-        Self { residual: Some(residual.into()), ..self }
+    pub fn residual(mut self, residual: impl Into<View<'a, T>>) -> Self {
+        self.epilogue.residual = Some(residual.into());
+        self
     }
 
     /// Applies an activation. For `f64` it must be one that only clamps.
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation: Some(activation), ..self }
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.epilogue.activation = Some(activation);
+        self
     }
 
     /// Adds a tensor that broadcasts to the result, after the activation.
-    pub fn residual_after(self, residual: impl Into<View<'a, T>>) -> Self {
-        Self { residual_after: Some(residual.into()), ..self }
+    pub fn residual_after(mut self, residual: impl Into<View<'a, T>>) -> Self {
+        self.epilogue.residual_after = Some(residual.into());
+        self
     }
 }
 
 /// The right operand of a matrix product: a tensor, a view, or a [`Packed`] constant.
 #[derive(Clone, Debug)]
-pub struct MatmulRight<'a, T: Scalar>(Weights<'a, T, &'a Packed<T>>);
+pub struct MatmulRight<'a, T: Scalar>(RightOperand<'a, T>);
 
-/// Weights as the caller has them.
 #[derive(Clone, Debug)]
-pub(crate) enum Weights<'a, T, P> {
+enum RightOperand<'a, T: Scalar> {
     Strided(View<'a, T>),
-    Packed(P),
+    Packed(&'a Packed<T>),
 }
 
 impl<T: Scalar> MatmulRight<'_, T> {
     pub(crate) fn shape(&self) -> Shape {
         match &self.0 {
-            Weights::Strided(view) => Shape::from_slice(view.shape()),
-            Weights::Packed(packed) => Shape::from_slice(&packed.shape()),
+            RightOperand::Strided(view) => Shape::from_slice(view.shape()),
+            RightOperand::Packed(packed) => Shape::from_slice(&packed.shape()),
         }
     }
 }
 
 impl<'a, T: Scalar> From<View<'a, T>> for MatmulRight<'a, T> {
     fn from(view: View<'a, T>) -> Self {
-        Self(Weights::Strided(view))
+        Self(RightOperand::Strided(view))
     }
 }
 
@@ -79,15 +85,9 @@ impl<'a, T: Scalar> From<&View<'a, T>> for MatmulRight<'a, T> {
     }
 }
 
-impl<'a, T: Scalar> From<&'a Tensor<T>> for MatmulRight<'a, T> {
-    fn from(tensor: &'a Tensor<T>) -> Self {
-        tensor.view().into()
-    }
-}
-
 impl<'a, T: Scalar> From<&'a Packed<T>> for MatmulRight<'a, T> {
     fn from(packed: &'a Packed<T>) -> Self {
-        Self(Weights::Packed(packed))
+        Self(RightOperand::Packed(packed))
     }
 }
 
@@ -99,34 +99,27 @@ impl<'a, T: Scalar> From<&'a Packed<T>> for MatmulRight<'a, T> {
 pub fn matmul_shape(left: &[usize], right: &[usize]) -> Result<Shape> {
     let (left_batch, left_matrix) = left.split_at(left.len().saturating_sub(2));
     let (right_batch, right_matrix) = right.split_at(right.len().saturating_sub(2));
-    let (Some((depth, rows)), Some((right_depth, columns))) =
-        (left_matrix.split_last(), right_matrix.split_first())
-    else {
-        let reason = format_args!("{left:?} and {right:?} must each have an axis");
-        return Err(invalid("matmul", reason));
-    };
+    if left_matrix.is_empty() || right_matrix.is_empty() {
+        return Err(invalid(NAME, format_args!("{left:?} and {right:?} must each have an axis")));
+    }
+
+    // A vector has only the depth, so its `rows` or `columns` are an empty list of axes.
+    let (rows, left_depth) = left_matrix.split_at(left_matrix.len() - 1);
+    let (right_depth, columns) = right_matrix.split_at(1);
     require!(
-        depth == right_depth,
-        "matmul",
-        "left {left:?} has {depth} columns, but right {right:?} has {right_depth} rows"
+        left_depth == right_depth,
+        NAME,
+        "left {left:?} has {} columns, but right {right:?} has {} rows",
+        left_depth[0],
+        right_depth[0]
     );
+
     let mut shape = broadcast_shapes(left_batch, right_batch).map_err(|_| {
-        invalid("matmul", format_args!("the batch axes of {left:?} and {right:?} do not broadcast"))
+        invalid(NAME, format_args!("the batch axes of {left:?} and {right:?} do not broadcast"))
     })?;
     shape.extend_from_slice(rows);
     shape.extend_from_slice(columns);
     Ok(shape)
-}
-
-/// A bias as a slice, copied only if it is strided.
-pub(super) fn bias_slice<'a, T: Clone>(
-    operation: &'static str,
-    bias: &View<'a, T>,
-    len: usize,
-) -> Result<Held<'a, [T]>> {
-    let shape = bias.shape();
-    require!(shape == [len], operation, "the bias is {shape:?}, but the result needs [{len}]");
-    Ok(bias.as_slice().map_or_else(|| Held::Shared(bias.to_vec().into()), Held::Lent))
 }
 
 impl Executor {
@@ -143,33 +136,39 @@ impl Executor {
         mut out: ViewMut<'_, T>,
     ) -> Result<Plan> {
         let right = right.into();
-        let result = matmul_shape(left.shape(), &right.shape())?;
-        check_output("matmul", out.shape(), &result)?;
-        let (mut right, packed) = match right.0 {
-            Weights::Strided(view) => (Some(view), None),
-            Weights::Packed(packed) => (None, Some(Held::Lent(packed))),
-        };
-        if let Some(vector) = right.take_if(|view| view.rank() == 1) {
-            (right, out) = (Some(vector.insert_axis(1)?), out.insert_axis(result.len())?);
+        let result_shape = matmul_shape(left.shape(), &right.shape())?;
+        check_output(NAME, out.shape(), &result_shape)?;
+
+        // The stage takes only matrices, so a vector gets a second axis, and so does the output.
+        let mut strided_right = None;
+        let mut packed = None;
+        match right.0 {
+            RightOperand::Strided(vector) if vector.rank() == 1 => {
+                strided_right = Some(vector.insert_axis(1)?);
+                out = out.insert_axis(result_shape.len())?;
+            }
+            RightOperand::Strided(matrices) => strided_right = Some(matrices),
+            RightOperand::Packed(matrix) => packed = Some(Held::Borrowed(matrix)),
         }
         if left.rank() == 1 {
             let rows_axis = out.rank() - 1;
-            (left, out) = (left.insert_axis(0)?, out.insert_axis(rows_axis)?);
+            left = left.insert_axis(0)?;
+            out = out.insert_axis(rows_axis)?;
         }
-        let (rank, depth) = (out.rank(), left.shape()[left.rank() - 1]);
-        let mut inputs: SmallVec<[_; 4]> = [left].into_iter().chain(right).map(erased).collect();
-        for residual in options.residual.iter().chain(&options.residual_after) {
-            let residual = stretched("matmul", "residual", residual.clone(), &result)?;
-            inputs.push(erased(residual.reshape(out.shape())?));
-        }
+        let rank = out.rank();
+        let depth = left.shape()[left.rank() - 1];
         let columns = out.shape()[rank - 1];
-        let bias = options.bias.as_ref().map(|bias| bias_slice("matmul", bias, columns));
-        let epilogue = Epilogue {
-            bias: bias.transpose()?,
-            residual: options.residual.is_some(),
-            activation: options.activation,
-            residual_after: options.residual_after.is_some(),
-        };
+
+        let mut inputs = SmallVec::<[_; 4]>::new();
+        inputs.push(stage_input(left));
+        if let Some(right) = strided_right {
+            inputs.push(stage_input(right));
+        }
+        for residual in options.epilogue.residuals(NAME, &result_shape) {
+            inputs.push(stage_input(residual?.reshape(out.shape())?));
+        }
+
+        let epilogue = options.epilogue.for_stage(NAME, columns)?;
         let stage = stages::MatMul { packed, epilogue, rank, depth, columns };
         self.run(&stage, &mut inputs, &mut [out.into()])
     }

@@ -1,36 +1,44 @@
 //! Every operation in its parallel form, from views into a view.
 
+mod checks;
 mod conv;
 mod elementwise;
+mod epilogue;
+mod indexing;
 mod layout;
 mod matmul;
 mod norm;
 mod pool;
 mod reduce;
+mod row_major;
+mod sorting;
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use bandwise_band::Stage;
-use bandwise_band::raw::Input;
-use bandwise_plan::raw::{Operand, Staged};
-use bandwise_plan::{Explanation, Grid, Operation, Plan, Planner, Prices, Reason, Workers};
+use bandwise_band::{Input, Stage};
+use bandwise_plan::{
+    Explanation, Grid, Operand, Operation, Plan, Planner, Prices, Reason, StageOperation, Workers,
+};
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, ScratchPool};
-use bandwise_view::{DynView, DynViewMut, Shape, View};
+use bandwise_view::{DynView, DynViewMut};
 use smallvec::SmallVec;
 
+pub(crate) use self::checks::{axis_len, image_shape, volume_shape};
 pub use self::conv::{Conv, Conv1d, Conv2d, Conv3d};
-pub(crate) use self::layout::{flat_volumes, image_shape, volume_shape};
-pub(crate) use self::matmul::Weights;
+pub(crate) use self::indexing::{count_true, selected_shape};
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};
 pub(crate) use self::reduce::{reduced_shape, reduction_name, without_axes};
+pub(crate) use self::sorting::{SortOrder, top_k_shape};
 use crate::Result;
 use crate::error::{invalid, require};
 
+/// A callback that is given the planner's reasons for each plan.
 type Observer = dyn Fn(&Explanation) + Send + Sync;
 
+/// What the clones of an executor share.
 #[derive(Clone)]
 struct Settings {
     isa: Isa,
@@ -75,44 +83,48 @@ static DEFAULT_SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::new);
 /// ```
 #[derive(Clone, Default)]
 pub struct Executor {
-    /// `None` stands for the defaults, so that most tensors count no references.
+    /// The settings, or `None` for the defaults, so that most tensors count no references.
     settings: Option<Arc<Settings>>,
-    previous: Option<Arc<Grid>>,
+    /// The partition of the operation that produced the input, if that ran in parallel.
+    previous_partition: Option<Arc<Grid>>,
 }
 
 impl Executor {
     /// This CPU's best instruction set, with the default prices.
     pub const fn new() -> Self {
-        Self { settings: None, previous: None }
+        Self { settings: None, previous_partition: None }
     }
 
     /// Chooses the instruction set.
     #[must_use]
-    pub fn with_isa(self, isa: Isa) -> Self {
-        self.changed(|settings| settings.isa = isa)
+    pub fn with_isa(mut self, isa: Isa) -> Self {
+        self.settings_mut().isa = isa;
+        self
     }
 
     /// Chooses the planner's prices.
     ///
     /// # Errors
     /// If they fail [`Prices::check`].
-    pub fn with_prices(self, prices: Prices) -> Result<Self> {
+    pub fn with_prices(mut self, prices: Prices) -> Result<Self> {
         prices.check().map_err(|error| invalid("with_prices", error))?;
-        Ok(self.changed(|settings| settings.prices = prices))
+        self.settings_mut().prices = prices;
+        Ok(self)
     }
 
     /// Calls `observer` with the planner's reasons before each operation.
     #[must_use]
-    pub fn on_plan(self, observer: impl Fn(&Explanation) + Send + Sync + 'static) -> Self {
-        self.changed(|settings| settings.observer = Some(Arc::new(observer)))
+    pub fn on_plan(mut self, observer: impl Fn(&Explanation) + Send + Sync + 'static) -> Self {
+        self.settings_mut().observer = Some(Arc::new(observer));
+        self
     }
 
     /// This executor, for an input that was produced by `plan`. Keeping that plan's partition is
     /// then free, and any other pays for the move. A [`Tensor`](crate::Tensor) does this itself.
     #[must_use]
     pub fn after(&self, plan: &Plan) -> Self {
-        let previous = plan.is_parallel().then(|| Arc::new(plan.grid().clone()));
-        Self { settings: self.settings.clone(), previous }
+        let previous_partition = plan.is_parallel().then(|| Arc::new(plan.grid().clone()));
+        Self { settings: self.settings.clone(), previous_partition }
     }
 
     /// The instruction set.
@@ -125,23 +137,73 @@ impl Executor {
         &self.settings().prices
     }
 
-    /// The plan for an operation on the present pool, for a kernel of the caller's own.
+    /// Plans an operation of the caller's own, for the present pool.
     pub fn plan(&self, operation: &impl Operation) -> Plan {
         self.plan_for(operation, Workers::current)
     }
 
+    /// Plans a stage and runs it. The operands must have the shapes that the stage documents.
+    ///
+    /// An input that is `None` is the first output itself, so the stage works in place. The views
+    /// are moved out of `inputs`.
+    ///
+    /// # Errors
+    /// If there is no output, the stage refuses its operands, or scratch memory cannot be had.
+    pub fn run(
+        &self,
+        stage: &dyn Stage,
+        inputs: &mut [Option<DynView<'_>>],
+        outputs: &mut [DynViewMut<'_>],
+    ) -> Result<Plan> {
+        require!(!outputs.is_empty(), stage.name(), "there is no output to compute");
+        let plan = self.plan_stage(stage, inputs, &outputs[0]);
+
+        let mut given_inputs = SmallVec::<[Input<'_>; 3]>::new();
+        for (index, input) in inputs.iter_mut().enumerate() {
+            if let Some(view) = input.take() {
+                given_inputs.push(Input::new(index, view));
+            }
+        }
+        let Settings { isa, scratch, .. } = self.settings();
+        plan.grid().run(*isa, stage, &given_inputs, outputs, scratch)?;
+        Ok(plan)
+    }
+
+    fn plan_stage(
+        &self,
+        stage: &dyn Stage,
+        inputs: &[Option<DynView<'_>>],
+        output: &DynViewMut<'_>,
+    ) -> Plan {
+        let output = Operand::new(0, output.element_type().size(), output.layout());
+        let mut operands = SmallVec::<[Operand<'_>; 4]>::new();
+        for (index, input) in inputs.iter().enumerate() {
+            operands.push(match input {
+                Some(view) => Operand::new(index, view.element_type().size(), view.layout()),
+                None => Operand { index, ..output },
+            });
+        }
+        // The calling thread works too, so it has no pool to enter.
+        let workers = || Workers::inside(Workers::current().count);
+        self.plan_for(&StageOperation { stage, inputs: &operands, output }, workers)
+    }
+
+    /// Plans an operation, and tells the observer.
+    ///
+    /// Even asking for the pool's size would start the global pool, so `workers` is called only for
+    /// work that is large enough to share.
     fn plan_for(&self, operation: &impl Operation, workers: fn() -> Workers) -> Plan {
         let Settings { prices, observer, .. } = self.settings();
-        // Even asking for the pool's size would start the global pool.
-        let alone = Planner::new(prices, Workers::outside(1));
-        let plan = alone.plan(operation);
-        let mut planner = match (plan.reason(), observer) {
-            (Reason::BelowGrain, None) => return plan,
-            (Reason::BelowGrain, Some(_)) => alone,
-            _ => Planner::new(prices, workers()),
-        };
-        if let Some(previous) = &self.previous {
-            planner = planner.after(previous);
+        let serial_planner = Planner::new(prices, Workers::outside(1));
+        let serial_plan = serial_planner.plan(operation);
+        let is_small = serial_plan.reason() == Reason::BelowGrain;
+        if is_small && observer.is_none() {
+            return serial_plan;
+        }
+
+        let mut planner = if is_small { serial_planner } else { Planner::new(prices, workers()) };
+        if let Some(partition) = &self.previous_partition {
+            planner = planner.after(partition);
         }
         let Some(observer) = observer else { return planner.plan(operation) };
         let explanation = planner.explain(operation);
@@ -149,49 +211,28 @@ impl Executor {
         explanation.plan().clone()
     }
 
-    /// Plans a stage and runs it. An input that is `None` is the first output itself.
-    #[doc(hidden)]
-    pub fn run(
-        &self,
-        stage: &dyn Stage,
-        inputs: &mut [Option<DynView<'_>>],
-        outputs: &mut [DynViewMut<'_>],
-    ) -> Result<Plan> {
-        let output = Operand::new(0, outputs[0].element_type().size(), outputs[0].layout());
-        let operands = inputs.iter().enumerate().map(|(index, input)| match input {
-            Some(view) => Operand::new(index, view.element_type().size(), view.layout()),
-            None => Operand { index, ..output },
-        });
-        let operands: SmallVec<[_; 4]> = operands.collect();
-        // The calling thread works too, so it has no pool to enter.
-        let workers = || Workers::inside(Workers::current().count);
-        let plan = self.plan_for(&Staged { stage, inputs: &operands, output }, workers);
-        drop(operands);
-        let inputs = inputs.iter_mut().enumerate();
-        let inputs = inputs.filter_map(|(index, view)| Some(Input::new(index, view.take()?)));
-        let Settings { isa, scratch, .. } = self.settings();
-        plan.grid().run(*isa, stage, &inputs.collect::<SmallVec<[_; 3]>>(), outputs, scratch)?;
-        Ok(plan)
-    }
-
     /// This executor, for an input whose partition is not known.
-    pub(crate) fn afresh(&self) -> Self {
-        Self { settings: self.settings.clone(), previous: None }
+    pub(crate) fn without_partition(&self) -> Self {
+        Self { settings: self.settings.clone(), previous_partition: None }
     }
 
     fn settings(&self) -> &Settings {
-        self.settings.as_deref().unwrap_or_else(|| &DEFAULT_SETTINGS)
+        match &self.settings {
+            Some(settings) => settings,
+            None => &DEFAULT_SETTINGS,
+        }
     }
 
-    fn changed(mut self, change: impl FnOnce(&mut Settings)) -> Self {
-        change(Arc::make_mut(self.settings.get_or_insert_with(|| Settings::new().into())));
-        self
+    /// The settings, which this executor then no longer shares with its clones.
+    fn settings_mut(&mut self) -> &mut Settings {
+        Arc::make_mut(self.settings.get_or_insert_with(|| Arc::new(Settings::new())))
     }
 }
 
 impl fmt::Debug for Executor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Executor")
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Executor")
             .field("isa", &self.isa())
             .field("prices", self.prices())
             .finish_non_exhaustive()
@@ -199,29 +240,11 @@ impl fmt::Debug for Executor {
 }
 
 /// A view, or an operand that may be the output, as an input of [`Executor::run`].
-fn erased<'a, T: Element>(operand: impl Into<bandwise_ops::Operand<'a, T>>) -> Option<DynView<'a>> {
+fn stage_input<'a, T: Element>(
+    operand: impl Into<bandwise_ops::Operand<'a, T>>,
+) -> Option<DynView<'a>> {
     match operand.into() {
         bandwise_ops::Operand::View(view) => Some(view.into()),
         bandwise_ops::Operand::Output => None,
     }
-}
-
-/// `view` broadcast to the result's shape.
-fn stretched<'a, T>(
-    operation: &'static str,
-    role: &str,
-    view: View<'a, T>,
-    shape: &[usize],
-) -> Result<View<'a, T>> {
-    if view.shape() == shape {
-        return Ok(view);
-    }
-    let own = Shape::from_slice(view.shape());
-    let reason = format_args!("{role} {own:?} does not broadcast to the result's {shape:?}");
-    view.stretch(shape).map_err(|_| invalid(operation, reason))
-}
-
-fn check_output(operation: &'static str, output: &[usize], result: &[usize]) -> Result<()> {
-    require!(output == result, operation, "the output is {output:?}, but the result is {result:?}");
-    Ok(())
 }

@@ -2,56 +2,76 @@
 
 use bandwise_band::{Call, Stage};
 use bandwise_ops::{Norm, Operand};
+use bandwise_plan::Plan;
 use bandwise_view::{View, ViewMut};
 
-use super::elementwise::check_broadcast;
-use super::*;
+use super::checks::{axis_len, check_broadcast, check_output};
+use super::{Executor, stage_input};
 use crate::Result;
+use crate::error::require;
 use crate::stages::{LayerNorm, Simple, Softmax, operand};
 
+/// The axis of the channels, in a batch norm or a group norm.
+const CHANNELS: usize = 1;
+
 /// Checks that `input` has the shape of `out`, and that it has `axis`.
-fn check(name: &'static str, input: &Operand<'_, f32>, axis: usize, out: &[usize]) -> Result<()> {
+fn check_input(
+    name: &'static str,
+    input: &Operand<'_, f32>,
+    axis: usize,
+    out: &[usize],
+) -> Result<()> {
     if let Operand::View(input) = input {
         check_output(name, out, input.shape())?;
     }
-    require!(axis < out.len(), name, "shape {out:?} has no axis {axis}");
+    axis_len(name, out, axis)?;
     Ok(())
 }
 
-/// Checks the weight, the bias, and then the mean and the variance if they are given.
-fn check_channels(
+/// Checks that a parameter is a scalar, or has a value for each channel of an input of `shape`.
+fn check_per_channel(
     name: &'static str,
     shape: &[usize],
-    norm: &Norm<'_>,
-    statistics: &[&View<'_, f32>],
+    role: &str,
+    parameter: &View<'_, f32>,
 ) -> Result<()> {
-    let views = norm.parameters().into_iter().chain(statistics.iter().copied());
-    for (view, role) in views.zip(["weight", "bias", "mean", "variance"]) {
-        let (channels, given) = (shape[1], view.shape());
-        require!(
-            given.is_empty() || given == [channels],
-            name,
-            "input {shape:?} has {channels} channels, but the {role} is {given:?}"
-        );
-    }
+    let channels = shape[CHANNELS];
+    let given = parameter.shape();
+    require!(
+        given.is_empty() || given == [channels],
+        name,
+        "input {shape:?} has {channels} channels, but the {role} is {given:?}"
+    );
     Ok(())
 }
 
-/// What a vector with a value for each channel, or a scalar, has for the channels of a call.
-fn part<'a>(view: &View<'a, f32>, call: &Call<'_>) -> Result<View<'a, f32>, bandwise_view::Error> {
-    let view = view.clone();
-    if view.rank() == 0 { Ok(view) } else { view.narrow(0, call.region()[1].clone()) }
+fn check_weight_and_bias(name: &'static str, shape: &[usize], norm: &Norm<'_>) -> Result<()> {
+    let [weight, bias] = norm.parameters();
+    check_per_channel(name, shape, "weight", weight)?;
+    check_per_channel(name, shape, "bias", bias)
 }
 
-fn with_parts<'a>(norm: &Norm<'a>, call: &Call<'_>) -> Result<Norm<'a>, bandwise_view::Error> {
+/// The part of a checked parameter that belongs to a call's channels.
+fn parameter_for<'a>(
+    call: &Call<'_>,
+    parameter: &View<'a, f32>,
+) -> Result<View<'a, f32>, bandwise_view::Error> {
+    if parameter.rank() == 0 {
+        return Ok(parameter.clone());
+    }
+    parameter.clone().narrow(0, call.region()[CHANNELS].clone())
+}
+
+/// A norm with just the weight and the bias of a call's channels.
+fn norm_for<'a>(call: &Call<'_>, norm: &Norm<'a>) -> Result<Norm<'a>, bandwise_view::Error> {
     let [weight, bias] = norm.parameters();
-    Ok(norm.clone().weight(part(weight, call)?).bias(part(bias, call)?))
+    Ok(norm.clone().weight(parameter_for(call, weight)?).bias(parameter_for(call, bias)?))
 }
 
 /// In all of these, `out` has the shape of `input`, and [`Operand::Output`] makes the operation
 /// work in place. [`bandwise_ops::softmax`] and [`Norm`] give the details.
 impl Executor {
-    /// `e^x / Σ e^x` along `axis`.
+    /// Writes `e^x / Σ e^x` along `axis`.
     ///
     /// # Errors
     /// If there is no such axis, or the shapes differ.
@@ -61,10 +81,10 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        self.softmax_of(Softmax { axis, log: false }, input.into(), out)
+        self.run_softmax(Softmax { axis, log: false }, input.into(), out)
     }
 
-    /// The logarithm of [`softmax`](Self::softmax).
+    /// Writes the logarithm of [`softmax`](Self::softmax).
     ///
     /// # Errors
     /// If there is no such axis, or the shapes differ.
@@ -74,7 +94,7 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        self.softmax_of(Softmax { axis, log: true }, input.into(), out)
+        self.run_softmax(Softmax { axis, log: true }, input.into(), out)
     }
 
     /// Normalises over `first_axis` and all later axes.
@@ -88,14 +108,17 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        let (name, input) = ("layer_norm", input.into());
-        check(name, &input, first_axis, out.shape())?;
-        for parameter in norm.parameters() {
-            check_broadcast(name, parameter.shape(), out.shape())?;
-        }
-        let (axes, [weight, bias]) = (first_axis..out.rank(), norm.parameters());
+        let name = "layer_norm";
+        let input = input.into();
+        check_input(name, &input, first_axis, out.shape())?;
+        let [weight, bias] = norm.parameters();
+        check_broadcast(name, weight.shape(), out.shape())?;
+        check_broadcast(name, bias.shape(), out.shape())?;
+
+        let axes = first_axis..out.rank();
         let stage = LayerNorm { axes, epsilon: norm.epsilon_value(), scale: true, bias: true };
-        self.run(&stage, &mut [erased(input), erased(weight), erased(bias)], &mut [out.into()])
+        let inputs = &mut [stage_input(input), stage_input(weight), stage_input(bias)];
+        self.run(&stage, inputs, &mut [out.into()])
     }
 
     /// Normalises each channel, along axis 1, by a given mean and variance.
@@ -110,15 +133,21 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        let (name, input) = ("batch_norm", input.into());
-        check(name, &input, 1, out.shape())?;
-        check_channels(name, out.shape(), norm, &[&mean, &variance])?;
+        let name = "batch_norm";
+        let input = input.into();
+        check_input(name, &input, CHANNELS, out.shape())?;
+        check_weight_and_bias(name, out.shape(), norm)?;
+        check_per_channel(name, out.shape(), "mean", &mean)?;
+        check_per_channel(name, out.shape(), "variance", &variance)?;
+
         let stage = Simple::new(name, 2.0, |mut call| {
-            let (mean, variance) = (part(&mean, &call)?, part(&variance, &call)?);
+            let norm = norm_for(&call, norm)?;
+            let mean = parameter_for(&call, &mean)?;
+            let variance = parameter_for(&call, &variance)?;
             let input = operand(call.optional_input(0))?;
-            Ok(with_parts(norm, &call)?.batch(call.isa(), input, mean, variance, call.output()?)?)
+            Ok(norm.batch(call.isa(), input, mean, variance, call.output()?)?)
         });
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 
     /// Normalises each of `groups` equal runs of channels in each image. With a group for each
@@ -133,24 +162,27 @@ impl Executor {
         norm: &Norm<'_>,
         out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
-        let (name, input) = ("group_norm", input.into());
-        check(name, &input, 1, out.shape())?;
-        check_channels(name, out.shape(), norm, &[])?;
-        let channels = out.shape()[1];
+        let name = "group_norm";
+        let input = input.into();
+        check_input(name, &input, CHANNELS, out.shape())?;
+        check_weight_and_bias(name, out.shape(), norm)?;
+        let channels = out.shape()[CHANNELS];
         let divides = groups != 0 && channels.is_multiple_of(groups);
         require!(divides, name, "{channels} channels do not form {groups} equal groups");
-        let size = (channels / groups).max(1);
+
+        let group_size = (channels / groups).max(1);
         let stage = Simple::new(name, 5.0, |mut call| {
-            let groups = (call.region()[1].len() / size).max(1);
+            let norm = norm_for(&call, norm)?;
+            let groups = (call.region()[CHANNELS].len() / group_size).max(1);
             let input = operand(call.optional_input(0))?;
-            Ok(with_parts(norm, &call)?.group(call.isa(), input, groups, call.output()?)?)
+            Ok(norm.group(call.isa(), input, groups, call.output()?)?)
         });
-        let stage = stage.grouped(1, size).uncut(2..out.rank());
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
+        let stage = stage.grouped(CHANNELS, group_size).uncut(CHANNELS + 1..);
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 
-    fn softmax_of(&self, stage: Softmax, input: Operand<f32>, out: ViewMut<f32>) -> Result<Plan> {
-        check(stage.name(), &input, stage.axis, out.shape())?;
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
+    fn run_softmax(&self, stage: Softmax, input: Operand<f32>, out: ViewMut<f32>) -> Result<Plan> {
+        check_input(stage.name(), &input, stage.axis, out.shape())?;
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 }

@@ -1,21 +1,25 @@
 //! Sweeps and pools.
 
 use bandwise_ops::{Number, Pool, Sweep};
+use bandwise_plan::Plan;
+use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut, Window};
 
-use super::*;
+use super::checks::{axis_len, check_output};
+use super::{Executor, stage_input};
 use crate::Result;
+use crate::error::{invalid, require};
 use crate::stages::{self, Simple};
 
-/// `shape` once `windows` have slid along the axes from `first_axis` on.
+/// The shape that results when `windows` slide along the axes of `shape` from `first_axis` on.
 pub(crate) fn windowed_shape(
     name: &'static str,
     shape: &[usize],
     first_axis: usize,
     windows: &[Window],
 ) -> Result<Shape> {
+    axis_len(name, shape, first_axis)?;
     let mut result = Shape::from_slice(shape);
-    require!(first_axis < shape.len(), name, "shape {shape:?} has no axis {first_axis}");
     for (len, window) in result[first_axis..].iter_mut().zip(windows) {
         let refused = |error| invalid(name, format_args!("input {shape:?} and its {error}"));
         *len = window.output_len(*len).map_err(refused)?;
@@ -31,7 +35,7 @@ pub(crate) fn pooled_shape(shape: &[usize], pool: &Pool) -> Result<Shape> {
 }
 
 impl Executor {
-    /// A max or average pool of the last two axes. `input` and `out` are the whole, so any
+    /// Pools the last two axes. `input` and `out` are whole tensors, so any
     /// [`Pool::region`] is ignored.
     ///
     /// # Errors
@@ -43,9 +47,10 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
         check_output(pool.name(), out.shape(), &pooled_shape(input.shape(), pool)?)?;
-        let (rank, shape) = (input.rank(), input.shape());
-        let stage = stages::Pool { pool: *pool, input: [shape[rank - 2], shape[rank - 1]], rank };
-        self.run(&stage, &mut [erased(input)], &mut [out.into()])
+        let rank = input.rank();
+        let input_size = [input.shape()[rank - 2], input.shape()[rank - 1]];
+        let stage = stages::Pool { pool: *pool, input: input_size, rank };
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 
     /// Slides `window` along `axis`, and folds its taps with `operation`, in order from the first.
@@ -66,9 +71,10 @@ impl Executor {
         check_output(name, out.shape(), &windowed_shape(name, input.shape(), axis, &[window])?)?;
         let len = input.shape()[axis];
         let stage = Simple::new(name, window.size as f64, |mut call| {
-            let sweep = Sweep::new(axis, window, padding).part(len, 0, call.region()[axis].start);
+            let first_output = call.region()[axis].start;
+            let sweep = Sweep::new(axis, window, padding).part(len, 0, first_output);
             Ok(sweep.compute(call.isa(), call.input(0)?, call.output()?, &operation)?)
         });
-        self.run(&stage.reading_whole(axis), &mut [erased(input)], &mut [out.into()])
+        self.run(&stage.reading_whole(axis), &mut [stage_input(input)], &mut [out.into()])
     }
 }

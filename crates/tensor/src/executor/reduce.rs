@@ -1,15 +1,17 @@
 //! Reductions over axes.
 
-use bandwise_band::raw::Input;
+use bandwise_band::Input;
 use bandwise_ops::{Number, Reduction, Tie};
 use bandwise_plan::{Grid, Plan, Workers};
+use bandwise_storage::{Buffer, Element};
 use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
-use super::*;
-use crate::stages::{Fold, Reduce};
-use crate::{AnyTensor, Result};
+use super::Executor;
+use crate::Result;
+use crate::error::require;
+use crate::stages::{Fold, Reduce, ReductionSplit};
 
-/// `shape` with length one along `axes`.
+/// Checks `axes`, and gives `shape` with length one along them.
 pub(crate) fn reduced_shape(
     operation: &'static str,
     shape: &[usize],
@@ -29,6 +31,7 @@ pub(crate) fn without_axes(shape: &[usize], axes: &[usize]) -> Shape {
     (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect()
 }
 
+/// What errors call a reduction.
 pub(crate) fn reduction_name(reduction: Reduction) -> &'static str {
     match reduction {
         Reduction::Sum => "sum",
@@ -45,20 +48,25 @@ fn with_kept_axes<'a, O>(
     operation: &'static str,
     input: &[usize],
     axes: &[usize],
-    out: ViewMut<'a, O>,
+    mut out: ViewMut<'a, O>,
 ) -> Result<ViewMut<'a, O>> {
     let kept = reduced_shape(operation, input, axes)?;
     if out.shape() == &kept[..] {
         return Ok(out);
     }
-    let (result, given) = (without_axes(input, axes), out.shape());
+    let result = without_axes(input, axes);
+    let given = out.shape();
     require!(
         given == &result[..],
         operation,
         "input {input:?} over axes {axes:?} gives {result:?}, but the output is {given:?}"
     );
-    let mut reduced = (0..input.len()).filter(|axis| axes.contains(axis));
-    Ok(reduced.try_fold(out, ViewMut::insert_axis)?)
+    for axis in 0..input.len() {
+        if axes.contains(&axis) {
+            out = out.insert_axis(axis)?;
+        }
+    }
+    Ok(out)
 }
 
 /// In all of these, `axes` may come in any order, and `out` has the shape of `input`, either
@@ -79,7 +87,7 @@ impl Executor {
         self.fold(reduction_name(reduction), Fold::Values(reduction), input, axes, out)
     }
 
-    /// The index of the largest element over `axes`, counted in row-major order among them.
+    /// Finds the index of the largest element over `axes`, counted in row-major order among them.
     ///
     /// # Errors
     /// As for [`reduce`](Self::reduce), or if `axes` span no element.
@@ -93,7 +101,7 @@ impl Executor {
         self.fold("argmax", Fold::ArgMax(tie), input, axes, out)
     }
 
-    /// The index of the smallest element over `axes`, counted in row-major order among them.
+    /// Finds the index of the smallest element over `axes`, counted in row-major order among them.
     ///
     /// # Errors
     /// As for [`argmax`](Self::argmax).
@@ -107,7 +115,7 @@ impl Executor {
         self.fold("argmin", Fold::ArgMin(tie), input, axes, out)
     }
 
-    /// Whether any element over `axes` is true.
+    /// Finds whether any element over `axes` is true.
     ///
     /// # Errors
     /// As for [`reduce`](Self::reduce).
@@ -120,7 +128,7 @@ impl Executor {
         self.fold("any", Fold::Values(Reduction::Max), input, axes, out)
     }
 
-    /// Whether every element over `axes` is true.
+    /// Finds whether every element over `axes` is true.
     ///
     /// # Errors
     /// As for [`reduce`](Self::reduce).
@@ -142,18 +150,40 @@ impl Executor {
         out: ViewMut<'_, O>,
     ) -> Result<Plan> {
         let out = with_kept_axes(name, input.shape(), axes, out)?;
-        self.run_reduction(&Reduce::new(name, fold, axes, input.shape()), input.into(), out.into())
+        let stage = Reduce::new(name, fold, axes, input.shape());
+        self.run_reduction(&stage, input.into(), out.into())
     }
 
-    fn run_reduction(&self, stage: &Reduce, input: DynView, out: DynViewMut) -> Result<Plan> {
-        let split = stage.split(input.element_type(), out.layout().len());
-        let Some((parts, [first, merge])) = split.filter(|_| Workers::current().count > 1) else {
-            return self.run(stage, &mut [Some(input)], &mut [out]);
-        };
-        let mut partials = AnyTensor::zeros(out.element_type(), &[&[parts], out.shape()].concat())?;
-        let plan = self.run(&first, &mut [Some(input)], &mut [partials.view_mut().into()])?;
-        let (partials, pool) = ([Input::new(0, partials.view())], &self.settings().scratch);
-        Grid::whole().run(self.isa(), &merge, &partials, &mut [out], pool)?;
+    /// Runs a reduction, in parts if that lets workers share it.
+    fn run_reduction(
+        &self,
+        stage: &Reduce,
+        input: DynView<'_>,
+        out: DynViewMut<'_>,
+    ) -> Result<Plan> {
+        match stage.split(input.element_type(), out.layout().len()) {
+            Some(split) if Workers::current().count > 1 => self.run_split(&split, input, out),
+            _ => self.run(stage, &mut [Some(input)], &mut [out]),
+        }
+    }
+
+    /// Reduces the parts in parallel, and merges them on this thread.
+    fn run_split(
+        &self,
+        split: &ReductionSplit,
+        input: DynView<'_>,
+        out: DynViewMut<'_>,
+    ) -> Result<Plan> {
+        let element_type = out.element_type();
+        let shape = [&[split.parts], out.shape()].concat();
+        let row_major: Shape = (0..shape.len()).collect();
+        let mut bytes = Buffer::zeroed(split.parts * out.layout().len() * element_type.size())?;
+        let mut partials = DynViewMut::dense(element_type, &mut bytes, &shape, &row_major)?;
+        let plan = self.run(&split.partial, &mut [Some(input)], &mut [partials.reborrow()])?;
+
+        let inputs = [Input::new(0, partials.view())];
+        let scratch = &self.settings().scratch;
+        Grid::whole().run(self.isa(), &split.merge, &inputs, &mut [out], scratch)?;
         Ok(plan)
     }
 }

@@ -1,3 +1,5 @@
+//! Conversion from the `image` crate's buffers.
+
 use bandwise_storage::Element;
 use bandwise_view::Layout;
 use image::{ImageBuffer, Pixel};
@@ -16,7 +18,7 @@ use crate::error::or_panic;
 impl<T: Element, P: Pixel<Subpixel = T>> From<ImageBuffer<P, Vec<T>>> for Tensor<T> {
     fn from(image: ImageBuffer<P, Vec<T>>) -> Self {
         let shape = [P::CHANNEL_COUNT.into(), image.height() as usize, image.width() as usize];
-        let layout = or_panic(Layout::dense(&shape, &[1, 2, 0]));
-        or_panic(Self::from_buffer(image.into_raw().into(), layout))
+        let channels_last = or_panic(Layout::dense(&shape, &[1, 2, 0]));
+        or_panic(Self::from_buffer(image.into_raw().into(), channels_last))
     }
 }

@@ -27,7 +27,7 @@ use crate::{Error, Tensor};
 
 /// The same elements as a Bandwise view.
 pub fn from_array_view<T, D: Dimension>(array: ArrayView<'_, T, D>) -> View<'_, T> {
-    // SAFETY: the array lends these very elements for the same lifetime.
+    // SAFETY: the array borrows these very elements for the same lifetime.
     or_panic(unsafe { View::from_raw_parts(array.as_ptr(), array.shape(), array.strides()) })
 }
 
@@ -48,7 +48,8 @@ pub fn to_array_view<T>(view: View<'_, T>) -> ArrayViewD<'_, T> {
     if view.is_empty() {
         return or_panic(ArrayView::from_shape(view.shape(), &[]));
     }
-    let (shape, below) = ascending(view.layout());
+    let shape = ascending_shape(view.layout());
+    let below = distance_to_lowest(view.layout());
     // SAFETY: these are the view's elements, from the lowest, with strides that are not negative.
     let array = unsafe { ArrayView::from_shape_ptr(shape, view.as_ptr().sub(below)) };
     with_signs(array, view.strides())
@@ -59,26 +60,36 @@ pub fn to_array_view_mut<T>(mut view: ViewMut<'_, T>) -> ArrayViewMutD<'_, T> {
     if view.is_empty() {
         return or_panic(ArrayViewMut::from_shape(view.shape(), &mut []));
     }
-    let (shape, below) = ascending(view.layout());
+    let shape = ascending_shape(view.layout());
+    let below = distance_to_lowest(view.layout());
     // SAFETY: as in `to_array_view`, and the view, which is consumed, is unique.
     let array = unsafe { ArrayViewMut::from_shape_ptr(shape, view.as_mut_ptr().sub(below)) };
     with_signs(array, view.strides())
 }
 
-/// The layout with every axis ascending, and how far below the first element that one starts.
-fn ascending(layout: &Layout) -> (StrideShape<IxDyn>, usize) {
-    let axes = layout.shape().iter().zip(layout.strides());
-    let strides: Vec<_> =
-        axes.map(|(&len, stride)| if len > 1 { stride.unsigned_abs() } else { 0 }).collect();
-    (IxDyn(layout.shape()).strides(IxDyn(&strides)), layout.offset() - layout.span().start)
+/// A layout's shape, with each stride made positive. `ndarray` takes only those from a pointer.
+fn ascending_shape(layout: &Layout) -> StrideShape<IxDyn> {
+    let mut strides = Vec::new();
+    for (&len, stride) in layout.shape().iter().zip(layout.strides()) {
+        strides.push(if len > 1 { stride.unsigned_abs() } else { 0 });
+    }
+    IxDyn(layout.shape()).strides(IxDyn(&strides))
 }
 
+/// How far the element with the lowest address lies below the first element.
+fn distance_to_lowest(layout: &Layout) -> usize {
+    layout.offset() - layout.span().start
+}
+
+/// Reverses each axis of an ascending array whose stride should be negative.
 fn with_signs<S: RawData>(
     mut array: ArrayBase<S, IxDyn>,
     strides: &[isize],
 ) -> ArrayBase<S, IxDyn> {
-    for axis in (0..strides.len()).filter(|&axis| strides[axis] < 0) {
-        array.invert_axis(Axis(axis));
+    for (axis, &stride) in strides.iter().enumerate() {
+        if stride < 0 {
+            array.invert_axis(Axis(axis));
+        }
     }
     array
 }
@@ -86,14 +97,15 @@ fn with_signs<S: RawData>(
 /// Takes over the array's memory and strides, without a copy.
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor<T> {
     fn from(array: Array<T, D>) -> Self {
-        let (shape, strides) = (array.shape().to_vec(), array.strides().to_vec());
+        let shape = array.shape().to_vec();
+        let strides = array.strides().to_vec();
         let (elements, offset) = array.into_raw_vec_and_offset();
         let layout = or_panic(Layout::new(&shape, &strides, offset.unwrap_or(0)));
         or_panic(Self::from_buffer(elements.into(), layout))
     }
 }
 
-/// As [`Tensor::into_vec`], this copies unless the tensor is row-major and alone owns a `Vec`:
+/// Like [`Tensor::into_vec`], this copies unless the tensor is row-major and alone owns a `Vec`:
 /// `ndarray` cannot free aligned memory. [`to_array_view`] never copies.
 impl<T: Element> TryFrom<Tensor<T>> for ArrayD<T> {
     type Error = Error;

@@ -1,3 +1,5 @@
+//! The standard library's traits for tensors: comparing, indexing, converting and iterating.
+
 use std::hash::{Hash, Hasher};
 use std::ops::{Index, IndexMut};
 
@@ -26,12 +28,14 @@ impl<T: Element + Eq> Eq for Tensor<T> {}
 impl<T: Element + Hash> Hash for Tensor<T> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.shape().hash(state);
-        self.iter().for_each(|element| element.hash(state));
+        for element in self {
+            element.hash(state);
+        }
     }
 }
 
 #[track_caller]
-fn outside(index: &[usize], shape: &[usize]) -> ! {
+fn panic_outside(index: &[usize], shape: &[usize]) -> ! {
     panic!("index {index:?} is outside shape {shape:?}")
 }
 
@@ -41,7 +45,7 @@ impl<T: Element, const N: usize> Index<[usize; N]> for Tensor<T> {
 
     #[track_caller]
     fn index(&self, index: [usize; N]) -> &T {
-        let Some(element) = self.get(&index) else { outside(&index, self.shape()) };
+        let Some(element) = self.get(&index) else { panic_outside(&index, self.shape()) };
         element
     }
 }
@@ -50,8 +54,8 @@ impl<T: Element, const N: usize> Index<[usize; N]> for Tensor<T> {
 impl<T: Element, const N: usize> IndexMut<[usize; N]> for Tensor<T> {
     #[track_caller]
     fn index_mut(&mut self, index: [usize; N]) -> &mut T {
-        let (data, layout) = or_panic(self.parts_mut());
-        let Some(position) = layout.position(&index) else { outside(&index, layout.shape()) };
+        let (data, layout) = or_panic(self.storage_and_layout_mut());
+        let Some(position) = layout.position(&index) else { panic_outside(&index, layout.shape()) };
         &mut data[position]
     }
 }

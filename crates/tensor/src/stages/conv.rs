@@ -1,47 +1,182 @@
-//! Convolution, ordinary and transposed.
+//! Convolution of images, ordinary and transposed.
 
-use bandwise_conv::{Convolution, Filter, Outline, Patch, Target};
+use std::ops::Range;
+
+use bandwise_band::{Call, Error, InputPiece, Load, Operands, Stage, WHOLE_AXIS};
+use bandwise_conv::{Convolution, Descriptor, Filter, Patch, Target, VectorAxis};
+use bandwise_plan::{ConvKernel, Winograd};
 use smallvec::SmallVec;
 
-use super::*;
+use super::epilogue::Epilogue;
+use super::held::Held;
 
-type Patches<'a> = SmallVec<[Patch<'a>; 2]>;
+// The axes of a batch of images.
+const BATCH: usize = 0;
+pub(super) const CHANNELS: usize = 1;
+pub(super) const ROWS: usize = 2;
+pub(super) const COLUMNS: usize = 3;
 
-/// Its inputs are a batch of images and the residuals. Pairs are `[rows, columns]`.
+// The positions of the stage's first inputs.
+const IMAGES: usize = 0;
+const RUNTIME_FILTER: usize = 1;
+const RUNTIME_BIAS: usize = 2;
+
+/// A convolution of a batch of `f32` images.
+///
+/// Its inputs are the images, any [run-time weights](RuntimeWeights), and the residuals.
 #[derive(Clone, Debug)]
 pub struct Conv<'a> {
+    /// The weights. If they arrive at run time, the filter is blank and gives only their shape.
     pub filter: Held<'a, Filter>,
+    /// The steps that follow each sum.
     pub epilogue: Epilogue<'a>,
-    /// How many inputs lie between the images and the residuals: none, or the packed weights of a
-    /// blank filter, or those and the bias, which then stands in for the epilogue's. Each is dense.
-    pub lent: usize,
-    outline: Outline,
+    /// The weights that are inputs of the stage.
+    pub runtime_weights: RuntimeWeights,
+    descriptor: Descriptor,
+}
+
+/// Which of a [`Conv`]'s weights arrive at run time. Each is a row-major input, and they follow the
+/// images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RuntimeWeights {
+    /// All weights are held by the stage.
+    None,
+    /// The filter's weights are an input, as [`Convolution::pack`] makes them.
+    Filter,
+    /// The packed filter is an input, and so is the bias, which replaces the epilogue's.
+    FilterAndBias,
+}
+
+impl RuntimeWeights {
+    fn input_count(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Filter => 1,
+            Self::FilterAndBias => 2,
+        }
+    }
 }
 
 impl<'a> Conv<'a> {
-    /// `outline` is that of a convolution by this filter.
-    pub fn new(filter: Held<'a, Filter>, outline: Outline) -> Self {
-        Self { filter, epilogue: Epilogue::default(), lent: 0, outline }
+    /// A stage with no epilogue. `descriptor` must be that of a convolution by `filter`.
+    pub fn new(filter: Held<'a, Filter>, descriptor: Descriptor) -> Self {
+        let runtime_weights = RuntimeWeights::None;
+        Self { filter, epilogue: Epilogue::default(), runtime_weights, descriptor }
     }
 
-    /// The same convolution, for its input without a border of `[before, after]` zeros.
+    /// This convolution, with a border of zeros moved from its input into its padding.
+    ///
+    /// `border` is `[before, after]` for the rows and for the columns. The result is `None` where
+    /// that of [`Descriptor::padded_by`] is.
     pub fn padded_by(&self, border: [[usize; 2]; 2]) -> Option<Self> {
-        Some(Self { outline: self.outline.padded_by(border)?, ..self.clone() })
+        Some(Self { descriptor: self.descriptor.padded_by(border)?, ..self.clone() })
     }
 
-    fn layer(&self) -> Convolution<'_> {
-        let Epilogue { bias, activation, .. } = &self.epilogue;
-        let layer =
-            bias.as_deref().into_iter().fold(self.outline.with(&self.filter), Convolution::bias);
-        activation.iter().copied().fold(layer, Convolution::activation)
+    /// Whether the stage adds a bias, which is either its epilogue's or an input.
+    pub fn has_bias(&self) -> bool {
+        self.epilogue.bias.is_some() || self.runtime_weights == RuntimeWeights::FilterAndBias
     }
 
-    /// The pieces of an input, for one of the call's images.
-    fn patches<'c>(call: &Call<'c>, input: usize, image: usize) -> Result<Patches<'c>, Error> {
-        let patch = |(view, origin): (bandwise_view::DynView<'c>, _)| {
-            Ok(Patch::new(view.typed()?.select(0, image)?).at(origin).rolling())
-        };
-        call.pieces(input).map(patch).collect()
+    /// The kernel for a call, with its weights, bias and activation.
+    fn convolution<'s, 'c: 's>(&'s self, call: &Call<'c>) -> Result<Convolution<'s>, Error> {
+        let mut convolution = Convolution::from_descriptor(&self.descriptor, &self.filter);
+        if self.runtime_weights != RuntimeWeights::None {
+            convolution = convolution.runtime_weights(call.any_input(RUNTIME_FILTER)?.elements()?);
+        }
+        if self.runtime_weights == RuntimeWeights::FilterAndBias {
+            convolution = convolution.bias(call.any_input(RUNTIME_BIAS)?.elements()?);
+        } else if let Some(bias) = &self.epilogue.bias {
+            convolution = convolution.bias(bias);
+        }
+        if let Some(activation) = self.epilogue.activation {
+            convolution = convolution.activation(activation);
+        }
+        Ok(convolution)
+    }
+
+    /// Gives `target` the residuals of one of the call's images.
+    fn with_residuals<'t, 'c: 't>(
+        &self,
+        call: &Call<'c>,
+        image: usize,
+        mut target: Target<'t>,
+    ) -> Result<Target<'t>, Error> {
+        let residuals = self.epilogue.residual_inputs(1 + self.runtime_weights.input_count());
+        if let Some(input) = residuals.before_activation {
+            for patch in patches(call, input, image)? {
+                target = target.residual(patch);
+            }
+        }
+        if let Some(input) = residuals.after_activation {
+            for patch in patches(call, input, image)? {
+                target = target.residual_after(patch);
+            }
+        }
+        Ok(target)
+    }
+}
+
+/// The pieces of an input, for one of the call's images.
+fn patches<'c>(
+    call: &Call<'c>,
+    input: usize,
+    image: usize,
+) -> Result<SmallVec<[Patch<'c>; 2]>, Error> {
+    let mut patches = SmallVec::new();
+    for InputPiece { view, origin } in call.pieces(input) {
+        let view = view.typed()?.select(BATCH, image)?;
+        patches.push(Patch::new(view).at(origin).rolling());
+    }
+    Ok(patches)
+}
+
+/// The channel, row and column of the whole output at which a call's region starts.
+pub(super) fn region_origin(call: &Call<'_>) -> [usize; 3] {
+    [CHANNELS, ROWS, COLUMNS].map(|axis| call.region()[axis].start)
+}
+
+/// The scratch, in elements, that a convolution needs for a region of `[channels, rows, columns]`
+/// whose input comes in this many `patches`.
+pub(super) fn scratch_len(
+    convolution: &Convolution<'_>,
+    region: [usize; 3],
+    operands: Operands,
+    patches: usize,
+) -> usize {
+    // Operands in any other order are staged as channels-last.
+    let staging = if operands.channels_last { 0 } else { convolution.scratch_len(region) };
+    convolution.channels_last_scratch_len(region, patches) + staging
+}
+
+/// The planner's model of a convolution, for one image and without its activation.
+pub(super) fn cost_model(descriptor: &Descriptor) -> bandwise_plan::Conv {
+    let [input_rows, input_columns] = descriptor.input_size();
+    let [output_rows, output_columns] = descriptor.output_size();
+    let input = [1, descriptor.input_channels(), input_rows, input_columns];
+    let output = [1, descriptor.output_channels(), output_rows, output_columns];
+    bandwise_plan::Conv::new(input, output, descriptor.windows())
+        .groups(descriptor.groups())
+        .transposed(descriptor.is_transposed())
+        .kernel(priced_kernel(descriptor))
+        .tap_fraction(descriptor.tap_fraction())
+}
+
+/// The planner's description of the kernel that a convolution runs.
+fn priced_kernel(descriptor: &Descriptor) -> ConvKernel {
+    if let Some(work) = descriptor.winograd() {
+        return ConvKernel::Winograd(Winograd {
+            tile_side: descriptor.tile(),
+            phases: work.phases,
+            products: work.products,
+            batch_tiles: work.batch_tiles,
+        });
+    }
+    match descriptor.vector_axis() {
+        VectorAxis::Outputs => ConvKernel::Direct,
+        VectorAxis::Depthwise => ConvKernel::Depthwise,
+        VectorAxis::Groups => ConvKernel::AcrossGroups,
+        VectorAxis::Phases => ConvKernel::AcrossPhases,
+        VectorAxis::Pixels => ConvKernel::AcrossPixels,
     }
 }
 
@@ -51,33 +186,34 @@ impl Stage for Conv<'_> {
     }
 
     fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        match (input, axis) {
-            (1.., _) if input <= self.lent => WHOLE_AXIS,
-            (0, 1) => WHOLE_AXIS,
-            (0, 2..) => self.outline.input_range(axis - 2, outputs),
-            _ => outputs,
+        if input != IMAGES {
+            let is_weights = input <= self.runtime_weights.input_count();
+            return if is_weights { WHOLE_AXIS } else { outputs };
+        }
+        match axis {
+            BATCH => outputs,
+            CHANNELS => WHOLE_AXIS,
+            _ => self.descriptor.input_range(axis - ROWS, outputs),
         }
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
         Some(match axis {
-            0 => 1,
-            1 => self.filter.channel_step(),
-            _ => self.outline.tile(),
+            BATCH => 1,
+            CHANNELS => self.filter.channel_step(),
+            _ => self.descriptor.tile(),
         })
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        let transcendental = f64::from(u8::from(self.epilogue.is_transcendental()));
-        (Load::new().activations(transcendental).for_each(size))
-            .multiply_adds(self.outline.effort([size[1], size[2], size[3]]) * size[0] as f64)
-            .weight_bytes(self.outline.weight_bytes(size[1]))
+        let model = cost_model(&self.descriptor).activation(self.epilogue.is_transcendental());
+        model.kernel_load([size[BATCH], size[CHANNELS], size[ROWS], size[COLUMNS]])
     }
 
     fn scratch_bytes(&self, size: &[usize], operands: Operands) -> usize {
-        let (layer, size) = (self.outline.with(&self.filter), [size[1], size[2], size[3]]);
-        let staging = if operands.channels_last { 0 } else { layer.scratch_len(size) };
-        (layer.channels_last_scratch_len(size, operands.pieces) + staging) * size_of::<f32>()
+        let convolution = Convolution::from_descriptor(&self.descriptor, &self.filter);
+        let region = [size[CHANNELS], size[ROWS], size[COLUMNS]];
+        scratch_len(&convolution, region, operands, operands.pieces) * size_of::<f32>()
     }
 
     fn reads_pieces(&self) -> bool {
@@ -85,25 +221,20 @@ impl Stage for Conv<'_> {
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let (mut layer, mut output, scratch) = (self.layer(), call.output()?, call.scratch());
-        for (input, lend) in (1..=self.lent).zip([Convolution::lending, Convolution::bias]) {
-            layer = lend(layer, call.input(input)?.as_slice().unwrap_or_default());
-        }
-        let origin = [1, 2, 3].map(|axis| call.region()[axis].start);
-        for image in 0..output.shape()[0] {
-            let mut target = Target::new(output.reborrow().select(0, image)?).at(origin);
-            let adders = [Target::residual, Target::residual_after];
-            for (input, add) in self.epilogue.residuals(1 + self.lent).into_iter().zip(adders) {
-                if let Some(input) = input {
-                    target = Self::patches(&call, input, image)?.into_iter().fold(target, add);
-                }
-            }
-            let computed =
-                layer.compute(call.isa(), &Self::patches(&call, 0, image)?, target, scratch);
-            computed.map_err(|error| match error {
-                bandwise_conv::Error::Storage(error) => error.into(),
-                other => Error::invalid(self.name(), other),
-            })?;
+        let mut output = call.output()?;
+        let scratch = call.scratch();
+        let convolution = self.convolution(&call)?;
+        let origin = region_origin(&call);
+        let refused = |error| match error {
+            bandwise_conv::Error::Storage(error) => error.into(),
+            other => Error::invalid(self.name(), other),
+        };
+
+        for image in 0..output.shape()[BATCH] {
+            let target = Target::new(output.reborrow().select(BATCH, image)?).at(origin);
+            let target = self.with_residuals(&call, image, target)?;
+            let input = patches(&call, IMAGES, image)?;
+            convolution.compute(call.isa(), &input, target, scratch).map_err(refused)?;
         }
         Ok(())
     }

@@ -1,144 +1,178 @@
 //! One operation on each element, or on each tuple of broadcast elements.
 
-use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary};
+use std::ops::Range;
+
+use bandwise_band::{Call, Error, Load, Stage};
+use bandwise_ops::{self as ops, Binary, Comparison, Logic, Operand, Unary, dynamic, quantization};
 use bandwise_simd::Isa;
-use bandwise_simd::bytes::Levels;
+use bandwise_simd::int8::Levels;
 use bandwise_storage::{Element, ElementType};
 use bandwise_view::{DynView, DynViewMut, View};
 
-use super::*;
-
-/// The kernel of the same name in [`bandwise_ops`] gives the details of each.
+/// An elementwise function of up to three inputs, which broadcast to the output.
+///
+/// The kernel of the same name in [`bandwise_ops`] gives the details of each. Where that kernel can
+/// work in place, an input that is left out is read from the output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
-    /// A copy, if the types are the same.
+    /// A conversion to the output's type, which is a copy if the types are the same.
     Cast,
+    /// A function of one number.
     Map(Unary),
+    /// A function of two numbers.
     Combine(Binary),
+    /// The first input, limited to the range from the second to the third.
     Clamp,
+    /// The first input times the second, plus the third.
     ScaleAndShift,
+    /// A comparison of two elements.
     Compare(Comparison),
+    /// A function of two masks.
     Logic(Logic),
+    /// The second input where the first is true, and the third elsewhere.
     Select,
-    /// From floats to bytes between these bounds. The scale and the zero point have one element.
-    Quantize([i16; 2]),
+    /// A conversion from floats to int8. The second and third inputs are the scale and the zero
+    /// point, which have one element each.
+    Quantize {
+        /// The lowest level of the result.
+        low: i16,
+        /// The highest level of the result.
+        high: i16,
+    },
+    /// A conversion from int8 to floats, with the same inputs as [`Quantize`](Self::Quantize).
     Dequantize,
 }
 
-/// An input that the output stands in for if it was left out.
-pub(crate) fn operand<T: Element>(view: Option<DynView<'_>>) -> Result<Operand<'_, T>, Error> {
-    Ok(view.map(DynView::typed).transpose()?.map_or(Operand::Output, Operand::View))
-}
-
-fn given(view: Option<DynView<'_>>) -> Result<DynView<'_>, Error> {
-    view.ok_or_else(|| Error::invalid("elementwise", "an input is missing"))
-}
-
-fn view<T: Element>(view: Option<DynView<'_>>) -> Result<View<'_, T>, Error> {
-    Ok(given(view)?.typed()?)
-}
-
-fn only<T: Element>(view: View<'_, T>) -> Result<T, Error> {
-    view.iter()
-        .next()
-        .copied()
-        .ok_or_else(|| Error::invalid("quantization", "a parameter is empty"))
-}
-
-/// The one byte of a view.
-pub(super) fn zero_point(view: DynView<'_>) -> Result<i32, Error> {
-    match view.element_type() {
-        ElementType::I8 => only::<i8>(view.typed()?).map(i32::from),
-        _ => only::<u8>(view.typed()?).map(i32::from),
-    }
-}
-
 impl Function {
-    /// Its name, and its cost in transcendental functions.
-    pub(crate) fn describe(self) -> (&'static str, f64) {
+    /// The cost for each element, counted in transcendental functions such as `exp`.
+    fn transcendental_cost(self) -> f64 {
         match self {
-            Self::Cast => ("copy", 0.0),
-            Self::Map(Unary::Exp) => ("exp", 1.0),
-            Self::Map(Unary::Log) => ("log", 1.0),
-            Self::Map(Unary::Erf) => ("erf", 1.0),
-            Self::Map(Unary::Sin) => ("sin", 1.0),
-            Self::Map(Unary::Cos) => ("cos", 1.0),
-            Self::Map(Unary::Elementary(_)) => ("map", 50.0),
-            Self::Map(Unary::Sqrt) => ("sqrt", 0.5),
-            Self::Map(Unary::Activation(kind)) => {
-                ("activation", kind.bounds().map_or(1.0, |_| 0.0))
-            }
-            Self::Map(_) => ("map", 0.0),
-            Self::Combine(Binary::Add) => ("add", 0.0),
-            Self::Combine(Binary::Sub) => ("sub", 0.0),
-            Self::Combine(Binary::Mul) => ("mul", 0.0),
-            Self::Combine(Binary::Div) => ("div", 0.5),
-            Self::Combine(Binary::Rem | Binary::Mod) => ("rem", 10.0),
-            Self::Combine(Binary::Pow) => ("pow", 4.0),
-            Self::Combine(Binary::Min) => ("minimum", 0.0),
-            Self::Combine(Binary::Max) => ("maximum", 0.0),
-            Self::Combine(_) => ("combine", 0.0),
-            Self::Clamp => ("clamp", 0.0),
-            Self::ScaleAndShift => ("scale_and_shift", 0.0),
-            Self::Compare(_) => ("compare", 0.0),
-            Self::Logic(_) => ("logic", 0.0),
-            Self::Select => ("select", 0.0),
-            Self::Quantize(_) => ("quantize", 0.5),
-            Self::Dequantize => ("dequantize", 0.0),
+            Self::Map(Unary::Elementary(_)) => 50.0,
+            Self::Combine(Binary::Rem | Binary::Mod) => 10.0,
+            Self::Combine(Binary::Pow) => 4.0,
+            Self::Map(Unary::Exp | Unary::Log | Unary::Erf | Unary::Sin | Unary::Cos) => 1.0,
+            Self::Map(Unary::Activation(activation)) if activation.bounds().is_none() => 1.0,
+            Self::Map(Unary::Sqrt) | Self::Combine(Binary::Div) | Self::Quantize { .. } => 0.5,
+            _ => 0.0,
         }
     }
 
-    /// An input that is `None` is the output itself. Arithmetic must be given numbers.
+    /// Writes the function of `inputs` to `out`. An input that is `None` is `out` itself.
     pub(super) fn apply(
         self,
         isa: Isa,
-        [a, b, c]: [Option<DynView<'_>>; 3],
-        mut out: DynViewMut<'_>,
+        inputs: [Option<DynView<'_>>; 3],
+        out: DynViewMut<'_>,
     ) -> Result<(), Error> {
-        Ok(match self {
-            Self::Cast => ops::raw::convert(isa, given(a)?, out),
-            Self::Map(function) => ops::raw::map_any(isa, function, a.as_ref(), &mut out),
+        let [first, second, third] = inputs;
+        match self {
+            Self::Cast => dynamic::cast(isa, required(first)?, out)?,
+            Self::Map(function) => dynamic::map(isa, function, first.as_ref(), out)?,
             Self::Combine(function) => {
-                ops::raw::combine_any(isa, function, [a.as_ref(), b.as_ref()], &mut out)
+                dynamic::combine(isa, function, first.as_ref(), second.as_ref(), out)?;
             }
-            Self::Clamp => ops::raw::clamp_any(isa, [a.as_ref(), b.as_ref(), c.as_ref()], &mut out),
+            Self::Clamp => {
+                dynamic::clamp(isa, first.as_ref(), second.as_ref(), third.as_ref(), out)?
+            }
             Self::ScaleAndShift => {
-                ops::scale_and_shift(isa, operand(a)?, view(b)?, view(c)?, out.typed()?)
+                let scale = required(second)?.typed()?;
+                let shift = required(third)?.typed()?;
+                ops::scale_and_shift(isa, operand(first)?, scale, shift, out.typed()?)?;
             }
             Self::Compare(comparison) => {
-                ops::raw::compare_any(isa, comparison, [&given(a)?, &given(b)?], &mut out)
+                dynamic::compare(isa, comparison, &required(first)?, &required(second)?, out)?;
             }
             Self::Logic(function) => {
-                ops::logic(isa, function, operand(a)?, operand(b)?, out.typed()?)
+                ops::logic(isa, function, operand(first)?, operand(second)?, out.typed()?)?;
             }
-            Self::Select => ops::raw::select_any(isa, given(a)?, [b, c], out),
-            Self::Quantize([low, high]) => {
-                let levels =
-                    Levels { zero: zero_point(given(c)?)?, low: low.into(), high: high.into() };
-                ops::raw::quantize(isa, given(a)?, only(view(b)?)?, levels, out)
+            Self::Select => dynamic::select(isa, required(first)?, second, third, out)?,
+            Self::Quantize { low, high } => {
+                let scale = only_element(required(second)?.typed()?)?;
+                let zero = read_zero_point(required(third)?)?;
+                let levels = Levels { zero, low: low.into(), high: high.into() };
+                quantization::quantize(isa, required(first)?, scale, levels, out)?;
             }
             Self::Dequantize => {
-                ops::raw::dequantize(isa, given(a)?, only(view(b)?)?, zero_point(given(c)?)?, out)
+                let scale = only_element(required(second)?.typed()?)?;
+                let zero_point = read_zero_point(required(third)?)?;
+                quantization::dequantize(isa, required(first)?, scale, zero_point, out)?;
             }
-        }?)
+        }
+        Ok(())
     }
 }
 
 impl Stage for Function {
     fn name(&self) -> &'static str {
-        self.describe().0
+        match self {
+            Self::Cast => "copy",
+            Self::Map(Unary::Exp) => "exp",
+            Self::Map(Unary::Log) => "log",
+            Self::Map(Unary::Erf) => "erf",
+            Self::Map(Unary::Sin) => "sin",
+            Self::Map(Unary::Cos) => "cos",
+            Self::Map(Unary::Sqrt) => "sqrt",
+            Self::Map(Unary::Activation(_)) => "activation",
+            Self::Map(_) => "map",
+            Self::Combine(Binary::Add) => "add",
+            Self::Combine(Binary::Sub) => "sub",
+            Self::Combine(Binary::Mul) => "mul",
+            Self::Combine(Binary::Div) => "div",
+            Self::Combine(Binary::Rem | Binary::Mod) => "rem",
+            Self::Combine(Binary::Pow) => "pow",
+            Self::Combine(Binary::Min) => "minimum",
+            Self::Combine(Binary::Max) => "maximum",
+            Self::Combine(_) => "combine",
+            Self::Clamp => "clamp",
+            Self::ScaleAndShift => "scale_and_shift",
+            Self::Compare(_) => "compare",
+            Self::Logic(_) => "logic",
+            Self::Select => "select",
+            Self::Quantize { .. } => "quantize",
+            Self::Dequantize => "dequantize",
+        }
     }
 
-    fn needs(&self, _: usize, _: usize, outputs: Range<usize>) -> Range<usize> {
+    fn needs(&self, _input: usize, _axis: usize, outputs: Range<usize>) -> Range<usize> {
         outputs
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(1.0).activations(self.describe().1).for_each(size)
+        Load::new().operations(1.0).activations(self.transcendental_cost()).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let inputs = [0, 1, 2].map(|input| call.optional_input(input));
         self.apply(call.isa(), inputs, call.any_output()?)
+    }
+}
+
+/// An input as a kernel's operand. One that was left out is read from the output.
+pub(crate) fn operand<T: Element>(input: Option<DynView<'_>>) -> Result<Operand<'_, T>, Error> {
+    match input {
+        Some(view) => Ok(Operand::View(view.typed()?)),
+        None => Ok(Operand::Output),
+    }
+}
+
+/// An input that cannot be read from the output.
+fn required(input: Option<DynView<'_>>) -> Result<DynView<'_>, Error> {
+    input.ok_or_else(|| Error::invalid("elementwise", "an input is missing"))
+}
+
+/// The value of a quantisation parameter that has one element.
+fn only_element<T: Element>(parameter: View<'_, T>) -> Result<T, Error> {
+    match parameter.iter().next() {
+        Some(&element) => Ok(element),
+        None => Err(Error::invalid("quantization", "a parameter is empty")),
+    }
+}
+
+/// The value of a zero point that is one `i8` or one `u8`.
+pub(super) fn read_zero_point(zero_point: DynView<'_>) -> Result<i32, Error> {
+    if zero_point.element_type() == ElementType::I8 {
+        only_element::<i8>(zero_point.typed()?).map(i32::from)
+    } else {
+        only_element::<u8>(zero_point.typed()?).map(i32::from)
     }
 }

@@ -1,92 +1,144 @@
 //! Any run of elementwise operations, in one pass over memory.
 //!
-//! The output is taken a block at a time. Each term's kernel runs over the block, and what lies
-//! between two terms stays in scratch that fits the cache. The bits are those of separate steps.
+//! The output is taken a block at a time. Each term's kernel runs over the block, and the result of
+//! every term but the last lies in a slot of the scratch, which fits the cache. The bits are those
+//! of separate steps.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
+use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
 use bandwise_simd::Isa;
 use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_view::{DynView, DynViewMut, Shape};
 use smallvec::SmallVec;
 
-use super::*;
+use super::elementwise::Function;
 
-/// The most elements of an inner result.
-const BLOCK: usize = 1 << 12;
-/// The most elements of the output that are worked on together, which stay in L2 with their source.
-const OUTPUT_BLOCK: usize = 1 << 16;
+/// The number of elements in a slot, unless one row of a part needs more.
+const SLOT_LEN: usize = 1 << 12;
+/// The most elements of the output in a block, which stay in L2 with their source.
+const MAX_BLOCK_LEN: usize = 1 << 16;
 
 /// An operand of a [`Term`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
     /// The stage's input at this position, which broadcasts to the part.
     Input(usize),
-    /// The result of an earlier term of the part.
+    /// The result of the earlier term at this position in the part.
     Term(usize),
 }
 
+/// One elementwise operation of a [`Part`].
 #[derive(Clone, Debug)]
 pub struct Term {
+    /// The operation.
     pub function: Function,
+    /// The function's operands, in order.
     pub operands: SmallVec<[Value; 3]>,
+    /// The type of the term's result.
     pub result: ElementType,
 }
 
-/// Some columns of the output, which are what the last term gives.
+/// The operations that give some columns of a [`Fused`] stage's output.
 #[derive(Clone, Debug)]
 pub struct Part {
+    /// The number of columns.
     pub columns: usize,
+    /// The operations, in order. The last gives the output.
     pub terms: Vec<Term>,
 }
 
-/// Parts that lie side by side along the last axis. There are several where a detector decodes its
-/// boxes: as steps of their own, each would walk the whole tensor for two numbers of a cache line.
+/// Several elementwise operations as one stage, which makes one pass over memory.
+///
+/// The output consists of [`Part`]s that lie side by side along its last axis. There is usually
+/// one. There are several where a detector decodes its boxes: as steps of their own, each would
+/// walk the whole tensor for two numbers of a cache line.
 #[derive(Clone, Debug)]
 pub struct Fused {
     parts: Vec<Part>,
     rank: usize,
-    /// For each term of each part, which room of the scratch holds its result.
-    rooms: Vec<Vec<usize>>,
-    room_bytes: usize,
-    /// The elements of the output in a block.
-    block: usize,
+    /// For each part, the slot that holds the result of each of its terms but the last.
+    slots: Vec<Vec<usize>>,
+    slot_bytes: usize,
+    /// The most elements of the output in a block.
+    block_len: usize,
 }
 
 impl Fused {
-    /// For an output of `rank` axes. Each part has a term.
+    /// A stage whose output has `rank` axes.
+    ///
+    /// # Panics
+    /// If a part has no term.
     pub fn new(parts: Vec<Part>, rank: usize) -> Self {
-        let inner = || parts.iter().filter(|part| part.terms.len() > 1);
-        let widest = inner().map(|part| part.columns).max().unwrap_or(1);
-        let all: usize = parts.iter().map(|part| part.columns).sum();
-        let block = (BLOCK.saturating_mul(all) / widest).min(OUTPUT_BLOCK);
-        let size = inner().flat_map(|part| &part.terms).map(|term| term.result.size()).max();
-        // The last axis is cut only if there is one part.
-        let len = if parts.len() > 1 { BLOCK.max(widest) } else { BLOCK };
-        let room_bytes = (len * size.unwrap_or(0)).next_multiple_of(ALIGNMENT);
-        let rooms = parts.iter().map(|part| rooms(&part.terms)).collect();
-        Self { parts, rank, rooms, room_bytes, block }
+        let parts_with_slots = || parts.iter().filter(|part| part.terms.len() > 1);
+        let max_columns = parts_with_slots().map(|part| part.columns).max().unwrap_or(1);
+        let terms = parts_with_slots().flat_map(|part| &part.terms);
+        let max_element_size = terms.map(|term| term.result.size()).max().unwrap_or(0);
+
+        // A block is as large as lets the widest part's share of it fit a slot.
+        let block_len = SLOT_LEN.saturating_mul(total_columns(&parts)) / max_columns;
+        let block_len = block_len.min(MAX_BLOCK_LEN);
+
+        // With several parts the last axis is never cut, so a slot must hold a whole row of a part.
+        let slot_len = if parts.len() > 1 { SLOT_LEN.max(max_columns) } else { SLOT_LEN };
+        let slot_bytes = (slot_len * max_element_size).next_multiple_of(ALIGNMENT);
+
+        let slots = parts.iter().map(|part| assign_slots(&part.terms)).collect();
+        Self { parts, rank, slots, slot_bytes, block_len }
     }
 
+    /// The parts, from the left.
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
 
-    fn is_whole(&self, axis: usize) -> bool {
+    /// Whether several parts lie side by side along `axis`, which is then never cut.
+    fn joins_parts(&self, axis: usize) -> bool {
         self.parts.len() > 1 && axis + 1 == self.rank
+    }
+
+    /// The order in which a call walks its axes, from the outermost.
+    fn loop_order(&self, inputs: &[DynView<'_>], output: &DynViewMut<'_>) -> Shape {
+        // Several parts are read from one source, whose order matters more than the output's.
+        let strides = match inputs.first() {
+            Some(source) if self.parts.len() > 1 && source.shape().len() == self.rank => {
+                source.layout().strides()
+            }
+            _ => output.layout().strides(),
+        };
+        let mut order: Shape = (0..self.rank).collect();
+        order.sort_by_key(|&axis| (self.joins_parts(axis), Reverse(strides[axis].unsigned_abs())));
+        order
     }
 }
 
-/// Gives each inner result the first room of its type that holds nothing which is still to be read.
-fn rooms(terms: &[Term]) -> Vec<usize> {
-    let mut rooms: Vec<usize> = Vec::new();
-    for at in 0..terms.len() - 1 {
-        let is_read = |term| terms[at..].iter().any(|it| it.operands.contains(&Value::Term(term)));
-        let bars = |term: usize| is_read(term) || terms[term].result != terms[at].result;
-        let is_free = |&room: &usize| !(0..at).any(|term| rooms[term] == room && bars(term));
-        rooms.push((0..at).find(is_free).unwrap_or(at));
+fn total_columns(parts: &[Part]) -> usize {
+    parts.iter().map(|part| part.columns).sum()
+}
+
+/// Gives each term but the last a slot for its result.
+///
+/// A term takes the first slot that has held only results of its own type, none of which is still
+/// to be read.
+fn assign_slots(terms: &[Term]) -> Vec<usize> {
+    let mut slots: Vec<usize> = Vec::new();
+    for current in 0..terms.len() - 1 {
+        let keeps_its_slot = |earlier: usize| {
+            let is_still_read =
+                terms[current..].iter().any(|term| term.operands.contains(&Value::Term(earlier)));
+            is_still_read || terms[earlier].result != terms[current].result
+        };
+        let is_taken =
+            |slot: usize| (0..current).any(|term| slots[term] == slot && keeps_its_slot(term));
+        let free_slot = (0..current).find(|&slot| !is_taken(slot));
+        slots.push(free_slot.unwrap_or(current));
     }
-    rooms
+    slots
+}
+
+fn slot_count(slots: &[usize]) -> usize {
+    slots.iter().max().map_or(0, |last| last + 1)
 }
 
 impl Stage for Fused {
@@ -94,109 +146,157 @@ impl Stage for Fused {
         "elementwise"
     }
 
-    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        if self.is_whole(axis) { WHOLE_AXIS } else { outputs }
+    fn needs(&self, _input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        if self.joins_parts(axis) { WHOLE_AXIS } else { outputs }
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
-        (!self.is_whole(axis)).then_some(1)
+        (!self.joins_parts(axis)).then_some(1)
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        let all: usize = self.parts.iter().map(|part| part.columns).sum();
-        let terms =
-            self.parts.iter().flat_map(|part| part.terms.iter().map(|term| (term, part.columns)));
-        let loads = terms.map(|(term, columns)| term.function.load(&[columns]));
-        (loads.fold(Load::new(), |sum, load| sum + load) * (1.0 / all as f64)).for_each(size)
+        let mut row = Load::new();
+        for part in &self.parts {
+            for term in &part.terms {
+                row = row + term.function.load(&[part.columns]);
+            }
+        }
+        let average_element = row * (1.0 / total_columns(&self.parts) as f64);
+        average_element.for_each(size)
     }
 
-    fn scratch_bytes(&self, _: &[usize], _: Operands) -> usize {
-        self.rooms.iter().flatten().max().map_or(0, |last| (last + 1) * self.room_bytes)
+    fn scratch_bytes(&self, _size: &[usize], _operands: Operands) -> usize {
+        let most_slots = self.slots.iter().map(|slots| slot_count(slots)).max().unwrap_or(0);
+        most_slots * self.slot_bytes
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let (output, scratch) = (call.any_output()?, call.scratch());
+        let mut output = call.any_output()?;
+        let scratch = call.scratch();
         let inputs: SmallVec<[_; 4]> =
             (0..).map_while(|input| call.optional_input(input)).collect();
-        // Parts are read from one source, whose order matters more than the output's.
-        let model =
-            inputs.first().filter(|first| self.parts.len() > 1 && first.shape().len() == self.rank);
-        let strides = model.map_or(output.layout(), DynView::layout).strides();
-        let mut order: Shape = (0..self.rank).collect();
-        bandwise_view::sort_indices(&mut order, |axis| {
-            (self.is_whole(axis), Reverse(strides[axis].unsigned_abs()))
-        });
-        let mut block: SmallVec<[_; 6]> = output.shape().iter().map(|&len| 0..len).collect();
-        Pass { fused: self, isa: call.isa(), inputs: &inputs, order: &order, output, scratch }
-            .blocks(&mut block, 0)
+        let order = self.loop_order(&inputs, &output);
+
+        let mut region: SmallVec<[_; 6]> = output.shape().iter().map(|&len| 0..len).collect();
+        let blocks = BlockLoop { stage: self, isa: call.isa(), inputs: &inputs, order: &order };
+        blocks.compute_region(&mut region, 0, &mut output, scratch)
     }
 }
 
-struct Pass<'a> {
-    fused: &'a Fused,
+/// The loop over the blocks of one call.
+struct BlockLoop<'a> {
+    stage: &'a Fused,
     isa: Isa,
     inputs: &'a [DynView<'a>],
     /// The axes, from the outermost in memory.
     order: &'a [usize],
-    output: DynViewMut<'a>,
-    scratch: &'a mut [u8],
 }
 
-impl Pass<'_> {
-    /// Goes through a region that is whole on the axes from `depth` of the order on.
-    fn blocks(&mut self, region: &mut [Range<usize>], depth: usize) -> Result<(), Error> {
-        let len: usize = region.iter().map(Range::len).product();
-        let is_cut = |&&axis: &&usize| len > self.fused.block && !self.fused.is_whole(axis);
-        let Some(&axis) = self.order.get(depth).filter(is_cut) else { return self.block(region) };
-        let end = region[axis].end;
-        let step = (self.fused.block / (len / end)).max(1);
-        for start in (0..end).step_by(step) {
-            region[axis] = start..end.min(start + step);
-            self.blocks(region, depth + 1)?;
+impl<'a> BlockLoop<'a> {
+    /// Cuts a region of `output` into blocks, and computes each. The region has been cut along the
+    /// first `depth` axes of the order, and is whole along the others.
+    fn compute_region(
+        &self,
+        region: &mut [Range<usize>],
+        depth: usize,
+        output: &mut DynViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        let region_len: usize = region.iter().map(Range::len).product();
+        let is_too_large = region_len > self.stage.block_len;
+        let axis = match self.order.get(depth) {
+            Some(&axis) if is_too_large && !self.stage.joins_parts(axis) => axis,
+            _ => return self.compute_block(region, output, scratch),
+        };
+
+        let axis_len = region[axis].end;
+        let elements_per_index = region_len / axis_len;
+        let step = (self.stage.block_len / elements_per_index).max(1);
+        for start in (0..axis_len).step_by(step) {
+            region[axis] = start..axis_len.min(start + step);
+            self.compute_region(region, depth + 1, output, scratch)?;
         }
-        region[axis] = 0..end;
+        region[axis] = 0..axis_len;
         Ok(())
     }
 
-    fn block(&mut self, region: &[Range<usize>]) -> Result<(), Error> {
-        let Fused { parts, rank, rooms, room_bytes, .. } = self.fused;
-        let input = |at: usize| {
-            let missing = rank - self.inputs[at].shape().len();
-            let own =
-                |axis: usize, len| if len == 1 { 0..1 } else { region[missing + axis].clone() };
-            self.inputs[at].clone().crop(own)
-        };
-        let mut end = self.output.shape().last().copied().unwrap_or(0);
-        // From the right: there the widest part tends to be, which streams the rest into cache.
-        for (part, rooms) in parts.iter().zip(rooms).rev() {
-            let columns = |axis| self.fused.is_whole(axis).then(|| end - part.columns..end);
-            let range = |axis, _| columns(axis).unwrap_or(region[axis].clone());
-            let target = self.output.reborrow().crop(range);
-            let count = rooms.iter().max().map_or(0, |last| last + 1);
-            let mut free: SmallVec<[_; 4]> =
-                self.scratch.chunks_mut(*room_bytes.max(&1)).take(count).collect();
-            // Each room's latest result.
-            let mut held: SmallVec<[Option<DynViewMut<'_>>; 4]> =
-                free.iter().map(|_| None).collect();
-            let apply = |term: &Term, held: &[Option<DynViewMut<'_>>], result: DynViewMut<'_>| {
-                let operands = [0, 1, 2].map(|at| match *term.operands.get(at)? {
-                    Value::Input(at) => Some(input(at)),
-                    Value::Term(at) => held[rooms[at]].as_ref().map(DynViewMut::view),
-                });
-                term.function.apply(self.isa, operands, result)
-            };
-            for (term, &room) in part.terms.iter().zip(rooms) {
-                let bytes = std::mem::take(&mut free[room]);
-                let mut result = match held[room].take() {
-                    Some(used) => used,
-                    None => DynViewMut::dense(term.result, bytes, target.shape(), self.order)?,
-                };
-                apply(term, &held, result.reborrow())?;
-                held[room] = Some(result);
-            }
-            apply(&part.terms[rooms.len()], &held, target)?;
-            end = end.saturating_sub(part.columns);
+    fn compute_block(
+        &self,
+        block: &[Range<usize>],
+        output: &mut DynViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        // The parts go from the right. The widest tends to be there, and it streams the source of
+        // the others into the cache.
+        let mut end_column = output.shape().last().copied().unwrap_or(0);
+        for (part, slots) in self.stage.parts.iter().zip(&self.stage.slots).rev() {
+            let first_column = end_column.saturating_sub(part.columns);
+            let target = output.reborrow().crop(|axis, _| {
+                if self.stage.joins_parts(axis) {
+                    first_column..end_column
+                } else {
+                    block[axis].clone()
+                }
+            });
+            self.compute_part(part, slots, block, target, scratch)?;
+            end_column = first_column;
         }
         Ok(())
+    }
+
+    /// Runs a part's terms over one block. The last writes to `target`, and the others to their
+    /// slots.
+    fn compute_part(
+        &self,
+        part: &Part,
+        slots: &[usize],
+        block: &[Range<usize>],
+        target: DynViewMut<'_>,
+        scratch: &mut [u8],
+    ) -> Result<(), Error> {
+        // A slot's bytes become a view when it is first used, and later terms write to that view.
+        let mut slot_bytes: SmallVec<[&mut [u8]; 4]> =
+            scratch.chunks_mut(self.stage.slot_bytes.max(1)).take(slot_count(slots)).collect();
+        let mut slot_views: SmallVec<[Option<DynViewMut<'_>>; 4]> =
+            slot_bytes.iter().map(|_| None).collect();
+
+        for (term, &slot) in part.terms.iter().zip(slots) {
+            let mut result = match slot_views[slot].take() {
+                Some(view) => view,
+                None => {
+                    let bytes = std::mem::take(&mut slot_bytes[slot]);
+                    DynViewMut::dense(term.result, bytes, target.shape(), self.order)?
+                }
+            };
+            self.compute_term(term, block, slots, &slot_views, result.reborrow())?;
+            slot_views[slot] = Some(result);
+        }
+        let last_term = &part.terms[slots.len()];
+        self.compute_term(last_term, block, slots, &slot_views, target)
+    }
+
+    fn compute_term(
+        &self,
+        term: &Term,
+        block: &[Range<usize>],
+        slots: &[usize],
+        slot_views: &[Option<DynViewMut<'_>>],
+        result: DynViewMut<'_>,
+    ) -> Result<(), Error> {
+        let mut operands = [None, None, None];
+        for (operand, &value) in operands.iter_mut().zip(&term.operands) {
+            *operand = match value {
+                Value::Input(input) => Some(self.input_block(input, block)),
+                Value::Term(earlier) => slot_views[slots[earlier]].as_ref().map(DynViewMut::view),
+            };
+        }
+        term.function.apply(self.isa, operands, result)
+    }
+
+    /// The part of an input that broadcasts to a block.
+    fn input_block(&self, input: usize, block: &[Range<usize>]) -> DynView<'a> {
+        let view = self.inputs[input].clone();
+        let missing_axes = self.stage.rank - view.shape().len();
+        view.crop(|axis, len| if len == 1 { 0..1 } else { block[missing_axes + axis].clone() })
     }
 }

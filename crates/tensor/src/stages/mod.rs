@@ -1,12 +1,34 @@
 //! A [`Stage`](bandwise_band::Stage) for each operation, which eager methods and models both run.
-//! Resizes and pixel shuffles are stages already. They may change in any release.
+//!
+//! A stage says which part of its inputs a region of its output needs, what that region costs, and
+//! how to compute it. [`Executor::run`](crate::Executor::run) plans a stage and runs it. Resizes
+//! and pixel shuffles are not here, since [`bandwise_band`] has them as stages already.
+//!
+//! A stage trusts its caller to give it operands of the shapes that it documents, and may panic
+//! otherwise. The other methods of [`Executor`](crate::Executor) check those shapes first.
+//!
+//! ```
+//! use bandwise_tensor::stages::Function;
+//! use bandwise_tensor::{Executor, Tensor, Unary};
+//!
+//! let input = Tensor::from([1, -2, 3]);
+//! let mut output = Tensor::<i32>::zeros(&[3])?;
+//! let inputs = &mut [Some(input.view().into())];
+//! Executor::new().run(&Function::Map(Unary::Abs), inputs, &mut [output.view_mut().into()])?;
+//! assert_eq!(output, Tensor::from([1, 2, 3]));
+//! # Ok::<(), bandwise_tensor::Error>(())
+//! ```
 
 mod attention;
 mod conv;
 mod elementwise;
+mod epilogue;
 mod fused;
+mod held;
+mod indexing;
+mod lookup;
+mod low_precision;
 mod matmul;
-mod narrow;
 mod norm;
 mod pad;
 mod planes;
@@ -14,78 +36,26 @@ mod pool;
 mod recurrent;
 mod reduce;
 mod simple;
+mod sorting;
 mod volume;
 
-// What every stage's file takes with `use super::*`.
-use std::ops::{Deref, Range};
-use std::sync::Arc;
-
 pub use attention::{Adjustment, Attention};
-use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
-use bandwise_simd::Activation;
-pub use conv::Conv;
+pub use conv::{Conv, RuntimeWeights};
 pub use elementwise::Function;
 pub(crate) use elementwise::operand;
+pub use epilogue::Epilogue;
 pub use fused::{Fused, Part, Term, Value};
+pub use held::Held;
+pub use indexing::{gather, scatter};
+pub use lookup::Lookup;
+pub use low_precision::{Layer, LowPrecision, Scale};
 pub use matmul::MatMul;
-pub use narrow::{Layer, Lookup, Narrow, Scale};
 pub use norm::{LayerNorm, Softmax};
-pub use pad::Pad;
+pub use pad::{Pad, PadValue};
 pub use planes::Planes;
 pub use pool::Pool;
-pub use recurrent::{Cell, Gate, Recurrent};
-pub use reduce::{Fold, Reduce, SplitReduce};
+pub use recurrent::{Cell, Gate, Recurrent, RecurrentDirection};
+pub use reduce::{Fold, MergePartials, PartialReduce, Reduce, ReductionSplit};
 pub use simple::Simple;
+pub use sorting::{cumulative, top_k};
 pub use volume::{VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry};
-
-/// Weights, which an eager call lends and a model's plans share.
-#[derive(Debug)]
-pub enum Held<'a, T: ?Sized> {
-    Lent(&'a T),
-    Shared(Arc<T>),
-}
-
-impl<T: ?Sized> Deref for Held<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        match self {
-            Self::Lent(weights) => weights,
-            Self::Shared(weights) => weights,
-        }
-    }
-}
-
-impl<T: ?Sized> Clone for Held<'_, T> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Lent(weights) => Self::Lent(weights),
-            Self::Shared(weights) => Self::Shared(weights.clone()),
-        }
-    }
-}
-
-/// What a convolution or a matrix product does to its sums before it stores them:
-/// `activation(sum + bias + residual) + residual_after`, rounded as separate steps would round it.
-///
-/// Residuals have the output's shape. They follow the stage's other inputs, in this order.
-#[derive(Clone, Debug, Default)]
-pub struct Epilogue<'a, T = f32> {
-    /// A value for each channel or column.
-    pub bias: Option<Held<'a, [T]>>,
-    pub residual: bool,
-    pub activation: Option<Activation>,
-    pub residual_after: bool,
-}
-
-impl<T> Epilogue<'_, T> {
-    /// The inputs that are the two residuals, if `others` come before them.
-    fn residuals(&self, others: usize) -> [Option<usize>; 2] {
-        let after = others + usize::from(self.residual);
-        [self.residual.then_some(others), self.residual_after.then_some(after)]
-    }
-
-    fn is_transcendental(&self) -> bool {
-        self.activation.is_some_and(|kind| kind.bounds().is_none())
-    }
-}

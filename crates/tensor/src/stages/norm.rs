@@ -1,13 +1,19 @@
-//! Softmax and layer norm. Without their first input, they work in place.
+//! Softmax and layer norm.
 
+use std::ops::Range;
+
+use bandwise_band::{Call, Error, Load, Stage, WHOLE_AXIS};
 use bandwise_ops::{self as ops, Norm, Operand};
 use bandwise_view::View;
 
-use super::*;
+use super::elementwise::operand;
 
+/// The softmax of one `f32` input. If that is left out, the stage works in place.
 #[derive(Clone, Copy, Debug)]
 pub struct Softmax {
+    /// The axis along which the results sum to one.
     pub axis: usize,
+    /// Whether the stage gives the logarithm of the softmax.
     pub log: bool,
 }
 
@@ -16,7 +22,7 @@ impl Stage for Softmax {
         if self.log { "log_softmax" } else { "softmax" }
     }
 
-    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+    fn needs(&self, _input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
         if axis == self.axis { WHOLE_AXIS } else { outputs }
     }
 
@@ -30,17 +36,24 @@ impl Stage for Softmax {
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let kernel = if self.log { ops::log_softmax } else { ops::softmax };
-        Ok(kernel(call.isa(), operand(call.optional_input(0))?, self.axis, call.output()?)?)
+        let input = operand(call.optional_input(0))?;
+        Ok(kernel(call.isa(), input, self.axis, call.output()?)?)
     }
 }
 
-/// Its inputs are `x`, and then the parameters that it says it has, which broadcast to `x`.
+/// A layer norm of `f32` elements.
+///
+/// Its inputs are the values, and then the scale and the bias if it has them, which broadcast to
+/// the values. If the values are left out, the stage works in place.
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
-    /// Either the last axes, or a single one.
+    /// The axes that are normalised: either the last few, or a single one.
     pub axes: Range<usize>,
+    /// What is added to the variance.
     pub epsilon: f32,
+    /// Whether an input scales the normalised values.
     pub scale: bool,
+    /// Whether an input is added to the scaled values.
     pub bias: bool,
 }
 
@@ -49,7 +62,7 @@ impl Stage for LayerNorm {
         "layer_norm"
     }
 
-    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+    fn needs(&self, _input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
         if self.axes.contains(&axis) { WHOLE_AXIS } else { outputs }
     }
 
@@ -63,26 +76,34 @@ impl Stage for LayerNorm {
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let output = call.output()?;
-        // The kernel works on the last axes.
-        let (axis, last) = (self.axes.end - 1, output.rank() - 1);
-        let transposed = |input| -> Result<View<'_, f32>, Error> {
+
+        // The kernel works on the last axes, so a single axis elsewhere changes places with the
+        // last.
+        let normalised_axis = self.axes.end - 1;
+        let last_axis = output.rank() - 1;
+        let transposed_input = |input| -> Result<View<'_, f32>, Error> {
             let view = call.input(input)?;
-            if axis == last {
+            if normalised_axis == last_axis {
                 return Ok(view);
             }
-            Ok(view.stretch(output.shape())?.transpose(axis, last)?)
+            Ok(view.stretch(output.shape())?.transpose(normalised_axis, last_axis)?)
         };
+
         let mut norm = Norm::new().epsilon(self.epsilon);
+        let mut next_input = 1;
         if self.scale {
-            norm = norm.weight(transposed(1)?);
+            norm = norm.weight(transposed_input(next_input)?);
+            next_input += 1;
         }
         if self.bias {
-            norm = norm.bias(transposed(1 + usize::from(self.scale))?);
+            norm = norm.bias(transposed_input(next_input)?);
         }
-        let input = call
-            .optional_input(0)
-            .map_or(Ok(Operand::Output), |_| transposed(0).map(Operand::View))?;
-        let first = last + 1 - self.axes.len();
-        Ok(norm.layer(call.isa(), input, first, output.transpose(axis, last)?)?)
+        let is_in_place = call.optional_input(0).is_none();
+        let values =
+            if is_in_place { Operand::Output } else { Operand::View(transposed_input(0)?) };
+
+        let first_axis = output.rank() - self.axes.len();
+        let output = output.transpose(normalised_axis, last_axis)?;
+        Ok(norm.layer(call.isa(), values, first_axis, output)?)
     }
 }

@@ -1,92 +1,127 @@
 //! An operation on images, applied to each plane of a volume.
-//!
-//! Stages see a volume as an image whose rows are its planes: `[volumes, channels, depth, area]`.
-//! A band is then a few planes, and a tile's columns are some whole rows of each plane.
 
-use bandwise_band::{Origins, Resize};
+use std::ops::Range;
 
-use super::*;
+use bandwise_band::{Call, Error, Load, Origins, Resize, Stage};
+
+use super::pool::Pool;
+
+/// The axis of a volume that runs over its planes.
+pub(super) const DEPTH: usize = 2;
+/// The axis of a volume that runs over the pixels of a plane, row by row.
+pub(super) const AREA: usize = 3;
+
+/// The axis of an image that runs over its rows.
+const IMAGE_ROWS: usize = 2;
+
+/// A pool or a resize of each plane of some volumes.
+///
+/// Stages see a volume as an image whose rows are its planes: `[volumes, channels, depth, area]`.
+/// A band is then a few planes, and a tile's columns are some whole rows of each plane.
+#[derive(Clone, Debug)]
+pub struct Planes {
+    operation: ImageOperation,
+    widths: PlaneWidths,
+}
 
 #[derive(Clone, Debug)]
-enum Planar {
+enum ImageOperation {
     Pool(Pool),
     Resize(Box<Resize>),
 }
 
-#[derive(Clone, Debug)]
-pub struct Planes {
-    planar: Planar,
-    /// The columns in a plane of the input, and of the output.
-    widths: [usize; 2],
+/// The number of columns in a plane of a stage's input, and in one of its output.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PlaneWidths {
+    pub(super) input: usize,
+    pub(super) output: usize,
+}
+
+impl PlaneWidths {
+    /// The part of an input plane's area that a part of an output plane's area needs.
+    /// `rows_needed` gives the input rows that some output rows need.
+    pub(super) fn area_needed(
+        self,
+        output_area: Range<usize>,
+        rows_needed: impl FnOnce(Range<usize>) -> Range<usize>,
+    ) -> Range<usize> {
+        let output_rows = output_area.start / self.output..output_area.end.div_ceil(self.output);
+        let input_rows = rows_needed(output_rows);
+        input_rows.start * self.input..input_rows.end * self.input
+    }
 }
 
 impl Planes {
-    /// A pool of planes of `[rows, columns]`, which leaves `width` columns.
-    pub fn pool(pool: bandwise_ops::Pool, input: [usize; 2], width: usize) -> Self {
-        Self { planar: Planar::Pool(Pool { pool, input, rank: 4 }), widths: [input[1], width] }
+    /// Pools planes whose size is `input`, as `[rows, columns]`, into planes of `output_width`
+    /// columns.
+    pub fn pool(pool: bandwise_ops::Pool, input: [usize; 2], output_width: usize) -> Self {
+        let [_, input_width] = input;
+        Self {
+            operation: ImageOperation::Pool(Pool { pool, input, rank: 4 }),
+            widths: PlaneWidths { input: input_width, output: output_width },
+        }
     }
 
+    /// Resizes each plane.
     pub fn resize(resize: Resize) -> Self {
-        let widths = [resize.input_size()[1], resize.output_size()[1]];
-        Self { planar: Planar::Resize(resize.into()), widths }
+        let widths = PlaneWidths { input: resize.input_size()[1], output: resize.output_size()[1] };
+        Self { operation: ImageOperation::Resize(Box::new(resize)), widths }
     }
 
-    fn inner(&self) -> &dyn Stage {
-        match &self.planar {
-            Planar::Pool(pool) => pool,
-            Planar::Resize(resize) => &**resize,
+    fn image_stage(&self) -> &dyn Stage {
+        match &self.operation {
+            ImageOperation::Pool(pool) => pool,
+            ImageOperation::Resize(resize) => resize.as_ref(),
         }
     }
 }
 
-/// The part of a plane's area that `outputs` need, given the rows that their rows need.
-pub(super) fn area_needed(
-    outputs: Range<usize>,
-    [from, to]: [usize; 2],
-    rows: impl FnOnce(Range<usize>) -> Range<usize>,
-) -> Range<usize> {
-    let rows = rows(outputs.start / to..outputs.end.div_ceil(to));
-    rows.start * from..rows.end * from
+/// The shape of one plane of each of some volumes, as a batch of images.
+fn image_shape(volumes: &[usize], width: usize) -> [usize; 4] {
+    [volumes[0], volumes[1], volumes[AREA] / width.max(1), width]
 }
 
 impl Stage for Planes {
     fn name(&self) -> &'static str {
-        self.inner().name()
+        self.image_stage().name()
     }
 
-    fn needs(&self, _: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        match axis {
-            3 => area_needed(outputs, self.widths, |rows| self.inner().needs(0, 2, rows)),
-            _ => outputs,
+    fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        if axis != AREA {
+            return outputs;
         }
+        self.widths.area_needed(outputs, |rows| self.image_stage().needs(input, IMAGE_ROWS, rows))
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
-        Some(if axis == 3 { self.widths[1] } else { 1 })
+        Some(if axis == AREA { self.widths.output } else { 1 })
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        self.inner().load(size)
+        self.image_stage().load(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let ([from, to], input, mut output) = (self.widths, call.any_input(0)?, call.any_output()?);
-        let at = Origins::new(
-            [call.input_start(0, 3) / from.max(1), 0],
-            [call.region()[3].start / to, 0],
-        );
-        let image =
-            |shape: &[usize], width: usize| [shape[0], shape[1], shape[3] / width.max(1), width];
-        let [from, to] = [image(input.shape(), from), image(output.shape(), to)];
-        (0..output.shape()[2]).try_for_each(|plane| {
-            let (input, output) =
-                (input.clone().part(2, plane, &from)?, output.reborrow().part(2, plane, &to)?);
-            match &self.planar {
-                Planar::Pool(Pool { pool, input: size, .. }) => Ok(pool
-                    .region(*size, at.input, at.output)
-                    .compute_any(call.isa(), input, output)?),
-                Planar::Resize(resize) => resize.compute_any(call.isa(), input, output, at),
+        let isa = call.isa();
+        let input = call.any_input(0)?;
+        let mut output = call.any_output()?;
+        let input_shape = image_shape(input.shape(), self.widths.input);
+        let output_shape = image_shape(output.shape(), self.widths.output);
+
+        let first_input_row = call.input_start(0, AREA) / self.widths.input.max(1);
+        let first_output_row = call.region()[AREA].start / self.widths.output;
+        let origins = Origins::new([first_input_row, 0], [first_output_row, 0]);
+
+        for plane in 0..output.shape()[DEPTH] {
+            let source = input.clone().part(DEPTH, plane, &input_shape)?;
+            let target = output.reborrow().part(DEPTH, plane, &output_shape)?;
+            match &self.operation {
+                ImageOperation::Pool(pool) => pool.compute_part(isa, source, target, origins)?,
+                ImageOperation::Resize(resize) => {
+                    resize.compute_any(isa, source, target, origins)?
+                }
             }
-        })
+        }
+        Ok(())
     }
 }

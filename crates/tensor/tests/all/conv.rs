@@ -1,3 +1,5 @@
+//! Convolutions of signals and images, against the plain loop.
+
 use bandwise_tensor::prelude::*;
 use proptest::prelude::*;
 
@@ -22,32 +24,40 @@ impl Layer {
 
     /// The input position that a tap joins to an output position, if it is not before the image.
     fn source(self, axis: usize, output: usize, tap: usize) -> Option<usize> {
-        let (stride, reach, before) =
-            (self.stride[axis], tap * self.dilation[axis], self.padding[axis][0]);
+        let stride = self.stride[axis];
+        let reach = tap * self.dilation[axis];
+        let [before, _] = self.padding[axis];
         if !self.transposed {
             return (output * stride + reach).checked_sub(before);
         }
-        (output + before).checked_sub(reach).filter(|at| at % stride == 0).map(|at| at / stride)
+        let window_start = (output + before).checked_sub(reach)?;
+        window_start.is_multiple_of(stride).then_some(window_start / stride)
     }
 
     /// The plain loop over kernel rows, kernel columns and channels.
     fn reference(self, input: &Tensor, weights: &Tensor, shape: &[usize]) -> Tensor {
-        let (inputs, outputs) = (input.shape()[1] / self.groups, shape[1] / self.groups);
-        let [rows, columns] = [weights.shape()[2], weights.shape()[3]];
+        let group_inputs = input.shape()[1] / self.groups;
+        let group_outputs = shape[1] / self.groups;
+        let weight = |output: usize, input_in_group: usize, row: usize, column: usize| {
+            if !self.transposed {
+                return weights[[output, input_in_group, row, column]];
+            }
+            let input = output / group_outputs * group_inputs + input_in_group;
+            weights[[input, output % group_outputs, row, column]]
+        };
+
         let element = |index: &[usize]| {
+            let first_input = index[1] / group_outputs * group_inputs;
             let mut sum = 0.0f32;
-            for k in 0..rows * columns * inputs {
-                let (row, column, lane) = (k / inputs / columns, k / inputs % columns, k % inputs);
-                let channel = index[1] / outputs * inputs + lane;
-                let pixel = self.source(0, index[2], row).zip(self.source(1, index[3], column));
-                if let Some(value) = pixel.and_then(|(y, x)| input.get(&[index[0], channel, y, x]))
-                {
-                    let [a, b] = if self.transposed {
-                        [channel, index[1] % outputs]
-                    } else {
-                        [index[1], lane]
-                    };
-                    sum = value.mul_add(weights[[a, b, row, column]], sum);
+            for row in 0..weights.shape()[2] {
+                let Some(y) = self.source(0, index[2], row) else { continue };
+                for column in 0..weights.shape()[3] {
+                    let Some(x) = self.source(1, index[3], column) else { continue };
+                    for channel in 0..group_inputs {
+                        if let Some(value) = input.get(&[index[0], first_input + channel, y, x]) {
+                            sum = value.mul_add(weight(index[1], channel, row, column), sum);
+                        }
+                    }
                 }
             }
             sum
@@ -74,33 +84,47 @@ proptest! {
 
     #[test]
     fn convolutions_equal_the_plain_loop(
-        mut layer in layers(), kernel in [1..4usize, 1..4], size in [5..10usize, 5..12],
-        [mut inputs, mut outputs] in [1..5usize, 1..24], depthwise in prop::bool::weighted(0.2), seed: u64,
+        mut layer in layers(),
+        kernel in [1..4usize, 1..4],
+        size in [5..10usize, 5..12],
+        [mut inputs, mut outputs] in [1..5usize, 1..24],
+        depthwise in prop::bool::weighted(0.2),
+        seed: u64,
     ) {
         if depthwise {
-            (layer.groups, inputs, outputs) = (outputs + 10, 1, 1);
+            layer.groups = outputs + 10;
+            inputs = 1;
+            outputs = 1;
         }
         let random = &mut Random(seed);
         let input = random.tensor(&[2, layer.groups * inputs, size[0], size[1]]);
-        let [whole, part] = if layer.transposed { [inputs, outputs] } else { [outputs, inputs] };
-        let weights = random.tensor(&[layer.groups * whole, part, kernel[0], kernel[1]]);
+        let [first, second] = if layer.transposed { [inputs, outputs] } else { [outputs, inputs] };
+        let weights = random.tensor(&[layer.groups * first, second, kernel[0], kernel[1]]);
         let filter = layer.options().pack(&weights).unwrap();
         let found = however_batched(random, &input, |input| input.conv2d(&filter, layer.options()));
         assert_same_bits(&found, &layer.reference(&input, &weights, found.shape()));
     }
 
     #[test]
-    fn fused_steps_equal_separate_ones(size in [1..9usize, 1..9], outputs in 1..50usize, seed: u64) {
+    fn fused_steps_equal_separate_ones(
+        size in [1..9usize, 1..9],
+        outputs in 1..50usize,
+        seed: u64,
+    ) {
         let random = &mut Random(seed);
-        let (input, weights) = (random.tensor(&[2, 5, size[0], size[1]]), random.tensor(&[outputs, 5, 3, 3]));
-        let (bias, skip) = (random.tensor(&[outputs]), random.tensor(&[2, outputs, size[0], size[1]]));
+        let input = random.tensor(&[2, 5, size[0], size[1]]);
+        let weights = random.tensor(&[outputs, 5, 3, 3]);
+        let bias = random.tensor(&[outputs]);
+        let skip = random.tensor(&[2, outputs, size[0], size[1]]);
         let plain = Conv2d::new().padding(1);
-        let found = however_run(random, [&input, &weights, &bias, &skip], |[input, weights, bias, skip]| {
+        let operands = [&input, &weights, &bias, &skip];
+        let found = however_run(random, operands, |[input, weights, bias, skip]| {
             let first = skip.select(0, 0)?;
             let fused = plain.clone().bias(&bias).residual(&skip).residual_after(&first);
             input.conv2d(&weights, fused.activation(Activation::Silu))
         });
-        let sums = input.conv2d(&weights, plain).unwrap() + bias.reshape(&[outputs, 1, 1]).unwrap() + &skip;
+        let bias = bias.reshape(&[outputs, 1, 1]).unwrap();
+        let sums = input.conv2d(&weights, plain).unwrap() + bias + &skip;
         assert_same_bits(&found, &(sums.silu().unwrap() + skip.select(0, 0).unwrap()));
     }
 }
@@ -108,7 +132,8 @@ proptest! {
 #[test]
 fn winograd_gives_the_same_bits_however_run_and_can_be_turned_off() {
     let random = &mut Random(3);
-    let (input, weights) = (random.tensor(&[2, 32, 30, 27]), random.tensor(&[32, 32, 3, 3]) / 16.0);
+    let input = random.tensor(&[2, 32, 30, 27]);
+    let weights = random.tensor(&[32, 32, 3, 3]) / 16.0;
     let options = Conv2d::new().padding(1);
     let filter = options.pack(&weights).unwrap();
     let fast = however_batched(random, &input, |input| input.conv2d(&filter, options.clone()));
@@ -119,7 +144,8 @@ fn winograd_gives_the_same_bits_however_run_and_can_be_turned_off() {
 
 #[test]
 fn signals_convolve_as_in_pytorch() {
-    let (signal, kernel) = (Tensor::from([[[1.0, 2.0, 3.0, 4.0]]]), Tensor::from([[[1.0, 10.0]]]));
+    let signal = Tensor::from([[[1.0, 2.0, 3.0, 4.0]]]);
+    let kernel = Tensor::from([[[1.0, 10.0]]]);
     let options = Conv1d::new().stride(2).padding_sides([[1, 0]]);
     assert_eq!(signal.conv1d(&kernel, options.clone()).unwrap(), Tensor::from([[[10.0, 32.0]]]));
     assert_eq!(
@@ -131,7 +157,9 @@ fn signals_convolve_as_in_pytorch() {
 #[test]
 fn mismatches_are_named() {
     let zeros = |shape: &[usize]| Tensor::<f32>::zeros(shape).unwrap();
-    let (image, weights, plain) = (zeros(&[1, 3, 8, 8]), zeros(&[8, 3, 3, 3]), Conv2d::new);
+    let image = zeros(&[1, 3, 8, 8]);
+    let weights = zeros(&[8, 3, 3, 3]);
+    let plain = Conv2d::new;
     assert_refused(
         zeros(&[1, 4, 32, 32]).conv2d(&weights, plain()),
         &["conv2d: input [1, 4, 32, 32] has 4 channels, but weights [8, 3, 3, 3] expect 3"],

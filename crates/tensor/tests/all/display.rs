@@ -1,3 +1,5 @@
+//! Printing, against NumPy's.
+
 use bandwise_storage::{Element, f16};
 use bandwise_tensor::Tensor;
 
@@ -11,7 +13,9 @@ fn tensors_print_as_in_numpy() {
     assert!(cases.len() > 40);
     for case in cases {
         let (header, expected) = case.split_once('\n').unwrap();
-        let [name, shape, elements] = header.split(';').collect::<Vec<_>>()[..] else { panic!() };
+        let [name, shape, elements] = header.split(';').collect::<Vec<_>>()[..] else {
+            panic!("{header:?} is not `type; shape; elements`");
+        };
         let shape: Vec<usize> = shape.split_whitespace().map(|len| len.parse().unwrap()).collect();
         let found = match name {
             "f16" => print(&shape, elements, |text| f16::from_f64(text.parse().unwrap())),

@@ -1,72 +1,110 @@
+//! Elementwise operations, broadcasting, and the reuse of storage.
+
 use bandwise_storage::{bf16, f16};
 use bandwise_tensor::prelude::*;
-use bandwise_tensor::{Binary, Executor, Unary};
+use bandwise_tensor::{Binary, Error, Executor, Unary};
 use proptest::prelude::*;
 
 use crate::support::{
-    Random, assert_close, assert_refused, assert_same_bits, at, config, however_run,
+    Random, assert_close, assert_refused, assert_same_bits, config, element_at, however_run,
 };
 
-/// A shape, and two that broadcast to it.
-fn shapes() -> impl Strategy<Value = [Vec<usize>; 3]> {
+/// The shape of a result, and those of two operands that broadcast to it.
+#[derive(Clone, Debug)]
+struct Shapes {
+    result: Vec<usize>,
+    left: Vec<usize>,
+    right: Vec<usize>,
+}
+
+fn shapes() -> impl Strategy<Value = Shapes> {
+    // Each axis draws one of four numbers, of which two make it a broadcast axis of one operand.
+    const LEFT_BROADCASTS: u8 = 0;
+    const RIGHT_BROADCASTS: u8 = 1;
+
     let len = prop_oneof![1 => Just(0), 20 => 1..6usize, 5 => 15..40usize];
-    (prop::collection::vec((len, 0..4u8), 0..4), 0..2usize).prop_map(|(axes, dropped)| {
-        let side = |side: u8| {
-            Vec::from_iter(axes.iter().map(|&(len, one)| if one == side { 1 } else { len }))
-        };
-        let mut right = side(1);
-        if dropped == 1 && axes.first().is_some_and(|axis| axis.1 != 0) {
-            right.remove(0);
+    (prop::collection::vec((len, 0..4u8), 0..4), 0..2usize).prop_map(|(axes, dropped_axes)| {
+        let mut shapes = Shapes { result: Vec::new(), left: Vec::new(), right: Vec::new() };
+        for (axis, (len, draw)) in axes.into_iter().enumerate() {
+            shapes.result.push(len);
+            shapes.left.push(if draw == LEFT_BROADCASTS { 1 } else { len });
+            let right_lacks_axis = axis < dropped_axes && draw != LEFT_BROADCASTS;
+            if !right_lacks_axis {
+                shapes.right.push(if draw == RIGHT_BROADCASTS { 1 } else { len });
+            }
         }
-        [side(9), side(0), right]
+        shapes
     })
+}
+
+/// Applies `function` to each pair of broadcast elements, in a plain loop.
+fn combined(
+    shape: &[usize],
+    left: &Tensor,
+    right: &Tensor,
+    function: impl Fn(f32, f32) -> f32,
+) -> Tensor {
+    Tensor::from_fn(shape, |index| function(element_at(left, index), element_at(right, index)))
+        .unwrap()
 }
 
 proptest! {
     #![proptest_config(config(64))]
 
     #[test]
-    fn arithmetic_broadcasts_on_both_sides([shape, left, right] in shapes(), which in 0..6usize, seed: u64) {
+    fn arithmetic_broadcasts_on_both_sides(shapes in shapes(), which in 0..6usize, seed: u64) {
+        use Binary::{Add, Div, Max, Min, Mul, Sub};
+
         let random = &mut Random(seed);
-        let (left, right) = (random.tensor(&left), random.tensor(&right));
-        let function = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Div, Binary::Min, Binary::Max][which];
+        let left = random.tensor(&shapes.left);
+        let right = random.tensor(&shapes.right);
+        let function = [Add, Sub, Mul, Div, Min, Max][which];
         let plain = |a: f32, b: f32| [a + b, a - b, a * b, a / b, a.min(b), a.max(b)][which];
-        let expected = Tensor::from_fn(&shape, |i| plain(at(&left, i), at(&right, i))).unwrap();
+        let expected = combined(&shapes.result, &left, &right, plain);
+
         let operands = [&left, &right];
-        assert_same_bits(&however_run(random, operands, |[a, b]| a.combine(function, b)), &expected);
-        assert_same_bits(&however_run(random, operands, |[a, b]| a.combine_owned(function, b)), &expected);
-        assert_same_bits(&however_run(random, operands, |[a, b]| a.combine_with_owned(b, plain)), &expected);
+        let found = however_run(random, operands, |[a, b]| a.combine(function, b));
+        assert_same_bits(&found, &expected);
+        let found = however_run(random, operands, |[a, b]| a.combine_owned(function, b));
+        assert_same_bits(&found, &expected);
+        let found = however_run(random, operands, |[a, b]| a.combine_with_owned(b, plain));
+        assert_same_bits(&found, &expected);
     }
 
     #[test]
-    fn masks_and_clamps_broadcast([shape, left, right] in shapes(), seed: u64) {
+    fn masks_and_clamps_broadcast(shapes in shapes(), seed: u64) {
         let random = &mut Random(seed);
-        let (left, right) = (random.tensor(&left), random.tensor(&right));
+        let left = random.tensor(&shapes.left);
+        let right = random.tensor(&shapes.right);
         let found = however_run(random, [&left, &right], |[a, b]| {
-            (a.less(&b)? | !b.greater_or_equal(-1.0)?).choose(a.clamp(&b, 1.5)?, b.map(|b| b * 3.0)?)
+            let mask = a.less(&b)? | !b.greater_or_equal(-1.0)?;
+            mask.choose(a.clamp(&b, 1.5)?, b.map(|b| b * 3.0)?)
         });
         let plain = |a: f32, b: f32| if a < b || b < -1.0 { a.max(b).min(1.5) } else { b * 3.0 };
-        assert_same_bits(&found, &Tensor::from_fn(&shape, |i| plain(at(&left, i), at(&right, i))).unwrap());
+        assert_same_bits(&found, &combined(&shapes.result, &left, &right, plain));
     }
 
     #[test]
-    fn functions_and_casts_give_the_same_bits([shape, ..] in shapes(), which in 0..4usize, seed: u64) {
+    fn functions_and_casts_give_the_same_bits(shapes in shapes(), which in 0..4usize, seed: u64) {
         let random = &mut Random(seed);
-        let input = random.tensor(&shape);
-        let function = [Unary::Exp, Unary::Log, Activation::Gelu.into(), Activation::Silu.into()][which];
+        let input = random.tensor(&shapes.result);
+        let functions = [Unary::Exp, Unary::Log, Activation::Gelu.into(), Activation::Silu.into()];
+        let function = functions[which];
         let found = however_run(random, [&input], |[x]| x.apply(function));
         assert_same_bits(&however_run(random, [&input], |[x]| x.apply_owned(function)), &found);
+
         let halves = however_run(random, [&input], |[x]| x.cast::<f16>());
-        assert_same_bits(&halves, &Tensor::from_fn(&shape, |i| f16::from_f32(at(&input, i))).unwrap());
+        let expected = Tensor::from_fn(input.shape(), |index| f16::from_f32(element_at(&input, index)));
+        assert_same_bits(&halves, &expected.unwrap());
     }
 }
 
 #[test]
 fn each_named_function_is_the_one_that_it_says() {
     let x = Tensor::from([-7.0f32, -1.3, -0.2, 0.0, 0.6, 2.5, 7.0]);
-    let check = |found: Result<Tensor, _>, plain: fn(f64) -> f64| {
+    let check = |found: Result<Tensor, Error>, plain: fn(f64) -> f64| {
         let expected = x.iter().map(|&x| plain(x.into())).collect();
-        assert_close(&Result::<_, bandwise_tensor::Error>::unwrap(found), &expected, 1e-6);
+        assert_close(&found.unwrap(), &expected, 1e-6);
     };
     check(x.exp(), f64::exp);
     check((x.abs().unwrap() + 1.0).log(), |x| x.abs().ln_1p());
@@ -94,7 +132,7 @@ fn each_named_function_is_the_one_that_it_says() {
 }
 
 #[test]
-fn an_owned_left_operand_lends_its_storage() {
+fn an_owned_left_operand_gives_its_storage_to_the_result() {
     let row = Tensor::from([1.0f32, 2.0]);
     let left = Tensor::from([[1.0f32, 2.0], [3.0, 4.0]]).transpose(0, 1).unwrap();
     let address = left.view().as_ptr();
@@ -111,7 +149,8 @@ fn shared_or_smaller_left_operands_are_left_alone() {
     assert_eq!(7 % &original, Tensor::from([0, 1]));
     let mut copy = original.clone();
     copy += &original;
-    assert_eq!((copy.to_vec(), original.to_vec()), (vec![2, 4], vec![1, 2]));
+    assert_eq!(copy.to_vec(), [2, 4]);
+    assert_eq!(original.to_vec(), [1, 2]);
     assert_eq!(original * Tensor::from([[1], [10]]), Tensor::from([[1, 2], [10, 20]]));
 }
 
@@ -133,7 +172,8 @@ fn views_of_the_callers_slice_have_the_same_methods() {
 
 #[test]
 fn mismatches_name_the_operation_and_the_shapes() {
-    let (matrix, mut pair) = (Tensor::from([[1, 2, 3]]), Tensor::from([1, 2]));
+    let matrix = Tensor::from([[1, 2, 3]]);
+    let mut pair = Tensor::from([1, 2]);
     assert_refused(matrix.try_sub(&pair), &["sub: [1, 3] and [2]"]);
     assert_refused(pair.sqrt(), &["Sqrt", "i32"]);
     assert_refused(

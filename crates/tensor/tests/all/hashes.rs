@@ -5,30 +5,35 @@
 //! prints.
 
 use bandwise_conv::Geometry;
-use bandwise_conv::narrow::{NarrowConvolution, NarrowFilter};
-use bandwise_matmul::raw::narrow::{ByteSum, Requantize};
+use bandwise_conv::low_precision::{LowPrecisionConvolution, LowPrecisionFilter};
+use bandwise_matmul::low_precision::{Int8Addend, Int8Sum, Requantize};
 use bandwise_simd::Isa;
-use bandwise_simd::bytes::{Levels, Origin};
-use bandwise_storage::{ElementType, bf16, f16};
+use bandwise_simd::int8::{Levels, Origin};
+use bandwise_storage::{Element, ElementType, bf16, f16};
 use bandwise_tensor::prelude::*;
-use bandwise_tensor::stages::{Held, Layer, Narrow, Scale};
+use bandwise_tensor::stages::{Held, Layer, LowPrecision, Scale};
 use bandwise_tensor::{AnyTensor, Binary, Error, Executor, Reduction, Unary};
 use bandwise_view::DynView;
 
 use crate::random::Random;
 
+const FNV_OFFSET_BASIS: u64 = 0xCBF2_9CE4_8422_2325;
+const FNV_PRIME: u64 = 0x100_0000_01B3;
+
+/// The hashes so far, as the lines of `data/hashes.txt`, and the executor that all cases run on.
 struct Record {
     executor: Executor,
     text: String,
 }
 
 impl Record {
-    /// It depends on the shape alone, so that a new case changes no other.
+    /// Random values that depend on the shape alone, so that a new case changes no other.
     fn noise(&self, shape: &[usize]) -> Tensor {
         Random(shape.iter().product::<usize>() as u64).tensor(shape).with_executor(&self.executor)
     }
 
-    /// Every kind of number: all signs and exponents, the special values, and many of middling size.
+    /// Every kind of number: all signs and exponents, the special values, and many of middling
+    /// size.
     fn numbers(&self) -> Tensor {
         let spread = (0..=u32::MAX).step_by(1_000_003).map(f32::from_bits);
         let special =
@@ -38,18 +43,24 @@ impl Record {
     }
 
     /// Adds the FNV-1a hash of the result, in which every NaN counts as the same.
-    fn add<T: bandwise_storage::Element>(&mut self, name: &str, result: Result<Tensor<T>, Error>) {
+    fn add<T: Element>(&mut self, name: &str, result: Result<Tensor<T>, Error>) {
         let wide = result.and_then(|result| result.cast::<f64>()).unwrap();
-        let bits = wide.iter().map(|x| if x.is_nan() { u64::MAX } else { x.to_bits() });
-        let hash = bits.flat_map(u64::to_le_bytes).fold(0xCBF2_9CE4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3)
-        });
+        let mut hash = FNV_OFFSET_BASIS;
+        for value in &wide {
+            let bits = if value.is_nan() { u64::MAX } else { value.to_bits() };
+            for byte in bits.to_le_bytes() {
+                hash = (hash ^ u64::from(byte)).wrapping_mul(FNV_PRIME);
+            }
+        }
         self.text += &format!("{hash:016x} {name}\n");
     }
 }
 
 fn elementwise(record: &mut Record) {
-    use Activation::*;
+    use Activation::{
+        Elu, Gelu, GeluTanh, HardSigmoid, HardSwish, LeakyRelu, Mish, Relu, Relu6, Sigmoid, Silu,
+        Softplus, Tanh,
+    };
     use Binary::{Add, Div, Max, Min, Mul, Pow, Rem, Sub};
     use Unary::{Ceil, Cos, Erf, Exp, Floor, Log, Reciprocal, Round, Sin, Sqrt};
 
@@ -75,7 +86,8 @@ fn elementwise(record: &mut Record) {
 fn reductions(record: &mut Record) {
     use Reduction::{Max, Mean, Min, Product, Sum, SumOfSquares};
 
-    let (x, vector) = (record.noise(&[3, 24, 1031]), record.noise(&[24]));
+    let x = record.noise(&[3, 24, 1031]);
+    let vector = record.noise(&[24]);
     for reduction in [Sum, Mean, Max, Min, Product, SumOfSquares] {
         record.add(&format!("{reduction:?} of columns"), x.reduce(reduction, 1));
     }
@@ -100,8 +112,9 @@ fn images(record: &mut Record) {
 }
 
 fn products(record: &mut Record) {
-    let (left, right, bias) =
-        (record.noise(&[37, 600]), record.noise(&[600, 83]), record.noise(&[83]));
+    let left = record.noise(&[37, 600]);
+    let right = record.noise(&[600, 83]);
+    let bias = record.noise(&[83]);
     record.add(
         "matmul",
         left.matmul_with(&right, Matmul::new().bias(&bias).activation(Activation::Gelu)),
@@ -109,8 +122,11 @@ fn products(record: &mut Record) {
     record.add("matrix by vector", left.matmul(&record.noise(&[600])));
     let wide = |matrix: &Tensor| matrix.cast::<f64>().unwrap() / 3.0;
     record.add("matmul in f64", wide(&left).matmul(&wide(&right)));
+}
 
-    let (x, bias) = (record.noise(&[1, 32, 29, 34]), record.noise(&[32]));
+fn convolutions(record: &mut Record) {
+    let x = record.noise(&[1, 32, 29, 34]);
+    let bias = record.noise(&[32]);
     let options = Conv2d::new().padding(1).bias(&bias).activation(Activation::Silu);
     for (name, weights, options) in [
         ("direct", [32, 32, 3, 3], options.clone().winograd(false)),
@@ -124,67 +140,92 @@ fn products(record: &mut Record) {
     }
 }
 
-fn narrow_products(record: &mut Record) {
-    let (isa, floats) = (record.executor.isa(), record.noise(&[1, 32, 11, 13]));
-    let bytes = (floats.clone() * 60.0).cast::<i8>().unwrap();
-    let (levels, origin) =
-        (Levels { zero: 3, low: -128, high: 127 }, Origin { zero: -5, is_signed: true });
-    let table = Some(std::array::from_fn(|bits| (bits * bits / 64) as u8));
-    let sum = Some(ByteSum { origins: [origin; 2], factors: [0.37, 0.81], levels });
-    for (name, groups, requantize) in [
-        ("bf16", 1, None),
-        ("bytes to floats", 1, None),
-        ("bytes", 2, Some(Requantize { levels, table: None, sum: None })),
-        (
-            "depthwise bytes with a table and a residual",
-            32,
-            Some(Requantize { levels, table, sum }),
-        ),
-    ] {
-        let (weights, geometry) =
-            (record.noise(&[32, 32 / groups, 3, 3]), Geometry::new().groups(groups));
-        let (filter, input, zero, scale) = if name == "bf16" {
-            (
-                NarrowFilter::new(isa, weights.view().into(), geometry, &[]),
-                floats.view().into(),
-                0,
-                Scale::None,
-            )
-        } else {
-            let (weights, scale) =
-                ((weights * 60.0).cast::<i8>().unwrap(), record.noise(&[32]) / 999.0);
-            let filter = NarrowFilter::new(isa, weights.view().into(), geometry, &[1; 32]);
-            (filter, DynView::from(bytes.view()), -5, Scale::Known(scale.to_vec().into()))
-        };
-        let layer =
-            NarrowConvolution::new(filter.unwrap().into(), [11, 13], [[1; 2]; 2], [0; 2]).unwrap();
-        let mut stage = Narrow::new(Layer::Conv(layer), Some(zero), scale);
-        stage.epilogue.bias = Some(Held::Shared(record.noise(&[32]).to_vec().into()));
-        (stage.epilogue.residual, stage.requantize) = (groups == 32, requantize);
-        let of = if stage.gives_floats() { ElementType::F32 } else { ElementType::I8 };
-        let mut result = AnyTensor::zeros(of, floats.shape()).unwrap();
-        record
-            .executor
-            .run(&stage, &mut [Some(input.clone()), Some(input)], &mut [result.view_mut().into()])
-            .unwrap();
-        record.add(
-            &format!("convolution of {name}"),
-            result.cast(ElementType::F64).and_then(AnyTensor::into_typed::<f64>),
-        );
-    }
+/// The input of each low-precision convolution, and its output.
+const LOW_PRECISION_SHAPE: [usize; 4] = [1, 32, 11, 13];
+
+/// A 3×3 convolution with a bias, which keeps the size of its input.
+fn low_precision_stage(
+    record: &Record,
+    filter: LowPrecisionFilter,
+    zero_point: i32,
+    scale: Scale,
+) -> LowPrecision {
+    let [_, channels, rows, columns] = LOW_PRECISION_SHAPE;
+    let layer = LowPrecisionConvolution::new(filter.into(), [rows, columns], [[1; 2]; 2], [0; 2]);
+    let mut stage = LowPrecision::new(Layer::Conv(layer.unwrap()), Some(zero_point), scale);
+    stage.epilogue.bias = Some(Held::Shared(record.noise(&[channels]).to_vec().into()));
+    stage
+}
+
+fn int8_stage(record: &Record, groups: usize) -> LowPrecision {
+    let weights = (record.noise(&[32, 32 / groups, 3, 3]) * 60.0).cast::<i8>().unwrap();
+    let geometry = Geometry::new().groups(groups);
+    let filter =
+        LowPrecisionFilter::new(record.executor.isa(), weights.view().into(), geometry, &[1; 32]);
+    let scale = record.noise(&[32]) / 999.0;
+    low_precision_stage(record, filter.unwrap(), -5, Scale::Known(scale.to_vec().into()))
+}
+
+/// Runs a stage on `input`, which is also its residual if it has one.
+fn add_low_precision(record: &mut Record, name: &str, stage: &LowPrecision, input: DynView<'_>) {
+    let element_type = if stage.gives_floats() { ElementType::F32 } else { ElementType::I8 };
+    let mut result = AnyTensor::zeros(element_type, &LOW_PRECISION_SHAPE).unwrap();
+    let inputs = &mut [Some(input.clone()), Some(input)];
+    record.executor.run(stage, inputs, &mut [result.view_mut().into()]).unwrap();
+    let wide = result.cast(ElementType::F64).and_then(AnyTensor::into_typed::<f64>);
+    record.add(&format!("convolution of {name}"), wide);
+}
+
+fn bf16_convolution(record: &mut Record) {
+    let input = record.noise(&LOW_PRECISION_SHAPE);
+    let weights = record.noise(&[32, 32, 3, 3]);
+    let filter =
+        LowPrecisionFilter::new(record.executor.isa(), weights.view().into(), Geometry::new(), &[]);
+    let stage = low_precision_stage(record, filter.unwrap(), 0, Scale::None);
+    add_low_precision(record, "bf16", &stage, input.view().into());
+}
+
+fn int8_convolutions(record: &mut Record) {
+    let input = (record.noise(&LOW_PRECISION_SHAPE) * 60.0).cast::<i8>().unwrap();
+    let to_floats = int8_stage(record, 1);
+    add_low_precision(record, "int8 to floats", &to_floats, input.view().into());
+
+    let levels = Levels { zero: 3, low: -128, high: 127 };
+    let mut requantized = int8_stage(record, 2);
+    requantized.requantize = Some(Requantize { levels, table: None, sum: None });
+    add_low_precision(record, "int8", &requantized, input.view().into());
+
+    let table = std::array::from_fn(|bits| (bits * bits / 64) as u8);
+    let origin = Origin { zero: -5, is_signed: true };
+    let sum = Int8Sum {
+        product: Int8Addend { origin, factor: 0.37 },
+        residual: Int8Addend { origin, factor: 0.81 },
+        levels,
+    };
+    let mut depthwise = int8_stage(record, 32);
+    depthwise.epilogue.residual = true;
+    depthwise.requantize = Some(Requantize { levels, table: Some(table), sum: Some(sum) });
+    let name = "depthwise int8 with a table and a residual";
+    add_low_precision(record, name, &depthwise, input.view().into());
 }
 
 /// `cargo xtask wasm` calls this too.
 #[cfg_attr(test, test)]
 pub(crate) fn outputs_have_their_recorded_bits() {
+    let recorded = Vec::from_iter(include_str!("data/hashes.txt").lines());
     for isa in Isa::variants() {
         let mut record = Record { executor: Executor::new().with_isa(isa), text: String::new() };
-        [elementwise, reductions, images, products, narrow_products]
-            .iter()
-            .for_each(|cases| cases(&mut record));
-        let (found, recorded) =
-            (record.text, Vec::from_iter(include_str!("data/hashes.txt").lines()));
-        let moved = Vec::from_iter(found.lines().filter(|line| !recorded.contains(line)));
-        assert!(found.lines().eq(recorded), "on {isa}, {moved:#?} differ. All are now:\n{found}");
+        elementwise(&mut record);
+        reductions(&mut record);
+        images(&mut record);
+        products(&mut record);
+        convolutions(&mut record);
+        bf16_convolution(&mut record);
+        int8_convolutions(&mut record);
+
+        let text = record.text;
+        let found = Vec::from_iter(text.lines());
+        let moved = Vec::from_iter(found.iter().filter(|line| !recorded.contains(line)));
+        assert!(found == recorded, "on {isa}, {moved:#?} differ. All are now:\n{text}");
     }
 }

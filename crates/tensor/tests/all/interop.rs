@@ -1,3 +1,5 @@
+//! Conversions to and from the types of other crates.
+
 #[cfg(feature = "approx")]
 #[test]
 fn approx_compares_shapes_and_elements() {
@@ -24,7 +26,9 @@ fn an_image_becomes_a_tensor_in_place() {
 #[cfg(feature = "ndarray")]
 mod arrays {
     use bandwise_tensor::Tensor;
-    use bandwise_tensor::ndarray::*;
+    use bandwise_tensor::ndarray::{
+        from_array_view, from_array_view_mut, to_array_view, to_array_view_mut,
+    };
     use ndarray::{Array, ArrayD, s};
 
     #[test]
@@ -48,6 +52,7 @@ mod arrays {
         assert_eq!(Tensor::from(sliced), Tensor::from([[8.0, 11.0], [4.0, 7.0]]));
         let address = array.as_ptr();
         let back = ArrayD::try_from(Tensor::from(array)).unwrap();
-        assert_eq!((back.as_ptr(), back[[2, 1]]), (address, 9.0));
+        assert_eq!(back.as_ptr(), address);
+        assert_eq!(back[[2, 1]], 9.0);
     }
 }

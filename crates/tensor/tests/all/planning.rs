@@ -13,13 +13,21 @@ use rayon::prelude::*;
 
 use crate::support::{Random, assert_refused, assert_same_bits, eager_prices, pool};
 
-type Log = Arc<Mutex<Vec<(Reason, String)>>>;
+/// One plan that an executor made.
+struct Decision {
+    reason: Reason,
+    explanation: String,
+}
 
+type Log = Arc<Mutex<Vec<Decision>>>;
+
+/// An executor, and the log of its plans.
 fn recording(prices: Prices) -> (Executor, Log) {
     let log = Arc::new(Mutex::new(Vec::new()));
     let writer = log.clone();
     let executor = Executor::new().with_prices(prices).unwrap().on_plan(move |explanation| {
-        writer.lock().unwrap().push((explanation.plan().reason(), explanation.to_string()));
+        let reason = explanation.plan().reason();
+        writer.lock().unwrap().push(Decision { reason, explanation: explanation.to_string() });
     });
     (executor, log)
 }
@@ -27,15 +35,17 @@ fn recording(prices: Prices) -> (Executor, Log) {
 /// The threads on which a closure over a small tensor runs. It waits until there are `wanted`.
 fn threads_used(prices: Prices, wanted: usize) -> HashSet<thread::ThreadId> {
     let executor = Executor::new().with_prices(prices).unwrap();
-    let (threads, more) = (Mutex::new(HashSet::new()), Condvar::new());
+    let threads = Mutex::new(HashSet::new());
+    let more = Condvar::new();
     let small = Tensor::<f32>::zeros(&[16, 16]).unwrap().with_executor(&executor);
     let join = |_| {
         let mut threads = threads.lock().unwrap();
         threads.insert(thread::current().id());
         more.notify_all();
-        let waited =
-            more.wait_timeout_while(threads, Duration::from_secs(60), |it| it.len() < wanted);
-        assert!(!waited.unwrap().1.timed_out(), "no other thread came");
+        let timeout = Duration::from_secs(60);
+        let (_threads, wait) =
+            more.wait_timeout_while(threads, timeout, |threads| threads.len() < wanted).unwrap();
+        assert!(!wait.timed_out(), "no other thread came");
         true
     };
     small.map(join).unwrap();
@@ -48,7 +58,8 @@ fn small_work_stays_on_the_calling_thread_unless_prices_say_otherwise() {
         let here = HashSet::from([thread::current().id()]);
         assert_eq!(threads_used(Prices::DEFAULT, 1), here);
         let both = threads_used(eager_prices(), 2);
-        assert!(both.len() == 2 && both.is_superset(&here));
+        assert_eq!(both.len(), 2);
+        assert!(both.is_superset(&here));
     });
 }
 
@@ -58,9 +69,9 @@ fn later_operations_keep_the_first_partition() {
     let image = Tensor::<f32>::zeros(&[1024, 512]).unwrap().with_executor(&executor);
     pool(4).install(|| (image.exp().unwrap() * 2.0 + 1.0).tanh()).unwrap();
     let log = log.lock().unwrap();
-    let reasons: Vec<_> = log.iter().map(|(reason, _)| *reason).collect();
+    let reasons: Vec<_> = log.iter().map(|decision| decision.reason).collect();
     assert_eq!(reasons, [Reason::Split, Reason::Kept, Reason::Kept, Reason::Kept]);
-    assert!(log[0].1.contains("exp"), "{}", log[0].1);
+    assert!(log[0].explanation.contains("exp"), "{}", log[0].explanation);
 }
 
 #[test]

@@ -1,8 +1,11 @@
+//! Pools and sweeps, against plain loops.
+
 use bandwise_tensor::prelude::*;
 use proptest::prelude::*;
 
 use crate::support::{
-    Random, assert_close, assert_refused, assert_same_bits, config, however_batched,
+    Random, assert_close, assert_refused, assert_same_bits, config, element_at, however_batched,
+    replaced,
 };
 
 fn windows() -> impl Strategy<Value = Window> {
@@ -13,11 +16,37 @@ fn windows() -> impl Strategy<Value = Window> {
     )
 }
 
-/// Each tap of an output that lies within the padding, as an index if it is in the input too.
+/// Each tap of an output that lies within the padded input: its index, or `None` for padding.
 fn taps(window: Window, output: usize, len: usize) -> Vec<Option<usize>> {
-    let places = (0..window.size).map(|tap| output * window.stride + tap * window.dilation);
-    let places = places.filter(|&place| place < window.pad_before + len + window.pad_after);
-    places.map(|place| place.checked_sub(window.pad_before).filter(|&at| at < len)).collect()
+    let padded_len = window.pad_before + len + window.pad_after;
+    let mut taps = Vec::new();
+    for tap in 0..window.size {
+        let padded_index = output * window.stride + tap * window.dilation;
+        if padded_index < padded_len {
+            taps.push(padded_index.checked_sub(window.pad_before).filter(|&index| index < len));
+        }
+    }
+    taps
+}
+
+/// What the windows of one output of a 2-D pool cover.
+struct Covered {
+    /// The elements of the input.
+    values: Vec<f32>,
+    /// The number of taps, counting those in the padding.
+    padded_count: usize,
+}
+
+fn covered(input: &Tensor, rows: Window, columns: Window, output: &[usize]) -> Covered {
+    let row_taps = taps(rows, output[2], input.shape()[2]);
+    let column_taps = taps(columns, output[3], input.shape()[3]);
+    let mut values = Vec::new();
+    for &row in row_taps.iter().flatten() {
+        for &column in column_taps.iter().flatten() {
+            values.push(input[[output[0], output[1], row, column]]);
+        }
+    }
+    Covered { values, padded_count: row_taps.len() * column_taps.len() }
 }
 
 proptest! {
@@ -25,11 +54,16 @@ proptest! {
 
     #[test]
     fn pools_match_plain_loops(
-        rows in windows(), columns in windows(), ceil: bool, count_padding: bool, seed: u64,
+        rows in windows(),
+        columns in windows(),
+        ceil: bool,
+        count_padding: bool,
+        seed: u64,
     ) {
         let random = &mut Random(seed);
         let shape = [2, 1 + random.below(20), 7 + random.below(12), 7 + random.below(30)];
-        let (input, both) = (random.tensor(&shape), [rows, columns]);
+        let input = random.tensor(&shape);
+        let both = [rows, columns];
         let options = Pool2d::new(both.map(|window| window.size))
             .stride(both.map(|window| window.stride))
             .dilation(both.map(|window| window.dilation))
@@ -38,18 +72,17 @@ proptest! {
             .count_padding(count_padding);
         let len = |axis: usize| both[axis].ceil_mode(ceil).output_len(shape[2 + axis]).unwrap();
         let result = [2, shape[1], len(0), len(1)];
-        let window = |i: &[usize]| {
-            let (down, along) = (taps(rows, i[2], shape[2]), taps(columns, i[3], shape[3]));
-            let pairs = down.iter().flat_map(|&row| along.iter().map(move |&column| row.zip(column)));
-            let values = pairs.flatten().map(|(row, column)| input[[i[0], i[1], row, column]]);
-            (Vec::from_iter(values), down.len() * along.len())
+
+        let most = |index: &[usize]| {
+            let Covered { values, .. } = covered(&input, rows, columns, index);
+            values.into_iter().fold(f32::NEG_INFINITY, f32::max)
         };
-        let most = |i: &[usize]| window(i).0.into_iter().fold(f32::NEG_INFINITY, f32::max);
         let found = however_batched(random, &input, |x| x.max_pool2d(options));
         assert_same_bits(&found, &Tensor::from_fn(&result, most).unwrap());
-        let mean = |i: &[usize]| {
-            let (values, padded) = window(i);
-            let count = if count_padding { padded } else { values.len() };
+
+        let mean = |index: &[usize]| {
+            let Covered { values, padded_count } = covered(&input, rows, columns, index);
+            let count = if count_padding { padded_count } else { values.len() };
             values.into_iter().map(f64::from).sum::<f64>() / count as f64
         };
         let found = however_batched(random, &input, |x| x.avg_pool2d(options));
@@ -60,13 +93,15 @@ proptest! {
     fn a_sweep_folds_its_taps_in_order(window in windows(), axis in 1..3usize, seed: u64) {
         let random = &mut Random(seed);
         let mut shape = [2, 7 + random.below(30), 7 + random.below(30)];
-        let (input, len) = (random.tensor(&shape), shape[axis]);
+        let input = random.tensor(&shape);
+        let len = shape[axis];
         let fold = |a: f32, b: f32| a * 0.5 - b;
         let found = however_batched(random, &input, |x| x.sweep(axis, window, 3.0, fold));
         shape[axis] = window.output_len(len).unwrap();
-        let plain = |i: &[usize]| {
-            let tap = |at| if axis == 1 { input[[i[0], at, i[2]]] } else { input[[i[0], i[1], at]] };
-            taps(window, i[axis], len).into_iter().map(|at| at.map_or(3.0, tap)).reduce(fold).unwrap()
+        let plain = |index: &[usize]| {
+            let read = |tap| element_at(&input, &replaced(index, axis, tap));
+            let values = taps(window, index[axis], len).into_iter().map(|tap| tap.map_or(3.0, read));
+            values.reduce(fold).unwrap()
         };
         assert_same_bits(&found, &Tensor::from_fn(&shape, plain).unwrap());
     }

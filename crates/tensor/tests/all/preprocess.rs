@@ -1,25 +1,30 @@
+//! Turning photos into a model's input.
+
 use bandwise_simd::Isa;
 use bandwise_tensor::Executor;
 use bandwise_tensor::prelude::*;
 
 use crate::support::{eager_prices, pool};
 
+/// A photo of noise with runs of black and white, as `data/generate.py` makes it too.
 fn photo(shape: [usize; 3]) -> Tensor<u8> {
     let byte = |index: u64| {
         let noise = ((index * index).wrapping_mul(2_654_435_761) >> 13) as u8;
         if (index / 21).is_multiple_of(3) { noise / 128 * 255 } else { noise }
     };
-    Tensor::from_vec((0..shape.iter().product::<usize>() as u64).map(byte).collect(), &shape)
-        .unwrap()
+    let len = shape.iter().product::<usize>() as u64;
+    Tensor::from_vec((0..len).map(byte).collect(), &shape).unwrap()
 }
 
 #[test]
 fn it_agrees_with_pillow_and_torchvision_to_a_grey_level() {
     let stretched = [[11, 17], [1, 2], [7, 83], [50, 9], [3, 90]].map(Preprocess::new);
-    let cases =
-        [&stretched[..], &[15, 9].map(|side| Preprocess::new(12).center_crop(side))].concat();
+    let cropped = [15, 9].map(|side| Preprocess::new(12).center_crop(side));
+    let bilinear = [&stretched[..], &cropped].concat();
+    let bicubic = bilinear.iter().cloned().map(Preprocess::bicubic).collect();
+
     let mut expected = include_bytes!("data/pillow.bin").iter();
-    for case in cases.iter().cloned().chain(cases.iter().cloned().map(Preprocess::bicubic)) {
+    for case in [bilinear, bicubic].concat() {
         let result = case.apply(photo([45, 83, 3])).unwrap().permute(&[0, 2, 3, 1]).unwrap();
         for (&found, &byte) in result.iter().zip(&mut expected) {
             assert!(
@@ -41,24 +46,22 @@ fn strides_threads_and_instruction_sets_change_no_bit() {
             Preprocess::new(size).center_crop(50).bicubic(),
         ];
         let dense = photo(shape);
-        let planar =
-            dense.permute(&[2, 0, 1]).unwrap().to_row_major().unwrap().permute(&[1, 2, 0]).unwrap();
-        let padded = dense
-            .pad(&[(0, 0), (1, 2), (0, 0)], PadMode::Constant)
-            .unwrap()
-            .narrow(1, 1..shape[1] + 1)
-            .unwrap();
-        for (case, isa) in
-            cases.iter().flat_map(|case| Isa::available().map(move |isa| (case, isa)))
-        {
-            let executor = Executor::new().with_isa(isa).with_prices(eager_prices()).unwrap();
-            for (threads, source) in [(1, &planar), (5, &padded)] {
-                let mut out = Tensor::zeros(&[1, 3, size[0], size[1]]).unwrap();
-                let source = source.clone().with_executor(&executor);
-                pool(threads)
-                    .install(|| case.apply_into(source, out.view_mut().select(0, 0).unwrap()))
-                    .unwrap();
-                assert_eq!(out, case.apply(&dense).unwrap());
+        let planes = dense.permute(&[2, 0, 1]).unwrap().to_row_major().unwrap();
+        let planar = planes.permute(&[1, 2, 0]).unwrap();
+        let wider = dense.pad(&[(0, 0), (1, 2), (0, 0)], PadMode::Constant).unwrap();
+        let with_gaps = wider.narrow(1, 1..shape[1] + 1).unwrap();
+
+        for case in &cases {
+            let expected = case.apply(&dense).unwrap();
+            for isa in Isa::available() {
+                let executor = Executor::new().with_isa(isa).with_prices(eager_prices()).unwrap();
+                for (threads, source) in [(1, &planar), (5, &with_gaps)] {
+                    let source = source.clone().with_executor(&executor);
+                    let mut out = Tensor::zeros(&[1, 3, size[0], size[1]]).unwrap();
+                    let image = out.view_mut().select(0, 0).unwrap();
+                    pool(threads).install(|| case.apply_into(source, image)).unwrap();
+                    assert_eq!(out, expected);
+                }
             }
         }
     }

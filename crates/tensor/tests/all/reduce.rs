@@ -1,5 +1,8 @@
+//! Reductions and searches, against plain loops.
+
 use std::sync::{Arc, Mutex};
 
+use bandwise_storage::Element;
 use bandwise_tensor::prelude::*;
 use bandwise_tensor::{Executor, Reduction};
 use proptest::prelude::*;
@@ -12,26 +15,24 @@ use crate::support::{
 fn cases() -> impl Strategy<Value = (Vec<usize>, Vec<usize>)> {
     let len = prop_oneof![4 => 1..6usize, 2 => 15..40usize];
     prop::collection::vec((len, any::<bool>()), 0..5).prop_map(|axes| {
-        let reduced = (0..axes.len()).rev().filter(|&axis| axes[axis].1).collect();
-        (axes.iter().map(|axis| axis.0).collect(), reduced)
+        let (shape, is_reduced): (Vec<usize>, Vec<bool>) = axes.into_iter().unzip();
+        let reduced = (0..shape.len()).rev().filter(|&axis| is_reduced[axis]).collect();
+        (shape, reduced)
     })
 }
 
-/// `fold` of the elements behind each output, in row-major order.
-fn plain<O: bandwise_storage::Element>(
-    input: &Tensor,
-    axes: &[usize],
-    fold: impl Fn(Vec<f32>) -> O,
-) -> Tensor<O> {
+/// Applies `fold` to the elements behind each output, in row-major order.
+fn plain<O: Element>(input: &Tensor, axes: &[usize], fold: impl Fn(Vec<f32>) -> O) -> Tensor<O> {
     let kept = Vec::from_iter((0..input.rank()).filter(|axis| !axes.contains(axis)));
     let shape = Vec::from_iter(kept.iter().map(|&axis| input.shape()[axis]));
-    Tensor::from_fn(&shape, |index| {
-        let places = kept.iter().zip(index).rev();
-        fold(
-            places.fold(input.view(), |view, (&axis, &at)| view.select(axis, at).unwrap()).to_vec(),
-        )
-    })
-    .unwrap()
+    let output = |index: &[usize]| {
+        let mut elements = input.view();
+        for (&axis, &coordinate) in kept.iter().zip(index).rev() {
+            elements = elements.select(axis, coordinate).unwrap();
+        }
+        fold(elements.to_vec())
+    };
+    Tensor::from_fn(&shape, output).unwrap()
 }
 
 fn sum(values: &[f32]) -> f64 {
@@ -43,21 +44,26 @@ proptest! {
 
     #[test]
     fn reductions_match_plain_loops((shape, axes) in cases(), seed: u64) {
-        let (random, axes) = (&mut Random(seed), &axes[..]);
+        let random = &mut Random(seed);
+        let axes = &axes[..];
         let input = random.tensor(&shape);
         let sums = however_run(random, [&input], |[x]| x.sum(axes));
         assert_close(&sums, &plain(&input, axes, |values| sum(&values)), 1e-4);
         let means = however_run(random, [&input], |[x]| x.mean(axes));
-        assert_close(&means, &plain(&input, axes, |values| sum(&values) / values.len() as f64), 1e-6);
+        let mean = |values: Vec<f32>| sum(&values) / values.len() as f64;
+        assert_close(&means, &plain(&input, axes, mean), 1e-6);
         let most = however_run(random, [&input], |[x]| x.max(axes));
-        assert_same_bits(&most, &plain(&input, axes, |values| values.into_iter().fold(-9.0, f32::max)));
+        let largest = |values: Vec<f32>| values.into_iter().fold(-9.0, f32::max);
+        assert_same_bits(&most, &plain(&input, axes, largest));
         let least = however_run(random, [&input], |[x]| x.min(axes));
-        assert_same_bits(&least, &plain(&input, axes, |values| values.into_iter().fold(9.0, f32::min)));
+        let smallest = |values: Vec<f32>| values.into_iter().fold(9.0, f32::min);
+        assert_same_bits(&least, &plain(&input, axes, smallest));
     }
 
     #[test]
     fn searches_find_the_first_extreme((shape, axes) in cases(), seed: u64) {
-        let (random, axes) = (&mut Random(seed), &axes[..]);
+        let random = &mut Random(seed);
+        let axes = &axes[..];
         let input = random.tensor(&shape).round().unwrap();
         let first = |values: &[f32], pick: fn(f32, f32) -> f32| {
             let extreme = values.iter().copied().reduce(pick).unwrap();
@@ -74,7 +80,11 @@ proptest! {
     }
 
     #[test]
-    fn long_reductions_have_the_same_bits_in_parts(len in 2000..30_000usize, lines in 1..4usize, seed: u64) {
+    fn long_reductions_have_the_same_bits_in_parts(
+        len in 2000..30_000usize,
+        lines in 1..4usize,
+        seed: u64,
+    ) {
         let random = &mut Random(seed);
         let input = random.tensor(&[lines, len]);
         let means = however_run(random, [&input], |[x]| x.mean(1));
@@ -111,7 +121,8 @@ fn empty_axes_give_the_identity_or_an_error() {
 
 #[test]
 fn bad_axes_and_outputs_are_named() {
-    let (matrix, mut out) = (Tensor::from([[1, 2, 3]]), Tensor::from([0, 0]));
+    let matrix = Tensor::from([[1, 2, 3]]);
+    let mut out = Tensor::from([0, 0]);
     assert_refused(matrix.sum(2), &["sum: shape [1, 3] has no axis 2"]);
     assert_refused(matrix.max([1, 1]), &["max", "axis 1 twice"]);
     let result = Executor::new().reduce(Reduction::Sum, matrix.view(), &[0], out.view_mut());

@@ -13,23 +13,38 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use crate::random::Random;
 
+/// Makes a property test run this many cases, from a fixed seed.
 pub(crate) fn config(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
 }
 
 impl Random {
+    /// One of some choices.
+    pub(crate) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
     /// The same values, with the axes in a random order in memory, some reversed or with gaps.
-    fn scattered<T: Element>(&mut self, tensor: &Tensor<T>) -> Tensor<T> {
+    pub(crate) fn scattered<T: Element>(&mut self, tensor: &Tensor<T>) -> Tensor<T> {
         let mut order = Vec::from_iter(0..tensor.rank());
-        (1..order.len()).for_each(|axis| order.swap(axis, self.below(axis + 1)));
-        let steps: Vec<isize> = order.iter().map(|_| [1, 1, 1, 1, -1, 2][self.below(6)]).collect();
-        let room = tensor.shape().iter().zip(&steps).map(|(len, step)| len * step.unsigned_abs());
-        let mut layout = Layout::dense(&Vec::from_iter(room), &order).unwrap();
+        for axis in 1..order.len() {
+            order.swap(axis, self.below(axis + 1));
+        }
+        let steps: Vec<isize> = order.iter().map(|_| self.pick(&[1, 1, 1, 1, -1, 2])).collect();
+        let shape_with_gaps: Vec<_> = tensor
+            .shape()
+            .iter()
+            .zip(&steps)
+            .map(|(len, step)| len * step.unsigned_abs())
+            .collect();
+        let mut layout = Layout::dense(&shape_with_gaps, &order).unwrap();
         let storage = Tensor::zeros(&[layout.len()]).unwrap();
         for (axis, &step) in steps.iter().enumerate() {
             layout = layout.slice(axis, Slice::from(..).step(step)).unwrap();
         }
+
         let mut scattered = storage.with_layout(layout).unwrap();
+        // If the storage were still shared, the assignment would copy it to a dense layout.
         drop(storage);
         scattered.assign(tensor).unwrap();
         scattered
@@ -41,7 +56,7 @@ impl Random {
         for price in
             [&mut prices.run, &mut prices.transfer_byte, &mut prices.pack_byte, &mut prices.jitter]
         {
-            *price *= [0.0, 1.0, 1.0, 5.0][self.below(4)];
+            *price *= self.pick(&[0.0, 1.0, 1.0, 5.0]);
         }
         prices
     }
@@ -50,12 +65,17 @@ impl Random {
 /// Prices that make threads free.
 pub(crate) fn eager_prices() -> Prices {
     let mut prices = Prices::DEFAULT;
-    (prices.grain, prices.wake, prices.enter, prices.leaf) = (0.0, 0.0, 0.0, 0.0);
+    prices.grain = 0.0;
+    prices.wake = 0.0;
+    prices.enter = 0.0;
+    prices.leaf = 0.0;
     prices.multiply_add *= 100.0;
-    (prices.run, prices.transfer_byte) = (prices.run / 1000.0, prices.transfer_byte / 1000.0);
+    prices.run /= 1000.0;
+    prices.transfer_byte /= 1000.0;
     prices
 }
 
+/// A shared pool of 1 to 5 threads.
 pub(crate) fn pool(threads: usize) -> &'static ThreadPool {
     static POOLS: LazyLock<[ThreadPool; 5]> = LazyLock::new(|| {
         [1, 2, 3, 4, 5]
@@ -64,13 +84,16 @@ pub(crate) fn pool(threads: usize) -> &'static ThreadPool {
     &POOLS[threads - 1]
 }
 
+/// Asserts that two tensors have the same shape and bits. Every NaN counts as the same.
 #[track_caller]
 pub(crate) fn assert_same_bits<T: Element>(found: &Tensor<T>, expected: &Tensor<T>) {
     assert_eq!(found.shape(), expected.shape());
-    for (index, (a, b)) in found.iter().zip(expected).enumerate() {
-        let both_nan = a.partial_cmp(a).is_none() && b.partial_cmp(b).is_none();
-        let same = bytemuck::bytes_of(a) == bytemuck::bytes_of(b);
-        assert!(same || both_nan, "element {index} of {:?} is {a}, not {b}", found.shape());
+    let shape = found.shape();
+    let is_nan = |value: &T| value.partial_cmp(value).is_none();
+    for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
+        let is_same = bytemuck::bytes_of(found) == bytemuck::bytes_of(expected);
+        let both_nan = is_nan(found) && is_nan(expected);
+        assert!(is_same || both_nan, "element {index} of {shape:?} is {found}, not {expected}");
     }
 }
 
@@ -87,17 +110,19 @@ pub(crate) fn however_run<T: Element, U: Element, const N: usize>(
         for scatter in [false, true] {
             let executor = Executor::new().with_isa(isa).with_prices(random.prices()).unwrap();
             let operands = operands.map(|operand| {
-                if scatter { random.scattered(operand) } else { operand.clone() }
-                    .with_executor(&executor)
+                let operand = if scatter { random.scattered(operand) } else { operand.clone() };
+                operand.with_executor(&executor)
             });
-            let found = pool(2 + random.below(4)).install(|| operation(operands)).unwrap();
+            let threads = 2 + random.below(4);
+            let found = pool(threads).install(|| operation(operands)).unwrap();
             assert_same_bits(&found, &expected);
         }
     }
     expected
 }
 
-/// As [`however_run`], and each item of the batch on axis 0 gives the same bits alone.
+/// The result of `operation`, checked as by [`however_run`]. Each item of the batch on axis 0 must
+/// also give the same bits alone.
 #[track_caller]
 pub(crate) fn however_batched<U: Element>(
     random: &mut Random,
@@ -113,21 +138,51 @@ pub(crate) fn however_batched<U: Element>(
 }
 
 /// The element that broadcasting puts at `index`.
-pub(crate) fn at<T: Element>(tensor: &Tensor<T>, index: &[usize]) -> T {
-    let own = index[index.len() - tensor.rank()..].iter().zip(tensor.shape());
-    *tensor.get(&Vec::from_iter(own.map(|(&i, &len)| if len == 1 { 0 } else { i }))).unwrap()
+pub(crate) fn element_at<T: Element>(tensor: &Tensor<T>, index: &[usize]) -> T {
+    let mut index = index[index.len() - tensor.rank()..].to_vec();
+    for (coordinate, &len) in index.iter_mut().zip(tensor.shape()) {
+        if len == 1 {
+            *coordinate = 0;
+        }
+    }
+    *tensor.get(&index).unwrap()
 }
 
+/// `index`, with `coordinate` along `axis`.
+pub(crate) fn replaced(index: &[usize], axis: usize, coordinate: usize) -> Vec<usize> {
+    let mut index = index.to_vec();
+    index[axis] = coordinate;
+    index
+}
+
+/// Every index of a shape, in row-major order.
+pub(crate) fn indices_of(shape: &[usize]) -> Vec<Vec<usize>> {
+    let mut indices = vec![Vec::new()];
+    for &len in shape {
+        let mut longer = Vec::new();
+        for prefix in &indices {
+            longer.extend((0..len).map(|last| [prefix.as_slice(), &[last]].concat()));
+        }
+        indices = longer;
+    }
+    indices
+}
+
+/// Asserts that each element is within `tolerance`, which is relative for a large one.
 #[track_caller]
 pub(crate) fn assert_close(found: &Tensor, expected: &Tensor<f64>, tolerance: f64) {
     assert_eq!(found.shape(), expected.shape());
-    for (&a, b) in found.iter().zip(expected) {
-        assert!((f64::from(a) - b).abs() <= tolerance * (1.0 + b.abs()), "{a} is not {b}");
+    for (&found, expected) in found.iter().zip(expected) {
+        let error = (f64::from(found) - expected).abs();
+        assert!(error <= tolerance * (1.0 + expected.abs()), "{found} is not {expected}");
     }
 }
 
+/// Asserts that `result` is an error whose message holds each of `parts`.
 #[track_caller]
 pub(crate) fn assert_refused<T>(result: Result<T, Error>, parts: &[&str]) {
     let message = result.err().expect("it should be refused").to_string();
-    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
+    for part in parts {
+        assert!(message.contains(part), "{message:?} lacks {part:?}");
+    }
 }

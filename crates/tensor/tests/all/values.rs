@@ -2,20 +2,25 @@
 
 use bandwise_storage::{ElementType, f16};
 use bandwise_tensor::prelude::*;
-use bandwise_tensor::{AnyTensor, AnyView, Executor};
+use bandwise_tensor::stages::PadValue;
+use bandwise_tensor::{AnyTensor, AnyView, Error, Executor};
+use bandwise_view::Layout;
 
 use crate::support::assert_refused;
 
 #[test]
 fn tensors_and_executors_cross_threads() {
     fn check<T: Send + Sync>() {}
-    check::<(Tensor, AnyTensor, AnyView<'_>, Executor, bandwise_tensor::Error)>();
+    check::<(Tensor, AnyTensor, AnyView<'_>, Executor, Error)>();
 }
 
 #[test]
 fn constructors_fill_in_row_major_order() {
     let expected = Tensor::from([[0, 1, 2], [3, 4, 5]]);
-    assert_eq!(Tensor::from_fn(&[2, 3], |i| (3 * i[0] + i[1]) as i32).unwrap(), expected);
+    assert_eq!(
+        Tensor::from_fn(&[2, 3], |index| (3 * index[0] + index[1]) as i32).unwrap(),
+        expected
+    );
     assert_eq!(Tensor::arange(6).unwrap().reshape(&[2, 3]).unwrap(), expected);
     assert_eq!(Tensor::eye(2).unwrap(), Tensor::from([[1.0, 0.0], [0.0, 1.0]]));
     assert_eq!(Tensor::full(&[], true).unwrap().item(), Ok(true));
@@ -38,7 +43,8 @@ fn slices_share_storage_until_written() {
     let mut row = whole.select(0, 1).unwrap();
     assert!(std::ptr::eq(&row[[0]], &whole[[1, 0]]));
     row[[0]] = 9;
-    assert_eq!((row.to_vec(), whole.to_vec()), (vec![9, 4], vec![1, 2, 3, 4]));
+    assert_eq!(row.to_vec(), [9, 4]);
+    assert_eq!(whole.to_vec(), [1, 2, 3, 4]);
 
     let mut stretched = Tensor::from([5, 6]).stretch(&[2, 2]).unwrap();
     stretched[[1, 0]] = 0;
@@ -57,7 +63,8 @@ fn reshape_copies_only_when_it_must() {
 fn type_erased_tensors_keep_their_type_and_bytes() {
     for &element_type in ElementType::ALL {
         let any = AnyTensor::zeros(element_type, &[2, 3]).unwrap();
-        assert_eq!((any.element_type(), any.view().element_type()), (element_type, element_type));
+        assert_eq!(any.element_type(), element_type);
+        assert_eq!(any.view().element_type(), element_type);
         assert_eq!(any.as_bytes().unwrap().len(), 6 * element_type.size());
     }
     let mut any = AnyTensor::zeros(ElementType::F16, &[1]).unwrap();
@@ -67,14 +74,40 @@ fn type_erased_tensors_keep_their_type_and_bytes() {
 }
 
 #[test]
-fn parts_tiles_rolls_and_spaces_are_pytorchs() -> Result<(), bandwise_tensor::Error> {
+fn type_erased_tensors_take_only_dense_layouts() -> Result<(), Error> {
+    let channels_last = Layout::channels_last(&[1, 2, 3, 4])?;
+    let zeros = AnyTensor::zeros_with_layout(ElementType::I16, channels_last.clone())?;
+    assert_eq!(zeros.layout(), &channels_last);
+    assert_eq!(zeros.typed::<i16>()?.to_vec(), [0; 24]);
+
+    let with_gaps = Layout::new(&[3], &[2], 0)?;
+    assert!(AnyTensor::zeros_with_layout(ElementType::U8, with_gaps.clone()).is_err());
+    assert!(AnyTensor::for_overwrite(ElementType::U8, with_gaps).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_pad_value_holds_one_element_of_any_type() -> Result<(), Error> {
+    for &element_type in ElementType::ALL {
+        let seven = AnyTensor::from(Tensor::scalar(7)).cast(element_type)?;
+        let value = PadValue::from_view(seven.view().into())?;
+        assert_eq!(AnyView::from(value.view()), seven.view());
+    }
+    assert_eq!(PadValue::new(-1.5f64).as_bytes(), (-1.5f64).to_ne_bytes());
+    assert!(PadValue::from_view(Tensor::from([1, 2]).view().into()).is_err());
+    Ok(())
+}
+
+#[test]
+fn parts_tiles_rolls_and_spaces_are_pytorchs() -> Result<(), Error> {
     let x = Tensor::from([[1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]);
     let widths = |parts: Vec<Tensor<i32>>| Vec::from_iter(parts.iter().map(|part| part.shape()[1]));
-    assert_eq!([widths(x.split(2, 1)?), widths(x.chunk(4, 1)?)], [[2, 2, 1]; 2]);
+    assert_eq!(widths(x.split(2, 1)?), [2, 2, 1]);
+    assert_eq!(widths(x.chunk(4, 1)?), [2, 2, 1]);
     assert_eq!(x.split_with_sizes(&[4, 1], 1)?[1], Tensor::from([[5], [10]]));
-    assert!(
-        x.split_with_sizes(&[4, 2], 1).is_err() && x.split(0, 0).is_err() && x.roll(1, 2).is_err()
-    );
+    assert!(x.split_with_sizes(&[4, 2], 1).is_err());
+    assert!(x.split(0, 0).is_err());
+    assert!(x.roll(1, 2).is_err());
     assert_eq!(x.roll(-6, 1)?, Tensor::from([[2, 3, 4, 5, 1], [7, 8, 9, 10, 6]]));
     assert_eq!(Tensor::from([1, 2]).tile(&[2, 2])?, Tensor::from([[1, 2, 1, 2]; 2]));
     assert_eq!(Tensor::from([[1], [2]]).tile(&[2])?, Tensor::from([[1, 1], [2, 2]]));
@@ -84,10 +117,12 @@ fn parts_tiles_rolls_and_spaces_are_pytorchs() -> Result<(), bandwise_tensor::Er
 }
 
 #[test]
-fn random_tensors_follow_their_seeds_and_their_distributions() -> Result<(), bandwise_tensor::Error>
-{
-    let (uniform, normal) = (Tensor::rand(&[40_000], 1)?, Tensor::randn(&[200, 200], 1)?);
-    assert!(uniform == Tensor::rand(&[40_000], 1)? && uniform != Tensor::rand(&[40_000], 2)?);
+fn random_tensors_follow_their_seeds_and_their_distributions() -> Result<(), Error> {
+    let uniform = Tensor::rand(&[40_000], 1)?;
+    let normal = Tensor::randn(&[200, 200], 1)?;
+    assert_eq!(uniform, Tensor::rand(&[40_000], 1)?);
+    assert_ne!(uniform, Tensor::rand(&[40_000], 2)?);
+
     let inside = normal.abs()?.less(1.0)?.cast::<f32>()?;
     for (found, expected) in [
         (uniform.mean(..), 0.5),

@@ -3,12 +3,16 @@
 mod volume;
 
 use bandwise_conv::{Convolution, Filter, Geometry};
+use bandwise_plan::Plan;
 use bandwise_simd::Activation;
 use bandwise_view::{Shape, View, ViewMut};
+use smallvec::SmallVec;
 
-use super::matmul::bias_slice;
-use super::*;
-use crate::stages::{self, Epilogue, Held};
+use super::checks::check_output;
+use super::epilogue::EpilogueOptions;
+use super::{Executor, stage_input};
+use crate::error::{invalid, require};
+use crate::stages::{self, Held};
 use crate::{Error, PerAxis, Result};
 
 /// The options of a convolution over `[batch, channels, length]`.
@@ -28,6 +32,8 @@ pub type Conv3d<'a> = Conv<'a, 3>;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conv<'a, const D: usize> {
+    // Each array is for `[depth, rows, columns]`, whatever `D` is. An option that is `None` is
+    // taken from the filter.
     stride: Option<[usize; 3]>,
     dilation: Option<[usize; 3]>,
     groups: Option<usize>,
@@ -35,17 +41,18 @@ pub struct Conv<'a, const D: usize> {
     padding: [[usize; 2]; 3],
     output_padding: [usize; 3],
     winograd: bool,
-    bias: Option<View<'a, f32>>,
-    activation: Option<Activation>,
-    /// Before and after the activation.
-    residuals: [Option<View<'a, f32>>; 2],
+    epilogue: EpilogueOptions<'a, f32>,
 }
 
-/// A value for the depth, the rows and the columns, of which the first may be missing.
-fn in_three<T: Copy, const D: usize>(values: [T; D], neutral: T) -> [T; 3] {
-    [0, 1, 2].map(|axis| (axis + D).checked_sub(3).map_or(neutral, |own| values[own]))
+/// Extends the values of the last `D` axes to `[depth, rows, columns]`, with `neutral` for the
+/// rest.
+fn for_three_axes<T: Copy>(values: &[T], neutral: T) -> [T; 3] {
+    let mut extended = [neutral; 3];
+    extended[3 - values.len()..].copy_from_slice(values);
+    extended
 }
 
+/// Drops the depth from `[depth, rows, columns]`.
 fn planar<T>([_, rows, columns]: [T; 3]) -> [T; 2] {
     [rows, columns]
 }
@@ -62,20 +69,18 @@ impl<'a, const D: usize> Conv<'a, D> {
             padding: [[0; 2]; 3],
             output_padding: [0; 3],
             winograd: true,
-            bias: None,
-            activation: None,
-            residuals: [None, None],
+            epilogue: EpilogueOptions::default(),
         }
     }
 
     /// Sets the step between windows.
     pub fn stride(self, stride: impl Into<PerAxis<D>>) -> Self {
-        Self { stride: Some(in_three(stride.into().0, 1)), ..self }
+        Self { stride: Some(for_three_axes(&stride.into().0, 1)), ..self }
     }
 
     /// Sets the step between the taps of a window.
     pub fn dilation(self, dilation: impl Into<PerAxis<D>>) -> Self {
-        Self { dilation: Some(in_three(dilation.into().0, 1)), ..self }
+        Self { dilation: Some(for_three_axes(&dilation.into().0, 1)), ..self }
     }
 
     /// Splits the channels into separate groups. As many groups as channels is depthwise.
@@ -96,42 +101,45 @@ impl<'a, const D: usize> Conv<'a, D> {
 
     /// Pads each axis with `[before, after]` zeros.
     pub fn padding_sides(self, padding: [[usize; 2]; D]) -> Self {
-        Self { padding: in_three(padding, [0; 2]), ..self }
+        Self { padding: for_three_axes(&padding, [0; 2]), ..self }
     }
 
     /// Lengthens the output of a transposed convolution at the end of each axis.
     pub fn output_padding(self, extra: impl Into<PerAxis<D>>) -> Self {
-        Self { output_padding: in_three(extra.into().0, 0), ..self }
+        Self { output_padding: for_three_axes(&extra.into().0, 0), ..self }
     }
 
     /// Sets whether a layer may use Winograd's method, as it may by default. Without it, each
     /// result equals the plain `mul_add` loop over kernel rows, kernel columns and channels.
     ///
-    /// The method is faster, and rounds more coarsely. Either way, a NaN or a huge value spoils only
-    /// the outputs that read it. [`Method::Winograd`](bandwise_conv::Method::Winograd) has the bound.
+    /// The method is faster, and rounds more coarsely. Either way, a NaN or a huge value spoils
+    /// only the outputs that read it. [`Method::Winograd`](bandwise_conv::Method::Winograd) has the
+    /// bound.
     pub fn winograd(self, allowed: bool) -> Self {
         Self { winograd: allowed, ..self }
     }
 
     /// Adds a vector with one value for each output channel.
-    pub fn bias(self, bias: impl Into<View<'a, f32>>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
+    pub fn bias(mut self, bias: impl Into<View<'a, f32>>) -> Self {
+        self.epilogue.bias = Some(bias.into());
+        self
     }
 
     /// Adds a tensor that broadcasts to the result, before the activation.
     pub fn residual(mut self, residual: impl Into<View<'a, f32>>) -> Self {
-        self.residuals[0] = Some(residual.into());
+        self.epilogue.residual = Some(residual.into());
         self
     }
 
     /// Applies an activation.
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation: Some(activation), ..self }
+    pub fn activation(mut self, activation: Activation) -> Self {
+        self.epilogue.activation = Some(activation);
+        self
     }
 
     /// Adds a tensor that broadcasts to the result, after the activation.
     pub fn residual_after(mut self, residual: impl Into<View<'a, f32>>) -> Self {
-        self.residuals[1] = Some(residual.into());
+        self.epilogue.residual_after = Some(residual.into());
         self
     }
 
@@ -142,12 +150,15 @@ impl<'a, const D: usize> Conv<'a, D> {
     /// # Errors
     /// If the weights do not fit these options, or the memory cannot be had.
     pub fn pack<'w>(&self, weights: impl Into<View<'w, f32>>) -> Result<Filter> {
-        let (weights, geometry) = (weights.into(), self.geometry(Geometry::new()));
-        let (name, shape) = (Self::name(geometry), weights.shape());
+        let weights = weights.into();
+        let geometry = self.geometry(Geometry::new());
+        let name = Self::name(geometry);
+        let shape = weights.shape();
         require!(D < 3, name, "its weights are packed by `pack_volume`");
         require!(shape.len() == D + 2, name, "weights {shape:?} must have {} axes", D + 2);
+        // A signal is an image of one row.
         let weights = if D == 1 { weights.insert_axis(2)? } else { weights };
-        Filter::new(weights, geometry).map_err(|error| named(name, error))
+        Filter::new(weights, geometry).map_err(|error| with_operation_name(name, error))
     }
 
     /// The shape of the result for an input of this shape.
@@ -155,19 +166,23 @@ impl<'a, const D: usize> Conv<'a, D> {
     /// # Errors
     /// If the input, the filter and these options do not fit each other.
     pub fn output_shape(&self, input: &[usize], filter: &Filter) -> Result<Shape> {
-        Ok(self.layer(input, filter)?.1)
+        let convolution = self.convolution(input, filter)?;
+        Ok(Self::result_shape(input[0], filter, &convolution))
     }
 
+    /// What errors call a convolution of this geometry.
     fn name(geometry: Geometry) -> &'static str {
-        let names = [
-            ["conv1d", "conv_transpose1d"],
-            ["conv2d", "conv_transpose2d"],
-            ["conv3d", "conv_transpose3d"],
-        ];
-        names[D - 1][usize::from(geometry.transposed)]
+        match D {
+            1 if geometry.transposed => "conv_transpose1d",
+            2 if geometry.transposed => "conv_transpose2d",
+            _ if geometry.transposed => "conv_transpose3d",
+            1 => "conv1d",
+            2 => "conv2d",
+            _ => "conv3d",
+        }
     }
 
-    /// `base`, with whatever these options set.
+    /// The geometry that these options set, with the rest taken from `base`.
     fn geometry(&self, base: Geometry) -> Geometry {
         base.stride(self.stride.map_or(base.stride, planar))
             .dilation(self.dilation.map_or(base.dilation, planar))
@@ -175,45 +190,59 @@ impl<'a, const D: usize> Conv<'a, D> {
             .transposed(self.transposed.unwrap_or(base.transposed))
     }
 
-    /// The kernel's description of this convolution, and the result's shape.
-    fn layer<'f>(&self, input: &[usize], filter: &'f Filter) -> Result<(Convolution<'f>, Shape)> {
-        let (packed, wanted) = (filter.geometry(), self.geometry(filter.geometry()));
+    /// Checks that the filter and an input of this shape fit these options, and gives the kernel.
+    fn convolution<'f>(&self, input: &[usize], filter: &'f Filter) -> Result<Convolution<'f>> {
+        let packed = filter.geometry();
+        let wanted = self.geometry(packed);
         let name = Self::name(wanted);
         require!(D < 3, name, "it needs a filter from `pack_volume`");
         require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
         require!(D == 2 || filter.kernel()[0] == 1, name, "the filter was packed for two axes");
-        let (rank, expected) = (D + 2, filter.input_channels());
+
+        let rank = D + 2;
         require!(
             input.len() == rank,
             name,
             "input {input:?} must have {rank} axes, of which the first is the batch"
         );
+        let channels = input[1];
+        let expected = filter.input_channels();
         require!(
-            input[1] == expected,
+            channels == expected,
             name,
-            "input {input:?} has {} channels, but weights {:?} expect {expected}",
-            input[1],
+            "input {input:?} has {channels} channels, but weights {:?} expect {expected}",
             Self::weights_shape(filter)
         );
-        let size = planar(in_three::<_, D>(std::array::from_fn(|axis| input[2 + axis]), 1));
-        let layer = Convolution::with_output_padding(
+
+        let convolution = Convolution::with_output_padding(
             filter,
-            size,
+            planar(for_three_axes(&input[2..], 1)),
             planar(self.padding),
             planar(self.output_padding),
-        )
-        .map_err(|error| named(name, error))?;
-        let mut shape = Shape::from_slice(&[input[0], filter.output_channels()]);
-        shape.extend_from_slice(&layer.output_size()[2usize.saturating_sub(D)..]);
-        Ok((layer.winograd(self.winograd), shape))
+        );
+        let convolution = convolution.map_err(|error| with_operation_name(name, error))?;
+        Ok(convolution.winograd(self.winograd))
     }
 
+    fn result_shape(batch: usize, filter: &Filter, convolution: &Convolution<'_>) -> Shape {
+        let mut shape = Shape::from_slice(&[batch, filter.output_channels()]);
+        shape.extend_from_slice(Self::spatial_axes(&convolution.output_size()));
+        shape
+    }
+
+    /// The shape that a filter's weights had before they were packed.
     fn weights_shape(filter: &Filter) -> Vec<usize> {
-        let (inputs, outputs) = (filter.input_channels(), filter.output_channels());
+        let inputs = filter.input_channels();
+        let outputs = filter.output_channels();
         let Geometry { groups, transposed, .. } = filter.geometry();
         let channels =
             if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
-        [&channels, &filter.kernel()[2usize.saturating_sub(D)..]].concat()
+        [&channels, Self::spatial_axes(&filter.kernel())].concat()
+    }
+
+    /// The part of `[rows, columns]` that the caller sees. A signal has only the columns.
+    fn spatial_axes(size: &[usize; 2]) -> &[usize] {
+        if D == 1 { &size[1..] } else { size }
     }
 }
 
@@ -223,7 +252,7 @@ impl<const D: usize> Default for Conv<'_, D> {
     }
 }
 
-fn named(name: &'static str, error: bandwise_conv::Error) -> Error {
+fn with_operation_name(name: &'static str, error: bandwise_conv::Error) -> Error {
     match error {
         bandwise_conv::Error::Invalid(reason) => invalid(name, reason),
         bandwise_conv::Error::View(reason) => invalid(name, reason),
@@ -246,22 +275,23 @@ impl Executor {
         mut out: ViewMut<'_, f32>,
     ) -> Result<Plan> {
         let name = Conv::<D>::name(filter.geometry());
-        let (layer, shape) = options.layer(input.shape(), filter)?;
-        check_output(name, out.shape(), &shape)?;
-        let bias =
-            options.bias.as_ref().map(|bias| bias_slice(name, bias, shape[1])).transpose()?;
+        let convolution = options.convolution(input.shape(), filter)?;
+        let result_shape = Conv::<D>::result_shape(input.shape()[0], filter, &convolution);
+        check_output(name, out.shape(), &result_shape)?;
+
+        let mut stage = stages::Conv::new(Held::Borrowed(filter), convolution.descriptor());
+        stage.epilogue = options.epilogue.for_stage(name, filter.output_channels())?;
+
         if D == 1 {
-            (input, out) = (input.insert_axis(2)?, out.insert_axis(2)?);
+            // A signal is an image of one row.
+            input = input.insert_axis(2)?;
+            out = out.insert_axis(2)?;
         }
-        let mut inputs = smallvec::SmallVec::<[_; 3]>::from_elem(erased(input), 1);
-        for residual in options.residuals.iter().flatten() {
-            let residual = stretched(name, "residual", residual.clone(), &shape)?;
-            inputs.push(erased(residual.reshape(out.shape())?));
+        let mut inputs = SmallVec::<[_; 3]>::new();
+        inputs.push(stage_input(input));
+        for residual in options.epilogue.residuals(name, &result_shape) {
+            inputs.push(stage_input(residual?.reshape(out.shape())?));
         }
-        let [residual, residual_after] = options.residuals.each_ref().map(Option::is_some);
-        let activation = options.activation;
-        let mut stage = stages::Conv::new(Held::Lent(filter), layer.outline());
-        stage.epilogue = Epilogue { bias, residual, activation, residual_after };
         self.run(&stage, &mut inputs, &mut [out.into()])
     }
 }

@@ -1,0 +1,121 @@
+//! The kinds of recurrent layer, and the functions of their gates.
+
+use bandwise_band::Error;
+use bandwise_matmul::Packed;
+use bandwise_simd::{Activation, Isa};
+use bandwise_view::View;
+
+use super::NAME;
+
+/// The function of a recurrent layer's gate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Gate {
+    /// An activation.
+    Activation(Activation),
+    /// `alpha * x + beta`.
+    Affine {
+        /// The factor.
+        alpha: f32,
+        /// The term that is added.
+        beta: f32,
+    },
+    /// `alpha * tanh(beta * x)`.
+    ScaledTanh {
+        /// The factor of the result.
+        alpha: f32,
+        /// The factor of the argument.
+        beta: f32,
+    },
+    /// `x` where it is above this threshold, and zero elsewhere.
+    ThresholdedRelu(f32),
+    /// `x / (1 + |x|)`.
+    Softsign,
+}
+
+impl Gate {
+    pub(super) fn apply_in_place(self, isa: Isa, values: &mut [f32]) {
+        match self {
+            Self::Activation(activation) => activation.apply_in_place(isa, values),
+            Self::Affine { alpha, beta } => map_in_place(values, |x| alpha * x + beta),
+            Self::ScaledTanh { alpha, beta } => {
+                map_in_place(values, |x| beta * x);
+                Activation::Tanh.apply_in_place(isa, values);
+                map_in_place(values, |x| alpha * x);
+            }
+            Self::ThresholdedRelu(threshold) => {
+                map_in_place(values, |x| if x > threshold { x } else { 0.0 });
+            }
+            Self::Softsign => map_in_place(values, |x| x / (1.0 + x.abs())),
+        }
+    }
+}
+
+fn map_in_place(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    for value in values {
+        *value = function(*value);
+    }
+}
+
+/// What one step of a recurrent layer computes. The equations and the order of the gates are
+/// ONNX's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cell {
+    /// A plain RNN: one gate, with one function.
+    Simple,
+    /// A GRU: update, reset and hidden gates, with two functions. The state is reset before its
+    /// product with the hidden gate's weights.
+    Gru,
+    /// A GRU in which that product is reset, and not the state, as in PyTorch.
+    GruResetAfter,
+    /// An LSTM: input, output, forget and cell gates, with three functions.
+    Lstm,
+    /// An LSTM whose forget gate is one minus its input gate.
+    CoupledLstm,
+}
+
+impl Cell {
+    /// The number of gates.
+    pub fn gate_count(self) -> usize {
+        match self {
+            Self::Simple => 1,
+            Self::Gru | Self::GruResetAfter => 3,
+            Self::Lstm | Self::CoupledLstm => 4,
+        }
+    }
+
+    /// The number of [`Gate`] functions that each direction has.
+    pub fn function_count(self) -> usize {
+        match self {
+            Self::Simple => 1,
+            Self::Gru | Self::GruResetAfter => 2,
+            Self::Lstm | Self::CoupledLstm => 3,
+        }
+    }
+
+    /// Packs the weights by which one direction multiplies its state, `[gates * size, size]`.
+    ///
+    /// The first matrix of the result multiplies the state as it is. [`Gru`](Self::Gru) has a
+    /// second, for its hidden gate, which multiplies the state after the reset.
+    ///
+    /// # Errors
+    /// If the weights are not a matrix, or the memory cannot be had.
+    pub fn pack(self, weights: View<'_, f32>) -> Result<Vec<Packed<f32>>, Error> {
+        let &[rows, size] = weights.shape() else {
+            let shape = weights.shape();
+            return Err(Error::invalid(NAME, format_args!("weights {shape:?} must be a matrix")));
+        };
+        let first_reset_row = if self == Self::Gru { rows.saturating_sub(size) } else { rows };
+
+        let mut matrices = Vec::new();
+        for part in [0..first_reset_row, first_reset_row..rows] {
+            if part.is_empty() {
+                continue;
+            }
+            let transposed = weights.clone().narrow(0, part)?.transpose(0, 1)?;
+            matrices.push(Packed::new(transposed).map_err(|error| Error::invalid(NAME, error))?);
+        }
+        Ok(matrices)
+    }
+}
