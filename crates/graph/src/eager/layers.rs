@@ -1,6 +1,12 @@
-use bandwise_view::{sort_indices, sort_indices_by};
+//! The trait [`Layers`], and the options of its methods.
 
-use super::*;
+use bandwise_tensor::prelude::*;
+use bandwise_tensor::{AnyTensor, AsView, Error};
+use bandwise_view::{View, ViewMut};
+
+use super::operator::{invalid, run_operator};
+use super::suppression::suppress;
+use crate::ir::{Op, op};
 
 /// The options of [`Layers::scaled_dot_product_attention`].
 #[derive(Clone, Debug, Default)]
@@ -11,7 +17,7 @@ pub struct AttentionOptions {
 }
 
 impl AttentionOptions {
-    /// No mask, and a scale of one over the root of the depth.
+    /// The default options: no mask, and a scale of one over the square root of the depth.
     pub fn new() -> Self {
         Self::default()
     }
@@ -23,7 +29,8 @@ impl AttentionOptions {
 
     /// Sets whether a query sees only the keys up to its own position.
     pub fn causal(self, causal: bool) -> Self {
-        Self { options: self.options.after(causal.then_some(0)), ..self }
+        let later_keys_seen = if causal { Some(0) } else { None };
+        Self { options: self.options.after(later_keys_seen), ..self }
     }
 
     /// Sets the factor of the scores.
@@ -32,7 +39,7 @@ impl AttentionOptions {
     }
 }
 
-/// Attention, grid sampling and the suppression of boxes, for `f32`.
+/// Attention, grid sampling and non-maximum suppression, for tensors and views of `f32`.
 ///
 /// ```
 /// use bandwise_graph::eager::Layers;
@@ -45,8 +52,9 @@ impl AttentionOptions {
 /// # Ok::<(), bandwise_tensor::Error>(())
 /// ```
 pub trait Layers: AsView<f32> {
-    /// `softmax(self × keysᵀ × scale + mask) × values`, for `[batch, heads, length, depth]`. The keys
-    /// and values may have fewer heads, which groups of queries then share.
+    /// Computes `softmax(self × keysᵀ × scale + mask) × values`, for operands of
+    /// `[batch, heads, length, depth]`. The keys and values may have fewer heads, which groups of
+    /// queries then share.
     ///
     /// # Errors
     /// If the shapes do not fit each other, or the memory cannot be had.
@@ -55,59 +63,58 @@ pub trait Layers: AsView<f32> {
         keys: impl AsView<f32>,
         values: impl AsView<f32>,
         options: AttentionOptions,
-    ) -> Result<Tensor> {
+    ) -> Result<Tensor, Error> {
         let mut inputs = vec![self.to_any()?, keys.to_any()?, values.to_any()?];
-        // The operator would hide the keys past the end of a short mask.
-        for mask in options.mask.iter() {
-            let len = inputs[1].shape().iter().nth_back(1).copied().unwrap_or(1);
-            let shape = [&mask.shape()[..mask.rank().saturating_sub(1)], &[len]].concat();
-            inputs.push(mask.with_layout(mask.layout().clone().stretch(&shape)?)?);
+        if let Some(mask) = &options.mask {
+            inputs.push(stretch_over_keys(mask, keys.as_view().shape())?);
         }
-        apply("attention", self.executor(), Op::Attention(options.options), &inputs)
+        run_operator("attention", self.executor(), Op::Attention(options.options), &inputs)
     }
 
-    /// Samples `[batch, channels, ..]` at the points of `[batch, .., axes]`, whose coordinates run
-    /// from -1 to 1 and name the last axis first.
+    /// Samples images `[batch, channels, ..]` at the points of a grid `[batch, .., axes]`, whose
+    /// coordinates run from -1 to 1 and name the last axis first.
     ///
     /// # Errors
-    /// If the shapes do not fit each other, the build lacks the feature `sampling`, or the memory cannot be had.
-    fn grid_sample(&self, grid: impl AsView<f32>, options: op::GridSample) -> Result<Tensor> {
-        apply(
-            "grid_sample",
-            self.executor(),
-            Op::GridSample(options),
-            &[self.to_any()?, grid.to_any()?],
-        )
+    /// If the shapes do not fit each other, the build lacks the feature `sampling`, or the memory
+    /// cannot be had.
+    fn grid_sample(
+        &self,
+        grid: impl AsView<f32>,
+        options: op::GridSample,
+    ) -> Result<Tensor, Error> {
+        let inputs = [self.to_any()?, grid.to_any()?];
+        run_operator("grid_sample", self.executor(), Op::GridSample(options), &inputs)
     }
 
     /// Turns boxes `[.., 4]` from their centres and sizes to their left, top, right and bottom.
     ///
     /// # Errors
     /// If the last axis is not 4 long, or the memory cannot be had.
-    fn box_corners(&self) -> Result<Tensor> {
-        let boxes: Tensor = self.to_any()?.into_typed()?;
+    fn box_corners(&self) -> Result<Tensor, Error> {
+        let boxes = to_tensor(self)?;
         if boxes.shape().last() != Some(&4) {
-            return Err(invalid(
-                "box_corners",
-                format!("boxes {:?} must be [.., 4]", boxes.shape()),
-            ));
+            let reason = format!("boxes {:?} must be [.., 4]", boxes.shape());
+            return Err(invalid("box_corners", reason));
         }
-        let last = boxes.rank() - 1;
-        let (centres, halves) =
-            (boxes.narrow(last, 0..2)?, boxes.narrow(last, 2..4)?.try_mul(0.5)?);
-        Tensor::concat(&[centres.try_sub(&halves)?, centres.try_add(&halves)?], last)
+        let last_axis = boxes.rank() - 1;
+        let centres = boxes.narrow(last_axis, 0..2)?;
+        let half_sizes = boxes.narrow(last_axis, 2..4)?.try_mul(0.5)?;
+        let top_left = centres.try_sub(&half_sizes)?;
+        let bottom_right = centres.try_add(&half_sizes)?;
+        Tensor::concat(&[top_left, bottom_right], last_axis)
     }
 
-    /// Non-maximum suppression of `[count, 4]` corners: the indices, best first, of the boxes that
-    /// have no intersection over union above `overlap` with a better one that is kept.
+    /// Runs non-maximum suppression on the corners of boxes, `[count, 4]`. Returns the indices, best
+    /// first, of the boxes that have no intersection over union above `overlap` with a better box
+    /// that is kept.
     ///
     /// # Errors
     /// If there is not one score for each box, or `overlap` is not from 0 to 1.
-    fn nms(&self, scores: impl AsView<f32>, overlap: f32) -> Result<Tensor<i64>> {
-        nms(self.to_any()?.into_typed()?, scores.to_any()?.into_typed()?, None, overlap)
+    fn nms(&self, scores: impl AsView<f32>, overlap: f32) -> Result<Tensor<i64>, Error> {
+        suppress(&to_tensor(self)?, &to_tensor(&scores)?, None, overlap)
     }
 
-    /// As [`nms`](Self::nms), but a box suppresses only those of its own class.
+    /// Runs [`nms`](Self::nms) within each class, so that a box suppresses only those of its own.
     ///
     /// # Errors
     /// As for [`nms`](Self::nms), or if there is not one class for each box.
@@ -116,56 +123,25 @@ pub trait Layers: AsView<f32> {
         scores: impl AsView<f32>,
         classes: impl AsView<i64>,
         overlap: f32,
-    ) -> Result<Tensor<i64>> {
-        nms(
-            self.to_any()?.into_typed()?,
-            scores.to_any()?.into_typed()?,
-            Some(classes.as_view()),
-            overlap,
-        )
+    ) -> Result<Tensor<i64>, Error> {
+        suppress(&to_tensor(self)?, &to_tensor(&scores)?, Some(classes.as_view()), overlap)
     }
 }
 
-for_tensors_and_views!(<> Layers, f32);
+impl Layers for Tensor<f32> {}
+impl Layers for View<'_, f32> {}
+impl Layers for ViewMut<'_, f32> {}
 
-fn nms(
-    boxes: Tensor,
-    scores: Tensor,
-    classes: Option<View<'_, i64>>,
-    overlap: f32,
-) -> Result<Tensor<i64>> {
-    let (count, shapes) = (
-        scores.len(),
-        [boxes.shape(), scores.shape(), classes.as_ref().map_or(scores.shape(), View::shape)],
-    );
-    if shapes != [&[count, 4][..], &[count], &[count]] {
-        return Err(invalid(
-            "nms",
-            format!("boxes, scores and classes {shapes:?} must be [count, 4], [count] and [count]"),
-        ));
-    }
-    let classes = classes.map_or(vec![0; count], |classes| classes.to_vec());
-    let (mut order, mut kept) = (Vec::from_iter(0..count), Vec::new());
-    sort_indices(&mut order, |at| classes[at]);
-    for members in order.chunk_by(|&one, &other| classes[one] == classes[other]) {
-        let indices: Vec<_> = members.iter().map(|&at| at as i64).collect();
-        let own = |all: &Tensor| all.index_select(0, View::from(&indices[..]))?.insert_axis(0);
-        let inputs = [
-            own(&boxes)?.into(),
-            own(&scores)?.insert_axis(0)?.into(),
-            integer(count),
-            Tensor::scalar(overlap).into(),
-        ];
-        let rows = apply::<i64>(
-            "nms",
-            boxes.executor(),
-            Op::NonMaxSuppression(op::BoxFormat::Corners),
-            &inputs,
-        )?;
-        kept.extend(rows.select(1, 2)?.iter().map(|&at| members[at as usize]));
-    }
-    sort_indices_by(&mut kept, &|one, other| {
-        scores[[other]].total_cmp(&scores[[one]]).then(one.cmp(&other))
-    });
-    Ok(kept.into_iter().map(|at| at as i64).collect())
+/// An operand as a tensor. A tensor shares its elements, and a view is copied.
+fn to_tensor(operand: &(impl AsView<f32> + ?Sized)) -> Result<Tensor, Error> {
+    operand.to_any()?.into_typed()
+}
+
+/// Broadcasts the last axis of a mask to the number of keys. Left short, it would make the operator
+/// hide the keys past its end.
+fn stretch_over_keys(mask: &AnyTensor, keys_shape: &[usize]) -> Result<AnyTensor, Error> {
+    let key_count = keys_shape.iter().nth_back(1).copied().unwrap_or(1);
+    let leading_axes = &mask.shape()[..mask.rank().saturating_sub(1)];
+    let shape = [leading_axes, &[key_count]].concat();
+    mask.with_layout(mask.layout().clone().stretch(&shape)?)
 }

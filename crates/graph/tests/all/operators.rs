@@ -1,4 +1,7 @@
-//! Each operator alone: folded, planned, and waiting for data.
+//! Each operator alone, against known values and plain loops.
+//!
+//! `node!` runs a node several times, with more and more of its inputs given at run time. So each
+//! case covers the operator when it is folded, when it is planned, and when it waits for data.
 
 use bandwise_graph::Op;
 use bandwise_graph::op::{ArgExtreme, BoxFormat, CumSum, LayerNorm, Reduce, Reduction, TopK};
@@ -13,13 +16,16 @@ fn vector<T: Element>(values: &[T]) -> Tensor<T> {
     tensor(values, &[values.len()])
 }
 
+/// A tensor whose elements are the integers 0, 1, 2 and so on.
 fn counting(shape: &[usize]) -> Tensor<i64> {
     node!(Op::Cast(ElementType::I64), ramp(shape))
 }
 
+/// Asserts that a tensor has exactly these elements and this shape.
 #[track_caller]
 fn check<T: Element>(got: Tensor<T>, values: &[T], shape: &[usize]) {
-    assert_eq!((got.shape(), &got.to_vec()[..]), (shape, values));
+    assert_eq!(got.shape(), shape);
+    assert_eq!(got.to_vec(), values);
 }
 
 #[test]
@@ -48,7 +54,8 @@ fn functions_of_one_element() {
 
 #[test]
 fn arithmetic_broadcasts() {
-    let (a, b) = (tensor(&[-7i64, 7], &[2, 1]), list(&[2, -3]));
+    let column = tensor(&[-7i64, 7], &[2, 1]);
+    let row = list(&[2, -3]);
     let cases = [
         (Op::Add, [-5, -10, 9, 4]),
         (Op::Sub, [-9, -4, 5, 10]),
@@ -61,35 +68,50 @@ fn arithmetic_broadcasts() {
         (Op::PRelu, [-14, 21, 7, 7]),
     ];
     for (op, want) in cases {
-        check::<i64>(node!(op, a, b), &want, &[2, 2]);
+        check::<i64>(node!(op, column, row), &want, &[2, 2]);
     }
+}
+
+#[test]
+fn a_power_has_the_type_of_its_base() {
     check(node!(Op::Pow, list(&[4, 9]), vector(&[0.5f32, 2.0])), &[2i64, 81], &[2]);
     check(node!(Op::Pow, vector(&[-2.0f32, 3.0]), Tensor::scalar(3i64)), &[-8.0f32, 27.0], &[2]);
-    let (x, [low, high]) = (vector(&[-3.0f32, 0.5, 3.0]), [-1.0f32, 1.0].map(Tensor::scalar));
+}
+
+#[test]
+fn a_clip_raises_and_then_lowers() {
+    let x = vector(&[-3.0f32, 0.5, 3.0]);
+    let low = Tensor::scalar(-1.0f32);
+    let high = Tensor::scalar(1.0f32);
     check(node!(Op::Clip, x, low, high), &[-1.0f32, 0.5, 1.0], &[3]);
     check(node!(Op::Clip, x, high, low), &[-1.0f32; 3], &[3]);
 }
 
 #[test]
 fn half_precision_computes_by_way_of_f32() {
-    let [a, b, sum] = [[1.5, -2.0], [0.25, 8.0], [1.75, 6.0]].map(|pair| pair.map(f16::from_f32));
-    check(node!(Op::Add, vector(&a), vector(&b)), &sum, &[2]);
-    check(node!(Op::MatMul, vector(&a), tensor(&b, &[2, 1])), &[f16::from_f32(-15.625)], &[1]);
+    let left = [1.5, -2.0].map(f16::from_f32);
+    let right = [0.25, 8.0].map(f16::from_f32);
+    let sum = [1.75, 6.0].map(f16::from_f32);
+    check(node!(Op::Add, vector(&left), vector(&right)), &sum, &[2]);
+    let product = [f16::from_f32(-15.625)];
+    check(node!(Op::MatMul, vector(&left), tensor(&right, &[2, 1])), &product, &[1]);
 }
 
 #[test]
 fn half_precision_is_not_rounded_by_moving_it() {
-    let [large, one] = [2048.0, 1.0].map(|value| vector(&[f16::from_f32(value)]));
-    let mut s = Sketch::default();
-    let x = s.input(large.clone());
-    let odd = s.with(Op::Add, x, one.clone());
-    let moved = s.op(Op::Flatten { axis: 0 }, &[odd]);
-    let moved = s.op(Op::Concat { axis: 0 }, &[moved, moved]);
-    let kept = s.with(Op::Sub, moved, large);
-    let wide = s.op(Op::Cast(ElementType::F32), &[odd]);
-    let narrow = s.op(Op::Cast(ElementType::F16), &[wide]);
-    let rounded = s.op(Op::Cast(ElementType::F32), &[narrow]);
-    let outputs = s.try_run(&[kept, wide, rounded]).unwrap();
+    // An `f16` holds 2048, but not 2049.
+    let large = vector(&[f16::from_f32(2048.0)]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(large.clone());
+    let odd = sketch.with(Op::Add, x, vector(&[f16::ONE]));
+    let moved = sketch.op(Op::Flatten { axis: 0 }, &[odd]);
+    let moved = sketch.op(Op::Concat { axis: 0 }, &[moved, moved]);
+    let difference = sketch.with(Op::Sub, moved, large);
+    let single = sketch.op(Op::Cast(ElementType::F32), &[odd]);
+    let half = sketch.op(Op::Cast(ElementType::F16), &[single]);
+    let rounded = sketch.op(Op::Cast(ElementType::F32), &[half]);
+
+    let outputs = sketch.try_run(&[difference, single, rounded]).unwrap();
     assert_eq!(outputs.tensor::<f16>("y0").unwrap().to_vec(), [f16::ONE; 2]);
     assert_eq!(outputs.tensor::<f32>("y1").unwrap().to_vec(), [2049.0]);
     assert_eq!(outputs.tensor::<f32>("y2").unwrap().to_vec(), [2048.0]);
@@ -97,9 +119,11 @@ fn half_precision_is_not_rounded_by_moving_it() {
 
 #[test]
 fn a_scattered_mean_counts_the_old_element() {
-    let (mean, rows) = (Op::ScatterNd(Some(Reduction::Mean)), tensor(&[0i64, -2], &[2, 1]));
-    let [data, updates] =
-        [[1.0f32, 2.0, 3.0, 4.0], [3.0, 4.0, 5.0, 6.0]].map(|v| tensor(&v, &[2, 2]));
+    let mean = Op::ScatterNd(Some(Reduction::Mean));
+    // Both indices name the first row.
+    let rows = tensor(&[0i64, -2], &[2, 1]);
+    let data = tensor(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2]);
+    let updates = tensor(&[3.0f32, 4.0, 5.0, 6.0], &[2, 2]);
     check(node!(mean.clone(), data, rows, updates), &[3.0f32, 4.0, 3.0, 4.0], &[2, 2]);
     check(node!(mean.clone(), list(&[-1, 7]), rows, list(&[0, 0])), &[-1i64, 7], &[2]);
     let largest = vector(&[i64::MAX; 2]);
@@ -107,8 +131,9 @@ fn a_scattered_mean_counts_the_old_element() {
 }
 
 #[test]
-fn masks() {
-    let (x, zero) = (vector(&[f32::NEG_INFINITY, 0.0, f32::INFINITY]), Tensor::scalar(0.0f32));
+fn comparisons() {
+    let x = vector(&[f32::NEG_INFINITY, 0.0, f32::INFINITY]);
+    let zero = Tensor::scalar(0.0f32);
     let cases = [
         (Op::Less, [true, false, false]),
         (Op::LessOrEqual, [true, true, false]),
@@ -123,13 +148,18 @@ fn masks() {
         check(node!(Op::IsInf { positive, negative }, x), &[negative, false, positive], &[3]);
     }
     check(node!(Op::IsNan, vector(&[1.0, f32::NAN])), &[false, true], &[2]);
-    let (p, q) = (vector(&[true, true, false]), vector(&[true, false, false]));
-    check(node!(Op::And, p, q), &[true, false, false], &[3]);
-    check(node!(Op::Or, p, q), &[true, true, false], &[3]);
-    check(node!(Op::Xor, p, q), &[false, true, false], &[3]);
-    check(node!(Op::Equal, p, q), &[true, false, true], &[3]);
-    check(node!(Op::Not, p), &[false, false, true], &[3]);
-    check(node!(Op::Where, q, list(&[1, 2, 3]), Tensor::scalar(9i64)), &[1i64, 9, 9], &[3]);
+}
+
+#[test]
+fn logic() {
+    let left = vector(&[true, true, false]);
+    let right = vector(&[true, false, false]);
+    check(node!(Op::And, left, right), &[true, false, false], &[3]);
+    check(node!(Op::Or, left, right), &[true, true, false], &[3]);
+    check(node!(Op::Xor, left, right), &[false, true, false], &[3]);
+    check(node!(Op::Equal, left, right), &[true, false, true], &[3]);
+    check(node!(Op::Not, left), &[false, false, true], &[3]);
+    check(node!(Op::Where, right, list(&[1, 2, 3]), Tensor::scalar(9i64)), &[1i64, 9, 9], &[3]);
 }
 
 #[test]
@@ -153,8 +183,10 @@ fn shapes() {
 #[test]
 fn slices_clamp_their_bounds() {
     let slice = |start, end, step| -> Vec<i64> {
-        let [start, end, axis, step] = [start, end, 0, step].map(|one| list(&[one]));
-        let sliced: Tensor<i64> = node!(Op::Slice, counting(&[5]), start, end, axis, step);
+        let x = counting(&[5]);
+        let axes = list(&[0]);
+        let sliced: Tensor<i64> =
+            node!(Op::Slice, x, list(&[start]), list(&[end]), axes, list(&[step]));
         sliced.to_vec()
     };
     assert_eq!(slice(1, i64::MAX, 2), [1, 3]);
@@ -169,28 +201,29 @@ fn gathers_and_scatters() {
     let x = counting(&[2, 3]);
     check(node!(Op::Gather { axis: 1 }, x, vector(&[-1i32, 0])), &[2i64, 0, 5, 3], &[2, 2]);
     check(node!(Op::Gather { axis: 1 }, x, Tensor::scalar(1i64)), &[1i64, 4], &[2]);
-    check(
-        node!(Op::GatherElements { axis: 0 }, x, tensor(&[1i64, 0], &[1, 2])),
-        &[3i64, 1],
-        &[1, 2],
-    );
+    let indices = tensor(&[1i64, 0], &[1, 2]);
+    check(node!(Op::GatherElements { axis: 0 }, x, indices), &[3i64, 1], &[1, 2]);
+
     let rows = tensor(&[1i64, 1], &[2, 1]);
     check(node!(Op::GatherNd { batch_axes: 0 }, x, rows), &[3i64, 4, 5, 3, 4, 5], &[2, 3]);
     check(node!(Op::GatherNd { batch_axes: 1 }, x, rows), &[1i64, 4], &[2]);
     check(node!(Op::ScatterNd(Some(Reduction::Sum)), x, rows, x), &[0i64, 1, 2, 6, 9, 12], &[2, 3]);
     let corner = tensor(&[0i64, -1], &[1, 2]);
     check(node!(Op::ScatterNd(None), x, corner, list(&[9])), &[0i64, 1, 9, 3, 4, 5], &[2, 3]);
-    check(
-        node!(Op::Triangle { upper: true }, x, Tensor::scalar(1i64)),
-        &[0i64, 1, 2, 0, 0, 5],
-        &[2, 3],
-    );
+}
+
+#[test]
+fn triangles() {
+    let x = counting(&[2, 3]);
+    let diagonal = Tensor::scalar(1i64);
+    check(node!(Op::Triangle { upper: true }, x, diagonal), &[0i64, 1, 2, 0, 0, 5], &[2, 3]);
     check(node!(Op::Triangle { upper: false }, x), &[0i64, 0, 0, 3, 4, 0], &[2, 3]);
 }
 
 #[test]
 fn reductions() {
-    let (x, rows) = (tensor(&[3.0f32, -4.0, 12.0, 5.0], &[2, 2]), list(&[-1]));
+    let x = tensor(&[3.0f32, -4.0, 12.0, 5.0], &[2, 2]);
+    let last_axis = list(&[-1]);
     let cases = [
         (Reduction::Sum, [-1.0f32, 17.0]),
         (Reduction::Mean, [-0.5, 8.5]),
@@ -200,52 +233,66 @@ fn reductions() {
         (Reduction::L2, [5.0, 13.0]),
     ];
     for (reduction, want) in cases {
-        check(node!(Op::Reduce(reduction, Reduce::new().keep_axes(false)), x, rows), &want, &[2]);
+        let op = Op::Reduce(reduction, Reduce::new().keep_axes(false));
+        check(node!(op, x, last_axis), &want, &[2]);
     }
+
     check(node!(Op::Reduce(Reduction::Sum, Reduce::new()), x), &[16.0f32], &[1, 1]);
     let over_none = Op::Reduce(Reduction::L2, Reduce::new().empty_means_none(true));
     check(node!(over_none, x), &[3.0f32, 4.0, 12.0, 5.0], &[2, 2]);
     let largest = Op::Reduce(Reduction::Max, Reduce::new());
-    check(node!(largest.clone(), ramp(&[1, 0]), rows), &[f32::NEG_INFINITY], &[1, 1]);
+    check(node!(largest.clone(), ramp(&[1, 0]), last_axis), &[f32::NEG_INFINITY], &[1, 1]);
     check(node!(largest, vector(&[false, true])), &[true], &[1]);
+}
+
+#[test]
+fn the_first_or_the_last_of_equal_extremes_wins() {
     let ties = list(&[1, 5, 1, 5]);
     check(node!(Op::ArgMax(ArgExtreme::new()), ties), &[1i64], &[1]);
     check(node!(Op::ArgMin(ArgExtreme::new().last(true).keep_axis(false)), ties), &[2i64], &[]);
 }
 
 #[test]
-fn sequences() {
+fn a_range_may_fall() {
     let [start, limit, step] = [10i32, 3, -3].map(Tensor::scalar);
     check(node!(Op::Range, start, limit, step), &[10i32, 7, 4], &[3]);
-    let (x, axis) = (counting(&[3, 2]), Tensor::scalar(0i64));
+}
+
+#[test]
+fn running_sums() {
+    let x = counting(&[3, 2]);
+    let axis = Tensor::scalar(0i64);
     check(node!(Op::CumSum(CumSum::new()), x, axis), &[0i64, 1, 2, 4, 6, 9], &[3, 2]);
     let backwards = Op::CumSum(CumSum::new().exclusive(true).reverse(true));
     check(node!(backwards, x, axis), &[6i64, 8, 4, 5, 0, 0], &[3, 2]);
+}
+
+#[test]
+fn top_k_gives_values_and_positions() {
     let inputs = [tensor(&[1i64, 8, 7, 2, 7, 9], &[3, 2]).into(), list(&[2]).into()];
-    let want = [[7i64, 9, 7, 8], [1, 2, 2, 0]].map(|values| tensor(&values, &[2, 2]).into());
-    assert_eq!(outputs_of(Op::TopK(TopK::new().axis(0)), &inputs), want);
+    let values = tensor(&[7i64, 9, 7, 8], &[2, 2]);
+    let positions = tensor(&[1i64, 2, 2, 0], &[2, 2]);
+    let outputs = outputs_of(Op::TopK(TopK::new().axis(0)), &inputs);
+    assert_eq!(outputs, [values.into(), positions.into()]);
 }
 
 #[test]
 fn suppression_keeps_the_best_of_overlapping_boxes() {
-    let boxes =
-        tensor(&[0.0f32, 0.0, 1.0, 1.0, 1.0, 1.1, 0.0, 0.1, 5.0, 5.0, 6.0, 6.0], &[1, 3, 4]);
+    let corners = [[0.0f32, 0.0, 1.0, 1.0], [1.0, 1.1, 0.0, 0.1], [5.0, 5.0, 6.0, 6.0]];
+    let boxes = tensor(corners.as_flattened(), &[1, 3, 4]);
     let scores = tensor(&[0.8f32, 0.9, 0.5, 0.7, 0.1, 0.2], &[1, 2, 3]);
-    let [overlap, threshold] = [0.5f32, 0.3].map(Tensor::scalar);
-    let kept = node!(
-        Op::NonMaxSuppression(BoxFormat::Corners),
-        boxes,
-        scores,
-        list(&[9]),
-        overlap,
-        threshold
-    );
+    let limit = list(&[9]);
+    let overlap = Tensor::scalar(0.5f32);
+    let threshold = Tensor::scalar(0.3f32);
+    let op = Op::NonMaxSuppression(BoxFormat::Corners);
+    let kept = node!(op, boxes, scores, limit, overlap, threshold);
     check(kept, &[0i64, 0, 1, 0, 0, 2, 0, 1, 0], &[3, 3]);
 }
 
 #[test]
 fn matrix_products() {
-    let (left, right) = (noise(1, &[2, 5, 19]), noise(2, &[19, 33]));
+    let left = noise(1, &[2, 5, 19]);
+    let right = noise(2, &[19, 33]);
     assert_close(&node!(Op::MatMul, left, right), &reference::matmul(&left, &right));
     check(node!(Op::MatMul, ramp(&[2, 0]), ramp(&[0, 1])), &[0.0f32; 2], &[2, 1]);
     check(node!(Op::MatMul, counting(&[2, 3]), counting(&[3, 2])), &[10i64, 13, 28, 40], &[2, 2]);
@@ -254,18 +301,30 @@ fn matrix_products() {
 }
 
 #[test]
-fn softmax_and_layer_norm() {
+fn softmax() {
     let x = noise(1, &[2, 3, 5]);
     assert_close(&node!(Op::Softmax { axis: 1 }, x), &reference::softmax(&x, 1));
     let logs = reference::map(&reference::softmax(&x, 2), f64::ln);
     assert_close(&node!(Op::LogSoftmax { axis: -1 }, x), &logs);
+}
 
-    let (scale, bias) = (noise(2, &[3, 5]), noise(3, &[5]));
-    let want =
-        reference::normalise(&x.reshape(&[2, 15]).unwrap(), 1, 1e-5).reshape(&[2, 3, 5]).unwrap();
-    let want = reference::zip(&reference::zip(&want, &scale, |a, b| a * b), &bias, |a, b| a + b);
+#[test]
+fn layer_norm() {
+    let x = noise(1, &[2, 3, 5]);
+    let scale = noise(2, &[3, 5]);
+    let bias = noise(3, &[5]);
+    let rows = x.reshape(&[2, 15]).unwrap();
+    let normalised = reference::normalise(&rows, 1, 1e-5).reshape(&[2, 3, 5]).unwrap();
+    let scaled = reference::zip(&normalised, &scale, |value, scale| value * scale);
+    let want = reference::zip(&scaled, &bias, |value, bias| value + bias);
     assert_close(&node!(Op::LayerNorm(LayerNorm::new().axis(1)), x, scale, bias), &want);
-    let outputs =
-        outputs_of(Op::LayerNorm(LayerNorm::new().epsilon(0.0)), &[vector(&[1.0f32, 5.0]).into()]);
-    assert_eq!(outputs[1..], [vector(&[3.0f32]).into(), vector(&[0.5f32]).into()]);
+}
+
+#[test]
+fn a_layer_norm_gives_its_statistics() {
+    let op = Op::LayerNorm(LayerNorm::new().epsilon(0.0));
+    let outputs = outputs_of(op, &[vector(&[1.0f32, 5.0]).into()]);
+    let mean = vector(&[3.0f32]);
+    let inverse_deviation = vector(&[0.5f32]);
+    assert_eq!(outputs[1..], [mean.into(), inverse_deviation.into()]);
 }

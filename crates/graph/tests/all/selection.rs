@@ -1,85 +1,116 @@
-//! Top-k and suppression on long inputs, against a sort.
+//! Top-k and non-maximum suppression on long inputs, against a sort.
 
 use bandwise_graph::Op;
 use bandwise_graph::op::{BoxFormat, TopK};
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use crate::support::*;
+use crate::support::{Random, list, noise, tensor, try_node};
 
-fn numbers(tensor: &AnyTensor) -> Vec<f64> {
-    tensor.cast(ElementType::F64).unwrap().into_typed().unwrap().to_vec()
+fn to_f64(tensor: &AnyTensor) -> Tensor<f64> {
+    tensor.cast(ElementType::F64).unwrap().into_typed().unwrap()
 }
 
-#[test]
-fn top_k_is_the_start_of_a_stable_sort() {
-    let (random, size) = (&mut Random(4), 700);
-    for (turn, k) in [1, 5, 40, 699, 700].repeat(4).into_iter().enumerate() {
-        let (largest, inner) = (turn % 2 == 0, 1 + 2 * (turn / 10));
-        let special = [f32::NAN, -0.0, f32::INFINITY, f32::NEG_INFINITY];
-        let mut draw =
-            |_| special.get(random.below(300)).copied().unwrap_or(random.below(200) as f32 - 100.0);
-        let floats = AnyTensor::from(
-            Tensor::from_vec((0..2 * size * inner).map(&mut draw).collect(), &[2, size, inner])
-                .unwrap(),
-        );
-        for x in
-            [ElementType::F32, ElementType::I64, ElementType::U8].map(|of| floats.cast(of).unwrap())
-        {
-            let op = Op::TopK(TopK::new().axis(1).largest(largest));
-            let results = try_node(&op, &[x.clone(), list(&[k as i64]).into()], 1).unwrap();
-            let (given, values, positions) =
-                (numbers(&x), numbers(&results[0]), numbers(&results[1]));
-            for (outer, column) in (0..2 * inner).map(|lane| (lane / inner, lane % inner)) {
-                let value = |at: usize| given[(outer * size + at) * inner + column] + 0.0;
-                let mut order = Vec::from_iter(0..size);
-                order.sort_by(|&a, &b| {
-                    if largest {
-                        value(b).total_cmp(&value(a))
-                    } else {
-                        value(a).total_cmp(&value(b))
-                    }
-                });
-                for (place, &at) in order[..k].iter().enumerate() {
-                    let to = (outer * k + place) * inner + column;
-                    assert_eq!(
-                        (positions[to], (values[to] + 0.0).to_bits()),
-                        (at as f64, value(at).to_bits())
-                    );
-                }
+/// Whole numbers from -100 to 99, so with many ties, and a few special values among them.
+fn numbers_with_ties(random: &mut Random, shape: &[usize]) -> AnyTensor {
+    let special = [f32::NAN, -0.0, f32::INFINITY, f32::NEG_INFINITY];
+    let mut values = Vec::new();
+    for _ in 0..shape.iter().product() {
+        let special_index = random.below(300);
+        let ordinary = random.below(200) as f32 - 100.0;
+        values.push(special.get(special_index).copied().unwrap_or(ordinary));
+    }
+    tensor(&values, shape).into()
+}
+
+/// Checks the top `k` along the middle axis of `input` against a stable sort of each lane.
+#[track_caller]
+fn assert_top_k_is_sorted(input: AnyTensor, k: usize, largest: bool) {
+    let given = to_f64(&input);
+    let op = Op::TopK(TopK::new().axis(1).largest(largest));
+    let outputs = try_node(&op, &[input, list(&[k as i64]).into()], 1).unwrap();
+    let values = to_f64(&outputs[0]);
+    let positions = to_f64(&outputs[1]);
+
+    let [outer_len, len, inner_len] = given.shape().try_into().unwrap();
+    for outer in 0..outer_len {
+        for inner in 0..inner_len {
+            // Adding zero turns -0 into 0, which is its equal.
+            let lane: Vec<f64> = (0..len).map(|index| given[[outer, index, inner]] + 0.0).collect();
+            let mut order: Vec<usize> = (0..len).collect();
+            order.sort_by(|&left, &right| {
+                let ascending = lane[left].total_cmp(&lane[right]);
+                if largest { ascending.reverse() } else { ascending }
+            });
+            for (rank, &position) in order[..k].iter().enumerate() {
+                let value = values[[outer, rank, inner]] + 0.0;
+                assert_eq!(positions[[outer, rank, inner]], position as f64);
+                assert_eq!(value.to_bits(), lane[position].to_bits());
             }
         }
     }
 }
 
 #[test]
-fn suppression_keeps_what_the_plain_rule_does() {
-    let (centres, scores) = (noise(1, &[400, 2]).to_vec(), noise(2, &[1, 1, 400]));
-    let boxes = Vec::from_iter(
-        centres.chunks(2).flat_map(|at| [at[0], at[1], at[0] + 0.25, at[1] + 0.125]),
-    );
-    let overlaps = |a: usize, b: usize| {
-        let side = |axis: usize| {
-            (boxes[4 * a + axis + 2].min(boxes[4 * b + axis + 2])
-                - boxes[4 * a + axis].max(boxes[4 * b + axis]))
-            .max(0.0)
-        };
-        side(0) * side(1) / (0.0625 - side(0) * side(1)) > 0.3
-    };
-    let (mut order, mut kept) = (Vec::from_iter(0..400), Vec::new());
-    order.sort_by(|&a, &b| scores[[0, 0, b]].total_cmp(&scores[[0, 0, a]]));
-    for at in order {
-        kept.extend(
-            (kept.len() < 70 && !kept.iter().any(|&better| overlaps(better, at))).then_some(at),
-        );
+fn top_k_is_the_start_of_a_stable_sort() {
+    let mut random = Random(4);
+    let mut largest = true;
+    for inner_len in [1, 3] {
+        // The direction alternates, so going through five values twice gives each both directions.
+        for k in [1, 5, 40, 699, 700].repeat(2) {
+            let floats = numbers_with_ties(&mut random, &[2, 700, inner_len]);
+            for element_type in [ElementType::F32, ElementType::I64, ElementType::U8] {
+                assert_top_k_is_sorted(floats.cast(element_type).unwrap(), k, largest);
+            }
+            largest = !largest;
+        }
     }
+}
+
+const BOX_WIDTH: f32 = 0.25;
+const BOX_HEIGHT: f32 = 0.125;
+
+/// The intersection over union of two boxes `[left, top, right, bottom]` of the one size above.
+fn overlap(first: [f32; 4], second: [f32; 4]) -> f32 {
+    let shared_len = |axis: usize| {
+        let start = first[axis].max(second[axis]);
+        let end = first[axis + 2].min(second[axis + 2]);
+        (end - start).max(0.0)
+    };
+    let intersection = shared_len(0) * shared_len(1);
+    intersection / (2.0 * BOX_WIDTH * BOX_HEIGHT - intersection)
+}
+
+#[test]
+fn suppression_keeps_what_the_plain_rule_does() {
+    const COUNT: usize = 400;
+    const LIMIT: usize = 70;
+    const MAX_OVERLAP: f32 = 0.3;
+    let scores = noise(2, &[1, 1, COUNT]);
+    let mut boxes = Vec::new();
+    for corner in noise(1, &[COUNT, 2]).to_vec().chunks(2) {
+        boxes.push([corner[0], corner[1], corner[0] + BOX_WIDTH, corner[1] + BOX_HEIGHT]);
+    }
+
+    let mut best_first: Vec<usize> = (0..COUNT).collect();
+    best_first.sort_by(|&left, &right| scores[[0, 0, right]].total_cmp(&scores[[0, 0, left]]));
+    let mut expected = Vec::new();
+    for candidate in best_first {
+        let suppresses = |&better: &usize| overlap(boxes[better], boxes[candidate]) > MAX_OVERLAP;
+        if expected.len() < LIMIT && !expected.iter().any(suppresses) {
+            expected.push(candidate);
+        }
+    }
+
     let inputs = [
-        tensor(&boxes, &[1, 400, 4]).into(),
+        tensor(boxes.as_flattened(), &[1, COUNT, 4]).into(),
         scores.into(),
-        list(&[70]).into(),
-        Tensor::scalar(0.3f32).into(),
+        list(&[LIMIT as i64]).into(),
+        Tensor::scalar(MAX_OVERLAP).into(),
     ];
-    let rows =
-        numbers(&try_node(&Op::NonMaxSuppression(BoxFormat::Corners), &inputs, 2).unwrap()[0]);
-    assert_eq!(Vec::from_iter(rows.chunks(3).map(|row| row[2] as usize)), kept);
+    let outputs = try_node(&Op::NonMaxSuppression(BoxFormat::Corners), &inputs, 2).unwrap();
+    // Each row is `[image, class, box]`.
+    let rows = to_f64(&outputs[0]).to_vec();
+    let kept: Vec<usize> = rows.chunks(3).map(|row| row[2] as usize).collect();
+    assert_eq!(kept, expected);
 }

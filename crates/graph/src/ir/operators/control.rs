@@ -1,79 +1,110 @@
-//! The types that control flow takes and gives, which are those of its subgraphs.
+//! Checks the element types of any node.
+//!
+//! Most operators have a signature that says what they take and give. Control flow takes and gives
+//! what its subgraphs do, and a custom operator is asked.
 
-use super::*;
-use crate::ir::{Graph, Port};
+use bandwise_storage::ElementType;
 
-fn types(ports: &[(Port, usize)]) -> Vec<ElementType> {
-    ports.iter().map(|(port, _)| port.element_type()).collect()
+use super::table::lookup;
+use crate::error::{Fault, ensure};
+use crate::ir::{Graph, Op, Port, op};
+
+/// The types of the first inputs of a loop's body: the iteration's number, and the condition.
+const LOOP_CONTROLS: [ElementType; 2] = [ElementType::I64, ElementType::Bool];
+
+/// Checks the types of a node's inputs, and returns the types of its outputs. An input that is left
+/// out is `None`.
+pub(crate) fn check(op: &Op, inputs: &[Option<ElementType>]) -> Result<Vec<ElementType>, Fault> {
+    let operator = lookup(op);
+    operator.check_is_present()?;
+    let outputs = match op {
+        Op::If(then, otherwise) => check_if(then.graph(), otherwise.graph(), inputs)?,
+        Op::Loop(options) => check_loop(options, inputs)?,
+        Op::Custom(custom) => custom.checked_output_types(inputs)?,
+        _ => operator.signature.check(inputs)?,
+    };
+    ensure!(!outputs.is_empty(), "it has no outputs");
+    Ok(outputs)
 }
 
-fn agree(what: &str, given: &[Option<ElementType>], wanted: &[ElementType]) -> Result<(), Fault> {
-    let fits = given.iter().copied().eq(wanted.iter().copied().map(Some));
-    let given = given.iter().map(|of| of.map_or("none".into(), |of| of.to_string()));
-    let wanted = wanted.iter().map(ElementType::to_string);
+fn check_if(
+    then: &Graph,
+    otherwise: &Graph,
+    inputs: &[Option<ElementType>],
+) -> Result<Vec<ElementType>, Fault> {
+    for branch in [then, otherwise] {
+        // The condition comes before the branch's own inputs.
+        let mut expected = vec![ElementType::Bool];
+        expected.extend(port_types(&branch.inputs));
+        check_types("its inputs", inputs, &expected)?;
+    }
+
+    let outputs = port_types(&then.outputs);
+    let other_outputs = all_present(&port_types(&otherwise.outputs));
+    check_types("the second branch's outputs", &other_outputs, &outputs)?;
+    Ok(outputs)
+}
+
+fn check_loop(
+    options: &op::Loop,
+    inputs: &[Option<ElementType>],
+) -> Result<Vec<ElementType>, Fault> {
+    let carried = options.carried;
+    let body_inputs = port_types(&options.body.graph().inputs);
+    let body_outputs = port_types(&options.body.graph().outputs);
+    let is_well_formed = body_inputs.starts_with(&LOOP_CONTROLS)
+        && carried <= body_inputs.len() - LOOP_CONTROLS.len()
+        && carried < body_outputs.len();
     ensure!(
-        fits,
-        "{what} are [{}], but must be [{}]",
-        Vec::from_iter(given).join(", "),
-        Vec::from_iter(wanted).join(", ")
+        is_well_formed,
+        "its body must take an iteration number, a condition and {carried} values, and give the \
+         last two"
+    );
+
+    // The node may leave out its trip count and its condition.
+    let mut inputs = inputs.to_vec();
+    for (input, control_type) in inputs.iter_mut().zip(LOOP_CONTROLS) {
+        input.get_or_insert(control_type);
+    }
+    check_types("its inputs", &inputs, &body_inputs)?;
+
+    // The condition and the carried values go from one iteration into the next.
+    let given_back = all_present(&body_outputs[..=carried]);
+    let taken_again = &body_inputs[1..][..=carried];
+    check_types("its body's first outputs", &given_back, taken_again)?;
+
+    // The node gives all that its body does, except the condition.
+    Ok(body_outputs[1..].to_vec())
+}
+
+/// Checks that two lists of types are the same. An error calls the first of them `subject`.
+fn check_types(
+    subject: &str,
+    found: &[Option<ElementType>],
+    expected: &[ElementType],
+) -> Result<(), Fault> {
+    let expected = all_present(expected);
+    ensure!(
+        found == expected,
+        "{subject} are [{}], but must be [{}]",
+        describe_types(found),
+        describe_types(&expected)
     );
     Ok(())
 }
 
-fn present(types: &[ElementType]) -> Vec<Option<ElementType>> {
+fn describe_types(types: &[Option<ElementType>]) -> String {
+    let name = |element_type: &Option<ElementType>| match element_type {
+        Some(element_type) => element_type.to_string(),
+        None => "none".to_owned(),
+    };
+    types.iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+fn port_types(ports: &[(Port, usize)]) -> Vec<ElementType> {
+    ports.iter().map(|(port, _)| port.element_type()).collect()
+}
+
+fn all_present(types: &[ElementType]) -> Vec<Option<ElementType>> {
     types.iter().copied().map(Some).collect()
-}
-
-pub(crate) fn subgraphs(op: &Op) -> impl Iterator<Item = &Graph> {
-    let inner = match op {
-        Op::If(then, otherwise) => [Some(then), Some(otherwise)],
-        Op::Loop(options) => [Some(&options.body), None],
-        _ => [None; 2],
-    };
-    inner.into_iter().flatten().map(op::Subgraph::graph)
-}
-
-/// The types of any node's outputs, if its inputs are acceptable.
-pub(crate) fn check(op: &Op, inputs: &[Option<ElementType>]) -> Result<Vec<ElementType>, Fault> {
-    use ElementType::{Bool, I64};
-    super::family::check(op)?;
-    let outputs = match op {
-        Op::If(then, otherwise) => {
-            for branch in subgraphs(op) {
-                agree("its inputs", inputs, &[&[Bool], &types(&branch.inputs)[..]].concat())?;
-            }
-            let outputs = types(&then.graph().outputs);
-            agree(
-                "the second branch's outputs",
-                &present(&types(&otherwise.graph().outputs)),
-                &outputs,
-            )?;
-            outputs
-        }
-        Op::Loop(op::Loop { body, carried }) => {
-            let (takes, gives) = (types(&body.graph().inputs), types(&body.graph().outputs));
-            let fits = takes.starts_with(&[I64, Bool])
-                && *carried <= takes.len() - 2
-                && *carried < gives.len();
-            ensure!(
-                fits,
-                "its body must take a trip, a condition and {carried} values, and give the last two"
-            );
-            let mut given = inputs.to_vec();
-            given
-                .iter_mut()
-                .zip([I64, Bool])
-                .for_each(|(given, usual)| *given = given.or(Some(usual)));
-            agree("its inputs", &given, &takes)?;
-            agree(
-                "its body's first outputs",
-                &present(&gives[..=*carried]),
-                &takes[1..2 + carried],
-            )?;
-            gives[1..].to_vec()
-        }
-        _ => return lookup(op).signature.check(inputs),
-    };
-    ensure!(!outputs.is_empty(), "it has no outputs");
-    Ok(outputs)
 }

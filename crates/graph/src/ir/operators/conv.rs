@@ -1,257 +1,304 @@
-//! Convolution, ordinary and transposed.
+//! Convolution, ordinary and transposed, over one to three spatial axes.
+//!
+//! The form of the weights decides the stage. Most are packed when the graph is prepared, and
+//! constants that appear later are packed here. Weights that a run computes get a step that packs
+//! them, just before the convolution.
 
-use bandwise_conv::narrow::NarrowConvolution;
-use bandwise_conv::{Convolution, Error as ConvError, Filter, Geometry};
+mod frame;
 
+use std::sync::Arc;
+
+use bandwise_conv::low_precision::{LowPrecisionConvolution, LowPrecisionFilter};
+use bandwise_conv::{Convolution, Filter};
+use bandwise_ops::Binary;
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{
-    Conv, Held, Layer, VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry,
+    Conv, Function, Held, Layer, RuntimeWeights, Simple, VolumeConv, VolumeFilter, VolumeFrame,
+    VolumeGeometry,
 };
-use bandwise_view::{View, Window};
+use bandwise_view::View;
 
-use super::window::{Image, fixed_padding, halves, in_three, per_axis, slide, windows};
-use super::*;
+use self::frame::{PlanarFrame, SizedFrame};
+pub(crate) use self::frame::{frame, geometry};
+use super::elementwise::combine;
+use super::quantized::{self, LowPrecisionStep};
+use super::shape::concat;
+use super::steps::{emit_as, output_rows};
+use super::window::{Image, restore_spatial_axes};
+use crate::error::{Fault, ensure, fail};
 use crate::ir::weights::{Weights, flushed};
+use crate::ir::{AxisSlice, Id, Ids, Lowered, Lowering, Op, Operation, Order, Shape, Traits};
 
-/// The geometry of a convolution whose weights have this shape.
-pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<VolumeGeometry, Fault> {
-    let (strides, dilations, groups, transposed) = match op.layer() {
-        Op::Conv(options) | Op::ConvInteger(options) => {
-            (&options.strides, &options.dilations, options.groups, false)
-        }
-        Op::ConvTranspose(options) => (&options.strides, &options.dilations, options.groups, true),
-        _ => fail!("it is not a convolution"),
-    };
-    ensure!(matches!(weights.len(), 3..=5), "its weights {weights:?} must have 3 to 5 axes");
-    ensure!(!weights.contains(&0), "its weights {weights:?} are empty");
-    let divides = groups > 0 && weights[0].is_multiple_of(groups);
-    ensure!(divides, "{groups} groups do not divide the first axis of its weights {weights:?}");
-    let [deep, down, along] =
-        in_three(&windows(&weights[2..], strides, dilations)?, Window::new(1))?;
-    let planar = Geometry::new().groups(groups).transposed(transposed);
-    let planar =
-        planar.stride([down.stride, along.stride]).dilation([down.dilation, along.dilation]);
-    Ok(VolumeGeometry { planar, stride: deep.stride, dilation: deep.dilation })
-}
+/// The number of axes in the weights of a convolution of volumes.
+const VOLUME_RANK: usize = 5;
+/// The cost of packing one weight, in simple operations.
+const PACK_OPERATIONS: f64 = 2.0;
 
+/// A bias whose elements are known, as a stage's epilogue holds it.
+type KnownBias = Held<'static, [f32]>;
+
+/// Packs the `f32` weights of a convolution.
 pub(crate) fn pack(weights: View<f32>, geometry: VolumeGeometry) -> Result<Weights, Fault> {
-    Ok(match weights.rank() {
-        5 => Weights::Volume(VolumeFilter::new(weights, geometry)?.into()),
-        _ => Weights::Filter(
-            filter(weights.clone(), geometry.planar)?.into(),
-            weights.shape().into(),
-        ),
-    })
+    if weights.rank() == VOLUME_RANK {
+        return Ok(Weights::Volume(VolumeFilter::new(weights, geometry)?.into()));
+    }
+    let shape = weights.shape().into();
+    // A signal is an image of one row.
+    let planar = if weights.rank() == 3 { weights.insert_axis(2)? } else { weights };
+    Ok(Weights::Filter { filter: Filter::new(planar, geometry.planar)?.into(), shape })
 }
 
-/// Packs weights with one or two spatial axes.
-fn filter(weights: View<f32>, geometry: Geometry) -> Result<Filter, ConvError> {
-    let weights = if weights.rank() == 3 { weights.insert_axis(2)? } else { weights };
-    Filter::new(weights, geometry)
+/// Lowers every kind of convolution but the deformable one.
+pub(super) fn conv(cx: &mut Lowering) -> Lowered {
+    let weights_shape = match &cx.node.weights {
+        Some(packed) => packed.shape(),
+        None => cx.shape(1),
+    };
+    let geometry = geometry(&cx.node.op, &weights_shape)?;
+    let packed = packed_weights(cx, geometry)?;
+    let layer = ConvLayer::new(cx, weights_shape, geometry)?;
+    let bias = layer.bias(cx)?;
+
+    let output = match packed {
+        Some(packed) => layer.emit_packed(cx, packed, bias)?,
+        None => layer.emit_with_runtime_weights(cx, bias)?,
+    };
+    // A low-precision convolution of volumes has its five axes already.
+    if cx.net.shape(output).len() == VOLUME_RANK {
+        return Ok(output);
+    }
+    restore_spatial_axes(cx, output, &layer.output_size)
 }
 
-/// The shape of the node's weights, and the weights packed if they are known.
-fn weights(cx: &Lowering) -> Result<(Shape, Option<Weights>), Fault> {
+/// The node's weights in packed form, or `None` if a step is to pack them.
+fn packed_weights(cx: &Lowering, geometry: VolumeGeometry) -> Result<Option<Weights>, Fault> {
     if let Some(packed) = &cx.node.weights {
-        return Ok((packed.shape(), Some(packed.clone())));
+        return Ok(Some(packed.clone()));
     }
-    let shape = cx.shape(1);
-    let geometry = geometry(&cx.node.op, &shape)?;
-    if family::QUANTIZED && matches!(cx.node.op, Op::ConvInteger(_) | Op::IntegerLayer(_)) {
-        return Ok((shape, Some(quantized::pack_input(cx, Some(geometry.planar))?)));
+    let is_int8 = matches!(cx.node.op, Op::ConvInteger(_) | Op::IntegerLayer(_));
+    if cfg!(feature = "quantized") && is_int8 {
+        return Ok(Some(quantized::pack_input(cx, Some(geometry.planar))?));
     }
-    match cx.data(cx.input(1)) {
-        Ok(known) => Ok((shape, Some(pack(flushed(known)?.view(), geometry)?))),
-        Err(Fault::NeedsData) if shape.len() < 5 => Ok((shape, None)),
+    match cx.data::<f32>(cx.input(1)) {
+        Ok(known) => Ok(Some(pack(flushed(known)?.view(), geometry)?)),
+        // No step packs the weights of a volume, so such a node waits until a run knows them.
+        Err(Fault::NeedsData) if cx.shape(1).len() < VOLUME_RANK => Ok(None),
         Err(fault) => Err(fault),
     }
 }
 
-pub(super) fn conv(cx: &mut Lowering) -> Lowered {
-    let (weights, packed) = weights(cx)?;
-    let VolumeGeometry { planar: geometry, stride, dilation } = geometry(&cx.node.op, &weights)?;
-    let axes = weights.len() - 2;
-    let (whole, grouped) = (weights[0], weights[1] * geometry.groups);
-    let (inputs, outputs) = if geometry.transposed { (whole, grouped) } else { (grouped, whole) };
-    let image = Image::of(cx, axes)?;
-    let (shape, has) = (cx.shape(0), image.channels);
-    ensure!(
-        has == inputs,
-        "its input {shape:?} has {has} channels, but its weights expect {inputs}"
-    );
-    let (volume, size) =
-        frame(&cx.node.op, &weights[2..], &image.size, cx.target.options.winograd)?;
-    let mut bias = cx.optional(2).filter(|_| !matches!(cx.node.op, Op::ConvInteger(_)));
-    if let Some(shape) = bias.map(|bias| cx.shape_of(bias)) {
-        ensure!(shape[..] == [outputs], "its bias has shape {shape:?}, for {outputs} channels");
+/// The shapes of one convolution, which have been checked against each other.
+struct ConvLayer {
+    weights_shape: Shape,
+    geometry: VolumeGeometry,
+    image: Image,
+    frame: VolumeFrame,
+    output_channels: usize,
+    /// The sizes of the output's spatial axes.
+    output_size: Shape,
+}
+
+impl ConvLayer {
+    fn new(cx: &Lowering, weights_shape: Shape, geometry: VolumeGeometry) -> Result<Self, Fault> {
+        // The weights are `[outputs, inputs / groups, ..]`, or else `[inputs, outputs / groups, ..]`.
+        let mut output_channels = weights_shape[0];
+        let mut input_channels = weights_shape[1] * geometry.planar.groups;
+        if geometry.planar.transposed {
+            std::mem::swap(&mut input_channels, &mut output_channels);
+        }
+
+        let kernel_size = &weights_shape[2..];
+        let image = Image::of_input(cx, kernel_size.len())?;
+        ensure!(
+            image.channels == input_channels,
+            "its input {:?} has {} channels, but its weights expect {input_channels}",
+            cx.shape(0),
+            image.channels
+        );
+        let SizedFrame { frame, output_size } =
+            frame(&cx.node.op, kernel_size, &image.size, cx.target.options.winograd)?;
+        Ok(Self { weights_shape, geometry, image, frame, output_channels, output_size })
     }
-    let known =
-        bias.take_if(|&mut bias| packed.is_some() && cx.net.values[bias].constant.is_some());
-    let known = known.map(|bias| cx.data::<f32>(bias)).transpose()?;
-    let known = known.map(|bias| Held::Shared(bias.to_vec().into()));
-    let (frame, mut operands) = (Frame::of(volume), Ids::from_elem(image.value(cx)?, 1));
-    let mut of = ElementType::F32;
-    let operation = match packed {
-        Some(Weights::Filter(filter, _)) => {
-            let mut conv =
-                Conv::new(Held::Shared(filter.clone()), frame.around(&filter)?.outline());
-            conv.epilogue.bias = known;
-            Operation::Conv(conv.into())
+
+    /// The node's bias, if it has one.
+    fn bias(&self, cx: &Lowering) -> Result<Option<Id>, Fault> {
+        // The third input of this operator is a zero point.
+        if matches!(cx.node.op, Op::ConvInteger(_)) {
+            return Ok(None);
         }
-        Some(Weights::Volume(filter)) => {
-            let mut conv = VolumeConv::new(Held::Shared(filter), volume)?;
-            conv.epilogue.bias = known;
-            Operation::Volume(conv.into())
+        let Some(bias) = cx.optional(2) else { return Ok(None) };
+        let shape = cx.net.shape(bias);
+        let channels = self.output_channels;
+        ensure!(shape == [channels], "its bias has shape {shape:?}, for {channels} channels");
+        Ok(Some(bias))
+    }
+
+    /// The four axes of a stage's output.
+    fn output_shape(&self) -> [usize; 4] {
+        self.image.stage_shape(self.output_channels, &self.output_size)
+    }
+
+    /// Lays a filter of one or two spatial axes over the input.
+    fn planar_convolution<'f>(&self, filter: &'f Filter) -> Result<Convolution<'f>, Fault> {
+        let PlanarFrame { input, padding, output_padding, winograd } = self.frame.into();
+        let convolution = Convolution::with_output_padding(filter, input, padding, output_padding)?;
+        Ok(convolution.winograd(winograd))
+    }
+
+    /// Emits the convolution by packed weights. The stage adds a constant bias, and a further step
+    /// adds one that a run computes.
+    fn emit_packed(&self, cx: &mut Lowering, weights: Weights, bias: Option<Id>) -> Lowered {
+        let Some(bias) = bias else { return self.emit_stage(cx, weights, None) };
+        if cx.net.values[bias].constant.is_some() {
+            let known_bias = Held::Shared(cx.data::<f32>(bias)?.to_vec().into());
+            return self.emit_stage(cx, weights, Some(known_bias));
         }
-        Some(Weights::NarrowFilter(filter, _)) if family::QUANTIZED => {
-            let layer = NarrowConvolution::new(filter, frame.input, frame.padding, frame.extra)?;
-            let mut narrow;
-            let zero = quantized::input_zero(cx);
-            (narrow, of) = quantized::stage(cx, Layer::Conv(layer), zero, &mut operands)?;
-            narrow.epilogue.bias = known;
-            if let [planes, rows, columns] = size[..] {
-                let [before, after] = volume.padding[0];
-                let window = Window::new(weights[2])
-                    .stride(stride)
-                    .dilation(dilation)
-                    .padding(before, after);
-                operands[0] = quantized::depth_as_channels(cx, window, planes)?;
-                let (step, shape) = (
-                    Operation::Narrow(narrow.into()),
-                    [image.batch * planes, outputs, rows, columns],
-                );
-                let sums = cx.emit_typed(step.into(), &operands, &[of], &shape)?[0];
-                let sums = cx.reshape(sums, &[image.batch, planes, outputs, rows, columns])?;
-                return cx.permute(sums, &[0, 2, 1, 3, 4]);
+        let sums = self.emit_stage(cx, weights, None)?;
+        let bias = cx.reshape(bias, &[self.output_channels, 1, 1])?;
+        combine(cx, Binary::Add, sums, bias)
+    }
+
+    /// Emits the stage that suits the form of the packed weights.
+    fn emit_stage(&self, cx: &mut Lowering, weights: Weights, bias: Option<KnownBias>) -> Lowered {
+        let input = self.image.stage_input(cx)?;
+        let step = match weights {
+            Weights::Filter { filter, .. } => {
+                let descriptor = self.planar_convolution(&filter)?.descriptor();
+                let mut stage = Conv::new(Held::Shared(filter), descriptor);
+                stage.epilogue.bias = bias;
+                Operation::Conv(stage.into())
             }
-            Operation::Narrow(narrow.into())
-        }
-        _ => by_input(cx, geometry, frame, &mut operands, bias.take())?,
-    };
-    let mut result =
-        cx.emit_typed(operation.into(), &operands, &[of], &image.shape(outputs, &size))?[0];
-    if let Some(bias) = bias {
-        let bias = cx.reshape(bias, &[outputs, 1, 1])?;
-        result = combine(cx, Binary::Add, result, bias)?;
-    }
-    image.restored(cx, result, &size)
-}
-
-/// How the node's kernel lies over its input, and the size of its output.
-pub(crate) fn frame(
-    op: &Op,
-    kernel: &[usize],
-    input: &[usize],
-    winograd: bool,
-) -> Result<(VolumeFrame, Shape), Fault> {
-    let (mut padding, mut extra, mut size) = ([[0; 2]; 3], [0; 3], Shape::new());
-    let first = 3 - kernel.len();
-    match op.layer() {
-        Op::ConvTranspose(options) => {
-            for (axis, window) in
-                windows(kernel, &options.strides, &options.dilations)?.into_iter().enumerate()
-            {
-                let len;
-                (padding[first + axis], extra[first + axis], len) =
-                    crop(options, input, axis, window)?;
-                size.push(len);
+            Weights::Volume(filter) => {
+                let mut stage = VolumeConv::new(Held::Shared(filter), self.frame)?;
+                stage.epilogue.bias = bias;
+                Operation::Volume(stage.into())
             }
-        }
-        Op::Conv(options) | Op::ConvInteger(options) => {
-            let mut windows = windows(kernel, &options.strides, &options.dilations)?;
-            size = slide(&mut windows, &options.padding, input)?;
-            padding = in_three(&windows, Window::new(1))?.map(|it| [it.pad_before, it.pad_after]);
-        }
-        _ => fail!("it is not a convolution"),
-    }
-    Ok((VolumeFrame { input: in_three(input, 1)?, padding, extra, winograd }, size))
-}
-
-/// What a transposed convolution cuts from both ends of an axis, what it adds at the end, and the
-/// size that results.
-fn crop(
-    options: &op::ConvTranspose,
-    input: &[usize],
-    axis: usize,
-    window: Window,
-) -> Result<([usize; 2], usize, usize), Fault> {
-    let (axes, len) = (input.len(), input[axis]);
-    let extra = per_axis("output padding", &options.output_padding, axes, 0)?[axis];
-    let last_start = len.saturating_sub(1).saturating_mul(window.stride);
-    let whole = last_start.saturating_add(window.extent()).saturating_add(extra);
-    let size = match fixed_padding(&options.padding, axes)? {
-        _ if !options.output_size.is_empty() => {
-            per_axis("output size", &options.output_size, axes, 1)?[axis]
-        }
-        None => len.saturating_mul(window.stride),
-        Some(fixed) => {
-            let (before, after) = fixed[axis];
-            let remains = whole > before + after;
-            ensure!(remains, "padding {fixed:?} leaves nothing of an axis of {whole}");
-            return Ok(([before, after], extra, whole - before - after));
-        }
-    };
-    let (before, after) = halves(whole.saturating_sub(size), &options.padding);
-    Ok(([before, after], extra + size.saturating_sub(whole), size))
-}
-
-/// How a filter lies over images of one size. Pairs are `[rows, columns]`.
-#[derive(Clone, Copy, Debug)]
-struct Frame {
-    input: [usize; 2],
-    /// `[[top, bottom], [left, right]]`.
-    padding: [[usize; 2]; 2],
-    /// The output padding of a transposed convolution.
-    extra: [usize; 2],
-    winograd: bool,
-}
-
-impl Frame {
-    fn of(VolumeFrame { input, padding, extra, winograd }: VolumeFrame) -> Self {
-        let ([_, input @ ..], [_, padding @ ..], [_, extra @ ..]) = (input, padding, extra);
-        Self { input, padding, extra, winograd }
+            Weights::LowPrecisionFilter { filter, .. } if cfg!(feature = "quantized") => {
+                return self.emit_low_precision(cx, input, filter, bias);
+            }
+            _ => fail!("its weights were not packed for a convolution"),
+        };
+        emit_as(cx, step, &[input], ElementType::F32, &self.output_shape())
     }
 
-    fn around(self, filter: &Filter) -> Result<Convolution<'_>, ConvError> {
-        let layer = Convolution::with_output_padding(filter, self.input, self.padding, self.extra)?;
-        Ok(layer.winograd(self.winograd))
+    /// Emits the convolution by int8 or `bf16` weights. Their kernel has two spatial axes, so it
+    /// computes each plane of a volume as an image of its own.
+    fn emit_low_precision(
+        &self,
+        cx: &mut Lowering,
+        input: Id,
+        filter: Arc<LowPrecisionFilter>,
+        bias: Option<KnownBias>,
+    ) -> Lowered {
+        let frame = PlanarFrame::from(self.frame);
+        let convolution =
+            LowPrecisionConvolution::new(filter, frame.input, frame.padding, frame.output_padding)?;
+        let zero_point = quantized::input_zero_point(cx);
+        let mut step = LowPrecisionStep::new(cx, Layer::Conv(convolution), zero_point)?;
+        step.stage.epilogue.bias = bias;
+
+        let [planes, rows, columns] = self.output_size[..] else {
+            return step.emit(cx, input, &self.output_shape());
+        };
+        let batch = self.image.batch;
+        let channels = self.output_channels;
+        let images = self.depth_as_channels(cx, zero_point, planes)?;
+        let sums = step.emit(cx, images, &[batch * planes, channels, rows, columns])?;
+        let sums = cx.reshape(sums, &[batch, planes, channels, rows, columns])?;
+        cx.permute(sums, &[0, 2, 1, 3, 4])
+    }
+
+    /// The node's input volumes as a batch of images, with an image for each of the output's
+    /// `planes`. Each channel becomes one channel for each of the kernel's taps along the depth.
+    fn depth_as_channels(
+        &self,
+        cx: &mut Lowering,
+        zero_point: Option<Id>,
+        planes: usize,
+    ) -> Lowered {
+        let padded = self.pad_depth(cx, zero_point)?;
+        let Image { batch, channels, .. } = self.image;
+        let [_, rows, columns] = self.frame.input;
+        let tap_count = self.weights_shape[2];
+
+        let mut taps = Vec::new();
+        for tap in 0..tap_count {
+            let planes_read = AxisSlice {
+                start: tap * self.geometry.dilation,
+                step: self.geometry.stride as isize,
+                len: planes,
+            };
+            let slice = cx.slice(padded, 2, planes_read)?;
+            let slice = cx.permute(slice, &[0, 2, 1, 3, 4])?;
+            taps.push(cx.reshape(slice, &[batch, planes, channels, 1, rows, columns])?);
+        }
+        let joined = concat(cx, &taps, 3)?;
+        cx.reshape(joined, &[batch * planes, channels * tap_count, rows, columns])
+    }
+
+    /// The node's input volumes with their padding along the depth, which holds the zero point.
+    fn pad_depth(&self, cx: &mut Lowering, zero_point: Option<Id>) -> Lowered {
+        let volumes = cx.input(0);
+        let zero_point = match zero_point {
+            Some(zero_point) => zero_point,
+            None => cx.constant_zeros(cx.type_of(volumes), &[])?,
+        };
+        let mut border = |planes: usize| {
+            let mut shape = cx.shape_of(volumes);
+            shape[2] = planes;
+            let scalar = cx.reshape(zero_point, &[])?;
+            cx.stretch(scalar, &shape)
+        };
+        let [planes_before, planes_after] = self.frame.padding[0];
+        let parts = [border(planes_before)?, volumes, border(planes_after)?];
+        concat(cx, &parts, 2)
+    }
+
+    /// Emits the convolution by weights that a run computes, after a step that packs them.
+    fn emit_with_runtime_weights(&self, cx: &mut Lowering, bias: Option<Id>) -> Lowered {
+        let input = self.image.stage_input(cx)?;
+        let mut planar_shape = self.weights_shape.clone();
+        // A signal is an image of one row.
+        if planar_shape.len() == 3 {
+            planar_shape.insert(2, 1);
+        }
+        let weights = cx.reshape(cx.input(1), &planar_shape)?;
+
+        let filter = Arc::new(Filter::for_runtime_weights(&planar_shape, self.geometry.planar)?);
+        let convolution = self.planar_convolution(&filter)?;
+        let packed = emit_packing(cx, &convolution, filter.clone(), weights)?;
+
+        let mut stage = Conv::new(Held::Shared(filter.clone()), convolution.descriptor());
+        stage.runtime_weights = RuntimeWeights::Filter;
+        let mut inputs = Ids::from_slice(&[input, packed]);
+        if let Some(bias) = bias {
+            // The stage reads its bias as a slice, which a copy guarantees.
+            let copy = Traits::whole("Copy", Order::RowMajor).of(Function::Cast);
+            inputs.push(cx.emit(copy, &[bias], &[self.output_channels])?);
+            stage.runtime_weights = RuntimeWeights::FilterAndBias;
+        }
+        emit_as(cx, Operation::Conv(stage.into()), &inputs, ElementType::F32, &self.output_shape())
     }
 }
 
-/// A convolution whose weights are computed. A step before it packs them into the workspace.
-fn by_input(
+/// Emits the step that packs run-time `weights` for `convolution`, whose filter is `filter`. Each
+/// task packs some rows of its output.
+fn emit_packing(
     cx: &mut Lowering,
-    geometry: Geometry,
-    frame: Frame,
-    operands: &mut Ids,
-    bias: Option<Id>,
-) -> Result<Operation, Fault> {
-    let mut shape = cx.shape(1);
-    if shape.len() == 3 {
-        shape.insert(2, 1);
-    }
-    let (weights, filter) =
-        (cx.reshape(cx.input(1), &shape)?, Arc::new(Filter::blank(&shape, geometry)?));
-    let layer = frame.around(&filter)?;
-    let (outline, packed, scratch) =
-        (layer.outline(), layer.lent_shape(), layer.packing_scratch_len());
-    let mut conv = Conv::new(Held::Shared(filter.clone()), outline);
-    let pack = Simple::new("pack", 2.0, move |mut call| {
-        let (first, runs) = (call.region()[0].start, rows_of(&mut call)?);
-        let packed =
-            outline.with(&filter).pack(call.isa(), call.input(0)?, first, runs, call.scratch());
-        packed.map_err(|error| bandwise_band::Error::invalid("conv", error))
+    convolution: &Convolution<'_>,
+    filter: Arc<Filter>,
+    weights: Id,
+) -> Lowered {
+    let descriptor = convolution.descriptor();
+    let stage = Simple::new("pack", PACK_OPERATIONS, move |mut call| {
+        let first_row = call.region()[0].start;
+        let rows = output_rows(&mut call)?;
+        Convolution::from_descriptor(&descriptor, &filter)
+            .pack(call.isa(), call.input(0)?, first_row, rows, call.scratch())
+            .map_err(|error| bandwise_band::Error::invalid("conv", error))
     });
-    let pack = pack.reading_whole(0).uncut(1..2).scratch(scratch * size_of::<f32>());
-    operands.push(cx.emit(Traits::whole("Pack", Order::RowMajor).of(pack), &[weights], &packed)?);
-    if let Some(bias) = bias {
-        operands.push(cx.emit(
-            Traits::whole("Copy", Order::RowMajor).of(Function::Cast),
-            &[bias],
-            &cx.shape_of(bias),
-        )?);
-        // No other may take its place.
-        conv.epilogue.bias = Some(Held::Shared([].into()));
-    }
-    conv.lent = operands.len() - 1;
-    Ok(Operation::Conv(conv.into()))
+    let scratch_bytes = convolution.packing_scratch_len() * size_of::<f32>();
+    let stage = stage.reading_whole(0).uncut(1..2).scratch(scratch_bytes);
+    let step = Traits::whole("Pack", Order::RowMajor).of(stage);
+    cx.emit(step, &[weights], &convolution.runtime_weights_shape())
 }

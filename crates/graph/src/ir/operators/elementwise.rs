@@ -1,116 +1,157 @@
-//! Operations on each element, or on each tuple of broadcast elements.
+//! Elementwise steps, whose inputs broadcast against each other.
+//!
+//! The first half of the file emits one step for any values, and serves the other operators too.
+//! The second half lowers the elementwise operators that take more than that.
 
+use bandwise_ops::{Binary, Comparison, Logic, Unary, dynamic};
 use bandwise_simd::Activation;
+use bandwise_storage::ElementType;
+use bandwise_tensor::stages::{Function, Simple};
 
-use super::*;
+use super::axes::broadcast;
+use super::steps::emit_as;
+use crate::error::ensure;
+use crate::ir::{Id, Lowered, Lowering, Order, Shape, Traits};
 
-pub(crate) use bandwise_ops::{Binary, Comparison, Logic, Unary};
-
-/// Adds a step whose inputs broadcast to its output.
-pub(super) fn emit(cx: &mut Lowering, step: Function, inputs: &[Id], of: ElementType) -> Lowered {
-    let widest = |shape: Shape, &input: &Id| broadcast(&shape, cx.net.shape(input));
-    let shape = inputs.iter().try_fold(Shape::new(), widest)?;
-    Ok(cx.emit_typed(step.into(), inputs, &[of], &shape)?[0])
+/// Emits any elementwise function of `inputs`.
+pub(super) fn apply(
+    cx: &mut Lowering,
+    function: Function,
+    inputs: &[Id],
+    output_type: ElementType,
+) -> Lowered {
+    let mut shape = Shape::new();
+    for &input in inputs {
+        shape = broadcast(&shape, cx.net.shape(input))?;
+    }
+    emit_as(cx, function, inputs, output_type, &shape)
 }
 
-pub(super) fn map(cx: &mut Lowering, function: Unary, x: Id) -> Lowered {
-    emit(cx, Function::Map(function), &[x], cx.type_of(x))
+/// Emits a function of each element of `input`.
+pub(super) fn map(cx: &mut Lowering, function: Unary, input: Id) -> Lowered {
+    apply(cx, Function::Map(function), &[input], cx.type_of(input))
 }
 
+/// Emits a function of each pair of elements, such as their sum.
 pub(super) fn combine(cx: &mut Lowering, function: Binary, left: Id, right: Id) -> Lowered {
-    emit(cx, Function::Combine(function), &[left, right], cx.type_of(left))
+    apply(cx, Function::Combine(function), &[left, right], cx.type_of(left))
 }
 
-pub(super) fn scale_and_shift(cx: &mut Lowering, x: Id, scale: Id, shift: Id) -> Lowered {
-    emit(cx, Function::ScaleAndShift, &[x, scale, shift], ElementType::F32)
+/// Emits a comparison of each pair of elements.
+pub(super) fn compare(cx: &mut Lowering, comparison: Comparison, left: Id, right: Id) -> Lowered {
+    apply(cx, Function::Compare(comparison), &[left, right], ElementType::Bool)
 }
 
-pub(super) fn cast(cx: &mut Lowering, x: Id, to: ElementType) -> Lowered {
-    if cx.type_of(x) == to { Ok(x) } else { emit(cx, Function::Cast, &[x], to) }
+/// Emits a logical function of two masks.
+pub(super) fn logic(cx: &mut Lowering, function: Logic, left: Id, right: Id) -> Lowered {
+    apply(cx, Function::Logic(function), &[left, right], ElementType::Bool)
 }
 
-/// A constant of the type of `like`.
-pub(super) fn number(cx: &mut Lowering, value: f64, like: Id) -> Lowered {
-    let value = cx.constant(&[value], &[])?;
-    cast(cx, value, cx.type_of(like))
+/// Emits a choice of `if_true` where `condition` holds, and of `if_false` elsewhere.
+pub(super) fn select(cx: &mut Lowering, condition: Id, if_true: Id, if_false: Id) -> Lowered {
+    apply(cx, Function::Select, &[condition, if_true, if_false], cx.type_of(if_true))
 }
 
-fn mask(cx: &mut Lowering, step: Function, left: Id, right: Id) -> Lowered {
-    emit(cx, step, &[left, right], ElementType::Bool)
+/// Emits `input * scale + shift`, in `f32`.
+pub(super) fn scale_and_shift(cx: &mut Lowering, input: Id, scale: Id, shift: Id) -> Lowered {
+    apply(cx, Function::ScaleAndShift, &[input, scale, shift], ElementType::F32)
 }
 
-pub(super) fn compare(cx: &mut Lowering, comparison: Comparison) -> Lowered {
-    mask(cx, Function::Compare(comparison), cx.input(0), cx.input(1))
+/// Converts `input` to another element type, unless it has that type already.
+pub(super) fn cast(cx: &mut Lowering, input: Id, to: ElementType) -> Lowered {
+    if cx.type_of(input) == to {
+        return Ok(input);
+    }
+    apply(cx, Function::Cast, &[input], to)
 }
 
-pub(super) fn logic(cx: &mut Lowering, function: Logic) -> Lowered {
-    mask(cx, Function::Logic(function), cx.input(0), cx.input(1))
+/// A scalar constant that holds `number` in the element type of `like`.
+pub(super) fn scalar_like(cx: &mut Lowering, number: f64, like: Id) -> Lowered {
+    let scalar = cx.constant(&[number], &[])?;
+    cast(cx, scalar, cx.type_of(like))
 }
 
-pub(super) fn not(cx: &mut Lowering) -> Lowered {
-    let truth = cx.constant(&[true], &[])?;
-    mask(cx, Function::Logic(Logic::Xor), cx.input(0), truth)
-}
-
-pub(super) fn is_nan(cx: &mut Lowering) -> Lowered {
-    mask(cx, Function::Compare(Comparison::NotEqual), cx.input(0), cx.input(0))
-}
-
-pub(super) fn is_infinite(cx: &mut Lowering, positive: bool, negative: bool) -> Lowered {
-    let x = cx.input(0);
-    let (x, sought) = match (positive, negative) {
-        (true, true) => (map(cx, Unary::Abs, x)?, f64::INFINITY),
-        (true, false) => (x, f64::INFINITY),
-        (false, true) => (x, f64::NEG_INFINITY),
-        (false, false) => (x, f64::NAN),
-    };
-    let sought = number(cx, sought, x)?;
-    mask(cx, Function::Compare(Comparison::Equal), x, sought)
-}
-
-pub(super) fn select(cx: &mut Lowering) -> Lowered {
-    let inputs = [cx.input(0), cx.input(1), cx.input(2)];
-    emit(cx, Function::Select, &inputs, cx.type_of(inputs[1]))
-}
-
+/// Whether `value` is a constant with one element.
 pub(super) fn is_known_scalar(cx: &Lowering, value: Id) -> bool {
     cx.net.values[value].constant.as_ref().is_some_and(|tensor| tensor.len() == 1)
 }
 
+/// Lowers `Op::Not`.
+pub(super) fn not(cx: &mut Lowering) -> Lowered {
+    let truth = cx.constant(&[true], &[])?;
+    logic(cx, Logic::Xor, cx.input(0), truth)
+}
+
+/// Lowers `Op::IsNan`. Only NaN differs from itself.
+pub(super) fn is_nan(cx: &mut Lowering) -> Lowered {
+    let input = cx.input(0);
+    compare(cx, Comparison::NotEqual, input, input)
+}
+
+/// Lowers `Op::IsInf`, which seeks the infinities of either sign, of both, or of neither.
+pub(super) fn is_infinite(cx: &mut Lowering, positive: bool, negative: bool) -> Lowered {
+    let mut tested = cx.input(0);
+    if positive && negative {
+        tested = map(cx, Unary::Abs, tested)?;
+    }
+    let sought = if positive {
+        f64::INFINITY
+    } else if negative {
+        f64::NEG_INFINITY
+    } else {
+        // Nothing is equal to NaN.
+        f64::NAN
+    };
+    let sought = scalar_like(cx, sought, tested)?;
+    compare(cx, Comparison::Equal, tested, sought)
+}
+
+/// Lowers `Op::Clip`.
 pub(super) fn clip(cx: &mut Lowering) -> Lowered {
-    let (mut x, bounds) = (cx.input(0), [cx.optional(1), cx.optional(2)]);
-    for &bound in bounds.iter().flatten() {
+    let input = cx.input(0);
+    let min = cx.optional(1);
+    let max = cx.optional(2);
+    let mut are_bounds_known = true;
+    for bound in [min, max].into_iter().flatten() {
         let shape = cx.net.shape(bound);
         let is_scalar = cx.net.values[bound].len() == 1;
         ensure!(is_scalar, "a bound has shape {shape:?}, but must be a scalar");
+        are_bounds_known &= is_known_scalar(cx, bound);
     }
-    let are_known = bounds.iter().flatten().all(|&bound| is_known_scalar(cx, bound));
-    if are_known && cx.type_of(x) == ElementType::F32 {
+
+    // As an activation, the clip can be fused into the layer before it.
+    if are_bounds_known && cx.type_of(input) == ElementType::F32 {
         let min = cx.scalar(1)?.unwrap_or(f32::NEG_INFINITY);
         let max = cx.scalar(2)?.unwrap_or(f32::INFINITY);
-        return map(cx, Activation::Clamp { min, max }.into(), x);
+        return map(cx, Activation::Clamp { min, max }.into(), input);
     }
-    for (bound, function) in bounds.into_iter().zip([Binary::Max, Binary::Min]) {
-        if let Some(bound) = bound {
-            let bound = cx.reshape(bound, &[])?;
-            x = combine(cx, function, x, bound)?;
-        }
+
+    let mut result = input;
+    if let Some(min) = min {
+        let min = cx.reshape(min, &[])?;
+        result = combine(cx, Binary::Max, result, min)?;
     }
-    Ok(x)
+    if let Some(max) = max {
+        let max = cx.reshape(max, &[])?;
+        result = combine(cx, Binary::Min, result, max)?;
+    }
+    Ok(result)
 }
 
+/// Lowers `Op::BitCast`, to a copy of the bits.
 pub(super) fn bit_cast(cx: &mut Lowering, to: ElementType) -> Lowered {
-    let (x, shape) = (cx.input(0), cx.shape(0));
-    let of = cx.type_of(x);
-    ensure!(of.size() == to.size() && to != ElementType::Bool, "{of} cannot be seen as {to}");
-    let x = if of == ElementType::Bool { cast(cx, x, ElementType::U8)? } else { x };
+    let mut input = cx.input(0);
+    let from = cx.type_of(input);
+    ensure!(from.size() == to.size() && to != ElementType::Bool, "{from} cannot be seen as {to}");
+    if from == ElementType::Bool {
+        input = cast(cx, input, ElementType::U8)?;
+    }
+
     let stage = Simple::new("BitCast", 1.0, |mut call| {
-        Ok(bandwise_ops::raw::convert(
-            call.isa(),
-            call.any_input(0)?.bits(),
-            call.any_output()?.bits(),
-        )?)
+        let source = call.any_input(0)?.bits();
+        let target = call.any_output()?.bits();
+        Ok(dynamic::cast(call.isa(), source, target)?)
     });
     let step = Traits::local("BitCast", Order::LikeFirst).of(stage);
-    Ok(cx.emit_typed(step.into(), &[x], &[to], &shape)?[0])
+    emit_as(cx, step, &[input], to, &cx.shape(0))
 }

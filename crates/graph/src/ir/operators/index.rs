@@ -1,116 +1,175 @@
-//! Operations that pick or place elements by index.
+//! Operators that pick or place elements by their indices.
 
-use bandwise_ops::raw::{self, Gather, position};
+use bandwise_ops::indexing::{Gather, Scatter, Triangle, position};
+use bandwise_storage::ElementType;
+use bandwise_tensor::stages::{self, Simple};
 
+use super::axes::{join_shapes, merge_around, resolve_axis};
+use super::elementwise::cast;
 use super::reduce::kernel_reduction;
-use super::*;
+use crate::error::{Fault, ensure, fail};
+use crate::ir::op::Reduction;
+use crate::ir::{Id, Lowered, Lowering, Operation, Order, Shape, Traits};
 
-fn indices(cx: &mut Lowering) -> Lowered {
-    cast(cx, cx.input(1), ElementType::I64)
-}
+/// The most constant indices that are inspected to see whether they form a slice.
+const MAX_INSPECTED_INDICES: usize = 1 << 16;
 
-/// Only the axes before `whole` are cut, and there is at most one.
-fn picking(kind: &'static str, gather: Gather, whole: usize) -> Operation {
-    let stage = Simple::new(kind, 16.0, move |mut call| {
-        Ok(gather.compute(call.any_input(0)?, call.any_input(1)?, call.any_output()?)?)
-    });
-    Traits::whole(kind, Order::OnlyRowMajor).of(stage.uncut(whole..usize::MAX))
-}
-
+/// Lowers `Op::Gather`.
 pub(super) fn gather(cx: &mut Lowering, axis: isize) -> Lowered {
-    let (data, picks) = (cx.shape(0), cx.shape(1));
-    let axis = axis_of(axis, data.len())?;
-    let shape: Shape =
-        data[..axis].iter().chain(&picks).chain(&data[axis + 1..]).copied().collect();
-    let are_known = cx.net.values[cx.input(1)].constant.is_some();
-    if are_known && picks.iter().product::<usize>() <= 1 << 16 && !shape.contains(&0) {
-        let known = cx.integers(1)?.into_iter().map(|index| position(index, data[axis]));
-        let known = known.collect::<Result<Vec<_>, _>>()?;
+    let data = cx.input(0);
+    let data_shape = cx.shape(0);
+    let axis = resolve_axis(axis, data_shape.len())?;
+    let result_shape = gathered_shape(&data_shape, &cx.shape(1), axis);
+
+    let indices = &cx.net.values[cx.input(1)];
+    let can_inspect = indices.constant.is_some() && indices.len() <= MAX_INSPECTED_INDICES;
+    if can_inspect && !result_shape.contains(&0) {
+        let positions = known_positions(cx, data_shape[axis])?;
         // Neighbouring positions are a slice, which needs no copy.
-        if known.windows(2).all(|pair| pair[1] == pair[0] + 1) {
-            let slice = cx.slice(cx.input(0), axis, (known[0], 1, known.len()))?;
-            return cx.reshape(slice, &shape);
+        if positions.windows(2).all(|pair| pair[1] == pair[0] + 1) {
+            let first = positions[0];
+            let slice = cx.narrow(data, axis, first..first + positions.len())?;
+            return cx.reshape(slice, &result_shape);
         }
     }
-    let indices = indices(cx)?;
-    take(cx, cx.input(0), axis, indices)
+
+    let indices = indices_as_i64(cx)?;
+    take(cx, data, axis, indices)
 }
 
-/// The slices of `x` at some `i64` indices.
-pub(super) fn take(cx: &mut Lowering, x: Id, axis: usize, indices: Id) -> Lowered {
-    let (data, picks) = (cx.net.shape(x), cx.net.shape(indices));
-    let shape = [&data[..axis], picks, &data[axis + 1..]].concat();
-    cx.emit(picking("Gather", Gather::Slices(axis), 0), &[x, indices], &shape)
+/// The positions that the node's constant indices mean on an axis of `size`.
+fn known_positions(cx: &Lowering, size: usize) -> Result<Vec<usize>, Fault> {
+    cx.integers(1)?.into_iter().map(|index| Ok(position(index, size)?)).collect()
 }
 
-fn check_elements(data: &[usize], picks: &[usize], axis: usize) -> Result<(), Fault> {
-    let within = |other: usize| other == axis || picks[other] <= data[other];
-    let fits = picks.len() == data.len() && (0..data.len()).all(within);
-    ensure!(fits, "indices {picks:?} do not fit data {data:?} on the axes other than {axis}");
-    Ok(())
+/// The slices of `data` along `axis` at some `i64` indices, as NumPy's `take`.
+pub(super) fn take(cx: &mut Lowering, data: Id, axis: usize, indices: Id) -> Lowered {
+    let shape = gathered_shape(cx.net.shape(data), cx.net.shape(indices), axis);
+    cx.emit(gather_step("Gather", Gather::Slices { axis }), &[data, indices], &shape)
 }
 
+/// The shape of the data, with the axes of the indices in place of `axis`.
+fn gathered_shape(data: &[usize], indices: &[usize], axis: usize) -> Shape {
+    join_shapes(&[&data[..axis], indices, &data[axis + 1..]])
+}
+
+/// Lowers `Op::GatherElements`.
 pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
-    let (data, picks) = (cx.shape(0), cx.shape(1));
-    let axis = axis_of(axis, data.len())?;
-    check_elements(&data, &picks, axis)?;
-    let mut source = cx.input(0);
-    for other in (0..data.len()).filter(|&other| other != axis) {
-        source = cx.slice(source, other, (0, 1, picks[other]))?;
+    let data_shape = cx.shape(0);
+    let indices_shape = cx.shape(1);
+    let axis = resolve_axis(axis, data_shape.len())?;
+    check_element_indices(&data_shape, &indices_shape, axis)?;
+
+    // Once the data is cut to the size of the indices on the other axes, those merge alike in both.
+    let mut data = cx.input(0);
+    for (other_axis, &size) in indices_shape.iter().enumerate() {
+        if other_axis != axis {
+            data = cx.narrow(data, other_axis, 0..size)?;
+        }
     }
-    let ([outer, inner], indices) = (around(&picks, axis), indices(cx)?);
-    let shape = [outer, picks[axis], inner];
-    let inputs = [cx.reshape(source, &[outer, data[axis], inner])?, cx.reshape(indices, &shape)?];
-    let result = cx.emit(picking("GatherElements", Gather::Elements(1), 1), &inputs, &shape)?;
-    cx.reshape(result, &picks)
+    let indices = indices_as_i64(cx)?;
+    let [outer, count, inner] = merge_around(&indices_shape, axis);
+    let data = cx.reshape(data, &[outer, data_shape[axis], inner])?;
+    let indices = cx.reshape(indices, &[outer, count, inner])?;
+
+    let step = gather_step("GatherElements", Gather::Elements { axis: 1 });
+    let result = cx.emit(step, &[data, indices], &[outer, count, inner])?;
+    cx.reshape(result, &indices_shape)
 }
 
-/// The shape of the slices that `picks` selects from `data`, with the axes of `picks` before it.
-fn selected_shape(data: &[usize], picks: &[usize], batch_axes: usize) -> Result<Shape, Fault> {
-    let Some((&depth, leading)) = picks.split_last() else { fail!("the indices have no axes") };
-    let shared = batch_axes <= leading.len() && data.starts_with(&leading[..batch_axes]);
-    let fits = shared && depth <= data.len() - batch_axes;
-    ensure!(fits, "indices {picks:?} do not fit data {data:?} with {batch_axes} shared axes");
-    Ok(leading.iter().chain(&data[batch_axes + depth..]).copied().collect())
-}
-
+/// Lowers `Op::GatherNd`.
 pub(super) fn gather_nd(cx: &mut Lowering, batch_axes: usize) -> Lowered {
-    let shape = selected_shape(&cx.shape(0), &cx.shape(1), batch_axes)?;
-    let inputs = [cx.input(0), indices(cx)?];
-    cx.emit(picking("GatherNd", Gather::Coordinates(batch_axes), 0), &inputs, &shape)
+    let shape = shape_at_coordinates(&cx.shape(0), &cx.shape(1), batch_axes)?;
+    let indices = indices_as_i64(cx)?;
+    let step = gather_step("GatherNd", Gather::Coordinates { batch_axes });
+    cx.emit(step, &[cx.input(0), indices], &shape)
 }
 
-/// Of elements along an axis, or else of slices by their coordinates.
-pub(super) fn scatter(
+fn gather_step(kind: &'static str, kernel: Gather) -> Operation {
+    Traits::whole(kind, Order::OnlyRowMajor).of(stages::gather(kind, kernel))
+}
+
+/// Lowers `Op::ScatterElements`.
+pub(super) fn scatter_elements(
     cx: &mut Lowering,
-    axis: Option<isize>,
+    axis: isize,
     reduction: Option<Reduction>,
 ) -> Lowered {
-    let (data, picks, updates) = (cx.shape(0), cx.shape(1), cx.shape(2));
-    let axis = axis.map(|axis| axis_of(axis, data.len())).transpose()?;
-    let expected = match axis {
-        Some(axis) => check_elements(&data, &picks, axis).map(|()| picks)?,
-        None => selected_shape(&data, &picks, 0)?,
-    };
-    ensure!(updates == expected, "the updates have shape {updates:?}, but must have {expected:?}");
-    let inputs = [cx.input(0), indices(cx)?, cx.input(2)];
-    let reduction = match reduction {
-        Some(Reduction::L2) => fail!("it cannot combine by L2"),
-        other => other.map(kernel_reduction),
-    };
-    let step = serial(lookup(&cx.node.op).name, 0, move |mut call| {
-        let [data, indices, updates] = [0, 1, 2].map(|input| call.any_input(input));
-        Ok(raw::scatter(axis, reduction, [data?, indices?, updates?], call.any_output()?)?)
-    });
-    cx.emit(step, &inputs, &data)
+    let data_shape = cx.shape(0);
+    let indices_shape = cx.shape(1);
+    let axis = resolve_axis(axis, data_shape.len())?;
+    check_element_indices(&data_shape, &indices_shape, axis)?;
+    scatter(cx, Scatter::Elements { axis }, reduction, &indices_shape)
 }
 
+/// Lowers `Op::ScatterNd`.
+pub(super) fn scatter_nd(cx: &mut Lowering, reduction: Option<Reduction>) -> Lowered {
+    let updates_shape = shape_at_coordinates(&cx.shape(0), &cx.shape(1), 0)?;
+    scatter(cx, Scatter::Coordinates, reduction, &updates_shape)
+}
+
+/// Emits a scatter, whose updates must have `updates_shape`.
+fn scatter(
+    cx: &mut Lowering,
+    kernel: Scatter,
+    reduction: Option<Reduction>,
+    updates_shape: &[usize],
+) -> Lowered {
+    let given_shape = cx.shape(2);
+    ensure!(
+        given_shape[..] == *updates_shape,
+        "the updates have shape {given_shape:?}, but must have {updates_shape:?}"
+    );
+    ensure!(reduction != Some(Reduction::L2), "it cannot combine by L2");
+
+    let indices = indices_as_i64(cx)?;
+    let kind = cx.operator_name;
+    let stage = stages::scatter(kind, kernel, reduction.map(kernel_reduction));
+    let step = Traits::whole(kind, Order::OnlyRowMajor).of(stage);
+    cx.emit(step, &[cx.input(0), indices, cx.input(2)], &cx.shape(0))
+}
+
+/// Lowers `Op::Triangle`, to a step that is one task.
 pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
     let shape = cx.shape(0);
     ensure!(shape.len() >= 2, "its input has shape {shape:?}, but must hold matrices");
-    let diagonal = cx.scalar(1)?.unwrap_or(0);
-    let step = serial("Triangle", 0, move |mut call| {
-        Ok(raw::triangle(upper, diagonal, call.any_input(0)?, call.any_output()?)?)
+    let kernel = Triangle { upper, diagonal: cx.scalar(1)?.unwrap_or(0) };
+    let stage = Simple::new("Triangle", 1.0, move |mut call| {
+        Ok(kernel.compute(call.any_input(0)?, call.any_output()?)?)
     });
+    let step = Traits::whole("Triangle", Order::OnlyRowMajor).of(stage.uncut(..));
     cx.emit(step, &[cx.input(0)], &shape)
+}
+
+/// The node's second input, in the type in which the kernels take indices.
+fn indices_as_i64(cx: &mut Lowering) -> Lowered {
+    cast(cx, cx.input(1), ElementType::I64)
+}
+
+/// Checks the shape of indices that each name one element along `axis` of the data.
+fn check_element_indices(data: &[usize], indices: &[usize], axis: usize) -> Result<(), Fault> {
+    let fits_on = |checked: usize| checked == axis || indices[checked] <= data[checked];
+    ensure!(
+        indices.len() == data.len() && (0..data.len()).all(fits_on),
+        "indices {indices:?} do not fit data {data:?} on the axes other than {axis}"
+    );
+    Ok(())
+}
+
+/// The shape of what some indices select from the data, where their last axis holds coordinates.
+/// It has the other axes of the indices, and then the axes of the data that no coordinate names.
+fn shape_at_coordinates(
+    data: &[usize],
+    indices: &[usize],
+    batch_axes: usize,
+) -> Result<Shape, Fault> {
+    let Some((&coordinate_count, leading)) = indices.split_last() else {
+        fail!("the indices have no axes");
+    };
+    let shares_batch = batch_axes <= leading.len() && data.starts_with(&leading[..batch_axes]);
+    ensure!(
+        shares_batch && coordinate_count <= data.len() - batch_axes,
+        "indices {indices:?} do not fit data {data:?} with {batch_axes} shared axes"
+    );
+    Ok(join_shapes(&[leading, &data[batch_axes + coordinate_count..]]))
 }

@@ -1,75 +1,140 @@
-//! Matrix products.
+//! Matrix products, with NumPy's rules for vectors and batches.
+
+use std::sync::Arc;
 
 use bandwise_matmul::{Packed, Scalar};
-use bandwise_ops::raw::integer_product;
+use bandwise_ops::integer;
+use bandwise_storage::ElementType;
 use bandwise_tensor::matmul_shape;
-use bandwise_tensor::stages::{Held, MatMul};
+use bandwise_tensor::stages::{Epilogue, Held, MatMul};
 
-use super::*;
+use super::axes::join_shapes;
+use super::elementwise::cast;
+use super::quantized;
+use super::steps::by_rows;
+use crate::error::Fault;
 use crate::ir::weights::Weights;
+use crate::ir::{Id, Lowered, Lowering, Operation, Order, Shape, Traits, checked_len};
 
-pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
-    match &cx.node.weights {
-        Some(Weights::Matrix(packed)) => multiply(cx, &[cx.input(0)], Some(packed)),
-        Some(Weights::NarrowMatrix(panels)) => within!(QUANTIZED, quantized::multiply(cx, panels)),
-        _ => multiply(cx, &[cx.input(0), cx.input(1)], None),
+/// The shapes in a product whose vectors are seen as matrices: a row on the left, and a column on
+/// the right.
+struct Shapes {
+    left: Shape,
+    right: Shape,
+    product: Shape,
+    /// The shape of the product without the axes that the vectors were given.
+    result: Shape,
+}
+
+impl Shapes {
+    fn new(left: &[usize], right: &[usize]) -> Result<Self, Fault> {
+        let result = matmul_shape(left, right)?;
+        let left = if left.len() == 1 { join_shapes(&[&[1], left]) } else { left.into() };
+        let right = if right.len() == 1 { join_shapes(&[right, &[1]]) } else { right.into() };
+        let product = matmul_shape(&left, &right)?;
+        Ok(Self { left, right, product, result })
+    }
+
+    /// The leading axes of the product, which run over its matrices.
+    fn batch(&self) -> &[usize] {
+        &self.product[..self.product.len() - 2]
+    }
+
+    fn rows(&self) -> usize {
+        self.product[self.product.len() - 2]
+    }
+
+    fn columns(&self) -> usize {
+        self.product[self.product.len() - 1]
+    }
+
+    /// The number of terms in each sum.
+    fn depth(&self) -> usize {
+        self.left[self.left.len() - 1]
+    }
+
+    fn stage<T: Scalar>(&self, packed: Option<Held<'static, Packed<T>>>) -> MatMul<'static, T> {
+        MatMul {
+            packed,
+            epilogue: Epilogue::default(),
+            rank: self.product.len(),
+            depth: self.depth(),
+            columns: self.columns(),
+        }
     }
 }
 
-/// The product of two values, or of one and packed weights.
-pub(super) fn multiply(
-    cx: &mut Lowering,
-    sides: &[Id],
-    packed: Option<&Arc<Packed<f32>>>,
-) -> Lowered {
-    let right = packed.map_or_else(|| cx.shape_of(sides[1]), |it| it.shape()[..].into());
-    let mut shapes = [cx.shape_of(sides[0]), right];
-    let result = matmul_shape(&shapes[0], &shapes[1])?;
-    // A vector is a row on the left, and a column on the right.
-    for (side, shape) in shapes.iter_mut().enumerate().filter(|(_, shape)| shape.len() == 1) {
-        shape.insert(side, 1);
+/// Lowers `Op::MatMul`.
+pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
+    let left = cx.input(0);
+    match &cx.node.weights {
+        Some(Weights::Matrix(packed)) => multiply_packed(cx, left, packed),
+        Some(Weights::LowPrecisionMatrix(panels)) if cfg!(feature = "quantized") => {
+            quantized::multiply(cx, left, quantized::input_zero_point(cx), panels)
+        }
+        _ => multiply(cx, left, cx.input(1)),
     }
-    let inputs = sides.iter().zip(&shapes).map(|(&side, shape)| cx.reshape(side, shape));
-    let inputs = inputs.collect::<Result<Ids, _>>()?;
-    let (shape, depth) = (matmul_shape(&shapes[0], &shapes[1])?, shapes[0][shapes[0].len() - 1]);
-    let sums = match cx.type_of(sides[0]) {
+}
+
+/// The product of an `f32` value and packed weights.
+fn multiply_packed(cx: &mut Lowering, left: Id, packed: &Arc<Packed<f32>>) -> Lowered {
+    let shapes = Shapes::new(cx.net.shape(left), &packed.shape())?;
+    let left = cx.reshape(left, &shapes.left)?;
+    let stage = shapes.stage(Some(Held::Shared(packed.clone())));
+    let product = cx.emit(Operation::MatMul(stage.into()), &[left], &shapes.product)?;
+    cx.reshape(product, &shapes.result)
+}
+
+/// The product of two values of one type.
+pub(super) fn multiply(cx: &mut Lowering, left: Id, right: Id) -> Lowered {
+    let shapes = Shapes::new(cx.net.shape(left), cx.net.shape(right))?;
+    let left = cx.reshape(left, &shapes.left)?;
+    let right = cx.reshape(right, &shapes.right)?;
+    let product = match cx.type_of(left) {
         ElementType::F32 => {
-            let product =
-                MatMul { packed: packed.cloned().map(Held::Shared), ..plain(&shape, depth) };
-            cx.emit(Operation::MatMul(Arc::new(product)), &inputs, &shape)?
+            let step = Operation::MatMul(shapes.stage(None).into());
+            cx.emit(step, &[left, right], &shapes.product)?
         }
         ElementType::F64 => {
-            let traits =
-                Traits { multiply_adds: depth as f32, ..Traits::whole("MatMul", Order::RowMajor) };
-            cx.emit(traits.of(plain::<f64>(&shape, depth)), &inputs, &shape)?
+            let multiply_adds = shapes.depth() as f32;
+            let traits = Traits { multiply_adds, ..Traits::whole("MatMul", Order::RowMajor) };
+            cx.emit(traits.of(shapes.stage::<f64>(None)), &[left, right], &shapes.product)?
         }
-        _ => of_integers(cx, [inputs[0], inputs[1]], &shape, depth)?,
+        _ => multiply_integers(cx, left, right, &shapes)?,
     };
-    cx.reshape(sums, &result)
+    cx.reshape(product, &shapes.result)
 }
 
-fn plain<T: Scalar>(shape: &[usize], depth: usize) -> MatMul<'static, T> {
-    let (rank, columns) = (shape.len(), shape[shape.len() - 1]);
-    MatMul { packed: None, epilogue: Default::default(), rank, depth, columns }
-}
+/// The product of integers, as one matrix that has the rows of the whole batch.
+///
+/// It is computed in `i32` or `i64`, whose low bits are those of the product in any smaller type.
+fn multiply_integers(cx: &mut Lowering, left: Id, right: Id, shapes: &Shapes) -> Lowered {
+    let element_type = cx.type_of(left);
+    let wide_type = if element_type.size() < 8 { ElementType::I32 } else { ElementType::I64 };
+    let matrix_count = checked_len(shapes.batch())?;
+    let rows = shapes.rows();
+    let depth = shapes.depth();
+    let columns = shapes.columns();
 
-/// In `i32` or `i64`, whose low bits are those of any narrower product. The result is a matrix.
-fn of_integers(cx: &mut Lowering, mut sides: [Id; 2], shape: &[usize], depth: usize) -> Lowered {
-    let (of, (batch, &[rows, columns])) =
-        (cx.type_of(sides[0]), shape.split_last_chunk().unwrap_or((&[], &[0; 2])));
-    let count = checked_len(batch)?;
-    for (at, (side, matrix)) in sides.iter_mut().zip([[rows, depth], [depth, columns]]).enumerate()
-    {
-        let wide =
-            cast(cx, *side, if of.size() < 8 { ElementType::I32 } else { ElementType::I64 })?;
-        let is_shared = at == 1 && cx.net.shape(wide).iter().rev().skip(2).all(|&size| size == 1);
-        let stack = if is_shared { wide } else { cx.stretch(wide, &[batch, &matrix].concat())? };
-        *side = cx.reshape(stack, &[if is_shared { 1 } else { count }, matrix[0], matrix[1]])?;
-    }
-    let step = by_rows("MatMul", (depth as f64, 0), |mut call, first| {
-        let sides = [call.any_input(0)?, call.any_input(1)?];
-        Ok(integer_product(call.isa(), sides, first, call.any_output()?)?)
+    let left = cast(cx, left, wide_type)?;
+    let left = cx.stretch(left, &join_shapes(&[shapes.batch(), &[rows, depth]]))?;
+    let left = cx.reshape(left, &[matrix_count, rows, depth])?;
+
+    // The kernel takes a right matrix for each left one, or a single one for all.
+    let right = cast(cx, right, wide_type)?;
+    let right_batch = &shapes.right[..shapes.right.len() - 2];
+    let right = if right_batch.iter().all(|&size| size == 1) {
+        cx.reshape(right, &[1, depth, columns])?
+    } else {
+        let stretched = cx.stretch(right, &join_shapes(&[shapes.batch(), &[depth, columns]]))?;
+        cx.reshape(stretched, &[matrix_count, depth, columns])?
+    };
+
+    let step = by_rows("MatMul", depth as f64, |mut call, first_row| {
+        let left = call.any_input(0)?;
+        let right = call.any_input(1)?;
+        Ok(integer::matmul(call.isa(), left, right, first_row, call.any_output()?)?)
     });
-    let sums = cx.emit(step, &sides, &[count.saturating_mul(rows), columns])?;
-    cast(cx, sums, of)
+    let product = cx.emit(step, &[left, right], &[matrix_count.saturating_mul(rows), columns])?;
+    cast(cx, product, element_type)
 }

@@ -1,59 +1,105 @@
 //! Powers, whose exponent may have values that the type of the base cannot hold.
 
-use bandwise_storage::ElementType::{F32, F64, I64, U8, U16, U32, U64};
+use bandwise_ops::{Binary, Comparison};
+use bandwise_storage::ElementType::{self, F32, F64, I64, U8, U16, U32, U64};
 
-use super::elementwise::is_known_scalar;
-use super::*;
+use super::elementwise::{cast, combine, compare, is_known_scalar, scalar_like, select};
+use crate::ir::{Id, Lowered, Lowering};
 
+/// The magnitude up to which `f32` holds every integer: 2^24.
+const MAX_EXACT_F32_INTEGER: f64 = 16_777_216.0;
+
+/// `f64` holds every 64-bit integer that is a multiple of this, since it lacks only 11 of the bits.
+const EXACT_F64_MULTIPLE: f64 = 2048.0;
+
+/// Lowers `Op::Pow`.
 pub(super) fn power(cx: &mut Lowering) -> Lowered {
-    let (base, exponent) = (cx.input(0), cx.input(1));
-    let (of, by) = (cx.type_of(base), cx.type_of(exponent));
-    let known = if is_known_scalar(cx, exponent) { cx.scalar::<f64>(1)? } else { None };
-    // Past 2^24, a known integer may have been rounded on its way to `f64`.
-    let is_single = |known: f64| known.abs() <= 16_777_216.0 && f64::from(known as f32) == known;
-    let fits_single = by == F32 || by.size() <= 2 || known.is_some_and(is_single);
-    let result = match known.filter(|_| cx.shape(1).len() <= cx.shape(0).len()) {
-        Some(1.0) => base,
-        Some(2.0) => combine(cx, Binary::Mul, base, base)?,
-        Some(3.0) => {
+    let base = cx.input(0);
+    let exponent = cx.input(1);
+    let known_exponent = if is_known_scalar(cx, exponent) { cx.scalar::<f64>(1)? } else { None };
+    // An exponent with more axes than the base gives the result those axes, as a product would not.
+    let keeps_rank = cx.shape(1).len() <= cx.shape(0).len();
+
+    let result = match known_exponent {
+        Some(1.0) if keeps_rank => base,
+        Some(2.0) if keeps_rank => combine(cx, Binary::Mul, base, base)?,
+        Some(3.0) if keeps_rank => {
             let square = combine(cx, Binary::Mul, base, base)?;
             combine(cx, Binary::Mul, square, base)?
         }
-        _ if of == by || of.is_float() && fits_single => power_in(cx, of, base, exponent)?,
-        _ if by.is_float() || of.is_float() && by.size() < 8 => power_in(cx, F64, base, exponent)?,
-        _ if of.is_float() => by_long_integer(cx, base, exponent)?,
-        _ => of_integers(cx, base, exponent)?,
+        _ => general_power(cx, base, exponent, known_exponent)?,
     };
-    cast(cx, result, of)
+    cast(cx, result, cx.type_of(base))
 }
 
-fn power_in(cx: &mut Lowering, common: ElementType, base: Id, exponent: Id) -> Lowered {
-    let (base, exponent) = (cast(cx, base, common)?, cast(cx, exponent, common)?);
+/// Computes a power in a type that holds the exponent exactly.
+fn general_power(
+    cx: &mut Lowering,
+    base: Id,
+    exponent: Id,
+    known_exponent: Option<f64>,
+) -> Lowered {
+    let base_type = cx.type_of(base);
+    let exponent_type = cx.type_of(exponent);
+    if base_type == exponent_type {
+        return power_in(cx, base_type, base, exponent);
+    }
+
+    let fits_f32 =
+        exponent_type == F32 || exponent_type.size() <= 2 || known_exponent.is_some_and(is_f32);
+    let fits_f64 = exponent_type.is_float() || exponent_type.size() < 8;
+    if base_type.is_float() {
+        if fits_f32 {
+            power_in(cx, base_type, base, exponent)
+        } else if fits_f64 {
+            power_in(cx, F64, base, exponent)
+        } else {
+            float_to_64_bit_power(cx, base, exponent)
+        }
+    } else if exponent_type.is_float() {
+        power_in(cx, F64, base, exponent)
+    } else {
+        integer_power(cx, base, exponent)
+    }
+}
+
+/// Whether `f32` holds a known exponent exactly.
+fn is_f32(exponent: f64) -> bool {
+    // A larger integer may already have been rounded on its way to `f64`.
+    exponent.abs() <= MAX_EXACT_F32_INTEGER && f64::from(exponent as f32) == exponent
+}
+
+fn power_in(cx: &mut Lowering, element_type: ElementType, base: Id, exponent: Id) -> Lowered {
+    let base = cast(cx, base, element_type)?;
+    let exponent = cast(cx, exponent, element_type)?;
     combine(cx, Binary::Pow, base, exponent)
 }
 
-/// An `f64` lacks 11 bits of a 64-bit exponent, so those get a power of their own. Both parts have
-/// the exponent's sign, so the product is never zero times infinity.
-fn by_long_integer(cx: &mut Lowering, base: Id, exponent: Id) -> Lowered {
-    let unit = number(cx, 2048.0, exponent)?;
-    let low = combine(cx, Binary::Rem, exponent, unit)?;
+/// Raises a float to a 64-bit integer, as `base^high * base^low`, where `f64` holds both parts of
+/// the exponent. Both have the exponent's sign, so the product is never zero times infinity.
+fn float_to_64_bit_power(cx: &mut Lowering, base: Id, exponent: Id) -> Lowered {
+    let modulus = scalar_like(cx, EXACT_F64_MULTIPLE, exponent)?;
+    let low = combine(cx, Binary::Rem, exponent, modulus)?;
     let high = combine(cx, Binary::Sub, exponent, low)?;
-    let (low, high) = (power_in(cx, F64, base, low)?, power_in(cx, F64, base, high)?);
-    combine(cx, Binary::Mul, high, low)
+    let low_power = power_in(cx, F64, base, low)?;
+    let high_power = power_in(cx, F64, base, high)?;
+    combine(cx, Binary::Mul, high_power, low_power)
 }
 
-/// In the 64-bit type that holds the exponent. The low bits of a power need only those of the base.
-fn of_integers(cx: &mut Lowering, mut base: Id, exponent: Id) -> Lowered {
+/// Raises an integer to an integer, in the 64-bit type that holds the exponent. The base may wrap
+/// in that type, since the low bits of a power depend only on the low bits of its base.
+fn integer_power(cx: &mut Lowering, mut base: Id, exponent: Id) -> Lowered {
     if matches!(cx.type_of(exponent), U8 | U16 | U32 | U64) {
         return power_in(cx, U64, base, exponent);
     }
     if cx.type_of(base) == U64 {
-        // The largest base would pass for -1, whose reciprocal is not zero.
-        let (zero, two) = (number(cx, 0.0, exponent)?, number(cx, 2.0, base)?);
-        let inverts =
-            emit(cx, Function::Compare(Comparison::Less), &[exponent, zero], ElementType::Bool)?;
-        let small = combine(cx, Binary::Min, base, two)?;
-        base = emit(cx, Function::Select, &[inverts, small, base], U64)?;
+        // A negative power of any base above 1 is zero, but as an `i64` the largest base would pass
+        // for -1. So under a negative exponent, 2 stands in for every larger base.
+        let zero = scalar_like(cx, 0.0, exponent)?;
+        let two = scalar_like(cx, 2.0, base)?;
+        let is_negative = compare(cx, Comparison::Less, exponent, zero)?;
+        let small_base = combine(cx, Binary::Min, base, two)?;
+        base = select(cx, is_negative, small_base, base)?;
     }
     power_in(cx, I64, base, exponent)
 }

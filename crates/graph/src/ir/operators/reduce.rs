@@ -1,60 +1,70 @@
-//! Reductions over axes.
+//! Reductions over axes, and the positions of the largest and the smallest elements.
 
-use bandwise_ops::Tie;
+use bandwise_ops::{Binary, Tie, Unary};
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Fold, Reduce};
 
-use super::*;
+use super::axes::{resolve_axes, resolve_axis};
+use super::elementwise::{cast, combine, map};
+use super::shape::{remove_axes, reverse};
+use super::steps::emit_as;
+use crate::error::ensure;
+use crate::ir::op::{self, Reduction};
+use crate::ir::{Id, Lowered, Lowering, Operation, Shape};
 
-fn with_ones(mut shape: Shape, axes: &[usize]) -> Shape {
-    axes.iter().for_each(|&axis| shape[axis] = 1);
-    shape
-}
-
-/// `result`, less the reduced axes unless they are to be kept.
-fn without_reduced(cx: &mut Lowering, result: Id, axes: &[usize], keep: bool) -> Lowered {
-    let shape = cx.shape_of(result);
-    let kept = (0..shape.len()).filter(|axis| keep || !axes.contains(axis));
-    cx.reshape(result, &kept.map(|axis| shape[axis]).collect::<Shape>())
-}
-
-/// Reduces `x` over `axes`, which stay with size 1.
-pub(super) fn over(cx: &mut Lowering, reduction: Reduction, x: Id, axes: &[usize]) -> Lowered {
-    if reduction == Reduction::L2 {
-        let of = cx.type_of(x);
-        let x = cast(cx, x, if of.is_float() { of } else { ElementType::F64 })?;
-        let squares = combine(cx, Binary::Mul, x, x)?;
-        let sum = over(cx, Reduction::Sum, squares, axes)?;
-        let length = map(cx, Unary::Sqrt, sum)?;
-        return cast(cx, length, of);
-    }
-    if axes.is_empty() {
-        return Ok(x);
-    }
-    let mut axes = Shape::from(axes);
-    axes.sort_unstable();
-    let shape = with_ones(cx.shape_of(x), &axes);
-    let fold = Fold::Values(kernel_reduction(reduction));
-    let stage = Reduce::new("Reduce", fold, &axes, cx.net.shape(x));
-    cx.emit(Operation::Reduce(stage.into()), &[x], &shape)
-}
-
+/// Lowers `Op::Reduce`.
 pub(super) fn reduce(cx: &mut Lowering, reduction: Reduction, options: &op::Reduce) -> Lowered {
     let rank = cx.shape(0).len();
-    let mut axes = distinct_axes(&cx.integers(1)?, rank)?;
+    let mut axes = resolve_axes(&cx.integers(1)?, rank)?;
     if axes.is_empty() && !options.empty_means_none {
         axes = (0..rank).collect();
     }
-    let result = over(cx, reduction, cx.input(0), &axes)?;
-    without_reduced(cx, result, &axes, options.keep_axes)
+    let result = reduce_over(cx, reduction, cx.input(0), &axes)?;
+    if options.keep_axes { Ok(result) } else { remove_axes(cx, result, &axes) }
 }
 
+/// Lowers a global pool, which reduces over all the spatial axes.
 pub(super) fn global_pool(cx: &mut Lowering, reduction: Reduction) -> Lowered {
     let shape = cx.shape(0);
     ensure!(shape.len() >= 2, "its input has shape {shape:?}, which has no axis of channels");
-    over(cx, reduction, cx.input(0), &(2..shape.len()).collect::<Shape>())
+    let spatial_axes: Shape = (2..shape.len()).collect();
+    reduce_over(cx, reduction, cx.input(0), &spatial_axes)
 }
 
-/// For a norm, it is the sum under the root.
+/// Reduces `input` over `axes`, which stay with size 1.
+pub(super) fn reduce_over(
+    cx: &mut Lowering,
+    reduction: Reduction,
+    input: Id,
+    axes: &[usize],
+) -> Lowered {
+    if reduction == Reduction::L2 {
+        return l2_norm(cx, input, axes);
+    }
+    if axes.is_empty() {
+        return Ok(input);
+    }
+
+    let mut axes = Shape::from(axes);
+    axes.sort_unstable();
+    let input_shape = cx.shape_of(input);
+    let fold = Fold::Values(kernel_reduction(reduction));
+    let stage = Reduce::new("Reduce", fold, &axes, &input_shape);
+    cx.emit(Operation::Reduce(stage.into()), &[input], &reduced_shape(input_shape, &axes))
+}
+
+/// The square root of the sum of the squares. For integers it is computed in `f64`.
+fn l2_norm(cx: &mut Lowering, input: Id, axes: &[usize]) -> Lowered {
+    let input_type = cx.type_of(input);
+    let float_type = if input_type.is_float() { input_type } else { ElementType::F64 };
+    let floats = cast(cx, input, float_type)?;
+    let squares = combine(cx, Binary::Mul, floats, floats)?;
+    let sum = reduce_over(cx, Reduction::Sum, squares, axes)?;
+    let norm = map(cx, Unary::Sqrt, sum)?;
+    cast(cx, norm, input_type)
+}
+
+/// The reduction as the kernels name it. For the L2 norm, that is the sum under the root.
 pub(super) fn kernel_reduction(reduction: Reduction) -> bandwise_ops::Reduction {
     match reduction {
         Reduction::Sum => bandwise_ops::Reduction::Sum,
@@ -66,22 +76,47 @@ pub(super) fn kernel_reduction(reduction: Reduction) -> bandwise_ops::Reduction 
     }
 }
 
-pub(super) fn arg_extreme(cx: &mut Lowering, options: &op::ArgExtreme, largest: bool) -> Lowered {
-    let (mut x, shape) = (cx.input(0), cx.shape(0));
-    let axis = axis_of(options.axis, shape.len())?;
-    let size = shape[axis];
-    ensure!(size > 0, "axis {axis} of {shape:?} is empty");
+/// Lowers `Op::ArgMax`.
+pub(super) fn arg_max(cx: &mut Lowering, options: &op::ArgExtreme) -> Lowered {
+    arg_extreme(cx, "ArgMax", Fold::ArgMax(Tie::First), options)
+}
+
+/// Lowers `Op::ArgMin`.
+pub(super) fn arg_min(cx: &mut Lowering, options: &op::ArgExtreme) -> Lowered {
+    arg_extreme(cx, "ArgMin", Fold::ArgMin(Tie::First), options)
+}
+
+/// Finds the position of an extreme with `fold`, which prefers the first of equal elements. To find
+/// the last, it searches the axis backwards and counts the position from the other end.
+fn arg_extreme(
+    cx: &mut Lowering,
+    kind: &'static str,
+    fold: Fold,
+    options: &op::ArgExtreme,
+) -> Lowered {
+    let shape = cx.shape(0);
+    let axis = resolve_axis(options.axis, shape.len())?;
+    let len = shape[axis];
+    ensure!(len > 0, "axis {axis} of {shape:?} is empty");
+
+    let mut input = cx.input(0);
     if options.last {
-        x = cx.slice(x, axis, (size - 1, -1, size))?;
+        input = reverse(cx, input, axis)?;
     }
-    let kind = if largest { "ArgMax" } else { "ArgMin" };
-    let fold = if largest { Fold::ArgMax(Tie::First) } else { Fold::ArgMin(Tie::First) };
     let step = Operation::Reduce(Reduce::new(kind, fold, &[axis], &shape).into());
-    let shape = with_ones(shape, &[axis]);
-    let mut result = cx.emit_typed(step.into(), &[x], &[ElementType::I64], &shape)?[0];
+    let result_shape = reduced_shape(shape, &[axis]);
+    let mut positions = emit_as(cx, step, &[input], ElementType::I64, &result_shape)?;
     if options.last {
-        let end = cx.constant(&[size as i64 - 1], &[])?;
-        result = combine(cx, Binary::Sub, end, result)?;
+        let last_position = cx.constant(&[len as i64 - 1], &[])?;
+        positions = combine(cx, Binary::Sub, last_position, positions)?;
     }
-    without_reduced(cx, result, &[axis], options.keep_axis)
+    if options.keep_axis { Ok(positions) } else { remove_axes(cx, positions, &[axis]) }
+}
+
+/// `shape` with a size of 1 on each of `axes`.
+fn reduced_shape(mut shape: Shape, axes: &[usize]) -> Shape {
+    for &axis in axes {
+        shape[axis] = 1;
+    }
+    shape
 }

@@ -1,210 +1,220 @@
-//! Resizing, and moving pixels between space and channels.
+//! Resizing along any axes of a tensor.
+//!
+//! The one kernel resizes the rows and columns of images. A volume takes it twice, and any other
+//! resize takes it once for each axis that changes.
 
-use bandwise_band::{Interpolation as Method, PixelShuffle, Resize, ResizeOptions, ShuffleOrder};
+mod axes;
+
+use bandwise_band::{Resize, ResizeOptions};
+use bandwise_ops::Unary;
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::Planes;
 
-use super::*;
+use self::axes::{AxisResize, Crop};
+use super::elementwise::{cast, map, scalar_like, select};
+use super::generate::tabulate;
+use super::shape::reverse;
+use crate::error::Fault;
+use crate::ir::op::{self, Interpolation};
+use crate::ir::{Id, Lowered, Lowering, Order, Shape, Traits, checked_len};
 
-/// What becomes of one axis.
-#[derive(Clone, Copy)]
-struct Change {
-    from: usize,
-    to: usize,
-    /// The scale to step by, if one was asked for rather than a size.
-    scale: Option<f64>,
-    /// Where its first and last outputs lie, from 0 to 1.
-    crop: Option<[f64; 2]>,
-}
-
-impl Change {
-    fn none(size: usize) -> Self {
-        Self { from: size, to: size, scale: None, crop: None }
-    }
-
-    fn scale(self) -> f64 {
-        self.scale.unwrap_or(self.to as f64 / self.from as f64)
-    }
-
-    fn is_none(self) -> bool {
-        self.crop.is_none() && self.from == self.to && self.scale.is_none_or(|scale| scale == 1.0)
-    }
-}
-
+/// Lowers `Op::Resize`.
 pub(super) fn resize(cx: &mut Lowering, options: &op::Resize) -> Lowered {
-    let changes = changes(cx, options)?;
-    let (mut result, shape) =
-        (cx.input(0), changes.iter().map(|change| change.to).collect::<Shape>());
-    let of = cx.type_of(result);
-    let blends_integers = of.is_integer()
-        && !matches!(options.interpolation, Interpolation::Nearest(_))
-        && !changes.iter().all(|change| change.is_none());
-    if blends_integers {
-        let wide = if of.size() == 1 { ElementType::F32 } else { ElementType::F64 };
-        result = cast(cx, result, wide)?;
+    let axes = axes::resolve(cx, options)?;
+    let input = cx.input(0);
+    let input_type = cx.type_of(input);
+    let only_copies = matches!(options.interpolation, Interpolation::Nearest(_))
+        || axes.iter().all(AxisResize::is_identity);
+    if only_copies || !input_type.is_integer() {
+        return resize_tensor(cx, options, input, &axes);
     }
-    if checked_len(&shape)? == 0 {
-        result = cx.constant_zeros(cx.type_of(result), &shape)?;
-    } else if let [batch, channels, ref sides @ ..] = changes[..]
-        && batch.is_none()
-        && channels.is_none()
-        && matches!(sides.len(), 2 | 3)
-        && sides.iter().all(|side| side.crop.is_none())
-    {
-        result = match *sides {
-            [depth, rows, columns] => volume(cx, options, result, depth, [rows, columns])?,
-            _ => image(cx, options, result, [sides[0], sides[1]])?,
-        };
-    } else {
-        for (axis, change) in changes.iter().enumerate().filter(|(_, it)| !it.is_none()) {
-            result = one_axis(cx, options, result, axis, *change)?;
+
+    // Integers are interpolated as floats. Where a cubic overshoots, the cast back saturates.
+    let float_type = if input_type.size() == 1 { ElementType::F32 } else { ElementType::F64 };
+    let floats = cast(cx, input, float_type)?;
+    let resized = resize_tensor(cx, options, floats, &axes)?;
+    let rounded = map(cx, Unary::Round, resized)?;
+    cast(cx, rounded, input_type)
+}
+
+/// Resizes `input` in the fewest passes of the kernel that its changing axes allow.
+fn resize_tensor(
+    cx: &mut Lowering,
+    options: &op::Resize,
+    input: Id,
+    axes: &[AxisResize],
+) -> Lowered {
+    let output_shape: Shape = axes.iter().map(|axis| axis.output_len).collect();
+    if checked_len(&output_shape)? == 0 {
+        return cx.constant_zeros(cx.type_of(input), &output_shape);
+    }
+
+    let keeps_batch_and_channels = axes.iter().take(2).all(AxisResize::is_identity);
+    let is_plain = keeps_batch_and_channels && axes.iter().all(|axis| axis.crop.is_none());
+    match *axes {
+        [_, _, rows, columns] if is_plain => resize_images(cx, options, input, rows, columns),
+        [_, _, depth, rows, columns] if is_plain => {
+            resize_volumes(cx, options, input, depth, rows, columns)
         }
-        for (axis, change) in changes.into_iter().enumerate() {
-            result = filled_outside(cx, result, axis, change, options.fill)?;
+        _ => resize_each_axis(cx, options, input, axes),
+    }
+}
+
+/// Resizes the rows and columns of `[batch, channels, rows, columns]`.
+fn resize_images(
+    cx: &mut Lowering,
+    options: &op::Resize,
+    images: Id,
+    rows: AxisResize,
+    columns: AxisResize,
+) -> Lowered {
+    if rows.is_identity() && columns.is_identity() {
+        return Ok(images);
+    }
+    let kernel = kernel(options, rows, columns)?;
+    let table_bytes = kernel.table_bytes();
+    let shape = cx.shape_of(images);
+    let output_shape = [shape[0], shape[1], rows.output_len, columns.output_len];
+
+    let step = Traits::local("Resize", Order::LikeFirst).of(kernel);
+    let result = cx.emit(step, &[images], &output_shape)?;
+    cx.net.record_held_bytes(result, table_bytes);
+    Ok(result)
+}
+
+/// Resizes `[batch, channels, depth, rows, columns]` plane by plane, and then along the depth.
+fn resize_volumes(
+    cx: &mut Lowering,
+    options: &op::Resize,
+    volumes: Id,
+    depth: AxisResize,
+    rows: AxisResize,
+    columns: AxisResize,
+) -> Lowered {
+    let shape = cx.shape_of(volumes);
+    let batch = shape[0];
+    let channels = shape[1];
+    let output_area = rows.output_len * columns.output_len;
+
+    let mut planes = cx.flattened(volumes)?;
+    if !rows.is_identity() || !columns.is_identity() {
+        let kernel = kernel(options, rows, columns)?;
+        let table_bytes = kernel.table_bytes();
+        let step = Traits::local("Resize", Order::LikeFirst).of(Planes::resize(kernel));
+        planes = cx.emit(step, &[planes], &[batch, channels, depth.input_len, output_area])?;
+        cx.net.record_held_bytes(planes, table_bytes);
+    }
+
+    let result = resize_images(cx, options, planes, depth, AxisResize::identity(output_area))?;
+    let output_shape = [batch, channels, depth.output_len, rows.output_len, columns.output_len];
+    cx.unflattened(result, &output_shape)
+}
+
+/// Resizes one axis after another, and then fills what the crops have put outside the input.
+fn resize_each_axis(
+    cx: &mut Lowering,
+    options: &op::Resize,
+    input: Id,
+    axes: &[AxisResize],
+) -> Lowered {
+    let mut result = input;
+    for (axis, &resize) in axes.iter().enumerate() {
+        if !resize.is_identity() {
+            result = resize_axis(cx, options, result, axis, resize)?;
         }
     }
-    if blends_integers {
-        // The cast saturates, where a cubic overshoots.
-        let rounded = map(cx, Unary::Round, result)?;
-        result = cast(cx, rounded, of)?;
+    for (axis, &resize) in axes.iter().enumerate() {
+        result = fill_outside(cx, result, axis, resize, options.fill)?;
     }
     Ok(result)
 }
 
-fn changes(cx: &Lowering, options: &op::Resize) -> Result<Vec<Change>, Fault> {
-    let shape = cx.shape(0);
-    let mut changes: Vec<_> = shape.iter().map(|&size| Change::none(size)).collect();
-    let listed: Vec<i64> = options.axes.iter().map(|&axis| axis as i64).collect();
-    let rank = shape.len();
-    let axes = if listed.is_empty() { (0..rank).collect() } else { distinct_axes(&listed, rank)? };
-    let (scales, sizes) = (cx.list::<f32>(1)?.unwrap_or_default(), sizes_of(&cx.integers(2)?)?);
-    ensure!(
-        scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty()),
-        "it needs scales or sizes for axes {axes:?}, but has scales {scales:?} and sizes {sizes:?}"
-    );
-    for (&axis, &scale) in axes.iter().zip(&scales) {
-        ensure!(scale > 0.0 && scale.is_finite(), "scales {scales:?} must be positive and finite");
-        // In f32, as exporters reckon it: 10 times the f32 nearest to 0.7 is then 7, and not 6.
-        let to = if scale == 1.0 { shape[axis] } else { (shape[axis] as f32 * scale) as usize };
-        changes[axis] = Change { from: shape[axis], to, scale: Some(scale.into()), crop: None };
-    }
-    let ratios = axes.iter().zip(&sizes).map(|(&axis, &size)| size as f64 / shape[axis] as f64);
-    let scale = match options.aspect {
-        Aspect::Stretch => None,
-        Aspect::NotLarger => ratios.reduce(f64::min),
-        Aspect::NotSmaller => ratios.reduce(f64::max),
-    };
-    for (&axis, &size) in axes.iter().zip(&sizes) {
-        let to = scale.map_or(size, |scale| (scale * shape[axis] as f64 + 0.5) as usize);
-        changes[axis] = Change { from: shape[axis], to, scale, crop: None };
-    }
-    if let Some(region) = cx.list::<f64>(3)?.filter(|region| !region.is_empty()) {
-        let fits = region.len() == 2 * axes.len() && region.iter().all(|end| end.is_finite());
-        ensure!(
-            fits,
-            "its region {region:?} must have two finite numbers for each of axes {axes:?}"
-        );
-        for (at, &axis) in axes.iter().enumerate() {
-            let (ends, change) = ([region[at], region[axes.len() + at]], &mut changes[axis]);
-            change.crop = Some(ends).filter(|_| ends != [0.0, 1.0] || change.from != change.to);
-        }
-    }
-    Ok(changes)
-}
-
-fn resolved(options: &op::Resize, changes: [Change; 2]) -> Result<Resize, Fault> {
-    let (method, excludes) = match options.interpolation {
-        Interpolation::Nearest(rounding) => (Method::Nearest(rounding), false),
-        Interpolation::Linear => (Method::Linear, false),
-        Interpolation::Cubic { coefficient, exclude_outside } => {
-            (Method::Cubic(coefficient), exclude_outside)
-        }
-    };
-    let mut resolved = ResizeOptions::new(method).coordinates(options.coordinates);
-    resolved =
-        resolved.exclude_outside(excludes || options.exclude_outside).antialias(options.antialias);
-    if changes.iter().any(|change| change.scale.is_some()) {
-        resolved = resolved.scales(changes.map(Change::scale));
-    }
-    if changes.iter().any(|change| change.crop.is_some()) {
-        resolved = resolved.crop(changes.map(|change| change.crop.unwrap_or([0.0, 1.0])));
-    }
-    Ok(Resize::new(changes.map(|change| change.from), changes.map(|change| change.to), resolved)?)
-}
-
-fn image(cx: &mut Lowering, options: &op::Resize, value: Id, changes: [Change; 2]) -> Lowered {
-    if changes.iter().all(|change| change.is_none()) {
-        return Ok(value);
-    }
-    let (resize, shape) = (resolved(options, changes)?, cx.shape_of(value));
-    let (bytes, step) =
-        (resize.table_bytes(), Traits::local("Resize", Order::LikeFirst).of(resize));
-    let result = cx.emit(step, &[value], &[shape[0], shape[1], changes[0].to, changes[1].to])?;
-    Ok(cx.net.holding(result, bytes))
-}
-
-/// Plane by plane, and then along the depth.
-fn volume(
+/// Resizes any one axis of a tensor, by seeing it as the columns of images that have one row.
+fn resize_axis(
     cx: &mut Lowering,
     options: &op::Resize,
-    x: Id,
-    depth: Change,
-    sides: [Change; 2],
+    input: Id,
+    axis: usize,
+    resize: AxisResize,
 ) -> Lowered {
-    let (mut result, shape, area) = (cx.flattened(x)?, cx.shape_of(x), sides[0].to * sides[1].to);
-    if !sides.iter().all(|side| side.is_none()) {
-        let resize = resolved(options, sides)?;
-        let (bytes, step) = (
-            resize.table_bytes(),
-            Traits::local("Resize", Order::LikeFirst).of(Planes::resize(resize)),
-        );
-        result = cx.emit(step, &[result], &[shape[0], shape[1], depth.from, area])?;
-        cx.net.holding(result, bytes);
-    }
-    result = image(cx, options, result, [depth, Change::none(area)])?;
-    cx.unflattened(result, &[shape[0], shape[1], depth.to, sides[0].to, sides[1].to])
-}
+    let mut shape = cx.shape_of(input);
+    let outer = checked_len(&shape[..axis])?;
+    let inner = checked_len(&shape[axis + 1..])?;
+    let lines = cx.reshape(input, &[outer, resize.input_len, inner, 1])?;
+    let lines = cx.permute(lines, &[0, 2, 3, 1])?;
 
-/// Puts `fill` where a crop has left the input.
-fn filled_outside(cx: &mut Lowering, x: Id, axis: usize, change: Change, fill: f32) -> Lowered {
-    let is_within = |ends: &[f64; 2]| ends.iter().all(|end| (0.0..=1.0).contains(end));
-    let Some([start, end]) = change.crop.filter(|ends| !is_within(ends)) else { return Ok(x) };
-    let inside = generate::sequence(cx, change.to, move |at| {
-        let (at, steps) = if change.to == 1 { (1, 2) } else { (at, change.to - 1) };
-        let last = change.from as f64 - 1.0;
-        (0.0..=last).contains(&(at as f64 * (end - start) * last / steps as f64 + start * last))
-    })?;
-    let along: Shape =
-        (axis..cx.net.shape(x).len()).map(|at| if at == axis { change.to } else { 1 }).collect();
-    let inputs = [cx.reshape(inside, &along)?, x, number(cx, fill.into(), x)?];
-    emit(cx, Function::Select, &inputs, cx.type_of(x))
-}
-
-/// Resizes any axis of any tensor, as the columns of images of one row.
-fn one_axis(cx: &mut Lowering, options: &op::Resize, x: Id, axis: usize, by: Change) -> Lowered {
-    let mut shape = cx.shape_of(x);
-    let (outer, inner) = (checked_len(&shape[..axis])?, checked_len(&shape[axis + 1..])?);
-    let lines = cx.reshape(x, &[outer, by.from, inner, 1])?;
-    let lines = cx.permute(lines, &axis_last(4, 1))?;
-    let forwards =
-        Change { crop: by.crop.map(|[start, end]| [start.min(end), start.max(end)]), ..by };
-    let mut lines = image(cx, options, lines, [Change::none(1), forwards])?;
-    if forwards.crop != by.crop {
-        lines = cx.slice(lines, 3, (by.to - 1, -1, by.to))?;
+    // The kernel crops only forwards, so a crop that runs backwards is reversed afterwards.
+    let forwards = AxisResize { crop: resize.crop.map(Crop::forwards), ..resize };
+    let mut lines = resize_images(cx, options, lines, AxisResize::identity(1), forwards)?;
+    if forwards.crop != resize.crop {
+        lines = reverse(cx, lines, 3)?;
     }
+
     let lines = cx.permute(lines, &[0, 3, 1, 2])?;
-    shape[axis] = by.to;
+    shape[axis] = resize.output_len;
     cx.reshape(lines, &shape)
 }
 
-pub(super) fn shuffle(cx: &mut Lowering, blocks: &Blocks, to_space: bool) -> Lowered {
-    let [batch, channels, rows, columns] = cx.shape(0)[..] else {
-        fail!("its input has shape {:?}, but must have 4 axes", cx.shape(0));
+/// Puts `fill` in the outputs along `axis` that a crop has placed outside the input.
+fn fill_outside(
+    cx: &mut Lowering,
+    resized: Id,
+    axis: usize,
+    resize: AxisResize,
+    fill: f32,
+) -> Lowered {
+    let crop = match resize.crop {
+        Some(crop) if !crop.is_inside_input() => crop,
+        _ => return Ok(resized),
     };
-    let order =
-        if blocks.channel_major { ShuffleOrder::ChannelMajor } else { ShuffleOrder::BlockMajor };
-    let make = if to_space { PixelShuffle::new } else { PixelShuffle::inverse };
-    let shuffle = make([rows, columns], blocks.size, order)?;
-    let [rows, columns] = shuffle.output_size();
-    let shape = [batch, shuffle.output_channels(channels)?, rows, columns];
-    cx.emit(Traits::local("PixelShuffle", Order::LikeFirst).of(shuffle), &[cx.input(0)], &shape)
+    let is_inside = tabulate(cx, resize.output_len, move |output| {
+        let last_input = resize.input_len as f64 - 1.0;
+        (0.0..=last_input).contains(&cropped_position(crop, output, resize.output_len, last_input))
+    })?;
+
+    // The mask broadcasts along all the other axes.
+    let mut mask_shape = Shape::from_elem(1, cx.net.shape(resized).len() - axis);
+    mask_shape[0] = resize.output_len;
+    let is_inside = cx.reshape(is_inside, &mask_shape)?;
+    let fill = scalar_like(cx, fill.into(), resized)?;
+    select(cx, is_inside, resized, fill)
+}
+
+/// Where an output lies along an input whose positions run from 0 to `last_input`. The outputs span
+/// the crop evenly, and a single output lies in its middle.
+fn cropped_position(crop: Crop, output: usize, output_len: usize, last_input: f64) -> f64 {
+    let steps_taken = if output_len == 1 { 1 } else { output };
+    let steps = if output_len == 1 { 2 } else { output_len - 1 };
+    let offset = steps_taken as f64 * (crop.end - crop.start) * last_input / steps as f64;
+    offset + crop.start * last_input
+}
+
+/// The kernel that resizes the rows and columns of images.
+fn kernel(options: &op::Resize, rows: AxisResize, columns: AxisResize) -> Result<Resize, Fault> {
+    let mut excludes_outside = options.exclude_outside;
+    let interpolation = match options.interpolation {
+        Interpolation::Nearest(rounding) => bandwise_band::Interpolation::Nearest(rounding),
+        Interpolation::Linear => bandwise_band::Interpolation::Linear,
+        Interpolation::Cubic { coefficient, exclude_outside } => {
+            excludes_outside |= exclude_outside;
+            bandwise_band::Interpolation::Cubic(coefficient)
+        }
+    };
+    let mut settings = ResizeOptions::new(interpolation)
+        .coordinates(options.coordinates)
+        .exclude_outside(excludes_outside)
+        .antialias(options.antialias);
+    if rows.scale.is_some() || columns.scale.is_some() {
+        settings = settings.scales([rows.effective_scale(), columns.effective_scale()]);
+    }
+    if rows.crop.is_some() || columns.crop.is_some() {
+        let row_crop = rows.crop.unwrap_or(Crop::WHOLE);
+        let column_crop = columns.crop.unwrap_or(Crop::WHOLE);
+        settings =
+            settings.crop([[row_crop.start, row_crop.end], [column_crop.start, column_crop.end]]);
+    }
+
+    let input_size = [rows.input_len, columns.input_len];
+    let output_size = [rows.output_len, columns.output_len];
+    Ok(Resize::new(input_size, output_size, settings)?)
 }

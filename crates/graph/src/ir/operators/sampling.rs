@@ -1,150 +1,174 @@
-//! Operations that read images between their pixels. Their kernels take channels last.
+//! Operators that read images between their pixels: grid sampling, and pools of boxes.
+//!
+//! Their kernels take images with the channels last, and write a row of channels for each output
+//! pixel.
 
-use bandwise_ops::raw::{Deformation, GridSample, RoiAlign, Sliding, elements, roi_max};
+use std::num::NonZeroUsize;
 
+use bandwise_ops::Binary;
+use bandwise_ops::sampling::{GridSample, RoiAlign, RoiMaxPool};
+use bandwise_storage::ElementType;
+
+use super::axes::{join_shapes, to_sizes};
+use super::elementwise::{cast, combine};
+use super::generate::tabulate;
 use super::shape::move_axis;
-use super::window::{Image, slide, windows};
-use super::*;
+use super::steps::{by_rows, output_rows};
+use super::window::Image;
+use crate::error::{Fault, ensure};
+use crate::ir::{Id, Lowered, Lowering, Operation, Shape, checked_len, op};
 
-/// Rows of channels, as a tensor of `leading` axes with the channels in second place.
-fn channels_second(cx: &mut Lowering, rows: Id, leading: &[usize]) -> Lowered {
-    let shape = [leading, &cx.net.shape(rows)[1..]].concat();
-    let result = cx.reshape(rows, &shape)?;
-    move_axis(cx, result, -1, 1)
+/// The most spatial axes of the images that a grid samples.
+const MAX_GRID_AXES: usize = 4;
+/// The cost of finding one of the pixels around a point, for all channels, in simple operations.
+const FIND_PIXEL_OPERATIONS: f64 = 400.0;
+/// The cost of weighting and adding one channel of such a pixel, in simple operations.
+const ADD_PIXEL_OPERATIONS: f64 = 2.0;
+/// The cost of one channel of one bin of a box, in simple operations.
+const BIN_OPERATIONS: f64 = 40.0;
+
+/// A view of `[batch, channels, ..]` as `[batch, .., channels]`.
+pub(super) fn channels_last(cx: &mut Lowering, images: Id) -> Lowered {
+    move_axis(cx, images, 1, -1)
 }
 
+/// A view of a matrix that has a row of channels for each pixel, as `[batch, channels, ..]`.
+/// `pixels_shape` is the batch and then the spatial sizes.
+pub(super) fn rows_as_images(cx: &mut Lowering, rows: Id, pixels_shape: &[usize]) -> Lowered {
+    let channels = cx.net.shape(rows)[1];
+    let images = cx.reshape(rows, &join_shapes(&[pixels_shape, &[channels]]))?;
+    move_axis(cx, images, -1, 1)
+}
+
+/// Lowers `Op::GridSample`.
 pub(super) fn grid_sample(cx: &mut Lowering, options: &op::GridSample) -> Lowered {
-    let (shape, points) = (cx.shape(0), cx.shape(1));
-    let axes = shape.len().saturating_sub(2);
-    let fits = (1..=4).contains(&axes) && points.len() == axes + 2 && points[axes + 1] == axes;
-    ensure!(fits && points[0] == shape[0], "a grid {points:?} does not suit images {shape:?}");
-    let (&op::GridSample { sampling, boundary, align_corners }, leading) =
-        (options, &points[..=axes]);
+    let images_shape = cx.shape(0);
+    let grid_shape = cx.shape(1);
+    let axes = images_shape.len().saturating_sub(2);
+    let suits = (1..=MAX_GRID_AXES).contains(&axes)
+        && grid_shape.len() == images_shape.len()
+        && grid_shape.last() == Some(&axes)
+        && grid_shape[0] == images_shape[0];
+    ensure!(suits, "a grid {grid_shape:?} does not suit images {images_shape:?}");
+    let batch = images_shape[0];
+    let channels = images_shape[1];
+    let points_shape = &grid_shape[..=axes];
+
+    let &op::GridSample { sampling, boundary, align_corners } = options;
     let kernel = GridSample { sampling, boundary, align_corners };
-    let cost = f64::from(1 << axes) * (2.0 + 400.0 / shape[1].max(1) as f64);
-    let step = by_rows("GridSample", (cost, 0), move |mut call, first| {
-        kernel.compute(call.isa(), [call.input(0)?, call.input(1)?], first, rows_of(&mut call)?);
-        Ok(())
-    });
+    let pixels_per_point = f64::from(1 << axes);
+    let pixel_operations = ADD_PIXEL_OPERATIONS + FIND_PIXEL_OPERATIONS / channels.max(1) as f64;
+    let step =
+        by_rows("GridSample", pixels_per_point * pixel_operations, move |mut call, first| {
+            let images = call.input(0)?;
+            let grid = call.input(1)?;
+            Ok(kernel.compute(call.isa(), images, grid, first, output_rows(&mut call)?)?)
+        });
+
     let grid = cast(cx, cx.input(1), ElementType::F32)?;
-    let grid = cx.reshape(grid, &[shape[0], checked_len(&leading[1..])?, axes])?;
-    let inputs = [move_axis(cx, cx.input(0), 1, -1)?, grid];
-    let rows = cx.emit(step, &inputs, &[checked_len(leading)?, shape[1]])?;
-    channels_second(cx, rows, leading)
+    let grid = cx.reshape(grid, &[batch, checked_len(&points_shape[1..])?, axes])?;
+    let images = channels_last(cx, cx.input(0))?;
+    let rows = cx.emit(step, &[images, grid], &[checked_len(points_shape)?, channels])?;
+    rows_as_images(cx, rows, points_shape)
 }
 
+/// Lowers `Op::AffineGrid`. A point is the last column of its image's matrix, plus each other column
+/// times one of its pixel's coordinates.
 pub(super) fn affine_grid(cx: &mut Lowering, align_corners: bool) -> Lowered {
-    let (matrices, given, shape) = (cx.input(0), cx.shape(0), sizes_of(&cx.integers(1)?)?);
-    let axes = shape.len().saturating_sub(2);
-    let fits = axes > 0 && given[..] == [shape[0], axes, axes + 1];
-    ensure!(fits, "matrices {given:?} do not suit images {shape:?}");
-    let column = |cx: &mut Lowering, column: usize| {
-        let column = cx.slice(matrices, 2, (column, 1, 1))?;
-        cx.reshape(column, &[&[shape[0]], &vec![1; axes][..], &[axes]].concat())
+    let matrices = cx.input(0);
+    let matrices_shape = cx.shape(0);
+    let images_shape = to_sizes(&cx.integers(1)?)?;
+    let axes = images_shape.len().saturating_sub(2);
+    ensure!(
+        axes > 0 && matrices_shape[..] == [images_shape[0], axes, axes + 1],
+        "matrices {matrices_shape:?} do not suit images {images_shape:?}"
+    );
+
+    // One column of each matrix, in a shape that broadcasts to the grid's `[batch, .., axes]`.
+    let column_shape = join_shapes(&[&[images_shape[0]], &Shape::from_elem(1, axes), &[axes]]);
+    let column = |cx: &mut Lowering, index: usize| {
+        let column = cx.narrow(matrices, 2, index..index + 1)?;
+        cx.reshape(column, &column_shape)
     };
+
     let mut grid = column(cx, axes)?;
-    for (axis, &len) in shape[2..].iter().enumerate() {
-        let span = (len.saturating_sub(usize::from(align_corners))).max(1) as f64;
-        let centres =
-            generate::sequence(cx, len, move |at| (2.0 * at as f64 + 1.0 - len as f64) / span)?;
-        let centres = cast(cx, centres, cx.type_of(matrices))?;
-        let centres = cx.reshape(centres, &[&[len], &vec![1; axes - axis][..]].concat())?;
+    for (axis, &len) in images_shape[2..].iter().enumerate() {
+        let coordinates = pixel_centres(cx, len, align_corners)?;
+        let coordinates = cast(cx, coordinates, cx.type_of(matrices))?;
+        let along_axis = join_shapes(&[&[len], &Shape::from_elem(1, axes - axis)]);
+        let coordinates = cx.reshape(coordinates, &along_axis)?;
+        // The first column is for the last axis.
         let factors = column(cx, axes - 1 - axis)?;
-        let term = combine(cx, Binary::Mul, factors, centres)?;
+        let term = combine(cx, Binary::Mul, factors, coordinates)?;
         grid = combine(cx, Binary::Add, grid, term)?;
     }
     Ok(grid)
 }
 
-/// With a third input it aligns, and without it takes the largest of whole pixels.
-pub(super) fn pool_boxes(cx: &mut Lowering, options: &op::RoiAlign) -> Lowered {
-    let &op::RoiAlign { bins, samples, scale, half_pixel, largest } = options;
-    let (image, boxes, owners) = (Image::of(cx, 2)?, cx.shape(1), cx.optional(2));
-    let numbers = if owners.is_some() { 4 } else { 5 };
-    ensure!(
-        boxes.len() == 2 && boxes[1] == numbers,
-        "its boxes {boxes:?} must be rows of {numbers}"
-    );
-    let mut inputs = vec![move_axis(cx, cx.input(0), 1, -1)?, cx.input(1)];
-    if let Some(owners) = owners {
-        ensure!(
-            cx.shape(2)[..] == boxes[..1],
-            "{:?} images do not suit boxes {boxes:?}",
-            cx.shape(2)
-        );
-        inputs.push(cast(cx, owners, ElementType::I64)?);
-    }
-    let kernel = RoiAlign { bins, samples, scale, half_pixel, largest };
-    let step = by_rows(lookup(&cx.node.op).name, (40.0, 0), move |mut call, first| {
-        let (views, output) = ([call.input(0)?, call.input(1)?], rows_of(&mut call)?);
-        Ok(match call.optional_input(2) {
-            Some(owners) => kernel.compute(call.isa(), views, elements(&owners)?, first, output),
-            None => roi_max(bins, scale, views, first, output),
-        }?)
-    });
-    let leading = [boxes[0], bins[0], bins[1]];
-    let rows = cx.emit(step, &inputs, &[checked_len(&leading)?, image.channels])?;
-    channels_second(cx, rows, &leading)
+/// The `f64` coordinates of the centres of `len` pixels. With `align_corners`, -1 and 1 are the
+/// centres of the outer pixels, and otherwise their edges.
+fn pixel_centres(cx: &mut Lowering, len: usize, align_corners: bool) -> Lowered {
+    let span = if align_corners { len.saturating_sub(1) } else { len };
+    let span = span.max(1) as f64;
+    tabulate(cx, len, move |pixel| (2.0 * pixel as f64 + 1.0 - len as f64) / span)
 }
 
-/// What each tap reads is written out, and multiplied by the weights.
-pub(super) fn deform_conv(cx: &mut Lowering, options: &op::Conv, offset_groups: usize) -> Lowered {
-    let (weights, groups) = (cx.shape(1), options.groups);
-    ensure!(matches!(weights.len(), 3..=5), "its weights {weights:?} must have 3 to 5 axes");
-    let (axes, taps, outputs) = (weights.len() - 2, checked_len(&weights[2..])?, weights[0]);
-    let Image { batch, channels, size } = Image::of(cx, axes)?;
-    let divide = |groups: usize, channels: usize| {
-        (1..=channels).contains(&groups) && channels.is_multiple_of(groups)
-    };
-    let fits = divide(groups, outputs)
-        && divide(offset_groups, channels)
-        && weights[1] * groups == channels;
+/// Lowers `Op::RoiAlign`.
+pub(super) fn roi_align(cx: &mut Lowering, options: &op::RoiAlign) -> Lowered {
+    // A box is `[left, top, right, bottom]`.
+    check_images_and_boxes(cx, 4)?;
+    let boxes_shape = cx.shape(1);
+    let indices_shape = cx.shape(2);
     ensure!(
-        fits,
-        "weights {weights:?} in {groups} groups, with {offset_groups} of offsets, do not suit {channels} channels"
+        indices_shape[..] == boxes_shape[..1],
+        "{indices_shape:?} images do not suit boxes {boxes_shape:?}"
     );
-    let mut windows = windows(&weights[2..], &options.strides, &options.dilations)?;
-    let places = slide(&mut windows, &options.padding, &size)?;
-    let (leading, each) = ([&[batch], &places[..]].concat(), checked_len(&[offset_groups, taps])?);
-    let per_place = |count: usize| [&[batch, count], &places[..]].concat();
-    let one = cx.constant(&[1.0f32], &[])?;
-    let factors = cx.optional(4).map_or_else(|| cx.stretch(one, &per_place(each)), Ok)?;
-    let mut inputs = vec![move_axis(cx, cx.input(0), 1, -1)?];
-    for (value, expected) in [(cx.input(2), per_place(each * axes)), (factors, per_place(each))] {
-        let given = cx.shape_of(value);
-        ensure!(
-            given[..] == expected,
-            "its offsets or factors are {given:?}, but must be {expected:?}"
-        );
-        inputs.push(move_axis(cx, value, 1, -1)?);
-    }
-    let sliding = Sliding { windows: windows.to_vec(), size, places: places.clone() };
-    let (kernel, rows) = (Deformation { sliding, groups: offset_groups }, checked_len(&leading)?);
-    let step = by_rows("DeformConv", (16.0, 0), move |mut call, first| {
-        let views = [call.input(0)?, call.input(1)?, call.input(2)?];
-        kernel.compute(call.isa(), views, first, rows_of(&mut call)?);
-        Ok(())
+
+    let &op::RoiAlign { bins, samples, scale, half_pixel, largest } = options;
+    let kernel = RoiAlign { bins, samples: NonZeroUsize::new(samples), scale, half_pixel, largest };
+    let step = by_rows("RoiAlign", BIN_OPERATIONS, move |mut call, first_bin| {
+        let images = call.input(0)?;
+        let boxes = call.input(1)?;
+        let image_indices = call.any_input(2)?.elements()?;
+        let output = output_rows(&mut call)?;
+        Ok(kernel.compute(call.isa(), images, boxes, image_indices, first_bin, output)?)
     });
-    let columns = cx.emit(step, &inputs, &[rows, checked_len(&[taps, channels])?])?;
-    let columns = cx.reshape(columns, &[rows, taps, groups, weights[1]])?;
-    let columns = cx.permute(columns, &[2, 0, 1, 3])?;
-    let matrices = cx.reshape(cx.input(1), &[groups, outputs / groups, weights[1], taps])?;
-    let matrices = cx.permute(matrices, &[0, 3, 2, 1])?;
-    let depth = taps * weights[1];
-    let sides = [
-        cx.reshape(columns, &[groups, rows, depth])?,
-        cx.reshape(matrices, &[groups, depth, outputs / groups])?,
-    ];
-    let sums = matmul::multiply(cx, &sides, None)?;
-    let sums = cx.permute(sums, &[1, 0, 2])?;
-    let mut sums = cx.reshape(sums, &[rows, outputs])?;
-    if let Some(bias) = cx.optional(3) {
-        ensure!(
-            cx.shape(3)[..] == [outputs],
-            "its bias is {:?}, for {outputs} channels",
-            cx.shape(3)
-        );
-        sums = combine(cx, Binary::Add, sums, bias)?;
-    }
-    channels_second(cx, sums, &leading)
+    let images = channels_last(cx, cx.input(0))?;
+    let image_indices = cast(cx, cx.input(2), ElementType::I64)?;
+    emit_bins(cx, step, &[images, cx.input(1), image_indices], bins)
+}
+
+/// Lowers `Op::MaxRoiPool`.
+pub(super) fn max_roi_pool(cx: &mut Lowering, options: &op::RoiAlign) -> Lowered {
+    // A box is `[image, left, top, right, bottom]`.
+    check_images_and_boxes(cx, 5)?;
+    let kernel = RoiMaxPool { bins: options.bins, scale: options.scale };
+    let step = by_rows("MaxRoiPool", BIN_OPERATIONS, move |mut call, first_bin| {
+        let images = call.input(0)?;
+        let boxes = call.input(1)?;
+        Ok(kernel.compute(images, boxes, first_bin, output_rows(&mut call)?)?)
+    });
+    let images = channels_last(cx, cx.input(0))?;
+    emit_bins(cx, step, &[images, cx.input(1)], options.bins)
+}
+
+/// Checks that the node's first inputs are planar images, and boxes of `box_len` numbers each.
+fn check_images_and_boxes(cx: &Lowering, box_len: usize) -> Result<(), Fault> {
+    Image::of_input(cx, 2)?;
+    let shape = cx.shape(1);
+    ensure!(
+        shape.len() == 2 && shape[1] == box_len,
+        "its boxes {shape:?} must be rows of {box_len}"
+    );
+    Ok(())
+}
+
+/// Emits a step that pools each of the node's boxes into bins, and returns an image for each box.
+fn emit_bins(cx: &mut Lowering, step: Operation, inputs: &[Id], bins: [usize; 2]) -> Lowered {
+    let channels = cx.shape(0)[1];
+    let box_count = cx.shape(1)[0];
+    let [bin_rows, bin_columns] = bins;
+    let bins_shape = [box_count, bin_rows, bin_columns];
+    let rows = cx.emit(step, inputs, &[checked_len(&bins_shape)?, channels])?;
+    rows_as_images(cx, rows, &bins_shape)
 }

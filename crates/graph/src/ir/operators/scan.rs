@@ -1,45 +1,51 @@
-//! Operations that go along an axis in order: running totals and the best few.
+//! Operators that go along an axis in order: running totals and top-k.
 
-use bandwise_ops::raw::{Accumulation, Cumulative, TopK};
+use bandwise_ops::scan::{Accumulation, Cumulative};
+use bandwise_ops::selection::TopK;
+use bandwise_storage::ElementType;
+use bandwise_tensor::stages;
 
-use super::*;
+use super::axes::{merge_around, resolve_axis};
+use crate::error::{Fault, ensure, fail};
+use crate::ir::{Ids, Lowered, Lowering, Order, Traits, op};
 
+/// Lowers `Op::CumSum` and the other running totals.
 pub(super) fn cumulative(
     cx: &mut Lowering,
     accumulation: Accumulation,
     options: &op::CumSum,
 ) -> Lowered {
-    let (shape, &op::CumSum { exclusive, reverse }) = (cx.shape(0), options);
+    let shape = cx.shape(0);
     let Some(axis) = cx.scalar::<i64>(1)? else { fail!("its axis is empty") };
-    let total =
-        Cumulative { accumulation, axis: axis_of(axis as isize, shape.len())?, exclusive, reverse };
-    let step = serial(lookup(&cx.node.op).name, 0, move |mut call| {
-        Ok(total.compute(call.any_input(0)?, call.any_output()?)?)
-    });
+    let kernel = Cumulative {
+        accumulation,
+        axis: resolve_axis(axis as isize, shape.len())?,
+        exclusive: options.exclusive,
+        reverse: options.reverse,
+    };
+    let kind = cx.operator_name;
+    let step = Traits::whole(kind, Order::OnlyRowMajor).of(stages::cumulative(kind, kernel));
     cx.emit(step, &[cx.input(0)], &shape)
 }
 
+/// Lowers `Op::TopK`. Its outputs are the values and their positions.
 pub(super) fn top_k(cx: &mut Lowering, options: &op::TopK) -> Result<Ids, Fault> {
-    let mut shape = cx.shape(0);
-    let axis = axis_of(options.axis, shape.len())?;
-    let (size, k) = (shape[axis], cx.scalar::<i64>(1)?.unwrap_or(-1));
-    ensure!((0..=size as i64).contains(&k), "k is {k}, but axis {axis} of {shape:?} has {size}");
-    shape[axis] = k as usize;
-    let (best, [outer, inner]) = (TopK { largest: options.largest }, around(&shape, axis));
-    let step = Simple::new("TopK", 4.0 * size as f64 / k.max(1) as f64, move |mut call| {
-        let (input, outputs) = (call.any_input(0)?, [call.any_output()?, call.any_output()?]);
-        Ok(best.compute(call.isa(), input, outputs, call.scratch())?)
-    });
-    let step = step.uncut(1..3).scratch(TopK::scratch_len(size, k as usize) * size_of::<u64>());
-    let (step, x) = (
-        Traits::whole("TopK", Order::OnlyRowMajor).of(step),
-        cx.reshape(cx.input(0), &[outer, size, inner])?,
-    );
-    let results = cx.emit_typed(
-        step.into(),
-        &[x],
-        &[cx.type_of(x), ElementType::I64],
-        &[outer, k as usize, inner],
-    )?;
-    results.into_iter().map(|result| cx.reshape(result, &shape)).collect()
+    let shape = cx.shape(0);
+    let axis = resolve_axis(options.axis, shape.len())?;
+    let [outer, len, inner] = merge_around(&shape, axis);
+    let Some(k) = cx.scalar::<i64>(1)? else { fail!("its k is empty") };
+    ensure!((0..=len as i64).contains(&k), "k is {k}, but axis {axis} of {shape:?} has {len}");
+    let k = k as usize;
+
+    let stage = stages::top_k("TopK", TopK { largest: options.largest }, len, k);
+    let step = Traits::whole("TopK", Order::OnlyRowMajor).of(stage);
+    let input = cx.reshape(cx.input(0), &[outer, len, inner])?;
+    let output_types = [cx.type_of(input), ElementType::I64];
+    let outputs = cx.emit_typed(step.into(), &[input], &output_types, &[outer, k, inner])?;
+
+    let mut result_shape = shape;
+    result_shape[axis] = k;
+    let values = cx.reshape(outputs[0], &result_shape)?;
+    let positions = cx.reshape(outputs[1], &result_shape)?;
+    Ok(Ids::from_slice(&[values, positions]))
 }

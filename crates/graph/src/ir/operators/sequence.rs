@@ -1,173 +1,232 @@
-//! Sequences of tensors. Their shapes are worked out while compiling, and only slices and concats
-//! of their elements remain.
+//! Sequences of tensors.
+//!
+//! A sequence is two vectors: the elements of all its tensors, and a table that lists each tensor's
+//! rank and sizes. The table is worked out while compiling, so all that remains to run are slices
+//! and concats of the elements.
 
+use std::ops::Range;
+
+use bandwise_storage::ElementType;
+
+use super::axes::{checked_sum, resolve_axis, to_sizes};
+use super::operator::NodeOutputs;
 use super::shape::concat;
 use super::signature::Input::{Data, Integer};
-use super::signature::{Signature, takes};
-use super::*;
+use super::signature::{Domain, Output, Signature, takes};
+use crate::error::{Fault, ensure, fail};
 use crate::ir::op::Sequence;
+use crate::ir::{Id, Ids, Lowered, Lowering, Shape, checked_len};
 
 /// The most tensors that a split may give.
 const MAX_PARTS: usize = 1 << 16;
 
+/// The signature of an operation on sequences.
 pub(super) fn signature(action: Sequence) -> Signature {
-    const SHAPES: &[Output] = &[Output::Fixed(ElementType::I64)];
-    let of_sequence = takes(Domain::Any, &[Data, Integer]);
+    /// The second output of an operation that gives a sequence.
+    const TABLE: &[Output] = &[Output::Fixed(ElementType::I64)];
+    let takes_tensor = takes(Domain::Any, &[Data]);
+    let takes_sequence = takes(Domain::Any, &[Data, Integer]);
     match action {
-        Sequence::Of => takes(Domain::Any, &[Data]).variadic(Data).also(SHAPES),
-        Sequence::Length => of_sequence.giving(ElementType::I64),
+        Sequence::Of => takes_tensor.variadic(Data).extra_outputs(TABLE),
+        Sequence::Split { .. } => takes_tensor.optional(&[Integer]).extra_outputs(TABLE),
+        Sequence::Length => takes_sequence.giving(ElementType::I64),
         Sequence::At => takes(Domain::Any, &[Data, Integer, Integer]),
         Sequence::Insert => {
-            takes(Domain::Any, &[Data, Integer, Data]).optional(&[Integer]).also(SHAPES)
+            takes(Domain::Any, &[Data, Integer, Data]).optional(&[Integer]).extra_outputs(TABLE)
         }
-        Sequence::Erase => of_sequence.optional(&[Integer]).also(SHAPES),
-        Sequence::Split { .. } => takes(Domain::Any, &[Data]).optional(&[Integer]).also(SHAPES),
-        Sequence::Concat { .. } => of_sequence,
+        Sequence::Erase => takes_sequence.optional(&[Integer]).extra_outputs(TABLE),
+        Sequence::Concat { .. } => takes_sequence,
     }
 }
 
-/// The sequence in a node's first two inputs.
-struct Given {
-    elements: Id,
-    shapes: Vec<Shape>,
-    /// Where each tensor starts among the elements, and where the last ends.
-    starts: Vec<usize>,
-}
-
-impl Given {
-    fn of(cx: &Lowering) -> Result<Self, Fault> {
-        let table = sizes_of(&cx.values(cx.input(1))?)?;
-        let (mut rest, mut shapes, mut starts, mut end) = (&table[..], Vec::new(), vec![0], 0usize);
-        while let Some((&rank, after)) = rest.split_first() {
-            let Some((shape, after)) = after.split_at_checked(rank) else {
-                fail!("a shape is cut short")
-            };
-            (rest, end) = (after, end.saturating_add(checked_len(shape)?));
-            shapes.push(shape.into());
-            starts.push(end);
-        }
-        ensure!(
-            cx.shape(0)[..] == [end],
-            "its shapes hold {end} elements, but it has {:?}",
-            cx.shape(0)
-        );
-        Ok(Self { elements: cx.input(0), shapes, starts })
-    }
-
-    /// The position that an input names, which is below `end`, or else the last such.
-    fn position(&self, cx: &Lowering, input: usize, end: usize) -> Result<usize, Fault> {
-        let (count, given) =
-            (self.shapes.len() as i64, cx.scalar::<i64>(input)?.unwrap_or(end as i64 - 1));
-        let position = if given < 0 { given + count } else { given };
-        ensure!(
-            (0..end as i64).contains(&position),
-            "position {given} is outside a sequence of {count}"
-        );
-        Ok(position as usize)
-    }
-
-    fn run(&self, cx: &mut Lowering, first: usize, end: usize) -> Lowered {
-        cx.slice(self.elements, 0, (self.starts[first], 1, self.starts[end] - self.starts[first]))
-    }
-
-    fn tensor(&self, cx: &mut Lowering, position: usize) -> Lowered {
-        let elements = self.run(cx, position, position + 1)?;
-        cx.reshape(elements, &self.shapes[position])
-    }
-
-    /// The sequence with `new` in place of the tensors from `first` to `end`.
-    fn spliced(
-        mut self,
-        cx: &mut Lowering,
-        first: usize,
-        end: usize,
-        new: Option<Id>,
-    ) -> Result<Ids, Fault> {
-        let (before, after) = (self.run(cx, 0, first)?, self.run(cx, end, self.shapes.len())?);
-        self.shapes.splice(first..end, new.map(|it| cx.shape_of(it)));
-        joined(
-            cx,
-            &Ids::from_iter([Some(before), new, Some(after)].into_iter().flatten()),
-            &self.shapes,
-        )
+/// Lowers `Op::Sequence`.
+pub(super) fn sequence(cx: &mut Lowering, action: Sequence) -> Result<Ids, Fault> {
+    match action {
+        Sequence::Of => construct(cx),
+        Sequence::Split { axis, keep_axis } => split(cx, axis, keep_axis),
+        Sequence::Insert => insert(cx),
+        Sequence::Erase => erase(cx),
+        Sequence::Length => Ok(length(cx)?.into_ids()),
+        Sequence::At => Ok(tensor_at(cx)?.into_ids()),
+        Sequence::Concat { axis, new_axis } => Ok(join(cx, axis, new_axis)?.into_ids()),
     }
 }
 
-/// The sequence whose elements are those of `parts`, which are not none.
-fn joined(cx: &mut Lowering, parts: &[Id], shapes: &[Shape]) -> Result<Ids, Fault> {
-    let runs = parts.iter().map(|&part| cx.reshape(part, &[cx.net.values[part].len()]));
-    let runs = runs.collect::<Result<Ids, _>>()?;
-    let table =
-        shapes.iter().flat_map(|shape| [shape.len()].into_iter().chain(shape.iter().copied()));
-    let table: Vec<_> = table.map(|size| size as i64).collect();
-    Ok(Ids::from_slice(&[concat(cx, &runs, 0)?, cx.constant(&table, &[table.len()])?]))
-}
-
-pub(super) fn lower(cx: &mut Lowering, action: Sequence) -> Result<Ids, Fault> {
-    let given = match action {
-        Sequence::Of => {
-            let parts = cx.all_inputs();
-            return joined(
-                cx,
-                &parts,
-                &Vec::from_iter(parts.iter().map(|&part| cx.shape_of(part))),
-            );
-        }
-        Sequence::Split { axis, keep_axis } => return split(cx, axis, keep_axis),
-        _ => Given::of(cx)?,
-    };
-    let count = given.shapes.len();
-    let result = match action {
-        Sequence::Insert => {
-            let position = given.position(cx, 3, count + 1)?;
-            return given.spliced(cx, position, position, Some(cx.input(2)));
-        }
-        Sequence::Erase => {
-            let position = given.position(cx, 2, count)?;
-            return given.spliced(cx, position, position + 1, None);
-        }
-        Sequence::At => given.tensor(cx, given.position(cx, 2, count)?)?,
-        Sequence::Concat { axis, new_axis } => {
-            ensure!(count > 0, "the sequence is empty");
-            let mut parts = Ids::new();
-            for (position, mut shape) in given.shapes.iter().cloned().enumerate() {
-                if new_axis {
-                    shape.insert(axis_of(axis, shape.len() + 1)?, 1);
-                }
-                let elements = given.run(cx, position, position + 1)?;
-                parts.push(cx.reshape(elements, &shape)?);
-            }
-            concat(cx, &parts, axis)?
-        }
-        _ => cx.constant(&[count as i64], &[])?,
-    };
-    Ok(Ids::from_elem(result, 1))
+fn construct(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let tensors = cx.all_inputs();
+    let shapes: Vec<Shape> = tensors.iter().map(|&tensor| cx.shape_of(tensor)).collect();
+    emit_sequence(cx, &tensors, &shapes)
 }
 
 fn split(cx: &mut Lowering, axis: isize, keep_axis: bool) -> Result<Ids, Fault> {
-    let (x, shape) = (cx.input(0), cx.shape(0));
-    let (axis, has_sizes) = (axis_of(axis, shape.len())?, cx.optional(1).is_some());
-    let (len, mut sizes) = (shape[axis], sizes_of(&cx.integers(1)?)?);
-    if !has_sizes || cx.shape(1).is_empty() {
-        let each = sizes.first().copied().unwrap_or(1);
-        ensure!(
-            each > 0 && len / each <= MAX_PARTS,
-            "cannot cut {len} into at most {MAX_PARTS} parts of {each}"
-        );
-        sizes = (0..len).step_by(each).map(|start| each.min(len - start)).collect();
-    }
-    let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size));
-    ensure!(total == Some(len), "cannot cut axis {axis} of {shape:?} into parts of {sizes:?}");
-    let (mut parts, mut shapes, mut start) =
-        (vec![cx.constant_zeros(cx.type_of(x), &[0])?], Vec::new(), 0);
+    let input = cx.input(0);
+    let shape = cx.shape(0);
+    let axis = resolve_axis(axis, shape.len())?;
+    let sizes = part_sizes(cx, shape[axis])?;
+    ensure!(
+        checked_sum(&sizes) == Some(shape[axis]),
+        "cannot cut axis {axis} of {shape:?} into parts of {sizes:?}"
+    );
+    let drops_axis = !keep_axis && cx.optional(1).is_none();
+
+    // An empty vector comes first, so that there is something to join even with no parts.
+    let mut parts = vec![cx.constant_zeros(cx.type_of(input), &[0])?];
+    let mut part_shapes = Vec::new();
+    let mut start = 0;
     for size in sizes {
-        parts.push(cx.slice(x, axis, (start, 1, size))?);
-        let mut own = cx.shape_of(parts[parts.len() - 1]);
-        if !has_sizes && !keep_axis {
-            own.remove(axis);
+        let part = cx.narrow(input, axis, start..start + size)?;
+        let mut part_shape = cx.shape_of(part);
+        if drops_axis {
+            part_shape.remove(axis);
         }
-        shapes.push(own);
+        parts.push(part);
+        part_shapes.push(part_shape);
         start += size;
     }
-    joined(cx, &parts, &shapes)
+    emit_sequence(cx, &parts, &part_shapes)
+}
+
+/// The sizes into which a split cuts an axis of `len`. Its second input lists them, or is one size
+/// for all but a shorter last part. With no such input, the size is 1.
+fn part_sizes(cx: &Lowering, len: usize) -> Result<Shape, Fault> {
+    let given = to_sizes(&cx.integers(1)?)?;
+    let size = match cx.optional(1) {
+        Some(sizes) if !cx.net.shape(sizes).is_empty() => return Ok(given),
+        Some(_) => given[0],
+        None => 1,
+    };
+    ensure!(
+        size > 0 && len / size <= MAX_PARTS,
+        "cannot cut {len} into at most {MAX_PARTS} parts of {size}"
+    );
+    Ok((0..len).step_by(size).map(|start| size.min(len - start)).collect())
+}
+
+fn insert(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let sequence = InputSequence::of_node(cx)?;
+    let position = sequence.position(cx, 3, sequence.len() + 1)?;
+    sequence.splice(cx, position..position, Some(cx.input(2)))
+}
+
+fn erase(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let sequence = InputSequence::of_node(cx)?;
+    let position = sequence.position(cx, 2, sequence.len())?;
+    sequence.splice(cx, position..position + 1, None)
+}
+
+fn length(cx: &mut Lowering) -> Lowered {
+    let sequence = InputSequence::of_node(cx)?;
+    cx.constant(&[sequence.len() as i64], &[])
+}
+
+fn tensor_at(cx: &mut Lowering) -> Lowered {
+    let sequence = InputSequence::of_node(cx)?;
+    let position = sequence.position(cx, 2, sequence.len())?;
+    let elements = sequence.elements_of(cx, position..position + 1)?;
+    cx.reshape(elements, &sequence.shapes[position])
+}
+
+/// Joins the tensors of a sequence along an axis, which may be a new one.
+fn join(cx: &mut Lowering, axis: isize, new_axis: bool) -> Lowered {
+    let sequence = InputSequence::of_node(cx)?;
+    ensure!(!sequence.shapes.is_empty(), "the sequence is empty");
+    let mut tensors = Ids::new();
+    for (position, mut shape) in sequence.shapes.iter().cloned().enumerate() {
+        if new_axis {
+            shape.insert(resolve_axis(axis, shape.len() + 1)?, 1);
+        }
+        let elements = sequence.elements_of(cx, position..position + 1)?;
+        tensors.push(cx.reshape(elements, &shape)?);
+    }
+    concat(cx, &tensors, axis)
+}
+
+/// The sequence in a node's first two inputs.
+struct InputSequence {
+    elements: Id,
+    shapes: Vec<Shape>,
+    /// Where each tensor starts among the elements, and then where the last one ends.
+    offsets: Vec<usize>,
+}
+
+impl InputSequence {
+    fn of_node(cx: &Lowering) -> Result<Self, Fault> {
+        let table = to_sizes(&cx.values(cx.input(1))?)?;
+        let mut shapes = Vec::new();
+        let mut offsets = vec![0];
+        let mut total = 0usize;
+        let mut unread = &table[..];
+        while let Some((&rank, rest)) = unread.split_first() {
+            let Some((shape, rest)) = rest.split_at_checked(rank) else {
+                fail!("a shape is cut short");
+            };
+            total = total.saturating_add(checked_len(shape)?);
+            shapes.push(shape.into());
+            offsets.push(total);
+            unread = rest;
+        }
+
+        let elements = cx.input(0);
+        let shape = cx.net.shape(elements);
+        ensure!(shape == [total], "its shapes hold {total} elements, but it has {shape:?}");
+        Ok(Self { elements, shapes, offsets })
+    }
+
+    /// The number of tensors.
+    fn len(&self) -> usize {
+        self.shapes.len()
+    }
+
+    /// The position that the node's `input` names, which must be below `limit`. A negative one
+    /// counts from the end of the sequence, and the default is the last that is allowed.
+    fn position(&self, cx: &Lowering, input: usize, limit: usize) -> Result<usize, Fault> {
+        let len = self.len() as i64;
+        let limit = limit as i64;
+        let given = cx.scalar::<i64>(input)?.unwrap_or(limit - 1);
+        let position = if given < 0 { given + len } else { given };
+        ensure!((0..limit).contains(&position), "position {given} is outside a sequence of {len}");
+        Ok(position as usize)
+    }
+
+    /// The elements of some neighbouring tensors, as one vector.
+    fn elements_of(&self, cx: &mut Lowering, tensors: Range<usize>) -> Lowered {
+        cx.narrow(self.elements, 0, self.offsets[tensors.start]..self.offsets[tensors.end])
+    }
+
+    /// Emits the sequence without the `removed` tensors, and with any `inserted` one in their place.
+    fn splice(
+        mut self,
+        cx: &mut Lowering,
+        removed: Range<usize>,
+        inserted: Option<Id>,
+    ) -> Result<Ids, Fault> {
+        let before = self.elements_of(cx, 0..removed.start)?;
+        let after = self.elements_of(cx, removed.end..self.len())?;
+        self.shapes.drain(removed.clone());
+        match inserted {
+            Some(tensor) => {
+                self.shapes.insert(removed.start, cx.shape_of(tensor));
+                emit_sequence(cx, &[before, tensor, after], &self.shapes)
+            }
+            None => emit_sequence(cx, &[before, after], &self.shapes),
+        }
+    }
+}
+
+/// Emits the elements and the table of a sequence whose tensors have these shapes. Its elements
+/// are those of all the `parts`, of which there is at least one.
+fn emit_sequence(cx: &mut Lowering, parts: &[Id], shapes: &[Shape]) -> Result<Ids, Fault> {
+    let mut vectors = Ids::new();
+    for &part in parts {
+        vectors.push(cx.reshape(part, &[cx.net.values[part].len()])?);
+    }
+    let elements = concat(cx, &vectors, 0)?;
+
+    let mut table = Vec::new();
+    for shape in shapes {
+        table.push(shape.len() as i64);
+        table.extend(shape.iter().map(|&size| size as i64));
+    }
+    let table = cx.constant(&table, &[table.len()])?;
+    Ok(Ids::from_slice(&[elements, table]))
 }

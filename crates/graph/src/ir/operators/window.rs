@@ -1,9 +1,12 @@
 //! Resolves the options of convolutions and pools into a window for each spatial axis.
 
 use bandwise_view::Window;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::*;
+use super::axes::join_shapes;
+use crate::error::{Fault, ensure};
+use crate::ir::op::{self, Padding};
+use crate::ir::{Id, Lowered, Lowering, Shape};
 
 /// The most that a window's size, stride, dilation or padding may be.
 const MAX_AMOUNT: usize = 1 << 24;
@@ -11,124 +14,157 @@ const MAX_AMOUNT: usize = 1 << 24;
 /// A value for each spatial axis.
 pub(super) type PerAxis<T> = SmallVec<[T; 3]>;
 
-/// From one value for each of `axes` axes, or from none.
+/// Checks an option that lists an amount for each of `axes` axes. An empty list gives `least` to
+/// all, which is also the least that an amount may be. An error calls an amount a `role`.
 pub(super) fn per_axis(
     role: &str,
     given: &[usize],
     axes: usize,
-    usual: usize,
+    least: usize,
 ) -> Result<PerAxis<usize>, Fault> {
-    let allowed = usual..=MAX_AMOUNT;
-    let in_range = given.iter().all(|amount| allowed.contains(amount));
-    ensure!(in_range, "each {role} in {given:?} must be in {allowed:?}");
-    let fits = given.is_empty() || given.len() == axes;
-    ensure!(fits, "it needs one {role} for each of {axes} axes, but has {given:?}");
-    Ok((0..axes).map(|axis| given.get(axis).copied().unwrap_or(usual)).collect())
+    if given.is_empty() {
+        return Ok(smallvec![least; axes]);
+    }
+    let allowed = least..=MAX_AMOUNT;
+    let are_allowed = given.iter().all(|amount| allowed.contains(amount));
+    ensure!(are_allowed, "each {role} in {given:?} must be in {allowed:?}");
+    ensure!(given.len() == axes, "it needs one {role} for each of {axes} axes, but has {given:?}");
+    Ok(PerAxis::from_slice(given))
 }
 
-/// The depth, rows and columns, of which the first may be missing.
-pub(super) fn in_three<T: Copy>(values: &[T], neutral: T) -> Result<[T; 3], Fault> {
+/// The values of one to three spatial axes as `[depth, rows, columns]`, with `neutral` for the
+/// leading axes that are missing.
+pub(super) fn to_three_axes<T: Copy>(values: &[T], neutral: T) -> Result<[T; 3], Fault> {
     let axes = values.len();
     ensure!((1..=3).contains(&axes), "it has {axes} spatial axes, but only 1 to 3 are supported");
-    Ok([0, 1, 2].map(|axis| (axis + axes).checked_sub(3).map_or(neutral, |own| values[own])))
+    let mut all = [neutral; 3];
+    all[3 - axes..].copy_from_slice(values);
+    Ok(all)
 }
 
-/// Windows without padding.
-pub(crate) fn windows(
-    size: &[usize],
+/// A window for each spatial axis, as yet without padding.
+pub(super) fn unpadded_windows(
+    sizes: &[usize],
     strides: &[usize],
     dilations: &[usize],
 ) -> Result<PerAxis<Window>, Fault> {
-    let axes = size.len();
+    let axes = sizes.len();
     ensure!(axes > 0, "its window has no axes");
-    let (size, strides) =
-        (per_axis("window size", size, axes, 1)?, per_axis("stride", strides, axes, 1)?);
+    let sizes = per_axis("window size", sizes, axes, 1)?;
+    let strides = per_axis("stride", strides, axes, 1)?;
     let dilations = per_axis("dilation", dilations, axes, 1)?;
-    Ok((0..axes)
-        .map(|at| Window::new(size[at]).stride(strides[at]).dilation(dilations[at]))
-        .collect())
+    let window = |axis| Window::new(sizes[axis]).stride(strides[axis]).dilation(dilations[axis]);
+    Ok((0..axes).map(window).collect())
 }
 
-/// The amounts before and after each axis, unless they depend on the image.
+/// A pool's window for each spatial axis, as yet without padding.
+pub(super) fn unpadded_pool_windows(options: &op::Pool) -> Result<PerAxis<Window>, Fault> {
+    let mut windows = unpadded_windows(&options.size, &options.strides, &options.dilations)?;
+    for window in &mut windows {
+        *window = window.ceil_mode(options.ceil_mode);
+    }
+    Ok(windows)
+}
+
+/// A pool's windows, with their padding over an input that has these spatial sizes.
+pub(crate) fn pool_windows(options: &op::Pool, input_size: &[usize]) -> Result<Vec<Window>, Fault> {
+    let mut windows = unpadded_pool_windows(options)?;
+    pad_windows(&mut windows, &options.padding, input_size)?;
+    Ok(windows.to_vec())
+}
+
+/// Gives the windows their padding over an input of `input_size`, and returns the output's size.
+pub(super) fn pad_windows(
+    windows: &mut [Window],
+    padding: &Padding,
+    input_size: &[usize],
+) -> Result<Shape, Fault> {
+    let fixed = fixed_padding(padding, input_size.len())?;
+    let mut output_size = Shape::new();
+    for (axis, (window, &len)) in windows.iter_mut().zip(input_size).enumerate() {
+        let (before, after) = match &fixed {
+            Some(fixed) => fixed[axis],
+            None => split_padding(same_padding(*window, len), padding),
+        };
+        *window = window.padding(before, after);
+        output_size.push(window.output_len(len)?);
+    }
+    Ok(output_size)
+}
+
+/// The amounts before and after each axis, or `None` if they depend on the input's size.
 pub(super) fn fixed_padding(
     padding: &Padding,
     axes: usize,
 ) -> Result<Option<PerAxis<(usize, usize)>>, Fault> {
-    let (before, after): (PerAxis<_>, PerAxis<_>) = match padding {
-        Padding::None => Default::default(),
-        Padding::Uniform(amount) => std::iter::repeat_n((*amount, *amount), axes).unzip(),
-        Padding::Explicit(amounts) => amounts.iter().copied().unzip(),
+    let amounts: PerAxis<(usize, usize)> = match padding {
+        Padding::None => smallvec![(0, 0); axes],
+        Padding::Uniform(amount) => smallvec![(*amount, *amount); axes],
+        Padding::Explicit(amounts) => PerAxis::from_slice(amounts),
         Padding::SameUpper | Padding::SameLower => return Ok(None),
     };
-    let (before, after) =
-        (per_axis("padding", &before, axes, 0)?, per_axis("padding", &after, axes, 0)?);
+    let (before, after): (PerAxis<usize>, PerAxis<usize>) = amounts.into_iter().unzip();
+    let before = per_axis("padding", &before, axes, 0)?;
+    let after = per_axis("padding", &after, axes, 0)?;
     Ok(Some(before.into_iter().zip(after).collect()))
 }
 
-/// `total` shared between the two ends of an axis.
-pub(super) fn halves(total: usize, padding: &Padding) -> (usize, usize) {
-    let (less, more) = (total / 2, total.div_ceil(2));
-    if *padding == Padding::SameUpper { (less, more) } else { (more, less) }
+/// The total padding with which an axis of `len` gives one output for each stride.
+fn same_padding(window: Window, len: usize) -> usize {
+    let output_len = len.div_ceil(window.stride);
+    let last_start = output_len.saturating_sub(1) * window.stride;
+    last_start.saturating_add(window.extent()).saturating_sub(len)
 }
 
-/// Gives the windows their padding over an image of `size`, and returns the size of their output.
-pub(crate) fn slide(
-    windows: &mut [Window],
-    padding: &Padding,
-    size: &[usize],
-) -> Result<Shape, Fault> {
-    let fixed = fixed_padding(padding, size.len())?;
-    let each = windows.iter_mut().zip(size).enumerate().map(|(axis, (window, &size))| {
-        let last_start = size.div_ceil(window.stride).saturating_sub(1) * window.stride;
-        let needed = last_start.saturating_add(window.extent()).saturating_sub(size);
-        let (before, after) = fixed.as_ref().map_or(halves(needed, padding), |fixed| fixed[axis]);
-        *window = window.padding(before, after);
-        Ok(window.output_len(size)?)
-    });
-    each.collect()
+/// Splits `total` into the amounts before and after an axis. An odd unit goes after for
+/// [`Padding::SameUpper`], and otherwise before.
+pub(super) fn split_padding(total: usize, padding: &Padding) -> (usize, usize) {
+    let smaller = total / 2;
+    let larger = total.div_ceil(2);
+    if *padding == Padding::SameUpper { (smaller, larger) } else { (larger, smaller) }
 }
 
-/// The input of a windowed operation.
+/// The shape of the first input of a convolution or a pool, which has any number of spatial axes.
+///
+/// Stages work on images of four axes. They see a signal as an image of one row, and a volume as an
+/// image that has one of its planes in each row.
 pub(super) struct Image {
     pub(super) batch: usize,
     pub(super) channels: usize,
+    /// The sizes of the spatial axes.
     pub(super) size: Shape,
 }
 
 impl Image {
-    /// The node's first input, which must have `axes` spatial axes.
-    pub(super) fn of(cx: &Lowering, axes: usize) -> Result<Self, Fault> {
+    /// Reads the shape of the node's first input, which must have this many spatial axes.
+    pub(super) fn of_input(cx: &Lowering, spatial_axes: usize) -> Result<Self, Fault> {
         let shape = cx.shape(0);
-        ensure!(
-            shape.len() == axes + 2,
-            "its input has shape {shape:?}, but must have {} axes",
-            axes + 2
-        );
+        let rank = spatial_axes + 2;
+        ensure!(shape.len() == rank, "its input has shape {shape:?}, but must have {rank} axes");
         Ok(Self { batch: shape[0], channels: shape[1], size: shape[2..].into() })
     }
 
-    /// The input with four axes: a signal is one row, and each plane of a volume is a row.
-    pub(super) fn value(&self, cx: &mut Lowering) -> Lowered {
-        match self.size[..] {
-            [_, _, _] => cx.flattened(cx.input(0)),
-            _ => cx.reshape(cx.input(0), &self.shape(self.channels, &self.size)),
+    /// The node's first input, with the four axes that stages take.
+    pub(super) fn stage_input(&self, cx: &mut Lowering) -> Lowered {
+        if self.size.len() == 3 {
+            return cx.flattened(cx.input(0));
         }
+        cx.reshape(cx.input(0), &self.stage_shape(self.channels, &self.size))
     }
 
-    /// The four axes of a result with these channels and this size.
-    pub(super) fn shape(&self, channels: usize, size: &[usize]) -> [usize; 4] {
-        let (rows, row) = size.split_at(usize::from(size.len() > 1));
-        [
-            self.batch,
-            channels,
-            rows.iter().product(),
-            row.iter().copied().fold(1, usize::saturating_mul),
-        ]
+    /// The four axes in which a stage sees this batch, with these channels and spatial sizes.
+    pub(super) fn stage_shape(&self, channels: usize, size: &[usize]) -> [usize; 4] {
+        if let [len] = *size {
+            return [self.batch, channels, 1, len];
+        }
+        let columns = size[1..].iter().copied().fold(1, usize::saturating_mul);
+        [self.batch, channels, size[0], columns]
     }
+}
 
-    /// Such a result with its own axes.
-    pub(super) fn restored(&self, cx: &mut Lowering, result: Id, size: &[usize]) -> Lowered {
-        let shape: Shape = cx.net.shape(result)[..2].iter().chain(size).copied().collect();
-        cx.unflattened(result, &shape)
-    }
+/// Gives the four axes of a stage's output the spatial sizes that they stand for.
+pub(super) fn restore_spatial_axes(cx: &mut Lowering, output: Id, size: &[usize]) -> Lowered {
+    let batch_and_channels = &cx.net.shape(output)[..2];
+    let shape = join_shapes(&[batch_and_channels, size]);
+    cx.unflattened(output, &shape)
 }
