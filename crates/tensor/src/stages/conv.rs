@@ -26,7 +26,7 @@ const RUNTIME_BIAS: usize = 2;
 /// Its inputs are the images, any [run-time weights](RuntimeWeights), and the residuals.
 #[derive(Clone, Debug)]
 pub struct Conv<'a> {
-    /// The weights. If they arrive at run time, the filter is blank and gives only their shape.
+    /// The weights. If they arrive at run time, this is a [`Filter::for_runtime_weights`].
     pub filter: Held<'a, Filter>,
     /// The steps that follow each sum.
     pub epilogue: Epilogue<'a>,

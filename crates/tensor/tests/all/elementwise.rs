@@ -94,7 +94,8 @@ proptest! {
         assert_same_bits(&however_run(random, [&input], |[x]| x.apply_owned(function)), &found);
 
         let halves = however_run(random, [&input], |[x]| x.cast::<f16>());
-        let expected = Tensor::from_fn(input.shape(), |index| f16::from_f32(element_at(&input, index)));
+        let expected =
+            Tensor::from_fn(input.shape(), |index| f16::from_f32(element_at(&input, index)));
         assert_same_bits(&halves, &expected.unwrap());
     }
 }

@@ -101,7 +101,8 @@ proptest! {
         let found = however_run(random, operands, |[x, source]| x.scatter(axis, &index, source));
         assert_same_bits(&found, &scattered_by_loop(&input, axis, &index, &source, |_, new| new));
 
-        let found = however_run(random, operands, |[x, source]| x.scatter_add(axis, &index, source));
+        let found =
+            however_run(random, operands, |[x, source]| x.scatter_add(axis, &index, source));
         let expected = scattered_by_loop(&input, axis, &index, &source, |old, new| old + new);
         assert_same_bits(&found, &expected);
     }

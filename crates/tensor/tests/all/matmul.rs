@@ -84,7 +84,8 @@ proptest! {
         let expected = reference(&matrices, &vector.insert_axis(1).unwrap(), &[2, side, 1]);
         let expected = expected.remove_axis(2).unwrap();
         let operands = [&matrices, &vector];
-        let as_column = however_run(random, operands, |[matrices, vector]| matrices.matmul(&vector));
+        let as_column =
+            however_run(random, operands, |[matrices, vector]| matrices.matmul(&vector));
         assert_same_bits(&as_column, &expected);
         let as_row = however_run(random, operands, |[matrices, vector]| {
             vector.matmul(&matrices.transpose(1, 2)?)

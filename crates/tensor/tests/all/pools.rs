@@ -100,8 +100,8 @@ proptest! {
         shape[axis] = window.output_len(len).unwrap();
         let plain = |index: &[usize]| {
             let read = |tap| element_at(&input, &replaced(index, axis, tap));
-            let values = taps(window, index[axis], len).into_iter().map(|tap| tap.map_or(3.0, read));
-            values.reduce(fold).unwrap()
+            let taps = taps(window, index[axis], len);
+            taps.into_iter().map(|tap| tap.map_or(3.0, read)).reduce(fold).unwrap()
         };
         assert_same_bits(&found, &Tensor::from_fn(&shape, plain).unwrap());
     }

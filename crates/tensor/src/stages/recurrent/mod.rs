@@ -120,7 +120,8 @@ impl Stage for Recurrent {
         one_element.for_each(size).multiply_adds(multiply_adds)
     }
 
-    /// The scratch holds what [`TimeLoop::run`] cuts from it.
+    /// The scratch holds the loop's workspace, a dense copy of the parameters, and the products'
+    /// own scratch.
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
         let sequences = size[BATCH];
         let inputs_and_sums = 2 * self.gates_len();
