@@ -1,4 +1,4 @@
-//! What can go wrong.
+//! The error type of this crate.
 
 /// Why a convolution was not made or computed.
 #[derive(Debug, thiserror::Error)]
@@ -28,6 +28,7 @@ impl From<bandwise_matmul::Error> for Error {
     }
 }
 
+/// Returns [`Error::Invalid`] with a formatted message, unless a condition holds.
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {

@@ -4,6 +4,10 @@
 //! and computes any rows, columns and channels of the output from just the input that they need.
 //! Where the output is cut never changes a bit. A 1-D convolution is one with a single row.
 //!
+//! A [`Descriptor`] is a convolution without its weights, for a scheduler. [`low_precision`] has
+//! convolutions of int8 and `bf16`. With the feature `train`, `WeightGradient` computes the
+//! gradient of the weights.
+//!
 //! Views are `[channels, rows, columns]` with any strides; channels-last memory is read and
 //! written in place. This crate stands on `bandwise-matmul`. `bandwise-tensor` adds batches and
 //! threads, and `bandwise-graph` carries bands through many convolutions.
@@ -27,22 +31,38 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod convolution;
+// Each group of modules imports only the groups above it.
+
+// Descriptions: of a filter, of a layer, and of a request to compute a region.
+mod descriptor;
 mod error;
 mod filter;
-mod kernel;
-mod lent;
-#[doc(hidden)]
-pub mod narrow;
-mod outline;
+mod geometry;
+mod job;
+mod layer;
+mod layout;
 mod patch;
-mod staged;
+mod ranges;
+mod scheme;
 
-pub use convolution::{Convolution, Method};
-pub use error::Error;
-pub use filter::{Filter, Geometry};
+// The kernels.
+mod kernel;
+
+// The choice among the kernels, and the public types that make it.
+mod convolution;
+mod dispatch;
+pub mod low_precision;
+mod runtime_weights;
+mod staged;
 #[cfg(feature = "train")]
-#[doc(hidden)]
-pub use kernel::gradient::WeightGradient;
-pub use outline::Outline;
+mod weight_gradient;
+
+pub use convolution::Convolution;
+pub use descriptor::{Descriptor, Method, WinogradWork};
+pub use error::Error;
+pub use filter::Filter;
+pub use geometry::Geometry;
+pub use layout::VectorAxis;
 pub use patch::{Patch, Target};
+#[cfg(feature = "train")]
+pub use weight_gradient::{BatchSizes, WeightGradient};

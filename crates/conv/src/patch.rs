@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_view::{View, ViewMut};
 
 use crate::error::{Error, require};
+use crate::ranges::Rectangle;
 
 /// A `[channels, rows, columns]` view that holds part of an image.
 #[derive(Clone, Debug)]
@@ -31,40 +32,54 @@ impl<'a> Patch<'a> {
         Self { rolling: true, ..self }
     }
 
+    /// The length of the view's first axis. The view's rank may not have been checked yet.
     pub(crate) fn channels(&self) -> usize {
         self.view.shape().first().copied().unwrap_or(0)
     }
 
-    pub(crate) fn check_holds(&self, role: &str, needed: &[Range<usize>; 2]) -> Result<(), Error> {
-        check_holds(role, (self.view.shape(), self.origin, self.rolling), needed)
+    pub(crate) fn extent(&self) -> Extent<'_> {
+        Extent { shape: self.view.shape(), origin: self.origin, rolling: self.rolling }
     }
 }
 
-/// Whether a view of this shape and origin, which may be a ring, has the needed rows and columns.
-pub(crate) fn check_holds(
-    role: &str,
-    (shape, [top, left], rolling): (&[usize], [usize; 2], bool),
-    [rows, columns]: &[Range<usize>; 2],
-) -> Result<(), Error> {
-    let &[_, height, width] = shape else {
-        return Err(Error::Invalid(format!(
-            "the {role} {shape:?} must be [channels, rows, columns]"
-        )));
-    };
-    let holds = |range: &Range<usize>, start: usize, len: usize| {
-        range.start >= start && range.end - start <= len
-    };
-    // A ring holds any rows from its first on, as many at a time as it has.
-    let first_row = if rolling { rows.start.max(top) } else { top };
-    require!(
-        rows.is_empty()
-            || columns.is_empty()
-            || holds(rows, first_row, height) && holds(columns, left, width),
-        "rows {rows:?} and columns {columns:?} are needed, but the {role} is {shape:?} at [{top}, {left}]"
-    );
-    Ok(())
+/// The part of an image that a view holds.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent<'a> {
+    /// The view's shape, which ought to be `[channels, rows, columns]`.
+    pub(crate) shape: &'a [usize],
+    /// The `[row, column]` of the image at which the view starts.
+    pub(crate) origin: [usize; 2],
+    /// Whether the view is a ring of rows.
+    pub(crate) rolling: bool,
 }
 
+impl Extent<'_> {
+    /// Checks that the view has the `needed` pixels. `role` names the view in the error.
+    pub(crate) fn check_holds(self, role: &str, needed: &Rectangle) -> Result<(), Error> {
+        let Self { shape, origin: [top, left], rolling } = self;
+        let &[_, height, width] = shape else {
+            let message = format!("the {role} {shape:?} must be [channels, rows, columns]");
+            return Err(Error::Invalid(message));
+        };
+        if needed.is_empty() {
+            return Ok(());
+        }
+
+        let Rectangle { rows, columns } = needed;
+        // A ring holds any rows from its first on, as many at a time as it has.
+        let first_row = if rolling { rows.start.max(top) } else { top };
+        let has_rows = rows.start >= first_row && rows.end - first_row <= height;
+        let has_columns = columns.start >= left && columns.end - left <= width;
+        require!(
+            has_rows && has_columns,
+            "rows {rows:?} and columns {columns:?} are needed, but the {role} is {shape:?} at \
+             [{top}, {left}]"
+        );
+        Ok(())
+    }
+}
+
+/// Whether the channels of each pixel are contiguous, in a `[channels, rows, columns]` view.
 pub(crate) fn is_channels_last(view: &View<'_, f32>) -> bool {
     view.shape()[0] <= 1 || view.strides()[0] == 1
 }
@@ -100,12 +115,18 @@ impl<'a> Target<'a> {
         Self { residual_after: Some(residual), ..self }
     }
 
-    /// The channels, rows or columns, once the view is known to have three axes.
+    /// The region's channels (`axis` 0), rows or columns. The view must have that axis.
     pub(crate) fn range(&self, axis: usize) -> Range<usize> {
         self.origin[axis]..self.origin[axis].saturating_add(self.view.shape()[axis])
     }
 
+    /// The region's rows and columns. The view must have three axes.
+    pub(crate) fn rectangle(&self) -> Rectangle {
+        Rectangle { rows: self.range(1), columns: self.range(2) }
+    }
+
+    /// Whichever of the two residuals are present.
     pub(crate) fn residuals(&self) -> impl Iterator<Item = &Patch<'a>> {
-        self.residual.iter().chain(&self.residual_after)
+        [&self.residual, &self.residual_after].into_iter().flatten()
     }
 }

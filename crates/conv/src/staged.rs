@@ -1,88 +1,128 @@
-//! Operands that are not channels-last pass through scratch, a block at a time.
+//! Convolution of operands that are not channels-last.
+//!
+//! The region is computed a block at a time. Each such operand's part of the block is *staged*:
+//! copied to or from channels-last scratch.
 
 use std::ops::Range;
+use std::slice;
 
 use bandwise_simd::{Isa, LANES};
-use bandwise_view::{View, ViewMut};
+use bandwise_view::ViewMut;
 
-use crate::convolution::Convolution;
+use crate::dispatch;
 use crate::error::{Error, require};
-use crate::kernel::{self, TILE};
+use crate::job::check_request;
+use crate::layer::Layer;
 use crate::patch::{Patch, Target, is_channels_last};
+use crate::ranges::{Rectangle, group_range, groups_touching, intersection, relative_to};
+use crate::scheme::TILE;
 
-/// The elements of one staged block, where the channels allow.
-const BLOCK: usize = 128 << 10;
+/// The elements of one staged operand, where the channels allow.
+const BLOCK_ELEMENTS: usize = 128 << 10;
 const BLOCK_ROWS: usize = 16;
+const MIN_BLOCK_COLUMNS: usize = 16;
+/// A larger stride than this changes a block's size no further.
+const MAX_COUNTED_STRIDE: usize = 4;
 
-/// The output `[rows, columns]` of a block.
-fn block_size(layer: &Convolution<'_>) -> [usize; 2] {
-    let (filter, stride) = (layer.filter, layer.filter.geometry().stride);
-    let (inputs, transposed) = (filter.input_channels(), filter.geometry().transposed);
-    let inputs = if transposed {
-        inputs / stride[0] / stride[1]
+/// The `[rows, columns]` of a block of the output.
+fn block_size(layer: &Layer<'_>) -> [usize; 2] {
+    let layout = layer.layout();
+    let transposed = layout.geometry.transposed;
+    let [row_stride, column_stride] = layout.geometry.stride;
+
+    let inputs_per_pixel = if transposed {
+        layout.inputs / row_stride / column_stride
     } else {
-        inputs * stride[0].min(4) * stride[1].min(4)
+        layout.inputs * row_stride.min(MAX_COUNTED_STRIDE) * column_stride.min(MAX_COUNTED_STRIDE)
     };
-    let height = BLOCK_ROWS * if transposed { stride[0].min(4) } else { 1 };
-    let pixels = BLOCK / filter.output_channels().max(inputs);
-    [height, (pixels / height.min(layer.output[0].max(1))).max(16).next_multiple_of(TILE)]
+    let pixels = BLOCK_ELEMENTS / layout.outputs.max(inputs_per_pixel);
+
+    let height =
+        if transposed { BLOCK_ROWS * row_stride.min(MAX_COUNTED_STRIDE) } else { BLOCK_ROWS };
+    let rows_in_use = height.min(layer.output[0].max(1));
+    let width = (pixels / rows_in_use).max(MIN_BLOCK_COLUMNS).next_multiple_of(TILE);
+    [height, width]
 }
 
-/// The elements for a block's input, and for its output or one of its residuals.
-fn rooms(layer: &Convolution<'_>, [channels, rows, columns]: [usize; 3]) -> [usize; 2] {
-    let block = block_size(layer);
-    let outputs = [rows.min(block[0]), columns.min(block[1])];
-    let inputs = [0, 1].map(|axis| layer.most_inputs(axis, outputs[axis]));
-    let room = |channels: usize, [rows, columns]: [usize; 2]| {
-        channels.saturating_mul(rows * columns).min(usize::MAX / 32).next_multiple_of(LANES)
-    };
-    [room(layer.filter.input_channels(), inputs), room(channels, outputs)]
+/// The elements that the staged operands of a block take.
+struct BufferLens {
+    input: usize,
+    /// The output and each of the two residuals take this many.
+    output: usize,
 }
 
-pub(crate) fn scratch_len(layer: &Convolution<'_>, region: [usize; 3]) -> usize {
-    let [input, output] = rooms(layer, region);
-    input + 3 * output
+impl BufferLens {
+    fn new(layer: &Layer<'_>, [channels, rows, columns]: [usize; 3]) -> Self {
+        let [block_rows, block_columns] = block_size(layer);
+        let rows = rows.min(block_rows);
+        let columns = columns.min(block_columns);
+        let input_pixels = layer.max_inputs(0, rows) * layer.max_inputs(1, columns);
+        Self {
+            input: buffer_len(layer.layout().inputs, input_pixels),
+            output: buffer_len(channels, rows * columns),
+        }
+    }
+
+    fn total(&self) -> usize {
+        self.input + 3 * self.output
+    }
 }
 
+/// The elements of an image, in whole vectors. The cap keeps sums of such lengths from overflowing.
+fn buffer_len(channels: usize, pixels: usize) -> usize {
+    channels.saturating_mul(pixels).min(usize::MAX / 32).next_multiple_of(LANES)
+}
+
+/// The elements of scratch for a region of up to `[channels, rows, columns]`, with the kernel's.
+pub(crate) fn scratch_len(layer: &Layer<'_>, region: [usize; 3]) -> usize {
+    BufferLens::new(layer, region).total() + dispatch::scratch_len(layer, region, 1)
+}
+
+/// Checks a request and computes its region. The views may have any strides.
 pub(crate) fn compute(
-    layer: &Convolution<'_>,
+    layer: &Layer<'_>,
     isa: Isa,
     input: &[Patch<'_>],
     mut target: Target<'_>,
     scratch: &mut [f32],
 ) -> Result<(), Error> {
-    layer.check(input, &target)?;
-    let [channels, rows, columns] = [0, 1, 2].map(|axis| target.range(axis));
-    let region = [channels.len(), rows.len(), columns.len()];
-    let (len, needed) = (scratch.len(), layer.scratch_len(region));
+    check_request(layer, input, &target)?;
+    let channels = target.range(0);
+    let region = target.rectangle();
+    let size = [channels.len(), region.rows.len(), region.columns.len()];
+    let len = scratch.len();
+    let needed = scratch_len(layer, size);
     require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
-    let [input_len, output_len] = rooms(layer, region);
-    let (input_room, scratch) = scratch.split_at_mut(input_len);
-    let (output_room, scratch) = scratch.split_at_mut(output_len);
-    let (residual_room, scratch) = scratch.split_at_mut(output_len);
-    let (after_room, scratch) = scratch.split_at_mut(output_len);
+
+    let lens = BufferLens::new(layer, size);
+    let (input_buffer, scratch) = scratch.split_at_mut(lens.input);
+    let (output_buffer, scratch) = scratch.split_at_mut(lens.output);
+    let (residual_buffer, scratch) = scratch.split_at_mut(lens.output);
+    let (residual_after_buffer, scratch) = scratch.split_at_mut(lens.output);
+
+    let descriptor = layer.descriptor();
     let [height, width] = block_size(layer);
-    for block_rows in blocks(&rows, height) {
-        for block_columns in blocks(&columns, width) {
-            let block = [block_rows.clone(), block_columns.clone()];
-            let needed = [0, 1].map(|axis| layer.input_range(axis, block[axis].clone()));
-            let input = stage(isa, input, &needed, input_room)?;
-            let residual = target.residual.as_ref().map(std::slice::from_ref);
-            let residual =
-                residual.map(|patch| stage(isa, patch, &block, residual_room)).transpose()?;
-            let after = target.residual_after.as_ref().map(std::slice::from_ref);
+    for rows in aligned_chunks(&region.rows, height) {
+        for columns in aligned_chunks(&region.columns, width) {
+            let block = Rectangle { rows: rows.clone(), columns };
+            let input = stage(isa, input, &descriptor.input_rectangle(&block), input_buffer)?;
+            let residual = stage_residual(isa, target.residual.as_ref(), &block, residual_buffer)?;
             let residual_after =
-                after.map(|patch| stage(isa, patch, &block, after_room)).transpose()?;
-            let origin = [channels.start, block[0].start, block[1].start];
-            let out = target.view.reborrow().narrow(1, shifted(&block[0], rows.start))?;
-            let out = out.narrow(2, shifted(&block[1], columns.start))?;
+                stage_residual(isa, target.residual_after.as_ref(), &block, residual_after_buffer)?;
+
+            let origin = [channels.start, block.rows.start, block.columns.start];
+            let out = target
+                .view
+                .reborrow()
+                .narrow(1, relative_to(&block.rows, region.rows.start))?
+                .narrow(2, relative_to(&block.columns, region.columns.start))?;
             if is_channels_last(&out.view()) {
                 let target = Target { view: out, origin, residual, residual_after };
-                kernel::compute(layer, isa, &[input], target, scratch)?;
+                dispatch::compute(layer, isa, &[input], target, scratch)?;
             } else {
-                let mut staged = channels_last(output_room, channels.len(), &block)?;
+                let mut staged = channels_last_view(output_buffer, channels.len(), &block)?;
                 let target = Target { view: staged.reborrow(), origin, residual, residual_after };
-                kernel::compute(layer, isa, &[input], target, scratch)?;
+                dispatch::compute(layer, isa, &[input], target, scratch)?;
                 bandwise_ops::copy(isa, staged.view(), out)?;
             }
         }
@@ -91,53 +131,81 @@ pub(crate) fn compute(
 }
 
 /// Cuts `range` at multiples of `step`, which keeps Winograd's tiles whole.
-fn blocks(range: &Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
-    let Range { start, end } = *range;
-    let cuts = (start / step * step..end).step_by(step);
-    cuts.map(move |cut| cut.max(start)..end.min(cut + step)).filter(|block| !block.is_empty())
+fn aligned_chunks(range: &Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    groups_touching(range, step)
+        .map(move |index| intersection(range, &group_range(index, step)))
+        .filter(|chunk| !chunk.is_empty())
 }
 
-fn shifted(range: &Range<usize>, origin: usize) -> Range<usize> {
-    range.start - origin..range.end - origin
-}
-
-fn channels_last<'a>(
-    room: &'a mut [f32],
+/// A `[channels, rows, columns]` view of the start of `buffer`, with the channels last in memory.
+fn channels_last_view<'a>(
+    buffer: &'a mut [f32],
     channels: usize,
-    [rows, columns]: &[Range<usize>; 2],
+    rectangle: &Rectangle,
 ) -> Result<ViewMut<'a, f32>, Error> {
-    let shape = [rows.len(), columns.len(), channels];
-    Ok(ViewMut::from_slice(&mut room[..shape.iter().product()], &shape)?.permute(&[2, 0, 1])?)
+    let shape = [rectangle.rows.len(), rectangle.columns.len(), channels];
+    let elements = &mut buffer[..rectangle.pixel_count() * channels];
+    Ok(ViewMut::from_slice(elements, &shape)?.permute(&[2, 0, 1])?)
 }
 
-/// One channels-last patch with this region of all of `patches`.
+/// A channels-last patch with a rectangle of the residual, if there is a residual.
+fn stage_residual<'a>(
+    isa: Isa,
+    residual: Option<&Patch<'a>>,
+    rectangle: &Rectangle,
+    buffer: &'a mut [f32],
+) -> Result<Option<Patch<'a>>, Error> {
+    match residual {
+        Some(patch) => Ok(Some(stage(isa, slice::from_ref(patch), rectangle, buffer)?)),
+        None => Ok(None),
+    }
+}
+
+/// One channels-last patch with a rectangle of all `patches`. A lone patch that is channels-last
+/// already is not copied.
 fn stage<'a>(
     isa: Isa,
     patches: &[Patch<'a>],
-    region: &[Range<usize>; 2],
-    room: &'a mut [f32],
+    rectangle: &Rectangle,
+    buffer: &'a mut [f32],
 ) -> Result<Patch<'a>, Error> {
     if let [patch] = patches
         && is_channels_last(&patch.view)
     {
         return Ok(patch.clone());
     }
-    let [rows, columns] = region;
-    let mut staged = channels_last(room, patches.iter().map(Patch::channels).sum(), region)?;
-    let mut channel = 0;
-    for patch in patches.iter().filter(|_| !rows.is_empty() && !columns.is_empty()) {
-        let from: View<'_, f32> =
-            patch.view.clone().narrow(2, shifted(columns, patch.origin[1]))?;
-        let (height, mut done) = (from.shape()[1], 0);
-        while done < rows.len() {
-            let first = (rows.start + done - patch.origin[0]) % height;
-            let count = (rows.len() - done).min(height - first);
-            let to = staged.reborrow().narrow(0, channel..channel + patch.channels())?;
-            let part = from.clone().narrow(1, first..first + count)?;
-            bandwise_ops::copy(isa, part, to.narrow(1, done..done + count)?)?;
-            done += count;
+
+    let channels = patches.iter().map(Patch::channels).sum();
+    let mut staged = channels_last_view(buffer, channels, rectangle)?;
+    if !rectangle.is_empty() {
+        let mut first_channel = 0;
+        for patch in patches {
+            let end_channel = first_channel + patch.channels();
+            let destination = staged.reborrow().narrow(0, first_channel..end_channel)?;
+            copy_rectangle(isa, patch, rectangle, destination)?;
+            first_channel = end_channel;
         }
-        channel += patch.channels();
     }
-    Ok(Patch::new(staged.into_view()).at([rows.start, columns.start]))
+    Ok(Patch::new(staged.into_view()).at([rectangle.rows.start, rectangle.columns.start]))
+}
+
+/// Copies a rectangle out of a patch. That takes two steps where it wraps round a ring of rows.
+fn copy_rectangle(
+    isa: Isa,
+    patch: &Patch<'_>,
+    Rectangle { rows, columns }: &Rectangle,
+    mut destination: ViewMut<'_, f32>,
+) -> Result<(), Error> {
+    let [top, left] = patch.origin;
+    let ring = patch.view.clone().narrow(2, relative_to(columns, left))?;
+    let ring_rows = ring.shape()[1];
+    let mut copied = 0;
+    while copied < rows.len() {
+        let first = (rows.start + copied - top) % ring_rows;
+        let count = (rows.len() - copied).min(ring_rows - first);
+        let source = ring.clone().narrow(1, first..first + count)?;
+        bandwise_ops::copy(isa, source, destination.reborrow().narrow(1, copied..copied + count)?)?;
+        copied += count;
+    }
+    Ok(())
 }

@@ -1,5 +1,9 @@
 //! Direct convolution: matmul's microkernel, with output pixels as its rows.
+//!
+//! The pixels of each grid are taken in blocks. The left operand of a block is a set of indirection
+//! buffers, and the right operand is the filter's panels.
 
+use std::mem;
 use std::ops::Range;
 
 use bandwise_matmul::raw::{Ahead, Block, MAX_SEGMENT, Segment, even_parts, multiply_f32};
@@ -7,154 +11,278 @@ use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use super::grid::{Grid, for_each_grid};
-use super::indirection::{fitting_pixels, output_buffers, run_buffers, tap_buffers, with_slots};
-use super::{Job, Raster, row_runs};
-use crate::filter::Filter;
+use super::indirection::{
+    OutputBuffers, Slot, kernel_row_buffers, output_buffers, pixels_on_stack, tap_buffers,
+    with_slots,
+};
+use crate::filter::MAX_WINDOW_BY_ROWS;
+use crate::job::{Job, Raster};
+use crate::layout::FilterLayout;
+use crate::ranges::{group_range, groups_touching, intersection, row_runs};
 
-/// The largest window, in elements, that is read by whole kernel rows rather than tap by tap.
-pub(crate) const MAX_RUN_PATCH: usize = 320;
 /// Weights of more elements than this stream from memory, and so get many pixels at once.
 const CACHED_WEIGHTS: usize = 64 << 10;
 /// An image of more elements than this is taken to be out of every cache.
 const CACHED_IMAGE: usize = 3 << 20;
-/// A multiple of every tile's height.
+/// A multiple of the height of every tile of the microkernel.
 const PIXEL_STEP: usize = 24;
 
-/// With few channels a tap is too short a loop, but a kernel row is contiguous too.
-fn may_read_runs(filter: &Filter) -> bool {
-    let geometry = filter.geometry();
-    let contiguous = !geometry.transposed && geometry.groups == 1 && geometry.dilation[1] == 1;
-    contiguous && filter.kernel()[1] > 1 && filter.taps() * filter.input_channels() <= MAX_RUN_PATCH
+type Segments = SmallVec<[Segment; 32]>;
+
+/// What the microkernel reads behind each pointer. Both ways give the same bits.
+#[derive(Clone, Copy)]
+enum Reading {
+    /// The channels at one tap.
+    ByTaps,
+    /// A whole row of a window. With few channels, one tap is too short a loop.
+    ByKernelRows,
 }
 
-/// The pixels of one block: few enough that its output is still in L1 for the activation.
-fn most_pixels(filter: &Filter, channels: usize) -> usize {
-    if filter.panel_stride() * channels.div_ceil(LANES) > CACHED_WEIGHTS && !may_read_runs(filter) {
+/// Whether a filter's windows are small, and their rows contiguous in an input with no gaps.
+fn may_read_kernel_rows(layout: &FilterLayout) -> bool {
+    let geometry = layout.geometry;
+    let is_contiguous = !geometry.transposed && geometry.groups == 1 && geometry.dilation[1] == 1;
+    is_contiguous && layout.kernel[1] > 1 && layout.taps() * layout.inputs <= MAX_WINDOW_BY_ROWS
+}
+
+/// The most pixels in a block with so many output channels.
+fn max_block_pixels(layout: &FilterLayout, channels: usize) -> usize {
+    let weights = layout.panel_len() * channels.div_ceil(LANES);
+    if weights > CACHED_WEIGHTS && !may_read_kernel_rows(layout) {
         return 16 * PIXEL_STEP;
     }
+    // The block's output is then still in L1 for the activation.
     PIXEL_STEP * (128 / channels.max(1)).clamp(2, 8)
 }
 
-pub(super) fn scratch_len(filter: &Filter, [_, rows, columns]: [usize; 3]) -> usize {
-    let pixels = rows.saturating_mul(columns).min(most_pixels(filter, 1));
-    if may_read_runs(filter) { pixels * filter.taps() * filter.input_channels() } else { 0 }
+/// The elements of scratch for a region. They hold the windows that overhang the image.
+pub(crate) fn scratch_len(layout: &FilterLayout, [_, rows, columns]: [usize; 3]) -> usize {
+    if !may_read_kernel_rows(layout) {
+        return 0;
+    }
+    let pixels = rows.saturating_mul(columns).min(max_block_pixels(layout, 1));
+    pixels * layout.taps() * layout.inputs
 }
 
-pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
-    let filter = job.layer.filter;
-    let by_runs = may_read_runs(filter)
-        && !job.layer.outline().trims_padding()[1]
-        && matches!(job.inputs, [raster] if raster.pixel_stride == raster.channels as isize);
-    run_blocks(job, by_runs, scratch);
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid, and its filter's vectors run across outputs.
+pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
+    let reading = if can_read_kernel_rows(job) { Reading::ByKernelRows } else { Reading::ByTaps };
+    // SAFETY: the caller vouches for the job, and the reading suits it.
+    unsafe { Direct::new(job, reading).run(scratch) };
 }
 
 /// Gives the bits that [`run`] does. It needs no scratch, but is slower on few channels.
-pub(super) fn run_by_taps(job: &Job<'_>) {
-    run_blocks(job, false, &mut []);
+///
+/// # Safety
+/// The job is valid, and its filter's vectors run across outputs.
+pub(super) unsafe fn run_by_taps(job: &Job<'_>) {
+    // SAFETY: the caller vouches for the job, and any job can be read by taps.
+    unsafe { Direct::new(job, Reading::ByTaps).run(&mut []) };
 }
 
-/// With `by_runs`, each row of a window is read as one run.
-fn run_blocks(job: &Job<'_>, by_runs: bool, scratch: &mut [f32]) {
-    let filter = job.layer.filter;
-    let panel_stride = job.layer.panel_stride();
-    let groups = filter.geometry().groups;
-    let per_group = filter.output_channels() / groups;
-    // The hardware follows one raster well enough by itself, unless that lies in main memory.
-    let is_far = |raster: &Raster| {
-        raster.rows.saturating_mul(raster.row_stride.unsigned_abs()) > CACHED_IMAGE
-    };
-    let looks_ahead = job.inputs.len() > 1 || job.inputs.iter().any(is_far);
-    let mut ahead = Ahead::default();
-    for_each_grid(job, |grid| {
-        let buffers = if by_runs { grid.rows.taps.len() } else { grid.taps() * job.inputs.len() };
-        let most = fitting_pixels(most_pixels(filter, job.channels.len()), buffers);
-        let step = if most >= 2 * PIXEL_STEP { PIXEL_STEP } else { 1 };
-        with_slots(most * buffers, most, |input_slots, output_slots| {
+fn can_read_kernel_rows(job: &Job<'_>) -> bool {
+    if !may_read_kernel_rows(job.layer.layout()) {
+        return false;
+    }
+    let [_, trims_columns] = job.layer.descriptor().trims_padding();
+    !trims_columns && matches!(job.inputs, [raster] if raster.is_gapless())
+}
+
+/// A job, with what all its blocks have in common.
+struct Direct<'a> {
+    job: &'a Job<'a>,
+    reading: Reading,
+    panel_stride: usize,
+    group_inputs: usize,
+    group_outputs: usize,
+    /// Whether each block prefetches the input of the next.
+    prefetches: bool,
+}
+
+/// Some pixels of a grid, with their input buffers.
+struct PixelBlock<'a> {
+    grid: &'a Grid<'a>,
+    pixels: Range<usize>,
+    input: &'a [*const f32],
+    ahead: Option<&'a Ahead>,
+}
+
+impl<'a> Direct<'a> {
+    #[inline]
+    fn new(job: &'a Job<'a>, reading: Reading) -> Self {
+        let is_in_main_memory = |raster: &Raster| {
+            raster.rows.saturating_mul(raster.row_stride.unsigned_abs()) > CACHED_IMAGE
+        };
+        Self {
+            job,
+            reading,
+            panel_stride: job.layer.panel_stride(),
+            group_inputs: job.layer.layout().group_inputs(),
+            group_outputs: job.layer.layout().group_outputs(),
+            // The hardware follows one raster well enough by itself, if that is in some cache.
+            prefetches: job.inputs.len() > 1 || job.inputs.iter().any(is_in_main_memory),
+        }
+    }
+
+    /// # Safety
+    /// The job is valid, and its filter's vectors run across outputs. It is read by kernel rows
+    /// only if [`can_read_kernel_rows`] says so.
+    unsafe fn run(&self, scratch: &mut [f32]) {
+        let mut ahead = Ahead::default();
+        // SAFETY: the conditions are the caller's, and each grid is the job's.
+        for_each_grid(self.job, |grid| unsafe { self.run_grid(grid, &mut ahead, scratch) });
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run), and the grid is one of the job's.
+    unsafe fn run_grid(&self, grid: &Grid<'_>, ahead: &mut Ahead, scratch: &mut [f32]) {
+        let job = self.job;
+        let buffers = match self.reading {
+            Reading::ByTaps => grid.tap_count() * job.inputs.len(),
+            Reading::ByKernelRows => grid.rows.taps.len(),
+        };
+        let wanted_pixels = max_block_pixels(job.layer.layout(), job.channels.len());
+        let max_pixels = pixels_on_stack(wanted_pixels, buffers);
+
+        with_slots(max_pixels * buffers, max_pixels, |input_slots, output_slots| {
             let mut segments = Segments::new();
-            let mut blocks = even_parts(grid.pixels().div_ceil(step), most / step)
-                .map(|steps| steps.start * step..grid.pixels().min(steps.end * step))
-                .peekable();
+            let mut blocks = pixel_blocks(grid.pixel_count(), max_pixels).peekable();
             while let Some(pixels) = blocks.next() {
                 ahead.clear();
-                if let Some(next) = blocks.peek().filter(|_| looks_ahead) {
-                    look_ahead(job, grid, next, &mut ahead);
+                if self.prefetches
+                    && let Some(next_pixels) = blocks.peek()
+                {
+                    prefetch_new_rows(job, grid, next_pixels, ahead);
                 }
-                let left = if by_runs {
-                    run_buffers(job, grid, &pixels, input_slots, scratch)
-                } else {
-                    tap_buffers(job, grid, &pixels, input_slots)
+                let input = match self.reading {
+                    Reading::ByTaps => tap_buffers(job, grid, &pixels, input_slots),
+                    // SAFETY: the job is valid and can be read in this way.
+                    Reading::ByKernelRows => unsafe {
+                        kernel_row_buffers(job, grid, &pixels, input_slots, scratch)
+                    },
                 };
-                for group in job.channels.start / per_group..job.channels.end.div_ceil(per_group) {
-                    let channels = job.channels.start.max(group * per_group)
-                        ..job.channels.end.min((group + 1) * per_group);
-                    segments.clear();
-                    if by_runs {
-                        let len = grid.columns.taps.len() * filter.input_channels();
-                        let run = |row| Segment { table: row * pixels.len(), skip: 0, len, gap: 0 };
-                        segments.extend((0..buffers).map(run));
-                    } else {
-                        tap_segments(job, grid, group, pixels.len(), &mut segments);
-                    }
-                    let panel = group * per_group.div_ceil(LANES)
-                        + (channels.start - group * per_group) / LANES;
-                    let first_tap = grid.first_tap * (filter.input_channels() / groups) * LANES;
-                    let (out, epilogue) =
-                        output_buffers(job, grid, &pixels, channels.clone(), output_slots);
-                    let block = Block {
-                        left,
-                        segments: &segments,
-                        right: job.layer.weights()[panel * panel_stride + first_tap..].as_ptr(),
-                        panel_stride,
-                        out,
-                        columns: channels.len(),
-                        resume: false,
-                        ahead: looks_ahead.then_some(&ahead),
-                        epilogue,
-                    };
-                    // SAFETY: the buffers point at the job's pixels, zeros or assembled runs; the
-                    // segments are the grid's taps of this group, as its panels hold them.
-                    unsafe { multiply_f32(job.isa, &block) };
+                let ahead = self.prefetches.then_some(&*ahead);
+                let block = PixelBlock { grid, pixels, input, ahead };
+                for group in groups_touching(&job.channels, self.group_outputs) {
+                    // SAFETY: the buffers were just made for these pixels.
+                    unsafe { self.multiply(&block, group, &mut segments, output_slots) };
                 }
             }
         });
-    });
-}
+    }
 
-/// Prefetches the input rows that these pixels are the first to read.
-fn look_ahead(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut Ahead) {
-    let (Some(&bottom), Some(&left)) = (grid.rows.taps.iter().max(), grid.columns.taps.first())
-    else {
-        return;
-    };
-    let [down, across] = [grid.rows.in_step, grid.columns.in_step];
-    for run in row_runs(pixels, grid.columns.count) {
-        let end = (bottom + (run.row * down) as isize + 1).max(0) as usize;
-        let rows = end.saturating_sub(down.min(grid.rows.taps.len()))..end.min(job.layer.input[0]);
-        let left = left + (run.columns.start * across) as isize;
-        for raster in job.inputs.iter().filter(|_| across <= grid.columns.taps.len()) {
-            raster.prefetch(ahead, rows.clone(), left, run.columns.len() * across);
+    /// Computes the job's channels of one group, in a block of pixels.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run). The block's pixels are the job's, its buffers were made for this
+    /// way of reading, and the group has some of the job's channels.
+    #[inline(always)]
+    unsafe fn multiply(
+        &self,
+        block: &PixelBlock<'_>,
+        group: usize,
+        segments: &mut Segments,
+        output_slots: &mut [Slot],
+    ) {
+        let job = self.job;
+        segments.clear();
+        match self.reading {
+            Reading::ByTaps => self.list_taps(block, group, segments),
+            Reading::ByKernelRows => self.list_kernel_rows(block, segments),
+        }
+
+        let group_channels = group_range(group, self.group_outputs);
+        let channels = intersection(&job.channels, &group_channels);
+        let first_panel = group * self.group_outputs.div_ceil(LANES)
+            + (channels.start - group_channels.start) / LANES;
+        let first_weight =
+            first_panel * self.panel_stride + block.grid.first_tap * self.group_inputs * LANES;
+
+        let OutputBuffers { out, epilogue } =
+            output_buffers(job, block.grid, &block.pixels, channels.clone(), output_slots);
+        let product = Block {
+            left: block.input,
+            segments,
+            right: job.layer.weights()[first_weight..].as_ptr(),
+            panel_stride: self.panel_stride,
+            out,
+            columns: channels.len(),
+            resume: false,
+            ahead: block.ahead,
+            epilogue,
+        };
+        // SAFETY: the buffers point at the job's pixels, at zeros or at assembled rows. The
+        // segments are the grid's taps of this group, as its panels hold them.
+        unsafe { multiply_f32(job.isa, &product) };
+    }
+
+    /// Lists, for each tap, the group's input channels in each raster that has some.
+    fn list_taps(&self, block: &PixelBlock<'_>, group: usize, segments: &mut Segments) {
+        let grid = block.grid;
+        let rasters = self.job.inputs;
+        let group_channels = group_range(group, self.group_inputs);
+        for tap in 0..grid.tap_count() {
+            // The first segment of a new row passes over the weights of the taps that were trimmed.
+            let starts_new_row = tap != 0 && tap % grid.columns.taps.len() == 0;
+            let mut gap = if starts_new_row { grid.row_gap * self.group_inputs } else { 0 };
+
+            let mut first_channel = 0;
+            for (raster_index, raster) in rasters.iter().enumerate() {
+                let raster_channels = first_channel..first_channel + raster.channels;
+                let shared = intersection(&group_channels, &raster_channels);
+                let table = (tap * rasters.len() + raster_index) * block.pixels.len();
+                for part in even_parts(shared.len(), MAX_SEGMENT) {
+                    let skip = shared.start - first_channel + part.start;
+                    segments.push(Segment {
+                        table,
+                        skip,
+                        len: part.len(),
+                        gap: mem::take(&mut gap),
+                    });
+                }
+                first_channel = raster_channels.end;
+            }
+        }
+    }
+
+    /// Lists each row of the window, with all its taps and channels.
+    #[inline]
+    fn list_kernel_rows(&self, block: &PixelBlock<'_>, segments: &mut Segments) {
+        let len = block.grid.columns.taps.len() * self.group_inputs;
+        for row in 0..block.grid.rows.taps.len() {
+            segments.push(Segment { table: row * block.pixels.len(), skip: 0, len, gap: 0 });
         }
     }
 }
 
-type Segments = SmallVec<[Segment; 32]>;
+/// Cuts `count` pixels evenly into blocks of at most `max_pixels`. Blocks that are large enough
+/// hold whole tiles of the microkernel.
+#[inline]
+fn pixel_blocks(count: usize, max_pixels: usize) -> impl Iterator<Item = Range<usize>> {
+    let step = if max_pixels >= 2 * PIXEL_STEP { PIXEL_STEP } else { 1 };
+    even_parts(count.div_ceil(step), max_pixels / step)
+        .map(move |steps| steps.start * step..count.min(steps.end * step))
+}
 
-/// For each tap, the group's input channels in each raster that has some.
-fn tap_segments(job: &Job, grid: &Grid, group: usize, pixels: usize, segments: &mut Segments) {
-    let per_group = job.layer.filter.input_channels() / job.layer.filter.geometry().groups;
-    let wanted = group * per_group..(group + 1) * per_group;
-    for tap in 0..grid.taps() {
-        let starts_row = tap != 0 && tap % grid.columns.taps.len() == 0;
-        let (mut first, mut gap) = (0, if starts_row { grid.row_gap * per_group } else { 0 });
-        for (index, raster) in job.inputs.iter().enumerate() {
-            let shared: Range<usize> =
-                wanted.start.max(first)..wanted.end.min(first + raster.channels);
-            let table = (tap * job.inputs.len() + index) * pixels;
-            for part in even_parts(shared.len(), MAX_SEGMENT) {
-                let (skip, gap) = (shared.start - first + part.start, std::mem::take(&mut gap));
-                segments.push(Segment { table, skip, len: part.len(), gap });
-            }
-            first += raster.channels;
+/// Lists for prefetching the input rows that some pixels of a grid are the first to read.
+fn prefetch_new_rows(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut Ahead) {
+    let Some(&bottom_tap) = grid.rows.taps.iter().max() else { return };
+    let Some(&left_tap) = grid.columns.taps.first() else { return };
+    let skips_columns = grid.columns.in_step > grid.columns.taps.len();
+    if skips_columns {
+        return;
+    }
+
+    let new_rows = grid.rows.in_step.min(grid.rows.taps.len());
+    for run in row_runs(pixels, grid.columns.count) {
+        let end_row = (grid.rows.input(run.row, bottom_tap) + 1).max(0) as usize;
+        let rows = end_row.saturating_sub(new_rows)..end_row.min(job.layer.input[0]);
+        let left = grid.columns.input(run.columns.start, left_tap);
+        for raster in job.inputs {
+            raster.prefetch(ahead, rows.clone(), left, run.columns.len() * grid.columns.in_step);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Output pixels that share their taps.
+//! Grids: evenly spaced output pixels that share their taps.
 //!
 //! An ordinary convolution is one grid. A transposed one is a grid for each phase of its stride,
 //! so it never multiplies the zeros between its inputs. A widely dilated one is a grid for each
@@ -8,123 +8,177 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Job;
-use crate::convolution::Convolution;
+use crate::job::Job;
+use crate::layer::Layer;
+use crate::ranges::chunks;
 
 /// The rows or the columns of a grid.
 pub(super) struct Axis {
+    /// The number of outputs.
     pub(super) count: usize,
+    /// The position of the first output.
     pub(super) out_start: usize,
+    /// The distance between neighbouring outputs.
     pub(super) out_step: usize,
+    /// The distance between the inputs that neighbouring outputs read through one tap.
     pub(super) in_step: usize,
     /// The input position of each tap for the first output. It may lie in the padding.
     pub(super) taps: SmallVec<[isize; 8]>,
-    /// The kernel's taps in earlier phases, or those before the image.
+    /// How many of the kernel's taps are packed before these: the taps of earlier phases, or those
+    /// that lie before the image.
     earlier_taps: usize,
 }
 
 impl Axis {
-    /// Every output of `outputs` that is in phase with the first.
-    fn new(layer: &Convolution<'_>, axis: usize, outputs: Range<usize>) -> Self {
-        let (window, geometry) = (layer.window(axis), layer.filter.geometry());
-        let (stride, out_start) = (window.stride, outputs.start);
-        let reach = |tap: usize| (tap * window.dilation) as isize;
-        if !geometry.transposed {
-            let corner = (out_start * stride) as isize - window.pad_before as isize;
-            let taps = (0..window.size).map(|tap| corner + reach(tap)).collect();
-            let count = outputs.len();
-            return Self { count, out_start, out_step: 1, in_step: stride, taps, earlier_taps: 0 };
+    /// All `outputs` of an ordinary convolution.
+    fn ordinary(layer: &Layer<'_>, axis: usize, outputs: Range<usize>) -> Self {
+        let window = layer.window(axis);
+        let first_input = (outputs.start * window.stride) as isize - window.pad_before as isize;
+        let taps = (0..window.size).map(|tap| first_input + (tap * window.dilation) as isize);
+        Self {
+            count: outputs.len(),
+            out_start: outputs.start,
+            out_step: 1,
+            in_step: window.stride,
+            taps: taps.collect(),
+            earlier_taps: 0,
         }
-        let padded = out_start + window.pad_before;
-        let (phase, phase_of) = (padded % stride, |tap| geometry.phase(axis, tap));
-        let in_phase = (0..window.size).filter(|&tap| phase_of(tap) == phase);
-        let taps = in_phase.map(|tap| (padded as isize - reach(tap)) / stride as isize).collect();
-        let earlier_taps = (0..window.size).filter(|&tap| phase_of(tap) < phase).count();
-        let count = outputs.len().div_ceil(stride);
-        Self { count, out_start, out_step: stride, in_step: 1, taps, earlier_taps }
     }
 
-    /// Cuts `outputs` where a tap enters or leaves the image, and keeps only the taps inside, unless
-    /// the axis is left whole.
-    fn trimmed<'a>(
-        layer: &'a Convolution<'_>,
-        axis: usize,
-        mut outputs: Range<usize>,
-        is_cut: bool,
-    ) -> impl Iterator<Item = Self> + 'a {
-        std::iter::from_fn(move || {
-            let mut part =
-                (!outputs.is_empty()).then(|| Self::new(layer, axis, outputs.clone()))?;
-            if !is_cut {
-                outputs.start = outputs.end;
-                return Some(part);
+    /// Those `outputs` of a transposed convolution that are in phase with the first.
+    fn transposed(layer: &Layer<'_>, axis: usize, outputs: Range<usize>) -> Self {
+        let window = layer.window(axis);
+        let padded_start = outputs.start + window.pad_before;
+        let phase = padded_start % window.stride;
+
+        let mut taps = SmallVec::new();
+        let mut earlier_taps = 0;
+        for tap in 0..window.size {
+            let tap_phase = layer.layout().geometry.phase(axis, tap);
+            if tap_phase == phase {
+                let window_start = padded_start as isize - (tap * window.dilation) as isize;
+                taps.push(window_start / window.stride as isize);
+            } else if tap_phase < phase {
+                earlier_taps += 1;
             }
-            let len = layer.input[axis] as isize;
-            let to_edges = part.taps.iter().flat_map(|tap| [-tap, len - tap]).filter(|&by| by > 0);
-            part.count = to_edges
-                .map(|by| (by as usize).div_ceil(part.in_step))
-                .fold(part.count, usize::min);
-            part.taps.retain(|tap| *tap < len);
-            // With no tap inside, any place among the weights will do.
-            let before = part.taps.iter().filter(|&&tap| tap < 0).count();
-            part.taps.drain(..before);
-            part.earlier_taps = if part.taps.is_empty() { 0 } else { before };
-            outputs.start += part.count;
-            Some(part)
-        })
+        }
+        Self {
+            count: outputs.len().div_ceil(window.stride),
+            out_start: outputs.start,
+            out_step: window.stride,
+            in_step: 1,
+            taps,
+            earlier_taps,
+        }
+    }
+
+    /// Ends the outputs where a tap first enters or leaves an input of `input_len`, and keeps only
+    /// the taps that are inside it until then.
+    fn trim(&mut self, input_len: usize) {
+        let input_len = input_len as isize;
+        for &tap in &self.taps {
+            for distance_to_edge in [-tap, input_len - tap] {
+                if distance_to_edge > 0 {
+                    let outputs = (distance_to_edge as usize).div_ceil(self.in_step);
+                    self.count = self.count.min(outputs);
+                }
+            }
+        }
+
+        self.taps.retain(|tap| *tap < input_len);
+        let before_image = self.taps.iter().filter(|&&tap| tap < 0).count();
+        self.taps.drain(..before_image);
+        // With no tap inside, any place among the weights will do.
+        self.earlier_taps = if self.taps.is_empty() { 0 } else { before_image };
+    }
+
+    /// The input position that output `index` reads through a tap, which is one of `self.taps`.
+    #[inline(always)]
+    pub(super) fn input(&self, index: usize, tap: isize) -> isize {
+        tap + (index * self.in_step) as isize
+    }
+
+    /// The position of output `index`.
+    #[inline(always)]
+    pub(super) fn output(&self, index: usize) -> usize {
+        self.out_start + index * self.out_step
     }
 }
 
+/// Output pixels that share their taps. They are numbered in row-major order.
 pub(super) struct Grid<'a> {
     pub(super) rows: &'a Axis,
     pub(super) columns: &'a Axis,
-    /// Where its taps start among the filter's.
+    /// Where the grid's taps start among the filter's.
     pub(super) first_tap: usize,
-    /// The filter's taps between one of its rows of taps and the next.
+    /// How many of the filter's taps lie between one row of the grid's taps and the next.
     pub(super) row_gap: usize,
 }
 
 impl Grid<'_> {
-    pub(super) fn pixels(&self) -> usize {
+    pub(super) fn pixel_count(&self) -> usize {
         self.rows.count * self.columns.count
     }
 
-    pub(super) fn taps(&self) -> usize {
+    pub(super) fn tap_count(&self) -> usize {
         self.rows.taps.len() * self.columns.taps.len()
     }
 }
 
 /// Visits grids that cover the job's region once.
-pub(super) fn for_each_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
-    /// The phases of this many pixels run in turn, while their input is in cache.
-    const PIXELS_PER_PHASE: usize = 384;
-    let (layer, geometry) = (job.layer, job.layer.filter.geometry());
-    let trims = layer.outline().trims_padding();
-    if trims != [false; 2] {
-        for rows in Axis::trimmed(layer, 0, job.rows.clone(), trims[0]) {
-            for columns in Axis::trimmed(layer, 1, job.columns.clone(), trims[1]) {
-                let width = layer.filter.kernel()[1];
-                let first_tap = rows.earlier_taps * width + columns.earlier_taps;
-                let row_gap = width - columns.taps.len();
-                visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap });
-            }
-        }
-        return;
-    }
-    let (phases, height) = if geometry.transposed {
-        let per_row = job.columns.len().div_ceil(geometry.stride[1]);
-        (geometry.stride, PIXELS_PER_PHASE.div_ceil(per_row) * geometry.stride[0])
+pub(super) fn for_each_grid(job: &Job<'_>, visit: impl FnMut(&Grid<'_>)) {
+    if job.layer.layout().geometry.transposed {
+        for_each_transposed_grid(job, visit);
     } else {
-        ([1, 1], job.rows.len())
-    };
-    for top in job.rows.clone().step_by(height) {
-        let bottom = job.rows.end.min(top + height);
-        for row in (top..bottom).take(phases[0]) {
-            let rows = Axis::new(layer, 0, row..bottom);
-            for column in job.columns.clone().take(phases[1]) {
-                let columns = Axis::new(layer, 1, column..job.columns.end);
-                let first_tap = rows.earlier_taps * layer.filter.kernel()[1]
-                    + rows.taps.len() * columns.earlier_taps;
+        for_each_ordinary_grid(job, visit);
+    }
+}
+
+fn for_each_ordinary_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
+    let layer = job.layer;
+    let [trims_rows, trims_columns] = layer.descriptor().trims_padding();
+    let kernel_width = layer.layout().kernel[1];
+
+    // An axis that is not trimmed is taken whole, in one step of its loop.
+    let mut top = job.rows.start;
+    while top < job.rows.end {
+        let mut rows = Axis::ordinary(layer, 0, top..job.rows.end);
+        if trims_rows {
+            rows.trim(layer.input[0]);
+        }
+        let mut left = job.columns.start;
+        while left < job.columns.end {
+            let mut columns = Axis::ordinary(layer, 1, left..job.columns.end);
+            if trims_columns {
+                columns.trim(layer.input[1]);
+            }
+            let first_tap = rows.earlier_taps * kernel_width + columns.earlier_taps;
+            let row_gap = kernel_width - columns.taps.len();
+            visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap });
+            left += columns.count;
+        }
+        top += rows.count;
+    }
+}
+
+fn for_each_transposed_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
+    /// The phases of a slab of rows run in turn, while its input is in cache. Each phase has about
+    /// this many pixels in a slab.
+    const PIXELS_PER_PHASE: usize = 384;
+
+    let layer = job.layer;
+    let kernel_width = layer.layout().kernel[1];
+    let [row_phases, column_phases] = layer.layout().geometry.stride;
+    let columns_per_phase = job.columns.len().div_ceil(column_phases);
+    let slab_rows = PIXELS_PER_PHASE.div_ceil(columns_per_phase) * row_phases;
+
+    for slab in chunks(&job.rows, slab_rows) {
+        for top in slab.clone().take(row_phases) {
+            let rows = Axis::transposed(layer, 0, top..slab.end);
+            for left in job.columns.clone().take(column_phases) {
+                let columns = Axis::transposed(layer, 1, left..job.columns.end);
+                let first_tap =
+                    rows.earlier_taps * kernel_width + rows.taps.len() * columns.earlier_taps;
                 visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap: 0 });
             }
         }

@@ -1,115 +1,159 @@
-//! Small groups, as a depthwise convolution with more taps.
+//! Many small groups, as a depthwise convolution with more taps.
 //!
-//! For each input of a group there is a plane in scratch, in which every output channel has its own
-//! group's value of that input.
+//! For each input of a group there is a *plane* in scratch, in which every output channel has its
+//! own group's value of that input. Each output channel then reads only its own lane of the planes.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Job, Raster, depthwise, rectangles};
-use crate::convolution::Convolution;
+use super::depthwise;
+use crate::job::{Job, Raster};
+use crate::layer::Layer;
+use crate::ranges::{Rectangle, chunks, groups_touching};
 
-/// The outputs that go through the planes together.
-const RECTANGLE: [usize; 2] = [8, 32];
-const CHANNELS: usize = 48;
+/// The most rows and columns of outputs that go through the planes together.
+const MAX_RECTANGLE: [usize; 2] = [8, 32];
+/// The most output channels in a plane. Every size of a small group divides it.
+const MAX_CHANNELS: usize = 48;
 
-pub(super) fn scratch_len(layer: &Convolution<'_>, [channels, rows, columns]: [usize; 3]) -> usize {
-    let inputs = layer.filter.input_channels() / layer.filter.geometry().groups;
-    let [height, width] =
-        [0, 1].map(|axis| layer.most_inputs(axis, [rows, columns][axis].min(RECTANGLE[axis])));
-    height
-        .saturating_mul(width)
-        .saturating_mul(inputs * channels.min(CHANNELS))
-        .min(usize::MAX / 32)
+/// The elements of scratch for a region. They hold the planes.
+pub(crate) fn scratch_len(layer: &Layer<'_>, [channels, rows, columns]: [usize; 3]) -> usize {
+    let height = layer.max_inputs(0, rows.min(MAX_RECTANGLE[0]));
+    let width = layer.max_inputs(1, columns.min(MAX_RECTANGLE[1]));
+    let elements_per_pixel = layer.layout().group_inputs() * channels.min(MAX_CHANNELS);
+    // The cap keeps sums of lengths from overflowing.
+    height.saturating_mul(width).saturating_mul(elements_per_pixel).min(usize::MAX / 32)
 }
 
-pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
-    let (filter, outline) = (job.layer.filter, job.layer.outline());
-    let group = [filter.input_channels(), filter.output_channels()]
-        .map(|all| all / filter.geometry().groups);
-    for [rows, columns] in rectangles([job.rows.clone(), job.columns.clone()], RECTANGLE) {
-        let needed =
-            [outline.input_range(0, rows.clone()), outline.input_range(1, columns.clone())];
-        for first in job.channels.clone().step_by(CHANNELS) {
-            let channels = first..job.channels.end.min(first + CHANNELS);
-            let (len, mut rest) =
-                (needed[0].len() * needed[1].len() * channels.len(), &mut *scratch);
-            let planes = (0..group[0]).map(|input| {
-                let plane = rest.split_off_mut(..len).expect("there is room for each plane");
-                repeat(job, (input, group), &channels, &needed, plane);
-                Raster::dense(plane.as_ptr(), channels.len(), &needed)
-            });
-            let skip = |raster: Raster| Raster {
-                start: raster.start.wrapping_add(first - job.channels.start),
-                ..raster
-            };
-            depthwise::run_planes(&Job {
-                inputs: &planes.collect::<SmallVec<[_; 8]>>(),
-                out: skip(job.out),
-                residual: job.residual.map(skip),
-                residual_after: job.residual_after.map(skip),
-                channels: channels.clone(),
-                rows: rows.clone(),
-                columns: columns.clone(),
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid, and its filter's vectors run across groups.
+pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
+    let descriptor = job.layer.descriptor();
+    let group_inputs = job.layer.layout().group_inputs();
+    let group_outputs = job.layer.layout().group_outputs();
+
+    for outputs in job.rectangle().parts(MAX_RECTANGLE) {
+        let pixels = descriptor.input_rectangle(&outputs);
+        for channels in chunks(&job.channels, MAX_CHANNELS) {
+            let planes = Planes { group_inputs, group_outputs, channels, pixels: &pixels };
+            // SAFETY: these pixels are among the inputs of the job's region.
+            let rasters = unsafe { planes.fill(job.inputs, scratch) };
+
+            let skipped = planes.channels.start - job.channels.start;
+            let job_on_planes = Job {
+                inputs: &rasters,
+                out: job.out.skip_channels(skipped),
+                residual: job.residual.map(|raster| raster.skip_channels(skipped)),
+                residual_after: job.residual_after.map(|raster| raster.skip_channels(skipped)),
+                channels: planes.channels,
+                rows: outputs.rows.clone(),
+                columns: outputs.columns.clone(),
                 ..*job
-            });
+            };
+            // SAFETY: this is a part of the job, and the planes hold all that the part reads.
+            unsafe { depthwise::run_on_planes(&job_on_planes) };
         }
     }
 }
 
-/// Fills the plane of one input, for some output channels that start with a group.
-fn repeat(
-    job: &Job<'_>,
-    (input, [inputs, outputs]): (usize, [usize; 2]),
-    channels: &Range<usize>,
-    [rows, columns]: &[Range<usize>; 2],
-    plane: &mut [f32],
-) {
-    let (groups, mut first) = (channels.start / outputs..channels.end.div_ceil(outputs), 0);
-    let rasters = if plane.is_empty() { &[] } else { job.inputs };
-    for raster in rasters {
-        let reaching = |channel: usize| {
-            channel.saturating_sub(input).div_ceil(inputs).clamp(groups.start, groups.end)
+/// The planes for some output channels, over some pixels of the input.
+struct Planes<'a> {
+    group_inputs: usize,
+    group_outputs: usize,
+    /// The output channels. They start with the first of a group.
+    channels: Range<usize>,
+    pixels: &'a Rectangle,
+}
+
+impl Planes<'_> {
+    /// Makes a plane in `scratch` for each input of a group.
+    ///
+    /// # Safety
+    /// The inputs are readable over the pixels.
+    #[inline]
+    unsafe fn fill(&self, inputs: &[Raster], mut scratch: &mut [f32]) -> SmallVec<[Raster; 8]> {
+        let plane_len = self.pixels.pixel_count() * self.channels.len();
+        let mut planes = SmallVec::new();
+        for input in 0..self.group_inputs {
+            let plane = scratch.split_off_mut(..plane_len).expect("the scratch holds each plane");
+            let mut first_channel = 0;
+            for raster in inputs {
+                // SAFETY: the caller vouches for the raster.
+                unsafe { self.copy_from_raster(raster, first_channel, input, plane) };
+                first_channel += raster.channels;
+            }
+            planes.push(Raster::dense(plane.as_ptr(), self.channels.len(), self.pixels));
+        }
+        planes
+    }
+
+    /// Fills the lanes of the plane of `input` for those groups whose value of it is in `raster`.
+    /// The raster starts with `first_channel` of the layer's input.
+    ///
+    /// # Safety
+    /// The raster is readable over the pixels.
+    unsafe fn copy_from_raster(
+        &self,
+        raster: &Raster,
+        first_channel: usize,
+        input: usize,
+        plane: &mut [f32],
+    ) {
+        let Self { group_inputs, group_outputs, .. } = *self;
+        let all_groups = groups_touching(&self.channels, group_outputs);
+        // The first group whose value of the input lies in this channel or a later one.
+        let first_group_from = |channel: usize| {
+            let group = channel.saturating_sub(input).div_ceil(group_inputs);
+            group.clamp(all_groups.start, all_groups.end)
         };
-        let own = reaching(first)..reaching(first + raster.channels);
-        let lanes = (own.start - groups.start) * outputs
-            ..channels.len().min((own.end - groups.start) * outputs);
-        let skip = (own.start * inputs + input).wrapping_sub(first);
-        first += raster.channels;
-        for (line, row) in plane
-            .chunks_mut(columns.len() * channels.len())
-            .zip(rows.clone())
-            .filter(|_| !own.is_empty())
-        {
-            let mut from = raster.at(row, columns.start as isize).wrapping_add(skip);
-            for pixel in line.chunks_exact_mut(channels.len()) {
-                // SAFETY: the job's input has this pixel, and the raster this input of each own group.
+        let groups =
+            first_group_from(first_channel)..first_group_from(first_channel + raster.channels);
+        if groups.is_empty() || plane.is_empty() {
+            return;
+        }
+
+        let pixel_len = self.channels.len();
+        let first_lane = (groups.start - all_groups.start) * group_outputs;
+        let end_lane = pixel_len.min((groups.end - all_groups.start) * group_outputs);
+        let channel = groups.start * group_inputs + input - first_channel;
+
+        let Rectangle { rows, columns } = self.pixels;
+        for (plane_row, row) in plane.chunks_mut(columns.len() * pixel_len).zip(rows.clone()) {
+            let mut source = raster.pixel(row, columns.start as isize).wrapping_add(channel);
+            for pixel in plane_row.chunks_exact_mut(pixel_len) {
+                let lanes = &mut pixel[first_lane..end_lane];
+                // SAFETY: the raster has this pixel, and this input of each of the groups.
                 unsafe {
-                    match (outputs, &mut pixel[lanes.clone()]) {
-                        (1, to) => fill::<1>(from, inputs, to),
-                        (2, to) => fill::<2>(from, inputs, to),
-                        (3, to) => fill::<3>(from, inputs, to),
-                        (_, to) => fill::<4>(from, inputs, to),
+                    match group_outputs {
+                        1 => repeat::<1>(source, group_inputs, lanes),
+                        2 => repeat::<2>(source, group_inputs, lanes),
+                        3 => repeat::<3>(source, group_inputs, lanes),
+                        _ => repeat::<4>(source, group_inputs, lanes),
                     }
                 }
-                from = from.wrapping_offset(raster.pixel_stride);
+                source = source.wrapping_offset(raster.pixel_stride);
             }
         }
     }
 }
 
+/// Fills `lanes` with `COPIES` of every `step`th element of `source`. The last may get fewer.
+///
 /// # Safety
-/// `from` has an element every `step` for each `COPIES` of `to`, and for any rest.
+/// Those elements are readable.
 #[inline(always)]
-unsafe fn fill<const COPIES: usize>(from: *const f32, step: usize, to: &mut [f32]) {
-    let (groups, rest) = to.as_chunks_mut::<COPIES>();
+unsafe fn repeat<const COPIES: usize>(source: *const f32, step: usize, lanes: &mut [f32]) {
+    let (groups, rest) = lanes.as_chunks_mut::<COPIES>();
     // SAFETY: the caller vouches for these elements.
     unsafe {
-        groups
-            .iter_mut()
-            .enumerate()
-            .for_each(|(at, group)| *group = [*from.add(at * step); COPIES]);
-        rest.iter_mut().for_each(|lane| *lane = *from.add(groups.len() * step));
+        for (index, group) in groups.iter_mut().enumerate() {
+            *group = [*source.add(index * step); COPIES];
+        }
+        for lane in rest {
+            *lane = *source.add(groups.len() * step);
+        }
     }
 }

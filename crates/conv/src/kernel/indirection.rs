@@ -11,37 +11,43 @@ use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::Activation;
 
 use super::grid::{Grid, for_each_grid};
-use super::{Job, Raster, row_runs};
+use crate::job::{Job, Raster};
+use crate::ranges::{chunks, row_runs};
 
 /// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
-const CAPACITY: usize = 4096;
+const STACK_SLOTS: usize = 4096;
+/// The most buffers that [`output_buffers`] makes: for the output, and for both residuals.
+const OUTPUT_BUFFERS: usize = 3;
 
+/// A place for one pointer.
 pub(super) type Slot = MaybeUninit<*const f32>;
 
-/// Calls `body` with room for `inputs` pointers, and for the [`output_buffers`] of `pixels`.
+/// Calls `body` with slots for `input_pointers`, and slots for the [`output_buffers`] of `pixels`.
 #[inline(always)]
 pub(super) fn with_slots(
-    inputs: usize,
+    input_pointers: usize,
     pixels: usize,
     body: impl FnOnce(&mut [Slot], &mut [Slot]),
 ) {
-    let (mut stack, mut heap) = ([Slot::uninit(); CAPACITY], Vec::new());
-    let len = inputs + OUTPUT_BUFFERS * pixels;
-    let slots = if len <= CAPACITY {
+    let mut stack = [Slot::uninit(); STACK_SLOTS];
+    let mut heap = Vec::new();
+    let len = input_pointers + OUTPUT_BUFFERS * pixels;
+    let slots = if len <= STACK_SLOTS {
         &mut stack[..len]
     } else {
         heap.resize(len, Slot::uninit());
         &mut heap[..]
     };
-    let (input_slots, output_slots) = slots.split_at_mut(inputs);
+    let (input_slots, output_slots) = slots.split_at_mut(input_pointers);
     body(input_slots, output_slots);
 }
 
-/// How many pixels, up to `most`, have room on the stack with so many buffers of input.
-pub(super) fn fitting_pixels(most: usize, buffers: usize) -> usize {
-    most.min(CAPACITY / (buffers + OUTPUT_BUFFERS)).max(1)
+/// How many pixels, up to `max_pixels`, fit their pointers on the stack, given their input buffers.
+pub(super) fn pixels_on_stack(max_pixels: usize, input_buffers: usize) -> usize {
+    max_pixels.min(STACK_SLOTS / (input_buffers + OUTPUT_BUFFERS)).max(1)
 }
 
+/// Fills slots with pointers that lie `step` elements apart.
 #[inline(always)]
 fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
     for slot in slots {
@@ -50,185 +56,275 @@ fn fill(slots: &mut [Slot], mut pointer: *const f32, step: isize) {
     }
 }
 
-/// Points at columns `first`, `first + step` and so on of the input row that starts at `line`, or
-/// at zeros where there is no such pixel.
-fn row_filler(job: &Job<'_>) -> impl Fn(&Raster, Option<*const f32>, [isize; 2], &mut [Slot]) {
-    let (zeros, width) = (job.layer.filter.zeros.as_ptr(), job.layer.input[1] as isize);
-    move |&Raster { pixel_stride: stride, .. }, line, [first, step], slots| {
-        let Some(line) = line else { return fill(slots, zeros, 0) };
-        fill(slots, line.wrapping_offset(first.wrapping_mul(stride)), step.wrapping_mul(stride));
-        for_each_overhang(slots, first, step, width, |slot, _| *slot = Slot::new(zeros));
-    }
-}
-
 /// # Safety
-/// Every slot has been written.
-unsafe fn filled<P>(slots: &[Slot]) -> &[P] {
-    const { assert!(size_of::<P>() == size_of::<Slot>()) };
-    // SAFETY: `P` is a thin pointer, and the caller vouches for the slots.
+/// Every slot has been written, and `Pointer` is a thin pointer.
+unsafe fn assume_filled<Pointer>(slots: &[Slot]) -> &[Pointer] {
+    const { assert!(size_of::<Pointer>() == size_of::<Slot>()) };
+    // SAFETY: the caller vouches for the slots and the type.
     unsafe { slice::from_raw_parts(slots.as_ptr().cast(), slots.len()) }
 }
 
-/// One buffer for each tap and raster, in that order, each with a pointer for each of `pixels`.
+/// The input columns of some slots: `first`, `first + step` and so on.
+#[derive(Clone, Copy)]
+struct Columns {
+    first: isize,
+    step: isize,
+}
+
+impl Columns {
+    /// Visits each slot whose column lies outside `0..end`, with that column.
+    #[inline(always)]
+    fn for_each_outside(
+        self,
+        end: isize,
+        slots: &mut [Slot],
+        mut visit: impl FnMut(&mut Slot, isize),
+    ) {
+        let column = |index: usize| self.first + index as isize * self.step;
+        let mut inside = 0..slots.len();
+        while !inside.is_empty() && column(inside.start) < 0 {
+            visit(&mut slots[inside.start], column(inside.start));
+            inside.start += 1;
+        }
+        while !inside.is_empty() && column(inside.end - 1) >= end {
+            inside.end -= 1;
+            visit(&mut slots[inside.end], column(inside.end));
+        }
+    }
+}
+
+/// One row of an input raster, with zeros for all that lies outside the image.
+struct PaddedRow {
+    /// The address of column 0, unless the whole row lies in the padding.
+    start: Option<*const f32>,
+    pixel_stride: isize,
+    width: isize,
+    zeros: *const f32,
+}
+
+impl PaddedRow {
+    #[inline(always)]
+    fn new(job: &Job<'_>, raster: &Raster, row: isize) -> Self {
+        let [height, width] = job.layer.input;
+        // A row before the image wraps round, to far beyond its end.
+        let row = row.cast_unsigned();
+        Self {
+            start: if row < height { Some(raster.pixel(row, 0)) } else { None },
+            pixel_stride: raster.pixel_stride,
+            width: width as isize,
+            zeros: job.layer.filter.zeros.as_ptr(),
+        }
+    }
+
+    /// Points each slot at the pixel in its column, or at zeros where there is no such pixel.
+    #[inline(always)]
+    fn point_at(&self, columns: Columns, slots: &mut [Slot]) {
+        let Some(start) = self.start else {
+            fill(slots, self.zeros, 0);
+            return;
+        };
+        let first = start.wrapping_offset(columns.first.wrapping_mul(self.pixel_stride));
+        fill(slots, first, columns.step.wrapping_mul(self.pixel_stride));
+        columns.for_each_outside(self.width, slots, |slot, _| *slot = Slot::new(self.zeros));
+    }
+}
+
+/// Makes a buffer for each tap and input raster, in that order. Each has a pointer for each of a
+/// grid's `pixels`.
 pub(super) fn tap_buffers<'a>(
     job: &Job<'_>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let (height, fill_row) = (job.layer.input[0], row_filler(job));
-    let (rasters, step, len) = (job.inputs.len(), grid.columns.in_step as isize, pixels.len());
-    let slots = &mut slots[..grid.taps() * rasters * len];
+    let raster_count = job.inputs.len();
+    let buffer_len = pixels.len();
+    let step = grid.columns.in_step as isize;
+    let slots = &mut slots[..grid.tap_count() * raster_count * buffer_len];
+
     for run in row_runs(pixels, grid.columns.count) {
-        for (tap_row, top) in grid.rows.taps.iter().enumerate() {
-            let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
-            for (index, raster) in job.inputs.iter().enumerate() {
-                let line = (row < height).then(|| raster.at(row, 0));
-                for (tap_column, left) in grid.columns.taps.iter().enumerate() {
-                    let buffer = (tap_row * grid.columns.taps.len() + tap_column) * rasters + index;
-                    let slots = &mut slots[buffer * len + run.offset..][..run.columns.len()];
-                    let first = left + run.columns.start as isize * step;
-                    fill_row(raster, line, [first, step], slots);
+        for (tap_row, &top) in grid.rows.taps.iter().enumerate() {
+            for (raster_index, raster) in job.inputs.iter().enumerate() {
+                let row = PaddedRow::new(job, raster, grid.rows.input(run.row, top));
+                for (tap_column, &left) in grid.columns.taps.iter().enumerate() {
+                    let tap = tap_row * grid.columns.taps.len() + tap_column;
+                    let buffer = tap * raster_count + raster_index;
+                    let slots = &mut slots[buffer * buffer_len + run.offset..][..run.columns.len()];
+                    let first = grid.columns.input(run.columns.start, left);
+                    row.point_at(Columns { first, step }, slots);
                 }
             }
         }
     }
     // SAFETY: the runs cover the pixels, and each was filled in every buffer.
-    unsafe { filled(slots) }
+    unsafe { assume_filled(slots) }
 }
 
-/// A pointer for each pixel of a rectangle of the input that fills `slots`.
+/// Fills `slots` with a pointer for each pixel of a rectangle of the input, `width` wide, in
+/// row-major order.
 pub(super) fn patch_buffer<'a>(
     job: &Job<'_>,
     raster: &Raster,
     [top, left]: [isize; 2],
-    columns: usize,
+    width: usize,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    let (height, fill_row) = (job.layer.input[0], row_filler(job));
-    for (row, slots) in (top..).zip(slots.chunks_mut(columns)) {
-        let line = (row.cast_unsigned() < height).then(|| raster.at(row.cast_unsigned(), 0));
-        fill_row(raster, line, [left, 1], slots);
+    for (row, slots) in (top..).zip(slots.chunks_mut(width)) {
+        PaddedRow::new(job, raster, row).point_at(Columns { first: left, step: 1 }, slots);
     }
     // SAFETY: the rows cover the slots.
-    unsafe { filled(slots) }
+    unsafe { assume_filled(slots) }
 }
 
-/// One buffer for each kernel row, pointing at that row of each pixel's window as one run. A run
-/// that overhangs the image is assembled in `edges`, which has room for all.
+/// Makes a buffer for each kernel row. For each of a grid's `pixels`, it points at that row of the
+/// pixel's window, which is contiguous. A row that overhangs the side of the image is assembled in
+/// `scratch`, which must be long enough for all.
 ///
-/// The input is one raster with no gaps between pixels, and the grid's taps are adjacent columns.
-pub(super) fn run_buffers<'a>(
+/// # Safety
+/// The job is valid, and the grid is one of its own. The input is one raster with no gaps between
+/// pixels, and the grid's taps are adjacent columns.
+pub(super) unsafe fn kernel_row_buffers<'a>(
     job: &Job<'_>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     slots: &'a mut [Slot],
-    edges: &'a mut [f32],
+    scratch: &'a mut [f32],
 ) -> &'a [*const f32] {
-    let ([height, width], raster) = (job.layer.input, &job.inputs[0]);
-    let (taps, step, len) = (grid.columns.taps.len(), grid.columns.in_step as isize, pixels.len());
-    let slots = &mut slots[..grid.rows.taps.len() * len];
-    let mut edges = edges.chunks_exact_mut(taps * raster.channels);
+    let [height, width] = job.layer.input;
+    let raster = &job.inputs[0];
+    let kernel_width = grid.columns.taps.len();
+    let buffer_len = pixels.len();
+    let step = grid.columns.in_step as isize;
+    // A window that starts at this column or later overhangs the right side.
+    let first_overhanging = width as isize - (kernel_width as isize - 1);
+    let slots = &mut slots[..grid.rows.taps.len() * buffer_len];
+    let mut spare_rows = scratch.chunks_exact_mut(kernel_width * raster.channels);
+
     for run in row_runs(pixels, grid.columns.count) {
-        for (buffer, top) in grid.rows.taps.iter().enumerate() {
-            let slots = &mut slots[buffer * len + run.offset..][..run.columns.len()];
-            let row = (top + (run.row * grid.rows.in_step) as isize) as usize;
+        for (buffer, &top) in grid.rows.taps.iter().enumerate() {
+            let slots = &mut slots[buffer * buffer_len + run.offset..][..run.columns.len()];
+            // A row before the image wraps round, to far beyond its end.
+            let row = grid.rows.input(run.row, top).cast_unsigned();
             if row >= height {
                 fill(slots, job.layer.filter.zeros.as_ptr(), 0);
                 continue;
             }
-            let first = grid.columns.taps[0] + run.columns.start as isize * step;
-            fill(slots, raster.at(row, first), step * raster.pixel_stride);
-            let end = width as isize - (taps as isize - 1);
-            for_each_overhang(slots, first, step, end, |slot, left| {
-                let edge = edges.next().expect("there is room for every run");
-                edge.fill(0.0);
-                let inside = left.max(0)..(left + taps as isize).min(width as isize);
-                if !inside.is_empty() {
-                    let (from, len) =
-                        (raster.at(row, inside.start), inside.len() * raster.channels);
-                    let to = &mut edge[(inside.start - left) as usize * raster.channels..][..len];
-                    // SAFETY: these pixels are in the input range, and have no gaps between them.
-                    to.copy_from_slice(unsafe { slice::from_raw_parts(from, len) });
-                }
-                slot.write(edge.as_ptr());
+
+            let first = grid.columns.input(run.columns.start, grid.columns.taps[0]);
+            fill(slots, raster.pixel(row, first), step * raster.pixel_stride);
+            Columns { first, step }.for_each_outside(first_overhanging, slots, |slot, left| {
+                let assembled = spare_rows.next().expect("the scratch holds every window");
+                let columns = left..left + kernel_width as isize;
+                // SAFETY: this is a row of a window of the region, in a raster with no gaps.
+                unsafe { copy_padded(raster, row, columns, width, assembled) };
+                slot.write(assembled.as_ptr());
             });
         }
     }
     // SAFETY: the runs cover the pixels, and each was filled in every buffer.
-    unsafe { filled(slots) }
+    unsafe { assume_filled(slots) }
 }
 
-/// Visits the slots whose column, counted from `first` by `step`, lies outside `0..end`.
+/// Copies some columns of a row, with zeros for those outside an image that is `width` wide.
+///
+/// # Safety
+/// The raster has no gaps between pixels, and is readable in those columns that are in the image.
 #[inline(always)]
-fn for_each_overhang(
-    slots: &mut [Slot],
-    first: isize,
-    step: isize,
-    end: isize,
-    mut visit: impl FnMut(&mut Slot, isize),
+unsafe fn copy_padded(
+    raster: &Raster,
+    row: usize,
+    columns: Range<isize>,
+    width: usize,
+    destination: &mut [f32],
 ) {
-    let column = |index: usize| first + index as isize * step;
-    let mut inside = 0..slots.len();
-    while !inside.is_empty() && column(inside.start) < 0 {
-        visit(&mut slots[inside.start], column(inside.start));
-        inside.start += 1;
+    destination.fill(0.0);
+    let inside = columns.start.max(0)..columns.end.min(width as isize);
+    if inside.is_empty() {
+        return;
     }
-    while !inside.is_empty() && column(inside.end - 1) >= end {
-        inside.end -= 1;
-        visit(&mut slots[inside.end], column(inside.end));
-    }
+    let len = inside.len() * raster.channels;
+    // SAFETY: the caller vouches for these pixels.
+    let source = unsafe { slice::from_raw_parts(raster.pixel(row, inside.start), len) };
+    let padding = (inside.start - columns.start) as usize * raster.channels;
+    destination[padding..][..len].copy_from_slice(source);
 }
 
-/// How many buffers [`output_buffers`] makes at most.
-const OUTPUT_BUFFERS: usize = 3;
+/// Where some pixels are written, and what follows their sums.
+pub(super) struct OutputBuffers<'a> {
+    /// A pointer for each pixel of the output.
+    pub(super) out: &'a [*mut f32],
+    pub(super) epilogue: Epilogue<'a, f32>,
+}
 
-/// The output's pointers for `pixels` at the first of `channels`, and the epilogue there.
+/// Makes the buffers of the output and of the residuals, for some of the job's `channels` in a
+/// grid's `pixels`.
 pub(super) fn output_buffers<'a>(
     job: &Job<'a>,
     grid: &Grid<'_>,
     pixels: &Range<usize>,
     channels: Range<usize>,
-    slots: &'a mut [Slot],
-) -> (&'a [*mut f32], Epilogue<'a, f32>) {
-    let mut buffers = slots.chunks_exact_mut(pixels.len());
-    let mut buffer = |raster: Option<&Raster>| -> &'a [Slot] {
-        let Some(raster) = raster else { return &[] };
-        let slots = buffers.next().expect("there is room for each buffer");
-        for run in row_runs(pixels, grid.columns.count) {
-            let row = grid.rows.out_start + run.row * grid.rows.out_step;
-            let column = grid.columns.out_start + run.columns.start * grid.columns.out_step;
-            let first =
-                raster.at(row, column as isize).wrapping_add(channels.start - job.channels.start);
-            let step = (grid.columns.out_step as isize).wrapping_mul(raster.pixel_stride);
-            fill(&mut slots[run.offset..][..run.columns.len()], first, step);
-        }
-        slots
+    mut slots: &'a mut [Slot],
+) -> OutputBuffers<'a> {
+    let skipped_channels = channels.start - job.channels.start;
+    let mut next_buffer = |raster: &Raster| -> &'a [Slot] {
+        let buffer = slots.split_off_mut(..pixels.len()).expect("each buffer has its slots");
+        point_at_outputs(raster, grid, pixels, skipped_channels, buffer);
+        buffer
     };
-    let out = buffer(Some(&job.out));
-    let (residual, after) = (buffer(job.residual.as_ref()), buffer(job.residual_after.as_ref()));
-    // SAFETY: the runs cover the pixels.
-    let (out, residual, residual_after) = unsafe { (filled(out), filled(residual), filled(after)) };
-    let bias = job.layer.bias.map(|bias| &bias[channels]);
-    (out, Epilogue { bias, residual, activation: job.layer.activation, residual_after })
+    let out = next_buffer(&job.out);
+    // To an epilogue, an empty buffer is an absent residual.
+    let residual = job.residual.as_ref().map_or(&[][..], &mut next_buffer);
+    let residual_after = job.residual_after.as_ref().map_or(&[][..], &mut next_buffer);
+
+    // SAFETY: each buffer is empty, or was filled whole.
+    unsafe {
+        OutputBuffers {
+            out: assume_filled(out),
+            epilogue: Epilogue {
+                bias: job.layer.bias.map(|bias| &bias[channels]),
+                residual: assume_filled(residual),
+                activation: job.layer.activation,
+                residual_after: assume_filled(residual_after),
+            },
+        }
+    }
+}
+
+/// Points a slot at one channel of each of a grid's `pixels`, in a raster over the output.
+#[inline(always)]
+fn point_at_outputs(
+    raster: &Raster,
+    grid: &Grid<'_>,
+    pixels: &Range<usize>,
+    channel: usize,
+    slots: &mut [Slot],
+) {
+    let step = (grid.columns.out_step as isize).wrapping_mul(raster.pixel_stride);
+    for run in row_runs(pixels, grid.columns.count) {
+        let row = grid.rows.output(run.row);
+        let column = grid.columns.output(run.columns.start);
+        let first = raster.pixel(row, column as isize).wrapping_add(channel);
+        fill(&mut slots[run.offset..][..run.columns.len()], first, step);
+    }
 }
 
 /// Applies the residuals, and an activation between them, to the job's whole region.
-pub(super) fn finish(job: &Job<'_>, activation: Option<Activation>) {
-    const PIXELS: usize = 256;
-    if activation.is_none() && job.residual.or(job.residual_after).is_none() {
+///
+/// # Safety
+/// The job is valid.
+pub(super) unsafe fn finish_region(job: &Job<'_>, activation: Option<Activation>) {
+    const PIXELS_AT_ONCE: usize = 256;
+
+    if activation.is_none() && job.residual.is_none() && job.residual_after.is_none() {
         return;
     }
     for_each_grid(job, |grid| {
-        with_slots(0, PIXELS, |_, slots| {
-            for first in (0..grid.pixels()).step_by(PIXELS) {
-                let pixels = first..grid.pixels().min(first + PIXELS);
-                let (out, epilogue) =
-                    output_buffers(job, grid, &pixels, job.channels.clone(), slots);
+        with_slots(0, PIXELS_AT_ONCE, |_, slots| {
+            for pixels in chunks(&(0..grid.pixel_count()), PIXELS_AT_ONCE) {
+                let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), slots);
+                let epilogue = Epilogue { activation, ..buffers.epilogue };
                 // SAFETY: the buffers point at the job's pixels.
-                unsafe {
-                    Epilogue { activation, ..epilogue }.finish(job.isa, out, job.channels.len())
-                };
+                unsafe { epilogue.finish(job.isa, buffers.out, job.channels.len()) };
             }
         });
     });

@@ -1,106 +1,149 @@
-//! A transposed convolution to few channels, with the phases of its stride as more of them.
+//! A transposed convolution to few channels, with the phases of its stride as more channels.
 //!
-//! Each coarse pixel of that layer is a block of the output, and is moved there from scratch.
+//! The direct kernel applies the filter's *coarse* form, which has stride 1. Each coarse pixel
+//! holds a block of the output, a stride high and a stride wide, and is moved there from scratch.
 
 use std::ops::Range;
 
-use super::indirection::finish;
-use super::{Job, Raster, direct, rectangles};
-use crate::convolution::{Choice, Convolution};
+use super::direct;
+use super::indirection::finish_region;
 use crate::filter::Filter;
+use crate::job::{Job, Raster};
+use crate::layer::Layer;
+use crate::ranges::{Rectangle, groups_touching};
 
-/// The coarse pixels that are computed together.
-const PIXELS: usize = 192;
+/// The most coarse pixels that are computed together.
+const MAX_PIXELS: usize = 192;
 
-fn coarse_filter<'a>(layer: &Convolution<'a>) -> &'a Filter {
-    layer.filter.phases.as_deref().expect("the filter was packed by phases")
+fn coarse_filter<'a>(layer: &Layer<'a>) -> &'a Filter {
+    layer.filter.coarse.as_deref().expect("the filter was packed by phases")
 }
 
-pub(super) fn scratch_len(layer: &Convolution<'_>, [_, rows, columns]: [usize; 3]) -> usize {
-    let stride = layer.filter.geometry().stride;
-    let pixels = (rows / stride[0] + 2).saturating_mul(columns / stride[1] + 2).min(PIXELS);
-    // The bias comes first.
+/// The elements of scratch for a region. They hold the bias of a coarse pixel, and then the sums.
+pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> usize {
+    let [row_stride, column_stride] = layer.layout().geometry.stride;
+    // Both ends of the region may cut through a coarse pixel.
+    let coarse_rows = rows / row_stride + 2;
+    let coarse_columns = columns / column_stride + 2;
+    let pixels = coarse_rows.saturating_mul(coarse_columns).min(MAX_PIXELS);
     (1 + pixels) * coarse_filter(layer).output_channels()
 }
 
-pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
-    let (layer, filter, stride) =
-        (job.layer, coarse_filter(job.layer), job.layer.filter.geometry().stride);
-    let (lanes, region) = (filter.output_channels(), [job.rows.clone(), job.columns.clone()]);
-    let (tiled, scratch) = scratch.split_at_mut(lanes);
-    tiled
-        .iter_mut()
-        .zip(layer.bias.unwrap_or_default().iter().cycle())
-        .for_each(|(to, &from)| *to = from);
-    let coarse = [0, 1].map(|axis| {
-        let [start, end] =
-            [region[axis].start, region[axis].end].map(|at| at + layer.pad_before[axis]);
-        start / stride[axis]..end.div_ceil(stride[axis])
-    });
-    let inner = &Convolution {
-        filter,
-        lent: layer.lent,
-        input: layer.input,
-        output: [coarse[0].end, coarse[1].end],
-        pad_before: [0; 2],
-        bias: layer.bias.map(|_| &*tiled),
-        activation: layer.activation.filter(|_| job.residual.is_none()),
-        choice: Choice::Made(None),
-    };
-    let width = coarse[1].len().min(PIXELS);
-    for block in rectangles(coarse, [PIXELS / width, width]) {
-        let sums = &mut scratch[..block[0].len() * block[1].len() * lanes];
-        let (out, [rows, columns]) =
-            (Raster::dense(sums.as_mut_ptr(), lanes, &block), block.clone());
-        let (residual, residual_after) = (None, None);
-        // These coarse pixels read just the inputs that the region's own outputs do.
-        direct::run(
-            &Job {
-                layer: inner,
-                out,
-                residual,
-                residual_after,
-                channels: 0..lanes,
-                rows,
-                columns,
-                ..*job
-            },
-            &mut [],
-        );
-        spread(job, sums, &block);
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid, and its filter's vectors run across phases.
+pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
+    let layer = job.layer;
+    let filter = coarse_filter(layer);
+    let coarse_channels = filter.output_channels();
+    let (coarse_bias, scratch) = scratch.split_at_mut(coarse_channels);
+    if let Some(bias) = layer.bias {
+        for (copy, &value) in coarse_bias.iter_mut().zip(bias.iter().cycle()) {
+            *copy = value;
+        }
     }
-    finish(job, layer.activation.filter(|_| job.residual.is_some()));
+
+    // The activation must follow the residual, which is added only once the sums are in place.
+    let defers_activation = job.residual.is_some();
+    let coarse_region = Rectangle {
+        rows: coarse_range(layer, 0, &job.rows),
+        columns: coarse_range(layer, 1, &job.columns),
+    };
+    let coarse_layer = Layer {
+        filter,
+        runtime_weights: layer.runtime_weights,
+        input: layer.input,
+        output: [coarse_region.rows.end, coarse_region.columns.end],
+        pad_before: [0; 2],
+        bias: if layer.bias.is_some() { Some(coarse_bias) } else { None },
+        activation: if defers_activation { None } else { layer.activation },
+        scheme: None,
+    };
+
+    let width = coarse_region.columns.len().min(MAX_PIXELS);
+    for block in coarse_region.parts([MAX_PIXELS / width, width]) {
+        let sums = &mut scratch[..block.pixel_count() * coarse_channels];
+        let coarse_job = Job {
+            layer: &coarse_layer,
+            isa: job.isa,
+            inputs: job.inputs,
+            out: Raster::dense(sums.as_mut_ptr(), coarse_channels, &block),
+            residual: None,
+            residual_after: None,
+            channels: 0..coarse_channels,
+            rows: block.rows.clone(),
+            columns: block.columns.clone(),
+        };
+        // SAFETY: these coarse pixels read just the inputs that the region's own outputs do, and
+        // `sums` holds them all. The caller vouches for the job.
+        unsafe {
+            direct::run(&coarse_job, &mut []);
+            move_to_output(job, sums, &block);
+        }
+    }
+
+    let deferred_activation = if defers_activation { layer.activation } else { None };
+    // SAFETY: the caller vouches for the job.
+    unsafe { finish_region(job, deferred_activation) };
 }
 
-/// Moves the sums of some coarse pixels to the outputs of the region that they hold.
-fn spread(job: &Job<'_>, sums: &[f32], block: &[Range<usize>; 2]) {
-    let (stride, before, all) = (
-        job.layer.filter.geometry().stride,
-        job.layer.pad_before,
-        job.layer.filter.output_channels(),
-    );
-    let [rows, columns] = [(0, &job.rows), (1, &job.columns)].map(|(axis, region)| {
-        let fine = |at: usize| {
-            (at * stride[axis]).saturating_sub(before[axis]).clamp(region.start, region.end)
-        };
-        fine(block[axis].start)..fine(block[axis].end)
-    });
-    let (run, lanes) = (stride[1] * all, stride[0] * stride[1] * all);
+/// The coarse rows (`axis` 0) or columns that hold some rows or columns of the output.
+fn coarse_range(layer: &Layer<'_>, axis: usize, outputs: &Range<usize>) -> Range<usize> {
+    let padding = layer.pad_before[axis];
+    let padded = outputs.start + padding..outputs.end + padding;
+    groups_touching(&padded, layer.layout().geometry.stride[axis])
+}
+
+/// Those rows (`axis` 0) or columns of a `region` of the output that some coarse ones hold.
+fn output_range(
+    layer: &Layer<'_>,
+    axis: usize,
+    coarse: &Range<usize>,
+    region: &Range<usize>,
+) -> Range<usize> {
+    let first_output = |coarse: usize| {
+        let padded = coarse * layer.layout().geometry.stride[axis];
+        padded.saturating_sub(layer.pad_before[axis]).clamp(region.start, region.end)
+    };
+    first_output(coarse.start)..first_output(coarse.end)
+}
+
+/// Moves the sums of a block of coarse pixels to the outputs of the region that they hold. The sums
+/// are `[coarse row][coarse column][row phase][column phase][channel]`.
+///
+/// # Safety
+/// The job is valid.
+unsafe fn move_to_output(job: &Job<'_>, sums: &[f32], block: &Rectangle) {
+    let layer = job.layer;
+    let [row_phases, column_phases] = layer.layout().geometry.stride;
+    let column_phase_len = layer.layout().outputs;
+    let row_phase_len = column_phases * column_phase_len;
+    let coarse_pixel_len = row_phases * row_phase_len;
+
+    let rows = output_range(layer, 0, &block.rows, &job.rows);
+    let columns = output_range(layer, 1, &block.columns, &job.columns);
+    let padded_column = columns.start + layer.pad_before[1];
     for row in rows {
-        let (down, across) = (row + before[0], columns.start + before[1]);
-        let pixel = (down / stride[0] - block[0].start) * block[1].len()
-            + (across / stride[1] - block[1].start);
-        let (mut from, mut phase) =
-            (pixel * lanes + down % stride[0] * run, across % stride[1] * all);
-        let mut to = job.out.at(row, columns.start as isize).cast_mut();
+        let padded_row = row + layer.pad_before[0];
+        let coarse_row = padded_row / row_phases - block.rows.start;
+        let coarse_column = padded_column / column_phases - block.columns.start;
+        let coarse_pixel = coarse_row * block.columns.len() + coarse_column;
+
+        let mut row_phase_start =
+            coarse_pixel * coarse_pixel_len + padded_row % row_phases * row_phase_len;
+        let mut column_offset = padded_column % column_phases * column_phase_len;
+        let mut out = job.out.pixel(row, columns.start as isize).cast_mut();
         for _ in columns.clone() {
             for channel in 0..job.channels.len() {
                 // SAFETY: this is a pixel and a channel of the job's region.
-                unsafe { *to.add(channel) = sums[from + phase + channel] };
+                unsafe { *out.add(channel) = sums[row_phase_start + column_offset + channel] };
             }
-            (to, phase) = (to.wrapping_offset(job.out.pixel_stride), phase + all);
-            if phase == run {
-                (from, phase) = (from + lanes, 0);
+            out = out.wrapping_offset(job.out.pixel_stride);
+            column_offset += column_phase_len;
+            if column_offset == row_phase_len {
+                row_phase_start += coarse_pixel_len;
+                column_offset = 0;
             }
         }
     }

@@ -1,139 +1,179 @@
-//! A few channels that each keep to themselves, as in a blur. A vector holds several pixels of a row.
+//! A depthwise convolution of a few channels, such as a blur. Each vector holds several pixels.
 //!
-//! A rectangle's input is staged with its padding, so that a tap is the same offset for every pixel.
-
-use std::ops::Range;
+//! The input of each rectangle of outputs is first copied to scratch with its padding, so that a
+//! tap is the same offset for every pixel.
 
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use super::indirection::finish;
-use super::{Job, rectangles};
-use crate::convolution::Convolution;
+use super::indirection::finish_region;
+use crate::job::Job;
+use crate::layer::Layer;
+use crate::ranges::Rectangle;
 
-const RECTANGLE: [usize; 2] = [16, 480];
-/// The vectors of a tile, which may read and write that far past the end of a row.
+/// The most rows and columns of outputs whose input is staged together.
+const MAX_RECTANGLE: [usize; 2] = [16, 480];
+/// The vectors of sums in a tile.
 const VECTORS: usize = 6;
+/// How many elements a tile may read and write past the end of a row.
 const SLACK: usize = VECTORS * LANES;
 
-/// The rows and columns under so many outputs, with the padding.
-fn span(layer: &Convolution<'_>, outputs: [usize; 2]) -> [usize; 2] {
-    [0, 1].map(|axis| {
-        (outputs[axis].max(1) - 1) * layer.window(axis).stride + layer.window(axis).extent()
-    })
+/// The input rows (`axis` 0) or columns under so many outputs, with the padding.
+fn padded_len(layer: &Layer<'_>, axis: usize, outputs: usize) -> usize {
+    let window = layer.window(axis);
+    (outputs.max(1) - 1) * window.stride + window.extent()
 }
 
-/// The staged input, and one row of sums.
-pub(super) fn scratch_len(layer: &Convolution<'_>, [_, rows, columns]: [usize; 3]) -> usize {
-    let [height, width] = span(layer, [rows.min(RECTANGLE[0]), columns.min(RECTANGLE[1])]);
-    (height + 1) * width * layer.filter.input_channels() + 2 * SLACK
+/// The elements of scratch for a region. They hold the staged input, and one row of sums.
+pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> usize {
+    let height = padded_len(layer, 0, rows.min(MAX_RECTANGLE[0]));
+    let width = padded_len(layer, 1, columns.min(MAX_RECTANGLE[1]));
+    (height + 1) * width * layer.layout().inputs + 2 * SLACK
 }
 
-pub(super) fn run(job: &Job<'_>, scratch: &mut [f32]) {
-    let (layer, channels) = (job.layer, job.layer.filter.input_channels());
-    for [rows, columns] in rectangles([job.rows.clone(), job.columns.clone()], RECTANGLE) {
-        let [height, width] = span(layer, [rows.len(), columns.len()]);
-        let (line, (staged, sums)) =
-            (width * channels, scratch.split_at_mut(height * width * channels + SLACK));
-        stage(job, [&rows, &columns], line, &mut staged[..height * line]);
-        for (at, row) in rows.clone().enumerate() {
-            let (input, len) =
-                (&staged[at * layer.window(0).stride * line..], columns.len() * channels);
-            job.isa.run(Row { layer, input, line, len, sums });
-            let out = job.out.at(row, columns.start as isize).cast_mut();
-            // SAFETY: these are pixels and channels of the job's region.
-            unsafe {
-                copy_pixels(
-                    (sums.as_ptr(), channels as isize),
-                    (out, job.out.pixel_stride),
-                    [columns.len(), job.channels.len()],
-                )
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid, and its filter's vectors run across pixels.
+pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
+    let layer = job.layer;
+    let channels = layer.layout().inputs;
+    let row_stride = layer.layout().geometry.stride[0];
+
+    for outputs in job.rectangle().parts(MAX_RECTANGLE) {
+        let width = outputs.columns.len();
+        let row_len = padded_len(layer, 1, width) * channels;
+        let staged_len = padded_len(layer, 0, outputs.rows.len()) * row_len;
+        let (staged, sums) = scratch.split_at_mut(staged_len + SLACK);
+        // SAFETY: the job is valid, and the outputs are a part of its region.
+        unsafe { stage_input(job, &outputs, row_len, &mut staged[..staged_len]) };
+
+        for (index, row) in outputs.rows.clone().enumerate() {
+            let input = &staged[index * row_stride * row_len..];
+            job.isa.run(RowSums { layer, input, row_len, len: width * channels, sums });
+            let copy = PixelCopy {
+                source: sums.as_ptr(),
+                source_stride: channels as isize,
+                destination: job.out.pixel(row, outputs.columns.start as isize).cast_mut(),
+                destination_stride: job.out.pixel_stride,
             };
+            // SAFETY: these are pixels and channels of the job's region, and `sums` has them all.
+            unsafe { copy.run(width, job.channels.len()) };
         }
-        finish(&Job { rows, columns, ..job.clone() }, layer.activation);
+        // SAFETY: a part of a valid job is valid.
+        unsafe { finish_region(&job.part(outputs), layer.activation) };
     }
 }
 
-/// Each side has the step from pixel to pixel.
+/// Copies the input of some outputs, with its padding, into rows of `row_len` elements.
 ///
 /// # Safety
-/// Both have so many pixels of so many channels, and they lie apart.
-unsafe fn copy_pixels(
-    from: (*const f32, isize),
-    to: (*mut f32, isize),
-    [pixels, channels]: [usize; 2],
-) {
-    // SAFETY: the caller vouches for every element.
-    unsafe {
-        if [from.1, to.1] == [channels as isize; 2] {
-            return to.0.copy_from_nonoverlapping(from.0, pixels * channels);
+/// The job is valid, and the outputs are a part of its region.
+unsafe fn stage_input(job: &Job<'_>, outputs: &Rectangle, row_len: usize, staged: &mut [f32]) {
+    let layer = job.layer;
+    let channels = layer.layout().inputs;
+    let vertical = layer.window(0);
+    let horizontal = layer.window(1);
+    let rows = vertical.input_range(outputs.rows.clone(), layer.input[0]);
+    let columns = horizontal.input_range(outputs.columns.clone(), layer.input[1]);
+    staged.fill(0.0);
+    if columns.is_empty() {
+        return;
+    }
+
+    let staged_column =
+        columns.start + horizontal.pad_before - outputs.columns.start * horizontal.stride;
+    for row in rows {
+        let staged_row = row + vertical.pad_before - outputs.rows.start * vertical.stride;
+        let first = staged_row * row_len + staged_column * channels;
+        let mut destination = staged[first..][..columns.len() * channels].as_mut_ptr();
+        for raster in job.inputs {
+            let copy = PixelCopy {
+                source: raster.pixel(row, columns.start as isize),
+                source_stride: raster.pixel_stride,
+                destination,
+                destination_stride: channels as isize,
+            };
+            // SAFETY: the job's rasters have these pixels, and the slice above all their channels.
+            unsafe { copy.run(columns.len(), raster.channels) };
+            destination = destination.wrapping_add(raster.channels);
+        }
+    }
+}
+
+/// The two sides of a copy of pixels, each with the elements from one pixel to the next.
+struct PixelCopy {
+    source: *const f32,
+    source_stride: isize,
+    destination: *mut f32,
+    destination_stride: isize,
+}
+
+impl PixelCopy {
+    /// # Safety
+    /// Both sides have so many pixels of so many channels, and they do not overlap.
+    unsafe fn run(self, pixels: usize, channels: usize) {
+        let Self { source, source_stride, destination, destination_stride } = self;
+        if source_stride == channels as isize && destination_stride == channels as isize {
+            // SAFETY: with no gaps, these are just the caller's elements.
+            unsafe { destination.copy_from_nonoverlapping(source, pixels * channels) };
+            return;
         }
         for channel in 0..channels {
             for pixel in 0..pixels as isize {
-                *to.0.offset(pixel * to.1).add(channel) =
-                    *from.0.offset(pixel * from.1).add(channel);
+                // SAFETY: the caller vouches for every element.
+                unsafe {
+                    let value = *source.offset(pixel * source_stride).add(channel);
+                    *destination.offset(pixel * destination_stride).add(channel) = value;
+                }
             }
         }
     }
 }
 
-fn stage(job: &Job<'_>, outputs: [&Range<usize>; 2], line: usize, staged: &mut [f32]) {
-    let (layer, channels) = (job.layer, job.layer.filter.input_channels());
-    let [rows, columns] =
-        [0, 1].map(|axis| layer.window(axis).input_range(outputs[axis].clone(), layer.input[axis]));
-    let place = |axis: usize, input: usize| {
-        input + layer.pad_before[axis] - outputs[axis].start * layer.window(axis).stride
-    };
-    staged.fill(0.0);
-    for row in rows.filter(|_| !columns.is_empty()) {
-        let mut to = staged[place(0, row) * line + place(1, columns.start) * channels..]
-            [..columns.len() * channels]
-            .as_mut_ptr();
-        for raster in job.inputs {
-            let from = (raster.at(row, columns.start as isize), raster.pixel_stride);
-            // SAFETY: the job's rasters have these pixels, and the slice above all their channels.
-            unsafe { copy_pixels(from, (to, channels as isize), [columns.len(), raster.channels]) };
-            to = to.wrapping_add(raster.channels);
-        }
-    }
-}
-
-/// The first `len` of `sums`, from staged rows of `line` elements.
-struct Row<'a> {
-    layer: &'a Convolution<'a>,
+/// The sums of one row of outputs, with the bias, as a kernel.
+struct RowSums<'a> {
+    layer: &'a Layer<'a>,
+    /// The staged input, from the first row that the outputs read.
     input: &'a [f32],
-    line: usize,
+    /// The elements of each staged row.
+    row_len: usize,
+    /// How many of `sums` are wanted. Up to [`SLACK`] more are overwritten.
     len: usize,
     sums: &'a mut [f32],
 }
 
-impl Kernel for Row<'_> {
+impl Kernel for RowSums<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (filter, Self { layer, input, line, len, sums }) = (self.layer.filter, self);
-        let (channels, [down, across], kernel) =
-            (filter.input_channels(), filter.geometry().dilation, filter.kernel());
-        let (step, mut bias) = (LANES / channels * channels, [0.0; LANES]);
-        bias.iter_mut()
-            .zip(layer.bias.unwrap_or_default().iter().cycle())
-            .for_each(|(to, &from)| *to = from);
+        let Self { layer, input, row_len, len, sums } = self;
+        let layout = layer.layout();
+        let channels = layout.inputs;
+        let [kernel_rows, kernel_columns] = layout.kernel;
+        let [row_dilation, column_dilation] = layout.geometry.dilation;
+        // The lanes of a vector that hold whole pixels.
+        let step = LANES / channels * channels;
+
+        let mut bias = [0.0; LANES];
+        if let Some(channel_bias) = layer.bias {
+            for (lane, &value) in bias.iter_mut().zip(channel_bias.iter().cycle()) {
+                *lane = value;
+            }
+        }
+
         for first in (0..len).step_by(VECTORS * step) {
-            let (mut tile, mut taps) = (
-                [simd.splat(0.0); VECTORS],
-                layer.weights().chunks_exact(filter.depthwise_stride()),
-            );
-            for row in 0..kernel[0] {
-                for (column, weights) in (0..kernel[1]).zip(&mut taps) {
-                    let (from, weights) = (
-                        input[first + row * down * line + column * across * channels..][..SLACK]
-                            .as_ptr(),
-                        simd.load(weights),
-                    );
+            let mut tile = [simd.splat(0.0); VECTORS];
+            let mut taps = layer.weights().chunks_exact(layout.depthwise_stride());
+            for row in 0..kernel_rows {
+                for (column, weights) in (0..kernel_columns).zip(&mut taps) {
+                    let offset = row * row_dilation * row_len + column * column_dilation * channels;
+                    let source = input[first + offset..][..SLACK].as_ptr();
+                    let weights = simd.load(weights);
                     for vector in 0..VECTORS {
-                        // SAFETY: the slice above holds these lanes, since a step is at most a vector.
-                        tile[vector] = unsafe { S::F32::read(from.add(vector * step)) }
-                            .mul_add(weights, tile[vector]);
+                        // SAFETY: the slice above holds these lanes, as a step is at most a vector.
+                        let values = unsafe { S::F32::read(source.add(vector * step)) };
+                        tile[vector] = values.mul_add(weights, tile[vector]);
                     }
                 }
             }

@@ -5,31 +5,31 @@ use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 use proptest::prelude::*;
 
-use crate::case::{Case, Way, indices, value};
-use crate::{config, three_by_three, ways};
+use crate::case::{Case, INPUT, WEIGHT, indices, value};
+use crate::regions::Arrangement;
+use crate::strategies::{arrangements, config, epilogues, paddings};
+use crate::winograd::tolerance;
 
 const MARKS: [f32; 7] = [f32::NAN, f32::INFINITY, -9999.0, 65535.0, 1e20, -1e36, 0.0];
 
 fn is_same(one: f32, other: f32) -> bool {
-    one.to_bits() == other.to_bits() || one.is_nan() && other.is_nan()
+    one.to_bits() == other.to_bits() || (one.is_nan() && other.is_nan())
 }
 
-fn assert_errors_follow_what_is_read(case: &Case, way: Way) {
-    let whole = case.compute(Isa::best(), Way::WHOLE).unwrap();
+fn assert_errors_follow_what_is_read(case: &Case, arrangement: Arrangement) {
+    let whole = case.compute(Isa::best(), Arrangement::WHOLE).unwrap();
     let largest_inputs = case.largest_inputs();
-    // Errors add as the root of the number of 3×3 kernels' worth of taps.
-    let kernels = (case.channels[0] * case.kernel[0] * case.kernel[1]) as f32 / 9.0;
     for (index, want) in case.reference().unwrap().into_iter().enumerate() {
         let got = whole[index];
         let largest_input = largest_inputs[index % largest_inputs.len()];
         // The bias and the residual are rounded too.
-        let tolerance = 8e-5 * kernels.sqrt() * largest_input + 1e-6;
+        let tolerance = tolerance(case) * largest_input + 1e-6;
         let is_close = want.is_finite() && (got - want).abs() <= tolerance;
         assert!(is_same(got, want) || is_close, "output {index} is {got}, not {want}");
     }
 
     for isa in Isa::available() {
-        let in_pieces = case.compute(isa, way).unwrap();
+        let in_pieces = case.compute(isa, arrangement).unwrap();
         assert!(in_pieces.iter().zip(&whole).all(|(&one, &other)| is_same(one, other)), "{isa}");
     }
 }
@@ -39,37 +39,31 @@ proptest! {
 
     #[test]
     fn marks_reach_only_the_outputs_that_read_them(
-        (channels, side, stride) in prop_oneof![
+        ([inputs, outputs], side, stride) in prop_oneof![
             ([12usize..40, 1usize..70], Just(3), Just(1)),
             ([20usize..40, 17usize..50], 3usize..5, Just(2)),
             ([3usize..20, 1usize..40], 5usize..8, Just(2)),
             ([3usize..20, 1usize..30], 4usize..10, Just(1)),
         ],
         size in [26usize..36, 26usize..40],
-        padding in [[0usize..4, 0..4], [0..4, 0..4]],
-        epilogue in 0u8..4,
+        padding in paddings(4),
+        epilogue in epilogues(),
         mark in prop::sample::select(&MARKS),
-        way in ways(),
+        arrangement in arrangements(),
     ) {
-        let case = Case {
-            kernel: [side; 2],
-            geometry: Geometry::new().stride([stride; 2]),
-            missing: Some(mark),
-            ..three_by_three(channels, size, padding, epilogue)
-        };
+        let layer = Case::three_by_three(inputs, outputs, size).with_window(side, stride);
+        let case = Case { padding, epilogue, missing: Some(mark), ..layer };
         prop_assume!(case.method() == Method::Winograd);
-        assert_errors_follow_what_is_read(&case, way);
+        assert_errors_follow_what_is_read(&case, arrangement);
     }
 }
 
 #[test]
 fn filters_that_are_transformed_as_they_go_are_guarded_too() {
-    let way = Way { cuts: [1, 5, 3], input_cut: 37, channels_last: [true; 3], rolling: true };
     for mark in [f32::NAN, -9999.0] {
-        let unmarked = three_by_three([90, 70], [14, 23], [[1; 2]; 2], 2);
-        let case = Case { missing: Some(mark), ..unmarked };
+        let case = Case { missing: Some(mark), ..Case::three_by_three(90, 70, [14, 23]) };
         assert_eq!(case.method(), Method::Winograd);
-        assert_errors_follow_what_is_read(&case, way);
+        assert_errors_follow_what_is_read(&case, Arrangement::IN_PIECES);
     }
 }
 
@@ -77,10 +71,12 @@ fn filters_that_are_transformed_as_they_go_are_guarded_too() {
 fn outputs_are_finite_wherever_the_plain_sum_is() {
     const SHAPE: [usize; 3] = [16, 24, 24];
     for (input_scale, weight_scale) in [(1e37, 1e-3), (1e18, 1e18), (1e-3, 1e38)] {
-        let image: Vec<f32> =
-            indices(&SHAPE.map(|len| 0..len)).map(|index| value(1, index) * input_scale).collect();
-        let weights: Vec<f32> =
-            indices(&[0..16, 0..16, 0..9]).map(|index| value(2, index) * weight_scale).collect();
+        let image: Vec<f32> = indices(&SHAPE.map(|len| 0..len))
+            .map(|index| value(INPUT, index) * input_scale)
+            .collect();
+        let weights: Vec<f32> = indices(&[0..16, 0..16, 0..9])
+            .map(|index| value(WEIGHT, index) * weight_scale)
+            .collect();
         let weights = View::from_slice(&weights, &[16, 16, 3, 3]).unwrap();
         let filter = Filter::new(weights, Geometry::new()).unwrap();
         let layer = Convolution::new(&filter, [24, 24], [[1; 2]; 2]).unwrap();

@@ -1,112 +1,137 @@
-//! Depthwise convolution: vectors run across channels, and each keeps to itself.
+//! Depthwise convolution: vectors run across channels, and each channel is a group of its own.
 //!
-//! Both kernels make the same chain of multiply-adds. `sliding` takes the usual geometries, and
-//! loads each input once for a row of the kernel. `taps` takes any.
+//! Both kernels make the same chain of multiply-adds. [`sliding`] takes the usual geometries, and
+//! loads each input once for a row of the kernel. [`taps`] takes any geometry.
 
 mod sliding;
 mod taps;
 
-use std::ops::Range;
-
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{LANES, Simd, Vector};
 
-pub(super) use taps::run_planes;
+pub(super) use self::taps::run_on_planes;
+use super::indirection::OutputBuffers;
+use crate::job::{Job, Raster};
+use crate::ranges::intersection;
 
-use super::{Job, Raster};
-
-pub(super) fn run(job: &Job<'_>) {
-    match job.isa.tuned().filter(|_| sliding::suits(job)) {
-        Some(isa) => sliding::run(job, isa),
-        None => taps::run(job),
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid, and its filter was packed for this kernel.
+pub(crate) unsafe fn run(job: &Job<'_>) {
+    // SAFETY: the caller vouches for the job, and `sliding` gets only those that suit it.
+    unsafe {
+        match job.isa.tuned() {
+            Some(isa) if sliding::suits(job) => sliding::run(job, isa),
+            _ => taps::run(job),
+        }
     }
 }
 
-/// The job's channels that one raster holds.
+/// Those of a job's channels that one input raster holds, with their weights and bias.
 #[derive(Clone, Copy)]
-struct Channels<'a> {
+struct ChannelRun<'a> {
     len: usize,
-    /// Elements from a pixel's pointer to the first, in the input and in the output.
+    /// The elements from the start of an input pixel to the first of these channels.
     input_skip: usize,
+    /// The elements from the start of an output pixel to the first of these channels.
     out_skip: usize,
+    /// The first channel's weight at the first tap.
     weights: *const f32,
     tap_stride: usize,
     bias: Option<&'a [f32]>,
+    /// The least and the greatest output, if a clamp is applied as the sums are stored.
     bounds: Option<(f32, f32)>,
 }
 
-/// Visits each raster that has some of the job's channels, and then finishes the epilogue.
+/// Calls `store_sums` for each of `rasters` that has some of the job's channels, with its index and
+/// those channels. Then it applies what is left of the epilogue.
 ///
 /// # Safety
-/// `out` and the epilogue's buffers point at pixels of the job.
-unsafe fn for_each_raster(
+/// The buffers point at pixels of the job's region, where the job is valid.
+unsafe fn compute_by_raster(
     job: &Job<'_>,
-    out: &[*mut f32],
-    epilogue: Epilogue<'_, f32>,
-    mut visit: impl FnMut(usize, &Raster, Channels<'_>),
+    rasters: &[Raster],
+    buffers: &OutputBuffers<'_>,
+    mut store_sums: impl FnMut(usize, ChannelRun<'_>),
 ) {
-    let (filter, mut first) = (job.layer.filter, 0);
-    let activation = epilogue.activation.filter(|_| epilogue.residual.is_empty());
-    let bounds = activation.and_then(|activation| activation.bounds());
-    for (index, raster) in job.inputs.iter().enumerate() {
-        let own: Range<usize> =
-            job.channels.start.max(first)..job.channels.end.min(first + raster.channels);
-        if !own.is_empty() {
-            let channels = Channels {
-                len: own.len(),
-                input_skip: own.start - first,
-                out_skip: own.start - job.channels.start,
-                weights: job.layer.weights().as_ptr().wrapping_add(own.start),
-                tap_stride: filter.depthwise_stride(),
-                bias: job.layer.bias.map(|bias| &bias[own]),
+    let mut epilogue: Epilogue<'_, f32> = buffers.epilogue;
+    // A clamp is done in registers, unless a residual must be added first.
+    let mut bounds = None;
+    if let Some(activation) = epilogue.activation
+        && epilogue.residual.is_empty()
+    {
+        bounds = activation.bounds();
+    }
+    if bounds.is_some() {
+        epilogue.activation = None;
+    }
+
+    let mut first_channel = 0;
+    for (index, raster) in rasters.iter().enumerate() {
+        let raster_channels = first_channel..first_channel + raster.channels;
+        let shared = intersection(&job.channels, &raster_channels);
+        if !shared.is_empty() {
+            let channels = ChannelRun {
+                len: shared.len(),
+                input_skip: shared.start - first_channel,
+                out_skip: shared.start - job.channels.start,
+                weights: job.layer.weights().as_ptr().wrapping_add(shared.start),
+                tap_stride: job.layer.layout().depthwise_stride(),
+                bias: job.layer.bias.map(|bias| &bias[shared]),
                 bounds,
             };
-            visit(index, raster, channels);
+            store_sums(index, channels);
         }
-        first += raster.channels;
+        first_channel = raster_channels.end;
     }
-    let rest =
-        Epilogue { activation: epilogue.activation.filter(|_| bounds.is_none()), ..epilogue };
     // SAFETY: the caller vouches for the buffers.
-    unsafe { rest.finish(job.isa, out, job.channels.len()) };
+    unsafe { epilogue.finish(job.isa, buffers.out, job.channels.len()) };
 }
 
-impl Channels<'_> {
-    /// Adds the bias, clamps and stores. Each vector has `lanes` channels.
+impl ChannelRun<'_> {
+    /// Adds the bias to a tile of sums, clamps it and stores it. The tile starts at `channel` of
+    /// this run, and each of its vectors has `lanes` channels.
     ///
     /// # Safety
-    /// `out` has `PIXELS` pixels of the job, and the channels are among these.
+    /// `out` holds pointers to `PIXELS` pixels of the job's output, and the tile's channels are
+    /// among this run's.
     #[inline(always)]
     unsafe fn store<S: Simd, const PIXELS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         mut sums: [[S::F32; VECTORS]; PIXELS],
         out: *const *mut f32,
-        [channel, lanes]: [usize; 2],
+        channel: usize,
+        lanes: usize,
     ) {
-        // SAFETY: the caller vouches for the pixels and the channels.
-        unsafe {
-            if let Some(bias) = self.bias {
-                for vector in 0..VECTORS {
-                    let bias =
-                        S::F32::read_partial(bias.as_ptr().add(channel + vector * LANES), lanes);
-                    for pixel in 0..PIXELS {
-                        sums[pixel][vector] = sums[pixel][vector] + bias;
-                    }
-                }
-            }
-            if let Some((min, max)) = self.bounds {
-                let (min, max) = (simd.splat(min), simd.splat(max));
+        if let Some(bias) = self.bias {
+            for vector in 0..VECTORS {
+                let first = channel + vector * LANES;
+                // SAFETY: the bias has a value for each of the run's channels.
+                let bias = unsafe { S::F32::read_partial(bias.as_ptr().add(first), lanes) };
                 for pixel in 0..PIXELS {
-                    for vector in 0..VECTORS {
-                        sums[pixel][vector] = sums[pixel][vector].at_least(min).at_most(max);
-                    }
+                    sums[pixel][vector] = sums[pixel][vector] + bias;
                 }
             }
+        }
+
+        if let Some((min, max)) = self.bounds {
+            let min = simd.splat(min);
+            let max = simd.splat(max);
             for pixel in 0..PIXELS {
-                let out = (*out.add(pixel)).add(self.out_skip + channel);
                 for vector in 0..VECTORS {
-                    sums[pixel][vector].write_partial(out.add(vector * LANES), lanes);
+                    sums[pixel][vector] = sums[pixel][vector].at_least(min).at_most(max);
+                }
+            }
+        }
+
+        for pixel in 0..PIXELS {
+            // SAFETY: the caller vouches for the pixels and the channels.
+            unsafe {
+                let first = (*out.add(pixel)).add(self.out_skip + channel);
+                for vector in 0..VECTORS {
+                    sums[pixel][vector].write_partial(first.add(vector * LANES), lanes);
                 }
             }
         }

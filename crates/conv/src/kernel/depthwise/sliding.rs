@@ -1,107 +1,150 @@
-//! Neighbouring outputs of a row, whose windows overlap.
+//! The depthwise kernel for neighbouring outputs of a row, whose windows overlap.
+//!
+//! A tile is a few such outputs. For each row of the kernel, the weights stay in registers, and
+//! each input under the tile is loaded once and added to every output that reads it.
 
-use std::ops::Range;
-
-use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Tuned, Vector};
 
-use super::{Channels, for_each_raster};
-use crate::kernel::Job;
+use super::{ChannelRun, compute_by_raster};
+use crate::job::Job;
 use crate::kernel::grid::for_each_grid;
 use crate::kernel::indirection::{output_buffers, patch_buffer, with_slots};
 use crate::kernel::unrolled::unrolled;
 
-/// The pixels of the narrow and of the wide tile.
-const LEAST_WIDTH: usize = 4;
-const WIDE: usize = 7;
-/// The most columns and pixels under one buffer.
-const BLOCK_WIDTH: usize = 56;
-const BLOCK_PIXELS: usize = 224;
+/// The pixels of a narrow tile.
+const NARROW_TILE: usize = 4;
+/// The pixels of a wide tile, which needs 32 vector registers.
+const WIDE_TILE: usize = 7;
+/// The most columns in a block, which is a rectangle of outputs under one indirection buffer.
+const MAX_BLOCK_WIDTH: usize = 56;
+/// The most pixels in a block.
+const MAX_BLOCK_PIXELS: usize = 224;
 /// This many channels go down a column of tiles together, and find the rows above in L1.
-const CHANNELS: usize = 8 * LANES;
+const CHANNELS_AT_ONCE: usize = 8 * LANES;
 
+/// Whether this kernel can compute a job.
 pub(super) fn suits(job: &Job<'_>) -> bool {
-    let (geometry, [rows, columns]) = (job.layer.filter.geometry(), job.layer.filter.kernel());
+    let geometry = job.layer.layout().geometry;
+    let [kernel_rows, kernel_columns] = job.layer.layout().kernel;
+    let [row_stride, column_stride] = geometry.stride;
     let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
+    let is_compiled = matches!((kernel_columns, column_stride), (3 | 5, 1 | 2) | (7, 1));
     is_plain
-        && geometry.stride.iter().all(|&step| step <= 2)
-        && rows <= 31
-        && matches!([columns, geometry.stride[1]], [3 | 5, _] | [7, 1])
-        && job.columns.len() >= LEAST_WIDTH
+        && is_compiled
+        && row_stride <= 2
+        && kernel_rows <= 31
+        && job.columns.len() >= NARROW_TILE
 }
 
-pub(super) fn run(job: &Job<'_>, isa: Tuned) {
-    let shifted = |part: Range<usize>, by: usize| by + part.start..by + part.end;
-    let height = BLOCK_PIXELS / job.columns.len().min(BLOCK_WIDTH);
-    for rows in even_parts(job.rows.len(), height) {
-        for columns in even_parts(job.columns.len(), BLOCK_WIDTH) {
-            let (rows, columns) =
-                (shifted(rows.clone(), job.rows.start), shifted(columns, job.columns.start));
-            block(&Job { channels: job.channels.clone(), rows, columns, ..*job }, isa);
-        }
+/// Computes the job's region.
+///
+/// # Safety
+/// The job is valid and depthwise, and it [`suits`] this kernel.
+pub(super) unsafe fn run(job: &Job<'_>, isa: Tuned) {
+    let max_height = MAX_BLOCK_PIXELS / job.columns.len().min(MAX_BLOCK_WIDTH);
+    for block in job.rectangle().parts([max_height, MAX_BLOCK_WIDTH]) {
+        // SAFETY: a part of a valid job is valid, and an even cut leaves none narrower than a tile.
+        unsafe { run_block(&job.part(block), isa) };
     }
 }
 
-fn block(job: &Job<'_>, isa: Tuned) {
-    let (kernel, stride) = (job.layer.filter.kernel(), job.layer.filter.geometry().stride);
-    let size = [job.rows.len(), job.columns.len()];
-    let patch = [0, 1].map(|axis| (size[axis] - 1) * stride[axis] + kernel[axis]);
+/// Computes a region that is one block.
+///
+/// # Safety
+/// The job is valid and depthwise, and it [`suits`] this kernel.
+unsafe fn run_block(job: &Job<'_>, isa: Tuned) {
+    let kernel = job.layer.layout().kernel;
+    let stride = job.layer.layout().geometry.stride;
+    let height = job.rows.len();
+    let width = job.columns.len();
+    let input_height = (height - 1) * stride[0] + kernel[0];
+    let input_width = (width - 1) * stride[1] + kernel[1];
+
+    // Such a layer has just one grid.
     for_each_grid(job, |grid| {
-        let pixels = 0..grid.pixels();
-        with_slots(patch[0] * patch[1], pixels.len(), |input_slots, output_slots| {
-            let (out, epilogue) =
-                output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
-            let corner = [grid.rows.taps[0], grid.columns.taps[0]];
-            // SAFETY: the buffers point at the job's pixels.
-            unsafe {
-                for_each_raster(job, out, epilogue, |_, raster, channels| {
-                    let input = patch_buffer(job, raster, corner, patch[1], input_slots).as_ptr();
-                    let (out, patch_width) = (out.as_ptr(), patch[1]);
-                    isa.run(&Area { input, patch_width, out, size, kernel, stride, channels });
+        let pixels = 0..grid.pixel_count();
+        let corner = [grid.rows.taps[0], grid.columns.taps[0]];
+        with_slots(input_height * input_width, pixels.len(), |input_slots, output_slots| {
+            let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
+            let store_sums = |raster_index: usize, channels: ChannelRun<'_>| {
+                let raster = &job.inputs[raster_index];
+                let input = patch_buffer(job, raster, corner, input_width, input_slots).as_ptr();
+                let out = buffers.out.as_ptr();
+                isa.run(&Block {
+                    input,
+                    input_width,
+                    out,
+                    height,
+                    width,
+                    kernel,
+                    stride,
+                    channels,
                 });
-            }
+            };
+            // SAFETY: the buffers point at the job's pixels.
+            unsafe { compute_by_raster(job, job.inputs, &buffers, store_sums) };
         });
     });
 }
 
-/// A rectangle of outputs, with a pointer for each of them and for each pixel of its input.
+/// Some channels of a rectangle of outputs, as a kernel that picks the shape of the tiles.
+///
+/// # Invariant
+/// `out` holds a pointer for each output, and `input` one for each pixel under their windows, both
+/// in row-major order. All those pixels have the channels. A narrow tile fits in the width.
 #[derive(Clone, Copy)]
-struct Area<'a> {
+struct Block<'a> {
     input: *const *const f32,
-    patch_width: usize,
+    input_width: usize,
     out: *const *mut f32,
-    size: [usize; 2],
+    height: usize,
+    width: usize,
     kernel: [usize; 2],
     stride: [usize; 2],
-    channels: Channels<'a>,
+    channels: ChannelRun<'a>,
 }
 
-impl Kernel for &Area<'_> {
+impl Kernel for &Block<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        macro_rules! shapes {
-            ($pixels:ident: $([$taps:literal, $stride:literal])*) => {
-                match [self.kernel[1], self.stride[1]] {
-                    $([$taps, $stride] => simd.run(Slide::<$pixels, $taps, $stride>(self)),)*
-                    shape => unreachable!("no window slides by {shape:?}"),
-                }
-            };
+        if const { S::REGISTERS >= 32 } && self.suits_wide_tiles() {
+            self.slide::<S, WIDE_TILE>(simd);
+        } else {
+            self.slide::<S, NARROW_TILE>(simd);
         }
-        if const { S::REGISTERS >= 32 } {
-            let width = self.size[1];
-            if width >= WIDE
-                && 3 * width.next_multiple_of(WIDE) <= 4 * width.next_multiple_of(LEAST_WIDTH)
-            {
-                return shapes!(WIDE: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1]);
-            }
-        }
-        shapes!(LEAST_WIDTH: [3, 1] [3, 2] [5, 1] [5, 2] [7, 1]);
     }
 }
 
-struct Slide<'a, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(&'a Area<'a>);
+impl Block<'_> {
+    /// Whether wide tiles fit, and compute at most a third more pixels than narrow ones would.
+    #[inline(always)]
+    fn suits_wide_tiles(&self) -> bool {
+        let wide_pixels = self.width.next_multiple_of(WIDE_TILE);
+        let narrow_pixels = self.width.next_multiple_of(NARROW_TILE);
+        self.width >= WIDE_TILE && 3 * wide_pixels <= 4 * narrow_pixels
+    }
+
+    /// Runs the kernel that was compiled for the block's window.
+    #[inline(always)]
+    fn slide<S: Simd, const PIXELS: usize>(&self, simd: S) {
+        match (self.kernel[1], self.stride[1]) {
+            (3, 1) => simd.run(Slide::<PIXELS, 3, 1>(self)),
+            (3, 2) => simd.run(Slide::<PIXELS, 3, 2>(self)),
+            (5, 1) => simd.run(Slide::<PIXELS, 5, 1>(self)),
+            (5, 2) => simd.run(Slide::<PIXELS, 5, 2>(self)),
+            (7, 1) => simd.run(Slide::<PIXELS, 7, 1>(self)),
+            (taps, stride) => unreachable!("no window of {taps} taps slides by {stride}"),
+        }
+    }
+}
+
+/// A block in tiles of `PIXELS`, as a kernel.
+///
+/// # Invariant
+/// The block is at least `PIXELS` wide, and along a row its window has these `TAPS` and `STRIDE`.
+struct Slide<'a, const PIXELS: usize, const TAPS: usize, const STRIDE: usize>(&'a Block<'a>);
 
 impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
     for Slide<'_, PIXELS, TAPS, STRIDE>
@@ -110,27 +153,30 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
+        // The stores to the output cannot alias a copy, so its fields stay in registers.
         let block = *self.0;
-        let [height, width] = block.size;
-        for first in (0..block.channels.len).step_by(CHANNELS) {
-            let end = block.channels.len.min(first + CHANNELS);
-            for column in (0..width).step_by(PIXELS) {
+        for first_channel in (0..block.channels.len).step_by(CHANNELS_AT_ONCE) {
+            let end = block.channels.len.min(first_channel + CHANNELS_AT_ONCE);
+            for column in (0..block.width).step_by(PIXELS) {
                 // The last tile overlaps its neighbour, and writes the same values again.
-                let column = column.min(width - PIXELS);
-                for row in 0..height {
-                    let (corner, mut channel) = ([row, column], first);
-                    while const { S::REGISTERS >= 32 } && channel + 2 * LANES <= end {
-                        Self::tile::<S, 2>(&block, simd, corner, [channel, LANES]);
-                        channel += 2 * LANES;
-                    }
-                    while const { S::REGISTERS < 32 } && channel + LANES <= end {
-                        Self::tile::<S, 1>(&block, simd, corner, [channel, LANES]);
-                        channel += LANES;
-                    }
-                    while channel < end {
-                        let lanes = LANES.min(end - channel);
-                        Self::tile::<S, 1>(&block, simd, corner, [channel, lanes]);
-                        channel += LANES;
+                let column = column.min(block.width - PIXELS);
+                for row in 0..block.height {
+                    let mut channel = first_channel;
+                    // SAFETY: each tile lies within the block and its channels.
+                    unsafe {
+                        while const { S::REGISTERS >= 32 } && channel + 2 * LANES <= end {
+                            Self::tile::<S, 2>(&block, simd, row, column, channel, LANES);
+                            channel += 2 * LANES;
+                        }
+                        while const { S::REGISTERS < 32 } && channel + LANES <= end {
+                            Self::tile::<S, 1>(&block, simd, row, column, channel, LANES);
+                            channel += LANES;
+                        }
+                        while channel < end {
+                            let lanes = LANES.min(end - channel);
+                            Self::tile::<S, 1>(&block, simd, row, column, channel, lanes);
+                            channel += LANES;
+                        }
                     }
                 }
             }
@@ -139,49 +185,59 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
 }
 
 impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXELS, TAPS, STRIDE> {
-    /// Each vector has `lanes` channels.
+    /// Computes the tile that starts at a row, column and channel of the block. Each of its vectors
+    /// has `lanes` channels.
+    ///
+    /// # Safety
+    /// The tile lies within the block and its channels.
     #[inline(always)]
-    fn tile<S: Simd, const VECTORS: usize>(
-        block: &Area<'_>,
+    unsafe fn tile<S: Simd, const VECTORS: usize>(
+        block: &Block<'_>,
         simd: S,
-        [row, column]: [usize; 2],
-        [channel, lanes]: [usize; 2],
+        row: usize,
+        column: usize,
+        channel: usize,
+        lanes: usize,
     ) {
         let channels = &block.channels;
         let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
+        let first_input = row * block.stride[0] * block.input_width + column * STRIDE;
         // SAFETY: the buffers have this tile's pixels and the raster these channels, and the
         // weights end with a spare vector.
         unsafe {
-            let mut buffer =
-                block.input.add(row * block.stride[0] * block.patch_width + column * STRIDE);
-            let mut from = channels.weights.add(channel);
+            let mut input_row = block.input.add(first_input);
+            let mut next_weights = channels.weights.add(channel);
             for _ in 0..block.kernel[0] {
                 let mut weights = [sums[0]; TAPS];
                 for tap in 0..TAPS {
                     for vector in 0..VECTORS {
-                        weights[tap][vector] = Vector::read(from.add(vector * LANES));
+                        weights[tap][vector] = Vector::read(next_weights.add(vector * LANES));
                     }
-                    from = from.wrapping_add(channels.tap_stride);
+                    next_weights = next_weights.wrapping_add(channels.tap_stride);
                 }
-                unrolled!(const X in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
-                                   if const { X < (PIXELS - 1) * STRIDE + TAPS } {
-                let x = X;
-                                       let input = (*buffer.add(x)).add(channels.input_skip + channel);
-                                       for vector in 0..VECTORS {
-                                           let values = S::F32::read_partial(input.add(vector * LANES), lanes);
-                                           for pixel in 0..PIXELS {
-                                               if let Some(weights) = weights.get(x.wrapping_sub(pixel * STRIDE)) {
-                                                   sums[pixel][vector] =
-                                                       values.mul_add(weights[vector], sums[pixel][vector]);
-                                               }
-                                           }
-                                       }
-                                   }
-                               });
-                buffer = buffer.wrapping_add(block.patch_width);
+
+                unrolled! {
+                    const X in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
+                        if const { X < (PIXELS - 1) * STRIDE + TAPS } {
+                            let input = (*input_row.add(X)).add(channels.input_skip + channel);
+                            for vector in 0..VECTORS {
+                                let values = S::F32::read_partial(input.add(vector * LANES), lanes);
+                                for pixel in 0..PIXELS {
+                                    // An input before the pixel's window wraps round, to no tap.
+                                    let tap = X.wrapping_sub(pixel * STRIDE);
+                                    if let Some(weights) = weights.get(tap) {
+                                        sums[pixel][vector] =
+                                            values.mul_add(weights[vector], sums[pixel][vector]);
+                                    }
+                                }
+                            }
+                        }
+                    }
+                }
+                input_row = input_row.wrapping_add(block.input_width);
             }
-            let out = block.out.add(row * block.size[1] + column);
-            channels.store(simd, sums, out, [channel, lanes]);
+            let out = block.out.add(row * block.width + column);
+            channels.store(simd, sums, out, channel, lanes);
         }
     }
 }

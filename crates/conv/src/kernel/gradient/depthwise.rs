@@ -1,89 +1,145 @@
-//! The weight gradient of a filter that keeps every channel to itself.
+//! The weight gradient of a depthwise filter. Vectors run across channels.
+
+use std::ops::Range;
 
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_view::Window;
 
-use super::Task;
+use super::{ImageStrips, Task};
 
 /// Neighbouring pixels go to different sums, which hides the latency of a multiply-add.
 const CHAINS: usize = 4;
 
-pub(super) struct Sums<'a>(pub(super) &'a Task<'a>);
+/// Overwrites a task's sums.
+///
+/// # Safety
+/// The task is valid, and its layer is depthwise.
+pub(crate) unsafe fn run(task: &Task<'_>) {
+    task.isa.run(DepthwiseSums(task));
+}
 
-impl Kernel for Sums<'_> {
+/// A task as a kernel.
+///
+/// # Invariant
+/// The task is valid, and its layer is depthwise.
+struct DepthwiseSums<'a>(&'a Task<'a>);
+
+impl Kernel for DepthwiseSums<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (task, layer, channels) = (self.0, self.0.layer, self.0.channels[1]);
-        let [down, across] = [layer.window(0), layer.window(1)];
-        for tap in 0..layer.filter.taps() {
+        let task = self.0;
+        let layer = task.layer;
+        let channels = task.gradient.count;
+        let taps = layer.layout().taps();
+        let vertical = layer.window(0);
+        let horizontal = layer.window(1);
+        for tap in 0..taps {
             // SAFETY: these are the task's sums.
             unsafe { task.sums(tap, 0).write_bytes(0, channels) };
         }
-        for (image, rows) in task.images(layer.output[0]) {
-            let [input, gradient] = task.rasters(image);
-            for (row, tap) in
-                rows.flat_map(|row| (0..layer.filter.taps()).map(move |tap| (row, tap)))
-            {
-                let y = (row * down.stride + tap / across.size * down.dilation)
-                    .wrapping_sub(down.pad_before);
-                let reach = tap % across.size * across.dilation;
-                let first = across.pad_before.saturating_sub(reach).div_ceil(across.stride);
-                let end = (layer.input[1] + across.pad_before)
-                    .saturating_sub(reach)
-                    .div_ceil(across.stride)
-                    .min(layer.output[1]);
-                if y >= layer.input[0] || first >= end {
-                    continue;
-                }
-                let starts = [
-                    input.at(y, (first * across.stride + reach - across.pad_before) as isize),
-                    gradient.at(row, first as isize),
-                ];
-                let steps = [input.pixel_stride * across.stride as isize, gradient.pixel_stride];
-                for channel in (0..channels).step_by(LANES) {
-                    let (starts, to) = (
-                        starts.map(|start| start.wrapping_add(channel)),
-                        task.sums(tap, 0).wrapping_add(channel),
-                    );
-                    // SAFETY: columns `first..end` of the output have this tap in the image.
-                    unsafe {
-                        match channels - channel {
-                            LANES.. => add_row(simd, starts, steps, end - first, LANES, to),
-                            lanes => add_row(simd, starts, steps, end - first, lanes, to),
-                        }
+
+        for ImageStrips { image, strips: rows } in task.images(layer.output[0]) {
+            let input = task.input.raster(image);
+            let gradient = task.gradient.raster(image);
+            for row in rows {
+                for tap in 0..taps {
+                    let row_reach = tap / horizontal.size * vertical.dilation;
+                    let column_reach = tap % horizontal.size * horizontal.dilation;
+                    // A row before the image wraps round, to far beyond its end.
+                    let input_row =
+                        (row * vertical.stride + row_reach).wrapping_sub(vertical.pad_before);
+                    let columns =
+                        outputs_inside(horizontal, column_reach, layer.input[1], layer.output[1]);
+                    if input_row >= layer.input[0] || columns.is_empty() {
+                        continue;
                     }
+
+                    let input_column =
+                        columns.start * horizontal.stride + column_reach - horizontal.pad_before;
+                    let products = RowProducts {
+                        input: input.pixel(input_row, input_column as isize),
+                        input_step: input.pixel_stride * horizontal.stride as isize,
+                        gradient: gradient.pixel(row, columns.start as isize),
+                        gradient_step: gradient.pixel_stride,
+                        pixels: columns.len(),
+                    };
+                    // SAFETY: these columns of the output have this tap in the image.
+                    unsafe { products.add_to(simd, task.sums(tap, 0), channels) };
                 }
             }
         }
     }
 }
 
-/// # Safety
-/// `count` pixels of both sides are readable over `lanes`, and `to` is writable over them.
+/// The outputs along an axis for which the tap that lies `reach` into the window is in the input.
 #[inline(always)]
-unsafe fn add_row<S: Simd>(
-    simd: S,
-    mut pixels: [*const f32; 2],
-    steps: [isize; 2],
-    count: usize,
-    lanes: usize,
-    to: *mut f32,
-) {
-    let mut sums = [simd.splat(0.0); CHAINS];
-    // SAFETY: the caller's promise.
-    unsafe {
-        for first in (0..count).step_by(CHAINS) {
-            for chain in 0..CHAINS {
-                if first + chain < count {
-                    sums[chain] = S::F32::read_partial(pixels[0], lanes)
-                        .mul_add(Vector::read_partial(pixels[1], lanes), sums[chain]);
-                    pixels =
-                        [pixels[0].wrapping_offset(steps[0]), pixels[1].wrapping_offset(steps[1])];
+fn outputs_inside(
+    window: Window,
+    reach: usize,
+    input_len: usize,
+    output_len: usize,
+) -> Range<usize> {
+    let start = window.pad_before.saturating_sub(reach).div_ceil(window.stride);
+    let end = (input_len + window.pad_before).saturating_sub(reach).div_ceil(window.stride);
+    start..end.min(output_len)
+}
+
+/// The products of one tap along a row: of some pixels of the input, and as many of the gradient.
+#[derive(Clone, Copy)]
+struct RowProducts {
+    input: *const f32,
+    input_step: isize,
+    gradient: *const f32,
+    gradient_step: isize,
+    pixels: usize,
+}
+
+impl RowProducts {
+    /// Adds the products to a sum for each channel.
+    ///
+    /// # Safety
+    /// The pixels of both sides are readable over the channels, and `sums` is writable over them.
+    #[inline(always)]
+    unsafe fn add_to<S: Simd>(self, simd: S, sums: *mut f32, channels: usize) {
+        for channel in (0..channels).step_by(LANES) {
+            // SAFETY: these lanes are among the channels.
+            unsafe {
+                // A constant number of lanes spares the masks.
+                match channels - channel {
+                    LANES.. => self.add_lanes(simd, sums, channel, LANES),
+                    lanes => self.add_lanes(simd, sums, channel, lanes),
                 }
             }
         }
-        (S::F32::read_partial(to, lanes) + ((sums[0] + sums[1]) + (sums[2] + sums[3])))
-            .write_partial(to, lanes);
+    }
+
+    /// Adds the products of up to 16 channels to their sums.
+    ///
+    /// # Safety
+    /// As for [`add_to`](Self::add_to), for `lanes` channels from `channel` on.
+    #[inline(always)]
+    unsafe fn add_lanes<S: Simd>(self, simd: S, sums: *mut f32, channel: usize, lanes: usize) {
+        let mut input = self.input.wrapping_add(channel);
+        let mut gradient = self.gradient.wrapping_add(channel);
+        let sums = sums.wrapping_add(channel);
+        let mut chains = [simd.splat(0.0); CHAINS];
+        // SAFETY: the caller vouches for the pixels and the sums.
+        unsafe {
+            for first_pixel in (0..self.pixels).step_by(CHAINS) {
+                for chain in 0..CHAINS {
+                    if first_pixel + chain < self.pixels {
+                        let values = S::F32::read_partial(input, lanes);
+                        let gradients = S::F32::read_partial(gradient, lanes);
+                        chains[chain] = values.mul_add(gradients, chains[chain]);
+                        input = input.wrapping_offset(self.input_step);
+                        gradient = gradient.wrapping_offset(self.gradient_step);
+                    }
+                }
+            }
+            let row_sum = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+            (S::F32::read_partial(sums, lanes) + row_sum).write_partial(sums, lanes);
+        }
     }
 }

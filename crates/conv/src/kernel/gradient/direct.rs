@@ -1,141 +1,232 @@
-//! The weight gradient as a plain sum, over windows that are copied side by side.
+//! The weight gradient as a plain sum.
+//!
+//! The windows of some pixels are copied to scratch as `[pixel][tap][input]`, and their gradients
+//! as `[panel][pixel][16]`. The outer products of the two are added to sums, which lie there as
+//! `[tap][input][panel][16]`.
 
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
+use bandwise_view::Window;
 
 use super::outer::OuterProducts;
-use super::{BLOCK, Task, split};
-use crate::filter::Filter;
+use super::{ImageStrips, MAX_CHANNELS, Scratch, ScratchLens, Task};
+use crate::job::Raster;
 
 /// The pixels that are multiplied at once.
 const PIXELS: usize = 64;
-/// The most elements of a window, where the taps allow. Those of all pixels stay in L2.
-const WINDOW: usize = 640;
-/// The rows of one call, whose factors stay in L1 for all panels.
-const ROWS: usize = 48;
+/// The elements from one panel of the gradients to the next. A spare vector keeps the panels out
+/// of each other's cache sets.
+const PANEL_STRIDE: usize = (PIXELS + 1) * LANES;
+/// The most elements of a window, where the taps allow. The windows of all pixels then stay in L2.
+const MAX_WINDOW: usize = 640;
+/// The elements of a window that one call multiplies. They stay in L1 for all panels.
+const ROWS_AT_ONCE: usize = 48;
 
-pub(super) fn most_inputs(filter: &Filter) -> usize {
-    let most = (WINDOW / filter.taps()).clamp(1, BLOCK);
-    if most < LANES { most } else { most / LANES * LANES }
+/// The most input channels of a task, for a kernel with so many taps.
+pub(crate) fn max_inputs(taps: usize) -> usize {
+    let inputs = (MAX_WINDOW / taps).clamp(1, MAX_CHANNELS);
+    if inputs < LANES { inputs } else { inputs / LANES * LANES }
 }
 
-/// An odd number of cache lines, with room for a vector that starts at the window's last element.
-fn pitch(window: usize) -> usize {
-    ((window.div_ceil(LANES) + 1) | 1) * LANES
+/// The elements from one copied window to the next. That is an odd number of cache lines, and
+/// enough for a vector that starts at the window's last element.
+fn window_pitch(window_len: usize) -> usize {
+    ((window_len.div_ceil(LANES) + 1) | 1) * LANES
 }
 
-/// The lengths of the windows, of the gradients, and of the sums.
-pub(super) fn rooms(taps: usize, [inputs, outputs]: [usize; 2]) -> [usize; 3] {
-    let lanes = outputs.next_multiple_of(LANES);
-    [PIXELS * pitch(taps * inputs), (PIXELS + 1) * lanes, taps * inputs * lanes]
-}
-
-pub(super) struct Sums<'a>(pub(super) &'a Task<'a>, pub(super) &'a mut [f32]);
-
-/// Copies `len` floats in whole vectors, `step` apart. The last is filled out with zeros.
-///
-/// # Safety
-/// `from` is readable over `len`, and `to` has room for those vectors.
-#[inline(always)]
-unsafe fn copy<S: Simd>(from: *const f32, len: usize, mut to: *mut f32, step: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        for at in 0..len / LANES {
-            S::F32::read(from.add(at * LANES)).write(to);
-            to = to.wrapping_add(step);
-        }
-        if !len.is_multiple_of(LANES) {
-            S::F32::read_partial(from.add(len / LANES * LANES), len % LANES).write(to);
-        }
+/// The scratch for a task with so many taps, input channels and output channels.
+pub(crate) fn scratch_lens(taps: usize, inputs: usize, outputs: usize) -> ScratchLens {
+    let panels = outputs.div_ceil(LANES);
+    ScratchLens {
+        inputs: PIXELS * window_pitch(taps * inputs),
+        gradients: panels * PANEL_STRIDE,
+        sums: taps * inputs * panels * LANES,
     }
 }
 
-impl Kernel for Sums<'_> {
+/// Overwrites a task's sums.
+///
+/// # Safety
+/// The task is valid.
+pub(crate) unsafe fn run(task: &Task<'_>, scratch: &mut [f32]) {
+    task.isa.run(DirectSums { task, scratch });
+}
+
+/// A task as a kernel.
+///
+/// # Invariant
+/// The task is valid.
+struct DirectSums<'a> {
+    task: &'a Task<'a>,
+    scratch: &'a mut [f32],
+}
+
+impl Kernel for DirectSums<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let (task, layer, [inputs, outputs]) = (self.0, self.0.layer, self.0.channels);
-        let ([down, across], window) =
-            ([layer.window(0), layer.window(1)], layer.filter.taps() * inputs);
-        let [windows, gradients, sums] = split(self.1, rooms(layer.filter.taps(), task.channels));
-        sums.fill(0.0);
-        let (pitch, panel_stride, panels) =
-            (pitch(window), (PIXELS + 1) * LANES, outputs.div_ceil(LANES));
-        let [windows, gradients, sums] = [windows, gradients, sums].map(<[f32]>::as_mut_ptr);
-        let multiply = |depth| {
-            for row in (0..window).step_by(ROWS) {
-                let (left, sums, rows) = (
-                    windows.wrapping_add(row),
-                    sums.wrapping_add(row * panels * LANES),
-                    ROWS.min(window - row),
-                );
-                task.isa.run(OuterProducts {
-                    left,
-                    left_stride: pitch,
-                    ahead: 0,
-                    right: gradients,
-                    panel_stride,
-                    sums,
-                    rows,
-                    panels,
-                    depth,
-                });
-            }
-        };
+        let task = self.task;
+        let layer = task.layer;
+        let taps = layer.layout().taps();
+        let inputs = task.input.count;
+        let outputs = task.gradient.count;
+        let window_len = taps * inputs;
+        let pitch = window_pitch(window_len);
+        let panels = outputs.div_ceil(LANES);
+        let scratch = Scratch::new(self.scratch, scratch_lens(taps, inputs, outputs));
+
+        // The pixels in scratch that have not been multiplied yet. They may be of several images.
         let mut held = 0;
-        for (image, rows) in task.images(layer.output[0]) {
-            let [input, gradient] = task.rasters(image);
-            let is_gapless = across.dilation == 1 && input.pixel_stride == inputs as isize;
-            for (row, column) in
-                rows.flat_map(|row| (0..layer.output[1]).map(move |column| (row, column)))
-            {
-                let left = (column * across.stride).wrapping_sub(across.pad_before);
-                let is_run =
-                    is_gapless && left < layer.input[1] && left + across.size <= layer.input[1];
-                let (runs, len) =
-                    if is_run { (1, across.size * inputs) } else { (across.size, inputs) };
-                let mut to = windows.wrapping_add(held * pitch);
-                for tap_row in 0..down.size {
-                    let y =
-                        (row * down.stride + tap_row * down.dilation).wrapping_sub(down.pad_before);
-                    for run in 0..runs {
-                        let x = left.wrapping_add(run * across.dilation);
-                        // SAFETY: the pixels are in the image. The runs fill the window in order,
-                        // and its pitch has room for what the last one writes beyond that.
-                        unsafe {
-                            if y < layer.input[0] && x < layer.input[1] {
-                                copy::<S>(input.at(y, x as isize), len, to, LANES);
-                            } else {
-                                for at in (0..len).step_by(LANES) {
-                                    simd.splat(0.0).write(to.add(at));
-                                }
-                            }
-                        }
-                        to = to.wrapping_add(len);
+        for ImageStrips { image, strips: rows } in task.images(layer.output[0]) {
+            let windows = Windows::new(task, image);
+            let gradient = task.gradient.raster(image);
+            for row in rows {
+                for column in 0..layer.output[1] {
+                    // SAFETY: the pixel is in the output, and the scratch has a place for it.
+                    unsafe {
+                        windows.copy(simd, row, column, scratch.inputs.add(held * pitch));
+                        let source = gradient.pixel(row, column as isize);
+                        let destination = scratch.gradients.add(held * LANES);
+                        copy_vectors::<S>(source, outputs, destination, PANEL_STRIDE);
                     }
-                }
-                // SAFETY: the pixel is in the output, and each panel has room for `PIXELS`.
-                unsafe {
-                    copy::<S>(
-                        gradient.at(row, column as isize),
-                        outputs,
-                        gradients.add(held * LANES),
-                        panel_stride,
-                    )
-                };
-                held += 1;
-                if held == PIXELS {
-                    multiply(std::mem::take(&mut held));
+                    held += 1;
+                    if held == PIXELS {
+                        // SAFETY: the scratch has these sizes, and holds these pixels.
+                        unsafe { multiply(task.isa, &scratch, window_len, panels, held) };
+                        held = 0;
+                    }
                 }
             }
         }
-        multiply(held);
-        for row in 0..window {
-            // SAFETY: both hold these sums.
+        // SAFETY: the scratch has these sizes, and holds these pixels.
+        unsafe { multiply(task.isa, &scratch, window_len, panels, held) };
+
+        for row in 0..window_len {
+            let destination = task.sums(row / inputs, row % inputs);
+            // SAFETY: both the scratch and the task have these sums.
             unsafe {
-                sums.add(row * panels * LANES)
-                    .copy_to_nonoverlapping(task.sums(row / inputs, row % inputs), outputs)
-            };
+                scratch.sums.add(row * panels * LANES).copy_to_nonoverlapping(destination, outputs);
+            }
+        }
+    }
+}
+
+/// Adds the products of the first `pixels` in scratch to its sums.
+///
+/// # Safety
+/// The scratch was cut for such windows and panels, and holds so many pixels.
+#[inline]
+unsafe fn multiply(
+    isa: Isa,
+    scratch: &Scratch<'_>,
+    window_len: usize,
+    panels: usize,
+    pixels: usize,
+) {
+    for first_row in (0..window_len).step_by(ROWS_AT_ONCE) {
+        let products = OuterProducts {
+            left: scratch.inputs.wrapping_add(first_row),
+            left_stride: window_pitch(window_len),
+            next_left: 0,
+            right: scratch.gradients,
+            panel_stride: PANEL_STRIDE,
+            sums: scratch.sums.wrapping_add(first_row * panels * LANES),
+            rows: ROWS_AT_ONCE.min(window_len - first_row),
+            panels,
+            depth: pixels,
+        };
+        // SAFETY: the caller vouches for the scratch, and these rows are part of each window.
+        unsafe { products.compute(isa) };
+    }
+}
+
+/// The windows over a task's channels of one input image.
+struct Windows {
+    input: Raster,
+    input_size: [usize; 2],
+    vertical: Window,
+    horizontal: Window,
+    /// Whether the taps of a row of a window follow one another in memory.
+    has_contiguous_rows: bool,
+}
+
+impl Windows {
+    #[inline(always)]
+    fn new(task: &Task<'_>, image: usize) -> Self {
+        let input = task.input.raster(image);
+        let horizontal = task.layer.window(1);
+        Self {
+            input,
+            input_size: task.layer.input,
+            vertical: task.layer.window(0),
+            horizontal,
+            has_contiguous_rows: horizontal.dilation == 1 && input.is_gapless(),
+        }
+    }
+
+    /// Copies the window of the output at `row` and `column`, with zeros for the padding.
+    ///
+    /// # Safety
+    /// The input is readable over the whole image. `destination` is writable over the
+    /// [`window_pitch`].
+    #[inline(always)]
+    unsafe fn copy<S: Simd>(&self, simd: S, row: usize, column: usize, mut destination: *mut f32) {
+        let Self { vertical, horizontal, .. } = *self;
+        let [height, width] = self.input_size;
+        // A position before the image wraps round, to far beyond its end.
+        let top = (row * vertical.stride).wrapping_sub(vertical.pad_before);
+        let left = (column * horizontal.stride).wrapping_sub(horizontal.pad_before);
+
+        // A row of the window is copied in one run if it can be, and otherwise in one for each tap.
+        let is_one_run =
+            self.has_contiguous_rows && left < width && left + horizontal.size <= width;
+        let runs = if is_one_run { 1 } else { horizontal.size };
+        let taps_per_run = if is_one_run { horizontal.size } else { 1 };
+        let run_len = taps_per_run * self.input.channels;
+
+        for tap_row in 0..vertical.size {
+            let y = top.wrapping_add(tap_row * vertical.dilation);
+            for run in 0..runs {
+                let x = left.wrapping_add(run * horizontal.dilation);
+                // SAFETY: only pixels of the image are read. The runs fill the window in order,
+                // and its pitch allows for what the last one writes beyond that.
+                unsafe {
+                    if y < height && x < width {
+                        let source = self.input.pixel(y, x as isize);
+                        copy_vectors::<S>(source, run_len, destination, LANES);
+                    } else {
+                        for offset in (0..run_len).step_by(LANES) {
+                            simd.splat(0.0).write(destination.add(offset));
+                        }
+                    }
+                }
+                destination = destination.wrapping_add(run_len);
+            }
+        }
+    }
+}
+
+/// Copies `len` floats into whole vectors that lie `step` elements apart. The last vector is filled
+/// out with zeros.
+///
+/// # Safety
+/// The CPU has the instruction set, `source` is readable over `len`, and the vectors are writable.
+#[inline(always)]
+unsafe fn copy_vectors<S: Simd>(
+    source: *const f32,
+    len: usize,
+    mut destination: *mut f32,
+    step: usize,
+) {
+    let tail = len % LANES;
+    // SAFETY: the caller vouches for both sides.
+    unsafe {
+        for vector in 0..len / LANES {
+            S::F32::read(source.add(vector * LANES)).write(destination);
+            destination = destination.wrapping_add(step);
+        }
+        if tail != 0 {
+            S::F32::read_partial(source.add(len - tail), tail).write(destination);
         }
     }
 }

@@ -2,95 +2,131 @@
 //! factors of a tile's rows side by side, as the channels of a pixel are.
 
 use bandwise_matmul::raw::even_parts;
-use bandwise_simd::{Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
 
 /// `sums[row][panel] += Σ left[k][row] · right[panel][k]`, in rising `k`, where the elements of
-/// `right` and of `sums` are vectors. All three are valid over these sizes.
+/// `right` and of `sums` are vectors.
 #[derive(Clone, Copy)]
-pub(in crate::kernel) struct OuterProducts {
-    pub(in crate::kernel) left: *const f32,
-    pub(in crate::kernel) left_stride: usize,
+pub(crate) struct OuterProducts {
+    pub(crate) left: *const f32,
+    /// The elements from one `k` of `left` to the next.
+    pub(crate) left_stride: usize,
     /// How far from `left` the next call's is, to fetch meanwhile.
-    pub(in crate::kernel) ahead: isize,
-    pub(in crate::kernel) right: *const f32,
-    pub(in crate::kernel) panel_stride: usize,
-    pub(in crate::kernel) sums: *mut f32,
-    pub(in crate::kernel) rows: usize,
-    pub(in crate::kernel) panels: usize,
-    pub(in crate::kernel) depth: usize,
+    pub(crate) next_left: isize,
+    pub(crate) right: *const f32,
+    /// The elements from one panel of `right` to the next.
+    pub(crate) panel_stride: usize,
+    pub(crate) sums: *mut f32,
+    pub(crate) rows: usize,
+    pub(crate) panels: usize,
+    /// The number of values of `k`.
+    pub(crate) depth: usize,
 }
 
-impl Kernel for OuterProducts {
-    type Output = ();
+impl OuterProducts {
+    /// # Safety
+    /// Over these sizes, `left` and `right` are readable and `sums` is writable.
+    #[inline]
+    pub(crate) unsafe fn compute(self, isa: Isa) {
+        isa.run(Multiplying(self));
+    }
 
+    /// Updates the sums of `ROWS` rows in `PANELS` panels, which stay in registers.
+    ///
+    /// # Safety
+    /// As for [`compute`](Self::compute), and these rows and panels are among the products'.
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let (height, width) = match S::REGISTERS {
-            32.. => (8, 2),
-            8.. => (6, 1),
-            _ => (2, 1),
+    unsafe fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        first_row: usize,
+        first_panel: usize,
+    ) {
+        let sum_address = |row: usize, panel: usize| {
+            self.sums.wrapping_add(((first_row + row) * self.panels + first_panel + panel) * LANES)
         };
-        for panel in (0..self.panels).step_by(width) {
-            for rows in even_parts(self.rows, height) {
-                macro_rules! shapes {
-                    ($($panels:literal: $($rows:literal)*;)*) => {
-                        match [rows.len(), width.min(self.panels - panel)] {
-                            $($([$rows, $panels] => self.tile::<S, $rows, $panels>(simd, rows.start, panel),)*)*
-                            shape => unreachable!("no tile is {shape:?}"),
-                        }
-                    };
+        let mut left = self.left.wrapping_add(first_row);
+        let mut right = self.right.wrapping_add(first_panel * self.panel_stride);
+        let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
+
+        // SAFETY: the caller vouches for these rows and panels.
+        unsafe {
+            for row in 0..ROWS {
+                for panel in 0..PANELS {
+                    sums[row][panel] = Vector::read(sum_address(row, panel));
+                    // The next call's sums follow this one's.
+                    prefetch(sum_address(row + self.rows, panel));
                 }
-                if const { S::REGISTERS >= 32 } {
-                    shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8;);
-                } else if const { S::REGISTERS >= 8 } {
-                    shapes!(1: 1 2 3 4 5 6;);
-                } else {
-                    shapes!(1: 1 2;);
+            }
+
+            for _ in 0..self.depth {
+                let mut right_factors = sums[0];
+                for panel in 0..PANELS {
+                    right_factors[panel] = Vector::read(right.add(panel * self.panel_stride));
+                }
+                prefetch(left.wrapping_offset(self.next_left));
+                for row in 0..ROWS {
+                    let factor = simd.splat(*left.add(row));
+                    for panel in 0..PANELS {
+                        sums[row][panel] = factor.mul_add(right_factors[panel], sums[row][panel]);
+                    }
+                }
+                left = left.wrapping_add(self.left_stride);
+                right = right.wrapping_add(LANES);
+            }
+
+            for row in 0..ROWS {
+                for panel in 0..PANELS {
+                    sums[row][panel].write(sum_address(row, panel));
                 }
             }
         }
     }
 }
 
-impl OuterProducts {
+/// Outer products as a kernel, which cuts them into tiles.
+///
+/// # Invariant
+/// The products are as [`OuterProducts::compute`] requires.
+struct Multiplying(OuterProducts);
+
+impl Kernel for Multiplying {
+    type Output = ();
+
     #[inline(always)]
-    fn tile<S: Simd, const ROWS: usize, const WIDTH: usize>(
-        &self,
-        simd: S,
-        row: usize,
-        panel: usize,
-    ) {
-        let at = |line: usize, index: usize| {
-            self.sums.wrapping_add(((row + line) * self.panels + panel + index) * LANES)
+    fn run<S: Simd>(self, simd: S) {
+        let products = self.0;
+        let max_panels = if S::REGISTERS >= 32 { 2 } else { 1 };
+        let max_rows = match S::REGISTERS {
+            32.. => 8,
+            8.. => 6,
+            _ => 2,
         };
-        let (mut left, mut right) =
-            (self.left.wrapping_add(row), self.right.wrapping_add(panel * self.panel_stride));
-        let mut sums = [[simd.splat(0.0); WIDTH]; ROWS];
-        // SAFETY: these rows and panels are part of the products.
-        unsafe {
-            for line in 0..ROWS {
-                for index in 0..WIDTH {
-                    sums[line][index] = Vector::read(at(line, index));
-                    prefetch(at(line + self.rows, index));
+
+        for first_panel in (0..products.panels).step_by(max_panels) {
+            let panels = max_panels.min(products.panels - first_panel);
+            for rows in even_parts(products.rows, max_rows) {
+                // Each line lists the numbers of rows that are compiled for one number of panels.
+                macro_rules! run_one_of {
+                    ($($panels:literal => [$($rows:literal),*],)*) => {
+                        match (rows.len(), panels) {
+                            // SAFETY: the tile is a part of the products.
+                            $($(($rows, $panels) => unsafe {
+                                products.tile::<S, $rows, $panels>(simd, rows.start, first_panel)
+                            },)*)*
+                            shape => unreachable!("no tile has {shape:?} rows and panels"),
+                        }
+                    };
                 }
-            }
-            for _ in 0..self.depth {
-                let mut factors = sums[0];
-                for index in 0..WIDTH {
-                    factors[index] = Vector::read(right.add(index * self.panel_stride));
-                }
-                prefetch(left.wrapping_offset(self.ahead));
-                for line in 0..ROWS {
-                    let factor = simd.splat(*left.add(line));
-                    for index in 0..WIDTH {
-                        sums[line][index] = factor.mul_add(factors[index], sums[line][index]);
+                if const { S::REGISTERS >= 32 } {
+                    run_one_of! {
+                        1 => [1, 2, 3, 4, 5, 6, 7, 8],
+                        2 => [1, 2, 3, 4, 5, 6, 7, 8],
                     }
-                }
-                (left, right) = (left.wrapping_add(self.left_stride), right.wrapping_add(LANES));
-            }
-            for line in 0..ROWS {
-                for index in 0..WIDTH {
-                    sums[line][index].write(at(line, index));
+                } else if const { S::REGISTERS >= 8 } {
+                    run_one_of! { 1 => [1, 2, 3, 4, 5, 6], }
+                } else {
+                    run_one_of! { 1 => [1, 2], }
                 }
             }
         }

@@ -16,51 +16,13 @@ use std::ops::Range;
 
 use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd, Vector};
 
-use super::{Batch, TILE};
-use crate::convolution::Convolution;
-use crate::kernel::{Raster, row_runs};
+use super::batch::{Batch, TileSet};
+use crate::job::Raster;
+use crate::layer::Layer;
+use crate::scheme::TILE;
 
 /// An output must read a value above this share of the tile's [magnitude](magnitudes).
 const LEAST_SHARE: f32 = 1.0 / 32.0;
-
-/// Some of the tiles of a batch, which has at most 64, by their places in it.
-#[derive(Clone, Copy, Default)]
-pub(super) struct TileSet(u64);
-
-impl TileSet {
-    /// The first `count` tiles.
-    pub(super) fn first(count: usize) -> Self {
-        assert!((1..=u64::BITS as usize).contains(&count));
-        Self(u64::MAX >> (u64::BITS as usize - count))
-    }
-
-    pub(super) fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    pub(super) fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, place: usize) {
-        self.0 |= 1 << place;
-    }
-
-    /// The ranges of consecutive places in the set, in order.
-    pub(super) fn ranges(self) -> impl Iterator<Item = Range<usize>> {
-        let mut remaining = self;
-        std::iter::from_fn(move || {
-            if remaining.is_empty() {
-                return None;
-            }
-            let start = remaining.0.trailing_zeros() as usize;
-            let end = start + (remaining.0 >> start).trailing_ones() as usize;
-            remaining = remaining.without(Self::first(end));
-            Some(start..end)
-        })
-    }
-}
 
 /// The largest [magnitude](magnitudes) among some values, as a kernel.
 pub(crate) struct LargestMagnitude<'a>(pub(crate) &'a [f32]);
@@ -79,7 +41,7 @@ impl Kernel for LargestMagnitude<'_> {
 
 /// The search for the suspect tiles of a batch, as a kernel.
 pub(super) struct Guard<'a> {
-    layer: &'a Convolution<'a>,
+    layer: &'a Layer<'a>,
     inputs: &'a [Raster],
     batch: &'a Batch,
     overflow_limit: f32,
@@ -91,7 +53,7 @@ impl<'a> Guard<'a> {
     /// # Safety
     /// The inputs are readable wherever the batch's tiles lie over the image.
     pub(super) unsafe fn new(
-        layer: &'a Convolution<'a>,
+        layer: &'a Layer<'a>,
         inputs: &'a [Raster],
         batch: &'a Batch,
         overflow_limit: f32,
@@ -108,19 +70,24 @@ impl Kernel for Guard<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> TileSet {
         let mut suspects = TileSet::default();
-        for run in row_runs(&self.batch.tiles, self.batch.width) {
-            let [top, left] = self.batch.output_corner([run.row, run.columns.start]);
+        for run in self.batch.runs() {
+            let [top, left] = self.batch.output_corner(&run);
             let rows = self.inputs_of(0, top..top + TILE);
             let columns = self.inputs_of(1, left..left + run.columns.len() * TILE);
-            let largest_in_row = self.largest_magnitude(simd, &rows, &columns);
+            // SAFETY: these are the pixels under a run of the batch's tiles.
+            let largest_in_row = unsafe { self.largest_magnitude(simd, &rows, &columns) };
             let may_overflow = largest_in_row >= self.overflow_limit;
             let bound = largest_in_row * LEAST_SHARE;
 
             for index in 0..run.columns.len() {
                 let corner = [top, left + index * TILE];
-                let is_cleared = !may_overflow && self.shared_pixels_exceed(simd, corner, bound);
-                if !is_cleared && self.is_suspect(simd, corner) {
-                    suspects.insert(run.offset + index);
+                // SAFETY: this is a tile of the batch.
+                unsafe {
+                    let is_cleared =
+                        !may_overflow && self.shared_pixels_exceed(simd, corner, bound);
+                    if !is_cleared && self.is_suspect(simd, corner) {
+                        suspects.insert(run.offset + index);
+                    }
                 }
             }
         }
@@ -131,13 +98,22 @@ impl Kernel for Guard<'_> {
 impl Guard<'_> {
     /// The quick test of the tile whose first output is at `[top, left]`. The 2×2 outputs in each
     /// quarter of a tile have an input pixel in common, so four pixels vouch for all 16 outputs.
+    ///
+    /// # Safety
+    /// The tile is one of the batch's.
     #[inline(always)]
-    fn shared_pixels_exceed<S: Simd>(&self, simd: S, [top, left]: [usize; 2], bound: f32) -> bool {
+    unsafe fn shared_pixels_exceed<S: Simd>(
+        &self,
+        simd: S,
+        [top, left]: [usize; 2],
+        bound: f32,
+    ) -> bool {
         let [height, width] = self.layer.input;
         for row in self.shared_inputs(0, top) {
             for column in self.shared_inputs(1, left) {
                 let is_in_image = row < height && column < width;
-                if !is_in_image || !self.pixel_exceeds(simd, row, column, bound) {
+                // SAFETY: the pixel is read only if it is in the image, and the tile covers it.
+                if !is_in_image || !unsafe { self.pixel_exceeds(simd, row, column, bound) } {
                     return false;
                 }
             }
@@ -146,11 +122,15 @@ impl Guard<'_> {
     }
 
     /// The exact test of the tile whose first output is at `[top, left]`.
+    ///
+    /// # Safety
+    /// The tile is one of the batch's.
     #[inline(always)]
-    fn is_suspect<S: Simd>(&self, simd: S, [top, left]: [usize; 2]) -> bool {
+    unsafe fn is_suspect<S: Simd>(&self, simd: S, [top, left]: [usize; 2]) -> bool {
         let rows = self.inputs_of(0, top..top + TILE);
         let columns = self.inputs_of(1, left..left + TILE);
-        let largest = self.largest_magnitude(simd, &rows, &columns);
+        // SAFETY: these are the pixels under the tile.
+        let largest = unsafe { self.largest_magnitude(simd, &rows, &columns) };
         let bound = if largest >= self.overflow_limit {
             // Only NaN exceeds it.
             f32::INFINITY
@@ -163,7 +143,8 @@ impl Guard<'_> {
         let [height, width] = self.layer.output;
         for row in top..height.min(top + TILE) {
             for column in left..width.min(left + TILE) {
-                if !self.window_exceeds(simd, row, column, bound) {
+                // SAFETY: this is an output of the tile.
+                if !unsafe { self.window_exceeds(simd, row, column, bound) } {
                     return true;
                 }
             }
@@ -194,11 +175,21 @@ impl Guard<'_> {
     }
 
     /// Whether the output at this row and column reads a NaN, or a value beyond `±bound`.
+    ///
+    /// # Safety
+    /// The output is in a tile of the batch.
     #[inline(always)]
-    fn window_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
+    unsafe fn window_exceeds<S: Simd>(
+        &self,
+        simd: S,
+        row: usize,
+        column: usize,
+        bound: f32,
+    ) -> bool {
         for input_row in self.inputs_of(0, row..row + 1) {
             for input_column in self.inputs_of(1, column..column + 1) {
-                if self.pixel_exceeds(simd, input_row, input_column, bound) {
+                // SAFETY: this is a pixel of the image under the output's window.
+                if unsafe { self.pixel_exceeds(simd, input_row, input_column, bound) } {
                     return true;
                 }
             }
@@ -206,12 +197,21 @@ impl Guard<'_> {
         false
     }
 
-    /// Whether a pixel of the image under the batch holds a NaN, or a value beyond `±bound`.
+    /// Whether a pixel holds a NaN, or a value beyond `±bound`.
+    ///
+    /// # Safety
+    /// The pixel is in the image, under a tile of the batch.
     #[inline(always)]
-    fn pixel_exceeds<S: Simd>(&self, simd: S, row: usize, column: usize, bound: f32) -> bool {
+    unsafe fn pixel_exceeds<S: Simd>(
+        &self,
+        simd: S,
+        row: usize,
+        column: usize,
+        bound: f32,
+    ) -> bool {
         let bound = simd.splat(bound);
         for raster in self.inputs {
-            let pixel = raster.at(row, column as isize);
+            let pixel = raster.pixel(row, column as isize);
             let mut channel = 0;
             while channel < raster.channels {
                 let lanes = LANES.min(raster.channels - channel);
@@ -226,9 +226,12 @@ impl Guard<'_> {
         false
     }
 
-    /// The largest [magnitude](magnitudes) in a rectangle of the image under the batch.
+    /// The largest [magnitude](magnitudes) in a rectangle of pixels.
+    ///
+    /// # Safety
+    /// The pixels are in the image, under tiles of the batch.
     #[inline(always)]
-    fn largest_magnitude<S: Simd>(
+    unsafe fn largest_magnitude<S: Simd>(
         &self,
         simd: S,
         rows: &Range<usize>,
@@ -236,9 +239,9 @@ impl Guard<'_> {
     ) -> f32 {
         let mut largest = RunningMagnitude::new(simd);
         for raster in self.inputs {
-            let has_gaps = raster.pixel_stride != raster.channels as isize;
+            let has_gaps = !raster.is_gapless();
             for row in rows.clone() {
-                let first = raster.at(row, columns.start as isize);
+                let first = raster.pixel(row, columns.start as isize);
                 if has_gaps {
                     for channel in (0..raster.channels).step_by(LANES) {
                         let lanes = LANES.min(raster.channels - channel);

@@ -1,79 +1,91 @@
-//! The products for a few tiles, with the weights transformed in registers.
+//! The products for a few tiles of a 3×3 layer, with the weights transformed in registers.
 //!
 //! Each transformed weight is used once for each tile. With few tiles, storing and loading it costs
 //! more than its multiplications do.
 
-use std::ops::Range;
-
 use bandwise_matmul::raw::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
-use super::products::{InputRun, Products, most_panels};
-use super::{SIDE, TILE_LEN, transform};
-use crate::kernel::Job;
+use super::products::{BlockRun, Operands, microkernel_panels};
+use super::{TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
+use crate::layer::Layer;
+use crate::scheme::SIDE;
 
-/// The tiles whose sums, for a row of positions, fit in the registers.
-const TILES: usize = 4;
+/// The most tiles whose sums, for a row of positions, fit in the registers.
+const GROUP_TILES: usize = 4;
 /// Up to this many tiles, it pays to transform the weights again for each group of them.
-const MOST_TILES: usize = 2 * TILES;
-/// The blocks of input channels whose taps stay in cache for all six rows.
-const BLOCKS: usize = 2;
+const MAX_TILES: usize = 2 * GROUP_TILES;
+/// The blocks of input channels whose taps stay in cache for all six rows of positions.
+const BLOCKS_AT_ONCE: usize = 2;
 
+/// Whether this kernel is the faster one for a batch of so many tiles.
 pub(super) fn suits(isa: Isa, tiles: usize) -> bool {
-    tiles <= MOST_TILES && most_panels(isa) > 1
+    tiles <= MAX_TILES && microkernel_panels(isa) > 1
 }
 
-/// As `whole` would, but from the filter's own taps.
-pub(super) fn multiply(job: &Job<'_>, whole: Products<'_>, panels: &Range<usize>) {
-    let (filter, block_stride) = (job.layer.filter, whole.tiles * TILE_LEN);
-    let panel_stride = job.layer.panel_stride();
-    for (slot, panel) in panels.clone().enumerate() {
-        let taps = job.layer.weights()[panel * panel_stride..].as_ptr();
-        for InputRun { first_block, blocks, channels } in whole.input_runs(BLOCKS) {
-            let first = channels.start;
-            for tiles in even_parts(whole.tiles, TILES) {
-                let corner = tiles.start * TILE_LEN;
-                let block = TapBlock {
-                    inputs: whole.inputs.wrapping_add(first_block * block_stride + corner),
+/// Overwrites the operands' sums with their products, from the layer's taps.
+///
+/// # Safety
+/// The operands are valid for the layer, which has one phase and all its weights.
+pub(super) unsafe fn multiply(layer: &Layer<'_>, isa: Isa, operands: &Operands<'_>) {
+    let layout = layer.layout();
+    let panel_stride = layer.panel_stride();
+    for panel in operands.panels.clone() {
+        let taps = layer.weights()[panel * panel_stride..].as_ptr();
+        let next_panel = taps.wrapping_add(panel_stride);
+        for BlockRun { first_block, blocks, channels } in operands.block_runs(BLOCKS_AT_ONCE) {
+            for tiles in even_parts(operands.tiles, GROUP_TILES) {
+                let first_tile = tiles.start * TILE_LEN;
+                let group = TileGroup {
+                    inputs: operands.input_block(first_block).wrapping_add(first_tile),
                     blocks,
-                    block_stride,
-                    taps: taps.wrapping_add(first * LANES),
-                    tap_stride: filter.input_channels() * LANES,
-                    ahead: taps.wrapping_add(panel_stride + filter.taps() * first * LANES),
-                    sums: whole.sums.wrapping_add(slot * block_stride + corner),
-                    resume: first != 0,
-                    scale: channels.end == filter.input_channels(),
+                    block_stride: operands.block_stride(),
+                    taps: taps.wrapping_add(channels.start * LANES),
+                    tap_stride: layout.inputs * LANES,
+                    ahead: next_panel.wrapping_add(layout.taps() * channels.start * LANES),
+                    sums: operands.panel_sums(panel).wrapping_add(first_tile),
+                    resumes: channels.start != 0,
+                    scales: channels.end == layout.inputs,
                 };
                 match tiles.len() {
-                    1 => job.isa.run(Rows::<1>(&block)),
-                    2 => job.isa.run(Rows::<2>(&block)),
-                    3 => job.isa.run(Rows::<3>(&block)),
-                    _ => job.isa.run(Rows::<TILES>(&block)),
+                    1 => isa.run(GroupProducts::<1>(&group)),
+                    2 => isa.run(GroupProducts::<2>(&group)),
+                    3 => isa.run(GroupProducts::<3>(&group)),
+                    _ => isa.run(GroupProducts::<GROUP_TILES>(&group)),
                 }
             }
         }
     }
 }
 
-/// Some blocks of input channels, for one panel and one group of tiles.
+/// A few tiles, in some blocks of input channels and one panel.
 #[derive(Clone, Copy)]
-struct TapBlock<'a> {
+struct TileGroup<'a> {
+    /// The first transformed tile of the first block.
     inputs: *const f32,
+    /// The number of channels in each block.
     blocks: &'a [u8],
     block_stride: usize,
+    /// The first tap of the first channel.
     taps: *const f32,
     tap_stride: usize,
-    /// This block's share of the next panel, to fetch meanwhile.
+    /// These channels' share of the next panel, to fetch meanwhile.
     ahead: *const f32,
     sums: *mut f32,
-    resume: bool,
-    scale: bool,
+    /// Whether `sums` holds partial sums to go on from.
+    resumes: bool,
+    /// Whether the sums end here, and must get the scale that the weights lack.
+    scales: bool,
 }
 
-struct Rows<'a, const COUNT: usize>(&'a TapBlock<'a>);
+/// The products of a group of `TILES` tiles, as a kernel.
+///
+/// # Invariant
+/// The group is as [`TileGroup::multiply_row`] requires.
+struct GroupProducts<'a, const TILES: usize>(&'a TileGroup<'a>);
 
-impl<const COUNT: usize> Kernel for Rows<'_, COUNT> {
+impl<const TILES: usize> Kernel for GroupProducts<'_, TILES> {
     type Output = ();
 
     #[inline(always)]
@@ -81,59 +93,75 @@ impl<const COUNT: usize> Kernel for Rows<'_, COUNT> {
         if const { S::REGISTERS < 32 } {
             unreachable!("the sums do not fit in the registers");
         } else {
-            let mut block = *self.0;
-            unrolled!(y in [0, 1, 2, 3, 4, 5] { block.row::<S, COUNT>(simd, y) });
+            let mut group = *self.0;
+            unrolled!(y in [0, 1, 2, 3, 4, 5] {
+                // SAFETY: this is the kernel's invariant.
+                unsafe { group.multiply_row::<S, TILES>(simd, y) };
+            });
         }
     }
 }
 
-impl TapBlock<'_> {
+impl TileGroup<'_> {
+    /// Computes the sums in row `y` of the positions.
+    ///
+    /// # Safety
+    /// Each block of the inputs holds `TILES` tiles, and the sums are writable over as many. The
+    /// panel has nine taps of each of the blocks' channels.
     #[inline(always)]
-    fn row<S: Simd, const COUNT: usize>(&mut self, simd: S, y: usize) {
-        let at = |tile: usize, x: usize| tile * TILE_LEN + (y * SIDE + x) * LANES;
-        let mut sums = [[simd.splat(0.0); COUNT]; SIDE];
-        // SAFETY: these tiles and blocks are part of the products, and the panel has nine taps of
-        // each of their channels.
+    unsafe fn multiply_row<S: Simd, const TILES: usize>(&mut self, simd: S, y: usize) {
+        let offset = |tile: usize, x: usize| tile * TILE_LEN + (y * SIDE + x) * LANES;
+        // Each channel has nine cache lines of taps, which are fetched over the six rows.
+        let lines_to_fetch = 1 + y % 2;
+        let mut sums = [[simd.splat(0.0); TILES]; SIDE];
+
+        // SAFETY: the caller vouches for the tiles, the taps and the sums.
         unsafe {
-            if self.resume {
+            if self.resumes {
                 unrolled!(x in [0, 1, 2, 3, 4, 5] {
-                    for tile in 0..COUNT {
-                        sums[x][tile] = Vector::read(self.sums.add(at(tile, x)));
+                    for tile in 0..TILES {
+                        sums[x][tile] = Vector::read(self.sums.add(offset(tile, x)));
                     }
                 });
             }
-            let (mut inputs, mut taps) = (self.inputs, self.taps);
+
+            let mut block = self.inputs;
+            let mut taps = self.taps;
             for &len in self.blocks {
-                let mut input = inputs;
+                let mut input = block;
                 for _ in 0..len {
-                    // Nine lines for each channel, over the six rows.
-                    for _ in 0..1 + y % 2 {
+                    for _ in 0..lines_to_fetch {
                         prefetch(self.ahead);
                         self.ahead = self.ahead.wrapping_add(LANES);
                     }
+
                     let mut row = [sums[0][0]; 3];
                     unrolled!(x in [0, 1, 2] {
-                        row[x] = transform::weights([
+                        let column = transform::weights([
                             Vector::read(taps.add(x * self.tap_stride)),
                             Vector::read(taps.add((3 + x) * self.tap_stride)),
                             Vector::read(taps.add((6 + x) * self.tap_stride)),
-                        ])[y];
+                        ]);
+                        row[x] = column[y];
                     });
                     let weights = transform::weights(row);
+
                     unrolled!(x in [0, 1, 2, 3, 4, 5] {
-                        for tile in 0..COUNT {
-                            let factor = simd.splat(*input.add(at(tile, x)));
-                            sums[x][tile] = factor.mul_add(weights[x], sums[x][tile]);
+                        for tile in 0..TILES {
+                            let value = simd.splat(*input.add(offset(tile, x)));
+                            sums[x][tile] = value.mul_add(weights[x], sums[x][tile]);
                         }
                     });
-                    (taps, input) = (unindexed(taps.wrapping_add(LANES)), unindexed(input.add(1)));
+                    taps = unindexed(taps.wrapping_add(LANES));
+                    input = unindexed(input.add(1));
                 }
-                inputs = inputs.wrapping_add(self.block_stride);
+                block = block.wrapping_add(self.block_stride);
             }
+
             unrolled!(x in [0, 1, 2, 3, 4, 5] {
-                let scale = if self.scale { transform::scale(y * SIDE + x) } else { 1.0 };
-                for tile in 0..COUNT {
-                    (sums[x][tile] * simd.splat(scale)).write(self.sums.add(at(tile, x)));
+                let scale = if self.scales { transform::scale(y * SIDE + x) } else { 1.0 };
+                for tile in 0..TILES {
+                    (sums[x][tile] * simd.splat(scale)).write(self.sums.add(offset(tile, x)));
                 }
             });
         }

@@ -1,94 +1,94 @@
 //! The transform of 6×6 input tiles.
+//!
+//! Tiles that lie side by side form a *strip*, and are transformed from left to right. Neighbours
+//! share two columns, whose transforms are made only once.
 
-use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
+use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector, opaque};
 
-use super::{Batch, SIDE, TILE, TILE_LEN, transform};
+use super::batch::Batch;
+use super::{TILE_LEN, transform};
+use crate::job::Raster;
 use crate::kernel::unrolled::unrolled;
-use crate::kernel::{Job, row_runs};
+use crate::layer::Layer;
+use crate::ranges::RowRun;
+use crate::scheme::{SIDE, TILE};
 
-/// Transforms a batch of tiles, in every channel, into `to`, which has room for them in each of
-/// its blocks of 16 channels.
-pub(super) fn transform(job: &Job<'_>, batch: &Batch, to: *mut f32, block_stride: usize) {
-    let layer = job.layer;
-    let [height, width] = layer.input;
-    let (step, mut to) = (batch.phases.stride as isize, to);
-    for [down, across] in (0..batch.phases.count()).map(|phase| batch.phases.components(phase)) {
-        for raster in job.inputs {
-            for run in row_runs(&batch.tiles, batch.width) {
-                let [top, left] = batch.input_corner(layer, [run.row, run.columns.start]);
-                let (mut lines, mut is_held) = ([std::ptr::null(); SIDE], [false; SIDE]);
-                for y in 0..SIDE {
-                    // An input that no live position needs may not exist, so a neighbour stands in.
-                    let row = top + down.offset(y.clamp(down.live().start, down.live().end - 1));
-                    is_held[y] = row.cast_unsigned() < height;
-                    if is_held[y] {
-                        lines[y] = raster.at(row.cast_unsigned(), 0);
-                    }
-                }
-                let last = (run.columns.len() - 1) * TILE + across.live().end - 1;
-                let ends = [left + across.offset(across.live().start), left + across.offset(last)];
-                let is_cut = is_held.contains(&false);
-                let mut strip = InputStrip {
-                    lines,
-                    is_held,
-                    has_outer_rows: down.live().start == 0,
-                    zeros: layer.filter.zeros.as_ptr(),
-                    pixel_stride: raster.pixel_stride,
-                    width,
-                    left: left + across.offset(0),
-                    step,
-                    ends,
-                    tiles: run.columns.len(),
-                    channel: 0,
-                    lanes: LANES,
-                    to: to.wrapping_add(run.offset * TILE_LEN),
-                };
+/// Transforms a batch of tiles, in every phase and channel, into blocks of 16 channels that start
+/// at `destination` and lie `block_stride` elements apart.
+///
+/// # Safety
+/// The inputs are readable wherever the batch's tiles lie over the image. Each block is writable
+/// over the batch's transformed tiles.
+pub(super) unsafe fn transform(
+    layer: &Layer<'_>,
+    isa: Isa,
+    inputs: &[Raster],
+    batch: &Batch,
+    mut destination: *mut f32,
+    block_stride: usize,
+) {
+    for phase in 0..batch.phases.count() {
+        for raster in inputs {
+            for run in batch.runs() {
+                let first_tile = destination.wrapping_add(run.offset * TILE_LEN);
+                let mut strip = InputStrip::new(layer, batch, phase, raster, &run, first_tile);
+                let is_cut = strip.is_in_image.contains(&false);
                 for channel in (0..raster.channels).step_by(LANES) {
-                    (strip.channel, strip.lanes) = (channel, LANES.min(raster.channels - channel));
-                    match (job.isa.tuned().filter(|_| !is_cut), strip.lanes < LANES) {
-                        (Some(isa), false) => isa.run(Passes::<false, false>(&strip)),
-                        (Some(isa), true) => isa.run(Passes::<false, true>(&strip)),
-                        (None, _) => job.isa.run(Passes::<true, true>(&strip)),
+                    strip.channel = channel;
+                    strip.lanes = LANES.min(raster.channels - channel);
+                    match isa.tuned() {
+                        Some(tuned) if !is_cut && strip.lanes == LANES => {
+                            tuned.run(InputTransform::<false, false>(&strip));
+                        }
+                        Some(tuned) if !is_cut => tuned.run(InputTransform::<false, true>(&strip)),
+                        _ => isa.run(InputTransform::<true, true>(&strip)),
                     }
-                    strip.to = strip.to.wrapping_add(block_stride);
+                    strip.destination = strip.destination.wrapping_add(block_stride);
                 }
             }
-            to = to.wrapping_add(raster.channels.div_ceil(LANES) * block_stride);
+            destination = destination.wrapping_add(raster.channels.div_ceil(LANES) * block_stride);
         }
     }
 }
 
-/// Up to 16 channels of some tiles that lie side by side.
+/// Up to 16 channels of one phase of some tiles that lie side by side.
 #[derive(Clone, Copy)]
 struct InputStrip {
-    /// Column 0 of each row.
-    lines: [*const f32; SIDE],
-    /// Which rows are in the image.
-    is_held: [bool; SIDE],
+    /// The address of column 0 in each of the six rows that is in the image.
+    row_starts: [*const f32; SIDE],
+    /// Which of the six rows are in the image.
+    is_in_image: [bool; SIDE],
     /// Whether the first row of positions is live. If not, nor is the last.
     has_outer_rows: bool,
     zeros: *const f32,
     pixel_stride: isize,
-    /// The image's.
-    width: usize,
-    /// The column of the first input, and the columns from one input to the next.
+    image_width: usize,
+    /// The column of the first input.
     left: isize,
+    /// The columns from one input to the next.
     step: isize,
-    /// The first and the last column that a live position needs.
-    ends: [isize; 2],
+    /// The first column that a live position needs. It stands in for any before it.
+    first_needed: isize,
+    /// The last column that a live position needs. It stands in for any after it.
+    last_needed: isize,
     tiles: usize,
+    /// The first channel, and the number of channels.
     channel: usize,
     lanes: usize,
-    to: *mut f32,
+    /// Where the first transformed tile goes.
+    destination: *mut f32,
 }
 
-/// A `CUT` strip may have rows outside the image, and a `THIN` one fewer than 16 channels.
-struct Passes<'a, const CUT: bool, const THIN: bool>(&'a InputStrip);
+/// The transform of a strip, as a kernel.
+///
+/// # Invariant
+/// The strip is [valid](InputStrip::pass). Unless it is `CUT`, all its rows are in the image.
+/// Unless it is `THIN`, it has 16 channels.
+struct InputTransform<'a, const CUT: bool, const THIN: bool>(&'a InputStrip);
 
-impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
+impl<const CUT: bool, const THIN: bool> Kernel for InputTransform<'_, CUT, THIN> {
     type Output = ();
 
-    /// All 36 positions do not fit in the registers, so their rows go in two or three passes.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let mut strip = *self.0;
@@ -97,91 +97,174 @@ impl<const CUT: bool, const THIN: bool> Kernel for Passes<'_, CUT, THIN> {
             if THIN && strip.lanes == 0 {
                 return;
             }
-            if const { !S::IS_TUNED } {
-                let inner = usize::from(!strip.has_outer_rows);
-                for row in inner..SIDE - inner {
-                    strip.pass::<S, 1, CUT, THIN>(simd, [row]);
-                }
-            } else {
-                if const { S::PARTS == 1 } && strip.has_outer_rows {
-                    strip.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
-                } else {
-                    if const { S::PARTS > 1 } && strip.has_outer_rows {
-                        strip.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
-                    }
-                    strip.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
-                }
-                strip.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
-            }
+            // SAFETY: this is the kernel's invariant, for the channels of one part of a vector.
+            unsafe { strip.all_passes::<S, CUT, THIN>(simd) };
             strip.channel += S::PART_LANES;
-            strip.to = strip.to.wrapping_add(S::PART_LANES);
+            strip.destination = strip.destination.wrapping_add(S::PART_LANES);
         }
     }
 }
 
 impl InputStrip {
-    /// Some `rows` of the transform of a column of pixels.
+    /// The first 16 channels of one phase of a run of tiles.
     #[inline(always)]
-    fn column<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
-        &self,
-        simd: S,
-        x: isize,
-        rows: [usize; ROWS],
-    ) -> [S::F32Part; ROWS] {
-        let mut column = [0f32.splat_part(simd); SIDE];
-        if x.cast_unsigned() >= self.width {
-            return [column[0]; ROWS];
-        }
-        let offset = opaque(x.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel));
+    fn new(
+        layer: &Layer<'_>,
+        batch: &Batch,
+        phase: usize,
+        raster: &Raster,
+        run: &RowRun,
+        destination: *mut f32,
+    ) -> Self {
+        let [image_height, image_width] = layer.input;
+        let [top, left] = batch.input_corner(layer, run);
+        let [vertical, horizontal] = batch.phases.components(phase);
+        let live_rows = vertical.live();
+        let live_columns = horizontal.live();
+
+        let mut row_starts = [std::ptr::null(); SIDE];
+        let mut is_in_image = [false; SIDE];
         for y in 0..SIDE {
-            let is_held = !CUT || self.is_held[y];
-            let pixel = if is_held { self.lines[y].wrapping_offset(offset) } else { self.zeros };
-            // SAFETY: a pixel of the image under one of the region's tiles is in its input range,
-            // and has these lanes. So have the zeros.
-            column[y] = unsafe {
-                if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
-            };
+            // An input that no live position needs may not exist, so a neighbour stands in.
+            let needed_y = y.clamp(live_rows.start, live_rows.end - 1);
+            // A row before the image wraps round, to far beyond its end.
+            let row = (top + vertical.offset(needed_y)).cast_unsigned();
+            is_in_image[y] = row < image_height;
+            if is_in_image[y] {
+                row_starts[y] = raster.pixel(row, 0);
+            }
         }
-        let (all, mut chosen) = (transform::input(column), [column[0]; ROWS]);
-        for y in 0..ROWS {
-            chosen[y] = all[rows[y]];
+
+        let tiles = run.columns.len();
+        let last_needed_x = (tiles - 1) * TILE + live_columns.end - 1;
+        Self {
+            row_starts,
+            is_in_image,
+            has_outer_rows: live_rows.start == 0,
+            zeros: layer.filter.zeros.as_ptr(),
+            pixel_stride: raster.pixel_stride,
+            image_width,
+            left: left + horizontal.offset(0),
+            step: batch.phases.stride as isize,
+            first_needed: left + horizontal.offset(live_columns.start),
+            last_needed: left + horizontal.offset(last_needed_x),
+            tiles,
+            channel: 0,
+            lanes: LANES,
+            destination,
         }
-        chosen
     }
 
-    /// Writes some `rows` of positions.
+    /// Writes every live row of positions. All 36 positions do not fit in the registers, so their
+    /// rows go in two or three passes.
+    ///
+    /// # Safety
+    /// As for [`pass`](Self::pass).
     #[inline(always)]
-    fn pass<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
+    unsafe fn all_passes<S: Simd, const CUT: bool, const THIN: bool>(&self, simd: S) {
+        // SAFETY: the conditions are the caller's.
+        unsafe {
+            if const { !S::IS_TUNED } {
+                let rows = if self.has_outer_rows { 0..SIDE } else { 1..SIDE - 1 };
+                for row in rows {
+                    self.pass::<S, 1, CUT, THIN>(simd, [row]);
+                }
+            } else {
+                if const { S::PARTS == 1 } && self.has_outer_rows {
+                    self.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
+                } else {
+                    if const { S::PARTS > 1 } && self.has_outer_rows {
+                        self.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
+                    }
+                    self.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
+                }
+                self.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
+            }
+        }
+    }
+
+    /// Writes some `rows` of positions, for every tile.
+    ///
+    /// # Safety
+    /// The strip is *valid*: its needed pixels that are in the image have its channels, and its
+    /// destination is writable over its tiles. Unless it is `CUT`, all its rows are in the image.
+    /// Unless it is `THIN`, its channels fill a part of a vector.
+    #[inline(always)]
+    unsafe fn pass<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
         &self,
         simd: S,
         rows: [usize; ROWS],
     ) {
-        let (mut left, mut to) = (self.left, self.to);
+        let mut left = self.left;
+        let mut destination = self.destination;
         let mut columns = [[0f32.splat_part(simd); ROWS]; SIDE];
+
+        // Each tile starts with the last two columns of the one before, so the first tile's are
+        // put in that place.
         unrolled!(x in [0, 1] {
-            let at = (left + x as isize * self.step).max(self.ends[0]);
-            columns[TILE + x] = self.column::<S, ROWS, CUT, THIN>(simd, at, rows);
+            let column = (left + x as isize * self.step).max(self.first_needed);
+            // SAFETY: the strip is valid, and needs this column.
+            columns[TILE + x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows) };
         });
         for _ in 0..self.tiles {
-            // A tile starts with the last two columns of its neighbour.
-            (columns[0], columns[1]) = (columns[TILE], columns[TILE + 1]);
+            columns[0] = columns[TILE];
+            columns[1] = columns[TILE + 1];
             unrolled!(x in [2, 3, 4, 5] {
-                let at = left + x as isize * self.step;
-                let at = if x == SIDE - 1 { at.min(self.ends[1]) } else { at };
-                columns[x] = self.column::<S, ROWS, CUT, THIN>(simd, at, rows);
+                let column = left + x as isize * self.step;
+                let column = if x == SIDE - 1 { column.min(self.last_needed) } else { column };
+                // SAFETY: the strip is valid, and needs this column.
+                columns[x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows) };
             });
-            unrolled!(const Y in [0, 1, 2, 3] {
-                if const { Y < ROWS } {
-                    let y = Y;
-                    let [a, b, c, d, e, f] = &columns;
-                    let row = transform::input([a[y], b[y], c[y], d[y], e[y], f[y]]);
+
+            unrolled!(const INDEX in [0, 1, 2, 3] {
+                if const { INDEX < ROWS } {
+                    let positions = transform::input(transform::across(&columns, INDEX));
                     for x in 0..SIDE {
-                        // SAFETY: `to` has room for the strip's transformed tiles.
-                        unsafe { row[x].write(to.add((rows[y] * SIDE + x) * LANES)) };
+                        let offset = (rows[INDEX] * SIDE + x) * LANES;
+                        // SAFETY: the destination is writable over the strip's tiles.
+                        unsafe { positions[x].write(destination.add(offset)) };
                     }
                 }
             });
-            (left, to) = (left + TILE as isize * self.step, to.wrapping_add(TILE_LEN));
+            left += TILE as isize * self.step;
+            destination = destination.wrapping_add(TILE_LEN);
         }
+    }
+
+    /// Some `rows` of the transform of one column of the strip's pixels.
+    ///
+    /// # Safety
+    /// As for [`pass`](Self::pass), and a live position needs the column.
+    #[inline(always)]
+    unsafe fn column<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
+        &self,
+        simd: S,
+        column: isize,
+        rows: [usize; ROWS],
+    ) -> [S::F32Part; ROWS] {
+        let zero = 0f32.splat_part(simd);
+        if column.cast_unsigned() >= self.image_width {
+            return [zero; ROWS];
+        }
+
+        let offset = column.wrapping_mul(self.pixel_stride).wrapping_add_unsigned(self.channel);
+        let offset = opaque(offset);
+        let mut pixels = [zero; SIDE];
+        for y in 0..SIDE {
+            let is_in_image = !CUT || self.is_in_image[y];
+            let pixel =
+                if is_in_image { self.row_starts[y].wrapping_offset(offset) } else { self.zeros };
+            // SAFETY: a needed pixel of the image has these lanes, and so have the zeros.
+            pixels[y] = unsafe {
+                if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
+            };
+        }
+
+        let transformed = transform::input(pixels);
+        let mut chosen = [zero; ROWS];
+        for index in 0..ROWS {
+            chosen[index] = transformed[rows[index]];
+        }
+        chosen
     }
 }

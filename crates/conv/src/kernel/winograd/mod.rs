@@ -1,26 +1,27 @@
 //! Winograd's F(4×4, 3×3): 36 multiplications for each 4×4 tile, where direct takes 144.
 //!
-//! A few tiles at a time go through the input transform, the 36 small products and the output
-//! transform, so that nothing in between leaves the cache. Transformed tiles lie as
-//! `[phase][16 channels][tile][position][16]`.
+//! A *batch* of a few tiles at a time goes through the [`input`] transform, the 36 small
+//! [`products`] and the [`output`] transform, so that nothing in between leaves the cache.
+//! Transformed tiles lie as `[phase][block][tile][position][16]`, where a *block* is up to 16
+//! channels of one input raster. Their sums lie as `[panel][tile][position][16]`.
 //!
-//! Transformed weights are four times as large as the filter. A small filter caches them; a large
-//! one is transformed on the fly for each batch of tiles, which is faster than reading them from
-//! memory and keeps one copy of the weights. The two round differently, so the choice looks only
-//! at the layer and the image size.
+//! Transformed weights are four times as large as the filter. A small filter has them [`cached`]. A
+//! large one is transformed [on the fly](on_the_fly) for each batch, which is faster than reading
+//! them from memory and keeps one copy of the weights. The two round differently, so the
+//! [`Scheme`] chooses by the layer and the image size alone.
 //!
-//! Tiles whose inputs span too wide a range are found by the [`guard`], and go to the direct kernel.
+//! Tiles whose inputs span too wide a range are found by the [`guard`], and get the direct method.
 
+mod batch;
+mod cached;
 #[cfg(feature = "train")]
-pub(super) mod gradient;
+pub(crate) mod gradient;
 mod guard;
 mod in_register;
 mod input;
 mod on_the_fly;
 mod output;
-mod phases;
 mod products;
-mod scheme;
 mod transform;
 mod weights;
 
@@ -30,191 +31,227 @@ use bandwise_matmul::raw::{Ahead, even_parts};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
+use self::batch::{Batch, TileSet};
+use self::cached::CachedWeights;
+use self::guard::Guard;
 pub(crate) use self::guard::LargestMagnitude;
-use self::guard::{Guard, TileSet};
-use self::phases::Phases;
-use self::products::Products;
-pub(crate) use self::scheme::Scheme;
-pub(crate) use self::weights::CachedWeights;
-use super::{Job, RowRun, direct, row_runs};
-use crate::convolution::Convolution;
+use self::products::{Operands, microkernel_panels};
+pub(crate) use self::weights::transform_panel;
+use super::direct;
 use crate::error::Error;
+use crate::job::Job;
+use crate::ranges::{even_chunks, groups_touching};
+use crate::scheme::{POSITIONS, Scheme, TILE};
 
-/// The side of an output tile.
-pub(crate) const TILE: usize = 4;
-/// The side of an input tile.
-const SIDE: usize = 6;
-const POSITIONS: usize = SIDE * SIDE;
 /// The elements of one transformed tile of 16 channels.
 const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
-const PANELS: usize = 4;
-/// The tiles of a batch where a microkernel has one panel. More would leave L1 between panels.
-const NARROW_TILES: usize = 6;
+const MAX_PANELS: usize = 4;
+/// The most tiles in a batch where a microkernel takes one panel of cached weights. More would
+/// leave L1 between panels.
+const SINGLE_PANEL_TILES: usize = 6;
 
-/// Where each part of the scratch ends: transformed input, sums, and transformed weights.
-pub(super) fn scratch_ends(
-    layer: &Convolution<'_>,
-    scheme: Scheme,
-    [channels, rows, columns]: [usize; 3],
-    rasters: usize,
-) -> [usize; 3] {
-    let spanned = |len: usize| len.saturating_add(2 * TILE - 2) / TILE;
-    let tiles = scheme.most_tiles().min(spanned(rows).saturating_mul(spanned(columns)));
-    let inputs = layer.filter.input_channels();
-    let blocks = inputs.div_ceil(LANES) + rasters.clamp(1, inputs) - 1;
-    let (blocks, panels) = (blocks * scheme.phases.count(), channels.div_ceil(LANES).min(PANELS));
-    let room = if scheme.caches_weights() { 0 } else { on_the_fly::room_len(panels) };
-    let input = blocks * tiles * TILE_LEN;
-    [input, input + panels * tiles * TILE_LEN, input + panels * tiles * TILE_LEN + room]
+/// The elements in each part of the scratch, in the order in which they lie.
+struct ScratchLens {
+    /// For the transformed tiles of a batch.
+    inputs: usize,
+    /// For their sums in the panels that are multiplied at once.
+    sums: usize,
+    /// For the weights that are transformed on the fly.
+    weights: usize,
 }
 
-/// Some of the tiles that touch a job's region, in row-major order.
-struct Batch {
-    phases: Phases,
-    /// The first tile's row and column in the region's grid of tiles.
-    corner: [usize; 2],
-    width: usize,
-    tiles: Range<usize>,
-}
-
-impl Batch {
-    /// The first output row and column of a tile of the region's grid.
-    fn output_corner(&self, tile: [usize; 2]) -> [usize; 2] {
-        [0, 1].map(|axis| (self.corner[axis] + tile[axis]) * TILE)
-    }
-
-    /// The same of its input, which may lie in the padding.
-    fn input_corner(&self, layer: &Convolution<'_>, tile: [usize; 2]) -> [isize; 2] {
-        let corner = self.output_corner(tile);
-        [0, 1].map(|axis| {
-            (corner[axis] * self.phases.stride) as isize - layer.pad_before[axis] as isize
-        })
-    }
-
-    /// Cuts some of the batch's tiles into runs that lie side by side.
-    fn runs(&self, tiles: TileSet) -> impl Iterator<Item = RowRun> {
-        tiles.ranges().flat_map(|places| {
-            let in_grid = self.tiles.start + places.start..self.tiles.start + places.end;
-            row_runs(&in_grid, self.width)
-                .map(move |run| RowRun { offset: places.start + run.offset, ..run })
-        })
-    }
-
-    /// The rows and columns of the job's region that a run of tiles covers.
-    fn outputs_in_region(&self, job: &Job<'_>, run: &RowRun) -> [Range<usize>; 2] {
-        let [top, left] = self.output_corner([run.row, run.columns.start]);
-        let right = left + run.columns.len() * TILE;
-        [
-            top.max(job.rows.start)..job.rows.end.min(top + TILE),
-            left.max(job.columns.start)..job.columns.end.min(right),
-        ]
-    }
-
-    /// Prefetches the pixels that this batch will write, and that the `next` will read.
-    fn look_ahead(&self, job: &Job<'_>, next: &Range<usize>, ahead: &mut Ahead) {
-        for run in row_runs(&self.tiles, self.width) {
-            let [top, left] = self.output_corner([run.row, run.columns.start]);
-            let rows = top.max(job.rows.start)..job.rows.end.min(top + TILE);
-            for raster in [Some(&job.out), job.residual.as_ref()].into_iter().flatten() {
-                raster.prefetch(ahead, rows.clone(), left as isize, run.columns.len() * TILE);
-            }
+impl ScratchLens {
+    fn new(scheme: Scheme, [channels, rows, columns]: [usize; 3], rasters: usize) -> Self {
+        // Both ends of a range may cut through a tile.
+        let tiles_touched = |len: usize| len.saturating_add(2 * TILE - 2) / TILE;
+        let region_tiles = tiles_touched(rows).saturating_mul(tiles_touched(columns));
+        let tiles = scheme.max_batch_tiles().min(region_tiles);
+        // Each further raster may add a block that is not full.
+        let blocks = scheme.inputs.div_ceil(LANES) + rasters.clamp(1, scheme.inputs) - 1;
+        let panels = channels.div_ceil(LANES).min(MAX_PANELS);
+        Self {
+            inputs: scheme.phases.count() * blocks * tiles * TILE_LEN,
+            sums: panels * tiles * TILE_LEN,
+            weights: if scheme.caches_weights() { 0 } else { on_the_fly::scratch_len(panels) },
         }
-        for run in row_runs(next, self.width) {
-            let [top, left] = self.input_corner(job.layer, [run.row, run.columns.start]);
-            let Phases { size, stride } = self.phases;
-            let (overlap, step) = ((size - stride) as isize, TILE * stride);
-            let [top, bottom] = [top, top + overlap + step as isize].map(|row| row.max(0) as usize);
-            for raster in job.inputs {
-                let rows = top..bottom.min(job.layer.input[0]);
-                raster.prefetch(ahead, rows, left + overlap, run.columns.len() * step);
-            }
-        }
+    }
+
+    fn total(&self) -> usize {
+        self.inputs + self.sums + self.weights
     }
 }
 
-pub(super) fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
-    let (layer, filter, phases) = (job.layer, job.layer.filter, scheme.phases);
-    let region = [job.channels.len(), job.rows.len(), job.columns.len()];
-    let [sums_at, room_at, end] = scratch_ends(layer, scheme, region, job.inputs.len());
-    let inputs = scratch[..end].as_mut_ptr();
-    let cached = scheme.caches_weights().then(|| weights::cached(layer, scheme)).transpose()?;
-    let blocks: SmallVec<[u8; 64]> = (0..phases.count())
-        .flat_map(|_| job.inputs)
-        .flat_map(|raster| {
-            (0..raster.channels)
-                .step_by(LANES)
-                .map(|first| LANES.min(raster.channels - first) as u8)
-        })
-        .collect();
-    let per_phase = blocks.len() / phases.count();
-    let phase_stride = filter.input_channels() * LANES;
-    let corner = [job.rows.start / TILE, job.columns.start / TILE];
-    let [height, width] =
-        [job.rows.end.div_ceil(TILE) - corner[0], job.columns.end.div_ceil(TILE) - corner[1]];
-    let all_panels = job.channels.start / LANES..job.channels.end.div_ceil(LANES);
-    // One pass reads each position just before it writes it, so the sums can take its place.
-    let one_pass = cached.is_some() && all_panels.len() <= products::most_panels(job.isa);
-    let sums = inputs.wrapping_add(if one_pass { 0 } else { sums_at });
-    let is_narrow = cached.is_some() && products::most_panels(job.isa) == 1;
-    let most = if is_narrow { NARROW_TILES } else { scheme.most_tiles() };
-    let (mut batches, mut ahead) = (even_parts(height * width, most).peekable(), Ahead::default());
-    let overflow_limit = scheme.overflow_limit(layer.largest_weight(job.isa));
-    while let Some(tiles) = batches.next() {
-        let batch = Batch { phases, corner, width, tiles };
-        // SAFETY: the job's input ranges cover its tiles whole.
-        let suspects =
-            job.isa.run(unsafe { Guard::new(layer, job.inputs, &batch, overflow_limit) });
-        for run in batch.runs(suspects) {
-            let [rows, columns] = batch.outputs_in_region(job, &run);
-            direct::run_by_taps(&Job { rows, columns, ..job.clone() });
-        }
-        let trusted = TileSet::first(batch.tiles.len()).without(suspects);
+/// The elements of scratch for a region, whose input comes in up to so many `rasters`.
+pub(crate) fn scratch_len(scheme: Scheme, region: [usize; 3], rasters: usize) -> usize {
+    ScratchLens::new(scheme, region, rasters).total()
+}
+
+/// Computes the job's region.
+///
+/// # Errors
+/// If there is no memory to cache the transformed weights.
+///
+/// # Safety
+/// The job is valid, and the scheme is that of its layer.
+pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
+    let blocks = block_lens(job, scheme);
+    let pipeline = Pipeline::new(job, scheme, &blocks, scratch)?;
+    let overflow_limit = scheme.overflow_limit(weights::largest_weight(job.layer, job.isa));
+
+    let tile_rows = groups_touching(&job.rows, TILE);
+    let tile_columns = groups_touching(&job.columns, TILE);
+    let batch_of = |tiles: Range<usize>| Batch {
+        phases: scheme.phases,
+        grid_corner: [tile_rows.start, tile_columns.start],
+        grid_width: tile_columns.len(),
+        tiles,
+    };
+    let tile_count = tile_rows.len() * tile_columns.len();
+    let mut batches = even_parts(tile_count, pipeline.max_tiles()).map(batch_of).peekable();
+    let mut ahead = Ahead::default();
+
+    while let Some(batch) = batches.next() {
+        // SAFETY: the job is valid, and the batch is of its tiles.
+        let trusted = unsafe { compute_suspects(job, &batch, overflow_limit) };
         if trusted.is_empty() {
             continue;
         }
-        input::transform(job, &batch, inputs, batch.tiles.len() * TILE_LEN);
-        ahead.clear();
-        if cached.is_some() {
-            batch.look_ahead(job, batches.peek().unwrap_or(&(0..0)), &mut ahead);
-        }
-        for part in even_parts(all_panels.len(), PANELS) {
-            let panels = all_panels.start + part.start..all_panels.start + part.end;
-            let whole = Products {
-                inputs,
-                blocks: &blocks[..per_phase],
-                weights: std::ptr::null(),
-                position_stride: phases.count() * phase_stride,
-                panel_stride: 0,
-                ahead: &ahead,
-                sums,
-                tiles: batch.tiles.len(),
-                panels: panels.len(),
-                positions: &[],
-                resume: false,
-                scale: false,
-            };
-            if let Some(cached) = cached {
-                for (live, positions) in cached.groups {
-                    let first = panels.start * cached.panel_stride + live.start * phase_stride;
-                    job.isa.run(&Products {
-                        inputs: inputs
-                            .wrapping_add(live.start * per_phase * whole.tiles * TILE_LEN),
-                        blocks: &blocks[..live.len() * per_phase],
-                        weights: cached.panels[first..].as_ptr(),
-                        panel_stride: cached.panel_stride,
-                        positions,
-                        ..whole
-                    });
-                }
-            } else if phases.count() == 1 && in_register::suits(job.isa, whole.tiles) {
-                in_register::multiply(job, whole, &panels);
-            } else {
-                on_the_fly::multiply(job, phases, whole, &panels, inputs.wrapping_add(room_at));
+        // Weights that are transformed on the fly use the way to memory for their own taps.
+        if pipeline.cached.is_some() {
+            ahead.clear();
+            batch.prefetch_outputs(job, &mut ahead);
+            if let Some(next_batch) = batches.peek() {
+                next_batch.prefetch_inputs(job, &mut ahead);
             }
-            output::transform(job, &batch, trusted, panels, sums);
         }
-        output::finish(job, &batch, trusted);
+        // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
+        unsafe { pipeline.compute(&batch, trusted, &ahead) };
     }
     Ok(())
+}
+
+/// The number of channels in each block of the transformed input, through all phases.
+fn block_lens(job: &Job<'_>, scheme: Scheme) -> SmallVec<[u8; 64]> {
+    let mut lens = SmallVec::new();
+    for _ in 0..scheme.phases.count() {
+        for raster in job.inputs {
+            for first in (0..raster.channels).step_by(LANES) {
+                lens.push(LANES.min(raster.channels - first) as u8);
+            }
+        }
+    }
+    lens
+}
+
+/// Computes a batch's suspect tiles with the direct kernel, and returns its other tiles.
+///
+/// # Safety
+/// The job is valid and uses Winograd's method, and each tile of the batch touches its region.
+unsafe fn compute_suspects(job: &Job<'_>, batch: &Batch, overflow_limit: f32) -> TileSet {
+    // SAFETY: the job's input ranges cover its tiles whole.
+    let guard = unsafe { Guard::new(job.layer, job.inputs, batch, overflow_limit) };
+    let suspects = job.isa.run(guard);
+    for run in batch.runs_of(suspects) {
+        // SAFETY: this is a part of the job, and a layer with a scheme has panels of outputs.
+        unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run))) };
+    }
+    TileSet::first(batch.tiles.len()).without(suspects)
+}
+
+/// The weights and the scratch through which each batch of a job goes.
+struct Pipeline<'a> {
+    job: &'a Job<'a>,
+    scheme: Scheme,
+    cached: Option<CachedWeights<'a>>,
+    /// The panels that hold the job's channels.
+    panels: Range<usize>,
+    /// The job's [`block_lens`].
+    blocks: &'a [u8],
+    blocks_per_phase: usize,
+    /// The parts of the scratch that [`ScratchLens`] describes.
+    inputs: *mut f32,
+    sums: *mut f32,
+    weights: *mut f32,
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(
+        job: &'a Job<'a>,
+        scheme: Scheme,
+        blocks: &'a [u8],
+        scratch: &'a mut [f32],
+    ) -> Result<Self, Error> {
+        let region = [job.channels.len(), job.rows.len(), job.columns.len()];
+        let lens = ScratchLens::new(scheme, region, job.inputs.len());
+        let inputs = scratch[..lens.total()].as_mut_ptr();
+
+        let mut cached = None;
+        if scheme.caches_weights() {
+            cached = Some(CachedWeights::new(job.layer, scheme)?);
+        }
+        let panels = groups_touching(&job.channels, LANES);
+        // One pass reads each position just before it writes it, so the sums can take its place.
+        let takes_one_pass = cached.is_some() && panels.len() <= microkernel_panels(job.isa);
+        Ok(Self {
+            job,
+            scheme,
+            cached,
+            panels,
+            blocks,
+            blocks_per_phase: blocks.len() / scheme.phases.count(),
+            inputs,
+            sums: if takes_one_pass { inputs } else { inputs.wrapping_add(lens.inputs) },
+            weights: inputs.wrapping_add(lens.inputs + lens.sums),
+        })
+    }
+
+    /// The most tiles in a batch.
+    fn max_tiles(&self) -> usize {
+        if self.cached.is_some() && microkernel_panels(self.job.isa) == 1 {
+            SINGLE_PANEL_TILES
+        } else {
+            self.scheme.max_batch_tiles()
+        }
+    }
+
+    /// Computes the `trusted` tiles of a batch, and fetches `ahead` meanwhile.
+    ///
+    /// # Safety
+    /// The job is valid and has this scheme. The batch has at most [`max_tiles`](Self::max_tiles)
+    /// tiles, and each touches the job's region.
+    unsafe fn compute(&self, batch: &Batch, trusted: TileSet, ahead: &Ahead) {
+        let Self { job, inputs, sums, .. } = *self;
+        let phases = self.scheme.phases;
+        let tiles = batch.tiles.len();
+        // SAFETY: the job's input ranges cover its tiles whole, and the scratch was sized for them.
+        unsafe {
+            input::transform(job.layer, job.isa, job.inputs, batch, inputs, tiles * TILE_LEN)
+        };
+
+        for panels in even_chunks(&self.panels, MAX_PANELS) {
+            let operands = Operands {
+                inputs,
+                blocks: self.blocks,
+                blocks_per_phase: self.blocks_per_phase,
+                sums,
+                tiles,
+                panels,
+            };
+            // SAFETY: the inputs were just transformed, and the scratch has the sums of so many
+            // panels. It has a part for weights unless they are cached.
+            unsafe {
+                if let Some(cached) = &self.cached {
+                    cached.multiply(job.isa, &operands, ahead);
+                } else if phases.count() == 1 && in_register::suits(job.isa, tiles) {
+                    in_register::multiply(job.layer, job.isa, &operands);
+                } else {
+                    on_the_fly::multiply(job.layer, job.isa, phases, &operands, self.weights);
+                }
+                output::transform(job, batch, trusted, operands.panels, sums);
+            }
+        }
+        // SAFETY: the caller vouches for the job and the batch.
+        unsafe { output::finish(job, batch, trusted) };
+    }
 }

@@ -1,154 +1,213 @@
-//! The products for a large filter, whose weights are transformed on the fly, a block at a time.
+//! The products for a large filter, whose weights are transformed on the fly.
+//!
+//! The work goes in *rounds*, each over a run of input channels in one phase. A round transforms a
+//! chunk of its weights into scratch, multiplies by it, and goes on to the next chunk. Meanwhile
+//! the taps of the next round are prefetched.
 
 use std::ops::Range;
-use std::slice::Chunks;
 
 use bandwise_matmul::raw::Ahead;
-use bandwise_simd::LANES;
+use bandwise_simd::{Isa, LANES};
 
-use super::phases::Phases;
-use super::products::{InputRun, Products, most_panels};
-use super::{POSITIONS, SIDE, TILE_LEN, weights};
-use crate::convolution::Convolution;
-use crate::kernel::Job;
+use super::MAX_PANELS;
+use super::products::{BlockRun, Operands, Products, microkernel_panels};
+use super::weights::{self, WeightTransform};
+use crate::layer::Layer;
+use crate::ranges::chunks;
+use crate::scheme::{POSITIONS, Phases, SIDE};
 
-/// How much is transformed at once.
+/// How many weights are transformed at once.
 #[derive(Clone, Copy)]
-struct WeightBlock {
-    /// Of up to 16 input channels each.
+struct ChunkSize {
+    /// The blocks of up to 16 input channels.
     blocks: usize,
-    /// Of positions: one, or all.
+    /// The rows of positions: one, or all.
     rows: usize,
     panels: usize,
 }
 
-/// Wide microkernels keep up with weights that come from L2.
-const WIDE: WeightBlock = WeightBlock { blocks: 2, rows: SIDE, panels: super::PANELS };
-/// Narrow ones need them in L1.
-const NARROW: WeightBlock =
-    WeightBlock { blocks: weights::MOST_CHANNELS / LANES, rows: 1, panels: 1 };
+/// Microkernels of several panels keep up with weights that come from L2.
+const L2_CHUNK: ChunkSize = ChunkSize { blocks: 2, rows: SIDE, panels: MAX_PANELS };
+/// Microkernels of one panel need their weights in L1.
+const L1_CHUNK: ChunkSize = ChunkSize { blocks: weights::MAX_CHANNELS / LANES, rows: 1, panels: 1 };
 
-impl WeightBlock {
-    /// The spare vector keeps the positions out of each other's cache sets.
+impl ChunkSize {
+    /// The elements from one position to the next. A spare vector keeps the positions out of each
+    /// other's cache sets.
     const fn position_stride(&self) -> usize {
         (self.blocks * LANES + 1) * LANES
     }
 }
 
-/// The elements that the transformed weights need, for so many panels.
-pub(super) fn room_len(panels: usize) -> usize {
-    (panels * POSITIONS * WIDE.position_stride()).max(SIDE * NARROW.position_stride())
+/// The elements of scratch for a chunk of transformed weights, with up to so many panels.
+pub(super) fn scratch_len(panels: usize) -> usize {
+    (panels * POSITIONS * L2_CHUNK.position_stride()).max(SIDE * L1_CHUNK.position_stride())
 }
 
-/// As `whole` would for each phase in turn, but through `room`, from the filter's own taps.
-pub(super) fn multiply(
-    job: &Job<'_>,
+/// Overwrites the operands' sums with their products over all phases, from the layer's taps.
+///
+/// # Safety
+/// The operands are valid for the layer, which has these phases. `scratch` is writable over
+/// [`scratch_len`] for their panels.
+pub(super) unsafe fn multiply(
+    layer: &Layer<'_>,
+    isa: Isa,
     phases: Phases,
-    whole: Products<'_>,
-    panels: &Range<usize>,
-    room: *mut f32,
+    operands: &Operands<'_>,
+    scratch: *mut f32,
 ) {
-    let (filter, size) = (job.layer.filter, if most_panels(job.isa) > 1 { WIDE } else { NARROW });
-    let (position_stride, block_stride) = (size.position_stride(), whole.tiles * TILE_LEN);
-    let (panel_stride, mut ahead) = (POSITIONS * position_stride, Ahead::default());
-    if phases.count() > 1 {
-        // SAFETY: these are the sums, which not every phase has all of.
-        unsafe { whole.sums.write_bytes(0, whole.panels * block_stride) };
+    let has_several_phases = phases.count() > 1;
+    if has_several_phases {
+        // The first phase does not have every position, so all go on from sums of zero.
+        // SAFETY: these are the operands' sums.
+        unsafe { operands.sums.write_bytes(0, operands.panels.len() * operands.block_stride()) };
     }
-    for_each_round(phases, &whole, size, |round| {
-        let first_block = round.phase * whole.blocks.len() + round.input.first_block;
-        for first in panels.clone().step_by(size.panels) {
-            let own = first..panels.end.min(first + size.panels);
-            let mut prefetch = round.prefetcher(job.layer, own.clone(), panels.len());
-            for positions in round.rows.clone() {
-                prefetch(&mut ahead);
-                let row = (size.rows == 1).then(|| usize::from(positions[0]) / SIDE);
-                job.isa.run(weights::Transform {
-                    filter,
-                    weights: job.layer.weights(),
-                    weights_panel_stride: job.layer.panel_stride(),
-                    taps: round.taps,
-                    panels: own.clone(),
-                    channels: round.input.channels.clone(),
-                    row,
-                    to: room,
-                    position_stride,
-                    panel_stride,
-                });
-                job.isa.run(&Products {
-                    inputs: whole.inputs.wrapping_add(first_block * block_stride),
-                    blocks: round.input.blocks,
-                    weights: room.wrapping_sub(row.unwrap_or(0) * SIDE * position_stride),
-                    position_stride,
-                    panel_stride,
-                    ahead: &ahead,
-                    sums: whole.sums.wrapping_add((first - panels.start) * block_stride),
-                    tiles: whole.tiles,
-                    panels: own.len(),
-                    positions,
-                    resume: phases.count() > 1 || first_block != 0,
-                    scale: round.is_last,
-                });
-            }
-        }
-    });
-}
 
-/// One run of input channels in one phase.
-struct Round<'a> {
-    phase: usize,
-    taps: &'a [Option<usize>; 9],
-    /// The live positions, in the rows that are transformed at once.
-    rows: Chunks<'a, u8>,
-    input: InputRun<'a>,
-    is_last: bool,
-    /// The taps and the first channel of the next round. After the last comes the first again.
-    next: (&'a [Option<usize>; 9], usize),
-}
-
-fn for_each_round(
-    phases: Phases,
-    whole: &Products<'_>,
-    size: WeightBlock,
-    mut visit: impl FnMut(Round<'_>),
-) {
+    let chunk = if microkernel_panels(isa) > 1 { L2_CHUNK } else { L1_CHUNK };
+    let mut ahead = Ahead::default();
     let order = phases.widest_last();
     for (turn, &phase) in order.iter().enumerate() {
-        let (taps, positions) = (&phases.taps(phase), phases.positions(phase));
-        let next_taps = &phases.taps(order[(turn + 1) % order.len()]);
-        let rows = positions.chunks(size.rows * phases.components(phase)[1].live().len());
-        for input in whole.input_runs(size.blocks) {
-            let ends_phase = input.first_block + size.blocks >= whole.blocks.len();
-            let is_last = ends_phase && turn + 1 == order.len();
-            let next = if ends_phase { (next_taps, 0) } else { (taps, input.channels.end) };
-            visit(Round { phase, taps, rows: rows.clone(), input, is_last, next });
+        let is_last_phase = turn + 1 == order.len();
+        let taps = &phases.taps(phase);
+        let taps_of_next_phase = &phases.taps(order[(turn + 1) % order.len()]);
+        let positions = &phases.positions(phase);
+        let [_, horizontal] = phases.components(phase);
+
+        for input in operands.block_runs(chunk.blocks) {
+            let ends_phase = input.first_block + chunk.blocks >= operands.blocks_per_phase;
+            let first_block = phase * operands.blocks_per_phase + input.first_block;
+            let round = Round {
+                layer,
+                operands,
+                chunk,
+                taps,
+                positions,
+                positions_per_chunk: chunk.rows * horizontal.live().len(),
+                inputs: operands.input_block(first_block),
+                resumes: has_several_phases || first_block != 0,
+                is_last: ends_phase && is_last_phase,
+                next_taps: if ends_phase { taps_of_next_phase } else { taps },
+                next_channel: if ends_phase { 0 } else { input.channels.end },
+                input,
+            };
+            // SAFETY: the conditions are the caller's.
+            unsafe { round.compute(isa, scratch, &mut ahead) };
         }
     }
+}
+
+/// The products of one run of input channels in one phase.
+struct Round<'a> {
+    layer: &'a Layer<'a>,
+    operands: &'a Operands<'a>,
+    chunk: ChunkSize,
+    /// The kernel's tap in each of the phase's nine places.
+    taps: &'a [Option<usize>; 9],
+    /// The phase's live positions.
+    positions: &'a [u8],
+    positions_per_chunk: usize,
+    input: BlockRun<'a>,
+    /// The address of the run's first block of transformed tiles.
+    inputs: *const f32,
+    /// Whether there are partial sums to go on from.
+    resumes: bool,
+    is_last: bool,
+    /// The taps of the next round. After the last round comes the first again.
+    next_taps: &'a [Option<usize>; 9],
+    /// The first input channel of the next round.
+    next_channel: usize,
 }
 
 impl Round<'_> {
-    /// Lists the next round's weights for `panels`, a share with each call, over one call for each
-    /// of `rows`. The last round looks `step` panels further on.
-    fn prefetcher(
-        &self,
-        layer: &Convolution<'_>,
-        panels: Range<usize>,
-        step: usize,
-    ) -> impl FnMut(&mut Ahead) {
-        let (filter, weights) = (layer.filter, layer.weights().as_ptr());
-        let ((taps, channel), len) = (self.next, self.input.channels.len() * LANES);
-        let panel_stride = layer.panel_stride();
-        let first = if self.is_last { step * panel_stride } else { channel * LANES };
-        let share = (panels.len() * taps.iter().flatten().count()).div_ceil(self.rows.len());
-        let mut starts = panels.flat_map(move |panel| {
-            let start = move |tap| panel * panel_stride + tap * filter.input_channels() * LANES;
-            taps.iter().flatten().map(start)
-        });
-        move |ahead| {
-            ahead.clear();
-            for start in starts.by_ref().take(share) {
-                ahead.add(weights.wrapping_add(first + start), len);
+    /// # Safety
+    /// As for [`multiply`].
+    #[inline]
+    unsafe fn compute(&self, isa: Isa, scratch: *mut f32, ahead: &mut Ahead) {
+        let position_chunks = self.positions.chunks(self.positions_per_chunk);
+        let tap_len = self.input.channels.len() * LANES;
+        let next_tap_count = self.next_taps.iter().flatten().count();
+
+        for panels in chunks(&self.operands.panels, self.chunk.panels) {
+            // Each chunk of positions prefetches an equal share of the next round's taps.
+            let mut upcoming_taps = self.upcoming_taps(panels.clone());
+            let share = (panels.len() * next_tap_count).div_ceil(position_chunks.len());
+            for positions in position_chunks.clone() {
+                ahead.clear();
+                for tap in upcoming_taps.by_ref().take(share) {
+                    ahead.add(tap, tap_len);
+                }
+                // SAFETY: the conditions are the caller's, and this is one chunk of the round.
+                unsafe { self.compute_chunk(isa, &panels, positions, scratch, ahead) };
             }
         }
+    }
+
+    /// Transforms the weights of some panels and positions, and multiplies by them.
+    ///
+    /// # Safety
+    /// As for [`multiply`], and the panels and positions are one chunk of the round's.
+    #[inline]
+    unsafe fn compute_chunk(
+        &self,
+        isa: Isa,
+        panels: &Range<usize>,
+        positions: &[u8],
+        scratch: *mut f32,
+        ahead: &Ahead,
+    ) {
+        let position_stride = self.chunk.position_stride();
+        let panel_stride = POSITIONS * position_stride;
+        let has_one_row = self.chunk.rows == 1;
+        let first_row = if has_one_row { usize::from(positions[0]) / SIDE } else { 0 };
+
+        let transform = WeightTransform {
+            weights: self.layer.weights(),
+            weights_panel_stride: self.layer.panel_stride(),
+            tap_stride: self.layer.layout().inputs * LANES,
+            taps: self.taps,
+            panels: panels.clone(),
+            channels: self.input.channels.clone(),
+            only_row: has_one_row.then_some(first_row),
+            destination: scratch,
+            position_stride,
+            panel_stride,
+        };
+        // SAFETY: the scratch holds one chunk.
+        unsafe { transform.compute(isa) };
+
+        let products = Products {
+            inputs: self.inputs,
+            blocks: self.input.blocks,
+            // This is where position 0 would be, since the scratch starts with the first row.
+            weights: scratch.wrapping_sub(first_row * SIDE * position_stride),
+            position_stride,
+            panel_stride,
+            ahead,
+            sums: self.operands.panel_sums(panels.start),
+            tiles: self.operands.tiles,
+            panels: panels.len(),
+            positions,
+            resumes: self.resumes,
+            scales: self.is_last,
+        };
+        // SAFETY: the operands have these blocks and panels, and the weights were just made.
+        unsafe { products.compute(isa) };
+    }
+
+    /// The address of each tap that the next round reads in place of these panels' own. After the
+    /// last round, that is in the panels that follow the operands'.
+    fn upcoming_taps(&self, panels: Range<usize>) -> impl Iterator<Item = *const f32> {
+        let panel_stride = self.layer.panel_stride();
+        let tap_stride = self.layer.layout().inputs * LANES;
+        let offset = if self.is_last {
+            self.operands.panels.len() * panel_stride
+        } else {
+            self.next_channel * LANES
+        };
+        let first = self.layer.weights().as_ptr().wrapping_add(offset);
+        panels.flat_map(move |panel| {
+            let taps = self.next_taps.iter().flatten();
+            taps.map(move |tap| first.wrapping_add(panel * panel_stride + tap * tap_stride))
+        })
     }
 }

@@ -1,21 +1,33 @@
 //! The transform of sums into 4×4 output tiles, with the epilogue.
+//!
+//! The bias, the first residual and an activation that is a clamp are applied in registers. Any
+//! other activation, and the residual after it, take a second pass.
 
+use std::array;
 use std::ops::Range;
 
 use bandwise_matmul::raw::Epilogue;
 use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
-use super::guard::TileSet;
-use super::{Batch, SIDE, TILE, TILE_LEN, transform};
+use super::batch::{Batch, TileSet};
+use super::{TILE_LEN, transform};
+use crate::job::{Job, Raster};
 use crate::kernel::unrolled::unrolled;
-use crate::kernel::{Job, Raster};
+use crate::ranges::{Rectangle, chunks};
+use crate::scheme::{SIDE, TILE};
 
-/// Adding it changes no value, not even a zero's sign.
+/// The bias of a layer that has none. Adding it changes no value, not even a zero's sign.
 const NO_BIAS: [f32; LANES] = [-0.0; LANES];
+/// The pixels of a row that the second pass takes at once.
+const FINISHED_AT_ONCE: usize = 32;
 
 /// Writes the part of some `tiles` of a batch that lies in the region, from their sums in some
 /// panels.
-pub(super) fn transform(
+///
+/// # Safety
+/// The job is valid, and each of the tiles and panels touches its region. `sums` holds all the
+/// batch's tiles in each of the panels.
+pub(super) unsafe fn transform(
     job: &Job<'_>,
     batch: &Batch,
     tiles: TileSet,
@@ -23,57 +35,73 @@ pub(super) fn transform(
     sums: *const f32,
 ) {
     let bounds = job.layer.activation.and_then(|activation| activation.bounds());
-    for run in batch.runs(tiles) {
-        let [top, left] = batch.output_corner([run.row, run.columns.start]);
-        let within = |range: &Range<usize>, first: usize| {
-            range.start.saturating_sub(first)..range.end - first
-        };
-        let (rows, columns) = (within(&job.rows, top), within(&job.columns, left));
-        let is_inside = rows.start + columns.start == 0
-            && rows.end >= TILE
-            && columns.end >= run.columns.len() * TILE;
-        let lines = |raster: &Raster| Lines {
-            starts: std::array::from_fn(|y| {
-                raster.at((top + y).clamp(job.rows.start, job.rows.end - 1), left as isize)
-            }),
-            pixel_stride: raster.pixel_stride,
-        };
+    let (min, max) = bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
+
+    for run in batch.runs_of(tiles) {
+        let [top, left] = batch.output_corner(&run);
+        let rows = job.rows.start.saturating_sub(top)..job.rows.end - top;
+        let columns = job.columns.start.saturating_sub(left)..job.columns.end - left;
+        let has_all_rows = rows.start == 0 && rows.end >= TILE;
+        let has_all_columns = columns.start == 0 && columns.end >= run.columns.len() * TILE;
+        let is_whole = has_all_rows && has_all_columns;
+
+        let strip_rows = |raster: &Raster| StripRows::new(raster, &job.rows, top, left);
         let mut strip = OutputStrip {
             sums: sums.wrapping_add(run.offset * TILE_LEN),
-            out: lines(&job.out),
-            residual: job.residual.as_ref().map(lines),
+            out: strip_rows(&job.out),
+            residual: job.residual.as_ref().map(strip_rows),
             tiles: run.columns.len(),
             rows,
             columns,
             channel: 0,
             bias: &[],
-            bounds: bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY)),
+            min,
+            max,
         };
-        for first in panels.clone().map(|panel| panel * LANES) {
-            let channels = first..job.channels.end.min(first + LANES);
-            strip.channel = first - job.channels.start;
-            strip.bias = job.layer.bias.map_or(&NO_BIAS[..channels.len()], |bias| &bias[channels]);
-            match (job.isa.tuned(), is_inside, strip.residual.is_some()) {
-                (Some(isa), true, false) => isa.run(Pass::<false, false>(&strip)),
-                (Some(isa), true, true) => isa.run(Pass::<false, true>(&strip)),
-                (Some(isa), false, false) => isa.run(Pass::<true, false>(&strip)),
-                _ => job.isa.run(Pass::<true, true>(&strip)),
+        let has_residual = strip.residual.is_some();
+
+        for panel in panels.clone() {
+            let channels = panel * LANES..job.channels.end.min((panel + 1) * LANES);
+            strip.channel = channels.start - job.channels.start;
+            strip.bias = match job.layer.bias {
+                Some(bias) => &bias[channels],
+                None => &NO_BIAS[..channels.len()],
+            };
+            match job.isa.tuned() {
+                Some(isa) if is_whole && !has_residual => {
+                    isa.run(OutputTransform::<false, false>(&strip));
+                }
+                Some(isa) if is_whole => isa.run(OutputTransform::<false, true>(&strip)),
+                Some(isa) if !has_residual => isa.run(OutputTransform::<true, false>(&strip)),
+                _ => job.isa.run(OutputTransform::<true, true>(&strip)),
             }
             strip.sums = strip.sums.wrapping_add(batch.tiles.len() * TILE_LEN);
         }
     }
 }
 
-/// The four rows of a strip in some raster.
+/// The four rows of a strip, in the output or in the residual.
 #[derive(Clone, Copy)]
-struct Lines {
+struct StripRows {
+    /// The address of the strip's first column in each row.
     starts: [*const f32; TILE],
     pixel_stride: isize,
 }
 
-impl Lines {
+impl StripRows {
+    /// For a row that is not among `region_rows`, and so is never used, the nearest one stands in.
     #[inline(always)]
-    fn at(&self, row: usize, column: usize, channel: usize) -> *const f32 {
+    fn new(raster: &Raster, region_rows: &Range<usize>, top: usize, left: usize) -> Self {
+        let starts = array::from_fn(|y| {
+            let row = (top + y).clamp(region_rows.start, region_rows.end - 1);
+            raster.pixel(row, left as isize)
+        });
+        Self { starts, pixel_stride: raster.pixel_stride }
+    }
+
+    /// The address of an element, by its place in the strip.
+    #[inline(always)]
+    fn element(&self, row: usize, column: usize, channel: usize) -> *const f32 {
         let offset = (column as isize).wrapping_mul(self.pixel_stride);
         self.starts[row].wrapping_offset(opaque(offset.wrapping_add_unsigned(channel)))
     }
@@ -83,27 +111,38 @@ impl Lines {
 #[derive(Clone)]
 struct OutputStrip<'a> {
     sums: *const f32,
-    out: Lines,
-    residual: Option<Lines>,
+    out: StripRows,
+    residual: Option<StripRows>,
     tiles: usize,
-    /// Those of the region, counted from the strip's corner.
+    /// The rows of the job's region, counted from the strip's top.
     rows: Range<usize>,
+    /// The columns of the job's region, counted from the strip's left side.
     columns: Range<usize>,
+    /// The first channel, counted from the job's first.
     channel: usize,
-    /// One for each channel.
+    /// A value for each of the strip's channels.
     bias: &'a [f32],
-    bounds: (f32, f32),
+    /// The bounds that each output is clamped to.
+    min: f32,
+    max: f32,
 }
 
-/// A `RAGGED` strip may overhang the region. Plain Rust has only the most general pass.
-struct Pass<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a OutputStrip<'a>);
+/// The transform of a strip, as a kernel.
+///
+/// # Invariant
+/// The sums hold the strip's tiles. Within the region, the output is writable and the residual
+/// readable in the strip's channels. Only a `RAGGED` strip overhangs the region. With a tuned
+/// instruction set, `RESIDUAL` says whether there is a residual. Plain Rust has only the most
+/// general kernel, which asks the strip.
+struct OutputTransform<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a OutputStrip<'a>);
 
-impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESIDUAL> {
+impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for OutputTransform<'_, RAGGED, RESIDUAL> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         for (part, bias) in self.0.bias.chunks(S::PART_LANES).enumerate() {
+            // A constant number of lanes spares the masks.
             if const { S::PARTS > 1 && S::IS_TUNED } && bias.len() == S::PART_LANES {
                 self.part(simd, part * S::PART_LANES, S::PART_LANES);
             } else {
@@ -113,50 +152,55 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for Pass<'_, RAGGED, RESID
     }
 }
 
-impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
-    /// Some of the strip's channels, which fit in a part of a vector.
+impl<const RAGGED: bool, const RESIDUAL: bool> OutputTransform<'_, RAGGED, RESIDUAL> {
+    /// Transforms `lanes` of the strip's channels, from `first_lane` on: one part of a vector.
     #[inline(always)]
-    fn part<S: Simd>(&self, simd: S, first: usize, lanes: usize) {
-        let OutputStrip { sums, out, residual, tiles, rows, columns, channel, bias, bounds } =
+    fn part<S: Simd>(&self, simd: S, first_lane: usize, lanes: usize) {
+        let OutputStrip { sums, out, residual, tiles, rows, columns, channel, bias, min, max } =
             self.0.clone();
-        let (sums, channel) = (sums.wrapping_add(first), channel + first);
+        let sums = sums.wrapping_add(first_lane);
+        let channel = channel + first_lane;
         // SAFETY: the slice has these lanes.
-        let bias = unsafe { S::F32Part::read_partial(bias[first..][..lanes].as_ptr(), lanes) };
+        let bias = unsafe { S::F32Part::read_partial(bias[first_lane..][..lanes].as_ptr(), lanes) };
         let adds_residual = RESIDUAL && (S::IS_TUNED || residual.is_some());
+        // Without a residual, these rows are never read.
         let residual = residual.unwrap_or(out);
-        let (min, max) = (bounds.0.splat_part(simd), bounds.1.splat_part(simd));
+        let min = min.splat_part(simd);
+        let max = max.splat_part(simd);
+
         for tile in 0..tiles {
-            let mut halfway = [[bias; TILE]; SIDE];
+            let mut transformed_columns = [[bias; TILE]; SIDE];
             unrolled!(x in [0, 1, 2, 3, 4, 5] {
                 let mut column = [bias; SIDE];
                 for y in 0..SIDE {
-                    let at = tile * TILE_LEN + (y * SIDE + x) * LANES;
-                    // SAFETY: `sums` holds the strip's tiles whole.
-                    column[y] = unsafe { Vector::read(sums.add(at)) };
+                    let offset = tile * TILE_LEN + (y * SIDE + x) * LANES;
+                    // SAFETY: the sums hold the strip's tiles whole.
+                    column[y] = unsafe { Vector::read(sums.add(offset)) };
                 }
                 if x == 1 {
                     // Position (1, 1) goes into every output with a factor of one.
                     column[1] = column[1] + bias;
                 }
-                halfway[x] = transform::output(column);
+                transformed_columns[x] = transform::output(column);
             });
+
             unrolled!(y in [0, 1, 2, 3] {
                 if !RAGGED || rows.contains(&y) {
-                    let [a, b, c, d, e, f] = &halfway;
-                    let row = transform::output([a[y], b[y], c[y], d[y], e[y], f[y]]);
+                    let row = transform::output(transform::across(&transformed_columns, y));
                     for x in 0..TILE {
-                        let (column, mut value) = (tile * TILE + x, row[x]);
+                        let column = tile * TILE + x;
                         if RAGGED && !columns.contains(&column) {
                             continue;
                         }
+                        let mut value = row[x];
                         // SAFETY: the pixel and these lanes are in the region.
                         unsafe {
                             if const { RESIDUAL } && adds_residual {
-                                let addend = residual.at(y, column, channel);
+                                let addend = residual.element(y, column, channel);
                                 value = value + Vector::read_partial(addend, lanes);
                             }
-                            let to = out.at(y, column, channel).cast_mut();
-                            value.at_least(min).at_most(max).write_partial(to, lanes);
+                            let destination = out.element(y, column, channel).cast_mut();
+                            value.at_least(min).at_most(max).write_partial(destination, lanes);
                         }
                     }
                 }
@@ -165,31 +209,39 @@ impl<const RAGGED: bool, const RESIDUAL: bool> Pass<'_, RAGGED, RESIDUAL> {
     }
 }
 
-/// Applies the steps of the epilogue that [`transform`] leaves, once all panels are written.
-pub(super) fn finish(job: &Job<'_>, batch: &Batch, tiles: TileSet) {
-    const AT_ONCE: usize = 32;
+/// Applies the steps of the epilogue that [`transform()`] leaves, once all panels are written.
+///
+/// # Safety
+/// The job is valid, and each of the tiles touches its region.
+pub(super) unsafe fn finish(job: &Job<'_>, batch: &Batch, tiles: TileSet) {
     let activation = job.layer.activation.filter(|activation| activation.bounds().is_none());
     if activation.is_none() && job.residual_after.is_none() {
         return;
     }
-    for run in batch.runs(tiles) {
-        let [rows, columns] = batch.outputs_in_region(job, &run);
+    for run in batch.runs_of(tiles) {
+        let Rectangle { rows, columns } = batch.outputs_in_region(job, &run);
         for row in rows {
-            for first in columns.clone().step_by(AT_ONCE) {
-                let count = AT_ONCE.min(columns.end - first);
-                let pixels = |raster: &Raster| -> [*const f32; AT_ONCE] {
-                    let start = raster.at(row, first as isize);
-                    std::array::from_fn(|index| {
-                        start.wrapping_offset((index as isize).wrapping_mul(raster.pixel_stride))
-                    })
-                };
-                let out = pixels(&job.out).map(<*const f32>::cast_mut);
-                let after = job.residual_after.as_ref().map(pixels);
-                let residual_after = after.as_ref().map_or(&[][..], |after| &after[..count]);
-                let rest = Epilogue { activation, residual_after, ..Epilogue::default() };
-                // SAFETY: the first `count` pixels are in the region.
-                unsafe { rest.finish(job.isa, &out[..count], job.channels.len()) };
+            for columns in chunks(&columns, FINISHED_AT_ONCE) {
+                let pixels_of = |raster: &Raster| pixel_pointers(raster, row, columns.start);
+                let out = pixels_of(&job.out).map(<*const f32>::cast_mut);
+                let residual_after = job.residual_after.as_ref().map(pixels_of);
+
+                let mut epilogue = Epilogue { activation, ..Epilogue::default() };
+                if let Some(pixels) = &residual_after {
+                    epilogue.residual_after = &pixels[..columns.len()];
+                }
+                // SAFETY: so many of the pixels are in the region.
+                unsafe { epilogue.finish(job.isa, &out[..columns.len()], job.channels.len()) };
             }
         }
     }
+}
+
+/// The addresses of neighbouring pixels of a row, which need not exist.
+#[inline]
+fn pixel_pointers(raster: &Raster, row: usize, left: usize) -> [*const f32; FINISHED_AT_ONCE] {
+    let first = raster.pixel(row, left as isize);
+    array::from_fn(|index| {
+        first.wrapping_offset((index as isize).wrapping_mul(raster.pixel_stride))
+    })
 }

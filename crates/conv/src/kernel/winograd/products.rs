@@ -1,7 +1,8 @@
 //! The 36 products of transformed tiles and transformed weights.
 //!
-//! They take the steps of matmul's microkernel, but over rows at fixed distances: the products are
-//! too short to pay for indirection buffers.
+//! At each position, a matrix of tiles by input channels multiplies one of input by output
+//! channels. The products take the steps of matmul's microkernel, but over rows at fixed distances:
+//! they are too short to pay for indirection buffers.
 
 use std::array;
 use std::ops::Range;
@@ -9,198 +10,313 @@ use std::ops::Range;
 use bandwise_matmul::raw::{Ahead, even_parts, step};
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
-use super::{PANELS, TILE_LEN, transform};
+use super::{MAX_PANELS, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
 
-/// The most panels in one microkernel.
-pub(super) fn most_panels(isa: Isa) -> usize {
-    struct MostPanels;
-    impl Kernel for MostPanels {
+/// The most panels that one microkernel takes with this instruction set.
+pub(super) fn microkernel_panels(isa: Isa) -> usize {
+    struct MaxPanels;
+
+    impl Kernel for MaxPanels {
         type Output = usize;
 
         fn run<S: Simd>(self, _: S) -> usize {
-            panels_of::<S>()
+            max_panels::<S>()
         }
     }
-    isa.run(MostPanels)
+    isa.run(MaxPanels)
 }
 
-const fn panels_of<S: Simd>() -> usize {
-    if S::REGISTERS >= 32 { PANELS } else { 1 }
+const fn max_panels<S: Simd>() -> usize {
+    if S::REGISTERS >= 32 { MAX_PANELS } else { 1 }
 }
 
+/// The channels in some blocks, given the number in each.
 fn channel_count(blocks: &[u8]) -> usize {
     blocks.iter().map(|&len| usize::from(len)).sum()
 }
 
-/// `sums = inputs × weights` at each position. All three are valid over the given sizes.
+/// The transformed tiles of a batch, and the place for their sums in some panels.
+///
+/// # Validity
+/// The operands are *valid* for a layer if `inputs` holds the tiles in each of the blocks, which
+/// have the layer's input channels in each phase, and `sums` is writable over the tiles in each of
+/// the panels, which are among the layer's.
+pub(super) struct Operands<'a> {
+    pub(super) inputs: *const f32,
+    /// The number of channels in each block of `inputs`, through all phases.
+    pub(super) blocks: &'a [u8],
+    pub(super) blocks_per_phase: usize,
+    pub(super) sums: *mut f32,
+    pub(super) tiles: usize,
+    pub(super) panels: Range<usize>,
+}
+
+/// Some neighbouring blocks of one phase of the input.
+pub(super) struct BlockRun<'a> {
+    /// The index of the first block within its phase.
+    pub(super) first_block: usize,
+    /// The number of channels in each block.
+    pub(super) blocks: &'a [u8],
+    pub(super) channels: Range<usize>,
+}
+
+impl<'a> Operands<'a> {
+    /// The elements from one block of the inputs to the next, and from one panel of the sums to the
+    /// next.
+    #[inline]
+    pub(super) fn block_stride(&self) -> usize {
+        self.tiles * TILE_LEN
+    }
+
+    /// The address of a block of the inputs, counted through all phases.
+    #[inline]
+    pub(super) fn input_block(&self, block: usize) -> *const f32 {
+        self.inputs.wrapping_add(block * self.block_stride())
+    }
+
+    /// The address of the sums in one of the panels.
+    #[inline]
+    pub(super) fn panel_sums(&self, panel: usize) -> *mut f32 {
+        self.sums.wrapping_add((panel - self.panels.start) * self.block_stride())
+    }
+
+    /// Cuts the input of a phase into runs of up to `max_blocks` blocks.
+    pub(super) fn block_runs(&self, max_blocks: usize) -> impl Iterator<Item = BlockRun<'a>> {
+        let runs = self.blocks[..self.blocks_per_phase].chunks(max_blocks);
+        let mut next_channel = 0;
+        runs.enumerate().map(move |(index, blocks)| {
+            let channels = next_channel..next_channel + channel_count(blocks);
+            next_channel = channels.end;
+            BlockRun { first_block: index * max_blocks, blocks, channels }
+        })
+    }
+}
+
+/// `sums = inputs × weights`, at some positions.
 #[derive(Clone, Copy)]
 pub(super) struct Products<'a> {
+    /// The transformed tiles, as `[block][tile][position][16]`.
     pub(super) inputs: *const f32,
-    /// The channels in each block of `inputs`.
+    /// The number of channels in each block of `inputs`.
     pub(super) blocks: &'a [u8],
+    /// The transformed weights. In each panel and at each position, they are `[channel][16]`.
     pub(super) weights: *const f32,
     pub(super) position_stride: usize,
     pub(super) panel_stride: usize,
+    /// Memory to fetch meanwhile.
     pub(super) ahead: &'a Ahead,
+    /// The sums, as `[panel][tile][position][16]`.
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
     pub(super) panels: usize,
     pub(super) positions: &'a [u8],
     /// Whether `sums` holds partial sums to go on from.
-    pub(super) resume: bool,
-    /// Whether the sums end here, and must be scaled for the weights.
-    pub(super) scale: bool,
+    pub(super) resumes: bool,
+    /// Whether the sums end here, and must get the scale that the weights lack.
+    pub(super) scales: bool,
 }
 
-impl Kernel for &Products<'_> {
+impl Products<'_> {
+    /// # Safety
+    /// Over these sizes and at these positions, the inputs and the weights are readable, and the
+    /// sums are writable.
+    #[inline]
+    pub(super) unsafe fn compute(&self, isa: Isa) {
+        isa.run(Multiplying(self));
+    }
+}
+
+/// Products as a kernel, which cuts them into calls of microkernels.
+///
+/// # Invariant
+/// The products are as [`Products::compute`] requires.
+struct Multiplying<'a>(&'a Products<'a>);
+
+impl Kernel for Multiplying<'_> {
     type Output = ();
 
+    /// The tiles are cut evenly into groups whose sums fit in the registers. The first groups may
+    /// have one tile more than the others.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let count = match (S::REGISTERS, self.panels) {
-            (32.., ..4) => self.tiles.div_ceil(8),
-            (8.., _) => self.tiles.div_ceil(6),
-            _ => self.tiles,
+        let Products { blocks, ahead, tiles, panels, positions, .. } = *self.0;
+        let groups = match (S::REGISTERS, panels) {
+            (32.., ..4) => tiles.div_ceil(8),
+            (8.., _) => tiles.div_ceil(6),
+            _ => tiles,
         };
-        let (positions, depth) = (self.positions, channel_count(self.blocks));
-        self.ahead.pace(
-            self.panels.div_ceil(panels_of::<S>()) * positions.len() * count,
-            depth.div_ceil(2).max(1),
-        );
-        for panels in even_parts(self.panels, panels_of::<S>()) {
-            let (height, taller) = (self.tiles / count, self.tiles % count);
-            let split = taller * (height + 1);
-            if taller == 0 {
-                self.run_tiles(simd, height, positions, 0..self.tiles, &panels);
+        // A microkernel fetches a step ahead for every other channel, in each group of tiles.
+        let turns = panels.div_ceil(max_panels::<S>()) * positions.len() * groups;
+        ahead.pace(turns, channel_count(blocks).div_ceil(2).max(1));
+
+        let group_len = tiles / groups;
+        let tiles_in_larger_groups = tiles % groups * (group_len + 1);
+        for panels in even_parts(panels, max_panels::<S>()) {
+            if tiles_in_larger_groups == 0 {
+                self.run_groups(simd, group_len, positions, 0..tiles, &panels);
                 continue;
             }
+            // Both sizes of group take each position in turn, while its weights are in cache.
             for position in positions.chunks(1) {
-                self.run_tiles(simd, height + 1, position, 0..split, &panels);
-                self.run_tiles(simd, height, position, split..self.tiles, &panels);
+                self.run_groups(simd, group_len + 1, position, 0..tiles_in_larger_groups, &panels);
+                self.run_groups(simd, group_len, position, tiles_in_larger_groups..tiles, &panels);
             }
         }
     }
 }
 
-/// Some neighbouring blocks of a phase's input.
-pub(super) struct InputRun<'a> {
-    pub(super) first_block: usize,
-    pub(super) blocks: &'a [u8],
-    pub(super) channels: Range<usize>,
-}
-
-impl<'a> Products<'a> {
-    /// Cuts the input into runs of up to `most` blocks.
-    pub(super) fn input_runs(&self, most: usize) -> impl Iterator<Item = InputRun<'a>> {
-        let mut channels = 0..0;
-        self.blocks.chunks(most).enumerate().map(move |(index, blocks)| {
-            channels = channels.end..channels.end + channel_count(blocks);
-            InputRun { first_block: index * most, blocks, channels: channels.clone() }
-        })
-    }
-
+impl Multiplying<'_> {
+    /// Runs the microkernel for groups of `group_len` tiles, over some of the products.
     #[inline(always)]
-    fn run_tiles<S: Simd>(
+    fn run_groups<S: Simd>(
         &self,
         simd: S,
-        height: usize,
+        group_len: usize,
         positions: &[u8],
         tiles: Range<usize>,
         panels: &Range<usize>,
     ) {
-        let (products, panel) = (self, panels.start);
-        macro_rules! shapes {
-            ($($panels:literal: $($rows:literal)*;)*) => {
-                match [height, panels.len()] {
-                    $($([$rows, $panels] => simd.run(WinogradMicrokernel::<$rows, $panels> { products, positions, tiles, panel }),)*)*
-                    shape => unreachable!("no tile is {shape:?}"),
+        let part = ProductsPart { products: self.0, positions, tiles, first_panel: panels.start };
+        // Each line lists the numbers of tiles that are compiled for one number of panels.
+        macro_rules! run_one_of {
+            ($($panels:literal => [$($tiles:literal),*],)*) => {
+                match (group_len, panels.len()) {
+                    $($(($tiles, $panels) => simd.run(Microkernel::<$tiles, $panels>(part)),)*)*
+                    shape => unreachable!("no microkernel has {shape:?} tiles and panels"),
                 }
             };
         }
         if const { S::REGISTERS >= 32 } {
-            shapes!(1: 1 2 3 4 5 6 7 8; 2: 1 2 3 4 5 6 7 8; 3: 1 2 3 4 5 6 7 8; 4: 1 2 3 4 5 6;);
+            run_one_of! {
+                1 => [1, 2, 3, 4, 5, 6, 7, 8],
+                2 => [1, 2, 3, 4, 5, 6, 7, 8],
+                3 => [1, 2, 3, 4, 5, 6, 7, 8],
+                4 => [1, 2, 3, 4, 5, 6],
+            }
         } else if const { S::REGISTERS >= 8 } {
-            shapes!(1: 1 2 3 4 5 6;);
+            run_one_of! { 1 => [1, 2, 3, 4, 5, 6], }
         } else {
-            shapes!(1: 1;);
+            run_one_of! { 1 => [1], }
         }
     }
 }
 
-struct WinogradMicrokernel<'a, const ROWS: usize, const WIDTH: usize> {
+/// Some positions, tiles and panels of products.
+struct ProductsPart<'a> {
     products: &'a Products<'a>,
     positions: &'a [u8],
     tiles: Range<usize>,
-    panel: usize,
+    first_panel: usize,
 }
 
-impl<const ROWS: usize, const WIDTH: usize> Kernel for WinogradMicrokernel<'_, ROWS, WIDTH> {
+/// The microkernel, which holds the sums of `TILES` tiles in `PANELS` panels in registers.
+///
+/// # Invariant
+/// The products are as [`Products::compute`] requires, and have the part's positions, its tiles,
+/// which are a multiple of `TILES`, and `PANELS` panels from its first on.
+struct Microkernel<'a, const TILES: usize, const PANELS: usize>(ProductsPart<'a>);
+
+impl<const TILES: usize, const PANELS: usize> Kernel for Microkernel<'_, TILES, PANELS> {
     type Output = ();
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let all = *self.products;
-        let (block_stride, panel_stride) = (all.tiles * TILE_LEN, all.panel_stride);
-        let rows = |first: *const f32| array::from_fn(|row| first.wrapping_add(row * TILE_LEN));
-        for position in self.positions.iter().map(|&position| usize::from(position)) {
-            let first_weight = all
-                .weights
-                .wrapping_add(self.panel * panel_stride + position * all.position_stride);
-            let mut next_weight = first_weight.wrapping_add(all.position_stride);
-            for tile in self.tiles.clone().step_by(ROWS) {
+        let ProductsPart { products, positions, tiles, first_panel } = self.0;
+        // The stores to the sums cannot alias a copy, so its fields stay in registers.
+        let products = *products;
+        let block_stride = products.tiles * TILE_LEN;
+
+        for &position in positions {
+            let position = usize::from(position);
+            let first_weight =
+                first_panel * products.panel_stride + position * products.position_stride;
+            let weights = products.weights.wrapping_add(first_weight);
+            // Each group of tiles prefetches another panel of the next position's weights.
+            let mut upcoming_weights = weights.wrapping_add(products.position_stride);
+
+            for tile in tiles.clone().step_by(TILES) {
                 let corner = tile * TILE_LEN + position * LANES;
                 // SAFETY: these tiles, panels and blocks are part of the products.
                 unsafe {
-                    let out = all.sums.add(self.panel * block_stride + corner);
-                    let mut sums = [[simd.splat(0.0); WIDTH]; ROWS];
-                    if all.resume {
-                        for row in 0..ROWS {
-                            for panel in 0..WIDTH {
-                                sums[row][panel] =
-                                    Vector::read(out.add(panel * block_stride + row * TILE_LEN));
+                    let out = products.sums.add(first_panel * block_stride + corner);
+                    let mut sums = [[simd.splat(0.0); PANELS]; TILES];
+                    if products.resumes {
+                        for tile in 0..TILES {
+                            for panel in 0..PANELS {
+                                let offset = panel * block_stride + tile * TILE_LEN;
+                                sums[tile][panel] = Vector::read(out.add(offset));
                             }
                         }
                     }
-                    let (mut inputs, mut weight) = (all.inputs.add(corner), first_weight);
-                    let distance = next_weight.addr().wrapping_sub(weight.addr());
-                    let (mut ahead, pace) = all.ahead.take();
-                    for &len in all.blocks {
-                        let mut input = inputs;
-                        for _ in 0..len / 4 {
-                            unrolled!(channel in [0, 1, 2, 3] {
-                                if WIDTH > 2 {
-                                    prefetch(weight.wrapping_byte_add(distance));
-                                }
-                                if channel.is_multiple_of(2) {
-                                    prefetch(ahead);
-                                    ahead = ahead.wrapping_add(pace);
-                                }
-                                step(&rows(input), channel, &mut weight, panel_stride, &mut sums);
-                            });
-                            input = unindexed(input.add(4));
-                        }
-                        for channel in 0..usize::from(len % 4) {
-                            step(&rows(input), channel, &mut weight, panel_stride, &mut sums);
-                        }
-                        inputs = inputs.wrapping_add(block_stride);
-                    }
-                    if all.scale {
+
+                    let inputs = products.inputs.add(corner);
+                    Self::accumulate::<S>(&products, inputs, weights, upcoming_weights, &mut sums);
+
+                    if products.scales {
                         let scale = simd.splat(transform::scale(position));
-                        for panel in 0..WIDTH {
-                            for row in 0..ROWS {
-                                sums[row][panel] = sums[row][panel] * scale;
+                        for panel in 0..PANELS {
+                            for tile in 0..TILES {
+                                sums[tile][panel] = sums[tile][panel] * scale;
                             }
                         }
                     }
-                    for panel in 0..WIDTH {
-                        for row in 0..ROWS {
-                            sums[row][panel].write(out.add(panel * block_stride + row * TILE_LEN));
+                    for panel in 0..PANELS {
+                        for tile in 0..TILES {
+                            let offset = panel * block_stride + tile * TILE_LEN;
+                            sums[tile][panel].write(out.add(offset));
                         }
                     }
                 }
-                next_weight = next_weight.wrapping_add(panel_stride);
+                upcoming_weights = upcoming_weights.wrapping_add(products.panel_stride);
             }
+        }
+    }
+}
+
+impl<const TILES: usize, const PANELS: usize> Microkernel<'_, TILES, PANELS> {
+    /// Adds the products of all input channels at one position to `sums`.
+    ///
+    /// # Safety
+    /// `inputs` points at that position of the first of `TILES` tiles, in the products' first
+    /// block. `weights` points at that position of the first of `PANELS` of their panels.
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd>(
+        products: &Products<'_>,
+        mut inputs: *const f32,
+        mut weights: *const f32,
+        upcoming_weights: *const f32,
+        sums: &mut [[S::F32; PANELS]; TILES],
+    ) {
+        let block_stride = products.tiles * TILE_LEN;
+        let panel_stride = products.panel_stride;
+        let each_tile =
+            |first: *const f32| array::from_fn(|tile| first.wrapping_add(tile * TILE_LEN));
+        let bytes_to_upcoming = upcoming_weights.addr().wrapping_sub(weights.addr());
+        let (mut ahead, ahead_step) = products.ahead.take();
+
+        for &len in products.blocks {
+            let mut input = inputs;
+            // SAFETY: each tile has the block's channels, and the weights go on through all blocks.
+            unsafe {
+                for _ in 0..len / 4 {
+                    unrolled!(channel in [0, 1, 2, 3] {
+                        if PANELS > 2 {
+                            prefetch(weights.wrapping_byte_add(bytes_to_upcoming));
+                        }
+                        if channel.is_multiple_of(2) {
+                            prefetch(ahead);
+                            ahead = ahead.wrapping_add(ahead_step);
+                        }
+                        step(&each_tile(input), channel, &mut weights, panel_stride, sums);
+                    });
+                    input = unindexed(input.add(4));
+                }
+                for channel in 0..usize::from(len % 4) {
+                    step(&each_tile(input), channel, &mut weights, panel_stride, sums);
+                }
+            }
+            inputs = inputs.wrapping_add(block_stride);
         }
     }
 }

@@ -1,18 +1,20 @@
 //! Plain sums for the parts of a weight gradient that Winograd's method would compute badly.
 //!
-//! In a [suspect](super::super::guard) tile, the method would multiply a huge input by the gradients
-//! of outputs that never read it. Such a tile is taken out of the transformed inputs, and its plain
-//! products are added at the end. A sum that is not finite even so is computed again whole.
+//! In a [suspect](super::super::guard) tile, the method would multiply a huge input by the
+//! gradients of outputs that never read it. Such a tile is taken out of the transformed inputs, and
+//! its plain products are added at the end. A sum that is not finite even so is computed again.
 
 use std::ops::Range;
 use std::slice;
 
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
-use crate::kernel::Raster;
-use crate::kernel::gradient::{BLOCK, Task};
+use crate::job::Raster;
+use crate::kernel::gradient::{ImageStrips, MAX_CHANNELS, Task};
+use crate::kernel::winograd::TILE_LEN;
+use crate::kernel::winograd::batch::Batch;
 use crate::kernel::winograd::guard::{Guard, LargestMagnitude};
-use crate::kernel::winograd::{Batch, POSITIONS, TILE, TILE_LEN};
+use crate::scheme::{POSITIONS, TILE};
 
 /// Tiles are judged in fixed groups of this many input channels, whichever of them a task has. So
 /// no cut by channels changes a bit, and a task need not read the whole input.
@@ -35,8 +37,8 @@ impl Suspects {
     /// Notes the suspect tiles of a batch of one image, and zeroes their transformed inputs.
     ///
     /// # Safety
-    /// `transformed` holds the batch's tiles in each block of 16 of the task's input channels, for
-    /// each phase. The blocks are `block_stride` elements apart.
+    /// The task is valid and has the image. `transformed` holds the batch's tiles in each block of
+    /// 16 of the task's input channels, for each phase. Blocks are `block_stride` elements apart.
     pub(super) unsafe fn take_out(
         &mut self,
         task: &Task<'_>,
@@ -45,8 +47,8 @@ impl Suspects {
         transformed: *mut f32,
         block_stride: usize,
     ) {
-        let channels = task.input_channels();
-        let [task_input, _] = task.rasters(image);
+        let channels = task.input.first..task.input.first + task.input.count;
+        let task_input = task.input.raster(image);
         let blocks_per_phase = channels.len().div_ceil(LANES);
         for group_start in (channels.start / GROUP * GROUP..channels.end).step_by(GROUP) {
             let group_end = task.layer.filter.input_channels().min(group_start + GROUP);
@@ -79,9 +81,12 @@ impl Suspects {
     }
 
     /// Adds the products of the suspect tiles to the task's sums.
-    pub(super) fn add_plain_sums(&self, task: &Task<'_>) {
+    ///
+    /// # Safety
+    /// The task is valid, and is the one that the tiles were taken out of.
+    pub(super) unsafe fn add_plain_sums(&self, task: &Task<'_>) {
         for piece in &self.0 {
-            for tap in 0..task.layer.filter.taps() {
+            for tap in 0..task.layer.layout().taps() {
                 for input in piece.inputs.clone() {
                     // SAFETY: these sums are the task's, and nothing else refers to them now.
                     let sums = unsafe { sums_of(task, tap, input) };
@@ -92,7 +97,7 @@ impl Suspects {
     }
 }
 
-/// The outputs of the tile at a `place` in a batch.
+/// The outputs of the tile at a `place` in a batch, whose grid is that of a whole image.
 fn tile_piece(
     task: &Task<'_>,
     image: usize,
@@ -101,7 +106,8 @@ fn tile_piece(
     inputs: Range<usize>,
 ) -> Piece {
     let tile = batch.tiles.start + place;
-    let [top, left] = batch.output_corner([tile / batch.width, tile % batch.width]);
+    let top = tile / batch.grid_width * TILE;
+    let left = tile % batch.grid_width * TILE;
     let [height, width] = task.layer.output;
     Piece {
         image,
@@ -112,18 +118,21 @@ fn tile_piece(
 }
 
 /// Replaces each of a task's sums that is not finite by the plain sum, which may be.
-pub(super) fn replace_non_finite_sums(task: &Task<'_>) {
+///
+/// # Safety
+/// The task is valid.
+pub(super) unsafe fn replace_non_finite_sums(task: &Task<'_>) {
     let [height, width] = task.layer.output;
-    for tap in 0..task.layer.filter.taps() {
-        for input in 0..task.channels[0] {
+    for tap in 0..task.layer.layout().taps() {
+        for input in 0..task.input.count {
             // SAFETY: these sums are the task's, and nothing else refers to them now.
             let sums = unsafe { sums_of(task, tap, input) };
             if task.isa.run(LargestMagnitude(sums)).is_finite() {
                 continue;
             }
 
-            let plain = &mut [0.0; BLOCK][..sums.len()];
-            for (image, tile_rows) in task.images(height.div_ceil(TILE)) {
+            let plain = &mut [0.0; MAX_CHANNELS][..sums.len()];
+            for ImageStrips { image, strips: tile_rows } in task.images(height.div_ceil(TILE)) {
                 let rows = tile_rows.start * TILE..height.min(tile_rows.end * TILE);
                 let piece = &Piece { image, rows, columns: 0..width, inputs: input..input + 1 };
                 task.isa.run(PlainSum { task, piece, tap, input, sums: plain });
@@ -143,10 +152,13 @@ pub(super) fn replace_non_finite_sums(task: &Task<'_>) {
 /// The tap and the input are among the task's, and nothing else refers to those sums meanwhile.
 unsafe fn sums_of<'a>(task: &Task<'_>, tap: usize, input: usize) -> &'a mut [f32] {
     // SAFETY: a task's sums are writable, and contiguous along its output channels.
-    unsafe { slice::from_raw_parts_mut(task.sums(tap, input), task.channels[1]) }
+    unsafe { slice::from_raw_parts_mut(task.sums(tap, input), task.gradient.count) }
 }
 
 /// Adds the products of one tap and input channel over a piece to `sums`, pixel by pixel.
+///
+/// # Invariant
+/// The task is valid, and has the piece's outputs and the input channel.
 struct PlainSum<'a> {
     task: &'a Task<'a>,
     piece: &'a Piece,
@@ -162,7 +174,8 @@ impl Kernel for PlainSum<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let layer = self.task.layer;
-        let [inputs, gradients] = self.task.rasters(self.piece.image);
+        let inputs = self.task.input.raster(self.piece.image);
+        let gradients = self.task.gradient.raster(self.piece.image);
         let [height, width] = layer.input;
         let [row_stride, column_stride] = layer.filter.geometry().stride;
         let kernel_width = layer.filter.kernel()[1];
@@ -181,8 +194,8 @@ impl Kernel for PlainSum<'_> {
                     }
                     // SAFETY: both pixels are in their images, which have the task's channels.
                     unsafe {
-                        let input = *inputs.at(input_row, input_column as isize).add(self.input);
-                        let gradient = gradients.at(row, column as isize).add(panel * LANES);
+                        let input = *inputs.pixel(input_row, input_column as isize).add(self.input);
+                        let gradient = gradients.pixel(row, column as isize).add(panel * LANES);
                         let gradient = Vector::read_partial(gradient, sums.len());
                         sum = simd.splat(input).mul_add(gradient, sum);
                     }

@@ -1,0 +1,63 @@
+//! How a task of the Winograd gradient lays out its scratch.
+
+use bandwise_simd::LANES;
+
+use crate::kernel::gradient::ScratchLens;
+use crate::kernel::winograd::TILE_LEN;
+use crate::scheme::{POSITIONS, Phases};
+
+/// The sizes of the three parts of the scratch:
+///
+/// - the transformed inputs are `[phase][block of 16 channels][tile][position][16]`;
+/// - the transformed gradients are `[position][panel][tile][16]`;
+/// - the sums are `[phase][position][input][panel][16]`.
+///
+/// A spare vector in the long strides keeps the streams out of each other's cache sets.
+#[derive(Clone, Copy)]
+pub(super) struct ScratchLayout {
+    /// The tiles that are multiplied at once: enough to pay for fetching the sums.
+    pub(super) tiles: usize,
+    /// The input channels.
+    pub(super) inputs: usize,
+    /// The panels of 16 output channels.
+    pub(super) panels: usize,
+}
+
+impl ScratchLayout {
+    pub(super) fn new(inputs: usize, outputs: usize) -> Self {
+        let tiles = if inputs * outputs > 64 * 64 { 64 } else { 32 };
+        Self { tiles, inputs, panels: outputs.div_ceil(LANES) }
+    }
+
+    /// The elements from one block of the inputs to the next.
+    #[inline(always)]
+    pub(super) fn block_stride(self) -> usize {
+        self.tiles * TILE_LEN + LANES
+    }
+
+    /// The elements from one position of the gradients to the next.
+    #[inline(always)]
+    pub(super) fn position_stride(self) -> usize {
+        (self.panels * self.tiles + 1) * LANES
+    }
+
+    /// The elements from one input channel of the sums to the next.
+    #[inline(always)]
+    pub(super) fn sums_input_stride(self) -> usize {
+        self.panels * LANES
+    }
+
+    /// The elements from one position of the sums to the next.
+    #[inline(always)]
+    pub(super) fn sums_position_stride(self) -> usize {
+        self.inputs * self.sums_input_stride() + LANES
+    }
+
+    pub(super) fn lens(self, phases: Phases) -> ScratchLens {
+        ScratchLens {
+            inputs: phases.count() * self.inputs.div_ceil(LANES) * self.block_stride(),
+            gradients: POSITIONS * self.position_stride(),
+            sums: phases.count() * POSITIONS * self.sums_position_stride(),
+        }
+    }
+}

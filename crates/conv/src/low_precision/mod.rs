@@ -1,0 +1,22 @@
+//! Convolution in low precision: of int8, and of `f32` that is rounded to `bf16`.
+//!
+//! A [`LowPrecisionFilter`] holds weights, packed for one instruction set. A
+//! [`LowPrecisionConvolution`] applies it to batches of images of one size, and computes any region
+//! of the output from a [`Request`]. Views are `[images, channels, rows, columns]` with any
+//! strides.
+//!
+//! The output is taken in small rectangles. What one reads is first *staged*: copied to scratch
+//! with its padding, so that every pixel's taps lie at the same offsets. Then it is a product of
+//! matrices.
+
+mod convolution;
+mod filter;
+mod job;
+mod phase;
+mod request;
+mod sizes;
+mod stage;
+
+pub use self::convolution::LowPrecisionConvolution;
+pub use self::filter::LowPrecisionFilter;
+pub use self::request::{Piece, Request};

@@ -1,0 +1,146 @@
+//! The form and size of staged input, the scratch for it, and the rectangles that fit in that.
+
+use bandwise_matmul::raw::narrow::{BLOCK_SCRATCH, MAX_ROWS};
+use bandwise_simd::LANES;
+use bandwise_simd::dot::TILE;
+
+use super::filter::{LowPrecisionFilter, RunKind};
+use crate::geometry::Geometry;
+
+/// The usual budget for the staged input of a rectangle, in bytes.
+const USUAL_BUDGET: usize = 64 << 10;
+/// The budget for a filter whose weights are slow to read, in bytes.
+const LARGE_BUDGET: usize = 512 << 10;
+/// Enough rows and columns to repay the reading of the weights. The budget grows to allow them.
+const MIN_RECTANGLE: [usize; 2] = [7, 8];
+/// The most rows of a rectangle.
+pub(super) const MAX_HEIGHT: usize = 32;
+/// The channels of a depthwise layer that are staged together.
+pub(super) const DEPTHWISE_CHANNELS: usize = 64;
+/// The bytes that the microkernel may read past the staged pixels, to multiply them by zeros.
+const SLACK: usize = 64;
+/// The elements that are added to a staged pixel whose size would crowd the cache.
+const PITCH_PADDING: usize = 64;
+
+/// Where a depthwise layer gets its *words*: the 32 bits of neighbouring inputs of one channel that
+/// a step of the dot product takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DepthwiseWords {
+    /// The microkernel makes them in registers, from staged bytes.
+    InRegisters,
+    /// They are staged for every other pixel, which is all that a stride of 2 reads.
+    EveryOtherPixel,
+    /// They are staged for every pixel.
+    EveryPixel,
+}
+
+impl DepthwiseWords {
+    pub(super) fn choose(filter: &LowPrecisionFilter) -> Self {
+        let Geometry { stride, dilation, transposed, .. } = filter.layout.geometry;
+        let has_adjacent_taps = !transposed && dilation[1] == 1;
+        if has_adjacent_taps && stride[1] <= 2 && filter.panels[0].can_slide() {
+            Self::InRegisters
+        } else if has_adjacent_taps && stride[1] == 2 && filter.layout.kernel[1] > 1 {
+            Self::EveryOtherPixel
+        } else {
+            Self::EveryPixel
+        }
+    }
+
+    /// The scratch for each staged byte: the byte itself, and its share of the words.
+    fn scratch_per_byte(self) -> usize {
+        match self {
+            // Bytes alone count twice, so that they stay in L1.
+            Self::InRegisters => 2,
+            Self::EveryOtherPixel => 1 + 2,
+            Self::EveryPixel => 1 + 4,
+        }
+    }
+}
+
+/// The elements from one staged pixel to the next, in a layer that is not depthwise.
+pub(super) fn pixel_pitch(filter: &LowPrecisionFilter, channels: usize) -> usize {
+    let may_have_gaps = filter.run_kind == RunKind::Tap || filter.layout.kernel[1] == 1;
+    // Pixels a multiple of 512 bytes apart would share a few sets of the cache.
+    let crowds_cache = (channels * filter.lane().size()).is_multiple_of(512);
+    if may_have_gaps && crowds_cache { channels + PITCH_PADDING } else { channels }
+}
+
+/// The most bytes that the staged input takes, for a rectangle of outputs of one phase.
+fn staged_bytes(filter: &LowPrecisionFilter, [rows, columns]: [usize; 2]) -> usize {
+    let height = filter.taps[0].max_span(rows);
+    let width = filter.taps[1].max_span(columns);
+    let channels = filter.layout.inputs;
+
+    let bytes = if filter.is_depthwise() {
+        // The width may be rounded up to an even number.
+        let pixels = height.saturating_mul(width.saturating_add(1));
+        let pitch = channels.min(DEPTHWISE_CHANNELS).next_multiple_of(LANES);
+        pixels
+            .saturating_mul(DepthwiseWords::choose(filter).scratch_per_byte())
+            .saturating_mul(pitch)
+    } else {
+        // The last tile of the matrix unit reads on past the last pixel.
+        let overrun = filter.taps[1].max_span(TILE).min(4 * TILE);
+        let pixels = height.saturating_mul(width).saturating_add(overrun);
+        // Only a pixel of 256 elements or more is padded, which adds at most a quarter.
+        let max_pitch = (channels + PITCH_PADDING).min(channels * 5 / 4);
+        pixels.saturating_mul(max_pitch * filter.lane().size())
+    };
+    bytes.saturating_add(2 * SLACK)
+}
+
+/// The bytes of scratch for an output region of up to `[rows, columns]`: first the budget for
+/// staged input, and then what the microkernel needs.
+pub(super) fn scratch_len(filter: &LowPrecisionFilter, region: [usize; 2]) -> usize {
+    // The matrix unit and floats use weights faster than memory gives them, so it takes more pixels
+    // to hide that.
+    let waits_for_weights = filter.panels[0].has_tiles() || filter.lane().is_float();
+    let wanted = if waits_for_weights {
+        (2 * filter.weight_count()).clamp(USUAL_BUDGET, LARGE_BUDGET)
+    } else {
+        USUAL_BUDGET
+    };
+    let budget = wanted.max(staged_bytes(filter, MIN_RECTANGLE));
+    budget.min(staged_bytes(filter, region)).saturating_add(BLOCK_SCRATCH)
+}
+
+/// The size of the rectangles into which `[rows, columns]` outputs of a phase are cut, so that each
+/// is staged within `budget` bytes. One starts a few rows high, is made as wide as can be, and then
+/// as high.
+pub(super) fn rectangle_size(
+    filter: &LowPrecisionFilter,
+    [rows, columns]: [usize; 2],
+    budget: usize,
+) -> [usize; 2] {
+    let fits = |size: [usize; 2]| staged_bytes(filter, size) <= budget;
+    // Rows share their inputs, unless the kernel has only one.
+    let min_height = if filter.layout.kernel[0] == 1 { 1 } else { rows.min(4) };
+
+    let max_width = columns.min(MAX_ROWS / min_height);
+    let widest = largest_fitting(max_width, |width| fits([min_height, width]));
+    let rectangles_per_row = columns.div_ceil(widest);
+    let width = columns.div_ceil(rectangles_per_row);
+
+    let max_height = rows.min(MAX_ROWS / width).min(MAX_HEIGHT);
+    let height = largest_fitting(max_height, |height| fits([height, width]));
+    [height, width]
+}
+
+/// The largest length up to `max_len` that `fits`, by bisection. It is at least 1.
+fn largest_fitting(max_len: usize, fits: impl Fn(usize) -> bool) -> usize {
+    if max_len <= 1 || fits(max_len) {
+        return max_len.max(1);
+    }
+    let mut fitting = 1;
+    let mut too_large = max_len;
+    while too_large - fitting > 1 {
+        let middle = usize::midpoint(fitting, too_large);
+        if fits(middle) {
+            fitting = middle;
+        } else {
+            too_large = middle;
+        }
+    }
+    fitting
+}
