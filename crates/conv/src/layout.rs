@@ -5,6 +5,7 @@
 //! `[tap][input][output channel]`.
 
 use bandwise_simd::LANES;
+use bandwise_view::element_count;
 
 use crate::error::{Error, require};
 use crate::geometry::Geometry;
@@ -83,10 +84,17 @@ impl FilterLayout {
             "{groups} groups do not divide the {leading} channels of weights {shape:?}"
         );
 
+        let group_inputs = if transposed { leading / groups } else { per_group };
+        let group_outputs = if transposed { per_group } else { leading / groups };
+        // No packed order adds as much as two vectors to the outputs of each group.
+        let padded_outputs = group_outputs.saturating_add(2 * LANES);
+        let packed_len = element_count(&[rows, columns, groups, group_inputs, padded_outputs]);
+        require!(packed_len.is_ok(), "weights {shape:?} are too large to pack");
+
         let kernel = [rows, columns];
-        let inputs = if transposed { leading } else { per_group * groups };
-        let outputs = if transposed { per_group * groups } else { leading };
-        let vector_axis = VectorAxis::choose(geometry, kernel, inputs / groups, outputs / groups);
+        let inputs = groups * group_inputs;
+        let outputs = groups * group_outputs;
+        let vector_axis = VectorAxis::choose(geometry, kernel, group_inputs, group_outputs);
         Ok(Self { geometry, kernel, inputs, outputs, vector_axis })
     }
 

@@ -56,7 +56,8 @@ impl<'a> Convolution<'a> {
     /// weights are whole, and are held as [`Filter::new`](crate::Filter::new) takes them.
     ///
     /// # Errors
-    /// If the weights do not have the filter's shape.
+    /// If the weights do not have the filter's shape, `runs` is not a whole number of runs or goes
+    /// past the last, or `scratch` is too short.
     pub fn pack(
         &self,
         isa: Isa,
@@ -69,7 +70,16 @@ impl<'a> Convolution<'a> {
         let shape = weights.shape();
         let layout = FilterLayout::new(shape, filter.geometry())?;
         require!(layout == filter.layout, "weights {shape:?} are of another filter");
-        let [_, run_len] = self.runtime_weights_shape();
+        let [run_count, run_len] = self.runtime_weights_shape();
+        let end_run = first_run.saturating_add(runs.len() / run_len);
+        require!(
+            runs.len().is_multiple_of(run_len) && end_run <= run_count,
+            "{} elements from run {first_run} on are not some of {run_count} runs of {run_len}",
+            runs.len()
+        );
+        let len = scratch.len();
+        let needed = self.packing_scratch_len();
+        require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
 
         let Some(scheme) = self.layer.scheme else {
             return filter.pack(isa, weights, first_run, runs, scratch);

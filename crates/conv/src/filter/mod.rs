@@ -50,7 +50,7 @@ impl Filter {
     ///
     /// # Errors
     /// If the weights are not 4-D or the kernel is empty, the groups do not divide the channels, a
-    /// stride or dilation is 0 or above 2²⁴, or there is no memory.
+    /// stride or dilation is 0 or above 2²⁴, or there is no memory for so many weights.
     pub fn new(weights: View<'_, f32>, geometry: Geometry) -> Result<Self, Error> {
         let mut filter = Self::for_runtime_weights(weights.shape(), geometry)?;
         let mut packed = Buffer::for_overwrite(element_count(&filter.packed_shape())?)?;

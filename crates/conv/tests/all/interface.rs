@@ -111,3 +111,44 @@ fn sizes_and_strides_that_reach_no_memory_may_be_vast() {
     assert_eq!(only_output([1, 1], [[1, 1], [1, 1]]), [16.0; 16], "an image of one pixel");
     assert_eq!(only_output([3, 0], [[0, 0], [1, 2]]), [0.0; 16], "an image of no columns");
 }
+
+#[test]
+fn weights_whose_packed_length_would_overflow_are_refused() {
+    let side = 1 << (usize::BITS / 2 - 2);
+    let vast_kernel = Filter::new(ones(&[1, 1, side, side]), Geometry::new());
+    assert!(vast_kernel.unwrap_err().to_string().contains("too large"));
+    let vast_groups =
+        Filter::for_runtime_weights(&[2, usize::MAX, 1, 1], Geometry::new().groups(2));
+    assert!(vast_groups.unwrap_err().to_string().contains("too large"));
+}
+
+#[test]
+fn runtime_weights_are_packed_and_read_only_in_whole_runs() {
+    let shape = [4, 20, 3, 3];
+    let geometry = Geometry::new().stride([2, 2]).transposed(true);
+    let filter = Filter::for_runtime_weights(&shape, geometry).unwrap();
+    let layer = Convolution::new(&filter, [1, 1], [[0; 2]; 2]).unwrap();
+    let [runs, run_len] = layer.runtime_weights_shape();
+    let scratch_len = layer.packing_scratch_len();
+
+    let pack = |first_run: usize, len: usize, scratch_len: usize| {
+        let mut scratch = vec![0.0; scratch_len];
+        let packed =
+            layer.pack(Isa::best(), ones(&shape), first_run, &mut vec![0.0; len], &mut scratch);
+        packed.map_err(|error| error.to_string())
+    };
+    assert_eq!(pack(runs - 1, run_len, scratch_len), Ok(()));
+    assert!(pack(runs, run_len, scratch_len).unwrap_err().contains("from run 2 on"));
+    assert!(pack(0, run_len + 1, scratch_len).unwrap_err().contains("runs of 576"));
+    assert!(pack(0, run_len, scratch_len - 1).unwrap_err().contains("scratch"));
+
+    let compute_error = |layer: Convolution<'_>| {
+        let input = Patch::new(ones(&[4, 1, 1]));
+        let mut out = [0.0; 180];
+        let target = Target::new(ViewMut::from_slice(&mut out, &[20, 3, 3]).unwrap());
+        let mut scratch = vec![0.0; layer.scratch_len([20, 3, 3])];
+        layer.compute(Isa::best(), &[input], target, &mut scratch).unwrap_err().to_string()
+    };
+    assert!(compute_error(layer).contains("0 run-time weights"));
+    assert!(compute_error(layer.runtime_weights(&[1.0; 576])).contains("576 run-time weights"));
+}
