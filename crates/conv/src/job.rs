@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::Ahead;
+use bandwise_matmul::kernel::Prefetcher;
 use bandwise_simd::Isa;
 use bandwise_view::View;
 
@@ -125,14 +125,14 @@ impl Raster {
     #[inline]
     pub(crate) fn prefetch(
         &self,
-        ahead: &mut Ahead,
+        prefetcher: &mut Prefetcher,
         rows: Range<usize>,
         left: isize,
         width: usize,
     ) {
         if self.is_gapless() {
             for row in rows {
-                ahead.add(self.pixel(row, left), width * self.channels);
+                prefetcher.add(self.pixel(row, left), width * self.channels);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 
 /// The indices that lie in both ranges.
 #[inline(always)]

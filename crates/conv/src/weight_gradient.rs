@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{View, ViewMut};
 

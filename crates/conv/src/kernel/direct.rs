@@ -6,7 +6,7 @@
 use std::mem;
 use std::ops::Range;
 
-use bandwise_matmul::raw::{Ahead, Block, MAX_SEGMENT, Segment, even_parts, multiply_f32};
+use bandwise_matmul::kernel::{Block, MAX_SEGMENT, Prefetcher, Segment, even_parts, multiply_f32};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
@@ -107,7 +107,7 @@ struct PixelBlock<'a> {
     grid: &'a Grid<'a>,
     pixels: Range<usize>,
     input: &'a [*const f32],
-    ahead: Option<&'a Ahead>,
+    prefetcher: Option<&'a Prefetcher>,
 }
 
 impl<'a> Direct<'a> {
@@ -131,14 +131,14 @@ impl<'a> Direct<'a> {
     /// The job is valid, and its filter's vectors run across outputs. It is read by kernel rows
     /// only if [`can_read_kernel_rows`] says so.
     unsafe fn run(&self, scratch: &mut [f32]) {
-        let mut ahead = Ahead::default();
+        let mut prefetcher = Prefetcher::default();
         // SAFETY: the conditions are the caller's, and each grid is the job's.
-        for_each_grid(self.job, |grid| unsafe { self.run_grid(grid, &mut ahead, scratch) });
+        for_each_grid(self.job, |grid| unsafe { self.run_grid(grid, &mut prefetcher, scratch) });
     }
 
     /// # Safety
     /// As for [`run`](Self::run), and the grid is one of the job's.
-    unsafe fn run_grid(&self, grid: &Grid<'_>, ahead: &mut Ahead, scratch: &mut [f32]) {
+    unsafe fn run_grid(&self, grid: &Grid<'_>, prefetcher: &mut Prefetcher, scratch: &mut [f32]) {
         let job = self.job;
         let buffers = match self.reading {
             Reading::ByTaps => grid.tap_count() * job.inputs.len(),
@@ -151,11 +151,11 @@ impl<'a> Direct<'a> {
             let mut segments = Segments::new();
             let mut blocks = pixel_blocks(grid.pixel_count(), max_pixels).peekable();
             while let Some(pixels) = blocks.next() {
-                ahead.clear();
+                prefetcher.clear();
                 if self.prefetches
                     && let Some(next_pixels) = blocks.peek()
                 {
-                    prefetch_new_rows(job, grid, next_pixels, ahead);
+                    prefetch_new_rows(job, grid, next_pixels, prefetcher);
                 }
                 let input = match self.reading {
                     Reading::ByTaps => tap_buffers(job, grid, &pixels, input_slots),
@@ -164,8 +164,8 @@ impl<'a> Direct<'a> {
                         kernel_row_buffers(job, grid, &pixels, input_slots, scratch)
                     },
                 };
-                let ahead = self.prefetches.then_some(&*ahead);
-                let block = PixelBlock { grid, pixels, input, ahead };
+                let prefetcher = self.prefetches.then_some(&*prefetcher);
+                let block = PixelBlock { grid, pixels, input, prefetcher };
                 for group in groups_touching(&job.channels, self.group_outputs) {
                     // SAFETY: the buffers were just made for these pixels.
                     unsafe { self.multiply(&block, group, &mut segments, output_slots) };
@@ -211,7 +211,7 @@ impl<'a> Direct<'a> {
             out,
             columns: channels.len(),
             resume: false,
-            ahead: block.ahead,
+            prefetcher: block.prefetcher,
             epilogue,
         };
         // SAFETY: the buffers point at the job's pixels, at zeros or at assembled rows. The
@@ -268,7 +268,12 @@ fn pixel_blocks(count: usize, max_pixels: usize) -> impl Iterator<Item = Range<u
 }
 
 /// Lists for prefetching the input rows that some pixels of a grid are the first to read.
-fn prefetch_new_rows(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahead: &mut Ahead) {
+fn prefetch_new_rows(
+    job: &Job<'_>,
+    grid: &Grid<'_>,
+    pixels: &Range<usize>,
+    prefetcher: &mut Prefetcher,
+) {
     let Some(&bottom_tap) = grid.rows.taps.iter().max() else { return };
     let Some(&left_tap) = grid.columns.taps.first() else { return };
     let skips_columns = grid.columns.in_step > grid.columns.taps.len();
@@ -282,7 +287,12 @@ fn prefetch_new_rows(job: &Job<'_>, grid: &Grid<'_>, pixels: &Range<usize>, ahea
         let rows = end_row.saturating_sub(new_rows)..end_row.min(job.layer.input[0]);
         let left = grid.columns.input(run.columns.start, left_tap);
         for raster in job.inputs {
-            raster.prefetch(ahead, rows.clone(), left, run.columns.len() * grid.columns.in_step);
+            raster.prefetch(
+                prefetcher,
+                rows.clone(),
+                left,
+                run.columns.len() * grid.columns.in_step,
+            );
         }
     }
 }

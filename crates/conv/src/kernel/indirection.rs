@@ -7,7 +7,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
-use bandwise_matmul::raw::Epilogue;
+use bandwise_matmul::kernel::Epilogue;
 use bandwise_simd::Activation;
 
 use super::grid::{Grid, for_each_grid};
@@ -272,19 +272,18 @@ pub(super) fn output_buffers<'a>(
         buffer
     };
     let out = next_buffer(&job.out);
-    // To an epilogue, an empty buffer is an absent residual.
-    let residual = job.residual.as_ref().map_or(&[][..], &mut next_buffer);
-    let residual_after = job.residual_after.as_ref().map_or(&[][..], &mut next_buffer);
+    let residual = job.residual.as_ref().map(&mut next_buffer);
+    let residual_after = job.residual_after.as_ref().map(&mut next_buffer);
 
-    // SAFETY: each buffer is empty, or was filled whole.
+    // SAFETY: each buffer was filled whole.
     unsafe {
         OutputBuffers {
             out: assume_filled(out),
             epilogue: Epilogue {
                 bias: job.layer.bias.map(|bias| &bias[channels]),
-                residual: assume_filled(residual),
+                residual: residual.map(|buffer| assume_filled(buffer)),
                 activation: job.layer.activation,
-                residual_after: assume_filled(residual_after),
+                residual_after: residual_after.map(|buffer| assume_filled(buffer)),
             },
         }
     }

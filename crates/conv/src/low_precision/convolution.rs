@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bandwise_matmul::raw::narrow::Staging;
+use bandwise_matmul::low_precision::Staging;
 use bandwise_view::{DynView, DynViewMut};
 
 use super::filter::LowPrecisionFilter;

@@ -1,6 +1,6 @@
 //! Low-precision weights, packed for each class of taps and each group.
 
-use bandwise_matmul::raw::narrow::Panels;
+use bandwise_matmul::low_precision::{Connectivity, Panels};
 use bandwise_simd::Isa;
 use bandwise_simd::dot::Lane;
 use bandwise_view::{DynView, Slice};
@@ -132,7 +132,9 @@ impl LowPrecisionFilter {
             let view = weights.clone().narrow(0, group_range(group, group_len))?.permute(&order)?;
             // Floats have no zero points. If int8 weights lack some, `Panels` refuses them.
             let zero_points = zero_points.get(group_range(group, group_outputs)).unwrap_or(&[]);
-            let panels = Panels::new(isa, &view, run_len, zero_points, self.is_depthwise())?;
+            let connectivity =
+                if self.is_depthwise() { Connectivity::Depthwise } else { Connectivity::Dense };
+            let panels = Panels::new(isa, &view, run_len, zero_points, connectivity)?;
             self.panels.push(panels);
         }
         Ok(())

@@ -4,8 +4,8 @@
 use std::ops::Range;
 use std::ptr;
 
-use bandwise_matmul::raw::even_parts;
-use bandwise_matmul::raw::narrow::{BLOCK_SCRATCH, Block, Left, Lines};
+use bandwise_matmul::kernel::even_parts;
+use bandwise_matmul::low_precision::{BLOCK_SCRATCH, Left, Lines, StagedBlock};
 use smallvec::SmallVec;
 
 use super::filter::{LowPrecisionFilter, RunKind};
@@ -160,22 +160,25 @@ impl Job<'_> {
                     Some(rectangle.lines(piece, first, &mut workspace.residual_after_rows));
             }
 
-            let block = Block {
+            let [residual, residual_after] = residuals;
+            let first_column = channels.start - group_channels.start;
+            let block = StagedBlock {
                 left: Left {
                     data: staged.data,
                     lines: rectangle.rows.count,
                     line_step: footprint.rows.out_pitch * staged.line_bytes,
-                    len: rectangle.columns.count,
-                    step: footprint.columns.out_pitch * staged.pixel_bytes,
+                    rows_per_line: rectangle.columns.count,
+                    row_step: footprint.columns.out_pitch * staged.pixel_bytes,
                     runs: &runs,
                     words: staged.words,
                 },
-                zero: self.input.staging.zero(),
+                zero_point: self.input.staging.zero_point(),
                 panels: filter.panels_of([rectangle.rows.class, rectangle.columns.class], group),
-                columns: [channels.start - group_channels.start, channels.len()],
+                columns: first_column..first_column + channels.len(),
                 finish: self.request.finish.columns(region_channels),
                 out,
-                residuals,
+                residual,
+                residual_after,
             };
             // SAFETY: the lines are pixels of the job's region, from one of its channels on.
             // Runs ascend, since none spans more than a staged line.
@@ -223,7 +226,7 @@ impl Grid {
         Lines {
             starts,
             row_step: piece.column_stride().wrapping_mul(step_bytes as isize),
-            step: piece.channel_stride(),
+            column_stride: piece.channel_stride(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The operands of a low-precision convolution.
 
-use bandwise_matmul::raw::narrow::Finish;
+use bandwise_matmul::low_precision::Finish;
 use bandwise_view::DynView;
 
 /// A part of a batch of images.

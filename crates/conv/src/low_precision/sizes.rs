@@ -1,6 +1,6 @@
 //! The form and size of staged input, the scratch for it, and the rectangles that fit in that.
 
-use bandwise_matmul::raw::narrow::{BLOCK_SCRATCH, MAX_ROWS};
+use bandwise_matmul::low_precision::{BLOCK_SCRATCH, MAX_ROWS};
 use bandwise_simd::LANES;
 use bandwise_simd::dot::TILE;
 

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::narrow::{Interleaving, Source, Staging, Words};
+use bandwise_matmul::low_precision::{Interleaving, Source, Staging, Words};
 use bandwise_simd::LANES;
 use bandwise_simd::dot::Lane;
 
@@ -78,7 +78,7 @@ impl Input<'_> {
                 return unsafe { self.stage_words(filter.lane(), source, footprint, scratch) };
             }
             pitch = channels.next_multiple_of(LANES);
-            words = Words::Sliding(pitch);
+            words = Words::Sliding { pixel_bytes: pitch };
         }
 
         let width = footprint.columns.len;
@@ -104,10 +104,10 @@ impl Input<'_> {
         let staging = Staging { lane: byte_lane, ..self.staging };
         let pitch = footprint.channels.len().next_multiple_of(LANES);
 
-        let halves = source == DepthwiseWords::EveryOtherPixel;
+        let even_pixels_only = source == DepthwiseWords::EveryOtherPixel;
         let width = footprint.columns.len;
-        let width = if halves { width.next_multiple_of(2) } else { width };
-        let pixel_bytes = if halves { 2 * pitch } else { 4 * pitch };
+        let width = if even_pixels_only { width.next_multiple_of(2) } else { width };
+        let pixel_bytes = if even_pixels_only { 2 * pitch } else { 4 * pitch };
         let pixels = footprint.rows.len * width;
         let (words, rest) = scratch.split_at_mut(pixels * pixel_bytes);
         let bytes = &mut rest[..pixels * pitch];
@@ -115,12 +115,12 @@ impl Input<'_> {
         // SAFETY: the conditions are the caller's, and this lane too is staged from bytes.
         unsafe { self.copy(footprint, Format { staging, width, pitch }, bytes) };
         let gap = footprint.columns.tap_pitch.max(1);
-        Interleaving { lane, bytes, pitch, gap, halves, words }.compute(staging.isa);
+        Interleaving { lane, bytes, pitch, gap, even_pixels_only, words }.compute(staging.isa);
         Staged {
             data: words,
             pixel_bytes,
             line_bytes: width * pixel_bytes,
-            words: Words::Own(lane.group() * gap * pixel_bytes),
+            words: Words::PerColumn { step_bytes: lane.group() * gap * pixel_bytes },
         }
     }
 
@@ -190,10 +190,10 @@ impl Input<'_> {
             let channel = shared.start - piece_channels.start;
             let source = Source {
                 first: piece.address([footprint.image, channel, row, columns.first_input]),
-                lines: columns.positions.len(),
-                line_step: piece.column_stride().wrapping_mul(footprint.columns.step as isize),
-                len: shared.len(),
-                step: piece.channel_stride(),
+                rows: columns.positions.len(),
+                row_stride: piece.column_stride().wrapping_mul(footprint.columns.step as isize),
+                columns: shared.len(),
+                column_stride: piece.channel_stride(),
             };
             let skipped_bytes = (shared.start - footprint.channels.start) * element_bytes;
             // SAFETY: these pixels are among those needed, and these channels are the piece's.

@@ -2,7 +2,7 @@
 
 use bandwise_conv::Geometry;
 use bandwise_conv::low_precision::{LowPrecisionConvolution, LowPrecisionFilter, Piece, Request};
-use bandwise_matmul::raw::narrow::{Finish, Output};
+use bandwise_matmul::low_precision::{Finish, Output};
 use bandwise_simd::Isa;
 use bandwise_storage::{Element, bf16};
 use bandwise_view::{Layout, View, ViewMut};

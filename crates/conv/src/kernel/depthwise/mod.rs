@@ -6,7 +6,7 @@
 mod sliding;
 mod taps;
 
-use bandwise_matmul::raw::Epilogue;
+use bandwise_matmul::kernel::Epilogue;
 use bandwise_simd::{LANES, Simd, Vector};
 
 pub(super) use self::taps::run_on_planes;
@@ -59,7 +59,7 @@ unsafe fn compute_by_raster(
     // A clamp is done in registers, unless a residual must be added first.
     let mut bounds = None;
     if let Some(activation) = epilogue.activation
-        && epilogue.residual.is_empty()
+        && epilogue.residual.is_none()
     {
         bounds = activation.bounds();
     }

@@ -1,6 +1,6 @@
 //! The depthwise kernel for any geometry, with a pointer for each tap of each pixel.
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
 use super::{ChannelRun, compute_by_raster};

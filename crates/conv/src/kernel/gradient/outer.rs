@@ -1,7 +1,7 @@
 //! The microkernel of the weight gradient: a sum of outer products. Unlike matmul's, it finds the
 //! factors of a tile's rows side by side, as the channels of a pixel are.
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
 
 /// `sums[row][panel] += Σ left[k][row] · right[panel][k]`, in rising `k`, where the elements of

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::Ahead;
+use bandwise_matmul::kernel::Prefetcher;
 
 use crate::job::Job;
 use crate::layer::Layer;
@@ -64,21 +64,21 @@ impl Batch {
     }
 
     /// Lists for prefetching the pixels of the output and the residual under the batch.
-    pub(super) fn prefetch_outputs(&self, job: &Job<'_>, ahead: &mut Ahead) {
+    pub(super) fn prefetch_outputs(&self, job: &Job<'_>, prefetcher: &mut Prefetcher) {
         for run in self.runs() {
             let [top, left] = self.output_corner(&run);
             let rows = intersection(&job.rows, &(top..top + TILE));
             let width = run.columns.len() * TILE;
-            job.out.prefetch(ahead, rows.clone(), left as isize, width);
+            job.out.prefetch(prefetcher, rows.clone(), left as isize, width);
             if let Some(residual) = &job.residual {
-                residual.prefetch(ahead, rows, left as isize, width);
+                residual.prefetch(prefetcher, rows, left as isize, width);
             }
         }
     }
 
     /// Lists for prefetching the inputs of the batch, but for the columns that a run shares with
     /// the tile to its left.
-    pub(super) fn prefetch_inputs(&self, job: &Job<'_>, ahead: &mut Ahead) {
+    pub(super) fn prefetch_inputs(&self, job: &Job<'_>, prefetcher: &mut Prefetcher) {
         let Phases { size, stride } = self.phases;
         let overlap = (size - stride) as isize;
         let tile_step = TILE * stride;
@@ -87,7 +87,12 @@ impl Batch {
             let bottom = top + overlap + tile_step as isize;
             let rows = top.max(0) as usize..job.layer.input[0].min(bottom.max(0) as usize);
             for raster in job.inputs {
-                raster.prefetch(ahead, rows.clone(), left + overlap, run.columns.len() * tile_step);
+                raster.prefetch(
+                    prefetcher,
+                    rows.clone(),
+                    left + overlap,
+                    run.columns.len() * tile_step,
+                );
             }
         }
     }

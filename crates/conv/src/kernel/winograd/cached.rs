@@ -1,6 +1,6 @@
 //! The products for a small filter, whose transformed weights are kept.
 
-use bandwise_matmul::raw::Ahead;
+use bandwise_matmul::kernel::Prefetcher;
 use bandwise_simd::{Isa, LANES};
 use bandwise_storage::Buffer;
 
@@ -44,12 +44,17 @@ impl<'a> CachedWeights<'a> {
         Ok(Self { panels, panel_stride, position_stride, phase_stride, position_groups })
     }
 
-    /// Overwrites the operands' sums, and fetches `ahead` meanwhile. The phases in which a position
+    /// Overwrites the operands' sums, and runs the `prefetcher` meanwhile. The phases in which a position
     /// is live are neighbours, so each position takes one product through all of them.
     ///
     /// # Safety
     /// The operands are valid, and are of the layer that these weights are.
-    pub(super) unsafe fn multiply(&self, isa: Isa, operands: &Operands<'_>, ahead: &Ahead) {
+    pub(super) unsafe fn multiply(
+        &self,
+        isa: Isa,
+        operands: &Operands<'_>,
+        prefetcher: &Prefetcher,
+    ) {
         for PositionGroup { phases, positions } in self.position_groups {
             let first_weight =
                 operands.panels.start * self.panel_stride + phases.start * self.phase_stride;
@@ -59,7 +64,7 @@ impl<'a> CachedWeights<'a> {
                 weights: self.panels[first_weight..].as_ptr(),
                 position_stride: self.position_stride,
                 panel_stride: self.panel_stride,
-                ahead,
+                prefetcher,
                 sums: operands.sums,
                 tiles: operands.tiles,
                 panels: operands.panels.len(),

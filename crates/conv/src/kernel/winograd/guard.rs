@@ -17,30 +17,19 @@
 
 use std::ops::Range;
 
-use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd, Vector};
+use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd};
 
 use super::batch::{Batch, TileSet};
+use super::magnitude::{RunningMagnitude, read_lanes};
 use crate::job::Raster;
 use crate::layer::Layer;
 use crate::scheme::TILE;
 
-/// An output must read a value above this share of the tile's [magnitude](magnitudes).
+/// An output must read a value above this share of the tile's [magnitude](super::magnitude).
 const LEAST_SHARE: f32 = 1.0 / 32.0;
 
-/// The largest [magnitude](magnitudes) among some values, as a kernel.
-pub(crate) struct LargestMagnitude<'a>(pub(crate) &'a [f32]);
-
-impl Kernel for LargestMagnitude<'_> {
-    type Output = f32;
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) -> f32 {
-        let mut largest = RunningMagnitude::new(simd);
-        // SAFETY: the slice is readable.
-        unsafe { largest.include_contiguous(self.0.as_ptr(), self.0.len()) };
-        largest.finish()
-    }
-}
+/// The side of the middle of a window.
+const MIDDLE: usize = 3;
 
 /// The search for the suspect tiles of a batch, as a kernel.
 pub(super) struct Guard<'a> {
@@ -48,6 +37,8 @@ pub(super) struct Guard<'a> {
     inputs: &'a [Raster],
     batch: &'a Batch,
     overflow_limit: f32,
+    /// A magnitude that no input under the batch exceeds, if one is known.
+    input_bound: Option<f32>,
 }
 
 impl<'a> Guard<'a> {
@@ -61,15 +52,20 @@ impl<'a> Guard<'a> {
         batch: &'a Batch,
         overflow_limit: f32,
     ) -> Self {
-        Self { layer, inputs, batch, overflow_limit }
+        Self { layer, inputs, batch, overflow_limit, input_bound: None }
+    }
+
+    /// Gives a magnitude that no input under the batch exceeds, which saves a pass over them all.
+    pub(super) fn input_bound(self, magnitude: f32) -> Self {
+        Self { input_bound: Some(magnitude), ..self }
     }
 }
 
 impl Kernel for Guard<'_> {
     type Output = TileSet;
 
-    /// Nearly all tiles of an ordinary image are cleared by a quick test, for which one maximum
-    /// serves a whole row of tiles. It clears only tiles that the exact test would clear.
+    /// Nearly all tiles of an ordinary image are cleared by a quick test, for which one bound on
+    /// the inputs serves many tiles. It clears only tiles that the exact test would clear.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) -> TileSet {
         let mut suspects = TileSet::default();
@@ -77,10 +73,13 @@ impl Kernel for Guard<'_> {
             let [top, left] = self.batch.output_corner(&run);
             let rows = self.inputs_of(0, top..top + TILE);
             let columns = self.inputs_of(1, left..left + run.columns.len() * TILE);
-            // SAFETY: these are the pixels under a run of the batch's tiles.
-            let largest_in_row = unsafe { self.largest_magnitude(simd, &rows, &columns) };
-            let may_overflow = largest_in_row >= self.overflow_limit;
-            let bound = largest_in_row * LEAST_SHARE;
+            let input_bound = match self.input_bound {
+                Some(magnitude) => magnitude,
+                // SAFETY: these are the pixels under a run of the batch's tiles.
+                None => unsafe { self.largest_magnitude(simd, &rows, &columns) },
+            };
+            let may_overflow = input_bound >= self.overflow_limit;
+            let bound = input_bound * LEAST_SHARE;
 
             for index in 0..run.columns.len() {
                 let corner = [top, left + index * TILE];
@@ -248,7 +247,7 @@ impl Guard<'_> {
         false
     }
 
-    /// The largest [magnitude](magnitudes) in a rectangle of pixels.
+    /// The largest [magnitude](super::magnitude) in a rectangle of pixels.
     ///
     /// # Safety
     /// The pixels are in the image, under tiles of the batch.
@@ -280,82 +279,5 @@ impl Guard<'_> {
             }
         }
         largest.finish()
-    }
-}
-
-/// Each value's *magnitude*: the power of two at or below its absolute value. That is zero for a
-/// subnormal number, and infinity for a NaN, so a plain maximum of magnitudes cannot lose a NaN.
-#[inline(always)]
-fn magnitudes<V: F32x16>(values: V) -> V {
-    // The bits of infinity are just those of the exponent.
-    values.bits_and(values.filled(f32::INFINITY))
-}
-
-/// Reads some lanes, and zeroes the others.
-///
-/// # Safety
-/// The CPU has the vector's instruction set, and `lanes` elements, at most 16, are readable.
-#[inline(always)]
-unsafe fn read_lanes<V: F32x16>(from: *const f32, lanes: usize) -> V {
-    // SAFETY: the caller vouches for the lanes.
-    unsafe { if lanes == LANES { V::read(from) } else { V::read_partial(from, lanes) } }
-}
-
-/// The largest [magnitude](magnitudes) so far, in four vectors so that no step waits for the last.
-struct RunningMagnitude<S: Simd>([S::F32; 4]);
-
-impl<S: Simd> RunningMagnitude<S> {
-    #[inline(always)]
-    fn new(simd: S) -> Self {
-        Self([simd.splat(0.0); 4])
-    }
-
-    /// Includes `count` runs of `lanes` values, which start `stride` elements apart.
-    ///
-    /// # Safety
-    /// All those values are readable, and `lanes` is at most 16.
-    #[inline(always)]
-    unsafe fn include(&mut self, first: *const f32, count: usize, stride: isize, lanes: usize) {
-        let mut next = first;
-        for _ in 0..count / self.0.len() {
-            for largest in &mut self.0 {
-                // SAFETY: this is one of the runs, and `self` proves the instruction set.
-                *largest = largest.at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
-                next = next.wrapping_offset(stride);
-            }
-        }
-        for _ in 0..count % self.0.len() {
-            // SAFETY: this is one of the runs, and `self` proves the instruction set.
-            self.0[0] = self.0[0].at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
-            next = next.wrapping_offset(stride);
-        }
-    }
-
-    /// Includes `len` neighbouring values.
-    ///
-    /// # Safety
-    /// All those values are readable.
-    #[inline(always)]
-    unsafe fn include_contiguous(&mut self, first: *const f32, len: usize) {
-        let tail = len % LANES;
-        // SAFETY: the whole vectors and the tail together are the caller's values.
-        unsafe {
-            self.include(first, len / LANES, LANES as isize, LANES);
-            if tail != 0 {
-                self.include(first.add(len - tail), 1, 0, tail);
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn finish(self) -> f32 {
-        let [first, second, third, fourth] = self.0;
-        let lanes = first.at_least(second).at_least(third.at_least(fourth)).to_array();
-        // Magnitudes are ordered as their bits are, and a maximum of integers vectorises.
-        let mut largest = 0;
-        for lane in lanes {
-            largest = lane.to_bits().max(largest);
-        }
-        f32::from_bits(largest)
     }
 }

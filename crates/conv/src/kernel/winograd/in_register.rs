@@ -3,7 +3,7 @@
 //! Each transformed weight is used once for each tile. With few tiles, storing and loading it costs
 //! more than its multiplications do.
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::products::{BlockRun, Operands, microkernel_panels};

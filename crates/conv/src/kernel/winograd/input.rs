@@ -2,10 +2,14 @@
 //!
 //! Tiles that lie side by side form a *strip*, and are transformed from left to right. Neighbours
 //! share two columns, whose transforms are made only once.
+//!
+//! The transform also finds the inputs' largest magnitude, for the guard. It has them in registers
+//! anyway, and a pass of its own would read them from the outer caches again.
 
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::batch::Batch;
+use super::magnitude::{largest_lane, magnitudes};
 use super::{TILE_LEN, transform};
 use crate::job::Raster;
 use crate::kernel::unrolled::unrolled;
@@ -14,7 +18,8 @@ use crate::ranges::RowRun;
 use crate::scheme::{SIDE, TILE};
 
 /// Transforms a batch of tiles, in every phase and channel, into blocks of 16 channels that start
-/// at `destination` and lie `block_stride` elements apart.
+/// at `destination` and lie `block_stride` elements apart. Returns the largest of the inputs'
+/// [`magnitudes`].
 ///
 /// # Safety
 /// The inputs are readable wherever the batch's tiles lie over the image. Each block is writable
@@ -26,7 +31,8 @@ pub(super) unsafe fn transform(
     batch: &Batch,
     mut destination: *mut f32,
     block_stride: usize,
-) {
+) -> f32 {
+    let mut largest = 0.0;
     for phase in 0..batch.phases.count() {
         for raster in inputs {
             for run in batch.runs() {
@@ -36,19 +42,21 @@ pub(super) unsafe fn transform(
                 for channel in (0..raster.channels).step_by(LANES) {
                     strip.channel = channel;
                     strip.lanes = LANES.min(raster.channels - channel);
-                    match isa.tuned() {
+                    let largest_in_strip = match isa.tuned() {
                         Some(tuned) if !is_cut && strip.lanes == LANES => {
-                            tuned.run(InputTransform::<false, false>(&strip));
+                            tuned.run(InputTransform::<false, false>(&strip))
                         }
                         Some(tuned) if !is_cut => tuned.run(InputTransform::<false, true>(&strip)),
                         _ => isa.run(InputTransform::<true, true>(&strip)),
-                    }
+                    };
+                    largest = largest_in_strip.max(largest);
                     strip.destination = strip.destination.wrapping_add(block_stride);
                 }
             }
             destination = destination.wrapping_add(raster.channels.div_ceil(LANES) * block_stride);
         }
     }
+    largest
 }
 
 /// Up to 16 channels of one phase of some tiles that lie side by side.
@@ -79,7 +87,7 @@ struct InputStrip {
     destination: *mut f32,
 }
 
-/// The transform of a strip, as a kernel.
+/// The transform of a strip, as a kernel. It returns the largest of the inputs' [`magnitudes`].
 ///
 /// # Invariant
 /// The strip is [valid](InputStrip::pass). Unless it is `CUT`, all its rows are in the image.
@@ -87,21 +95,23 @@ struct InputStrip {
 struct InputTransform<'a, const CUT: bool, const THIN: bool>(&'a InputStrip);
 
 impl<const CUT: bool, const THIN: bool> Kernel for InputTransform<'_, CUT, THIN> {
-    type Output = ();
+    type Output = f32;
 
     #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
+    fn run<S: Simd>(self, simd: S) -> f32 {
         let mut strip = *self.0;
+        let mut largest = 0f32.splat_part(simd);
         for part in 0..S::PARTS {
             strip.lanes = self.0.lanes.saturating_sub(part * S::PART_LANES).min(S::PART_LANES);
             if THIN && strip.lanes == 0 {
-                return;
+                break;
             }
             // SAFETY: this is the kernel's invariant, for the channels of one part of a vector.
-            unsafe { strip.all_passes::<S, CUT, THIN>(simd) };
+            largest = largest.at_least(unsafe { strip.all_passes::<S, CUT, THIN>(simd) });
             strip.channel += S::PART_LANES;
             strip.destination = strip.destination.wrapping_add(S::PART_LANES);
         }
+        largest_lane(largest)
     }
 }
 
@@ -156,34 +166,33 @@ impl InputStrip {
     }
 
     /// Writes every live row of positions. All 36 positions do not fit in the registers, so their
-    /// rows go in two or three passes.
+    /// rows go in two or three passes. Returns each lane's largest magnitude.
     ///
     /// # Safety
     /// As for [`pass`](Self::pass).
     #[inline(always)]
-    unsafe fn all_passes<S: Simd, const CUT: bool, const THIN: bool>(&self, simd: S) {
+    unsafe fn all_passes<S: Simd, const CUT: bool, const THIN: bool>(&self, simd: S) -> S::F32Part {
         // SAFETY: the conditions are the caller's.
         unsafe {
             if const { !S::IS_TUNED } {
-                let rows = if self.has_outer_rows { 0..SIDE } else { 1..SIDE - 1 };
-                for row in rows {
+                let rows: &[usize] = if self.has_outer_rows { &[0, 3, 4, 5] } else { &[3, 4] };
+                for &row in rows {
                     self.pass::<S, 1, CUT, THIN>(simd, [row]);
                 }
+            } else if const { S::PARTS == 1 } && self.has_outer_rows {
+                self.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
             } else {
-                if const { S::PARTS == 1 } && self.has_outer_rows {
-                    self.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
-                } else {
-                    if const { S::PARTS > 1 } && self.has_outer_rows {
-                        self.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
-                    }
-                    self.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
+                if const { S::PARTS > 1 } && self.has_outer_rows {
+                    self.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
                 }
-                self.pass::<S, 2, CUT, THIN>(simd, [1, 2]);
+                self.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
             }
+            // Only this pass's magnitudes are used, so the compiler drops that work from the others.
+            self.pass::<S, 2, CUT, THIN>(simd, [1, 2])
         }
     }
 
-    /// Writes some `rows` of positions, for every tile.
+    /// Writes some `rows` of positions, for every tile. Returns each lane's largest magnitude.
     ///
     /// # Safety
     /// The strip is *valid*: its needed pixels that are in the image have its channels, and its
@@ -194,7 +203,8 @@ impl InputStrip {
         &self,
         simd: S,
         rows: [usize; ROWS],
-    ) {
+    ) -> S::F32Part {
+        let mut largest = 0f32.splat_part(simd);
         let mut left = self.left;
         let mut destination = self.destination;
         let mut columns = [[0f32.splat_part(simd); ROWS]; SIDE];
@@ -204,7 +214,7 @@ impl InputStrip {
         unrolled!(x in [0, 1] {
             let column = (left + x as isize * self.step).max(self.first_needed);
             // SAFETY: the strip is valid, and needs this column.
-            columns[TILE + x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows) };
+            columns[TILE + x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest) };
         });
         for _ in 0..self.tiles {
             columns[0] = columns[TILE];
@@ -213,7 +223,7 @@ impl InputStrip {
                 let column = left + x as isize * self.step;
                 let column = if x == SIDE - 1 { column.min(self.last_needed) } else { column };
                 // SAFETY: the strip is valid, and needs this column.
-                columns[x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows) };
+                columns[x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest) };
             });
 
             unrolled!(const INDEX in [0, 1, 2, 3] {
@@ -229,9 +239,11 @@ impl InputStrip {
             left += TILE as isize * self.step;
             destination = destination.wrapping_add(TILE_LEN);
         }
+        largest
     }
 
-    /// Some `rows` of the transform of one column of the strip's pixels.
+    /// Some `rows` of the transform of one column of the strip's pixels. It raises `largest` to the
+    /// pixels' magnitudes.
     ///
     /// # Safety
     /// As for [`pass`](Self::pass), and a live position needs the column.
@@ -241,6 +253,7 @@ impl InputStrip {
         simd: S,
         column: isize,
         rows: [usize; ROWS],
+        largest: &mut S::F32Part,
     ) -> [S::F32Part; ROWS] {
         let zero = 0f32.splat_part(simd);
         if column.cast_unsigned() >= self.image_width {
@@ -259,6 +272,13 @@ impl InputStrip {
                 if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
             };
         }
+
+        // The column's own maximum comes first, so that only one step waits for the column before.
+        let mut largest_in_column = magnitudes(pixels[0]);
+        for y in 1..SIDE {
+            largest_in_column = largest_in_column.at_least(magnitudes(pixels[y]));
+        }
+        *largest = largest.at_least(largest_in_column);
 
         let transformed = transform::input(pixels);
         let mut chosen = [zero; ROWS];

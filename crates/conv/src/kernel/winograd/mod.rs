@@ -19,6 +19,7 @@ pub(crate) mod gradient;
 mod guard;
 mod in_register;
 mod input;
+mod magnitude;
 mod on_the_fly;
 mod output;
 mod products;
@@ -27,14 +28,14 @@ mod weights;
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::{Ahead, even_parts};
+use bandwise_matmul::kernel::{Prefetcher, even_parts};
 use bandwise_simd::LANES;
 use smallvec::SmallVec;
 
 use self::batch::{Batch, TileSet};
 use self::cached::CachedWeights;
 use self::guard::Guard;
-pub(crate) use self::guard::LargestMagnitude;
+pub(crate) use self::magnitude::LargestMagnitude;
 use self::products::{Operands, microkernel_panels};
 pub(crate) use self::weights::transform_panel;
 use super::direct;
@@ -109,24 +110,27 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
     };
     let tile_count = tile_rows.len() * tile_columns.len();
     let mut batches = even_parts(tile_count, pipeline.max_tiles()).map(batch_of).peekable();
-    let mut ahead = Ahead::default();
+    let mut prefetcher = Prefetcher::default();
 
     while let Some(batch) = batches.next() {
-        // SAFETY: the job is valid, and the batch is of its tiles.
-        let trusted = unsafe { compute_suspects(job, &batch, overflow_limit) };
+        // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
+        let trusted = unsafe {
+            let largest_input = pipeline.transform_inputs(&batch);
+            compute_suspects(job, &batch, largest_input, overflow_limit)
+        };
         if trusted.is_empty() {
             continue;
         }
         // Weights that are transformed on the fly use the way to memory for their own taps.
         if pipeline.cached.is_some() {
-            ahead.clear();
-            batch.prefetch_outputs(job, &mut ahead);
+            prefetcher.clear();
+            batch.prefetch_outputs(job, &mut prefetcher);
             if let Some(next_batch) = batches.peek() {
-                next_batch.prefetch_inputs(job, &mut ahead);
+                next_batch.prefetch_inputs(job, &mut prefetcher);
             }
         }
-        // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
-        unsafe { pipeline.compute(&batch, trusted, &ahead) };
+        // SAFETY: the job is valid, and this batch's inputs were just transformed.
+        unsafe { pipeline.compute(&batch, trusted, &prefetcher) };
     }
     Ok(())
 }
@@ -148,10 +152,15 @@ fn block_lens(job: &Job<'_>, scheme: Scheme) -> SmallVec<[u8; 64]> {
 ///
 /// # Safety
 /// The job is valid and uses Winograd's method, and each tile of the batch touches its region.
-unsafe fn compute_suspects(job: &Job<'_>, batch: &Batch, overflow_limit: f32) -> TileSet {
+unsafe fn compute_suspects(
+    job: &Job<'_>,
+    batch: &Batch,
+    largest_input: f32,
+    overflow_limit: f32,
+) -> TileSet {
     // SAFETY: the job's input ranges cover its tiles whole.
     let guard = unsafe { Guard::new(job.layer, job.inputs, batch, overflow_limit) };
-    let suspects = job.isa.run(guard);
+    let suspects = job.isa.run(guard.input_bound(largest_input));
     for run in batch.runs_of(suspects) {
         // SAFETY: this is a part of the job, and a layer with a scheme has panels of outputs.
         unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run))) };
@@ -215,19 +224,28 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Computes the `trusted` tiles of a batch, and fetches `ahead` meanwhile.
+    /// Transforms a batch's inputs into the scratch, and returns their largest [`magnitude`].
     ///
     /// # Safety
     /// The job is valid and has this scheme. The batch has at most [`max_tiles`](Self::max_tiles)
     /// tiles, and each touches the job's region.
-    unsafe fn compute(&self, batch: &Batch, trusted: TileSet, ahead: &Ahead) {
+    unsafe fn transform_inputs(&self, batch: &Batch) -> f32 {
+        let job = self.job;
+        let block_stride = batch.tiles.len() * TILE_LEN;
+        // SAFETY: the job's input ranges cover its tiles whole, and the scratch was sized for them.
+        unsafe {
+            input::transform(job.layer, job.isa, job.inputs, batch, self.inputs, block_stride)
+        }
+    }
+
+    /// Computes the `trusted` tiles of a batch, and runs the `prefetcher` meanwhile.
+    ///
+    /// # Safety
+    /// [`transform_inputs`](Self::transform_inputs) has just been called for this batch.
+    unsafe fn compute(&self, batch: &Batch, trusted: TileSet, prefetcher: &Prefetcher) {
         let Self { job, inputs, sums, .. } = *self;
         let phases = self.scheme.phases;
         let tiles = batch.tiles.len();
-        // SAFETY: the job's input ranges cover its tiles whole, and the scratch was sized for them.
-        unsafe {
-            input::transform(job.layer, job.isa, job.inputs, batch, inputs, tiles * TILE_LEN)
-        };
 
         for panels in even_chunks(&self.panels, MAX_PANELS) {
             let operands = Operands {
@@ -242,7 +260,7 @@ impl<'a> Pipeline<'a> {
             // panels. It has a part for weights unless they are cached.
             unsafe {
                 if let Some(cached) = &self.cached {
-                    cached.multiply(job.isa, &operands, ahead);
+                    cached.multiply(job.isa, &operands, prefetcher);
                 } else if phases.count() == 1 && in_register::suits(job.isa, tiles) {
                     in_register::multiply(job.layer, job.isa, &operands);
                 } else {

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::Ahead;
+use bandwise_matmul::kernel::Prefetcher;
 use bandwise_simd::{Isa, LANES};
 
 use super::MAX_PANELS;
@@ -64,7 +64,7 @@ pub(super) unsafe fn multiply(
     }
 
     let chunk = if microkernel_panels(isa) > 1 { L2_CHUNK } else { L1_CHUNK };
-    let mut ahead = Ahead::default();
+    let mut prefetcher = Prefetcher::default();
     let order = phases.widest_last();
     for (turn, &phase) in order.iter().enumerate() {
         let is_last_phase = turn + 1 == order.len();
@@ -91,7 +91,7 @@ pub(super) unsafe fn multiply(
                 input,
             };
             // SAFETY: the conditions are the caller's.
-            unsafe { round.compute(isa, scratch, &mut ahead) };
+            unsafe { round.compute(isa, scratch, &mut prefetcher) };
         }
     }
 }
@@ -122,7 +122,7 @@ impl Round<'_> {
     /// # Safety
     /// As for [`multiply`].
     #[inline]
-    unsafe fn compute(&self, isa: Isa, scratch: *mut f32, ahead: &mut Ahead) {
+    unsafe fn compute(&self, isa: Isa, scratch: *mut f32, prefetcher: &mut Prefetcher) {
         let position_chunks = self.positions.chunks(self.positions_per_chunk);
         let tap_len = self.input.channels.len() * LANES;
         let next_tap_count = self.next_taps.iter().flatten().count();
@@ -132,12 +132,12 @@ impl Round<'_> {
             let mut upcoming_taps = self.upcoming_taps(panels.clone());
             let share = (panels.len() * next_tap_count).div_ceil(position_chunks.len());
             for positions in position_chunks.clone() {
-                ahead.clear();
+                prefetcher.clear();
                 for tap in upcoming_taps.by_ref().take(share) {
-                    ahead.add(tap, tap_len);
+                    prefetcher.add(tap, tap_len);
                 }
                 // SAFETY: the conditions are the caller's, and this is one chunk of the round.
-                unsafe { self.compute_chunk(isa, &panels, positions, scratch, ahead) };
+                unsafe { self.compute_chunk(isa, &panels, positions, scratch, prefetcher) };
             }
         }
     }
@@ -153,7 +153,7 @@ impl Round<'_> {
         panels: &Range<usize>,
         positions: &[u8],
         scratch: *mut f32,
-        ahead: &Ahead,
+        prefetcher: &Prefetcher,
     ) {
         let position_stride = self.chunk.position_stride();
         let panel_stride = POSITIONS * position_stride;
@@ -182,7 +182,7 @@ impl Round<'_> {
             weights: scratch.wrapping_sub(first_row * SIDE * position_stride),
             position_stride,
             panel_stride,
-            ahead,
+            prefetcher,
             sums: self.operands.panel_sums(panels.start),
             tiles: self.operands.tiles,
             panels: panels.len(),

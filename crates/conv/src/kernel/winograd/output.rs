@@ -6,7 +6,7 @@
 use std::array;
 use std::ops::Range;
 
-use bandwise_matmul::raw::Epilogue;
+use bandwise_matmul::kernel::Epilogue;
 use bandwise_simd::{Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::batch::{Batch, TileSet};
@@ -228,7 +228,7 @@ pub(super) unsafe fn finish(job: &Job<'_>, batch: &Batch, tiles: TileSet) {
 
                 let mut epilogue = Epilogue { activation, ..Epilogue::default() };
                 if let Some(pixels) = &residual_after {
-                    epilogue.residual_after = &pixels[..columns.len()];
+                    epilogue.residual_after = Some(&pixels[..columns.len()]);
                 }
                 // SAFETY: so many of the pixels are in the region.
                 unsafe { epilogue.finish(job.isa, &out[..columns.len()], job.channels.len()) };

@@ -7,7 +7,7 @@
 use std::array;
 use std::ops::Range;
 
-use bandwise_matmul::raw::{Ahead, even_parts, step};
+use bandwise_matmul::kernel::{PrefetchStream, Prefetcher, even_parts, step};
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
 
 use super::{MAX_PANELS, TILE_LEN, transform};
@@ -105,7 +105,7 @@ pub(super) struct Products<'a> {
     pub(super) position_stride: usize,
     pub(super) panel_stride: usize,
     /// Memory to fetch meanwhile.
-    pub(super) ahead: &'a Ahead,
+    pub(super) prefetcher: &'a Prefetcher,
     /// The sums, as `[panel][tile][position][16]`.
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
@@ -140,15 +140,15 @@ impl Kernel for Multiplying<'_> {
     /// have one tile more than the others.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Products { blocks, ahead, tiles, panels, positions, .. } = *self.0;
+        let Products { blocks, prefetcher, tiles, panels, positions, .. } = *self.0;
         let groups = match (S::REGISTERS, panels) {
             (32.., ..4) => tiles.div_ceil(8),
             (8.., _) => tiles.div_ceil(6),
             _ => tiles,
         };
-        // A microkernel fetches a step ahead for every other channel, in each group of tiles.
+        // A microkernel fetches a step prefetcher for every other channel, in each group of tiles.
         let turns = panels.div_ceil(max_panels::<S>()) * positions.len() * groups;
-        ahead.pace(turns, channel_count(blocks).div_ceil(2).max(1));
+        prefetcher.pace(turns, channel_count(blocks).div_ceil(2).max(1));
 
         let group_len = tiles / groups;
         let tiles_in_larger_groups = tiles % groups * (group_len + 1);
@@ -293,7 +293,7 @@ impl<const TILES: usize, const PANELS: usize> Microkernel<'_, TILES, PANELS> {
         let each_tile =
             |first: *const f32| array::from_fn(|tile| first.wrapping_add(tile * TILE_LEN));
         let bytes_to_upcoming = upcoming_weights.addr().wrapping_sub(weights.addr());
-        let (mut ahead, ahead_step) = products.ahead.take();
+        let PrefetchStream { start: mut ahead, step: ahead_step } = products.prefetcher.take();
 
         for &len in products.blocks {
             let mut input = inputs;

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use bandwise_matmul::raw::even_parts;
+use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 
-use super::guard::LargestMagnitude;
+use super::magnitude::LargestMagnitude;
 use super::transform;
 use crate::kernel::unrolled::unrolled;
 use crate::layer::Layer;

@@ -67,8 +67,10 @@ pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
             // SAFETY: the task has the whole image, and the scratch has so many more tiles.
             unsafe {
                 let rasters = [task.input.raster(image)];
-                input::transform(layer, task.isa, &rasters, &batch, inputs, layout.block_stride());
-                suspects.take_out(task, image, &batch, inputs, layout.block_stride());
+                let block_stride = layout.block_stride();
+                let largest_input =
+                    input::transform(layer, task.isa, &rasters, &batch, inputs, block_stride);
+                suspects.take_out(task, image, &batch, inputs, block_stride, largest_input);
                 transforms::transform_gradients(task, image, batch.tiles, layout, gradients);
             }
 

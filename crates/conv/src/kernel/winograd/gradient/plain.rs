@@ -13,7 +13,8 @@ use crate::job::Raster;
 use crate::kernel::gradient::{ImageStrips, MAX_CHANNELS, Task};
 use crate::kernel::winograd::TILE_LEN;
 use crate::kernel::winograd::batch::Batch;
-use crate::kernel::winograd::guard::{Guard, LargestMagnitude};
+use crate::kernel::winograd::guard::Guard;
+use crate::kernel::winograd::magnitude::LargestMagnitude;
 use crate::scheme::{POSITIONS, TILE};
 
 /// Tiles are judged in fixed groups of this many input channels, whichever of them a task has. So
@@ -35,6 +36,7 @@ pub(super) struct Suspects(Vec<Piece>);
 
 impl Suspects {
     /// Notes the suspect tiles of a batch of one image, and zeroes their transformed inputs.
+    /// `largest_input` is the largest magnitude under the batch in the task's channels.
     ///
     /// # Safety
     /// The task is valid and has the image. `transformed` holds the batch's tiles in each block of
@@ -46,6 +48,7 @@ impl Suspects {
         batch: &Batch,
         transformed: *mut f32,
         block_stride: usize,
+        largest_input: f32,
     ) {
         let channels = task.input.first..task.input.first + task.input.count;
         let task_input = task.input.raster(image);
@@ -60,7 +63,10 @@ impl Suspects {
             // An overflow leaves a sum that is not finite, which is mended anyway.
             let overflow_limit = f32::INFINITY;
             // SAFETY: all of each image of a task's batch is readable.
-            let guard = unsafe { Guard::new(task.layer, &group, batch, overflow_limit) };
+            let mut guard = unsafe { Guard::new(task.layer, &group, batch, overflow_limit) };
+            if channels.start <= group_start && group_end <= channels.end {
+                guard = guard.input_bound(largest_input);
+            }
             let inputs = group_start.saturating_sub(channels.start)
                 ..group_end.min(channels.end) - channels.start;
 
