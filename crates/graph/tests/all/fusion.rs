@@ -53,7 +53,7 @@ fn add_random_operation(
     earlier: &[Expected],
 ) -> Expected {
     let last = &earlier[earlier.len() - 1];
-    let other = &earlier[random.below(earlier.len())];
+    let other = random.pick(earlier);
     let expect = |value: Value, function: fn(f32, f32) -> f32| {
         let elements = tabulate(last.elements.shape(), |index| {
             function(at(&last.elements, index) as f32, at(&other.elements, index) as f32).into()
@@ -89,9 +89,9 @@ fn random_sequences_equal_plain_arithmetic() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     for seed in 0..40 {
         let mut random = Random(seed);
-        let shape = [[1, 1, 1], [3, 5, 7], [2, 70, 90], [1, 2, 9001]][random.below(4)];
-        let order = [[0, 1, 2], [2, 0, 1]][random.below(2)];
-        let operations = [SHORT, LONG][random.below(2)];
+        let shape = *random.pick(&[[1, 1, 1], [3, 5, 7], [2, 70, 90], [1, 2, 9001]]);
+        let order = *random.pick(&[[0, 1, 2], [2, 0, 1]]);
+        let operations = *random.pick(&[SHORT, LONG]);
 
         let mut sketch = Sketch::default();
         let data = noise(seed, &shape).permute(&order).unwrap();

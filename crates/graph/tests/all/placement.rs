@@ -222,7 +222,7 @@ fn random_graphs_of_views_and_concats_agree_with_copying() {
     for seed in 0..500 {
         let mut sketch = Sketch::default();
         let mut random = Random(seed);
-        let order = [[0, 1, 2], [2, 0, 1]][random.below(2)];
+        let order = *random.pick(&[[0, 1, 2], [2, 0, 1]]);
         let data = ramp(&[3, 2, 4]).permute(&order).unwrap();
         let mut values = vec![Expected { value: sketch.input(data.clone()), elements: data }];
         for _ in 0..NODES {
@@ -230,7 +230,7 @@ fn random_graphs_of_views_and_concats_agree_with_copying() {
         }
 
         let last = &values[NODES];
-        let other = &values[random.below(values.len())];
+        let other = random.pick(&values);
         let outputs = sketch.try_run(&[last.value, other.value]).unwrap();
         assert_eq!(outputs[0].typed::<f32>().unwrap(), &last.elements, "seed {seed}");
         assert_eq!(outputs[1].typed::<f32>().unwrap(), &other.elements, "seed {seed}");

@@ -70,9 +70,9 @@ fn lowest_gap(occupied: &[Extent], bytes: usize) -> Extent {
 
 /// The blocks that have been placed, indexed by when they live.
 ///
-/// The `n` steps are divided into about √n periods, and a block is filed under each period that it
-/// lives in. Most blocks live for a few steps, so a long network does not compare every block with
-/// every other.
+/// The `n` steps are divided into about √n periods, and a block is filed under each period that
+/// it lives in. Most blocks live for a few steps, so a long network does not compare every block
+/// with every other.
 struct Timeline {
     periods: Vec<Vec<(Block, Extent)>>,
     steps_per_period: usize,

@@ -159,8 +159,12 @@ mod tests {
     /// The placement of four sines in a row, each of 32 floats.
     fn four_sines() -> Placement {
         let info = Info { element_type: ElementType::F32, shape: smallvec![32], constant: None };
-        let net =
-            Net { values: vec![info; 5], inputs: vec![0], outputs: vec![4], ..Net::default() };
+        let net = Net {
+            values: vec![info; 5],
+            inputs: vec![0],
+            outputs: vec![4],
+            ..Net::with_capacity(0)
+        };
         let mut nodes = Vec::new();
         for input in 0..4 {
             nodes.push(Cow::Owned(Node {

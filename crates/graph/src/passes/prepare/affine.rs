@@ -10,6 +10,7 @@ use bandwise_conv::Geometry;
 use bandwise_tensor::Tensor;
 
 use super::liveness::count_uses;
+use super::{BIAS, WEIGHTS};
 use crate::ir::operators::conv;
 use crate::ir::weights::{flushed, survives};
 use crate::ir::{Graph, Op, SourceNode};
@@ -87,8 +88,13 @@ pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
         }
     }
 
-    let convolutions = convolutions.into_iter();
-    convolutions.filter_map(|(result, convolution)| Some((result, convolution.absorbed?))).collect()
+    let mut affines = HashMap::new();
+    for (result, convolution) in convolutions {
+        if let Some(affine) = convolution.absorbed {
+            affines.insert(result, affine);
+        }
+    }
+    affines
 }
 
 /// Has one of the convolutions that `node` reads absorb it, and takes that one out of the table.
@@ -128,8 +134,9 @@ struct Convolution {
 impl Convolution {
     /// Returns `None` unless `node` is such a convolution.
     fn new(graph: &Graph, node: &SourceNode, position: usize) -> Option<Self> {
-        let weights = float_input(graph, node, 1)?;
-        let has_variable_bias = node.input(2).is_some() && float_input(graph, node, 2).is_none();
+        let weights = float_input(graph, node, WEIGHTS)?;
+        let has_variable_bias =
+            node.input(BIAS).is_some() && float_input(graph, node, BIAS).is_none();
         if weights.is_empty() || weights.rank() < 3 || has_variable_bias {
             return None;
         }
@@ -165,7 +172,7 @@ impl Convolution {
         {
             return None;
         }
-        let bias = match float_input(graph, conv_node, 2) {
+        let bias = match float_input(graph, conv_node, BIAS) {
             Some(bias) => bias.to_vec(),
             None => vec![0.0; self.channels],
         };
@@ -269,7 +276,7 @@ impl Magnitudes {
 
 /// The range of a convolution's weights for each of its output channels.
 fn weight_magnitudes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<Vec<Magnitudes>> {
-    let weights = float_input(graph, node, 1)?.to_row_major().ok()?;
+    let weights = float_input(graph, node, WEIGHTS)?.to_row_major().ok()?;
     let geometry = conv::geometry(&node.op, weights.shape()).ok()?.planar;
     let runs = ChannelRuns::new(weights.shape(), geometry);
 

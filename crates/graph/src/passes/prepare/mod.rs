@@ -22,6 +22,11 @@ use crate::error::Result;
 use crate::ir::{Graph, Op};
 use crate::options::Target;
 
+/// The input of a layer that holds its weights.
+const WEIGHTS: usize = 1;
+/// The input of a convolution that holds its bias. It is the last.
+const BIAS: usize = 2;
+
 /// Which kind of graph is being prepared.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Scope {

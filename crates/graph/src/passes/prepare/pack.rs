@@ -15,16 +15,13 @@ use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterato
 
 use super::affine::{self, Affine, ChannelRuns};
 use super::liveness::prune_constants;
+use super::{BIAS, WEIGHTS};
 use crate::error::{Fault, Result, ensure};
 use crate::ir::operators::{conv, quantized, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
 use crate::options::{Options, Precision};
 
-/// The input of a layer that holds its weights.
-const WEIGHTS: usize = 1;
-/// The input of a convolution that holds its bias. It is the last.
-const BIAS: usize = 2;
 /// Packing no more weights than this is not worth waking a thread.
 const MAX_SERIAL_WEIGHTS: usize = 1 << 16;
 /// A filter is multiplied in `bf16` only if each group has at least this many input channels.

@@ -10,6 +10,7 @@ use bandwise_storage::Element;
 use bandwise_tensor::{AnyTensor, Tensor};
 
 use super::liveness::{count_uses, prune};
+use super::{BIAS, WEIGHTS};
 use crate::ir::op::{Interpolation, PadMode};
 use crate::ir::operators::{self, Input, conv};
 use crate::ir::{Graph, Op, SourceNode};
@@ -20,6 +21,8 @@ const SCALE: usize = 1;
 const ZERO_POINT: usize = 2;
 /// The input of a Pad that holds the value to pad with. It is optional.
 const PAD_VALUE: usize = 2;
+/// The input of a Resize that holds the region to crop to. It is optional.
+const RESIZE_REGION: usize = 3;
 /// The most nodes that a Quantize is moved past.
 const MAX_HOIST_DEPTH: usize = 8;
 
@@ -130,7 +133,7 @@ fn integer_layer_inputs(
     let scales = add_constant(graph, scales.into());
 
     let input = operands.input.input(0);
-    let bias = layer.input(2);
+    let bias = layer.input(BIAS);
     let input_zero_point = operands.input.input(ZERO_POINT);
     Some(vec![input, Some(weights_value), bias, input_zero_point, Some(zero_points), Some(scales)])
 }
@@ -154,7 +157,7 @@ impl<'a> DequantizedOperands<'a> {
             return None;
         }
         let input = done.input_producer(layer, 0)?;
-        let mut weights = done.input_producer(layer, 1)?;
+        let mut weights = done.input_producer(layer, WEIGHTS)?;
         let weights_are_transposed = layer.op == Op::MatMul && transposes_matrix(&weights.op);
         if weights_are_transposed {
             weights = done.input_producer(weights, 0)?;
@@ -334,7 +337,7 @@ impl Hoister<'_> {
             | Op::Concat { .. }
             | Op::Pad(_) => true,
             Op::Resize(options) => {
-                let has_region = node.input(3).is_some();
+                let has_region = node.input(RESIZE_REGION).is_some();
                 matches!(options.interpolation, Interpolation::Nearest(_)) && !has_region
             }
             // These drop elements, so it saves work only if their input is int8 already.

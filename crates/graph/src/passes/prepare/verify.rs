@@ -5,6 +5,7 @@
 
 use bandwise_storage::ElementType;
 
+use super::WEIGHTS;
 use crate::error::{Fault, Result, ensure};
 use crate::ir::operators::lookup;
 use crate::ir::{Graph, Op, SourceNode};
@@ -35,7 +36,7 @@ fn check_types(graph: &Graph, node: &SourceNode) -> Result<(), Fault> {
         inputs.pop();
     }
     if node.weights.is_some() {
-        inputs[1] = Some(type_before_packing(&node.op));
+        inputs[WEIGHTS] = Some(type_before_packing(&node.op));
     }
 
     let computed = lookup(&node.op).signature.check(&inputs)?;

@@ -193,7 +193,11 @@ fn absorb_sum(editor: &Editor, quantize: &Node, mut rounding: Rounding) -> Optio
 
     // The later producer is tried first, since it has the other side at hand.
     let is_right_later = editor.producer_position(left.int8) < editor.producer_position(right.int8);
-    let (later, earlier) = if is_right_later { (right, left) } else { (left, right) };
+    let mut sides = [left, right];
+    if is_right_later {
+        sides.reverse();
+    }
+    let [later, earlier] = sides;
     absorb_residual(editor, quantize, &later, &earlier, rounding.levels)
         .or_else(|| absorb_residual(editor, quantize, &earlier, &later, rounding.levels))
 }

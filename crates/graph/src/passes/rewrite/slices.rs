@@ -102,7 +102,9 @@ fn input_axes(net: &Net, node: &Node, axis: usize) -> Option<InputAxes> {
         _ => return None,
     };
 
-    let mut axes: InputAxes = (node.inputs.iter())
+    let mut axes: InputAxes = node
+        .inputs
+        .iter()
         .map(|&input| axis_before_broadcast(net.shape(input), shape, axis))
         .collect();
     let is_columns = axis + 1 == shape.len();

@@ -9,7 +9,6 @@ use crate::ir::{Graph, Id, Info, Net, checked_len, lower};
 use crate::options::Target;
 
 /// A segment as a net, before it is rewritten and planned.
-#[derive(Default)]
 pub(super) struct LoweredSegment {
     pub(super) net: Net,
     /// The layout of each of the net's inputs.
@@ -52,8 +51,19 @@ pub(super) struct NetBuilder<'a, 'r> {
 
 impl<'a, 'r> NetBuilder<'a, 'r> {
     pub(super) fn new(graph: &'a Graph, target: &'a Target, request: Request<'r>) -> Self {
-        let net = Net::with_capacity(request.rest.nodes.len());
-        let segment = LoweredSegment { net, ..LoweredSegment::default() };
+        let segment = LoweredSegment {
+            net: Net::with_capacity(request.rest.nodes.len()),
+            input_layouts: Vec::new(),
+            output_layouts: Vec::new(),
+            inputs: Vec::new(),
+            fixed: Vec::new(),
+            delivered: Vec::new(),
+            kept: Vec::new(),
+            folded: Vec::new(),
+            dynamic: Vec::new(),
+            rest: Rest::default(),
+            released: Vec::new(),
+        };
         Self { graph, target, request, ids: vec![None; graph.types.len()], segment }
     }
 
