@@ -1,190 +1,146 @@
-//! Goes through a graph from its end, and has each node's rule add the gradients of its inputs.
+//! Reverse-mode differentiation: goes through a graph from its end, and has each node's rule add the
+//! gradients of that node's inputs.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::{Deref, DerefMut};
+use std::collections::HashMap;
 
 use bandwise_graph::{Op, Value};
 
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::forward::Forward;
-use crate::rules::batch_norm::Norm;
-use crate::source::{Node, active};
+use crate::node::{Node, active_values};
+use crate::rules::batch_norm::FusedBatchNorm;
+use crate::rules::{self, RuleContext};
 use crate::stages;
 
-/// What a rule works with.
-pub(crate) struct Backward<'a> {
-    builder: &'a mut Builder,
-    norms: &'a HashMap<Value, Norm>,
-    active: HashSet<Value>,
-    gradients: HashMap<Value, Value>,
-    /// The values that are computed again rather than kept, by their nodes, and those that have been.
-    cheap: HashMap<Value, &'a Node>,
-    repeated: HashMap<Value, Value>,
-}
+/// The most nodes in a row that are run again to recompute one value.
+const MAX_RECOMPUTED_CHAIN: usize = 8;
 
-impl Deref for Backward<'_> {
-    type Target = Builder;
-
-    fn deref(&self) -> &Builder {
-        self.builder
-    }
-}
-
-impl DerefMut for Backward<'_> {
-    fn deref_mut(&mut self) -> &mut Builder {
-        self.builder
-    }
-}
-
-/// Adds the gradients of a scalar with respect to `roots`.
+/// Adds the nodes that compute the gradient of `scalar` with respect to each of `roots`, and returns
+/// those gradients. `norms` holds the graph's fused batch norms, by their results.
 pub(crate) fn differentiate(
-    forward: &mut Forward,
+    builder: &mut Builder,
+    norms: &HashMap<Value, FusedBatchNorm>,
     scalar: Value,
     roots: &[Value],
 ) -> Result<Vec<Value>> {
-    let Forward { builder, norms, .. } = forward;
-    let (mut nodes, activations) = (Node::all(&builder.graph), builder.activations(scalar));
-    // What an exporter has spelled out has one rule, and keeps nothing in between.
-    for node in nodes.iter_mut().filter(|node| matches!(node.op, Op::Mul | Op::Div)) {
-        if let Some(&(activation, x)) = activations.get(&node.outputs[0]) {
-            (node.op, node.inputs) = (activation.into(), vec![Some(x)]);
-        }
-    }
-    let active = active(&nodes, roots.iter().copied(), |value| builder.type_of(value).is_float());
-    let cheap = cheap_values(builder, &nodes, norms);
-    let b = &mut Backward {
-        builder,
-        norms,
-        active,
-        cheap,
-        gradients: HashMap::new(),
-        repeated: HashMap::new(),
-    };
-    b.give(scalar, |b| {
-        let shape = b.size(scalar);
-        b.full(1.0, &shape)
-    })?;
+    let nodes = nodes_with_whole_activations(builder, scalar);
+    let is_float = |value| builder.type_of(value).is_float();
+    let active = active_values(&nodes, roots.iter().copied(), is_float);
+    let recomputable = recomputable_values(builder, &nodes, norms);
+    let mut cx = RuleContext::new(builder, norms, active, recomputable);
+
+    // The gradient of the scalar with respect to itself is one.
+    let scalar_shape = cx.owned_shape(scalar);
+    cx.add_gradient(scalar, |cx| cx.full(1.0, &scalar_shape))?;
+
     for node in nodes.iter().rev() {
-        let Some(first) = node.outputs.iter().position(|output| b.gradients.contains_key(output))
-        else {
+        let Some(output_grad) = node.outputs.iter().find_map(|&output| cx.gradient(output)) else {
             continue;
         };
-        let g = b.gradients[&node.outputs[first]];
-        b.name = format!("gradient of {}", node.name);
-        let has_several = node.outputs[1..].iter().any(|output| b.gradients.contains_key(output));
-        if has_several && !matches!(node.op, Op::Split { .. }) {
+        cx.node_name = format!("gradient of {}", node.name);
+
+        let reaches_later_output =
+            node.outputs[1..].iter().any(|&output| cx.gradient(output).is_some());
+        if reaches_later_output && !matches!(node.op, Op::Split { .. }) {
             return Err(node.refusal("only its first output has a rule"));
         }
-        match norms.get(&node.outputs[0]) {
-            Some(norm) => norm.backward(b, node.outputs[0], g),
-            None => node.rule()?(b, node, g),
-        }?;
+
+        let output = node.outputs[0];
+        match norms.get(&output) {
+            Some(norm) => rules::fused_batch_norm(&mut cx, norm, output, output_grad)?,
+            None => rules::rule_for(node)?.apply(&mut cx, node, output_grad)?,
+        }
     }
-    roots.iter().map(|&root| b.gradient_or_zeros(root)).collect()
+
+    roots.iter().map(|&root| cx.gradient_or_zeros(root)).collect()
 }
 
-/// The values that cost less to compute again than to keep. Either way they have the same bits.
-fn cheap_values<'a>(
-    b: &Builder,
+/// The graph's nodes. Where an exporter has spelled an activation out as arithmetic, its last node is
+/// replaced by the activation itself. One rule then covers it, and keeps no intermediate values.
+fn nodes_with_whole_activations(builder: &Builder, result: Value) -> Vec<Node> {
+    let activations = builder.activations(result);
+    let mut nodes = Node::all(builder.graph());
+    for node in &mut nodes {
+        if matches!(node.op, Op::Mul | Op::Div)
+            && let Some(activated) = activations.get(&node.outputs[0])
+        {
+            node.op = activated.activation.into();
+            node.inputs = vec![Some(activated.input)];
+        }
+    }
+    nodes
+}
+
+/// The values that cost less to compute again than to keep until the backward pass, each with the
+/// node that computes it. Kept or recomputed, a value has the same bits.
+fn recomputable_values<'a>(
+    builder: &Builder,
     nodes: &'a [Node],
-    norms: &HashMap<Value, Norm>,
+    norms: &HashMap<Value, FusedBatchNorm>,
 ) -> HashMap<Value, &'a Node> {
-    /// A convolution is repeated if its result is this large, this many times its input, and takes
-    /// no more multiply-adds than this for each element: a stem, or the expansion of a mobile block.
-    const LEAST_LEN: usize = 1 << 20;
-    const LEAST_GROWTH: usize = 4;
-    const MOST_DEPTH: usize = 160;
-    /// The most nodes that are repeated for one value.
-    const LONGEST_CHAIN: usize = 8;
-    let (mut cheap, mut chains) = (HashMap::new(), HashMap::new());
+    let mut recomputable = HashMap::new();
+    // For each recomputable value, the longest chain of nodes that leads to it from kept values.
+    let mut chain_lengths: HashMap<Value, usize> = HashMap::new();
+
     for node in nodes {
-        let (result, len) =
-            (node.outputs[0], |position| node.input(position).map_or(0, |it| b.len(it)));
-        let is_cheap = match (norms.get(&result), &node.op) {
-            // The rules of norms and of such activations need their inputs anyway. This halves what
-            // is kept of most networks.
-            (Some(norm), _) => norm.residual.is_none(),
-            (_, Op::Conv(_)) => {
-                b.len(result) >= LEAST_LEN.max(LEAST_GROWTH * len(0))
-                    && len(1) <= MOST_DEPTH * b.shape(result)[1]
-            }
-            (_, &Op::Activation(activation)) => stages::activation_gradient(activation).is_some(),
-            (_, Op::Pad(_)) => b.len(result) >= len(0),
-            (_, Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_)) => {
-                node.input(0).is_some_and(|it| cheap.contains_key(&it))
-            }
-            _ => false,
+        let output = node.outputs[0];
+        let mut inputs: Vec<Value> = node.inputs.iter().flatten().copied().collect();
+        let is_cheap = if let Some(norm) = norms.get(&output) {
+            inputs.push(norm.input);
+            // A norm's own gradient needs its input anyway, but not its residual.
+            norm.residual.is_none()
+        } else {
+            is_cheap_to_recompute(builder, node, &recomputable)
         };
-        let read = norms
-            .get(&result)
-            .map(|norm| norm.x)
-            .into_iter()
-            .chain(node.inputs.iter().flatten().copied());
-        let chain = 1 + read.filter_map(|it| chains.get(&it).copied()).max().unwrap_or(0);
-        if is_cheap && chain <= LONGEST_CHAIN {
-            cheap.insert(result, node);
-            chains.insert(result, chain);
+
+        let longest_before = inputs.iter().filter_map(|input| chain_lengths.get(input)).max();
+        let chain_length = 1 + longest_before.copied().unwrap_or(0);
+        if is_cheap && chain_length <= MAX_RECOMPUTED_CHAIN {
+            recomputable.insert(output, node);
+            chain_lengths.insert(output, chain_length);
         }
     }
-    cheap
+    recomputable
 }
 
-impl Backward<'_> {
-    pub(crate) fn wants(&self, value: Value) -> bool {
-        self.active.contains(&value) && self.len(value) > 0
-    }
-
-    /// Adds a term to a value's gradient, if that is wanted. The term may have any shape that the
-    /// value broadcasts to.
-    pub(crate) fn give(
-        &mut self,
-        to: impl Into<Option<Value>>,
-        term: impl FnOnce(&mut Self) -> Result<Value>,
-    ) -> Result<()> {
-        let Some(value) = to.into().filter(|&value| self.wants(value)) else { return Ok(()) };
-        let (term, shape) = (term(self)?, self.size(value));
-        let mut sum = self.sum_to(term, &shape)?;
-        if let Some(&earlier) = self.gradients.get(&value) {
-            sum = self.add(earlier, sum)?;
+/// Whether running a node again is better than keeping its result, given the values before it that
+/// are `recomputable`.
+fn is_cheap_to_recompute(
+    builder: &Builder,
+    node: &Node,
+    recomputable: &HashMap<Value, &Node>,
+) -> bool {
+    let Some(input) = node.input(0) else {
+        return false;
+    };
+    match node.op {
+        Op::Conv(_) => is_cheap_expansion(builder, node),
+        // The gradient of such an activation needs its input anyway. Together with the batch norms,
+        // this halves what is kept of most networks.
+        Op::Activation(activation) => stages::activation_gradient(activation).is_some(),
+        Op::Pad(_) => builder.element_count(node.outputs[0]) >= builder.element_count(input),
+        Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_) => {
+            recomputable.contains_key(&input)
         }
-        self.gradients.insert(value, sum);
-        Ok(())
+        _ => false,
     }
+}
 
-    pub(crate) fn gradient_or_zeros(&mut self, value: Value) -> Result<Value> {
-        let shape = self.size(value);
-        self.gradients.get(&value).copied().map_or_else(|| self.full(0.0, &shape), Ok)
-    }
+/// Whether a convolution makes a large result from a much smaller input, with little work for each
+/// element. A network's stem does so, as does the expansion in a mobile block.
+fn is_cheap_expansion(builder: &Builder, conv: &Node) -> bool {
+    const MIN_OUTPUT_ELEMENTS: usize = 1 << 20;
+    const MIN_GROWTH: usize = 4;
+    const MAX_MULTIPLY_ADDS_PER_ELEMENT: usize = 160;
 
-    /// A value of the forward pass, which is computed again if that is cheap.
-    pub(crate) fn saved(&mut self, value: Value) -> Result<Value> {
-        let (Some(&node), None) = (self.cheap.get(&value), self.repeated.get(&value)) else {
-            return Ok(*self.repeated.get(&value).unwrap_or(&value));
-        };
-        let again = match self.norms.get(&value) {
-            Some(norm) => self.saved(norm.x).and_then(|x| norm.result(self.builder, x))?,
-            None => {
-                let inputs = node
-                    .inputs
-                    .iter()
-                    .map(|input| input.map(|it| self.saved(it)).transpose())
-                    .collect::<Result<Vec<_>>>()?;
-                self.several(node.op.clone(), &inputs)?[0]
-            }
-        };
-        self.repeated.insert(value, again);
-        Ok(again)
-    }
+    let (Some(input), Some(weights)) = (conv.input(0), conv.input(1)) else {
+        unreachable!("the graph checked that required inputs are present");
+    };
+    let output = conv.outputs[0];
+    let output_elements = builder.element_count(output);
+    let output_channels = builder.shape(output)[1];
 
-    /// The elements of one of a node's inputs, which it is sure to have.
-    pub(crate) fn operand(&mut self, node: &Node, position: usize) -> Result<Value> {
-        self.saved(
-            node.input(position).expect("the graph checked that required inputs are present"),
-        )
-    }
-
-    pub(crate) fn input_shape(&self, node: &Node, position: usize) -> Vec<usize> {
-        node.input(position).map_or_else(Vec::new, |input| self.size(input))
-    }
+    output_elements >= MIN_OUTPUT_ELEMENTS
+        && output_elements >= MIN_GROWTH * builder.element_count(input)
+        && builder.element_count(weights) <= MAX_MULTIPLY_ADDS_PER_ELEMENT * output_channels
 }

@@ -1,165 +1,195 @@
-//! Batch norm, with the sum and the clamp after it: two passes forward, and two or three back.
+//! Batch norm, fused with the sum and the clamp that may follow it.
+//!
+//! The forward pass goes over the data twice: once for the statistics, and once for the result. The
+//! backward pass is in [`batch_norm_gradient`](super::batch_norm_gradient).
 
 use std::collections::HashMap;
 
-use super::norm::inverse_deviation;
-use super::*;
-use crate::error::require;
-use crate::stages::batch_norm::{self as stages, UNBOUNDED};
+use bandwise_graph::{Op, Value};
 
-/// `clamp((x - mean) * scale + bias + residual)`, where `scale = gain * inverse`.
-pub(crate) struct Norm {
-    pub(crate) name: String,
-    pub(crate) x: Value,
-    pub(crate) residual: Option<Value>,
-    pub(crate) bounds: Option<(f32, f32)>,
-    /// `x` as `[pixels, channels]`.
-    pub(crate) rows: Value,
-    pub(crate) gain: Value,
-    pub(crate) bias: Value,
+use crate::builder::Builder;
+use crate::error::{Result, require};
+use crate::stages::batch_norm::{self as stages, Clamp};
+
+/// The mean and the variance of each channel.
+#[derive(Clone, Copy)]
+pub(crate) struct Statistics {
     pub(crate) mean: Value,
-    pub(crate) inverse: Value,
-    pub(crate) scale: Value,
-    /// Whether the mean and the variance are the batch's own.
-    pub(crate) of_batch: bool,
+    pub(crate) variance: Value,
 }
 
-fn as_rows(b: &mut Builder, x: Value) -> Result<Value> {
-    let channels = b.shape(x)[1];
-    let shape = [b.len(x) / channels, channels];
-    b.move_axis(x, 1, -1).and_then(|it| b.reshape(it, &shape))
+/// The layer `y = clamp((x - mean) * scale + bias + residual)`, where `scale = gain * inverse_std`.
+pub(crate) struct FusedBatchNorm {
+    /// The name of the node that the norm stands for.
+    name: String,
+    pub(crate) input: Value,
+    pub(crate) residual: Option<Value>,
+    /// The minimum and the maximum of the clamp.
+    pub(crate) bounds: Option<(f32, f32)>,
+    /// The statistics by which the input is normalised.
+    pub(crate) statistics: Statistics,
+    /// Whether the statistics are the batch's own, and so depend on the input.
+    pub(super) uses_batch_statistics: bool,
+    /// The input, as a matrix of `[pixels, channels]`.
+    pub(super) input_matrix: Value,
+    pub(super) gain: Value,
+    pub(super) bias: Value,
+    /// `1 / √(variance + epsilon)`.
+    pub(super) inverse_std: Value,
+    pub(super) scale: Value,
 }
 
-/// Rows in the shape of `like`.
-fn from_rows(b: &mut Builder, rows: Value, like: Value) -> Result<Value> {
-    let mut shape = b.size(like);
-    shape[1..].rotate_left(1);
-    b.reshape(rows, &shape).and_then(|it| b.move_axis(it, -1, 1))
-}
-
-impl Norm {
-    /// Also gives the mean and the variance. With a momentum they are the batch's, and what the
-    /// running averages become is noted in `averages`.
+impl FusedBatchNorm {
+    /// Adds the nodes for a norm's statistics and scale. The result is left to
+    /// [`forward`](Self::forward), so that a residual and a clamp can join first.
+    ///
+    /// `inputs` are the input, the gain, the bias, the running mean and the running variance. With a
+    /// `momentum`, the norm uses the batch's statistics, and notes in `averages` what each running
+    /// average becomes.
     pub(crate) fn new(
-        b: &mut Builder,
+        builder: &mut Builder,
         inputs: &[Value],
         epsilon: f32,
         momentum: Option<f32>,
         averages: &mut HashMap<Value, Value>,
-    ) -> Result<(Self, [Value; 2])> {
-        let (x, name, shape) = (inputs[0], b.name.clone(), b.size(inputs[0]));
-        let fits = shape.len() >= 2
-            && b.len(x) > 0
-            && inputs[1..].iter().all(|&it| b.shape(it) == &shape[1..2]);
+    ) -> Result<Self> {
+        let &[input, gain, bias, mean, variance] = inputs else {
+            unreachable!("the graph checked that a batch norm has five inputs");
+        };
+        let running = Statistics { mean, variance };
+        let name = builder.node_name.clone();
+        let shape = builder.owned_shape(input);
+        let weights_fit = shape.len() >= 2
+            && builder.element_count(input) > 0
+            && inputs[1..].iter().all(|&weight| builder.shape(weight) == [shape[1]]);
         require!(
-            fits,
+            weights_fit,
             Invalid,
             "node {name:?}: its input {shape:?} must have a channel for each of its weights"
         );
-        let (rows, [gain, bias]) = (as_rows(b, x)?, [inputs[1], inputs[2]]);
-        let (pixels, mut statistics) = (b.shape(rows)[0], [inputs[3], inputs[4]]);
-        if let Some(momentum) = momentum {
+
+        let input_matrix = to_pixel_matrix(builder, input)?;
+        let statistics = if let Some(momentum) = momentum {
+            let pixels = builder.shape(input_matrix)[0];
             require!(
                 pixels > 1,
                 Data,
                 "node {name:?} needs more than one value of each channel in a batch, but has {shape:?}"
             );
-            let [parts] = b.stage(
-                stages::partial_moments(shape[1]),
-                &[rows],
-                &[stages::parts(pixels, shape[1]), 3 * shape[1]],
-            )?;
-            let own: [Value; 2] =
-                b.stage(stages::merged_moments(pixels), &[parts], &shape[1..2])?;
-            // PyTorch's running variance is unbiased.
-            for (at, correction) in
-                [1.0, pixels as f32 / (pixels - 1) as f32].into_iter().enumerate()
-            {
-                let old = b.by(
-                    Op::Mul,
-                    *averages.get(&statistics[at]).unwrap_or(&statistics[at]),
-                    1.0 - momentum,
-                )?;
-                let new = b.by(Op::Mul, own[at], momentum * correction)?;
-                averages.insert(statistics[at], b.add(old, new)?);
-            }
-            statistics = own;
-        }
-        let (mean, inverse) = (statistics[0], inverse_deviation(b, statistics[1], epsilon)?);
-        let (scale, of_batch) = (b.mul(gain, inverse)?, momentum.is_some());
-        Ok((
-            Self {
-                name,
-                x,
-                residual: None,
-                bounds: None,
-                rows,
-                gain,
-                bias,
-                mean,
-                inverse,
-                scale,
-                of_batch,
-            },
+            let batch = batch_statistics(builder, input_matrix)?;
+            update_running_averages(builder, averages, running, batch, momentum, pixels)?;
+            batch
+        } else {
+            running
+        };
+
+        let inverse_std = inverse_std(builder, statistics.variance, epsilon)?;
+        let scale = builder.mul(gain, inverse_std)?;
+        Ok(Self {
+            name,
+            input,
+            residual: None,
+            bounds: None,
             statistics,
-        ))
-    }
-
-    /// `x` is its own, or the same computed again.
-    pub(crate) fn result(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        let (reader, shape) =
-            (std::mem::replace(&mut b.name, self.name.clone()), b.size(self.rows));
-        let mut inputs = vec![self.rows_of(b, x)?, self.mean, self.scale, self.bias];
-        inputs.extend(self.residual.map(|it| as_rows(b, it)).transpose()?);
-        let [rows] =
-            b.stage(stages::normalize(self.bounds.unwrap_or(UNBOUNDED)), &inputs, &shape)?;
-        let result = from_rows(b, rows, self.x);
-        b.name = reader;
-        result
-    }
-
-    fn rows_of(&self, b: &mut Builder, x: Value) -> Result<Value> {
-        if x == self.x { Ok(self.rows) } else { as_rows(b, x) }
-    }
-
-    pub(crate) fn backward(&self, b: &mut Backward, result: Value, g: Value) -> Result<()> {
-        let (mut g, mut bounds, shape) = (as_rows(b, g)?, self.bounds, b.size(self.rows));
-        let [pixels, channels] = [shape[0], shape[1]];
-        if self.residual.is_some() {
-            // The other stages would need the residual to tell what was clamped.
-            if let Some(bounds) = bounds.take() {
-                let result = as_rows(b, result)?;
-                [g] = b.stage(stages::gate(bounds), &[g, result], &shape)?;
-            }
-            b.give(self.residual, |b| from_rows(b, g, self.x))?;
-        }
-        let rows = b.saved(self.x).and_then(|x| self.rows_of(b, x))?;
-        let (bounds, inputs) =
-            (bounds.unwrap_or(UNBOUNDED), [g, rows, self.mean, self.scale, self.bias]);
-        let [parts] = b.stage(
-            stages::partial_sums(channels, bounds),
-            &inputs,
-            &[stages::parts(pixels, channels), 2 * channels],
-        )?;
-        let sums = b.sum_to(parts, &[2 * channels])?;
-        let (of_bias, centred) =
-            (b.slice(sums, 0, 0..channels, 1)?, b.slice(sums, 0, channels..2 * channels, 1)?);
-        let of_gain = b.mul(centred, self.inverse)?;
-        b.give(self.gain, |_| Ok(of_gain))?;
-        b.give(self.bias, |_| Ok(of_bias))?;
-        b.give(self.x, |b| {
-            let terms = match self.of_batch {
-                true => [
-                    b.by(Op::Div, of_bias, pixels as f32)?,
-                    b.mul(of_gain, self.inverse).and_then(|it| b.by(Op::Div, it, pixels as f32))?,
-                ],
-                false => {
-                    [b.constant(bandwise_tensor::Tensor::<f32>::zeros(&[channels])?.into()); 2]
-                }
-            };
-            let [rows] =
-                b.stage(stages::input_gradient(bounds), &[&inputs[..], &terms].concat(), &shape)?;
-            from_rows(b, rows, self.x)
+            uses_batch_statistics: momentum.is_some(),
+            input_matrix,
+            gain,
+            bias,
+            inverse_std,
+            scale,
         })
     }
+
+    /// Adds the nodes for the norm's result, under the norm's name. `input` is the norm's own, or a
+    /// recomputed copy of it.
+    pub(crate) fn forward(&self, builder: &mut Builder, input: Value) -> Result<Value> {
+        let callers_name = std::mem::replace(&mut builder.node_name, self.name.clone());
+
+        let input_matrix = self.as_matrix(builder, input)?;
+        let mut inputs = vec![input_matrix, self.statistics.mean, self.scale, self.bias];
+        if let Some(residual) = self.residual {
+            inputs.push(to_pixel_matrix(builder, residual)?);
+        }
+        let shape = builder.owned_shape(input_matrix);
+        let output_matrix =
+            builder.apply_stage(stages::normalize(self.clamp()), &inputs, &shape)?;
+        let output = from_pixel_matrix(builder, output_matrix, self.input)?;
+
+        builder.node_name = callers_name;
+        Ok(output)
+    }
+
+    pub(super) fn clamp(&self) -> Clamp {
+        match self.bounds {
+            Some((min, max)) => Clamp { min, max },
+            None => Clamp::UNBOUNDED,
+        }
+    }
+
+    /// The norm's input, or a recomputed copy of it, as a matrix of `[pixels, channels]`.
+    pub(super) fn as_matrix(&self, builder: &mut Builder, input: Value) -> Result<Value> {
+        if input == self.input { Ok(self.input_matrix) } else { to_pixel_matrix(builder, input) }
+    }
+}
+
+/// The mean and the biased variance of each column of a matrix of `[pixels, channels]`.
+fn batch_statistics(builder: &mut Builder, matrix: Value) -> Result<Statistics> {
+    let pixels = builder.shape(matrix)[0];
+    let channels = builder.shape(matrix)[1];
+    let parts_shape = [stages::part_count(pixels, channels), 3 * channels];
+    let parts = builder.apply_stage(stages::partial_moments(channels), &[matrix], &parts_shape)?;
+    let [mean, variance] =
+        builder.add_stage(stages::merged_moments(pixels), &[parts], &[channels])?;
+    Ok(Statistics { mean, variance })
+}
+
+/// Notes in `averages` that each running average becomes `running * (1 - momentum) + batch * momentum`.
+fn update_running_averages(
+    builder: &mut Builder,
+    averages: &mut HashMap<Value, Value>,
+    running: Statistics,
+    batch: Statistics,
+    momentum: f32,
+    pixels: usize,
+) -> Result<()> {
+    let mut update = |average: Value, observed: Value, observed_weight: f32| -> Result<()> {
+        // A layer that runs more than once in a step goes on from its latest average.
+        let latest = averages.get(&average).copied().unwrap_or(average);
+        let old_share = builder.apply_scalar(Op::Mul, latest, 1.0 - momentum)?;
+        let new_share = builder.apply_scalar(Op::Mul, observed, observed_weight)?;
+        averages.insert(average, builder.add(old_share, new_share)?);
+        Ok(())
+    };
+
+    // The running variance is unbiased, as PyTorch's is.
+    let bessel_correction = pixels as f32 / (pixels - 1) as f32;
+    update(running.mean, batch.mean, momentum)?;
+    update(running.variance, batch.variance, momentum * bessel_correction)
+}
+
+/// Computes `1 / √(variance + epsilon)`.
+pub(super) fn inverse_std(builder: &mut Builder, variance: Value, epsilon: f32) -> Result<Value> {
+    let padded_variance = builder.apply_scalar(Op::Add, variance, epsilon)?;
+    let deviation = builder.apply(Op::Sqrt, &[padded_variance])?;
+    builder.apply(Op::Reciprocal, &[deviation])
+}
+
+/// Turns `[batch, channels, ..]` into a matrix of `[pixels, channels]`.
+pub(super) fn to_pixel_matrix(builder: &mut Builder, tensor: Value) -> Result<Value> {
+    let channels = builder.shape(tensor)[1];
+    let pixels = builder.element_count(tensor) / channels;
+    let channels_last = builder.channels_last(tensor)?;
+    builder.reshape(channels_last, &[pixels, channels])
+}
+
+/// Turns a matrix of `[pixels, channels]` back into a tensor with the shape of `original`.
+pub(super) fn from_pixel_matrix(
+    builder: &mut Builder,
+    matrix: Value,
+    original: Value,
+) -> Result<Value> {
+    let mut channels_last_shape = builder.owned_shape(original);
+    channels_last_shape[1..].rotate_left(1);
+    let channels_last = builder.reshape(matrix, &channels_last_shape)?;
+    builder.channels_first(channels_last)
 }

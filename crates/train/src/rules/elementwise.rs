@@ -1,199 +1,344 @@
-//! The gradients of operations on each element. At a kink they are PyTorch's.
+//! The gradients of elementwise operations. Where a function has a kink, they are PyTorch's.
 
 use std::f32::consts::FRAC_2_SQRT_PI;
+use std::sync::Arc;
 
+use bandwise_band::Stage;
 use bandwise_graph::op::Elementary;
+use bandwise_graph::{Op, Value};
 use bandwise_simd::Activation;
+use bandwise_storage::ElementType;
 
-use super::*;
+use super::context::RuleContext;
+use crate::builder::Builder;
+use crate::error::Result;
+use crate::node::Node;
 use crate::stages;
 
-/// Where `x` lies strictly between two numbers.
-fn between(b: &mut Builder, x: Value, (min, max): (f32, f32)) -> Result<Value> {
-    let sides = [b.by(Op::Greater, x, min)?, b.by(Op::Less, x, max)?];
-    if max == f32::INFINITY { Ok(sides[0]) } else { b.apply(Op::And, &sides) }
-}
-
-/// `scale * x² + shift`.
-fn parabola(b: &mut Builder, x: Value, scale: f32, shift: f32) -> Result<Value> {
-    let square = b.mul(x, x)?;
-    b.affine(square, scale, shift)
-}
-
-pub(super) fn activation(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let Op::Activation(activation) = node.op else { return Ok(()) };
-    b.give(node.input(0), |b| {
+/// For `y = f(x)`, `dx = dy * f'(x)`.
+pub(super) fn activation(
+    cx: &mut RuleContext,
+    node: &Node,
+    activation: Activation,
+    output_grad: Value,
+) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
         if let Some(stage) = stages::activation_gradient(activation) {
-            // Images have their channels last in memory.
-            let (x, is_image) = (b.operand(node, 0)?, b.shape(g).len() > 3);
-            let [g, x] =
-                if is_image { [b.move_axis(g, 1, -1)?, b.move_axis(x, 1, -1)?] } else { [g, x] };
-            let (shape, columns) = (b.size(g), b.shape(g).last().copied().unwrap_or(1));
-            let matrix = [b.len(g) / columns, columns];
-            let sides = [b.reshape(g, &matrix)?, b.reshape(x, &matrix)?];
-            let result = b.stage(stage, &sides, &matrix).and_then(|[it]| b.reshape(it, &shape))?;
-            return if is_image { b.move_axis(result, -1, 1) } else { Ok(result) };
+            let x = cx.saved_input(node, 0)?;
+            apply_activation_stage(cx, stage, x, output_grad)
+        } else {
+            // The other activations need only their result, which the next layer keeps anyway.
+            let y = cx.saved(node.outputs[0])?;
+            activation_gradient_from_result(cx, node, activation, y, output_grad)
         }
-        // The rest need only the result, which the next layer keeps anyway.
-        let y = b.saved(node.outputs[0])?;
-        let (g, bounds) = match activation {
-            Activation::Tanh => return parabola(b, y, -1.0, 1.0).and_then(|slope| b.mul(g, slope)),
-            Activation::Sigmoid => {
-                return b
-                    .affine(y, -1.0, 1.0)
-                    .and_then(|it| b.mul(y, it))
-                    .and_then(|slope| b.mul(g, slope));
-            }
-            Activation::HardSigmoid { alpha, .. } => (b.by(Op::Mul, g, alpha)?, Some((0.0, 1.0))),
-            other => (g, other.bounds()),
-        };
-        let inside = between(
-            b,
-            y,
-            bounds.ok_or_else(|| node.refusal(format!("there is no rule for {activation:?}")))?,
-        )?;
-        b.keep(inside, g)
     })
 }
 
-pub(super) fn function(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    b.give(node.input(0), |b| {
-        let (x, y) = (b.operand(node, 0)?, node.outputs[0]);
-        let (op, by) = match node.op {
-            Op::Abs => (Op::Mul, b.apply(Op::Sign, &[x])?),
-            Op::Neg => (Op::Mul, b.number(-1.0)),
-            Op::Reciprocal => (Op::Mul, parabola(b, y, -1.0, 0.0)?),
-            Op::Sqrt => (Op::Div, b.add(y, y)?),
-            Op::Exp => (Op::Mul, y),
-            Op::Log => (Op::Div, x),
-            Op::Erf => (
-                Op::Mul,
-                parabola(b, x, -1.0, 0.0)
-                    .and_then(|it| b.apply(Op::Exp, &[it]))
-                    .and_then(|it| b.by(Op::Mul, it, FRAC_2_SQRT_PI))?,
-            ),
-            Op::Sin => (Op::Mul, b.apply(Op::Cos, &[x])?),
-            _ => {
-                let sine = b.apply(Op::Sin, &[x])?;
-                (Op::Mul, b.apply(Op::Neg, &[sine])?)
-            }
-        };
-        b.apply(op, &[g, by])
+/// Runs an activation's gradient stage, which takes matrices, on tensors of any rank.
+fn apply_activation_stage(
+    builder: &mut Builder,
+    stage: Arc<dyn Stage>,
+    mut x: Value,
+    mut output_grad: Value,
+) -> Result<Value> {
+    // Images have their channels last in memory, so this move copies nothing.
+    let is_image = builder.rank(output_grad) > 3;
+    if is_image {
+        output_grad = builder.channels_last(output_grad)?;
+        x = builder.channels_last(x)?;
+    }
+
+    let shape = builder.owned_shape(output_grad);
+    let columns = shape.last().copied().unwrap_or(1);
+    let matrix_shape = [builder.element_count(output_grad) / columns, columns];
+    let output_grad = builder.reshape(output_grad, &matrix_shape)?;
+    let x = builder.reshape(x, &matrix_shape)?;
+
+    let input_grad = builder.apply_stage(stage, &[output_grad, x], &matrix_shape)?;
+    let input_grad = builder.reshape(input_grad, &shape)?;
+    if is_image { builder.channels_first(input_grad) } else { Ok(input_grad) }
+}
+
+/// Computes `dx` for an activation whose derivative follows from its result `y`.
+fn activation_gradient_from_result(
+    builder: &mut Builder,
+    node: &Node,
+    activation: Activation,
+    y: Value,
+    output_grad: Value,
+) -> Result<Value> {
+    match activation {
+        // dx = dy * (1 - y²)
+        Activation::Tanh => {
+            let slope = quadratic(builder, y, -1.0, 1.0)?;
+            builder.mul(output_grad, slope)
+        }
+        // dx = dy * y * (1 - y)
+        Activation::Sigmoid => {
+            let complement = builder.affine(y, -1.0, 1.0)?;
+            let slope = builder.mul(y, complement)?;
+            builder.mul(output_grad, slope)
+        }
+        // dx = dy * alpha, where 0 < y < 1
+        Activation::HardSigmoid { alpha, .. } => {
+            let scaled_grad = builder.apply_scalar(Op::Mul, output_grad, alpha)?;
+            let is_inside = is_strictly_between(builder, y, 0.0, 1.0)?;
+            builder.keep_where(is_inside, scaled_grad)
+        }
+        // For a clamp, such as ReLU, dx = dy, where min < y < max
+        _ => {
+            let Some((min, max)) = activation.bounds() else {
+                return Err(node.refusal(format!("there is no rule for {activation:?}")));
+            };
+            let is_inside = is_strictly_between(builder, y, min, max)?;
+            builder.keep_where(is_inside, output_grad)
+        }
+    }
+}
+
+/// The mask of `min < x < max`. An infinite `max` lets every `x` through.
+fn is_strictly_between(builder: &mut Builder, x: Value, min: f32, max: f32) -> Result<Value> {
+    let is_above = builder.apply_scalar(Op::Greater, x, min)?;
+    let is_below = builder.apply_scalar(Op::Less, x, max)?;
+    if max == f32::INFINITY {
+        return Ok(is_above);
+    }
+    builder.apply(Op::And, &[is_above, is_below])
+}
+
+/// Computes `scale * x² + shift`.
+fn quadratic(builder: &mut Builder, x: Value, scale: f32, shift: f32) -> Result<Value> {
+    let square = builder.mul(x, x)?;
+    builder.affine(square, scale, shift)
+}
+
+/// Computes `√(scale * x² + shift)`.
+fn root_of_quadratic(builder: &mut Builder, x: Value, scale: f32, shift: f32) -> Result<Value> {
+    let radicand = quadratic(builder, x, scale, shift)?;
+    builder.apply(Op::Sqrt, &[radicand])
+}
+
+/// The derivative `f'(x)` of a function, in whichever form is simpler to compute.
+enum Derivative {
+    /// `f'(x)` is this value.
+    Factor(Value),
+    /// `f'(x)` is one over this value.
+    Divisor(Value),
+}
+
+/// For a mathematical function `y = f(x)`, `dx = dy * f'(x)`.
+pub(super) fn function(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        let x = cx.saved_input(node, 0)?;
+        match derivative(cx, node, x)? {
+            Derivative::Factor(factor) => cx.mul(output_grad, factor),
+            Derivative::Divisor(divisor) => cx.div(output_grad, divisor),
+        }
     })
 }
 
-pub(super) fn elementary(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (&Op::Elementary(function), y) = (&node.op, node.outputs[0]) else { return Ok(()) };
-    b.give(node.input(0), |b| {
-        let x = b.operand(node, 0)?;
-        let mut root =
-            |scale, shift| parabola(b, x, scale, shift).and_then(|it| b.apply(Op::Sqrt, &[it]));
-        let (op, by) = match function {
-            Elementary::Asin => (Op::Div, root(-1.0, 1.0)?),
-            Elementary::Acos => (Op::Div, root(-1.0, 1.0).and_then(|it| b.apply(Op::Neg, &[it]))?),
-            Elementary::Asinh => (Op::Div, root(1.0, 1.0)?),
-            Elementary::Acosh => (Op::Div, root(1.0, -1.0)?),
-            Elementary::Tan => (Op::Mul, parabola(b, y, 1.0, 1.0)?),
-            Elementary::Atan => (Op::Div, parabola(b, x, 1.0, 1.0)?),
-            Elementary::Atanh => (Op::Div, parabola(b, x, -1.0, 1.0)?),
-            Elementary::Sinh => (Op::Mul, b.apply(Op::Elementary(Elementary::Cosh), &[x])?),
-            Elementary::Cosh => (Op::Mul, b.apply(Op::Elementary(Elementary::Sinh), &[x])?),
-            Elementary::Expm1 => (Op::Mul, b.by(Op::Add, y, 1.0)?),
-            Elementary::Log1p => (Op::Div, b.by(Op::Add, x, 1.0)?),
+/// The derivative of a node's function at its input `x`.
+fn derivative(builder: &mut Builder, node: &Node, x: Value) -> Result<Derivative> {
+    use Derivative::{Divisor, Factor};
+
+    let y = node.outputs[0];
+    let derivative = match node.op {
+        // sign(x)
+        Op::Abs => Factor(builder.apply(Op::Sign, &[x])?),
+        Op::Neg => Factor(builder.scalar(-1.0)),
+        // -y²
+        Op::Reciprocal => Factor(quadratic(builder, y, -1.0, 0.0)?),
+        // 1 / (2 * y)
+        Op::Sqrt => Divisor(builder.add(y, y)?),
+        Op::Exp => Factor(y),
+        Op::Log => Divisor(x),
+        // exp(-x²) * 2 / √π
+        Op::Erf => {
+            let exponent = quadratic(builder, x, -1.0, 0.0)?;
+            let bell = builder.apply(Op::Exp, &[exponent])?;
+            Factor(builder.apply_scalar(Op::Mul, bell, FRAC_2_SQRT_PI)?)
+        }
+        // cos(x)
+        Op::Sin => Factor(builder.apply(Op::Cos, &[x])?),
+        // -sin(x)
+        Op::Cos => {
+            let sine = builder.apply(Op::Sin, &[x])?;
+            Factor(builder.apply(Op::Neg, &[sine])?)
+        }
+        Op::Elementary(function) => match function {
+            // 1 / √(1 - x²)
+            Elementary::Asin => Divisor(root_of_quadratic(builder, x, -1.0, 1.0)?),
+            // -1 / √(1 - x²)
+            Elementary::Acos => {
+                let root = root_of_quadratic(builder, x, -1.0, 1.0)?;
+                Divisor(builder.apply(Op::Neg, &[root])?)
+            }
+            // 1 / √(x² + 1)
+            Elementary::Asinh => Divisor(root_of_quadratic(builder, x, 1.0, 1.0)?),
+            // 1 / √(x² - 1)
+            Elementary::Acosh => Divisor(root_of_quadratic(builder, x, 1.0, -1.0)?),
+            // y² + 1
+            Elementary::Tan => Factor(quadratic(builder, y, 1.0, 1.0)?),
+            // 1 / (x² + 1)
+            Elementary::Atan => Divisor(quadratic(builder, x, 1.0, 1.0)?),
+            // 1 / (1 - x²)
+            Elementary::Atanh => Divisor(quadratic(builder, x, -1.0, 1.0)?),
+            // cosh(x)
+            Elementary::Sinh => Factor(builder.apply(Op::Elementary(Elementary::Cosh), &[x])?),
+            // sinh(x)
+            Elementary::Cosh => Factor(builder.apply(Op::Elementary(Elementary::Sinh), &[x])?),
+            // y + 1
+            Elementary::Expm1 => Factor(builder.apply_scalar(Op::Add, y, 1.0)?),
+            // 1 / (x + 1)
+            Elementary::Log1p => Divisor(builder.apply_scalar(Op::Add, x, 1.0)?),
             other => return Err(node.refusal(format!("there is no rule for {other:?}"))),
-        };
-        b.apply(op, &[g, by])
-    })
-}
-
-pub(super) fn arithmetic(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let with = |b: &mut Backward, op: Op, position| {
-        b.operand(node, position).and_then(|it| b.apply(op, &[g, it]))
+        },
+        _ => unreachable!("the table gives this rule only to the functions above"),
     };
-    b.give(node.input(0), |b| {
-        if matches!(node.op, Op::Mul | Op::Div) { with(b, node.op.clone(), 1) } else { Ok(g) }
+    Ok(derivative)
+}
+
+/// For `y = a + b`, `da = dy` and `db = dy`.
+pub(super) fn add(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(1), |_| Ok(output_grad))
+}
+
+/// For `y = a - b`, `da = dy` and `db = -dy`.
+pub(super) fn sub(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(1), |cx| cx.apply(Op::Neg, &[output_grad]))
+}
+
+/// For `y = a * b`, `da = dy * b` and `db = dy * a`.
+pub(super) fn mul(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        let right = cx.saved_input(node, 1)?;
+        cx.mul(output_grad, right)
     })?;
-    b.give(node.input(1), |b| {
-        let negated = match node.op {
-            Op::Add => return Ok(g),
-            Op::Mul => return with(b, Op::Mul, 0),
-            Op::Sub => g,
-            Op::Div => with(b, Op::Div, 1).and_then(|it| b.mul(it, node.outputs[0]))?,
-            // A remainder lacks a whole number of divisors.
-            _ => {
-                let (dividend, share) = (b.operand(node, 0)?, with(b, Op::Div, 1)?);
-                b.sub(dividend, node.outputs[0]).and_then(|it| b.mul(it, share))?
-            }
-        };
-        b.apply(Op::Neg, &[negated])
+    cx.add_gradient(node.input(1), |cx| {
+        let left = cx.saved_input(node, 0)?;
+        cx.mul(output_grad, left)
     })
 }
 
-pub(super) fn power(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (x, exponent) = (b.operand(node, 0)?, b.operand(node, 1)?);
-    // Zero where `of` is, although `slope` may be infinite there.
-    let unless_zero = |b: &mut Backward, of: Value, slope: Value| {
-        let choices = [b.by(Op::Equal, of, 0.0)?, b.number(0.0), b.mul(g, slope)?];
-        b.apply(Op::Where, &choices)
+/// For `y = a / b`, `da = dy / b` and `db = -(dy / b) * y`.
+pub(super) fn div(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        let divisor = cx.saved_input(node, 1)?;
+        cx.div(output_grad, divisor)
+    })?;
+    cx.add_gradient(node.input(1), |cx| {
+        let divisor = cx.saved_input(node, 1)?;
+        let grad_over_divisor = cx.div(output_grad, divisor)?;
+        let product = cx.mul(grad_over_divisor, node.outputs[0])?;
+        cx.apply(Op::Neg, &[product])
+    })
+}
+
+/// A remainder is `y = a - n * b` for a whole number `n`, which equals `(a - y) / b`. So `da = dy`
+/// and `db = -(a - y) * (dy / b)`.
+pub(super) fn remainder(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(1), |cx| {
+        let dividend = cx.saved_input(node, 0)?;
+        let divisor = cx.saved_input(node, 1)?;
+        let grad_over_divisor = cx.div(output_grad, divisor)?;
+        let multiple = cx.sub(dividend, node.outputs[0])?;
+        let product = cx.mul(multiple, grad_over_divisor)?;
+        cx.apply(Op::Neg, &[product])
+    })
+}
+
+/// For `y = x^p`, `dx = dy * x^(p - 1) * p` and `dp = dy * ln(x) * y`. Where `p` is zero, so is `dx`,
+/// and where `x` is zero, so is `dp`, although the formulas may not be finite there.
+pub(super) fn power(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let base = cx.saved_input(node, 0)?;
+    let exponent = cx.saved_input(node, 1)?;
+
+    let chain_unless_zero = |builder: &mut Builder, slope: Value, tested: Value| {
+        let is_zero = builder.apply_scalar(Op::Equal, tested, 0.0)?;
+        let zero = builder.scalar(0.0);
+        let gradient = builder.mul(output_grad, slope)?;
+        builder.select(is_zero, zero, gradient)
     };
-    b.give(node.input(0), |b| {
-        let exponent = b.cast(exponent, ElementType::F32)?;
-        let lower = b.by(Op::Sub, exponent, 1.0)?;
-        let slope = b.apply(Op::Pow, &[x, lower]).and_then(|it| b.mul(it, exponent))?;
-        unless_zero(b, exponent, slope)
+
+    cx.add_gradient(node.input(0), |cx| {
+        let exponent = cx.cast(exponent, ElementType::F32)?;
+        let lower_exponent = cx.apply_scalar(Op::Sub, exponent, 1.0)?;
+        let lower_power = cx.apply(Op::Pow, &[base, lower_exponent])?;
+        let slope = cx.mul(lower_power, exponent)?;
+        chain_unless_zero(cx, slope, exponent)
     })?;
-    b.give(node.input(1), |b| {
-        let slope = b.apply(Op::Log, &[x]).and_then(|it| b.mul(it, node.outputs[0]))?;
-        unless_zero(b, x, slope)
+    cx.add_gradient(node.input(1), |cx| {
+        let logarithm = cx.apply(Op::Log, &[base])?;
+        let slope = cx.mul(logarithm, node.outputs[0])?;
+        chain_unless_zero(cx, slope, base)
     })
 }
 
-/// Equal sides share the gradient.
-pub(super) fn extreme(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let sides = [b.operand(node, 0)?, b.operand(node, 1)?];
-    (0..2).try_for_each(|side| {
-        b.give(node.input(side), |b| {
-            let choices = [b.apply(Op::Equal, &sides)?, b.by(Op::Mul, g, 0.5)?, g];
-            let (share, wins) = (
-                b.apply(Op::Where, &choices)?,
-                b.apply(Op::Equal, &[sides[side], node.outputs[0]])?,
-            );
-            b.keep(wins, share)
-        })
-    })
-}
-
-pub(super) fn prelu(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (x, slope) = (b.operand(node, 0)?, b.operand(node, 1)?);
-    b.give(node.input(0), |b| {
-        let choices = [b.by(Op::Greater, x, 0.0)?, g, b.mul(g, slope)?];
-        b.apply(Op::Where, &choices)
-    })?;
-    b.give(node.input(1), |b| b.by(Op::Min, x, 0.0).and_then(|below| b.mul(g, below)))
-}
-
-pub(super) fn select(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (condition, zero) = (b.operand(node, 0)?, b.number(0.0));
-    b.give(node.input(1), |b| b.apply(Op::Where, &[condition, g, zero]))?;
-    b.give(node.input(2), |b| b.apply(Op::Where, &[condition, zero, g]))
-}
-
-/// The gradient goes to the last of the three inputs that the result equals. So `x` gets none at a
-/// bound, as with ReLU and ReLU6.
-pub(super) fn clip(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    for position in (0..3).rev().filter(|&position| node.input(position).is_some()) {
-        let (operand, zero) = (b.operand(node, position)?, b.number(0.0));
-        let is_chosen = b.apply(Op::Equal, &[operand, node.outputs[0]])?;
-        b.give(node.input(position), |b| b.keep(is_chosen, g))?;
-        g = b.apply(Op::Where, &[is_chosen, zero, g])?;
+/// For `y = min(a, b)` or `max(a, b)`, the input that equals `y` gets `dy`. In a tie each gets half.
+pub(super) fn min_or_max(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let left = cx.saved_input(node, 0)?;
+    let right = cx.saved_input(node, 1)?;
+    for (position, input) in [left, right].into_iter().enumerate() {
+        cx.add_gradient(node.input(position), |cx| {
+            let is_tie = cx.apply(Op::Equal, &[left, right])?;
+            let half = cx.apply_scalar(Op::Mul, output_grad, 0.5)?;
+            let share = cx.select(is_tie, half, output_grad)?;
+            let is_chosen = cx.apply(Op::Equal, &[input, node.outputs[0]])?;
+            cx.keep_where(is_chosen, share)
+        })?;
     }
     Ok(())
 }
 
-pub(super) fn dropout(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    b.give(node.input(0), |b| {
-        let ratio = b.operand(node, 1).and_then(|it| b.cast(it, ElementType::F32))?;
-        let scaled = b.affine(ratio, -1.0, 1.0).and_then(|share| b.div(g, share))?;
-        b.keep(node.outputs[1], scaled)
+/// PReLU gives `x` where that is positive, and `x * slope` elsewhere. So `dx` is `dy` or `dy * slope`,
+/// and `dslope = dy * min(x, 0)`.
+pub(super) fn prelu(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let x = cx.saved_input(node, 0)?;
+    let slope = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(0), |cx| {
+        let is_positive = cx.apply_scalar(Op::Greater, x, 0.0)?;
+        let scaled_grad = cx.mul(output_grad, slope)?;
+        cx.select(is_positive, output_grad, scaled_grad)
+    })?;
+    cx.add_gradient(node.input(1), |cx| {
+        let negative_part = cx.apply_scalar(Op::Min, x, 0.0)?;
+        cx.mul(output_grad, negative_part)
+    })
+}
+
+/// For `y = where(condition, a, b)`, the chosen input gets `dy`, and the other gets zero.
+pub(super) fn select(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let condition = cx.saved_input(node, 0)?;
+    let zero = cx.scalar(0.0);
+    cx.add_gradient(node.input(1), |cx| cx.select(condition, output_grad, zero))?;
+    cx.add_gradient(node.input(2), |cx| cx.select(condition, zero, output_grad))
+}
+
+/// For `y = clip(x, min, max)`, `dy` goes to the last of the three inputs that equals `y`. So `x` gets
+/// nothing at a bound, as with ReLU and ReLU6.
+pub(super) fn clip(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let mut unclaimed = output_grad;
+    for &input in node.inputs.iter().flatten().rev() {
+        let candidate = cx.saved(input)?;
+        let zero = cx.scalar(0.0);
+        let is_chosen = cx.apply(Op::Equal, &[candidate, node.outputs[0]])?;
+        cx.add_gradient(input, |cx| cx.keep_where(is_chosen, unclaimed))?;
+        unclaimed = cx.select(is_chosen, zero, unclaimed)?;
+    }
+    Ok(())
+}
+
+/// `dx = dy / (1 - ratio)` for the elements that were kept, and zero for those that were dropped.
+pub(super) fn dropout(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        let ratio = cx.saved_input(node, 1)?;
+        let ratio = cx.cast(ratio, ElementType::F32)?;
+        let kept_fraction = cx.affine(ratio, -1.0, 1.0)?;
+        let scaled_grad = cx.div(output_grad, kept_fraction)?;
+        let is_kept = node.outputs[1];
+        cx.keep_where(is_kept, scaled_grad)
     })
 }

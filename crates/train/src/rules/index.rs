@@ -1,84 +1,157 @@
-//! The gradients of gathers, which are scatters, and the reverse.
+//! The gradients of gathers, which are scatters, and of scatters, which are gathers.
 
-use super::*;
+use bandwise_graph::op::Reduction;
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
-const SUM: Option<Reduction> = Some(Reduction::Sum);
+use super::context::RuleContext;
+use crate::builder::{Builder, resolve_axis};
+use crate::error::Result;
+use crate::node::Node;
 
-/// Zeros of `shape`, with `g` added at some indices.
-pub(super) fn scattered(
-    b: &mut Builder,
-    op: Op,
+/// Adds `updates` to zeros of `shape`, at the positions along `axis` that `indices` gives.
+pub(super) fn scatter_elements_into_zeros(
+    builder: &mut Builder,
     shape: &[usize],
+    axis: isize,
     indices: Value,
-    g: Value,
+    updates: Value,
 ) -> Result<Value> {
-    let zeros = b.full(0.0, shape)?;
-    b.apply(op, &[zeros, indices, g])
+    let zeros = builder.full(0.0, shape)?;
+    let scatter = Op::ScatterElements { axis, reduction: Some(Reduction::Sum) };
+    builder.apply(scatter, &[zeros, indices, updates])
 }
 
-pub(super) fn gather(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::Gather { axis }, shape) = (&node.op, b.input_shape(node, 0)) else { return Ok(()) };
-    let (axis, indices) = (axis_of(*axis, shape.len()), b.operand(node, 1)?);
-    let ([outer, inner], count) =
-        ([&shape[..axis], &shape[axis + 1..]].map(|it| it.iter().product()), b.len(indices));
-    b.give(node.input(0), |b| {
-        if let &[index] = &b.list::<i64>(Some(indices))?[..] {
-            let slice = b.reshape(g, &[&shape[..axis], &[1], &shape[axis + 1..]].concat())?;
-            return b.spread(slice, axis, index.rem_euclid(shape[axis] as i64), 1, shape[axis]);
+/// Adds `updates` to zeros of `shape`, at the slices whose leading coordinates are given.
+fn scatter_slices_into_zeros(
+    builder: &mut Builder,
+    shape: &[usize],
+    coordinates: Value,
+    updates: Value,
+) -> Result<Value> {
+    let zeros = builder.full(0.0, shape)?;
+    builder.apply(Op::ScatterNd(Some(Reduction::Sum)), &[zeros, coordinates, updates])
+}
+
+/// For `y[.., i, ..] = x[.., indices[i], ..]`, each slice of `dy` is added to `dx` where it was read.
+pub(super) fn gather(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.input_shape(node, 0);
+    let axis = resolve_axis(axis, shape.len());
+    let axis_len = shape[axis];
+    let indices = cx.saved_input(node, 1)?;
+
+    cx.add_gradient(node.input(0), |cx| {
+        // A single constant index needs no scatter, only zeros around its slice.
+        if let [index] = cx.known_elements::<i64>(Some(indices))?[..] {
+            let mut slice_shape = shape.clone();
+            slice_shape[axis] = 1;
+            let slice = cx.reshape(output_grad, &slice_shape)?;
+            let position = index.rem_euclid(axis_len as i64);
+            return cx.spread(slice, axis, position, 1, axis_len);
         }
-        let (slices, indices) =
-            (b.reshape(g, &[outer, count, inner])?, b.reshape(indices, &[count, 1])?);
-        let slices = b.move_axis(slices, 1, 0)?;
-        let sums = scattered(b, Op::ScatterNd(SUM), &[shape[axis], outer, inner], indices, slices)?;
-        b.move_axis(sums, 0, 1).and_then(|sums| b.reshape(sums, &shape))
+
+        let outer = shape[..axis].iter().product();
+        let inner = shape[axis + 1..].iter().product();
+        let index_count = cx.element_count(indices);
+        let slices = cx.reshape(output_grad, &[outer, index_count, inner])?;
+        let coordinates = cx.reshape(indices, &[index_count, 1])?;
+
+        // A scatter indexes leading axes, so the gathered axis moves to the front and back again.
+        let slices = cx.move_axis(slices, 1, 0)?;
+        let sums = scatter_slices_into_zeros(cx, &[axis_len, outer, inner], coordinates, slices)?;
+        let sums = cx.move_axis(sums, 0, 1)?;
+        cx.reshape(sums, &shape)
     })
 }
 
-pub(super) fn gather_elements(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (axis, indices) = match &node.op {
-        Op::TopK(options) => (options.axis, node.outputs[1]),
-        Op::GatherElements { axis } => (*axis, b.operand(node, 1)?),
-        _ => return Ok(()),
-    };
-    let shape = b.input_shape(node, 0);
-    b.give(node.input(0), |b| {
-        scattered(b, Op::ScatterElements { axis, reduction: SUM }, &shape, indices, g)
+/// Each element of `dy` is added to `dx` where its element of `y` was read.
+pub(super) fn gather_elements(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let indices = cx.saved_input(node, 1)?;
+    let shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| {
+        scatter_elements_into_zeros(cx, &shape, axis, indices, output_grad)
     })
 }
 
-pub(super) fn gather_nd(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::GatherNd { batch_axes }, shape) = (&node.op, b.input_shape(node, 0)) else {
-        return Ok(());
-    };
-    b.give(node.input(0), |b| {
-        // A scatter has no shared axes, so their positions become coordinates.
-        let (mut picks, mut parts) = (b.input_shape(node, 1), Vec::new());
-        picks.iter_mut().last().into_iter().for_each(|last| *last = 1);
-        for axis in 0..*batch_axes {
-            let along = Vec::from_iter(
-                (axis..picks.len()).map(|at| if at == axis { picks[at] } else { 1 }),
-            );
-            let positions = b.integers(0..picks[axis]).and_then(|it| b.reshape(it, &along))?;
-            parts.push(b.expand(positions, &picks)?);
-        }
-        parts.push(b.operand(node, 1).and_then(|it| b.cast(it, ElementType::I64))?);
-        let indices = b.apply(Op::Concat { axis: -1 }, &parts)?;
-        scattered(b, Op::ScatterNd(SUM), &shape, indices, g)
+/// A top-k gathers the elements that its second output indexes, and has that gather's gradient.
+pub(super) fn top_k(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let indices = node.outputs[1];
+    let shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| {
+        scatter_elements_into_zeros(cx, &shape, axis, indices, output_grad)
     })
 }
 
-pub(super) fn scatter(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (gather, adds) = match node.op {
-        Op::ScatterElements { axis, reduction } => (Op::GatherElements { axis }, reduction == SUM),
-        _ => (Op::GatherNd { batch_axes: 0 }, node.op == Op::ScatterNd(SUM)),
-    };
-    let (indices, updates) = (b.operand(node, 1)?, b.input_shape(node, 2));
-    b.give(node.input(0), |b| {
-        if adds {
-            Ok(g)
-        } else {
-            b.full(0.0, &updates).and_then(|zeros| b.apply(node.op.clone(), &[g, indices, zeros]))
+/// Each slice of `dy` is added to `dx` at the coordinates from which it was read.
+pub(super) fn gather_nd(
+    cx: &mut RuleContext,
+    node: &Node,
+    batch_axes: usize,
+    output_grad: Value,
+) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        // The last axis of the indices lists coordinates. This is the shape of one of them.
+        let mut coordinate_shape = cx.input_shape(node, 1);
+        if let Some(last) = coordinate_shape.last_mut() {
+            *last = 1;
         }
+
+        // A scatter has no batch axes, so the position along each becomes a leading coordinate.
+        let mut coordinates = Vec::new();
+        for axis in 0..batch_axes {
+            coordinates.push(positions_along(cx, &coordinate_shape, axis)?);
+        }
+        let indices = cx.saved_input(node, 1)?;
+        coordinates.push(cx.cast(indices, ElementType::I64)?);
+        let coordinates = cx.apply(Op::Concat { axis: -1 }, &coordinates)?;
+
+        let shape = cx.input_shape(node, 0);
+        scatter_slices_into_zeros(cx, &shape, coordinates, output_grad)
+    })
+}
+
+/// A tensor of `shape` in which each element is its own position along `axis`.
+fn positions_along(builder: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
+    let mut column_shape = vec![1; shape.len() - axis];
+    column_shape[0] = shape[axis];
+
+    let positions = builder.integers(0..shape[axis])?;
+    let column = builder.reshape(positions, &column_shape)?;
+    builder.expand(column, shape)
+}
+
+/// For `y = scatter(data, indices, updates)`, `dupdates = gather(dy, indices)`. `ddata` is `dy`, but
+/// zero wherever an update replaced the data.
+pub(super) fn scatter(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let (gather, reduction) = match node.op {
+        Op::ScatterElements { axis, reduction } => (Op::GatherElements { axis }, reduction),
+        Op::ScatterNd(reduction) => (Op::GatherNd { batch_axes: 0 }, reduction),
+        _ => unreachable!("the table gives this rule only to scatters"),
+    };
+    let indices = cx.saved_input(node, 1)?;
+    let updates_shape = cx.input_shape(node, 2);
+
+    cx.add_gradient(node.input(0), |cx| {
+        if reduction == Some(Reduction::Sum) {
+            return Ok(output_grad);
+        }
+        let zeros = cx.full(0.0, &updates_shape)?;
+        cx.apply(node.op.clone(), &[output_grad, indices, zeros])
     })?;
-    b.give(node.input(2), |b| b.apply(gather, &[g, indices]))
+    cx.add_gradient(node.input(2), |cx| cx.apply(gather, &[output_grad, indices]))
 }

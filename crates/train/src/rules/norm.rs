@@ -1,148 +1,264 @@
-//! The gradients of softmax, and of the norms that keep each sample to itself.
+//! The gradients of softmax, and of the norms that treat each sample on its own.
 
-use super::*;
+use bandwise_graph::{Op, Value, op};
+use bandwise_storage::ElementType;
 
-/// `p * (g - sum(g * p))`, for `p` that sums to one along an axis.
-pub(super) fn through_softmax(b: &mut Builder, p: Value, g: Value, axis: usize) -> Result<Value> {
-    let expected = b.mul(g, p).and_then(|it| b.sum(it, &[axis]))?;
-    b.sub(g, expected).and_then(|it| b.mul(it, p))
+use super::batch_norm::inverse_std;
+use super::context::RuleContext;
+use crate::builder::{Builder, resolve_axis};
+use crate::error::Result;
+use crate::node::Node;
+
+/// For `y = softmax(x)`, `dx = (dy - sum(dy * y)) * y`.
+pub(super) fn softmax(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let axis = resolve_axis(axis, cx.rank(output_grad));
+    cx.add_gradient(node.input(0), |cx| {
+        let probabilities = zero_where_undefined(cx, node.outputs[0])?;
+        softmax_gradient(cx, probabilities, output_grad, axis)
+    })
+}
+
+/// For `y = ln(softmax(x))`, `dx = dy - exp(y) * sum(dy)`.
+pub(super) fn log_softmax(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let axis = resolve_axis(axis, cx.rank(output_grad));
+    cx.add_gradient(node.input(0), |cx| {
+        let probabilities = cx.apply(Op::Exp, &[node.outputs[0]])?;
+        let total_grad = cx.sum(output_grad, &[axis])?;
+        let probabilities = zero_where_undefined(cx, probabilities)?;
+        let shares = cx.mul(probabilities, total_grad)?;
+        cx.sub(output_grad, shares)
+    })
+}
+
+/// Takes a gradient back through a softmax along `axis`, whose result is `probabilities`.
+pub(super) fn softmax_gradient(
+    builder: &mut Builder,
+    probabilities: Value,
+    output_grad: Value,
+    axis: usize,
+) -> Result<Value> {
+    let weighted_grad = builder.mul(output_grad, probabilities)?;
+    let expected_grad = builder.sum(weighted_grad, &[axis])?;
+    let centred_grad = builder.sub(output_grad, expected_grad)?;
+    builder.mul(centred_grad, probabilities)
 }
 
 /// The softmax of a wholly masked row is NaN, which exporters then replace by zeros. Its scores get
 /// no gradient. If the NaN is not replaced, the loss shows it.
-fn zero_where_undefined(b: &mut Builder, p: Value) -> Result<Value> {
-    let is_undefined = b.apply(Op::IsNan, &[p])?;
-    let zero = b.number(0.0);
-    b.apply(Op::Where, &[is_undefined, zero, p])
+fn zero_where_undefined(builder: &mut Builder, probabilities: Value) -> Result<Value> {
+    let is_undefined = builder.apply(Op::IsNan, &[probabilities])?;
+    let zero = builder.scalar(0.0);
+    builder.select(is_undefined, zero, probabilities)
 }
 
-pub(super) fn softmax(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::Softmax { axis } | Op::LogSoftmax { axis }) = node.op else { return Ok(()) };
-    let (axis, y) = (axis_of(axis, b.shape(g).len()), node.outputs[0]);
-    b.give(node.input(0), |b| {
-        if let Op::Softmax { .. } = node.op {
-            let p = zero_where_undefined(b, y)?;
-            return through_softmax(b, p, g, axis);
-        }
-        let (p, total) = (b.apply(Op::Exp, &[y])?, b.sum(g, &[axis])?);
-        let p = zero_where_undefined(b, p)?;
-        b.mul(p, total).and_then(|it| b.sub(g, it))
+/// A tensor `x`, brought to zero mean and unit variance along some axes.
+struct Standardized<'a> {
+    axes: &'a [usize],
+    /// `z = (x - mean) * inverse_std`.
+    z_scores: Value,
+    inverse_std: Value,
+}
+
+impl<'a> Standardized<'a> {
+    fn new(builder: &mut Builder, x: Value, axes: &'a [usize], epsilon: f32) -> Result<Self> {
+        let mean = builder.mean(x, axes)?;
+        let centred = builder.sub(x, mean)?;
+        let squares = builder.mul(centred, centred)?;
+        let variance = builder.mean(squares, axes)?;
+        let inverse_std = inverse_std(builder, variance, epsilon)?;
+        let z_scores = builder.mul(centred, inverse_std)?;
+        Ok(Self { axes, z_scores, inverse_std })
+    }
+
+    /// Computes `dx = (dz - mean(dz) - z * mean(dz * z)) * inverse_std`.
+    fn input_gradient(&self, builder: &mut Builder, z_grad: Value) -> Result<Value> {
+        let mean_grad = builder.mean(z_grad, self.axes)?;
+        let products = builder.mul(z_grad, self.z_scores)?;
+        let mean_product = builder.mean(products, self.axes)?;
+
+        let centred_grad = builder.sub(z_grad, mean_grad)?;
+        let projection = builder.mul(self.z_scores, mean_product)?;
+        let remainder = builder.sub(centred_grad, projection)?;
+        builder.mul(remainder, self.inverse_std)
+    }
+}
+
+/// For `y = z * scale + bias`, where `z` is `x` [`Standardized`] along its last axes:
+/// `dscale = dy * z`, `dbias = dy` and `dz = dy * scale`.
+pub(super) fn layer_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::LayerNorm,
+    output_grad: Value,
+) -> Result<()> {
+    let rank = cx.rank(output_grad);
+    let axes: Vec<usize> = (resolve_axis(options.axis, rank)..rank).collect();
+    let x = cx.saved_input(node, 0)?;
+    let standardized = Standardized::new(cx, x, &axes, options.epsilon)?;
+
+    cx.add_gradient(node.input(1), |cx| cx.mul(output_grad, standardized.z_scores))?;
+    cx.add_gradient(node.input(2), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(0), |cx| {
+        let z_grad = match node.input(1) {
+            Some(scale) => cx.mul(output_grad, scale)?,
+            None => output_grad,
+        };
+        standardized.input_gradient(cx, z_grad)
     })
 }
 
-/// `x` normalised over `axes`, and the reciprocal of its deviation.
-fn normalised(b: &mut Builder, x: Value, axes: &[usize], epsilon: f32) -> Result<[Value; 2]> {
-    let centred = b.reduce(Reduction::Mean, x, axes).and_then(|mean| b.sub(x, mean))?;
-    let variance = b.mul(centred, centred).and_then(|it| b.reduce(Reduction::Mean, it, axes))?;
-    let inverse = inverse_deviation(b, variance, epsilon)?;
-    Ok([b.mul(centred, inverse)?, inverse])
+/// An instance norm is a group norm with a group for each channel.
+pub(super) fn instance_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::Norm,
+    output_grad: Value,
+) -> Result<()> {
+    let channels = cx.shape(output_grad)[1];
+    let as_group_norm = op::GroupNorm::new().groups(channels).epsilon(options.epsilon);
+    group_norm(cx, node, &as_group_norm, output_grad)
 }
 
-pub(super) fn inverse_deviation(b: &mut Builder, variance: Value, epsilon: f32) -> Result<Value> {
-    let deviation = b.by(Op::Add, variance, epsilon).and_then(|it| b.apply(Op::Sqrt, &[it]))?;
-    b.apply(Op::Reciprocal, &[deviation])
-}
+/// The formulas are those of [`layer_norm`], with `x` standardised over each group of channels.
+pub(super) fn group_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::GroupNorm,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.owned_shape(output_grad);
+    let groups = options.groups;
+    let pixels = shape[2..].iter().product();
+    let grouped_shape = [shape[0], groups, shape[1] / groups, pixels];
+    // The scale and the bias each have a value for every channel, or for every group.
+    let scale_shape = [groups, cx.input_shape(node, 1)[0] / groups, 1];
+    let bias_shape = [groups, cx.input_shape(node, 2)[0] / groups, 1];
 
-/// `(g - mean(g) - unit * mean(g * unit)) * inverse`, where `g` is the gradient of `unit`.
-fn through_normalised(
-    b: &mut Builder,
-    [unit, inverse]: [Value; 2],
-    g: Value,
-    axes: &[usize],
-) -> Result<Value> {
-    let mean = b.reduce(Reduction::Mean, g, axes)?;
-    let along = b.mul(g, unit).and_then(|it| b.reduce(Reduction::Mean, it, axes))?;
-    let (centred, along) = (b.sub(g, mean)?, b.mul(unit, along)?);
-    b.sub(centred, along).and_then(|it| b.mul(it, inverse))
-}
+    let x = cx.saved_input(node, 0)?;
+    let x = cx.reshape(x, &grouped_shape)?;
+    let output_grad = cx.reshape(output_grad, &grouped_shape)?;
+    let standardized = Standardized::new(cx, x, &[2, 3], options.epsilon)?;
 
-pub(super) fn layer_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::LayerNorm(options), rank) = (&node.op, b.shape(g).len()) else { return Ok(()) };
-    let (axes, x) = (Vec::from_iter(axis_of(options.axis, rank)..rank), b.operand(node, 0)?);
-    let parts @ [unit, _] = normalised(b, x, &axes, options.epsilon)?;
-    b.give(node.input(1), |b| b.mul(g, unit))?;
-    b.give(node.input(2), |_| Ok(g))?;
-    b.give(node.input(0), |b| {
-        let scaled = node.input(1).map_or(Ok(g), |scale| b.mul(g, scale))?;
-        through_normalised(b, parts, scaled, &axes)
-    })
-}
-
-pub(super) fn group_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let shape = b.size(g);
-    let (groups, epsilon) = match &node.op {
-        Op::GroupNorm(options) => (options.groups, options.epsilon),
-        Op::InstanceNorm(options) => (shape[1], options.epsilon),
-        _ => return Ok(()),
-    };
-    let grouped = [shape[0], groups, shape[1] / groups, shape[2..].iter().product()];
-    let (x, g) =
-        (b.operand(node, 0).and_then(|x| b.reshape(x, &grouped))?, b.reshape(g, &grouped)?);
-    let parts @ [unit, _] = normalised(b, x, &[2, 3], epsilon)?;
-    // A parameter has a value for each channel, or for each group.
-    let [scale, bias] =
-        [1, 2].map(|position| [groups, b.input_shape(node, position)[0] / groups, 1]);
-    let flat = |b: &mut Backward, term, own: [usize; 3]| {
-        b.sum_to(term, &own).and_then(|it| b.reshape(it, &[own[0] * own[1]]))
-    };
-    b.give(node.input(1), |b| b.mul(g, unit).and_then(|it| flat(b, it, scale)))?;
-    b.give(node.input(2), |b| flat(b, g, bias))?;
-    b.give(node.input(0), |b| {
-        let scale = b.operand(node, 1).and_then(|it| b.reshape(it, &scale))?;
-        let scaled = b.mul(g, scale)?;
-        through_normalised(b, parts, scaled, &[2, 3]).and_then(|it| b.reshape(it, &shape))
-    })
-}
-
-/// Any other batch norm has become a [`Norm`](super::batch_norm::Norm).
-pub(super) fn constant_batch_norm(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::BatchNorm(options), shape) = (&node.op, b.size(g)) else { return Ok(()) };
-    // A vector has one channel.
-    let channels = shape.get(1).copied().unwrap_or(1);
-    let along = Vec::from_iter((1..shape.len()).map(|axis| if axis == 1 { channels } else { 1 }));
-    let [gain, mean, variance] = [1, 3, 4].map(|at| {
-        b.operand(node, at)
-            .and_then(|it| b.cast(it, ElementType::F32))
-            .and_then(|it| b.reshape(it, &along))
-    });
-    let (gain, mean, inverse) = (gain?, mean?, inverse_deviation(b, variance?, options.epsilon)?);
-    let flat =
-        |b: &mut Backward, term| b.sum_to(term, &along).and_then(|it| b.reshape(it, &[channels]));
-    b.give(node.input(1), |b| {
-        let unit =
-            b.operand(node, 0).and_then(|x| b.sub(x, mean)).and_then(|it| b.mul(it, inverse))?;
-        b.mul(g, unit).and_then(|it| flat(b, it))
+    cx.add_gradient(node.input(1), |cx| {
+        let terms = cx.mul(output_grad, standardized.z_scores)?;
+        sum_to_vector(cx, terms, &scale_shape)
     })?;
-    b.give(node.input(2), |b| flat(b, g))?;
-    b.give(node.input(0), |b| b.mul(gain, inverse).and_then(|scale| b.mul(g, scale)))
+    cx.add_gradient(node.input(2), |cx| sum_to_vector(cx, output_grad, &bias_shape))?;
+    cx.add_gradient(node.input(0), |cx| {
+        let scale = cx.saved_input(node, 1)?;
+        let scale = cx.reshape(scale, &scale_shape)?;
+        let z_grad = cx.mul(output_grad, scale)?;
+        let input_grad = standardized.input_gradient(cx, z_grad)?;
+        cx.reshape(input_grad, &shape)
+    })
 }
 
-/// With `y = x / base^beta` and `base = bias + alpha * mean(x²)` over a window of channels.
-pub(super) fn local_response(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::LocalResponseNorm(options), shape) = (&node.op, b.size(g)) else { return Ok(()) };
-    let (size, planes) = (options.size, [shape[0], 1, shape[1], shape[2..].iter().product()]);
-    let mean = |b: &mut Backward, x, before: usize| {
-        let padding = op::Padding::Explicit(vec![(before, size - 1 - before), (0, 0)]);
-        let pool =
-            Op::AveragePool(op::Pool::new().size([size, 1]).padding(padding).count_padding(true));
-        b.reshape(x, &planes)
-            .and_then(|it| b.apply(pool, &[it]))
-            .and_then(|it| b.reshape(it, &shape))
+/// Sums the terms of the gradient of a vector of weights, which was broadcast from `shape`.
+fn sum_to_vector(builder: &mut Builder, terms: Value, shape: &[usize]) -> Result<Value> {
+    let sums = builder.sum_to(terms, shape)?;
+    builder.reshape(sums, &[shape.iter().product()])
+}
+
+/// The rule for a batch norm that did not become a [`FusedBatchNorm`]. It has constant statistics.
+///
+/// For `y = z * gain + bias`, where `z = (x - mean) * inverse_std`: `dgain = sum(dy * z)`,
+/// `dbias = sum(dy)` and `dx = dy * gain * inverse_std`.
+///
+/// [`FusedBatchNorm`]: super::batch_norm::FusedBatchNorm
+pub(super) fn unfused_batch_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::Norm,
+    output_grad: Value,
+) -> Result<()> {
+    // The weights broadcast as `[channels, 1, ..]`. For a vector, which has one channel, they are scalars.
+    let mut weight_shape = Vec::new();
+    if let [_, channels, spatial @ ..] = cx.shape(output_grad) {
+        weight_shape.push(*channels);
+        weight_shape.resize(1 + spatial.len(), 1);
+    }
+    let mut broadcast_weight = |position: usize| {
+        let weight = cx.saved_input(node, position)?;
+        let weight = cx.cast(weight, ElementType::F32)?;
+        cx.reshape(weight, &weight_shape)
     };
-    b.give(node.input(0), |b| {
-        let x = b.operand(node, 0)?;
-        let base = b
-            .mul(x, x)
-            .and_then(|it| mean(b, it, (size - 1) / 2))
-            .and_then(|it| b.affine(it, options.alpha, options.bias))?;
-        let direct = b.by(Op::Pow, base, options.beta).and_then(|it| b.div(g, it))?;
-        let shared = b
-            .mul(g, node.outputs[0])
-            .and_then(|it| b.div(it, base))
-            .and_then(|it| mean(b, it, size / 2))?;
-        let shared = b
-            .mul(shared, x)
-            .and_then(|it| b.by(Op::Mul, it, 2.0 * options.alpha * options.beta))?;
-        b.sub(direct, shared)
+    let gain = broadcast_weight(1)?;
+    let mean = broadcast_weight(3)?;
+    let variance = broadcast_weight(4)?;
+    let inverse_std = inverse_std(cx, variance, options.epsilon)?;
+
+    cx.add_gradient(node.input(1), |cx| {
+        let x = cx.saved_input(node, 0)?;
+        let centred = cx.sub(x, mean)?;
+        let z_scores = cx.mul(centred, inverse_std)?;
+        let terms = cx.mul(output_grad, z_scores)?;
+        sum_to_vector(cx, terms, &weight_shape)
+    })?;
+    cx.add_gradient(node.input(2), |cx| sum_to_vector(cx, output_grad, &weight_shape))?;
+    cx.add_gradient(node.input(0), |cx| {
+        let scale = cx.mul(gain, inverse_std)?;
+        cx.mul(output_grad, scale)
     })
+}
+
+/// For `y = x / base^beta`, where `base = mean(x²) * alpha + bias` over a window of channels:
+///
+/// ```text
+/// dx = dy / base^beta - mean(dy * y / base) * x * 2 * alpha * beta
+/// ```
+///
+/// The second mean is over the channels whose windows hold `x`, which is the mirrored window.
+pub(super) fn local_response_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::LocalResponseNorm,
+    output_grad: Value,
+) -> Result<()> {
+    let channels_before = (options.size - 1) / 2;
+    let channels_after = options.size / 2;
+    cx.add_gradient(node.input(0), |cx| {
+        let x = cx.saved_input(node, 0)?;
+        let squares = cx.mul(x, x)?;
+        let mean_square = mean_across_channels(cx, squares, channels_before, channels_after)?;
+        let base = cx.affine(mean_square, options.alpha, options.bias)?;
+        let denominator = cx.apply_scalar(Op::Pow, base, options.beta)?;
+        let through_numerator = cx.div(output_grad, denominator)?;
+
+        let products = cx.mul(output_grad, node.outputs[0])?;
+        let ratios = cx.div(products, base)?;
+        let mean_ratio = mean_across_channels(cx, ratios, channels_after, channels_before)?;
+        let unscaled = cx.mul(mean_ratio, x)?;
+        let factor = 2.0 * options.alpha * options.beta;
+        let through_denominator = cx.apply_scalar(Op::Mul, unscaled, factor)?;
+        cx.sub(through_numerator, through_denominator)
+    })
+}
+
+/// The mean over a window that reaches so many channels before and after each one. Channels beyond
+/// the ends count as zeros.
+fn mean_across_channels(
+    builder: &mut Builder,
+    input: Value,
+    before: usize,
+    after: usize,
+) -> Result<Value> {
+    // The channels become the rows of an image, and a pool runs down them.
+    let shape = builder.owned_shape(input);
+    let pixels = shape[2..].iter().product();
+    let padding = op::Padding::Explicit(vec![(before, after), (0, 0)]);
+    let pool = op::Pool::new().size([before + 1 + after, 1]).padding(padding).count_padding(true);
+
+    let images = builder.reshape(input, &[shape[0], 1, shape[1], pixels])?;
+    let means = builder.apply(Op::AveragePool(pool), &[images])?;
+    builder.reshape(means, &shape)
 }

@@ -1,180 +1,298 @@
 //! The gradients of pools, resizes and padding.
 //!
-//! All but the max pool are linear along each axis on its own. Their weights are read off by
-//! running the operator itself on unit vectors, so its many options need no second description.
+//! All but the max pool are linear along each axis on its own: `y = W x`, so `dx = Wᵀ dy`. The matrix
+//! `W` is measured by running the operator itself on unit vectors, so that the operator's many options
+//! need no second description.
 
 use bandwise_band::PadMode;
-use bandwise_graph::op::{Aspect, Padding};
-use bandwise_graph::{Model, Options, raw};
+use bandwise_graph::op::{self, Aspect, Padding};
+use bandwise_graph::shaped::pool_windows;
+use bandwise_graph::{Model, Op, Options, Value};
+use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
-use super::*;
-use crate::error::require;
-use crate::stages;
+use super::context::RuleContext;
+use super::index::scatter_elements_into_zeros;
+use crate::builder::{Builder, resolve_axis};
+use crate::error::{Result, require};
+use crate::node::Node;
+use crate::stages::{self, Tap};
 
-/// Takes `g` back along one axis, from which `operator` made it of `len` elements. That is given
-/// `[1, lines, len]`.
-fn transposed(
-    b: &mut Builder,
-    g: Value,
-    axis: usize,
-    len: usize,
-    operator: impl FnOnce(&mut Builder, Value) -> Result<Value>,
-) -> Result<Value> {
-    const MOST_LINES: usize = 256;
-    /// Reading the weights off takes time in the square of the length.
-    const LONGEST_AXIS: usize = 1 << 15;
-    require!(
-        len <= LONGEST_AXIS,
-        Invalid,
-        "node {:?}: its axis {axis} is {len} long, and the limit is {LONGEST_AXIS}",
-        b.name
-    );
-    let (mut probe, lines) = (Builder::new(&Options::new())?, len.min(MOST_LINES));
-    let units = probe.input("units", ElementType::F32, &[1, lines, len])?;
-    let responses = operator(&mut probe, units)?;
-    probe.graph.output("responses", responses)?;
-    let (model, mut shape, mut taps) =
-        (Model::new(probe.finish(), Options::new())?, b.size(g), Vec::new());
-    for first in (0..len).step_by(lines) {
-        let mut units = vec![0f32; lines * len];
-        (first..len).take(lines).for_each(|at| units[(at - first) * len + at] = 1.0);
-        let responses = model
-            .run([("units", &Tensor::from_vec(units, &[1, lines, len])?)])?
-            .tensor::<f32>("responses")?
-            .to_vec();
-        let reached = |response: &[f32]| {
-            Vec::from_iter(
-                response.iter().copied().enumerate().filter(|&(_, weight)| weight != 0.0),
-            )
-        };
-        taps.extend(responses.chunks(shape[axis]).take(len - first).map(reached));
-    }
-    if shape[axis] == len && taps.iter().enumerate().all(|(at, taps)| taps[..] == [(at, 1.0)]) {
-        return Ok(g);
-    }
-    // With the channels last, every other axis has vectors behind it.
-    let moves = axis >= 2;
-    let g = if moves { b.move_axis(g, 1, -1)? } else { g };
-    let axis = axis - usize::from(moves);
-    shape = b.size(g);
-    let [outer, inner] = [&shape[..axis], &shape[axis + 1..]].map(|it| it.iter().product());
-    let lines = b.reshape(g, &[outer, std::mem::replace(&mut shape[axis], len), inner])?;
-    let [sums] = b.stage(stages::weighted_sums(taps), &[lines], &[outer, len, inner])?;
-    let sums = b.reshape(sums, &shape)?;
-    if moves { b.move_axis(sums, -1, 1) } else { Ok(sums) }
-}
+/// The longest axis whose weights are measured. That takes time in the square of its length.
+const MAX_AXIS_LEN: usize = 1 << 15;
+/// The most unit vectors that go through an operator in one run.
+const MAX_UNITS_PER_RUN: usize = 256;
 
-pub(super) fn average_pool(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    let (Op::AveragePool(options), shape) = (&node.op, b.input_shape(node, 0)) else {
-        return Ok(());
-    };
-    b.give(node.input(0), |b| {
-        for (axis, window) in (2..).zip(raw::pool_windows(options, &shape[2..])?) {
-            let padding = Padding::Explicit(vec![(window.pad_before, window.pad_after)]);
-            let own = options
+/// `dx = Wᵀ dy` along each spatial axis, where `W` is the pool along that axis alone.
+pub(super) fn average_pool(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::Pool,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| {
+        let mut gradient = output_grad;
+        for (axis, window) in (2..).zip(pool_windows(options, &shape[2..])?) {
+            let axis_pool = options
                 .clone()
                 .size([window.size])
                 .strides([window.stride])
                 .dilations([window.dilation])
-                .padding(padding);
-            g = transposed(b, g, axis, shape[axis], |probe, units| {
-                probe.apply(Op::AveragePool(own), &[units])
+                .padding(Padding::Explicit(vec![(window.pad_before, window.pad_after)]));
+            gradient = linear_axis_gradient(cx, gradient, axis, shape[axis], |probe, units| {
+                probe.apply(Op::AveragePool(axis_pool), &[units])
             })?;
         }
-        Ok(g)
+        Ok(gradient)
     })
 }
 
-pub(super) fn resize(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    let (Op::Resize(options), shape) = (&node.op, b.input_shape(node, 0)) else { return Ok(()) };
-    let (scales, region) = (b.list::<f32>(node.input(1))?, b.list::<f64>(node.input(3))?);
+/// `dx = Wᵀ dy` along each resized axis, where `W` is the resize along that axis alone.
+pub(super) fn resize(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::Resize,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.input_shape(node, 0);
+    let scales = cx.known_elements::<f32>(node.input(1))?;
+    // The region to crop lists the starts of all resized axes, and then their ends.
+    let region = cx.known_elements::<f64>(node.input(3))?;
     if scales.is_empty() && options.aspect != Aspect::Stretch {
         return Err(node.refusal("there is no rule for a Resize that keeps proportions"));
     }
-    let listed = Vec::from_iter(options.axes.iter().map(|&axis| axis_of(axis, shape.len())));
-    let axes = if listed.is_empty() { (0..shape.len()).collect() } else { listed };
-    b.give(node.input(0), |b| {
-        for (at, &axis) in axes.iter().enumerate() {
-            let size = b.shape(g)[axis];
-            if size == shape[axis]
-                && region.is_empty()
-                && scales.get(at).is_none_or(|&scale| scale == 1.0)
-            {
+    let axes: Vec<usize> = if options.axes.is_empty() {
+        (0..shape.len()).collect()
+    } else {
+        options.axes.iter().map(|&axis| resolve_axis(axis, shape.len())).collect()
+    };
+
+    cx.add_gradient(node.input(0), |cx| {
+        let mut gradient = output_grad;
+        for (index, &axis) in axes.iter().enumerate() {
+            let output_len = cx.shape(gradient)[axis];
+            let scale = scales.get(index).copied();
+            let is_scaled = output_len != shape[axis] || scale.is_some_and(|scale| scale != 1.0);
+            if !is_scaled && region.is_empty() {
                 continue;
             }
-            g = transposed(b, g, axis, shape[axis], |probe, units| {
-                let scale =
-                    scales.get(at).map(|&scale| probe.constant(Tensor::from([scale]).into()));
-                let size = scale.is_none().then(|| probe.integers([size])).transpose()?;
-                let ends = region
-                    .get(axes.len() + at)
-                    .map(|&end| probe.constant(Tensor::from([region[at], end]).into()));
-                Ok(probe.several(
-                    Op::Resize(options.clone().axes([2]).fill(0.0)),
-                    &[Some(units), scale, size, ends],
-                )?[0])
+
+            let crop = region.get(axes.len() + index).map(|&end| [region[index], end]);
+            let axis_resize = AxisResize { options, scale, output_len, crop };
+            gradient = linear_axis_gradient(cx, gradient, axis, shape[axis], |probe, units| {
+                axis_resize.apply(probe, units)
             })?;
         }
-        Ok(g)
+        Ok(gradient)
     })
 }
 
-pub(super) fn pad(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    let (&Op::Pad(mode), shape) = (&node.op, b.input_shape(node, 0)) else { return Ok(()) };
-    if node.input(2).is_some_and(|value| b.wants(value)) {
+/// What a resize does along one of its axes.
+struct AxisResize<'a> {
+    options: &'a op::Resize,
+    /// The scale, if the node gives scales rather than sizes.
+    scale: Option<f32>,
+    output_len: usize,
+    /// The start and the end of the region that is cropped first.
+    crop: Option<[f64; 2]>,
+}
+
+impl AxisResize<'_> {
+    /// Resizes the last of the three axes of `input`.
+    fn apply(&self, builder: &mut Builder, input: Value) -> Result<Value> {
+        let mut scales = None;
+        let mut sizes = None;
+        match self.scale {
+            Some(scale) => scales = Some(builder.constant(Tensor::from([scale]).into())),
+            None => sizes = Some(builder.integers([self.output_len])?),
+        }
+        let region = self.crop.map(|crop| builder.constant(Tensor::from(crop).into()));
+
+        // The operator is linear only if what lies outside the input is zero.
+        let op = Op::Resize(self.options.clone().axes([2]).fill(0.0));
+        Ok(builder.add_node(op, &[Some(input), scales, sizes, region])?[0])
+    }
+}
+
+/// For constant padding, `dx` is `dy` without the padding, and with zeros for whatever was cropped.
+/// The other modes copy elements of `x`, so `dx = Wᵀ dy` along each padded axis.
+pub(super) fn pad(
+    cx: &mut RuleContext,
+    node: &Node,
+    mode: PadMode,
+    output_grad: Value,
+) -> Result<()> {
+    if node.input(2).is_some_and(|fill_value| cx.needs_gradient(fill_value)) {
         return Err(node.refusal("there is no rule for the value of a Pad"));
     }
-    let (pads, axes) = (b.list::<i64>(node.input(1))?, b.list::<i64>(node.input(3))?);
-    b.give(node.input(0), |b| {
-        for (at, (&before, &after)) in pads
-            .iter()
-            .zip(&pads[pads.len() / 2..])
-            .enumerate()
-            .filter(|(_, pair)| *pair != (&0, &0))
-        {
-            let axis = axes.get(at).map_or(at, |&axis| axis_of(axis, shape.len()));
-            g = match mode {
+    let shape = cx.input_shape(node, 0);
+    let amounts = cx.known_elements::<i64>(node.input(1))?;
+    let (befores, afters) = amounts.split_at(amounts.len() / 2);
+    let axes = cx.known_axes(node.input(3), shape.len())?;
+
+    cx.add_gradient(node.input(0), |cx| {
+        let mut gradient = output_grad;
+        for (index, (&before, &after)) in befores.iter().zip(afters).enumerate() {
+            if before == 0 && after == 0 {
+                continue;
+            }
+            // Without a list of axes, the amounts are for all axes in order.
+            let axis = axes.get(index).copied().unwrap_or(index);
+            gradient = match mode {
                 PadMode::Constant if before >= 0 && after >= 0 => {
-                    b.slice(g, axis, before as usize..before as usize + shape[axis], 1)
+                    let start = before as usize;
+                    cx.slice(gradient, axis, start..start + shape[axis])?
                 }
-                PadMode::Constant => b.pad(g, axis, [-before, -after]),
-                _ => transposed(b, g, axis, shape[axis], |probe, units| {
-                    probe
-                        .integers([0, 0, before, 0, 0, after])
-                        .and_then(|pads| probe.apply(node.op.clone(), &[units, pads]))
-                }),
-            }?;
+                PadMode::Constant => cx.pad(gradient, axis, -before, -after)?,
+                _ => linear_axis_gradient(cx, gradient, axis, shape[axis], |probe, units| {
+                    let last_axis_amounts = probe.integers([0, 0, before, 0, 0, after])?;
+                    probe.apply(Op::Pad(mode), &[units, last_axis_amounts])
+                })?,
+            };
         }
-        Ok(g)
+        Ok(gradient)
     })
 }
 
-pub(super) fn max_pool(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (Op::MaxPool(options), shape) = (&node.op, b.input_shape(node, 0)) else { return Ok(()) };
-    b.give(node.input(0), |b| {
-        let x = b.operand(node, 0)?;
-        if let [down, across] = raw::pool_windows(options, &shape[2..])?[..] {
-            let sides = [b.move_axis(x, 1, -1)?, b.move_axis(g, 1, -1)?];
-            let [sums] = b.stage(
-                stages::max_pool_gradient([down, across]),
-                &sides,
-                &[shape[0], shape[2], shape[3], shape[1]],
-            )?;
-            return b.move_axis(sums, -1, 1);
+/// Computes `Wᵀ dy` along an axis that a linear operator made from `input_len` elements.
+///
+/// `add_operator` adds that operator to a graph of its own. It must work along the last axis of the
+/// value that it is given, which is `[1, count, input_len]`.
+fn linear_axis_gradient(
+    builder: &mut Builder,
+    output_grad: Value,
+    axis: usize,
+    input_len: usize,
+    add_operator: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Value> {
+    require!(
+        input_len <= MAX_AXIS_LEN,
+        Invalid,
+        "node {:?}: its axis {axis} is {input_len} long, and the limit is {MAX_AXIS_LEN}",
+        builder.node_name
+    );
+    let output_len = builder.shape(output_grad)[axis];
+    let taps = measure_taps(input_len, output_len, add_operator)?;
+    if output_len == input_len && is_identity(&taps) {
+        return Ok(output_grad);
+    }
+
+    let is_spatial = axis >= 2;
+    if !is_spatial {
+        return apply_taps(builder, output_grad, axis, taps);
+    }
+    // With the channels last, every spatial axis has whole vectors behind it.
+    let output_grad = builder.channels_last(output_grad)?;
+    let input_grad = apply_taps(builder, output_grad, axis - 1, taps)?;
+    builder.channels_first(input_grad)
+}
+
+/// Runs a linear operator on every unit vector, and returns the outputs that each input reaches.
+fn measure_taps(
+    input_len: usize,
+    output_len: usize,
+    add_operator: impl FnOnce(&mut Builder, Value) -> Result<Value>,
+) -> Result<Vec<Vec<Tap>>> {
+    let units_per_run = input_len.min(MAX_UNITS_PER_RUN);
+    let units_shape = [1, units_per_run, input_len];
+
+    let mut probe = Builder::new(&Options::new())?;
+    let units = probe.input("units", ElementType::F32, &units_shape)?;
+    let responses = add_operator(&mut probe, units)?;
+    probe.output("responses", responses)?;
+    let model = Model::new(probe.finish(), Options::new())?;
+
+    let mut taps = Vec::new();
+    for first_input in (0..input_len).step_by(units_per_run) {
+        let unit_count = units_per_run.min(input_len - first_input);
+        let mut units = vec![0f32; units_per_run * input_len];
+        for row in 0..unit_count {
+            units[row * input_len + first_input + row] = 1.0;
         }
-        let (indices, [len, count]) = (
-            b.apply(Op::MaxPoolIndices { pool: options.clone(), column_major: false }, &[x])?,
-            [b.len(x), b.len(g)],
-        );
-        let (indices, g) = (b.reshape(indices, &[count])?, b.reshape(g, &[count])?);
-        let sums = index::scattered(
-            b,
-            Op::ScatterElements { axis: 0, reduction: Some(Reduction::Sum) },
-            &[len],
-            indices,
-            g,
-        )?;
-        b.reshape(sums, &shape)
+
+        let outputs = model.run([("units", &Tensor::from_vec(units, &units_shape)?)])?;
+        let responses = outputs.tensor::<f32>("responses")?.to_vec();
+        taps.extend(responses.chunks(output_len).take(unit_count).map(nonzero_taps));
+    }
+    Ok(taps)
+}
+
+/// The taps of one input, from the operator's response to that input's unit vector.
+fn nonzero_taps(response: &[f32]) -> Vec<Tap> {
+    let mut taps = Vec::new();
+    for (output, &weight) in response.iter().enumerate() {
+        if weight != 0.0 {
+            taps.push(Tap { output, weight });
+        }
+    }
+    taps
+}
+
+/// Whether each input is just copied to the output at its own position.
+fn is_identity(taps: &[Vec<Tap>]) -> bool {
+    taps.iter().enumerate().all(|(input, taps)| *taps == [Tap { output: input, weight: 1.0 }])
+}
+
+/// Gives each input along `axis` the weighted sum of the gradients of its taps.
+fn apply_taps(
+    builder: &mut Builder,
+    output_grad: Value,
+    axis: usize,
+    taps: Vec<Vec<Tap>>,
+) -> Result<Value> {
+    let mut shape = builder.owned_shape(output_grad);
+    let outer = shape[..axis].iter().product();
+    let inner = shape[axis + 1..].iter().product();
+    let output_len = shape[axis];
+    let input_len = taps.len();
+
+    let lines = builder.reshape(output_grad, &[outer, output_len, inner])?;
+    let stage = stages::weighted_sums(taps);
+    let sums = builder.apply_stage(stage, &[lines], &[outer, input_len, inner])?;
+    shape[axis] = input_len;
+    builder.reshape(sums, &shape)
+}
+
+/// Each element of `dy` is added to `dx` at the first largest element of its window.
+pub(super) fn max_pool(
+    cx: &mut RuleContext,
+    node: &Node,
+    options: &op::Pool,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| {
+        let x = cx.saved_input(node, 0)?;
+        let [row_window, column_window] = pool_windows(options, &shape[2..])?[..] else {
+            return max_pool_gradient_by_indices(cx, options, x, output_grad);
+        };
+
+        // A pool of images has a stage of its own.
+        let x = cx.channels_last(x)?;
+        let output_grad = cx.channels_last(output_grad)?;
+        let stage = stages::max_pool_gradient(row_window, column_window);
+        let channels_last_shape = cx.owned_shape(x);
+        let input_grad = cx.apply_stage(stage, &[x, output_grad], &channels_last_shape)?;
+        cx.channels_first(input_grad)
     })
+}
+
+/// Computes `dx` for a max pool of any rank, by scattering `dy` to the flat indices of the maxima.
+fn max_pool_gradient_by_indices(
+    builder: &mut Builder,
+    options: &op::Pool,
+    x: Value,
+    output_grad: Value,
+) -> Result<Value> {
+    let input_shape = builder.owned_shape(x);
+    let input_len = builder.element_count(x);
+    let output_len = builder.element_count(output_grad);
+
+    let find_maxima = Op::MaxPoolIndices { pool: options.clone(), column_major: false };
+    let indices = builder.apply(find_maxima, &[x])?;
+    let indices = builder.reshape(indices, &[output_len])?;
+    let output_grad = builder.reshape(output_grad, &[output_len])?;
+    let sums = scatter_elements_into_zeros(builder, &[input_len], 0, indices, output_grad)?;
+    builder.reshape(sums, &input_shape)
 }

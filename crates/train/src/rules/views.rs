@@ -1,82 +1,129 @@
-//! The gradients of operations that move elements without computing.
+//! The gradients of operations that move elements without computing. Each moves `dy` back.
 
-use super::*;
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
-pub(super) fn reshape(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let shape = b.input_shape(node, 0);
-    if b.type_of(node.outputs[0]) != ElementType::F32 {
-        return Err(node.refusal(format!(
-            "it gives {}, and gradients are of f32",
-            b.type_of(node.outputs[0])
-        )));
+use super::context::RuleContext;
+use crate::builder::resolve_axis;
+use crate::error::Result;
+use crate::node::Node;
+
+/// For an operator that keeps the elements in their order, `dx` is `dy` in the shape of `x`.
+pub(super) fn reshape(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let output_type = cx.type_of(node.outputs[0]);
+    if output_type != ElementType::F32 {
+        return Err(node.refusal(format!("it gives {output_type}, and gradients are of f32")));
     }
-    b.give(node.input(0), |b| b.reshape(g, &shape))
+    let shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| cx.reshape(output_grad, &shape))
 }
 
-pub(super) fn rearrange(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let inverse = match node.op.clone() {
-        Op::Transpose(order) => Op::Transpose(
-            (0..order.len()).filter_map(|axis| order.iter().position(|&it| it == axis)).collect(),
-        ),
+/// For an operator that permutes the elements, `dx` is the inverse permutation of `dy`. For one that
+/// keeps a triangle, `dx` is that triangle of `dy`.
+pub(super) fn rearrange(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let backward_op = match node.op.clone() {
+        Op::Transpose(order) => Op::Transpose(inverse_permutation(&order)),
         Op::MoveAxis { from, to } => Op::MoveAxis { from: to, to: from },
         Op::DepthToSpace(blocks) => Op::SpaceToDepth(blocks),
         Op::SpaceToDepth(blocks) => Op::DepthToSpace(blocks),
-        its_own => its_own,
+        same @ (Op::MatrixTranspose | Op::Triangle { .. }) => same,
+        _ => unreachable!("the table gives this rule only to the operators above"),
     };
-    b.give(node.input(0), |b| Ok(b.several(inverse, &[&[Some(g)], &node.inputs[1..]].concat())?[0]))
+    let mut inputs = node.inputs.clone();
+    inputs[0] = Some(output_grad);
+    cx.add_gradient(node.input(0), |cx| Ok(cx.add_node(backward_op, &inputs)?[0]))
 }
 
-pub(super) fn tile(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let (shape, tiled) = (b.input_shape(node, 0), b.size(g));
-    b.give(node.input(0), |b| {
-        let apart = b.reshape(
-            g,
-            &Vec::from_iter(shape.iter().zip(tiled).flat_map(|(&size, all)| [all / size, size])),
-        )?;
-        let sums = b.sum(apart, &Vec::from_iter((0..shape.len()).map(|axis| 2 * axis)))?;
-        b.reshape(sums, &shape)
-    })
+fn inverse_permutation(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    for (position, &axis) in order.iter().enumerate() {
+        inverse[axis] = position;
+    }
+    inverse
 }
 
-pub(super) fn slice(b: &mut Backward, node: &Node, mut g: Value) -> Result<()> {
-    let (shape, [starts, axes, steps]) =
-        (b.input_shape(node, 0), [1, 3, 4].map(|at| b.list::<i64>(node.input(at))));
-    let (starts, axes, steps) = (starts?, axes?, steps?);
-    b.give(node.input(0), |b| {
-        for (at, start) in starts.into_iter().enumerate() {
-            let (axis, step) = (
-                axes.get(at).map_or(at, |&axis| axis_of(axis, shape.len())),
-                steps.get(at).copied().unwrap_or(1),
-            );
-            let size = shape[axis] as i64;
-            let mut start = (if start < 0 { start + size } else { start }).clamp(0, size - 1);
-            if step < 0 {
-                start += (b.shape(g)[axis] as i64 - 1) * step;
-                g = b.flip(g, axis)?;
-            }
-            g = b.spread(g, axis, start, step.unsigned_abs() as usize, shape[axis])?;
+/// `dx` is the sum of `dy` along the broadcast axes, which [`RuleContext::add_gradient`] takes.
+pub(super) fn expand(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |_| Ok(output_grad))
+}
+
+/// `dx` is the sum of the tiles of `dy`.
+pub(super) fn tile(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let input_shape = cx.input_shape(node, 0);
+    cx.add_gradient(node.input(0), |cx| {
+        // Each axis is split into `[repeats, size]`.
+        let mut split_shape = Vec::new();
+        let mut repeat_axes = Vec::new();
+        for (&size, &tiled_size) in input_shape.iter().zip(cx.shape(output_grad)) {
+            repeat_axes.push(split_shape.len());
+            split_shape.extend([tiled_size / size, size]);
         }
-        Ok(g)
+
+        let tiles = cx.reshape(output_grad, &split_shape)?;
+        let sums = cx.sum(tiles, &repeat_axes)?;
+        cx.reshape(sums, &input_shape)
     })
 }
 
-pub(super) fn split(b: &mut Backward, node: &Node, _: Value) -> Result<()> {
-    let Op::Split { axis, .. } = node.op else { return Ok(()) };
-    b.give(node.input(0), |b| {
-        let parts = node
-            .outputs
-            .iter()
-            .map(|&part| b.gradient_or_zeros(part))
-            .collect::<Result<Vec<_>>>()?;
-        b.apply(Op::Concat { axis }, &parts)
+/// `dx` has `dy` at the positions that the slice took, and zeros elsewhere.
+pub(super) fn slice(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    let shape = cx.input_shape(node, 0);
+    let starts = cx.known_elements::<i64>(node.input(1))?;
+    let axes = cx.known_axes(node.input(3), shape.len())?;
+    let steps = cx.known_elements::<i64>(node.input(4))?;
+
+    cx.add_gradient(node.input(0), |cx| {
+        let mut gradient = output_grad;
+        for (index, &start) in starts.iter().enumerate() {
+            // By default the slice takes the leading axes, in steps of one.
+            let axis = axes.get(index).copied().unwrap_or(index);
+            let step = steps.get(index).copied().unwrap_or(1);
+
+            let mut start = resolve_start(start, shape[axis]);
+            if step < 0 {
+                // Reversed, this is a forward slice from the last position that was taken.
+                let count = cx.shape(gradient)[axis] as i64;
+                start += (count - 1) * step;
+                gradient = cx.flip(gradient, axis)?;
+            }
+            gradient =
+                cx.spread(gradient, axis, start, step.unsigned_abs() as usize, shape[axis])?;
+        }
+        Ok(gradient)
     })
 }
 
-pub(super) fn concat(b: &mut Backward, node: &Node, g: Value) -> Result<()> {
-    let Op::Concat { axis } = node.op else { return Ok(()) };
-    let (axis, mut part) = (axis_of(axis, b.shape(g).len()), 0..0);
-    node.inputs.iter().flatten().try_for_each(|&input| {
-        part = part.end..part.end + b.shape(input)[axis];
-        b.give(input, |b| b.slice(g, axis, part.clone(), 1))
+/// The first position of a slice, whose `start` may count from the end or lie outside the axis.
+fn resolve_start(start: i64, axis_len: usize) -> i64 {
+    let axis_len = axis_len as i64;
+    let position = if start < 0 { start + axis_len } else { start };
+    position.clamp(0, axis_len - 1)
+}
+
+/// `dx` is the concatenation of the gradients of all outputs, with zeros for those that have none.
+pub(super) fn split(cx: &mut RuleContext, node: &Node, axis: isize, _: Value) -> Result<()> {
+    cx.add_gradient(node.input(0), |cx| {
+        let mut parts = Vec::new();
+        for &output in &node.outputs {
+            parts.push(cx.gradient_or_zeros(output)?);
+        }
+        cx.apply(Op::Concat { axis }, &parts)
     })
+}
+
+/// Each input's gradient is its own slice of `dy`.
+pub(super) fn concat(
+    cx: &mut RuleContext,
+    node: &Node,
+    axis: isize,
+    output_grad: Value,
+) -> Result<()> {
+    let axis = resolve_axis(axis, cx.rank(output_grad));
+    let mut start = 0;
+    for &input in node.inputs.iter().flatten() {
+        let end = start + cx.shape(input)[axis];
+        cx.add_gradient(input, |cx| cx.slice(output_grad, axis, start..end))?;
+        start = end;
+    }
+    Ok(())
 }

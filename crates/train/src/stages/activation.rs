@@ -1,92 +1,172 @@
-//! The gradients of the activations whose slopes follow from their inputs.
+//! The gradients of the activations whose derivatives are computed from their inputs.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
 
-use bandwise_simd::{Activation, math};
+use bandwise_band::Stage;
+use bandwise_simd::{Activation, F32x16, math};
 
-use super::pass::{Formula, by_rows, each_row};
-use super::*;
+use super::formula::{Formula, formula_stage};
 
-/// The root of `2 / π`.
-const ROOT: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+/// `√(2 / π)`.
+const SQRT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
-/// `g, x`: `g` times the slope at `x`. It is `None` for any other activation.
-pub(crate) fn activation_gradient(activation: Activation) -> Option<impl Stage> {
-    macro_rules! slope {
-        (|$x:ident, $number:pat_param| $slope:expr) => {{
-            #[derive(Clone, Copy)]
-            struct Slope(f32);
-
-            impl Formula<2, 0, 1> for Slope {
-                #[inline(always)]
-                fn apply<X: F32x16>(self, [g, $x]: [X; 2], []: [X; 0]) -> [X; 1] {
-                    let $number = g.filled(self.0);
-                    [g * $slope]
-                }
-            }
-            |call, number| {
-                let matrices = [Runs::input(&call, 0)?, Runs::input(&call, 1)?];
-                each_row(call, Slope(number), matrices, 2)
-            }
-        }};
-    }
-    type Compute = fn(Call<'_>, f32) -> Result<(), Error>;
-    let (compute, number): (Compute, f32) = match activation {
-        Activation::LeakyRelu(slope) => (slope!(|x, slope| above_zero(x, slope)), slope),
-        Activation::Elu(alpha) => (slope!(|x, alpha| above_zero(x, alpha * math::exp(x))), alpha),
-        Activation::Softplus => (slope!(|x, _| math::sigmoid(x)), 0.0),
-        Activation::Silu => (slope!(|x, _| silu(x)), 0.0),
-        Activation::HardSwish => (slope!(|x, _| hard_swish(x)), 0.0),
-        Activation::Gelu => (slope!(|x, _| gelu(x)), 0.0),
-        Activation::GeluTanh => (slope!(|x, cubic| gelu_tanh(x, cubic)), 0.044715),
-        Activation::Mish => (slope!(|x, _| mish(x)), 0.0),
+/// The stage that computes `dx = dy * f'(x)` from the inputs `dy` and `x`, if the activation `f` has
+/// one. The derivatives of the other activations follow from their results.
+pub(crate) fn activation_gradient(activation: Activation) -> Option<Arc<dyn Stage>> {
+    let stage = match activation {
+        Activation::LeakyRelu(slope) => gradient_stage(LeakyRelu { slope }),
+        Activation::Elu(alpha) => gradient_stage(Elu { alpha }),
+        Activation::Softplus => gradient_stage(Softplus),
+        Activation::Silu => gradient_stage(Silu),
+        Activation::HardSwish => gradient_stage(HardSwish),
+        Activation::Gelu => gradient_stage(Gelu),
+        Activation::GeluTanh => gradient_stage(GeluTanh),
+        Activation::Mish => gradient_stage(Mish),
         _ => return None,
     };
-    Some(by_rows("ActivationGradient", move |call| compute(call, number)))
+    Some(stage)
+}
+
+fn gradient_stage(activation: impl Differentiable) -> Arc<dyn Stage> {
+    formula_stage("ActivationGradient", ChainRule(activation))
+}
+
+/// An activation `f` with a known derivative. Each is a type, so that it gets a kernel of its own.
+trait Differentiable: Copy + Send + Sync + 'static {
+    /// Computes `f'(x)`.
+    fn derivative<V: F32x16>(self, x: V) -> V;
+}
+
+/// The formula `dy * f'(x)`.
+#[derive(Clone, Copy)]
+struct ChainRule<F>(F);
+
+impl<F: Differentiable> Formula<2, 0, 1> for ChainRule<F> {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [output_grad, x]: [V; 2], []: [V; 0]) -> [V; 1] {
+        [output_grad * self.0.derivative(x)]
+    }
+}
+
+/// `f'(x)` is 1 for a positive `x`, and `slope` otherwise.
+#[derive(Clone, Copy)]
+struct LeakyRelu {
+    slope: f32,
+}
+
+impl Differentiable for LeakyRelu {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        one_if_positive(x, x.filled(self.slope))
+    }
+}
+
+/// `f'(x)` is 1 for a positive `x`, and `alpha * exp(x)` otherwise.
+#[derive(Clone, Copy)]
+struct Elu {
+    alpha: f32,
+}
+
+impl Differentiable for Elu {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        one_if_positive(x, x.filled(self.alpha) * math::exp(x))
+    }
+}
+
+/// `f(x) = ln(1 + exp(x))`, so `f'(x) = sigmoid(x)`.
+#[derive(Clone, Copy)]
+struct Softplus;
+
+impl Differentiable for Softplus {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        math::sigmoid(x)
+    }
+}
+
+/// `f(x) = x * sigmoid(x)`.
+#[derive(Clone, Copy)]
+struct Silu;
+
+impl Differentiable for Silu {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        sigmoid_gated_derivative(math::sigmoid(x), x)
+    }
+}
+
+/// `f'(x)` is 0 up to -3, 1 from 3 on, and `x / 3 + 1 / 2` between the two.
+#[derive(Clone, Copy)]
+struct HardSwish;
+
+impl Differentiable for HardSwish {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        let ramp = x.mul_add(x.filled(1.0 / 3.0), x.filled(0.5));
+        let below_three = V::select(x.filled(-3.0).less(x), ramp, x.filled(0.0));
+        V::select(x.less(x.filled(3.0)), below_three, x.filled(1.0))
+    }
+}
+
+/// `f(x) = x * cdf(x)`, so `f'(x) = x * pdf(x) + cdf(x)`, for the standard normal distribution.
+#[derive(Clone, Copy)]
+struct Gelu;
+
+impl Differentiable for Gelu {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        let half = x.filled(0.5);
+        let scaled = x * x.filled(FRAC_1_SQRT_2);
+        // `pdf(x)` is the product of these two.
+        let peak = x.filled(0.5 * SQRT_2_OVER_PI);
+        let bell = math::exp(-(scaled * scaled));
+        let cdf = math::erf(scaled).mul_add(half, half);
+        (x * peak).mul_add(bell, cdf)
+    }
+}
+
+/// `f(x) = x * (1 + tanh(u / 2)) / 2`, which equals `x * sigmoid(u)`, where
+/// `u = 2 * √(2 / π) * x * (1 + 0.044715 * x²)`.
+#[derive(Clone, Copy)]
+struct GeluTanh;
+
+impl Differentiable for GeluTanh {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        let one = x.filled(1.0);
+        let linear = x * x.filled(2.0 * SQRT_2_OVER_PI);
+        let quadratic = x.filled(0.044715) * x * x;
+        let gate = math::sigmoid(linear * (quadratic + one));
+        let x_times_inner_slope = linear * quadratic.mul_add(x.filled(3.0), one);
+        sigmoid_gated_derivative(gate, x_times_inner_slope)
+    }
+}
+
+/// `f(x) = x * gate`, where `gate = tanh(softplus(x))`, so
+/// `f'(x) = x * sigmoid(x) * (1 - gate²) + gate`.
+#[derive(Clone, Copy)]
+struct Mish;
+
+impl Differentiable for Mish {
+    #[inline(always)]
+    fn derivative<V: F32x16>(self, x: V) -> V {
+        let gate = math::tanh(math::softplus(x));
+        let tanh_slope = (-gate).mul_add(gate, x.filled(1.0));
+        (x * math::sigmoid(x)).mul_add(tanh_slope, gate)
+    }
 }
 
 #[inline(always)]
-fn above_zero<X: F32x16>(x: X, below: X) -> X {
-    X::select(x.filled(0.0).less(x), x.filled(1.0), below)
+fn one_if_positive<V: F32x16>(x: V, otherwise: V) -> V {
+    V::select(x.filled(0.0).less(x), x.filled(1.0), otherwise)
 }
 
-/// That of `x * sigmoid(inner)`, given that sigmoid and `x` times the slope of `inner`.
+/// The derivative of `x * gate`, where `gate = sigmoid(u(x))`. It is
+/// `gate * (x * u'(x) * (1 - gate) + 1)`.
 #[inline(always)]
-fn gated<X: F32x16>(gate: X, inner: X) -> X {
-    gate * inner.mul_add(gate.filled(1.0) - gate, gate.filled(1.0))
-}
-
-#[inline(always)]
-fn silu<X: F32x16>(x: X) -> X {
-    gated(math::sigmoid(x), x)
-}
-
-#[inline(always)]
-fn hard_swish<X: F32x16>(x: X) -> X {
-    let ramp = X::select(
-        x.filled(-3.0).less(x),
-        x.mul_add(x.filled(1.0 / 3.0), x.filled(0.5)),
-        x.filled(0.0),
-    );
-    X::select(x.less(x.filled(3.0)), ramp, x.filled(1.0))
-}
-
-#[inline(always)]
-fn gelu<X: F32x16>(x: X) -> X {
-    let (half, scaled) = (x.filled(0.5), x * x.filled(FRAC_1_SQRT_2));
-    (x * x.filled(0.5 * ROOT))
-        .mul_add(math::exp(-(scaled * scaled)), math::erf(scaled).mul_add(half, half))
-}
-
-/// `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
-#[inline(always)]
-fn gelu_tanh<X: F32x16>(x: X, cubic: X) -> X {
-    let (linear, square, one) = (x * x.filled(2.0 * ROOT), cubic * x * x, x.filled(1.0));
-    gated(math::sigmoid(linear * (square + one)), linear * square.mul_add(x.filled(3.0), one))
-}
-
-#[inline(always)]
-fn mish<X: F32x16>(x: X) -> X {
-    let gate = math::tanh(math::softplus(x));
-    (x * math::sigmoid(x)).mul_add((-gate).mul_add(gate, x.filled(1.0)), gate)
+fn sigmoid_gated_derivative<V: F32x16>(gate: V, x_times_inner_slope: V) -> V {
+    let one = gate.filled(1.0);
+    gate * x_times_inner_slope.mul_add(one - gate, one)
 }

@@ -1,168 +1,286 @@
-//! The passes of a batch norm, over `[pixels, channels]`.
+//! The stages of a fused batch norm, `y = clamp((x - mean) * scale + bias + residual)`, and of its
+//! gradient. They work on matrices of `[pixels, channels]`.
 //!
-//! Sums over pixels are taken in parts whose length follows from the channels alone, and a later
-//! step adds those up. Within a part, a few rows are summed before they join the total.
+//! A sum over the pixels is taken in parts, which a later step adds up. The length of a part follows
+//! from the number of channels alone, so the sum has the same bits on any number of threads.
 
-use super::pass::{Formula, Pass, by_rows, each_row, vectors};
-use super::*;
+use std::ops::Range;
+use std::sync::Arc;
 
-pub(crate) const UNBOUNDED: Bounds = (f32::NEG_INFINITY, f32::INFINITY);
-type Bounds = (f32, f32);
+use bandwise_band::{Call, Error, Stage};
+use bandwise_simd::F32x16;
+use bandwise_tensor::stages::Simple;
 
-fn part_len(channels: usize) -> usize {
-    ((1 << 15) / channels).clamp(64, 1024)
+use super::formula::{
+    Formula, FormulaInputs, OPERATIONS_PER_ELEMENT, SumRows, formula_stage, map_rows,
+    parameters_from, row_stage,
+};
+use super::strided::{StridedInput, StridedOutput};
+
+/// The bounds to which a norm's result is clamped.
+#[derive(Clone, Copy)]
+pub(crate) struct Clamp {
+    pub(crate) min: f32,
+    pub(crate) max: f32,
 }
 
-pub(crate) fn parts(pixels: usize, channels: usize) -> usize {
-    pixels.div_ceil(part_len(channels))
+impl Clamp {
+    pub(crate) const UNBOUNDED: Self = Self { min: f32::NEG_INFINITY, max: f32::INFINITY };
+
+    #[inline(always)]
+    fn forward<V: F32x16>(self, x: V) -> V {
+        x.at_least(x.filled(self.min)).at_most(x.filled(self.max))
+    }
+
+    /// Passes the gradient where `x` lies strictly between the bounds, and gives zero elsewhere. The
+    /// clamp's input and its result serve equally as `x`.
+    #[inline(always)]
+    fn backward<V: F32x16>(self, output_grad: V, x: V) -> V {
+        let is_inside = x.filled(self.min).less(x) & x.less(x.filled(self.max));
+        V::select(is_inside, output_grad, x.filled(0.0))
+    }
 }
 
-/// Declares a formula, with its bounds as `$bounds`.
-macro_rules! formula {
-    ($name:ident<$m:literal, $v:literal, $n:literal>($bounds:pat, $matrices:pat, $constants:pat) $body:block) => {
-        #[derive(Clone, Copy)]
-        struct $name(Bounds);
-
-        impl Formula<$m, $v, $n> for $name {
-            #[inline(always)]
-            fn apply<X: F32x16>(self, $matrices: [X; $m], $constants: [X; $v]) -> [X; $n] {
-                let $bounds = self.0;
-                $body
-            }
-        }
-    };
+/// The number of pixels in each part of a sum but the last.
+fn pixels_per_part(channels: usize) -> usize {
+    const ELEMENTS_PER_PART: usize = 1 << 15;
+    const MIN_PIXELS: usize = 64;
+    const MAX_PIXELS: usize = 1024;
+    (ELEMENTS_PER_PART / channels).clamp(MIN_PIXELS, MAX_PIXELS)
 }
 
-#[inline(always)]
-fn clamped<X: F32x16>(x: X, (min, max): Bounds) -> X {
-    x.at_least(x.filled(min)).at_most(x.filled(max))
+/// The number of parts in which a sum over the pixels is taken.
+pub(crate) fn part_count(pixels: usize, channels: usize) -> usize {
+    pixels.div_ceil(pixels_per_part(channels))
 }
 
-/// `g` where the clamp let `x` through.
-#[inline(always)]
-fn gated<X: F32x16>(g: X, x: X, (min, max): Bounds) -> X {
-    X::select(x.filled(min).less(x) & x.less(x.filled(max)), g, x.filled(0.0))
+/// The rows that belong to one part of a matrix of `[pixels, channels]`.
+fn rows_of_part(part: usize, pixels: usize, channels: usize) -> Range<usize> {
+    let len = pixels_per_part(channels);
+    part * len..pixels.min((part + 1) * len)
 }
 
-formula!(Normalize<1, 3, 1>(bounds, [x], [mean, scale, bias]) { [clamped((x - mean).mul_add(scale, bias), bounds)] });
-formula!(NormalizeAndAdd<2, 3, 1>(bounds, [x, residual], [mean, scale, bias]) { [clamped((x - mean).mul_add(scale, bias) + residual, bounds)] });
-formula!(Gate<2, 0, 1>(bounds, [g, result], []) { [gated(g, result, bounds)] });
-formula!(Powers<1, 1, 2>(_, [x], [origin]) { [x - origin, (x - origin) * (x - origin)] });
-formula!(Terms<2, 3, 2>(bounds, [g, x], [mean, scale, bias]) {
-    let g = gated(g, (x - mean).mul_add(scale, bias), bounds);
-    [g, g * (x - mean)]
-});
-formula!(InputGradient<2, 5, 1>(bounds, [g, x], [mean, scale, bias, offset, slope]) {
-    [(gated(g, (x - mean).mul_add(scale, bias), bounds) - (x - mean).mul_add(slope, offset)) * scale]
-});
-
-/// The rows of each of a call's parts.
-fn part_rows(call: &Call<'_>, x: &Runs<'_, 1>) -> impl Iterator<Item = Range<usize>> + use<> {
-    let (len, pixels) = (part_len(x.len), x.shape[0]);
-    call.region()[0].clone().map(move |part| part * len..pixels.min((part + 1) * len))
-}
-
-fn by_parts(
+/// A stage that has one row of output for each part of its input.
+fn part_stage(
     name: &'static str,
     channels: usize,
-    compute: impl Fn(Call<'_>) -> Result<(), Error> + Send + Sync,
-) -> impl Stage {
-    Simple::new(name, 2.0 * part_len(channels) as f64, compute).reading_whole(0).uncut(1..2)
+    compute: impl Fn(Call<'_>) -> Result<(), Error> + Send + Sync + 'static,
+) -> Arc<dyn Stage> {
+    let operations = OPERATIONS_PER_ELEMENT * pixels_per_part(channels) as f64;
+    Arc::new(Simple::new(name, operations, compute).reading_whole(0).uncut(1..2))
 }
 
-/// `x`: for each part its first row, and the sums of the distances from that and of their squares.
-/// Those stay accurate where the mean is far from zero.
-pub(crate) fn partial_moments(channels: usize) -> impl Stage {
-    by_parts("BatchMoments", channels, move |mut call| {
-        let (x, to) = (Runs::input(&call, 0)?, &mut RunsMut::output(&mut call)?);
-        for (part, rows) in part_rows(&call, &x).enumerate() {
-            let origin = x.run([rows.start], 0..channels);
-            to.run([part], 0..channels).copy_from_slice(origin);
-            call.isa().run(Pass {
-                formula: Powers(UNBOUNDED),
-                matrices: [x],
-                constants: [origin],
-                rows,
-                to,
-                corner: [part, channels],
-            });
+/// The stage that computes the moments of each part of its input `x`.
+///
+/// Its output is `[parts, 3 * channels]`. A row holds the part's first pixel, called its origin, then
+/// the sums of `x - origin`, and then the sums of `(x - origin)²`. Measured from such an origin, the
+/// variance stays accurate even where the mean is far from zero.
+pub(crate) fn partial_moments(channels: usize) -> Arc<dyn Stage> {
+    part_stage("BatchMoments", channels, move |mut call| {
+        let input = StridedInput::from_call(&call, 0)?;
+        let mut output = StridedOutput::from_call(&mut call)?;
+        let [pixels] = input.shape();
+
+        for (output_row, part) in call.region()[0].clone().enumerate() {
+            let rows = rows_of_part(part, pixels, channels);
+            let origin = input.slice([rows.start], 0..channels);
+            output.slice_mut([output_row], 0..channels).copy_from_slice(origin);
+
+            let inputs = FormulaInputs { matrices: [input], parameters: [origin] };
+            let totals = output.slice_mut([output_row], channels..3 * channels);
+            call.isa().run(SumRows { formula: Deviations, inputs, rows, totals });
         }
         Ok(())
     })
 }
 
-/// Those partial moments: the mean and the biased variance.
-pub(crate) fn merged_moments(pixels: usize) -> impl Stage {
+/// The formula for `x - origin` and its square.
+#[derive(Clone, Copy)]
+struct Deviations;
+
+impl Formula<1, 1, 2> for Deviations {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [x]: [V; 1], [origin]: [V; 1]) -> [V; 2] {
+        let deviation = x - origin;
+        [deviation, deviation * deviation]
+    }
+}
+
+/// The stage that merges the output of [`partial_moments`] into two outputs: each channel's mean, and
+/// its biased variance.
+pub(crate) fn merged_moments(pixels: usize) -> Arc<dyn Stage> {
     let compute = move |mut call: Call<'_>| {
-        let (parts, mut means, mut variances) =
-            (Runs::<1>::input(&call, 0)?, call.output::<f32>()?, call.output::<f32>()?);
-        let (channels, len) = (parts.len / 3, part_len(parts.len / 3));
-        for channel in 0..channels {
-            let term = |part: usize, at: usize| {
-                f64::from(parts.run([part], 0..parts.len)[at * channels + channel])
-            };
-            // About the first part's origin.
-            let [sum, squares] = (0..parts.shape[0]).fold([0.0; 2], |[sum, squares], part| {
-                let (shift, count) =
-                    (term(part, 0) - term(0, 0), len.min(pixels - part * len) as f64);
-                [
-                    sum + term(part, 1) + count * shift,
-                    squares + term(part, 2) + shift * (2.0 * term(part, 1) + count * shift),
-                ]
-            });
-            let (mean, variance) =
-                (sum / pixels as f64, (squares - sum * sum / pixels as f64) / pixels as f64);
-            (means[[channel]], variances[[channel]]) =
-                ((term(0, 0) + mean) as f32, if variance < 0.0 { 0.0 } else { variance as f32 });
+        let parts = StridedInput::from_call(&call, 0)?;
+        let mut means = call.output::<f32>()?;
+        let mut variances = call.output::<f32>()?;
+
+        for channel in 0..parts.channels() / 3 {
+            let Moments { origin, sum, squares } = Moments::of_all_parts(&parts, channel, pixels);
+            let count = pixels as f64;
+            let variance = (squares - sum * sum / count) / count;
+            means[[channel]] = (origin + sum / count) as f32;
+            // Rounding may leave the variance just below zero. Unlike `max`, this keeps a NaN.
+            variances[[channel]] = if variance < 0.0 { 0.0 } else { variance as f32 };
         }
         Ok(())
     };
-    Simple::new("BatchMoments", pixels as f64 / 32.0, compute).uncut(0..1)
+    // A rough cost: a few operations for each part, which has at least 64 pixels.
+    let operations = pixels as f64 / 32.0;
+    Arc::new(Simple::new("BatchMoments", operations, compute).uncut(0..1))
 }
 
-/// `x, mean, scale, bias, residual?`: the norm's result.
-pub(crate) fn normalize(bounds: Bounds) -> impl Stage {
-    by_rows("BatchNorm", move |call| match (Runs::input(&call, 0)?, call.optional_input(4)) {
-        (x, None) => each_row(call, Normalize(bounds), [x], 1),
-        (x, Some(_)) => Runs::input(&call, 4)
-            .and_then(|residual| each_row(call, NormalizeAndAdd(bounds), [x, residual], 1)),
+/// The moments of one channel over some pixels.
+struct Moments {
+    origin: f64,
+    /// The sum of `x - origin`.
+    sum: f64,
+    /// The sum of `(x - origin)²`.
+    squares: f64,
+}
+
+impl Moments {
+    /// Reads one part's moments from the output of [`partial_moments`].
+    fn of_part(parts: &StridedInput<'_, 1>, part: usize, channel: usize) -> Self {
+        let row = parts.slice([part], 0..parts.channels());
+        let channels = row.len() / 3;
+        Self {
+            origin: f64::from(row[channel]),
+            sum: f64::from(row[channels + channel]),
+            squares: f64::from(row[2 * channels + channel]),
+        }
+    }
+
+    /// Adds up the moments of all parts, after moving each to the first part's origin. That turns a
+    /// deviation `d` into `d + shift`, and its square into `d² + shift * (2 * d + shift)`.
+    fn of_all_parts(parts: &StridedInput<'_, 1>, channel: usize, pixels: usize) -> Self {
+        let [part_count] = parts.shape();
+        let part_len = pixels_per_part(parts.channels() / 3);
+        let origin = Self::of_part(parts, 0, channel).origin;
+
+        let mut sum = 0.0;
+        let mut squares = 0.0;
+        for index in 0..part_count {
+            let part = Self::of_part(parts, index, channel);
+            let count = part_len.min(pixels - index * part_len) as f64;
+            let shift = part.origin - origin;
+            sum = sum + part.sum + count * shift;
+            squares = squares + part.squares + shift * (2.0 * part.sum + count * shift);
+        }
+        Self { origin, sum, squares }
+    }
+}
+
+/// The stage that computes the norm's result. Its inputs are `x`, `mean`, `scale`, `bias`, and the
+/// residual if there is one.
+pub(crate) fn normalize(clamp: Clamp) -> Arc<dyn Stage> {
+    const RESIDUAL: usize = 4;
+    row_stage("BatchNorm", move |call| {
+        let input = StridedInput::from_call(&call, 0)?;
+        let parameters = parameters_from(&call, 1)?;
+        if call.optional_input(RESIDUAL).is_some() {
+            let residual = StridedInput::from_call(&call, RESIDUAL)?;
+            let inputs = FormulaInputs { matrices: [input, residual], parameters };
+            map_rows(call, NormalizeAndAdd(clamp), inputs)
+        } else {
+            let inputs = FormulaInputs { matrices: [input], parameters };
+            map_rows(call, Normalize(clamp), inputs)
+        }
     })
 }
 
-/// `g, result`: the gradient before a clamp.
-pub(crate) fn gate(bounds: Bounds) -> impl Stage {
-    by_rows("ClampGradient", move |call| {
-        let matrices = [Runs::input(&call, 0)?, Runs::input(&call, 1)?];
-        each_row(call, Gate(bounds), matrices, 2)
-    })
+/// The formula `clamp((x - mean) * scale + bias)`.
+#[derive(Clone, Copy)]
+struct Normalize(Clamp);
+
+impl Formula<1, 3, 1> for Normalize {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [x]: [V; 1], [mean, scale, bias]: [V; 3]) -> [V; 1] {
+        let normalized = (x - mean).mul_add(scale, bias);
+        [self.0.forward(normalized)]
+    }
 }
 
-/// `g, x, mean, scale, bias`: for each part, the sums of `g` and of `g * (x - mean)`, where `g` is
-/// taken before the clamp.
-pub(crate) fn partial_sums(channels: usize, bounds: Bounds) -> impl Stage {
-    by_parts("BatchNormSums", channels, move |mut call| {
-        let (matrices, constants) =
-            ([Runs::input(&call, 0)?, Runs::input(&call, 1)?], vectors(&call, 2)?);
-        let to = &mut RunsMut::output(&mut call)?;
-        for (part, rows) in part_rows(&call, &matrices[0]).enumerate() {
-            call.isa().run(Pass {
-                formula: Terms(bounds),
-                matrices,
-                constants,
-                rows,
-                to,
-                corner: [part, 0],
-            });
+/// The formula `clamp((x - mean) * scale + bias + residual)`.
+#[derive(Clone, Copy)]
+struct NormalizeAndAdd(Clamp);
+
+impl Formula<2, 3, 1> for NormalizeAndAdd {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [x, residual]: [V; 2], [mean, scale, bias]: [V; 3]) -> [V; 1] {
+        let normalized = (x - mean).mul_add(scale, bias);
+        [self.0.forward(normalized + residual)]
+    }
+}
+
+/// The stage that takes a gradient back through a clamp. Its inputs are `dy` and the result `y`.
+pub(crate) fn clamp_gradient(clamp: Clamp) -> Arc<dyn Stage> {
+    formula_stage("ClampGradient", ClampGradient(clamp))
+}
+
+/// The formula that gives `dy` where `y` was not clamped, and zero elsewhere.
+#[derive(Clone, Copy)]
+struct ClampGradient(Clamp);
+
+impl Formula<2, 0, 1> for ClampGradient {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [output_grad, y]: [V; 2], []: [V; 0]) -> [V; 1] {
+        [self.0.backward(output_grad, y)]
+    }
+}
+
+/// The stage that computes the sums which the norm's gradients need, for each part. Its inputs are
+/// `dy`, `x`, `mean`, `scale` and `bias`.
+///
+/// Its output is `[parts, 2 * channels]`. A row holds the sums of `dz`, and then the sums of
+/// `dz * (x - mean)`, where `dz` is `dy` taken back through the clamp.
+pub(crate) fn partial_sums(channels: usize, clamp: Clamp) -> Arc<dyn Stage> {
+    part_stage("BatchNormSums", channels, move |mut call| {
+        let inputs = FormulaInputs::from_call(&call)?;
+        let mut output = StridedOutput::from_call(&mut call)?;
+        let [pixels] = inputs.matrices[0].shape();
+
+        for (output_row, part) in call.region()[0].clone().enumerate() {
+            let rows = rows_of_part(part, pixels, channels);
+            let totals = output.slice_mut([output_row], 0..2 * channels);
+            call.isa().run(SumRows { formula: GradientTerms(clamp), inputs, rows, totals });
         }
         Ok(())
     })
 }
 
-/// `g, x, mean, scale, bias, offset, slope`: `(g - offset - (x - mean) * slope) * scale`, with the
-/// same `g`.
-pub(crate) fn input_gradient(bounds: Bounds) -> impl Stage {
-    by_rows("BatchNormGradient", move |call| {
-        let matrices = [Runs::input(&call, 0)?, Runs::input(&call, 1)?];
-        each_row(call, InputGradient(bounds), matrices, 2)
-    })
+/// The formula for the two terms that [`partial_sums`] adds up.
+#[derive(Clone, Copy)]
+struct GradientTerms(Clamp);
+
+impl Formula<2, 3, 2> for GradientTerms {
+    #[inline(always)]
+    fn apply<V: F32x16>(self, [output_grad, x]: [V; 2], [mean, scale, bias]: [V; 3]) -> [V; 2] {
+        let centred = x - mean;
+        let normalized_grad = self.0.backward(output_grad, centred.mul_add(scale, bias));
+        [normalized_grad, normalized_grad * centred]
+    }
+}
+
+/// The stage that computes `dx = (dz - offset - (x - mean) * slope) * scale`, where `dz` is `dy` taken
+/// back through the clamp. Its inputs are `dy`, `x`, `mean`, `scale`, `bias`, `offset` and `slope`.
+pub(crate) fn input_gradient(clamp: Clamp) -> Arc<dyn Stage> {
+    formula_stage("BatchNormGradient", InputGradient(clamp))
+}
+
+/// The formula of [`input_gradient`].
+#[derive(Clone, Copy)]
+struct InputGradient(Clamp);
+
+impl Formula<2, 5, 1> for InputGradient {
+    #[inline(always)]
+    fn apply<V: F32x16>(
+        self,
+        [output_grad, x]: [V; 2],
+        [mean, scale, bias, offset, slope]: [V; 5],
+    ) -> [V; 1] {
+        let centred = x - mean;
+        let normalized_grad = self.0.backward(output_grad, centred.mul_add(scale, bias));
+        let correction = centred.mul_add(slope, offset);
+        [(normalized_grad - correction) * scale]
+    }
 }

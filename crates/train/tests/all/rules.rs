@@ -1,5 +1,7 @@
 //! Each rule, against central differences of the operator itself.
 
+use std::ops::Range;
+
 use bandwise_graph::op::{
     self, Coordinates, Elementary, Interpolation, PadMode, Padding, Reduction, Rounding,
 };
@@ -14,108 +16,140 @@ use crate::support::Function;
 /// An input of a node. The gradients of the first three kinds are checked.
 #[derive(Clone)]
 enum Operand {
-    /// From -4 to 4, from 1.2 to 3.2, and from -0.8 to 0.8.
+    /// Numbers from -4 to 4, in this shape.
     Floats(&'static [usize]),
+    /// Numbers from 1.2 to 3.2, in this shape.
     Positive(&'static [usize]),
+    /// Numbers from -0.8 to 0.8, in this shape.
     Small(&'static [usize]),
     Constant(AnyTensor),
     Absent,
 }
 
+/// A constant vector of integers.
 fn list(values: &[i64]) -> Operand {
     indices(values, &[values.len()])
 }
 
+/// A constant tensor of integers.
 fn indices(values: &[i64], shape: &[usize]) -> Operand {
     Operand::Constant(Tensor::from_slice(values, shape).unwrap().into())
 }
 
-fn floats(values: &[f32]) -> Operand {
+/// A constant vector of floats.
+fn constant_floats(values: &[f32]) -> Operand {
     Operand::Constant(Tensor::from_slice(values, &[values.len()]).unwrap().into())
 }
 
 /// Evenly spaced numbers in a random order, so that no small change reaches a tie or a kink.
-fn spaced(shape: &[usize], [low, high]: [f32; 2], seed: u64) -> Tensor {
-    let len = shape.iter().product::<usize>();
-    let value =
-        |&at: &i64| low + (high - low) * (at as f32 + 0.37 + 0.11 * seed as f32) / len as f32;
-    Tensor::from_vec(Tensor::randperm(len, seed).unwrap().iter().map(value).collect(), shape)
-        .unwrap()
+fn spaced(shape: &[usize], range: Range<f32>, seed: u64) -> Tensor {
+    let len: usize = shape.iter().product();
+    let width = range.end - range.start;
+    let mut values = Vec::new();
+    for &rank in Tensor::randperm(len, seed).unwrap().iter() {
+        // The offset keeps the numbers away from round ones, and from those of other seeds.
+        let position = rank as f32 + 0.37 + 0.11 * seed as f32;
+        values.push(range.start + width * position / len as f32);
+    }
+    Tensor::from_vec(values, shape).unwrap()
 }
 
+/// A copy of the inputs in which one element of one of them has been moved by `step`.
+fn nudged(inputs: &[Tensor], input: usize, element: usize, step: f32) -> Vec<Tensor> {
+    let mut values = inputs[input].to_vec();
+    values[element] += step;
+    let mut nudged = inputs.to_vec();
+    nudged[input] = Tensor::from_vec(values, inputs[input].shape()).unwrap();
+    nudged
+}
+
+/// Compares a function's gradients with central differences, at up to 40 elements of each input.
 #[track_caller]
 fn check_function(
-    what: &str,
+    name: &str,
     inputs: &[Tensor],
     build: impl FnOnce(&mut Graph, &[Value]) -> Value,
 ) {
     const STEP: f32 = 1.0 / 512.0;
     let function = Function::new(inputs.len(), build);
     let forward = function.forward();
-    let weights = Tensor::randn(forward(inputs).shape(), 7).unwrap();
-    for (input, gradient) in function.gradients(inputs, &weights, Options::new()).iter().enumerate()
-    {
-        assert_eq!(gradient.shape(), inputs[input].shape(), "{what}");
-        let largest = gradient.iter().fold(1f32, |most, it| most.max(it.abs()));
-        for (at, &found) in gradient.iter().enumerate().step_by(gradient.len() / 40 + 1) {
-            let [above, below] = [STEP, -STEP].map(|step| {
-                let (mut moved, mut values) = (inputs.to_vec(), inputs[input].to_vec());
-                values[at] += step;
-                moved[input] = Tensor::from_vec(values, gradient.shape()).unwrap();
-                forward(&moved)
-            });
-            let changes = above
-                .iter()
-                .zip(below.iter())
-                .zip(weights.iter())
-                .map(|((above, below), weight)| (above - below) * weight);
-            let expected = changes.sum::<f32>() / (2.0 * STEP);
+    let output_grad = Tensor::randn(forward(inputs).shape(), 7).unwrap();
+    let gradients = function.gradients(inputs, &output_grad, Options::new());
+
+    let central_difference = |input: usize, element: usize| {
+        let above = forward(&nudged(inputs, input, element, STEP));
+        let below = forward(&nudged(inputs, input, element, -STEP));
+        let mut change = 0.0;
+        for ((above, below), weight) in above.iter().zip(below.iter()).zip(output_grad.iter()) {
+            change += (above - below) * weight;
+        }
+        change / (2.0 * STEP)
+    };
+
+    for (input, gradient) in gradients.iter().enumerate() {
+        assert_eq!(gradient.shape(), inputs[input].shape(), "{name}");
+        let largest = gradient.iter().map(|value| value.abs()).fold(1.0, f32::max);
+        for (element, &found) in gradient.iter().enumerate().step_by(gradient.len() / 40 + 1) {
+            let expected = central_difference(input, element);
             assert!(
                 (found - expected).abs() <= 4e-3 * largest,
-                "{what}: input {input} has {found} at {at}, not {expected}"
+                "{name}: input {input} has {found} at {element}, not {expected}"
             );
         }
     }
 }
 
+/// Checks the gradients of a single node.
 #[track_caller]
 fn check(op: impl Into<Op>, operands: &[Operand]) {
     let op = op.into();
-    let tensor = |(seed, operand): (u64, &Operand)| match *operand {
-        Floats(shape) => Some(spaced(shape, [-4.0, 4.0], seed)),
-        Positive(shape) => Some(spaced(shape, [1.2, 3.2], seed)),
-        Small(shape) => Some(spaced(shape, [-0.8, 0.8], seed)),
-        _ => None,
-    };
-    check_function(
-        &format!("{op:?}"),
-        &Vec::from_iter((0..).zip(operands).filter_map(tensor)),
-        |graph, values| {
-            let mut values = values.iter().copied();
-            let inputs = Vec::from_iter(operands.iter().map(|operand| match operand {
+    let mut inputs = Vec::new();
+    for (seed, operand) in (0..).zip(operands) {
+        match *operand {
+            Floats(shape) => inputs.push(spaced(shape, -4.0..4.0, seed)),
+            Positive(shape) => inputs.push(spaced(shape, 1.2..3.2, seed)),
+            Small(shape) => inputs.push(spaced(shape, -0.8..0.8, seed)),
+            Operand::Constant(_) | Absent => {}
+        }
+    }
+
+    check_function(&format!("{op:?}"), &inputs, |graph, variables| {
+        let mut variables = variables.iter().copied();
+        let mut node_inputs = Vec::new();
+        for operand in operands {
+            node_inputs.push(match operand {
+                Floats(_) | Positive(_) | Small(_) => variables.next(),
                 Operand::Constant(tensor) => Some(graph.constant(tensor.clone())),
                 Absent => None,
-                _ => values.next(),
-            }));
-            graph.node("node", op.clone(), &inputs).unwrap()[0]
-        },
-    );
+            });
+        }
+        graph.node("node", op, &node_inputs).unwrap()[0]
+    });
 }
 
 #[test]
 fn functions_of_one_element() {
-    use Activation::*;
-    use Elementary::*;
-    let clamps = [
-        Relu,
-        Relu6,
-        Clamp { min: -1.1, max: 2.0 },
-        HardSigmoid { alpha: 0.2, beta: 0.5 },
-        HardSwish,
-        LeakyRelu(0.1),
+    let activations = [
+        Activation::Relu,
+        Activation::Relu6,
+        Activation::Clamp { min: -1.1, max: 2.0 },
+        Activation::HardSigmoid { alpha: 0.2, beta: 0.5 },
+        Activation::HardSwish,
+        Activation::LeakyRelu(0.1),
+        Activation::Sigmoid,
+        Activation::Silu,
+        Activation::Gelu,
+        Activation::GeluTanh,
+        Activation::Tanh,
+        Activation::Elu(0.7),
+        Activation::Softplus,
+        Activation::Mish,
     ];
-    let curves = [Sigmoid, Silu, Gelu, GeluTanh, Tanh, Elu(0.7), Softplus, Mish];
-    let anywhere = [
+    for activation in activations {
+        check(activation, &[Floats(&[3, 11])]);
+    }
+
+    let defined_everywhere = [
         Op::Abs,
         Op::Neg,
         Op::Exp,
@@ -125,16 +159,27 @@ fn functions_of_one_element() {
         Op::Identity,
         Op::Cast(ElementType::F32),
     ];
-    clamps
-        .into_iter()
-        .chain(curves)
-        .map(Op::from)
-        .chain(anywhere)
-        .for_each(|op| check(op, &[Floats(&[3, 11])]));
-    for op in [Op::Reciprocal, Op::Sqrt, Op::Log, Op::Elementary(Acosh)] {
+    for op in defined_everywhere {
+        check(op, &[Floats(&[3, 11])]);
+    }
+
+    for op in [Op::Reciprocal, Op::Sqrt, Op::Log, Op::Elementary(Elementary::Acosh)] {
         check(op, &[Positive(&[7])]);
     }
-    for function in [Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Atanh, Expm1, Log1p] {
+
+    let defined_near_zero = [
+        Elementary::Tan,
+        Elementary::Asin,
+        Elementary::Acos,
+        Elementary::Atan,
+        Elementary::Sinh,
+        Elementary::Cosh,
+        Elementary::Asinh,
+        Elementary::Atanh,
+        Elementary::Expm1,
+        Elementary::Log1p,
+    ];
+    for function in defined_near_zero {
         check(Op::Elementary(function), &[Small(&[7])]);
     }
 }
@@ -145,27 +190,23 @@ fn arithmetic_that_broadcasts() {
         check(op, &[Floats(&[2, 1, 3]), Positive(&[2, 1])]);
     }
     check(Op::Pow, &[Positive(&[2, 3]), Small(&[3])]);
-    check(Op::Pow, &[Floats(&[5]), floats(&[3.0])]);
+    check(Op::Pow, &[Floats(&[5]), constant_floats(&[3.0])]);
     check(Op::Clip, &[Floats(&[9]), Small(&[]), Positive(&[1])]);
-    check(Op::Clip, &[Floats(&[9]), Absent, floats(&[1.0])]);
-    check(
-        Op::Where,
-        &[Operand::Constant(Tensor::from([[true], [false]]).into()), Floats(&[3]), Floats(&[2, 1])],
-    );
-    check(Op::Dropout { stream: 1 }, &[Floats(&[4, 5]), floats(&[0.25])]);
+    check(Op::Clip, &[Floats(&[9]), Absent, constant_floats(&[1.0])]);
+    let condition = Operand::Constant(Tensor::from([[true], [false]]).into());
+    check(Op::Where, &[condition, Floats(&[3]), Floats(&[2, 1])]);
+    check(Op::Dropout { stream: 1 }, &[Floats(&[4, 5]), constant_floats(&[0.25])]);
 }
 
 #[test]
 fn products() {
-    let pairs: [[&[usize]; 2]; 6] = [
-        [&[2, 3], &[3, 4]],
-        [&[3], &[2, 3, 4]],
-        [&[2, 4, 3], &[3]],
-        [&[3], &[3]],
-        [&[2, 1, 2, 3], &[3, 3, 2]],
-        [&[2, 2, 3], &[3, 4]],
-    ];
-    pairs.into_iter().for_each(|sides| check(Op::MatMul, &sides.map(Small)));
+    check(Op::MatMul, &[Small(&[2, 3]), Small(&[3, 4])]);
+    check(Op::MatMul, &[Small(&[3]), Small(&[2, 3, 4])]);
+    check(Op::MatMul, &[Small(&[2, 4, 3]), Small(&[3])]);
+    check(Op::MatMul, &[Small(&[3]), Small(&[3])]);
+    check(Op::MatMul, &[Small(&[2, 1, 2, 3]), Small(&[3, 3, 2])]);
+    check(Op::MatMul, &[Small(&[2, 2, 3]), Small(&[3, 4])]);
+
     check(Op::Einsum("bij,bjk->bik".into()), &[Small(&[2, 3, 4]), Small(&[2, 4, 2])]);
     check(Op::Einsum("...ij, ...j".into()), &[Small(&[2, 2, 3, 4]), Small(&[2, 4])]);
     check(Op::Einsum("ij,k,jl->l".into()), &[Small(&[2, 3]), Small(&[4]), Small(&[3, 2])]);
@@ -186,6 +227,7 @@ fn convolutions_of_signals_and_volumes() {
         Op::Conv(op::Conv::new().padding(Padding::SameLower).strides([2, 2])),
         &[Small(&[1, 2, 6, 5]), Small(&[3, 2, 3, 2])],
     );
+
     let transposed = op::ConvTranspose::new().padding(1);
     check(
         Op::ConvTranspose(transposed.clone().strides([3]).output_padding([2])),
@@ -213,11 +255,12 @@ fn pools_resizes_and_padding() {
         check(Op::MaxPool(op::Pool::new().size(size.clone())), &[Floats(shape)]);
         check(Op::AveragePool(op::Pool::new().size(size).padding(1)), &[Floats(shape)]);
     }
+
     let cubic = Interpolation::Cubic { coefficient: -0.75, exclude_outside: false };
     for interpolation in [Interpolation::Nearest(Rounding::HalfDown), Interpolation::Linear, cubic]
     {
         let resize = op::Resize::new().interpolation(interpolation);
-        check(Op::Resize(resize.clone()), &[image(), floats(&[1.0, 1.0, 1.5, 2.0])]);
+        check(Op::Resize(resize.clone()), &[image(), constant_floats(&[1.0, 1.0, 1.5, 2.0])]);
         check(
             Op::Resize(resize.clone().coordinates(Coordinates::AlignCorners).axes([-1, 2])),
             &[image(), Absent, list(&[11, 3])],
@@ -227,6 +270,7 @@ fn pools_resizes_and_padding() {
             &[Small(&[1, 1, 300]), Absent, list(&[1, 2, 130])],
         );
     }
+
     for mode in [PadMode::Constant, PadMode::Edge, PadMode::Reflect] {
         check(Op::Pad(mode), &[image(), list(&[0, 1, 2, -1, 0, 0, 1, 3])]);
         check(Op::Pad(mode), &[image(), list(&[2, 1]), Absent, list(&[-1])]);
@@ -235,19 +279,20 @@ fn pools_resizes_and_padding() {
 
 #[test]
 fn norms_and_softmax() {
-    let (x, each) = (|| Floats(&[3, 4, 2, 3]), || Positive(&[4]));
-    let statistics = [floats(&[0.5, -1.0, 0.0, 2.0]), floats(&[1.0, 0.5, 2.0, 3.0])];
-    for op in [Op::BatchNorm(op::Norm::new()), Op::TrainingBatchNorm(op::TrainingBatchNorm::new())]
-    {
-        check(op.clone(), &[&[x(), each(), each()], &statistics[..]].concat());
-        check(
-            op,
-            &[&[Floats(&[5, 4]), statistics[0].clone(), statistics[1].clone()], &statistics[..]]
-                .concat(),
-        );
+    let x = || Floats(&[3, 4, 2, 3]);
+    let per_channel = || Positive(&[4]);
+    let mean = || constant_floats(&[0.5, -1.0, 0.0, 2.0]);
+    let variance = || constant_floats(&[1.0, 0.5, 2.0, 3.0]);
+    let batch_norms =
+        [Op::BatchNorm(op::Norm::new()), Op::TrainingBatchNorm(op::TrainingBatchNorm::new())];
+    for op in batch_norms {
+        check(op.clone(), &[x(), per_channel(), per_channel(), mean(), variance()]);
+        // Here the gain and the bias are constants too.
+        check(op, &[Floats(&[5, 4]), mean(), variance(), mean(), variance()]);
     }
-    check(Op::InstanceNorm(op::Norm::new()), &[x(), each(), each()]);
-    check(Op::GroupNorm(op::GroupNorm::new().groups(2)), &[x(), each(), Small(&[2])]);
+
+    check(Op::InstanceNorm(op::Norm::new()), &[x(), per_channel(), per_channel()]);
+    check(Op::GroupNorm(op::GroupNorm::new().groups(2)), &[x(), per_channel(), Small(&[2])]);
     check(Op::LayerNorm(op::LayerNorm::new().axis(2)), &[x(), Positive(&[2, 3]), Small(&[3])]);
     check(Op::LayerNorm(op::LayerNorm::new()), &[Floats(&[2, 9])]);
     check(Op::LocalResponseNorm(op::LocalResponseNorm::new().size(2).alpha(0.5)), &[x()]);
@@ -293,37 +338,30 @@ fn reductions() {
         );
         check(Op::Reduce(reduction, op::Reduce::new()), &[Positive(&[2, 2])]);
     }
-    check_function(
-        "a product of zeros",
-        &[Tensor::from([[0.0, 2.0, 3.0], [0.0, 0.0, 1.0]])],
-        |graph, x| {
-            let axes = graph.constant(Tensor::from([1i64]));
-            graph.apply(Op::Reduce(Reduction::Product, op::Reduce::new()), &[x[0], axes]).unwrap()
-        },
-    );
-    [Op::GlobalAveragePool, Op::GlobalMaxPool]
-        .into_iter()
-        .for_each(|op| check(op, &[Floats(&[2, 3, 2, 2])]));
+
+    let rows_with_zeros = Tensor::from([[0.0, 2.0, 3.0], [0.0, 0.0, 1.0]]);
+    check_function("a product of zeros", &[rows_with_zeros], |graph, x| {
+        let axes = graph.constant(Tensor::from([1i64]));
+        graph.apply(Op::Reduce(Reduction::Product, op::Reduce::new()), &[x[0], axes]).unwrap()
+    });
+
+    check(Op::GlobalAveragePool, &[Floats(&[2, 3, 2, 2])]);
+    check(Op::GlobalMaxPool, &[Floats(&[2, 3, 2, 2])]);
     check(Op::CumSum(op::CumSum::new().exclusive(true)), &[Small(&[2, 4]), indices(&[1], &[])]);
     check(Op::TopK(op::TopK::new()), &[Floats(&[3, 5]), list(&[2])]);
 }
 
 #[test]
 fn views_and_indices() {
-    let (x, blocks) = (|| Floats(&[2, 4, 2, 6]), op::Blocks::new);
-    let alone = [
-        Op::Flatten { axis: 2 },
-        Op::Transpose(vec![2, 0, 3, 1]),
-        Op::Transpose(vec![]),
-        Op::MatrixTranspose,
-        Op::MoveAxis { from: -1, to: 1 },
-    ];
-    let more = [
-        Op::DepthToSpace(blocks().channel_major(true)),
-        Op::SpaceToDepth(blocks()),
-        Op::Split { axis: -1, parts: 3 },
-    ];
-    alone.into_iter().chain(more).for_each(|op| check(op, &[x()]));
+    let x = || Floats(&[2, 4, 2, 6]);
+    check(Op::Flatten { axis: 2 }, &[x()]);
+    check(Op::Transpose(vec![2, 0, 3, 1]), &[x()]);
+    check(Op::Transpose(vec![]), &[x()]);
+    check(Op::MatrixTranspose, &[x()]);
+    check(Op::MoveAxis { from: -1, to: 1 }, &[x()]);
+    check(Op::DepthToSpace(op::Blocks::new().channel_major(true)), &[x()]);
+    check(Op::SpaceToDepth(op::Blocks::new()), &[x()]);
+    check(Op::Split { axis: -1, parts: 3 }, &[x()]);
     check(Op::Reshape { zero_copies: true }, &[x(), list(&[0, -1, 3])]);
     check(Op::Unsqueeze, &[x(), list(&[1])]);
     check(Op::Squeeze, &[Floats(&[2, 1, 3])]);
@@ -333,6 +371,7 @@ fn views_and_indices() {
     check(Op::Slice, &[x(), list(&[1, 9]), list(&[99, 0]), list(&[1, -1]), list(&[2, -2])]);
     check(Op::Slice, &[x(), list(&[-1, 1]), list(&[2, 3])]);
     check(Op::Concat { axis: -2 }, &[Floats(&[2, 1, 3]), Small(&[2, 2, 3]), Floats(&[2, 3, 3])]);
+
     check(Op::Gather { axis: 1 }, &[x(), indices(&[3, -1, 0, 3], &[2, 2])]);
     check(Op::Gather { axis: 0 }, &[x(), indices(&[1], &[])]);
     let picks = || indices(&[2, 0, 1, -1], &[2, 2]);
@@ -350,31 +389,30 @@ fn views_and_indices() {
 
 #[test]
 fn activations_that_are_spelled_out_or_follow_a_batch_norm() {
-    let inputs = [
-        spaced(&[3, 2, 2, 3], [-4.0, 4.0], 0),
-        spaced(&[2], [0.5, 2.0], 1),
-        spaced(&[2], [-0.5, 0.5], 2),
-    ];
-    let norm = |graph: &mut Graph, x: &[Value]| {
-        graph
-            .apply(Op::TrainingBatchNorm(op::TrainingBatchNorm::new()), &[x, &x[1..]].concat())
-            .unwrap()
+    let image = spaced(&[3, 2, 2, 3], -4.0..4.0, 0);
+    let gain = spaced(&[2], 0.5..2.0, 1);
+    let bias = spaced(&[2], -0.5..0.5, 2);
+    let inputs = [image, gain, bias];
+    let batch_norm = |graph: &mut Graph, inputs: &[Value]| {
+        // The running averages do not affect the result, so the gain and the bias stand in for them.
+        let operands = [inputs[0], inputs[1], inputs[2], inputs[1], inputs[2]];
+        graph.apply(Op::TrainingBatchNorm(op::TrainingBatchNorm::new()), &operands).unwrap()
     };
-    for reads_gate in [false, true] {
-        check_function("silu", &inputs, |graph, x| {
-            let x = norm(graph, x);
-            let gate = graph.apply(Activation::Sigmoid, &[x]).unwrap();
-            let silu = graph.apply(Op::Mul, &[x, gate]).unwrap();
-            graph.apply(Op::Mul, &[silu, if reads_gate { gate } else { silu }]).unwrap()
+
+    for reads_gate_again in [false, true] {
+        check_function("silu", &inputs, |graph, inputs| {
+            let normalized = batch_norm(graph, inputs);
+            let gate = graph.apply(Activation::Sigmoid, &[normalized]).unwrap();
+            let silu = graph.apply(Op::Mul, &[normalized, gate]).unwrap();
+            let factor = if reads_gate_again { gate } else { silu };
+            graph.apply(Op::Mul, &[silu, factor]).unwrap()
         });
     }
-    check_function("clip", &inputs, |graph, x| {
-        let operands = [
-            norm(graph, x),
-            graph.constant(Tensor::scalar(-0.6f32)),
-            graph.constant(Tensor::scalar(0.9f32)),
-        ];
-        graph.apply(Op::Clip, &operands).unwrap()
+    check_function("clip", &inputs, |graph, inputs| {
+        let normalized = batch_norm(graph, inputs);
+        let min = graph.constant(Tensor::scalar(-0.6f32));
+        let max = graph.constant(Tensor::scalar(0.9f32));
+        graph.apply(Op::Clip, &[normalized, min, max]).unwrap()
     });
 }
 
@@ -387,9 +425,10 @@ fn the_branch_that_shapes_choose() {
         graph.output("y", y).unwrap();
         graph.into()
     };
-    check_function("If", &[spaced(&[3], [-1.0, 1.0], 0)], |graph, x| {
-        let sides = [graph.apply(Op::Size, &[x[0]]).unwrap(), graph.constant(Tensor::scalar(2i64))];
-        let condition = graph.apply(Op::Less, &sides).unwrap();
+    check_function("If", &[spaced(&[3], -1.0..1.0, 0)], |graph, x| {
+        let size = graph.apply(Op::Size, &[x[0]]).unwrap();
+        let two = graph.constant(Tensor::scalar(2i64));
+        let condition = graph.apply(Op::Less, &[size, two]).unwrap();
         graph.apply(Op::If(branch(Op::Exp), branch(Op::Sin)), &[condition, x[0]]).unwrap()
     });
 }
@@ -397,17 +436,17 @@ fn the_branch_that_shapes_choose() {
 #[test]
 fn a_tie_in_a_max_pool_goes_to_the_first() {
     let function = Function::new(1, |graph, x| graph.max_pool2d(x[0], 2, 1, 0).unwrap());
-    let (x, weights) = (Tensor::zeros(&[1, 1, 2, 3]).unwrap(), Tensor::from([2.0f32, 3.0]));
-    assert_eq!(
-        function.gradients(&[x], &weights, Options::new())[0].to_vec(),
-        [2.0, 3.0, 0.0, 0.0, 0.0, 0.0]
-    );
+    let x = Tensor::zeros(&[1, 1, 2, 3]).unwrap();
+    let output_grad = Tensor::from([2.0f32, 3.0]);
+    let gradients = function.gradients(&[x], &output_grad, Options::new());
+    assert_eq!(gradients[0].to_vec(), [2.0, 3.0, 0.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
 fn a_clip_passes_no_gradient_at_its_bounds() {
     let function = Function::new(1, |graph, x| {
-        let [min, max] = [0.0f32, 6.0].map(|bound| graph.constant(Tensor::scalar(bound)));
+        let min = graph.constant(Tensor::scalar(0.0f32));
+        let max = graph.constant(Tensor::scalar(6.0f32));
         graph.apply(Op::Clip, &[x[0], min, max]).unwrap()
     });
     let x = Tensor::from([-1.0f32, 0.0, 1.0, 6.0, 7.0]);
@@ -418,7 +457,7 @@ fn a_clip_passes_no_gradient_at_its_bounds() {
 #[test]
 fn a_wholly_masked_query_has_no_gradient() {
     let mask = Tensor::from([[0.0, 0.0], [f32::NEG_INFINITY; 2]]);
-    let weights = Tensor::from([1.0f32, 0.0]);
+    let output_grad = Tensor::from([1.0f32, 0.0]);
     // As PyTorch exports attention: the NaN of such a row is replaced afterwards.
     for (op, expected) in [(Op::Softmax { axis: -1 }, 0.25), (Op::LogSoftmax { axis: -1 }, 0.5)] {
         let function = Function::new(1, |graph, x| {
@@ -429,15 +468,17 @@ fn a_wholly_masked_query_has_no_gradient() {
             let is_nan = graph.apply(Op::IsNan, &[shares]).unwrap();
             graph.apply(Op::Where, &[is_nan, zero, shares]).unwrap()
         });
-        let gradient =
-            &function.gradients(&[Tensor::zeros(&[2, 2]).unwrap()], &weights, Options::new())[0];
-        let mut errors = gradient.iter().zip([expected, -expected, 0.0, 0.0]);
-        assert!(errors.all(|(found, wanted)| (found - wanted).abs() < 1e-6), "{gradient:?}");
+        let scores = Tensor::zeros(&[2, 2]).unwrap();
+        let gradient = &function.gradients(&[scores], &output_grad, Options::new())[0];
+        for (found, wanted) in gradient.iter().zip([expected, -expected, 0.0, 0.0]) {
+            assert!((found - wanted).abs() < 1e-6, "{gradient:?}");
+        }
     }
 
-    let sides = [0, 1, 2].map(|seed| spaced(&[1, 1, 2, 3], [-1.0, 1.0], seed));
-    for mask in [AnyTensor::from(mask), Tensor::from([[true; 2], [false; 2]]).into()] {
-        check_function("Attention", &sides, |graph, x| {
+    let queries_keys_values = [0, 1, 2].map(|seed| spaced(&[1, 1, 2, 3], -1.0..1.0, seed));
+    let boolean_mask = Tensor::from([[true; 2], [false; 2]]);
+    for mask in [AnyTensor::from(mask), AnyTensor::from(boolean_mask)] {
+        check_function("Attention", &queries_keys_values, |graph, x| {
             let mask = graph.constant(mask);
             graph.apply(Op::Attention(op::Attention::new()), &[x[0], x[1], x[2], mask]).unwrap()
         });

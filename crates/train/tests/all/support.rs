@@ -1,69 +1,84 @@
+//! Helpers that the tests share.
+
 use bandwise_graph::op::{Reduce, Reduction};
 use bandwise_graph::{Graph, Model, Op, Options, Port, RunOptions, Value};
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
+/// Does some work in a pool of so many threads.
 pub(crate) fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    pool.install(work)
 }
 
+/// The bits of each element, for exact comparisons.
 pub(crate) fn bits(tensor: &Tensor) -> Vec<u32> {
     tensor.iter().map(|value| value.to_bits()).collect()
 }
 
-/// A function of some tensors, whose result `y` is weighted and summed into `total`.
+/// A function from some tensors to a result `y`, as a graph that can be run and differentiated.
 pub(crate) struct Function {
     graph: Graph,
-    names: Vec<String>,
+    input_names: Vec<String>,
 }
 
 impl Function {
-    pub(crate) fn new(count: usize, build: impl FnOnce(&mut Graph, &[Value]) -> Value) -> Self {
-        let (mut graph, names) =
-            (Graph::new(), Vec::from_iter((0..count).map(|at| format!("x{at}"))));
-        let inputs = Vec::from_iter(
-            names.iter().map(|name| graph.input(Port::new(name, ElementType::F32)).unwrap()),
-        );
+    /// `build` adds the function's nodes, given its inputs, and returns its result.
+    pub(crate) fn new(
+        input_count: usize,
+        build: impl FnOnce(&mut Graph, &[Value]) -> Value,
+    ) -> Self {
+        let input_names: Vec<String> = (0..input_count).map(|index| format!("x{index}")).collect();
+        let mut graph = Graph::new();
+        let mut inputs = Vec::new();
+        for name in &input_names {
+            inputs.push(graph.input(Port::new(name, ElementType::F32)).unwrap());
+        }
+
         let y = build(&mut graph, &inputs);
         graph.output("y", y).unwrap();
-        Self { graph, names }
+        Self { graph, input_names }
     }
 
-    /// What computes `y`.
+    /// A closure that computes `y` from the inputs.
     pub(crate) fn forward(&self) -> impl Fn(&[Tensor]) -> Tensor {
         let model = Model::new(self.graph.clone(), Options::new().winograd(false)).unwrap();
         move |inputs| {
             // Dropout must drop the same elements in every run.
             let options = RunOptions::new().run_number(0);
-            let outputs = model.run_with(self.names.iter().zip(inputs), &options).unwrap();
+            let outputs = model.run_with(self.input_names.iter().zip(inputs), &options).unwrap();
             outputs.tensor("y").unwrap().clone()
         }
     }
 
-    /// The gradients of `sum(y * weights)`.
+    /// The gradient of `sum(y * output_grad)` with respect to each input.
     pub(crate) fn gradients(
         &self,
         inputs: &[Tensor],
-        weights: &Tensor,
+        output_grad: &Tensor,
         options: Options,
     ) -> Vec<Tensor> {
+        let mut named_inputs: Vec<(&str, &Tensor)> =
+            self.input_names.iter().map(String::as_str).zip(inputs).collect();
+        named_inputs.push(("output_grad", output_grad));
+        let shapes = named_inputs.iter().map(|&(name, tensor)| (name, tensor.shape()));
+
+        let graph = self.graph_with_total();
+        let gradient_graph =
+            bandwise_train::gradients(&graph, "total", &self.input_names, shapes, &options)
+                .unwrap();
+        let outputs = Model::new(gradient_graph, options).unwrap().run(named_inputs).unwrap();
+        self.input_names.iter().map(|name| outputs.tensor(name).unwrap().clone()).collect()
+    }
+
+    /// The function's graph, with one more input and one more output: `total = sum(y * output_grad)`.
+    fn graph_with_total(&self) -> Graph {
         let mut graph = self.graph.clone();
-        let weighting = graph.input(Port::new("weights", ElementType::F32)).unwrap();
-        let sides = [graph.outputs().next().unwrap().1, weighting];
-        let terms = graph.apply(Op::Mul, &sides).unwrap();
+        let output_grad = graph.input(Port::new("output_grad", ElementType::F32)).unwrap();
+        let (_, y) = graph.outputs().next().unwrap();
+        let terms = graph.apply(Op::Mul, &[y, output_grad]).unwrap();
         let total = graph.apply(Op::Reduce(Reduction::Sum, Reduce::new()), &[terms]).unwrap();
         graph.output("total", total).unwrap();
-        let named =
-            || self.names.iter().map(String::as_str).zip(inputs).chain([("weights", weights)]);
-        let graph = bandwise_train::gradients(
-            &graph,
-            "total",
-            &self.names,
-            named().map(|(name, it)| (name, it.shape())),
-            &options,
-        )
-        .unwrap();
-        let outputs = Model::new(graph, options).unwrap().run(named()).unwrap();
-        self.names.iter().map(|name| outputs.tensor(name).unwrap().clone()).collect()
+        graph
     }
 }

@@ -1,0 +1,185 @@
+//! Rewrites a convolution of signals, images or volumes as planar convolutions.
+//!
+//! Each function's `inputs` are the convolution's input, its weights, and its bias if it has one.
+
+use bandwise_conv::Geometry;
+use bandwise_graph::shaped::{self, Convolution};
+use bandwise_graph::{Op, Value};
+use bandwise_tensor::stages::VolumeGeometry;
+
+use super::planar::PlanarConv;
+use crate::builder::Builder;
+use crate::error::Result;
+
+/// Images are stacked only if they have at most this many rows.
+const MAX_STACKED_ROWS: usize = 16;
+/// Images are stacked only if the filter has at least this many weights.
+const MIN_STACKED_WEIGHTS: usize = 1 << 18;
+/// The number of output rows in one tile of Winograd's method.
+const WINOGRAD_TILE_ROWS: usize = 4;
+
+/// Adds any convolution to the graph, as convolutions over two axes.
+pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Value> {
+    let input_shape = builder.shape(inputs[0]);
+    let weights_shape = builder.shape(inputs[1]);
+    let Ok(convolution) = shaped::convolution(op, input_shape, weights_shape) else {
+        // Adding the node fails for the same reason, and that error has the node's name.
+        return builder.apply(op.clone(), inputs);
+    };
+
+    let conv = PlanarConv::new(&convolution);
+    match input_shape.len() {
+        3 => convolve_signals(builder, conv, inputs),
+        5 => convolve_volumes(builder, &convolution, inputs),
+        _ if stacking_pays(builder, conv, inputs) => convolve_stacked(builder, conv, inputs),
+        _ => conv.apply(builder, inputs),
+    }
+}
+
+/// Convolves signals as images of one row.
+fn convolve_signals(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -> Result<Value> {
+    const ROW_AXIS: usize = 2;
+    let mut inputs = inputs.to_vec();
+    for operand in &mut inputs[..2] {
+        let mut shape = builder.owned_shape(*operand);
+        shape.insert(ROW_AXIS, 1);
+        *operand = builder.reshape(*operand, &shape)?;
+    }
+
+    let images = conv.apply(builder, &inputs)?;
+    let mut shape = builder.owned_shape(images);
+    shape.remove(ROW_AXIS);
+    builder.reshape(images, &shape)
+}
+
+/// Whether [`convolve_stacked`] suits a convolution, and is faster than taking each image alone.
+fn stacking_pays(builder: &Builder, conv: PlanarConv, inputs: &[Value]) -> bool {
+    let &[images, _, rows, _] = builder.shape(inputs[0]) else {
+        return false;
+    };
+    let weights = inputs[1];
+
+    let is_dominated_by_weights = images > 1
+        && rows <= MAX_STACKED_ROWS
+        && builder.element_count(weights) >= MIN_STACKED_WEIGHTS;
+    let is_plain_winograd = builder.allows_winograd()
+        && conv.geometry == Geometry::new()
+        && builder.shape(weights)[2..] == [3, 3];
+    // The zeros between two images stand in for their padding, and cost nothing if they fit in the
+    // rest of an image's last tile.
+    let zeros_fit =
+        conv.pad_before[0] == 1 && conv.pad_after[0] == 1 && rows % WINOGRAD_TILE_ROWS != 0;
+    is_dominated_by_weights && is_plain_winograd && zeros_fit
+}
+
+/// Convolves small images as one tall image, with rows of zeros between them. A large filter is then
+/// fetched and transformed once for many images, rather than once for each.
+fn convolve_stacked(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -> Result<Value> {
+    let &[images, channels, rows, columns] = builder.shape(inputs[0]) else {
+        unreachable!("only images are stacked");
+    };
+    let padded_rows = rows.next_multiple_of(WINOGRAD_TILE_ROWS);
+
+    let padded = builder.pad(inputs[0], 2, 0, (padded_rows - rows) as i64)?;
+    let by_channel = builder.move_axis(padded, 0, 1)?;
+    let mut inputs = inputs.to_vec();
+    inputs[0] = builder.reshape(by_channel, &[1, channels, images * padded_rows, columns])?;
+    let tall_output = conv.apply(builder, &inputs)?;
+
+    let output_channels = builder.shape(tall_output)[1];
+    let output_columns = builder.shape(tall_output)[3];
+    let by_channel =
+        builder.reshape(tall_output, &[output_channels, images, padded_rows, output_columns])?;
+    let by_image = builder.move_axis(by_channel, 1, 0)?;
+    builder.slice(by_image, 2, 0..rows)
+}
+
+/// Convolves volumes as a sum over the filter's taps along the depth. For each tap, the planes that it
+/// reads are a batch of images.
+fn convolve_volumes(
+    builder: &mut Builder,
+    convolution: &Convolution,
+    inputs: &[Value],
+) -> Result<Value> {
+    let is_transposed = convolution.geometry.planar.transposed;
+    let [pad_before, pad_after] = convolution.frame.padding[0];
+    let weights = inputs[1];
+    let depth_taps = builder.shape(weights)[2];
+
+    // Until the end, the axes are `[volumes, depth, channels, rows, columns]`.
+    let mut planes = builder.move_axis(inputs[0], 2, 1)?;
+    if !is_transposed {
+        planes = builder.pad(planes, 1, pad_before as i64, pad_after as i64)?;
+    }
+
+    let mut total = convolve_depth_tap(builder, convolution, planes, weights, 0)?;
+    for tap in 1..depth_taps {
+        let term = convolve_depth_tap(builder, convolution, planes, weights, tap)?;
+        total = builder.add(total, term)?;
+    }
+
+    if is_transposed {
+        // The padding of a transposed convolution crops its output.
+        let end = builder.shape(total)[1] - pad_after;
+        total = builder.slice(total, 1, pad_before..end)?;
+    }
+    if let Some(&bias) = inputs.get(2) {
+        let channels = builder.element_count(bias);
+        let bias = builder.reshape(bias, &[channels, 1, 1])?;
+        total = builder.add(total, bias)?;
+    }
+    builder.move_axis(total, 1, 2)
+}
+
+/// The term that one tap along the depth adds to a convolution of volumes. Both `planes` and the
+/// result are `[volumes, depth, channels, rows, columns]`.
+fn convolve_depth_tap(
+    builder: &mut Builder,
+    convolution: &Convolution,
+    planes: Value,
+    weights: Value,
+    tap: usize,
+) -> Result<Value> {
+    let VolumeGeometry { planar, stride, dilation } = convolution.geometry;
+    let conv = PlanarConv::new(convolution);
+    let input_depth = builder.shape(planes)[1];
+    let tap_offset = tap * dilation;
+
+    let mut filter_shape = builder.owned_shape(weights);
+    let depth_taps = filter_shape.remove(2);
+    let filter_extent = (depth_taps - 1) * dilation + 1;
+    let tap_weights = builder.slice(weights, 2, tap..tap + 1)?;
+    let tap_weights = builder.reshape(tap_weights, &filter_shape)?;
+
+    if planar.transposed {
+        // The tap reads every plane, and writes every `stride`th.
+        let term = convolve_planes(builder, conv, planes, tap_weights)?;
+        let output_depth =
+            (input_depth - 1) * stride + filter_extent + convolution.frame.output_padding[0];
+        builder.spread(term, 1, tap_offset as i64, stride, output_depth)
+    } else {
+        // The tap reads every `stride`th plane, and writes every one.
+        let window_starts = (input_depth + 1).saturating_sub(filter_extent);
+        let range = tap_offset..tap_offset + window_starts;
+        let read_planes = builder.strided_slice(planes, 1, range, stride)?;
+        convolve_planes(builder, conv, read_planes, tap_weights)
+    }
+}
+
+/// Convolves each plane of `[volumes, depth, channels, rows, columns]` as an image.
+fn convolve_planes(
+    builder: &mut Builder,
+    conv: PlanarConv,
+    planes: Value,
+    weights: Value,
+) -> Result<Value> {
+    let &[volumes, depth, channels, rows, columns] = builder.shape(planes) else {
+        unreachable!("a batch of volumes has five axes");
+    };
+    let images = builder.reshape(planes, &[volumes * depth, channels, rows, columns])?;
+    let outputs = conv.apply(builder, &[images, weights])?;
+
+    let mut output_shape = vec![volumes, depth];
+    output_shape.extend(&builder.shape(outputs)[1..]);
+    builder.reshape(outputs, &output_shape)
+}
