@@ -103,9 +103,7 @@ impl Heads {
             _ => in_options,
         };
         let [query_heads, key_heads] = options.heads;
-        let is_flat = cx.input_shape(node, QUERIES).len() == 3;
-        let key = if is_flat { key_heads } else { cx.input_shape(node, KEYS)[1] };
-        Self { query: count(QUERIES, query_heads), key }
+        Self { query: count(QUERIES, query_heads), key: count(KEYS, key_heads) }
     }
 }
 

@@ -323,6 +323,18 @@ fn attention() {
 }
 
 #[test]
+fn attention_where_only_some_operands_have_an_axis_of_heads() {
+    check(
+        Op::Attention(op::Attention::new().heads([4, 0])),
+        &[Small(&[2, 3, 8]), Small(&[2, 2, 5, 2]), Small(&[2, 2, 5, 3])],
+    );
+    check(
+        Op::Attention(op::Attention::new().heads([0, 2])),
+        &[Small(&[2, 4, 3, 2]), Small(&[2, 5, 4]), Small(&[2, 5, 6])],
+    );
+}
+
+#[test]
 fn reductions() {
     for reduction in [
         Reduction::Sum,
