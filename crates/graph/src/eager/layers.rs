@@ -104,9 +104,9 @@ pub trait Layers: AsView<f32> {
         Tensor::concat(&[top_left, bottom_right], last_axis)
     }
 
-    /// Runs non-maximum suppression on the corners of boxes, `[count, 4]`. Returns the indices, best
-    /// first, of the boxes that have no intersection over union above `overlap` with a better box
-    /// that is kept.
+    /// Runs non-maximum suppression on the corners of boxes, `[count, 4]`. Returns the indices,
+    /// best first, of the boxes that have no intersection over union above `overlap` with a better
+    /// box that is kept.
     ///
     /// # Errors
     /// If there is not one score for each box, or `overlap` is not from 0 to 1.

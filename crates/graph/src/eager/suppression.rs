@@ -40,7 +40,8 @@ pub(super) fn suppress(
     Ok(kept.into_iter().map(|index| index as i64).collect())
 }
 
-/// Runs the suppression among the boxes with the indices `members`, and returns those that are kept.
+/// Runs the suppression among the boxes with the indices `members`, and returns those that are
+/// kept.
 fn suppress_one_class(
     boxes: &Tensor,
     scores: &Tensor,

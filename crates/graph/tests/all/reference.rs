@@ -101,7 +101,8 @@ pub(crate) fn normalise(x: &Tensor, axis: usize, epsilon: f64) -> Tensor {
 }
 
 pub(crate) fn concat(parts: &[&Tensor], axis: usize) -> Tensor {
-    // For each position along the result's axis, the part that it comes from and its position there.
+    // For each position along the result's axis, the part that it comes from and its position
+    // there.
     let mut sources = Vec::new();
     for &part in parts {
         for position in 0..part.shape()[axis] {

@@ -100,7 +100,8 @@ struct ConvLayer {
 
 impl ConvLayer {
     fn new(cx: &Lowering, weights_shape: Shape, geometry: VolumeGeometry) -> Result<Self, Fault> {
-        // The weights are `[outputs, inputs / groups, ..]`, or else `[inputs, outputs / groups, ..]`.
+        // The weights are `[outputs, inputs / groups, ..]`, or else `[inputs, outputs / groups,
+        // ..]`.
         let mut output_channels = weights_shape[0];
         let mut input_channels = weights_shape[1] * geometry.planar.groups;
         if geometry.planar.transposed {

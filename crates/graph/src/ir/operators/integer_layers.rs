@@ -103,8 +103,8 @@ fn centred_operand(cx: &mut Lowering, side: Side, zero_points: Option<Id>) -> Lo
     combine(cx, Binary::Sub, operand, zero_points)
 }
 
-/// The zero points of an operand, as `i32` in a shape that broadcasts to it. They may differ between
-/// matrices, and between the rows of the left operand or the columns of the right one.
+/// The zero points of an operand, as `i32` in a shape that broadcasts to it. They may differ
+/// between matrices, and between the rows of the left operand or the columns of the right one.
 fn broadcastable_zero_points(cx: &mut Lowering, zero_points: Id, side: Side) -> Lowered {
     let given_shape = cx.shape_of(zero_points);
     let operand_shape = cx.shape(side.position());

@@ -2,9 +2,9 @@
 //!
 //! To lower a node is to turn it into steps and views of a [`Net`](crate::ir::Net), once the shapes
 //! of its inputs are known. Start at [`lookup`], which has a row for each operator and names the
-//! function that lowers it. That function is given the lowering context, `cx`. It checks the shapes,
-//! emits the steps, and returns the values that hold the node's outputs. It need not check element
-//! types, since the graph checked the operator's signature when the node was added.
+//! function that lowers it. That function is given the lowering context, `cx`. It checks the
+//! shapes, emits the steps, and returns the values that hold the node's outputs. It need not check
+//! element types, since the graph checked the operator's signature when the node was added.
 
 // The table of operators, and the checks of their element types.
 pub(crate) mod control;

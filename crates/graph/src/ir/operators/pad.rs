@@ -75,7 +75,8 @@ fn zero_value(cx: &Lowering) -> Result<PadValue, Fault> {
     Ok(PadValue::from_view(zero.view().into())?)
 }
 
-/// The widths `[[top, bottom], [left, right]]` of a border, or `None` if an amount crops or is huge.
+/// The widths `[[top, bottom], [left, right]]` of a border, or `None` if an amount crops or is
+/// huge.
 fn border(rows: Amounts, columns: Amounts) -> Option<[[u32; 2]; 2]> {
     let (top, bottom) = rows;
     let (left, right) = columns;

@@ -128,7 +128,8 @@ pub(super) fn col2im(cx: &mut Lowering, options: &op::Conv) -> Lowered {
     let planes = batch * channels;
     let result_shape = join_shapes(&[&[batch, channels], &image_size]);
 
-    // These are the windows of the unfolding that this operator undoes, so the image is their input.
+    // These are the windows of the unfolding that this operator undoes, so the image is their
+    // input.
     let kernel = SlidingWindows {
         windows: windows.to_vec(),
         input_size: image_size,

@@ -72,8 +72,8 @@ pub(super) fn grid_sample(cx: &mut Lowering, options: &op::GridSample) -> Lowere
     rows_as_images(cx, rows, points_shape)
 }
 
-/// Lowers `Op::AffineGrid`. A point is the last column of its image's matrix, plus each other column
-/// times one of its pixel's coordinates.
+/// Lowers `Op::AffineGrid`. A point is the last column of its image's matrix, plus each other
+/// column times one of its pixel's coordinates.
 pub(super) fn affine_grid(cx: &mut Lowering, align_corners: bool) -> Lowered {
     let matrices = cx.input(0);
     let matrices_shape = cx.shape(0);

@@ -193,7 +193,8 @@ impl InputSequence {
         cx.narrow(self.elements, 0, self.offsets[tensors.start]..self.offsets[tensors.end])
     }
 
-    /// Emits the sequence without the `removed` tensors, and with any `inserted` one in their place.
+    /// Emits the sequence without the `removed` tensors, and with any `inserted` one in their
+    /// place.
     fn splice(
         mut self,
         cx: &mut Lowering,

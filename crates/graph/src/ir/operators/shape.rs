@@ -138,8 +138,8 @@ pub(super) fn slice(cx: &mut Lowering) -> Lowered {
     Ok(result)
 }
 
-/// Clamps the bounds of a slice to an axis of `size`, as ONNX does. A negative bound counts from the
-/// end. It computes in `i128`, since bounds and steps may be as large as `i64` allows.
+/// Clamps the bounds of a slice to an axis of `size`, as ONNX does. A negative bound counts from
+/// the end. It computes in `i128`, since bounds and steps may be as large as `i64` allows.
 fn clamp_slice(start: i64, end: i64, step: i64, size: usize) -> AxisSlice {
     let size = size as i128;
     let from_start = |bound: i64| {
