@@ -1,183 +1,291 @@
-//! The checkpoint: a tensor file, as `docs/formats.md` describes it.
+//! Writes and reads a checkpoint, which is a tensor file as `docs/formats.md` describes it.
 
+mod checksum;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
-use bandwise_graph::raw;
 use bandwise_io::Reader;
 use bandwise_storage::{Buffer, Element, ElementType};
 use bandwise_tensor::AnyView;
 use bandwise_view::View;
 
-use crate::checksum::Checksum;
+use self::checksum::Checksum;
 use crate::error::{Error, Result};
-use crate::parameters::Parameters;
+use crate::options::TrainOptions;
+use crate::parameters::{Parameter, Parameters};
+use crate::problem::Problem;
 use crate::selection::{Choice, Selection};
-use crate::state::State;
-use crate::step::Problem;
+use crate::state::{Progress, State};
 
+/// The version that this release writes.
 const VERSION: u64 = 2;
-const VERSION_NAME: &str = "bandwise_checkpoint";
-const CHECKSUM_NAME: &str = "checksum";
-/// The version that the training began with, which decides how its trained weights are chosen.
-const FIRST_VERSION_NAME: &str = "first_version";
-const COUNTS: [&str; 6] = ["steps", "epochs", "samples_taken", "samples", "seed", "shuffle"];
-const AMOUNTS: [&str; 2] = ["learning_rate", "loss_sum"];
-/// Far more than any training takes, and far from overflow.
-const MOST_STEPS: u64 = 1 << 48;
+/// The largest count of steps, epochs or samples that is believed. It is far more than any training
+/// takes, and far from overflow.
+const MAX_COUNT: u64 = 1 << 48;
 
-/// What decides the order of the samples.
-fn order(problem: &Problem) -> [u64; 2] {
-    [raw::seed(&problem.options.engine), problem.options.shuffle.into()]
+/// The names of a checkpoint's tensors.
+mod names {
+    pub(super) const VERSION: &str = "bandwise_checkpoint";
+    pub(super) const CHECKSUM: &str = "checksum";
+    /// The version that the training began with, which decides how its trained weights are chosen.
+    pub(super) const FIRST_VERSION: &str = "first_version";
+    pub(super) const STEPS: &str = "steps";
+    pub(super) const EPOCHS: &str = "epochs";
+    pub(super) const SAMPLES_TAKEN: &str = "samples_taken";
+    pub(super) const SAMPLES: &str = "samples";
+    pub(super) const SEED: &str = "seed";
+    pub(super) const SHUFFLE: &str = "shuffle";
+    pub(super) const LEARNING_RATE: &str = "learning_rate";
+    pub(super) const LOSS_SUM: &str = "loss_sum";
+    /// The group of the trained weights and the running averages. Each moment is another group.
+    pub(super) const WEIGHT_GROUP: &str = "weight";
 }
 
-/// Each buffer's prefix and parameters: the weights, the averages, and the optimiser's states.
-fn groups<'a>(problem: &Problem, selection: &'a Selection) -> Vec<(&'static str, &'a Parameters)> {
-    let states =
-        problem.options.optimizer.states().iter().map(|&state| (state, &selection.weights));
-    [("weight", &selection.weights), ("weight", &selection.averages)]
-        .into_iter()
-        .chain(states)
-        .collect()
+/// What stands between a group and a parameter in a tensor's name. No scalar's name holds it.
+const GROUP_SEPARATOR: char = '/';
+
+/// The name of a parameter's tensor in a group, such as `weight/fc.bias`.
+fn tensor_name(group: &str, parameter: &Parameter) -> String {
+    format!("{group}{GROUP_SEPARATOR}{}", parameter.name)
 }
 
+/// The options that decide the order of the samples, as a checkpoint stores them.
+#[derive(PartialEq)]
+struct SampleOrder {
+    seed: u64,
+    /// This is 1 with shuffling, and 0 without.
+    shuffle: u64,
+}
+
+impl SampleOrder {
+    fn new(options: &TrainOptions) -> Self {
+        Self { seed: options.engine.chosen_seed(), shuffle: options.shuffle.into() }
+    }
+}
+
+/// Writes a checkpoint of the current version, whole or not at all.
 pub(crate) fn write(
     path: &Path,
     problem: &Problem,
     selection: &Selection,
     state: &State,
 ) -> Result<()> {
-    let [seed, shuffle] = order(problem);
-    let counts =
-        [state.steps, state.epochs, state.taken as u64, state.samples as u64, seed, shuffle];
-    let amounts = [state.learning_rate.into(), state.loss_sum];
-    let mut tensors = vec![(VERSION_NAME.to_owned(), AnyView::from(View::scalar(&VERSION)))];
+    let progress = &state.progress;
+    let order = SampleOrder::new(&problem.options);
     let first_version = if selection.began_with_version_1 { 1 } else { VERSION };
-    tensors.push((FIRST_VERSION_NAME.to_owned(), View::scalar(&first_version).into()));
-    tensors.extend(
-        COUNTS
-            .iter()
-            .zip(&counts)
-            .map(|(name, count)| (name.to_string(), View::scalar(count).into())),
-    );
-    tensors.extend(
-        AMOUNTS
-            .iter()
-            .zip(&amounts)
-            .map(|(name, amount)| (name.to_string(), View::scalar(amount).into())),
-    );
-    for ((prefix, group), buffer) in groups(problem, selection)
-        .into_iter()
-        .zip([&state.weights, &state.averages].into_iter().chain(&state.moments))
-    {
-        tensors.extend(
-            group
-                .views(buffer)
-                .map(|(parameter, view)| (format!("{prefix}/{}", parameter.name), view.into())),
-        );
+    let integers = [
+        (names::VERSION, VERSION),
+        (names::FIRST_VERSION, first_version),
+        (names::STEPS, progress.steps),
+        (names::EPOCHS, progress.epochs),
+        (names::SAMPLES_TAKEN, progress.samples_taken as u64),
+        (names::SAMPLES, progress.data_len as u64),
+        (names::SEED, order.seed),
+        (names::SHUFFLE, order.shuffle),
+    ];
+    let floats = [
+        (names::LEARNING_RATE, f64::from(progress.learning_rate)),
+        (names::LOSS_SUM, progress.loss_sum),
+    ];
+
+    let mut tensors: Vec<(String, AnyView<'_>)> = Vec::new();
+    for (name, integer) in &integers {
+        tensors.push((name.to_string(), View::scalar(integer).into()));
     }
+    for (name, float) in &floats {
+        tensors.push((name.to_string(), View::scalar(float).into()));
+    }
+    tensors.extend(group_tensors(names::WEIGHT_GROUP, &selection.weights, &state.weights));
+    tensors.extend(group_tensors(names::WEIGHT_GROUP, &selection.averages, &state.averages));
+    for (group, moment) in problem.options.optimizer.moment_names().iter().zip(&state.moments) {
+        tensors.extend(group_tensors(group, &selection.weights, moment));
+    }
+
     let mut checksum = Checksum::default();
     for (name, view) in &tensors {
         checksum.add(name, view.clone())?;
     }
     let checksum = checksum.finish();
-    tensors.push((CHECKSUM_NAME.to_owned(), View::scalar(&checksum).into()));
+    tensors.push((names::CHECKSUM.to_owned(), View::scalar(&checksum).into()));
     Ok(bandwise_io::write(path, tensors)?)
 }
 
-/// Whether a file holds just what its checksum was made from.
-fn is_intact(file: &mut Reader) -> Result<bool> {
-    let Some([stored]) = scalars::<u64, 1>(file, [CHECKSUM_NAME]) else { return Ok(false) };
-    let names: Vec<String> = file.entries().iter().map(|entry| entry.name().to_owned()).collect();
-    let mut checksum = Checksum::default();
-    for name in names.iter().filter(|name| *name != CHECKSUM_NAME) {
-        checksum.add(name, file.read(name)?.view())?;
-    }
-    Ok(file.skipped().len() == 0 && checksum.finish() == stored)
+/// The tensors in one buffer of the state, each with the name that it has in a checkpoint.
+fn group_tensors<'a>(
+    group: &'a str,
+    parameters: &'a Parameters,
+    buffer: &'a [f32],
+) -> impl Iterator<Item = (String, AnyView<'a>)> {
+    parameters.views(buffer).map(|(parameter, view)| (tensor_name(group, parameter), view.into()))
 }
 
-/// Checks a file's version and checksum, and finds how its trained weights were chosen.
-fn verify(file: &mut Reader, refusal: &dyn Fn(String) -> Error) -> Result<Choice> {
-    let has_checksum = file.entries().iter().any(|entry| entry.name() == CHECKSUM_NAME);
-    let first_version = match scalars::<u64, 1>(file, [VERSION_NAME]) {
-        Some([1]) if !has_checksum => Some([1]),
-        Some([1 | VERSION]) if is_intact(file)? => scalars::<u64, 1>(file, [FIRST_VERSION_NAME]),
-        Some([1 | VERSION]) => {
-            return Err(refusal(
-                "the checkpoint is damaged: its checksum does not match".to_owned(),
-            ));
-        }
-        Some([other]) => {
-            return Err(refusal(format!(
-                "the checkpoint has version {other}, and this release reads versions 1 to {VERSION}"
+/// Reads a checkpoint of any known version, and refuses one that is not of this problem.
+pub(crate) fn read(path: &Path, problem: &Problem) -> Result<(Selection, State)> {
+    let mut checkpoint = CheckpointReader { path, file: Reader::open(path)? };
+    let selection = problem.select(&checkpoint.read_choice()?)?;
+    let progress = checkpoint.read_progress(&problem.options)?;
+
+    let moment_names = problem.options.optimizer.moment_names();
+    checkpoint.check_tensors_match(&selection, moment_names)?;
+    let weights = checkpoint.read_group(names::WEIGHT_GROUP, &selection.weights)?;
+    let averages = checkpoint.read_group(names::WEIGHT_GROUP, &selection.averages)?;
+    let mut moments = Vec::new();
+    for group in moment_names {
+        moments.push(checkpoint.read_group(group, &selection.weights)?);
+    }
+    Ok((selection, State { weights, averages, moments, progress }))
+}
+
+/// An open file that is meant to be a checkpoint.
+struct CheckpointReader<'a> {
+    path: &'a Path,
+    file: Reader,
+}
+
+impl CheckpointReader<'_> {
+    fn refusal(&self, cause: impl Display) -> Error {
+        Error::Checkpoint(format!("{}: {cause}", self.path.display()))
+    }
+
+    fn tensor_names(&self) -> impl Iterator<Item = &str> {
+        self.file.entries().iter().map(|entry| entry.name())
+    }
+
+    /// Reads a tensor of one element. The result is `None` unless there is one, of type `T`.
+    fn scalar<T: Element>(&mut self, name: &str) -> Option<T> {
+        let tensor = self.file.read(name).ok()?;
+        tensor.into_typed::<T>().ok()?.item().ok()
+    }
+
+    /// Checks the version and the checksum, and finds how the trained weights were chosen.
+    fn read_choice(&mut self) -> Result<Choice> {
+        let Some(version) = self.scalar::<u64>(names::VERSION) else {
+            return Err(self.refusal("it is not a checkpoint of training"));
+        };
+        if !(1..=VERSION).contains(&version) {
+            return Err(self.refusal(format!(
+                "the checkpoint has version {version}, and this release reads versions 1 to {VERSION}"
             )));
         }
-        None => return Err(refusal("it is not a checkpoint of training".to_owned())),
-    };
-    if first_version != Some([1]) {
-        return Ok(Choice::ByRole);
-    }
-    let names = file.entries().iter().filter_map(|entry| entry.name().strip_prefix("weight/"));
-    Ok(Choice::Version1(names.map(str::to_owned).collect()))
-}
 
-pub(crate) fn read(path: &Path, problem: &Problem) -> Result<(Selection, State)> {
-    let mut file = Reader::open(path)?;
-    let refusal = |cause: String| Error::Checkpoint(format!("{}: {cause}", path.display()));
-    let selection = problem.select(&verify(&mut file, &refusal)?)?;
-    let numbers = scalars::<u64, 6>(&mut file, COUNTS).zip(scalars::<f64, 2>(&mut file, AMOUNTS));
-    let is_sound = |&([steps, epochs, taken, samples, ..], [rate, _]): &([u64; 6], [f64; 2])| {
-        steps.max(epochs).max(samples) <= MOST_STEPS
-            && taken <= samples
-            && (0.0..=f32::MAX.into()).contains(&rate)
-    };
-    let Some(([steps, epochs, taken, samples, seed, shuffle], [rate, loss_sum])) =
-        numbers.filter(is_sound)
-    else {
-        return Err(refusal("the checkpoint is damaged: its position or its learning rate is missing or out of range".to_owned()));
-    };
-    if [seed, shuffle] != order(problem) {
-        return Err(refusal(format!(
-            "it was trained with the seed {seed}, {} shuffling",
-            if shuffle == 0 { "without" } else { "with" }
-        )));
+        // Version 1 had no checksum. A file that has one and claims that version is still checked,
+        // since its version may be what is damaged.
+        let has_checksum = self.tensor_names().any(|name| name == names::CHECKSUM);
+        if version == 1 && !has_checksum {
+            return Ok(self.choice_of_version_1());
+        }
+        if !self.is_intact()? {
+            return Err(self.refusal("the checkpoint is damaged: its checksum does not match"));
+        }
+        match self.scalar::<u64>(names::FIRST_VERSION) {
+            Some(1) => Ok(self.choice_of_version_1()),
+            _ => Ok(Choice::ByRole),
+        }
     }
-    let groups = groups(problem, &selection);
-    let wanted = groups.iter().flat_map(|(prefix, group)| {
-        group.all.iter().map(move |it| (format!("{prefix}/{}", it.name), it.layout.shape()))
-    });
-    let mut wanted = std::collections::BTreeMap::from_iter(wanted);
-    let mut fits = |entry: &bandwise_io::Entry| {
-        wanted.remove(entry.name()) == Some(entry.shape())
-            && entry.element_type() == ElementType::F32
-    };
-    let mut held = file.entries().iter().filter(|entry| entry.name().contains('/'));
-    let stray = held.find(|entry| !fits(entry)).map(|entry| entry.name().to_owned());
-    if let Some(name) = stray.or(wanted.into_keys().next()) {
-        return Err(refusal(format!(
-            "it is of another model, other frozen weights or another optimiser, since {name:?} does not match"
-        )));
-    }
-    let mut buffers = groups.iter().map(|(prefix, group)| {
-        group.gathered(|it| Ok(file.read(&format!("{prefix}/{}", it.name))?))
-    });
-    let [weights, averages, first, second] =
-        [(); 4].map(|()| buffers.next().unwrap_or(Ok(Buffer::default())));
-    let (learning_rate, taken, samples) = (rate as f32, taken as usize, samples as usize);
-    let state = State {
-        weights: weights?,
-        averages: averages?,
-        moments: [first?, second?],
-        learning_rate,
-        steps,
-        epochs,
-        taken,
-        samples,
-        loss_sum,
-    };
-    Ok((selection, state))
-}
 
-fn scalars<T: Element, const N: usize>(file: &mut Reader, names: [&str; N]) -> Option<[T; N]> {
-    let found = names.iter().map(|name| file.read(name).ok()?.into_typed::<T>().ok()?.item().ok());
-    found.collect::<Option<Vec<T>>>()?.try_into().ok()
+    /// The choice of just the weights that the file holds.
+    fn choice_of_version_1(&self) -> Choice {
+        let prefix = format!("{}{GROUP_SEPARATOR}", names::WEIGHT_GROUP);
+        let weight_names = self.tensor_names().filter_map(|name| name.strip_prefix(&prefix));
+        Choice::Version1(weight_names.map(str::to_owned).collect())
+    }
+
+    /// Whether the file holds just what its checksum was made from.
+    fn is_intact(&mut self) -> Result<bool> {
+        let Some(stored_checksum) = self.scalar::<u64>(names::CHECKSUM) else {
+            return Ok(false);
+        };
+        let tensor_names: Vec<String> = self.tensor_names().map(str::to_owned).collect();
+        let mut checksum = Checksum::default();
+        for name in &tensor_names {
+            if name != names::CHECKSUM {
+                checksum.add(name, self.file.read(name)?.view())?;
+            }
+        }
+        Ok(self.file.skipped().len() == 0 && checksum.finish() == stored_checksum)
+    }
+
+    /// Reads the training's progress, and checks that `options` take the samples in its order.
+    fn read_progress(&mut self, options: &TrainOptions) -> Result<Progress> {
+        let (Some(progress), Some(order)) = (self.valid_progress(), self.sample_order()) else {
+            return Err(self.refusal(
+                "the checkpoint is damaged: its position or its learning rate is missing or out of \
+                 range",
+            ));
+        };
+        if order != SampleOrder::new(options) {
+            let seed = order.seed;
+            let with = if order.shuffle == 0 { "without" } else { "with" };
+            let cause = format!("it was trained with the seed {seed}, {with} shuffling");
+            return Err(self.refusal(cause));
+        }
+        Ok(progress)
+    }
+
+    /// The stored progress, or `None` if any of its numbers is missing or out of range.
+    fn valid_progress(&mut self) -> Option<Progress> {
+        let steps: u64 = self.scalar(names::STEPS)?;
+        let epochs: u64 = self.scalar(names::EPOCHS)?;
+        let samples_taken: u64 = self.scalar(names::SAMPLES_TAKEN)?;
+        let data_len: u64 = self.scalar(names::SAMPLES)?;
+        let learning_rate: f64 = self.scalar(names::LEARNING_RATE)?;
+        let loss_sum: f64 = self.scalar(names::LOSS_SUM)?;
+
+        let is_valid = steps.max(epochs).max(data_len) <= MAX_COUNT
+            && samples_taken <= data_len
+            && (0.0..=f64::from(f32::MAX)).contains(&learning_rate);
+        is_valid.then_some(Progress {
+            learning_rate: learning_rate as f32,
+            steps,
+            epochs,
+            samples_taken: samples_taken as usize,
+            data_len: data_len as usize,
+            loss_sum,
+        })
+    }
+
+    fn sample_order(&mut self) -> Option<SampleOrder> {
+        Some(SampleOrder { seed: self.scalar(names::SEED)?, shuffle: self.scalar(names::SHUFFLE)? })
+    }
+
+    /// Checks that the file's groups hold exactly the tensors of this selection and these moments.
+    fn check_tensors_match(&self, selection: &Selection, moment_names: &[&str]) -> Result<()> {
+        let mut expected_shapes = BTreeMap::new();
+        for parameter in selection.parameters() {
+            expected_shapes.insert(tensor_name(names::WEIGHT_GROUP, parameter), parameter.shape());
+        }
+        for group in moment_names {
+            for parameter in selection.weights.iter() {
+                expected_shapes.insert(tensor_name(group, parameter), parameter.shape());
+            }
+        }
+
+        for entry in self.file.entries() {
+            if !entry.name().contains(GROUP_SEPARATOR) {
+                continue;
+            }
+            let expected_shape = expected_shapes.remove(entry.name());
+            if expected_shape != Some(entry.shape()) || entry.element_type() != ElementType::F32 {
+                return Err(self.mismatch(entry.name()));
+            }
+        }
+        match expected_shapes.keys().next() {
+            Some(missing_name) => Err(self.mismatch(missing_name)),
+            None => Ok(()),
+        }
+    }
+
+    fn mismatch(&self, tensor_name: &str) -> Error {
+        self.refusal(format!(
+            "it is of another model, other frozen weights or another optimiser, since \
+             {tensor_name:?} does not match"
+        ))
+    }
+
+    /// Reads the tensors that a group has for some parameters into one buffer.
+    fn read_group(&mut self, group: &str, parameters: &Parameters) -> Result<Buffer<f32>> {
+        parameters.gather(|parameter| Ok(self.file.read(&tensor_name(group, parameter))?))
+    }
 }

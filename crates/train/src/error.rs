@@ -10,7 +10,7 @@ pub enum Error {
     NoGradient {
         /// The node's name.
         name: String,
-        /// Its operator, or the form of it that has no rule.
+        /// The node's operator, or the form of it that has no rule.
         cause: String,
     },
     /// The options or the names do not suit the graph.
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{what} is not finite at step {step}; check the data, or lower the learning rate")]
     #[non_exhaustive]
     NotFinite {
-        /// Which of them.
+        /// What is not finite, such as the loss or one weight's gradient.
         what: String,
         /// The step, counted from 1.
         step: u64,
@@ -57,7 +57,7 @@ impl From<bandwise_storage::Error> for Error {
     }
 }
 
-/// Returns an error of some kind, with a formatted message, unless the condition holds.
+/// Returns the variant `$kind` of [`Error`], with a formatted message, unless the condition holds.
 macro_rules! require {
     ($condition:expr, $kind:ident, $($message:tt)*) => {
         let holds: bool = $condition;

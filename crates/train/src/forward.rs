@@ -1,6 +1,7 @@
 //! Copies a graph for concrete shapes, in the form in which it is differentiated.
 //!
-//! A batch norm waits for its reader, since a sum and a clamp after it join its one pass.
+//! A batch norm is not added where it stands. It is pending until its result is read, so that a sum
+//! and a clamp after it can be fused into its one pass.
 
 use std::collections::HashMap;
 
@@ -10,64 +11,124 @@ use bandwise_tensor::Tensor;
 
 use crate::builder::Builder;
 use crate::error::{Result, require};
-use crate::rules::batch_norm::Norm;
+use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::rules::batch_norm::FusedBatchNorm;
 use crate::rules::conv;
-use crate::source::{Node, Source, with_subgraphs_for_inference};
+use crate::source::{Source, with_subgraphs_for_inference};
 
-/// How the layers that differ in training are to be copied.
+/// How the layers that differ between training and inference are to be copied.
+#[derive(Clone, Copy)]
 pub(crate) struct Mode<'a> {
     pub(crate) has_dropout: bool,
-    /// For a batch norm that takes the batch's statistics, its momentum.
-    pub(crate) momentum: &'a dyn Fn(&Node) -> Option<f32>,
+    /// Gives a batch norm's momentum if it takes the batch's statistics, and otherwise `None`.
+    pub(crate) momentum_of: &'a dyn Fn(&Node) -> Option<f32>,
 }
 
-pub(crate) struct Forward {
-    pub(crate) builder: Builder,
+/// A forward pass that has been added to a builder. All its values are the builder's.
+pub(crate) struct ForwardPass {
+    pub(crate) result: Value,
     /// The batch norms, by their results.
-    pub(crate) norms: HashMap<Value, Norm>,
-    /// What each running average becomes.
-    pub(crate) averages: HashMap<Value, Value>,
+    pub(crate) norms: HashMap<Value, FusedBatchNorm>,
+    /// For each running average that is updated, its next value.
+    pub(crate) next_averages: HashMap<Value, Value>,
 }
 
-/// One graph as it is copied. The keys are its values.
-struct Scope<'a> {
+/// Adds the nodes of `source` that `result` depends on.
+///
+/// `given` holds the builder's value for each of the source's inputs, and for each weight that is
+/// not to become a constant.
+pub(crate) fn add_forward_pass(
+    builder: &mut Builder,
+    source: &Source,
+    given: HashMap<Value, Value>,
+    result: Value,
+    mode: Mode<'_>,
+) -> Result<ForwardPass> {
+    let nodes = source.nodes_for(result);
+    let mut reader_counts = HashMap::from([(result, 1)]);
+    for node in &nodes {
+        for &input in node.inputs.iter().flatten() {
+            *reader_counts.entry(input).or_default() += 1;
+        }
+    }
+
+    let mut copier = Copier {
+        builder,
+        source,
+        mode,
+        copies: given,
+        reader_counts,
+        pending_norms: HashMap::new(),
+        norms: HashMap::new(),
+        next_averages: HashMap::new(),
+    };
+    for node in nodes {
+        if !copier.is_on_taken_branch(node)? {
+            continue;
+        }
+        let is_fused = copier.try_to_fuse(node)?;
+        if !is_fused {
+            copier.copy_node(node)?;
+        }
+    }
+    let result = copier.copy_of(result)?;
+    Ok(ForwardPass { result, norms: copier.norms, next_averages: copier.next_averages })
+}
+
+/// What a node after a batch norm adds to the norm's pass.
+enum Fusion {
+    /// A sum with this value of the builder.
+    Residual(Value),
+    /// A clamp to these lower and upper bounds.
+    Clamp((f32, f32)),
+}
+
+/// The state of a copy from a source into a builder.
+struct Copier<'a> {
+    builder: &'a mut Builder,
     source: &'a Source,
-    values: HashMap<Value, Value>,
-    waiting: HashMap<Value, Norm>,
-    uses: HashMap<Value, usize>,
+    mode: Mode<'a>,
+    /// The builder's value for each of the source's values that has been copied.
+    copies: HashMap<Value, Value>,
+    /// How often each of the source's values is read.
+    reader_counts: HashMap<Value, usize>,
+    /// The batch norms that have not been added yet, by the source's values for their results.
+    pending_norms: HashMap<Value, FusedBatchNorm>,
+    /// What becomes [`ForwardPass::norms`].
+    norms: HashMap<Value, FusedBatchNorm>,
+    /// What becomes [`ForwardPass::next_averages`].
+    next_averages: HashMap<Value, Value>,
 }
 
-impl Forward {
-    pub(crate) fn new(builder: Builder) -> Self {
-        Self { builder, norms: HashMap::new(), averages: HashMap::new() }
+impl Copier<'_> {
+    /// The builder's value for a value of the source. A pending batch norm or a constant is added
+    /// when it is first asked for.
+    fn copy_of(&mut self, value: Value) -> Result<Value> {
+        let copy = if let Some(norm) = self.pending_norms.remove(&value) {
+            let result = norm.forward(self.builder, norm.input)?;
+            self.norms.insert(result, norm);
+            result
+        } else if let Some(&copy) = self.copies.get(&value) {
+            copy
+        } else {
+            self.builder.constant(self.source.constants[&value].clone())
+        };
+        self.copies.insert(value, copy);
+        Ok(copy)
     }
 
-    /// Adds what `results` need of a graph, given what stands for its inputs and taken weights.
-    pub(crate) fn copy(
-        &mut self,
-        source: &Source,
-        given: HashMap<Value, Value>,
-        results: &[Value],
-        mode: &Mode,
-    ) -> Result<Vec<Value>> {
-        let (nodes, mut uses) = (source.nodes_for(results), HashMap::new());
-        for &value in nodes.iter().flat_map(|node| node.inputs.iter().flatten()).chain(results) {
-            *uses.entry(value).or_default() += 1;
+    /// Notes the builder's values for some of the source's.
+    fn record_copies(&mut self, originals: &[Value], copies: &[Value]) {
+        for (&original, &copy) in originals.iter().zip(copies) {
+            self.copies.insert(original, copy);
         }
-        let scope = &mut Scope { source, values: given, waiting: HashMap::new(), uses };
-        for node in nodes {
-            if self.is_taken(scope, node)? && !self.joins_norm(scope, node)? {
-                self.node(scope, node, mode)?;
-            }
-        }
-        results.iter().map(|&result| self.value(scope, result)).collect()
     }
 
-    /// Whether a node lies in no branch, or in those that these shapes take.
-    fn is_taken(&mut self, scope: &mut Scope, node: &Node) -> Result<bool> {
+    /// Whether a node lies in no branch, or only in branches that these shapes take.
+    fn is_on_taken_branch(&mut self, node: &Node) -> Result<bool> {
         for guard in &node.guards {
-            let condition = self.value(scope, guard.condition)?;
-            let condition = self.builder.list::<bool>(Some(condition))?;
+            let condition = self.copy_of(guard.condition)?;
+            let condition = self.builder.known_elements::<bool>(Some(condition))?;
             require!(
                 condition.len() == 1,
                 Invalid,
@@ -81,115 +142,147 @@ impl Forward {
         Ok(true)
     }
 
-    fn value(&mut self, scope: &mut Scope, value: Value) -> Result<Value> {
-        let copy = if let Some(norm) = scope.waiting.remove(&value) {
-            let result = norm.result(&mut self.builder, norm.x)?;
-            self.norms.insert(result, norm);
-            result
-        } else if let Some(&copy) = scope.values.get(&value) {
-            copy
-        } else {
-            self.builder.constant(scope.source.constants[&value].clone())
-        };
-        scope.values.insert(value, copy);
-        Ok(copy)
-    }
-
-    /// The one element of an input if that is a constant, or `usual` if it is left out.
-    fn known(
-        &mut self,
-        scope: &mut Scope,
-        input: Option<Value>,
-        usual: f32,
-    ) -> Result<Option<f32>> {
-        let Some(input) = input else { return Ok(Some(usual)) };
-        let copy = self.value(scope, input)?;
-        Ok(if self.builder.len(copy) == 1 { self.builder.list(Some(copy))?.pop() } else { None })
-    }
-
-    /// Makes a node part of the batch norm before it, if it can be.
-    fn joins_norm(&mut self, scope: &mut Scope, node: &Node) -> Result<bool> {
-        let is_open = |at: usize| {
-            node.input(at).is_some_and(|it| {
-                scope.uses[&it] == 1
-                    && scope.waiting.get(&it).is_some_and(|norm| norm.bounds.is_none())
-            })
-        };
-        let Some((at, input)) =
-            (0..2).find(|&at| is_open(at)).and_then(|at| Some((at, node.input(at)?)))
-        else {
+    /// Makes a node part of the pending batch norm that it reads, if it can be, and says whether it
+    /// was. A norm takes at most one residual sum, and after that at most one clamp.
+    fn try_to_fuse(&mut self, node: &Node) -> Result<bool> {
+        let Some((position, norm_result)) = self.fusable_input(node) else {
             return Ok(false);
         };
-        let (mut residual, mut bounds) = (scope.waiting[&input].residual, None);
-        match (&node.op, node.input(1 - at)) {
-            (Op::Activation(activation), _) if activation.bounds().is_some() => {
-                bounds = activation.bounds()
+        let has_residual = self.pending_norms[&norm_result].residual.is_some();
+        let fusion = match &node.op {
+            Op::Activation(activation) => activation.bounds().map(Fusion::Clamp),
+            // This is how exporters write ReLU6.
+            Op::Clip if position == 0 => self.constant_clip_bounds(node)?.map(Fusion::Clamp),
+            Op::Add if !has_residual => {
+                let addend = node.input(1 - position).expect("a sum has two inputs");
+                self.copy_as_residual(addend, norm_result)?.map(Fusion::Residual)
             }
-            // As exporters write ReLU6.
-            (Op::Clip, _) if at == 0 => {
-                bounds = self.known(scope, node.input(1), f32::NEG_INFINITY)?.zip(self.known(
-                    scope,
-                    node.input(2),
-                    f32::INFINITY,
-                )?);
-                if bounds.is_none() {
-                    return Ok(false);
-                }
-            }
-            (Op::Add, Some(other)) if residual.is_none() => {
-                let other = self.value(scope, other)?;
-                if self.builder.shape(other) != self.builder.shape(scope.waiting[&input].x) {
-                    return Ok(false);
-                }
-                residual = Some(other);
-            }
-            _ => return Ok(false),
+            _ => None,
+        };
+        let Some(fusion) = fusion else {
+            return Ok(false);
+        };
+
+        let mut norm = self.pending_norms.remove(&norm_result).expect("the norm is pending");
+        match fusion {
+            Fusion::Residual(addend) => norm.residual = Some(addend),
+            Fusion::Clamp(bounds) => norm.bounds = Some(bounds),
         }
-        let joined = scope.waiting.remove(&input).map(|norm| Norm { residual, bounds, ..norm });
-        scope.waiting.extend(joined.map(|norm| (node.outputs[0], norm)));
+        self.pending_norms.insert(node.outputs[0], norm);
         Ok(true)
     }
 
-    fn node(&mut self, scope: &mut Scope, node: &Node, mode: &Mode) -> Result<()> {
-        let inputs =
-            node.inputs.iter().map(|input| input.map(|it| self.value(scope, it)).transpose());
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let (given, b) = (Vec::from_iter(inputs.iter().flatten().copied()), &mut self.builder);
-        b.name.clone_from(&node.name);
-        let are_constant = |values: &[Value]| values.iter().all(|&it| b.known(it).is_some());
-        let outputs = match &node.op {
-            &Op::BatchNorm(op::Norm { epsilon, .. })
-            | &Op::TrainingBatchNorm(op::TrainingBatchNorm { epsilon, .. }) => {
-                // With constant weights, it folds into the convolution before it.
-                if (mode.momentum)(node).is_none()
-                    && (are_constant(&given[1..]) || b.type_of(given[0]) != ElementType::F32)
-                {
-                    let result =
-                        b.apply(Op::BatchNorm(op::Norm::new().epsilon(epsilon)), &given)?;
-                    scope
-                        .values
-                        .extend(node.outputs.iter().copied().zip([result, given[3], given[4]]));
-                    return Ok(());
-                }
-                let (norm, statistics) =
-                    Norm::new(b, &given, epsilon, (mode.momentum)(node), &mut self.averages)?;
-                scope.values.extend(node.outputs[1..].iter().copied().zip(statistics));
-                scope.waiting.insert(node.outputs[0], norm);
-                return Ok(());
-            }
-            Op::Dropout { .. } if !mode.has_dropout || b.list::<f32>(inputs[1])? == [0.0] => {
-                let (kept, shape) = (b.constant(Tensor::scalar(true).into()), b.size(given[0]));
-                vec![given[0], b.expand(kept, &shape)?]
-            }
-            Op::Conv(_) | Op::ConvTranspose(_) => vec![conv::planar(b, &node.op, &given)?],
-            // The result of a branch.
-            Op::Identity if !node.guards.is_empty() => given,
-            Op::Loop(_) if !mode.has_dropout => {
-                b.several(with_subgraphs_for_inference(&node.op, &HashMap::new())?, &inputs)?
-            }
-            op => b.several(op.clone(), &inputs)?,
+    /// The first of a node's first two inputs that is the result of a pending batch norm which has
+    /// no clamp yet and no other reader. It comes with its position.
+    fn fusable_input(&self, node: &Node) -> Option<(usize, Value)> {
+        node.present_inputs().find(|(position, input)| {
+            *position < 2
+                && self.reader_counts[input] == 1
+                && self.pending_norms.get(input).is_some_and(|norm| norm.bounds.is_none())
+        })
+    }
+
+    /// The lower and upper bounds of a Clip, if both are constant numbers.
+    fn constant_clip_bounds(&mut self, clip: &Node) -> Result<Option<(f32, f32)>> {
+        let low = self.constant_number(clip.input(1), f32::NEG_INFINITY)?;
+        let high = self.constant_number(clip.input(2), f32::INFINITY)?;
+        Ok(low.zip(high))
+    }
+
+    /// The one element of an input if that is a constant, or `default` if the input is left out.
+    fn constant_number(&mut self, input: Option<Value>, default: f32) -> Result<Option<f32>> {
+        let Some(input) = input else {
+            return Ok(Some(default));
         };
-        scope.values.extend(node.outputs.iter().copied().zip(outputs));
+        let copy = self.copy_of(input)?;
+        if self.builder.element_count(copy) != 1 {
+            return Ok(None);
+        }
+        Ok(self.builder.known_elements::<f32>(Some(copy))?.pop())
+    }
+
+    /// The copy of what is added to a pending norm's result, unless either would be broadcast.
+    fn copy_as_residual(&mut self, addend: Value, norm_result: Value) -> Result<Option<Value>> {
+        let addend = self.copy_of(addend)?;
+        let norm_input = self.pending_norms[&norm_result].input;
+        let shapes_match = self.builder.shape(addend) == self.builder.shape(norm_input);
+        Ok(shapes_match.then_some(addend))
+    }
+
+    fn copy_node(&mut self, node: &Node) -> Result<()> {
+        let mut inputs = Vec::new();
+        for &input in &node.inputs {
+            inputs.push(match input {
+                Some(input) => Some(self.copy_of(input)?),
+                None => None,
+            });
+        }
+        let present_inputs: Vec<Value> = inputs.iter().flatten().copied().collect();
+        self.builder.node_name.clone_from(&node.name);
+
+        let outputs = match &node.op {
+            Op::BatchNorm(options) => {
+                return self.copy_batch_norm(node, &present_inputs, options.epsilon);
+            }
+            Op::TrainingBatchNorm(options) => {
+                return self.copy_batch_norm(node, &present_inputs, options.epsilon);
+            }
+            Op::Dropout { .. } if self.drops_nothing(&inputs)? => {
+                let data = present_inputs[0];
+                vec![data, self.mask_that_keeps_all(data)?]
+            }
+            Op::Conv(_) | Op::ConvTranspose(_) => {
+                vec![conv::add_planar(self.builder, &node.op, &present_inputs)?]
+            }
+            // An Identity in a branch, such as the one that hands out its result, needs no node.
+            Op::Identity if !node.guards.is_empty() => present_inputs,
+            Op::Loop(_) if !self.mode.has_dropout => {
+                let op = with_subgraphs_for_inference(&node.op, &HashMap::new())?;
+                self.builder.add_node(op, &inputs)?
+            }
+            op => self.builder.add_node(op.clone(), &inputs)?,
+        };
+        self.record_copies(&node.outputs, &outputs);
         Ok(())
+    }
+
+    /// Copies a batch norm, given the copies of its inputs.
+    fn copy_batch_norm(&mut self, node: &Node, inputs: &[Value], epsilon: f32) -> Result<()> {
+        let momentum = (self.mode.momentum_of)(node);
+        let has_constant_weights =
+            inputs[1..].iter().all(|&weight| self.builder.known(weight).is_some());
+        let is_f32 = self.builder.type_of(inputs[0]) == ElementType::F32;
+        let statistics_outputs = &node.outputs[1..];
+
+        // An ordinary batch norm with constant weights folds into the convolution before it. One of
+        // another type must stay ordinary, since the fused one takes only `f32`.
+        if momentum.is_none() && (has_constant_weights || !is_f32) {
+            let ordinary_norm = Op::BatchNorm(op::Norm::new().epsilon(epsilon));
+            let result = self.builder.apply(ordinary_norm, inputs)?;
+            self.copies.insert(node.outputs[0], result);
+            self.record_copies(statistics_outputs, &inputs[FIRST_RUNNING_AVERAGE..]);
+            return Ok(());
+        }
+
+        let norm =
+            FusedBatchNorm::new(self.builder, inputs, epsilon, momentum, &mut self.next_averages)?;
+        self.record_copies(statistics_outputs, &[norm.statistics.mean, norm.statistics.variance]);
+        self.pending_norms.insert(node.outputs[0], norm);
+        Ok(())
+    }
+
+    /// Whether a dropout with these inputs is switched off, or has a constant ratio of zero.
+    fn drops_nothing(&self, inputs: &[Option<Value>]) -> Result<bool> {
+        if !self.mode.has_dropout {
+            return Ok(true);
+        }
+        let ratio = self.builder.known_elements::<f32>(inputs[1])?;
+        Ok(ratio == [0.0])
+    }
+
+    fn mask_that_keeps_all(&mut self, data: Value) -> Result<Value> {
+        let is_kept = self.builder.constant(Tensor::scalar(true).into());
+        let shape = self.builder.owned_shape(data);
+        self.builder.expand(is_kept, &shape)
     }
 }

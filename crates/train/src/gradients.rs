@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 
-use bandwise_graph::{Graph, Op, Options};
+use bandwise_graph::{Graph, Op, Options, Value};
 use bandwise_storage::ElementType;
 
 use crate::backward::differentiate;
 use crate::builder::Builder;
 use crate::error::{Error, Result, require};
-use crate::forward::{Forward, Mode};
-use crate::source::{Node, Source};
+use crate::forward::{Mode, add_forward_pass};
+use crate::node::Node;
+use crate::source::Source;
 
-/// A graph that gives the output `scalar`, and its gradient with respect to each of `names`, which
-/// are inputs or weights. Each gradient is an output with the name of what it is for.
+/// Builds a graph that gives the output `scalar`, and its gradient with respect to each of `names`,
+/// which are inputs or weights. Each gradient is an output with the name of its input or weight.
 ///
-/// The graph takes inputs of just these shapes. Make its model with the same options.
+/// The new graph takes inputs of just the given `shapes`. Make its model with the same options.
 ///
 /// ```
 /// use bandwise_graph::{Graph, Model, Op, Options, Port};
@@ -43,60 +44,84 @@ pub fn gradients(
     shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     options: &Options,
 ) -> Result<Graph, Error> {
-    let names = Vec::from_iter(names.into_iter().map(|name| name.as_ref().to_owned()));
-    let shapes =
-        shapes.into_iter().map(|(name, shape)| (name.as_ref().to_owned(), shape.as_ref().to_vec()));
-    differentiated(&Source::new(graph), scalar, &names, shapes.collect(), options)
+    let names: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    let mut input_shapes = HashMap::new();
+    for (name, shape) in shapes {
+        input_shapes.insert(name.as_ref().to_owned(), shape.as_ref().to_vec());
+    }
+    gradient_graph(&Source::new(graph), scalar, &names, input_shapes, options)
 }
 
-fn differentiated(
+fn gradient_graph(
     source: &Source,
     scalar: &str,
     names: &[String],
-    mut shapes: HashMap<String, Vec<usize>>,
+    input_shapes: HashMap<String, Vec<usize>>,
     options: &Options,
 ) -> Result<Graph> {
-    let (result, mut b, mut given, mut roots) =
-        (source.output(scalar)?, Builder::new(options)?, HashMap::new(), Vec::new());
-    for (port, value) in &source.inputs {
-        let shape = shapes
-            .remove(port.name())
-            .ok_or_else(|| Error::Invalid(format!("input {:?} needs a shape", port.name())))?;
-        given.insert(*value, b.input(port.name(), port.element_type(), &shape)?);
-    }
-    require!(
-        shapes.is_empty(),
-        Invalid,
-        "the graph has no input {:?}",
-        shapes.keys().min().map_or("", String::as_str)
-    );
+    let output = source.output(scalar)?;
+    let mut builder = Builder::new(options)?;
+    let mut given = add_inputs(&mut builder, source, input_shapes)?;
+
+    let mut roots = Vec::new();
     for name in names {
-        let inputs = source.inputs.iter().map(|(port, value)| (port.name(), *value));
-        let found = inputs
-            .chain(source.weights.iter().map(|(name, value)| (&name[..], *value)))
-            .find(|(own, _)| own == name);
-        let found = found.filter(|&(_, value)| source.element_type(value) == ElementType::F32);
-        let (_, value) = found.ok_or_else(|| {
-            Error::Invalid(format!("the graph has no input or weight of f32 named {name:?}"))
-        })?;
-        roots.push(
-            *given.entry(value).or_insert_with(|| b.constant(source.constants[&value].clone())),
-        );
+        let value = find_f32_input_or_weight(source, name)?;
+        // The inputs are given already, and a weight becomes a constant.
+        let root = given
+            .entry(value)
+            .or_insert_with(|| builder.constant(source.constants[&value].clone()));
+        roots.push(*root);
     }
-    let momentum = &|node: &Node| {
-        if let Op::TrainingBatchNorm(options) = &node.op { Some(options.momentum) } else { None }
-    };
-    let mut forward = Forward::new(b);
-    let result = forward.copy(source, given, &[result], &Mode { has_dropout: true, momentum })?[0];
-    let (shape, of) = (forward.builder.size(result), forward.builder.type_of(result));
+
+    let mode = Mode { has_dropout: true, momentum_of: &momentum_as_written };
+    let forward = add_forward_pass(&mut builder, source, given, output, mode)?;
+    let result_type = builder.type_of(forward.result);
     require!(
-        forward.builder.len(result) == 1 && of == ElementType::F32,
+        builder.element_count(forward.result) == 1 && result_type == ElementType::F32,
         Invalid,
-        "output {scalar:?} is {of} {shape:?}, but must be one f32"
+        "output {scalar:?} is {result_type} {:?}, but must be one f32",
+        builder.shape(forward.result)
     );
-    let gradients = differentiate(&mut forward, result, &roots)?;
-    let mut graph = forward.builder.finish();
-    graph.output(scalar, result)?;
-    names.iter().zip(gradients).try_for_each(|(name, gradient)| graph.output(name, gradient))?;
+    let gradients = differentiate(&mut builder, &forward.norms, forward.result, &roots)?;
+
+    let mut graph = builder.finish();
+    graph.output(scalar, forward.result)?;
+    for (name, gradient) in names.iter().zip(gradients) {
+        graph.output(name, gradient)?;
+    }
     Ok(graph)
+}
+
+/// Adds each of the source's inputs with its shape, and returns the builder's value for each.
+fn add_inputs(
+    builder: &mut Builder,
+    source: &Source,
+    mut shapes: HashMap<String, Vec<usize>>,
+) -> Result<HashMap<Value, Value>> {
+    let mut inputs = HashMap::new();
+    for (port, input) in &source.inputs {
+        let Some(shape) = shapes.remove(port.name()) else {
+            return Err(Error::Invalid(format!("input {:?} needs a shape", port.name())));
+        };
+        inputs.insert(*input, builder.input(port.name(), port.element_type(), &shape)?);
+    }
+    if let Some(unknown_name) = shapes.keys().min() {
+        return Err(Error::Invalid(format!("the graph has no input {unknown_name:?}")));
+    }
+    Ok(inputs)
+}
+
+fn find_f32_input_or_weight(source: &Source, name: &str) -> Result<Value> {
+    match source.input_or_weight(name) {
+        Some(value) if source.element_type(value) == ElementType::F32 => Ok(value),
+        _ => Err(Error::Invalid(format!("the graph has no input or weight of f32 named {name:?}"))),
+    }
+}
+
+/// The momentum of a batch norm that the graph itself has in training mode.
+fn momentum_as_written(node: &Node) -> Option<f32> {
+    match &node.op {
+        Op::TrainingBatchNorm(options) => Some(options.momentum),
+        _ => None,
+    }
 }

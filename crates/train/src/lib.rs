@@ -2,7 +2,7 @@
 //! count and instruction set.
 //!
 //! A gradient is more nodes of the graph, so it runs on the stages, the scheduler and the workspace
-//! of inference. [`gradients`] gives such a graph. A [`Trainer`] adds a [`Loss`] and an
+//! of inference. [`gradients()`] gives such a graph. A [`Trainer`] adds a [`Loss`] and an
 //! [`Optimizer`], goes through a [`Dataset`], and writes checkpoints. The weights that it trains are
 //! the parameters among the graph's named ones, such as an ONNX file's initializers. Their roles in
 //! the graph tell them from constants, which are [`Kept`].
@@ -20,30 +20,35 @@
 //! let y = net.linear("fc", x)?;
 //! net.output("y", y)?;
 //!
-//! let (x, y) = (Tensor::from([[1.0f32, 0.0], [0.0, 1.0]]), Tensor::from([[3.0f32], [-2.0]]));
-//! let data = Dataset::new([("x", x.clone()), ("target", y)])?;
+//! let samples = Tensor::from([[1.0f32, 0.0], [0.0, 1.0]]);
+//! let targets = Tensor::from([[3.0f32], [-2.0]]);
+//! let data = Dataset::new([("x", samples.clone()), ("target", targets)])?;
 //! let options = TrainOptions::new(Loss::MeanSquared, Sgd::new()).learning_rate(0.5);
 //! let mut trainer = Trainer::new(net, options)?;
 //! while trainer.epochs() < 30 {
 //!     trainer.advance(&data)?;
 //! }
-//! let outputs = trainer.model()?.run([("x", &x)])?;
+//! let outputs = trainer.model()?.run([("x", &samples)])?;
 //! assert!((outputs.tensor::<f32>("y")?.to_vec()[0] - 3.0).abs() < 1e-5);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+// To read the crate, follow a step. `source` takes the user's graph apart, and `roles` and
+// `selection` choose the weights to train. `step` builds the graph of a step from `forward`, `loss`
+// and `backward`, which applies the `rules`. `trainer` runs that graph and then the `optimizer`.
 mod backward;
 mod builder;
 mod checkpoint;
-mod checksum;
 mod data;
 mod error;
 mod forward;
 mod gradients;
 mod loss;
+mod node;
 mod optimizer;
 mod options;
 mod parameters;
+mod problem;
 mod roles;
 mod rules;
 mod selection;

@@ -12,11 +12,11 @@ use crate::optimizer::{Optimizer, check_amount};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BatchNorms {
-    /// Each does as its node says: for ONNX, by its `training_mode`.
+    /// Each batch norm does as its node says: for ONNX, by its `training_mode`.
     #[default]
     AsModel,
-    /// Those of the batch, which also update the running averages. Where a node has no momentum of
-    /// its own, that is 0.1.
+    /// The batch's statistics, which also update the running averages. A node with no momentum of
+    /// its own gets a momentum of 0.1.
     Batch,
     /// The running averages, which stay as they are. Scales and biases are still trained.
     Frozen,
@@ -31,8 +31,8 @@ pub struct TrainOptions {
     pub(crate) learning_rate: f32,
     pub(crate) clip_norm: Option<f32>,
     pub(crate) target: String,
-    /// Patterns, and whether what they match is trained. The last that matches counts.
-    patterns: Vec<(String, bool)>,
+    /// The patterns in the order in which they were given. The last that matches a name counts.
+    patterns: Vec<Pattern>,
     pub(crate) batch_norms: BatchNorms,
     pub(crate) batch_size: Option<usize>,
     pub(crate) shuffle: bool,
@@ -40,12 +40,23 @@ pub struct TrainOptions {
     pub(crate) engine: Options,
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(start) => name.starts_with(start),
-        None => {
-            name.strip_prefix(pattern).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+/// A pattern of weights' names, from [`TrainOptions::freeze`] or [`TrainOptions::unfreeze`].
+#[derive(Clone, Debug)]
+struct Pattern {
+    text: String,
+    freezes: bool,
+}
+
+impl Pattern {
+    fn matches(&self, name: &str) -> bool {
+        if let Some(prefix) = self.text.strip_suffix('*') {
+            return name.starts_with(prefix);
         }
+        name.strip_prefix(&self.text).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    fn matches_any(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.matches(name))
     }
 }
 
@@ -67,7 +78,8 @@ impl TrainOptions {
         }
     }
 
-    /// Chooses the first learning rate. [`Trainer::set_learning_rate`](crate::Trainer::set_learning_rate) changes it.
+    /// Chooses the first learning rate.
+    /// [`Trainer::set_learning_rate`](crate::Trainer::set_learning_rate) changes it.
     pub fn learning_rate(self, learning_rate: f32) -> Self {
         Self { learning_rate, ..self }
     }
@@ -86,7 +98,7 @@ impl TrainOptions {
     /// and a pattern that ends in `*` all that start with the rest of it. A batch norm whose running
     /// averages match uses those.
     pub fn freeze(mut self, pattern: impl Into<String>) -> Self {
-        self.patterns.push((pattern.into(), false));
+        self.patterns.push(Pattern { text: pattern.into(), freezes: true });
         self
     }
 
@@ -96,7 +108,7 @@ impl TrainOptions {
     /// It also trains a weight that would be [kept](crate::Kept) as a constant, if the pattern is
     /// that weight's whole name, or matches nothing but constants.
     pub fn unfreeze(mut self, pattern: impl Into<String>) -> Self {
-        self.patterns.push((pattern.into(), true));
+        self.patterns.push(Pattern { text: pattern.into(), freezes: false });
         self
     }
 
@@ -127,41 +139,57 @@ impl TrainOptions {
         Self { engine, ..self }
     }
 
+    /// The patterns that match a name, from the last to the first.
+    fn latest_matches(&self, name: &str) -> impl Iterator<Item = &Pattern> {
+        self.patterns.iter().rev().filter(move |pattern| pattern.matches(name))
+    }
+
     pub(crate) fn is_frozen(&self, name: &str) -> bool {
-        self.patterns
-            .iter()
-            .rfind(|(pattern, _)| matches(pattern, name))
-            .is_some_and(|(_, is_trained)| !is_trained)
+        self.latest_matches(name).next().is_some_and(|pattern| pattern.freezes)
     }
 
-    /// The patterns that match none of these names.
-    pub(crate) fn patterns_without(&self, names: &[&str]) -> HashSet<&str> {
-        let patterns = self.patterns.iter().map(|(pattern, _)| pattern.as_str());
-        patterns.filter(|pattern| !names.iter().any(|name| matches(pattern, name))).collect()
+    pub(crate) fn patterns_matching_none_of(&self, names: &[&str]) -> HashSet<&str> {
+        let unmatched = self.patterns.iter().filter(|pattern| !pattern.matches_any(names));
+        unmatched.map(|pattern| pattern.text.as_str()).collect()
     }
 
-    /// Whether a weight is unfrozen by its whole name or by one of `naming_patterns`, and has not
-    /// been frozen since.
-    pub(crate) fn is_named(&self, name: &str, naming_patterns: &HashSet<&str>) -> bool {
-        let matching = self.patterns.iter().rev().filter(|(pattern, _)| matches(pattern, name));
-        matching
-            .take_while(|(_, is_trained)| *is_trained)
-            .any(|(pattern, _)| pattern == name || naming_patterns.contains(pattern.as_str()))
+    /// Whether a constant is unfrozen by its whole name or by one of `patterns_for_constants`, and
+    /// has not been frozen since.
+    pub(crate) fn names_constant(
+        &self,
+        name: &str,
+        patterns_for_constants: &HashSet<&str>,
+    ) -> bool {
+        for pattern in self.latest_matches(name) {
+            if pattern.freezes {
+                return false;
+            }
+            if pattern.text == name || patterns_for_constants.contains(pattern.text.as_str()) {
+                return true;
+            }
+        }
+        false
     }
 
-    /// For a model with weights of these names.
-    pub(crate) fn check(&self, names: &[&str]) -> Result<()> {
-        for (pattern, _) in &self.patterns {
-            let examples = &names[..names.len().min(4)];
+    /// Refuses options that are out of range, and patterns that match none of a model's weights.
+    pub(crate) fn check(&self, weight_names: &[&str]) -> Result<()> {
+        const MAX_EXAMPLES: usize = 4;
+        let examples = &weight_names[..weight_names.len().min(MAX_EXAMPLES)];
+        for pattern in &self.patterns {
             require!(
-                names.iter().any(|name| matches(pattern, name)),
+                pattern.matches_any(weight_names),
                 Invalid,
-                "no weight matches {pattern:?}; the model's names are like {examples:?}"
+                "no weight matches {:?}; the model's names are like {examples:?}",
+                pattern.text
             );
         }
+
         require!(self.batch_size != Some(0), Invalid, "a batch must have at least one sample");
         check_amount("learning rate", self.learning_rate)?;
-        check_amount("norm to clip to", self.clip_norm.unwrap_or(0.0))?;
-        self.loss.check().and(self.optimizer.check())
+        if let Some(norm) = self.clip_norm {
+            check_amount("norm to clip to", norm)?;
+        }
+        self.loss.check()?;
+        self.optimizer.check()
     }
 }

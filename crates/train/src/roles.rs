@@ -64,110 +64,140 @@ impl fmt::Display for Kept {
 
 /// What a float weight is to the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum WeightKind {
+    /// A weight that is trained unless it is frozen.
     Parameter,
     /// A parameter that an exporter has repeated for each sample of a fixed batch, as it may a class
     /// token. The repetitions share one gradient, so they stay equal.
     RepeatedParameter,
-    /// It is trained only if the options name it.
+    /// A weight that is trained only if the options name it.
     Constant(Kept),
-    /// It holds an infinity, which any update would turn into NaN.
+    /// A weight that holds an infinity, which any update would turn into NaN.
     Infinite,
 }
 
 /// The kind of each float weight, for a loss that reads `output`.
-pub(crate) fn classify(source: &Source, output: Value) -> Result<HashMap<Value, Kind>> {
-    let mut uses = uses::find(source, output)?;
+pub(crate) fn classify(source: &Source, output: Value) -> Result<HashMap<Value, WeightKind>> {
+    let mut uses_by_value = uses::find(source, output)?;
     let mut kinds = HashMap::new();
     for (name, weight) in &source.weights {
-        let weight = *weight;
-        if !source.element_type(weight).is_float() {
-            continue;
+        if source.element_type(*weight).is_float() {
+            let uses = uses_by_value.remove(weight).unwrap_or_default();
+            kinds.insert(*weight, kind_of(source, name, *weight, &uses)?);
         }
-        let elements = Elements::of(&source.constants[&weight])?;
-        let kind = if elements.has_infinity() {
-            Kind::Infinite
-        } else if source.read_in_loops.contains(&weight) {
-            Kind::Constant(Kept::InLoop)
-        } else {
-            let uses = uses.remove(&weight).unwrap_or_default();
-            match reason_to_keep(&elements, &uses) {
-                Some(reason) => Kind::Constant(reason),
-                None if is_placeholder(name, &elements, &uses) => Kind::Constant(Kept::Constant),
-                None if is_repeated(source, &elements, &uses) => Kind::RepeatedParameter,
-                None => Kind::Parameter,
-            }
-        };
-        kinds.insert(weight, kind);
     }
     Ok(kinds)
 }
 
-/// Whether it is the ones or zeros that stand in for the parameters of a norm that has none. Only
-/// the name that PyTorch's exporter makes up for them tells them from a new norm's own.
+fn kind_of(source: &Source, name: &str, weight: Value, uses: &BTreeSet<Use>) -> Result<WeightKind> {
+    let elements = Elements::of(&source.constants[&weight])?;
+    let kind = if elements.has_infinity() {
+        WeightKind::Infinite
+    } else if source.read_in_loops.contains(&weight) {
+        WeightKind::Constant(Kept::InLoop)
+    } else if let Some(reason) = reason_to_keep(&elements, uses) {
+        WeightKind::Constant(reason)
+    } else if is_placeholder(name, &elements, uses) {
+        WeightKind::Constant(Kept::Constant)
+    } else if is_repeated(source, &elements, uses) {
+        WeightKind::RepeatedParameter
+    } else {
+        WeightKind::Parameter
+    };
+    Ok(kind)
+}
+
+/// Whether a weight is the ones or zeros that stand in for the parameters of a norm that has none.
+/// Only the name that PyTorch's exporter makes up for them tells them from a new norm's own.
 fn is_placeholder(name: &str, elements: &Elements, uses: &BTreeSet<Use>) -> bool {
     name.strip_prefix("val_").is_some_and(|number| number.parse::<u64>().is_ok())
-        && uses.iter().all(|used| used.role == Role::NormParameter)
+        && uses.iter().all(|usage| usage.role == Role::NormParameter)
         && (elements.are_all(1.0) || elements.are_all(0.0))
 }
 
+/// Whether a weight is a token or an addend that is repeated for each sample of a fixed batch.
 fn is_repeated(source: &Source, elements: &Elements, uses: &BTreeSet<Use>) -> bool {
-    matches!(*elements.shape(), [samples, _, _, ..] if samples > 1 && Some(samples) == source.fixed_batch())
-        && uses.iter().all(|used| matches!(used.role, Role::Token | Role::Addend))
+    let shape = elements.shape();
+    let has_batch_axis =
+        shape.len() >= 3 && shape[0] > 1 && source.fixed_batch_size() == Some(shape[0]);
+    has_batch_axis
+        && uses.iter().all(|usage| matches!(usage.role, Role::Token | Role::Addend))
         && elements.repeats_along_first_axis()
 }
 
+/// Why a weight with these uses is a constant, or `None` if it is a parameter.
+///
 /// One use as a parameter is enough to train a weight, since a normalised weight is also its own
 /// divisor. But nothing may move the input's statistics or a running average.
 fn reason_to_keep(elements: &Elements, uses: &BTreeSet<Use>) -> Option<Kept> {
-    let has_role = |role| uses.iter().any(|used| used.role == role);
+    let has_role = |role| uses.iter().any(|usage| usage.role == role);
     if has_role(Role::RunningAverage) {
         return Some(Kept::RunningAverage);
-    } else if has_role(Role::InputPreparation) {
+    }
+    if has_role(Role::InputPreparation) {
         return Some(Kept::InputPreparation);
     }
-    let mut reason = if elements.len() == 1 { Kept::Scalar } else { Kept::Constant };
-    for &used in uses {
-        reason = reason.min(reason_in_use(elements, used)?);
+    if elements.len() == 1 {
+        let is_parameter = uses.iter().any(|&usage| is_single_parameter(elements, usage));
+        return if is_parameter { None } else { Some(Kept::Scalar) };
+    }
+
+    let mut reason = Kept::Constant;
+    for &usage in uses {
+        // A use as a parameter ends the search. Of two reasons, the earlier variant says more.
+        reason = reason.min(reason_in_use(elements, usage)?);
     }
     Some(reason)
 }
 
-fn reason_in_use(elements: &Elements, Use { role, is_indirect }: Use) -> Option<Kept> {
-    if elements.len() == 1 {
-        let is_parameter = match role {
-            Role::Layer | Role::NormParameter => !is_indirect,
-            Role::SingleBias => !is_indirect && !elements.shape().is_empty(),
-            _ => false,
-        };
-        return if is_parameter { None } else { Some(Kept::Scalar) };
+/// Whether a weight of one element is a parameter in this use.
+fn is_single_parameter(elements: &Elements, Use { role, is_indirect }: Use) -> bool {
+    match role {
+        Role::Layer | Role::NormParameter => !is_indirect,
+        Role::SingleBias => !is_indirect && !elements.shape().is_empty(),
+        _ => false,
     }
-    let is_mask = match role {
+}
+
+/// Why a weight of several elements is a constant in this use, or `None` if it is a parameter.
+fn reason_in_use(elements: &Elements, usage: Use) -> Option<Kept> {
+    if is_mask(elements, usage) {
+        Some(Kept::Mask)
+    } else if holds_positions(elements, usage.role) {
+        Some(Kept::Positions)
+    } else if has_shape_of_no_parameter(elements, usage.role) {
+        Some(Kept::Constant)
+    } else {
+        None
+    }
+}
+
+fn is_mask(elements: &Elements, Use { role, is_indirect }: Use) -> bool {
+    match role {
         Role::Layer | Role::NormParameter => is_indirect && elements.is_mask(),
         Role::ScoreAddend => elements.is_mask() || elements.is_uniform(),
         Role::Addend | Role::SingleBias if elements.is_vector() && !is_indirect => {
             elements.is_additive_mask()
         }
         _ => elements.is_mask(),
-    };
-    let holds_positions = match role {
+    }
+}
+
+fn holds_positions(elements: &Elements, role: Role) -> bool {
+    match role {
         Role::Layer | Role::NormParameter => false,
         Role::Frequency => true,
         Role::Embedding | Role::Token => elements.is_sine_table(),
         _ => elements.is_wave_table() || elements.is_grid(),
-    };
-    let is_constant = match role {
+    }
+}
+
+/// Whether no parameter in this role has the weight's shape. A learned embedding has a row for each
+/// index, and a learned factor has one number for each channel.
+fn has_shape_of_no_parameter(elements: &Elements, role: Role) -> bool {
+    match role {
         Role::Embedding => elements.shape().len() < 2,
         Role::Factor => !elements.is_vector(),
         _ => false,
-    };
-    if is_mask {
-        Some(Kept::Mask)
-    } else if holds_positions {
-        Some(Kept::Positions)
-    } else if is_constant {
-        Some(Kept::Constant)
-    } else {
-        None
     }
 }

@@ -1,4 +1,4 @@
-//! Which weights a training changes.
+//! Decides which weights a training changes, and why it keeps the others.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,55 +7,77 @@ use bandwise_graph::{Op, Value};
 use bandwise_storage::ElementType;
 
 use crate::error::{Error, Result, require};
+use crate::node::{FIRST_RUNNING_AVERAGE, Node};
 use crate::options::{BatchNorms, TrainOptions};
-use crate::parameters::Parameters;
-use crate::roles::{Kept, Kind};
-use crate::source::{Node, Source};
+use crate::parameters::{Parameter, Parameters};
+use crate::roles::{Kept, WeightKind};
+use crate::source::Source;
 
-/// How a training came to its trained weights.
+/// How a training chooses its trained weights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Choice {
-    /// By their roles and the options.
+    /// The weights' roles and the options decide.
     ByRole,
-    /// It began with a checkpoint of version 1, which has these weights and running averages.
+    /// The training began with a checkpoint of version 1, which has the weights and running
+    /// averages with these names.
     Version1(HashSet<String>),
 }
 
+/// What a training does with each float weight.
 #[derive(Debug, Default)]
 pub(crate) struct Selection {
+    /// The weights that are trained.
     pub(crate) weights: Parameters,
     /// The running averages of the batch norms that take the batch's statistics.
     pub(crate) averages: Parameters,
-    /// The momentum of each of those norms, by its result.
+    /// The momentum of each batch norm that takes the batch's statistics, by the norm's result.
     pub(crate) momenta: HashMap<Value, f32>,
     /// The float weights that do not change, by their names.
     pub(crate) kept: BTreeMap<String, Kept>,
-    /// For each weight that only follows another, that other. Version 1 trained merged weights so.
-    pub(crate) ties: HashMap<Value, Value>,
+    /// Maps each weight that only follows another to that other. Version 1 trained the weights that
+    /// an exporter had merged in this way.
+    ties: HashMap<Value, Value>,
     pub(crate) began_with_version_1: bool,
+}
+
+impl Selection {
+    /// The trained weights, and then the running averages.
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.weights.iter().chain(self.averages.iter())
+    }
+
+    /// Gives each weight that follows another the entry that the other has in `by_weight`.
+    pub(crate) fn add_tied_weights<T: Clone>(&self, by_weight: &mut HashMap<Value, T>) {
+        for (&follower, original) in &self.ties {
+            if let Some(entry) = by_weight.get(original).cloned() {
+                by_weight.insert(follower, entry);
+            }
+        }
+    }
 }
 
 /// What a selection is made from.
 pub(crate) struct Selector<'a> {
     pub(crate) source: &'a Source,
     pub(crate) options: &'a TrainOptions,
-    /// Of each float weight.
-    pub(crate) kinds: &'a HashMap<Value, Kind>,
+    /// The kind of each float weight.
+    pub(crate) kinds: &'a HashMap<Value, WeightKind>,
+    /// The model's output that the loss reads.
     pub(crate) output: Value,
 }
 
-/// A batch norm that takes the batch's statistics.
-struct LiveNorm<'a> {
+/// A batch norm that takes the batch's statistics, and so updates its running averages.
+struct UpdatingNorm<'a> {
     node: &'a Node,
     momentum: f32,
     averages: Vec<Value>,
 }
 
-/// Where a node reads a weight.
+/// A way in which a node reads a weight.
 #[derive(PartialEq, Eq, Hash)]
-enum Place {
-    /// As the running mean or variance of the batch norm that has this gain.
-    Average {
+enum Reading {
+    /// The weight is the running average at this position of a batch norm with this gain.
+    RunningAverage {
         position: usize,
         gain: Option<Value>,
     },
@@ -65,74 +87,110 @@ enum Place {
 impl Selector<'_> {
     pub(crate) fn select(&self, choice: &Choice) -> Result<Selection> {
         match choice {
-            Choice::ByRole => self.by_role(),
-            Choice::Version1(names) => self.as_version_1(names),
+            Choice::ByRole => self.select_by_role(),
+            Choice::Version1(names) => self.select_as_version_1(names),
         }
     }
 
+    /// The names and values of the float weights, sorted by name.
     fn float_weights(&self) -> impl Iterator<Item = (&str, Value)> {
-        let all = self.source.weights.iter().map(|(name, weight)| (name.as_str(), *weight));
-        all.filter(|(_, weight)| self.kinds.contains_key(weight))
+        let weights = self.source.weights.iter().map(|(name, weight)| (name.as_str(), *weight));
+        weights.filter(|(_, weight)| self.kinds.contains_key(weight))
     }
 
-    fn by_role(&self) -> Result<Selection> {
-        let nodes = self.source.nodes_for(&[self.output]);
+    fn select_by_role(&self) -> Result<Selection> {
+        let nodes = self.source.nodes_for(self.output);
         require!(
             self.options.batch_norms == BatchNorms::AsModel
-                || nodes.iter().any(|it| it.is_batch_norm()),
+                || nodes.iter().any(|node| node.is_batch_norm()),
             Invalid,
             "the statistics of batch norms are chosen, but the model has no batch norm; an exporter \
              may have folded them into the convolutions"
         );
-        let norms = self.live_norms(&nodes, &HashMap::new());
-        self.check_averages(&nodes, &norms)?;
-        let averaged: HashSet<Value> = norms.iter().flat_map(|it| it.averages.clone()).collect();
+        let norms = self.updating_norms(&nodes, &HashMap::new());
+        self.check_averages_are_unshared(&nodes, &norms)?;
+        let averages = all_averages(&norms);
 
-        let is_parameter = |&(_, weight): &(&str, Value)| {
-            matches!(self.kinds[&weight], Kind::Parameter | Kind::RepeatedParameter)
-        };
-        let parameters: Vec<&str> =
-            self.float_weights().filter(is_parameter).map(|it| it.0).collect();
-        let naming_patterns = self.options.patterns_without(&parameters);
+        let patterns_for_constants = self.patterns_for_constants();
+        let mut candidates = HashSet::new();
         let mut reasons = HashMap::new();
-        let mut wanted = HashSet::new();
-        for (name, weight) in self.float_weights().filter(|(_, it)| !averaged.contains(it)) {
-            let reason = match self.kinds[&weight] {
-                _ if self.options.is_frozen(name) => Some(Kept::Frozen),
-                Kind::Parameter | Kind::RepeatedParameter => None,
-                Kind::Infinite => Some(Kept::Mask),
-                Kind::Constant(_) if self.options.is_named(name, &naming_patterns) => None,
-                Kind::Constant(reason) => Some(reason),
-            };
-            if reason.is_none() {
-                require!(
-                    !self.source.read_in_loops.contains(&weight),
-                    Invalid,
-                    "{name:?} cannot be trained: a loop reads it, and loops have no gradient"
-                );
-                wanted.insert(weight);
+        for (name, weight) in self.float_weights() {
+            if averages.contains(&weight) {
+                continue;
             }
-            reasons.insert(weight, reason.unwrap_or(Kept::Unreached));
+            if let Some(reason) = self.reason_to_keep(name, weight, &patterns_for_constants) {
+                reasons.insert(weight, reason);
+                continue;
+            }
+            require!(
+                !self.source.read_in_loops.contains(&weight),
+                Invalid,
+                "{name:?} cannot be trained: a loop reads it, and loops have no gradient"
+            );
+            candidates.insert(weight);
         }
-        let trained = self.source.reached(self.output, &wanted)?;
-        let selection = self.assemble(&trained, &norms, &|weight| reasons.get(&weight).copied())?;
+
+        let trained = self.source.roots_with_gradient(self.output, &candidates)?;
+        for &weight in candidates.difference(&trained) {
+            reasons.insert(weight, Kept::Unreached);
+        }
+        let selection = self.assemble(&trained, &norms, |weight| reasons.get(&weight).copied())?;
         if trained.is_empty() {
             return Err(nothing_to_train(&selection.kept));
         }
         Ok(selection)
     }
 
-    /// Version 1 had other defaults, so the checkpoint says what is trained. It also knew nothing
-    /// of weights that an exporter had merged, or of batch norms in branches.
-    fn as_version_1(&self, names: &HashSet<String>) -> Result<Selection> {
+    /// The options' patterns that match no parameter, and so can only be meant for constants.
+    fn patterns_for_constants(&self) -> HashSet<&str> {
+        let mut parameter_names = Vec::new();
+        for (name, weight) in self.float_weights() {
+            if matches!(self.kinds[&weight], WeightKind::Parameter | WeightKind::RepeatedParameter)
+            {
+                parameter_names.push(name);
+            }
+        }
+        self.options.patterns_matching_none_of(&parameter_names)
+    }
+
+    /// Why a weight is kept, by its kind and the options, or `None` if it is to be trained.
+    fn reason_to_keep(
+        &self,
+        name: &str,
+        weight: Value,
+        patterns_for_constants: &HashSet<&str>,
+    ) -> Option<Kept> {
+        if self.options.is_frozen(name) {
+            return Some(Kept::Frozen);
+        }
+        match self.kinds[&weight] {
+            WeightKind::Parameter | WeightKind::RepeatedParameter => None,
+            WeightKind::Infinite => Some(Kept::Mask),
+            WeightKind::Constant(_)
+                if self.options.names_constant(name, patterns_for_constants) =>
+            {
+                None
+            }
+            WeightKind::Constant(reason) => Some(reason),
+        }
+    }
+
+    /// Selects as version 1 did. That had other defaults, so the checkpoint's `names` say what is
+    /// trained. It also knew nothing of weights that an exporter had merged, or of batch norms in
+    /// branches.
+    fn select_as_version_1(&self, names: &HashSet<String>) -> Result<Selection> {
         let ties = self.source.merged_weights();
-        let mut nodes = self.source.nodes_for(&[self.output]);
+        let mut nodes = self.source.nodes_for(self.output);
         nodes.retain(|node| node.guards.is_empty());
-        let norms = self.live_norms(&nodes, &ties);
+        let norms = self.updating_norms(&nodes, &ties);
+        let averages = all_averages(&norms);
 
         let mut trained = HashSet::new();
         let mut reasons = HashMap::new();
         for (name, weight) in self.float_weights() {
+            if averages.contains(&weight) {
+                continue;
+            }
             if self.options.is_frozen(name) {
                 reasons.insert(weight, Kept::Frozen);
             } else if names.contains(name) && !ties.contains_key(&weight) {
@@ -141,37 +199,36 @@ impl Selector<'_> {
                 reasons.insert(weight, Kept::NotInCheckpoint);
             }
         }
-        for average in norms.iter().flat_map(|norm| &norm.averages) {
-            trained.remove(average);
-            reasons.remove(average);
-        }
-        let reason = |weight| reasons.get(ties.get(&weight).unwrap_or(&weight)).copied();
-        let selection = self.assemble(&trained, &norms, &reason)?;
+
+        // A weight that follows another is kept only if that other is.
+        let reason_to_keep = |weight| reasons.get(&original_of(weight, &ties)).copied();
+        let selection = self.assemble(&trained, &norms, reason_to_keep)?;
         Ok(Selection { ties, began_with_version_1: true, ..selection })
     }
 
+    /// Sorts the float weights into the trained, the running averages of `norms`, and the kept.
     fn assemble(
         &self,
         trained: &HashSet<Value>,
-        norms: &[LiveNorm],
-        reason_to_keep: &dyn Fn(Value) -> Option<Kept>,
+        norms: &[UpdatingNorm],
+        reason_to_keep: impl Fn(Value) -> Option<Kept>,
     ) -> Result<Selection> {
         let mut selection = Selection::default();
-        let mut averaged = HashSet::<Value>::new();
         for norm in norms {
             selection.momenta.insert(norm.node.outputs[0], norm.momentum);
-            averaged.extend(&norm.averages);
         }
-        for (name, of) in &self.source.ambiguous_names {
-            if of.is_float() {
+        for (name, element_type) in &self.source.ambiguous_names {
+            if element_type.is_float() {
                 selection.kept.insert(name.clone(), Kept::AmbiguousName);
             }
         }
+
+        let averages = all_averages(norms);
         for (name, weight) in self.float_weights() {
             let shape = &self.source.weight_shapes[&weight];
             if trained.contains(&weight) {
                 selection.weights.push(name, weight, shape)?;
-            } else if averaged.contains(&weight) {
+            } else if averages.contains(&weight) {
                 selection.averages.push(name, weight, shape)?;
             } else if let Some(reason) = reason_to_keep(weight) {
                 selection.kept.insert(name.to_owned(), reason);
@@ -180,13 +237,20 @@ impl Selector<'_> {
         Ok(selection)
     }
 
-    fn live_norms<'a>(
+    /// The batch norms among `nodes` that take the batch's statistics. One with a frozen running
+    /// average never does.
+    fn updating_norms<'a>(
         &self,
         nodes: &[&'a Node],
         ties: &HashMap<Value, Value>,
-    ) -> Vec<LiveNorm<'a>> {
-        let frozen = self.float_weights().filter(|(name, _)| self.options.is_frozen(name));
-        let frozen: HashSet<Value> = frozen.map(|(_, weight)| weight).collect();
+    ) -> Vec<UpdatingNorm<'a>> {
+        let mut frozen = HashSet::new();
+        for (name, weight) in self.float_weights() {
+            if self.options.is_frozen(name) {
+                frozen.insert(weight);
+            }
+        }
+
         let mut norms = Vec::new();
         for &node in nodes {
             let momentum = match (&node.op, self.options.batch_norms) {
@@ -196,38 +260,26 @@ impl Selector<'_> {
                 (Op::BatchNorm(_), BatchNorms::Batch) => TrainingBatchNorm::new().momentum,
                 _ => continue,
             };
-            let own = node.inputs[3..].iter().flatten();
-            let averages: Vec<Value> = own.map(|it| *ties.get(it).unwrap_or(it)).collect();
+            let inputs = node.inputs[FIRST_RUNNING_AVERAGE..].iter().flatten();
+            let averages: Vec<Value> = inputs.map(|&input| original_of(input, ties)).collect();
             if !averages.iter().any(|average| frozen.contains(average)) {
-                norms.push(LiveNorm { node, momentum, averages });
+                norms.push(UpdatingNorm { node, momentum, averages });
             }
         }
         norms
     }
 
-    /// Updating a running average must change nothing else. A norm may be applied several times,
-    /// and then has the same gain each time.
-    fn check_averages(&self, nodes: &[&Node], norms: &[LiveNorm]) -> Result<()> {
-        let mut places: HashMap<Value, HashSet<Place>> = HashMap::new();
-        for node in nodes {
-            for (position, input) in node.inputs.iter().enumerate() {
-                let place = if node.is_batch_norm() && position >= 3 {
-                    Place::Average { position, gain: node.input(1) }
-                } else {
-                    Place::Other
-                };
-                if let Some(input) = input.filter(|input| self.kinds.contains_key(input)) {
-                    places.entry(input).or_default().insert(place);
-                }
-            }
-        }
+    /// Checks that updating a running average changes nothing else. One norm may be applied several
+    /// times, and is then known by having the same gain each time.
+    fn check_averages_are_unshared(&self, nodes: &[&Node], norms: &[UpdatingNorm]) -> Result<()> {
+        let readings = self.readings_of_float_weights(nodes);
+        let is_unshared_f32_weight = |average: &Value| {
+            readings.get(average).is_some_and(|readings| readings.len() == 1)
+                && self.source.element_type(*average) == ElementType::F32
+        };
         for norm in norms {
-            let is_own = |average: &Value| {
-                places.get(average).is_some_and(|places| places.len() == 1)
-                    && self.source.element_type(*average) == ElementType::F32
-            };
             require!(
-                norm.averages.iter().all(is_own),
+                norm.averages.iter().all(is_unshared_f32_weight),
                 Invalid,
                 "node {:?}: its running averages are not f32 weights of its own, as when an \
                  optimiser merges equal tensors; freeze the batch norms, or export without optimising",
@@ -236,13 +288,42 @@ impl Selector<'_> {
         }
         Ok(())
     }
+
+    /// The different ways in which `nodes` read each float weight.
+    fn readings_of_float_weights(&self, nodes: &[&Node]) -> HashMap<Value, HashSet<Reading>> {
+        let mut readings: HashMap<Value, HashSet<Reading>> = HashMap::new();
+        for node in nodes {
+            for (position, input) in node.present_inputs() {
+                if !self.kinds.contains_key(&input) {
+                    continue;
+                }
+                let reading = if node.is_batch_norm() && position >= FIRST_RUNNING_AVERAGE {
+                    Reading::RunningAverage { position, gain: node.input(1) }
+                } else {
+                    Reading::Other
+                };
+                readings.entry(input).or_default().insert(reading);
+            }
+        }
+        readings
+    }
 }
 
+fn all_averages(norms: &[UpdatingNorm]) -> HashSet<Value> {
+    norms.iter().flat_map(|norm| &norm.averages).copied().collect()
+}
+
+/// The weight that `weight` follows, which is itself unless it is tied to another.
+fn original_of(weight: Value, ties: &HashMap<Value, Value>) -> Value {
+    ties.get(&weight).copied().unwrap_or(weight)
+}
+
+/// The error for a training with no trained weight. It points out a constant that could be trained.
 fn nothing_to_train(kept: &BTreeMap<String, Kept>) -> Error {
     let mut message = "the loss depends on no named weight that is to be trained".to_owned();
-    let is_constant =
-        |(_, reason): &(&String, &Kept)| !matches!(reason, Kept::Frozen | Kept::Unreached);
-    if let Some((name, reason)) = kept.iter().find(is_constant) {
+    let constant =
+        kept.iter().find(|(_, reason)| !matches!(reason, Kept::Frozen | Kept::Unreached));
+    if let Some((name, reason)) = constant {
         message += &format!("; {name:?} is kept ({reason}) unless it is named");
     }
     Error::Invalid(message)

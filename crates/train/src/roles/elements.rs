@@ -10,6 +10,7 @@ const MASKING_ADDEND: f32 = -50.0;
 /// No learned number is below this. Exporters write such numbers in place of minus infinity.
 const NEARLY_MINUS_INFINITY: f32 = -1e9;
 
+/// The elements of a constant, as row-major `f32`.
 pub(super) struct Elements {
     tensor: Tensor<f32>,
 }
@@ -31,7 +32,7 @@ impl Elements {
         self.values().len()
     }
 
-    /// Whether it varies along one axis at most, as a number for each channel does.
+    /// Whether the tensor varies along one axis at most, as a number for each channel does.
     pub(super) fn is_vector(&self) -> bool {
         self.shape().iter().filter(|&&size| size > 1).count() <= 1
     }
@@ -62,11 +63,13 @@ impl Elements {
         (has_two_values && values.contains(&0.0)).then_some(other)
     }
 
+    /// Whether the elements look like a mask that is multiplied or added.
     pub(super) fn is_mask(&self) -> bool {
         self.number_besides_zero().is_some() || self.is_additive_mask()
     }
 
-    /// A bias may start as zeros and ones, so only a large negative number makes a mask of one.
+    /// Whether the elements look like a mask that is added. A bias may start as zeros and ones, so
+    /// only a large negative number shows that.
     pub(super) fn is_additive_mask(&self) -> bool {
         self.number_besides_zero().is_some_and(|other| other <= MASKING_ADDEND)
             || self.values().iter().any(|&value| value <= NEARLY_MINUS_INFINITY)
@@ -81,13 +84,13 @@ impl Elements {
             && !self.is_uniform()
     }
 
-    /// Whether it is a table of sines and cosines, perhaps under a window.
+    /// Whether the tensor is a table of sines and cosines, perhaps under a window.
     pub(super) fn is_sine_table(&self) -> bool {
-        let amplitude = self.values().iter().fold(0.0f32, |most, value| most.max(value.abs()));
+        let amplitude = self.values().iter().map(|value| value.abs()).fold(0.0, f32::max);
         (0.9..=1.001).contains(&amplitude) && self.is_wave_table()
     }
 
-    /// Whether it is a table whose columns, or rows, are sinusoids or straight lines.
+    /// Whether the tensor is a table whose columns, or rows, are sinusoids or straight lines.
     pub(super) fn is_wave_table(&self) -> bool {
         if self.is_vector() {
             return false;
@@ -102,19 +105,24 @@ impl Elements {
         false
     }
 
+    /// Whether many lines along the axis with this size and stride are sinusoids or straight.
+    ///
     /// Samples of a sinusoid or a line obey `a + c = k * b` for all neighbours `a, b, c`, with one
     /// `k`. Four neighbours give two such equations, and learned numbers hardly ever fit them.
     fn has_waves_along(&self, size: usize, stride: usize) -> bool {
         const MAX_SAMPLES: usize = 4096;
         const MIN_SAMPLES: usize = 8;
-        /// It allows for a table that was once rounded to halves.
+        /// The tolerance allows for a table that was once rounded to `f16`.
         const TOLERANCE: f32 = 2e-3;
+
         let values = self.values();
         let mut samples = 0;
         let mut fitting = 0;
         // An odd step meets all columns of the usual widths.
-        for start in (0..values.len()).step_by((values.len() / MAX_SAMPLES) | 1) {
-            if start / stride % size + 3 >= size {
+        let odd_step = (values.len() / MAX_SAMPLES) | 1;
+        for start in (0..values.len()).step_by(odd_step) {
+            let index_along_axis = start / stride % size;
+            if index_along_axis + 3 >= size {
                 continue;
             }
             let neighbours = [0, 1, 2, 3].map(|step| values[start + step * stride]);
@@ -149,9 +157,11 @@ impl Elements {
         const MIN_BINS: usize = 8;
         let values = self.values();
         match *self.shape() {
+            // An expected value weights each bin by its index.
             [1, bins, 1, 1] if bins >= MIN_BINS => {
                 values.iter().enumerate().all(|(bin, &value)| value == bin as f32)
             }
+            // A blur is depthwise and positive, and the same for all channels.
             [channels, 1, ..] if channels > 1 && !self.is_uniform() => {
                 values.iter().all(|&value| value > 0.0) && self.repeats_along_first_axis()
             }

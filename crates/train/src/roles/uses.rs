@@ -10,31 +10,37 @@ use bandwise_graph::{Op, Value};
 
 use super::elements::Elements;
 use crate::error::Result;
-use crate::source::{Node, Source};
+use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::source::Source;
 
+/// What a value that does not depend on the data does to the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Role {
     /// The weights or the bias of a layer.
     Layer,
     /// The gain or the bias of a norm.
     NormParameter,
-    /// Added to the result of a layer that has one output and no bias yet.
+    /// An addend to the result of a layer that has one output and no bias yet.
     SingleBias,
     /// A table that is looked up.
     Embedding,
-    /// Takes the place of data, as a class token or learned queries do.
+    /// A value that takes the place of data, as a class token or learned queries do.
     Token,
+    /// Any other value that is added to the data.
     Addend,
-    /// Added to the scores of attention.
+    /// An addend to the scores of attention.
     ScoreAddend,
+    /// A value that the data is multiplied by.
     Factor,
-    /// Decides the angles whose sines are taken.
+    /// A value that decides the angles whose sines are taken.
     Frequency,
-    /// Applied to the input before its first layer.
+    /// A value that is applied to the input before its first layer.
     InputPreparation,
+    /// The running mean or variance of a batch norm.
     RunningAverage,
 }
 
+/// One way in which a graph uses a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Use {
     pub(super) role: Role,
@@ -42,18 +48,37 @@ pub(super) struct Use {
     pub(super) is_indirect: bool,
 }
 
+impl Use {
+    fn direct(role: Role) -> Self {
+        Self { role, is_indirect: false }
+    }
+}
+
 /// What is known of a value that depends on the data.
 #[derive(Clone, Copy, Default)]
 struct Flow {
+    /// Whether a layer lies between the model's inputs and the value.
     is_behind_layer: bool,
-    /// Whether it comes from a reduction. The root of such a value is a norm that is spelled out.
+    /// Whether the value comes from a mean. Its root is then part of a norm that is spelled out.
     is_statistic: bool,
+    /// Whether the value is a product of data with data, perhaps scaled or shifted.
     is_attention_scores: bool,
+    /// Whether the value is the result of a layer that has one output and no bias yet.
     awaits_single_bias: bool,
 }
 
+impl Flow {
+    fn merge(&mut self, other: Self) {
+        self.is_behind_layer |= other.is_behind_layer;
+        self.is_statistic |= other.is_statistic;
+        self.is_attention_scores |= other.is_attention_scores;
+        self.awaits_single_bias |= other.awaits_single_bias;
+    }
+}
+
+/// Finds the uses of each value that `output` depends on, and that does not depend on the data.
 pub(super) fn find(source: &Source, output: Value) -> Result<HashMap<Value, BTreeSet<Use>>> {
-    let nodes = source.nodes_for(&[output]);
+    let nodes = source.nodes_for(output);
     let mut search = Search::new(source);
     search.trace_data(&nodes);
     search.trace_readers(&nodes);
@@ -62,7 +87,8 @@ pub(super) fn find(source: &Source, output: Value) -> Result<HashMap<Value, BTre
             search.meet_data(node)?;
         }
     }
-    search.add(output, Role::Token, false);
+    // An output that does not depend on the data takes the place of data.
+    search.add(output, Use::direct(Role::Token));
     for node in nodes.iter().rev() {
         if !search.reads_data(node) {
             search.hand_back(node);
@@ -120,6 +146,7 @@ fn is_lookup(op: &Op) -> bool {
     matches!(op, Op::Gather { .. } | Op::GatherElements { .. } | Op::GatherNd { .. })
 }
 
+/// What is known so far of a graph's values. A value that does not depend on the data is "fixed".
 struct Search<'a> {
     source: &'a Source,
     /// The values that depend on the data.
@@ -128,11 +155,13 @@ struct Search<'a> {
     viewed: HashMap<Value, Value>,
     /// The shapes of constants and of their transposes.
     shapes: HashMap<Value, Vec<usize>>,
+    /// The results of reshapes.
     reshaped: HashSet<Value>,
     /// The values that a later layer depends on.
     ahead_of_layer: HashSet<Value>,
-    /// The values whose sines, and whose cosines, are taken.
+    /// The values whose sines are taken.
     sine_arguments: HashSet<Value>,
+    /// The values whose cosines are taken.
     cosine_arguments: HashSet<Value>,
     uses: HashMap<Value, BTreeSet<Use>>,
 }
@@ -153,8 +182,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn add(&mut self, value: Value, role: Role, is_indirect: bool) {
-        self.uses.entry(value).or_default().insert(Use { role, is_indirect });
+    fn add(&mut self, value: Value, usage: Use) {
+        self.uses.entry(value).or_default().insert(usage);
     }
 
     fn is_data(&self, input: Option<Value>) -> bool {
@@ -171,15 +200,15 @@ impl<'a> Search<'a> {
 
     /// A node's inputs that do not depend on the data, with their positions.
     fn fixed_inputs(&self, node: &Node) -> Vec<(usize, Value)> {
-        let present =
-            node.inputs.iter().enumerate().filter_map(|(at, input)| Some((at, (*input)?)));
-        present.filter(|&(_, input)| !self.is_data(Some(input))).collect()
+        node.present_inputs().filter(|(_, input)| !self.flows.contains_key(input)).collect()
     }
 
     /// The elements of the constant that an input is a view of.
     fn elements(&self, input: Option<Value>) -> Result<Option<Elements>> {
-        let constant = input.and_then(|input| self.viewed.get(&input));
-        constant.map(|constant| Elements::of(&self.source.constants[constant])).transpose()
+        match input.and_then(|input| self.viewed.get(&input)) {
+            Some(constant) => Ok(Some(Elements::of(&self.source.constants[constant])?)),
+            None => Ok(None),
+        }
     }
 
     /// Finds the values that depend on the data, and the views of constants.
@@ -187,14 +216,8 @@ impl<'a> Search<'a> {
         for node in nodes {
             if self.reads_data(node) {
                 self.flows.extend(node.outputs.iter().map(|&output| (output, Flow::default())));
-            } else if let Some(input) = node.input(0).filter(|_| is_view(&node.op)) {
-                if let Some(&constant) = self.viewed.get(&input) {
-                    self.viewed.insert(node.outputs[0], constant);
-                }
-                if let Some(shape) = self.shapes.get(&input).and_then(|it| view_shape(&node.op, it))
-                {
-                    self.shapes.insert(node.outputs[0], shape);
-                }
+            } else if is_view(&node.op) {
+                self.trace_fixed_view(node);
             }
             if matches!(node.op, Op::Reshape { .. }) {
                 self.reshaped.insert(node.outputs[0]);
@@ -202,34 +225,52 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Notes which constant a view shows, and its shape, as far as those are known for its input.
+    fn trace_fixed_view(&mut self, view: &Node) {
+        let input = view.input(0).expect("a view has an input");
+        if let Some(&constant) = self.viewed.get(&input) {
+            self.viewed.insert(view.outputs[0], constant);
+        }
+        if let Some(input_shape) = self.shapes.get(&input)
+            && let Some(shape) = view_shape(&view.op, input_shape)
+        {
+            self.shapes.insert(view.outputs[0], shape);
+        }
+    }
+
+    /// Whether a node applies what could be learned weights to the data.
     fn is_layer(&self, node: &Node) -> bool {
-        let has_weights = || self.fixed_inputs(node).iter().any(|&(position, _)| position < 2);
-        let has_table =
-            || !self.is_data(node.input(0)) && self.source.element_type(node.outputs[0]).is_float();
-        self.reads_data(node)
-            && (is_norm(&node.op)
-                || matches!(node.op, Op::Recurrent(_))
-                || (is_product(&node.op) && has_weights())
-                || (is_lookup(&node.op) && has_table()))
+        if !self.reads_data(node) {
+            false
+        } else if is_product(&node.op) {
+            // One of the two factors must be fixed.
+            self.fixed_inputs(node).iter().any(|&(position, _)| position < 2)
+        } else if is_lookup(&node.op) {
+            // The table must be fixed, and hold floats.
+            !self.is_data(node.input(0)) && self.source.element_type(node.outputs[0]).is_float()
+        } else {
+            is_norm(&node.op) || matches!(node.op, Op::Recurrent(_))
+        }
     }
 
     /// Finds the values that layers, sines and cosines are applied to.
     fn trace_readers(&mut self, nodes: &[&Node]) {
         for node in nodes.iter().rev() {
-            let inputs = || node.inputs.iter().flatten().copied();
-            let feeds =
-                |readers: &HashSet<Value>| node.outputs.iter().any(|it| readers.contains(it));
             if matches!(node.op, Op::Shape { .. } | Op::Size) {
                 continue;
             }
-            if self.is_layer(node) || feeds(&self.ahead_of_layer) {
+            let inputs = || node.inputs.iter().flatten().copied();
+            let has_output_in =
+                |values: &HashSet<Value>| node.outputs.iter().any(|output| values.contains(output));
+
+            if self.is_layer(node) || has_output_in(&self.ahead_of_layer) {
                 self.ahead_of_layer.extend(inputs());
             }
             let passes_angles = is_view(&node.op) || matches!(node.op, Op::Concat { .. } | Op::Mul);
-            if node.op == Op::Sin || (passes_angles && feeds(&self.sine_arguments)) {
+            if node.op == Op::Sin || (passes_angles && has_output_in(&self.sine_arguments)) {
                 self.sine_arguments.extend(inputs());
             }
-            if node.op == Op::Cos || (passes_angles && feeds(&self.cosine_arguments)) {
+            if node.op == Op::Cos || (passes_angles && has_output_in(&self.cosine_arguments)) {
                 self.cosine_arguments.extend(inputs());
             }
         }
@@ -237,38 +278,48 @@ impl<'a> Search<'a> {
 
     /// Gives roles to the fixed inputs of a node that reads data, and notes what its results are.
     fn meet_data(&mut self, node: &Node) -> Result<()> {
-        let mut read = Flow::default();
+        let mut incoming = Flow::default();
         for flow in node.inputs.iter().flatten().filter_map(|input| self.flows.get(input)) {
-            read.merge(*flow);
+            incoming.merge(*flow);
         }
-        let front_end_role = if read.is_behind_layer { None } else { self.front_end_role(node)? };
-        let has_parameters = !self.has_fixed_parameters(node)?;
-        for (position, input) in self.fixed_inputs(node) {
-            let role = front_end_role.or(role_beside_data(&node.op, position, read));
-            if let Some(role) = role.filter(|_| has_parameters) {
-                self.add(input, role, false);
+        let front_end_role =
+            if incoming.is_behind_layer { None } else { self.front_end_role(node)? };
+
+        if !self.has_fixed_parameters(node)? {
+            for (position, input) in self.fixed_inputs(node) {
+                if let Some(role) =
+                    front_end_role.or(role_beside_data(&node.op, position, incoming))
+                {
+                    self.add(input, Use::direct(role));
+                }
             }
         }
 
-        let is_deviation = match node.op {
-            Op::Sqrt | Op::Pow => read.is_statistic,
-            _ => false,
-        };
-        let is_layer = front_end_role.is_none() && self.is_layer(node);
-        let keeps_scores = is_view(&node.op) || matches!(node.op, Op::Add | Op::Mul | Op::Div);
-        let result = Flow {
-            is_behind_layer: read.is_behind_layer || is_layer || is_deviation,
-            is_statistic: read.is_statistic || matches!(node.op, Op::Reduce(Reduction::Mean, _)),
-            is_attention_scores: (is_product(&node.op) && self.fixed_inputs(node).is_empty())
-                || (keeps_scores && read.is_attention_scores),
-            awaits_single_bias: self.has_one_output_and_no_bias(node)
-                || (is_view(&node.op) && read.awaits_single_bias),
-        };
+        let mut outgoing = self.flow_through(node, incoming);
+        // A product that only prepares the input, such as a Fourier transform, is no layer.
+        outgoing.is_behind_layer |= front_end_role.is_none() && self.is_layer(node);
         for &output in &node.outputs {
             // Both branches of an If write its outputs.
-            self.flows.entry(output).or_default().merge(result);
+            self.flows.entry(output).or_default().merge(outgoing);
         }
         Ok(())
+    }
+
+    /// What is known of a node's results, given what is known of the data that it reads, and
+    /// leaving aside whether the node is a layer itself.
+    fn flow_through(&self, node: &Node, incoming: Flow) -> Flow {
+        // Taking the root of a statistic shows a norm that is spelled out, which counts as a layer.
+        let is_deviation = matches!(node.op, Op::Sqrt | Op::Pow) && incoming.is_statistic;
+        let is_mean = matches!(node.op, Op::Reduce(Reduction::Mean, _));
+        let makes_scores = is_product(&node.op) && self.fixed_inputs(node).is_empty();
+        let keeps_scores = is_view(&node.op) || matches!(node.op, Op::Add | Op::Mul | Op::Div);
+        Flow {
+            is_behind_layer: incoming.is_behind_layer || is_deviation,
+            is_statistic: incoming.is_statistic || is_mean,
+            is_attention_scores: makes_scores || (keeps_scores && incoming.is_attention_scores),
+            awaits_single_bias: self.has_one_output_and_no_bias(node)
+                || (is_view(&node.op) && incoming.awaits_single_bias),
+        }
     }
 
     /// The role of a node's fixed inputs if the node, which no layer precedes, only prepares data.
@@ -276,7 +327,8 @@ impl<'a> Search<'a> {
         let result = &node.outputs[0];
         if self.sine_arguments.contains(result) && self.cosine_arguments.contains(result) {
             return Ok(Some(Role::Frequency));
-        } else if !self.ahead_of_layer.contains(result) {
+        }
+        if !self.ahead_of_layer.contains(result) {
             // Arithmetic that no layer follows is the model itself.
             return Ok(None);
         }
@@ -294,10 +346,12 @@ impl<'a> Search<'a> {
     /// Whether a layer's parameters are only the means to compute something that has none.
     fn has_fixed_parameters(&self, node: &Node) -> Result<bool> {
         Ok(match node.op {
-            Op::Conv(_) => self.elements(node.input(1))?.is_some_and(|it| it.is_fixed_filter()),
+            Op::Conv(_) => {
+                self.elements(node.input(1))?.is_some_and(|filter| filter.is_fixed_filter())
+            }
             // Exporters write a group norm as a reshape, this, a reshape, a product and a sum.
             Op::InstanceNorm(_) => {
-                node.input(0).is_some_and(|x| self.reshaped.contains(&x))
+                node.input(0).is_some_and(|data| self.reshaped.contains(&data))
                     && self.elements(node.input(1))?.is_some_and(|gain| gain.are_all(1.0))
                     && self.elements(node.input(2))?.is_some_and(|bias| bias.are_all(0.0))
             }
@@ -305,6 +359,7 @@ impl<'a> Search<'a> {
         })
     }
 
+    /// Whether a node is a product or a convolution with one output channel and no bias.
     fn has_one_output_and_no_bias(&self, node: &Node) -> bool {
         let Some(weights) = node.input(1).and_then(|weights| self.shapes.get(&weights)) else {
             return false;
@@ -319,26 +374,19 @@ impl<'a> Search<'a> {
 
     /// Hands the uses of the results of a node that reads no data to its inputs.
     fn hand_back(&mut self, node: &Node) {
-        let mut uses = BTreeSet::new();
+        let mut uses = BTreeSet::<Use>::new();
         for output in &node.outputs {
-            uses.extend(self.uses.get(output).into_iter().flatten().copied());
+            if let Some(output_uses) = self.uses.get(output) {
+                uses.extend(output_uses);
+            }
         }
-        for (position, input) in node.carriers() {
-            for &used in &uses {
-                if let Some(handed) = use_of_operand(&node.op, position, used) {
-                    self.add(input, handed.role, handed.is_indirect);
+        for (position, input) in node.differentiable_inputs() {
+            for &usage in &uses {
+                if let Some(input_use) = use_of_operand(&node.op, position, usage) {
+                    self.add(input, input_use);
                 }
             }
         }
-    }
-}
-
-impl Flow {
-    fn merge(&mut self, other: Self) {
-        self.is_behind_layer |= other.is_behind_layer;
-        self.is_statistic |= other.is_statistic;
-        self.is_attention_scores |= other.is_attention_scores;
-        self.awaits_single_bias |= other.awaits_single_bias;
     }
 }
 
@@ -359,13 +407,17 @@ fn view_shape(op: &Op, shape: &[usize]) -> Option<Vec<usize>> {
 /// by has none: it is a stored mean or deviation.
 fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
     Some(match (op, position) {
-        (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), 3..) => Role::RunningAverage,
+        (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), FIRST_RUNNING_AVERAGE..) => {
+            Role::RunningAverage
+        }
+        // These are a recurrent layer's weights, bias and peepholes, and a PRelu's slopes.
         (Op::Recurrent(_), 1 | 2 | 6) | (Op::PRelu, 1) => Role::Layer,
         _ if is_product(op) => Role::Layer,
         _ if is_norm(op) => Role::NormParameter,
         (_, 0) if is_lookup(op) => Role::Embedding,
         (Op::Add, _) if data.awaits_single_bias => Role::SingleBias,
         (Op::Add, _) if data.is_attention_scores => Role::ScoreAddend,
+        // Attention's inputs are the queries, the keys, the values and the mask.
         (Op::Attention(_), 3) => Role::ScoreAddend,
         (Op::Add, _) | (Op::Sub, 0) => Role::Addend,
         (Op::Mul, _) | (Op::Div, 0) => Role::Factor,
@@ -376,20 +428,20 @@ fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
 }
 
 /// The use of an operand of a node that reads no data, given a use of its result.
-fn use_of_operand(op: &Op, position: usize, used: Use) -> Option<Use> {
-    let direct = |role| Some(Use { role, is_indirect: false });
+fn use_of_operand(op: &Op, position: usize, usage: Use) -> Option<Use> {
+    let direct = |role| Some(Use::direct(role));
     match (op, position) {
         (Op::Shape { .. } | Op::Size, _) => None,
-        (Op::Concat { .. }, _) => Some(used),
-        (_, 0) if is_view(op) => Some(used),
+        (Op::Concat { .. }, _) => Some(usage),
+        (_, 0) if is_view(op) => Some(usage),
         (Op::Sin | Op::Cos, _) => direct(Role::Frequency),
-        _ if matches!(used.role, Role::Frequency | Role::RunningAverage) => Some(used),
+        _ if matches!(usage.role, Role::Frequency | Role::RunningAverage) => Some(usage),
         (_, 0) if is_lookup(op) => direct(Role::Embedding),
         (_, 0) if is_product(op) || is_norm(op) => direct(Role::Token),
         _ if is_product(op) => direct(Role::Layer),
         _ if is_norm(op) => direct(Role::NormParameter),
         (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), 1..) => None,
         (Op::Reciprocal | Op::Pow | Op::Range | Op::Dequantize(_) | Op::Quantize(_), _) => None,
-        _ => Some(Use { role: used.role, is_indirect: true }),
+        _ => Some(Use { role: usage.role, is_indirect: true }),
     }
 }

@@ -9,34 +9,40 @@ use bandwise_graph::{Graph, Op, Value};
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use super::{Guard, Node, Source};
+use super::Source;
+use crate::node::{Guard, Node};
 
+/// Fills in a source's nodes from its written nodes, and adds the weights of their subgraphs.
 pub(super) fn inline(source: &mut Source) {
-    let mut inliner = Inliner { source, mint: Graph::new(), weights: HashMap::new() };
-    inliner.hoist_weights();
-    for node in std::mem::take(&mut inliner.source.nodes) {
-        inliner.add(node);
+    let nodes = source.written_nodes.clone();
+    let mut inliner =
+        Inliner { source, value_factory: Graph::new(), hoisted_weights: HashMap::new() };
+    inliner.hoist_weights(&nodes);
+    for node in nodes {
+        inliner.add_node(node);
     }
 }
 
-/// Calls `visit` with each weight of a node's subgraphs, however deep.
-fn each_inner_weight(op: &Op, visit: &mut dyn FnMut(&str, &AnyTensor)) {
+/// The names and tensors of the weights in an operator's subgraphs, however deeply they are nested.
+fn inner_weights(op: &Op) -> Vec<(&str, &AnyTensor)> {
     let subgraphs = match op {
         Op::If(then, otherwise) => vec![then.graph(), otherwise.graph()],
         Op::Loop(options) => vec![options.body.graph()],
-        _ => return,
+        _ => Vec::new(),
     };
+    let mut weights = Vec::new();
     for graph in subgraphs {
         for (name, weight) in graph.weights() {
-            visit(name, graph.constant_value(weight).expect("a weight is a constant"));
+            weights.push((name, graph.constant_value(weight).expect("a weight is a constant")));
         }
         for node in graph.nodes() {
-            each_inner_weight(node.op, visit);
+            weights.extend(inner_weights(node.op));
         }
     }
+    weights
 }
 
-/// Bytes are compared where they can be, since NaN equals nothing.
+/// Compares two tensors, by their bytes where it can, since NaN equals nothing.
 fn are_equal(one: &AnyTensor, other: &AnyTensor) -> bool {
     let (Some(bytes), Some(other_bytes)) = (one.as_bytes(), other.as_bytes()) else {
         return one == other;
@@ -48,16 +54,17 @@ fn are_equal(one: &AnyTensor, other: &AnyTensor) -> bool {
 
 struct Inliner<'a> {
     source: &'a mut Source,
-    /// Makes new values. A subgraph's own will not do, since two nodes may hold the same subgraph.
-    mint: Graph,
-    /// The weights that subgraphs read, by their names.
-    weights: HashMap<String, Value>,
+    /// A graph that serves only to make new values. A subgraph's own values will not do, since two
+    /// nodes may hold the same subgraph.
+    value_factory: Graph,
+    /// The source's weights that subgraphs read, by their names.
+    hoisted_weights: HashMap<String, Value>,
 }
 
 impl Inliner<'_> {
-    fn new_value(&mut self, of: ElementType) -> Value {
-        let value = self.mint.constant(Tensor::scalar(false));
-        self.source.types.insert(value, of);
+    fn new_value(&mut self, element_type: ElementType) -> Value {
+        let value = self.value_factory.constant(Tensor::scalar(false));
+        self.source.types.insert(value, element_type);
         value
     }
 
@@ -67,64 +74,78 @@ impl Inliner<'_> {
         value
     }
 
-    /// Makes the weights of subgraphs weights of the source.
-    fn hoist_weights(&mut self) {
-        let Source { nodes, weights, constants, ambiguous_names, .. } = &mut *self.source;
-        let mut all: BTreeMap<String, Value> = weights.drain(..).collect();
-        let mut inner: BTreeMap<String, AnyTensor> = BTreeMap::new();
-        for node in nodes.iter() {
-            each_inner_weight(&node.op, &mut |name, tensor| {
-                let first = all.get(name).map_or(tensor, |outer| &constants[outer]);
-                if !are_equal(inner.entry(name.to_owned()).or_insert_with(|| first.clone()), tensor)
-                {
-                    ambiguous_names.insert(name.to_owned(), tensor.element_type());
-                }
+    /// Makes the weights in the subgraphs of `nodes` weights of the source.
+    fn hoist_weights(&mut self, nodes: &[Node]) {
+        let mut weights: BTreeMap<String, Value> = self.source.weights.drain(..).collect();
+
+        // A name means the outer weight's tensor if there is one, and otherwise the first inner one.
+        let mut meanings: BTreeMap<&str, AnyTensor> = BTreeMap::new();
+        for (name, tensor) in nodes.iter().flat_map(|node| inner_weights(&node.op)) {
+            let meaning = meanings.entry(name).or_insert_with(|| match weights.get(name) {
+                Some(outer) => self.source.constants[outer].clone(),
+                None => tensor.clone(),
             });
-        }
-        for (name, tensor) in inner {
-            if !self.source.ambiguous_names.contains_key(&name) {
-                let weight = *all.entry(name.clone()).or_insert_with(|| self.new_constant(&tensor));
-                self.weights.insert(name, weight);
+            if !are_equal(meaning, tensor) {
+                self.source.ambiguous_names.insert(name.to_owned(), tensor.element_type());
             }
         }
-        self.source.weights = all.into_iter().collect();
+
+        for (name, tensor) in meanings {
+            if self.source.ambiguous_names.contains_key(name) {
+                continue;
+            }
+            let weight =
+                weights.entry(name.to_owned()).or_insert_with(|| self.new_constant(&tensor));
+            self.hoisted_weights.insert(name.to_owned(), *weight);
+        }
+        self.source.weights = weights.into_iter().collect();
     }
 
-    fn add(&mut self, node: Node) {
+    /// Adds a node to the source, or the nodes of both branches if it is an If.
+    fn add_node(&mut self, node: Node) {
         if let Op::If(then, otherwise) = &node.op {
             self.add_branch(&node, then.graph(), true);
             self.add_branch(&node, otherwise.graph(), false);
             return;
         }
-        each_inner_weight(&node.op, &mut |name, _| {
-            self.source.read_in_loops.extend(self.weights.get(name));
-        });
+        // Any other node with a subgraph is a loop.
+        for (name, _) in inner_weights(&node.op) {
+            if let Some(&weight) = self.hoisted_weights.get(name) {
+                self.source.read_in_loops.insert(weight);
+            }
+        }
         self.source.nodes.push(node);
     }
 
-    /// Both branches write the node's outputs, and only one of them runs.
-    fn add_branch(&mut self, node: &Node, branch: &Graph, wanted: bool) {
-        let given: Vec<Value> = node.inputs.iter().flatten().copied().collect();
-        let mut guards = node.guards.clone();
-        guards.push(Guard { node_name: node.name.as_str().into(), condition: given[0], wanted });
+    /// Adds the nodes of the branch that an If takes when its condition is `wanted`.
+    fn add_branch(&mut self, if_node: &Node, branch: &Graph, wanted: bool) {
+        let inputs: Vec<Value> = if_node.inputs.iter().flatten().copied().collect();
+        let (&condition, arguments) = inputs.split_first().expect("an If has a condition");
+        let mut guards = if_node.guards.clone();
+        guards.push(Guard { node_name: if_node.name.as_str().into(), condition, wanted });
 
-        let mut values = HashMap::new();
-        for ((_, input), &outer) in branch.inputs().zip(&given[1..]) {
-            values.insert(input, outer);
+        let mut translations = HashMap::new();
+        for ((_, input), &argument) in branch.inputs().zip(arguments) {
+            translations.insert(input, argument);
         }
         for (name, weight) in branch.weights() {
-            values.extend(self.weights.get(name).map(|&hoisted| (weight, hoisted)));
-        }
-        for mut inner in Node::all(branch) {
-            for value in inner.inputs.iter_mut().flatten().chain(&mut inner.outputs) {
-                *value = self.translate(branch, &mut values, *value);
+            if let Some(&hoisted) = self.hoisted_weights.get(name) {
+                translations.insert(weight, hoisted);
             }
-            self.add(Node { guards: guards.clone(), ..inner });
         }
-        for ((_, result), &output) in branch.outputs().zip(&node.outputs) {
-            let result = self.translate(branch, &mut values, result);
+
+        for mut node in Node::all(branch) {
+            for value in node.inputs.iter_mut().flatten().chain(&mut node.outputs) {
+                *value = self.translate(branch, &mut translations, *value);
+            }
+            self.add_node(Node { guards: guards.clone(), ..node });
+        }
+
+        // Both branches write the If's outputs, and only one of them runs.
+        for ((_, result), &output) in branch.outputs().zip(&if_node.outputs) {
+            let result = self.translate(branch, &mut translations, result);
             self.source.nodes.push(Node {
-                name: node.name.clone(),
+                name: if_node.name.clone(),
                 op: Op::Identity,
                 inputs: vec![Some(result)],
                 outputs: vec![output],
@@ -133,16 +154,16 @@ impl Inliner<'_> {
         }
     }
 
-    /// The source's value for one of a branch.
+    /// The source's value for a value of a branch. It is made when it is first asked for.
     fn translate(
         &mut self,
         branch: &Graph,
-        values: &mut HashMap<Value, Value>,
-        own: Value,
+        translations: &mut HashMap<Value, Value>,
+        value: Value,
     ) -> Value {
-        *values.entry(own).or_insert_with(|| match branch.constant_value(own) {
+        *translations.entry(value).or_insert_with(|| match branch.constant_value(value) {
             Some(tensor) => self.new_constant(tensor),
-            None => self.new_value(branch.element_type(own).expect("the value is of this graph")),
+            None => self.new_value(branch.element_type(value).expect("the value is of the branch")),
         })
     }
 }

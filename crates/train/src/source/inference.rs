@@ -1,4 +1,4 @@
-//! The graph again for inference: with tuned weights, running averages and no dropout.
+//! Builds the graph again for inference: with tuned weights, running averages and no dropout.
 
 use std::collections::HashMap;
 
@@ -6,45 +6,51 @@ use bandwise_graph::op::{Norm, Subgraph};
 use bandwise_graph::{Graph, Op, Value};
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use super::{Node, Source};
+use super::Source;
 use crate::error::Result;
+use crate::node::{FIRST_RUNNING_AVERAGE, Node};
 
 /// Tensors by the names of the weights that they replace.
-type Tuned<'a> = HashMap<&'a str, &'a AnyTensor>;
+type TunedWeights<'a> = HashMap<&'a str, &'a AnyTensor>;
 
 impl Source {
-    /// `weights` are in the order of its own.
+    /// The graph for inference, with `weights` in place of its weights of the same names.
     pub(crate) fn for_inference(&self, weights: &[(String, AnyTensor)]) -> Result<Graph> {
-        let all: Tuned = weights.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
-        let mut shared = all.clone();
-        shared.retain(|name, _| !self.ambiguous_names.contains_key(*name));
-        self.rebuild(&all, &shared)
+        let outer_weights: TunedWeights =
+            weights.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        // A subgraph keeps its own tensor for an ambiguous name.
+        let mut inner_weights = outer_weights.clone();
+        inner_weights.retain(|name, _| !self.ambiguous_names.contains_key(*name));
+        self.rebuild(&outer_weights, &inner_weights)
     }
 
-    fn rebuild(&self, own_weights: &Tuned, inner_weights: &Tuned) -> Result<Graph> {
+    /// Builds a graph from the written nodes. Its own weights are replaced by `outer_weights`, and
+    /// the weights of its subgraphs by `inner_weights`.
+    fn rebuild(&self, outer_weights: &TunedWeights, inner_weights: &TunedWeights) -> Result<Graph> {
         let mut graph = Graph::new();
-        let mut values = HashMap::new();
+        let mut copies = HashMap::new();
         for (port, input) in &self.inputs {
-            values.insert(*input, graph.input(port.clone())?);
+            copies.insert(*input, graph.input(port.clone())?);
         }
         for (name, weight) in &self.weights {
-            let tuned = own_weights.get(name.as_str()).copied();
-            let tensor = tuned.unwrap_or_else(|| &self.constants[weight]);
-            values.insert(*weight, graph.weight(name, tensor.clone())?);
+            let tensor = match outer_weights.get(name.as_str()) {
+                Some(&tuned) => tuned,
+                None => &self.constants[weight],
+            };
+            copies.insert(*weight, graph.weight(name, tensor.clone())?);
         }
-        let copy = |graph: &mut Graph, values: &mut HashMap<Value, Value>, value: Value| {
-            *values.entry(value).or_insert_with(|| graph.constant(self.constants[&value].clone()))
-        };
+
         for node in &self.written_nodes {
             let mut inputs = Vec::new();
             for input in &node.inputs {
-                inputs.push(input.map(|input| copy(&mut graph, &mut values, input)));
+                inputs.push(input.map(|input| self.copy_of(input, &mut graph, &mut copies)));
             }
-            let outputs = add_node(&mut graph, node, &inputs, inner_weights)?;
-            values.extend(node.outputs.iter().copied().zip(outputs));
+            let outputs = add_inference_node(&mut graph, node, &inputs, inner_weights)?;
+            copies.extend(node.outputs.iter().copied().zip(outputs));
         }
+
         for (port, output) in &self.outputs {
-            let output = copy(&mut graph, &mut values, *output);
+            let output = self.copy_of(*output, &mut graph, &mut copies);
             match port.shape() {
                 Some(shape) => graph.output_with_shape(port.name(), output, shape)?,
                 None => graph.output(port.name(), output)?,
@@ -55,33 +61,47 @@ impl Source {
         }
         Ok(graph)
     }
+
+    /// The new graph's copy of a value. One that has no copy yet is a constant, and is added now.
+    fn copy_of(
+        &self,
+        value: Value,
+        graph: &mut Graph,
+        copies: &mut HashMap<Value, Value>,
+    ) -> Value {
+        *copies.entry(value).or_insert_with(|| graph.constant(self.constants[&value].clone()))
+    }
 }
 
-fn add_node(
+/// Adds what a node does in inference, and returns a value for each of the node's outputs.
+fn add_inference_node(
     graph: &mut Graph,
     node: &Node,
     inputs: &[Option<Value>],
-    tuned: &Tuned,
+    tuned: &TunedWeights,
 ) -> Result<Vec<Value>> {
     match &node.op {
         Op::TrainingBatchNorm(options) => {
             let norm = Op::BatchNorm(Norm::new().epsilon(options.epsilon));
             let mut outputs = graph.node(&node.name, norm, inputs)?;
-            outputs.extend(inputs[3..].iter().flatten());
+            // The running averages come out as they went in.
+            outputs.extend(inputs[FIRST_RUNNING_AVERAGE..].iter().flatten());
             Ok(outputs)
         }
         Op::Dropout { .. } => {
+            let data = inputs[0].expect("a dropout has its data");
             let all_axes = Op::Shape { start: 0, end: isize::MAX };
-            let shape = graph.node(&node.name, all_axes, &inputs[..1])?[0];
+            let shape = graph.node(&node.name, all_axes, &[Some(data)])?[0];
             let is_kept = graph.constant(Tensor::scalar(true));
             let mask = graph.apply(Op::Expand, &[is_kept, shape])?;
-            Ok(inputs[0].into_iter().chain([mask]).collect())
+            Ok(vec![data, mask])
         }
         op => Ok(graph.node(&node.name, with_subgraphs_for_inference(op, tuned)?, inputs)?),
     }
 }
 
-pub(crate) fn with_subgraphs_for_inference(op: &Op, tuned: &Tuned) -> Result<Op> {
+/// A copy of an operator whose subgraphs, if it has any, are rebuilt for inference.
+pub(crate) fn with_subgraphs_for_inference(op: &Op, tuned: &TunedWeights) -> Result<Op> {
     let mut op = op.clone();
     let subgraphs: Vec<&mut Subgraph> = match &mut op {
         Op::If(then, otherwise) => vec![then, otherwise],

@@ -5,6 +5,9 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 use bandwise_train::{Dataset, Kept, Loss, Sgd, TrainOptions, Trainer};
 
+use crate::fixtures::weight_elements;
+
+/// A graph from the input `x` to the output `y`.
 fn graph(build: impl FnOnce(&mut Graph, Value) -> Value) -> Graph {
     let mut graph = Graph::new();
     let x = graph.input(Port::new("x", ElementType::F32)).unwrap();
@@ -13,12 +16,17 @@ fn graph(build: impl FnOnce(&mut Graph, Value) -> Value) -> Graph {
     graph
 }
 
+fn identity() -> Graph {
+    graph(|_, x| x)
+}
+
+/// Multiplies `x` by a new weight.
 fn scaled(graph: &mut Graph, x: Value, name: &str, gain: [f32; 2]) -> Value {
     let gain = graph.weight(name, Tensor::from(gain)).unwrap();
     graph.apply(Op::Mul, &[x, gain]).unwrap()
 }
 
-/// Takes the first branch if `x` has any elements.
+/// Adds an If that takes the first branch if `x` has any elements.
 fn choose(graph: &mut Graph, x: Value, then: Graph, otherwise: Graph) -> Value {
     let size = graph.apply(Op::Size, &[x]).unwrap();
     let zero = graph.constant(Tensor::scalar(0i64));
@@ -27,22 +35,17 @@ fn choose(graph: &mut Graph, x: Value, then: Graph, otherwise: Graph) -> Value {
 }
 
 fn trainer(graph: Graph, rate: f32) -> Trainer {
-    Trainer::new(graph, TrainOptions::new(Loss::MeanSquared, Sgd::new()).learning_rate(rate))
-        .unwrap()
-}
-
-fn weight(trainer: &Trainer, name: &str) -> Vec<f32> {
-    let weights = trainer.weights().unwrap();
-    weights.iter().find(|(own, _)| own == name).unwrap().1.typed().unwrap().to_vec()
+    let options = TrainOptions::new(Loss::MeanSquared, Sgd::new()).learning_rate(rate);
+    Trainer::new(graph, options).unwrap()
 }
 
 fn run(trainer: &Trainer, x: &Tensor) -> Vec<f32> {
-    trainer.model().unwrap().run([("x", x)]).unwrap().tensor("y").unwrap().to_vec()
+    let outputs = trainer.model().unwrap().run([("x", x)]).unwrap();
+    outputs.tensor("y").unwrap().to_vec()
 }
 
 #[test]
 fn a_weight_gets_its_gradients_from_inside_and_outside() {
-    let identity = || graph(|_, x| x);
     let inner = graph(|graph, x| scaled(graph, x, "inner", [1.0, 0.5]));
     let then = graph(|graph, x| {
         let x = scaled(graph, x, "shared", [1.0, 2.0]);
@@ -56,8 +59,8 @@ fn a_weight_gets_its_gradients_from_inside_and_outside() {
     let x = Tensor::from([[1.0f32, 1.0]]);
     trainer.step([("x", &x), ("target", &Tensor::zeros(&[1, 2]).unwrap())]).unwrap();
     // y = shared² * inner = [1, 2], and that is also the loss's gradient.
-    assert_eq!(weight(&trainer, "shared"), [0.75, 1.5]);
-    assert_eq!(weight(&trainer, "inner"), [0.875, -0.5]);
+    assert_eq!(weight_elements(&trainer, "shared"), [0.75, 1.5]);
+    assert_eq!(weight_elements(&trainer, "inner"), [0.875, -0.5]);
     assert_eq!(run(&trainer, &x), [0.75 * 0.75 * 0.875, 1.5 * 1.5 * -0.5]);
 }
 
@@ -72,13 +75,15 @@ fn a_norm_and_a_dropout_train_in_a_branch_and_then_evaluate() {
         let normal = graph.apply(Op::TrainingBatchNorm(norm), &inputs).unwrap();
         graph.dropout(normal, 0.5).unwrap()
     });
-    let mut trainer = trainer(graph(|net, x| choose(net, x, then, graph(|_, x| x))), 0.0);
+    let net = graph(|graph, x| choose(graph, x, then, identity()));
+    let mut trainer = trainer(net, 0.0);
     let x = Tensor::from([[1.0f32], [3.0]]);
     let target = Tensor::zeros(&[2, 1]).unwrap();
     // The norm gives -1 and 1, which dropout doubles or drops.
     let loss = trainer.step([("x", &x), ("target", &target)]).unwrap();
     assert!([0.0, 2.0, 4.0].contains(&loss), "{loss}");
-    assert_eq!([weight(&trainer, "mean"), weight(&trainer, "variance")], [[1.0], [4.0]]);
+    assert_eq!(weight_elements(&trainer, "mean"), [1.0]);
+    assert_eq!(weight_elements(&trainer, "variance"), [4.0]);
     assert_eq!(run(&trainer, &x), [0.0, 1.0]);
     let data = Dataset::new([("x", x), ("target", target)]).unwrap();
     assert_eq!(trainer.evaluate(&data).unwrap().loss, 0.5);
@@ -86,7 +91,8 @@ fn a_norm_and_a_dropout_train_in_a_branch_and_then_evaluate() {
 
 #[test]
 fn a_name_that_branches_give_to_different_tensors_is_kept() {
-    let [then, otherwise] = [2.0, 3.0].map(|gain| graph(|it, x| scaled(it, x, "local", [gain; 2])));
+    let then = graph(|graph, x| scaled(graph, x, "local", [2.0; 2]));
+    let otherwise = graph(|graph, x| scaled(graph, x, "local", [3.0; 2]));
     let net = graph(|graph, x| {
         let x = scaled(graph, x, "outer", [1.0; 2]);
         choose(graph, x, then, otherwise)

@@ -6,6 +6,8 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 use bandwise_train::{BatchNorms, Dataset, Kept, Loss, Sgd, TrainOptions, Trainer};
 
+use crate::fixtures::weight_elements;
+
 /// Builds a graph along one path from its input `x`.
 struct Net {
     graph: Graph,
@@ -14,8 +16,12 @@ struct Net {
 
 impl Net {
     fn new() -> Self {
+        Self::with_input(Port::new("x", ElementType::F32))
+    }
+
+    fn with_input(port: Port) -> Self {
         let mut graph = Graph::new();
-        let last = graph.input(Port::new("x", ElementType::F32)).unwrap();
+        let last = graph.input(port).unwrap();
         Self { graph, last }
     }
 
@@ -23,11 +29,15 @@ impl Net {
         self.graph.weight(name, tensor).unwrap()
     }
 
+    /// Applies an operator to the last value and `others`.
     fn then(mut self, op: impl Into<Op>, others: &[Value]) -> Self {
-        self.last = self.graph.apply(op, &[&[self.last], others].concat()).unwrap();
+        let mut inputs = vec![self.last];
+        inputs.extend(others);
+        self.last = self.graph.apply(op, &inputs).unwrap();
         self
     }
 
+    /// Applies an operator to the last value and a new weight.
     fn with(mut self, op: impl Into<Op>, name: &str, tensor: Tensor) -> Self {
         let weight = self.weight(name, tensor);
         self.then(op, &[weight])
@@ -47,12 +57,18 @@ fn random(shape: &[usize]) -> Tensor {
     Tensor::randn(shape, 1).unwrap()
 }
 
+/// A matrix whose elements are a function of their row and column.
 fn table(rows: usize, columns: usize, element: impl Fn(f32, f32) -> f32) -> Tensor {
-    let elements =
-        (0..rows * columns).map(|at| element((at / columns) as f32, (at % columns) as f32));
-    Tensor::from_vec(elements.collect(), &[rows, columns]).unwrap()
+    let mut elements = Vec::new();
+    for row in 0..rows {
+        for column in 0..columns {
+            elements.push(element(row as f32, column as f32));
+        }
+    }
+    Tensor::from_vec(elements, &[rows, columns]).unwrap()
 }
 
+/// The sinusoidal encoding of positions that transformers use.
 fn sines() -> Tensor {
     table(12, 16, |position, column| {
         let angle = position / 10000f32.powf((column / 2.0).floor() / 8.0);
@@ -60,6 +76,7 @@ fn sines() -> Tensor {
     })
 }
 
+/// A causal mask of attention.
 fn causal(kept: f32, masked: f32) -> Tensor {
     table(16, 16, |row, column| if column <= row { kept } else { masked })
 }
@@ -68,46 +85,65 @@ fn options() -> TrainOptions {
     TrainOptions::new(Loss::MeanSquared, Sgd::new())
 }
 
-fn normalising_its_input() -> Net {
-    Net::new().with(Op::Sub, "input.mean", random(&[16])).with(
-        Op::Mul,
-        "input.scale",
-        random(&[16]),
-    )
+/// The name of the weight that each case is about.
+const SUBJECT: &str = "subject";
+
+/// A net that applies the subject between two layers.
+fn behind_layer(op: Op, subject: Tensor) -> Net {
+    Net::new().layer("first").with(op, SUBJECT, subject).layer("last")
 }
 
-/// Each net has a weight called `it`. `None` means that it is trained.
+/// A net that applies the subject to its input, before its only layer.
+fn on_input(op: Op, subject: Tensor) -> Net {
+    Net::new().with(op, SUBJECT, subject).layer("last")
+}
+
+/// A net that adds the subject to the scores of attention.
+fn added_to_scores(subject: Tensor) -> Net {
+    let net = Net::new().layer("first");
+    let keys = net.last;
+    net.then(Op::MatMul, &[keys]).with(Op::Add, SUBJECT, subject)
+}
+
+/// A net that adds some rows of the subject to a layer's result.
+fn looked_up(subject: Tensor) -> Net {
+    let mut net = Net::new().layer("first");
+    let table = net.weight(SUBJECT, subject);
+    let positions = net.graph.constant(Tensor::from([0i64, 1]));
+    let rows = net.graph.apply(Op::Gather { axis: 0 }, &[table, positions]).unwrap();
+    net.then(Op::Add, &[rows])
+}
+
+/// A net that spells out an RMS norm of its input, whose gain is the subject.
+fn norm_of_input() -> Net {
+    let net = Net::new();
+    let x = net.last;
+    net.then(Op::Mul, &[x])
+        .then(Op::Reduce(Reduction::Mean, op::Reduce::new()), &[])
+        .then(Op::Sqrt, &[])
+        .then(Op::Reciprocal, &[])
+        .then(Op::Mul, &[x])
+        .with(Op::Mul, SUBJECT, random(&[16]))
+        .layer("last")
+}
+
+/// The start of a group norm as exporters write it. The subject is the instance norm's gain.
+fn group_norm() -> Net {
+    let mut net = Net::new().layer("first");
+    let shape = net.graph.constant(Tensor::from([0i64, 4, -1]));
+    let gain = net.weight(SUBJECT, Tensor::ones(&[4]).unwrap());
+    let bias = net.weight("zeros", Tensor::zeros(&[4]).unwrap());
+    net.then(Op::Reshape { zero_copies: true }, &[shape])
+        .then(Op::InstanceNorm(op::Norm::new()), &[gain, bias])
+}
+
+/// A layer with one output, whose bias is the subject.
+fn layer_with_one_output() -> Net {
+    Net::new().with(Op::MatMul, "first", random(&[16, 1])).with(Op::Add, SUBJECT, random(&[1]))
+}
+
+/// Each case's name, its net, and why its subject is kept. `None` means that it is trained.
 fn cases() -> Vec<(&'static str, Net, Option<Kept>)> {
-    let behind_layer = |op, tensor| Net::new().layer("first").with(op, "it", tensor).layer("last");
-    let on_input = |op, tensor| Net::new().with(op, "it", tensor).layer("last");
-    let scores = || {
-        let net = Net::new().layer("first");
-        let keys = net.last;
-        net.then(Op::MatMul, &[keys])
-    };
-    let looked_up = |tensor| {
-        let mut net = Net::new().layer("first");
-        let weight = net.weight("it", tensor);
-        let positions = net.graph.constant(Tensor::from([0i64, 1]));
-        let rows = net.graph.apply(Op::Gather { axis: 0 }, &[weight, positions]).unwrap();
-        net.then(Op::Add, &[rows])
-    };
-    let norm_of_input = {
-        let net = Net::new();
-        let x = net.last;
-        let mut net =
-            net.then(Op::Mul, &[x]).then(Op::Reduce(Reduction::Mean, op::Reduce::new()), &[]);
-        net = net.then(Op::Sqrt, &[]).then(Op::Reciprocal, &[]).then(Op::Mul, &[x]);
-        net.with(Op::Mul, "it", random(&[16])).layer("last")
-    };
-    let group_norm = {
-        let mut net = Net::new().layer("first");
-        let shape = net.graph.constant(Tensor::from([0i64, 4, -1]));
-        let gain = net.weight("it", Tensor::ones(&[4]).unwrap());
-        let bias = net.weight("zeros", Tensor::zeros(&[4]).unwrap());
-        net.then(Op::Reshape { zero_copies: true }, &[shape])
-            .then(Op::InstanceNorm(op::Norm::new()), &[gain, bias])
-    };
     let fourier = table(64, 33, |time, bin| (std::f32::consts::TAU * time * bin / 64.0).cos());
     let mel = table(16, 16, |bin, band| (1.5 - (bin - band).abs()).max(0.0));
     let blur = table(4, 3, |_, tap| 2.0 - (tap - 1.0).abs()).reshape(&[4, 1, 3]).unwrap();
@@ -118,22 +154,14 @@ fn cases() -> Vec<(&'static str, Net, Option<Kept>)> {
         ("class token", behind_layer(Op::Concat { axis: 0 }, random(&[1, 16])), None),
         ("one slope", behind_layer(Op::PRelu, random(&[1])), None),
         ("embedding", looked_up(random(&[12, 16])), None),
-        ("gain of a norm of the input", norm_of_input, None),
-        ("learned bias of scores", scores().with(Op::Add, "it", random(&[16, 16])), None),
-        ("no layer at all", Net::new().with(Op::Mul, "it", random(&[16])), None),
-        (
-            "bias of one output",
-            Net::new().with(Op::MatMul, "first", random(&[16, 1])).with(
-                Op::Add,
-                "it",
-                random(&[1]),
-            ),
-            None,
-        ),
+        ("gain of a norm of the input", norm_of_input(), None),
+        ("learned bias of scores", added_to_scores(random(&[16, 16])), None),
+        ("no layer at all", Net::new().with(Op::Mul, SUBJECT, random(&[16])), None),
+        ("bias of one output", layer_with_one_output(), None),
         ("epsilon", behind_layer(Op::Add, Tensor::from([1e-5])), Some(Kept::Scalar)),
         ("coefficient", behind_layer(Op::Mul, Tensor::scalar(0.044715)), Some(Kept::Scalar)),
         ("stored deviation", behind_layer(Op::Div, random(&[16])), Some(Kept::Constant)),
-        ("gain of a group norm's inner norm", group_norm, Some(Kept::Constant)),
+        ("gain of a group norm's inner norm", group_norm(), Some(Kept::Constant)),
         ("blur", behind_layer(Op::Conv(op::Conv::new().groups(4)), blur), Some(Kept::Constant)),
         ("scale of the input", on_input(Op::Mul, random(&[16])), Some(Kept::InputPreparation)),
         ("shift of the input", on_input(Op::Add, random(&[16])), Some(Kept::InputPreparation)),
@@ -142,7 +170,7 @@ fn cases() -> Vec<(&'static str, Net, Option<Kept>)> {
         ("added mask", behind_layer(Op::Add, causal(0.0, -10000.0)), Some(Kept::Mask)),
         ("infinite mask", behind_layer(Op::Add, causal(0.0, f32::NEG_INFINITY)), Some(Kept::Mask)),
         ("multiplied mask", behind_layer(Op::Mul, causal(1.0, 0.0)), Some(Kept::Mask)),
-        ("open mask", scores().with(Op::Add, "it", causal(0.0, 0.0)), Some(Kept::Mask)),
+        ("open mask", added_to_scores(causal(0.0, 0.0)), Some(Kept::Mask)),
         ("added sines", behind_layer(Op::Add, sines()), Some(Kept::Positions)),
         ("rotary cosines", behind_layer(Op::Mul, sines()), Some(Kept::Positions)),
         ("sines that are looked up", looked_up(sines()), Some(Kept::Positions)),
@@ -155,8 +183,9 @@ fn a_weights_role_decides_whether_it_is_trained() {
     let mut failures = Vec::new();
     for (case, net, expected) in cases() {
         let trainer = Trainer::new(net.finish(), options()).unwrap();
-        let found = trainer.kept().find(|&(name, _)| name == "it").map(|(_, reason)| reason);
-        if found != expected || trainer.trained().any(|name| name == "it") != expected.is_none() {
+        let found = trainer.kept().find(|&(name, _)| name == SUBJECT).map(|(_, reason)| reason);
+        let is_trained = trainer.trained().any(|name| name == SUBJECT);
+        if found != expected || is_trained != expected.is_none() {
             failures.push(format!("{case}: {found:?}, not {expected:?}"));
         }
     }
@@ -165,8 +194,12 @@ fn a_weights_role_decides_whether_it_is_trained() {
 
 #[test]
 fn naming_a_constant_trains_it() {
-    let net = normalising_its_input().layer("head.weight");
-    let graph = net.with(Op::Mul, "head.temperature", Tensor::scalar(2.0)).finish();
+    let graph = Net::new()
+        .with(Op::Sub, "input.mean", random(&[16]))
+        .with(Op::Mul, "input.scale", random(&[16]))
+        .layer("head.weight")
+        .with(Op::Mul, "head.temperature", Tensor::scalar(2.0))
+        .finish();
     for (options, expected) in [
         (options(), &["head.weight"][..]),
         (options().unfreeze("head"), &["head.weight"]),
@@ -175,7 +208,7 @@ fn naming_a_constant_trains_it() {
         (options().unfreeze("input.mean").freeze("input"), &["head.weight"]),
     ] {
         let trainer = Trainer::new(graph.clone(), options).unwrap();
-        assert_eq!(Vec::from_iter(trainer.trained()), expected);
+        assert_eq!(trainer.trained().collect::<Vec<_>>(), expected);
     }
 }
 
@@ -185,11 +218,12 @@ fn a_weight_that_is_stored_in_halves_is_trained_and_stays_so() {
     let halves = AnyTensor::from(Tensor::from([1.0f32, 2.0])).cast(ElementType::F16).unwrap();
     let weight = net.graph.weight("gain", halves).unwrap();
     let wide = net.graph.apply(Op::Cast(ElementType::F32), &[weight]).unwrap();
-    let mut trainer =
-        Trainer::new(net.then(Op::Mul, &[wide]).finish(), options().learning_rate(0.25)).unwrap();
-    trainer
-        .step([("x", &Tensor::from([[1.0f32, 1.0]])), ("target", &Tensor::from([[0.0f32, 0.0]]))])
-        .unwrap();
+    let graph = net.then(Op::Mul, &[wide]).finish();
+    let mut trainer = Trainer::new(graph, options().learning_rate(0.25)).unwrap();
+
+    let x = Tensor::from([[1.0f32, 1.0]]);
+    let target = Tensor::from([[0.0f32, 0.0]]);
+    trainer.step([("x", &x), ("target", &target)]).unwrap();
     let expected = AnyTensor::from(Tensor::from([0.75f32, 1.5])).cast(ElementType::F16).unwrap();
     assert_eq!(trainer.tuned_weights().unwrap(), [("gain".to_owned(), expected)]);
 }
@@ -217,17 +251,16 @@ fn a_running_average_that_is_also_a_gain_is_never_changed() {
 
 #[test]
 fn a_fixed_batch_size_is_the_default() {
-    let mut graph = Graph::new();
     let port = Port::new("x", ElementType::F32).with_shape([Dim::Fixed(3), Dim::Fixed(16)]);
-    let last = graph.input(port).unwrap();
-    let mut trainer = Trainer::new(Net { graph, last }.layer("first").finish(), options()).unwrap();
+    let fixed = Net::with_input(port).layer("first").finish();
+    let mut trainer = Trainer::new(fixed, options()).unwrap();
     let data = Dataset::new([("x", random(&[7, 16])), ("target", random(&[7, 16]))]).unwrap();
-    assert_eq!((trainer.batch_size(), trainer.steps_per_epoch(&data)), (3, 2));
+    assert_eq!(trainer.batch_size(), 3);
+    assert_eq!(trainer.steps_per_epoch(&data), 2);
     trainer.advance(&data).unwrap();
-    assert_eq!(
-        Trainer::new(Net::new().layer("first").finish(), options()).unwrap().batch_size(),
-        32
-    );
+
+    let flexible = Net::new().layer("first").finish();
+    assert_eq!(Trainer::new(flexible, options()).unwrap().batch_size(), 32);
 }
 
 #[test]
@@ -241,12 +274,11 @@ fn the_ones_that_an_exporter_gives_to_a_norm_without_a_gain_are_kept() {
 
 #[test]
 fn a_token_that_is_repeated_for_a_fixed_batch_is_trained_as_one() {
-    let mut graph = Graph::new();
-    let last = graph.input(Port::new("x", ElementType::F32).with_shape([2usize, 1, 1])).unwrap();
+    let port = Port::new("x", ElementType::F32).with_shape([2usize, 1, 1]);
     let token = Tensor::zeros(&[2, 1, 1]).unwrap();
-    let net = Net { graph, last }.with(Op::Concat { axis: 1 }, "token", token);
+    let net = Net::with_input(port).with(Op::Concat { axis: 1 }, "token", token);
     let mut trainer = Trainer::new(net.finish(), options().learning_rate(1.0)).unwrap();
     let target = Tensor::from_vec(vec![0.0f32, 1.0, 0.0, 3.0], &[2, 2, 1]).unwrap();
     trainer.step([("x", &Tensor::zeros(&[2, 1, 1]).unwrap()), ("target", &target)]).unwrap();
-    assert_eq!(trainer.weights().unwrap()[0].1.typed::<f32>().unwrap().to_vec(), [2.0, 2.0]);
+    assert_eq!(weight_elements(&trainer, "token"), [2.0, 2.0]);
 }
