@@ -113,12 +113,7 @@ impl ShapedGraph {
     /// outputs depend on data. The graph is then left as it was.
     pub fn node(&mut self, name: &str, op: Op, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         let outputs = self.graph.node(name, op, inputs)?;
-        let node = self.graph.nodes.pop().expect("a node has just been added");
-        if let Err(fault) = self.lower_node(&node) {
-            self.graph.truncate_values(self.ids.len());
-            return Err(node.blame(fault));
-        }
-        self.graph.nodes.push(node);
+        self.lower_newest_node()?;
         Ok(outputs)
     }
 
@@ -184,7 +179,18 @@ impl ShapedGraph {
         self.ids[index]
     }
 
-    /// Lowers the newest node into the net, and notes the net's values for its outputs.
+    /// Lowers the graph's newest node. If that fails, the node is taken out of the graph again.
+    fn lower_newest_node(&mut self) -> Result<()> {
+        let node = self.graph.nodes.pop().expect("a node has just been added");
+        if let Err(fault) = self.lower_node(&node) {
+            self.graph.truncate_values(self.ids.len());
+            return Err(node.blame(fault));
+        }
+        self.graph.nodes.push(node);
+        Ok(())
+    }
+
+    /// Lowers a node into the net, and notes the net's values for its outputs.
     fn lower_node(&mut self, node: &SourceNode) -> Result<(), Fault> {
         let inputs = self.lowered_inputs(node);
         let earlier_nodes = self.net.nodes.len();

@@ -139,8 +139,7 @@ impl Model {
     }
 
     /// Runs the model as [`run`](Self::run) does, but writes into the caller's own tensors, one for
-    /// each output. They may have any strides.
-    /// [`compile`](Self::compile) tells their shapes.
+    /// each output. They may have any strides. [`compile`](Self::compile) tells their shapes.
     ///
     /// # Errors
     /// As [`run`](Self::run), and if an output is unknown, missing, repeated or of the wrong type or
@@ -293,7 +292,7 @@ impl Model {
             inputs
         };
 
-        let monitor = options.progress.as_deref().map(|callback| Monitor::new(callback));
+        let monitor = options.progress.as_deref().map(Monitor::new);
         let context = RunContext {
             target: &self.target,
             workspaces: &self.workspaces,

@@ -9,6 +9,7 @@ use bandwise_graph::op::{Conv, Custom, CustomOperator, OperandLayout};
 use bandwise_graph::{Op, Options};
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
+use bandwise_view::runs;
 
 use crate::support::{Sketch, assert_mentions, list, noise, outputs_of, ramp, tensor, try_node};
 
@@ -56,16 +57,21 @@ impl Stage for Divide {
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let dividends = call.input::<i64>(0)?;
         let divisors = call.input::<u8>(1)?;
-        let mut quotients = call.output::<i64>()?;
-        let mut are_exact = call.output::<bool>()?;
-        let inputs = dividends.iter().zip(divisors.iter());
-        let outputs = quotients.iter_mut().zip(are_exact.iter_mut());
-        for ((&dividend, &divisor), (quotient, is_exact)) in inputs.zip(outputs) {
-            if divisor == 0 {
-                return Err(Error::invalid("Divide", "a divisor is zero"));
+        let quotients = call.output::<i64>()?;
+        let are_exact = call.output::<bool>()?;
+        if divisors.iter().any(|&divisor| divisor == 0) {
+            return Err(Error::invalid("Divide", "a divisor is zero"));
+        }
+
+        for (quotients, are_exact, dividends, divisors) in
+            runs((quotients, are_exact, dividends, divisors))?
+        {
+            let outputs = quotients.zip(are_exact);
+            let inputs = dividends.zip(divisors);
+            for ((quotient, is_exact), (&dividend, &divisor)) in outputs.zip(inputs) {
+                *quotient = dividend / i64::from(divisor);
+                *is_exact = dividend % i64::from(divisor) == 0;
             }
-            *quotient = dividend / i64::from(divisor);
-            *is_exact = dividend % i64::from(divisor) == 0;
         }
         Ok(())
     }
@@ -134,7 +140,7 @@ impl Stage for Probe {
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let input = call.input::<f32>(0)?;
-        let mut output = call.output::<f32>()?;
+        let output = call.output::<f32>()?;
         for layout in [input.layout(), output.layout()] {
             let is_as_asked = match self.layout {
                 OperandLayout::RowMajor => layout.is_row_major(),
@@ -145,10 +151,7 @@ impl Stage for Probe {
                 return Err(Error::invalid("Probe", format!("an operand lies as {layout:?}")));
             }
         }
-        for (copy, original) in output.iter_mut().zip(input.iter()) {
-            *copy = *original;
-        }
-        Ok(())
+        Ok(bandwise_ops::copy(call.isa(), input, output)?)
     }
 }
 

@@ -32,6 +32,7 @@ const MAX_OUTPUTS: usize = 1 << 16;
 /// use bandwise_graph::{Graph, Model, Op, Options, Port};
 /// use bandwise_storage::ElementType;
 /// use bandwise_tensor::Tensor;
+/// use bandwise_view::runs;
 ///
 /// /// Counts the bits that are set in each element.
 /// #[derive(Debug)]
@@ -76,9 +77,11 @@ const MAX_OUTPUTS: usize = 1 << 16;
 ///
 ///     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
 ///         let words = call.input::<u32>(0)?;
-///         let mut counts = call.output::<u8>()?;
-///         for (count, word) in counts.iter_mut().zip(words.iter()) {
-///             *count = word.count_ones() as u8;
+///         let counts = call.output::<u8>()?;
+///         for (count_run, word_run) in runs((counts, words))? {
+///             for (count, word) in count_run.zip(word_run) {
+///                 *count = word.count_ones() as u8;
+///             }
 ///         }
 ///         Ok(())
 ///     }

@@ -1,6 +1,6 @@
 //! The options of sampling, attention, recurrent layers, Fourier transforms and quantisation.
 
-use bandwise_ops::{Boundary, Sampling};
+use bandwise_ops::sampling::{Boundary, Sampling};
 use bandwise_tensor::stages::{Cell, Gate};
 
 use super::declare::options;

@@ -11,7 +11,8 @@ mod layers;
 mod options;
 
 pub use bandwise_band::{Coordinates, PadMode, Rounding};
-pub use bandwise_ops::{Boundary, Elementary, Sampling};
+pub use bandwise_ops::Elementary;
+pub use bandwise_ops::sampling::{Boundary, Sampling};
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 pub use bandwise_tensor::stages::{Cell, Gate};
