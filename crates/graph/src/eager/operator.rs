@@ -17,7 +17,7 @@ pub(super) fn run_operator<T: Element>(
 ) -> Result<Tensor<T>, Error> {
     match first_output(method, executor, op, inputs) {
         Ok(output) => Ok(output.into_typed()?.with_executor(executor)),
-        Err(crate::Error::Node { cause, .. }) => Err(invalid(method, cause)),
+        Err(crate::error::Error::Node { cause, .. }) => Err(invalid(method, cause)),
         Err(other) => Err(invalid(method, other.to_string())),
     }
 }
