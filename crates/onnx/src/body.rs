@@ -1,222 +1,135 @@
-//! The nodes of a graph or a subgraph, translated before any weight is read and added after.
-
-use std::collections::{HashMap, HashSet};
+//! A graph or subgraph whose nodes are translated, and how those are then added to a scope.
 
 use bandwise_graph::{Op, Value};
+use bandwise_tensor::AnyTensor;
 
-use crate::error::{ErrorKind, Result, invalid};
-use crate::lacks::Lacks;
-use crate::node::Node;
-use crate::operators::{self, NEWEST_OPSET};
-use crate::proto::{AttributeValue, GraphProto, Naming, NodeProto, TensorProto, ValueInfo};
-use crate::site::{Recipe, Site};
-use crate::types::{element_type, stored_type, sub_byte};
-use crate::{named, order};
+use crate::context::ImportContext;
+use crate::error::{Result, invalid};
+use crate::node_weights;
+use crate::proto::{NodeProto, ValueInfo, WeightKind};
+use crate::recipe::Recipe;
+use crate::scope::Scope;
 
-/// What is gathered from all of a model's graphs.
-#[derive(Default)]
-pub(crate) struct Translation {
-    pub(crate) lacks: Lacks,
-    /// Those that are to be read.
-    pub(crate) tensors: Vec<TensorProto>,
-    /// The bits of each constant that has under 8.
-    pub(crate) sub_bytes: HashMap<String, u32>,
-    first_fault: Option<ErrorKind>,
-}
-
-impl Translation {
-    /// All that the model lacks comes before any other fault.
-    pub(crate) fn finish(mut self, body: Body) -> Result<(Vec<TensorProto>, Body)> {
-        for tensor in &self.tensors {
-            if let Err(lack) = stored_type(tensor.data_type) {
-                self.lacks.add(lack, "constant", &tensor.name);
-            }
-        }
-        for (kind, ports) in [("input", &body.inputs), ("output", &body.outputs)] {
-            for port in ports {
-                if port.is_container {
-                    self.lacks.add(
-                        "sequences, maps, optionals or sparse values".into(),
-                        kind,
-                        &port.name,
-                    );
-                } else if let Err(lack) = element_type(port.data_type)
-                    && (kind == "input" || port.data_type != 0)
-                {
-                    self.lacks.add(lack, kind, &port.name);
-                }
-            }
-        }
-        self.lacks.refuse_any()?;
-        self.first_fault.map_or(Ok((self.tensors, body)), Err)
-    }
-
-    fn node(&mut self, proto: &mut NodeProto, outer_opset: Option<i64>) -> Result<Option<Recipe>> {
-        let (domain, name) = (proto.domain.escape_debug(), proto.op_type.escape_debug());
-        let lack = match (operators::find(&proto.domain, &proto.op_type), proto.opset.or(outer_opset)) {
-            _ if proto.domain == "com.microsoft.nchwc" => {
-                "the nchwc operators that ONNX Runtime makes for one machine; have it save the model \
-                 at the extended level of optimisation"
-                    .to_owned()
-            }
-            (None, _) if !proto.domain.is_empty() => format!("operator {domain}.{name}"),
-            (None, _) => format!("operator {name}"),
-            (_, None) if proto.domain.is_empty() => invalid!("the model names no opset, so it may be truncated"),
-            (_, Some(opset)) if opset > NEWEST_OPSET => format!("opset {opset}, which is newer than {NEWEST_OPSET}"),
-            (Some(&(_, since, _)), Some(opset)) if opset < since => {
-                format!("operator {name} at opset {opset}, which is older than {since}")
-            }
-            (Some(&(_, _, translate)), opset) => {
-                let mut node = Node { opset: opset.unwrap_or(NEWEST_OPSET), proto, translation: self };
-                // Any other reader could hand them on as a zero point, with their range forgotten.
-                let widens = ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather"].contains(&&*node.proto.op_type);
-                if !widens && node.proto.inputs.iter().any(|it| node.translation.sub_bytes.contains_key(it)) {
-                    node.lack("integers of under 8 bits");
-                }
-                let recipe = translate(&mut node)?;
-                node.report_unread_attributes();
-                return Ok(Some(recipe));
-            }
-        };
-        self.lacks.add(lack, "node", &proto.name);
-        Ok(None)
-    }
-}
-
+/// A translated graph or subgraph, which waits for the file's tensors to be read.
 pub(crate) struct Body {
     pub(crate) inputs: Vec<ValueInfo>,
     pub(crate) outputs: Vec<ValueInfo>,
-    /// Each name, and its position among the tensors that are read.
-    initializers: Vec<(String, usize)>,
-    /// In an order in which they can be added.
-    nodes: Vec<(NodeProto, Recipe)>,
-    is_in_function: bool,
+    pub(crate) initializers: Vec<Initializer>,
+    /// The nodes, each after those whose results it reads.
+    pub(crate) nodes: Vec<TranslatedNode>,
+    /// Whether this is a subgraph of a node that was inlined from a function. Its initializers are
+    /// then plain constants, not weights.
+    pub(crate) is_in_function: bool,
+}
+
+pub(crate) struct Initializer {
+    pub(crate) name: String,
+    /// The initializer's position among the tensors that are read.
+    pub(crate) position: usize,
+}
+
+pub(crate) struct TranslatedNode {
+    /// The node's names. Translation has taken its attributes.
+    pub(crate) proto: NodeProto,
+    pub(crate) recipe: Recipe,
 }
 
 impl Body {
-    /// The graph has been pruned. Its faults go to `translation`.
-    pub(crate) fn new(
-        mut graph: GraphProto,
-        opset: Option<i64>,
-        is_subgraph: bool,
-        translation: &mut Translation,
-    ) -> Self {
-        let order = order::sorted(&graph, is_subgraph);
-        let (mut initializers, tensors) = (Vec::new(), std::mem::take(&mut graph.initializers));
-        let mut used: HashSet<_> = graph.reads().collect();
-        // Of two with one name, the last counts.
-        let tensors: Vec<_> =
-            tensors.into_iter().rev().filter(|it| used.remove(&it.name)).collect();
-        let constants =
-            graph.nodes.iter().filter_map(|node| match &node.attributes.first()?.value {
-                AttributeValue::Tensor(tensor) => Some((node.outputs.first()?, tensor.data_type)),
-                _ => None,
-            });
-        for (name, code) in tensors.iter().map(|it| (&it.name, it.data_type)).chain(constants) {
-            translation.sub_bytes.extend(sub_byte(code).map(|(bits, _)| (name.clone(), bits)));
-        }
-        for tensor in tensors.into_iter().rev() {
-            initializers.push((tensor.name.clone(), translation.tensors.len()));
-            translation.tensors.push(tensor);
-        }
-        let nodes =
-            graph.nodes.into_iter().map(|mut node| match translation.node(&mut node, opset) {
-                Ok(recipe) => Some(node).zip(recipe),
-                Err(cause) => {
-                    translation.first_fault.get_or_insert(cause.within(label(&node)));
-                    None
-                }
-            });
-        let mut nodes: Vec<_> = nodes.collect();
-        let order = order.map_err(|cause| _ = translation.first_fault.get_or_insert(cause));
-        let nodes = order.into_iter().flatten().filter_map(|at| nodes[at].take()).collect();
-        Self {
-            inputs: graph.inputs,
-            outputs: graph.outputs,
-            initializers,
-            nodes,
-            is_in_function: graph.is_in_function,
-        }
-    }
-
-    /// Adds the nodes to the site's graph, with these values for the inputs, and gives the outputs.
-    pub(crate) fn add(self, site: &mut Site, inputs: &[Value]) -> Result<Vec<Value>> {
+    /// Adds the initializers and nodes to a scope, with these values for the body's inputs, and returns
+    /// the body's outputs. `tensors` are those that were read from the file.
+    pub(crate) fn add_to(
+        self,
+        scope: &mut Scope,
+        tensors: &[AnyTensor],
+        inputs: &[Value],
+    ) -> Result<Vec<Value>> {
         if inputs.len() != self.inputs.len() {
-            invalid!(
-                "its subgraph has {} inputs, but is given {}",
-                self.inputs.len(),
-                inputs.len()
-            );
+            let declared = self.inputs.len();
+            invalid!("its subgraph has {declared} inputs, but is given {}", inputs.len());
         }
-        for (name, position) in self.initializers {
-            let tensor = site.stored[position].clone();
+
+        for Initializer { name, position } in self.initializers {
+            let tensor = tensors[position].clone();
             let value = if self.is_in_function {
-                site.graph.constant(tensor)
+                scope.graph.constant(tensor)
             } else {
-                site.weight(&name, tensor)
+                scope.add_weight(&name, tensor)
             };
-            site.names.insert(name, value);
+            scope.define(name, value);
         }
-        site.names
-            .extend(self.inputs.into_iter().map(|input| input.name).zip(inputs.iter().copied()));
-        for (node, recipe) in self.nodes {
-            add_node(site, &node, recipe).map_err(|cause| cause.within(label(&node)))?;
+        for (input, &value) in self.inputs.into_iter().zip(inputs) {
+            scope.define(input.name, value);
         }
-        let output = |ValueInfo { name, .. }: &ValueInfo| {
-            site.named(name).map_or_else(|| invalid!("nothing defines the output {name:?}"), Ok)
-        };
-        self.outputs.iter().map(output).collect()
+        for TranslatedNode { proto, recipe } in self.nodes {
+            add_node(scope, tensors, &proto, recipe)
+                .map_err(|cause| cause.within(proto.label()))?;
+        }
+
+        let mut outputs = Vec::new();
+        for output in &self.outputs {
+            let Some(value) = scope.lookup(&output.name) else {
+                invalid!("nothing defines the output {:?}", output.name);
+            };
+            outputs.push(value);
+        }
+        Ok(outputs)
     }
 }
 
-fn label(node: &NodeProto) -> String {
-    format!("node {:?} ({})", node.name, node.op_type)
-}
+/// Runs a node's recipe, and gives its results their names.
+fn add_node(
+    scope: &mut Scope,
+    tensors: &[AnyTensor],
+    node: &NodeProto,
+    recipe: Recipe,
+) -> Result<()> {
+    let inputs = look_up_inputs(scope, node)?;
+    let mut context =
+        ImportContext { scope, tensors, node_name: &node.name, inputs, captures: &node.captures };
+    let results = recipe(&mut context)?;
 
-fn add_node(site: &mut Site, node: &NodeProto, recipe: Recipe) -> Result<()> {
-    let mut inputs: Vec<_> = node.inputs.iter().map(|name| site.named(name)).collect();
-    while inputs.pop_if(|input| input.is_none()).is_some() {}
-    let takes_sequences = ["Identity", "Loop", "ConcatFromSequence"].contains(&&*node.op_type)
-        || node.op_type.starts_with("Sequence");
-    if !takes_sequences && inputs.iter().flatten().any(|input| site.sequences.contains_key(input)) {
-        invalid!("it is given a sequence, but takes tensors");
-    }
-    let (graph, names, sequences) = (&mut *site.graph, &mut *site.names, &mut *site.sequences);
-    let (name, captures, stored) = (&node.name, &node.captures, site.stored);
-    let weight_names = &mut *site.weight_names;
-    let results = recipe(&mut Site {
-        graph,
-        names,
-        sequences,
-        weight_names,
-        stored,
-        name,
-        inputs,
-        captures,
-    })?;
     if node.outputs.iter().skip(results.len()).any(|name| !name.is_empty()) {
         invalid!("it names {} outputs, but has {}", node.outputs.len(), results.len());
     }
-    site.names.extend(node.outputs.iter().cloned().zip(results));
-    if node.naming != Naming::None {
-        name_result(site, node)?;
+    for (name, result) in node.outputs.iter().zip(results) {
+        scope.define(name.clone(), result);
+    }
+    if let Some(kind) = node.weight_kind {
+        make_weight(scope, &node.outputs[0], kind)?;
     }
     Ok(())
 }
 
+/// The values of a node's inputs, up to the last one that is not left out.
+fn look_up_inputs(scope: &Scope, node: &NodeProto) -> Result<Vec<Option<Value>>> {
+    let mut inputs: Vec<_> = node.inputs.iter().map(|name| scope.lookup(name)).collect();
+    while inputs.last() == Some(&None) {
+        inputs.pop();
+    }
+    let has_sequence = inputs.iter().flatten().any(|&input| scope.is_sequence(input));
+    if has_sequence && !takes_sequences(&node.op_type) {
+        invalid!("it is given a sequence, but takes tensors");
+    }
+    Ok(inputs)
+}
+
+fn takes_sequences(op_type: &str) -> bool {
+    matches!(op_type, "Identity" | "Loop" | "ConcatFromSequence") || op_type.starts_with("Sequence")
+}
+
 /// Makes the constant result of a node a weight of its own. The two share their elements.
-fn name_result(site: &mut Site, node: &NodeProto) -> Result<()> {
-    let name = &node.outputs[0];
-    let Some(result) = site.named(name) else { return Ok(()) };
-    let Some(tensor) = site.graph.constant_value(result).cloned() else { return Ok(()) };
-    match node.naming {
-        Naming::ConstantIfVaried if !named::is_varied(&tensor) => return Ok(()),
+fn make_weight(scope: &mut Scope, name: &str, kind: WeightKind) -> Result<()> {
+    let Some(result) = scope.lookup(name) else { return Ok(()) };
+    let Some(tensor) = scope.graph.constant_value(result).cloned() else { return Ok(()) };
+    if kind == WeightKind::ConstantIfVaried && !node_weights::is_varied(&tensor) {
+        return Ok(());
+    }
+    if kind == WeightKind::Copy {
         // Nothing reads this node. It tells a trainer which weights the file has merged, since
         // checkpoints of version 1 hold those as one.
-        Naming::Copy => _ = site.graph.node(name, Op::Identity, &[Some(result)])?,
-        _ => {}
+        scope.graph.node(name, Op::Identity, &[Some(result)])?;
     }
-    let weight = site.weight(name, tensor);
-    site.names.insert(name.clone(), weight);
+    let weight = scope.add_weight(name, tensor);
+    scope.define(name.to_owned(), weight);
     Ok(())
 }

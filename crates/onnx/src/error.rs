@@ -1,3 +1,5 @@
+//! The errors of reading and writing models.
+
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -15,10 +17,11 @@ pub enum ErrorKind {
     /// The operating system refused to open or read a file.
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The file is no ONNX model, breaks the format's rules, or is past a limit.
+    /// The file is not an ONNX model, breaks the format's rules, or is past a limit.
     #[error("{0}")]
     Invalid(String),
-    /// The model needs what is not supported: here is each operator, attribute and type.
+    /// The model needs features that are not supported. The list names each operator, attribute and
+    /// type.
     #[error("the model needs what is not supported: {}", .0.join("; "))]
     Unsupported(Vec<String>),
     /// The model's nodes do not fit together.
@@ -30,6 +33,7 @@ pub enum ErrorKind {
     Write(bandwise_io::Error),
 }
 
+/// A result inside the crate, whose error does not know the model's path yet.
 pub(crate) type Result<T, E = ErrorKind> = std::result::Result<T, E>;
 
 /// Returns an [`ErrorKind::Invalid`] with a formatted message.
@@ -41,12 +45,13 @@ macro_rules! invalid {
 pub(crate) use invalid;
 
 impl Error {
-    /// The model's file, unless it was loaded from bytes, or the fault is in writing.
+    /// The path of the model's file. There is none if the model was loaded from bytes, or if writing
+    /// failed.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }
 
-    /// The cause.
+    /// The cause of the error.
     pub fn kind(&self) -> &ErrorKind {
         &self.kind
     }
@@ -65,12 +70,12 @@ impl std::error::Error for Error {}
 
 impl ErrorKind {
     #[cold]
-    #[inline(never)]
     pub(crate) fn invalid(cause: fmt::Arguments<'_>) -> Self {
         Self::Invalid(cause.to_string())
     }
 
-    pub(crate) fn at(self, path: Option<&Path>) -> Error {
+    /// Makes the public error, which names the model's file if there is one.
+    pub(crate) fn with_path(self, path: Option<&Path>) -> Error {
         Error { path: path.map(Path::to_owned), kind: self }
     }
 

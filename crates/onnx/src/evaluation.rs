@@ -2,64 +2,58 @@
 
 use std::collections::HashSet;
 
-use crate::proto::{AttributeValue, NodeProto};
+use crate::proto::NodeProto;
 
-/// Batch norms get to use their running averages, and dropouts to drop nothing, also in subgraphs.
+/// Makes batch norms use their running averages, and dropouts drop nothing, also in subgraphs.
 /// `outputs` are the names that are read from outside these nodes.
-pub(crate) fn switch<'a>(
+pub(crate) fn switch_to_evaluation<'a>(
     nodes: &mut Vec<NodeProto>,
     outputs: impl IntoIterator<Item = &'a String>,
 ) {
-    let mut read: HashSet<String> = outputs.into_iter().cloned().collect();
-    collect_reads(nodes, &mut read);
-    switch_nodes(nodes, &read);
+    let mut names_read: HashSet<String> = outputs.into_iter().cloned().collect();
+    collect_names_read(nodes, &mut names_read);
+    switch_nodes(nodes, &names_read);
 }
 
-fn collect_reads(nodes: &[NodeProto], read: &mut HashSet<String>) {
+fn collect_names_read(nodes: &[NodeProto], names_read: &mut HashSet<String>) {
     for node in nodes {
-        read.extend(node.inputs.iter().cloned());
-        for attribute in &node.attributes {
-            if let AttributeValue::Graph(graph) = &attribute.value {
-                read.extend(graph.outputs.iter().map(|output| output.name.clone()));
-                collect_reads(&graph.nodes, read);
-            }
+        names_read.extend(node.inputs.iter().cloned());
+        for subgraph in node.subgraphs() {
+            names_read.extend(subgraph.outputs.iter().map(|output| output.name.clone()));
+            collect_names_read(&subgraph.nodes, names_read);
         }
     }
 }
 
-fn switch_nodes(nodes: &mut Vec<NodeProto>, read: &HashSet<String>) {
+fn switch_nodes(nodes: &mut Vec<NodeProto>, names_read: &HashSet<String>) {
     for mut node in std::mem::take(nodes) {
-        for graph in node.subgraphs() {
-            switch_nodes(&mut graph.nodes, read);
+        for subgraph in node.subgraphs_mut() {
+            switch_nodes(&mut subgraph.nodes, names_read);
         }
         if node.is("Dropout") {
             // The third input is `training_mode`, which is false if it is left out.
             node.inputs.truncate(2);
         } else if node.is("BatchNormalization") && node.inputs.len() == 5 {
             node.attributes.retain(|attribute| attribute.name != "training_mode");
-            nodes.extend(take_statistics(&mut node, read));
+            nodes.extend(replace_statistics(&mut node, names_read));
         }
         nodes.push(node);
     }
 }
 
-/// In evaluation mode a batch norm has one output. Its further ones are means and variances in
-/// turn, and whatever reads them gets the running averages.
-fn take_statistics(norm: &mut NodeProto, read: &HashSet<String>) -> Vec<NodeProto> {
-    let statistics = norm.outputs.split_off(norm.outputs.len().min(1));
-    let averages = norm.inputs[3..].iter().cycle();
+/// Removes a batch norm's outputs after the first, which evaluation mode does not have. They are
+/// means and variances in turn. For each one that is read, this returns an Identity node that defines
+/// it as the running mean or the running variance.
+fn replace_statistics(norm: &mut NodeProto, names_read: &HashSet<String>) -> Vec<NodeProto> {
+    let running_mean_and_variance = &norm.inputs[3..];
+    let statistics = norm.outputs.iter().skip(1);
+
     let mut identities = Vec::new();
-    for (statistic, average) in statistics.into_iter().zip(averages) {
-        if !statistic.is_empty() && read.contains(&statistic) {
-            identities.push(NodeProto {
-                name: statistic.clone(),
-                op_type: "Identity".into(),
-                inputs: vec![average.clone()],
-                outputs: vec![statistic],
-                opset: norm.opset,
-                ..NodeProto::default()
-            });
+    for (statistic, average) in statistics.zip(running_mean_and_variance.iter().cycle()) {
+        if !statistic.is_empty() && names_read.contains(statistic) {
+            identities.push(NodeProto::identity(average, statistic, norm.opset));
         }
     }
+    norm.outputs.truncate(1);
     identities
 }

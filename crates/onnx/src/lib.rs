@@ -3,9 +3,9 @@
 //! This crate stands on `bandwise-graph`. Every difference between opsets 7 to 29 ends here, and
 //! it knows no kernel.
 //!
-//! - A model that is not supported is refused before its weights are read, with all that it lacks
-//!   in one message. Nodes that no output needs are dropped first. No attribute is silently
-//!   ignored, but for those that ONNX leaves to tools, whose names start with two underscores.
+//! - A model that is not supported is refused before its weights are read, and one message lists
+//!   every unsupported feature. Nodes that no output needs are dropped first. No attribute is silently
+//!   ignored, except those that ONNX leaves to tools, whose names start with two underscores.
 //! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
 //! - [`ReadOptions`] chooses other outputs, and replaces weights. `WriteOptions`, with the feature
 //!   `write`, saves a model with tuned weights for any engine.
@@ -29,23 +29,28 @@
 //! ```
 #![forbid(unsafe_code)]
 
+// `import.rs` has the steps from a file to a graph, and is the place to start reading.
+
 mod body;
+mod context;
 mod error;
 mod evaluation;
 mod external;
 mod functions;
 mod import;
-mod lacks;
 mod load;
-mod named;
 mod node;
+mod node_weights;
 mod operators;
 mod order;
 mod proto;
 mod prune;
-mod site;
+mod recipe;
+mod scope;
 mod source;
+mod translation;
 mod types;
+mod unsupported;
 mod weights;
 mod wire;
 #[cfg(feature = "write")]

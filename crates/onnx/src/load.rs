@@ -1,4 +1,4 @@
-//! The ways in: from a path or from bytes, to a graph or to a model.
+//! The public functions that read an ONNX model, from a path or from bytes.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,8 +7,8 @@ use bandwise_graph::{Graph, Model, Options};
 use bandwise_tensor::AnyTensor;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::external::Folder;
-use crate::import::import;
+use crate::external::ModelFolder;
+use crate::import::{Edits, import};
 use crate::source::Source;
 
 /// What to take from a file, and what to change on the way.
@@ -25,13 +25,13 @@ use crate::source::Source;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ReadOptions {
-    pub(crate) outputs: Option<Vec<String>>,
-    pub(crate) weights: HashMap<String, AnyTensor>,
+    outputs: Option<Vec<String>>,
+    weights: HashMap<String, AnyTensor>,
     evaluation_mode: Option<bool>,
 }
 
 impl ReadOptions {
-    /// The model as it is.
+    /// The options that read a model as it is.
     pub fn new() -> Self {
         Self::default()
     }
@@ -58,27 +58,35 @@ impl ReadOptions {
         Self { evaluation_mode: Some(evaluation_mode), ..self }
     }
 
-    pub(crate) fn is_evaluation_mode(&self) -> bool {
-        self.evaluation_mode.unwrap_or(!self.weights.is_empty())
-    }
-
-    /// As [`read`], with these options.
+    /// Reads an ONNX file into a graph, as [`read`] does, with these options.
     ///
     /// # Errors
     /// As [`read`], and if the model lacks one of the names, or a replacement does not fit.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Graph, Error> {
-        fn read(path: &Path, options: &ReadOptions) -> Result<Graph> {
-            import(&Source::open(path)?, Some(&Folder::of(path)?), options)
-        }
-        read(path.as_ref(), self).map_err(|cause| cause.at(Some(path.as_ref())))
+        let path = path.as_ref();
+        self.read_file(path).map_err(|cause| cause.with_path(Some(path)))
     }
 
-    /// As [`from_bytes`], with these options.
+    /// Reads the bytes of an ONNX file into a graph, as [`from_bytes`] does, with these options.
     ///
     /// # Errors
     /// As [`read`](Self::read), and if the model has external data.
     pub fn read_bytes(&self, bytes: &[u8]) -> Result<Graph, Error> {
-        import(&Source::Bytes(bytes), None, self).map_err(|cause| cause.at(None))
+        import(&Source::Bytes(bytes), None, &self.edits()).map_err(|cause| cause.with_path(None))
+    }
+
+    fn read_file(&self, path: &Path) -> Result<Graph> {
+        let source = Source::open(path)?;
+        let folder = ModelFolder::of(path)?;
+        import(&source, Some(&folder), &self.edits())
+    }
+
+    fn edits(&self) -> Edits<'_> {
+        Edits {
+            outputs: self.outputs.as_deref(),
+            replacements: &self.weights,
+            evaluation_mode: self.evaluation_mode.unwrap_or(!self.weights.is_empty()),
+        }
     }
 }
 
@@ -129,10 +137,12 @@ pub trait Load: sealed::Sealed {
 impl Load for Model {
     fn load_with(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
         let path = path.as_ref();
-        Self::new(read(path)?, options).map_err(|cause| ErrorKind::from(cause).at(Some(path)))
+        let graph = read(path)?;
+        Self::new(graph, options).map_err(|cause| ErrorKind::Graph(cause).with_path(Some(path)))
     }
 
     fn load_bytes(bytes: &[u8], options: Options) -> Result<Self, Error> {
-        Self::new(from_bytes(bytes)?, options).map_err(|cause| ErrorKind::from(cause).at(None))
+        let graph = from_bytes(bytes)?;
+        Self::new(graph, options).map_err(|cause| ErrorKind::Graph(cause).with_path(None))
     }
 }

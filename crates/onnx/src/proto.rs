@@ -1,27 +1,51 @@
-//! The messages of `onnx.proto`, with the fields that matter here. Tensors stay in the file.
+//! The messages of `onnx.proto`, with the fields that matter here.
+//!
+//! A tensor's elements are not part of these. Its message records where they lie in the file.
+
+pub(crate) mod fields;
+mod parse;
 
 use bandwise_graph::Dim;
 
-use crate::error::{Result, invalid};
-use crate::source::{Source, Span};
-use crate::wire::{Field, Reader};
+pub(crate) use self::parse::parse_model;
+use crate::source::Span;
 
-const MAX_RANK: usize = 64;
+/// The most axes that a tensor may have.
+pub(crate) const MAX_RANK: usize = 64;
 /// The most subgraphs that may lie inside each other.
 pub(crate) const MAX_NESTING: usize = 32;
 
-#[derive(Default)]
 pub(crate) struct ModelProto {
     pub(crate) opsets: Vec<Opset>,
-    pub(crate) graph: Option<GraphProto>,
+    pub(crate) graph: GraphProto,
     pub(crate) functions: Vec<FunctionProto>,
-    pub(crate) metadata: Vec<(String, String)>,
+    pub(crate) metadata: Vec<KeyValue>,
 }
 
+/// The version of one domain's operators that a model or a function uses.
 #[derive(Default)]
 pub(crate) struct Opset {
+    /// The domain's name, which is empty for the standard operators.
     pub(crate) domain: String,
     pub(crate) version: i64,
+}
+
+/// The version of the standard operators among these opsets.
+pub(crate) fn standard_opset(opsets: &[Opset]) -> Option<i64> {
+    opsets.iter().filter(|opset| opset.domain.is_empty()).map(|opset| opset.version).max()
+}
+
+/// An entry of a model's metadata, or of the description of a tensor's external data.
+#[derive(Clone, Default)]
+pub(crate) struct KeyValue {
+    pub(crate) key: String,
+    pub(crate) value: String,
+}
+
+/// The value of the first entry with this key.
+pub(crate) fn find_value<'a>(entries: &'a [KeyValue], key: &str) -> Option<&'a str> {
+    let entry = entries.iter().find(|entry| entry.key == key)?;
+    Some(&entry.value)
 }
 
 #[derive(Clone, Default)]
@@ -30,16 +54,40 @@ pub(crate) struct GraphProto {
     pub(crate) initializers: Vec<TensorProto>,
     pub(crate) inputs: Vec<ValueInfo>,
     pub(crate) outputs: Vec<ValueInfo>,
-    /// Where it lies in the file. A message may come in several parts.
+    /// Where the graph lies in the file. A message may come in several parts.
     pub(crate) spans: Vec<Span>,
-    /// Whether it is a subgraph that was inlined from a function. Its initializers are then no weights.
+    /// Whether this is a subgraph of a node that was inlined from a function.
     pub(crate) is_in_function: bool,
 }
 
 impl GraphProto {
-    /// The names that its nodes and its outputs read.
-    pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
-        self.nodes.iter().flat_map(NodeProto::reads).chain(self.outputs.iter().map(|it| &it.name))
+    /// The names that the graph's nodes and outputs read.
+    pub(crate) fn names_read(&self) -> impl Iterator<Item = &String> {
+        let output_names = self.outputs.iter().map(|output| &output.name);
+        self.nodes.iter().flat_map(NodeProto::names_read).chain(output_names)
+    }
+
+    /// The names that have values before any node runs: those of the inputs and the initializers.
+    pub(crate) fn names_given(&self) -> impl Iterator<Item = &String> {
+        let input_names = self.inputs.iter().map(|input| &input.name);
+        input_names.chain(self.initializers.iter().map(|tensor| &tensor.name))
+    }
+
+    /// Lists this graph and its subgraphs at any depth, each before the graphs inside it.
+    pub(crate) fn all_graphs(&self) -> Vec<&Self> {
+        let mut graphs = vec![self];
+        for subgraph in self.nodes.iter().flat_map(NodeProto::subgraphs) {
+            graphs.extend(subgraph.all_graphs());
+        }
+        graphs
+    }
+
+    /// Calls `edit` with this graph, and then with its subgraphs at any depth.
+    pub(crate) fn edit_all_graphs(&mut self, edit: &mut impl FnMut(&mut Self)) {
+        edit(self);
+        for subgraph in self.nodes.iter_mut().flat_map(NodeProto::subgraphs_mut) {
+            subgraph.edit_all_graphs(edit);
+        }
     }
 }
 
@@ -50,10 +98,11 @@ pub(crate) struct FunctionProto {
     pub(crate) overload: String,
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<String>,
+    /// The values of the attributes that a call leaves out.
     pub(crate) defaults: Vec<Attribute>,
     pub(crate) nodes: Vec<NodeProto>,
     pub(crate) opsets: Vec<Opset>,
-    /// Where it lies in the file.
+    /// Where the function lies in the file.
     #[cfg_attr(not(feature = "write"), expect(dead_code))]
     pub(crate) span: Span,
 }
@@ -64,25 +113,25 @@ pub(crate) struct NodeProto {
     pub(crate) op_type: String,
     pub(crate) domain: String,
     pub(crate) overload: String,
-    /// An empty name leaves an optional input or output out.
+    /// The names of the inputs. An empty name leaves an optional input out.
     pub(crate) inputs: Vec<String>,
+    /// The names of the outputs. An empty name leaves an optional output out.
     pub(crate) outputs: Vec<String>,
     pub(crate) attributes: Vec<Attribute>,
-    /// The version of the standard operators that it follows, if it came from a function.
+    /// The version of the standard operators that the node follows, if it came from a function.
     pub(crate) opset: Option<i64>,
-    /// The outer values that its subgraphs read, once it is pruned.
+    /// The names of the outer values that the node's subgraphs read. Pruning fills this in.
     pub(crate) captures: Vec<String>,
-    pub(crate) naming: Naming,
-    /// Where it lies in the file. It is empty for a node that the file does not have.
+    /// Why the node's result is a weight of the graph, if it is one.
+    pub(crate) weight_kind: Option<WeightKind>,
+    /// Where the node lies in the file. The span is empty for a node that the file does not have.
     #[cfg_attr(not(feature = "write"), expect(dead_code))]
     pub(crate) span: Span,
 }
 
-/// Whether a node's result is a weight of the graph, under the name of that result.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Naming {
-    #[default]
-    None,
+/// The kinds of node whose result becomes a weight, under the name of that result.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WeightKind {
     /// An Identity of an initializer.
     Copy,
     /// A Constant node.
@@ -92,18 +141,48 @@ pub(crate) enum Naming {
 }
 
 impl NodeProto {
-    /// Whether it is this standard operator.
+    /// An Identity node, which is named after its output.
+    pub(crate) fn identity(input: &str, output: &str, opset: Option<i64>) -> Self {
+        Self {
+            name: output.to_owned(),
+            op_type: "Identity".to_owned(),
+            inputs: vec![input.to_owned()],
+            outputs: vec![output.to_owned()],
+            opset,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the node is this standard operator.
     pub(crate) fn is(&self, op_type: &str) -> bool {
         self.domain.is_empty() && self.op_type == op_type
     }
 
-    pub(crate) fn reads(&self) -> impl Iterator<Item = &String> {
+    /// Whether the node was inlined from a function.
+    pub(crate) fn is_inlined(&self) -> bool {
+        self.opset.is_some()
+    }
+
+    /// How an error message refers to the node.
+    pub(crate) fn label(&self) -> String {
+        format!("node {:?} ({})", self.name, self.op_type)
+    }
+
+    /// The names that the node and its subgraphs read.
+    pub(crate) fn names_read(&self) -> impl Iterator<Item = &String> {
         self.inputs.iter().chain(&self.captures)
     }
 
-    pub(crate) fn subgraphs(&mut self) -> impl Iterator<Item = &mut GraphProto> {
+    pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
+        self.attributes.iter().filter_map(|attribute| match &attribute.value {
+            AttributeValue::Graph(graph) => Some(graph.as_ref()),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut GraphProto> {
         self.attributes.iter_mut().filter_map(|attribute| match &mut attribute.value {
-            AttributeValue::Graph(graph) => Some(&mut **graph),
+            AttributeValue::Graph(graph) => Some(graph.as_mut()),
             _ => None,
         })
     }
@@ -125,278 +204,65 @@ pub(crate) enum AttributeValue {
     Ints(Vec<i64>),
     Texts(Vec<String>),
     Graph(Box<GraphProto>),
-    /// The value of an attribute of the enclosing function.
+    /// The value of the enclosing function's attribute with this name.
     Reference(String),
-    /// A type, or a list that no supported operator takes.
+    /// A kind of value that no supported operator takes, such as a type.
     Other,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct TensorProto {
     pub(crate) name: String,
+    /// The code of the element type.
     pub(crate) data_type: i64,
     pub(crate) shape: Vec<usize>,
-    pub(crate) data: Data,
+    pub(crate) data: TensorData,
+}
+
+impl TensorProto {
+    /// The number of elements. It saturates, since a file may state any shape.
+    pub(crate) fn element_count(&self) -> u64 {
+        self.shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size as u64))
+    }
+
+    pub(crate) fn is_sparse(&self) -> bool {
+        matches!(self.data, TensorData::Sparse(_))
+    }
 }
 
 /// Where a tensor's elements are.
 #[derive(Clone)]
-pub(crate) enum Data {
-    /// Little-endian bytes in the model's file.
+pub(crate) enum TensorData {
+    /// They are little-endian bytes in the model's file.
     Raw(Span),
-    /// The repeated number fields of this message.
+    /// They are in a repeated field, such as `float_data`, of the message with this span.
     Fields(Span),
-    /// Another file, as keys and values say.
-    External(Vec<(String, String)>),
-    /// Zeros, but for some values at some indices.
-    Sparse(Box<[TensorProto; 2]>),
+    /// They are in another file, which these entries describe.
+    External(Vec<KeyValue>),
+    /// They are zeros, except at some indices.
+    Sparse(Box<SparseData>),
 }
 
-impl Default for Data {
+impl Default for TensorData {
     fn default() -> Self {
         Self::Raw(Span::default())
     }
 }
 
+/// The elements of a sparse tensor that are not zero.
+#[derive(Clone, Default)]
+pub(crate) struct SparseData {
+    pub(crate) values: TensorProto,
+    pub(crate) indices: TensorProto,
+}
+
+/// An input or output of a graph.
 #[derive(Clone, Default)]
 pub(crate) struct ValueInfo {
     pub(crate) name: String,
-    /// Zero if none is declared.
+    /// The code of the element type, which may be `UNDEFINED`.
     pub(crate) data_type: i64,
     pub(crate) shape: Option<Vec<Dim>>,
-    /// Whether it is a sequence, map, optional or sparse tensor.
+    /// Whether the value is a sequence, a map, an optional or a sparse tensor.
     pub(crate) is_container: bool,
-}
-
-pub(crate) fn model(source: &Source) -> Result<ModelProto> {
-    let mut model = ModelProto::default();
-    let whole = Field::Bytes(Span { start: 0, len: source.len() });
-    Reader::new(source).fields(whole, |reader, number, field| match number {
-        7 => graph(reader, field, model.graph.get_or_insert_default()),
-        8 => reader.push_with(&mut model.opsets, field, opset),
-        14 => reader.push_with(&mut model.metadata, field, metadata),
-        25 => reader.push_with(&mut model.functions, field, function),
-        _ => Ok(()),
-    })?;
-    Ok(model)
-}
-
-/// The standard operators' domain has two spellings.
-fn domain(reader: &mut Reader, field: Field) -> Result<String> {
-    reader.text(field).map(|name| if name == "ai.onnx" { String::new() } else { name })
-}
-
-fn opset(reader: &mut Reader, message: Field) -> Result<Opset> {
-    let mut opset = Opset::default();
-    reader.fields(message, |reader, number, field| match number {
-        1 => domain(reader, field).map(|name| opset.domain = name),
-        2 => field.int().map(|version| opset.version = version),
-        _ => Ok(()),
-    })?;
-    Ok(opset)
-}
-
-fn graph(reader: &mut Reader, message: Field, graph: &mut GraphProto) -> Result<()> {
-    reader.push_with(&mut graph.spans, message, |_, message| message.span())?;
-    reader.fields(message, |reader, number, field| match number {
-        1 => reader.push_with(&mut graph.nodes, field, node),
-        5 => reader.push_with(&mut graph.initializers, field, tensor),
-        11 => reader.push_with(&mut graph.inputs, field, value_info),
-        12 => reader.push_with(&mut graph.outputs, field, value_info),
-        15 => reader.push_with(&mut graph.initializers, field, sparse_tensor),
-        _ => Ok(()),
-    })
-}
-
-fn subgraph(reader: &mut Reader, message: Field) -> Result<AttributeValue> {
-    if reader.nesting == MAX_NESTING {
-        invalid!("its subgraphs nest more than {MAX_NESTING} deep");
-    }
-    let mut inner = Box::default();
-    reader.keep(size_of::<GraphProto>() as u64)?;
-    reader.nesting += 1;
-    graph(reader, message, &mut inner)?;
-    reader.nesting -= 1;
-    Ok(AttributeValue::Graph(inner))
-}
-
-fn function(reader: &mut Reader, message: Field) -> Result<FunctionProto> {
-    let mut function = FunctionProto { span: message.span()?, ..FunctionProto::default() };
-    reader.fields(message, |reader, number, field| match number {
-        1 => reader.text(field).map(|name| function.name = name),
-        4 => reader.push_with(&mut function.inputs, field, Reader::text),
-        5 => reader.push_with(&mut function.outputs, field, Reader::text),
-        7 => reader.push_with(&mut function.nodes, field, node),
-        9 => reader.push_with(&mut function.opsets, field, opset),
-        10 => domain(reader, field).map(|name| function.domain = name),
-        11 => reader.push_with(&mut function.defaults, field, attribute),
-        13 => reader.text(field).map(|name| function.overload = name),
-        _ => Ok(()),
-    })?;
-    Ok(function)
-}
-
-fn node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
-    let mut node = NodeProto { span: message.span()?, ..NodeProto::default() };
-    reader.fields(message, |reader, number, field| match number {
-        1 => reader.push_with(&mut node.inputs, field, Reader::text),
-        2 => reader.push_with(&mut node.outputs, field, Reader::text),
-        3 => reader.text(field).map(|name| node.name = name),
-        4 => reader.text(field).map(|name| node.op_type = name),
-        5 => reader.push_with(&mut node.attributes, field, attribute),
-        7 => domain(reader, field).map(|name| node.domain = name),
-        8 => reader.text(field).map(|name| node.overload = name),
-        _ => Ok(()),
-    })?;
-    node.inputs.shrink_to_fit();
-    node.outputs.shrink_to_fit();
-    if node.name.is_empty() {
-        node.name = node.outputs.first().cloned().unwrap_or_default();
-    }
-    Ok(node)
-}
-
-fn attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
-    // A value that equals its type's default may be left out of the file.
-    let (mut name, mut reference, mut kind) = (String::new(), String::new(), 0);
-    let (mut float, mut int, mut floats, mut ints) = (0.0, 0, Vec::new(), Vec::new());
-    let mut texts = Vec::new();
-    let [mut text, mut content] = [Field::Bytes(Span::default()); 2];
-    reader.fields(message, |reader, number, field| {
-        match number {
-            1 => name = reader.text(field)?,
-            2 => float = field.float()?,
-            3 => int = field.int()?,
-            4 => text = field,
-            5 | 6 | 22 => content = field,
-            9 => reader.push_with(&mut texts, field, Reader::lossy_text)?,
-            7 => reader.push_floats(&mut floats, field)?,
-            8 => reader.push_ints(&mut ints, field)?,
-            20 => kind = field.int()?,
-            21 => reference = reader.text(field)?,
-            _ => {}
-        }
-        Ok(())
-    })?;
-    let value = match kind {
-        _ if !reference.is_empty() => AttributeValue::Reference(reference),
-        1 => AttributeValue::Float(float),
-        2 => AttributeValue::Int(int),
-        // Custom operators keep arbitrary bytes here, and should be refused by name.
-        3 => reader.text(text).map_or(AttributeValue::Other, AttributeValue::Text),
-        4 => AttributeValue::Tensor(Box::new(tensor(reader, content)?)),
-        5 => subgraph(reader, content)?,
-        6 => AttributeValue::Floats(floats),
-        7 => AttributeValue::Ints(ints),
-        8 => AttributeValue::Texts(texts),
-        11 => AttributeValue::Tensor(Box::new(sparse_tensor(reader, content)?)),
-        _ => AttributeValue::Other,
-    };
-    Ok(Attribute { name, value })
-}
-
-fn tensor(reader: &mut Reader, message: Field) -> Result<TensorProto> {
-    reader.keep(size_of::<TensorProto>() as u64)?;
-    let mut tensor = TensorProto { data: Data::Fields(message.span()?), ..TensorProto::default() };
-    let (mut dims, mut external, mut is_external) = (Vec::new(), Vec::new(), false);
-    reader.fields(message, |reader, number, field| {
-        match (number, field) {
-            (1, _) => reader.push_ints(&mut dims, field)?,
-            (2, _) => tensor.data_type = field.int()?,
-            (8, _) => tensor.name = reader.text(field)?,
-            (9, Field::Bytes(span)) if span.len > 0 => tensor.data = Data::Raw(span),
-            (13, _) => reader.push_with(&mut external, field, key_and_value)?,
-            (14, _) => is_external = field.int()? == 1,
-            _ => {}
-        }
-        Ok(())
-    })?;
-    if is_external {
-        tensor.data = Data::External(external);
-    }
-    tensor.shape = shape(&tensor.name, &dims)?;
-    Ok(tensor)
-}
-
-fn sparse_tensor(reader: &mut Reader, message: Field) -> Result<TensorProto> {
-    let [mut values, mut indices] = Default::default();
-    let mut dims = Vec::new();
-    reader.fields(message, |reader, number, field| match number {
-        1 => tensor(reader, field).map(|part| values = part),
-        2 => tensor(reader, field).map(|part| indices = part),
-        3 => reader.push_ints(&mut dims, field),
-        _ => Ok(()),
-    })?;
-    let TensorProto { name, data_type, .. } = TensorProto::clone(&values);
-    let shape = shape(&name, &dims)?;
-    Ok(TensorProto { name, data_type, shape, data: Data::Sparse(Box::new([values, indices])) })
-}
-
-fn shape(name: &str, dims: &[i64]) -> Result<Vec<usize>> {
-    if dims.len() > MAX_RANK {
-        invalid!("tensor {name:?} has {} axes, and the limit is {MAX_RANK}", dims.len());
-    }
-    let sizes: Result<_, _> = dims.iter().map(|&size| usize::try_from(size)).collect();
-    sizes.or_else(|_| invalid!("tensor {name:?} has the impossible shape {dims:?}"))
-}
-
-fn key_and_value(reader: &mut Reader, message: Field) -> Result<(String, String)> {
-    pair(reader, message, Reader::text)
-}
-
-/// No model is refused for what its author has attached.
-fn metadata(reader: &mut Reader, message: Field) -> Result<(String, String)> {
-    pair(reader, message, Reader::lossy_text)
-}
-
-fn pair<'a>(
-    reader: &mut Reader<'a>,
-    message: Field,
-    text: fn(&mut Reader<'a>, Field) -> Result<String>,
-) -> Result<(String, String)> {
-    let mut pair = (String::new(), String::new());
-    reader.fields(message, |reader, number, field| match number {
-        1 => text(reader, field).map(|key| pair.0 = key),
-        2 => text(reader, field).map(|value| pair.1 = value),
-        _ => Ok(()),
-    })?;
-    Ok(pair)
-}
-
-fn value_info(reader: &mut Reader, message: Field) -> Result<ValueInfo> {
-    let mut info = ValueInfo::default();
-    reader.fields(message, |reader, number, field| match number {
-        1 => reader.text(field).map(|name| info.name = name),
-        2 => reader.fields(field, |reader, number, field| {
-            info.is_container |= matches!(number, 4 | 5 | 7..=9);
-            if number == 1 { tensor_type(reader, field, &mut info) } else { Ok(()) }
-        }),
-        _ => Ok(()),
-    })?;
-    Ok(info)
-}
-
-fn tensor_type(reader: &mut Reader, message: Field, info: &mut ValueInfo) -> Result<()> {
-    reader.fields(message, |reader, number, field| match number {
-        1 => field.int().map(|code| info.data_type = code),
-        2 => {
-            let dims = info.shape.insert(Vec::new());
-            reader.fields(field, |reader, number, field| match number {
-                1 => reader.push_with(dims, field, dim),
-                _ => Ok(()),
-            })
-        }
-        _ => Ok(()),
-    })
-}
-
-fn dim(reader: &mut Reader, message: Field) -> Result<Dim> {
-    let mut dim = Dim::Any;
-    reader.fields(message, |reader, number, field| match number {
-        // Paddle2ONNX writes -1 for a dynamic size.
-        1 => field.int().map(|size| dim = size.try_into().map_or(Dim::Any, Dim::Fixed)),
-        2 if field.span()?.len > 0 => reader.text(field).map(|name| dim = Dim::Named(name)),
-        _ => Ok(()),
-    })?;
-    Ok(dim)
 }

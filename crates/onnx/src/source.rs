@@ -6,14 +6,16 @@ use std::path::Path;
 
 use crate::error::{Result, invalid};
 
-/// A range of a [`Source`].
+/// A range of the bytes of a [`Source`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Span {
     pub(crate) start: u64,
     pub(crate) len: u64,
 }
 
-/// A file is read rather than mapped, so that its pages never count beside the tensors'.
+/// The bytes of a model, or of its external data.
+///
+/// A file is read rather than mapped, so that its pages do not add to the memory that the tensors take.
 pub(crate) enum Source<'a> {
     Bytes(&'a [u8]),
     File { file: File, len: u64 },
@@ -21,7 +23,7 @@ pub(crate) enum Source<'a> {
 
 impl Source<'_> {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        // Asked before opening, which would wait for ever on a pipe.
+        // This is checked before opening, because opening a pipe would wait for ever.
         let metadata = path.metadata()?;
         if !metadata.is_file() {
             invalid!("not a regular file");
@@ -36,6 +38,12 @@ impl Source<'_> {
         }
     }
 
+    /// The span of all the bytes.
+    pub(crate) fn whole(&self) -> Span {
+        Span { start: 0, len: self.len() }
+    }
+
+    /// Fills `buffer` with the bytes from `position` on, or fails if there are too few.
     pub(crate) fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         match self {
             Self::Bytes(bytes) => {
@@ -55,8 +63,10 @@ fn read_file_at(file: &File, position: u64, buffer: &mut [u8]) -> io::Result<()>
 #[cfg(not(unix))]
 fn read_file_at(mut file: &File, position: u64, buffer: &mut [u8]) -> io::Result<()> {
     use std::io::{Read, Seek};
+
+    // Threads share a file's cursor, so they take turns to seek and read.
     static CURSOR: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = CURSOR.lock();
+    let _guard = CURSOR.lock();
     file.seek(io::SeekFrom::Start(position))?;
     file.read_exact(buffer)
 }

@@ -1,24 +1,48 @@
-//! ONNX's codes for element types.
+//! ONNX's codes for element types: the values of `TensorProto.DataType`.
 
 use bandwise_storage::ElementType;
 
-/// The type with this code, or else a phrase for the list of what is not supported.
+/// The code of a type that is not declared.
+pub(crate) const UNDEFINED: i64 = 0;
+
+/// An integer type of under 8 bits. A file packs several of its elements into each byte, with the
+/// first in the lowest bits.
+#[derive(Clone, Copy)]
+pub(crate) struct SubByteType {
+    pub(crate) bits: u32,
+    /// The 8-bit type that the elements are widened to when they are read.
+    pub(crate) widened: ElementType,
+}
+
+impl SubByteType {
+    pub(crate) fn elements_per_byte(self) -> usize {
+        8 / self.bits as usize
+    }
+}
+
+/// The element type with this code. The error is a phrase for the list of unsupported features.
 pub(crate) fn element_type(code: i64) -> Result<ElementType, String> {
-    let lacking = match code {
-        1 => return Ok(ElementType::F32),
-        2 => return Ok(ElementType::U8),
-        3 => return Ok(ElementType::I8),
-        4 => return Ok(ElementType::U16),
-        5 => return Ok(ElementType::I16),
-        6 => return Ok(ElementType::I32),
-        7 => return Ok(ElementType::I64),
-        9 => return Ok(ElementType::Bool),
-        10 => return Ok(ElementType::F16),
-        11 => return Ok(ElementType::F64),
-        12 => return Ok(ElementType::U32),
-        13 => return Ok(ElementType::U64),
-        16 => return Ok(ElementType::BF16),
-        0 => "untyped",
+    match code {
+        1 => Ok(ElementType::F32),
+        2 => Ok(ElementType::U8),
+        3 => Ok(ElementType::I8),
+        4 => Ok(ElementType::U16),
+        5 => Ok(ElementType::I16),
+        6 => Ok(ElementType::I32),
+        7 => Ok(ElementType::I64),
+        9 => Ok(ElementType::Bool),
+        10 => Ok(ElementType::F16),
+        11 => Ok(ElementType::F64),
+        12 => Ok(ElementType::U32),
+        13 => Ok(ElementType::U64),
+        16 => Ok(ElementType::BF16),
+        _ => Err(describe_unsupported(code)),
+    }
+}
+
+fn describe_unsupported(code: i64) -> String {
+    let family = match code {
+        UNDEFINED => "untyped",
         8 => "string",
         14 | 15 => "complex",
         17..=20 | 24 => "8-bit float",
@@ -26,23 +50,27 @@ pub(crate) fn element_type(code: i64) -> Result<ElementType, String> {
         23 => "4-bit float",
         25 | 26 => "2-bit integer",
         27 | 28 => "6-bit float",
-        _ => return Err(format!("tensors of type {code}")),
+        _ => return format!("tensors of type {code}"),
     };
-    Err(format!("{lacking} tensors"))
+    format!("{family} tensors")
 }
 
-/// For integers of under 8 bits: the bits, and the type that they are widened to when they are read.
-pub(crate) fn sub_byte(code: i64) -> Option<(u32, ElementType)> {
+/// The integer type of under 8 bits with this code, if it is one.
+pub(crate) fn sub_byte_type(code: i64) -> Option<SubByteType> {
     match code {
-        21 => Some((4, ElementType::U8)),
-        22 => Some((4, ElementType::I8)),
-        25 => Some((2, ElementType::U8)),
-        26 => Some((2, ElementType::I8)),
+        21 => Some(SubByteType { bits: 4, widened: ElementType::U8 }),
+        22 => Some(SubByteType { bits: 4, widened: ElementType::I8 }),
+        25 => Some(SubByteType { bits: 2, widened: ElementType::U8 }),
+        26 => Some(SubByteType { bits: 2, widened: ElementType::I8 }),
         _ => None,
     }
 }
 
-/// The type that a stored tensor has once it is read.
+/// The element type that a tensor of the file has once it is read. Unlike [`element_type`], this
+/// accepts integers of under 8 bits.
 pub(crate) fn stored_type(code: i64) -> Result<ElementType, String> {
-    sub_byte(code).map_or_else(|| element_type(code), |(_, of)| Ok(of))
+    match sub_byte_type(code) {
+        Some(sub_byte) => Ok(sub_byte.widened),
+        None => element_type(code),
+    }
 }

@@ -1,14 +1,26 @@
-//! The protocol buffer wire format, read through a small window.
+//! The protocol buffer wire format, read through a small window on the file.
 //!
-//! A length-delimited field is handed over as a [`Span`] and read only if asked for, so weights
-//! and documentation cost nothing to pass.
+//! A message is a series of fields. Each field starts with a key, which holds the field's number and
+//! its wire type. A length-delimited field is handed over as a [`Span`] and read only if asked for, so
+//! weights and documentation cost nothing to pass.
 
-use crate::error::{Result, invalid};
+use crate::error::{ErrorKind, Result, invalid};
 use crate::source::{Source, Span};
 
 const WINDOW_BYTES: u64 = 16 << 10;
-/// The most memory that a model's names, nodes and attributes may take.
+/// The most memory that a model's description may take: its names, nodes and attributes.
 pub(crate) const MAX_DESCRIPTION_BYTES: usize = 512 << 20;
+
+/// The wire types, which say how a field's value is encoded.
+pub(crate) mod wire_type {
+    /// The number of low bits of a key that hold the wire type. The field's number is above them.
+    pub(crate) const BITS: u32 = 3;
+
+    pub(crate) const VARINT: u64 = 0;
+    pub(crate) const FIXED64: u64 = 1;
+    pub(crate) const LENGTH_DELIMITED: u64 = 2;
+    pub(crate) const FIXED32: u64 = 5;
+}
 
 /// The value of one field.
 #[derive(Clone, Copy, Debug)]
@@ -16,95 +28,101 @@ pub(crate) enum Field {
     Varint(u64),
     Fixed32(u32),
     Fixed64(u64),
+    /// A string, a nested message, or packed numbers.
     Bytes(Span),
-}
-
-pub(crate) struct Reader<'a> {
-    source: &'a Source<'a>,
-    window: Vec<u8>,
-    window_start: u64,
-    kept_bytes: usize,
-    /// How many subgraphs it is inside.
-    pub(crate) nesting: usize,
-}
-
-fn damaged<T>(cause: &str) -> Result<T> {
-    invalid!("not an ONNX model, or a truncated or damaged one: {cause}")
 }
 
 impl Field {
     pub(crate) fn int(self) -> Result<i64> {
-        let Self::Varint(bits) = self else { return damaged("a field should be an integer") };
-        Ok(bits as i64)
+        match self {
+            Self::Varint(bits) => Ok(bits as i64),
+            _ => Err(damaged("a field should be an integer")),
+        }
     }
 
     pub(crate) fn float(self) -> Result<f32> {
-        let Self::Fixed32(bits) = self else { return damaged("a field should be a float") };
-        Ok(f32::from_bits(bits))
+        match self {
+            Self::Fixed32(bits) => Ok(f32::from_bits(bits)),
+            _ => Err(damaged("a field should be a float")),
+        }
     }
 
     pub(crate) fn span(self) -> Result<Span> {
-        let Self::Bytes(span) = self else { return damaged("a field should have a length") };
-        Ok(span)
+        match self {
+            Self::Bytes(span) => Ok(span),
+            _ => Err(damaged("a field should have a length")),
+        }
     }
+}
+
+/// Reads messages from a source, and limits what is kept of them to [`MAX_DESCRIPTION_BYTES`].
+pub(crate) struct Reader<'a> {
+    source: &'a Source<'a>,
+    /// A copy of the source's bytes from `window_start` on.
+    window: Vec<u8>,
+    window_start: u64,
+    charged_bytes: usize,
+    /// The number of subgraphs that enclose the message which is being read.
+    pub(crate) subgraph_depth: usize,
 }
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(source: &'a Source<'a>) -> Self {
-        Self { source, window: Vec::new(), window_start: 0, kept_bytes: 0, nesting: 0 }
+        Self { source, window: Vec::new(), window_start: 0, charged_bytes: 0, subgraph_depth: 0 }
     }
 
-    /// Calls `visit` with the number and value of each field of a message.
-    pub(crate) fn fields(
+    /// Calls `visit` with the number and the value of each field of a message.
+    pub(crate) fn for_each_field(
         &mut self,
         message: Field,
         mut visit: impl FnMut(&mut Self, u64, Field) -> Result<()>,
     ) -> Result<()> {
         let mut rest = message.span()?;
         while rest.len > 0 {
-            let (number, field) = self.field(&mut rest)?;
+            let (number, field) = self.take_field(&mut rest)?;
             visit(self, number, field)?;
         }
         Ok(())
     }
 
     /// Calls `visit` with each integer of a repeated field, packed or not.
-    pub(crate) fn each_int(
+    pub(crate) fn for_each_int(
         &mut self,
         field: Field,
         mut visit: impl FnMut(&mut Self, i64) -> Result<()>,
     ) -> Result<()> {
-        let Field::Bytes(mut rest) = field else { return visit(self, field.int()?) };
-        while rest.len > 0 {
-            let bits = self.varint(&mut rest)?;
+        let Field::Bytes(mut packed) = field else { return visit(self, field.int()?) };
+        while packed.len > 0 {
+            let bits = self.take_varint(&mut packed)?;
             visit(self, bits as i64)?;
         }
         Ok(())
     }
 
-    #[inline(never)]
-    pub(crate) fn push_ints(&mut self, list: &mut Vec<i64>, field: Field) -> Result<()> {
-        self.each_int(field, |reader, value| reader.push(list, value))
-    }
-
-    pub(crate) fn push_floats(&mut self, list: &mut Vec<f32>, field: Field) -> Result<()> {
-        let Field::Bytes(mut rest) = field else { return self.push(list, field.float()?) };
-        while rest.len > 0 {
-            let bits = self.fixed(&mut rest, 4)?;
-            self.push(list, f32::from_bits(bits as u32))?;
-        }
-        Ok(())
-    }
-
-    /// Adds to a list, within the limit on the model's description.
-    fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
-        self.keep(size_of::<T>() as u64)?;
+    /// Adds an item to a list, and charges for its memory.
+    pub(crate) fn push<T>(&mut self, list: &mut Vec<T>, item: T) -> Result<()> {
+        self.charge(size_of::<T>() as u64)?;
         list.push(item);
         Ok(())
     }
 
-    /// Reads a message with `parse`, and adds it to a list.
-    pub(crate) fn push_with<T>(
+    /// Adds the integers of a repeated field, packed or not, to a list.
+    pub(crate) fn push_ints(&mut self, list: &mut Vec<i64>, field: Field) -> Result<()> {
+        self.for_each_int(field, |reader, value| reader.push(list, value))
+    }
+
+    /// Adds the floats of a repeated field, packed or not, to a list.
+    pub(crate) fn push_floats(&mut self, list: &mut Vec<f32>, field: Field) -> Result<()> {
+        let Field::Bytes(mut packed) = field else { return self.push(list, field.float()?) };
+        while packed.len > 0 {
+            let bytes = self.take_array(&mut packed)?;
+            self.push(list, f32::from_le_bytes(bytes))?;
+        }
+        Ok(())
+    }
+
+    /// Reads a field with `parse`, and adds the result to a list.
+    pub(crate) fn push_parsed<T>(
         &mut self,
         list: &mut Vec<T>,
         field: Field,
@@ -114,86 +132,108 @@ impl<'a> Reader<'a> {
         self.push(list, item)
     }
 
-    fn bytes(&mut self, field: Field) -> Result<Vec<u8>> {
-        let span = field.span()?;
-        self.keep(span.len)?;
-        (span.start..span.start + span.len).map(|position| self.byte(position)).collect()
-    }
-
-    #[inline(never)]
+    /// Reads a string that must be UTF-8.
     pub(crate) fn text(&mut self, field: Field) -> Result<String> {
-        String::from_utf8(self.bytes(field)?).or_else(|_| damaged("a name is not UTF-8"))
+        String::from_utf8(self.bytes(field)?).map_err(|_| damaged("a name is not UTF-8"))
     }
 
-    #[inline(never)]
+    /// Reads a string, with replacement characters for whatever is not UTF-8.
     pub(crate) fn lossy_text(&mut self, field: Field) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(field)?).into_owned())
     }
 
-    pub(crate) fn keep(&mut self, bytes: u64) -> Result<()> {
-        if bytes > (MAX_DESCRIPTION_BYTES - self.kept_bytes) as u64 {
+    /// Counts memory that the model's description is about to take, and fails past the limit.
+    pub(crate) fn charge(&mut self, bytes: u64) -> Result<()> {
+        if bytes > (MAX_DESCRIPTION_BYTES - self.charged_bytes) as u64 {
             let limit = MAX_DESCRIPTION_BYTES >> 20;
             invalid!("the model's names, nodes and attributes are past the limit of {limit} MiB");
         }
-        self.kept_bytes += bytes as usize;
+        self.charged_bytes += bytes as usize;
         Ok(())
     }
 
-    #[inline(never)]
-    fn field(&mut self, rest: &mut Span) -> Result<(u64, Field)> {
-        let key = self.varint(rest)?;
-        let field = match key & 7 {
-            _ if key >> 3 == 0 => return damaged("a field has no number"),
-            0 => Field::Varint(self.varint(rest)?),
-            1 => Field::Fixed64(self.fixed(rest, 8)?),
-            2 => self.varint(rest).and_then(|len| take(rest, len)).map(Field::Bytes)?,
-            5 => Field::Fixed32(self.fixed(rest, 4)? as u32),
-            _ => return damaged("a field is of no known kind"),
-        };
-        Ok((key >> 3, field))
+    fn bytes(&mut self, field: Field) -> Result<Vec<u8>> {
+        let span = field.span()?;
+        self.charge(span.len)?;
+        (span.start..span.start + span.len).map(|position| self.byte_at(position)).collect()
     }
 
-    fn varint(&mut self, rest: &mut Span) -> Result<u64> {
+    /// Takes a field from the front of `rest`, and returns its number and its value.
+    fn take_field(&mut self, rest: &mut Span) -> Result<(u64, Field)> {
+        let key = self.take_varint(rest)?;
+        let number = key >> wire_type::BITS;
+        if number == 0 {
+            return Err(damaged("a field has no number"));
+        }
+        let field = match key % (1 << wire_type::BITS) {
+            wire_type::VARINT => Field::Varint(self.take_varint(rest)?),
+            wire_type::FIXED32 => Field::Fixed32(u32::from_le_bytes(self.take_array(rest)?)),
+            wire_type::FIXED64 => Field::Fixed64(u64::from_le_bytes(self.take_array(rest)?)),
+            wire_type::LENGTH_DELIMITED => {
+                let len = self.take_varint(rest)?;
+                Field::Bytes(take_span(rest, len)?)
+            }
+            _ => return Err(damaged("a field is of no known kind")),
+        };
+        Ok((number, field))
+    }
+
+    /// Takes a variable-length integer. Each byte holds seven bits, from the lowest up, and its top bit
+    /// says whether another byte follows.
+    fn take_varint(&mut self, rest: &mut Span) -> Result<u64> {
         let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte(take(rest, 1)?.start)?;
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.byte_at(take_span(rest, 1)?.start)?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return Ok(value);
             }
         }
-        damaged("an integer does not end")
+        Err(damaged("an integer does not end"))
     }
 
-    fn fixed(&mut self, rest: &mut Span, width: u64) -> Result<u64> {
-        let start = take(rest, width)?.start;
-        (0..width).try_fold(0, |low, at| Ok(low | u64::from(self.byte(start + at)?) << (8 * at)))
+    fn take_array<const N: usize>(&mut self, rest: &mut Span) -> Result<[u8; N]> {
+        let span = take_span(rest, N as u64)?;
+        let mut bytes = [0; N];
+        for (offset, byte) in bytes.iter_mut().enumerate() {
+            *byte = self.byte_at(span.start + offset as u64)?;
+        }
+        Ok(bytes)
     }
 
     #[inline]
-    fn byte(&mut self, position: u64) -> Result<u8> {
+    fn byte_at(&mut self, position: u64) -> Result<u8> {
+        // A position before the window wraps around to a huge offset.
         let offset = position.wrapping_sub(self.window_start);
         if offset < self.window.len() as u64 {
             return Ok(self.window[offset as usize]);
         }
-        self.move_window(position)
+        self.move_window(position)?;
+        Ok(self.window[0])
     }
 
+    /// Makes the window start at `position`. It gets at least one byte, so this fails past the end.
     #[cold]
-    fn move_window(&mut self, position: u64) -> Result<u8> {
+    fn move_window(&mut self, position: u64) -> Result<()> {
         let len = self.source.len().saturating_sub(position).clamp(1, WINDOW_BYTES);
         self.window.resize(len as usize, 0);
         self.window_start = position;
         self.source.read_at(position, &mut self.window)?;
-        Ok(self.window[0])
+        Ok(())
     }
 }
 
-fn take(rest: &mut Span, len: u64) -> Result<Span> {
+/// Takes the first `len` bytes off `rest`.
+fn take_span(rest: &mut Span, len: u64) -> Result<Span> {
     let Span { start, len: remaining } = *rest;
     if len > remaining {
-        return damaged(&format!("byte {start} starts {len} bytes, but {remaining} remain"));
+        return Err(damaged(&format!("byte {start} starts {len} bytes, but {remaining} remain")));
     }
     *rest = Span { start: start + len, len: remaining - len };
     Ok(Span { start, len })
+}
+
+#[cold]
+fn damaged(cause: &str) -> ErrorKind {
+    ErrorKind::Invalid(format!("not an ONNX model, or a truncated or damaged one: {cause}"))
 }

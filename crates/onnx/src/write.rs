@@ -1,4 +1,7 @@
-//! The way out: a copy of an ONNX file with other weights, in evaluation mode.
+//! Writes a tuned model: a copy of an ONNX file with other weights, in evaluation mode.
+//!
+//! The `encoder` describes the new file as a `message`, whose large parts stay in the original until
+//! they are written. So the file's size is known in time to move its tensors to `data_files`.
 
 mod data_files;
 mod encoder;
@@ -9,15 +12,17 @@ use std::path::Path;
 
 use bandwise_tensor::AnyTensor;
 
-use self::data_files::{DataFile, DataFiles};
+use self::data_files::DataFiles;
 use self::encoder::Encoder;
-use self::message::{Message, Original};
+use self::message::{Original, OutputFile};
 use crate::error::{Error, ErrorKind, Result, invalid};
-use crate::external::Folder;
+use crate::evaluation::switch_to_evaluation;
+use crate::external::ModelFolder;
+use crate::node_weights;
+use crate::proto::{self, ModelProto};
 use crate::source::Source;
-use crate::{evaluation, import, named};
 
-/// The limit of protocol buffers.
+/// The size of the largest message that protocol buffers allow.
 const MAX_MODEL_BYTES: u64 = i32::MAX as u64;
 /// Before this version of the format, every initializer must also be an input.
 const IR_VERSION_OF_CONSTANT_INITIALIZERS: i64 = 4;
@@ -41,7 +46,7 @@ pub struct WriteOptions {
 }
 
 impl WriteOptions {
-    /// The model's own weights, in one file if they fit.
+    /// The options that write the model's own weights, in one file if they fit.
     pub fn new() -> Self {
         Self::default()
     }
@@ -76,58 +81,66 @@ impl WriteOptions {
         destination: impl AsRef<Path>,
     ) -> Result<(), Error> {
         let original = original.as_ref();
-        self.copy(original, destination.as_ref()).map_err(|cause| match cause {
-            ErrorKind::Write(_) => cause.at(None),
-            _ => cause.at(Some(original)),
+        self.write_copy(original, destination.as_ref()).map_err(|cause| match cause {
+            // An error in writing names the file that was being written.
+            ErrorKind::Write(_) => cause.with_path(None),
+            _ => cause.with_path(Some(original)),
         })
     }
 
-    fn copy(&self, original: &Path, destination: &Path) -> Result<()> {
+    fn write_copy(&self, original: &Path, destination: &Path) -> Result<()> {
         let source = Source::open(original)?;
-        let folder = Folder::of(original)?;
-        let (mut model, mut graph) = import::parse(&source)?;
-        // A copy that stayed an Identity would follow the weight that it was merged with.
-        let has_new_initializers = named::separate_copies(&mut graph, &|_| true);
+        let folder = ModelFolder::of(original)?;
+        let mut model = proto::parse_model(&source)?;
+
+        // Every copy of a weight becomes an initializer. One that stayed an Identity would follow the
+        // weight that it was merged with.
+        let has_new_initializers = node_weights::separate_copies(&mut model.graph, |_| true);
         let min_ir_version =
             if has_new_initializers { IR_VERSION_OF_CONSTANT_INITIALIZERS } else { 0 };
-        import::check_replacements(&mut graph, &self.weights)?;
-        evaluation::switch(&mut graph.nodes, graph.outputs.iter().map(|output| &output.name));
-        for function in &mut model.functions {
-            evaluation::switch(&mut function.nodes, &function.outputs);
-        }
+        node_weights::check_replacements(&model.graph, &self.weights)?;
+        switch_model_to_evaluation(&mut model);
 
         let mut encoder = Encoder::new(&source, &self.weights);
-        let mut message = encoder.model(&model, &graph, min_ir_version)?;
+        let mut message = encoder.encode_model(&model, min_ir_version)?;
         if self.external_data || message.len() > MAX_MODEL_BYTES {
-            encoder.data_files = Some(DataFiles::beside(destination));
-            message = encoder.model(&model, &graph, min_ir_version)?;
+            encoder.use_external_data(DataFiles::beside(destination));
+            message = encoder.encode_model(&model, min_ir_version)?;
         }
         if message.len() > MAX_MODEL_BYTES {
             invalid!("even without its large tensors, it is past ONNX's limit of 2 GiB");
         }
-        let data_files = encoder.data_files.map_or(Vec::new(), |all| all.files);
-        publish(&Original { source: &source, folder: &folder }, &data_files, &message, destination)
+
+        let mut files = encoder.into_data_files();
+        files.push(OutputFile { path: destination.to_owned(), content: message });
+        write_all_or_none(&Original { source: &source, folder: &folder }, &files)
     }
 }
 
-/// Writes the data and then the model. After an error, it removes the data that it has written.
-fn publish(
-    original: &Original,
-    data_files: &[DataFile],
-    model: &Message,
-    destination: &Path,
-) -> Result<()> {
-    let data = data_files.iter().map(|file| (file.path.as_path(), &file.content));
-    for (written, (path, content)) in data.chain([(destination, model)]).enumerate() {
-        let outcome = content
-            .to_bytes(original)
-            .and_then(|bytes| bandwise_io::write_bytes(path, &bytes).map_err(ErrorKind::Write));
-        if outcome.is_err() {
-            for file in &data_files[..written] {
-                _ = std::fs::remove_file(&file.path);
+fn switch_model_to_evaluation(model: &mut ModelProto) {
+    let output_names = model.graph.outputs.iter().map(|output| &output.name);
+    switch_to_evaluation(&mut model.graph.nodes, output_names);
+    for function in &mut model.functions {
+        switch_to_evaluation(&mut function.nodes, &function.outputs);
+    }
+}
+
+/// Writes files in order. After an error, it removes those that it has written. Only the last may
+/// replace an existing file.
+fn write_all_or_none(original: &Original, files: &[OutputFile]) -> Result<()> {
+    for (position, file) in files.iter().enumerate() {
+        if let Err(cause) = write_file(original, file) {
+            for written in &files[..position] {
+                // The first error is the one to report.
+                _ = std::fs::remove_file(&written.path);
             }
-            return outcome;
+            return Err(cause);
         }
     }
     Ok(())
+}
+
+fn write_file(original: &Original, file: &OutputFile) -> Result<()> {
+    let bytes = file.content.to_bytes(original)?;
+    bandwise_io::write_bytes(&file.path, &bytes).map_err(ErrorKind::Write)
 }

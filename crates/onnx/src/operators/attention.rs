@@ -1,43 +1,63 @@
-//! Attention and rotary embeddings.
+//! Attention and rotary position embeddings.
 
-use super::*;
+use bandwise_graph::Op;
+use bandwise_graph::op::{Attention, RotaryEmbedding, Scores};
 
+use crate::error::{Result, invalid};
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, single_output};
+
+/// Attention, from opset 23.
 pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
-    // The softmax is always in `f32`.
-    node.without_effect(&["softmax_precision"]);
-    let mut reach = [None; 2];
-    for (reach, name) in reach.iter_mut().zip(["left_window_size", "right_window_size"]) {
-        *reach = match node.optional_int(name)?.unwrap_or(-1) {
-            size @ ..-1 => invalid!("attribute {name} cannot be {size}"),
-            size => usize::try_from(size).ok(),
-        };
-    }
-    let modes = [Scores::Scaled, Scores::Capped, Scores::Masked, Scores::Weights];
-    let Some(&scores) = modes.get(node.size("qk_matmul_output_mode")?.unwrap_or(0)) else {
-        invalid!("attribute qk_matmul_output_mode must be 0 to 3");
+    // The softmax is always computed in `f32`.
+    node.ignore(&["softmax_precision"]);
+    let left_window = window_size(node, "left_window_size")?;
+    let right_window = window_size(node, "right_window_size")?;
+    let scores = match node.size_or("qk_matmul_output_mode", 0)? {
+        0 => Scores::Scaled,
+        1 => Scores::Capped,
+        2 => Scores::Masked,
+        3 => Scores::Weights,
+        _ => invalid!("attribute qk_matmul_output_mode must be 0 to 3"),
     };
+    let query_heads = node.size_or("q_num_heads", 0)?;
+    let key_value_heads = node.size_or("kv_num_heads", 0)?;
+    let scale = node.float("scale")?;
+    let soft_cap = node.float_or("softcap", 0.0)?;
+    let is_causal = node.flag_or("is_causal", false)?;
+
     let options = Attention::new()
-        .heads([node.size("q_num_heads")?, node.size("kv_num_heads")?].map(|it| it.unwrap_or(0)))
-        .scale(node.optional_float("scale")?)
-        .cap(node.float("softcap", 0.0)?)
-        .before(reach[0])
-        .after(if node.flag("is_causal", false)? { Some(0) } else { reach[1] })
+        .heads([query_heads, key_value_heads])
+        .scale(scale)
+        .cap(soft_cap)
+        .before(left_window)
+        .after(if is_causal { Some(0) } else { right_window })
         .scores(scores);
     direct(Op::Attention(options))
 }
 
-pub(super) fn rotary(node: &mut Node) -> Result<Recipe> {
+/// Takes the number of keys that a query sees on one side of it. ONNX writes -1 for no limit.
+fn window_size(node: &mut Node, name: &str) -> Result<Option<usize>> {
+    let size = node.int_or(name, -1)?;
+    if size < -1 {
+        invalid!("attribute {name} cannot be {size}");
+    }
+    Ok(usize::try_from(size).ok())
+}
+
+/// RotaryEmbedding, from opset 23. If positions are given, the cosines and sines are tables in which
+/// those are looked up.
+pub(super) fn rotary_embedding(node: &mut Node) -> Result<Recipe> {
     let options = RotaryEmbedding::new()
-        .heads(node.size("num_heads")?.unwrap_or(0))
-        .features(node.size("rotary_embedding_dim")?.unwrap_or(0))
-        .interleaved(node.flag("interleaved", false)?);
-    recipe(move |site| {
-        let mut inputs: [Value; 3] = site.leading(1)?;
-        if let Some(positions) = site.input(3) {
-            for cache in &mut inputs[1..] {
-                *cache = site.apply(Op::Gather { axis: 0 }, &[*cache, positions])?;
-            }
+        .heads(node.size_or("num_heads", 0)?)
+        .features(node.size_or("rotary_embedding_dim", 0)?)
+        .interleaved(node.flag_or("interleaved", false)?);
+    single_output(move |context| {
+        let [x, mut cosines, mut sines] = context.leading_inputs(1)?;
+        if let Some(positions) = context.input(3) {
+            cosines = context.apply(Op::Gather { axis: 0 }, &[cosines, positions])?;
+            sines = context.apply(Op::Gather { axis: 0 }, &[sines, positions])?;
         }
-        Ok(vec![site.apply(Op::RotaryEmbedding(options), &inputs)?])
+        context.apply(Op::RotaryEmbedding(options), &[x, cosines, sines])
     })
 }

@@ -1,106 +1,30 @@
-//! Convolutions, and the operators that rearrange or pad an image.
+//! Operators that pad an image, or rearrange its pixels.
 
-use super::*;
+use bandwise_graph::Op;
+use bandwise_graph::op::{Blocks, PadMode};
+use bandwise_storage::ElementType;
 
-/// The attributes that convolutions and pools share.
-pub(super) struct Window {
-    pub(super) kernel: Vec<usize>,
-    pub(super) strides: Vec<usize>,
-    pub(super) dilations: Vec<usize>,
-    pub(super) padding: Padding,
+use crate::error::Result;
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, with_inputs};
+
+/// DepthToSpace, in every opset.
+pub(super) fn depth_to_space(node: &mut Node) -> Result<Recipe> {
+    direct(Op::DepthToSpace(block_options(node)?))
 }
 
-pub(super) fn window(node: &mut Node) -> Result<Window> {
-    let (kernel, pads) = (node.sizes("kernel_shape")?, node.sizes("pads")?);
-    let (strides, dilations) = (node.sizes("strides")?, node.sizes("dilations")?);
-    let axes = kernel.len().max(strides.len());
-    // Unpooling only scatters, which any rank can.
-    if axes > 3 && node.proto.op_type != "MaxUnpool" {
-        node.lack(format_args!("{axes} spatial axes"));
-    }
-    let modes = [
-        ("NOTSET", None),
-        ("VALID", Some(Padding::None)),
-        ("SAME_UPPER", Some(Padding::SameUpper)),
-        ("SAME_LOWER", Some(Padding::SameLower)),
-    ];
-    let (before, after) = pads.split_at(pads.len() / 2);
-    let padding = match node.choice("auto_pad", &modes)? {
-        Some(_) if pads.iter().any(|&pad| pad > 0) => invalid!("it has both auto_pad and pads"),
-        Some(automatic) => automatic,
-        None if pads.is_empty() => Padding::None,
-        None if before.len() != after.len() => invalid!("pads {pads:?} are not two for each axis"),
-        None => Padding::Explicit(before.iter().copied().zip(after.iter().copied()).collect()),
-    };
-    Ok(Window { kernel, strides, dilations, padding })
+/// SpaceToDepth, in every opset.
+pub(super) fn space_to_depth(node: &mut Node) -> Result<Recipe> {
+    direct(Op::SpaceToDepth(block_options(node)?))
 }
 
-/// The options that convolutions share, and the kernel's size if it is stated.
-fn conv_options(node: &mut Node) -> Result<(Conv, Vec<usize>)> {
-    let Window { kernel, strides, dilations, padding } = window(node)?;
-    let options = Conv::new().strides(strides).dilations(dilations).padding(padding);
-    Ok((options.groups(node.size("group")?.unwrap_or(1)), kernel))
+fn block_options(node: &mut Node) -> Result<Blocks> {
+    let size = node.required("blocksize", Node::size)?;
+    let channel_major = node.choice("mode", &[("DCR", false), ("CRD", true)])?;
+    Ok(Blocks::new().size(size).channel_major(channel_major))
 }
 
-pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
-    let (options, kernel) = conv_options(node)?;
-    with_kernel(kernel, |_| Op::Conv(options))
-}
-
-pub(super) fn conv_integer(node: &mut Node) -> Result<Recipe> {
-    let (options, kernel) = conv_options(node)?;
-    with_kernel(kernel, |_| Op::ConvInteger(options))
-}
-
-pub(super) fn conv_transpose(node: &mut Node) -> Result<Recipe> {
-    let ((conv, kernel), size) = (conv_options(node)?, node.sizes("output_shape")?);
-    let options = ConvTranspose::new()
-        .strides(conv.strides)
-        .dilations(conv.dilations)
-        .padding(conv.padding)
-        .groups(conv.groups)
-        .output_padding(node.sizes("output_padding")?);
-    with_kernel(kernel, move |axes| {
-        // Some exporters put the batch and the channels first.
-        let has_more = axes.map_or(size.len() > 3, |axes| size.len() == axes + 2);
-        Op::ConvTranspose(options.output_size(&size[2 * usize::from(has_more)..]))
-    })
-}
-
-pub(super) fn deform_conv(node: &mut Node) -> Result<Recipe> {
-    let ((conv, kernel), offset_groups) =
-        (conv_options(node)?, node.size("offset_group")?.unwrap_or(1));
-    with_kernel(kernel, move |_| Op::DeformConv { conv, offset_groups })
-}
-
-pub(super) fn col2im(node: &mut Node) -> Result<Recipe> {
-    let Window { strides, dilations, padding, .. } = window(node)?;
-    direct(Op::Col2Im(Conv::new().strides(strides).dilations(dilations).padding(padding)))
-}
-
-/// The kernel's size comes from the weights, and a stated one must agree with them. `op` is told
-/// how many spatial axes there are, if that is known.
-fn with_kernel(
-    kernel: Vec<usize>,
-    op: impl FnOnce(Option<usize>) -> Op + 'static,
-) -> Result<Recipe> {
-    recipe(move |site| {
-        let weights = site.input(1).and_then(|weights| site.graph.constant_value(weights));
-        let (shape, stated) =
-            (weights.map(|it| it.shape()), Some(&kernel[..]).filter(|it| !it.is_empty()));
-        if let Some(shape) = shape.filter(|shape| stated.is_some() && shape.get(2..) != stated) {
-            invalid!("kernel_shape is {kernel:?}, but the weights have shape {shape:?}");
-        }
-        let axes = stated.or(shape.and_then(|shape| shape.get(2..))).map(<[usize]>::len);
-        site.apply_to_inputs(op(axes))
-    })
-}
-
-pub(super) fn blocks(node: &mut Node) -> Result<Blocks> {
-    let options = Blocks::new().size(node.required("blocksize", Node::size)?);
-    Ok(options.channel_major(node.choice("mode", &[("DCR", false), ("CRD", true)])?))
-}
-
+/// Pad, from opset 2. Its amounts and its value are attributes before opset 11, and inputs from then on.
 pub(super) fn pad(node: &mut Node) -> Result<Recipe> {
     let modes = [
         ("constant", PadMode::Constant),
@@ -112,25 +36,32 @@ pub(super) fn pad(node: &mut Node) -> Result<Recipe> {
     if node.opset >= 11 {
         return direct(op);
     }
-    let (pads, value) = (node.required("pads", Node::ints)?, node.float("value", 0.0)?);
-    with_inputs(move |site, [x]| {
-        let inputs = [x, site.list(&pads)?, site.scalar_like(value, x)?];
-        site.apply(op, &inputs)
+    let pads = node.required("pads", Node::ints)?;
+    let value = node.float_or("value", 0.0)?;
+    with_inputs(move |context, [x]| {
+        let pads = context.list(&pads)?;
+        let value = context.scalar_like(value, x)?;
+        context.apply(op, &[x, pads, value])
     })
 }
 
+/// CenterCropPad, from opset 18: a Pad that puts half of each axis's growth before it, and the rest
+/// after it. A negative growth crops.
 pub(super) fn center_crop_pad(node: &mut Node) -> Result<Recipe> {
     let axes = node.ints("axes")?;
-    with_inputs(move |site, [x, sizes]| {
-        let axes = if let Some(axes) = axes { site.list(&axes)? } else { site.axes_from(x, 0)? };
-        let (shape, sizes) = (site.shape_of(x)?, site.cast(sizes, ElementType::I64)?);
-        let own = site.apply(Op::Gather { axis: 0 }, &[shape, axes])?;
-        let growth = site.apply(Op::Sub, &[sizes, own])?;
-        let before = site.by(Op::Div, growth, 2.0)?;
-        let after = site.apply(Op::Sub, &[growth, before])?;
-        let pads = site.apply(Op::Concat { axis: 0 }, &[before, after])?;
-        Ok(site
-            .apply_optional(Op::Pad(PadMode::Constant), &[Some(x), Some(pads), None, Some(axes)])?
-            [0])
+    with_inputs(move |context, [x, new_sizes]| {
+        let axes = match axes {
+            Some(axes) => context.list(&axes)?,
+            None => context.axes_from(x, 0)?,
+        };
+        let shape = context.shape_of(x)?;
+        let new_sizes = context.cast(new_sizes, ElementType::I64)?;
+        let old_sizes = context.apply(Op::Gather { axis: 0 }, &[shape, axes])?;
+
+        let growth = context.apply(Op::Sub, &[new_sizes, old_sizes])?;
+        let before = context.apply_with_scalar(Op::Div, growth, 2.0)?;
+        let after = context.apply(Op::Sub, &[growth, before])?;
+        let pads = context.concat_lists(&[before, after])?;
+        context.apply_optional(Op::Pad(PadMode::Constant), &[Some(x), Some(pads), None, Some(axes)])
     })
 }

@@ -1,42 +1,65 @@
 //! Matrix products.
 
-use super::*;
+use bandwise_graph::{Op, Value};
 
-/// `alpha * A * B + beta * C`, spelled out. Compiling fuses it again.
+use crate::context::ImportContext;
+use crate::error::Result;
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, single_output};
+
+/// Einsum, from opset 12.
+pub(super) fn einsum(node: &mut Node) -> Result<Recipe> {
+    direct(Op::Einsum(node.required("equation", Node::text)?))
+}
+
+/// Gemm, from opset 7.
 pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
-    let (alpha, beta) = (node.float("alpha", 1.0)?, node.float("beta", 1.0)?);
-    product([alpha, beta], [node.flag("transA", false)?, node.flag("transB", false)?])
+    let gemm = Gemm {
+        alpha: node.float_or("alpha", 1.0)?,
+        beta: node.float_or("beta", 1.0)?,
+        transpose_a: node.flag_or("transA", false)?,
+        transpose_b: node.flag_or("transB", false)?,
+    };
+    gemm.into_recipe()
 }
 
-pub(super) fn product([alpha, beta]: [f32; 2], transposed: [bool; 2]) -> Result<Recipe> {
-    let steps = move |site: &mut Site| {
-        let mut factors: [Value; 2] = site.leading(1)?;
-        for (factor, transposed) in factors.iter_mut().zip(transposed) {
-            if transposed {
-                *factor = site.apply(Op::MatrixTranspose, &[*factor])?;
+/// The formula `alpha * A * B + beta * C`, in which `C` is optional. It is spelled out in simpler
+/// operations, which compiling fuses again.
+pub(super) struct Gemm {
+    pub(super) alpha: f32,
+    pub(super) beta: f32,
+    pub(super) transpose_a: bool,
+    pub(super) transpose_b: bool,
+}
+
+impl Gemm {
+    pub(super) fn into_recipe(self) -> Result<Recipe> {
+        single_output(move |context| {
+            if self.alpha == 1.0 && self.beta == 1.0 {
+                self.add(context)
+            } else {
+                context.with_halves_widened(|context| self.add(context))
             }
-        }
-        let product = site.apply(Op::MatMul, &factors)?;
-        let product = scaled(site, product, alpha)?;
-        let Some(addend) = site.input(2).filter(|_| beta != 0.0) else { return Ok(product) };
-        let addend = scaled(site, addend, beta)?;
-        site.apply(Op::Add, &[product, addend])
-    };
-    let scales = alpha != 1.0 || beta != 1.0;
-    recipe(move |site| Ok(vec![if scales { site.widened(steps) } else { steps(site) }?]))
-}
-
-pub(super) fn scaled(site: &mut Site, x: Value, factor: f32) -> Result<Value> {
-    if factor == 1.0 {
-        return Ok(x);
+        })
     }
-    let of = site.graph.element_type(x)?;
-    let factor = if of.is_integer() && factor.fract() == 0.0 {
-        // Its low bits, since the product wraps. A cast from a float would saturate.
-        let low_bits = site.scalar(factor as i128 as i64)?;
-        site.cast(low_bits, of)?
-    } else {
-        site.scalar_like(factor, x)?
-    };
-    site.apply(Op::Mul, &[x, factor])
+
+    fn add(&self, context: &mut ImportContext) -> Result<Value> {
+        let [mut a, mut b] = context.leading_inputs(1)?;
+        if self.transpose_a {
+            a = context.apply(Op::MatrixTranspose, &[a])?;
+        }
+        if self.transpose_b {
+            b = context.apply(Op::MatrixTranspose, &[b])?;
+        }
+        let product = context.apply(Op::MatMul, &[a, b])?;
+        let scaled_product = context.scale(product, self.alpha)?;
+
+        match context.input(2) {
+            Some(c) if self.beta != 0.0 => {
+                let scaled_c = context.scale(c, self.beta)?;
+                context.apply(Op::Add, &[scaled_product, scaled_c])
+            }
+            _ => Ok(scaled_product),
+        }
+    }
 }

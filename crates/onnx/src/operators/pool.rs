@@ -1,125 +1,172 @@
-//! Pools, and the operator that undoes one.
+//! Pools, and MaxUnpool, which undoes one.
 
-use super::image::{Window, window};
-use super::*;
+use bandwise_graph::op::{Padding, Pool, Reduction};
+use bandwise_graph::{Op, Value};
 
-fn pool(node: &mut Node) -> Result<Pool> {
-    let Window { kernel, strides, dilations, padding } = window(node)?;
-    let options = Pool::new().size(kernel).strides(strides).dilations(dilations).padding(padding);
-    Ok(options.ceil_mode(node.flag("ceil_mode", false)?))
-}
+use super::window::Window;
+use crate::context::ImportContext;
+use crate::error::{Result, invalid};
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, recipe, single_output, with_widened_inputs};
 
-pub(super) fn average(node: &mut Node) -> Result<Recipe> {
-    let options = pool(node)?.count_padding(node.flag("count_include_pad", false)?);
-    // PyTorch's exports leave out what overhangs the padding. It has no dilated pools, and for those
-    // the standard's own cases count the whole window.
-    if options.count_padding && options.dilations.iter().any(|&dilation| dilation > 1) {
-        return formula(move |site, [x]| means_of_whole_windows(site, options, x));
-    }
-    direct(Op::AveragePool(options))
-}
-
-/// An average leaves out what overhangs its padding, so here that becomes padding too.
-fn means_of_whole_windows(site: &mut Site, options: Pool, x: Value) -> Result<Value> {
-    let plain = site.apply(Op::AveragePool(options.clone()), &[x])?;
-    let Some(amounts) = amounts(&options.padding, options.size.len()).filter(|_| options.ceil_mode)
-    else {
-        return Ok(plain);
-    };
-    let strides = options.strides.iter().chain(std::iter::repeat(&1));
-    let grown = |((before, after), &stride): ((usize, usize), &usize)| {
-        (before, after.saturating_add(stride.max(1) - 1))
-    };
-    let padding = Padding::Explicit(amounts.into_iter().zip(strides).map(grown).collect());
-    let means = site.apply(Op::AveragePool(options.ceil_mode(false).padding(padding)), &[x])?;
-    let shape = site.shape_of(plain)?;
-    let starts = site.by(Op::Mul, shape, 0.0)?;
-    site.apply(Op::Slice, &[means, starts, shape])
-}
-
+/// MaxPool, in every opset. The indices of the maxima are computed only if they are asked for.
 pub(super) fn max(node: &mut Node) -> Result<Recipe> {
-    let (pool, column_major) = (pool(node)?, node.flag("storage_order", false)?);
-    let indices =
-        node.has_extra_outputs().then(|| Op::MaxPoolIndices { pool: pool.clone(), column_major });
-    recipe(|site| {
-        let inputs: [Value; 1] = site.exactly()?;
-        [Op::MaxPool(pool)].into_iter().chain(indices).map(|op| site.apply(op, &inputs)).collect()
+    let pool = read_pool(node)?;
+    let column_major = node.flag_or("storage_order", false)?;
+    let has_indices = node.has_extra_outputs();
+    recipe(move |context| {
+        let [x] = context.exact_inputs()?;
+        if !has_indices {
+            return Ok(vec![context.apply(Op::MaxPool(pool), &[x])?]);
+        }
+        let maxima = context.apply(Op::MaxPool(pool.clone()), &[x])?;
+        let indices = context.apply(Op::MaxPoolIndices { pool, column_major }, &[x])?;
+        Ok(vec![maxima, indices])
     })
 }
 
-/// The root `p` of what `sum` makes of `|x|^p`.
-pub(super) fn norm(
-    site: &mut Site,
-    x: Value,
-    p: f32,
-    sum: impl FnOnce(&mut Site, Value) -> Result<Value>,
-) -> Result<Value> {
-    let size = site.apply(Op::Abs, &[x])?;
-    let powers = site.by(Op::Pow, size, p)?;
-    let sums = sum(site, powers)?;
-    if p == 2.0 { site.apply(Op::Sqrt, &[sums]) } else { site.by(Op::Pow, sums, 1.0 / p) }
+/// AveragePool, from opset 7.
+pub(super) fn average(node: &mut Node) -> Result<Recipe> {
+    let pool = read_pool(node)?.count_padding(node.flag_or("count_include_pad", false)?);
+    // With `ceil_mode`, a window may overhang the padding. PyTorch's exports do not count that part.
+    // PyTorch has no dilated pools, though, and for those the standard's own test cases do count it.
+    let is_dilated = pool.dilations.iter().any(|&dilation| dilation > 1);
+    if pool.count_padding && is_dilated {
+        return with_widened_inputs(move |context, [x]| average_whole_windows(context, pool, x));
+    }
+    direct(Op::AveragePool(pool))
 }
 
-pub(super) fn power(node: &mut Node) -> Result<f32> {
-    match node.size("p")?.unwrap_or(2) {
+/// An average pool that counts even the part of a window which overhangs the padding.
+///
+/// The graph's pool leaves that part out. So this pads each axis by a further `stride - 1`, which covers
+/// any overhang, and then cuts the result to the shape that the plain pool has.
+fn average_whole_windows(context: &mut ImportContext, pool: Pool, x: Value) -> Result<Value> {
+    let plain = context.apply(Op::AveragePool(pool.clone()), &[x])?;
+    if !pool.ceil_mode {
+        return Ok(plain);
+    }
+    let Some(mut pads) = fixed_pads(&pool.padding, pool.size.len()) else { return Ok(plain) };
+    for ((_, after), &stride) in pads.iter_mut().zip(&pool.strides) {
+        *after = after.saturating_add(stride.saturating_sub(1));
+    }
+
+    let padded_pool = pool.ceil_mode(false).padding(Padding::Explicit(pads));
+    let means = context.apply(Op::AveragePool(padded_pool), &[x])?;
+    let ends = context.shape_of(plain)?;
+    let starts = context.apply_with_scalar(Op::Mul, ends, 0.0)?;
+    context.apply(Op::Slice, &[means, starts, ends])
+}
+
+/// LpPool, from opset 2: the p-norm of each window. A window's sum is its mean times its size.
+pub(super) fn lp(node: &mut Node) -> Result<Recipe> {
+    let pool = read_pool(node)?.count_padding(true);
+    let p = read_p(node)?;
+    let window_size = pool.size.iter().map(|&size| size as f32).product();
+    with_widened_inputs(move |context, [x]| {
+        p_norm(context, x, p, |context, powers| {
+            let means = average_whole_windows(context, pool, powers)?;
+            context.apply_with_scalar(Op::Mul, means, window_size)
+        })
+    })
+}
+
+/// GlobalLpPool, from opset 2: the p-norm of each channel.
+pub(super) fn global_lp(node: &mut Node) -> Result<Recipe> {
+    let p = read_p(node)?;
+    with_widened_inputs(move |context, [x]| {
+        let spatial_axes = context.axes_from(x, 2)?;
+        p_norm(context, x, p, |context, powers| {
+            context.reduce(Reduction::Sum, powers, spatial_axes)
+        })
+    })
+}
+
+/// `sum(|x|^p)^(1 / p)`, where the caller's `sum` says which elements are added together.
+pub(super) fn p_norm(
+    context: &mut ImportContext,
+    x: Value,
+    p: f32,
+    sum: impl FnOnce(&mut ImportContext, Value) -> Result<Value>,
+) -> Result<Value> {
+    let magnitudes = context.apply(Op::Abs, &[x])?;
+    let powers = context.apply_with_scalar(Op::Pow, magnitudes, p)?;
+    let sums = sum(context, powers)?;
+    if p == 2.0 {
+        context.apply(Op::Sqrt, &[sums])
+    } else {
+        context.apply_with_scalar(Op::Pow, sums, 1.0 / p)
+    }
+}
+
+/// Takes the order of a p-norm.
+pub(super) fn read_p(node: &mut Node) -> Result<f32> {
+    match node.size_or("p", 2)? {
         0 => invalid!("attribute p cannot be 0"),
         p => Ok(p as f32),
     }
 }
 
-pub(super) fn global_lp(node: &mut Node) -> Result<Recipe> {
-    let p = power(node)?;
-    formula(move |site, [x]| {
-        let axes = site.axes_from(x, 2)?;
-        norm(site, x, p, |site, powers| site.reduce(Reduction::Sum, powers, axes))
+/// MaxUnpool, from opset 9: zeros, with the input scattered to its flat indices.
+///
+/// Unless the output's shape is given, each spatial size is
+/// `size * stride + (kernel - stride - pad before - pad after)`.
+pub(super) fn max_unpool(node: &mut Node) -> Result<Recipe> {
+    let Window { kernel, mut strides, padding, .. } = Window::read(node)?;
+    let axes = kernel.len();
+    if strides.len() < axes {
+        strides.resize(axes, 1);
+    }
+    let pads = match fixed_pads(&padding, axes) {
+        Some(pads) if pads.len() == axes && strides.len() == axes => pads,
+        _ => invalid!("it needs a stride and two pads for each axis of its kernel {kernel:?}"),
+    };
+
+    // The batch and the channels keep their sizes.
+    let mut size_factors = vec![1, 1];
+    let mut size_offsets = vec![0, 0];
+    for (axis, (before, after)) in pads.into_iter().enumerate() {
+        let stride = strides[axis] as i64;
+        let overlap = (kernel[axis] as i64).saturating_sub(stride);
+        size_factors.push(stride);
+        size_offsets.push(overlap.saturating_sub(before as i64).saturating_sub(after as i64));
+    }
+
+    single_output(move |context| {
+        let [x, indices] = context.leading_inputs(1)?;
+        let input_shape = context.shape_of(x)?;
+        let strided_shape = context.apply_with_list(Op::Mul, input_shape, &size_factors)?;
+        let output_shape = match context.input(2) {
+            Some(given_shape) => given_shape,
+            None => context.apply_with_list(Op::Add, strided_shape, &size_offsets)?,
+        };
+
+        let zeros = context.full(output_shape, 0.0, x)?;
+        let flat_zeros = context.flatten(zeros)?;
+        let flat_indices = context.flatten(indices)?;
+        let flat_x = context.flatten(x)?;
+        let scatter = Op::ScatterElements { axis: 0, reduction: None };
+        let flat_result = context.apply(scatter, &[flat_zeros, flat_indices, flat_x])?;
+        context.reshape(flat_result, output_shape)
     })
 }
 
-pub(super) fn lp(node: &mut Node) -> Result<Recipe> {
-    let (options, p) = (pool(node)?.count_padding(true), power(node)?);
-    let taps = options.size.iter().map(|&size| size as f32).product();
-    formula(move |site, [x]| {
-        norm(site, x, p, |site, powers| {
-            let means = means_of_whole_windows(site, options, powers)?;
-            site.by(Op::Mul, means, taps)
-        })
-    })
+fn read_pool(node: &mut Node) -> Result<Pool> {
+    let Window { kernel, strides, dilations, padding } = Window::read(node)?;
+    let ceil_mode = node.flag_or("ceil_mode", false)?;
+    Ok(Pool::new()
+        .size(kernel)
+        .strides(strides)
+        .dilations(dilations)
+        .padding(padding)
+        .ceil_mode(ceil_mode))
 }
 
-/// The padding before and after each axis, unless it depends on the image.
-fn amounts(padding: &Padding, axes: usize) -> Option<Vec<(usize, usize)>> {
+/// The padding before and after each axis, unless it depends on the image's size.
+fn fixed_pads(padding: &Padding, axes: usize) -> Option<Vec<(usize, usize)>> {
     match padding {
         Padding::None => Some(vec![(0, 0); axes]),
-        Padding::Explicit(amounts) => Some(amounts.clone()),
+        Padding::Explicit(pads) => Some(pads.clone()),
         _ => None,
     }
-}
-
-pub(super) fn max_unpool(node: &mut Node) -> Result<Recipe> {
-    let Window { kernel, mut strides, padding, .. } = window(node)?;
-    strides.resize(strides.len().max(kernel.len()), 1);
-    let Some(pads) =
-        amounts(&padding, kernel.len()).filter(|it| [it.len(), strides.len()] == [kernel.len(); 2])
-    else {
-        invalid!("it needs a stride and two pads for each axis of its kernel {kernel:?}");
-    };
-    let (mut factors, mut terms) = (vec![1; 2], vec![0; 2]);
-    for ((size, stride), (before, after)) in kernel.into_iter().zip(strides).zip(pads) {
-        factors.push(stride as i64);
-        terms.push(
-            [stride, before, after]
-                .iter()
-                .fold(size as i64, |term, &it| term.saturating_sub(it as i64)),
-        );
-    }
-    recipe(move |site| {
-        let [x, indices] = site.leading(1)?;
-        let shape = site.shape_of(x)?;
-        let shape = site.along(Op::Mul, shape, &factors)?;
-        let shape = site.input(2).map_or_else(|| site.along(Op::Add, shape, &terms), Ok)?;
-        let zeros = site.full(shape, 0.0, x)?;
-        let inputs = [site.vector(zeros)?, site.vector(indices)?, site.vector(x)?];
-        let placed = site.apply(Op::ScatterElements { axis: 0, reduction: None }, &inputs)?;
-        Ok(vec![site.reshape(placed, shape)?])
-    })
 }

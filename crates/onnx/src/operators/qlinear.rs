@@ -1,147 +1,126 @@
-//! Operators on quantised tensors, spelled as float ones between Dequantize and Quantize. Preparing
-//! finds the integer arithmetic in both spellings at once.
+//! The QLinear operators, which take quantised tensors and give one.
+//!
+//! Each is spelled as a float operator between Dequantize and Quantize nodes. Other models come in that
+//! form already, so preparing a graph finds the integer arithmetic of both in one way.
+//!
+//! Among a node's inputs, each quantised operand is followed by its scale and its zero point.
 
-use super::*;
+use bandwise_graph::op::Quantization;
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
-/// The floats of `bytes`, whose scale and zero point are at these inputs.
-pub(super) fn real(
-    site: &mut Site,
-    bytes: Value,
-    [scale, zero]: [usize; 2],
+use super::conv;
+use crate::context::ImportContext;
+use crate::error::Result;
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, recipe, single_output};
+
+/// The inputs of one quantised operand: its integers, its scale and its zero point.
+pub(super) const INPUTS_PER_OPERAND: usize = 3;
+/// The axis along which an operand's scale varies, unless its operator says otherwise.
+pub(super) const CHANNEL_AXIS: isize = 1;
+
+/// The positions of the inputs that products and convolutions have in common.
+pub(super) mod product_input {
+    pub(in crate::operators) const LEFT: usize = 0;
+    pub(in crate::operators) const LEFT_SCALE: usize = 1;
+    pub(in crate::operators) const RIGHT: usize = 3;
+    pub(in crate::operators) const RIGHT_SCALE: usize = 4;
+}
+
+/// QLinearConv, from opset 10, and ONNX Runtime's, whose channels may be the last axis.
+pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
+    const RESULT_SCALE: usize = 6;
+    const BIAS: usize = 8;
+
+    let float_conv = conv::conv(node)?;
+    let quantized_conv = single_output(|context| {
+        let x = dequantize_operand(context, product_input::LEFT, CHANNEL_AXIS)?;
+        // The weights may have a scale for each output channel, which is their first axis.
+        let weights = dequantize_operand(context, product_input::RIGHT, 0)?;
+        let mut floats = vec![x, weights];
+        if let Some(bias) = context.input(BIAS) {
+            floats.push(dequantize_bias(context, bias)?);
+        }
+        apply_and_quantize(context, float_conv, &floats, RESULT_SCALE)
+    })?;
+    with_channel_order(node, quantized_conv)
+}
+
+/// QLinearMatMul, from opset 10. The left operand may have a scale for each row, and the right one for
+/// each column.
+pub(super) fn matmul(_: &mut Node) -> Result<Recipe> {
+    const RESULT_SCALE: usize = 6;
+
+    let float_matmul = direct(Op::MatMul)?;
+    single_output(|context| {
+        let left = dequantize_operand(context, product_input::LEFT, -2)?;
+        let right = dequantize_operand(context, product_input::RIGHT, -1)?;
+        apply_and_quantize(context, float_matmul, &[left, right], RESULT_SCALE)
+    })
+}
+
+/// Dequantises the input at a position, by the scale and the zero point that follow it.
+pub(super) fn dequantize_operand(
+    context: &mut ImportContext,
+    position: usize,
     axis: isize,
 ) -> Result<Value> {
-    let inputs = [Some(bytes), site.input(scale), site.input(zero)];
-    Ok(site.apply_optional(Op::Dequantize(Quantization::new().axis(axis)), &inputs)?[0])
+    let integers = context.required_input(position)?;
+    let scale = context.input(position + 1);
+    let zero_point = context.input(position + 2);
+    let op = Op::Dequantize(Quantization::new().axis(axis));
+    context.apply_optional(op, &[Some(integers), scale, zero_point])
 }
 
-/// The floats of an input, which its scale and zero point follow.
-fn operand(site: &mut Site, position: usize, axis: isize) -> Result<Value> {
-    let Some(bytes) = site.input(position) else { invalid!("input {position} is missing") };
-    real(site, bytes, [position + 1, position + 2], axis)
+/// Dequantises the `i32` bias of a product, whose scale is the product of the two operands' scales.
+pub(super) fn dequantize_bias(context: &mut ImportContext, bias: Value) -> Result<Value> {
+    let left_scale = context.input(product_input::LEFT_SCALE);
+    let right_scale = context.input(product_input::RIGHT_SCALE);
+    let scale = context.apply_optional(Op::Mul, &[left_scale, right_scale])?;
+    let bias = context.cast(bias, ElementType::F32)?;
+    let scale = context.cast(scale, ElementType::F32)?;
+    context.apply(Op::Mul, &[bias, scale])
 }
 
-/// Gives `inner` these floats, and quantises its result by the scale at an input and the zero point
-/// after it. Without one, the result has the type of the first input.
-fn requantized(
-    site: &mut Site,
-    inner: Recipe,
-    floats: Vec<Value>,
-    scale: usize,
-) -> Result<Vec<Value>> {
-    let zero = match (site.input(scale + 1), site.input(0)) {
-        (None, Some(first)) => Some(site.scalar_like(0.0, first)?),
-        (zero, _) => zero,
-    };
-    let scale = site.input(scale);
-    site.inputs = floats.into_iter().map(Some).collect();
-    let result = inner(site)?[0];
-    site.apply_optional(Op::Quantize(Quantization::new()), &[Some(result), scale, zero])
+/// Runs the recipe of a float operator on `floats`, and quantises its result by the scale at input
+/// `scale_position` and the zero point after that. Without a zero point, the result has the type of the
+/// node's first input.
+pub(super) fn apply_and_quantize(
+    context: &mut ImportContext,
+    float_recipe: Recipe,
+    floats: &[Value],
+    scale_position: usize,
+) -> Result<Value> {
+    let scale = context.input(scale_position);
+    let mut zero_point = context.input(scale_position + 1);
+    if zero_point.is_none()
+        && let Some(first_input) = context.input(0)
+    {
+        zero_point = Some(context.scalar_like(0.0, first_input)?);
+    }
+
+    context.set_inputs(floats);
+    let result = float_recipe(context)?[0];
+    context.apply_optional(Op::Quantize(Quantization::new()), &[Some(result), scale, zero_point])
 }
 
-/// An operator of so many operands, each with its scale and zero point, and then the result's.
-pub(super) fn operator(operands: usize, inner: Recipe) -> Result<Recipe> {
-    recipe(move |site| {
-        let floats = (0..operands).map(|at| operand(site, 3 * at, 1)).collect::<Result<_>>()?;
-        requantized(site, inner, floats, 3 * operands)
-    })
+/// Takes the attribute `channels_last`, and adapts the recipe of an image operator to it.
+pub(super) fn with_channel_order(node: &mut Node, channels_first: Recipe) -> Result<Recipe> {
+    if node.flag_or("channels_last", false)? {
+        with_channels_last(channels_first)
+    } else {
+        Ok(channels_first)
+    }
 }
 
-/// `inner`, for a first input and a result whose channels may be their last axis.
-pub(super) fn channels_last(are_last: bool, inner: Recipe) -> Result<Recipe> {
-    recipe(move |site| {
-        let Some(x) = site.input(0).filter(|_| are_last) else { return inner(site) };
-        site.inputs[0] = Some(site.apply(Op::MoveAxis { from: -1, to: 1 }, &[x])?);
-        let result = inner(site)?[0];
-        Ok(vec![site.apply(Op::MoveAxis { from: 1, to: -1 }, &[result])?])
-    })
-}
-
-pub(super) fn of_images(inner: Recipe, node: &mut Node) -> Result<Recipe> {
-    channels_last(node.flag("channels_last", false)?, operator(1, inner)?)
-}
-
-/// The floats of an `i32` bias at an input, whose scale is that of the two operands together.
-fn bias(site: &mut Site, position: usize) -> Result<Option<Value>> {
-    let Some(bias) = site.input(position) else { return Ok(None) };
-    let scale = site.apply_optional(Op::Mul, &[site.input(1), site.input(4)])?[0];
-    let factors = [site.cast(bias, ElementType::F32)?, site.cast(scale, ElementType::F32)?];
-    site.apply(Op::Mul, &factors).map(Some)
-}
-
-pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
-    let inner = image::conv(node)?;
-    let conv = recipe(|site| {
-        let floats = [operand(site, 0, 1)?, operand(site, 3, 0)?].into_iter().chain(bias(site, 8)?);
-        requantized(site, inner, floats.collect(), 6)
-    });
-    channels_last(node.flag("channels_last", false)?, conv?)
-}
-
-pub(super) fn matmul(_: &mut Node) -> Result<Recipe> {
-    recipe(|site| {
-        let floats = vec![operand(site, 0, -2)?, operand(site, 3, -1)?];
-        requantized(site, direct(Op::MatMul)?, floats, 6)
-    })
-}
-
-/// Its result stays in floats unless it has a zero point. As in ONNX Runtime, a scale alone still
-/// divides it, and a zero point alone has a scale of 1.
-pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
-    let (alpha, turned) =
-        (node.float("alpha", 1.0)?, [node.flag("transA", false)?, node.flag("transB", false)?]);
-    let inner = linear::product([1.0; 2], turned)?;
-    recipe(move |site| {
-        let [_, scale] = site.leading(7)?;
-        let is_single = site.graph.constant_value(scale).is_some_and(|scale| scale.len() == 1);
-        let scale = linear::scaled(site, scale, alpha)?;
-        site.inputs[1] = Some(scale);
-        let left = operand(site, 0, isize::from(turned[0]))?;
-        let right = operand(site, 3, isize::from(!turned[1]))?;
-        if !is_single {
-            // In the bias, the scales of the rows meet those of the columns.
-            site.inputs[1] =
-                Some(site.along(Op::Reshape { zero_copies: false }, scale, &[-1, 1])?);
-        }
-        let floats = Vec::from_iter([left, right].into_iter().chain(bias(site, 6)?));
-        let result_scale = site.input(7);
-        if site.input(8).is_some() {
-            if result_scale.is_none() {
-                site.inputs[7] = Some(site.scalar(1.0f32)?);
-            }
-            return requantized(site, inner, floats, 7);
-        }
-        site.inputs = floats.into_iter().map(Some).collect();
-        let product = inner(site)?[0];
-        match result_scale {
-            Some(scale) => Ok(vec![site.apply(Op::Div, &[product, scale])?]),
-            None => Ok(vec![product]),
-        }
-    })
-}
-
-/// The result's scale and zero point come first.
-pub(super) fn concat(node: &mut Node) -> Result<Recipe> {
-    let inner = shape::concat(node)?;
-    recipe(|site| {
-        let floats = (2..site.inputs.len())
-            .step_by(3)
-            .map(|at| operand(site, at, 1))
-            .collect::<Result<_>>()?;
-        requantized(site, inner, floats, 0)
-    })
-}
-
-pub(super) fn softmax(node: &mut Node) -> Result<Recipe> {
-    let (opset, axis) = (node.required("opset", Node::optional_int)?, node.axis("axis", -1)?);
-    operator(
-        1,
-        reduce::softmax_at(opset, axis, |site, x, axis| site.apply(Op::Softmax { axis }, &[x]))?,
-    )
-}
-
-pub(super) fn select(_: &mut Node) -> Result<Recipe> {
-    recipe(|site| {
-        let floats = vec![site.leading::<1>(8)?[0], operand(site, 1, 1)?, operand(site, 4, 1)?];
-        requantized(site, direct(Op::Where)?, floats, 7)
+/// Adapts the recipe of an image operator to a first input and a result whose last axis is the channels.
+pub(super) fn with_channels_last(channels_first: Recipe) -> Result<Recipe> {
+    recipe(move |context| {
+        // The inner recipe has the error for a missing input.
+        let Some(x) = context.input(0) else { return channels_first(context) };
+        context.inputs[0] = Some(context.apply(Op::MoveAxis { from: -1, to: 1 }, &[x])?);
+        let result = channels_first(context)?[0];
+        Ok(vec![context.apply(Op::MoveAxis { from: 1, to: -1 }, &[result])?])
     })
 }

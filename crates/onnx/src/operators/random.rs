@@ -1,138 +1,193 @@
-//! Random operators, all made from uniform numbers.
+//! Random operators, which are all built from uniform numbers between 0 and 1.
+//!
+//! Each node draws from a stream of its own, so that the numbers of two nodes are independent.
 
 use std::f32::consts::TAU;
 
-use super::*;
+use bandwise_graph::op::CumSum;
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
-/// The node's own seed, or else a hash of its result's name, which no other node has.
-fn stream(node: &mut Node) -> Result<u64> {
-    let seed = match &*node.proto.op_type {
-        "Dropout" => node.optional_int("seed")?.map(|seed| seed as u64),
-        _ => node.optional_float("seed")?.map(|seed| seed.to_bits().into()),
-    };
-    let name = node
-        .proto
-        .outputs
-        .iter()
-        .find(|name| !name.is_empty())
-        .into_iter()
-        .flat_map(|it| it.bytes());
-    // FNV-1a, which no release of Rust can change.
-    Ok(seed.unwrap_or(name.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    })))
-}
+use crate::context::ImportContext;
+use crate::error::Result;
+use crate::node::Node;
+use crate::recipe::{Recipe, recipe, single_output, with_inputs};
 
-/// `offset + scale * draw`, in the stated shape or in that of the input.
-fn drawn(
-    node: &mut Node,
-    [offset, scale]: [f32; 2],
-    draw: fn(&mut Site, Value, u64) -> Result<Value>,
-) -> Result<Recipe> {
-    let (stream, of) = (stream(node)?, node.optional_type("dtype")?);
-    let shape = if node.proto.op_type.ends_with("Like") {
-        None
-    } else {
-        Some(node.required("shape", Node::ints)?)
-    };
-    recipe(move |site| {
-        let (shape, usual) = match shape {
-            Some(shape) => {
-                site.exactly::<0>().and_then(|_| Ok((site.list(&shape)?, ElementType::F32)))?
-            }
-            None => site
-                .exactly()
-                .and_then(|[x]| Ok((site.shape_of(x)?, site.graph.element_type(x)?)))?,
-        };
-        let numbers = draw(site, shape, stream)?;
-        let numbers = linear::scaled(site, numbers, scale)?;
-        let numbers = site.by(Op::Add, numbers, offset)?;
-        Ok(vec![site.cast(numbers, of.unwrap_or(usual))?])
-    })
-}
-
-fn fractions(site: &mut Site, shape: Value, stream: u64) -> Result<Value> {
-    site.apply(Op::Random { stream }, &[shape])
-}
-
+/// RandomUniform and RandomUniformLike, in every opset.
 pub(super) fn uniform(node: &mut Node) -> Result<Recipe> {
-    let (low, high) = (node.float("low", 0.0)?, node.float("high", 1.0)?);
-    drawn(node, [low, high - low], fractions)
+    let low = node.float_or("low", 0.0)?;
+    let high = node.float_or("high", 1.0)?;
+    random_tensor(node, Distribution { draw: draw_uniform, scale: high - low, offset: low })
 }
 
-/// By Box and Muller's transform.
+/// RandomNormal and RandomNormalLike, in every opset.
 pub(super) fn normal(node: &mut Node) -> Result<Recipe> {
-    let moments = [node.float("mean", 0.0)?, node.float("scale", 1.0)?];
-    drawn(node, moments, |site, shape, stream| {
-        let sides = [site.scalar(1.0f32)?, fractions(site, shape, stream)?];
-        let positive = site.apply(Op::Sub, &sides)?;
-        let log = site.apply(Op::Log, &[positive])?;
-        let square = site.by(Op::Mul, log, -2.0)?;
-        let turns = fractions(site, shape, !stream)?;
-        let angle = site.by(Op::Mul, turns, TAU)?;
-        let factors = [site.apply(Op::Sqrt, &[square])?, site.apply(Op::Cos, &[angle])?];
-        site.apply(Op::Mul, &factors)
+    let mean = node.float_or("mean", 0.0)?;
+    let deviation = node.float_or("scale", 1.0)?;
+    random_tensor(node, Distribution { draw: draw_normal, scale: deviation, offset: mean })
+}
+
+/// The distribution of `draw * scale + offset`.
+struct Distribution {
+    /// Adds `f32` numbers of a standard distribution, given a shape and a stream.
+    draw: fn(&mut ImportContext, Value, u64) -> Result<Value>,
+    scale: f32,
+    offset: f32,
+}
+
+/// Translates an operator that fills a tensor from a distribution. One whose name ends in "Like" takes
+/// its shape and its default type from its input. Any other states its shape, and is `f32` by default.
+fn random_tensor(node: &mut Node, distribution: Distribution) -> Result<Recipe> {
+    let stream = read_stream(node)?;
+    let stated_type = node.element_type("dtype")?;
+    let is_like_input = node.proto.op_type.ends_with("Like");
+    let stated_shape = if is_like_input { None } else { Some(node.required("shape", Node::ints)?) };
+    single_output(move |context| {
+        let (shape, default_type) = match stated_shape {
+            Some(shape) => {
+                let [] = context.exact_inputs()?;
+                (context.list(&shape)?, ElementType::F32)
+            }
+            None => {
+                let [x] = context.exact_inputs()?;
+                (context.shape_of(x)?, context.element_type(x)?)
+            }
+        };
+        let numbers = (distribution.draw)(context, shape, stream)?;
+        let scaled = context.scale(numbers, distribution.scale)?;
+        let shifted = context.apply_with_scalar(Op::Add, scaled, distribution.offset)?;
+        context.cast(shifted, stated_type.unwrap_or(default_type))
     })
 }
 
-/// Where a number in the shape of `x` falls below a probability.
-fn chance(site: &mut Site, x: Value, probability: Value, stream: u64) -> Result<Value> {
-    let shape = site.shape_of(x)?;
-    let sides = [fractions(site, shape, stream)?, site.cast(probability, ElementType::F32)?];
-    site.apply(Op::Less, &sides)
+/// Adds uniform numbers from 0 up to, but without, 1.
+fn draw_uniform(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
+    context.apply(Op::Random { stream }, &[shape])
 }
 
+/// Adds standard normal numbers by the Box-Muller transform, `sqrt(-2 ln(1 - u)) * cos(2π v)`, where `u`
+/// and `v` are uniform. Taking `1 - u` keeps the logarithm away from 0.
+fn draw_normal(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
+    let one = context.scalar(1.0f32)?;
+    let u = draw_uniform(context, shape, stream)?;
+    let one_minus_u = context.apply(Op::Sub, &[one, u])?;
+    let logarithm = context.apply(Op::Log, &[one_minus_u])?;
+    let radius_squared = context.apply_with_scalar(Op::Mul, logarithm, -2.0)?;
+
+    let second_stream = !stream;
+    let v = draw_uniform(context, shape, second_stream)?;
+    let angle = context.apply_with_scalar(Op::Mul, v, TAU)?;
+
+    let radius = context.apply(Op::Sqrt, &[radius_squared])?;
+    let cosine = context.apply(Op::Cos, &[angle])?;
+    context.apply(Op::Mul, &[radius, cosine])
+}
+
+/// Bernoulli, from opset 15: 1 where a uniform number is below the input, and 0 elsewhere.
 pub(super) fn bernoulli(node: &mut Node) -> Result<Recipe> {
-    let (stream, of) = (stream(node)?, node.optional_type("dtype")?);
-    with_inputs(move |site, [x]| {
-        let hits = chance(site, x, x, stream)?;
-        site.cast(hits, of.unwrap_or(site.graph.element_type(x)?))
+    let stream = read_stream(node)?;
+    let stated_type = node.element_type("dtype")?;
+    with_inputs(move |context, [x]| {
+        let shape = context.shape_of(x)?;
+        let draws = draw_uniform(context, shape, stream)?;
+        let probabilities = context.cast(x, ElementType::F32)?;
+        let is_below = context.apply(Op::Less, &[draws, probabilities])?;
+        context.cast(is_below, stated_type.unwrap_or(context.element_type(x)?))
     })
 }
 
-/// A sample is the number of classes whose running probability it has passed.
+/// Multinomial, from opset 7, by inverse transform sampling: a sample is the number of classes whose
+/// cumulative probability is at most a uniform number.
 pub(super) fn multinomial(node: &mut Node) -> Result<Recipe> {
-    let (stream, of) = (stream(node)?, node.optional_type("dtype")?.unwrap_or(ElementType::I32));
-    let samples = node.size("sample_size")?.unwrap_or(1) as i64;
-    with_inputs(move |site, [x]| {
-        let (x, shape) =
-            (site.cast(x, ElementType::F32)?, [site.size_of(x, 0)?, site.list(&[samples, 1])?]);
-        let shape = site.apply(Op::Concat { axis: 0 }, &shape)?;
-        let shares = site.apply(Op::Softmax { axis: 1 }, &[x])?;
-        let totals = site.along(Op::CumSum(CumSum::new()), shares, &[1])?;
-        let totals = site.along(Op::Unsqueeze, totals, &[1])?;
-        // The last total is a little off 1.
-        let factors =
-            [fractions(site, shape, stream)?, site.along(Op::Gather { axis: 2 }, totals, &[-1])?];
-        let draws = site.apply(Op::Mul, &factors)?;
-        let passed = site.apply(Op::LessOrEqual, &[totals, draws])?;
-        let passed = site.cast(passed, of)?;
-        site.along(Op::Reduce(Reduction::Sum, Reduce::new().keep_axes(false)), passed, &[2])
+    let stream = read_stream(node)?;
+    let output_type = node.element_type("dtype")?.unwrap_or(ElementType::I32);
+    let samples = node.size_or("sample_size", 1)? as i64;
+    with_inputs(move |context, [x]| {
+        let logits = context.cast(x, ElementType::F32)?;
+
+        // The draws are `[batch, samples, 1]`, and the cumulative probabilities `[batch, 1, classes]`.
+        let batch = context.axis_size(x, 0)?;
+        let other_sizes = context.list(&[samples, 1])?;
+        let draws_shape = context.concat_lists(&[batch, other_sizes])?;
+        let probabilities = context.apply(Op::Softmax { axis: 1 }, &[logits])?;
+        let cumulative = context.apply_with_list(Op::CumSum(CumSum::new()), probabilities, &[1])?;
+        let cumulative = context.apply_with_list(Op::Unsqueeze, cumulative, &[1])?;
+
+        // Rounding leaves the total a little off 1, so the draws are scaled to it.
+        let draws = draw_uniform(context, draws_shape, stream)?;
+        let total = context.apply_with_list(Op::Gather { axis: 2 }, cumulative, &[-1])?;
+        let draws = context.apply(Op::Mul, &[draws, total])?;
+
+        let is_passed = context.apply(Op::LessOrEqual, &[cumulative, draws])?;
+        let ones_where_passed = context.cast(is_passed, output_type)?;
+        context.sum_along(ones_where_passed, 2)
     })
 }
 
-/// Outside training it keeps every element.
+/// Dropout, from opset 7. It drops elements only if its third input, `training_mode`, is true. Its mask
+/// has the input's type before opset 10, and is `bool` from then on.
 pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
-    node.without_effect(&["ratio"]);
-    let (stream, has_mask, mask_is_bool) =
-        (stream(node)?, node.has_extra_outputs(), node.opset >= 10);
-    recipe(move |site| {
-        let [x] = site.leading(2)?;
-        if let Some(trains) = site.input(2).filter(|&mode| site.constant(mode) != Some(vec![false]))
+    // Opsets with this attribute have no training mode.
+    node.ignore(&["ratio"]);
+    let stream = read_stream(node)?;
+    let has_mask = node.has_extra_outputs();
+    let mask_is_bool = node.opset >= 10;
+    recipe(move |context| {
+        let [x] = context.leading_inputs(2)?;
+        if let Some(training_mode) = context.input(2)
+            && context.constant_elements(training_mode) != Some(vec![false])
         {
-            let ratio = site.input(1).map_or_else(|| site.scalar(0.5f32), Ok)?;
-            let ratio = site.cast(ratio, ElementType::F32)?;
-            let ratio = if site.constant(trains) == Some(vec![true]) {
-                ratio
-            } else {
-                site.keep(trains, ratio, 0.0)?
-            };
-            return site.apply_optional(Op::Dropout { stream }, &[Some(x), Some(ratio)]);
-        } else if !has_mask {
+            let ratio = dropout_ratio(context, training_mode)?;
+            return context.add_node(Op::Dropout { stream }, &[Some(x), Some(ratio)]);
+        }
+
+        if !has_mask {
             return Ok(vec![x]);
         }
-        let kept = if mask_is_bool { site.scalar(true)? } else { site.scalar_like(1.0, x)? };
-        let shape = site.shape_of(x)?;
-        Ok(vec![x, site.apply(Op::Expand, &[kept, shape])?])
+        let kept =
+            if mask_is_bool { context.scalar(true)? } else { context.scalar_like(1.0, x)? };
+        let shape = context.shape_of(x)?;
+        let mask = context.apply(Op::Expand, &[kept, shape])?;
+        Ok(vec![x, mask])
     })
+}
+
+/// The share of elements that a Dropout drops, which is 0 if `training_mode` turns out to be false.
+fn dropout_ratio(context: &mut ImportContext, training_mode: Value) -> Result<Value> {
+    let ratio = match context.input(1) {
+        Some(ratio) => context.cast(ratio, ElementType::F32)?,
+        None => context.scalar(0.5f32)?,
+    };
+    if context.constant_elements(training_mode) == Some(vec![true]) {
+        return Ok(ratio);
+    }
+    context.where_or(training_mode, ratio, 0.0)
+}
+
+/// Takes a node's seed as its stream. Without one, the stream is a hash of the name of the node's
+/// result, which no other node has.
+fn read_stream(node: &mut Node) -> Result<u64> {
+    // Only Dropout's seed is an integer.
+    let seed = if node.proto.op_type == "Dropout" {
+        node.int("seed")?.map(|seed| seed as u64)
+    } else {
+        node.float("seed")?.map(|seed| u64::from(seed.to_bits()))
+    };
+    if let Some(seed) = seed {
+        return Ok(seed);
+    }
+    let result_name = node.proto.outputs.iter().find(|name| !name.is_empty());
+    Ok(fnv1a(result_name.map_or("", String::as_str)))
+}
+
+/// The 64-bit FNV-1a hash. Unlike the standard library's hash, no release of Rust can change it.
+fn fnv1a(text: &str) -> u64 {
+    const OFFSET_BASIS: u64 = 0xcbf2_9ce4_8422_2325;
+    const PRIME: u64 = 0x100_0000_01b3;
+
+    let mut hash = OFFSET_BASIS;
+    for byte in text.bytes() {
+        hash = (hash ^ u64::from(byte)).wrapping_mul(PRIME);
+    }
+    hash
 }

@@ -1,135 +1,161 @@
-//! Reductions, running totals and softmax.
+//! Reductions and cumulative sums and products.
+//!
+//! The axes of a reduction are an attribute at first. They are an input from opset 13 for ReduceSum,
+//! and from opset 18 for all the others.
 
-use super::*;
+use bandwise_graph::op::{ArgExtreme, CumSum, Reduce, Reduction};
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
-/// Reduces a value as its node says to.
-pub(super) struct Reducer {
+use crate::context::ImportContext;
+use crate::error::Result;
+use crate::node::Node;
+use crate::recipe::{Recipe, direct, direct_with_lists, single_output};
+
+const AXES_INPUT_OPSET: i64 = 18;
+const SUM_AXES_INPUT_OPSET: i64 = 13;
+
+/// ReduceSum, in every opset.
+pub(super) fn sum(node: &mut Node) -> Result<Recipe> {
+    translate(node, SUM_AXES_INPUT_OPSET, |context, reducer, x| {
+        reducer.apply(context, Reduction::Sum, x)
+    })
+}
+
+/// ReduceL2, ReduceMax, ReduceMean, ReduceMin and ReduceProd, in every opset.
+pub(super) fn plain(node: &mut Node, reduction: Reduction) -> Result<Recipe> {
+    translate(node, AXES_INPUT_OPSET, move |context, reducer, x| {
+        reducer.apply(context, reduction, x)
+    })
+}
+
+/// ReduceL1, in every opset: `sum(|x|)`.
+pub(super) fn l1(node: &mut Node) -> Result<Recipe> {
+    translate(node, AXES_INPUT_OPSET, |context, reducer, x| {
+        let magnitudes = context.apply(Op::Abs, &[x])?;
+        reducer.apply(context, Reduction::Sum, magnitudes)
+    })
+}
+
+/// ReduceSumSquare, in every opset: `sum(x²)`.
+pub(super) fn sum_square(node: &mut Node) -> Result<Recipe> {
+    translate(node, AXES_INPUT_OPSET, |context, reducer, x| {
+        let squares = context.apply(Op::Mul, &[x, x])?;
+        reducer.apply(context, Reduction::Sum, squares)
+    })
+}
+
+/// ReduceLogSum, in every opset: `log(sum(x))`.
+pub(super) fn log_sum(node: &mut Node) -> Result<Recipe> {
+    translate(node, AXES_INPUT_OPSET, |context, reducer, input| {
+        let x = integers_to_f64(context, input)?;
+        let sum = reducer.apply(context, Reduction::Sum, x)?;
+        let result = context.apply(Op::Log, &[sum])?;
+        context.cast_like(result, input)
+    })
+}
+
+/// ReduceLogSumExp, in every opset: `log(sum(exp(x - shift))) + shift`. The shift is the largest element,
+/// so that no exponential overflows, or 0 if that element is not finite.
+pub(super) fn log_sum_exp(node: &mut Node) -> Result<Recipe> {
+    translate(node, AXES_INPUT_OPSET, |context, reducer, input| {
+        let x = integers_to_f64(context, input)?;
+        let largest = reducer.keeping_axes().apply(context, Reduction::Max, x)?;
+        let magnitude = context.apply(Op::Abs, &[largest])?;
+        let is_finite = context.apply_with_scalar(Op::Less, magnitude, f32::INFINITY)?;
+        let shift = context.where_or(is_finite, largest, 0.0)?;
+
+        let shifted = context.apply(Op::Sub, &[x, shift])?;
+        let exponentials = context.apply(Op::Exp, &[shifted])?;
+        let sum = reducer.apply(context, Reduction::Sum, exponentials)?;
+        let logarithm = context.apply(Op::Log, &[sum])?;
+        // The shift's reduced axes have size 1, so reducing it again only gives it the result's shape.
+        let shift = reducer.apply(context, Reduction::Max, shift)?;
+        let result = context.apply(Op::Add, &[logarithm, shift])?;
+        context.cast_like(result, input)
+    })
+}
+
+fn integers_to_f64(context: &mut ImportContext, x: Value) -> Result<Value> {
+    if context.element_type(x)?.is_integer() { context.cast(x, ElementType::F64) } else { Ok(x) }
+}
+
+/// Reduces values over the axes, and with the options, that one node states.
+struct Reducer {
     options: Reduce,
     axes: Option<Value>,
 }
 
 impl Reducer {
-    fn apply(&self, site: &mut Site, kind: Reduction, x: Value) -> Result<Value> {
-        Ok(site.apply_optional(Op::Reduce(kind, self.options.clone()), &[Some(x), self.axes])?[0])
+    fn apply(&self, context: &mut ImportContext, reduction: Reduction, x: Value) -> Result<Value> {
+        context.apply_optional(Op::Reduce(reduction, self.options.clone()), &[Some(x), self.axes])
+    }
+
+    /// A reducer over the same axes that keeps them, with size 1.
+    fn keeping_axes(&self) -> Self {
+        Self { options: self.options.clone().keep_axes(true), axes: self.axes }
     }
 }
 
-/// The axes are an input from the opset `axes_input_since`, and an attribute before.
-fn reducing(
+/// Translates a reduction whose axes are an input from opset `axes_input_opset`. `formula` gets the
+/// node's reducer and its first input.
+fn translate(
     node: &mut Node,
-    axes_input_since: i64,
-    steps: impl FnOnce(&mut Site, Reducer, Value) -> Result<Value> + 'static,
+    axes_input_opset: i64,
+    formula: impl FnOnce(&mut ImportContext, Reducer, Value) -> Result<Value> + 'static,
 ) -> Result<Recipe> {
-    let has_input = node.opset >= axes_input_since;
-    let options = Reduce::new().keep_axes(node.flag("keepdims", true)?);
-    let options = options.empty_means_none(has_input && node.flag("noop_with_empty_axes", false)?);
-    let listed = if has_input { None } else { node.ints("axes")? };
-    recipe(move |site| {
-        let [x] = site.leading(usize::from(has_input))?;
-        let axes = listed.map(|axes| site.list(&axes)).transpose()?.or(site.input(1));
-        Ok(vec![steps(site, Reducer { options, axes }, x)?])
+    let options = Reduce::new().keep_axes(node.flag_or("keepdims", true)?);
+    if node.opset >= axes_input_opset {
+        let options = options.empty_means_none(node.flag_or("noop_with_empty_axes", false)?);
+        return single_output(move |context| {
+            let [x] = context.leading_inputs(1)?;
+            let axes = context.input(1);
+            formula(context, Reducer { options, axes }, x)
+        });
+    }
+    let axes = node.ints("axes")?;
+    single_output(move |context| {
+        let [x] = context.exact_inputs()?;
+        let axes = context.optional_list(axes.as_deref())?;
+        formula(context, Reducer { options, axes }, x)
     })
 }
 
-pub(super) fn reduce(node: &mut Node, kind: Reduction, axes_input_since: i64) -> Result<Recipe> {
-    reducing(node, axes_input_since, move |site, reducer, x| reducer.apply(site, kind, x))
+/// ArgMax, in every opset.
+pub(super) fn arg_max(node: &mut Node) -> Result<Recipe> {
+    direct(Op::ArgMax(arg_extreme_options(node)?))
 }
 
-pub(super) fn l1(node: &mut Node) -> Result<Recipe> {
-    reducing(node, 18, |site, reducer, x| {
-        site.apply(Op::Abs, &[x]).and_then(|it| reducer.apply(site, Reduction::Sum, it))
-    })
+/// ArgMin, in every opset.
+pub(super) fn arg_min(node: &mut Node) -> Result<Recipe> {
+    direct(Op::ArgMin(arg_extreme_options(node)?))
 }
 
-pub(super) fn sum_square(node: &mut Node) -> Result<Recipe> {
-    reducing(node, 18, |site, reducer, x| {
-        site.apply(Op::Mul, &[x, x]).and_then(|it| reducer.apply(site, Reduction::Sum, it))
-    })
-}
-
-/// Takes `steps` in `f64` if `x` holds integers.
-fn in_floats(
-    site: &mut Site,
-    x: Value,
-    steps: impl FnOnce(&mut Site, Value) -> Result<Value>,
-) -> Result<Value> {
-    let of = site.graph.element_type(x)?;
-    let x = site.cast(x, if of.is_integer() { ElementType::F64 } else { of })?;
-    steps(site, x).and_then(|result| site.cast(result, of))
-}
-
-pub(super) fn log_sum(node: &mut Node) -> Result<Recipe> {
-    reducing(node, 18, |site, reducer, x| {
-        in_floats(site, x, |site, x| {
-            reducer.apply(site, Reduction::Sum, x).and_then(|it| site.apply(Op::Log, &[it]))
-        })
-    })
-}
-
-pub(super) fn log_sum_exp(node: &mut Node) -> Result<Recipe> {
-    reducing(node, 18, |site, reducer, x| {
-        in_floats(site, x, |site, x| {
-            let keeping = Reducer { options: reducer.options.clone().keep_axes(true), ..reducer };
-            let largest = keeping.apply(site, Reduction::Max, x)?;
-            let size = site.apply(Op::Abs, &[largest])?;
-            let is_finite = site.by(Op::Less, size, f32::INFINITY)?;
-            let shift = site.keep(is_finite, largest, 0.0)?;
-            let shifted = site.apply(Op::Sub, &[x, shift])?;
-            let terms = site.apply(Op::Exp, &[shifted])?;
-            let sum = reducer.apply(site, Reduction::Sum, terms)?;
-            let parts = [site.apply(Op::Log, &[sum])?, reducer.apply(site, Reduction::Max, shift)?];
-            site.apply(Op::Add, &parts)
-        })
-    })
-}
-
-pub(super) fn arg_extreme(node: &mut Node) -> Result<ArgExtreme> {
+fn arg_extreme_options(node: &mut Node) -> Result<ArgExtreme> {
     Ok(ArgExtreme::new()
-        .axis(node.axis("axis", 0)?)
-        .keep_axis(node.flag("keepdims", true)?)
-        .last(node.flag("select_last_index", false)?))
+        .axis(node.axis_or("axis", 0)?)
+        .keep_axis(node.flag_or("keepdims", true)?)
+        .last(node.flag_or("select_last_index", false)?))
 }
 
-pub(super) fn running(node: &mut Node) -> Result<CumSum> {
-    Ok(CumSum::new()
-        .exclusive(node.flag("exclusive", false)?)
-        .reverse(node.flag("reverse", false)?))
+/// CumSum, from opset 11.
+pub(super) fn cum_sum(node: &mut Node) -> Result<Recipe> {
+    direct(Op::CumSum(cumulative_options(node)?))
 }
 
+/// CumProd, from opset 26.
+pub(super) fn cum_prod(node: &mut Node) -> Result<Recipe> {
+    direct(Op::CumProd(cumulative_options(node)?))
+}
+
+fn cumulative_options(node: &mut Node) -> Result<CumSum> {
+    let is_exclusive = node.flag_or("exclusive", false)?;
+    let is_reversed = node.flag_or("reverse", false)?;
+    Ok(CumSum::new().exclusive(is_exclusive).reverse(is_reversed))
+}
+
+/// LogCumSumExp, from opset 29.
 pub(super) fn log_cum_sum_exp(node: &mut Node) -> Result<Recipe> {
-    with_lists(
-        Op::LogCumSumExp(CumSum::new()),
-        [Some(vec![node.optional_int("axis")?.unwrap_or(0)])],
-    )
-}
-
-/// Before opset 13 it runs over all the axes from `axis` on, together.
-pub(super) fn softmax(
-    node: &mut Node,
-    along: fn(&mut Site, Value, isize) -> Result<Value>,
-) -> Result<Recipe> {
-    softmax_at(node.opset, node.axis("axis", if node.opset >= 13 { -1 } else { 1 })?, along)
-}
-
-pub(super) fn softmax_at(
-    opset: i64,
-    axis: isize,
-    along: fn(&mut Site, Value, isize) -> Result<Value>,
-) -> Result<Recipe> {
-    let is_single = opset >= 13 || axis == -1;
-    with_inputs(move |site, [x]| {
-        if is_single {
-            return along(site, x, axis);
-        }
-        let rows = site.apply(Op::Flatten { axis }, &[x])?;
-        let (rows, shape) = (along(site, rows, -1)?, site.shape_of(x)?);
-        site.reshape(rows, shape)
-    })
-}
-
-pub(super) fn hardmax(site: &mut Site, x: Value, axis: isize) -> Result<Value> {
-    let first = site.apply(Op::ArgMax(ArgExtreme::new().axis(axis)), &[x])?;
-    let (shape, count) = (site.shape_of(x)?, site.shape_of(first)?);
-    let inputs = [site.full(shape, 0.0, x)?, first, site.full(count, 1.0, x)?];
-    site.apply(Op::ScatterElements { axis, reduction: None }, &inputs)
+    let axis = node.int_or("axis", 0)?;
+    direct_with_lists(Op::LogCumSumExp(CumSum::new()), vec![Some(vec![axis])])
 }

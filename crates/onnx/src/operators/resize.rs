@@ -1,129 +1,142 @@
-//! Resize in its several forms, and the operators that sample images.
+//! Resize, and its older form Upsample.
 
-use super::*;
+use bandwise_graph::op::{Aspect, Coordinates, Interpolation, Resize, Rounding};
+use bandwise_graph::{Op, Value};
 
+use crate::context::ImportContext;
+use crate::error::Result;
+use crate::node::{Node, to_axis};
+use crate::recipe::{Recipe, recipe, with_inputs};
+
+const ROUNDINGS: [(&str, Rounding); 4] = [
+    ("round_prefer_floor", Rounding::HalfDown),
+    ("round_prefer_ceil", Rounding::HalfUp),
+    ("floor", Rounding::Floor),
+    ("ceil", Rounding::Ceil),
+];
+
+const TRANSFORMATIONS: [(&str, Transformation); 7] = [
+    ("half_pixel", Transformation::Whole(Coordinates::HalfPixel)),
+    ("half_pixel_symmetric", Transformation::Whole(Coordinates::HalfPixelSymmetric)),
+    ("pytorch_half_pixel", Transformation::Whole(Coordinates::PytorchHalfPixel)),
+    ("tf_half_pixel_for_nn", Transformation::Whole(Coordinates::TfHalfPixelForNearest)),
+    ("align_corners", Transformation::Whole(Coordinates::AlignCorners)),
+    ("asymmetric", Transformation::Whole(Coordinates::Asymmetric)),
+    ("tf_crop_and_resize", Transformation::Crop),
+];
+
+const ASPECTS: [(&str, Aspect); 3] = [
+    ("stretch", Aspect::Stretch),
+    ("not_larger", Aspect::NotLarger),
+    ("not_smaller", Aspect::NotSmaller),
+];
+
+/// How the output's positions map to the input's.
+#[derive(Clone, Copy)]
+enum Transformation {
+    /// The whole input is resized, and the region of interest is ignored.
+    Whole(Coordinates),
+    /// The output's corners lie on those of the region of interest.
+    Crop,
+}
+
+/// Resize, from opset 10. From opset 11 its inputs are the image, the region of interest, the scales and
+/// the sizes.
 pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
     if node.opset < 11 {
-        return first_resize(node);
+        return resize_in_opset_10(node);
     }
-    let roundings = [
-        ("round_prefer_floor", Rounding::HalfDown),
-        ("round_prefer_ceil", Rounding::HalfUp),
-        ("floor", Rounding::Floor),
-        ("ceil", Rounding::Ceil),
-    ];
-    let nearest = Interpolation::Nearest(node.choice("nearest_mode", &roundings)?);
-    let (antialias, exclude_outside) =
-        (node.flag("antialias", false)?, node.flag("exclude_outside", false)?);
-    let cubic =
-        Interpolation::Cubic { coefficient: node.float("cubic_coeff_a", -0.75)?, exclude_outside };
+    let nearest = Interpolation::Nearest(node.choice("nearest_mode", &ROUNDINGS)?);
+    let antialias = node.flag_or("antialias", false)?;
+    let exclude_outside = node.flag_or("exclude_outside", false)?;
+    let coefficient = node.float_or("cubic_coeff_a", -0.75)?;
+    let cubic = Interpolation::Cubic { coefficient, exclude_outside };
     let modes = [("nearest", nearest), ("linear", Interpolation::Linear), ("cubic", cubic)];
-    let coordinates = [
-        ("half_pixel", Some(Coordinates::HalfPixel)),
-        ("half_pixel_symmetric", Some(Coordinates::HalfPixelSymmetric)),
-        ("pytorch_half_pixel", Some(Coordinates::PytorchHalfPixel)),
-        ("tf_half_pixel_for_nn", Some(Coordinates::TfHalfPixelForNearest)),
-        ("align_corners", Some(Coordinates::AlignCorners)),
-        ("asymmetric", Some(Coordinates::Asymmetric)),
-        ("tf_crop_and_resize", None),
-    ];
-    let aspects = [
-        ("stretch", Aspect::Stretch),
-        ("not_larger", Aspect::NotLarger),
-        ("not_smaller", Aspect::NotSmaller),
-    ];
-    let axes: Vec<_> = node.ints("axes")?.into_iter().flatten().map(saturate).collect();
-    let coordinates = node.choice("coordinate_transformation_mode", &coordinates)?;
+
+    let axes: Vec<_> = node.ints("axes")?.unwrap_or_default().into_iter().map(to_axis).collect();
+    let transformation = node.choice("coordinate_transformation_mode", &TRANSFORMATIONS)?;
+    let coordinates = match transformation {
+        Transformation::Whole(coordinates) => coordinates,
+        Transformation::Crop => Coordinates::AlignCorners,
+    };
     let options = Resize::new()
         .interpolation(node.choice("mode", &modes)?)
-        .coordinates(coordinates.unwrap_or(Coordinates::AlignCorners))
-        .aspect(node.choice("keep_aspect_ratio_policy", &aspects)?)
+        .coordinates(coordinates)
+        .aspect(node.choice("keep_aspect_ratio_policy", &ASPECTS)?)
         .antialias(antialias)
         .exclude_outside(antialias && exclude_outside)
-        .fill(node.float("extrapolation_value", 0.0)?)
+        .fill(node.float_or("extrapolation_value", 0.0)?)
         .axes(axes);
-    recipe(move |site| {
-        let ([x], region) = (site.leading(3)?, site.input(1).filter(|_| coordinates.is_none()));
-        site.apply_optional(Op::Resize(options), &[Some(x), site.input(2), site.input(3), region])
+
+    recipe(move |context| {
+        let [x] = context.leading_inputs(3)?;
+        let region = match transformation {
+            Transformation::Whole(_) => None,
+            Transformation::Crop => context.input(1),
+        };
+        let scales = context.input(2);
+        let sizes = context.input(3);
+        context.add_node(Op::Resize(options), &[Some(x), scales, sizes, region])
     })
 }
 
-/// Whether Upsample, or Resize in opset 10, is linear rather than nearest.
-fn is_linear(node: &mut Node) -> Result<bool> {
+/// Resize in opset 10, whose nearest sample is the earlier on an axis that grows, and the later on one
+/// that shrinks. If any axis may shrink, one resize shrinks and a second one grows.
+fn resize_in_opset_10(node: &mut Node) -> Result<Recipe> {
+    let is_linear = read_is_linear(node)?;
+    with_inputs(move |context, [x, scales]| {
+        if is_linear {
+            return asymmetric_resize(context, Interpolation::Linear, x, scales);
+        }
+        let earlier = Interpolation::Nearest(Rounding::Floor);
+        let later = Interpolation::Nearest(Rounding::Ceil);
+        let may_shrink = match context.constant_elements::<f32>(scales) {
+            Some(known_scales) => known_scales.iter().any(|&scale| scale < 1.0),
+            None => true,
+        };
+        if !may_shrink {
+            return asymmetric_resize(context, earlier, x, scales);
+        }
+
+        let one = context.scalar(1.0f32)?;
+        let shrinking_scales = context.apply(Op::Min, &[scales, one])?;
+        let shrunk = asymmetric_resize(context, later, x, shrinking_scales)?;
+        let growing_scales = context.apply(Op::Max, &[scales, one])?;
+        asymmetric_resize(context, earlier, shrunk, growing_scales)
+    })
+}
+
+/// Upsample, from opset 7. Its scales are an attribute before opset 9, and an input from then on.
+pub(super) fn upsample(node: &mut Node) -> Result<Recipe> {
+    let interpolation = if read_is_linear(node)? {
+        Interpolation::Linear
+    } else {
+        Interpolation::Nearest(Rounding::Floor)
+    };
+    if node.opset >= 9 {
+        return with_inputs(move |context, [x, scales]| {
+            asymmetric_resize(context, interpolation, x, scales)
+        });
+    }
+    let scales = node.required("scales", Node::floats)?;
+    with_inputs(move |context, [x]| {
+        let scales = context.list(&scales)?;
+        asymmetric_resize(context, interpolation, x, scales)
+    })
+}
+
+/// Takes the mode of Upsample, or of Resize in opset 10, which is either linear or nearest.
+fn read_is_linear(node: &mut Node) -> Result<bool> {
     node.choice("mode", &[("nearest", false), ("linear", true), ("bilinear", true)])
 }
 
-fn asymmetric(site: &mut Site, how: Interpolation, x: Value, scales: Value) -> Result<Value> {
-    let options = Resize::new().coordinates(Coordinates::Asymmetric).interpolation(how);
-    site.apply(Op::Resize(options), &[x, scales])
-}
-
-pub(super) fn upsample(node: &mut Node) -> Result<Recipe> {
-    let nearest = Interpolation::Nearest(Rounding::Floor);
-    let how = if is_linear(node)? { Interpolation::Linear } else { nearest };
-    if node.opset >= 9 {
-        return with_inputs(move |site, [x, scales]| asymmetric(site, how, x, scales));
-    }
-    let scales = node.required("scales", Node::floats)?;
-    with_inputs(move |site, [x]| site.list(&scales).and_then(|list| asymmetric(site, how, x, list)))
-}
-
-/// In opset 10 the nearest sample is the earlier on an axis that grows, and the later on one that
-/// shrinks.
-fn first_resize(node: &mut Node) -> Result<Recipe> {
-    let linear = is_linear(node)?;
-    with_inputs(move |site, [mut x, mut scales]| {
-        if linear {
-            return asymmetric(site, Interpolation::Linear, x, scales);
-        }
-        if site.constant::<f32>(scales).is_none_or(|known| known.iter().any(|&scale| scale < 1.0)) {
-            let one = site.scalar(1.0f32)?;
-            let shrinking = site.apply(Op::Min, &[scales, one])?;
-            x = asymmetric(site, Interpolation::Nearest(Rounding::Ceil), x, shrinking)?;
-            scales = site.apply(Op::Max, &[scales, one])?;
-        }
-        asymmetric(site, Interpolation::Nearest(Rounding::Floor), x, scales)
-    })
-}
-
-pub(super) fn grid_sample(node: &mut Node) -> Result<Recipe> {
-    use Sampling::{Cubic, Linear, Nearest};
-    let modes = [
-        ("linear", Linear),
-        ("bilinear", Linear),
-        ("nearest", Nearest),
-        ("cubic", Cubic),
-        ("bicubic", Cubic),
-    ];
-    let boundaries = [
-        ("zeros", Boundary::Zeros),
-        ("border", Boundary::Border),
-        ("reflection", Boundary::Reflection),
-    ];
-    let options = GridSample::new()
-        .sampling(node.choice("mode", &modes)?)
-        .boundary(node.choice("padding_mode", &boundaries)?);
-    direct(Op::GridSample(options.align_corners(node.flag("align_corners", false)?)))
-}
-
-pub(super) fn roi_align(node: &mut Node) -> Result<Recipe> {
-    let bins =
-        [node.size("output_height")?, node.size("output_width")?].map(|size| size.unwrap_or(1));
-    let halves = [("half_pixel", true), ("output_half_pixel", false)];
-    let options = RoiAlign::new()
-        .bins(bins)
-        .samples(
-            node.optional_int("sampling_ratio")?.and_then(|it| it.try_into().ok()).unwrap_or(0),
-        )
-        .scale(node.float("spatial_scale", 1.0)?)
-        .half_pixel(node.opset >= 16 && node.choice("coordinate_transformation_mode", &halves)?)
-        .largest(node.choice("mode", &[("avg", false), ("max", true)])?);
-    direct(Op::RoiAlign(options))
-}
-
-pub(super) fn max_roi_pool(node: &mut Node) -> Result<Recipe> {
-    let Ok(bins) = node.sizes("pooled_shape")?.try_into() else {
-        invalid!("pooled_shape must have two sizes")
-    };
-    direct(Op::MaxRoiPool(RoiAlign::new().bins(bins).scale(node.float("spatial_scale", 1.0)?)))
+/// A resize in which output position `i` lies at `i / scale` in the input.
+fn asymmetric_resize(
+    context: &mut ImportContext,
+    interpolation: Interpolation,
+    x: Value,
+    scales: Value,
+) -> Result<Value> {
+    let options = Resize::new().coordinates(Coordinates::Asymmetric).interpolation(interpolation);
+    context.apply(Op::Resize(options), &[x, scales])
 }

@@ -1,66 +1,74 @@
-//! Sequences of tensors, each of which is two values in the graph.
+//! Operators on sequences of tensors. Each sequence is two values in the graph, as `Scope` explains.
 
-use super::*;
+use bandwise_graph::op::Sequence;
+use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
+use bandwise_tensor::AnyTensor;
 
-impl Site<'_> {
-    /// Tensors as they are, and each sequence as its two values.
-    pub(super) fn unpacked(&self, values: &[Value]) -> Vec<Value> {
-        values
-            .iter()
-            .flat_map(|value| [value].into_iter().chain(self.sequences.get(value)))
-            .copied()
-            .collect()
-    }
+use crate::context::{ImportContext, all_present};
+use crate::error::{Result, invalid};
+use crate::node::Node;
+use crate::recipe::{Recipe, single_output, with_inputs};
 
-    pub(super) fn is_sequence(&self, value: Value) -> bool {
-        self.sequences.contains_key(&value)
-    }
-
-    /// The inverse of [`unpacked`](Self::unpacked), given which values are sequences.
-    pub(super) fn packed(&mut self, parts: Vec<Value>, kinds: &[bool]) -> Vec<Value> {
-        let mut parts = parts.into_iter();
-        let values = kinds.iter().map_while(|&is_sequence| {
-            let value = parts.next()?;
-            if is_sequence {
-                self.sequences.insert(value, parts.next()?);
-            }
-            Some(value)
-        });
-        values.collect()
-    }
-
-    pub(super) fn empty_sequence(&mut self, of: ElementType) -> Result<Value> {
-        let parts = vec![self.graph.constant(AnyTensor::zeros(of, &[0])?), self.list::<i64>(&[])?];
-        Ok(self.packed(parts, &[true])[0])
-    }
-
-    pub(super) fn on_sequence(&mut self, action: Sequence, inputs: &[Value]) -> Result<Value> {
-        let takes = usize::from(!matches!(action, Sequence::Of | Sequence::Split { .. }));
-        if let Some(at) = (0..inputs.len()).find(|&at| self.is_sequence(inputs[at]) != (at < takes))
-        {
-            invalid!("input {at} must be a {}", if at < takes { "sequence" } else { "tensor" });
-        }
-        let inputs: Vec<_> = self.unpacked(inputs).into_iter().map(Some).collect();
-        let results = self.apply_optional(Op::Sequence(action), &inputs)?;
-        let gives_sequence = results.len() == 2;
-        Ok(self.packed(results, &[gives_sequence])[0])
-    }
+/// SequenceAt, SequenceConstruct, SequenceErase, SequenceInsert and SequenceLength, from opset 11.
+pub(super) fn operation(action: Sequence) -> Result<Recipe> {
+    single_output(move |context| {
+        let inputs = context.inputs_from(0)?;
+        apply_to_sequence(context, action, &inputs)
+    })
 }
 
-pub(super) fn act(action: Sequence) -> Result<Recipe> {
-    recipe(move |site| Ok(vec![site.on_sequence(action, &site.inputs_from(0)?)?]))
-}
-
+/// SequenceEmpty, from opset 11.
 pub(super) fn empty(node: &mut Node) -> Result<Recipe> {
-    let of = node.optional_type("dtype")?.unwrap_or(ElementType::F32);
-    with_inputs(move |site, []| site.empty_sequence(of))
+    let element_type = node.element_type("dtype")?.unwrap_or(ElementType::F32);
+    with_inputs(move |context, []| empty_sequence(context, element_type))
 }
 
+/// SplitToSequence, from opset 11.
 pub(super) fn split(node: &mut Node) -> Result<Recipe> {
-    act(Sequence::Split { axis: node.axis("axis", 0)?, keep_axis: node.flag("keepdims", true)? })
+    let axis = node.axis_or("axis", 0)?;
+    let keep_axis = node.flag_or("keepdims", true)?;
+    operation(Sequence::Split { axis, keep_axis })
 }
 
+/// ConcatFromSequence, from opset 11.
 pub(super) fn concat(node: &mut Node) -> Result<Recipe> {
-    let axis = saturate(node.required("axis", Node::optional_int)?);
-    act(Sequence::Concat { axis, new_axis: node.flag("new_axis", false)? })
+    let axis = node.required("axis", Node::axis)?;
+    let new_axis = node.flag_or("new_axis", false)?;
+    operation(Sequence::Concat { axis, new_axis })
+}
+
+/// Adds a sequence of no tensors.
+pub(super) fn empty_sequence(
+    context: &mut ImportContext,
+    element_type: ElementType,
+) -> Result<Value> {
+    let elements = context.scope.graph.constant(AnyTensor::zeros(element_type, &[0])?);
+    let shapes = context.list::<i64>(&[])?;
+    context.scope.define_sequence(elements, shapes);
+    Ok(elements)
+}
+
+/// Adds an operation on a sequence, and returns its result, which may be a tensor or a sequence.
+pub(super) fn apply_to_sequence(
+    context: &mut ImportContext,
+    action: Sequence,
+    inputs: &[Value],
+) -> Result<Value> {
+    // Two actions make a sequence of tensors. The others take a sequence as their first input.
+    let takes_sequence = !matches!(action, Sequence::Of | Sequence::Split { .. });
+    for (position, &input) in inputs.iter().enumerate() {
+        let must_be_sequence = takes_sequence && position == 0;
+        if context.scope.is_sequence(input) != must_be_sequence {
+            let kind = if must_be_sequence { "sequence" } else { "tensor" };
+            invalid!("input {position} must be a {kind}");
+        }
+    }
+
+    let operands = context.scope.unpack_sequences(inputs);
+    let results = context.add_node(Op::Sequence(action), &all_present(&operands))?;
+    if let [elements, shapes] = results[..] {
+        context.scope.define_sequence(elements, shapes);
+    }
+    Ok(results[0])
 }

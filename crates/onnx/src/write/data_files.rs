@@ -3,59 +3,77 @@
 //! They get names that no file has yet. So the model that is being replaced keeps its own data,
 //! and renaming the new model into place switches everything at once.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::message::{Message, Piece};
+use super::message::{Message, OutputFile, Piece};
 use crate::error::{Result, invalid};
+use crate::proto::KeyValue;
 
 /// A file is put together in memory, so only a single tensor makes one larger than this.
 const MAX_FILE_BYTES: u64 = 1 << 30;
-/// Engines that map external data want it to start on a page.
+/// Engines that map external data want each tensor to start on a page.
 const ALIGNMENT: u64 = 4096;
 
-pub(super) struct DataFile {
+struct DataFile {
+    /// The name by which the model refers to the file.
     name: String,
-    pub(super) path: PathBuf,
-    pub(super) content: Message,
+    content: Message,
 }
 
+/// The data files of one model. Tensors go into the last of them until it is full.
 pub(super) struct DataFiles<'a> {
-    model: &'a Path,
+    model_path: &'a Path,
+    /// The number that the next file's name is tried with.
     next_number: u64,
-    pub(super) files: Vec<DataFile>,
+    files: Vec<DataFile>,
 }
 
 impl<'a> DataFiles<'a> {
-    pub(super) fn beside(model: &'a Path) -> Self {
-        Self { model, next_number: 0, files: Vec::new() }
+    pub(super) fn beside(model_path: &'a Path) -> Self {
+        Self { model_path, next_number: 0, files: Vec::new() }
     }
 
-    /// Finds a place for a tensor's elements, and returns the keys and values that describe it.
-    pub(super) fn place(&mut self, elements: Piece) -> Result<[(&'static str, String); 3]> {
+    /// Finds a place for a tensor's elements, and returns the entries that describe it in the model.
+    pub(super) fn place(&mut self, elements: Piece) -> Result<Vec<KeyValue>> {
         let len = elements.len();
-        let fits = |file: &DataFile| file.content.len().saturating_add(len) <= MAX_FILE_BYTES;
-        let mut file = match self.files.pop_if(|file| fits(file)) {
-            Some(file) => file,
-            None => self.new_file()?,
-        };
+        let fits_last_file = self
+            .files
+            .last()
+            .is_some_and(|file| file.content.len().saturating_add(len) <= MAX_FILE_BYTES);
+        if !fits_last_file {
+            let name = self.next_free_name()?;
+            self.files.push(DataFile { name, content: Message::default() });
+        }
+        let file = self.files.last_mut().expect("a file was added if there was none");
+
         let offset = file.content.len().next_multiple_of(ALIGNMENT);
-        file.content.push(Piece::Bytes(vec![0; (offset - file.content.len()) as usize]));
+        let padding = offset - file.content.len();
+        file.content.push(Piece::Bytes(vec![0; padding as usize]));
         file.content.push(elements);
-        let location = file.name.clone();
-        self.files.push(file);
-        Ok([("location", location), ("offset", offset.to_string()), ("length", len.to_string())])
+        Ok(vec![
+            KeyValue { key: "location".to_owned(), value: file.name.clone() },
+            KeyValue { key: "offset".to_owned(), value: offset.to_string() },
+            KeyValue { key: "length".to_owned(), value: len.to_string() },
+        ])
     }
 
-    fn new_file(&mut self) -> Result<DataFile> {
-        let Some(model_name) = self.model.file_name().and_then(|name| name.to_str()) else {
-            invalid!("a model with external data needs a name in UTF-8, not {:?}", self.model);
+    pub(super) fn into_files(self) -> Vec<OutputFile> {
+        let mut files = Vec::new();
+        for DataFile { name, content } in self.files {
+            files.push(OutputFile { path: self.model_path.with_file_name(name), content });
+        }
+        files
+    }
+
+    fn next_free_name(&mut self) -> Result<String> {
+        let Some(model_name) = self.model_path.file_name().and_then(|name| name.to_str()) else {
+            invalid!("a model with external data needs a name in UTF-8, not {:?}", self.model_path);
         };
         loop {
             let name = format!("{model_name}.{}.data", self.next_number);
-            let path = self.model.with_file_name(&name);
             self.next_number += 1;
-            if path.symlink_metadata().is_err() {
-                return Ok(DataFile { name, path, content: Message::default() });
+            if self.model_path.with_file_name(&name).symlink_metadata().is_err() {
+                return Ok(name);
             }
         }
     }

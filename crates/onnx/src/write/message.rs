@@ -1,28 +1,35 @@
 //! A protocol buffer message whose length is known before its large parts are read.
 
+use std::path::PathBuf;
+
 use bandwise_tensor::AnyTensor;
 
 use crate::error::{Result, invalid};
-use crate::external::{self, Folder};
+use crate::external::{self, ModelFolder};
+use crate::proto::KeyValue;
 use crate::source::{Source, Span};
-use crate::wire::Field;
+use crate::wire::{Field, wire_type};
 
 /// The file that a model is copied from.
 pub(super) struct Original<'a> {
     pub(super) source: &'a Source<'a>,
-    pub(super) folder: &'a Folder,
+    pub(super) folder: &'a ModelFolder,
+}
+
+/// A file that is to be written.
+pub(super) struct OutputFile {
+    pub(super) path: PathBuf,
+    pub(super) content: Message,
 }
 
 /// Bytes that are to be written.
 pub(super) enum Piece {
+    /// Bytes that are in memory already.
     Bytes(Vec<u8>),
     /// A range of the original file.
     Copied(Span),
     /// A tensor's external data, in a file beside the original.
-    External {
-        entries: Vec<(String, String)>,
-        len: u64,
-    },
+    External { entries: Vec<KeyValue>, len: u64 },
     /// The elements of a row-major tensor, in little-endian order.
     Elements(AnyTensor),
 }
@@ -37,19 +44,21 @@ impl Piece {
         }
     }
 
-    /// Fills a buffer of its own length.
+    /// Copies the piece's bytes into a buffer of the same length.
     fn read(&self, original: &Original, buffer: &mut [u8]) -> Result<()> {
         match self {
             Self::Bytes(bytes) => buffer.copy_from_slice(bytes),
             Self::Copied(span) => original.source.read_at(span.start, buffer)?,
             Self::External { entries, len } => {
-                let (file, start) = external::locate(Some(original.folder), entries, *len)?;
-                file.read_at(start, buffer)?;
+                let data = external::open_data(Some(original.folder), entries, *len)?;
+                data.file.read_at(data.offset, buffer)?;
             }
             Self::Elements(tensor) => {
                 buffer.copy_from_slice(tensor.as_bytes().expect("the tensor is row-major"));
                 if cfg!(target_endian = "big") {
-                    buffer.chunks_exact_mut(tensor.element_type().size()).for_each(<[u8]>::reverse);
+                    for element in buffer.chunks_exact_mut(tensor.element_type().size()) {
+                        element.reverse();
+                    }
                 }
             }
         }
@@ -57,6 +66,7 @@ impl Piece {
     }
 }
 
+/// An encoded message, or the content of a data file, as a list of pieces.
 #[derive(Default)]
 pub(super) struct Message {
     pieces: Vec<Piece>,
@@ -76,6 +86,7 @@ impl Message {
         self.len
     }
 
+    /// Appends a piece. Neighbouring pieces of bytes are merged.
     pub(super) fn push(&mut self, piece: Piece) {
         self.len = self.len.saturating_add(piece.len());
         match (self.pieces.last_mut(), piece) {
@@ -84,42 +95,47 @@ impl Message {
         }
     }
 
-    pub(super) fn int(&mut self, number: u64, value: i64) {
-        self.field(number, Field::Varint(value as u64));
+    pub(super) fn push_int(&mut self, number: u64, value: i64) {
+        self.push_field(number, Field::Varint(value as u64));
     }
 
-    pub(super) fn text(&mut self, number: u64, text: &str) {
-        self.nested(number, Piece::Bytes(text.into()).into());
+    pub(super) fn push_text(&mut self, number: u64, text: &str) {
+        self.push_nested(number, Piece::Bytes(text.into()).into());
     }
 
-    pub(super) fn nested(&mut self, number: u64, message: Self) {
-        self.varint(number << 3 | 2);
-        self.varint(message.len);
+    pub(super) fn push_nested(&mut self, number: u64, message: Self) {
+        self.push_key(number, wire_type::LENGTH_DELIMITED);
+        self.push_varint(message.len);
         for piece in message.pieces {
             self.push(piece);
         }
     }
 
     /// Adds a field as the original file has it.
-    pub(super) fn field(&mut self, number: u64, field: Field) {
+    pub(super) fn push_field(&mut self, number: u64, field: Field) {
         match field {
             Field::Varint(value) => {
-                self.varint(number << 3);
-                self.varint(value);
+                self.push_key(number, wire_type::VARINT);
+                self.push_varint(value);
             }
             Field::Fixed64(bits) => {
-                self.varint(number << 3 | 1);
+                self.push_key(number, wire_type::FIXED64);
                 self.push(Piece::Bytes(bits.to_le_bytes().into()));
             }
-            Field::Bytes(span) => self.nested(number, Piece::Copied(span).into()),
+            Field::Bytes(span) => self.push_nested(number, Piece::Copied(span).into()),
             Field::Fixed32(bits) => {
-                self.varint(number << 3 | 5);
+                self.push_key(number, wire_type::FIXED32);
                 self.push(Piece::Bytes(bits.to_le_bytes().into()));
             }
         }
     }
 
-    fn varint(&mut self, mut value: u64) {
+    fn push_key(&mut self, number: u64, wire_type: u64) {
+        self.push_varint((number << wire_type::BITS) | wire_type);
+    }
+
+    /// Appends an integer, seven bits to a byte. The top bit of a byte says that another follows.
+    fn push_varint(&mut self, mut value: u64) {
         let mut bytes = Vec::new();
         while value >= 0x80 {
             bytes.push(value as u8 | 0x80);
@@ -129,6 +145,7 @@ impl Message {
         self.push(Piece::Bytes(bytes));
     }
 
+    /// Reads all the pieces into memory.
     pub(super) fn to_bytes(&self, original: &Original) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         let len = usize::try_from(self.len).unwrap_or(usize::MAX);

@@ -1,0 +1,386 @@
+//! Parses the messages of an ONNX file. Fields that play no part here are skipped unread.
+
+use bandwise_graph::Dim;
+
+use super::fields::{
+    attribute, attribute_type, data_location, dimension, function, graph, key_value, model, node,
+    opset, shape, sparse_tensor, tensor, tensor_type, value_info, value_type,
+};
+use super::{
+    Attribute, AttributeValue, FunctionProto, GraphProto, KeyValue, MAX_NESTING, MAX_RANK,
+    ModelProto, NodeProto, Opset, SparseData, TensorData, TensorProto, ValueInfo,
+};
+use crate::error::{Result, invalid};
+use crate::source::{Source, Span};
+use crate::wire::{Field, Reader};
+
+/// Parses a whole file, except for the elements of its tensors.
+pub(crate) fn parse_model(source: &Source) -> Result<ModelProto> {
+    refuse_other_formats(source)?;
+
+    let mut graph = None;
+    let mut opsets = Vec::new();
+    let mut metadata = Vec::new();
+    let mut functions = Vec::new();
+    let message = Field::Bytes(source.whole());
+    Reader::new(source).for_each_field(message, |reader, number, field| match number {
+        model::GRAPH => parse_graph_into(reader, field, graph.get_or_insert_default()),
+        model::OPSET_IMPORT => reader.push_parsed(&mut opsets, field, parse_opset),
+        model::METADATA_PROPS => reader.push_parsed(&mut metadata, field, parse_metadata_entry),
+        model::FUNCTIONS => reader.push_parsed(&mut functions, field, parse_function),
+        _ => Ok(()),
+    })?;
+
+    let Some(graph) = graph else {
+        invalid!("not an ONNX model, or a truncated one: it has no graph");
+    };
+    Ok(ModelProto { opsets, graph, functions, metadata })
+}
+
+/// Recognises the files that are commonly mistaken for a model, and says what to do instead.
+fn refuse_other_formats(source: &Source) -> Result<()> {
+    const SIGNATURE_BYTES: u64 = 32;
+
+    let mut start = vec![0; source.len().min(SIGNATURE_BYTES) as usize];
+    source.read_at(0, &mut start)?;
+    if start.is_empty() {
+        invalid!("not an ONNX model: it is empty");
+    } else if start.starts_with(b"version https://git-lfs") {
+        invalid!("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`");
+    } else if start.starts_with(b"PK\x03\x04") {
+        invalid!("not an ONNX model but a zip archive; export a PyTorch model with torch.onnx");
+    } else if start.get(4..8) == Some(b"ORTM") {
+        invalid!(
+            "not an ONNX model but ONNX Runtime's own .ort format; use the .onnx file that it was \
+             converted from"
+        );
+    } else if start.starts_with(b"<") {
+        invalid!("not an ONNX model but a web page or other markup; download the raw file");
+    }
+    Ok(())
+}
+
+/// Parses the name of a domain. The standard domain has two spellings, and gets the empty one.
+fn parse_domain(reader: &mut Reader, field: Field) -> Result<String> {
+    let name = reader.text(field)?;
+    Ok(if name == "ai.onnx" { String::new() } else { name })
+}
+
+fn parse_opset(reader: &mut Reader, message: Field) -> Result<Opset> {
+    let mut opset = Opset::default();
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            opset::DOMAIN => opset.domain = parse_domain(reader, field)?,
+            opset::VERSION => opset.version = field.int()?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(opset)
+}
+
+/// Adds a message's fields to a graph. Protocol buffers merge a message that occurs twice.
+fn parse_graph_into(reader: &mut Reader, message: Field, graph: &mut GraphProto) -> Result<()> {
+    reader.push(&mut graph.spans, message.span()?)?;
+    reader.for_each_field(message, |reader, number, field| match number {
+        graph::NODE => reader.push_parsed(&mut graph.nodes, field, parse_node),
+        graph::INITIALIZER => reader.push_parsed(&mut graph.initializers, field, parse_tensor),
+        graph::INPUT => reader.push_parsed(&mut graph.inputs, field, parse_value_info),
+        graph::OUTPUT => reader.push_parsed(&mut graph.outputs, field, parse_value_info),
+        graph::SPARSE_INITIALIZER => {
+            reader.push_parsed(&mut graph.initializers, field, parse_sparse_tensor)
+        }
+        _ => Ok(()),
+    })
+}
+
+fn parse_subgraph(reader: &mut Reader, message: Field) -> Result<GraphProto> {
+    if reader.subgraph_depth == MAX_NESTING {
+        invalid!("its subgraphs nest more than {MAX_NESTING} deep");
+    }
+    reader.charge(size_of::<GraphProto>() as u64)?;
+
+    let mut graph = GraphProto::default();
+    reader.subgraph_depth += 1;
+    parse_graph_into(reader, message, &mut graph)?;
+    reader.subgraph_depth -= 1;
+    Ok(graph)
+}
+
+fn parse_function(reader: &mut Reader, message: Field) -> Result<FunctionProto> {
+    let mut function = FunctionProto { span: message.span()?, ..FunctionProto::default() };
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            function::NAME => function.name = reader.text(field)?,
+            function::DOMAIN => function.domain = parse_domain(reader, field)?,
+            function::OVERLOAD => function.overload = reader.text(field)?,
+            function::INPUT => reader.push_parsed(&mut function.inputs, field, Reader::text)?,
+            function::OUTPUT => reader.push_parsed(&mut function.outputs, field, Reader::text)?,
+            function::NODE => reader.push_parsed(&mut function.nodes, field, parse_node)?,
+            function::OPSET_IMPORT => {
+                reader.push_parsed(&mut function.opsets, field, parse_opset)?
+            }
+            function::ATTRIBUTE_PROTO => {
+                reader.push_parsed(&mut function.defaults, field, parse_attribute)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(function)
+}
+
+/// Parses a node. One without a name takes that of its first output.
+fn parse_node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
+    let mut node = NodeProto { span: message.span()?, ..NodeProto::default() };
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            node::NAME => node.name = reader.text(field)?,
+            node::OP_TYPE => node.op_type = reader.text(field)?,
+            node::DOMAIN => node.domain = parse_domain(reader, field)?,
+            node::OVERLOAD => node.overload = reader.text(field)?,
+            node::INPUT => reader.push_parsed(&mut node.inputs, field, Reader::text)?,
+            node::OUTPUT => reader.push_parsed(&mut node.outputs, field, Reader::text)?,
+            node::ATTRIBUTE => reader.push_parsed(&mut node.attributes, field, parse_attribute)?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+
+    node.inputs.shrink_to_fit();
+    node.outputs.shrink_to_fit();
+    if node.name.is_empty()
+        && let Some(output) = node.outputs.first()
+    {
+        node.name = output.clone();
+    }
+    Ok(node)
+}
+
+/// The fields that may hold an attribute's value. They come in any order, so which of them counts is
+/// known only at the end. A field that has its type's default value may be left out of the file.
+#[derive(Default)]
+struct AttributeFields {
+    attribute_type: i64,
+    /// The name of the enclosing function's attribute that this one stands for, if not empty.
+    reference: String,
+    float: f32,
+    int: i64,
+    text: Option<Field>,
+    /// A tensor or a graph.
+    message: Option<Field>,
+    floats: Vec<f32>,
+    ints: Vec<i64>,
+    texts: Vec<String>,
+}
+
+fn parse_attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
+    let mut name = String::new();
+    let mut fields = AttributeFields::default();
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            attribute::NAME => name = reader.text(field)?,
+            attribute::TYPE => fields.attribute_type = field.int()?,
+            attribute::REF_ATTR_NAME => fields.reference = reader.text(field)?,
+            attribute::FLOAT => fields.float = field.float()?,
+            attribute::INT => fields.int = field.int()?,
+            attribute::STRING => fields.text = Some(field),
+            attribute::TENSOR | attribute::GRAPH | attribute::SPARSE_TENSOR => {
+                fields.message = Some(field);
+            }
+            attribute::FLOATS => reader.push_floats(&mut fields.floats, field)?,
+            attribute::INTS => reader.push_ints(&mut fields.ints, field)?,
+            attribute::STRINGS => {
+                reader.push_parsed(&mut fields.texts, field, Reader::lossy_text)?
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(Attribute { name, value: attribute_value(reader, fields)? })
+}
+
+fn attribute_value(reader: &mut Reader, fields: AttributeFields) -> Result<AttributeValue> {
+    if !fields.reference.is_empty() {
+        return Ok(AttributeValue::Reference(fields.reference));
+    }
+    let empty = Field::Bytes(Span::default());
+    let message = fields.message.unwrap_or(empty);
+    let value = match fields.attribute_type {
+        attribute_type::FLOAT => AttributeValue::Float(fields.float),
+        attribute_type::INT => AttributeValue::Int(fields.int),
+        attribute_type::STRING => match reader.text(fields.text.unwrap_or(empty)) {
+            Ok(text) => AttributeValue::Text(text),
+            // Custom operators keep arbitrary bytes here, and should be refused by name.
+            Err(_) => AttributeValue::Other,
+        },
+        attribute_type::TENSOR => AttributeValue::Tensor(Box::new(parse_tensor(reader, message)?)),
+        attribute_type::SPARSE_TENSOR => {
+            AttributeValue::Tensor(Box::new(parse_sparse_tensor(reader, message)?))
+        }
+        attribute_type::GRAPH => AttributeValue::Graph(Box::new(parse_subgraph(reader, message)?)),
+        attribute_type::FLOATS => AttributeValue::Floats(fields.floats),
+        attribute_type::INTS => AttributeValue::Ints(fields.ints),
+        attribute_type::STRINGS => AttributeValue::Texts(fields.texts),
+        _ => AttributeValue::Other,
+    };
+    Ok(value)
+}
+
+fn parse_tensor(reader: &mut Reader, message: Field) -> Result<TensorProto> {
+    reader.charge(size_of::<TensorProto>() as u64)?;
+
+    // The elements are in the message's repeated fields, unless it turns out to have raw or external
+    // data.
+    let data = TensorData::Fields(message.span()?);
+    let mut tensor = TensorProto { data, ..TensorProto::default() };
+    let mut dims = Vec::new();
+    let mut external_entries = Vec::new();
+    let mut is_external = false;
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            tensor::NAME => tensor.name = reader.text(field)?,
+            tensor::DIMS => reader.push_ints(&mut dims, field)?,
+            tensor::DATA_TYPE => tensor.data_type = field.int()?,
+            tensor::RAW_DATA => {
+                if let Field::Bytes(span) = field
+                    && span.len > 0
+                {
+                    tensor.data = TensorData::Raw(span);
+                }
+            }
+            tensor::EXTERNAL_DATA => {
+                reader.push_parsed(&mut external_entries, field, parse_external_entry)?;
+            }
+            tensor::DATA_LOCATION => is_external = field.int()? == data_location::EXTERNAL,
+            _ => {}
+        }
+        Ok(())
+    })?;
+
+    if is_external {
+        tensor.data = TensorData::External(external_entries);
+    }
+    tensor.shape = checked_shape(&tensor.name, &dims)?;
+    Ok(tensor)
+}
+
+/// Parses a sparse tensor, which has the name and the type of its values.
+fn parse_sparse_tensor(reader: &mut Reader, message: Field) -> Result<TensorProto> {
+    let mut sparse = SparseData::default();
+    let mut dims = Vec::new();
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            sparse_tensor::VALUES => sparse.values = parse_tensor(reader, field)?,
+            sparse_tensor::INDICES => sparse.indices = parse_tensor(reader, field)?,
+            sparse_tensor::DIMS => reader.push_ints(&mut dims, field)?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+
+    Ok(TensorProto {
+        name: sparse.values.name.clone(),
+        data_type: sparse.values.data_type,
+        shape: checked_shape(&sparse.values.name, &dims)?,
+        data: TensorData::Sparse(Box::new(sparse)),
+    })
+}
+
+fn checked_shape(name: &str, dims: &[i64]) -> Result<Vec<usize>> {
+    if dims.len() > MAX_RANK {
+        invalid!("tensor {name:?} has {} axes, and the limit is {MAX_RANK}", dims.len());
+    }
+    let Ok(shape) = dims.iter().map(|&size| usize::try_from(size)).collect() else {
+        invalid!("tensor {name:?} has the impossible shape {dims:?}");
+    };
+    Ok(shape)
+}
+
+fn parse_external_entry(reader: &mut Reader, message: Field) -> Result<KeyValue> {
+    parse_key_value(reader, message, Reader::text)
+}
+
+/// Parses metadata leniently, so that no model is refused for what its author has attached.
+fn parse_metadata_entry(reader: &mut Reader, message: Field) -> Result<KeyValue> {
+    parse_key_value(reader, message, Reader::lossy_text)
+}
+
+fn parse_key_value<'a>(
+    reader: &mut Reader<'a>,
+    message: Field,
+    parse_text: fn(&mut Reader<'a>, Field) -> Result<String>,
+) -> Result<KeyValue> {
+    let mut entry = KeyValue::default();
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            key_value::KEY => entry.key = parse_text(reader, field)?,
+            key_value::VALUE => entry.value = parse_text(reader, field)?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(entry)
+}
+
+fn parse_value_info(reader: &mut Reader, message: Field) -> Result<ValueInfo> {
+    let mut info = ValueInfo::default();
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            value_info::NAME => info.name = reader.text(field)?,
+            value_info::TYPE => parse_type_into(reader, field, &mut info)?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(info)
+}
+
+fn parse_type_into(reader: &mut Reader, message: Field, info: &mut ValueInfo) -> Result<()> {
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            value_type::TENSOR => parse_tensor_type_into(reader, field, info)?,
+            value_type::SEQUENCE
+            | value_type::MAP
+            | value_type::OPAQUE
+            | value_type::SPARSE_TENSOR
+            | value_type::OPTIONAL => info.is_container = true,
+            _ => {}
+        }
+        Ok(())
+    })
+}
+
+fn parse_tensor_type_into(reader: &mut Reader, message: Field, info: &mut ValueInfo) -> Result<()> {
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            tensor_type::ELEM_TYPE => info.data_type = field.int()?,
+            tensor_type::SHAPE => info.shape = Some(parse_shape(reader, field)?),
+            _ => {}
+        }
+        Ok(())
+    })
+}
+
+fn parse_shape(reader: &mut Reader, message: Field) -> Result<Vec<Dim>> {
+    let mut dims = Vec::new();
+    reader.for_each_field(message, |reader, number, field| match number {
+        shape::DIM => reader.push_parsed(&mut dims, field, parse_dim),
+        _ => Ok(()),
+    })?;
+    Ok(dims)
+}
+
+fn parse_dim(reader: &mut Reader, message: Field) -> Result<Dim> {
+    let mut dim = Dim::Any;
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            // Paddle2ONNX writes -1 for a dynamic size.
+            dimension::VALUE => dim = usize::try_from(field.int()?).map_or(Dim::Any, Dim::Fixed),
+            dimension::PARAM if field.span()?.len > 0 => dim = Dim::Named(reader.text(field)?),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(dim)
+}
