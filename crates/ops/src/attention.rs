@@ -1,6 +1,6 @@
 //! Turning rows of attention scores into weights: scale, mask and softmax, in place.
 
-use bandwise_simd::math::exp_of_non_positive;
+use bandwise_simd::math::exp_of_negative;
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_view::{View, ViewMut};
 
@@ -199,7 +199,7 @@ fn exponentiate<S: Simd>(
         let maximum = simd.splat(maximum);
         let mut sum = *lanes;
         for scores in row.chunks_exact_mut(LANES) {
-            let power = exp_of_non_positive(simd.load(scores) - maximum);
+            let power = exp_of_negative(simd.load(scores) - maximum);
             sum = sum + power;
             power.store(scores);
         }

@@ -107,7 +107,7 @@ fn softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> 
     let maxima = maxima.into_view();
     let inputs = [input.erased(), Some(Input::new(&maxima))];
     Zip::new("softmax", isa, inputs, Output::new(&mut output))
-        .vectors(vector_function!(|x, max| math::exp_of_non_positive(x - max)))?;
+        .vectors(vector_function!(|x, max| math::exp_of_negative(x - max)))?;
 
     reduce(isa, Reduction::Sum, output.view(), &[axis], sums.reborrow())?;
     map(isa, Unary::Reciprocal, Operand::Output, sums.reborrow())?;
@@ -156,8 +156,7 @@ impl<const LOGARITHM: bool> Kernel for FusedSoftmax<'_, LOGARITHM> {
         let mut sums = [1.0; MAX_GROUP_ROWS];
         for ((row, &max), sum) in group.iter().zip(&maxima).zip(&mut sums) {
             let step = always_inline!(|lanes, first, count| {
-                let power =
-                    math::exp_of_non_positive(row.read(simd, first, count) - simd.splat(max));
+                let power = math::exp_of_negative(row.read(simd, first, count) - simd.splat(max));
                 if !LOGARITHM {
                     row.write(first, count, power);
                 }

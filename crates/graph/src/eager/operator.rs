@@ -28,7 +28,7 @@ fn first_output(
     executor: &Executor,
     op: Op,
     inputs: &[AnyTensor],
-) -> Result<AnyTensor, crate::Error> {
+) -> Result<AnyTensor, crate::error::Error> {
     // The inputs are the values numbered from 0, and the output is the next. Since the node has
     // only that one, an operator may skip the work of its other outputs.
     let input_values = (0..inputs.len()).map(Some).collect();

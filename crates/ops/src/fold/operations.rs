@@ -75,7 +75,7 @@ impl VectorOperation for ExpSum {
 
     #[inline(always)]
     fn step<V: F32x16>(sum: V, x: V, largest: V) -> V {
-        sum + math::exp_of_non_positive(x - largest)
+        sum + math::exp_of_negative(x - largest)
     }
 }
 

@@ -54,7 +54,7 @@ pub fn exp<V: F32x16>(x: V) -> V {
 /// A cheaper [`exp`] for `x <= 0`, as softmax needs it. The bits are the same down to
 /// `x = -87.6`, where the result is subnormal already; from -87.7 on it is zero.
 #[inline(always)]
-pub fn exp_of_non_positive<V: F32x16>(x: V) -> V {
+pub fn exp_of_negative<V: F32x16>(x: V) -> V {
     let Reduced { r, biased_n } = reduce(x.at_least(x.filled(-88.0)), 1.0, EXPONENT_BIAS);
     polynomial(r, EXP) * biased_n.bits_shl(MANTISSA_BITS)
 }

@@ -3,7 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2};
 
 use super::exponential::LN_2_REST;
-use super::{MANTISSA_BITS, exp_of_non_positive, polynomial};
+use super::{MANTISSA_BITS, exp_of_negative, polynomial};
 use crate::F32x16;
 
 /// The natural logarithm, within 1.5 ULP. Zero gives minus infinity, and a negative number NaN.
@@ -63,6 +63,6 @@ pub fn softplus<V: F32x16>(x: V) -> V {
     // With e = e^-|x|, the result is max(x, 0) + ln(1 + e). Past 32 the second term is lost in x,
     // and would only risk being subnormal.
     let minus_magnitude = x.at_most(x.filled(32.0)).bits_or(x.filled(-0.0));
-    let e = exp_of_non_positive(minus_magnitude);
+    let e = exp_of_negative(minus_magnitude);
     x.at_least(x.filled(0.0)) + (polynomial(e, CURVE) * e).mul_add(e, e)
 }

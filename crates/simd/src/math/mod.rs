@@ -31,7 +31,7 @@ mod power;
 mod trigonometry;
 
 pub use error_function::{erf, gelu};
-pub use exponential::{elu, exp, exp_of_non_positive, gelu_tanh, mish, sigmoid, silu, tanh};
+pub use exponential::{elu, exp, exp_of_negative, gelu_tanh, mish, sigmoid, silu, tanh};
 pub use logarithm::{log, softplus};
 pub use piecewise::{hard_sigmoid, hard_swish, leaky_relu};
 pub use power::{pow, pow_f64};

@@ -204,7 +204,7 @@ fn tails_reach_exactly_zero() {
 }
 
 #[test]
-fn exp_of_non_positive_is_exp_until_it_is_zero() {
+fn exp_of_negative_is_exp_until_it_is_zero() {
     struct Check;
 
     impl Kernel for Check {
@@ -214,10 +214,10 @@ fn exp_of_non_positive_is_exp_until_it_is_zero() {
         fn run<S: Simd>(self, simd: S) {
             for step in 0..=8760 {
                 let x = simd.splat(step as f32 * -0.01);
-                assert_eq!(math::exp_of_non_positive(x).to_array(), math::exp(x).to_array());
+                assert_eq!(math::exp_of_negative(x).to_array(), math::exp(x).to_array());
             }
             for x in [-87.7, -1e4, f32::NEG_INFINITY] {
-                assert_eq!(math::exp_of_non_positive(simd.splat(x)).to_array(), [0.0; LANES]);
+                assert_eq!(math::exp_of_negative(simd.splat(x)).to_array(), [0.0; LANES]);
             }
         }
     }
