@@ -1,7 +1,7 @@
 //! Direct convolution and its weight gradient, with Winograd off, on each distinct layer of
 //! ResNet-50 at 224×224.
 
-use bandwise_conv::{Geometry, WeightGradient};
+use bandwise_conv::{BatchSizes, Geometry, WeightGradient};
 use bandwise_simd::Isa;
 use bandwise_tensor::Executor;
 use bandwise_tensor::prelude::*;
@@ -109,9 +109,14 @@ fn time_convolution(harness: &mut Harness, layer: Layer) {
 fn time_weight_gradient(harness: &mut Harness, layer: Layer) {
     let output_side = layer.output_side();
     let geometry = Geometry::new().stride([layer.stride; 2]);
-    let sizes = [[layer.side; 2], [output_side; 2], [layer.padding(); 2]];
+    let sizes = BatchSizes {
+        images: GRADIENT_BATCH,
+        input: [layer.side; 2],
+        output: [output_side; 2],
+        pad_before: [layer.padding(); 2],
+    };
     let gradient =
-        WeightGradient::new(&layer.weight_shape(), geometry, GRADIENT_BATCH, sizes, false).unwrap();
+        WeightGradient::new(&layer.weight_shape(), geometry, sizes).unwrap().winograd(false);
 
     let input = noise(&[GRADIENT_BATCH, layer.side, layer.side, layer.inputs]);
     let output_gradient = noise(&[GRADIENT_BATCH, output_side, output_side, layer.outputs]);
@@ -123,8 +128,16 @@ fn time_weight_gradient(harness: &mut Harness, layer: Layer) {
     let multiply_adds = GRADIENT_BATCH * layer.multiply_adds_per_image();
     let mut case = harness.arithmetic("weight gradient", &name, multiply_adds);
     case.time(BANDWISE, || {
-        let operands = [&input.view(), &output_gradient.view()];
         let origin = [0; 4];
-        gradient.compute(Isa::best(), operands, origin, sums.view_mut(), scratch).unwrap()
+        gradient
+            .compute(
+                Isa::best(),
+                &input.view(),
+                &output_gradient.view(),
+                origin,
+                sums.view_mut(),
+                scratch,
+            )
+            .unwrap()
     });
 }

@@ -79,7 +79,8 @@ fn multiply_tiles(unit: TileUnit) {
         starts: None,
         sums: sums.0.as_mut_ptr(),
         sums_step: 2 * TILE_ROW_BYTES,
-        ahead: (std::ptr::null(), 0),
+        prefetch_from: std::ptr::null(),
+        prefetch_lines: 0,
     };
     for _ in 0..TILE_REPETITIONS {
         // SAFETY: the buffers hold one tile of rows, two panels and four tiles of sums.
@@ -97,7 +98,7 @@ pub(crate) fn run(harness: &mut Harness) {
 fn time_peaks(harness: &mut Harness) {
     let threads = rayon::current_num_threads();
 
-    let unit = Unit::of_bytes(Isa::best());
+    let unit = Unit::of_int8(Isa::best());
     let multiply_adds = STEPS * LANES * unit.lane().group() * threads;
     let mut case = harness.arithmetic("peak", "int8 in registers", multiply_adds);
     case.time("dot product", || rayon::broadcast(|_| unit.select(Chains)));

@@ -10,7 +10,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use bandwise::band::raw::{Event, LOOKBACK, Program, Work};
+use bandwise::band::executor::{Event, LOOKBACK, StepTasks};
+use bandwise::band::program::{Program, Work};
 use bandwise::prelude::*;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -83,10 +84,11 @@ struct Step {
 
 fn steps_of(program: &Program) -> Vec<Step> {
     let mut steps = Vec::new();
-    for (step, (tasks, workers)) in program.steps().iter().zip(&program.tasks().steps) {
+    for (step, StepTasks { tasks, workers }) in program.steps().iter().zip(program.tasks().steps())
+    {
         let group_size = match &step.work {
-            Work::Chain(schedule) => schedule.division().2,
-            Work::Stage(..) => 1,
+            Work::Chain(schedule) => schedule.group_size(),
+            Work::Stage { .. } => 1,
         };
         steps.push(Step { tasks: tasks.clone(), workers: *workers, group_size });
     }
@@ -214,7 +216,7 @@ impl<'a> Replay<'a> {
             Some(earlier_step) => self.step_ends[earlier_step],
             None => 0.0,
         };
-        for dependencies in &self.program.tasks().after[task] {
+        for dependencies in self.program.tasks().dependencies(task) {
             for dependency in dependencies.clone() {
                 let end = self.ends[dependency]?;
                 let known = if end.worker == owner { end.time } else { end.time + LATENCY };
