@@ -35,8 +35,8 @@ pub(crate) struct TranslatedNode {
 }
 
 impl Body {
-    /// Adds the initializers and nodes to a scope, with these values for the body's inputs, and returns
-    /// the body's outputs. `tensors` are those that were read from the file.
+    /// Adds the initializers and nodes to a scope, with these values for the body's inputs, and
+    /// returns the body's outputs. `tensors` are those that were read from the file.
     pub(crate) fn add_to(
         self,
         scope: &mut Scope,

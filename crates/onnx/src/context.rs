@@ -140,7 +140,8 @@ impl ImportContext<'_> {
         self.apply_optional(op.into(), &all_present(inputs))
     }
 
-    /// Adds an operation, with `None` for each input that is left out, and returns its first output.
+    /// Adds an operation, with `None` for each input that is left out, and returns its first
+    /// output.
     pub(crate) fn apply_optional(&mut self, op: Op, inputs: &[Option<Value>]) -> Result<Value> {
         Ok(self.add_node(op, inputs)?[0])
     }
@@ -159,7 +160,8 @@ impl ImportContext<'_> {
     }
 
     /// Adds a formula. If all the node's inputs have one half-precision type, the formula sees them
-    /// as `f32`, and only its result is rounded. This keeps attributes and counts from being rounded.
+    /// as `f32`, and only its result is rounded. This keeps attributes and counts from being
+    /// rounded.
     pub(crate) fn with_halves_widened(
         &mut self,
         formula: impl FnOnce(&mut Self) -> Result<Value>,

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-/// Why a model could not be loaded or written. The message names the file, the node or tensor, and the cause.
+/// Why a model could not be loaded or written. The message names the file, the node or tensor, and
+/// the cause.
 #[derive(Debug)]
 pub struct Error {
     path: Option<PathBuf>,
@@ -45,8 +46,8 @@ macro_rules! invalid {
 pub(crate) use invalid;
 
 impl Error {
-    /// The path of the model's file. There is none if the model was loaded from bytes, or if writing
-    /// failed.
+    /// The path of the model's file. There is none if the model was loaded from bytes, or if
+    /// writing failed.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
     }

@@ -42,8 +42,8 @@ fn switch_nodes(nodes: &mut Vec<NodeProto>, names_read: &HashSet<String>) {
 }
 
 /// Removes a batch norm's outputs after the first, which evaluation mode does not have. They are
-/// means and variances in turn. For each one that is read, this returns an Identity node that defines
-/// it as the running mean or the running variance.
+/// means and variances in turn. For each one that is read, this returns an Identity node that
+/// defines it as the running mean or the running variance.
 fn replace_statistics(norm: &mut NodeProto, names_read: &HashSet<String>) -> Vec<NodeProto> {
     let running_mean_and_variance = &norm.inputs[3..];
     let statistics = norm.outputs.iter().skip(1);

@@ -36,8 +36,8 @@ impl ModelFolder {
         Source::open(&path)
     }
 
-    /// Whether a file is a blob of the Hugging Face cache that the model is in. A blob is named by a
-    /// hash, and lies under `CACHE/models--NAME/blobs` or `CACHE/blobs`.
+    /// Whether a file is a blob of the Hugging Face cache that the model is in. A blob is named by
+    /// a hash, and lies under `CACHE/models--NAME/blobs` or `CACHE/blobs`.
     fn is_cached_blob(&self, path: &Path) -> bool {
         let Some(repository) = self.cached_repository() else { return false };
         let mut repository_and_cache = repository.ancestors().take(2);

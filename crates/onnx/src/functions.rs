@@ -52,8 +52,8 @@ impl FunctionId {
 
 struct Inliner<'a> {
     functions: HashMap<FunctionId, &'a FunctionProto>,
-    /// An estimate of the memory that inlining has taken so far. It is limited, because nested calls
-    /// can grow a model exponentially.
+    /// An estimate of the memory that inlining has taken so far. It is limited, because nested
+    /// calls can grow a model exponentially.
     copied_bytes: usize,
     /// The number of graphs that enclose the node which is being inlined.
     graph_depth: usize,
@@ -121,7 +121,8 @@ impl Inliner<'_> {
         self.charge(size_of::<NodeProto>() + size_of_val(function.opsets.as_slice()))?;
 
         // The count grows with every call, which makes the prefix unique. A random operator without
-        // a seed draws by its result's name, so a change in how bytes are counted changes its numbers.
+        // a seed draws by its result's name, so a change in how bytes are counted changes its
+        // numbers.
         let prefix = format!("{name:.64}@{}", self.copied_bytes);
         let actual_names = bind_names(caller, function, nodes);
         let call = Call { caller, function, actual_names, prefix };
@@ -162,8 +163,8 @@ impl Inliner<'_> {
         Ok(())
     }
 
-    /// Replaces each reference to one of the function's attributes by the caller's value, or else by
-    /// the function's default. If there is neither, the attribute is dropped.
+    /// Replaces each reference to one of the function's attributes by the caller's value, or else
+    /// by the function's default. If there is neither, the attribute is dropped.
     fn resolve_references(&mut self, node: &mut NodeProto, call: &Call) -> Result<()> {
         for mut attribute in std::mem::take(&mut node.attributes) {
             if let AttributeValue::Reference(name) = &attribute.value {
@@ -264,7 +265,8 @@ fn value_bytes(value: &AttributeValue) -> usize {
     size_of::<AttributeValue>() + content
 }
 
-/// A tensor's elements count too, at a byte each, because each copy of it is read from the file again.
+/// A tensor's elements count too, at a byte each, because each copy of it is read from the file
+/// again.
 fn tensor_bytes(tensor: &TensorProto) -> usize {
     const OVERHEAD_BYTES: usize = 1024;
 

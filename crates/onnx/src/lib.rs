@@ -4,8 +4,9 @@
 //! it knows no kernel.
 //!
 //! - A model that is not supported is refused before its weights are read, and one message lists
-//!   every unsupported feature. Nodes that no output needs are dropped first. No attribute is silently
-//!   ignored, except those that ONNX leaves to tools, whose names start with two underscores.
+//!   every unsupported feature. Nodes that no output needs are dropped first. No attribute is
+//!   silently ignored, except those that ONNX leaves to tools, whose names start with two
+//!   underscores.
 //! - Each weight is copied once, from the file to its tensor, on the caller's rayon pool.
 //! - [`ReadOptions`] chooses other outputs, and replaces weights. `WriteOptions`, with the feature
 //!   `write`, saves a model with tuned weights for any engine.

@@ -42,8 +42,8 @@ impl ReadOptions {
         Self { outputs: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Replaces an initializer, an Identity of one, or the tensor of a Constant node, by a tensor of
-    /// the same type and shape. The model is then in [evaluation mode](Self::evaluation_mode).
+    /// Replaces an initializer, an Identity of one, or the tensor of a Constant node, by a tensor
+    /// of the same type and shape. The model is then in [evaluation mode](Self::evaluation_mode).
     pub fn weight(mut self, name: impl Into<String>, tensor: impl Into<AnyTensor>) -> Self {
         self.weights.insert(name.into(), tensor.into());
         self
@@ -52,8 +52,8 @@ impl ReadOptions {
     /// Says whether batch norms use their running averages and dropouts drop nothing, even if the
     /// model was exported for training. With `false`, each does as the file says.
     ///
-    /// By default a model is in evaluation mode if any [weight](Self::weight) is replaced, since that
-    /// is how tuned weights are run. To train them further, choose `false`.
+    /// By default a model is in evaluation mode if any [weight](Self::weight) is replaced, since
+    /// that is how tuned weights are run. To train them further, choose `false`.
     pub fn evaluation_mode(self, evaluation_mode: bool) -> Self {
         Self { evaluation_mode: Some(evaluation_mode), ..self }
     }

@@ -3,8 +3,8 @@
 //! PyTorch stores equal weights once, and writes each of the others as an Identity of that
 //! initializer. Paddle2ONNX writes every weight as a Constant node.
 //!
-//! A node that was inlined from a function is never a weight. It has no place of its own in the file,
-//! so no tuned value could be written back to it.
+//! A node that was inlined from a function is never a weight. It has no place of its own in the
+//! file, so no tuned value could be written back to it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -67,7 +67,8 @@ pub(crate) fn separate_copies(
 }
 
 fn separate_copies_in(graph: &mut GraphProto, should_detach: &impl Fn(&str) -> bool) {
-    // The position of the initializer behind each name. Copies are added, since they may be copied too.
+    // The position of the initializer behind each name. Copies are added, since they may be copied
+    // too.
     let mut originals = HashMap::new();
     for (position, tensor) in graph.initializers.iter().enumerate() {
         if is_float(tensor) {
@@ -105,9 +106,9 @@ fn copied_initializer(node: &NodeProto, originals: &HashMap<String, usize>) -> O
 
 /// Marks the float Constant nodes that are weights.
 ///
-/// If a file has matrices or filters in Constant nodes and none among its initializers, its exporter
-/// keeps all weights that way. In any other file, Constant nodes are the literals of the model's code,
-/// except those that are replaced and those that a layer takes as its parameters.
+/// If a file has matrices or filters in Constant nodes and none among its initializers, its
+/// exporter keeps all weights that way. In any other file, Constant nodes are the literals of the
+/// model's code, except those that are replaced and those that a layer takes as its parameters.
 pub(crate) fn mark_constants(graph: &mut GraphProto, replacements: &HashMap<String, AnyTensor>) {
     let mut initializers_hold_matrices = false;
     let mut constants_hold_matrices = false;
@@ -159,8 +160,8 @@ fn collect_parameters(
     }
 }
 
-/// Whether most of a tensor's elements differ, as learned ones do. Elements repeat in a blur filter,
-/// and in the ones and zeros that an exporter gives to a norm without parameters.
+/// Whether most of a tensor's elements differ, as learned ones do. Elements repeat in a blur
+/// filter, and in the ones and zeros that an exporter gives to a norm without parameters.
 pub(crate) fn is_varied(tensor: &AnyTensor) -> bool {
     const MAX_SAMPLE_LEN: usize = 256;
 
@@ -171,8 +172,8 @@ pub(crate) fn is_varied(tensor: &AnyTensor) -> bool {
     distinct.len() > 1 && 2 * distinct.len() > sample_len
 }
 
-/// Refuses a replacement whose name is not that of an initializer or a Constant node. Such a name is
-/// likely a mistake, even if the outputs do not need the weight.
+/// Refuses a replacement whose name is not that of an initializer or a Constant node. Such a name
+/// is likely a mistake, even if the outputs do not need the weight.
 pub(crate) fn check_replacements(
     graph: &GraphProto,
     replacements: &HashMap<String, AnyTensor>,

@@ -48,8 +48,8 @@ const NEWEST_OPSET: i64 = 29;
 const STANDARD_DOMAIN: &str = "";
 const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
-/// The operators that may read a constant of under 8 bits. Any other could hand it on to be used as a
-/// zero point, with its range forgotten.
+/// The operators that may read a constant of under 8 bits. Any other could hand it on to be used as
+/// a zero point, with its range forgotten.
 const SUB_BYTE_READERS: [&str; 4] = ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather"];
 
 /// A supported ONNX operator.
@@ -59,7 +59,8 @@ struct Operator {
     translate: Translate,
 }
 
-/// A function that reads a node's attributes, and returns the recipe that adds the node to the graph.
+/// A function that reads a node's attributes, and returns the recipe that adds the node to the
+/// graph.
 type Translate = fn(&mut Node) -> Result<Recipe>;
 
 /// A row of a table of operators.
@@ -77,8 +78,8 @@ fn find_operator(domain: &str, name: &str) -> Option<&'static Operator> {
     Some(&table[position])
 }
 
-/// Translates a pruned graph. Errors and unsupported features go to `translation`, and the body is of
-/// use only if there are none.
+/// Translates a pruned graph. Errors and unsupported features go to `translation`, and the body is
+/// of use only if there are none.
 pub(crate) fn translate_graph(
     mut graph: GraphProto,
     kind: GraphKind,

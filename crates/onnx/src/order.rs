@@ -29,7 +29,8 @@ struct Visit {
     next_input: usize,
 }
 
-/// The positions of the nodes in topological order. A file that is in order already keeps its order.
+/// The positions of the nodes in topological order. A file that is in order already keeps its
+/// order.
 ///
 /// This is a depth-first search that places a node once the producers of all its inputs are placed.
 /// It keeps its own stack rather than recursing, since a chain of nodes can have any length.

@@ -1,8 +1,8 @@
 //! Recipes, which say how to add an ONNX node to the graph.
 //!
 //! An operator is imported in two phases. Its translation reads the node's attributes, before any
-//! weight is read, and returns a recipe. The recipe runs later, when the node's inputs are values in
-//! the graph. So an unsupported model is refused without reading its weights.
+//! weight is read, and returns a recipe. The recipe runs later, when the node's inputs are values
+//! in the graph. So an unsupported model is refused without reading its weights.
 //!
 //! The functions here cannot fail. They return a `Result` so that a translation can end with one.
 
@@ -35,8 +35,8 @@ pub(crate) fn with_inputs<const N: usize>(
     single_output(move |context| formula(context, context.exact_inputs()?))
 }
 
-/// The recipe of a node with exactly `N` inputs and one output, whose formula has constants that half
-/// precision must not round. See [`ImportContext::with_halves_widened`].
+/// The recipe of a node with exactly `N` inputs and one output, whose formula has constants that
+/// half precision must not round. See [`ImportContext::with_halves_widened`].
 pub(crate) fn with_widened_inputs<const N: usize>(
     formula: impl FnOnce(&mut ImportContext, [Value; N]) -> Result<Value> + 'static,
 ) -> Result<Recipe> {

@@ -23,8 +23,8 @@ pub(crate) struct Scope {
     values: HashMap<String, Value>,
     /// The shapes of each sequence, by the value of its elements.
     sequence_shapes: HashMap<Value, Value>,
-    /// The name that each weight has in the graph. A node that passes its input on, such as Identity,
-    /// gives the same value a further name in `values`.
+    /// The name that each weight has in the graph. A node that passes its input on, such as
+    /// Identity, gives the same value a further name in `values`.
     weight_names: HashMap<Value, String>,
 }
 

@@ -15,7 +15,8 @@ pub(crate) struct Span {
 
 /// The bytes of a model, or of its external data.
 ///
-/// A file is read rather than mapped, so that its pages do not add to the memory that the tensors take.
+/// A file is read rather than mapped, so that its pages do not add to the memory that the tensors
+/// take.
 pub(crate) enum Source<'a> {
     Bytes(&'a [u8]),
     File { file: File, len: u64 },

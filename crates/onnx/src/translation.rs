@@ -44,8 +44,9 @@ impl Translation {
         self.first_error.get_or_insert(error);
     }
 
-    /// Checks the types of the tensors and of the model's inputs and outputs, and returns the tensors
-    /// that are to be read. Unsupported features are reported in preference to any other error.
+    /// Checks the types of the tensors and of the model's inputs and outputs, and returns the
+    /// tensors that are to be read. Unsupported features are reported in preference to any other
+    /// error.
     pub(crate) fn finish(
         mut self,
         inputs: &[ValueInfo],

@@ -15,8 +15,8 @@ use crate::source::{Source, Span};
 use crate::types::{self, SubByteType};
 use crate::wire::{Field, Reader};
 
-/// A large tensor is read in parallel pieces of this size. It is a whole number of huge pages, so that
-/// no two threads fault the same page in at once.
+/// A large tensor is read in parallel pieces of this size. It is a whole number of huge pages, so
+/// that no two threads fault the same page in at once.
 const PIECE_BYTES: usize = 4 << 20;
 
 /// Reads tensors, or takes their replacements, on the caller's rayon pool. Most of the time goes to
@@ -35,8 +35,8 @@ pub(crate) fn read_all(
         };
         outcome.map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
     };
-    // Tensors differ widely in size, so each is a task of its own. All outcomes are collected, so that
-    // the error is that of the first bad tensor, whichever thread finishes first.
+    // Tensors differ widely in size, so each is a task of its own. All outcomes are collected, so
+    // that the error is that of the first bad tensor, whichever thread finishes first.
     let outcomes: Vec<_> = tensors.par_iter().with_max_len(1).map(read_or_replace).collect();
     outcomes.into_iter().collect()
 }
@@ -203,8 +203,8 @@ fn read_bytes(source: &Source, start: u64, bytes: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-/// The number of the repeated field that holds elements of this type. Half-precision floats and short
-/// integers are stored as wider integers with the same low bits.
+/// The number of the repeated field that holds elements of this type. Half-precision floats and
+/// short integers are stored as wider integers with the same low bits.
 fn repeated_field_number(element_type: ElementType) -> u64 {
     match element_type {
         ElementType::F32 => fields::tensor::FLOAT_DATA,
@@ -287,8 +287,8 @@ impl<'a> ElementWriter<'a> {
     }
 }
 
-/// Writes a sparse tensor's values into the little-endian bytes of a dense one. The indices are either
-/// positions in row-major order, or a row of coordinates for each value.
+/// Writes a sparse tensor's values into the little-endian bytes of a dense one. The indices are
+/// either positions in row-major order, or a row of coordinates for each value.
 fn scatter(
     values: &AnyTensor,
     indices: &Tensor<i64>,

@@ -1,8 +1,8 @@
 //! The protocol buffer wire format, read through a small window on the file.
 //!
-//! A message is a series of fields. Each field starts with a key, which holds the field's number and
-//! its wire type. A length-delimited field is handed over as a [`Span`] and read only if asked for, so
-//! weights and documentation cost nothing to pass.
+//! A message is a series of fields. Each field starts with a key, which holds the field's number
+//! and its wire type. A length-delimited field is handed over as a [`Span`] and read only if asked
+//! for, so weights and documentation cost nothing to pass.
 
 use crate::error::{ErrorKind, Result, invalid};
 use crate::source::{Source, Span};
@@ -178,8 +178,8 @@ impl<'a> Reader<'a> {
         Ok((number, field))
     }
 
-    /// Takes a variable-length integer. Each byte holds seven bits, from the lowest up, and its top bit
-    /// says whether another byte follows.
+    /// Takes a variable-length integer. Each byte holds seven bits, from the lowest up, and its top
+    /// bit says whether another byte follows.
     fn take_varint(&mut self, rest: &mut Span) -> Result<u64> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {

@@ -1,7 +1,7 @@
 //! Writes a tuned model: a copy of an ONNX file with other weights, in evaluation mode.
 //!
-//! The `encoder` describes the new file as a `message`, whose large parts stay in the original until
-//! they are written. So the file's size is known in time to move its tensors to `data_files`.
+//! The `encoder` describes the new file as a `message`, whose large parts stay in the original
+//! until they are written. So the file's size is known in time to move its tensors to `data_files`.
 
 mod data_files;
 mod encoder;
@@ -51,7 +51,8 @@ impl WriteOptions {
         Self::default()
     }
 
-    /// Replaces weights by tensors of the same names, types and shapes. All others keep their values.
+    /// Replaces weights by tensors of the same names, types and shapes. All others keep their
+    /// values.
     pub fn weights(
         mut self,
         weights: impl IntoIterator<Item = (impl Into<String>, impl Into<AnyTensor>)>,
@@ -63,8 +64,8 @@ impl WriteOptions {
     }
 
     /// Says whether tensors go into files beside the model although it is under 2 GiB. Those of a
-    /// larger model always do. The files are called `MODEL.onnx.N.data`, with the first numbers that
-    /// are free.
+    /// larger model always do. The files are called `MODEL.onnx.N.data`, with the first numbers
+    /// that are free.
     pub fn external_data(self, external_data: bool) -> Self {
         Self { external_data, ..self }
     }
@@ -93,8 +94,8 @@ impl WriteOptions {
         let folder = ModelFolder::of(original)?;
         let mut model = proto::parse_model(&source)?;
 
-        // Every copy of a weight becomes an initializer. One that stayed an Identity would follow the
-        // weight that it was merged with.
+        // Every copy of a weight becomes an initializer. One that stayed an Identity would follow
+        // the weight that it was merged with.
         let has_new_initializers = node_weights::separate_copies(&mut model.graph, |_| true);
         let min_ir_version =
             if has_new_initializers { IR_VERSION_OF_CONSTANT_INITIALIZERS } else { 0 };

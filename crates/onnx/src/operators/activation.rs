@@ -1,6 +1,7 @@
 //! Activation functions.
 //!
-//! Those without a kernel are spelled out in simpler operations, which compiling fuses into one pass.
+//! Those without a kernel are spelled out in simpler operations, which compiling fuses into one
+//! pass.
 
 use bandwise_graph::op::Elementary;
 use bandwise_graph::{Op, Value};
@@ -80,8 +81,8 @@ pub(super) fn softsign(_: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Shrink, from opset 9: `x + bias` where `x < -lambda`, `x - bias` where `x > lambda`, and 0 between.
-/// Integers are computed in `f64`.
+/// Shrink, from opset 9: `x + bias` where `x < -lambda`, `x - bias` where `x > lambda`, and 0
+/// between. Integers are computed in `f64`.
 pub(super) fn shrink(node: &mut Node) -> Result<Recipe> {
     let bias = node.float_or("bias", 0.0)?;
     let lambda = node.float_or("lambd", 0.5)?;

@@ -45,8 +45,8 @@ fn window_size(node: &mut Node, name: &str) -> Result<Option<usize>> {
     Ok(usize::try_from(size).ok())
 }
 
-/// RotaryEmbedding, from opset 23. If positions are given, the cosines and sines are tables in which
-/// those are looked up.
+/// RotaryEmbedding, from opset 23. If positions are given, the cosines and sines are tables in
+/// which those are looked up.
 pub(super) fn rotary_embedding(node: &mut Node) -> Result<Recipe> {
     let options = RotaryEmbedding::new()
         .heads(node.size_or("num_heads", 0)?)

@@ -61,8 +61,8 @@ pub(super) fn blackman_window(node: &mut Node) -> Result<Recipe> {
     cosine_sum_window(node, vec![0.42, -0.5, 0.08])
 }
 
-/// A window whose element `n` is the sum over `k` of `coefficients[k] * cos(2π k n / period)`, computed
-/// in `f64`. The period is the window's size, or one less if the window is symmetric.
+/// A window whose element `n` is the sum over `k` of `coefficients[k] * cos(2π k n / period)`,
+/// computed in `f64`. The period is the window's size, or one less if the window is symmetric.
 fn cosine_sum_window(node: &mut Node, coefficients: Vec<f64>) -> Result<Recipe> {
     let output_type = output_type(node)?;
     let is_periodic = node.flag_or("periodic", true)?;

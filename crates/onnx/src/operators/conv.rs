@@ -86,8 +86,8 @@ fn check_kernel(context: &ImportContext, kernel: &[usize]) -> Result<()> {
     Ok(())
 }
 
-/// The shape of a convolution's weights, if they are constant. The kernel's size follows two axes of
-/// channels.
+/// The shape of a convolution's weights, if they are constant. The kernel's size follows two axes
+/// of channels.
 fn constant_weight_shape<'a>(context: &'a ImportContext) -> Option<&'a [usize]> {
     let weights = context.constant_tensor(context.input(1)?)?;
     Some(weights.shape())

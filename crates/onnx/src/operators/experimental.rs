@@ -57,8 +57,8 @@ fn scaled_activation(node: &mut Node, activation: Activation) -> Result<Recipe> 
     })
 }
 
-/// Crop: a slice that cuts a border off an image's rows and columns. The attribute `scale`, if given,
-/// is the size that remains.
+/// Crop: a slice that cuts a border off an image's rows and columns. The attribute `scale`, if
+/// given, is the size that remains.
 pub(super) fn crop(node: &mut Node) -> Result<Recipe> {
     let border = node.required("border", Node::ints)?;
     let [left, top, right, bottom] = border[..] else {

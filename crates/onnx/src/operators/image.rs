@@ -24,7 +24,8 @@ fn block_options(node: &mut Node) -> Result<Blocks> {
     Ok(Blocks::new().size(size).channel_major(channel_major))
 }
 
-/// Pad, from opset 2. Its amounts and its value are attributes before opset 11, and inputs from then on.
+/// Pad, from opset 2. Its amounts and its value are attributes before opset 11, and inputs from
+/// then on.
 pub(super) fn pad(node: &mut Node) -> Result<Recipe> {
     let modes = [
         ("constant", PadMode::Constant),

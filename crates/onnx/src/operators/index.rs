@@ -48,8 +48,8 @@ fn scatter_reduction(node: &mut Node) -> Result<Option<Reduction>> {
     node.choice("reduction", &reductions)
 }
 
-/// Compress, from opset 9: a Gather at the positions where the condition holds. Without an axis, the
-/// input is flattened first.
+/// Compress, from opset 9: a Gather at the positions where the condition holds. Without an axis,
+/// the input is flattened first.
 pub(super) fn compress(node: &mut Node) -> Result<Recipe> {
     let axis = node.axis("axis")?;
     with_inputs(move |context, [x, condition]| {
@@ -71,8 +71,8 @@ pub(super) fn unique(node: &mut Node) -> Result<Recipe> {
     direct(Op::Unique(options))
 }
 
-/// OneHot, from opset 9: each index is compared with `0..depth` along a new last axis, which then moves
-/// into place. Negative indices count from the end from opset 11.
+/// OneHot, from opset 9: each index is compared with `0..depth` along a new last axis, which then
+/// moves into place. Negative indices count from the end from opset 11.
 pub(super) fn one_hot(node: &mut Node) -> Result<Recipe> {
     let axis = node.axis_or("axis", -1)?;
     let wraps_negative = node.opset >= 11;
@@ -102,8 +102,8 @@ fn wrap_negative_indices(context: &mut ImportContext, indices: Value, len: Value
     context.apply(Op::Where, &[is_negative, wrapped, indices])
 }
 
-/// ReverseSequence, from opset 10: a GatherElements along the time axis. Step `t` of a sequence comes
-/// from step `length - 1 - t` if `t < length`, and otherwise stays where it is.
+/// ReverseSequence, from opset 10: a GatherElements along the time axis. Step `t` of a sequence
+/// comes from step `length - 1 - t` if `t < length`, and otherwise stays where it is.
 pub(super) fn reverse_sequence(node: &mut Node) -> Result<Recipe> {
     let batch_axis = node.axis_or("batch_axis", 1)?;
     let time_axis = node.axis_or("time_axis", 0)?;

@@ -59,7 +59,8 @@ impl Loss {
         Ok(Self { reduction, ignore_index })
     }
 
-    /// Adds the loss, which is `-log_probabilities[target] * class_weights[target]` for each sample.
+    /// Adds the loss, which is `-log_probabilities[target] * class_weights[target]` for each
+    /// sample.
     fn add(
         &self,
         context: &mut ImportContext,

@@ -1,7 +1,7 @@
 //! The table of the operators in the domain `com.microsoft`, which ONNX Runtime's tools write.
 //!
-//! Most are fusions of standard operators. They are taken apart here, and compiling fuses them again in
-//! its own way. The domain has one version, so they are the same in every opset.
+//! Most are fusions of standard operators. They are taken apart here, and compiling fuses them
+//! again in its own way. The domain has one version, so they are the same in every opset.
 
 mod attention;
 mod fused;

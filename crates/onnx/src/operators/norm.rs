@@ -18,8 +18,8 @@ use crate::types;
 
 /// BatchNormalization, from opset 7.
 ///
-/// In training mode its outputs are the result, the updated running mean and variance, and the batch's
-/// own mean and variance.
+/// In training mode its outputs are the result, the updated running mean and variance, and the
+/// batch's own mean and variance.
 pub(super) fn batch_norm(node: &mut Node) -> Result<Recipe> {
     node.require_default("spatial", 1)?;
     let epsilon = read_epsilon(node)?;
@@ -62,8 +62,8 @@ pub(super) fn instance_norm(node: &mut Node) -> Result<Recipe> {
     direct(Op::InstanceNorm(Norm::new().epsilon(read_epsilon(node)?)))
 }
 
-/// LayerNormalization, in every opset. Its outputs are the result, the mean, and the reciprocal of the
-/// standard deviation.
+/// LayerNormalization, in every opset. Its outputs are the result, the mean, and the reciprocal of
+/// the standard deviation.
 pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
     let stash_type = read_stash_type(node)?;
     let axis = node.axis_or("axis", -1)?;
@@ -90,8 +90,8 @@ pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// GroupNormalization, from opset 18. Its scale and bias are for each group in opset 18, and for each
-/// channel from opset 21. Their length tells which.
+/// GroupNormalization, from opset 18. Its scale and bias are for each group in opset 18, and for
+/// each channel from opset 21. Their length tells which.
 pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
     let stash_type = read_stash_type(node)?;
     let groups = node.required("num_groups", Node::size)?;
@@ -115,8 +115,8 @@ pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// `op(x, parameter)`, where each element of the parameter serves one group of channels. The result has
-/// the shape that [`split_channels`] gives.
+/// `op(x, parameter)`, where each element of the parameter serves one group of channels. The result
+/// has the shape that [`split_channels`] gives.
 fn apply_by_group(
     context: &mut ImportContext,
     op: Op,
@@ -141,8 +141,8 @@ fn split_channels(context: &mut ImportContext, x: Value, groups: Value) -> Resul
     context.reshape(x, shape)
 }
 
-/// RMSNormalization, from opset 23, and ONNX Runtime's SimplifiedLayerNormalization, in every opset.
-/// Only the latter defines the second output, the reciprocal of the root mean square.
+/// RMSNormalization, from opset 23, and ONNX Runtime's SimplifiedLayerNormalization, in every
+/// opset. Only the latter defines the second output, the reciprocal of the root mean square.
 pub(super) fn rms_norm(node: &mut Node) -> Result<Recipe> {
     let norm = RmsNorm {
         stash_type: read_stash_type(node)?,
@@ -188,8 +188,8 @@ impl RmsNorm {
     }
 }
 
-/// MeanVarianceNormalization, in every opset: `(x - mean) / (sqrt(variance) + epsilon)`. Before opset
-/// 9, attributes may add the channels to the axes, and leave the division out.
+/// MeanVarianceNormalization, in every opset: `(x - mean) / (sqrt(variance) + epsilon)`. Before
+/// opset 9, attributes may add the channels to the axes, and leave the division out.
 pub(super) fn mean_variance_norm(node: &mut Node) -> Result<Recipe> {
     let mut axes = node.ints("axes")?.unwrap_or(vec![0, 2, 3]);
     let mut divides = true;
@@ -253,7 +253,8 @@ fn read_epsilon(node: &mut Node) -> Result<f32> {
     node.float_or("epsilon", 1e-5)
 }
 
-/// Takes the type of the statistics that a norm gives as outputs. Anything but a float type means `f32`.
+/// Takes the type of the statistics that a norm gives as outputs. Anything but a float type means
+/// `f32`.
 fn read_stash_type(node: &mut Node) -> Result<ElementType> {
     if let Some(code) = node.int("stash_type")?
         && let Ok(stated) = types::element_type(code)
@@ -277,8 +278,8 @@ struct Standardised {
     inverse_deviation: Value,
 }
 
-/// `(x - mean) / sqrt(variance + epsilon)` along `axes`, computed in `f64`. The result has the type of
-/// `x`, and the statistics stay in `f64`.
+/// `(x - mean) / sqrt(variance + epsilon)` along `axes`, computed in `f64`. The result has the type
+/// of `x`, and the statistics stay in `f64`.
 fn standardise_in_f64(
     context: &mut ImportContext,
     x: Value,

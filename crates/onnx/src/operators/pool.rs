@@ -28,8 +28,9 @@ pub(super) fn max(node: &mut Node) -> Result<Recipe> {
 /// AveragePool, from opset 7.
 pub(super) fn average(node: &mut Node) -> Result<Recipe> {
     let pool = read_pool(node)?.count_padding(node.flag_or("count_include_pad", false)?);
-    // With `ceil_mode`, a window may overhang the padding. PyTorch's exports do not count that part.
-    // PyTorch has no dilated pools, though, and for those the standard's own test cases do count it.
+    // With `ceil_mode`, a window may overhang the padding. PyTorch's exports do not count that
+    // part. PyTorch has no dilated pools, though, and for those the standard's own test cases do
+    // count it.
     let is_dilated = pool.dilations.iter().any(|&dilation| dilation > 1);
     if pool.count_padding && is_dilated {
         return with_widened_inputs(move |context, [x]| average_whole_windows(context, pool, x));
@@ -39,8 +40,8 @@ pub(super) fn average(node: &mut Node) -> Result<Recipe> {
 
 /// An average pool that counts even the part of a window which overhangs the padding.
 ///
-/// The graph's pool leaves that part out. So this pads each axis by a further `stride - 1`, which covers
-/// any overhang, and then cuts the result to the shape that the plain pool has.
+/// The graph's pool leaves that part out. So this pads each axis by a further `stride - 1`, which
+/// covers any overhang, and then cuts the result to the shape that the plain pool has.
 fn average_whole_windows(context: &mut ImportContext, pool: Pool, x: Value) -> Result<Value> {
     let plain = context.apply(Op::AveragePool(pool.clone()), &[x])?;
     if !pool.ceil_mode {

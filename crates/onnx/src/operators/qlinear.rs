@@ -1,7 +1,7 @@
 //! The QLinear operators, which take quantised tensors and give one.
 //!
-//! Each is spelled as a float operator between Dequantize and Quantize nodes. Other models come in that
-//! form already, so preparing a graph finds the integer arithmetic of both in one way.
+//! Each is spelled as a float operator between Dequantize and Quantize nodes. Other models come in
+//! that form already, so preparing a graph finds the integer arithmetic of both in one way.
 //!
 //! Among a node's inputs, each quantised operand is followed by its scale and its zero point.
 
@@ -47,8 +47,8 @@ pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
     with_channel_order(node, quantized_conv)
 }
 
-/// QLinearMatMul, from opset 10. The left operand may have a scale for each row, and the right one for
-/// each column.
+/// QLinearMatMul, from opset 10. The left operand may have a scale for each row, and the right one
+/// for each column.
 pub(super) fn matmul(_: &mut Node) -> Result<Recipe> {
     const RESULT_SCALE: usize = 6;
 
@@ -84,8 +84,8 @@ pub(super) fn dequantize_bias(context: &mut ImportContext, bias: Value) -> Resul
 }
 
 /// Runs the recipe of a float operator on `floats`, and quantises its result by the scale at input
-/// `scale_position` and the zero point after that. Without a zero point, the result has the type of the
-/// node's first input.
+/// `scale_position` and the zero point after that. Without a zero point, the result has the type of
+/// the node's first input.
 pub(super) fn apply_and_quantize(
     context: &mut ImportContext,
     float_recipe: Recipe,
@@ -114,7 +114,8 @@ pub(super) fn with_channel_order(node: &mut Node, channels_first: Recipe) -> Res
     }
 }
 
-/// Adapts the recipe of an image operator to a first input and a result whose last axis is the channels.
+/// Adapts the recipe of an image operator to a first input and a result whose last axis is the
+/// channels.
 pub(super) fn with_channels_last(channels_first: Recipe) -> Result<Recipe> {
     recipe(move |context| {
         // The inner recipe has the error for a missing input.

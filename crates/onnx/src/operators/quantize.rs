@@ -60,8 +60,8 @@ impl QuantizedType {
     }
 }
 
-/// DequantizeLinear, from opset 10, and ONNX Runtime's. The result has the stated type, or else that of
-/// the scale.
+/// DequantizeLinear, from opset 10, and ONNX Runtime's. The result has the stated type, or else
+/// that of the scale.
 pub(super) fn dequantize_linear(node: &mut Node) -> Result<Recipe> {
     let stated_type = match node.int_or("output_dtype", UNDEFINED)? {
         UNDEFINED => None,
@@ -100,8 +100,8 @@ pub(super) struct DynamicallyQuantized {
     pub(super) zero_point: Value,
 }
 
-/// Quantises `x` to `u8`, with the scale and the zero point that span its values and zero. If all its
-/// values are zero, the scale is 1.
+/// Quantises `x` to `u8`, with the scale and the zero point that span its values and zero. If all
+/// its values are zero, the scale is 1.
 pub(super) fn quantize_dynamically(
     context: &mut ImportContext,
     x: Value,

@@ -35,8 +35,9 @@ struct Distribution {
     offset: f32,
 }
 
-/// Translates an operator that fills a tensor from a distribution. One whose name ends in "Like" takes
-/// its shape and its default type from its input. Any other states its shape, and is `f32` by default.
+/// Translates an operator that fills a tensor from a distribution. One whose name ends in "Like"
+/// takes its shape and its default type from its input. Any other states its shape, and is `f32` by
+/// default.
 fn random_tensor(node: &mut Node, distribution: Distribution) -> Result<Recipe> {
     let stream = read_stream(node)?;
     let stated_type = node.element_type("dtype")?;
@@ -65,8 +66,8 @@ fn draw_uniform(context: &mut ImportContext, shape: Value, stream: u64) -> Resul
     context.apply(Op::Random { stream }, &[shape])
 }
 
-/// Adds standard normal numbers by the Box-Muller transform, `sqrt(-2 ln(1 - u)) * cos(2π v)`, where `u`
-/// and `v` are uniform. Taking `1 - u` keeps the logarithm away from 0.
+/// Adds standard normal numbers by the Box-Muller transform, `sqrt(-2 ln(1 - u)) * cos(2π v)`,
+/// where `u` and `v` are uniform. Taking `1 - u` keeps the logarithm away from 0.
 fn draw_normal(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
     let one = context.scalar(1.0f32)?;
     let u = draw_uniform(context, shape, stream)?;
@@ -96,8 +97,8 @@ pub(super) fn bernoulli(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Multinomial, from opset 7, by inverse transform sampling: a sample is the number of classes whose
-/// cumulative probability is at most a uniform number.
+/// Multinomial, from opset 7, by inverse transform sampling: a sample is the number of classes
+/// whose cumulative probability is at most a uniform number.
 pub(super) fn multinomial(node: &mut Node) -> Result<Recipe> {
     let stream = read_stream(node)?;
     let output_type = node.element_type("dtype")?.unwrap_or(ElementType::I32);
@@ -105,7 +106,8 @@ pub(super) fn multinomial(node: &mut Node) -> Result<Recipe> {
     with_inputs(move |context, [x]| {
         let logits = context.cast(x, ElementType::F32)?;
 
-        // The draws are `[batch, samples, 1]`, and the cumulative probabilities `[batch, 1, classes]`.
+        // The draws are `[batch, samples, 1]`, and the cumulative probabilities
+        // `[batch, 1, classes]`.
         let batch = context.axis_size(x, 0)?;
         let other_sizes = context.list(&[samples, 1])?;
         let draws_shape = context.concat_lists(&[batch, other_sizes])?;
@@ -124,8 +126,8 @@ pub(super) fn multinomial(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Dropout, from opset 7. It drops elements only if its third input, `training_mode`, is true. Its mask
-/// has the input's type before opset 10, and is `bool` from then on.
+/// Dropout, from opset 7. It drops elements only if its third input, `training_mode`, is true. Its
+/// mask has the input's type before opset 10, and is `bool` from then on.
 pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
     // Opsets with this attribute have no training mode.
     node.ignore(&["ratio"]);

@@ -1,7 +1,8 @@
 //! The recurrent layers: RNN, GRU and LSTM.
 //!
-//! The product of the input and its weights does not depend on the state. So it is one matrix product
-//! for all steps and directions, and only the rest goes into the graph's recurrent operation.
+//! The product of the input and its weights does not depend on the state. So it is one matrix
+//! product for all steps and directions, and only the rest goes into the graph's recurrent
+//! operation.
 
 use bandwise_graph::op::{Cell, Direction, Gate, Recurrent};
 use bandwise_graph::{Op, Value};
@@ -60,8 +61,8 @@ fn translate(node: &mut Node, cell: Cell) -> Result<Recipe> {
     recipe(move |context| layer.add(context))
 }
 
-/// Takes the gates' activation functions. Each takes the parameters that it needs from the front of the
-/// lists of alphas and betas, and has defaults for when those run out.
+/// Takes the gates' activation functions. Each takes the parameters that it needs from the front of
+/// the lists of alphas and betas, and has defaults for when those run out.
 fn read_gates(node: &mut Node) -> Result<Vec<Gate>> {
     let mut alphas = node.floats("activation_alpha")?.unwrap_or_default().into_iter();
     let mut betas = node.floats("activation_beta")?.unwrap_or_default().into_iter();
@@ -101,7 +102,8 @@ struct RecurrentLayer {
 }
 
 impl RecurrentLayer {
-    /// Adds the layer, and returns the states of all steps, the last state, and an LSTM's last cell.
+    /// Adds the layer, and returns the states of all steps, the last state, and an LSTM's last
+    /// cell.
     fn add(self, context: &mut ImportContext) -> Result<Vec<Value>> {
         let is_lstm = matches!(self.options.cell, Cell::Lstm | Cell::CoupledLstm);
         let optional_inputs = if is_lstm { 5 } else { 3 };
@@ -113,7 +115,8 @@ impl RecurrentLayer {
         let weight_columns = context.apply(Op::MatrixTranspose, &[weight_rows])?;
         let mut products = context.apply(Op::MatMul, &[x, weight_columns])?;
 
-        // The first half of the bias goes with the input's weights, and the second with the state's.
+        // The first half of the bias goes with the input's weights, and the second with the
+        // state's.
         let mut state_bias = None;
         if let Some(bias) = context.input(BIAS) {
             let halves = context.add_node(Op::Split { axis: 1, parts: 2 }, &[Some(bias)])?;

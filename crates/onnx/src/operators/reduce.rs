@@ -1,7 +1,7 @@
 //! Reductions and cumulative sums and products.
 //!
-//! The axes of a reduction are an attribute at first. They are an input from opset 13 for ReduceSum,
-//! and from opset 18 for all the others.
+//! The axes of a reduction are an attribute at first. They are an input from opset 13 for
+//! ReduceSum, and from opset 18 for all the others.
 
 use bandwise_graph::op::{ArgExtreme, CumSum, Reduce, Reduction};
 use bandwise_graph::{Op, Value};
@@ -55,8 +55,8 @@ pub(super) fn log_sum(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// ReduceLogSumExp, in every opset: `log(sum(exp(x - shift))) + shift`. The shift is the largest element,
-/// so that no exponential overflows, or 0 if that element is not finite.
+/// ReduceLogSumExp, in every opset: `log(sum(exp(x - shift))) + shift`. The shift is the largest
+/// element, so that no exponential overflows, or 0 if that element is not finite.
 pub(super) fn log_sum_exp(node: &mut Node) -> Result<Recipe> {
     translate(node, AXES_INPUT_OPSET, |context, reducer, input| {
         let x = integers_to_f64(context, input)?;
@@ -69,7 +69,8 @@ pub(super) fn log_sum_exp(node: &mut Node) -> Result<Recipe> {
         let exponentials = context.apply(Op::Exp, &[shifted])?;
         let sum = reducer.apply(context, Reduction::Sum, exponentials)?;
         let logarithm = context.apply(Op::Log, &[sum])?;
-        // The shift's reduced axes have size 1, so reducing it again only gives it the result's shape.
+        // The shift's reduced axes have size 1, so reducing it again only gives it the result's
+        // shape.
         let shift = reducer.apply(context, Reduction::Max, shift)?;
         let result = context.apply(Op::Add, &[logarithm, shift])?;
         context.cast_like(result, input)

@@ -40,8 +40,8 @@ enum Transformation {
     Crop,
 }
 
-/// Resize, from opset 10. From opset 11 its inputs are the image, the region of interest, the scales and
-/// the sizes.
+/// Resize, from opset 10. From opset 11 its inputs are the image, the region of interest, the
+/// scales and the sizes.
 pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
     if node.opset < 11 {
         return resize_in_opset_10(node);
@@ -80,8 +80,8 @@ pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Resize in opset 10, whose nearest sample is the earlier on an axis that grows, and the later on one
-/// that shrinks. If any axis may shrink, one resize shrinks and a second one grows.
+/// Resize in opset 10, whose nearest sample is the earlier on an axis that grows, and the later on
+/// one that shrinks. If any axis may shrink, one resize shrinks and a second one grows.
 fn resize_in_opset_10(node: &mut Node) -> Result<Recipe> {
     let is_linear = read_is_linear(node)?;
     with_inputs(move |context, [x, scales]| {

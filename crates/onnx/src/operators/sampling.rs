@@ -12,7 +12,8 @@ pub(super) fn affine_grid(node: &mut Node) -> Result<Recipe> {
     direct(Op::AffineGrid { align_corners: node.flag_or("align_corners", false)? })
 }
 
-/// GridSample, from opset 16, and ONNX Runtime's. Opset 20 renamed its modes, and both names are taken.
+/// GridSample, from opset 16, and ONNX Runtime's. Opset 20 renamed its modes, and both names are
+/// taken.
 pub(super) fn grid_sample(node: &mut Node) -> Result<Recipe> {
     let modes = [
         ("linear", Sampling::Linear),

@@ -1,4 +1,5 @@
-//! Operators on sequences of tensors. Each sequence is two values in the graph, as `Scope` explains.
+//! Operators on sequences of tensors. Each sequence is two values in the graph, as `Scope`
+//! explains.
 
 use bandwise_graph::op::Sequence;
 use bandwise_graph::{Op, Value};

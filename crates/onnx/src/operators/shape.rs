@@ -56,7 +56,8 @@ pub(super) fn split(node: &mut Node) -> Result<Recipe> {
     with_list_input_from_opset_13(node, op, "split")
 }
 
-/// Slice, in every opset. Its bounds and axes are attributes before opset 10, and inputs from then on.
+/// Slice, in every opset. Its bounds and axes are attributes before opset 10, and inputs from then
+/// on.
 pub(super) fn slice(node: &mut Node) -> Result<Recipe> {
     if node.opset >= 10 {
         return direct(Op::Slice);

@@ -1,7 +1,7 @@
 //! Softmax, LogSoftmax and Hardmax.
 //!
-//! From opset 13 each runs along one axis, by default the last. Before that, it runs over all the axes
-//! from `axis` on together, by default from the second.
+//! From opset 13 each runs along one axis, by default the last. Before that, it runs over all the
+//! axes from `axis` on together, by default from the second.
 
 use bandwise_graph::op::ArgExtreme;
 use bandwise_graph::{Op, Value};

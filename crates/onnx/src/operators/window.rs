@@ -7,7 +7,8 @@ use crate::node::Node;
 
 const MAX_SPATIAL_AXES: usize = 3;
 
-/// A sliding window. Each list has an entry for each spatial axis, or is empty if the node omits it.
+/// A sliding window. Each list has an entry for each spatial axis, or is empty if the node omits
+/// it.
 pub(super) struct Window {
     pub(super) kernel: Vec<usize>,
     pub(super) strides: Vec<usize>,

@@ -157,8 +157,8 @@ fn parse_node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
     Ok(node)
 }
 
-/// The fields that may hold an attribute's value. They come in any order, so which of them counts is
-/// known only at the end. A field that has its type's default value may be left out of the file.
+/// The fields that may hold an attribute's value. They come in any order, so which of them counts
+/// is known only at the end. A field that has its type's default value may be left out of the file.
 #[derive(Default)]
 struct AttributeFields {
     attribute_type: i64,
@@ -230,8 +230,8 @@ fn attribute_value(reader: &mut Reader, fields: AttributeFields) -> Result<Attri
 fn parse_tensor(reader: &mut Reader, message: Field) -> Result<TensorProto> {
     reader.charge(size_of::<TensorProto>() as u64)?;
 
-    // The elements are in the message's repeated fields, unless it turns out to have raw or external
-    // data.
+    // The elements are in the message's repeated fields, unless it turns out to have raw or
+    // external data.
     let data = TensorData::Fields(message.span()?);
     let mut tensor = TensorProto { data, ..TensorProto::default() };
     let mut dims = Vec::new();

@@ -33,7 +33,8 @@ impl<'a> DataFiles<'a> {
         Self { model_path, next_number: 0, files: Vec::new() }
     }
 
-    /// Finds a place for a tensor's elements, and returns the entries that describe it in the model.
+    /// Finds a place for a tensor's elements, and returns the entries that describe it in the
+    /// model.
     pub(super) fn place(&mut self, elements: Piece) -> Result<Vec<KeyValue>> {
         let len = elements.len();
         let fits_last_file = self

@@ -27,7 +27,8 @@ pub(super) struct Encoder<'a> {
     /// One reader serves all messages, so that neighbours share its window.
     reader: Reader<'a>,
     replacements: &'a HashMap<String, AnyTensor>,
-    /// Whether a function is being encoded. Its names are its own, so no replacement applies to them.
+    /// Whether a function is being encoded. Its names are its own, so no replacement applies to
+    /// them.
     is_in_function: bool,
     /// The files for large tensors. If there are none, all tensors go into the model's own file.
     data_files: Option<DataFiles<'a>>,
@@ -291,8 +292,8 @@ fn pack_sub_bytes(tensor: &AnyTensor, sub_byte: SubByteType) -> Vec<u8> {
     packed
 }
 
-/// The length of a tensor's external data. A tensor of an unsupported type can be copied too, if its
-/// entries state the length.
+/// The length of a tensor's external data. A tensor of an unsupported type can be copied too, if
+/// its entries state the length.
 fn external_byte_len(tensor: &TensorProto, entries: &[KeyValue]) -> Result<u64> {
     let count = tensor.element_count();
     if let Some(sub_byte) = types::sub_byte_type(tensor.data_type) {

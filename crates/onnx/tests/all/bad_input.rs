@@ -1,35 +1,40 @@
+//! Files, graphs and inputs that are wrong get errors that name the cause.
+
 use bandwise_graph::{Model, Options};
 use bandwise_onnx::{ErrorKind, Load};
 
-use crate::build::{FLOAT, net, node, port, tensor};
-use crate::{assert_mentions, assert_refused, ramp, run};
+use crate::build::{FLOAT, STRING, field, net, node, port, tensor};
+use crate::support::{assert_mentions, assert_refused, ramp, run};
 
 #[test]
 fn files_that_are_no_model_are_named() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
-    let whole = net(17, [node("Relu", "x", "y")]).encode();
-    let truncations = (1..whole.len()).map(|len| (&whole[..len], "truncated"));
-    let pointer = &b"version https://git-lfs.github.com/spec/v1\n"[..];
-    for (bytes, cause) in truncations.chain([(&[][..], "empty"), (pointer, "LFS")]) {
+    let assert_named = |bytes: &[u8], cause| {
         std::fs::write(&path, bytes).unwrap();
         assert_mentions(Model::load(&path).unwrap_err(), &["model.onnx", cause]);
+    };
+    let whole = net(17, [node("Relu", "x", "y")]).encode();
+    for len in 1..whole.len() {
+        assert_named(&whole[..len], "truncated");
     }
+    assert_named(b"", "empty");
+    assert_named(b"version https://git-lfs.github.com/spec/v1\n", "LFS");
 }
 
 #[test]
-fn all_that_is_lacking_comes_in_one_message() {
+fn all_unsupported_features_come_in_one_message() {
     let nodes = [
         node("Unheard", "x", "a"),
         node("Unheard", "a", "b"),
-        node("BeamSearch", "b", "c").bytes(7, "com.microsoft"),
+        node("BeamSearch", "b", "c").in_domain("com.microsoft"),
         node("Resize", "c", "d").with_text("mode", "lanczos"),
         node("Relu", "d", "e").with_float("alpha", 0.1),
         node("MaxPool", "e", "f indices").with_ints("kernel_shape", &[2, 2, 2, 2]),
-        node("Cast", "indices", "y").with_int("to", 8),
+        node("Cast", "indices", "y").with_int("to", STRING),
     ];
     let error = bandwise_onnx::from_bytes(&net(18, nodes).encode()).unwrap_err();
-    let ErrorKind::Unsupported(lacks) = error.kind() else { panic!("{error}") };
+    let ErrorKind::Unsupported(features) = error.kind() else { panic!("{error}") };
     let expected = [
         r#"MaxPool with 4 spatial axes (node "f")"#,
         r#"Relu with attribute "alpha" at opset 18 (node "e")"#,
@@ -38,7 +43,7 @@ fn all_that_is_lacking_comes_in_one_message() {
         r#"operator com.microsoft.BeamSearch (node "c")"#,
         r#"string tensors (node "y")"#,
     ];
-    assert_eq!(lacks, &expected);
+    assert_eq!(features, &expected);
 }
 
 #[test]
@@ -56,16 +61,19 @@ fn graphs_that_do_not_hold_together() {
     assert_refused(net(17, [node("Relu", "x", "t y")]), &["2 outputs"]);
     assert_refused(net(17, [node("Shape", "x", "y")]), &["declared as f32, but is i64"]);
     assert_refused(net(17, [node("Concat", "x", "y").named("join")]), &["join", "axis is missing"]);
-    let relu = || net(17, [node("Relu", "x", "y")]);
-    assert_refused(relu().graph_field(11, port("text", 8, None)), &["string", "text"]);
+    let relu = net(17, [node("Relu", "x", "y")]);
+    assert_refused(
+        relu.graph_field(field::GRAPH_INPUT, port("text", STRING, None)),
+        &["string", "text"],
+    );
 }
 
 #[test]
 fn weights_that_do_not_match_their_shape() {
     let add = |weights| net(17, [node("Add", "x w", "y")]).initializer(weights);
-    assert_refused(add(tensor("w", FLOAT, &[8]).bytes(9, [0; 31])), &["\"w\"", "needs 32 bytes"]);
-    assert_refused(add(tensor("w", FLOAT, &[2]).floats(4, &[1.0])), &["1 of its shape's 2"]);
-    assert_refused(add(tensor("w", FLOAT, &[1]).floats(4, &[1.0, 2.0])), &["more than"]);
+    assert_refused(add(tensor("w", FLOAT, &[8]).raw_data([0; 31])), &["\"w\"", "needs 32 bytes"]);
+    assert_refused(add(tensor("w", FLOAT, &[2]).float_data(&[1.0])), &["1 of its shape's 2"]);
+    assert_refused(add(tensor("w", FLOAT, &[1]).float_data(&[1.0, 2.0])), &["more than"]);
     assert_refused(add(tensor("w", FLOAT, &[1 << 30])), &["too few"]);
     assert_refused(add(tensor("w", FLOAT, &[1 << 30; 3])), &["too large"]);
     assert_refused(add(tensor("w", FLOAT, &[-1])), &["impossible shape"]);
@@ -104,7 +112,9 @@ fn a_changed_byte_gives_an_error_or_a_graph() {
         for byte in [0, 1, 0x0a, 0x7f, 0xff] {
             let mut changed = bytes.clone();
             changed[position] = byte;
-            refusals += usize::from(Model::load_bytes(&changed, Options::new()).is_err());
+            if Model::load_bytes(&changed, Options::new()).is_err() {
+                refusals += 1;
+            }
         }
     }
     assert!(refusals > bytes.len());

@@ -1,7 +1,10 @@
 //! Corners of the operators' definitions that are easy to get wrong.
 
-use crate::build::{FLOAT, FLOAT16, Message, Net, net, node, tensor};
-use crate::{assert_gives, assert_mentions, assert_refused, floats, ramp, run};
+use crate::build::{
+    BFLOAT16, BOOL, DOUBLE, FLOAT, FLOAT16, INT32, Message, Net, STRING, UINT8, UINT16, UINT32,
+    net, node, tensor,
+};
+use crate::support::{assert_gives, assert_mentions, assert_refused, floats, ramp, run};
 
 #[test]
 fn an_average_does_not_count_what_overhangs_the_padding() {
@@ -75,17 +78,15 @@ fn a_backward_slice_that_ends_after_its_start_is_empty() {
     assert_gives(model, &ramp(&[4]), &[0], &[]);
 }
 
-const BOOL: i64 = 9;
-const UINT32: i64 = 12;
-const BFLOAT16: i64 = 16;
-
-fn cast(from: &str, to: &str, of: i64) -> Message {
-    node("Cast", from, to).with_int("to", of)
+fn cast(input: &str, output: &str, data_type: i64) -> Message {
+    node("Cast", input, output).with_int("to", data_type)
 }
 
-/// A node from `a` and `b` to `c` in another type, which are the floats `x`, `w` and `y`.
-fn within(of: i64, inner: Message, w: f32) -> Net {
-    let nodes = [cast("x", "a", of), cast("w", "b", of), inner, cast("c", "y", FLOAT)];
+/// A model that runs one node in another element type. The node reads `a` and `b`, which are cast
+/// from the input and from the number `w`. Its result `c` is cast back to the output.
+fn computed_in(data_type: i64, inner: Message, w: f32) -> Net {
+    let nodes =
+        [cast("x", "a", data_type), cast("w", "b", data_type), inner, cast("c", "y", FLOAT)];
     net(17, nodes).floats("w", &[1, 1], &[w])
 }
 
@@ -95,19 +96,22 @@ fn factors_and_counts_are_not_rounded_to_the_type_of_the_data() {
         node("Gemm", "a b a", "c").with_float("alpha", alpha).with_float("beta", beta)
     };
     let gives = |net, x, y| assert_gives(net, &floats(&[x], &[1, 1]), &[1, 1], &[y]);
-    gives(within(FLOAT16, gemm(1.0 / 3.0, -0.333), 1.0), 3000.0, 1.0);
-    gives(within(FLOAT16, gemm(131_072.0, 0.0), 0.25), 1.0, 32768.0);
-    gives(within(UINT32, gemm(5.0, -1.0), 1.0), 3.0, 12.0);
+    gives(computed_in(FLOAT16, gemm(1.0 / 3.0, -0.333), 1.0), 3000.0, 1.0);
+    gives(computed_in(FLOAT16, gemm(131_072.0, 0.0), 0.25), 1.0, 32768.0);
+    gives(computed_in(UINT32, gemm(5.0, -1.0), 1.0), 3.0, 12.0);
     // The nearest bf16 to 257 is 256.
-    gives(within(BFLOAT16, node("Mean", &"a ".repeat(257), "c"), 0.0), 255.0, 255.0);
+    gives(computed_in(BFLOAT16, node("Mean", &"a ".repeat(257), "c"), 0.0), 255.0, 255.0);
 }
 
 #[test]
 fn the_mode_of_a_dropout_may_come_through_identities() {
     let model = |mode: u8| {
-        let identities = [node("Identity", "given", "same"), node("Identity", "same", "mode")];
-        let nodes = identities.into_iter().chain([node("Dropout", "x _ mode", "y")]);
-        net(17, nodes).initializer(tensor("given", BOOL, &[]).bytes(9, [mode]))
+        let nodes = [
+            node("Identity", "given", "same"),
+            node("Identity", "same", "mode"),
+            node("Dropout", "x _ mode", "y"),
+        ];
+        net(17, nodes).initializer(tensor("given", BOOL, &[]).raw_data([mode]))
     };
     assert_gives(model(0), &ramp(&[2]), &[2], &[1.0, 2.0]);
     let dropped = run(&model(1), &floats(&[1.0; 64], &[64])).unwrap().to_vec();
@@ -118,11 +122,11 @@ fn the_mode_of_a_dropout_may_come_through_identities() {
 fn what_no_output_needs_needs_no_support() {
     let nodes = [
         node("Unheard", "x text", "dead"),
-        cast("dead", "unread", 8),
+        cast("dead", "unread", STRING),
         node("MaxPool", "x", "y indices").with_ints("kernel_shape", &[2]),
         node("Abs", "indices", "unread_too"),
     ];
-    let model = net(17, nodes).initializer(tensor("text", 8, &[1]));
+    let model = net(17, nodes).initializer(tensor("text", STRING, &[1]));
     assert_gives(model, &ramp(&[1, 1, 2]), &[1, 1, 1], &[2.0]);
 }
 
@@ -140,13 +144,8 @@ fn attributes_for_tools_are_ignored() {
     assert_refused(relu("_note"), &["_note"]);
 }
 
-const UINT8: i64 = 2;
-const UINT16: i64 = 4;
-const INT32: i64 = 6;
-const DOUBLE: i64 = 11;
-
 fn microsoft(op_type: &str, inputs: &str, outputs: &str) -> Message {
-    node(op_type, inputs, outputs).bytes(7, "com.microsoft")
+    node(op_type, inputs, outputs).in_domain("com.microsoft")
 }
 
 #[test]
@@ -164,7 +163,7 @@ fn a_bit_cast_sees_a_computed_half_as_a_half() {
 #[test]
 fn a_fused_gemm_takes_any_activation() {
     let gemm = |name| microsoft("FusedGemm", "x one", "y").with_text("activation", name);
-    // Their definitions' values at -1 and 2.
+    // The expected values are those of each activation's definition, at -1 and at 2.
     let cases = [
         (gemm("Gelu"), [-0.158_655_26, 1.954_499_7]),
         (gemm("Gelu").with_text("activation_approximate", "tanh"), [-0.158_808, 1.954_597_7]),
@@ -183,7 +182,7 @@ fn a_fused_gemm_takes_any_activation() {
 
 #[test]
 fn a_stash_type_of_double_computes_in_doubles() {
-    // Their squares overflow `f32`.
+    // The squares of these inputs overflow `f32`.
     let x = floats(&[1e30, -1e30, 7e30, -7e30], &[1, 2, 2]);
     let cases = [
         (node("LayerNormalization", "x gain gain", "y"), [4.0, 0.0, 4.0, 0.0]),
@@ -201,7 +200,7 @@ fn a_stash_type_of_double_computes_in_doubles() {
 
 #[test]
 fn statistics_have_the_stash_type() {
-    // Each is one third, rounded to that type.
+    // The statistic is one third, rounded to the stash type.
     let types = [(FLOAT16, 0.333_251_95), (BFLOAT16, 0.333_984_38), (DOUBLE, 0.333_333_34)];
     for (stash, third) in types {
         let norms = [
@@ -223,12 +222,13 @@ fn statistics_have_the_stash_type() {
     }
 }
 
-/// Attention of equal scores over the values `x`, with a mask.
+/// A masked attention whose scores are all equal, so that it averages the values in `x` that it
+/// sees.
 fn averaging(mask_shape: &[i64], mask: &[i64]) -> Net {
     let attention = microsoft("MultiHeadAttention", "zeros zeros x _ mask", "y");
     net(17, [attention.with_int("num_heads", 1)])
         .floats("zeros", &[1, 2, 1], &[0.0; 2])
-        .initializer(tensor("mask", INT32, mask_shape).ints(5, mask))
+        .initializer(tensor("mask", INT32, mask_shape).int32_data(mask))
 }
 
 #[test]
@@ -248,15 +248,17 @@ fn quantised_products_take_scales_and_zero_points_by_row() {
     let with_operands = |nodes: Vec<Message>, dims: &[i64]| {
         net(21, [vec![cast("x", "a", UINT8)], nodes].concat())
             .floats("scales", dims, &[1.0, 4.0])
-            .initializer(tensor("zeros", UINT8, dims).bytes(9, [0, 2]))
-            .initializer(tensor("b", UINT8, &[2, 2]).bytes(9, [1, 2, 3, 4]))
-            .initializer(tensor("zero", UINT8, &[]).bytes(9, [0]))
-            .initializer(tensor("bias", INT32, &[2]).ints(5, &[10, 20]))
+            .initializer(tensor("zeros", UINT8, dims).raw_data([0, 2]))
+            .initializer(tensor("b", UINT8, &[2, 2]).raw_data([1, 2, 3, 4]))
+            .initializer(tensor("zero", UINT8, &[]).raw_data([0]))
+            .initializer(tensor("bias", INT32, &[2]).int32_data(&[10, 20]))
             .floats("one", &[], &[1.0])
     };
     // The rows [1, 2] and [3, 4] stand for [1, 2] and [4, 8].
     let product = node("QLinearMatMul", "a scales zeros b one zero one zero", "bytes");
-    for (dims, shape) in [(&[2][..], &[2, 2][..]), (&[2, 1], &[2, 2]), (&[2, 1, 1], &[2, 1, 2])] {
+    let scale_and_input_shapes: [(&[i64], &[usize]); 3] =
+        [(&[2], &[2, 2]), (&[2, 1], &[2, 2]), (&[2, 1, 1], &[2, 1, 2])];
+    for (dims, shape) in scale_and_input_shapes {
         let net = with_operands(vec![product.clone(), cast("bytes", "y", FLOAT)], dims);
         assert_gives(net, &ramp(shape), shape, &[7.0, 10.0, 28.0, 40.0]);
     }

@@ -1,10 +1,12 @@
+//! The models of `fixtures/generate.py`, against the output that PyTorch gave.
+
 use std::path::Path;
 
 use bandwise_graph::Model;
 use bandwise_io::Reader;
 use bandwise_onnx::Load;
 
-use crate::assert_close;
+use crate::support::assert_close;
 
 #[test]
 fn both_pytorch_exporters_agree_with_pytorch() {

@@ -1,7 +1,7 @@
 //! Operators whose form or meaning changed between opsets.
 
-use crate::build::{FLOAT, Message, message, net, node, tensor};
-use crate::{assert_gives, assert_refused, floats, ramp};
+use crate::build::{FLOAT, Message, function, net, node, tensor};
+use crate::support::{assert_gives, assert_refused, floats, ramp};
 
 #[test]
 fn softmax_ran_over_all_trailing_axes_before_opset_13() {
@@ -37,7 +37,8 @@ fn attributes_that_later_became_inputs() {
 
 #[test]
 fn upsample_and_the_first_resize() {
-    let (x, doubled) = (ramp(&[1, 1, 1, 2]), [1., 1., 1., 2.]);
+    let x = ramp(&[1, 1, 1, 2]);
+    let doubled = [1., 1., 1., 2.];
     let upsample = node("Upsample", "x", "y").with_floats("scales", &doubled);
     assert_gives(net(7, [upsample]), &x, &[1, 1, 1, 4], &[1., 1., 2., 2.]);
     for (opset, op) in [(9, "Upsample"), (10, "Resize")] {
@@ -72,10 +73,10 @@ fn gemm_takes_any_rank_from_opset_29() {
 
 #[test]
 fn constants_in_every_spelling() {
-    let seven = message().bytes(5, tensor("", FLOAT, &[1]).floats(4, &[7.0]));
+    let seven = tensor("", FLOAT, &[1]).float_data(&[7.0]);
     let nodes = [
         node("Constant", "", "shape").with_ints("value_ints", &[2]),
-        node("ConstantOfShape", "shape", "sevens").with("value", 4, seven),
+        node("ConstantOfShape", "shape", "sevens").with_tensor("value", seven),
         node("Constant", "", "list").with_floats("value_floats", &[10., 20.]),
         node("Constant", "", "half").with_float("value_float", 0.5),
         node("Sum", "x sevens list half", "y"),
@@ -83,19 +84,14 @@ fn constants_in_every_spelling() {
     assert_gives(net(13, nodes), &ramp(&[2]), &[2], &[18.5, 29.5]);
 }
 
-fn function(name: &str, body: impl IntoIterator<Item = Message>) -> Message {
-    let function = message().bytes(1, name).names(4, "in").names(5, "out").bytes(10, "local");
-    body.into_iter().fold(function, |function, node| function.bytes(7, node))
-}
-
 fn call(name: &str, input: &str, output: &str) -> Message {
-    node(name, input, output).bytes(7, "local")
+    node(name, input, output).in_domain("local")
 }
 
 #[test]
 fn functions_are_inlined_with_their_attributes() {
-    let leak = node("LeakyRelu", "t", "out").with("alpha", 1, message().bytes(21, "slope"));
-    let flip = function("Flip", [node("Neg", "in", "t"), leak]);
+    let leak = node("LeakyRelu", "t", "out").with_float_reference("alpha", "slope");
+    let flip = function("Flip", &[node("Neg", "in", "t"), leak]);
     let calls = [call("Flip", "x", "t").with_float("slope", 0.5), call("Flip", "t", "y")];
     assert_gives(net(17, calls).function(flip), &floats(&[4., -100.], &[2]), &[2], &[2., -1.]);
 }
@@ -103,5 +99,5 @@ fn functions_are_inlined_with_their_attributes() {
 #[test]
 fn a_recursive_function_is_refused() {
     let model = net(17, [call("Again", "x", "y")]);
-    assert_refused(model.function(function("Again", [call("Again", "in", "out")])), &["cycle"]);
+    assert_refused(model.function(function("Again", &[call("Again", "in", "out")])), &["cycle"]);
 }

@@ -3,15 +3,17 @@
 use bandwise_graph::{Model, Options};
 use bandwise_onnx::ReadOptions;
 
-use crate::build::*;
-use crate::*;
+use crate::build::{net, node};
+use crate::support::{assert_close, assert_mentions, floats, ramp};
 
+/// A model whose last node, which follows the value `scaled`, is not supported.
 fn with_unknown_tail() -> Vec<u8> {
     let net = net(17, [node("Mul", "x gain", "scaled"), node("Unheard", "scaled", "y")]);
     net.floats("gain", &[2], &[2.0, 3.0]).metadata("names", "{0: 'cat'}").encode()
 }
 
-fn scaled(options: ReadOptions) -> Model {
+/// Loads the model of [`with_unknown_tail`] as far as the value `scaled`.
+fn load_head(options: ReadOptions) -> Model {
     let graph = options.outputs(["scaled"]).read_bytes(&with_unknown_tail()).unwrap();
     Model::new(graph, Options::new()).unwrap()
 }
@@ -19,7 +21,7 @@ fn scaled(options: ReadOptions) -> Model {
 #[test]
 fn an_inner_value_is_computed_without_the_tail() {
     assert_mentions(bandwise_onnx::from_bytes(&with_unknown_tail()).unwrap_err(), &["Unheard"]);
-    let model = scaled(ReadOptions::new());
+    let model = load_head(ReadOptions::new());
     let outputs = model.run([("x", &ramp(&[2]))]).unwrap();
     assert_close(outputs.tensor("scaled").unwrap(), &[2], &[2.0, 6.0]);
     assert_eq!(model.metadata()["names"], "{0: 'cat'}");
@@ -27,7 +29,7 @@ fn an_inner_value_is_computed_without_the_tail() {
 
 #[test]
 fn a_weight_is_replaced_and_is_no_input() {
-    let model = scaled(ReadOptions::new().weight("gain", floats(&[-1.0, 5.0], &[2])));
+    let model = load_head(ReadOptions::new().weight("gain", floats(&[-1.0, 5.0], &[2])));
     let outputs = model.run([("x", &ramp(&[2]))]).unwrap();
     assert_close(outputs.tensor("scaled").unwrap(), &[2], &[-1.0, 10.0]);
     assert_eq!(model.inputs().len(), 1);

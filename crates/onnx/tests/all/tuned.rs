@@ -1,31 +1,21 @@
 //! Weights that nodes hold, evaluation mode, and the writing of tuned models.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bandwise_graph::{Graph, Model, Op, Options};
 use bandwise_onnx::{ReadOptions, WriteOptions, from_bytes, read};
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
-use crate::build::*;
-use crate::{assert_close, assert_mentions, floats, ramp};
-
-fn float_tensor(name: &str, dims: &[i64], values: &[f32]) -> Message {
-    tensor(name, FLOAT, dims).bytes(9, little_endian(values))
-}
+use crate::build::{
+    FLOAT, FLOAT16, Message, Net, branch, field, float_tensor, little_endian, net, node, tensor,
+    true_tensor,
+};
+use crate::support::{assert_close, assert_mentions, floats, ramp};
 
 fn constant(name: &str, value: Message) -> Message {
-    node("Constant", "", name).with("value", 4, message().bytes(5, value))
-}
-
-fn truth(name: &str) -> Message {
-    constant(name, tensor("", BOOL, &[]).bytes(9, [1]))
-}
-
-fn branch(nodes: Vec<Message>, output: &str) -> Message {
-    let graph = nodes.into_iter().fold(message(), |graph, node| graph.bytes(1, node));
-    graph.bytes(12, port(output, FLOAT, None))
+    node("Constant", "", name).with_tensor("value", value)
 }
 
 fn weight_names(graph: &Graph) -> Vec<&str> {
@@ -40,12 +30,13 @@ fn output(graph: Graph, x: &Tensor<f32>) -> Tensor<f32> {
 fn file_names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
     let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
 
-/// The model that is read with these weights, and the one that is written with them.
+/// Gives a model these weights in both ways. The first graph is read with them, and the second is
+/// read from a file that was written with them.
 fn read_and_written(net: &Net, weights: &[(&str, AnyTensor)]) -> [Graph; 2] {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.onnx");
@@ -60,22 +51,28 @@ fn read_and_written(net: &Net, weights: &[(&str, AnyTensor)]) -> [Graph; 2] {
     [replaced, read(&path).unwrap()]
 }
 
+#[derive(Clone, Copy)]
+enum Place {
+    MainGraph,
+    Branch,
+}
+
 /// A batch norm and a dropout in training mode. The running variance is merged with the gain.
-fn exported_for_training(opset: i64, is_in_branch: bool) -> Net {
+fn exported_for_training(opset: i64, place: Place) -> Net {
     let mut norm = node("BatchNormalization", "x gain bias mean variance", "normal m v");
     norm = norm.with_float("epsilon", 0.0);
     if opset >= 14 {
         norm = norm.with_int("training_mode", 1);
     }
-    let result = if is_in_branch { "taken" } else { "y" };
-    let layers = vec![norm, node("Dropout", "normal _ true", result)];
-    let mut nodes = vec![node("Identity", "gain", "variance"), truth("true")];
-    if is_in_branch {
-        let otherwise = branch(vec![node("Neg", "x", "negated")], "negated");
-        let choice = node("If", "true", "y").with_graph("then_branch", branch(layers, result));
-        nodes.push(choice.with_graph("else_branch", otherwise));
-    } else {
-        nodes.extend(layers);
+    let mut nodes = vec![node("Identity", "gain", "variance"), constant("true", true_tensor(""))];
+    match place {
+        Place::MainGraph => nodes.extend([norm, node("Dropout", "normal _ true", "y")]),
+        Place::Branch => {
+            let then_branch = branch(&[norm, node("Dropout", "normal _ true", "taken")], "taken");
+            let else_branch = branch(&[node("Neg", "x", "negated")], "negated");
+            let choice = node("If", "true", "y").with_graph("then_branch", then_branch);
+            nodes.push(choice.with_graph("else_branch", else_branch));
+        }
     }
     net(opset, nodes)
         .floats("gain", &[2], &[4.0, 4.0])
@@ -90,8 +87,8 @@ fn tuned_weights_run_in_evaluation_mode() {
         ("gain", floats(&[6.0, 2.0], &[2]).into()),
         ("variance", floats(&[9.0, 4.0], &[2]).into()),
     ];
-    for (opset, is_in_branch) in [(13, false), (17, false), (17, true)] {
-        for graph in read_and_written(&exported_for_training(opset, is_in_branch), &weights) {
+    for (opset, place) in [(13, Place::MainGraph), (17, Place::MainGraph), (17, Place::Branch)] {
+        for graph in read_and_written(&exported_for_training(opset, place), &weights) {
             assert_eq!(graph.metadata()["names"], "cat");
             assert_close(&output(graph, &ramp(&[2, 2])), &[2, 2], &[0.5, 3.0, 4.5, 5.0]);
         }
@@ -100,7 +97,7 @@ fn tuned_weights_run_in_evaluation_mode() {
 
 #[test]
 fn evaluation_mode_can_be_chosen_and_declined() {
-    let bytes = exported_for_training(17, false).encode();
+    let bytes = exported_for_training(17, Place::MainGraph).encode();
     let is_training = |options: ReadOptions| {
         let graph = options.read_bytes(&bytes).unwrap();
         graph.nodes().any(|node| matches!(node.op, Op::TrainingBatchNorm(_)))
@@ -130,7 +127,7 @@ fn an_identity_of_an_initializer_is_a_weight_of_its_own() {
         node("Add", "a second", "b"),
         node("Sub", "b third", "y"),
     ];
-    let net = net(17, nodes).initializer(tensor("first", FLOAT, &[2]).floats(4, &[1.0, 2.0]));
+    let net = net(17, nodes).initializer(tensor("first", FLOAT, &[2]).float_data(&[1.0, 2.0]));
     assert_eq!(weight_names(&from_bytes(&net.encode()).unwrap()), ["first", "second", "third"]);
     for graph in read_and_written(&net, &[("third", floats(&[10.0, 20.0], &[2]).into())]) {
         assert_close(&output(graph, &ramp(&[2])), &[2], &[-8.0, -14.0]);
@@ -161,10 +158,8 @@ fn constant_nodes_are_weights_where_a_file_keeps_its_parameters_in_them() {
         weight_names(&from_bytes(&only_constants.encode()).unwrap()),
         ["half", "matrix", "ones"]
     );
-    for graph in read_and_written(
-        &only_constants,
-        &[("matrix", floats(&[2.0, 0.0, 0.0, 6.0], &[2, 2]).into())],
-    ) {
+    let weights = [("matrix", floats(&[2.0, 0.0, 0.0, 6.0], &[2, 2]).into())];
+    for graph in read_and_written(&only_constants, &weights) {
         assert_close(&output(graph, &ramp(&[1, 2])), &[1, 2], &[1.0, 6.0]);
     }
 
@@ -175,30 +170,32 @@ fn constant_nodes_are_weights_where_a_file_keeps_its_parameters_in_them() {
 
 #[test]
 fn halves_and_the_initializers_of_a_branch_are_written() {
-    let then = branch(vec![node("Add", "scaled inner", "sum")], "sum");
+    let then = branch(&[node("Add", "scaled inner", "sum")], "sum");
     let nodes = [
-        truth("true"),
+        constant("true", true_tensor("")),
         node("Cast", "halves", "wide").with_int("to", FLOAT),
         node("Mul", "x wide", "scaled"),
         node("If", "true", "y")
-            .with_graph("then_branch", then.bytes(5, float_tensor("inner", &[2], &[0.0; 2])))
-            .with_graph("else_branch", branch(vec![node("Neg", "x", "negated")], "negated")),
+            .with_graph(
+                "then_branch",
+                then.bytes(field::GRAPH_INITIALIZER, float_tensor("inner", &[2], &[0.0; 2])),
+            )
+            .with_graph("else_branch", branch(&[node("Neg", "x", "negated")], "negated")),
     ];
     let net =
-        net(17, nodes).initializer(tensor("halves", FLOAT16, &[2]).ints(5, &[0x3c00, 0x3c00]));
+        net(17, nodes).initializer(tensor("halves", FLOAT16, &[2]).int32_data(&[0x3c00, 0x3c00]));
     let halves = AnyTensor::from(floats(&[0.5, 3.0], &[2])).cast(ElementType::F16).unwrap();
-    for graph in
-        read_and_written(&net, &[("halves", halves), ("inner", floats(&[10.0, 20.0], &[2]).into())])
-    {
+    let weights = [("halves", halves), ("inner", floats(&[10.0, 20.0], &[2]).into())];
+    for graph in read_and_written(&net, &weights) {
         assert_close(&output(graph, &ramp(&[2])), &[2], &[10.5, 26.0]);
     }
 }
 
 /// Writes `y = x * stored + tuned`, where `stored` is external and counts from 1.
-fn with_external_data(folder: &Path, len: usize) -> std::path::PathBuf {
+fn with_external_data(folder: &Path, len: usize) -> PathBuf {
     fs::write(folder.join("stored.bin"), little_endian(&ramp(&[len]).to_vec())).unwrap();
-    let location = message().bytes(1, "location").bytes(2, "stored.bin");
-    let stored = tensor("stored", FLOAT, &[len as i64]).int(14, 1).bytes(13, location);
+    let stored =
+        tensor("stored", FLOAT, &[len as i64]).external_data(&[("location", "stored.bin")]);
     let net = net(17, [node("Mul", "x stored", "a"), node("Add", "a tuned", "y")]);
     let net = net.initializer(stored).floats("tuned", &[len as i64], &vec![0.0; len]);
     fs::write(folder.join("model.onnx"), net.encode()).unwrap();
@@ -213,12 +210,9 @@ fn a_written_model_has_its_own_data() {
     let folder = tempfile::tempdir().unwrap();
     let options = WriteOptions::new().weights([("tuned", ramp(&[LEN]))]);
     options.write(&original, folder.path().join("one.onnx")).unwrap();
+    let options = options.external_data(true);
     for _ in 0..2 {
-        options
-            .clone()
-            .external_data(true)
-            .write(&original, folder.path().join("two.onnx"))
-            .unwrap();
+        options.write(&original, folder.path().join("two.onnx")).unwrap();
     }
     drop(originals);
 
@@ -229,11 +223,8 @@ fn a_written_model_has_its_own_data() {
     fs::remove_file(folder.path().join("two.onnx.0.data")).unwrap();
     let expected: Vec<f32> = (1..=LEN).map(|n| (n * n + n) as f32).collect();
     for name in ["one.onnx", "two.onnx"] {
-        assert_close(
-            &output(read(folder.path().join(name)).unwrap(), &ramp(&[LEN])),
-            &[LEN],
-            &expected,
-        );
+        let graph = read(folder.path().join(name)).unwrap();
+        assert_close(&output(graph, &ramp(&[LEN])), &[LEN], &expected);
     }
 }
 
@@ -247,10 +238,8 @@ fn a_failed_write_leaves_nothing() {
         (WriteOptions::new().weights([("tuned", ramp(&[3]))]), "new.onnx", "[3]"),
         (WriteOptions::new().external_data(true), "folder.onnx", "folder.onnx"),
     ] {
-        assert_mentions(
-            options.write(&original, folder.path().join(destination)).unwrap_err(),
-            &[cause],
-        );
+        let error = options.write(&original, folder.path().join(destination)).unwrap_err();
+        assert_mentions(error, &[cause]);
         assert_eq!(file_names(folder.path()), ["folder.onnx", "model.onnx", "stored.bin"]);
     }
 }

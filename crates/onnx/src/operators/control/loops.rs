@@ -34,8 +34,8 @@ pub(super) struct Iteration<'a> {
 
 /// Adds a loop, and returns its last carried values followed by its stacked ones.
 ///
-/// `add_iteration` adds the body's nodes. It returns the next condition, the next carried values, and
-/// then the values that are to be stacked.
+/// `add_iteration` adds the body's nodes. It returns the next condition, the next carried values,
+/// and then the values that are to be stacked.
 pub(super) fn add_loop(
     context: &mut ImportContext,
     inputs: LoopInputs,
@@ -100,9 +100,9 @@ pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
 
 /// Gives a Loop's body its counter and its condition in the ranks that it declares.
 ///
-/// The standard has them as scalars, but a body may declare vectors of one element, and ONNX Runtime
-/// then gives it those. The shapes that the body computes follow from that. Such an input is renamed
-/// here, and a Reshape node defines its old name.
+/// The standard has them as scalars, but a body may declare vectors of one element, and ONNX
+/// Runtime then gives it those. The shapes that the body computes follow from that. Such an input
+/// is renamed here, and a Reshape node defines its old name.
 fn reshape_counter_and_condition(body: &mut GraphProto) {
     /// The first opset in which a Constant can be a list of integers.
     const OPSET: i64 = 12;
@@ -137,8 +137,8 @@ fn reshape_counter_and_condition(body: &mut GraphProto) {
     }
 }
 
-/// SequenceMap, from opset 17: a loop over the positions of the first input, which carries a growing
-/// sequence for each of the body's outputs.
+/// SequenceMap, from opset 17: a loop over the positions of the first input, which carries a
+/// growing sequence for each of the body's outputs.
 pub(in crate::operators) fn sequence_map(node: &mut Node) -> Result<Recipe> {
     let body = translate_body(node, "body")?;
     let output_types: Vec<_> =
@@ -162,8 +162,8 @@ pub(in crate::operators) fn sequence_map(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Adds one iteration of a SequenceMap. The body gets one tensor of each sequence and the whole of each
-/// other input, and its outputs are appended to the carried sequences.
+/// Adds one iteration of a SequenceMap. The body gets one tensor of each sequence and the whole of
+/// each other input, and its outputs are appended to the carried sequences.
 fn map_one_position(
     context: &mut ImportContext,
     body: Body,

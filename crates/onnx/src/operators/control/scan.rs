@@ -67,8 +67,8 @@ impl Scan {
 
 /// Adds a loop that carries `states`, and runs forwards along the first axis of each of `scanned`.
 ///
-/// `add_step` gets the states, followed by one slice of each scanned value. It returns the next states,
-/// followed by the values that are to be stacked.
+/// `add_step` gets the states, followed by one slice of each scanned value. It returns the next
+/// states, followed by the values that are to be stacked.
 fn add_scan_loop(
     context: &mut ImportContext,
     states: &[Value],

@@ -1,9 +1,9 @@
 //! Builds the graphs inside If and Loop.
 //!
 //! An ONNX subgraph reads outer values by name, but a graph inside a node reads only its own inputs
-//! and constants. So each captured value becomes a further input. A captured constant is added to the
-//! subgraph instead, so that it can be folded and packed there. A weight keeps its name, by which
-//! training knows it for the same weight.
+//! and constants. So each captured value becomes a further input. A captured constant is added to
+//! the subgraph instead, so that it can be folded and packed there. A weight keeps its name, by
+//! which training knows it for the same weight.
 
 use bandwise_graph::{Dim, Graph, Port, Value};
 use bandwise_storage::ElementType;

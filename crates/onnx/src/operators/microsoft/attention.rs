@@ -59,8 +59,8 @@ pub(super) fn quantized_attention(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// MultiHeadAttention: attention over queries, keys and values that are projected already, except for
-/// their biases.
+/// MultiHeadAttention: attention over queries, keys and values that are projected already, except
+/// for their biases.
 pub(super) fn multi_head_attention(node: &mut Node) -> Result<Recipe> {
     const BIASES: usize = 3;
     const MASK: usize = 4;
@@ -91,8 +91,8 @@ fn refuse_kv_cache(node: &mut Node, reads_cache: bool) {
     }
 }
 
-/// Takes the attributes of self-attention. Returns the widths of the queries, keys and values, if the
-/// node states them.
+/// Takes the attributes of self-attention. Returns the widths of the queries, keys and values, if
+/// the node states them.
 fn read_projection_widths(node: &mut Node) -> Result<Option<Vec<i64>>> {
     node.require_default("do_rotary", 0)?;
     node.ignore(&["past_present_share_buffer", "rotary_embedding_dim"]);
@@ -136,7 +136,8 @@ impl AttentionLayer {
         })
     }
 
-    /// Adds the attention. The key padding mask and the bias of the scores become one additive mask.
+    /// Adds the attention. The key padding mask and the bias of the scores become one additive
+    /// mask.
     fn add(
         &self,
         context: &mut ImportContext,
@@ -146,7 +147,8 @@ impl AttentionLayer {
     ) -> Result<Value> {
         let mut additive_mask = None;
         if let Some(score_bias) = score_bias {
-            // The bias is broadcast here, since the graph would hide the keys past the end of a short one.
+            // The bias is broadcast here, since the graph would hide the keys past the end of a
+            // short one.
             let key_count = context.axis_size(operands.keys, -2)?;
             additive_mask = Some(context.apply(Op::Expand, &[score_bias, key_count])?);
         }
@@ -167,7 +169,8 @@ impl AttentionLayer {
         )
     }
 
-    /// Turns a key padding mask into 0 for each key that is seen, and the filter value for each other.
+    /// Turns a key padding mask into 0 for each key that is seen, and the filter value for each
+    /// other.
     fn padding_bias(
         &self,
         context: &mut ImportContext,
@@ -184,8 +187,9 @@ impl AttentionLayer {
     }
 }
 
-/// Adds its part of `biases` to each operand that is flat, which means `[batch, length, width]`. Keys and
-/// values that come in heads, as `[batch, heads, length, depth]`, have had their biases already.
+/// Adds its part of `biases` to each operand that is flat, which means `[batch, length, width]`.
+/// Keys and values that come in heads, as `[batch, heads, length, depth]`, have had their biases
+/// already.
 fn add_biases(
     context: &mut ImportContext,
     operands: Operands,
@@ -214,7 +218,8 @@ fn total_width(context: &mut ImportContext, x: Value, heads: usize) -> Result<Va
     context.apply(Op::Mul, &[last_size, factor])
 }
 
-/// Whether `x` has three axes. This is a value in the graph, since ranks are not known at load time.
+/// Whether `x` has three axes. This is a value in the graph, since ranks are not known at load
+/// time.
 fn is_flat(context: &mut ImportContext, x: Value) -> Result<Value> {
     let rank = context.rank_of(x)?;
     context.apply_with_scalar(Op::Equal, rank, 3.0)
@@ -222,8 +227,8 @@ fn is_flat(context: &mut ImportContext, x: Value) -> Result<Value> {
 
 /// `x + bias` if `x` is flat, and otherwise `x`.
 ///
-/// The batch is split into a part that gets the bias and a part that does not. One of them is the whole
-/// batch. The other is empty, and compiles to nothing.
+/// The batch is split into a part that gets the bias and a part that does not. One of them is the
+/// whole batch. The other is empty, and compiles to nothing.
 fn add_if_flat(context: &mut ImportContext, x: Value, bias: Value) -> Result<Value> {
     let is_flat = is_flat(context, x)?;
     let batch = context.axis_size(x, 0)?;
@@ -232,7 +237,8 @@ fn add_if_flat(context: &mut ImportContext, x: Value, bias: Value) -> Result<Val
     let counts = context.concat_lists(&[biased_count, unbiased_count])?;
     let parts = context.add_node(Op::Split { axis: 0, parts: 2 }, &[Some(x), Some(counts)])?;
 
-    // Even an empty part must broadcast with the bias, so the bias is cut to the size of its last axis.
+    // Even an empty part must broadcast with the bias, so the bias is cut to the size of its last
+    // axis.
     let start = context.list(&[0i64])?;
     let end = context.axis_size(x, -1)?;
     let bias = context.apply(Op::Slice, &[bias, start, end])?;

@@ -35,7 +35,8 @@ const ACTIVATIONS: &[&str] = &[
     "ThresholdedRelu",
 ];
 
-/// The opset in which a fused activation is translated: the last in which Clip's bounds are attributes.
+/// The opset in which a fused activation is translated: the last in which Clip's bounds are
+/// attributes.
 const ACTIVATION_OPSET: i64 = 10;
 
 /// BiasGelu and FastGelu: `activation(x + bias)`, where the bias is optional.
@@ -47,7 +48,8 @@ pub(super) fn bias_and_activation(activation: Activation) -> Result<Recipe> {
     })
 }
 
-/// FusedConv: `activation(conv(x, weights, bias) + residual)`. The activation's parameters are in a list.
+/// FusedConv: `activation(conv(x, weights, bias) + residual)`. The activation's parameters are in a
+/// list.
 pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
     const RESIDUAL: usize = 3;
 
@@ -85,8 +87,8 @@ pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     followed_by_activation(node, gemm, activation, activation_attributes)
 }
 
-/// The recipe of `layer`, followed by the operator named `activation`. That is translated as if it were
-/// a node of its own, with these attributes.
+/// The recipe of `layer`, followed by the operator named `activation`. That is translated as if it
+/// were a node of its own, with these attributes.
 fn followed_by_activation(
     node: &mut Node,
     layer: Recipe,

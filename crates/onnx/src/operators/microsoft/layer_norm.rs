@@ -10,8 +10,8 @@ use crate::node::Node;
 use crate::operators::norm::{RmsNorm, RmsNormalised};
 use crate::recipe::{Recipe, recipe};
 
-/// SkipLayerNormalization: the layer norm of `x + bias + skip`. Its outputs are the result, the mean,
-/// the reciprocal of the standard deviation, and that sum.
+/// SkipLayerNormalization: the layer norm of `x + bias + skip`. Its outputs are the result, the
+/// mean, the reciprocal of the standard deviation, and that sum.
 pub(super) fn skip_layer_norm(node: &mut Node) -> Result<Recipe> {
     let norm = Op::LayerNorm(LayerNorm::new().epsilon(read_epsilon(node)?));
     recipe(move |context| {
@@ -27,8 +27,8 @@ pub(super) fn skip_layer_norm(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// SkipSimplifiedLayerNormalization: the RMS norm of `x + bias + skip`. Its outputs are the result, a
-/// mean of zero, the reciprocal of the root mean square, and that sum.
+/// SkipSimplifiedLayerNormalization: the RMS norm of `x + bias + skip`. Its outputs are the result,
+/// a mean of zero, the reciprocal of the root mean square, and that sum.
 pub(super) fn skip_rms_norm(node: &mut Node) -> Result<Recipe> {
     let norm = RmsNorm { axis: -1, epsilon: read_epsilon(node)?, stash_type: ElementType::F32 };
     recipe(move |context| {
@@ -56,8 +56,8 @@ mod embed_input {
     pub(super) const POSITION_IDS: usize = 8;
 }
 
-/// EmbedLayerNormalization: the layer norm of the sum of the word, position and segment embeddings. Its
-/// outputs are the result, the number of tokens in each text, and that sum.
+/// EmbedLayerNormalization: the layer norm of the sum of the word, position and segment embeddings.
+/// Its outputs are the result, the number of tokens in each text, and that sum.
 pub(super) fn embed_layer_norm(node: &mut Node) -> Result<Recipe> {
     node.ignore(&["mask_index_type"]);
     let norm = Op::LayerNorm(LayerNorm::new().epsilon(read_epsilon(node)?));
@@ -109,8 +109,9 @@ fn count_tokens(context: &mut ImportContext, token_ids: Value) -> Result<Value> 
     context.sum_along(ones, 1)
 }
 
-/// QEmbedLayerNormalization: an EmbedLayerNormalization whose five parameters, the three tables and the
-/// norm's scale and bias, are quantised. Their five scales follow the mask, and then their zero points.
+/// QEmbedLayerNormalization: an EmbedLayerNormalization whose five parameters, the three tables and
+/// the norm's scale and bias, are quantised. Their five scales follow the mask, and then their zero
+/// points.
 pub(super) fn quantized_embed_layer_norm(node: &mut Node) -> Result<Recipe> {
     const PARAMETER_COUNT: usize = 5;
     const FIRST_SCALE: usize = embed_input::MASK + 1;

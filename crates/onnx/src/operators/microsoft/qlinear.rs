@@ -1,5 +1,5 @@
-//! ONNX Runtime's further QLinear operators. They are spelled out as the standard ones are, as a float
-//! operator between Dequantize and Quantize nodes.
+//! ONNX Runtime's further QLinear operators. They are spelled out as the standard ones are, as a
+//! float operator between Dequantize and Quantize nodes.
 
 use bandwise_graph::{Op, Value};
 use bandwise_simd::Activation;
@@ -55,8 +55,8 @@ pub(super) fn channels_last_max_pool(node: &mut Node) -> Result<Recipe> {
     with_channels_last(pool::max(node)?)
 }
 
-/// The recipe of an operator whose inputs are some quantised operands, and then the scale and the zero
-/// point of its result.
+/// The recipe of an operator whose inputs are some quantised operands, and then the scale and the
+/// zero point of its result.
 fn quantized(operand_count: usize, float_recipe: Recipe) -> Result<Recipe> {
     single_output(move |context| {
         let mut floats = Vec::new();

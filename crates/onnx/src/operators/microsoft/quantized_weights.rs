@@ -17,7 +17,8 @@ pub(super) struct QuantizedMatrix {
     pub(super) zero_point: Option<Value>,
 }
 
-/// The exact integer product of two matrices, times both scales. It has the type of the right scale.
+/// The exact integer product of two matrices, times both scales. It has the type of the right
+/// scale.
 pub(super) fn integer_matmul(
     context: &mut ImportContext,
     left: QuantizedMatrix,
@@ -49,7 +50,8 @@ pub(super) fn matmul_to_float(_: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// DynamicQuantizeMatMul: a MatMulIntegerToFloat whose float input is quantised by its own range first.
+/// DynamicQuantizeMatMul: a MatMulIntegerToFloat whose float input is quantised by its own range
+/// first.
 pub(super) fn dynamic_matmul(_: &mut Node) -> Result<Recipe> {
     single_output(|context| {
         let [x, weights, weight_scale] = context.leading_inputs(2)?;
@@ -71,8 +73,8 @@ pub(super) fn dynamic_matmul(_: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// DynamicQuantizeLSTM: an LSTM whose two weights are transposed and quantised. They become floats here,
-/// and its other values are not quantised.
+/// DynamicQuantizeLSTM: an LSTM whose two weights are transposed and quantised. They become floats
+/// here, and its other values are not quantised.
 pub(super) fn lstm(node: &mut Node) -> Result<Recipe> {
     const INPUT_WEIGHTS: usize = 1;
     const STATE_WEIGHTS: usize = 2;
@@ -129,7 +131,8 @@ fn dequantize_by_arithmetic(
     context.apply(Op::Mul, &[centred, scales])
 }
 
-/// MatMulNBits: a product with packed weights of 2, 4 or 8 bits, plus a bias. The weights become floats.
+/// MatMulNBits: a product with packed weights of 2, 4 or 8 bits, plus a bias. The weights become
+/// floats.
 pub(super) fn matmul_n_bits(node: &mut Node) -> Result<Recipe> {
     const ZERO_POINTS: usize = 3;
     const GROUP_INDICES: usize = 4;
@@ -166,8 +169,8 @@ pub(super) fn matmul_n_bits(node: &mut Node) -> Result<Recipe> {
 
 /// How MatMulNBits stores a matrix of `depth` rows by `columns`.
 ///
-/// The matrix is stored transposed. Each of its columns is padded to whole blocks, and each block has a
-/// scale and a zero point. Several integers share a byte, with the first in the lowest bits.
+/// The matrix is stored transposed. Each of its columns is padded to whole blocks, and each block
+/// has a scale and a zero point. Several integers share a byte, with the first in the lowest bits.
 struct BlockFormat {
     depth: i64,
     columns: i64,
@@ -180,8 +183,8 @@ impl BlockFormat {
         (self.depth - 1) / self.block_size + 1
     }
 
-    /// A zero point for each block. They are given as floats, or packed like the weights. By default
-    /// they are the middle of the integers' range.
+    /// A zero point for each block. They are given as floats, or packed like the weights. By
+    /// default they are the middle of the integers' range.
     fn zero_points(
         &self,
         context: &mut ImportContext,
