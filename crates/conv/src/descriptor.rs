@@ -5,7 +5,7 @@ use std::ops::Range;
 use bandwise_view::Window;
 
 use crate::error::Error;
-use crate::geometry::MAX_SIDE;
+use crate::geometry::{HORIZONTAL, MAX_SIDE, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
 use crate::ranges::Rectangle;
 use crate::scheme::{Scheme, TILE};
@@ -141,7 +141,7 @@ impl Descriptor {
     #[must_use]
     #[inline]
     pub fn windows(&self) -> [Window; 2] {
-        [self.window(0), self.window(1)]
+        [self.window(VERTICAL), self.window(HORIZONTAL)]
     }
 
     #[inline]
@@ -231,8 +231,8 @@ impl Descriptor {
     #[inline]
     pub(crate) fn input_rectangle(&self, outputs: &Rectangle) -> Rectangle {
         Rectangle {
-            rows: self.input_range(0, outputs.rows.clone()),
-            columns: self.input_range(1, outputs.columns.clone()),
+            rows: self.input_range(VERTICAL, outputs.rows.clone()),
+            columns: self.input_range(HORIZONTAL, outputs.columns.clone()),
         }
     }
 
@@ -252,11 +252,13 @@ impl Descriptor {
         }
         let is_widely_dilated =
             self.layout.geometry.dilation.iter().all(|&dilation| dilation >= MIN_DILATION);
-        if is_widely_dilated && self.fraction_inside(0) * self.fraction_inside(1) < MAX_FRACTION {
+        if is_widely_dilated
+            && self.fraction_inside(VERTICAL) * self.fraction_inside(HORIZONTAL) < MAX_FRACTION
+        {
             return [true; 2];
         }
         // Over an input of one row or column, all taps but one lie in the padding.
-        [0, 1].map(|axis| self.input[axis] == 1 && self.layout.kernel[axis] > 1)
+        [VERTICAL, HORIZONTAL].map(|axis| self.input[axis] == 1 && self.layout.kernel[axis] > 1)
     }
 
     /// About what fraction of the taps along an axis lies inside the image, over all outputs.

@@ -4,8 +4,17 @@ use bandwise_view::Window;
 
 use crate::error::{Error, require};
 
+/// The cap on the length of one part of the scratch. No memory is this large, and the lengths of
+/// all the parts can be added without overflow.
+pub(crate) const MAX_BUFFER_LEN: usize = usize::MAX / 32;
+
 /// The largest image side or padding. It keeps all index arithmetic far from overflow.
 pub(crate) const MAX_SIDE: usize = 1 << 31;
+
+/// The index of the rows in a pair of `[rows, columns]`.
+pub(crate) const VERTICAL: usize = 0;
+/// The index of the columns in a pair of `[rows, columns]`.
+pub(crate) const HORIZONTAL: usize = 1;
 
 /// How a filter moves over an image. Pairs are `[rows, columns]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,7 +81,7 @@ impl Geometry {
             self.transposed || output_padding == [0; 2],
             "only a transposed convolution has output padding"
         );
-        let lens = [input, output_padding, padding[0], padding[1], kernel];
+        let lens = [input, output_padding, padding[VERTICAL], padding[HORIZONTAL], kernel];
         require!(
             lens.as_flattened().iter().all(|&len| len <= MAX_SIDE),
             "size {input:?}, padding {padding:?} and output padding {output_padding:?} must not \

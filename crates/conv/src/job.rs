@@ -7,6 +7,7 @@ use bandwise_simd::Isa;
 use bandwise_view::View;
 
 use crate::error::{Error, require};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::layer::Layer;
 use crate::patch::{Patch, Target};
 use crate::ranges::Rectangle;
@@ -148,7 +149,7 @@ pub(crate) fn check_request(
     let layout = layer.layout();
     let shape = target.view.shape();
     let origin = target.origin;
-    let whole = [layout.outputs, layer.output[0], layer.output[1]];
+    let whole = [layout.outputs, layer.output[VERTICAL], layer.output[HORIZONTAL]];
     require!(
         shape.len() == 3 && (0..3).all(|axis| target.range(axis).end <= whole[axis]),
         "a region of {shape:?} at {origin:?} is not part of the output {whole:?}"

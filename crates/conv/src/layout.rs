@@ -8,10 +8,25 @@ use bandwise_simd::LANES;
 use bandwise_view::element_count;
 
 use crate::error::{Error, require};
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 
 /// The largest stride or dilation. It keeps all index arithmetic far from overflow.
 const MAX_STEP: usize = 1 << 24;
+
+/// The most outputs of each group where vectors run across groups. This is a hard limit: the kernel
+/// in `kernel::groups` has a loop for each number of outputs up to it, and for no other.
+pub(crate) const MAX_SMALL_GROUP_OUTPUTS: usize = 4;
+/// The most inputs of each group where vectors run across groups. Each input costs a copy.
+const MAX_SMALL_GROUP_INPUTS: usize = 8;
+/// Fewer small groups than this would leave most lanes of a vector across groups idle.
+const MIN_SMALL_GROUPS: usize = 4;
+/// The most channels where vectors run across pixels. With more, a vector holds too few pixels.
+const MAX_PIXEL_CHANNELS: usize = 4;
+/// The largest stride or dilation where vectors run across pixels. That kernel copies the whole
+/// area under its windows, so its scratch grows with these steps.
+const MAX_PIXEL_STEP: usize = 4;
+/// The most outputs where vectors run across phases. More fill at least half a vector themselves.
+const MAX_PHASE_OUTPUTS: usize = LANES / 2 - 1;
 
 /// What the lanes of a vector run across. That decides which kernel computes a layer, unless
 /// Winograd's method does. All these kernels give the bits of the plain loop.
@@ -31,22 +46,37 @@ pub enum VectorAxis {
 
 impl VectorAxis {
     /// The axis that fills vectors best, given the channels of one group.
-    fn choose(geometry: Geometry, kernel: [usize; 2], inputs: usize, outputs: usize) -> Self {
+    fn choose(
+        geometry: Geometry,
+        [kernel_rows, kernel_columns]: [usize; 2],
+        group_inputs: usize,
+        group_outputs: usize,
+    ) -> Self {
         let Geometry { stride, dilation, groups, transposed } = geometry;
-        let has_single_channels = inputs == 1 && outputs == 1;
-        let has_small_steps = stride[1] == 1 && stride[0].max(dilation[0]).max(dilation[1]) <= 4;
-        let has_equal_phases = dilation == [1; 2]
-            && stride != [1; 2]
-            && kernel[0].is_multiple_of(stride[0])
-            && kernel[1].is_multiple_of(stride[1]);
+        let [row_stride, column_stride] = stride;
+        let [row_dilation, column_dilation] = dilation;
 
-        if has_single_channels && groups <= 4 && !transposed && has_small_steps {
+        let has_single_channels = group_inputs == 1 && group_outputs == 1;
+        let has_small_groups =
+            group_inputs <= MAX_SMALL_GROUP_INPUTS && group_outputs <= MAX_SMALL_GROUP_OUTPUTS;
+        let has_few_outputs = groups == 1 && group_outputs <= MAX_PHASE_OUTPUTS;
+
+        let largest_step = row_stride.max(row_dilation).max(column_dilation);
+        let has_small_steps = column_stride == 1 && largest_step <= MAX_PIXEL_STEP;
+        let is_dilated = row_dilation > 1 || column_dilation > 1;
+        let is_strided = row_stride > 1 || column_stride > 1;
+        let has_equal_phases = is_strided
+            && !is_dilated
+            && kernel_rows.is_multiple_of(row_stride)
+            && kernel_columns.is_multiple_of(column_stride);
+
+        if has_single_channels && groups <= MAX_PIXEL_CHANNELS && !transposed && has_small_steps {
             Self::Pixels
-        } else if has_single_channels && groups >= 2 {
+        } else if has_single_channels && groups > 1 {
             Self::Depthwise
-        } else if groups >= 4 && inputs <= 8 && outputs <= 4 {
+        } else if has_small_groups && groups >= MIN_SMALL_GROUPS {
             Self::Groups
-        } else if groups == 1 && outputs < 8 && transposed && has_equal_phases {
+        } else if has_few_outputs && transposed && has_equal_phases {
             Self::Phases
         } else {
             Self::Outputs
@@ -54,7 +84,7 @@ impl VectorAxis {
     }
 }
 
-/// All about a filter but the values of its weights.
+/// Everything that describes a filter, except the values of its weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FilterLayout {
     pub(crate) geometry: Geometry,
@@ -86,7 +116,8 @@ impl FilterLayout {
 
         let group_inputs = if transposed { leading / groups } else { per_group };
         let group_outputs = if transposed { per_group } else { leading / groups };
-        // No packed order adds as much as two vectors to the outputs of each group.
+        // Every packed order pads the outputs of a group by less than two vectors, so this is an
+        // upper bound on the packed length.
         let padded_outputs = group_outputs.saturating_add(2 * LANES);
         let packed_len = element_count(&[rows, columns, groups, group_inputs, padded_outputs]);
         require!(packed_len.is_ok(), "weights {shape:?} are too large to pack");
@@ -125,7 +156,7 @@ impl FilterLayout {
     /// The number of taps in the kernel.
     #[inline]
     pub(crate) fn taps(&self) -> usize {
-        self.kernel[0] * self.kernel[1]
+        self.kernel[VERTICAL] * self.kernel[HORIZONTAL]
     }
 
     /// The elements of one panel, where vectors run across outputs.

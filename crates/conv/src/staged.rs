@@ -11,13 +11,14 @@ use bandwise_view::ViewMut;
 
 use crate::dispatch;
 use crate::error::{Error, require};
+use crate::geometry::{HORIZONTAL, MAX_BUFFER_LEN, VERTICAL};
 use crate::job::check_request;
 use crate::layer::Layer;
 use crate::patch::{Patch, Target, is_channels_last};
 use crate::ranges::{Rectangle, group_range, groups_touching, intersection, relative_to};
 use crate::scheme::TILE;
 
-/// The elements of one staged operand, where the channels allow.
+/// The elements that one staged operand aims for. A layer with very many channels takes more.
 const BLOCK_ELEMENTS: usize = 128 << 10;
 const BLOCK_ROWS: usize = 16;
 const MIN_BLOCK_COLUMNS: usize = 16;
@@ -39,7 +40,7 @@ fn block_size(layer: &Layer<'_>) -> [usize; 2] {
 
     let height =
         if transposed { BLOCK_ROWS * row_stride.min(MAX_COUNTED_STRIDE) } else { BLOCK_ROWS };
-    let rows_in_use = height.min(layer.output[0].max(1));
+    let rows_in_use = height.min(layer.output[VERTICAL].max(1));
     let width = (pixels / rows_in_use).max(MIN_BLOCK_COLUMNS).next_multiple_of(TILE);
     [height, width]
 }
@@ -56,7 +57,7 @@ impl BufferLens {
         let [block_rows, block_columns] = block_size(layer);
         let rows = rows.min(block_rows);
         let columns = columns.min(block_columns);
-        let input_pixels = layer.max_inputs(0, rows) * layer.max_inputs(1, columns);
+        let input_pixels = layer.max_inputs(VERTICAL, rows) * layer.max_inputs(HORIZONTAL, columns);
         Self {
             input: buffer_len(layer.layout().inputs, input_pixels),
             output: buffer_len(channels, rows * columns),
@@ -64,16 +65,18 @@ impl BufferLens {
     }
 
     fn total(&self) -> usize {
-        self.input + 3 * self.output
+        let residuals = 2 * self.output;
+        self.input + self.output + residuals
     }
 }
 
-/// The elements of an image, in whole vectors. The cap keeps sums of such lengths from overflowing.
+/// The elements of an image, in whole vectors.
 fn buffer_len(channels: usize, pixels: usize) -> usize {
-    channels.saturating_mul(pixels).min(usize::MAX / 32).next_multiple_of(LANES)
+    channels.saturating_mul(pixels).min(MAX_BUFFER_LEN).next_multiple_of(LANES)
 }
 
-/// The elements of scratch for a region of up to `[channels, rows, columns]`, with the kernel's.
+/// The elements of scratch for a region of up to `[channels, rows, columns]`, including the
+/// scratch of the kernel.
 pub(crate) fn scratch_len(layer: &Layer<'_>, region: [usize; 3]) -> usize {
     BufferLens::new(layer, region).total() + dispatch::scratch_len(layer, region, 1)
 }

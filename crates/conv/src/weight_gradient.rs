@@ -10,7 +10,7 @@ use bandwise_view::{View, ViewMut};
 use crate::descriptor::Descriptor;
 use crate::error::{Error, require};
 use crate::filter::Filter;
-use crate::geometry::{Geometry, MAX_SIDE};
+use crate::geometry::{Geometry, MAX_SIDE, VERTICAL};
 use crate::kernel::gradient::{BatchChannels, MAX_CHANNELS, Task, depthwise, direct};
 use crate::kernel::winograd;
 use crate::layer::Layer;
@@ -19,7 +19,8 @@ use crate::scheme::{Scheme, TILE};
 
 /// The most parts that a batch is cut into.
 const MAX_PARTS: usize = 64;
-/// With fewer pixels, ending a part would cost more than a few percent of it.
+/// The fewest pixels of a part. With fewer, writing out its sums would take more than a few percent
+/// of its time.
 const MIN_PART_PIXELS: usize = 2048;
 /// The sums of all parts have at most this many elements, unless there is only one part.
 const MAX_SUMS: usize = 1 << 20;
@@ -131,14 +132,14 @@ impl WeightGradient {
         const WINDOW_COPY: usize = 4;
 
         let strips_per_part = self.strips() as f64 / self.parts() as f64;
-        let lanes = outputs.next_multiple_of(LANES);
+        let padded_outputs = outputs.next_multiple_of(LANES);
         let [_, width] = self.sizes.output;
         if let Some(scheme) = self.scheme {
-            let tile_cost = winograd::gradient::tile_cost(scheme, inputs, lanes);
+            let tile_cost = winograd::gradient::tile_cost(scheme, inputs, padded_outputs);
             strips_per_part * width.div_ceil(TILE) as f64 * tile_cost
         } else {
             let taps = self.filter.layout.taps();
-            let pixel_cost = taps * (inputs + GRADIENT_COPY) * (lanes + WINDOW_COPY);
+            let pixel_cost = taps * (inputs + GRADIENT_COPY) * (padded_outputs + WINDOW_COPY);
             strips_per_part * width as f64 * pixel_cost as f64
         }
     }
@@ -247,7 +248,7 @@ impl WeightGradient {
     /// The strips of the whole batch: its rows of outputs, or of tiles for Winograd's method.
     fn strips(&self) -> usize {
         let strip_rows = if self.scheme.is_some() { TILE } else { 1 };
-        self.sizes.images * self.sizes.output[0].div_ceil(strip_rows)
+        self.sizes.images * self.sizes.output[VERTICAL].div_ceil(strip_rows)
     }
 
     /// The number of parts, which is a power of two.

@@ -17,9 +17,9 @@ pub use self::kernel::{ConvKernel, Winograd};
 /// [`Operation`](crate::Operation), a `Conv` adds its traffic, its halo transfers and the
 /// assembling of its window, by the same rules as a [`StageOperation`](crate::StageOperation).
 ///
-/// The NCHW output is split by images, output channels, rows or columns. Bands of rows pay for
-/// halos and each read all the weights; bands of channels each read all the input. So large images
-/// split by rows first, and deep layers with few pixels by channels.
+/// The NCHW output is split by images, output channels, rows or columns. A band of rows pays for
+/// its halos and reads all the weights, while a band of channels reads all the input. So large
+/// images are split by rows first, and deep layers with few pixels are split by channels first.
 ///
 /// ```
 /// use bandwise_plan::Conv;

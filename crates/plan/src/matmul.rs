@@ -13,8 +13,8 @@ const MICROKERNEL_ROWS: usize = 6;
 /// A matrix product, or a batch of them. Its output is split by matrices, by rows, and by columns
 /// in multiples of 16; never along the depth, which would change the rounding.
 ///
-/// Bands of rows each read and pack all of the right operand, and bands of columns each read all
-/// of the left, so the planner keeps tiles near to square.
+/// A band of rows reads and packs all of the right operand, and a band of columns reads all of the
+/// left operand, so the planner keeps tiles near to square.
 #[derive(Clone, Debug)]
 pub struct Matmul<'a> {
     shape: &'a [usize],

@@ -142,8 +142,8 @@ impl Prices {
         ]
     }
 
-    /// The fields by name. This one list serves for reading and for writing, so a caller that only
-    /// reads asks a copy.
+    /// The fields by name. This one list serves for reading and for writing, so it borrows
+    /// mutably. A caller that only reads calls it on a clone.
     pub(crate) fn named_fields(&mut self) -> NamedFields<'_> {
         // The pattern names every field, so that a new one cannot be forgotten here.
         let Self {

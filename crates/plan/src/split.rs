@@ -98,7 +98,8 @@ impl<'a> PricedOperation<'a> {
     fn tallest_band(&self, axis: usize, bands: usize) -> Option<Range<usize>> {
         let len = self.operation.shape()[axis];
         let multiple = self.operation.multiple(axis)?.max(1);
-        let height = len.div_ceil(multiple).div_ceil(bands).saturating_mul(multiple).min(len);
+        let units_per_band = len.div_ceil(multiple).div_ceil(bands);
+        let height = units_per_band.saturating_mul(multiple).min(len);
         let second_band_is_inner = height < len - height;
         let start = if second_band_is_inner { height } else { 0 };
         Some(start..start + height)

@@ -3,7 +3,7 @@
 
 use std::marker::PhantomData;
 
-use crate::{Isa, Kernel, LANES, Simd, Vector, math};
+use crate::{Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, Vector, math};
 
 /// A function that a layer applies to each of its outputs. [`math`] states the error bounds.
 ///
@@ -164,7 +164,7 @@ impl<'a> Operands<'a> {
         let mut done = 0;
         // SAFETY: the token proves the instruction set, and every access ends within `len`.
         unsafe {
-            while const { S::REGISTERS >= 32 } && done + 4 * LANES <= len {
+            while const { S::REGISTERS >= LARGE_REGISTER_FILE } && done + 4 * LANES <= len {
                 let from = from.add(done);
                 let to = to.add(done);
                 let first = function(Vector::read(from));
@@ -177,7 +177,7 @@ impl<'a> Operands<'a> {
                 fourth.write(to.add(3 * LANES));
                 done += 4 * LANES;
             }
-            while const { S::REGISTERS == 8 } && done + 2 * LANES <= len {
+            while const { S::REGISTERS == MEDIUM_REGISTER_FILE } && done + 2 * LANES <= len {
                 let from = from.add(done);
                 let to = to.add(done);
                 let first = function(Vector::read(from));

@@ -23,8 +23,8 @@ impl Isa {
 
 /// An instruction set other than the portable one, from [`Isa::tuned`].
 ///
-/// A kernel that only speeds up a special case runs through this, and so is not compiled as plain
-/// Rust.
+/// A kernel that only speeds up a special case runs through this, so that no copy of it is compiled
+/// for the portable back end.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuned(Isa);
 

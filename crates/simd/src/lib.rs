@@ -48,4 +48,6 @@ pub use detect::Error;
 pub use dispatch::Tuned;
 pub use hint::{opaque, prefetch, prefetch_to_write, unindexed};
 pub use isa::Isa;
-pub use vector::{F32x16, Kernel, LANES, Mask, Real, Simd, Vector};
+pub use vector::{
+    F32x16, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Mask, Real, Simd, Vector,
+};

@@ -9,7 +9,7 @@ use bandwise_storage::Buffer;
 use bandwise_view::{View, element_count};
 
 use crate::error::Error;
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
 use crate::scheme::PositionGroup;
 
@@ -145,8 +145,8 @@ fn taps_by_phase(layout: &FilterLayout) -> Result<Vec<usize>, Error> {
     let FilterLayout { geometry, kernel, .. } = *layout;
     let mut taps: Vec<usize> = (0..element_count(&kernel)?).collect();
     taps.sort_by_key(|tap| {
-        let row_phase = geometry.phase(0, tap / kernel[1]);
-        let column_phase = geometry.phase(1, tap % kernel[1]);
+        let row_phase = geometry.phase(VERTICAL, tap / kernel[HORIZONTAL]);
+        let column_phase = geometry.phase(HORIZONTAL, tap % kernel[HORIZONTAL]);
         (row_phase, column_phase)
     });
     Ok(taps)

@@ -16,6 +16,7 @@ use super::indirection::{
     with_slots,
 };
 use crate::filter::MAX_WINDOW_BY_ROWS;
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::{Job, Raster};
 use crate::layout::FilterLayout;
 use crate::ranges::{group_range, groups_touching, intersection, row_runs};
@@ -26,6 +27,14 @@ const CACHED_WEIGHTS: usize = 64 << 10;
 const CACHED_IMAGE: usize = 3 << 20;
 /// A multiple of the height of every tile of the microkernel.
 const PIXEL_STEP: usize = 24;
+
+/// The most pixels in a block whose weights stream from memory.
+const STREAMING_BLOCK_PIXELS: usize = 16 * PIXEL_STEP;
+/// The output elements of a block that are still in L1 when its activation is applied.
+const CACHED_OUTPUTS: usize = 128 * PIXEL_STEP;
+/// The range of sizes for a block whose weights are in cache, in units of [`PIXEL_STEP`].
+const MIN_BLOCK_STEPS: usize = 2;
+const MAX_BLOCK_STEPS: usize = 8;
 
 type Segments = SmallVec<[Segment; 32]>;
 
@@ -41,18 +50,21 @@ enum Reading {
 /// Whether a filter's windows are small, and their rows contiguous in an input with no gaps.
 fn may_read_kernel_rows(layout: &FilterLayout) -> bool {
     let geometry = layout.geometry;
-    let is_contiguous = !geometry.transposed && geometry.groups == 1 && geometry.dilation[1] == 1;
-    is_contiguous && layout.kernel[1] > 1 && layout.taps() * layout.inputs <= MAX_WINDOW_BY_ROWS
+    let is_contiguous =
+        !geometry.transposed && geometry.groups == 1 && geometry.dilation[HORIZONTAL] == 1;
+    is_contiguous
+        && layout.kernel[HORIZONTAL] > 1
+        && layout.taps() * layout.inputs <= MAX_WINDOW_BY_ROWS
 }
 
 /// The most pixels in a block with so many output channels.
 fn max_block_pixels(layout: &FilterLayout, channels: usize) -> usize {
     let weights = layout.panel_len() * channels.div_ceil(LANES);
     if weights > CACHED_WEIGHTS && !may_read_kernel_rows(layout) {
-        return 16 * PIXEL_STEP;
+        return STREAMING_BLOCK_PIXELS;
     }
-    // The block's output is then still in L1 for the activation.
-    PIXEL_STEP * (128 / channels.max(1)).clamp(2, 8)
+    let cached_steps = CACHED_OUTPUTS / PIXEL_STEP / channels.max(1);
+    PIXEL_STEP * cached_steps.clamp(MIN_BLOCK_STEPS, MAX_BLOCK_STEPS)
 }
 
 /// The elements of scratch for a region. They hold the windows that overhang the image.
@@ -74,7 +86,8 @@ pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     unsafe { Direct::new(job, reading).run(scratch) };
 }
 
-/// Gives the bits that [`run`] does. It needs no scratch, but is slower on few channels.
+/// Computes the job's region with the same bits as [`run`]. It needs no scratch, but is slower on
+/// few channels.
 ///
 /// # Safety
 /// The job is valid, and its filter's vectors run across outputs.
@@ -122,7 +135,7 @@ impl<'a> Direct<'a> {
             panel_stride: job.layer.panel_stride(),
             group_inputs: job.layer.layout().group_inputs(),
             group_outputs: job.layer.layout().group_outputs(),
-            // The hardware follows one raster well enough by itself, if that is in some cache.
+            // The hardware's own prefetching suffices for a single raster that is in some cache.
             prefetches: job.inputs.len() > 1 || job.inputs.iter().any(is_in_main_memory),
         }
     }
@@ -284,7 +297,7 @@ fn prefetch_new_rows(
     let new_rows = grid.rows.in_step.min(grid.rows.taps.len());
     for run in row_runs(pixels, grid.columns.count) {
         let end_row = (grid.rows.input(run.row, bottom_tap) + 1).max(0) as usize;
-        let rows = end_row.saturating_sub(new_rows)..end_row.min(job.layer.input[0]);
+        let rows = end_row.saturating_sub(new_rows)..end_row.min(job.layer.input[VERTICAL]);
         let left = grid.columns.input(run.columns.start, left_tap);
         for raster in job.inputs {
             raster.prefetch(

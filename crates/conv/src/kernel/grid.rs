@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
 use crate::layer::Layer;
 use crate::ranges::chunks;
@@ -137,20 +138,20 @@ pub(super) fn for_each_grid(job: &Job<'_>, visit: impl FnMut(&Grid<'_>)) {
 fn for_each_ordinary_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
     let layer = job.layer;
     let [trims_rows, trims_columns] = layer.descriptor().trims_padding();
-    let kernel_width = layer.layout().kernel[1];
+    let kernel_width = layer.layout().kernel[HORIZONTAL];
 
     // An axis that is not trimmed is taken whole, in one step of its loop.
     let mut top = job.rows.start;
     while top < job.rows.end {
-        let mut rows = Axis::ordinary(layer, 0, top..job.rows.end);
+        let mut rows = Axis::ordinary(layer, VERTICAL, top..job.rows.end);
         if trims_rows {
-            rows.trim(layer.input[0]);
+            rows.trim(layer.input[VERTICAL]);
         }
         let mut left = job.columns.start;
         while left < job.columns.end {
-            let mut columns = Axis::ordinary(layer, 1, left..job.columns.end);
+            let mut columns = Axis::ordinary(layer, HORIZONTAL, left..job.columns.end);
             if trims_columns {
-                columns.trim(layer.input[1]);
+                columns.trim(layer.input[HORIZONTAL]);
             }
             let first_tap = rows.earlier_taps * kernel_width + columns.earlier_taps;
             let row_gap = kernel_width - columns.taps.len();
@@ -167,16 +168,16 @@ fn for_each_transposed_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
     const PIXELS_PER_PHASE: usize = 384;
 
     let layer = job.layer;
-    let kernel_width = layer.layout().kernel[1];
+    let kernel_width = layer.layout().kernel[HORIZONTAL];
     let [row_phases, column_phases] = layer.layout().geometry.stride;
     let columns_per_phase = job.columns.len().div_ceil(column_phases);
     let slab_rows = PIXELS_PER_PHASE.div_ceil(columns_per_phase) * row_phases;
 
     for slab in chunks(&job.rows, slab_rows) {
         for top in slab.clone().take(row_phases) {
-            let rows = Axis::transposed(layer, 0, top..slab.end);
+            let rows = Axis::transposed(layer, VERTICAL, top..slab.end);
             for left in job.columns.clone().take(column_phases) {
-                let columns = Axis::transposed(layer, 1, left..job.columns.end);
+                let columns = Axis::transposed(layer, HORIZONTAL, left..job.columns.end);
                 let first_tap =
                     rows.earlier_taps * kernel_width + rows.taps.len() * columns.earlier_taps;
                 visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap: 0 });

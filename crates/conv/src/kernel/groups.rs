@@ -8,22 +8,31 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::depthwise;
+use crate::geometry::{HORIZONTAL, MAX_BUFFER_LEN, VERTICAL};
 use crate::job::{Job, Raster};
 use crate::layer::Layer;
+use crate::layout::MAX_SMALL_GROUP_OUTPUTS;
 use crate::ranges::{Rectangle, chunks, groups_touching};
 
-/// The most rows and columns of outputs that go through the planes together.
-const MAX_RECTANGLE: [usize; 2] = [8, 32];
-/// The most output channels in a plane. Every size of a small group divides it.
+/// The most rows of outputs that go through the planes together.
+const MAX_ROWS: usize = 8;
+/// The most columns of outputs that go through the planes together.
+const MAX_COLUMNS: usize = 32;
+/// The most output channels in a plane. It is a multiple of 1, 2, 3 and 4, so that every plane
+/// starts with the first output of a group.
 const MAX_CHANNELS: usize = 48;
+
+const _: () = assert!(
+    MAX_SMALL_GROUP_OUTPUTS == 4,
+    "`MAX_CHANNELS` and the match in `copy_from_raster` must cover every size of group"
+);
 
 /// The elements of scratch for a region. They hold the planes.
 pub(crate) fn scratch_len(layer: &Layer<'_>, [channels, rows, columns]: [usize; 3]) -> usize {
-    let height = layer.max_inputs(0, rows.min(MAX_RECTANGLE[0]));
-    let width = layer.max_inputs(1, columns.min(MAX_RECTANGLE[1]));
+    let height = layer.max_inputs(VERTICAL, rows.min(MAX_ROWS));
+    let width = layer.max_inputs(HORIZONTAL, columns.min(MAX_COLUMNS));
     let elements_per_pixel = layer.layout().group_inputs() * channels.min(MAX_CHANNELS);
-    // The cap keeps sums of lengths from overflowing.
-    height.saturating_mul(width).saturating_mul(elements_per_pixel).min(usize::MAX / 32)
+    height.saturating_mul(width).saturating_mul(elements_per_pixel).min(MAX_BUFFER_LEN)
 }
 
 /// Computes the job's region.
@@ -35,7 +44,7 @@ pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let group_inputs = job.layer.layout().group_inputs();
     let group_outputs = job.layer.layout().group_outputs();
 
-    for outputs in job.rectangle().parts(MAX_RECTANGLE) {
+    for outputs in job.rectangle().parts([MAX_ROWS, MAX_COLUMNS]) {
         let pixels = descriptor.input_rectangle(&outputs);
         for channels in chunks(&job.channels, MAX_CHANNELS) {
             let planes = Planes { group_inputs, group_outputs, channels, pixels: &pixels };
@@ -77,12 +86,12 @@ impl Planes<'_> {
     unsafe fn fill(&self, inputs: &[Raster], mut scratch: &mut [f32]) -> SmallVec<[Raster; 8]> {
         let plane_len = self.pixels.pixel_count() * self.channels.len();
         let mut planes = SmallVec::new();
-        for input in 0..self.group_inputs {
+        for input_in_group in 0..self.group_inputs {
             let plane = scratch.split_off_mut(..plane_len).expect("the scratch holds each plane");
             let mut first_channel = 0;
             for raster in inputs {
                 // SAFETY: the caller vouches for the raster.
-                unsafe { self.copy_from_raster(raster, first_channel, input, plane) };
+                unsafe { self.copy_from_raster(raster, first_channel, input_in_group, plane) };
                 first_channel += raster.channels;
             }
             planes.push(Raster::dense(plane.as_ptr(), self.channels.len(), self.pixels));
@@ -90,8 +99,8 @@ impl Planes<'_> {
         planes
     }
 
-    /// Fills the lanes of the plane of `input` for those groups whose value of it is in `raster`.
-    /// The raster starts with `first_channel` of the layer's input.
+    /// Copies to `plane` what one raster holds of it. The plane takes input `input_in_group` of
+    /// every group, and the raster holds the layer's input channels from `first_channel` on.
     ///
     /// # Safety
     /// The raster is readable over the pixels.
@@ -99,18 +108,19 @@ impl Planes<'_> {
         &self,
         raster: &Raster,
         first_channel: usize,
-        input: usize,
+        input_in_group: usize,
         plane: &mut [f32],
     ) {
         let Self { group_inputs, group_outputs, .. } = *self;
         let all_groups = groups_touching(&self.channels, group_outputs);
-        // The first group whose value of the input lies in this channel or a later one.
+        // Group `g` reads input channel `g * group_inputs + input_in_group`. This finds the first
+        // of the plane's groups that reads `channel` or a later one.
         let first_group_from = |channel: usize| {
-            let group = channel.saturating_sub(input).div_ceil(group_inputs);
+            let group = channel.saturating_sub(input_in_group).div_ceil(group_inputs);
             group.clamp(all_groups.start, all_groups.end)
         };
-        let groups =
-            first_group_from(first_channel)..first_group_from(first_channel + raster.channels);
+        let end_channel = first_channel + raster.channels;
+        let groups = first_group_from(first_channel)..first_group_from(end_channel);
         if groups.is_empty() || plane.is_empty() {
             return;
         }
@@ -118,11 +128,13 @@ impl Planes<'_> {
         let pixel_len = self.channels.len();
         let first_lane = (groups.start - all_groups.start) * group_outputs;
         let end_lane = pixel_len.min((groups.end - all_groups.start) * group_outputs);
-        let channel = groups.start * group_inputs + input - first_channel;
+        let channel_in_layer = groups.start * group_inputs + input_in_group;
+        let channel_in_raster = channel_in_layer - first_channel;
 
         let Rectangle { rows, columns } = self.pixels;
         for (plane_row, row) in plane.chunks_mut(columns.len() * pixel_len).zip(rows.clone()) {
-            let mut source = raster.pixel(row, columns.start as isize).wrapping_add(channel);
+            let mut source =
+                raster.pixel(row, columns.start as isize).wrapping_add(channel_in_raster);
             for pixel in plane_row.chunks_exact_mut(pixel_len) {
                 let lanes = &mut pixel[first_lane..end_lane];
                 // SAFETY: the raster has this pixel, and this input of each of the groups.
@@ -131,7 +143,8 @@ impl Planes<'_> {
                         1 => repeat::<1>(source, group_inputs, lanes),
                         2 => repeat::<2>(source, group_inputs, lanes),
                         3 => repeat::<3>(source, group_inputs, lanes),
-                        _ => repeat::<4>(source, group_inputs, lanes),
+                        4 => repeat::<4>(source, group_inputs, lanes),
+                        _ => unreachable!("a small group has at most four outputs"),
                     }
                 }
                 source = source.wrapping_offset(raster.pixel_stride);
@@ -140,7 +153,8 @@ impl Planes<'_> {
     }
 }
 
-/// Fills `lanes` with `COPIES` of every `step`th element of `source`. The last may get fewer.
+/// Fills `lanes` with every `step`th element of `source`, each repeated `COPIES` times. The last
+/// element is repeated fewer times if the lanes run out.
 ///
 /// # Safety
 /// Those elements are readable.

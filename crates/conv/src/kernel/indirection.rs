@@ -14,7 +14,8 @@ use super::grid::{Grid, for_each_grid};
 use crate::job::{Job, Raster};
 use crate::ranges::{chunks, row_runs};
 
-/// The pointers that fit on the stack. Only one pixel of a vast kernel needs more.
+/// The pointers that fit on the stack. Blocks are cut to fit them, so the heap is used only if a
+/// kernel is so large that a single pixel needs more.
 const STACK_SLOTS: usize = 4096;
 /// The most buffers that [`output_buffers`] makes: for the output, and for both residuals.
 const OUTPUT_BUFFERS: usize = 3;

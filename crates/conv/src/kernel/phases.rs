@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::direct;
 use super::indirection::finish_region;
 use crate::filter::Filter;
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::{Job, Raster};
 use crate::layer::Layer;
 use crate::ranges::{Rectangle, groups_touching};
@@ -26,7 +27,8 @@ pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> 
     let coarse_rows = rows / row_stride + 2;
     let coarse_columns = columns / column_stride + 2;
     let pixels = coarse_rows.saturating_mul(coarse_columns).min(MAX_PIXELS);
-    (1 + pixels) * coarse_filter(layer).output_channels()
+    let channels = coarse_filter(layer).output_channels();
+    channels + pixels * channels
 }
 
 /// Computes the job's region.
@@ -47,8 +49,8 @@ pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     // The activation must follow the residual, which is added only once the sums are in place.
     let defers_activation = job.residual.is_some();
     let coarse_region = Rectangle {
-        rows: coarse_range(layer, 0, &job.rows),
-        columns: coarse_range(layer, 1, &job.columns),
+        rows: coarse_range(layer, VERTICAL, &job.rows),
+        columns: coarse_range(layer, HORIZONTAL, &job.columns),
     };
     let coarse_layer = Layer {
         filter,
@@ -95,7 +97,7 @@ fn coarse_range(layer: &Layer<'_>, axis: usize, outputs: &Range<usize>) -> Range
     groups_touching(&padded, layer.layout().geometry.stride[axis])
 }
 
-/// Those rows (`axis` 0) or columns of a `region` of the output that some coarse ones hold.
+/// The output rows (`axis` 0) or columns that lie both in `region` and in the `coarse` range.
 fn output_range(
     layer: &Layer<'_>,
     axis: usize,
@@ -121,11 +123,11 @@ unsafe fn move_to_output(job: &Job<'_>, sums: &[f32], block: &Rectangle) {
     let row_phase_len = column_phases * column_phase_len;
     let coarse_pixel_len = row_phases * row_phase_len;
 
-    let rows = output_range(layer, 0, &block.rows, &job.rows);
-    let columns = output_range(layer, 1, &block.columns, &job.columns);
-    let padded_column = columns.start + layer.pad_before[1];
+    let rows = output_range(layer, VERTICAL, &block.rows, &job.rows);
+    let columns = output_range(layer, HORIZONTAL, &block.columns, &job.columns);
+    let padded_column = columns.start + layer.pad_before[HORIZONTAL];
     for row in rows {
-        let padded_row = row + layer.pad_before[0];
+        let padded_row = row + layer.pad_before[VERTICAL];
         let coarse_row = padded_row / row_phases - block.rows.start;
         let coarse_column = padded_column / column_phases - block.columns.start;
         let coarse_pixel = coarse_row * block.columns.len() + coarse_column;

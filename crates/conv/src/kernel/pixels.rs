@@ -6,12 +6,15 @@
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
 use super::indirection::finish_region;
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
 use crate::layer::Layer;
 use crate::ranges::Rectangle;
 
-/// The most rows and columns of outputs whose input is staged together.
-const MAX_RECTANGLE: [usize; 2] = [16, 480];
+/// The most rows of outputs whose input is staged together.
+const MAX_ROWS: usize = 16;
+/// The most columns of outputs whose input is staged together.
+const MAX_COLUMNS: usize = 480;
 /// The vectors of sums in a tile.
 const VECTORS: usize = 6;
 /// How many elements a tile may read and write past the end of a row.
@@ -25,9 +28,12 @@ fn padded_len(layer: &Layer<'_>, axis: usize, outputs: usize) -> usize {
 
 /// The elements of scratch for a region. They hold the staged input, and one row of sums.
 pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> usize {
-    let height = padded_len(layer, 0, rows.min(MAX_RECTANGLE[0]));
-    let width = padded_len(layer, 1, columns.min(MAX_RECTANGLE[1]));
-    (height + 1) * width * layer.layout().inputs + 2 * SLACK
+    let height = padded_len(layer, VERTICAL, rows.min(MAX_ROWS));
+    let width = padded_len(layer, HORIZONTAL, columns.min(MAX_COLUMNS));
+    let row_len = width * layer.layout().inputs;
+    let staged_len = height * row_len + SLACK;
+    let sums_len = row_len + SLACK;
+    staged_len + sums_len
 }
 
 /// Computes the job's region.
@@ -37,12 +43,12 @@ pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> 
 pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let layer = job.layer;
     let channels = layer.layout().inputs;
-    let row_stride = layer.layout().geometry.stride[0];
+    let row_stride = layer.layout().geometry.stride[VERTICAL];
 
-    for outputs in job.rectangle().parts(MAX_RECTANGLE) {
+    for outputs in job.rectangle().parts([MAX_ROWS, MAX_COLUMNS]) {
         let width = outputs.columns.len();
-        let row_len = padded_len(layer, 1, width) * channels;
-        let staged_len = padded_len(layer, 0, outputs.rows.len()) * row_len;
+        let row_len = padded_len(layer, HORIZONTAL, width) * channels;
+        let staged_len = padded_len(layer, VERTICAL, outputs.rows.len()) * row_len;
         let (staged, sums) = scratch.split_at_mut(staged_len + SLACK);
         // SAFETY: the job is valid, and the outputs are a part of its region.
         unsafe { stage_input(job, &outputs, row_len, &mut staged[..staged_len]) };
@@ -71,10 +77,10 @@ pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
 unsafe fn stage_input(job: &Job<'_>, outputs: &Rectangle, row_len: usize, staged: &mut [f32]) {
     let layer = job.layer;
     let channels = layer.layout().inputs;
-    let vertical = layer.window(0);
-    let horizontal = layer.window(1);
-    let rows = vertical.input_range(outputs.rows.clone(), layer.input[0]);
-    let columns = horizontal.input_range(outputs.columns.clone(), layer.input[1]);
+    let vertical = layer.window(VERTICAL);
+    let horizontal = layer.window(HORIZONTAL);
+    let rows = vertical.input_range(outputs.rows.clone(), layer.input[VERTICAL]);
+    let columns = horizontal.input_range(outputs.columns.clone(), layer.input[HORIZONTAL]);
     staged.fill(0.0);
     if columns.is_empty() {
         return;
@@ -93,7 +99,8 @@ unsafe fn stage_input(job: &Job<'_>, outputs: &Rectangle, row_len: usize, staged
                 destination,
                 destination_stride: channels as isize,
             };
-            // SAFETY: the job's rasters have these pixels, and the slice above all their channels.
+            // SAFETY: the job's rasters have these pixels, and the destination was sliced to hold
+            // all their channels.
             unsafe { copy.run(columns.len(), raster.channels) };
             destination = destination.wrapping_add(raster.channels);
         }

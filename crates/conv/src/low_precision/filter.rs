@@ -7,7 +7,7 @@ use bandwise_view::{DynView, Slice};
 
 use super::phase::AxisTaps;
 use crate::error::{Error, require};
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
 use crate::ranges::group_range;
 
@@ -26,7 +26,8 @@ impl RunKind {
     fn choose(layout: &FilterLayout) -> Self {
         let Geometry { stride, dilation, groups, transposed } = layout.geometry;
         let [_, width] = layout.kernel;
-        let has_adjacent_taps = width == 1 || (dilation[1] == 1 && stride[1] <= width);
+        let has_adjacent_taps =
+            width == 1 || (dilation[HORIZONTAL] == 1 && stride[HORIZONTAL] <= width);
         if layout.is_depthwise() {
             Self::Depthwise
         } else if groups == 1 && has_adjacent_taps && !transposed {
@@ -74,12 +75,12 @@ impl LowPrecisionFilter {
             "bf16 takes channels in pairs"
         );
 
-        let taps = [0, 1]
+        let taps = [VERTICAL, HORIZONTAL]
             .map(|axis| AxisTaps::new(geometry.window(axis, layout.kernel), geometry.transposed));
         let mut filter =
             Self { layout, run_kind: RunKind::choose(&layout), taps, panels: Vec::new() };
-        for row_class in 0..taps[0].classes() {
-            for column_class in 0..taps[1].classes() {
+        for row_class in 0..taps[VERTICAL].classes() {
+            for column_class in 0..taps[HORIZONTAL].classes() {
                 let class_weights =
                     filter.select_class(weights.clone(), [row_class, column_class])?;
                 filter.pack_class(isa, &class_weights, zero_points)?;
@@ -176,7 +177,7 @@ impl LowPrecisionFilter {
 
     /// The panels of a packed group, for one class of taps along each axis.
     pub(super) fn panels_of(&self, [row_class, column_class]: [usize; 2], group: usize) -> &Panels {
-        let class = row_class * self.taps[1].classes() + column_class;
+        let class = row_class * self.taps[HORIZONTAL].classes() + column_class;
         &self.panels[class * self.packed_groups() + group]
     }
 }

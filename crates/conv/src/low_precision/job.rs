@@ -13,6 +13,7 @@ use super::phase::Phase;
 use super::request::{Piece, Request};
 use super::sizes::{DEPTHWISE_CHANNELS, MAX_HEIGHT, rectangle_size};
 use super::stage::{Footprint, Input, Staged};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::ranges::{Rectangle, chunks, group_range, groups_touching, intersection, relative_to};
 
 /// A region of a low-precision convolution's output to compute, in each image of a batch.
@@ -79,8 +80,10 @@ impl Job<'_> {
         let images = self.out.view.shape()[0];
         for image in 0..images {
             for slab in chunks(&self.pixels.rows, slab_rows) {
-                for rows in row_taps.phases(&slab, self.pad_before[0]) {
-                    for columns in column_taps.phases(&self.pixels.columns, self.pad_before[1]) {
+                for rows in row_taps.phases(&slab, self.pad_before[VERTICAL]) {
+                    for columns in
+                        column_taps.phases(&self.pixels.columns, self.pad_before[HORIZONTAL])
+                    {
                         // SAFETY: the job is valid, and the grid is a part of its region.
                         unsafe { self.compute_grid(Grid { image, rows, columns }, &mut workspace) };
                     }
@@ -151,16 +154,16 @@ impl Job<'_> {
             let region_channels = relative_to(&channels, self.channels.start);
             let first = region_channels.start;
             let out = rectangle.lines(&self.out, first, &mut workspace.out_rows);
-            let mut residuals = [None; 2];
+            let mut residual = None;
             if let Some(piece) = &self.request.residual {
-                residuals[0] = Some(rectangle.lines(piece, first, &mut workspace.residual_rows));
+                residual = Some(rectangle.lines(piece, first, &mut workspace.residual_rows));
             }
+            let mut residual_after = None;
             if let Some(piece) = &self.request.residual_after {
-                residuals[1] =
+                residual_after =
                     Some(rectangle.lines(piece, first, &mut workspace.residual_after_rows));
             }
 
-            let [residual, residual_after] = residuals;
             let first_column = channels.start - group_channels.start;
             let block = StagedBlock {
                 left: Left {

@@ -60,7 +60,7 @@ impl AxisTaps {
         first_outputs.map(move |first| self.phase(first..outputs.end, pad_before))
     }
 
-    /// Those of `outputs` that are in phase with the first.
+    /// The phase that holds the first of `outputs`, with all the later outputs of that phase.
     fn phase(self, outputs: Range<usize>, pad_before: usize) -> Phase {
         let Window { size, stride, dilation, .. } = self.window;
         if !self.transposed {

@@ -5,7 +5,7 @@ use bandwise_simd::LANES;
 use bandwise_simd::dot::TILE;
 
 use super::filter::{LowPrecisionFilter, RunKind};
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 
 /// The usual budget for the staged input of a rectangle, in bytes.
 const USUAL_BUDGET: usize = 64 << 10;
@@ -22,6 +22,11 @@ const SLACK: usize = 64;
 /// The elements that are added to a staged pixel whose size would crowd the cache.
 const PITCH_PADDING: usize = 64;
 
+/// Pixels that lie a multiple of this many bytes apart share a few sets of the cache.
+const CROWDING_BYTES: usize = 512;
+/// The rows of a rectangle while its width is chosen, if neighbouring rows share their inputs.
+const START_HEIGHT: usize = 4;
+
 /// Where a depthwise layer gets its *words*: the 32 bits of neighbouring inputs of one channel that
 /// a step of the dot product takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,10 +42,13 @@ pub(super) enum DepthwiseWords {
 impl DepthwiseWords {
     pub(super) fn choose(filter: &LowPrecisionFilter) -> Self {
         let Geometry { stride, dilation, transposed, .. } = filter.layout.geometry;
-        let has_adjacent_taps = !transposed && dilation[1] == 1;
-        if has_adjacent_taps && stride[1] <= 2 && filter.panels[0].can_slide() {
+        let has_adjacent_taps = !transposed && dilation[HORIZONTAL] == 1;
+        if has_adjacent_taps && stride[HORIZONTAL] <= 2 && filter.panels[0].can_slide() {
             Self::InRegisters
-        } else if has_adjacent_taps && stride[1] == 2 && filter.layout.kernel[1] > 1 {
+        } else if has_adjacent_taps
+            && stride[HORIZONTAL] == 2
+            && filter.layout.kernel[HORIZONTAL] > 1
+        {
             Self::EveryOtherPixel
         } else {
             Self::EveryPixel
@@ -50,7 +58,7 @@ impl DepthwiseWords {
     /// The scratch for each staged byte: the byte itself, and its share of the words.
     fn scratch_per_byte(self) -> usize {
         match self {
-            // Bytes alone count twice, so that they stay in L1.
+            // No words are staged. Each byte counts twice, which keeps the rectangle within L1.
             Self::InRegisters => 2,
             Self::EveryOtherPixel => 1 + 2,
             Self::EveryPixel => 1 + 4,
@@ -60,16 +68,15 @@ impl DepthwiseWords {
 
 /// The elements from one staged pixel to the next, in a layer that is not depthwise.
 pub(super) fn pixel_pitch(filter: &LowPrecisionFilter, channels: usize) -> usize {
-    let may_have_gaps = filter.run_kind == RunKind::Tap || filter.layout.kernel[1] == 1;
-    // Pixels a multiple of 512 bytes apart would share a few sets of the cache.
-    let crowds_cache = (channels * filter.lane().size()).is_multiple_of(512);
+    let may_have_gaps = filter.run_kind == RunKind::Tap || filter.layout.kernel[HORIZONTAL] == 1;
+    let crowds_cache = (channels * filter.lane().size()).is_multiple_of(CROWDING_BYTES);
     if may_have_gaps && crowds_cache { channels + PITCH_PADDING } else { channels }
 }
 
 /// The most bytes that the staged input takes, for a rectangle of outputs of one phase.
 fn staged_bytes(filter: &LowPrecisionFilter, [rows, columns]: [usize; 2]) -> usize {
-    let height = filter.taps[0].max_span(rows);
-    let width = filter.taps[1].max_span(columns);
+    let height = filter.taps[VERTICAL].max_span(rows);
+    let width = filter.taps[HORIZONTAL].max_span(columns);
     let channels = filter.layout.inputs;
 
     let bytes = if filter.is_depthwise() {
@@ -81,7 +88,7 @@ fn staged_bytes(filter: &LowPrecisionFilter, [rows, columns]: [usize; 2]) -> usi
             .saturating_mul(pitch)
     } else {
         // The last tile of the matrix unit reads on past the last pixel.
-        let overrun = filter.taps[1].max_span(TILE).min(4 * TILE);
+        let overrun = filter.taps[HORIZONTAL].max_span(TILE).min(4 * TILE);
         let pixels = height.saturating_mul(width).saturating_add(overrun);
         // Only a pixel of 256 elements or more is padded, which adds at most a quarter.
         let max_pitch = (channels + PITCH_PADDING).min(channels * 5 / 4);
@@ -106,8 +113,8 @@ pub(super) fn scratch_len(filter: &LowPrecisionFilter, region: [usize; 2]) -> us
 }
 
 /// The size of the rectangles into which `[rows, columns]` outputs of a phase are cut, so that each
-/// is staged within `budget` bytes. One starts a few rows high, is made as wide as can be, and then
-/// as high.
+/// is staged within `budget` bytes. A rectangle starts a few rows high. It is then made as wide as
+/// the budget allows, and after that as high as the budget allows.
 pub(super) fn rectangle_size(
     filter: &LowPrecisionFilter,
     [rows, columns]: [usize; 2],
@@ -115,7 +122,7 @@ pub(super) fn rectangle_size(
 ) -> [usize; 2] {
     let fits = |size: [usize; 2]| staged_bytes(filter, size) <= budget;
     // Rows share their inputs, unless the kernel has only one.
-    let min_height = if filter.layout.kernel[0] == 1 { 1 } else { rows.min(4) };
+    let min_height = if filter.layout.kernel[VERTICAL] == 1 { 1 } else { rows.min(START_HEIGHT) };
 
     let max_width = columns.min(MAX_ROWS / min_height);
     let widest = largest_fitting(max_width, |width| fits([min_height, width]));

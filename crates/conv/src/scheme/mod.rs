@@ -1,13 +1,13 @@
 //! Whether and how Winograd's method computes a layer.
 //!
-//! All here follows from the layer and the size of its image alone, since it decides the rounding.
+//! These choices decide the rounding, so they depend only on the layer and the size of its image.
 
 mod phases;
 
 use bandwise_simd::LANES;
 
 pub(crate) use self::phases::{Phases, PositionGroup};
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
 
 /// The side of an output tile.
@@ -35,9 +35,15 @@ impl Scheme {
     pub(crate) fn if_it_pays(layout: &FilterLayout, output: [usize; 2]) -> Option<Self> {
         /// The method must take less than this share of the direct method's operations.
         const MAX_SHARE: f64 = 0.8;
+        /// The fewest input channels, over all phases, whose products repay the transforms.
+        const MIN_DEPTH: usize = 8;
+        /// A kernel of this side or more has nine phases.
+        const NINE_PHASE_SIZE: usize = 7;
+        /// Nine phases of more input channels would take tens of megabytes of scratch.
+        const MAX_NINE_PHASE_INPUTS: usize = 256;
 
         let [size, width] = layout.kernel;
-        let stride = layout.geometry.stride[0];
+        let stride = layout.geometry.stride[VERTICAL];
         let is_plain = size == width && layout.geometry == Geometry::new().stride([stride; 2]);
         let has_phases = matches!((size, stride), (3..=9, 1) | (3..=7, 2));
         // Suspect tiles go to the direct kernel, which reads panels of outputs.
@@ -55,9 +61,8 @@ impl Scheme {
         };
         let direct = rows as f64 * columns as f64 * layout.taps() as f64 * scheme.vector_kernels();
         let saves_work = scheme.vector_operations() < MAX_SHARE * direct;
-        let is_deep_enough = layout.inputs * scheme.phases.count() >= 8;
-        // Nine phases of more channels would take tens of megabytes of scratch.
-        let fits_scratch = size < 7 || layout.inputs <= 256;
+        let is_deep_enough = layout.inputs * scheme.phases.count() >= MIN_DEPTH;
+        let fits_scratch = size < NINE_PHASE_SIZE || layout.inputs <= MAX_NINE_PHASE_INPUTS;
         (saves_work && is_deep_enough && fits_scratch).then_some(scheme)
     }
 
@@ -90,8 +95,14 @@ impl Scheme {
 
     /// Whether the transformed weights are kept, or else made again for each batch of tiles.
     pub(crate) fn caches_weights(self) -> bool {
+        /// Up to this many kernels are always kept.
+        const SMALL_FILTER: usize = 64 * 64;
+        /// Up to this many kernels are kept if the image has [`MANY_TILES`] to reuse them.
+        const MEDIUM_FILTER: usize = 128 * 128;
+        const MANY_TILES: usize = 128;
+
         let kernels = self.kernels();
-        kernels <= 64 * 64 || (kernels <= 128 * 128 && self.tiles >= 128)
+        kernels <= SMALL_FILTER || (kernels <= MEDIUM_FILTER && self.tiles >= MANY_TILES)
     }
 
     /// The elements of one panel of transformed weights.
@@ -101,19 +112,31 @@ impl Scheme {
 
     /// The most tiles in a batch: as few as keep the weights' traffic small beside the arithmetic.
     pub(crate) fn max_batch_tiles(self) -> usize {
+        /// With weights that are transformed on the fly, a batch aims for this product of its tiles
+        /// and its input channels in all phases, within the two limits below.
+        const TILE_CHANNELS: usize = 8192;
+        const MIN_TILES: usize = 30;
+        /// This is a hard limit: the kernel keeps a set of a batch's tiles in the bits of a `u64`.
+        const MAX_TILES: usize = u64::BITS as usize;
+        // Cached weights fall into three sizes. The larger they are, the more tiles share a read.
+        const TINY_FILTER: usize = 2048;
+        const TINY_FILTER_OUTPUTS: usize = 3 * LANES;
+        const SMALL_FILTER: usize = 4096;
+
         if !self.caches_weights() {
-            (8192 / self.inputs / self.phases.count()).clamp(30, 64)
-        } else if self.kernels() <= 2048 && self.outputs <= 48 {
+            let depth = self.inputs * self.phases.count();
+            (TILE_CHANNELS / depth).clamp(MIN_TILES, MAX_TILES)
+        } else if self.kernels() <= TINY_FILTER && self.outputs <= TINY_FILTER_OUTPUTS {
             8
-        } else if self.kernels() <= 4096 {
+        } else if self.kernels() <= SMALL_FILTER {
             12
         } else {
             24
         }
     }
 
-    /// No transform or sum can overflow on inputs under this magnitude, given that of the weights.
-    /// It is zero if the weights' own transform can.
+    /// The magnitude of the inputs below which every transform and sum stays finite, given the
+    /// magnitude of the weights. It is zero if the transform of the weights alone could overflow.
     pub(crate) fn overflow_limit(self, largest_weight: f32) -> f32 {
         /// Covers how far each transform magnifies its operand, and how far a value can lie above
         /// its magnitude. All three together magnify a product less than 2¹³ times.

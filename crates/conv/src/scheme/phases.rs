@@ -1,9 +1,9 @@
 //! A convolution with stride 2 or a large kernel, as the sum of several 3×3 ones with stride 1.
 //!
 //! Each such *phase* takes up to three taps of each axis, a stride apart. Where it has fewer, some
-//! transformed weights are zero. Those positions are left out, and the others are called *live*. A
-//! 3×3 filter with stride 2 so takes 81 multiplications for each tile, where direct takes 144, and
-//! a 5×5 one 121 for 400.
+//! transformed weights are zero. Those positions are left out, and the others are called *live*.
+//! For each tile, a 3×3 filter with stride 2 then takes 81 multiplications in place of 144, and a
+//! 5×5 filter with stride 1 takes 121 in place of 400.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -39,7 +39,8 @@ impl Polyphase {
         match self.taps {
             1 => 1..SIDE - 1,
             2 => 0..SIDE - 1,
-            _ => 0..SIDE,
+            3 => 0..SIDE,
+            taps => unreachable!("no component has {taps} taps"),
         }
     }
 
@@ -159,6 +160,8 @@ impl Phases {
 
     /// The multiplications of one tile, for each pair of channels.
     pub(crate) fn products(self) -> usize {
-        (self.size + (TILE - 1) * self.per_axis()).pow(2)
+        // Along an axis, a component of `n` taps has `n + TILE - 1` live positions.
+        let live_per_axis = self.size + (TILE - 1) * self.per_axis();
+        live_per_axis.pow(2)
     }
 }

@@ -10,7 +10,7 @@
 //! chain of multiply-adds however the product is cut.
 //!
 //! The kernel writes contiguous rows. A result with other strides, and the product of a vector and
-//! a matrix, take the other way, in [`staged`].
+//! a matrix, are summed in scratch first, by [`staged`].
 #![allow(unsafe_code)]
 
 mod staged;

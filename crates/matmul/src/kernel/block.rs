@@ -41,7 +41,7 @@ pub struct Block<'a, T> {
     pub columns: usize,
     /// Whether to go on from the partial sums in `out`, rather than start from zero.
     pub resume: bool,
-    /// Other memory to fetch while the block is multiplied.
+    /// Memory that the caller will need next, to prefetch while the block is multiplied.
     pub prefetcher: Option<&'a Prefetcher>,
     /// The steps that follow the sums.
     pub epilogue: Epilogue<'a, T>,

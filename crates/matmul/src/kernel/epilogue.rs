@@ -75,7 +75,8 @@ impl<T: Float> Kernel for AddRows<'_, T> {
         let last_lanes = self.columns % T::LANES;
         let whole_columns = self.columns - last_lanes;
         for (&out, &addend) in self.out.iter().zip(self.addend) {
-            // SAFETY: the conditions of `finish` cover `columns` of both rows.
+            // SAFETY: `finish` requires that, over `columns`, `out` is writable and `addend`
+            // readable.
             unsafe {
                 for column in (0..whole_columns).step_by(T::LANES) {
                     let before = T::Vector::<S>::read(out.add(column));

@@ -76,7 +76,7 @@ pub(super) const fn part_lanes<S: Simd, T: Float>() -> usize {
     T::LANES / S::PARTS
 }
 
-/// Each tile's share of the other memory that a block fetches.
+/// Each tile's share of the block's [`Prefetcher`], which holds memory for the caller's next block.
 #[derive(Clone, Copy)]
 pub(super) struct TilePrefetch<'a> {
     pub(super) prefetcher: &'a Prefetcher,
@@ -85,6 +85,11 @@ pub(super) struct TilePrefetch<'a> {
 }
 
 /// A column of tiles, over one stretch of the depth. Its rows are those of its block.
+///
+/// # Invariant
+/// The strip is part of a block that meets the conditions of [`multiply_f32`](super::multiply_f32).
+/// So each row of `left` is readable over each segment, and the panels over `depth`. In the strip's
+/// columns, the bias and the rows of the residual are readable, and the rows of `out` are writable.
 pub(super) struct Strip<'a, T> {
     /// The indirection buffers of the left operand.
     pub(super) left: *const *const T,
@@ -168,7 +173,8 @@ impl<T: Float> Strip<'_, T> {
     fn weights_to_prefetch(&self, tile: usize) -> *const T {
         if tile < PREFETCHING_TILES {
             let panel = tile / 2;
-            let first_k = tile % 2 * (self.depth / 2);
+            let half_of_panel = tile % 2;
+            let first_k = half_of_panel * (self.depth / 2);
             self.next_right.wrapping_add(panel * self.panel_stride + first_k * T::LANES)
         } else {
             self.right
@@ -188,8 +194,8 @@ impl<T: Float> Strip<'_, T> {
     ) {
         let mut right = self.right;
         for segment in self.segments {
-            // SAFETY: the block's conditions cover each row's segment, and as many `k` of the
-            // panels as the segments and their gaps have together.
+            // SAFETY: by the strip's invariant, each row is readable over the segment, and the
+            // panels are as deep as all the segments and their gaps together.
             unsafe {
                 right = right.add(segment.gap * T::LANES);
                 let mut left = [std::ptr::null(); ROWS];
@@ -224,8 +230,11 @@ impl<T: Float> Strip<'_, T> {
                         k += UNROLL;
                     }
                 }
-                for k in k..k + segment.len % UNROLL {
-                    step(&left, k, &mut right, self.panel_stride, sums);
+                // `k` indexes the first element that is left over, whether the loop above has moved
+                // the index or the pointers.
+                let leftover = k..k + segment.len % UNROLL;
+                for leftover_k in leftover {
+                    step(&left, leftover_k, &mut right, self.panel_stride, sums);
                 }
             }
         }
@@ -243,7 +252,7 @@ impl<T: Float> Strip<'_, T> {
         sums: &mut [[T::Part<S>; PARTS]; ROWS],
     ) {
         if let Some(bias) = self.bias {
-            // SAFETY: the block's conditions cover the strip's columns of the bias.
+            // SAFETY: by the strip's invariant, the bias is readable in its columns.
             let bias = unsafe { self.read_row::<S, PARTS>(simd, bias.as_ptr()) };
             for row in 0..ROWS {
                 for part in 0..PARTS {
@@ -253,7 +262,7 @@ impl<T: Float> Strip<'_, T> {
         }
         if let Some(residual) = self.residual {
             for row in 0..ROWS {
-                // SAFETY: the block's conditions cover the strip's columns of these rows.
+                // SAFETY: by the strip's invariant, this row is readable in its columns.
                 let addend = unsafe {
                     self.read_row::<S, PARTS>(simd, *residual.as_ptr().add(first_row + row))
                 };
@@ -277,7 +286,9 @@ impl<T: Float> Strip<'_, T> {
                 sums[row][part] = sums[row][part].at_least(min.splat_part(simd));
             }
         }
-        if max != f32::INFINITY.into() {
+        // Relu gives infinity as its upper bound, and so needs no second pass.
+        let has_upper_bound = max != f32::INFINITY.into();
+        if has_upper_bound {
             for row in 0..ROWS {
                 for part in 0..PARTS {
                     sums[row][part] = sums[row][part].at_most(max.splat_part(simd));
@@ -302,9 +313,11 @@ impl<T: Float> Strip<'_, T> {
         // Where a vector is one part, masks are free, so the last part always has one.
         let is_unmasked = S::PARTS > 1 && last_lanes == lanes;
 
-        // SAFETY: the block's conditions cover the strip's columns of these rows.
+        // SAFETY: by the strip's invariant, these rows of the output are writable in its columns.
         unsafe {
             let out_rows = self.out.add(first_row);
+            // The last part of each row is kept for the masked writes below. `sums[0][0]` only
+            // fills the array at first, and every element is overwritten.
             let mut last_parts = [sums[0][0]; ROWS];
             for row in 0..ROWS {
                 let out = (*out_rows.add(row)).add(first_column);

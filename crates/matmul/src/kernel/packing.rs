@@ -22,7 +22,7 @@ pub(crate) fn panels_len<T: Float>(depth: usize, columns: usize) -> usize {
 /// Unless `matrix` has two axes, and `panels` has at least [`panels_len`] elements.
 pub(crate) fn pack_view<T: Float>(matrix: &View<'_, T>, panels: &mut [T]) {
     let &[depth, columns] = matrix.shape() else { panic!("only a matrix packs") };
-    assert!(panels.len() >= panels_len::<T>(depth, columns), "the panels lack room");
+    assert!(panels.len() >= panels_len::<T>(depth, columns), "the panels are too short");
     // The other axis of an empty matrix may be too long to walk.
     if matrix.is_empty() {
         return;

@@ -13,7 +13,7 @@ const MAX_SPANS: usize = 40;
 /// A queue of memory to fetch into the cache during a product.
 ///
 /// Short loops and transforms do too little arithmetic to hide a cache miss. Long products do
-/// much, and leave the way to memory idle, so they fetch what the others will need next.
+/// much arithmetic and leave the memory bus idle, so they fetch what the short loops need next.
 ///
 /// [`add`](Self::add) the memory, and give the queue to a [`Block`](super::Block). A kernel with
 /// loops of its own calls [`pace`](Self::pace) once, and [`take`](Self::take) before each loop.

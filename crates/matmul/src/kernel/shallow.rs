@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Kernel, LANES, MEDIUM_REGISTER_FILE, Simd, Vector};
 
 use super::block::Block;
 use super::epilogue::{Bounds, Epilogue};
@@ -15,7 +15,7 @@ use crate::float::Float;
 
 /// The greatest depth that counts as shallow.
 const MAX_DEPTH: usize = 96;
-/// The fewest rows of a block. From here on, even tiles have 4, 5 or 6 rows.
+/// The fewest rows of a block. An even cut of at least this many gives tiles of 4, 5 or 6 rows.
 const MIN_ROWS: usize = 8;
 /// The rows of the tallest tile.
 const TILE_ROWS: usize = 6;
@@ -24,7 +24,7 @@ const CACHED_WEIGHTS: usize = 4096;
 
 /// Whether this kernel is worth compiling, which it is for `f32` on AVX2 and NEON.
 pub(super) const fn pays_on<S: Simd, T: Float>() -> bool {
-    S::REGISTERS == 8 && T::LANES == LANES
+    S::REGISTERS == MEDIUM_REGISTER_FILE && T::LANES == LANES
 }
 
 /// Computes the block's whole panels if it is shallow. Returns how many panels it computed.
@@ -45,10 +45,12 @@ pub(super) unsafe fn multiply_whole_panels<S: Simd, T: Float>(
     // The first tiles are one row taller than the others.
     let tile_count = rows.div_ceil(TILE_ROWS);
     let height = rows / tile_count;
-    let tall_rows = rows % tile_count * (height + 1);
+    let tall_tiles = rows % tile_count;
+    let tall_rows = tall_tiles * (height + 1);
 
     let whole_panels = block.columns / T::LANES;
-    for panels in even_parts(whole_panels, CACHED_WEIGHTS / T::LANES / segment.len) {
+    let cached_panels = CACHED_WEIGHTS / T::LANES / segment.len;
+    for panels in even_parts(whole_panels, cached_panels) {
         // SAFETY: the block has one segment, and these rows and whole panels are its own. Each
         // range of rows is a multiple of its height.
         unsafe {
@@ -78,7 +80,8 @@ unsafe fn multiply_tiles<S: Simd, T: Float>(
     match height {
         4 => simd.run(ShallowKernel::<T, 4> { block, rows, panels }),
         5 => simd.run(ShallowKernel::<T, 5> { block, rows, panels }),
-        _ => simd.run(ShallowKernel::<T, TILE_ROWS> { block, rows, panels }),
+        TILE_ROWS => simd.run(ShallowKernel::<T, TILE_ROWS> { block, rows, panels }),
+        _ => unreachable!("no shallow tile has {height} rows"),
     }
 }
 
@@ -120,8 +123,8 @@ impl<T: Float, const ROWS: usize> Kernel for ShallowKernel<'_, T, ROWS> {
             for panel in self.panels.clone() {
                 let column = panel * T::LANES;
                 let mut sums = [[zero]; ROWS];
-                // SAFETY: the block's conditions cover these rows, over the segment and over whole
-                // panels.
+                // SAFETY: this is a whole panel of a valid block. So the operands are
+                // readable over the segment, and the output is writable over a whole vector.
                 unsafe {
                     let weights = right.add(panel * panel_stride + segment.gap * T::LANES);
                     accumulate::<S, T, ROWS>(&left, weights, segment.len, &mut sums);
@@ -166,8 +169,8 @@ unsafe fn accumulate<S: Simd, T: Float, const ROWS: usize>(
             step(left, k + 3, &mut right, PANEL_STRIDE, sums);
             k += UNROLL;
         }
-        for k in k..depth {
-            step(left, k, &mut right, PANEL_STRIDE, sums);
+        for leftover_k in k..depth {
+            step(left, leftover_k, &mut right, PANEL_STRIDE, sums);
         }
     }
 }

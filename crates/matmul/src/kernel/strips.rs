@@ -60,7 +60,8 @@ struct StripColumns {
     parts: usize,
     /// The lanes of the last part that are columns of the result.
     last_lanes: usize,
-    /// The panel at which the next columns start. The last columns name their own first panel.
+    /// The panel at which the next columns start. The last strip has no next columns, so it gives
+    /// its own first panel, which is harmless to prefetch.
     next_panel: usize,
 }
 
@@ -112,7 +113,7 @@ impl<T: Float> Kernel for BlockKernel<'_, T> {
 
 impl<T: Float> BlockKernel<'_, T> {
     /// Computes some columns over the whole depth, strip by strip. Only the last strip applies the
-    /// epilogue. A block without segments still has that one.
+    /// epilogue. A block without segments still gets one strip, for the epilogue.
     ///
     /// # Safety
     /// The columns are among the block's, and no wider than a tile can be.
@@ -148,7 +149,7 @@ impl<T: Float> BlockKernel<'_, T> {
                 residual: if is_last { block.epilogue.residual } else { None },
                 bounds: if is_last { bounds } else { None },
             };
-            // SAFETY: the strip is part of the block, whose conditions cover its pointers.
+            // SAFETY: the strip is part of a block that meets the conditions of `multiply_f32`.
             unsafe { tiles::multiply_strip(simd, &strip, block.out.len(), columns.parts) };
             if is_last {
                 return;

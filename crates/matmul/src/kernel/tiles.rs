@@ -5,13 +5,16 @@
 
 use std::ops::Range;
 
-use bandwise_simd::Simd;
+use bandwise_simd::{LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd};
 
 use super::microkernel::{Microkernel, Strip, is_tuned};
 use crate::float::Float;
 
 /// The rows of the tallest tile on any instruction set.
 pub(super) const MAX_TILE_ROWS: usize = 8;
+
+/// The most panels across any tile.
+const MAX_TILE_PANELS: usize = 4;
 
 /// The size of a tile. Its width is counted in parts of vectors, so that half a panel costs no
 /// more than half.
@@ -23,15 +26,18 @@ struct TileShape {
 
 /// The most panels across a tile, in a block of `rows` rows.
 pub(super) const fn max_panels<S: Simd>(rows: usize) -> usize {
-    if S::REGISTERS >= 32 || (S::REGISTERS >= 8 && rows == 1) { 4 } else { 1 }
+    let has_registers =
+        S::REGISTERS >= LARGE_REGISTER_FILE || (S::REGISTERS >= MEDIUM_REGISTER_FILE && rows == 1);
+    if has_registers { MAX_TILE_PANELS } else { 1 }
 }
 
-/// The most rows of a tile that is `parts` wide.
+/// The most rows of a tile that is `parts` wide. These heights must be among those that
+/// [`multiply_tiles`] compiles.
 #[inline(always)]
 fn max_rows<S: Simd>(parts: usize) -> usize {
-    if S::REGISTERS >= 32 {
+    if S::REGISTERS >= LARGE_REGISTER_FILE {
         if parts < 4 { MAX_TILE_ROWS } else { 6 }
-    } else if S::REGISTERS >= 8 {
+    } else if S::REGISTERS >= MEDIUM_REGISTER_FILE {
         match parts {
             1 => MAX_TILE_ROWS,
             2 => 6,
@@ -140,21 +146,21 @@ unsafe fn multiply_tiles<S: Simd, T: Float>(
         };
     }
 
-    if const { S::REGISTERS >= 32 && is_tuned::<T>() } {
+    if const { S::REGISTERS >= LARGE_REGISTER_FILE && is_tuned::<T>() } {
         run_from_table! {
             parts 1: rows 1, 2, 3, 4, 5, 6, 7, 8;
             parts 2: rows 1, 2, 3, 4, 5, 6, 7, 8;
             parts 3: rows 1, 2, 3, 4, 5, 6, 7, 8;
             parts 4: rows 1, 2, 3, 4, 5, 6;
         }
-    } else if const { S::REGISTERS >= 32 } {
+    } else if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
         run_from_table! {
             parts 1: rows 1, 2, 8;
             parts 2: rows 1, 2, 8;
             parts 3: rows 1, 2, 8;
             parts 4: rows 1, 2, 6;
         }
-    } else if const { S::REGISTERS >= 8 && is_tuned::<T>() } {
+    } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE && is_tuned::<T>() } {
         run_from_table! {
             parts 1: rows 1, 2, 3, 4, 5, 6, 7, 8;
             parts 2: rows 1, 2, 3, 4, 5, 6;
@@ -165,7 +171,7 @@ unsafe fn multiply_tiles<S: Simd, T: Float>(
             parts 7: rows 1;
             parts 8: rows 1;
         }
-    } else if const { S::REGISTERS >= 8 } {
+    } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } {
         run_from_table! {
             parts 1: rows 1, 2, 8;
             parts 2: rows 1, 2, 6;

@@ -127,7 +127,8 @@ impl CheckedBlock<'_> {
 
         let tile_rows = if self.amx.is_some() { TILE_PAIR_ROWS } else { TILE_ROWS };
         let max_sums = if panels.lane().is_float() { MAX_FLOAT_SUMS } else { MAX_SUMS };
-        let max_tiles = max_sums / width / tile_rows;
+        let max_slots = max_sums / width;
+        let max_tiles = max_slots / tile_rows;
         for slots in even_parts_in_units(self.grid.slots(), tile_rows, max_tiles) {
             // SAFETY: the slots are whole tiles of the grid, and the caller vouches for the
             // columns. The panel of ones has the layout of the weights.
@@ -151,7 +152,8 @@ impl CheckedBlock<'_> {
             }
 
             let region = SumRegion { grid: self.grid, slots, columns: columns.clone() };
-            // SAFETY: the block's conditions cover these rows and columns.
+            // SAFETY: the block meets the conditions of `StagedBlock::compute`, and the region is a
+            // part of it.
             unsafe { epilogue::finish(self.block, &region, sums, &mut scratch.int8_results) };
         }
     }

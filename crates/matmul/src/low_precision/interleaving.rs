@@ -1,7 +1,7 @@
 //! Makes the words of a depthwise product from staged int8 pixels.
 
 use bandwise_simd::dot::Lane;
-use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, LARGE_REGISTER_FILE, Simd};
 
 use super::WORD_BYTES;
 
@@ -61,7 +61,7 @@ impl Kernel for InterleavingKernel<'_> {
                 if self.checked.lane == Lane::I16 {
                     self.make_words::<S, 16, 1>(simd, done);
                     done += 1;
-                } else if const { S::REGISTERS >= 32 } && vectors - done >= 2 {
+                } else if const { S::REGISTERS >= LARGE_REGISTER_FILE } && vectors - done >= 2 {
                     self.make_words::<S, 8, 2>(simd, done);
                     done += 2;
                 } else {

@@ -45,7 +45,8 @@ pub fn matrix_scratch_len(panels: &Panels, rows: usize) -> usize {
 /// different sets of the cache.
 fn row_pitch(panels: &Panels) -> usize {
     let lines = (WORD_BYTES * panels.run_steps).div_ceil(CACHE_LINE);
-    (lines | 1) * CACHE_LINE
+    let odd_lines = lines | 1;
+    odd_lines * CACHE_LINE
 }
 
 /// The most rows of a block, as a number of the kernel's tiles.

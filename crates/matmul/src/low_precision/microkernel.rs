@@ -30,6 +30,10 @@ pub(super) const TILE_ROWS: usize = 6;
 /// deliver them any faster.
 const PREFETCHING_TILES: usize = 8;
 
+// The values of the parameter `DEPTHWISE` of the loops below.
+const WORD_PER_COLUMN: bool = true;
+const SHARED_WORD: bool = false;
+
 /// Fills `sums` with the products of some rows and some panels, one row after another.
 ///
 /// # Safety
@@ -99,8 +103,8 @@ unsafe fn multiply_sliding(
         if span.rows == 0 {
             continue;
         }
-        let corner = left.offset(span.line, span.first_row) + weights.first_column;
-        let window = left.data.as_ptr().wrapping_add(corner);
+        let window_offset = left.offset(span.line, span.first_row) + weights.first_column;
+        let window = left.data.as_ptr().wrapping_add(window_offset);
         let line = Line {
             rows: std::array::from_fn(|window_row| window.wrapping_add(left.runs[window_row])),
             pixel_step: pixel_bytes,
@@ -111,7 +115,8 @@ unsafe fn multiply_sliding(
             starts: weights.starts.as_ptr(),
             sums: sums[span.first_slot * width..][..span.rows * width].as_mut_ptr().cast(),
         };
-        // SAFETY: the caller vouches for the rows and the panels, and the sums were just sliced.
+        // SAFETY: the line is not empty, the caller vouches for its rows and the panels, and the
+        // sums were just sliced.
         unsafe { slider.multiply(&line) };
     }
 }
@@ -155,17 +160,17 @@ impl DotKernel for DotStrip<'_> {
                     if const { D::LANE.is_float() } {
                         unreachable!("no layer of floats is depthwise");
                     } else {
-                        strip.multiply_panels::<D, 1, true>(dot);
+                        strip.multiply_panels::<D, 1, WORD_PER_COLUMN>(dot);
                         column += LANES;
                     }
                 } else if const { D::IS_WIDE } && panels >= 4 {
-                    strip.multiply_panels::<D, 4, false>(dot);
+                    strip.multiply_panels::<D, 4, SHARED_WORD>(dot);
                     column += 4 * LANES;
                 } else if const { D::IS_WIDE } && panels >= 2 {
-                    strip.multiply_panels::<D, 2, false>(dot);
+                    strip.multiply_panels::<D, 2, SHARED_WORD>(dot);
                     column += 2 * LANES;
                 } else {
-                    strip.multiply_panels::<D, 1, false>(dot);
+                    strip.multiply_panels::<D, 1, SHARED_WORD>(dot);
                     column += LANES;
                 }
             }
@@ -258,8 +263,8 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                 }
 
                 let mut right = strip.right;
-                for &run in runs {
-                    let mut offset = run;
+                for &run_offset in runs {
+                    let mut offset = run_offset;
                     let run_end = right.add(run_steps * right_step);
                     while right != run_end {
                         Self::step(dot, &left, offset, right, panel_bytes, &mut sums);

@@ -97,7 +97,7 @@ impl Packer<'_> {
 
         for first_column in (0..self.columns).step_by(LANES) {
             let width = LANES.min(self.columns - first_column);
-            let corner = first_column as isize * self.column_stride;
+            let panel_offset = first_column as isize * self.column_stride;
             let are_columns_contiguous = width == LANES && self.column_stride == 1;
 
             for (run_offsets, run) in self.depth_offsets.chunks(self.run_len).zip(&mut runs) {
@@ -108,12 +108,12 @@ impl Packer<'_> {
                     {
                         // With constant bounds, this compiles to a few shuffles.
                         *step = array::from_fn(|column| {
-                            offsets.map(|offset| read(corner + offset + column as isize))
+                            offsets.map(|offset| read(panel_offset + offset + column as isize))
                         });
                         continue;
                     }
                     for (column, group) in step[..width].iter_mut().enumerate() {
-                        let column_start = corner + column as isize * self.column_stride;
+                        let column_start = panel_offset + column as isize * self.column_stride;
                         for (weight, offset) in group.iter_mut().zip(offsets) {
                             *weight = read(column_start + offset);
                         }

@@ -6,7 +6,7 @@ use std::slice;
 
 use bandwise_simd::dot::Lane;
 use bandwise_simd::int8::Origin;
-use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, unindexed};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, LARGE_REGISTER_FILE, Simd, unindexed};
 use bandwise_storage::ElementType;
 
 use super::SIGN_BIT;
@@ -132,7 +132,9 @@ impl Kernel for StagingKernel<'_> {
                     self.convert(ToInt8 { flip });
                 }
                 Lane::I16 => self.convert(ToInt16 { flip: to_unsigned }),
-                Lane::Bf16 if const { S::REGISTERS >= 32 } => self.convert(ToBf16 { simd }),
+                Lane::Bf16 if const { S::REGISTERS >= LARGE_REGISTER_FILE } => {
+                    self.convert(ToBf16 { simd })
+                }
                 Lane::Bf16 => unreachable!("only AVX-512 has the instruction"),
                 Lane::WideBf16 => self.convert(ToWideBf16 { simd }),
             }
@@ -251,8 +253,8 @@ impl<C: Conversion> Transfer<C> {
                 let to = to.add(row * pitch);
                 for column in (0..columns).step_by(LEN) {
                     let column = column.min(columns - LEN);
-                    // With the address in sight, the optimiser would gather a lane from each of
-                    // many chunks.
+                    // If the optimiser could see how the address is made, it would vectorise across
+                    // chunks, and gather one lane from each.
                     let from = unindexed(from.add(column));
                     let to = to.add(column);
                     if const { LEN == LANES } {

@@ -45,8 +45,8 @@ impl Kernel for SubtractionKernel<'_> {
             };
             let (sum_vectors, _) = row_sums.as_chunks_mut::<LANES>();
             for vector in 0..sum_vectors.len() {
-                // With the index in sight, the optimiser would gather a lane from each of many
-                // vectors.
+                // If the optimiser could see how the index is made, it would vectorise this loop
+                // instead of the inner one, and gather one lane from each of many vectors.
                 let vector = opaque(vector as isize) as usize;
                 let sums = &mut sum_vectors[vector];
                 let zero_points = zero_point_vectors[vector];

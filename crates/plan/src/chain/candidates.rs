@@ -29,6 +29,7 @@ pub(super) fn candidate_spans(
     let mut spans = runs_of_blocks(&block_boundaries(live_bytes, node_count));
     spans.extend((1..node_count).map(|second| second - 1..second + 1));
 
+    // The inner results are taken to have half of the workers' L2 caches to themselves.
     let cache_bytes = product([costs.prices.l2_size, costs.workers.count]) / 2.0;
     spans.retain(|span| {
         is_short_of_memory(span, live_bytes, workspace_limit)
@@ -50,7 +51,7 @@ pub(super) fn single_nodes(node_count: usize) -> Vec<Range<usize>> {
 fn block_boundaries(live_bytes: &[f64], node_count: usize) -> Vec<usize> {
     let mut boundaries = vec![0];
     for position in 1..node_count {
-        // The chain's own two ends are boundaries anyway, and are not compared with.
+        // The two ends of the chain are boundaries anyway, so the comparison leaves them out.
         let is_low_on_left = position == 1 || live_bytes[position] <= live_bytes[position - 1];
         let is_low_on_right =
             position + 1 == node_count || live_bytes[position] <= live_bytes[position + 1];

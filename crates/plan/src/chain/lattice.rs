@@ -20,6 +20,9 @@ const START_BAND_LOG2: u8 = 3;
 /// The most that [`Point::refinement`] can be.
 const MAX_REFINEMENT: u8 = 3;
 
+/// The split that leaves a band whole: one part along its channels, its rows and its columns.
+const UNSPLIT: [usize; 3] = [1, 1, 1];
+
 /// In a pool of up to this many workers, none is left idle unless that saves needed memory.
 const SMALL_POOL: usize = 4;
 
@@ -99,8 +102,10 @@ impl<'a> Lattice<'a> {
     /// The point at which the search starts. Every worker is a group of its own, and the tiles are
     /// near to square, which gives them the least halo.
     pub(super) fn start(&self) -> Point {
-        let square_tiles_across =
-            (self.workers / 2 / self.images * self.columns / self.rows).isqrt();
+        // Aim for a tile for every two workers. If `n` square tiles cover an image, the number
+        // across it is the square root of `n × columns / rows`.
+        let tiles_per_image = self.workers / 2 / self.images;
+        let square_tiles_across = (tiles_per_image * self.columns / self.rows).isqrt();
         let across = square_tiles_across.min(self.columns / MIN_TILE_WIDTH).max(1);
         // The series of `tiles_across` has the `n`th power of two at place `2n − 1`.
         let across_step = (2 * across.ilog2() as u8).saturating_sub(1);
@@ -120,8 +125,11 @@ impl<'a> Lattice<'a> {
     /// Whether a point stands for a tiling that is worth pricing. `needs_less_memory` says that no
     /// tiling so far has kept within the budget.
     pub(super) fn admits(&self, point: Point, needs_less_memory: bool) -> bool {
+        // With a forced height, `band_log2` has no effect, so it stays at its starting value of 0.
         let max_band_log2 = if self.forced_band_rows.is_some() { 0 } else { MAX_BAND_LOG2 };
-        let band_fits = point.band_log2 <= max_band_log2 && (1 << point.band_log2) < 2 * self.rows;
+        // The first band that covers the whole height is the last that is worth trying.
+        let whole_height_log2 = self.rows.next_power_of_two().ilog2() as u8;
+        let band_fits = point.band_log2 <= max_band_log2.min(whole_height_log2);
 
         let across = tiles_across(point.across_step);
         let tiles_are_wide_enough = across == 1 || self.columns / across >= MIN_TILE_WIDTH;
@@ -147,9 +155,13 @@ impl<'a> Lattice<'a> {
 
         // A strip is one row of tiles, across all the images.
         let tiles_per_strip = self.images * across;
-        let strips = match point.refinement {
-            0 => groups.div_ceil(tiles_per_strip),
-            refinement => (groups / gcd(groups, tiles_per_strip)) << (refinement - 1),
+        let strips = if point.refinement == 0 {
+            groups.div_ceil(tiles_per_strip)
+        } else {
+            // These are the fewest strips whose tiles are a multiple of the number of groups.
+            let evenly_shared_strips = groups / gcd(groups, tiles_per_strip);
+            let doublings = point.refinement - 1;
+            evenly_shared_strips << doublings
         };
         let down = strips.min(self.subchain.last_node().shape[ROWS]);
 
@@ -159,7 +171,7 @@ impl<'a> Lattice<'a> {
             groups: groups.min(down * tiles_per_strip),
             group_size: self.used_workers(point) / groups,
             bands: (0..node_count).map(|index| self.band_height(point, index)).collect(),
-            splits: vec![[1; 3]; node_count],
+            splits: vec![UNSPLIT; node_count],
         }
     }
 
@@ -181,10 +193,13 @@ impl<'a> Lattice<'a> {
             rows
         } else if is_tallest_band && let [lone_node] = self.subchain.profiles {
             // With no ring to keep small, only the time of a task limits a band.
-            (float(self.rows * self.images) * LONGEST_TASK / lone_node.arithmetic_time) as usize
+            let rows_of_batch = float(self.rows * self.images);
+            let rows_of_longest_task = rows_of_batch * LONGEST_TASK / lone_node.arithmetic_time;
+            rows_of_longest_task as usize
         } else {
             // Every node's band is the same fraction of its height, rounded to the nearest row.
-            ((node.shape[ROWS] << point.band_log2) + self.rows / 2) / self.rows
+            let tallest_node_band = 1 << point.band_log2;
+            divide_to_nearest(node.shape[ROWS] * tallest_node_band, self.rows)
         };
         rows.clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS])
     }
@@ -198,6 +213,11 @@ fn tiles_across(step: u8) -> usize {
     let doublings = (step - 1) / 2;
     let base = if step % 2 == 1 { 2 } else { 3 };
     base << doublings
+}
+
+/// The quotient rounded to the nearest whole number, with halves rounded up.
+fn divide_to_nearest(dividend: usize, divisor: usize) -> usize {
+    (dividend + divisor / 2) / divisor
 }
 
 /// The greatest common divisor.

@@ -16,6 +16,7 @@ struct LiveRows {
 }
 
 impl LiveRows {
+    /// The range before any reader has been included. The first reader's rows replace `oldest`.
     const NONE: Self = Self { oldest: f64::INFINITY, newest: 0.0 };
 
     /// Widens the range to hold `count` rows around `middle`.

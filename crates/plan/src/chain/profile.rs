@@ -115,7 +115,8 @@ impl AxisProfile {
 
         // The halo is measured on one unit of outputs in the middle, where no edge clips it.
         let unit = node.units[axis];
-        let start = output_len / 2 / unit * unit;
+        let middle_unit = output_len / 2 / unit;
+        let start = middle_unit * unit;
         let needed = node.needs(edge, axis, start..output_len.min(start + unit));
         let halo = float(needed.len()) - scale * float(unit);
         Self { scale, halo, input_len }

@@ -73,8 +73,11 @@ impl<'a> Subchain<'a> {
         // This many tiles get one unit more: the first, and others at even distances from it.
         let longer_tiles = units % tiles;
         let tile_index = match longer_tiles {
+            // All tiles are equal, and the second lies between two others.
             0 if tiles > 2 => 1,
+            // Either no tile has both halos, or the first is the only long one.
             0 | 1 => 0,
+            // This is the second of the long tiles.
             _ => tiles / longer_tiles,
         };
         self.chain.tile_ranges(self.start..self.end(), axis, tile_index, tiles)

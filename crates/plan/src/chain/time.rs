@@ -140,6 +140,7 @@ impl<'a> NodeTimer<'a> {
         let bands_of_work = float(tile_height) / float(band.rows);
         let bands_started = float(tile_height.div_ceil(band.rows));
 
+        // The infinite time makes the first split that is priced replace this one.
         let mut best = TimedSplit { parts: PerAxis::ONES, time: f64::INFINITY };
         for parts in band_splits(node, band, self.threads) {
             let leaf = self.price_leaf(index, band, parts);

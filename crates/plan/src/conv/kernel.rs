@@ -109,7 +109,8 @@ impl Conv {
         let kernel = self.chosen_kernel();
 
         // The cost of the sum that gives one output. Beside its products, a direct kernel pays for
-        // finding each tap's pixel, and the last two kernels pay for rearranging their data.
+        // finding each tap's pixel, and the kernels across pixels and across groups pay for
+        // rearranging their data.
         let cost_of_sum = match kernel {
             ConvKernel::Winograd(winograd) => return self.winograd_multiply_adds(winograd, region),
             ConvKernel::Direct | ConvKernel::AcrossPhases => taps * (inputs + 1.0),

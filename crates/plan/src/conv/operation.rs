@@ -93,7 +93,8 @@ impl KernelModel for Conv {
             // Any output channel is given all the input's channels, even in a grouped layer.
             CHANNELS => input_len,
             ROWS => self.input_range(self.row_window, outputs, input_len).len(),
-            _ => self.input_range(self.column_window, outputs, input_len).len(),
+            COLUMNS => self.input_range(self.column_window, outputs, input_len).len(),
+            _ => unreachable!("a batch of images has no axis {axis}"),
         }
     }
 }

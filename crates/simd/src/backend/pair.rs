@@ -104,7 +104,8 @@ impl<R: Register> Register for Pair<R> {
     #[allow(clippy::needless_range_loop)]
     fn transpose(square: &mut [Self; MAX_LANES]) {
         let half = R::LANES;
-        // These hold one quadrant each, from the left and from the right of the square.
+        // These hold one quadrant each, from the left and from the right of the square. Their
+        // first values are only fillers: every row that is used is overwritten.
         let mut left = [square[0].low; MAX_LANES];
         let mut right = [square[0].low; MAX_LANES];
 

@@ -106,6 +106,7 @@ impl<R: Register> Vector for Wide<R> {
     #[allow(clippy::needless_range_loop)]
     fn transpose(square: &mut [Self]) {
         let square = &mut square[..R::LANES];
+        // The first row is only a filler: every register that is used is overwritten.
         let mut registers = [square[0].0; MAX_LANES];
         for row in 0..R::LANES {
             registers[row] = square[row].0;

@@ -1,7 +1,7 @@
 //! Dot products for CPUs that have no instruction for them.
 
 use super::{Dot, DotKernel, Lane, WORD_BYTES};
-use crate::{Kernel, LANES, Simd, Vector};
+use crate::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Vector};
 
 /// A 32-bit word, in the machine's byte order.
 type Word = [u8; WORD_BYTES];
@@ -98,7 +98,7 @@ struct WidenedBf16<S>(S);
 
 impl<S: Simd> Dot for WidenedBf16<S> {
     const LANE: Lane = Lane::WideBf16;
-    const IS_WIDE: bool = S::REGISTERS >= 32;
+    const IS_WIDE: bool = S::REGISTERS >= LARGE_REGISTER_FILE;
     const IS_NATIVE: bool = Self::IS_WIDE;
     type Words = S::F32;
 

@@ -31,7 +31,7 @@ pub struct Line {
     pub pixel_step: usize,
     /// Whether the convolution's stride is 2, rather than 1.
     pub has_stride_two: bool,
-    /// The number of output pixels.
+    /// The number of output pixels, which is at least 1.
     pub outputs: usize,
     /// The number of vectors of channels.
     pub vectors: usize,
@@ -54,7 +54,9 @@ impl Slider {
     /// Computes and writes the sums of one line.
     ///
     /// # Safety
-    /// The pixels of every tap, the panels and the starts are readable, and the sums are writable.
+    /// The line has at least one output, since the kernel reads its first pixels before it looks at
+    /// that number. The pixels of every tap, the panels and the starts are readable, and the sums
+    /// are writable.
     #[inline]
     #[allow(unused_variables, reason = "only x86-64 has the kernel")]
     pub unsafe fn multiply(self, line: &Line) {
@@ -108,6 +110,7 @@ unsafe fn slide<const STRIDE: usize>(line: &Line) {
                 }
             }
 
+            // Going backwards, each new tap is a word's first, so it is shifted in at the low end.
             for output in (0..outputs).rev() {
                 offset -= output_step;
                 let mut sums = start;

@@ -74,6 +74,7 @@ fn look_up_avx2<'a>(table: &[u8; 256], bytes: &'a mut [u8]) -> &'a mut [u8] {
         // SAFETY: a row of the table has 16 bytes.
         *row = _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(entries.as_ptr().cast()) });
     }
+    // The loop goes backwards, so that the row before each row still holds its own entries.
     for row in (1..rows.len()).rev() {
         if row != ROWS_PER_HALF {
             rows[row] = _mm256_xor_si256(rows[row], rows[row - 1]);

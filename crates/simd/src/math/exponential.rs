@@ -65,6 +65,7 @@ const SIGMOID_FLOOR: f32 = -88.5;
 /// `1 + e^-x` for `x >= SIGMOID_FLOOR`. No intermediate is subnormal.
 #[inline(always)]
 fn one_plus_exp_of_minus<V: F32x16>(x: V) -> V {
+    // Past 32, `e^-x` is lost beside the one, and would only risk being subnormal.
     let Reduced { r, biased_n } = reduce(x.at_most(x.filled(32.0)), -1.0, EXPONENT_BIAS);
     polynomial(r, EXP_NEGATED).mul_add(biased_n.bits_shl(MANTISSA_BITS), x.filled(1.0))
 }

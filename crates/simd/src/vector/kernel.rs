@@ -5,6 +5,11 @@ use std::fmt::Debug;
 use super::{F32x16, LANES, Real, Vector, sealed};
 use crate::Isa;
 
+/// The [`Simd::REGISTERS`] of AVX-512. Kernels choose their largest tiles from this number on.
+pub const LARGE_REGISTER_FILE: usize = 32;
+/// The [`Simd::REGISTERS`] of AVX2 and NEON. WebAssembly and the portable back end have fewer.
+pub const MEDIUM_REGISTER_FILE: usize = 8;
+
 /// A computation written once for every instruction set.
 pub trait Kernel {
     /// What the computation returns.
@@ -39,8 +44,8 @@ pub trait Simd: sealed::Sealed + Copy + Debug + Send + Sync + 'static {
     /// One [part](Self::PARTS) of an `f64` vector.
     type F64Part: Vector<Element = f64>;
 
-    /// Whether this instruction set is worth a copy of a loop for each special case. Plain Rust is
-    /// not.
+    /// Whether kernels should compile a separate copy of a loop for each special case. This is true
+    /// for every instruction set except the portable one, where smaller code matters more.
     const IS_TUNED: bool = true;
 
     /// The instruction set as a value.

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::ops::{Add, Div, Mul, Sub};
 
 pub use f32x16::{F32x16, Mask};
-pub use kernel::{Kernel, Simd};
+pub use kernel::{Kernel, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd};
 
 /// The number of `f32` lanes in a vector, on every instruction set.
 pub const LANES: usize = 16;

@@ -28,7 +28,7 @@ pub(crate) unsafe fn run(job: &Job<'_>) {
     }
 }
 
-/// Those of a job's channels that one input raster holds, with their weights and bias.
+/// The channels of a job that lie in one input raster, with their weights and bias.
 #[derive(Clone, Copy)]
 struct ChannelRun<'a> {
     len: usize,

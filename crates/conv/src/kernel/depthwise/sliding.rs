@@ -3,9 +3,10 @@
 //! A tile is a few such outputs. For each row of the kernel, the weights stay in registers, and
 //! each input under the tile is loaded once and added to every output that reads it.
 
-use bandwise_simd::{Kernel, LANES, Simd, Tuned, Vector};
+use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Tuned, Vector};
 
 use super::{ChannelRun, compute_by_raster};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
 use crate::kernel::grid::for_each_grid;
 use crate::kernel::indirection::{output_buffers, patch_buffer, with_slots};
@@ -19,7 +20,13 @@ const WIDE_TILE: usize = 7;
 const MAX_BLOCK_WIDTH: usize = 56;
 /// The most pixels in a block.
 const MAX_BLOCK_PIXELS: usize = 224;
-/// This many channels go down a column of tiles together, and find the rows above in L1.
+/// The largest stride down the rows. A block has a pointer for every input row under it, so a
+/// larger stride would make many pointers that are never read.
+const MAX_ROW_STRIDE: usize = 2;
+/// The most rows of a kernel, which bounds the size of a block's indirection buffer.
+const MAX_KERNEL_ROWS: usize = 31;
+/// The channels that go down a column of tiles together. They are few enough that each tile finds
+/// the input rows of the tile above it in L1.
 const CHANNELS_AT_ONCE: usize = 8 * LANES;
 
 /// Whether this kernel can compute a job.
@@ -31,8 +38,8 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
     let is_compiled = matches!((kernel_columns, column_stride), (3 | 5, 1 | 2) | (7, 1));
     is_plain
         && is_compiled
-        && row_stride <= 2
-        && kernel_rows <= 31
+        && row_stride <= MAX_ROW_STRIDE
+        && kernel_rows <= MAX_KERNEL_ROWS
         && job.columns.len() >= NARROW_TILE
 }
 
@@ -57,10 +64,10 @@ unsafe fn run_block(job: &Job<'_>, isa: Tuned) {
     let stride = job.layer.layout().geometry.stride;
     let height = job.rows.len();
     let width = job.columns.len();
-    let input_height = (height - 1) * stride[0] + kernel[0];
-    let input_width = (width - 1) * stride[1] + kernel[1];
+    let input_height = (height - 1) * stride[VERTICAL] + kernel[VERTICAL];
+    let input_width = (width - 1) * stride[HORIZONTAL] + kernel[HORIZONTAL];
 
-    // Such a layer has just one grid.
+    // A layer that suits this kernel has just one grid.
     for_each_grid(job, |grid| {
         let pixels = 0..grid.pixel_count();
         let corner = [grid.rows.taps[0], grid.columns.taps[0]];
@@ -109,7 +116,7 @@ impl Kernel for &Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { S::REGISTERS >= 32 } && self.suits_wide_tiles() {
+        if const { S::REGISTERS >= LARGE_REGISTER_FILE } && self.suits_wide_tiles() {
             self.slide::<S, WIDE_TILE>(simd);
         } else {
             self.slide::<S, NARROW_TILE>(simd);
@@ -129,7 +136,7 @@ impl Block<'_> {
     /// Runs the kernel that was compiled for the block's window.
     #[inline(always)]
     fn slide<S: Simd, const PIXELS: usize>(&self, simd: S) {
-        match (self.kernel[1], self.stride[1]) {
+        match (self.kernel[HORIZONTAL], self.stride[HORIZONTAL]) {
             (3, 1) => simd.run(Slide::<PIXELS, 3, 1>(self)),
             (3, 2) => simd.run(Slide::<PIXELS, 3, 2>(self)),
             (5, 1) => simd.run(Slide::<PIXELS, 5, 1>(self)),
@@ -164,11 +171,14 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                     let mut channel = first_channel;
                     // SAFETY: each tile lies within the block and its channels.
                     unsafe {
-                        while const { S::REGISTERS >= 32 } && channel + 2 * LANES <= end {
+                        while const { S::REGISTERS >= LARGE_REGISTER_FILE }
+                            && channel + 2 * LANES <= end
+                        {
                             Self::tile::<S, 2>(&block, simd, row, column, channel, LANES);
                             channel += 2 * LANES;
                         }
-                        while const { S::REGISTERS < 32 } && channel + LANES <= end {
+                        while const { S::REGISTERS < LARGE_REGISTER_FILE } && channel + LANES <= end
+                        {
                             Self::tile::<S, 1>(&block, simd, row, column, channel, LANES);
                             channel += LANES;
                         }
@@ -201,14 +211,14 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
     ) {
         let channels = &block.channels;
         let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
-        let first_input = row * block.stride[0] * block.input_width + column * STRIDE;
+        let first_input = row * block.stride[VERTICAL] * block.input_width + column * STRIDE;
         // SAFETY: the buffers have this tile's pixels and the raster these channels, and the
         // weights end with a spare vector.
         unsafe {
             let mut input_row = block.input.add(first_input);
             let mut next_weights = channels.weights.add(channel);
-            for _ in 0..block.kernel[0] {
-                let mut weights = [sums[0]; TAPS];
+            for _ in 0..block.kernel[VERTICAL] {
+                let mut weights = [[simd.splat(0.0); VECTORS]; TAPS];
                 for tap in 0..TAPS {
                     for vector in 0..VECTORS {
                         weights[tap][vector] = Vector::read(next_weights.add(vector * LANES));
@@ -216,6 +226,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                     next_weights = next_weights.wrapping_add(channels.tap_stride);
                 }
 
+                // `X` counts the input columns under the tile. The list covers the widest tile.
                 unrolled! {
                     const X in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18] {
                         if const { X < (PIXELS - 1) * STRIDE + TAPS } {

@@ -1,7 +1,7 @@
 //! The depthwise kernel for any geometry, with a pointer for each tap of each pixel.
 
 use bandwise_matmul::kernel::even_parts;
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, Vector};
 
 use super::{ChannelRun, compute_by_raster};
 use crate::job::{Job, Raster};
@@ -89,13 +89,13 @@ impl Kernel for PixelBlock<'_> {
     /// Picks the largest tile whose sums fit in the registers.
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { S::REGISTERS >= 32 } {
+        if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
             if self.channels.len > 2 * LANES {
                 self.all_pixels::<S, 4, 4>(simd);
             } else {
                 self.all_pixels::<S, 7, 2>(simd);
             }
-        } else if const { S::REGISTERS >= 8 } {
+        } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } {
             self.all_pixels::<S, 4, 1>(simd);
         } else {
             self.all_pixels::<S, 1, 1>(simd);
@@ -172,7 +172,7 @@ impl PixelBlock<'_> {
             for tap in 0..self.taps {
                 let buffer = self.input.add(tap * self.buffer_stride + first_pixel);
                 let first_weight = channels.weights.add(tap * channels.tap_stride + channel);
-                let mut weights = [sums[0][0]; VECTORS];
+                let mut weights = [simd.splat(0.0); VECTORS];
                 for vector in 0..VECTORS {
                     weights[vector] = Vector::read(first_weight.add(vector * LANES));
                 }

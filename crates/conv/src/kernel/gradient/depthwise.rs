@@ -6,6 +6,7 @@ use bandwise_simd::{Kernel, LANES, Simd, Vector};
 use bandwise_view::Window;
 
 use super::{ImageStrips, Task};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 
 /// Neighbouring pixels go to different sums, which hides the latency of a multiply-add.
 const CHAINS: usize = 4;
@@ -33,14 +34,14 @@ impl Kernel for DepthwiseSums<'_> {
         let layer = task.layer;
         let channels = task.gradient.count;
         let taps = layer.layout().taps();
-        let vertical = layer.window(0);
-        let horizontal = layer.window(1);
+        let vertical = layer.window(VERTICAL);
+        let horizontal = layer.window(HORIZONTAL);
         for tap in 0..taps {
             // SAFETY: these are the task's sums.
             unsafe { task.sums(tap, 0).write_bytes(0, channels) };
         }
 
-        for ImageStrips { image, strips: rows } in task.images(layer.output[0]) {
+        for ImageStrips { image, strips: rows } in task.images(layer.output[VERTICAL]) {
             let input = task.input.raster(image);
             let gradient = task.gradient.raster(image);
             for row in rows {
@@ -50,9 +51,13 @@ impl Kernel for DepthwiseSums<'_> {
                     // A row before the image wraps round, to far beyond its end.
                     let input_row =
                         (row * vertical.stride + row_reach).wrapping_sub(vertical.pad_before);
-                    let columns =
-                        outputs_inside(horizontal, column_reach, layer.input[1], layer.output[1]);
-                    if input_row >= layer.input[0] || columns.is_empty() {
+                    let columns = outputs_inside(
+                        horizontal,
+                        column_reach,
+                        layer.input[HORIZONTAL],
+                        layer.output[HORIZONTAL],
+                    );
+                    if input_row >= layer.input[VERTICAL] || columns.is_empty() {
                         continue;
                     }
 

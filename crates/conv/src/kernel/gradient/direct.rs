@@ -9,6 +9,7 @@ use bandwise_view::Window;
 
 use super::outer::OuterProducts;
 use super::{ImageStrips, MAX_CHANNELS, Scratch, ScratchLens, Task};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Raster;
 
 /// The pixels that are multiplied at once.
@@ -16,7 +17,8 @@ const PIXELS: usize = 64;
 /// The elements from one panel of the gradients to the next. A spare vector keeps the panels out
 /// of each other's cache sets.
 const PANEL_STRIDE: usize = (PIXELS + 1) * LANES;
-/// The most elements of a window, where the taps allow. The windows of all pixels then stay in L2.
+/// The most elements of a window, unless the taps of a single channel are more. The windows of all
+/// pixels then stay in L2.
 const MAX_WINDOW: usize = 640;
 /// The elements of a window that one call multiplies. They stay in L1 for all panels.
 const ROWS_AT_ONCE: usize = 48;
@@ -30,7 +32,9 @@ pub(crate) fn max_inputs(taps: usize) -> usize {
 /// The elements from one copied window to the next. That is an odd number of cache lines, and
 /// enough for a vector that starts at the window's last element.
 fn window_pitch(window_len: usize) -> usize {
-    ((window_len.div_ceil(LANES) + 1) | 1) * LANES
+    let lines = window_len.div_ceil(LANES) + 1;
+    let odd_lines = lines | 1;
+    odd_lines * LANES
 }
 
 /// The scratch for a task with so many taps, input channels and output channels.
@@ -77,11 +81,11 @@ impl Kernel for DirectSums<'_> {
 
         // The pixels in scratch that have not been multiplied yet. They may be of several images.
         let mut held = 0;
-        for ImageStrips { image, strips: rows } in task.images(layer.output[0]) {
+        for ImageStrips { image, strips: rows } in task.images(layer.output[VERTICAL]) {
             let windows = Windows::new(task, image);
             let gradient = task.gradient.raster(image);
             for row in rows {
-                for column in 0..layer.output[1] {
+                for column in 0..layer.output[HORIZONTAL] {
                     // SAFETY: the pixel is in the output, and the scratch has a place for it.
                     unsafe {
                         windows.copy(simd, row, column, scratch.inputs.add(held * pitch));
@@ -154,11 +158,11 @@ impl Windows {
     #[inline(always)]
     fn new(task: &Task<'_>, image: usize) -> Self {
         let input = task.input.raster(image);
-        let horizontal = task.layer.window(1);
+        let horizontal = task.layer.window(HORIZONTAL);
         Self {
             input,
             input_size: task.layer.input,
-            vertical: task.layer.window(0),
+            vertical: task.layer.window(VERTICAL),
             horizontal,
             has_contiguous_rows: horizontal.dilation == 1 && input.is_gapless(),
         }

@@ -2,7 +2,9 @@
 //! factors of a tile's rows side by side, as the channels of a pixel are.
 
 use bandwise_matmul::kernel::even_parts;
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{
+    Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, Vector, prefetch,
+};
 
 /// `sums[row][panel] += Σ left[k][row] · right[panel][k]`, in rising `k`, where the elements of
 /// `right` and of `sums` are vectors.
@@ -11,7 +13,7 @@ pub(crate) struct OuterProducts {
     pub(crate) left: *const f32,
     /// The elements from one `k` of `left` to the next.
     pub(crate) left_stride: usize,
-    /// How far from `left` the next call's is, to fetch meanwhile.
+    /// The elements from `left` to the left operand of the next call, which this call prefetches.
     pub(crate) next_left: isize,
     pub(crate) right: *const f32,
     /// The elements from one panel of `right` to the next.
@@ -60,7 +62,7 @@ impl OuterProducts {
             }
 
             for _ in 0..self.depth {
-                let mut right_factors = sums[0];
+                let mut right_factors = [simd.splat(0.0); PANELS];
                 for panel in 0..PANELS {
                     right_factors[panel] = Vector::read(right.add(panel * self.panel_stride));
                 }
@@ -96,10 +98,10 @@ impl Kernel for Multiplying {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let products = self.0;
-        let max_panels = if S::REGISTERS >= 32 { 2 } else { 1 };
+        let max_panels = if S::REGISTERS >= LARGE_REGISTER_FILE { 2 } else { 1 };
         let max_rows = match S::REGISTERS {
-            32.. => 8,
-            8.. => 6,
+            LARGE_REGISTER_FILE.. => 8,
+            MEDIUM_REGISTER_FILE.. => 6,
             _ => 2,
         };
 
@@ -118,12 +120,12 @@ impl Kernel for Multiplying {
                         }
                     };
                 }
-                if const { S::REGISTERS >= 32 } {
+                if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
                     run_one_of! {
                         1 => [1, 2, 3, 4, 5, 6, 7, 8],
                         2 => [1, 2, 3, 4, 5, 6, 7, 8],
                     }
-                } else if const { S::REGISTERS >= 8 } {
+                } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } {
                     run_one_of! { 1 => [1, 2, 3, 4, 5, 6], }
                 } else {
                     run_one_of! { 1 => [1, 2], }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bandwise_matmul::kernel::Prefetcher;
 
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
 use crate::layer::Layer;
 use crate::ranges::{Rectangle, RowRun, intersection, row_runs};
@@ -49,8 +50,8 @@ impl Batch {
         let [top, left] = self.output_corner(run);
         let stride = self.phases.stride;
         [
-            (top * stride) as isize - layer.pad_before[0] as isize,
-            (left * stride) as isize - layer.pad_before[1] as isize,
+            (top * stride) as isize - layer.pad_before[VERTICAL] as isize,
+            (left * stride) as isize - layer.pad_before[HORIZONTAL] as isize,
         ]
     }
 
@@ -85,7 +86,7 @@ impl Batch {
         for run in self.runs() {
             let [top, left] = self.input_corner(job.layer, &run);
             let bottom = top + overlap + tile_step as isize;
-            let rows = top.max(0) as usize..job.layer.input[0].min(bottom.max(0) as usize);
+            let rows = top.max(0) as usize..job.layer.input[VERTICAL].min(bottom.max(0) as usize);
             for raster in job.inputs {
                 raster.prefetch(
                     prefetcher,

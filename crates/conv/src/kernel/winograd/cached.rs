@@ -44,11 +44,11 @@ impl<'a> CachedWeights<'a> {
         Ok(Self { panels, panel_stride, position_stride, phase_stride, position_groups })
     }
 
-    /// Overwrites the operands' sums, and runs the `prefetcher` meanwhile. The phases in which a position
-    /// is live are neighbours, so each position takes one product through all of them.
+    /// Overwrites the operands' sums, and prefetches the queue of `prefetcher` meanwhile. The
+    /// phases in which a position is live are neighbours, so one product covers all of them.
     ///
     /// # Safety
-    /// The operands are valid, and are of the layer that these weights are.
+    /// The operands are valid for the layer that these weights belong to.
     pub(super) unsafe fn multiply(
         &self,
         isa: Isa,
@@ -70,7 +70,7 @@ impl<'a> CachedWeights<'a> {
                 panels: operands.panels.len(),
                 positions,
                 resumes: false,
-                scales: false,
+                applies_scale: false,
             };
             // SAFETY: both the operands and the weights have these phases and panels.
             unsafe { products.compute(isa) };

@@ -8,9 +8,9 @@
 //!   tile's largest input, or
 //! - its largest input is not finite, or is large enough to overflow a transform.
 //!
-//! Only the middle counts so that a lone outlier makes a tile suspect under a large kernel too, where
-//! all 16 outputs may read it. A tile in which every output has a NaN there is not suspect, since
-//! both methods give NaN.
+//! The test looks at the middle of a window, and not at all of it, because under a large kernel all
+//! 16 outputs may read a lone outlier, and that tile must be suspect too. A tile in which every
+//! output has a NaN in its middle is not suspect, since both methods give NaN.
 //!
 //! The verdict follows from exact comparisons of all the tile's inputs, so it is the same however
 //! the image is cut and on every instruction set.
@@ -21,6 +21,7 @@ use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd};
 
 use super::batch::{Batch, TileSet};
 use super::magnitude::{RunningMagnitude, read_lanes};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Raster;
 use crate::layer::Layer;
 use crate::scheme::TILE;
@@ -71,8 +72,8 @@ impl Kernel for Guard<'_> {
         let mut suspects = TileSet::default();
         for run in self.batch.runs() {
             let [top, left] = self.batch.output_corner(&run);
-            let rows = self.inputs_of(0, top..top + TILE);
-            let columns = self.inputs_of(1, left..left + run.columns.len() * TILE);
+            let rows = self.inputs_of(VERTICAL, top..top + TILE);
+            let columns = self.inputs_of(HORIZONTAL, left..left + run.columns.len() * TILE);
             let input_bound = match self.input_bound {
                 Some(magnitude) => magnitude,
                 // SAFETY: these are the pixels under a run of the batch's tiles.
@@ -111,8 +112,8 @@ impl Guard<'_> {
         bound: f32,
     ) -> bool {
         let [height, width] = self.layer.input;
-        for row in self.shared_inputs(0, top) {
-            for column in self.shared_inputs(1, left) {
+        for row in self.shared_inputs(VERTICAL, top) {
+            for column in self.shared_inputs(HORIZONTAL, left) {
                 let is_in_image = row < height && column < width;
                 // SAFETY: the pixel is read only if it is in the image, and the tile covers it.
                 if !is_in_image || !unsafe { self.pixel_exceeds(simd, row, column, bound) } {
@@ -129,12 +130,12 @@ impl Guard<'_> {
     /// The tile is one of the batch's.
     #[inline(always)]
     unsafe fn is_suspect<S: Simd>(&self, simd: S, [top, left]: [usize; 2]) -> bool {
-        let rows = self.inputs_of(0, top..top + TILE);
-        let columns = self.inputs_of(1, left..left + TILE);
+        let rows = self.inputs_of(VERTICAL, top..top + TILE);
+        let columns = self.inputs_of(HORIZONTAL, left..left + TILE);
         // SAFETY: these are the pixels under the tile.
         let largest = unsafe { self.largest_magnitude(simd, &rows, &columns) };
         let bound = if largest >= self.overflow_limit {
-            // Only NaN exceeds it.
+            // Only NaN exceeds this bound, so the tile is suspect unless every output reads a NaN.
             f32::INFINITY
         } else if largest == 0.0 {
             return false;
@@ -185,8 +186,9 @@ impl Guard<'_> {
         padded.start.saturating_sub(padding).min(len)..padded.end.saturating_sub(padding).min(len)
     }
 
-    /// Along an axis, an input in the middles of a tile's first two windows, and one in those of its
-    /// last two. One that lies in the padding before the image wraps round, to far beyond its end.
+    /// Two inputs along an axis. The first lies in the middles of a tile's first two windows, and
+    /// the second in the middles of its last two. An input in the padding before the image wraps
+    /// round, to far beyond its end.
     #[inline(always)]
     fn shared_inputs(&self, axis: usize, first_output: usize) -> [usize; 2] {
         let end_of_first_middle = self.start_of_middle(first_output) + MIDDLE - 1;
@@ -207,8 +209,8 @@ impl Guard<'_> {
         column: usize,
         bound: f32,
     ) -> bool {
-        for input_row in self.middle_of(0, row) {
-            for input_column in self.middle_of(1, column) {
+        for input_row in self.middle_of(VERTICAL, row) {
+            for input_column in self.middle_of(HORIZONTAL, column) {
                 // SAFETY: this is a pixel of the image under the output's window.
                 if unsafe { self.pixel_exceeds(simd, input_row, input_column, bound) } {
                     return true;

@@ -4,7 +4,7 @@
 //! more than its multiplications do.
 
 use bandwise_matmul::kernel::even_parts;
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
+use bandwise_simd::{Isa, Kernel, LANES, LARGE_REGISTER_FILE, Simd, Vector, prefetch, unindexed};
 
 use super::products::{BlockRun, Operands, microkernel_panels};
 use super::{TILE_LEN, transform};
@@ -18,6 +18,12 @@ const GROUP_TILES: usize = 4;
 const MAX_TILES: usize = 2 * GROUP_TILES;
 /// The blocks of input channels whose taps stay in cache for all six rows of positions.
 const BLOCKS_AT_ONCE: usize = 2;
+
+/// The rows and the columns of taps in a kernel.
+const KERNEL_SIDE: usize = 3;
+/// The cache lines that each row of positions prefetches for one channel. They add up to nine,
+/// which is one for each of the channel's taps.
+const PREFETCHED_LINES: [usize; SIDE] = [1, 2, 1, 2, 1, 2];
 
 /// Whether this kernel is the faster one for a batch of so many tiles.
 pub(super) fn suits(isa: Isa, tiles: usize) -> bool {
@@ -43,16 +49,17 @@ pub(super) unsafe fn multiply(layer: &Layer<'_>, isa: Isa, operands: &Operands<'
                     block_stride: operands.block_stride(),
                     taps: taps.wrapping_add(channels.start * LANES),
                     tap_stride: layout.inputs * LANES,
-                    ahead: next_panel.wrapping_add(layout.taps() * channels.start * LANES),
+                    upcoming_taps: next_panel.wrapping_add(layout.taps() * channels.start * LANES),
                     sums: operands.panel_sums(panel).wrapping_add(first_tile),
                     resumes: channels.start != 0,
-                    scales: channels.end == layout.inputs,
+                    applies_scale: channels.end == layout.inputs,
                 };
                 match tiles.len() {
                     1 => isa.run(GroupProducts::<1>(&group)),
                     2 => isa.run(GroupProducts::<2>(&group)),
                     3 => isa.run(GroupProducts::<3>(&group)),
-                    _ => isa.run(GroupProducts::<GROUP_TILES>(&group)),
+                    GROUP_TILES => isa.run(GroupProducts::<GROUP_TILES>(&group)),
+                    count => unreachable!("no group has {count} tiles"),
                 }
             }
         }
@@ -70,13 +77,15 @@ struct TileGroup<'a> {
     /// The first tap of the first channel.
     taps: *const f32,
     tap_stride: usize,
-    /// These channels' share of the next panel, to fetch meanwhile.
-    ahead: *const f32,
+    /// The next address to prefetch, in these channels' share of the next panel. It moves on
+    /// through all six rows of positions.
+    upcoming_taps: *const f32,
     sums: *mut f32,
     /// Whether `sums` holds partial sums to go on from.
     resumes: bool,
-    /// Whether the sums end here, and must get the scale that the weights lack.
-    scales: bool,
+    /// Whether to multiply the sums by their position's [scale](transform::scale), as is done after
+    /// the last input channel.
+    applies_scale: bool,
 }
 
 /// The products of a group of `TILES` tiles, as a kernel.
@@ -90,7 +99,7 @@ impl<const TILES: usize> Kernel for GroupProducts<'_, TILES> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { S::REGISTERS < 32 } {
+        if const { S::REGISTERS < LARGE_REGISTER_FILE } {
             unreachable!("the sums do not fit in the registers");
         } else {
             let mut group = *self.0;
@@ -111,8 +120,7 @@ impl TileGroup<'_> {
     #[inline(always)]
     unsafe fn multiply_row<S: Simd, const TILES: usize>(&mut self, simd: S, y: usize) {
         let offset = |tile: usize, x: usize| tile * TILE_LEN + (y * SIDE + x) * LANES;
-        // Each channel has nine cache lines of taps, which are fetched over the six rows.
-        let lines_to_fetch = 1 + y % 2;
+        let lines_to_fetch = PREFETCHED_LINES[y];
         let mut sums = [[simd.splat(0.0); TILES]; SIDE];
 
         // SAFETY: the caller vouches for the tiles, the taps and the sums.
@@ -131,16 +139,18 @@ impl TileGroup<'_> {
                 let mut input = block;
                 for _ in 0..len {
                     for _ in 0..lines_to_fetch {
-                        prefetch(self.ahead);
-                        self.ahead = self.ahead.wrapping_add(LANES);
+                        prefetch(self.upcoming_taps);
+                        self.upcoming_taps = self.upcoming_taps.wrapping_add(LANES);
                     }
 
-                    let mut row = [sums[0][0]; 3];
+                    // Transform each column of taps and keep its element `y`, then transform that
+                    // row. The compiler drops the arithmetic for the other elements.
+                    let mut row = [simd.splat(0.0); KERNEL_SIDE];
                     unrolled!(x in [0, 1, 2] {
                         let column = transform::weights([
                             Vector::read(taps.add(x * self.tap_stride)),
-                            Vector::read(taps.add((3 + x) * self.tap_stride)),
-                            Vector::read(taps.add((6 + x) * self.tap_stride)),
+                            Vector::read(taps.add((KERNEL_SIDE + x) * self.tap_stride)),
+                            Vector::read(taps.add((2 * KERNEL_SIDE + x) * self.tap_stride)),
                         ]);
                         row[x] = column[y];
                     });
@@ -159,7 +169,8 @@ impl TileGroup<'_> {
             }
 
             unrolled!(x in [0, 1, 2, 3, 4, 5] {
-                let scale = if self.scales { transform::scale(y * SIDE + x) } else { 1.0 };
+                let position = y * SIDE + x;
+                let scale = if self.applies_scale { transform::scale(position) } else { 1.0 };
                 for tile in 0..TILES {
                     (sums[x][tile] * simd.splat(scale)).write(self.sums.add(offset(tile, x)));
                 }

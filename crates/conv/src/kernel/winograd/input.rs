@@ -17,6 +17,13 @@ use crate::layer::Layer;
 use crate::ranges::RowRun;
 use crate::scheme::{SIDE, TILE};
 
+// The values of the parameter `CUT` of `InputTransform`.
+const INSIDE_IMAGE: bool = false;
+const CUT_BY_EDGE: bool = true;
+// The values of its parameter `THIN`.
+const ALL_LANES: bool = false;
+const ANY_LANES: bool = true;
+
 /// Transforms a batch of tiles, in every phase and channel, into blocks of 16 channels that start
 /// at `destination` and lie `block_stride` elements apart. Returns the largest of the inputs'
 /// [`magnitudes`].
@@ -44,10 +51,12 @@ pub(super) unsafe fn transform(
                     strip.lanes = LANES.min(raster.channels - channel);
                     let largest_in_strip = match isa.tuned() {
                         Some(tuned) if !is_cut && strip.lanes == LANES => {
-                            tuned.run(InputTransform::<false, false>(&strip))
+                            tuned.run(InputTransform::<INSIDE_IMAGE, ALL_LANES>(&strip))
                         }
-                        Some(tuned) if !is_cut => tuned.run(InputTransform::<false, true>(&strip)),
-                        _ => isa.run(InputTransform::<true, true>(&strip)),
+                        Some(tuned) if !is_cut => {
+                            tuned.run(InputTransform::<INSIDE_IMAGE, ANY_LANES>(&strip))
+                        }
+                        _ => isa.run(InputTransform::<CUT_BY_EDGE, ANY_LANES>(&strip)),
                     };
                     largest = largest_in_strip.max(largest);
                     strip.destination = strip.destination.wrapping_add(block_stride);
@@ -66,7 +75,7 @@ struct InputStrip {
     row_starts: [*const f32; SIDE],
     /// Which of the six rows are in the image.
     is_in_image: [bool; SIDE],
-    /// Whether the first row of positions is live. If not, nor is the last.
+    /// Whether the first row of positions is live. The last row is live only if the first is.
     has_outer_rows: bool,
     zeros: *const f32,
     pixel_stride: isize,
@@ -187,7 +196,7 @@ impl InputStrip {
                 }
                 self.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
             }
-            // Only this pass's magnitudes are used, so the compiler drops that work from the others.
+            // Only this pass's magnitudes are used, so the compiler drops those of the others.
             self.pass::<S, 2, CUT, THIN>(simd, [1, 2])
         }
     }
@@ -214,7 +223,9 @@ impl InputStrip {
         unrolled!(x in [0, 1] {
             let column = (left + x as isize * self.step).max(self.first_needed);
             // SAFETY: the strip is valid, and needs this column.
-            columns[TILE + x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest) };
+            columns[TILE + x] = unsafe {
+                self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest)
+            };
         });
         for _ in 0..self.tiles {
             columns[0] = columns[TILE];
@@ -223,7 +234,9 @@ impl InputStrip {
                 let column = left + x as isize * self.step;
                 let column = if x == SIDE - 1 { column.min(self.last_needed) } else { column };
                 // SAFETY: the strip is valid, and needs this column.
-                columns[x] = unsafe { self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest) };
+                columns[x] = unsafe {
+                    self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest)
+                };
             });
 
             unrolled!(const INDEX in [0, 1, 2, 3] {
@@ -267,7 +280,7 @@ impl InputStrip {
             let is_in_image = !CUT || self.is_in_image[y];
             let pixel =
                 if is_in_image { self.row_starts[y].wrapping_offset(offset) } else { self.zeros };
-            // SAFETY: a needed pixel of the image has these lanes, and so have the zeros.
+            // SAFETY: these lanes are readable, both in a needed pixel and in the buffer of zeros.
             pixels[y] = unsafe {
                 if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
             };

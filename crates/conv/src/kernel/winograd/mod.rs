@@ -48,8 +48,8 @@ use crate::scheme::{POSITIONS, Scheme, TILE};
 const TILE_LEN: usize = POSITIONS * LANES;
 /// The most panels that are multiplied at once.
 const MAX_PANELS: usize = 4;
-/// The most tiles in a batch where a microkernel takes one panel of cached weights. More would
-/// leave L1 between panels.
+/// The most tiles in a batch where a microkernel takes one panel of cached weights. More tiles
+/// would be evicted from L1 between one panel and the next.
 const SINGLE_PANEL_TILES: usize = 6;
 
 /// The elements in each part of the scratch, in the order in which they lie.
@@ -121,7 +121,8 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
         if trusted.is_empty() {
             continue;
         }
-        // Weights that are transformed on the fly use the way to memory for their own taps.
+        // Pixels are prefetched only with cached weights. Otherwise the memory bandwidth is needed
+        // for the taps that are transformed on the fly.
         if pipeline.cached.is_some() {
             prefetcher.clear();
             batch.prefetch_outputs(job, &mut prefetcher);
@@ -200,7 +201,8 @@ impl<'a> Pipeline<'a> {
             cached = Some(CachedWeights::new(job.layer, scheme)?);
         }
         let panels = groups_touching(&job.channels, LANES);
-        // One pass reads each position just before it writes it, so the sums can take its place.
+        // If one microkernel takes all the panels, it has finished with the inputs at a position
+        // when it writes the sums there. The sums can then overwrite the inputs.
         let takes_one_pass = cached.is_some() && panels.len() <= microkernel_panels(job.isa);
         Ok(Self {
             job,
@@ -238,7 +240,7 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    /// Computes the `trusted` tiles of a batch, and runs the `prefetcher` meanwhile.
+    /// Computes the `trusted` tiles of a batch, and prefetches the queue of `prefetcher` meanwhile.
     ///
     /// # Safety
     /// [`transform_inputs`](Self::transform_inputs) has just been called for this batch.

@@ -188,14 +188,14 @@ impl Round<'_> {
             panels: panels.len(),
             positions,
             resumes: self.resumes,
-            scales: self.is_last,
+            applies_scale: self.is_last,
         };
         // SAFETY: the operands have these blocks and panels, and the weights were just made.
         unsafe { products.compute(isa) };
     }
 
-    /// The address of each tap that the next round reads in place of these panels' own. After the
-    /// last round, that is in the panels that follow the operands'.
+    /// The address of each tap that the next round reads in these panels. After the last round, the
+    /// taps are those of the next panels, which follow the panels of the operands.
     fn upcoming_taps(&self, panels: Range<usize>) -> impl Iterator<Item = *const f32> {
         let panel_stride = self.layer.panel_stride();
         let tap_stride = self.layer.layout().inputs * LANES;

@@ -21,6 +21,13 @@ const NO_BIAS: [f32; LANES] = [-0.0; LANES];
 /// The pixels of a row that the second pass takes at once.
 const FINISHED_AT_ONCE: usize = 32;
 
+// The values of the parameter `RAGGED` of `OutputTransform`.
+const INSIDE_REGION: bool = false;
+const MAY_OVERHANG: bool = true;
+// The values of its parameter `RESIDUAL`.
+const NO_RESIDUAL: bool = false;
+const WITH_RESIDUAL: bool = true;
+
 /// Writes the part of some `tiles` of a batch that lies in the region, from their sums in some
 /// panels.
 ///
@@ -35,6 +42,7 @@ pub(super) unsafe fn transform(
     sums: *const f32,
 ) {
     let bounds = job.layer.activation.and_then(|activation| activation.bounds());
+    // A layer without a clamp gets infinite bounds, which change no value.
     let (min, max) = bounds.unwrap_or((f32::NEG_INFINITY, f32::INFINITY));
 
     for run in batch.runs_of(tiles) {
@@ -46,6 +54,7 @@ pub(super) unsafe fn transform(
         let is_whole = has_all_rows && has_all_columns;
 
         let strip_rows = |raster: &Raster| StripRows::new(raster, &job.rows, top, left);
+        // The channel and the bias are set for each panel, in the loop below.
         let mut strip = OutputStrip {
             sums: sums.wrapping_add(run.offset * TILE_LEN),
             out: strip_rows(&job.out),
@@ -69,11 +78,15 @@ pub(super) unsafe fn transform(
             };
             match job.isa.tuned() {
                 Some(isa) if is_whole && !has_residual => {
-                    isa.run(OutputTransform::<false, false>(&strip));
+                    isa.run(OutputTransform::<INSIDE_REGION, NO_RESIDUAL>(&strip));
                 }
-                Some(isa) if is_whole => isa.run(OutputTransform::<false, true>(&strip)),
-                Some(isa) if !has_residual => isa.run(OutputTransform::<true, false>(&strip)),
-                _ => job.isa.run(OutputTransform::<true, true>(&strip)),
+                Some(isa) if is_whole => {
+                    isa.run(OutputTransform::<INSIDE_REGION, WITH_RESIDUAL>(&strip))
+                }
+                Some(isa) if !has_residual => {
+                    isa.run(OutputTransform::<MAY_OVERHANG, NO_RESIDUAL>(&strip))
+                }
+                _ => job.isa.run(OutputTransform::<MAY_OVERHANG, WITH_RESIDUAL>(&strip)),
             }
             strip.sums = strip.sums.wrapping_add(batch.tiles.len() * TILE_LEN);
         }
@@ -132,8 +145,8 @@ struct OutputStrip<'a> {
 /// # Invariant
 /// The sums hold the strip's tiles. Within the region, the output is writable and the residual
 /// readable in the strip's channels. Only a `RAGGED` strip overhangs the region. With a tuned
-/// instruction set, `RESIDUAL` says whether there is a residual. Plain Rust has only the most
-/// general kernel, which asks the strip.
+/// instruction set, `RESIDUAL` says whether there is a residual. The portable instruction set has
+/// only the most general kernel, which looks at the strip to see whether it has a residual.
 struct OutputTransform<'a, const RAGGED: bool, const RESIDUAL: bool>(&'a OutputStrip<'a>);
 
 impl<const RAGGED: bool, const RESIDUAL: bool> Kernel for OutputTransform<'_, RAGGED, RESIDUAL> {
@@ -169,6 +182,7 @@ impl<const RAGGED: bool, const RESIDUAL: bool> OutputTransform<'_, RAGGED, RESID
         let max = max.splat_part(simd);
 
         for tile in 0..tiles {
+            // `bias` only fills the two arrays at first. Every element is overwritten.
             let mut transformed_columns = [[bias; TILE]; SIDE];
             unrolled!(x in [0, 1, 2, 3, 4, 5] {
                 let mut column = [bias; SIDE];

@@ -8,10 +8,24 @@ use std::array;
 use std::ops::Range;
 
 use bandwise_matmul::kernel::{PrefetchStream, Prefetcher, even_parts, step};
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch, unindexed};
+use bandwise_simd::{
+    Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, Vector, prefetch,
+    unindexed,
+};
 
 use super::{MAX_PANELS, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
+
+/// The most tiles of a microkernel that has a large register file and fewer than [`MAX_PANELS`].
+const TALL_GROUP_TILES: usize = 8;
+/// The most tiles of any other microkernel that has at least a medium register file.
+const GROUP_TILES: usize = 6;
+/// A microkernel takes one step of its prefetch stream for every this many input channels.
+const CHANNELS_PER_PREFETCH: usize = 2;
+/// The fewest panels for which a microkernel also prefetches the weights of the next position.
+const MIN_PANELS_TO_PREFETCH_WEIGHTS: usize = 3;
+/// The input channels in one iteration of the microkernel's unrolled loop.
+const UNROLL: u8 = 4;
 
 /// The most panels that one microkernel takes with this instruction set.
 pub(super) fn microkernel_panels(isa: Isa) -> usize {
@@ -28,7 +42,19 @@ pub(super) fn microkernel_panels(isa: Isa) -> usize {
 }
 
 const fn max_panels<S: Simd>() -> usize {
-    if S::REGISTERS >= 32 { MAX_PANELS } else { 1 }
+    if S::REGISTERS >= LARGE_REGISTER_FILE { MAX_PANELS } else { 1 }
+}
+
+/// The most tiles whose sums in so many panels fit in the registers.
+#[inline(always)]
+const fn max_group_tiles<S: Simd>(panels: usize) -> usize {
+    if S::REGISTERS >= LARGE_REGISTER_FILE && panels < MAX_PANELS {
+        TALL_GROUP_TILES
+    } else if S::REGISTERS >= MEDIUM_REGISTER_FILE {
+        GROUP_TILES
+    } else {
+        1
+    }
 }
 
 /// The channels in some blocks, given the number in each.
@@ -113,8 +139,9 @@ pub(super) struct Products<'a> {
     pub(super) positions: &'a [u8],
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resumes: bool,
-    /// Whether the sums end here, and must get the scale that the weights lack.
-    pub(super) scales: bool,
+    /// Whether to multiply the sums by their position's [scale](transform::scale). That is done in
+    /// the last call, and only if the transformed weights do not hold the scale already.
+    pub(super) applies_scale: bool,
 }
 
 impl Products<'_> {
@@ -141,17 +168,18 @@ impl Kernel for Multiplying<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Products { blocks, prefetcher, tiles, panels, positions, .. } = *self.0;
-        let groups = match (S::REGISTERS, panels) {
-            (32.., ..4) => tiles.div_ceil(8),
-            (8.., _) => tiles.div_ceil(6),
-            _ => tiles,
-        };
-        // A microkernel fetches a step prefetcher for every other channel, in each group of tiles.
-        let turns = panels.div_ceil(max_panels::<S>()) * positions.len() * groups;
-        prefetcher.pace(turns, channel_count(blocks).div_ceil(2).max(1));
+        let groups = tiles.div_ceil(max_group_tiles::<S>(panels));
+
+        // The loop over the input channels runs once for each group of panels, position and group
+        // of tiles. The prefetcher's queue is spread over all those loops.
+        let panel_groups = panels.div_ceil(max_panels::<S>());
+        let channel_loops = panel_groups * positions.len() * groups;
+        let prefetches_per_loop = channel_count(blocks).div_ceil(CHANNELS_PER_PREFETCH).max(1);
+        prefetcher.pace(channel_loops, prefetches_per_loop);
 
         let group_len = tiles / groups;
-        let tiles_in_larger_groups = tiles % groups * (group_len + 1);
+        let larger_groups = tiles % groups;
+        let tiles_in_larger_groups = larger_groups * (group_len + 1);
         for panels in even_parts(panels, max_panels::<S>()) {
             if tiles_in_larger_groups == 0 {
                 self.run_groups(simd, group_len, positions, 0..tiles, &panels);
@@ -187,14 +215,14 @@ impl Multiplying<'_> {
                 }
             };
         }
-        if const { S::REGISTERS >= 32 } {
+        if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
             run_one_of! {
                 1 => [1, 2, 3, 4, 5, 6, 7, 8],
                 2 => [1, 2, 3, 4, 5, 6, 7, 8],
                 3 => [1, 2, 3, 4, 5, 6, 7, 8],
                 4 => [1, 2, 3, 4, 5, 6],
             }
-        } else if const { S::REGISTERS >= 8 } {
+        } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } {
             run_one_of! { 1 => [1, 2, 3, 4, 5, 6], }
         } else {
             run_one_of! { 1 => [1], }
@@ -213,8 +241,8 @@ struct ProductsPart<'a> {
 /// The microkernel, which holds the sums of `TILES` tiles in `PANELS` panels in registers.
 ///
 /// # Invariant
-/// The products are as [`Products::compute`] requires, and have the part's positions, its tiles,
-/// which are a multiple of `TILES`, and `PANELS` panels from its first on.
+/// The products are as [`Products::compute`] requires. They include the part's positions and tiles,
+/// and `PANELS` panels from its first panel on. The number of its tiles is a multiple of `TILES`.
 struct Microkernel<'a, const TILES: usize, const PANELS: usize>(ProductsPart<'a>);
 
 impl<const TILES: usize, const PANELS: usize> Kernel for Microkernel<'_, TILES, PANELS> {
@@ -235,11 +263,12 @@ impl<const TILES: usize, const PANELS: usize> Kernel for Microkernel<'_, TILES, 
             // Each group of tiles prefetches another panel of the next position's weights.
             let mut upcoming_weights = weights.wrapping_add(products.position_stride);
 
-            for tile in tiles.clone().step_by(TILES) {
-                let corner = tile * TILE_LEN + position * LANES;
+            for first_tile in tiles.clone().step_by(TILES) {
+                // This offset is the same in a block of the inputs and in a panel of the sums.
+                let group_offset = first_tile * TILE_LEN + position * LANES;
                 // SAFETY: these tiles, panels and blocks are part of the products.
                 unsafe {
-                    let out = products.sums.add(first_panel * block_stride + corner);
+                    let out = products.sums.add(first_panel * block_stride + group_offset);
                     let mut sums = [[simd.splat(0.0); PANELS]; TILES];
                     if products.resumes {
                         for tile in 0..TILES {
@@ -250,10 +279,10 @@ impl<const TILES: usize, const PANELS: usize> Kernel for Microkernel<'_, TILES, 
                         }
                     }
 
-                    let inputs = products.inputs.add(corner);
+                    let inputs = products.inputs.add(group_offset);
                     Self::accumulate::<S>(&products, inputs, weights, upcoming_weights, &mut sums);
 
-                    if products.scales {
+                    if products.applies_scale {
                         let scale = simd.splat(transform::scale(position));
                         for panel in 0..PANELS {
                             for tile in 0..TILES {
@@ -292,27 +321,29 @@ impl<const TILES: usize, const PANELS: usize> Microkernel<'_, TILES, PANELS> {
         let panel_stride = products.panel_stride;
         let each_tile =
             |first: *const f32| array::from_fn(|tile| first.wrapping_add(tile * TILE_LEN));
+        // Two things are prefetched: `upcoming_weights`, which keep a fixed distance from `weights`
+        // as those move on, and this loop's share of the prefetcher's queue.
         let bytes_to_upcoming = upcoming_weights.addr().wrapping_sub(weights.addr());
-        let PrefetchStream { start: mut ahead, step: ahead_step } = products.prefetcher.take();
+        let PrefetchStream { start: mut queued, step: queue_step } = products.prefetcher.take();
 
         for &len in products.blocks {
             let mut input = inputs;
             // SAFETY: each tile has the block's channels, and the weights go on through all blocks.
             unsafe {
-                for _ in 0..len / 4 {
+                for _ in 0..len / UNROLL {
                     unrolled!(channel in [0, 1, 2, 3] {
-                        if PANELS > 2 {
+                        if PANELS >= MIN_PANELS_TO_PREFETCH_WEIGHTS {
                             prefetch(weights.wrapping_byte_add(bytes_to_upcoming));
                         }
-                        if channel.is_multiple_of(2) {
-                            prefetch(ahead);
-                            ahead = ahead.wrapping_add(ahead_step);
+                        if channel.is_multiple_of(CHANNELS_PER_PREFETCH) {
+                            prefetch(queued);
+                            queued = queued.wrapping_add(queue_step);
                         }
                         step(&each_tile(input), channel, &mut weights, panel_stride, sums);
                     });
-                    input = unindexed(input.add(4));
+                    input = unindexed(input.add(usize::from(UNROLL)));
                 }
-                for channel in 0..usize::from(len % 4) {
+                for channel in 0..usize::from(len % UNROLL) {
                     step(&each_tile(input), channel, &mut weights, panel_stride, sums);
                 }
             }

@@ -113,7 +113,8 @@ impl Kernel for Transforming<'_> {
             Some(2) => self.make_rows(simd, 2..3),
             Some(3) => self.make_rows(simd, 3..4),
             Some(4) => self.make_rows(simd, 4..5),
-            Some(_) => self.make_rows(simd, 5..6),
+            Some(5) => self.make_rows(simd, 5..6),
+            Some(row) => unreachable!("a tile has no row {row} of positions"),
         }
     }
 }

@@ -9,7 +9,7 @@ mod finishers;
 use std::ops::Range;
 
 use bandwise_simd::int8::look_up;
-use bandwise_simd::{Kernel, LANES, Simd, prefetch, prefetch_to_write};
+use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, prefetch, prefetch_to_write};
 
 use self::cursor::{Cursor, Row};
 use self::finishers::{
@@ -20,6 +20,10 @@ use super::block::StagedBlock;
 use super::finish::{Output, Requantize};
 use super::grid::Grid;
 use crate::kernel::{Bounds, CACHE_LINE};
+
+// The values of the parameter `WHOLE` of the loops below.
+const WHOLE_VECTORS: bool = true;
+const PARTIAL_VECTOR: bool = false;
 
 /// The part of a block whose sums are in the buffer.
 pub(super) struct SumRegion {
@@ -98,17 +102,17 @@ impl Kernel for &EpilogueKernel<'_> {
                 if self.has_contiguous_columns { (end - column) / LANES } else { 0 };
             // SAFETY: each call takes no more whole vectors than remain, or else one partial one.
             unsafe {
-                if const { S::REGISTERS >= 32 } && whole_vectors >= 4 {
-                    self.finish_columns::<S, 4, true>(simd, column);
+                if const { S::REGISTERS >= LARGE_REGISTER_FILE } && whole_vectors >= 4 {
+                    self.finish_columns::<S, 4, WHOLE_VECTORS>(simd, column);
                     column += 4 * LANES;
-                } else if const { S::REGISTERS >= 32 } && whole_vectors >= 2 {
-                    self.finish_columns::<S, 2, true>(simd, column);
+                } else if const { S::REGISTERS >= LARGE_REGISTER_FILE } && whole_vectors >= 2 {
+                    self.finish_columns::<S, 2, WHOLE_VECTORS>(simd, column);
                     column += 2 * LANES;
                 } else if const { S::IS_TUNED } && whole_vectors >= 1 {
-                    self.finish_columns::<S, 1, true>(simd, column);
+                    self.finish_columns::<S, 1, WHOLE_VECTORS>(simd, column);
                     column += LANES;
                 } else {
-                    self.finish_columns::<S, 1, false>(simd, column);
+                    self.finish_columns::<S, 1, PARTIAL_VECTOR>(simd, column);
                     column += LANES;
                 }
             }
@@ -191,6 +195,7 @@ impl EpilogueKernel<'_> {
         for span in self.grid.spans(self.slots.clone()) {
             let out = Cursor::new(out, span, &columns, element_size);
             let offset = span.first_slot * sums_per_slot + (columns.start - self.columns.start);
+            // A residual that is absent keeps the output's cursor, and is never read.
             let mut row = Row::<WHOLE> {
                 sums: self.sums.wrapping_add(offset),
                 int8_results: self.int8_results.wrapping_add(offset),

@@ -123,52 +123,53 @@ macro_rules! add_product {
     };
 }
 
-/// Computes a product. `TALL` says that it has a second left tile, and `WIDE` a second panel.
+/// Computes a product of `TILES` left tiles and `PANELS` panels. Each number is 1 or 2.
 ///
 /// # Safety
-/// This thread's tiles are configured for `steps`, and the conditions on memory are those of
-/// [`Tiles::multiply`](super::Tiles::multiply).
+/// This thread's tiles are configured for `steps`. The product's `run_steps` is a multiple of
+/// `steps`, or else the loop over a run would step past its end and never stop. The conditions on
+/// memory are those of [`Tiles::multiply`](super::Tiles::multiply).
 #[inline]
-pub(super) unsafe fn multiply<const TALL: bool, const WIDE: bool>(
+pub(super) unsafe fn multiply<const TILES: usize, const PANELS: usize>(
     product: &TileProduct<'_>,
     steps: usize,
 ) {
     let TileProduct { row_step, starts, sums, sums_step, prefetch_lines, .. } = *product;
     let panel_bytes = product.panel_bytes();
     let first_left = product.left[0];
-    let second_left = if TALL { product.left[1] } else { first_left };
+    let second_left = if TILES == 2 { product.left[1] } else { first_left };
     let mut right = product.right;
     let mut prefetch_from = product.prefetch_from;
 
     // SAFETY: the caller vouches for the configuration and for all the memory.
     unsafe {
         start_sums!("tmm0", starts, panel 0);
-        if WIDE {
+        if PANELS == 2 {
             start_sums!("tmm1", starts, panel 1);
         }
-        if TALL {
+        if TILES == 2 {
             start_sums!("tmm2", starts, panel 0);
         }
-        if TALL && WIDE {
+        if TILES == 2 && PANELS == 2 {
             start_sums!("tmm3", starts, panel 1);
         }
 
-        for &run in product.runs {
-            let mut left_offset = run;
+        for &run_offset in product.runs {
+            let mut left_offset = run_offset;
             let run_end = right.add(product.run_steps * ROW_BYTES);
             while right != run_end {
                 load!("tmm4", first_left.add(left_offset), row_step);
                 load!("tmm6", right, ROW_BYTES);
                 add_product!("tmm0", "tmm4", "tmm6");
-                if WIDE {
+                if PANELS == 2 {
                     load!("tmm7", right.add(panel_bytes), ROW_BYTES);
                     add_product!("tmm1", "tmm4", "tmm7");
                 }
-                if TALL {
+                if TILES == 2 {
                     load!("tmm5", second_left.add(left_offset), row_step);
                     add_product!("tmm2", "tmm5", "tmm6");
                 }
-                if TALL && WIDE {
+                if TILES == 2 && PANELS == 2 {
                     add_product!("tmm3", "tmm5", "tmm7");
                 }
                 for _ in 0..prefetch_lines {
@@ -181,13 +182,13 @@ pub(super) unsafe fn multiply<const TALL: bool, const WIDE: bool>(
         }
 
         store!("tmm0", sums, sums_step);
-        if WIDE {
+        if PANELS == 2 {
             store!("tmm1", sums.add(ROW_BYTES), sums_step);
         }
-        if TALL {
+        if TILES == 2 {
             store!("tmm2", sums.add(TILE * sums_step), sums_step);
         }
-        if TALL && WIDE {
+        if TILES == 2 && PANELS == 2 {
             store!("tmm3", sums.add(TILE * sums_step + ROW_BYTES), sums_step);
         }
     }

@@ -128,8 +128,10 @@ impl Tiles {
     /// Computes a product, and writes 16 rows of sums for each left tile.
     ///
     /// # Safety
-    /// No other `Tiles` was made on this thread since this one. All 16 rows of each tile are
-    /// readable over every run, the panels and their starts are readable, and the sums writable.
+    /// No other `Tiles` was made on this thread since this one. The product has one or two left
+    /// tiles and one or two panels, and its `run_steps` is a multiple of [`steps`](Self::steps).
+    /// All 16 rows of each tile are readable over every run, the panels and their starts are
+    /// readable, and the sums are writable.
     #[inline]
     pub unsafe fn multiply(&self, product: &TileProduct<'_>) {
         debug_assert!(product.run_steps.is_multiple_of(self.steps));
@@ -139,10 +141,11 @@ impl Tiles {
             match self.kind {
                 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
                 Kind::Amx => match (product.left.len(), product.panels) {
-                    (1, 1) => amx::multiply::<false, false>(product, self.steps),
-                    (1, _) => amx::multiply::<false, true>(product, self.steps),
-                    (_, 1) => amx::multiply::<true, false>(product, self.steps),
-                    _ => amx::multiply::<true, true>(product, self.steps),
+                    (1, 1) => amx::multiply::<1, 1>(product, self.steps),
+                    (1, 2) => amx::multiply::<1, 2>(product, self.steps),
+                    (2, 1) => amx::multiply::<2, 1>(product, self.steps),
+                    (2, 2) => amx::multiply::<2, 2>(product, self.steps),
+                    shape => unreachable!("no product has {shape:?} left tiles and panels"),
                 },
                 #[cfg(feature = "models")]
                 Kind::Modelled => model::multiply(product),

@@ -38,9 +38,10 @@ unsafe fn row_times_panel(
             None => [0; TILE],
         };
         let mut right = product.right.add(panel * product.panel_bytes());
-        for &run in product.runs {
+        for &run_offset in product.runs {
             for step in 0..product.run_steps {
-                let word = left_row.add(run + step * WORD_BYTES).cast::<[u8; WORD_BYTES]>().read();
+                let word =
+                    left_row.add(run_offset + step * WORD_BYTES).cast::<[u8; WORD_BYTES]>().read();
                 let columns = right.cast::<[[i8; WORD_BYTES]; TILE]>().read();
                 for (sum, weights) in sums.iter_mut().zip(columns) {
                     for (byte, weight) in word.into_iter().zip(weights) {

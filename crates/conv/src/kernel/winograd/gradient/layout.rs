@@ -25,7 +25,12 @@ pub(super) struct ScratchLayout {
 
 impl ScratchLayout {
     pub(super) fn new(inputs: usize, outputs: usize) -> Self {
-        let tiles = if inputs * outputs > 64 * 64 { 64 } else { 32 };
+        /// With more pairs of channels than this, fetching the sums takes more tiles to repay.
+        const FEW_CHANNEL_PAIRS: usize = 64 * 64;
+        const FEW_TILES: usize = 32;
+        const MANY_TILES: usize = 64;
+
+        let tiles = if inputs * outputs > FEW_CHANNEL_PAIRS { MANY_TILES } else { FEW_TILES };
         Self { tiles, inputs, panels: outputs.div_ceil(LANES) }
     }
 

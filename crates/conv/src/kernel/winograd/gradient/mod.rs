@@ -14,13 +14,16 @@ use self::layout::ScratchLayout;
 use self::plain::Suspects;
 use super::batch::Batch;
 use super::{TILE_LEN, input};
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::kernel::gradient::outer::OuterProducts;
 use crate::kernel::gradient::{ImageStrips, MAX_CHANNELS, Scratch, ScratchLens, Task};
 use crate::scheme::{POSITIONS, Phases, Scheme, TILE};
 
 /// The most input channels of a task.
 pub(crate) fn max_inputs(scheme: Scheme) -> usize {
-    (MAX_CHANNELS / scheme.phases.count() / LANES).max(1) * LANES
+    let channels_per_phase = MAX_CHANNELS / scheme.phases.count();
+    let whole_vectors = (channels_per_phase / LANES).max(1);
+    whole_vectors * LANES
 }
 
 /// The cost of one tile with so many input and output channels, in lanes of vector operations.
@@ -49,8 +52,8 @@ pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
     let phases = scheme.phases;
     let layout = ScratchLayout::new(task.input.count, task.gradient.count);
     let scratch = Scratch::new(scratch, layout.lens(phases));
-    let grid_height = layer.output[0].div_ceil(TILE);
-    let grid_width = layer.output[1].div_ceil(TILE);
+    let grid_height = layer.output[VERTICAL].div_ceil(TILE);
+    let grid_width = layer.output[HORIZONTAL].div_ceil(TILE);
 
     let mut suspects = Suspects::default();
     // The tiles in scratch that have not been multiplied yet. They may be of several images.

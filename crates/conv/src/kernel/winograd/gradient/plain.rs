@@ -9,6 +9,7 @@ use std::slice;
 
 use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
+use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Raster;
 use crate::kernel::gradient::{ImageStrips, MAX_CHANNELS, Task};
 use crate::kernel::winograd::TILE_LEN;
@@ -60,7 +61,7 @@ impl Suspects {
                 channels: group_end - group_start,
                 ..task_input
             }];
-            // An overflow leaves a sum that is not finite, which is mended anyway.
+            // No limit is needed: `replace_non_finite_sums` mends any sum that overflows.
             let overflow_limit = f32::INFINITY;
             // SAFETY: all of each image of a task's batch is readable.
             let mut guard = unsafe { Guard::new(task.layer, &group, batch, overflow_limit) };
@@ -123,7 +124,8 @@ fn tile_piece(
     }
 }
 
-/// Replaces each of a task's sums that is not finite by the plain sum, which may be.
+/// Computes again, as a plain sum, each of a task's sums that is not finite. The transforms can
+/// overflow where the plain sum does not.
 ///
 /// # Safety
 /// The task is valid.
@@ -186,8 +188,8 @@ impl Kernel for PlainSum<'_> {
         let [row_stride, column_stride] = layer.filter.geometry().stride;
         let kernel_width = layer.filter.kernel()[1];
         // A position in the padding before the image wraps round, to far beyond its end.
-        let row_offset = (self.tap / kernel_width).wrapping_sub(layer.pad_before[0]);
-        let column_offset = (self.tap % kernel_width).wrapping_sub(layer.pad_before[1]);
+        let row_offset = (self.tap / kernel_width).wrapping_sub(layer.pad_before[VERTICAL]);
+        let column_offset = (self.tap % kernel_width).wrapping_sub(layer.pad_before[HORIZONTAL]);
 
         for (panel, sums) in self.sums.chunks_mut(LANES).enumerate() {
             let mut sum = simd.load_partial(sums);
