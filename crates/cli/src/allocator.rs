@@ -50,12 +50,13 @@ fn exit(size: usize) -> ! {
     if !IS_ENDING.swap(true, Ordering::Relaxed) {
         IS_ENDING_HERE.set(true);
         _ = writeln!(io::stderr(), "error: out of memory: cannot allocate {size} more bytes");
-        // A very long path makes this allocate, and so it may come back here.
+        // `abandon_drafts` allocates for a very long path, so this thread may enter `exit` again.
         bandwise::io::abandon_drafts();
     } else if !IS_ENDING_HERE.get() {
-        // Time for the thread that failed first to finish.
+        // Give the thread that failed first the time to clean up and end the process.
         thread::sleep(Duration::from_secs(10));
     }
-    // SAFETY: it has no preconditions. `process::exit` would run destructors, which may allocate.
+    // SAFETY: `_exit` has no preconditions. `process::exit` would run destructors, which may
+    // allocate.
     unsafe { libc::_exit(1) }
 }

@@ -25,6 +25,7 @@ impl Convert {
         // Opening the file warns of the entries that will be skipped.
         tensor_file::open(&self.weights)?;
         bandwise::io::convert(&self.weights, &self.output)?;
+        // There is nothing to print.
         Ok(String::new())
     }
 }

@@ -33,7 +33,7 @@ pub(crate) struct Inspect {
 impl Inspect {
     pub(crate) fn execute(&self) -> Result<String> {
         let extension = self.file.extension().unwrap_or_default();
-        // The importer says what an .ort file is.
+        // An .ort file goes to the importer too, whose error explains that format.
         if extension.eq_ignore_ascii_case("onnx") || extension.eq_ignore_ascii_case("ort") {
             self.describe_model()
         } else if self.shapes.is_empty() {
@@ -85,6 +85,9 @@ impl Inspect {
     }
 }
 
+/// A multiply-add counts as two floating-point operations.
+const GFLOP_PER_MULTIPLY_ADD: f64 = 2e-9;
+
 /// The work of all the steps of one kind.
 #[derive(Default)]
 struct Work {
@@ -97,7 +100,7 @@ fn table_of_kinds(summary: &Summary) -> String {
     for step in summary.steps() {
         let work = by_kind.entry(step.kind()).or_default();
         work.steps += 1;
-        work.gflop += 2e-9 * step.multiply_adds() as f64;
+        work.gflop += GFLOP_PER_MULTIPLY_ADD * step.multiply_adds() as f64;
     }
     let rows = by_kind.into_iter().map(|(kind, work)| {
         let gflop = if work.gflop > 0.0 { format!("{:.3}", work.gflop) } else { String::new() };

@@ -62,7 +62,7 @@ enum Command {
 }
 
 impl Command {
-    /// Does the work, and returns what is to be printed.
+    /// Does the work, and returns the text for standard output, which may be empty.
     fn execute(&self) -> Result<String> {
         match self {
             Self::Run(run) => run.execute(),

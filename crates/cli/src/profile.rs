@@ -42,6 +42,7 @@ impl Cost {
         if self.multiply_adds == 0 || self.ms <= 0.0 {
             return None;
         }
+        // A multiply-add is two operations, and 10⁶ operations a millisecond are one GFLOP/s.
         Some(2e-6 * self.multiply_adds as f64 / self.ms)
     }
 

@@ -52,7 +52,11 @@ pub(crate) struct RunModel {
 impl RunModel {
     pub(crate) fn execute(&self) -> Result<String> {
         self.engine.in_pool(|| match &self.output {
-            Some(path) => self.write(path).map(|()| String::new()),
+            Some(path) => {
+                self.write(path)?;
+                // The outputs went to the file, so there is nothing to print.
+                Ok(String::new())
+            }
             None => self.describe(),
         })
     }

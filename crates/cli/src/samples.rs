@@ -30,6 +30,7 @@ fn noise<T: Element>(shape: &[usize], convert: fn(f32) -> T) -> Result<AnyTensor
     let mut state = 1u32;
     for element in tensor.as_mut_slice().expect("a new tensor is dense") {
         state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        // The top 24 bits are the most random, and an `f32` holds them exactly.
         *element = convert((state >> 8) as f32 / (1 << 24) as f32);
     }
     Ok(tensor.into())

@@ -6,6 +6,8 @@ use clap::Args;
 use crate::Result;
 use crate::inputs::Named;
 
+const BATCH_AXIS: usize = 0;
+const CHANNEL_AXIS: usize = 1;
 const IMAGE_RANK: usize = 4;
 const IMAGE_CHANNELS: usize = 3;
 const IMAGE_SIDE: usize = 224;
@@ -44,7 +46,7 @@ impl Shapes {
         self.shapes.is_empty()
     }
 
-    /// The ports for which files have `given` nothing.
+    /// The ports that have no value in `given`, which holds what the input files provide.
     pub(crate) fn missing_ports<T>(&self, ports: &[Port], given: &Named<T>) -> Result<Vec<Port>> {
         let mut missing = ports.to_vec();
         missing.retain(|port| given.iter().all(|(name, _)| name != port.name()));
@@ -76,6 +78,7 @@ impl Shapes {
         Ok(shapes)
     }
 
+    /// The last shape that was given with this name or, for `None`, without a name.
     fn last_named(&self, name: Option<&str>) -> Option<&GivenShape> {
         self.shapes.iter().rfind(|shape| shape.name.as_deref() == name)
     }
@@ -91,8 +94,8 @@ fn default_shape(port: &Port) -> Result<Vec<usize>> {
     for (axis, dim) in dims.iter().enumerate() {
         sizes.push(match dim {
             Dim::Fixed(size) => *size,
-            _ if axis == 0 => 1,
-            _ if is_image && axis == 1 => IMAGE_CHANNELS,
+            _ if axis == BATCH_AXIS => 1,
+            _ if is_image && axis == CHANNEL_AXIS => IMAGE_CHANNELS,
             _ if is_image => IMAGE_SIDE,
             _ => SEQUENCE_LENGTH,
         });

@@ -4,8 +4,8 @@ use bandwise::io::abandon_drafts;
 
 use crate::Result;
 
-/// Starts to watch for signals. After deleting its drafts the command still dies of the signal, by
-/// which a shell knows to leave its loop.
+/// Starts to watch for signals. After deleting its drafts the command still dies of the signal, so
+/// that a shell which runs it in a loop stops too.
 #[cfg(unix)]
 pub(crate) fn watch() -> Result<()> {
     use std::sync::Arc;
@@ -34,7 +34,8 @@ pub(crate) fn watch() -> Result<()> {
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn is_ignored(signal: libc::c_int) -> bool {
-    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only fills in the old.
+    // SAFETY: zeros are a valid `sigaction`, and with no new action the call only writes the
+    // current action to `action`.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0

@@ -65,7 +65,9 @@ pub(crate) fn top(outputs: &Outputs, count: usize, labels: Option<&[String]>) ->
 
         let rows = tensor.len() / classes;
         let count = count.min(classes);
-        let (scores, best) = to_floats(tensor)?.reshape(&[rows, classes])?.topk(count, 1)?;
+        let class_axis = 1;
+        let (scores, best) =
+            to_floats(tensor)?.reshape(&[rows, classes])?.topk(count, class_axis)?;
         for row in 0..rows.min(MAX_ROWS) {
             for rank in 0..count {
                 let class = best[[row, rank]] as usize;

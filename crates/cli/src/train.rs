@@ -172,6 +172,7 @@ impl Train {
         progress.add_to_report(&mut report);
         self.save(trainer)?;
         report["peak_rss_mib"] = json!(peak_resident_bytes().map(mebibytes));
+        // Without `--json`, the progress has been printed already, and nothing is left to print.
         Ok(if self.json { format!("{report}\n") } else { String::new() })
     }
 
@@ -300,7 +301,8 @@ impl Train {
         validation_data: Option<&Dataset>,
     ) -> Result<Progress> {
         let epochs = u64::from(self.epochs);
-        let mut progress = Progress::new(trainer, data, epochs, !self.json)?;
+        let prints_epochs = !self.json;
+        let mut progress = Progress::new(trainer, data, epochs, prints_epochs)?;
         // Faults of the validation data show now, and not after an epoch.
         if let Some(validation) = validate(trainer, validation_data)? {
             progress.add_epoch(trainer.epochs(), None, Some(validation));

@@ -23,14 +23,15 @@ pub enum Undefined {
     Stays,
     /// The row becomes zeros.
     Zero,
-    /// The row becomes zeros if every masked score is minus infinity, and otherwise stays NaN.
+    /// The row becomes zeros if all its scores are minus infinity once the mask has been added.
+    /// Otherwise it stays NaN.
     ZeroIfMasked,
 }
 
 /// The operands of `softmax(scale * scores + mask)` along each row.
 ///
-/// The rows of both slices are padded to whole vectors: their *stride* is `len` rounded up to a
-/// multiple of [`LANES`]. The padding may hold anything, and is overwritten.
+/// The rows of `scores` and of `scratch` are padded to whole vectors: their *stride* is `len`
+/// rounded up to a multiple of [`LANES`]. The padding may hold anything, and is overwritten.
 #[derive(Debug)]
 pub struct AttentionWeights<'a> {
     /// The factor of every score.
@@ -135,8 +136,9 @@ fn fill_padding(rows: &mut [f32], len: usize, stride: usize, value: f32) {
     }
 }
 
-/// Scales and masks a group's scores, and returns each row's maximum. A NaN that the maximum skips
-/// still shows in the row's sum. The mask has a row for each of the group's, or one for all.
+/// Scales and masks a group's scores, and returns each row's maximum. The maximum ignores NaN, but
+/// a NaN score still makes the row's sum NaN. `mask` has either one row for each row of the group,
+/// or a single row that they all share.
 #[inline(always)]
 fn scale_and_mask<S: Simd>(
     simd: S,
@@ -158,6 +160,7 @@ fn scale_and_mask<S: Simd>(
         *lanes = largest;
     }
 
+    // Once transposed, each vector holds one lane of every row, so all rows are folded at once.
     Vector::transpose(&mut row_lanes);
     let mut maxima = row_lanes[0];
     for &lane in &row_lanes[1..] {
@@ -206,6 +209,7 @@ fn exponentiate<S: Simd>(
         *lanes = sum;
     }
 
+    // Once transposed, each vector holds one lane of every row, so all rows are folded at once.
     Vector::transpose(&mut row_lanes);
     let mut sums = row_lanes[0];
     for &lane in &row_lanes[1..] {

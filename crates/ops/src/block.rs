@@ -72,6 +72,7 @@ impl<'a, T> BlockMut<'a, T> {
         assert!((0..3).all(|axis| order.contains(&axis)));
         let mut strides = [0; 3];
         let mut len = 1usize;
+        // Strides grow from the fastest axis, which is the last in `order`.
         for axis in order.into_iter().rev() {
             strides[axis] = len as isize;
             len = len.saturating_mul(shape[axis]);
@@ -98,16 +99,18 @@ impl<'a, T> BlockMut<'a, T> {
         BlockMut { block: Block { ..self.block }, unique: PhantomData }
     }
 
-    /// The same elements, for reading. Their address still carries the right to write.
+    /// Turns the block into a read-only one. Its pointer may still be cast back and written
+    /// through.
     pub(crate) fn into_block(self) -> Block<'a, T> {
         self.block
     }
 }
 
-/// Covers `input` and `output`, which is not empty, with pairs of blocks.
+/// Covers `input` and `output` with pairs of blocks. The output must have at least one element.
 ///
 /// The one or two `windowed` axes become the last axes of each block, and only their lengths may
-/// differ between the views. The block's earlier axes are the output's innermost other loops.
+/// differ between the views. Of the remaining axes, those that are innermost in the output's memory
+/// become the block's first axes.
 pub(crate) fn for_each_block<T: Element>(
     input: Input<'_>,
     output: Output<'_>,
@@ -130,6 +133,7 @@ pub(crate) fn for_each_block<T: Element>(
     let mut output_shape = [0; 3];
     let mut output_strides = [0; 3];
     let first_windowed = 3 - windowed.len();
+    // `pop` gives the innermost loop first, so the block's axes are filled from the back.
     for block_axis in (0..first_windowed).rev() {
         let Axis { len, strides: [output_stride, input_stride] } = outer_loops.pop();
         input_shape[block_axis] = len;

@@ -32,7 +32,8 @@ pub fn cast<A: Element, B: Element>(
 pub(crate) fn cast_erased(isa: Isa, mut input: Input<'_>, mut output: Output<'_>) -> Result<()> {
     const NOT_IN_PLACE: &str = "a cast's input is apart from its output";
 
-    // Pairs of types that differ only in signs which make no difference share one loop.
+    // Where an integer's signedness does not affect the result, it is viewed as unsigned, so that
+    // several pairs of types share one loop.
     if ignores_input_sign(input.element_type(), output.element_type()) {
         input = input.unsigned();
     }
@@ -96,8 +97,8 @@ const fn has_own_loop(from: ElementType, to: ElementType) -> bool {
     !is_copy && !shares_input && !shares_output
 }
 
-/// Gives, in its low 16 bits, what `as` gives for an integer type with these bounds. The compiler
-/// does not vectorise `as` itself.
+/// Converts `x` to an integer type of at most 16 bits whose range is `min..=max`, and returns it in
+/// the low bits of a `u32`. The result is that of `as`, which the compiler does not vectorise.
 #[inline(always)]
 fn truncate<T: Into<f32>>(x: f32, min: T, max: T) -> u32 {
     /// Adding this to a small integer leaves its two's complement in the low bits of the sum.
@@ -181,7 +182,8 @@ impl<P: AsPrimitive<f64>> FromPrimitive<P> for bool {
 }
 
 /// Rounds to the neighbouring `f32` whose last bit is set, unless `value` is an `f32` already.
-/// Rounding the result to a type of lower precision gives what rounding `value` once would.
+/// This avoids double rounding: rounding the result to a type of lower precision gives the same
+/// number as rounding `value` to that type directly.
 #[inline(always)]
 fn round_to_odd(value: f64) -> f32 {
     let nearest = value as f32;

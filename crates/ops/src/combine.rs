@@ -64,7 +64,8 @@ pub enum Binary {
 /// ```
 ///
 /// # Errors
-/// If an operand does not broadcast to the shape of `output`, or the bits of floats are asked for.
+/// If an operand does not broadcast to the shape of `output`, or a bitwise function is applied to
+/// floats.
 pub fn combine<'a, 'b, T: Number>(
     isa: Isa,
     function: Binary,
@@ -232,7 +233,8 @@ fn combine_numbers<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<(
     }
 }
 
-/// Runs the one loop that all functions share which the compiler could not vectorise anyway.
+/// Calls `function` through a pointer for each pair of elements. The functions that the compiler
+/// could not vectorise anyway all share this one loop.
 fn combine_by_calls<T: Arithmetic>(function: fn(T, T) -> T, zip: Zip<'_, 2>) -> Result<()> {
     zip.elements::<BASELINE, T, T, T>(function)
 }
@@ -245,14 +247,18 @@ fn combine_bits<T: Arithmetic>(function: Binary, zip: Zip<'_, 2>) -> Result<()> 
 /// is defined and moves out all the bits of any element.
 #[inline(always)]
 fn bitwise<T: Arithmetic>(function: Binary, left: T, right: T) -> T {
+    /// The number of bits in the widest element.
+    const WIDEST_BITS: i128 = u64::BITS as i128;
+
     let left = left.as_i128();
     let right = right.as_i128();
-    let shift = if (0..64).contains(&right) { right } else { 64 };
+    let shift = if (0..WIDEST_BITS).contains(&right) { right } else { WIDEST_BITS };
     T::cast_from_i128(match function {
         Binary::BitAnd => left & right,
         Binary::BitOr => left | right,
         Binary::ShiftLeft => left << shift,
         Binary::ShiftRight => left >> shift,
+        // Only `BitXor` is left. An arm that panics would put a branch into the inner loop.
         _ => left ^ right,
     })
 }

@@ -41,7 +41,8 @@ macro_rules! vectorised_if {
 }
 pub(crate) use vectorised_if;
 
-/// Whether models compute much in `T`. The other types share loops where they can.
+/// Whether `T` is a type in which models commonly compute. The other types share loops where they
+/// can.
 pub(crate) const fn is_common<T: Element>() -> bool {
     matches!(T::TYPE, ElementType::F32 | ElementType::F64 | ElementType::I32 | ElementType::I64)
 }

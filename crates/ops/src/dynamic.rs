@@ -1,7 +1,8 @@
 //! The basic kernels, for views whose element type is known only at run time.
 //!
-//! Each does what the typed kernel of the same name does, and gives the same bits. Where that takes
-//! an [`Operand`](crate::Operand), this takes an `Option`, and `None` is the output itself.
+//! Each does what the typed kernel of the same name does, and gives the same bits. Where the typed
+//! kernel takes an [`Operand`](crate::Operand), the dynamic one takes an `Option`, in which `None`
+//! stands for the output itself.
 //!
 //! ```
 //! use bandwise_ops::{Binary, dynamic};

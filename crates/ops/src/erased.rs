@@ -87,7 +87,8 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
-    /// The stride along `axis`, once the view is broadcast to a shape of this `rank`.
+    /// The stride along `axis`, once the view is broadcast to a shape of this `rank`. It is zero
+    /// along an axis that the view repeats.
     #[inline]
     pub(crate) fn broadcast_stride(self, axis: usize, rank: usize) -> isize {
         match (axis + self.shape.len()).checked_sub(rank) {
@@ -125,7 +126,7 @@ impl<'a> Output<'a> {
         Self { elements, unique: PhantomData }
     }
 
-    /// The same elements, for reading. Their address still carries the right to write.
+    /// Views the output as an input. Its pointer may still be cast back and written through.
     #[inline]
     pub(crate) fn as_input(&self) -> Input<'_> {
         self.elements

@@ -163,7 +163,10 @@ fn gelu(x: f64) -> f64 {
 }
 
 fn gelu_tanh(x: f64) -> f64 {
-    let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x);
+    /// The coefficient of `x³` in Hendrycks and Gimpel's approximation.
+    const CUBIC: f64 = 0.044715;
+
+    let inner = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + CUBIC * x * x * x);
     0.5 * x * (1.0 + libm::tanh(inner))
 }
 
@@ -182,7 +185,8 @@ fn map_number<T: Arithmetic>(function: Unary, zip: Zip<'_, 1>) -> Result<()> {
     }
 }
 
-/// Runs the one loop that all functions share which are too rare or too slow to need their own.
+/// Calls `function` through a pointer for each element. The functions that are too rare or too slow
+/// to gain from a loop of their own all share this one.
 fn map_by_calls<T: Element>(function: fn(T) -> T, zip: Zip<'_, 1>) -> Result<()> {
     zip.elements::<BASELINE, T, T>(function)
 }

@@ -70,7 +70,7 @@ pub(crate) fn compare_erased(
         Less | LessOrEqual => [left, right],
         Greater | GreaterOrEqual => [right, left],
     };
-    let negates = comparison == NotEqual;
+    let is_negated = comparison == NotEqual;
     let zip = Zip::new("compare", isa, [Some(first), Some(second)], output);
     with_element_type!(first.element_type(), T => {
         const PER_ISA: bool = is_f32::<T>();
@@ -78,7 +78,9 @@ pub(crate) fn compare_erased(
             Equal | NotEqual if const { is_signed_integer(T::TYPE) } => {
                 unreachable!("equality takes integers as unsigned")
             }
-            Equal | NotEqual => zip.elements::<PER_ISA, T, T, _>(move |a, b| (a == b) != negates),
+            Equal | NotEqual => {
+                zip.elements::<PER_ISA, T, T, _>(move |a, b| (a == b) != is_negated)
+            }
             Less | Greater => zip.elements::<PER_ISA, T, T, _>(|a, b| a.lt(&b)),
             LessOrEqual | GreaterOrEqual => zip.elements::<PER_ISA, T, T, _>(|a, b| a.le(&b)),
         }

@@ -58,8 +58,8 @@ pub(crate) struct Nest<const N: usize> {
 }
 
 impl<const N: usize> Nest<N> {
-    /// Nests loops, of which none is empty, in the given order. Neighbours are merged where every
-    /// operand allows it.
+    /// Nests loops in the given order. Each must run at least once. Neighbours are merged where
+    /// every operand allows it.
     #[inline]
     pub(crate) fn in_order(axes: impl Iterator<Item = Axis<N>>) -> Self {
         let mut nest = Self { axes: SmallVec::new() };
@@ -137,6 +137,8 @@ impl<const N: usize> Nest<N> {
     /// Moves to the next iteration as an odometer does, and returns whether there is one.
     #[inline(always)]
     fn advance(&self, indices: &mut [usize], offsets: &mut [isize; N]) -> bool {
+        // The innermost loop steps first, and a loop that starts over carries into the next outer
+        // one.
         for (axis, index) in self.axes.iter().zip(indices).rev() {
             let starts_over = *index + 1 == axis.len;
             let steps = if starts_over { -(*index as isize) } else { 1 };
@@ -163,7 +165,7 @@ pub(crate) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = R
     })
 }
 
-/// The same range, counted from `origin`.
+/// Shifts `range` so that its indices are counted from `origin`.
 #[inline]
 pub(crate) fn relative_to(origin: usize, range: &Range<usize>) -> Range<usize> {
     range.start - origin..range.end - origin

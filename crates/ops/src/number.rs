@@ -16,7 +16,8 @@ pub(crate) trait Arithmetic: Number + ConstZero + ConstOne {
     /// Infinity, or the greatest integer.
     const HIGHEST: Self;
 
-    /// The type whose loops serve where the sign makes no difference. A float is its own.
+    /// The unsigned integer of the same size, whose loops are used wherever the sign makes no
+    /// difference. For a float it is the float itself.
     type Unsigned: Arithmetic;
 
     fn to_unsigned(self) -> Self::Unsigned;
@@ -50,7 +51,7 @@ pub(crate) trait Arithmetic: Number + ConstZero + ConstOne {
     fn modulo(self, other: Self) -> Self {
         let remainder = self.remainder(other);
         if remainder == Self::ZERO {
-            // A zero of floats has a sign too.
+            // A floating-point zero takes the sign of `other` too.
             if other < Self::ZERO { Self::ZERO.negated() } else { Self::ZERO }
         } else if (remainder < Self::ZERO) != (other < Self::ZERO) {
             remainder.plus(other)
@@ -81,7 +82,8 @@ pub(crate) trait Arithmetic: Number + ConstZero + ConstOne {
         self.partial_cmp(&self).is_none()
     }
 
-    /// A key that ascends with the number. The two zeros have one key, and all NaNs have the last.
+    /// A key that ascends with the number. The two zeros have one key, and all NaNs have the
+    /// largest.
     #[inline]
     fn sort_key(self) -> u64 {
         const SIGN_BIT: u64 = 1 << 63;

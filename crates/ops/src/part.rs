@@ -24,7 +24,8 @@ pub(crate) struct ViewLengths {
 
 impl Part {
     /// Checks that the views lie within the whole, and that the input holds all that the output
-    /// needs. If no part was `requested`, the views must be the whole. Returns the part they are.
+    /// needs. If no part was `requested`, the views must be the whole. Returns the part that the
+    /// views hold.
     pub(crate) fn resolve(
         operation: &'static str,
         requested: Option<Self>,

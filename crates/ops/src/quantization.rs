@@ -154,7 +154,8 @@ impl Kernel for FindBounds<'_> {
 
         let mut low = simd.splat(0.0);
         let mut high = simd.splat(0.0);
-        // The cheap comparisons below skip NaN. A lane of this turns NaN once it has met one.
+        // The cheap comparisons below skip NaN. So a lane of `nans` records it: the lane is zero
+        // until it meets a NaN, and NaN from then on.
         let mut nans = simd.splat(0.0);
         for pairs in [whole_pairs, &[last_pair]] {
             for pair in pairs {
@@ -166,6 +167,7 @@ impl Kernel for FindBounds<'_> {
             }
         }
 
+        // Adding `nans` turns the lanes that met a NaN into NaN, and keeps the others.
         let low_lanes = (low + nans).to_array();
         let high_lanes = (high + nans).to_array();
         if low_lanes.iter().any(|lane| lane.is_nan()) {

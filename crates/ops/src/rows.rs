@@ -15,8 +15,8 @@ pub(crate) const MAX_GROUP_ROWS: usize = 8;
 /// The elements that stay in the L1 cache from one pass over a group to the next.
 const CACHED_ELEMENTS: usize = 3072;
 
-/// An input and an output of `f32`, which are apart or the same, as rows that are contiguous in
-/// both.
+/// An input and an output of `f32`, seen as rows that are contiguous in both. The two are either
+/// disjoint or the very same elements.
 pub(crate) struct ContiguousRows<'a> {
     first: Row<'a>,
     /// The loops over the rows, with the strides of the output and the input.

@@ -11,8 +11,8 @@ pub(crate) struct Segment {
     pub(crate) outputs: Range<usize>,
     /// The taps of each window that lie in the input.
     pub(crate) taps: Range<usize>,
-    /// The number of taps that lie in the input or its padding. Only ceil mode puts any beyond
-    /// both.
+    /// The number of taps that lie in the input or its padding. This is less than the window's size
+    /// only in ceil mode, where the last window may reach past the end of the padding.
     pub(crate) padded_taps: usize,
     window: Window,
 }
@@ -48,6 +48,7 @@ pub(crate) fn segments(
                 window,
             }
         } else {
+            // The number of this window's taps that lie before a position.
             let taps_before = |position: usize| {
                 position.saturating_sub(window_start).div_ceil(window.dilation).min(window.size)
             };
@@ -70,7 +71,8 @@ impl Segment {
     pub(crate) fn windows(&self, axis: usize, first_output: usize, input_origin: usize) -> Windows {
         let Window { stride, dilation, pad_before, .. } = self.window;
         let first_tap = first_output * stride + self.taps.start * dilation;
-        // This saturates only for a window that lies wholly in the padding, and reads nothing.
+        // The subtraction saturates only for a window that lies wholly in the padding, and reads
+        // nothing.
         let first = first_tap.saturating_sub(pad_before + input_origin);
         Windows { axis, first, stride, dilation, taps: self.taps.len() }
     }

@@ -107,6 +107,8 @@ impl SlidingWindows {
         }
         let mut rest = row_major;
         let mut column_major = 0;
+        // The last axis is the lowest digit of a row-major index, and the highest of a column-major
+        // one.
         for &len in self.input_size.iter().rev() {
             column_major = column_major * len + rest % len;
             rest /= len;
@@ -199,8 +201,10 @@ impl SlidingWindows {
     fn for_each_tap(&self, window_index: usize, visit: &mut dyn FnMut(Tap)) {
         let mut starts: SmallVec<[isize; 4]> = smallvec![0; self.windows.len()];
         let mut rest = window_index;
+        // The index is row-major, so division takes off the last axis first.
         for (axis, window) in self.windows.iter().enumerate().rev() {
-            let padded_start = rest % self.output_size[axis] * window.stride;
+            let coordinate = rest % self.output_size[axis];
+            let padded_start = coordinate * window.stride;
             starts[axis] = padded_start as isize - window.pad_before as isize;
             rest /= self.output_size[axis];
         }
@@ -224,7 +228,8 @@ impl SlidingWindows {
         for index in taps_before(0)..taps_before(len as isize).min(size) {
             let position = (start + (index * dilation) as isize) as usize;
             let tap = Tap {
-                // Only a pool's window can be so large that this wraps, and a pool does not use it.
+                // This index wraps only for the huge windows that a max pool allows, and a max pool
+                // never reads `in_window`.
                 in_window: outer.in_window.wrapping_mul(size).wrapping_add(index),
                 in_plane: outer.in_plane * len + position,
             };

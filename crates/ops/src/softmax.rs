@@ -78,8 +78,8 @@ fn compute(
             ContiguousRows::find(input.erased(), Output::new(&mut output), axis..axis + 1)
         {
             rows.for_each_group(|group| match variant {
-                Variant::Softmax => tuned.run(FusedSoftmax::<false> { group }),
-                Variant::LogSoftmax => tuned.run(FusedSoftmax::<true> { group }),
+                Variant::Softmax => tuned.run(FusedSoftmax::<PROBABILITIES> { group }),
+                Variant::LogSoftmax => tuned.run(FusedSoftmax::<LOG_PROBABILITIES> { group }),
             });
             return Ok(());
         }
@@ -100,6 +100,7 @@ fn compute(
     })
 }
 
+/// Computes the softmax of a slab of any layout, with one pass over it for each step.
 fn softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
     let Slab { inputs: [input], mut output, statistics: [mut maxima, mut sums] } = slab;
     reduce(isa, Reduction::Max, input.view_or(&output), &[axis], maxima.reborrow())?;
@@ -114,11 +115,13 @@ fn softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> 
     combine(isa, Binary::Mul, Operand::Output, sums.view(), output)
 }
 
+/// Computes the log-softmax of a slab of any layout, with one pass over it for each step.
 fn log_softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<()> {
     let Slab { inputs: [input], mut output, statistics: [mut maxima, mut sums] } = slab;
     reduce(isa, Reduction::Max, input.view_or(&output), &[axis], maxima.reborrow())?;
 
-    // The maxima are the centres that the sums measure from.
+    // `reduce_from_centres` reads each row's centre from its output, and then overwrites it. So
+    // `sums` goes in as a copy of the maxima, and comes out as the sums of `e^(x - max)`.
     let maxima = maxima.into_view();
     copy(isa, maxima.clone(), sums.reborrow())?;
     let exp_sum = VectorFold::<ExpSum>::new(isa);
@@ -130,6 +133,11 @@ fn log_softmax_in_steps(isa: Isa, axis: usize, slab: Slab<'_, '_, 1>) -> Result<
     Zip::new("log_softmax", isa, inputs, Output::new(&mut output))
         .vectors(vector_function!(|x, max, log_sum| x - max - log_sum))
 }
+
+/// Tells [`FusedSoftmax`] to compute the softmax.
+const PROBABILITIES: bool = false;
+/// Tells [`FusedSoftmax`] to compute the logarithm of the softmax.
+const LOG_PROBABILITIES: bool = true;
 
 /// The kernel for contiguous rows. It makes three passes over a group: for each row's maximum, for
 /// its sum of exponentials, and to normalise it.
@@ -146,13 +154,15 @@ impl<const LOGARITHM: bool> Kernel for FusedSoftmax<'_, LOGARITHM> {
 
         let mut maxima = [0.0; MAX_GROUP_ROWS];
         for (row, max) in group.iter().zip(&mut maxima) {
-            // A NaN that this skips still reaches every output through the sum.
+            // This maximum ignores NaN. A NaN still makes the sum NaN, and with it every output.
             let step = always_inline!(|lanes, first, count| {
                 FastMax::merge(lanes, row.read(simd, first, count))
             });
             *max = fold_in_fixed_order::<S, FastMax>(simd, row.len(), step);
         }
 
+        // A short group leaves some entries unused. They hold 1, whose logarithm and reciprocal are
+        // harmless.
         let mut sums = [1.0; MAX_GROUP_ROWS];
         for ((row, &max), sum) in group.iter().zip(&maxima).zip(&mut sums) {
             let step = always_inline!(|lanes, first, count| {
@@ -174,6 +184,7 @@ impl<const LOGARITHM: bool> Kernel for FusedSoftmax<'_, LOGARITHM> {
                 row.map(simd, always_inline!(|x, _| x - max - log_sum));
             }
         } else {
+            // The second pass left the exponentials in the output, so they are scaled in place.
             let scales = (sums.filled(1.0) / sums).to_array();
             for (row, &scale) in group.iter().zip(&scales) {
                 let scale = simd.splat(scale);

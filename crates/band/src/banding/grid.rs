@@ -41,6 +41,7 @@ impl Grid {
     /// One tile of a tensor of `shape`. The axis that was cut first changes most slowly.
     pub(super) fn tile(&self, shape: &[usize], mut index: usize) -> Region {
         let mut region = whole_region(shape);
+        // The last cut changes fastest, so division takes it off the index first.
         for (axis, partition) in self.cuts.iter().rev() {
             let band_count = partition.bands().len();
             region[*axis] = partition.band(index % band_count);

@@ -10,6 +10,9 @@ use crate::error::{Result, require};
 
 const NAME: &str = "partition";
 
+/// The boundaries of some bands. Up to four bands need no allocation.
+type Bounds = SmallVec<[usize; 5]>;
+
 /// A cut of the rows `0..len` into consecutive bands, which are the leaves of a balanced tree.
 ///
 /// "Rows" is the usual case; the axis can be any. There is always at least one band, and a band is
@@ -25,7 +28,7 @@ const NAME: &str = "partition";
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Partition {
     /// The bands' boundaries: zero, and then the end of each band.
-    bounds: SmallVec<[usize; 5]>,
+    bounds: Bounds,
 }
 
 impl Partition {
@@ -74,7 +77,7 @@ impl Partition {
     /// [`MAX_BANDS`](Self::MAX_BANDS) bands.
     pub fn from_cuts(len: usize, cuts: impl IntoIterator<Item = usize>) -> Result<Self> {
         let max_bands = Self::MAX_BANDS;
-        let mut bounds = SmallVec::from_elem(0, 1);
+        let mut bounds: Bounds = smallvec![0];
         let mut previous = 0;
         for cut in cuts {
             let is_between = previous < cut && cut < len;

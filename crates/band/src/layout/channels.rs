@@ -4,6 +4,7 @@ use bandwise_simd::Isa;
 use bandwise_storage::Element;
 use bandwise_view::{Shape, View, ViewMut};
 
+use crate::axes::{CHANNELS, IMAGES};
 use crate::error::{Result, require};
 
 /// Copies `[n, c, …]` into `[n, …, c]`, such as NCHW into NHWC. For a region, narrow both views.
@@ -52,7 +53,8 @@ fn channels_last_order(
     channels_last: &[usize],
 ) -> Result<Shape> {
     let rank = channels_first.len();
-    let order: Shape = [0].into_iter().chain(2..rank).chain([1]).collect();
+    let spatial_axes = CHANNELS + 1..rank;
+    let order: Shape = [IMAGES].into_iter().chain(spatial_axes).chain([CHANNELS]).collect();
     require!(
         rank >= 2 && order.iter().map(|&axis| &channels_first[axis]).eq(channels_last),
         operation,

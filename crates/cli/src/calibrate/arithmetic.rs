@@ -30,6 +30,7 @@ pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
     let weight_bytes = weights.len() * size_of::<f32>();
     prices.pack_byte = rounded((with_packing - without_packing) / weight_bytes as f64);
 
+    // An input and an output of this size together fill half of the L1 cache.
     let bytes_in_l1 = prices.l1_size / 4;
     prices.operation = rounded(time_per_element(isa, Activation::Relu, bytes_in_l1)?);
     prices.activation = rounded(time_per_element(isa, Activation::Silu, bytes_in_l1)?);

@@ -11,7 +11,8 @@ pub(super) fn nanoseconds(time: Duration) -> f64 {
     time.as_nanos() as f64
 }
 
-/// The lower quartile of some samples, since other programs can only make one slower.
+/// The lower quartile of some samples, since other programs can slow a sample down but never speed
+/// it up.
 pub(super) fn typical(mut sample: impl FnMut() -> Result<f64>) -> Result<f64> {
     let mut samples = (0..SAMPLES).map(|_| sample()).collect::<Result<Vec<_>>>()?;
     samples.sort_by(f64::total_cmp);
@@ -37,8 +38,8 @@ pub(super) fn time_per_call(mut work: impl FnMut() -> Result<()>) -> Result<f64>
     })
 }
 
-/// A price to three significant digits, which is more than a measurement here can claim. A difference of two
-/// measurements may come out below zero, and becomes zero.
+/// Rounds a price to three significant digits, since no measurement here is more precise. A
+/// difference of two measurements may come out below zero, and becomes zero.
 pub(super) fn rounded(price: f64) -> f64 {
     format!("{:.2e}", price.max(0.0)).parse().unwrap_or(price)
 }

@@ -14,7 +14,14 @@ use crate::{Result, size};
 
 /// A working set that is far beyond the part of any cache that one core can use.
 const MEMORY_BYTES: usize = 512 << 20;
-/// The elements in each of the scattered runs.
+/// The largest size that is accepted for the L2 cache. It keeps the working set that measures L3,
+/// which is four times as large, within [`MAX_L3_BYTES`].
+const MAX_L2_BYTES: usize = MAX_L3_BYTES / 4;
+/// The largest size that is tried for the L3 cache. It is well below [`MEMORY_BYTES`], the working
+/// set that measures the speed of memory.
+const MAX_L3_BYTES: usize = MEMORY_BYTES / 4;
+const MEBIBYTE: usize = 1 << 20;
+/// The number of elements in each of the scattered runs.
 const RUN_LEN: usize = 64;
 /// A cache that claims to be smaller than this is not believed.
 const LEAST_CACHE_BYTES: usize = 4 << 10;
@@ -31,9 +38,10 @@ pub(super) fn stream(isa: Isa, from: &[f32], to: &mut [f32]) {
     Activation::Relu.apply(isa, from, black_box(to));
 }
 
+/// Sets the sizes of the caches in `prices`, and the prices of bytes and of runs.
 pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
     prices.l1_size = cache_size(1).unwrap_or(prices.l1_size);
-    prices.l2_size = cache_size(2).unwrap_or(prices.l2_size).min(MEMORY_BYTES / 16);
+    prices.l2_size = cache_size(2).unwrap_or(prices.l2_size).min(MAX_L2_BYTES);
     let fits_in_l2 = prices.l2_size / 2;
     let fits_in_l3 = prices.l2_size * 4;
     let memory = &mut floats(MEMORY_BYTES)?;
@@ -49,8 +57,9 @@ pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
     let halfway = prices.l3_byte.midpoint(prices.memory_byte);
     prices.l3_size = fits_in_l3;
     loop {
-        let larger = (prices.l3_size / 4 * 5).next_multiple_of(1 << 20);
-        if larger > MEMORY_BYTES / 4 || time_per_byte(memory, larger, streaming)? >= halfway {
+        let quarter = prices.l3_size / 4;
+        let larger = (5 * quarter).next_multiple_of(MEBIBYTE);
+        if larger > MAX_L3_BYTES || time_per_byte(memory, larger, streaming)? >= halfway {
             break;
         }
         prices.l3_size = larger;
@@ -60,9 +69,13 @@ pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
     let copying = |from: &[f32], to: &mut [f32]| black_box(to).copy_from_slice(from);
     prices.assemble_byte = rounded(2.0 * time_per_byte(memory, fits_in_l2, copying)?);
 
-    let scattered = time_per_byte(memory, fits_in_l3, |from, to| stream_in_runs(isa, from, to))?;
+    // The price of starting a run is the time that a run takes beyond streaming its bytes from L3.
+    // Each of its elements is both read and written.
+    let scattered_byte =
+        time_per_byte(memory, fits_in_l3, |from, to| stream_in_runs(isa, from, to))?;
     let bytes_per_run = 2 * RUN_LEN * size_of::<f32>();
-    prices.run = rounded((scattered - prices.l3_byte) * bytes_per_run as f64);
+    let extra_per_byte = scattered_byte - prices.l3_byte;
+    prices.run = rounded(extra_per_byte * bytes_per_run as f64);
     Ok(())
 }
 
@@ -84,6 +97,8 @@ fn time_per_byte(
 
 /// Streams in short runs, each far from the one before, as down the columns of an image.
 fn stream_in_runs(isa: Isa, from: &[f32], to: &mut [f32]) {
+    /// This is so large that consecutive runs lie on different pages, and odd so that they spread
+    /// over the cache's sets.
     const RUNS_PER_ROW: usize = 67;
     for column in 0..RUNS_PER_ROW {
         let runs = from.chunks_exact(RUN_LEN).zip(to.chunks_exact_mut(RUN_LEN));

@@ -39,6 +39,7 @@ impl Calibrate {
         prices.check()?;
         let Some(path) = &self.output else { return Ok(prices.to_string()) };
         bandwise::io::write_bytes(path, prices.to_string().as_bytes())?;
+        // The prices went to the file, so there is nothing to print.
         Ok(String::new())
     }
 }

@@ -8,6 +8,9 @@ use bandwise::{Isa, Tensor};
 
 use crate::Result;
 
+/// The number of floats in each task's row of the output, which is one cache line.
+const ROW_LEN: usize = 16;
+
 /// A step of some tasks, which can be run many times.
 pub(super) struct Tasks {
     grid: Grid,
@@ -20,7 +23,7 @@ impl Tasks {
     pub(super) fn new(count: usize) -> Result<Self> {
         Ok(Self {
             grid: Grid::whole().cut(0, Partition::even(count, count)),
-            output: Tensor::zeros(&[count, 16])?,
+            output: Tensor::zeros(&[count, ROW_LEN])?,
             scratch: ScratchPool::default(),
         })
     }

@@ -36,7 +36,8 @@ pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
 
     pool.install(|| {
         prices.wake = rounded(typical(time_to_wake)?);
-        prices.transfer_byte = rounded(time_per_transferred_byte(isa, prices.l2_size / 4)?);
+        let fits_in_l2 = prices.l2_size / 4;
+        prices.transfer_byte = rounded(time_per_transferred_byte(isa, fits_in_l2)?);
         prices.jitter = rounded(typical(|| imbalance(isa))?);
         // Two workers save half of the time, and that has to pay for starting the second.
         prices.grain = rounded(2.0 * (prices.wake + prices.leaf) * (1.0 + prices.jitter));
@@ -83,7 +84,8 @@ fn time_to_wake() -> Result<f64> {
     Ok(nanoseconds(delay))
 }
 
-/// The time to read a byte that another core has just written, beyond that of reading one's own.
+/// The time to read a byte that another core has just written, less the time to read it from this
+/// core's own cache.
 fn time_per_transferred_byte(isa: Isa, bytes: usize) -> Result<f64> {
     let source = floats(bytes)?;
     let mut shared = floats(bytes)?;
@@ -105,13 +107,18 @@ fn time_per_transferred_byte(isa: Isa, bytes: usize) -> Result<f64> {
 /// Gives every worker a task of the same size, and says how much later than their mean the last
 /// one ends, as a share of that mean.
 fn imbalance(isa: Isa) -> Result<f64> {
-    let input = floats(8 << 10)?;
+    /// A task's input is so small that it stays in the L1 cache.
+    const INPUT_BYTES: usize = 8 << 10;
+    /// A task goes over its input so often that the time to wake a worker hardly counts.
+    const PASSES: usize = 1000;
+
+    let input = floats(INPUT_BYTES)?;
     let mut tasks = Tasks::new(rayon::current_num_threads())?;
     let ends = Mutex::new(Vec::new());
     let start = Instant::now();
     tasks.run(|| {
         let mut output = input.to_vec();
-        for _ in 0..1000 {
+        for _ in 0..PASSES {
             Activation::Silu.apply(isa, &input, black_box(&mut output));
         }
         let end = nanoseconds(start.elapsed());

@@ -11,7 +11,7 @@ const MARGIN: f64 = 20.0;
 const LINE_HEIGHT: f64 = 18.0;
 /// The side of the map of a chain's tiles.
 const MAP_SIDE: f64 = 72.0;
-/// A map with more tiles along a side would show no more.
+/// The most tiles that the map draws along a side. More would be too small to see.
 const MAX_TILES: usize = 24;
 
 // The left edges of the columns, and the widths of the two that hold bars.
@@ -22,6 +22,21 @@ const ROWS_LEFT: f64 = 580.0;
 const ROWS_WIDTH: f64 = 220.0;
 const TIME_LEFT: f64 = 970.0;
 const TIME_WIDTH: f64 = 76.0;
+
+// The most characters that each kind of text may have, so that it fits its column.
+const TITLE_CHARS: usize = 100;
+const FACT_CHARS: usize = 60;
+const NAME_CHARS: usize = 30;
+const SHAPE_CHARS: usize = 22;
+
+/// The distance from the top of a line to the baseline of its text.
+const BASELINE: f64 = 13.0;
+/// The gap above and below a bar within its line.
+const BAR_INSET: f64 = 3.0;
+/// The least time that the bars are scaled to, which avoids a division by zero.
+const LEAST_SCALE_MS: f64 = 1e-9;
+/// The axis of a step's result that holds its rows.
+const ROW_AXIS: usize = 2;
 
 // The colours.
 const PANEL: &str = "#f3f4f6";
@@ -50,14 +65,15 @@ struct Picture {
 
 pub(super) fn draw(title: &str, facts: &[Fact], sections: &[Section]) -> String {
     let steps = sections.iter().flat_map(|section| section.steps);
-    let slowest_ms = steps.map(|step| milliseconds(step.predicted_time())).fold(1e-9, f64::max);
+    let slowest_ms =
+        steps.map(|step| milliseconds(step.predicted_time())).fold(LEAST_SCALE_MS, f64::max);
     let mut picture = Picture { svg: Svg::default(), top: MARGIN, slowest_ms };
 
-    picture.write(MARGIN, TITLE, &shortened(title, 100));
+    picture.write(MARGIN, TITLE, &shortened(title, TITLE_CHARS));
     picture.top += 1.5 * LINE_HEIGHT;
     for fact in facts {
         picture.write(MARGIN, FAINT, fact.name);
-        picture.write(NAME_LEFT, PLAIN, &shortened(&fact.value, 60));
+        picture.write(NAME_LEFT, PLAIN, &shortened(&fact.value, FACT_CHARS));
         picture.top += LINE_HEIGHT;
     }
     picture.draw_legend();
@@ -71,12 +87,17 @@ pub(super) fn draw(title: &str, facts: &[Fact], sections: &[Section]) -> String 
 impl Picture {
     /// Writes on the current line.
     fn write(&mut self, left: f64, style: &str, text: &str) {
-        self.svg.text(left, self.top + 13.0, style, text);
+        self.svg.text(left, self.top + BASELINE, style, text);
     }
 
     /// Draws a bar on the current line.
     fn draw_bar(&mut self, left: f64, width: f64, colour: &str) {
-        let bar = Rectangle { x: left, y: self.top + 3.0, width, height: LINE_HEIGHT - 6.0 };
+        let bar = Rectangle {
+            x: left,
+            y: self.top + BAR_INSET,
+            width,
+            height: LINE_HEIGHT - 2.0 * BAR_INSET,
+        };
         self.svg.rectangle(bar, colour);
     }
 
@@ -124,9 +145,9 @@ impl Picture {
         self.top += LINE_HEIGHT;
 
         for (index, step) in section.steps.iter().enumerate() {
-            self.write(NAME_LEFT, PLAIN, &shortened(step.name(), 30));
+            self.write(NAME_LEFT, PLAIN, &shortened(step.name(), NAME_CHARS));
             self.write(KIND_LEFT, FAINT, step.kind());
-            self.write(SHAPE_LEFT, PLAIN, &shortened(&format!("{:?}", step.shape()), 22));
+            self.write(SHAPE_LEFT, PLAIN, &shortened(&format!("{:?}", step.shape()), SHAPE_CHARS));
             if let Some(chain) = section.chain {
                 let [tiles_down, _] = chain.tiles;
                 self.draw_rows(step, &chain.stages[index], tiles_down);
@@ -162,7 +183,7 @@ impl Picture {
     /// Draws a step's rows from left to right, at the moment when the middle tile is half done.
     fn draw_rows(&mut self, step: &StepInfo, stage: &StageInfo, tiles_down: usize) {
         let [halo_rows, halo_columns] = stage.halo;
-        let image_rows = step.shape().get(2).map_or(1.0, |&rows| rows.max(1) as f64);
+        let image_rows = step.shape().get(ROW_AXIS).map_or(1.0, |&rows| rows.max(1) as f64);
         let tile_rows = image_rows / tiles_down as f64;
         let tile_start = (tiles_down / 2) as f64 * tile_rows;
         let tile_end = tile_start + tile_rows;

@@ -44,6 +44,7 @@ pub(super) fn describe(facts: &[Fact], sections: &[Section]) -> String {
 fn cells(step: &StepInfo, stage: Option<&StageInfo>) -> [String; 8] {
     let kind = step.kind().to_owned();
     let result = format!("{} {:?}", step.element_type(), step.shape());
+    // A step outside a chain leaves these cells empty.
     let [band, kept, halo, twice] = stage.map(band_cells).unwrap_or_default();
     let time = format!("{:.3}", milliseconds(step.predicted_time()));
     [kind, result, band, kept, halo, twice, time, step.name().to_owned()]

@@ -10,7 +10,8 @@ use crate::nest::Axis;
 
 /// The most channels that a pixel may have for the loops that interleave and deinterleave.
 const FEW_CHANNELS: usize = 4;
-/// Rows shorter than this are copied down the columns, if those are longer.
+/// A plane whose rows are shorter than this is copied column by column, if its columns are longer
+/// than its rows.
 const SHORT_ROW: usize = 8;
 
 impl Plane<u8> {
@@ -37,7 +38,8 @@ impl Plane<u8> {
                 1 => self.copy_scattered(isa),
                 2 => self.cast::<u16>().copy_scattered(isa),
                 4 => self.cast::<u32>().copy_scattered(isa),
-                _ => self.cast::<u64>().copy_scattered(isa),
+                8 => self.cast::<u64>().copy_scattered(isa),
+                _ => unreachable!("an element has 1, 2, 4 or 8 bytes"),
             }
         }
     }
@@ -66,19 +68,22 @@ impl<T: Element> Plane<T> {
                 tuned.run(ClosureKernel(always_inline!(|| match columns.len {
                     2 => self.interleave::<2>(),
                     3 => self.interleave::<3>(),
-                    _ => self.interleave::<4>(),
+                    4 => self.interleave::<4>(),
+                    _ => unreachable!("a dense pixel has 2 to 4 channels"),
                 })));
             } else if is_transposed && are_dense_pixels(rows.len, columns.strides[SOURCE]) {
                 tuned.run(ClosureKernel(always_inline!(|| match rows.len {
                     2 => self.deinterleave::<2>(),
                     3 => self.deinterleave::<3>(),
-                    _ => self.deinterleave::<4>(),
+                    4 => self.deinterleave::<4>(),
+                    _ => unreachable!("a dense pixel has 2 to 4 channels"),
                 })));
             } else if is_transposed && !is_broadcast && rows.len.min(columns.len) > FEW_CHANNELS {
                 transpose::copy(tuned, self);
             } else if columns.len < SHORT_ROW && rows.len > columns.len {
                 Self { rows: columns, columns: rows, ..self }.copy_each();
             } else {
+                // Each pattern is `[target stride, source stride]`.
                 tuned.run(ClosureKernel(always_inline!(|| match columns.strides {
                     [1, 0] => self.fill_rows(),
                     [1, -1] => self.gather_rows::<-1>(),

@@ -12,8 +12,8 @@ pub(super) const SOURCE: usize = 1;
 /// The two inner loops of a copy.
 ///
 /// # Validity
-/// A plane is valid if its loops reach only valid elements from both pointers, the target's may be
-/// written, and none of them is also a source.
+/// A plane is valid if its loops reach only valid elements from both pointers, the target's
+/// elements may be written, and no target element is also a source element.
 #[derive(Clone, Copy)]
 pub(crate) struct Plane<T> {
     pub(crate) target: *mut T,
@@ -190,7 +190,8 @@ impl<T: Element> Plane<T> {
     /// The plane must be valid.
     #[inline(never)]
     pub(super) unsafe fn copy_each(self) {
-        /// A strip is so narrow that rows which share cache lines still find them in the cache.
+        /// The plane is copied in strips of this many columns. A cache line that neighbouring rows
+        /// share is then still in the cache when the next row needs it.
         const STRIP_COLUMNS: usize = 256;
 
         for strip in pieces(0..self.columns.len, STRIP_COLUMNS) {

@@ -88,7 +88,8 @@ impl<R: Real> Kernel for TransposeInVectors<R> {
     }
 }
 
-/// The corner and the size of a part of a plane, at most a vector long on each side.
+/// The first row, the first column and the size of a part of a plane, at most a vector long on each
+/// side.
 #[derive(Clone, Copy)]
 struct Square {
     row: usize,
@@ -131,7 +132,8 @@ unsafe fn copy_square_in_vectors<S: Simd, R: Real>(simd: S, plane: &Plane<R>, sq
 /// of them therefore swap its row with its column, and the compiler knows how to vectorise each.
 ///
 /// # Safety
-/// The plane must be valid and transposed, and a square of [`SMALL_SIDE`] must lie in it there.
+/// The plane must be valid and transposed, and a square of [`SMALL_SIDE`] that starts at `row` and
+/// `column` must lie in it.
 #[inline(always)]
 unsafe fn copy_square_by_shuffles<T: Element>(plane: &Plane<T>, row: usize, column: usize) {
     let mut square = [[T::default(); SMALL_SIDE]; SMALL_SIDE];
@@ -144,7 +146,8 @@ unsafe fn copy_square_by_shuffles<T: Element>(plane: &Plane<T>, row: usize, colu
         let deck = square;
         let (top_half, bottom_half) = deck.as_flattened().split_at(SMALL_SIDE * SMALL_SIDE / 2);
         let (pairs, _) = square.as_flattened_mut().as_chunks_mut();
-        for (pair, (&top, &bottom)) in pairs.iter_mut().zip(top_half.iter().zip(bottom_half)) {
+        let cards = top_half.iter().zip(bottom_half);
+        for (pair, (&top, &bottom)) in pairs.iter_mut().zip(cards) {
             *pair = [top, bottom];
         }
     }

@@ -15,8 +15,9 @@ use crate::reduction::Reduction;
 pub(crate) trait Folds: Arithmetic {
     /// Calls `body` with the fold of a reduction. A mean has the fold of a sum.
     ///
-    /// The fold takes signed integers as unsigned ones. The two kinds thus share the loops around
-    /// the fold, and also the folds that ignore the sign.
+    /// The fold takes signed integers as unsigned ones. Signed and unsigned integers thus share the
+    /// loops that call the fold. Where the sign makes no difference, as in a sum, they share the
+    /// fold too.
     fn with_fold(isa: Isa, reduction: Reduction, body: impl FnOnce(&dyn Fold<Self::Unsigned>)) {
         let zero = Self::ZERO.to_unsigned();
         let one = Self::ONE.to_unsigned();

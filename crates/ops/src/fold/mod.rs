@@ -24,7 +24,8 @@ pub(crate) use scalar::ScalarFold;
 pub(crate) use taps::{Prefetch, Taps, Windows};
 pub(crate) use vector::{VectorFold, fold_in_fixed_order};
 
-/// The elements in a block. A lane then adds up no more than 16, as in NumPy's pairwise sum.
+/// The number of elements in a block. Each lane then adds up at most 16 elements, as in NumPy's
+/// pairwise sum.
 pub(crate) const BLOCK: usize = 16 * LANES;
 
 /// The distance between the lanes that merge, in each round.
@@ -38,8 +39,8 @@ pub(crate) trait Fold<T: Copy> {
     /// Folds a contiguous run of values in the fixed order.
     fn fold_run(&self, values: &[T], centre: T) -> T;
 
-    /// Folds up to 16 equally long runs, of one element to one block. Each of `results` holds its
-    /// run's centre beforehand.
+    /// Folds up to 16 runs of one length, which is from 1 to [`BLOCK`]. On entry each element of
+    /// `results` holds its run's centre, and on return it holds the run's result.
     fn fold_short_runs(&self, runs: &[&[T]], results: &mut [T]);
 
     /// Folds each window's taps, from the first to the last.

@@ -6,14 +6,16 @@ use crate::number::Arithmetic;
 
 /// An associative operation on vectors of `f32`. Unless it says otherwise, it is a kind of sum.
 pub(crate) trait VectorOperation {
-    /// The value that changes no partial result when it is merged with one. For sums that holds
-    /// because they start from `0.0`, and so are never `-0.0`.
+    /// The value that leaves a partial result unchanged when the two are merged.
+    ///
+    /// Adding `0.0` would change `-0.0`. But a partial sum starts from `0.0`, so it is not `-0.0`.
     const IDENTITY: f32 = 0.0;
     /// Whether [`step`](Self::step) uses its centre.
     const IS_CENTRED: bool = false;
     /// Whether the result is one of the elements, so that a fold can start from the first.
     const SELECTS_AN_ELEMENT: bool = false;
-    /// Whether pools use the operation, so that it is worth prefetches and a loop for stride two.
+    /// Whether max pooling or average pooling uses the operation. If so, its loops over taps also
+    /// get prefetches, and a special loop for a stride of two.
     const IS_FOR_POOLS: bool = false;
 
     /// Folds one more element into each lane's partial result.
@@ -126,7 +128,11 @@ impl VectorOperation for Min {
     }
 }
 
-/// A cheaper [`Max`], for callers that need neither NaN nor the sign of zero.
+/// A cheaper [`Max`], which ignores NaN and may give either zero where both occur.
+///
+/// `at_least` keeps its receiver if the other operand is NaN, and a fold starts from minus
+/// infinity. So a partial result is never NaN, and `merge_scalars` differs from `merge` only in the
+/// sign of a zero.
 pub(crate) struct FastMax;
 
 impl VectorOperation for FastMax {

@@ -29,7 +29,8 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T> ScalarFold<T, P, M> {
         Self { divide: Some(divide), ..self }
     }
 
-    /// Marks the fold as one that models use much, and that is worth extra loops.
+    /// Sets `IS_COMMON`, which marks a fold that models use often enough to be worth specialised
+    /// loops.
     pub(super) fn common(self) -> ScalarFold<T, P, M, true> {
         let Self { isa, identity, prepare, merge, divide } = self;
         ScalarFold { isa, identity, prepare, merge, divide }
@@ -57,7 +58,8 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const IS_COMMON: bool>
             }
         }
 
-        // Without this barrier, the merges below lead it to scatter the lanes over its registers.
+        // Without this barrier, the merges below lead the optimiser to scatter the lanes over its
+        // registers.
         let mut lanes = std::hint::black_box(lanes);
         for (lane, &value) in lanes.iter_mut().zip(rest) {
             *lane = self.step(*lane, value);
@@ -73,7 +75,8 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const IS_COMMON: bool>
     /// Folds at most one block of values.
     #[inline(never)]
     fn fold_block(&self, values: &[T]) -> T {
-        // The baseline instructions serve well, except that they can hardly compare 64 bits.
+        // The baseline instructions are fast enough for most types, but slow at comparing 64-bit
+        // numbers. So only those types get a loop for each instruction set.
         vectorised_if!(
             IS_COMMON && matches!(T::TYPE, ElementType::F64 | ElementType::U64),
             self.isa,

@@ -32,6 +32,7 @@ pub(crate) fn fold_in_fixed_order<S: Simd, Op: VectorOperation>(
         blocks_done += 1;
 
         let is_last = end == len;
+        // The last block merges with every waiting subtree, and any other with one for each carry.
         let merges = if is_last { depth } else { blocks_done.trailing_zeros() as usize };
         for _ in 0..merges {
             depth -= 1;
@@ -65,8 +66,8 @@ fn fold_block<S: Simd, Op: VectorOperation>(
         }
     }
 
-    // A tuned set has at most one partial vector left. The portable set takes all its vectors here,
-    // since it is not worth a second copy of `step`.
+    // On a tuned instruction set, at most one partial vector is left. The portable one skips the
+    // loop above and folds every vector here, so that `step` is compiled only once for it.
     while first < block.end {
         let count = LANES.min(block.end - first);
         let has_element = simd.load(&LANE_INDICES).less(simd.splat(count as i32 as f32));

@@ -15,8 +15,8 @@ pub(super) struct Bluestein<'a> {
 }
 
 impl<'a> Bluestein<'a> {
-    /// Prepares a transform of `len` points, given one of at least twice as many. It takes complex
-    /// numbers for both lengths from `scratch`, and overwrites `spare`.
+    /// Prepares a transform of `len` points, given a `padded` transform of at least twice as many.
+    /// It takes `len + padded.len()` complex numbers from `scratch`, and overwrites `spare`.
     pub(super) fn new(
         len: usize,
         padded: &Stockham<'_>,
@@ -39,39 +39,40 @@ impl<'a> Bluestein<'a> {
             filter.set(k, tap);
             filter.set((padded_len - k) % padded_len, tap);
         }
-        padded.transform(1, &mut filter, spare);
+        let frame_count = 1;
+        padded.transform(frame_count, &mut filter, spare);
         Self { chirp, filter }
     }
 
-    /// Transforms `lanes` interleaved frames in `data`, which are padded with zeros, and overwrites
-    /// `spare`.
+    /// Transforms `frame_count` interleaved frames in `data`, which are padded with zeros, and
+    /// overwrites `spare`.
     pub(super) fn transform<'b>(
         &self,
         padded: &Stockham<'_>,
-        lanes: usize,
+        frame_count: usize,
         data: &mut ComplexBuffer<'b>,
         spare: &mut ComplexBuffer<'b>,
     ) {
-        combine_points(data, lanes, &self.chirp, |x, chirp| x * chirp);
-        padded.transform(lanes, data, spare);
+        combine_points(data, frame_count, &self.chirp, |x, chirp| x * chirp);
+        padded.transform(frame_count, data, spare);
         // The inverse transform is the forward one between two conjugations.
-        combine_points(data, lanes, &self.filter, |x, filter| (x * filter).conjugate());
-        padded.transform(lanes, data, spare);
-        combine_points(data, lanes, &self.chirp, |x, chirp| x.conjugate() * chirp);
+        combine_points(data, frame_count, &self.filter, |x, filter| (x * filter).conjugate());
+        padded.transform(frame_count, data, spare);
+        combine_points(data, frame_count, &self.chirp, |x, chirp| x.conjugate() * chirp);
     }
 }
 
-/// Replaces each of the first points of `lanes` interleaved frames by a function of it and of that
-/// point's factor.
+/// Replaces point `p` of each of `frame_count` interleaved frames by `function(point, factors[p])`.
+/// Points beyond the last factor stay as they are.
 fn combine_points(
     data: &mut ComplexBuffer<'_>,
-    lanes: usize,
+    frame_count: usize,
     factors: &ComplexBuffer<'_>,
     function: impl Fn(Complex, Complex) -> Complex,
 ) {
     for point in 0..factors.len() {
         let factor = factors.get(point);
-        for index in point * lanes..(point + 1) * lanes {
+        for index in point * frame_count..(point + 1) * frame_count {
             data.set(index, function(data.get(index), factor));
         }
     }

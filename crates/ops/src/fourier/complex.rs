@@ -1,4 +1,5 @@
-//! Complex numbers, and buffers that keep their real and imaginary parts apart for vectors' sake.
+//! Complex numbers, and buffers that keep their real and imaginary parts apart, so that loops over
+//! them vectorise.
 
 use std::f64::consts::PI;
 use std::ops::Mul;

@@ -93,9 +93,9 @@ impl Fourier {
         let fft_len = self.fft_len();
         let roots = fft_len;
         let data_and_spare = 2 * fft_len * batch_frames(fft_len);
-        let chirp = if fft_len == self.len { 0 } else { self.len + fft_len };
-        // All of those are complex numbers.
-        Ok(2 * (roots + data_and_spare + chirp))
+        let chirp_and_filter = if fft_len == self.len { 0 } else { self.len + fft_len };
+        // Those counts are of complex numbers, each of which takes two elements.
+        Ok(2 * (roots + data_and_spare + chirp_and_filter))
     }
 
     /// Transforms the frames from `first_frame` on, counted through all the signals, and writes one
@@ -140,21 +140,22 @@ impl Fourier {
             Some(Bluestein::new(self.len, &stockham, &mut scratch, &mut batch.spare))
         };
 
-        let lanes = batch.lanes;
-        for (index, results) in output.chunks_mut(lanes * result_len).enumerate() {
+        let frame_count = batch.frame_count;
+        for (index, results) in output.chunks_mut(frame_count * result_len).enumerate() {
             batch.data.clear();
-            for lane in 0..results.len() / result_len {
-                let frame = self.frames.samples_from(signals, first_frame + index * lanes + lane);
-                self.load_frame(frame, window, &mut batch, lane);
+            for slot in 0..results.len() / result_len {
+                let frame =
+                    self.frames.samples_from(signals, first_frame + index * frame_count + slot);
+                self.load_frame(frame, window, &mut batch, slot);
             }
             match &bluestein {
                 Some(bluestein) => {
-                    bluestein.transform(&stockham, lanes, &mut batch.data, &mut batch.spare);
+                    bluestein.transform(&stockham, frame_count, &mut batch.data, &mut batch.spare);
                 }
-                None => stockham.transform(lanes, &mut batch.data, &mut batch.spare),
+                None => stockham.transform(frame_count, &mut batch.data, &mut batch.spare),
             }
-            for (lane, result) in results.chunks_exact_mut(result_len).enumerate() {
-                self.store_result(&batch, lane, result);
+            for (slot, result) in results.chunks_exact_mut(result_len).enumerate() {
+                self.store_result(&batch, slot, result);
             }
         }
         Ok(())
@@ -174,7 +175,8 @@ impl Fourier {
         Ok(())
     }
 
-    /// The length that Stockham's algorithm works on: this one, or that of Bluestein's convolution.
+    /// The length that Stockham's algorithm works on: `self.len`, or the length of Bluestein's
+    /// convolution.
     fn fft_len(&self) -> usize {
         if Stockham::takes(self.len) { self.len } else { (2 * self.len).next_power_of_two() }
     }
@@ -185,20 +187,20 @@ impl Fourier {
         if self.inverse { -1.0 } else { 1.0 }
     }
 
-    /// Writes a frame, multiplied by any window, to one lane of the batch.
+    /// Writes a frame, multiplied by any window, to one slot of the batch.
     fn load_frame<T: AsPrimitive<f64>>(
         &self,
         frame: &[T],
         window: Option<&[T]>,
         batch: &mut Batch<'_>,
-        lane: usize,
+        slot: usize,
     ) {
         let sign = self.imaginary_sign();
         for point in 0..self.len {
             let sample = self.input_point(frame, point);
             let weight = window.map_or(1.0, |window| window[point].as_());
             let weighted = Complex { re: sample.re * weight, im: sample.im * weight * sign };
-            batch.data.set(point * batch.lanes + lane, weighted);
+            batch.data.set(point * batch.frame_count + slot, weighted);
         }
     }
 
@@ -213,8 +215,8 @@ impl Fourier {
         }
     }
 
-    /// Reads one frame's result from a lane of the batch.
-    fn store_result<T: Copy + 'static>(&self, batch: &Batch<'_>, lane: usize, result: &mut [T])
+    /// Reads one frame's result from a slot of the batch.
+    fn store_result<T: Copy + 'static>(&self, batch: &Batch<'_>, slot: usize, result: &mut [T])
     where
         f64: AsPrimitive<T>,
     {
@@ -222,7 +224,7 @@ impl Fourier {
         let sign = self.imaginary_sign();
         let divisor = if self.inverse { self.len as f64 } else { 1.0 };
         for (point, output) in result.chunks_exact_mut(parts).enumerate() {
-            let value = batch.data.get(point * batch.lanes + lane);
+            let value = batch.data.get(point * batch.frame_count + slot);
             output[0] = (value.re / divisor).as_();
             if let Some(imaginary) = output.get_mut(1) {
                 *imaginary = (value.im * sign / divisor).as_();
@@ -244,8 +246,10 @@ impl Frames {
     /// The samples from the start of a frame to the end of its signal.
     fn samples_from<'a, T>(&self, signals: &'a [T], frame: usize) -> &'a [T] {
         let signal_len = self.samples * self.parts;
-        let signal = &signals[frame / self.count * signal_len..][..signal_len];
-        let first_sample = frame % self.count * self.step;
+        let signal_index = frame / self.count;
+        let frame_in_signal = frame % self.count;
+        let signal = &signals[signal_index * signal_len..][..signal_len];
+        let first_sample = frame_in_signal * self.step;
         &signal[first_sample * self.parts..]
     }
 
@@ -257,14 +261,15 @@ impl Frames {
     }
 }
 
+/// The number of frames that are transformed together at this length.
 fn batch_frames(fft_len: usize) -> usize {
     if fft_len <= LONGEST_BATCHED { BATCH_FRAMES } else { 1 }
 }
 
-/// Some frames that are transformed together. Point `p` of the frame in lane `l` lies at index
-/// `p * lanes + l`.
+/// Some frames that are transformed together. Point `p` of the frame in slot `s` lies at index
+/// `p * frame_count + s`.
 struct Batch<'a> {
-    lanes: usize,
+    frame_count: usize,
     data: ComplexBuffer<'a>,
     /// The second buffer that a transform needs.
     spare: ComplexBuffer<'a>,
@@ -272,9 +277,9 @@ struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     fn new(fft_len: usize, scratch: &mut &'a mut [f64]) -> Self {
-        let lanes = batch_frames(fft_len);
-        let data = ComplexBuffer::take(scratch, fft_len * lanes);
-        let spare = ComplexBuffer::take(scratch, fft_len * lanes);
-        Self { lanes, data, spare }
+        let frame_count = batch_frames(fft_len);
+        let data = ComplexBuffer::take(scratch, fft_len * frame_count);
+        let spare = ComplexBuffer::take(scratch, fft_len * frame_count);
+        Self { frame_count, data, spare }
     }
 }

@@ -28,7 +28,7 @@ pub(super) struct Stockham<'a> {
 }
 
 impl<'a> Stockham<'a> {
-    /// Whether the algorithm takes this length, which is not zero.
+    /// Whether the algorithm can transform `len` points. `len` must be at least one.
     pub(super) fn takes(len: usize) -> bool {
         let mut rest = len;
         while let Some(radix) = next_radix(rest) {
@@ -50,27 +50,31 @@ impl<'a> Stockham<'a> {
         self.roots.len()
     }
 
-    /// Transforms `lanes` interleaved frames in `data`, and overwrites `spare`.
+    /// Replaces `frame_count` interleaved frames in `data` by their spectra. `spare` is scratch.
     pub(super) fn transform<'b>(
         &self,
-        lanes: usize,
+        frame_count: usize,
         data: &mut ComplexBuffer<'b>,
         spare: &mut ComplexBuffer<'b>,
     ) {
+        // The two buffers swap roles after each step, so `source` always holds the latest results.
         let mut source = data;
         let mut target = spare;
         let mut source_is_spare = false;
         let mut len = self.len();
         while let Some(radix) = next_radix(len) {
-            let interleaved = self.len() / len * lanes;
+            let transforms_per_frame = self.len() / len;
+            let interleaved = transforms_per_frame * frame_count;
             self.isa.run(Step { roots: &self.roots, radix, len, interleaved, source, target });
             len /= radix;
             std::mem::swap(&mut source, &mut target);
             source_is_spare = !source_is_spare;
         }
 
+        // After an odd number of steps the spectra are in `spare`, and `target` is `data`, where
+        // the caller expects them.
         if source_is_spare {
-            let used = self.len() * lanes;
+            let used = self.len() * frame_count;
             target.re[..used].copy_from_slice(&source.re[..used]);
             target.im[..used].copy_from_slice(&source.im[..used]);
         }
@@ -105,6 +109,7 @@ impl Kernel for Step<'_, '_> {
         let runs_re = target.re.chunks_exact_mut(interleaved);
         let runs_im = target.im.chunks_exact_mut(interleaved);
         for (run, (sums_re, sums_im)) in runs_re.zip(runs_im).take(len).enumerate() {
+            // `branch` is the `b` of the formula above: it chooses one of the shorter transforms.
             let point = run / radix;
             let branch = run % radix;
             sums_re.fill(0.0);
@@ -117,10 +122,13 @@ impl Kernel for Step<'_, '_> {
                 let terms_re = &source.re[source_point * interleaved..][..interleaved];
                 let terms_im = &source.im[source_point * interleaved..][..interleaved];
                 let sums = sums_re.iter_mut().zip(sums_im.iter_mut());
-                for ((sum_re, sum_im), (&re, &im)) in sums.zip(terms_re.iter().zip(terms_im)) {
-                    let term = Complex { re, im } * root;
-                    *sum_re += term.re;
-                    *sum_im += term.im;
+                let terms = terms_re.iter().zip(terms_im);
+                for (sum, term) in sums.zip(terms) {
+                    let (sum_re, sum_im) = sum;
+                    let (&re, &im) = term;
+                    let product = Complex { re, im } * root;
+                    *sum_re += product.re;
+                    *sum_im += product.im;
                 }
 
                 exponent += shorter_len * branch;

@@ -21,7 +21,7 @@ const CHUNK: usize = 256;
 
 impl Norm<'_> {
     /// Computes a batch norm as in inference: each channel, along axis 1, has a given mean and
-    /// variance. They, the weight and the bias have the shape `[channels]`.
+    /// variance. The mean, the variance, the weight and the bias all have the shape `[channels]`.
     ///
     /// # Errors
     /// If `input` has fewer than two axes or differs in shape from `output`, or a parameter has
@@ -61,7 +61,8 @@ impl Norm<'_> {
     ) -> Result<()> {
         let input = input.into();
         self.count_channels("instance_norm", &input, output.shape())?;
-        self.normalise_groups(isa, input, 1, output)
+        let group_size = 1;
+        self.normalise_groups(isa, input, group_size, output)
     }
 
     /// Computes a group norm, whose statistics are those of each of `groups` equal runs of channels

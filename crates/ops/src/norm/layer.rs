@@ -90,7 +90,7 @@ fn normalise_in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_,
     let [mut means, mut scales] = slab.statistics;
     let mut output = slab.output;
 
-    // The scales start out as the variances.
+    // `scales` first receives the variances, which are then turned into scales in place.
     moments(isa, input.view_or(&output), axes, means.reborrow(), scales.reborrow())?;
     let to_scale = |variance| inverse_deviation(variance, epsilon);
     map_with(isa, Operand::Output, scales.reborrow(), to_scale)?;

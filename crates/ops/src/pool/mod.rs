@@ -36,7 +36,7 @@ use sweeps::{Sweeps, WIDEST_WINDOW};
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pool {
-    /// Either `Max` or `Mean`.
+    /// How a window is reduced, which is either `Max` or `Mean`.
     reduction: Reduction,
     row_window: Window,
     column_window: Window,
@@ -53,7 +53,7 @@ struct Region {
 
 impl Pool {
     /// A pool that takes the largest element of each window, or NaN if it holds one. Padding never
-    /// wins, so a window of nothing else gives minus infinity or the least integer.
+    /// wins, so a window that holds only padding gives minus infinity or the least integer.
     #[must_use]
     pub fn max(rows: Window, columns: Window) -> Self {
         Self {
@@ -92,7 +92,8 @@ impl Pool {
             input_origin: input_origin[axis],
             output_origin: output_origin[axis],
         };
-        Self { region: Some(Region { rows: part_along(0), columns: part_along(1) }), ..self }
+        let [rows, columns] = std::array::from_fn(part_along);
+        Self { region: Some(Region { rows, columns }), ..self }
     }
 
     /// The name that errors and plans give the pool: `max_pool` or `average_pool`.
@@ -165,7 +166,7 @@ impl Pool {
         Ok(())
     }
 
-    /// Checks the shapes of the views against the windows, and returns the region that they are.
+    /// Checks the shapes of the views against the windows, and returns the region that they hold.
     fn resolve_region(&self, input: &[usize], output: &[usize]) -> Result<Region> {
         let operation = self.name();
         let Some(row_axis) = input.len().checked_sub(2) else {

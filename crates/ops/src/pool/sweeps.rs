@@ -27,7 +27,8 @@ const CHANNELS_LAST: [usize; 3] = [ROWS, COLUMNS, CHANNELS];
 
 /// The elements that a tile keeps between the two sweeps: few enough for the L1 cache.
 const TILE_ELEMENTS: usize = 4096;
-/// The most columns that a window may span. The buffer outgrows a tile only to hold that many.
+/// The most columns that a window may span. It is also the buffer's capacity, since a tile grows
+/// beyond [`TILE_ELEMENTS`] where one window needs more.
 pub(super) const WIDEST_WINDOW: usize = 16384;
 
 /// A checked pool of a region, with the fold for its element type.
@@ -186,16 +187,19 @@ impl<T: Arithmetic> Sweeps<'_, T> {
         let is_channels_last =
             all_channels > 1 && strides[CHANNELS].unsigned_abs() < strides[COLUMNS].unsigned_abs();
 
+        // The number of elements that the buffer holds for each column of a row.
         let pixel_len = if is_channels_last {
             all_channels.min(most_inner_channels(window, whole_span))
         } else {
             1
         };
-        let span = whole_span.min((TILE_ELEMENTS / pixel_len).max(window.extent()));
+        let widest_span = (TILE_ELEMENTS / pixel_len).max(window.extent());
+        let span = whole_span.min(widest_span);
         let columns = if span == whole_span {
             all_columns
         } else {
-            (span - window.extent()) / window.stride + 1
+            let last_window_start = span - window.extent();
+            last_window_start / window.stride + 1
         };
         let rows = all_rows.min(TILE_ELEMENTS / (pixel_len * span)).max(1);
         let channels = if is_channels_last {

@@ -21,7 +21,8 @@ use crate::stack::with_buffer;
 const PIECE: usize = 4096;
 /// The most columns that are searched side by side.
 const WIDEST_STRIP: usize = 256;
-/// Columns with fewer elements are transposed, which costs less than searching within each.
+/// Columns with fewer elements than this are transposed and searched side by side, which costs less
+/// than searching them one by one.
 const SHORT_COLUMN: usize = 96;
 
 /// Which of several equal extremes counts.
@@ -131,11 +132,12 @@ impl<T: Arithmetic> Ranking<T> {
         let best = self.rank(best);
         let last_wins = self.search.tie == Tie::Last;
 
-        // For `value` to win, these must be the higher and the lower of the two.
-        let higher = if self.search.largest { value } else { best };
-        let lower = if self.search.largest { best } else { value };
-        let wins_outright = higher > lower;
-        let wins_a_tie = last_wins & (higher == lower);
+        // `value` wins if it is above `best` in a search for the largest, or below it otherwise.
+        // Swapping the operands lets one comparison serve both searches.
+        let left = if self.search.largest { value } else { best };
+        let right = if self.search.largest { best } else { value };
+        let wins_outright = left > right;
+        let wins_a_tie = last_wins & (left == right);
         let wins_as_nan = value.is_nan() & (last_wins | !best.is_nan());
         wins_outright | wins_a_tie | wins_as_nan
     }
@@ -156,6 +158,7 @@ impl<T: Arithmetic> Ranking<T> {
         buffer: &mut [T],
     ) {
         for column in 0..line.len() {
+            // The first piece always replaces these initial values.
             let mut best = T::ZERO;
             let mut best_index = 0;
             for elements in pieces(0..count, PIECE) {
@@ -213,7 +216,8 @@ impl<T: Arithmetic> Ranking<T> {
                         is_f32::<T>(),
                         isa,
                         for first in (0..width).step_by(LANES) {
-                            // The last vector overlaps the one before, and finds the same there.
+                            // The last vector overlaps the one before. Searching a column twice
+                            // does not change its result.
                             let first = first.min(width - LANES);
                             self.update_best::<LANES>(rows, &elements, first, values, indices);
                         }

@@ -25,6 +25,8 @@ const WIDEST_STRIP: usize = 512;
 const WIDEST_GATHERED_STRIP: usize = MAX_GATHERED / BLOCK;
 /// The fewest short runs that are worth a transposition to fold them together.
 const FEWEST_SHORT_RUNS: usize = 5;
+/// The axis of a `[1, elements, columns]` block that is folded.
+const ELEMENT_AXIS: usize = 1;
 
 /// What to compute for each output of a job.
 pub(super) struct Folding<'a, T> {
@@ -44,6 +46,7 @@ impl<T: Element> Folding<'_, T> {
             if count != 0 && line.is_better_across() {
                 self.fold_across(line);
             } else if line.is_contiguous() {
+                // Contiguous elements are read in place, and need no buffer.
                 self.fold_along(line, &mut []);
             } else {
                 with_buffer::<T, MAX_GATHERED, _>(count.min(MAX_GATHERED), |gathered| {
@@ -94,9 +97,11 @@ impl<T: Element> Folding<'_, T> {
 
     /// Folds a line with vectors across its columns, in strips as wide as the scratch allows.
     fn fold_across(&self, line: &mut Line<'_, T, T>) {
-        let fitting_width = MAX_STRIP_SCRATCH / self.scratch_rows() / LANES * LANES;
+        let fitting_vectors = MAX_STRIP_SCRATCH / self.scratch_rows() / LANES;
+        let fitting_width = fitting_vectors * LANES;
         let width = line.len().min(fitting_width);
         if line.is_evenly_spaced() {
+            // Evenly spaced elements are read in place, and need no buffer.
             self.fold_strips(line, width.min(WIDEST_STRIP), &mut []);
         } else {
             let width = width.min(WIDEST_GATHERED_STRIP);
@@ -184,9 +189,14 @@ impl<T: Element> Strip<'_, T> {
         let mut lane_rows = BlockMut::dense(partials, [1, used_lanes, width], ROW_MAJOR);
         let mut fold_lanes = |lanes: Range<usize>, taps: usize| {
             if !lanes.is_empty() {
-                let windows =
-                    Windows { axis: 1, first: lanes.start, stride: 1, dilation: LANES, taps };
-                let output = lane_rows.narrow(1, lanes);
+                let windows = Windows {
+                    axis: ELEMENT_AXIS,
+                    first: lanes.start,
+                    stride: 1,
+                    dilation: LANES,
+                    taps,
+                };
+                let output = lane_rows.narrow(ELEMENT_AXIS, lanes);
                 self.fold.fold_taps(&Taps::new(input, windows, self.centres, output));
             }
         };
@@ -195,6 +205,7 @@ impl<T: Element> Strip<'_, T> {
         fold_lanes(0..longer_lanes, count / LANES + 1);
         fold_lanes(longer_lanes..used_lanes, count / LANES);
 
+        // Merge the lanes by halves, until the first row holds the result.
         while used_lanes > 1 {
             let half = split_point(used_lanes);
             let (earlier, later) = partials[..used_lanes * width].split_at_mut(half * width);

@@ -97,7 +97,7 @@ impl<'a> Job<'a> {
         let keeps_rank = output.shape().len() == shape.len();
         let kept_axes = (0..shape.len()).filter(|axis| !self.axes.contains(axis));
         Nest::in_memory_order(kept_axes.enumerate().map(|(kept_index, axis)| {
-            // The strides of an empty input lead nowhere.
+            // An empty input has no elements to point at, so its pointer must not move.
             let input_stride = if self.count == 0 { 0 } else { self.input.strides()[axis] };
             let output_axis = if keeps_rank { axis } else { kept_index };
             Axis { len: shape[axis], strides: [input_stride, output.strides()[output_axis]] }

@@ -111,7 +111,8 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
         unsafe { std::slice::from_raw_parts(self.input.offset(location.offset), elements.len()) }
     }
 
-    /// The same contiguous elements of each of up to 16 columns. Any further runs are empty.
+    /// A slice of `elements`, which must be contiguous, for each of up to 16 columns. The entries
+    /// beyond the last column are empty slices.
     #[inline]
     pub(super) fn runs(&self, columns: Range<usize>, elements: Range<usize>) -> [&[T]; LANES] {
         let location = self.layout.locate(&columns, &elements);
@@ -186,6 +187,7 @@ impl LineLayout<'_> {
         let mut offset = columns.start as isize * self.columns.strides[INPUT];
         let mut stride = None;
         let mut rest = elements.start;
+        // Split the first element's number into an index for each loop, from the innermost outward.
         for (depth, axis) in self.reduced.iter().rev().enumerate() {
             // Most elements lie in the first run of the loop, which spares a division.
             let index;
@@ -219,7 +221,8 @@ impl LineLayout<'_> {
         }
 
         let loop_len = self.reduced[outermost].len;
-        let steps_left_in_loop = loop_len - elements.start / elements_per_step % loop_len;
+        let first_step = elements.start / elements_per_step % loop_len;
+        let steps_left_in_loop = loop_len - first_step;
         let steps = steps_left_in_loop.min(elements.len() / elements_per_step);
         Subnest { outermost, steps, elements_per_step }
     }

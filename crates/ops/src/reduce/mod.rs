@@ -133,6 +133,7 @@ pub fn moments(
     let count = job.count();
     reduce_elements(Reduction::Mean, 0..count, job)?;
 
+    // `variance` goes in holding the means, which are the centres, and comes out as the variances.
     copy(isa, mean.view(), variance.reborrow())?;
     let squares = VectorFold::<SquaredDeviations>::new(isa);
     reduce_from_centres(isa, &squares, &input, axes, variance, Some(&|sums| divide(sums, count)))
@@ -141,7 +142,8 @@ pub fn moments(
 /// A last step that is applied to some results before they are stored.
 type Finish<'a, T> = dyn Fn(&mut [T]) + 'a;
 
-/// Reduces with a fold that measures from centres, which `output` holds beforehand.
+/// Reduces with a fold that measures each element from a centre. On entry `output` holds each
+/// result's centre, and on return it holds the result.
 pub(crate) fn reduce_from_centres(
     isa: Isa,
     fold: &dyn Fold<f32>,
@@ -162,7 +164,8 @@ pub(crate) fn reduce_from_centres(
     Ok(())
 }
 
-/// Reduces a range of each output's elements. A mean of only some of them is left as their sum.
+/// Reduces a range of each output's elements. If the reduction is a mean and the range is only a
+/// part of the elements, the result is that part's sum, not yet divided.
 fn reduce_elements(reduction: Reduction, elements: Range<usize>, job: Job<'_>) -> Result<()> {
     with_number!("reduce", job.element_type(), T => reduce_numbers::<T>(reduction, elements, job));
     Ok(())
@@ -175,8 +178,8 @@ fn reduce_numbers<T: Folds>(reduction: Reduction, elements: Range<usize>, job: J
         return integer_mean::<T>(job);
     }
 
-    let rounds = T::TYPE.is_float() && !matches!(reduction, Reduction::Max | Reduction::Min);
-    let order = if rounds { ElementOrder::RowMajor } else { ElementOrder::Any };
+    let order_matters = T::TYPE.is_float() && !matches!(reduction, Reduction::Max | Reduction::Min);
+    let order = if order_matters { ElementOrder::RowMajor } else { ElementOrder::Any };
     let divide_by_count: &Finish<'_, T::Unsigned> = &|sums| divide(sums, count);
     let finish = is_whole_mean.then_some(divide_by_count);
     T::with_fold(job.isa(), reduction, |fold| {

@@ -20,8 +20,8 @@ use crate::reduction::Reduction;
 const OPERATION: &str = "reduce";
 
 /// A reduction cut into parts that can run on different threads. The parts are subtrees of the
-/// order in which [`reduce`](super::reduce) works, so the result has its bits, however many parts
-/// there are.
+/// order in which [`reduce`](super::reduce) works, so the result has the same bits as that of
+/// `reduce`, however many parts there are.
 ///
 /// ```
 /// use bandwise_ops::{Reduction, SplitReduction};
@@ -115,7 +115,7 @@ impl DynSplitReduction {
         let stays_whole = reduction == Reduction::Mean && !element_type.is_float();
         let most_parts = if stays_whole { 1 } else { most_parts.max(1) };
 
-        // Whole blocks, as many as a power of two, are a subtree of the fixed order.
+        // A part is a subtree of the fixed order if its number of blocks is a power of two.
         let least_len = count.div_ceil(most_parts).max(BLOCK);
         let part_len = least_len.checked_next_power_of_two().unwrap_or(count);
         Self { element_type, reduction, count, part_len }
@@ -225,6 +225,7 @@ impl DynSplitReduction {
         let count_as_f64 = self.count as f64;
         let count: DynView<'_> = match self.element_type {
             ElementType::F32 => View::scalar(&count_as_f32).into(),
+            // The only other float that has arithmetic is `f64`.
             _ => View::scalar(&count_as_f64).into(),
         };
         let sums = Some(Input::from_dyn(sums));

@@ -60,16 +60,16 @@ impl Deformation {
         }
 
         let axes = images.size.len();
-        let group_len = channels / self.groups;
+        let channels_per_group = channels / self.groups;
         for (row, window) in output.chunks_exact_mut(result.row_len).zip(first_window..) {
             for (tap, pixel) in row.chunks_exact_mut(channels).enumerate() {
-                for (group, sums) in pixel.chunks_exact_mut(group_len).enumerate() {
+                for (group, sums) in pixel.chunks_exact_mut(channels_per_group).enumerate() {
                     let sample = (window * self.groups + group) * taps + tap;
                     let offset = &offsets[sample * axes..][..axes];
                     let pixels = self.pixels_of_tap(window, tap, offset, factors[sample]);
                     sums.fill(0.0);
                     if !pixels.is_empty() {
-                        let values = &images.values[group * group_len..];
+                        let values = &images.values[group * channels_per_group..];
                         isa.run(AddPixels { values, channels, pixels: &pixels, sums });
                     }
                 }
@@ -119,7 +119,8 @@ impl Deformation {
         let mut window_stride = product(output_size);
         let mut tap_stride = self.sliding.tap_count();
 
-        let mut pixels = in_image(window_index / window_stride, factor);
+        let image = window_index / window_stride;
+        let mut pixels = in_image(image, factor);
         for (axis, window) in windows.iter().enumerate() {
             window_stride /= output_size[axis];
             tap_stride /= window.size;

@@ -80,7 +80,9 @@ impl GridSample {
 
         for (sums, point) in output.chunks_exact_mut(channels).zip(first_point..) {
             let coordinates = &grid[point * size.len()..][..size.len()];
-            let mut pixels = in_image(point / points_per_image, 1.0);
+            let image = point / points_per_image;
+            let mut pixels = in_image(image, 1.0);
+            // A point's coordinates name the last axis first.
             for (&len, &coordinate) in size.iter().zip(coordinates.iter().rev()) {
                 pixels = outer_product(&pixels, &self.pixels_along(coordinate, len), len);
             }

@@ -122,7 +122,8 @@ fn linear_near_image(position: f32, len: usize) -> WeightedPixels {
     linear(position.min(last).max(0.0), |whole_position| inside(whole_position.min(last), len))
 }
 
-/// The samples of one bin: each pair of a row and a column is one.
+/// The samples of one bin. There is a sample for each pair of an entry of `rows` and an entry of
+/// `columns`.
 struct SampleGrid {
     rows: Vec<WeightedPixels>,
     columns: Vec<WeightedPixels>,

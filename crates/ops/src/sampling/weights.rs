@@ -12,7 +12,7 @@ pub(super) struct WeightedPixel {
     pub(super) weight: f32,
 }
 
-/// The pixels of a sample. Those of a bicubic one fit without an allocation.
+/// The pixels of a sample. The 16 pixels of a bicubic sample fit without an allocation.
 pub(super) type WeightedPixels = SmallVec<[WeightedPixel; 16]>;
 
 /// The start of a sample in a stack of images, whose first axis chooses the image.

@@ -130,7 +130,8 @@ impl<F: VectorFunction<I, N>, const I: usize, const N: usize> Kernel for VectorL
                     compute_vector(columns - rest, rest);
                 }
             } else {
-                // The portable set is not worth a second copy of the function.
+                // The portable instruction set uses one loop for whole and partial vectors, so that
+                // the function is compiled only once for it.
                 for column in (0..columns).step_by(LANES) {
                     compute_vector(column, LANES.min(columns - column));
                 }
@@ -201,9 +202,9 @@ impl_elements!(inputs: 3, later_inputs: [(second_row, B, 1), (third_row, C, 2)])
 
 /// Whether a function from `A` to `O` gets a second loop, for when its first input is the output.
 ///
-/// The compiler's test for overlap keeps a row from being vectorised in place, unless the loop
-/// reads and writes through one pointer. Only `f32` is worth that loop; other types that work in
-/// place go through a buffer.
+/// The compiler tests at run time whether the input and the output overlap, and runs scalar code if
+/// they do. A second loop that reads and writes through one pointer avoids that test. Only `f32` is
+/// worth such a loop; other types that work in place go through a buffer.
 const fn has_in_place_loop<A: Element, O: Element>() -> bool {
     is_f32::<A>() && is_f32::<O>()
 }

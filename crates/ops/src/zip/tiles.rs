@@ -22,6 +22,7 @@ const OUTPUT: usize = 0;
 /// The first input's index among the operands.
 const FIRST_INPUT: usize = 1;
 
+/// The size of each operand's buffer.
 const BUFFER_BYTES: usize = 8192;
 
 /// Some rows of `columns` valid, contiguous elements in each operand.
@@ -87,6 +88,8 @@ impl<const I: usize> Zip<'_, I> {
             return Ok(());
         }
 
+        // Every operand starts as the output. An input that is `None` is the output, and so stays
+        // that way.
         let mut operands = [self.output.as_input(); N];
         let mut is_output = [true; N];
         for (operand, input) in (FIRST_INPUT..).zip(self.inputs) {
@@ -105,7 +108,8 @@ impl<const I: usize> Zip<'_, I> {
         let is_buffered = from_fn(|operand| {
             let is_scattered = columns.strides[operand] != 1;
             let cannot_join = joins_rows && rows.strides[operand] != columns.len as isize;
-            let must_be_apart = is_output[operand] && operand > needs.in_place_inputs;
+            let may_be_in_place = operand < FIRST_INPUT + needs.in_place_inputs;
+            let must_be_apart = is_output[operand] && !may_be_in_place;
             is_scattered || cannot_join || must_be_apart
         });
 
@@ -175,14 +179,14 @@ struct TileSize {
 /// A tile's part of one operand, in the operand's own memory.
 #[derive(Clone, Copy)]
 struct Patch {
-    corner: *mut u8,
+    start: *mut u8,
     size: TileSize,
 }
 
 impl Patch {
     /// Whether a dense copy of this patch begins with a dense copy of `other`.
     fn starts_with(&self, other: &Self) -> bool {
-        self.corner == other.corner
+        self.start == other.start
             && self.size.rows >= other.size.rows
             && self.size.columns == other.size.columns
     }
@@ -254,21 +258,22 @@ impl<const N: usize> Tiling<N> {
         let full = self.full_tile_size();
         if self.is_buffered[OUTPUT] {
             let bytes = full.rows.min(self.rows.len) * full.columns * self.element_sizes[OUTPUT];
-            // SAFETY: a tile fits a buffer. Zeros are valid elements, which a tile promises.
+            // SAFETY: a tile fits a buffer. A `Tile` must hold valid elements, and zero bits are
+            // valid for every element type.
             unsafe { buffers[OUTPUT].start.write_bytes(0, bytes) };
         }
 
         planes.for_each(|plane_offsets| {
             for rows in pieces(0..self.rows.len, full.rows) {
                 for columns in pieces(0..self.columns.len, full.columns) {
-                    let corners = self.addresses(from_fn(|operand| {
+                    let starts = self.addresses(from_fn(|operand| {
                         plane_offsets[operand]
                             + rows.start as isize * self.rows.strides[operand]
                             + columns.start as isize * self.columns.strides[operand]
                     }));
                     let size = TileSize { rows: rows.len(), columns: columns.len() };
                     // SAFETY: the tile lies in the plane, and is no larger than a full one.
-                    unsafe { self.compute_tile(corners, size, &mut buffers, kernel) };
+                    unsafe { self.compute_tile(starts, size, &mut buffers, kernel) };
                 }
             }
         });
@@ -277,23 +282,23 @@ impl<const N: usize> Tiling<N> {
     /// Fills the inputs' buffers, runs the kernel, and empties the output's buffer.
     ///
     /// # Safety
-    /// A tile of `size` must lie in each operand at `corners`, and must fit `buffers`. If the
+    /// A tile of `size` must lie in each operand at `starts`, and must fit `buffers`. If the
     /// output is buffered, its buffer must hold valid elements.
     #[inline(always)]
     unsafe fn compute_tile(
         &self,
-        corners: [*mut u8; N],
+        starts: [*mut u8; N],
         size: TileSize,
         buffers: &mut [Buffer; N],
         kernel: &dyn Fn(&Tile<N>),
     ) {
         let TileSize { rows, columns } = size;
-        let mut tile = Tile { starts: corners, row_strides: self.rows.strides, rows, columns };
+        let mut tile = Tile { starts, row_strides: self.rows.strides, rows, columns };
         for (operand, buffer) in buffers.iter_mut().enumerate() {
             if !self.is_buffered[operand] {
                 continue;
             }
-            let mut patch = Patch { corner: corners[operand], size };
+            let mut patch = Patch { start: starts[operand], size };
             tile.starts[operand] = buffer.start;
             if self.rows.strides[operand] == 0 && !self.joins_rows {
                 // All rows are the same, so one copy serves them all.
@@ -315,7 +320,7 @@ impl<const N: usize> Tiling<N> {
         kernel(&tile);
 
         if self.is_buffered[OUTPUT] {
-            let patch = Patch { corner: corners[OUTPUT], size };
+            let patch = Patch { start: starts[OUTPUT], size };
             let plane = self.copy_into_buffer(OUTPUT, patch, &buffers[OUTPUT]).reversed();
             // SAFETY: the caller vouches for the patch and the buffer.
             unsafe { plane.copy(self.isa, self.element_sizes[OUTPUT]) };
@@ -343,7 +348,7 @@ impl<const N: usize> Tiling<N> {
         let TileSize { rows, columns } = patch.size;
         Plane {
             target: buffer.start,
-            source: patch.corner,
+            source: patch.start,
             rows: Axis { len: rows, strides: [columns as isize, self.rows.strides[operand]] },
             columns: Axis { len: columns, strides: [1, self.columns.strides[operand]] },
         }

@@ -33,11 +33,13 @@ pub(super) struct Extracted<'a> {
 /// Where an extracted node comes from.
 #[derive(Clone, Copy)]
 pub(super) struct Provenance {
-    /// The position of the node in the original chain that it is, or copies for.
+    /// The node's position in the original chain. For a copy, it is the position of the node that
+    /// needs the copy.
     pub(super) original: usize,
     pub(super) is_copy: bool,
 }
 
+/// Makes a chain of its own of the nodes of `original` at the positions `nodes`.
 pub(super) fn extract<'a>(original: &Chain<'a>, nodes: Range<usize>) -> Extracted<'a> {
     let mut extractor = Extractor {
         original,
@@ -120,6 +122,7 @@ impl<'a> Extractor<'_, 'a> {
     /// Adds a node that copies `pieces` into one image, on behalf of the node at `position`.
     fn add_copy(&mut self, position: usize, pieces: Vec<Image>, shape: [usize; 4]) -> Image {
         let element_type = pieces[0].element_type;
+        // All the pieces belong to the copy's only input, whose index is 0.
         let edges = edges_from_pieces(pieces.into_iter().map(|piece| (0, piece)));
         let node = Node::new(Arc::new(CopyStage), edges, element_type, shape);
         self.add(node, Provenance { original: position, is_copy: true })

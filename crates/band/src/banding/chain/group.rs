@@ -76,6 +76,8 @@ impl<'a> GroupMember<'a> {
             return Some(Next::Compute(self.slot));
         }
         if stealing == Stealing::Allowed {
+            // The threads of the last slots are the last to be invited, so their parts are tried
+            // first.
             for part in (0..parts).rev() {
                 if self.try_claim(part, round) {
                     return Some(Next::Compute(part));

@@ -185,7 +185,8 @@ impl<'a> Chain<'a> {
     }
 
     /// Sets the position of the last reader of a node's result, for a caller who knows of readers
-    /// that the edges do not show. A position past the last node stands for one after the chain.
+    /// that the edges do not show. A position past the last node stands for a reader that comes
+    /// after the chain.
     ///
     /// # Panics
     /// If there is no such node.
@@ -216,7 +217,10 @@ impl<'a> Chain<'a> {
 
             let mut range = ranges[index].clone();
             if unit > 1 && !range.is_empty() {
-                range = range.start / unit * unit..range.end.next_multiple_of(unit).min(len);
+                // Round the range outward to whole units.
+                let start = range.start / unit * unit;
+                let end = range.end.next_multiple_of(unit).min(len);
+                range = start..end;
             }
             if node.is_needed_from(nodes.end) {
                 range = hull(range, share(&(0..len), unit, tile, tile_count));

@@ -103,7 +103,8 @@ impl<'a> Node<'a> {
         shape: [usize; 4],
     ) -> Self {
         let units = std::array::from_fn(|axis| match stage.granularity(axis) {
-            // Threads that share a pixel must not share a cache line.
+            // Channels are cut at whole cache lines, so that threads which write different channels
+            // of one pixel do not write to the same line.
             Some(0 | 1) if axis == CHANNELS => LANES,
             Some(unit) => unit.clamp(1, shape[axis]),
             None => shape[axis],
@@ -148,7 +149,7 @@ impl<'a> Node<'a> {
     }
 
     /// Whether each index along an axis of the result needs just the same index of an edge's input.
-    /// The first and the last index stand for all.
+    /// Only the first and the last index are tested.
     pub(super) fn is_pointwise_along(&self, edge: &Edge, axis: usize) -> bool {
         let needs_only_itself =
             |index: usize| self.needs(edge, axis, index..index + 1) == (index..index + 1);

@@ -84,7 +84,8 @@ impl DryRun<'_> {
         for (producer, rows) in &needs {
             self.compute_until(*producer, rows.end);
         }
-        // One producer may have pushed another further on, so only now is each one's lead known.
+        // One producer may read another, and so make it compute more rows. How far each is ahead of
+        // this band is therefore known only after they have all run.
         for (producer, rows) in needs {
             self.keep_rows(producer, self.next_rows[producer].saturating_sub(rows.start));
         }

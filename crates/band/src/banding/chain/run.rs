@@ -15,6 +15,9 @@ use crate::banding::executor::{Counter, IndependentTasks, Signals, Stop, Task, z
 use crate::banding::stage::Input;
 use crate::error::{Error, Result, require};
 
+/// The index of a band's part when a lone thread computes the whole band.
+const ONLY_PART: usize = 0;
+
 impl Schedule<'_> {
     /// Computes the chain's outputs from its inputs, on the current rayon pool. Any strides will
     /// do.
@@ -110,7 +113,7 @@ impl Schedule<'_> {
             return self.for_each_band(task, rings.as_mut_ptr(), |tile, band| {
                 signals.check_running()?;
                 // SAFETY: the rings are this thread's own, and it computes the bands in order.
-                unsafe { tile.compute_part(band, 0, scratch) }
+                unsafe { tile.compute_part(band, ONLY_PART, scratch) }
             });
         }
 

@@ -22,6 +22,9 @@ use crate::banding::executor::aligned_size;
 use crate::banding::stage::{Operands, is_channels_last};
 use crate::error::{Result, require};
 
+/// The split that leaves a band's channels, rows and columns in one part each.
+const WHOLE_BAND: [usize; 3] = [1, 1, 1];
+
 /// A [`Chain`] with every band of every tile fixed, ready to [`run`](Self::run).
 #[derive(Debug)]
 pub struct Schedule<'a> {
@@ -46,7 +49,8 @@ pub struct Schedule<'a> {
 /// How one node of a [`Schedule`] is run.
 #[derive(Clone, Debug)]
 pub struct ScheduledNode {
-    /// The position, in the original chain, of the node that this one is or copies for.
+    /// The position, in the original chain, of this node. For a copy, it is the position of the
+    /// node that needs the copy.
     pub original: usize,
     /// Whether the node is a copy that the schedule has added.
     pub is_copy: bool,
@@ -93,7 +97,7 @@ impl<'a> Schedule<'a> {
         let rows = AxisTiles::new(&chain, ROWS, tiles_down.max(1));
         let columns = AxisTiles::new(&chain, COLUMNS, tiles_across.max(1));
 
-        // A copy is cut in the same way as the node that it copies for.
+        // A copy is cut in the same way as the node that needs it.
         let tiling_index = |position: usize| provenances[position].original - nodes.start;
         let mut band_rows = Vec::with_capacity(chain.nodes.len());
         for (position, node) in chain.nodes.iter().enumerate() {
@@ -276,5 +280,5 @@ fn check_arguments(chain: &Chain<'_>, nodes: &Range<usize>, tiling: &Tiling) -> 
 /// The split that was asked for if the group has a thread for each part, and otherwise one part.
 fn feasible_split(split: [usize; 3], group_size: usize) -> [usize; 3] {
     let parts = split.into_iter().fold(1, usize::saturating_mul);
-    if (1..=group_size).contains(&parts) { split } else { [1; 3] }
+    if (1..=group_size).contains(&parts) { split } else { WHOLE_BAND }
 }

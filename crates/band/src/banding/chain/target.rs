@@ -50,7 +50,11 @@ impl TargetAllocator {
         let channels = node.shape[CHANNELS];
         let element_size = node.element_type.size();
         let pitch_bytes = ring_pitch(width * channels * element_size);
-        let strides = [0, 1, (pitch_bytes / element_size) as isize, channels as isize];
+        let image_stride = 0;
+        let channel_stride = 1;
+        let row_stride = (pitch_bytes / element_size) as isize;
+        let column_stride = channels as isize;
+        let strides = [image_stride, channel_stride, row_stride, column_stride];
         let layout = Layout::new(&[1, channels, height, width], &strides, 0)?;
 
         let offset = self.ring_bytes;

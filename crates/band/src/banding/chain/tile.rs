@@ -33,7 +33,7 @@ pub(super) struct Band {
     /// The position of the node.
     pub(super) node: usize,
     pub(super) rows: Range<usize>,
-    /// How many bands the task has come to, counting this one.
+    /// The number of this band among all the bands of its task, counted from 1.
     pub(super) round: usize,
 }
 
@@ -124,7 +124,7 @@ impl Tile<'_> {
     /// Nothing else uses that memory while the result lives.
     unsafe fn output(&self, position: usize, region: &ImageRegion) -> DynViewMut<'_> {
         if let Target::Output(output) = self.schedule.scheduled[position].target {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises that nothing else uses this region of the output.
             return unsafe { self.task.outputs[output].shared_region(region) };
         }
 

@@ -97,7 +97,8 @@ impl NodeInputs<'_> {
             let mut end = region[CHANNELS].end;
             let mut inputs: SmallVec<[Input<'_>; 3]> = SmallVec::new();
             for pieces in self.inputs.chunk_by(|one, other| one.index == other.index) {
-                // The last piece that starts at or before this run holds it, until the next starts.
+                // The run lies in the last piece that starts at or before `start`. It must end
+                // where the following piece starts.
                 let next = pieces.partition_point(|piece| first_channel(piece) <= start);
                 inputs.push(pieces[next - 1].clone());
                 if let Some(next_piece) = pieces.get(next) {
@@ -217,8 +218,15 @@ impl NodeInputs<'_> {
         scratch: &mut [u8],
     ) -> Result<()> {
         let stage = &*self.node.stage;
-        let outputs = smallvec![output];
-        stage.compute(Call { isa: self.isa, stage, region, inputs: self.inputs, outputs, scratch })
+        let output_stack = smallvec![output];
+        stage.compute(Call {
+            isa: self.isa,
+            stage,
+            region,
+            inputs: self.inputs,
+            output_stack,
+            scratch,
+        })
     }
 }
 

@@ -60,7 +60,7 @@ impl TaskGraph {
         &self.dependencies[task]
     }
 
-    /// The tasks of a step that belong to a worker. A worker beyond the step's last has none.
+    /// The tasks of a step that belong to a worker. A worker that the step does not use has none.
     ///
     /// # Panics
     /// If there is no such step.

@@ -12,6 +12,9 @@ use std::sync::{Arc, PoisonError, RwLock};
 /// A thread stops asking for help while its pool still holds jobs from this many of its runs.
 const MAX_UNANSWERED_INVITATIONS: usize = 1024;
 
+/// The number of the worker that is the calling thread.
+pub(super) const CALLER: usize = 0;
+
 /// What each worker does, given its number.
 type WorkerBody<'a> = dyn Fn(usize) + Sync + 'a;
 
@@ -39,7 +42,7 @@ struct Invitation {
 impl Invitation {
     /// Invites more helpers, and then works as the given worker.
     fn work(self: &Arc<Self>, body: &WorkerBody<'_>, worker: usize) {
-        let is_helper = worker > 0;
+        let is_helper = worker != CALLER;
         if is_helper || Arc::strong_count(&self.invitation_count) < MAX_UNANSWERED_INVITATIONS {
             self.invite_children(worker);
         }
@@ -96,5 +99,5 @@ pub(super) fn with_helpers(workers: usize, body: &WorkerBody<'_>) {
     });
 
     let _withdraw = WithdrawOnDrop(&invitation);
-    invitation.work(body, 0);
+    invitation.work(body, CALLER);
 }

@@ -7,6 +7,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::graph::{LOOKBACK, StepTasks, TaskGraph};
+use super::helpers::CALLER;
 use super::signals::{Counter, Stealing, zeroed_counters};
 
 const WAITING: usize = 0;
@@ -129,7 +130,7 @@ impl<'a> Queue<'a> {
             return false;
         }
         let mut unfinished = self.first_unfinished_task..self.graph.task_count();
-        let is_caller = self.worker == 0;
+        let is_caller = self.worker == CALLER;
         if is_caller {
             unfinished.is_empty()
         } else {
@@ -141,7 +142,7 @@ impl<'a> Queue<'a> {
     fn steal_task(&self) -> Option<Next> {
         let open_steps = self.graph.steps().iter().enumerate().skip(self.first_unfinished_step);
         for (step, StepTasks { tasks, workers }) in open_steps.take(LOOKBACK + 1) {
-            // A worker has scratch only for the steps that count on it.
+            // A worker has scratch only for the steps that have it among their workers.
             if self.worker >= *workers {
                 continue;
             }

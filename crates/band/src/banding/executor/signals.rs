@@ -63,7 +63,8 @@ pub(crate) fn zeroed_counters(count: usize) -> Vec<Counter> {
 #[derive(Default)]
 pub(crate) struct Signals {
     is_stopped: AtomicBool,
-    /// The first reason for which the run was stopped. Its mutex also serves `wake_up`.
+    /// The first reason for which the run was stopped. Its mutex is also the one that sleepers hold
+    /// when they wait on `wake_up`.
     stop_cause: Mutex<Option<Stop>>,
     /// The number of workers that sleep, or are about to.
     sleepers: AtomicUsize,

@@ -63,8 +63,9 @@ impl Grid {
         if tiles == 1 {
             let region = &whole_region(outputs[0].shape());
             let scratch = &mut pool.take(scratch_bytes)?;
-            let outputs = outputs.iter_mut().rev().map(DynViewMut::reborrow).collect();
-            return stage.compute(Call { isa, stage, region, inputs, outputs, scratch });
+            // A call pops its outputs off a stack, so the first output goes on last.
+            let output_stack = outputs.iter_mut().rev().map(DynViewMut::reborrow).collect();
+            return stage.compute(Call { isa, stage, region, inputs, output_stack, scratch });
         }
 
         let workers = tiles.min(rayon_core::current_num_threads());

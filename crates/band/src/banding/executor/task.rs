@@ -22,10 +22,10 @@ pub struct Event {
     pub step: usize,
     /// The task's number within its step.
     pub task: usize,
-    /// In a chain, the position of the node that was computed. Otherwise it is 0.
+    /// In a chain, the position of the node that was computed. Outside a chain it is 0.
     pub stage: usize,
-    /// In a chain, how many bands the task has come to, counting this one. The threads of a group
-    /// finish each round together. Otherwise it is 0.
+    /// In a chain, the number of this band among all the bands of its task, counted from 1. Each
+    /// band is one round, which the threads of a group finish together. Outside a chain it is 0.
     pub round: usize,
     /// How much of the step's outputs the region wrote, from 0 to 1.
     pub share: f64,
@@ -43,6 +43,11 @@ pub(crate) struct RegionId {
     pub(crate) round: usize,
 }
 
+impl RegionId {
+    /// The name of the only region of a task that is not part of a chain.
+    const OUTSIDE_CHAIN: Self = Self { stage: 0, round: 0 };
+}
+
 /// A task as it runs, with the whole operands of its step.
 pub(crate) struct Task<'a> {
     pub(crate) id: TaskId,
@@ -54,8 +59,8 @@ pub(crate) struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Calls `compute`, and reports its region to the observer if there is one. Only then is
-    /// `share` called, for [`Event::share`].
+    /// Calls `compute`, and reports its region to the observer if there is one. `share` gives
+    /// [`Event::share`], and is called only if there is an observer.
     pub(crate) fn compute_and_report(
         &self,
         region: RegionId,
@@ -91,14 +96,16 @@ impl Task<'_> {
     ) -> Result<(), Stop> {
         let whole = self.outputs[0].layout();
         let region = &grid.tile(whole.shape(), self.id.number);
-        let mut outputs = SmallVec::new();
+        // A call pops its outputs off a stack, so the first output goes on last.
+        let mut output_stack = SmallVec::new();
         for output in self.outputs.iter().rev() {
             // SAFETY: the caller promises that this tile is ours alone.
-            outputs.push(unsafe { output.shared_region(region) });
+            output_stack.push(unsafe { output.shared_region(region) });
         }
 
-        let call = Call { isa: self.isa, stage, region, inputs: self.inputs, outputs, scratch };
+        let call =
+            Call { isa: self.isa, stage, region, inputs: self.inputs, output_stack, scratch };
         let share = || volume(region) / whole.len() as f64;
-        self.compute_and_report(RegionId { stage: 0, round: 0 }, share, || stage.compute(call))
+        self.compute_and_report(RegionId::OUTSIDE_CHAIN, share, || stage.compute(call))
     }
 }

@@ -92,6 +92,8 @@ impl Access {
     /// Widens the spans until neither their starts nor their ends ever fall from one task to the
     /// next: each starts as early as any later one, and ends as late as any earlier one.
     fn widen_until_sorted(&mut self) {
+        // Going backwards gives the least start of all later spans. Empty spans at the end keep the
+        // start `usize::MAX`, which sorts them last and overlaps nothing.
         let mut earliest_start = usize::MAX;
         for span in self.task_spans.iter_mut().rev() {
             if span.start < span.end {
@@ -115,7 +117,8 @@ impl Access {
     }
 }
 
-/// The step's access to each operand, but for those in read-only memories, which cannot conflict.
+/// The step's access to each operand. Operands in read-only memories cannot conflict, and are left
+/// out.
 fn accesses_of(step: &Step, first_task: usize, read_only_memories: usize) -> Vec<Access> {
     let tasks = step.work.tasks();
     let inputs = (0..step.inputs.len()).map(Operand::Input);
@@ -185,9 +188,10 @@ fn chain_task_span(
 ) -> Range<usize> {
     let place = place_of(step, operand);
     match schedule.touched_region(task, operand) {
-        // An input with fewer than four axes has the last ones.
+        // The axes of an input of lower rank match the last axes of the region.
         Some(region) => {
-            region_span(place, |axis| region[axis + IMAGE_RANK - place.layout.rank()].clone())
+            let rank = place.layout.rank();
+            region_span(place, |axis| region[axis + IMAGE_RANK - rank].clone())
         }
         None => whole_span(place),
     }

@@ -140,7 +140,8 @@ impl Program {
 /// The addresses of a run's memories.
 struct Memories<'a>(&'a [*mut u8]);
 
-// SAFETY: tasks that share an element through these are ordered, unless both only read it.
+// SAFETY: two tasks that reach the same element through these addresses never run at the same time,
+// unless both only read it.
 unsafe impl Sync for Memories<'_> {}
 
 impl Memories<'_> {
@@ -176,8 +177,9 @@ impl ProgramRun<'_> {
         let mut inputs: SmallVec<[Input<'_>; 3]> = SmallVec::with_capacity(step.inputs.len());
         for (index, place) in step.inputs.iter().enumerate() {
             let address = self.memories.address(place);
-            // SAFETY: this view is only cropped. A stage sees the regions that its task was
-            // ordered by, in which every element is valid and no other task writes.
+            // SAFETY: the stage sees only crops of this view, namely the regions from which the
+            // task's dependencies were found. Their elements are valid, and no other task writes
+            // them meanwhile.
             let view =
                 unsafe { DynView::from_raw(place.element_type, address, place.layout.clone()) };
             inputs.push(Input::new(index, view));

@@ -20,8 +20,8 @@ pub struct Call<'a> {
     pub(crate) region: &'a [Range<usize>],
     /// The inputs, sorted by index. The pieces of one input are in the order of their channels.
     pub(crate) inputs: &'a [Input<'a>],
-    /// The outputs that have not been taken, in reverse order.
-    pub(crate) outputs: SmallVec<[DynViewMut<'a>; 1]>,
+    /// The outputs that have not been taken yet, with the next one at the end.
+    pub(crate) output_stack: SmallVec<[DynViewMut<'a>; 1]>,
     pub(crate) scratch: &'a mut [u8],
 }
 
@@ -109,7 +109,9 @@ impl<'a> Call<'a> {
     /// # Errors
     /// If every output has been taken.
     pub fn any_output(&mut self) -> Result<DynViewMut<'a>> {
-        self.outputs.pop().ok_or_else(|| Error::invalid(self.stage.name(), "no output is left"))
+        self.output_stack
+            .pop()
+            .ok_or_else(|| Error::invalid(self.stage.name(), "no output is left"))
     }
 
     /// Takes the scratch, which is aligned to 64 bytes and holds unspecified values.

@@ -88,7 +88,8 @@ impl Operands {
     }
 }
 
-/// Whether axis 1 is innermost, or there is no such axis to speak of.
+/// Whether axis 1 is innermost. That also counts as true if the axis is missing or has at most one
+/// element.
 pub(super) fn is_channels_last(layout: &Layout) -> bool {
     layout.rank() <= CHANNELS || layout.shape()[CHANNELS] <= 1 || layout.strides()[CHANNELS] == 1
 }

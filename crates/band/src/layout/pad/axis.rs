@@ -101,6 +101,7 @@ impl PaddedAxis {
 
     /// The position of an output within a period that starts at the first kept input.
     fn phase(&self, output: usize, period: usize) -> usize {
+        // This is `output - padding_before` modulo the period, without going below zero.
         (output % period + period - self.padding_before % period) % period
     }
 

@@ -12,7 +12,7 @@ use bandwise_storage::Element;
 
 use super::{Plane, PlaneLayout, PlaneMut, streaming};
 
-/// The bytes of a vector that every CPU has.
+/// The number of bytes in the widest vector that every supported CPU has.
 const SHORT_MOVE: usize = 16;
 
 impl<T: Element> PlaneMut<'_, T> {
@@ -71,8 +71,10 @@ impl<T: Element> PlaneMut<'_, T> {
 
         // All but the last few items are moved a whole vector at a time.
         let spilling_items = items.saturating_sub(SHORT_MOVE.div_ceil(item_bytes));
-        // SAFETY: both planes are dense, and in each a whole move's items follow the spilling ones.
+        // SAFETY: both planes are dense, and each has at least `SHORT_MOVE` more bytes after the
+        // spilling items.
         unsafe {
+            // The arms for common counts pass a constant, so that the compiler unrolls their loops.
             match times {
                 2 => repeat_with_spill(read, write, spilling_items, item_bytes, 2),
                 3 => repeat_with_spill(read, write, spilling_items, item_bytes, 3),
@@ -105,7 +107,8 @@ impl<T: Element> PlaneMut<'_, T> {
         let to = self.layout;
         assert!(from.items == to.items && from.width == to.width, "planes differ in size");
 
-        // Such a source holds a run for each element, as a planar row does for each channel.
+        // If the source's items lie one element apart, it holds a contiguous run for each element
+        // of an item, as a row of a planar image does for each channel.
         let can_interleave = to.is_dense() && from.item_stride == 1;
         let repeats_each_value = can_interleave && from.element_stride == 0;
 
@@ -215,7 +218,7 @@ unsafe fn copy_strided_items<T: Copy>(
 #[inline(always)]
 unsafe fn copy_dense_items<T>(moves: impl Iterator<Item = ItemMove<T>>, width: usize) {
     let bytes = width * size_of::<T>();
-    // SAFETY: the caller's promise, and each arm's size suits the range of bytes that it matches.
+    // SAFETY: the caller vouches for the items, and in each arm `bytes` lies in `SIZE..2 * SIZE`.
     unsafe {
         match bytes {
             1 => copy_short_items::<T, 1>(moves, 1),
@@ -312,8 +315,8 @@ unsafe fn interleave<T: Copy, const WIDTH: usize>(source: Plane<'_, T>, write: *
     }
 }
 
-/// Writes each of `count` elements three times. Four copies take one shuffle, so it writes four,
-/// and the next element's copies cover the spill.
+/// Writes each of `count` elements three times. Making four copies takes only one shuffle, so it
+/// writes four, and the next element's copies overwrite the extra one.
 ///
 /// # Safety
 /// `read` must be valid for `count` elements, and `write` for three times as many, apart from it.

@@ -13,7 +13,8 @@ pub(super) fn copy<T: Element>(target: &mut [T], source: &[T]) {
     struct CacheLine([__m128i; 4]);
 
     assert_eq!(target.len(), source.len());
-    // SAFETY: elements are plain bytes, and each gets those of its twin in `source`.
+    // SAFETY: elements are plain bytes, and each is overwritten with the bytes of the element at
+    // the same index of `source`.
     let (head, lines, tail) = unsafe { target.align_to_mut::<CacheLine>() };
     head.copy_from_slice(&source[..head.len()]);
     tail.copy_from_slice(&source[source.len() - tail.len()..]);

@@ -96,9 +96,9 @@ impl Axis {
             return length * self.input_len as f64 / self.output_len as f64;
         };
 
-        // Scales come from `f32`, where 0.6 is a little over, so 3 / 0.6 would floor to 4. A
-        // quotient within that rounding error of a multiple of one half is taken to be that
-        // multiple.
+        // Scales come from `f32`, in which 0.6 is slightly too large, so 3 / 0.6 would floor to 4
+        // and not to 5. A quotient within that rounding error of a multiple of one half is taken to
+        // be that multiple.
         let quotient = length / scale;
         let nearest_half = (quotient * 2.0).round() / 2.0;
         let tolerance = quotient * f64::from(f32::EPSILON) / 2.0;
@@ -182,16 +182,17 @@ impl Axis {
     /// those outside the input if the options say so.
     fn normalize(&self, first_tap: f64, weights: &mut [f64]) {
         let input = 0.0..self.input_len as f64;
-        let counts =
+        let is_counted =
             |tap: usize| !self.exclude_outside || input.contains(&(first_tap + tap as f64));
 
-        let sum: f64 = (0..weights.len()).filter(|&tap| counts(tap)).map(|tap| weights[tap]).sum();
+        let sum: f64 =
+            (0..weights.len()).filter(|&tap| is_counted(tap)).map(|tap| weights[tap]).sum();
         // A position wholly outside the input keeps its weights, and so the edge's value.
         if sum == 0.0 {
             return;
         }
         for (tap, weight) in weights.iter_mut().enumerate() {
-            *weight = if counts(tap) { *weight / sum } else { 0.0 };
+            *weight = if is_counted(tap) { *weight / sum } else { 0.0 };
         }
     }
 

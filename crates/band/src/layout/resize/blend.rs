@@ -15,7 +15,11 @@ use crate::axes::COLUMNS;
 use crate::layout::plane::{Batch, BatchMut, Plane, PlaneMut, PlaneShape};
 
 /// The most taps that this kernel takes, which are those of a cubic. The ring has as many rows.
-pub(super) const MAX_TAPS: usize = 4;
+pub(super) const MAX_TAPS: usize = CUBIC_TAPS;
+/// The number of taps of a linear interpolation.
+const LINEAR_TAPS: usize = 2;
+/// The number of taps of a cubic interpolation.
+const CUBIC_TAPS: usize = 4;
 /// The most elements in one row of a strip.
 const STRIP_LEN: usize = 1024;
 
@@ -50,7 +54,8 @@ type Ring<T> = [[T; STRIP_LEN]; MAX_TAPS];
 #[repr(align(64))]
 struct Scratch<T> {
     ring: Ring<T>,
-    /// An output row whose own memory is not one run.
+    /// Where an output row is computed if it is not contiguous in the output, before it is copied
+    /// there.
     staged_row: [T; STRIP_LEN],
 }
 
@@ -69,19 +74,19 @@ impl<T: Interpolable> Blend<'_, T> {
         let layout = self.output.layout();
         let [images, channels, ..] = layout.shape;
         let columns = self.request.columns.clone();
-        let group = if layout.is_interleaved() { channels.min(STRIP_LEN) } else { 1 };
-        let strip_width = STRIP_LEN / group;
+        let group_channels = if layout.is_interleaved() { channels.min(STRIP_LEN) } else { 1 };
+        let strip_width = STRIP_LEN / group_channels;
 
         let mut scratch = Scratch {
             ring: [[T::zero(); STRIP_LEN]; MAX_TAPS],
             staged_row: [T::zero(); STRIP_LEN],
         };
         for image in 0..images {
-            for channel in (0..channels).step_by(group) {
+            for channel in (0..channels).step_by(group_channels) {
                 for column in columns.clone().step_by(strip_width) {
                     let strip = Strip {
                         image,
-                        channels: channel..channels.min(channel + group),
+                        channels: channel..channels.min(channel + group_channels),
                         columns: column..columns.end.min(column + strip_width),
                     };
                     self.compute_strip(&strip, &mut scratch);
@@ -146,10 +151,10 @@ impl<T: Interpolable> Blend<'_, T> {
         };
 
         let input_row = InputRow { pixels, channels, left, indices, weights };
-        if taps.per_output() == 2 {
-            input_row.blend::<2>(target);
+        if taps.per_output() == LINEAR_TAPS {
+            input_row.blend::<LINEAR_TAPS>(target);
         } else {
-            input_row.blend::<4>(target);
+            input_row.blend::<CUBIC_TAPS>(target);
         }
     }
 }
@@ -163,10 +168,10 @@ fn blend_down<T: Float>(ring: &Ring<T>, rows: &[u32], weights: Option<&[T]>, tar
         return;
     };
     let weight = |tap: usize| weights[tap];
-    if weights.len() == 2 {
-        blend_runs::<T, 2>(array::from_fn(row), array::from_fn(weight), target);
+    if weights.len() == LINEAR_TAPS {
+        blend_runs::<T, LINEAR_TAPS>(array::from_fn(row), array::from_fn(weight), target);
     } else {
-        blend_runs::<T, 4>(array::from_fn(row), array::from_fn(weight), target);
+        blend_runs::<T, CUBIC_TAPS>(array::from_fn(row), array::from_fn(weight), target);
     }
 }
 
@@ -271,6 +276,7 @@ fn blend_runs<T: Float, const TAPS: usize>(
     weights: [T; TAPS],
     target: &mut [T],
 ) {
+    // Blocks of 16 elements come first, then blocks of 4, and then single elements.
     let done = blend_blocks::<T, TAPS, 16>(sources, weights, target, 0);
     if done < target.len() {
         let done = blend_blocks::<T, TAPS, 4>(sources, weights, target, done);

@@ -324,9 +324,11 @@ impl Stage for Resize {
     fn load(&self, size: &[usize]) -> Load {
         /// What one tap costs in the wide kernel's pass across, which uses no vectors.
         const OPERATIONS_PER_SCALAR_TAP: f64 = 8.0;
+        /// What one output element costs in the nearest and the blending kernel.
+        const OPERATIONS_WITH_FEW_TAPS: f64 = 2.0;
 
         let operations = if self.max_taps() <= blend::MAX_TAPS {
-            2.0
+            OPERATIONS_WITH_FEW_TAPS
         } else {
             let row_taps = self.rows.axis.taps_per_output() as f64;
             let column_taps = self.columns.axis.taps_per_output() as f64;

@@ -14,7 +14,8 @@ use crate::layout::plane::{Batch, BatchMut, Line, PlaneShape};
 
 /// An output of more bytes than this is taken to outgrow a worker's share of the cache.
 const MAX_CACHED_BYTES: usize = 8 << 20;
-/// The shortest row that pays for the wait after writing past the cache.
+/// The shortest row that is written with non-temporal stores. For a shorter one, the fence after
+/// the stores costs more than they save.
 const MIN_STREAMED_ROW_BYTES: usize = 8192;
 /// How many rows ahead the output is prefetched.
 const PREFETCH_ROWS: usize = 2;
@@ -56,11 +57,11 @@ struct Nearest<'a, T> {
     source_rows: &'a [u32],
     /// The column of the whole input behind each column of the output view.
     source_columns: &'a [u32],
-    /// The same columns as runs, if the width grows by a whole factor.
+    /// The `source_columns` as runs of repeated columns, if the width grows by a whole factor.
     repeated_columns: Option<SmallVec<[RepeatedColumns; 3]>>,
     /// The number of channels that are moved together.
-    group: usize,
-    /// Whether copied rows are written past the cache.
+    group_channels: usize,
+    /// Whether copied rows are written with non-temporal stores, which bypass the cache.
     is_streaming: bool,
 }
 
@@ -71,8 +72,8 @@ pub(super) fn compute<T: Element>(
     output: BatchMut<'_, T>,
 ) {
     let [images, channels, height, width] = output.layout().shape;
-    let group = if output.layout().is_interleaved() { channels } else { 1 };
-    let row_bytes = width * group * size_of::<T>();
+    let group_channels = if output.layout().is_interleaved() { channels } else { 1 };
+    let row_bytes = width * group_channels * size_of::<T>();
     let all_bytes = images * channels * height * width * size_of::<T>();
 
     let mut nearest = Nearest {
@@ -82,11 +83,11 @@ pub(super) fn compute<T: Element>(
         source_rows: request.row_taps.indices(request.rows.clone()),
         source_columns: request.column_taps.indices(request.columns.clone()),
         repeated_columns: repeated_columns(request),
-        group,
+        group_channels,
         is_streaming: row_bytes >= MIN_STREAMED_ROW_BYTES && all_bytes > MAX_CACHED_BYTES,
     };
     for image in 0..images {
-        for channel in (0..channels).step_by(group) {
+        for channel in (0..channels).step_by(group_channels) {
             nearest.compute_channels(image, channel);
         }
     }
@@ -128,19 +129,20 @@ impl<T: Element> Nearest<'_, T> {
         }
     }
 
-    /// Prefetches an output row other than the first, unless it will be written past the cache.
+    /// Prefetches an output row other than the first, unless it will be written with non-temporal
+    /// stores.
     #[inline(always)]
     fn prefetch(&self, target: Row) {
         let will_be_streamed = self.is_streaming
             && self.source_rows.get(target.row) == self.source_rows.get(target.row - 1);
         if !will_be_streamed {
-            self.output.prefetch(target.index(0), self.source_columns.len() * self.group);
+            self.output.prefetch(target.index(0), self.source_columns.len() * self.group_channels);
         }
     }
 
     #[inline(always)]
     fn copy_earlier_row(&mut self, target: Row, rows_above: usize) {
-        let shape = PlaneShape::pixels(self.source_columns.len(), self.group);
+        let shape = PlaneShape::pixels(self.source_columns.len(), self.group_channels);
         let (earlier, mut plane) =
             self.output.earlier_row_and_plane(target.index(0), rows_above, shape);
         if self.is_streaming {
@@ -153,9 +155,9 @@ impl<T: Element> Nearest<'_, T> {
     /// Makes an output row from an input row.
     #[inline(always)]
     fn resize_row(&mut self, source: Row, target: Row) {
-        let Self { input, output, source_columns, repeated_columns, group, .. } = self;
+        let Self { input, output, source_columns, repeated_columns, group_channels, .. } = self;
         let [_, left] = self.input_origin;
-        let pixels = |len: usize| PlaneShape::pixels(len, *group);
+        let pixels = |len: usize| PlaneShape::pixels(len, *group_channels);
 
         let Some(runs) = repeated_columns else {
             let whole_row = input.plane(source.index(0), pixels(input.layout().shape[COLUMNS]));
@@ -167,7 +169,7 @@ impl<T: Element> Nearest<'_, T> {
         for &RepeatedColumns { input_start, output_start, len, times } in runs.iter() {
             let read_from = source.index(input_start);
             let write_from = target.index(output_start);
-            if *group == 1 {
+            if *group_channels == 1 {
                 // Each item is one value's copies, which the input gives with a stride of zero.
                 let values = Line::along(COLUMNS, len);
                 let copies = Line::along(COLUMNS, times);

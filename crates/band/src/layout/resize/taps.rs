@@ -30,9 +30,10 @@ pub struct ResizeTaps {
     first_output: usize,
     per_output: usize,
     indices: Vec<u32>,
-    /// The weight of each of `indices`, unless outputs have one tap, which they copy.
+    /// The weight of each of `indices` in `f64`. It is empty if each output is a copy of its one
+    /// tap.
     weights_f64: Vec<f64>,
-    /// The same weights, rounded to `f32`.
+    /// The weights of `weights_f64`, rounded to `f32`.
     weights_f32: Vec<f32>,
     /// The factor, if output `x` is a copy of input `x / factor`.
     pub(super) repeats: Option<usize>,

@@ -10,7 +10,7 @@ use super::taps::Interpolable;
 use crate::layout::plane::{Batch, BatchMut, Plane, PlaneMut, PlaneShape};
 
 /// The most channels of a pixel that are blended together.
-const MAX_GROUP: usize = 16;
+const MAX_GROUP_CHANNELS: usize = 16;
 
 /// Computes a request with any number of taps.
 pub(super) fn compute<T: Interpolable>(
@@ -54,20 +54,23 @@ impl<T: Interpolable> WideBlend<'_, T> {
     fn compute_all(mut self) {
         let request = self.request;
         let [images, all_channels, _, width] = self.output.layout().shape;
-        let group =
-            if self.input.layout().is_interleaved() { all_channels.min(MAX_GROUP) } else { 1 };
+        let group_channels = if self.input.layout().is_interleaved() {
+            all_channels.min(MAX_GROUP_CHANNELS)
+        } else {
+            1
+        };
 
         let column_indices = request.column_taps.indices(request.columns.clone());
         let first_column = column_indices[0] as usize;
         let last_column = column_indices[column_indices.len() - 1] as usize;
         let columns = last_column - first_column + 1;
 
-        let mut blended_row = vec![T::zero(); columns * group];
-        let mut dense_copy = vec![T::zero(); columns * group];
-        let mut output_row = vec![T::zero(); width * group];
+        let mut blended_row = vec![T::zero(); columns * group_channels];
+        let mut dense_copy = vec![T::zero(); columns * group_channels];
+        let mut output_row = vec![T::zero(); width * group_channels];
         for image in 0..images {
-            for first_channel in (0..all_channels).step_by(group) {
-                let channels = group.min(all_channels - first_channel);
+            for first_channel in (0..all_channels).step_by(group_channels) {
+                let channels = group_channels.min(all_channels - first_channel);
                 let stretch = Stretch { image, first_channel, channels, first_column, columns };
                 let blended_row = &mut blended_row[..columns * channels];
                 let dense_copy = &mut dense_copy[..columns * channels];

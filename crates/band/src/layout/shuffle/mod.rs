@@ -65,7 +65,7 @@ impl PixelShuffle {
         let can_grow = |len: usize| {
             len.checked_mul(factor).is_some_and(|grown| isize::try_from(grown).is_ok())
         };
-        // The factor itself grows into the number of pixels in a block.
+        // `can_grow(factor)` checks that a block's `factor * factor` pixels can be counted.
         require!(
             factor != 0 && can_grow(factor) && can_grow(rows) && can_grow(columns),
             "pixel_shuffle",
@@ -241,7 +241,10 @@ impl Stage for PixelShuffle {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(4.0).for_each(size)
+        /// What it costs to move one element between two strided planes.
+        const OPERATIONS_PER_ELEMENT: f64 = 4.0;
+
+        Load::new().operations(OPERATIONS_PER_ELEMENT).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<()> {

@@ -86,16 +86,16 @@ impl Pairing {
     pub(super) fn cover(&self, rectangle: &Rectangle, visit: &mut dyn FnMut(PlanePair)) {
         let [images, channels, ..] = self.wide.layout.shape;
         // If both views keep their channels apart, each channel is finished before the next.
-        let group = if self.is_planar() { 1 } else { channels };
+        let group_channels = if self.is_planar() { 1 } else { channels };
         let row_runs: SmallVec<[BlockRun; 3]> =
             block_runs(rectangle.rows.clone(), self.factor).collect();
         let column_runs: SmallVec<[BlockRun; 3]> =
             block_runs(rectangle.columns.clone(), self.factor).collect();
 
         for image in 0..images {
-            for first_channel in (0..channels).step_by(group) {
+            for first_channel in (0..channels).step_by(group_channels) {
                 for rows in &row_runs {
-                    let channels = first_channel..first_channel + group;
+                    let channels = first_channel..first_channel + group_channels;
                     self.cover_rows(image, channels, rows, &column_runs, visit);
                 }
             }
@@ -164,8 +164,8 @@ impl Pairing {
         }
     }
 
-    /// The planes that start at one channel and one phase of a row, with these lines as their
-    /// items.
+    /// The planes that start at one channel and one phase of a row, with these lines running
+    /// through the elements of each item.
     #[inline]
     fn plane_pair(
         &self,

@@ -20,6 +20,9 @@ const OUTPUT: usize = 0;
 const INPUT: usize = 1;
 const CENTRES: usize = 2;
 
+/// The index of the last of three axes, or of the innermost of three loops.
+const INNERMOST: usize = 2;
+
 /// Evenly spaced windows along one axis of a block.
 ///
 /// Output `o` folds the inputs at `first + o * stride + t * dilation`, for each `t` below `taps`.
@@ -33,12 +36,13 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    /// Whether every tap of some windows, at least one, lies in an axis of `input_len`.
-    fn fit(self, windows: usize, input_len: usize) -> bool {
+    /// Whether all taps of the first `window_count` windows lie in an axis of `input_len`. The
+    /// count must be at least one.
+    fn fit(self, window_count: usize, input_len: usize) -> bool {
         if self.taps == 0 {
             return true;
         }
-        let last_window = self.first.saturating_add((windows - 1).saturating_mul(self.stride));
+        let last_window = self.first.saturating_add((window_count - 1).saturating_mul(self.stride));
         let last_tap = last_window.saturating_add((self.taps - 1).saturating_mul(self.dilation));
         last_tap < input_len
     }
@@ -83,13 +87,13 @@ struct LineStart<T> {
     output: *mut T,
     /// The first tap of the line's first output.
     input: *const T,
-    /// Valid only if the job has centres.
+    /// The centre of the line's first output. It must not be read unless the job has centres.
     centres: *const T,
 }
 
 impl<'a, T: Copy> Taps<'a, T> {
-    /// Describes the job of folding `windows` of `input` into `output`, which is not empty. Any
-    /// `centres` have one element for each index of the last axis.
+    /// Describes the job of folding `windows` of `input` into `output`, which must have at least
+    /// one element. If `centres` is given, it has one element for each index of the last axis.
     ///
     /// # Panics
     /// If a tap lies outside `input`, or the operands' shapes do not match.
@@ -104,10 +108,10 @@ impl<'a, T: Copy> Taps<'a, T> {
         let shape = output.shape();
         assert!(!shape.contains(&0));
         assert!((0..3).all(|axis| axis == windows.axis || shape[axis] == input.shape()[axis]));
-        assert!(centres.is_none_or(|centres| centres.len() == shape[2]));
+        assert!(centres.is_none_or(|centres| centres.len() == shape[INNERMOST]));
         assert!(windows.fit(shape[windows.axis], input.shape()[windows.axis]));
 
-        // These products wrap only where a loop of one step makes them irrelevant.
+        // An offset can wrap only as the stride of a loop that runs once, and is then never used.
         let input_stride = input.strides()[windows.axis];
         let input_offset = |elements: usize| input_stride.wrapping_mul(elements as isize);
 
@@ -117,22 +121,22 @@ impl<'a, T: Copy> Taps<'a, T> {
         });
         loops[windows.axis].strides[INPUT] = input_offset(windows.stride);
         if centres.is_some() {
-            loops[2].strides[CENTRES] = 1;
+            loops[INNERMOST].strides[CENTRES] = 1;
         }
         let windowed = loops[windows.axis];
 
         // Loops that run once go outermost, and the others follow the output's memory.
         loops.sort_by_key(|axis| Reverse((axis.len == 1, axis.distance())));
 
-        let line = loops[2];
+        let line = loops[INNERMOST];
         let line_is_windowed = line.len == windowed.len && line.strides == windowed.strides;
         let reads_every_other = line_is_windowed
             && input_stride == 1
             && windows.stride == 2
             && line.strides[OUTPUT] == 1
             && line.len >= LANES;
-        // The loop for every other element also loads the elements between. Where two lines join,
-        // such an element might not belong to the input.
+        // The loop for a stride of two also loads the elements that it skips. If two lines were
+        // joined, the element between them might not belong to the input, so such lines stay apart.
         if !reads_every_other {
             loops = join_lines(loops);
         }
@@ -157,7 +161,7 @@ impl<'a, T: Copy> Taps<'a, T> {
     /// The innermost loop over outputs.
     #[inline(always)]
     fn line(&self) -> Axis<3> {
-        self.loops[2]
+        self.loops[INNERMOST]
     }
 
     /// Whether each line is contiguous in both the output and the input.

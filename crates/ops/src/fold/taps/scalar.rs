@@ -7,7 +7,8 @@ use bandwise_simd::{LANES, opaque, unindexed};
 use super::{INPUT, OUTPUT, Taps};
 use crate::nest::pieces;
 
-/// The outputs in a strip: so few that their results stay in the L1 cache from tap to tap.
+/// The number of outputs in a strip, which is so small that their results stay in the L1 cache from
+/// tap to tap.
 const STRIP: usize = 512;
 
 /// Sets a strip's results from their first taps, which are `None` if the windows have no taps.
@@ -31,7 +32,7 @@ impl<T: Copy + Default> Taps<'_, T> {
                 }
                 for tap in 0..self.tap_count as isize {
                     let input = line_start.input.wrapping_offset(tap * self.tap_stride);
-                    // SAFETY: these are the loops that `new` checked.
+                    // SAFETY: `Taps::new` checked that the loops reach only valid elements.
                     let values =
                         unsafe { read_strip(input, line.strides[INPUT], &strip, &mut gathered) };
                     if tap == 0 {
@@ -40,7 +41,7 @@ impl<T: Copy + Default> Taps<'_, T> {
                         step(results, values);
                     }
                 }
-                // SAFETY: these are the loops that `new` checked.
+                // SAFETY: `Taps::new` checked that the loops reach only valid elements.
                 unsafe {
                     write_strip(line_start.output, line.strides[OUTPUT], strip.start, results)
                 };
@@ -54,7 +55,7 @@ impl<T: Copy + Default> Taps<'_, T> {
         let line = self.line();
         self.for_each_line(|line_start| {
             for index in 0..line.len as isize {
-                // SAFETY: these are the loops that `new` checked.
+                // SAFETY: `Taps::new` checked that the loops reach only valid elements.
                 unsafe {
                     let output = line_start.output.offset(index * line.strides[OUTPUT]);
                     *output = function(*output);
@@ -77,7 +78,8 @@ impl<T: Copy + Default> Taps<'_, T> {
         self.for_each_line(|line_start| {
             for first in (0..len).step_by(LANES) {
                 let first = first.min(len - LANES);
-                // SAFETY: these are the loops that `new` checked, and their lines are contiguous.
+                // SAFETY: `Taps::new` checked that the loops reach only valid elements, and the
+                // assertion above that their lines are contiguous.
                 unsafe {
                     let output = line_start.output.add(first).cast::<[T; LANES]>();
                     output.write([identity; LANES]);

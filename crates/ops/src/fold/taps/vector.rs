@@ -9,6 +9,10 @@ use crate::nest::pieces;
 
 /// The value of a `STRIDE` parameter which says that the strides are known only at run time.
 const ANY_STRIDE: isize = 0;
+/// The value of a `STRIDE` parameter for a line whose inputs are adjacent.
+const CONTIGUOUS: isize = 1;
+/// The value of a `STRIDE` parameter for a line that reads every other input.
+const EVERY_OTHER: isize = 2;
 
 /// The vectors that are folded side by side, so that their chains of latency overlap.
 const UNROLLED: usize = 4;
@@ -18,7 +22,8 @@ const OUTPUT_PREFETCH_DISTANCE: usize = 1024;
 
 /// Whether an instruction set holds enough whole vectors for the unrolled and the shuffling loops.
 const fn has_many_registers<S: Simd>() -> bool {
-    S::REGISTERS >= 8
+    // A tuning choice: the unrolled loop keeps a result and a tap for each of its vectors.
+    S::REGISTERS >= 2 * UNROLLED
 }
 
 impl Taps<'_, f32> {
@@ -32,13 +37,13 @@ impl Taps<'_, f32> {
 
         if const { S::IS_TUNED } && line.len >= LANES && is_contiguous {
             // SAFETY: the strides and the length have just been checked.
-            unsafe { self.fold_whole_vectors::<S, Op, 1>(simd) };
+            unsafe { self.fold_whole_vectors::<S, Op, CONTIGUOUS>(simd) };
         } else if const { Op::IS_FOR_POOLS && !Op::IS_CENTRED && has_many_registers::<S>() }
             && self.reads_every_other
         {
             // SAFETY: `new` checked the strides and the length, and that the elements between
             // those that are read belong to the input too.
-            unsafe { self.fold_whole_vectors::<S, Op, 2>(simd) };
+            unsafe { self.fold_whole_vectors::<S, Op, EVERY_OTHER>(simd) };
         } else {
             self.for_each_line(always_inline!(|start| {
                 for lanes in pieces(0..line.len, LANES) {
@@ -79,9 +84,9 @@ impl Taps<'_, f32> {
                 }
             }
             while first < len {
-                let inside = first.min(len - LANES);
+                let moved_back = first.min(len - LANES);
                 // SAFETY: the vector lies in the line, whose strides the caller vouches for.
-                unsafe { self.fold_vectors::<S, Op, 1, STRIDE>(simd, start, inside, LANES) };
+                unsafe { self.fold_vectors::<S, Op, 1, STRIDE>(simd, start, moved_back, LANES) };
                 first += LANES;
             }
         }));
@@ -114,8 +119,8 @@ impl Taps<'_, f32> {
             unsafe {
                 let input = start.input.offset(tap * self.tap_stride + offset(INPUT, vector));
                 match STRIDE {
-                    1 => Vector::read(input),
-                    2 => read_every_other(simd, input),
+                    CONTIGUOUS => Vector::read(input),
+                    EVERY_OTHER => read_every_other(simd, input),
                     _ => read_strided(simd, input, strides[INPUT], lanes),
                 }
             }
@@ -127,6 +132,7 @@ impl Taps<'_, f32> {
         }
 
         let mut results = [simd.splat(Op::IDENTITY); VECTORS];
+        // An operation that is not centred ignores these values, and a centred one replaces them.
         let mut centres = results;
         for vector in 0..VECTORS {
             if Op::IS_CENTRED {
@@ -195,7 +201,7 @@ fn prefetch_vectors<const VECTORS: usize>(first: *const f32) {
 /// Reads `lanes` elements that lie `stride` apart.
 ///
 /// # Safety
-/// There must be from 1 to 16 of them, and all must be valid.
+/// `lanes` must be from 1 to 16, and all those elements must be valid.
 #[inline(always)]
 unsafe fn read_strided<S: Simd>(simd: S, first: *const f32, stride: isize, lanes: usize) -> S::F32 {
     if stride == 1 {
@@ -213,7 +219,7 @@ unsafe fn read_strided<S: Simd>(simd: S, first: *const f32, stride: isize, lanes
 /// Writes the first `lanes` lanes of a vector to elements that lie `stride` apart.
 ///
 /// # Safety
-/// There must be at most 16 of them, and all must be valid for writing.
+/// `lanes` must be at most 16, and all those elements must be valid for writing.
 #[inline(always)]
 unsafe fn write_strided<V: F32x16>(vector: V, first: *mut f32, stride: isize, lanes: usize) {
     if stride == 1 {
@@ -235,12 +241,14 @@ unsafe fn write_strided<V: F32x16>(vector: V, first: *mut f32, stride: isize, la
 unsafe fn read_every_other<S: Simd>(simd: S, first: *const f32) -> S::F32 {
     // SAFETY: the token proves the instruction set, and the caller vouches for the elements.
     let low = unsafe { S::F32::read(first) }.to_array();
-    // SAFETY: likewise; this vector starts one element early, so that it ends at the last one.
+    // SAFETY: the token proves the instruction set. This vector holds the elements from 15 to 30,
+    // for which the caller vouches.
     let high = unsafe { S::F32::read(first.add(LANES - 1)) }.to_array();
 
     let mut values = [0.0; LANES];
     for lane in 0..LANES / 2 {
         values[lane] = low[2 * lane];
+        // `high` starts at an odd index, so the wanted elements are in its odd lanes.
         values[lane + LANES / 2] = high[2 * lane + 1];
     }
     simd.load(&values)
