@@ -77,7 +77,8 @@ impl Packer<'_> {
         let packer = Self { columns: LANES, column_stride: 0, ..self };
         match self.lane.group() {
             2 => packer.pack::<2, 1>(panel, |_| [1]),
-            _ => packer.pack::<4, 1>(panel, |_| [1]),
+            4 => packer.pack::<4, 1>(panel, |_| [1]),
+            group => unreachable!("no int8 word has {group} elements"),
         }
     }
 

@@ -92,10 +92,11 @@ impl Panels {
     /// Packs `[columns, ..]` weights of `u8` or `i8`, or of `f32` to be rounded to `bf16`.
     ///
     /// The depth is all the other axes in row-major order, and is cut into runs of `run_len`. Int8
-    /// weights have a zero point for each column.
+    /// weights have a zero point for each column. For `f32` weights, any zero points must be 0.
     ///
     /// # Errors
-    /// If the type or the lengths do not suit, a sum could overflow `i32`, or there is no memory.
+    /// If the type, the lengths or the zero points do not suit, a sum could overflow `i32`, or
+    /// there is no memory.
     pub fn new(
         isa: Isa,
         weights: &DynView<'_>,
@@ -285,6 +286,9 @@ fn check_weights(
             zero_points.len() == columns && are_in_range,
             "each of {columns} columns needs a zero point of {element_type}"
         );
+    } else {
+        let are_all_zero = zero_points.iter().all(|&zero_point| zero_point == 0);
+        require!(are_all_zero, "weights of {element_type} cannot have a zero point other than 0");
     }
     Ok([depth, columns])
 }

@@ -1,5 +1,6 @@
 //! Int8 products against a plain loop.
 
+use bandwise_matmul::low_precision::{Connectivity, Panels};
 use bandwise_matmul::{Byte, PackedBytes};
 use bandwise_simd::Isa;
 use bandwise_view::{Layout, View, ViewMut};
@@ -167,4 +168,17 @@ fn what_does_not_fit_is_refused() {
     assert!(multiply(3, 3, packed.scratch_len(1)).is_err(), "the depth is wrong");
     assert!(multiply(2, 2, packed.scratch_len(1)).is_err(), "the columns are wrong");
     assert!(multiply(2, 3, 10).is_err(), "the scratch is too short");
+}
+
+#[test]
+fn only_int8_weights_have_zero_points() {
+    let weights = View::from_slice(&[1.0f32, 2.0], &[1, 2]).unwrap().into();
+    for isa in Isa::variants() {
+        let pack =
+            |zero_points: &[i32]| Panels::new(isa, &weights, 2, zero_points, Connectivity::Dense);
+        assert!(pack(&[]).is_ok());
+        assert!(pack(&[0]).is_ok());
+        let message = pack(&[3]).unwrap_err().to_string();
+        assert!(message.contains("zero point"), "{message}");
+    }
 }
