@@ -17,7 +17,8 @@ pub(crate) fn inline(graph: &mut GraphProto, functions: &[FunctionProto]) -> Res
     if functions.is_empty() {
         return Ok(());
     }
-    let mut inliner = Inliner { functions: HashMap::new(), copied_bytes: 0, graph_depth: 0 };
+    let mut inliner =
+        Inliner { functions: HashMap::new(), copied_bytes: 0, calls: 0, graph_depth: 0 };
     for function in functions {
         inliner.functions.insert(FunctionId::of_function(function), function);
     }
@@ -55,6 +56,8 @@ struct Inliner<'a> {
     /// An estimate of the memory that inlining has taken so far. It is limited, because nested
     /// calls can grow a model exponentially.
     copied_bytes: usize,
+    /// The number of calls that have been inlined so far.
+    calls: usize,
     /// The number of graphs that enclose the node which is being inlined.
     graph_depth: usize,
 }
@@ -120,10 +123,10 @@ impl Inliner<'_> {
         self.charge(texts_bytes(&function.inputs) + texts_bytes(&function.outputs))?;
         self.charge(size_of::<NodeProto>() + size_of_val(function.opsets.as_slice()))?;
 
-        // The count grows with every call, which makes the prefix unique. A random operator without
-        // a seed draws by its result's name, so a change in how bytes are counted changes its
-        // numbers.
-        let prefix = format!("{name:.64}@{}", self.copied_bytes);
+        // The call's number makes the prefix unique. A random operator without a seed draws by its
+        // result's name, so the prefix must be the same on every machine.
+        self.calls += 1;
+        let prefix = format!("{name:.64}@{}", self.calls);
         let actual_names = bind_names(caller, function, nodes);
         let call = Call { caller, function, actual_names, prefix };
         for template in &function.nodes {

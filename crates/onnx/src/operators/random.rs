@@ -167,7 +167,7 @@ fn dropout_ratio(context: &mut ImportContext, training_mode: Value) -> Result<Va
 }
 
 /// Takes a node's seed as its stream. Without one, the stream is a hash of the name of the node's
-/// result, which no other node has.
+/// result.
 fn read_stream(node: &mut Node) -> Result<u64> {
     // Only Dropout's seed is an integer.
     let seed = if node.proto.op_type == "Dropout" {
@@ -179,7 +179,12 @@ fn read_stream(node: &mut Node) -> Result<u64> {
         return Ok(seed);
     }
     let result_name = node.proto.outputs.iter().find(|name| !name.is_empty());
-    Ok(fnv1a(result_name.map_or("", String::as_str)))
+    let result_name = result_name.map_or("", String::as_str);
+
+    // Sibling subgraphs may use the same names, and their numbers must still be independent.
+    let uses = node.translation.random_results.entry(result_name.to_owned()).or_default();
+    *uses += 1;
+    if *uses == 1 { Ok(fnv1a(result_name)) } else { Ok(fnv1a(&format!("{result_name}\0{uses}"))) }
 }
 
 /// The 64-bit FNV-1a hash. Unlike the standard library's hash, no release of Rust can change it.

@@ -74,6 +74,25 @@ fn two_nodes_draw_different_numbers() {
     assert!(gaps.iter().filter(|&&gap| gap == 0.0).count() < 4);
 }
 
+#[test]
+fn sibling_loops_with_the_same_names_draw_different_numbers() {
+    let body = || {
+        graph(
+            &[port("iteration", INT64, None), port("going", BOOL, None)],
+            &[node("RandomUniformLike", "x", "drawn")],
+            &[port("going", BOOL, None), port("drawn", FLOAT, None)],
+        )
+    };
+    let nodes = [
+        node("Loop", "three", "a").with_graph("body", body()),
+        node("Loop", "three", "b").with_graph("body", body()),
+        node("Sub", "a b", "y"),
+    ];
+    let model = load(&net(17, nodes).ints("three", &[3]), 0);
+    let gaps = sample(&model, &RunOptions::new()).bits;
+    assert!(gaps.iter().filter(|&&gap| gap == 0).count() < 4);
+}
+
 /// The bits of one run's output, with the run's number.
 #[derive(Debug, PartialEq)]
 struct Sample {
