@@ -28,9 +28,41 @@ pub trait Element:
 {
     /// This type, as a value.
     const TYPE: ElementType;
+
+    /// Puts a value into this type's variant of [`AnyOf`].
+    fn into_variant<F: Family>(value: F::Of<Self>) -> AnyOf<F>;
+
+    /// The value in this type's variant of [`AnyOf`], or `None` if `any` is another variant.
+    fn in_variant<F: Family>(any: &AnyOf<F>) -> Option<&F::Of<Self>>;
 }
 
-/// Declares [`ElementType`] and implements [`Element`], from one list of variants and Rust types.
+/// A type that is generic over its element type, such as a tensor, as a parameter of [`AnyOf`].
+///
+/// ```
+/// use bandwise_storage::{AnyOf, Element, Family};
+///
+/// struct Vectors;
+///
+/// impl Family for Vectors {
+///     type Of<T: Element> = Vec<T>;
+/// }
+///
+/// fn any_vector<T: Element>(vector: Vec<T>) -> AnyOf<Vectors> {
+///     T::into_variant(vector)
+/// }
+///
+/// let any = any_vector(vec![1u8, 2]);
+/// assert!(matches!(any, AnyOf::U8(_)));
+/// assert_eq!(u8::in_variant(&any), Some(&vec![1, 2]));
+/// assert_eq!(f32::in_variant(&any), None);
+/// ```
+pub trait Family {
+    /// The family's type for elements of `T`.
+    type Of<T: Element>;
+}
+
+/// Declares [`ElementType`] and [`AnyOf`], and implements [`Element`], from one list of variants
+/// and Rust types.
 macro_rules! elements {
     ($($variant:ident: $element:ident),*) => {
         /// The type of a tensor's elements, as a value. It prints as the Rust type's name.
@@ -39,6 +71,18 @@ macro_rules! elements {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum ElementType {
             $(#[doc = concat!("`", stringify!($element), "`")] $variant,)*
+        }
+
+        /// A value of a [`Family`] whose element type is known only at run time.
+        ///
+        /// Generic code cannot name the variant for its `T`, so it goes through
+        /// [`Element::into_variant`] and [`Element::in_variant`].
+        #[derive(Debug, Clone)]
+        pub enum AnyOf<F: Family> {
+            $(
+                #[doc = concat!("A value with elements of `", stringify!($element), "`.")]
+                $variant(F::Of<$element>),
+            )*
         }
 
         impl ElementType {
@@ -64,6 +108,17 @@ macro_rules! elements {
             impl sealed::Sealed for $element {}
             impl Element for $element {
                 const TYPE: ElementType = ElementType::$variant;
+
+                fn into_variant<F: Family>(value: F::Of<Self>) -> AnyOf<F> {
+                    AnyOf::$variant(value)
+                }
+
+                fn in_variant<F: Family>(any: &AnyOf<F>) -> Option<&F::Of<Self>> {
+                    match any {
+                        AnyOf::$variant(value) => Some(value),
+                        _ => None,
+                    }
+                }
             }
         )*
     };

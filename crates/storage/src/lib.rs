@@ -31,7 +31,7 @@ mod shared;
 
 pub use block::ALIGNMENT;
 pub use buffer::{Buffer, release_spare_memory};
-pub use element::{Element, ElementType};
+pub use element::{AnyOf, Element, ElementType, Family};
 pub use error::Error;
 pub use half::{bf16, f16};
 pub use scratch::{Scratch, ScratchPool};

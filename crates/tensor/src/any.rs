@@ -1,8 +1,6 @@
 //! Tensors whose element type is known only at run time.
 
-use std::any::Any;
-
-use bandwise_storage::{Buffer, Element, ElementType, bf16, f16, with_element_type};
+use bandwise_storage::{AnyOf, Buffer, Element, ElementType, Family, with_element_type};
 use bandwise_view::Layout;
 
 use crate::error::{or_panic, wrong_type};
@@ -23,75 +21,42 @@ use crate::{AnyView, AnyViewMut, Error, Executor, Result, Tensor};
 #[derive(Clone)]
 pub struct AnyTensor(
     // The box keeps each of a graph's many values small, whether or not it holds a constant.
-    Box<Typed>,
+    Box<AnyOf<Tensors>>,
 );
 
-/// A tensor, with a variant for each [`ElementType`].
+/// The family of all [`Tensor`] types.
 #[derive(Clone)]
-enum Typed {
-    F32(Tensor<f32>),
-    F64(Tensor<f64>),
-    F16(Tensor<f16>),
-    BF16(Tensor<bf16>),
-    I8(Tensor<i8>),
-    I16(Tensor<i16>),
-    I32(Tensor<i32>),
-    I64(Tensor<i64>),
-    U8(Tensor<u8>),
-    U16(Tensor<u16>),
-    U32(Tensor<u32>),
-    U64(Tensor<u64>),
-    Bool(Tensor<bool>),
+struct Tensors;
+
+impl Family for Tensors {
+    type Of<T: Element> = Tensor<T>;
 }
 
-/// Matches a [`Typed`], and evaluates `$body` with `$tensor` bound to the tensor in its variant.
+/// Matches an [`AnyOf`], and evaluates `$body` with `$tensor` bound to the tensor in its variant.
 macro_rules! with_tensor {
-    ($typed:expr, $tensor:ident => $body:expr) => {
-        match $typed {
-            Typed::F32($tensor) => $body,
-            Typed::F64($tensor) => $body,
-            Typed::F16($tensor) => $body,
-            Typed::BF16($tensor) => $body,
-            Typed::I8($tensor) => $body,
-            Typed::I16($tensor) => $body,
-            Typed::I32($tensor) => $body,
-            Typed::I64($tensor) => $body,
-            Typed::U8($tensor) => $body,
-            Typed::U16($tensor) => $body,
-            Typed::U32($tensor) => $body,
-            Typed::U64($tensor) => $body,
-            Typed::Bool($tensor) => $body,
+    ($any:expr, $tensor:ident => $body:expr) => {
+        match $any {
+            AnyOf::F32($tensor) => $body,
+            AnyOf::F64($tensor) => $body,
+            AnyOf::F16($tensor) => $body,
+            AnyOf::BF16($tensor) => $body,
+            AnyOf::I8($tensor) => $body,
+            AnyOf::I16($tensor) => $body,
+            AnyOf::I32($tensor) => $body,
+            AnyOf::I64($tensor) => $body,
+            AnyOf::U8($tensor) => $body,
+            AnyOf::U16($tensor) => $body,
+            AnyOf::U32($tensor) => $body,
+            AnyOf::U64($tensor) => $body,
+            AnyOf::Bool($tensor) => $body,
         }
     };
 }
 
 impl<T: Element> From<Tensor<T>> for AnyTensor {
     fn from(tensor: Tensor<T>) -> Self {
-        Self(Box::new(match T::TYPE {
-            ElementType::F32 => Typed::F32(concrete(tensor)),
-            ElementType::F64 => Typed::F64(concrete(tensor)),
-            ElementType::F16 => Typed::F16(concrete(tensor)),
-            ElementType::BF16 => Typed::BF16(concrete(tensor)),
-            ElementType::I8 => Typed::I8(concrete(tensor)),
-            ElementType::I16 => Typed::I16(concrete(tensor)),
-            ElementType::I32 => Typed::I32(concrete(tensor)),
-            ElementType::I64 => Typed::I64(concrete(tensor)),
-            ElementType::U8 => Typed::U8(concrete(tensor)),
-            ElementType::U16 => Typed::U16(concrete(tensor)),
-            ElementType::U32 => Typed::U32(concrete(tensor)),
-            ElementType::U64 => Typed::U64(concrete(tensor)),
-            ElementType::Bool => Typed::Bool(concrete(tensor)),
-        }))
+        Self(Box::new(T::into_variant(tensor)))
     }
-}
-
-/// Names the element type of a generic tensor, once `T::TYPE` has shown it to be `U`.
-///
-/// The compiler does not learn from such a match that `T` is `U`. [`Any`] is the safe way to tell
-/// it.
-fn concrete<T: Element, U: Element>(tensor: Tensor<T>) -> Tensor<U> {
-    let tensor: &mut dyn Any = &mut Some(tensor);
-    tensor.downcast_mut().and_then(Option::take).expect("each `ElementType` names one Rust type")
 }
 
 impl AnyTensor {
@@ -191,9 +156,7 @@ impl AnyTensor {
     /// # Errors
     /// If it holds another type.
     pub fn typed<T: Element>(&self) -> Result<&Tensor<T>> {
-        // As in `concrete`, only `Any` can tell the compiler that the variant's type is `T`.
-        let tensor: &dyn Any = with_tensor!(&*self.0, tensor => tensor);
-        tensor.downcast_ref().ok_or_else(|| wrong_type::<T>(self.element_type()))
+        T::in_variant(&self.0).ok_or_else(|| wrong_type::<T>(self.element_type()))
     }
 
     /// Takes the tensor with its element type.

@@ -1,6 +1,6 @@
 //! Making tensors, and their behaviour as values.
 
-use bandwise_storage::{ElementType, f16};
+use bandwise_storage::{ElementType, f16, with_element_type};
 use bandwise_tensor::prelude::*;
 use bandwise_tensor::stages::PadValue;
 use bandwise_tensor::{AnyTensor, AnyView, Error, Executor};
@@ -71,6 +71,23 @@ fn type_erased_tensors_keep_their_type_and_bytes() {
     any.as_bytes_mut().unwrap().copy_from_slice(&f16::from_f32(1.5).to_ne_bytes());
     assert_refused(any.view().typed::<u16>(), &["u16", "f16"]);
     assert_eq!(any.cast(ElementType::F64).unwrap(), Tensor::from([1.5f64]).into());
+}
+
+#[test]
+fn a_type_erased_tensor_gives_back_only_its_own_type() -> Result<(), Error> {
+    for &held in ElementType::ALL {
+        let any = with_element_type!(held, T => AnyTensor::from(Tensor::<T>::zeros(&[2])?));
+        assert_eq!(any.element_type(), held);
+        for &asked in ElementType::ALL {
+            let len = with_element_type!(asked, T => any.typed::<T>().map(Tensor::len));
+            if asked == held {
+                assert_eq!(len, Ok(2));
+            } else {
+                assert_eq!(len, Err(Error::WrongType { expected: asked, found: held }));
+            }
+        }
+    }
+    Ok(())
 }
 
 #[test]
