@@ -41,14 +41,15 @@
 //!
 //! # Specialised kernels
 //!
-//! Except for those of [`quantization`], these take row-major operands; [`copy()`] makes any view
-//! so. Many compute only some consecutive rows of their result in a call, so that threads can share
-//! the work.
+//! Those of [`scan`] and [`quantization`] take any strides, as do gather, scatter, one-hot, top-k
+//! and selection by a mask. The others take row-major operands; [`copy()`] makes any view so. Many
+//! compute only some consecutive rows of their result in a call, so that threads can share the
+//! work.
 //!
 //! | Module | Kernels |
 //! |---|---|
-//! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [triangles of matrices](indexing::Triangle) |
-//! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [`nonzero`](selection::nonzero) |
+//! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [`one_hot`](indexing::one_hot), [triangles of matrices](indexing::Triangle) |
+//! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [elements that are not zero](selection::nonzero_of_view), [`masked_select`](selection::masked_select) |
 //! | [`scan`] | [Cumulative](scan::Cumulative) sums, products and log-sum-exps |
 //! | [`sliding`] | [Max-pool indices](sliding::SlidingWindows::argmax) and [col2im](sliding::SlidingWindows::fold), over any number of axes |
 //! | [`sampling`] | [Grid sampling](sampling::GridSample), [RoI align](sampling::RoiAlign), [RoI max pool](sampling::RoiMaxPool), the [inputs of a deformable convolution](sampling::Deformation) |
@@ -80,6 +81,7 @@ mod elementary;
 mod erased;
 mod error;
 mod fold;
+mod lines;
 mod map;
 mod mask;
 mod nest;

@@ -1,10 +1,13 @@
 //! Picking elements by their indices.
 
-use bandwise_view::{DynView, DynViewMut, Shape, with_bits};
+use std::cell::Cell;
+
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut, with_bits};
 
 use super::index::{flat_position, position, shape_of_slices};
-use crate::checks::{check_axis, check_shape, check_type, product};
+use crate::checks::{check_axis, check_shape, check_type};
 use crate::error::{Result, refuse};
+use crate::lines::{Line, Plane, Planes};
 
 const OPERATION: &str = "gather";
 
@@ -50,8 +53,8 @@ impl Gather {
     /// Picks from `data`, which may hold any type, into `output`.
     ///
     /// # Errors
-    /// If a view is not row-major, the shapes do not fit each other, `indices` does not hold `i64`,
-    /// `output` differs in type from `data`, or an index that is used is out of range.
+    /// If the shapes do not fit each other, `indices` does not hold `i64`, `output` differs in type
+    /// from `data`, or an index that is used is out of range.
     pub fn compute(
         self,
         data: DynView<'_>,
@@ -66,11 +69,9 @@ impl Gather {
         let data = data.bits();
         with_bits!(data.element_type(), T => {
             let operands = Operands::<T> {
-                data: data.elements()?,
-                data_shape: data.shape(),
-                indices: indices.elements()?,
-                index_shape: indices.shape(),
-                output: output.bits().into_elements()?,
+                data: data.typed()?,
+                indices: indices.typed()?,
+                output: output.bits().typed()?,
             };
             operands.gather(self)
         })
@@ -105,11 +106,9 @@ impl Gather {
 /// Around an indexed axis, the data is a stack of planes. A plane has a row for each index of that
 /// axis, and a row holds all the later axes.
 struct Operands<'a, T> {
-    data: &'a [T],
-    data_shape: &'a [usize],
-    indices: &'a [i64],
-    index_shape: &'a [usize],
-    output: &'a mut [T],
+    data: View<'a, T>,
+    indices: View<'a, i64>,
+    output: ViewMut<'a, T>,
 }
 
 impl<T: Copy> Operands<'_, T> {
@@ -124,72 +123,109 @@ impl<T: Copy> Operands<'_, T> {
         }
     }
 
-    fn pick_slices(self, axis: usize) -> Result<()> {
-        let rows = self.data_shape[axis];
-        let row_len = product(&self.data_shape[axis + 1..]);
-        let plane_len = rows * row_len;
+    fn pick_slices(mut self, axis: usize) -> Result<()> {
+        let indices = Line::of_input(&self.indices);
+        let data_planes = Planes::of_input(&self.data, axis..axis + 1);
+        let output_planes = Planes::of_output(&mut self.output, axis..axis + self.indices.rank());
 
-        let output_planes = self.output.chunks_exact_mut(self.indices.len() * row_len);
-        for (plane_index, output_plane) in output_planes.enumerate() {
-            let plane = &self.data[plane_index * plane_len..][..plane_len];
-            if row_len == 1 {
-                pick_from_run(plane, self.indices, output_plane)?;
+        for plane in 0..output_planes.count() {
+            let data = data_planes.plane(plane);
+            let output = output_planes.plane(plane);
+            if data.column_count() == 1 {
+                pick_from_line(&data.column(0), &indices, &output.column(0))?;
                 continue;
             }
-            for (output_row, &index) in output_plane.chunks_exact_mut(row_len).zip(self.indices) {
-                output_row.copy_from_slice(&plane[position(index, rows)? * row_len..][..row_len]);
+            for (row, &index) in indices.iter().enumerate() {
+                output.row(row).copy_from(&data.row(position(index, data.row_count())?));
             }
         }
         Ok(())
     }
 
-    fn pick_elements(self, axis: usize) -> Result<()> {
-        let rows = self.data_shape[axis];
-        let row_len = product(&self.data_shape[axis + 1..]);
-        let plane_len = rows * row_len;
+    fn pick_elements(mut self, axis: usize) -> Result<()> {
+        let data_planes = Planes::of_input(&self.data, axis..axis + 1);
+        let index_planes = Planes::of_input(&self.indices, axis..axis + 1);
+        let output_planes = Planes::of_output(&mut self.output, axis..axis + 1);
 
-        let output_plane_len = self.index_shape[axis] * row_len;
-        let output_planes = self.output.chunks_exact_mut(output_plane_len);
-        let index_planes = self.indices.chunks_exact(output_plane_len);
-        for (plane_index, (output_plane, indices)) in output_planes.zip(index_planes).enumerate() {
-            let plane = &self.data[plane_index * plane_len..][..plane_len];
-            if row_len == 1 {
-                pick_from_run(plane, indices, output_plane)?;
+        for plane in 0..output_planes.count() {
+            let data = data_planes.plane(plane);
+            let indices = index_planes.plane(plane);
+            let output = output_planes.plane(plane);
+            if data.column_count() == 1 {
+                pick_from_line(&data.column(0), &indices.column(0), &output.column(0))?;
                 continue;
             }
-            let output_rows = output_plane.chunks_exact_mut(row_len);
-            for (output_row, index_row) in output_rows.zip(indices.chunks_exact(row_len)) {
-                for (column, (result, &index)) in output_row.iter_mut().zip(index_row).enumerate() {
-                    *result = plane[position(index, rows)? * row_len + column];
-                }
+            for row in 0..output.row_count() {
+                pick_from_each_column(&data, &indices.row(row), &output.row(row))?;
             }
         }
         Ok(())
     }
 
-    fn pick_by_coordinates(self, batch_axes: usize) -> Result<()> {
-        let last_axis = self.index_shape.len() - 1;
-        let coordinate_count = self.index_shape[last_axis];
-        let slices_per_sample = product(&self.index_shape[batch_axes..last_axis]);
-        let sample_shape = &self.data_shape[batch_axes..];
-        let sample_len = product(sample_shape);
-        let slice_len = product(&sample_shape[coordinate_count..]);
+    /// Each sample of the batch is one plane, and each list of coordinates one row of the indices.
+    fn pick_by_coordinates(mut self, batch_axes: usize) -> Result<()> {
+        let last_axis = self.indices.rank() - 1;
+        let indexed_axes = batch_axes..batch_axes + self.indices.shape()[last_axis];
+        let indexed_shape = &self.data.shape()[indexed_axes.clone()];
+        let data_planes = Planes::of_input(&self.data, indexed_axes);
+        let index_planes = Planes::of_input(&self.indices, batch_axes..last_axis);
+        let output_planes = Planes::of_output(&mut self.output, batch_axes..last_axis);
 
-        for (slice_index, slice) in self.output.chunks_exact_mut(slice_len).enumerate() {
-            let coordinates = &self.indices[slice_index * coordinate_count..][..coordinate_count];
-            let sample_start = slice_index / slices_per_sample * sample_len;
-            let start = sample_start + flat_position(coordinates, sample_shape)? * slice_len;
-            slice.copy_from_slice(&self.data[start..][..slice_len]);
+        for sample in 0..output_planes.count() {
+            let data = data_planes.plane(sample);
+            let indices = index_planes.plane(sample);
+            let output = output_planes.plane(sample);
+            for row in 0..output.row_count() {
+                let picked = flat_position(&indices.row(row), indexed_shape)?;
+                output.row(row).copy_from(&data.row(picked));
+            }
         }
         Ok(())
     }
 }
 
-/// Picks single elements from a contiguous run, which is much faster than copying rows of one.
-#[inline]
-fn pick_from_run<T: Copy>(run: &[T], indices: &[i64], output: &mut [T]) -> Result<()> {
-    for (result, &index) in output.iter_mut().zip(indices) {
-        *result = run[position(index, run.len())?];
+/// Picks single elements from one line, which is much faster than copying rows of one.
+#[inline(always)]
+fn pick_from_line<T: Copy>(
+    data: &Line<'_, T>,
+    indices: &Line<'_, i64>,
+    output: &Line<'_, Cell<T>>,
+) -> Result<()> {
+    if let Some(data) = data.as_slice()
+        && let Some(indices) = indices.as_slice()
+        && let Some(output) = output.as_slice()
+    {
+        for (result, &index) in output.iter().zip(indices) {
+            result.set(data[position(index, data.len())?]);
+        }
+    } else {
+        for (result, &index) in output.iter().zip(indices.iter()) {
+            result.set(*data.element(position(index, data.len())?));
+        }
+    }
+    Ok(())
+}
+
+/// Fills one row of the output. Each element comes from its own column, at the row of its index.
+#[inline(always)]
+fn pick_from_each_column<T: Copy>(
+    data: &Plane<'_, T>,
+    indices: &Line<'_, i64>,
+    output: &Line<'_, Cell<T>>,
+) -> Result<()> {
+    let rows = data.row_count();
+    let row_len = data.column_count();
+    if let Some(data) = data.as_slice()
+        && let Some(indices) = indices.as_slice()
+        && let Some(output) = output.as_slice()
+    {
+        for (column, (result, &index)) in output.iter().zip(indices).enumerate() {
+            result.set(data[position(index, rows)? * row_len + column]);
+        }
+    } else {
+        for (column, (result, &index)) in output.iter().zip(indices.iter()).enumerate() {
+            result.set(*data.row(position(index, rows)?).element(column));
+        }
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use bandwise_view::Shape;
 
 use crate::error::{Error, Result, invalid, refuse};
+use crate::lines::Line;
 
 /// The position that `index` means on an axis of `size`. A negative index counts from the end.
 ///
@@ -22,10 +23,11 @@ fn out_of_range(index: i64, size: usize) -> Error {
     invalid("index", format_args!("index {index} is out of range for an axis of size {size}"))
 }
 
-/// The row-major position of `coordinates` among as many leading axes of `shape`.
-pub(super) fn flat_position(coordinates: &[i64], shape: &[usize]) -> Result<usize> {
+/// The row-major position of `coordinates` in a `shape` of as many axes.
+#[inline(always)]
+pub(super) fn flat_position(coordinates: &Line<'_, i64>, shape: &[usize]) -> Result<usize> {
     let mut flat = 0;
-    for (&index, &size) in coordinates.iter().zip(shape) {
+    for (&size, &index) in shape.iter().zip(coordinates.iter()) {
         flat = flat * size + position(index, size)?;
     }
     Ok(flat)

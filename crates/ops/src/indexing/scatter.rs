@@ -1,11 +1,16 @@
 //! Placing elements by their indices.
 
+use std::cell::Cell;
+
+use bandwise_simd::Isa;
 use bandwise_storage::Element;
-use bandwise_view::{DynView, DynViewMut, Shape, with_bits};
+use bandwise_view::{DynView, DynViewMut, Layout, Shape, Strides, View, ViewMut, with_bits};
 
 use super::index::{flat_position, position, shape_of_slices};
-use crate::checks::{check_axis, check_shape, check_type, product};
+use crate::checks::{check_axis, check_shape, check_type};
+use crate::copy::copy;
 use crate::error::{Result, refuse};
+use crate::lines::{AxisGroup, Line, Plane};
 use crate::number::{Arithmetic, with_number};
 use crate::reduction::Reduction;
 
@@ -32,9 +37,9 @@ impl Scatter {
     /// Updates land in order, so the result is the same on every run even where indices repeat.
     ///
     /// # Errors
-    /// If a view is not row-major, the shapes do not fit each other, `indices` does not hold `i64`,
-    /// the other views differ in type, an index is out of range, or the reduction is a sum of
-    /// squares or is not of numbers.
+    /// If the shapes do not fit each other, `indices` does not hold `i64`, the other views differ
+    /// in type, an index is out of range, or the reduction is a sum of squares or is not of
+    /// numbers.
     pub fn compute(
         self,
         reduction: Option<Reduction>,
@@ -49,17 +54,21 @@ impl Scatter {
         let update_shape = self.update_shape(data.shape(), indices.shape())?;
         check_shape(OPERATION, "updates", updates.shape(), &update_shape)?;
         check_shape(OPERATION, "output", output.shape(), data.shape())?;
-        let targets = Targets::new(self, data.shape(), &indices)?;
+        let targets = Targets {
+            scatter: self,
+            data_shape: Shape::from_slice(data.shape()),
+            indices: indices.typed()?,
+        };
 
         let Some(reduction) = reduction else {
             // Replacing only moves bits, so one loop serves all the types of a size.
             return with_bits!(element_type, T => {
-                Operands::<T>::new(&data.clone().bits(), &updates.bits(), output.bits())?
+                Operands::<T>::new(data.bits(), updates.bits(), output.bits())?
                     .combine(&targets, |_, update| update)
             });
         };
         with_number!(OPERATION, element_type, T => {
-            Operands::<T>::new(&data, &updates, output)?.reduce(&targets, reduction)
+            Operands::<T>::new(data, updates, output)?.reduce(&targets, reduction)
         })
     }
 
@@ -81,102 +90,121 @@ impl Scatter {
     }
 }
 
-/// Where each update lands in the data. An update is one element or one slice.
+/// Where each update lands in the data.
+///
+/// An update is one element or one slice. The updates and the data are both seen as matrices with
+/// rows of that size, so each update is a row of one, and lands on a row of the other.
 struct Targets<'a> {
     scatter: Scatter,
-    data_shape: &'a [usize],
-    indices: &'a [i64],
-    index_shape: &'a [usize],
-    /// The number of elements in one update.
-    update_len: usize,
+    data_shape: Shape,
+    /// The indices, whose shape has been checked.
+    indices: View<'a, i64>,
 }
 
-impl<'a> Targets<'a> {
-    /// Takes indices whose shape has been checked.
-    fn new(scatter: Scatter, data_shape: &'a [usize], indices: &'a DynView<'_>) -> Result<Self> {
-        let index_shape = indices.shape();
-        let update_len = match scatter {
-            Scatter::Elements { .. } => 1,
-            Scatter::Coordinates => product(&data_shape[coordinate_count(index_shape)..]),
-        };
-        Ok(Self { scatter, data_shape, indices: indices.elements()?, index_shape, update_len })
-    }
+/// The row of one update, in the data and among the updates. It sorts by those, in that order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Landing {
+    target: usize,
+    source: usize,
+}
 
-    /// The row-major position in the data at which an update starts.
-    fn start(&self, update: usize) -> Result<usize> {
+impl Targets<'_> {
+    /// The number of leading axes that count the rows of the data.
+    fn data_row_axes(&self) -> usize {
         match self.scatter {
-            Scatter::Elements { axis } => self.element_position(update, axis),
-            Scatter::Coordinates => {
-                let count = coordinate_count(self.index_shape);
-                let coordinates = &self.indices[update * count..][..count];
-                Ok(flat_position(coordinates, self.data_shape)? * self.update_len)
-            }
+            Scatter::Elements { .. } => self.data_shape.len(),
+            Scatter::Coordinates => self.indices.shape()[self.indices.rank() - 1],
         }
     }
 
-    /// An element lands at its own coordinates among the updates, but for its index along one axis.
-    fn element_position(&self, update: usize, indexed_axis: usize) -> Result<usize> {
-        let mut rest = update;
-        let mut stride = 1;
-        let mut flat = 0;
-        let axes = self.index_shape.iter().zip(self.data_shape).enumerate();
-        for (axis, (&index_len, &data_len)) in axes.rev() {
-            let coordinate = if axis == indexed_axis {
-                position(self.indices[update], data_len)?
-            } else {
-                rest % index_len
-            };
-            flat += coordinate * stride;
-            rest /= index_len;
-            stride *= data_len;
+    /// The number of leading axes that count the updates.
+    fn update_row_axes(&self) -> usize {
+        match self.scatter {
+            Scatter::Elements { .. } => self.indices.rank(),
+            Scatter::Coordinates => self.indices.rank() - 1,
         }
-        Ok(flat)
-    }
-}
-
-/// The number of coordinates in each list, which is the length of the indices' last axis.
-fn coordinate_count(index_shape: &[usize]) -> usize {
-    index_shape[index_shape.len() - 1]
-}
-
-/// The elements of a scatter's checked operands.
-struct Operands<'a, T> {
-    data: &'a [T],
-    updates: &'a [T],
-    output: &'a mut [T],
-}
-
-impl<'a, T: Element> Operands<'a, T> {
-    fn new(data: &DynView<'a>, updates: &DynView<'a>, output: DynViewMut<'a>) -> Result<Self> {
-        Ok(Self {
-            data: data.elements()?,
-            updates: updates.elements()?,
-            output: output.into_elements()?,
-        })
     }
 
-    /// Copies the data, and replaces each element that an update lands on by
-    /// `combine(old, update)`.
-    fn combine(self, targets: &Targets<'_>, combine: fn(T, T) -> T) -> Result<()> {
-        self.output.copy_from_slice(self.data);
-        if self.updates.is_empty() {
-            return Ok(());
+    /// Calls `land` for each update, in order.
+    fn for_each(&self, land: impl FnMut(Landing)) -> Result<()> {
+        match self.scatter {
+            Scatter::Elements { axis } => self.for_each_element(axis, land),
+            Scatter::Coordinates => self.for_each_slice(land),
         }
-        for (index, update) in self.updates.chunks_exact(targets.update_len).enumerate() {
-            let target = &mut self.output[targets.start(index)?..];
-            for (old, &new) in target.iter_mut().zip(update) {
-                *old = combine(*old, new);
-            }
+    }
+
+    /// An element lands at its own coordinates among the updates, but for its index along `axis`.
+    fn for_each_element(&self, axis: usize, mut land: impl FnMut(Landing)) -> Result<()> {
+        // With these strides, an update's coordinates lead to the row-major position in the data
+        // at which it would land if its index were zero.
+        let mut strides = Strides::from_slice(Layout::row_major(&self.data_shape)?.strides());
+        let axis_stride = strides[axis] as usize;
+        strides[axis] = 0;
+        let line_starts = AxisGroup::new(self.indices.shape(), &strides).offsets();
+
+        let axis_len = self.data_shape[axis];
+        let indices = Line::of_input(&self.indices);
+        for (source, (&index, line_start)) in indices.iter().zip(line_starts).enumerate() {
+            let target = line_start as usize + position(index, axis_len)? * axis_stride;
+            land(Landing { target, source });
+        }
+        Ok(())
+    }
+
+    fn for_each_slice(&self, mut land: impl FnMut(Landing)) -> Result<()> {
+        let indexed_shape = &self.data_shape[..self.data_row_axes()];
+        let coordinates = Plane::of_input(&self.indices, self.update_row_axes());
+        for source in 0..coordinates.row_count() {
+            let target = flat_position(&coordinates.row(source), indexed_shape)?;
+            land(Landing { target, source });
         }
         Ok(())
     }
 }
 
-/// Where one update starts, in the data and among the updates. It sorts by those, in that order.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Landing {
-    target: usize,
-    source: usize,
+/// A scatter's checked operands.
+struct Operands<'a, T> {
+    data: View<'a, T>,
+    updates: View<'a, T>,
+    output: ViewMut<'a, T>,
+}
+
+impl<'a, T: Element> Operands<'a, T> {
+    fn new(data: DynView<'a>, updates: DynView<'a>, output: DynViewMut<'a>) -> Result<Self> {
+        Ok(Self { data: data.typed()?, updates: updates.typed()?, output: output.typed()? })
+    }
+
+    fn copy_data(&mut self) -> Result<()> {
+        // A contiguous copy gains nothing from an instruction set, so a scatter asks for none.
+        copy(Isa::PORTABLE, self.data.clone(), self.output.reborrow())
+    }
+
+    /// Copies the data, and replaces each element that an update lands on by
+    /// `combine(old, update)`.
+    fn combine(mut self, targets: &Targets<'_>, combine: fn(T, T) -> T) -> Result<()> {
+        self.copy_data()?;
+        if self.updates.is_empty() {
+            return Ok(());
+        }
+        let updates = Plane::of_input(&self.updates, targets.update_row_axes());
+        let output = Plane::of_output(&mut self.output, targets.data_row_axes());
+        targets.for_each(|landing| {
+            combine_row(&output.row(landing.target), &updates.row(landing.source), combine);
+        })
+    }
+}
+
+#[inline(always)]
+fn combine_row<T: Copy>(target: &Line<'_, Cell<T>>, update: &Line<'_, T>, combine: fn(T, T) -> T) {
+    if let (Some(target), Some(update)) = (target.as_slice(), update.as_slice()) {
+        for (element, &new) in target.iter().zip(update) {
+            element.set(combine(element.get(), new));
+        }
+    } else {
+        for (element, &new) in target.iter().zip(update.iter()) {
+            element.set(combine(element.get(), new));
+        }
+    }
 }
 
 impl<T: Arithmetic> Operands<'_, T> {
@@ -192,32 +220,27 @@ impl<T: Arithmetic> Operands<'_, T> {
     }
 
     /// Copies the data, and replaces each element that updates land on by the mean of it and them.
-    fn average(self, targets: &Targets<'_>) -> Result<()> {
-        self.output.copy_from_slice(self.data);
+    fn average(mut self, targets: &Targets<'_>) -> Result<()> {
+        self.copy_data()?;
         if self.updates.is_empty() {
             return Ok(());
         }
-        let update_len = targets.update_len;
-        let landings = sorted_landings(targets, self.updates.len() / update_len)?;
+        let updates = Plane::of_input(&self.updates, targets.update_row_axes());
+        let output = Plane::of_output(&mut self.output, targets.data_row_axes());
+
+        let mut landings = Vec::with_capacity(updates.row_count());
+        targets.for_each(|landing| landings.push(landing))?;
+        landings.sort_unstable();
+
         for group in landings.chunk_by(|one, other| one.target == other.target) {
-            let target = &mut self.output[group[0].target..][..update_len];
-            for (offset, element) in target.iter_mut().enumerate() {
-                let updates = group.iter().map(|landing| self.updates[landing.source + offset]);
-                *element = mean(std::iter::once(*element).chain(updates), group.len() + 1);
+            for (column, element) in output.row(group[0].target).iter().enumerate() {
+                let candidates = updates.column(column);
+                let landed = group.iter().map(|landing| *candidates.element(landing.source));
+                element.set(mean(std::iter::once(element.get()).chain(landed), group.len() + 1));
             }
         }
         Ok(())
     }
-}
-
-fn sorted_landings(targets: &Targets<'_>, update_count: usize) -> Result<Vec<Landing>> {
-    let mut landings = Vec::with_capacity(update_count);
-    for update in 0..update_count {
-        landings
-            .push(Landing { target: targets.start(update)?, source: update * targets.update_len });
-    }
-    landings.sort_unstable();
-    Ok(landings)
 }
 
 /// The mean of `count` terms. It is computed in 128 bits for integers, and in `f64` for floats.

@@ -1,11 +1,11 @@
-//! Choosing elements by their values. All operands are row-major.
+//! Choosing elements by their values.
 
 mod nonzero;
 mod suppression;
 mod top_k;
 mod unique;
 
-pub use nonzero::nonzero;
+pub use nonzero::{count_nonzero, masked_select, nonzero, nonzero_of_view};
 pub use suppression::Suppression;
 pub use top_k::TopK;
 pub use unique::{Unique, UniqueOrder};

@@ -1,9 +1,30 @@
-//! Listing the coordinates at which a mask is true.
+//! Finding the elements that are not zero, or where a mask is true.
 
-use crate::checks::product;
+use std::cell::Cell;
+
+use bandwise_storage::Element;
+use bandwise_view::{View, ViewMut};
+
+use crate::checks::{check_shape, product};
 use crate::error::{Result, refuse};
+use crate::lines::{Line, Plane};
 
-/// Writes the coordinates of the true elements of a mask of `shape`, in row-major order.
+/// Whether an element is `true` or a number other than zero. NaN is not zero, and `-0.0` is.
+#[inline(always)]
+fn is_nonzero<T: Element>(element: &T) -> bool {
+    *element != T::default()
+}
+
+/// The number of elements that are `true` or a number other than zero.
+pub fn count_nonzero<T: Element>(input: &View<'_, T>) -> usize {
+    match input.as_slice() {
+        Some(elements) => elements.iter().filter(|element| is_nonzero(*element)).count(),
+        None => input.iter().filter(|element| is_nonzero(*element)).count(),
+    }
+}
+
+/// Writes the coordinates of the true elements of a mask of `shape`, in row-major order. This is
+/// [`nonzero_of_view`] for slices.
 ///
 /// `coordinates` is a matrix with a row for each axis, and a column for each true element.
 ///
@@ -13,7 +34,8 @@ pub fn nonzero(mask: &[bool], shape: &[usize], coordinates: &mut [i64]) -> Resul
     if mask.len() != product(shape) {
         refuse!("nonzero", "a mask of {} elements does not have shape {shape:?}", mask.len());
     }
-    let count = mask.iter().filter(|&&is_true| is_true).count();
+    let mask = View::from_slice(mask, shape)?;
+    let count = count_nonzero(&mask);
     if coordinates.len() != count.saturating_mul(shape.len()) {
         refuse!(
             "nonzero",
@@ -22,14 +44,64 @@ pub fn nonzero(mask: &[bool], shape: &[usize], coordinates: &mut [i64]) -> Resul
             coordinates.len()
         );
     }
+    list_nonzero(&mask, ViewMut::from_slice(coordinates, &[shape.len(), count])?);
+    Ok(())
+}
 
-    let true_positions = (0..mask.len()).filter(|&position| mask[position]);
-    for (column, position) in true_positions.enumerate() {
+/// Writes the coordinates of the elements that [`count_nonzero`] counts, in row-major order.
+///
+/// # Errors
+/// Unless `coordinates` has a row for each axis, and a column for each of those elements.
+pub fn nonzero_of_view<T: Element>(
+    input: View<'_, T>,
+    coordinates: ViewMut<'_, i64>,
+) -> Result<()> {
+    check_shape("nonzero", "output", coordinates.shape(), &[input.rank(), count_nonzero(&input)])?;
+    list_nonzero(&input, coordinates);
+    Ok(())
+}
+
+/// Fills a matrix of coordinates whose shape has been checked.
+fn list_nonzero<T: Element>(input: &View<'_, T>, mut coordinates: ViewMut<'_, i64>) {
+    let coordinates = Plane::of_output(&mut coordinates, 1);
+    match input.as_slice() {
+        Some(elements) => write_coordinates(elements.iter(), input.shape(), &coordinates),
+        None => write_coordinates(input.iter(), input.shape(), &coordinates),
+    }
+}
+
+fn write_coordinates<'a, T: Element>(
+    elements: impl Iterator<Item = &'a T>,
+    shape: &[usize],
+    coordinates: &Plane<'_, Cell<i64>>,
+) {
+    let found = elements.enumerate().filter(|&(_, element)| is_nonzero(element));
+    for (column, (position, _)) in found.enumerate() {
+        let column = coordinates.column(column);
         let mut rest = position;
         for (axis, &len) in shape.iter().enumerate().rev() {
-            coordinates[axis * count + column] = (rest % len) as i64;
+            column.element(axis).set((rest % len) as i64);
             rest /= len;
         }
+    }
+}
+
+/// Writes the elements of `input` where `mask` is true, in row-major order.
+///
+/// # Errors
+/// If the mask differs in shape from the input, or `output` is not a vector with an element for
+/// each that is true.
+pub fn masked_select<T: Element>(
+    input: View<'_, T>,
+    mask: View<'_, bool>,
+    mut output: ViewMut<'_, T>,
+) -> Result<()> {
+    check_shape("masked_select", "mask", mask.shape(), input.shape())?;
+    check_shape("masked_select", "output", output.shape(), &[count_nonzero(&mask)])?;
+
+    let selected = input.iter().zip(mask.iter()).filter(|&(_, &is_true)| is_true);
+    for (result, (&element, _)) in Line::of_output(&mut output).iter().zip(selected) {
+        result.set(element);
     }
     Ok(())
 }

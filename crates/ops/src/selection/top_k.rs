@@ -5,14 +5,18 @@
 //! best `k`, which raises the bar.
 
 use bandwise_simd::Isa;
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_view::{DynView, DynViewMut, Shape, View, ViewMut};
 
 use crate::checks::check_shape;
 use crate::dispatch::{is_f32, vectorised_if};
 use crate::error::{Result, refuse};
+use crate::lines::{Line, Planes};
 use crate::number::{Arithmetic, with_number};
 
 const OPERATION: &str = "top_k";
+
+/// The axis that is searched.
+const AXIS: usize = 1;
 
 /// The number of elements that are compared with the bar together.
 const CHUNK: usize = 16;
@@ -52,16 +56,6 @@ pub struct TopK {
     pub largest: bool,
 }
 
-/// The lengths of a search: its input is `[outer, len, inner]`, and its outputs
-/// `[outer, k, inner]`.
-#[derive(Clone, Copy)]
-struct SearchSize {
-    outer: usize,
-    len: usize,
-    k: usize,
-    inner: usize,
-}
-
 impl TopK {
     /// The elements of scratch that a search for the best `k` of `len` needs.
     #[must_use]
@@ -70,13 +64,12 @@ impl TopK {
         candidates.saturating_mul(2)
     }
 
-    /// Searches along the middle axis of `input`, which is `[outer, len, inner]`. `values`, and
-    /// `positions` of `i64`, are `[outer, k, inner]`.
+    /// Searches along the second axis of `input`, which is `[outer, len, inner…]` with any number
+    /// of inner axes. `values`, and `positions` of `i64`, are `[outer, k, inner…]`.
     ///
     /// # Errors
-    /// If the views are not row-major or have other shapes, `k` is above `len`, `input` and
-    /// `values` do not hold one type of number, or `scratch` is shorter than
-    /// [`scratch_len`](Self::scratch_len) says.
+    /// If the views have other shapes, `k` is above `len`, `input` and `values` do not hold one
+    /// type of number, or `scratch` is shorter than [`scratch_len`](Self::scratch_len) says.
     pub fn compute(
         self,
         isa: Isa,
@@ -85,18 +78,17 @@ impl TopK {
         positions: DynViewMut<'_>,
         scratch: &mut [u64],
     ) -> Result<()> {
-        let size = SearchSize::new(input.shape(), values.shape())?;
+        check_values(input.shape(), values.shape())?;
         check_shape(OPERATION, "positions", positions.shape(), values.shape())?;
-        let needed = Self::scratch_len(size.len, size.k);
+        let needed = Self::scratch_len(input.shape()[AXIS], values.shape()[AXIS]);
         if scratch.len() < needed {
             refuse!(OPERATION, "it needs {needed} elements of scratch, but has {}", scratch.len());
         }
 
         let (buffer, _) = scratch[..needed].as_chunks_mut();
-        let positions = positions.into_elements()?;
+        let positions = positions.typed()?;
         with_number!(OPERATION, input.element_type(), T => {
-            let values = values.into_elements()?;
-            self.search::<T>(isa, size, input.elements()?, values, positions, buffer)
+            self.search::<T>(isa, input.typed()?, values.typed()?, positions, buffer)
         });
         Ok(())
     }
@@ -104,50 +96,52 @@ impl TopK {
     fn search<T: Arithmetic>(
         self,
         isa: Isa,
-        size: SearchSize,
-        input: &[T],
-        values: &mut [T],
-        positions: &mut [i64],
+        input: View<'_, T>,
+        mut values: ViewMut<'_, T>,
+        mut positions: ViewMut<'_, i64>,
         buffer: &mut [Candidate],
     ) {
         if values.is_empty() {
             return;
         }
-        let SearchSize { outer, len, k, inner } = size;
-        for plane in 0..outer {
-            for column in 0..inner {
-                // The line's elements are every `inner`th of these.
-                let line = &input[plane * len * inner + column..][..(len - 1) * inner + 1];
-                let count = vectorised_if!(
-                    is_f32::<T>(),
-                    isa,
-                    self.find_candidates(line, inner, k, buffer)
-                );
+        let k = values.shape()[AXIS];
+        let input_planes = Planes::of_input(&input, AXIS..AXIS + 1);
+        let value_planes = Planes::of_output(&mut values, AXIS..AXIS + 1);
+        let position_planes = Planes::of_output(&mut positions, AXIS..AXIS + 1);
+
+        for plane in 0..input_planes.count() {
+            let input = input_planes.plane(plane);
+            let values = value_planes.plane(plane);
+            let positions = position_planes.plane(plane);
+            for column in 0..input.column_count() {
+                let line = input.column(column);
+                let count =
+                    vectorised_if!(is_f32::<T>(), isa, self.find_candidates(line, k, buffer));
                 sort_best(&mut buffer[..count], k);
 
+                let best_values = values.column(column);
+                let best_positions = positions.column(column);
                 for (rank, &[_, position]) in buffer[..k].iter().enumerate() {
-                    let target = (plane * k + rank) * inner + column;
-                    values[target] = line[position as usize * inner];
-                    positions[target] = position as i64;
+                    best_values.element(rank).set(*line.element(position as usize));
+                    best_positions.element(rank).set(position as i64);
                 }
             }
         }
     }
 
-    /// Goes through every `stride`th element of `line`, and leaves candidates at the start of
-    /// `buffer` that include the best `k`. Returns their number.
+    /// Goes through `line`, and leaves candidates at the start of `buffer` that include the best
+    /// `k`. Returns their number.
     #[inline(always)]
     fn find_candidates<T: Arithmetic>(
         self,
-        line: &[T],
-        stride: usize,
+        line: Line<'_, T>,
         k: usize,
         buffer: &mut [Candidate],
     ) -> usize {
-        let len = line.len().div_ceil(stride);
+        let len = line.len();
         let capacity = buffer.len();
         for (position, slot) in buffer.iter_mut().enumerate() {
-            *slot = self.candidate(line[position * stride], position);
+            *slot = self.candidate(*line.element(position), position);
         }
 
         let mut count = capacity;
@@ -156,16 +150,16 @@ impl TopK {
         let mut bar = T::ZERO;
         while position < len {
             if count == capacity {
-                bar = line[select_best(buffer, k) * stride];
+                bar = *line.element(select_best(buffer, k));
                 count = k;
             }
-            if stride == 1 {
-                position = self.skip_failing_chunks(line, position, bar);
+            if let Some(elements) = line.as_slice() {
+                position = self.skip_failing_chunks(elements, position, bar);
             }
 
             let chunk_end = len.min(position + CHUNK);
             while position < chunk_end && count < capacity {
-                let value = line[position * stride];
+                let value = *line.element(position);
                 if !self.fails(value, bar) {
                     buffer[count] = self.candidate(value, position);
                     count += 1;
@@ -207,18 +201,18 @@ impl TopK {
     }
 }
 
-impl SearchSize {
-    /// Reads the lengths from the shapes of the input and the values, which it checks.
-    fn new(input: &[usize], values: &[usize]) -> Result<Self> {
-        let (&[outer, len, inner], &[_, k, _]) = (input, values) else {
-            refuse!(OPERATION, "input {input:?} and values {values:?} must have three axes");
-        };
-        check_shape(OPERATION, "values", values, &[outer, k, inner])?;
-        if k > len {
-            refuse!(OPERATION, "k is {k}, but the axis has only {len} elements");
-        }
-        Ok(Self { outer, len, k, inner })
+/// Checks that the values have the input's shape, with at most its length along the searched axis.
+fn check_values(input: &[usize], values: &[usize]) -> Result<()> {
+    let (Some(&len), Some(&k)) = (input.get(AXIS), values.get(AXIS)) else {
+        refuse!(OPERATION, "input {input:?} and values {values:?} must have at least two axes");
+    };
+    let mut expected = Shape::from_slice(input);
+    expected[AXIS] = k;
+    check_shape(OPERATION, "values", values, &expected)?;
+    if k > len {
+        refuse!(OPERATION, "k is {k}, but the axis has only {len} elements");
     }
+    Ok(())
 }
 
 /// Moves the best `k` candidates to the front, and returns the position of the worst of those.

@@ -226,9 +226,6 @@ fn bad_gathers_are_refused() {
 
     let rows = Gather::Slices { axis: 0 };
     let first = || dyn_view(&[0i64], &[]);
-    let transposed = data.clone().transpose(0, 1).unwrap().into();
-    let outcome = rows.compute(transposed, first(), dyn_view_mut(&mut [0u8; 2], &[2]));
-    assert!(refusal(outcome).contains("row-major"));
     let outcome = rows.compute(data.into(), first(), dyn_view_mut(&mut [0i8; 2], &[2]));
     assert_eq!(refusal(outcome), "gather: the output must hold u8, not i8");
 }

@@ -16,4 +16,5 @@ mod sampling;
 mod scan;
 mod selection;
 mod sliding;
+mod strided;
 mod windows;

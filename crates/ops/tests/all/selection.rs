@@ -75,7 +75,7 @@ fn a_bad_top_k_is_refused() {
             &mut vec![0; scratch_len],
         ))
     };
-    assert!(message(&[2], &[1], 9).contains("must have three axes"));
+    assert!(message(&[2], &[1], 9).contains("must have at least two axes"));
     assert!(message(&[1, 2, 1], &[2, 1, 1], 9).contains("must have shape [1, 1, 1]"));
     assert!(message(&[1, 2, 1], &[1, 3, 1], 9).contains("k is 3"));
     assert!(message(&[1, 2, 1], &[1, 1, 1], 3).contains("needs 4 elements of scratch"));

@@ -1,10 +1,11 @@
 //! Picking and placing elements by index or by mask.
 
-use bandwise_storage::Element;
-use bandwise_view::{Layout, View, broadcast_shapes};
+use bandwise_ops::selection::count_nonzero;
+use bandwise_storage::{Element, ElementType};
+use bandwise_view::{Layout, broadcast_shapes};
 
-use crate::error::require;
-use crate::executor::{count_true, selected_shape};
+use crate::error::invalid;
+use crate::executor::selected_shape;
 use crate::{AnyView, AsView, Executor, Result, Tensor};
 
 /// Picking and placing elements by index or by mask. A negative index counts from the end.
@@ -88,7 +89,7 @@ pub trait Indexing<T: Element>: AsView<T> {
         let shape = broadcast_shapes(self.as_view().shape(), mask.as_view().shape())?;
         let input = self.as_view().stretch(&shape)?;
         let mask = mask.as_view().stretch(&shape)?;
-        let layout = Layout::row_major(&[count_true(&mask)])?;
+        let layout = Layout::row_major(&[count_nonzero(&mask)])?;
         Tensor::computed(executor, layout, |out| executor.masked_select(input, mask, out))
     }
 
@@ -98,10 +99,9 @@ pub trait Indexing<T: Element>: AsView<T> {
     /// If the memory cannot be had.
     fn nonzero(&self) -> Result<Tensor<i64>> {
         let executor = self.executor();
-        with_view_as(executor, self.as_view().into(), |mask: View<'_, bool>| {
-            let column_major = Layout::dense(&[count_true(&mask), mask.rank()], &[1, 0])?;
-            Tensor::computed(executor, column_major, |out| executor.nonzero(mask, out))
-        })
+        let input = self.as_view();
+        let column_major = Layout::dense(&[count_nonzero(&input), input.rank()], &[1, 0])?;
+        Tensor::computed(executor, column_major, |out| executor.run_nonzero(input, out))
     }
 
     /// Each class as a row of `classes` numbers along a new last axis: a one among zeros.
@@ -110,27 +110,39 @@ pub trait Indexing<T: Element>: AsView<T> {
     /// If `T` is not an integer type, a class is negative or not below `classes`, or the memory
     /// cannot be had.
     fn one_hot(&self, classes: usize) -> Result<Tensor<i64>> {
-        require!(T::TYPE.is_integer(), "one_hot", "classes must be integers, not {}", T::TYPE);
-        let executor = self.executor();
-        with_view_as(executor, self.as_view().into(), |input: View<'_, i64>| {
-            let layout = Layout::row_major(&[input.shape(), &[classes]].concat())?;
-            Tensor::computed(executor, layout, |out| executor.one_hot(input, out))
-        })
+        one_hot_of_any_type(self.executor(), self.as_view().into(), classes)
     }
 }
 
 for_tensors_and_views!(Indexing<T: Element>);
 
-/// Calls `read` with the elements of `view` as `U`. They are cast only if they have another type.
-fn with_view_as<U: Element, R>(
+fn one_hot_of_any_type(
     executor: &Executor,
-    view: AnyView<'_>,
-    read: impl FnOnce(View<'_, U>) -> Result<R>,
-) -> Result<R> {
-    if view.element_type() == U::TYPE {
-        return read(view.typed()?);
-    }
-    let layout = Layout::row_major(view.shape())?;
-    let converted = Tensor::<U>::computed(executor, layout, |out| executor.cast(view, out))?;
-    read(converted.view())
+    input: AnyView<'_>,
+    classes: usize,
+) -> Result<Tensor<i64>> {
+    let one_hot = match input.element_type() {
+        ElementType::I8 => one_hot_of::<i8>,
+        ElementType::I16 => one_hot_of::<i16>,
+        ElementType::I32 => one_hot_of::<i32>,
+        ElementType::I64 => one_hot_of::<i64>,
+        ElementType::U8 => one_hot_of::<u8>,
+        ElementType::U16 => one_hot_of::<u16>,
+        ElementType::U32 => one_hot_of::<u32>,
+        ElementType::U64 => one_hot_of::<u64>,
+        other => {
+            return Err(invalid("one_hot", format_args!("classes must be integers, not {other}")));
+        }
+    };
+    one_hot(executor, input, classes)
+}
+
+fn one_hot_of<T: Element + TryInto<usize>>(
+    executor: &Executor,
+    input: AnyView<'_>,
+    classes: usize,
+) -> Result<Tensor<i64>> {
+    let input = input.typed::<T>()?;
+    let layout = Layout::row_major(&[input.shape(), &[classes]].concat())?;
+    Tensor::computed(executor, layout, |out| executor.run_one_hot(input, out))
 }

@@ -1,14 +1,13 @@
 //! Picking and placing elements by index or by mask.
 
 use bandwise_ops::Reduction;
-use bandwise_ops::indexing::{Gather, Scatter};
-use bandwise_ops::selection::nonzero;
+use bandwise_ops::indexing::{Gather, Scatter, one_hot};
+use bandwise_ops::selection::{count_nonzero, masked_select, nonzero_of_view};
 use bandwise_plan::Plan;
 use bandwise_storage::{Element, ElementType};
-use bandwise_view::{DynView, Shape, View, ViewMut};
+use bandwise_view::{Shape, View, ViewMut};
 
 use super::checks::{axis_len, check_output};
-use super::row_major::around_axis;
 use super::{Executor, stage_input};
 use crate::error::{invalid, require};
 use crate::stages::{self, Simple};
@@ -18,11 +17,6 @@ use crate::{Error, Result};
 pub(crate) fn selected_shape(input: &[usize], axis: usize, index: &[usize]) -> Result<Shape> {
     axis_len("index_select", input, axis)?;
     Ok(input[..axis].iter().chain(index).chain(&input[axis + 1..]).copied().collect())
-}
-
-/// The number of true elements in a mask.
-pub(crate) fn count_true(mask: &View<'_, bool>) -> usize {
-    mask.iter().filter(|&&is_true| is_true).count()
 }
 
 /// Checks that `index` has the axes of `input`, and is no longer on any but the indexed one.
@@ -60,13 +54,13 @@ fn scatter_updates<'a, T>(mut source: View<'a, T>, index: &[usize]) -> Result<Vi
     Ok(source.stretch(index)?)
 }
 
-/// In all of these, a negative index counts from the end. Operands may have any strides. Those that
-/// are row-major are used where they lie, and the others may pass through a temporary copy.
+/// In all of these, a negative index counts from the end. Operands may have any strides, and are
+/// used where they lie.
 impl Executor {
     /// Picks one element along `axis` for each index. `out` has the shape of `index`.
     ///
     /// # Errors
-    /// If the shapes do not fit, an index is out of range, or the memory cannot be had.
+    /// If the shapes do not fit, or an index is out of range.
     pub fn gather<T: Element>(
         &self,
         mut input: View<'_, T>,
@@ -84,14 +78,9 @@ impl Executor {
                 input = input.narrow(other_axis, 0..len)?;
             }
         }
-        let input_shape = around_axis(input.shape(), axis);
-        let index_shape = around_axis(index.shape(), axis);
-        let input = self.row_major(input, &input_shape)?;
-        let index = self.row_major(index, &index_shape)?;
 
-        let stage = stages::gather(name, Gather::Elements { axis: 1 });
-        let inputs = &mut [stage_input(input.view()), stage_input(index.view())];
-        self.write_row_major(out, &index_shape, |out| self.run(&stage, inputs, &mut [out.into()]))
+        let stage = stages::gather(name, Gather::Elements { axis });
+        self.run(&stage, &mut [stage_input(input), stage_input(index)], &mut [out.into()])
             .map_err(|error| attributed_to(name, error))
     }
 
@@ -99,7 +88,7 @@ impl Executor {
     /// `index` in place of `axis`.
     ///
     /// # Errors
-    /// If the shapes do not fit, an index is out of range, or the memory cannot be had.
+    /// If the shapes do not fit, or an index is out of range.
     pub fn index_select<T: Element>(
         &self,
         input: View<'_, T>,
@@ -110,15 +99,8 @@ impl Executor {
         let name = "index_select";
         check_output(name, out.shape(), &selected_shape(input.shape(), axis, index.shape())?)?;
 
-        let [outer, len, inner] = around_axis(input.shape(), axis);
-        let index_count = index.len();
-        let input = self.row_major(input, &[outer, len, inner])?;
-        let index = self.row_major(index, &[index_count])?;
-
-        let stage = stages::gather(name, Gather::Slices { axis: 1 });
-        let inputs = &mut [stage_input(input.view()), stage_input(index.view())];
-        let shape = [outer, index_count, inner];
-        self.write_row_major(out, &shape, |out| self.run(&stage, inputs, &mut [out.into()]))
+        let stage = stages::gather(name, Gather::Slices { axis });
+        self.run(&stage, &mut [stage_input(input), stage_input(index)], &mut [out.into()])
             .map_err(|error| attributed_to(name, error))
     }
 
@@ -126,7 +108,7 @@ impl Executor {
     /// a scalar, or at least as large as `index`. Of equal indices, the last wins.
     ///
     /// # Errors
-    /// If the shapes do not fit, an index is out of range, or the memory cannot be had.
+    /// If the shapes do not fit, or an index is out of range.
     pub fn scatter<T: Element>(
         &self,
         input: View<'_, T>,
@@ -162,7 +144,7 @@ impl Executor {
     /// shape, and `out` is a vector with an element for each that is true in the mask.
     ///
     /// # Errors
-    /// If the shapes do not fit, or the memory cannot be had.
+    /// If the shapes do not fit.
     pub fn masked_select<T: Element>(
         &self,
         input: View<'_, T>,
@@ -177,70 +159,67 @@ impl Executor {
             mask.shape(),
             input.shape()
         );
-        let shape = [count_true(&mask)];
-        check_output(name, out.shape(), &shape)?;
+        check_output(name, out.shape(), &[count_nonzero(&mask)])?;
 
         let stage = Simple::new(name, 1.0, |mut call| {
-            let results = call.any_output()?.into_elements::<T>()?;
-            let selected = input.iter().zip(mask.iter()).filter(|&(_, &is_true)| is_true);
-            for (result, (&element, _)) in results.iter_mut().zip(selected) {
-                *result = element;
-            }
-            Ok(())
+            Ok(masked_select(input.clone(), mask.clone(), call.any_output()?.typed()?)?)
         });
-        let stage = stage.uncut(..);
-        self.write_row_major(out, &shape, |out| self.run(&stage, &mut [], &mut [out.into()]))
+        self.run(&stage.uncut(..), &mut [], &mut [out.into()])
     }
 
     /// Writes the coordinates of the true elements of `mask`, in row-major order. `out` is
-    /// `[count, rank]`, and is written where it lies if it is column-major.
+    /// `[count, rank]`.
     ///
     /// # Errors
-    /// If `out` has another shape, or the memory cannot be had.
+    /// If `out` has another shape.
     pub fn nonzero(&self, mask: View<'_, bool>, out: ViewMut<'_, i64>) -> Result<Plan> {
-        let name = "nonzero";
-        let mask_shape = Shape::from_slice(mask.shape());
-        let count = count_true(&mask);
-        check_output(name, out.shape(), &[count, mask_shape.len()])?;
-
-        let mask = self.row_major(mask, &mask_shape)?;
-        let mask: &[bool] = DynView::from(mask.view()).elements()?;
-        let stage = Simple::new(name, 1.0, |mut call| {
-            Ok(nonzero(mask, &mask_shape, call.any_output()?.into_elements()?)?)
-        });
-        let stage = stage.uncut(..);
-
-        // The kernel writes a row for each axis.
-        let transposed = out.transpose(0, 1)?;
-        let shape = [mask_shape.len(), count];
-        self.write_row_major(transposed, &shape, |out| self.run(&stage, &mut [], &mut [out.into()]))
+        self.run_nonzero(mask, out)
     }
 
     /// Writes each class as a row with a one among zeros. `out` has the shape of `classes`, and
     /// then an axis as long as there are classes to choose from.
     ///
     /// # Errors
-    /// If the shapes do not fit, a class is negative or too large, or the memory cannot be had.
+    /// If the shapes do not fit, or a class is negative or too large.
     pub fn one_hot(&self, classes: View<'_, i64>, out: ViewMut<'_, i64>) -> Result<Plan> {
+        self.run_one_hot(classes, out)
+    }
+
+    /// Does what [`nonzero`](Self::nonzero) does, for elements of any type.
+    pub(crate) fn run_nonzero<T: Element>(
+        &self,
+        input: View<'_, T>,
+        out: ViewMut<'_, i64>,
+    ) -> Result<Plan> {
+        let name = "nonzero";
+        check_output(name, out.shape(), &[count_nonzero(&input), input.rank()])?;
+
+        let stage = Simple::new(name, 1.0, |mut call| {
+            // The kernel writes a row for each axis.
+            let coordinates = call.any_output()?.typed()?.transpose(0, 1)?;
+            Ok(nonzero_of_view(input.clone(), coordinates)?)
+        });
+        self.run(&stage.uncut(..), &mut [], &mut [out.into()])
+    }
+
+    /// Does what [`one_hot`](Self::one_hot) does, for classes of any integer type.
+    pub(crate) fn run_one_hot<T: Element + TryInto<usize>>(
+        &self,
+        classes: View<'_, T>,
+        out: ViewMut<'_, i64>,
+    ) -> Result<Plan> {
         let name = "one_hot";
         let class_count = axis_len(name, out.shape(), classes.rank())?;
         check_output(name, out.shape(), &[classes.shape(), &[class_count]].concat())?;
         for &class in classes.iter() {
-            let is_valid = usize::try_from(class).is_ok_and(|class| class < class_count);
+            let is_valid = class.try_into().is_ok_and(|class| class < class_count);
             require!(is_valid, name, "class {class} is not one of {class_count}");
         }
 
         let stage = Simple::new(name, 1.0, |mut call| {
-            let rows = call.any_output()?.into_elements::<i64>()?;
-            rows.fill(0);
-            for (row, &class) in classes.iter().enumerate() {
-                rows[row * class_count + class as usize] = 1;
-            }
-            Ok(())
+            Ok(one_hot(classes.clone(), call.any_output()?.typed()?)?)
         });
-        let stage = stage.uncut(..);
-        let shape = [classes.len(), class_count];
-        self.write_row_major(out, &shape, |out| self.run(&stage, &mut [], &mut [out.into()]))
+        self.run(&stage.uncut(..), &mut [], &mut [out.into()])
     }
 
     fn run_scatter<T: Element>(
@@ -253,23 +232,12 @@ impl Executor {
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
         let name = "scatter";
-        let input_shape = Shape::from_slice(input.shape());
-        let index_shape = Shape::from_slice(index.shape());
-        let updates = scatter_updates(source, &index_shape)?;
-        check_element_index(name, &input_shape, axis, &index_shape)?;
-        check_output(name, out.shape(), &input_shape)?;
-
-        let input = self.row_major(input, &input_shape)?;
-        let index = self.row_major(index, &index_shape)?;
-        let updates = self.row_major(updates, &index_shape)?;
+        let updates = scatter_updates(source, index.shape())?;
+        check_element_index(name, input.shape(), axis, index.shape())?;
+        check_output(name, out.shape(), input.shape())?;
 
         let stage = stages::scatter(name, Scatter::Elements { axis }, reduction);
-        let inputs = &mut [
-            stage_input(input.view()),
-            stage_input(index.view()),
-            stage_input(updates.view()),
-        ];
-        self.write_row_major(out, &input_shape, |out| self.run(&stage, inputs, &mut [out.into()]))
-            .map_err(|error| attributed_to(name, error))
+        let inputs = &mut [stage_input(input), stage_input(index), stage_input(updates)];
+        self.run(&stage, inputs, &mut [out.into()]).map_err(|error| attributed_to(name, error))
     }
 }

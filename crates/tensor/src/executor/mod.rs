@@ -4,13 +4,13 @@ mod checks;
 mod conv;
 mod elementwise;
 mod epilogue;
+mod flat_volumes;
 mod indexing;
 mod layout;
 mod matmul;
 mod norm;
 mod pool;
 mod reduce;
-mod row_major;
 mod sorting;
 
 use std::fmt;
@@ -27,7 +27,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::checks::{axis_len, image_shape, volume_shape};
 pub use self::conv::{Conv, Conv1d, Conv2d, Conv3d};
-pub(crate) use self::indexing::{count_true, selected_shape};
+pub(crate) use self::indexing::selected_shape;
 pub use self::matmul::{Matmul, MatmulRight, matmul_shape};
 pub(crate) use self::pool::{pooled_shape, windowed_shape};
 pub(crate) use self::reduce::{reduced_shape, reduction_name, without_axes};

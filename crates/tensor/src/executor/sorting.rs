@@ -7,7 +7,6 @@ use bandwise_plan::Plan;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::checks::{axis_len, check_output};
-use super::row_major::around_axis;
 use super::{Executor, stage_input};
 use crate::error::require;
 use crate::{Result, stages};
@@ -33,8 +32,14 @@ pub(crate) fn top_k_shape(
     Ok(shape)
 }
 
-/// In all of these, operands may have any strides. Those that are row-major are used where they
-/// lie, and the others pass through a temporary copy.
+/// The order of axes that puts `axis` second, and leaves the others as they are.
+fn with_axis_second(axis: usize, rank: usize) -> Shape {
+    let mut order: Shape = (0..rank).filter(|&other| other != axis).collect();
+    order.insert(1, axis);
+    order
+}
+
+/// In all of these, operands may have any strides, and are used where they lie.
 impl Executor {
     /// Writes the largest elements along `axis`, largest first, and their indices. NaN is above
     /// every number, and of equal elements the earlier comes first.
@@ -72,7 +77,7 @@ impl Executor {
     /// Writes the running sum along `axis`. Integers wrap.
     ///
     /// # Errors
-    /// If there is no such axis, the shapes differ, or the memory cannot be had.
+    /// If there is no such axis, or the shapes differ.
     pub fn cumsum<T: Number>(
         &self,
         input: View<'_, T>,
@@ -85,7 +90,7 @@ impl Executor {
     /// Writes the running product along `axis`. Integers wrap.
     ///
     /// # Errors
-    /// If there is no such axis, the shapes differ, or the memory cannot be had.
+    /// If there is no such axis, or the shapes differ.
     pub fn cumprod<T: Number>(
         &self,
         input: View<'_, T>,
@@ -109,18 +114,15 @@ impl Executor {
         check_output(name, values.shape(), &result_shape)?;
         check_output(name, indices.shape(), &result_shape)?;
 
-        let [outer, len, inner] = around_axis(input.shape(), axis);
-        let input = self.row_major(input, &[outer, len, inner])?;
         let kernel = TopK { largest: order == SortOrder::LargestFirst };
-        let stage = stages::top_k(name, kernel, len, k);
+        let stage = stages::top_k(name, kernel, input.shape()[axis], k);
 
-        let shape = [outer, k, inner];
-        self.write_row_major(values, &shape, |values| {
-            self.write_row_major(indices, &shape, |indices| {
-                let outputs = &mut [values.into(), indices.into()];
-                self.run(&stage, &mut [stage_input(input.view())], outputs)
-            })
-        })
+        // The stage searches along the second axis. A new first axis lets any axis go there.
+        let axes = with_axis_second(axis + 1, input.rank() + 1);
+        let input = input.insert_axis(0)?.permute(&axes)?;
+        let values = values.insert_axis(0)?.permute(&axes)?;
+        let indices = indices.insert_axis(0)?.permute(&axes)?;
+        self.run(&stage, &mut [stage_input(input)], &mut [values.into(), indices.into()])
     }
 
     fn run_cumulative<T: Number>(
@@ -131,15 +133,12 @@ impl Executor {
         axis: usize,
         out: ViewMut<'_, T>,
     ) -> Result<Plan> {
-        let shape = Shape::from_slice(input.shape());
+        let shape = input.shape();
         require!(axis < shape.len(), name, "axis {axis} is out of range for shape {shape:?}");
-        check_output(name, out.shape(), &shape)?;
+        check_output(name, out.shape(), shape)?;
 
-        let input = self.row_major(input, &shape)?;
         let kernel = Cumulative { accumulation, axis, exclusive: false, reverse: false };
         let stage = stages::cumulative(name, kernel);
-        self.write_row_major(out, &shape, |out| {
-            self.run(&stage, &mut [stage_input(input.view())], &mut [out.into()])
-        })
+        self.run(&stage, &mut [stage_input(input)], &mut [out.into()])
     }
 }

@@ -9,8 +9,7 @@ use super::simple::Simple;
 /// The cost of looking at one input of a top-k search, in simple operations.
 const TOP_K_OPERATIONS: f64 = 4.0;
 
-/// A stage that writes the running totals of its one input. Both operands are row-major, and the
-/// stage is one task.
+/// A stage that writes the running totals of its one input. It is one task.
 pub fn cumulative(name: &'static str, kernel: Cumulative) -> impl Stage {
     let stage = Simple::new(name, 1.0, move |mut call| {
         Ok(kernel.compute(call.any_input(0)?, call.any_output()?)?)
@@ -18,11 +17,11 @@ pub fn cumulative(name: &'static str, kernel: Cumulative) -> impl Stage {
     stage.uncut(..)
 }
 
-/// A stage that finds the best `k` elements along the middle axis of an input of
-/// `[outer, len, inner]`.
+/// A stage that finds the best `k` elements along the second axis of an input of
+/// `[outer, len, inner…]`.
 ///
-/// Its outputs are the values and their `i64` indices, both `[outer, k, inner]`. All operands are
-/// row-major, and workers share the first axis.
+/// Its outputs are the values and their `i64` indices, both `[outer, k, inner…]`. Workers share
+/// every axis but the second.
 pub fn top_k(name: &'static str, kernel: TopK, len: usize, k: usize) -> impl Stage {
     let operations_per_output = TOP_K_OPERATIONS * len as f64 / k.max(1) as f64;
     let stage = Simple::new(name, operations_per_output, move |mut call| {
@@ -31,5 +30,5 @@ pub fn top_k(name: &'static str, kernel: TopK, len: usize, k: usize) -> impl Sta
         let indices = call.any_output()?;
         Ok(kernel.compute(call.isa(), input, values, indices, call.scratch())?)
     });
-    stage.uncut(1..3).scratch(TopK::scratch_len(len, k).saturating_mul(size_of::<u64>()))
+    stage.uncut(1..2).scratch(TopK::scratch_len(len, k).saturating_mul(size_of::<u64>()))
 }

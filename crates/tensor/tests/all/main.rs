@@ -15,6 +15,7 @@ mod random;
 mod rearrange;
 mod reduce;
 mod sorting;
+mod strided;
 mod support;
 mod values;
 mod volumes;

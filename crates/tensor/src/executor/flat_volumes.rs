@@ -1,6 +1,5 @@
-//! Giving a stage its operands in the layout that it needs, with a copy only where they lack it.
+//! Giving a stage its volumes with flat planes, with a copy only where their strides demand one.
 
-use bandwise_plan::Plan;
 use bandwise_storage::{Buffer, Element};
 use bandwise_view::{Layout, View, ViewMut};
 
@@ -25,18 +24,6 @@ impl<T: Element> Prepared<'_, T> {
 }
 
 impl Executor {
-    /// The elements of `view` in row-major order, under a `shape` that has as many.
-    pub(super) fn row_major<'a, T: Element>(
-        &self,
-        view: View<'a, T>,
-        shape: &[usize],
-    ) -> Result<Prepared<'a, T>> {
-        if view.layout().is_row_major() {
-            return Ok(Prepared::Borrowed(view.reshape(shape)?));
-        }
-        self.row_major_copy(view, shape)
-    }
-
     /// A batch of volumes with each plane as one row, which is how stages take them.
     pub(crate) fn flat_volumes<'a, T: Element>(
         &self,
@@ -60,27 +47,4 @@ impl Executor {
         self.copy(view, copy)?;
         Ok(Prepared::Copied { buffer, layout: Layout::row_major(shape)? })
     }
-
-    /// Lets `compute` write `out` as a row-major view of `shape`, which has as many elements. If
-    /// `out` has another layout, `compute` writes to a buffer that is then copied there.
-    pub(super) fn write_row_major<T: Element>(
-        &self,
-        out: ViewMut<'_, T>,
-        shape: &[usize],
-        compute: impl FnOnce(ViewMut<'_, T>) -> Result<Plan>,
-    ) -> Result<Plan> {
-        if out.layout().is_row_major() {
-            return compute(out.reshape(shape)?);
-        }
-        let mut buffer = Buffer::for_overwrite(out.len())?;
-        let plan = compute(ViewMut::from_slice(&mut buffer, shape)?)?;
-        self.copy(View::from_slice(&buffer, out.shape())?, out)?;
-        Ok(plan)
-    }
-}
-
-/// A `shape` as `[outer, len, inner]`: the axes before `axis` as one, `axis` itself, and the axes
-/// after it as one.
-pub(super) fn around_axis(shape: &[usize], axis: usize) -> [usize; 3] {
-    [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]
 }
