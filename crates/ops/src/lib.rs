@@ -49,7 +49,7 @@
 //! | Module | Kernels |
 //! |---|---|
 //! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [`one_hot`](indexing::one_hot), [triangles of matrices](indexing::Triangle) |
-//! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [elements that are not zero](selection::nonzero_of_view), [`masked_select`](selection::masked_select) |
+//! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [elements that are not zero](selection::nonzero), [`masked_select`](selection::masked_select) |
 //! | [`scan`] | [Cumulative](scan::Cumulative) sums, products and log-sum-exps |
 //! | [`sliding`] | [Max-pool indices](sliding::SlidingWindows::argmax) and [col2im](sliding::SlidingWindows::fold), over any number of axes |
 //! | [`sampling`] | [Grid sampling](sampling::GridSample), [RoI align](sampling::RoiAlign), [RoI max pool](sampling::RoiMaxPool), the [inputs of a deformable convolution](sampling::Deformation) |

@@ -5,7 +5,7 @@ mod suppression;
 mod top_k;
 mod unique;
 
-pub use nonzero::{count_nonzero, masked_select, nonzero, nonzero_of_view};
+pub use nonzero::{count_nonzero, masked_select, nonzero};
 pub use suppression::Suppression;
 pub use top_k::TopK;
 pub use unique::{Unique, UniqueOrder};

@@ -5,8 +5,8 @@ use std::cell::Cell;
 use bandwise_storage::Element;
 use bandwise_view::{View, ViewMut};
 
-use crate::checks::{check_shape, product};
-use crate::error::{Result, refuse};
+use crate::checks::check_shape;
+use crate::error::Result;
 use crate::lines::{Line, Plane};
 
 /// Whether an element is `true` or a number other than zero. NaN is not zero, and `-0.0` is.
@@ -23,51 +23,18 @@ pub fn count_nonzero<T: Element>(input: &View<'_, T>) -> usize {
     }
 }
 
-/// Writes the coordinates of the true elements of a mask of `shape`, in row-major order. This is
-/// [`nonzero_of_view`] for slices.
-///
-/// `coordinates` is a matrix with a row for each axis, and a column for each true element.
-///
-/// # Errors
-/// If `mask` does not have that shape's number of elements, or `coordinates` not that matrix's.
-pub fn nonzero(mask: &[bool], shape: &[usize], coordinates: &mut [i64]) -> Result<()> {
-    if mask.len() != product(shape) {
-        refuse!("nonzero", "a mask of {} elements does not have shape {shape:?}", mask.len());
-    }
-    let mask = View::from_slice(mask, shape)?;
-    let count = count_nonzero(&mask);
-    if coordinates.len() != count.saturating_mul(shape.len()) {
-        refuse!(
-            "nonzero",
-            "{count} true elements have {} coordinates each, but the output holds {} in all",
-            shape.len(),
-            coordinates.len()
-        );
-    }
-    list_nonzero(&mask, ViewMut::from_slice(coordinates, &[shape.len(), count])?);
-    Ok(())
-}
-
 /// Writes the coordinates of the elements that [`count_nonzero`] counts, in row-major order.
 ///
 /// # Errors
 /// Unless `coordinates` has a row for each axis, and a column for each of those elements.
-pub fn nonzero_of_view<T: Element>(
-    input: View<'_, T>,
-    coordinates: ViewMut<'_, i64>,
-) -> Result<()> {
+pub fn nonzero<T: Element>(input: View<'_, T>, mut coordinates: ViewMut<'_, i64>) -> Result<()> {
     check_shape("nonzero", "output", coordinates.shape(), &[input.rank(), count_nonzero(&input)])?;
-    list_nonzero(&input, coordinates);
-    Ok(())
-}
-
-/// Fills a matrix of coordinates whose shape has been checked.
-fn list_nonzero<T: Element>(input: &View<'_, T>, mut coordinates: ViewMut<'_, i64>) {
     let coordinates = Plane::of_output(&mut coordinates, 1);
     match input.as_slice() {
         Some(elements) => write_coordinates(elements.iter(), input.shape(), &coordinates),
         None => write_coordinates(input.iter(), input.shape(), &coordinates),
     }
+    Ok(())
 }
 
 fn write_coordinates<'a, T: Element>(

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use bandwise_ops::selection::{Suppression, TopK, Unique, UniqueOrder, nonzero};
 use bandwise_simd::Isa;
 use bandwise_storage::Element;
+use bandwise_view::{View, ViewMut};
 
 use crate::arrays::{
     Dice, all_coordinates, check, dyn_view, dyn_view_mut, element_count, flat_index, refusal, view,
@@ -188,7 +189,9 @@ fn nonzero_lists_the_coordinates_in_order() {
             want.extend(found.iter().map(|coordinates| coordinates[axis] as i64));
         }
         let mut got = vec![-1; want.len()];
-        nonzero(&mask, &shape, &mut got).unwrap();
+        let coordinates_shape = [shape.len(), mask.iter().filter(|&&is_set| is_set).count()];
+        let coordinates = ViewMut::from_slice(&mut got, &coordinates_shape).unwrap();
+        nonzero(View::from_slice(&mask, &shape).unwrap(), coordinates).unwrap();
         assert_eq!(got, want);
     });
 }
@@ -198,6 +201,8 @@ fn bad_arguments_of_unique_and_nonzero_are_refused() {
     let order = UniqueOrder::Ascending;
     assert!(refusal(Unique::of(&dyn_view(&[1u8], &[]), order)).contains("has no axis 0"));
     assert!(refusal(Unique::of(&dyn_view(&[true], &[1]), order)).contains("no arithmetic"));
-    assert!(refusal(nonzero(&[true; 2], &[3], &mut [0; 2])).contains("does not have shape [3]"));
-    assert!(refusal(nonzero(&[true; 2], &[2], &mut [0; 1])).contains("the output holds 1"));
+    let mask = View::from_slice(&[true; 2], &[2]).unwrap();
+    let mut too_few = [0];
+    let coordinates = ViewMut::from_slice(&mut too_few, &[1, 1]).unwrap();
+    assert!(refusal(nonzero(mask, coordinates)).contains("[1, 2]"));
 }

@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use bandwise_ops::Reduction;
 use bandwise_ops::indexing::{Gather, Scatter, one_hot};
 use bandwise_ops::scan::{Accumulation, Cumulative};
-use bandwise_ops::selection::{TopK, count_nonzero, masked_select, nonzero_of_view};
+use bandwise_ops::selection::{TopK, count_nonzero, masked_select, nonzero};
 use bandwise_storage::Element;
 use bandwise_view::{Layout, View};
 
@@ -241,7 +241,7 @@ fn masks_select_and_list_through_any_strides() {
         assert_eq!(count_nonzero(&input.view()), found.len());
 
         let mut coordinates = dice.array(&[shape.len(), found.len()], negative_integer);
-        nonzero_of_view(input.view(), coordinates.view_mut()).unwrap();
+        nonzero(input.view(), coordinates.view_mut()).unwrap();
         let expected: Vec<i64> = found.concat().iter().map(|&index| index as i64).collect();
         assert_eq!(coordinates.view().transpose(0, 1).unwrap().to_vec(), expected);
 
@@ -278,7 +278,7 @@ fn one_hot_takes_any_strides() {
 #[test]
 fn bad_masks_and_classes_are_refused() {
     let mask = || view(&[true, false], &[2]);
-    let outcome = nonzero_of_view(mask(), view_mut(&mut [0; 2], &[1, 2]));
+    let outcome = nonzero(mask(), view_mut(&mut [0; 2], &[1, 2]));
     assert!(refusal(outcome).contains("output must have shape [1, 1]"));
     let outcome = masked_select(view(&[1], &[1]), mask(), view_mut(&mut [0], &[1]));
     assert!(refusal(outcome).contains("mask must have shape [1]"));

@@ -2,7 +2,7 @@
 
 use bandwise_ops::Reduction;
 use bandwise_ops::indexing::{Gather, Scatter, one_hot};
-use bandwise_ops::selection::{count_nonzero, masked_select, nonzero_of_view};
+use bandwise_ops::selection::{count_nonzero, masked_select, nonzero};
 use bandwise_plan::Plan;
 use bandwise_storage::{Element, ElementType};
 use bandwise_view::{Shape, View, ViewMut};
@@ -197,7 +197,7 @@ impl Executor {
         let stage = Simple::new(name, 1.0, |mut call| {
             // The kernel writes a row for each axis.
             let coordinates = call.any_output()?.typed()?.transpose(0, 1)?;
-            Ok(nonzero_of_view(input.clone(), coordinates)?)
+            Ok(nonzero(input.clone(), coordinates)?)
         });
         self.run(&stage.uncut(..), &mut [], &mut [out.into()])
     }

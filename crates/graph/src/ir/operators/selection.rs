@@ -58,12 +58,10 @@ fn suppression(cx: &Lowering, format: BoxFormat) -> Result<Suppression, Fault> {
 pub(super) fn nonzero(cx: &mut Lowering) -> Lowered {
     let shape = cx.shape(0);
     let mask = cx.data::<bool>(cx.input(0))?;
-    let Some(mask) = mask.as_slice() else { fail!("its input is not row-major") };
-    let count = mask.iter().filter(|&&is_set| is_set).count();
+    let count = selection::count_nonzero(&mask.view());
 
     let mut coordinates = Tensor::<i64>::zeros(&[shape.len(), count])?;
-    let elements = coordinates.try_view_mut()?.into_slice().expect("a new tensor is row-major");
-    selection::nonzero(mask, &shape, elements)?;
+    selection::nonzero(mask.view(), coordinates.try_view_mut()?)?;
     Ok(cx.net.push_value(Info::of(coordinates.into())))
 }
 
