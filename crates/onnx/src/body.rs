@@ -1,4 +1,4 @@
-//! A graph or subgraph whose nodes are translated, and how those are then added to a scope.
+//! A graph or subgraph whose nodes are translated, and how those nodes are then added to a scope.
 
 use bandwise_graph::{Op, Value};
 use bandwise_tensor::AnyTensor;
@@ -117,7 +117,8 @@ fn takes_sequences(op_type: &str) -> bool {
     matches!(op_type, "Identity" | "Loop" | "ConcatFromSequence") || op_type.starts_with("Sequence")
 }
 
-/// Makes the constant result of a node a weight of its own. The two share their elements.
+/// Makes the constant result of a node a weight of its own. The constant and the weight share their
+/// elements.
 fn make_weight(scope: &mut Scope, name: &str, kind: WeightKind) -> Result<()> {
     let Some(result) = scope.lookup(name) else { return Ok(()) };
     let Some(tensor) = scope.graph.constant_value(result).cloned() else { return Ok(()) };
@@ -126,7 +127,7 @@ fn make_weight(scope: &mut Scope, name: &str, kind: WeightKind) -> Result<()> {
     }
     if kind == WeightKind::Copy {
         // Nothing reads this node. It tells a trainer which weights the file has merged, since
-        // checkpoints of version 1 hold those as one.
+        // checkpoints of version 1 hold merged weights as one tensor.
         scope.graph.node(name, Op::Identity, &[Some(result)])?;
     }
     let weight = scope.add_weight(name, tensor);

@@ -4,6 +4,13 @@ use std::collections::HashSet;
 
 use crate::proto::NodeProto;
 
+/// The number of inputs of a batch norm: the values, the scale, the bias, and the running mean and
+/// variance.
+const BATCH_NORM_INPUTS: usize = 5;
+
+/// The position of a batch norm's running mean among its inputs. The running variance follows it.
+const RUNNING_MEAN: usize = 3;
+
 /// Makes batch norms use their running averages, and dropouts drop nothing, also in subgraphs.
 /// `outputs` are the names that are read from outside these nodes.
 pub(crate) fn switch_to_evaluation<'a>(
@@ -33,7 +40,7 @@ fn switch_nodes(nodes: &mut Vec<NodeProto>, names_read: &HashSet<String>) {
         if node.is("Dropout") {
             // The third input is `training_mode`, which is false if it is left out.
             node.inputs.truncate(2);
-        } else if node.is("BatchNormalization") && node.inputs.len() == 5 {
+        } else if node.is("BatchNormalization") && node.inputs.len() == BATCH_NORM_INPUTS {
             node.attributes.retain(|attribute| attribute.name != "training_mode");
             nodes.extend(replace_statistics(&mut node, names_read));
         }
@@ -41,11 +48,11 @@ fn switch_nodes(nodes: &mut Vec<NodeProto>, names_read: &HashSet<String>) {
     }
 }
 
-/// Removes a batch norm's outputs after the first, which evaluation mode does not have. They are
-/// means and variances in turn. For each one that is read, this returns an Identity node that
-/// defines it as the running mean or the running variance.
+/// Removes a batch norm's outputs after the first, which evaluation mode does not have. Those
+/// outputs alternate between a mean and a variance. For each one that is read, this returns an
+/// Identity node that defines it as the running mean or the running variance.
 fn replace_statistics(norm: &mut NodeProto, names_read: &HashSet<String>) -> Vec<NodeProto> {
-    let running_mean_and_variance = &norm.inputs[3..];
+    let running_mean_and_variance = &norm.inputs[RUNNING_MEAN..];
     let statistics = norm.outputs.iter().skip(1);
 
     let mut identities = Vec::new();

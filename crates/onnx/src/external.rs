@@ -66,7 +66,8 @@ fn parent_or_root(path: &Path) -> &Path {
 }
 
 fn is_named_by_hash(path: &Path) -> bool {
-    // The cache uses SHA-1 and SHA-256, and the first is the shorter.
+    // The cache uses SHA-1 and SHA-256, and a SHA-1 hash is the shorter, with this many hexadecimal
+    // digits.
     const MIN_DIGITS: usize = 40;
 
     let Some(name) = path.file_name() else { return false };

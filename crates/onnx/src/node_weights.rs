@@ -52,7 +52,8 @@ fn is_matrix_or_filter(tensor: &TensorProto) -> bool {
 }
 
 /// Marks each Identity of a float initializer as a weight of its own. The copies whose names
-/// `should_detach` accepts become initializers instead. Returns whether there were any of those.
+/// `should_detach` accepts become initializers instead. Returns whether any copy became an
+/// initializer.
 pub(crate) fn separate_copies(
     graph: &mut GraphProto,
     should_detach: impl Fn(&str) -> bool,
@@ -67,8 +68,8 @@ pub(crate) fn separate_copies(
 }
 
 fn separate_copies_in(graph: &mut GraphProto, should_detach: &impl Fn(&str) -> bool) {
-    // The position of the initializer behind each name. Copies are added, since they may be copied
-    // too.
+    // The position of the initializer behind each name. The names of copies are added to the map as
+    // they are found, since a copy may itself be copied.
     let mut originals = HashMap::new();
     for (position, tensor) in graph.initializers.iter().enumerate() {
         if is_float(tensor) {

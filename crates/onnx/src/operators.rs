@@ -1,8 +1,8 @@
 //! Translates the nodes of a graph into recipes.
 //!
 //! `table` lists the standard operators, and `microsoft` lists those of ONNX Runtime. The other
-//! modules hold the translations, by family. The comment on each names its operator, and the oldest
-//! opset that it serves.
+//! modules hold the translations, by family. The comment on each translation names its operator,
+//! and the oldest opset that it serves.
 
 mod activation;
 mod attention;
@@ -48,8 +48,9 @@ const NEWEST_OPSET: i64 = 29;
 const STANDARD_DOMAIN: &str = "";
 const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
-/// The operators that may read a constant of under 8 bits. Any other could hand it on to be used as
-/// a zero point, with its range forgotten.
+/// The operators that may read a constant of under 8 bits. Any other operator could pass the
+/// constant on as a plain 8-bit tensor, and a QuantizeLinear that took that as its zero point would
+/// saturate to the wrong range.
 const SUB_BYTE_READERS: [&str; 4] = ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather"];
 
 /// A supported ONNX operator.

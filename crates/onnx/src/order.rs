@@ -25,7 +25,8 @@ enum Progress {
 /// A node on the stack of the search.
 struct Visit {
     position: usize,
-    /// The first of the names that the node reads whose producer has not been visited yet.
+    /// The position, among the names that the node reads, of the next name whose producer is to be
+    /// visited.
     next_input: usize,
 }
 

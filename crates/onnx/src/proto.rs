@@ -233,13 +233,13 @@ impl TensorProto {
 /// Where a tensor's elements are.
 #[derive(Clone)]
 pub(crate) enum TensorData {
-    /// They are little-endian bytes in the model's file.
+    /// The elements are little-endian bytes in the model's file.
     Raw(Span),
-    /// They are in a repeated field, such as `float_data`, of the message with this span.
+    /// The elements are in a repeated field, such as `float_data`, of the message with this span.
     Fields(Span),
-    /// They are in another file, which these entries describe.
+    /// The elements are in another file, which these entries describe.
     External(Vec<KeyValue>),
-    /// They are zeros, except at some indices.
+    /// The elements are zeros, except at some indices.
     Sparse(Box<SparseData>),
 }
 

@@ -15,8 +15,8 @@ pub(crate) enum ValueKind {
 /// The main graph or a subgraph, while its nodes are being added.
 ///
 /// A graph has only tensors, so it holds an ONNX sequence as two values: the elements of all the
-/// sequence's tensors, and their shapes. The importer passes the first around as the sequence, and
-/// looks the second up here.
+/// sequence's tensors, and their shapes. The importer passes the elements around as the sequence,
+/// and looks up the shapes here.
 #[derive(Default)]
 pub(crate) struct Scope {
     pub(crate) graph: Graph,

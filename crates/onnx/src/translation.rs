@@ -17,7 +17,7 @@ pub(crate) struct Translation {
     tensors: Vec<TensorProto>,
     /// The width of each constant whose integers have under 8 bits, by the constant's name.
     sub_byte_bits: HashMap<String, u32>,
-    /// How many random operators so far have had a result of each name.
+    /// For each name, the number of random operators so far whose result has that name.
     pub(crate) random_results: HashMap<String, usize>,
     first_error: Option<ErrorKind>,
 }

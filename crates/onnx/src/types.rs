@@ -5,6 +5,12 @@ use bandwise_storage::ElementType;
 /// The code of a type that is not declared.
 pub(crate) const UNDEFINED: i64 = 0;
 
+// The codes of the integer types of under 8 bits.
+const UINT4: i64 = 21;
+const INT4: i64 = 22;
+const UINT2: i64 = 25;
+const INT2: i64 = 26;
+
 /// An integer type of under 8 bits. A file packs several of its elements into each byte, with the
 /// first in the lowest bits.
 #[derive(Clone, Copy)]
@@ -46,9 +52,9 @@ fn describe_unsupported(code: i64) -> String {
         8 => "string",
         14 | 15 => "complex",
         17..=20 | 24 => "8-bit float",
-        21 | 22 => "4-bit integer",
+        UINT4 | INT4 => "4-bit integer",
         23 => "4-bit float",
-        25 | 26 => "2-bit integer",
+        UINT2 | INT2 => "2-bit integer",
         27 | 28 => "6-bit float",
         _ => return format!("tensors of type {code}"),
     };
@@ -58,10 +64,10 @@ fn describe_unsupported(code: i64) -> String {
 /// The integer type of under 8 bits with this code, if it is one.
 pub(crate) fn sub_byte_type(code: i64) -> Option<SubByteType> {
     match code {
-        21 => Some(SubByteType { bits: 4, widened: ElementType::U8 }),
-        22 => Some(SubByteType { bits: 4, widened: ElementType::I8 }),
-        25 => Some(SubByteType { bits: 2, widened: ElementType::U8 }),
-        26 => Some(SubByteType { bits: 2, widened: ElementType::I8 }),
+        UINT4 => Some(SubByteType { bits: 4, widened: ElementType::U8 }),
+        INT4 => Some(SubByteType { bits: 4, widened: ElementType::I8 }),
+        UINT2 => Some(SubByteType { bits: 2, widened: ElementType::U8 }),
+        INT2 => Some(SubByteType { bits: 2, widened: ElementType::I8 }),
         _ => None,
     }
 }

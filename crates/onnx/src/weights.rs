@@ -136,7 +136,8 @@ impl TensorReader<'_> {
 fn unpack_element(byte: u8, index: u32, sub_byte: SubByteType) -> u8 {
     // The element moves to the top of the byte, so that the shift back down can extend its sign.
     let spare_bits = 8 - sub_byte.bits;
-    let at_top = byte << (spare_bits - index * sub_byte.bits);
+    let lowest_bit = index * sub_byte.bits;
+    let at_top = byte << (spare_bits - lowest_bit);
     if sub_byte.widened == ElementType::I8 {
         ((at_top as i8) >> spare_bits) as u8
     } else {
@@ -161,7 +162,7 @@ fn new_tensor(
     shape: &[usize],
     fill: impl FnOnce(&mut [u8]) -> Result<()>,
 ) -> Result<AnyTensor> {
-    // Not every byte is a valid `bool`, so those are read as integers first.
+    // Not every byte is a valid `bool`, so a mask is read as integers first.
     let is_bool = element_type == ElementType::Bool;
     let number_type = if is_bool { ElementType::U8 } else { element_type };
     let mut tensor = AnyTensor::zeros(number_type, shape)?;
@@ -183,7 +184,7 @@ fn bools_from_bytes(bytes: &[u8], shape: &[usize]) -> Result<AnyTensor> {
     let mut tensor = Tensor::<bool>::zeros(shape)?;
     let flags = tensor.as_mut_slice().expect("a new tensor is row-major");
     for (flag, &byte) in flags.iter_mut().zip(bytes) {
-        // Writing only the true ones leaves the pages of a large, sparse mask untouched.
+        // Writing only the true elements leaves the pages of a large, sparse mask untouched.
         if byte != 0 {
             *flag = true;
         }

@@ -63,9 +63,9 @@ impl WriteOptions {
         self
     }
 
-    /// Says whether tensors go into files beside the model although it is under 2 GiB. Those of a
-    /// larger model always do. The files are called `MODEL.onnx.N.data`, with the first numbers
-    /// that are free.
+    /// Says whether tensors go into files beside the model although it is under 2 GiB. The tensors
+    /// of a larger model always do. The files are called `MODEL.onnx.N.data`, with the first
+    /// numbers that are free.
     pub fn external_data(self, external_data: bool) -> Self {
         Self { external_data, ..self }
     }
@@ -94,9 +94,10 @@ impl WriteOptions {
         let folder = ModelFolder::of(original)?;
         let mut model = proto::parse_model(&source)?;
 
-        // Every copy of a weight becomes an initializer. One that stayed an Identity would follow
-        // the weight that it was merged with.
+        // Every copy of a weight becomes an initializer. A copy that stayed an Identity node would
+        // change whenever the weight that it copies is replaced.
         let has_new_initializers = node_weights::separate_copies(&mut model.graph, |_| true);
+        // A minimum of 0 leaves the version as it is.
         let min_ir_version =
             if has_new_initializers { IR_VERSION_OF_CONSTANT_INITIALIZERS } else { 0 };
         node_weights::check_replacements(&model.graph, &self.weights)?;
@@ -126,8 +127,8 @@ fn switch_model_to_evaluation(model: &mut ModelProto) {
     }
 }
 
-/// Writes files in order. After an error, it removes those that it has written. Only the last may
-/// replace an existing file.
+/// Writes files in order. After an error, it removes those that it has written. Only the last file
+/// may replace an existing file.
 fn write_all_or_none(original: &Original, files: &[OutputFile]) -> Result<()> {
     for (position, file) in files.iter().enumerate() {
         if let Err(cause) = write_file(original, file) {

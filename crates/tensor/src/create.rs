@@ -53,7 +53,8 @@ impl<T: Element> Tensor<T> {
     /// # Errors
     /// If the memory cannot be had.
     pub fn from_view(view: View<'_, T>) -> Result<Self> {
-        // Such copies tend to be kept, so their memory is their own rather than a spare block.
+        // Such copies tend to be kept, so each gets newly allocated memory rather than a recycled
+        // block.
         let mut tensor = Self::zeros(view.shape())?;
         Executor::new().copy(view, tensor.try_view_mut()?)?;
         Ok(tensor)

@@ -70,7 +70,7 @@ pub(crate) fn invalid(operation: &'static str, reason: impl fmt::Display) -> Err
     Error::Invalid { operation, reason: reason.to_string() }
 }
 
-/// The error for asking for elements of `T` where there are others.
+/// The error for asking for elements of `T` from a tensor that holds another type.
 pub(crate) fn wrong_type<T: Element>(found: ElementType) -> Error {
     Error::WrongType { expected: T::TYPE, found }
 }

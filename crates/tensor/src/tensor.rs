@@ -329,8 +329,8 @@ impl<T: Element> Tensor<T> {
         self.data.is_unique() && !self.layout.may_overlap()
     }
 
-    /// The whole storage for writing, and the layout of the elements in it. They are first copied,
-    /// unless the tensor [is writable](Self::is_writable).
+    /// The whole storage for writing, and the layout of the elements in it. The elements are first
+    /// copied, unless the tensor [is writable](Self::is_writable).
     pub(crate) fn storage_and_layout_mut(&mut self) -> Result<(&mut [T], &Layout)> {
         self.make_writable()?;
         Ok((self.data.make_mut()?, &self.layout))

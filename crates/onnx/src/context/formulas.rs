@@ -68,13 +68,13 @@ impl ImportContext<'_> {
         self.apply_with_list(Op::Reduce(Reduction::Sum, options), x, &[axis])
     }
 
-    /// A tensor of a shape that is filled with one number, in the element type of `like`.
+    /// A tensor of the given shape, filled with one number, in the element type of `like`.
     pub(crate) fn full(&mut self, shape: Value, number: f32, like: Value) -> Result<Value> {
         let scalar = self.scalar_like(number, like)?;
         self.apply(Op::Expand, &[scalar, shape])
     }
 
-    /// The integers from `start` up to, but without, `end`.
+    /// The integers in the half-open range `start..end`.
     pub(crate) fn range(&mut self, start: i64, end: Value) -> Result<Value> {
         let start = self.scalar(start)?;
         let end = self.cast(end, ElementType::I64)?;
@@ -102,7 +102,8 @@ impl ImportContext<'_> {
 
     /// The list of the axes of `x` from `first` to the last.
     pub(crate) fn axes_from(&mut self, x: Value, first: i64) -> Result<Value> {
-        // This axis is out of range for every tensor. A lower one would only make a longer list.
+        // This axis is out of range for every tensor. Limiting `first` to it keeps an invalid axis
+        // invalid, without making a huge list.
         const LOWEST_AXIS: i64 = -(MAX_RANK as i64) - 1;
 
         let end = if first < 0 { self.scalar(0i64)? } else { self.rank_of(x)? };

@@ -20,9 +20,11 @@ pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
         3 => Scores::Weights,
         _ => invalid!("attribute qk_matmul_output_mode must be 0 to 3"),
     };
+    // A count of 0 means that the operands have an axis of heads already.
     let query_heads = node.size_or("q_num_heads", 0)?;
     let key_value_heads = node.size_or("kv_num_heads", 0)?;
     let scale = node.float("scale")?;
+    // A cap of 0 means that the scores are not capped.
     let soft_cap = node.float_or("softcap", 0.0)?;
     let is_causal = node.flag_or("is_causal", false)?;
 
@@ -45,8 +47,8 @@ fn window_size(node: &mut Node, name: &str) -> Result<Option<usize>> {
     Ok(usize::try_from(size).ok())
 }
 
-/// RotaryEmbedding, from opset 23. If positions are given, the cosines and sines are tables in
-/// which those are looked up.
+/// RotaryEmbedding, from opset 23. If positions are given, the cosines and sines are tables that
+/// the positions index.
 pub(super) fn rotary_embedding(node: &mut Node) -> Result<Recipe> {
     let options = RotaryEmbedding::new()
         .heads(node.size_or("num_heads", 0)?)

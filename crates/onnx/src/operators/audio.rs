@@ -70,8 +70,8 @@ fn cosine_sum_window(node: &mut Node, coefficients: Vec<f64>) -> Result<Recipe> 
         let positions = context.range(0, size)?;
         let size = context.cast(size, ElementType::F64)?;
         let positions = context.cast(positions, ElementType::F64)?;
-        let period =
-            context.apply_with_scalar(Op::Sub, size, if is_periodic { 0.0 } else { 1.0 })?;
+        let shortening = if is_periodic { 0.0 } else { 1.0 };
+        let period = context.apply_with_scalar(Op::Sub, size, shortening)?;
         let phases = context.apply(Op::Div, &[positions, period])?;
 
         let mut sum = context.scalar(coefficients[0])?;

@@ -3,7 +3,7 @@
 use bandwise_graph::Op;
 use bandwise_graph::op::{Conv, ConvTranspose};
 
-use super::window::Window;
+use super::window::{MAX_SPATIAL_AXES, Window};
 use crate::context::ImportContext;
 use crate::error::{Result, invalid};
 use crate::node::Node;
@@ -105,7 +105,7 @@ fn spatial_axes(context: &ImportContext, kernel: &[usize]) -> Option<usize> {
 fn spatial_sizes(output_shape: &[usize], spatial_axes: Option<usize>) -> &[usize] {
     let has_batch_and_channels = match spatial_axes {
         Some(axes) => output_shape.len() == axes + 2,
-        None => output_shape.len() > 3,
+        None => output_shape.len() > MAX_SPATIAL_AXES,
     };
     if has_batch_and_channels { &output_shape[2..] } else { output_shape }
 }

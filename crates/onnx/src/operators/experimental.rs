@@ -72,11 +72,12 @@ pub(super) fn crop(node: &mut Node) -> Result<Recipe> {
         [rows, columns] => vec![top.saturating_add(rows), left.saturating_add(columns)],
         _ => invalid!("its scale must have two numbers"),
     };
-    let axes = vec![2, 3];
-    direct_with_lists(Op::Slice, vec![Some(starts), Some(ends), Some(axes)])
+    let rows_and_columns = vec![2, 3];
+    direct_with_lists(Op::Slice, vec![Some(starts), Some(ends), Some(rows_and_columns)])
 }
 
 /// The end of a slice that leaves out the last `border` elements of an axis.
 fn end_before_border(border: i64) -> i64 {
+    // A negative end counts from the end of the axis, and an end past the axis is clamped to it.
     if border > 0 { -border } else { i64::MAX }
 }

@@ -94,7 +94,7 @@ pub(super) fn one_hot(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// `index + len` for each negative index, and the index itself for each other.
+/// `index + len` for each negative index, and the index itself otherwise.
 fn wrap_negative_indices(context: &mut ImportContext, indices: Value, len: Value) -> Result<Value> {
     let scalar_len = context.reshape_to(len, &[])?;
     let is_negative = context.apply_with_scalar(Op::Less, indices, 0.0)?;

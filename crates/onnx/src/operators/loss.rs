@@ -33,7 +33,7 @@ pub(super) fn softmax_cross_entropy(node: &mut Node) -> Result<Recipe> {
 /// How the losses of the samples are combined.
 #[derive(Clone, Copy)]
 enum LossReduction {
-    /// Their sum is divided by the sum of the samples' weights.
+    /// The sum of the losses is divided by the sum of the samples' weights.
     Mean,
     Sum,
     None,
@@ -54,7 +54,7 @@ impl Loss {
             ("none", LossReduction::None),
         ];
         let reduction = node.choice("reduction", &reductions)?;
-        // By default it is a number that no class has.
+        // By default the ignored target is a number that no class has.
         let ignore_index = node.int_or("ignore_index", i64::MIN)?;
         Ok(Self { reduction, ignore_index })
     }

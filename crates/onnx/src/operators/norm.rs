@@ -36,11 +36,12 @@ pub(super) fn batch_norm(node: &mut Node) -> Result<Recipe> {
     recipe(move |context| {
         let [_x, _scale, _bias, running_mean, running_variance] = context.exact_inputs()?;
         let outputs = context.add_node_on_inputs(Op::TrainingBatchNorm(options))?;
+        let result = outputs[0];
         let mean = outputs[1];
         let variance = outputs[2];
         let running_mean = moving_average(context, running_mean, mean, momentum)?;
         let running_variance = moving_average(context, running_variance, variance, momentum)?;
-        Ok(vec![outputs[0], running_mean, running_variance, mean, variance])
+        Ok(vec![result, running_mean, running_variance, mean, variance])
     })
 }
 
@@ -91,7 +92,7 @@ pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
 }
 
 /// GroupNormalization, from opset 18. Its scale and bias are for each group in opset 18, and for
-/// each channel from opset 21. Their length tells which.
+/// each channel from opset 21. The length of each parameter tells which form it has.
 pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
     let stash_type = read_stash_type(node)?;
     let groups = node.required("num_groups", Node::size)?;
@@ -103,6 +104,7 @@ pub(super) fn group_norm(node: &mut Node) -> Result<Recipe> {
         }
         let groups = context.list(&[groups as i64])?;
         let grouped = split_channels(context, x, groups)?;
+        // These axes run over the channels of a group and over the pixels.
         let axes = context.list(&[2i64, 3])?;
         let standardised = standardise_in_f64(context, grouped, axes, epsilon)?;
 
@@ -191,6 +193,7 @@ impl RmsNorm {
 /// MeanVarianceNormalization, in every opset: `(x - mean) / (sqrt(variance) + epsilon)`. Before
 /// opset 9, attributes may add the channels to the axes, and leave the division out.
 pub(super) fn mean_variance_norm(node: &mut Node) -> Result<Recipe> {
+    // By default the axes are the batch, the rows and the columns. Axis 1 is the channels.
     let mut axes = node.ints("axes")?.unwrap_or(vec![0, 2, 3]);
     let mut divides = true;
     if node.opset < 9 {

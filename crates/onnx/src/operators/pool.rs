@@ -29,8 +29,8 @@ pub(super) fn max(node: &mut Node) -> Result<Recipe> {
 pub(super) fn average(node: &mut Node) -> Result<Recipe> {
     let pool = read_pool(node)?.count_padding(node.flag_or("count_include_pad", false)?);
     // With `ceil_mode`, a window may overhang the padding. PyTorch's exports do not count that
-    // part. PyTorch has no dilated pools, though, and for those the standard's own test cases do
-    // count it.
+    // part. PyTorch has no dilated pools, though, and for dilated pools the standard's own test
+    // cases do count the overhang.
     let is_dilated = pool.dilations.iter().any(|&dilation| dilation > 1);
     if pool.count_padding && is_dilated {
         return with_widened_inputs(move |context, [x]| average_whole_windows(context, pool, x));
@@ -55,6 +55,7 @@ fn average_whole_windows(context: &mut ImportContext, pool: Pool, x: Value) -> R
     let padded_pool = pool.ceil_mode(false).padding(Padding::Explicit(pads));
     let means = context.apply(Op::AveragePool(padded_pool), &[x])?;
     let ends = context.shape_of(plain)?;
+    // This gives a zero for each axis, although the rank is not known yet.
     let starts = context.apply_with_scalar(Op::Mul, ends, 0.0)?;
     context.apply(Op::Slice, &[means, starts, ends])
 }

@@ -52,10 +52,13 @@ pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
 pub(super) fn matmul(_: &mut Node) -> Result<Recipe> {
     const RESULT_SCALE: usize = 6;
 
+    const ROW_AXIS: isize = -2;
+    const COLUMN_AXIS: isize = -1;
+
     let float_matmul = direct(Op::MatMul)?;
     single_output(|context| {
-        let left = dequantize_operand(context, product_input::LEFT, -2)?;
-        let right = dequantize_operand(context, product_input::RIGHT, -1)?;
+        let left = dequantize_operand(context, product_input::LEFT, ROW_AXIS)?;
+        let right = dequantize_operand(context, product_input::RIGHT, COLUMN_AXIS)?;
         apply_and_quantize(context, float_matmul, &[left, right], RESULT_SCALE)
     })
 }
@@ -118,7 +121,7 @@ pub(super) fn with_channel_order(node: &mut Node, channels_first: Recipe) -> Res
 /// channels.
 pub(super) fn with_channels_last(channels_first: Recipe) -> Result<Recipe> {
     recipe(move |context| {
-        // The inner recipe has the error for a missing input.
+        // If the input is missing, the inner recipe reports that.
         let Some(x) = context.input(0) else { return channels_first(context) };
         context.inputs[0] = Some(context.apply(Op::MoveAxis { from: -1, to: 1 }, &[x])?);
         let result = channels_first(context)?[0];

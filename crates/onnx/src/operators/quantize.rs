@@ -40,7 +40,8 @@ pub(super) fn quantize_linear(node: &mut Node) -> Result<Recipe> {
 struct QuantizedType {
     /// The type in the attribute `output_dtype`, widened if it has under 8 bits.
     stated_type: Option<ElementType>,
-    /// The width to saturate to, if the stated type or else the zero point's has under 8 bits.
+    /// The width to saturate to, if the result has under 8 bits. It comes from the stated type, or
+    /// without one from the zero point's type.
     sub_byte_bits: Option<u32>,
 }
 
@@ -80,6 +81,7 @@ pub(super) fn dequantize_linear(node: &mut Node) -> Result<Recipe> {
 
 fn read_options(node: &mut Node) -> Result<Quantization> {
     let axis = node.axis_or("axis", 1)?;
+    // A block size of 0 means that the scale is not given by blocks.
     let block_size = node.size_or("block_size", 0)?;
     Ok(Quantization::new().axis(axis).block(block_size))
 }

@@ -97,7 +97,7 @@ struct RecurrentLayer {
     options: Recurrent,
     hidden_size: Option<usize>,
     /// Whether the batch is the first axis of the input, the states and the outputs. The graph's
-    /// operation has it second in its inputs, and last but one in its outputs.
+    /// operation has the batch second in its inputs, and last but one in its outputs.
     is_batch_first: bool,
 }
 
@@ -106,7 +106,8 @@ impl RecurrentLayer {
     /// cell.
     fn add(self, context: &mut ImportContext) -> Result<Vec<Value>> {
         let is_lstm = matches!(self.options.cell, Cell::Lstm | Cell::CoupledLstm);
-        let optional_inputs = if is_lstm { 5 } else { 3 };
+        let last_input = if is_lstm { PEEPHOLES } else { INITIAL_STATE };
+        let optional_inputs = last_input + 1 - BIAS;
         let [x, input_weights, state_weights] = context.leading_inputs(optional_inputs)?;
         self.check_hidden_size(context, state_weights)?;
 
@@ -135,7 +136,9 @@ impl RecurrentLayer {
             context.input(PEEPHOLES),
         ];
         let mut outputs = context.add_node(Op::Recurrent(self.options), &inputs)?;
-        outputs.truncate(if is_lstm { 3 } else { 2 });
+        // Only an LSTM has the third output, which is its last cell.
+        let output_count = if is_lstm { 3 } else { 2 };
+        outputs.truncate(output_count);
         if self.is_batch_first {
             for output in &mut outputs {
                 *output = context.apply(Op::MoveAxis { from: -2, to: 0 }, &[*output])?;

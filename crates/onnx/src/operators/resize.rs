@@ -80,8 +80,9 @@ pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
     })
 }
 
-/// Resize in opset 10, whose nearest sample is the earlier on an axis that grows, and the later on
-/// one that shrinks. If any axis may shrink, one resize shrinks and a second one grows.
+/// Resize in opset 10, whose nearest mode rounds a position down on an axis that grows, and up on
+/// an axis that shrinks. If any axis may shrink, it takes two resizes: the first shrinks axes, and
+/// the second grows them.
 fn resize_in_opset_10(node: &mut Node) -> Result<Recipe> {
     let is_linear = read_is_linear(node)?;
     with_inputs(move |context, [x, scales]| {

@@ -56,7 +56,7 @@ pub(super) fn apply_to_sequence(
     action: Sequence,
     inputs: &[Value],
 ) -> Result<Value> {
-    // Two actions make a sequence of tensors. The others take a sequence as their first input.
+    // `Of` and `Split` take only tensors. The other actions take a sequence as their first input.
     let takes_sequence = !matches!(action, Sequence::Of | Sequence::Split { .. });
     for (position, &input) in inputs.iter().enumerate() {
         let must_be_sequence = takes_sequence && position == 0;

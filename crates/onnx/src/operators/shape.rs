@@ -9,6 +9,7 @@ use crate::recipe::{Recipe, direct, direct_with_lists};
 /// Shape, in every opset.
 pub(super) fn shape(node: &mut Node) -> Result<Recipe> {
     let start = node.axis_or("start", 0)?;
+    // An end past the last axis is clamped, so the default keeps all the remaining axes.
     let end = node.axis_or("end", isize::MAX)?;
     direct(Op::Shape { start, end })
 }

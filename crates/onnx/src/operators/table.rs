@@ -15,9 +15,9 @@ use crate::recipe::direct;
 
 /// The standard operators, sorted by the bytes of their names.
 ///
-/// A row holds the name, the oldest supported opset, and the translation. An opset below 7 is the
-/// one that introduced the form which the operator has in opset 7. The layer norms are accepted
-/// from opset 1, because ONNX Runtime writes them into models of any opset.
+/// A row holds the name, the oldest supported opset, and the translation. If an operator already
+/// had its opset 7 form in an earlier opset, its row names that earlier opset. The layer norms are
+/// accepted from opset 1, because ONNX Runtime writes them into models of any opset.
 #[rustfmt::skip]
 pub(super) static STANDARD: &[Operator] = &[
     row("Abs", 6, |_| direct(Op::Abs)),

@@ -5,7 +5,8 @@ use bandwise_graph::op::Padding;
 use crate::error::{Result, invalid};
 use crate::node::Node;
 
-const MAX_SPATIAL_AXES: usize = 3;
+/// The most spatial axes that a convolution or a pool may have.
+pub(super) const MAX_SPATIAL_AXES: usize = 3;
 
 /// A sliding window. Each list has an entry for each spatial axis, or is empty if the node omits
 /// it.

@@ -60,7 +60,8 @@ fn refuse_other_formats(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// Parses the name of a domain. The standard domain has two spellings, and gets the empty one.
+/// Parses the name of a domain. The standard domain has two spellings, `ai.onnx` and the empty
+/// string, and both become the empty string.
 fn parse_domain(reader: &mut Reader, field: Field) -> Result<String> {
     let name = reader.text(field)?;
     Ok(if name == "ai.onnx" { String::new() } else { name })
@@ -130,7 +131,7 @@ fn parse_function(reader: &mut Reader, message: Field) -> Result<FunctionProto> 
     Ok(function)
 }
 
-/// Parses a node. One without a name takes that of its first output.
+/// Parses a node. A node without a name takes the name of its first output.
 fn parse_node(reader: &mut Reader, message: Field) -> Result<NodeProto> {
     let mut node = NodeProto { span: message.span()?, ..NodeProto::default() };
     reader.for_each_field(message, |reader, number, field| {
@@ -211,7 +212,8 @@ fn attribute_value(reader: &mut Reader, fields: AttributeFields) -> Result<Attri
         attribute_type::INT => AttributeValue::Int(fields.int),
         attribute_type::STRING => match reader.text(fields.text.unwrap_or(empty)) {
             Ok(text) => AttributeValue::Text(text),
-            // Custom operators keep arbitrary bytes here, and should be refused by name.
+            // Custom operators keep arbitrary bytes here. That is no error yet, so that the model
+            // is refused later with the operator's name.
             Err(_) => AttributeValue::Other,
         },
         attribute_type::TENSOR => AttributeValue::Tensor(Box::new(parse_tensor(reader, message)?)),

@@ -9,7 +9,8 @@ use super::message::{Message, OutputFile, Piece};
 use crate::error::{Result, invalid};
 use crate::proto::KeyValue;
 
-/// A file is put together in memory, so only a single tensor makes one larger than this.
+/// A file is put together in memory, so its size is limited to this. Only a file that holds a
+/// single tensor may be larger.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Engines that map external data want each tensor to start on a page.
 const ALIGNMENT: u64 = 4096;
@@ -23,7 +24,7 @@ struct DataFile {
 /// The data files of one model. Tensors go into the last of them until it is full.
 pub(super) struct DataFiles<'a> {
     model_path: &'a Path,
-    /// The number that the next file's name is tried with.
+    /// The first number to try in the name of the next file.
     next_number: u64,
     files: Vec<DataFile>,
 }

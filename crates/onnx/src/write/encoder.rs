@@ -27,8 +27,8 @@ pub(super) struct Encoder<'a> {
     /// One reader serves all messages, so that neighbours share its window.
     reader: Reader<'a>,
     replacements: &'a HashMap<String, AnyTensor>,
-    /// Whether a function is being encoded. Its names are its own, so no replacement applies to
-    /// them.
+    /// Whether a function is being encoded. The names in a function are local to it, so no
+    /// replacement applies to them.
     is_in_function: bool,
     /// The files for large tensors. If there are none, all tensors go into the model's own file.
     data_files: Option<DataFiles<'a>>,

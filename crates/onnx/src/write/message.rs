@@ -148,6 +148,7 @@ impl Message {
     /// Reads all the pieces into memory.
     pub(super) fn to_bytes(&self, original: &Original) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
+        // A length that does not fit `usize` becomes one that cannot be allocated.
         let len = usize::try_from(self.len).unwrap_or(usize::MAX);
         if bytes.try_reserve_exact(len).is_err() {
             invalid!("out of memory: cannot allocate {} bytes for the new file", self.len);

@@ -49,7 +49,8 @@ fn collect_texts(view: DynView<'_>, axes: &[Vec<Entry>], texts: &mut Vec<String>
     Ok(())
 }
 
-/// Rust's text for the one element of a view, which is the shortest that reads back.
+/// Rust's text for the one element of a view, which is the shortest text that parses to the same
+/// value.
 fn scalar_text(view: &DynView<'_>) -> Option<String> {
     let element: &dyn fmt::Display =
         with_element_type!(view.element_type(), T => view.elements::<T>().ok()?.first()?);

@@ -1,6 +1,7 @@
 //! NumPy's choice of notation, digits and padding.
 //!
-//! Elements arrive as Rust's text for them, and leave as *words*, which are NumPy's.
+//! Each element arrives as the text that Rust prints for it. It leaves as a *word*, which is the
+//! text that NumPy prints for it.
 
 use bandwise_storage::{ElementType, bf16, f16};
 
@@ -8,6 +9,9 @@ use bandwise_storage::{ElementType, bf16, f16};
 const SCALAR_PRECISION: usize = 24;
 /// A magnitude below this is printed with an exponent.
 const SCIENTIFIC_BELOW: f64 = 1e-4;
+
+/// The magnitude from which Python prints a float with an exponent.
+const PYTHON_SCIENTIFIC_FROM: f64 = 1e16;
 /// An array is printed with exponents if its magnitudes differ by more than this factor.
 const MAX_POSITIONAL_RATIO: f64 = 1000.0;
 
@@ -62,6 +66,7 @@ impl Digits {
 
 /// The nearest value of a floating-point type to a number that Rust printed.
 fn parse_as(text: &str, element_type: ElementType) -> f64 {
+    // Only the text of a `bool` is not a number, and callers do not use its value.
     let value = text.parse().unwrap_or(f64::NAN);
     match element_type {
         ElementType::F32 => text.parse::<f32>().map_or(value, f64::from),
@@ -103,7 +108,11 @@ pub(super) fn scalar_word(
     }
 
     // A lone `f64` is printed as Python's own floats are.
-    let limit = if element_type == ElementType::F64 { 1e16 } else { scientific_from(element_type) };
+    let limit = if element_type == ElementType::F64 {
+        PYTHON_SCIENTIFIC_FROM
+    } else {
+        scientific_from(element_type)
+    };
     let is_positional = value == 0.0 || (SCIENTIFIC_BELOW..limit).contains(&value.abs());
     let notation = if is_positional { Notation::Positional } else { Notation::Scientific };
     let precision = precision.unwrap_or(SCALAR_PRECISION);

@@ -107,8 +107,7 @@ fn pooled_volumes<T: Number>(
     let shape = volume_shape(planar.name(), input.as_view().shape())?;
     let [.., rows, columns] = shape;
     let pooled_planes = pooled_shape(&shape, &planar)?;
-    let output_rows = pooled_planes[3];
-    let output_columns = pooled_planes[4];
+    let [.., output_rows, output_columns] = volume_shape(planar.name(), &pooled_planes)?;
 
     let planes = Planes::pool(planar, [rows, columns], output_columns);
     let plane_size = [output_rows, output_columns];

@@ -42,8 +42,8 @@ pub trait Rearrange<T: Element>: AsView<T> {
         padded(self, &Pad::new(self.as_view().shape(), amounts, PadMode::Constant)?, value)
     }
 
-    /// Repeats the whole along each axis. The shorter of the shape and `repeats` gets ones in
-    /// front.
+    /// Repeats the whole tensor along each axis. If the shape and `repeats` differ in length, the
+    /// shorter list gets ones in front.
     ///
     /// # Errors
     /// If the result is too large, or the memory cannot be had.
@@ -55,7 +55,8 @@ pub trait Rearrange<T: Element>: AsView<T> {
         let mut counts = vec![1; view.rank() - repeats.len()];
         counts.extend_from_slice(repeats);
 
-        // Each axis gets a broadcast axis of its repeats in front, and a copy lets the two merge.
+        // A new axis is inserted before each axis, and broadcast to the number of repeats. After a
+        // row-major copy, a reshape merges each such pair of axes.
         let lengths = view.shape().to_vec();
         let mut paired_shape = Vec::new();
         for (axis, (&count, &len)) in counts.iter().zip(&lengths).enumerate() {

@@ -26,7 +26,8 @@ pub(super) fn by_planes_then_depth<T: Element>(
     let layout = layout_in_order_of(flat.layout(), &shape)?;
     let after_planes = Tensor::computed(executor, layout, |out| {
         if out.is_empty() {
-            // The stage divides by the width of a plane, which may be zero. A copy writes nothing.
+            // The stage divides by the width of a plane, which may be zero. An empty output needs
+            // no work, so a copy that writes nothing supplies the plan.
             return executor.copy(View::scalar(&T::default()), out);
         }
         executor.run(planes, &mut [Some(flat.into())], &mut [out.into()])

@@ -14,7 +14,7 @@ use crate::{AnyView, AnyViewMut, Result};
 /// A closure's cost is unknown, so it is priced between arithmetic and a transcendental function.
 const CLOSURE_OPERATIONS: f64 = 4.0;
 
-/// In all of these, the operands broadcast to the shape of `out`, and one that is
+/// In all of these methods, the operands broadcast to the shape of `out`, and one that is
 /// [`Operand::Output`] makes the operation work in place. The kernel of the same name in
 /// [`bandwise_ops`] gives the details.
 impl Executor {

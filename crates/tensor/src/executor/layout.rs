@@ -73,6 +73,7 @@ impl Executor {
     ) -> Result<Plan> {
         let shape = concat_shape(inputs.iter().map(View::shape), axis)?;
         check_output("concat", out.shape(), &shape)?;
+        // Joining only moves elements, so it is priced with no operations.
         let stage = Simple::new("concat", 0.0, |mut call| {
             let parts = (0..inputs.len()).map(|input| call.input::<T>(input));
             let parts = parts.collect::<Result<Vec<_>, _>>()?;

@@ -14,6 +14,12 @@ use crate::stages::{LayerNorm, Simple, Softmax, operand};
 /// The axis of the channels, in a batch norm or a group norm.
 const CHANNELS: usize = 1;
 
+/// About how many simple operations a batch norm takes for each element.
+const BATCH_NORM_OPERATIONS: f64 = 2.0;
+
+/// About how many simple operations a group norm takes for each element.
+const GROUP_NORM_OPERATIONS: f64 = 5.0;
+
 /// Checks that `input` has the shape of `out`, and that it has `axis`.
 fn check_input(
     name: &'static str,
@@ -68,8 +74,8 @@ fn norm_for<'a>(call: &Call<'_>, norm: &Norm<'a>) -> Result<Norm<'a>, bandwise_v
     Ok(norm.clone().weight(parameter_for(call, weight)?).bias(parameter_for(call, bias)?))
 }
 
-/// In all of these, `out` has the shape of `input`, and [`Operand::Output`] makes the operation
-/// work in place. [`bandwise_ops::softmax`] and [`Norm`] give the details.
+/// In all of these methods, `out` has the shape of `input`, and [`Operand::Output`] makes the
+/// operation work in place. [`bandwise_ops::softmax`] and [`Norm`] give the details.
 impl Executor {
     /// Writes `e^x / Σ e^x` along `axis`.
     ///
@@ -140,7 +146,7 @@ impl Executor {
         check_per_channel(name, out.shape(), "mean", &mean)?;
         check_per_channel(name, out.shape(), "variance", &variance)?;
 
-        let stage = Simple::new(name, 2.0, |mut call| {
+        let stage = Simple::new(name, BATCH_NORM_OPERATIONS, |mut call| {
             let norm = norm_for(&call, norm)?;
             let mean = parameter_for(&call, &mean)?;
             let variance = parameter_for(&call, &variance)?;
@@ -171,11 +177,11 @@ impl Executor {
         require!(divides, name, "{channels} channels do not form {groups} equal groups");
 
         let group_size = (channels / groups).max(1);
-        let stage = Simple::new(name, 5.0, |mut call| {
+        let stage = Simple::new(name, GROUP_NORM_OPERATIONS, |mut call| {
             let norm = norm_for(&call, norm)?;
-            let groups = (call.region()[CHANNELS].len() / group_size).max(1);
+            let groups_in_region = (call.region()[CHANNELS].len() / group_size).max(1);
             let input = operand(call.optional_input(0))?;
-            Ok(norm.group(call.isa(), input, groups, call.output()?)?)
+            Ok(norm.group(call.isa(), input, groups_in_region, call.output()?)?)
         });
         let stage = stage.grouped(CHANNELS, group_size).uncut(CHANNELS + 1..);
         self.run(&stage, &mut [stage_input(input)], &mut [out.into()])

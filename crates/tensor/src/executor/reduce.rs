@@ -69,8 +69,8 @@ fn with_kept_axes<'a, O>(
     Ok(out)
 }
 
-/// In all of these, `axes` may come in any order, and `out` has the shape of `input`, either
-/// without those axes or with length one along them. The kernel of the same name in
+/// In all of these methods, `axes` may come in any order, and `out` has the shape of `input`,
+/// either without those axes or with length one along them. The kernel of the same name in
 /// [`bandwise_ops`] gives the details.
 impl Executor {
     /// Reduces `input` over `axes`. One long reduction is shared among workers too.

@@ -18,7 +18,8 @@ use crate::error::or_panic;
 impl<T: Element, P: Pixel<Subpixel = T>> From<ImageBuffer<P, Vec<T>>> for Tensor<T> {
     fn from(image: ImageBuffer<P, Vec<T>>) -> Self {
         let shape = [P::CHANNEL_COUNT.into(), image.height() as usize, image.width() as usize];
-        let channels_last = or_panic(Layout::dense(&shape, &[1, 2, 0]));
+        let rows_columns_channels = [1, 2, 0];
+        let channels_last = or_panic(Layout::dense(&shape, &rows_columns_channels));
         or_panic(Self::from_buffer(image.into_raw().into(), channels_last))
     }
 }

@@ -49,9 +49,9 @@ pub fn to_array_view<T>(view: View<'_, T>) -> ArrayViewD<'_, T> {
         return or_panic(ArrayView::from_shape(view.shape(), &[]));
     }
     let shape = ascending_shape(view.layout());
-    let below = distance_to_lowest(view.layout());
+    let distance = distance_to_lowest(view.layout());
     // SAFETY: these are the view's elements, from the lowest, with strides that are not negative.
-    let array = unsafe { ArrayView::from_shape_ptr(shape, view.as_ptr().sub(below)) };
+    let array = unsafe { ArrayView::from_shape_ptr(shape, view.as_ptr().sub(distance)) };
     with_signs(array, view.strides())
 }
 
@@ -61,13 +61,15 @@ pub fn to_array_view_mut<T>(mut view: ViewMut<'_, T>) -> ArrayViewMutD<'_, T> {
         return or_panic(ArrayViewMut::from_shape(view.shape(), &mut []));
     }
     let shape = ascending_shape(view.layout());
-    let below = distance_to_lowest(view.layout());
-    // SAFETY: as in `to_array_view`, and the view, which is consumed, is unique.
-    let array = unsafe { ArrayViewMut::from_shape_ptr(shape, view.as_mut_ptr().sub(below)) };
+    let distance = distance_to_lowest(view.layout());
+    // SAFETY: these are the view's elements, from the lowest, with strides that are not negative.
+    // The view borrows them uniquely, and is consumed.
+    let array = unsafe { ArrayViewMut::from_shape_ptr(shape, view.as_mut_ptr().sub(distance)) };
     with_signs(array, view.strides())
 }
 
-/// A layout's shape, with each stride made positive. `ndarray` takes only those from a pointer.
+/// A layout's shape, with each stride made positive. `ndarray` accepts no negative stride when it
+/// makes a view from a pointer.
 fn ascending_shape(layout: &Layout) -> StrideShape<IxDyn> {
     let mut strides = Vec::new();
     for (&len, stride) in layout.shape().iter().zip(layout.strides()) {

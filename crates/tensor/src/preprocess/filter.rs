@@ -79,7 +79,7 @@ impl Filter {
         let mut windows = Vec::new();
         let mut weights = Vec::new();
         for output in outputs {
-            // A lone tap copies its pixel.
+            // A filter with a single tap has no weights, and copies its pixel.
             let tap_weights = taps.weights(output..output + 1).unwrap_or(&[1.0]);
 
             // Trimming the taps of no weight also drops all that lie outside the photo.
@@ -115,7 +115,8 @@ impl Filter {
             return 0..0;
         }
 
-        // Trimmed windows do not always move forwards, so every one counts.
+        // Trimmed windows do not always move forwards, so the range must take in every window, not
+        // just the first and the last.
         let mut range = self.window(shown.start).pixels();
         for output in shown {
             let pixels = self.window(output).pixels();

@@ -22,8 +22,11 @@ use crate::error::{invalid, require};
 use crate::{Arithmetic, AsView, Executor, PerAxis, Result, Tensor};
 
 const NAME: &str = "preprocess";
-/// Red, green and blue.
+/// The number of channels in a colour photo: red, green and blue.
 const COLOR_CHANNELS: usize = 3;
+
+/// The coefficient of Pillow's bicubic filter.
+const PILLOW_CUBIC_COEFFICIENT: f32 = -0.5;
 
 /// How a photo is made to fit the result's size.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,7 +98,7 @@ impl Preprocess {
 
     /// Resizes with Pillow's bicubic filter.
     pub fn bicubic(self) -> Self {
-        Self { interpolation: Interpolation::Cubic(-0.5), ..self }
+        Self { interpolation: Interpolation::Cubic(PILLOW_CUBIC_COEFFICIENT), ..self }
     }
 
     /// Chooses the photo's channel for each channel of the result: `[2, 1, 0]` swaps red and blue.
@@ -212,8 +215,9 @@ impl Preprocess {
                     .map(|side| (shorter_side as f64 * side as f64 / photo_shorter_side) as usize)
             }
             Fit::Letterbox { .. } => {
-                let vertical_scale = self.size[0] as f64 / height as f64;
-                let horizontal_scale = self.size[1] as f64 / width as f64;
+                let [output_height, output_width] = self.size;
+                let vertical_scale = output_height as f64 / height as f64;
+                let horizontal_scale = output_width as f64 / width as f64;
                 let scale = vertical_scale.min(horizontal_scale);
                 photo_size.map(|side| ((side as f64 * scale).round_ties_even() as usize).max(1))
             }
@@ -240,10 +244,12 @@ impl Preprocess {
                 None if photo_channels < COLOR_CHANNELS => 0,
                 None => channel,
             };
+            // A list of one number serves every channel.
             let mean = f64::from(mean[channel % mean.len()]);
             let deviation = f64::from(deviation[channel % deviation.len()]);
             let scale = (1.0 / 255.0 / deviation) as f32;
-            // Negating instead would turn a mean of zero into a shift of -0.
+            // Negating the quotient, rather than subtracting it from zero, would turn a mean of
+            // zero into a shift of -0.
             let shift = (0.0 - mean / deviation) as f32;
             channels.push(Channel { source, scale, shift });
         }
@@ -261,7 +267,8 @@ impl Preprocess {
         let stage =
             PhotoStage::new(placements, self.interpolation, photo_channels, channels, border)?;
 
-        let batch_of_one = photo.permute(&[2, 0, 1])?.insert_axis(0)?;
+        let channels_first = photo.permute(&[2, 0, 1])?;
+        let batch_of_one = channels_first.insert_axis(0)?;
         executor.run(&stage, &mut [Some(batch_of_one.into())], &mut [out.into()])
     }
 }

@@ -21,7 +21,8 @@ const PREFETCH_BYTES: usize = 4 * CHUNK_BYTES;
 const CHANNEL_GROUP: usize = 3;
 /// The vectors that the vertical pass sums at once, which hides the latency of the additions.
 const BLOCK_VECTORS: usize = 4;
-/// The floats in those vectors. The length of a row of the ring is a multiple of it.
+/// The number of floats that the vertical pass sums at once. The length of a row of the ring is a
+/// multiple of this number.
 pub(super) const BLOCK_LEN: usize = BLOCK_VECTORS * LANES;
 
 /// One channel of the output, which is `pixel[source] * scale + shift`.
@@ -40,8 +41,8 @@ pub(super) struct HorizontalPass<'a> {
     pub(super) channels: &'a [Channel],
     /// The bytes of each row, with its pixels one after another.
     pub(super) rows: [&'a [u8]; LANES],
-    /// Scratch for a stretch of the rows that slides to the right. It has a vector for each byte
-    /// position, whose lanes hold that byte of each row.
+    /// Scratch for a range of byte positions, which slides to the right along the rows. It has a
+    /// vector for each byte position, whose lanes hold that byte of each row.
     pub(super) transposed: &'a mut [f32],
     /// The 16 resized rows, `pitch` floats apart.
     pub(super) results: &'a mut [f32],
@@ -57,7 +58,8 @@ impl Kernel for HorizontalPass<'_> {
         let (transposed, _) = transposed.as_chunks_mut::<LANES>();
         let zero = simd.splat(0.0);
 
-        // The byte positions that `transposed` holds. The second window may start before the first.
+        // `held` is the range of byte positions that `transposed` holds. The second column's window
+        // may start before the first column's, so the range starts at the earlier of the two.
         let first_two_columns = filter.shown.start..filter.shown.start + 2;
         let first_byte = filter.input_range(first_two_columns).start * photo_channels;
         let mut held = first_byte..first_byte;
@@ -71,8 +73,8 @@ impl Kernel for HorizontalPass<'_> {
             let window = filter.window(column);
             while held.end < window.pixels().end * photo_channels {
                 if held.len() + CHUNK_BYTES > transposed.len() {
-                    // Drop what no later window reads. The next one may start a pixel before this
-                    // one, if this one's first weight was zero.
+                    // Drop what no later window reads. The next window may start a pixel before
+                    // this window, if a weight of zero was trimmed from the start of this window.
                     let still_needed = window.first_pixel.saturating_sub(1) * photo_channels;
                     let kept_from = still_needed.clamp(held.start, held.end);
                     transposed.copy_within(kept_from - held.start..held.len(), 0);
@@ -92,6 +94,7 @@ impl Kernel for HorizontalPass<'_> {
                     done += 1;
                     if done % LANES == 0 || done == total {
                         Vector::transpose(&mut pending);
+                        // This is the position in each row of the first pending result.
                         let start = (done - 1) / LANES * LANES;
                         for (vector, row) in pending.iter().zip(results.chunks_exact_mut(pitch)) {
                             vector.store(&mut row[start..]);

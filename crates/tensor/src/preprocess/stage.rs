@@ -42,7 +42,7 @@ pub(super) struct PhotoStage {
 struct ScratchParts<T> {
     /// The latest results of the horizontal pass.
     ring: T,
-    /// The stretch of transposed bytes that the horizontal pass works on.
+    /// The run of transposed bytes that the horizontal pass works on.
     transposed: T,
     /// One row of the output, with its border.
     output_row: T,
@@ -119,7 +119,8 @@ impl PhotoStage {
         let pitch = self.pitch();
         // A window of rows may begin and end anywhere in a batch of 16.
         let ring_rows = (self.vertical.max_window_len + 2 * LANES).next_multiple_of(LANES);
-        // With space for two windows and a few chunks, the stretch seldom has to slide.
+        // With space for two windows and a few chunks, the horizontal pass seldom has to move the
+        // transposed bytes back to the start of their buffer.
         let window_bytes = (self.horizontal.max_window_len + 2) * self.photo_channels;
         let transposed_vectors = 2 * window_bytes + 3 * CHUNK_BYTES;
         let dense_bytes = (LANES * self.photo_width).saturating_mul(self.photo_channels);
@@ -195,9 +196,10 @@ impl Stage for PhotoStage {
         let extra_rows = vertical.max_window_len + LANES / 2;
         let photo_rows = size[ROWS] as f64 * photo_rows_per_row + extra_rows as f64;
 
-        let per_channel =
+        let operations_per_channel =
             horizontal.weight_count() + OPERATIONS_PER_RESULT * horizontal.shown.len();
-        let horizontal_operations = photo_rows * (per_channel * self.channels.len()) as f64;
+        let horizontal_operations =
+            photo_rows * (operations_per_channel * self.channels.len()) as f64;
         let vertical_operations = (size[ROWS] * vertical.max_window_len * self.pitch()) as f64;
         Load::new().operations(horizontal_operations + vertical_operations)
     }
@@ -250,8 +252,8 @@ impl Stage for PhotoStage {
     }
 }
 
-/// Each of up to 16 rows as one slice, by way of a copy in `scratch` if its pixels are not dense.
-/// The last row stands in for any that are missing.
+/// Gives each of up to 16 rows as one slice. Rows whose pixels are not dense are first copied into
+/// `scratch`. If there are fewer than 16 rows, the last is repeated.
 fn rows_as_slices<'a>(
     isa: Isa,
     mut rows: View<'a, u8>,
@@ -266,6 +268,7 @@ fn rows_as_slices<'a>(
     }
 
     let last_row = rows.shape()[0] - 1;
+    // The loop replaces every one of these empty slices.
     let mut slices: [&[u8]; LANES] = [&[]; LANES];
     for (index, slice) in slices.iter_mut().enumerate() {
         let row = rows.clone().select(0, index.min(last_row))?;

@@ -54,9 +54,9 @@ pub enum Adjustment {
 /// Attention: `softmax(scale * adjusted(queries × keys) + mask) × values`.
 ///
 /// Its inputs are queries `[.., rows, depth]`, keys `[.., depth, len]` and values
-/// `[.., len, width]`, and then the mask and what the adjustments read, which broadcast to
-/// `[.., rows, len]`. The leading axes broadcast. Heads are read and written through their strides,
-/// wherever they lie.
+/// `[.., len, width]`, followed by the extra inputs. Those are the mask and the operands of the
+/// adjustments, and they broadcast to `[.., rows, len]`. The leading axes broadcast. Heads are read
+/// and written through their strides, wherever they lie.
 #[derive(Clone, Debug)]
 pub struct Attention {
     /// The changes to the scores, in order.
@@ -111,10 +111,12 @@ impl Stage for Attention {
     /// The scratch holds a block of scores, a few rows for the softmax, and the products' scratch.
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
         let rows = size[self.rank - 2].min(self.max_block_rows());
-        let scores = (rows + ATTENTION_ROWS).saturating_mul(self.padded_len());
+        let scores_and_softmax = (rows + ATTENTION_ROWS).saturating_mul(self.padded_len());
         let key_product = scratch_len(rows, self.depth, self.len);
         let value_product = scratch_len(rows, self.len, self.width);
-        scores.saturating_add(key_product.max(value_product)).saturating_mul(size_of::<f32>())
+        scores_and_softmax
+            .saturating_add(key_product.max(value_product))
+            .saturating_mul(size_of::<f32>())
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
@@ -170,7 +172,7 @@ impl<'a> Heads<'a> {
         Ok(())
     }
 
-    /// The heads at one index of the first axis that is left.
+    /// The heads at one index of the first leading axis that has not been selected yet.
     fn select(&self, next_index: usize) -> Result<Self, Error> {
         let mut index = self.index.clone();
         index.push(next_index);

@@ -66,8 +66,8 @@ impl<'a> Conv<'a> {
 
     /// This convolution, with a border of zeros moved from its input into its padding.
     ///
-    /// `border` is `[before, after]` for the rows and for the columns. The result is `None` where
-    /// that of [`Descriptor::padded_by`] is.
+    /// `border` is `[before, after]` for the rows and for the columns. The result is `None` if
+    /// [`Descriptor::padded_by`] refuses the border.
     pub fn padded_by(&self, border: [[usize; 2]; 2]) -> Option<Self> {
         Some(Self { descriptor: self.descriptor.padded_by(border)?, ..self.clone() })
     }
@@ -143,7 +143,7 @@ pub(super) fn scratch_len(
     operands: Operands,
     patches: usize,
 ) -> usize {
-    // Operands in any other order are staged as channels-last.
+    // Operands that are not channels-last are first copied into that order, in scratch.
     let staging = if operands.channels_last { 0 } else { convolution.scratch_len(region) };
     convolution.channels_last_scratch_len(region, patches) + staging
 }
@@ -193,7 +193,7 @@ impl Stage for Conv<'_> {
         match axis {
             BATCH => outputs,
             CHANNELS => WHOLE_AXIS,
-            _ => self.descriptor.input_range(axis - ROWS, outputs),
+            rows_or_columns => self.descriptor.input_range(rows_or_columns - ROWS, outputs),
         }
     }
 
@@ -201,7 +201,7 @@ impl Stage for Conv<'_> {
         Some(match axis {
             BATCH => 1,
             CHANNELS => self.filter.channel_step(),
-            _ => self.descriptor.tile(),
+            _rows_or_columns => self.descriptor.tile(),
         })
     }
 

@@ -32,10 +32,10 @@ pub(super) struct ResidualInputs {
 impl<T> Epilogue<'_, T> {
     /// Finds the residuals of a stage in which `other_inputs` come before them.
     pub(super) fn residual_inputs(&self, other_inputs: usize) -> ResidualInputs {
-        let last_input = if self.residual { other_inputs + 1 } else { other_inputs };
+        let second_residual = if self.residual { other_inputs + 1 } else { other_inputs };
         ResidualInputs {
             before_activation: self.residual.then_some(other_inputs),
-            after_activation: self.residual_after.then_some(last_input),
+            after_activation: self.residual_after.then_some(second_residual),
         }
     }
 

@@ -17,7 +17,8 @@ use super::elementwise::Function;
 
 /// The number of elements in a slot, unless one row of a part needs more.
 const SLOT_LEN: usize = 1 << 12;
-/// The most elements of the output in a block, which stay in L2 with their source.
+/// The most elements of the output in a block. A block of this size stays in L2, together with the
+/// input that it is computed from.
 const MAX_BLOCK_LEN: usize = 1 << 16;
 
 /// An operand of a [`Term`].
@@ -51,9 +52,9 @@ pub struct Part {
 
 /// Several elementwise operations as one stage, which makes one pass over memory.
 ///
-/// The output consists of [`Part`]s that lie side by side along its last axis. There is usually
-/// one. There are several where a detector decodes its boxes: as steps of their own, each would
-/// walk the whole tensor for two numbers of a cache line.
+/// The output consists of [`Part`]s that lie side by side along its last axis. There is usually one
+/// part. There are several where a detector decodes its boxes. If those parts were separate steps,
+/// each would walk the whole tensor and use only two numbers of every cache line.
 #[derive(Clone, Debug)]
 pub struct Fused {
     parts: Vec<Part>,
@@ -76,7 +77,8 @@ impl Fused {
         let terms = parts_with_slots().flat_map(|part| &part.terms);
         let max_element_size = terms.map(|term| term.result.size()).max().unwrap_or(0);
 
-        // A block is as large as lets the widest part's share of it fit a slot.
+        // The widest part's share of a block must fit a slot, and the block is as large as that
+        // allows.
         let block_len = SLOT_LEN.saturating_mul(total_columns(&parts)) / max_columns;
         let block_len = block_len.min(MAX_BLOCK_LEN);
 
@@ -119,8 +121,8 @@ fn total_columns(parts: &[Part]) -> usize {
 
 /// Gives each term but the last a slot for its result.
 ///
-/// A term takes the first slot that has held only results of its own type, none of which is still
-/// to be read.
+/// A term takes the first free slot. A slot is free if all the results that it has held have the
+/// term's type, and none of them is still to be read.
 fn assign_slots(terms: &[Term]) -> Vec<usize> {
     let mut slots: Vec<usize> = Vec::new();
     for current in 0..terms.len() - 1 {
@@ -226,8 +228,8 @@ impl<'a> BlockLoop<'a> {
         output: &mut DynViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<(), Error> {
-        // The parts go from the right. The widest tends to be there, and it streams the source of
-        // the others into the cache.
+        // The parts are computed from right to left. The widest part tends to be on the right, and
+        // computing it first brings the input of the other parts into the cache.
         let mut end_column = output.shape().last().copied().unwrap_or(0);
         for (part, slots) in self.stage.parts.iter().zip(&self.stage.slots).rev() {
             let first_column = end_column.saturating_sub(part.columns);
@@ -244,8 +246,8 @@ impl<'a> BlockLoop<'a> {
         Ok(())
     }
 
-    /// Runs a part's terms over one block. The last writes to `target`, and the others to their
-    /// slots.
+    /// Runs a part's terms over one block. The last term writes to `target`, and the other terms
+    /// write to their slots.
     fn compute_part(
         &self,
         part: &Part,

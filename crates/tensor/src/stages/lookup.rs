@@ -5,6 +5,9 @@ use std::ops::Range;
 use bandwise_band::{Call, Error, Load, Stage};
 use bandwise_ops::quantization::look_up;
 
+/// About how many simple operations it takes to look up one element.
+const OPERATIONS_PER_ELEMENT: f64 = 2.0;
+
 /// Any function from int8 to int8, as a table that is indexed by the bits of each input element.
 #[derive(Clone, Debug)]
 pub struct Lookup(pub [u8; 256]);
@@ -19,7 +22,7 @@ impl Stage for Lookup {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(2.0).for_each(size)
+        Load::new().operations(OPERATIONS_PER_ELEMENT).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {

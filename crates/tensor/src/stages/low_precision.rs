@@ -52,8 +52,8 @@ pub enum Scale {
 
 /// A convolution or a matrix product whose weights are int8 or `bf16`.
 ///
-/// Its inputs are the left operand, the zero point and the scale unless they are known, and the
-/// residuals.
+/// Its inputs are, in order: the left operand, the zero point unless it is known, the scale if it
+/// is [`Scale::Input`], and the residuals.
 #[derive(Clone, Debug)]
 pub struct LowPrecision {
     /// The operation and its weights.
@@ -115,7 +115,8 @@ impl LowPrecision {
         }
     }
 
-    /// The scratch in which a scale that is an input gets a value for each of some channels.
+    /// The bytes of scratch that hold a scale for each of `channels`. They are needed only if the
+    /// scale is an input.
     fn scale_scratch_bytes(&self, channels: usize) -> usize {
         match self.scale {
             Scale::Input => channels.next_multiple_of(LANES) * size_of::<f32>(),
@@ -213,7 +214,7 @@ impl Stage for LowPrecision {
         let lane = self.lane();
         let channels = size[self.channel_axis()];
         let outputs: f64 = size.iter().map(|&len| len as f64).product();
-        // One instruction does this many of the multiply-adds that `f32` does one at a time.
+        // In each lane, one instruction does this many multiply-adds, where one for `f32` does one.
         let speedup = lane.group() as f64;
 
         let multiply_adds;
@@ -228,13 +229,15 @@ impl Stage for LowPrecision {
             }
             Layer::MatMul { panels, .. } => {
                 let rows = outputs / channels.max(1) as f64;
-                let depth = panels.shape()[0] as f64;
+                let [depth, _] = panels.shape();
+                let depth = depth as f64;
                 let padded_columns = channels.next_multiple_of(LANES) as f64;
                 multiply_adds = rows * depth * (padded_columns / speedup + STAGING_COST);
                 weight_count = depth * padded_columns;
             }
         }
 
+        // An integer weight is stored as one byte.
         let weight_size = if lane.is_float() { lane.size() as f64 } else { 1.0 };
         let activations = if self.epilogue.is_transcendental() { outputs } else { 0.0 };
         Load::new()
@@ -302,8 +305,8 @@ fn conv_piece(piece: InputPiece<'_>) -> Piece<'_> {
 
 /// Computes a product whose left operand, residuals and output may have leading axes.
 ///
-/// Those axes become the rows of one tall product if the strides allow. Otherwise the outermost is
-/// taken one index at a time.
+/// Those axes become the rows of one tall product if the strides allow. Otherwise the outermost
+/// axis that is longer than 1 is taken one index at a time.
 fn multiply_batch(
     product: &MatrixProduct<'_>,
     mut out: DynViewMut<'_>,

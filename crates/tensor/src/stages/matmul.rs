@@ -10,6 +10,10 @@ use bandwise_view::{Shape, View, ViewMut};
 use super::epilogue::Epilogue;
 use super::held::Held;
 
+// The positions of the stage's first inputs. A packed right operand is not an input.
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+
 const NAME: &str = "matmul";
 
 /// A batch of matrix products, `[.., rows, depth] × [.., depth, columns]`.
@@ -79,7 +83,7 @@ fn stack<'a, T>(matrices: &View<'a, T>, rows: usize) -> Option<View<'a, T>> {
     matrices.clone().reshape(&[rows, columns]).ok()
 }
 
-/// The matrix that a batch repeats, if it holds no other.
+/// The one matrix that a batch repeats, or `None` if the batch holds several matrices.
 fn shared_matrix<'a, T>(matrices: &View<'a, T>) -> Option<View<'a, T>> {
     let mut matrix = matrices.clone();
     while matrix.rank() > 2 {
@@ -112,11 +116,11 @@ impl<T: Scalar> MatMul<'_, T> {
     /// Reads a call's inputs, broadcast to the leading axes of its output.
     fn inputs<'c>(&self, call: &Call<'c>, batch_shape: &[usize]) -> Result<Matrices<'c, T>, Error> {
         let read = |input: usize| broadcast_batch(call.input(input)?, batch_shape);
-        let factors = if self.packed.is_some() { 1 } else { 2 };
-        let residuals = self.epilogue.residual_inputs(factors);
+        let factor_inputs = if self.packed.is_some() { 1 } else { 2 };
+        let residuals = self.epilogue.residual_inputs(factor_inputs);
         Ok(Matrices {
-            left: read(0)?,
-            right: if self.packed.is_some() { None } else { Some(read(1)?) },
+            left: read(LEFT)?,
+            right: if self.packed.is_some() { None } else { Some(read(RIGHT)?) },
             residual: residuals.before_activation.map(read).transpose()?,
             residual_after: residuals.after_activation.map(read).transpose()?,
         })
@@ -216,21 +220,23 @@ impl<T: Scalar> Stage for MatMul<'_, T> {
 
     fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
         let is_depth = match input {
-            0 => axis + 1 == self.rank,
-            1 if self.packed.is_none() => axis + 2 == self.rank,
+            LEFT => axis + 1 == self.rank,
+            RIGHT if self.packed.is_none() => axis + 2 == self.rank,
             _ => false,
         };
         if is_depth { WHOLE_AXIS } else { outputs }
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
+        // The batch axes, which come before the last two, can be cut anywhere.
         let Some(matrix_axis) = (axis + 2).checked_sub(self.rank) else { return Some(1) };
         bandwise_plan::Matmul::new(&[1, self.columns], self.depth).multiple(matrix_axis)
     }
 
     fn load(&self, size: &[usize]) -> Load {
         let is_packed = self.packed.is_some();
-        let stacked_size @ [_, columns] = self.stacked_size(size);
+        let stacked_size = self.stacked_size(size);
+        let [_, columns] = stacked_size;
         let priced_size = if is_packed { &stacked_size } else { size };
         let product = bandwise_plan::Matmul::new(priced_size, self.depth)
             .element_size(size_of::<T>())

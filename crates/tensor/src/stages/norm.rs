@@ -8,7 +8,13 @@ use bandwise_view::View;
 
 use super::elementwise::operand;
 
-/// The softmax of one `f32` input. If that is left out, the stage works in place.
+/// About how many simple operations a softmax takes for each element, besides the exponential.
+const SOFTMAX_OPERATIONS: f64 = 3.0;
+
+/// About how many simple operations a layer norm takes for each element.
+const LAYER_NORM_OPERATIONS: f64 = 5.0;
+
+/// The softmax of one `f32` input. If the input is left out, the stage works in place.
 #[derive(Clone, Copy, Debug)]
 pub struct Softmax {
     /// The axis along which the results sum to one.
@@ -31,7 +37,7 @@ impl Stage for Softmax {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(3.0).activations(1.0).for_each(size)
+        Load::new().operations(SOFTMAX_OPERATIONS).activations(1.0).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
@@ -71,7 +77,7 @@ impl Stage for LayerNorm {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        Load::new().operations(5.0).for_each(size)
+        Load::new().operations(LAYER_NORM_OPERATIONS).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {

@@ -23,7 +23,8 @@ pub struct Pad<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct PadValue {
     element_type: ElementType,
-    /// The element lies in the first bytes of this word, which is large and aligned enough for any.
+    /// The element lies in the first bytes of this word, which is large and aligned enough for any
+    /// element type.
     storage: u64,
 }
 

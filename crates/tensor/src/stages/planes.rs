@@ -64,7 +64,9 @@ impl Planes {
 
     /// Resizes each plane.
     pub fn resize(resize: Resize) -> Self {
-        let widths = PlaneWidths { input: resize.input_size()[1], output: resize.output_size()[1] };
+        let [_, input_width] = resize.input_size();
+        let [_, output_width] = resize.output_size();
+        let widths = PlaneWidths { input: input_width, output: output_width };
         Self { operation: ImageOperation::Resize(Box::new(resize)), widths }
     }
 
@@ -78,7 +80,10 @@ impl Planes {
 
 /// The shape of one plane of each of some volumes, as a batch of images.
 fn image_shape(volumes: &[usize], width: usize) -> [usize; 4] {
-    [volumes[0], volumes[1], volumes[AREA] / width.max(1), width]
+    let batch = volumes[0];
+    let channels = volumes[1];
+    let rows = volumes[AREA] / width.max(1);
+    [batch, channels, rows, width]
 }
 
 impl Stage for Planes {

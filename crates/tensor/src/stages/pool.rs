@@ -7,6 +7,9 @@ use bandwise_ops::dynamic;
 use bandwise_simd::Isa;
 use bandwise_view::{DynView, DynViewMut};
 
+/// The axis of a batch of images that runs over the channels.
+const CHANNELS: usize = 1;
+
 /// The most scratch in which a block of the result is staged.
 const MAX_STAGED_BYTES: usize = 64 << 10;
 
@@ -90,8 +93,8 @@ fn staged_pixels(input: &DynView<'_>, output: &DynViewMut<'_>, scratch: &[u8]) -
     if channels < 2 || columns == 0 {
         return None;
     }
-    let input_is_channels_last = input.layout().strides()[1] == 1;
-    let output_is_channels_last = output.layout().strides()[1] == 1;
+    let input_is_channels_last = input.layout().strides()[CHANNELS] == 1;
+    let output_is_channels_last = output.layout().strides()[CHANNELS] == 1;
     let pixels = scratch.len() / output.element_type().size() / channels;
     (input_is_channels_last && !output_is_channels_last && pixels > 0).then_some(pixels)
 }
@@ -102,14 +105,16 @@ impl Stage for Pool {
     }
 
     fn needs(&self, _input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
+        // Only the last two axes are pooled.
         let Some(spatial_axis) = (axis + 2).checked_sub(self.rank) else { return outputs };
         self.pool.windows()[spatial_axis].input_range(outputs, self.input[spatial_axis])
     }
 
     /// A pool sweeps down each input column, and then along the row.
     fn load(&self, size: &[usize]) -> Load {
-        let [down, along] = self.pool.windows();
-        let taps = down.size as f64 * along.stride as f64 + along.size as f64;
+        let [vertical, horizontal] = self.pool.windows();
+        let input_columns_per_output = horizontal.stride as f64;
+        let taps = vertical.size as f64 * input_columns_per_output + horizontal.size as f64;
         Load::new().operations(taps).for_each(size)
     }
 
@@ -118,6 +123,7 @@ impl Stage for Pool {
             return 0;
         }
         let elements = size.iter().copied().fold(1, usize::saturating_mul);
+        // The element type is not known here, so the widest is assumed.
         elements.saturating_mul(size_of::<f64>()).min(MAX_STAGED_BYTES)
     }
 

@@ -8,7 +8,8 @@ use bandwise_ops::{self as ops, Reduction, Tie};
 use bandwise_storage::ElementType;
 use bandwise_view::{DynViewMut, Shape};
 
-/// A reduction is split only if it has fewer outputs than this, which give a worker short runs.
+/// A reduction is split only if it has fewer outputs than this. Sharing so few outputs would give
+/// each worker only short runs of the input.
 const FEW_OUTPUTS: usize = 1024;
 /// A reduction is split only if its input has at least this many elements.
 const MANY_ELEMENTS: usize = 1 << 17;
@@ -42,8 +43,8 @@ pub struct Reduce {
     pub count: usize,
 }
 
-/// A [`Reduce`] as two stages that give the same bits, of which the first has more outputs to share
-/// among workers. Between them lie the partial results, along a new first axis.
+/// A [`Reduce`] split into two stages, which together give the same bits. The first stage has more
+/// outputs to share among workers: the partial results, which lie along a new first axis.
 #[derive(Clone, Debug)]
 pub struct ReductionSplit {
     /// The length of that new axis.
@@ -66,7 +67,7 @@ impl Reduce {
     }
 
     /// Splits a long reduction whose `outputs` are too few to share among workers. The result is
-    /// `None` for any other.
+    /// `None` for any other reduction.
     pub fn split(&self, element_type: ElementType, outputs: usize) -> Option<ReductionSplit> {
         let Fold::Values(reduction) = self.fold else { return None };
         let is_small = outputs.saturating_mul(self.count) < MANY_ELEMENTS;
@@ -112,6 +113,7 @@ impl Stage for Reduce {
             Fold::Values(Reduction::Max) if is_mask => {
                 ops::any(isa, input.typed()?, axes, out.typed()?)?;
             }
+            // The only other reduction of a mask is its minimum.
             _ if is_mask => ops::all(isa, input.typed()?, axes, out.typed()?)?,
             Fold::Values(reduction) => dynamic::reduce(isa, reduction, &input, axes, out)?,
             Fold::ArgMax(tie) => dynamic::argmax(isa, &input, axes, tie, out)?,

@@ -27,7 +27,8 @@ struct Grouping {
     size: usize,
 }
 
-/// A set of axes, as one bit for each. It always holds the axes that it has no bit for.
+/// A set of axes, as one bit for each. An axis from 64 on has no bit, and always counts as a
+/// member.
 #[derive(Clone, Copy, Debug, Default)]
 struct AxisSet(u64);
 

@@ -119,7 +119,7 @@ fn split_projection(
 /// The attributes that all these operators share.
 struct AttentionLayer {
     heads: usize,
-    /// The factor of the scores, unless it is the usual one.
+    /// The factor of the scores, or `None` for the usual `1 / sqrt(depth)`.
     scale: Option<f32>,
     is_causal: bool,
     /// The number that is added to the scores of the keys that the mask hides.
@@ -130,6 +130,7 @@ impl AttentionLayer {
     fn read(node: &mut Node) -> Result<Self> {
         Ok(Self {
             heads: node.required("num_heads", Node::size)?,
+            // ONNX Runtime writes a scale of 0 for the usual one.
             scale: node.float("scale")?.filter(|&scale| scale != 0.0),
             is_causal: node.flag_or("unidirectional", false)?,
             mask_filter_value: node.float_or("mask_filter_value", -10000.0)?,
@@ -148,7 +149,7 @@ impl AttentionLayer {
         let mut additive_mask = None;
         if let Some(score_bias) = score_bias {
             // The bias is broadcast here, since the graph would hide the keys past the end of a
-            // short one.
+            // bias that is too short.
             let key_count = context.axis_size(operands.keys, -2)?;
             additive_mask = Some(context.apply(Op::Expand, &[score_bias, key_count])?);
         }
@@ -169,8 +170,8 @@ impl AttentionLayer {
         )
     }
 
-    /// Turns a key padding mask into 0 for each key that is seen, and the filter value for each
-    /// other.
+    /// Turns a key padding mask into 0 for each key that is seen, and `mask_filter_value` for each
+    /// key that is hidden.
     fn padding_bias(
         &self,
         context: &mut ImportContext,
@@ -237,8 +238,8 @@ fn add_if_flat(context: &mut ImportContext, x: Value, bias: Value) -> Result<Val
     let counts = context.concat_lists(&[biased_count, unbiased_count])?;
     let parts = context.add_node(Op::Split { axis: 0, parts: 2 }, &[Some(x), Some(counts)])?;
 
-    // Even an empty part must broadcast with the bias, so the bias is cut to the size of its last
-    // axis.
+    // Even an empty part must broadcast with the bias, so the bias is cut to the size of the last
+    // axis of `x`.
     let start = context.list(&[0i64])?;
     let end = context.axis_size(x, -1)?;
     let bias = context.apply(Op::Slice, &[bias, start, end])?;

@@ -72,7 +72,8 @@ pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
     followed_by_activation(node, conv_with_residual, activation, attributes)
 }
 
-/// FusedGemm: `activation(gemm(a, b, c))`. It has each attribute of its activation, with a prefix.
+/// FusedGemm: `activation(gemm(a, b, c))`. The activation's attributes are among the node's, with
+/// the prefix `activation_`.
 pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     let gemm = linear::gemm(node)?;
     let mut activation_attributes = Vec::new();
@@ -87,8 +88,8 @@ pub(super) fn gemm(node: &mut Node) -> Result<Recipe> {
     followed_by_activation(node, gemm, activation, activation_attributes)
 }
 
-/// The recipe of `layer`, followed by the operator named `activation`. That is translated as if it
-/// were a node of its own, with these attributes.
+/// The recipe of `layer`, followed by the operator named `activation`. The activation is translated
+/// as if it were a node of its own, with these attributes.
 fn followed_by_activation(
     node: &mut Node,
     layer: Recipe,

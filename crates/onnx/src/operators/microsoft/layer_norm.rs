@@ -110,8 +110,8 @@ fn count_tokens(context: &mut ImportContext, token_ids: Value) -> Result<Value> 
 }
 
 /// QEmbedLayerNormalization: an EmbedLayerNormalization whose five parameters, the three tables and
-/// the norm's scale and bias, are quantised. Their five scales follow the mask, and then their zero
-/// points.
+/// the norm's scale and bias, are quantised. Their five scales follow the mask, and their five zero
+/// points follow the scales.
 pub(super) fn quantized_embed_layer_norm(node: &mut Node) -> Result<Recipe> {
     const PARAMETER_COUNT: usize = 5;
     const FIRST_SCALE: usize = embed_input::MASK + 1;

@@ -18,41 +18,47 @@ use crate::recipe::{Recipe, direct, single_output};
 
 /// QLinearAdd and QLinearMul.
 pub(super) fn binary(op: Op) -> Result<Recipe> {
-    quantized(2, direct(op)?)
+    let operand_count = 2;
+    quantized(operand_count, direct(op)?)
 }
 
 /// QLinearSigmoid.
 pub(super) fn sigmoid(_: &mut Node) -> Result<Recipe> {
-    quantized(1, direct(Activation::Sigmoid)?)
+    quantized_unary(direct(Activation::Sigmoid)?)
 }
 
 /// QLinearLeakyRelu.
 pub(super) fn leaky_relu(node: &mut Node) -> Result<Recipe> {
-    quantized(1, activation::leaky_relu(node)?)
+    quantized_unary(activation::leaky_relu(node)?)
 }
 
 /// QLinearSoftmax. An attribute names the opset of the Softmax that it replaced.
 pub(super) fn softmax(node: &mut Node) -> Result<Recipe> {
     let opset = node.required("opset", Node::int)?;
     let axis = node.axis_or("axis", -1)?;
-    quantized(1, softmax_in_opset(opset, axis)?)
+    quantized_unary(softmax_in_opset(opset, axis)?)
 }
 
 /// QLinearAveragePool.
 pub(super) fn average_pool(node: &mut Node) -> Result<Recipe> {
-    let channels_first = quantized(1, pool::average(node)?)?;
+    let channels_first = quantized_unary(pool::average(node)?)?;
     with_channel_order(node, channels_first)
 }
 
 /// QLinearGlobalAveragePool.
 pub(super) fn global_average_pool(node: &mut Node) -> Result<Recipe> {
-    let channels_first = quantized(1, direct(Op::GlobalAveragePool)?)?;
+    let channels_first = quantized_unary(direct(Op::GlobalAveragePool)?)?;
     with_channel_order(node, channels_first)
 }
 
 /// NhwcMaxPool: a MaxPool whose channels are the last axis. A maximum needs no dequantising.
 pub(super) fn channels_last_max_pool(node: &mut Node) -> Result<Recipe> {
     with_channels_last(pool::max(node)?)
+}
+
+/// The recipe of an operator that has one quantised operand.
+fn quantized_unary(float_recipe: Recipe) -> Result<Recipe> {
+    quantized(1, float_recipe)
 }
 
 /// The recipe of an operator whose inputs are some quantised operands, and then the scale and the

@@ -37,13 +37,23 @@ pub(super) fn integer_matmul(
 
 /// MatMulIntegerToFloat: the product of two quantised matrices, plus a float bias.
 pub(super) fn matmul_to_float(_: &mut Node) -> Result<Recipe> {
+    const LEFT_ZERO_POINT: usize = 4;
+    const RIGHT_ZERO_POINT: usize = 5;
+    const BIAS: usize = 6;
+
     single_output(|context| {
         let [left, right, left_scale, right_scale] = context.leading_inputs(3)?;
-        let left =
-            QuantizedMatrix { integers: left, scale: left_scale, zero_point: context.input(4) };
-        let right =
-            QuantizedMatrix { integers: right, scale: right_scale, zero_point: context.input(5) };
-        let bias = context.input(6);
+        let left = QuantizedMatrix {
+            integers: left,
+            scale: left_scale,
+            zero_point: context.input(LEFT_ZERO_POINT),
+        };
+        let right = QuantizedMatrix {
+            integers: right,
+            scale: right_scale,
+            zero_point: context.input(RIGHT_ZERO_POINT),
+        };
+        let bias = context.input(BIAS);
 
         let product = integer_matmul(context, left, right)?;
         context.add_optional(product, bias)
@@ -53,14 +63,17 @@ pub(super) fn matmul_to_float(_: &mut Node) -> Result<Recipe> {
 /// DynamicQuantizeMatMul: a MatMulIntegerToFloat whose float input is quantised by its own range
 /// first.
 pub(super) fn dynamic_matmul(_: &mut Node) -> Result<Recipe> {
+    const WEIGHT_ZERO_POINT: usize = 3;
+    const BIAS: usize = 4;
+
     single_output(|context| {
         let [x, weights, weight_scale] = context.leading_inputs(2)?;
         let weights = QuantizedMatrix {
             integers: weights,
             scale: weight_scale,
-            zero_point: context.input(3),
+            zero_point: context.input(WEIGHT_ZERO_POINT),
         };
-        let bias = context.input(4);
+        let bias = context.input(BIAS);
 
         let x = quantize_dynamically(context, x)?;
         let x = QuantizedMatrix {
@@ -112,7 +125,8 @@ fn dequantize_lstm_weights(
     Ok(())
 }
 
-/// `(integers - zero_points) * scales` in `f32`, with the last two reshaped to `parameter_shape`.
+/// `(integers - zero_points) * scales` in `f32`, with the zero points and the scales reshaped to
+/// `parameter_shape`.
 fn dequantize_by_arithmetic(
     context: &mut ImportContext,
     integers: Value,

@@ -89,7 +89,7 @@ impl<'a, const D: usize> Conv<'a, D> {
     }
 
     /// Sets whether the convolution is transposed, so that each input spreads over a window of the
-    /// output, and the padding is cut from that.
+    /// output, and the padding is cut from the output.
     pub fn transposed(self, transposed: bool) -> Self {
         Self { transposed: Some(transposed), ..self }
     }
@@ -175,10 +175,11 @@ impl<'a, const D: usize> Conv<'a, D> {
         match D {
             1 if geometry.transposed => "conv_transpose1d",
             2 if geometry.transposed => "conv_transpose2d",
-            _ if geometry.transposed => "conv_transpose3d",
+            3 if geometry.transposed => "conv_transpose3d",
             1 => "conv1d",
             2 => "conv2d",
-            _ => "conv3d",
+            3 => "conv3d",
+            _ => unreachable!("a convolution has one to three spatial axes"),
         }
     }
 
@@ -197,7 +198,8 @@ impl<'a, const D: usize> Conv<'a, D> {
         let name = Self::name(wanted);
         require!(D < 3, name, "it needs a filter from `pack_volume`");
         require!(wanted == packed, name, "the filter was packed for {packed:?}, not {wanted:?}");
-        require!(D == 2 || filter.kernel()[0] == 1, name, "the filter was packed for two axes");
+        let [kernel_rows, _] = filter.kernel();
+        require!(D == 2 || kernel_rows == 1, name, "the filter was packed for two axes");
 
         let rank = D + 2;
         require!(

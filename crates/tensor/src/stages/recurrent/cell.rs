@@ -67,7 +67,8 @@ pub enum Cell {
     /// A GRU: update, reset and hidden gates, with two functions. The state is reset before its
     /// product with the hidden gate's weights.
     Gru,
-    /// A GRU in which that product is reset, and not the state, as in PyTorch.
+    /// A GRU whose reset gate is applied after the state's product with the hidden gate's weights,
+    /// as in PyTorch.
     GruResetAfter,
     /// An LSTM: input, output, forget and cell gates, with three functions.
     Lstm,

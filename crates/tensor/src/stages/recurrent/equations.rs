@@ -8,7 +8,7 @@ use bandwise_simd::{Activation, Isa};
 
 use super::cell::{Cell, Gate};
 
-// The positions of the gates of an LSTM. The first three are those of their peepholes too.
+// The positions of the gates of an LSTM. The first three gates have peepholes, in the same order.
 const INPUT_GATE: usize = 0;
 const OUTPUT_GATE: usize = 1;
 const FORGET_GATE: usize = 2;
@@ -47,7 +47,8 @@ impl Equations<'_> {
         let size = state.len();
         self.activate(GATE_FUNCTION, &mut sums[..2 * size], inputs);
         let reset_gate = &sums[size..];
-        for (result, (reset, state)) in reset_state.iter_mut().zip(reset_gate.iter().zip(state)) {
+        let factors = reset_gate.iter().zip(state);
+        for (result, (reset, state)) in reset_state.iter_mut().zip(factors) {
             *result = reset * state;
         }
     }
@@ -62,8 +63,9 @@ impl Equations<'_> {
         }
         self.activate(CANDIDATE_FUNCTION, candidate, &inputs[2 * size..]);
 
-        for (state, (kept, new)) in state.iter_mut().zip(update_gate.iter().zip(&*candidate)) {
-            *state = (1.0 - kept) * new + kept * *state;
+        let updates = update_gate.iter().zip(&*candidate);
+        for (state, (kept_share, new)) in state.iter_mut().zip(updates) {
+            *state = (1.0 - kept_share) * new + kept_share * *state;
         }
     }
 
@@ -91,11 +93,12 @@ impl Equations<'_> {
 
         self.activate(CANDIDATE_FUNCTION, candidate, &inputs[CELL_GATE * size..]);
         multiply_by(candidate, input_gate);
-        for (cell, (kept, new)) in cell.iter_mut().zip(forget_gate.iter().zip(&*candidate)) {
-            *cell = kept * *cell + new;
+        let updates = forget_gate.iter().zip(&*candidate);
+        for (cell, (kept_share, new)) in cell.iter_mut().zip(updates) {
+            *cell = kept_share * *cell + new;
         }
 
-        // Unlike the others, the output gate sees the new cell.
+        // Unlike the other gates, the output gate sees the new cell.
         self.lstm_gate(OUTPUT_GATE, output_gate, inputs, cell);
         state.copy_from_slice(cell);
         self.functions[OUTPUT_FUNCTION].apply_in_place(self.isa, state);
@@ -106,8 +109,8 @@ impl Equations<'_> {
     fn lstm_gate(&self, gate: usize, gate_sums: &mut [f32], inputs: &[f32], cell: &[f32]) {
         let start = gate * cell.len();
         if let Some(peepholes) = self.peepholes {
-            let weights = &peepholes[start..];
-            for (sum, (weight, cell)) in gate_sums.iter_mut().zip(weights.iter().zip(cell)) {
+            let factors = peepholes[start..].iter().zip(cell);
+            for (sum, (weight, cell)) in gate_sums.iter_mut().zip(factors) {
                 *sum += weight * cell;
             }
         }

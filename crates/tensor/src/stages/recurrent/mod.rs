@@ -37,6 +37,9 @@ const FINAL_ROWS: usize = 2;
 /// Each step reads the weights again, so a smaller batch is priced as one of this size.
 const MIN_PRICED_BATCH: f64 = 4.0;
 
+/// About how many simple operations one element of a gate takes, besides its activation.
+const OPERATIONS_PER_GATE: f64 = 4.0;
+
 /// The time steps of an RNN, a GRU or an LSTM. Workers share the directions and the sequences.
 ///
 /// Its output is `[steps + 2, directions, batch, size]`: each step's state, the last state, and an
@@ -66,7 +69,7 @@ pub struct Recurrent {
 /// One direction of a [`Recurrent`] layer.
 #[derive(Clone, Debug)]
 pub struct RecurrentDirection {
-    /// Whether it runs from the end of each sequence to its start.
+    /// Whether this direction runs from the end of each sequence to its start.
     pub is_backward: bool,
     /// The functions of the gates, as many as [`Cell::function_count`] says.
     pub functions: Vec<Gate>,
@@ -112,7 +115,10 @@ impl Stage for Recurrent {
 
     fn load(&self, size: &[usize]) -> Load {
         let gates = self.cell.gate_count() as f64;
-        let one_element = Load::new().activations(gates + 1.0).operations(4.0 * gates);
+        // Each gate has an activation, and one more is counted for an LSTM's cell.
+        let activations = gates + 1.0;
+        let one_element =
+            Load::new().activations(activations).operations(OPERATIONS_PER_GATE * gates);
 
         let weights = self.gates_len() as f64 * self.size as f64;
         let batch = (size[BATCH] as f64).max(MIN_PRICED_BATCH);

@@ -12,6 +12,10 @@ use super::cell::Cell;
 use super::equations::Equations;
 use super::{FINAL_ROWS, NAME, Recurrent, RecurrentDirection};
 
+// The positions of the matrices that `Cell::pack` gives. Only `Cell::Gru` has the second.
+const STATE_MATRIX: usize = 0;
+const RESET_STATE_MATRIX: usize = 1;
+
 /// One direction of a layer, over some of the sequences in a batch.
 pub(super) struct TimeLoop<'a> {
     pub(super) layer: &'a Recurrent,
@@ -29,7 +33,8 @@ pub(super) struct TimeLoop<'a> {
     pub(super) parameters: View<'a, f32>,
 }
 
-/// The scratch that changes from step to step. Each slice but the last has a row for each sequence.
+/// The scratch that changes from step to step. Each slice but `product_scratch` has a row for each
+/// sequence.
 struct Workspace<'a> {
     /// The input's products at the present step, for all gates.
     inputs: &'a mut [f32],
@@ -76,7 +81,8 @@ impl TimeLoop<'_> {
             peepholes: (!peepholes.is_empty()).then_some(peepholes),
         };
 
-        // No step writes past a sequence's end, nor the final rows of a sequence that is empty.
+        // The rows past a sequence's end are cleared, since no step writes them. That includes the
+        // final rows, which stay zero if the sequence is empty.
         let output_rows = output.shape()[0];
         for (sequence, &length) in self.lengths.iter().enumerate() {
             output.reborrow().select(1, sequence)?.narrow(0, length..output_rows)?.fill(0.0);
@@ -90,7 +96,7 @@ impl TimeLoop<'_> {
         Ok(())
     }
 
-    /// Moves the state of each sequence that has not ended one step on.
+    /// Runs one step for each sequence that has not ended.
     fn advance(
         &self,
         step: usize,
@@ -101,7 +107,7 @@ impl TimeLoop<'_> {
         let Workspace { inputs, sums, states, cells, reset_states, product_scratch } = workspace;
         let cell = self.layer.cell;
 
-        self.multiply(states, &self.weights[0], 0, bias, sums, product_scratch)?;
+        self.multiply(states, &self.weights[STATE_MATRIX], 0, bias, sums, product_scratch)?;
         for sequence in self.unfinished(step) {
             let inputs = &mut inputs[self.gates_of(sequence)];
             let at_this_time = self.input_products.clone().select(0, self.time(step, sequence))?;
@@ -121,14 +127,15 @@ impl TimeLoop<'_> {
             }
         }
 
-        // This product needs the reset gates of all sequences, so a GRU's step ends in a second
-        // loop.
+        // The hidden gate's product needs the reset gates of all sequences, so a GRU's step ends in
+        // a second loop.
         if cell == Cell::Gru {
-            let hidden_gate = 2 * self.layer.size;
+            // The hidden gate follows the update gate and the reset gate.
+            let hidden_gate_column = 2 * self.layer.size;
             self.multiply(
                 reset_states,
-                &self.weights[1],
-                hidden_gate,
+                &self.weights[RESET_STATE_MATRIX],
+                hidden_gate_column,
                 bias,
                 sums,
                 product_scratch,
@@ -171,7 +178,8 @@ impl TimeLoop<'_> {
         workspace: &Workspace<'_>,
         output: &mut ViewMut<'_, f32>,
     ) -> Result<(), Error> {
-        let steps = output.shape()[0] - FINAL_ROWS;
+        let last_state_row = output.shape()[0] - FINAL_ROWS;
+        let last_cell_row = last_state_row + 1;
         for sequence in self.unfinished(step) {
             let mut write = |row: usize, values: &[f32]| {
                 let target = output.reborrow().select(0, row)?.select(0, sequence)?;
@@ -180,8 +188,8 @@ impl TimeLoop<'_> {
             let state = &workspace.states[self.state_of(sequence)];
             write(self.time(step, sequence), state)?;
             if step + 1 == self.lengths[sequence] {
-                write(steps, state)?;
-                write(steps + 1, &workspace.cells[self.state_of(sequence)])?;
+                write(last_state_row, state)?;
+                write(last_cell_row, &workspace.cells[self.state_of(sequence)])?;
             }
         }
         Ok(())

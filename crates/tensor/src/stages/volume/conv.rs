@@ -19,6 +19,12 @@ use crate::stages::planes::{AREA, DEPTH, PlaneWidths};
 /// The axis that runs over the volumes of a batch.
 const BATCH: usize = 0;
 
+/// The position of the volumes among the stage's inputs. The residuals follow them.
+const VOLUMES: usize = 0;
+
+/// The axes of `[channels, rows, columns]`, from the slowest in memory to the fastest.
+const CHANNELS_LAST: [usize; 3] = [1, 2, 0];
+
 /// The size and the padding of the volumes that a [`VolumeConv`] reads.
 ///
 /// Each array is for `[depth, rows, columns]`.
@@ -117,7 +123,8 @@ impl<'a> VolumeConv<'a> {
         self.filter.geometry().planar.transposed
     }
 
-    /// The descriptor whose tiles, and so whose needs, hold those of the others.
+    /// A descriptor that works in Winograd's tiles, or the first descriptor if none does. The input
+    /// rows that it needs include those that every other descriptor needs.
     fn coarsest_descriptor(&self) -> &Descriptor {
         let with_tiles = self.descriptors.iter().find(|descriptor| descriptor.tile() > 1);
         with_tiles.unwrap_or(&self.descriptors[0])
@@ -138,7 +145,8 @@ impl<'a> VolumeConv<'a> {
         let mut terms: SmallVec<_> =
             self.all_terms().filter(|term| term.group.phase == phase).collect();
         if terms.is_empty() {
-            // No tap reaches this plane, so any term reads only padding, and gives the bias.
+            // No tap reaches this plane, so its value is the bias. Any one term gives that value,
+            // because the term reads only padding.
             terms.extend(self.all_terms().take(1));
         }
         terms
@@ -185,7 +193,7 @@ impl<'a> VolumeConv<'a> {
                 patches.push(self.zero_plane()?);
                 continue;
             };
-            for piece in call.pieces(0) {
+            for piece in call.pieces(VOLUMES) {
                 patches.push(plane_patch(piece, PlaneIndex { plane, ..index }, self.widths.input)?);
             }
         }
@@ -195,11 +203,13 @@ impl<'a> VolumeConv<'a> {
     /// An input plane that lies in the padding.
     fn zero_plane(&self) -> Result<Patch<'_>, Error> {
         let shape = [self.zero_pixel.len(), self.input_rows, self.widths.input];
+        // The rows and the columns have a stride of 0, so every pixel is the same one.
         let layout = Layout::new(&shape, &[1, 0, 0], 0)?;
         Ok(Patch::new(View::from_layout(&self.zero_pixel, layout)?))
     }
 
-    /// One plane of the residual that is this `input`, if there is one.
+    /// One plane of a residual. `input` is the residual's position among the stage's inputs, or
+    /// `None` if the stage has no such residual.
     fn residual_patch<'c>(
         &self,
         call: &Call<'c>,
@@ -241,12 +251,13 @@ impl<'a> VolumeConv<'a> {
         let first_row = call.region()[AREA].start / width;
         let origin = [call.region()[CHANNELS].start, first_row, 0];
 
+        // A term reads `sum_so_far` and writes `next_sum`. The two buffers swap after each term.
         let sum_len = self.partial_sum_len(channels, area);
         let (mut next_sum, scratch) = scratch.split_at_mut(sum_len);
         let (mut sum_so_far, scratch) = scratch.split_at_mut(sum_len);
-        let channels_last = Layout::dense(&shape, &[1, 2, 0])?;
+        let channels_last = Layout::dense(&shape, &CHANNELS_LAST)?;
 
-        let residuals = self.epilogue.residual_inputs(1);
+        let residuals = self.epilogue.residual_inputs(VOLUMES + 1);
         let terms = self.terms_of(index.plane);
         for (position, term) in terms.iter().enumerate() {
             let is_first = position == 0;
@@ -292,9 +303,10 @@ impl<'a> VolumeConv<'a> {
 /// Checks the depth and its padding, and gives the filter's window along that axis.
 fn depth_window(filter: &VolumeFilter, frame: &VolumeFrame) -> Result<Window, Error> {
     let geometry = filter.geometry();
-    let [before, after] = frame.padding[0];
-    let output_padding = frame.output_padding[0];
-    if [frame.input[0], before, after, output_padding].iter().any(|&amount| amount > MAX_AMOUNT) {
+    let [depth, _, _] = frame.input;
+    let [[before, after], _, _] = frame.padding;
+    let [output_padding, _, _] = frame.output_padding;
+    if [depth, before, after, output_padding].iter().any(|&amount| amount > MAX_AMOUNT) {
         return Err(refused(format_args!(
             "the depth and its padding must not exceed {MAX_AMOUNT}"
         )));
@@ -309,8 +321,11 @@ fn depth_window(filter: &VolumeFilter, frame: &VolumeFrame) -> Result<Window, Er
 /// The number of output planes of a transposed convolution.
 fn transposed_depth(window: Window, frame: &VolumeFrame) -> Result<usize, Error> {
     let VolumeFrame { input, padding, output_padding, .. } = frame;
-    if let Some(last_plane) = input[0].checked_sub(1) {
-        let uncropped = last_plane * window.stride + window.extent() + output_padding[0];
+    let [depth, _, _] = *input;
+    let [extra_planes, _, _] = *output_padding;
+
+    if let Some(last_plane) = depth.checked_sub(1) {
+        let uncropped = last_plane * window.stride + window.extent() + extra_planes;
         let cropped = window.pad_before + window.pad_after;
         if uncropped > cropped {
             return Ok(uncropped - cropped);
@@ -340,7 +355,7 @@ impl Stage for VolumeConv<'_> {
     }
 
     fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        if input != 0 {
+        if input != VOLUMES {
             return outputs;
         }
         match axis {
@@ -388,7 +403,8 @@ impl Stage for VolumeConv<'_> {
             let patches = operands.pieces * term.group.taps.len();
             kernel_len = kernel_len.max(scratch_len(&term.convolution, region, operands, patches));
         }
-        (kernel_len + 2 * self.partial_sum_len(size[CHANNELS], size[AREA])) * size_of::<f32>()
+        let partial_sums_len = 2 * self.partial_sum_len(size[CHANNELS], size[AREA]);
+        (kernel_len + partial_sums_len) * size_of::<f32>()
     }
 
     fn reads_pieces(&self) -> bool {

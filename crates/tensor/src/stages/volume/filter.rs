@@ -16,7 +16,8 @@ const DEPTH_TAPS: usize = 2;
 /// How a filter moves over a volume.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct VolumeGeometry {
-    /// How it moves over each plane. Its groups, and whether it is transposed, hold for the volume.
+    /// How the filter moves over each plane. The number of groups, and whether the convolution is
+    /// transposed, apply to the whole volume.
     pub planar: Geometry,
     /// The step between windows along the depth.
     pub stride: usize,
@@ -24,7 +25,8 @@ pub struct VolumeGeometry {
     pub dilation: usize,
 }
 
-/// Some taps along the depth, as one filter for the planes under them, joined along their channels.
+/// Some taps along the depth, packed as one 2-D filter. Its input is the planes under those taps,
+/// joined along their channels.
 #[derive(Debug)]
 pub(super) struct TapGroup {
     /// Which output planes the taps reach, if the convolution is transposed: those whose position,
@@ -39,8 +41,8 @@ pub(super) struct TapGroup {
 pub struct VolumeFilter {
     geometry: VolumeGeometry,
     shape: [usize; 5],
-    /// An output plane is the sum of the groups that reach it, in this order. There is at least
-    /// one.
+    /// The tap groups, of which there is at least one. An output plane is the sum of the
+    /// convolutions by the groups that reach it, added in this order.
     pub(super) tap_groups: Vec<TapGroup>,
 }
 

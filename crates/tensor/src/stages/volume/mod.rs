@@ -16,7 +16,8 @@ pub use self::filter::{VolumeFilter, VolumeGeometry};
 
 const NAME: &str = "conv3d";
 
-/// The largest depth, or stride, dilation or padding along it. Their products cannot overflow.
+/// The limit on the depth, and on the kernel, stride, dilation and padding along the depth. It
+/// keeps the products of these amounts from overflowing.
 const MAX_AMOUNT: usize = 1 << 24;
 
 fn refused(reason: impl fmt::Display) -> Error {
