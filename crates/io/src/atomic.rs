@@ -39,7 +39,7 @@ pub(crate) struct Draft {
     file: File,
     path: TempPath,
     _registration: Registration,
-    /// The path to rename it to. That is never a link, since a rename would replace the link.
+    /// The path that the draft is renamed to. It is never a link, which a rename would replace.
     destination: PathBuf,
 }
 
@@ -58,7 +58,8 @@ impl Draft {
         if replaced.is_some() {
             // The draft starts private. Otherwise anyone could open it before it gets the old
             // file's mode, and go on reading it afterwards.
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+            const OWNER_READ_WRITE: u32 = 0o600;
+            std::os::unix::fs::OpenOptionsExt::mode(&mut options, OWNER_READ_WRITE);
         }
 
         let folder = destination.parent().unwrap_or(Path::new("."));

@@ -10,6 +10,8 @@ use crate::error::Result;
 
 /// Elements move in chunks that are small enough for a checksum and a copy to find them in cache.
 const CHUNK_BYTES: usize = 128 << 10;
+/// The size of the buffer through which booleans are read. It is small, since it is on the stack.
+const BOOLEAN_BUFFER_BYTES: usize = 4096;
 
 /// The order of the bytes within an element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +65,7 @@ pub(crate) fn read(
 fn read_booleans(reader: &mut dyn Read, shape: &[usize]) -> Result<AnyTensor> {
     let mut tensor = Tensor::<bool>::zeros(shape)?;
     let flags = tensor.as_mut_slice().expect("a new tensor is row-major");
-    let mut buffer = [0; 4096];
+    let mut buffer = [0; BOOLEAN_BUFFER_BYTES];
     for chunk in flags.chunks_mut(buffer.len()) {
         let bytes = &mut buffer[..chunk.len()];
         reader.read_exact(bytes)?;

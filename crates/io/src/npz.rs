@@ -35,8 +35,8 @@ pub(crate) fn open(archive: Archive) -> Result<OpenFile> {
             member_indices.push(index);
         }
     }
-    if !has_arrays && let Some(stranger) = contents.skipped.first() {
-        let name = &stranger.name;
+    if !has_arrays && let Some(other_member) = contents.skipped.first() {
+        let name = &other_member.name;
         refuse!("neither an .npz file nor a PyTorch checkpoint: the archive holds {name:?}");
     }
 

@@ -7,7 +7,7 @@ use bandwise_graph::{Op, Value};
 
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::node::{Node, active_values};
+use crate::node::{CHANNEL_AXIS, Node, active_values};
 use crate::rules::batch_norm::FusedBatchNorm;
 use crate::rules::{self, RuleContext};
 use crate::stages;
@@ -115,8 +115,8 @@ fn is_cheap_to_recompute(
     };
     match node.op {
         Op::Conv(_) => is_cheap_expansion(builder, node),
-        // The gradient of such an activation needs its input anyway. Together with the batch norms,
-        // this halves what is kept of most networks.
+        // An activation with a gradient stage has its input kept anyway. Recomputing these
+        // activations and the batch norms halves the memory that most networks keep.
         Op::Activation(activation) => stages::activation_gradient(activation).is_some(),
         Op::Pad(_) => builder.element_count(node.outputs[0]) >= builder.element_count(input),
         Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_) => {
@@ -138,7 +138,7 @@ fn is_cheap_expansion(builder: &Builder, conv: &Node) -> bool {
     };
     let output = conv.outputs[0];
     let output_elements = builder.element_count(output);
-    let output_channels = builder.shape(output)[1];
+    let output_channels = builder.shape(output)[CHANNEL_AXIS];
 
     output_elements >= MIN_OUTPUT_ELEMENTS
         && output_elements >= MIN_GROWTH * builder.element_count(input)

@@ -16,8 +16,8 @@ use crate::error::{Error, Result, require};
 pub struct Dataset {
     tensors: Vec<(String, AnyTensor)>,
     len: usize,
-    /// A number that only this dataset and its clones have, so that a trainer need check their
-    /// labels only once.
+    /// A number that only this dataset and its clones have. It lets a trainer check their labels
+    /// just once.
     pub(crate) identity: u64,
 }
 
@@ -112,11 +112,9 @@ impl Batch {
         if !can_be_reused {
             self.tensors.truncate(index);
             // Images get their channels last, as layers read them.
-            let layout = if shape.len() == 4 {
-                Layout::channels_last(&shape)?
-            } else {
-                Layout::row_major(&shape)?
-            };
+            let is_images = shape.len() == 4;
+            let layout =
+                if is_images { Layout::channels_last(&shape)? } else { Layout::row_major(&shape)? };
             self.tensors.push(AnyTensor::zeros_with_layout(element_type, layout)?);
         }
         Ok(&mut self.tensors[index])

@@ -154,7 +154,8 @@ impl Copier<'_> {
             // This is how exporters write ReLU6.
             Op::Clip if position == 0 => self.constant_clip_bounds(node)?.map(Fusion::Clamp),
             Op::Add if !has_residual => {
-                let addend = node.input(1 - position).expect("a sum has two inputs");
+                let other_position = 1 - position;
+                let addend = node.input(other_position).expect("a sum has two inputs");
                 self.copy_as_residual(addend, norm_result)?.map(Fusion::Residual)
             }
             _ => None,
@@ -172,8 +173,8 @@ impl Copier<'_> {
         Ok(true)
     }
 
-    /// The first of a node's first two inputs that is the result of a pending batch norm which has
-    /// no clamp yet and no other reader. It comes with its position.
+    /// Finds an input that is the result of a pending batch norm with no clamp yet and no other
+    /// reader, and returns its position and value. Only a node's first two inputs are considered.
     fn fusable_input(&self, node: &Node) -> Option<(usize, Value)> {
         node.present_inputs().find(|(position, input)| {
             *position < 2
@@ -249,9 +250,10 @@ impl Copier<'_> {
     /// Copies a batch norm, given the copies of its inputs.
     fn copy_batch_norm(&mut self, node: &Node, inputs: &[Value], epsilon: f32) -> Result<()> {
         let momentum = (self.mode.momentum_of)(node);
+        let (&data, weights) = inputs.split_first().expect("a batch norm has inputs");
         let has_constant_weights =
-            inputs[1..].iter().all(|&weight| self.builder.known(weight).is_some());
-        let is_f32 = self.builder.type_of(inputs[0]) == ElementType::F32;
+            weights.iter().all(|&weight| self.builder.known(weight).is_some());
+        let is_f32 = self.builder.type_of(data) == ElementType::F32;
         let statistics_outputs = &node.outputs[1..];
 
         // An ordinary batch norm with constant weights folds into the convolution before it. One of
@@ -276,7 +278,8 @@ impl Copier<'_> {
         if !self.mode.has_dropout {
             return Ok(true);
         }
-        let ratio = self.builder.known_elements::<f32>(inputs[1])?;
+        let ratio_input = inputs[1];
+        let ratio = self.builder.known_elements::<f32>(ratio_input)?;
         Ok(ratio == [0.0])
     }
 

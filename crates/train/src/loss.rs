@@ -11,7 +11,8 @@ pub use self::cross_entropy::CrossEntropy;
 use crate::builder::Builder;
 use crate::error::{Result, require};
 
-/// What training makes small. All but the last compare the model's first output with a target.
+/// What training makes small. Every loss but [`Output`](Self::Output) compares the model's first
+/// output with a target.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Loss {

@@ -7,6 +7,11 @@ use bandwise_graph::{Graph, Op, Value};
 
 use crate::error::Error;
 
+/// The axis of the channels in a batch of images, which is `[batch, channels, rows, columns]`.
+pub(crate) const CHANNEL_AXIS: usize = 1;
+/// The first spatial axis of a batch of signals, images or volumes.
+pub(crate) const FIRST_SPATIAL_AXIS: usize = 2;
+
 /// The position of a batch norm's running mean among its inputs. The running variance follows it,
 /// and the data, the gain and the bias come before it.
 pub(crate) const FIRST_RUNNING_AVERAGE: usize = 3;

@@ -94,9 +94,9 @@ impl TrainOptions {
         Self { target: name.into(), ..self }
     }
 
-    /// Keeps some weights as they are. `layer1` matches that name and all that start with `layer1.`,
-    /// and a pattern that ends in `*` all that start with the rest of it. A batch norm whose running
-    /// averages match uses those.
+    /// Keeps some weights as they are. The pattern `layer1` matches that name and all names that
+    /// start with `layer1.`. A pattern that ends in `*` matches all names that start with the rest
+    /// of it. A batch norm whose running averages match uses them in place of the batch's statistics.
     pub fn freeze(mut self, pattern: impl Into<String>) -> Self {
         self.patterns.push(Pattern { text: pattern.into(), freezes: true });
         self
@@ -112,7 +112,7 @@ impl TrainOptions {
         self
     }
 
-    /// Chooses the statistics of batch norms. A model that has none refuses any but the default.
+    /// Chooses the statistics of batch norms. A model without batch norms accepts only the default.
     pub fn batch_norms(self, batch_norms: BatchNorms) -> Self {
         Self { batch_norms, ..self }
     }

@@ -45,8 +45,12 @@ impl Parameters {
     pub(crate) fn push(&mut self, name: &str, value: Value, shape: &[usize]) -> Result<()> {
         let rank = shape.len();
         let axis_order: Vec<usize> = if rank > 2 {
-            // A filter has its taps outermost: its gradient comes so, and it packs without a gather.
-            (2..rank).chain([1, 0]).collect()
+            // A filter is stored with its taps outermost. Its gradient is computed in that order,
+            // and the filter can then be packed without a gather.
+            let output_channel_axis = 0;
+            let input_channel_axis = 1;
+            let tap_axes = 2..rank;
+            tap_axes.chain([input_channel_axis, output_channel_axis]).collect()
         } else {
             (0..rank).collect()
         };

@@ -108,7 +108,8 @@ fn kind_of(source: &Source, name: &str, weight: Value, uses: &BTreeSet<Use>) -> 
 }
 
 /// Whether a weight is the ones or zeros that stand in for the parameters of a norm that has none.
-/// Only the name that PyTorch's exporter makes up for them tells them from a new norm's own.
+/// An untrained norm has the same values, so only the name that PyTorch's exporter makes up, such as
+/// `val_12`, tells the two apart.
 fn is_placeholder(name: &str, elements: &Elements, uses: &BTreeSet<Use>) -> bool {
     name.strip_prefix("val_").is_some_and(|number| number.parse::<u64>().is_ok())
         && uses.iter().all(|usage| usage.role == Role::NormParameter)
@@ -144,8 +145,10 @@ fn reason_to_keep(elements: &Elements, uses: &BTreeSet<Use>) -> Option<Kept> {
 
     let mut reason = Kept::Constant;
     for &usage in uses {
-        // A use as a parameter ends the search. Of two reasons, the earlier variant says more.
-        reason = reason.min(reason_in_use(elements, usage)?);
+        // A use as a parameter has no reason, and ends the search.
+        let reason_for_use = reason_in_use(elements, usage)?;
+        // The variants of `Kept` are ordered from the most informative to the least.
+        reason = reason.min(reason_for_use);
     }
     Some(reason)
 }
@@ -165,7 +168,7 @@ fn reason_in_use(elements: &Elements, usage: Use) -> Option<Kept> {
         Some(Kept::Mask)
     } else if holds_positions(elements, usage.role) {
         Some(Kept::Positions)
-    } else if has_shape_of_no_parameter(elements, usage.role) {
+    } else if shape_rules_out_parameter(elements, usage.role) {
         Some(Kept::Constant)
     } else {
         None
@@ -192,9 +195,10 @@ fn holds_positions(elements: &Elements, role: Role) -> bool {
     }
 }
 
-/// Whether no parameter in this role has the weight's shape. A learned embedding has a row for each
+/// Whether the weight's shape rules out that it is a parameter in this role.
+/// A learned embedding has a row for each
 /// index, and a learned factor has one number for each channel.
-fn has_shape_of_no_parameter(elements: &Elements, role: Role) -> bool {
+fn shape_rules_out_parameter(elements: &Elements, role: Role) -> bool {
     match role {
         Role::Embedding => elements.shape().len() < 2,
         Role::Factor => !elements.is_vector(),

@@ -34,8 +34,8 @@ pub(crate) struct Selection {
     pub(crate) momenta: HashMap<Value, f32>,
     /// The float weights that do not change, by their names.
     pub(crate) kept: BTreeMap<String, Kept>,
-    /// Maps each weight that only follows another to that other. Version 1 trained the weights that
-    /// an exporter had merged in this way.
+    /// Maps each tied weight to the weight whose values it follows. Version 1 tied the equal weights
+    /// that an exporter had merged into one.
     ties: HashMap<Value, Value>,
     pub(crate) began_with_version_1: bool,
 }
@@ -46,7 +46,7 @@ impl Selection {
         self.weights.iter().chain(self.averages.iter())
     }
 
-    /// Gives each weight that follows another the entry that the other has in `by_weight`.
+    /// Adds each tied weight to `by_weight`, with the entry of the weight that it follows.
     pub(crate) fn add_tied_weights<T: Clone>(&self, by_weight: &mut HashMap<Value, T>) {
         for (&follower, original) in &self.ties {
             if let Some(entry) = by_weight.get(original).cloned() {
@@ -107,7 +107,8 @@ impl Selector<'_> {
             "the statistics of batch norms are chosen, but the model has no batch norm; an exporter \
              may have folded them into the convolutions"
         );
-        let norms = self.updating_norms(&nodes, &HashMap::new());
+        let no_ties = HashMap::new();
+        let norms = self.updating_norms(&nodes, &no_ties);
         self.check_averages_are_unshared(&nodes, &norms)?;
         let averages = all_averages(&norms);
 
@@ -200,7 +201,7 @@ impl Selector<'_> {
             }
         }
 
-        // A weight that follows another is kept only if that other is.
+        // A tied weight is kept only if the weight that it follows is kept.
         let reason_to_keep = |weight| reasons.get(&original_of(weight, &ties)).copied();
         let selection = self.assemble(&trained, &norms, reason_to_keep)?;
         Ok(Selection { ties, began_with_version_1: true, ..selection })
@@ -270,7 +271,7 @@ impl Selector<'_> {
     }
 
     /// Checks that updating a running average changes nothing else. One norm may be applied several
-    /// times, and is then known by having the same gain each time.
+    /// times. Nodes that have the same gain count as applications of one norm.
     fn check_averages_are_unshared(&self, nodes: &[&Node], norms: &[UpdatingNorm]) -> Result<()> {
         let readings = self.readings_of_float_weights(nodes);
         let is_unshared_f32_weight = |average: &Value| {

@@ -187,7 +187,8 @@ impl Source {
 
     /// Maps each weight that its file stores as a copy of another to the weight that is stored.
     ///
-    /// An importer marks a copy by an Identity of the stored weight, which has the copy's name.
+    /// An importer marks a copy with an Identity node that reads the stored weight and is named
+    /// after the copy.
     pub(crate) fn merged_weights(&self) -> HashMap<Value, Value> {
         let by_name: HashMap<&str, Value> =
             self.weights.iter().map(|(name, weight)| (name.as_str(), *weight)).collect();

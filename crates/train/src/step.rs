@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::selection::Selection;
 use crate::state::State;
 
+/// The most scalar outputs of a step: the loss, and the two [`LabelCounts`].
+const MAX_SCALARS: usize = 3;
+
 /// What a step is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -95,7 +98,7 @@ impl CompiledStep {
         let inputs = batch.iter().cloned().chain(parameters);
 
         let mut scores = Scores { loss: 0.0, labels: self.classes.map(|_| LabelCounts::default()) };
-        let mut scalars = SmallVec::<[AnyViewMut<'_>; 3]>::new();
+        let mut scalars = SmallVec::<[AnyViewMut<'_>; MAX_SCALARS]>::new();
         scalars.push(scalar_view(&mut scores.loss)?);
         if let Some(labels) = &mut scores.labels {
             scalars.push(scalar_view(&mut labels.counted)?);
@@ -106,7 +109,7 @@ impl CompiledStep {
         let tensors = gradients.chain(next_averages).map(|(_, view)| AnyViewMut::from(view));
         let outputs = scalars.into_iter().chain(tensors);
 
-        // In evaluation the model's outputs end with the scalars, so no buffer gets a name.
+        // In evaluation the model has only the scalar outputs, so the zip below drops the buffers.
         let input_names = self.model.inputs().iter().map(Port::name);
         let output_names = self.model.outputs().iter().map(Port::name);
         let options = RunOptions::new().seed(seed);

@@ -20,6 +20,7 @@ impl<'a, T> View<'a, T> {
     /// The elements in row-major order.
     pub fn iter(&self) -> Iter<'a, T> {
         let later_runs = RunOffsets::new(self.shape(), [self.strides()], VisitOrder::RowMajor);
+        // The current run starts empty, so that the first call of `next` fetches a real one.
         // SAFETY: the run has no elements.
         let current_run = unsafe { Run::new(self.as_ptr(), 0, 0) };
         Iter { view: self.clone(), current_run, later_runs }

@@ -72,7 +72,9 @@ impl Layout {
             return Self::row_major(shape);
         }
         let spatial_axes = 2..shape.len();
-        let order = [0].into_iter().chain(spatial_axes).chain([1]);
+        let batch_axis = 0;
+        let channel_axis = 1;
+        let order = [batch_axis].into_iter().chain(spatial_axes).chain([channel_axis]);
         Self::packed(shape, order)
     }
 
@@ -95,6 +97,7 @@ impl Layout {
         order: impl DoubleEndedIterator<Item = usize>,
     ) -> Result<Self, Error> {
         element_count(shape)?;
+        // The strides are filled in from the fastest axis to the slowest.
         let mut strides: Strides = smallvec![0; shape.len()];
         let mut stride = 1;
         for axis in order.rev() {
@@ -129,7 +132,8 @@ impl Layout {
     }
 
     /// The number of elements.
-    // Inlined, this loop and that of `is_empty` would be vectorised at each call, for a few axes.
+    // If `len` and `is_empty` were inlined, every caller would get a vectorised copy of their loops,
+    // which is wasted on so few axes.
     #[inline(never)]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
@@ -168,12 +172,13 @@ impl Layout {
 
     /// Whether the elements follow each other in memory with the last axis varying fastest.
     pub fn is_row_major(&self) -> bool {
-        let mut expected = 1;
+        let mut expected_stride = 1;
         for (&len, &stride) in self.shape.iter().zip(&self.strides).rev() {
-            if len != 1 && stride != expected {
+            if len != 1 && stride != expected_stride {
+                // An empty layout counts as row-major, whatever its strides.
                 return self.is_empty();
             }
-            expected *= len as isize;
+            expected_stride *= len as isize;
         }
         true
     }
@@ -189,6 +194,8 @@ impl Layout {
         if self.is_row_major() {
             return false;
         }
+        // The axes are taken from the smallest stride up. `reached` is the distance that the axes
+        // so far can cover together.
         let mut reached = 0;
         for &axis in self.memory_order().iter().rev() {
             let len = self.shape[axis];

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use crate::Shape;
+use crate::shape::{INLINE_RANK, Shape};
 
 /// The order in which a walk visits the elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,14 +36,14 @@ impl<const N: usize> Axis<N> {
     }
 }
 
-/// The runs of `N` operands of one shape, after merging every pair of axes that all of them allow.
+/// The runs of `N` operands of one shape. Two axes are merged wherever every operand allows it.
 ///
 /// It yields, for each run, each operand's distance in elements from its first element. The
 /// fastest merged axis is the run, and the other axes count like the wheels of an odometer.
 #[derive(Debug, Clone)]
 pub(crate) struct RunOffsets<const N: usize> {
     /// The axes around the run, slowest first.
-    outer_axes: SmallVec<[Axis<N>; 6]>,
+    outer_axes: SmallVec<[Axis<N>; INLINE_RANK]>,
     /// The number of elements in every run.
     pub(crate) run_len: usize,
     /// Each operand's stride along a run.
@@ -80,13 +80,14 @@ fn merged_axes<const N: usize>(
     shape: &[usize],
     strides: [&[isize]; N],
     order: VisitOrder,
-) -> SmallVec<[Axis<N>; 6]> {
+) -> SmallVec<[Axis<N>; INLINE_RANK]> {
     let mut slowest_first: Shape = (0..shape.len()).collect();
     if order == VisitOrder::Memory {
-        slowest_first.sort_by_key(|&axis| Reverse(strides[0][axis].unsigned_abs()));
+        let first_operand_strides = strides[0];
+        slowest_first.sort_by_key(|&axis| Reverse(first_operand_strides[axis].unsigned_abs()));
     }
 
-    let mut merged: SmallVec<[Axis<N>; 6]> = SmallVec::new();
+    let mut merged: SmallVec<[Axis<N>; INLINE_RANK]> = SmallVec::new();
     for &axis in &slowest_first {
         if shape[axis] == 1 {
             continue;

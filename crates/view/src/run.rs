@@ -33,7 +33,7 @@ unsafe impl<T: Send> Send for RunMut<'_, T> {}
 unsafe impl<T: Sync> Sync for RunMut<'_, T> {}
 
 impl<'a, T> Run<'a, T> {
-    /// The run of `len` elements that starts at `first`, with `stride` elements between them.
+    /// The run of `len` elements that starts at `first`, with a step of `stride` elements.
     ///
     /// # Safety
     /// Each of those elements is valid, and nothing writes it during `'a`.
@@ -60,13 +60,14 @@ impl<'a, T> Run<'a, T> {
         if self.stride != 1 {
             return None;
         }
-        // SAFETY: with stride 1 the elements are adjacent, and `first` is at most just past them.
+        // SAFETY: with stride 1 the `len` remaining elements are adjacent. If none remain, `first`
+        // is still aligned and not null, since it lies just past the last one.
         Some(unsafe { slice::from_raw_parts(self.first, self.len) })
     }
 }
 
 impl<T> RunMut<'_, T> {
-    /// The run of `len` elements that starts at `first`, with `stride` elements between them.
+    /// The run of `len` elements that starts at `first`, with a step of `stride` elements.
     ///
     /// # Safety
     /// Those elements are valid and distinct, and nothing else uses them during the run's lifetime.
@@ -93,7 +94,8 @@ impl<T> RunMut<'_, T> {
         if self.stride != 1 {
             return None;
         }
-        // SAFETY: with stride 1 the elements are adjacent, and `first` is at most just past them.
+        // SAFETY: with stride 1 the `len` remaining elements are adjacent. If none remain, `first`
+        // is still aligned and not null, since it lies just past the last one.
         Some(unsafe { slice::from_raw_parts_mut(self.first, self.len) })
     }
 }

@@ -5,11 +5,14 @@ use smallvec::{SmallVec, smallvec};
 use crate::Error;
 use crate::error::require;
 
+/// The highest rank whose lists of axes need no heap.
+pub(crate) const INLINE_RANK: usize = 6;
+
 /// A length for each axis, or a list of axes. It needs no heap up to rank 6.
-pub type Shape = SmallVec<[usize; 6]>;
+pub type Shape = SmallVec<[usize; INLINE_RANK]>;
 
 /// A signed step in elements for each axis. It needs no heap up to rank 6.
-pub type Strides = SmallVec<[isize; 6]>;
+pub type Strides = SmallVec<[isize; INLINE_RANK]>;
 
 /// The number of elements in a shape.
 ///
@@ -33,6 +36,7 @@ pub fn element_count(shape: &[usize]) -> Result<usize, Error> {
 pub fn broadcast_shapes(left: &[usize], right: &[usize]) -> Result<Shape, Error> {
     let mut common_shape: Shape = smallvec![1; left.len().max(right.len())];
     for shape in [left, right] {
+        // Shapes are aligned at their last axes.
         for (common_len, &len) in common_shape.iter_mut().rev().zip(shape.iter().rev()) {
             if *common_len == 1 {
                 *common_len = len;

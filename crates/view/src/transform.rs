@@ -171,6 +171,7 @@ impl Layout {
             return Ok(self);
         }
         element_count(shape)?;
+        // Shapes are aligned at their last axes.
         let mut matched_lens = self.shape.iter().rev().zip(shape.iter().rev());
         let lens_fit = matched_lens.all(|(&old, &new)| old == new || old == 1);
         require!(

@@ -6,8 +6,8 @@ use crate::error::require;
 use crate::merge::{RunOffsets, VisitOrder};
 use crate::{Error, Layout, Run, RunMut, View, ViewMut};
 
-/// Walks views of one shape together, in the order of the first one's memory, with their axes
-/// merged into runs as long as all of them allow.
+/// Walks views of one shape together, in the order of the first one's memory. Their axes are
+/// merged into the longest runs that all the views allow.
 ///
 /// ```
 /// use bandwise_view::{View, ViewMut, runs};

@@ -103,6 +103,7 @@ impl Window {
         );
 
         let last_output = (usable_len - extent) / stride;
+        // In ceil mode, a last window that starts after the input's end is dropped.
         let starts_after_input = ceil_mode && last_output * stride >= input_len + pad_before;
         Ok(if starts_after_input { last_output } else { last_output + 1 })
     }

@@ -57,7 +57,7 @@ fn classify(arguments: Arguments) -> Result<()> {
         Some(path) => picture::open(path)?,
         None => image::load_from_memory(include_bytes!("chelsea.png"))?.into_rgb8(),
     };
-    // The network was validated on a crop of 95% of the shorter side.
+    // The network was validated on the central 224 pixels of a shorter side of 235, which is 95%.
     let preprocess = Preprocess::new(224).center_crop(235).bicubic().imagenet();
     let input = preprocess.apply(picture::pixels(&photo)?)?;
 
@@ -90,7 +90,8 @@ fn classify(arguments: Arguments) -> Result<()> {
 
 fn print_likeliest_classes(logits: &Tensor, labels: &serde_json::Value) -> Result<()> {
     let count = logits.len().min(CLASSES_SHOWN);
-    let (probabilities, classes) = logits.softmax(1)?.topk(count, 1)?;
+    let class_axis = 1;
+    let (probabilities, classes) = logits.softmax(class_axis)?.topk(count, class_axis)?;
     for (class, probability) in classes.iter().zip(probabilities.iter()) {
         let number = class.to_string();
         let name = labels[&number].as_str().unwrap_or(&number);

@@ -21,6 +21,7 @@ pub(crate) fn load(path: &Path) -> Result<Model> {
     x = net.conv("conv1", x, Conv::new().strides([2, 2]).padding(3))?;
     x = net.batch_norm("bn1", x)?;
     x = net.relu(x)?;
+    // The pool's windows are 3×3, with a stride of 2 and a padding of 1.
     x = net.max_pool2d(x, 3, 2, 1)?;
     for (stage, stride) in (1..).zip(STAGE_STRIDES) {
         x = residual_block(&mut net, &format!("layer{stage}.0"), x, stride)?;

@@ -14,7 +14,7 @@ const FRAME_WIDTH: u32 = 2;
 const GLYPH_SIZE: u32 = 8;
 const CAPTION_HEIGHT: u32 = 11;
 
-/// A dot grows by a pixel for each this many pixels of the picture's longer side.
+/// A dot is one pixel larger each time the picture's longer side grows by this many pixels.
 const PIXELS_PER_DOT_STEP: u32 = 800;
 
 /// Draws an object's frame, with its caption inside the top left corner.
@@ -23,17 +23,17 @@ pub(crate) fn object(picture: &mut RgbImage, corners: [f32; 4], class: usize, ca
     let colour = Rgb(CLASS_COLOURS[class % CLASS_COLOURS.len()]);
     let dot = dot_size(picture);
 
-    let line = FRAME_WIDTH * dot;
-    fill(picture, left..right, top..top + line, colour);
-    fill(picture, left..right, bottom.saturating_sub(line)..bottom, colour);
-    fill(picture, left..left + line, top..bottom, colour);
-    fill(picture, right.saturating_sub(line)..right, top..bottom, colour);
+    let border = FRAME_WIDTH * dot;
+    fill(picture, left..right, top..top + border, colour);
+    fill(picture, left..right, bottom.saturating_sub(border)..bottom, colour);
+    fill(picture, left..left + border, top..bottom, colour);
+    fill(picture, right.saturating_sub(border)..right, top..bottom, colour);
 
     let letter_width = GLYPH_SIZE * dot;
-    let caption_width = line + letter_width * caption.chars().count() as u32;
+    let caption_width = border + letter_width * caption.chars().count() as u32;
     fill(picture, left..left + caption_width, top..top + CAPTION_HEIGHT * dot, colour);
     for (position, letter) in (0..).zip(caption.chars()) {
-        draw_letter(picture, letter, left + line + position * letter_width, top + line);
+        draw_letter(picture, letter, left + border + position * letter_width, top + border);
     }
 }
 

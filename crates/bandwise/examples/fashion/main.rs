@@ -23,6 +23,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const IMAGE_SHAPE: [usize; 3] = [1, 28, 28];
 const CLASSES: usize = 10;
+const IMAGES_HEADER_BYTES: usize = 16;
+const LABELS_HEADER_BYTES: usize = 8;
 /// The number of channels in the image, and then after each convolution.
 const CHANNELS: [usize; 5] = [1, 16, 32, 64, 64];
 /// The number of values that reach the last layer, after two pools have each halved the sides.
@@ -98,6 +100,7 @@ fn network() -> Result<Graph> {
         x = net.batch_norm(&format!("norm{layer}"), x)?;
         x = net.relu(x)?;
         if layer % 2 == 1 {
+            // The pool's windows are 2×2, with a stride of 2 and no padding.
             x = net.max_pool2d(x, 2, 2, 0)?;
         }
     }
@@ -131,8 +134,10 @@ fn add_initial_weights(net: &mut Graph, layer: usize) -> Result<()> {
 
 /// Reads the images and labels of the training set (`train`) or of the test set (`t10k`).
 fn read_split(folder: &Path, split: &str) -> Result<Dataset> {
-    let images = read_idx(&folder.join(format!("{split}-images-idx3-ubyte.gz")), &IMAGE_SHAPE, 16)?;
-    let labels = read_idx(&folder.join(format!("{split}-labels-idx1-ubyte.gz")), &[], 8)?;
+    let images_file = folder.join(format!("{split}-images-idx3-ubyte.gz"));
+    let labels_file = folder.join(format!("{split}-labels-idx1-ubyte.gz"));
+    let images = read_idx(&images_file, &IMAGE_SHAPE, IMAGES_HEADER_BYTES)?;
+    let labels = read_idx(&labels_file, &[], LABELS_HEADER_BYTES)?;
     Ok(Dataset::new([("image", images), ("target", labels)])?)
 }
 

@@ -4,8 +4,8 @@
 //! cargo run --release --example upscale -- espcn.onnx photo.jpg large.png --memory-limit 16
 //! ```
 //!
-//! The model takes `[1, 3, height, width]` of any size, red, green and blue from 0 to 1, and gives
-//! the same. There is no tile size or overlap to choose: the halos come from the model.
+//! The model's input and output are `[1, 3, height, width]` of any size, and hold red, green and
+//! blue from 0 to 1. There is no tile size or overlap to choose: the halos come from the model.
 
 #[path = "../shared/picture.rs"]
 mod picture;

@@ -36,7 +36,7 @@ pub(crate) struct Member {
     pub(crate) name: String,
     /// The number of bytes after decompression.
     pub(crate) size: u64,
-    /// The CRC-32 of those bytes, or `None` if it is not to be checked.
+    /// The CRC-32 of the decompressed bytes, or `None` if it is not to be checked.
     pub(crate) checksum: Option<u32>,
     compression: CompressionMethod,
     is_encrypted: bool,
@@ -77,7 +77,8 @@ impl Archive {
             members.push(member);
         }
 
-        // Some writers let the 16-bit count wrap, so only too few members are a fault.
+        // Some writers let the 16-bit count of members wrap, so an archive may hold more members
+        // than it states. It is damaged only if it holds fewer.
         if (members.len() as u64) < zip.entries_hint() {
             refuse!("the archive is truncated or damaged: its list of members ends early");
         }

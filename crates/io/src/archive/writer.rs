@@ -11,8 +11,8 @@ use crate::error::Result;
 /// The longest name that a member can have.
 pub(crate) const MAX_NAME_BYTES: usize = u16::MAX as usize;
 
-/// A member that may be this large gets Zip64 sizes. The plain fields hold twice as much, but some
-/// readers take them as signed.
+/// A member that may be this large gets Zip64 sizes. The 32-bit size fields hold twice this
+/// size, but some readers take them as signed.
 const ZIP64_THRESHOLD: u64 = 1 << 31;
 
 /// An archive that is being written.
@@ -29,7 +29,7 @@ impl<W: Write + Seek> ArchiveWriter<W> {
         Self { zip, stream_error }
     }
 
-    /// Adds a member, whose content `write` gives. That must be at most `max_bytes` long.
+    /// Adds a member. `write` gives its content, which must be at most `max_bytes` long.
     pub(crate) fn add(
         &mut self,
         name: &str,

@@ -11,9 +11,11 @@ use crate::elements::ByteOrder;
 use crate::error::{Result, refuse, unsupported};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// A version is a byte for its major number and a byte for its minor number.
+const VERSION_BYTES: usize = 2;
 
 /// The major and minor version of the files that are written. Its length field is a `u16`.
-const WRITTEN_VERSION: [u8; 2] = [1, 0];
+const WRITTEN_VERSION: [u8; VERSION_BYTES] = [1, 0];
 
 const MAX_HEADER_BYTES: usize = 1 << 20;
 
@@ -115,7 +117,7 @@ struct DictionaryBytes {
 }
 
 fn read_dictionary_bytes(reader: &mut dyn Read) -> Result<DictionaryBytes> {
-    let mut preamble = [0; MAGIC.len() + 2];
+    let mut preamble = [0; MAGIC.len() + VERSION_BYTES];
     reader.read_exact(&mut preamble)?;
     if !has_signature(&preamble) {
         refuse!("not an .npy array");

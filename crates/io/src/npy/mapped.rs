@@ -34,11 +34,12 @@ impl MappedNpy {
     /// as the writers of this crate do, is harmless.
     ///
     /// # Errors
-    /// If the file cannot be opened, is no whole `.npy` array, or is not aligned and in this
-    /// machine's byte order. [`read_one`](crate::read_one) reads the last two kinds.
+    /// If the file cannot be opened or is not a whole `.npy` array, or if its elements are
+    /// misaligned or in another machine's byte order. [`read_one`](crate::read_one) can read such
+    /// elements.
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        // SAFETY: the caller makes the same promise.
+        // SAFETY: the caller promises that no program changes or shortens the file.
         unsafe { Self::map(path) }.map_err(|fault| fault.in_file(path))
     }
 
@@ -52,7 +53,8 @@ impl MappedNpy {
             refuse!("it cannot be mapped, since its byte order is not this machine's");
         }
 
-        // SAFETY: the caller promises that the file stays as it is, and it is long enough.
+        // SAFETY: the caller promises that the file stays as it is, and `describe` has checked
+        // that the file holds all the elements.
         let map = unsafe { map_options(header.data_start, &entry).map(&file)? };
         let mapped = Self { map, element_type, layout: header.layout()? };
         if mapped.try_view().is_none() {
@@ -117,7 +119,7 @@ impl MappedNpyMut {
         let entry = Entry::new(file_stem(path), element_type, shape.to_vec())?;
         let header = Header::encode(element_type, shape)?;
         let draft = Draft::new(path)?;
-        write_zeros(draft.file(), &header, entry.byte_len())?;
+        write_header_and_zeros(draft.file(), &header, entry.byte_len())?;
 
         // SAFETY: the file is long enough. It was just created under a new hidden name, and
         // this value holds its only handle until the mapping is gone.
@@ -154,7 +156,7 @@ fn map_options(start: usize, entry: &Entry) -> MmapOptions {
 
 /// Writes the header and then `count` zero bytes. A sparse file would be quicker, but a full disk
 /// would then raise a signal when the mapping is written, rather than give an error here.
-fn write_zeros(file: &File, header: &[u8], count: usize) -> io::Result<()> {
+fn write_header_and_zeros(file: &File, header: &[u8], count: usize) -> io::Result<()> {
     const BUFFER_BYTES: usize = 1 << 20;
 
     let mut writer = BufWriter::with_capacity(BUFFER_BYTES, file);

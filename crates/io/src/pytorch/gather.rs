@@ -35,6 +35,7 @@ impl<R: Read + Seek> Gather<R> {
         while let Some(axis) = axes.pop_if(|axis| axis.byte_stride == run_bytes as i64) {
             run_bytes *= axis.size;
         }
+        // The counters are kept innermost first, which is the order in which they carry.
         let counters = axes.into_iter().rev().map(|axis| Counter { axis, index: 0 }).collect();
         Self { source, counters, run_bytes, bytes_left_in_run: run_bytes }
     }

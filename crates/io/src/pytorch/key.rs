@@ -5,7 +5,8 @@ use bandwise_storage::f16;
 use super::pickle::{Id, Pickle, Value};
 use crate::elements::ByteOrder;
 
-/// A key as text, if it is text, a number, a boolean or `None`, whether Python's or NumPy's.
+/// Spells a key that is a string, a number, a boolean or Python's `None`. NumPy's scalars are
+/// spelled too. The result is `None` for any other key.
 pub(super) fn spell_key(pickle: &Pickle, key: Id) -> Option<String> {
     match &pickle.values[key] {
         Value::Text(text) => Some(text.clone()),
@@ -73,6 +74,7 @@ impl NumpyScalar {
 
     /// The unsigned integer that `bytes` hold in the scalar's byte order, or its lowest 64 bits.
     fn decode_unsigned(&self, bytes: &[u8]) -> u64 {
+        // The bytes are appended from the most significant to the least.
         let append_byte = |high: u64, &low: &u8| (high << 8) | u64::from(low);
         match self.byte_order {
             ByteOrder::Big => bytes.iter().fold(0, append_byte),

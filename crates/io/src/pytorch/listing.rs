@@ -7,8 +7,8 @@ use crate::contents::Contents;
 use crate::entry::Entry;
 use crate::error::{Result, refuse};
 
-/// Expanded views repeat the elements of their storage, so without this limit a file of a few
-/// bytes could ask for all memory.
+/// The most bytes by which a checkpoint's tensors, taken together, may exceed what they read from
+/// their storages. Expanded views repeat elements, so a tiny file could otherwise ask for all memory.
 const MAX_REPEATED_BYTES: usize = 256 << 20;
 
 /// Where a container keeps a storage. The kind of `Location` differs between containers.

@@ -65,7 +65,7 @@ fn values_leading_to_tensors(records: &Records) -> Vec<bool> {
     leads_to_tensor
 }
 
-/// The fact that one value of a pickle holds another.
+/// A link from a container in a pickle to a value that it holds.
 struct Edge {
     parent: Id,
     child: Id,

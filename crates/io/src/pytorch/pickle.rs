@@ -94,7 +94,8 @@ impl Pickle {
     /// The longest pickle that is read.
     pub(super) const MAX_BYTES: u64 = 256 << 20;
 
-    /// The longest run of bytes whose content is kept. It holds the longest name as UTF-32.
+    /// The longest byte string whose content is kept. The longest name of a tensor fits in this
+    /// many bytes even as UTF-32.
     pub(super) const MAX_KEPT_BYTES: usize = 4096;
 
     /// Reads one pickle, and leaves the reader just after it.

@@ -201,7 +201,7 @@ fn sizes(pickle: &Pickle, tuple: Id) -> Option<Vec<usize>> {
     pickle.items(tuple).iter().take(MAX_RANK + 1).map(|&size| pickle.size(size)).collect()
 }
 
-/// The rest of a function's name after `_rebuild_`, if it is one of those that PyTorch has.
+/// The rest of a callable's name after `_rebuild_`, if it is one of PyTorch's rebuild functions.
 fn rebuild_function(pickle: &Pickle, callable: Id) -> Option<&str> {
     match pickle.global(callable)? {
         ("torch._utils" | "torch._tensor" | "torch.tensor", name) => name.strip_prefix("_rebuild_"),

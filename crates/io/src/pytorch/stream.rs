@@ -21,6 +21,7 @@ const VERSION: usize = 1001;
 
 /// Whether a file starts with a pickle of the magic number.
 pub(crate) fn has_signature(start: &[u8]) -> bool {
+    // A pickle begins with the instruction `PROTO`.
     let is_pickle = start.starts_with(b"\x80");
     is_pickle && start.windows(MAGIC.len()).take(MAX_MAGIC_OFFSET).any(|window| window == MAGIC)
 }

@@ -1,5 +1,6 @@
 //! PyTorch's first checkpoint, in which torchvision's ResNets were published. It is a tar file of
-//! three members: `pickle` refers to the table in `tensors`, which refers to that in `storages`.
+//! three members. `storages` is a table of storages, `tensors` is a table of views of them, and
+//! `pickle` holds what was saved, in which each tensor is a key into `tensors`.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -20,7 +21,10 @@ use crate::error::{Fault, Result, refuse};
 
 /// Whether a file starts with a tar header, which has a magic word at a fixed place.
 pub(crate) fn has_signature(start: &[u8]) -> bool {
-    start.get(257..262) == Some(b"ustar")
+    const MAGIC: &[u8] = b"ustar";
+    const MAGIC_OFFSET: usize = 257;
+
+    start.get(MAGIC_OFFSET..MAGIC_OFFSET + MAGIC.len()) == Some(MAGIC)
 }
 
 /// Lists the tensors of a checkpoint. A tensor that was saved alone is named `file_stem`.
@@ -73,7 +77,8 @@ impl Members {
     }
 }
 
-/// The `tar` crate reports damage as an I/O error, which has no code from the operating system.
+/// Converts an error of the `tar` crate. That crate reports damage as an I/O error too, but one
+/// without a code from the operating system.
 fn archive_fault(error: io::Error) -> Fault {
     if error.raw_os_error().is_some() {
         return Fault::Io(error);

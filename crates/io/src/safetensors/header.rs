@@ -115,7 +115,7 @@ struct TensorFields {
 
 impl TensorFields {
     fn into_record(self, name: String) -> TensorRecord {
-        // A size that this machine cannot count is refused later, as too large to address.
+        // A size that does not fit a `usize` saturates, and is refused later as too large to address.
         let saturate = |size: u64| usize::try_from(size).unwrap_or(usize::MAX);
         let shape = self.shape.into_iter().map(saturate).collect();
         let (start, end) = self.data_offsets;

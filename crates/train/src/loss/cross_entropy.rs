@@ -48,7 +48,7 @@ impl CrossEntropy {
         Self { smoothing, ..self }
     }
 
-    /// Chooses the label that counts for nothing. A batch with no other has a loss of zero.
+    /// Chooses the label that is ignored. A batch whose labels are all ignored has a loss of zero.
     pub fn ignore_index(self, ignored: i64) -> Self {
         Self { ignored_label: ignored, ..self }
     }
@@ -120,6 +120,7 @@ impl CrossEntropy {
         let counted = builder.sum_to(is_counted, &[])?;
         let divisor = builder.apply_scalar(Op::Max, counted, 1.0)?;
         let mean = builder.div(total, divisor)?;
+        // The loss is minus the mean.
         let loss = builder.affine(mean, -1.0, 0.0)?;
         let labels = correct.map(|correct| LabelValues { classes, counted, correct });
         Ok(LossValues { loss, labels })
@@ -149,6 +150,7 @@ impl CrossEntropy {
         let probabilities = ones_where_equal(builder, labels, all_classes)?;
         let is_ignored = ones_where_equal(builder, labels, ignored_label)?;
         let is_right = ones_where_equal(builder, labels, predictions)?;
+        // `is_counted` is `1 - is_ignored`.
         let is_counted = builder.affine(is_ignored, -1.0, 1.0)?;
         let is_counted_and_right = builder.mul(is_right, is_counted)?;
         let correct = builder.sum_to(is_counted_and_right, &[])?;

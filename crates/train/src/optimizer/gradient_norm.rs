@@ -16,7 +16,7 @@ use crate::error::Result;
 /// The most gradients in a block. Changing it changes the bits of a training that clips.
 const MAX_BLOCK_LEN: usize = 1 << 14;
 
-/// Computes the norm of a fixed number of gradients, which must be whole vectors.
+/// Computes the norm of a fixed number of gradients. That number must be a multiple of [`LANES`].
 #[derive(Debug)]
 pub(crate) struct GradientNorm {
     stage: BlockSquares,

@@ -16,6 +16,9 @@ use crate::error::Result;
 /// subnormal, and then be slow for many steps.
 const SMALLEST_MOMENT: f32 = 1e-34;
 
+/// The most outputs of an update: the weights, and AdamW's two moments.
+const MAX_OUTPUTS: usize = 3;
+
 /// One step of an optimiser.
 ///
 /// As a stage, its input is the gradients. Its outputs, which it also reads, are the weights and
@@ -42,7 +45,7 @@ impl Update<'_> {
     ) -> Result<()> {
         let shape = [gradients.len()];
         let gradients = DynView::from(View::from_slice(gradients, &shape)?);
-        let mut outputs = SmallVec::<[DynViewMut<'_>; 3]>::new();
+        let mut outputs = SmallVec::<[DynViewMut<'_>; MAX_OUTPUTS]>::new();
         outputs.push(ViewMut::from_slice(weights, &shape)?.into());
         for moment in moments {
             outputs.push(ViewMut::from_slice(moment, &shape)?.into());
@@ -69,7 +72,7 @@ impl Stage for Update<'_> {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        let operations = match self.optimizer {
+        let operations_per_weight = match self.optimizer {
             Optimizer::Sgd(_) => 4.0,
             Optimizer::AdamW(_) => 16.0,
         };
@@ -77,7 +80,7 @@ impl Stage for Update<'_> {
         // is read, and each moment is read and written.
         let other_accesses = 1 + 2 * self.optimizer.moment_names().len();
         let other_bytes = other_accesses * size_of::<f32>();
-        Load::new().operations(operations).bytes(other_bytes as f64).for_each(size)
+        Load::new().operations(operations_per_weight).bytes(other_bytes as f64).for_each(size)
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), bandwise_band::Error> {
@@ -182,9 +185,10 @@ impl Kernel for AdamWKernel<'_> {
         let step_size = simd.splat((-f64::from(update.learning_rate) / average_correction) as f32);
         let root_correction = simd.splat(square_correction.sqrt().recip() as f32);
 
-        let vectors = weights.chunks_exact_mut(LANES).zip(gradients.chunks_exact(LANES));
+        let weights_and_gradients =
+            weights.chunks_exact_mut(LANES).zip(gradients.chunks_exact(LANES));
         let moments = averages.chunks_exact_mut(LANES).zip(average_squares.chunks_exact_mut(LANES));
-        for ((weights, gradients), (averages, squares)) in vectors.zip(moments) {
+        for ((weights, gradients), (averages, squares)) in weights_and_gradients.zip(moments) {
             let gradient = simd.load(gradients) * gradient_scale;
             let average = move_towards(simd.load(averages), gradient, average_rate);
             let square = move_towards(simd.load(squares), gradient * gradient, square_rate);

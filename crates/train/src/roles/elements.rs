@@ -55,7 +55,7 @@ impl Elements {
         self.values().iter().any(|value| value.is_infinite())
     }
 
-    /// The other number, if the elements are zeros and one other number.
+    /// The nonzero number, if the elements are a mix of zeros and that one number.
     fn number_besides_zero(&self) -> Option<f32> {
         let values = self.values();
         let other = *values.iter().find(|&&value| value != 0.0)?;
@@ -69,7 +69,7 @@ impl Elements {
     }
 
     /// Whether the elements look like a mask that is added. A bias may start as zeros and ones, so
-    /// only a large negative number shows that.
+    /// only a large negative number marks such a mask.
     pub(super) fn is_additive_mask(&self) -> bool {
         self.number_besides_zero().is_some_and(|other| other <= MASKING_ADDEND)
             || self.values().iter().any(|&value| value <= NEARLY_MINUS_INFINITY)
@@ -87,7 +87,9 @@ impl Elements {
     /// Whether the tensor is a table of sines and cosines, perhaps under a window.
     pub(super) fn is_sine_table(&self) -> bool {
         let amplitude = self.values().iter().map(|value| value.abs()).fold(0.0, f32::max);
-        (0.9..=1.001).contains(&amplitude) && self.is_wave_table()
+        // The samples may miss the peak of 1, or be rounded to just above it.
+        let has_unit_amplitude = (0.9..=1.001).contains(&amplitude);
+        has_unit_amplitude && self.is_wave_table()
     }
 
     /// Whether the tensor is a table whose columns, or rows, are sinusoids or straight lines.
@@ -118,7 +120,7 @@ impl Elements {
         let values = self.values();
         let mut samples = 0;
         let mut fitting = 0;
-        // An odd step meets all columns of the usual widths.
+        // Widths are usually powers of two, and an odd step then samples every column.
         let odd_step = (values.len() / MAX_SAMPLES) | 1;
         for start in (0..values.len()).step_by(odd_step) {
             let index_along_axis = start / stride % size;
@@ -133,19 +135,23 @@ impl Elements {
             }
             samples += 1;
             let energy = a * a + b * b + c * c + d * d;
-            if ((a + c) * c - (b + d) * b).abs() <= TOLERANCE * energy {
+            // Eliminating `k` from `a + c = k * b` and `b + d = k * c` leaves this at zero.
+            let residual = (a + c) * c - (b + d) * b;
+            if residual.abs() <= TOLERANCE * energy {
                 fitting += 1;
             }
         }
         // Positions in an image start again with each row, so many samples straddle a break.
-        samples >= MIN_SAMPLES && 3 * fitting >= samples
+        let a_third_fit = 3 * fitting >= samples;
+        samples >= MIN_SAMPLES && a_third_fit
     }
 
     /// Whether these weights are a Fourier basis, a bank of mel filters or a scale for each channel.
     pub(super) fn is_fixed_transform(&self) -> bool {
         const MIN_BASIS_LEN: usize = 1024;
         let zeros = self.values().iter().filter(|&&value| value == 0.0).count();
-        let is_filter_bank = 3 * zeros >= 2 * self.len()
+        let is_two_thirds_zeros = 3 * zeros >= 2 * self.len();
+        let is_filter_bank = is_two_thirds_zeros
             && zeros < self.len()
             && self.values().iter().all(|&value| value >= 0.0);
         is_filter_bank || (self.len() >= MIN_BASIS_LEN && self.is_sine_table())

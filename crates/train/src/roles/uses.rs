@@ -59,7 +59,8 @@ impl Use {
 struct Flow {
     /// Whether a layer lies between the model's inputs and the value.
     is_behind_layer: bool,
-    /// Whether the value comes from a mean. Its root is then part of a norm that is spelled out.
+    /// Whether the value comes from a mean. Taking its square root then shows a norm that is
+    /// spelled out as arithmetic.
     is_statistic: bool,
     /// Whether the value is a product of data with data, perhaps scaled or shifted.
     is_attention_scores: bool,
@@ -89,6 +90,7 @@ pub(super) fn find(source: &Source, output: Value) -> Result<HashMap<Value, BTre
     }
     // An output that does not depend on the data takes the place of data.
     search.add(output, Use::direct(Role::Token));
+    // Uses pass from results to operands, so the last node comes first.
     for node in nodes.iter().rev() {
         if !search.reads_data(node) {
             search.hand_back(node);
@@ -322,7 +324,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// The role of a node's fixed inputs if the node, which no layer precedes, only prepares data.
+    /// The role of a node's fixed inputs, if the node only prepares the data. It is called only for
+    /// nodes that no layer precedes.
     fn front_end_role(&self, node: &Node) -> Result<Option<Role>> {
         let result = &node.outputs[0];
         if self.sine_arguments.contains(result) && self.cosine_arguments.contains(result) {
@@ -343,13 +346,14 @@ impl<'a> Search<'a> {
         Ok(prepares.then_some(Role::InputPreparation))
     }
 
-    /// Whether a layer's parameters are only the means to compute something that has none.
+    /// Whether a layer's weights are constants that only spell out a fixed operation, such as a blur.
     fn has_fixed_parameters(&self, node: &Node) -> Result<bool> {
         Ok(match node.op {
             Op::Conv(_) => {
                 self.elements(node.input(1))?.is_some_and(|filter| filter.is_fixed_filter())
             }
-            // Exporters write a group norm as a reshape, this, a reshape, a product and a sum.
+            // Exporters write a group norm as an instance norm between two reshapes, followed by a
+            // product and a sum that hold the real parameters.
             Op::InstanceNorm(_) => {
                 node.input(0).is_some_and(|data| self.reshaped.contains(&data))
                     && self.elements(node.input(1))?.is_some_and(|gain| gain.are_all(1.0))
@@ -364,12 +368,15 @@ impl<'a> Search<'a> {
         let Some(weights) = node.input(1).and_then(|weights| self.shapes.get(&weights)) else {
             return false;
         };
+        // The output channels are the last axis of a matrix, the first axis of a convolution's
+        // filter, and the second axis of a transposed convolution's filter.
         let has_one_output = match (&node.op, &weights[..]) {
             (Op::MatMul, [_] | [.., 1]) | (Op::Conv(_), [1, ..]) => true,
             (Op::ConvTranspose(options), [_, 1, ..]) => options.groups == 1,
             _ => false,
         };
-        has_one_output && node.input(2).is_none()
+        let bias = node.input(2);
+        has_one_output && bias.is_none()
     }
 
     /// Hands the uses of the results of a node that reads no data to its inputs.
@@ -403,8 +410,8 @@ fn view_shape(op: &Op, shape: &[usize]) -> Option<Vec<usize>> {
     }
 }
 
-/// The role of a fixed input of a node whose other inputs are data. What is subtracted or divided
-/// by has none: it is a stored mean or deviation.
+/// The role of a fixed input of a node whose other inputs are data. A subtrahend or a divisor has
+/// no role, since it is a stored mean or deviation.
 fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
     Some(match (op, position) {
         (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), FIRST_RUNNING_AVERAGE..) => {
@@ -440,6 +447,7 @@ fn use_of_operand(op: &Op, position: usize, usage: Use) -> Option<Use> {
         (_, 0) if is_product(op) || is_norm(op) => direct(Role::Token),
         _ if is_product(op) => direct(Role::Layer),
         _ if is_norm(op) => direct(Role::NormParameter),
+        // Subtrahends, divisors, bounds and the amounts and value of padding are not learned.
         (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), 1..) => None,
         (Op::Reciprocal | Op::Pow | Op::Range | Op::Dequantize(_) | Op::Quantize(_), _) => None,
         _ => Some(Use { role: usage.role, is_indirect: true }),

@@ -19,6 +19,10 @@ const PAST_KEYS: usize = 4;
 /// The position of the output that holds an attention node's scores.
 const SCORES_OUTPUT: usize = 3;
 
+/// The axis of the sequence's length in an operand of `[batch, length, width]`.
+const PACKED_LENGTH_AXIS: isize = 1;
+/// The axis of the sequence's length in the form that [`split_heads`] gives.
+const SPLIT_LENGTH_AXIS: isize = 3;
 /// The last axis of an operand in the form that [`split_heads`] gives.
 const LAST_AXIS: usize = 4;
 
@@ -32,7 +36,7 @@ const LAST_AXIS: usize = 4;
 /// dV = Pᵀ dY
 /// ```
 ///
-/// The weights are computed again, so that no layer keeps its square of scores.
+/// The weights are computed again, so that no layer has to keep its matrix of scores.
 pub(super) fn attention(
     cx: &mut RuleContext,
     node: &Node,
@@ -107,7 +111,7 @@ impl Heads {
     }
 }
 
-/// Brings an operand with so many `heads` to `[batch, key heads, heads per key head, length, head size]`.
+/// Brings an operand of `heads` heads to `[batch, key heads, heads per key head, length, head size]`.
 /// In that form, a matrix product pairs each query head with its key head by broadcasting.
 fn split_heads(
     builder: &mut Builder,
@@ -121,7 +125,7 @@ fn split_heads(
             let head_size = width / heads;
             let split =
                 builder.reshape(operand, &[batch, length, key_heads, group_size, head_size])?;
-            builder.move_axis(split, 1, 3)
+            builder.move_axis(split, PACKED_LENGTH_AXIS, SPLIT_LENGTH_AXIS)
         }
         [batch, _, length, head_size] => {
             builder.reshape(operand, &[batch, key_heads, group_size, length, head_size])
@@ -142,8 +146,8 @@ fn merge_heads(
     let split_shape = cx.owned_shape(split_input);
     let input_shape = cx.input_shape(node, position);
     let mut sums = cx.sum_to(gradient, &split_shape)?;
-    if input_shape.len() == 3 {
-        sums = cx.move_axis(sums, 3, 1)?;
+    if let [_batch, _length, _width] = input_shape[..] {
+        sums = cx.move_axis(sums, SPLIT_LENGTH_AXIS, PACKED_LENGTH_AXIS)?;
     }
     cx.reshape(sums, &input_shape)
 }
@@ -157,7 +161,8 @@ fn mask_gradient(cx: &mut RuleContext, node: &Node, scores_grad: Value) -> Resul
     let covered_keys = cx.input_shape(node, MASK).last().copied().unwrap_or(key_count);
     let by_head =
         cx.reshape(scores_grad, &[batch, key_heads * group_size, query_count, key_count])?;
-    cx.slice(by_head, 3, 0..covered_keys)
+    let key_axis = 3;
+    cx.slice(by_head, key_axis, 0..covered_keys)
 }
 
 /// The embedding rotates pairs of features, so `dx` is `dy` rotated by the opposite angles.

@@ -9,7 +9,8 @@ use bandwise_graph::{Op, Value};
 
 use crate::builder::Builder;
 use crate::error::{Result, require};
-use crate::stages::batch_norm::{self as stages, Clamp};
+use crate::node::CHANNEL_AXIS;
+use crate::stages::batch_norm::{self as stages, Clamp, MOMENTS_PER_CHANNEL};
 
 /// The mean and the variance of each channel.
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ impl FusedBatchNorm {
         let shape = builder.owned_shape(input);
         let weights_fit = shape.len() >= 2
             && builder.element_count(input) > 0
-            && inputs[1..].iter().all(|&weight| builder.shape(weight) == [shape[1]]);
+            && inputs[1..].iter().all(|&weight| builder.shape(weight) == [shape[CHANNEL_AXIS]]);
         require!(
             weights_fit,
             Invalid,
@@ -136,7 +137,7 @@ impl FusedBatchNorm {
 fn batch_statistics(builder: &mut Builder, matrix: Value) -> Result<Statistics> {
     let pixels = builder.shape(matrix)[0];
     let channels = builder.shape(matrix)[1];
-    let parts_shape = [stages::part_count(pixels, channels), 3 * channels];
+    let parts_shape = [stages::part_count(pixels, channels), MOMENTS_PER_CHANNEL * channels];
     let parts = builder.apply_stage(stages::partial_moments(channels), &[matrix], &parts_shape)?;
     let [mean, variance] =
         builder.add_stage(stages::merged_moments(pixels), &[parts], &[channels])?;
@@ -176,7 +177,7 @@ pub(super) fn inverse_std(builder: &mut Builder, variance: Value, epsilon: f32) 
 
 /// Turns `[batch, channels, ..]` into a matrix of `[pixels, channels]`.
 pub(super) fn to_pixel_matrix(builder: &mut Builder, tensor: Value) -> Result<Value> {
-    let channels = builder.shape(tensor)[1];
+    let channels = builder.shape(tensor)[CHANNEL_AXIS];
     let pixels = builder.element_count(tensor) / channels;
     let channels_last = builder.channels_last(tensor)?;
     builder.reshape(channels_last, &[pixels, channels])
@@ -189,7 +190,7 @@ pub(super) fn from_pixel_matrix(
     original: Value,
 ) -> Result<Value> {
     let mut channels_last_shape = builder.owned_shape(original);
-    channels_last_shape[1..].rotate_left(1);
+    channels_last_shape[CHANNEL_AXIS..].rotate_left(1);
     let channels_last = builder.reshape(matrix, &channels_last_shape)?;
     builder.channels_first(channels_last)
 }

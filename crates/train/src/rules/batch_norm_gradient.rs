@@ -8,7 +8,7 @@ use super::batch_norm::{FusedBatchNorm, from_pixel_matrix, to_pixel_matrix};
 use super::context::RuleContext;
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::stages::batch_norm::{self as stages, Clamp};
+use crate::stages::batch_norm::{self as stages, Clamp, SUMS_PER_CHANNEL};
 
 /// Adds the gradients of a norm's inputs. With `dz` for `dy` taken back through the clamp, and with
 /// sums over all pixels:
@@ -35,7 +35,8 @@ pub(crate) fn fused_batch_norm(
     let mut clamp = norm.clamp();
     let mut gradient = to_pixel_matrix(cx, output_grad)?;
     if norm.residual.is_some() && norm.bounds.is_some() {
-        // They would need the residual to tell what was clamped, so it is done here, from the output.
+        // Those stages would need the residual to tell what was clamped. So the gradient is taken
+        // back through the clamp here, by looking at the output.
         let output_matrix = to_pixel_matrix(cx, output)?;
         let stage = stages::clamp_gradient(clamp);
         gradient = cx.apply_stage(stage, &[gradient, output_matrix], &matrix_shape)?;
@@ -47,11 +48,12 @@ pub(crate) fn fused_batch_norm(
     let input_matrix = norm.as_matrix(cx, input)?;
     let mut inputs = vec![gradient, input_matrix, norm.statistics.mean, norm.scale, norm.bias];
 
-    let parts_shape = [stages::part_count(pixels, channels), 2 * channels];
+    let sum_count = SUMS_PER_CHANNEL * channels;
+    let parts_shape = [stages::part_count(pixels, channels), sum_count];
     let parts = cx.apply_stage(stages::partial_sums(channels, clamp), &inputs, &parts_shape)?;
-    let sums = cx.sum_to(parts, &[2 * channels])?;
+    let sums = cx.sum_to(parts, &[sum_count])?;
     let bias_grad = cx.slice(sums, 0, 0..channels)?;
-    let centred_sums = cx.slice(sums, 0, channels..2 * channels)?;
+    let centred_sums = cx.slice(sums, 0, channels..sum_count)?;
     let gain_grad = cx.mul(centred_sums, norm.inverse_std)?;
     cx.add_gradient(norm.gain, |_| Ok(gain_grad))?;
     cx.add_gradient(norm.bias, |_| Ok(bias_grad))?;

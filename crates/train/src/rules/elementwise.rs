@@ -85,7 +85,7 @@ fn activation_gradient_from_result(
             let is_inside = is_strictly_between(builder, y, 0.0, 1.0)?;
             builder.keep_where(is_inside, scaled_grad)
         }
-        // For a clamp, such as ReLU, dx = dy, where min < y < max
+        // For a clamp such as ReLU, dx = dy wherever min < y < max
         _ => {
             let Some((min, max)) = activation.bounds() else {
                 return Err(node.refusal(format!("there is no rule for {activation:?}")));
@@ -320,6 +320,7 @@ pub(super) fn select(cx: &mut RuleContext, node: &Node, output_grad: Value) -> R
 /// For `y = clip(x, min, max)`, `dy` goes to the last of the three inputs that equals `y`. So `x` gets
 /// nothing at a bound, as with ReLU and ReLU6.
 pub(super) fn clip(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
+    // `unclaimed` is the part of `dy` that no later input has taken.
     let mut unclaimed = output_grad;
     for &input in node.inputs.iter().flatten().rev() {
         let candidate = cx.saved(input)?;

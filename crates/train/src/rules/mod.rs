@@ -95,7 +95,8 @@ pub(crate) fn rule_for(node: &Node) -> Result<Rule<'_>> {
         Op::Pad(mode) => Rule::with(resample::pad, *mode),
 
         Op::BatchNorm(options) => Rule::with(norm::unfused_batch_norm, options),
-        // It has a gradient, but in the form that the forward pass gives it.
+        // The forward pass replaces this operator, so its rule is never applied. The entry only tells
+        // the check of a user's graph that a gradient can pass.
         Op::TrainingBatchNorm(_) => Rule::new(|_, _, _| {
             unreachable!("the forward pass turns it into a BatchNorm or a FusedBatchNorm")
         }),

@@ -7,7 +7,7 @@ use super::batch_norm::inverse_std;
 use super::context::RuleContext;
 use crate::builder::{Builder, resolve_axis};
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{CHANNEL_AXIS, FIRST_RUNNING_AVERAGE, FIRST_SPATIAL_AXIS, Node};
 
 /// For `y = softmax(x)`, `dx = (dy - sum(dy * y)) * y`.
 pub(super) fn softmax(
@@ -53,8 +53,9 @@ pub(super) fn softmax_gradient(
     builder.mul(centred_grad, probabilities)
 }
 
-/// The softmax of a wholly masked row is NaN, which exporters then replace by zeros. Its scores get
-/// no gradient. If the NaN is not replaced, the loss shows it.
+/// Replaces NaN probabilities by zeros, so that the scores of a wholly masked row get no gradient.
+/// The softmax of such a row is NaN, which exporters replace by zeros too. In a model that does not,
+/// the loss still shows the NaN.
 fn zero_where_undefined(builder: &mut Builder, probabilities: Value) -> Result<Value> {
     let is_undefined = builder.apply(Op::IsNan, &[probabilities])?;
     let zero = builder.scalar(0.0);
@@ -124,7 +125,7 @@ pub(super) fn instance_norm(
     options: &op::Norm,
     output_grad: Value,
 ) -> Result<()> {
-    let channels = cx.shape(output_grad)[1];
+    let channels = cx.shape(output_grad)[CHANNEL_AXIS];
     let as_group_norm = op::GroupNorm::new().groups(channels).epsilon(options.epsilon);
     group_norm(cx, node, &as_group_norm, output_grad)
 }
@@ -138,8 +139,11 @@ pub(super) fn group_norm(
 ) -> Result<()> {
     let shape = cx.owned_shape(output_grad);
     let groups = options.groups;
-    let pixels = shape[2..].iter().product();
-    let grouped_shape = [shape[0], groups, shape[1] / groups, pixels];
+    let pixels = shape[FIRST_SPATIAL_AXIS..].iter().product();
+    let batch = shape[0];
+    let channels_per_group = shape[CHANNEL_AXIS] / groups;
+    let grouped_shape = [batch, groups, channels_per_group, pixels];
+    let axes_within_group = [2, 3];
     // The scale and the bias each have a value for every channel, or for every group.
     let scale_shape = [groups, cx.input_shape(node, 1)[0] / groups, 1];
     let bias_shape = [groups, cx.input_shape(node, 2)[0] / groups, 1];
@@ -147,7 +151,7 @@ pub(super) fn group_norm(
     let x = cx.saved_input(node, 0)?;
     let x = cx.reshape(x, &grouped_shape)?;
     let output_grad = cx.reshape(output_grad, &grouped_shape)?;
-    let standardized = Standardized::new(cx, x, &[2, 3], options.epsilon)?;
+    let standardized = Standardized::new(cx, x, &axes_within_group, options.epsilon)?;
 
     cx.add_gradient(node.input(1), |cx| {
         let terms = cx.mul(output_grad, standardized.z_scores)?;
@@ -193,8 +197,8 @@ pub(super) fn unfused_batch_norm(
         cx.reshape(weight, &weight_shape)
     };
     let gain = broadcast_weight(1)?;
-    let mean = broadcast_weight(3)?;
-    let variance = broadcast_weight(4)?;
+    let mean = broadcast_weight(FIRST_RUNNING_AVERAGE)?;
+    let variance = broadcast_weight(FIRST_RUNNING_AVERAGE + 1)?;
     let inverse_std = inverse_std(cx, variance, options.epsilon)?;
 
     cx.add_gradient(node.input(1), |cx| {
@@ -244,8 +248,8 @@ pub(super) fn local_response_norm(
     })
 }
 
-/// The mean over a window that reaches so many channels before and after each one. Channels beyond
-/// the ends count as zeros.
+/// For each channel, the mean over a window from `before` channels below it to `after` channels
+/// above it. Channels beyond the ends count as zeros.
 fn mean_across_channels(
     builder: &mut Builder,
     input: Value,
@@ -254,11 +258,13 @@ fn mean_across_channels(
 ) -> Result<Value> {
     // The channels become the rows of an image, and a pool runs down them.
     let shape = builder.owned_shape(input);
-    let pixels = shape[2..].iter().product();
+    let pixels = shape[FIRST_SPATIAL_AXIS..].iter().product();
     let padding = op::Padding::Explicit(vec![(before, after), (0, 0)]);
     let pool = op::Pool::new().size([before + 1 + after, 1]).padding(padding).count_padding(true);
 
-    let images = builder.reshape(input, &[shape[0], 1, shape[1], pixels])?;
+    let batch = shape[0];
+    let channels = shape[CHANNEL_AXIS];
+    let images = builder.reshape(input, &[batch, 1, channels, pixels])?;
     let means = builder.apply(Op::AveragePool(pool), &[images])?;
     builder.reshape(means, &shape)
 }

@@ -7,7 +7,7 @@ use bandwise_storage::ElementType;
 use super::context::RuleContext;
 use crate::builder::Builder;
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{FIRST_SPATIAL_AXIS, Node};
 
 /// The rule for a reduction along the axes that its second input lists. The formulas are in
 /// [`reduction_gradient`].
@@ -33,7 +33,7 @@ pub(super) fn global_pool(
     output_grad: Value,
 ) -> Result<()> {
     let rank = cx.input_shape(node, 0).len();
-    let axes: Vec<usize> = (2..rank).collect();
+    let axes: Vec<usize> = (FIRST_SPATIAL_AXIS..rank).collect();
     cx.add_gradient(node.input(0), |cx| reduction_gradient(cx, node, reduction, &axes, output_grad))
 }
 
@@ -89,7 +89,7 @@ fn extremum_gradient(
     builder.keep_where(is_extremum, share)
 }
 
-/// For `y = √sum(x²)`, `dx = x * dy / y`. It is zero where `y` is.
+/// For `y = √sum(x²)`, `dx = x * dy / y`. Where `y` is zero, so is `dx`.
 fn l2_norm_gradient(
     builder: &mut Builder,
     x: Value,
@@ -104,8 +104,8 @@ fn l2_norm_gradient(
 
 /// For a product, `dx` is `dy` times the product of the other elements.
 ///
-/// That would be `y / x`, but for zeros. So they are replaced by ones, and the result is then cleared
-/// wherever one of the other elements was zero.
+/// That product is `y / x` as long as no element is zero. So zeros are replaced by ones, and the
+/// result is then cleared wherever one of the other elements was zero.
 fn product_gradient(
     builder: &mut Builder,
     x: Value,

@@ -15,10 +15,10 @@ use super::context::RuleContext;
 use super::index::scatter_elements_into_zeros;
 use crate::builder::{Builder, resolve_axis};
 use crate::error::{Result, require};
-use crate::node::Node;
+use crate::node::{FIRST_SPATIAL_AXIS, Node};
 use crate::stages::{self, Tap};
 
-/// The longest axis whose weights are measured. That takes time in the square of its length.
+/// The longest axis whose weights are measured. Measuring takes time quadratic in the length.
 const MAX_AXIS_LEN: usize = 1 << 15;
 /// The most unit vectors that go through an operator in one run.
 const MAX_UNITS_PER_RUN: usize = 256;
@@ -33,7 +33,9 @@ pub(super) fn average_pool(
     let shape = cx.input_shape(node, 0);
     cx.add_gradient(node.input(0), |cx| {
         let mut gradient = output_grad;
-        for (axis, window) in (2..).zip(pool_windows(options, &shape[2..])?) {
+        for (axis, window) in
+            (FIRST_SPATIAL_AXIS..).zip(pool_windows(options, &shape[FIRST_SPATIAL_AXIS..])?)
+        {
             let axis_pool = options
                 .clone()
                 .size([window.size])
@@ -146,6 +148,7 @@ pub(super) fn pad(
                 }
                 PadMode::Constant => cx.pad(gradient, axis, -before, -after)?,
                 _ => linear_axis_gradient(cx, gradient, axis, shape[axis], |probe, units| {
+                    // The amounts are those before each of the three axes, and then those after.
                     let last_axis_amounts = probe.integers([0, 0, before, 0, 0, after])?;
                     probe.apply(Op::Pad(mode), &[units, last_axis_amounts])
                 })?,
@@ -178,11 +181,12 @@ fn linear_axis_gradient(
         return Ok(output_grad);
     }
 
-    let is_spatial = axis >= 2;
+    let is_spatial = axis >= FIRST_SPATIAL_AXIS;
     if !is_spatial {
         return apply_taps(builder, output_grad, axis, taps);
     }
-    // With the channels last, every spatial axis has whole vectors behind it.
+    // With the channels last, the stage can work on whole vectors of them. Moving them there brings
+    // each spatial axis forward by one.
     let output_grad = builder.channels_last(output_grad)?;
     let input_grad = apply_taps(builder, output_grad, axis - 1, taps)?;
     builder.channels_first(input_grad)
@@ -264,7 +268,8 @@ pub(super) fn max_pool(
     let shape = cx.input_shape(node, 0);
     cx.add_gradient(node.input(0), |cx| {
         let x = cx.saved_input(node, 0)?;
-        let [row_window, column_window] = pool_windows(options, &shape[2..])?[..] else {
+        let [row_window, column_window] = pool_windows(options, &shape[FIRST_SPATIAL_AXIS..])?[..]
+        else {
             return max_pool_gradient_by_indices(cx, options, x, output_grad);
         };
 

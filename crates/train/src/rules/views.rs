@@ -42,7 +42,7 @@ fn inverse_permutation(order: &[usize]) -> Vec<usize> {
     inverse
 }
 
-/// `dx` is the sum of `dy` along the broadcast axes, which [`RuleContext::add_gradient`] takes.
+/// `dx` is the sum of `dy` along the broadcast axes. [`RuleContext::add_gradient`] computes that sum.
 pub(super) fn expand(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
     cx.add_gradient(node.input(0), |_| Ok(output_grad))
 }

@@ -63,6 +63,7 @@ struct Inliner<'a> {
 
 impl Inliner<'_> {
     fn new_value(&mut self, element_type: ElementType) -> Value {
+        // Only the value's identity is wanted, so its tensor is a placeholder.
         let value = self.value_factory.constant(Tensor::scalar(false));
         self.source.types.insert(value, element_type);
         value

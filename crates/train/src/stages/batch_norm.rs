@@ -17,6 +17,11 @@ use super::formula::{
 };
 use super::strided::{StridedInput, StridedOutput};
 
+/// The numbers that [`partial_moments`] gives for each channel of a part: an origin and two sums.
+pub(crate) const MOMENTS_PER_CHANNEL: usize = 3;
+/// The number of sums that [`partial_sums`] gives for each channel of a part.
+pub(crate) const SUMS_PER_CHANNEL: usize = 2;
+
 /// The bounds to which a norm's result is clamped.
 #[derive(Clone, Copy)]
 pub(crate) struct Clamp {
@@ -67,6 +72,7 @@ fn part_stage(
     compute: impl Fn(Call<'_>) -> Result<(), Error> + Send + Sync + 'static,
 ) -> Arc<dyn Stage> {
     let operations = OPERATIONS_PER_ELEMENT * pixels_per_part(channels) as f64;
+    // The call sees all pixels, since a part finds its own rows. A row of output is never cut.
     Arc::new(Simple::new(name, operations, compute).reading_whole(0).uncut(1..2))
 }
 
@@ -87,7 +93,7 @@ pub(crate) fn partial_moments(channels: usize) -> Arc<dyn Stage> {
             output.slice_mut([output_row], 0..channels).copy_from_slice(origin);
 
             let inputs = FormulaInputs { matrices: [input], parameters: [origin] };
-            let totals = output.slice_mut([output_row], channels..3 * channels);
+            let totals = output.slice_mut([output_row], channels..MOMENTS_PER_CHANNEL * channels);
             call.isa().run(SumRows { formula: Deviations, inputs, rows, totals });
         }
         Ok(())
@@ -114,7 +120,7 @@ pub(crate) fn merged_moments(pixels: usize) -> Arc<dyn Stage> {
         let mut means = call.output::<f32>()?;
         let mut variances = call.output::<f32>()?;
 
-        for channel in 0..parts.channels() / 3 {
+        for channel in 0..parts.channels() / MOMENTS_PER_CHANNEL {
             let Moments { origin, sum, squares } = Moments::of_all_parts(&parts, channel, pixels);
             let count = pixels as f64;
             let variance = (squares - sum * sum / count) / count;
@@ -142,7 +148,7 @@ impl Moments {
     /// Reads one part's moments from the output of [`partial_moments`].
     fn of_part(parts: &StridedInput<'_, 1>, part: usize, channel: usize) -> Self {
         let row = parts.slice([part], 0..parts.channels());
-        let channels = row.len() / 3;
+        let channels = row.len() / MOMENTS_PER_CHANNEL;
         Self {
             origin: f64::from(row[channel]),
             sum: f64::from(row[channels + channel]),
@@ -154,7 +160,7 @@ impl Moments {
     /// deviation `d` into `d + shift`, and its square into `d² + shift * (2 * d + shift)`.
     fn of_all_parts(parts: &StridedInput<'_, 1>, channel: usize, pixels: usize) -> Self {
         let [part_count] = parts.shape();
-        let part_len = pixels_per_part(parts.channels() / 3);
+        let part_len = pixels_per_part(parts.channels() / MOMENTS_PER_CHANNEL);
         let origin = Self::of_part(parts, 0, channel).origin;
 
         let mut sum = 0.0;
@@ -241,7 +247,7 @@ pub(crate) fn partial_sums(channels: usize, clamp: Clamp) -> Arc<dyn Stage> {
 
         for (output_row, part) in call.region()[0].clone().enumerate() {
             let rows = rows_of_part(part, pixels, channels);
-            let totals = output.slice_mut([output_row], 0..2 * channels);
+            let totals = output.slice_mut([output_row], 0..SUMS_PER_CHANNEL * channels);
             call.isa().run(SumRows { formula: GradientTerms(clamp), inputs, rows, totals });
         }
         Ok(())

@@ -39,6 +39,7 @@ pub(super) struct FormulaInputs<'a, const M: usize, const P: usize> {
 impl<'a, const M: usize, const P: usize> FormulaInputs<'a, M, P> {
     /// Takes a call's first `M` inputs as the matrices, and the next `P` as the parameters.
     pub(super) fn from_call(call: &Call<'a>) -> Result<Self, Error> {
+        // The first matrix fills the array until the loop replaces its copies.
         let mut matrices = [StridedInput::from_call(call, 0)?; M];
         for position in 1..M {
             matrices[position] = StridedInput::from_call(call, position)?;
@@ -60,6 +61,7 @@ impl<'a, const M: usize, const P: usize> FormulaInputs<'a, M, P> {
     /// Loads one vector of each parameter.
     #[inline(always)]
     fn load_parameters<S: Simd>(&self, simd: S, lanes: Range<usize>) -> [S::F32; P] {
+        // The zeros are placeholders, which the loop replaces.
         let mut vectors = [simd.splat(0.0); P];
         for index in 0..P {
             vectors[index] = simd.load_partial(&self.parameters[index][lanes.clone()]);
@@ -76,6 +78,7 @@ impl<'a, const M: usize, const P: usize> FormulaInputs<'a, M, P> {
         lanes: Range<usize>,
         prefetch_rows: usize,
     ) -> [S::F32; M] {
+        // The zeros are placeholders, which the loop replaces.
         let mut vectors = [simd.splat(0.0); M];
         for index in 0..M {
             let matrix = &self.matrices[index];
@@ -91,6 +94,7 @@ pub(super) fn parameters_from<'a, const P: usize>(
     call: &Call<'a>,
     first: usize,
 ) -> Result<[&'a [f32]; P], Error> {
+    // The empty slices are placeholders, which the loop replaces.
     let mut parameters: [&[f32]; P] = [&[]; P];
     for index in 0..P {
         let Some(values) = call.input(first + index)?.as_slice() else {
@@ -118,7 +122,8 @@ pub(super) fn row_stage(
     name: &'static str,
     compute: impl Fn(Call<'_>) -> Result<(), Error> + Send + Sync + 'static,
 ) -> Arc<dyn Stage> {
-    Arc::new(Simple::new(name, OPERATIONS_PER_ELEMENT, compute).uncut(1..2))
+    let channel_axis = 1..2;
+    Arc::new(Simple::new(name, OPERATIONS_PER_ELEMENT, compute).uncut(channel_axis))
 }
 
 /// Fills a call's output with a formula's results.

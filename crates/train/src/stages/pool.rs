@@ -24,17 +24,19 @@ pub(crate) struct Tap {
 /// The stage that takes a gradient back through an operation which is linear along one axis. It maps
 /// `[outer, outputs, inner]` to `[outer, inputs, inner]`. `taps` has a list for each input.
 pub(crate) fn weighted_sums(taps: Vec<Vec<Tap>>) -> Arc<dyn Stage> {
+    const LINEAR_AXIS: usize = 1;
+
     let tap_count: usize = taps.iter().map(Vec::len).sum();
     let taps_per_input = tap_count as f64 / taps.len() as f64;
 
     let compute = move |mut call: Call<'_>| {
         let output_grad = StridedInput::from_call(&call, 0)?;
         let input_grad = StridedOutput::from_call(&mut call)?;
-        let taps = &taps[call.region()[1].clone()];
+        let taps = &taps[call.region()[LINEAR_AXIS].clone()];
         call.isa().run(WeightedSums { taps, output_grad, input_grad });
         Ok(())
     };
-    Arc::new(Simple::new("WeightedSums", taps_per_input, compute).reading_whole(1))
+    Arc::new(Simple::new("WeightedSums", taps_per_input, compute).reading_whole(LINEAR_AXIS))
 }
 
 struct WeightedSums<'a> {
@@ -50,7 +52,8 @@ impl Kernel for WeightedSums<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { taps, output_grad, mut input_grad } = self;
-        for outer in 0..input_grad.shape()[0] {
+        let [outer_len, _] = input_grad.shape();
+        for outer in 0..outer_len {
             for (input, input_taps) in taps.iter().enumerate() {
                 for_each_vector!(lanes in input_grad.channels() => {
                     let mut sum = simd.splat(0.0);
@@ -70,6 +73,8 @@ impl Kernel for WeightedSums<'_> {
 /// `[images, rows, columns, channels]`.
 pub(crate) fn max_pool_gradient(row_window: Window, column_window: Window) -> Arc<dyn Stage> {
     const OPERATIONS_PER_TAP: f64 = 6.0;
+    const ROW_AXIS: usize = 1;
+    const COLUMN_AND_CHANNEL_AXES: Range<usize> = 2..4;
     let overlap = |window: Window| window.size as f64 / window.stride as f64;
     let taps_per_input = overlap(row_window) * overlap(column_window);
 
@@ -80,13 +85,13 @@ pub(crate) fn max_pool_gradient(row_window: Window, column_window: Window) -> Ar
             input: StridedInput::from_call(&call, 0)?,
             output_grad: StridedInput::from_call(&call, 1)?,
             input_grad: StridedOutput::from_call(&mut call)?,
-            region_rows: call.region()[1].clone(),
+            region_rows: call.region()[ROW_AXIS].clone(),
         };
         call.isa().run(kernel);
         Ok(())
     };
     let stage = Simple::new("MaxPoolGradient", OPERATIONS_PER_TAP * taps_per_input, compute);
-    Arc::new(stage.reading_whole(1).uncut(2..4))
+    Arc::new(stage.reading_whole(ROW_AXIS).uncut(COLUMN_AND_CHANNEL_AXES))
 }
 
 /// The positions along one axis that a window reads from its input, without those in the padding.
@@ -157,7 +162,8 @@ impl Kernel for MaxPoolGradient<'_> {
         let [_, output_rows, output_columns] = self.output_grad.shape();
         let region_rows = self.region_rows.clone();
 
-        for image in 0..self.input_grad.shape()[0] {
+        let [images, _, _] = self.input_grad.shape();
+        for image in 0..images {
             // Rows are cleared just before their first use, so that they are still in the cache.
             let mut next_to_clear = region_rows.start;
             for output_row in 0..output_rows {
@@ -197,7 +203,8 @@ impl MaxPoolGradient<'_> {
     fn clear_row<S: Simd>(&mut self, simd: S, image: usize, row: usize) {
         let zero = simd.splat(0.0);
         let region_row = row - self.region_rows.start;
-        for column in 0..self.input_grad.shape()[2] {
+        let [_, _, columns] = self.input_grad.shape();
+        for column in 0..columns {
             for_each_vector!(lanes in self.input_grad.channels() => {
                 zero.store_partial(self.input_grad.slice_mut([image, region_row, column], lanes));
             });

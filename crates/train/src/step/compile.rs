@@ -47,7 +47,7 @@ pub(super) fn compile(
             selection.weights.iter().map(|weight| given[&weight.value]).collect();
         let gradients = differentiate(&mut builder, &forward.norms, scores.loss, &weights)?;
         for (weight, mut gradient) in selection.weights.iter().zip(gradients) {
-            // Version 1 trained the repetitions of a parameter apart.
+            // Version 1 trained each repetition of a parameter separately.
             let is_repeated = problem.kinds[&weight.value] == WeightKind::RepeatedParameter;
             if is_repeated && !selection.began_with_version_1 {
                 gradient = share_among_repetitions(&mut builder, weight, gradient)?;

@@ -16,8 +16,8 @@ use crate::source::Source;
 use crate::step::{StepBuffers, StepCache};
 
 impl Trainer {
-    /// Does the work of [`new`](Self::new) and then [`resume`](Self::resume). For a checkpoint of
-    /// version 1, it does not matter whether a new training with these options would be refused.
+    /// Does the work of [`new`](Self::new) and then [`resume`](Self::resume). A checkpoint of
+    /// version 1 is resumed even if `new` would refuse to start a training with these options.
     ///
     /// # Errors
     /// As for [`new`](Self::new) and [`resume`](Self::resume).

@@ -24,7 +24,7 @@ impl Trainer {
     pub fn evaluate(&mut self, data: &Dataset) -> Result<Evaluation, Error> {
         let batch_size = self.batch_size();
         let len = if self.problem.source.fixed_batch_size().is_some() {
-            // Data that is less than one batch is still tried, to be refused for its shape.
+            // Data with less than one whole batch is still run, so that its shape gives an error.
             self.samples_in_whole_batches(data).max(1)
         } else {
             data.len()
@@ -45,7 +45,7 @@ impl Trainer {
 /// The sums of the scores of several batches.
 #[derive(Default)]
 struct Totals {
-    /// The number of labels that are not ignored, or of samples if the target is no labels.
+    /// The number of labels that are not ignored, or of samples if the target is not labels.
     count: f64,
     /// The sum of each batch's mean loss times its part of `count`.
     loss: f64,

@@ -105,6 +105,7 @@ impl Trainer {
 
         let Self { executor, buffers, state, .. } = self;
         update.apply(executor, &buffers.gradients, &mut state.weights, &mut state.moments)?;
+        // The next averages become current. The next step overwrites the old ones.
         std::mem::swap(&mut state.averages, &mut buffers.next_averages);
         state.progress.steps = step;
         Ok(loss)

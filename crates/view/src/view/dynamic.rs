@@ -1,4 +1,4 @@
-//! Views whose element type is a value, for code that schedules kernels without being one.
+//! Views whose element type is a value, for code that passes operands on without reading them.
 //!
 //! Each wraps a view of `()` whose base was cast from the real type. Only its layout is ever
 //! changed, so casting the base back restores the invariant of a typed view.
@@ -231,7 +231,7 @@ impl<'a> DynView<'a> {
 
     /// The bytes of the elements, if the view is row-major.
     pub fn bytes(&self) -> Option<&'a [u8]> {
-        // Asking first saves formatting an error that nobody would read.
+        // `slice_start` checks this too, but would format an error that nobody reads.
         if !self.layout().is_row_major() {
             return None;
         }

@@ -136,7 +136,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
     /// differ, or if just one of the types is `bool`.
     #[inline]
     pub fn reinterpret<U: Element>(self) -> Option<ViewMut<'a, U>> {
-        // The owner reads as `T` again whatever is written as `U`, so both directions must hold.
+        // What is written as `U` is later read as `T`, so each type must be readable as the other.
         if !is_readable_as::<T, U>() || !is_readable_as::<U, T>() {
             return None;
         }

@@ -337,8 +337,9 @@ fn binary_integer(bytes: &[u8]) -> Value {
     if bytes.len() > size_of::<i64>() {
         return Value::Opaque;
     }
-    let is_negative = bytes.last().is_some_and(|&highest| highest >= 0x80);
-    let mut extended = if is_negative { [0xff; 8] } else { [0; 8] };
+    let is_negative = bytes.last().is_some_and(|&highest| (highest as i8) < 0);
+    let sign_byte = if is_negative { 0xff } else { 0 };
+    let mut extended = [sign_byte; size_of::<i64>()];
     extended[..bytes.len()].copy_from_slice(bytes);
     Value::Int(i64::from_le_bytes(extended))
 }

@@ -8,8 +8,10 @@ use bandwise_graph::{Op, Value};
 use bandwise_tensor::stages::VolumeGeometry;
 
 use super::planar::PlanarConv;
+use super::{COLUMN_AXIS, ROW_AXIS};
 use crate::builder::Builder;
 use crate::error::Result;
+use crate::node::CHANNEL_AXIS;
 
 /// Images are stacked only if they have at most this many rows.
 const MAX_STACKED_ROWS: usize = 16;
@@ -17,6 +19,15 @@ const MAX_STACKED_ROWS: usize = 16;
 const MIN_STACKED_WEIGHTS: usize = 1 << 18;
 /// The number of output rows in one tile of Winograd's method.
 const WINOGRAD_TILE_ROWS: usize = 4;
+
+/// The rank of a batch of signals, which is `[batch, channels, length]`.
+const SIGNALS_RANK: usize = 3;
+/// The rank of a batch of volumes, which is `[batch, channels, depth, rows, columns]`.
+const VOLUMES_RANK: usize = 5;
+/// The axis of the depth, both in a batch of volumes and in their filter.
+const DEPTH_AXIS: usize = 2;
+/// The axis of the depth once it has been moved in front of the channels.
+const PLANE_AXIS: usize = 1;
 
 /// Adds any convolution to the graph, as convolutions over two axes.
 pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Value> {
@@ -29,8 +40,8 @@ pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Re
 
     let conv = PlanarConv::new(&convolution);
     match input_shape.len() {
-        3 => convolve_signals(builder, conv, inputs),
-        5 => convolve_volumes(builder, &convolution, inputs),
+        SIGNALS_RANK => convolve_signals(builder, conv, inputs),
+        VOLUMES_RANK => convolve_volumes(builder, &convolution, inputs),
         _ if stacking_pays(builder, conv, inputs) => convolve_stacked(builder, conv, inputs),
         _ => conv.apply(builder, inputs),
     }
@@ -38,7 +49,7 @@ pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Re
 
 /// Convolves signals as images of one row.
 fn convolve_signals(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -> Result<Value> {
-    const ROW_AXIS: usize = 2;
+    // The input and the weights each get an axis of one row. The bias needs none.
     let mut inputs = inputs.to_vec();
     for operand in &mut inputs[..2] {
         let mut shape = builder.owned_shape(*operand);
@@ -64,11 +75,12 @@ fn stacking_pays(builder: &Builder, conv: PlanarConv, inputs: &[Value]) -> bool 
         && builder.element_count(weights) >= MIN_STACKED_WEIGHTS;
     let is_plain_winograd = builder.allows_winograd()
         && conv.geometry == Geometry::new()
-        && builder.shape(weights)[2..] == [3, 3];
+        && builder.shape(weights)[ROW_AXIS..] == [3, 3];
     // The zeros between two images stand in for their padding, and cost nothing if they fit in the
     // rest of an image's last tile.
-    let zeros_fit =
-        conv.pad_before[0] == 1 && conv.pad_after[0] == 1 && rows % WINOGRAD_TILE_ROWS != 0;
+    let [pad_top, _] = conv.pad_before;
+    let [pad_bottom, _] = conv.pad_after;
+    let zeros_fit = pad_top == 1 && pad_bottom == 1 && rows % WINOGRAD_TILE_ROWS != 0;
     is_dominated_by_weights && is_plain_winograd && zeros_fit
 }
 
@@ -80,18 +92,18 @@ fn convolve_stacked(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -
     };
     let padded_rows = rows.next_multiple_of(WINOGRAD_TILE_ROWS);
 
-    let padded = builder.pad(inputs[0], 2, 0, (padded_rows - rows) as i64)?;
+    let padded = builder.pad(inputs[0], ROW_AXIS, 0, (padded_rows - rows) as i64)?;
     let by_channel = builder.move_axis(padded, 0, 1)?;
     let mut inputs = inputs.to_vec();
     inputs[0] = builder.reshape(by_channel, &[1, channels, images * padded_rows, columns])?;
     let tall_output = conv.apply(builder, &inputs)?;
 
-    let output_channels = builder.shape(tall_output)[1];
-    let output_columns = builder.shape(tall_output)[3];
+    let output_channels = builder.shape(tall_output)[CHANNEL_AXIS];
+    let output_columns = builder.shape(tall_output)[COLUMN_AXIS];
     let by_channel =
         builder.reshape(tall_output, &[output_channels, images, padded_rows, output_columns])?;
     let by_image = builder.move_axis(by_channel, 1, 0)?;
-    builder.slice(by_image, 2, 0..rows)
+    builder.slice(by_image, ROW_AXIS, 0..rows)
 }
 
 /// Convolves volumes as a sum over the filter's taps along the depth. For each tap, the planes that it
@@ -102,14 +114,14 @@ fn convolve_volumes(
     inputs: &[Value],
 ) -> Result<Value> {
     let is_transposed = convolution.geometry.planar.transposed;
-    let [pad_before, pad_after] = convolution.frame.padding[0];
+    let [[pad_before, pad_after], _rows, _columns] = convolution.frame.padding;
     let weights = inputs[1];
-    let depth_taps = builder.shape(weights)[2];
+    let depth_taps = builder.shape(weights)[DEPTH_AXIS];
 
     // Until the end, the axes are `[volumes, depth, channels, rows, columns]`.
-    let mut planes = builder.move_axis(inputs[0], 2, 1)?;
+    let mut planes = builder.move_axis(inputs[0], DEPTH_AXIS as isize, PLANE_AXIS as isize)?;
     if !is_transposed {
-        planes = builder.pad(planes, 1, pad_before as i64, pad_after as i64)?;
+        planes = builder.pad(planes, PLANE_AXIS, pad_before as i64, pad_after as i64)?;
     }
 
     let mut total = convolve_depth_tap(builder, convolution, planes, weights, 0)?;
@@ -120,15 +132,15 @@ fn convolve_volumes(
 
     if is_transposed {
         // The padding of a transposed convolution crops its output.
-        let end = builder.shape(total)[1] - pad_after;
-        total = builder.slice(total, 1, pad_before..end)?;
+        let end = builder.shape(total)[PLANE_AXIS] - pad_after;
+        total = builder.slice(total, PLANE_AXIS, pad_before..end)?;
     }
     if let Some(&bias) = inputs.get(2) {
         let channels = builder.element_count(bias);
         let bias = builder.reshape(bias, &[channels, 1, 1])?;
         total = builder.add(total, bias)?;
     }
-    builder.move_axis(total, 1, 2)
+    builder.move_axis(total, PLANE_AXIS as isize, DEPTH_AXIS as isize)
 }
 
 /// The term that one tap along the depth adds to a convolution of volumes. Both `planes` and the
@@ -142,26 +154,26 @@ fn convolve_depth_tap(
 ) -> Result<Value> {
     let VolumeGeometry { planar, stride, dilation } = convolution.geometry;
     let conv = PlanarConv::new(convolution);
-    let input_depth = builder.shape(planes)[1];
+    let input_depth = builder.shape(planes)[PLANE_AXIS];
     let tap_offset = tap * dilation;
 
     let mut filter_shape = builder.owned_shape(weights);
-    let depth_taps = filter_shape.remove(2);
+    let depth_taps = filter_shape.remove(DEPTH_AXIS);
     let filter_extent = (depth_taps - 1) * dilation + 1;
-    let tap_weights = builder.slice(weights, 2, tap..tap + 1)?;
+    let tap_weights = builder.slice(weights, DEPTH_AXIS, tap..tap + 1)?;
     let tap_weights = builder.reshape(tap_weights, &filter_shape)?;
 
     if planar.transposed {
         // The tap reads every plane, and writes every `stride`th.
         let term = convolve_planes(builder, conv, planes, tap_weights)?;
-        let output_depth =
-            (input_depth - 1) * stride + filter_extent + convolution.frame.output_padding[0];
-        builder.spread(term, 1, tap_offset as i64, stride, output_depth)
+        let [extra_planes, _rows, _columns] = convolution.frame.output_padding;
+        let output_depth = (input_depth - 1) * stride + filter_extent + extra_planes;
+        builder.spread(term, PLANE_AXIS, tap_offset as i64, stride, output_depth)
     } else {
         // The tap reads every `stride`th plane, and writes every one.
         let window_starts = (input_depth + 1).saturating_sub(filter_extent);
         let range = tap_offset..tap_offset + window_starts;
-        let read_planes = builder.strided_slice(planes, 1, range, stride)?;
+        let read_planes = builder.strided_slice(planes, PLANE_AXIS, range, stride)?;
         convolve_planes(builder, conv, read_planes, tap_weights)
     }
 }

@@ -4,9 +4,10 @@ use bandwise_conv::{BatchSizes, WeightGradient};
 use bandwise_graph::{Value, shaped};
 
 use super::planar::PlanarConv;
+use super::{COLUMN_AXIS, ROW_AXIS};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
-use crate::node::Node;
+use crate::node::{CHANNEL_AXIS, Node};
 use crate::rules::context::RuleContext;
 use crate::stages;
 
@@ -25,8 +26,9 @@ pub(in crate::rules) fn conv(cx: &mut RuleContext, node: &Node, output_grad: Val
     let conv = PlanarConv::new(&shaped::convolution(&node.op, &input_shape, &weights_shape)?);
 
     cx.add_gradient(node.input(2), |cx| {
-        let output_channels = cx.shape(output_grad)[1];
-        let sums = cx.sum(output_grad, &[0, 2, 3])?;
+        let output_channels = cx.shape(output_grad)[CHANNEL_AXIS];
+        let image_axis = 0;
+        let sums = cx.sum(output_grad, &[image_axis, ROW_AXIS, COLUMN_AXIS])?;
         cx.reshape(sums, &[output_channels])
     })?;
     cx.add_gradient(node.input(1), |cx| {
@@ -39,7 +41,7 @@ pub(in crate::rules) fn conv(cx: &mut RuleContext, node: &Node, output_grad: Val
     })?;
     cx.add_gradient(node.input(0), |cx| {
         let weights = cx.saved_input(node, 1)?;
-        let input_size = [input_shape[2], input_shape[3]];
+        let input_size = [input_shape[ROW_AXIS], input_shape[COLUMN_AXIS]];
         input_gradient(cx, conv, weights, output_grad, input_size)
     })
 }
@@ -47,7 +49,7 @@ pub(in crate::rules) fn conv(cx: &mut RuleContext, node: &Node, output_grad: Val
 /// The rows and columns of a batch of images, or of a filter.
 fn spatial_size(builder: &Builder, value: Value) -> [usize; 2] {
     let shape = builder.shape(value);
-    [shape[2], shape[3]]
+    [shape[ROW_AXIS], shape[COLUMN_AXIS]]
 }
 
 /// Computes the gradient of the weights. The filter's windows slide over `windowed`, and `per_window`
@@ -76,11 +78,11 @@ fn weight_gradient(
     let parts = builder.apply_stage(stage, &[windowed, per_window], &parts_shape)?;
 
     // The sums have the taps first, and the weights have them last.
-    let &[outputs, inputs, rows, columns] = weights_shape else {
+    let &[outputs, group_inputs, rows, columns] = weights_shape else {
         unreachable!("the weights of a planar convolution have four axes");
     };
     let sums = builder.sum_to(parts, &parts_shape[1..])?;
-    let sums = builder.reshape(sums, &[rows, columns, inputs, outputs])?;
+    let sums = builder.reshape(sums, &[rows, columns, group_inputs, outputs])?;
     builder.permute(sums, &[3, 2, 0, 1])
 }
 
@@ -98,8 +100,9 @@ fn input_gradient(
             PlanarConv { geometry: geometry.transposed(false), output_padding: [0, 0], ..conv };
         let sums = ordinary.apply(builder, &[output_grad, weights])?;
         // Output padding may have made space for more windows than the input has pixels.
-        let sums = builder.slice(sums, 2, 0..input_size[0])?;
-        return builder.slice(sums, 3, 0..input_size[1]);
+        let [input_rows, input_columns] = input_size;
+        let sums = builder.slice(sums, ROW_AXIS, 0..input_rows)?;
+        return builder.slice(sums, COLUMN_AXIS, 0..input_columns);
     }
 
     // The distance from the filter's first tap to its last, along each axis.
@@ -137,8 +140,8 @@ fn adjoint_filter(builder: &mut Builder, weights: Value, groups: usize) -> Resul
     };
     let group_outputs = outputs / groups;
 
-    let mirrored = builder.flip(weights, 2)?;
-    let mirrored = builder.flip(mirrored, 3)?;
+    let mirrored = builder.flip(weights, ROW_AXIS)?;
+    let mirrored = builder.flip(mirrored, COLUMN_AXIS)?;
     let by_group =
         builder.reshape(mirrored, &[groups, group_outputs, group_inputs, rows, columns])?;
     let swapped = builder.move_axis(by_group, 1, 2)?;
