@@ -25,6 +25,10 @@ const MIN_PARALLEL_GRAINS: f64 = 4.0;
 const MAX_AIMS: usize = 4;
 /// After a plan misses the limit, the aim is lowered in proportion, and by this factor as well.
 const AIM_MARGIN: f64 = 0.95;
+/// An aim that every plan meets, which therefore asks for the fastest plan.
+const FASTEST_AIM: f64 = f64::INFINITY;
+/// An aim of no bytes at all, which therefore asks for the leanest plan.
+const LEANEST_AIM: f64 = 0.0;
 
 /// The search for a plan of one net.
 pub(super) struct Budget<'a> {
@@ -63,7 +67,7 @@ impl<'a> Budget<'a> {
 
     /// The best plan within the memory limit, or the leanest plan if the limit cannot be met.
     pub(super) fn best_plan(&self) -> Result<NetPlan> {
-        let mut best = self.plan(f64::INFINITY, self.workers)?;
+        let mut best = self.plan(FASTEST_AIM, self.workers)?;
         if let Some(limit) = self.options.memory_limit
             && best.total_bytes > limit
         {
@@ -96,11 +100,12 @@ impl<'a> Budget<'a> {
             }
         }
 
-        // Aim at nothing, and give up workers with their scratch. These plans do not depend on the
-        // limit, so the size that a refusal names is sure to be met if it is asked for.
+        // Try the leanest plans, with ever fewer workers, since each worker needs scratch. These
+        // plans do not depend on the limit. So if the error names one's size as the least
+        // possible, a caller who sets that size as the limit is sure to get a plan.
         let mut leanest = fastest;
         for halvings in 0..=self.workers.max(1).ilog2() {
-            let plan = self.plan(0.0, self.workers >> halvings)?;
+            let plan = self.plan(LEANEST_AIM, self.workers >> halvings)?;
             if plan.total_bytes <= limit {
                 return Ok(plan);
             }

@@ -66,7 +66,8 @@ impl NetPlan {
             let plan = match &step.computation {
                 Computation::Chain(schedule) => StepPlan::for_chain(step, schedule),
                 Computation::Stage(stage) => {
-                    // It costs time to cut a stage otherwise than the one that wrote its input.
+                    // A stage is slower if it is cut differently from the stage before it, so
+                    // the planner is told the previous grid.
                     let planner = match steps.last().map(|previous| &previous.work) {
                         Some(Work::Stage { grid, .. }) => planner.after(grid),
                         _ => planner,
@@ -154,7 +155,9 @@ impl StepPlan {
 
         // The time of a parallel plan includes its barrier. A serial step in a program also has to
         // signal that it has ended, which is priced as the smallest barrier.
-        let signal_time = if plan.is_parallel() { 0.0 } else { planner.barrier_time(2) };
+        const SMALLEST_BARRIER_WORKERS: usize = 2;
+        let signal_time =
+            if plan.is_parallel() { 0.0 } else { planner.barrier_time(SMALLEST_BARRIER_WORKERS) };
         step.labels[0].time = plan.time() + signal_time;
 
         let grid = plan.into_grid();

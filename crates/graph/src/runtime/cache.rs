@@ -63,7 +63,7 @@ struct Entry {
     rest: Arc<Rest>,
     workers: usize,
     /// Whether the segment writes into the caller's own tensors.
-    writes_into_callers: bool,
+    has_destinations: bool,
     segment: Arc<Segment>,
 }
 
@@ -72,7 +72,7 @@ impl Entry {
         Self {
             rest: request.rest.clone(),
             workers: request.workers,
-            writes_into_callers: request.output_layouts.is_some(),
+            has_destinations: request.output_layouts.is_some(),
             segment,
         }
     }
@@ -80,7 +80,7 @@ impl Entry {
     /// Whether the segment is valid for a request. The cheap tests come first.
     fn serves(&self, request: &Request<'_>) -> bool {
         self.workers == request.workers
-            && self.writes_into_callers == request.output_layouts.is_some()
+            && self.has_destinations == request.output_layouts.is_some()
             && self.rest.nodes.len() == request.rest.nodes.len()
             && self.has_input_layouts_of(request)
             && self.has_output_layouts_of(request)

@@ -36,7 +36,7 @@ const MAX_TRACED_WORKERS: usize = 1024;
 /// segments are kept. They all share one copy of the weights.
 ///
 /// A run works on the calling thread, with help from the rayon pool that it is called in. It borrows
-/// a workspace that the model keeps for the next; concurrent runs have one each.
+/// a workspace that the model keeps for the next run; concurrent runs have one each.
 ///
 /// Random operators give other numbers in each run. They follow from the [seed](Options::seed) and
 /// the [run's number](RunOptions::run_number), which no two runs share, on whatever threads.
@@ -241,6 +241,7 @@ impl Model {
             layouts.push(layout);
         }
         if self.routine.graph.is_seeded {
+            // The seed is a last, scalar input. Only its layout matters here.
             layouts.push(View::scalar(&0u64).layout().clone());
         }
 
@@ -326,8 +327,10 @@ fn seed_of_run(seed: u64, run_number: u64) -> u64 {
     if run_number == 0 {
         return seed;
     }
-    // A loop mixes a run's seed with its iteration's number, which never gets this large.
-    let series = mix(seed, u64::MAX - 1);
+    // A loop mixes a run's seed with the number of each iteration. This key is larger than any
+    // such number, so the series of runs is distinct from the series of a loop's iterations.
+    const RUN_SERIES_KEY: u64 = u64::MAX - 1;
+    let series = mix(seed, RUN_SERIES_KEY);
     mix(series, run_number)
 }
 

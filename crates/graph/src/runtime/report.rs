@@ -173,6 +173,8 @@ impl ChainInfo {
         let tiles_down = parts_along(grid, ROWS);
         let tiles_across = parts_along(grid, COLUMNS);
         let group_size = parts_along(grid, CHANNELS).min(workers);
+        // A lone convolution writes its whole image, so it has no rolling buffer and no halo. Its
+        // group cuts a band along the channels, and not along the rows or the columns.
         let stage = StageInfo {
             band_rows: step.shape[ROWS].div_ceil(tiles_down),
             ring_rows: 0,

@@ -12,7 +12,7 @@ use crate::ir::{Alias, Id, Kind, Net, Node};
 
 /// The axis of an image's channels.
 const CHANNELS: usize = 1;
-/// A concat of more pieces than this is made in memory.
+/// A concat of more pieces than this is not a channel view, and is written to memory whole.
 const MAX_PIECES: usize = 64;
 
 /// Some channels of a value that is not itself a channel view.
@@ -31,7 +31,8 @@ pub(super) struct Analysis<'a> {
     /// For each value that is a channel view, its pieces.
     views: Vec<Option<Box<Pieces>>>,
     /// For each value, the position after the last node that reads it, directly or through channel
-    /// views. The net's outputs count as read by a node after the last.
+    /// views. It is 0 if nothing reads the value. The net's outputs count as read by a node after
+    /// the last.
     read_until: Vec<usize>,
     /// For each value, whether it is one of the net's outputs or a piece of one.
     is_output: Vec<bool>,
@@ -57,7 +58,7 @@ impl<'a> Analysis<'a> {
     }
 
     /// The pieces of a value that is an image or broadcasts to one. Unless the value is a channel
-    /// view, it is its own only piece.
+    /// view, the only piece is the whole value.
     pub(super) fn pieces(&self, value: Id) -> Pieces {
         if let Some(pieces) = self.views[value].as_deref() {
             return pieces.clone();
@@ -137,6 +138,7 @@ impl<'a> Analysis<'a> {
     /// subtracts it where its life ends, so a running sum of those changes gives what is alive.
     fn add_up_live_bytes(&mut self) {
         let node_count = self.net.nodes.len();
+        // The life of an output ends at `node_count + 1`, which is the last index.
         let mut changes = vec![0.0; node_count + 2];
         for (position, node) in self.net.nodes.iter().enumerate().rev() {
             if self.is_channel_view(node) {

@@ -134,7 +134,8 @@ impl ChainBuilder<'_> {
 /// A shape of at most four axes, padded in front with ones as broadcasting does.
 fn image_shape(shape: &[usize]) -> [usize; 4] {
     let mut padded = [1; 4];
-    padded[4 - shape.len()..].copy_from_slice(shape);
+    let missing_axes = padded.len() - shape.len();
+    padded[missing_axes..].copy_from_slice(shape);
     padded
 }
 

@@ -58,7 +58,8 @@ fn may_extend(
 ) -> bool {
     let first = &sequence[0];
     let shape = net.shape(next.result());
-    let has_same_batch = net.shape(first.result())[0] == shape[0];
+    let batch_size = |member: &Member<'_>| net.shape(member.result())[0];
+    let has_same_batch = batch_size(first) == batch_size(next);
     if sequence.len() >= Chain::MAX_STAGES || !has_same_batch {
         return false;
     }
@@ -100,7 +101,7 @@ fn local_operation<'a>(analysis: &Analysis<'_>, node: &'a Node) -> Option<&'a Op
 
 /// Whether a chain can read an input of this shape, which is an image's or broadcasts to one.
 fn fits_as_input(shape: &[usize]) -> bool {
-    // An input may have any element type, so any type that a chain admits serves for the question.
+    // Only the shape is in question, so `U8` stands in for the input's element type.
     shape.iter().all(|len| (1..=Chain::MAX_SIDE).contains(len))
         || Chain::admits(ElementType::U8, shape)
 }

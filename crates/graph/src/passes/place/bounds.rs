@@ -13,7 +13,7 @@ use crate::error::{Fault, Result, ensure};
 /// The size and the lifetime of each slot are worked out anew from the steps, so that a fault in
 /// placement cannot hide itself.
 pub(in crate::passes) fn check_bounds(placement: &Placement) -> Result<()> {
-    // The size has saturated, and no run can get such a workspace.
+    // An arena this large can never be allocated, so the program will never run.
     if placement.arena_bytes > isize::MAX as usize {
         return Ok(());
     }
@@ -66,8 +66,8 @@ impl Checker<'_> {
         let fits = start.is_multiple_of(ALIGNMENT) && end <= self.placement.arena_bytes;
         ensure!(fits, "an operand leaves the workspace");
 
-        // Live slots lie apart, so if any overlaps this one, the last that starts before `end`
-        // does.
+        // Live slots lie apart, so only the last one that starts before `end` has to be checked
+        // for an overlap.
         if let Some((_, nearest)) = self.alive.range(..end).next_back() {
             let lies_apart = nearest.slot == slot || nearest.end <= start;
             ensure!(lies_apart, "two values overlap in the workspace");
@@ -94,7 +94,7 @@ struct SlotAccess {
 }
 
 impl SlotAccess {
-    /// Returns `None` if the place is not in a slot, or reaches no element of it.
+    /// The access that a place makes. It is `None` if the place is empty or is not in a slot.
     fn of(place: &Place) -> Option<Self> {
         let Root::Slot(slot) = place.root else { return None };
         let bytes = place.layout.span().end.saturating_mul(place.element_type.size());

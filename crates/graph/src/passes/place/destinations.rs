@@ -84,8 +84,8 @@ impl Search<'_> {
         }
     }
 
-    /// Whether a place is good for all of a value's readers. Those that did not make the offer
-    /// would be slowed by a layout that runs along another axis than the natural one.
+    /// Whether a place is good for all of a value's readers. The readers that did not make the
+    /// offer would be slowed if the place's innermost axis differed from the natural layout's.
     fn suits_all_readers(&self, value: Id, place: &Place) -> bool {
         if self.uses[value] == 1 {
             return true;

@@ -7,7 +7,7 @@
 //! 1. A [`walk`] from the first node to the last finds the layout that each value would have if it
 //!    were left alone.
 //! 2. Going backwards, outputs and concats offer their memory to the values that end up in them,
-//!    which gives those their [`destinations`].
+//!    which gives those values their [`destinations`].
 //! 3. A second walk lists the steps. Each value goes to its destination, or else to a slot of its
 //!    own, and a copy is added wherever a value is not where its reader needs it.
 //! 4. The slots are laid out in one [`arena`], where those that are never alive together share
@@ -81,8 +81,8 @@ pub(super) struct PortLayouts<'a> {
 
 /// A computation with its operands placed.
 ///
-/// No element that it writes is one that it reads, or writes through another place. Every element
-/// that it reads has been written.
+/// Each of its outputs is disjoint from its inputs and from its other outputs. Every element that
+/// it reads has been written.
 #[derive(Debug)]
 pub(super) struct Step {
     pub(super) computation: Computation,
@@ -165,6 +165,7 @@ fn slot_lifetimes(steps: &[Step], slot_bytes: &[usize]) -> Vec<Block> {
         for place in step.places() {
             let Root::Slot(slot) = place.root else { continue };
             let block = &mut blocks[slot];
+            // A block stays empty until the first step that touches its slot.
             if block.bytes == 0 {
                 block.bytes = slot_bytes[slot];
                 block.first_step = position;
@@ -175,7 +176,7 @@ fn slot_lifetimes(steps: &[Step], slot_bytes: &[usize]) -> Vec<Block> {
     blocks
 }
 
-/// Whether two layouts have the same shape and reach the same elements from their first. The
+/// Whether two layouts have the same shape and the same strides, whatever their offsets. The
 /// stride of an axis of length 1 is never used, so it may differ.
 pub(crate) fn same_strides(left: &Layout, right: &Layout) -> bool {
     let agrees = |axis| left.shape()[axis] == 1 || left.strides()[axis] == right.strides()[axis];

@@ -16,8 +16,9 @@ pub(super) fn for_step(order: Order, shape: &[usize], inputs: &[Place]) -> Resul
         Order::LikeFirst => ordered_like(shape, &inputs[0].layout),
         Order::LikeLargest => {
             let mut full_size = inputs.iter().filter(|input| input.layout.shape() == shape);
-            let variable = full_size.clone().find(|input| !matches!(input.root, Root::Constant(_)));
-            match variable.or_else(|| full_size.next()) {
+            let non_constant =
+                full_size.clone().find(|input| !matches!(input.root, Root::Constant(_)));
+            match non_constant.or_else(|| full_size.next()) {
                 Some(input) => ordered_like(shape, &input.layout),
                 None => Ok(Layout::row_major(shape)?),
             }

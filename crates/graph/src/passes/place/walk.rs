@@ -73,6 +73,7 @@ pub(super) fn concat_parts(
     Ok(parts)
 }
 
+/// The state of one walk over a net's nodes.
 struct Walk<'a> {
     net: &'a Net,
     /// Where each value is. For a value that the walk has not reached, it holds the destination.
@@ -144,8 +145,8 @@ impl Walk<'_> {
         }
 
         // This is a reshape that has to move its elements. One copy does it if the target can be
-        // viewed in the source's shape. Otherwise they go by way of a row-major copy, which can be
-        // viewed in any shape.
+        // viewed in the source's shape. Otherwise the elements go by way of a row-major copy,
+        // which can be viewed in any shape.
         let target = self.assign_place(result, order::for_reshape(shape, &source.layout)?);
         match alias.undo(&target.layout, source.layout.shape()) {
             Some(layout) => self.copy(&node.name, source, target.with_layout(layout)),

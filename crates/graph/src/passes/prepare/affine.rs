@@ -97,7 +97,8 @@ pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
     affines
 }
 
-/// Has one of the convolutions that `node` reads absorb it, and takes that one out of the table.
+/// Absorbs `node` into a convolution whose result it reads, if that is possible. The convolution is
+/// removed from `convolutions` and returned.
 fn take_absorber(
     graph: &Graph,
     uses: &[usize],
@@ -126,21 +127,24 @@ struct Convolution {
     rank: usize,
     /// What the nodes that it has absorbed do together.
     absorbed: Option<Affine>,
-    /// The range of each channel's weights. It takes a pass over them, so it is found on first
-    /// need.
+    /// The range of each channel's weights. Finding it takes a pass over the weights, so it is
+    /// `None` until it is first needed.
     magnitudes: Option<Vec<Magnitudes>>,
 }
 
 impl Convolution {
-    /// Returns `None` unless `node` is such a convolution.
+    /// Returns `None` unless `node` is a convolution with constant weights and a constant bias.
     fn new(graph: &Graph, node: &SourceNode, position: usize) -> Option<Self> {
         let weights = float_input(graph, node, WEIGHTS)?;
         let has_variable_bias =
             node.input(BIAS).is_some() && float_input(graph, node, BIAS).is_none();
-        if weights.is_empty() || weights.rank() < 3 || has_variable_bias {
+        // The weights have two axes of channels, and then the axes of the kernel.
+        let has_kernel_axis = weights.rank() > 2;
+        if weights.is_empty() || !has_kernel_axis || has_variable_bias {
             return None;
         }
         let shape = weights.shape();
+        // `ChannelRuns` describes the axes of ordinary and of transposed weights.
         let channels = match &node.op {
             Op::Conv(_) => shape[0],
             Op::ConvTranspose(options) if options.groups <= shape[0] => shape[1] * options.groups,
@@ -219,14 +223,19 @@ fn batch_norm_as_affine(
     epsilon: f32,
     channels: usize,
 ) -> Option<Affine> {
+    const GAIN_INPUT: usize = 1;
+    const BIAS_INPUT: usize = 2;
+    const MEAN_INPUT: usize = 3;
+    const VARIANCE_INPUT: usize = 4;
+
     let parameter =
         |index| float_input(graph, node, index).filter(|tensor| tensor.shape() == [channels]);
     // All but the variance are flushed, as they would be if the norm stayed a step of its own.
     let flushed_parameter = |index| flushed(parameter(index)?.clone()).ok();
-    let gain = to_f64(&flushed_parameter(1)?);
-    let bias = to_f64(&flushed_parameter(2)?);
-    let mean = to_f64(&flushed_parameter(3)?);
-    let variance = to_f64(parameter(4)?);
+    let gain = to_f64(&flushed_parameter(GAIN_INPUT)?);
+    let bias = to_f64(&flushed_parameter(BIAS_INPUT)?);
+    let mean = to_f64(&flushed_parameter(MEAN_INPUT)?);
+    let variance = to_f64(parameter(VARIANCE_INPUT)?);
 
     let mut affine = Affine::identity(channels);
     for channel in 0..channels {
@@ -301,14 +310,17 @@ pub(super) struct ChannelRuns {
 
 #[derive(Clone, Copy)]
 struct GroupSize {
-    inputs: usize,
-    outputs: usize,
+    inputs_per_group: usize,
+    outputs_per_group: usize,
 }
 
 impl ChannelRuns {
     pub(super) fn new(shape: &[usize], geometry: Geometry) -> Self {
         if geometry.transposed {
-            let group = GroupSize { inputs: shape[0] / geometry.groups, outputs: shape[1] };
+            let group = GroupSize {
+                inputs_per_group: shape[0] / geometry.groups,
+                outputs_per_group: shape[1],
+            };
             Self { run_len: shape[2..].iter().product(), transposed_group: Some(group) }
         } else {
             Self { run_len: shape[1..].iter().product(), transposed_group: None }
@@ -317,9 +329,12 @@ impl ChannelRuns {
 
     /// The output channel that the run of this index serves.
     pub(super) fn channel_of(&self, run: usize) -> usize {
-        let Some(GroupSize { inputs, outputs }) = self.transposed_group else { return run };
-        let input_channel = run / outputs;
-        let group = input_channel / inputs;
-        group * outputs + run % outputs
+        let Some(GroupSize { inputs_per_group, outputs_per_group }) = self.transposed_group else {
+            return run;
+        };
+        let input_channel = run / outputs_per_group;
+        let group = input_channel / inputs_per_group;
+        let output_in_group = run % outputs_per_group;
+        group * outputs_per_group + output_in_group
     }
 }

@@ -63,7 +63,7 @@ fn try_evaluate(
 ) -> Result<Option<Vec<AnyTensor>>> {
     let constant = |value: usize| graph.constants[value].clone();
     match evaluate(target, node, FoldBudget::Elements(max_len), constant) {
-        // A node in a subgraph may never run, so it fails only if it does.
+        // A node in a subgraph may never run, so its error is left for a run that reaches it.
         Err(_) if scope == Scope::Subgraph => Ok(None),
         outcome => outcome,
     }

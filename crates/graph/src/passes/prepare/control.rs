@@ -75,8 +75,8 @@ fn inline_branch(graph: &mut Graph, if_node: &SourceNode, branch: &Graph, wanted
     let (&condition, arguments) = if_inputs.split_first().expect("an If has a condition");
     let renumbered = import_values(graph, branch, arguments);
 
-    // The branch's guard is followed by the guards that the branch had inside it. Whatever had no
-    // guard in the branch now has the branch's.
+    // The graph gets a guard for the branch, and then the branch's own inner guards. A node that
+    // was unguarded within the branch is now under the branch's guard.
     let branch_guard = graph.guards.len() as u32;
     let renumber_guard = |inner: Option<u32>| match inner {
         Some(inner) => branch_guard + 1 + inner,

@@ -65,10 +65,12 @@ struct Parameters {
 impl Parameters {
     fn of(node: &SourceNode, matmul_results: &HashSet<usize>) -> Option<Self> {
         let inputs = match node.op.layer() {
+            // Either factor may be the weights.
             Op::MatMul => 0..2,
+            // The weights, slopes or scales follow the data, and any bias follows them.
             Op::Conv(_) | Op::ConvTranspose(_) | Op::PRelu => 1..3,
             Op::LayerNorm(_) | Op::GroupNorm(_) | Op::InstanceNorm(_) => 1..3,
-            // The last input, the variance, is left as it is.
+            // The scale, the bias and the mean are flushed. The variance is left as it is.
             Op::BatchNorm(_) => 1..4,
             // What is added to a matrix product is its bias, unless it is a scalar.
             Op::Add if node.inputs.iter().flatten().any(|input| matmul_results.contains(input)) => {

@@ -22,6 +22,7 @@ pub(super) fn prune(graph: &mut Graph) {
     for &(_, output) in &graph.outputs {
         is_live[output] = true;
     }
+    // Going backwards visits all the readers of a value before the node that writes it.
     for node in graph.nodes.iter().rev() {
         if has_live_output(node, &is_live) {
             for &input in node.inputs.iter().flatten() {

@@ -1,8 +1,8 @@
 //! The passes that run on a graph once, before any shape is known.
 //!
-//! Each pass leaves a graph that means what it did, in nodes that can be lowered as they stand. A
-//! node that is to be computed another way gets another operator. [`verify()`] holds the passes to
-//! the operators' signatures before anything is computed from their nodes.
+//! Each pass leaves a graph that computes the same results, with nodes that can be lowered as they
+//! stand. A node that is to be computed another way gets another operator. [`verify()`] checks the
+//! nodes against their operators' signatures before anything is computed from them.
 
 mod affine;
 mod constants;

@@ -26,12 +26,14 @@ use crate::options::{Options, Precision};
 const MAX_SERIAL_WEIGHTS: usize = 1 << 16;
 /// A filter is multiplied in `bf16` only if each group has at least this many input channels.
 const MIN_BF16_CHANNELS: usize = 16;
+/// The zero points of weights that have none: a single 0, which serves every channel.
+const NO_ZERO_POINTS: &[i32] = &[0];
 
 /// Packs the constant weights of each layer, and moves them from its inputs to
 /// [`SourceNode::weights`].
 pub(super) fn pack(graph: &mut Graph, options: &Options) -> Result<()> {
     // The graph lacks the absorbed nodes until their factors are in the packed weights, so no other
-    // pass may come between the two.
+    // pass may come between absorbing and packing.
     let affines = affine::absorb(graph);
     let jobs = collect_jobs(graph, affines)?;
     // After this, the jobs are the only owners of the weights that nothing else reads.
@@ -150,11 +152,12 @@ fn int8_form(
 ) -> Result<Option<Form>, Fault> {
     let index = quantized::parameter_positions(&node.op).weight_zero_points;
     let Some(value) = node.input(index) else {
-        return Ok(Some(Form::Int8 { geometry, zero_points: vec![0] }));
+        return Ok(Some(Form::Int8 { geometry, zero_points: NO_ZERO_POINTS.to_vec() }));
     };
     let Some(zero_points) = &graph.constants[value] else { return Ok(None) };
 
-    // Packing takes a matrix's zero points as those of its columns. Lowering refuses any others.
+    // A packed matrix has a zero point for each column, so only their last axis may be longer
+    // than 1. Lowering refuses zero points of any other shape.
     let is_one_row = zero_points.shape().iter().rev().skip(1).all(|&len| len == 1);
     if geometry.is_none() && !is_one_row {
         return Ok(None);
@@ -219,7 +222,7 @@ impl Job {
 
 fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> {
     if cfg!(feature = "quantized") && options.precision == Precision::Bf16 {
-        return quantized::pack(options.isa, &weights, None, &[0]);
+        return quantized::pack(options.isa, &weights, None, NO_ZERO_POINTS);
     }
     let weights = flushed(weights.into_typed()?)?;
     Ok(Weights::Matrix(Packed::new(weights.view())?.into()))
@@ -248,7 +251,12 @@ fn pack_filter(
     }
 
     if cfg!(feature = "quantized") && uses_bf16(weights.shape(), geometry.planar, options) {
-        return quantized::pack(options.isa, &weights.into(), Some(geometry.planar), &[0]);
+        return quantized::pack(
+            options.isa,
+            &weights.into(),
+            Some(geometry.planar),
+            NO_ZERO_POINTS,
+        );
     }
     conv::pack(flushed(weights)?.view(), geometry)
 }

@@ -135,6 +135,7 @@ fn integer_layer_inputs(
     let input = operands.input.input(0);
     let bias = layer.input(BIAS);
     let input_zero_point = operands.input.input(ZERO_POINT);
+    // The inputs are in the order of the signature of `Op::IntegerLayer`.
     Some(vec![input, Some(weights_value), bias, input_zero_point, Some(zero_points), Some(scales)])
 }
 
@@ -272,11 +273,11 @@ struct Hoister<'a> {
 impl Hoister<'_> {
     /// Adds a Quantize that has been moved past `depth` nodes, and moves it further if it can.
     ///
-    /// To move it past a node, it adds a Quantize for each of that node's data, and then a copy of
-    /// the node that reads those. The original is left for pruning.
+    /// To move it past a node, it adds a Quantize for each of that node's data inputs, and then a
+    /// copy of the node that reads the quantised values. The original is left for pruning.
     fn hoist(&mut self, quantize: SourceNode, depth: usize) {
-        let mut mover = match self.node_to_pass(&quantize) {
-            Some(mover) if depth < MAX_HOIST_DEPTH => mover.clone(),
+        let mut passed_node = match self.node_to_pass(&quantize) {
+            Some(passed_node) if depth < MAX_HOIST_DEPTH => passed_node.clone(),
             _ => {
                 self.done.push(quantize);
                 return;
@@ -284,8 +285,8 @@ impl Hoister<'_> {
         };
         let int8_type = self.graph.types[quantize.outputs[0]];
 
-        let signature = operators::lookup(&mover.op).signature;
-        for (index, input) in mover.inputs.iter_mut().enumerate() {
+        let signature = operators::lookup(&passed_node.op).signature;
+        for (index, input) in passed_node.inputs.iter_mut().enumerate() {
             if input.is_none() || signature.input(index) != Input::Data {
                 continue;
             }
@@ -297,22 +298,22 @@ impl Hoister<'_> {
         }
 
         // By default a Pad pads with 0, which in int8 is the zero point.
-        if mover.op == Op::Pad(PadMode::Constant) && mover.input(PAD_VALUE).is_none() {
-            if mover.inputs.len() <= PAD_VALUE {
-                mover.inputs.resize(PAD_VALUE + 1, None);
+        if passed_node.op == Op::Pad(PadMode::Constant) && passed_node.input(PAD_VALUE).is_none() {
+            if passed_node.inputs.len() <= PAD_VALUE {
+                passed_node.inputs.resize(PAD_VALUE + 1, None);
             }
-            mover.inputs[PAD_VALUE] = quantize.input(ZERO_POINT);
+            passed_node.inputs[PAD_VALUE] = quantize.input(ZERO_POINT);
         }
 
         // The copy writes the Quantize's result. Any further outputs, such as a Split's, go unread.
-        for output in &mut mover.outputs {
+        for output in &mut passed_node.outputs {
             if quantize.input(0) == Some(*output) {
                 *output = quantize.outputs[0];
             } else {
                 *output = self.graph.push_value(int8_type, None);
             }
         }
-        self.done.push(mover);
+        self.done.push(passed_node);
     }
 
     /// The node before a Quantize, if the Quantize is its result's only reader and may move past
@@ -340,7 +341,8 @@ impl Hoister<'_> {
                 let has_region = node.input(RESIZE_REGION).is_some();
                 matches!(options.interpolation, Interpolation::Nearest(_)) && !has_region
             }
-            // These drop elements, so it saves work only if their input is int8 already.
+            // These operators drop elements, so moving a Quantize above them saves work only if
+            // their input is int8 already.
             Op::MaxPool(_)
             | Op::GlobalMaxPool
             | Op::Slice

@@ -157,7 +157,7 @@ fn broadcasts_inputs(op: &Op) -> bool {
     )
 }
 
-/// Has `node` look its result up in `table`, or pass the source on if the table changes nothing.
+/// Turns `node` into a lookup in `table`, or into an Identity if the table changes nothing.
 fn replace_by_lookup(graph: &mut Graph, node: &mut SourceNode, table: &Table) {
     let mut source = table.source;
     if table.rank > 0 {

@@ -1,4 +1,4 @@
-//! Has arithmetic on types that lack kernels done in a wider type.
+//! Moves arithmetic to a wider type where the declared type has no kernel.
 //!
 //! Each such node gets casts to the wide type before it, and casts back to the declared type after
 //! it. The next such node then reads a half-precision result in its wide form, without the two
@@ -121,6 +121,7 @@ fn needs_rounded_input(op: &Op) -> bool {
 /// Such a test must see what the value's own type holds: an `f16` overflows long before an `f32`.
 fn find_tested_values(graph: &Graph) -> Vec<bool> {
     let mut is_tested = vec![false; graph.types.len()];
+    // Going backwards carries the mark from each test up to the values that it reads.
     for node in graph.nodes.iter().rev() {
         let only_moves_elements =
             matches!(operators::lookup(&node.op).signature.domain, Domain::Any);

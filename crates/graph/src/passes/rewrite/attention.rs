@@ -23,7 +23,8 @@ use super::editor::Editor;
 use super::terms::{Scaled, both_orders};
 use crate::ir::{Id, Ids, Node, Operation};
 
-/// The largest scale, and the reciprocal of the least, that moves from a factor to the scores.
+/// A scale moves from a factor to the scores only if its magnitude is from `1 / MAX_SCALE` to
+/// `MAX_SCALE`.
 const MAX_SCALE: f32 = 1024.0;
 /// The most elementwise operations between the product and the last mask.
 const MAX_ADJUSTMENTS: usize = 8;
@@ -89,6 +90,7 @@ impl Scores {
     /// Appends an adjustment that applies `function` to `inputs`, of which the one at
     /// `scores_index` is the scores so far.
     fn adjust(&mut self, function: Function, inputs: &[Id], scores_index: usize) {
+        // A function has at most three operands. `None` stands for the scores, or for no operand.
         let mut operands = [None; 3];
         for (index, (operand, &input)) in operands.iter_mut().zip(inputs).enumerate() {
             if index != scores_index {
@@ -113,13 +115,14 @@ fn match_nan_guard(editor: &Editor, value: Id) -> Option<Id> {
     let &[condition, replacement, x] = &select.inputs[..] else { return None };
 
     // A test for NaN is lowered as `x != x`, so the guard reads `x` three times in all.
+    const READS_BY_GUARD: usize = 3;
     let test = editor.unshared_producer(condition)?;
     let tests_for_nan =
         test.function()? == Function::Compare(Comparison::NotEqual) && test.inputs[..] == [x, x];
     let is_guard = tests_for_nan
         && editor.shape(x) == editor.shape(value)
         && editor.scalar(replacement) == Some(0.0)
-        && editor.uses(x) == 3;
+        && editor.uses(x) == READS_BY_GUARD;
     is_guard.then_some(x)
 }
 
@@ -150,7 +153,8 @@ fn may_carry_scores(editor: &Editor, operand: Id, result: Id) -> bool {
     editor.shape(operand) == editor.shape(result) && editor.uses(operand) == 1
 }
 
-/// Matches scores that are only scaled, which costs the stage least, or else adjusted ones.
+/// Matches a product of queries and keys that is only scaled, which is the cheapest form for the
+/// stage. Failing that, it matches a product that is followed by elementwise adjustments.
 fn match_scores(editor: &Editor, value: Id) -> Option<Scores> {
     match_scaled_product(editor, value)
         .or_else(|| match_adjusted_product(editor, value, MAX_ADJUSTMENTS))
@@ -192,6 +196,7 @@ fn match_adjusted_product(editor: &Editor, value: Id, max_adjustments: usize) ->
     let in_place_operands = match function {
         Function::Map(_) => 0..1,
         Function::Combine(_) => 0..2,
+        // The scores may be either choice, but not the condition.
         Function::Select => 1..3,
         _ => return None,
     };

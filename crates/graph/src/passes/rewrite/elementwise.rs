@@ -31,7 +31,8 @@ pub(super) fn fuse(net: &mut Net) {
 ///
 /// The nodes are visited backwards. A node joins a group if all its readers are in that group and
 /// it has the group's shape, and otherwise starts a new one. So only the last result of a group is
-/// read outside it, and nothing is computed twice, as a result that is broadcast would be.
+/// read outside it, and nothing is computed twice. (A result that is broadcast would be computed
+/// again for each of its copies.)
 fn find_groups(net: &Net) -> Vec<Vec<usize>> {
     let shape_at = |position: usize| net.shape(net.nodes[position].outputs[0]);
     let mut groups: Vec<Vec<usize>> = Vec::new();
@@ -94,7 +95,7 @@ fn find_or_add(inputs: &mut Ids, value: Id) -> usize {
 /// The rule that makes one step of a tensor that is split along its last axis, changed part by
 /// part, and joined again.
 ///
-/// A detector decodes its boxes so. As steps of their own, the parts would each walk the whole
+/// An object detector decodes its boxes in this way. As steps of their own, the parts would each walk the whole
 /// tensor for a few numbers of every cache line.
 pub(super) fn join_parts(editor: &mut Editor, node: &Node) -> Option<Node> {
     let Kind::Concat { axis } = node.kind else { return None };

@@ -52,8 +52,11 @@ struct Quantization {
 /// The parameters of a node that quantises or dequantises, if they are constant and keep the order
 /// of values.
 fn constant_quantization(editor: &Editor, node: &Node) -> Option<Quantization> {
-    let scale = editor.scalar(node.inputs[1])?;
-    let zero_point = editor.constant(node.inputs[2])?;
+    const SCALE_INPUT: usize = 1;
+    const ZERO_POINT_INPUT: usize = 2;
+
+    let scale = editor.scalar(node.inputs[SCALE_INPUT])?;
+    let zero_point = editor.constant(node.inputs[ZERO_POINT_INPUT])?;
     let is_signed = zero_point.element_type() == ElementType::I8;
     let bits = zero_point.as_bytes()?[0];
     let zero = if is_signed { i32::from(bits as i8) } else { i32::from(bits) };
@@ -115,8 +118,10 @@ fn absorb_scale(editor: &Editor, product: &Node, floats: Id, scale: Id) -> Optio
         return Some(merged(layer, product, Operation::LowPrecision(stage.into())));
     }
 
-    // The layer needs its scale whole, but a chain could roll one of four axes through a buffer.
-    if editor.shape(scale).len() == 4 && matches!(stage.layer, Layer::Conv(_)) {
+    // The layer needs its scale whole. A scale with four axes counts as an image, of which a chain
+    // might keep only some rows in a rolling buffer.
+    let scale_is_image = editor.shape(scale).len() == 4;
+    if scale_is_image && matches!(stage.layer, Layer::Conv(_)) {
         return None;
     }
     stage.scale = Scale::Input;
@@ -226,7 +231,8 @@ fn dequantized_side(editor: &Editor, value: Id, shape: &[usize], sum_scale: f32)
     Some(Side { int8: dequantize.inputs[0], dequantized: value, addend })
 }
 
-/// Has the layer that gives `product` add `residual` to it, and write the result of `quantize`.
+/// Merges the sum with `residual` into the layer that gives `product`. The layer then writes the
+/// result of `quantize`.
 fn absorb_residual(
     editor: &Editor,
     quantize: &Node,

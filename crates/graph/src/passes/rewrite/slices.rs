@@ -123,7 +123,9 @@ fn input_axes(net: &Net, node: &Node, axis: usize) -> Option<InputAxes> {
         }
         Operation::Attention(_) if is_rows => {
             // Every query needs all the keys and all the values.
-            axes[1..3].fill(None);
+            const KEYS: usize = 1;
+            const VALUES: usize = 2;
+            axes[KEYS..=VALUES].fill(None);
             Some(axes)
         }
         _ => None,

@@ -8,7 +8,7 @@ use crate::ir::{Alias, Id, Kind, Node, Operation, Shape, axis_last};
 /// The rule that replaces `reshape(transpose(reshape(source)))` by one transpose of `source`.
 ///
 /// PyTorch transposes a batch of matrices by merging the batch axes, transposing, and splitting
-/// them again. The merge may take a copy, which the one transpose that this amounts to never does.
+/// them again. Merging may need a copy, whereas the equivalent single transpose never does.
 pub(super) fn transpose_of_merged_batch(editor: &mut Editor, node: &Node) -> Option<Node> {
     let transpose = editor.producer(reshape_source(node)?)?;
     let merged = transpose.inputs[0];

@@ -71,12 +71,14 @@ impl LoopState {
         Ok(Self { inputs, carried, stacks, trip_count, obeys_condition, seed })
     }
 
-    /// Whether the condition lets the loop go on to this iteration. It fails if it always will.
+    /// Whether the condition lets the loop go on to this iteration. A loop that can never end is
+    /// an error.
     fn continues(&self, body: &Graph, iteration: i64) -> Result<bool, Fault> {
         if self.obeys_condition && !scalar::<bool>("condition", &self.inputs[CONDITION_INPUT])? {
             return Ok(false);
         }
-        // By its second iteration, the body has turned a true condition into a true one.
+        // If the second iteration is reached, the body has once left the condition true. Unless
+        // the condition can change, the body will leave it true for ever.
         if iteration == 1 && self.trip_count == UNBOUNDED {
             ensure!(condition_can_change(body, self.carried), "{NEVER_ENDS}");
         }
@@ -167,7 +169,8 @@ impl Execution<'_, '_> {
         let (port, _) = &body.graph.outputs[output];
         let mut shape =
             self.compiled_shape(body, inputs, output).unwrap_or_else(|| declared_shape(port));
-        shape.insert(0, 0);
+        let iterations = 0;
+        shape.insert(0, iterations);
         Ok(AnyTensor::zeros(port.element_type(), &shape)?)
     }
 
@@ -193,7 +196,8 @@ impl Execution<'_, '_> {
     }
 }
 
-/// A port's declared shape, with 0 for each size that is not fixed. With none declared it is a scalar's.
+/// A port's declared shape, with 0 for each size that is not fixed. A port that declares no shape
+/// is taken to be a scalar.
 fn declared_shape(port: &Port) -> Vec<usize> {
     let size = |dim: &Dim| match dim {
         Dim::Fixed(size) => *size,

@@ -49,12 +49,14 @@ pub(super) fn run(
     // SAFETY: the memories are borrowed for this call, and have the layouts that placement derived
     // its places from. `check_bounds` has found each place inside its memory, and has found that slots
     // which are live together do not overlap. Placement lets no step write what it reads, or read
-    // what has not been written. Our stages always give the same answers, and lowering holds a user's
-    // stage to its first answers of what it needs, by which tasks are ordered.
+    // what has not been written. Tasks are ordered by the input regions that each stage says it
+    // needs. A built-in stage always names the same regions, and lowering holds a user's stage to
+    // the regions that it named first.
     unsafe { executable.program.run(isa, &memories, scratch, observer) }
 }
 
-/// The address from which `layout` reaches a view's elements. The two may differ in their offsets.
+/// The address from which `layout` reaches a view's elements. The offset of `layout` may differ
+/// from the view's own.
 ///
 /// # Panics
 /// Unless the view has this element type, and the shape and strides of `layout`.

@@ -112,8 +112,8 @@ impl<'a, 'r> Execution<'a, 'r> {
             let progress_share = self.report_start(&segment, &rest)?;
             let allocated =
                 self.run_segment(&segment, destinations.as_deref_mut(), progress_share)?;
-            // The tensors that were allocated are the graph's outputs, unless those went to the
-            // destinations, and then the values that are kept.
+            // `allocated` starts with the graph's outputs, unless those went to the destinations.
+            // The rest are the values that are kept for later segments.
             let mut allocated = allocated.into_iter();
             if destinations.is_none() {
                 for &position in &segment.delivered {
@@ -127,7 +127,9 @@ impl<'a, 'r> Execution<'a, 'r> {
         }
 
         // Even a loop's body reports, so that the caller can cancel after each iteration.
-        self.report_progress(if self.is_loop_body { 0.0 } else { 1.0 })?;
+        // Progress never falls, so a report of 0 leaves it where it is.
+        let done = if self.is_loop_body { 0.0 } else { 1.0 };
+        self.report_progress(done)?;
         Ok(results.into_iter().flatten().collect())
     }
 
@@ -215,6 +217,7 @@ impl<'a, 'r> Execution<'a, 'r> {
         if let Some(record) = &mut self.recorder
             && let Some(started) = started
         {
+            // The node was never planned, so it has no count of multiply-adds or predicted time.
             let label = Label {
                 name: node.name.clone(),
                 kind: node.op.name(),

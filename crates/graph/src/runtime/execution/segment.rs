@@ -69,7 +69,8 @@ impl Execution<'_, '_> {
         views
     }
 
-    /// Runs a program in a borrowed workspace. Returns when it started, if the run is recorded.
+    /// Runs a program in a borrowed workspace. If the run is recorded, it returns the time at which
+    /// the program started.
     fn run_program(
         &self,
         executable: &Executable,
@@ -82,7 +83,7 @@ impl Execution<'_, '_> {
             return Err(workspace_error(executable));
         };
         if cfg!(debug_assertions) {
-            // All ones is a NaN, so that reading what was never written shows in the results.
+            // A float with all its bits set is a NaN, so reading unwritten memory shows in results.
             workspace.fill(u8::MAX);
         }
 
