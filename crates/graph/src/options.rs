@@ -17,8 +17,8 @@ pub enum Precision {
     ///
     /// This applies to matrix products with constant weights, and to convolutions that have at least
     /// 16 channels in each group and do not use Winograd's method. It pays only on CPUs where
-    /// AVX-512's `bf16` instruction is fast. Other CPUs, including those with AMX, hold the weights
-    /// widened, and give the same bits a little more slowly than in `f32`.
+    /// AVX-512's `bf16` instruction is fast. Other CPUs, including those with AMX, widen the
+    /// rounded weights again. They give the same bits, but run a little more slowly than in `f32`.
     Bf16,
 }
 
@@ -79,9 +79,9 @@ impl Options {
         Self { precision, ..self }
     }
 
-    /// Chooses the seed of random operators; 0 by default. Each run of a model has other numbers, and
-    /// the whole series follows from the seed.
-    /// [`RunOptions::run_number`](crate::RunOptions::run_number) repeats one run of it.
+    /// Chooses the seed of random operators; 0 by default. Each run of a model draws new numbers,
+    /// and the whole series of runs follows from the seed.
+    /// [`RunOptions::run_number`](crate::RunOptions::run_number) repeats one run of that series.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -90,11 +90,13 @@ impl Options {
     /// are made for its shapes. Shapes for which no plan keeps within it are refused when they are
     /// compiled, with [`Error::MemoryLimit`].
     ///
-    /// A loop's body, and what follows a shape that depends on data, are compiled in the middle of a
-    /// run. They are never refused: if they cannot meet the limit, they take their leanest plans.
+    /// Two parts of a graph are compiled in the middle of a run: a loop's body, and the nodes after
+    /// one whose shape depends on data. They are never refused: if they cannot meet the limit, they
+    /// take their leanest plans.
     ///
-    /// Outside the limit are the weights, inputs and outputs, and the values that are handed across
-    /// such a shape or from one iteration of a loop to the next.
+    /// The limit does not count the weights, the inputs or the outputs. Nor does it count the
+    /// values that pass between separately compiled parts, or from one iteration of a loop to the
+    /// next.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }

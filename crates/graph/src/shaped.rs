@@ -38,9 +38,9 @@ pub struct ShapedGraph {
     graph: Graph,
     target: Target,
     /// The graph, lowered as it grows. Only its elementwise nodes are kept, to find activations in.
-    /// What the other nodes read counts as the net's outputs, so that it is still seen to be needed.
+    /// The inputs of the other nodes become outputs of the net, so that they still count as needed.
     net: Net,
-    /// The net's value for each of the graph's.
+    /// The net's value for each value of the graph, by that value's index.
     ids: Vec<Id>,
     /// The net's value that stands for the seed of random operators.
     seed: Id,
@@ -151,7 +151,8 @@ impl ShapedGraph {
         net.outputs.push(self.id(result));
         recognise_activations(&mut net);
 
-        // Several of the graph's values may be one in the net. The first of them stands for it.
+        // Several of the graph's values may share one value of the net, which maps back to the
+        // first.
         let mut values: HashMap<Id, Value> = HashMap::new();
         for (index, &id) in self.ids.iter().enumerate() {
             values.entry(id).or_insert_with(|| self.graph.value(index));

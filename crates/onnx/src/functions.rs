@@ -12,6 +12,12 @@ use crate::wire::MAX_DESCRIPTION_BYTES;
 /// The most calls that may lie inside each other. A recursive function reaches this limit.
 const MAX_CALL_DEPTH: usize = 64;
 
+/// The most characters of a function's name that go into the prefix of its values' names.
+const MAX_FUNCTION_NAME_CHARS: usize = 64;
+
+/// The most characters of a calling node's name that go into the names of the inlined nodes.
+const MAX_CALLER_NAME_CHARS: usize = 200;
+
 /// Inlines every call in a graph and in its subgraphs.
 pub(crate) fn inline(graph: &mut GraphProto, functions: &[FunctionProto]) -> Result<()> {
     if functions.is_empty() {
@@ -123,10 +129,10 @@ impl Inliner<'_> {
         self.charge(texts_bytes(&function.inputs) + texts_bytes(&function.outputs))?;
         self.charge(size_of::<NodeProto>() + size_of_val(function.opsets.as_slice()))?;
 
-        // The call's number makes the prefix unique. A random operator without a seed draws by its
-        // result's name, so the prefix must be the same on every machine.
+        // The call's number makes the prefix unique. A random operator without a seed takes its
+        // stream from its result's name, so the prefix must be the same on every machine.
         self.calls += 1;
-        let prefix = format!("{name:.64}@{}", self.calls);
+        let prefix = format!("{name:.MAX_FUNCTION_NAME_CHARS$}@{}", self.calls);
         let actual_names = bind_names(caller, function, nodes);
         let call = Call { caller, function, actual_names, prefix };
         for template in &function.nodes {
@@ -141,7 +147,7 @@ impl Inliner<'_> {
     fn instantiate(&mut self, node: &mut NodeProto, call: &Call) -> Result<()> {
         node.opset = proto::standard_opset(&call.function.opsets).or(call.caller.opset);
         // The caller's name is cut short, so that names do not grow with the depth of the calls.
-        node.name = format!("{:.200}/{}", call.caller.name, node.name);
+        node.name = format!("{:.MAX_CALLER_NAME_CHARS$}/{}", call.caller.name, node.name);
         self.charge(node_bytes(node))?;
 
         for name in node.inputs.iter_mut().chain(&mut node.outputs) {
@@ -171,7 +177,8 @@ impl Inliner<'_> {
     fn resolve_references(&mut self, node: &mut NodeProto, call: &Call) -> Result<()> {
         for mut attribute in std::mem::take(&mut node.attributes) {
             if let AttributeValue::Reference(name) = &attribute.value {
-                // Charging for the search limits its time too.
+                // The search is charged a byte for each candidate, so the limit bounds its time
+                // too.
                 self.charge(call.caller.attributes.len() + call.function.defaults.len())?;
                 let mut candidates = call.caller.attributes.iter().chain(&call.function.defaults);
                 let Some(given) = candidates.find(|candidate| candidate.name == *name) else {
@@ -193,6 +200,7 @@ impl Inliner<'_> {
         self.charge(text_bytes(name))
     }
 
+    /// Counts `bytes` more of copied memory, and fails once the total passes the limit.
     fn charge(&mut self, bytes: usize) -> Result<()> {
         self.copied_bytes += bytes;
         if self.copied_bytes > MAX_DESCRIPTION_BYTES {
@@ -268,9 +276,10 @@ fn value_bytes(value: &AttributeValue) -> usize {
     size_of::<AttributeValue>() + content
 }
 
-/// A tensor's elements count too, at a byte each, because each copy of it is read from the file
-/// again.
+/// The estimated memory of a copy of a tensor. Its elements count too, at a byte each, because each
+/// copy is read from the file again.
 fn tensor_bytes(tensor: &TensorProto) -> usize {
+    // This much is counted for the tensor's description, apart from its name.
     const OVERHEAD_BYTES: usize = 1024;
 
     let elements = tensor.element_count().min(MAX_DESCRIPTION_BYTES as u64) as usize;

@@ -37,7 +37,7 @@ pub(crate) struct MemoryBlock {
 
 // SAFETY: a block owns its bytes alone, like a `Box<[u8]>`.
 unsafe impl Send for MemoryBlock {}
-// SAFETY: `&MemoryBlock` gives no way to write that is not itself unsafe.
+// SAFETY: writing through a `&MemoryBlock` takes its raw pointer, and so needs unsafe code.
 unsafe impl Sync for MemoryBlock {}
 
 impl MemoryBlock {
@@ -57,7 +57,9 @@ impl MemoryBlock {
         };
         // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        // SAFETY: the padding is zero, or below `ALIGNMENT`, which was added to the size.
+        // SAFETY: the padding stays inside the allocation. An exact buffer is aligned already, so
+        // its padding is zero. Any other has `ALIGNMENT` extra bytes, and its padding is less than
+        // that.
         let start = unsafe { base.add(padding_to_align(base, ALIGNMENT)) };
         Some(Self { start, size, backing: Backing::Heap { base, layout } })
     }
@@ -78,7 +80,8 @@ impl MemoryBlock {
             let _ = mapping.advise_range(memmap2::Advice::HugePage, padding, advised_size);
         }
 
-        // SAFETY: the padding is zero, or below `HUGE_PAGE`, which was added to the size.
+        // SAFETY: the padding stays inside the mapping. Without huge pages it is zero. With them,
+        // the mapping has `HUGE_PAGE` extra bytes, and the padding is less than that.
         let start = unsafe { base.add(padding) };
         Some(Self { start, size, backing: Backing::Map { _mapping: mapping } })
     }

@@ -14,11 +14,14 @@ const MAX_SPARE_BYTES: usize = 128 << 20;
 /// The blocks of dropped buffers, for [`Buffer::for_overwrite`] to reuse.
 ///
 /// Results of eager operations come and go quickly, and a page fault costs more than the
-/// arithmetic on that page, so a few of them are kept for the next result.
+/// arithmetic on that page, so a few blocks are kept for the next result.
 static SPARE_BLOCKS: FreeList = FreeList::new(MAX_SPARE_BLOCKS, MAX_SPARE_BYTES);
 
 /// Below this size in bytes, clearing new memory is quicker than looking for a spare block.
 const MIN_SPARE_SIZE: usize = 2 << 10;
+
+/// A spare block is reused only if it exceeds the wanted size by at most that size divided by this.
+const SPARE_EXCESS_DIVISOR: usize = 4;
 
 /// Frees the memory that [`Buffer::for_overwrite`] keeps for reuse, which is at most 128 MiB.
 pub fn release_spare_memory() {
@@ -69,7 +72,7 @@ impl<T: Element> Buffer<T> {
         }
 
         // A much larger block would hold memory that this buffer never uses.
-        let max_size = size.saturating_add(size / 4);
+        let max_size = size.saturating_add(size / SPARE_EXCESS_DIVISOR);
         let spare = SPARE_BLOCKS.take(size, max_size);
         Self::allocate(len, spare, OnDrop::KeepAsSpare)
     }

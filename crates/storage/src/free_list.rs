@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::block::{EXACT_BUFFERS, MemoryBlock};
 
-/// Blocks that wait to be used again. When it is full, the oldest are freed.
+/// A list of blocks that wait to be used again. When the list is full, the oldest blocks are freed.
 #[derive(Debug)]
 pub(crate) struct FreeList {
     /// The idle blocks, oldest first.
@@ -37,7 +37,7 @@ impl FreeList {
     }
 
     /// Adds a block, and frees the oldest ones until the list is within its limits. A block that
-    /// would exceed them alone is freed at once.
+    /// is larger than `max_bytes` by itself is freed at once.
     pub(crate) fn put(&self, block: MemoryBlock) {
         if block.size() > self.max_bytes {
             return;

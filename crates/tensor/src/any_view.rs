@@ -114,7 +114,7 @@ impl PartialEq for AnyView<'_> {
             ElementType::F64 => equal_as::<f64>(left, right),
             ElementType::F16 => equal_as::<f16>(left, right),
             ElementType::BF16 => equal_as::<bf16>(left, right),
-            // Unlike floats, these are equal exactly when their bits are.
+            // Unlike floats, integers and `bool`s are equal exactly when their bits are.
             ElementType::I8
             | ElementType::I16
             | ElementType::I32

@@ -137,9 +137,10 @@ fn to_tensor(operand: &(impl AsView<f32> + ?Sized)) -> Result<Tensor, Error> {
     operand.to_any()?.into_typed()
 }
 
-/// Broadcasts the last axis of a mask to the number of keys. Left short, it would make the operator
-/// hide the keys past its end.
+/// Broadcasts the last axis of a mask to the number of keys. If that axis were shorter, the
+/// operator would hide the keys past its end.
 fn stretch_over_keys(mask: &AnyTensor, keys_shape: &[usize]) -> Result<AnyTensor, Error> {
+    // The keys are `[.., length, depth]`. The operator refuses fewer axes, so the 1 is a filler.
     let key_count = keys_shape.iter().nth_back(1).copied().unwrap_or(1);
     let leading_axes = &mask.shape()[..mask.rank().saturating_sub(1)];
     let shape = [leading_axes, &[key_count]].concat();

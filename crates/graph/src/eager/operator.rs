@@ -29,8 +29,8 @@ fn first_output(
     op: Op,
     inputs: &[AnyTensor],
 ) -> Result<AnyTensor, crate::error::Error> {
-    // The inputs are the values numbered from 0, and the output is the next. Since the node has
-    // only that one, an operator may skip the work of its other outputs.
+    // The inputs are the values numbered from 0, and the output is the next. Since the node lists
+    // only its first output, an operator may skip the work of any others.
     let input_values = (0..inputs.len()).map(Some).collect();
     let node = SourceNode::new(name.into(), op, input_values, vec![inputs.len()]);
 

@@ -60,8 +60,9 @@ fn suppress_one_class(
         Tensor::scalar(overlap).into(),
     ];
 
-    // It gives a row of `[image, class, box]` for each box that it keeps.
+    // The operator gives a row of `[image, class, box]` for each box that it keeps.
     let op = Op::NonMaxSuppression(BoxFormat::Corners);
     let rows = run_operator::<i64>("nms", boxes.executor(), op, &inputs)?;
-    Ok(rows.select(1, 2)?.iter().map(|&member| members[member as usize]).collect())
+    let box_column = 2;
+    Ok(rows.select(1, box_column)?.iter().map(|&member| members[member as usize]).collect())
 }

@@ -27,7 +27,8 @@ pub(super) fn conditional(node: &mut Node) -> Result<Recipe> {
             invalid!("its branches differ in the number or the kinds of their outputs");
         }
 
-        // Each branch takes what either of them captures, so their arguments are the same.
+        // Each branch takes every value that either branch captures, so both have the same
+        // arguments.
         let mut inputs = vec![condition];
         inputs.extend(then_branch.arguments);
         let op = Op::If(then_branch.graph.into(), else_branch.graph.into());
@@ -37,6 +38,7 @@ pub(super) fn conditional(node: &mut Node) -> Result<Recipe> {
 }
 
 fn build_branch(context: &ImportContext, body: Body) -> Result<BuiltSubgraph> {
+    // A branch has no inputs but the values that it captures.
     build_subgraph(context, &[], &[], |inner, _| {
         let values = body.add_to(inner.scope, inner.tensors, &[])?;
         Ok(SubgraphOutputs::without_shapes(values))

@@ -13,6 +13,9 @@ use crate::error::Result;
 use crate::node::Node;
 use crate::recipe::{Recipe, recipe, single_output, with_inputs};
 
+/// The share of elements that a Dropout drops if it is given no ratio.
+const DEFAULT_DROPOUT_RATIO: f32 = 0.5;
+
 /// RandomUniform and RandomUniformLike, in every opset.
 pub(super) fn uniform(node: &mut Node) -> Result<Recipe> {
     let low = node.float_or("low", 0.0)?;
@@ -61,7 +64,7 @@ fn random_tensor(node: &mut Node, distribution: Distribution) -> Result<Recipe> 
     })
 }
 
-/// Adds uniform numbers from 0 up to, but without, 1.
+/// Adds uniform numbers that are at least 0 and below 1.
 fn draw_uniform(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
     context.apply(Op::Random { stream }, &[shape])
 }
@@ -129,7 +132,7 @@ pub(super) fn multinomial(node: &mut Node) -> Result<Recipe> {
 /// Dropout, from opset 7. It drops elements only if its third input, `training_mode`, is true. Its
 /// mask has the input's type before opset 10, and is `bool` from then on.
 pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
-    // Opsets with this attribute have no training mode.
+    // The opsets in which `ratio` is an attribute have no training mode, so they drop nothing.
     node.ignore(&["ratio"]);
     let stream = read_stream(node)?;
     let has_mask = node.has_extra_outputs();
@@ -158,7 +161,7 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
 fn dropout_ratio(context: &mut ImportContext, training_mode: Value) -> Result<Value> {
     let ratio = match context.input(1) {
         Some(ratio) => context.cast(ratio, ElementType::F32)?,
-        None => context.scalar(0.5f32)?,
+        None => context.scalar(DEFAULT_DROPOUT_RATIO)?,
     };
     if context.constant_elements(training_mode) == Some(vec![true]) {
         return Ok(ratio);

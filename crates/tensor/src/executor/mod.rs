@@ -83,7 +83,7 @@ static DEFAULT_SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::new);
 /// ```
 #[derive(Clone, Default)]
 pub struct Executor {
-    /// The settings, or `None` for the defaults, so that most tensors count no references.
+    /// The settings, or `None` for the defaults, which spares most tensors a reference count.
     settings: Option<Arc<Settings>>,
     /// The partition of the operation that produced the input, if that ran in parallel.
     previous_partition: Option<Arc<Grid>>,
@@ -120,7 +120,8 @@ impl Executor {
     }
 
     /// This executor, for an input that was produced by `plan`. Keeping that plan's partition is
-    /// then free, and any other pays for the move. A [`Tensor`](crate::Tensor) does this itself.
+    /// then free, while any other partition is charged for moving the data between workers. A
+    /// [`Tensor`](crate::Tensor) calls this itself.
     #[must_use]
     pub fn after(&self, plan: &Plan) -> Self {
         let previous_partition = plan.is_parallel().then(|| Arc::new(plan.grid().clone()));

@@ -15,7 +15,8 @@ pub(crate) struct SourceNode {
     pub(crate) outputs: Vec<usize>,
     /// Weights that were packed in advance. The inputs that they came from are then `None`.
     pub(crate) weights: Option<Weights>,
-    /// The position of the node's guard among the graph's, if it comes from an inlined branch.
+    /// The position of the node's guard in the graph's list of guards. Only a node of an inlined
+    /// branch has one.
     pub(crate) guard: Option<u32>,
 }
 

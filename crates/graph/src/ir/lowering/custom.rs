@@ -53,7 +53,7 @@ fn check_granularity(stage: &dyn Stage, rank: usize) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A user's stage, held to its first answer to each question of what it [needs](Stage::needs).
+/// A user's stage, wrapped so that [`Stage::needs`] always repeats its first answer to a query.
 ///
 /// A program orders its tasks by those answers, and asks again to crop each task's inputs. A stage
 /// that then asked for more could read memory that another task is writing. Safe code must not be

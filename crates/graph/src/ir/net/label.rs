@@ -49,9 +49,9 @@ impl Operation {
         let result = &net.values[node.outputs[0]];
         // Each weight of a convolution meets each pixel of the output once. In a transposed
         // convolution it meets each pixel of the input.
-        let convolution = |is_transposed: bool, weights: usize| {
+        let convolution = |is_transposed: bool, weight_count: usize| {
             let image = if is_transposed { &net.values[node.inputs[0]] } else { result };
-            saturating_product(pixel_count(image), weights)
+            saturating_product(pixel_count(image), weight_count)
         };
 
         match self {

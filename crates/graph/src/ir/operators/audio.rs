@@ -10,6 +10,8 @@ use super::steps::{by_rows, by_rows_with_scratch, emit_without_inputs, output_ro
 use crate::error::{Fault, ensure, fail};
 use crate::ir::{Id, Ids, Lowered, Lowering, checked_len, op};
 
+/// The axis of the samples in `[.., samples, parts]`, where a part is real or imaginary.
+const SAMPLES_AXIS: isize = -2;
 /// The cost of one output in each of the passes of a fast transform, in simple operations.
 const FOURIER_PASS_OPERATIONS: f64 = 20.0;
 /// The cost of one mel weight, in simple operations.
@@ -19,11 +21,11 @@ const MEL_OPERATIONS: f64 = 20.0;
 pub(super) fn dft(cx: &mut Lowering, options: &op::Dft) -> Lowered {
     let &op::Dft { inverse, one_sided } = options;
     let rank = cx.shape(0).len();
-    let axis = cx.scalar::<i64>(2)?.unwrap_or(-2);
+    let axis = cx.scalar::<i64>(2)?.unwrap_or(SAMPLES_AXIS as i64);
     let axis = resolve_axis(axis as isize, rank)?;
     ensure!(axis + 1 < rank, "axis {axis} holds the real and imaginary parts");
 
-    let signals = move_axis(cx, cx.input(0), axis as isize, -2)?;
+    let signals = move_axis(cx, cx.input(0), axis as isize, SAMPLES_AXIS)?;
     let shape = cx.shape_of(signals);
     let samples = shape[rank - 2];
     let parts = shape[rank - 1];
@@ -34,7 +36,7 @@ pub(super) fn dft(cx: &mut Lowering, options: &op::Dft) -> Lowered {
     let frames = Frames { samples, parts, count: 1, step: 0 };
     let fourier = Fourier { len, inverse, one_sided, frames };
     let result = transform(cx, fourier, signals, None, &shape[..rank - 2])?;
-    move_axis(cx, result, -2, axis as isize)
+    move_axis(cx, result, SAMPLES_AXIS, axis as isize)
 }
 
 /// Lowers `Op::Stft`.
@@ -45,6 +47,7 @@ pub(super) fn stft(cx: &mut Lowering, one_sided: bool) -> Lowered {
         [batch, samples, parts] => [batch, samples, parts],
         _ => fail!("its input has shape {shape:?}, but must be [batch, samples, parts]"),
     };
+    // An empty input becomes a step of 0, which the check below refuses.
     let step = cx.scalar::<i64>(1)?.unwrap_or(0);
     let window = cx.optional(2);
     let window_len = window.map(|window| cx.net.values[window].len());
@@ -96,6 +99,8 @@ fn transform(
 }
 
 /// Runs the kernel for the frames of one call, in the type of its signals.
+///
+/// `first` is the index of the call's first frame.
 fn compute_transforms(fourier: &Fourier, mut call: Call<'_>, first: usize) -> Result<(), Error> {
     let isa = call.isa();
     let signals = call.any_input(0)?;

@@ -56,8 +56,8 @@ pub(super) fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
     broadcast(shape, target).is_ok_and(|common| common[..] == *target)
 }
 
-/// A shape as `[outer, len, inner]`, where the axes before `axis` are merged, and so are those
-/// after.
+/// A shape as `[outer, len, inner]`, where `outer` merges the axes before `axis`, and `inner` those
+/// after it.
 pub(super) fn merge_around(shape: &[usize], axis: usize) -> [usize; 3] {
     let outer = shape[..axis].iter().product();
     let inner = shape[axis + 1..].iter().product();

@@ -1,7 +1,7 @@
 //! Checks the element types of any node.
 //!
-//! Most operators have a signature that says what they take and give. Control flow takes and gives
-//! what its subgraphs do, and a custom operator is asked.
+//! Most operators have a signature that says what they take and give. The types of an `If` or a
+//! `Loop` follow from its subgraphs, and a custom operator reports its own.
 
 use bandwise_storage::ElementType;
 
@@ -61,19 +61,21 @@ fn check_loop(
          last two"
     );
 
-    // The node may leave out its trip count and its condition.
+    // The node may leave out its number of iterations and its condition.
     let mut inputs = inputs.to_vec();
     for (input, control_type) in inputs.iter_mut().zip(LOOP_CONTROLS) {
         input.get_or_insert(control_type);
     }
     check_types("its inputs", &inputs, &body_inputs)?;
 
-    // The condition and the carried values go from one iteration into the next.
-    let given_back = all_present(&body_outputs[..=carried]);
-    let taken_again = &body_inputs[1..][..=carried];
+    // The condition and the carried values go from one iteration into the next. They are the
+    // body's first outputs, and its inputs after the iteration's number.
+    let passed_on = 1 + carried;
+    let given_back = all_present(&body_outputs[..passed_on]);
+    let taken_again = &body_inputs[1..][..passed_on];
     check_types("its body's first outputs", &given_back, taken_again)?;
 
-    // The node gives all that its body does, except the condition.
+    // The node has an output for each of the body's outputs except the first, the condition.
     Ok(body_outputs[1..].to_vec())
 }
 

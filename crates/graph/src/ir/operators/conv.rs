@@ -29,6 +29,8 @@ use crate::error::{Fault, ensure, fail};
 use crate::ir::weights::{Weights, flushed};
 use crate::ir::{AxisSlice, Id, Ids, Lowered, Lowering, Op, Operation, Order, Shape, Traits};
 
+/// The number of axes in the weights of a convolution of signals.
+const SIGNAL_RANK: usize = 3;
 /// The number of axes in the weights of a convolution of volumes.
 const VOLUME_RANK: usize = 5;
 /// The cost of packing one weight, in simple operations.
@@ -44,7 +46,7 @@ pub(crate) fn pack(weights: View<f32>, geometry: VolumeGeometry) -> Result<Weigh
     }
     let shape = weights.shape().into();
     // A signal is an image of one row.
-    let planar = if weights.rank() == 3 { weights.insert_axis(2)? } else { weights };
+    let planar = if weights.rank() == SIGNAL_RANK { weights.insert_axis(2)? } else { weights };
     Ok(Weights::Filter { filter: Filter::new(planar, geometry.planar)?.into(), shape })
 }
 
@@ -100,8 +102,8 @@ struct ConvLayer {
 
 impl ConvLayer {
     fn new(cx: &Lowering, weights_shape: Shape, geometry: VolumeGeometry) -> Result<Self, Fault> {
-        // The weights are `[outputs, inputs / groups, ..]`, or else `[inputs, outputs / groups,
-        // ..]`.
+        // The weights are `[outputs, inputs / groups, ..]`. Those of a transposed convolution are
+        // `[inputs, outputs / groups, ..]`.
         let mut output_channels = weights_shape[0];
         let mut input_channels = weights_shape[1] * geometry.planar.groups;
         if geometry.planar.transposed {
@@ -123,7 +125,7 @@ impl ConvLayer {
 
     /// The node's bias, if it has one.
     fn bias(&self, cx: &Lowering) -> Result<Option<Id>, Fault> {
-        // The third input of this operator is a zero point.
+        // `ConvInteger` has no bias: its third input is a zero point.
         if matches!(cx.node.op, Op::ConvInteger(_)) {
             return Ok(None);
         }
@@ -250,7 +252,8 @@ impl ConvLayer {
             let scalar = cx.reshape(zero_point, &[])?;
             cx.stretch(scalar, &shape)
         };
-        let [planes_before, planes_after] = self.frame.padding[0];
+        let [depth_padding, _, _] = self.frame.padding;
+        let [planes_before, planes_after] = depth_padding;
         let parts = [border(planes_before)?, volumes, border(planes_after)?];
         concat(cx, &parts, 2)
     }
@@ -260,7 +263,7 @@ impl ConvLayer {
         let input = self.image.stage_input(cx)?;
         let mut planar_shape = self.weights_shape.clone();
         // A signal is an image of one row.
-        if planar_shape.len() == 3 {
+        if planar_shape.len() == SIGNAL_RANK {
             planar_shape.insert(2, 1);
         }
         let weights = cx.reshape(cx.input(1), &planar_shape)?;
@@ -273,7 +276,7 @@ impl ConvLayer {
         stage.runtime_weights = RuntimeWeights::Filter;
         let mut inputs = Ids::from_slice(&[input, packed]);
         if let Some(bias) = bias {
-            // The stage reads its bias as a slice, which a copy guarantees.
+            // The stage reads its bias as a slice, so the bias is copied to make it contiguous.
             let copy = Traits::whole("Copy", Order::RowMajor).of(Function::Cast);
             inputs.push(cx.emit(copy, &[bias], &[self.output_channels])?);
             stage.runtime_weights = RuntimeWeights::FilterAndBias;

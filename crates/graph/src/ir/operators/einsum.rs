@@ -19,7 +19,9 @@ type Label = usize;
 
 /// The most axes under an ellipsis, and so the first label that is not one of those.
 const FIRST_LETTER: Label = 64;
-const LABEL_COUNT: usize = FIRST_LETTER + 128;
+/// The number of ASCII codes.
+const ASCII_CODES: usize = 128;
+const LABEL_COUNT: usize = FIRST_LETTER + ASCII_CODES;
 
 /// A number for each label.
 type PerLabel = [usize; LABEL_COUNT];
@@ -71,12 +73,14 @@ impl Equation {
         );
 
         let mut operands = Vec::new();
+        // Each size starts at 1, which broadcasts to any other.
         let mut sizes = [1; LABEL_COUNT];
         let mut uses = [0; LABEL_COUNT];
         for (text, &value) in operands_text.split(',').zip(&inputs) {
             let shape = cx.net.shape(value);
             let subscripts = Subscripts::parse(text)?;
-            let labels = subscripts.labels(shape.len().saturating_sub(subscripts.letter_count()));
+            let ellipsis_axes = shape.len().saturating_sub(subscripts.letter_count());
+            let labels = subscripts.labels(ellipsis_axes);
             ensure!(labels.len() == shape.len(), "{text:?} does not suit an operand of {shape:?}");
             for (&label, &size) in labels.iter().zip(shape) {
                 uses[label] += 1;
@@ -104,6 +108,7 @@ fn result_labels(text: Option<&str>, uses: &PerLabel) -> Result<Vec<Label>, Faul
         Some(text) => Ok(Subscripts::parse(text)?.labels(ellipsis_axes)),
         None => {
             let single_letters = (FIRST_LETTER..LABEL_COUNT).filter(|&label| uses[label] == 1);
+            // The labels of an ellipsis count from its end, so they descend.
             Ok((0..ellipsis_axes).rev().chain(single_letters).collect())
         }
     }
@@ -145,6 +150,7 @@ impl<'a> Subscripts<'a> {
         let label_of = |letter: u8| FIRST_LETTER + usize::from(letter);
         let mut labels: Vec<Label> = self.leading.bytes().map(label_of).collect();
         if let Some(trailing) = self.trailing {
+            // The labels of an ellipsis count from its end, so they descend.
             labels.extend((0..ellipsis_axes.min(FIRST_LETTER)).rev());
             labels.extend(trailing.bytes().map(label_of));
         }
@@ -169,7 +175,8 @@ impl Term {
     /// Replaces the axes that share a label by their diagonal, until each label has one axis.
     fn take_diagonals(mut self, cx: &mut Lowering) -> Result<Self, Fault> {
         while let Some(pair) = self.axes_with_one_label() {
-            // With the pair last and merged, its diagonal is every `len + 1`th element.
+            // The two axes are moved last and merged into one. The elements of their diagonal then
+            // lie `len + 1` apart.
             let other_axes = (0..self.labels.len()).filter(|axis| !pair.contains(axis));
             let order: Shape = other_axes.chain(pair).collect();
             let moved = cx.permute(self.value, &order)?;
@@ -246,8 +253,9 @@ impl Term {
 
 /// Multiplies two terms as a batch of matrices.
 ///
-/// A label that only the left term has runs over the rows, and one that only the right has over the
-/// columns. One that both have runs over the batch if it is to be kept, and is otherwise summed.
+/// The labels of the left term alone become the rows, and those of the right term alone become the
+/// columns. A label of both terms becomes a batch axis if it is to be kept, and is otherwise
+/// summed.
 fn contract(
     cx: &mut Lowering,
     left: &Term,

@@ -1,7 +1,7 @@
 //! Elementwise steps, whose inputs broadcast against each other.
 //!
-//! The first half of the file emits one step for any values, and serves the other operators too.
-//! The second half lowers the elementwise operators that take more than that.
+//! The first half of the file holds helpers that each emit one step, which other operators use too.
+//! The second half lowers the elementwise operators that need more than one call of a helper.
 
 use bandwise_ops::{Binary, Comparison, Logic, Unary, dynamic};
 use bandwise_simd::Activation;
@@ -12,6 +12,9 @@ use super::axes::broadcast;
 use super::steps::emit_as;
 use crate::error::ensure;
 use crate::ir::{Id, Lowered, Lowering, Order, Shape, Traits};
+
+/// The cost of copying one element, in simple operations.
+const COPY_OPERATIONS: f64 = 1.0;
 
 /// Emits any elementwise function of `inputs`.
 pub(super) fn apply(
@@ -147,7 +150,7 @@ pub(super) fn bit_cast(cx: &mut Lowering, to: ElementType) -> Lowered {
         input = cast(cx, input, ElementType::U8)?;
     }
 
-    let stage = Simple::new("BitCast", 1.0, |mut call| {
+    let stage = Simple::new("BitCast", COPY_OPERATIONS, |mut call| {
         let source = call.any_input(0)?.bits();
         let target = call.any_output()?.bits();
         Ok(dynamic::cast(call.isa(), source, target)?)

@@ -1,4 +1,4 @@
-//! The operators that multiply int8 operands less their zero points.
+//! The operators that multiply int8 operands after subtracting their zero points.
 
 use std::sync::Arc;
 
@@ -66,8 +66,8 @@ pub(super) fn matmul_integer(cx: &mut Lowering) -> Lowered {
 
 /// The product of the first input and packed weights, where each row has a zero point of its own.
 ///
-/// The kernel takes one zero point for all rows. So it is given none, and each row's is subtracted
-/// afterwards, times the sum of each column of the weights.
+/// The kernel takes one zero point for all rows. So it is given none, and each of its sums is
+/// corrected afterwards by subtracting the row's zero point times the sum of the column's weights.
 fn multiply_with_row_zero_points(
     cx: &mut Lowering,
     zero_points: Id,
@@ -112,7 +112,7 @@ fn broadcastable_zero_points(cx: &mut Lowering, zero_points: Id, side: Side) -> 
     match given_shape[..] {
         // A single zero point is a scalar.
         [1] => shape.clear(),
-        // A vector with one for each row is a column.
+        // A vector with one zero point for each row becomes a column.
         [_] if side == Side::Left => shape.push(1),
         _ => {}
     }

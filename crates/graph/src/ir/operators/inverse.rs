@@ -8,6 +8,9 @@ use super::steps::{by_rows_with_scratch, output_rows};
 use crate::error::fail;
 use crate::ir::{Lowered, Lowering, checked_len};
 
+/// The cost of one output element for each row of its matrix, in simple operations.
+const ELIMINATION_OPERATIONS: f64 = 3.0;
+
 /// Lowers `Op::Inverse`, to a step in `f64` that has one matrix in each row of its operands.
 pub(super) fn inverse(cx: &mut Lowering) -> Lowered {
     let shape = cx.shape(0);
@@ -17,7 +20,7 @@ pub(super) fn inverse(cx: &mut Lowering) -> Lowered {
     };
     let count = checked_len(batch)?;
     let area = checked_len(&[size, size])?;
-    let operations = 3.0 * size as f64;
+    let operations = ELIMINATION_OPERATIONS * size as f64;
     let scratch_bytes = area * size_of::<f64>();
     let step = by_rows_with_scratch("Inverse", operations, scratch_bytes, move |call, first| {
         invert_matrices(call, first, size)
@@ -82,7 +85,7 @@ fn find_pivot_row(matrix: &[f64], size: usize, column: usize) -> usize {
     pivot_row
 }
 
-/// Subtracts `factor` times the row `source` from the row `target`, which is another.
+/// Subtracts `factor` times the row `source` from the row `target`. The two rows must differ.
 fn subtract_row(matrix: &mut [f64], size: usize, target: usize, factor: f64, source: usize) {
     let rows = [target, source].map(|row| row * size..(row + 1) * size);
     let [target, source] = matrix.get_disjoint_mut(rows).expect("the rows differ");

@@ -23,11 +23,12 @@ pub(super) fn key_padding_mask(cx: &mut Lowering) -> Lowered {
     let mask = cx.input(0);
     let shape = cx.shape(0);
     match shape[..] {
-        // Where each item's keys end, and perhaps offsets that play no part.
+        // The position at which each item's keys end. The longer form appends two lists of
+        // `batch + 1` offsets, which are ignored.
         [len] if len == batch || len == 3 * batch + 2 => {
             compare_with_bounds(cx, keys, Comparison::Less, 0..batch)
         }
-        // Where each item's keys end, and then where they start.
+        // The position at which each item's keys end, and then the position at which they start.
         [len] if len == 2 * batch => {
             let before_end = compare_with_bounds(cx, keys, Comparison::Less, 0..batch)?;
             let from_start = compare_with_bounds(cx, keys, Comparison::GreaterOrEqual, batch..len)?;

@@ -13,7 +13,7 @@ use crate::ir::op::{self, Reduction};
 use crate::ir::weights::survives;
 use crate::ir::{Id, Ids, Lowered, Lowering, Op, Operation, Shape, checked_len};
 
-/// The mean and the biased variance that a norm divides out.
+/// The mean and the biased variance by which a norm normalises its input.
 #[derive(Clone, Copy)]
 struct Statistics {
     mean: Id,
@@ -98,7 +98,9 @@ pub(super) fn group_norm(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowe
         "{groups} groups do not divide {channels} channels"
     );
 
-    let grouped_shape = [shape[0], groups, checked_len(&shape[1..])? / groups];
+    let batch = shape[0];
+    let group_len = checked_len(&shape[1..])? / groups;
+    let grouped_shape = [batch, groups, group_len];
     let grouped = cx.reshape(cx.input(0), &grouped_shape)?;
     let stage = LayerNorm { axes: 2..3, epsilon, scale: false, bias: false };
     let normalised = cx.emit(Operation::LayerNorm(stage.into()), &[grouped], &grouped_shape)?;
@@ -132,8 +134,8 @@ fn layer_norm_result(cx: &mut Lowering, first_axis: usize, epsilon: f32) -> Lowe
     let merged_shape = join_shapes(&[outer_shape, &[len]]);
     let mut inputs = Ids::from_elem(cx.reshape(cx.input(0), &merged_shape)?, 1);
 
-    // The stage takes a parameter that has just the normalised axes. Any other is applied by a step
-    // that follows, and once the scale is, the bias has to be too.
+    // The stage takes a scale or a bias whose shape is exactly that of the normalised axes. A later
+    // step applies any other. The bias is added last, so a later scale forces a later bias too.
     let mut stage =
         LayerNorm { axes: first_axis..first_axis + 1, epsilon, scale: false, bias: false };
     let mut later_scale = broadcasting_parameter(cx, 1)?;
@@ -185,7 +187,9 @@ pub(super) fn local_response_norm(cx: &mut Lowering, options: &op::LocalResponse
 
     // With the channels as the rows of an image, an average pool gives the mean of their squares.
     let squares = combine(cx, Binary::Mul, input, input)?;
-    let squares = cx.reshape(squares, &[shape[0], 1, channels, checked_len(&shape[2..])?])?;
+    let batch = shape[0];
+    let pixels = checked_len(&shape[2..])?;
+    let squares = cx.reshape(squares, &[batch, 1, channels, pixels])?;
     let means = mean_of_rows(cx, squares, options.size)?;
     let means = cx.reshape(means, &shape)?;
 

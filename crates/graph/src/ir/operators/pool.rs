@@ -49,7 +49,8 @@ fn pool(
     let output = if let [depth, rows, columns] = image.size[..] {
         // A volume is pooled plane by plane, and then along its depth.
         let [batch, channels, _, output_area] = output_shape;
-        let stage = Planes::pool(kernel, [rows, columns], output_size[2]);
+        let output_columns = output_size[2];
+        let stage = Planes::pool(kernel, [rows, columns], output_columns);
         let step = Traits::local(kind, Order::LikeFirst).of(stage);
         let planes = cx.emit(step, &[input], &[batch, channels, depth, output_area])?;
         let depth_kernel = planar_pool(depth_window, Window::new(1));
@@ -63,7 +64,9 @@ fn pool(
 /// The mean of the `size` rows around each row of some images, with zeros outside them.
 pub(super) fn mean_of_rows(cx: &mut Lowering, images: Id, size: usize) -> Lowered {
     let window = unpadded_windows(&[size], &[], &[])?[0];
-    let window = window.padding((size - 1) / 2, size / 2);
+    let rows_above = (size - 1) / 2;
+    let rows_below = size / 2;
+    let window = window.padding(rows_above, rows_below);
     let kernel = Pool::average(window, Window::new(1)).count_padding(true);
     emit_pool(cx, "AveragePool", kernel, images, &cx.shape_of(images))
 }
@@ -77,7 +80,9 @@ fn emit_pool(
     output_shape: &[usize],
 ) -> Lowered {
     let shape = cx.net.shape(images);
-    let stage = stages::Pool { pool: kernel, input: [shape[2], shape[3]], rank: 4 };
+    let rows = shape[2];
+    let columns = shape[3];
+    let stage = stages::Pool { pool: kernel, input: [rows, columns], rank: 4 };
     cx.emit(Traits::local(kind, Order::LikeFirst).of(stage), &[images], output_shape)
 }
 

@@ -9,7 +9,8 @@ use crate::ir::{Id, Lowered, Lowering};
 /// The magnitude up to which `f32` holds every integer: 2^24.
 const MAX_EXACT_F32_INTEGER: f64 = 16_777_216.0;
 
-/// `f64` holds every 64-bit integer that is a multiple of this, since it lacks only 11 of the bits.
+/// `f64` holds every 64-bit integer that is a multiple of this, since such an integer has at most
+/// 53 significant bits.
 const EXACT_F64_MULTIPLE: f64 = 2048.0;
 
 /// Lowers `Op::Pow`.
@@ -17,7 +18,8 @@ pub(super) fn power(cx: &mut Lowering) -> Lowered {
     let base = cx.input(0);
     let exponent = cx.input(1);
     let known_exponent = if is_known_scalar(cx, exponent) { cx.scalar::<f64>(1)? } else { None };
-    // An exponent with more axes than the base gives the result those axes, as a product would not.
+    // An exponent with more axes than the base adds those axes to the result. Multiplying the base
+    // by itself would lose them.
     let keeps_rank = cx.shape(1).len() <= cx.shape(0).len();
 
     let result = match known_exponent {
@@ -45,9 +47,11 @@ fn general_power(
         return power_in(cx, base_type, base, exponent);
     }
 
-    let fits_f32 =
-        exponent_type == F32 || exponent_type.size() <= 2 || known_exponent.is_some_and(is_f32);
-    let fits_f64 = exponent_type.is_float() || exponent_type.size() < 8;
+    // A float holds every value of a type that is smaller than itself.
+    let fits_f32 = exponent_type == F32
+        || exponent_type.size() < F32.size()
+        || known_exponent.is_some_and(is_f32);
+    let fits_f64 = exponent_type.is_float() || exponent_type.size() < F64.size();
     if base_type.is_float() {
         if fits_f32 {
             power_in(cx, base_type, base, exponent)

@@ -41,7 +41,7 @@ pub(super) fn quantize(cx: &mut Lowering, options: &Quantization) -> Lowered {
     let zero_point = cast(cx, zero_point, exact_float_type(integer_type))?;
     let level = combine(cx, Binary::Add, rounded, zero_point)?;
 
-    // NaN is to become the lowest level. A comparison does that, where a maximum would keep it.
+    // NaN is to become the lowest level. A comparison does that, but a maximum would keep NaN.
     let lowest = scalar_like(cx, lowest as f64, zero_point)?;
     let highest = scalar_like(cx, highest as f64, zero_point)?;
     let is_above_lowest = compare(cx, Comparison::Greater, level, lowest)?;
@@ -75,7 +75,7 @@ fn integer_range(
     let type_bits = 8 * integer_type.size() as u32;
     let bits = bits.unwrap_or(type_bits);
     ensure!(
-        type_bits <= 32 && (1..=type_bits).contains(&bits),
+        type_bits <= i32::BITS && (1..=type_bits).contains(&bits),
         "it cannot quantise to {bits} bits of {integer_type}"
     );
     let level_count = 1i64 << bits;
@@ -86,7 +86,7 @@ fn integer_range(
 
 /// The type of float in which the levels of an integer type are added and subtracted.
 fn exact_float_type(integer_type: ElementType) -> ElementType {
-    if integer_type.size() < 4 { F32 } else { F64 }
+    if integer_type.size() < F32.size() { F32 } else { F64 }
 }
 
 /// A node's `f32` scale and its zero point, in shapes that broadcast to its first input.
@@ -202,6 +202,7 @@ pub(super) fn scale_and_zero(cx: &mut Lowering) -> Result<Ids, Fault> {
     }
 
     let [lows, highs] = row_bounds(cx, cx.input(0))?;
+    // The step reads both bounds of every row.
     let operations = (2 * cx.net.values[lows].len()) as f64;
     let stage = Simple::new("ScaleAndZero", operations, choose_scale_and_zero).reading_whole(0);
     let step = Traits::whole("ScaleAndZero", Order::RowMajor).of(stage);
@@ -236,9 +237,11 @@ fn row_bounds(cx: &mut Lowering, input: Id) -> Result<[Id; 2], Fault> {
     Ok([lows, highs])
 }
 
-/// Gives each row of a call the bounds of all its rows, since only the overall bounds matter.
+/// Finds the bounds of all of a call's rows together, and writes them for each row, since only the
+/// overall bounds matter.
 fn find_bounds(mut call: Call<'_>) -> Result<(), Error> {
     let Bounds { low, high } = bounds(call.isa(), call.input(0)?)?;
+    // Each use of `output` takes the next output: first the lower bounds, then the upper ones.
     call.output::<f32>()?.fill(low);
     call.output::<f32>()?.fill(high);
     Ok(())

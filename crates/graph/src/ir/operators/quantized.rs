@@ -40,8 +40,9 @@ pub(super) fn input_zero_point(cx: &Lowering) -> Option<Id> {
     cx.optional(parameter_positions(&cx.node.op).input_zero_point)
 }
 
-/// Packs int8 weights, or `f32` weights as `bf16`. With a `geometry` they are a convolution's, and
-/// without one a matrix. There is one zero point for all output channels, or one for each.
+/// Packs int8 weights, or `f32` weights as `bf16`. With a `geometry` they are a convolution's
+/// filter, and without one they are a matrix. `zero_points` holds one zero point for all output
+/// channels, or one for each.
 pub(crate) fn pack(
     isa: Isa,
     weights: &AnyTensor,
@@ -119,7 +120,8 @@ impl LowPrecisionStep {
         layer: Layer,
         zero_point: Option<Id>,
     ) -> Result<Self, Fault> {
-        let mut stage = LowPrecision::new(layer, Some(0), Scale::None);
+        let default_zero_point = Some(0);
+        let mut stage = LowPrecision::new(layer, default_zero_point, Scale::None);
         let mut runtime_zero_point = None;
         if let Some(zero_point) = zero_point {
             ensure!(

@@ -55,7 +55,8 @@ pub(super) fn recurrent(cx: &mut Lowering, options: &op::Recurrent) -> Result<Id
     let multiply_adds = gates_len as f32;
     let traits = Traits { multiply_adds, ..Traits::whole("Recurrent", Order::RowMajor) };
 
-    // The stage's one output holds all three of the node's, along its first axis.
+    // The stage's one output holds all three outputs of the node along its first axis: the state
+    // after each step, then the last state, and then the last cell.
     let output_shape = [steps + 2, direction_count, batch, state_len];
     let output = cx.emit(traits.of(stage), &inputs, &output_shape)?;
     let all_states = cx.narrow(output, 0, 0..steps)?;
@@ -137,7 +138,7 @@ impl Sizes {
     }
 }
 
-/// The inputs of the [`Recurrent`] stage but for the weights, in the shapes that it documents.
+/// The inputs of the [`Recurrent`] stage other than the weights, in the shapes that it documents.
 fn stage_inputs(cx: &mut Lowering, sizes: Sizes) -> Result<Ids, Fault> {
     let Sizes { steps, batch, directions, state_len, gates_len } = sizes;
     let zero = cx.constant(&[0.0f32], &[])?;
@@ -164,7 +165,7 @@ fn stage_inputs(cx: &mut Lowering, sizes: Sizes) -> Result<Ids, Fault> {
 }
 
 /// The node's input at `position`, which must have `given_shape`, or else the scalar `default`.
-/// Either comes in `stage_shape`, and in the type of `default`.
+/// In both cases the result has `stage_shape` and the element type of `default`.
 fn input_or(
     cx: &mut Lowering,
     position: usize,

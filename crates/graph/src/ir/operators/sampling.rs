@@ -56,13 +56,14 @@ pub(super) fn grid_sample(cx: &mut Lowering, options: &op::GridSample) -> Lowere
 
     let &op::GridSample { sampling, boundary, align_corners } = options;
     let kernel = GridSample { sampling, boundary, align_corners };
+    // A point lies between two pixels on each axis.
     let pixels_per_point = f64::from(1 << axes);
     let pixel_operations = ADD_PIXEL_OPERATIONS + FIND_PIXEL_OPERATIONS / channels.max(1) as f64;
     let step =
-        by_rows("GridSample", pixels_per_point * pixel_operations, move |mut call, first| {
+        by_rows("GridSample", pixels_per_point * pixel_operations, move |mut call, first_point| {
             let images = call.input(0)?;
             let grid = call.input(1)?;
-            Ok(kernel.compute(call.isa(), images, grid, first, output_rows(&mut call)?)?)
+            Ok(kernel.compute(call.isa(), images, grid, first_point, output_rows(&mut call)?)?)
         });
 
     let grid = cast(cx, cx.input(1), ElementType::F32)?;
@@ -91,7 +92,8 @@ pub(super) fn affine_grid(cx: &mut Lowering, align_corners: bool) -> Lowered {
         cx.reshape(column, &column_shape)
     };
 
-    let mut grid = column(cx, axes)?;
+    let last_column = axes;
+    let mut grid = column(cx, last_column)?;
     for (axis, &len) in images_shape[2..].iter().enumerate() {
         let coordinates = pixel_centres(cx, len, align_corners)?;
         let coordinates = cast(cx, coordinates, cx.type_of(matrices))?;

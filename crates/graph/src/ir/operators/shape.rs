@@ -6,6 +6,9 @@ use crate::ir::{
     Alias, AxisSlice, Id, Ids, Kind, Lowered, Lowering, Shape, axis_last, checked_len,
 };
 
+/// The size that asks a reshape to infer an axis from the number of elements.
+const INFERRED_SIZE: i64 = -1;
+
 /// Lowers `Op::Reshape`. With `zero_copies`, a size of 0 stands for the input's size on that axis.
 pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
     let from = cx.shape(0);
@@ -14,8 +17,9 @@ pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
     let mut shape = Shape::new();
     for (axis, &size) in wanted.iter().enumerate() {
         shape.push(match size {
-            // This size is inferred below, from the product of the others.
-            -1 => 1,
+            // This size is inferred below. Until then, 1 leaves the product of the others
+            // unchanged.
+            INFERRED_SIZE => 1,
             0 if zero_copies && axis < from.len() => from[axis],
             0 if !zero_copies => 0,
             1.. => usize::try_from(size)?,
@@ -25,7 +29,7 @@ pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
 
     let len = checked_len(&from)?;
     let known_len = checked_len(&shape)?;
-    let mut inferred_axes = (0..wanted.len()).filter(|&axis| wanted[axis] == -1);
+    let mut inferred_axes = (0..wanted.len()).filter(|&axis| wanted[axis] == INFERRED_SIZE);
     if let Some(axis) = inferred_axes.next() {
         let is_determined = inferred_axes.next().is_none() && known_len > 0;
         ensure!(is_determined, "cannot reshape {from:?} to {wanted:?}: the -1 could be any size");

@@ -25,15 +25,15 @@ pub(crate) enum Input {
 pub(crate) enum Domain {
     /// Every type, since the operator only moves elements.
     Any,
-    /// Numbers, and `bool` by way of `u8`.
+    /// Numbers, and `bool`, which is computed as `u8`.
     Comparable,
     Number,
     Integer,
     /// `u8` and `i8`.
     Int8,
-    /// `f32` and `f64`, and the half types by way of `f32`.
+    /// `f32` and `f64`, and the half types, which are computed as `f32`.
     Float,
-    /// Single precision: `f32`, and the half types by way of it.
+    /// Single precision: `f32`, and the half types, which are computed as `f32`.
     Single,
     Bool,
 }

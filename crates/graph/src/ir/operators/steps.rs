@@ -53,6 +53,7 @@ pub(super) fn by_rows_with_scratch(
         let first_row = call.region()[0].start;
         compute(call, first_row)
     });
+    // Axis 1 holds the columns. Leaving it uncut gives each task whole rows.
     let stage = stage.reading_whole(0).uncut(1..2).scratch(scratch_bytes);
     Traits::whole(kind, Order::OnlyRowMajor).of(stage)
 }

@@ -45,7 +45,9 @@ pub(super) fn add_loop(
     let given = [inputs.carried, inputs.fixed].concat();
     let body = build_subgraph(context, &scalar_types, &given, |inner, values| {
         let (carried, fixed) = values[scalar_types.len()..].split_at(inputs.carried.len());
-        add_iteration(inner, Iteration { number: values[0], condition: values[1], carried, fixed })
+        let number = values[0];
+        let condition = values[1];
+        add_iteration(inner, Iteration { number, condition, carried, fixed })
     })?;
     check_output_kinds(context, inputs.carried, &body.output_kinds)?;
 
@@ -53,7 +55,7 @@ pub(super) fn add_loop(
     let mut operands = vec![inputs.max_iterations, inputs.condition];
     operands.extend(all_present(&body.arguments));
     let results = context.add_node(Op::Loop(Loop::new(body.graph, carried_count)), &operands)?;
-    // The body's first output, the condition, is not among the loop's.
+    // The body's first output, the condition, is not an output of the loop.
     Ok(context.scope.pack_sequences(&results, &body.output_kinds[1..]))
 }
 
@@ -75,7 +77,8 @@ fn check_output_kinds(
     }
 }
 
-/// Loop, in every opset. Its inputs are the most iterations, the condition, and the carried values.
+/// Loop, in every opset. Its inputs are the maximum number of iterations, the condition, and the
+/// carried values.
 pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
     for body in node.proto.subgraphs_mut() {
         reshape_counter_and_condition(body);
@@ -92,6 +95,7 @@ pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
         add_loop(context, inputs, |inner, iteration| {
             let body_inputs =
                 [&[iteration.number, iteration.condition], iteration.carried].concat();
+            // The condition and the carried values come before the stacked outputs.
             let first_stacked = 1 + iteration.carried.len();
             add_loop_body(inner, body, &body_inputs, first_stacked)
         })
@@ -101,12 +105,13 @@ pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
 /// Gives a Loop's body its counter and its condition in the ranks that it declares.
 ///
 /// The standard has them as scalars, but a body may declare vectors of one element, and ONNX
-/// Runtime then gives it those. The shapes that the body computes follow from that. Such an input
-/// is renamed here, and a Reshape node defines its old name.
+/// Runtime then passes such vectors. The shapes that the body computes depend on those ranks. So
+/// such an input is renamed here, and a Reshape node defines its old name.
 fn reshape_counter_and_condition(body: &mut GraphProto) {
     /// The first opset in which a Constant can be a list of integers.
     const OPSET: i64 = 12;
 
+    // The counter and the condition are the body's first two inputs.
     for input in body.inputs.iter_mut().take(2) {
         let rank = input.shape.as_ref().map_or(0, Vec::len);
         if rank == 0 || input.name.is_empty() {

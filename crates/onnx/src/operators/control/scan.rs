@@ -111,9 +111,9 @@ fn common_length(context: &mut ImportContext, values: &[Value]) -> Result<Value>
 
 /// How a Scan runs through each of its scanned inputs, or each of its stacked outputs.
 struct ScanAxes {
-    /// The axis of each value. An empty list stands for the first axis of all.
+    /// The axis of each value. An empty list means that every value uses its first axis.
     axes: Vec<i64>,
-    /// The direction of each value, with 0 for forwards. An empty list stands for forwards in all.
+    /// The direction of each value, with 0 for forwards. An empty list means that all run forwards.
     directions: Vec<i64>,
 }
 

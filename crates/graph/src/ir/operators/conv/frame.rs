@@ -38,7 +38,7 @@ pub(crate) fn geometry(op: &Op, weights: &[usize]) -> Result<VolumeGeometry, Fau
 
 /// How a kernel lies over an input of a known size, and the size of the output.
 pub(crate) struct SizedFrame {
-    /// The frame, which has three spatial axes whatever the convolution has.
+    /// The frame, which always has three spatial axes. Any that the convolution lacks come first.
     pub(crate) frame: VolumeFrame,
     /// The size of each of the output's own spatial axes.
     pub(crate) output_size: Shape,
@@ -82,7 +82,7 @@ pub(crate) fn frame(
 struct TransposedAxis {
     crop_before: usize,
     crop_after: usize,
-    /// The amount that is added at the end.
+    /// The number of elements that are added at the end of the axis.
     output_padding: usize,
     output_len: usize,
 }
@@ -99,7 +99,8 @@ fn transposed_axis(
     let last_start = input_len.saturating_sub(1).saturating_mul(window.stride);
     let uncropped_len = last_start.saturating_add(window.extent()).saturating_add(output_padding);
 
-    // Where the output's length is given, the crop or more output padding follows from it.
+    // To reach a given length, an output that is too long is cropped, and one that is too short
+    // gets more output padding.
     let with_output_len = |output_len: usize| {
         let excess = uncropped_len.saturating_sub(output_len);
         let shortfall = output_len.saturating_sub(uncropped_len);

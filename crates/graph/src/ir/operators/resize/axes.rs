@@ -93,7 +93,8 @@ fn set_scales(resizes: &mut [AxisResize], axes: &[usize], scales: &[f32]) -> Res
         let resize = &mut resizes[axis];
         resize.scale = Some(scale.into());
         if scale != 1.0 {
-            // Exporters reckon this in `f32`, where 10 times the number nearest to 0.7 is 7, not 6.
+            // Exporters compute the length in `f32`. There a length of 10 and a scale of 0.7 give
+            // 7, whereas in `f64` the product falls just short and is truncated to 6.
             resize.output_len = (resize.input_len as f32 * scale) as usize;
         }
     }
