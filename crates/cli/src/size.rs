@@ -7,16 +7,21 @@ pub(crate) fn parse(text: &str) -> Result<usize, &'static str> {
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let unit = &text[number.len()..];
     match (number.trim_end().parse::<f64>(), bytes_in_unit(unit)) {
-        (Ok(number), Some(bytes)) if number >= 0.0 => Ok((number * bytes) as usize),
+        // A number that is too large for `f64`, such as `1e999`, parses as infinity.
+        (Ok(number), Some(bytes)) if number.is_finite() && number >= 0.0 => {
+            Ok((number * bytes) as usize)
+        }
         _ => Err("expected a size such as 96MiB, 1.5GB or 65536"),
     }
 }
 
 /// The bytes in a unit that is written in lower case.
 fn bytes_in_unit(unit: &str) -> Option<f64> {
-    let (prefix, suffix) = unit.split_at_checked(1).unwrap_or(("", ""));
+    if matches!(unit, "" | "b") {
+        return Some(1.0);
+    }
+    let (prefix, suffix) = unit.split_at_checked(1)?;
     let power = match prefix {
-        "" | "b" if suffix.is_empty() => return Some(1.0),
         "k" => 1,
         "m" => 2,
         "g" => 3,
@@ -57,7 +62,19 @@ mod tests {
         ] {
             assert_eq!(parse(text), Ok(bytes), "{text}");
         }
-        for text in ["", "MiB", "-1", "nan", "inf", "12 parsecs", "12iB", "12éB", "1,5G"] {
+        for text in [
+            "",
+            "MiB",
+            "-1",
+            "nan",
+            "inf",
+            "1e999",
+            "1e999MiB",
+            "12 parsecs",
+            "12iB",
+            "12éB",
+            "1,5G",
+        ] {
             assert!(parse(text).is_err(), "{text}");
         }
     }

@@ -137,7 +137,8 @@ impl Row<'_> {
     #[inline(always)]
     pub(crate) fn read<S: Simd>(self, _: S, first: usize, count: usize) -> S::F32 {
         self.assert_holds(first, count);
-        // SAFETY: the token proves the instruction set, and the lanes lie in the row.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions. The lanes lie in
+        // the row.
         unsafe { Vector::read_partial(self.input.add(first), count) }
     }
 

@@ -86,12 +86,12 @@ impl Activation {
 
     #[inline]
     fn apply_to(self, isa: Isa, operands: Operands<'_>) {
-        // Maps the operands through a function of the vector `x`. The function's scalar parameters
-        // are listed after `x`, and are taken from the variables of those names.
+        // Runs a kernel that computes `function(x, parameters..)` for each vector `x` of the operands.
+        // The parameters are `f32` variables, which become fields of the kernel.
         //
         // Each function gets a kernel of its own, which keeps the entry and the stack frame small.
-        macro_rules! map {
-            (|$x:ident $(, $parameter:ident)*| $result:expr) => {{
+        macro_rules! run_kernel {
+            ($function:path $(, $parameter:ident)*) => {{
                 struct Map<'a> {
                     operands: Operands<'a>,
                     $($parameter: f32,)*
@@ -103,7 +103,7 @@ impl Activation {
                     #[inline(always)]
                     fn run<S: Simd>(self, simd: S) {
                         let Self { operands, $($parameter),* } = self;
-                        operands.map(simd, #[inline(always)] |$x| $result);
+                        operands.map(simd, #[inline(always)] |x| $function(x $(, $parameter)*));
                     }
                 }
 
@@ -114,23 +114,29 @@ impl Activation {
         match self {
             Self::Relu | Self::Relu6 | Self::Clamp { .. } => {
                 let (min, max) = self.bounds().expect("these activations are clamps");
-                map!(|x, min, max| x.at_least(x.filled(min)).at_most(x.filled(max)));
+                run_kernel!(clamp, min, max);
             }
-            Self::LeakyRelu(slope) => map!(|x, slope| math::leaky_relu(x, slope)),
-            Self::Sigmoid => map!(|x| math::sigmoid(x)),
-            Self::Silu => map!(|x| math::silu(x)),
+            Self::LeakyRelu(slope) => run_kernel!(math::leaky_relu, slope),
+            Self::Sigmoid => run_kernel!(math::sigmoid),
+            Self::Silu => run_kernel!(math::silu),
             Self::HardSigmoid { alpha, beta } => {
-                map!(|x, alpha, beta| math::hard_sigmoid(x, alpha, beta));
+                run_kernel!(math::hard_sigmoid, alpha, beta);
             }
-            Self::HardSwish => map!(|x| math::hard_swish(x)),
-            Self::Gelu => map!(|x| math::gelu(x)),
-            Self::GeluTanh => map!(|x| math::gelu_tanh(x)),
-            Self::Tanh => map!(|x| math::tanh(x)),
-            Self::Elu(alpha) => map!(|x, alpha| math::elu(x, alpha)),
-            Self::Softplus => map!(|x| math::softplus(x)),
-            Self::Mish => map!(|x| math::mish(x)),
+            Self::HardSwish => run_kernel!(math::hard_swish),
+            Self::Gelu => run_kernel!(math::gelu),
+            Self::GeluTanh => run_kernel!(math::gelu_tanh),
+            Self::Tanh => run_kernel!(math::tanh),
+            Self::Elu(alpha) => run_kernel!(math::elu, alpha),
+            Self::Softplus => run_kernel!(math::softplus),
+            Self::Mish => run_kernel!(math::mish),
         }
     }
+}
+
+/// Keeps each lane of `x` between `min` and `max`.
+#[inline(always)]
+fn clamp<V: Vector<Element = f32>>(x: V, min: f32, max: f32) -> V {
+    x.at_least(x.filled(min)).at_most(x.filled(max))
 }
 
 /// An input and an output of `len` floats each, which are either the same floats or do not overlap.
@@ -162,7 +168,8 @@ impl<'a> Operands<'a> {
     fn map<S: Simd>(self, _: S, function: impl Fn(S::F32) -> S::F32) {
         let Self { from, to, len, .. } = self;
         let mut done = 0;
-        // SAFETY: the token proves the instruction set, and every access ends within `len`.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions. Every access ends
+        // within `len`.
         unsafe {
             while const { S::REGISTERS >= LARGE_REGISTER_FILE } && done + 4 * LANES <= len {
                 let from = from.add(done);

@@ -11,6 +11,7 @@ use bandwise_storage::{Element, ElementType};
 use bandwise_tensor::Tensor;
 
 use crate::error::Result;
+use crate::node::Node;
 use crate::stages::StageOperator;
 
 /// A [`ShapedGraph`], with a method for each operation that training often adds to it.
@@ -66,19 +67,42 @@ impl Builder {
         self.graph().element_type(value).expect("the value must belong to this graph")
     }
 
-    /// The elements of a node's input, converted to `T`, if they follow from constants and shapes.
-    /// The list is empty if they depend on data, or if the input is left out.
-    pub(crate) fn known_elements<T: Element>(&self, input: Option<Value>) -> Result<Vec<T>> {
-        let Some(tensor) = input.and_then(|value| self.known(value)) else {
-            return Ok(Vec::new());
-        };
-        Ok(tensor.cast(T::TYPE)?.into_typed::<T>()?.to_vec())
+    /// The elements of a value, converted to `T`, or `None` if they depend on data rather than on
+    /// constants and shapes.
+    pub(crate) fn known_elements<T: Element>(&self, value: Value) -> Result<Option<Vec<T>>> {
+        match self.known(value) {
+            Some(tensor) => Ok(Some(tensor.cast(T::TYPE)?.into_typed::<T>()?.to_vec())),
+            None if self.element_count(value) == 0 => Ok(Some(Vec::new())),
+            None => Ok(None),
+        }
     }
 
-    /// The axes that a node's input lists, of a tensor of this rank. Negative ones are resolved.
-    pub(crate) fn known_axes(&self, input: Option<Value>, rank: usize) -> Result<Vec<usize>> {
-        let axes = self.known_elements::<i64>(input)?;
-        Ok(axes.into_iter().map(|axis| resolve_axis(axis as isize, rank)).collect())
+    /// The integers that an input of a node lists, or `None` if the input is left out. A list that
+    /// depends on data is refused.
+    pub(crate) fn listed_integers(&self, node: &Node, position: usize) -> Result<Option<Vec<i64>>> {
+        let Some(input) = node.input(position) else {
+            return Ok(None);
+        };
+        match self.known_elements(input)? {
+            Some(integers) => Ok(Some(integers)),
+            None => Err(node.refusal(format!("its input {position} depends on data"))),
+        }
+    }
+
+    /// The axes that an input of a node lists, of a tensor of this rank. Negative ones are resolved.
+    /// The result is `None` if the input is left out or lists no axis, which mean the same.
+    pub(crate) fn listed_axes(
+        &self,
+        node: &Node,
+        position: usize,
+        rank: usize,
+    ) -> Result<Option<Vec<usize>>> {
+        match self.listed_integers(node, position)? {
+            Some(axes) if !axes.is_empty() => {
+                Ok(Some(axes.into_iter().map(|axis| resolve_axis(axis as isize, rank)).collect()))
+            }
+            _ => Ok(None),
+        }
     }
 }
 
@@ -244,6 +268,7 @@ impl Builder {
         if self.shape(input) == shape {
             return Ok(input);
         }
+        // With `zero_copies`, a size of 0 would copy the input's size. Here it means an empty axis.
         self.apply_with_list(Op::Reshape { zero_copies: false }, input, shape)
     }
 

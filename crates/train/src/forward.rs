@@ -10,9 +10,9 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
 use crate::builder::Builder;
-use crate::error::{Result, require};
+use crate::error::{Error, Result};
 use crate::node::{FIRST_RUNNING_AVERAGE, Node};
-use crate::rules::batch_norm::FusedBatchNorm;
+use crate::rules::batch_norm::{FusedBatchNorm, Statistics};
 use crate::rules::conv;
 use crate::source::{Source, with_subgraphs_for_inference};
 
@@ -128,14 +128,14 @@ impl Copier<'_> {
     fn is_on_taken_branch(&mut self, node: &Node) -> Result<bool> {
         for guard in &node.guards {
             let condition = self.copy_of(guard.condition)?;
-            let condition = self.builder.known_elements::<bool>(Some(condition))?;
-            require!(
-                condition.len() == 1,
-                Invalid,
-                "node {:?}: in training, a branch must follow from shapes and constants",
-                guard.node_name
-            );
-            if condition[0] != guard.wanted {
+            let elements = self.builder.known_elements::<bool>(condition)?;
+            let Some(&[holds]) = elements.as_deref() else {
+                return Err(Error::Invalid(format!(
+                    "node {:?}: in training, a branch must follow from shapes and constants",
+                    guard.node_name
+                )));
+            };
+            if holds != guard.wanted {
                 return Ok(false);
             }
         }
@@ -173,13 +173,18 @@ impl Copier<'_> {
         Ok(true)
     }
 
-    /// Finds an input that is the result of a pending batch norm with no clamp yet and no other
-    /// reader, and returns its position and value. Only a node's first two inputs are considered.
+    /// Finds an operand that is the result of a pending batch norm with no clamp yet and no other
+    /// reader, and returns its position and value.
     fn fusable_input(&self, node: &Node) -> Option<(usize, Value)> {
+        /// A sum has two operands, and a clamp has one. Any later input is a bound of a Clip.
+        const MAX_OPERANDS: usize = 2;
+
         node.present_inputs().find(|(position, input)| {
-            *position < 2
-                && self.reader_counts[input] == 1
-                && self.pending_norms.get(input).is_some_and(|norm| norm.bounds.is_none())
+            let is_operand = *position < MAX_OPERANDS;
+            let has_one_reader = self.reader_counts[input] == 1;
+            let is_unclamped_norm =
+                self.pending_norms.get(input).is_some_and(|norm| norm.bounds.is_none());
+            is_operand && has_one_reader && is_unclamped_norm
         })
     }
 
@@ -199,7 +204,7 @@ impl Copier<'_> {
         if self.builder.element_count(copy) != 1 {
             return Ok(None);
         }
-        Ok(self.builder.known_elements::<f32>(Some(copy))?.pop())
+        Ok(self.builder.known_elements::<f32>(copy)?.map(|elements| elements[0]))
     }
 
     /// The copy of what is added to a pending norm's result, unless either would be broadcast.
@@ -254,22 +259,39 @@ impl Copier<'_> {
         let has_constant_weights =
             weights.iter().all(|&weight| self.builder.known(weight).is_some());
         let is_f32 = self.builder.type_of(data) == ElementType::F32;
-        let statistics_outputs = &node.outputs[1..];
 
-        // An ordinary batch norm with constant weights folds into the convolution before it. One of
-        // another type must stay ordinary, since the fused one takes only `f32`.
-        if momentum.is_none() && (has_constant_weights || !is_f32) {
+        // A norm that takes the batch's statistics is always fused, since an ordinary one would use
+        // the running averages. The fused norm's stages refuse any type but `f32`.
+        //
+        // Any other norm stays ordinary if its weights are constant, so that it folds into the
+        // convolution before it, or if it is of a type that the fused norm would refuse.
+        let stays_ordinary = momentum.is_none() && (has_constant_weights || !is_f32);
+        let statistics = if stays_ordinary {
             let ordinary_norm = Op::BatchNorm(op::Norm::new().epsilon(epsilon));
             let result = self.builder.apply(ordinary_norm, inputs)?;
             self.copies.insert(node.outputs[0], result);
-            self.record_copies(statistics_outputs, &inputs[FIRST_RUNNING_AVERAGE..]);
-            return Ok(());
-        }
+            Statistics {
+                mean: inputs[FIRST_RUNNING_AVERAGE],
+                variance: inputs[FIRST_RUNNING_AVERAGE + 1],
+            }
+        } else {
+            let norm = FusedBatchNorm::new(
+                self.builder,
+                inputs,
+                epsilon,
+                momentum,
+                &mut self.next_averages,
+            )?;
+            let statistics = norm.statistics;
+            self.pending_norms.insert(node.outputs[0], norm);
+            statistics
+        };
 
-        let norm =
-            FusedBatchNorm::new(self.builder, inputs, epsilon, momentum, &mut self.next_averages)?;
-        self.record_copies(statistics_outputs, &[norm.statistics.mean, norm.statistics.variance]);
-        self.pending_norms.insert(node.outputs[0], norm);
+        // Only a TrainingBatchNorm has its statistics as outputs.
+        if let [_result, mean, variance] = node.outputs[..] {
+            self.copies.insert(mean, statistics.mean);
+            self.copies.insert(variance, statistics.variance);
+        }
         Ok(())
     }
 
@@ -278,9 +300,10 @@ impl Copier<'_> {
         if !self.mode.has_dropout {
             return Ok(true);
         }
-        let ratio_input = inputs[1];
-        let ratio = self.builder.known_elements::<f32>(ratio_input)?;
-        Ok(ratio == [0.0])
+        let Some(ratio) = inputs[1] else {
+            return Ok(false);
+        };
+        Ok(self.builder.known_elements::<f32>(ratio)?.is_some_and(|ratio| ratio == [0.0]))
     }
 
     fn mask_that_keeps_all(&mut self, data: Value) -> Result<Value> {

@@ -48,20 +48,19 @@ impl Halo {
             return Ok(Self::default());
         }
 
-        // A band owns the rows from where its first output lies in the input to where the next
-        // band's does. The last band owns the rest.
+        // A band owns the input rows from its first output times the stride, up to where the next
+        // band's begin. The last band owns the rest. Padding plays no part in who owns a row.
         let read = window.input_range(outputs.clone(), input_len);
-        let input_row = |output: usize| output.saturating_mul(window.stride);
-        let core_start = input_row(outputs.start).clamp(read.start, read.end);
-        let core_end = if outputs.end == output_len {
-            read.end
-        } else {
-            input_row(outputs.end).clamp(read.start, read.end)
-        };
+        let first_owned_row =
+            |output: usize| output.saturating_mul(window.stride).clamp(read.start, read.end);
+        let core_start = first_owned_row(outputs.start);
+        let core_end =
+            if outputs.end == output_len { read.end } else { first_owned_row(outputs.end) };
 
         // The rows that the windows cover, counted from the top of the padding.
-        let covered_start = input_row(outputs.start);
-        let covered_end = input_row(outputs.end - 1).saturating_add(window.extent());
+        let window_top = |output: usize| output.saturating_mul(window.stride);
+        let covered_start = window_top(outputs.start);
+        let covered_end = window_top(outputs.end - 1).saturating_add(window.extent());
         let padding_above = window.pad_before.min(covered_end).saturating_sub(covered_start);
         let padding_below =
             (covered_end - covered_start).saturating_sub(padding_above + read.len());

@@ -35,15 +35,11 @@ impl Case {
     fn wide_index(&self, [image, deep_channel, row, column]: [usize; 4]) -> [usize; 4] {
         let Self { factor, wide_channels, .. } = *self;
         let block_pixels = factor * factor;
-        let channel;
-        let pixel;
-        if self.order == ShuffleOrder::ChannelMajor {
-            channel = deep_channel / block_pixels;
-            pixel = deep_channel % block_pixels;
+        let (channel, pixel) = if self.order == ShuffleOrder::ChannelMajor {
+            (deep_channel / block_pixels, deep_channel % block_pixels)
         } else {
-            channel = deep_channel % wide_channels;
-            pixel = deep_channel / wide_channels;
-        }
+            (deep_channel % wide_channels, deep_channel / wide_channels)
+        };
         [image, channel, row * factor + pixel / factor, column * factor + pixel % factor]
     }
 

@@ -145,7 +145,7 @@ impl<'a> Direct<'a> {
     /// only if [`can_read_kernel_rows`] says so.
     unsafe fn run(&self, scratch: &mut [f32]) {
         let mut prefetcher = Prefetcher::default();
-        // SAFETY: the conditions are the caller's, and each grid is the job's.
+        // SAFETY: the caller vouches for the job and for the way it is read. Each grid is the job's.
         for_each_grid(self.job, |grid| unsafe { self.run_grid(grid, &mut prefetcher, scratch) });
     }
 
@@ -240,20 +240,21 @@ impl<'a> Direct<'a> {
         for tap in 0..grid.tap_count() {
             // The first segment of a new row passes over the weights of the taps that were trimmed.
             let starts_new_row = tap != 0 && tap % grid.columns.taps.len() == 0;
-            let mut gap = if starts_new_row { grid.row_gap * self.group_inputs } else { 0 };
+            let mut unused_weight_rows =
+                if starts_new_row { grid.row_gap * self.group_inputs } else { 0 };
 
             let mut first_channel = 0;
             for (raster_index, raster) in rasters.iter().enumerate() {
                 let raster_channels = first_channel..first_channel + raster.channels;
                 let shared = intersection(&group_channels, &raster_channels);
-                let table = (tap * rasters.len() + raster_index) * block.pixels.len();
+                let first_pointer = (tap * rasters.len() + raster_index) * block.pixels.len();
                 for part in even_parts(shared.len(), MAX_SEGMENT) {
-                    let skip = shared.start - first_channel + part.start;
+                    let channel_in_raster = shared.start - first_channel + part.start;
                     segments.push(Segment {
-                        table,
-                        skip,
+                        table: first_pointer,
+                        skip: channel_in_raster,
                         len: part.len(),
-                        gap: mem::take(&mut gap),
+                        gap: mem::take(&mut unused_weight_rows),
                     });
                 }
                 first_channel = raster_channels.end;

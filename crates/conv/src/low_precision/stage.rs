@@ -1,4 +1,8 @@
 //! Copies what a rectangle of outputs reads to scratch, in the form that the microkernel takes.
+//!
+//! A *word* is the 32 bits of input that one step of a dot product takes. In most layers a word is
+//! neighbouring channels of one pixel, so a plain copy will do. In a depthwise layer it is one
+//! channel at neighbouring taps, so the words may have to be interleaved from several pixels.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -12,6 +16,9 @@ use super::phase::{Copied, Span};
 use super::request::Piece;
 use super::sizes::{DepthwiseWords, pixel_pitch};
 use crate::ranges::{Rectangle, intersection};
+
+/// The bytes in a word.
+const WORD_BYTES: usize = size_of::<u32>();
 
 /// The input of a job.
 ///
@@ -66,23 +73,22 @@ impl Input<'_> {
         scratch: &'a mut [u8],
     ) -> Staged<'a> {
         let channels = footprint.channels.len();
-        let pitch;
-        let words;
-        if !filter.is_depthwise() {
-            pitch = pixel_pitch(filter, channels);
-            words = Words::Shared;
-        } else {
+        let (pitch, words) = if filter.is_depthwise() {
             let source = DepthwiseWords::choose(filter);
             if source != DepthwiseWords::InRegisters {
-                // SAFETY: the conditions are the caller's.
+                // SAFETY: the caller vouches that the input is valid and has the footprint's image.
                 return unsafe { self.stage_words(filter.lane(), source, footprint, scratch) };
             }
-            pitch = channels.next_multiple_of(LANES);
-            words = Words::Sliding { pixel_bytes: pitch };
-        }
+            // Words are made in registers only from lanes of one byte, so the pitch in elements is
+            // also the pitch in bytes.
+            let pitch = channels.next_multiple_of(LANES);
+            (pitch, Words::Sliding { pixel_bytes: pitch })
+        } else {
+            (pixel_pitch(filter, channels), Words::Shared)
+        };
 
         let width = footprint.columns.len;
-        // SAFETY: the conditions are the caller's.
+        // SAFETY: the caller vouches that the input is valid and has the footprint's image.
         unsafe { self.copy(footprint, Format { staging: self.staging, width, pitch }, scratch) };
         let pixel_bytes = pitch * filter.lane().size();
         Staged { data: scratch, pixel_bytes, line_bytes: width * pixel_bytes, words }
@@ -105,22 +111,27 @@ impl Input<'_> {
         let pitch = footprint.channels.len().next_multiple_of(LANES);
 
         let even_pixels_only = source == DepthwiseWords::EveryOtherPixel;
-        let width = footprint.columns.len;
-        let width = if even_pixels_only { width.next_multiple_of(2) } else { width };
-        let pixel_bytes = if even_pixels_only { 2 * pitch } else { 4 * pitch };
+        // Only one pixel in `pixel_step` gets words, and `pixel_bytes` is the average over all.
+        let pixel_step = if even_pixels_only { 2 } else { 1 };
+        let width = footprint.columns.len.next_multiple_of(pixel_step);
+        let pixel_bytes = pitch * WORD_BYTES / pixel_step;
         let pixels = footprint.rows.len * width;
         let (words, rest) = scratch.split_at_mut(pixels * pixel_bytes);
         let bytes = &mut rest[..pixels * pitch];
 
-        // SAFETY: the conditions are the caller's, and this lane too is staged from bytes.
+        // SAFETY: the caller vouches that the input is valid and has the footprint's image. The input
+        // suits `staging` too, since both `lane` and `byte_lane` are staged from bytes.
         unsafe { self.copy(footprint, Format { staging, width, pitch }, bytes) };
-        let gap = footprint.columns.tap_pitch.max(1);
-        Interleaving { lane, bytes, pitch, gap, even_pixels_only, words }.compute(staging.isa);
+
+        // The pixels from one tap to the next. A word holds `lane.group()` taps.
+        let tap_pitch = footprint.columns.tap_pitch.max(1);
+        Interleaving { lane, bytes, pitch, gap: tap_pitch, even_pixels_only, words }
+            .compute(staging.isa);
         Staged {
             data: words,
             pixel_bytes,
             line_bytes: width * pixel_bytes,
-            words: Words::PerColumn { step_bytes: lane.group() * gap * pixel_bytes },
+            words: Words::PerColumn { step_bytes: lane.group() * tap_pitch * pixel_bytes },
         }
     }
 
@@ -188,10 +199,13 @@ impl Input<'_> {
             }
 
             let channel = shared.start - piece_channels.start;
+            // A `Source` is a matrix, here with a row for each pixel and a column for each channel.
+            let pixel_count = columns.positions.len();
+            let pixel_stride = piece.column_stride().wrapping_mul(footprint.columns.step as isize);
             let source = Source {
                 first: piece.address([footprint.image, channel, row, columns.first_input]),
-                rows: columns.positions.len(),
-                row_stride: piece.column_stride().wrapping_mul(footprint.columns.step as isize),
+                rows: pixel_count,
+                row_stride: pixel_stride,
                 columns: shared.len(),
                 column_stride: piece.channel_stride(),
             };

@@ -13,11 +13,12 @@ pub const MAX_SEGMENT: usize = 768;
 pub struct Segment {
     /// The index in [`Block::left`] of the first row's pointer.
     pub table: usize,
-    /// The elements to pass over behind each pointer.
+    /// The offset, in elements, from each row's pointer to the row's first element in this segment.
     pub skip: usize,
     /// The elements of each row in this segment.
     pub len: usize,
-    /// The rows of the right operand to pass over before this segment.
+    /// The unused rows of the right operand between the previous segment, or the operand's start,
+    /// and this segment.
     pub gap: usize,
 }
 

@@ -48,7 +48,8 @@ pub unsafe fn step<T: Real, V: Vector<Element = T>, const ROWS: usize, const WID
     let lanes = size_of::<V>() / size_of::<T>();
     // Any vectors will do to start with, since each is overwritten.
     let mut weights = sums[0];
-    // SAFETY: the caller vouches for both operands, and the sums prove the instruction set.
+    // SAFETY: the caller vouches for both operands. The sums are vectors, which exist only on a CPU
+    // that has their instructions.
     unsafe {
         for index in 0..WIDTH {
             let panel = index * lanes / T::LANES;
@@ -197,10 +198,13 @@ impl<T: Float> Strip<'_, T> {
             // SAFETY: by the strip's invariant, each row is readable over the segment, and the
             // panels are as deep as all the segments and their gaps together.
             unsafe {
-                right = right.add(segment.gap * T::LANES);
+                let Segment {
+                    table: first_pointer, skip: left_offset, gap: unused_right_rows, ..
+                } = *segment;
+                right = right.add(unused_right_rows * T::LANES);
                 let mut left = [std::ptr::null(); ROWS];
                 for row in 0..ROWS {
-                    left[row] = (*self.left.add(segment.table + first_row + row)).add(segment.skip);
+                    left[row] = (*self.left.add(first_pointer + first_row + row)).add(left_offset);
                 }
 
                 if const { !S::IS_TUNED || !is_tuned::<T>() } {
@@ -210,6 +214,7 @@ impl<T: Float> Strip<'_, T> {
                     continue;
                 }
 
+                const { assert!(UNROLL == 4, "the unrolled loop is written out as four steps") };
                 let mut k = 0;
                 for _ in 0..segment.len / UNROLL {
                     prefetch(upcoming);

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bandwise_simd::{Kernel, LANES, MEDIUM_REGISTER_FILE, Simd, Vector};
 
-use super::block::Block;
+use super::block::{Block, Segment};
 use super::epilogue::{Bounds, Epilogue};
 use super::microkernel::{UNROLL, step};
 use super::parts::even_parts;
@@ -102,7 +102,8 @@ impl<T: Float, const ROWS: usize> Kernel for ShallowKernel<'_, T, ROWS> {
     fn run<S: Simd>(self, simd: S) {
         let block = self.block;
         let Block { right, panel_stride, epilogue, prefetcher, .. } = *block;
-        let segment = block.segments[0];
+        let Segment { table: first_pointer, skip: left_offset, gap: first_right_row, len: depth } =
+            block.segments[0];
         let bounds = Bounds::of(epilogue.activation);
         let zero = T::default().splat(simd);
         let prefetched_lines = match prefetcher {
@@ -117,7 +118,7 @@ impl<T: Float, const ROWS: usize> Kernel for ShallowKernel<'_, T, ROWS> {
             let out = &block.out[first_row..first_row + ROWS];
             let mut left = [std::ptr::null(); ROWS];
             for row in 0..ROWS {
-                left[row] = block.left[segment.table + first_row + row].wrapping_add(segment.skip);
+                left[row] = block.left[first_pointer + first_row + row].wrapping_add(left_offset);
             }
 
             for panel in self.panels.clone() {
@@ -126,8 +127,8 @@ impl<T: Float, const ROWS: usize> Kernel for ShallowKernel<'_, T, ROWS> {
                 // SAFETY: this is a whole panel of a valid block. So the operands are
                 // readable over the segment, and the output is writable over a whole vector.
                 unsafe {
-                    let weights = right.add(panel * panel_stride + segment.gap * T::LANES);
-                    accumulate::<S, T, ROWS>(&left, weights, segment.len, &mut sums);
+                    let weights = right.add(panel * panel_stride + first_right_row * T::LANES);
+                    accumulate::<S, T, ROWS>(&left, weights, depth, &mut sums);
                     add_bias_and_residual::<S, T, ROWS>(&epilogue, first_row, column, &mut sums);
                     if let Some(Bounds { min, max }) = bounds {
                         let min = zero.filled(min);
@@ -159,6 +160,8 @@ unsafe fn accumulate<S: Simd, T: Float, const ROWS: usize>(
     /// A tile of one panel never moves on to another.
     const PANEL_STRIDE: usize = 0;
 
+    const { assert!(UNROLL == 4, "the unrolled loop is written out as four steps") };
+
     // SAFETY: every `k` is below the depth.
     unsafe {
         let mut k = 0;
@@ -186,7 +189,8 @@ unsafe fn add_bias_and_residual<S: Simd, T: Float, const ROWS: usize>(
     column: usize,
     sums: &mut [[T::Vector<S>; 1]; ROWS],
 ) {
-    // SAFETY: the caller vouches for these vectors, and the sums prove the instruction set.
+    // SAFETY: the caller vouches for these vectors. The sums are vectors, which exist only on a CPU
+    // that has their instructions.
     unsafe {
         if let Some(bias) = epilogue.bias {
             let bias = Vector::read(bias.as_ptr().add(column));

@@ -39,13 +39,14 @@ impl Grid {
     /// start anew in each line.
     pub(super) fn for_amx(left: &Left<'_>) -> Self {
         let whole_tiles = left.rows_per_line.next_multiple_of(TILE);
-        let mut pitch = whole_tiles;
-        if let Some(rows_apart) = left.line_step.checked_div(left.row_step)
-            && (left.rows_per_line..whole_tiles).contains(&rows_apart)
-            && rows_apart * left.row_step == left.line_step
-        {
-            pitch = rows_apart;
-        }
+        let pitch = match line_step_in_rows(left) {
+            Some(rows_apart) => {
+                let lines_overlap = rows_apart < left.rows_per_line;
+                if lines_overlap { whole_tiles } else { rows_apart.min(whole_tiles) }
+            }
+            // A tile cannot run on into a line whose rows are out of step with its own.
+            None => whole_tiles,
+        };
         Self { lines: left.lines, rows_per_line: left.rows_per_line, pitch }
     }
 
@@ -74,4 +75,10 @@ impl Grid {
             })
         })
     }
+}
+
+/// The distance from one line to the next in steps of a row, if it is a whole number of them.
+fn line_step_in_rows(left: &Left<'_>) -> Option<usize> {
+    let rows = left.line_step.checked_div(left.row_step)?;
+    (rows * left.row_step == left.line_step).then_some(rows)
 }

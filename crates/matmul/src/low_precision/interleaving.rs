@@ -102,7 +102,8 @@ impl InterleavingKernel<'_> {
                 let from = pixel * pitch + first_channel;
                 let to = (pixel >> pixel_shift) * pitch + first_channel;
                 for vector in 0..VECTORS {
-                    // SAFETY: `simd` proves the instructions, and `compute` checked the lengths.
+                    // SAFETY: `simd` exists only if the CPU has its instructions, and `compute`
+                    // checked the lengths.
                     unsafe {
                         let newest = S::F32::read_bytes(bytes.as_ptr().add(from + vector * LANES));
                         words[vector] = words[vector].bits_shl(BITS).bits_or(newest);

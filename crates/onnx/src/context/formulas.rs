@@ -117,6 +117,7 @@ impl ImportContext<'_> {
 
     /// Reshapes `x` to a shape that is a value in the graph.
     pub(crate) fn reshape(&mut self, x: Value, shape: Value) -> Result<Value> {
+        // With `zero_copies`, a size of 0 would copy the input's size. Here it means an empty axis.
         self.apply(Op::Reshape { zero_copies: false }, &[x, shape])
     }
 

@@ -111,7 +111,8 @@ unsafe fn copy_square_in_vectors<S: Simd, R: Real>(simd: S, plane: &Plane<R>, sq
     // The loops have constant lengths, so that the vectors stay in registers.
     for (column, vector) in vectors[..R::LANES].iter_mut().enumerate() {
         if column < square.columns {
-            // SAFETY: the token proves the instruction set, and the caller vouches for the square.
+            // SAFETY: the `Simd` token exists only if the CPU has its instructions. The caller
+            // vouches for the square.
             *vector = unsafe { Vector::read_partial(source, square.rows) };
         }
         source = source.wrapping_offset(plane.columns.strides[SOURCE]);

@@ -190,14 +190,9 @@ impl LineLayout<'_> {
         // Split the first element's number into an index for each loop, from the innermost outward.
         for (depth, axis) in self.reduced.iter().rev().enumerate() {
             // Most elements lie in the first run of the loop, which spares a division.
-            let index;
-            if rest < axis.len {
-                index = rest;
-                rest = 0;
-            } else {
-                index = rest % axis.len;
-                rest /= axis.len;
-            }
+            let (outer_runs, index) =
+                if rest < axis.len { (0, rest) } else { (rest / axis.len, rest % axis.len) };
+            rest = outer_runs;
             offset += index as isize * axis.strides[INPUT];
             if depth == 0 && index + elements.len() <= axis.len {
                 stride = Some(axis.strides[INPUT]);

@@ -111,8 +111,9 @@ impl<F: VectorFunction<I, N>, const I: usize, const N: usize> Kernel for VectorL
                 std::array::from_fn(|input| tile.input_row(input, row));
             let compute_vector = always_inline!(|column: usize, lanes: usize| {
                 let mut inputs = [simd.splat(0.0); I];
-                // SAFETY: the token proves the instruction set, and the lanes lie in the row.
-                // All are read before any is written, so an input may be the output.
+                // SAFETY: the `Simd` token exists only if the CPU has its instructions. The lanes
+                // lie in the row. All are read before any is written, so an input may be the
+                // output.
                 unsafe {
                     for (vector, input_row) in inputs.iter_mut().zip(input_rows) {
                         *vector = Vector::read_partial(input_row.add(column), lanes);

@@ -119,17 +119,15 @@ impl Conv {
             ConvKernel::AcrossGroups => (taps * DEPTHWISE_COST + OUTPUT_COST) * inputs,
         };
 
-        let pixels;
-        let lanes;
-        if kernel == ConvKernel::AcrossPhases {
+        let (pixels, lanes) = if kernel == ConvKernel::AcrossPhases {
             // This kernel's pixel is a block of outputs, one for each phase of the stride.
-            pixels = blocks_touched(region.rows, self.row_window.stride)
+            let blocks = blocks_touched(region.rows, self.row_window.stride)
                 * blocks_touched(region.columns, self.column_window.stride);
-            lanes = round_up(self.stride_phases().saturating_mul(self.outputs_per_group()), LANES);
+            let block_outputs = self.stride_phases().saturating_mul(self.outputs_per_group());
+            (blocks, round_up(block_outputs, LANES))
         } else {
-            pixels = product([region.rows, region.columns]);
-            lanes = self.occupied_lanes(region.channels);
-        }
+            (product([region.rows, region.columns]), self.occupied_lanes(region.channels))
+        };
         pixels.max(MIN_PIXELS) * lanes * (cost_of_sum + OUTPUT_COST)
     }
 

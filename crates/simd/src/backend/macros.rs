@@ -47,7 +47,7 @@ macro_rules! token {
                 fn run_with_features<K: crate::Kernel>(simd: $token, kernel: K) -> K::Output {
                     kernel.run(simd)
                 }
-                // SAFETY: `self` proves these features.
+                // SAFETY: `self` exists only if the CPU has these features.
                 #[allow(unused_unsafe, reason = "WebAssembly's features are safe to enable")]
                 unsafe { run_with_features(self, kernel) }
             }
@@ -63,7 +63,8 @@ macro_rules! intrinsics {
         #[inline(always)]
         #[allow(unused_unsafe, reason = "some intrinsics are safe")]
         fn $name($($parameters)*) $(-> $result)? {
-            // SAFETY: the register or mask that the method takes proves the instruction set.
+            // SAFETY: the method takes a register or a mask, which exists only if the CPU has its
+            // instructions.
             unsafe { $body }
         }
         intrinsics! { $($rest)* }

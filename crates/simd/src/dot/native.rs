@@ -37,7 +37,7 @@ macro_rules! native_dot {
 
             #[inline(always)]
             fn splat(self, $word: u32) -> Self::Words {
-                // SAFETY: `self` proves the instructions.
+                // SAFETY: `self` exists only if the CPU has its instructions.
                 [unsafe { $splat }; $count]
             }
 
@@ -46,8 +46,8 @@ macro_rules! native_dot {
                 unsafe fn right(self, from: *const u8) -> Self::Words {
                     let mut registers = self.splat(0);
                     for (index, register) in registers.iter_mut().enumerate() {
-                        // SAFETY: `self` proves the instructions, and the caller vouches for the
-                        // bytes of a step.
+                        // SAFETY: `self` exists only if the CPU has its instructions. The caller
+                        // vouches for the bytes of a step.
                         *register = unsafe {
                             let $from = from.add(index * Self::LANE.step_bytes() / $count);
                             $load_right
@@ -68,7 +68,7 @@ macro_rules! native_dot {
                     let $sums = sums[index];
                     let $left = left[index];
                     let $right = right[index];
-                    // SAFETY: `self` proves the instructions.
+                    // SAFETY: `self` exists only if the CPU has its instructions.
                     sums[index] = unsafe { $step };
                 }
                 sums
@@ -81,7 +81,7 @@ macro_rules! native_dot {
                 fn run_with_features<K: super::DotKernel>(dot: $name, kernel: K) {
                     kernel.run(dot);
                 }
-                // SAFETY: `self` proves these features.
+                // SAFETY: `self` exists only if the CPU has these features.
                 unsafe { run_with_features(self, kernel) }
             }
         }

@@ -61,7 +61,8 @@ impl Slider {
     #[allow(unused_variables, reason = "only x86-64 has the kernel")]
     pub unsafe fn multiply(self, line: &Line) {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: `self` proves the instructions, and the caller vouches for the rest.
+        // SAFETY: `self` exists only if the CPU has its instructions. The caller vouches for the
+        // rest.
         unsafe {
             if line.has_stride_two { slide::<2>(line) } else { slide::<1>(line) }
         }

@@ -51,7 +51,7 @@ impl Levels {
 
         #[cfg(target_arch = "x86_64")]
         if matches!(simd.isa().backend(), Backend::Avx512) && (N == 2 || N == 4) {
-            // SAFETY: the token proves AVX-512, and there is a byte for each lane.
+            // SAFETY: the token exists only if the CPU has AVX-512. There is a byte for each lane.
             unsafe { avx512::round_by_packing(self, &vectors, bytes.as_mut_ptr().cast()) };
             return bytes;
         }

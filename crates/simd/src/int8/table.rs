@@ -20,14 +20,14 @@ pub fn look_up(isa: Isa, table: &[u8; 256], bytes: &mut [u8]) {
     let remainder = match isa.backend() {
         #[cfg(target_arch = "x86_64")]
         Backend::Avx512 if isa != isa.base() && is_x86_feature_detected!("avx512vbmi") => {
-            // SAFETY: `isa` proves AVX-512 F and BW, and VBMI was detected.
+            // SAFETY: this `isa` exists only if the CPU has AVX-512 F and BW. VBMI was detected.
             unsafe { look_up_vbmi(table, bytes) };
             return;
         }
-        // SAFETY: either instruction set proves AVX2.
+        // SAFETY: a CPU with either instruction set has AVX2.
         #[cfg(target_arch = "x86_64")]
         Backend::Avx512 | Backend::Avx2 => unsafe { look_up_avx2(table, bytes) },
-        // SAFETY: `isa` proves NEON.
+        // SAFETY: this `isa` exists only if the CPU has NEON.
         #[cfg(target_arch = "aarch64")]
         Backend::Neon => unsafe { look_up_neon(table, bytes) },
         _ => bytes,

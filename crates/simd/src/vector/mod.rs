@@ -33,14 +33,14 @@ pub trait Real:
     /// One [part](Simd::PARTS) of a vector, with `self` in every lane.
     #[inline(always)]
     fn splat_part<S: Simd>(self, _: S) -> Self::Part<S> {
-        // SAFETY: the token proves the instruction set.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions.
         unsafe { Vector::broadcast(self) }
     }
 
     /// A vector with `self` in every lane.
     #[inline(always)]
     fn splat<S: Simd>(self, _: S) -> Self::Vector<S> {
-        // SAFETY: the token proves the instruction set.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions.
         unsafe { Vector::broadcast(self) }
     }
 
@@ -51,7 +51,8 @@ pub trait Real:
     #[inline(always)]
     fn load<S: Simd>(_: S, values: &[Self]) -> Self::Vector<S> {
         assert!(values.len() >= Self::LANES);
-        // SAFETY: the token proves the instruction set, and the length was checked.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions. The length was
+        // checked.
         unsafe { Vector::read(values.as_ptr()) }
     }
 
@@ -59,7 +60,8 @@ pub trait Real:
     #[inline(always)]
     fn load_partial<S: Simd>(_: S, values: &[Self]) -> Self::Vector<S> {
         let count = values.len().min(Self::LANES);
-        // SAFETY: the token proves the instruction set, and only `values` is read.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions. Only `values` is
+        // read.
         unsafe { Vector::read_partial(values.as_ptr(), count) }
     }
 }
@@ -143,7 +145,7 @@ pub trait Vector:
     #[inline(always)]
     #[must_use]
     fn filled(self, value: Self::Element) -> Self {
-        // SAFETY: `self` proves the instruction set.
+        // SAFETY: `self` exists only if the CPU has its instructions.
         unsafe { Self::broadcast(value) }
     }
 

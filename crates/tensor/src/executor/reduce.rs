@@ -11,6 +11,9 @@ use crate::Result;
 use crate::error::require;
 use crate::stages::{Fold, Reduce, ReductionSplit};
 
+/// The position of the parts' results among the inputs of the stage that merges them.
+const PARTIAL_RESULTS: usize = 0;
+
 /// Checks `axes`, and gives `shape` with length one along them.
 pub(crate) fn reduced_shape(
     operation: &'static str,
@@ -181,7 +184,7 @@ impl Executor {
         let mut partials = DynViewMut::dense(element_type, &mut bytes, &shape, &row_major)?;
         let plan = self.run(&split.partial, &mut [Some(input)], &mut [partials.reborrow()])?;
 
-        let inputs = [Input::new(0, partials.view())];
+        let inputs = [Input::new(PARTIAL_RESULTS, partials.view())];
         let scratch = &self.settings().scratch;
         Grid::whole().run(self.isa(), &split.merge, &inputs, &mut [out], scratch)?;
         Ok(plan)

@@ -217,25 +217,25 @@ impl Stage for LowPrecision {
         // In each lane, one instruction does this many multiply-adds, where one for `f32` does one.
         let speedup = lane.group() as f64;
 
-        let multiply_adds;
-        let weight_count;
-        match &self.layer {
+        let (multiply_adds, weight_count) = match &self.layer {
             Layer::Conv(conv) => {
                 let region = [size[0], channels, size[ROWS], size[COLUMNS]];
                 let in_f32 = cost_model(conv.descriptor()).kernel_load(region);
                 let speedup = if conv.filter().is_depthwise() { 1.0 } else { speedup };
-                multiply_adds = in_f32.multiply_adds / speedup;
-                weight_count = in_f32.weight_bytes / size_of::<f32>() as f64;
+                let multiply_adds = in_f32.multiply_adds / speedup;
+                let weight_count = in_f32.weight_bytes / size_of::<f32>() as f64;
+                (multiply_adds, weight_count)
             }
             Layer::MatMul { panels, .. } => {
                 let rows = outputs / channels.max(1) as f64;
                 let [depth, _] = panels.shape();
                 let depth = depth as f64;
                 let padded_columns = channels.next_multiple_of(LANES) as f64;
-                multiply_adds = rows * depth * (padded_columns / speedup + STAGING_COST);
-                weight_count = depth * padded_columns;
+                let multiply_adds = rows * depth * (padded_columns / speedup + STAGING_COST);
+                let weight_count = depth * padded_columns;
+                (multiply_adds, weight_count)
             }
-        }
+        };
 
         // An integer weight is stored as one byte.
         let weight_size = if lane.is_float() { lane.size() as f64 } else { 1.0 };

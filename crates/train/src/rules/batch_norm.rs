@@ -61,12 +61,16 @@ impl FusedBatchNorm {
         let name = builder.node_name.clone();
         let shape = builder.owned_shape(input);
         let weights_fit = shape.len() >= 2
-            && builder.element_count(input) > 0
             && inputs[1..].iter().all(|&weight| builder.shape(weight) == [shape[CHANNEL_AXIS]]);
         require!(
             weights_fit,
             Invalid,
             "node {name:?}: its input {shape:?} must have a channel for each of its weights"
+        );
+        require!(
+            builder.element_count(input) > 0,
+            Data,
+            "node {name:?}: its input {shape:?} is empty"
         );
 
         let input_matrix = to_pixel_matrix(builder, input)?;
@@ -190,7 +194,8 @@ pub(super) fn from_pixel_matrix(
     original: Value,
 ) -> Result<Value> {
     let mut channels_last_shape = builder.owned_shape(original);
-    channels_last_shape[CHANNEL_AXIS..].rotate_left(1);
+    let channels = channels_last_shape.remove(CHANNEL_AXIS);
+    channels_last_shape.push(channels);
     let channels_last = builder.reshape(matrix, &channels_last_shape)?;
     builder.channels_first(channels_last)
 }

@@ -47,7 +47,7 @@ pub(super) fn gather(
 
     cx.add_gradient(node.input(0), |cx| {
         // A single constant index needs no scatter, only zeros around its slice.
-        if let [index] = cx.known_elements::<i64>(Some(indices))?[..] {
+        if let Some(&[index]) = cx.known_elements::<i64>(indices)?.as_deref() {
             let mut slice_shape = shape.clone();
             slice_shape[axis] = 1;
             let slice = cx.reshape(output_grad, &slice_shape)?;

@@ -18,10 +18,11 @@ pub(super) fn reduce(
     output_grad: Value,
 ) -> Result<()> {
     let rank = cx.input_shape(node, 0).len();
-    let mut axes = cx.known_axes(node.input(1), rank)?;
-    if axes.is_empty() && !options.empty_means_none {
-        axes = (0..rank).collect();
-    }
+    let axes = match cx.listed_axes(node, 1, rank)? {
+        Some(axes) => axes,
+        None if options.empty_means_none => Vec::new(),
+        None => (0..rank).collect(),
+    };
     cx.add_gradient(node.input(0), |cx| reduction_gradient(cx, node, reduction, &axes, output_grad))
 }
 

@@ -8,6 +8,7 @@ use bandwise_band::PadMode;
 use bandwise_graph::op::{self, Aspect, Padding};
 use bandwise_graph::shaped::pool_windows;
 use bandwise_graph::{Model, Op, Options, Value};
+use bandwise_storage::Element;
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
@@ -58,10 +59,10 @@ pub(super) fn resize(
     output_grad: Value,
 ) -> Result<()> {
     let shape = cx.input_shape(node, 0);
-    let scales = cx.known_elements::<f32>(node.input(1))?;
+    let scales = resize_list::<f32>(cx, node.input(1))?;
     // The region to crop lists the starts of all resized axes, and then their ends.
-    let region = cx.known_elements::<f64>(node.input(3))?;
-    if scales.is_empty() && options.aspect != Aspect::Stretch {
+    let region = resize_list::<f64>(cx, node.input(3))?;
+    if scales.is_none() && options.aspect != Aspect::Stretch {
         return Err(node.refusal("there is no rule for a Resize that keeps proportions"));
     }
     let axes: Vec<usize> = if options.axes.is_empty() {
@@ -74,13 +75,16 @@ pub(super) fn resize(
         let mut gradient = output_grad;
         for (index, &axis) in axes.iter().enumerate() {
             let output_len = cx.shape(gradient)[axis];
-            let scale = scales.get(index).copied();
+            let scale = scales.as_ref().and_then(|scales| scales.get(index).copied());
             let is_scaled = output_len != shape[axis] || scale.is_some_and(|scale| scale != 1.0);
-            if !is_scaled && region.is_empty() {
+            if !is_scaled && region.is_none() {
                 continue;
             }
 
-            let crop = region.get(axes.len() + index).map(|&end| [region[index], end]);
+            let crop = region.as_ref().and_then(|region| {
+                let end = *region.get(axes.len() + index)?;
+                Some([region[index], end])
+            });
             let axis_resize = AxisResize { options, scale, output_len, crop };
             gradient = linear_axis_gradient(cx, gradient, axis, shape[axis], |probe, units| {
                 axis_resize.apply(probe, units)
@@ -88,6 +92,15 @@ pub(super) fn resize(
         }
         Ok(gradient)
     })
+}
+
+/// The numbers in one of a resize's optional inputs, or `None` if the input is left out or empty.
+/// They never depend on data, since the graph read them when the node was added.
+fn resize_list<T: Element>(builder: &Builder, input: Option<Value>) -> Result<Option<Vec<T>>> {
+    let Some(input) = input else {
+        return Ok(None);
+    };
+    Ok(builder.known_elements(input)?.filter(|numbers| !numbers.is_empty()))
 }
 
 /// What a resize does along one of its axes.
@@ -129,9 +142,10 @@ pub(super) fn pad(
         return Err(node.refusal("there is no rule for the value of a Pad"));
     }
     let shape = cx.input_shape(node, 0);
-    let amounts = cx.known_elements::<i64>(node.input(1))?;
+    let amounts = cx.listed_integers(node, 1)?.expect("the graph checked that a pad has amounts");
     let (befores, afters) = amounts.split_at(amounts.len() / 2);
-    let axes = cx.known_axes(node.input(3), shape.len())?;
+    // Without a list of axes, the amounts are for all axes in order.
+    let axes = cx.listed_axes(node, 3, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect());
 
     cx.add_gradient(node.input(0), |cx| {
         let mut gradient = output_grad;
@@ -139,8 +153,7 @@ pub(super) fn pad(
             if before == 0 && after == 0 {
                 continue;
             }
-            // Without a list of axes, the amounts are for all axes in order.
-            let axis = axes.get(index).copied().unwrap_or(index);
+            let axis = axes[index];
             gradient = match mode {
                 PadMode::Constant if before >= 0 && after >= 0 => {
                     let start = before as usize;

@@ -68,16 +68,19 @@ pub(super) fn tile(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Res
 /// `dx` has `dy` at the positions that the slice took, and zeros elsewhere.
 pub(super) fn slice(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
     let shape = cx.input_shape(node, 0);
-    let starts = cx.known_elements::<i64>(node.input(1))?;
-    let axes = cx.known_axes(node.input(3), shape.len())?;
-    let steps = cx.known_elements::<i64>(node.input(4))?;
+    let starts = cx.listed_integers(node, 1)?.expect("the graph checked that a slice has starts");
+    // By default the slice takes the leading axes, in steps of one.
+    let axes = cx.listed_axes(node, 3, shape.len())?.unwrap_or_else(|| (0..starts.len()).collect());
+    let steps = match cx.listed_integers(node, 4)? {
+        Some(steps) if !steps.is_empty() => steps,
+        _ => vec![1; starts.len()],
+    };
 
     cx.add_gradient(node.input(0), |cx| {
         let mut gradient = output_grad;
         for (index, &start) in starts.iter().enumerate() {
-            // By default the slice takes the leading axes, in steps of one.
-            let axis = axes.get(index).copied().unwrap_or(index);
-            let step = steps.get(index).copied().unwrap_or(1);
+            let axis = axes[index];
+            let step = steps[index];
 
             let mut start = resolve_start(start, shape[axis]);
             if step < 0 {

@@ -429,6 +429,20 @@ fn activations_that_are_spelled_out_or_follow_a_batch_norm() {
 }
 
 #[test]
+fn a_batch_norm_refuses_an_empty_batch_as_empty() {
+    let mut graph = Graph::new();
+    let x = graph.input(Port::new("x", ElementType::F32)).unwrap();
+    let ones = graph.constant(Tensor::from([1.0f32, 1.0]));
+    let norm = Op::TrainingBatchNorm(op::TrainingBatchNorm::new());
+    let y = graph.apply(norm, &[x, ones, ones, ones, ones]).unwrap();
+    graph.output("y", y).unwrap();
+
+    let result = bandwise_train::gradients(&graph, "y", ["x"], [("x", [0, 2])], &Options::new());
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains("its input [0, 2] is empty"), "{message}");
+}
+
+#[test]
 fn the_branch_that_shapes_choose() {
     let branch = |op: Op| {
         let mut graph = Graph::new();

@@ -4,6 +4,10 @@
 //! pixel's position within its block, down or across, is its phase. For one phase down, a deep row
 //! gives one wide row, and that copy is a few strided planes. The order of the copies, and which
 //! axis runs along a plane's items, are chosen to suit the layouts of both views.
+//!
+//! A *plane* is a two-dimensional part of a view: a series of *items*, each of which has the same
+//! number of *elements*. For example, the items may be pixels and the elements their channels. Each
+//! of a plane's two directions is a [`Line`], which is some evenly spaced positions along one axis.
 
 use std::ops::Range;
 
@@ -142,30 +146,36 @@ impl Pairing {
         Some((TILE_ELEMENTS / self.deep.layout.shape[CHANNELS]).max(MIN_TILE_PIXELS))
     }
 
-    /// Covers part of one wide row. A plane has an item for each deep pixel, and an item's elements
-    /// are those that lie closest together in the wide view.
+    /// Covers part of one wide row with planes that have an item for each deep pixel. An item's
+    /// elements run along whichever axis is closer together in the wide view: channels or columns.
     #[inline]
     fn cover_row(&self, row: &WideRow<'_>, visit: &mut dyn FnMut(PlanePair)) {
         let phases = &row.columns.phases;
         if self.wide.layout.is_interleaved() {
-            // A plane for each phase, whose items are the channels of a wide pixel.
-            let wide_line = Line::along(CHANNELS, row.channels.len());
-            let deep_line = wide_line.step(self.channel_step);
+            // There is a plane for each phase, and an item's elements are a wide pixel's channels.
+            let wide_elements = Line::along(CHANNELS, row.channels.len());
+            let deep_elements = wide_elements.step(self.channel_step);
             for phase in phases.clone() {
-                visit(self.plane_pair(row, row.channels.start, phase, deep_line, wide_line));
+                visit(self.plane_pair(
+                    row,
+                    row.channels.start,
+                    phase,
+                    deep_elements,
+                    wide_elements,
+                ));
             }
         } else {
-            // A plane for each channel, whose items are the phases of a block.
-            let wide_line = Line::along(COLUMNS, phases.len());
-            let deep_line = Line::along(CHANNELS, phases.len()).step(self.phase_step);
+            // There is a plane for each channel, and an item's elements are the phases of a block.
+            let wide_elements = Line::along(COLUMNS, phases.len());
+            let deep_elements = Line::along(CHANNELS, phases.len()).step(self.phase_step);
             for channel in row.channels.clone() {
-                visit(self.plane_pair(row, channel, phases.start, deep_line, wide_line));
+                visit(self.plane_pair(row, channel, phases.start, deep_elements, wide_elements));
             }
         }
     }
 
-    /// The planes that start at one channel and one phase of a row, with these lines running
-    /// through the elements of each item.
+    /// The planes that start at one channel and one phase of a row. `deep_elements` and
+    /// `wide_elements` say where the elements of an item lie in each view.
     #[inline]
     fn plane_pair(
         &self,

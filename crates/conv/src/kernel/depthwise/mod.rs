@@ -6,6 +6,8 @@
 mod sliding;
 mod taps;
 
+use std::ops::Range;
+
 use bandwise_matmul::kernel::Epilogue;
 use bandwise_simd::{LANES, Simd, Vector};
 
@@ -44,8 +46,9 @@ struct ChannelRun<'a> {
     bounds: Option<(f32, f32)>,
 }
 
-/// Calls `store_sums` for each of `rasters` that has some of the job's channels, with its index and
-/// those channels. Then it applies what is left of the epilogue.
+/// Computes some output pixels, one input raster at a time, and finishes them with the epilogue.
+///
+/// `store_sums` computes and stores one run of channels. It gets the index of the run's raster.
 ///
 /// # Safety
 /// The buffers point at pixels of the job's region, where the job is valid.
@@ -56,31 +59,12 @@ unsafe fn compute_by_raster(
     mut store_sums: impl FnMut(usize, ChannelRun<'_>),
 ) {
     let mut epilogue: Epilogue<'_, f32> = buffers.epilogue;
-    // A clamp is done in registers, unless a residual must be added first.
-    let mut bounds = None;
-    if let Some(activation) = epilogue.activation
-        && epilogue.residual.is_none()
-    {
-        bounds = activation.bounds();
-    }
-    if bounds.is_some() {
-        epilogue.activation = None;
-    }
+    let bounds = take_clamp(&mut epilogue);
 
     let mut first_channel = 0;
     for (index, raster) in rasters.iter().enumerate() {
         let raster_channels = first_channel..first_channel + raster.channels;
-        let shared = intersection(&job.channels, &raster_channels);
-        if !shared.is_empty() {
-            let channels = ChannelRun {
-                len: shared.len(),
-                input_skip: shared.start - first_channel,
-                out_skip: shared.start - job.channels.start,
-                weights: job.layer.weights().as_ptr().wrapping_add(shared.start),
-                tap_stride: job.layer.layout().depthwise_stride(),
-                bias: job.layer.bias.map(|bias| &bias[shared]),
-                bounds,
-            };
+        if let Some(channels) = ChannelRun::in_raster(job, &raster_channels, bounds) {
             store_sums(index, channels);
         }
         first_channel = raster_channels.end;
@@ -89,7 +73,41 @@ unsafe fn compute_by_raster(
     unsafe { epilogue.finish(job.isa, buffers.out, job.channels.len()) };
 }
 
-impl ChannelRun<'_> {
+/// Takes the activation out of an epilogue if it is a clamp that can be done in registers, and
+/// returns its bounds. A clamp stays in the epilogue if a residual must be added before it.
+#[inline(always)]
+fn take_clamp(epilogue: &mut Epilogue<'_, f32>) -> Option<(f32, f32)> {
+    if epilogue.residual.is_some() {
+        return None;
+    }
+    let bounds = epilogue.activation?.bounds()?;
+    epilogue.activation = None;
+    Some(bounds)
+}
+
+impl<'a> ChannelRun<'a> {
+    /// The job's channels among those of one raster, or `None` if the raster has none of them.
+    #[inline(always)]
+    fn in_raster(
+        job: &'a Job<'_>,
+        raster_channels: &Range<usize>,
+        bounds: Option<(f32, f32)>,
+    ) -> Option<Self> {
+        let shared = intersection(&job.channels, raster_channels);
+        if shared.is_empty() {
+            return None;
+        }
+        Some(Self {
+            len: shared.len(),
+            input_skip: shared.start - raster_channels.start,
+            out_skip: shared.start - job.channels.start,
+            weights: job.layer.weights().as_ptr().wrapping_add(shared.start),
+            tap_stride: job.layer.layout().depthwise_stride(),
+            bias: job.layer.bias.map(|bias| &bias[shared]),
+            bounds,
+        })
+    }
+
     /// Adds the bias to a tile of sums, clamps it and stores it. The tile starts at `channel` of
     /// this run, and each of its vectors has `lanes` channels.
     ///

@@ -21,7 +21,10 @@ const PANEL_STRIDE: usize = (PIXELS + 1) * LANES;
 /// pixels then stay in L2.
 const MAX_WINDOW: usize = 640;
 /// The elements of a window that one call multiplies. They stay in L1 for all panels.
-const ROWS_AT_ONCE: usize = 48;
+const ELEMENTS_AT_ONCE: usize = 48;
+/// The distance to the left operand that [`OuterProducts`] prefetches. The windows have just been
+/// copied and are in the cache, so each call only prefetches what it is reading anyway.
+const NO_LOOKAHEAD: isize = 0;
 
 /// The most input channels of a task, for a kernel with so many taps.
 pub(crate) fn max_inputs(taps: usize) -> usize {
@@ -105,11 +108,14 @@ impl Kernel for DirectSums<'_> {
         // SAFETY: the scratch has these sizes, and holds these pixels.
         unsafe { multiply(task.isa, &scratch, window_len, panels, held) };
 
-        for row in 0..window_len {
-            let destination = task.sums(row / inputs, row % inputs);
+        for element in 0..window_len {
+            let tap = element / inputs;
+            let input = element % inputs;
+            let destination = task.sums(tap, input);
             // SAFETY: both the scratch and the task have these sums.
             unsafe {
-                scratch.sums.add(row * panels * LANES).copy_to_nonoverlapping(destination, outputs);
+                let source = scratch.sums.add(element * panels * LANES);
+                source.copy_to_nonoverlapping(destination, outputs);
             }
         }
     }
@@ -127,19 +133,20 @@ unsafe fn multiply(
     panels: usize,
     pixels: usize,
 ) {
-    for first_row in (0..window_len).step_by(ROWS_AT_ONCE) {
+    for first_element in (0..window_len).step_by(ELEMENTS_AT_ONCE) {
+        // Each element of a window is one row of the products.
         let products = OuterProducts {
-            left: scratch.inputs.wrapping_add(first_row),
+            left: scratch.inputs.wrapping_add(first_element),
             left_stride: window_pitch(window_len),
-            next_left: 0,
+            next_left: NO_LOOKAHEAD,
             right: scratch.gradients,
             panel_stride: PANEL_STRIDE,
-            sums: scratch.sums.wrapping_add(first_row * panels * LANES),
-            rows: ROWS_AT_ONCE.min(window_len - first_row),
+            sums: scratch.sums.wrapping_add(first_element * panels * LANES),
+            rows: ELEMENTS_AT_ONCE.min(window_len - first_element),
             panels,
             depth: pixels,
         };
-        // SAFETY: the caller vouches for the scratch, and these rows are part of each window.
+        // SAFETY: the caller vouches for the scratch, and these elements are part of each window.
         unsafe { products.compute(isa) };
     }
 }

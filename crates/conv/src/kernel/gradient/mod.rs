@@ -14,18 +14,22 @@ use bandwise_view::View;
 
 use crate::job::Raster;
 use crate::layer::Layer;
-use crate::ranges::row_runs;
+use crate::ranges::{RowRun, row_runs};
 
 /// The most input channels of a task, and the most output channels.
 pub(crate) const MAX_CHANNELS: usize = 128;
 
-/// Some sums of a weight gradient to compute, over a part of a batch. The channels are of one
-/// group, or any of a depthwise filter.
+/// Some sums of a weight gradient to compute, over a part of a batch. The task's channels all belong
+/// to one group, unless the filter is depthwise.
 ///
 /// # Validity
-/// A task is *valid* if its two batches have the sizes of the layer's input and output, with
-/// contiguous channels; they have its strips and its channels, of which there are at most
-/// [`MAX_CHANNELS`] in each; and its sums are writable for every tap and those channels.
+/// A task is *valid* if all of the following hold:
+/// - The images of `input` have the size of the layer's input, and those of `gradient` have the size
+///   of the layer's output.
+/// - In both batches, the channels of a pixel are contiguous.
+/// - Both batches contain the task's channels, and every image that `strips` touches.
+/// - The task has at most [`MAX_CHANNELS`] input channels, and at most as many output channels.
+/// - The sums at `first_sum` are writable for every tap and all the task's channels.
 pub(crate) struct Task<'a> {
     pub(crate) layer: &'a Layer<'a>,
     pub(crate) isa: Isa,
@@ -54,8 +58,9 @@ pub(super) struct ImageStrips {
 impl Task<'_> {
     /// Cuts the task's strips at the ends of the images.
     pub(super) fn images(&self, strips_per_image: usize) -> impl Iterator<Item = ImageStrips> {
+        // Seen as a grid, the batch has a row for each image and a column for each of its strips.
         row_runs(&self.strips, strips_per_image)
-            .map(|run| ImageStrips { image: run.row, strips: run.columns })
+            .map(|RowRun { row: image, columns: strips, .. }| ImageStrips { image, strips })
     }
 
     /// Where the sums of a tap and of one of the task's input channels start.

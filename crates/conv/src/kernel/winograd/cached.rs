@@ -26,16 +26,11 @@ impl<'a> CachedWeights<'a> {
     /// which gets them on first use.
     pub(super) fn new(layer: &Layer<'a>, scheme: Scheme) -> Result<Self, Error> {
         let filter = layer.filter;
-        let panels;
-        let panel_stride;
-        if let Some(runs) = layer.runtime_weights {
+        let (panels, panel_stride) = match layer.runtime_weights {
             // In each run, the transformed weights follow the taps.
-            panels = &runs[filter.layout.panel_len()..];
-            panel_stride = layer.panel_stride();
-        } else {
-            panels = transformed_weights(filter, scheme)?;
-            panel_stride = scheme.transformed_panel_len();
-        }
+            Some(runs) => (&runs[filter.layout.panel_len()..], layer.panel_stride()),
+            None => (transformed_weights(filter, scheme)?, scheme.transformed_panel_len()),
+        };
 
         let position_groups =
             filter.winograd.position_groups.get_or_init(|| scheme.phases.position_groups());

@@ -181,7 +181,7 @@ impl InputStrip {
     /// As for [`pass`](Self::pass).
     #[inline(always)]
     unsafe fn all_passes<S: Simd, const CUT: bool, const THIN: bool>(&self, simd: S) -> S::F32Part {
-        // SAFETY: the conditions are the caller's.
+        // SAFETY: the caller vouches that the strip is valid, and that `CUT` and `THIN` suit it.
         unsafe {
             if const { !S::IS_TUNED } {
                 let rows: &[usize] = if self.has_outer_rows { &[0, 3, 4, 5] } else { &[3, 4] };

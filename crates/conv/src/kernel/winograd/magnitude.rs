@@ -59,13 +59,15 @@ impl<S: Simd> RunningMagnitude<S> {
         let mut next = first;
         for _ in 0..count / self.0.len() {
             for largest in &mut self.0 {
-                // SAFETY: this is one of the runs, and `self` proves the instruction set.
+                // SAFETY: this is one of the runs, and `self` exists only if the CPU has its
+                // instructions.
                 *largest = largest.at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
                 next = next.wrapping_offset(stride);
             }
         }
         for _ in 0..count % self.0.len() {
-            // SAFETY: this is one of the runs, and `self` proves the instruction set.
+            // SAFETY: this is one of the runs, and `self` exists only if the CPU has its
+            // instructions.
             self.0[0] = self.0[0].at_least(magnitudes(unsafe { read_lanes(next, lanes) }));
             next = next.wrapping_offset(stride);
         }

@@ -90,7 +90,7 @@ pub(super) unsafe fn multiply(
                 next_channel: if ends_phase { 0 } else { input.channels.end },
                 input,
             };
-            // SAFETY: the conditions are the caller's.
+            // SAFETY: the caller vouches for the operands and the scratch, which the round uses.
             unsafe { round.compute(isa, scratch, &mut prefetcher) };
         }
     }
@@ -136,7 +136,8 @@ impl Round<'_> {
                 for tap in upcoming_taps.by_ref().take(share) {
                     prefetcher.add(tap, tap_len);
                 }
-                // SAFETY: the conditions are the caller's, and this is one chunk of the round.
+                // SAFETY: the caller vouches for the operands and the scratch. These panels and
+                // positions are one chunk of the round.
                 unsafe { self.compute_chunk(isa, &panels, positions, scratch, prefetcher) };
             }
         }

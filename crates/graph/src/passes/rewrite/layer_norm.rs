@@ -18,19 +18,29 @@ struct Averaged {
 /// along one axis, by a layer norm.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     let [centred, deviation] = match_quotient(editor, node)?;
-    let x = match_centred(editor, centred)?;
+    let input = match_centred(editor, centred)?;
 
     let radicand = editor.match_unary(deviation, Unary::Sqrt)?;
-    let variance = editor.match_shifted(radicand)?;
-    let squares = match_mean(editor, variance.value)?;
-    let [left, right] = editor.match_binary(squares.value, Binary::Mul)?;
-    if squares.axis != x.axis || left != right || match_centred(editor, left)? != x {
+    let variance_plus_epsilon = editor.match_shifted(radicand)?;
+    if match_variance(editor, variance_plus_epsilon.value)? != input {
         return None;
     }
 
-    let axes = x.axis..x.axis + 1;
-    let norm = LayerNorm { axes, epsilon: variance.shift, scale: false, bias: false };
-    Some(node.replaced(Operation::LayerNorm(norm.into()), &[x.value]))
+    let axes = input.axis..input.axis + 1;
+    let epsilon = variance_plus_epsilon.shift;
+    let norm = LayerNorm { axes, epsilon, scale: false, bias: false };
+    Some(node.replaced(Operation::LayerNorm(norm.into()), &[input.value]))
+}
+
+/// Matches `value = mean((x - mean(x))²)` with both means along one axis, and returns `x` and that
+/// axis.
+fn match_variance(editor: &Editor, value: Id) -> Option<Averaged> {
+    let squares = match_mean(editor, value)?;
+    let [centred, other_factor] = editor.match_binary(squares.value, Binary::Mul)?;
+    if centred != other_factor {
+        return None;
+    }
+    match_centred(editor, centred).filter(|input| input.axis == squares.axis)
 }
 
 /// Matches a division, or a product with a reciprocal, and returns the dividend and the divisor.
@@ -43,7 +53,7 @@ fn match_quotient(editor: &Editor, node: &Node) -> Option<[Id; 2]> {
     })
 }
 
-/// Matches `value = x - mean(x)`.
+/// Matches `value = x - mean(x)`, and returns `x` and the axis of the mean.
 fn match_centred(editor: &Editor, value: Id) -> Option<Averaged> {
     let [x, mean] = editor.match_binary(value, Binary::Sub)?;
     match_mean(editor, mean).filter(|averaged| averaged.value == x)

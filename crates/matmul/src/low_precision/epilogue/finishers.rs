@@ -87,7 +87,8 @@ impl<S: Simd, const VECTORS: usize> Scaling<S, VECTORS> {
 unsafe fn read_sums<S: Simd, const VECTORS: usize>(simd: S, sums: *const f32) -> [S::F32; VECTORS] {
     let mut vectors = [simd.splat(0.0); VECTORS];
     for vector in 0..VECTORS {
-        // SAFETY: the caller vouches for the vector, and `simd` proves the instructions.
+        // SAFETY: the caller vouches for the vector, and `simd` exists only if the CPU has its
+        // instructions.
         vectors[vector] = unsafe { S::F32::read(sums.add(vector * LANES)) };
     }
     vectors
@@ -102,7 +103,8 @@ impl<S: Simd, const VECTORS: usize> RowFinisher<S, VECTORS> for CopySums {
     #[inline(always)]
     unsafe fn finish_row<const WHOLE: bool>(&self, _: S, row: Row<WHOLE>) {
         for vector in 0..VECTORS {
-            // SAFETY: the caller vouches for the row, and `S` proves the instructions.
+            // SAFETY: the caller vouches for the row, and a kernel is run with `S` only if the CPU
+            // has its instructions.
             unsafe {
                 let sums = S::F32::read(row.sums.add(vector * LANES));
                 row.out.write(vector, sums.to_array());
@@ -271,7 +273,8 @@ impl<S: Simd, const VECTORS: usize> RowFinisher<S, VECTORS> for AddInt8Residual<
 
     #[inline(always)]
     unsafe fn finish_row<const WHOLE: bool>(&self, simd: S, row: Row<WHOLE>) {
-        // SAFETY: the caller vouches for the row, and `simd` proves the instructions.
+        // SAFETY: the caller vouches for the row, and `simd` exists only if the CPU has its
+        // instructions.
         unsafe {
             // The product's quantised results, less their zero point.
             let mut values = [simd.splat(0.0); VECTORS];

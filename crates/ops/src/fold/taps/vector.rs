@@ -205,7 +205,8 @@ fn prefetch_vectors<const VECTORS: usize>(first: *const f32) {
 #[inline(always)]
 unsafe fn read_strided<S: Simd>(simd: S, first: *const f32, stride: isize, lanes: usize) -> S::F32 {
     if stride == 1 {
-        // SAFETY: the token proves the instruction set, and the caller vouches for the lanes.
+        // SAFETY: the `Simd` token exists only if the CPU has its instructions. The caller vouches
+        // for the lanes.
         return unsafe { Vector::read_partial(first, lanes) };
     }
     let mut values = [0.0; LANES];
@@ -239,10 +240,11 @@ unsafe fn write_strided<V: F32x16>(vector: V, first: *mut f32, stride: isize, la
 /// All 31 elements from `first` on must be valid.
 #[inline(always)]
 unsafe fn read_every_other<S: Simd>(simd: S, first: *const f32) -> S::F32 {
-    // SAFETY: the token proves the instruction set, and the caller vouches for the elements.
+    // SAFETY: the `Simd` token exists only if the CPU has its instructions. The caller vouches for
+    // the elements.
     let low = unsafe { S::F32::read(first) }.to_array();
-    // SAFETY: the token proves the instruction set. This vector holds the elements from 15 to 30,
-    // for which the caller vouches.
+    // SAFETY: the `Simd` token exists only if the CPU has its instructions. This vector holds the
+    // elements from 15 to 30, for which the caller vouches.
     let high = unsafe { S::F32::read(first.add(LANES - 1)) }.to_array();
 
     let mut values = [0.0; LANES];

@@ -111,7 +111,7 @@ impl TileUnit {
         assert!((1..=TILE).contains(&steps));
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
         if self.0 == Kind::Amx {
-            // SAFETY: `self` proves AMX, and the depth is valid.
+            // SAFETY: `self` exists only if the CPU has AMX. The depth is valid.
             unsafe { amx::configure(steps) }
         }
         Tiles { kind: self.0, steps, thread: PhantomData }
@@ -135,8 +135,8 @@ impl Tiles {
     #[inline]
     pub unsafe fn multiply(&self, product: &TileProduct<'_>) {
         debug_assert!(product.run_steps.is_multiple_of(self.steps));
-        // SAFETY: `self` proves the instructions and their shape, and the caller vouches for the
-        // rest.
+        // SAFETY: `self` exists only if the CPU has the instructions and their shape is set. The
+        // caller vouches for the rest.
         unsafe {
             match self.kind {
                 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
@@ -158,7 +158,7 @@ impl Drop for Tiles {
     fn drop(&mut self) {
         #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
         if self.kind == Kind::Amx {
-            // SAFETY: `self` proves AMX.
+            // SAFETY: `self` exists only if the CPU has AMX.
             unsafe { amx::release() }
         }
     }

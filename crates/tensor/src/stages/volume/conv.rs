@@ -1,4 +1,11 @@
 //! The stage that convolves volumes, one output plane at a time.
+//!
+//! An output plane is a sum of *terms*. Each term is the 2-D convolution of some input planes by one
+//! [`TapSet`], which is some of the filter's taps along the depth.
+//!
+//! In a transposed convolution, a tap reaches only every `stride`th output plane. A plane's *phase*
+//! is its padded position modulo the stride, and the plane has only the terms of that phase. Any
+//! other convolution has the single phase 0.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +16,7 @@ use bandwise_simd::LANES;
 use bandwise_view::{Layout, View, ViewMut, Window};
 use smallvec::SmallVec;
 
-use super::filter::{TapGroup, VolumeFilter};
+use super::filter::{TapSet, VolumeFilter};
 use super::{MAX_AMOUNT, NAME, refused};
 use crate::stages::conv::{CHANNELS, cost_model, scratch_len};
 use crate::stages::epilogue::Epilogue;
@@ -18,6 +25,9 @@ use crate::stages::planes::{AREA, DEPTH, PlaneWidths};
 
 /// The axis that runs over the volumes of a batch.
 const BATCH: usize = 0;
+
+/// The vertical axis of a plane, as a 2-D convolution numbers its two axes.
+const VERTICAL: usize = 0;
 
 /// The position of the volumes among the stage's inputs. The residuals follow them.
 const VOLUMES: usize = 0;
@@ -56,7 +66,7 @@ pub struct VolumeConv<'a> {
     input_rows: usize,
     widths: PlaneWidths,
     depth_window: Window,
-    /// The 2-D convolution by each of the filter's tap groups.
+    /// The 2-D convolution by each of the filter's tap sets.
     descriptors: Vec<Descriptor>,
     /// One pixel of zeros, which is broadcast to make the planes that lie in the padding.
     zero_pixel: Arc<[f32]>,
@@ -71,9 +81,9 @@ struct PlaneIndex {
     plane: usize,
 }
 
-/// The convolution by one tap group, which is one term of the sum that gives an output plane.
+/// The convolution by one tap set, which is one term of the sum that gives an output plane.
 struct PlaneTerm<'a> {
-    group: &'a TapGroup,
+    tap_set: &'a TapSet,
     convolution: Convolution<'a>,
 }
 
@@ -95,9 +105,9 @@ impl<'a> VolumeConv<'a> {
         };
 
         let mut descriptors = Vec::new();
-        for group in &filter.tap_groups {
+        for tap_set in &filter.tap_sets {
             let convolution = Convolution::with_output_padding(
-                &group.filter,
+                &tap_set.filter,
                 [input_rows, input_columns],
                 planar_padding,
                 planar_output_padding,
@@ -130,11 +140,11 @@ impl<'a> VolumeConv<'a> {
         with_tiles.unwrap_or(&self.descriptors[0])
     }
 
-    /// The terms of all phases, in order.
+    /// One term for each of the filter's tap sets, whatever its phase, in the filter's order.
     fn all_terms(&self) -> impl Iterator<Item = PlaneTerm<'_>> {
-        self.filter.tap_groups.iter().zip(&self.descriptors).map(|(group, descriptor)| PlaneTerm {
-            group,
-            convolution: Convolution::from_descriptor(descriptor, &group.filter),
+        self.filter.tap_sets.iter().zip(&self.descriptors).map(|(tap_set, descriptor)| PlaneTerm {
+            tap_set,
+            convolution: Convolution::from_descriptor(descriptor, &tap_set.filter),
         })
     }
 
@@ -143,7 +153,7 @@ impl<'a> VolumeConv<'a> {
         let Window { stride, pad_before, .. } = self.depth_window;
         let phase = if self.is_transposed() { (plane + pad_before) % stride } else { 0 };
         let mut terms: SmallVec<_> =
-            self.all_terms().filter(|term| term.group.phase == phase).collect();
+            self.all_terms().filter(|term| term.tap_set.phase == phase).collect();
         if terms.is_empty() {
             // No tap reaches this plane, so its value is the bias. Any one term gives that value,
             // because the term reads only padding.
@@ -222,8 +232,10 @@ impl<'a> VolumeConv<'a> {
 
     /// The number of elements in each of the two buffers that hold a plane's sum between its terms.
     fn partial_sum_len(&self, channels: usize, area: usize) -> usize {
-        let has_several_terms =
-            self.filter.geometry().planar.groups > 1 && self.descriptors.len() > 1;
+        // The taps of a phase normally form one tap set, and so one term. Only a filter whose channels
+        // are in groups has a set for each tap, since joined planes would not keep a group together.
+        let has_set_per_tap = self.filter.geometry().planar.groups > 1;
+        let has_several_terms = has_set_per_tap && self.descriptors.len() > 1;
         if has_several_terms { (channels * area).next_multiple_of(LANES) } else { 0 }
     }
 
@@ -292,7 +304,7 @@ impl<'a> VolumeConv<'a> {
                 }
             }
 
-            let input = self.input_patches(call, index, &term.group.taps)?;
+            let input = self.input_patches(call, index, &term.tap_set.taps)?;
             convolution.compute(call.isa(), &input, target, scratch).map_err(refused)?;
             std::mem::swap(&mut next_sum, &mut sum_so_far);
         }
@@ -363,7 +375,7 @@ impl Stage for VolumeConv<'_> {
             DEPTH => self.planes_needed(outputs),
             AREA => {
                 let descriptor = self.coarsest_descriptor();
-                self.widths.area_needed(outputs, |rows| descriptor.input_range(0, rows))
+                self.widths.area_needed(outputs, |rows| descriptor.input_range(VERTICAL, rows))
             }
             _ => outputs,
         }
@@ -371,7 +383,7 @@ impl Stage for VolumeConv<'_> {
 
     fn granularity(&self, axis: usize) -> Option<usize> {
         Some(match axis {
-            CHANNELS => self.filter.tap_groups[0].filter.channel_step(),
+            CHANNELS => self.filter.tap_sets[0].filter.channel_step(),
             AREA => self.coarsest_descriptor().tile() * self.widths.output,
             _ => 1,
         })
@@ -400,7 +412,7 @@ impl Stage for VolumeConv<'_> {
         let region = self.planar_size(size);
         let mut kernel_len = 0;
         for term in self.all_terms() {
-            let patches = operands.pieces * term.group.taps.len();
+            let patches = operands.pieces * term.tap_set.taps.len();
             kernel_len = kernel_len.max(scratch_len(&term.convolution, region, operands, patches));
         }
         let partial_sums_len = 2 * self.partial_sum_len(size[CHANNELS], size[AREA]);

@@ -28,7 +28,7 @@ pub struct VolumeGeometry {
 /// Some taps along the depth, packed as one 2-D filter. Its input is the planes under those taps,
 /// joined along their channels.
 #[derive(Debug)]
-pub(super) struct TapGroup {
+pub(super) struct TapSet {
     /// Which output planes the taps reach, if the convolution is transposed: those whose position,
     /// counted from the start of the padding, leaves this remainder when divided by the stride.
     pub(super) phase: usize,
@@ -41,9 +41,9 @@ pub(super) struct TapGroup {
 pub struct VolumeFilter {
     geometry: VolumeGeometry,
     shape: [usize; 5],
-    /// The tap groups, of which there is at least one. An output plane is the sum of the
-    /// convolutions by the groups that reach it, added in this order.
-    pub(super) tap_groups: Vec<TapGroup>,
+    /// The tap sets, of which there is at least one. An output plane is the sum of the
+    /// convolutions by the sets that reach it, added in this order.
+    pub(super) tap_sets: Vec<TapSet>,
 }
 
 impl VolumeFilter {
@@ -69,17 +69,17 @@ impl VolumeFilter {
             return Err(refused(reason));
         }
 
-        let mut tap_groups = Vec::new();
+        let mut tap_sets = Vec::new();
         for (phase, taps) in taps_by_phase(shape[DEPTH_TAPS], geometry) {
             // Joined planes would not keep each group's channels together, so a grouped convolution
             // goes tap by tap.
             let taps_per_filter = if geometry.planar.groups > 1 { 1 } else { taps.len() };
             for taps in taps.chunks(taps_per_filter) {
                 let filter = joined_filter(&weights, taps, geometry.planar)?;
-                tap_groups.push(TapGroup { phase, taps: taps.to_vec(), filter });
+                tap_sets.push(TapSet { phase, taps: taps.to_vec(), filter });
             }
         }
-        Ok(Self { geometry, shape, tap_groups })
+        Ok(Self { geometry, shape, tap_sets })
     }
 
     /// The geometry that the weights were packed for.
@@ -94,17 +94,17 @@ impl VolumeFilter {
 
     /// The number of channels of the input.
     pub fn input_channels(&self) -> usize {
-        let group = &self.tap_groups[0];
-        group.filter.input_channels() / group.taps.len()
+        let tap_set = &self.tap_sets[0];
+        tap_set.filter.input_channels() / tap_set.taps.len()
     }
 
     /// The number of channels of the output.
     pub fn output_channels(&self) -> usize {
-        self.tap_groups[0].filter.output_channels()
+        self.tap_sets[0].filter.output_channels()
     }
 }
 
-/// Sorts the taps along the depth by their [phase](TapGroup::phase).
+/// Sorts the taps along the depth by their [phase](TapSet::phase).
 fn taps_by_phase(tap_count: usize, geometry: VolumeGeometry) -> BTreeMap<usize, Vec<usize>> {
     let VolumeGeometry { planar, stride, dilation } = geometry;
     let mut phases = BTreeMap::<usize, Vec<usize>>::new();
