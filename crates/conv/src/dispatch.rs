@@ -25,6 +25,7 @@ pub(crate) fn is_all_channels_last(input: &[Patch<'_>], target: &Target<'_>) -> 
 /// The elements of scratch for a region of up to `[channels, rows, columns]`, whose input comes in
 /// up to `patches` parts.
 pub(crate) fn scratch_len(layer: &Layer<'_>, region: [usize; 3], patches: usize) -> usize {
+    // Only a layer that uses Winograd's method has a scheme. Otherwise the layout picks the kernel.
     let kernel_len = match layer.scheme {
         Some(scheme) => winograd::scratch_len(scheme, region, patches),
         None => match layer.layout().vector_axis {
@@ -62,6 +63,8 @@ pub(crate) fn compute(
     let len = scratch.len();
     let needed = scratch_len(layer, [channels.len(), rows.len(), columns.len()], inputs.len());
     require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
+    // A cache line holds `LANES` elements, which `scratch_len` adds as slack. `align_offset` is
+    // allowed to give up and return `usize::MAX`, so its result is capped at that slack.
     let first_aligned = scratch.as_ptr().align_offset(CACHE_LINE).min(LANES);
 
     let corner = [rows.start, columns.start];

@@ -1,7 +1,7 @@
 //! Loads ONNX models as Bandwise graphs.
 //!
-//! This crate stands on `bandwise-graph`. Every difference between opsets 7 to 29 ends here, and
-//! it knows no kernel.
+//! This crate stands on `bandwise-graph`. It translates the operators of opsets 7 to 29 into that
+//! crate's operators, so the layers below never see an opset. It calls no kernel itself.
 //!
 //! - A model that is not supported is refused before its weights are read, and one message lists
 //!   every unsupported feature. Nodes that no output needs are dropped first. No attribute is

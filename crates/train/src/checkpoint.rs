@@ -124,7 +124,7 @@ fn group_tensors<'a>(
 /// Reads a checkpoint of any known version, and refuses one that is not of this problem.
 pub(crate) fn read(path: &Path, problem: &Problem) -> Result<(Selection, State)> {
     let mut checkpoint = CheckpointReader { path, file: Reader::open(path)? };
-    let selection = problem.select(&checkpoint.read_choice()?)?;
+    let selection = problem.select(&checkpoint.verify_and_read_choice()?)?;
     let progress = checkpoint.read_progress(&problem.options)?;
 
     let moment_names = problem.options.optimizer.moment_names();
@@ -160,7 +160,7 @@ impl CheckpointReader<'_> {
     }
 
     /// Checks the version and the checksum, and finds how the trained weights were chosen.
-    fn read_choice(&mut self) -> Result<Choice> {
+    fn verify_and_read_choice(&mut self) -> Result<Choice> {
         let Some(version) = self.scalar::<u64>(names::VERSION) else {
             return Err(self.refusal("it is not a checkpoint of training"));
         };
@@ -185,7 +185,8 @@ impl CheckpointReader<'_> {
         }
     }
 
-    /// The choice of just the weights that the file holds.
+    /// The choice for a training that began with version 1: it goes on with the weights that the
+    /// file holds, and no others.
     fn choice_of_version_1(&self) -> Choice {
         let prefix = format!("{}{GROUP_SEPARATOR}", names::WEIGHT_GROUP);
         let weight_names = self.tensor_names().filter_map(|name| name.strip_prefix(&prefix));

@@ -155,7 +155,7 @@ impl TrainOptions {
 
     /// Whether a constant is unfrozen by its whole name or by one of `patterns_for_constants`, and
     /// has not been frozen since.
-    pub(crate) fn names_constant(
+    pub(crate) fn unfreezes_constant(
         &self,
         name: &str,
         patterns_for_constants: &HashSet<&str>,

@@ -168,7 +168,7 @@ impl Selector<'_> {
             WeightKind::Parameter | WeightKind::RepeatedParameter => None,
             WeightKind::Infinite => Some(Kept::Mask),
             WeightKind::Constant(_)
-                if self.options.names_constant(name, patterns_for_constants) =>
+                if self.options.unfreezes_constant(name, patterns_for_constants) =>
             {
                 None
             }

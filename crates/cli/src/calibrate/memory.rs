@@ -52,31 +52,50 @@ pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
     let from_memory = rounded(time_per_byte(memory, MEMORY_BYTES, streaming)?);
     prices.memory_byte = from_memory.max(prices.l3_byte);
 
-    // Other cores and guests share the last cache, so its stated size says little. Instead the
-    // working set grows by quarters, until it is nearer to memory's speed than to the cache's.
     let halfway = prices.l3_byte.midpoint(prices.memory_byte);
-    prices.l3_size = fits_in_l3;
+    prices.l3_size = usable_l3_size(isa, memory, fits_in_l3, halfway)?;
+    prices.assemble_byte = rounded(time_per_copied_byte(memory, fits_in_l2)?);
+    prices.run = rounded(time_to_start_run(isa, memory, fits_in_l3, prices.l3_byte)?);
+    Ok(())
+}
+
+/// The largest working set that streams in less than `max_byte_time` for each byte.
+///
+/// Other cores and guests share the last cache, so its stated size says little. Instead the working
+/// set grows by quarters from `fits_in_l3`, until it is too slow.
+fn usable_l3_size(
+    isa: Isa,
+    memory: &mut [f32],
+    fits_in_l3: usize,
+    max_byte_time: f64,
+) -> Result<usize> {
+    let streaming = |from: &[f32], to: &mut [f32]| stream(isa, from, to);
+    let mut usable = fits_in_l3;
     loop {
-        let quarter = prices.l3_size / 4;
+        let quarter = usable / 4;
         let larger = (5 * quarter).next_multiple_of(MEBIBYTE);
-        if larger > MAX_L3_BYTES || time_per_byte(memory, larger, streaming)? >= halfway {
-            break;
+        if larger > MAX_L3_BYTES || time_per_byte(memory, larger, streaming)? >= max_byte_time {
+            return Ok(usable);
         }
-        prices.l3_size = larger;
+        usable = larger;
     }
+}
 
-    // A byte that is copied counts twice in the working set.
+/// The time to copy one byte within a working set of this size.
+fn time_per_copied_byte(memory: &mut [f32], working_set_bytes: usize) -> Result<f64> {
     let copying = |from: &[f32], to: &mut [f32]| black_box(to).copy_from_slice(from);
-    prices.assemble_byte = rounded(2.0 * time_per_byte(memory, fits_in_l2, copying)?);
+    // A byte that is copied counts twice in the working set.
+    Ok(2.0 * time_per_byte(memory, working_set_bytes, copying)?)
+}
 
-    // The price of starting a run is the time that a run takes beyond streaming its bytes from L3.
-    // Each of its elements is both read and written.
+/// The time that a run takes beyond streaming its bytes from L3, at `l3_byte` for each.
+fn time_to_start_run(isa: Isa, memory: &mut [f32], fits_in_l3: usize, l3_byte: f64) -> Result<f64> {
     let scattered_byte =
         time_per_byte(memory, fits_in_l3, |from, to| stream_in_runs(isa, from, to))?;
+    // Each element of a run is both read and written.
     let bytes_per_run = 2 * RUN_LEN * size_of::<f32>();
-    let extra_per_byte = scattered_byte - prices.l3_byte;
-    prices.run = rounded(extra_per_byte * bytes_per_run as f64);
-    Ok(())
+    let extra_per_byte = scattered_byte - l3_byte;
+    Ok(extra_per_byte * bytes_per_run as f64)
 }
 
 /// The time for each byte of a working set in `memory`, one half of which `work` reads while it

@@ -20,8 +20,10 @@ use crate::engine::thread_pool;
 const NAP: Duration = Duration::from_micros(500);
 
 pub(super) fn measure(isa: Isa, prices: &mut Prices) -> Result<()> {
+    // `leaf` prices forking, starting and joining one task. With one worker, none has to be woken.
     prices.leaf = rounded(thread_pool(Some(1))?.install(time_per_task)?);
 
+    // `enter` prices handing work to a sleeping pool from outside it, and being woken at the end.
     let pool = thread_pool(None)?;
     prices.enter = rounded(typical(|| {
         thread::sleep(NAP);

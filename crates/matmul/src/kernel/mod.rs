@@ -9,7 +9,7 @@
 //! | Term | Meaning |
 //! |---|---|
 //! | depth, `k` | The axis that a product sums over, and an index along it |
-//! | panel | One vector's width of the right operand (16 columns of `f32`), stored `k` by `k` |
+//! | panel | One vector's width of the right operand (16 columns of `f32`), stored as one vector for each `k`, in order |
 //! | part | The lanes of a vector that the hot loops take at a time: all of them on AVX-512, and otherwise half |
 //! | tile | The few rows and parts of the result whose sums stay in registers |
 //! | strip | A column of tiles, which all read the same panels |

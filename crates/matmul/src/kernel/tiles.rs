@@ -61,6 +61,7 @@ pub(super) unsafe fn multiply_strip<S: Simd, T: Float>(
 ) {
     // SAFETY: the conditions are the same.
     unsafe {
+        // Only `f32` is tuned, which means that it has a microkernel for every height of tile.
         if const { is_tuned::<T>() } {
             multiply_even_tiles(simd, strip, rows, parts);
         } else {
@@ -70,7 +71,7 @@ pub(super) unsafe fn multiply_strip<S: Simd, T: Float>(
 }
 
 /// Covers the rows with tiles whose heights differ by at most one, so that none is too short to
-/// keep the multipliers busy.
+/// keep the multipliers busy. `rows` must be at least 1, since it is divided among the tiles.
 ///
 /// # Safety
 /// The strip's pointers are valid over `rows` rows and `parts` parts.
@@ -86,12 +87,18 @@ unsafe fn multiply_even_tiles<S: Simd, T: Float>(
     let tall = TileShape { rows: short.rows + 1, parts };
     let tall_count = rows % count;
 
+    // The tall tiles come first.
+    let first_tall_row = 0;
+    let first_short_row = tall_count * tall.rows;
+    let tall_tiles = 0..tall_count;
+    let short_tiles = tall_count..count;
+
     // SAFETY: the tall and the short tiles together have `rows` rows.
     unsafe {
         if tall_count != 0 {
-            multiply_tiles(simd, strip, tall, 0, 0..tall_count);
+            multiply_tiles(simd, strip, tall, first_tall_row, tall_tiles);
         }
-        multiply_tiles(simd, strip, short, tall_count * tall.rows, tall_count..count);
+        multiply_tiles(simd, strip, short, first_short_row, short_tiles);
     }
 }
 

@@ -8,6 +8,9 @@ use super::left::Left;
 
 /// The assignment of a block's rows to slots, which are the rows of its buffer of sums.
 ///
+/// A *line* is a group of evenly spaced rows of the left operand, such as the pixels across one
+/// row of an image.
+///
 /// Row `row` of line `line` has slot `line * pitch + row`. The rows of an AMX tile must be evenly
 /// spaced, so a tile also sums what lies between two lines, into slots that nothing reads.
 #[derive(Clone, Copy)]
@@ -38,14 +41,14 @@ impl Grid {
     /// The grid for AMX. Tiles run on from line to line if that takes fewer slots, and otherwise
     /// start anew in each line.
     pub(super) fn for_amx(left: &Left<'_>) -> Self {
-        let whole_tiles = left.rows_per_line.next_multiple_of(TILE);
+        let padded_rows = left.rows_per_line.next_multiple_of(TILE);
         let pitch = match line_step_in_rows(left) {
             Some(rows_apart) => {
                 let lines_overlap = rows_apart < left.rows_per_line;
-                if lines_overlap { whole_tiles } else { rows_apart.min(whole_tiles) }
+                if lines_overlap { padded_rows } else { rows_apart.min(padded_rows) }
             }
             // A tile cannot run on into a line whose rows are out of step with its own.
-            None => whole_tiles,
+            None => padded_rows,
         };
         Self { lines: left.lines, rows_per_line: left.rows_per_line, pitch }
     }

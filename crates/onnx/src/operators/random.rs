@@ -1,6 +1,7 @@
 //! Random operators, which are all built from uniform numbers between 0 and 1.
 //!
-//! Each node draws from a stream of its own, so that the numbers of two nodes are independent.
+//! A node with no `seed` draws from a stream of its own, so its numbers are independent of other
+//! nodes'. Nodes with the same `seed` share a stream.
 
 use std::f32::consts::TAU;
 
@@ -32,7 +33,8 @@ pub(super) fn normal(node: &mut Node) -> Result<Recipe> {
 
 /// The distribution of `draw * scale + offset`.
 struct Distribution {
-    /// Adds `f32` numbers of a standard distribution, given a shape and a stream.
+    /// Adds nodes to the graph that draw `f32` numbers from a standard distribution, given a shape
+    /// and a stream.
     draw: fn(&mut ImportContext, Value, u64) -> Result<Value>,
     scale: f32,
     offset: f32,
@@ -64,13 +66,14 @@ fn random_tensor(node: &mut Node, distribution: Distribution) -> Result<Recipe> 
     })
 }
 
-/// Adds uniform numbers that are at least 0 and below 1.
+/// Adds a node to the graph that draws uniform numbers, which are at least 0 and below 1.
 fn draw_uniform(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
     context.apply(Op::Random { stream }, &[shape])
 }
 
-/// Adds standard normal numbers by the Box-Muller transform, `sqrt(-2 ln(1 - u)) * cos(2π v)`,
-/// where `u` and `v` are uniform. Taking `1 - u` keeps the logarithm away from 0.
+/// Adds nodes to the graph that draw standard normal numbers by the Box-Muller transform,
+/// `sqrt(-2 ln(1 - u)) * cos(2π v)`, where `u` and `v` are uniform. Taking `1 - u` keeps the
+/// logarithm's argument away from 0.
 fn draw_normal(context: &mut ImportContext, shape: Value, stream: u64) -> Result<Value> {
     let one = context.scalar(1.0f32)?;
     let u = draw_uniform(context, shape, stream)?;
@@ -78,6 +81,8 @@ fn draw_normal(context: &mut ImportContext, shape: Value, stream: u64) -> Result
     let logarithm = context.apply(Op::Log, &[one_minus_u])?;
     let radius_squared = context.apply_with_scalar(Op::Mul, logarithm, -2.0)?;
 
+    // `v` must be independent of `u`, so it needs another stream. Inverting every bit gives one
+    // that is far from those of nearby seeds.
     let second_stream = !stream;
     let v = draw_uniform(context, shape, second_stream)?;
     let angle = context.apply_with_scalar(Op::Mul, v, TAU)?;
@@ -138,7 +143,9 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
     let has_mask = node.has_extra_outputs();
     let mask_is_bool = node.opset >= 10;
     recipe(move |context| {
-        let [x] = context.leading_inputs(2)?;
+        // The data may be followed by `ratio` and `training_mode`.
+        const OPTIONAL_INPUTS: usize = 2;
+        let [x] = context.leading_inputs(OPTIONAL_INPUTS)?;
         if let Some(training_mode) = context.input(2)
             && context.constant_elements(training_mode) != Some(vec![false])
         {

@@ -188,13 +188,14 @@ impl LineLayout<'_> {
         let mut stride = None;
         let mut rest = elements.start;
         // Split the first element's number into an index for each loop, from the innermost outward.
-        for (depth, axis) in self.reduced.iter().rev().enumerate() {
+        for (loops_inside, axis) in self.reduced.iter().rev().enumerate() {
             // Most elements lie in the first run of the loop, which spares a division.
             let (outer_runs, index) =
                 if rest < axis.len { (0, rest) } else { (rest / axis.len, rest % axis.len) };
             rest = outer_runs;
             offset += index as isize * axis.strides[INPUT];
-            if depth == 0 && index + elements.len() <= axis.len {
+            let is_innermost = loops_inside == 0;
+            if is_innermost && index + elements.len() <= axis.len {
                 stride = Some(axis.strides[INPUT]);
             }
         }
@@ -237,19 +238,27 @@ impl LineLayout<'_> {
         line: *const u8,
     ) {
         let width = columns.len();
-        let across_columns = Axis { len: width, strides: [1, self.columns.strides[INPUT]] };
+        // A copy's loops list the target's stride first, unlike those of a reduction.
+        let copy_loop = |len: usize, target_stride: isize, source_stride: isize| Axis {
+            len,
+            strides: [target_stride, source_stride],
+        };
+        let across_columns = copy_loop(width, 1, self.columns.strides[INPUT]);
         while !elements.is_empty() {
             let Subnest { outermost, steps, elements_per_step } = self.leading_subnest(&elements);
             let copied = steps * elements_per_step;
 
             // The target is dense, so each loop's stride there is the size of all that is inside
-            // it.
+            // it. `Nest::in_order` draws the loops once each, outermost first, and each divides
+            // `target_stride` by its own length as it is drawn.
             let mut target_stride = copied * width;
-            let loops = self.reduced[outermost..].iter().enumerate().map(|(depth, axis)| {
-                let len = if depth == 0 { steps } else { axis.len };
-                target_stride /= len;
-                Axis { len, strides: [target_stride as isize, axis.strides[INPUT]] }
-            });
+            let loops =
+                self.reduced[outermost..].iter().enumerate().map(|(loops_outside, axis)| {
+                    let is_outermost = loops_outside == 0;
+                    let len = if is_outermost { steps } else { axis.len };
+                    target_stride /= len;
+                    copy_loop(len, target_stride as isize, axis.strides[INPUT])
+                });
             let nest = Nest::in_order(loops.chain([across_columns]));
             let offset = self.locate(&columns, &elements).offset;
             let source = line.wrapping_offset(offset * element_size as isize);

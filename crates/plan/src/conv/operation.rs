@@ -18,6 +18,7 @@ impl Conv {
     fn with_traffic<T>(&self, query: impl FnOnce(Traffic<'_>) -> T) -> T {
         let strides = if self.is_channels_last { channels_last_strides } else { row_major_strides };
         let input = Operand {
+            // The images are the first input, and the only one whose traffic is counted here.
             index: 0,
             element_size: size_of::<f32>(),
             shape: &self.input,
@@ -25,6 +26,7 @@ impl Conv {
             is_assembled: !self.is_channels_last,
         };
         let output = Operand {
+            // The index tells inputs apart. For an output it is always 0.
             index: 0,
             element_size: size_of::<f32>(),
             shape: &self.output,
@@ -123,6 +125,7 @@ impl Operation for Conv {
     }
 
     fn tile_load(&self, tile: &[Range<usize>]) -> Load {
+        // A tile without exactly one range for each axis is priced as the whole output.
         if tile.len() != self.output.len() {
             return self.load();
         }

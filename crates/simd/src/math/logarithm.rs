@@ -47,7 +47,7 @@ pub fn log<V: F32x16>(x: V) -> V {
 /// gives zero.
 #[inline(always)]
 pub fn softplus<V: F32x16>(x: V) -> V {
-    // A minimax fit of `(ln(1 + e) - e) / e^2` for `0 <= e <= 1`.
+    // A minimax fit of `(ln(1 + t) - t) / t^2` for `0 <= t <= 1`.
     const CURVE: [f32; 9] = [
         -0.499_999_3,
         0.333_304_67,
@@ -60,9 +60,11 @@ pub fn softplus<V: F32x16>(x: V) -> V {
         -0.003_294_917,
     ];
 
-    // With e = e^-|x|, the result is max(x, 0) + ln(1 + e). Past 32 the second term is lost in x,
+    // With t = e^-|x|, the result is max(x, 0) + ln(1 + t). Past 32 the second term is lost in x,
     // and would only risk being subnormal.
-    let minus_magnitude = x.at_most(x.filled(32.0)).bits_or(x.filled(-0.0));
-    let e = exp_of_negative(minus_magnitude);
-    x.at_least(x.filled(0.0)) + (polynomial(e, CURVE) * e).mul_add(e, e)
+    let clamped = x.at_most(x.filled(32.0));
+    let sign_bit = x.filled(-0.0);
+    let minus_magnitude = clamped.bits_or(sign_bit);
+    let t = exp_of_negative(minus_magnitude);
+    x.at_least(x.filled(0.0)) + (polynomial(t, CURVE) * t).mul_add(t, t)
 }

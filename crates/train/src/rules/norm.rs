@@ -185,7 +185,15 @@ pub(super) fn unfused_batch_norm(
     options: &op::Norm,
     output_grad: Value,
 ) -> Result<()> {
-    // The weights broadcast as `[channels, 1, ..]`. For a vector, which has one channel, they are scalars.
+    // The positions of the node's inputs.
+    const DATA: usize = 0;
+    const GAIN: usize = 1;
+    const BIAS: usize = 2;
+    const MEAN: usize = FIRST_RUNNING_AVERAGE;
+    const VARIANCE: usize = FIRST_RUNNING_AVERAGE + 1;
+
+    // The weights broadcast as `[channels, 1, ..]`. If the data is a vector, it has one channel,
+    // so the shape stays empty and the weights are scalars.
     let mut weight_shape = Vec::new();
     if let [_, channels, spatial @ ..] = cx.shape(output_grad) {
         weight_shape.push(*channels);
@@ -196,20 +204,20 @@ pub(super) fn unfused_batch_norm(
         let weight = cx.cast(weight, ElementType::F32)?;
         cx.reshape(weight, &weight_shape)
     };
-    let gain = broadcast_weight(1)?;
-    let mean = broadcast_weight(FIRST_RUNNING_AVERAGE)?;
-    let variance = broadcast_weight(FIRST_RUNNING_AVERAGE + 1)?;
+    let gain = broadcast_weight(GAIN)?;
+    let mean = broadcast_weight(MEAN)?;
+    let variance = broadcast_weight(VARIANCE)?;
     let inverse_std = inverse_std(cx, variance, options.epsilon)?;
 
-    cx.add_gradient(node.input(1), |cx| {
-        let x = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(GAIN), |cx| {
+        let x = cx.saved_input(node, DATA)?;
         let centred = cx.sub(x, mean)?;
         let z_scores = cx.mul(centred, inverse_std)?;
         let terms = cx.mul(output_grad, z_scores)?;
         sum_to_vector(cx, terms, &weight_shape)
     })?;
-    cx.add_gradient(node.input(2), |cx| sum_to_vector(cx, output_grad, &weight_shape))?;
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(BIAS), |cx| sum_to_vector(cx, output_grad, &weight_shape))?;
+    cx.add_gradient(node.input(DATA), |cx| {
         let scale = cx.mul(gain, inverse_std)?;
         cx.mul(output_grad, scale)
     })

@@ -22,7 +22,8 @@ struct Table {
     source: usize,
     /// The function's result for each pattern of bits, from 0 to 255.
     results: AnyTensor,
-    /// The most axes of any one-element constant that the source is broadcast with on the way.
+    /// The most axes of any one-element constant that is broadcast by the nodes between the source
+    /// and this value.
     rank: usize,
 }
 
@@ -64,17 +65,19 @@ fn table_of_result(
     tables: &HashMap<usize, Table>,
     node: &SourceNode,
 ) -> Option<Table> {
-    // A Dequantize starts a new table, unless its input has one already.
-    let mut new_table = None;
-    match &node.op {
-        Op::Dequantize(_) if per_tensor_scale(graph, node).is_some() => {
-            new_table = Table::identity(graph, node.input(0)?);
-        }
-        Op::Dequantize(_) => {}
-        Op::Quantize(_) if per_tensor_scale(graph, node).is_some() => {}
-        op if maps_first_input(op) || broadcasts_inputs(op) => {}
-        _ => return None,
+    let can_be_tabulated = match &node.op {
+        Op::Dequantize(_) => true,
+        Op::Quantize(_) if per_tensor_scale(graph, node).is_some() => true,
+        op => maps_first_input(op) || broadcasts_inputs(op),
+    };
+    if !can_be_tabulated {
+        return None;
     }
+
+    // A Dequantize with one scale starts a new table, which is used unless its input has one.
+    let starts_table =
+        matches!(node.op, Op::Dequantize(_)) && per_tensor_scale(graph, node).is_some();
+    let new_table = if starts_table { Table::identity(graph, node.input(0)?) } else { None };
     let table_of = |value: usize| {
         tables.get(&value).or(new_table.as_ref().filter(|table| table.source == value))
     };
