@@ -40,4 +40,6 @@ pub mod shaped;
 pub use error::Error;
 pub use ir::{Dim, Graph, NodeInfo, Op, Port, Value, op};
 pub use options::{Options, Precision};
-pub use runtime::{ChainInfo, Model, Outputs, RunOptions, StageInfo, StepInfo, Summary};
+pub use runtime::{
+    Carry, ChainInfo, Model, Outputs, RunOptions, Session, StageInfo, StepInfo, Summary,
+};

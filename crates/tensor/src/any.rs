@@ -142,6 +142,12 @@ impl AnyTensor {
         with_tensor!(&*self.0, tensor => tensor.view().into())
     }
 
+    /// Whether [`view_mut`](Self::view_mut) needs no copy: no other tensor shares the storage, and
+    /// no two indices share an element.
+    pub fn is_writable(&self) -> bool {
+        with_tensor!(&*self.0, tensor => tensor.is_writable())
+    }
+
     /// Borrows the elements for writing, after copying them if they are shared or stretched.
     ///
     /// # Panics
@@ -233,8 +239,7 @@ impl AnyTensor {
 
     /// Copies the elements if they are shared or stretched.
     fn make_writable(&mut self) -> Result<()> {
-        let is_writable = with_tensor!(&*self.0, tensor => tensor.is_writable());
-        if !is_writable {
+        if !self.is_writable() {
             *self = self.copy_with_layout(layout_like(self.shape(), &[self.layout()])?)?;
         }
         Ok(())

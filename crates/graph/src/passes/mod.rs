@@ -10,6 +10,7 @@
 //! 5. [`program`] cuts the steps into tasks.
 //!
 //! [`budget`] repeats the last three until it has a plan that keeps within the memory limit.
+//! When a length changes from run to run, [`split`] finds the few nodes that must be compiled again.
 
 mod budget;
 mod chains;
@@ -18,3 +19,4 @@ pub(crate) mod prepare;
 pub(crate) mod program;
 pub(crate) mod rewrite;
 pub(crate) mod segment;
+pub(crate) mod split;

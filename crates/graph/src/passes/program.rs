@@ -10,9 +10,14 @@ use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
 use smallvec::SmallVec;
 
-use super::place::{Computation, Place, Placement, Root, Step, TensorType, check_bounds};
+use super::place::{Computation, Place, Placement, Root, Step, Takeover, TensorType, check_bounds};
 use crate::error::Result;
 use crate::ir::Label;
+
+// About how many bytes a program takes for each of its parts.
+const STAGE_BYTES: usize = 384;
+const OPERAND_BYTES: usize = 192;
+const TASK_BYTES: usize = 32;
 
 /// Everything that a run of a net needs, except for the memory itself.
 ///
@@ -26,6 +31,8 @@ pub(crate) struct Executable {
     pub(crate) inputs: Vec<TensorType>,
     /// The element types and layouts that the outputs must have.
     pub(crate) outputs: Vec<TensorType>,
+    /// The outputs that must lie in the memory of an input.
+    pub(crate) takeovers: Vec<Takeover>,
     pub(crate) constants: Vec<AnyTensor>,
     /// The bytes at the start of the workspace that hold intermediate values.
     pub(crate) arena_bytes: usize,
@@ -36,6 +43,18 @@ pub(crate) struct Executable {
 }
 
 impl Executable {
+    /// About how many bytes the executable takes, without the model's weights.
+    pub(crate) fn bytes(&self) -> usize {
+        let mut operands = self.inputs.len() + self.outputs.len() + self.constants.len();
+        let mut stages = 0;
+        for (step, labels) in self.program.steps().iter().zip(&self.labels) {
+            operands += step.inputs.len() + step.outputs.len();
+            stages += labels.len();
+        }
+        let tasks = self.program.tasks().task_count();
+        self.held_bytes + stages * STAGE_BYTES + operands * OPERAND_BYTES + tasks * TASK_BYTES
+    }
+
     /// The predicted time of a run, in nanoseconds.
     pub(crate) fn predicted_time(&self) -> f64 {
         self.labels.iter().flatten().map(|label| label.time).sum()
@@ -93,7 +112,7 @@ impl NetPlan {
     /// Checks the placement, and builds the program.
     pub(super) fn into_executable(self) -> Result<Executable> {
         check_bounds(&self.placement)?;
-        let Placement { steps, constants, slot_offsets, arena_bytes, inputs, outputs } =
+        let Placement { steps, constants, slot_offsets, arena_bytes, inputs, outputs, takeovers } =
             self.placement;
         debug_assert!(arena_bytes.is_multiple_of(ALIGNMENT) || arena_bytes > isize::MAX as usize);
 
@@ -121,6 +140,7 @@ impl NetPlan {
             labels,
             inputs,
             outputs,
+            takeovers,
             constants,
             arena_bytes,
             workspace_bytes: self.total_bytes - self.held_bytes,

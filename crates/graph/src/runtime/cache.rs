@@ -1,91 +1,183 @@
-//! A cache of the segments that a model has used most recently.
+//! The cache of a model's compiled segments, which is bounded in bytes.
 
+use std::collections::HashMap;
 use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bandwise_tensor::AnyTensor;
-use bandwise_view::DynView;
+use crate::ir::Graph;
+use crate::passes::place::{Permission, same_strides};
+use crate::passes::segment::{Fixed, Known, Request, Rest, Segment, same_bits};
 
-use crate::error::Result;
-use crate::passes::place::same_strides;
-use crate::passes::segment::{Fixed, Known, Request, Rest, Segment};
+/// The most bytes of plans that a model keeps.
+const MAX_BYTES: usize = 64 << 20;
+/// The bytes of plans that a model may keep even if its workspace takes the whole memory limit.
+const MIN_BYTES: usize = 1 << 20;
+/// The most segments that are kept for one part of a graph. This bounds the time of a search.
+const MAX_SEGMENTS_PER_PART: usize = 256;
+/// The most segments that are kept for a piece of a split graph. A piece is quick to compile, and
+/// the length that it varies with seldom comes again.
+const MAX_SEGMENTS_PER_PIECE: usize = 16;
 
-/// Compiled segments. When the cache is full, the least recently used one is dropped.
-pub(super) struct Cache {
-    /// The entries, from the least to the most recently used.
-    entries: Mutex<Vec<Entry>>,
-    capacity: usize,
+/// The compiled segments of a model's graph and of its loops' bodies.
+///
+/// When they take too many bytes, the least recently used are dropped. Each part of a graph keeps its
+/// latest segment whatever that takes, so that runs on the same shapes never compile again.
+pub(super) struct PlanCache {
+    contents: Mutex<Contents>,
+    memory_limit: Option<usize>,
 }
 
-impl Cache {
-    pub(super) fn new(capacity: usize) -> Self {
-        Self { entries: Mutex::default(), capacity }
+#[derive(Default)]
+struct Contents {
+    /// The entries for each part, from the least to the most recently used.
+    parts: HashMap<PartKey, Vec<Entry>>,
+    /// The bytes of all entries.
+    bytes: usize,
+    /// The largest workspace of any segment so far, which the model keeps between runs.
+    workspace_bytes: usize,
+    /// The number of times that an entry has been used.
+    clock: u64,
+}
+
+/// Tells most parts of a model's graphs apart, without reading their lists of nodes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct PartKey {
+    graph_address: usize,
+    first_node: Option<usize>,
+    node_count: usize,
+}
+
+impl PartKey {
+    fn new(graph: &Arc<Graph>, rest: &Rest) -> Self {
+        Self {
+            graph_address: Arc::as_ptr(graph).addr(),
+            first_node: rest.nodes.first().copied(),
+            node_count: rest.nodes.len(),
+        }
+    }
+}
+
+impl PlanCache {
+    pub(super) fn new(memory_limit: Option<usize>) -> Self {
+        Self { contents: Mutex::default(), memory_limit }
     }
 
-    /// A segment that serves the request: one from the cache, or else a new one from `compile`.
-    pub(super) fn get_or_compile(
+    /// A segment of `graph` that serves the request, if one was kept.
+    pub(super) fn find(&self, graph: &Arc<Graph>, request: &Request<'_>) -> Option<Arc<Segment>> {
+        self.lock().find_and_promote(PartKey::new(graph, request.rest), request)
+    }
+
+    /// Keeps a segment that was compiled for a request, and returns it.
+    pub(super) fn keep(
         &self,
+        graph: &Arc<Graph>,
         request: &Request<'_>,
-        compile: impl FnOnce() -> Result<Segment>,
-    ) -> Result<Arc<Segment>> {
-        if let Some(segment) = find_and_promote(&mut self.lock(), request) {
-            return Ok(segment);
-        }
+        segment: Segment,
+    ) -> Arc<Segment> {
+        let key = PartKey::new(graph, request.rest);
+        let segment = Arc::new(segment);
+        let mut contents = self.lock();
+        contents.insert(key, request, segment.clone());
 
-        // The lock is not held while compiling, so that other runs need not wait. One of them may
-        // add the same segment meanwhile.
-        let segment = Arc::new(compile()?);
-        let mut entries = self.lock();
-        if find_and_promote(&mut entries, request).is_none() {
-            if entries.len() == self.capacity {
-                entries.remove(0);
+        let allowance = match self.memory_limit {
+            Some(limit) => {
+                limit.saturating_sub(contents.workspace_bytes).clamp(MIN_BYTES, MAX_BYTES)
             }
-            entries.push(Entry::new(request, segment.clone()));
+            None => MAX_BYTES,
+        };
+        while contents.bytes > allowance
+            && let Some(key) = contents.part_to_trim()
+        {
+            contents.drop_oldest_of(key);
         }
-        Ok(segment)
+        segment
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    /// About how many bytes the kept segments take.
+    pub(super) fn bytes(&self) -> usize {
+        self.lock().bytes
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Contents> {
+        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Finds a segment that serves the request, and makes its entry the most recently used.
-fn find_and_promote(entries: &mut [Entry], request: &Request<'_>) -> Option<Arc<Segment>> {
-    let position = entries.iter().rposition(|entry| entry.serves(request))?;
-    let segment = entries[position].segment.clone();
-    entries[position..].rotate_left(1);
-    Some(segment)
+impl Contents {
+    /// Finds a segment that serves the request, and makes its entry the most recently used.
+    fn find_and_promote(&mut self, key: PartKey, request: &Request<'_>) -> Option<Arc<Segment>> {
+        let entries = self.parts.get_mut(&key)?;
+        let position = entries.iter().rposition(|entry| entry.serves(request))?;
+        self.clock += 1;
+        entries[position].last_used = self.clock;
+        let segment = entries[position].segment.clone();
+        entries[position..].rotate_left(1);
+        Some(segment)
+    }
+
+    /// Adds an entry. Runs that compile the same segment at once each add one, and all but the last
+    /// of those are never found again, and so age.
+    fn insert(&mut self, key: PartKey, request: &Request<'_>, segment: Arc<Segment>) {
+        self.clock += 1;
+        self.workspace_bytes = self.workspace_bytes.max(segment.executable.workspace_bytes);
+        let entry = Entry {
+            rest: request.rest.clone(),
+            workers: request.workers,
+            is_first: request.is_first,
+            writes_into_callers: request.output_layouts.is_some(),
+            bytes: segment.bytes(),
+            last_used: self.clock,
+            segment,
+        };
+        self.bytes += entry.bytes;
+
+        let entries = self.parts.entry(key).or_default();
+        entries.push(entry);
+        let max_entries =
+            if request.rest.is_piece() { MAX_SEGMENTS_PER_PIECE } else { MAX_SEGMENTS_PER_PART };
+        if entries.len() > max_entries {
+            self.drop_oldest_of(key);
+        }
+    }
+
+    /// The part with the least recently used entry, among the parts that have several.
+    fn part_to_trim(&self) -> Option<PartKey> {
+        let candidates = self.parts.iter().filter(|(_, entries)| entries.len() > 1);
+        let (&key, _) = candidates.min_by_key(|(_, entries)| entries[0].last_used)?;
+        Some(key)
+    }
+
+    fn drop_oldest_of(&mut self, key: PartKey) {
+        let entries = self.parts.get_mut(&key).expect("only a part with entries is trimmed");
+        self.bytes -= entries.remove(0).bytes;
+    }
 }
 
 /// A segment, with the parts of its request that the segment does not record itself.
 struct Entry {
     rest: Arc<Rest>,
     workers: usize,
+    is_first: bool,
     /// Whether the segment writes into the caller's own tensors.
     writes_into_callers: bool,
     segment: Arc<Segment>,
+    /// About how many bytes the segment takes.
+    bytes: usize,
+    /// The cache's clock when the entry was last used.
+    last_used: u64,
 }
 
 impl Entry {
-    fn new(request: &Request<'_>, segment: Arc<Segment>) -> Self {
-        Self {
-            rest: request.rest.clone(),
-            workers: request.workers,
-            writes_into_callers: request.output_layouts.is_some(),
-            segment,
-        }
-    }
-
-    /// Whether the segment is valid for a request. The cheap tests come first.
+    /// Whether the segment is valid for a request. The tests that fail soonest come first.
     fn serves(&self, request: &Request<'_>) -> bool {
         self.workers == request.workers
+            && self.is_first == request.is_first
             && self.writes_into_callers == request.output_layouts.is_some()
-            && self.rest.nodes.len() == request.rest.nodes.len()
-            && self.has_input_layouts_of(request)
-            && self.has_output_layouts_of(request)
-            && (Arc::ptr_eq(&self.rest, request.rest) || self.rest == *request.rest)
             && self.segment.fixed.iter().all(|fixed| is_unchanged(fixed, request))
+            && self.has_input_layouts_of(request)
+            && self.has_permissions_of(request)
+            && self.rest == *request.rest
+            && self.has_output_layouts_of(request)
     }
 
     fn has_input_layouts_of(&self, request: &Request<'_>) -> bool {
@@ -94,6 +186,13 @@ impl Entry {
             Some(Known::Layout(layout)) => same_strides(layout, &compiled.layout),
             Some(Known::Data(view)) => same_strides(view.layout(), &compiled.layout),
             Some(Known::Constant(_)) | None => false,
+        })
+    }
+
+    fn has_permissions_of(&self, request: &Request<'_>) -> bool {
+        let mut inputs = zip(&self.segment.inputs, &self.segment.permissions);
+        inputs.all(|(&value, &permission)| {
+            (request.is_carried)(value) == (permission > Permission::Read)
         })
     }
 
@@ -109,28 +208,10 @@ impl Entry {
 /// Whether a value whose elements were compiled into a segment has the same elements in a request.
 fn is_unchanged(fixed: &Fixed, request: &Request<'_>) -> bool {
     match (request.known)(fixed.value) {
-        Some(Known::Constant(tensor)) => fixed.was_constant && same_bits(tensor, &fixed.tensor),
-        Some(Known::Data(view)) => {
-            !fixed.was_constant
-                && view.shape() == fixed.tensor.shape()
-                && AnyTensor::from_view(view).is_ok_and(|tensor| same_bits(&tensor, &fixed.tensor))
+        Some(Known::Constant(tensor)) => {
+            fixed.was_constant && same_bits(tensor.view(), fixed.tensor.view())
         }
+        Some(Known::Data(view)) => !fixed.was_constant && same_bits(view, fixed.tensor.view()),
         Some(Known::Layout(_)) | None => false,
-    }
-}
-
-/// Whether two tensors have the same shape, and elements with the same bits.
-fn same_bits(left: &AnyTensor, right: &AnyTensor) -> bool {
-    if left.shape() != right.shape() {
-        return false;
-    }
-    let address = |tensor: &AnyTensor| DynView::from(tensor.view()).first();
-    let is_same_memory = address(left) == address(right) && left.layout() == right.layout();
-    if is_same_memory {
-        return true;
-    }
-    match (left.to_row_major(), right.to_row_major()) {
-        (Ok(left), Ok(right)) => left.as_bytes() == right.as_bytes(),
-        _ => false,
     }
 }

@@ -1,7 +1,8 @@
 //! Models, and how they run.
 //!
 //! A [`Model`] matches the caller's tensors to its [`ports`], and starts an [`execution`] of its
-//! [`routine`]. The execution takes compiled segments from the routine's [`cache`], and runs them.
+//! [`routine`]. The execution takes compiled segments from the model's [`cache`], and runs them. A
+//! [`Session`] feeds some outputs of each run to the next.
 
 mod cache;
 mod execution;
@@ -13,8 +14,10 @@ mod profile;
 mod report;
 mod routine;
 mod run_options;
+mod session;
 
 pub use model::Model;
 pub use outputs::Outputs;
 pub use report::{ChainInfo, StageInfo, StepInfo, Summary};
 pub use run_options::RunOptions;
+pub use session::{Carry, Session};

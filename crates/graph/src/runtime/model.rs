@@ -9,12 +9,13 @@ use bandwise_band::executor::Event;
 use bandwise_band::program::Program;
 use bandwise_ops::random::mix;
 use bandwise_storage::ScratchPool;
-use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
+use bandwise_tensor::{AnyView, AnyViewMut};
 use bandwise_view::{Layout, View};
 
-use super::execution::{Execution, RunContext};
+use super::cache::PlanCache;
+use super::execution::{Argument, Execution, RunContext};
 use super::monitor::Monitor;
-use super::outputs::Outputs;
+use super::outputs::{FinishedRun, Outputs};
 use super::ports::{Side, check_input_shape};
 use super::profile::{Record, Recorder};
 use super::report::{StepInfo, Summary};
@@ -31,9 +32,12 @@ const MAX_TRACED_WORKERS: usize = 1024;
 
 /// A network with its weights packed, which runs through `&self` from any number of threads.
 ///
-/// The first run on inputs of new shapes compiles a plan, and the 32 most recently used plans are
-/// kept. What follows a shape that depends on data is compiled as a run reaches it, and 256 such
-/// segments are kept. They all share one copy of the weights.
+/// The first run on inputs of new shapes compiles a plan, and what follows a shape that depends on
+/// data is compiled as a run reaches it. If a new length reaches only some of the nodes, as a KV
+/// cache's does, only those are compiled again. The most recently used plans are
+/// [kept](Self::plan_bytes), and they all share one copy of the weights.
+///
+/// A model has no state. A [`Session`](crate::Session) carries some from one run to the next.
 ///
 /// A run works on the calling thread, with help from the rayon pool that it is called in. It borrows
 /// a workspace that the model keeps for the next; concurrent runs have one each.
@@ -46,15 +50,9 @@ pub struct Model {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     target: Target,
+    plans: PlanCache,
     workspaces: ScratchPool,
     next_run_number: AtomicU64,
-}
-
-/// What a run gives back.
-struct FinishedRun {
-    /// The outputs, unless they were written into the caller's own tensors.
-    tensors: Vec<AnyTensor>,
-    run_number: u64,
 }
 
 impl Model {
@@ -77,6 +75,7 @@ impl Model {
             routine: Routine::new(graph.into()),
             inputs,
             outputs,
+            plans: PlanCache::new(target.options.memory_limit),
             target,
             workspaces: ScratchPool::new(),
             next_run_number: AtomicU64::new(0),
@@ -102,6 +101,15 @@ impl Model {
     /// The bytes of memory that weights and other constants take.
     pub fn weight_bytes(&self) -> usize {
         prepare::weight_bytes(&self.routine.graph)
+    }
+
+    /// About how many bytes the compiled plans take that the model keeps.
+    ///
+    /// Plans are dropped once they take 64 MiB, or what the workspace leaves of the
+    /// [memory limit](Options::memory_limit) if that is less, though never below 1 MiB. The latest plan
+    /// for each part of the graph is always kept.
+    pub fn plan_bytes(&self) -> usize {
+        self.plans.bytes()
     }
 
     /// Frees the workspaces that the model keeps for later runs. The next run allocates one again.
@@ -132,10 +140,7 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
-        let inputs = self.input_views(inputs)?;
-        let run = self.execute(&inputs, None, options, rayon::current_num_threads(), None)?;
-        let names = self.outputs.iter().map(|port| port.name().to_owned());
-        Ok(Outputs { tensors: names.zip(run.tensors).collect(), run_number: run.run_number })
+        self.run_arguments(self.arguments(inputs)?, options)?.into_outputs(&self.outputs)
     }
 
     /// Runs the model as [`run`](Self::run) does, but writes into the caller's own tensors, one for
@@ -168,8 +173,8 @@ impl Model {
         for (port, view) in self.outputs.iter().zip(&outputs) {
             Side::Output.check_type(port, view.element_type())?;
         }
-        let inputs = self.input_views(inputs)?;
-        self.execute(&inputs, Some(&mut outputs), options, rayon::current_num_threads(), None)?;
+        let inputs = self.arguments(inputs)?;
+        self.execute(inputs, Some(&mut outputs), options, rayon::current_num_threads(), None)?;
         Ok(())
     }
 
@@ -182,14 +187,14 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
     ) -> Result<Vec<StepInfo>> {
         require_clock()?;
-        let inputs = self.input_views(inputs)?;
+        let inputs = self.arguments(inputs)?;
         let mut steps = Vec::new();
         let mut recorder = |record: Record<'_>| match record {
             Record::Segment(segment) => steps.extend(segment.timed_steps()),
             Record::Node(step) => steps.push(step),
         };
         let workers = rayon::current_num_threads();
-        self.execute(&inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
+        self.execute(inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
         Ok(steps)
     }
 
@@ -212,13 +217,13 @@ impl Model {
             let problem = format!("a trace needs 1 to {MAX_TRACED_WORKERS} workers, not {workers}");
             return Err(Error::Options(problem));
         }
-        let inputs = self.input_views(inputs)?;
+        let inputs = self.arguments(inputs)?;
         let mut recorder = |record: Record<'_>| {
             if let Record::Segment(segment) = record {
                 inspect(&segment.executable.program, &segment.events);
             }
         };
-        self.execute(&inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
+        self.execute(inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
         Ok(())
     }
 
@@ -251,20 +256,30 @@ impl Model {
         let request = Request {
             rest: &self.routine.whole,
             known: &known,
+            is_carried: &|_| false,
             output_layouts: None,
             workers: rayon::current_num_threads(),
             is_first: true,
         };
-        let segment = self.routine.segment(&self.target, request)?;
+        let segment = self.routine.segment(&self.plans, &self.target, request)?;
         Ok(Summary::new(&self.routine.graph, &segment))
     }
 
+    /// Runs the model on an argument for each of its inputs, in order.
+    pub(super) fn run_arguments(
+        &self,
+        inputs: Vec<Argument<'_>>,
+        options: &RunOptions<'_>,
+    ) -> Result<FinishedRun> {
+        self.execute(inputs, None, options, rayon::current_num_threads(), None)
+    }
+
     /// Views of named inputs, in the order of the model's.
-    fn input_views<'a>(
+    fn arguments<'a>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
-    ) -> Result<Vec<AnyView<'a>>> {
-        let views = inputs.into_iter().map(|(name, view)| (name, view.into()));
+    ) -> Result<Vec<Argument<'a>>> {
+        let views = inputs.into_iter().map(|(name, view)| (name, Argument::Borrowed(view.into())));
         Side::Input.arrange(&self.inputs, views)
     }
 
@@ -272,13 +287,14 @@ impl Model {
     /// if there are any, and else to new tensors.
     fn execute(
         &self,
-        inputs: &[AnyView],
+        inputs: Vec<Argument<'_>>,
         destinations: Option<&mut [AnyViewMut]>,
         options: &RunOptions,
         workers: usize,
         recorder: Option<&mut Recorder>,
     ) -> Result<FinishedRun> {
-        for (port, view) in self.inputs.iter().zip(inputs) {
+        for (port, input) in self.inputs.iter().zip(&inputs) {
+            let view = input.view().expect("a run starts with a tensor for each input");
             Side::Input.check_type(port, view.element_type())?;
             check_input_shape(port, view.shape())?;
         }
@@ -286,21 +302,21 @@ impl Model {
         // A graph with random operators takes the run's seed as its last input.
         let run_number = self.take_run_number(options);
         let seed = seed_of_run(options.seed.unwrap_or(self.target.options.seed), run_number);
-        let inputs = if self.routine.graph.is_seeded {
-            &[inputs, &[View::scalar(&seed).into()]].concat()
-        } else {
-            inputs
-        };
+        let mut inputs = inputs;
+        if self.routine.graph.is_seeded {
+            inputs.push(Argument::Borrowed(View::scalar(&seed).into()));
+        }
 
         let monitor = options.progress.as_deref().map(Monitor::new);
         let context = RunContext {
             target: &self.target,
+            plans: &self.plans,
             workspaces: &self.workspaces,
             workers,
             monitor: monitor.as_ref(),
         };
         let tensors = Execution::new(context, &self.routine, inputs, recorder).run(destinations)?;
-        Ok(FinishedRun { tensors, run_number })
+        Ok(FinishedRun::new(tensors, run_number))
     }
 
     /// The number of a run. The model counts the run, unless its options choose its random numbers.

@@ -6,12 +6,44 @@ use bandwise_storage::Element;
 use bandwise_tensor::{AnyTensor, Tensor};
 
 use crate::error::{Error, Result};
+use crate::ir::Port;
+
+/// What a run gives back, before its tensors are named.
+pub(super) struct FinishedRun {
+    /// The outputs that have not been taken. It is empty if they went to the caller's own tensors.
+    tensors: Vec<Option<AnyTensor>>,
+    run_number: u64,
+}
+
+impl FinishedRun {
+    pub(super) fn new(tensors: Vec<AnyTensor>, run_number: u64) -> Self {
+        Self { tensors: tensors.into_iter().map(Some).collect(), run_number }
+    }
+
+    /// Takes the output at a position, which may have any strides.
+    pub(super) fn take_output(&mut self, position: usize) -> AnyTensor {
+        self.tensors[position].take().expect("each output is taken only once")
+    }
+
+    /// The outputs that are left, row-major and with the names of their `ports`.
+    pub(super) fn into_outputs(self, ports: &[Port]) -> Result<Outputs> {
+        let mut tensors = Vec::with_capacity(ports.len());
+        for (port, tensor) in ports.iter().zip(self.tensors) {
+            let Some(mut tensor) = tensor else { continue };
+            if !tensor.layout().is_row_major() {
+                tensor = tensor.to_row_major().map_err(|error| Error::Memory(error.to_string()))?;
+            }
+            tensors.push((port.name().to_owned(), tensor));
+        }
+        Ok(Outputs { tensors, run_number: self.run_number })
+    }
+}
 
 /// The results of a run: named row-major tensors, in the order of the model's outputs.
 #[derive(Clone, Debug)]
 pub struct Outputs {
-    pub(super) tensors: Vec<(String, AnyTensor)>,
-    pub(super) run_number: u64,
+    tensors: Vec<(String, AnyTensor)>,
+    run_number: u64,
 }
 
 /// Outputs are equal if their names and tensors are, whichever runs they come from.

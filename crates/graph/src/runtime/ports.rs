@@ -40,6 +40,11 @@ impl Side {
             .collect()
     }
 
+    /// The position of the port with this name.
+    pub(super) fn position(self, ports: &[Port], name: &str) -> Result<usize> {
+        find_port(ports, name, 0).ok_or_else(|| self.error_listing(ports, name, "is unknown"))
+    }
+
     /// Checks that a tensor for a port holds the port's element type.
     pub(super) fn check_type(self, port: &Port, found: ElementType) -> Result<()> {
         if port.element_type() == found {
@@ -48,7 +53,8 @@ impl Side {
         Err(self.error(port.name(), &format!("holds {found}, but the model expects {port}")))
     }
 
-    fn error(self, name: &str, problem: &str) -> Error {
+    /// An error of the port with this name.
+    pub(super) fn error(self, name: &str, problem: &str) -> Error {
         match self {
             Self::Input => Error::Input(format!("input {name:?} {problem}")),
             Self::Output => Error::Output(format!("output {name:?} {problem}")),

@@ -46,14 +46,32 @@ impl Scatter {
         data: DynView<'_>,
         indices: DynView<'_>,
         updates: DynView<'_>,
-        output: DynViewMut<'_>,
+        mut output: DynViewMut<'_>,
+    ) -> Result<()> {
+        check_type(OPERATION, "output", output.element_type(), data.element_type())?;
+        check_shape(OPERATION, "output", output.shape(), data.shape())?;
+        with_bits!(data.element_type(), T => {
+            // A contiguous copy gains nothing from an instruction set, so a scatter asks for none.
+            copy::<T>(Isa::PORTABLE, data.bits().typed()?, output.reborrow().bits().typed()?)
+        })?;
+        self.update(reduction, indices, updates, output)
+    }
+
+    /// Places `updates` as [`compute`](Self::compute) does, but in `data` itself.
+    ///
+    /// # Errors
+    /// As [`compute`](Self::compute). Some of the updates may then have landed.
+    pub fn update(
+        self,
+        reduction: Option<Reduction>,
+        indices: DynView<'_>,
+        updates: DynView<'_>,
+        data: DynViewMut<'_>,
     ) -> Result<()> {
         let element_type = data.element_type();
         check_type(OPERATION, "updates", updates.element_type(), element_type)?;
-        check_type(OPERATION, "output", output.element_type(), element_type)?;
         let update_shape = self.update_shape(data.shape(), indices.shape())?;
         check_shape(OPERATION, "updates", updates.shape(), &update_shape)?;
-        check_shape(OPERATION, "output", output.shape(), data.shape())?;
         let targets = Targets {
             scatter: self,
             data_shape: Shape::from_slice(data.shape()),
@@ -63,12 +81,12 @@ impl Scatter {
         let Some(reduction) = reduction else {
             // Replacing only moves bits, so one loop serves all the types of a size.
             return with_bits!(element_type, T => {
-                Operands::<T>::new(data.bits(), updates.bits(), output.bits())?
+                Operands::<T>::new(updates.bits(), data.bits())?
                     .combine(&targets, |_, update| update)
             });
         };
         with_number!(OPERATION, element_type, T => {
-            Operands::<T>::new(data, updates, output)?.reduce(&targets, reduction)
+            Operands::<T>::new(updates, data)?.reduce(&targets, reduction)
         })
     }
 
@@ -164,25 +182,18 @@ impl Targets<'_> {
 
 /// A scatter's checked operands.
 struct Operands<'a, T> {
-    data: View<'a, T>,
     updates: View<'a, T>,
+    /// The data, which is changed in place.
     output: ViewMut<'a, T>,
 }
 
 impl<'a, T: Element> Operands<'a, T> {
-    fn new(data: DynView<'a>, updates: DynView<'a>, output: DynViewMut<'a>) -> Result<Self> {
-        Ok(Self { data: data.typed()?, updates: updates.typed()?, output: output.typed()? })
+    fn new(updates: DynView<'a>, output: DynViewMut<'a>) -> Result<Self> {
+        Ok(Self { updates: updates.typed()?, output: output.typed()? })
     }
 
-    fn copy_data(&mut self) -> Result<()> {
-        // A contiguous copy gains nothing from an instruction set, so a scatter asks for none.
-        copy(Isa::PORTABLE, self.data.clone(), self.output.reborrow())
-    }
-
-    /// Copies the data, and replaces each element that an update lands on by
-    /// `combine(old, update)`.
+    /// Replaces each element that an update lands on by `combine(old, update)`.
     fn combine(mut self, targets: &Targets<'_>, combine: fn(T, T) -> T) -> Result<()> {
-        self.copy_data()?;
         if self.updates.is_empty() {
             return Ok(());
         }
@@ -219,9 +230,8 @@ impl<T: Arithmetic> Operands<'_, T> {
         }
     }
 
-    /// Copies the data, and replaces each element that updates land on by the mean of it and them.
+    /// Replaces each element that updates land on by the mean of it and them.
     fn average(mut self, targets: &Targets<'_>) -> Result<()> {
-        self.copy_data()?;
         if self.updates.is_empty() {
             return Ok(());
         }

@@ -216,6 +216,12 @@ impl Graph {
         std::iter::successors(node.guard.map(guard_at), move |inner| inner.outer.map(guard_at))
     }
 
+    /// The inputs of a node, and then the conditions of its guards.
+    pub(crate) fn values_read_by(&self, node: &SourceNode) -> impl Iterator<Item = usize> {
+        let conditions = self.guards_of(node).map(|guard| guard.condition);
+        node.inputs.iter().flatten().copied().chain(conditions)
+    }
+
     /// Appends a node whose inputs have been checked, and returns its outputs. It fails if the graph
     /// would grow past its limits.
     pub(super) fn push_node(

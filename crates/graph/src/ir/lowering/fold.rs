@@ -125,14 +125,17 @@ fn compute(
     node: &Node,
     mut inputs: Vec<AnyTensor>,
 ) -> Result<Vec<AnyTensor>, Fault> {
-    let order = operation.traits().order;
+    let traits = operation.traits();
+    let mut outputs = Vec::with_capacity(node.outputs.len());
+    if traits.updates_first_input {
+        outputs.push(AnyTensor::from_view(inputs.remove(0).view())?);
+    }
     for input in &mut inputs {
-        if !order.admits(input.layout()) {
+        if !traits.order.admits(input.layout()) {
             *input = input.to_row_major()?;
         }
     }
-    let mut outputs = Vec::with_capacity(node.outputs.len());
-    for &output in &node.outputs {
+    for &output in &node.outputs[outputs.len()..] {
         let info = &net.values[output];
         outputs.push(AnyTensor::zeros(info.element_type, &info.shape)?);
     }

@@ -85,12 +85,15 @@ pub(crate) struct Traits {
     pub(crate) is_local: bool,
     /// The number of multiply-adds for each output element of an [`Operation::Other`].
     pub(crate) multiply_adds: f32,
+    /// Whether the output starts as a copy of the first input, which the stage changes in place. The
+    /// stage is then given only the other inputs.
+    pub(crate) updates_first_input: bool,
 }
 
 impl Traits {
     /// The traits of a step that works on whole tensors.
     pub(crate) fn whole(kind: &'static str, order: Order) -> Self {
-        Self { kind, order, is_local: false, multiply_adds: 0.0 }
+        Self { kind, order, is_local: false, multiply_adds: 0.0, updates_first_input: false }
     }
 
     /// The traits of a step that [is local](Self::is_local).

@@ -1,8 +1,10 @@
 //! Operators that pick or place elements by their indices.
 
+use bandwise_band::Error;
 use bandwise_ops::indexing::{Gather, Scatter, Triangle, position};
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{self, Simple};
+use bandwise_view::{DynView, DynViewMut};
 
 use super::axes::{join_shapes, merge_around, resolve_axis};
 use super::elementwise::cast;
@@ -123,10 +125,38 @@ fn scatter(
     ensure!(reduction != Some(Reduction::L2), "it cannot combine by L2");
 
     let indices = indices_as_i64(cx)?;
+    let reduction = reduction.map(kernel_reduction);
+    emit_update(cx, indices, cx.input(2), move |indices, updates, data| {
+        Ok(kernel.update(reduction, indices, updates, data)?)
+    })
+}
+
+/// Emits a step whose result is the node's first input with some `updates` placed in it.
+///
+/// `update` is given the `i64` indices, the updates and the data, all row-major, and changes the data
+/// in place. It is one task, since updates must land in order.
+fn emit_update(
+    cx: &mut Lowering,
+    indices: Id,
+    updates: Id,
+    update: impl Fn(DynView, DynView, DynViewMut) -> Result<(), Error> + Send + Sync + 'static,
+) -> Lowered {
+    // An output of `bool` is cleared before its stage runs, so those are updated as bytes.
+    let element_type = cx.type_of(updates);
+    let stored_type =
+        if element_type == ElementType::Bool { ElementType::U8 } else { element_type };
+    let data = cast(cx, cx.input(0), stored_type)?;
+    let updates = cast(cx, updates, stored_type)?;
+
     let kind = cx.operator_name;
-    let stage = stages::scatter(kind, kernel, reduction.map(kernel_reduction));
-    let step = Traits::whole(kind, Order::OnlyRowMajor).of(stage);
-    cx.emit(step, &[cx.input(0), indices, cx.input(2)], &cx.shape(0))
+    let updated_share =
+        cx.net.values[updates].len() as f64 / cx.net.values[data].len().max(1) as f64;
+    let stage = Simple::new(kind, updated_share, move |mut call| {
+        update(call.any_input(0)?, call.any_input(1)?, call.any_output()?)
+    });
+    let traits = Traits { updates_first_input: true, ..Traits::whole(kind, Order::OnlyRowMajor) };
+    let result = cx.emit(traits.of(stage.uncut(..)), &[data, indices, updates], &cx.shape(0))?;
+    cast(cx, result, element_type)
 }
 
 /// Lowers `Op::Triangle`, to a step that is one task.

@@ -9,6 +9,7 @@ use std::ops::Range;
 use bandwise_storage::ElementType;
 
 use super::axes::{checked_sum, resolve_axis, to_sizes};
+use super::elementwise::cast;
 use super::operator::NodeOutputs;
 use super::shape::concat;
 use super::signature::Input::{Data, Integer};
@@ -103,9 +104,23 @@ fn part_sizes(cx: &Lowering, len: usize) -> Result<Shape, Fault> {
 }
 
 fn insert(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let is_table_known = cx.net.values[cx.input(1)].constant.is_some();
+    if cx.optional(3).is_none() && !is_table_known {
+        return push(cx);
+    }
     let sequence = InputSequence::of_node(cx)?;
     let position = sequence.position(cx, 3, sequence.len() + 1)?;
     sequence.splice(cx, position..position, Some(cx.input(2)))
+}
+
+/// Adds a tensor to the end of a sequence without reading its table. A loop that fills a sequence
+/// thus appends to both vectors in place.
+fn push(cx: &mut Lowering) -> Result<Ids, Fault> {
+    let addition = emit_sequence(cx, &[cx.input(2)], &[cx.shape(2)])?;
+    let old_table = cast(cx, cx.input(1), ElementType::I64)?;
+    let elements = concat(cx, &[cx.input(0), addition[0]], 0)?;
+    let table = concat(cx, &[old_table, addition[1]], 0)?;
+    Ok(Ids::from_slice(&[elements, table]))
 }
 
 fn erase(cx: &mut Lowering) -> Result<Ids, Fault> {

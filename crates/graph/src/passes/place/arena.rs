@@ -70,48 +70,87 @@ fn lowest_gap(occupied: &[Extent], bytes: usize) -> Extent {
 
 /// The blocks that have been placed, indexed by when they live.
 ///
-/// The `n` steps are divided into about √n periods, and a block is filed under each period that
-/// it lives in. Most blocks live for a few steps, so a long network does not compare every block
-/// with every other.
+/// The `n` steps are divided into about √n periods, and a block is filed under each period that it
+/// lives in. Most blocks live for a few steps, so a long network does not compare every block with
+/// every other. Where many live long, their extents merge into a few.
 struct Timeline {
-    periods: Vec<Vec<(Block, Extent)>>,
+    periods: Vec<Period>,
     steps_per_period: usize,
+}
+
+/// The blocks that live in some neighbouring steps.
+#[derive(Clone, Default)]
+struct Period {
+    /// The bytes that any block occupies at some time in the period.
+    ever_occupied: MergedExtents,
+    /// The bytes of the blocks that start before the period and end after it.
+    always_occupied: MergedExtents,
+    /// The blocks that start or end in the period.
+    passing: Vec<(Block, Extent)>,
+}
+
+/// Sorted extents, no two of which overlap or touch.
+#[derive(Clone, Default)]
+struct MergedExtents(Vec<Extent>);
+
+impl MergedExtents {
+    fn insert(&mut self, mut extent: Extent) {
+        let first = self.0.partition_point(|other| other.end < extent.start);
+        let end = self.0.partition_point(|other| other.start <= extent.end);
+        if first < end {
+            extent.start = extent.start.min(self.0[first].start);
+            extent.end = extent.end.max(self.0[end - 1].end);
+        }
+        self.0.splice(first..end, [extent]);
+    }
 }
 
 impl Timeline {
     fn new(step_count: usize) -> Self {
         let steps_per_period = step_count.isqrt().max(1);
-        Self { periods: vec![Vec::new(); step_count.div_ceil(steps_per_period)], steps_per_period }
-    }
-
-    fn period_of(&self, step: usize) -> usize {
-        step / self.steps_per_period
+        let periods = vec![Period::default(); step_count.div_ceil(steps_per_period)];
+        Self { periods, steps_per_period }
     }
 
     fn periods_of(&self, block: Block) -> RangeInclusive<usize> {
-        self.period_of(block.first_step)..=self.period_of(block.last_step)
+        block.first_step / self.steps_per_period..=block.last_step / self.steps_per_period
     }
 
     fn insert(&mut self, block: Block, extent: Extent) {
-        for period in self.periods_of(block) {
-            self.periods[period].push((block, extent));
+        let lifetime = self.periods_of(block);
+        for index in lifetime.clone() {
+            let period = &mut self.periods[index];
+            period.ever_occupied.insert(extent);
+            if is_strictly_inside(index, &lifetime) {
+                period.always_occupied.insert(extent);
+            } else {
+                period.passing.push((block, extent));
+            }
         }
     }
 
     /// Fills `occupied` with the extents of the blocks that are alive together with `block`.
     fn list_occupied(&self, block: Block, occupied: &mut Vec<Extent>) {
         occupied.clear();
-        for period in self.periods_of(block) {
-            for &(other, extent) in &self.periods[period] {
-                let first_shared = other.first_step.max(block.first_step);
-                let last_shared = other.last_step.min(block.last_step);
-                // Two blocks may share several periods. Only the first of them lists the extent.
-                if first_shared <= last_shared && self.period_of(first_shared) == period {
+        let lifetime = self.periods_of(block);
+        for index in lifetime.clone() {
+            let period = &self.periods[index];
+            if is_strictly_inside(index, &lifetime) {
+                occupied.extend(&period.ever_occupied.0);
+                continue;
+            }
+            occupied.extend(&period.always_occupied.0);
+            for &(other, extent) in &period.passing {
+                if other.first_step <= block.last_step && block.first_step <= other.last_step {
                     occupied.push(extent);
                 }
             }
         }
     }
+}
+
+fn is_strictly_inside(period: usize, periods: &RangeInclusive<usize>) -> bool {
+    *periods.start() < period && period < *periods.end()
 }
 
 #[cfg(test)]

@@ -175,7 +175,8 @@ mod tests {
             }));
         }
         let layouts = [vector(32)];
-        place(&net, &nodes, PortLayouts { inputs: &layouts, outputs: &layouts }).unwrap()
+        let layouts = PortLayouts { inputs: &layouts, outputs: &layouts, permissions: &[] };
+        place(&net, &nodes, layouts).unwrap()
     }
 
     /// Asserts that the check fails with `message` once `spoil` has changed a sound placement.

@@ -8,7 +8,7 @@
 use std::borrow::Cow;
 
 use super::order::innermost_axis;
-use super::{Place, walk};
+use super::{Place, Takeover, walk};
 use crate::error::Result;
 use crate::ir::{Alias, Id, Kind, Net, Node};
 
@@ -19,6 +19,7 @@ pub(super) fn find(
     nodes: &[Cow<'_, Node>],
     inputs: &[Place],
     outputs: &[Place],
+    takeovers: &[Takeover],
 ) -> Result<Vec<Option<Place>>> {
     let uses = net.uses(nodes);
     let natural_places = if needs_natural_places(net, nodes, &uses) {
@@ -34,6 +35,10 @@ pub(super) fn find(
         destinations: vec![None; net.values.len()],
     };
 
+    // Written anywhere else, these values would be copied whole, there and back again.
+    for takeover in takeovers {
+        search.destinations[net.outputs[takeover.output]] = Some(outputs[takeover.output].clone());
+    }
     for (&value, place) in net.outputs.iter().zip(outputs) {
         search.offer(value, place.clone());
     }

@@ -12,11 +12,14 @@
 //!    own, and a copy is added wherever a value is not where its reader needs it.
 //! 4. The slots are laid out in one [`arena`], where those that are never alive together share
 //!    memory.
+//!
+//! Before all that, an output that starts as a copy of an input may [take over](takeover) its memory.
 
 mod arena;
 mod bounds;
 mod destinations;
 mod order;
+mod takeover;
 mod walk;
 
 use std::borrow::Cow;
@@ -30,7 +33,8 @@ use smallvec::SmallVec;
 
 use self::arena::Block;
 pub(super) use self::bounds::check_bounds;
-use crate::error::Result;
+pub(crate) use self::takeover::{Permission, Takeover, prefix};
+use crate::error::{Error, Result};
 use crate::ir::{Id, Label, Net, Node};
 
 /// A stretch of memory that layouts point into.
@@ -76,7 +80,10 @@ pub(crate) struct TensorType {
 #[derive(Clone, Copy)]
 pub(super) struct PortLayouts<'a> {
     pub(super) inputs: &'a [Layout],
+    /// An output that takes over an input's memory gets another layout than this.
     pub(super) outputs: &'a [Layout],
+    /// What a run may do with each input. It is empty if the outputs must keep their layouts.
+    pub(super) permissions: &'a [Permission],
 }
 
 /// A computation with its operands placed.
@@ -117,6 +124,7 @@ pub(super) struct Placement {
     pub(super) arena_bytes: usize,
     pub(super) inputs: Vec<TensorType>,
     pub(super) outputs: Vec<TensorType>,
+    pub(super) takeovers: Vec<Takeover>,
 }
 
 /// Places `nodes`, which stand in for the nodes of `net` and work on its values.
@@ -125,10 +133,21 @@ pub(super) fn place(
     nodes: &[Cow<'_, Node>],
     layouts: PortLayouts<'_>,
 ) -> Result<Placement> {
-    let inputs = port_places(net, &net.inputs, layouts.inputs, Root::Input);
-    let outputs = port_places(net, &net.outputs, layouts.outputs, Root::Output);
+    let mut inputs = port_places(net, &net.inputs, layouts.inputs, Root::Input);
+    let mut outputs = port_places(net, &net.outputs, layouts.outputs, Root::Output);
+    let input_types = inputs.iter().cloned().map(Place::into_tensor_type).collect();
 
-    let destinations = destinations::find(net, nodes, &inputs, &outputs)?;
+    let takeovers = takeover::find(net, nodes, layouts.permissions);
+    for takeover in &takeovers {
+        let buffer = Layout::row_major(&takeover.capacity)
+            .map_err(|error| Error::Memory(error.to_string()))?;
+        let input = &mut inputs[takeover.input];
+        let output = &mut outputs[takeover.output];
+        output.layout = prefix(&buffer, output.layout.shape());
+        *input = output.with_layout(prefix(&buffer, input.layout.shape()));
+    }
+
+    let destinations = destinations::find(net, nodes, &inputs, &outputs, &takeovers)?;
     let listing = walk::list_steps(net, nodes, &inputs, &outputs, destinations)?;
     let arena = arena::lay_out(&slot_lifetimes(&listing.steps, &listing.slot_bytes));
 
@@ -137,8 +156,9 @@ pub(super) fn place(
         constants: listing.constants,
         slot_offsets: arena.offsets,
         arena_bytes: arena.bytes,
-        inputs: inputs.into_iter().map(Place::into_tensor_type).collect(),
+        inputs: input_types,
         outputs: outputs.into_iter().map(Place::into_tensor_type).collect(),
+        takeovers,
     })
 }
 

@@ -158,7 +158,7 @@ impl Walk<'_> {
     }
 
     fn visit_concat(&mut self, node: &Node, axis: usize) -> Result<(), Fault> {
-        let inputs = self.input_places(node)?;
+        let inputs = self.input_places(&node.inputs)?;
         let result = node.outputs[0];
         let whole = self.assign_place(result, order::for_concat(self.net.shape(result), &inputs)?);
         let parts = concat_parts(self.net, node, axis, &whole)?;
@@ -169,8 +169,12 @@ impl Walk<'_> {
     }
 
     fn visit_operation(&mut self, node: &Node, operation: &Operation) -> Result<(), Fault> {
-        let OperandPlaces { inputs, outputs, copies_after } =
-            self.place_operands(node, operation.traits().order)?;
+        let traits = operation.traits();
+        let OperandPlaces { inputs, outputs, copies_after } = if traits.updates_first_input {
+            self.place_update(node, traits.order)?
+        } else {
+            self.place_operands(node, self.input_places(&node.inputs)?, traits.order)?
+        };
         if self.lists_steps {
             let computation = Computation::Stage(operation.stage());
             let labels = smallvec![operation.label(self.net, node)];
@@ -182,7 +186,7 @@ impl Walk<'_> {
 
     fn visit_chain(&mut self, node: &Node, chained: &Chained) -> Result<(), Fault> {
         let OperandPlaces { inputs, mut outputs, copies_after } =
-            self.place_operands(node, Order::ChannelsLast)?;
+            self.place_operands(node, self.input_places(&node.inputs)?, Order::ChannelsLast)?;
         if self.lists_steps {
             // The memory that the chain's threads share is given to it as a last output.
             let shared_bytes = chained.schedule.shared_bytes();
@@ -197,10 +201,23 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// Places the operands of a stage that changes its output in place, and copies the node's first
+    /// input to that output.
+    fn place_update(&mut self, node: &Node, order: Order) -> Result<OperandPlaces, Fault> {
+        let original = self.place_of(node.inputs[0])?;
+        let operands = self.place_operands(node, self.input_places(&node.inputs[1..])?, order)?;
+        self.copy(&node.name, original, operands.outputs[0].clone());
+        Ok(operands)
+    }
+
     /// Places the operands of a computation. An operand whose layout `order` does not admit is
     /// replaced by a row-major temporary, which is copied in beforehand or copied out afterwards.
-    fn place_operands(&mut self, node: &Node, order: Order) -> Result<OperandPlaces, Fault> {
-        let mut inputs = self.input_places(node)?;
+    fn place_operands(
+        &mut self,
+        node: &Node,
+        mut inputs: Vec<Place>,
+        order: Order,
+    ) -> Result<OperandPlaces, Fault> {
         for input in &mut inputs {
             if !order.admits(&input.layout) {
                 *input = self.row_major_copy(&node.name, input.clone())?;
@@ -240,8 +257,8 @@ impl Walk<'_> {
         Ok(place.clone())
     }
 
-    fn input_places(&self, node: &Node) -> Result<Vec<Place>, Fault> {
-        node.inputs.iter().map(|&input| self.place_of(input)).collect()
+    fn input_places(&self, inputs: &[Id]) -> Result<Vec<Place>, Fault> {
+        inputs.iter().map(|&input| self.place_of(input)).collect()
     }
 
     /// Places a value at its destination if it has one, and else in its own slot with this layout.

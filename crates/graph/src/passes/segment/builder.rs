@@ -3,29 +3,11 @@
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
 
-use super::{Fixed, Known, Request, Rest};
+use super::{Draft, Fixed, Known, LoweredNode, Request, Rest};
 use crate::error::{Error, Fault, Result, ensure};
 use crate::ir::{Graph, Id, Info, Net, checked_len, lower};
 use crate::options::Target;
-
-/// A segment as a net, before it is rewritten and planned.
-pub(super) struct LoweredSegment {
-    pub(super) net: Net,
-    /// The layout of each of the net's inputs.
-    pub(super) input_layouts: Vec<Layout>,
-    /// The layout of each of the net's outputs.
-    pub(super) output_layouts: Vec<Layout>,
-
-    // These become the fields of `Segment` that have the same names.
-    pub(super) inputs: Vec<usize>,
-    pub(super) fixed: Vec<Fixed>,
-    pub(super) delivered: Vec<usize>,
-    pub(super) kept: Vec<usize>,
-    pub(super) folded: Vec<(usize, AnyTensor)>,
-    pub(super) dynamic: Vec<usize>,
-    pub(super) rest: Rest,
-    pub(super) released: Vec<usize>,
-}
+use crate::passes::place::Permission;
 
 /// What came of trying to lower a node.
 enum Outcome {
@@ -39,23 +21,24 @@ enum Outcome {
     Dynamic,
 }
 
-/// Builds a [`LoweredSegment`], one node of the graph at a time.
+/// Builds a [`Draft`], one node of the graph at a time.
 pub(super) struct NetBuilder<'a, 'r> {
     graph: &'a Graph,
     target: &'a Target,
     request: Request<'r>,
-    /// For each of the graph's values, its id in the net, if it is there.
-    ids: Vec<Option<Id>>,
-    segment: LoweredSegment,
+    segment: Draft,
 }
 
 impl<'a, 'r> NetBuilder<'a, 'r> {
     pub(super) fn new(graph: &'a Graph, target: &'a Target, request: Request<'r>) -> Self {
-        let segment = LoweredSegment {
+        let segment = Draft {
             net: Net::with_capacity(request.rest.nodes.len()),
+            nodes: Vec::with_capacity(request.rest.nodes.len()),
+            ids: vec![None; graph.types.len()],
             input_layouts: Vec::new(),
             output_layouts: Vec::new(),
             inputs: Vec::new(),
+            permissions: Vec::new(),
             fixed: Vec::new(),
             delivered: Vec::new(),
             kept: Vec::new(),
@@ -64,10 +47,10 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
             rest: Rest::default(),
             released: Vec::new(),
         };
-        Self { graph, target, request, ids: vec![None; graph.types.len()], segment }
+        Self { graph, target, request, segment }
     }
 
-    pub(super) fn build(mut self) -> Result<LoweredSegment> {
+    pub(super) fn build(mut self) -> Result<Draft> {
         let rest = self.request.rest;
         for &position in &rest.nodes {
             let outcome = self.lower_node(position);
@@ -81,6 +64,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
             self.deliver_output(position)?;
         }
         self.hand_over_values()?;
+        self.grant_permissions();
         Ok(self.segment)
     }
 
@@ -108,11 +92,15 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         });
         let inputs = inputs.collect::<Result<_, _>>()?;
 
+        let first_new_node = self.segment.net.nodes.len();
         match lower(&mut self.segment.net, self.target, node, inputs) {
             Ok(results) => {
                 for (&output, id) in node.outputs.iter().zip(results) {
-                    self.ids[output] = Some(id);
+                    self.segment.ids[output] = Some(id);
                 }
+                let new_nodes = &self.segment.net.nodes[first_new_node..];
+                let computes = new_nodes.iter().any(|node| node.alias().is_none());
+                self.segment.nodes.push(LoweredNode { position, computes });
                 Ok(Outcome::Lowered)
             }
             Err(Fault::NeedsValues(id)) if self.try_to_fix(id)? => self.lower_node(position),
@@ -141,7 +129,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
 
     /// Whether a value is in the net, or can be imported into it.
     fn is_available(&self, value: usize) -> bool {
-        self.ids[value].is_some() || self.exists_before_segment(value)
+        self.segment.ids[value].is_some() || self.exists_before_segment(value)
     }
 
     fn exists_before_segment(&self, value: usize) -> bool {
@@ -151,7 +139,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
     /// The id of a value in the net, or `None` if it has yet to be computed. A value from outside
     /// the segment is added to the net on first use, as a constant or as an input.
     fn import(&mut self, value: usize) -> Result<Option<Id>, Fault> {
-        if let Some(id) = self.ids[value] {
+        if let Some(id) = self.segment.ids[value] {
             return Ok(Some(id));
         }
         let id = if let Some(tensor) = &self.graph.constants[value] {
@@ -164,7 +152,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
                 Some(Known::Data(view)) => self.add_input(value, view.layout())?,
             }
         };
-        self.ids[value] = Some(id);
+        self.segment.ids[value] = Some(id);
         Ok(Some(id))
     }
 
@@ -246,12 +234,14 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         let read_by_dynamic = values_read_by(graph, &segment.dynamic);
         let mut read_by_rest = values_read_by(graph, &segment.rest.nodes);
         read_by_rest.extend(segment.rest.outputs.iter().map(|&position| graph.outputs[position].1));
+        read_by_rest.extend(&self.request.rest.wanted);
         read_by_rest.sort_unstable();
 
         segment.released.extend(&read_by_dynamic);
         segment.released.extend(&segment.inputs);
         segment.released.extend(segment.fixed.iter().map(|fixed| fixed.value));
         segment.released.retain(|value| read_by_rest.binary_search(value).is_err());
+        segment.released.sort_unstable();
 
         let mut read_afterwards = read_by_dynamic;
         read_afterwards.extend(read_by_rest);
@@ -259,12 +249,33 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         read_afterwards.dedup();
         for value in read_afterwards {
             if !self.exists_before_segment(value)
-                && let Some(id) = self.ids[value]
+                && let Some(id) = self.segment.ids[value]
             {
                 self.keep(value, id)?;
             }
         }
         Ok(())
+    }
+
+    /// Says what the segment may do with each of its inputs. A piece of a split graph overwrites none,
+    /// since it does not know what else reads them.
+    fn grant_permissions(&mut self) {
+        let segment = &mut self.segment;
+        let read_by_dynamic = values_read_by(self.graph, &segment.dynamic);
+        for &value in &segment.inputs {
+            let is_dead_afterwards = || {
+                !self.request.rest.is_piece()
+                    && segment.released.binary_search(&value).is_ok()
+                    && !read_by_dynamic.contains(&value)
+            };
+            segment.permissions.push(if !(self.request.is_carried)(value) {
+                Permission::Read
+            } else if is_dead_afterwards() {
+                Permission::Overwrite
+            } else {
+                Permission::Append
+            });
+        }
     }
 
     /// Keeps one of the segment's results for later nodes, as a constant or as a further output.
@@ -283,13 +294,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
 
 /// The inputs of the nodes at these positions, and the conditions of their guards.
 fn values_read_by(graph: &Graph, positions: &[usize]) -> Vec<usize> {
-    let mut values = Vec::new();
-    for &position in positions {
-        let node = &graph.nodes[position];
-        values.extend(node.inputs.iter().flatten());
-        values.extend(graph.guards_of(node).map(|guard| guard.condition));
-    }
-    values
+    positions.iter().flat_map(|&position| graph.values_read_by(&graph.nodes[position])).collect()
 }
 
 fn row_major(shape: &[usize]) -> Result<Layout> {

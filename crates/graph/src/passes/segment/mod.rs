@@ -12,15 +12,15 @@ mod builder;
 use std::sync::Arc;
 
 use bandwise_tensor::{AnyTensor, AnyView};
-use bandwise_view::Layout;
+use bandwise_view::{DynView, Layout};
 
-use self::builder::{LoweredSegment, NetBuilder};
+use self::builder::NetBuilder;
 use super::budget::Budget;
-use super::place::PortLayouts;
+use super::place::{Permission, PortLayouts, same_strides};
 use super::program::Executable;
 use super::rewrite::rewrite;
 use crate::error::{Error, Result};
-use crate::ir::Graph;
+use crate::ir::{Graph, Id, Net, stored_len};
 use crate::options::Target;
 
 /// The part of a graph that a run has still to compute.
@@ -30,6 +30,15 @@ pub(crate) struct Rest {
     pub(crate) nodes: Vec<usize>,
     /// The positions of the graph's outputs that have not been delivered.
     pub(crate) outputs: Vec<usize>,
+    /// For a piece of a split graph, the values that it must leave for what follows.
+    pub(crate) wanted: Vec<usize>,
+}
+
+impl Rest {
+    /// Whether this is a piece of a split graph.
+    pub(crate) fn is_piece(&self) -> bool {
+        !self.wanted.is_empty()
+    }
 }
 
 /// What is known of one of the graph's values when a segment is compiled.
@@ -50,6 +59,8 @@ pub(crate) struct Request<'a> {
     /// Tells what is known of a value. It returns `None` for a value that has not been computed,
     /// and for the graph's own constants.
     pub(crate) known: &'a dyn Fn(usize) -> Option<Known<'a>>,
+    /// Tells whether a value is carried from run to run, so that an output may take over its memory.
+    pub(crate) is_carried: &'a dyn Fn(usize) -> bool,
     /// The layouts of the caller's tensors for all of the graph's outputs, or `None` if the results
     /// go to new tensors.
     pub(crate) output_layouts: Option<&'a [Layout]>,
@@ -74,7 +85,9 @@ pub(crate) struct Segment {
     pub(crate) executable: Executable,
     /// The value that each of the executable's inputs reads.
     pub(crate) inputs: Vec<usize>,
-    /// The values whose elements were compiled in.
+    /// What the executable was allowed to do with each of its inputs.
+    pub(crate) permissions: Vec<Permission>,
+    /// The values whose elements were compiled in, from the smallest to the largest.
     pub(crate) fixed: Vec<Fixed>,
     /// The positions of the graph's outputs that the executable's first outputs deliver.
     pub(crate) delivered: Vec<usize>,
@@ -91,38 +104,126 @@ pub(crate) struct Segment {
     pub(crate) released: Vec<usize>,
 }
 
-/// Compiles the next segment of `request.rest`.
-pub(crate) fn compile(graph: &Graph, target: &Target, request: Request<'_>) -> Result<Segment> {
-    let mut lowered = NetBuilder::new(graph, target, request).build()?;
-    lowered.net.prune();
-    rewrite(&mut lowered.net, request.workers);
-    let executable = plan(&lowered, target, &request)?;
-
-    Ok(Segment {
-        executable,
-        inputs: lowered.inputs,
-        fixed: lowered.fixed,
-        delivered: lowered.delivered,
-        kept: lowered.kept,
-        folded: lowered.folded,
-        dynamic: lowered.dynamic,
-        rest: Arc::new(lowered.rest),
-        released: lowered.released,
-    })
+impl Segment {
+    /// About how many bytes the segment takes, without the model's weights.
+    pub(crate) fn bytes(&self) -> usize {
+        let mut bytes = size_of::<Self>() + self.executable.bytes();
+        bytes += size_of_val(&self.rest.nodes[..]);
+        let fixed = self.fixed.iter().map(|fixed| &fixed.tensor);
+        for tensor in fixed.chain(self.folded.iter().map(|(_, tensor)| tensor)) {
+            bytes += stored_len(tensor) * tensor.element_type().size();
+        }
+        bytes
+    }
 }
 
-/// Plans a segment's net within the memory limit.
-///
-/// Only a first segment is refused if it cannot meet the limit. A later one is met in the middle of
-/// a run, and takes its leanest plan.
-fn plan(lowered: &LoweredSegment, target: &Target, request: &Request<'_>) -> Result<Executable> {
-    let layouts = PortLayouts { inputs: &lowered.input_layouts, outputs: &lowered.output_layouts };
-    let plan = Budget::new(&lowered.net, &target.options, request.workers, layouts).best_plan()?;
-    if request.is_first
-        && let Some(limit) = target.options.memory_limit
-        && plan.total_bytes > limit
-    {
-        return Err(Error::MemoryLimit { limit, least: plan.total_bytes });
+/// A segment as a net, before it is planned.
+pub(crate) struct Draft {
+    pub(super) net: Net,
+    /// The graph's nodes that were lowered, in order.
+    pub(super) nodes: Vec<LoweredNode>,
+    /// For each of the graph's values, its id in the net, if it is there.
+    ids: Vec<Option<Id>>,
+    /// The layout of each of the net's inputs.
+    pub(super) input_layouts: Vec<Layout>,
+    /// The layout of each of the net's outputs.
+    output_layouts: Vec<Layout>,
+
+    // These become the fields of `Segment` that have the same names.
+    pub(super) inputs: Vec<usize>,
+    permissions: Vec<Permission>,
+    pub(super) fixed: Vec<Fixed>,
+    delivered: Vec<usize>,
+    kept: Vec<usize>,
+    folded: Vec<(usize, AnyTensor)>,
+    pub(super) dynamic: Vec<usize>,
+    pub(super) rest: Rest,
+    released: Vec<usize>,
+}
+
+/// One of a graph's nodes that is in a [`Draft`].
+pub(super) struct LoweredNode {
+    /// The node's position in the graph.
+    pub(super) position: usize,
+    /// Whether the node added more than views to the net.
+    pub(super) computes: bool,
+}
+
+impl Draft {
+    /// Lowers the next segment of `request.rest`.
+    pub(crate) fn lower(graph: &Graph, target: &Target, request: Request<'_>) -> Result<Self> {
+        NetBuilder::new(graph, target, request).build()
     }
-    plan.into_executable()
+
+    /// The net's id for a value that a lowered node reads or writes.
+    pub(super) fn id_of(&self, value: usize) -> Id {
+        self.ids[value].expect("the operands of a lowered node are in the net")
+    }
+
+    /// Drops what no output needs, and applies every rewrite for this many workers.
+    pub(crate) fn rewrite(&mut self, workers: usize) {
+        self.net.prune();
+        rewrite(&mut self.net, workers);
+    }
+
+    /// Plans the net, which must have been [rewritten](Self::rewrite).
+    pub(crate) fn into_segment(
+        mut self,
+        target: &Target,
+        request: &Request<'_>,
+    ) -> Result<Segment> {
+        let executable = self.plan(target, request)?;
+        // A search of the cache compares these in order, and it is usually a counter that differs.
+        self.fixed.sort_by_key(|fixed| fixed.tensor.len());
+        Ok(Segment {
+            executable,
+            inputs: self.inputs,
+            permissions: self.permissions,
+            fixed: self.fixed,
+            delivered: self.delivered,
+            kept: self.kept,
+            folded: self.folded,
+            dynamic: self.dynamic,
+            rest: Arc::new(self.rest),
+            released: self.released,
+        })
+    }
+
+    /// Plans the net within the memory limit.
+    ///
+    /// Only a first segment is refused if it cannot meet the limit. A later one is met in the middle
+    /// of a run, and takes its leanest plan.
+    fn plan(&self, target: &Target, request: &Request<'_>) -> Result<Executable> {
+        let layouts = PortLayouts {
+            inputs: &self.input_layouts,
+            outputs: &self.output_layouts,
+            permissions: if request.output_layouts.is_none() { &self.permissions } else { &[] },
+        };
+        let plan = Budget::new(&self.net, &target.options, request.workers, layouts).best_plan()?;
+        if request.is_first
+            && let Some(limit) = target.options.memory_limit
+            && plan.total_bytes > limit
+        {
+            return Err(Error::MemoryLimit { limit, least: plan.total_bytes });
+        }
+        plan.into_executable()
+    }
+}
+
+/// Whether two views of one element type have the same shape, and elements with the same bits.
+pub(crate) fn same_bits(left: AnyView<'_>, right: AnyView<'_>) -> bool {
+    if left.shape() != right.shape() {
+        return false;
+    }
+    let address = |view: &AnyView<'_>| DynView::from(view.clone()).first();
+    if address(&left) == address(&right) && same_strides(left.layout(), right.layout()) {
+        return true;
+    }
+    if let (Some(left), Some(right)) = (left.as_bytes(), right.as_bytes()) {
+        return left == right;
+    }
+    match (AnyTensor::from_view(left), AnyTensor::from_view(right)) {
+        (Ok(left), Ok(right)) => left.as_bytes() == right.as_bytes(),
+        _ => false,
+    }
 }

@@ -11,7 +11,7 @@ use bandwise_storage::Element;
 use bandwise_tensor::{AnyTensor, Tensor};
 use bandwise_view::DynViewMut;
 
-use super::Execution;
+use super::{Argument, Execution};
 use crate::error::{Fault, Result, ensure, fail};
 use crate::ir::{Dim, Graph, Port, SourceNode};
 use crate::passes::segment::{Known, Request};
@@ -34,10 +34,13 @@ const NEVER_ENDS: &str = "it can never end: it has no trip count, and its condit
 
 /// A loop between two iterations.
 struct LoopState {
-    /// The inputs for the body's next iteration.
-    inputs: Vec<AnyTensor>,
-    /// The number of values that are carried from one iteration to the next.
-    carried: usize,
+    /// The body's first inputs in its next iteration: the iteration's number, and the condition.
+    controls: [AnyTensor; FIRST_CARRIED_INPUT],
+    /// The values that are carried from one iteration to the next. One is `None` only from when an
+    /// iteration overwrites it until that iteration ends.
+    carried: Vec<Option<AnyTensor>>,
+    /// The body's last inputs: the fixed values, and the iteration's seed if it has one.
+    fixed: Vec<AnyTensor>,
     /// For each stacked output, its tensor from each iteration so far.
     stacks: Vec<Vec<AnyTensor>>,
     trip_count: i64,
@@ -61,43 +64,53 @@ impl LoopState {
         };
         let obeys_condition = node_inputs[CONDITION_INPUT].is_some() || trip_count == UNBOUNDED;
 
-        node_inputs[ITERATION_INPUT] = Some(Tensor::scalar(0i64).into());
-        node_inputs[CONDITION_INPUT].get_or_insert_with(|| Tensor::scalar(true).into());
-        let inputs: Vec<AnyTensor> = node_inputs.into_iter().flatten().collect();
+        let condition = node_inputs[CONDITION_INPUT].take();
+        let controls =
+            [Tensor::scalar(0i64).into(), condition.unwrap_or_else(|| Tensor::scalar(true).into())];
+        let fixed = node_inputs.split_off(FIRST_CARRIED_INPUT + carried);
+        let fixed: Vec<AnyTensor> = fixed.into_iter().flatten().collect();
+        let stacks = vec![Vec::new(); body.outputs.len() - FIRST_CARRIED_OUTPUT - carried];
+        let carried = node_inputs.split_off(FIRST_CARRIED_INPUT);
 
         let seed =
-            if body.is_seeded { Some(scalar("seed", &inputs[inputs.len() - 1])?) } else { None };
-        let stacks = vec![Vec::new(); body.outputs.len() - FIRST_CARRIED_OUTPUT - carried];
-        Ok(Self { inputs, carried, stacks, trip_count, obeys_condition, seed })
+            if body.is_seeded { Some(scalar("seed", &fixed[fixed.len() - 1])?) } else { None };
+        Ok(Self { controls, carried, fixed, stacks, trip_count, obeys_condition, seed })
     }
 
     /// Whether the condition lets the loop go on to this iteration. It fails if it always will.
     fn continues(&self, body: &Graph, iteration: i64) -> Result<bool, Fault> {
-        if self.obeys_condition && !scalar::<bool>("condition", &self.inputs[CONDITION_INPUT])? {
+        if self.obeys_condition && !scalar::<bool>("condition", &self.controls[CONDITION_INPUT])? {
             return Ok(false);
         }
         // By its second iteration, the body has turned a true condition into a true one.
         if iteration == 1 && self.trip_count == UNBOUNDED {
-            ensure!(condition_can_change(body, self.carried), "{NEVER_ENDS}");
+            ensure!(condition_can_change(body, self.carried.len()), "{NEVER_ENDS}");
         }
         Ok(true)
     }
 
     /// Gives the body's inputs the number and the seed of an iteration.
     fn begin(&mut self, iteration: i64) {
-        self.inputs[ITERATION_INPUT] = Tensor::scalar(iteration).into();
+        self.controls[ITERATION_INPUT] = Tensor::scalar(iteration).into();
         if let Some(seed) = self.seed {
-            let last = self.inputs.len() - 1;
-            self.inputs[last] = Tensor::scalar(mix(seed, iteration as u64)).into();
+            let last = self.fixed.len() - 1;
+            self.fixed[last] = Tensor::scalar(mix(seed, iteration as u64)).into();
         }
+    }
+
+    /// The body's inputs. Its outputs may take over the memory of the carried ones.
+    fn arguments(&mut self) -> Vec<Argument<'_>> {
+        let controls = self.controls.iter().map(|tensor| Argument::Borrowed(tensor.view()));
+        let fixed = self.fixed.iter().map(|tensor| Argument::Borrowed(tensor.view()));
+        controls.chain(self.carried.iter_mut().map(Argument::Carried)).chain(fixed).collect()
     }
 
     /// Takes an iteration's outputs: the next condition and carried values, and then those to stack.
     fn end(&mut self, outputs: Vec<AnyTensor>) {
         let mut outputs = outputs.into_iter();
-        let fed_back = &mut self.inputs[CONDITION_INPUT..FIRST_CARRIED_INPUT + self.carried];
-        for (input, output) in fed_back.iter_mut().zip(&mut outputs) {
-            *input = output;
+        self.controls[CONDITION_INPUT] = outputs.next().expect("a body gives a condition");
+        for (carried, output) in self.carried.iter_mut().zip(&mut outputs) {
+            *carried = Some(output);
         }
         for (stack, output) in self.stacks.iter_mut().zip(outputs) {
             stack.push(output);
@@ -122,8 +135,7 @@ impl Execution<'_, '_> {
                 break;
             }
             state.begin(iteration);
-            let inputs: Vec<_> = state.inputs.iter().map(AnyTensor::view).collect();
-            let outputs = self.of_loop_body(body, &inputs).run(None)?;
+            let outputs = self.of_loop_body(body, state.arguments()).run(None)?;
             state.end(outputs);
         }
         self.loop_outputs(body, state).map_err(blame)
@@ -143,9 +155,10 @@ impl Execution<'_, '_> {
 
     /// The outputs of a loop that has ended: the carried values, and then the stacks.
     fn loop_outputs(&self, body: &Routine, state: LoopState) -> Result<Vec<AnyTensor>, Fault> {
-        let LoopState { inputs, carried, stacks, .. } = state;
-        let mut outputs = inputs[FIRST_CARRIED_INPUT..][..carried].to_vec();
-        let first_stacked_output = FIRST_CARRIED_OUTPUT + carried;
+        let LoopState { controls, carried, fixed, stacks, .. } = state;
+        let mut outputs: Vec<AnyTensor> = carried.into_iter().flatten().collect();
+        let inputs = [&controls[..], &outputs, &fixed].concat();
+        let first_stacked_output = FIRST_CARRIED_OUTPUT + outputs.len();
         for (index, stack) in stacks.into_iter().enumerate() {
             if stack.is_empty() {
                 outputs.push(self.empty_stack(body, &inputs, first_stacked_output + index)?);
@@ -183,11 +196,12 @@ impl Execution<'_, '_> {
         let request = Request {
             rest: &body.whole,
             known: &known,
+            is_carried: &|_| false,
             output_layouts: None,
             workers: self.context.workers,
             is_first: false,
         };
-        let segment = body.segment(self.context.target, request).ok()?;
+        let segment = body.segment(self.context.plans, self.context.target, request).ok()?;
         let position = segment.delivered.binary_search(&output).ok()?;
         Some(segment.executable.outputs[position].layout.shape().to_vec())
     }

@@ -12,14 +12,14 @@ use bandwise_view::{DynView, DynViewMut, Layout};
 use crate::passes::place::same_strides;
 use crate::passes::program::Executable;
 
-/// Runs an executable's program on these tensors.
+/// Runs an executable's program on these tensors. An input that an output takes over is `None`.
 ///
 /// # Panics
 /// If the tensors or the workspace are not those that the program was made for.
 pub(super) fn run(
     executable: &Executable,
     isa: Isa,
-    inputs: &[DynView<'_>],
+    inputs: &[Option<DynView<'_>>],
     outputs: &mut [DynViewMut<'_>],
     workspace: &mut [u8],
     observer: Option<&Observer<'_>>,
@@ -31,8 +31,16 @@ pub(super) fn run(
 
     let mut memories =
         Vec::with_capacity(inputs.len() + executable.constants.len() + outputs.len() + 1);
-    for (input, compiled) in zip(inputs, &executable.inputs) {
-        memories.push(base_address(input, compiled.element_type, &compiled.layout));
+    let mut is_taken_over = vec![false; inputs.len()];
+    for takeover in &executable.takeovers {
+        is_taken_over[takeover.input] = true;
+    }
+    for ((input, compiled), is_taken_over) in zip(zip(inputs, &executable.inputs), is_taken_over) {
+        assert_eq!(input.is_none(), is_taken_over);
+        memories.push(match input {
+            Some(view) => base_address(view, compiled.element_type, &compiled.layout),
+            None => std::ptr::null_mut(),
+        });
     }
     for constant in &executable.constants {
         memories.push(base_address(
@@ -47,7 +55,8 @@ pub(super) fn run(
     memories.push(arena.as_mut_ptr());
 
     // SAFETY: the memories are borrowed for this call, and have the layouts that placement derived
-    // its places from. `check_bounds` has found each place inside its memory, and has found that slots
+    // its places from. No place lies in an input that is taken over.
+    // `check_bounds` has found each place inside its memory, and has found that slots
     // which are live together do not overlap. Placement lets no step write what it reads, or read
     // what has not been written. Our stages always give the same answers, and lowering holds a user's
     // stage to its first answers of what it needs, by which tasks are ordered.

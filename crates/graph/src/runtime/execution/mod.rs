@@ -3,30 +3,40 @@
 //! Most graphs are a single segment. One whose shapes depend on data is compiled as it runs: each
 //! segment leaves values that decide the shapes in the next.
 
+mod carried;
 mod loops;
 mod memory;
+mod pieces;
 mod segment;
 
 use std::collections::HashMap;
+use std::convert::identity;
 use std::time::Instant;
 
 use bandwise_storage::ScratchPool;
-use bandwise_tensor::{AnyTensor, AnyView, AnyViewMut};
+use bandwise_tensor::{AnyTensor, AnyViewMut};
 use bandwise_view::Layout;
 
+pub(super) use self::carried::Argument;
+use super::cache::PlanCache;
 use super::monitor::Monitor;
 use super::profile::{Record, Recorder};
 use super::report::StepInfo;
-use super::routine::Routine;
+use super::routine::{Continuation, Routine};
 use crate::error::{Fault, Result};
 use crate::ir::{FoldBudget, Label, Op, SourceNode, evaluate};
 use crate::options::Target;
 use crate::passes::segment::{Known, Request, Rest, Segment};
 
+/// Gives the value of the graph that one of a segment's values stands for. It is the same value,
+/// unless the segment serves several pieces of a split graph.
+type OwnValue<'a> = &'a dyn Fn(usize) -> usize;
+
 /// What stays the same throughout a model's run, in the bodies of its loops too.
 #[derive(Clone, Copy)]
 pub(super) struct RunContext<'a> {
     pub(super) target: &'a Target,
+    pub(super) plans: &'a PlanCache,
     pub(super) workspaces: &'a ScratchPool,
     /// The number of workers to plan for.
     pub(super) workers: usize,
@@ -37,7 +47,7 @@ pub(super) struct RunContext<'a> {
 pub(super) struct Execution<'a, 'r> {
     context: RunContext<'a>,
     routine: &'a Routine,
-    inputs: &'a [AnyView<'a>],
+    inputs: Vec<Argument<'a>>,
     recorder: Option<&'a mut Recorder<'r>>,
     /// A loop's body starts in the middle of a run, and adds nothing to the run's progress.
     is_loop_body: bool,
@@ -46,6 +56,7 @@ pub(super) struct Execution<'a, 'r> {
 }
 
 /// A tensor that is handed from one segment to a later one.
+#[derive(Clone)]
 enum Intermediate {
     /// It was computed in this run.
     Computed(AnyTensor),
@@ -58,7 +69,7 @@ impl<'a, 'r> Execution<'a, 'r> {
     pub(super) fn new(
         context: RunContext<'a>,
         routine: &'a Routine,
-        inputs: &'a [AnyView<'a>],
+        inputs: Vec<Argument<'a>>,
         recorder: Option<&'a mut Recorder<'r>>,
     ) -> Self {
         Self {
@@ -75,7 +86,7 @@ impl<'a, 'r> Execution<'a, 'r> {
     fn of_loop_body<'b>(
         &'b mut self,
         body: &'b Routine,
-        inputs: &'b [AnyView<'b>],
+        inputs: Vec<Argument<'b>>,
     ) -> Execution<'b, 'r> {
         let execution = Execution::new(self.context, body, inputs, self.recorder.as_deref_mut());
         Execution { is_loop_body: true, ..execution }
@@ -84,7 +95,7 @@ impl<'a, 'r> Execution<'a, 'r> {
     /// Runs the graph.
     ///
     /// With `destinations`, which has a tensor for each of the graph's outputs, it writes the outputs
-    /// there and returns none. Without, it allocates the outputs and returns them.
+    /// there and returns none. Without, it returns the outputs, which may have any strides.
     pub(super) fn run(
         mut self,
         mut destinations: Option<&mut [AnyViewMut]>,
@@ -99,19 +110,40 @@ impl<'a, 'r> Execution<'a, 'r> {
 
         let mut rest = self.routine.whole.clone();
         let mut is_first = !self.is_loop_body;
+        // Pieces write only to new tensors, and would be recorded under their templates' names.
+        let mut may_split = destinations.is_none() && self.recorder.is_none();
         while !rest.outputs.is_empty() {
             let request = Request {
                 rest: &rest,
                 known: &|value| self.known(value),
+                is_carried: &|value| self.is_carried(value),
                 output_layouts: output_layouts.as_deref(),
                 workers: self.context.workers,
                 is_first,
             };
-            let segment = self.routine.segment(self.context.target, request)?;
+            let RunContext { plans, target, .. } = self.context;
+            let continuation = if may_split {
+                self.routine.segment_or_split(plans, target, request)?
+            } else {
+                Continuation::Segment(self.routine.segment(plans, target, request)?)
+            };
+            let segment = match continuation {
+                Continuation::Segment(segment) => segment,
+                Continuation::Split(split) => {
+                    let Some(outputs) = self.run_split(&split, &rest, is_first)? else {
+                        may_split = false;
+                        continue;
+                    };
+                    for (&position, tensor) in rest.outputs.iter().zip(outputs) {
+                        results[position] = Some(tensor);
+                    }
+                    break;
+                }
+            };
 
             let progress_share = self.report_start(&segment, &rest)?;
             let allocated =
-                self.run_segment(&segment, destinations.as_deref_mut(), progress_share)?;
+                self.run_segment(&segment, &identity, destinations.as_deref_mut(), progress_share)?;
             // The tensors that were allocated are the graph's outputs, unless those went to the
             // destinations, and then the values that are kept.
             let mut allocated = allocated.into_iter();
@@ -133,13 +165,20 @@ impl<'a, 'r> Execution<'a, 'r> {
 
     /// What this execution knows of one of the graph's values.
     fn known(&self, value: usize) -> Option<Known<'_>> {
-        if let Some(position) = self.routine.input_position(value) {
-            return Some(Known::Data(self.inputs[position].clone()));
+        match self.intermediates.get(&value) {
+            Some(Intermediate::Computed(tensor)) => Some(Known::Data(tensor.view())),
+            Some(Intermediate::Constant(tensor)) => Some(Known::Constant(tensor)),
+            None => self.argument(value)?.view().map(Known::Data),
         }
-        match self.intermediates.get(&value)? {
-            Intermediate::Computed(tensor) => Some(Known::Data(tensor.view())),
-            Intermediate::Constant(tensor) => Some(Known::Constant(tensor)),
-        }
+    }
+
+    /// What was given for a value, if that is one of the graph's inputs.
+    fn argument(&self, value: usize) -> Option<&Argument<'a>> {
+        Some(&self.inputs[self.routine.input_position(value)?])
+    }
+
+    fn is_carried(&self, value: usize) -> bool {
+        matches!(self.argument(value), Some(Argument::Carried(_)))
     }
 
     /// Reports the progress up to a segment of `rest`, and returns that segment's share of the run.
@@ -172,12 +211,7 @@ impl<'a, 'r> Execution<'a, 'r> {
         segment: &Segment,
         kept: impl Iterator<Item = AnyTensor>,
     ) -> Result<()> {
-        for (&value, tensor) in segment.kept.iter().zip(kept) {
-            self.intermediates.insert(value, Intermediate::Computed(tensor));
-        }
-        for (value, tensor) in &segment.folded {
-            self.intermediates.insert(*value, Intermediate::Constant(tensor.clone()));
-        }
+        self.store_results(segment, &identity, kept);
         for &position in &segment.dynamic {
             self.run_dynamic_node(position)?;
         }
@@ -185,6 +219,21 @@ impl<'a, 'r> Execution<'a, 'r> {
             self.intermediates.remove(value);
         }
         Ok(())
+    }
+
+    /// Stores the values that a segment leaves: the `kept` ones that it computed, and the folded ones.
+    fn store_results(
+        &mut self,
+        segment: &Segment,
+        own_value: OwnValue<'_>,
+        kept: impl Iterator<Item = AnyTensor>,
+    ) {
+        for (&value, tensor) in segment.kept.iter().zip(kept) {
+            self.intermediates.insert(own_value(value), Intermediate::Computed(tensor));
+        }
+        for (value, tensor) in &segment.folded {
+            self.intermediates.insert(own_value(*value), Intermediate::Constant(tensor.clone()));
+        }
     }
 
     /// Computes a node whose shape depends on all its data, as a loop's does.
@@ -227,10 +276,12 @@ impl<'a, 'r> Execution<'a, 'r> {
         Ok(results)
     }
 
-    /// The tensor of one of the graph's values, if it is available. An input is copied.
+    /// The tensor of one of the graph's values, if it is available. A borrowed input is copied.
     fn tensor(&self, value: usize) -> Option<AnyTensor> {
-        if let Some(position) = self.routine.input_position(value) {
-            return AnyTensor::from_view(self.inputs[position].clone()).ok();
+        match self.argument(value) {
+            Some(Argument::Borrowed(view)) => return AnyTensor::from_view(view.clone()).ok(),
+            Some(Argument::Carried(tensor)) => return (**tensor).clone(),
+            None => {}
         }
         match self.intermediates.get(&value) {
             Some(Intermediate::Computed(tensor) | Intermediate::Constant(tensor)) => {

@@ -9,7 +9,8 @@ use bandwise_tensor::{AnyTensor, AnyViewMut};
 use bandwise_view::{DynView, DynViewMut};
 use smallvec::SmallVec;
 
-use super::{Execution, memory};
+use super::carried::{self, Argument, Loan};
+use super::{Execution, OwnValue, memory};
 use crate::error::{Error, Result};
 use crate::passes::program::Executable;
 use crate::passes::segment::{Known, Segment};
@@ -22,14 +23,22 @@ impl Execution<'_, '_> {
     pub(super) fn run_segment(
         &mut self,
         segment: &Segment,
+        own_value: OwnValue<'_>,
         destinations: Option<&mut [AnyViewMut]>,
         progress_share: f64,
     ) -> Result<Vec<AnyTensor>> {
         let executable = &segment.executable;
         let first_allocated = if destinations.is_some() { segment.delivered.len() } else { 0 };
-        let mut allocated = Vec::with_capacity(executable.outputs.len() - first_allocated);
-        for position in first_allocated..executable.outputs.len() {
-            allocated.push(allocate_output(executable, position)?);
+        let mut allocated = self.prepare_outputs(segment, own_value, first_allocated)?;
+
+        // Nothing may return early while carried tensors are on loan.
+        let mut loans = Vec::with_capacity(executable.takeovers.len());
+        for takeover in &executable.takeovers {
+            let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
+            let layout = &executable.outputs[takeover.output].layout;
+            let (loan, output) = Loan::begin(tensor, takeover, layout);
+            allocated.insert(takeover.output, output);
+            loans.push(loan);
         }
 
         let watcher = Watcher {
@@ -40,12 +49,17 @@ impl Execution<'_, '_> {
             }),
             events: self.recorder.as_ref().map(|_| Mutex::default()),
         };
-        let started = self.run_program(
+        let outcome = self.run_program(
             executable,
-            &self.input_views(segment),
+            &self.input_views(segment, own_value),
             &mut output_views(segment, destinations, &mut allocated),
             &watcher,
-        )?;
+        );
+        for (loan, takeover) in loans.into_iter().zip(&executable.takeovers) {
+            let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
+            loan.end(tensor, &allocated[takeover.output]);
+        }
+        let started = outcome?;
 
         if let Some(record) = &mut self.recorder
             && let Some(started) = started
@@ -57,14 +71,50 @@ impl Execution<'_, '_> {
         Ok(allocated)
     }
 
-    /// A view of each of a segment's inputs.
-    fn input_views(&self, segment: &Segment) -> SmallVec<[DynView<'_>; 4]> {
+    /// Allocates a segment's outputs from position `first` on. For those that take over a carried
+    /// tensor, it only reserves the capacity there, and leaves them out of its result.
+    fn prepare_outputs(
+        &mut self,
+        segment: &Segment,
+        own_value: OwnValue<'_>,
+        first: usize,
+    ) -> Result<Vec<AnyTensor>> {
+        let executable = &segment.executable;
+        let mut takeovers = executable.takeovers.iter().peekable();
+        let mut allocated = Vec::with_capacity(executable.outputs.len() - first);
+        for position in first..executable.outputs.len() {
+            match takeovers.next_if(|takeover| takeover.output == position) {
+                Some(takeover) => {
+                    let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
+                    let tensor = tensor.as_mut().expect("a segment's inputs have data");
+                    carried::reserve(tensor, takeover, &executable.outputs[position].layout)?;
+                }
+                None => allocated.push(allocate_output(executable, position)?),
+            }
+        }
+        Ok(allocated)
+    }
+
+    /// The tensor of an input that is carried.
+    fn carried_tensor(&mut self, value: usize) -> &mut Option<AnyTensor> {
+        match self.routine.input_position(value).map(|position| &mut self.inputs[position]) {
+            Some(Argument::Carried(tensor)) => tensor,
+            _ => unreachable!("a segment takes over only inputs that are carried"),
+        }
+    }
+
+    /// A view of each of a segment's inputs, or `None` for one that an output has taken over.
+    fn input_views(
+        &self,
+        segment: &Segment,
+        own_value: OwnValue<'_>,
+    ) -> SmallVec<[Option<DynView<'_>>; 4]> {
         let mut views = SmallVec::new();
         for &value in &segment.inputs {
-            let Some(Known::Data(view)) = self.known(value) else {
-                unreachable!("a segment serves only a run that has data for all its inputs");
-            };
-            views.push(view.into());
+            views.push(match self.known(own_value(value)) {
+                Some(Known::Data(view)) => Some(view.into()),
+                _ => None,
+            });
         }
         views
     }
@@ -73,7 +123,7 @@ impl Execution<'_, '_> {
     fn run_program(
         &self,
         executable: &Executable,
-        inputs: &[DynView<'_>],
+        inputs: &[Option<DynView<'_>>],
         outputs: &mut [DynViewMut<'_>],
         watcher: &Watcher<'_>,
     ) -> Result<Option<Instant>> {

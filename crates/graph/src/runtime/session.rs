@@ -1,0 +1,261 @@
+//! A handle over a shared model that carries state, such as a KV cache, from one run to the next.
+
+use std::borrow::Borrow;
+use std::fmt;
+
+use bandwise_tensor::{AnyTensor, AnyView};
+
+use super::execution::Argument;
+use super::model::Model;
+use super::outputs::Outputs;
+use super::ports::{Side, check_input_shape};
+use super::run_options::RunOptions;
+use crate::error::{Error, Result};
+use crate::ir::Port;
+
+/// An output of a model that a [`Session`] feeds to one of its inputs in the next run.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Carry {
+    output: String,
+    input: String,
+    initial: AnyTensor,
+    length_axis: Option<usize>,
+    ignores_empty: bool,
+}
+
+impl Carry {
+    /// Carries `output` to `input`. The first run reads `initial`, which for a KV cache is a tensor
+    /// of length 0, and for a streaming model usually zeros.
+    pub fn new(
+        output: impl Into<String>,
+        input: impl Into<String>,
+        initial: impl Into<AnyTensor>,
+    ) -> Self {
+        Self {
+            output: output.into(),
+            input: input.into(),
+            initial: initial.into(),
+            length_axis: None,
+            ignores_empty: false,
+        }
+    }
+
+    /// Names the axis that grows with the tokens, which is the one that [`Session::truncate`] cuts.
+    pub fn along(self, axis: usize) -> Self {
+        Self { length_axis: Some(axis), ..self }
+    }
+
+    /// Keeps the tensor as it is when the output has no elements. A merged decoder gives the keys
+    /// and values of its cross-attention only in its first run.
+    pub fn unless_empty(self) -> Self {
+        Self { ignores_empty: true, ..self }
+    }
+}
+
+/// A model with the state of one sequence: a decoder's KV cache, or a streaming model's memory.
+///
+/// A session holds any owner or borrower of a [`Model`], such as `&Model` or `Arc<Model>`. Any number
+/// of them can run on one model at once, and they share its weights and plans. Their results have the
+/// same bits as those of [`Model::run`], given the same state as inputs.
+///
+/// An output that appends to its input is written in place, in spare capacity that grows by doubling.
+/// So is one that scatters into its input. A clone shares the state, until either of the two runs.
+///
+/// ```
+/// use bandwise_graph::{Carry, Graph, Model, Op, Options, Port, Session};
+/// use bandwise_storage::ElementType;
+/// use bandwise_tensor::Tensor;
+///
+/// let mut graph = Graph::new();
+/// let past = graph.input(Port::new("past", ElementType::F32))?;
+/// let token = graph.input(Port::new("token", ElementType::F32))?;
+/// let present = graph.apply(Op::Concat { axis: 0 }, &[past, token])?;
+/// graph.output("present", present)?;
+/// let model = Model::new(graph, Options::new())?;
+///
+/// let cache = Carry::new("present", "past", Tensor::<f32>::zeros(&[0])?).along(0);
+/// let mut session = Session::new(&model, [cache])?;
+/// for token in [1.0f32, 2.0, 3.0] {
+///     session.run([("token", &Tensor::from_vec(vec![token], &[1])?)])?;
+/// }
+/// let mut fork = session.clone();
+/// fork.truncate(2)?;
+/// assert_eq!(fork.state("past").unwrap().typed::<f32>()?.to_vec(), [1.0, 2.0]);
+/// assert_eq!(session.state("past").unwrap().shape(), [3]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Session<M: Borrow<Model>> {
+    model: M,
+    /// The carried tensors, in the order of the model's inputs.
+    slots: Vec<Slot>,
+    /// The inputs that are not carried, which each run must be given.
+    free_inputs: Vec<Port>,
+}
+
+/// One carried tensor.
+#[derive(Clone)]
+struct Slot {
+    carry: Carry,
+    /// The position among the model's inputs.
+    input: usize,
+    /// The position among the model's outputs.
+    output: usize,
+    /// This is `None` once a run that was overwriting the tensor has failed.
+    tensor: Option<AnyTensor>,
+}
+
+impl<M: Borrow<Model>> Session<M> {
+    /// A session that starts from the initial tensors of its `carries`.
+    ///
+    /// # Errors
+    /// If a carry names an input or an output that the model lacks or that another carry names, or if
+    /// its output, its initial tensor or its axis does not suit its input.
+    pub fn new(model: M, carries: impl IntoIterator<Item = Carry>) -> Result<Self> {
+        let mut slots: Vec<Slot> = Vec::new();
+        for carry in carries {
+            let slot = Slot::new(model.borrow(), carry)?;
+            if slots.iter().any(|other| other.input == slot.input) {
+                return Err(Side::Input.error(&slot.carry.input, "is carried twice"));
+            }
+            if slots.iter().any(|other| other.output == slot.output) {
+                return Err(Side::Output.error(&slot.carry.output, "is carried twice"));
+            }
+            slots.push(slot);
+        }
+        slots.sort_by_key(|slot| slot.input);
+
+        let mut free_inputs = model.borrow().inputs().to_vec();
+        for slot in slots.iter().rev() {
+            free_inputs.remove(slot.input);
+        }
+        Ok(Self { model, slots, free_inputs })
+    }
+
+    /// The model that the session runs.
+    pub fn model(&self) -> &Model {
+        self.model.borrow()
+    }
+
+    /// Runs the model on the state and on the inputs that are not carried, and moves the state on.
+    /// Returns the outputs that are not carried.
+    ///
+    /// # Errors
+    /// As [`Model::run`]. A run that fails leaves the state as it was, unless it had begun to scatter
+    /// into it. Such a session gives errors until it is [reset](Self::reset).
+    pub fn run<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+    ) -> Result<Outputs> {
+        self.run_with(inputs, &RunOptions::new())
+    }
+
+    /// Runs the model as [`run`](Self::run) does, with the options of [`Model::run_with`].
+    ///
+    /// # Errors
+    /// As [`run`](Self::run), and if the run is cancelled.
+    pub fn run_with<'a>(
+        &mut self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        options: &RunOptions<'_>,
+    ) -> Result<Outputs> {
+        let model = self.model.borrow();
+        let views = inputs.into_iter().map(|(name, view)| (name, view.into()));
+        let views: Vec<AnyView> = Side::Input.arrange(&self.free_inputs, views)?;
+        let mut arguments: Vec<Argument> = views.into_iter().map(Argument::Borrowed).collect();
+        for slot in &mut self.slots {
+            slot.current()?;
+            arguments.insert(slot.input, Argument::Carried(&mut slot.tensor));
+        }
+
+        let mut run = model.run_arguments(arguments, options)?;
+        let carried: Vec<AnyTensor> =
+            self.slots.iter().map(|slot| run.take_output(slot.output)).collect();
+        let outputs = run.into_outputs(model.outputs())?;
+        for (slot, tensor) in self.slots.iter_mut().zip(carried) {
+            if !(slot.carry.ignores_empty && tensor.is_empty()) {
+                slot.tensor = Some(tensor);
+            }
+        }
+        Ok(outputs)
+    }
+
+    /// The tensor that the next run will read for a carried input. It may have any strides.
+    ///
+    /// Gives `None` if no such input is carried, or if a failed run has lost its tensor.
+    pub fn state(&self, input: &str) -> Option<&AnyTensor> {
+        self.slots.iter().find(|slot| slot.carry.input == input)?.tensor.as_ref()
+    }
+
+    /// Cuts each tensor that is carried [along](Carry::along) an axis back to its first `len`
+    /// positions, and leaves the other tensors as they are. It copies nothing.
+    ///
+    /// # Errors
+    /// If one of those tensors is shorter than `len`, or was lost. None of them is then cut.
+    pub fn truncate(&mut self, len: usize) -> Result<()> {
+        let truncated: Vec<AnyTensor> =
+            self.slots.iter().map(|slot| slot.truncated(len)).collect::<Result<_>>()?;
+        for (slot, tensor) in self.slots.iter_mut().zip(truncated) {
+            slot.tensor = Some(tensor);
+        }
+        Ok(())
+    }
+
+    /// Goes back to the initial tensors, for a new sequence.
+    pub fn reset(&mut self) {
+        for slot in &mut self.slots {
+            slot.tensor = Some(slot.carry.initial.clone());
+        }
+    }
+}
+
+impl Slot {
+    fn new(model: &Model, carry: Carry) -> Result<Self> {
+        let input = Side::Input.position(model.inputs(), &carry.input)?;
+        let output = Side::Output.position(model.outputs(), &carry.output)?;
+
+        let port = &model.inputs()[input];
+        Side::Input.check_type(port, model.outputs()[output].element_type())?;
+        Side::Input.check_type(port, carry.initial.element_type())?;
+        let shape = carry.initial.shape();
+        check_input_shape(port, shape)?;
+        if let Some(axis) = carry.length_axis
+            && axis >= shape.len()
+        {
+            let problem = format!("has shape {shape:?}, and so no axis {axis} to grow along");
+            return Err(Side::Input.error(&carry.input, &problem));
+        }
+
+        let tensor = Some(carry.initial.clone());
+        Ok(Self { carry, input, output, tensor })
+    }
+
+    fn current(&self) -> Result<&AnyTensor> {
+        let problem = "was being changed in place by a run that failed; reset the session";
+        self.tensor.as_ref().ok_or_else(|| Side::Input.error(&self.carry.input, problem))
+    }
+
+    /// The tensor's first `len` positions, or all of it if it has no axis that grows.
+    fn truncated(&self, len: usize) -> Result<AnyTensor> {
+        let tensor = self.current()?;
+        let Some(axis) = self.carry.length_axis else {
+            return Ok(tensor.clone());
+        };
+        let Ok(layout) = tensor.layout().clone().narrow(axis, 0..len) else {
+            return Err(Error::Input(format!(
+                "input {:?} has shape {:?}, which cannot be cut back to {len} along axis {axis}",
+                self.carry.input,
+                tensor.shape()
+            )));
+        };
+        Ok(tensor.with_layout(layout).expect("a part of a tensor lies in its storage"))
+    }
+}
+
+impl<M: Borrow<Model>> fmt::Debug for Session<M> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let carried: Vec<&str> = self.slots.iter().map(|slot| &*slot.carry.input).collect();
+        formatter.debug_struct("Session").field("carried", &carried).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,8 @@
+//! Tests of state that is carried between runs, and of lengths that change. Each is checked against
+//! the plain run of a model that has met no other shapes.
+
+mod decoder;
+mod lengths;
+mod loops;
+mod sessions;
+mod support;
