@@ -124,7 +124,7 @@ impl Contents {
             rest: request.rest.clone(),
             workers: request.workers,
             is_first: request.is_first,
-            writes_into_callers: request.output_layouts.is_some(),
+            has_destinations: request.output_layouts.is_some(),
             bytes: segment.bytes(),
             last_used: self.clock,
             segment,
@@ -159,7 +159,7 @@ struct Entry {
     workers: usize,
     is_first: bool,
     /// Whether the segment writes into the caller's own tensors.
-    writes_into_callers: bool,
+    has_destinations: bool,
     segment: Arc<Segment>,
     /// About how many bytes the segment takes.
     bytes: usize,
@@ -172,7 +172,7 @@ impl Entry {
     fn serves(&self, request: &Request<'_>) -> bool {
         self.workers == request.workers
             && self.is_first == request.is_first
-            && self.writes_into_callers == request.output_layouts.is_some()
+            && self.has_destinations == request.output_layouts.is_some()
             && self.segment.fixed.iter().all(|fixed| is_unchanged(fixed, request))
             && self.has_input_layouts_of(request)
             && self.has_permissions_of(request)
