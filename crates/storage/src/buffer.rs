@@ -4,11 +4,12 @@
 use std::ops::{Deref, DerefMut};
 use std::{fmt, mem, slice};
 
-use crate::block::MemoryBlock;
+use crate::block::{EXACT_BUFFERS, MemoryBlock};
 use crate::free_list::FreeList;
 use crate::{Element, ElementType, Error};
 
-const MAX_SPARE_BLOCKS: usize = 16;
+/// This is enough for the keys and values of each layer of a large decoder.
+const MAX_SPARE_BLOCKS: usize = 160;
 const MAX_SPARE_BYTES: usize = 128 << 20;
 
 /// The blocks of dropped buffers, for [`Buffer::for_overwrite`] to reuse.
@@ -22,6 +23,10 @@ const MIN_SPARE_SIZE: usize = 2 << 10;
 
 /// A spare block is reused only if it exceeds the wanted size by at most that size divided by this.
 const SPARE_EXCESS_DIVISOR: usize = 4;
+
+/// A new block is larger than its buffer by the buffer's size over this. It can then also serve a
+/// result that grows a little from call to call, such as a KV cache.
+const HEADROOM_DIVISOR: usize = 8;
 
 /// Frees the memory that [`Buffer::for_overwrite`] keeps for reuse, which is at most 128 MiB.
 pub fn release_spare_memory() {
@@ -73,8 +78,11 @@ impl<T: Element> Buffer<T> {
 
         // A much larger block would hold memory that this buffer never uses.
         let max_size = size.saturating_add(size / SPARE_EXCESS_DIVISOR);
-        let spare = SPARE_BLOCKS.take(size, max_size);
-        Self::allocate(len, spare, OnDrop::KeepAsSpare)
+        let mut block = SPARE_BLOCKS.take(size, max_size);
+        if block.is_none() && !EXACT_BUFFERS {
+            block = MemoryBlock::zeroed(size.saturating_add(size / HEADROOM_DIVISOR));
+        }
+        Self::allocate(len, block, OnDrop::KeepAsSpare)
     }
 
     /// An aligned copy of `elements`.

@@ -48,6 +48,17 @@ fn spare_memory_is_reused_but_never_as_zeros() {
 }
 
 #[test]
+#[cfg(not(any(miri, bandwise_exact_buffers)))]
+fn spare_memory_serves_results_that_have_grown_a_little() {
+    let allocate =
+        |len| -> Vec<Buffer<u8>> { (0..60).map(|_| Buffer::for_overwrite(len).unwrap()).collect() };
+    for mut buffer in allocate(20_000) {
+        buffer.fill(7);
+    }
+    assert!(allocate(21_000).iter().all(|buffer| buffer[0] == 7));
+}
+
+#[test]
 fn bools_never_see_other_bytes() {
     let pool = ScratchPool::new();
     pool.take::<u8>(100).unwrap().fill(0xAB);

@@ -13,7 +13,8 @@
 //! 4. The slots are laid out in one [`arena`], where those that are never alive together share
 //!    memory.
 //!
-//! Before all that, an output that starts as a copy of an input may [take over](takeover) its memory.
+//! Before all that, an output that starts as a copy of an input may [take over](takeover) its
+//! memory.
 
 mod arena;
 mod bounds;

@@ -55,12 +55,11 @@ pub(super) fn run(
     memories.push(arena.as_mut_ptr());
 
     // SAFETY: the memories are borrowed for this call, and have the layouts that placement derived
-    // its places from. No place lies in an input that is taken over.
-    // `check_bounds` has found each place inside its memory, and has found that slots
-    // which are live together do not overlap. Placement lets no step write what it reads, or read
-    // what has not been written. Tasks are ordered by the input regions that each stage says it
-    // needs. A built-in stage always names the same regions, and lowering holds a user's stage to
-    // the regions that it named first.
+    // its places from. No place lies in an input that is taken over. `check_bounds` has found each
+    // place inside its memory, and has found that slots which are live together do not overlap.
+    // Placement lets no step write what it reads, or read what has not been written. Tasks are
+    // ordered by the input regions that each stage says it needs. A built-in stage always names the
+    // same regions, and lowering holds a user's stage to the regions that it named first.
     unsafe { executable.program.run(isa, &memories, scratch, observer) }
 }
 
