@@ -85,6 +85,32 @@ fn a_volume_passes_through_a_few_planes_at_a_time() {
 }
 
 #[test]
+fn a_long_signal_passes_through_a_stretch_at_a_time() {
+    const LEN: usize = 40_000;
+    let mut graph = Graph::new();
+    let mut random = Random::new(1);
+    let mut x = graph.input(Port::new("x", ElementType::F32)).unwrap();
+    for (outputs, inputs) in [(16, 1), (16, 16), (1, 16)] {
+        let weights = graph.constant(random.noise(&[outputs, inputs, 3], 0.2));
+        let gains = graph.constant(random.noise(&[outputs, 1], 1.0));
+        let conv = Op::Conv(op::Conv::new().padding(op::Padding::Uniform(1)));
+        x = graph.apply(conv, &[x, weights]).unwrap();
+        x = graph.apply(Op::Abs, &[x]).unwrap();
+        x = graph.apply(Op::Mul, &[x, gains]).unwrap();
+    }
+    graph.output("y", x).unwrap();
+
+    let input = random.noise(&[1, 1, LEN], 1.0);
+    let layer_bytes = 16 * LEN * size_of::<f32>();
+    let lean = Model::new(graph, Options::new().memory_limit(layer_bytes / 2)).unwrap();
+    let long = with_workers(2, || output_bits(&lean, &input)).remove(0);
+
+    // A short signal is not chained. Away from its end, it must give the same results.
+    let short = output_bits(&lean, &input.narrow(2, 0..1000).unwrap()).remove(0);
+    assert_eq!(long[..997], short[..997]);
+}
+
+#[test]
 fn what_follows_from_shapes_is_within_the_limit_too() {
     let mut graph = Graph::new();
     let x = graph.input(Port::new("x", ElementType::F32)).unwrap();

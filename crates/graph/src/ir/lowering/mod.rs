@@ -2,7 +2,7 @@
 
 mod custom;
 mod fold;
-mod volumes;
+mod image_forms;
 
 use std::ops::Range;
 
@@ -187,7 +187,7 @@ impl Lowering<'_> {
         let rank = shape.len();
         ensure!(rank <= MAX_RANK, "its result has {rank} axes; the limit is {MAX_RANK}");
         let is_empty = checked_len(shape)? == 0;
-        if let Some(output) = self.emit_flat(&kind, inputs, types[0], shape)? {
+        if let Some(output) = self.emit_as_image(&kind, inputs, types[0], shape)? {
             return Ok(smallvec![output]);
         }
         if is_empty {

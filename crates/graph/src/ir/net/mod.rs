@@ -170,8 +170,8 @@ pub(crate) struct Net {
     pub(crate) fold_budget: FoldBudget,
     /// The bytes that a plan keeps for a value: its folded elements, or its step's tables.
     pub(crate) held: HashMap<Id, usize>,
-    /// For each value that is a reshape of a volume's flat form, the value in that form.
-    pub(crate) volumes: HashMap<Id, Id>,
+    /// For each volume or signal that is a reshape of its image form, the value in that form.
+    pub(crate) image_forms: HashMap<Id, Id>,
 }
 
 impl Net {
@@ -184,7 +184,7 @@ impl Net {
             outputs: Vec::new(),
             fold_budget,
             held: HashMap::new(),
-            volumes: HashMap::new(),
+            image_forms: HashMap::new(),
         }
     }
 

@@ -96,7 +96,7 @@ fn resize_volumes(
     let channels = shape[1];
     let output_area = rows.output_len * columns.output_len;
 
-    let mut planes = cx.flattened(volumes)?;
+    let mut planes = cx.image_form(volumes)?;
     if !rows.is_identity() || !columns.is_identity() {
         let kernel = kernel(options, rows, columns)?;
         let table_bytes = kernel.table_bytes();
@@ -107,7 +107,7 @@ fn resize_volumes(
 
     let result = resize_images(cx, options, planes, depth, AxisResize::identity(output_area))?;
     let output_shape = [batch, channels, depth.output_len, rows.output_len, columns.output_len];
-    cx.unflattened(result, &output_shape)
+    cx.restore_form(result, &output_shape)
 }
 
 /// Resizes one axis after another, and then fills what the crops have put outside the input.

@@ -146,8 +146,8 @@ impl Image {
 
     /// The node's first input, with the four axes that stages take.
     pub(super) fn stage_input(&self, cx: &mut Lowering) -> Lowered {
-        if self.size.len() == 3 {
-            return cx.flattened(cx.input(0));
+        if matches!(self.size.len(), 1 | 3) {
+            return cx.image_form(cx.input(0));
         }
         cx.reshape(cx.input(0), &self.stage_shape(self.channels, &self.size))
     }
@@ -166,5 +166,5 @@ impl Image {
 pub(super) fn restore_spatial_axes(cx: &mut Lowering, output: Id, size: &[usize]) -> Lowered {
     let batch_and_channels = &cx.net.shape(output)[..2];
     let shape = join_shapes(&[batch_and_channels, size]);
-    cx.unflattened(output, &shape)
+    cx.restore_form(output, &shape)
 }
