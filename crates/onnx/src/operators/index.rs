@@ -67,7 +67,12 @@ pub(super) fn trilu(node: &mut Node) -> Result<Recipe> {
 
 /// Unique, from opset 11.
 pub(super) fn unique(node: &mut Node) -> Result<Recipe> {
-    let options = Unique::new().axis(node.axis("axis")?).sorted(node.flag_or("sorted", true)?);
+    const INVERSE: usize = 2;
+
+    let options = Unique::new()
+        .axis(node.axis("axis")?)
+        .sorted(node.flag_or("sorted", true)?)
+        .inverse(node.proto.outputs.get(INVERSE).is_some_and(|name| !name.is_empty()));
     direct(Op::Unique(options))
 }
 

@@ -1,6 +1,7 @@
 //! Finding the distinct slices of a tensor.
 
-use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 
 use bandwise_view::DynView;
 
@@ -19,62 +20,110 @@ pub enum UniqueOrder {
 
 /// The distinct slices along the first axis of a tensor of numbers. All NaNs count as one value,
 /// and so do the two zeros.
+///
+/// But for the inverse, finding them takes memory only for those that are distinct.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Unique {
     /// For each distinct slice, the index at which it first occurs.
     pub firsts: Vec<i64>,
-    /// For each slice of the tensor, its index among the distinct ones.
+    /// For each slice of the tensor, its index among the distinct ones, if that was asked for.
     pub inverse: Vec<i64>,
     /// For each distinct slice, the number of times that it occurs.
     pub counts: Vec<i64>,
 }
 
 impl Unique {
-    /// Finds the distinct slices of `data`.
+    /// Finds the distinct slices of `data`, and the inverse.
     ///
     /// # Errors
     /// If `data` has no axes, is not row-major, or does not hold numbers.
     pub fn of(data: &DynView<'_>, order: UniqueOrder) -> Result<Self> {
+        Self::find(data, order, Some(Vec::new()))
+    }
+
+    /// Finds the distinct slices of `data`, and leaves the inverse empty.
+    ///
+    /// # Errors
+    /// As for [`of`](Self::of).
+    pub fn without_inverse(data: &DynView<'_>, order: UniqueOrder) -> Result<Self> {
+        Self::find(data, order, None)
+    }
+
+    /// Finds the distinct slices, and fills `inverse` if there is one.
+    fn find(data: &DynView<'_>, order: UniqueOrder, mut inverse: Option<Vec<i64>>) -> Result<Self> {
         check_axis("unique", data.shape(), 0)?;
         let slice_count = data.shape()[0];
         let slice_len = product(&data.shape()[1..]);
+        let mut unique = Self::default();
         with_number!("unique", data.element_type(), T => {
             let values = data.elements::<T>()?;
-            let slice = |index: usize| &values[index * slice_len..][..slice_len];
-            Ok(Self::by(slice_count, order, |one, other| compare_slices(slice(one), slice(other))))
+            let slice = |index: usize| Slice(&values[index * slice_len..][..slice_len]);
+
+            let mut groups = HashMap::new();
+            for index in 0..slice_count {
+                let group = *groups.entry(slice(index)).or_insert(unique.firsts.len());
+                unique.count(group, index);
+                if let Some(inverse) = &mut inverse {
+                    inverse.push(group as i64);
+                }
+            }
+            unique.inverse = inverse.unwrap_or_default();
+
+            if order == UniqueOrder::Ascending {
+                let keys_of = |group: usize| slice(unique.firsts[group] as usize).keys();
+                let mut sorted: Vec<usize> = (0..unique.firsts.len()).collect();
+                sorted.sort_unstable_by(|&one, &other| keys_of(one).cmp(keys_of(other)));
+                unique.reorder(&sorted);
+            }
+            Ok(unique)
         })
     }
 
-    /// Finds the distinct ones among some slices, which `compare` takes by their indices.
-    fn by(
-        slice_count: usize,
-        order: UniqueOrder,
-        compare: impl Fn(usize, usize) -> Ordering,
-    ) -> Self {
-        // The sort is stable, so each group of equal slices starts with its first occurrence.
-        let mut sorted: Vec<usize> = (0..slice_count).collect();
-        sorted.sort_by(|&one, &other| compare(one, other));
-        let groups = sorted.chunk_by(|&one, &other| compare(one, other).is_eq()).collect();
-        Self::from_groups(slice_count, order, groups)
+    /// Counts the slice at `index` toward a group, which is a known one or the next.
+    fn count(&mut self, group: usize, index: usize) {
+        if group == self.firsts.len() {
+            self.firsts.push(index as i64);
+            self.counts.push(0);
+        }
+        self.counts[group] += 1;
     }
 
-    /// Describes `groups` of equal slices, which are in ascending order.
-    fn from_groups(slice_count: usize, order: UniqueOrder, mut groups: Vec<&[usize]>) -> Self {
-        if order == UniqueOrder::FirstOccurrence {
-            groups.sort_unstable_by_key(|group| group[0]);
+    /// Lists the distinct slices in a new order, which is given by their present indices.
+    fn reorder(&mut self, order: &[usize]) {
+        self.firsts = order.iter().map(|&group| self.firsts[group]).collect();
+        self.counts = order.iter().map(|&group| self.counts[group]).collect();
+
+        let mut new_indices = vec![0; order.len()];
+        for (new_index, &group) in order.iter().enumerate() {
+            new_indices[group] = new_index as i64;
         }
-        let mut unique = Self { inverse: vec![0; slice_count], ..Self::default() };
-        for (group_index, group) in groups.into_iter().enumerate() {
-            unique.firsts.push(group[0] as i64);
-            unique.counts.push(group.len() as i64);
-            for &slice in group {
-                unique.inverse[slice] = group_index as i64;
-            }
+        for group in &mut self.inverse {
+            *group = new_indices[*group as usize];
         }
-        unique
     }
 }
 
-fn compare_slices<T: Arithmetic>(one: &[T], other: &[T]) -> Ordering {
-    one.iter().map(|value| value.sort_key()).cmp(other.iter().map(|value| value.sort_key()))
+/// A slice of the tensor, which is compared and hashed by the sort keys of its elements.
+struct Slice<'a, T>(&'a [T]);
+
+impl<'a, T: Arithmetic> Slice<'a, T> {
+    fn keys(&self) -> impl Iterator<Item = u64> + use<'a, T> {
+        self.0.iter().map(|value| value.sort_key())
+    }
+}
+
+impl<T: Arithmetic> PartialEq for Slice<'_, T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.keys().eq(other.keys())
+    }
+}
+
+impl<T: Arithmetic> Eq for Slice<'_, T> {}
+
+impl<T: Arithmetic> Hash for Slice<'_, T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        for key in self.keys() {
+            state.write_u64(key);
+        }
+    }
 }

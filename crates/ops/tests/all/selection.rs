@@ -163,7 +163,10 @@ fn distinct_slices_equal_a_plain_search() {
             inverse: slices.iter().map(|slice| index_in(&distinct, slice)).collect(),
             counts: distinct.iter().map(occurrences).collect(),
         };
-        assert_eq!(Unique::of(&dyn_view(slices.as_flattened(), &[count, 2]), order), Ok(want));
+        let data = dyn_view(slices.as_flattened(), &[count, 2]);
+        assert_eq!(Unique::of(&data, order), Ok(want.clone()));
+        let want = Unique { inverse: Vec::new(), ..want };
+        assert_eq!(Unique::without_inverse(&data, order), Ok(want));
     });
 }
 

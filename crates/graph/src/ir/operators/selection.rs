@@ -87,7 +87,8 @@ pub(super) fn unique(cx: &mut Lowering, options: &op::Unique) -> Result<Ids, Fau
         }
     };
     let order = if options.sorted { UniqueOrder::Ascending } else { UniqueOrder::FirstOccurrence };
-    let found = Unique::of(&slices.to_row_major()?.view().into(), order)?;
+    let find = if options.inverse { Unique::of } else { Unique::without_inverse };
+    let found = find(&slices.to_row_major()?.view().into(), order)?;
 
     let firsts = cx.constant(&found.firsts, &[found.firsts.len()])?;
     let inverse = cx.constant(&found.inverse, &[found.inverse.len()])?;

@@ -278,5 +278,8 @@ options! {
         axis: Option<isize> = None => impl Into<Option<isize>>,
         /// Whether results are in ascending order, the default, or in that of their first occurrence.
         sorted: bool = true,
+        /// Whether the third output is computed, as it is by default, rather than left empty. It takes
+        /// eight bytes for each value of the input.
+        inverse: bool = true,
     }
 }
