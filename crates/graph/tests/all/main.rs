@@ -1,5 +1,6 @@
 //! Tests of the public interface, against plain loops and known values.
 
+mod attention;
 mod bad_input;
 mod custom;
 mod eager;

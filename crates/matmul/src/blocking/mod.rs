@@ -9,8 +9,8 @@
 //! Each block of the depth resumes from the partial sums of the one before, so every output is one
 //! chain of multiply-adds however the product is cut.
 //!
-//! The kernel writes contiguous rows. A result with other strides, and the product of a vector and
-//! a matrix, are summed in scratch first, by [`staged`].
+//! The kernel writes contiguous rows. A result with other strides, and the product of a few
+//! vectors and a matrix, are summed in scratch first, by [`staged`].
 #![allow(unsafe_code)]
 
 mod staged;
@@ -51,6 +51,10 @@ const BLOCK_ROWS: usize = 96;
 const MAX_BLOCK_ROWS: usize = 384;
 /// Blocks of rows are cut at multiples of the usual tile's height, so only the last is ragged.
 const TILE_ROWS: usize = 6;
+
+/// A right operand of fewer elements is packed even for a few rows, since that costs less than
+/// staging their sums.
+const MIN_UNPACKED_LEN: usize = 2048;
 
 /// The elements that may be skipped, so that the scratch starts at a cache line.
 const ALIGNMENT_SLACK: usize = CACHE_LINE / size_of::<f32>();
@@ -162,24 +166,27 @@ impl<T: Float> CheckedProduct<'_, T> {
             && self.residual_after.is_none_or(Matrix::has_contiguous_rows)
     }
 
-    /// Restates the product as a vector times a matrix that is read in place, if it is one.
+    /// Restates the product as a few vectors times a matrix that is read in place, if it is that.
     fn as_vector_product(&self) -> Option<VectorProduct<T>> {
         let CheckedRight::Strided(right) = self.right else { return None };
-        let vector;
-        let matrix;
-        if self.rows == 1 {
-            vector = self.left;
-            matrix = right;
-        } else if self.columns == 1 {
-            vector = right.transposed();
-            matrix = self.left.transposed();
-        } else {
+        let has_few_rows = self.rows <= VectorProduct::<T>::MAX_COUNT
+            && self.depth.saturating_mul(self.columns) >= MIN_UNPACKED_LEN;
+        let mut product = VectorProduct {
+            isa: self.isa.tuned()?,
+            vectors: self.left,
+            count: self.rows,
+            matrix: right,
+            depth: self.depth,
+        };
+        if self.columns == 1 && self.rows > 1 {
+            product.vectors = right.transposed();
+            product.count = 1;
+            product.matrix = self.left.transposed();
+        } else if self.rows > 1 && !has_few_rows {
             return None;
         }
-        if !matrix.has_contiguous_rows() && !matrix.has_contiguous_columns() {
-            return None;
-        }
-        Some(VectorProduct { isa: self.isa.tuned()?, vector, matrix, depth: self.depth })
+        let matrix = product.matrix;
+        (matrix.has_contiguous_rows() || matrix.has_contiguous_columns()).then_some(product)
     }
 
     /// Narrows the product to a region of its result.

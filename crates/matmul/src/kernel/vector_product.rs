@@ -1,39 +1,54 @@
-//! A vector times a matrix. Each element of the matrix is used once, so packing would not pay.
+//! A few vectors times a matrix. Each element of the matrix is used too little for packing to pay.
 
-use bandwise_simd::{Kernel, Simd, Tuned, Vector};
+use std::ops::Range;
+
+use bandwise_simd::{Kernel, Simd, Tuned, Vector, prefetch};
 
 use super::matrix::{Matrix, read_transposed};
 use crate::float::Float;
 
+/// The most vectors in one product.
+const MAX_VECTORS: usize = 8;
 /// The rows of a row-major matrix that are added in one sweep over the sums.
 const ROWS_AT_ONCE: usize = 4;
+/// The most bytes in a column of a column-major matrix whose next columns are prefetched. Longer
+/// columns are streams that the hardware follows by itself.
+const MAX_PREFETCHED_COLUMN_BYTES: usize = 1024;
 
-/// The product of a vector and a matrix that is read in place.
+/// The product of one vector, or of a few, and a matrix that is read in place.
 pub(crate) struct VectorProduct<T> {
     pub(crate) isa: Tuned,
-    /// A matrix whose first row is the vector.
-    pub(crate) vector: Matrix<T>,
+    /// A matrix whose first `count` rows are the vectors.
+    pub(crate) vectors: Matrix<T>,
+    pub(crate) count: usize,
     pub(crate) matrix: Matrix<T>,
     pub(crate) depth: usize,
 }
 
 impl<T: Float> VectorProduct<T> {
-    /// Overwrites `sums` with `vector × matrix`.
+    /// The most vectors in one product. That is enough for the heads of attention that share their
+    /// keys, when each has one query.
+    pub(crate) const MAX_COUNT: usize = MAX_VECTORS;
+
+    /// Overwrites `sums` with `vectors × matrix`, row by row.
     ///
     /// # Safety
-    /// The vector is readable over the depth, and the matrix over `[depth, sums.len()]`. Either
-    /// its rows or its columns are contiguous.
+    /// There are from 1 to [`MAX_COUNT`](Self::MAX_COUNT) vectors, and `sums` is as many rows, which
+    /// are not empty. The vectors are readable over the depth, and the matrix over the depth and the
+    /// columns of `sums`. Either its rows or its columns are contiguous.
     pub(crate) unsafe fn compute(self, sums: &mut [T]) {
-        let Self { isa, vector, matrix, depth } = self;
-        isa.run(VectorKernel { vector, matrix, depth, sums });
+        let Self { isa, vectors, count, matrix, depth } = self;
+        isa.run(VectorKernel { vectors, count, matrix, depth, columns: sums.len() / count, sums });
     }
 }
 
 /// The loops of [`VectorProduct::compute`], whose conditions it meets.
 struct VectorKernel<'a, T> {
-    vector: Matrix<T>,
+    vectors: Matrix<T>,
+    count: usize,
     matrix: Matrix<T>,
     depth: usize,
+    columns: usize,
     sums: &'a mut [T],
 }
 
@@ -65,30 +80,41 @@ impl<T: Float> VectorKernel<'_, T> {
         // SAFETY: all these rows lie within the depth.
         unsafe {
             for first_row in (0..grouped_rows).step_by(ROWS_AT_ONCE) {
-                self.add_rows::<S, ROWS_AT_ONCE>(simd, first_row);
+                for vector in 0..self.count {
+                    self.add_rows::<S, ROWS_AT_ONCE>(simd, vector, first_row);
+                }
             }
             for row in grouped_rows..self.depth {
-                self.add_rows::<S, 1>(simd, row);
+                for vector in 0..self.count {
+                    self.add_rows::<S, 1>(simd, vector, row);
+                }
             }
         }
     }
 
-    /// Adds `ROWS` rows of the matrix to the sums, each times its element of the vector.
+    /// Adds `ROWS` rows of the matrix to one vector's sums, each times its element of that vector.
     ///
     /// # Safety
-    /// `ROWS` rows from `first_row` on lie within the depth, and are contiguous.
+    /// The vector is one of the product's. `ROWS` rows from `first_row` on lie within the depth,
+    /// and are contiguous.
     #[inline(always)]
-    unsafe fn add_rows<S: Simd, const ROWS: usize>(&mut self, simd: S, first_row: usize) {
+    unsafe fn add_rows<S: Simd, const ROWS: usize>(
+        &mut self,
+        simd: S,
+        vector: usize,
+        first_row: usize,
+    ) {
         let mut factors = [T::default().splat(simd); ROWS];
         let mut rows = [std::ptr::null(); ROWS];
         for row in 0..ROWS {
             // SAFETY: the vector has an element for each row.
-            factors[row] = unsafe { *self.vector.address(0, first_row + row) }.splat(simd);
+            factors[row] = unsafe { *self.vectors.address(vector, first_row + row) }.splat(simd);
             rows[row] = self.matrix.address(first_row + row, 0);
         }
 
-        let whole_columns = self.sums.len() - self.sums.len() % T::LANES;
-        let (whole_sums, last_sums) = self.sums.split_at_mut(whole_columns);
+        let sums = &mut self.sums[vector * self.columns..][..self.columns];
+        let whole_columns = self.columns - self.columns % T::LANES;
+        let (whole_sums, last_sums) = sums.split_at_mut(whole_columns);
         for (index, sums) in whole_sums.chunks_exact_mut(T::LANES).enumerate() {
             let mut sum = T::load(simd, sums);
             for row in 0..ROWS {
@@ -111,39 +137,66 @@ impl<T: Float> VectorKernel<'_, T> {
         }
     }
 
-    /// Computes one vector of sums at a time. To keep the order of each sum, vectors must run
-    /// across outputs, so squares of the matrix are transposed in registers.
+    /// Computes one register of each vector's sums at a time. To keep the order of each sum,
+    /// registers must run across outputs, so squares of the matrix are transposed in registers.
     ///
     /// # Safety
     /// The matrix has contiguous columns.
     #[inline(always)]
     unsafe fn multiply_column_major<S: Simd>(self, simd: S) {
-        let Self { vector, matrix, depth, sums } = self;
-        let last_rows = depth % T::LANES;
-        let whole_rows = depth - last_rows;
-        for (index, sums) in sums.chunks_mut(T::LANES).enumerate() {
-            let column = index * T::LANES;
-            let mut sum = T::default().splat(simd);
-            // SAFETY: each square lies within the depth, and within the columns of these sums.
+        let last_rows = self.depth % T::LANES;
+        let whole_rows = self.depth - last_rows;
+        for column in (0..self.columns).step_by(T::LANES) {
+            let columns = column..self.columns.min(column + T::LANES);
+            let mut registers = [T::default().splat(simd); MAX_VECTORS];
+            let registers = &mut registers[..self.count];
+            // SAFETY: each square lies within the depth, and within the columns.
             unsafe {
                 for first_row in (0..whole_rows).step_by(T::LANES) {
-                    let corner = matrix.starting_at(first_row, column);
-                    let square = read_transposed(simd, corner, T::LANES, sums.len());
-                    for row in 0..T::LANES {
-                        let factor = (*vector.address(0, first_row + row)).splat(simd);
-                        sum = factor.mul_add(square[row], sum);
-                    }
+                    self.add_square(simd, first_row, T::LANES, &columns, registers);
                 }
                 if last_rows != 0 {
-                    let corner = matrix.starting_at(whole_rows, column);
-                    let square = read_transposed(simd, corner, last_rows, sums.len());
-                    for row in 0..last_rows {
-                        let factor = (*vector.address(0, whole_rows + row)).splat(simd);
-                        sum = factor.mul_add(square[row], sum);
-                    }
+                    self.add_square(simd, whole_rows, last_rows, &columns, registers);
                 }
             }
-            sum.store_partial(sums);
+            for (register, sums) in registers.iter().zip(self.sums.chunks_exact_mut(self.columns)) {
+                register.store_partial(&mut sums[columns.clone()]);
+            }
+        }
+    }
+
+    /// Adds some rows and columns of the matrix to each vector's register of sums.
+    ///
+    /// # Safety
+    /// The rows and the columns lie within the matrix, whose columns are contiguous, and there are
+    /// no more of either than lanes. There is a register for each vector.
+    #[inline(always)]
+    unsafe fn add_square<S: Simd>(
+        &self,
+        simd: S,
+        first_row: usize,
+        row_count: usize,
+        columns: &Range<usize>,
+        registers: &mut [T::Vector<S>],
+    ) {
+        let corner = self.matrix.starting_at(first_row, columns.start);
+        if self.depth * size_of::<T>() <= MAX_PREFETCHED_COLUMN_BYTES {
+            for column in T::LANES..2 * T::LANES {
+                prefetch(corner.address(0, column));
+            }
+        }
+
+        // SAFETY: the caller vouches for the square, and every vector is as long as the depth.
+        unsafe {
+            let square = read_transposed(simd, corner, row_count, columns.len());
+            for (vector, register) in registers.iter_mut().enumerate() {
+                let mut sum = *register;
+                for row in 0..row_count {
+                    let factor = (*self.vectors.address(vector, first_row + row)).splat(simd);
+                    sum = factor.mul_add(square[row], sum);
+                }
+                *register = sum;
+            }
         }
     }
 }

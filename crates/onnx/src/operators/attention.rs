@@ -1,11 +1,11 @@
-//! Attention and rotary position embeddings.
+//! Attention, rotary position embeddings, and writes to a KV cache.
 
 use bandwise_graph::Op;
 use bandwise_graph::op::{Attention, RotaryEmbedding, Scores};
 
 use crate::error::{Result, invalid};
 use crate::node::Node;
-use crate::recipe::{Recipe, direct, single_output};
+use crate::recipe::{Recipe, direct};
 
 /// Attention, from opset 23.
 pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
@@ -54,12 +54,12 @@ pub(super) fn rotary_embedding(node: &mut Node) -> Result<Recipe> {
         .heads(node.size_or("num_heads", 0)?)
         .features(node.size_or("rotary_embedding_dim", 0)?)
         .interleaved(node.flag_or("interleaved", false)?);
-    single_output(move |context| {
-        let [x, mut cosines, mut sines] = context.leading_inputs(1)?;
-        if let Some(positions) = context.input(3) {
-            cosines = context.apply(Op::Gather { axis: 0 }, &[cosines, positions])?;
-            sines = context.apply(Op::Gather { axis: 0 }, &[sines, positions])?;
-        }
-        context.apply(Op::RotaryEmbedding(options), &[x, cosines, sines])
-    })
+    direct(Op::RotaryEmbedding(options))
+}
+
+/// TensorScatter, from opset 24.
+pub(super) fn tensor_scatter(node: &mut Node) -> Result<Recipe> {
+    let axis = node.axis_or("axis", -2)?;
+    let circular = node.choice("mode", &[("linear", false), ("circular", true)])?;
+    direct(Op::TensorScatter { axis, circular })
 }

@@ -4,6 +4,7 @@
 //! again in its own way. The domain has one version, so they are the same in every opset.
 
 mod attention;
+mod decoder;
 mod fused;
 mod layer_norm;
 mod qlinear;
@@ -30,6 +31,7 @@ pub(super) static TABLE: &[Operator] = &[
     row("FusedMatMul", 1, fused::matmul),
     row("Gelu", 1, |_| direct(Activation::Gelu)),
     row("GridSample", 1, sampling::grid_sample),
+    row("GroupQueryAttention", 1, decoder::group_query_attention),
     row("Inverse", 1, |_| direct(Op::Inverse)),
     row("MatMulIntegerToFloat", 1, quantized_weights::matmul_to_float),
     row("MatMulNBits", 1, quantized_weights::matmul_n_bits),
@@ -50,6 +52,7 @@ pub(super) static TABLE: &[Operator] = &[
     row("QLinearWhere", 1, qlinear::select),
     row("QuantizeLinear", 1, quantize::quantize_linear),
     row("QuickGelu", 1, activation::quick_gelu),
+    row("RotaryEmbedding", 1, decoder::rotary_embedding),
     row("SkipLayerNormalization", 1, layer_norm::skip_layer_norm),
     row("SkipSimplifiedLayerNormalization", 1, layer_norm::skip_rms_norm),
     row("TransposeMatMul", 1, fused::matmul),

@@ -212,6 +212,7 @@ pub(super) static STANDARD: &[Operator] = &[
     row("Swish", 24, activation::swish),
     row("Tan", 7, |_| direct(Op::Elementary(Elementary::Tan))),
     row("Tanh", 6, |_| direct(Activation::Tanh)),
+    row("TensorScatter", 24, attention::tensor_scatter),
     row("ThresholdedRelu", 1, activation::thresholded_relu),
     row("Tile", 6, |_| direct(Op::Tile)),
     row("TopK", 1, index::top_k),

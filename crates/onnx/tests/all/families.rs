@@ -89,6 +89,11 @@ fn attention() {
 }
 
 #[test]
+fn decoders() {
+    check("decoders");
+}
+
+#[test]
 fn audio() {
     check("audio");
 }

@@ -1,7 +1,7 @@
 //! The weights of attention.
 
-use bandwise_ops::attention::{ATTENTION_ROWS, AttentionWeights, Undefined};
-use bandwise_simd::{Isa, LANES};
+use bandwise_ops::attention::{ATTENTION_ROWS, AttentionWeights, Undefined, row_stride};
+use bandwise_simd::Isa;
 
 use crate::arrays::{Dice, assert_near, check, refusal, view};
 
@@ -30,7 +30,7 @@ fn weights_equal_a_plain_softmax_under_any_mask() {
     check(200, |isa, dice| {
         let rows = dice.pick(&[1, 5, 16, 17, 40]);
         let len = dice.pick::<usize>(&[1, 2, 3, 16, 21, 50]);
-        let stride = len.next_multiple_of(LANES);
+        let stride = row_stride(len);
         let undefined = dice.pick(&[Undefined::Stays, Undefined::Zero, Undefined::ZeroIfMasked]);
         let mask = dice.broadcastable_array(&[rows, len], mask_term);
         let has_mask = dice.below(4) != 0;
@@ -49,6 +49,8 @@ fn weights_equal_a_plain_softmax_under_any_mask() {
             len,
             scores: &mut scores,
             mask: has_mask.then(|| mask.view().stretch(&[rows, len]).unwrap()),
+            seen: None,
+            sink: None,
             scratch: &mut vec![f32::NAN; ATTENTION_ROWS * stride],
         };
         operands.compute(isa).unwrap();
@@ -62,28 +64,74 @@ fn weights_equal_a_plain_softmax_under_any_mask() {
 }
 
 #[test]
+fn a_row_weighs_only_the_keys_that_it_sees_and_its_sink() {
+    check(200, |isa, dice| {
+        let rows = dice.pick(&[1, 5, 17]);
+        let len = dice.pick::<usize>(&[1, 3, 16, 17, 50]);
+        let stride = row_stride(len);
+        let sink = dice.flip().then(|| dice.float());
+
+        // Every score that its row does not see is NaN.
+        let mut scores = vec![f32::NAN; rows * stride];
+        let mut seen = Vec::new();
+        for row in scores.chunks_mut(stride) {
+            let end = dice.below(len + 1);
+            let keys = dice.below(end + 1)..end;
+            row[keys.clone()].fill_with(|| dice.float());
+            seen.push(keys);
+        }
+        let before = scores.clone();
+
+        let operands = AttentionWeights {
+            scale: SCALE,
+            undefined: Undefined::Stays,
+            len,
+            scores: &mut scores,
+            mask: None,
+            seen: Some(&seen),
+            sink,
+            scratch: &mut vec![f32::NAN; ATTENTION_ROWS * stride],
+        };
+        operands.compute(isa).unwrap();
+
+        for (row, keys) in seen.into_iter().enumerate() {
+            let mut powers = vec![0.0; len];
+            for key in keys {
+                powers[key] = f64::from(SCALE * before[row * stride + key]).exp();
+            }
+            let sum = powers.iter().sum::<f64>() + sink.map_or(0.0, |sink| f64::from(sink).exp());
+            let weight = |&power: &f64| if power == 0.0 { 0.0 } else { power / sum };
+            let want: Vec<f64> = powers.iter().map(weight).collect();
+            assert_near(&scores[row * stride..][..len], &want, 2e-6);
+        }
+    });
+}
+
+#[test]
 fn bad_arguments_are_refused() {
     let weigh = |len: usize, mask_shape: [usize; 2], scratch_len: usize| {
         let operands = AttentionWeights {
             scale: SCALE,
             undefined: Undefined::Stays,
             len,
-            scores: &mut [0.0; 32],
+            scores: &mut [0.0; 64],
             mask: Some(view(&[0.0; 6], &mask_shape)),
+            seen: None,
+            sink: None,
             scratch: &mut vec![0.0; scratch_len],
         };
         operands.compute(Isa::best())
     };
-    assert_eq!(weigh(3, [2, 3], 256), Ok(()));
-    for len in [0, 40, usize::MAX] {
-        assert!(refusal(weigh(len, [2, 3], 256)).contains("32 scores are not whole rows"));
+    assert_eq!(weigh(3, [2, 3], 512), Ok(()));
+    for len in [0, 20, usize::MAX] {
+        assert!(refusal(weigh(len, [2, 3], 512)).contains("64 scores are not whole rows"));
     }
     assert_eq!(
-        refusal(weigh(3, [3, 2], 256)),
+        refusal(weigh(3, [3, 2], 512)),
         "attention_weights: the mask must have shape [2, 3], not [3, 2]"
     );
     assert_eq!(
-        refusal(weigh(3, [2, 3], 255)),
-        "attention_weights: a scratch of 255 elements does not hold 16 rows of 16"
+        refusal(weigh(3, [2, 3], 511)),
+        "attention_weights: a scratch of 511 elements does not hold 16 rows of 32"
     );
 }

@@ -1,21 +1,26 @@
 //! Scaled dot-product attention.
 //!
-//! It takes one head at a time, and a block of that head's queries at a time. The block's scores
-//! are computed, adjusted, turned into weights and multiplied by the values, all in scratch, so
-//! they never leave the cache.
+//! It takes one head of keys and values at a time, and a [block] of the queries that read that head
+//! at a time. The block's scores are computed, adjusted, turned into weights and multiplied by the
+//! values, all in scratch, so they never leave the cache.
+
+mod block;
+mod operands;
+mod seen_keys;
 
 use std::ops::Range;
 
 use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
-use bandwise_matmul::{Product, scratch_len};
-use bandwise_ops::attention::{ATTENTION_ROWS, AttentionWeights, Undefined};
-use bandwise_simd::{Isa, LANES};
-use bandwise_storage::Element;
-use bandwise_view::{DynView, Layout, Shape, View, ViewMut};
-use smallvec::SmallVec;
+use bandwise_matmul::scratch_len;
+use bandwise_ops::attention::{ATTENTION_ROWS, Undefined, row_stride};
+use bandwise_simd::Isa;
+use bandwise_storage::ALIGNMENT;
+use bandwise_view::{DynView, ViewMut, elements_in};
 
+use self::block::Block;
+use self::operands::{BlockOperands, Views, crop};
 use super::elementwise::Function;
-use super::matmul::broadcast_batch;
+use super::fused::{Term, Value};
 
 const NAME: &str = "attention";
 
@@ -23,50 +28,64 @@ const NAME: &str = "attention";
 const BLOCK_SCORES: usize = 1 << 16;
 /// The fewest queries that are worth packing the keys and values for.
 const MIN_BLOCK_ROWS: usize = 96;
+/// The most queries in a block where keys may be hidden. A block computes every key that any of its
+/// queries sees, so a taller one would skip less.
+const MAX_MASKED_BLOCK_ROWS: usize = 128;
+/// The most scores in a block of a stage that has terms, each of which takes scratch of that shape.
+const MAX_SCORES_WITH_TERMS: usize = 1 << 19;
 
-// The positions of the stage's inputs.
+// The positions of the inputs that every attention stage has.
 const QUERIES: usize = 0;
 const KEYS: usize = 1;
 const VALUES: usize = 2;
-const FIRST_EXTRA_INPUT: usize = 3;
 
-/// A change to the scores of an [`Attention`], which is made a block at a time.
+// The axes of an input, once it is cut down to one item of the batch.
+const HEAD_AXIS: usize = 0;
+const ROW_AXIS: usize = 1;
+const COLUMN_AXIS: usize = 2;
+const ITEM_RANK: usize = 3;
+
+/// An elementwise change to the scores of an [`Attention`], which is made a block at a time.
 #[derive(Clone, Copy, Debug)]
-pub enum Adjustment {
-    /// Replaces the scores by an elementwise function of them and of the stage's inputs.
-    Apply {
-        /// The function.
-        function: Function,
-        /// For each of the function's operands, the position of an input, or `None` for the scores.
-        operands: [Option<usize>; 3],
-    },
-    /// Hides the keys that lie outside a sliding window around each query.
-    Window {
-        /// The input that holds each query's position among the keys, as `i64`.
-        positions: usize,
-        /// How many keys before that position the query sees.
-        before: i64,
-        /// How many keys after that position the query sees.
-        after: i64,
-    },
+pub struct Adjustment {
+    /// The function whose result replaces the scores.
+    pub function: Function,
+    /// Each of the function's operands, or `None` for the scores.
+    pub operands: [Option<Value>; 3],
 }
 
 /// Attention: `softmax(scale * adjusted(queries × keys) + mask) × values`.
 ///
-/// Its inputs are queries `[.., rows, depth]`, keys `[.., depth, len]` and values
-/// `[.., len, width]`, followed by the extra inputs. Those are the mask and the operands of the
-/// adjustments, and they broadcast to `[.., rows, len]`. The leading axes broadcast. Heads are read
-/// and written through their strides, wherever they lie.
+/// Its inputs are queries `[.., heads, rows, depth]`, keys `[.., key heads, depth, len]` and values
+/// `[.., key heads, len, width]`, and then those that the fields name. The mask and the operands of
+/// the adjustments broadcast to `[.., heads, rows, len]`, and the leading axes broadcast. Heads are
+/// read and written through their strides, wherever they lie.
+///
+/// The keys before the first that a query sees, and after the last, play no part in its result,
+/// even if they or their values are NaN. Most of them are never read.
 #[derive(Clone, Debug)]
 pub struct Attention {
+    /// Elementwise operations that compute the mask or an adjustment's operand from smaller inputs.
+    /// They run a block at a time, so their results never exist whole.
+    pub terms: Vec<Term>,
     /// The changes to the scores, in order.
     pub adjustments: Vec<Adjustment>,
     /// The factor of every adjusted score.
     pub scale: f32,
-    /// The position of the mask among the inputs.
-    pub mask: Option<usize>,
+    /// The addend of the scaled scores.
+    pub mask: Option<Value>,
+    /// The position of an `i64` input that broadcasts to `[.., heads, rows, 2]`. It holds the start
+    /// and the end of the keys that each query sees. A query that sees none gives zeros.
+    pub key_ranges: Option<usize>,
+    /// The position of an input that broadcasts to `[.., heads, 1, 1]`. It holds a further score
+    /// for each head, which takes its share of the softmax but has no value.
+    pub sinks: Option<usize>,
     /// What becomes of a query that has no defined softmax, such as a wholly masked one.
     pub undefined: Undefined,
+    /// The number of neighbouring heads of queries that share one head of keys and values.
+    pub heads_per_group: usize,
+    /// Whether the keys come as `[.., key heads, len, depth]`, with a row for each.
+    pub keys_are_rows: bool,
     /// The number of axes of the output.
     pub rank: usize,
     /// The number of elements in a query or a key.
@@ -83,10 +102,13 @@ impl Stage for Attention {
     }
 
     fn needs(&self, input: usize, axis: usize, outputs: Range<usize>) -> Range<usize> {
-        let is_columns = axis + 1 == self.rank;
-        let is_rows = axis + 2 == self.rank;
         let is_keys_or_values = input == KEYS || input == VALUES;
-        if is_columns || (is_rows && is_keys_or_values) { WHOLE_AXIS } else { outputs }
+        match (axis + ITEM_RANK).checked_sub(self.rank) {
+            Some(COLUMN_AXIS) => WHOLE_AXIS,
+            Some(ROW_AXIS) if is_keys_or_values => WHOLE_AXIS,
+            Some(HEAD_AXIS) if is_keys_or_values => self.groups_of(&outputs),
+            _ => outputs,
+        }
     }
 
     fn granularity(&self, axis: usize) -> Option<usize> {
@@ -94,216 +116,199 @@ impl Stage for Attention {
     }
 
     fn load(&self, size: &[usize]) -> Load {
-        let heads = &size[..self.rank - 2];
-        let rows = size[self.rank - 2];
+        let ItemSize { heads, rows } = ItemSize::of(size);
         let key_and_value_elements = self.len as f64 * (self.depth + self.width) as f64;
         let one_query = Load::new()
             .multiply_adds(key_and_value_elements)
             .activations(self.len as f64)
-            .operations((self.len * self.adjustments.len()) as f64);
+            .operations(self.len as f64 * (self.adjustments.len() + self.terms.len()) as f64);
 
         // The keys and values are packed again for each block.
-        let blocks = rows.div_ceil(self.max_block_rows());
+        let groups = heads.div_ceil(self.heads_per_group);
+        let blocks = groups * self.group_rows(size).div_ceil(self.max_block_rows());
         let packed_bytes = key_and_value_elements * (blocks * size_of::<f32>()) as f64;
-        (one_query * rows as f64).packed_bytes(packed_bytes).for_each(heads)
+        let one_item = (one_query * (heads * rows) as f64).packed_bytes(packed_bytes);
+        one_item.for_each(&size[..self.rank.saturating_sub(ITEM_RANK)])
     }
 
-    /// The scratch holds a block of scores, a few rows for the softmax, and the products' scratch.
+    /// The scratch holds the terms' results, a block of queries, of scores and of results, a few
+    /// rows for the softmax, and the products' scratch.
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
-        let rows = size[self.rank - 2].min(self.max_block_rows());
-        let scores_and_softmax = (rows + ATTENTION_ROWS).saturating_mul(self.padded_len());
+        let rows = self.group_rows(size).min(self.max_block_rows());
+        let staged = rows * (self.depth + self.width);
+        let scores = (rows + ATTENTION_ROWS).saturating_mul(row_stride(self.len));
         let key_product = scratch_len(rows, self.depth, self.len);
         let value_product = scratch_len(rows, self.len, self.width);
-        scores_and_softmax
-            .saturating_add(key_product.max(value_product))
-            .saturating_mul(size_of::<f32>())
+        let floats = scores.saturating_add(staged + key_product.max(value_product));
+        floats.saturating_mul(size_of::<f32>()).saturating_add(self.term_bytes(rows))
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
-        let out = call.output::<f32>()?;
-        let scratch = call.scratch();
-        let batch_shape = &out.shape()[..self.rank - 2];
-        let extra_inputs: SmallVec<[_; 2]> =
-            (FIRST_EXTRA_INPUT..).map_while(|input| call.optional_input(input)).collect();
-        let heads = Heads {
-            stage: self,
-            isa: call.isa(),
-            queries: broadcast_batch(call.input(QUERIES)?, batch_shape)?,
-            keys: broadcast_batch(call.input(KEYS)?, batch_shape)?,
-            values: broadcast_batch(call.input(VALUES)?, batch_shape)?,
-            extra_inputs: &extra_inputs,
-            index: Shape::new(),
+        let mut out = call.output::<f32>()?;
+        if out.rank() < ITEM_RANK {
+            out = out.insert_axis(HEAD_AXIS)?;
+        }
+        let mut inputs = Views::new();
+        while let Some(mut input) = call.optional_input(inputs.len()) {
+            while input.shape().len() < out.rank() {
+                input = input.insert_axis(0)?;
+            }
+            inputs.push(input);
+        }
+
+        let first_head = match self.rank.checked_sub(ITEM_RANK) {
+            Some(axis) => call.region()[axis].start,
+            None => 0,
         };
-        heads.compute(out, scratch)
+        let mut task = Task { stage: self, isa: call.isa(), first_head, scratch: call.scratch() };
+        task.compute_items(&inputs, out)
+    }
+}
+
+/// The size of a region within one item of the batch.
+struct ItemSize {
+    heads: usize,
+    rows: usize,
+}
+
+impl ItemSize {
+    fn of(size: &[usize]) -> Self {
+        match *size {
+            [.., heads, rows, _] => Self { heads, rows },
+            _ => Self { heads: 1, rows: size[0] },
+        }
     }
 }
 
 impl Attention {
-    /// The distance between two rows of scores, which are padded to whole vectors.
-    fn padded_len(&self) -> usize {
-        self.len.next_multiple_of(LANES)
+    /// The heads of the keys and values that some heads of the queries read.
+    fn groups_of(&self, heads: &Range<usize>) -> Range<usize> {
+        heads.start / self.heads_per_group..heads.end.div_ceil(self.heads_per_group)
     }
 
+    /// The most queries that read one head of keys, in a region of this size.
+    fn group_rows(&self, size: &[usize]) -> usize {
+        let ItemSize { heads, rows } = ItemSize::of(size);
+        heads.min(self.heads_per_group) * rows
+    }
+
+    fn may_hide_keys(&self) -> bool {
+        let selects = self.adjustments.last().is_some_and(|last| last.function == Function::Select);
+        self.key_ranges.is_some() || self.mask.is_some() || selects
+    }
+
+    /// The most queries in a block, over all its heads.
     fn max_block_rows(&self) -> usize {
-        (BLOCK_SCORES / self.padded_len()).max(MIN_BLOCK_ROWS)
+        let stride = row_stride(self.len);
+        let mut rows = (BLOCK_SCORES / stride).max(MIN_BLOCK_ROWS);
+        if self.may_hide_keys() {
+            rows = rows.min(MAX_MASKED_BLOCK_ROWS);
+        }
+        if !self.terms.is_empty() {
+            rows = rows.min((MAX_SCORES_WITH_TERMS / stride).max(ATTENTION_ROWS));
+        }
+        rows
+    }
+
+    /// The scratch for the results of all terms, in a block of this many queries.
+    fn term_bytes(&self, rows: usize) -> usize {
+        let scores = rows.saturating_mul(self.len);
+        let mut bytes = 0usize;
+        for term in &self.terms {
+            let aligned = scores.saturating_mul(term.result.size()).saturating_add(ALIGNMENT - 1);
+            bytes = bytes.saturating_add(aligned / ALIGNMENT * ALIGNMENT);
+        }
+        bytes
     }
 }
 
-/// The inputs for those heads of a call whose leading indices are `index`.
-struct Heads<'a> {
+/// One call of the stage.
+struct Task<'a> {
     stage: &'a Attention,
     isa: Isa,
-    queries: View<'a, f32>,
-    keys: View<'a, f32>,
-    values: View<'a, f32>,
-    /// The inputs that follow the values. They still hold all the call's heads.
-    extra_inputs: &'a [DynView<'a>],
-    index: Shape,
+    /// The index of the region's first head among all heads.
+    first_head: usize,
+    scratch: &'a mut [u8],
 }
 
-impl<'a> Heads<'a> {
-    fn compute(&self, mut out: ViewMut<'_, f32>, scratch: &mut [f32]) -> Result<(), Error> {
-        if out.rank() <= 2 {
-            return self.compute_one_head(out, scratch);
+impl Task<'_> {
+    /// Computes each item of the batch. The inputs have the rank of `out`.
+    fn compute_items(
+        &mut self,
+        inputs: &[DynView<'_>],
+        mut out: ViewMut<'_, f32>,
+    ) -> Result<(), Error> {
+        if out.rank() == ITEM_RANK {
+            return self.compute_groups(inputs, out);
         }
         for index in 0..out.shape()[0] {
-            self.select(index)?.compute(out.reborrow().select(0, index)?, scratch)?;
+            let mut items = Views::new();
+            for input in inputs {
+                let is_broadcast = input.shape()[0] == 1;
+                items.push(input.clone().select(0, if is_broadcast { 0 } else { index })?);
+            }
+            self.compute_items(&items, out.reborrow().select(0, index)?)?;
         }
         Ok(())
     }
 
-    /// The heads at one index of the first leading axis that has not been selected yet.
-    fn select(&self, next_index: usize) -> Result<Self, Error> {
-        let mut index = self.index.clone();
-        index.push(next_index);
-        Ok(Self {
-            queries: self.queries.clone().select(0, next_index)?,
-            keys: self.keys.clone().select(0, next_index)?,
-            values: self.values.clone().select(0, next_index)?,
-            index,
-            ..*self
-        })
-    }
-
-    /// Cuts the queries of a single head into even blocks, and computes each.
-    fn compute_one_head(
-        &self,
+    /// Computes one item, by cutting each group of its heads into even blocks.
+    fn compute_groups(
+        &mut self,
+        inputs: &[DynView<'_>],
         mut out: ViewMut<'_, f32>,
-        scratch: &mut [f32],
     ) -> Result<(), Error> {
-        let query_count = out.shape()[0];
-        let blocks = query_count.div_ceil(self.stage.max_block_rows());
-        let block_rows = query_count.div_ceil(blocks);
-        for first_row in (0..query_count).step_by(block_rows) {
-            let rows = first_row..query_count.min(first_row + block_rows);
-            self.compute_block(&rows, out.reborrow().narrow(0, rows.clone())?, scratch)?;
+        let stage = self.stage;
+        let ItemSize { heads: head_count, rows: row_count } = ItemSize::of(out.shape());
+        let max_rows = stage.max_block_rows();
+        let first_group = self.first_head / stage.heads_per_group;
+
+        let mut heads = 0..0;
+        while heads.end < head_count {
+            let group = (self.first_head + heads.end) / stage.heads_per_group;
+            let group_end = (group + 1) * stage.heads_per_group - self.first_head;
+            heads = heads.end..head_count.min(group_end).min(heads.end + max_rows);
+
+            let blocks = row_count.div_ceil(max_rows / heads.len());
+            let block_rows = row_count.div_ceil(blocks);
+            for first_row in (0..row_count).step_by(block_rows) {
+                let rows = first_row..row_count.min(first_row + block_rows);
+                let block_out = out.reborrow().narrow(HEAD_AXIS, heads.clone())?;
+                let block_out = block_out.narrow(ROW_AXIS, rows.clone())?;
+                let block_inputs = block_inputs(inputs, group - first_group, &heads, &rows);
+                self.compute_block(block_inputs, block_out)?;
+            }
         }
         Ok(())
     }
 
-    fn compute_block(
-        &self,
-        rows: &Range<usize>,
+    fn compute_block<'a>(
+        &'a mut self,
+        inputs: Views<'a>,
         out: ViewMut<'_, f32>,
-        scratch: &mut [f32],
     ) -> Result<(), Error> {
-        let Attention { scale, undefined, len, .. } = *self.stage;
-        let refused = |error| Error::invalid(NAME, error);
-
-        let stride = self.stage.padded_len();
-        let (scores, scratch) = scratch.split_at_mut(rows.len() * stride);
-        let (softmax_scratch, product_scratch) = scratch.split_at_mut(ATTENTION_ROWS * stride);
-        let layout = Layout::new(&[rows.len(), len], &[stride as isize, 1], 0)?;
-
-        let queries = self.queries.clone().narrow(0, rows.clone())?;
-        Product::new(queries, self.keys.clone())
-            .compute(self.isa, ViewMut::from_layout(scores, layout.clone())?, product_scratch)
-            .map_err(refused)?;
-
-        for &adjustment in &self.stage.adjustments {
-            self.adjust(adjustment, rows, ViewMut::from_layout(scores, layout.clone())?)?;
-        }
-
-        let mask = self.stage.mask.map(|input| self.extra_matrix(input, rows, len)).transpose()?;
-        AttentionWeights { scale, undefined, len, scores, mask, scratch: softmax_scratch }
-            .compute(self.isa)?;
-
-        let weights = View::from_layout(scores, layout)?;
-        Product::new(weights, self.values.clone())
-            .compute(self.isa, out, product_scratch)
-            .map_err(refused)
-    }
-
-    fn adjust(
-        &self,
-        adjustment: Adjustment,
-        rows: &Range<usize>,
-        mut scores: ViewMut<'_, f32>,
-    ) -> Result<(), Error> {
-        match adjustment {
-            Adjustment::Apply { function, operands } => {
-                // The operands keep their leading axes, so the scores need as many.
-                while scores.rank() < self.stage.rank {
-                    scores = scores.insert_axis(0)?;
-                }
-                let operands =
-                    operands.map(|input| input.map(|input| self.extra_block(input, rows)));
-                function.apply(self.isa, operands, scores.into())
-            }
-            Adjustment::Window { positions, before, after } => {
-                let positions = self.extra_matrix::<i64>(positions, rows, 1)?;
-                for (row, position) in positions.iter().enumerate() {
-                    let row_scores = scores.reborrow().select(0, row)?.into_slice();
-                    let row_scores = row_scores.expect("a row of scores is contiguous");
-                    let first_seen = position.saturating_sub(before);
-                    let last_seen = position.saturating_add(after);
-                    hide_outside(row_scores, first_seen..last_seen.saturating_add(1));
-                }
-                Ok(())
-            }
-        }
-    }
-
-    /// Some rows of this head in an extra input. All of the input's axes stay.
-    fn extra_block(&self, input: usize, rows: &Range<usize>) -> DynView<'a> {
-        let rank = self.stage.rank;
-        let view = self.extra_inputs[input - FIRST_EXTRA_INPUT].clone();
-        let missing_axes = rank - view.shape().len();
-        view.crop(|input_axis, len| {
-            let axis = missing_axes + input_axis;
-            let is_broadcast = len == 1;
-            let is_columns = axis + 1 == rank;
-            if is_broadcast || is_columns {
-                0..len
-            } else if let Some(&index) = self.index.get(axis) {
-                index..index + 1
-            } else {
-                rows.clone()
-            }
-        })
-    }
-
-    /// Some rows of this head in an extra input, broadcast to a matrix that has this many
-    /// `columns`.
-    fn extra_matrix<T: Element>(
-        &self,
-        input: usize,
-        rows: &Range<usize>,
-        columns: usize,
-    ) -> Result<View<'a, T>, Error> {
-        let mut view = self.extra_block(input, rows).typed()?;
-        while view.rank() > 2 {
-            view = view.select(0, 0)?;
-        }
-        Ok(view.stretch(&[rows.len(), columns])?)
+        let Self { stage, isa, .. } = *self;
+        let ItemSize { heads, rows } = ItemSize::of(out.shape());
+        let (term_scratch, scratch) = self.scratch.split_at_mut(stage.term_bytes(heads * rows));
+        let operands = BlockOperands::new(isa, inputs, &stage.terms, term_scratch)?;
+        Block { stage, isa, operands, heads, rows }.compute(out, elements_in(scratch))
     }
 }
 
-/// Sets one query's scores to minus infinity, except for the keys in `seen`.
-fn hide_outside(scores: &mut [f32], seen: Range<i64>) {
-    let key_count = scores.len() as i64;
-    let start = seen.start.clamp(0, key_count) as usize;
-    let end = seen.end.clamp(0, key_count) as usize;
-    scores[..start].fill(f32::NEG_INFINITY);
-    scores[end..].fill(f32::NEG_INFINITY);
+/// The part of each of an item's inputs that a block reads.
+fn block_inputs<'a>(
+    inputs: &[DynView<'a>],
+    group: usize,
+    heads: &Range<usize>,
+    rows: &Range<usize>,
+) -> Views<'a> {
+    let mut parts = Views::new();
+    for (position, input) in inputs.iter().cloned().enumerate() {
+        parts.push(if position == KEYS || position == VALUES {
+            crop(input, HEAD_AXIS, group..group + 1)
+        } else {
+            crop(crop(input, HEAD_AXIS, heads.clone()), ROW_AXIS, rows.clone())
+        });
+    }
+    parts
 }

@@ -178,6 +178,10 @@ pub(super) fn rotary_embedding(
         let cosines = cx.saved_input(node, 1)?;
         let sines = cx.saved_input(node, 2)?;
         let negated_sines = cx.apply(Op::Neg, &[sines])?;
-        cx.apply(node.op.clone(), &[output_grad, cosines, negated_sines])
+        let mut inputs = vec![output_grad, cosines, negated_sines];
+        if node.inputs.get(3).is_some_and(Option::is_some) {
+            inputs.push(cx.saved_input(node, 3)?);
+        }
+        cx.apply(node.op.clone(), &inputs)
     })
 }

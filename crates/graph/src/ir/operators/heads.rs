@@ -3,10 +3,13 @@
 use crate::error::{Fault, fail};
 use crate::ir::{Id, Lowered, Lowering};
 
+/// The axis of `[batch, heads, len, depth]` that runs over the sequence.
+pub(super) const SEQUENCE_AXIS: usize = 2;
 /// Swaps the axis of the heads with that of the sequence, in either direction.
-const SWAP_HEADS_AND_SEQUENCE: [usize; 4] = [0, 2, 1, 3];
+pub(super) const SWAP_HEADS_AND_SEQUENCE: [usize; 4] = [0, 2, 1, 3];
 
 /// A value of the shape `[batch, heads, len, depth]`.
+#[derive(Clone, Copy)]
 pub(super) struct Heads {
     pub(super) value: Id,
     pub(super) batch: usize,
@@ -17,15 +20,10 @@ pub(super) struct Heads {
     pub(super) depth: usize,
 }
 
-/// The node's input at `position`, in heads. An input of four axes is in heads already, and one of
-/// `[batch, len, heads * depth]` is split into this many.
-pub(super) fn split_heads(
-    cx: &mut Lowering,
-    position: usize,
-    heads: usize,
-) -> Result<Heads, Fault> {
-    let input = cx.input(position);
-    let shape = cx.shape(position);
+/// A value in heads. One of four axes is in heads already, and one of `[batch, len, heads * depth]`
+/// is split into this many.
+pub(super) fn split_heads(cx: &mut Lowering, input: Id, heads: usize) -> Result<Heads, Fault> {
+    let shape = cx.shape_of(input);
     match shape[..] {
         [batch, heads, len, depth] => Ok(Heads { value: input, batch, heads, len, depth }),
         [batch, len, width] if heads > 0 && width % heads == 0 => {
@@ -34,7 +32,7 @@ pub(super) fn split_heads(
             let value = cx.permute(split, &SWAP_HEADS_AND_SEQUENCE)?;
             Ok(Heads { value, batch, heads, len, depth })
         }
-        _ => fail!("input {position}, {shape:?}, cannot be cut into {heads} heads"),
+        _ => fail!("an input of shape {shape:?} cannot be cut into {heads} heads"),
     }
 }
 

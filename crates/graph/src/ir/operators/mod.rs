@@ -30,6 +30,7 @@ mod index;
 mod integer_layers;
 mod inverse;
 mod key_padding;
+mod kv_cache;
 mod matmul;
 mod norm;
 mod pad;

@@ -13,8 +13,8 @@ use super::signature::Input::{Data, Integer};
 use super::signature::{Domain, Input, Output, Signature, takes};
 use super::{
     attention, audio, conv, deform_conv, einsum, elementwise, generate, index, integer_layers,
-    inverse, key_padding, matmul, norm, pad, pool, power, quantization, recurrent, reduce, resize,
-    rotary, sampling, scan, selection, sequence, shape, shuffle,
+    inverse, key_padding, kv_cache, matmul, norm, pad, pool, power, quantization, recurrent,
+    reduce, resize, rotary, sampling, scan, selection, sequence, shape, shuffle,
 };
 use crate::error::Fault;
 use crate::ir::op::{Interpolation, Reduction};
@@ -154,12 +154,25 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
                 ternary(Single).optional(&[Input::Any, Data, Data, Integer]).output_count(4);
             row("Attention", signature, |cx| attention::attention(cx, options))
         }
+        Op::GroupQueryAttention(options) => {
+            const OPTIONAL: &[Input] =
+                &[Data, Data, Data, Data, Integer, Integer, Data, Data, Integer, Data, Data];
+            let signature = takes(Single, &[Data]).optional(OPTIONAL).output_count(3);
+            row("GroupQueryAttention", signature, |cx| {
+                attention::group_query::group_query_attention(cx, options)
+            })
+        }
+        Op::TensorScatter { axis, circular } => {
+            let signature = binary(Domain::Any).optional(&[Integer]);
+            row("TensorScatter", signature, |cx| kv_cache::tensor_scatter(cx, *axis, *circular))
+        }
         Op::KeyPaddingMask => {
             let signature = with_integers(Domain::Integer).giving(ElementType::Bool);
             row("KeyPaddingMask", signature, key_padding::key_padding_mask)
         }
         Op::RotaryEmbedding(options) => {
-            row("RotaryEmbedding", ternary(Float), |cx| rotary::rotary_embedding(cx, options))
+            let signature = ternary(Float).optional(&[Integer]);
+            row("RotaryEmbedding", signature, |cx| rotary::rotary_embedding(cx, options))
         }
 
         // Recurrent layers and audio.

@@ -13,10 +13,12 @@
 //! The attention stage computes the scores a block at a time and never stores them whole, so
 //! nothing outside the pattern may read them or the weights.
 
+pub(super) mod inputs;
+
 use bandwise_ops::attention::Undefined;
 use bandwise_ops::{Binary, Comparison};
 use bandwise_tensor::Tensor;
-use bandwise_tensor::stages::{Adjustment, Attention, Function};
+use bandwise_tensor::stages::{Adjustment, Attention, Function, Value};
 use smallvec::smallvec;
 
 use super::editor::Editor;
@@ -53,15 +55,20 @@ pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
     if let Some(mask) = mask
         && !is_all_zeros(editor, mask)
     {
-        mask_input = Some(inputs.len());
+        mask_input = Some(Value::Input(inputs.len()));
         inputs.push(with_contiguous_rows(editor, mask));
     }
 
     let attention = Attention {
+        terms: Vec::new(),
         adjustments: scores.adjustments,
         scale: scores.scale,
         mask: mask_input,
+        key_ranges: None,
+        sinks: None,
         undefined: if unguarded_weights.is_some() { Undefined::Zero } else { Undefined::Stays },
+        heads_per_group: 1,
+        keys_are_rows: false,
         rank,
         depth,
         len,
@@ -92,11 +99,11 @@ impl Scores {
         let mut operands = [None; 3];
         for (index, (operand, &input)) in operands.iter_mut().zip(inputs).enumerate() {
             if index != scores_index {
-                *operand = Some(MAIN_INPUTS + self.adjustment_inputs.len());
+                *operand = Some(Value::Input(MAIN_INPUTS + self.adjustment_inputs.len()));
                 self.adjustment_inputs.push(input);
             }
         }
-        self.adjustments.push(Adjustment::Apply { function, operands });
+        self.adjustments.push(Adjustment { function, operands });
     }
 }
 

@@ -28,7 +28,8 @@ pub(super) fn rewrite(net: &mut Net, workers: usize) {
     let views: &[Rule] = &[views::transpose_of_merged_batch, views::softmax_of_flattened];
     let functions: &[Rule] = &[activations::recognise, layer_norm::recognise];
     let layers: &[Rule] = &[attention::recognise, layer_norm::absorb_affine, fuse::padding];
-    let epilogues: &[Rule] = &[fuse::activation, fuse::addend, requantize::recognise];
+    let epilogues: &[Rule] =
+        &[fuse::activation, fuse::addend, requantize::recognise, attention::inputs::shrink];
     apply_rules(net, &[views, functions, layers, epilogues]);
 
     slices::push_upstream(net);

@@ -1,13 +1,17 @@
-//! ONNX Runtime's attention operators, without their KV caches.
+//! ONNX Runtime's fused attention operators, whose heads each have keys and values of their own.
 
-use bandwise_graph::op::Attention;
+use bandwise_graph::op::{Attention, Scores};
 use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
 use super::quantized_weights::{QuantizedMatrix, integer_matmul};
 use crate::context::ImportContext;
 use crate::error::Result;
 use crate::node::Node;
-use crate::recipe::{Recipe, single_output};
+use crate::recipe::{Recipe, recipe};
+
+/// The axis that runs over the sequence, whether or not an operand is in heads.
+const SEQUENCE_AXIS: i64 = -2;
 
 /// Attention: self-attention whose queries, keys and values are the parts of `x * weights + bias`.
 pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
@@ -15,17 +19,25 @@ pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
     const MASK: usize = 3;
     const PAST: usize = 4;
     const SCORE_BIAS: usize = 5;
+    const PAST_LENGTH: usize = 6;
 
-    let reads_cache = node.has_input(PAST) || has_inputs_from(node, SCORE_BIAS + 1);
-    refuse_kv_cache(node, reads_cache);
+    // ONNX Runtime has this form only on GPUs.
+    if node.has_input(PAST_LENGTH) {
+        node.report_unsupported("a past that shares its buffer with the present");
+    }
+    let has_cache = node.has_input(PAST) || node.has_extra_outputs();
     let layer = AttentionLayer::read(node)?;
     let widths = read_projection_widths(node)?;
-    single_output(move |context| {
+    recipe(move |context| {
         let [x, weights] = context.leading_inputs(5)?;
         let product = context.apply(Op::MatMul, &[x, weights])?;
         let projected = context.add_optional(product, context.input(BIAS))?;
         let operands = split_projection(context, projected, widths.as_deref())?;
-        layer.add(context, operands, context.input(MASK), context.input(SCORE_BIAS))
+        let masks = Masks { padding: context.input(MASK), score_bias: context.input(SCORE_BIAS) };
+        if has_cache {
+            return layer.add_with_stacked_cache(context, operands, masks, context.input(PAST));
+        }
+        layer.add(context, operands, masks, Cache::None)
     })
 }
 
@@ -36,11 +48,10 @@ pub(super) fn quantized_attention(node: &mut Node) -> Result<Recipe> {
     const WEIGHT_ZERO_POINT: usize = 7;
     const PAST: usize = 8;
 
-    let reads_cache = has_inputs_from(node, PAST);
-    refuse_kv_cache(node, reads_cache);
+    let has_cache = node.has_input(PAST) || node.has_extra_outputs();
     let layer = AttentionLayer::read(node)?;
     let widths = read_projection_widths(node)?;
-    single_output(move |context| {
+    recipe(move |context| {
         let [x, weights, bias, input_scale, weight_scale] = context.leading_inputs(4)?;
         let x = QuantizedMatrix {
             integers: x,
@@ -55,40 +66,47 @@ pub(super) fn quantized_attention(node: &mut Node) -> Result<Recipe> {
         let product = integer_matmul(context, x, weights)?;
         let projected = context.apply(Op::Add, &[product, bias])?;
         let operands = split_projection(context, projected, widths.as_deref())?;
-        layer.add(context, operands, context.input(MASK), None)
+        let masks = Masks { padding: context.input(MASK), score_bias: None };
+        if has_cache {
+            return layer.add_with_stacked_cache(context, operands, masks, context.input(PAST));
+        }
+        layer.add(context, operands, masks, Cache::None)
     })
 }
 
-/// MultiHeadAttention: attention over queries, keys and values that are projected already, except
-/// for their biases.
+/// MultiHeadAttention: attention over queries, keys and values that are projected already, except for
+/// their biases. Its outputs are the result, all keys, all values, and the masked scores.
 pub(super) fn multi_head_attention(node: &mut Node) -> Result<Recipe> {
     const BIASES: usize = 3;
     const MASK: usize = 4;
     const SCORE_BIAS: usize = 5;
     const PAST_KEYS: usize = 6;
+    const PAST_VALUES: usize = 7;
+    const PAST_LENGTH: usize = 8;
+    const CACHE_INDIRECTION: usize = 9;
 
-    let reads_cache = has_inputs_from(node, PAST_KEYS);
-    refuse_kv_cache(node, reads_cache);
+    if node.has_input(CACHE_INDIRECTION) {
+        node.report_unsupported("the input cache_indirection");
+    }
     let layer = AttentionLayer::read(node)?;
-    single_output(move |context| {
-        let [queries, keys, values] = context.leading_inputs(3)?;
+    recipe(move |context| {
+        let [queries, keys, values] = context.leading_inputs(7)?;
         let mut operands = Operands { queries, keys, values };
         if let Some(biases) = context.input(BIASES) {
             operands = add_biases(context, operands, biases, layer.heads)?;
         }
-        layer.add(context, operands, context.input(MASK), context.input(SCORE_BIAS))
+        let masks = Masks { padding: context.input(MASK), score_bias: context.input(SCORE_BIAS) };
+        if context.input(PAST_KEYS).is_none() && context.input(PAST_VALUES).is_none() {
+            return layer.add(context, operands, masks, Cache::None);
+        }
+
+        let keys = context.required_input(PAST_KEYS)?;
+        let past = Past { keys, values: context.required_input(PAST_VALUES)? };
+        match context.input(PAST_LENGTH) {
+            Some(length) => layer.add_with_full_size_cache(context, operands, masks, past, length),
+            None => layer.add(context, operands, masks, Cache::Before(past)),
+        }
     })
-}
-
-fn has_inputs_from(node: &Node, first: usize) -> bool {
-    (first..node.proto.inputs.len()).any(|position| node.has_input(position))
-}
-
-/// Reports a node that reads a KV cache, or that returns one as a further output, as unsupported.
-fn refuse_kv_cache(node: &mut Node, reads_cache: bool) {
-    if reads_cache || node.has_extra_outputs() {
-        node.report_unsupported("past keys and values");
-    }
 }
 
 /// Takes the attributes of self-attention. Returns the widths of the queries, keys and values, if
@@ -103,6 +121,33 @@ struct Operands {
     queries: Value,
     keys: Value,
     values: Value,
+}
+
+#[derive(Clone, Copy)]
+struct Masks {
+    /// Which keys are padding, in any form that `Op::KeyPaddingMask` takes.
+    padding: Option<Value>,
+    score_bias: Option<Value>,
+}
+
+/// The keys and values of earlier tokens, as `[batch, heads, length, depth]`.
+#[derive(Clone, Copy)]
+struct Past {
+    keys: Value,
+    values: Value,
+}
+
+/// How the keys and values of earlier tokens reach the attention.
+#[derive(Clone, Copy)]
+enum Cache {
+    None,
+    /// They go before the operands' keys and values.
+    Before(Past),
+    /// The operands' keys and values hold them already. Only the first `length` of those count, and
+    /// the queries are the last tokens of that length.
+    Included {
+        length: Value,
+    },
 }
 
 /// Splits the last axis of a projection in three. Without widths, the parts are equal.
@@ -137,55 +182,146 @@ impl AttentionLayer {
         })
     }
 
-    /// Adds the attention. The key padding mask and the bias of the scores become one additive
-    /// mask.
+    /// Adds the attention, and returns the outputs of `Op::Attention`.
     fn add(
         &self,
         context: &mut ImportContext,
         operands: Operands,
-        padding_mask: Option<Value>,
-        score_bias: Option<Value>,
-    ) -> Result<Value> {
-        let mut additive_mask = None;
-        if let Some(score_bias) = score_bias {
-            // The bias is broadcast here, since the graph would hide the keys past the end of a
-            // bias that is too short.
-            let key_count = context.axis_size(operands.keys, -2)?;
-            additive_mask = Some(context.apply(Op::Expand, &[score_bias, key_count])?);
-        }
-        if let Some(padding_mask) = padding_mask {
-            let padding_bias = self.padding_bias(context, &operands, padding_mask)?;
-            additive_mask = Some(context.add_optional(padding_bias, additive_mask)?);
+        masks: Masks,
+        cache: Cache,
+    ) -> Result<Vec<Value>> {
+        let Operands { queries, keys, values } = operands;
+        let mask = self.additive_mask(context, &operands, masks, cache)?;
+        let mut inputs = vec![Some(queries), Some(keys), Some(values), mask];
+        match cache {
+            Cache::None => {}
+            Cache::Before(past) => inputs.extend([Some(past.keys), Some(past.values)]),
+            Cache::Included { length } => {
+                inputs.extend([None, None, Some(for_each_sequence(context, length, queries)?)]);
+            }
         }
 
         let options = Attention::new()
             .heads([self.heads, self.heads])
             .scale(self.scale)
             .after(if self.is_causal { Some(0) } else { None })
-            .last_sees_all(true);
-        let Operands { queries, keys, values } = operands;
-        context.apply_optional(
-            Op::Attention(options),
-            &[Some(queries), Some(keys), Some(values), additive_mask],
-        )
+            .last_sees_all(true)
+            .scores(Scores::Masked);
+        context.add_node(Op::Attention(options), &inputs)
     }
 
-    /// Turns a key padding mask into 0 for each key that is seen, and `mask_filter_value` for each
-    /// key that is hidden.
-    fn padding_bias(
+    /// Adds attention whose KV cache is one tensor, `[2, batch, heads, length, depth]`, with the keys
+    /// before the values. Returns the result and the cache.
+    fn add_with_stacked_cache(
+        &self,
+        context: &mut ImportContext,
+        operands: Operands,
+        masks: Masks,
+        past: Option<Value>,
+    ) -> Result<Vec<Value>> {
+        let mut new_rows = Vec::new();
+        for operand in [operands.keys, operands.values] {
+            let in_heads = self.split_heads(context, operand)?;
+            new_rows.push(context.apply_with_list(Op::Unsqueeze, in_heads, &[0])?);
+        }
+        let mut present = context.apply(Op::Concat { axis: 0 }, &new_rows)?;
+        if let Some(past) = past {
+            present =
+                context.apply(Op::Concat { axis: SEQUENCE_AXIS as isize }, &[past, present])?;
+        }
+
+        let halves = context.add_node(Op::Split { axis: 0, parts: 2 }, &[Some(present)])?;
+        let keys = context.apply_with_list(Op::Squeeze, halves[0], &[0])?;
+        let values = context.apply_with_list(Op::Squeeze, halves[1], &[0])?;
+        let cache = Cache::Included { length: context.axis_size(keys, SEQUENCE_AXIS)? };
+        let outputs = self.add(context, Operands { keys, values, ..operands }, masks, cache)?;
+        Ok(vec![outputs[0], present])
+    }
+
+    /// Adds attention whose KV cache has space for the longest sequence, and holds `past_length`
+    /// tokens so far. Returns the outputs of `Op::Attention`.
+    fn add_with_full_size_cache(
+        &self,
+        context: &mut ImportContext,
+        operands: Operands,
+        masks: Masks,
+        past: Past,
+        past_length: Value,
+    ) -> Result<Vec<Value>> {
+        let past_length = context.cast(past_length, ElementType::I64)?;
+        let starts = for_each_sequence(context, past_length, operands.queries)?;
+        let write = Op::TensorScatter { axis: SEQUENCE_AXIS as isize, circular: false };
+        let new_keys = self.split_heads(context, operands.keys)?;
+        let new_values = self.split_heads(context, operands.values)?;
+        let keys = context.apply(write.clone(), &[past.keys, new_keys, starts])?;
+        let values = context.apply(write, &[past.values, new_values, starts])?;
+
+        let new_length = context.axis_size(new_keys, SEQUENCE_AXIS)?;
+        let cache = Cache::Included { length: context.apply(Op::Add, &[past_length, new_length])? };
+        self.add(context, Operands { keys, values, ..operands }, masks, cache)
+    }
+
+    /// Turns `[batch, length, heads * depth]` into `[batch, heads, length, depth]`.
+    fn split_heads(&self, context: &mut ImportContext, x: Value) -> Result<Value> {
+        let shape = [0, 0, self.heads as i64, -1];
+        let split = context.apply_with_list(Op::Reshape { zero_copies: true }, x, &shape)?;
+        context.apply(Op::Transpose(vec![0, 2, 1, 3]), &[split])
+    }
+
+    /// The key padding mask and the bias of the scores as one additive mask, if there is either.
+    fn additive_mask(
         &self,
         context: &mut ImportContext,
         operands: &Operands,
+        masks: Masks,
+        cache: Cache,
+    ) -> Result<Option<Value>> {
+        if masks.padding.is_none() && masks.score_bias.is_none() {
+            return Ok(None);
+        }
+        let key_count = match cache {
+            Cache::None => context.axis_size(operands.keys, SEQUENCE_AXIS)?,
+            Cache::Before(past) => {
+                let past_count = context.axis_size(past.keys, SEQUENCE_AXIS)?;
+                let new_count = context.axis_size(operands.keys, SEQUENCE_AXIS)?;
+                context.apply(Op::Add, &[past_count, new_count])?
+            }
+            Cache::Included { length } => length,
+        };
+
+        let mut mask = None;
+        if let Some(score_bias) = masks.score_bias {
+            // The bias is broadcast here, since the graph would hide the keys past the end of a short one.
+            mask = Some(context.apply(Op::Expand, &[score_bias, key_count])?);
+        }
+        if let Some(padding) = masks.padding {
+            let padding_bias = self.padding_bias(context, operands.queries, key_count, padding)?;
+            mask = Some(context.add_optional(padding_bias, mask)?);
+        }
+        Ok(mask)
+    }
+
+    /// Turns a key padding mask into 0 for each key that is seen, and the filter value for each other.
+    fn padding_bias(
+        &self,
+        context: &mut ImportContext,
+        queries: Value,
+        key_count: Value,
         mask: Value,
     ) -> Result<Value> {
-        let batch = context.axis_size(operands.queries, 0)?;
-        let query_count = context.axis_size(operands.queries, 1)?;
-        let key_count = context.axis_size(operands.keys, -2)?;
+        let batch = context.axis_size(queries, 0)?;
+        let query_count = context.axis_size(queries, 1)?;
         let sizes = context.concat_lists(&[batch, query_count, key_count])?;
         let is_seen = context.apply(Op::KeyPaddingMask, &[mask, sizes])?;
-        let zero = context.scalar_like(0.0, operands.queries)?;
+        let zero = context.scalar_like(0.0, queries)?;
         context.where_or(is_seen, zero, self.mask_filter_value)
     }
+}
+
+/// One number, repeated for each sequence in the batch of `queries`.
+fn for_each_sequence(context: &mut ImportContext, number: Value, queries: Value) -> Result<Value> {
+    let batch = context.axis_size(queries, 0)?;
+    context.apply(Op::Expand, &[number, batch])
 }
 
 /// Adds its part of `biases` to each operand that is flat, which means `[batch, length, width]`.

@@ -69,9 +69,30 @@ options! {
 }
 
 options! {
+    /// Options of [`Op::GroupQueryAttention`](crate::Op::GroupQueryAttention).
+    GroupQueryAttention {
+        /// The number of heads of the queries; 1 by default.
+        query_heads: usize = 1,
+        /// The number of heads of the keys, and of the values; 1 by default.
+        key_heads: usize = 1,
+        /// The factor of the products; by default, one over the root of the depth.
+        scale: Option<f32> = None => impl Into<Option<f32>>,
+        /// If positive, scores become `cap * tanh(score / cap)`. The default is 0.
+        cap: f32 = 0.0,
+        /// How many keys before its own position a query sees; all by default.
+        before: Option<usize> = None => impl Into<Option<usize>>,
+        /// How many keys after its own position a query sees. The default, 0, makes it causal.
+        after: Option<usize> = Some(0) => impl Into<Option<usize>>,
+        /// Whether rotated pairs are neighbours, rather than one from each half, the default.
+        interleaved: bool = false,
+    }
+}
+
+options! {
     /// Options of [`Op::RotaryEmbedding`](crate::Op::RotaryEmbedding).
     RotaryEmbedding {
-        /// The number of heads, for an input of three axes.
+        /// The number of heads, for an input of three axes. With the default, 0, a head has two
+        /// features for each angle.
         heads: usize = 0,
         /// How many of a head's features are rotated. The default, 0, stands for all.
         features: usize = 0,

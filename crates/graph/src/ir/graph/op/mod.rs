@@ -20,8 +20,8 @@ pub use bandwise_tensor::stages::{Cell, Gate};
 pub use self::control::{Loop, Sequence, Subgraph};
 pub use self::custom::{Custom, CustomOperator, OperandLayout};
 pub use self::layers::{
-    Attention, Dft, Direction, GridSample, Quantization, Recurrent, RoiAlign, RotaryEmbedding,
-    Scores,
+    Attention, Dft, Direction, GridSample, GroupQueryAttention, Quantization, Recurrent, RoiAlign,
+    RotaryEmbedding, Scores,
 };
 pub use self::options::{
     ArgExtreme, Aspect, Blocks, BoxFormat, Conv, ConvTranspose, CumSum, GroupNorm, Interpolation,
@@ -206,6 +206,29 @@ pub enum Op {
     /// Has four outputs: the result, all keys, all values, and the scores. A query that sees no key
     /// gives zeros.
     Attention(Attention),
+    /// `queries, keys?, values?, past keys?, past values?, last positions, total length, cosines?,
+    /// sines?, position ids?, bias?, sinks?`: a decoder's attention, over a KV cache whose sequences
+    /// each have their own length. Has three outputs: the result, all keys and all values.
+    ///
+    /// | Input | Holds |
+    /// |---|---|
+    /// | Queries, keys, values | The new tokens, as `[batch, length, heads * depth]`. Without keys and values, the first input holds all three side by side |
+    /// | Past keys and values | `[batch, heads, length, depth]`. They grow by the new tokens, unless they have space for the total length already |
+    /// | Last positions | For each sequence, the position of its last token. The new tokens end there. If they are as many as the total length, they start at 0 and are padded at their ends |
+    /// | Total length | The length of the longest sequence, with its new tokens |
+    /// | Cosines, sines | `[positions, pairs]`: tables for a [rotary embedding](Self::RotaryEmbedding) of the new queries and keys |
+    /// | Position ids | `[batch, length]`: rows of those tables, in place of the positions in the cache |
+    /// | Bias | An addend of the scores, which broadcasts to `[batch, heads, length, total length]` |
+    /// | Sinks | One score for each head, or for all, which takes its share of the softmax but has no value |
+    GroupQueryAttention(GroupQueryAttention),
+    /// `cache, update, indices?`: the cache, with the rows of `update` written along an axis. Each
+    /// item of the batch, which is axis 0, starts at its own index, or at 0 if there are none.
+    TensorScatter {
+        /// The axis that runs over the rows.
+        axis: isize,
+        /// Whether the rows go on at the start of the cache once they reach its end.
+        circular: bool,
+    },
     /// `mask, sizes`: which keys each query sees, as a `bool` mask for [`Attention`](Self::Attention).
     /// `sizes` lists the batch, the queries and the keys. The shape of the integer `mask` tells its form:
     ///
@@ -218,8 +241,10 @@ pub enum Op {
     /// | `[batch, 1, longest, longest]` | A positive number for each key that is seen; only the first queries and keys count |
     /// | `[batch, 1]`, `[1, 1]` | A placeholder: all keys are seen |
     KeyPaddingMask,
-    /// `x, cosines, sines`: pairs of each head's features, rotated. `x` is as for
-    /// [`Attention`](Self::Attention), and the others are `[batch, length, pairs]`.
+    /// `x, cosines, sines, positions?`: pairs of each head's features, rotated. `x` is as for
+    /// [`Attention`](Self::Attention), and the cosines and sines are `[batch, length, pairs]`.
+    /// With `positions` they are tables of `[positions, pairs]`. Those are `[batch, length]`, or one
+    /// number from which the tokens count on.
     RotaryEmbedding(RotaryEmbedding),
     /// `products, weights, bias?, lengths?, state?, cell?, peepholes?`: the steps of a recurrent
     /// layer. `products` is `[steps, batch, directions * gates * size]`: the input times its weights,

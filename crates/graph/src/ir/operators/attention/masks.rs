@@ -1,47 +1,27 @@
-//! Hides keys from queries: by the node's mask, by the lengths of its batch, and by its window.
+//! Hides keys from queries: by a mask, by the lengths of a batch's sequences, and by a window.
 
-use bandwise_ops::{Binary, Comparison};
+use bandwise_band::Error;
+use bandwise_ops::{Binary, dynamic};
 use bandwise_storage::ElementType;
+use bandwise_tensor::stages::Simple;
+use bandwise_view::ViewMut;
 
-use super::scoring::{ScoresShape, Scoring};
-use super::{LENGTHS, MASK};
+use super::LENGTHS;
+use super::scoring::Scoring;
 use crate::error::{Fault, ensure};
-use crate::ir::operators::elementwise::{cast, combine, compare, scalar_like};
-use crate::ir::operators::generate::{arange, tabulate};
+use crate::ir::operators::elementwise::{cast, scalar_like};
 use crate::ir::operators::shape::concat;
-use crate::ir::{Id, Lowered, Lowering, op};
+use crate::ir::operators::steps::{emit_as, output_rows};
+use crate::ir::{Id, Lowered, Lowering, Order, Traits, op};
 
-/// Adds an adjustment for each way in which the node hides keys. The first `past_len` keys come
-/// from the KV cache, and lie before the first query.
-pub(super) fn hide_keys(
-    cx: &mut Lowering,
-    scoring: &mut Scoring,
-    options: &op::Attention,
-    past_len: usize,
-) -> Result<(), Fault> {
-    if let Some(mask) = cx.optional(MASK) {
-        apply_mask(cx, scoring, mask)?;
-    }
+/// What profiles and errors call the step that finds the keys which each query sees.
+pub(super) const KEY_RANGES: &str = "KeyRanges";
+/// The cost of one bound of a range, in simple operations.
+const BOUND_OPERATIONS: f64 = 4.0;
 
-    let mut first_query_position = cx.constant(&[past_len as i64], &[])?;
-    if let Some(lengths) = cx.optional(LENGTHS) {
-        let lengths = hide_padding(cx, scoring, lengths)?;
-        // The queries are the last of each item's keys.
-        let query_count = cx.constant(&[scoring.shape.queries as i64], &[])?;
-        first_query_position = combine(cx, Binary::Sub, lengths, query_count)?;
-    }
-
-    if options.before.is_some() || options.after.is_some() {
-        let offsets = query_offsets(cx, scoring.shape, options, past_len)?;
-        let positions = combine(cx, Binary::Add, offsets, first_query_position)?;
-        scoring.keep_window(cx, positions, reach(options.before), reach(options.after))?;
-    }
-    Ok(())
-}
-
-/// Applies the node's mask: one of `bool` says which keys to keep, and any other is added.
-fn apply_mask(cx: &mut Lowering, scoring: &mut Scoring, mask: Id) -> Result<(), Fault> {
-    let key_count = scoring.shape.keys;
+/// Applies a mask: one of `bool` says which keys to keep, and any other is added.
+pub(super) fn apply_mask(cx: &mut Lowering, scoring: &mut Scoring, mask: Id) -> Result<(), Fault> {
+    let key_count = scoring.keys.len;
     if cx.type_of(mask) == ElementType::Bool {
         let mask = extend_mask(cx, mask, key_count, 0.0)?;
         scoring.keep_where(cx, mask)
@@ -64,40 +44,93 @@ fn extend_mask(cx: &mut Lowering, mask: Id, key_count: usize, hiding_value: f64)
     concat(cx, &[mask, extension], -1)
 }
 
-/// Hides the keys past the length of each item. Returns the lengths, as `i64` in a shape that
-/// broadcasts to the scores.
-fn hide_padding(cx: &mut Lowering, scoring: &mut Scoring, lengths: Id) -> Lowered {
-    let batch = scoring.shape.batch;
-    let shape = cx.net.shape(lengths);
-    ensure!(shape == [batch], "its lengths are {shape:?}, for a batch of {batch}");
-
-    let lengths = cast(cx, lengths, ElementType::I64)?;
-    let key_positions = arange(cx, scoring.shape.keys)?;
-    let lengths = cx.reshape(lengths, &[batch, 1, 1, 1])?;
-    let is_filled = compare(cx, Comparison::Less, key_positions, lengths)?;
-    scoring.keep_where(cx, is_filled)?;
-    Ok(lengths)
+/// How many keys a query sees on each side of its own position. `None` stands for all.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) before: Option<usize>,
+    pub(super) after: Option<usize>,
 }
 
-/// A column that says how many keys after the first query each query lies.
-fn query_offsets(
+impl Window {
+    /// The start and the end of the keys that a query sees, in a sequence of `length` keys.
+    pub(super) fn bounds(self, position: i64, length: i64) -> [i64; 2] {
+        let reach = |keys: usize| i64::try_from(keys).unwrap_or(i64::MAX);
+        let start = match self.before {
+            Some(keys) => position.saturating_sub(reach(keys)),
+            None => 0,
+        };
+        let end = match self.after {
+            Some(keys) => position.saturating_add(reach(keys)).saturating_add(1).min(length),
+            None => length,
+        };
+        [start, end]
+    }
+}
+
+/// Hides the keys that lie outside the node's window, or past its lengths. The first `past_len`
+/// keys come from the KV cache, and lie before the first query.
+pub(super) fn limit_keys(
     cx: &mut Lowering,
-    shape: ScoresShape,
+    scoring: &mut Scoring,
     options: &op::Attention,
     past_len: usize,
-) -> Lowered {
-    let query_count = shape.queries;
-    let new_key_count = shape.keys - past_len;
+) -> Result<(), Fault> {
+    let window = Window { before: options.before, after: options.after };
+    let [batch, _, query_count, key_count] = scoring.shape();
+    let given_lengths = cx.optional(LENGTHS);
+    let lengths = match given_lengths {
+        Some(lengths) => {
+            let shape = cx.net.shape(lengths);
+            ensure!(shape == [batch], "its lengths are {shape:?}, for a batch of {batch}");
+            lengths
+        }
+        None if window.before.is_none() && window.after.is_none() => return Ok(()),
+        None => cx.constant(&[key_count as i64], &[1])?,
+    };
+
+    let new_key_count = key_count - past_len;
     let last_query_is_last_key = options.last_sees_all && new_key_count > query_count;
-    let offsets = tabulate(cx, query_count, move |query| {
-        let is_last = query + 1 == query_count;
-        let offset = if is_last && last_query_is_last_key { new_key_count - 1 } else { query };
-        offset as i64
+    let ranges = tabulate_queries(cx, lengths, query_count, move |length, query| {
+        let position = if given_lengths.is_some() {
+            // The queries are the last of each sequence's keys.
+            length.saturating_sub((query_count - query) as i64)
+        } else if last_query_is_last_key && query + 1 == query_count {
+            length - 1
+        } else {
+            (past_len + query) as i64
+        };
+        Ok(window.bounds(position, length))
     })?;
-    cx.reshape(offsets, &[query_count, 1])
+    scoring.keep_ranges(ranges);
+    Ok(())
 }
 
-/// How many keys a window reaches to one side. With no limit, it reaches any that there can be.
-fn reach(limit: Option<usize>) -> i64 {
-    limit.and_then(|limit| i64::try_from(limit).ok()).unwrap_or(i64::MAX)
+/// Emits a step that makes `N` integers for each query, in the shape `[batch, 1, queries, N]`.
+///
+/// `integers` holds one integer for each sequence of the batch. `row_of` is given that, and the
+/// index of the query.
+pub(super) fn tabulate_queries<const N: usize>(
+    cx: &mut Lowering,
+    integers: Id,
+    query_count: usize,
+    row_of: impl Fn(i64, usize) -> Result<[i64; N], Error> + Send + Sync + 'static,
+) -> Lowered {
+    let stage = Simple::new(KEY_RANGES, BOUND_OPERATIONS, move |mut call| {
+        let integers = call.any_input(0)?;
+        let sequences = output_rows(&mut call)?.chunks_exact_mut(query_count * N);
+        for (sequence, rows) in sequences.enumerate() {
+            let mut integer = [0i64];
+            let widened = ViewMut::from_slice(&mut integer, &[1, 1, 1])?;
+            dynamic::cast(call.isa(), integers.clone().select(0, sequence)?, widened.into())?;
+            for (query, row) in rows.chunks_exact_mut(N).enumerate() {
+                row.copy_from_slice(&row_of(integer[0], query)?);
+            }
+        }
+        Ok(())
+    });
+
+    let batch = cx.net.values[integers].len();
+    let integers = cx.reshape(integers, &[batch, 1, 1, 1])?;
+    let step = Traits::whole(KEY_RANGES, Order::OnlyRowMajor).of(stage.uncut(1..));
+    emit_as(cx, step, &[integers], ElementType::I64, &[batch, 1, query_count, N])
 }

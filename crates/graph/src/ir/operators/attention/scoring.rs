@@ -1,158 +1,229 @@
-//! The adjustments that attention makes to its scores: scaling, capping and masking.
+//! Collects what attention does to its scores, and emits the attention stage.
 //!
-//! The attention stage makes them a block at a time, and never holds all the scores. Where a node
-//! gives its scores as an output, the same adjustments are emitted again as steps of their own.
+//! The stage adjusts the scores a block at a time, and never holds them all. Where a node gives its
+//! scores as an output, the same adjustments are emitted again as steps of their own.
 
-use bandwise_ops::{Binary, Comparison, Unary};
+use bandwise_ops::attention::Undefined;
+use bandwise_ops::{Binary, Comparison, Logic};
+use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
-use bandwise_tensor::stages::{Adjustment, Function};
+use bandwise_tensor::stages::{Adjustment, Attention, Function, Value};
 
+use super::KEY_AXIS;
 use crate::error::{Fault, ensure};
 use crate::ir::operators::axes::broadcast;
-use crate::ir::operators::elementwise::{apply, combine, compare, select};
+use crate::ir::operators::elementwise::{apply, combine, compare, logic, select};
 use crate::ir::operators::generate::arange;
+use crate::ir::operators::heads::Heads;
 use crate::ir::operators::matmul::multiply;
-use crate::ir::{Id, Ids, Lowered, Lowering};
-
-/// The sizes of the scores. Several heads of queries may share one head of keys, as a group.
-#[derive(Clone, Copy)]
-pub(super) struct ScoresShape {
-    pub(super) batch: usize,
-    /// The number of heads of the keys and values.
-    pub(super) groups: usize,
-    pub(super) heads_per_group: usize,
-    pub(super) queries: usize,
-    pub(super) keys: usize,
-}
-
-impl ScoresShape {
-    /// The shape of the scores as the stage sees them.
-    pub(super) fn grouped(self) -> [usize; 5] {
-        [self.batch, self.groups, self.heads_per_group, self.queries, self.keys]
-    }
-
-    /// The shape of the scores as the node's inputs and outputs see them.
-    pub(super) fn ungrouped(self) -> [usize; 4] {
-        [self.batch, self.groups * self.heads_per_group, self.queries, self.keys]
-    }
-}
+use crate::ir::{Id, Ids, Lowered, Lowering, Operation};
 
 /// The inputs and the adjustments of an attention stage, while they are being collected.
 pub(super) struct Scoring {
-    pub(super) shape: ScoresShape,
-    /// The queries, the transposed keys and the values, and then all that the adjustments read.
-    pub(super) inputs: Ids,
-    pub(super) adjustments: Vec<Adjustment>,
+    pub(super) queries: Heads,
+    pub(super) keys: Heads,
+    values: Heads,
+    /// The factor of the products, which comes before every adjustment.
+    scale: f32,
+    adjustments: Vec<Adjustment>,
+    /// The queries, the keys and the values, and then all else that the stage reads.
+    inputs: Ids,
+    /// The position among the inputs of the keys that each query sees.
+    key_ranges: Option<usize>,
+    /// The position among the inputs of each head's sink.
+    sinks: Option<usize>,
 }
 
+// Collecting.
 impl Scoring {
-    /// Adds an adjustment that applies a function to each score.
-    pub(super) fn map(&mut self, function: Unary) {
-        let function = Function::Map(function);
-        self.adjustments.push(Adjustment::Apply { function, operands: [None; 3] });
+    /// Checks that the operands fit together. The scale defaults to one over the root of the depth.
+    pub(super) fn new(
+        cx: &Lowering,
+        queries: Heads,
+        keys: Heads,
+        values: Heads,
+        scale: Option<f32>,
+    ) -> Result<Self, Fault> {
+        let inputs = [queries.value, keys.value, values.value];
+        let keys_fit = keys.batch == queries.batch && keys.depth == queries.depth;
+        let values_fit =
+            values.batch == keys.batch && values.heads == keys.heads && values.len == keys.len;
+        ensure!(
+            keys_fit && values_fit && keys.heads > 0 && queries.heads % keys.heads == 0,
+            "queries, keys and values {:?} do not fit together",
+            inputs.map(|value| cx.net.shape(value))
+        );
+        Ok(Self {
+            queries,
+            keys,
+            values,
+            scale: scale.unwrap_or(1.0 / (queries.depth as f32).sqrt()),
+            adjustments: Vec::new(),
+            inputs: Ids::from_slice(&inputs),
+            key_ranges: None,
+            sinks: None,
+        })
+    }
+
+    /// The shape of the scores: `[batch, heads, queries, keys]`.
+    pub(super) fn shape(&self) -> [usize; 4] {
+        [self.queries.batch, self.queries.heads, self.queries.len, self.keys.len]
+    }
+
+    pub(super) fn adjustment_count(&self) -> usize {
+        self.adjustments.len()
+    }
+
+    /// Replaces each score by `cap * tanh(score / cap)`, if the cap is positive.
+    pub(super) fn cap(&mut self, cx: &mut Lowering, cap: f32) -> Result<(), Fault> {
+        if cap > 0.0 {
+            let cap = cx.constant(&[cap], &[])?;
+            let function = Function::Map(Activation::Tanh.into());
+            self.combine(cx, Binary::Div, cap)?;
+            self.adjustments.push(Adjustment { function, operands: [None; 3] });
+            self.combine(cx, Binary::Mul, cap)?;
+        }
+        Ok(())
     }
 
     /// Adds an adjustment that combines the scores, on the left, with `right`.
     pub(super) fn combine(
         &mut self,
-        cx: &mut Lowering,
+        cx: &Lowering,
         function: Binary,
         right: Id,
     ) -> Result<(), Fault> {
-        let right = self.add_input(cx, right)?;
-        let function = Function::Combine(function);
-        self.adjustments.push(Adjustment::Apply { function, operands: [None, Some(right), None] });
+        let operands = [None, Some(self.add_operand(cx, right)?), None];
+        self.adjustments.push(Adjustment { function: Function::Combine(function), operands });
         Ok(())
     }
 
     /// Adds an adjustment that keeps the scores where `mask` holds, and hides the others.
     pub(super) fn keep_where(&mut self, cx: &mut Lowering, mask: Id) -> Result<(), Fault> {
         let hidden = hidden_score(cx)?;
-        let mask = self.add_input(cx, mask)?;
-        let hidden = self.add_input(cx, hidden)?;
-        let operands = [Some(mask), None, Some(hidden)];
-        self.adjustments.push(Adjustment::Apply { function: Function::Select, operands });
+        let operands =
+            [Some(self.add_operand(cx, mask)?), None, Some(self.add_operand(cx, hidden)?)];
+        self.adjustments.push(Adjustment { function: Function::Select, operands });
         Ok(())
     }
 
-    /// Adds an adjustment that hides the keys more than `before` places before each query, or more
-    /// than `after` places after it. `positions` holds the place of each query among the keys.
-    pub(super) fn keep_window(
-        &mut self,
-        cx: &mut Lowering,
-        positions: Id,
-        before: i64,
-        after: i64,
-    ) -> Result<(), Fault> {
-        let positions = self.add_input(cx, positions)?;
-        self.adjustments.push(Adjustment::Window { positions, before, after });
-        Ok(())
+    /// Lets each query see only the keys between a start and an end, which are the two columns of
+    /// `ranges`.
+    pub(super) fn keep_ranges(&mut self, ranges: Id) {
+        self.key_ranges = Some(self.add_input(ranges));
     }
 
-    /// Adds an input that broadcasts to `[batch, heads, queries, keys]`, and returns its position.
-    fn add_input(&mut self, cx: &mut Lowering, value: Id) -> Result<usize, Fault> {
-        let shape = cx.shape_of(value);
-        let scores_shape = self.shape.ungrouped();
+    /// Gives each head a further score that has no value. `sinks` is `[heads, 1, 1]` or a scalar.
+    pub(super) fn add_sinks(&mut self, sinks: Id) {
+        self.sinks = Some(self.add_input(sinks));
+    }
+
+    /// Adds an input that must broadcast to the scores.
+    fn add_operand(&mut self, cx: &Lowering, value: Id) -> Result<Value, Fault> {
+        let shape = cx.net.shape(value);
+        let scores_shape = self.shape();
         ensure!(
-            broadcast(&shape, &scores_shape)?[..] == scores_shape,
+            broadcast(shape, &scores_shape)?[..] == scores_shape,
             "a mask {shape:?} is larger than the scores {scores_shape:?}"
         );
-
-        let mut padded_shape = [1; 4];
-        padded_shape[4 - shape.len()..].copy_from_slice(&shape);
-        let [batch, heads, queries, keys] = padded_shape;
-        let grouped_shape = if heads == 1 {
-            [batch, 1, 1, queries, keys]
-        } else {
-            [batch, self.shape.groups, self.shape.heads_per_group, queries, keys]
-        };
-        self.inputs.push(cx.reshape(value, &grouped_shape)?);
-        Ok(self.inputs.len() - 1)
+        Ok(Value::Input(self.add_input(value)))
     }
 
-    /// Emits steps that compute all the scores, with the first `adjustment_count` adjustments.
+    fn add_input(&mut self, value: Id) -> usize {
+        self.inputs.push(value);
+        self.inputs.len() - 1
+    }
+}
+
+// Emitting.
+impl Scoring {
+    /// Emits the attention stage, and returns its result in heads.
+    pub(super) fn emit_attention(mut self, cx: &mut Lowering) -> Lowered {
+        let Heads { batch, heads, len: query_count, depth, .. } = self.queries;
+        let output_shape = [batch, heads, query_count, self.values.depth];
+        if self.keys.len == 0 {
+            return cx.constant_zeros(ElementType::F32, &output_shape);
+        }
+
+        // After the adjustments, the kernel scales the scores and adds one mask at no further cost.
+        // So it takes over a last addition, and then the scaling if no adjustment is left.
+        let is_addition = |last: &mut Adjustment| last.function == Function::Combine(Binary::Add);
+        let mask = self.adjustments.pop_if(is_addition).and_then(|addition| addition.operands[1]);
+        let mut scale = self.scale;
+        if !self.adjustments.is_empty() {
+            let factor = cx.constant(&[scale], &[])?;
+            self.combine(cx, Binary::Mul, factor)?;
+            self.adjustments.rotate_right(1);
+            scale = 1.0;
+        }
+
+        let stage = Attention {
+            terms: Vec::new(),
+            adjustments: self.adjustments,
+            scale,
+            mask,
+            key_ranges: self.key_ranges,
+            sinks: self.sinks,
+            undefined: Undefined::ZeroIfMasked,
+            heads_per_group: heads / self.keys.heads,
+            keys_are_rows: true,
+            rank: output_shape.len(),
+            depth,
+            len: self.keys.len,
+            width: self.values.depth,
+        };
+        cx.emit(Operation::Attention(stage.into()), &self.inputs, &output_shape)
+    }
+
+    /// Emits steps that compute all the scaled scores, with the first `adjustment_count`
+    /// adjustments.
     pub(super) fn emit_scores(&self, cx: &mut Lowering, adjustment_count: usize) -> Lowered {
-        let mut scores = multiply(cx, self.inputs[0], self.inputs[1])?;
-        for &adjustment in &self.adjustments[..adjustment_count] {
-            scores = match adjustment {
-                Adjustment::Apply { function, operands } => {
-                    let operands = operands.map(|operand| match operand {
-                        Some(position) => self.inputs[position],
-                        None => scores,
-                    });
-                    let operand_count = match function {
-                        Function::Map(_) => 1,
-                        Function::Select => 3,
-                        _ => 2,
-                    };
-                    apply(cx, function, &operands[..operand_count], ElementType::F32)?
-                }
-                Adjustment::Window { positions, before, after } => {
-                    let is_seen =
-                        self.emit_window_mask(cx, self.inputs[positions], before, after)?;
-                    let hidden = hidden_score(cx)?;
-                    select(cx, is_seen, scores, hidden)?
-                }
+        let products = self.emit_products(cx)?;
+        let factor = cx.constant(&[self.scale], &[])?;
+        let mut scores = combine(cx, Binary::Mul, products, factor)?;
+        for &Adjustment { function, operands } in &self.adjustments[..adjustment_count] {
+            let operands = operands.map(|operand| match operand {
+                Some(Value::Input(position)) => self.inputs[position],
+                Some(Value::Term(_)) => unreachable!("only a rewrite gives attention terms"),
+                None => scores,
+            });
+            let operand_count = match function {
+                Function::Map(_) => 1,
+                Function::Select => 3,
+                _ => 2,
             };
+            scores = apply(cx, function, &operands[..operand_count], ElementType::F32)?;
         }
         Ok(scores)
     }
 
-    /// Emits the mask of the keys in each query's window. A key is in it if clamping the key's
-    /// distance from the query to the window changes nothing.
-    fn emit_window_mask(
-        &self,
-        cx: &mut Lowering,
-        positions: Id,
-        before: i64,
-        after: i64,
-    ) -> Lowered {
-        let key_positions = arange(cx, self.shape.keys)?;
-        let distances = combine(cx, Binary::Sub, key_positions, positions)?;
-        let least = cx.constant(&[-before], &[])?;
-        let most = cx.constant(&[after], &[])?;
-        let clamped = apply(cx, Function::Clamp, &[distances, least, most], ElementType::I64)?;
-        compare(cx, Comparison::Equal, distances, clamped)
+    /// Emits steps that compute all the scores, with minus infinity for each hidden key.
+    pub(super) fn emit_masked_scores(&self, cx: &mut Lowering) -> Lowered {
+        let scores = self.emit_scores(cx, self.adjustments.len())?;
+        let Some(position) = self.key_ranges else { return Ok(scores) };
+
+        let starts = cx.narrow(self.inputs[position], KEY_AXIS, 0..1)?;
+        let ends = cx.narrow(self.inputs[position], KEY_AXIS, 1..2)?;
+        let keys = arange(cx, self.keys.len)?;
+        let from_start = compare(cx, Comparison::GreaterOrEqual, keys, starts)?;
+        let before_end = compare(cx, Comparison::Less, keys, ends)?;
+        let is_seen = logic(cx, Logic::And, from_start, before_end)?;
+        let hidden = hidden_score(cx)?;
+        select(cx, is_seen, scores, hidden)
+    }
+
+    /// Emits the product of every query and every key. The queries get an axis over the heads of a
+    /// group, along which the keys broadcast.
+    fn emit_products(&self, cx: &mut Lowering) -> Lowered {
+        let Heads { batch, heads, len: query_count, depth, .. } = self.queries;
+        let Heads { heads: groups, len: key_count, .. } = self.keys;
+
+        let grouped_shape = [batch, groups, heads / groups, query_count, depth];
+        let queries = cx.reshape(self.queries.value, &grouped_shape)?;
+        let keys = cx.permute(self.keys.value, &[0, 1, 3, 2])?;
+        let keys = cx.reshape(keys, &[batch, groups, 1, depth, key_count])?;
+        let products = multiply(cx, queries, keys)?;
+        cx.reshape(products, &self.shape())
     }
 }
 
