@@ -1,4 +1,6 @@
 //! Writes new rows into a KV cache, at a position of its own for each sequence of the batch.
+//!
+//! The step updates its output in place, so a cache that a session carries is not copied.
 
 use std::ops::Range;
 
@@ -7,7 +9,7 @@ use bandwise_ops::{dynamic, fill};
 use bandwise_simd::Isa;
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::Simple;
-use bandwise_view::{DynView, DynViewMut};
+use bandwise_view::{DynView, DynViewMut, ViewMut};
 
 use super::axes::resolve_axis;
 use super::elementwise::cast;
@@ -16,7 +18,7 @@ use crate::ir::{Id, Lowered, Lowering, Order, Shape, Traits};
 
 const KIND: &str = "WriteCache";
 
-// The positions of the inputs, of `Op::TensorScatter` and of the step alike.
+// The positions of the inputs of `Op::TensorScatter`.
 const CACHE: usize = 0;
 const UPDATE: usize = 1;
 const STARTS: usize = 2;
@@ -43,15 +45,25 @@ pub(super) fn tensor_scatter(cx: &mut Lowering, axis: isize, is_circular: bool) 
         None => cx.constant(&[0i64], &starts_shape)?,
     };
     let write = CacheWrite { axis, is_circular, rows_after: RowsAfter::Kept };
-    write.emit(cx, cx.input(CACHE), cx.input(UPDATE), starts, shape[axis])
+    let element_type = cx.type_of(cx.input(CACHE));
+    if element_type != ElementType::Bool {
+        return write.emit(cx, cx.input(CACHE), cx.input(UPDATE), starts);
+    }
+
+    // No step may update a `bool` output in place.
+    let cache = cast(cx, cx.input(CACHE), ElementType::U8)?;
+    let update = cast(cx, cx.input(UPDATE), ElementType::U8)?;
+    let result = write.emit(cx, cache, update, starts)?;
+    cast(cx, result, element_type)
 }
 
 /// What becomes of the rows of a cache that lie after the new ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RowsAfter {
     Kept,
-    /// Nothing reads them. A copy of the cache, which is of `f32`, has zeros there.
-    Unused,
+    /// They become zeros, up to the first that is so already. That leaves no stale token behind a
+    /// sequence, and costs one row when there was none. The cache must be of `f32`.
+    Cleared,
 }
 
 /// How new rows are written into a cache, whose first axis is the batch.
@@ -65,22 +77,15 @@ pub(super) struct CacheWrite {
 }
 
 impl CacheWrite {
-    /// Emits the step, whose result has `len` rows. `starts` holds each sequence's first new row,
-    /// as `i64`, with as many axes as the cache.
-    pub(super) fn emit(
-        self,
-        cx: &mut Lowering,
-        cache: Id,
-        update: Id,
-        starts: Id,
-        len: usize,
-    ) -> Lowered {
+    /// Emits the step. `starts` holds each sequence's first new row, as `i64`, with as many axes as
+    /// the cache.
+    pub(super) fn emit(self, cx: &mut Lowering, cache: Id, update: Id, starts: Id) -> Lowered {
         let axis = self.axis;
-        let mut shape = cx.shape_of(cache);
+        let shape = cx.shape_of(cache);
         let update_shape = cx.net.shape(update);
         let fits_on = |checked: usize| {
             if checked == axis {
-                update_shape[axis] <= len
+                update_shape[axis] <= shape[axis]
             } else {
                 update_shape[checked] == shape[checked]
             }
@@ -93,30 +98,29 @@ impl CacheWrite {
             return Ok(cache);
         }
 
-        shape[axis] = len;
-        let stage = Simple::new(KIND, 1.0, move |call| self.compute(call)).uncut(axis..);
-        cx.emit(Traits::whole(KIND, Order::RowMajor).of(stage), &[cache, update, starts], &shape)
+        let written_share = update_shape[axis] as f64 / shape[axis] as f64;
+        let stage = Simple::new(KIND, written_share, move |call| self.compute(call)).uncut(1..);
+        let traits = Traits { updates_first_input: true, ..Traits::whole(KIND, Order::RowMajor) };
+        cx.emit(traits.of(stage), &[cache, update, starts], &shape)
     }
 
-    /// Writes some sequences. If the cache is left out of the call, the output holds it already.
+    /// Writes the new rows of some sequences. The call's inputs are those rows and their starts.
     fn compute(self, mut call: Call<'_>) -> Result<(), Error> {
         let isa = call.isa();
         let mut out = call.any_output()?;
-        let cache = call.optional_input(CACHE);
-        let update = call.any_input(UPDATE)?;
+        let update = call.any_input(0)?;
 
         let mut starts_shape = Shape::from_elem(1, out.shape().len());
         starts_shape[0] = out.shape()[0];
-        let starts = call.input::<i64>(STARTS)?.stretch(&starts_shape)?;
-        for (index, &start) in starts.iter().enumerate() {
-            let sequence = index..index + 1;
-            let mut out = out.reborrow().narrow(0, sequence.clone())?;
-            let update = update.clone().narrow(0, sequence.clone())?;
+        let starts = call.input::<i64>(1)?.stretch(&starts_shape)?;
+        for (sequence, &start) in starts.iter().enumerate() {
+            let mut out = out.reborrow().narrow(0, sequence..sequence + 1)?;
+            let update = update.clone().narrow(0, sequence..sequence + 1)?;
             let rows = self.new_rows(start, update.shape()[self.axis], out.shape()[self.axis])?;
-            if let Some(cache) = &cache {
-                self.copy_old_rows(isa, cache.clone().narrow(0, sequence)?, &rows, out.reborrow())?;
+            self.write_new_rows(isa, update, &rows, out.reborrow())?;
+            if self.rows_after == RowsAfter::Cleared {
+                self.clear_rows_from(isa, rows.end, out.typed()?)?;
             }
-            self.write_new_rows(isa, update, &rows, out)?;
         }
         Ok(())
     }
@@ -135,25 +139,19 @@ impl CacheWrite {
         }
     }
 
-    fn copy_old_rows(
+    fn clear_rows_from(
         self,
         isa: Isa,
-        cache: DynView<'_>,
-        new_rows: &Range<usize>,
-        mut out: DynViewMut<'_>,
+        first_row: usize,
+        mut cache: ViewMut<'_, f32>,
     ) -> Result<(), Error> {
-        let axis = self.axis;
-        if self.rows_after == RowsAfter::Kept {
-            return Ok(dynamic::cast(isa, cache, out)?);
+        for index in first_row..cache.shape()[self.axis] {
+            let row = cache.reborrow().select(self.axis, index)?;
+            if row.view().iter().all(|&element| element == 0.0) {
+                break;
+            }
+            fill(isa, 0.0, row);
         }
-        let before = 0..new_rows.start;
-        let after = new_rows.end..out.shape()[axis];
-        dynamic::cast(
-            isa,
-            cache.narrow(axis, before.clone())?,
-            out.reborrow().narrow(axis, before)?,
-        )?;
-        fill(isa, 0.0f32, out.narrow(axis, after)?.typed()?);
         Ok(())
     }
 

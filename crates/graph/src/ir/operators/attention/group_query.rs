@@ -15,6 +15,7 @@ use crate::ir::operators::elementwise::cast;
 use crate::ir::operators::heads::{Heads, SEQUENCE_AXIS, merge_heads_like_input, split_heads};
 use crate::ir::operators::kv_cache::{CacheWrite, RowsAfter};
 use crate::ir::operators::rotary::{Rotation, consecutive_positions};
+use crate::ir::operators::shape::concat;
 use crate::ir::{Id, Ids, Lowered, Lowering, op};
 
 // The positions of the node's inputs.
@@ -265,11 +266,18 @@ fn update_cache(
     if lengths.appends() {
         return append_to_past(cx, past, new);
     }
-    let len = lengths.total.max(lengths.past);
+
+    let mut cache = past;
+    if lengths.total > lengths.past {
+        let zero = cx.constant(&[0.0f32], &[])?;
+        let blank_rows = cx.stretch(zero, &cx.shape_of(new.value))?;
+        cache = concat(cx, &[past, blank_rows], SEQUENCE_AXIS as isize)?;
+    }
     let starts = cx.narrow(positions, SEQUENCE_AXIS, 0..lengths.new.min(1))?;
     let write =
-        CacheWrite { axis: SEQUENCE_AXIS, is_circular: false, rows_after: RowsAfter::Unused };
-    Ok(Heads { value: write.emit(cx, past, new.value, starts, len)?, len, ..new })
+        CacheWrite { axis: SEQUENCE_AXIS, is_circular: false, rows_after: RowsAfter::Cleared };
+    let value = write.emit(cx, cache, new.value, starts)?;
+    Ok(Heads { value, len: lengths.total.max(lengths.past), ..new })
 }
 
 /// The first `total` rows of a cache, which may have space for more.
