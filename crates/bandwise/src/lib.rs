@@ -48,10 +48,12 @@
 //! |---|---|---|
 //! | `io` | yes | The `io` module: `.npy`, `.npz`, safetensors and PyTorch checkpoints |
 //! | `onnx` | yes | The `onnx` module, and `Model::load` |
+//! | `generate` | yes | The `generate` module: tokens from language and speech decoders |
 //! | `audio` | yes | Recurrent layers, Fourier transforms and mel bands |
 //! | `quantized` | yes | Quantised operators, and `bf16` products |
 //! | `sampling` | yes | Grid sampling, RoI pooling and deformable convolution |
 //! | `train` | | The `train` module: gradients, losses, optimisers and checkpoints |
+//! | `text` | | The `text` module: tokenizers and chat templates |
 //! | `approx` | | `assert_relative_eq!` and the other `approx` macros for tensors |
 //! | `image` | | `Tensor::from(ImageBuffer)`, without a copy |
 //! | `ndarray` | | The `ndarray` module, and `Tensor::from(Array)`, without a copy |
@@ -60,9 +62,13 @@
 
 pub use bandwise_band as band;
 pub use bandwise_conv as conv;
+#[cfg(feature = "generate")]
+pub use bandwise_generate as generate;
 pub use bandwise_graph as graph;
-pub use bandwise_graph::eager::{AttentionOptions, Layers, einsum};
-pub use bandwise_graph::{Graph, Model, Options, Outputs, RunOptions};
+pub use bandwise_graph::eager::{
+    AttentionOptions, Audio, Layers, MelFilters, MelScale, Stft, einsum,
+};
+pub use bandwise_graph::{Carry, Graph, Model, Options, Outputs, RunOptions, Session};
 #[cfg(feature = "io")]
 pub use bandwise_io as io;
 pub use bandwise_matmul as matmul;
@@ -78,6 +84,8 @@ pub use bandwise_simd::Isa;
 pub use bandwise_storage as storage;
 pub use bandwise_storage::{Element, ElementType, bf16, f16};
 pub use bandwise_tensor::*;
+#[cfg(feature = "text")]
+pub use bandwise_text as text;
 #[cfg(feature = "train")]
 pub use bandwise_train as train;
 pub use bandwise_view as view;
@@ -100,5 +108,5 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::Load;
     #[doc(no_inline)]
-    pub use crate::{Graph, Layers, Model, Options, RunOptions};
+    pub use crate::{Audio, Graph, Layers, Model, Options, RunOptions};
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bandwise::graph::{Model, Options, Precision};
 use bandwise::onnx::ReadOptions;
 use bandwise::plan::Prices;
-use bandwise::{AnyTensor, Isa};
+use bandwise::{AnyTensor, Isa, Load};
 use clap::{Args, value_parser};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -50,9 +50,9 @@ pub(crate) struct Engine {
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
 
-    /// The seed of random operators, and of the order in which training takes samples
+    /// The seed of random operators, of drawn tokens, and of the order in which training takes samples
     #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    pub(crate) seed: u64,
 
     /// Compute this value in place of the model's outputs; may be an inner one, and may be repeated
     #[arg(long, value_name = "NAME")]
@@ -74,6 +74,11 @@ impl Engine {
         let options = self.options()?;
         let graph = self.read_options()?.read(path)?;
         Model::new(graph, options).map_err(|cause| in_file(path, cause))
+    }
+
+    /// Loads a model that serves the main one, so that `--compute` and `--weights` are not for it.
+    pub(crate) fn load_auxiliary(&self, path: &Path) -> Result<Model> {
+        Ok(Model::load_with(path, self.options()?)?)
     }
 
     pub(crate) fn options(&self) -> Result<Options> {

@@ -6,6 +6,7 @@ mod calibrate;
 mod convert;
 mod engine;
 mod error;
+mod generate;
 mod inputs;
 mod inspect;
 mod mapped;
@@ -31,7 +32,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::error::Result;
 
-/// Runs and trains ONNX models on the CPU, and converts tensor files.
+/// Runs and trains ONNX models on the CPU, generates text with them, and converts tensor files.
 #[derive(Parser)]
 #[command(
     name = "bandwise",
@@ -40,12 +41,14 @@ use crate::error::Result;
 Examples:
   bandwise inspect model.onnx
   bandwise run model.onnx --input inputs.npz --output outputs.npz
+  bandwise generate model.onnx --chat --prompt 'Why is the sky blue?'
   bandwise bench model.onnx --threads 1 --profile
   bandwise plan model.onnx --memory-limit 96MiB --svg plan.svg
   bandwise convert checkpoint.pt weights.safetensors"
 )]
 enum Command {
     Run(run::RunModel),
+    Generate(generate::Generate),
     Train(train::Train),
     Bench(bench::Bench),
     Plan(plan::Plan),
@@ -66,6 +69,7 @@ impl Command {
     fn execute(&self) -> Result<String> {
         match self {
             Self::Run(run) => run.execute(),
+            Self::Generate(generate) => generate.execute(),
             Self::Train(train) => train.execute(),
             Self::Bench(bench) => bench.execute(),
             Self::Plan(plan) => plan.execute(),

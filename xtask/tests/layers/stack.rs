@@ -3,7 +3,7 @@
 use crate::workspace::{self, Package};
 
 /// The published crates, from the bottom up.
-const STACK: [&str; 15] = [
+const STACK: [&str; 17] = [
     "bandwise-storage",
     "bandwise-view",
     "bandwise-simd",
@@ -17,17 +17,20 @@ const STACK: [&str; 15] = [
     "bandwise-graph",
     "bandwise-onnx",
     "bandwise-train",
+    "bandwise-generate",
+    "bandwise-text",
     "bandwise",
     "bandwise-cli",
 ];
 
 /// Crates, each with the dependencies that it must not have although the order would allow them.
-const FORBIDDEN: [(&str, &[&str]); 6] = [
+const FORBIDDEN: [(&str, &[&str]); 7] = [
     ("bandwise-view", &["rayon"]),
     ("bandwise-simd", &["bandwise-view", "rayon"]),
     ("bandwise-ops", &["rayon"]),
     ("bandwise-plan", &["bandwise-simd", "bandwise-ops", "rayon"]),
     ("bandwise-train", &["bandwise-onnx"]),
+    ("bandwise-generate", &["tokenizers", "minijinja"]),
     ("bandwise-onnx", &["bandwise-matmul", "bandwise-conv"]),
 ];
 

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod ending;
+mod generating;
 mod planning;
 mod training;
 

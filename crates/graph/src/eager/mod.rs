@@ -2,10 +2,12 @@
 //!
 //! They have PyTorch's names and meanings. An operand that is a view is copied first.
 
+mod audio;
 mod einsum;
 mod layers;
 mod operator;
 mod suppression;
 
+pub use self::audio::{Audio, MelFilters, MelScale, Stft};
 pub use self::einsum::einsum;
 pub use self::layers::{AttentionOptions, Layers};

@@ -16,4 +16,5 @@ mod rewrites;
 mod running;
 mod segments;
 mod selection;
+mod spectrograms;
 mod support;

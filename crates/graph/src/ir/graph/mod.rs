@@ -3,6 +3,7 @@
 //! A graph holds operations, and the operations of control flow hold graphs. The methods that add a
 //! node are in [`super::builder`], since they need the table of operators.
 
+mod edit;
 mod node;
 pub mod op;
 mod port;

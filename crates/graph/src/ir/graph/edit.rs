@@ -1,0 +1,20 @@
+//! Changes to a graph that has been built.
+
+use super::{Graph, Port, Value};
+use crate::error::{Error, Result};
+
+impl Graph {
+    /// Makes the output with this name give another value, such as a slice of what it gave. The
+    /// output keeps its place among the others, and loses any declared shape.
+    ///
+    /// # Errors
+    /// If there is no such output, or the value belongs to another graph.
+    pub fn replace_output(&mut self, name: &str, value: Value) -> Result<()> {
+        let index = self.index(value)?;
+        let Some(output) = self.outputs.iter_mut().find(|(port, _)| port.name() == name) else {
+            return Err(Error::Graph(format!("it has no output {name:?}")));
+        };
+        *output = (Port::new(name, self.types[index]), index);
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Tests of tokenizers and chat templates, against the results of `transformers`. The files are
+//! those beside the tiny decoders of `bandwise-generate`.
+
+use std::fs;
+use std::path::Path;
+
+use bandwise_generate::ModelFolder;
+use bandwise_text::{ChatTemplate, Message, Tokenizer};
+use serde_json::{Value, json};
+
+fn fixtures() -> ModelFolder {
+    ModelFolder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../generate/tests/fixtures"))
+}
+
+fn expected(key: &str) -> Value {
+    fixtures().read_json("expected.json").unwrap().unwrap()[key].clone()
+}
+
+fn conversation() -> [Message; 2] {
+    [Message::system("be brief"), Message::user(" the café ")]
+}
+
+fn render(template: &str) -> Result<String, bandwise_text::Error> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("chat_template.jinja"), template).unwrap();
+    ChatTemplate::read(&ModelFolder::new(folder.path()))?.render(&conversation())
+}
+
+#[test]
+fn a_text_gets_its_special_tokens_and_is_not_truncated() {
+    let tokenizer = Tokenizer::read(&fixtures()).unwrap();
+    let tokens = tokenizer.encode("the cat sat").unwrap();
+    assert_eq!(json!(tokens), expected("prompt"));
+    assert_eq!(tokenizer.decode(&tokens).unwrap(), "the cat sat");
+}
+
+#[test]
+fn a_chat_reads_alike_with_a_byte_order_mark_and_crlf() {
+    let copy = tempfile::tempdir().unwrap();
+    let mut config = fixtures().read_json("tokenizer_config.json").unwrap().unwrap();
+    let template = config["chat_template"].take().as_str().unwrap().to_owned();
+    let tokenizer = fixtures().read_json("tokenizer.json").unwrap().unwrap();
+    let files = [
+        ("chat_template.jinja", template),
+        ("tokenizer_config.json", format!("{config:#}")),
+        ("tokenizer.json", format!("{tokenizer:#}")),
+    ];
+    for (name, text) in files {
+        fs::write(copy.path().join(name), format!("\u{feff}{}", text.replace('\n', "\r\n")))
+            .unwrap();
+    }
+
+    for folder in [fixtures(), ModelFolder::new(copy.path())] {
+        let chat = ChatTemplate::read(&folder).unwrap().render(&conversation()).unwrap();
+        assert_eq!(chat, expected("chat"));
+        let tokens = Tokenizer::read(&folder).unwrap().encode_verbatim(&chat).unwrap();
+        assert_eq!(json!(tokens), expected("chat_tokens"));
+    }
+}
+
+#[test]
+fn a_stream_gives_whole_characters_only() {
+    let tokenizer = Tokenizer::read(&fixtures()).unwrap();
+    let mut stream = tokenizer.stream(&tokenizer.encode("the").unwrap());
+    // `Ã` and `©` are the two bytes of `é`, and `Ġ` is a space.
+    let pieces = ["f", "Ã", "©", "</s>", "Ġthe", "ĠÃ"]
+        .map(|spelling| stream.push(tokenizer.token(spelling).unwrap()).unwrap());
+    assert_eq!(pieces, ["f", "", "é", "", " the", ""]);
+    assert_eq!(stream.finish().unwrap(), " ");
+}
+
+#[test]
+fn a_template_may_ask_for_the_date() {
+    let year: u32 = render("{{ strftime_now('%Y') }}").unwrap().parse().unwrap();
+    assert!(year >= 1970);
+}
+
+#[test]
+fn failures_name_their_cause() {
+    let empty = tempfile::tempdir().unwrap();
+    let empty = ModelFolder::new(empty.path());
+    let template = ChatTemplate::read(&fixtures()).unwrap();
+    let cases = [
+        (Tokenizer::read(&empty).unwrap_err(), "tokenizer.json: there is no such file"),
+        (ChatTemplate::read(&empty).unwrap_err(), "the model has no chat template"),
+        (template.render(&[Message::assistant("a")]).unwrap_err(), "the user must speak first"),
+        (render("{% if %}").unwrap_err(), "syntax error"),
+        (render("{{ strftime_now('%') }}").unwrap_err(), "not a format of dates"),
+    ];
+    for (error, cause) in cases {
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+}
