@@ -1,5 +1,7 @@
 //! Reads a WAV file as one channel at a given sample rate.
 
+use std::fs::File;
+use std::io::{BufReader, Seek};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -10,6 +12,8 @@ use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
 use crate::Result;
 
 const SAMPLE_RATES: RangeInclusive<u32> = 1_000..=768_000;
+/// A program that writes to a pipe cannot know the length, and declares about 2 GiB or more.
+const UNKNOWN_LENGTH_BYTES: u64 = 0x7fff_0000;
 const RESAMPLER_CHUNK_LEN: usize = 1024;
 
 /// The mean of the file's channels, from -1 to 1, at `sample_rate` samples a second.
@@ -21,18 +25,34 @@ pub(crate) fn read_mono(path: &Path, sample_rate: u32) -> Result<Vec<f32>> {
         return Err(format!("its sample rate is {rate}, but must be in {SAMPLE_RATES:?}").into());
     }
 
+    let count = sample_count(path)?;
     let mono = match format.sample_format {
-        SampleFormat::Float => mix_down(reader.samples::<f32>(), format.channels)?,
+        SampleFormat::Float => mix_down(reader.samples::<f32>().take(count), format.channels)?,
         SampleFormat::Int => {
             let full_scale = 2f32.powi(i32::from(format.bits_per_sample) - 1);
             let samples = reader.samples::<i32>().map(|sample| Ok(sample? as f32 / full_scale));
-            mix_down(samples, format.channels)?
+            mix_down(samples.take(count), format.channels)?
         }
     };
     if format.sample_rate == sample_rate || mono.is_empty() {
         return Ok(mono);
     }
     resample(&mono, f64::from(sample_rate) / f64::from(format.sample_rate))
+}
+
+/// The number of samples in the file, of all channels.
+fn sample_count(path: &Path) -> Result<usize> {
+    let reader = WavReader::new(BufReader::new(File::open(path)?))?;
+    let sample_bytes = u64::from(reader.spec().bits_per_sample.div_ceil(8));
+    let declared = u64::from(reader.len());
+
+    let mut rest = reader.into_inner();
+    let rest_bytes = rest.get_ref().metadata()?.len().saturating_sub(rest.stream_position()?);
+    let present = rest_bytes / sample_bytes;
+    if present < declared && declared * sample_bytes < UNKNOWN_LENGTH_BYTES {
+        return Err(format!("it ends after {present} of its {declared} samples").into());
+    }
+    Ok(usize::try_from(declared.min(present))?)
 }
 
 /// Averages the channels of interleaved samples.
@@ -103,5 +123,26 @@ mod tests {
             let expected = 0.25 * tone(100.0, sample, 16_000);
             assert!((value - expected).abs() < 0.01, "sample {sample}: {value} is not {expected}");
         }
+    }
+
+    #[test]
+    fn a_length_that_was_never_filled_in_is_accepted_but_a_cut_file_is_not() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let sample_format = SampleFormat::Int;
+        let format =
+            WavSpec { channels: 1, sample_rate: 16_000, bits_per_sample: 16, sample_format };
+        let mut writer = WavWriter::create(file.path(), format).unwrap();
+        writer.write_sample(16_384i16).unwrap();
+        writer.finalize().unwrap();
+
+        let read_with_length = |declared_bytes: u32| {
+            let mut bytes = std::fs::read(file.path()).unwrap();
+            bytes[40..44].copy_from_slice(&declared_bytes.to_le_bytes());
+            std::fs::write(file.path(), bytes).unwrap();
+            read_mono(file.path(), 16_000)
+        };
+        assert_eq!(read_with_length(0x7fff_f000).unwrap(), [0.5]);
+        let message = read_with_length(20).unwrap_err().to_string();
+        assert_eq!(message, "it ends after 1 of its 10 samples");
     }
 }

@@ -13,6 +13,8 @@ const GENERATION_CONFIG: &str = "generation_config.json";
 /// the mean log-probability of its transcript is under [`MIN_LOG_PROBABILITY`].
 const NO_SPEECH_PROBABILITY: f32 = 0.6;
 const MIN_LOG_PROBABILITY: f32 = -1.0;
+/// A few steps of a 16-bit sample. In a window that stays under this, Whisper would invent a word.
+const DITHER_LEVEL: f32 = 1e-4;
 
 pub(crate) struct Whisper {
     encoder: Model,
@@ -55,7 +57,7 @@ impl Whisper {
 
     /// The text of at most 30 seconds of sound.
     pub(crate) fn transcribe(&self, samples: &[f32]) -> Result<String> {
-        if samples.iter().all(|&sample| sample == 0.0) {
+        if samples.iter().all(|sample| sample.abs() < DITHER_LEVEL) {
             return Ok(String::new());
         }
         let features = features::log_mel(samples, self.mel_bands)?;
