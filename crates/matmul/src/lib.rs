@@ -3,7 +3,8 @@
 //! Each output is one chain of fused multiply-adds, from `+0.0`, in increasing `k`, with the bias
 //! added after. So a product equals the plain `mul_add` loop bit for bit, whatever the strides,
 //! the instruction set or the way the output is cut. [`PackedBytes`] multiplies int8 matrices,
-//! exactly.
+//! exactly. A [`Packed`] matrix can also hold weights in half precision, or in blocks of 4 or 8
+//! bits.
 //!
 //! This crate needs only the storage, view and vector layers of Bandwise. Convolution is built on
 //! the microkernels in [`kernel`] and [`low_precision`]; `bandwise-tensor` adds batches,
@@ -26,6 +27,7 @@
 //! ```
 
 mod blocking;
+mod compact;
 mod error;
 mod float;
 mod int8;
@@ -37,6 +39,7 @@ mod scalar;
 mod small_products;
 
 pub use blocking::scratch_len;
+pub use compact::{Activations, BlockMatrix};
 pub use error::Error;
 pub use int8::{Byte, PackedBytes};
 pub use packed::Packed;

@@ -1,5 +1,6 @@
 //! The tests of `bandwise-matmul`, in one binary.
 
+mod compact;
 mod float;
 mod int8;
 mod small_products;

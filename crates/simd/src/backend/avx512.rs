@@ -3,14 +3,15 @@
 use std::arch::x86_64::{
     __m512, __m512d, _CMP_EQ_OQ, _CMP_LE_OQ, _CMP_LT_OQ, _MM_FROUND_NO_EXC,
     _MM_FROUND_TO_NEAREST_INT, _MM_FROUND_TO_NEG_INF, _MM_FROUND_TO_POS_INF, _mm_cvtsi32_si128,
-    _mm_loadu_si128, _mm_storeu_si128, _mm512_add_epi32, _mm512_add_pd, _mm512_add_ps,
-    _mm512_and_ps, _mm512_castps_si512, _mm512_castsi512_ps, _mm512_cmp_ps_mask,
-    _mm512_cvtepi32_epi8, _mm512_cvtepi32_ps, _mm512_cvtepu8_epi32, _mm512_div_pd, _mm512_div_ps,
-    _mm512_fmadd_pd, _mm512_fmadd_ps, _mm512_loadu_pd, _mm512_loadu_ps, _mm512_mask_blend_ps,
-    _mm512_mask_storeu_pd, _mm512_mask_storeu_ps, _mm512_maskz_loadu_pd, _mm512_maskz_loadu_ps,
-    _mm512_max_pd, _mm512_max_ps, _mm512_min_pd, _mm512_min_ps, _mm512_mul_pd, _mm512_mul_ps,
-    _mm512_or_ps, _mm512_roundscale_ps, _mm512_set1_pd, _mm512_set1_ps, _mm512_shuffle_f32x4,
-    _mm512_shuffle_ps, _mm512_sll_epi32, _mm512_sqrt_ps, _mm512_sra_epi32, _mm512_storeu_pd,
+    _mm_loadu_si128, _mm_storeu_si128, _mm256_loadu_si256, _mm512_add_epi32, _mm512_add_pd,
+    _mm512_add_ps, _mm512_and_ps, _mm512_castps_si512, _mm512_castsi512_ps, _mm512_cmp_ps_mask,
+    _mm512_cvtepi32_epi8, _mm512_cvtepi32_ps, _mm512_cvtepu8_epi32, _mm512_cvtepu16_epi32,
+    _mm512_cvtph_ps, _mm512_div_pd, _mm512_div_ps, _mm512_fmadd_pd, _mm512_fmadd_ps,
+    _mm512_loadu_pd, _mm512_loadu_ps, _mm512_mask_blend_ps, _mm512_mask_storeu_pd,
+    _mm512_mask_storeu_ps, _mm512_maskz_loadu_pd, _mm512_maskz_loadu_ps, _mm512_max_pd,
+    _mm512_max_ps, _mm512_min_pd, _mm512_min_ps, _mm512_mul_pd, _mm512_mul_ps, _mm512_or_ps,
+    _mm512_roundscale_ps, _mm512_set1_pd, _mm512_set1_ps, _mm512_shuffle_f32x4, _mm512_shuffle_ps,
+    _mm512_sll_epi32, _mm512_slli_epi32, _mm512_sqrt_ps, _mm512_sra_epi32, _mm512_storeu_pd,
     _mm512_storeu_ps, _mm512_sub_epi32, _mm512_sub_pd, _mm512_sub_ps, _mm512_unpackhi_ps,
     _mm512_unpacklo_ps, _mm512_xor_ps,
 };
@@ -22,7 +23,7 @@ use super::{F32Register, MAX_LANES, Register};
 token! {
     /// Proof that the CPU has AVX-512 F, DQ, BW and VL.
     Avx512 requires is_x86_feature_detected!(
-        "avx512f", "avx512dq", "avx512bw", "avx512vl", "avx2", "fma"
+        "avx512f", "avx512dq", "avx512bw", "avx512vl", "avx2", "fma", "f16c"
     );
 
     const REGISTERS: usize = 32;
@@ -182,6 +183,14 @@ impl F32Register for __m512 {
 
         unsafe fn read_bytes(from: *const u8) -> Self {
             _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())))
+        }
+
+        unsafe fn read_bf16(from: *const u16) -> Self {
+            let words = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
+            _mm512_castsi512_ps(_mm512_slli_epi32::<16>(words))
+        }
+        unsafe fn read_f16(from: *const u16) -> Self {
+            _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))
         }
 
         unsafe fn write_bytes(registers: &[Self], to: *mut u8) {

@@ -139,4 +139,39 @@ pub trait F32Register: Register<Element = f32> {
 
     unsafe fn read_bytes(from: *const u8) -> Self;
     unsafe fn write_bytes(registers: &[Self], to: *mut u8);
+
+    /// Widens each `bf16` by way of an array.
+    #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        // SAFETY: the caller vouches for the elements, and the array holds any register.
+        unsafe {
+            for (index, lane) in lanes.iter_mut().enumerate().take(Self::LANES) {
+                *lane = f32::from_bits(u32::from(*from.add(index)) << 16);
+            }
+            Self::read(lanes.as_ptr())
+        }
+    }
+
+    /// Widens each `f16` with bit operations, for hardware that has no conversion.
+    #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        /// How many more bits the exponent of an `f32` has.
+        const EXTRA_EXPONENT_BITS: u32 = 3;
+        /// Two to the power of 112, which is the difference between the exponents' biases.
+        const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
+        /// What infinity becomes if it is taken for a finite number.
+        const OVERFLOW: f32 = 65536.0;
+
+        // SAFETY: the caller vouches for the instruction set and for the elements.
+        unsafe {
+            let high_bits = Self::read_bf16(from);
+            let sign = high_bits.bits_and(Self::broadcast(-0.0));
+            let shifted = high_bits.bits_xor(sign).bits_sar(EXTRA_EXPONENT_BITS);
+            // A multiplication also normalises the subnormal numbers.
+            let finite = shifted.mul(Self::broadcast(REBIAS));
+            let not_finite = finite.bits_or(Self::broadcast(f32::INFINITY));
+            Self::select(finite.less(Self::broadcast(OVERFLOW)), finite, not_finite).bits_or(sign)
+        }
+    }
 }

@@ -4,11 +4,12 @@ use std::arch::aarch64::{
     float32x4_t, float64x2_t, uint32x4_t, vaddq_f32, vaddq_f64, vaddq_s32, vaddvq_u32, vandq_s32,
     vandq_u32, vbslq_f32, vbslq_f64, vceqq_f32, vcgtq_f32, vcgtq_f64, vcleq_f32, vcltq_f32,
     vcltq_f64, vcreate_u8, vcvtq_f32_s32, vdivq_f32, vdivq_f64, vdupq_n_f32, vdupq_n_f64,
-    vdupq_n_s32, veorq_s32, vfmaq_f32, vfmaq_f64, vget_low_u16, vld1q_f32, vld1q_f64, vld1q_u32,
-    vmovl_u8, vmovl_u16, vmovn_u16, vmulq_f32, vmulq_f64, vmvnq_u32, vorrq_s32, vorrq_u32,
-    vreinterpretq_f32_s32, vreinterpretq_f32_u32, vreinterpretq_s32_f32, vreinterpretq_u16_f32,
-    vrndmq_f32, vrndnq_f32, vrndpq_f32, vshlq_s32, vsqrtq_f32, vst1_u8, vst1q_f32, vst1q_f64,
-    vsubq_f32, vsubq_f64, vsubq_s32, vuzp1q_u16, vzip1q_f32, vzip2q_f32,
+    vdupq_n_s32, veorq_s32, vfmaq_f32, vfmaq_f64, vget_low_u16, vld1_u16, vld1q_f32, vld1q_f64,
+    vld1q_u32, vmovl_u8, vmovl_u16, vmovn_u16, vmulq_f32, vmulq_f64, vmvnq_u32, vorrq_s32,
+    vorrq_u32, vreinterpretq_f32_s32, vreinterpretq_f32_u32, vreinterpretq_s32_f32,
+    vreinterpretq_u16_f32, vrndmq_f32, vrndnq_f32, vrndpq_f32, vshll_n_u16, vshlq_s32, vsqrtq_f32,
+    vst1_u8, vst1q_f32, vst1q_f64, vsubq_f32, vsubq_f64, vsubq_s32, vuzp1q_u16, vzip1q_f32,
+    vzip2q_f32,
 };
 use std::arch::is_aarch64_feature_detected;
 
@@ -140,6 +141,20 @@ impl F32Register for float32x4_t {
             let bytes = vcreate_u8(from.cast::<u32>().read_unaligned().into());
             let halves = vget_low_u16(vmovl_u8(bytes));
             vreinterpretq_f32_u32(vmovl_u16(halves))
+        }
+
+        unsafe fn read_bf16(from: *const u16) -> Self {
+            vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from)))
+        }
+        unsafe fn read_f16(from: *const u16) -> Self {
+            // The conversion's intrinsic is not stable.
+            let widened: Self;
+            std::arch::asm!(
+                "fcvtl {0:v}.4s, {1:v}.4h",
+                lateout(vreg) widened, in(vreg) vld1_u16(from),
+                options(pure, nomem, nostack, preserves_flags),
+            );
+            widened
         }
 
         unsafe fn write_bytes(registers: &[Self], to: *mut u8) {

@@ -185,6 +185,18 @@ impl<R: F32Register> F32Register for Pair<R> {
     }
 
     #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for an element for each lane of both halves.
+        unsafe { Self { low: R::read_bf16(from), high: R::read_bf16(from.add(R::LANES)) } }
+    }
+
+    #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the caller vouches for an element for each lane of both halves.
+        unsafe { Self { low: R::read_f16(from), high: R::read_f16(from.add(R::LANES)) } }
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(pairs: &[Self], to: *mut u8) {
         // SAFETY: a pair is laid out as an array of two.
         let halves = unsafe { slice::from_raw_parts(pairs.as_ptr().cast::<R>(), 2 * pairs.len()) };

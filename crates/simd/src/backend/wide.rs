@@ -161,6 +161,18 @@ impl<R: F32Register> F32x16 for Wide<R> {
     }
 
     #[inline(always)]
+    unsafe fn read_bf16(from: *const u16) -> Self {
+        // SAFETY: the conditions are the same.
+        Self(unsafe { R::read_bf16(from) })
+    }
+
+    #[inline(always)]
+    unsafe fn read_f16(from: *const u16) -> Self {
+        // SAFETY: the conditions are the same.
+        Self(unsafe { R::read_f16(from) })
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(vectors: &[Self], to: *mut u8) {
         // SAFETY: a vector is laid out as its register.
         let registers = unsafe { slice::from_raw_parts(vectors.as_ptr().cast(), vectors.len()) };

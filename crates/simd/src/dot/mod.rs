@@ -9,8 +9,10 @@
 //!   instructions at run time, and its [`Lane`] says how the operands must be packed.
 //! - A [`TileUnit`] multiplies whole tiles of int8 with AMX.
 //! - A [`Slider`] computes depthwise 3×3 sums of int8 with 512-bit VNNI.
+//! - A [`LevelDot`] multiplies weights of 4 or 8 bits that are quantised in blocks.
 #![allow(unsafe_code)]
 
+mod levels;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod native;
 #[cfg(target_arch = "aarch64")]
@@ -22,6 +24,7 @@ mod unit;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub use levels::{LevelDot, LevelKernel, MAX_SHORT_STEPS, Words, run_level_kernel};
 pub use sliding::{Line, Slider};
 pub use tiles::{TILE, TileProduct, TileUnit, Tiles};
 pub use unit::Unit;

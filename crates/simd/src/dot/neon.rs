@@ -19,7 +19,7 @@ native_dot! {
 /// The `sdot` instruction, in assembly because its intrinsic is not stable.
 #[inline]
 #[target_feature(enable = "neon,dotprod")]
-fn signed_dot(mut sums: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
+pub(super) fn signed_dot(mut sums: int32x4_t, left: int32x4_t, right: int32x4_t) -> int32x4_t {
     // SAFETY: the feature is enabled, and the instruction touches only these registers.
     unsafe {
         std::arch::asm!(

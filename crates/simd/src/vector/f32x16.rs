@@ -77,6 +77,18 @@ pub trait F32x16: Vector<Element = f32> + Neg<Output = Self> {
     /// The CPU has this vector's instruction set, and a byte for each lane is readable.
     unsafe fn read_bytes(from: *const u8) -> Self;
 
+    /// Reads a `bf16` for each lane, and widens it.
+    ///
+    /// # Safety
+    /// The CPU has this vector's instruction set, and an element for each lane is readable.
+    unsafe fn read_bf16(from: *const u16) -> Self;
+
+    /// Reads an `f16` for each lane, and widens it.
+    ///
+    /// # Safety
+    /// The CPU has this vector's instruction set, and an element for each lane is readable.
+    unsafe fn read_f16(from: *const u16) -> Self;
+
     /// Writes the lowest byte of each lane's bits, one vector after another.
     ///
     /// # Safety

@@ -1,11 +1,14 @@
 //! The description of one product, and the checks that stand between it and the kernels.
 
+mod compact;
+
 use std::marker::PhantomData;
 
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{View, ViewMut};
 
 use crate::blocking::{CheckedProduct, CheckedRight, scratch_len};
+use crate::compact::CompactColumns;
 use crate::error::{Error, require};
 use crate::float::check_activation;
 use crate::kernel::Matrix;
@@ -21,6 +24,18 @@ pub struct Right<'a, T: Scalar>(pub(crate) RightOperand<'a, T>);
 pub(crate) enum RightOperand<'a, T: Scalar> {
     Strided(View<'a, T>),
     Packed { panels: &'a [T], depth: usize, columns: usize },
+    Compact { panels: CompactColumns<'a, T>, depth: usize, columns: usize },
+}
+
+impl<T: Scalar> RightOperand<'_, T> {
+    /// The elements of scratch that suffice for a product of up to these dimensions.
+    pub(crate) fn scratch_len(&self, dimensions: Dimensions) -> usize {
+        let Dimensions { rows, depth, columns } = dimensions;
+        match self {
+            Self::Strided(_) | Self::Packed { .. } => scratch_len(rows, depth, columns),
+            Self::Compact { panels, .. } => compact::scratch_len(*panels, dimensions),
+        }
+    }
 }
 
 impl<'a, T: Scalar> From<View<'a, T>> for Right<'a, T> {
@@ -45,10 +60,11 @@ pub struct Product<'a, T: Scalar> {
 }
 
 /// The sizes of a product whose operands fit together.
-struct Dimensions {
-    rows: usize,
-    depth: usize,
-    columns: usize,
+#[derive(Clone, Copy)]
+pub(crate) struct Dimensions {
+    pub(crate) rows: usize,
+    pub(crate) depth: usize,
+    pub(crate) columns: usize,
 }
 
 impl<'a, T: Scalar> Product<'a, T> {
@@ -82,7 +98,7 @@ impl<'a, T: Scalar> Product<'a, T> {
     #[must_use]
     pub fn scratch_len(&self) -> usize {
         match self.check_operands() {
-            Ok(Dimensions { rows, depth, columns }) => scratch_len(rows, depth, columns),
+            Ok(dimensions) => self.right.scratch_len(dimensions),
             // `compute` reports the error before it looks at the scratch.
             Err(_) => 0,
         }
@@ -100,19 +116,22 @@ impl<'a, T: Scalar> Product<'a, T> {
         mut out: ViewMut<'_, T>,
         scratch: &mut [T],
     ) -> Result<(), Error> {
-        let Dimensions { rows, depth, columns } = self.check_operands()?;
+        let dimensions @ Dimensions { rows, depth, columns } = self.check_operands()?;
         let shape = out.shape();
         require!(
             shape == [rows, columns],
             "the output is {shape:?}, but the result is [{rows}, {columns}]"
         );
         let given = scratch.len();
-        let needed = scratch_len(rows, depth, columns);
+        let needed = self.right.scratch_len(dimensions);
         require!(given >= needed, "the scratch has {given} elements, but {needed} are needed");
 
         let right = match &self.right {
             RightOperand::Strided(view) => CheckedRight::Strided(Matrix::from_view(view)),
             RightOperand::Packed { panels, .. } => CheckedRight::Packed(panels.as_ptr()),
+            RightOperand::Compact { panels, .. } => {
+                return self.compute_compact(isa, *panels, dimensions, out, scratch);
+            }
         };
         let product = CheckedProduct {
             isa,
@@ -137,7 +156,8 @@ impl<'a, T: Scalar> Product<'a, T> {
         let left = self.left.shape();
         let right = match &self.right {
             RightOperand::Strided(view) => view.shape(),
-            RightOperand::Packed { depth, columns, .. } => &[*depth, *columns],
+            RightOperand::Packed { depth, columns, .. }
+            | RightOperand::Compact { depth, columns, .. } => &[*depth, *columns],
         };
         let (&[rows, depth], &[right_rows, columns]) = (left, right) else {
             return Err(Error::Invalid(format!("{left:?} and {right:?} must both be matrices")));

@@ -1,0 +1,187 @@
+//! Weights in `f16` or `bf16`, laid out as those in `f32` are: `[panel][k][lane]`.
+
+use std::array::from_fn;
+
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_storage::{Buffer, bf16, f16};
+use bandwise_view::View;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
+
+use super::float_format::FloatFormat;
+use super::panels::{Activations, CompactPanels, Operands};
+use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats};
+use crate::error::Error;
+use crate::kernel::{CACHE_LINE, panels_len};
+
+/// The size of one `k` of a panel.
+const STEP_BYTES: usize = LANES * size_of::<u16>();
+/// How far ahead a panel is prefetched while it is widened, in bytes.
+const PREFETCH_DISTANCE: usize = 4096;
+
+/// The panels of a matrix in half precision.
+#[derive(Debug)]
+pub(crate) struct HalfPanels {
+    bits: Buffer<u16>,
+    /// One of the two formats of 16 bits.
+    format: FloatFormat,
+    depth: usize,
+}
+
+impl HalfPanels {
+    /// Packs a `[depth, columns]` matrix that is not empty.
+    pub(crate) fn of_f16(matrix: View<'_, f16>) -> Result<Self, Error> {
+        Self::new(&matrix.reinterpret().expect("f16 has the size of u16"), FloatFormat::F16)
+    }
+
+    /// Packs a `[depth, columns]` matrix that is not empty.
+    pub(crate) fn of_bf16(matrix: View<'_, bf16>) -> Result<Self, Error> {
+        Self::new(&matrix.reinterpret().expect("bf16 has the size of u16"), FloatFormat::Bf16)
+    }
+
+    fn new(matrix: &View<'_, u16>, format: FloatFormat) -> Result<Self, Error> {
+        let depth = matrix.shape()[0];
+        let columns = matrix.shape()[1];
+        let mut bits = Buffer::zeroed(panels_len::<f32>(depth, columns))?;
+        let row_stride = matrix.strides()[0];
+        let column_stride = matrix.strides()[1];
+        for (panel, to) in bits.chunks_exact_mut(depth * LANES).enumerate() {
+            let width = LANES.min(columns - panel * LANES);
+            for (k, lanes) in to.chunks_exact_mut(LANES).enumerate() {
+                for lane in 0..width {
+                    let column = panel * LANES + lane;
+                    let offset = k as isize * row_stride + column as isize * column_stride;
+                    // SAFETY: the row and the column lie within the view.
+                    lanes[lane] = unsafe { *matrix.as_ptr().offset(offset) };
+                }
+            }
+        }
+        Ok(Self { bits, format, depth })
+    }
+
+    /// Packs panels of `f32` in half precision, if that changes none of their values.
+    pub(crate) fn of_exact_floats(panels: &[f32], depth: usize) -> Result<Option<Self>, Error> {
+        let format = FloatFormat::smallest_for(panels);
+        if format == FloatFormat::F32 {
+            return Ok(None);
+        }
+        let mut bits = Buffer::<u16>::zeroed(panels.len())?;
+        if format == FloatFormat::F16 {
+            let halves = bits.reinterpret_cast_mut::<f16>();
+            halves.convert_from_f32_slice(panels);
+        } else {
+            for (half, value) in bits.iter_mut().zip(panels) {
+                *half = (value.to_bits() >> 16) as u16;
+            }
+        }
+        Ok(Some(Self { bits, format, depth }))
+    }
+
+    fn panel(&self, index: usize) -> &[u8] {
+        let panel_bytes = self.depth * STEP_BYTES;
+        &self.bits.as_bytes()[index * panel_bytes..][..panel_bytes]
+    }
+
+    /// Does the work of [`FloatTiles::sum_tile`].
+    ///
+    /// # Safety
+    /// The conditions are those of that method, and `format` is the panels' own, as a constant.
+    #[inline(always)]
+    unsafe fn sum_tile_as<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        format: FloatFormat,
+        place: TilePlace<'_>,
+    ) -> Sums<S, ROWS, PANELS> {
+        let rows: [_; ROWS] = from_fn(|row| place.operands.left.starting_at(place.row(row), 0));
+        let panels: [_; PANELS] = from_fn(|panel| self.panel(place.panel(panel)).as_ptr());
+        // The next tile's panels are prefetched as one stream, at the pace at which these are read.
+        let next_panels = panels[PANELS - 1].wrapping_add(self.depth * STEP_BYTES);
+
+        let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
+        for k in 0..self.depth {
+            for line in 0..(PANELS * STEP_BYTES).div_ceil(CACHE_LINE) {
+                prefetch(next_panels.wrapping_add(k * PANELS * STEP_BYTES + line * CACHE_LINE));
+            }
+            // SAFETY: `k` lies within the depth of each row and of each panel.
+            unsafe {
+                let mut weights = [simd.splat(0.0); PANELS];
+                for panel in 0..PANELS {
+                    weights[panel] = format.read_vector(simd, panels[panel].add(k * STEP_BYTES));
+                }
+                for row in 0..ROWS {
+                    let factor = simd.splat(*rows[row].address(0, k));
+                    for panel in 0..PANELS {
+                        sums[row][panel] = factor.mul_add(weights[panel], sums[row][panel]);
+                    }
+                }
+            }
+        }
+        sums
+    }
+}
+
+impl CompactPanels<f32> for HalfPanels {
+    fn bytes(&self) -> usize {
+        self.bits.as_bytes().len()
+    }
+
+    fn read_column(&self, column: usize, values: &mut [f32]) {
+        let panel = self.panel(column / LANES);
+        for (k, value) in values.iter_mut().enumerate() {
+            *value = self.format.read(panel, k * LANES + column % LANES);
+        }
+    }
+
+    fn widen(&self, isa: Isa, panel: usize, to: &mut [f32]) {
+        isa.run(Widen { format: self.format, from: self.panel(panel), to });
+    }
+
+    unsafe fn multiply(
+        &self,
+        first_panel: usize,
+        _: Activations,
+        operands: Operands<f32>,
+        _: &mut [f32],
+    ) {
+        // SAFETY: the conditions are the same.
+        unsafe { multiply_floats(self, first_panel, operands) }
+    }
+}
+
+impl FloatTiles for HalfPanels {
+    #[inline(always)]
+    unsafe fn sum_tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        place: TilePlace<'_>,
+    ) -> Sums<S, ROWS, PANELS> {
+        // SAFETY: the conditions are the same, and the format is one of these two.
+        unsafe {
+            if self.format == FloatFormat::F16 {
+                self.sum_tile_as(simd, FloatFormat::F16, place)
+            } else {
+                self.sum_tile_as(simd, FloatFormat::Bf16, place)
+            }
+        }
+    }
+}
+
+/// Widens a panel, whose format has 16 bits.
+struct Widen<'a> {
+    format: FloatFormat,
+    from: &'a [u8],
+    to: &'a mut [f32],
+}
+
+impl Kernel for Widen<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        for (from, to) in self.from.chunks_exact(STEP_BYTES).zip(self.to.chunks_exact_mut(LANES)) {
+            prefetch(from.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            // SAFETY: the chunk is a vector of the panel, in the panel's format.
+            unsafe { self.format.read_vector(simd, from.as_ptr()) }.store(to);
+        }
+    }
+}
