@@ -14,6 +14,7 @@ mod peak;
 mod reduce;
 mod rivals;
 mod small;
+mod token;
 
 use harness::Harness;
 
@@ -23,6 +24,7 @@ fn main() {
     peak::run(&mut harness, "before");
     matmul::run(&mut harness);
     integer::run(&mut harness);
+    token::run(&mut harness);
     conv::run(&mut harness);
     elementwise::run(&mut harness);
     reduce::run(&mut harness);

@@ -51,7 +51,8 @@ const MICROSOFT_DOMAIN: &str = "com.microsoft";
 /// The operators that may read a constant of under 8 bits. Any other operator could pass the
 /// constant on as a plain 8-bit tensor, and a QuantizeLinear that took that as its zero point would
 /// saturate to the wrong range.
-const SUB_BYTE_READERS: [&str; 4] = ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather"];
+const SUB_BYTE_READERS: [&str; 5] =
+    ["QuantizeLinear", "DequantizeLinear", "Cast", "Gather", "GatherBlockQuantized"];
 
 /// A supported ONNX operator.
 struct Operator {

@@ -20,9 +20,10 @@ const INT8_OPERATIONS: Unit = Unit { rate: "Gop/s", peak: "dot product" };
 const BYTES_MOVED: Unit = Unit { rate: "GB/s", peak: "copy" };
 
 /// The groups of benchmarks, in the report's order.
-const GROUPS: [(&str, Unit); 11] = [
+const GROUPS: [(&str, Unit); 12] = [
     ("matmul", FLOAT_OPERATIONS),
     ("integer matmul", INT8_OPERATIONS),
+    ("token", BYTES_MOVED),
     ("conv", FLOAT_OPERATIONS),
     ("weight gradient", FLOAT_OPERATIONS),
     ("combine", BYTES_MOVED),

@@ -16,7 +16,7 @@ use crate::error::Fault;
 /// The second input of a node, packed for its kernel. A field `shape` is the shape before packing.
 #[derive(Clone, Debug)]
 pub(crate) enum Weights {
-    /// The right operand of a matrix product.
+    /// The right operand of a matrix product, or a table whose rows are its columns.
     Matrix(Arc<Packed<f32>>),
     /// The weights of a convolution over one or two spatial axes.
     Filter { filter: Arc<Filter>, shape: Box<[usize]> },
@@ -46,6 +46,7 @@ impl Weights {
     /// The size of the weights in bytes, without the padding that packing adds.
     pub(crate) fn bytes(&self) -> usize {
         let bytes_per_weight = match self {
+            Self::Matrix(packed) => return packed.shape()[1] * packed.column_bytes(),
             Self::LowPrecisionMatrix(panels) => low_precision_size(panels.lane()),
             Self::LowPrecisionFilter { filter, .. } => low_precision_size(filter.lane()),
             _ => size_of::<f32>(),

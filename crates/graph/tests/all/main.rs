@@ -1,6 +1,7 @@
 //! Tests of the public interface, against plain loops and known values.
 
 mod bad_input;
+mod blocks;
 mod custom;
 mod eager;
 mod fusion;

@@ -4,6 +4,7 @@
 //! again in its own way. The domain has one version, so they are the same in every opset.
 
 mod attention;
+mod blocks;
 mod fused;
 mod layer_norm;
 mod qlinear;
@@ -28,11 +29,13 @@ pub(super) static TABLE: &[Operator] = &[
     row("FusedConv", 1, fused::conv),
     row("FusedGemm", 1, fused::gemm),
     row("FusedMatMul", 1, fused::matmul),
+    row("GatherBlockQuantized", 1, blocks::gather_block_quantized),
     row("Gelu", 1, |_| direct(Activation::Gelu)),
     row("GridSample", 1, sampling::grid_sample),
     row("Inverse", 1, |_| direct(Op::Inverse)),
+    row("MatMulBnb4", 1, blocks::matmul_bnb4),
     row("MatMulIntegerToFloat", 1, quantized_weights::matmul_to_float),
-    row("MatMulNBits", 1, quantized_weights::matmul_n_bits),
+    row("MatMulNBits", 1, blocks::matmul_n_bits),
     row("MultiHeadAttention", 1, attention::multi_head_attention),
     row("NhwcMaxPool", 1, qlinear::channels_last_max_pool),
     row("QAttention", 1, attention::quantized_attention),

@@ -1,6 +1,7 @@
 //! Tests on exported models, and on small ones that are written here field by field.
 
 mod bad_input;
+mod blocks;
 mod build;
 mod control;
 mod edges;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
-use bandwise_matmul::{Packed, Product, Right, Scalar, SmallProducts, scratch_len};
+use bandwise_matmul::{Activations, Packed, Product, Right, Scalar, SmallProducts, scratch_len};
 use bandwise_plan::Operation;
 use bandwise_view::{Shape, View, ViewMut};
 
@@ -15,6 +15,8 @@ const LEFT: usize = 0;
 const RIGHT: usize = 1;
 
 const NAME: &str = "matmul";
+/// How many multiply-adds with int8 activations take the time of one in floats.
+const INT8_SPEEDUP: f64 = 2.0;
 
 /// A batch of matrix products, `[.., rows, depth] × [.., depth, columns]`.
 ///
@@ -242,14 +244,24 @@ impl<T: Scalar> Stage for MatMul<'_, T> {
             .element_size(size_of::<T>())
             .prepacked(is_packed)
             .activation(self.epilogue.is_transcendental());
-        let weight_bytes = if is_packed { self.depth * columns * size_of::<T>() } else { 0 };
         // The planner adds the traffic of a stage's operands itself.
-        product.load().bytes(0.0).weight_bytes(weight_bytes as f64)
+        let mut load = product.load().bytes(0.0);
+        if let Some(packed) = &self.packed {
+            load.weight_bytes = (columns * packed.column_bytes()) as f64;
+            if packed.activations() == Activations::Int8 {
+                load.multiply_adds /= INT8_SPEEDUP;
+            }
+        }
+        load
     }
 
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
         let [rows, columns] = self.stacked_size(size);
-        scratch_len(rows, self.depth, columns) * size_of::<T>()
+        let len = match &self.packed {
+            Some(packed) => packed.scratch_len(rows, columns),
+            None => scratch_len(rows, self.depth, columns),
+        };
+        len * size_of::<T>()
     }
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {

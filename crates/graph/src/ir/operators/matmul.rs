@@ -77,7 +77,7 @@ pub(super) fn matmul(cx: &mut Lowering) -> Lowered {
 }
 
 /// The product of an `f32` value and packed weights.
-fn multiply_packed(cx: &mut Lowering, left: Id, packed: &Arc<Packed<f32>>) -> Lowered {
+pub(super) fn multiply_packed(cx: &mut Lowering, left: Id, packed: &Arc<Packed<f32>>) -> Lowered {
     let shapes = Shapes::new(cx.net.shape(left), &packed.shape())?;
     let left = cx.reshape(left, &shapes.left)?;
     let stage = shapes.stage(Some(Held::Shared(packed.clone())));

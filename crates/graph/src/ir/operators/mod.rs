@@ -21,6 +21,7 @@ pub(crate) mod window;
 // The lowering functions.
 mod attention;
 mod audio;
+pub(crate) mod blocks;
 pub(crate) mod conv;
 mod deform_conv;
 mod einsum;

@@ -12,9 +12,9 @@ use super::signature::Domain::{Any, Comparable, Float, Number, Single};
 use super::signature::Input::{Data, Integer};
 use super::signature::{Domain, Input, Output, Signature, takes};
 use super::{
-    attention, audio, conv, deform_conv, einsum, elementwise, generate, index, integer_layers,
-    inverse, key_padding, matmul, norm, pad, pool, power, quantization, recurrent, reduce, resize,
-    rotary, sampling, scan, selection, sequence, shape, shuffle,
+    attention, audio, blocks, conv, deform_conv, einsum, elementwise, generate, index,
+    integer_layers, inverse, key_padding, matmul, norm, pad, pool, power, quantization, recurrent,
+    reduce, resize, rotary, sampling, scan, selection, sequence, shape, shuffle,
 };
 use crate::error::Fault;
 use crate::ir::op::{Interpolation, Reduction};
@@ -330,6 +330,12 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::ConvInteger(_) => quantized_row("ConvInteger", INTEGER_PRODUCT, conv::conv),
         Op::MatMulInteger => {
             quantized_row("MatMulInteger", INTEGER_PRODUCT, integer_layers::matmul_integer)
+        }
+        Op::BlockMatMul(options) => {
+            quantized_row("BlockMatMul", blocks::MATMUL_SIGNATURE, |cx| blocks::matmul(cx, options))
+        }
+        Op::BlockGather(options) => {
+            row("BlockGather", blocks::GATHER_SIGNATURE, |cx| blocks::gather(cx, options))
         }
         Op::IntegerLayer(layer) => {
             quantized_row(lookup(layer).name, INTEGER_LAYER, integer_layers::integer_layer)

@@ -6,6 +6,7 @@
 
 use bandwise_storage::ElementType;
 
+use super::pack::SharedWeights;
 use super::{Scope, run_passes};
 use crate::error::Result;
 use crate::ir::op::Subgraph;
@@ -14,15 +15,19 @@ use crate::options::Target;
 
 /// Prepares the subgraphs of each node. A node that draws random numbers, itself or in a subgraph,
 /// gets the seed as a last input, and so does the graph.
-pub(super) fn prepare_subgraphs(graph: &mut Graph, target: &Target) -> Result<()> {
+pub(super) fn prepare_subgraphs(
+    graph: &mut Graph,
+    target: &Target,
+    shared: &mut SharedWeights,
+) -> Result<()> {
     for position in 0..graph.nodes.len() {
         let needs_seed = match &mut graph.nodes[position].op {
             Op::If(then_branch, else_branch) => {
-                let then_is_seeded = prepare_subgraph(then_branch, target)?.is_seeded;
-                let else_is_seeded = prepare_subgraph(else_branch, target)?.is_seeded;
+                let then_is_seeded = prepare_subgraph(then_branch, target, shared)?.is_seeded;
+                let else_is_seeded = prepare_subgraph(else_branch, target, shared)?.is_seeded;
                 then_is_seeded || else_is_seeded
             }
-            Op::Loop(options) => prepare_subgraph(&mut options.body, target)?.is_seeded,
+            Op::Loop(options) => prepare_subgraph(&mut options.body, target, shared)?.is_seeded,
             other => other.is_random(),
         };
         if needs_seed {
@@ -33,9 +38,13 @@ pub(super) fn prepare_subgraphs(graph: &mut Graph, target: &Target) -> Result<()
     Ok(())
 }
 
-fn prepare_subgraph<'a>(subgraph: &'a mut Subgraph, target: &Target) -> Result<&'a Graph> {
+fn prepare_subgraph<'a>(
+    subgraph: &'a mut Subgraph,
+    target: &Target,
+    shared: &mut SharedWeights,
+) -> Result<&'a Graph> {
     let graph = subgraph.make_mut();
-    run_passes(graph, target, Scope::Subgraph)?;
+    run_passes(graph, target, Scope::Subgraph, shared)?;
     Ok(graph)
 }
 

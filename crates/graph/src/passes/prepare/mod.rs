@@ -12,11 +12,15 @@ mod liveness;
 mod pack;
 mod quantized;
 mod tables;
+mod tying;
 mod verify;
 mod widen;
 
 use std::collections::HashSet;
 
+use bandwise_storage::ElementType;
+
+use self::pack::SharedWeights;
 use self::verify::verify;
 use crate::error::Result;
 use crate::ir::{Graph, Op};
@@ -37,14 +41,26 @@ enum Scope {
 
 /// Prepares a model's graph, with all its subgraphs.
 pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
-    run_passes(graph, target, Scope::Model)
+    let mut shared = SharedWeights::of(graph);
+    run_passes(graph, target, Scope::Model, &mut shared)
 }
 
-fn run_passes(graph: &mut Graph, target: &Target, scope: Scope) -> Result<()> {
+fn run_passes(
+    graph: &mut Graph,
+    target: &Target,
+    scope: Scope,
+    shared: &mut SharedWeights,
+) -> Result<()> {
     liveness::prune(graph);
-    control::prepare_subgraphs(graph, target)?;
+    control::prepare_subgraphs(graph, target, shared)?;
     widen::widen(graph);
     liveness::prune(graph);
+
+    if pack::may_have_compact_weights(graph) {
+        // This folds the transposes and reshapes of such weights, but nothing that would widen them.
+        constants::fold(graph, target, scope, |op| !widens_weights(op))?;
+        pack::pack_compact(graph, &target.options, shared)?;
+    }
 
     if cfg!(feature = "quantized") && graph.nodes.iter().any(|node| is_dequantize(&node.op)) {
         // Folding a Dequantize would turn int8 weights into floats before their layer is
@@ -58,10 +74,11 @@ fn run_passes(graph: &mut Graph, target: &Target, scope: Scope) -> Result<()> {
     }
 
     constants::fold(graph, target, scope, |_| true)?;
-    pack::pack(graph, &target.options)?;
+    pack::pack(graph, &target.options, shared)?;
     flush::flush_parameters(graph)?;
     verify(graph)?;
     control::inline_branches(graph);
+    tying::tie_embeddings(graph)?;
 
     graph.nodes.shrink_to_fit();
     graph.constants.shrink_to_fit();
@@ -70,6 +87,10 @@ fn run_passes(graph: &mut Graph, target: &Target, scope: Scope) -> Result<()> {
 
 fn is_dequantize(op: &Op) -> bool {
     matches!(op, Op::Dequantize(_))
+}
+
+fn widens_weights(op: &Op) -> bool {
+    matches!(op, Op::Dequantize(_) | Op::Cast(ElementType::F32))
 }
 
 /// The bytes of the constants and the packed weights of a prepared graph and its subgraphs.

@@ -18,6 +18,10 @@ pub(super) fn verify(graph: &Graph) -> Result<()> {
         if matches!(node.op, Op::If(..) | Op::Loop(_) | Op::Custom(_)) {
             continue;
         }
+        // Packing has taken all the inputs of this lookup but its indices.
+        if matches!(node.op, Op::BlockGather(_)) && node.weights.is_some() {
+            continue;
+        }
         if let Err(Fault::Invalid(cause)) = check_types(graph, node) {
             let cause = format!("a rewrite left it invalid, which is a bug in Bandwise: {cause}");
             return Err(node.blame(Fault::Invalid(cause)));

@@ -4,6 +4,7 @@
 //! three spatial axes. Shapes, axes and indices that arrive as inputs are `i64` or
 //! `i32` tensors; they cost nothing at run time when they follow from constants and input shapes.
 
+mod blocks;
 mod control;
 mod custom;
 mod declare;
@@ -11,12 +12,14 @@ mod layers;
 mod options;
 
 pub use bandwise_band::{Coordinates, PadMode, Rounding};
+pub use bandwise_matmul::Activations;
 pub use bandwise_ops::Elementary;
 pub use bandwise_ops::sampling::{Boundary, Sampling};
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 pub use bandwise_tensor::stages::{Cell, Gate};
 
+pub use self::blocks::BlockQuantization;
 pub use self::control::{Loop, Sequence, Subgraph};
 pub use self::custom::{Custom, CustomOperator, OperandLayout};
 pub use self::layers::{
@@ -421,6 +424,13 @@ pub enum Op {
     /// `right - right_zeros`. All four are `u8` or `i8`. Each side has one zero point, or one for each
     /// row of `left` or column of `right`.
     MatMulInteger,
+    /// `x, levels, scales, zero_points?`: the product of `x` with weights that are quantised in
+    /// blocks, and stay so in memory. Each index of the first axis of `levels` is a row of weights,
+    /// which gives one column of the result.
+    BlockMatMul(BlockQuantization),
+    /// `indices, levels, scales, zero_points?`: the slices at `indices` along the first axis of a
+    /// table that is quantised in blocks, as `f32`. The rows of weights lie along its last axis.
+    BlockGather(BlockQuantization),
 
     /// `x..`: an operator of your own. See [`CustomOperator`].
     Custom(Custom),

@@ -4,52 +4,59 @@
 //! references. The jobs then run in parallel, and each frees its original as soon as it is packed.
 //! So a model's weights are never all in memory twice.
 
+mod compact;
+mod jobs;
+mod sharing;
+
 use std::collections::HashMap;
+use std::num::FpCategory;
 
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
-use bandwise_storage::ElementType;
+use bandwise_storage::{ElementType, bf16};
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
-use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 
+pub(super) use self::compact::{may_have_compact_weights, pack_compact};
+use self::jobs::JobList;
+pub(super) use self::sharing::SharedWeights;
 use super::affine::{self, Affine, ChannelRuns};
 use super::liveness::prune_constants;
 use super::{BIAS, WEIGHTS};
 use crate::error::{Fault, Result, ensure};
+use crate::ir::operators::blocks::{self, BlockFormat};
 use crate::ir::operators::{conv, quantized, recurrent};
 use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
 use crate::options::{Options, Precision};
 
-/// Packing no more weights than this is not worth waking a thread.
-const MAX_SERIAL_WEIGHTS: usize = 1 << 16;
+/// A matrix with fewer weights than this stays in cache, so storing it in half precision gains nothing.
+const MIN_HALVED_WEIGHTS: usize = 1 << 16;
 /// A filter is multiplied in `bf16` only if each group has at least this many input channels.
 const MIN_BF16_CHANNELS: usize = 16;
 
 /// Packs the constant weights of each layer, and moves them from its inputs to
 /// [`SourceNode::weights`].
-pub(super) fn pack(graph: &mut Graph, options: &Options) -> Result<()> {
+pub(super) fn pack(graph: &mut Graph, options: &Options, shared: &mut SharedWeights) -> Result<()> {
     // The graph lacks the absorbed nodes until their factors are in the packed weights, so no other
     // pass may come between the two.
     let affines = affine::absorb(graph);
     let jobs = collect_jobs(graph, affines)?;
     // After this, the jobs are the only owners of the weights that nothing else reads.
     prune_constants(graph);
-
-    for Finished { weights, positions } in run_jobs(jobs, options) {
-        let weights = weights.map_err(|fault| graph.nodes[positions[0]].blame(fault))?;
-        for position in positions {
-            graph.nodes[position].weights = Some(weights.clone());
-        }
-    }
-    Ok(())
+    jobs.run(graph, options, shared)
 }
 
 /// What a tensor of weights is packed as.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Form {
     Matrix,
+    /// A matrix in blocks, from levels that are packed into bytes.
+    Blocks(BlockFormat),
+    /// A matrix in blocks, from its transpose with an integer in each byte.
+    BlockedIntegers {
+        block_len: usize,
+    },
     Filter(VolumeGeometry),
     Recurrent(Cell),
     /// An int8 filter with this geometry, or an int8 matrix if there is none.
@@ -60,54 +67,38 @@ enum Form {
 }
 
 /// One tensor to pack.
+#[derive(Clone)]
 struct Job {
     weights: AnyTensor,
     form: Form,
+    /// The scales of weights in blocks, and then their zero points if they have any.
+    parameters: Vec<AnyTensor>,
     /// A factor for each output channel of a filter, to multiply its weights by.
     scale: Option<Vec<f64>>,
-    /// The positions of the nodes that share the packed weights.
-    positions: Vec<usize>,
-}
-
-/// The outcome of a [`Job`].
-struct Finished {
-    weights: Result<Weights, Fault>,
-    positions: Vec<usize>,
 }
 
 /// Takes the weights from each node that can have them packed. `affines` has the map that each
 /// convolution has absorbed, by its result.
-fn collect_jobs(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Result<Vec<Job>> {
-    let mut jobs: Vec<Job> = Vec::new();
-    // Nodes that want one constant in the same form share a job, unless they scale the weights.
-    let mut unscaled_jobs: HashMap<(usize, Form), usize> = HashMap::new();
-
+fn collect_jobs(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Result<JobList> {
+    let mut jobs = JobList::default();
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
         let Some(value) = node.input(WEIGHTS) else { continue };
         let Some(weights) = &graph.constants[value] else { continue };
         let form = packed_form(graph, node, weights).map_err(|fault| node.blame(fault))?;
         let Some(form) = form else { continue };
-        let weights = weights.clone();
+        let mut job = Job::new(weights.clone(), form);
+        let result = node.outputs[0];
 
-        let mut scale = None;
-        if let Some(affine) = affines.remove(&node.outputs[0]) {
+        if let Some(affine) = affines.remove(&result) {
             absorb_in_bias(graph, position, &affine)
                 .map_err(|fault| graph.nodes[position].blame(fault))?;
             if affine.changes_weights() {
-                scale = Some(affine.scale);
+                job.scale = Some(affine.scale);
             }
         }
 
-        let new_job = jobs.len();
-        let job = match scale {
-            Some(_) => new_job,
-            None => *unscaled_jobs.entry((value, form.clone())).or_insert(new_job),
-        };
-        if job == new_job {
-            jobs.push(Job { weights, form, scale, positions: Vec::new() });
-        }
-        jobs[job].positions.push(position);
+        jobs.add(job, result);
         graph.nodes[position].inputs[WEIGHTS] = None;
     }
 
@@ -187,21 +178,29 @@ fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result
     Ok(())
 }
 
-/// Runs the jobs, on the rayon pool if there is enough to do. The outcomes are in the jobs' order.
-fn run_jobs(jobs: Vec<Job>, options: &Options) -> Vec<Finished> {
-    let weight_count: usize = jobs.iter().map(|job| job.weights.len()).sum();
-    if jobs.len() > 1 && weight_count > MAX_SERIAL_WEIGHTS {
-        // Jobs differ greatly in size, so each is a task of its own.
-        jobs.into_par_iter().with_max_len(1).map(|job| job.run(options)).collect()
-    } else {
-        jobs.into_iter().map(|job| job.run(options)).collect()
-    }
-}
-
 impl Job {
-    fn run(self, options: &Options) -> Finished {
-        let weights = match self.form {
+    fn new(weights: AnyTensor, form: Form) -> Self {
+        Self { weights, form, parameters: Vec::new(), scale: None }
+    }
+
+    /// All the tensors that the job reads.
+    fn tensors(&self) -> impl Iterator<Item = &AnyTensor> {
+        std::iter::once(&self.weights).chain(&self.parameters)
+    }
+
+    fn run(self, options: &Options) -> Result<Weights, Fault> {
+        let zero_points = self.parameters.get(1);
+        match self.form {
             Form::Matrix => pack_matrix(self.weights, options),
+            Form::Blocks(format) if cfg!(feature = "quantized") => {
+                let packed = format.pack(&self.weights, &self.parameters[0], zero_points)?;
+                Ok(Weights::Matrix(packed.into()))
+            }
+            Form::BlockedIntegers { block_len } if cfg!(feature = "quantized") => {
+                let scales = &self.parameters[0];
+                let packed = blocks::pack_integers(&self.weights, scales, zero_points, block_len)?;
+                Ok(Weights::Matrix(packed.into()))
+            }
             Form::Filter(geometry) => {
                 pack_filter(self.weights, geometry, self.scale.as_deref(), options)
             }
@@ -209,11 +208,13 @@ impl Job {
             Form::Int8 { geometry, zero_points } if cfg!(feature = "quantized") => {
                 quantized::pack(options.isa, &self.weights, geometry, &zero_points)
             }
-            Form::Recurrent(_) | Form::Int8 { .. } => {
+            Form::Blocks(_)
+            | Form::BlockedIntegers { .. }
+            | Form::Recurrent(_)
+            | Form::Int8 { .. } => {
                 unreachable!("a graph refuses the operators of a feature that the build lacks")
             }
-        };
-        Finished { weights, positions: self.positions }
+        }
     }
 }
 
@@ -221,8 +222,29 @@ fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> 
     if cfg!(feature = "quantized") && options.precision == Precision::Bf16 {
         return quantized::pack(options.isa, &weights, None, &[0]);
     }
-    let weights = flushed(weights.into_typed()?)?;
-    Ok(Weights::Matrix(Packed::new(weights.view())?.into()))
+    let packed = match weights.element_type() {
+        ElementType::F16 => Packed::from_f16(weights.typed()?.view())?,
+        ElementType::BF16 => pack_bf16(&weights)?,
+        _ => pack_floats(weights.into_typed()?)?,
+    };
+    Ok(Weights::Matrix(packed.into()))
+}
+
+/// Packs a matrix of `bf16`. Unlike those of `f16`, its subnormal numbers would still be subnormal
+/// when widened, so a matrix that has any goes by way of floats, which are flushed.
+fn pack_bf16(weights: &AnyTensor) -> Result<Packed<f32>, Fault> {
+    let halves = weights.typed::<bf16>()?;
+    if halves.iter().any(|half| half.classify() == FpCategory::Subnormal) {
+        return pack_floats(weights.cast(ElementType::F32)?.into_typed()?);
+    }
+    Ok(Packed::from_bf16(halves.view())?)
+}
+
+/// Packs a matrix of `f32`. A large one is kept in half precision if that changes none of its values.
+fn pack_floats(weights: Tensor<f32>) -> Result<Packed<f32>, Fault> {
+    let is_large = weights.len() >= MIN_HALVED_WEIGHTS;
+    let packed = Packed::new(flushed(weights)?.view())?;
+    Ok(if is_large { packed.halved_if_exact()? } else { packed })
 }
 
 fn pack_recurrent(weights: AnyTensor, cell: Cell) -> Result<Weights, Fault> {

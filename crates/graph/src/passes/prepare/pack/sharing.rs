@@ -1,0 +1,88 @@
+//! Packs each tensor once, however many nodes and subgraphs read it.
+//!
+//! Tensors are told apart by the memory that they view, since the same weights have a value of their
+//! own in each subgraph, and after each Transpose or Reshape.
+
+use std::collections::{HashMap, HashSet};
+
+use bandwise_storage::ElementType;
+use bandwise_tensor::AnyTensor;
+use bandwise_view::{DynView, Layout};
+
+use super::{Form, Job};
+use crate::ir::Graph;
+use crate::ir::weights::Weights;
+
+/// What a job packs. Two keys are comparable only while the tensors of both are alive.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct JobKey {
+    form: Form,
+    tensors: Vec<(usize, ElementType, Layout)>,
+}
+
+impl JobKey {
+    pub(super) fn of(job: &Job) -> Self {
+        let identity =
+            |tensor: &AnyTensor| (address(tensor), tensor.element_type(), tensor.layout().clone());
+        Self { form: job.form.clone(), tensors: job.tensors().map(identity).collect() }
+    }
+}
+
+/// The address of a tensor's first element.
+fn address(tensor: &AnyTensor) -> usize {
+    DynView::from(tensor.view()).first().addr()
+}
+
+/// The packed forms of the tensors that several of a model's graphs hold, such as the two branches of
+/// a merged decoder. It lives while the model is prepared.
+pub(in crate::passes::prepare) struct SharedWeights {
+    /// The addresses of those tensors. No others are remembered, so that they are freed once packed.
+    addresses: HashSet<usize>,
+    packed: HashMap<JobKey, Entry>,
+}
+
+struct Entry {
+    weights: Weights,
+    /// The tensors that were packed. While they live, no other can take their addresses.
+    _sources: Vec<AnyTensor>,
+}
+
+impl SharedWeights {
+    /// Finds the tensors that more than one of a model's graphs read.
+    pub(in crate::passes::prepare) fn of(model: &Graph) -> Self {
+        let mut seen = HashSet::new();
+        let mut addresses = HashSet::new();
+        let mut graphs = vec![model];
+        while let Some(graph) = graphs.pop() {
+            let mut read_here = HashSet::new();
+            for node in &graph.nodes {
+                graphs.extend(node.op.subgraphs());
+                let constants =
+                    node.inputs.iter().flatten().flat_map(|&value| &graph.constants[value]);
+                read_here.extend(constants.map(address));
+            }
+            addresses.extend(read_here.intersection(&seen));
+            seen.extend(read_here);
+        }
+        Self { addresses, packed: HashMap::new() }
+    }
+
+    /// The weights that an earlier graph has packed as this job would.
+    pub(super) fn get(&self, job: &Job) -> Option<&Weights> {
+        if !self.wants(job) {
+            return None;
+        }
+        Some(&self.packed.get(&JobKey::of(job))?.weights)
+    }
+
+    /// Whether another graph may want what this job packs.
+    pub(super) fn wants(&self, job: &Job) -> bool {
+        job.scale.is_none() && self.addresses.contains(&address(&job.weights))
+    }
+
+    /// Remembers the result of a job.
+    pub(super) fn insert(&mut self, job: &Job, weights: Weights) {
+        let entry = Entry { weights, _sources: job.tensors().cloned().collect() };
+        self.packed.insert(JobKey::of(job), entry);
+    }
+}
