@@ -2,6 +2,7 @@
 
 mod attention;
 mod bad_input;
+mod blocks;
 mod custom;
 mod eager;
 mod fusion;
