@@ -251,10 +251,10 @@ impl<'a> Direct<'a> {
                 for part in even_parts(shared.len(), MAX_SEGMENT) {
                     let channel_in_raster = shared.start - first_channel + part.start;
                     segments.push(Segment {
-                        table: first_pointer,
-                        skip: channel_in_raster,
+                        first_pointer,
+                        left_offset: channel_in_raster,
                         len: part.len(),
-                        gap: mem::take(&mut unused_weight_rows),
+                        unused_right_rows: mem::take(&mut unused_weight_rows),
                     });
                 }
                 first_channel = raster_channels.end;
@@ -267,7 +267,12 @@ impl<'a> Direct<'a> {
     fn list_kernel_rows(&self, block: &PixelBlock<'_>, segments: &mut Segments) {
         let len = block.grid.columns.taps.len() * self.group_inputs;
         for row in 0..block.grid.rows.taps.len() {
-            segments.push(Segment { table: row * block.pixels.len(), skip: 0, len, gap: 0 });
+            segments.push(Segment {
+                first_pointer: row * block.pixels.len(),
+                left_offset: 0,
+                len,
+                unused_right_rows: 0,
+            });
         }
     }
 }

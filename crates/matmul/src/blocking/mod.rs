@@ -345,7 +345,12 @@ impl<T: Float> CheckedProduct<'_, T> {
         let mut segments = [Segment::default(); MAX_SEGMENTS];
         let segment_count = depths.len().div_ceil(MAX_SEGMENT);
         for (segment, part) in segments.iter_mut().zip(even_parts(depths.len(), MAX_SEGMENT)) {
-            *segment = Segment { table: 0, skip: part.start, len: part.len(), gap: 0 };
+            *segment = Segment {
+                first_pointer: 0,
+                left_offset: part.start,
+                len: part.len(),
+                unused_right_rows: 0,
+            };
         }
 
         let mut out_rows = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];

@@ -12,14 +12,14 @@ pub const MAX_SEGMENT: usize = 768;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
     /// The index in [`Block::left`] of the first row's pointer.
-    pub table: usize,
+    pub first_pointer: usize,
     /// The offset, in elements, from each row's pointer to the row's first element in this segment.
-    pub skip: usize,
+    pub left_offset: usize,
     /// The elements of each row in this segment.
     pub len: usize,
     /// The unused rows of the right operand between the previous segment, or the operand's start,
     /// and this segment.
-    pub gap: usize,
+    pub unused_right_rows: usize,
 }
 
 /// One call of the kernel: `out = left × right`, and then the epilogue.

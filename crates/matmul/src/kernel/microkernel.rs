@@ -198,9 +198,7 @@ impl<T: Float> Strip<'_, T> {
             // SAFETY: by the strip's invariant, each row is readable over the segment, and the
             // panels are as deep as all the segments and their gaps together.
             unsafe {
-                let Segment {
-                    table: first_pointer, skip: left_offset, gap: unused_right_rows, ..
-                } = *segment;
+                let Segment { first_pointer, left_offset, unused_right_rows, .. } = *segment;
                 right = right.add(unused_right_rows * T::LANES);
                 let mut left = [std::ptr::null(); ROWS];
                 for row in 0..ROWS {

@@ -102,7 +102,7 @@ impl<T: Float, const ROWS: usize> Kernel for ShallowKernel<'_, T, ROWS> {
     fn run<S: Simd>(self, simd: S) {
         let block = self.block;
         let Block { right, panel_stride, epilogue, prefetcher, .. } = *block;
-        let Segment { table: first_pointer, skip: left_offset, gap: first_right_row, len: depth } =
+        let Segment { first_pointer, left_offset, unused_right_rows: first_right_row, len: depth } =
             block.segments[0];
         let bounds = Bounds::of(epilogue.activation);
         let zero = T::default().splat(simd);

@@ -188,7 +188,7 @@ impl SegmentGroup {
             }
             count += 1;
             len += segment.len;
-            gaps += segment.gap;
+            gaps += segment.unused_right_rows;
         }
         Self { count, depth: len + gaps }
     }

@@ -78,7 +78,15 @@ impl Real for f64 {
     type Part<S: Simd> = S::F64Part;
 }
 
-/// 64 bytes of floating-point lanes. Holding one proves that the CPU has its instruction set.
+/// The lanes of a vector, or of a part of one. Both consist of their lanes and nothing else.
+#[inline(always)]
+const fn lane_count<V: Vector>() -> usize {
+    size_of::<V>() / size_of::<V::Element>()
+}
+
+/// 64 bytes of floating-point lanes, or a [part](Simd::PARTS) of that.
+///
+/// Holding one proves that the CPU has its instruction set.
 pub trait Vector:
     sealed::Sealed
     + Copy
@@ -155,7 +163,7 @@ pub trait Vector:
     /// If `values` is shorter than a vector.
     #[inline(always)]
     fn store(self, values: &mut [Self::Element]) {
-        assert!(values.len() >= Self::Element::LANES);
+        assert!(values.len() >= lane_count::<Self>());
         // SAFETY: the length was checked.
         unsafe { self.write(values.as_mut_ptr()) }
     }
@@ -163,7 +171,7 @@ pub trait Vector:
     /// Writes as many lanes as fit in `values`.
     #[inline(always)]
     fn store_partial(self, values: &mut [Self::Element]) {
-        let count = values.len().min(Self::Element::LANES);
+        let count = values.len().min(lane_count::<Self>());
         // SAFETY: only `values` is written.
         unsafe { self.write_partial(values.as_mut_ptr(), count) }
     }

@@ -3,6 +3,7 @@
 mod activation;
 mod int8;
 mod math;
+mod parts;
 mod power;
 
 /// The bits of `value`, with every NaN alike.

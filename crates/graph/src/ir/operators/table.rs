@@ -1,6 +1,9 @@
 //! One row for each operator: its name, its signature, and the function that lowers it.
 //!
-//! The documentation of [`Op`] says what each input and output means.
+//! A signature starts with a [`Domain`], such as `Float`: the element types that the operator's data
+//! may have. Then come its inputs, in capitals. The documentation of [`Op`] says what each means.
+//!
+//! `audio_row`, `quantized_row` and `sampling_row` are rows that need the Cargo feature of that name.
 
 use bandwise_ops::scan::Accumulation;
 use bandwise_ops::{Binary, Comparison, Logic, Unary};
@@ -9,7 +12,6 @@ use bandwise_storage::ElementType::{self, F32, I32, I64, U8};
 
 use super::operator::{Operator, audio_row, quantized_row, row, sampling_row};
 use super::signature::Domain::{Any, Comparable, Float, Number, Single};
-use super::signature::Input::{Data, Integer};
 use super::signature::{Domain, Input, Output, Signature, takes};
 use super::{
     attention, audio, blocks, conv, deform_conv, einsum, elementwise, generate, index,
@@ -19,6 +21,13 @@ use super::{
 use crate::error::Fault;
 use crate::ir::op::{Interpolation, Reduction};
 use crate::ir::{Lowered, Lowering, Op, lower_custom};
+
+/// An input of the operator's own element type.
+const DATA: Input = Input::Data;
+/// An input of any integer type, such as indices, axes or a shape.
+const INTEGERS: Input = Input::Integer;
+/// An input of any numeric type, such as scales or a threshold.
+const NUMBERS: Input = Input::Number;
 
 /// The row of an operator.
 pub(crate) fn lookup(op: &Op) -> Operator<'_> {
@@ -62,7 +71,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Min => binary_row("Min", Number, Binary::Min),
         Op::Max => binary_row("Max", Number, Binary::Max),
         Op::PRelu => binary_row("PRelu", Number, Binary::Prelu),
-        Op::Pow => row("Pow", takes(Number, &[Data, Input::Number]), power::power),
+        Op::Pow => row("Pow", takes(Number, &[DATA, NUMBERS]), power::power),
         Op::And => logic_row("And", Logic::And),
         Op::Or => logic_row("Or", Logic::Or),
         Op::Xor => logic_row("Xor", Logic::Xor),
@@ -76,15 +85,15 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::LessOrEqual => comparison_row("LessOrEqual", Comparison::LessOrEqual),
         Op::Greater => comparison_row("Greater", Comparison::Greater),
         Op::GreaterOrEqual => comparison_row("GreaterOrEqual", Comparison::GreaterOrEqual),
-        Op::Where => row("Where", takes(Any, &[Input::Bool, Data, Data]), |cx| {
+        Op::Where => row("Where", takes(Any, &[Input::Bool, DATA, DATA]), |cx| {
             elementwise::select(cx, cx.input(0), cx.input(1), cx.input(2))
         }),
-        Op::Clip => row("Clip", unary(Number).optional(&[Data, Data]), elementwise::clip),
+        Op::Clip => row("Clip", unary(Number).optional(&[DATA, DATA]), elementwise::clip),
 
         // Linear algebra.
         Op::MatMul => row("MatMul", binary(Number), matmul::matmul),
         Op::Einsum(equation) => {
-            row("Einsum", unary(Number).variadic(Data), |cx| einsum::einsum(cx, equation))
+            row("Einsum", unary(Number).variadic(DATA), |cx| einsum::einsum(cx, equation))
         }
         Op::Inverse => row("Inverse", unary(Float), inverse::inverse),
 
@@ -107,13 +116,15 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("GlobalAveragePool", unary(Float), |cx| reduce::global_pool(cx, Reduction::Mean))
         }
         Op::Resize(options) => {
+            // Inputs: x, scales?, sizes?, region?
             let only_copies = matches!(options.interpolation, Interpolation::Nearest(_));
             let domain = if only_copies { Any } else { Number };
-            let signature = unary(domain).optional(&[Input::Number, Integer, Input::Number]);
+            let signature = unary(domain).optional(&[NUMBERS, INTEGERS, NUMBERS]);
             row("Resize", signature, |cx| resize::resize(cx, options))
         }
         Op::Pad(mode) => {
-            row("Pad", with_integers(Any).optional(&[Data, Integer]), |cx| pad::pad(cx, *mode))
+            // Inputs: x, pads, value?, axes?
+            row("Pad", with_integers(Any).optional(&[DATA, INTEGERS]), |cx| pad::pad(cx, *mode))
         }
         Op::DepthToSpace(blocks) => {
             row("DepthToSpace", unary(Any), |cx| shuffle::depth_to_space(cx, blocks))
@@ -122,13 +133,14 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("SpaceToDepth", unary(Any), |cx| shuffle::space_to_depth(cx, blocks))
         }
         Op::Col2Im(options) => {
-            let signature = takes(Number, &[Data, Integer, Integer]);
+            // Inputs: columns, size, kernel
+            let signature = takes(Number, &[DATA, INTEGERS, INTEGERS]);
             row("Col2Im", signature, |cx| pool::col2im(cx, options))
         }
 
         // Sampling images between their pixels.
         Op::GridSample(options) => {
-            let signature = takes(Single, &[Data, Input::Number]);
+            let signature = takes(Single, &[DATA, NUMBERS]);
             sampling_row("GridSample", signature, |cx| sampling::grid_sample(cx, options))
         }
         Op::AffineGrid { align_corners } => {
@@ -136,34 +148,37 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             sampling_row("AffineGrid", signature, |cx| sampling::affine_grid(cx, *align_corners))
         }
         Op::RoiAlign(options) => {
-            let signature = takes(Single, &[Data, Data, Integer]);
+            // Inputs: x, boxes, images
+            let signature = takes(Single, &[DATA, DATA, INTEGERS]);
             sampling_row("RoiAlign", signature, |cx| sampling::roi_align(cx, options))
         }
         Op::MaxRoiPool(options) => {
             sampling_row("MaxRoiPool", binary(Single), |cx| sampling::max_roi_pool(cx, options))
         }
         Op::DeformConv { conv: options, offset_groups } => {
-            sampling_row("DeformConv", ternary(Single).optional(&[Data, Data]), |cx| {
+            // Inputs: x, weights, offsets, bias?, factors?
+            sampling_row("DeformConv", ternary(Single).optional(&[DATA, DATA]), |cx| {
                 deform_conv::deform_conv(cx, options, *offset_groups)
             })
         }
 
         // Attention.
         Op::Attention(options) => {
+            // Inputs: queries, keys, values, mask?, past keys?, past values?, lengths?
             let signature =
-                ternary(Single).optional(&[Input::Any, Data, Data, Integer]).output_count(4);
+                ternary(Single).optional(&[Input::Any, DATA, DATA, INTEGERS]).output_count(4);
             row("Attention", signature, |cx| attention::attention(cx, options))
         }
         Op::GroupQueryAttention(options) => {
             const OPTIONAL: &[Input] =
-                &[Data, Data, Data, Data, Integer, Integer, Data, Data, Integer, Data, Data];
-            let signature = takes(Single, &[Data]).optional(OPTIONAL).output_count(3);
+                &[DATA, DATA, DATA, DATA, INTEGERS, INTEGERS, DATA, DATA, INTEGERS, DATA, DATA];
+            let signature = takes(Single, &[DATA]).optional(OPTIONAL).output_count(3);
             row("GroupQueryAttention", signature, |cx| {
                 attention::group_query::group_query_attention(cx, options)
             })
         }
         Op::TensorScatter { axis, circular } => {
-            let signature = binary(Domain::Any).optional(&[Integer]);
+            let signature = binary(Domain::Any).optional(&[INTEGERS]);
             row("TensorScatter", signature, |cx| kv_cache::tensor_scatter(cx, *axis, *circular))
         }
         Op::KeyPaddingMask => {
@@ -171,26 +186,30 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("KeyPaddingMask", signature, key_padding::key_padding_mask)
         }
         Op::RotaryEmbedding(options) => {
-            let signature = ternary(Float).optional(&[Integer]);
+            let signature = ternary(Float).optional(&[INTEGERS]);
             row("RotaryEmbedding", signature, |cx| rotary::rotary_embedding(cx, options))
         }
 
         // Recurrent layers and audio.
         Op::Recurrent(options) => {
+            // Inputs: products, weights, bias?, lengths?, state?, cell?, peepholes?
             let signature =
-                binary(Single).optional(&[Data, Integer, Data, Data, Data]).output_count(3);
+                binary(Single).optional(&[DATA, INTEGERS, DATA, DATA, DATA]).output_count(3);
             audio_row("Recurrent", signature, |cx| recurrent::recurrent(cx, options))
         }
         Op::Dft(options) => {
-            let signature = unary(Float).optional(&[Integer, Integer]);
+            // Inputs: x, length?, axis?
+            let signature = unary(Float).optional(&[INTEGERS, INTEGERS]);
             audio_row("Dft", signature, |cx| audio::dft(cx, options))
         }
         Op::Stft { one_sided } => {
-            let signature = with_integers(Float).optional(&[Data, Integer]);
+            // Inputs: x, step, window?, length?
+            let signature = with_integers(Float).optional(&[DATA, INTEGERS]);
             audio_row("Stft", signature, |cx| audio::stft(cx, *one_sided))
         }
         Op::MelWeights => {
-            let inputs = &[Integer, Integer, Integer, Input::Number, Input::Number];
+            // Inputs: bands, length, sample rate, lowest, highest
+            let inputs = &[INTEGERS, INTEGERS, INTEGERS, NUMBERS, NUMBERS];
             audio_row("MelWeights", takes(Any, inputs).giving(F32), audio::mel_weights)
         }
 
@@ -210,7 +229,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             norm::group_norm(cx, options.groups, options.epsilon)
         }),
         Op::LayerNorm(options) => {
-            let signature = unary(Single).optional(&[Data, Data]).extra_outputs(STATISTICS);
+            let signature = unary(Single).optional(&[DATA, DATA]).extra_outputs(STATISTICS);
             row("LayerNorm", signature, |cx| norm::layer_norm(cx, options))
         }
         Op::LocalResponseNorm(options) => {
@@ -225,7 +244,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         Op::Reduce(reduction, options) => {
             let only_compares = matches!(reduction, Reduction::Max | Reduction::Min);
             let domain = if only_compares { Comparable } else { Number };
-            let signature = unary(domain).optional(&[Integer]);
+            let signature = unary(domain).optional(&[INTEGERS]);
             row("Reduce", signature, |cx| reduce::reduce(cx, *reduction, options))
         }
         Op::ArgMax(options) => {
@@ -250,8 +269,8 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("TopK", signature, |cx| scan::top_k(cx, options))
         }
         Op::NonMaxSuppression(format) => {
-            let signature =
-                binary(Single).optional(&[Integer, Input::Number, Input::Number]).giving(I64);
+            // Inputs: boxes, scores, limit?, overlap?, threshold?
+            let signature = binary(Single).optional(&[INTEGERS, NUMBERS, NUMBERS]).giving(I64);
             row("NonMaxSuppression", signature, |cx| selection::non_max_suppression(cx, *format))
         }
         Op::NonZero => row("NonZero", unary(Comparable).giving(I64), selection::nonzero),
@@ -266,7 +285,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("Reshape", with_integers(Any), |cx| shape::reshape(cx, *zero_copies))
         }
         Op::Flatten { axis } => row("Flatten", unary(Any), |cx| shape::flatten(cx, *axis)),
-        Op::Squeeze => row("Squeeze", unary(Any).optional(&[Integer]), shape::squeeze),
+        Op::Squeeze => row("Squeeze", unary(Any).optional(&[INTEGERS]), shape::squeeze),
         Op::Unsqueeze => row("Unsqueeze", with_integers(Any), shape::unsqueeze),
         Op::Transpose(order) => row("Transpose", unary(Any), |cx| shape::transpose(cx, order)),
         Op::MatrixTranspose => row("MatrixTranspose", unary(Any), shape::matrix_transpose),
@@ -275,15 +294,16 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         }
         Op::Expand => row("Expand", with_integers(Any), shape::expand),
         Op::Slice => {
-            let signature = takes(Any, &[Data, Integer, Integer]).optional(&[Integer, Integer]);
+            // Inputs: x, starts, ends, axes?, steps?
+            let signature = takes(Any, &[DATA, INTEGERS, INTEGERS]).optional(&[INTEGERS, INTEGERS]);
             row("Slice", signature, shape::slice)
         }
         Op::Split { axis, parts } => {
-            let signature = unary(Any).optional(&[Integer]).output_count(*parts);
+            let signature = unary(Any).optional(&[INTEGERS]).output_count(*parts);
             row("Split", signature, |cx| shape::split(cx, *axis, *parts))
         }
         Op::Concat { axis } => {
-            let signature = unary(Any).variadic(Data);
+            let signature = unary(Any).variadic(DATA);
             row("Concat", signature, |cx| shape::concat(cx, &cx.all_inputs(), *axis))
         }
         Op::Tile => row("Tile", with_integers(Any), shape::tile),
@@ -294,7 +314,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
 
         // Indexing.
         Op::Triangle { upper } => {
-            row("Triangle", unary(Any).optional(&[Integer]), |cx| index::triangle(cx, *upper))
+            row("Triangle", unary(Any).optional(&[INTEGERS]), |cx| index::triangle(cx, *upper))
         }
         Op::Gather { axis } => row("Gather", with_integers(Any), |cx| index::gather(cx, *axis)),
         Op::GatherElements { axis } => {
@@ -314,22 +334,23 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         // Ranges and random numbers.
         Op::Range => row("Range", ternary(Number), generate::range),
         Op::Random { stream } => {
-            row("Random", takes(Any, &[Integer]).giving(F32), |cx| generate::random(cx, *stream))
+            row("Random", takes(Any, &[INTEGERS]).giving(F32), |cx| generate::random(cx, *stream))
         }
         Op::Dropout { stream } => {
             let mask = &[Output::Fixed(ElementType::Bool)];
-            let signature = takes(Float, &[Data, Input::Number]).extra_outputs(mask);
+            let signature = takes(Float, &[DATA, NUMBERS]).extra_outputs(mask);
             row("Dropout", signature, |cx| generate::dropout(cx, *stream))
         }
 
         // Quantisation.
         Op::Quantize(options) => {
-            let signature = takes(Domain::Integer, &[Input::Number, Input::Number, Data]);
+            // Inputs: x, scale, zero point
+            let signature = takes(Domain::Integer, &[NUMBERS, NUMBERS, DATA]);
             quantized_row("Quantize", signature, |cx| quantization::quantize(cx, options))
         }
         Op::Dequantize(options) => {
-            let signature =
-                takes(Domain::Integer, &[Data, Input::Number]).optional(&[Data]).giving(F32);
+            // Inputs: x, scale, zero point?
+            let signature = takes(Domain::Integer, &[DATA, NUMBERS]).optional(&[DATA]).giving(F32);
             quantized_row("Dequantize", signature, |cx| quantization::dequantize(cx, options))
         }
         Op::ScaleAndZero => {
@@ -337,7 +358,8 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             quantized_row("ScaleAndZero", signature, quantization::scale_and_zero)
         }
         Op::Lookup => {
-            let signature = takes(Domain::Int8, &[Input::Int8, Data]);
+            // Inputs: x, table
+            let signature = takes(Domain::Int8, &[Input::Int8, DATA]);
             quantized_row("Lookup", signature, quantization::look_up)
         }
         Op::ConvInteger(_) => quantized_row("ConvInteger", INTEGER_PRODUCT, conv::conv),
@@ -368,7 +390,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
     }
 }
 
-/// Control flow is never lowered to steps: a branch is inlined, and a run takes a loop on its own.
+/// Control flow is never lowered to steps: a branch is inlined, and the runtime itself runs a loop.
 fn control_flow(_: &mut Lowering) -> Lowered {
     Err(Fault::NeedsData)
 }
@@ -408,45 +430,44 @@ fn comparison_row(name: &'static str, comparison: Comparison) -> Operator<'stati
 
 /// The signature with one data input.
 const fn unary(domain: Domain) -> Signature {
-    takes(domain, &[Data])
+    takes(domain, &[DATA])
 }
 
 /// The signature with two data inputs.
 const fn binary(domain: Domain) -> Signature {
-    takes(domain, &[Data, Data])
+    takes(domain, &[DATA, DATA])
 }
 
 /// The signature with three data inputs.
 const fn ternary(domain: Domain) -> Signature {
-    takes(domain, &[Data, Data, Data])
+    takes(domain, &[DATA, DATA, DATA])
 }
 
 /// The signature with one data input and then integers, such as indices, axes or a shape.
 const fn with_integers(domain: Domain) -> Signature {
-    takes(domain, &[Data, Integer])
+    takes(domain, &[DATA, INTEGERS])
 }
 
 /// The signature of a scatter: data, indices and updates. Only numbers can be reduced.
 const fn scatter(reduction: Option<Reduction>) -> Signature {
     let domain = if reduction.is_some() { Number } else { Any };
-    takes(domain, &[Data, Integer, Data])
+    takes(domain, &[DATA, INTEGERS, DATA])
 }
 
 /// Images and weights, and perhaps a bias.
-const CONVOLUTION: Signature = binary(Single).optional(&[Data]);
+const CONVOLUTION: Signature = binary(Single).optional(&[DATA]);
 
-/// Data, and a scale, a bias, a mean and a variance for each of its channels.
-const BATCH_NORM: Signature =
-    takes(Single, &[Data, Input::Number, Input::Number, Input::Number, Input::Number]);
+/// DATA, and a scale, a bias, a mean and a variance for each of its channels.
+const BATCH_NORM: Signature = takes(Single, &[DATA, NUMBERS, NUMBERS, NUMBERS, NUMBERS]);
 
 /// The outputs in which a norm gives the mean and the spread that it found.
 const STATISTICS: &[Output] = &[Output::Fixed(F32); 2];
 
 /// Two int8 operands, and perhaps the zero points of each.
 const INTEGER_PRODUCT: Signature =
-    takes(Domain::Int8, &[Data, Input::Int8]).optional(&[Data, Input::Int8]).giving(I32);
+    takes(Domain::Int8, &[DATA, Input::Int8]).optional(&[DATA, Input::Int8]).giving(I32);
 
 /// Two int8 operands, and then a bias, the zero points of each operand, and the scales.
-const INTEGER_LAYER: Signature = takes(Domain::Int8, &[Data, Input::Int8])
-    .optional(&[Input::Number, Data, Integer, Input::Number])
+const INTEGER_LAYER: Signature = takes(Domain::Int8, &[DATA, Input::Int8])
+    .optional(&[NUMBERS, DATA, INTEGERS, NUMBERS])
     .giving(F32);

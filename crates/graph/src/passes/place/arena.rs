@@ -46,7 +46,8 @@ pub(super) fn lay_out(blocks: &[Block]) -> Arena {
         let block = blocks[index];
         timeline.list_occupied(block, &mut occupied);
         occupied.sort_unstable();
-        let extent = lowest_gap(&occupied, block.bytes.next_multiple_of(ALIGNMENT));
+        let aligned_bytes = block.bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        let extent = lowest_gap(&occupied, aligned_bytes);
 
         timeline.insert(block, extent);
         arena.offsets[index] = extent.start;
