@@ -96,7 +96,8 @@ impl Options {
     ///
     /// The limit does not count the weights, the inputs or the outputs. Nor does it count the
     /// values that pass between separately compiled parts, or from one iteration of a loop to the
-    /// next.
+    /// next, or a session's state. [Cached plans](crate::Model::plan_bytes) get what the workspace
+    /// leaves of the limit.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
