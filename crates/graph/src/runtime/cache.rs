@@ -44,6 +44,8 @@ struct Contents {
 struct PartKey {
     graph_address: usize,
     first_node: Option<usize>,
+    /// Many pieces may start with the same view, but each ends with a node of its own.
+    last_node: Option<usize>,
     node_count: usize,
 }
 
@@ -52,6 +54,7 @@ impl PartKey {
         Self {
             graph_address: Arc::as_ptr(graph).addr(),
             first_node: rest.nodes.first().copied(),
+            last_node: rest.nodes.last().copied(),
             node_count: rest.nodes.len(),
         }
     }

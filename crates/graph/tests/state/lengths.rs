@@ -43,6 +43,36 @@ fn a_new_length_compiles_one_layers_attention() {
 }
 
 #[test]
+fn steady_pieces_that_start_with_one_view_are_all_kept() {
+    let mut graph = Graph::new();
+    let mut x = input(&mut graph, "x", F32);
+    let memory = input(&mut graph, "memory", F32);
+    let bias = graph.apply(Op::Transpose(vec![1, 0]), &[x]).unwrap();
+    let keys = graph.apply(Op::Transpose(vec![1, 0]), &[memory]).unwrap();
+    for layer in 0..100 {
+        let weights = graph.constant(noise(layer, &[4, 4]));
+        let biased = graph.apply(Op::Sub, &[x, bias]).unwrap();
+        let queries = graph.apply(Op::MatMul, &[biased, weights]).unwrap();
+        let queries = graph.apply(Op::Softmax { axis: -1 }, &[queries]).unwrap();
+        let scores = graph.apply(Op::MatMul, &[queries, keys]).unwrap();
+        x = graph.apply(Op::MatMul, &[scores, memory]).unwrap();
+    }
+    graph.output("y", x).unwrap();
+
+    let model = Model::new(graph, Options::new()).unwrap();
+    let bytes_added_by = |len| {
+        let before = model.plan_bytes();
+        model.run([("x", &noise(0, &[4, 4])), ("memory", &noise(1, &[len, 4]))]).unwrap();
+        model.plan_bytes() - before
+    };
+    let whole = bytes_added_by(5);
+    let pieces = bytes_added_by(6);
+    let varying = bytes_added_by(7);
+    assert!(pieces > whole / 2, "three steps in five are steady: {pieces} of {whole}");
+    assert!(varying < whole / 20, "{varying} of {whole}");
+}
+
+#[test]
 fn an_error_names_the_node_at_fault_and_not_its_template() {
     let model = decoder::model(Spelling::Plain, Options::new());
     let mut by_hand = ByHand::new(Spelling::Plain);
