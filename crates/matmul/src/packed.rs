@@ -173,19 +173,20 @@ impl Packed<f32> {
         Ok(Self::compact(BlockPanels::new(matrix)?, [matrix.depth, matrix.columns], activations))
     }
 
-    /// Keeps the matrix in `bf16` or `f16` if one of those holds every weight exactly, as it does
-    /// for a model that was trained in half precision. No product changes by a bit.
+    /// Packs a matrix as [`new`](Self::new) does, but in `bf16` or `f16` if one of those holds every
+    /// weight exactly, as it does for a model that was trained in half precision. No product changes
+    /// by a bit.
     ///
     /// # Errors
-    /// If there is no memory.
-    pub fn halved_if_exact(self) -> Result<Self, Error> {
-        if let Storage::Plain(panels) = &self.storage
-            && !panels.is_empty()
-            && let Some(halves) = HalfPanels::of_exact_floats(panels, self.depth)?
+    /// If the view is not a matrix, or there is no memory.
+    pub fn halved_if_exact(matrix: View<'_, f32>) -> Result<Self, Error> {
+        let shape = matrix_shape(matrix.shape())?;
+        if !matrix.is_empty()
+            && let Some(halves) = HalfPanels::of_exact_floats(&matrix)?
         {
-            return Ok(Self::compact(halves, self.shape(), Activations::Float));
+            return Ok(Self::compact(halves, shape, Activations::Float));
         }
-        Ok(self)
+        Self::new(matrix)
     }
 
     fn compact(

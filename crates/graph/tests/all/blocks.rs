@@ -260,6 +260,29 @@ fn half_precision_weights_stay_half() {
 }
 
 #[test]
+fn large_float_weights_that_fit_half_precision_are_halved() {
+    let values: Vec<f32> = (0..1024 * ROW_LEN).map(|index| (index % 251) as f32).collect();
+    let table = tensor(&values, &[1024, ROW_LEN]);
+    let x = noise(2, &[ROWS, ROW_LEN]);
+    let mut sketch = Sketch::default();
+    let input = sketch.input(x.clone());
+    let product = sketch.with(Op::MatMul, input, table.clone().permute(&[1, 0]).unwrap());
+    assert_eq!(weight_bytes(&sketch, product), 2 * values.len());
+    assert_eq!(sketch.run(product).to_vec(), times_transposed(&x, &table));
+}
+
+#[test]
+fn subnormal_bf16_weights_are_flushed() {
+    let halves = AnyTensor::from(Tensor::from([[1e-39f32, 2.0]])).cast(ElementType::BF16).unwrap();
+    let mut sketch = Sketch::default();
+    let input = sketch.input(Tensor::from([[1.0f32]]));
+    let halves = sketch.graph.constant(halves);
+    let weights = sketch.op(Op::Cast(ElementType::F32), &[halves]);
+    let product = sketch.op(Op::MatMul, &[input, weights]);
+    assert_eq!(sketch.run(product).to_vec(), [0.0, 2.0]);
+}
+
+#[test]
 fn weights_that_both_branches_read_are_held_once() {
     let table = Table::new().floats();
     let branch = || {

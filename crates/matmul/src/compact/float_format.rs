@@ -16,14 +16,20 @@ pub(super) enum FloatFormat {
 }
 
 impl FloatFormat {
+    /// The formats of 16 bits.
+    pub(super) const HALVES: [Self; 2] = [Self::Bf16, Self::F16];
+
     /// The smallest format that holds each of `values` exactly.
     pub(super) fn smallest_for(values: &[f32]) -> Self {
-        if values.chunks(CHUNK_LEN).all(are_bf16) {
-            Self::Bf16
-        } else if values.chunks(CHUNK_LEN).all(are_f16) {
-            Self::F16
-        } else {
-            Self::F32
+        Self::HALVES.into_iter().find(|format| format.holds(values)).unwrap_or(Self::F32)
+    }
+
+    /// Whether the format holds each of `values` exactly.
+    pub(super) fn holds(self, values: &[f32]) -> bool {
+        match self {
+            Self::Bf16 => values.chunks(CHUNK_LEN).all(are_bf16),
+            Self::F16 => values.chunks(CHUNK_LEN).all(are_f16),
+            Self::F32 => true,
         }
     }
 

@@ -11,10 +11,12 @@ use super::float_format::FloatFormat;
 use super::panels::{Activations, CompactPanels, Operands};
 use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats};
 use crate::error::Error;
-use crate::kernel::{CACHE_LINE, panels_len};
+use crate::kernel::{CACHE_LINE, pack_view, panels_len};
 
 /// The size of one `k` of a panel.
 const STEP_BYTES: usize = LANES * size_of::<u16>();
+/// The columns of floats that are packed and converted at once.
+const CONVERTED_COLUMNS: usize = 8 * LANES;
 /// How far ahead a panel is prefetched while it is widened, in bytes.
 const PREFETCH_DISTANCE: usize = 4096;
 
@@ -58,19 +60,42 @@ impl HalfPanels {
         Ok(Self { bits, format, depth })
     }
 
-    /// Packs panels of `f32` in half precision, if that changes none of their values.
-    pub(crate) fn of_exact_floats(panels: &[f32], depth: usize) -> Result<Option<Self>, Error> {
-        let format = FloatFormat::smallest_for(panels);
-        if format == FloatFormat::F32 {
-            return Ok(None);
+    /// Packs a `[depth, columns]` matrix that is not empty, if half precision holds all its values.
+    pub(crate) fn of_exact_floats(matrix: &View<'_, f32>) -> Result<Option<Self>, Error> {
+        for format in FloatFormat::HALVES {
+            // For most matrices, the first value decides.
+            if format.holds(&[matrix[[0, 0]]])
+                && let Some(panels) = Self::convert(matrix, format)?
+            {
+                return Ok(Some(panels));
+            }
         }
-        let mut bits = Buffer::<u16>::zeroed(panels.len())?;
-        if format == FloatFormat::F16 {
-            let halves = bits.reinterpret_cast_mut::<f16>();
-            halves.convert_from_f32_slice(panels);
-        } else {
-            for (half, value) in bits.iter_mut().zip(panels) {
-                *half = (value.to_bits() >> 16) as u16;
+        Ok(None)
+    }
+
+    /// Packs floats in a format of 16 bits, if that holds them all. They pass through a buffer of a
+    /// few panels, so the matrix is never in memory twice.
+    fn convert(matrix: &View<'_, f32>, format: FloatFormat) -> Result<Option<Self>, Error> {
+        let depth = matrix.shape()[0];
+        let columns = matrix.shape()[1];
+        let mut bits = Buffer::<u16>::zeroed(panels_len::<f32>(depth, columns))?;
+        let mut floats = Buffer::zeroed(panels_len::<f32>(depth, columns.min(CONVERTED_COLUMNS)))?;
+
+        for (index, halves) in bits.chunks_mut(floats.len()).enumerate() {
+            let first = index * CONVERTED_COLUMNS;
+            let part = matrix.clone().narrow(1, first..columns.min(first + CONVERTED_COLUMNS));
+            let floats = &mut floats[..halves.len()];
+            pack_view(&part.expect("the matrix has these columns"), floats);
+            if !format.holds(floats) {
+                return Ok(None);
+            }
+
+            if format == FloatFormat::F16 {
+                halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
+            } else {
+                for (half, value) in halves.iter_mut().zip(floats) {
+                    *half = (value.to_bits() >> 16) as u16;
+                }
             }
         }
         Ok(Some(Self { bits, format, depth }))

@@ -106,10 +106,14 @@ impl<W: FloatTiles> Kernel for FloatProduct<'_, W> {
         let rows = self.operands.rows;
         if const { !S::IS_TUNED } {
             simd.run(InTiles::<W, 1, 1>(self));
+        } else if const { S::REGISTERS < 32 } {
+            if rows == 1 {
+                simd.run(InTiles::<W, 1, 2>(self));
+            } else {
+                simd.run(InTiles::<W, 4, 1>(self));
+            }
         } else if rows == 1 {
             simd.run(InTiles::<W, 1, 4>(self));
-        } else if const { S::REGISTERS < 32 } {
-            simd.run(InTiles::<W, 4, 1>(self));
         } else if rows <= 3 {
             simd.run(InTiles::<W, 3, 3>(self));
         } else {

@@ -351,12 +351,12 @@ fn every_f16_is_widened_exactly() {
 #[test]
 fn floats_are_halved_only_if_none_changes() {
     for (last, bytes) in [(1e30, 4), (2f32.powi(100), 2), (1.0 + 2f32.powi(-10), 2), (0.1, 4)] {
-        let mut values = vec![0.75; 40 * 20];
-        values[799] = last;
-        let plain = Packed::new(View::from_slice(&values, &[40, 20]).unwrap()).unwrap();
-        let packed = plain.halved_if_exact().unwrap();
+        let mut values: Vec<f32> = (0..40 * 150).map(|index| (index % 97) as f32).collect();
+        values[40 * 150 - 1] = last;
+        let matrix = View::from_slice(&values, &[40, 150]).unwrap();
+        let packed = Packed::halved_if_exact(matrix).unwrap();
         assert_eq!(packed.column_bytes(), 40 * bytes, "{last}");
-        let dot = |row: &[f32], column: usize| float_dot(row, |k| values[k * 20 + column]);
+        let dot = |row: &[f32], column: usize| float_dot(row, |k| values[k * 150 + column]);
         check(&noise(4, 80), &packed, Setting::default(), dot);
     }
 }

@@ -66,6 +66,11 @@ fn matmul_bnb4_has_its_first_code_in_the_high_nibble() {
     assert_gives(bnb4(0), &x, &[1, 2], &[2.0 / 3.0 + 20.0, 0.5 + 10.0]);
     assert_gives(bnb4(1), &x, &[1, 2], &[-0.525_073 - 7.898_35, -0.273_15]);
     assert_refused(bnb4(2), &["quant_type is 2"]);
+
+    let untransposed =
+        product("MatMulBnb4", "x w scales").with_int("quant_type", 0).with_int("transB", 0);
+    let second_row = floats(&[0.0, 1.0], &[1, 2]);
+    assert_gives(with_weights(untransposed), &second_row, &[1, 4], &[0.5, 1.5, 0.0, 1.0]);
 }
 
 #[test]

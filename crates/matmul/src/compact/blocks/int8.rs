@@ -18,9 +18,11 @@ use super::layout::{BlockPanels, VECTOR_BYTES, WORD_BYTES, levels_per_word};
 use crate::compact::panels::Operands;
 use crate::compact::tiles::{Sums, TilePlace};
 
+/// How many groups of panels ahead a tile prefetches.
+const PREFETCHED_GROUPS: usize = 2;
 /// The low nibble of each byte of a word.
 const LOW_NIBBLES: f32 = f32::from_bits(0x0f0f_0f0f);
-/// The most depth that short sums can take. It is also the usual block, which gets a loop of its own.
+/// The most depth that short sums can take. Most blocks are a multiple of it.
 const RUN_LEN: usize = MAX_SHORT_STEPS * WORD_BYTES;
 
 /// Overwrites the output with the product of the left operand and the panels from `first_panel` on.
@@ -57,7 +59,8 @@ impl LevelKernel for WholeProduct<'_> {
 }
 
 impl WholeProduct<'_> {
-    /// Computes the product in the largest tiles that the registers hold. Here and in all that
+    /// Computes the product in the largest tiles that the registers hold. One row takes one panel at
+    /// a time, since memory delivers a single stream fastest. Here and in all that
     /// follows, `BITS` are the bits of the weights' layout.
     #[inline(always)]
     fn choose_tiles<D: LevelDot, const BITS: usize>(self, dot: D) {
@@ -132,8 +135,7 @@ impl<const BITS: usize, const HEIGHT: usize, const ROWS: usize, const PANELS: us
                 .bytes
                 .wrapping_add(blocks_before * layout.padded_len() + row_in_band * LANES),
             panels: from_fn(|panel| weights.panel(place.panel(panel)).as_ptr()),
-            // The next group of panels is on its way while this one is multiplied.
-            prefetch_distance: PANELS * layout.panel_bytes(),
+            prefetch_distance: PREFETCHED_GROUPS * PANELS * layout.panel_bytes(),
         };
 
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
@@ -241,11 +243,14 @@ impl<const BITS: usize, const HEIGHT: usize, const PANELS: usize> Cursor<BITS, H
     ) {
         // SAFETY: the runs make up the block, whose length is a multiple of 16.
         unsafe {
-            if padded_len == RUN_LEN {
-                return self.add_run::<D, ROWS, RUN_LEN>(dot, sums);
-            }
-            for _ in 0..padded_len / LANES {
-                self.add_run::<D, ROWS, LANES>(dot, sums);
+            if padded_len.is_multiple_of(RUN_LEN) {
+                for _ in 0..padded_len / RUN_LEN {
+                    self.add_run::<D, ROWS, RUN_LEN>(dot, sums);
+                }
+            } else {
+                for _ in 0..padded_len / LANES {
+                    self.add_run::<D, ROWS, LANES>(dot, sums);
+                }
             }
         }
     }

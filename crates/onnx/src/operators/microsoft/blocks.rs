@@ -20,8 +20,10 @@ const FP4_MAGNITUDES: [f32; 8] =
 /// The values of NormalFloat4, which are quantiles of the normal distribution.
 #[rustfmt::skip]
 const NF4_VALUES: [f32; 16] = [
-    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
-    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5,
+    -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24,
+    0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
 ];
 
 /// The sizes of a matrix of weights, which is stored as `[columns, depth]`.
@@ -142,8 +144,8 @@ fn check_byte_axes(
 
 /// MatMulBnb4: a product with bitsandbytes' weights of 4 bits, which become floats.
 ///
-/// The weights are one sequence, cut into blocks without regard to their rows. A byte holds two codes,
-/// with the first in its high nibble.
+/// The weights are one sequence, cut into blocks without regard to their rows. A byte holds two
+/// codes, with the first in its high nibble.
 pub(super) fn matmul_bnb4(node: &mut Node) -> Result<Recipe> {
     node.ignore(&["training_mode"]);
     let MatrixSizes { depth, columns, block_size } = MatrixSizes::read(node)?;

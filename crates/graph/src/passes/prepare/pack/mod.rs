@@ -30,7 +30,7 @@ use crate::ir::weights::{Weights, elements, flushed};
 use crate::ir::{Graph, Op, SourceNode};
 use crate::options::{Options, Precision};
 
-/// A matrix with fewer weights than this stays in cache, so storing it in half precision gains nothing.
+/// A matrix with fewer weights than this stays in cache, so halving it gains nothing.
 const MIN_HALVED_WEIGHTS: usize = 1 << 16;
 /// A filter is multiplied in `bf16` only if each group has at least this many input channels.
 const MIN_BF16_CHANNELS: usize = 16;
@@ -245,9 +245,12 @@ fn pack_bf16(weights: &AnyTensor) -> Result<Packed<f32>, Fault> {
 
 /// Packs a matrix of `f32`. A large one is kept in half precision if that changes none of its values.
 fn pack_floats(weights: Tensor<f32>) -> Result<Packed<f32>, Fault> {
-    let is_large = weights.len() >= MIN_HALVED_WEIGHTS;
-    let packed = Packed::new(flushed(weights)?.view())?;
-    Ok(if is_large { packed.halved_if_exact()? } else { packed })
+    let weights = flushed(weights)?;
+    if weights.len() >= MIN_HALVED_WEIGHTS {
+        Ok(Packed::halved_if_exact(weights.view())?)
+    } else {
+        Ok(Packed::new(weights.view())?)
+    }
 }
 
 fn pack_recurrent(weights: AnyTensor, cell: Cell) -> Result<Weights, Fault> {
