@@ -49,7 +49,7 @@ impl Scoring {
         let values_fit =
             values.batch == keys.batch && values.heads == keys.heads && values.len == keys.len;
         ensure!(
-            keys_fit && values_fit && keys.heads > 0 && queries.heads % keys.heads == 0,
+            keys_fit && values_fit && keys.heads > 0 && queries.heads.is_multiple_of(keys.heads),
             "queries, keys and values {:?} do not fit together",
             inputs.map(|value| cx.net.shape(value))
         );
