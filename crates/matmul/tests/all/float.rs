@@ -257,7 +257,7 @@ fn vast_column() -> View<'static, f32> {
 }
 
 #[test]
-#[should_panic(expected = "the panels lack room")]
+#[should_panic(expected = "the panels are too short")]
 fn packing_checks_its_length_without_wrapping() {
     // Generic code can reach the methods of the trait that seals `Scalar`, so they must be sound.
     fn pack_into_nothing<T: Scalar>(matrix: &View<'_, T>) {
