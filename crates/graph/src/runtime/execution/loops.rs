@@ -62,6 +62,8 @@ impl LoopState {
             Some(count) => scalar("trip count", count)?,
             None => UNBOUNDED,
         };
+        // Without a trip count, only the body's condition can end the loop, so it counts even if
+        // the node is given no first condition.
         let obeys_condition = node_inputs[CONDITION_INPUT].is_some() || trip_count == UNBOUNDED;
 
         let condition = node_inputs[CONDITION_INPUT].take();
