@@ -8,6 +8,7 @@ use bandwise_graph::{Op, Value};
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::{CHANNEL_AXIS, Node, active_values};
+use crate::positions::{DATA, conv_input};
 use crate::rules::batch_norm::FusedBatchNorm;
 use crate::rules::{self, RuleContext};
 use crate::stages;
@@ -110,7 +111,7 @@ fn is_cheap_to_recompute(
     node: &Node,
     recomputable: &HashMap<Value, &Node>,
 ) -> bool {
-    let Some(input) = node.input(0) else {
+    let Some(input) = node.input(DATA) else {
         return false;
     };
     match node.op {
@@ -133,7 +134,7 @@ fn is_cheap_expansion(builder: &Builder, conv: &Node) -> bool {
     const MIN_GROWTH: usize = 4;
     const MAX_MULTIPLY_ADDS_PER_ELEMENT: usize = 160;
 
-    let (Some(input), Some(weights)) = (conv.input(0), conv.input(1)) else {
+    let (Some(input), Some(weights)) = (conv.input(DATA), conv.input(conv_input::WEIGHTS)) else {
         unreachable!("the graph checked that required inputs are present");
     };
     let output = conv.outputs[0];

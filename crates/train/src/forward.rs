@@ -11,7 +11,8 @@ use bandwise_tensor::Tensor;
 
 use crate::builder::Builder;
 use crate::error::{Error, Result};
-use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::node::Node;
+use crate::positions::{DATA, dropout_input, norm_input};
 use crate::rules::batch_norm::{FusedBatchNorm, Statistics};
 use crate::rules::conv;
 use crate::source::{Source, with_subgraphs_for_inference};
@@ -190,8 +191,11 @@ impl Copier<'_> {
 
     /// The lower and upper bounds of a Clip, if both are constant numbers.
     fn constant_clip_bounds(&mut self, clip: &Node) -> Result<Option<(f32, f32)>> {
-        let low = self.constant_number(clip.input(1), f32::NEG_INFINITY)?;
-        let high = self.constant_number(clip.input(2), f32::INFINITY)?;
+        const MIN: usize = 1;
+        const MAX: usize = 2;
+
+        let low = self.constant_number(clip.input(MIN), f32::NEG_INFINITY)?;
+        let high = self.constant_number(clip.input(MAX), f32::INFINITY)?;
         Ok(low.zip(high))
     }
 
@@ -234,7 +238,7 @@ impl Copier<'_> {
                 return self.copy_batch_norm(node, &present_inputs, options.epsilon);
             }
             Op::Dropout { .. } if self.drops_nothing(&inputs)? => {
-                let data = present_inputs[0];
+                let data = present_inputs[DATA];
                 vec![data, self.mask_that_keeps_all(data)?]
             }
             Op::Conv(_) | Op::ConvTranspose(_) => {
@@ -271,8 +275,8 @@ impl Copier<'_> {
             let result = self.builder.apply(ordinary_norm, inputs)?;
             self.copies.insert(node.outputs[0], result);
             Statistics {
-                mean: inputs[FIRST_RUNNING_AVERAGE],
-                variance: inputs[FIRST_RUNNING_AVERAGE + 1],
+                mean: inputs[norm_input::RUNNING_MEAN],
+                variance: inputs[norm_input::RUNNING_VARIANCE],
             }
         } else {
             let norm = FusedBatchNorm::new(
@@ -300,7 +304,7 @@ impl Copier<'_> {
         if !self.mode.has_dropout {
             return Ok(true);
         }
-        let Some(ratio) = inputs[1] else {
+        let Some(ratio) = inputs[dropout_input::RATIO] else {
             return Ok(false);
         };
         Ok(self.builder.known_elements::<f32>(ratio)?.is_some_and(|ratio| ratio == [0.0]))

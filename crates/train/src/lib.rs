@@ -48,6 +48,7 @@ mod node;
 mod optimizer;
 mod options;
 mod parameters;
+mod positions;
 mod problem;
 mod roles;
 mod rules;

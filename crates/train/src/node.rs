@@ -6,15 +6,12 @@ use std::sync::Arc;
 use bandwise_graph::{Graph, Op, Value};
 
 use crate::error::Error;
+use crate::positions::{DATA, FIRST_RUNNING_AVERAGE};
 
 /// The axis of the channels in a batch of images, which is `[batch, channels, rows, columns]`.
 pub(crate) const CHANNEL_AXIS: usize = 1;
 /// The first spatial axis of a batch of signals, images or volumes.
 pub(crate) const FIRST_SPATIAL_AXIS: usize = 2;
-
-/// The position of a batch norm's running mean among its inputs. The running variance follows it,
-/// and the data, the gain and the bias come before it.
-pub(crate) const FIRST_RUNNING_AVERAGE: usize = 3;
 
 /// A copy of a graph's node, which does not borrow the graph.
 #[derive(Clone, Debug)]
@@ -73,7 +70,7 @@ impl Node {
     fn is_differentiable_in(&self, position: usize) -> bool {
         match self.op {
             Op::Sign | Op::Ceil | Op::Floor | Op::Round => false,
-            Op::Resize(_) | Op::Dropout { .. } => position == 0,
+            Op::Resize(_) | Op::Dropout { .. } => position == DATA,
             Op::BatchNorm(_) | Op::TrainingBatchNorm(_) => position < FIRST_RUNNING_AVERAGE,
             _ => true,
         }

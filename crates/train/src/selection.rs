@@ -7,9 +7,10 @@ use bandwise_graph::{Op, Value};
 use bandwise_storage::ElementType;
 
 use crate::error::{Error, Result, require};
-use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::node::Node;
 use crate::options::{BatchNorms, TrainOptions};
 use crate::parameters::{Parameter, Parameters};
+use crate::positions::{FIRST_RUNNING_AVERAGE, norm_input};
 use crate::roles::{Kept, WeightKind};
 use crate::source::Source;
 
@@ -299,7 +300,7 @@ impl Selector<'_> {
                     continue;
                 }
                 let reading = if node.is_batch_norm() && position >= FIRST_RUNNING_AVERAGE {
-                    Reading::RunningAverage { position, gain: node.input(1) }
+                    Reading::RunningAverage { position, gain: node.input(norm_input::GAIN) }
                 } else {
                     Reading::Other
                 };

@@ -12,6 +12,7 @@ use bandwise_tensor::AnyTensor;
 pub(crate) use self::inference::with_subgraphs_for_inference;
 use crate::error::{Error, Result};
 use crate::node::{Node, active_values};
+use crate::positions::DATA;
 use crate::rules;
 
 /// The parts of the graph that is trained or differentiated.
@@ -196,7 +197,7 @@ impl Source {
         for node in &self.written_nodes {
             if node.op == Op::Identity
                 && let Some(&copy) = by_name.get(node.name.as_str())
-                && let Some(input) = node.input(0)
+                && let Some(input) = node.input(DATA)
                 && self.weight_shapes.contains_key(&input)
                 && copy != input
             {

@@ -10,8 +10,18 @@ use bandwise_graph::{Op, Value};
 
 use super::elements::Elements;
 use crate::error::Result;
-use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::node::Node;
+use crate::positions::operand::{LEFT, RIGHT};
+use crate::positions::{
+    DATA, FIRST_RUNNING_AVERAGE, attention_input, conv_input, norm_input, prelu_input,
+    recurrent_input,
+};
 use crate::source::Source;
+
+/// The input whose elements a view shows.
+const VIEWED: usize = 0;
+/// The input that a lookup reads from.
+const TABLE: usize = 0;
 
 /// What a value that does not depend on the data does to the data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,7 +30,7 @@ pub(super) enum Role {
     Layer,
     /// The gain or the bias of a norm.
     NormParameter,
-    /// An addend to the result of a layer that has one output and no bias yet.
+    /// An addend to the result of a layer that has one output channel and no bias yet.
     SingleBias,
     /// A table that is looked up.
     Embedding,
@@ -64,7 +74,7 @@ struct Flow {
     is_statistic: bool,
     /// Whether the value is a product of data with data, perhaps scaled or shifted.
     is_attention_scores: bool,
-    /// Whether the value is the result of a layer that has one output and no bias yet.
+    /// Whether the value is the result of a layer that has one output channel and no bias yet.
     awaits_single_bias: bool,
 }
 
@@ -195,7 +205,7 @@ impl<'a> Search<'a> {
     fn reads_data(&self, node: &Node) -> bool {
         match node.op {
             Op::Shape { .. } | Op::Size => false,
-            _ if is_view(&node.op) => self.is_data(node.input(0)),
+            _ if is_view(&node.op) => self.is_data(node.input(VIEWED)),
             _ => node.inputs.iter().any(|&input| self.is_data(input)),
         }
     }
@@ -229,7 +239,7 @@ impl<'a> Search<'a> {
 
     /// Notes which constant a view shows, and its shape, as far as those are known for its input.
     fn trace_fixed_view(&mut self, view: &Node) {
-        let input = view.input(0).expect("a view has an input");
+        let input = view.input(VIEWED).expect("a view has an input");
         if let Some(&constant) = self.viewed.get(&input) {
             self.viewed.insert(view.outputs[0], constant);
         }
@@ -246,10 +256,10 @@ impl<'a> Search<'a> {
             false
         } else if is_product(&node.op) {
             // One of the two factors must be fixed.
-            self.fixed_inputs(node).iter().any(|&(position, _)| position < 2)
+            self.fixed_inputs(node).iter().any(|&(position, _)| matches!(position, LEFT | RIGHT))
         } else if is_lookup(&node.op) {
             // The table must be fixed, and hold floats.
-            !self.is_data(node.input(0)) && self.source.element_type(node.outputs[0]).is_float()
+            !self.is_data(node.input(TABLE)) && self.source.element_type(node.outputs[0]).is_float()
         } else {
             is_norm(&node.op) || matches!(node.op, Op::Recurrent(_))
         }
@@ -319,7 +329,7 @@ impl<'a> Search<'a> {
             is_behind_layer: incoming.is_behind_layer || is_deviation,
             is_statistic: incoming.is_statistic || is_mean,
             is_attention_scores: makes_scores || (keeps_scores && incoming.is_attention_scores),
-            awaits_single_bias: self.has_one_output_and_no_bias(node)
+            awaits_single_bias: self.has_one_channel_and_no_bias(node)
                 || (is_view(&node.op) && incoming.awaits_single_bias),
         }
     }
@@ -350,33 +360,38 @@ impl<'a> Search<'a> {
     fn has_fixed_parameters(&self, node: &Node) -> Result<bool> {
         Ok(match node.op {
             Op::Conv(_) => {
-                self.elements(node.input(1))?.is_some_and(|filter| filter.is_fixed_filter())
+                let filter = self.elements(node.input(conv_input::WEIGHTS))?;
+                filter.is_some_and(|filter| filter.is_fixed_filter())
             }
             // Exporters write a group norm as an instance norm between two reshapes, followed by a
             // product and a sum that hold the real parameters.
             Op::InstanceNorm(_) => {
-                node.input(0).is_some_and(|data| self.reshaped.contains(&data))
-                    && self.elements(node.input(1))?.is_some_and(|gain| gain.are_all(1.0))
-                    && self.elements(node.input(2))?.is_some_and(|bias| bias.are_all(0.0))
+                let gain = node.input(norm_input::GAIN);
+                let bias = node.input(norm_input::BIAS);
+                node.input(DATA).is_some_and(|data| self.reshaped.contains(&data))
+                    && self.elements(gain)?.is_some_and(|gain| gain.are_all(1.0))
+                    && self.elements(bias)?.is_some_and(|bias| bias.are_all(0.0))
             }
             _ => false,
         })
     }
 
     /// Whether a node is a product or a convolution with one output channel and no bias.
-    fn has_one_output_and_no_bias(&self, node: &Node) -> bool {
-        let Some(weights) = node.input(1).and_then(|weights| self.shapes.get(&weights)) else {
+    fn has_one_channel_and_no_bias(&self, node: &Node) -> bool {
+        // A product has its weights where a convolution does, and never has a bias.
+        let weights = node.input(conv_input::WEIGHTS);
+        let Some(weights_shape) = weights.and_then(|weights| self.shapes.get(&weights)) else {
             return false;
         };
         // The output channels are the last axis of a matrix, the first axis of a convolution's
         // filter, and the second axis of a transposed convolution's filter.
-        let has_one_output = match (&node.op, &weights[..]) {
+        let has_one_channel = match (&node.op, &weights_shape[..]) {
             (Op::MatMul, [_] | [.., 1]) | (Op::Conv(_), [1, ..]) => true,
             (Op::ConvTranspose(options), [_, 1, ..]) => options.groups == 1,
             _ => false,
         };
-        let bias = node.input(2);
-        has_one_output && bias.is_none()
+        let bias = node.input(conv_input::BIAS);
+        has_one_channel && bias.is_none()
     }
 
     /// Hands the uses of the results of a node that reads no data to its inputs.
@@ -417,19 +432,25 @@ fn role_beside_data(op: &Op, position: usize, data: Flow) -> Option<Role> {
         (Op::BatchNorm(_) | Op::TrainingBatchNorm(_), FIRST_RUNNING_AVERAGE..) => {
             Role::RunningAverage
         }
-        // These are a recurrent layer's weights, bias and peepholes, and a PRelu's slopes.
-        (Op::Recurrent(_), 1 | 2 | 6) | (Op::PRelu, 1) => Role::Layer,
+        (
+            Op::Recurrent(_),
+            recurrent_input::WEIGHTS | recurrent_input::BIAS | recurrent_input::PEEPHOLES,
+        ) => Role::Layer,
+        (Op::PRelu, prelu_input::SLOPE) => Role::Layer,
         _ if is_product(op) => Role::Layer,
         _ if is_norm(op) => Role::NormParameter,
-        (_, 0) if is_lookup(op) => Role::Embedding,
+        (_, TABLE) if is_lookup(op) => Role::Embedding,
         (Op::Add, _) if data.awaits_single_bias => Role::SingleBias,
         (Op::Add, _) if data.is_attention_scores => Role::ScoreAddend,
-        // Attention's inputs are the queries, the keys, the values and the mask.
-        (Op::Attention(_), 3) => Role::ScoreAddend,
-        (Op::Add, _) | (Op::Sub, 0) => Role::Addend,
-        (Op::Mul, _) | (Op::Div, 0) => Role::Factor,
-        (Op::Concat { .. }, _) | (Op::Attention(_), ..3) => Role::Token,
-        (Op::RotaryEmbedding(_), 1..) => Role::Frequency,
+        (Op::Attention(_), attention_input::MASK) => Role::ScoreAddend,
+        (Op::Add, _) | (Op::Sub, LEFT) => Role::Addend,
+        (Op::Mul, _) | (Op::Div, LEFT) => Role::Factor,
+        (Op::Concat { .. }, _) => Role::Token,
+        (
+            Op::Attention(_),
+            attention_input::QUERIES | attention_input::KEYS | attention_input::VALUES,
+        ) => Role::Token,
+        (Op::RotaryEmbedding(_), _) if position != DATA => Role::Frequency,
         _ => return None,
     })
 }
@@ -440,15 +461,15 @@ fn use_of_operand(op: &Op, position: usize, usage: Use) -> Option<Use> {
     match (op, position) {
         (Op::Shape { .. } | Op::Size, _) => None,
         (Op::Concat { .. }, _) => Some(usage),
-        (_, 0) if is_view(op) => Some(usage),
+        (_, VIEWED) if is_view(op) => Some(usage),
         (Op::Sin | Op::Cos, _) => direct(Role::Frequency),
         _ if matches!(usage.role, Role::Frequency | Role::RunningAverage) => Some(usage),
-        (_, 0) if is_lookup(op) => direct(Role::Embedding),
-        (_, 0) if is_product(op) || is_norm(op) => direct(Role::Token),
+        (_, TABLE) if is_lookup(op) => direct(Role::Embedding),
+        (_, DATA) if is_product(op) || is_norm(op) => direct(Role::Token),
         _ if is_product(op) => direct(Role::Layer),
         _ if is_norm(op) => direct(Role::NormParameter),
         // Subtrahends, divisors, bounds and the amounts and value of padding are not learned.
-        (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), 1..) => None,
+        (Op::Sub | Op::Div | Op::Clip | Op::Pad(_), _) if position != DATA => None,
         (Op::Reciprocal | Op::Pow | Op::Range | Op::Dequantize(_) | Op::Quantize(_), _) => None,
         _ => Some(Use { role: usage.role, is_indirect: true }),
     }

@@ -60,8 +60,9 @@ impl FusedBatchNorm {
         let running = Statistics { mean, variance };
         let name = builder.node_name.clone();
         let shape = builder.owned_shape(input);
-        let weights_fit = shape.len() >= 2
-            && inputs[1..].iter().all(|&weight| builder.shape(weight) == [shape[CHANNEL_AXIS]]);
+        let weights = [gain, bias, mean, variance];
+        let weights_fit = shape.len() > CHANNEL_AXIS
+            && weights.iter().all(|&weight| builder.shape(weight) == [shape[CHANNEL_AXIS]]);
         require!(
             weights_fit,
             Invalid,

@@ -13,6 +13,8 @@ use super::context::RuleContext;
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::Node;
+use crate::positions::operand::{LEFT, RIGHT};
+use crate::positions::{DATA, dropout_input, prelu_input};
 use crate::stages;
 
 /// For `y = f(x)`, `dx = dy * f'(x)`.
@@ -22,9 +24,9 @@ pub(super) fn activation(
     activation: Activation,
     output_grad: Value,
 ) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         if let Some(stage) = stages::activation_gradient(activation) {
-            let x = cx.saved_input(node, 0)?;
+            let x = cx.saved_input(node, DATA)?;
             apply_activation_stage(cx, stage, x, output_grad)
         } else {
             // The other activations need only their result, which the next layer keeps anyway.
@@ -128,8 +130,8 @@ enum Derivative {
 
 /// For a mathematical function `y = f(x)`, `dx = dy * f'(x)`.
 pub(super) fn function(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
-        let x = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let x = cx.saved_input(node, DATA)?;
         match derivative(cx, node, x)? {
             Derivative::Factor(factor) => cx.mul(output_grad, factor),
             Derivative::Divisor(divisor) => cx.div(output_grad, divisor),
@@ -200,36 +202,36 @@ fn derivative(builder: &mut Builder, node: &Node, x: Value) -> Result<Derivative
 
 /// For `y = a + b`, `da = dy` and `db = dy`.
 pub(super) fn add(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
-    cx.add_gradient(node.input(1), |_| Ok(output_grad))
+    cx.add_gradient(node.input(LEFT), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(RIGHT), |_| Ok(output_grad))
 }
 
 /// For `y = a - b`, `da = dy` and `db = -dy`.
 pub(super) fn sub(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
-    cx.add_gradient(node.input(1), |cx| cx.apply(Op::Neg, &[output_grad]))
+    cx.add_gradient(node.input(LEFT), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(RIGHT), |cx| cx.apply(Op::Neg, &[output_grad]))
 }
 
 /// For `y = a * b`, `da = dy * b` and `db = dy * a`.
 pub(super) fn mul(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
-        let right = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(LEFT), |cx| {
+        let right = cx.saved_input(node, RIGHT)?;
         cx.mul(output_grad, right)
     })?;
-    cx.add_gradient(node.input(1), |cx| {
-        let left = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(RIGHT), |cx| {
+        let left = cx.saved_input(node, LEFT)?;
         cx.mul(output_grad, left)
     })
 }
 
 /// For `y = a / b`, `da = dy / b` and `db = -(dy / b) * y`.
 pub(super) fn div(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
-        let divisor = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(LEFT), |cx| {
+        let divisor = cx.saved_input(node, RIGHT)?;
         cx.div(output_grad, divisor)
     })?;
-    cx.add_gradient(node.input(1), |cx| {
-        let divisor = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(RIGHT), |cx| {
+        let divisor = cx.saved_input(node, RIGHT)?;
         let grad_over_divisor = cx.div(output_grad, divisor)?;
         let product = cx.mul(grad_over_divisor, node.outputs[0])?;
         cx.apply(Op::Neg, &[product])
@@ -239,10 +241,10 @@ pub(super) fn div(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Resu
 /// A remainder is `y = a - n * b` for a whole number `n`, which equals `(a - y) / b`. So `da = dy`
 /// and `db = -(a - y) * (dy / b)`.
 pub(super) fn remainder(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |_| Ok(output_grad))?;
-    cx.add_gradient(node.input(1), |cx| {
-        let dividend = cx.saved_input(node, 0)?;
-        let divisor = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(LEFT), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(RIGHT), |cx| {
+        let dividend = cx.saved_input(node, LEFT)?;
+        let divisor = cx.saved_input(node, RIGHT)?;
         let grad_over_divisor = cx.div(output_grad, divisor)?;
         let multiple = cx.sub(dividend, node.outputs[0])?;
         let product = cx.mul(multiple, grad_over_divisor)?;
@@ -253,35 +255,45 @@ pub(super) fn remainder(cx: &mut RuleContext, node: &Node, output_grad: Value) -
 /// For `y = x^p`, `dx = dy * x^(p - 1) * p` and `dp = dy * ln(x) * y`. Where `p` is zero, so is `dx`,
 /// and where `x` is zero, so is `dp`, although the formulas may not be finite there.
 pub(super) fn power(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let base = cx.saved_input(node, 0)?;
-    let exponent = cx.saved_input(node, 1)?;
+    const BASE: usize = 0;
+    const EXPONENT: usize = 1;
 
-    let chain_unless_zero = |builder: &mut Builder, slope: Value, tested: Value| {
-        let is_zero = builder.apply_scalar(Op::Equal, tested, 0.0)?;
-        let zero = builder.scalar(0.0);
-        let gradient = builder.mul(output_grad, slope)?;
-        builder.select(is_zero, zero, gradient)
-    };
+    let base = cx.saved_input(node, BASE)?;
+    let exponent = cx.saved_input(node, EXPONENT)?;
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(BASE), |cx| {
         let exponent = cx.cast(exponent, ElementType::F32)?;
         let lower_exponent = cx.apply_scalar(Op::Sub, exponent, 1.0)?;
         let lower_power = cx.apply(Op::Pow, &[base, lower_exponent])?;
         let slope = cx.mul(lower_power, exponent)?;
-        chain_unless_zero(cx, slope, exponent)
+        let is_exponent_zero = cx.apply_scalar(Op::Equal, exponent, 0.0)?;
+        product_or_zero(cx, output_grad, slope, is_exponent_zero)
     })?;
-    cx.add_gradient(node.input(1), |cx| {
+    cx.add_gradient(node.input(EXPONENT), |cx| {
         let logarithm = cx.apply(Op::Log, &[base])?;
         let slope = cx.mul(logarithm, node.outputs[0])?;
-        chain_unless_zero(cx, slope, base)
+        let is_base_zero = cx.apply_scalar(Op::Equal, base, 0.0)?;
+        product_or_zero(cx, output_grad, slope, is_base_zero)
     })
+}
+
+/// Computes `dy * slope`, but zero wherever `is_zero` holds.
+fn product_or_zero(
+    builder: &mut Builder,
+    output_grad: Value,
+    slope: Value,
+    is_zero: Value,
+) -> Result<Value> {
+    let zero = builder.scalar(0.0);
+    let product = builder.mul(output_grad, slope)?;
+    builder.select(is_zero, zero, product)
 }
 
 /// For `y = min(a, b)` or `max(a, b)`, the input that equals `y` gets `dy`. In a tie each gets half.
 pub(super) fn min_or_max(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let left = cx.saved_input(node, 0)?;
-    let right = cx.saved_input(node, 1)?;
-    for (position, input) in [left, right].into_iter().enumerate() {
+    let left = cx.saved_input(node, LEFT)?;
+    let right = cx.saved_input(node, RIGHT)?;
+    for (position, input) in [(LEFT, left), (RIGHT, right)] {
         cx.add_gradient(node.input(position), |cx| {
             let is_tie = cx.apply(Op::Equal, &[left, right])?;
             let half = cx.apply_scalar(Op::Mul, output_grad, 0.5)?;
@@ -296,14 +308,14 @@ pub(super) fn min_or_max(cx: &mut RuleContext, node: &Node, output_grad: Value) 
 /// PReLU gives `x` where that is positive, and `x * slope` elsewhere. So `dx` is `dy` or `dy * slope`,
 /// and `dslope = dy * min(x, 0)`.
 pub(super) fn prelu(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let x = cx.saved_input(node, 0)?;
-    let slope = cx.saved_input(node, 1)?;
-    cx.add_gradient(node.input(0), |cx| {
+    let x = cx.saved_input(node, DATA)?;
+    let slope = cx.saved_input(node, prelu_input::SLOPE)?;
+    cx.add_gradient(node.input(DATA), |cx| {
         let is_positive = cx.apply_scalar(Op::Greater, x, 0.0)?;
         let scaled_grad = cx.mul(output_grad, slope)?;
         cx.select(is_positive, output_grad, scaled_grad)
     })?;
-    cx.add_gradient(node.input(1), |cx| {
+    cx.add_gradient(node.input(prelu_input::SLOPE), |cx| {
         let negative_part = cx.apply_scalar(Op::Min, x, 0.0)?;
         cx.mul(output_grad, negative_part)
     })
@@ -311,10 +323,14 @@ pub(super) fn prelu(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Re
 
 /// For `y = where(condition, a, b)`, the chosen input gets `dy`, and the other gets zero.
 pub(super) fn select(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let condition = cx.saved_input(node, 0)?;
+    const CONDITION: usize = 0;
+    const IF_TRUE: usize = 1;
+    const IF_FALSE: usize = 2;
+
+    let condition = cx.saved_input(node, CONDITION)?;
     let zero = cx.scalar(0.0);
-    cx.add_gradient(node.input(1), |cx| cx.select(condition, output_grad, zero))?;
-    cx.add_gradient(node.input(2), |cx| cx.select(condition, zero, output_grad))
+    cx.add_gradient(node.input(IF_TRUE), |cx| cx.select(condition, output_grad, zero))?;
+    cx.add_gradient(node.input(IF_FALSE), |cx| cx.select(condition, zero, output_grad))
 }
 
 /// For `y = clip(x, min, max)`, `dy` goes to the last of the three inputs that equals `y`. So `x` gets
@@ -334,8 +350,8 @@ pub(super) fn clip(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Res
 
 /// `dx = dy / (1 - ratio)` for the elements that were kept, and zero for those that were dropped.
 pub(super) fn dropout(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
-        let ratio = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let ratio = cx.saved_input(node, dropout_input::RATIO)?;
         let ratio = cx.cast(ratio, ElementType::F32)?;
         let kept_fraction = cx.affine(ratio, -1.0, 1.0)?;
         let scaled_grad = cx.div(output_grad, kept_fraction)?;

@@ -8,6 +8,11 @@ use super::context::RuleContext;
 use crate::builder::{Builder, resolve_axis};
 use crate::error::Result;
 use crate::node::Node;
+use crate::positions::DATA;
+
+// The positions of the inputs of gathers and scatters, after the data. Only a scatter has updates.
+const INDICES: usize = 1;
+const UPDATES: usize = 2;
 
 /// Adds `updates` to zeros of `shape`, at the positions along `axis` that `indices` gives.
 pub(super) fn scatter_elements_into_zeros(
@@ -40,19 +45,20 @@ pub(super) fn gather(
     axis: isize,
     output_grad: Value,
 ) -> Result<()> {
-    let shape = cx.input_shape(node, 0);
+    let shape = cx.input_shape(node, DATA);
     let axis = resolve_axis(axis, shape.len());
     let axis_len = shape[axis];
-    let indices = cx.saved_input(node, 1)?;
+    let indices = cx.saved_input(node, INDICES)?;
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         // A single constant index needs no scatter, only zeros around its slice.
         if let Some(&[index]) = cx.known_elements::<i64>(indices)?.as_deref() {
             let mut slice_shape = shape.clone();
             slice_shape[axis] = 1;
             let slice = cx.reshape(output_grad, &slice_shape)?;
             let position = index.rem_euclid(axis_len as i64);
-            return cx.spread(slice, axis, position, 1, axis_len);
+            let step = 1;
+            return cx.spread(slice, axis, position, step, axis_len);
         }
 
         let outer = shape[..axis].iter().product();
@@ -76,9 +82,9 @@ pub(super) fn gather_elements(
     axis: isize,
     output_grad: Value,
 ) -> Result<()> {
-    let indices = cx.saved_input(node, 1)?;
-    let shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| {
+    let indices = cx.saved_input(node, INDICES)?;
+    let shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| {
         scatter_elements_into_zeros(cx, &shape, axis, indices, output_grad)
     })
 }
@@ -91,8 +97,8 @@ pub(super) fn top_k(
     output_grad: Value,
 ) -> Result<()> {
     let indices = node.outputs[1];
-    let shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| {
+    let shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| {
         scatter_elements_into_zeros(cx, &shape, axis, indices, output_grad)
     })
 }
@@ -104,9 +110,9 @@ pub(super) fn gather_nd(
     batch_axes: usize,
     output_grad: Value,
 ) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         // The last axis of the indices lists coordinates. This is the shape of one of them.
-        let mut coordinate_shape = cx.input_shape(node, 1);
+        let mut coordinate_shape = cx.input_shape(node, INDICES);
         if let Some(last) = coordinate_shape.last_mut() {
             *last = 1;
         }
@@ -116,11 +122,11 @@ pub(super) fn gather_nd(
         for axis in 0..batch_axes {
             coordinates.push(positions_along(cx, &coordinate_shape, axis)?);
         }
-        let indices = cx.saved_input(node, 1)?;
+        let indices = cx.saved_input(node, INDICES)?;
         coordinates.push(cx.cast(indices, ElementType::I64)?);
         let coordinates = cx.apply(Op::Concat { axis: -1 }, &coordinates)?;
 
-        let shape = cx.input_shape(node, 0);
+        let shape = cx.input_shape(node, DATA);
         scatter_slices_into_zeros(cx, &shape, coordinates, output_grad)
     })
 }
@@ -143,15 +149,15 @@ pub(super) fn scatter(cx: &mut RuleContext, node: &Node, output_grad: Value) -> 
         Op::ScatterNd(reduction) => (Op::GatherNd { batch_axes: 0 }, reduction),
         _ => unreachable!("the table gives this rule only to scatters"),
     };
-    let indices = cx.saved_input(node, 1)?;
-    let updates_shape = cx.input_shape(node, 2);
+    let indices = cx.saved_input(node, INDICES)?;
+    let updates_shape = cx.input_shape(node, UPDATES);
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         if reduction == Some(Reduction::Sum) {
             return Ok(output_grad);
         }
         let zeros = cx.full(0.0, &updates_shape)?;
         cx.apply(node.op.clone(), &[output_grad, indices, zeros])
     })?;
-    cx.add_gradient(node.input(2), |cx| cx.apply(gather, &[output_grad, indices]))
+    cx.add_gradient(node.input(UPDATES), |cx| cx.apply(gather, &[output_grad, indices]))
 }

@@ -7,7 +7,9 @@ use super::batch_norm::inverse_std;
 use super::context::RuleContext;
 use crate::builder::{Builder, resolve_axis};
 use crate::error::Result;
-use crate::node::{CHANNEL_AXIS, FIRST_RUNNING_AVERAGE, FIRST_SPATIAL_AXIS, Node};
+use crate::node::{CHANNEL_AXIS, FIRST_SPATIAL_AXIS, Node};
+use crate::positions::DATA;
+use crate::positions::norm_input::{BIAS, GAIN, RUNNING_MEAN, RUNNING_VARIANCE};
 
 /// For `y = softmax(x)`, `dx = (dy - sum(dy * y)) * y`.
 pub(super) fn softmax(
@@ -17,7 +19,7 @@ pub(super) fn softmax(
     output_grad: Value,
 ) -> Result<()> {
     let axis = resolve_axis(axis, cx.rank(output_grad));
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let probabilities = zero_where_undefined(cx, node.outputs[0])?;
         softmax_gradient(cx, probabilities, output_grad, axis)
     })
@@ -31,7 +33,7 @@ pub(super) fn log_softmax(
     output_grad: Value,
 ) -> Result<()> {
     let axis = resolve_axis(axis, cx.rank(output_grad));
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let probabilities = cx.apply(Op::Exp, &[node.outputs[0]])?;
         let total_grad = cx.sum(output_grad, &[axis])?;
         let probabilities = zero_where_undefined(cx, probabilities)?;
@@ -94,8 +96,8 @@ impl<'a> Standardized<'a> {
     }
 }
 
-/// For `y = z * scale + bias`, where `z` is `x` [`Standardized`] along its last axes:
-/// `dscale = dy * z`, `dbias = dy` and `dz = dy * scale`.
+/// For `y = z * gain + bias`, where `z` is `x` [`Standardized`] along its last axes:
+/// `dgain = dy * z`, `dbias = dy` and `dz = dy * gain`.
 pub(super) fn layer_norm(
     cx: &mut RuleContext,
     node: &Node,
@@ -104,14 +106,14 @@ pub(super) fn layer_norm(
 ) -> Result<()> {
     let rank = cx.rank(output_grad);
     let axes: Vec<usize> = (resolve_axis(options.axis, rank)..rank).collect();
-    let x = cx.saved_input(node, 0)?;
+    let x = cx.saved_input(node, DATA)?;
     let standardized = Standardized::new(cx, x, &axes, options.epsilon)?;
 
-    cx.add_gradient(node.input(1), |cx| cx.mul(output_grad, standardized.z_scores))?;
-    cx.add_gradient(node.input(2), |_| Ok(output_grad))?;
-    cx.add_gradient(node.input(0), |cx| {
-        let z_grad = match node.input(1) {
-            Some(scale) => cx.mul(output_grad, scale)?,
+    cx.add_gradient(node.input(GAIN), |cx| cx.mul(output_grad, standardized.z_scores))?;
+    cx.add_gradient(node.input(BIAS), |_| Ok(output_grad))?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let z_grad = match node.input(GAIN) {
+            Some(gain) => cx.mul(output_grad, gain)?,
             None => output_grad,
         };
         standardized.input_gradient(cx, z_grad)
@@ -144,24 +146,24 @@ pub(super) fn group_norm(
     let channels_per_group = shape[CHANNEL_AXIS] / groups;
     let grouped_shape = [batch, groups, channels_per_group, pixels];
     let axes_within_group = [2, 3];
-    // The scale and the bias each have a value for every channel, or for every group.
-    let scale_shape = [groups, cx.input_shape(node, 1)[0] / groups, 1];
-    let bias_shape = [groups, cx.input_shape(node, 2)[0] / groups, 1];
+    // The gain and the bias each have a value for every channel, or for every group.
+    let gain_shape = [groups, cx.input_shape(node, GAIN)[0] / groups, 1];
+    let bias_shape = [groups, cx.input_shape(node, BIAS)[0] / groups, 1];
 
-    let x = cx.saved_input(node, 0)?;
+    let x = cx.saved_input(node, DATA)?;
     let x = cx.reshape(x, &grouped_shape)?;
     let output_grad = cx.reshape(output_grad, &grouped_shape)?;
     let standardized = Standardized::new(cx, x, &axes_within_group, options.epsilon)?;
 
-    cx.add_gradient(node.input(1), |cx| {
+    cx.add_gradient(node.input(GAIN), |cx| {
         let terms = cx.mul(output_grad, standardized.z_scores)?;
-        sum_to_vector(cx, terms, &scale_shape)
+        sum_to_vector(cx, terms, &gain_shape)
     })?;
-    cx.add_gradient(node.input(2), |cx| sum_to_vector(cx, output_grad, &bias_shape))?;
-    cx.add_gradient(node.input(0), |cx| {
-        let scale = cx.saved_input(node, 1)?;
-        let scale = cx.reshape(scale, &scale_shape)?;
-        let z_grad = cx.mul(output_grad, scale)?;
+    cx.add_gradient(node.input(BIAS), |cx| sum_to_vector(cx, output_grad, &bias_shape))?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let gain = cx.saved_input(node, GAIN)?;
+        let gain = cx.reshape(gain, &gain_shape)?;
+        let z_grad = cx.mul(output_grad, gain)?;
         let input_grad = standardized.input_gradient(cx, z_grad)?;
         cx.reshape(input_grad, &shape)
     })
@@ -185,13 +187,6 @@ pub(super) fn unfused_batch_norm(
     options: &op::Norm,
     output_grad: Value,
 ) -> Result<()> {
-    // The positions of the node's inputs.
-    const DATA: usize = 0;
-    const GAIN: usize = 1;
-    const BIAS: usize = 2;
-    const MEAN: usize = FIRST_RUNNING_AVERAGE;
-    const VARIANCE: usize = FIRST_RUNNING_AVERAGE + 1;
-
     // The weights broadcast as `[channels, 1, ..]`. If the data is a vector, it has one channel,
     // so the shape stays empty and the weights are scalars.
     let mut weight_shape = Vec::new();
@@ -205,8 +200,8 @@ pub(super) fn unfused_batch_norm(
         cx.reshape(weight, &weight_shape)
     };
     let gain = broadcast_weight(GAIN)?;
-    let mean = broadcast_weight(MEAN)?;
-    let variance = broadcast_weight(VARIANCE)?;
+    let mean = broadcast_weight(RUNNING_MEAN)?;
+    let variance = broadcast_weight(RUNNING_VARIANCE)?;
     let inverse_std = inverse_std(cx, variance, options.epsilon)?;
 
     cx.add_gradient(node.input(GAIN), |cx| {
@@ -238,8 +233,8 @@ pub(super) fn local_response_norm(
 ) -> Result<()> {
     let channels_before = (options.size - 1) / 2;
     let channels_after = options.size / 2;
-    cx.add_gradient(node.input(0), |cx| {
-        let x = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let x = cx.saved_input(node, DATA)?;
         let squares = cx.mul(x, x)?;
         let mean_square = mean_across_channels(cx, squares, channels_before, channels_after)?;
         let base = cx.affine(mean_square, options.alpha, options.bias)?;

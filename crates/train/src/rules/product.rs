@@ -5,25 +5,26 @@ use bandwise_graph::Value;
 use super::context::RuleContext;
 use crate::error::Result;
 use crate::node::Node;
+use crate::positions::operand::{LEFT, RIGHT};
 
 /// For `Y = A B`, `dA = dY Bᵀ` and `dB = Aᵀ dY`. Each is summed over the batch axes along which its
 /// operand was broadcast.
 pub(super) fn matmul(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let left_shape = cx.input_shape(node, 0);
-    let right_shape = cx.input_shape(node, 1);
+    let left_shape = cx.input_shape(node, LEFT);
+    let right_shape = cx.input_shape(node, RIGHT);
     let matrices = MatrixShapes::new(&left_shape, &right_shape, cx.shape(output_grad));
     let output_grad = cx.reshape(output_grad, &matrices.output)?;
 
-    cx.add_gradient(node.input(0), |cx| {
-        let right = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(LEFT), |cx| {
+        let right = cx.saved_input(node, RIGHT)?;
         let right = cx.reshape(right, &matrices.right)?;
         let right_transposed = cx.matrix_transpose(right)?;
         let products = cx.matmul(output_grad, right_transposed)?;
         let left_grad = cx.sum_to(products, &matrices.left)?;
         cx.reshape(left_grad, &left_shape)
     })?;
-    cx.add_gradient(node.input(1), |cx| {
-        let left = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(RIGHT), |cx| {
+        let left = cx.saved_input(node, LEFT)?;
         let left = cx.reshape(left, &matrices.left)?;
         let left_transposed = cx.matrix_transpose(left)?;
         let products = cx.matmul(left_transposed, output_grad)?;

@@ -8,6 +8,7 @@ use super::context::RuleContext;
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::{FIRST_SPATIAL_AXIS, Node};
+use crate::positions::DATA;
 
 /// The rule for a reduction along the axes that its second input lists. The formulas are in
 /// [`reduction_gradient`].
@@ -17,13 +18,17 @@ pub(super) fn reduce(
     (reduction, options): (Reduction, &op::Reduce),
     output_grad: Value,
 ) -> Result<()> {
-    let rank = cx.input_shape(node, 0).len();
-    let axes = match cx.listed_axes(node, 1, rank)? {
+    const AXES: usize = 1;
+
+    let rank = cx.input_shape(node, DATA).len();
+    let axes = match cx.listed_axes(node, AXES, rank)? {
         Some(axes) => axes,
         None if options.empty_means_none => Vec::new(),
         None => (0..rank).collect(),
     };
-    cx.add_gradient(node.input(0), |cx| reduction_gradient(cx, node, reduction, &axes, output_grad))
+    cx.add_gradient(node.input(DATA), |cx| {
+        reduction_gradient(cx, node, reduction, &axes, output_grad)
+    })
 }
 
 /// A global pool is a reduction along all spatial axes.
@@ -33,9 +38,11 @@ pub(super) fn global_pool(
     reduction: Reduction,
     output_grad: Value,
 ) -> Result<()> {
-    let rank = cx.input_shape(node, 0).len();
+    let rank = cx.input_shape(node, DATA).len();
     let axes: Vec<usize> = (FIRST_SPATIAL_AXIS..rank).collect();
-    cx.add_gradient(node.input(0), |cx| reduction_gradient(cx, node, reduction, &axes, output_grad))
+    cx.add_gradient(node.input(DATA), |cx| {
+        reduction_gradient(cx, node, reduction, &axes, output_grad)
+    })
 }
 
 /// Computes `dx` for a node that reduces `x` along `axes`.
@@ -47,7 +54,7 @@ fn reduction_gradient(
     output_grad: Value,
 ) -> Result<Value> {
     // With the reduced axes restored at a size of one, `y` and `dy` broadcast against `x`.
-    let input_shape = cx.input_shape(node, 0);
+    let input_shape = cx.input_shape(node, DATA);
     let mut reduced_shape = input_shape.clone();
     for (axis, size) in reduced_shape.iter_mut().enumerate() {
         if axes.contains(&axis) {
@@ -66,7 +73,7 @@ fn reduction_gradient(
         return cx.expand(share, &input_shape);
     }
 
-    let x = cx.saved_input(node, 0)?;
+    let x = cx.saved_input(node, DATA)?;
     let y = cx.reshape(node.outputs[0], &reduced_shape)?;
     match reduction {
         Reduction::Max | Reduction::Min => extremum_gradient(cx, x, y, axes, output_grad),
@@ -140,9 +147,11 @@ pub(super) fn cumulative_sum(
     options: &op::CumSum,
     output_grad: Value,
 ) -> Result<()> {
+    const AXIS: usize = 1;
+
     let opposite = Op::CumSum(options.clone().reverse(!options.reverse));
-    cx.add_gradient(node.input(0), |cx| {
-        let axis = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let axis = cx.saved_input(node, AXIS)?;
         cx.apply(opposite, &[output_grad, axis])
     })
 }

@@ -17,6 +17,7 @@ use super::index::scatter_elements_into_zeros;
 use crate::builder::{Builder, resolve_axis};
 use crate::error::{Result, require};
 use crate::node::{FIRST_SPATIAL_AXIS, Node};
+use crate::positions::DATA;
 use crate::stages::{self, Tap};
 
 /// The longest axis whose weights are measured. Measuring takes time quadratic in the length.
@@ -31,12 +32,11 @@ pub(super) fn average_pool(
     options: &op::Pool,
     output_grad: Value,
 ) -> Result<()> {
-    let shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| {
+    let shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| {
         let mut gradient = output_grad;
-        for (axis, window) in
-            (FIRST_SPATIAL_AXIS..).zip(pool_windows(options, &shape[FIRST_SPATIAL_AXIS..])?)
-        {
+        let windows = pool_windows(options, &shape[FIRST_SPATIAL_AXIS..])?;
+        for (axis, window) in (FIRST_SPATIAL_AXIS..).zip(windows) {
             let axis_pool = options
                 .clone()
                 .size([window.size])
@@ -58,10 +58,13 @@ pub(super) fn resize(
     options: &op::Resize,
     output_grad: Value,
 ) -> Result<()> {
-    let shape = cx.input_shape(node, 0);
-    let scales = resize_list::<f32>(cx, node.input(1))?;
+    const SCALES: usize = 1;
+    const REGION: usize = 3;
+
+    let shape = cx.input_shape(node, DATA);
+    let scales = resize_list::<f32>(cx, node.input(SCALES))?;
     // The region to crop lists the starts of all resized axes, and then their ends.
-    let region = resize_list::<f64>(cx, node.input(3))?;
+    let region = resize_list::<f64>(cx, node.input(REGION))?;
     if scales.is_none() && options.aspect != Aspect::Stretch {
         return Err(node.refusal("there is no rule for a Resize that keeps proportions"));
     }
@@ -71,7 +74,7 @@ pub(super) fn resize(
         options.axes.iter().map(|&axis| resolve_axis(axis, shape.len())).collect()
     };
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let mut gradient = output_grad;
         for (index, &axis) in axes.iter().enumerate() {
             let output_len = cx.shape(gradient)[axis];
@@ -138,16 +141,22 @@ pub(super) fn pad(
     mode: PadMode,
     output_grad: Value,
 ) -> Result<()> {
-    if node.input(2).is_some_and(|fill_value| cx.needs_gradient(fill_value)) {
+    const AMOUNTS: usize = 1;
+    const FILL_VALUE: usize = 2;
+    const AXES: usize = 3;
+
+    if node.input(FILL_VALUE).is_some_and(|fill_value| cx.needs_gradient(fill_value)) {
         return Err(node.refusal("there is no rule for the value of a Pad"));
     }
-    let shape = cx.input_shape(node, 0);
-    let amounts = cx.listed_integers(node, 1)?.expect("the graph checked that a pad has amounts");
+    let shape = cx.input_shape(node, DATA);
+    let amounts =
+        cx.listed_integers(node, AMOUNTS)?.expect("the graph checked that a pad has amounts");
     let (befores, afters) = amounts.split_at(amounts.len() / 2);
     // Without a list of axes, the amounts are for all axes in order.
-    let axes = cx.listed_axes(node, 3, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect());
+    let axes =
+        cx.listed_axes(node, AXES, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect());
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let mut gradient = output_grad;
         for (index, (&before, &after)) in befores.iter().zip(afters).enumerate() {
             if before == 0 && after == 0 {
@@ -278,9 +287,9 @@ pub(super) fn max_pool(
     options: &op::Pool,
     output_grad: Value,
 ) -> Result<()> {
-    let shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| {
-        let x = cx.saved_input(node, 0)?;
+    let shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| {
+        let x = cx.saved_input(node, DATA)?;
         let [row_window, column_window] = pool_windows(options, &shape[FIRST_SPATIAL_AXIS..])?[..]
         else {
             return max_pool_gradient_by_indices(cx, options, x, output_grad);
@@ -311,6 +320,7 @@ fn max_pool_gradient_by_indices(
     let indices = builder.apply(find_maxima, &[x])?;
     let indices = builder.reshape(indices, &[output_len])?;
     let output_grad = builder.reshape(output_grad, &[output_len])?;
-    let sums = scatter_elements_into_zeros(builder, &[input_len], 0, indices, output_grad)?;
+    let only_axis = 0;
+    let sums = scatter_elements_into_zeros(builder, &[input_len], only_axis, indices, output_grad)?;
     builder.reshape(sums, &input_shape)
 }

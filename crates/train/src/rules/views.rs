@@ -7,6 +7,7 @@ use super::context::RuleContext;
 use crate::builder::resolve_axis;
 use crate::error::Result;
 use crate::node::Node;
+use crate::positions::DATA;
 
 /// For an operator that keeps the elements in their order, `dx` is `dy` in the shape of `x`.
 pub(super) fn reshape(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
@@ -14,8 +15,8 @@ pub(super) fn reshape(cx: &mut RuleContext, node: &Node, output_grad: Value) -> 
     if output_type != ElementType::F32 {
         return Err(node.refusal(format!("it gives {output_type}, and gradients are of f32")));
     }
-    let shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| cx.reshape(output_grad, &shape))
+    let shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| cx.reshape(output_grad, &shape))
 }
 
 /// For an operator that permutes the elements, `dx` is the inverse permutation of `dy`. For one that
@@ -30,8 +31,8 @@ pub(super) fn rearrange(cx: &mut RuleContext, node: &Node, output_grad: Value) -
         _ => unreachable!("the table gives this rule only to the operators above"),
     };
     let mut inputs = node.inputs.clone();
-    inputs[0] = Some(output_grad);
-    cx.add_gradient(node.input(0), |cx| Ok(cx.add_node(backward_op, &inputs)?[0]))
+    inputs[DATA] = Some(output_grad);
+    cx.add_gradient(node.input(DATA), |cx| Ok(cx.add_node(backward_op, &inputs)?[0]))
 }
 
 fn inverse_permutation(order: &[usize]) -> Vec<usize> {
@@ -44,13 +45,13 @@ fn inverse_permutation(order: &[usize]) -> Vec<usize> {
 
 /// `dx` is the sum of `dy` along the broadcast axes. [`RuleContext::add_gradient`] computes that sum.
 pub(super) fn expand(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |_| Ok(output_grad))
+    cx.add_gradient(node.input(DATA), |_| Ok(output_grad))
 }
 
 /// `dx` is the sum of the tiles of `dy`.
 pub(super) fn tile(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let input_shape = cx.input_shape(node, 0);
-    cx.add_gradient(node.input(0), |cx| {
+    let input_shape = cx.input_shape(node, DATA);
+    cx.add_gradient(node.input(DATA), |cx| {
         // Each axis is split into `[repeats, size]`.
         let mut split_shape = Vec::new();
         let mut repeat_axes = Vec::new();
@@ -67,16 +68,22 @@ pub(super) fn tile(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Res
 
 /// `dx` has `dy` at the positions that the slice took, and zeros elsewhere.
 pub(super) fn slice(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let shape = cx.input_shape(node, 0);
-    let starts = cx.listed_integers(node, 1)?.expect("the graph checked that a slice has starts");
+    const STARTS: usize = 1;
+    const AXES: usize = 3;
+    const STEPS: usize = 4;
+
+    let shape = cx.input_shape(node, DATA);
+    let starts =
+        cx.listed_integers(node, STARTS)?.expect("the graph checked that a slice has starts");
     // By default the slice takes the leading axes, in steps of one.
-    let axes = cx.listed_axes(node, 3, shape.len())?.unwrap_or_else(|| (0..starts.len()).collect());
-    let steps = match cx.listed_integers(node, 4)? {
+    let axes =
+        cx.listed_axes(node, AXES, shape.len())?.unwrap_or_else(|| (0..starts.len()).collect());
+    let steps = match cx.listed_integers(node, STEPS)? {
         Some(steps) if !steps.is_empty() => steps,
         _ => vec![1; starts.len()],
     };
 
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let mut gradient = output_grad;
         for (index, &start) in starts.iter().enumerate() {
             let axis = axes[index];
@@ -105,7 +112,7 @@ fn resolve_start(start: i64, axis_len: usize) -> i64 {
 
 /// `dx` is the concatenation of the gradients of all outputs, with zeros for those that have none.
 pub(super) fn split(cx: &mut RuleContext, node: &Node, axis: isize, _: Value) -> Result<()> {
-    cx.add_gradient(node.input(0), |cx| {
+    cx.add_gradient(node.input(DATA), |cx| {
         let mut parts = Vec::new();
         for &output in &node.outputs {
             parts.push(cx.gradient_or_zeros(output)?);

@@ -8,7 +8,8 @@ use bandwise_tensor::{AnyTensor, Tensor};
 
 use super::Source;
 use crate::error::Result;
-use crate::node::{FIRST_RUNNING_AVERAGE, Node};
+use crate::node::Node;
+use crate::positions::{DATA, FIRST_RUNNING_AVERAGE};
 
 /// Tensors by the names of the weights that they replace.
 type TunedWeights<'a> = HashMap<&'a str, &'a AnyTensor>;
@@ -89,7 +90,7 @@ fn add_inference_node(
             Ok(outputs)
         }
         Op::Dropout { .. } => {
-            let data = inputs[0].expect("a dropout has its data");
+            let data = inputs[DATA].expect("a dropout has its data");
             let all_axes = Op::Shape { start: 0, end: isize::MAX };
             let shape = graph.node(&node.name, all_axes, &[Some(data)])?[0];
             let is_kept = graph.constant(Tensor::scalar(true));

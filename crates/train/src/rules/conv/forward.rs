@@ -12,6 +12,8 @@ use super::{COLUMN_AXIS, ROW_AXIS};
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::CHANNEL_AXIS;
+use crate::positions::DATA;
+use crate::positions::conv_input::{BIAS, WEIGHTS};
 
 /// Images are stacked only if they have at most this many rows.
 const MAX_STACKED_ROWS: usize = 16;
@@ -31,8 +33,8 @@ const PLANE_AXIS: usize = 1;
 
 /// Adds any convolution to the graph, as convolutions over two axes.
 pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Result<Value> {
-    let input_shape = builder.shape(inputs[0]);
-    let weights_shape = builder.shape(inputs[1]);
+    let input_shape = builder.shape(inputs[DATA]);
+    let weights_shape = builder.shape(inputs[WEIGHTS]);
     let Ok(convolution) = shaped::convolution(op, input_shape, weights_shape) else {
         // Adding the node fails for the same reason, and that error has the node's name.
         return builder.apply(op.clone(), inputs);
@@ -51,7 +53,7 @@ pub(crate) fn add_planar(builder: &mut Builder, op: &Op, inputs: &[Value]) -> Re
 fn convolve_signals(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -> Result<Value> {
     // The input and the weights each get an axis of one row. The bias needs none.
     let mut inputs = inputs.to_vec();
-    for operand in &mut inputs[..2] {
+    for operand in &mut inputs[DATA..=WEIGHTS] {
         let mut shape = builder.owned_shape(*operand);
         shape.insert(ROW_AXIS, 1);
         *operand = builder.reshape(*operand, &shape)?;
@@ -65,10 +67,10 @@ fn convolve_signals(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -
 
 /// Whether [`convolve_stacked`] suits a convolution, and is faster than taking each image alone.
 fn stacking_pays(builder: &Builder, conv: PlanarConv, inputs: &[Value]) -> bool {
-    let &[images, _, rows, _] = builder.shape(inputs[0]) else {
+    let &[images, _, rows, _] = builder.shape(inputs[DATA]) else {
         return false;
     };
-    let weights = inputs[1];
+    let weights = inputs[WEIGHTS];
 
     let is_dominated_by_weights = images > 1
         && rows <= MAX_STACKED_ROWS
@@ -87,15 +89,15 @@ fn stacking_pays(builder: &Builder, conv: PlanarConv, inputs: &[Value]) -> bool 
 /// Convolves small images as one tall image, with rows of zeros between them. A large filter is then
 /// fetched and transformed once for many images, rather than once for each.
 fn convolve_stacked(builder: &mut Builder, conv: PlanarConv, inputs: &[Value]) -> Result<Value> {
-    let &[images, channels, rows, columns] = builder.shape(inputs[0]) else {
+    let &[images, channels, rows, columns] = builder.shape(inputs[DATA]) else {
         unreachable!("only images are stacked");
     };
     let padded_rows = rows.next_multiple_of(WINOGRAD_TILE_ROWS);
 
-    let padded = builder.pad(inputs[0], ROW_AXIS, 0, (padded_rows - rows) as i64)?;
+    let padded = builder.pad(inputs[DATA], ROW_AXIS, 0, (padded_rows - rows) as i64)?;
     let by_channel = builder.move_axis(padded, 0, 1)?;
     let mut inputs = inputs.to_vec();
-    inputs[0] = builder.reshape(by_channel, &[1, channels, images * padded_rows, columns])?;
+    inputs[DATA] = builder.reshape(by_channel, &[1, channels, images * padded_rows, columns])?;
     let tall_output = conv.apply(builder, &inputs)?;
 
     let output_channels = builder.shape(tall_output)[CHANNEL_AXIS];
@@ -115,11 +117,11 @@ fn convolve_volumes(
 ) -> Result<Value> {
     let is_transposed = convolution.geometry.planar.transposed;
     let [[pad_before, pad_after], _rows, _columns] = convolution.frame.padding;
-    let weights = inputs[1];
+    let weights = inputs[WEIGHTS];
     let depth_taps = builder.shape(weights)[DEPTH_AXIS];
 
     // Until the end, the axes are `[volumes, depth, channels, rows, columns]`.
-    let mut planes = builder.move_axis(inputs[0], DEPTH_AXIS as isize, PLANE_AXIS as isize)?;
+    let mut planes = builder.move_axis(inputs[DATA], DEPTH_AXIS as isize, PLANE_AXIS as isize)?;
     if !is_transposed {
         planes = builder.pad(planes, PLANE_AXIS, pad_before as i64, pad_after as i64)?;
     }
@@ -135,7 +137,7 @@ fn convolve_volumes(
         let end = builder.shape(total)[PLANE_AXIS] - pad_after;
         total = builder.slice(total, PLANE_AXIS, pad_before..end)?;
     }
-    if let Some(&bias) = inputs.get(2) {
+    if let Some(&bias) = inputs.get(BIAS) {
         let channels = builder.element_count(bias);
         let bias = builder.reshape(bias, &[channels, 1, 1])?;
         total = builder.add(total, bias)?;

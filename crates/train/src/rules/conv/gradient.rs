@@ -8,6 +8,8 @@ use super::{COLUMN_AXIS, ROW_AXIS};
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::node::{CHANNEL_AXIS, Node};
+use crate::positions::DATA;
+use crate::positions::conv_input::{BIAS, WEIGHTS};
 use crate::rules::context::RuleContext;
 use crate::stages;
 
@@ -21,26 +23,26 @@ use crate::stages;
 ///
 /// For a transposed layer, `x` and `dy` trade places in `dweights`, and `dx = conv(dy, weights)`.
 pub(in crate::rules) fn conv(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    let input_shape = cx.input_shape(node, 0);
-    let weights_shape = cx.input_shape(node, 1);
+    let input_shape = cx.input_shape(node, DATA);
+    let weights_shape = cx.input_shape(node, WEIGHTS);
     let conv = PlanarConv::new(&shaped::convolution(&node.op, &input_shape, &weights_shape)?);
 
-    cx.add_gradient(node.input(2), |cx| {
+    cx.add_gradient(node.input(BIAS), |cx| {
         let output_channels = cx.shape(output_grad)[CHANNEL_AXIS];
         let image_axis = 0;
         let sums = cx.sum(output_grad, &[image_axis, ROW_AXIS, COLUMN_AXIS])?;
         cx.reshape(sums, &[output_channels])
     })?;
-    cx.add_gradient(node.input(1), |cx| {
-        let x = cx.saved_input(node, 0)?;
+    cx.add_gradient(node.input(WEIGHTS), |cx| {
+        let x = cx.saved_input(node, DATA)?;
         if conv.geometry.transposed {
             weight_gradient(cx, conv, &weights_shape, output_grad, x)
         } else {
             weight_gradient(cx, conv, &weights_shape, x, output_grad)
         }
     })?;
-    cx.add_gradient(node.input(0), |cx| {
-        let weights = cx.saved_input(node, 1)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let weights = cx.saved_input(node, WEIGHTS)?;
         let input_size = [input_shape[ROW_AXIS], input_shape[COLUMN_AXIS]];
         input_gradient(cx, conv, weights, output_grad, input_size)
     })
