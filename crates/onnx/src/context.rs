@@ -3,6 +3,7 @@
 //! This file has the node's inputs, constants and single operations. `formulas` builds on those.
 
 mod formulas;
+mod optional_inputs;
 
 use bandwise_graph::{Op, Value};
 use bandwise_storage::{Element, ElementType};

@@ -20,8 +20,7 @@ pub(super) fn dft(node: &mut Node) -> Result<Recipe> {
     }
     let axis = node.int_or("axis", 1)?;
     recipe(move |context| {
-        let [x] = context.leading_inputs(1)?;
-        let length = context.input(1);
+        let ([x], [length]) = context.required_and_optional_inputs()?;
         let axis = context.scalar(axis)?;
         context.add_node(Op::Dft(options), &[Some(x), length, Some(axis)])
     })

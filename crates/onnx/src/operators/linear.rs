@@ -44,7 +44,7 @@ impl Gemm {
     }
 
     fn add(&self, context: &mut ImportContext) -> Result<Value> {
-        let [mut a, mut b] = context.leading_inputs(1)?;
+        let ([mut a, mut b], [c]) = context.required_and_optional_inputs()?;
         if self.transpose_a {
             a = context.apply(Op::MatrixTranspose, &[a])?;
         }
@@ -54,7 +54,7 @@ impl Gemm {
         let product = context.apply(Op::MatMul, &[a, b])?;
         let scaled_product = context.scale(product, self.alpha)?;
 
-        match context.input(2) {
+        match c {
             Some(c) if self.beta != 0.0 => {
                 let scaled_c = context.scale(c, self.beta)?;
                 context.apply(Op::Add, &[scaled_product, scaled_c])

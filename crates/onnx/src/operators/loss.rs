@@ -13,8 +13,8 @@ use crate::recipe::{Recipe, recipe, single_output};
 pub(super) fn negative_log_likelihood(node: &mut Node) -> Result<Recipe> {
     let loss = Loss::read(node)?;
     single_output(move |context| {
-        let [log_probabilities, targets] = context.leading_inputs(1)?;
-        loss.add(context, log_probabilities, targets, context.input(2))
+        let ([log_probabilities, targets], [weights]) = context.required_and_optional_inputs()?;
+        loss.add(context, log_probabilities, targets, weights)
     })
 }
 
@@ -23,9 +23,9 @@ pub(super) fn negative_log_likelihood(node: &mut Node) -> Result<Recipe> {
 pub(super) fn softmax_cross_entropy(node: &mut Node) -> Result<Recipe> {
     let loss = Loss::read(node)?;
     recipe(move |context| {
-        let [scores, targets] = context.leading_inputs(1)?;
+        let ([scores, targets], [weights]) = context.required_and_optional_inputs()?;
         let log_probabilities = context.apply(Op::LogSoftmax { axis: 1 }, &[scores])?;
-        let result = loss.add(context, log_probabilities, targets, context.input(2))?;
+        let result = loss.add(context, log_probabilities, targets, weights)?;
         Ok(vec![result, log_probabilities])
     })
 }

@@ -70,18 +70,18 @@ pub(super) fn layer_norm(node: &mut Node) -> Result<Recipe> {
     let axis = node.axis_or("axis", -1)?;
     let epsilon = read_epsilon(node)?;
     recipe(move |context| {
-        let [x] = context.leading_inputs(2)?;
+        let ([x], [scale, bias]) = context.required_and_optional_inputs()?;
         let mut outputs = if working_type(context, x, stash_type)? == ElementType::F32 {
             context
                 .add_node_on_inputs(Op::LayerNorm(LayerNorm::new().axis(axis).epsilon(epsilon)))?
         } else {
             let axes = context.axes_from(x, axis as i64)?;
             let standardised = standardise_in_f64(context, x, axes, epsilon)?;
-            let scaled = match context.input(1) {
+            let scaled = match scale {
                 Some(scale) => context.apply(Op::Mul, &[standardised.result, scale])?,
                 None => standardised.result,
             };
-            let result = context.add_optional(scaled, context.input(2))?;
+            let result = context.add_optional(scaled, bias)?;
             vec![result, standardised.mean, standardised.inverse_deviation]
         };
         for statistic in &mut outputs[1..] {

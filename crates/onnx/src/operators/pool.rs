@@ -135,10 +135,10 @@ pub(super) fn max_unpool(node: &mut Node) -> Result<Recipe> {
     }
 
     single_output(move |context| {
-        let [x, indices] = context.leading_inputs(1)?;
+        let ([x, indices], [given_shape]) = context.required_and_optional_inputs()?;
         let input_shape = context.shape_of(x)?;
         let strided_shape = context.apply_with_list(Op::Mul, input_shape, &size_factors)?;
-        let output_shape = match context.input(2) {
+        let output_shape = match given_shape {
             Some(given_shape) => given_shape,
             None => context.apply_with_list(Op::Add, strided_shape, &size_offsets)?,
         };

@@ -18,8 +18,8 @@ pub(super) fn quantize_linear(node: &mut Node) -> Result<Recipe> {
     let QuantizedType { stated_type, sub_byte_bits } = QuantizedType::read(node)?;
     let op = Op::Quantize(read_options(node)?.bits(sub_byte_bits));
     single_output(move |context| {
-        let [x, scale] = context.leading_inputs(1)?;
-        let zero_point = match context.input(2) {
+        let ([x, scale], [zero_point]) = context.required_and_optional_inputs()?;
+        let zero_point = match zero_point {
             Some(zero_point) => zero_point,
             None => {
                 let zero = context.scalar(0u8)?;
@@ -70,7 +70,7 @@ pub(super) fn dequantize_linear(node: &mut Node) -> Result<Recipe> {
     };
     let op = Op::Dequantize(read_options(node)?);
     single_output(move |context| {
-        let [_integers, scale] = context.leading_inputs(1)?;
+        let ([_integers, scale], [_zero_point]) = context.required_and_optional_inputs()?;
         let floats = context.add_node_on_inputs(op)?[0];
         match stated_type {
             Some(stated_type) => context.cast(floats, stated_type),

@@ -143,13 +143,11 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
     let has_mask = node.has_extra_outputs();
     let mask_is_bool = node.opset >= 10;
     recipe(move |context| {
-        // The data may be followed by `ratio` and `training_mode`.
-        const OPTIONAL_INPUTS: usize = 2;
-        let [x] = context.leading_inputs(OPTIONAL_INPUTS)?;
-        if let Some(training_mode) = context.input(2)
+        let ([x], [ratio, training_mode]) = context.required_and_optional_inputs()?;
+        if let Some(training_mode) = training_mode
             && context.constant_elements(training_mode) != Some(vec![false])
         {
-            let ratio = dropout_ratio(context, training_mode)?;
+            let ratio = dropout_ratio(context, ratio, training_mode)?;
             return context.add_node(Op::Dropout { stream }, &[Some(x), Some(ratio)]);
         }
 
@@ -165,8 +163,12 @@ pub(super) fn dropout(node: &mut Node) -> Result<Recipe> {
 }
 
 /// The share of elements that a Dropout drops, which is 0 if `training_mode` turns out to be false.
-fn dropout_ratio(context: &mut ImportContext, training_mode: Value) -> Result<Value> {
-    let ratio = match context.input(1) {
+fn dropout_ratio(
+    context: &mut ImportContext,
+    given_ratio: Option<Value>,
+    training_mode: Value,
+) -> Result<Value> {
+    let ratio = match given_ratio {
         Some(ratio) => context.cast(ratio, ElementType::F32)?,
         None => context.scalar(DEFAULT_DROPOUT_RATIO)?,
     };

@@ -109,8 +109,7 @@ fn translate(
     if node.opset >= axes_input_opset {
         let options = options.empty_means_none(node.flag_or("noop_with_empty_axes", false)?);
         return single_output(move |context| {
-            let [x] = context.leading_inputs(1)?;
-            let axes = context.input(1);
+            let ([x], [axes]) = context.required_and_optional_inputs()?;
             formula(context, Reducer { options, axes }, x)
         });
     }

@@ -69,13 +69,11 @@ pub(super) fn resize(node: &mut Node) -> Result<Recipe> {
         .axes(axes);
 
     recipe(move |context| {
-        let [x] = context.leading_inputs(3)?;
+        let ([x], [region, scales, sizes]) = context.required_and_optional_inputs()?;
         let region = match transformation {
             Transformation::Whole(_) => None,
-            Transformation::Crop => context.input(1),
+            Transformation::Crop => region,
         };
-        let scales = context.input(2);
-        let sizes = context.input(3);
         context.add_node(Op::Resize(options), &[Some(x), scales, sizes, region])
     })
 }

@@ -80,15 +80,19 @@ fn check_output_kinds(
 /// Loop, in every opset. Its inputs are the maximum number of iterations, the condition, and the
 /// carried values.
 pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
+    const MAX_ITERATIONS: usize = 0;
+    const CONDITION: usize = 1;
+    const FIRST_CARRIED: usize = 2;
+
     for body in node.proto.subgraphs_mut() {
         reshape_counter_and_condition(body);
     }
     let body = translate_body(node, "body")?;
     recipe(move |context| {
-        let carried = context.inputs_from(2)?;
+        let carried = context.inputs_from(FIRST_CARRIED)?;
         let inputs = LoopInputs {
-            max_iterations: context.input(0),
-            condition: context.input(1),
+            max_iterations: context.input(MAX_ITERATIONS),
+            condition: context.input(CONDITION),
             carried: &carried,
             fixed: &[],
         };

@@ -27,11 +27,13 @@ pub(in crate::operators) fn scan(node: &mut Node) -> Result<Recipe> {
         return recipe(move |context| scan.add(context, context.inputs_from(0)?));
     }
 
-    if node.has_input(0) {
+    // The batched form takes the lengths of its sequences before its other inputs.
+    const SEQUENCE_LENGTHS: usize = 0;
+    if node.has_input(SEQUENCE_LENGTHS) {
         node.report_unsupported("sequence_lens");
     }
     recipe(move |context| {
-        let batches = context.inputs_from(1)?;
+        let batches = context.inputs_from(SEQUENCE_LENGTHS + 1)?;
         add_scan_loop(context, &[], &batches, |inner, items| {
             Ok(SubgraphOutputs::without_shapes(scan.add(inner, items)?))
         })

@@ -42,8 +42,8 @@ const ACTIVATION_OPSET: i64 = 10;
 /// BiasGelu and FastGelu: `activation(x + bias)`, where the bias is optional.
 pub(super) fn bias_and_activation(activation: Activation) -> Result<Recipe> {
     single_output(move |context| {
-        let [x] = context.leading_inputs(1)?;
-        let sum = context.add_optional(x, context.input(1))?;
+        let ([x], [bias]) = context.required_and_optional_inputs()?;
+        let sum = context.add_optional(x, bias)?;
         context.apply(activation, &[sum])
     })
 }
@@ -55,8 +55,7 @@ pub(super) fn conv(node: &mut Node) -> Result<Recipe> {
 
     let conv = conv::conv(node)?;
     let conv_with_residual = single_output(|context| {
-        let [_x, _weights] = context.leading_inputs(2)?;
-        let residual = context.input(RESIDUAL);
+        let ([_x, _weights], [_bias, residual]) = context.required_and_optional_inputs()?;
         context.inputs.truncate(RESIDUAL);
         let convolved = conv(context)?[0];
         context.add_optional(convolved, residual)

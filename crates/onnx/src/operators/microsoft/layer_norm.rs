@@ -15,9 +15,7 @@ use crate::recipe::{Recipe, recipe};
 pub(super) fn skip_layer_norm(node: &mut Node) -> Result<Recipe> {
     let norm = Op::LayerNorm(LayerNorm::new().epsilon(read_epsilon(node)?));
     recipe(move |context| {
-        let [x, skip, scale] = context.leading_inputs(2)?;
-        let norm_bias = context.input(3);
-        let input_bias = context.input(4);
+        let ([x, skip, scale], [norm_bias, input_bias]) = context.required_and_optional_inputs()?;
 
         let biased = context.add_optional(x, input_bias)?;
         let sum = context.apply(Op::Add, &[biased, skip])?;
@@ -32,8 +30,7 @@ pub(super) fn skip_layer_norm(node: &mut Node) -> Result<Recipe> {
 pub(super) fn skip_rms_norm(node: &mut Node) -> Result<Recipe> {
     let norm = RmsNorm { axis: -1, epsilon: read_epsilon(node)?, stash_type: ElementType::F32 };
     recipe(move |context| {
-        let [x, skip, scale] = context.leading_inputs(1)?;
-        let input_bias = context.input(3);
+        let ([x, skip, scale], [input_bias]) = context.required_and_optional_inputs()?;
 
         let biased = context.add_optional(x, input_bias)?;
         let sum = context.apply(Op::Add, &[biased, skip])?;
@@ -54,6 +51,9 @@ mod embed_input {
     pub(super) const NORM_BIAS: usize = 6;
     pub(super) const MASK: usize = 7;
     pub(super) const POSITION_IDS: usize = 8;
+
+    /// The number of these inputs.
+    pub(super) const COUNT: usize = 8;
 }
 
 /// EmbedLayerNormalization: the layer norm of the sum of the word, position and segment embeddings.
@@ -62,7 +62,7 @@ pub(super) fn embed_layer_norm(node: &mut Node) -> Result<Recipe> {
     node.ignore(&["mask_index_type"]);
     let norm = Op::LayerNorm(LayerNorm::new().epsilon(read_epsilon(node)?));
     recipe(move |context| {
-        let [token_ids] = context.leading_inputs(8)?;
+        let [token_ids] = context.leading_inputs(embed_input::COUNT)?;
         let sum = sum_embeddings(context, token_ids)?;
         let scale = context.input(embed_input::NORM_SCALE);
         let bias = context.input(embed_input::NORM_BIAS);

@@ -93,10 +93,12 @@ pub(super) fn select(_: &mut Node) -> Result<Recipe> {
     const IF_TRUE: usize = 1;
     const IF_FALSE: usize = 4;
     const RESULT_SCALE: usize = 7;
+    /// Each operand has three inputs, and the result has a scale and a zero point.
+    const INPUTS_AFTER_CONDITION: usize = 8;
 
     let float_where = direct(Op::Where)?;
     single_output(|context| {
-        let [condition] = context.leading_inputs(8)?;
+        let [condition] = context.leading_inputs(INPUTS_AFTER_CONDITION)?;
         let if_true = dequantize_operand(context, IF_TRUE, CHANNEL_AXIS)?;
         let if_false = dequantize_operand(context, IF_FALSE, CHANNEL_AXIS)?;
         apply_and_quantize(context, float_where, &[condition, if_true, if_false], RESULT_SCALE)
@@ -146,8 +148,10 @@ fn dequantize_gemm_inputs(
     alpha: f32,
 ) -> Result<Vec<Value>> {
     const BIAS: usize = 6;
+    /// The left zero point, the right matrix's three inputs, the bias, and the result's two.
+    const INPUTS_AFTER_LEFT_SCALE: usize = 7;
 
-    let [_left, left_scale] = context.leading_inputs(7)?;
+    let [_left, left_scale] = context.leading_inputs(INPUTS_AFTER_LEFT_SCALE)?;
     let has_single_scale =
         context.constant_tensor(left_scale).is_some_and(|scale| scale.len() == 1);
     let left_scale = context.scale(left_scale, alpha)?;

@@ -37,23 +37,13 @@ pub(super) fn integer_matmul(
 
 /// MatMulIntegerToFloat: the product of two quantised matrices, plus a float bias.
 pub(super) fn matmul_to_float(_: &mut Node) -> Result<Recipe> {
-    const LEFT_ZERO_POINT: usize = 4;
-    const RIGHT_ZERO_POINT: usize = 5;
-    const BIAS: usize = 6;
-
     single_output(|context| {
-        let [left, right, left_scale, right_scale] = context.leading_inputs(3)?;
-        let left = QuantizedMatrix {
-            integers: left,
-            scale: left_scale,
-            zero_point: context.input(LEFT_ZERO_POINT),
-        };
-        let right = QuantizedMatrix {
-            integers: right,
-            scale: right_scale,
-            zero_point: context.input(RIGHT_ZERO_POINT),
-        };
-        let bias = context.input(BIAS);
+        let ([left, right, left_scale, right_scale], [left_zero_point, right_zero_point, bias]) =
+            context.required_and_optional_inputs()?;
+        let left =
+            QuantizedMatrix { integers: left, scale: left_scale, zero_point: left_zero_point };
+        let right =
+            QuantizedMatrix { integers: right, scale: right_scale, zero_point: right_zero_point };
 
         let product = integer_matmul(context, left, right)?;
         context.add_optional(product, bias)
@@ -63,17 +53,14 @@ pub(super) fn matmul_to_float(_: &mut Node) -> Result<Recipe> {
 /// DynamicQuantizeMatMul: a MatMulIntegerToFloat whose float input is quantised by its own range
 /// first.
 pub(super) fn dynamic_matmul(_: &mut Node) -> Result<Recipe> {
-    const WEIGHT_ZERO_POINT: usize = 3;
-    const BIAS: usize = 4;
-
     single_output(|context| {
-        let [x, weights, weight_scale] = context.leading_inputs(2)?;
+        let ([x, weights, weight_scale], [weight_zero_point, bias]) =
+            context.required_and_optional_inputs()?;
         let weights = QuantizedMatrix {
             integers: weights,
             scale: weight_scale,
-            zero_point: context.input(WEIGHT_ZERO_POINT),
+            zero_point: weight_zero_point,
         };
-        let bias = context.input(BIAS);
 
         let x = quantize_dynamically(context, x)?;
         let x = QuantizedMatrix {
