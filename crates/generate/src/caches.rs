@@ -11,7 +11,8 @@ use bandwise_tensor::AnyTensor;
 use crate::config::Config;
 use crate::error::{Error, Result};
 
-/// What the names of a cache's input and output start with, the longest first. The rest is the same.
+// The names of a cache's input and output differ only in these prefixes. The longer prefix is tried
+// first, since it starts with the shorter.
 const PAST_PREFIXES: [&str; 2] = ["past_key_values", "past"];
 const PRESENT_PREFIXES: [&str; 2] = ["present_key_values", "present"];
 
@@ -41,9 +42,11 @@ impl Cache {
     fn new(input: &Port, output: &Port, config: &Config) -> Result<Self> {
         let shape = initial_shape(input, config)?;
         let name = input.name();
+        // The axis of the tokens is the one that starts empty.
+        let token_axis = shape.iter().position(|&size| size == 0);
         let kind = if name.contains("encoder") || name.contains("cross") {
             CacheKind::CrossAttention
-        } else if let Some(axis) = shape.iter().position(|&size| size == 0) {
+        } else if let Some(axis) = token_axis {
             CacheKind::Growing { axis }
         } else {
             CacheKind::FixedSize
@@ -93,12 +96,21 @@ fn strip_any_prefix<'a>(name: &'a str, prefixes: &[&str]) -> Option<&'a str> {
 /// The output that the configuration pairs with an input. It gives patterns under matching keys,
 /// such as `"past_key_names": "k_in.%d"` and `"present_key_names": "k_out.%d"`.
 fn configured_output(input: &str, config: &Config) -> Option<String> {
-    config.port_names.iter().find_map(|(key, pattern)| {
-        let (before, after) = pattern.split_once("%d")?;
-        let layer: usize = input.strip_prefix(before)?.strip_suffix(after)?.parse().ok()?;
-        let output_key = format!("present{}", key.strip_prefix("past")?);
-        Some(config.port_names.get(&output_key)?.replace("%d", &layer.to_string()))
-    })
+    for (input_key, input_pattern) in &config.port_names {
+        if let Some(layer) = layer_in_name(input, input_pattern)
+            && let Some(key_suffix) = input_key.strip_prefix("past")
+            && let Some(output_pattern) = config.port_names.get(&format!("present{key_suffix}"))
+        {
+            return Some(output_pattern.replace("%d", &layer.to_string()));
+        }
+    }
+    None
+}
+
+/// The number that `name` has in place of the pattern's `%d`, if the name fits the pattern.
+fn layer_in_name(name: &str, pattern: &str) -> Option<usize> {
+    let (before, after) = pattern.split_once("%d")?;
+    name.strip_prefix(before)?.strip_suffix(after)?.parse().ok()
 }
 
 /// What an axis of a cache runs over.
@@ -133,7 +145,7 @@ impl Axis {
         }
     }
 
-    /// The axes that a cache of this rank usually has.
+    /// The axes that a cache of this rank usually has. For an unusual rank, only the first is known.
     fn usual_order(rank: usize) -> &'static [Self] {
         match rank {
             3 => &[Self::Batch, Self::Tokens, Self::Width],
@@ -189,7 +201,8 @@ fn open_axis(dims: &[Dim], position: usize) -> Option<Axis> {
     if usual == Axis::Batch || usual == Axis::KeysAndValues {
         return Some(usual);
     }
-    // If the tokens' usual axis is fixed, they lie along this one, as in a cache of transposed keys.
+    // The number of tokens is never fixed. So if the axis that usually holds them has a fixed size,
+    // they lie along this open axis instead, as in a cache of transposed keys.
     let tokens_position = usual_order.iter().position(|&axis| axis == Axis::Tokens)?;
     if matches!(dims[tokens_position], Dim::Fixed(_)) { Some(Axis::Tokens) } else { Some(usual) }
 }

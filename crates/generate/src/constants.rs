@@ -11,19 +11,28 @@ pub(crate) type NamedTensors = Vec<(String, AnyTensor)>;
 /// The input by which a decoder reads its encoder's result.
 const ENCODER_STATES: &str = "encoder_hidden_states";
 
-/// Masks that hide nothing unless they are given, each with the input that it is a mask of.
-const OPTIONAL_MASKS: [(&str, &str); 2] =
-    [("encoder_attention_mask", ENCODER_STATES), ("attention_mask", "input_ids")];
+/// A mask that hides nothing unless it is given.
+struct OptionalMask {
+    name: &'static str,
+    /// The input that it is a mask of.
+    masked_input: &'static str,
+}
+
+const OPTIONAL_MASKS: [OptionalMask; 2] = [
+    OptionalMask { name: "encoder_attention_mask", masked_input: ENCODER_STATES },
+    OptionalMask { name: "attention_mask", masked_input: "input_ids" },
+];
 
 /// Checks that there is a tensor for each of the ports and for nothing else, after adding the masks
 /// that were left out. Tokens and masks get the integer type that their port declares.
 pub(crate) fn complete(ports: &[Port], mut tensors: NamedTensors) -> Result<NamedTensors> {
-    for (mask, source) in OPTIONAL_MASKS {
-        if find_port(ports, mask).is_some()
-            && find_tensor(&tensors, mask).is_none()
-            && let Some(&[batch, len, ..]) = find_tensor(&tensors, source).map(AnyTensor::shape)
+    for OptionalMask { name, masked_input } in OPTIONAL_MASKS {
+        if find_port(ports, name).is_some()
+            && find_tensor(&tensors, name).is_none()
+            && let Some(&[batch, len, ..]) =
+                find_tensor(&tensors, masked_input).map(AnyTensor::shape)
         {
-            tensors.push((mask.to_owned(), Tensor::<i64>::ones(&[batch, len])?.into()));
+            tensors.push((name.to_owned(), Tensor::<i64>::ones(&[batch, len])?.into()));
         }
     }
 
@@ -34,8 +43,8 @@ pub(crate) fn complete(ports: &[Port], mut tensors: NamedTensors) -> Result<Name
                 "{name:?} is not an input that can be given. Besides the tokens, those are {names:?}"
             )));
         };
-        if name.ends_with("_mask") || (name.ends_with("_ids") && !tensor.element_type().is_float())
-        {
+        let holds_tokens = name.ends_with("_ids") && !tensor.element_type().is_float();
+        if holds_tokens || name.ends_with("_mask") {
             *tensor = tensor.cast(port.element_type())?;
         }
     }
@@ -58,7 +67,8 @@ pub(crate) fn from_encoder(
     let mut tensors = Vec::new();
     for port in decoder_ports {
         let tensor = match port.name() {
-            ENCODER_STATES => outputs.get(ENCODER_STATES).or(Some(&outputs[0])),
+            // An encoder that does not use this name gives its states as its first output.
+            ENCODER_STATES => Some(outputs.get(ENCODER_STATES).unwrap_or(&outputs[0])),
             "encoder_attention_mask" => find_tensor(&inputs, "attention_mask"),
             // Some encoders also compute the keys and values of the decoder's cross-attention.
             name => outputs.get(&name.replacen("past", "present", 1)),

@@ -27,26 +27,30 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(mut graph: Graph, mut config: Config, options: Options) -> Result<Self> {
-        let mut inputs: Vec<Port> = graph.inputs().map(|(port, _)| port.clone()).collect();
+        let inputs: Vec<Port> = graph.inputs().map(|(port, _)| port.clone()).collect();
         let outputs: Vec<Port> = graph.outputs().map(|(port, _)| port.clone()).collect();
 
         let caches = caches::find(&inputs, &outputs, &config)?;
         let step_inputs = step_inputs::find(&inputs, &config)?;
-        inputs.retain(|port| {
+        let is_constant = |port: &Port| {
             let is_cache = caches.iter().any(|cache| cache.input == port.name());
-            !is_cache && !step_inputs.iter().any(|input| input.port == *port)
-        });
+            let is_step_input = step_inputs.iter().any(|input| input.port == *port);
+            !is_cache && !is_step_input
+        };
+        let constant_inputs = inputs.into_iter().filter(is_constant).collect();
 
         let (logits_port, logits) = find_logits(&graph, &caches, &config)?;
         keep_last_row(&mut graph, logits_port.name(), logits)?;
 
-        if let Some([.., Dim::Fixed(size)]) = logits_port.shape() {
+        if let Some([.., Dim::Fixed(logit_count)]) = logits_port.shape() {
             // An embedding may have more rows than there are logits.
-            config.vocabulary_size = config.vocabulary_size.max(Some(*size));
+            let configured = config.vocabulary_size.unwrap_or(*logit_count);
+            config.vocabulary_size = Some(configured.max(*logit_count));
         }
         let mask = step_inputs.iter().find(|input| input.role == Role::Mask);
         if let Some(mask_len) = mask.and_then(StepInput::fixed_len) {
-            config.context_len = Some(config.context_len.map_or(mask_len, |len| len.min(mask_len)));
+            let configured = config.context_len.unwrap_or(mask_len);
+            config.context_len = Some(configured.min(mask_len));
         }
 
         Ok(Self {
@@ -54,23 +58,23 @@ impl Decoder {
             config,
             caches,
             step_inputs,
-            constant_inputs: inputs,
+            constant_inputs,
             logits_name: logits_port.name().to_owned(),
         })
     }
 
-    /// The most tokens that one run may take when the cache holds `past_len`.
-    pub(crate) fn max_chunk_len(&self, past_len: usize) -> usize {
+    /// How many of the `remaining` tokens one run may take, when the cache holds `past_len`.
+    pub(crate) fn chunk_len(&self, remaining: usize, past_len: usize) -> usize {
         let input = |role| self.step_inputs.iter().find(|input| input.role == role);
         if let Some(len) = input(Role::Tokens).and_then(StepInput::fixed_len) {
-            return len.max(1);
+            return remaining.min(len.max(1));
         }
         if input(Role::HasPast).is_some() {
             // Exporters trace a merged decoder's cached branch with one token, which can leave out
             // the causal mask. So the other branch takes all that it can.
-            return if past_len == 0 { usize::MAX } else { 1 };
+            return if past_len == 0 { remaining } else { 1 };
         }
-        MAX_CHUNK_LEN
+        remaining.min(MAX_CHUNK_LEN)
     }
 
     /// Checks that a sequence of this length fits the context.
@@ -101,22 +105,27 @@ fn find_logits(graph: &Graph, caches: &[Cache], config: &Config) -> Result<(Port
         .outputs()
         .filter(|(port, _)| !caches.iter().any(|cache| cache.output == port.name()))
         .collect();
-    let named = candidates.iter().find(|(port, _)| port.name() == name);
-    match (named, candidates.as_slice()) {
-        (Some((port, value)), _) | (None, [(port, value)]) => Ok(((*port).clone(), *value)),
-        (None, _) => {
-            let names: Vec<_> = candidates.iter().map(|(port, _)| port.name()).collect();
-            Err(Error::Model(format!("it has no output {name:?} among {names:?}")))
-        }
-    }
+    let found = match candidates.as_slice() {
+        [only] => Some(only),
+        _ => candidates.iter().find(|(port, _)| port.name() == name),
+    };
+    let Some(&(port, value)) = found else {
+        let names: Vec<_> = candidates.iter().map(|(port, _)| port.name()).collect();
+        return Err(Error::Model(format!("it has no output {name:?} among {names:?}")));
+    };
+    Ok((port.clone(), value))
 }
 
 /// Makes an output give only its last token's row. The compiler moves that slice upstream, so the
 /// product with the vocabulary's matrix is computed for one token.
 fn keep_last_row(graph: &mut Graph, output: &str, logits: Value) -> Result<()> {
-    let starts = graph.constant(Tensor::from([-1i64]));
+    /// The axis of the tokens in `[.., tokens, vocabulary]`.
+    const TOKEN_AXIS: i64 = -2;
+    const LAST_TOKEN: i64 = -1;
+
+    let starts = graph.constant(Tensor::from([LAST_TOKEN]));
     let ends = graph.constant(Tensor::from([i64::MAX]));
-    let axes = graph.constant(Tensor::from([-2i64]));
+    let axes = graph.constant(Tensor::from([TOKEN_AXIS]));
     let last_row = graph.apply(Op::Slice, &[logits, starts, ends, axes])?;
     Ok(graph.replace_output(output, last_row)?)
 }

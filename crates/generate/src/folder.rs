@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 
-/// The largest tokenizers take some 35 MiB.
+/// Every file must be under this size. The largest tokenizers take some 35 MiB.
 const FILE_LIMIT_MIB: u64 = 256;
 
 /// The folder that holds a model's configuration and tokenizer.
@@ -32,13 +32,13 @@ impl ModelFolder {
     /// The path of the file with this name.
     ///
     /// Repositories on Hugging Face keep their models in a folder `onnx`, and the other files above
-    /// it. So a file that such a folder lacks is taken from there, if it is there.
+    /// it. So a file that a folder `onnx` lacks is taken from the folder above, if that has it.
     pub fn path(&self, name: &str) -> PathBuf {
         let inside = self.path.join(name);
-        let is_named_onnx = std::path::absolute(&inside)
+        let is_in_onnx_folder = std::path::absolute(&inside)
             .is_ok_and(|path| path.ends_with(Path::new("onnx").join(name)));
         let above = self.path.join("..").join(name);
-        if is_named_onnx && !inside.exists() && above.exists() { above } else { inside }
+        if is_in_onnx_folder && !inside.exists() && above.exists() { above } else { inside }
     }
 
     /// The text of a file, or `None` if there is no such file. It is in UTF-8, unless a byte-order
@@ -54,7 +54,8 @@ impl ModelFolder {
         };
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).map_err(|cause| self.error_in(name, cause))?;
-        if file.limit() == 0 {
+        let has_reached_limit = file.limit() == 0;
+        if has_reached_limit {
             return Err(self.error_in(name, format!("it is not under {FILE_LIMIT_MIB} MiB")));
         }
 

@@ -34,6 +34,9 @@ impl Default for Sampling {
     }
 }
 
+/// The weight of the likeliest [`Candidate`].
+const LIKELIEST_WEIGHT: f64 = 1.0;
+
 /// A token that may be drawn.
 #[derive(Clone, Copy)]
 struct Candidate {
@@ -135,6 +138,7 @@ fn likeliest(logits: &[f32]) -> Result<usize> {
     let mut best = None;
     let mut best_logit = f32::NEG_INFINITY;
     for (token, &logit) in logits.iter().enumerate() {
+        // This is false for NaN, which is thus refused below.
         if logit <= best_logit {
             continue;
         }
@@ -150,9 +154,11 @@ fn likeliest(logits: &[f32]) -> Result<usize> {
 /// Keeps the fewest likeliest candidates whose share of the weight is at least `share`.
 fn keep_nucleus(candidates: &mut Vec<Candidate>, share: f64) {
     let total = total_weight(candidates);
-    // The candidates under this weight add up to less than what is cut off, so they need no sorting.
-    let negligible = (1.0 - share) * total / candidates.len() as f64;
-    candidates.retain(|candidate| candidate.weight >= negligible.min(1.0));
+    let weight_to_cut = (1.0 - share) * total;
+    // The candidates under this weight add up to less than `weight_to_cut`, so they can go before
+    // the sort. The likeliest must stay, however the sum was rounded.
+    let min_weight = (weight_to_cut / candidates.len() as f64).min(LIKELIEST_WEIGHT);
+    candidates.retain(|candidate| candidate.weight >= min_weight);
     candidates.sort_unstable_by(likelier_first);
     candidates.truncate(position_reaching(candidates, share * total) + 1);
 }

@@ -19,13 +19,14 @@ pub(crate) enum Role {
     HasPast,
     /// The number of tokens before the step.
     PastLen,
-    /// The number of tokens after the step.
+    /// The number of tokens so far, with the step's own.
     TotalLen,
     /// For how many of the last tokens logits are wanted.
     LogitRows,
 }
 
-/// The names that exporters give to the inputs, and the keys by which a configuration gives others.
+/// The names that exporters give to the inputs. A configuration uses them as keys, under which it
+/// gives the names that its own graph has.
 const NAMES: [(&str, Role); 14] = [
     ("input_ids", Role::Tokens),
     ("decoder_input_ids", Role::Tokens),
@@ -65,10 +66,10 @@ pub(crate) fn find(inputs: &[Port], config: &Config) -> Result<Vec<StepInput>> {
 
     let mut found = Vec::new();
     for port in inputs {
-        let configured = config.port_names.iter().find(|(_, name)| *name == port.name());
-        let role = match configured.and_then(|(key, _)| role_of(key)) {
+        let is_for_encoder = has_encoder && matches!(port.name(), "input_ids" | "attention_mask");
+        let role = match configured_role(port.name(), config) {
             Some(role) => Some(role),
-            None if has_encoder && ["input_ids", "attention_mask"].contains(&port.name()) => None,
+            None if is_for_encoder => None,
             None => role_of(port.name()),
         };
         let Some(role) = role else { continue };
@@ -83,6 +84,12 @@ pub(crate) fn find(inputs: &[Port], config: &Config) -> Result<Vec<StepInput>> {
         return Err(Error::Model(format!("it has no input \"input_ids\" among {names:?}")));
     }
     Ok(found)
+}
+
+/// The role of the key under which the configuration gives an input's name, if it does.
+fn configured_role(input: &str, config: &Config) -> Option<Role> {
+    let (key, _) = config.port_names.iter().find(|(_, name)| *name == input)?;
+    role_of(key)
 }
 
 fn role_of(name: &str) -> Option<Role> {
@@ -115,8 +122,8 @@ impl StepInput {
             Role::LogitRows => vec![1],
         };
 
-        // Rotary embeddings of several axes take the positions once for each.
         let shape = self.shape_with_row(row.len());
+        // The row repeats only if it holds positions for a rotary embedding of several axes.
         let elements = row.into_iter().cycle().take(shape.iter().product()).collect();
         Ok(AnyTensor::from(Tensor::from_vec(elements, &shape)?).cast(self.port.element_type())?)
     }
@@ -128,6 +135,7 @@ impl StepInput {
             return if has_batch_axis { vec![1, row_len] } else { vec![row_len] };
         };
         let mut shape = vec![1; dims.len()];
+        // Positions of three axes are `[rotary axes, batch, tokens]`.
         if let (Role::Positions, [Dim::Fixed(rotary_axes), _, _]) = (self.role, dims) {
             shape[0] = *rotary_axes;
         }

@@ -98,6 +98,7 @@ impl ChatTemplate {
             .iter()
             .map(|message| context! { role => message.role, content => message.content.as_str() })
             .collect();
+        // A template sees `()` as `none`.
         let variables =
             context! { messages, add_generation_prompt => true, tools => (), documents => () };
         environment.render_str(&self.source, variables)

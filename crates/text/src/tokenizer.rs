@@ -107,8 +107,9 @@ impl TextStream {
                 self.held_back.clear();
                 Ok(text)
             }
-            // Bytes that are not UTF-8 have changed how earlier tokens decode. Their text has been
-            // given already, so the stream starts again after it.
+            // Bytes that are not UTF-8 have changed how earlier tokens decode. The text of those
+            // tokens has been given already, so give only what was held back, and start a new
+            // stream that follows this token.
             Err(_) => {
                 let text = self.tokenizer.decode(&self.held_back)?;
                 *self = self.tokenizer.stream(&[token]);

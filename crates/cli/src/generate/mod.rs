@@ -94,9 +94,12 @@ impl Generate {
         let mut sequence = prompt.start(&generator, encoder.as_ref())?;
         drop(encoder);
 
-        let text = prompt.tokenizer().map(|tokenizer| tokenizer.stream(sequence.tokens()));
-        let output = if self.json { Output::json(text) } else { Output::streamed(text) };
-        report_tokens(sequence.generate(&[], options)?, start, output)
+        let text_stream = prompt.tokenizer().map(|tokenizer| tokenizer.stream(sequence.tokens()));
+        let output =
+            if self.json { Output::json(text_stream) } else { Output::streamed(text_stream) };
+        // The sequence holds the prompt already.
+        let tokens = sequence.generate(&[], options)?;
+        report_tokens(tokens, start, output)
     }
 
     fn load(&self, config: Config) -> Result<Generator> {

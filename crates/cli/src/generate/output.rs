@@ -49,6 +49,7 @@ impl Output {
     /// Takes the next token, with the reason why it is the last, if it is.
     pub(super) fn record(&mut self, token: u32, ms: f64, finish: Option<Finish>) -> Result<()> {
         let piece = match &mut self.text_stream {
+            // A stop token is no part of the text.
             Some(_) if finish == Some(Finish::StopToken) => String::new(),
             Some(stream) => stream.push(token)?,
             None if self.tokens.is_empty() => token.to_string(),

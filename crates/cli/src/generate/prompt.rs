@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use bandwise::generate::{Generator, ModelFolder, Sequence};
+use bandwise::generate::{Config, Generator, ModelFolder, Sequence};
 use bandwise::{AnyTensor, ElementType, Model, Tensor};
 use bandwise_text::{ChatTemplate, Message, Tokenizer};
 use clap::Args;
@@ -58,6 +58,7 @@ pub(super) struct Prompt {
 
 impl PromptOptions {
     pub(super) fn read(&self, folder: &ModelFolder) -> Result<Prompt> {
+        // The model is not loaded yet, so it has no ports that could name a bare array.
         let mut tensors = inputs::read_tensors(&self.inputs, &[])?;
         let encoder_path = self.encoder.clone();
         let Some(text) = &self.prompt else {
@@ -117,21 +118,10 @@ impl Prompt {
     pub(super) fn start(&self, generator: &Generator, encoder: Option<&Model>) -> Result<Sequence> {
         let mut tensors = self.tensors.clone();
         let is_for_encoder = encoder.is_some() || takes_constant(generator, TOKENS);
-        if is_for_encoder && let Some((_, ids)) = tensors.iter().find(|(name, _)| name == TOKENS) {
-            // The encoder takes the tensor as it is, and would count a negative token from the end.
-            read_tokens(TOKENS, ids)?;
+        if is_for_encoder {
+            check_encoder_tokens(&tensors)?;
         }
-        let tokens = if let Some(ids) = take(&mut tensors, DECODER_TOKENS) {
-            read_tokens(DECODER_TOKENS, &ids)?
-        } else if !is_for_encoder && let Some(ids) = take(&mut tensors, TOKENS) {
-            without_padding(read_tokens(TOKENS, &ids)?, take(&mut tensors, MASK))?
-        } else if let Some(start_token) = generator.config().start_token {
-            vec![start_token]
-        } else {
-            let name = if is_for_encoder { DECODER_TOKENS } else { TOKENS };
-            let cause = "no configuration gives a \"decoder_start_token_id\"";
-            return Err(format!("the inputs lack {name:?}, and {cause}").into());
-        };
+        let tokens = take_decoder_tokens(&mut tensors, generator.config(), is_for_encoder)?;
 
         let mut sequence = match encoder {
             Some(encoder) => generator.start_with_encoder(encoder, tensors)?,
@@ -142,13 +132,44 @@ impl Prompt {
     }
 }
 
+/// Checks any `input_ids`. An encoder takes them as they are, and would count a negative token from
+/// the end of its vocabulary.
+fn check_encoder_tokens(tensors: &Named<AnyTensor>) -> Result<()> {
+    if let Some((_, ids)) = tensors.iter().find(|(name, _)| name == TOKENS) {
+        read_tokens(TOKENS, ids)?;
+    }
+    Ok(())
+}
+
+/// Takes the tokens that the decoder starts with out of `tensors`, or else gives its start token.
+/// `is_for_encoder` says whether any `input_ids` are an encoder's.
+fn take_decoder_tokens(
+    tensors: &mut Named<AnyTensor>,
+    config: &Config,
+    is_for_encoder: bool,
+) -> Result<Vec<u32>> {
+    if let Some(ids) = take(tensors, DECODER_TOKENS) {
+        return read_tokens(DECODER_TOKENS, &ids);
+    }
+    if !is_for_encoder && let Some(ids) = take(tensors, TOKENS) {
+        return without_padding(read_tokens(TOKENS, &ids)?, take(tensors, MASK));
+    }
+    let Some(start_token) = config.start_token else {
+        let name = if is_for_encoder { DECODER_TOKENS } else { TOKENS };
+        let cause = "no configuration gives a \"decoder_start_token_id\"";
+        return Err(format!("the inputs lack {name:?}, and {cause}").into());
+    };
+    Ok(vec![start_token])
+}
+
 fn takes_constant(generator: &Generator, name: &str) -> bool {
     generator.constant_inputs().iter().any(|port| port.name() == name)
 }
 
 fn take(tensors: &mut Named<AnyTensor>, name: &str) -> Option<AnyTensor> {
     let position = tensors.iter().position(|(known, _)| known == name)?;
-    Some(tensors.remove(position).1)
+    let (_, tensor) = tensors.remove(position);
+    Some(tensor)
 }
 
 /// The tokens in a tensor of integers that is `[length]` or `[1, length]`.

@@ -149,11 +149,10 @@ impl Sequence {
         if self.decoder.caches.is_empty() {
             return self.run_chunk(self.tokens.len());
         }
-        let mut affordable_len = usize::MAX;
+        let mut affordable_len = self.tokens.len();
         loop {
             let remaining = self.tokens.len() - self.cached_len;
-            let len =
-                remaining.min(affordable_len).min(self.decoder.max_chunk_len(self.cached_len));
+            let len = self.decoder.chunk_len(remaining, self.cached_len).min(affordable_len);
             match self.run_chunk(len) {
                 Ok(outputs) => {
                     self.cached_len += len;
@@ -185,7 +184,8 @@ impl Sequence {
 
     fn take_logits(&self, outputs: &Outputs) -> Result<Tensor> {
         let logits = &outputs[self.decoder.logits_name.as_str()];
-        if logits.shape().last() != Some(&logits.len()) {
+        let is_one_row = logits.shape().last() == Some(&logits.len());
+        if !is_one_row {
             let shape = logits.shape();
             return Err(Error::Model(format!(
                 "a token's logits are {shape:?}, which is not one row"

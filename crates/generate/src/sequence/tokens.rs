@@ -108,11 +108,13 @@ impl Tokens<'_> {
         self.sequence.append(token);
         self.remaining -= 1;
 
+        // A token may be chosen just past the context's end, but cannot go through the model.
+        let is_past_context = self.sequence.decoder.config.context_len == Some(position);
         if self.stop_tokens.contains(&token) {
             self.finish = Some(Finish::StopToken);
         } else if self.remaining == 0 {
             self.finish = Some(Finish::MaxNewTokens);
-        } else if self.sequence.decoder.config.context_len == Some(position) {
+        } else if is_past_context {
             self.finish = Some(Finish::ContextFull);
         }
         Ok(token)
