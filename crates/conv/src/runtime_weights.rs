@@ -9,8 +9,8 @@ use crate::kernel::winograd::{LargestMagnitude, transform_panel};
 use crate::layout::FilterLayout;
 
 impl<'a> Convolution<'a> {
-    /// Reads `packed` in place of the filter's own weights. That is all the runs that
-    /// [`pack`](Self::pack) makes for a convolution with the same descriptor.
+    /// Reads `packed` in place of the filter's own weights. It must hold every run of weights, as
+    /// [`pack`](Self::pack) makes them for a convolution with the same descriptor.
     ///
     /// ```
     /// use bandwise_conv::{Convolution, Filter, Geometry, Patch, Target};

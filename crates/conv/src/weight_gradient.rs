@@ -122,7 +122,7 @@ impl WeightGradient {
         if is_grouped { self.filter.channel_step() } else { MAX_CHANNELS / 2 }
     }
 
-    /// The time that so many input and output channels take in one part, as a number of
+    /// The time that this many input and output channels take in one part, as a number of
     /// multiply-adds at the core's peak.
     #[must_use]
     pub fn cost(&self, inputs: usize, outputs: usize) -> f64 {

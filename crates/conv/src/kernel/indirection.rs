@@ -43,7 +43,8 @@ pub(super) fn with_slots(
     body(input_slots, output_slots);
 }
 
-/// How many pixels, up to `max_pixels`, fit their pointers on the stack, given their input buffers.
+/// How many pixels, up to `max_pixels`, fit their pointers on the stack. Each pixel has a pointer in
+/// each of the `input_buffers`, and in each output buffer.
 pub(super) fn pixels_on_stack(max_pixels: usize, input_buffers: usize) -> usize {
     max_pixels.min(STACK_SLOTS / (input_buffers + OUTPUT_BUFFERS)).max(1)
 }
@@ -319,7 +320,8 @@ pub(super) unsafe fn finish_region(job: &Job<'_>, activation: Option<Activation>
         return;
     }
     for_each_grid(job, |grid| {
-        with_slots(0, PIXELS_AT_ONCE, |_, slots| {
+        let input_pointers = 0;
+        with_slots(input_pointers, PIXELS_AT_ONCE, |_, slots| {
             for pixels in chunks(&(0..grid.pixel_count()), PIXELS_AT_ONCE) {
                 let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), slots);
                 let epilogue = Epilogue { activation, ..buffers.epilogue };

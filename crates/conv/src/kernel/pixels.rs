@@ -20,7 +20,7 @@ const VECTORS: usize = 6;
 /// How many elements a tile may read and write past the end of a row.
 const SLACK: usize = VECTORS * LANES;
 
-/// The input rows (`axis` 0) or columns under so many outputs, with the padding.
+/// The input rows (`axis` 0) or columns under this many outputs, with the padding.
 fn padded_len(layer: &Layer<'_>, axis: usize, outputs: usize) -> usize {
     let window = layer.window(axis);
     (outputs.max(1) - 1) * window.stride + window.extent()
@@ -117,7 +117,7 @@ struct PixelCopy {
 
 impl PixelCopy {
     /// # Safety
-    /// Both sides have so many pixels of so many channels, and they do not overlap.
+    /// Both sides have `pixels` pixels of `channels` channels, and they do not overlap.
     unsafe fn run(self, pixels: usize, channels: usize) {
         let Self { source, source_stride, destination, destination_stride } = self;
         if source_stride == channels as isize && destination_stride == channels as isize {

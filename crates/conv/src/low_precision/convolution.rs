@@ -162,7 +162,8 @@ struct Region {
     pixels: Rectangle,
 }
 
-/// Checks that a piece has the `needed` pixels of so many images. `role` names it in the error.
+/// Checks that a piece has the `needed` pixels of this many images. `role` names the piece in the
+/// error.
 fn check_holds(
     piece: &Piece<'_>,
     role: &str,

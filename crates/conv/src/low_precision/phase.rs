@@ -96,7 +96,7 @@ impl AxisTaps {
         }
     }
 
-    /// The most staged positions for so many outputs of one phase.
+    /// The most staged positions for this many outputs of one phase.
     pub(super) fn max_span(self, outputs: usize) -> usize {
         // The phase of output 0 without padding has class 0, which has the most taps.
         let widest = self.phase(0..1, 0);

@@ -29,7 +29,8 @@ pub fn count_nonzero<T: Element>(input: &View<'_, T>) -> usize {
 /// Unless `coordinates` has a row for each axis, and a column for each of those elements.
 pub fn nonzero<T: Element>(input: View<'_, T>, mut coordinates: ViewMut<'_, i64>) -> Result<()> {
     check_shape("nonzero", "output", coordinates.shape(), &[input.rank(), count_nonzero(&input)])?;
-    let coordinates = Plane::of_output(&mut coordinates, 1);
+    let row_axes = 1;
+    let coordinates = Plane::of_output(&mut coordinates, row_axes);
     match input.as_slice() {
         Some(elements) => write_coordinates(elements.iter(), input.shape(), &coordinates),
         None => write_coordinates(input.iter(), input.shape(), &coordinates),
@@ -43,8 +44,9 @@ fn write_coordinates<'a, T: Element>(
     coordinates: &Plane<'_, Cell<i64>>,
 ) {
     let found = elements.enumerate().filter(|&(_, element)| is_nonzero(element));
-    for (column, (position, _)) in found.enumerate() {
-        let column = coordinates.column(column);
+    let positions = found.map(|(position, _)| position);
+    for (index, position) in positions.enumerate() {
+        let column = coordinates.column(index);
         let mut rest = position;
         for (axis, &len) in shape.iter().enumerate().rev() {
             column.element(axis).set((rest % len) as i64);

@@ -63,11 +63,8 @@ pub trait Statistics<T: Number + Float>: Reductions<T> + Arithmetic<T> {
     /// If the order is not positive, an axis is out of range or named twice, or the memory cannot
     /// be had.
     fn vector_norm(&self, order: f64, axes: impl Into<Axes>) -> Result<Tensor<T>> {
-        require!(
-            order.is_sign_positive() && order > 0.0,
-            "vector_norm",
-            "the order {order} must be positive"
-        );
+        let is_positive = order > 0.0;
+        require!(is_positive, "vector_norm", "the order {order} must be positive");
         let exponent = |value| T::from_f64(value).expect("any `f64` rounds to a float");
         match order {
             1.0 => self.abs()?.sum(axes),

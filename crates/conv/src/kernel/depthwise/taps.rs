@@ -17,8 +17,9 @@ const MAX_BLOCK_PIXELS: usize = 112;
 /// # Safety
 /// The job is valid and depthwise.
 pub(super) unsafe fn run(job: &Job<'_>) {
+    let planes_per_raster = 1;
     // SAFETY: the caller vouches for the job.
-    unsafe { run_blocks(job, job.inputs, 1) };
+    unsafe { run_blocks(job, job.inputs, planes_per_raster) };
 }
 
 /// Computes a job of small groups, whose inputs are *planes*: one raster for each input of a group,
@@ -33,12 +34,12 @@ pub(in crate::kernel) unsafe fn run_on_planes(job: &Job<'_>) {
     unsafe { run_blocks(job, &[all_planes], job.inputs.len()) };
 }
 
-/// Computes a job whose channels are those of `rasters`. Each of these stands for so many `planes`
-/// among the job's inputs.
+/// Computes a job whose channels are those of `rasters`. Each raster stands for
+/// `planes_per_raster` of the job's inputs.
 ///
 /// # Safety
 /// As for [`run`], or as for [`run_on_planes`].
-unsafe fn run_blocks(job: &Job<'_>, rasters: &[Raster], planes: usize) {
+unsafe fn run_blocks(job: &Job<'_>, rasters: &[Raster], planes_per_raster: usize) {
     let reads_planes = job.layer.layout().vector_axis == VectorAxis::Groups;
     for_each_grid(job, |grid| {
         let input_buffers = grid.tap_count() * job.inputs.len();
@@ -49,7 +50,7 @@ unsafe fn run_blocks(job: &Job<'_>, rasters: &[Raster], planes: usize) {
                 let buffers =
                     output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
                 let store_sums = |raster_index: usize, mut channels: ChannelRun<'_>| {
-                    let first_weight = grid.first_tap * planes * channels.tap_stride;
+                    let first_weight = grid.first_tap * planes_per_raster * channels.tap_stride;
                     channels.weights = channels.weights.wrapping_add(first_weight);
                     if reads_planes {
                         // A plane starts with the job's first channel.
@@ -58,7 +59,7 @@ unsafe fn run_blocks(job: &Job<'_>, rasters: &[Raster], planes: usize) {
                     job.isa.run(PixelBlock {
                         input: input.as_ptr().wrapping_add(raster_index * pixels.len()),
                         buffer_stride: rasters.len() * pixels.len(),
-                        taps: grid.tap_count() * planes,
+                        taps: grid.tap_count() * planes_per_raster,
                         out: buffers.out,
                         channels,
                     });

@@ -26,7 +26,7 @@ const ELEMENTS_AT_ONCE: usize = 48;
 /// copied and are in the cache, so each call only prefetches what it is reading anyway.
 const NO_LOOKAHEAD: isize = 0;
 
-/// The most input channels of a task, for a kernel with so many taps.
+/// The most input channels of a task, for a kernel with this many taps.
 pub(crate) fn max_inputs(taps: usize) -> usize {
     let inputs = (MAX_WINDOW / taps).clamp(1, MAX_CHANNELS);
     if inputs < LANES { inputs } else { inputs / LANES * LANES }
@@ -40,7 +40,7 @@ fn window_pitch(window_len: usize) -> usize {
     odd_lines * LANES
 }
 
-/// The scratch for a task with so many taps, input channels and output channels.
+/// The scratch for a task with these numbers of taps, input channels and output channels.
 pub(crate) fn scratch_lens(taps: usize, inputs: usize, outputs: usize) -> ScratchLens {
     let panels = outputs.div_ceil(LANES);
     ScratchLens {
@@ -124,7 +124,7 @@ impl Kernel for DirectSums<'_> {
 /// Adds the products of the first `pixels` in scratch to its sums.
 ///
 /// # Safety
-/// The scratch was cut for such windows and panels, and holds so many pixels.
+/// The scratch was cut for this `window_len` and these `panels`, and holds `pixels` pixels.
 #[inline]
 unsafe fn multiply(
     isa: Isa,

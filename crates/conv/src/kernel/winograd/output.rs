@@ -244,7 +244,7 @@ pub(super) unsafe fn finish(job: &Job<'_>, batch: &Batch, tiles: TileSet) {
                 if let Some(pixels) = &residual_after {
                     epilogue.residual_after = Some(&pixels[..columns.len()]);
                 }
-                // SAFETY: so many of the pixels are in the region.
+                // SAFETY: the first `columns.len()` of the pixels are in the region.
                 unsafe { epilogue.finish(job.isa, &out[..columns.len()], job.channels.len()) };
             }
         }

@@ -45,7 +45,7 @@ const fn max_panels<S: Simd>() -> usize {
     if S::REGISTERS >= LARGE_REGISTER_FILE { MAX_PANELS } else { 1 }
 }
 
-/// The most tiles whose sums in so many panels fit in the registers.
+/// The most tiles whose sums in this many panels fit in the registers.
 #[inline(always)]
 const fn max_group_tiles<S: Simd>(panels: usize) -> usize {
     if S::REGISTERS >= LARGE_REGISTER_FILE && panels < MAX_PANELS {

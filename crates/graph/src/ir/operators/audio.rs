@@ -41,6 +41,10 @@ pub(super) fn dft(cx: &mut Lowering, options: &op::Dft) -> Lowered {
 
 /// Lowers `Op::Stft`.
 pub(super) fn stft(cx: &mut Lowering, one_sided: bool) -> Lowered {
+    const STEP: usize = 1;
+    const WINDOW: usize = 2;
+    const LENGTH: usize = 3;
+
     let shape = cx.shape(0);
     let [batch, samples, parts] = match shape[..] {
         [batch, samples] => [batch, samples, 1],
@@ -48,13 +52,13 @@ pub(super) fn stft(cx: &mut Lowering, one_sided: bool) -> Lowered {
         _ => fail!("its input has shape {shape:?}, but must be [batch, samples, parts]"),
     };
     // An empty input becomes a step of 0, which the check below refuses.
-    let step = cx.scalar::<i64>(1)?.unwrap_or(0);
-    let window = cx.optional(2);
+    let step = cx.scalar::<i64>(STEP)?.unwrap_or(0);
+    let window = cx.optional(WINDOW);
     let window_len = window.map(|window| cx.net.values[window].len());
     let default_len = window_len.unwrap_or(samples);
-    let len = transform_len(cx.scalar(3)?.unwrap_or(default_len as i64))?;
+    let len = transform_len(cx.scalar(LENGTH)?.unwrap_or(default_len as i64))?;
     if let Some(window_len) = window_len {
-        ensure!(window_len == len, "its window {:?} does not have {len} weights", cx.shape(2));
+        ensure!(window_len == len, "its window {:?} does not have {len} weights", cx.shape(WINDOW));
     }
     ensure!(
         step > 0 && len <= samples,

@@ -122,14 +122,14 @@ fn apply_weights(cx: &mut Lowering, samples: Id, groups: usize, taps: usize) -> 
 
     // Each sum runs over the taps, and within a tap over the group's channels.
     let samples = cx.reshape(samples, &[pixels, taps, groups, group_inputs])?;
-    let samples = cx.permute(samples, &[2, 0, 1, 3])?;
+    let samples = cx.permute(samples, &[2, 0, 1, 3])?; // [groups, pixels, taps, group_inputs]
     let weights = cx.reshape(cx.input(WEIGHTS), &[groups, group_outputs, group_inputs, taps])?;
-    let weights = cx.permute(weights, &[0, 3, 2, 1])?;
+    let weights = cx.permute(weights, &[0, 3, 2, 1])?; // [groups, taps, group_inputs, group_outputs]
     let depth = taps * group_inputs;
     let samples = cx.reshape(samples, &[groups, pixels, depth])?;
     let weights = cx.reshape(weights, &[groups, depth, group_outputs])?;
 
     let sums = multiply(cx, samples, weights)?;
-    let sums = cx.permute(sums, &[1, 0, 2])?;
+    let sums = cx.permute(sums, &[1, 0, 2])?; // [pixels, groups, group_outputs]
     cx.reshape(sums, &[pixels, output_channels])
 }

@@ -20,9 +20,11 @@ use crate::ir::{Id, Ids, Lowered, Lowering, Operation, Order, Shape, Traits};
 /// Lowers `Op::Quantize`.
 pub(super) fn quantize(cx: &mut Lowering, options: &Quantization) -> Lowered {
     let input = cast(cx, cx.input(0), F32)?;
-    let integer_type = cx.type_of(cx.input(2));
+    let scales = cx.input(1);
+    let zero_points = cx.input(2);
+    let integer_type = cx.type_of(zero_points);
     let (lowest, highest) = integer_range(integer_type, options.bits)?.into_inner();
-    if let Ok(known_scales) = cx.data::<f32>(cx.input(1)) {
+    if let Ok(known_scales) = cx.data::<f32>(scales) {
         for scale in known_scales.iter() {
             ensure!(scale.is_finite(), "its scale is {scale}, but must be finite");
         }

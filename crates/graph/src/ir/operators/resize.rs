@@ -137,19 +137,23 @@ fn resize_axis(
     axis: usize,
     resize: AxisResize,
 ) -> Lowered {
+    const COLUMN_AXIS: usize = 3;
+
     let mut shape = cx.shape_of(input);
     let outer = checked_len(&shape[..axis])?;
     let inner = checked_len(&shape[axis + 1..])?;
     let lines = cx.reshape(input, &[outer, resize.input_len, inner, 1])?;
+    // The images are `[outer, inner, 1, input_len]`.
     let lines = cx.permute(lines, &[0, 2, 3, 1])?;
 
     // The kernel crops only forwards, so a crop that runs backwards is reversed afterwards.
     let forwards = AxisResize { crop: resize.crop.map(Crop::forwards), ..resize };
     let mut lines = resize_images(cx, options, lines, AxisResize::identity(1), forwards)?;
     if forwards.crop != resize.crop {
-        lines = reverse(cx, lines, 3)?;
+        lines = reverse(cx, lines, COLUMN_AXIS)?;
     }
 
+    // The resized axis goes back to its place, in `[outer, output_len, inner, 1]`.
     let lines = cx.permute(lines, &[0, 3, 1, 2])?;
     shape[axis] = resize.output_len;
     cx.reshape(lines, &shape)
@@ -183,9 +187,12 @@ fn fill_outside(
 /// Where an output lies along an input whose positions run from 0 to `last_input`. The outputs span
 /// the crop evenly, and a single output lies in its middle.
 fn cropped_position(crop: Crop, output: usize, output_len: usize, last_input: f64) -> f64 {
-    let steps_taken = if output_len == 1 { 1 } else { output };
-    let steps = if output_len == 1 { 2 } else { output_len - 1 };
-    let offset = steps_taken as f64 * (crop.end - crop.start) * last_input / steps as f64;
+    let extent = crop.end - crop.start;
+    let offset = if output_len == 1 {
+        extent * last_input / 2.0
+    } else {
+        output as f64 * extent * last_input / (output_len - 1) as f64
+    };
     offset + crop.start * last_input
 }
 

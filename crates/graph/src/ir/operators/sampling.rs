@@ -136,8 +136,9 @@ pub(super) fn roi_align(cx: &mut Lowering, options: &op::RoiAlign) -> Lowered {
         Ok(kernel.compute(call.isa(), images, boxes, image_indices, first_bin, output)?)
     });
     let images = channels_last(cx, cx.input(0))?;
+    let boxes = cx.input(1);
     let image_indices = cast(cx, cx.input(2), ElementType::I64)?;
-    emit_bins(cx, step, &[images, cx.input(1), image_indices], bins)
+    emit_bins(cx, step, &[images, boxes, image_indices], bins)
 }
 
 /// Lowers `Op::MaxRoiPool`.
@@ -151,7 +152,8 @@ pub(super) fn max_roi_pool(cx: &mut Lowering, options: &op::RoiAlign) -> Lowered
         Ok(kernel.compute(images, boxes, first_bin, output_rows(&mut call)?)?)
     });
     let images = channels_last(cx, cx.input(0))?;
-    emit_bins(cx, step, &[images, cx.input(1)], options.bins)
+    let boxes = cx.input(1);
+    emit_bins(cx, step, &[images, boxes], options.bins)
 }
 
 /// Checks that the node's first inputs are planar images, and boxes of `box_len` numbers each.

@@ -170,10 +170,7 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
             row("Attention", signature, |cx| attention::attention(cx, options))
         }
         Op::GroupQueryAttention(options) => {
-            const OPTIONAL: &[Input] =
-                &[DATA, DATA, DATA, DATA, INTEGERS, INTEGERS, DATA, DATA, INTEGERS, DATA, DATA];
-            let signature = takes(Single, &[DATA]).optional(OPTIONAL).output_count(3);
-            row("GroupQueryAttention", signature, |cx| {
+            row("GroupQueryAttention", GROUP_QUERY_ATTENTION, |cx| {
                 attention::group_query::group_query_attention(cx, options)
             })
         }
@@ -457,7 +454,24 @@ const fn scatter(reduction: Option<Reduction>) -> Signature {
 /// Images and weights, and perhaps a bias.
 const CONVOLUTION: Signature = binary(Single).optional(&[DATA]);
 
-/// DATA, and a scale, a bias, a mean and a variance for each of its channels.
+/// Queries, and the optional inputs below. The outputs are the result, all keys and all values.
+const GROUP_QUERY_ATTENTION: Signature = unary(Single)
+    .optional(&[
+        DATA,     // keys
+        DATA,     // values
+        DATA,     // past keys
+        DATA,     // past values
+        INTEGERS, // last positions
+        INTEGERS, // total length
+        DATA,     // cosines
+        DATA,     // sines
+        INTEGERS, // position ids
+        DATA,     // bias
+        DATA,     // sinks
+    ])
+    .output_count(3);
+
+/// Data, and a scale, a bias, a mean and a variance for each of its channels.
 const BATCH_NORM: Signature = takes(Single, &[DATA, NUMBERS, NUMBERS, NUMBERS, NUMBERS]);
 
 /// The outputs in which a norm gives the mean and the spread that it found.

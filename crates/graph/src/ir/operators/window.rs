@@ -14,9 +14,28 @@ const MAX_AMOUNT: usize = 1 << 24;
 /// A value for each spatial axis.
 pub(super) type PerAxis<T> = SmallVec<[T; 3]>;
 
-/// Checks an option that lists an amount for each of `axes` axes. An empty list gives `least` to
-/// all, which is also the least that an amount may be. An error calls an amount a `role`.
-pub(super) fn per_axis(
+/// Checks an option that lists a size or a step for each of `axes` axes. An empty list means ones.
+/// `role` is the word for one entry in an error, such as "stride".
+pub(super) fn positive_per_axis(
+    role: &str,
+    given: &[usize],
+    axes: usize,
+) -> Result<PerAxis<usize>, Fault> {
+    per_axis(role, given, axes, 1)
+}
+
+/// Checks an option that lists some padding for each of `axes` axes. An empty list means zeros.
+/// `role` is the word for one entry in an error.
+pub(super) fn padding_per_axis(
+    role: &str,
+    given: &[usize],
+    axes: usize,
+) -> Result<PerAxis<usize>, Fault> {
+    per_axis(role, given, axes, 0)
+}
+
+/// Checks a list of amounts, none of which may be under `least`. An empty list gives each axis that.
+fn per_axis(
     role: &str,
     given: &[usize],
     axes: usize,
@@ -50,9 +69,9 @@ pub(super) fn unpadded_windows(
 ) -> Result<PerAxis<Window>, Fault> {
     let axes = sizes.len();
     ensure!(axes > 0, "its window has no axes");
-    let sizes = per_axis("window size", sizes, axes, 1)?;
-    let strides = per_axis("stride", strides, axes, 1)?;
-    let dilations = per_axis("dilation", dilations, axes, 1)?;
+    let sizes = positive_per_axis("window size", sizes, axes)?;
+    let strides = positive_per_axis("stride", strides, axes)?;
+    let dilations = positive_per_axis("dilation", dilations, axes)?;
     let window = |axis| Window::new(sizes[axis]).stride(strides[axis]).dilation(dilations[axis]);
     Ok((0..axes).map(window).collect())
 }
@@ -104,8 +123,8 @@ pub(super) fn fixed_padding(
         Padding::SameUpper | Padding::SameLower => return Ok(None),
     };
     let (before, after): (PerAxis<usize>, PerAxis<usize>) = amounts.into_iter().unzip();
-    let before = per_axis("padding", &before, axes, 0)?;
-    let after = per_axis("padding", &after, axes, 0)?;
+    let before = padding_per_axis("padding", &before, axes)?;
+    let after = padding_per_axis("padding", &after, axes)?;
     Ok(Some(before.into_iter().zip(after).collect()))
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn max_inputs(scheme: Scheme) -> usize {
     whole_vectors * LANES
 }
 
-/// The cost of one tile with so many input and output channels, in lanes of vector operations.
+/// The cost of one tile with these numbers of input and output channels, in lanes of vector operations.
 pub(crate) fn tile_cost(scheme: Scheme, inputs: usize, outputs: usize) -> f64 {
     /// The vector operations of one transform.
     const TRANSFORM: usize = 200;
@@ -38,7 +38,7 @@ pub(crate) fn tile_cost(scheme: Scheme, inputs: usize, outputs: usize) -> f64 {
     (scheme.phases.products() * inputs * outputs + TRANSFORM * transformed) as f64
 }
 
-/// The scratch for a task with so many input and output channels.
+/// The scratch for a task with these numbers of input and output channels.
 pub(crate) fn scratch_lens(scheme: Scheme, inputs: usize, outputs: usize) -> ScratchLens {
     ScratchLayout::new(inputs, outputs).lens(scheme.phases)
 }
@@ -67,7 +67,7 @@ pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
             let batch = Batch { phases, grid_corner: [0; 2], grid_width, tiles };
             let inputs = scratch.inputs.wrapping_add(held * TILE_LEN);
             let gradients = scratch.gradients.wrapping_add(held * LANES);
-            // SAFETY: the task has the whole image, and the scratch has so many more tiles.
+            // SAFETY: the task has the whole image, and the scratch has space for `count` more tiles.
             unsafe {
                 let rasters = [task.input.raster(image)];
                 let block_stride = layout.block_stride();
@@ -101,7 +101,7 @@ pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
 /// Adds the products of the first `tiles` in scratch to its sums, at each live position.
 ///
 /// # Safety
-/// The scratch has this layout, and holds so many transformed tiles of inputs and of gradients.
+/// The scratch has this layout, and holds `tiles` transformed tiles of inputs and of gradients.
 unsafe fn multiply(
     isa: Isa,
     phases: Phases,

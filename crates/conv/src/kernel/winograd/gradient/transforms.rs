@@ -62,7 +62,8 @@ impl Kernel for GradientTransform {
                 let destination = self.destination.wrapping_add(offset);
                 let source = corner.wrapping_add(channel);
                 let lanes = channels.saturating_sub(channel).min(S::PART_LANES);
-                // SAFETY: so many pixels and lanes are in the image, and the tile has its place.
+                // SAFETY: the image has `size` pixels of `lanes` channels at `source`, and the tile
+                // has its place.
                 unsafe {
                     // Constant sizes spare a whole tile the tests and the masks.
                     if size == [TILE; 2] && lanes == S::PART_LANES {

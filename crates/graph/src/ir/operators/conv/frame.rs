@@ -6,7 +6,8 @@ use bandwise_view::Window;
 
 use crate::error::{Fault, ensure, fail};
 use crate::ir::operators::window::{
-    fixed_padding, pad_windows, per_axis, split_padding, to_three_axes, unpadded_windows,
+    fixed_padding, pad_windows, padding_per_axis, positive_per_axis, split_padding, to_three_axes,
+    unpadded_windows,
 };
 use crate::ir::{Op, Shape, op};
 
@@ -95,7 +96,7 @@ fn transposed_axis(
 ) -> Result<TransposedAxis, Fault> {
     let axes = input_size.len();
     let input_len = input_size[axis];
-    let output_padding = per_axis("output padding", &options.output_padding, axes, 0)?[axis];
+    let output_padding = padding_per_axis("output padding", &options.output_padding, axes)?[axis];
     let last_start = input_len.saturating_sub(1).saturating_mul(window.stride);
     let uncropped_len = last_start.saturating_add(window.extent()).saturating_add(output_padding);
 
@@ -110,7 +111,7 @@ fn transposed_axis(
     };
     let fixed = fixed_padding(&options.padding, axes)?;
     if !options.output_size.is_empty() {
-        let output_size = per_axis("output size", &options.output_size, axes, 1)?;
+        let output_size = positive_per_axis("output size", &options.output_size, axes)?;
         return Ok(with_output_len(output_size[axis]));
     }
     let Some(fixed) = fixed else {

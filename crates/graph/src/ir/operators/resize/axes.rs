@@ -5,6 +5,11 @@ use crate::ir::op::{self, Aspect};
 use crate::ir::operators::axes::{resolve_axes, to_sizes};
 use crate::ir::{Lowering, Shape};
 
+// The positions of the node's optional inputs.
+const SCALES: usize = 1;
+const SIZES: usize = 2;
+const REGION: usize = 3;
+
 /// What a resize does to one axis.
 #[derive(Clone, Copy)]
 pub(super) struct AxisResize {
@@ -57,8 +62,8 @@ impl AxisResize {
 pub(super) fn resolve(cx: &Lowering, options: &op::Resize) -> Result<Vec<AxisResize>, Fault> {
     let shape = cx.shape(0);
     let axes = resized_axes(options, shape.len())?;
-    let scales = cx.list::<f32>(1)?.unwrap_or_default();
-    let sizes = to_sizes(&cx.integers(2)?)?;
+    let scales = cx.list::<f32>(SCALES)?.unwrap_or_default();
+    let sizes = to_sizes(&cx.integers(SIZES)?)?;
     ensure!(
         scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty()),
         "it needs scales or sizes for axes {axes:?}, but has scales {scales:?} and sizes {sizes:?}"
@@ -70,7 +75,7 @@ pub(super) fn resolve(cx: &Lowering, options: &op::Resize) -> Result<Vec<AxisRes
     } else {
         set_sizes(&mut resizes, &axes, &sizes, options.aspect);
     }
-    if let Some(region) = cx.list::<f64>(3)?
+    if let Some(region) = cx.list::<f64>(REGION)?
         && !region.is_empty()
     {
         set_crops(&mut resizes, &axes, &region)?;
