@@ -63,12 +63,16 @@ impl Config {
             (None, Some(hidden_size), Some(heads)) => Some(hidden_size / heads),
             _ => None,
         };
+        let key_value_heads = match settings.find(KEY_VALUE_HEADS) {
+            Some(setting) if setting.value.is_array() => None,
+            _ => settings.size(KEY_VALUE_HEADS)?.or(heads),
+        };
         Ok(Self {
             context_len: settings.size(CONTEXT_LEN)?,
             vocabulary_size: settings.size(&["vocab_size"])?,
             stop_tokens: settings.tokens("eos_token_id")?,
             start_token: settings.tokens("decoder_start_token_id")?.first().copied(),
-            key_value_heads: settings.size(KEY_VALUE_HEADS)?.or(heads),
+            key_value_heads,
             head_size,
             port_names: settings.port_names(),
         })
@@ -118,9 +122,13 @@ impl<'a> Settings<'a> {
         None
     }
 
-    /// A size. Some configurations write 0 or -1 for one that does not apply.
+    /// A size that holds for the whole model. Some configurations write 0 or -1 for one that does
+    /// not apply, and a list for one that differs between layers.
     fn size(&self, keys: &[&'static str]) -> Result<Option<usize>> {
         let Some(Setting { file, key, value }) = self.find(keys) else { return Ok(None) };
+        if value.is_array() {
+            return Ok(None);
+        }
         let Some(number) = whole_number(value) else {
             let cause = format!("{key:?} is {value}, but must be a whole number");
             return Err(self.folder.error_in(file, cause));

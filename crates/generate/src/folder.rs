@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use jiter::serde::JiterDeserializer;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::{Error, Result};
@@ -72,8 +74,8 @@ impl ModelFolder {
     /// As [`read_text`](Self::read_text), and if the text is not a JSON object.
     pub fn read_json(&self, name: &str) -> Result<Option<Value>> {
         let Some(text) = self.read_text(name)? else { return Ok(None) };
-        let json: Value =
-            serde_json::from_str(&text).map_err(|cause| self.error_in(name, cause))?;
+        let json = parse_json(text.as_bytes())
+            .map_err(|cause| self.error_in(name, cause.description(text.as_bytes())))?;
         if !json.is_object() {
             return Err(self.error_in(name, "it does not hold a JSON object"));
         }
@@ -84,4 +86,12 @@ impl ModelFolder {
     pub fn error_in(&self, name: &str, cause: impl Display) -> Error {
         Error::File { path: self.path(name), cause: cause.to_string() }
     }
+}
+
+/// Parses JSON as Python writes it, which may hold `NaN` and `Infinity`. Those become strings.
+fn parse_json(text: &[u8]) -> Result<Value, jiter::serde::Error> {
+    let mut deserializer = JiterDeserializer::new(text).with_allow_inf_nan();
+    let json = Value::deserialize(&mut deserializer)?;
+    deserializer.finish()?;
+    Ok(json)
 }

@@ -8,6 +8,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 
 use crate::error::{Error, Result};
+use crate::tojson::tojson;
 
 const TEMPLATE_FILE: &str = "chat_template.jinja";
 const CONFIG_FILE: &str = "tokenizer_config.json";
@@ -68,6 +69,7 @@ impl ChatTemplate {
         };
         // Python's Jinja, for which the templates are written, reads every line ending as `\n`.
         let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        let source = without_generation_tags(&source);
         Ok(Self { source, special_tokens: read_special_tokens(folder)? })
     }
 
@@ -88,6 +90,7 @@ impl ChatTemplate {
         environment.set_fuel(Some(MAX_INSTRUCTIONS));
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_filter("tojson", tojson);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
         for (name, spelling) in &self.special_tokens {
@@ -103,6 +106,22 @@ impl ChatTemplate {
             context! { messages, add_generation_prompt => true, tools => (), documents => () };
         environment.render_str(&self.source, variables)
     }
+}
+
+/// Turns the blocks `{% generation %}` into `{% with %}`. `transformers` adds that tag to mark the
+/// assistant's words for training, and it leaves the text as it is.
+fn without_generation_tags(source: &str) -> String {
+    let is_padding = |character: char| character.is_whitespace() || "+-".contains(character);
+    let mut rewritten = String::with_capacity(source.len());
+    for piece in source.split_inclusive("{%") {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(is_padding));
+        if matches!(tag, Some("generation" | "endgeneration")) {
+            rewritten.push_str(&piece.replacen("generation", "with", 1));
+        } else {
+            rewritten.push_str(piece);
+        }
+    }
+    rewritten
 }
 
 /// The template in a tokenizer's configuration, which holds either one or a list of named ones.

@@ -28,6 +28,7 @@
 
 mod chat;
 mod error;
+mod tojson;
 mod tokenizer;
 
 pub use chat::{ChatTemplate, Message};

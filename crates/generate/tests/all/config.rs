@@ -37,6 +37,15 @@ fn a_file_reads_alike_however_it_was_saved() {
 }
 
 #[test]
+fn infinities_and_sizes_for_each_layer_do_not_stop_the_reading() {
+    let text = br#"{"time_step_limit": [NaN, Infinity], "n_head": 6, "num_kv_heads": [2, 3],
+        "vocab_size": 9}"#;
+    let config = read(&[("config.json", text)]).unwrap();
+    assert_eq!(config.vocabulary_size, Some(9));
+    assert_eq!(config.key_value_heads, None);
+}
+
+#[test]
 fn a_folder_named_onnx_also_has_the_files_above_it() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("config.json"), r#"{"vocab_size": 5}"#).unwrap();

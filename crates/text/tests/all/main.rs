@@ -76,6 +76,25 @@ fn a_template_may_ask_for_the_date() {
 }
 
 #[test]
+fn tojson_spells_as_python_does() {
+    let cases = [
+        ("tojson", r#"{"b": "<é>\n", "a": [1, null]}"#),
+        ("tojson(ensure_ascii=False, separators=[',', ':'])", r#"{"b":"<é>\n","a":[1,null]}"#),
+        ("tojson(indent=1)", "{\n \"b\": \"<é>\\n\",\n \"a\": [\n  1,\n  null\n ]\n}"),
+    ];
+    for (filter, expected) in cases {
+        let value = r"{'b': '<é>\n', 'a': [1, none]}";
+        assert_eq!(render(&format!("{{{{ {value} | {filter} }}}}")).unwrap(), expected);
+    }
+}
+
+#[test]
+fn generation_tags_leave_their_text() {
+    let template = "a {%- generation -%} generation{%endgeneration%} b";
+    assert_eq!(render(template).unwrap(), "ageneration b");
+}
+
+#[test]
 fn failures_name_their_cause() {
     let empty = tempfile::tempdir().unwrap();
     let empty = ModelFolder::new(empty.path());
