@@ -27,6 +27,13 @@ pub(crate) fn vectorised<R>(isa: Isa, body: impl FnOnce() -> R) -> R {
     isa.run(ClosureKernel(body))
 }
 
+/// Runs `body` as a function of its own. A loop in a `dyn Fn` would otherwise be compiled again for
+/// each of the closure's three ways of being called.
+#[inline(never)]
+pub(crate) fn out_of_line<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
 /// Evaluates an expression as [`vectorised`] would, if a constant condition holds. Otherwise the
 /// expression is compiled just once, for the baseline instructions: few types but `f32` are worth a
 /// copy of every loop for every instruction set.
@@ -35,7 +42,7 @@ macro_rules! vectorised_if {
         if const { $condition } {
             $crate::dispatch::vectorised($isa, $crate::dispatch::always_inline!(|| $body))
         } else {
-            $body
+            $crate::dispatch::out_of_line($crate::dispatch::always_inline!(|| $body))
         }
     };
 }

@@ -37,7 +37,6 @@ impl<'a> AxisGroup<'a> {
         Self { len: 0, run_len: 0, run_stride: 0, slower_shape: &[], slower_strides: &[] };
 
     /// Groups axes of these lengths and strides. A group of no axes has one element.
-    #[inline]
     pub(crate) fn new(shape: &'a [usize], strides: &'a [isize]) -> Self {
         let len = shape.iter().product();
         if len == 0 {
@@ -67,7 +66,7 @@ impl<'a> AxisGroup<'a> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn of_layout(layout: &'a Layout, axes: Range<usize>) -> Self {
         Self::new(&layout.shape()[axes.clone()], &layout.strides()[axes])
     }
@@ -82,11 +81,19 @@ impl<'a> AxisGroup<'a> {
     ///
     /// The arithmetic wraps because the strides of an empty view may be anything.
     #[inline(always)]
-    fn offset(self, index: usize) -> isize {
-        assert!(index < self.len);
-        if self.slower_shape.is_empty() {
-            return (index as isize).wrapping_mul(self.run_stride);
+    fn offset(&self, index: usize) -> isize {
+        if index < self.run_len {
+            (index as isize).wrapping_mul(self.run_stride)
+        } else {
+            self.offset_after_first_run(index)
         }
+    }
+
+    /// [`offset`](Self::offset) of an element that is not in the first run, which is rare.
+    #[cold]
+    #[inline(never)]
+    fn offset_after_first_run(&self, index: usize) -> isize {
+        assert!(index < self.len);
         let within_run = ((index % self.run_len) as isize).wrapping_mul(self.run_stride);
         let run = index / self.run_len;
         run_offset(run, self.slower_shape, self.slower_strides).wrapping_add(within_run)
@@ -313,7 +320,6 @@ impl<'a, T: Copy> Line<'a, Cell<T>> {
         Plane::of_output(view, 0).row(0)
     }
 
-    #[inline(always)]
     pub(crate) fn fill(&self, value: T) {
         if let Some(cells) = self.as_slice() {
             for cell in cells {
@@ -336,8 +342,13 @@ impl<'a, T: Copy> Line<'a, Cell<T>> {
             unsafe {
                 ptr::copy_nonoverlapping(values.as_ptr(), cells.as_ptr() as *mut T, values.len());
             }
-            return;
+        } else {
+            self.copy_one_by_one(source);
         }
+    }
+
+    #[inline(never)]
+    fn copy_one_by_one(&self, source: &Line<'_, T>) {
         for (cell, &value) in self.iter().zip(source.iter()) {
             cell.set(value);
         }

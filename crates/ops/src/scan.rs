@@ -70,10 +70,10 @@ impl Cumulative {
     fn scan_numbers<T: Arithmetic>(self, input: View<'_, T>, output: ViewMut<'_, T>) {
         // Only sums of common types have a loop of their own. The rest share one, through a
         // pointer.
+        if const { is_common::<T>() } && self.accumulation == Accumulation::Sum {
+            return self.scan(input, output, T::ZERO, T::plus);
+        }
         let (identity, accumulate): (T, fn(T, T) -> T) = match self.accumulation {
-            Accumulation::Sum if const { is_common::<T>() } => {
-                return self.scan(input, output, T::ZERO, T::plus);
-            }
             Accumulation::Sum => (T::ZERO, T::plus),
             Accumulation::Product => (T::ONE, T::times),
             Accumulation::LogSumExp => (T::LOWEST, log_add_exp),
@@ -82,6 +82,7 @@ impl Cumulative {
     }
 
     /// Scans each plane that the axis spans with the later axes.
+    #[inline(never)]
     fn scan<T: Copy>(
         self,
         input: View<'_, T>,
@@ -106,7 +107,6 @@ impl Cumulative {
     }
 
     /// Scans a single line, which is much faster than scanning a plane with rows of one.
-    #[inline(always)]
     fn scan_line<T: Copy>(
         self,
         values: &Line<'_, T>,
@@ -130,7 +130,6 @@ impl Cumulative {
 
     /// Scans all the columns of a plane together. A row is one index of the axis, and its totals
     /// follow from those of the row before.
-    #[inline(always)]
     fn scan_plane<T: Copy>(
         self,
         values: &Plane<'_, T>,

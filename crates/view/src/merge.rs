@@ -74,6 +74,12 @@ impl<const N: usize> RunOffsets<N> {
     }
 }
 
+/// Sorts axes from the largest stride to the smallest, whatever the strides' signs.
+#[inline(never)]
+fn sort_by_stride(axes: &mut [usize], strides: &[isize]) {
+    axes.sort_by_key(|&axis| Reverse(strides[axis].unsigned_abs()));
+}
+
 /// The axes of a walk, slowest first, with those of length 1 dropped and neighbours merged.
 #[inline]
 fn merged_axes<const N: usize>(
@@ -83,8 +89,7 @@ fn merged_axes<const N: usize>(
 ) -> SmallVec<[Axis<N>; INLINE_RANK]> {
     let mut slowest_first: Shape = (0..shape.len()).collect();
     if order == VisitOrder::Memory {
-        let first_operand_strides = strides[0];
-        slowest_first.sort_by_key(|&axis| Reverse(first_operand_strides[axis].unsigned_abs()));
+        sort_by_stride(&mut slowest_first, strides[0]);
     }
 
     let mut merged: SmallVec<[Axis<N>; INLINE_RANK]> = SmallVec::new();

@@ -185,7 +185,6 @@ impl<T: Copy> Operands<'_, T> {
 }
 
 /// Picks single elements from one line, which is much faster than copying rows of one.
-#[inline(always)]
 fn pick_from_line<T: Copy>(
     data: &Line<'_, T>,
     indices: &Line<'_, i64>,
@@ -207,7 +206,6 @@ fn pick_from_line<T: Copy>(
 }
 
 /// Fills one row of the output. Each element comes from its own column, at the row of its index.
-#[inline(always)]
 fn pick_from_each_column<T: Copy>(
     data: &Plane<'_, T>,
     indices: &Line<'_, i64>,

@@ -24,7 +24,7 @@ fn out_of_range(index: i64, size: usize) -> Error {
 }
 
 /// The row-major position of `coordinates` in a `shape` of as many axes.
-#[inline(always)]
+#[inline]
 pub(super) fn flat_position(coordinates: &Line<'_, i64>, shape: &[usize]) -> Result<usize> {
     let mut flat = 0;
     for (&size, &index) in shape.iter().zip(coordinates.iter()) {

@@ -41,7 +41,7 @@ impl Unique {
         with_number!("unique", data.element_type(), T => {
             let values = data.elements::<T>()?;
             let slice = |index: usize| &values[index * slice_len..][..slice_len];
-            Ok(Self::by(slice_count, order, |one, other| compare_slices(slice(one), slice(other))))
+            Ok(Self::by(slice_count, order, &|one, other| compare_slices(slice(one), slice(other))))
         })
     }
 
@@ -49,7 +49,7 @@ impl Unique {
     fn by(
         slice_count: usize,
         order: UniqueOrder,
-        compare: impl Fn(usize, usize) -> Ordering,
+        compare: &dyn Fn(usize, usize) -> Ordering,
     ) -> Self {
         // The sort is stable, so each group of equal slices starts with its first occurrence.
         let mut sorted: Vec<usize> = (0..slice_count).collect();

@@ -125,8 +125,7 @@ impl<'a, T: Copy> Taps<'a, T> {
         }
         let windowed = loops[windows.axis];
 
-        // Loops that run once go outermost, and the others follow the output's memory.
-        loops.sort_by_key(|axis| Reverse((axis.len == 1, axis.distance())));
+        sort_loops(&mut loops);
 
         let line = loops[INNERMOST];
         let line_is_windowed = line.len == windowed.len && line.strides == windowed.strides;
@@ -200,4 +199,9 @@ fn join_lines(loops: [Axis<3>; 3]) -> [Axis<3>; 3] {
         outer = Axis::ONCE;
     }
     [outer, middle, line]
+}
+
+/// Puts the loops that run once outermost, and the others in the order of the output's memory.
+fn sort_loops(loops: &mut [Axis<3>; 3]) {
+    loops.sort_by_key(|axis| Reverse((axis.len == 1, axis.distance())));
 }
