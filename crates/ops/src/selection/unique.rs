@@ -1,5 +1,6 @@
 //! Finding the distinct slices of a tensor.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
@@ -70,10 +71,7 @@ impl Unique {
             unique.inverse = inverse.unwrap_or_default();
 
             if order == UniqueOrder::Ascending {
-                let keys_of = |group: usize| slice(unique.firsts[group] as usize).keys();
-                let mut sorted: Vec<usize> = (0..unique.firsts.len()).collect();
-                sorted.sort_unstable_by(|&one, &other| keys_of(one).cmp(keys_of(other)));
-                unique.reorder(&sorted);
+                unique.sort(&|one, other| slice(one).keys().cmp(slice(other).keys()));
             }
             Ok(unique)
         })
@@ -86,6 +84,14 @@ impl Unique {
             self.counts.push(0);
         }
         self.counts[group] += 1;
+    }
+
+    /// Sorts the distinct slices. `compare` takes two slices by their indices in the tensor.
+    fn sort(&mut self, compare: &dyn Fn(usize, usize) -> Ordering) {
+        let first_of = |group: usize| self.firsts[group] as usize;
+        let mut sorted: Vec<usize> = (0..self.firsts.len()).collect();
+        sorted.sort_unstable_by(|&one, &other| compare(first_of(one), first_of(other)));
+        self.reorder(&sorted);
     }
 
     /// Lists the distinct slices in a new order, which is given by their present indices.
