@@ -35,7 +35,7 @@ pub(crate) struct Options {
     /// Simulate 4 to 64 cores from the measured times of each model's tasks, with the same set-up
     #[arg(long, group = "whole")]
     cores: bool,
-    /// Time a detector's second stage on a number of boxes that changes with every frame
+    /// Time what a new count or length costs a detector, a decoder, an encoder, OCR and a loop
     #[arg(long, conflicts_with = "whole")]
     counts: bool,
     #[command(flatten)]

@@ -1,5 +1,4 @@
 //! A detector's second stage, on a number of boxes that changes from frame to frame.
-//! `cargo xtask bench --counts` runs this.
 //!
 //! The count depends on data, so what follows it is a segment of its own. Each frame is timed with
 //! a count that the model has not met, and then again with the same one.
@@ -11,19 +10,12 @@ use bandwise::graph::{Op, Port};
 use bandwise::prelude::*;
 use bandwise::{AnyTensor, ElementType};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::support::{Result, median, noise};
 
 const CANDIDATES: usize = 300;
 const CHANNELS: usize = 32;
 const CLASSES: usize = 80;
 const ROUNDS: usize = 9;
-
-/// Makes a tensor of scattered values from -0.1 to about 0.1, which are the same on every run.
-fn noise(shape: &[usize]) -> Result<Tensor> {
-    let len: usize = shape.iter().product();
-    let values = (0..len).map(|index| (index * index % 1009) as f32 / 5e3 - 0.1);
-    Ok(Tensor::from_vec(values.collect(), shape)?)
-}
 
 /// Builds a model that picks the crops of the best `count` candidates, and classifies each with
 /// three convolutions.
@@ -66,12 +58,7 @@ fn time_frame(model: &Model, candidates: &Candidates, count: usize) -> Result<f6
     Ok(start.elapsed().as_secs_f64() * 1e6)
 }
 
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
-}
-
-fn main() -> Result<()> {
+pub(crate) fn print_table() -> Result<()> {
     let candidates = Candidates {
         crops: noise(&[CANDIDATES, CHANNELS, 7, 7])?.into(),
         scores: noise(&[CANDIDATES])?.into(),
