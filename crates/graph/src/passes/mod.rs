@@ -14,6 +14,7 @@
 
 mod budget;
 mod chains;
+pub(crate) mod hashes;
 pub(crate) mod place;
 pub(crate) mod prepare;
 pub(crate) mod program;

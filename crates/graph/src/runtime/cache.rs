@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::iter::zip;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bandwise_ops::random::mix;
+
 use crate::ir::Graph;
+use crate::passes::hashes::{hash_list, hash_small};
 use crate::passes::place::{Permission, same_strides};
 use crate::passes::segment::{Fixed, Known, Request, Rest, Segment, same_bits};
 
@@ -17,6 +20,8 @@ const MAX_SEGMENTS_PER_PART: usize = 256;
 /// The most segments that are kept for a piece of a split graph. A piece is quick to compile, and
 /// the length that it varies with seldom comes again.
 const MAX_SEGMENTS_PER_PIECE: usize = 16;
+/// A search compares this many of the latest segments in full, before it turns to their digests.
+const LATEST_SEGMENTS: usize = 2;
 
 /// The compiled segments of a model's graph and of its loops' bodies.
 ///
@@ -110,7 +115,7 @@ impl Contents {
     /// Finds a segment that serves the request, and makes its entry the most recently used.
     fn find_and_promote(&mut self, key: PartKey, request: &Request<'_>) -> Option<Arc<Segment>> {
         let entries = self.parts.get_mut(&key)?;
-        let position = entries.iter().rposition(|entry| entry.serves(request))?;
+        let position = position_serving(entries, request)?;
         self.clock += 1;
         entries[position].last_used = self.clock;
         let segment = entries[position].segment.clone();
@@ -128,6 +133,7 @@ impl Contents {
             workers: request.workers,
             is_first: request.is_first,
             has_destinations: request.output_layouts.is_some(),
+            digest: Digest::new(&segment, request),
             bytes: segment.bytes(),
             last_used: self.clock,
             segment,
@@ -156,6 +162,57 @@ impl Contents {
     }
 }
 
+/// The position of the most recently used entry that serves a request.
+fn position_serving(entries: &[Entry], request: &Request<'_>) -> Option<usize> {
+    let (older, latest) = entries.split_at(entries.len().saturating_sub(LATEST_SEGMENTS));
+    if let Some(position) = latest.iter().rposition(|entry| entry.serves(request)) {
+        return Some(older.len() + position);
+    }
+
+    // The segments of one part nearly always read the same values, so one digest of the request
+    // is compared with them all.
+    let mut wanted = Digest::new(&older.last()?.segment, request);
+    for (position, entry) in older.iter().enumerate().rev() {
+        if entry.digest.values != wanted.values {
+            wanted = Digest::new(&entry.segment, request);
+        }
+        if entry.digest == wanted && entry.serves(request) {
+            return Some(position);
+        }
+    }
+    None
+}
+
+/// A summary of a request, as one segment sees it. All the requests that the segment serves have the
+/// same digest, so a search can pass over most segments without reading them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Digest {
+    /// A hash of which values the segment has compiled in, and of which it reads.
+    values: u64,
+    /// A hash of the shapes of those values, and of the elements of small ones that are compiled in.
+    contents: u64,
+}
+
+impl Digest {
+    fn new(segment: &Segment, request: &Request<'_>) -> Self {
+        let fixed_values = segment.fixed.iter().map(|fixed| fixed.value);
+        let input_values = segment.inputs.iter().copied();
+        let values = mix(hash_list(fixed_values.clone()), hash_list(input_values.clone()));
+
+        let mut contents = 0;
+        for known in fixed_values.filter_map(request.known) {
+            contents = mix(contents, hash_list(known.shape().iter().copied()));
+            if let Some(elements) = known.view().and_then(|view| hash_small(&view)) {
+                contents = mix(contents, elements);
+            }
+        }
+        for known in input_values.filter_map(request.known) {
+            contents = mix(contents, hash_list(known.shape().iter().copied()));
+        }
+        Self { values, contents }
+    }
+}
+
 /// A segment, with the parts of its request that the segment does not record itself.
 struct Entry {
     rest: Arc<Rest>,
@@ -164,6 +221,8 @@ struct Entry {
     /// Whether the segment writes into the caller's own tensors.
     has_destinations: bool,
     segment: Arc<Segment>,
+    /// The digest of the request that the segment was compiled for.
+    digest: Digest,
     /// About how many bytes the segment takes.
     bytes: usize,
     /// The cache's clock when the entry was last used.

@@ -4,5 +4,6 @@
 mod decoder;
 mod lengths;
 mod loops;
+mod repeats;
 mod sessions;
 mod support;

@@ -58,7 +58,11 @@ pub(super) fn try_fold(net: &mut Net, target: &Target, node: &Node) -> Result<bo
 
 /// The tensors of a node's inputs, or `None` unless all are constants.
 fn constant_inputs(net: &Net, node: &Node) -> Option<Vec<AnyTensor>> {
-    node.inputs.iter().map(|&input| net.values[input].constant.clone()).collect()
+    let constants = node.inputs.iter().map(|&input| &net.values[input].constant);
+    if constants.clone().any(Option::is_none) {
+        return None;
+    }
+    Some(constants.flatten().cloned().collect())
 }
 
 /// Whether a result of `len` elements may become a constant. It must fit the budget, and must not
@@ -84,7 +88,7 @@ fn fold_view(
     layout: Layout,
 ) -> Result<(), Fault> {
     let mut view = source.with_layout(layout)?;
-    if view.len() <= COPIED_VIEW_LEN && *alias != Alias::Stretch {
+    if view.len() <= COPIED_VIEW_LEN && *alias != Alias::Stretch && !view.layout().is_row_major() {
         view = view.to_row_major()?;
     }
 

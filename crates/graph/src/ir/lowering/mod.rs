@@ -104,6 +104,11 @@ impl<'a> Lowering<'a> {
             return Ok(Vec::new());
         }
         let tensor = info.constant.as_ref().ok_or(Fault::NeedsValues(value))?;
+        if tensor.element_type() == T::TYPE
+            && let Some(elements) = tensor.typed::<T>()?.as_slice()
+        {
+            return Ok(elements.to_vec());
+        }
         Ok(self.converted::<T>(tensor)?.to_vec())
     }
 
@@ -140,8 +145,8 @@ impl<'a> Lowering<'a> {
 
     /// A tensor as a row-major one of `T`.
     fn converted<T: Element>(&self, tensor: &AnyTensor) -> Result<Tensor<T>, Fault> {
-        if let Ok(typed) = tensor.typed::<T>() {
-            return Ok(typed.to_row_major()?);
+        if tensor.element_type() == T::TYPE {
+            return Ok(tensor.typed::<T>()?.to_row_major()?);
         }
         let mut converted = Tensor::zeros(tensor.shape())?;
         self.target.executor.cast(tensor, converted.view_mut())?;
@@ -199,11 +204,16 @@ impl Lowering<'_> {
 
         let mut outputs = Ids::new();
         for &element_type in types {
-            let info = Info { element_type, shape: shape.into(), constant: None };
+            let info = Info { element_type, shape: Shape::from_slice(shape), constant: None };
             outputs.push(self.net.push_value(info));
         }
         let name = self.node.name.clone();
-        let node = Node { name, kind, inputs: inputs.into(), outputs: outputs.clone() };
+        let node = Node {
+            name,
+            kind,
+            inputs: Ids::from_slice(inputs),
+            outputs: Ids::from_slice(&outputs),
+        };
         let is_folded = fold::try_fold(self.net, self.target, &node)?;
         if !is_folded {
             self.net.nodes.push(node);
@@ -234,7 +244,7 @@ impl Lowering<'_> {
         }
         let source_shape = self.net.shape(value);
         let shape: Shape = order.iter().map(|&axis| source_shape[axis]).collect();
-        self.emit(Kind::Alias(Alias::Permute(order.into())), &[value], &shape)
+        self.emit(Kind::Alias(Alias::Permute(Shape::from_slice(order))), &[value], &shape)
     }
 
     /// The part of a value at some indices along `axis`, all of which must be in range.

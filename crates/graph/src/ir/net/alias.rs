@@ -50,7 +50,7 @@ impl Alias {
 
 /// The permutation that undoes `order`.
 fn inverse(order: &[usize]) -> Shape {
-    let mut inverse = Shape::from(order);
+    let mut inverse = Shape::from_slice(order);
     for (position, &axis) in order.iter().enumerate() {
         inverse[axis] = position;
     }

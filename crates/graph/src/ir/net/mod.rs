@@ -2,6 +2,7 @@
 //! turns them into programs.
 
 mod alias;
+mod compact;
 mod label;
 mod operation;
 
@@ -54,7 +55,7 @@ impl Info {
     pub(crate) fn of(tensor: AnyTensor) -> Self {
         Self {
             element_type: tensor.element_type(),
-            shape: tensor.shape().into(),
+            shape: Shape::from_slice(tensor.shape()),
             constant: Some(tensor),
         }
     }
@@ -143,8 +144,8 @@ impl Node {
         Self {
             name: self.name.clone(),
             kind: kind.into(),
-            inputs: inputs.into(),
-            outputs: self.outputs.clone(),
+            inputs: Ids::from_slice(inputs),
+            outputs: Ids::from_slice(&self.outputs),
         }
     }
 }

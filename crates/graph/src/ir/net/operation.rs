@@ -133,6 +133,18 @@ impl Operation {
         }
     }
 
+    /// The bytes of a layer's bias, of which each plan has its own copy.
+    pub(crate) fn bias_bytes(&self) -> usize {
+        let bias = match self {
+            Self::Conv(stage) => &stage.epilogue.bias,
+            Self::Volume(stage) => &stage.epilogue.bias,
+            Self::MatMul(stage) => &stage.epilogue.bias,
+            Self::LowPrecision(stage) => &stage.epilogue.bias,
+            _ => return 0,
+        };
+        bias.as_deref().map_or(0, size_of_val)
+    }
+
     pub(crate) fn traits(&self) -> Traits {
         use Order::{ChannelsLast, LikeFirst, LikeLargest, RowMajor};
 

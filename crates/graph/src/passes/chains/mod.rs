@@ -24,20 +24,22 @@ use crate::options::Options;
 
 /// Chains the nodes of one net, under any memory limit.
 pub(super) struct Chainer<'a> {
-    analysis: Analysis<'a>,
+    net: &'a Net,
     options: &'a Options,
     maximal_chains: Vec<MaximalChain<'a>>,
 }
 
 impl<'a> Chainer<'a> {
     pub(super) fn new(net: &'a Net, options: &'a Options) -> Self {
-        let analysis = Analysis::new(net);
-        let mut images = ImageTable::default();
-        let maximal_chains = sequences::find(&analysis)
-            .into_iter()
-            .filter_map(|members| MaximalChain::new(&analysis, members, &mut images))
-            .collect();
-        Self { analysis, options, maximal_chains }
+        let mut maximal_chains = Vec::new();
+        if sequences::has_convolution(net) {
+            let analysis = Analysis::new(net);
+            let mut images = ImageTable::default();
+            for members in sequences::find(&analysis) {
+                maximal_chains.extend(MaximalChain::new(&analysis, members, &mut images));
+            }
+        }
+        Self { net, options, maximal_chains }
     }
 
     /// Whether the net has anything to chain. If it has not, every limit gives the same nodes.
@@ -52,7 +54,10 @@ impl<'a> Chainer<'a> {
         planner: Planner<'_>,
         workspace_limit: f64,
     ) -> Result<Vec<Cow<'a, Node>>> {
-        let net = self.analysis.net;
+        let net = self.net;
+        if !self.has_choices() {
+            return Ok(net.nodes.iter().map(Cow::Borrowed).collect());
+        }
         let mut nodes: Vec<_> = net.nodes.iter().map(|node| Some(Cow::Borrowed(node))).collect();
 
         for maximal in &self.maximal_chains {

@@ -20,6 +20,12 @@ impl Member<'_> {
     }
 }
 
+/// Whether a net has a convolution that may be chained. Without one it has no sequences.
+pub(super) fn has_convolution(net: &Net) -> bool {
+    let mut operations = net.nodes.iter().filter_map(Node::operation);
+    operations.any(|operation| is_convolution(operation) && operation.traits().is_local)
+}
+
 /// The longest sequences of nodes that may be chained and that follow each other in the net, with
 /// nothing but channel views between them. No sequence is empty.
 pub(super) fn find<'a>(analysis: &Analysis<'a>) -> Vec<Vec<Member<'a>>> {

@@ -1,5 +1,6 @@
 //! Chooses the order of a value's axes in memory.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 
 use bandwise_view::Layout;
@@ -9,13 +10,18 @@ use crate::error::Fault;
 use crate::ir::{Order, Shape};
 
 /// The layout that a step prefers for an output of this shape, given where its inputs are.
-pub(super) fn for_step(order: Order, shape: &[usize], inputs: &[Place]) -> Result<Layout, Fault> {
+pub(super) fn for_step(
+    order: Order,
+    shape: &[usize],
+    inputs: &[impl Borrow<Place>],
+) -> Result<Layout, Fault> {
     match order {
         Order::RowMajor | Order::OnlyRowMajor | Order::OnlyRows => Ok(Layout::row_major(shape)?),
         Order::ChannelsLast => Ok(Layout::channels_last(shape)?),
-        Order::LikeFirst => ordered_like(shape, &inputs[0].layout),
+        Order::LikeFirst => ordered_like(shape, &inputs[0].borrow().layout),
         Order::LikeLargest => {
-            let mut full_size = inputs.iter().filter(|input| input.layout.shape() == shape);
+            let inputs = inputs.iter().map(Borrow::<Place>::borrow);
+            let mut full_size = inputs.filter(|input| input.layout.shape() == shape);
             let non_constant =
                 full_size.clone().find(|input| !matches!(input.root, Root::Constant(_)));
             match non_constant.or_else(|| full_size.next()) {

@@ -11,7 +11,7 @@ use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 use bandwise_tensor::stages::Function;
 use bandwise_view::Layout;
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Computation, Place, Root, Step, order, same_strides};
 use crate::error::{Fault, Result, fail};
@@ -110,14 +110,18 @@ impl Walk<'_> {
         for (&value, place) in self.net.inputs.iter().zip(inputs) {
             self.places[value] = Some(place.clone());
         }
+        let mut constant_count = 0;
         for (value, info) in self.net.values.iter().enumerate() {
             let Some(tensor) = &info.constant else { continue };
             self.places[value] = Some(Place {
-                root: Root::Constant(self.listing.constants.len()),
+                root: Root::Constant(constant_count),
                 element_type: info.element_type,
                 layout: tensor.layout().clone(),
             });
-            self.listing.constants.push(tensor.clone());
+            constant_count += 1;
+            if self.lists_steps {
+                self.listing.constants.push(tensor.clone());
+            }
         }
     }
 
@@ -139,15 +143,18 @@ impl Walk<'_> {
         // only if it has a destination elsewhere.
         if let Some(layout) = alias.apply(&source.layout, shape)? {
             let view = source.with_layout(layout);
-            let target = self.places[result].get_or_insert_with(|| view.clone()).clone();
-            self.copy(&node.name, view, target);
+            match &self.places[result] {
+                Some(destination) => self.copy(&node.name, view, destination.clone()),
+                None => self.places[result] = Some(view),
+            }
             return Ok(());
         }
 
         // This is a reshape that has to move its elements. One copy does it if the target can be
         // viewed in the source's shape. Otherwise the elements go by way of a row-major copy,
         // which can be viewed in any shape.
-        let target = self.assign_place(result, order::for_reshape(shape, &source.layout)?);
+        let source = source.clone();
+        let target = self.assign_place(result, order::for_reshape(shape, &source.layout)?).clone();
         match alias.undo(&target.layout, source.layout.shape()) {
             Some(layout) => self.copy(&node.name, source, target.with_layout(layout)),
             None => {
@@ -161,7 +168,8 @@ impl Walk<'_> {
     fn visit_concat(&mut self, node: &Node, axis: usize) -> Result<(), Fault> {
         let inputs = self.input_places(&node.inputs)?;
         let result = node.outputs[0];
-        let whole = self.assign_place(result, order::for_concat(self.net.shape(result), &inputs)?);
+        let layout = order::for_concat(self.net.shape(result), &inputs)?;
+        let whole = self.assign_place(result, layout).clone();
         let parts = concat_parts(self.net, node, axis, &whole)?;
         for (input, part) in inputs.into_iter().zip(parts) {
             self.copy(&node.name, input, part);
@@ -171,18 +179,39 @@ impl Walk<'_> {
 
     fn visit_operation(&mut self, node: &Node, operation: &Operation) -> Result<(), Fault> {
         let traits = operation.traits();
+        if !self.lists_steps {
+            let inputs = if traits.updates_first_input { &node.inputs[1..] } else { &node.inputs };
+            return self.place_results(node, inputs, traits.order);
+        }
+
         let OperandPlaces { inputs, outputs, copies_after } = if traits.updates_first_input {
             self.place_update(node, traits.order)?
         } else {
             self.place_operands(node, self.input_places(&node.inputs)?, traits.order)?
         };
-        if self.lists_steps {
-            let computation = Computation::Stage(operation.stage());
-            let labels = smallvec![operation.label(self.net, node)];
-            self.listing.steps.push(Step { computation, labels, inputs, outputs });
-            self.copy_all(&node.name, copies_after);
+        let computation = Computation::Stage(operation.stage());
+        let labels = smallvec![operation.label(self.net, node)];
+        self.listing.steps.push(Step { computation, labels, inputs, outputs });
+        self.copy_all(&node.name, copies_after);
+        Ok(())
+    }
+
+    /// Places only the results of a computation that reads `inputs`, for a walk that lists no steps.
+    fn place_results(&mut self, node: &Node, inputs: &[Id], order: Order) -> Result<(), Fault> {
+        for &result in &node.outputs {
+            let layout = self.preferred_layout(result, inputs, order)?;
+            self.assign_place(result, layout);
         }
         Ok(())
+    }
+
+    /// The layout that a computation on `inputs` prefers for one of its results.
+    fn preferred_layout(&self, result: Id, inputs: &[Id], order: Order) -> Result<Layout, Fault> {
+        let mut input_places = SmallVec::<[&Place; 4]>::new();
+        for &input in inputs {
+            input_places.push(self.place_of(input)?);
+        }
+        order::for_step(order, self.net.shape(result), &input_places)
     }
 
     fn visit_chain(&mut self, node: &Node, chained: &Chained) -> Result<(), Fault> {
@@ -205,7 +234,7 @@ impl Walk<'_> {
     /// Places the operands of a stage that changes its output in place, and copies the node's first
     /// input to that output.
     fn place_update(&mut self, node: &Node, order: Order) -> Result<OperandPlaces, Fault> {
-        let original = self.place_of(node.inputs[0])?;
+        let original = self.place_of(node.inputs[0])?.clone();
         let operands = self.place_operands(node, self.input_places(&node.inputs[1..])?, order)?;
         self.copy(&node.name, original, operands.outputs[0].clone());
         Ok(operands)
@@ -229,7 +258,7 @@ impl Walk<'_> {
         let mut copies_after = Vec::new();
         for &value in &node.outputs {
             let shape = self.net.shape(value);
-            let place = self.assign_place(value, order::for_step(order, shape, &inputs)?);
+            let place = self.assign_place(value, order::for_step(order, shape, &inputs)?).clone();
             if order.admits(&place.layout) {
                 outputs.push(place);
             } else {
@@ -251,22 +280,26 @@ impl Walk<'_> {
         }
     }
 
-    fn place_of(&self, value: Id) -> Result<Place, Fault> {
+    fn place_of(&self, value: Id) -> Result<&Place, Fault> {
         let Some(place) = &self.places[value] else {
             fail!("it reads a value that nothing has written");
         };
-        Ok(place.clone())
+        Ok(place)
     }
 
     fn input_places(&self, inputs: &[Id]) -> Result<Vec<Place>, Fault> {
-        inputs.iter().map(|&input| self.place_of(input)).collect()
+        let mut places = Vec::with_capacity(inputs.len());
+        for &input in inputs {
+            places.push(self.place_of(input)?.clone());
+        }
+        Ok(places)
     }
 
     /// Places a value at its destination if it has one, and else in its own slot with this layout.
-    fn assign_place(&mut self, value: Id, layout: Layout) -> Place {
+    fn assign_place(&mut self, value: Id, layout: Layout) -> &Place {
         let element_type = self.net.values[value].element_type;
         let own_slot = Place { root: Root::Slot(value), element_type, layout };
-        self.places[value].get_or_insert(own_slot).clone()
+        self.places[value].get_or_insert(own_slot)
     }
 
     /// A row-major place in a new slot.

@@ -7,6 +7,7 @@
 mod affine;
 mod constants;
 mod control;
+mod duplicates;
 mod flush;
 mod liveness;
 mod pack;
@@ -79,6 +80,7 @@ fn run_passes(
     verify(graph)?;
     control::inline_branches(graph);
     tying::tie_embeddings(graph)?;
+    duplicates::share_small_constants(graph);
 
     graph.nodes.shrink_to_fit();
     graph.constants.shrink_to_fit();

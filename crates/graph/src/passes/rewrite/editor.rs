@@ -4,6 +4,8 @@
 //! stay in the net, so other readers of their results are not disturbed, and no node changes its
 //! position. Those that have lost all their readers are dropped at the end.
 
+use std::rc::Rc;
+
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
@@ -21,18 +23,34 @@ pub(super) type Rule = fn(&mut Editor, &Node) -> Option<Node>;
 pub(super) fn apply_rules(net: &mut Net, rule_sets: &[&[Rule]]) {
     let producers = net.producers(&net.nodes);
     let uses = net.uses(&net.nodes);
-    let mut editor = Editor { net, producers, uses };
+    let mut nodes = std::mem::take(&mut net.nodes);
+    let replacements = vec![None; nodes.len()];
+    let mut editor = Editor { net, originals: &nodes, replacements, producers, uses };
     for rules in rule_sets {
-        for position in 0..editor.net.nodes.len() {
+        for position in 0..nodes.len() {
             editor.apply_first_match(rules, position);
         }
     }
+
+    let replacements = editor.replacements;
+    for (node, replacement) in nodes.iter_mut().zip(replacements) {
+        if let Some(replacement) = replacement {
+            *node = Rc::unwrap_or_clone(replacement);
+        }
+    }
+    net.nodes = nodes;
     net.prune();
 }
 
 /// A net that rules are being applied to.
 pub(super) struct Editor<'a> {
+    /// The net without its nodes. They lie apart from it, so that a rule can be given a node and
+    /// the editor at once, with no copy of the node.
     net: &'a mut Net,
+    /// The nodes as they were before any rule was applied.
+    originals: &'a [Node],
+    /// For each position, the node that has taken the original's place.
+    replacements: Vec<Option<Rc<Node>>>,
     /// For each value, the position of the node that writes it.
     producers: Vec<Option<usize>>,
     /// For each value, how many times it is the input of a live node or an output of the net.
@@ -61,7 +79,7 @@ impl Editor<'_> {
 
     /// The node that writes a value.
     pub(super) fn producer(&self, value: Id) -> Option<&Node> {
-        Some(&self.net.nodes[self.producers[value]?])
+        Some(self.node(self.producers[value]?))
     }
 
     /// The node that writes a value, if that is read only once. Its reader may then absorb the
@@ -76,7 +94,15 @@ impl Editor<'_> {
 
     /// The elements of an `f32` constant, if they lie in one slice.
     pub(super) fn floats(&self, value: Id) -> Option<&[f32]> {
-        self.constant(value)?.typed().ok()?.as_slice()
+        self.float_constant(value)?.as_slice()
+    }
+
+    /// A constant's tensor, if its elements are `f32`.
+    fn float_constant(&self, value: Id) -> Option<&Tensor<f32>> {
+        if self.element_type(value) != ElementType::F32 {
+            return None;
+        }
+        self.constant(value)?.typed().ok()
     }
 
     /// The element of an `f32` constant that has only one.
@@ -88,13 +114,14 @@ impl Editor<'_> {
     /// An `f32` constant as a vector, if it varies along `axis` alone when it is broadcast to
     /// `shape`, and has that axis in full.
     pub(super) fn vector_along(&self, value: Id, shape: &[usize], axis: usize) -> Option<Tensor> {
-        let tensor: &Tensor<f32> = self.constant(value)?.typed().ok()?;
+        let tensor = self.float_constant(value)?;
         let first_axis = shape.len().checked_sub(tensor.rank())?;
         let mut axes = (first_axis..).zip(tensor.shape());
         if axes.any(|(other_axis, &len)| other_axis != axis && len != 1) {
             return None;
         }
-        tensor.reshape(&[shape[axis]]).ok()?.to_row_major().ok()
+        let vector = tensor.reshape(&[shape[axis]]).ok()?;
+        if vector.layout().is_row_major() { Some(vector) } else { vector.to_row_major().ok() }
     }
 
     pub(super) fn add_constant(&mut self, tensor: Tensor<f32>) -> Id {
@@ -136,13 +163,18 @@ impl Editor<'_> {
         std::iter::successors(Some(value), source_of).take(1 + MAX_VIEWS)
     }
 
+    /// The node that is now at a position.
+    fn node(&self, position: usize) -> &Node {
+        self.replacements[position].as_deref().unwrap_or(&self.originals[position])
+    }
+
     fn apply_first_match(&mut self, rules: &[Rule], position: usize) {
-        let node = &self.net.nodes[position];
+        let earlier_replacement = self.replacements[position].clone();
+        let node = earlier_replacement.as_deref().unwrap_or(&self.originals[position]);
         if self.uses[node.outputs[0]] == 0 {
             return;
         }
-        let node = node.clone();
-        if let Some(replacement) = rules.iter().find_map(|rule| rule(self, &node)) {
+        if let Some(replacement) = rules.iter().find_map(|rule| rule(self, node)) {
             self.replace(position, replacement);
         }
     }
@@ -153,8 +185,8 @@ impl Editor<'_> {
         for &input in &replacement.inputs {
             self.uses[input] += 1;
         }
-        let old_node = std::mem::replace(&mut self.net.nodes[position], replacement);
-        let mut released = old_node.inputs;
+        let mut released = Ids::from_slice(&self.node(position).inputs);
+        self.replacements[position] = Some(Rc::new(replacement));
         while let Some(value) = released.pop() {
             self.uses[value] -= 1;
             if let Some(producer) = self.producer(value)
@@ -169,5 +201,10 @@ impl Editor<'_> {
 /// The node that replaces `reader` when `producer` absorbs it. It has the producer's name and
 /// inputs and the reader's outputs, and `operation` does the work of both.
 pub(super) fn merged(producer: &Node, reader: &Node, operation: Operation) -> Node {
-    Node { outputs: reader.outputs.clone(), ..producer.replaced(operation, &producer.inputs) }
+    Node {
+        name: producer.name.clone(),
+        kind: operation.into(),
+        inputs: Ids::from_slice(&producer.inputs),
+        outputs: Ids::from_slice(&reader.outputs),
+    }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Function, Fused, Part, Term, Value};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::consensus::Consensus;
 use super::editor::Editor;
@@ -12,6 +12,9 @@ use crate::ir::{Alias, Id, Ids, Kind, Net, Node, Operation};
 
 /// The most operations in one fused step.
 const MAX_TERMS: usize = 32;
+
+/// The positions of some elementwise nodes.
+type Group = SmallVec<[usize; 4]>;
 
 /// Makes one step of each group of elementwise nodes. It takes the position of the group's last
 /// node.
@@ -33,9 +36,9 @@ pub(super) fn fuse(net: &mut Net) {
 /// it has the group's shape, and otherwise starts a new one. So only the last result of a group is
 /// read outside it, and nothing is computed twice. (A result that is broadcast would be computed
 /// again for each of its copies.)
-fn find_groups(net: &Net) -> Vec<Vec<usize>> {
+fn find_groups(net: &Net) -> Vec<Group> {
     let shape_at = |position: usize| net.shape(net.nodes[position].outputs[0]);
-    let mut groups: Vec<Vec<usize>> = Vec::new();
+    let mut groups: Vec<Group> = Vec::new();
     let mut readers_group: Vec<Consensus<usize>> = Consensus::for_values(net);
 
     for (position, node) in net.nodes.iter().enumerate().rev() {
@@ -48,7 +51,7 @@ fn find_groups(net: &Net) -> Vec<Vec<usize>> {
             groups[group].push(position);
             Some(group)
         } else {
-            groups.push(vec![position]);
+            groups.push(smallvec![position]);
             Some(groups.len() - 1)
         };
         for &input in &node.inputs {

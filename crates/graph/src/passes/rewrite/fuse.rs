@@ -61,7 +61,7 @@ fn absorb_addend(editor: &Editor, sum: &Node, output: Id, addend: Id) -> Option<
         && let Some(axis) = bias_axis
         && let Some(bias) = editor.vector_along(addend, shape, axis)
     {
-        epilogue.bias = Some(Held::Shared(bias.to_vec().into()));
+        epilogue.bias = Some(Held::Shared(bias.as_slice()?.into()));
         return Some(merged(layer, sum, operation));
     }
 

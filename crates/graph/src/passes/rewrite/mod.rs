@@ -19,7 +19,7 @@ mod terms;
 mod views;
 
 use self::editor::{Rule, apply_rules};
-use crate::ir::Net;
+use crate::ir::{Kind, Net};
 
 /// Applies every rewrite to a net that is to run on this many workers.
 pub(super) fn rewrite(net: &mut Net, workers: usize) {
@@ -34,7 +34,9 @@ pub(super) fn rewrite(net: &mut Net, workers: usize) {
 
     slices::push_upstream(net);
     elementwise::fuse(net);
-    apply_rules(net, &[&[elementwise::join_parts]]);
+    if net.nodes.iter().any(|node| matches!(node.kind, Kind::Concat { .. })) {
+        apply_rules(net, &[&[elementwise::join_parts]]);
+    }
     if workers > 1 {
         reductions::split(net);
     }

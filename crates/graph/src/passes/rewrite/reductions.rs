@@ -11,7 +11,8 @@ use crate::ir::{Net, Node, Operation, Order, Traits};
 
 /// Splits each reduction of a net that is worth splitting.
 pub(super) fn split(net: &mut Net) {
-    for node in std::mem::take(&mut net.nodes) {
+    let capacity = net.nodes.len();
+    for node in std::mem::replace(&mut net.nodes, Vec::with_capacity(capacity)) {
         let result = &net.values[node.outputs[0]];
         if let Some(Operation::Reduce(reduce)) = node.operation()
             && let Some(split) = reduce.split(result.element_type, result.len())

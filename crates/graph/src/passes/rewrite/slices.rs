@@ -42,12 +42,15 @@ impl Narrowing {
 
 /// Narrows every node of which only a range is read, if it can compute that range alone.
 pub(super) fn push_upstream(net: &mut Net) {
+    if !net.nodes.iter().any(|node| sliced_range(net, node).is_some()) {
+        return;
+    }
     let narrowings = find_narrowings(net);
     if narrowings.iter().all(Option::is_none) {
         return;
     }
-    for mut node in std::mem::take(&mut net.nodes) {
-        if let Some(narrowing) = &narrowings[node.outputs[0]] {
+    for (mut node, narrowing) in std::mem::take(&mut net.nodes).into_iter().zip(&narrowings) {
+        if let Some(narrowing) = narrowing {
             narrow(net, &mut node, narrowing);
         } else if sliced_range(net, &node).is_some()
             && net.shape(node.inputs[0]) == net.shape(node.outputs[0])
@@ -59,11 +62,11 @@ pub(super) fn push_upstream(net: &mut Net) {
     }
 }
 
-/// For each value, how the node that writes it is to be narrowed, if at all.
+/// For each node, how it is to be narrowed, if at all.
 fn find_narrowings(net: &Net) -> Vec<Option<Narrowing>> {
     let mut wanted: Vec<Consensus<AxisRange>> = Consensus::for_values(net);
-    let mut narrowings = vec![None; net.values.len()];
-    for node in net.nodes.iter().rev() {
+    let mut narrowings = vec![None; net.nodes.len()];
+    for (position, node) in net.nodes.iter().enumerate().rev() {
         let result = node.outputs[0];
         if let Some(range) = wanted[result].agreed()
             && let Some(input_axes) = input_axes(net, node, range.axis)
@@ -72,7 +75,7 @@ fn find_narrowings(net: &Net) -> Vec<Option<Narrowing>> {
             for (index, &input) in node.inputs.iter().enumerate() {
                 wanted[input].add_reader(narrowing.input_range(index));
             }
-            narrowings[result] = Some(narrowing);
+            narrowings[position] = Some(narrowing);
         } else {
             for &input in &node.inputs {
                 wanted[input].add_reader(sliced_range(net, node));

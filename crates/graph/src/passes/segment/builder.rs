@@ -3,9 +3,11 @@
 use bandwise_tensor::AnyTensor;
 use bandwise_view::Layout;
 
+use super::ids::NetIds;
+use super::repeats::{Folds, Operands};
 use super::{Draft, Fixed, Known, LoweredNode, Request, Rest};
 use crate::error::{Error, Fault, Result, ensure};
-use crate::ir::{Graph, Id, Info, Net, checked_len, lower};
+use crate::ir::{Graph, Id, Ids, Info, Net, NodeInputs, Shape, SourceNode, checked_len, lower};
 use crate::options::Target;
 use crate::passes::place::Permission;
 
@@ -27,6 +29,7 @@ pub(super) struct NetBuilder<'a, 'r> {
     target: &'a Target,
     request: Request<'r>,
     segment: Draft,
+    folds: Folds<'a>,
 }
 
 impl<'a, 'r> NetBuilder<'a, 'r> {
@@ -34,7 +37,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         let segment = Draft {
             net: Net::with_capacity(request.rest.nodes.len()),
             nodes: Vec::with_capacity(request.rest.nodes.len()),
-            ids: vec![None; graph.types.len()],
+            ids: NetIds::new(graph),
             input_layouts: Vec::new(),
             output_layouts: Vec::new(),
             inputs: Vec::new(),
@@ -47,7 +50,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
             rest: Rest::default(),
             released: Vec::new(),
         };
-        Self { graph, target, request, segment }
+        Self { graph, target, request, segment, folds: Folds::default() }
     }
 
     pub(super) fn build(mut self) -> Result<Draft> {
@@ -86,17 +89,19 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         if !node.inputs.iter().flatten().all(|&value| self.is_available(value)) {
             return Ok(Outcome::Waits);
         }
-        let inputs = node.inputs.iter().map(|input| match *input {
-            Some(value) => self.import(value),
-            None => Ok(None),
-        });
-        let inputs = inputs.collect::<Result<_, _>>()?;
+        let mut inputs = NodeInputs::new();
+        for &input in &node.inputs {
+            inputs.push(match input {
+                Some(value) => self.import(value)?,
+                None => None,
+            });
+        }
 
         let first_new_node = self.segment.net.nodes.len();
-        match lower(&mut self.segment.net, self.target, node, inputs) {
+        match self.lower_unless_repeated(node, inputs) {
             Ok(results) => {
-                for (&output, id) in node.outputs.iter().zip(results) {
-                    self.segment.ids[output] = Some(id);
+                for (&output, &id) in node.outputs.iter().zip(&results) {
+                    self.segment.ids.insert(output, id);
                 }
                 let new_nodes = &self.segment.net.nodes[first_new_node..];
                 let computes = new_nodes.iter().any(|node| node.alias().is_none());
@@ -108,6 +113,24 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
             Err(Fault::NeedsData) => Ok(Outcome::Dynamic),
             Err(fault) => Err(fault),
         }
+    }
+
+    /// Lowers a node, unless it repeats one that was folded, and returns its results.
+    fn lower_unless_repeated(
+        &mut self,
+        node: &'a SourceNode,
+        inputs: NodeInputs,
+    ) -> Result<Ids, Fault> {
+        let net = &mut self.segment.net;
+        let Some(operands) = Operands::of(net, node, &inputs) else {
+            return lower(net, self.target, node, inputs);
+        };
+        if let Some(results) = self.folds.find(&node.op, &operands) {
+            return Ok(results);
+        }
+        let results = lower(net, self.target, node, inputs)?;
+        self.folds.remember(net, &node.op, operands, &results);
+        Ok(results)
     }
 
     /// The truth of a branch's condition, or `None` if it has yet to be computed.
@@ -129,7 +152,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
 
     /// Whether a value is in the net, or can be imported into it.
     fn is_available(&self, value: usize) -> bool {
-        self.segment.ids[value].is_some() || self.exists_before_segment(value)
+        self.segment.ids.get(value).is_some() || self.exists_before_segment(value)
     }
 
     fn exists_before_segment(&self, value: usize) -> bool {
@@ -139,7 +162,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
     /// The id of a value in the net, or `None` if it has yet to be computed. A value from outside
     /// the segment is added to the net on first use, as a constant or as an input.
     fn import(&mut self, value: usize) -> Result<Option<Id>, Fault> {
-        if let Some(id) = self.segment.ids[value] {
+        if let Some(id) = self.segment.ids.get(value) {
             return Ok(Some(id));
         }
         let id = if let Some(tensor) = &self.graph.constants[value] {
@@ -152,7 +175,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
                 Some(Known::Data(view)) => self.add_input(value, view.layout())?,
             }
         };
-        self.segment.ids[value] = Some(id);
+        self.segment.ids.insert(value, id);
         Ok(Some(id))
     }
 
@@ -165,7 +188,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
     fn add_input(&mut self, value: usize, layout: &Layout) -> Result<Id, Fault> {
         checked_len(layout.shape())?;
         let element_type = self.graph.types[value];
-        let info = Info { element_type, shape: layout.shape().into(), constant: None };
+        let info = Info { element_type, shape: Shape::from_slice(layout.shape()), constant: None };
 
         let segment = &mut self.segment;
         let id = segment.net.push_value(info);
@@ -249,7 +272,7 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         read_afterwards.dedup();
         for value in read_afterwards {
             if !self.exists_before_segment(value)
-                && let Some(id) = self.segment.ids[value]
+                && let Some(id) = self.segment.ids.get(value)
             {
                 self.keep(value, id)?;
             }

@@ -8,6 +8,8 @@
 //! values of the net that the segment is lowered to.
 
 mod builder;
+mod ids;
+mod repeats;
 
 use std::sync::Arc;
 
@@ -15,12 +17,13 @@ use bandwise_tensor::{AnyTensor, AnyView};
 use bandwise_view::{DynView, Layout};
 
 use self::builder::NetBuilder;
+use self::ids::NetIds;
 use super::budget::Budget;
 use super::place::{Permission, PortLayouts, same_strides};
 use super::program::Executable;
 use super::rewrite::rewrite;
 use crate::error::{Error, Result};
-use crate::ir::{Graph, Id, Net, stored_len};
+use crate::ir::{Graph, Id, Net, Node, Operation, stored_len};
 use crate::options::Target;
 
 /// The part of a graph that a run has still to compute.
@@ -49,6 +52,25 @@ pub(crate) enum Known<'a> {
     Data(AnyView<'a>),
     /// The value follows from constants and shapes.
     Constant(&'a AnyTensor),
+}
+
+impl<'a> Known<'a> {
+    pub(crate) fn shape(&self) -> &[usize] {
+        match self {
+            Self::Layout(layout) => layout.shape(),
+            Self::Data(view) => view.shape(),
+            Self::Constant(tensor) => tensor.shape(),
+        }
+    }
+
+    /// The value's elements, if they are known.
+    pub(crate) fn view(self) -> Option<AnyView<'a>> {
+        match self {
+            Self::Layout(_) => None,
+            Self::Data(view) => Some(view),
+            Self::Constant(tensor) => Some(tensor.view()),
+        }
+    }
 }
 
 /// Everything that a segment depends on, besides the model.
@@ -102,12 +124,14 @@ pub(crate) struct Segment {
     pub(crate) rest: Arc<Rest>,
     /// The values that this segment is the last to read.
     pub(crate) released: Vec<usize>,
+    /// The bytes of the biases that the executable's stages hold.
+    bias_bytes: usize,
 }
 
 impl Segment {
     /// About how many bytes the segment takes, without the model's weights.
     pub(crate) fn bytes(&self) -> usize {
-        let mut bytes = size_of::<Self>() + self.executable.bytes();
+        let mut bytes = size_of::<Self>() + self.executable.bytes() + self.bias_bytes;
         bytes += size_of_val(&self.rest.nodes[..]);
         let fixed = self.fixed.iter().map(|fixed| &fixed.tensor);
         for tensor in fixed.chain(self.folded.iter().map(|(_, tensor)| tensor)) {
@@ -123,7 +147,7 @@ pub(crate) struct Draft {
     /// The graph's nodes that were lowered, in order.
     pub(super) nodes: Vec<LoweredNode>,
     /// For each of the graph's values, its id in the net, if it is there.
-    ids: Vec<Option<Id>>,
+    ids: NetIds,
     /// The layout of each of the net's inputs.
     pub(super) input_layouts: Vec<Layout>,
     /// The layout of each of the net's outputs.
@@ -157,7 +181,7 @@ impl Draft {
 
     /// The net's id for a value that a lowered node reads or writes.
     pub(super) fn id_of(&self, value: usize) -> Id {
-        self.ids[value].expect("the operands of a lowered node are in the net")
+        self.ids.get(value).expect("the operands of a lowered node are in the net")
     }
 
     /// Drops what no output needs, and applies every rewrite for this many workers.
@@ -172,10 +196,13 @@ impl Draft {
         target: &Target,
         request: &Request<'_>,
     ) -> Result<Segment> {
+        self.net.compact();
         let executable = self.plan(target, request)?;
         // A search of the cache compares these in order, and it is usually a counter that differs.
         self.fixed.sort_by_key(|fixed| fixed.tensor.len());
+        let operations = self.net.nodes.iter().filter_map(Node::operation);
         Ok(Segment {
+            bias_bytes: operations.map(Operation::bias_bytes).sum(),
             executable,
             inputs: self.inputs,
             permissions: self.permissions,

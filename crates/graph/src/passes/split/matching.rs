@@ -8,7 +8,11 @@ use crate::passes::segment::{Rest, same_bits};
 
 /// The counterpart in one part of a graph of each value in another. The default changes nothing.
 #[derive(Debug, Default)]
-pub(super) struct Renaming(BTreeMap<usize, usize>);
+pub(super) struct Renaming {
+    /// The values that have a counterpart, in ascending order.
+    values: Vec<usize>,
+    counterparts: Vec<usize>,
+}
 
 impl Renaming {
     /// The renaming that turns `template` into `part`, or `None` if they do different things.
@@ -22,11 +26,18 @@ impl Renaming {
         let results_match = nodes_match
             && zip(&template.wanted, &part.wanted)
                 .all(|(&left, &right)| matcher.match_values(left, right));
-        results_match.then_some(Self(matcher.forward))
+        if !results_match {
+            return None;
+        }
+        let (values, counterparts) = matcher.forward.into_iter().unzip();
+        Some(Self { values, counterparts })
     }
 
     pub(super) fn apply(&self, value: usize) -> usize {
-        self.0.get(&value).copied().unwrap_or(value)
+        match self.values.binary_search(&value) {
+            Ok(index) => self.counterparts[index],
+            Err(_) => value,
+        }
     }
 }
 
@@ -60,6 +71,7 @@ impl Matcher<'_> {
             return false;
         }
         match (&self.graph.constants[left], &self.graph.constants[right]) {
+            (Some(_), Some(_)) if left == right => true,
             (Some(left), Some(right)) => same_bits(left.view(), right.view()),
             (None, None) => {
                 *self.forward.entry(left).or_insert(right) == right

@@ -71,6 +71,9 @@ impl Split {
         earlier: &Sketch,
     ) -> Option<Self> {
         let varies = sketch.differences(earlier)?;
+        if !has_steady_work(graph, draft, sketch, &varies) {
+            return None;
+        }
         let mut is_output = vec![false; graph.types.len()];
         for &position in &sketch.rest.outputs {
             is_output[graph.outputs[position].1] = true;
@@ -123,6 +126,13 @@ impl Split {
         };
         self.rest == *request.rest && self.steady_inputs.iter().all(is_unchanged)
     }
+}
+
+/// Whether some node computes a value that does not vary. Otherwise no piece could stay compiled.
+fn has_steady_work(graph: &Graph, draft: &Draft, sketch: &Sketch, varies: &[bool]) -> bool {
+    let is_steady = |&value: &usize| !varies[value] && !sketch.is_constant(value);
+    let mut computing_nodes = draft.nodes.iter().filter(|lowered| lowered.computes);
+    computing_nodes.any(|lowered| graph.nodes[lowered.position].outputs.iter().any(is_steady))
 }
 
 /// For each of the graph's values, the last round that reads it from outside.

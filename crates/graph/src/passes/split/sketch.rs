@@ -5,12 +5,11 @@ use std::sync::Arc;
 use bandwise_ops::random::mix;
 
 use crate::ir::{Graph, Info};
+use crate::passes::hashes::{hash_list, hash_small};
 use crate::passes::segment::{Draft, Rest};
 
 /// A graph of fewer nodes than this compiles as quickly as its pieces would be found.
 const MIN_NODES: usize = 24;
-/// The most bytes of a constant that are hashed. A larger one is known by what it was folded from.
-const MAX_HASHED_BYTES: usize = 64;
 
 /// A fingerprint of each value of a graph, as one lowering knew it.
 #[derive(Debug)]
@@ -37,11 +36,15 @@ impl Sketch {
             return None;
         }
 
-        let info_of = |value| &draft.net.values[draft.id_of(value)];
+        // Many of the graph's values may be one constant of the net, which is hashed only once.
+        let descriptions: Vec<Description> = draft.net.values.iter().map(Description::of).collect();
+        let fingerprint_of =
+            |value, inputs_hash| descriptions[draft.id_of(value)].fingerprint(inputs_hash);
+
         let mut fingerprints = vec![Fingerprint::default(); graph.types.len()];
         let fixed_values = draft.fixed.iter().map(|fixed| &fixed.value);
         for &value in draft.inputs.iter().chain(fixed_values) {
-            fingerprints[value] = Fingerprint::new(info_of(value), 0);
+            fingerprints[value] = fingerprint_of(value, 0);
         }
         for lowered in &draft.nodes {
             let node = &graph.nodes[lowered.position];
@@ -50,7 +53,7 @@ impl Sketch {
                 inputs_hash = mix(inputs_hash, fingerprints[input].hash);
             }
             for &output in &node.outputs {
-                fingerprints[output] = Fingerprint::new(info_of(output), inputs_hash);
+                fingerprints[output] = fingerprint_of(output, inputs_hash);
             }
         }
         Some(Self { rest: rest.clone(), fingerprints })
@@ -72,26 +75,37 @@ impl Sketch {
     }
 }
 
-impl Fingerprint {
-    /// The fingerprint of a value that was made from values whose hash is `inputs_hash`.
-    fn new(info: &Info, inputs_hash: u64) -> Self {
-        let mut hash = 0;
-        for &len in &info.shape {
-            hash = mix(hash, len as u64);
-        }
-        let Some(tensor) = &info.constant else {
-            return Self { hash, is_constant: false };
-        };
+/// A hash of what a net knows of one value.
+#[derive(Clone, Copy)]
+enum Description {
+    /// A run computes the value. The hash is of its shape.
+    Computed(u64),
+    /// The hash is of a constant's shape and elements.
+    SmallConstant(u64),
+    /// The hash is only of a constant's shape, so the constant is known by what it was folded from.
+    LargeConstant(u64),
+}
 
-        match tensor.as_bytes() {
-            Some(bytes) if bytes.len() <= MAX_HASHED_BYTES => {
-                for chunk in bytes.chunks(size_of::<u64>()) {
-                    let word = chunk.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-                    hash = mix(hash, word);
-                }
-            }
-            _ => hash = mix(hash, inputs_hash),
+impl Description {
+    fn of(info: &Info) -> Self {
+        let shape_hash = hash_list(info.shape.iter().copied());
+        let Some(tensor) = &info.constant else {
+            return Self::Computed(shape_hash);
+        };
+        match hash_small(&tensor.view()) {
+            Some(elements_hash) => Self::SmallConstant(mix(shape_hash, elements_hash)),
+            None => Self::LargeConstant(shape_hash),
         }
-        Self { hash, is_constant: true }
+    }
+
+    /// The fingerprint of the value, if it was made from values whose hash is `inputs_hash`.
+    fn fingerprint(self, inputs_hash: u64) -> Fingerprint {
+        match self {
+            Self::Computed(hash) => Fingerprint { hash, is_constant: false },
+            Self::SmallConstant(hash) => Fingerprint { hash, is_constant: true },
+            Self::LargeConstant(hash) => {
+                Fingerprint { hash: mix(hash, inputs_hash), is_constant: true }
+            }
+        }
     }
 }
