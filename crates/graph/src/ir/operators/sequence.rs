@@ -1,12 +1,14 @@
 //! Sequences of tensors.
 //!
-//! A sequence is two vectors: the elements of all its tensors, and a table that lists each tensor's
-//! rank and sizes. The table is worked out while compiling, so all that remains to run are slices
-//! and concats of the elements.
+//! A sequence is two tensors: the elements of all its tensors, and a table with a row for each tensor.
+//! Where the table and the position are known while compiling, all that remains to run are slices and
+//! concats of the elements. Otherwise the node is computed on its own, and reads only the rows it needs.
 
 use std::ops::Range;
 
 use bandwise_storage::ElementType;
+use bandwise_tensor::Tensor;
+use bandwise_tensor::stages::Function;
 
 use super::axes::{checked_sum, resolve_axis, to_sizes};
 use super::elementwise::cast;
@@ -16,10 +18,15 @@ use super::signature::Input::{Data, Integer};
 use super::signature::{Domain, Output, Signature, takes};
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::Sequence;
-use crate::ir::{Id, Ids, Lowered, Lowering, Shape, checked_len};
+use crate::ir::{FoldBudget, Id, Ids, Lowered, Lowering, Shape, checked_len};
 
 /// The most tensors that a split may give.
 const MAX_PARTS: usize = 1 << 16;
+
+// The columns of a table.
+const START_COLUMN: usize = 0;
+const RANK_COLUMN: usize = 1;
+const FIRST_SIZE_COLUMN: usize = 2;
 
 /// The signature of an operation on sequences.
 pub(super) fn signature(action: Sequence) -> Signature {
@@ -114,82 +121,120 @@ fn insert(cx: &mut Lowering) -> Result<Ids, Fault> {
 }
 
 /// Adds a tensor to the end of a sequence without reading its table. A loop that fills a sequence
-/// thus appends to both vectors in place.
+/// thus appends to the elements and to the table in place.
 fn push(cx: &mut Lowering) -> Result<Ids, Fault> {
-    let addition = emit_sequence(cx, &[cx.input(2)], &[cx.shape(2)])?;
-    let old_table = cast(cx, cx.input(1), ElementType::I64)?;
-    let elements = concat(cx, &[cx.input(0), addition[0]], 0)?;
-    let table = concat(cx, &[old_table, addition[1]], 0)?;
+    let TableSize { rows, columns: old_columns } = TableSize::of_node(cx)?;
+    let shape = cx.shape(2);
+    let columns = old_columns.max(FIRST_SIZE_COLUMN + shape.len());
+    let row = table_row(cx.net.values[cx.input(0)].len(), &shape, columns);
+    let mut table = cx.constant(&row, &[1, columns])?;
+    if rows > 0 {
+        let old_rows = cast(cx, cx.input(1), ElementType::I64)?;
+        let filling = cx.constant_zeros(ElementType::I64, &[rows, columns - old_columns])?;
+        let old_rows = concat(cx, &[old_rows, filling], 1)?;
+        table = concat(cx, &[old_rows, table], 0)?;
+    }
+
+    let new_elements = flatten(cx, cx.input(2))?;
+    let elements = concat(cx, &[cx.input(0), new_elements], 0)?;
     Ok(Ids::from_slice(&[elements, table]))
 }
 
 fn erase(cx: &mut Lowering) -> Result<Ids, Fault> {
     let sequence = InputSequence::of_node(cx)?;
     let position = sequence.position(cx, 2, sequence.len())?;
-    sequence.splice(cx, position..position + 1, None)
+    if position + 1 < sequence.len() {
+        return sequence.splice(cx, position..position + 1, None);
+    }
+
+    // Without its last tensor, a sequence is a view.
+    let end = sequence.entry(position)?.elements.start;
+    let elements = cx.narrow(sequence.elements, 0, 0..end)?;
+    let table = cast(cx, cx.input(1), ElementType::I64)?;
+    Ok(Ids::from_slice(&[elements, cx.narrow(table, 0, 0..position)?]))
 }
 
 fn length(cx: &mut Lowering) -> Lowered {
-    let sequence = InputSequence::of_node(cx)?;
-    cx.constant(&[sequence.len() as i64], &[])
+    let len = TableSize::of_node(cx)?.rows;
+    cx.constant(&[len as i64], &[])
 }
 
 fn tensor_at(cx: &mut Lowering) -> Lowered {
     let sequence = InputSequence::of_node(cx)?;
-    let position = sequence.position(cx, 2, sequence.len())?;
-    let elements = sequence.elements_of(cx, position..position + 1)?;
-    cx.reshape(elements, &sequence.shapes[position])
+    let entry = sequence.entry(sequence.position(cx, 2, sequence.len())?)?;
+    let elements = cx.narrow(sequence.elements, 0, entry.elements)?;
+    let tensor = cx.reshape(elements, &entry.shape)?;
+    if cx.net.fold_budget != FoldBudget::Unlimited {
+        return Ok(tensor);
+    }
+
+    // The node is computed on its own. A view would share the sequence's storage for as long as it
+    // lives, and so keep the sequence from growing in place. A cast to the same type is a copy.
+    cx.emit(Function::Cast, &[tensor], &entry.shape)
 }
 
 /// Joins the tensors of a sequence along an axis, which may be a new one.
 fn join(cx: &mut Lowering, axis: isize, new_axis: bool) -> Lowered {
     let sequence = InputSequence::of_node(cx)?;
-    ensure!(!sequence.shapes.is_empty(), "the sequence is empty");
+    ensure!(sequence.len() > 0, "the sequence is empty");
     let mut tensors = Ids::new();
-    for (position, mut shape) in sequence.shapes.iter().cloned().enumerate() {
+    for Entry { elements, mut shape } in sequence.entries()? {
         if new_axis {
             shape.insert(resolve_axis(axis, shape.len() + 1)?, 1);
         }
-        let elements = sequence.elements_of(cx, position..position + 1)?;
+        let elements = cx.narrow(sequence.elements, 0, elements)?;
         tensors.push(cx.reshape(elements, &shape)?);
     }
     concat(cx, &tensors, axis)
 }
 
+/// The size of the table in a node's second input.
+#[derive(Clone, Copy)]
+struct TableSize {
+    rows: usize,
+    columns: usize,
+}
+
+impl TableSize {
+    fn of_node(cx: &Lowering) -> Result<Self, Fault> {
+        match cx.shape(1)[..] {
+            [0, ..] => Ok(Self { rows: 0, columns: FIRST_SIZE_COLUMN }),
+            [rows, columns] if columns >= FIRST_SIZE_COLUMN => Ok(Self { rows, columns }),
+            ref shape => fail!("its table has shape {shape:?}, but needs a row for each tensor"),
+        }
+    }
+}
+
+/// One tensor of a sequence.
+struct Entry {
+    /// Where the tensor lies among the sequence's elements.
+    elements: Range<usize>,
+    shape: Shape,
+}
+
 /// The sequence in a node's first two inputs.
 struct InputSequence {
     elements: Id,
-    shapes: Vec<Shape>,
-    /// Where each tensor starts among the elements, and then where the last one ends.
-    offsets: Vec<usize>,
+    element_count: usize,
+    table: Tensor<i64>,
+    size: TableSize,
 }
 
 impl InputSequence {
     fn of_node(cx: &Lowering) -> Result<Self, Fault> {
-        let table = to_sizes(&cx.values(cx.input(1))?)?;
-        let mut shapes = Vec::new();
-        let mut offsets = vec![0];
-        let mut total = 0usize;
-        let mut unread = &table[..];
-        while let Some((&rank, rest)) = unread.split_first() {
-            let Some((shape, rest)) = rest.split_at_checked(rank) else {
-                fail!("a shape is cut short");
-            };
-            total = total.saturating_add(checked_len(shape)?);
-            shapes.push(shape.into());
-            offsets.push(total);
-            unread = rest;
-        }
-
         let elements = cx.input(0);
         let shape = cx.net.shape(elements);
-        ensure!(shape == [total], "its shapes hold {total} elements, but it has {shape:?}");
-        Ok(Self { elements, shapes, offsets })
+        let &[element_count] = shape else {
+            fail!("its elements have shape {shape:?}, but must be a vector");
+        };
+        let size = TableSize::of_node(cx)?;
+        let table = if size.rows > 0 { cx.data(cx.input(1))? } else { Tensor::zeros(&[0])? };
+        Ok(Self { elements, element_count, table, size })
     }
 
     /// The number of tensors.
     fn len(&self) -> usize {
-        self.shapes.len()
+        self.size.rows
     }
 
     /// The position that the node's `input` names, which must be below `limit`. A negative one
@@ -197,34 +242,69 @@ impl InputSequence {
     fn position(&self, cx: &Lowering, input: usize, limit: usize) -> Result<usize, Fault> {
         let len = self.len() as i64;
         let limit = limit as i64;
-        let given = cx.scalar::<i64>(input)?.unwrap_or(limit - 1);
+        let given = match cx.scalar::<i64>(input) {
+            // Computing the node on its own is quicker than compiling it for each position.
+            Err(Fault::NeedsValues(_)) => return Err(Fault::NeedsData),
+            given => given?.unwrap_or(limit - 1),
+        };
         let position = if given < 0 { given + len } else { given };
         ensure!((0..limit).contains(&position), "position {given} is outside a sequence of {len}");
         Ok(position as usize)
     }
 
-    /// The elements of some neighbouring tensors, as one vector.
-    fn elements_of(&self, cx: &mut Lowering, tensors: Range<usize>) -> Lowered {
-        cx.narrow(self.elements, 0, self.offsets[tensors.start]..self.offsets[tensors.end])
+    /// The tensor at a position inside the sequence.
+    fn entry(&self, position: usize) -> Result<Entry, Fault> {
+        let row = to_sizes(&self.table.select(0, position)?.to_vec())?;
+        let Some(shape) = row[FIRST_SIZE_COLUMN..].get(..row[RANK_COLUMN]) else {
+            fail!("the shape of tensor {position} is cut short");
+        };
+        let start = row[START_COLUMN];
+        let end = start.saturating_add(checked_len(shape)?);
+        let count = self.element_count;
+        ensure!(end <= count, "tensor {position} ends at element {end}, but it has only {count}");
+        Ok(Entry { elements: start..end, shape: shape.into() })
+    }
+
+    /// All the tensors, which must lie end to end.
+    fn entries(&self) -> Result<Vec<Entry>, Fault> {
+        let mut entries = Vec::with_capacity(self.len());
+        let mut end = 0;
+        for position in 0..self.len() {
+            let entry = self.entry(position)?;
+            let start = entry.elements.start;
+            ensure!(start == end, "tensor {position} starts at element {start}, and not at {end}");
+            end = entry.elements.end;
+            entries.push(entry);
+        }
+        let count = self.element_count;
+        ensure!(end == count, "its shapes hold {end} elements, but it has {count}");
+        Ok(entries)
     }
 
     /// Emits the sequence without the `removed` tensors, and with any `inserted` one in their
     /// place.
     fn splice(
-        mut self,
+        self,
         cx: &mut Lowering,
         removed: Range<usize>,
         inserted: Option<Id>,
     ) -> Result<Ids, Fault> {
-        let before = self.elements_of(cx, 0..removed.start)?;
-        let after = self.elements_of(cx, removed.end..self.len())?;
-        self.shapes.drain(removed.clone());
+        let entries = self.entries()?;
+        let start_of = |position: usize| match entries.get(position) {
+            Some(entry) => entry.elements.start,
+            None => self.element_count,
+        };
+        let before = cx.narrow(self.elements, 0, 0..start_of(removed.start))?;
+        let after = cx.narrow(self.elements, 0, start_of(removed.end)..self.element_count)?;
+
+        let mut shapes: Vec<Shape> = entries.into_iter().map(|entry| entry.shape).collect();
+        shapes.drain(removed.clone());
         match inserted {
             Some(tensor) => {
-                self.shapes.insert(removed.start, cx.shape_of(tensor));
-                emit_sequence(cx, &[before, tensor, after], &self.shapes)
+                shapes.insert(removed.start, cx.shape_of(tensor));
+                emit_sequence(cx, &[before, tensor, after], &shapes)
             }
-            None => emit_sequence(cx, &[before, after], &self.shapes),
+            None => emit_sequence(cx, &[before, after], &shapes),
         }
     }
 }
@@ -234,15 +314,34 @@ impl InputSequence {
 fn emit_sequence(cx: &mut Lowering, parts: &[Id], shapes: &[Shape]) -> Result<Ids, Fault> {
     let mut vectors = Ids::new();
     for &part in parts {
-        vectors.push(cx.reshape(part, &[cx.net.values[part].len()])?);
+        vectors.push(flatten(cx, part)?);
     }
     let elements = concat(cx, &vectors, 0)?;
 
-    let mut table = Vec::new();
+    let max_rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
+    let columns = FIRST_SIZE_COLUMN + max_rank;
+    let mut table = Vec::with_capacity(shapes.len() * columns);
+    let mut start = 0;
     for shape in shapes {
-        table.push(shape.len() as i64);
-        table.extend(shape.iter().map(|&size| size as i64));
+        table.extend(table_row(start, shape, columns));
+        start += shape.iter().product::<usize>();
     }
-    let table = cx.constant(&table, &[table.len()])?;
+    let table = cx.constant(&table, &[shapes.len(), columns])?;
     Ok(Ids::from_slice(&[elements, table]))
+}
+
+/// The row of a table for a tensor whose first element is at `start`.
+fn table_row(start: usize, shape: &[usize], columns: usize) -> Vec<i64> {
+    let mut row = vec![0; columns];
+    row[START_COLUMN] = start as i64;
+    row[RANK_COLUMN] = shape.len() as i64;
+    for (cell, &size) in row[FIRST_SIZE_COLUMN..].iter_mut().zip(shape) {
+        *cell = size as i64;
+    }
+    row
+}
+
+/// The elements of a tensor, as a vector.
+fn flatten(cx: &mut Lowering, tensor: Id) -> Lowered {
+    cx.reshape(tensor, &[cx.net.values[tensor].len()])
 }

@@ -74,8 +74,10 @@ impl Loop {
 
 /// What [`Op::Sequence`](crate::Op::Sequence) does.
 ///
-/// A sequence is two vectors: the elements of all its tensors, and as `i64` each tensor's rank and
-/// sizes. Two empty vectors are the empty sequence. A negative position counts from the end.
+/// A sequence is two tensors: a vector of the elements of all its tensors, and a table of their shapes.
+/// The table has a row of `i64` for each tensor: the position of its first element, its rank, its sizes,
+/// and zeros to fill the row. Two tensors without elements are the empty sequence. A negative position
+/// counts from the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Sequence {
