@@ -15,6 +15,7 @@ mod report;
 mod routine;
 mod run_options;
 mod session;
+mod updates;
 
 pub use model::Model;
 pub use outputs::Outputs;

@@ -47,7 +47,8 @@ impl Carry {
     }
 
     /// Keeps the tensor as it is when the output has no elements. A merged decoder gives the keys
-    /// and values of its cross-attention only in its first run.
+    /// and values of its cross-attention only in its first run. Such a tensor is never scattered into
+    /// in place.
     pub fn unless_empty(self) -> Self {
         Self { ignores_empty: true, ..self }
     }
@@ -143,7 +144,8 @@ impl<M: Borrow<Model>> Session<M> {
     ///
     /// # Errors
     /// As [`Model::run`]. A run that fails leaves the state as it was, unless it had begun to scatter
-    /// into it. Such a session gives errors until it is [reset](Self::reset).
+    /// into it. Such a session gives errors until it is [reset](Self::reset). GroupQueryAttention
+    /// never loses its cache: it writes only after the tokens that the run says each sequence has.
     pub fn run<'a>(
         &mut self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
@@ -166,7 +168,11 @@ impl<M: Borrow<Model>> Session<M> {
         let mut arguments: Vec<Argument> = views.into_iter().map(Argument::Borrowed).collect();
         for slot in &mut self.slots {
             slot.current()?;
-            arguments.insert(slot.input, Argument::Carried(&mut slot.tensor));
+            let may_outlast_run = slot.carry.ignores_empty;
+            arguments.insert(
+                slot.input,
+                Argument::Carried { tensor: &mut slot.tensor, may_outlast_run },
+            );
         }
 
         let mut run = model.run_arguments(arguments, options)?;

@@ -117,6 +117,14 @@ fn concat(
     Ok(whole)
 }
 
+/// A copy of a tensor, with zeros after it on each axis up to `shape`.
+fn extended(target: &Target, tensor: &AnyTensor, shape: &[usize]) -> Result<AnyTensor, Fault> {
+    let mut whole = AnyTensor::zeros(tensor.element_type(), shape)?;
+    let start = DynViewMut::from(whole.view_mut()).crop(|axis, _| 0..tensor.shape()[axis]);
+    target.executor.run(&Function::Cast, &mut [Some(tensor.view().into())], &mut [start])?;
+    Ok(whole)
+}
+
 /// Runs a node's stage on these inputs, and returns its outputs.
 fn compute(
     net: &Net,
@@ -128,7 +136,7 @@ fn compute(
     let traits = operation.traits();
     let mut outputs = Vec::with_capacity(node.outputs.len());
     if traits.updates_first_input {
-        outputs.push(AnyTensor::from_view(inputs.remove(0).view())?);
+        outputs.push(extended(target, &inputs.remove(0), net.shape(node.outputs[0]))?);
     }
     for input in &mut inputs {
         if !traits.order.admits(input.layout()) {

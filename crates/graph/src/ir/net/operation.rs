@@ -86,7 +86,8 @@ pub(crate) struct Traits {
     /// The number of multiply-adds for each output element of an [`Operation::Other`].
     pub(crate) multiply_adds: f32,
     /// Whether the output starts as a copy of the first input, which the stage changes in place. The
-    /// stage is then given only the other inputs.
+    /// stage is then given only the other inputs. If the output is the larger, the copy lies at the
+    /// start of each axis, and the stage writes all the rest.
     pub(crate) updates_first_input: bool,
 }
 

@@ -44,7 +44,7 @@ pub(super) fn tensor_scatter(cx: &mut Lowering, axis: isize, is_circular: bool) 
         }
         None => cx.constant(&[0i64], &starts_shape)?,
     };
-    let write = CacheWrite { axis, is_circular, rows_after: RowsAfter::Kept };
+    let write = CacheWrite { axis, is_circular, added_rows: 0, rows_after: RowsAfter::Kept };
     let element_type = cx.type_of(cx.input(CACHE));
     if element_type != ElementType::Bool {
         return write.emit(cx, cx.input(CACHE), cx.input(UPDATE), starts);
@@ -73,6 +73,9 @@ pub(super) struct CacheWrite {
     pub(super) axis: usize,
     /// Whether the rows go on at the start of the cache once they reach its end.
     pub(super) is_circular: bool,
+    /// How many rows longer the result is than the cache. They are zeros, unless new rows land there.
+    /// A cache that grows must be of `f32`.
+    pub(super) added_rows: usize,
     pub(super) rows_after: RowsAfter,
 }
 
@@ -81,7 +84,8 @@ impl CacheWrite {
     /// the cache.
     pub(super) fn emit(self, cx: &mut Lowering, cache: Id, update: Id, starts: Id) -> Lowered {
         let axis = self.axis;
-        let shape = cx.shape_of(cache);
+        let mut shape = cx.shape_of(cache);
+        shape[axis] += self.added_rows;
         let update_shape = cx.net.shape(update);
         let fits_on = |checked: usize| {
             if checked == axis {
@@ -94,11 +98,8 @@ impl CacheWrite {
             update_shape.len() == shape.len() && (0..shape.len()).all(fits_on),
             "new rows {update_shape:?} do not fit into a cache {shape:?} along axis {axis}"
         );
-        if update_shape[axis] == 0 {
-            return Ok(cache);
-        }
 
-        let written_share = update_shape[axis] as f64 / shape[axis] as f64;
+        let written_share = update_shape[axis] as f64 / shape[axis].max(1) as f64;
         let stage = Simple::new(KIND, written_share, move |call| self.compute(call)).uncut(1..);
         let traits = Traits { updates_first_input: true, ..Traits::whole(KIND, Order::RowMajor) };
         cx.emit(traits.of(stage), &[cache, update, starts], &shape)
@@ -109,6 +110,12 @@ impl CacheWrite {
         let isa = call.isa();
         let mut out = call.any_output()?;
         let update = call.any_input(0)?;
+        let count = update.shape()[self.axis];
+        if count == 0 {
+            return Ok(());
+        }
+        let len = out.shape()[self.axis];
+        let added = len - self.added_rows..len;
 
         let mut starts_shape = Shape::from_elem(1, out.shape().len());
         starts_shape[0] = out.shape()[0];
@@ -116,7 +123,10 @@ impl CacheWrite {
         for (sequence, &start) in starts.iter().enumerate() {
             let mut out = out.reborrow().narrow(0, sequence..sequence + 1)?;
             let update = update.clone().narrow(0, sequence..sequence + 1)?;
-            let rows = self.new_rows(start, update.shape()[self.axis], out.shape()[self.axis])?;
+            let rows = self.new_rows(start, count, len)?;
+            if !added.is_empty() && rows != added {
+                fill(isa, 0.0f32, out.reborrow().narrow(self.axis, added.clone())?.typed()?);
+            }
             self.write_new_rows(isa, update, &rows, out.reborrow())?;
             if self.rows_after == RowsAfter::Cleared {
                 self.clear_rows_from(isa, rows.end, out.typed()?)?;
@@ -163,7 +173,12 @@ impl CacheWrite {
         mut out: DynViewMut<'_>,
     ) -> Result<(), Error> {
         let axis = self.axis;
-        let straight = rows.start..rows.end.min(out.shape()[axis]);
+        let len = out.shape()[axis];
+        if rows.end <= len {
+            return Ok(dynamic::cast(isa, update, out.narrow(axis, rows.clone())?)?);
+        }
+
+        let straight = rows.start..len;
         let straight_update = update.clone().narrow(axis, 0..straight.len())?;
         let wrapped_update = update.narrow(axis, straight.len()..rows.len())?;
         let wrapped = 0..rows.len() - straight.len();

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 
 use bandwise_view::Layout;
 
-use crate::ir::{Id, Kind, Net, Node, Shape};
+use crate::ir::{Id, Ids, Kind, Net, Node, Shape};
 
 /// What a run may do with the tensor of an input, besides reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,6 +33,11 @@ pub(crate) struct Takeover {
     pub(crate) input: usize,
     /// The position among the net's outputs.
     pub(crate) output: usize,
+    /// The positions of the later outputs that are the same value. The program does not write them.
+    pub(crate) repeats: Vec<usize>,
+    /// The values that lie in the memory in turn, from the output back to the first that is computed
+    /// from the input. There are none if the output is the input itself.
+    pub(crate) versions: Ids,
     /// What the program does with the input's tensor.
     pub(crate) needs: Permission,
     /// The shape of the row-major buffer that the output is the start of.
@@ -69,52 +74,76 @@ pub(super) fn find(
         return Vec::new();
     }
 
-    let producers = net.producers(nodes);
-    let uses = net.uses(nodes);
-    let mut takeovers = Vec::new();
+    let lineage = Lineage { nodes, producers: net.producers(nodes), uses: net.uses(nodes) };
+    let mut takeovers: Vec<Takeover> = Vec::new();
+    // The position of each takeover, by the value of its output.
+    let mut positions: HashMap<Id, usize> = HashMap::new();
     for (output, &value) in net.outputs.iter().enumerate() {
-        let producer = producers[value].map(|position| &*nodes[position]);
-        let Some(Origin { source, needs, capacity }) = Origin::of(net, value, producer) else {
+        if let Some(&position) = positions.get(&value) {
+            takeovers[position].repeats.push(output);
             continue;
-        };
+        }
+        let Some(Origin { source, versions, needs }) = lineage.origin(value) else { continue };
         let Some(&input) = on_offer.get(&source) else { continue };
 
-        let disturbs_readers = needs == Permission::Overwrite && uses[source] > 1;
+        let disturbs_readers = needs == Permission::Overwrite && lineage.uses[source] > 1;
         if needs <= permissions[input] && !disturbs_readers {
             on_offer.remove(&source);
-            takeovers.push(Takeover { input, output, needs, capacity });
+            positions.insert(value, takeovers.len());
+            let capacity = capacity(net.shape(source), net.shape(value));
+            let repeats = Vec::new();
+            takeovers.push(Takeover { input, output, repeats, versions, needs, capacity });
         }
     }
     takeovers
 }
 
+/// The shape of the buffer in which an input becomes an output.
+///
+/// Doubling it along each axis that grows copies each element less than once, on average. It also
+/// makes the strides follow from the length alone, so that they add no plans to the cache.
+fn capacity(input: &[usize], output: &[usize]) -> Shape {
+    let along_axis =
+        |(&old, &new): (&usize, &usize)| if new > old { new.next_power_of_two() } else { new };
+    input.iter().zip(output).map(along_axis).collect()
+}
+
 /// The value that an output starts as a copy of, and what sharing its memory would take.
 struct Origin {
     source: Id,
+    versions: Ids,
     needs: Permission,
-    capacity: Shape,
 }
 
-impl Origin {
-    fn of(net: &Net, output: Id, producer: Option<&Node>) -> Option<Self> {
-        let mut capacity = Shape::from_slice(net.shape(output));
-        let Some(node) = producer else {
-            // The output hands a value on as it is.
-            return Some(Self { source: output, needs: Permission::Append, capacity });
-        };
+/// Which node writes each of a net's values, and how many read it.
+struct Lineage<'a> {
+    nodes: &'a [Cow<'a, Node>],
+    producers: Vec<Option<usize>>,
+    uses: Vec<usize>,
+}
 
-        let needs = match &node.kind {
-            // Doubling the capacity copies each element less than once, on average. It also makes
-            // the strides follow from the length alone, so that they add no plans to the cache.
-            Kind::Concat { axis } => {
-                capacity[*axis] = capacity[*axis].next_power_of_two();
-                Permission::Append
+impl Lineage<'_> {
+    /// Follows an output back through concats and updates, to a value that no node writes. Gives
+    /// `None` if another node lies on the way, or if something else reads one of the versions between.
+    fn origin(&self, output: Id) -> Option<Origin> {
+        let mut origin = Origin { source: output, versions: Ids::new(), needs: Permission::Append };
+        while let Some(position) = self.producers[origin.source] {
+            if origin.source != output && self.uses[origin.source] > 1 {
+                return None;
             }
-            Kind::Step(operation) if operation.traits().updates_first_input => {
-                Permission::Overwrite
+            let node = &self.nodes[position];
+            match &node.kind {
+                // The other parts of a concat lie in its memory too, where an update that follows
+                // would disturb their readers.
+                Kind::Concat { .. } if origin.needs == Permission::Append => {}
+                Kind::Step(operation) if operation.traits().updates_first_input => {
+                    origin.needs = Permission::Overwrite;
+                }
+                _ => return None,
             }
-            _ => return None,
-        };
-        Some(Self { source: node.inputs[0], needs, capacity })
+            origin.versions.push(origin.source);
+            origin.source = node.inputs[0];
+        }
+        Some(origin)
     }
 }

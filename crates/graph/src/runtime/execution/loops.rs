@@ -104,9 +104,13 @@ impl LoopState {
 
     /// The body's inputs. Its outputs may take over the memory of the carried ones.
     fn arguments(&mut self) -> Vec<Argument<'_>> {
-        let controls = self.controls.iter().map(|tensor| Argument::Borrowed(tensor.view()));
-        let fixed = self.fixed.iter().map(|tensor| Argument::Borrowed(tensor.view()));
-        controls.chain(self.carried.iter_mut().map(Argument::Carried)).chain(fixed).collect()
+        let controls = self.controls.iter().map(Argument::Shared);
+        let fixed = self.fixed.iter().map(Argument::Shared);
+        let carried = self
+            .carried
+            .iter_mut()
+            .map(|tensor| Argument::Carried { tensor, may_outlast_run: false });
+        controls.chain(carried).chain(fixed).collect()
     }
 
     /// Takes an iteration's outputs: the next condition and carried values, and then those to stack.
@@ -127,11 +131,11 @@ impl Execution<'_, '_> {
     pub(super) fn run_loop(
         &mut self,
         node: &SourceNode,
+        node_inputs: Vec<Option<AnyTensor>>,
         body: &Routine,
         carried: usize,
     ) -> Result<Vec<AnyTensor>> {
         let blame = |fault| node.blame(fault);
-        let node_inputs = self.input_tensors(node).map_err(blame)?;
         let mut state = LoopState::new(&body.graph, carried, node_inputs).map_err(blame)?;
 
         for iteration in 0..state.trip_count {
@@ -146,7 +150,7 @@ impl Execution<'_, '_> {
     }
 
     /// The tensors of a node's inputs, with `None` for each that is left out.
-    fn input_tensors(&self, node: &SourceNode) -> Result<Vec<Option<AnyTensor>>, Fault> {
+    pub(super) fn input_tensors(&self, node: &SourceNode) -> Result<Vec<Option<AnyTensor>>, Fault> {
         let mut tensors = Vec::with_capacity(node.inputs.len());
         for &input in &node.inputs {
             match input {

@@ -9,10 +9,11 @@ use bandwise_simd::Isa;
 use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_view::{DynView, DynViewMut, Layout};
 
-use crate::passes::place::same_strides;
+use crate::passes::place::{TensorType, same_strides};
 use crate::passes::program::Executable;
 
-/// Runs an executable's program on these tensors. An input that an output takes over is `None`.
+/// Runs an executable's program on these tensors. An input that an output takes over is not read,
+/// and may be `None`. So may an output that repeats such an output, which is not written.
 ///
 /// # Panics
 /// If the tensors or the workspace are not those that the program was made for.
@@ -20,7 +21,7 @@ pub(super) fn run(
     executable: &Executable,
     isa: Isa,
     inputs: &[Option<DynView<'_>>],
-    outputs: &mut [DynViewMut<'_>],
+    outputs: &mut [Option<DynViewMut<'_>>],
     workspace: &mut [u8],
     observer: Option<&Observer<'_>>,
 ) -> Result<(), Stop> {
@@ -31,16 +32,8 @@ pub(super) fn run(
 
     let mut memories =
         Vec::with_capacity(inputs.len() + executable.constants.len() + outputs.len() + 1);
-    let mut is_taken_over = vec![false; inputs.len()];
-    for takeover in &executable.takeovers {
-        is_taken_over[takeover.input] = true;
-    }
-    for ((input, compiled), is_taken_over) in zip(zip(inputs, &executable.inputs), is_taken_over) {
-        assert_eq!(input.is_none(), is_taken_over);
-        memories.push(match input {
-            Some(view) => base_address(view, compiled.element_type, &compiled.layout),
-            None => std::ptr::null_mut(),
-        });
+    for (input, compiled) in zip(inputs, &executable.inputs) {
+        memories.push(address_if_given(input.as_ref(), compiled));
     }
     for constant in &executable.constants {
         memories.push(base_address(
@@ -50,17 +43,46 @@ pub(super) fn run(
         ));
     }
     for (output, compiled) in zip(&*outputs, &executable.outputs) {
-        memories.push(base_address(&output.view(), compiled.element_type, &compiled.layout));
+        memories.push(address_if_given(output.as_ref().map(DynViewMut::view).as_ref(), compiled));
     }
     memories.push(arena.as_mut_ptr());
+    assert_only_unused_are_missing(executable, inputs, outputs);
 
     // SAFETY: the memories are borrowed for this call, and have the layouts that placement derived
-    // its places from. No place lies in an input that is taken over. `check_bounds` has found each
-    // place inside its memory, and has found that slots which are live together do not overlap.
+    // its places from. No place lies in an input that is taken over, or in an output that repeats
+    // another, and only those are missing. `check_bounds` has found each place inside its memory,
+    // and has found that slots which are live together do not overlap.
     // Placement lets no step write what it reads, or read what has not been written. Tasks are
     // ordered by the input regions that each stage says it needs. A built-in stage always names the
     // same regions, and lowering holds a user's stage to the regions that it named first.
     unsafe { executable.program.run(isa, &memories, scratch, observer) }
+}
+
+/// Panics if a tensor is missing that the program may touch.
+fn assert_only_unused_are_missing(
+    executable: &Executable,
+    inputs: &[Option<DynView<'_>>],
+    outputs: &[Option<DynViewMut<'_>>],
+) {
+    let mut missing = inputs.iter().filter(|input| input.is_none()).count();
+    missing += outputs.iter().filter(|output| output.is_none()).count();
+    // No two takeovers share an input or an output, so none is counted twice.
+    let mut unused = 0;
+    for takeover in &executable.takeovers {
+        if inputs[takeover.input].is_none() {
+            unused += 1;
+        }
+        unused += takeover.repeats.iter().filter(|&&repeat| outputs[repeat].is_none()).count();
+    }
+    assert_eq!(missing, unused);
+}
+
+/// The [base address](base_address) of an input or an output, or null if it is missing.
+fn address_if_given(view: Option<&DynView<'_>>, compiled: &TensorType) -> *mut u8 {
+    match view {
+        Some(view) => base_address(view, compiled.element_type, &compiled.layout),
+        None => std::ptr::null_mut(),
+    }
 }
 
 /// The address from which `layout` reaches a view's elements. The offset of `layout` may differ

@@ -11,6 +11,7 @@ mod segment;
 
 use std::collections::HashMap;
 use std::convert::identity;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bandwise_storage::ScratchPool;
@@ -51,6 +52,10 @@ pub(super) struct Execution<'a, 'r> {
     recorder: Option<&'a mut Recorder<'r>>,
     /// A loop's body starts in the middle of a run, and adds nothing to the run's progress.
     is_loop_body: bool,
+    /// Whether the segments that are running are the pieces of a split.
+    runs_pieces: bool,
+    /// The positions of the carried inputs whose elements have been changed in place.
+    overwritten: Vec<usize>,
     /// What earlier segments and nodes have left for later ones, by the graph's value.
     intermediates: HashMap<usize, Intermediate>,
 }
@@ -78,6 +83,8 @@ impl<'a, 'r> Execution<'a, 'r> {
             inputs,
             recorder,
             is_loop_body: false,
+            runs_pieces: false,
+            overwritten: Vec::new(),
             intermediates: HashMap::new(),
         }
     }
@@ -96,8 +103,17 @@ impl<'a, 'r> Execution<'a, 'r> {
     ///
     /// With `destinations`, which has a tensor for each of the graph's outputs, it writes the outputs
     /// there and returns none. Without, it returns the outputs, which may have any strides.
-    pub(super) fn run(
-        mut self,
+    pub(super) fn run(mut self, destinations: Option<&mut [AnyViewMut]>) -> Result<Vec<AnyTensor>> {
+        let outputs = self.run_segments(destinations);
+        // Until now, an overwritten input could serve for its shape, and for repeating its update.
+        for input in std::mem::take(&mut self.overwritten) {
+            *self.carried_tensor(input) = None;
+        }
+        outputs
+    }
+
+    fn run_segments(
+        &mut self,
         mut destinations: Option<&mut [AnyViewMut]>,
     ) -> Result<Vec<AnyTensor>> {
         let output_layouts: Option<Vec<Layout>> = destinations
@@ -130,7 +146,10 @@ impl<'a, 'r> Execution<'a, 'r> {
             let segment = match continuation {
                 Continuation::Segment(segment) => segment,
                 Continuation::Split(split) => {
-                    let Some(outputs) = self.run_split(&split, &rest, is_first)? else {
+                    self.runs_pieces = true;
+                    let outputs = self.run_split(&split, &rest, is_first);
+                    self.runs_pieces = false;
+                    let Some(outputs) = outputs? else {
                         may_split = false;
                         continue;
                     };
@@ -155,6 +174,9 @@ impl<'a, 'r> Execution<'a, 'r> {
             self.hand_over(&segment, allocated)?;
 
             rest = segment.rest.clone();
+            if self.is_loop_body && !segment.dynamic.is_empty() {
+                rest = self.deliver_intermediates(rest, &mut results);
+            }
             is_first = false;
         }
 
@@ -163,6 +185,27 @@ impl<'a, 'r> Execution<'a, 'r> {
         let done = if self.is_loop_body { 0.0 } else { 1.0 };
         self.report_progress(done)?;
         Ok(results.into_iter().flatten().collect())
+    }
+
+    /// Puts the outputs of `rest` that have been computed already into `results`, where a segment
+    /// would copy them. Returns what is then left.
+    fn deliver_intermediates(
+        &self,
+        rest: Arc<Rest>,
+        results: &mut [Option<AnyTensor>],
+    ) -> Arc<Rest> {
+        let mut outputs = Vec::new();
+        for &position in &rest.outputs {
+            let (_, value) = self.routine.graph.outputs[position];
+            match self.intermediates.get(&value) {
+                Some(Intermediate::Computed(tensor)) => results[position] = Some(tensor.clone()),
+                _ => outputs.push(position),
+            }
+        }
+        if outputs.len() == rest.outputs.len() {
+            return rest;
+        }
+        Arc::new(Rest { nodes: rest.nodes.clone(), outputs, ..Rest::default() })
     }
 
     /// What this execution knows of one of the graph's values.
@@ -180,7 +223,7 @@ impl<'a, 'r> Execution<'a, 'r> {
     }
 
     fn is_carried(&self, value: usize) -> bool {
-        matches!(self.argument(value), Some(Argument::Carried(_)))
+        matches!(self.argument(value), Some(Argument::Carried { .. }))
     }
 
     /// Reports the progress up to a segment of `rest`, and returns that segment's share of the run.
@@ -214,9 +257,21 @@ impl<'a, 'r> Execution<'a, 'r> {
         kept: impl Iterator<Item = AnyTensor>,
     ) -> Result<()> {
         self.store_results(segment, &identity, kept);
+
+        let graph = &self.routine.graph;
+        let mut last_readers = HashMap::new();
         for &position in &segment.dynamic {
-            self.run_dynamic_node(position)?;
+            for &value in graph.nodes[position].inputs.iter().flatten() {
+                last_readers.insert(value, position);
+            }
         }
+        for &position in &segment.dynamic {
+            let is_last_use = |value| {
+                last_readers[&value] == position && segment.released.binary_search(&value).is_ok()
+            };
+            self.run_dynamic_node(position, is_last_use)?;
+        }
+
         for value in &segment.released {
             self.intermediates.remove(value);
         }
@@ -238,13 +293,25 @@ impl<'a, 'r> Execution<'a, 'r> {
         }
     }
 
-    /// Computes a node whose shape depends on all its data, as a loop's does.
-    fn run_dynamic_node(&mut self, position: usize) -> Result<()> {
+    /// Computes a node whose shape depends on all its data, as a loop's does. `is_last_use` tells
+    /// whether nothing else will read one of the node's inputs.
+    fn run_dynamic_node(
+        &mut self,
+        position: usize,
+        is_last_use: impl Fn(usize) -> bool,
+    ) -> Result<()> {
         let routine = self.routine;
         let node = &routine.graph.nodes[position];
         let results = match &node.op {
             Op::Loop(options) => {
-                self.run_loop(node, &routine.bodies[&position], options.carried)?
+                let inputs = self.input_tensors(node).map_err(|fault| node.blame(fault))?;
+                // The loop works in place only on tensors that it alone holds.
+                for &value in node.inputs.iter().flatten() {
+                    if is_last_use(value) {
+                        self.let_go_of(value);
+                    }
+                }
+                self.run_loop(node, inputs, &routine.bodies[&position], options.carried)?
             }
             _ => self.evaluate_node(node)?,
         };
@@ -252,6 +319,18 @@ impl<'a, 'r> Execution<'a, 'r> {
             self.intermediates.insert(value, Intermediate::Computed(tensor));
         }
         Ok(())
+    }
+
+    /// Drops this execution's hold on a value that it will not read again. A session's state stays,
+    /// since it must outlast a run that fails.
+    fn let_go_of(&mut self, value: usize) {
+        self.intermediates.remove(&value);
+        if self.is_loop_body
+            && let Some(position) = self.routine.input_position(value)
+            && let Argument::Carried { tensor, .. } = &mut self.inputs[position]
+        {
+            **tensor = None;
+        }
     }
 
     /// Computes one node from its inputs' tensors, and records its time if the run is profiled.
@@ -283,7 +362,8 @@ impl<'a, 'r> Execution<'a, 'r> {
     fn tensor(&self, value: usize) -> Option<AnyTensor> {
         match self.argument(value) {
             Some(Argument::Borrowed(view)) => return AnyTensor::from_view(view.clone()).ok(),
-            Some(Argument::Carried(tensor)) => return (**tensor).clone(),
+            Some(Argument::Shared(tensor)) => return Some((*tensor).clone()),
+            Some(Argument::Carried { tensor, .. }) => return (**tensor).clone(),
             None => {}
         }
         match self.intermediates.get(&value) {

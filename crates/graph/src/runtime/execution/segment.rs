@@ -7,15 +7,17 @@ use std::time::Instant;
 use bandwise_band::executor::{Event, Observer, Stop};
 use bandwise_tensor::{AnyTensor, AnyViewMut};
 use bandwise_view::{DynView, DynViewMut};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::carried::{self, Argument, Loan};
 use super::{Execution, OwnValue, memory};
 use crate::error::{Error, Result};
+use crate::passes::place::{Permission, Takeover};
 use crate::passes::program::Executable;
 use crate::passes::segment::{Known, Segment};
 use crate::runtime::monitor::Monitor;
 use crate::runtime::profile::{Record, SegmentRecord};
+use crate::runtime::updates::Update;
 
 impl Execution<'_, '_> {
     /// Runs a segment, which counts for `progress_share` of the run, and returns the outputs that it
@@ -34,11 +36,19 @@ impl Execution<'_, '_> {
         // Nothing may return early while carried tensors are on loan.
         let mut loans = Vec::with_capacity(executable.takeovers.len());
         for takeover in &executable.takeovers {
-            let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
+            // An output that exists already starts as a copy, and leaves the input alone.
+            if allocated[takeover.output].is_some() {
+                continue;
+            }
+            let input = self.input_taken_over(segment, own_value, takeover);
+            if self.update_by(takeover, input).is_some_and(|update| update != Update::FillsPadding)
+            {
+                self.overwritten.push(input);
+            }
             let layout = &executable.outputs[takeover.output].layout;
-            let (loan, output) = Loan::begin(tensor, takeover, layout);
-            allocated.insert(takeover.output, output);
-            loans.push(loan);
+            let (loan, output) = Loan::begin(self.carried_tensor(input), layout);
+            allocated[takeover.output] = Some(output);
+            loans.push((loan, takeover));
         }
 
         let watcher = Watcher {
@@ -55,9 +65,10 @@ impl Execution<'_, '_> {
             &mut output_views(segment, destinations, &mut allocated),
             &watcher,
         );
-        for (loan, takeover) in loans.into_iter().zip(&executable.takeovers) {
-            let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
-            loan.end(tensor, &allocated[takeover.output]);
+        for (loan, takeover) in loans {
+            let input = self.input_taken_over(segment, own_value, takeover);
+            let output = allocated[takeover.output].as_ref().expect("a loan makes its output");
+            loan.end(self.carried_tensor(input), output);
         }
         let started = outcome?;
 
@@ -68,42 +79,94 @@ impl Execution<'_, '_> {
             let events = events.into_inner().unwrap_or_else(PoisonError::into_inner);
             record(Record::Segment(SegmentRecord { executable, started, events }));
         }
-        Ok(allocated)
+
+        for takeover in &executable.takeovers {
+            for &repeat in &takeover.repeats {
+                allocated[repeat] = allocated[takeover.output].clone();
+            }
+        }
+        Ok(allocated.into_iter().map(|tensor| tensor.expect("every output is made")).collect())
     }
 
-    /// Allocates a segment's outputs from position `first` on. For those that take over a carried
-    /// tensor, it only reserves the capacity there, and leaves them out of its result.
+    /// Allocates a segment's outputs from position `first` on. It leaves out those that will lie in a
+    /// carried tensor, and only reserves their capacity there.
     fn prepare_outputs(
         &mut self,
         segment: &Segment,
         own_value: OwnValue<'_>,
         first: usize,
-    ) -> Result<Vec<AnyTensor>> {
+    ) -> Result<Vec<Option<AnyTensor>>> {
         let executable = &segment.executable;
-        let mut takeovers = executable.takeovers.iter().peekable();
-        let mut allocated = Vec::with_capacity(executable.outputs.len() - first);
-        for position in first..executable.outputs.len() {
-            match takeovers.next_if(|takeover| takeover.output == position) {
-                Some(takeover) => {
-                    let tensor = self.carried_tensor(own_value(segment.inputs[takeover.input]));
-                    let tensor = tensor.as_mut().expect("a segment's inputs have data");
-                    carried::reserve(tensor, takeover, &executable.outputs[position].layout)?;
-                }
-                None => allocated.push(allocate_output(executable, position)?),
+        let count = executable.outputs.len();
+        let mut allocated = vec![None; count - first];
+        let mut is_takeover: SmallVec<[bool; 16]> = smallvec![false; count];
+
+        // A segment that writes to destinations has no takeovers, so here `first` is 0.
+        for takeover in &executable.takeovers {
+            is_takeover[takeover.output] = true;
+            for &repeat in &takeover.repeats {
+                is_takeover[repeat] = true;
+            }
+
+            let input = self.input_taken_over(segment, own_value, takeover);
+            let must_keep_input = self.must_keep(takeover, input);
+            let tensor = self.carried_tensor(input).as_mut().expect("a segment's inputs have data");
+            let layout = &executable.outputs[takeover.output].layout;
+            if must_keep_input {
+                allocated[takeover.output] =
+                    Some(carried::copy_as_output(tensor, takeover, layout)?);
+            } else {
+                carried::reserve(tensor, takeover, layout)?;
+            }
+        }
+
+        for position in first..count {
+            if !is_takeover[position] {
+                allocated[position - first] = Some(allocate_output(executable, position)?);
             }
         }
         Ok(allocated)
     }
 
-    /// The tensor of an input that is carried.
-    fn carried_tensor(&mut self, value: usize) -> &mut Option<AnyTensor> {
-        match self.routine.input_position(value).map(|position| &mut self.inputs[position]) {
-            Some(Argument::Carried(tensor)) => tensor,
-            _ => unreachable!("a segment takes over only inputs that are carried"),
+    /// The position among the graph's inputs of the tensor that a segment's output takes over.
+    fn input_taken_over(
+        &self,
+        segment: &Segment,
+        own_value: OwnValue<'_>,
+        takeover: &Takeover,
+    ) -> usize {
+        let value = own_value(segment.inputs[takeover.input]);
+        self.routine.input_position(value).expect("only the graph's inputs are carried")
+    }
+
+    /// How a takeover changes the elements of the graph's input at this position, if it does.
+    fn update_by(&self, takeover: &Takeover, input: usize) -> Option<Update> {
+        if takeover.needs < Permission::Overwrite {
+            return None;
+        }
+        // The routine knows only what the input's own reader does.
+        let has_later_steps = takeover.versions.len() > 1;
+        Some(if has_later_steps { Update::Irreversible } else { self.routine.updates[input] })
+    }
+
+    /// Whether a takeover would overwrite elements of the graph's input at this position that may
+    /// still be needed, and so has to work on a copy.
+    fn must_keep(&self, takeover: &Takeover, input: usize) -> bool {
+        let Some(update) = self.update_by(takeover, input) else { return false };
+        // Another piece may read the input, and so may the whole graph's plan if a piece fails.
+        let may_be_read = self.runs_pieces && update == Update::Irreversible;
+        may_be_read || matches!(self.inputs[input], Argument::Carried { may_outlast_run: true, .. })
+    }
+
+    /// The tensor of the graph's input at this position, which must be carried.
+    pub(super) fn carried_tensor(&mut self, input: usize) -> &mut Option<AnyTensor> {
+        match &mut self.inputs[input] {
+            Argument::Carried { tensor, .. } => tensor,
+            _ => unreachable!("only inputs that are carried are taken over"),
         }
     }
 
-    /// A view of each of a segment's inputs, or `None` for one that an output has taken over.
+    /// A view of each of a segment's inputs, or `None` for one whose memory is on loan.
     fn input_views(
         &self,
         segment: &Segment,
@@ -125,7 +188,7 @@ impl Execution<'_, '_> {
         &self,
         executable: &Executable,
         inputs: &[Option<DynView<'_>>],
-        outputs: &mut [DynViewMut<'_>],
+        outputs: &mut [Option<DynViewMut<'_>>],
         watcher: &Watcher<'_>,
     ) -> Result<Option<Instant>> {
         let Ok(mut workspace) = self.context.workspaces.take::<u8>(executable.workspace_bytes)
@@ -152,22 +215,22 @@ impl Execution<'_, '_> {
 }
 
 /// A view of each of a segment's outputs: the destinations that it delivers to, and then the tensors
-/// that were allocated for it.
+/// that were allocated for it. An output that repeats another has none.
 fn output_views<'a>(
     segment: &Segment,
     destinations: Option<&'a mut [AnyViewMut]>,
-    allocated: &'a mut [AnyTensor],
-) -> SmallVec<[DynViewMut<'a>; 4]> {
+    allocated: &'a mut [Option<AnyTensor>],
+) -> SmallVec<[Option<DynViewMut<'a>>; 4]> {
     let mut views = SmallVec::new();
     if let Some(destinations) = destinations {
         for (position, destination) in destinations.iter_mut().enumerate() {
             if segment.delivered.binary_search(&position).is_ok() {
-                views.push(destination.reborrow().into());
+                views.push(Some(destination.reborrow().into()));
             }
         }
     }
     for tensor in allocated {
-        views.push(tensor.view_mut().into());
+        views.push(tensor.as_mut().map(|tensor| tensor.view_mut().into()));
     }
     views
 }

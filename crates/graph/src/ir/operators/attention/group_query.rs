@@ -15,7 +15,6 @@ use crate::ir::operators::elementwise::cast;
 use crate::ir::operators::heads::{Heads, SEQUENCE_AXIS, merge_heads_like_input, split_heads};
 use crate::ir::operators::kv_cache::{CacheWrite, RowsAfter};
 use crate::ir::operators::rotary::{Rotation, consecutive_positions};
-use crate::ir::operators::shape::concat;
 use crate::ir::{Id, Ids, Lowered, Lowering, op};
 
 // The positions of the node's inputs.
@@ -155,22 +154,10 @@ impl Lengths {
         self.new == self.total
     }
 
-    /// Whether the new keys simply follow the past ones, which lets a cache grow in place. In a
-    /// batch, a sequence may end before the past does.
-    fn appends(self) -> bool {
-        self.total == self.past + self.new && (self.batch == 1 || self.past == 0)
-    }
-
     /// The position of the first new token, in a sequence whose last token is at `last`.
     fn first_position(self, last: i64) -> Result<i64, Error> {
         let Self { new, total, .. } = self;
-        let lowest = if self.is_first_prompt() {
-            0
-        } else if self.appends() {
-            total - 1
-        } else {
-            new - 1
-        };
+        let lowest = if self.is_first_prompt() { 0 } else { new - 1 };
         if !(lowest as i64..total as i64).contains(&last) {
             let message = format!(
                 "a sequence's last position (seqlens_k) is {last}, but must be from {lowest} to {}, \
@@ -263,20 +250,19 @@ fn update_cache(
     positions: Id,
 ) -> Result<Heads, Fault> {
     let Some(past) = cx.optional(past_input) else { return Ok(new) };
-    if lengths.appends() {
+    if lengths.past == 0 {
         return append_to_past(cx, past, new);
     }
 
-    let mut cache = past;
-    if lengths.total > lengths.past {
-        let zero = cx.constant(&[0.0f32], &[])?;
-        let blank_rows = cx.stretch(zero, &cx.shape_of(new.value))?;
-        cache = concat(cx, &[past, blank_rows], SEQUENCE_AXIS as isize)?;
-    }
+    // A padded sequence ends before the past does, so even a cache that grows is no plain concat.
     let starts = cx.narrow(positions, SEQUENCE_AXIS, 0..lengths.new.min(1))?;
-    let write =
-        CacheWrite { axis: SEQUENCE_AXIS, is_circular: false, rows_after: RowsAfter::Cleared };
-    let value = write.emit(cx, cache, new.value, starts)?;
+    let write = CacheWrite {
+        axis: SEQUENCE_AXIS,
+        is_circular: false,
+        added_rows: lengths.total.saturating_sub(lengths.past),
+        rows_after: RowsAfter::Cleared,
+    };
+    let value = write.emit(cx, past, new.value, starts)?;
     Ok(Heads { value, len: lengths.total.max(lengths.past), ..new })
 }
 
