@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::cache::PlanCache;
+use super::updates::{self, Update};
 use crate::error::Result;
 use crate::ir::{Graph, Op};
 use crate::options::Target;
@@ -20,6 +21,8 @@ pub(super) struct Routine {
     pub(super) whole: Arc<Rest>,
     /// The body of each loop, by the position of the loop's node.
     pub(super) bodies: HashMap<usize, Routine>,
+    /// How the graph changes each of its inputs, if it may work in place.
+    pub(super) updates: Vec<Update>,
     history: Mutex<History>,
 }
 
@@ -51,7 +54,8 @@ impl Routine {
                 bodies.insert(position, Self::new(options.body.shared()));
             }
         }
-        Self { graph, whole: Arc::new(whole), bodies, history: Mutex::default() }
+        let updates = updates::of_inputs(&graph);
+        Self { graph, whole: Arc::new(whole), bodies, updates, history: Mutex::default() }
     }
 
     /// The position of a value among the graph's inputs, or `None` if it is not an input.

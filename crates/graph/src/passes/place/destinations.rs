@@ -8,7 +8,7 @@
 use std::borrow::Cow;
 
 use super::order::innermost_axis;
-use super::{Place, Takeover, walk};
+use super::{Place, Takeover, prefix, walk};
 use crate::error::Result;
 use crate::ir::{Alias, Id, Kind, Net, Node};
 
@@ -37,7 +37,11 @@ pub(super) fn find(
 
     // Written anywhere else, these values would be copied whole, there and back again.
     for takeover in takeovers {
-        search.destinations[net.outputs[takeover.output]] = Some(outputs[takeover.output].clone());
+        let output = &outputs[takeover.output];
+        for &version in &takeover.versions {
+            let layout = prefix(&output.layout, net.shape(version));
+            search.destinations[version] = Some(output.with_layout(layout));
+        }
     }
     for (&value, place) in net.outputs.iter().zip(outputs) {
         search.offer(value, place.clone());

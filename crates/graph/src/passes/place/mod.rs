@@ -146,6 +146,9 @@ pub(super) fn place(
         let output = &mut outputs[takeover.output];
         output.layout = prefix(&buffer, output.layout.shape());
         *input = output.with_layout(prefix(&buffer, input.layout.shape()));
+        for &repeat in &takeover.repeats {
+            outputs[repeat] = outputs[takeover.output].clone();
+        }
     }
 
     let destinations = destinations::find(net, nodes, &inputs, &outputs, &takeovers)?;

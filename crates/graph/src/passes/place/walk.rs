@@ -13,7 +13,7 @@ use bandwise_tensor::stages::Function;
 use bandwise_view::Layout;
 use smallvec::smallvec;
 
-use super::{Computation, Place, Root, Step, order, same_strides};
+use super::{Computation, Place, Root, Step, order, prefix, same_strides};
 use crate::error::{Fault, Result, fail};
 use crate::ir::{Alias, Chained, Id, Kind, Label, Net, Node, Operation, Order};
 
@@ -203,11 +203,13 @@ impl Walk<'_> {
     }
 
     /// Places the operands of a stage that changes its output in place, and copies the node's first
-    /// input to that output.
+    /// input to the start of that output.
     fn place_update(&mut self, node: &Node, order: Order) -> Result<OperandPlaces, Fault> {
         let original = self.place_of(node.inputs[0])?;
         let operands = self.place_operands(node, self.input_places(&node.inputs[1..])?, order)?;
-        self.copy(&node.name, original, operands.outputs[0].clone());
+        let output = &operands.outputs[0];
+        let start = output.with_layout(prefix(&output.layout, original.layout.shape()));
+        self.copy(&node.name, original, start);
         Ok(operands)
     }
 

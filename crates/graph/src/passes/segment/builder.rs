@@ -257,16 +257,14 @@ impl<'a, 'r> NetBuilder<'a, 'r> {
         Ok(())
     }
 
-    /// Says what the segment may do with each of its inputs. A piece of a split graph overwrites none,
-    /// since it does not know what else reads them.
+    /// Says what the segment may do with each of its inputs. A piece of a split graph does not
+    /// know what else reads them, so the run decides whether the piece overwrites a copy instead.
     fn grant_permissions(&mut self) {
         let segment = &mut self.segment;
         let read_by_dynamic = values_read_by(self.graph, &segment.dynamic);
         for &value in &segment.inputs {
             let is_dead_afterwards = || {
-                !self.request.rest.is_piece()
-                    && segment.released.binary_search(&value).is_ok()
-                    && !read_by_dynamic.contains(&value)
+                segment.released.binary_search(&value).is_ok() && !read_by_dynamic.contains(&value)
             };
             segment.permissions.push(if !(self.request.is_carried)(value) {
                 Permission::Read

@@ -29,7 +29,8 @@ pub(super) struct Round {
 enum Role {
     /// The node is a view, or is fused into its readers. Each round that reads it repeats it.
     Repeated,
-    /// The node folds to constants that do not vary, so any round will do.
+    /// The node folds to constants that do not vary, or is a steady view that is an output, so any
+    /// round will do. In the round that computes its source, such a view needs no copy.
     Constant,
     Steady,
     Varying,
@@ -126,7 +127,7 @@ impl Dealer<'_> {
             Role::Repeated
         } else if varies {
             Role::Varying
-        } else if facts.is_folded {
+        } else if facts.is_folded || !facts.is_computed {
             Role::Constant
         } else {
             Role::Steady

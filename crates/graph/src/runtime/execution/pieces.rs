@@ -25,8 +25,8 @@ impl From<Error> for Setback {
 impl Execution<'_, '_> {
     /// Computes the outputs of `rest` by the pieces of a split, and returns them in its order.
     ///
-    /// If that fails, it returns `None` and leaves the execution as it was, which it can since no
-    /// piece overwrites an input. The whole graph's plan then either succeeds or gives its own
+    /// If that fails, it returns `None` and leaves the execution as it was, but for updates of
+    /// inputs that can be repeated. The whole graph's plan then either succeeds or gives its own
     /// error, which names the node at fault and not its counterpart in a template.
     pub(super) fn run_split(
         &mut self,
