@@ -121,6 +121,18 @@ fn group_query(
     past: Option<&[Tensor]>,
     lengths: &[i32],
 ) -> Vec<Value> {
+    padded_group_query(sketch, options, new, past, lengths, lengths[0])
+}
+
+/// As [`group_query`], with a total length that may be more than any sequence's.
+fn padded_group_query(
+    sketch: &mut Sketch,
+    options: &GroupQueryAttention,
+    new: &Tokens,
+    past: Option<&[Tensor]>,
+    lengths: &[i32],
+    total: i32,
+) -> Vec<Value> {
     let mut inputs = Vec::new();
     for heads in [&new.queries, &new.keys, &new.values] {
         let &[batch, count, len, _] = heads.shape() else { panic!("tokens are in heads") };
@@ -132,7 +144,7 @@ fn group_query(
     }
     let last_positions: Vec<i32> = lengths.iter().map(|length| length - 1).collect();
     inputs.push(Some(sketch.input(tensor(&last_positions, &[lengths.len()]))));
-    inputs.push(Some(sketch.graph.constant(Tensor::scalar(lengths[0]))));
+    inputs.push(Some(sketch.graph.constant(Tensor::scalar(total))));
     for seed in [20, 21] {
         inputs.push(Some(sketch.graph.constant(noise(seed, &[200, DEPTH / 2]))));
     }
@@ -183,6 +195,28 @@ fn a_token_has_the_same_bits_in_a_prompt_from_the_cache_and_in_a_batch() {
             let outputs = run(machine, &next, Some(&outputs), &[LEN + 20, LEN]);
             assert_eq!(bits(&outputs[0].select(0, 1).unwrap()), want(LEN - 1..LEN), "{machine:?}");
         }
+    }
+}
+
+#[test]
+fn one_padded_sequence_goes_on_in_a_growing_cache() {
+    let options = GroupQueryAttention::new().query_heads(HEADS).key_heads(KEY_HEADS);
+    let run = |new: &Tokens, past: Option<&[Tensor]>, length: i32, total: i32| {
+        let mut sketch = Sketch::default();
+        let outputs = padded_group_query(&mut sketch, &options, new, past, &[length], total);
+        Machine::best().run(&sketch, &outputs)
+    };
+    let tokens = Tokens::random(1, 7);
+    let unpadded = run(&tokens, None, 7, 7);
+
+    let padded_prompt = tokens.part(0..5).joined(&Tokens::random(4, 3), 2);
+    let prompt = run(&padded_prompt, None, 5, 8);
+    let no_tokens = run(&tokens.part(5..5), Some(&prompt[1..]), 5, 8);
+    let next = run(&tokens.part(5..7), Some(&no_tokens[1..]), 7, 10);
+    assert_eq!(bits(&next[0]), bits(&unpadded[0].narrow(1, 5..7).unwrap()));
+    let cleared = Tensor::zeros(&[1, KEY_HEADS, 3, DEPTH]).unwrap();
+    for cache in [1, 2] {
+        assert_eq!(bits(&next[cache]), bits(&join(&unpadded[cache], &cleared, 2)));
     }
 }
 

@@ -100,6 +100,56 @@ fn a_scatter_disturbs_neither_the_first_value_nor_the_stacked_ones() {
 }
 
 #[test]
+fn a_scatter_after_a_concat_does_not_disturb_the_part_that_was_added() {
+    let mut body = Body::new();
+    let old = input(&mut body.graph, "old", F32);
+    let number = body.counter(F32, &[1]);
+    let added = body.graph.apply(Op::Neg, &[number]).unwrap();
+    let longer = body.graph.apply(Op::Concat { axis: 0 }, &[old, added]).unwrap();
+    let end = body.graph.constant(Tensor::from_vec(vec![-1i64], &[1, 1]).unwrap());
+    let next = body.graph.apply(Op::ScatterNd(None), &[longer, end, number]).unwrap();
+    body.graph.output("next", next).unwrap();
+    body.graph.output("stacked", added).unwrap();
+
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", F32);
+    let results = body.add_to(&mut graph, &[x]);
+    graph.output("y", results[0]).unwrap();
+    graph.output("stack", results[1]).unwrap();
+
+    let numbers = (0..ITERATIONS).map(|iteration| iteration as f32);
+    let y: Vec<f32> = [1.0].into_iter().chain(numbers.clone()).collect();
+    let stack = numbers.map(|number| -number).collect();
+    assert_eq!(run(graph, &Tensor::ones(&[1]).unwrap()), [y, stack]);
+}
+
+#[test]
+fn a_sequence_takes_tensors_of_a_higher_rank_than_it_has() {
+    let mut body = Body::new();
+    let elements = input(&mut body.graph, "elements", F32);
+    let table = input(&mut body.graph, "table", I64);
+    let item = body.counter(F32, &[1, 1, 2]);
+    let operands = [elements, table, item].map(Some);
+    let longer = body.graph.node("insert", Op::Sequence(Sequence::Insert), &operands).unwrap();
+    body.graph.output("next_elements", longer[0]).unwrap();
+    body.graph.output("next_table", longer[1]).unwrap();
+
+    let mut graph = Graph::new();
+    let x = input(&mut graph, "x", F32);
+    let start = graph.node("start", Op::Sequence(Sequence::Of), &[Some(x)]).unwrap();
+    let filled = body.add_to(&mut graph, &start);
+    for (name, position) in [("first", 0i64), ("fourth", 3), ("last", -1)] {
+        let position = graph.constant(Tensor::scalar(position));
+        let tensor = graph.apply(Op::Sequence(Sequence::At), &[filled[0], filled[1], position]);
+        graph.output(name, tensor.unwrap()).unwrap();
+    }
+
+    let x = noise(0, &[3]);
+    let last = (ITERATIONS - 1) as f32;
+    assert_eq!(run(graph, &x), [x.to_vec(), vec![2.0; 2], vec![last; 2]]);
+}
+
+#[test]
 fn a_loop_fills_a_sequence() {
     let mut body = Body::new();
     let elements = input(&mut body.graph, "elements", F32);

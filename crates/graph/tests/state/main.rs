@@ -5,4 +5,5 @@ mod decoder;
 mod lengths;
 mod loops;
 mod sessions;
+mod spellings;
 mod support;

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use bandwise_graph::op::Recurrent;
 use bandwise_graph::{Carry, Error, Graph, Model, Op, Options, RunOptions, Session};
 use bandwise_storage::ElementType::{F32, I64};
 use bandwise_tensor::{AnyTensor, Tensor};
@@ -161,6 +162,84 @@ fn a_failed_scatter_loses_the_state_until_a_reset() {
     assert!(run(&mut session, 0).unwrap_err().to_string().contains("reset the session"));
     session.reset();
     run(&mut session, 0).unwrap();
+}
+
+#[test]
+fn an_output_that_the_caller_holds_is_not_overwritten() {
+    let mut graph = Graph::new();
+    let operands = [("table", F32), ("index", I64), ("row", F32)];
+    let operands = operands.map(|(name, element_type)| input(&mut graph, name, element_type));
+    let next = graph.apply(Op::ScatterNd(None), &operands).unwrap();
+    graph.output("seen", next).unwrap();
+    graph.output("next", next).unwrap();
+    let model = Model::new(graph, Options::new()).unwrap();
+
+    let initial = noise(9, &[5, 4]);
+    let mut session = Session::new(&model, [Carry::new("next", "table", initial.clone())]).unwrap();
+    let mut held = Vec::new();
+    for index in 0..5 {
+        held.push(session.run(row_inputs(index).iter().map(|(name, tensor)| (name, tensor))));
+    }
+
+    let mut want = initial.to_vec();
+    for (index, outputs) in held.into_iter().enumerate() {
+        want[4 * index..][..4].copy_from_slice(&noise(index as u64, &[1, 4]).to_vec());
+        assert_eq!(outputs.unwrap().tensor::<f32>("seen").unwrap().to_vec(), want);
+    }
+}
+
+#[test]
+fn a_scatter_spares_the_state_that_an_empty_output_leaves_alone() {
+    let mut graph = Graph::new();
+    let operands = [("table", F32), ("index", I64), ("row", F32)];
+    let operands = operands.map(|(name, element_type)| input(&mut graph, name, element_type));
+    let changed = graph.apply(Op::ScatterNd(None), &operands).unwrap();
+    graph.output("changed", changed).unwrap();
+    let nothing = graph.constant(noise(0, &[0, 4]));
+    graph.output("next", nothing).unwrap();
+    let model = Model::new(graph, Options::new()).unwrap();
+
+    let carry = Carry::new("next", "table", noise(9, &[5, 4])).unless_empty();
+    let mut session = Session::new(&model, [carry]).unwrap();
+    for index in 0..3 {
+        session.run(row_inputs(index).iter().map(|(name, tensor)| (name, tensor))).unwrap();
+        assert_same_bits(session.state("table").unwrap(), &noise(9, &[5, 4]).into());
+    }
+}
+
+#[test]
+fn a_streaming_model_carries_its_recurrent_state() {
+    const GATES: usize = 4;
+    const HIDDEN: usize = 5;
+    let mut graph = Graph::new();
+    let frames = input(&mut graph, "frames", F32);
+    let hidden = input(&mut graph, "hidden", F32);
+    let cell = input(&mut graph, "cell", F32);
+    let weights = graph.constant(noise(1, &[1, GATES * HIDDEN, HIDDEN]));
+    let operands = [Some(frames), Some(weights), None, None, Some(hidden), Some(cell)];
+    let results = graph.node("lstm", Op::Recurrent(Recurrent::new()), &operands).unwrap();
+    for (name, result) in ["y", "next_hidden", "next_cell"].into_iter().zip(results) {
+        graph.output(name, result).unwrap();
+    }
+    let model = Model::new(graph, Options::new()).unwrap();
+
+    let zeros = Tensor::<f32>::zeros(&[1, 1, HIDDEN]).unwrap();
+    let signal = noise(3, &[6, 1, GATES * HIDDEN]);
+    let whole = model.run([("frames", &signal), ("hidden", &zeros), ("cell", &zeros)]).unwrap();
+    let check_frame = |session: &mut Session<&Model>, frame: usize| {
+        let outputs = session.run([("frames", &signal.narrow(0, frame..frame + 1).unwrap())]);
+        let want = whole.tensor::<f32>("y").unwrap().narrow(0, frame..frame + 1).unwrap();
+        assert_same_bits(&outputs.unwrap()["y"], &want.into());
+    };
+
+    let carry = |name: &str| Carry::new(format!("next_{name}"), name, zeros.clone());
+    let mut session = Session::new(&model, [carry("hidden"), carry("cell")]).unwrap();
+    for frame in 0..6 {
+        check_frame(&mut session.clone(), frame);
+        check_frame(&mut session, frame);
+    }
+    session.reset();
+    check_frame(&mut session, 0);
 }
 
 /// A model whose output `next` is its input `x`, and whose output `previous` is its input `state`.
