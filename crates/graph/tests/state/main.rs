@@ -6,4 +6,5 @@ mod lengths;
 mod loops;
 mod repeats;
 mod sessions;
+mod spellings;
 mod support;
