@@ -48,13 +48,13 @@
 //!
 //! | Module | Kernels |
 //! |---|---|
-//! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [`one_hot`](indexing::one_hot), [triangles of matrices](indexing::Triangle) |
+//! | [`indexing`] | [Gather](indexing::Gather), [scatter](indexing::Scatter), [`one_hot`](indexing::one_hot) |
 //! | [`selection`] | [Top-k](selection::TopK), [non-maximum suppression](selection::Suppression), [distinct values](selection::Unique), [elements that are not zero](selection::nonzero), [`masked_select`](selection::masked_select) |
 //! | [`scan`] | [Cumulative](scan::Cumulative) sums, products and log-sum-exps |
 //! | [`sliding`] | [Max-pool indices](sliding::SlidingWindows::argmax) and [col2im](sliding::SlidingWindows::fold), over any number of axes |
 //! | [`sampling`] | [Grid sampling](sampling::GridSample), [RoI align](sampling::RoiAlign), [RoI max pool](sampling::RoiMaxPool), the [inputs of a deformable convolution](sampling::Deformation) |
 //! | [`fourier`] | [Discrete and short-time Fourier transforms](fourier::Fourier), [mel weights](fourier::MelWeights) |
-//! | [`attention`] | [Scale, mask and softmax](attention::AttentionWeights) of attention scores |
+//! | [`attention`] | [Scaled dot-product attention](attention::Attention) over one head of keys and values |
 //! | [`quantization`] | [`quantize`](quantization::quantize), [`dequantize`](quantization::dequantize), [`bounds`](quantization::bounds), [`look_up`](quantization::look_up) |
 //! | [`integer`] | [Products of integer matrices](integer::matmul) |
 //! | [`random`] | Counter-based [uniform numbers](random::uniform) |

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bandwise_graph::op::{self, GroupQueryAttention};
 use bandwise_graph::{Op, Options, Value};
 use bandwise_simd::Isa;
+use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
 
 use crate::support::{
@@ -13,7 +14,7 @@ use crate::support::{
 
 const HEADS: usize = 6;
 const KEY_HEADS: usize = 2;
-const DEPTH: usize = 40;
+const DEPTH: usize = 48;
 
 /// The queries, keys and values of some tokens, each `[batch, heads, len, DEPTH]`.
 #[derive(Clone)]
@@ -214,6 +215,15 @@ fn repeat_heads(sketch: &mut Sketch, heads: Value) -> Value {
 
 /// Adds attention as products and a softmax, with an additive mask.
 fn spelled_out(sketch: &mut Sketch, tokens: &Tokens, mask: Value) -> Value {
+    spelled_out_with(sketch, tokens, |sketch, scores| sketch.op(Op::Add, &[scores, mask]))
+}
+
+/// Adds attention as products and a softmax, with the nodes that `hide` adds to mask the scores.
+fn spelled_out_with(
+    sketch: &mut Sketch,
+    tokens: &Tokens,
+    hide: impl FnOnce(&mut Sketch, Value) -> Value,
+) -> Value {
     let queries = sketch.input(tokens.queries.clone());
     let keys = sketch.input(tokens.keys.clone());
     let values = sketch.input(tokens.values.clone());
@@ -223,7 +233,7 @@ fn spelled_out(sketch: &mut Sketch, tokens: &Tokens, mask: Value) -> Value {
 
     let products = sketch.op(Op::MatMul, &[queries, keys]);
     let scores = sketch.by(Op::Div, products, (DEPTH as f32).sqrt());
-    let masked = sketch.op(Op::Add, &[scores, mask]);
+    let masked = hide(sketch, scores);
     let weights = sketch.op(Op::Softmax { axis: -1 }, &[masked]);
     sketch.op(Op::MatMul, &[weights, values])
 }
@@ -322,6 +332,82 @@ fn a_large_mask_that_the_graph_builds_is_never_whole() {
     assert_eq!(sketch.steps(result), ["Combine", "Attention"]);
     let window = |query: usize| query.saturating_sub(BEFORE)..query + 1;
     assert_close(&sketch.run(result), &tokens.plain_attention(window));
+}
+
+/// A triangle of a square that is filled with one number.
+fn triangle(sketch: &mut Sketch, len: usize, filler: f32, upper: bool, diagonal: i64) -> Value {
+    let filler = sketch.graph.constant(Tensor::scalar(filler));
+    let square = sketch.with(Op::Expand, filler, list(&[len as i64; 2]));
+    sketch.with(Op::Triangle { upper }, square, Tensor::scalar(diagonal))
+}
+
+#[test]
+fn a_large_triangular_mask_is_never_whole_and_what_it_hides_is_skipped() {
+    const LEN: usize = 1030;
+    type Hide = fn(&mut Sketch, Value) -> Value;
+    let spellings: [(&str, Hide); 4] = [
+        ("added", |sketch, scores| {
+            let mask = triangle(sketch, LEN, f32::NEG_INFINITY, true, 1);
+            let mask = sketch.with(Op::Unsqueeze, mask, list(&[0, 1]));
+            sketch.op(Op::Add, &[scores, mask])
+        }),
+        ("multiplied and added", |sketch, scores| {
+            let is_seen = triangle(sketch, LEN, 1.0, false, 0);
+            let minus_is_hidden = sketch.by(Op::Sub, is_seen, 1.0);
+            let mask = sketch.by(Op::Mul, minus_is_hidden, f32::MAX);
+            sketch.op(Op::Add, &[scores, mask])
+        }),
+        ("kept where true", |sketch, scores| {
+            let is_seen = triangle(sketch, LEN, 1.0, false, 0);
+            let is_seen = sketch.op(Op::Cast(ElementType::Bool), &[is_seen]);
+            let hidden = sketch.graph.constant(Tensor::scalar(f32::MIN));
+            sketch.op(Op::Where, &[is_seen, scores, hidden])
+        }),
+        ("filled where true", |sketch, scores| {
+            let is_hidden = triangle(sketch, LEN, 1.0, true, 1);
+            let is_hidden = sketch.op(Op::Cast(ElementType::Bool), &[is_hidden]);
+            let hidden = sketch.graph.constant(Tensor::scalar(f32::NEG_INFINITY));
+            sketch.op(Op::Where, &[is_hidden, hidden, scores])
+        }),
+    ];
+
+    // The last token is NaN, which would spoil every query that did not skip it.
+    let tokens = Tokens::random(1, LEN - 1);
+    let want = tokens.plain_attention(|query| 0..query + 1);
+    let nan = Tensor::full(&[1, KEY_HEADS, 1, DEPTH], f32::NAN).unwrap();
+    let spoiled = tokens.joined(&Tokens { keys: nan.clone(), values: nan, ..tokens.part(0..1) }, 2);
+    for (name, hide) in spellings {
+        let mut sketch = Sketch::default();
+        let result = spelled_out_with(&mut sketch, &spoiled, hide);
+        assert_eq!(sketch.steps(result), ["Attention"], "{name}");
+        assert_close(&rows(&sketch.run(result), 0..LEN - 1), &want);
+    }
+}
+
+#[test]
+fn triangles_equal_plain_loops() {
+    for shape in [[2, 3, 4], [1, 4, 2], [2, 1, 1], [2, 0, 3]] {
+        let [_, row_count, column_count] = shape;
+        let input = noise(1, &shape);
+        for diagonal in [i64::MIN, -5, -2, -1, 0, 1, 2, 5, i64::MAX] {
+            for upper in [false, true] {
+                let mut want = input.to_vec();
+                for (index, element) in want.iter_mut().enumerate() {
+                    let row = index / column_count % row_count;
+                    let offset = (index % column_count) as i64 - row as i64;
+                    let is_kept = if upper { offset >= diagonal } else { offset <= diagonal };
+                    if !is_kept {
+                        *element = 0.0;
+                    }
+                }
+                let inputs = [input.clone().into(), Tensor::scalar(diagonal).into()];
+                let outputs = outputs_of(Op::Triangle { upper }, &inputs);
+                assert_eq!(outputs[0].typed::<f32>().unwrap().to_vec(), want);
+            }
+        }
+    }
+    let vector = [ramp(&[2]).into()];
+    assert_mentions(try_node(&Op::Triangle { upper: true }, &vector, 1), &["must hold matrices"]);
 }
 
 #[test]

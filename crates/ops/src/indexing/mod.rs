@@ -7,10 +7,8 @@ mod gather;
 mod index;
 mod one_hot;
 mod scatter;
-mod triangle;
 
 pub use gather::Gather;
 pub use index::position;
 pub use one_hot::one_hot;
 pub use scatter::Scatter;
-pub use triangle::Triangle;

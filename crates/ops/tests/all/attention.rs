@@ -1,137 +1,226 @@
-//! The weights of attention.
+//! Attention over one head of keys and values.
 
-use bandwise_ops::attention::{ATTENTION_ROWS, AttentionWeights, Undefined, row_stride};
+use std::ops::Range;
+
+use bandwise_ops::Error;
+use bandwise_ops::attention::{Adjust, Attention, AttentionSize, ScoreRegion, Undefined};
 use bandwise_simd::Isa;
+use bandwise_view::{View, ViewMut};
 
-use crate::arrays::{Dice, assert_near, check, refusal, view};
+use crate::arrays::{Dice, assert_near, bits, check, refusal, view, view_mut};
 
-const SCALE: f32 = 0.5;
+const SCALE: f32 = 0.07;
 
-fn plain_weights(scores: &[f32], mask: &[f32], undefined: Undefined) -> Vec<f64> {
-    let pairs = scores.iter().zip(mask);
-    let masked: Vec<f64> = pairs.map(|(score, term)| f64::from(SCALE * score + term)).collect();
-    let sum: f64 = masked.iter().map(|score| score.exp()).sum();
-    let weights: Vec<f64> = masked.iter().map(|score| score.exp() / sum).collect();
-
-    let becomes_zeros = match undefined {
-        Undefined::Stays => false,
-        Undefined::Zero => weights[0].is_nan(),
-        Undefined::ZeroIfMasked => masked.iter().all(|&score| score == f64::NEG_INFINITY),
-    };
-    if becomes_zeros { vec![0.0; scores.len()] } else { weights }
+/// The operands of one call, in row-major order.
+struct Case {
+    heads: usize,
+    rows: usize,
+    size: AttentionSize,
+    queries: Vec<f32>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
+    mask: Option<Vec<f32>>,
+    seen: Option<Vec<Range<usize>>>,
+    sinks: Option<Vec<f32>>,
+    undefined: Undefined,
 }
 
-fn mask_term(dice: &mut Dice) -> f32 {
+fn mask_addend(dice: &mut Dice) -> f32 {
     if dice.flip() { f32::NEG_INFINITY } else { dice.float() }
 }
 
-#[test]
-fn weights_equal_a_plain_softmax_under_any_mask() {
-    check(200, |isa, dice| {
-        let rows = dice.pick(&[1, 5, 16, 17, 40]);
-        let len = dice.pick::<usize>(&[1, 2, 3, 16, 21, 50]);
-        let stride = row_stride(len);
-        let undefined = dice.pick(&[Undefined::Stays, Undefined::Zero, Undefined::ZeroIfMasked]);
-        let mask = dice.broadcastable_array(&[rows, len], mask_term);
-        let has_mask = dice.below(4) != 0;
+/// What the tests' adjustment adds to a product. It differs from place to place.
+fn bias(head: usize, row: usize, key: usize) -> f32 {
+    ((head + 2 * row + 3 * key) % 7) as f32 / 4.0
+}
 
-        // The padding and the scratch start out as NaN, and so does one score.
-        let mut scores = vec![f32::NAN; rows * stride];
-        for row in scores.chunks_mut(stride) {
-            row[..len].fill_with(|| dice.float());
+fn add_bias(region: &ScoreRegion, mut products: ViewMut<'_, f32>) -> Result<(), Error> {
+    for (head_index, head) in region.heads.clone().enumerate() {
+        for (row_index, row) in region.rows.clone().enumerate() {
+            let line = products.reborrow().select(0, head_index)?.select(0, row_index)?;
+            for (product, key) in line.into_slice().unwrap().iter_mut().zip(region.keys.clone()) {
+                *product += bias(head, row, key);
+            }
         }
-        scores[dice.below(rows) * stride] = f32::NAN;
-        let before = scores.clone();
+    }
+    Ok(())
+}
 
-        let operands = AttentionWeights {
-            scale: SCALE,
-            undefined,
-            len,
-            scores: &mut scores,
-            mask: has_mask.then(|| mask.view().stretch(&[rows, len]).unwrap()),
-            seen: None,
-            sink: None,
-            scratch: &mut vec![f32::NAN; ATTENTION_ROWS * stride],
+impl Case {
+    fn random(dice: &mut Dice) -> Self {
+        let (heads, rows) =
+            dice.pick(&[(1, 1), (3, 1), (2, 4), (1, 9), (1, 30), (1, 53), (3, 17), (50, 1)]);
+        let depth = dice.pick(&[0, 5, 16, 16, 32, 48]);
+        let width = dice.pick(&[1, 16, 16, 21, 80]);
+        let len = dice.pick(&[1, 2, 16, 21, 50, 101]);
+        let queries = heads * rows;
+        let key_range = |dice: &mut Dice| {
+            let end = dice.below(len + 1);
+            dice.below(end + 1)..end
         };
-        operands.compute(isa).unwrap();
+        let mut case = Self {
+            heads,
+            rows,
+            size: AttentionSize { queries, depth, len, width, is_adjusted: dice.flip() },
+            queries: dice.vec(queries * depth, Dice::float),
+            keys: dice.vec(len * depth, Dice::float),
+            values: dice.vec(len * width, Dice::float),
+            mask: dice.flip().then(|| dice.vec(queries * len, mask_addend)),
+            seen: dice.flip().then(|| dice.vec(queries, key_range)),
+            sinks: dice.flip().then(|| dice.vec(heads, Dice::float)),
+            undefined: dice.pick(&[Undefined::Stays, Undefined::Zero, Undefined::ZeroIfMasked]),
+        };
 
-        let terms = if has_mask { mask.broadcast_to(&[rows, len]) } else { vec![0.0; rows * len] };
-        for (row, terms) in terms.chunks(len).enumerate() {
-            let want = plain_weights(&before[row * stride..][..len], terms, undefined);
-            assert_near(&scores[row * stride..][..len], &want, 2e-6);
+        // Some cases have a NaN in one key, or in one value.
+        if depth > 0 && dice.below(4) == 0 {
+            case.keys[dice.below(len * depth)] = f32::NAN;
+        }
+        if dice.below(4) == 0 {
+            case.values[dice.below(len * width)] = f32::NAN;
+        }
+        case
+    }
+
+    fn operands(&self) -> Attention<'_> {
+        let Self { heads, rows, .. } = *self;
+        let AttentionSize { depth, len, width, .. } = self.size;
+        Attention {
+            queries: view(&self.queries, &[heads, rows, depth]),
+            keys: view(&self.keys, &[len, depth]),
+            values: view(&self.values, &[len, width]),
+            scale: SCALE,
+            mask: self.mask.as_ref().map(|mask| view(mask, &[heads, rows, len])),
+            seen: self.seen.as_deref(),
+            sinks: self.sinks.as_ref().map(|sinks| view(sinks, &[heads])),
+            undefined: self.undefined,
+        }
+    }
+
+    fn compute(&self, isa: Isa, operands: &Attention<'_>, out: ViewMut<'_, f32>) {
+        let adjust: Adjust<'_, Error> = &add_bias;
+        let mut scratch = vec![f32::NAN; self.size.scratch_len()];
+        operands.compute(isa, self.size.is_adjusted.then_some(adjust), out, &mut scratch).unwrap();
+    }
+
+    fn results(&self, isa: Isa) -> Vec<f32> {
+        let mut results = vec![f32::NAN; self.size.queries * self.size.width];
+        let out = view_mut(&mut results, &[self.heads, self.rows, self.size.width]);
+        self.compute(isa, &self.operands(), out);
+        results
+    }
+
+    fn plain_score(&self, query: usize, key: usize) -> f64 {
+        let AttentionSize { depth, len, is_adjusted, .. } = self.size;
+        let pairs = self.queries[query * depth..][..depth].iter().zip(&self.keys[key * depth..]);
+        let mut product: f64 = pairs.map(|(&q, &k)| f64::from(q) * f64::from(k)).sum();
+        if is_adjusted {
+            product += f64::from(bias(query / self.rows, query % self.rows, key));
+        }
+        let addend = self.mask.as_ref().map_or(0.0, |mask| mask[query * len + key]);
+        f64::from(SCALE) * product + f64::from(addend)
+    }
+
+    fn plain_result(&self, query: usize) -> Vec<f64> {
+        let AttentionSize { len, width, .. } = self.size;
+        let keys = self.seen.as_ref().map_or(0..len, |seen| seen[query].clone());
+        let mut sums = vec![0.0; width];
+        let mut total = 0.0;
+        if let Some(sinks) = &self.sinks {
+            total += f64::from(sinks[query / self.rows]).exp();
+        }
+        for key in keys.clone() {
+            let weight = self.plain_score(query, key).exp();
+            total += weight;
+            for (sum, &value) in sums.iter_mut().zip(&self.values[key * width..]) {
+                *sum += weight * f64::from(value);
+            }
+        }
+
+        let gives_zeros = match self.undefined {
+            Undefined::Stays => false,
+            Undefined::Zero => total == 0.0 || total.is_nan(),
+            Undefined::ZeroIfMasked => total == 0.0,
+        };
+        if gives_zeros || keys.is_empty() {
+            return vec![0.0; width];
+        }
+        sums.iter().map(|sum| sum / total).collect()
+    }
+}
+
+#[test]
+fn results_equal_plain_loops() {
+    check(300, |isa, dice| {
+        let case = Case::random(dice);
+        for (query, result) in case.results(isa).chunks(case.size.width).enumerate() {
+            assert_near(result, &case.plain_result(query), 2e-5);
         }
     });
 }
 
 #[test]
-fn a_row_weighs_only_the_keys_that_it_sees_and_its_sink() {
+fn the_bits_do_not_depend_on_the_strides_or_the_instruction_set() {
     check(200, |isa, dice| {
-        let rows = dice.pick(&[1, 5, 17]);
-        let len = dice.pick::<usize>(&[1, 3, 16, 17, 50]);
-        let stride = row_stride(len);
-        let sink = dice.flip().then(|| dice.float());
-
-        // Every score that its row does not see is NaN.
-        let mut scores = vec![f32::NAN; rows * stride];
-        let mut seen = Vec::new();
-        for row in scores.chunks_mut(stride) {
-            let end = dice.below(len + 1);
-            let keys = dice.below(end + 1)..end;
-            row[keys.clone()].fill_with(|| dice.float());
-            seen.push(keys);
-        }
-        let before = scores.clone();
-
-        let operands = AttentionWeights {
-            scale: SCALE,
-            undefined: Undefined::Stays,
-            len,
-            scores: &mut scores,
-            mask: None,
-            seen: Some(&seen),
-            sink,
-            scratch: &mut vec![f32::NAN; ATTENTION_ROWS * stride],
+        let case = Case::random(dice);
+        let dense = case.operands();
+        let mut scatter = |view: &View<'_, f32>| {
+            let mut array = dice.blank::<f32>(view.shape());
+            array.set(&view.iter().copied().collect::<Vec<_>>());
+            array
         };
-        operands.compute(isa).unwrap();
+        let [queries, keys, values] =
+            [&dense.queries, &dense.keys, &dense.values].map(&mut scatter);
+        let mask = dense.mask.as_ref().map(&mut scatter);
+        let scattered = Attention {
+            queries: queries.view(),
+            keys: keys.view(),
+            values: values.view(),
+            mask: mask.as_ref().map(|mask| mask.view()),
+            ..dense
+        };
+        let mut out = dice.blank(&[case.heads, case.rows, case.size.width]);
+        case.compute(Isa::PORTABLE, &scattered, out.view_mut());
+        let want = bits(&out.to_vec());
 
-        for (row, keys) in seen.into_iter().enumerate() {
-            let mut powers = vec![0.0; len];
-            for key in keys {
-                powers[key] = f64::from(SCALE * before[row * stride + key]).exp();
-            }
-            let sum = powers.iter().sum::<f64>() + sink.map_or(0.0, |sink| f64::from(sink).exp());
-            let weight = |&power: &f64| if power == 0.0 { 0.0 } else { power / sum };
-            let want: Vec<f64> = powers.iter().map(weight).collect();
-            assert_near(&scores[row * stride..][..len], &want, 2e-6);
-        }
+        assert_eq!(bits(&case.results(isa)), want);
+        case.compute(isa, &scattered, out.view_mut());
+        assert_eq!(bits(&out.to_vec()), want);
     });
 }
 
 #[test]
 fn bad_arguments_are_refused() {
-    let weigh = |len: usize, mask_shape: [usize; 2], scratch_len: usize| {
-        let operands = AttentionWeights {
-            scale: SCALE,
-            undefined: Undefined::Stays,
-            len,
-            scores: &mut [0.0; 64],
-            mask: Some(view(&[0.0; 6], &mask_shape)),
-            seen: None,
-            sink: None,
-            scratch: &mut vec![0.0; scratch_len],
-        };
-        operands.compute(Isa::best())
+    let zeros = [0.0; 6];
+    let operands = || Attention {
+        queries: view(&zeros, &[1, 2, 3]),
+        keys: view(&zeros, &[2, 3]),
+        values: view(&zeros, &[2, 3]),
+        scale: SCALE,
+        mask: None,
+        seen: None,
+        sinks: None,
+        undefined: Undefined::Stays,
     };
-    assert_eq!(weigh(3, [2, 3], 512), Ok(()));
-    for len in [0, 20, usize::MAX] {
-        assert!(refusal(weigh(len, [2, 3], 512)).contains("64 scores are not whole rows"));
-    }
+    let needed =
+        AttentionSize { queries: 2, depth: 3, len: 2, width: 3, is_adjusted: false }.scratch_len();
+    let attend = |operands: Attention<'_>, scratch_len: usize| {
+        let mut results = [0.0; 6];
+        let out = view_mut(&mut results, &[1, 2, 3]);
+        operands.compute::<Error>(Isa::best(), None, out, &mut vec![0.0; scratch_len])
+    };
+    let message = |operands: Attention<'_>| refusal(attend(operands, needed));
+
+    assert_eq!(attend(operands(), needed), Ok(()));
+    assert!(refusal(attend(operands(), needed - 1)).contains(&format!("but needs {needed}")));
     assert_eq!(
-        refusal(weigh(3, [3, 2], 512)),
-        "attention_weights: the mask must have shape [2, 3], not [3, 2]"
+        message(Attention { mask: Some(view(&zeros, &[1, 3, 2])), ..operands() }),
+        "attention: the mask must have shape [1, 2, 2], not [1, 3, 2]"
     );
-    assert_eq!(
-        refusal(weigh(3, [2, 3], 511)),
-        "attention_weights: a scratch of 511 elements does not hold 16 rows of 32"
+    assert!(message(Attention { keys: view(&zeros, &[3, 2]), ..operands() }).contains("keys must"));
+    assert!(
+        message(Attention { queries: view(&zeros, &[6]), ..operands() }).contains("three axes")
+    );
+    assert!(
+        message(Attention { seen: Some(&[0..1, 0..3]), ..operands() }).contains("within 2 keys")
     );
 }

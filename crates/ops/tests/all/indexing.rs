@@ -1,7 +1,7 @@
-//! Gather, scatter and triangles.
+//! Gather and scatter.
 
 use bandwise_ops::Reduction;
-use bandwise_ops::indexing::{Gather, Scatter, Triangle, position};
+use bandwise_ops::indexing::{Gather, Scatter, position};
 
 use crate::arrays::{
     Dice, all_coordinates, check, dyn_view, dyn_view_mut, element_count, flat_index, refusal, view,
@@ -178,26 +178,6 @@ fn a_scattered_mean_of_floats_does_not_overflow() {
 }
 
 #[test]
-fn triangles_equal_plain_loops() {
-    check(100, |_, dice| {
-        let shape = dice.vec(3, |dice| dice.below(5));
-        let input = dice.vec(element_count(&shape), Dice::float);
-        let diagonal = dice.pick(&[i64::MIN, -5, -2, -1, 0, 1, 2, 5, i64::MAX]);
-        let triangle = Triangle { upper: dice.flip(), diagonal };
-
-        let mut want = Vec::new();
-        for (coordinates, &value) in all_coordinates(&shape).iter().zip(&input) {
-            let offset = coordinates[2] as i64 - coordinates[1] as i64;
-            let is_kept = if triangle.upper { offset >= diagonal } else { offset <= diagonal };
-            want.push(if is_kept { value } else { 0.0 });
-        }
-        let mut got = vec![f32::NAN; input.len()];
-        triangle.compute(dyn_view(&input, &shape), dyn_view_mut(&mut got, &shape)).unwrap();
-        assert_eq!(got, want, "{triangle:?} of {shape:?}");
-    });
-}
-
-#[test]
 fn indices_out_of_range_are_refused() {
     assert_eq!(position(-3, 3), Ok(0));
     assert_eq!(position(2, 3), Ok(2));
@@ -246,12 +226,4 @@ fn bad_scatters_and_triangles_are_refused() {
     assert!(message(elements, Some(Reduction::SumOfSquares), 0, &[1]).contains("cannot combine"));
     assert!(message(Scatter::Elements { axis: 1 }, None, 0, &[1]).contains("has no axis 1"));
     assert!(message(Scatter::Coordinates, None, 0, &[1]).contains("must have shape []"));
-
-    let triangle = Triangle { upper: true, diagonal: 0 };
-    let message = |input_shape: &[usize], output_shape: &[usize]| {
-        let input = dyn_view(&[0u8; 2], input_shape);
-        refusal(triangle.compute(input, dyn_view_mut(&mut [0u8; 2], output_shape)))
-    };
-    assert!(message(&[2], &[2]).contains("needs matrices"));
-    assert!(message(&[1, 2], &[2, 1]).contains("must have shape [1, 2]"));
 }

@@ -1,8 +1,8 @@
 //! Scaled dot-product attention.
 //!
 //! It takes one head of keys and values at a time, and a [block] of the queries that read that head
-//! at a time. The block's scores are computed, adjusted, turned into weights and multiplied by the
-//! values, all in scratch, so they never leave the cache.
+//! at a time. It finds which keys those queries see, and leaves the rest to the kernel in
+//! [`bandwise_ops::attention`].
 
 mod block;
 mod operands;
@@ -11,11 +11,11 @@ mod seen_keys;
 use std::ops::Range;
 
 use bandwise_band::{Call, Error, Load, Operands, Stage, WHOLE_AXIS};
-use bandwise_matmul::scratch_len;
-use bandwise_ops::attention::{ATTENTION_ROWS, Undefined, row_stride};
-use bandwise_simd::Isa;
+use bandwise_ops::attention::{AttentionSize, PANEL_QUERIES, Undefined};
+use bandwise_simd::{Isa, LANES};
 use bandwise_storage::ALIGNMENT;
 use bandwise_view::{DynView, ViewMut, elements_in};
+use smallvec::SmallVec;
 
 use self::block::Block;
 use self::operands::{BlockOperands, Views, crop};
@@ -24,13 +24,8 @@ use super::fused::{Term, Value};
 
 const NAME: &str = "attention";
 
-/// The number of scores in a block: a quarter of a megabyte.
-const BLOCK_SCORES: usize = 1 << 16;
-/// The fewest queries that are worth packing the keys and values for.
-const MIN_BLOCK_ROWS: usize = 96;
-/// The most queries in a block where keys may be hidden. A block computes every key that any of its
-/// queries sees, so a taller one would skip less.
-const MAX_MASKED_BLOCK_ROWS: usize = 128;
+/// The most queries in a block. The keys that each of them sees are listed on the stack.
+const MAX_BLOCK_ROWS: usize = 3 * PANEL_QUERIES;
 /// The most scores in a block of a stage that has terms, each of which takes scratch of that shape.
 const MAX_SCORES_WITH_TERMS: usize = 1 << 19;
 
@@ -46,12 +41,21 @@ const COLUMN_AXIS: usize = 2;
 const ITEM_RANK: usize = 3;
 
 /// An elementwise change to the scores of an [`Attention`], which is made a block at a time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Adjustment {
     /// The function whose result replaces the scores.
     pub function: Function,
-    /// Each of the function's operands, or `None` for the scores.
-    pub operands: [Option<Value>; 3],
+    /// The function's operands, in order.
+    pub operands: SmallVec<[AdjustmentOperand; 3]>,
+}
+
+/// An operand of an [`Adjustment`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AdjustmentOperand {
+    /// The scores, as the earlier adjustments have left them.
+    Scores,
+    /// An input or a term of the stage.
+    Other(Value),
 }
 
 /// Attention: `softmax(scale * adjusted(queries × keys) + mask) × values`.
@@ -123,23 +127,19 @@ impl Stage for Attention {
             .activations(self.len as f64)
             .operations(self.len as f64 * (self.adjustments.len() + self.terms.len()) as f64);
 
-        // The keys and values are packed again for each block.
+        // Like weights, a KV cache lies wherever the rest of the model has left it.
         let groups = heads.div_ceil(self.heads_per_group);
-        let blocks = groups * self.group_rows(size).div_ceil(self.max_block_rows());
-        let packed_bytes = key_and_value_elements * (blocks * size_of::<f32>()) as f64;
-        let one_item = (one_query * (heads * rows) as f64).packed_bytes(packed_bytes);
+        let cache_bytes = key_and_value_elements * (groups * size_of::<f32>()) as f64;
+        let one_item = (one_query * (heads * rows) as f64).weight_bytes(cache_bytes);
         one_item.for_each(&size[..self.rank.saturating_sub(ITEM_RANK)])
     }
 
-    /// The scratch holds the terms' results, a block of queries, of scores and of results, a few
-    /// rows for the softmax, and the products' scratch.
+    /// The scratch holds the terms' results, and then the kernel's scratch.
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
+        let Self { depth, len, width, .. } = *self;
         let rows = self.group_rows(size).min(self.max_block_rows());
-        let staged = rows * (self.depth + self.width);
-        let scores = (rows + ATTENTION_ROWS).saturating_mul(row_stride(self.len));
-        let key_product = scratch_len(rows, self.depth, self.len);
-        let value_product = scratch_len(rows, self.len, self.width);
-        let floats = scores.saturating_add(staged + key_product.max(value_product));
+        let is_adjusted = !self.adjustments.is_empty();
+        let floats = AttentionSize { queries: rows, depth, len, width, is_adjusted }.scratch_len();
         floats.saturating_mul(size_of::<f32>()).saturating_add(self.term_bytes(rows))
     }
 
@@ -199,15 +199,11 @@ impl Attention {
 
     /// The most queries in a block, over all its heads.
     fn max_block_rows(&self) -> usize {
-        let stride = row_stride(self.len);
-        let mut rows = (BLOCK_SCORES / stride).max(MIN_BLOCK_ROWS);
-        if self.may_hide_keys() {
-            rows = rows.min(MAX_MASKED_BLOCK_ROWS);
+        if self.terms.is_empty() {
+            return MAX_BLOCK_ROWS;
         }
-        if !self.terms.is_empty() {
-            rows = rows.min((MAX_SCORES_WITH_TERMS / stride).max(ATTENTION_ROWS));
-        }
-        rows
+        let vectors = MAX_SCORES_WITH_TERMS / LANES / self.len.max(1);
+        (vectors * LANES).clamp(LANES, MAX_BLOCK_ROWS)
     }
 
     /// The scratch for the results of all terms, in a block of this many queries.
@@ -252,7 +248,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    /// Computes one item, by cutting each group of its heads into even blocks.
+    /// Computes one item, by cutting each group of its heads into blocks.
     fn compute_groups(
         &mut self,
         inputs: &[DynView<'_>],
@@ -269,8 +265,7 @@ impl Task<'_> {
             let group_end = (group + 1) * stage.heads_per_group - self.first_head;
             heads = heads.end..head_count.min(group_end).min(heads.end + max_rows);
 
-            let blocks = row_count.div_ceil(max_rows / heads.len());
-            let block_rows = row_count.div_ceil(blocks);
+            let block_rows = whole_panels(max_rows / heads.len(), heads.len());
             for first_row in (0..row_count).step_by(block_rows) {
                 let rows = first_row..row_count.min(first_row + block_rows);
                 let block_out = out.reborrow().narrow(HEAD_AXIS, heads.clone())?;
@@ -293,6 +288,12 @@ impl Task<'_> {
         let operands = BlockOperands::new(isa, inputs, &stage.terms, term_scratch)?;
         Block { stage, isa, operands, heads, rows }.compute(out, elements_in(scratch))
     }
+}
+
+/// Rounds a number of rows down to fill whole panels of the kernel, if it fills at least one.
+fn whole_panels(rows: usize, heads: usize) -> usize {
+    let panel_rows = (PANEL_QUERIES / heads).max(1);
+    if rows > panel_rows { rows - rows % panel_rows } else { rows }
 }
 
 /// The part of each of an item's inputs that a block reads.

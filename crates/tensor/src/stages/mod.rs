@@ -39,7 +39,7 @@ mod simple;
 mod sorting;
 mod volume;
 
-pub use attention::{Adjustment, Attention};
+pub use attention::{Adjustment, AdjustmentOperand, Attention};
 pub use conv::{Conv, RuntimeWeights};
 pub use elementwise::Function;
 pub(crate) use elementwise::operand;

@@ -1,13 +1,15 @@
 //! Operators that pick or place elements by their indices.
 
 use bandwise_band::Error;
-use bandwise_ops::indexing::{Gather, Scatter, Triangle, position};
+use bandwise_ops::Comparison;
+use bandwise_ops::indexing::{Gather, Scatter, position};
 use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{self, Simple};
 use bandwise_view::{DynView, DynViewMut};
 
 use super::axes::{join_shapes, merge_around, resolve_axis};
-use super::elementwise::cast;
+use super::elementwise::{cast, compare, select};
+use super::generate::{arange, tabulate};
 use super::reduce::kernel_reduction;
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::Reduction;
@@ -159,16 +161,25 @@ fn emit_update(
     cast(cx, result, element_type)
 }
 
-/// Lowers `Op::Triangle`, to a step that is one task.
+/// Lowers `Op::Triangle`, to elementwise operations on the numbers of the rows and the columns. So
+/// attention can compute a large triangular mask a block at a time.
 pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
     let shape = cx.shape(0);
-    ensure!(shape.len() >= 2, "its input has shape {shape:?}, but must hold matrices");
-    let kernel = Triangle { upper, diagonal: cx.scalar(1)?.unwrap_or(0) };
-    let stage = Simple::new("Triangle", 1.0, move |mut call| {
-        Ok(kernel.compute(call.any_input(0)?, call.any_output()?)?)
-    });
-    let step = Traits::whole("Triangle", Order::OnlyRowMajor).of(stage.uncut(..));
-    cx.emit(step, &[cx.input(0)], &shape)
+    let [.., row_count, column_count] = shape[..] else {
+        fail!("its input has shape {shape:?}, but must hold matrices");
+    };
+    if shape.contains(&0) {
+        return Ok(cx.input(0));
+    }
+    let diagonal: i64 = cx.scalar(1)?.unwrap_or(0);
+
+    let columns = arange(cx, column_count)?;
+    let on_diagonal = tabulate(cx, row_count, move |row| diagonal.saturating_add(row as i64))?;
+    let on_diagonal = cx.reshape(on_diagonal, &[row_count, 1])?;
+    let side = if upper { Comparison::GreaterOrEqual } else { Comparison::LessOrEqual };
+    let is_kept = compare(cx, side, columns, on_diagonal)?;
+    let zero = cx.constant_zeros(cx.type_of(cx.input(0)), &[])?;
+    select(cx, is_kept, cx.input(0), zero)
 }
 
 /// The node's second input, in the type in which the kernels take indices.

@@ -18,8 +18,8 @@ pub(super) mod inputs;
 use bandwise_ops::attention::Undefined;
 use bandwise_ops::{Binary, Comparison};
 use bandwise_tensor::Tensor;
-use bandwise_tensor::stages::{Adjustment, Attention, Function, Value};
-use smallvec::smallvec;
+use bandwise_tensor::stages::{Adjustment, AdjustmentOperand, Attention, Function, Value};
+use smallvec::{SmallVec, smallvec};
 
 use super::editor::Editor;
 use super::terms::{Scaled, both_orders};
@@ -97,11 +97,13 @@ impl Scores {
     /// Appends an adjustment that applies `function` to `inputs`, of which the one at
     /// `scores_index` is the scores so far.
     fn adjust(&mut self, function: Function, inputs: &[Id], scores_index: usize) {
-        // A function has at most three operands. `None` stands for the scores, or for no operand.
-        let mut operands = [None; 3];
-        for (index, (operand, &input)) in operands.iter_mut().zip(inputs).enumerate() {
-            if index != scores_index {
-                *operand = Some(Value::Input(MAIN_INPUTS + self.adjustment_inputs.len()));
+        let mut operands = SmallVec::new();
+        for (index, &input) in inputs.iter().enumerate() {
+            if index == scores_index {
+                operands.push(AdjustmentOperand::Scores);
+            } else {
+                let position = MAIN_INPUTS + self.adjustment_inputs.len();
+                operands.push(AdjustmentOperand::Other(Value::Input(position)));
                 self.adjustment_inputs.push(input);
             }
         }

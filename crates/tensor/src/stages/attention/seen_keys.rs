@@ -7,12 +7,14 @@
 use std::ops::Range;
 
 use bandwise_band::Error;
+use bandwise_ops::Binary;
 use bandwise_storage::Element;
 use bandwise_view::View;
 use smallvec::SmallVec;
 
+use super::AdjustmentOperand::{Other, Scores};
 use super::operands::BlockOperands;
-use super::{Adjustment, Attention, MAX_MASKED_BLOCK_ROWS};
+use super::{Adjustment, Attention, MAX_BLOCK_ROWS};
 use crate::stages::elementwise::Function;
 use crate::stages::fused::Value;
 
@@ -23,20 +25,22 @@ const HIDING_ADDEND: f32 = -1e30;
 const SCAN_LEN: usize = 32;
 
 /// A range of keys for each query of a block, one head after the other.
-pub(super) type KeyRanges = SmallVec<[Range<usize>; MAX_MASKED_BLOCK_ROWS]>;
+pub(super) type KeyRanges = SmallVec<[Range<usize>; MAX_BLOCK_ROWS]>;
 
-/// The keys that each query sees, in a block of this many heads and rows.
-pub(super) fn seen_keys(
+/// Fills `ranges`, which is empty, with the keys that each query sees, in a block of this many heads
+/// and rows.
+pub(super) fn find_seen_keys(
     stage: &Attention,
     operands: &BlockOperands<'_>,
     heads: usize,
     rows: usize,
-) -> Result<KeyRanges, Error> {
-    let condition = hiding_condition(stage, operands);
+    ranges: &mut KeyRanges,
+) -> Result<(), Error> {
+    let hiding = hiding_condition(stage, operands);
+    let condition = hiding.map(|hiding| hiding.condition);
     let sources = [stage.key_ranges.map(Value::Input), stage.mask, condition];
     let heads_agree = sources.iter().flatten().all(|&value| operands.is_shared_by_heads(value));
 
-    let mut ranges = KeyRanges::new();
     for head in 0..heads {
         if head > 0 && heads_agree {
             for row in 0..rows {
@@ -50,37 +54,55 @@ pub(super) fn seen_keys(
         if let Some(position) = stage.key_ranges {
             read_ranges(operands.matrix(Value::Input(position), head)?, head_ranges)?;
         }
-        if let Some(condition) = condition {
-            shrink(head_ranges, operands.matrix(condition, head)?, |keeps: bool| !keeps)?;
+        if let Some(HidingCondition { condition, hides_if }) = hiding {
+            shrink(head_ranges, operands.matrix(condition, head)?, |holds: bool| {
+                holds == hides_if
+            })?;
         }
         if let Some(mask) = stage.mask {
-            // An adjustment may put the other scores as low, and then only infinity is sure to hide.
-            let limit =
-                if stage.adjustments.is_empty() { HIDING_ADDEND } else { f32::NEG_INFINITY };
+            let limit = hiding_limit(&stage.adjustments);
             shrink(head_ranges, operands.matrix(mask, head)?, |addend: f32| addend <= limit)?;
         }
     }
-    Ok(ranges)
+    Ok(())
 }
 
-/// The smallest range that holds all the others, or `None` if they are all empty.
-pub(super) fn span(ranges: &[Range<usize>]) -> Option<Range<usize>> {
-    let filled = ranges.iter().filter(|range| !range.is_empty());
-    let start = filled.clone().map(|range| range.start).min()?;
-    let end = filled.map(|range| range.end).max()?;
-    Some(start..end)
+/// The condition of a last adjustment that replaces some scores by one that hides their keys.
+#[derive(Clone, Copy)]
+struct HidingCondition {
+    condition: Value,
+    /// The value of the condition where a key is hidden.
+    hides_if: bool,
 }
 
-/// The condition of a last adjustment that puts minus infinity wherever that does not hold.
-fn hiding_condition(stage: &Attention, operands: &BlockOperands<'_>) -> Option<Value> {
-    let &Adjustment { function: Function::Select, operands: [condition, None, Some(other)] } =
-        stage.adjustments.last()?
-    else {
+fn hiding_condition(stage: &Attention, operands: &BlockOperands<'_>) -> Option<HidingCondition> {
+    let (last, earlier) = stage.adjustments.split_last()?;
+    if last.function != Function::Select || stage.scale <= 0.0 {
         return None;
+    }
+    let (hiding, replacement) = match last.operands[..] {
+        [Other(condition), Scores, Other(replacement)] => {
+            (HidingCondition { condition, hides_if: false }, replacement)
+        }
+        [Other(condition), Other(replacement), Scores] => {
+            (HidingCondition { condition, hides_if: true }, replacement)
+        }
+        _ => return None,
     };
-    let other = operands.get(other).typed::<f32>().ok()?;
-    let hides = stage.scale > 0.0 && other.as_slice()? == [f32::NEG_INFINITY];
-    if hides { condition } else { None }
+    let replacement = operands.get(replacement).typed::<f32>().ok()?;
+    let &[replacement] = replacement.as_slice()? else { return None };
+
+    let limit = if stage.mask.is_none() { hiding_limit(earlier) } else { f32::NEG_INFINITY };
+    (replacement * stage.scale <= limit).then_some(hiding)
+}
+
+/// The largest score or addend that is sure to hide a key, after these adjustments. Any that does
+/// more than scale may put the other scores as low as a finite one.
+fn hiding_limit(adjustments: &[Adjustment]) -> f32 {
+    let only_scales = |adjustment: &Adjustment| {
+        matches!(adjustment.function, Function::Combine(Binary::Mul | Binary::Div))
+    };
+    if adjustments.iter().all(only_scales) { HIDING_ADDEND } else { f32::NEG_INFINITY }
 }
 
 /// Limits each of `ranges` to the start and the end in its row of `bounds`.
@@ -125,24 +147,34 @@ fn without_hidden_ends<T: Element>(
     mask_row: View<'_, T>,
     hides: impl Fn(T) -> bool + Copy,
 ) -> Result<Range<usize>, Error> {
-    let mut start = keys.start;
-    let mut end = keys.end;
-
-    // A test of many elements without an early exit compiles to vector instructions.
-    if let Some(elements) = mask_row.as_slice() {
-        let hides_all = |run: &[T]| run.iter().fold(true, |all, &element| all & hides(element));
-        while end - start >= SCAN_LEN && hides_all(&elements[start..start + SCAN_LEN]) {
-            start += SCAN_LEN;
+    let seen_part = mask_row.narrow(0, keys.clone())?;
+    let shown = match seen_part.as_slice() {
+        Some(elements) => shown_range(elements, hides),
+        None => {
+            let shows = |&element: &T| !hides(element);
+            let first = seen_part.iter().position(shows);
+            let hidden_after = seen_part.flip(0)?.iter().position(shows);
+            first.zip(hidden_after).map(|(first, hidden_after)| first..keys.len() - hidden_after)
         }
-        while end - start >= SCAN_LEN && hides_all(&elements[end - SCAN_LEN..end]) {
-            end -= SCAN_LEN;
-        }
-    }
-
-    let rest = mask_row.narrow(0, start..end)?;
-    let Some(hidden_before) = rest.iter().position(|&element| !hides(element)) else {
-        return Ok(keys);
     };
-    let hidden_after = rest.flip(0)?.iter().take_while(|&&element| hides(element)).count();
-    Ok(start + hidden_before..end - hidden_after)
+    Ok(match shown {
+        Some(shown) => keys.start + shown.start..keys.start + shown.end,
+        None => keys,
+    })
+}
+
+/// The range from the first element that does not hide its key to the last, if there is any.
+fn shown_range<T: Element>(
+    elements: &[T],
+    hides: impl Fn(T) -> bool + Copy,
+) -> Option<Range<usize>> {
+    // A test of many elements without an early exit compiles to vector instructions.
+    let hides_all = |run: &&[T]| run.iter().fold(true, |all, &element| all & hides(element));
+    let start = SCAN_LEN * elements.chunks_exact(SCAN_LEN).take_while(hides_all).count();
+    let hidden_runs_after = elements[start..].rchunks_exact(SCAN_LEN).take_while(hides_all).count();
+    let rest = &elements[start..elements.len() - SCAN_LEN * hidden_runs_after];
+
+    let first = rest.iter().position(|&element| !hides(element))?;
+    let last = rest.iter().rposition(|&element| !hides(element))?;
+    Some(start + first..start + last + 1)
 }

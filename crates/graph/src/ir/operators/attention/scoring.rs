@@ -7,7 +7,9 @@ use bandwise_ops::attention::Undefined;
 use bandwise_ops::{Binary, Comparison, Logic};
 use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
+use bandwise_tensor::stages::AdjustmentOperand::{Other, Scores};
 use bandwise_tensor::stages::{Adjustment, Attention, Function, Value};
+use smallvec::smallvec;
 
 use super::KEY_AXIS;
 use crate::error::{Fault, ensure};
@@ -80,7 +82,7 @@ impl Scoring {
             let cap = cx.constant(&[cap], &[])?;
             let function = Function::Map(Activation::Tanh.into());
             self.combine(cx, Binary::Div, cap)?;
-            self.adjustments.push(Adjustment { function, operands: [None; 3] });
+            self.adjustments.push(Adjustment { function, operands: smallvec![Scores] });
             self.combine(cx, Binary::Mul, cap)?;
         }
         Ok(())
@@ -93,7 +95,7 @@ impl Scoring {
         function: Binary,
         right: Id,
     ) -> Result<(), Fault> {
-        let operands = [None, Some(self.add_operand(cx, right)?), None];
+        let operands = smallvec![Scores, Other(self.add_operand(cx, right)?)];
         self.adjustments.push(Adjustment { function: Function::Combine(function), operands });
         Ok(())
     }
@@ -101,8 +103,8 @@ impl Scoring {
     /// Adds an adjustment that keeps the scores where `mask` holds, and hides the others.
     pub(super) fn keep_where(&mut self, cx: &mut Lowering, mask: Id) -> Result<(), Fault> {
         let hidden = hidden_score(cx)?;
-        let operands =
-            [Some(self.add_operand(cx, mask)?), None, Some(self.add_operand(cx, hidden)?)];
+        let condition = self.add_operand(cx, mask)?;
+        let operands = smallvec![Other(condition), Scores, Other(self.add_operand(cx, hidden)?)];
         self.adjustments.push(Adjustment { function: Function::Select, operands });
         Ok(())
     }
@@ -147,8 +149,14 @@ impl Scoring {
 
         // After the adjustments, the kernel scales the scores and adds one mask at no further cost.
         // So it takes over a last addition, and then the scaling if no adjustment is left.
-        let is_addition = |last: &mut Adjustment| last.function == Function::Combine(Binary::Add);
-        let mask = self.adjustments.pop_if(is_addition).and_then(|addition| addition.operands[1]);
+        let mut mask = None;
+        if let Some(last) = self.adjustments.last()
+            && last.function == Function::Combine(Binary::Add)
+            && let [Scores, Other(addend)] = last.operands[..]
+        {
+            mask = Some(addend);
+            self.adjustments.pop();
+        }
         let mut scale = self.scale;
         if !self.adjustments.is_empty() {
             let factor = cx.constant(&[scale], &[])?;
@@ -181,18 +189,16 @@ impl Scoring {
         let products = self.emit_products(cx)?;
         let factor = cx.constant(&[self.scale], &[])?;
         let mut scores = combine(cx, Binary::Mul, products, factor)?;
-        for &Adjustment { function, operands } in &self.adjustments[..adjustment_count] {
-            let operands = operands.map(|operand| match operand {
-                Some(Value::Input(position)) => self.inputs[position],
-                Some(Value::Term(_)) => unreachable!("only a rewrite gives attention terms"),
-                None => scores,
-            });
-            let operand_count = match function {
-                Function::Map(_) => 1,
-                Function::Select => 3,
-                _ => 2,
-            };
-            scores = apply(cx, function, &operands[..operand_count], ElementType::F32)?;
+        for Adjustment { function, operands } in &self.adjustments[..adjustment_count] {
+            let mut arguments = Ids::new();
+            for &operand in operands {
+                arguments.push(match operand {
+                    Scores => scores,
+                    Other(Value::Input(position)) => self.inputs[position],
+                    Other(Value::Term(_)) => unreachable!("only a rewrite gives attention terms"),
+                });
+            }
+            scores = apply(cx, *function, &arguments, ElementType::F32)?;
         }
         Ok(scores)
     }

@@ -2,7 +2,7 @@
 //!
 //! Neither changes a bit of the result.
 
-use bandwise_tensor::stages::{Attention, Term, Value};
+use bandwise_tensor::stages::{AdjustmentOperand, Attention, Term, Value};
 
 use super::MAIN_INPUTS;
 use crate::ir::{Alias, Id, Ids, Node, Operation, axis_last};
@@ -112,11 +112,18 @@ fn is_large(editor: &Editor, value: Id) -> bool {
 /// Turns the operations that make the stage's large masks into its terms. Returns its new inputs.
 fn compute_masks_in_blocks(editor: &Editor, stage: &mut Attention, inputs: &[Id]) -> Ids {
     let mut formulas = Formulas { inputs: inputs[..MAIN_INPUTS].into(), terms: Vec::new() };
-    let adjusting = stage.adjustments.iter_mut().flat_map(|adjustment| &mut adjustment.operands);
-    for operand in adjusting.chain([&mut stage.mask]).flatten() {
+    let mut renew = |operand: &mut Value| {
         if let Value::Input(position) = *operand {
             *operand = formulas.add_operand(editor, inputs[position]);
         }
+    };
+    for operand in stage.adjustments.iter_mut().flat_map(|adjustment| &mut adjustment.operands) {
+        if let AdjustmentOperand::Other(value) = operand {
+            renew(value);
+        }
+    }
+    if let Some(mask) = &mut stage.mask {
+        renew(mask);
     }
     for position in [&mut stage.key_ranges, &mut stage.sinks].into_iter().flatten() {
         *position = formulas.add_input(inputs[*position]);
