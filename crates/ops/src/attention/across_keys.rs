@@ -16,7 +16,7 @@ use super::query_rows::QueryRowsMut;
 use super::weights::weights;
 use crate::error::Result;
 
-/// The most queries for which this kernel is the faster one.
+/// The most queries of this kernel. From here on, the other one is about as fast.
 const MAX_QUERIES: usize = 8;
 /// The most queries whose sums are held in registers together, where they hide each other's latency.
 const GROUP_QUERIES: usize = 3;
@@ -115,7 +115,7 @@ impl Kernel for MultiplyKeys<'_, '_> {
     fn run<S: Simd>(self, simd: S) {
         let kernel = self.0;
         let panel = kernel.panel;
-        panel.keys.prefetch_rows(PREFETCH_ROWS);
+        panel.keys.existing_rows(0..PREFETCH_ROWS).prefetch();
         kernel.scores.fill(0.0);
 
         // The squares of a chunk's keys take turns, since those of the same keys form one chain.

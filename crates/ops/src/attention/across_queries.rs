@@ -9,6 +9,7 @@ use std::ops::Range;
 use bandwise_simd::{F32x16, Kernel, LANES, LARGE_REGISTER_FILE, Mask, Simd, Vector};
 use bandwise_view::{View, ViewMut};
 
+use super::matrix::Matrix;
 use super::panel::{Panel, PanelKernel, PerQuery, Softmax};
 use super::product::Product;
 use super::query_rows::{QueryRows, QueryRowsMut};
@@ -81,8 +82,19 @@ impl<'a> AcrossQueries<'a> {
         keys.start * self.pitch..keys.end * self.pitch
     }
 
+    /// The chunk of a matrix that starts at `first_key`, if it is worth prefetching. More queries
+    /// than fill one vector compute for long enough to hide the memory without that.
+    fn to_prefetch(&self, matrix: Matrix<'a>, first_key: usize) -> Option<Matrix<'a>> {
+        (self.pitch == LANES).then(|| matrix.existing_rows(first_key..first_key + CHUNK_KEYS))
+    }
+
     /// Computes the products of the queries and a chunk of the keys.
     fn multiply_keys(&mut self, keys: Range<usize>) {
+        let upcoming = if keys.end < self.panel.len() {
+            self.to_prefetch(self.panel.keys, keys.end)
+        } else {
+            self.to_prefetch(self.panel.values, 0)
+        };
         let lines = self.lines(&keys);
         self.panel.isa.run(Product {
             left: self.panel.keys.rows(keys),
@@ -90,6 +102,7 @@ impl<'a> AcrossQueries<'a> {
             sums: &mut self.scores[lines],
             pitch: self.pitch,
             resumes: false,
+            upcoming,
         });
     }
 
@@ -161,6 +174,7 @@ impl PanelKernel for AcrossQueries<'_> {
         }
 
         for keys in chunks(panel.len(), CHUNK_KEYS) {
+            let upcoming = self.to_prefetch(panel.values, keys.end);
             let lines = self.lines(&keys);
             let scores = &mut self.scores[lines];
             panel.isa.run(Exponentiate { scores, pitch, offsets: &offsets, totals: &mut totals });
@@ -170,6 +184,7 @@ impl PanelKernel for AcrossQueries<'_> {
                 sums: self.results,
                 pitch,
                 resumes: keys.start > 0,
+                upcoming,
             });
         }
 

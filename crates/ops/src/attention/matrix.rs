@@ -51,6 +51,12 @@ impl<'a> Matrix<'a> {
         Self { start: self.address(rows.start, 0), row_count: rows.len(), ..self }
     }
 
+    /// Those of some rows that the matrix has.
+    #[inline(always)]
+    pub(super) fn existing_rows(self, rows: Range<usize>) -> Self {
+        self.rows(rows.start.min(self.row_count)..rows.end.min(self.row_count))
+    }
+
     pub(super) fn transposed(self) -> Self {
         Self {
             row_count: self.column_count,
@@ -79,10 +85,10 @@ impl<'a> Matrix<'a> {
         address.wrapping_offset(self.row_stride)
     }
 
-    /// Hints that up to `count` rows at the top will soon be read.
+    /// Hints that the whole matrix will soon be read.
     #[inline(always)]
-    pub(super) fn prefetch_rows(&self, count: usize) {
-        for row in 0..count.min(self.row_count) {
+    pub(super) fn prefetch(&self) {
+        for row in 0..self.row_count {
             // A vector is as long as a cache line.
             for column in (0..self.column_count).step_by(LANES) {
                 prefetch(self.address(row, column));

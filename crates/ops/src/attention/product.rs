@@ -27,6 +27,8 @@ pub(super) struct Product<'a> {
     pub(super) pitch: usize,
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resumes: bool,
+    /// The matrix that is read next, if each tile is to prefetch a share of its rows.
+    pub(super) upcoming: Option<Matrix<'a>>,
 }
 
 impl Kernel for Product<'_> {
@@ -41,7 +43,14 @@ impl Kernel for Product<'_> {
 
         let has_large_tiles = S::REGISTERS >= LARGE_REGISTER_FILE;
         let tile_rows = if has_large_tiles { LARGE_TILE_ROWS } else { MEDIUM_TILE_ROWS };
-        for row in (0..row_count).step_by(tile_rows) {
+        let tile_count = row_count.div_ceil(tile_rows);
+        for tile in 0..tile_count {
+            if let Some(upcoming) = self.upcoming {
+                let share = upcoming.row_count().div_ceil(tile_count);
+                upcoming.existing_rows(tile * share..(tile + 1) * share).prefetch();
+            }
+
+            let row = tile * tile_rows;
             // SAFETY: the lengths were checked, the row exists, and a line has all these vectors.
             unsafe {
                 if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
