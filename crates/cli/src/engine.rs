@@ -72,7 +72,7 @@ impl Engine {
 
     pub(crate) fn load(&self, path: &Path) -> Result<Model> {
         let options = self.options()?;
-        let graph = self.read_options()?.read(path)?;
+        let graph = self.read_options()?.defer_weights(true).read(path)?;
         Model::new(graph, options).map_err(|cause| in_file(path, cause))
     }
 

@@ -27,9 +27,9 @@ pub(crate) fn is_all_channels_last(input: &[Patch<'_>], target: &Target<'_>) -> 
 pub(crate) fn scratch_len(layer: &Layer<'_>, region: [usize; 3], patches: usize) -> usize {
     // Only a layer that uses Winograd's method has a scheme. Otherwise the layout picks the kernel.
     let kernel_len = match layer.scheme {
-        Some(scheme) => winograd::scratch_len(scheme, region, patches),
+        Some(scheme) => winograd::scratch_len(layer, scheme, region, patches),
         None => match layer.layout().vector_axis {
-            VectorAxis::Outputs => direct::scratch_len(layer.layout(), region),
+            VectorAxis::Outputs => direct::scratch_len(layer, region),
             VectorAxis::Depthwise => 0,
             VectorAxis::Pixels => pixels::scratch_len(layer, region),
             VectorAxis::Groups => groups::scratch_len(layer, region),

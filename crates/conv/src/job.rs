@@ -198,7 +198,7 @@ pub(crate) fn check_request(
 fn check_runtime_weights(layer: &Layer<'_>) -> Result<(), Error> {
     let len = match layer.runtime_weights {
         Some(weights) => weights.len(),
-        None if layer.filter.weights().is_empty() => 0,
+        None if layer.weights().is_empty() && layer.halves().is_none() => 0,
         None => return Ok(()),
     };
     let shape = layer.runtime_weights_shape();

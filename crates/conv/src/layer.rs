@@ -1,10 +1,13 @@
 //! A convolution as the kernels see it.
 
+use std::ops::Range;
+
+use bandwise_matmul::kernel::Prefetcher;
 use bandwise_simd::{Activation, LANES};
 use bandwise_view::Window;
 
 use crate::descriptor::Descriptor;
-use crate::filter::Filter;
+use crate::filter::{Filter, Halves};
 use crate::layout::FilterLayout;
 use crate::scheme::Scheme;
 
@@ -72,10 +75,34 @@ impl<'a> Layer<'a> {
         inputs.min(self.input[axis])
     }
 
-    /// The packed weights: those given at run time, or else the filter's own.
+    /// The packed weights: those given at run time, or else the filter's own. They are empty if the
+    /// layer has [`halves`](Self::halves).
     #[inline]
     pub(crate) fn weights(&self) -> &'a [f32] {
         self.runtime_weights.unwrap_or(self.filter.weights())
+    }
+
+    /// The packed weights, if they are in half precision.
+    #[inline]
+    pub(crate) fn halves(&self) -> Option<&'a Halves> {
+        if self.runtime_weights.is_some() { None } else { self.filter.halves.as_ref() }
+    }
+
+    /// The address of a packed weight in either precision, for prefetching. It need not exist.
+    #[inline]
+    pub(crate) fn weight_address(&self, index: usize) -> *const f32 {
+        match self.halves() {
+            Some(halves) => halves.address(index).cast(),
+            None => self.weights().as_ptr().wrapping_add(index),
+        }
+    }
+
+    /// Lists some packed weights for prefetching. They need not exist.
+    #[inline]
+    pub(crate) fn prefetch_weights(&self, prefetcher: &mut Prefetcher, weights: Range<usize>) {
+        // A prefetcher counts in `f32`.
+        let len = if self.halves().is_some() { weights.len() / 2 } else { weights.len() };
+        prefetcher.add(self.weight_address(weights.start), len);
     }
 
     /// The elements from one panel of [`weights`](Self::weights) to the next.

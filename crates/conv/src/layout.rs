@@ -165,6 +165,13 @@ impl FilterLayout {
         self.taps() * self.group_inputs() * LANES
     }
 
+    /// The panel that holds an output channel of this group, where vectors run across outputs.
+    #[inline]
+    pub(crate) fn panel_of(&self, group: usize, channel: usize) -> usize {
+        let group_outputs = self.group_outputs();
+        group * group_outputs.div_ceil(LANES) + (channel - group * group_outputs) / LANES
+    }
+
     /// The elements from one tap to the next, where vectors run across groups or pixels. A spare
     /// vector at the end lets a kernel read a whole vector at any channel.
     #[inline]

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bandwise_graph::{Graph, Model, Options, Port};
+use bandwise_onnx::ReadOptions;
 use bandwise_tensor::AnyTensor;
 
 use crate::config::Config;
@@ -35,7 +36,8 @@ impl Generator {
     /// If a file cannot be read, and as [`new`](Self::new).
     pub fn load_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
         let config = Config::read(&ModelFolder::beside(&path))?;
-        Self::new(bandwise_onnx::read(path)?, config, options)
+        let graph = ReadOptions::new().defer_weights(true).read(path)?;
+        Self::new(graph, config, options)
     }
 
     /// Prepares a decoder's graph. Its tokens, masks, positions, caches and logits are known by the

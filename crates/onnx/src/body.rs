@@ -1,7 +1,6 @@
 //! A graph or subgraph whose nodes are translated, and how those nodes are then added to a scope.
 
 use bandwise_graph::{Op, Value};
-use bandwise_tensor::AnyTensor;
 
 use crate::context::ImportContext;
 use crate::error::{Result, invalid};
@@ -9,6 +8,7 @@ use crate::node_weights;
 use crate::proto::{NodeProto, ValueInfo, WeightKind};
 use crate::recipe::Recipe;
 use crate::scope::Scope;
+use crate::weights::FileTensor;
 
 /// A translated graph or subgraph, which waits for the file's tensors to be read.
 pub(crate) struct Body {
@@ -40,7 +40,7 @@ impl Body {
     pub(crate) fn add_to(
         self,
         scope: &mut Scope,
-        tensors: &[AnyTensor],
+        tensors: &[FileTensor],
         inputs: &[Value],
     ) -> Result<Vec<Value>> {
         if inputs.len() != self.inputs.len() {
@@ -49,11 +49,10 @@ impl Body {
         }
 
         for Initializer { name, position } in self.initializers {
-            let tensor = tensors[position].clone();
-            let value = if self.is_in_function {
-                scope.graph.constant(tensor)
-            } else {
-                scope.add_weight(&name, tensor)
+            let value = match tensors[position].clone() {
+                FileTensor::Loaded(tensor) if self.is_in_function => scope.graph.constant(tensor),
+                FileTensor::Loaded(tensor) => scope.add_weight(&name, tensor),
+                FileTensor::Deferred(tensor) => scope.add_deferred(&name, tensor)?,
             };
             scope.define(name, value);
         }
@@ -79,7 +78,7 @@ impl Body {
 /// Runs a node's recipe, and gives its results their names.
 fn add_node(
     scope: &mut Scope,
-    tensors: &[AnyTensor],
+    tensors: &[FileTensor],
     node: &NodeProto,
     recipe: Recipe,
 ) -> Result<()> {

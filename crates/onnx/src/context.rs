@@ -10,12 +10,13 @@ use bandwise_tensor::{AnyTensor, Tensor};
 
 use crate::error::{Result, invalid};
 use crate::scope::Scope;
+use crate::weights::FileTensor;
 
 /// What a recipe needs in order to add one ONNX node to the graph.
 pub(crate) struct ImportContext<'a> {
     pub(crate) scope: &'a mut Scope,
     /// The tensors that were read from the file, in the order in which they were requested.
-    pub(crate) tensors: &'a [AnyTensor],
+    pub(crate) tensors: &'a [FileTensor],
     /// The ONNX node's name, which every operation that is added for it gets too.
     pub(crate) node_name: &'a str,
     /// The node's inputs, with `None` for each that is left out. A recipe that wraps another
@@ -73,9 +74,17 @@ impl ImportContext<'_> {
         Ok(self.scope.graph.element_type(value)?)
     }
 
-    /// The tensor behind a value, if that is a constant.
+    /// The tensor behind a value, if that is a constant that has been read.
     pub(crate) fn constant_tensor(&self, value: Value) -> Option<&AnyTensor> {
         self.scope.graph.constant_value(value)
+    }
+
+    /// The shape of a value, if that is a constant, whether read or deferred.
+    pub(crate) fn constant_shape(&self, value: Value) -> Option<&[usize]> {
+        match self.scope.deferred(value) {
+            Some(deferred) => Some(deferred.shape()),
+            None => Some(self.constant_tensor(value)?.shape()),
+        }
     }
 
     /// The elements of a value, if that is a constant of type `T`.
@@ -88,8 +97,11 @@ impl ImportContext<'_> {
 /// Adding constants.
 impl ImportContext<'_> {
     /// Adds a tensor of the file, by the position that `Node::request_tensor` returned.
-    pub(crate) fn requested_tensor(&mut self, position: usize) -> Value {
-        self.scope.graph.constant(self.tensors[position].clone())
+    pub(crate) fn requested_tensor(&mut self, position: usize) -> Result<Value> {
+        match self.tensors[position].clone() {
+            FileTensor::Loaded(tensor) => Ok(self.scope.graph.constant(tensor)),
+            FileTensor::Deferred(tensor) => self.scope.add_deferred(self.node_name, tensor),
+        }
     }
 
     /// Adds a constant vector.

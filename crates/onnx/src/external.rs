@@ -9,6 +9,7 @@ use crate::proto::{KeyValue, find_value};
 use crate::source::Source;
 
 /// The folder that a model's external data may be in. If the model's path is a link, there are two.
+#[derive(Clone)]
 pub(crate) struct ModelFolder {
     /// The folder of the model's path.
     given: PathBuf,

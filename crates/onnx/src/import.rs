@@ -3,7 +3,7 @@
 //! 1. Parse the file, but leave the elements of its tensors where they are (`proto`).
 //! 2. Edit the parsed graph: inline its functions, find its weights, and prune it.
 //! 3. Translate each node into a recipe (`operators`). An unsupported model is refused here.
-//! 4. Read the tensors that are needed (`weights`).
+//! 4. Read the tensors that are needed (`weights`), or note where they lie (`deferred`).
 //! 5. Run the recipes, which add the nodes to a [`Graph`] (`body`).
 
 use std::collections::{HashMap, HashSet};
@@ -19,6 +19,7 @@ use crate::proto::{self, FunctionProto, GraphProto, ValueInfo};
 use crate::scope::Scope;
 use crate::source::Source;
 use crate::translation::Translation;
+use crate::weights::FileTensor;
 use crate::{evaluation, functions, node_weights, operators, prune, types, weights};
 
 /// The changes that a caller wants made to a model as it is read.
@@ -28,6 +29,8 @@ pub(crate) struct Edits<'a> {
     /// The tensors that replace weights, by name.
     pub(crate) replacements: &'a HashMap<String, AnyTensor>,
     pub(crate) evaluation_mode: bool,
+    /// Whether large tensors stay in their files until the model is prepared.
+    pub(crate) defers_weights: bool,
 }
 
 /// Reads a model. Its external data, if it has any, must be in `folder`.
@@ -44,7 +47,8 @@ pub(crate) fn import(
     let body = operators::translate_graph(model.graph, GraphKind::Main, opset, &mut translation);
     let requested = translation.finish(&body.inputs, &body.outputs)?;
 
-    let tensors = weights::read_all(source, folder, &requested, edits.replacements)?;
+    let tensors =
+        weights::read_all(source, folder, &requested, edits.replacements, edits.defers_weights)?;
 
     let mut graph = build_graph(body, &tensors)?;
     for entry in model.metadata {
@@ -99,7 +103,7 @@ fn drop_initialized_inputs(graph: &mut GraphProto) {
     graph.inputs.retain(|input| !initializers.contains(&input.name));
 }
 
-fn build_graph(body: Body, tensors: &[AnyTensor]) -> Result<Graph> {
+fn build_graph(body: Body, tensors: &[FileTensor]) -> Result<Graph> {
     let mut scope = Scope::default();
     let mut inputs = Vec::new();
     for input in &body.inputs {

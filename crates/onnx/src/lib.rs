@@ -34,6 +34,7 @@
 
 mod body;
 mod context;
+mod deferred;
 mod error;
 mod evaluation;
 mod external;

@@ -28,6 +28,7 @@ pub struct ReadOptions {
     outputs: Option<Vec<String>>,
     weights: HashMap<String, AnyTensor>,
     evaluation_mode: Option<bool>,
+    defers_weights: bool,
 }
 
 impl ReadOptions {
@@ -58,6 +59,16 @@ impl ReadOptions {
         Self { evaluation_mode: Some(evaluation_mode), ..self }
     }
 
+    /// Says whether large tensors stay in their files until [`Model::new`] packs them, as they do in
+    /// [`Load::load`]. Loading then takes little more memory than the packed weights.
+    ///
+    /// Such a tensor is an [`Op::Deferred`](bandwise_graph::Op::Deferred). It is not among the graph's
+    /// [weights](Graph::weights), so it cannot be trained. The files must not change until the model
+    /// has been made. By default all tensors are read at once.
+    pub fn defer_weights(self, defers_weights: bool) -> Self {
+        Self { defers_weights, ..self }
+    }
+
     /// Reads an ONNX file into a graph, as [`read`] does, with these options.
     ///
     /// # Errors
@@ -86,6 +97,7 @@ impl ReadOptions {
             outputs: self.outputs.as_deref(),
             replacements: &self.weights,
             evaluation_mode: self.evaluation_mode.unwrap_or(!self.weights.is_empty()),
+            defers_weights: self.defers_weights,
         }
     }
 }
@@ -137,7 +149,7 @@ pub trait Load: sealed::Sealed {
 impl Load for Model {
     fn load_with(path: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
         let path = path.as_ref();
-        let graph = read(path)?;
+        let graph = ReadOptions::new().defer_weights(true).read(path)?;
         Self::new(graph, options).map_err(|cause| ErrorKind::Graph(cause).with_path(Some(path)))
     }
 

@@ -2,8 +2,11 @@
 
 use std::collections::HashMap;
 
-use bandwise_graph::{Graph, Value};
+use bandwise_graph::op::Deferred;
+use bandwise_graph::{Graph, Op, Value};
 use bandwise_tensor::AnyTensor;
+
+use crate::error::Result;
 
 /// What an ONNX value is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +29,8 @@ pub(crate) struct Scope {
     /// The name that each weight has in the graph. A node that passes its input on, such as
     /// Identity, gives the same value a further name in `values`.
     weight_names: HashMap<Value, String>,
+    /// The tensor behind each value that is a deferred constant.
+    deferred: HashMap<Value, Deferred>,
 }
 
 impl Scope {
@@ -50,6 +55,18 @@ impl Scope {
         };
         self.weight_names.insert(weight, name.to_owned());
         weight
+    }
+
+    /// Adds a constant that is still in its file. Errors in reading it will give this name.
+    pub(crate) fn add_deferred(&mut self, name: &str, tensor: Deferred) -> Result<Value> {
+        let value = self.graph.node(name, Op::Deferred(tensor.clone()), &[])?[0];
+        self.deferred.insert(value, tensor);
+        Ok(value)
+    }
+
+    /// The tensor behind a value that is a deferred constant.
+    pub(crate) fn deferred(&self, value: Value) -> Option<&Deferred> {
+        self.deferred.get(&value)
     }
 
     /// The name of a value that is a weight.

@@ -3,8 +3,15 @@
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
+
+use rayon::prelude::{IndexedParallelIterator, ParallelIterator, ParallelSliceMut};
 
 use crate::error::{Result, invalid};
+
+/// A long range is read in parallel pieces of this size. It is a whole number of huge pages, so
+/// that no two threads fault the same page in at once.
+const PIECE_BYTES: usize = 4 << 20;
 
 /// A range of the bytes of a [`Source`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,7 +26,7 @@ pub(crate) struct Span {
 /// take.
 pub(crate) enum Source<'a> {
     Bytes(&'a [u8]),
-    File { file: File, len: u64 },
+    File { file: Arc<File>, len: u64 },
 }
 
 impl Source<'_> {
@@ -29,7 +36,7 @@ impl Source<'_> {
         if !metadata.is_file() {
             invalid!("not a regular file");
         }
-        Ok(Self::File { file: File::open(path)?, len: metadata.len() })
+        Ok(Self::File { file: File::open(path)?.into(), len: metadata.len() })
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -53,6 +60,15 @@ impl Source<'_> {
             }
             Self::File { file, .. } => read_file_at(file, position, buffer),
         }
+    }
+
+    /// Does what [`read_at`](Self::read_at) does, in parallel if there are several pieces.
+    pub(crate) fn read_in_parallel(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        let pieces = buffer.par_chunks_mut(PIECE_BYTES).enumerate().with_max_len(1);
+        let outcomes: Vec<_> = pieces
+            .map(|(index, piece)| self.read_at(position + (index * PIECE_BYTES) as u64, piece))
+            .collect();
+        outcomes.into_iter().collect()
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use bandwise_graph::op::Deferred;
 use bandwise_storage::ElementType;
 use bandwise_tensor::{AnyTensor, Tensor};
-use rayon::prelude::{
-    IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator, ParallelSliceMut,
-};
+use rayon::prelude::{IndexedParallelIterator, IntoParallelRefIterator, ParallelIterator};
 
+use crate::deferred::try_defer;
 use crate::error::{ErrorKind, Result, invalid};
 use crate::external::{self, ModelFolder};
 use crate::proto::{TensorData, TensorProto, fields};
@@ -15,29 +15,41 @@ use crate::source::{Source, Span};
 use crate::types::{self, SubByteType};
 use crate::wire::{Field, Reader};
 
-/// A large tensor is read in parallel pieces of this size. It is a whole number of huge pages, so
-/// that no two threads fault the same page in at once.
-const PIECE_BYTES: usize = 4 << 20;
+/// One of a file's tensors, as the graph gets it.
+#[derive(Clone)]
+pub(crate) enum FileTensor {
+    Loaded(AnyTensor),
+    Deferred(Deferred),
+}
 
 /// Reads tensors, or takes their replacements, on the caller's rayon pool. Most of the time goes to
 /// the operating system's clearing and copying of pages, which threads can share.
+///
+/// If `defers_weights` is set, large tensors are left in their files.
 pub(crate) fn read_all(
     source: &Source,
     folder: Option<&ModelFolder>,
     tensors: &[TensorProto],
     replacements: &HashMap<String, AnyTensor>,
-) -> Result<Vec<AnyTensor>> {
+    defers_weights: bool,
+) -> Result<Vec<FileTensor>> {
     let reader = TensorReader { source, folder };
     let read_or_replace = |tensor: &TensorProto| {
-        let outcome = match replacements.get(&tensor.name) {
-            Some(replacement) => checked_replacement(tensor, replacement),
-            None => reader.read(tensor),
-        };
-        outcome.map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
+        if let Some(replacement) = replacements.get(&tensor.name) {
+            return checked_replacement(tensor, replacement).map(FileTensor::Loaded);
+        }
+        if defers_weights && let Some(deferred) = try_defer(source, folder, tensor)? {
+            return Ok(FileTensor::Deferred(deferred));
+        }
+        reader.read(tensor).map(FileTensor::Loaded)
+    };
+    let read_or_blame = |tensor: &TensorProto| {
+        read_or_replace(tensor)
+            .map_err(|cause| cause.within(format_args!("tensor {:?}", tensor.name)))
     };
     // Tensors differ widely in size, so each is a task of its own. All outcomes are collected, so
     // that the error is that of the first bad tensor, whichever thread finishes first.
-    let outcomes: Vec<_> = tensors.par_iter().with_max_len(1).map(read_or_replace).collect();
+    let outcomes: Vec<_> = tensors.par_iter().with_max_len(1).map(read_or_blame).collect();
     outcomes.into_iter().collect()
 }
 
@@ -106,11 +118,15 @@ impl TensorReader<'_> {
                     let found = span.len;
                     invalid!("{element_type} {shape:?} needs {byte_len} bytes, but it has {found}");
                 }
-                new_tensor(element_type, shape, |bytes| read_bytes(self.source, span.start, bytes))
+                new_tensor(element_type, shape, |bytes| {
+                    Ok(self.source.read_in_parallel(span.start, bytes)?)
+                })
             }
             TensorData::External(entries) => {
                 let data = external::open_data(self.folder, entries, byte_len)?;
-                new_tensor(element_type, shape, |bytes| read_bytes(&data.file, data.offset, bytes))
+                new_tensor(element_type, shape, |bytes| {
+                    Ok(data.file.read_in_parallel(data.offset, bytes)?)
+                })
             }
             TensorData::Fields(message) => {
                 // Each element takes at least one byte of the message.
@@ -192,18 +208,6 @@ fn bools_from_bytes(bytes: &[u8], shape: &[usize]) -> Result<AnyTensor> {
     Ok(tensor.into())
 }
 
-/// Fills `bytes` from position `start` of a source, in parallel if there are several pieces.
-fn read_bytes(source: &Source, start: u64, bytes: &mut [u8]) -> Result<()> {
-    let pieces = bytes.par_chunks_mut(PIECE_BYTES).enumerate().with_max_len(1);
-    let outcomes: Vec<_> = pieces
-        .map(|(index, piece)| source.read_at(start + (index * PIECE_BYTES) as u64, piece))
-        .collect();
-    for outcome in outcomes {
-        outcome?;
-    }
-    Ok(())
-}
-
 /// The number of the repeated field that holds elements of this type. Half-precision floats and
 /// short integers are stored as wider integers with the same low bits.
 fn repeated_field_number(element_type: ElementType) -> u64 {
@@ -239,7 +243,7 @@ fn decode_repeated_field(
         match (element_type, field) {
             // Packed floats are little-endian bytes already.
             (ElementType::F32 | ElementType::F64, Field::Bytes(packed)) => {
-                read_bytes(source, packed.start, writer.take_bytes(packed.len)?)
+                Ok(source.read_in_parallel(packed.start, writer.take_bytes(packed.len)?)?)
             }
             (ElementType::F64, Field::Fixed64(bits)) => writer.push(bits),
             (ElementType::F32, _) => writer.push(u64::from(field.float()?.to_bits())),

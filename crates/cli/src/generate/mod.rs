@@ -101,7 +101,7 @@ impl Generate {
 
     fn load(&self, config: Config) -> Result<Generator> {
         let options = self.engine.options()?;
-        let graph = self.engine.read_options()?.read(&self.model)?;
+        let graph = self.engine.read_options()?.defer_weights(true).read(&self.model)?;
         Generator::new(graph, config, options).map_err(|cause| in_file(&self.model, cause))
     }
 

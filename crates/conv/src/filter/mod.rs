@@ -1,5 +1,6 @@
 //! Weights in the order that the kernels read them.
 
+mod halves;
 mod pack;
 
 use std::sync::OnceLock;
@@ -8,6 +9,8 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_storage::Buffer;
 use bandwise_view::{View, element_count};
 
+use self::halves::HalfFormat;
+pub(crate) use self::halves::Halves;
 use crate::error::Error;
 use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
@@ -16,13 +19,19 @@ use crate::scheme::PositionGroup;
 /// The largest window, in elements, that a kernel may read by whole rows rather than tap by tap.
 pub(crate) const MAX_WINDOW_BY_ROWS: usize = 320;
 
+/// A filter with fewer weights than this stays in `f32`. The limit lies above the size of every
+/// filter whose Winograd transform is cached, so no such filter is in half precision.
+const MIN_HALVED_WEIGHTS: usize = 1 << 18;
+
 /// Convolution weights, packed once for images of any size and for every instruction set.
 #[derive(Debug)]
 pub struct Filter {
     pub(crate) layout: FilterLayout,
     /// The packed weights, with the taps in row-major order within each phase. There are none if
-    /// they come at run time, or if the coarse filter holds them.
+    /// they come at run time, or if `halves` or the coarse filter holds them.
     weights: Buffer<f32>,
+    /// The packed weights, if they are in half precision. The vectors then run across outputs.
+    pub(crate) halves: Option<Halves>,
     /// Where vectors run across phases, the filter that is applied in place of this one. It is
     /// transposed with stride 1, and its outputs are `[row phase][column phase][output]`.
     pub(crate) coarse: Option<Box<Filter>>,
@@ -63,6 +72,27 @@ impl Filter {
         Ok(filter)
     }
 
+    /// Packs weights as [`new`](Self::new) does, but in `bf16` or `f16` if one of those holds every
+    /// weight exactly. No result changes by a bit, but a convolution needs more scratch.
+    ///
+    /// This applies to filters of at least 2¹⁸ weights whose vectors run across
+    /// [outputs](VectorAxis::Outputs).
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub fn halved_if_exact(weights: View<'_, f32>, geometry: Geometry) -> Result<Self, Error> {
+        let mut filter = Self::for_runtime_weights(weights.shape(), geometry)?;
+        if filter.layout.vector_axis == VectorAxis::Outputs && weights.len() >= MIN_HALVED_WEIGHTS {
+            for format in [HalfFormat::Bf16, HalfFormat::F16] {
+                filter.halves = filter.pack_halves(&weights, format)?;
+                if filter.halves.is_some() {
+                    return Ok(filter);
+                }
+            }
+        }
+        Self::new(weights, geometry)
+    }
+
     /// A filter for weights of this shape that holds none. Each convolution by it is given
     /// [run-time weights](crate::Convolution::runtime_weights).
     ///
@@ -82,6 +112,7 @@ impl Filter {
         Ok(Self {
             layout,
             weights: Buffer::default(),
+            halves: None,
             coarse,
             zeros: Buffer::zeroed(longest_read + LANES)?,
             winograd: WinogradCache::default(),
@@ -118,7 +149,14 @@ impl Filter {
         self.layout.channel_step()
     }
 
-    /// The packed weights, which are empty in a filter for run-time weights.
+    /// The bytes that each weight takes.
+    #[must_use]
+    pub fn weight_size(&self) -> usize {
+        if self.halves.is_some() { size_of::<u16>() } else { size_of::<f32>() }
+    }
+
+    /// The packed weights in `f32`. They are empty in a filter for run-time weights, and in one in
+    /// half precision.
     #[inline]
     pub(crate) fn weights(&self) -> &[f32] {
         &self.applied().weights

@@ -4,9 +4,11 @@
 //! across outputs, a run is one panel. Otherwise the whole filter is one run.
 
 use bandwise_simd::{Isa, LANES};
+use bandwise_storage::Buffer;
 use bandwise_view::{View, ViewMut};
 
 use super::Filter;
+use super::halves::{HalfFormat, Halves};
 use crate::error::Error;
 use crate::layout::{FilterLayout, VectorAxis};
 use crate::ranges::group_range;
@@ -64,6 +66,35 @@ impl Filter {
             }
         }
         Ok(())
+    }
+
+    /// Packs the panels in 16 bits, if `format` holds every weight exactly.
+    pub(super) fn pack_halves(
+        &self,
+        weights: &View<'_, f32>,
+        format: HalfFormat,
+    ) -> Result<Option<Halves>, Error> {
+        // For most filters the first weight decides, before any memory is taken.
+        if !format.holds(weights[[0; 4]]) {
+            return Ok(None);
+        }
+
+        let isa = Isa::best();
+        let [panel_count, panel_len] = self.packed_shape();
+        let mut halves = Halves::zeroed(panel_count * panel_len, format)?;
+        let mut panel = Buffer::zeroed(panel_len)?;
+        let mut widened = Buffer::zeroed(panel_len)?;
+        let mut scratch = Buffer::zeroed(self.packing_scratch_len())?;
+
+        for index in 0..panel_count {
+            self.pack(isa, weights.clone(), index, &mut panel, &mut scratch)?;
+            halves.store(index * panel_len, &panel);
+            halves.widen(isa, index * panel_len, &mut widened);
+            if widened.as_bytes() != panel.as_bytes() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(halves))
     }
 }
 

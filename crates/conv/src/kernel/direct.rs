@@ -2,6 +2,9 @@
 //!
 //! The pixels of each grid are taken in blocks. The left operand of a block is a set of indirection
 //! buffers, and the right operand is the filter's panels.
+//!
+//! A filter in half precision is taken a few panels at a time. Those are widened into scratch, and
+//! serve all the pixels of the job while the next are prefetched.
 
 use std::mem;
 use std::ops::Range;
@@ -18,8 +21,9 @@ use super::indirection::{
 use crate::filter::MAX_WINDOW_BY_ROWS;
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::{Job, Raster};
+use crate::layer::Layer;
 use crate::layout::FilterLayout;
-use crate::ranges::{group_range, groups_touching, intersection, row_runs};
+use crate::ranges::{chunks, group_range, groups_touching, intersection, row_runs};
 
 /// Weights of more elements than this stream from memory, and so get many pixels at once.
 const CACHED_WEIGHTS: usize = 64 << 10;
@@ -35,6 +39,11 @@ const CACHED_OUTPUTS: usize = 128 * PIXEL_STEP;
 /// The range of sizes for a block whose weights are in cache, in units of [`PIXEL_STEP`].
 const MIN_BLOCK_STEPS: usize = 2;
 const MAX_BLOCK_STEPS: usize = 8;
+
+/// The panels across the widest tile of the microkernel. A multiple of this many is widened at once.
+const TILE_PANELS: usize = 4;
+/// The most weights that are widened at once, unless those of one tile are more. They stay in L2.
+const WIDENED_WEIGHTS: usize = 64 << 10;
 
 type Segments = SmallVec<[Segment; 32]>;
 
@@ -67,8 +76,24 @@ fn max_block_pixels(layout: &FilterLayout, channels: usize) -> usize {
     PIXEL_STEP * cached_steps.clamp(MIN_BLOCK_STEPS, MAX_BLOCK_STEPS)
 }
 
-/// The elements of scratch for a region. They hold the windows that overhang the image.
-pub(crate) fn scratch_len(layout: &FilterLayout, [_, rows, columns]: [usize; 3]) -> usize {
+/// The elements of scratch for a region.
+pub(crate) fn scratch_len(layer: &Layer<'_>, [channels, rows, columns]: [usize; 3]) -> usize {
+    widened_len(layer, channels) + windows_len(layer.layout(), rows, columns)
+}
+
+/// The elements of scratch that hold widened panels, for a region of so many channels.
+fn widened_len(layer: &Layer<'_>, channels: usize) -> usize {
+    if layer.halves().is_none() {
+        return 0;
+    }
+    let layout = layer.layout();
+    let tiles = (WIDENED_WEIGHTS / TILE_PANELS / layout.panel_len()).max(1);
+    let needed_panels = channels.min(layout.group_outputs()).div_ceil(LANES);
+    needed_panels.min(tiles * TILE_PANELS) * layout.panel_len()
+}
+
+/// The elements of scratch that hold the windows which overhang the image.
+fn windows_len(layout: &FilterLayout, rows: usize, columns: usize) -> usize {
     if !may_read_kernel_rows(layout) {
         return 0;
     }
@@ -82,18 +107,52 @@ pub(crate) fn scratch_len(layout: &FilterLayout, [_, rows, columns]: [usize; 3])
 /// The job is valid, and its filter's vectors run across outputs.
 pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let reading = if can_read_kernel_rows(job) { Reading::ByKernelRows } else { Reading::ByTaps };
+    let (widened, windows) = scratch.split_at_mut(widened_len(job.layer, job.channels.len()));
     // SAFETY: the caller vouches for the job, and the reading suits it.
-    unsafe { Direct::new(job, reading).run(scratch) };
+    unsafe { run_in_parts(job, reading, widened, windows) };
 }
 
-/// Computes the job's region with the same bits as [`run`]. It needs no scratch, but is slower on
-/// few channels.
+/// Computes the job's region with the same bits as [`run`]. It is slower on few channels. It needs
+/// no scratch but `widened`, which must hold at least one panel if the layer is in half precision.
 ///
 /// # Safety
 /// The job is valid, and its filter's vectors run across outputs.
-pub(super) unsafe fn run_by_taps(job: &Job<'_>) {
+pub(super) unsafe fn run_by_taps(job: &Job<'_>, widened: &mut [f32]) {
     // SAFETY: the caller vouches for the job, and any job can be read by taps.
-    unsafe { Direct::new(job, Reading::ByTaps).run(&mut []) };
+    unsafe { run_in_parts(job, Reading::ByTaps, widened, &mut []) };
+}
+
+/// Computes the job's channels all at once, or in parts whose panels fit in `widened` if the layer is
+/// in half precision.
+///
+/// # Safety
+/// As for [`Direct::run`].
+unsafe fn run_in_parts(job: &Job<'_>, reading: Reading, widened: &mut [f32], windows: &mut [f32]) {
+    let Some(halves) = job.layer.halves() else {
+        let channels = job.channels.clone();
+        let whole = Part { channels, panels: job.layer.weights(), first_panel: 0, upcoming: None };
+        // SAFETY: the conditions are the same, and the layer has all its panels.
+        return unsafe { Direct::new(job, whole, reading).run(windows) };
+    };
+
+    let layout = job.layer.layout();
+    let panel_len = layout.panel_len();
+    let max_channels = widened.len() / panel_len * LANES;
+    for group in groups_touching(&job.channels, layout.group_outputs()) {
+        let in_group = intersection(&job.channels, &group_range(group, layout.group_outputs()));
+        for channels in chunks(&in_group, max_channels) {
+            let first_panel = layout.panel_of(group, channels.start);
+            let panels = &mut widened[..channels.len().div_ceil(LANES) * panel_len];
+            halves.widen(job.isa, first_panel * panel_len, panels);
+
+            let next_weight = first_panel * panel_len + panels.len();
+            let has_next = channels.end < job.channels.end;
+            let upcoming = has_next.then_some(next_weight..next_weight + panels.len());
+            let part = Part { channels, panels, first_panel, upcoming };
+            // SAFETY: the conditions are the same, and the part's panels were just widened.
+            unsafe { Direct::new(job, part, reading).run(windows) };
+        }
+    }
 }
 
 fn can_read_kernel_rows(job: &Job<'_>) -> bool {
@@ -104,9 +163,20 @@ fn can_read_kernel_rows(job: &Job<'_>) -> bool {
     !trims_columns && matches!(job.inputs, [raster] if raster.is_gapless())
 }
 
-/// A job, with what all its blocks have in common.
+/// Some of a job's channels, which start at a panel, with their weights in `f32`.
+struct Part<'a> {
+    channels: Range<usize>,
+    /// The filter's panels from `first_panel` on, which include those of the channels.
+    panels: &'a [f32],
+    first_panel: usize,
+    /// The packed weights of the next part, if there is one.
+    upcoming: Option<Range<usize>>,
+}
+
+/// A part of a job, with what all its blocks have in common.
 struct Direct<'a> {
     job: &'a Job<'a>,
+    part: Part<'a>,
     reading: Reading,
     panel_stride: usize,
     group_inputs: usize,
@@ -125,12 +195,13 @@ struct PixelBlock<'a> {
 
 impl<'a> Direct<'a> {
     #[inline]
-    fn new(job: &'a Job<'a>, reading: Reading) -> Self {
+    fn new(job: &'a Job<'a>, part: Part<'a>, reading: Reading) -> Self {
         let is_in_main_memory = |raster: &Raster| {
             raster.rows.saturating_mul(raster.row_stride.unsigned_abs()) > CACHED_IMAGE
         };
         Self {
             job,
+            part,
             reading,
             panel_stride: job.layer.panel_stride(),
             group_inputs: job.layer.layout().group_inputs(),
@@ -157,7 +228,7 @@ impl<'a> Direct<'a> {
             Reading::ByTaps => grid.tap_count() * job.inputs.len(),
             Reading::ByKernelRows => grid.rows.taps.len(),
         };
-        let wanted_pixels = max_block_pixels(job.layer.layout(), job.channels.len());
+        let wanted_pixels = max_block_pixels(job.layer.layout(), self.part.channels.len());
         let max_pixels = pixels_on_stack(wanted_pixels, buffers);
 
         with_slots(max_pixels * buffers, max_pixels, |input_slots, output_slots| {
@@ -170,6 +241,12 @@ impl<'a> Direct<'a> {
                 {
                     prefetch_new_rows(job, grid, next_pixels, prefetcher);
                 }
+                let upcoming_weights =
+                    self.part.upcoming.clone().filter(|_| blocks.peek().is_none());
+                let prefetches = self.prefetches || upcoming_weights.is_some();
+                if let Some(weights) = upcoming_weights {
+                    job.layer.prefetch_weights(prefetcher, weights);
+                }
                 let input = match self.reading {
                     Reading::ByTaps => tap_buffers(job, grid, &pixels, input_slots),
                     // SAFETY: the job is valid and can be read in this way.
@@ -177,9 +254,9 @@ impl<'a> Direct<'a> {
                         kernel_row_buffers(job, grid, &pixels, input_slots, scratch)
                     },
                 };
-                let prefetcher = self.prefetches.then_some(&*prefetcher);
+                let prefetcher = prefetches.then_some(&*prefetcher);
                 let block = PixelBlock { grid, pixels, input, prefetcher };
-                for group in groups_touching(&job.channels, self.group_outputs) {
+                for group in groups_touching(&self.part.channels, self.group_outputs) {
                     // SAFETY: the buffers were just made for these pixels.
                     unsafe { self.multiply(&block, group, &mut segments, output_slots) };
                 }
@@ -187,11 +264,11 @@ impl<'a> Direct<'a> {
         });
     }
 
-    /// Computes the job's channels of one group, in a block of pixels.
+    /// Computes the part's channels of one group, in a block of pixels.
     ///
     /// # Safety
     /// As for [`run`](Self::run). The block's pixels are the job's, its buffers were made for this
-    /// way of reading, and the group has some of the job's channels.
+    /// way of reading, and the group has some of the part's channels.
     #[inline(always)]
     unsafe fn multiply(
         &self,
@@ -208,9 +285,9 @@ impl<'a> Direct<'a> {
         }
 
         let group_channels = group_range(group, self.group_outputs);
-        let channels = intersection(&job.channels, &group_channels);
-        let first_panel = group * self.group_outputs.div_ceil(LANES)
-            + (channels.start - group_channels.start) / LANES;
+        let channels = intersection(&self.part.channels, &group_channels);
+        let first_panel =
+            job.layer.layout().panel_of(group, channels.start) - self.part.first_panel;
         let first_weight =
             first_panel * self.panel_stride + block.grid.first_tap * self.group_inputs * LANES;
 
@@ -219,7 +296,7 @@ impl<'a> Direct<'a> {
         let product = Block {
             left: block.input,
             segments,
-            right: job.layer.weights()[first_weight..].as_ptr(),
+            right: self.part.panels[first_weight..].as_ptr(),
             panel_stride: self.panel_stride,
             out,
             columns: channels.len(),

@@ -2,6 +2,7 @@
 
 mod case;
 mod direct;
+mod half_precision;
 mod interface;
 mod low_precision;
 mod missing_data;

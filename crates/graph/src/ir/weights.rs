@@ -45,13 +45,18 @@ impl Weights {
 
     /// The size of the weights in bytes, without the padding that packing adds.
     pub(crate) fn bytes(&self) -> usize {
-        let bytes_per_weight = match self {
-            Self::Matrix(packed) => return packed.shape()[1] * packed.column_bytes(),
-            Self::LowPrecisionMatrix(panels) => low_precision_size(panels.lane()),
-            Self::LowPrecisionFilter { filter, .. } => low_precision_size(filter.lane()),
-            _ => size_of::<f32>(),
-        };
-        self.shape().iter().product::<usize>() * bytes_per_weight
+        let count: usize = self.shape().iter().product();
+        let matrix_bytes = |packed: &Packed<f32>| packed.shape()[1] * packed.column_bytes();
+        match self {
+            Self::Matrix(packed) => matrix_bytes(packed),
+            Self::Filter { filter, .. } => count * filter.weight_size(),
+            Self::Volume(filter) => filter.bytes(),
+            Self::Recurrent { directions, .. } => {
+                directions.iter().flatten().map(matrix_bytes).sum()
+            }
+            Self::LowPrecisionMatrix(panels) => count * low_precision_size(panels.lane()),
+            Self::LowPrecisionFilter { filter, .. } => count * low_precision_size(filter.lane()),
+        }
     }
 
     /// The shape that the weights had before packing.

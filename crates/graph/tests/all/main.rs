@@ -6,6 +6,7 @@ mod blocks;
 mod custom;
 mod eager;
 mod fusion;
+mod half_precision;
 mod images;
 mod layers;
 mod operators;

@@ -12,7 +12,7 @@ pub(super) fn constant(node: &mut Node) -> Result<Recipe> {
     let sparse = node.tensor("sparse_value")?;
     if let Some(tensor) = dense.or(sparse) {
         let position = node.request_tensor(*tensor);
-        with_inputs(move |context, []| Ok(context.requested_tensor(position)))
+        with_inputs(move |context, []| context.requested_tensor(position))
     } else if let Some(value) = node.float("value_float")? {
         with_inputs(move |context, []| context.scalar(value))
     } else if let Some(value) = node.int("value_int")? {
@@ -39,7 +39,7 @@ pub(super) fn constant_of_shape(node: &mut Node) -> Result<Recipe> {
     }
     with_inputs(move |context, [shape]| {
         let value = match value_position {
-            Some(position) => context.requested_tensor(position),
+            Some(position) => context.requested_tensor(position)?,
             None => context.scalar(0.0f32)?,
         };
         context.apply(Op::Expand, &[value, shape])

@@ -89,8 +89,7 @@ fn check_kernel(context: &ImportContext, kernel: &[usize]) -> Result<()> {
 /// The shape of a convolution's weights, if they are constant. The kernel's size follows two axes
 /// of channels.
 fn constant_weight_shape<'a>(context: &'a ImportContext) -> Option<&'a [usize]> {
-    let weights = context.constant_tensor(context.input(1)?)?;
-    Some(weights.shape())
+    context.constant_shape(context.input(1)?)
 }
 
 /// The number of spatial axes, if a stated kernel size or constant weights tell it.

@@ -149,10 +149,9 @@ impl RecurrentLayer {
 
     fn check_hidden_size(&self, context: &ImportContext, state_weights: Value) -> Result<()> {
         if let Some(size) = self.hidden_size
-            && let Some(weights) = context.constant_tensor(state_weights)
-            && weights.shape().last() != Some(&size)
+            && let Some(shape) = context.constant_shape(state_weights)
+            && shape.last() != Some(&size)
         {
-            let shape = weights.shape();
             invalid!("hidden_size is {size}, but the state's weights have shape {shape:?}");
         }
         Ok(())

@@ -4,6 +4,7 @@ mod bad_input;
 mod blocks;
 mod build;
 mod control;
+mod deferred;
 mod edges;
 mod exporters;
 mod external;

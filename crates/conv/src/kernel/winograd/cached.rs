@@ -78,6 +78,7 @@ fn transformed_weights(filter: &Filter, scheme: Scheme) -> Result<&[f32], Error>
     if let Some(transformed) = filter.winograd.weights.get() {
         return Ok(transformed);
     }
+    assert!(filter.halves.is_none(), "a filter in half precision is too large to be cached");
     let panel_len = scheme.transformed_panel_len();
     let mut transformed = Buffer::for_overwrite(filter.layout.outputs.div_ceil(LANES) * panel_len)?;
     let packed_panels = filter.weights().chunks_exact(filter.layout.panel_len());

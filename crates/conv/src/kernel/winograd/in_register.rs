@@ -7,6 +7,7 @@ use bandwise_matmul::kernel::even_parts;
 use bandwise_simd::{Isa, Kernel, LANES, LARGE_REGISTER_FILE, Simd, Vector, prefetch, unindexed};
 
 use super::products::{BlockRun, Operands, microkernel_panels};
+use super::taps::PhaseTaps;
 use super::{TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
 use crate::layer::Layer;
@@ -30,26 +31,38 @@ pub(super) fn suits(isa: Isa, tiles: usize) -> bool {
     tiles <= MAX_TILES && microkernel_panels(isa) > 1
 }
 
+/// The elements of scratch for the widened taps, if the filter is in half precision.
+pub(super) const WIDENED_LEN: usize = PhaseTaps::widened_len(1, BLOCKS_AT_ONCE * LANES);
+
 /// Overwrites the operands' sums with their products, from the layer's taps.
 ///
 /// # Safety
 /// The operands are valid for the layer, which has one phase and all its weights.
-pub(super) unsafe fn multiply(layer: &Layer<'_>, isa: Isa, operands: &Operands<'_>) {
+pub(super) unsafe fn multiply(
+    layer: &Layer<'_>,
+    isa: Isa,
+    operands: &Operands<'_>,
+    widened: &mut [f32],
+) {
     let layout = layer.layout();
     let panel_stride = layer.panel_stride();
+    let all_taps = std::array::from_fn(Some);
     for panel in operands.panels.clone() {
-        let taps = layer.weights()[panel * panel_stride..].as_ptr();
-        let next_panel = taps.wrapping_add(panel_stride);
+        let next_panel = (panel + 1) * panel_stride;
         for BlockRun { first_block, blocks, channels } in operands.block_runs(BLOCKS_AT_ONCE) {
+            let taps =
+                PhaseTaps::new(layer, isa, &all_taps, &(panel..panel + 1), &channels, widened);
+            let upcoming_taps =
+                layer.weight_address(next_panel + layout.taps() * channels.start * LANES);
             for tiles in even_parts(operands.tiles, GROUP_TILES) {
                 let first_tile = tiles.start * TILE_LEN;
                 let group = TileGroup {
                     inputs: operands.input_block(first_block).wrapping_add(first_tile),
                     blocks,
                     block_stride: operands.block_stride(),
-                    taps: taps.wrapping_add(channels.start * LANES),
-                    tap_stride: layout.inputs * LANES,
-                    upcoming_taps: next_panel.wrapping_add(layout.taps() * channels.start * LANES),
+                    taps: taps.weights.as_ptr(),
+                    tap_stride: taps.tap_stride,
+                    upcoming_taps,
                     sums: operands.panel_sums(panel).wrapping_add(first_tile),
                     resumes: channels.start != 0,
                     applies_scale: channels.end == layout.inputs,

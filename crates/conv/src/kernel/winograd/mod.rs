@@ -23,6 +23,7 @@ mod magnitude;
 mod on_the_fly;
 mod output;
 mod products;
+mod taps;
 mod transform;
 mod weights;
 
@@ -41,6 +42,7 @@ pub(crate) use self::weights::transform_panel;
 use super::direct;
 use crate::error::Error;
 use crate::job::Job;
+use crate::layer::Layer;
 use crate::ranges::{even_chunks, groups_touching};
 use crate::scheme::{POSITIONS, Scheme, TILE};
 
@@ -52,7 +54,7 @@ const MAX_PANELS: usize = 4;
 /// would be evicted from L1 between one panel and the next.
 const SINGLE_PANEL_TILES: usize = 6;
 
-/// The elements in each part of the scratch, in the order in which they lie.
+/// The elements in each part of a [`Pipeline`]'s scratch, in the order in which they lie.
 struct ScratchLens {
     /// For the transformed tiles of a batch.
     inputs: usize,
@@ -84,8 +86,22 @@ impl ScratchLens {
 }
 
 /// The elements of scratch for a region, whose input comes in up to so many `rasters`.
-pub(crate) fn scratch_len(scheme: Scheme, region: [usize; 3], rasters: usize) -> usize {
-    ScratchLens::new(scheme, region, rasters).total()
+pub(crate) fn scratch_len(
+    layer: &Layer<'_>,
+    scheme: Scheme,
+    region: [usize; 3],
+    rasters: usize,
+) -> usize {
+    widened_len(layer) + ScratchLens::new(scheme, region, rasters).total()
+}
+
+/// The elements at the start of the scratch into which weights in half precision are widened. For
+/// suspect tiles, the direct kernel needs a whole panel there.
+fn widened_len(layer: &Layer<'_>) -> usize {
+    if layer.halves().is_none() {
+        return 0;
+    }
+    layer.layout().panel_len().max(on_the_fly::widened_len()).max(in_register::WIDENED_LEN)
 }
 
 /// Computes the job's region.
@@ -97,6 +113,7 @@ pub(crate) fn scratch_len(scheme: Scheme, region: [usize; 3], rasters: usize) ->
 /// The job is valid, and the scheme is that of its layer.
 pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> Result<(), Error> {
     let blocks = block_lens(job, scheme);
+    let (widened, scratch) = scratch.split_at_mut(widened_len(job.layer));
     let pipeline = Pipeline::new(job, scheme, &blocks, scratch)?;
     let overflow_limit = scheme.overflow_limit(weights::largest_weight(job.layer, job.isa));
 
@@ -116,7 +133,7 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
         // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
         let trusted = unsafe {
             let largest_input = pipeline.transform_inputs(&batch);
-            compute_suspects(job, &batch, largest_input, overflow_limit)
+            compute_suspects(job, &batch, largest_input, overflow_limit, widened)
         };
         if trusted.is_empty() {
             continue;
@@ -131,7 +148,7 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
             }
         }
         // SAFETY: the job is valid, and this batch's inputs were just transformed.
-        unsafe { pipeline.compute(&batch, trusted, &prefetcher) };
+        unsafe { pipeline.compute(&batch, trusted, &prefetcher, widened) };
     }
     Ok(())
 }
@@ -158,13 +175,14 @@ unsafe fn compute_suspects(
     batch: &Batch,
     largest_input: f32,
     overflow_limit: f32,
+    widened: &mut [f32],
 ) -> TileSet {
     // SAFETY: the job's input ranges cover its tiles whole.
     let guard = unsafe { Guard::new(job.layer, job.inputs, batch, overflow_limit) };
     let suspects = job.isa.run(guard.input_bound(largest_input));
     for run in batch.runs_of(suspects) {
         // SAFETY: this is a part of the job, and a layer with a scheme has panels of outputs.
-        unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run))) };
+        unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run)), widened) };
     }
     TileSet::first(batch.tiles.len()).without(suspects)
 }
@@ -244,7 +262,13 @@ impl<'a> Pipeline<'a> {
     ///
     /// # Safety
     /// [`transform_inputs`](Self::transform_inputs) has just been called for this batch.
-    unsafe fn compute(&self, batch: &Batch, trusted: TileSet, prefetcher: &Prefetcher) {
+    unsafe fn compute(
+        &self,
+        batch: &Batch,
+        trusted: TileSet,
+        prefetcher: &Prefetcher,
+        widened: &mut [f32],
+    ) {
         let Self { job, inputs, sums, .. } = *self;
         let phases = self.scheme.phases;
         let tiles = batch.tiles.len();
@@ -264,9 +288,16 @@ impl<'a> Pipeline<'a> {
                 if let Some(cached) = &self.cached {
                     cached.multiply(job.isa, &operands, prefetcher);
                 } else if phases.count() == 1 && in_register::suits(job.isa, tiles) {
-                    in_register::multiply(job.layer, job.isa, &operands);
+                    in_register::multiply(job.layer, job.isa, &operands, widened);
                 } else {
-                    on_the_fly::multiply(job.layer, job.isa, phases, &operands, self.weights);
+                    on_the_fly::multiply(
+                        job.layer,
+                        job.isa,
+                        phases,
+                        &operands,
+                        self.weights,
+                        widened,
+                    );
                 }
                 output::transform(job, batch, trusted, operands.panels, sums);
             }

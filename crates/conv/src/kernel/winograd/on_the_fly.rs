@@ -11,6 +11,7 @@ use bandwise_simd::{Isa, LANES};
 
 use super::MAX_PANELS;
 use super::products::{BlockRun, Operands, Products, microkernel_panels};
+use super::taps::PhaseTaps;
 use super::weights::{self, WeightTransform};
 use crate::layer::Layer;
 use crate::ranges::chunks;
@@ -44,6 +45,12 @@ pub(super) fn scratch_len(panels: usize) -> usize {
     (panels * POSITIONS * L2_CHUNK.position_stride()).max(SIDE * L1_CHUNK.position_stride())
 }
 
+/// The elements of scratch for the widened taps of a chunk, if the filter is in half precision.
+pub(super) fn widened_len() -> usize {
+    let chunk_len = |chunk: ChunkSize| PhaseTaps::widened_len(chunk.panels, chunk.blocks * LANES);
+    chunk_len(L2_CHUNK).max(chunk_len(L1_CHUNK))
+}
+
 /// Overwrites the operands' sums with their products over all phases, from the layer's taps.
 ///
 /// # Safety
@@ -55,6 +62,7 @@ pub(super) unsafe fn multiply(
     phases: Phases,
     operands: &Operands<'_>,
     scratch: *mut f32,
+    widened: &mut [f32],
 ) {
     let has_several_phases = phases.count() > 1;
     if has_several_phases {
@@ -91,7 +99,7 @@ pub(super) unsafe fn multiply(
                 input,
             };
             // SAFETY: the caller vouches for the operands and the scratch, which the round uses.
-            unsafe { round.compute(isa, scratch, &mut prefetcher) };
+            unsafe { round.compute(isa, scratch, widened, &mut prefetcher) };
         }
     }
 }
@@ -122,23 +130,31 @@ impl Round<'_> {
     /// # Safety
     /// As for [`multiply`].
     #[inline]
-    unsafe fn compute(&self, isa: Isa, scratch: *mut f32, prefetcher: &mut Prefetcher) {
+    unsafe fn compute(
+        &self,
+        isa: Isa,
+        scratch: *mut f32,
+        widened: &mut [f32],
+        prefetcher: &mut Prefetcher,
+    ) {
         let position_chunks = self.positions.chunks(self.positions_per_chunk);
         let tap_len = self.input.channels.len() * LANES;
         let next_tap_count = self.next_taps.iter().flatten().count();
 
         for panels in chunks(&self.operands.panels, self.chunk.panels) {
+            let taps =
+                PhaseTaps::new(self.layer, isa, self.taps, &panels, &self.input.channels, widened);
             // Each chunk of positions prefetches an equal share of the next round's taps.
             let mut upcoming_taps = self.upcoming_taps(panels.clone());
             let share = (panels.len() * next_tap_count).div_ceil(position_chunks.len());
             for positions in position_chunks.clone() {
                 prefetcher.clear();
                 for tap in upcoming_taps.by_ref().take(share) {
-                    prefetcher.add(tap, tap_len);
+                    self.layer.prefetch_weights(prefetcher, tap..tap + tap_len);
                 }
                 // SAFETY: the caller vouches for the operands and the scratch. These panels and
                 // positions are one chunk of the round.
-                unsafe { self.compute_chunk(isa, &panels, positions, scratch, prefetcher) };
+                unsafe { self.compute_chunk(isa, &panels, &taps, positions, scratch, prefetcher) };
             }
         }
     }
@@ -152,6 +168,7 @@ impl Round<'_> {
         &self,
         isa: Isa,
         panels: &Range<usize>,
+        taps: &PhaseTaps<'_>,
         positions: &[u8],
         scratch: *mut f32,
         prefetcher: &Prefetcher,
@@ -162,12 +179,12 @@ impl Round<'_> {
         let first_row = if has_one_row { usize::from(positions[0]) / SIDE } else { 0 };
 
         let transform = WeightTransform {
-            weights: self.layer.weights(),
-            weights_panel_stride: self.layer.panel_stride(),
-            tap_stride: self.layer.layout().inputs * LANES,
-            taps: self.taps,
-            panels: panels.clone(),
-            channels: self.input.channels.clone(),
+            weights: taps.weights,
+            weights_panel_stride: taps.panel_stride,
+            tap_stride: taps.tap_stride,
+            taps: &taps.taps,
+            panels: 0..panels.len(),
+            channels: 0..self.input.channels.len(),
             only_row: has_one_row.then_some(first_row),
             destination: scratch,
             position_stride,
@@ -195,9 +212,9 @@ impl Round<'_> {
         unsafe { products.compute(isa) };
     }
 
-    /// The address of each tap that the next round reads in these panels. After the last round, the
-    /// taps are those of the next panels, which follow the panels of the operands.
-    fn upcoming_taps(&self, panels: Range<usize>) -> impl Iterator<Item = *const f32> {
+    /// The first weight of each tap that the next round reads in these panels. After the last round,
+    /// the taps are those of the next panels, which follow the panels of the operands.
+    fn upcoming_taps(&self, panels: Range<usize>) -> impl Iterator<Item = usize> {
         let panel_stride = self.layer.panel_stride();
         let tap_stride = self.layer.layout().inputs * LANES;
         let offset = if self.is_last {
@@ -205,10 +222,9 @@ impl Round<'_> {
         } else {
             self.next_channel * LANES
         };
-        let first = self.layer.weights().as_ptr().wrapping_add(offset);
         panels.flat_map(move |panel| {
             let taps = self.next_taps.iter().flatten();
-            taps.map(move |tap| first.wrapping_add(panel * panel_stride + tap * tap_stride))
+            taps.map(move |tap| offset + panel * panel_stride + tap * tap_stride)
         })
     }
 }

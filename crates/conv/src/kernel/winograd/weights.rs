@@ -7,8 +7,10 @@ use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
 
 use super::magnitude::LargestMagnitude;
 use super::transform;
+use crate::filter::Halves;
 use crate::kernel::unrolled::unrolled;
 use crate::layer::Layer;
+use crate::ranges::chunks;
 use crate::scheme::{POSITIONS, SIDE, Scheme};
 
 /// The most input channels of one [`WeightTransform`].
@@ -21,11 +23,27 @@ static ZEROS: [f32; MAX_CHANNELS * LANES] = [0.0; MAX_CHANNELS * LANES];
 pub(super) fn largest_weight(layer: &Layer<'_>, isa: Isa) -> f32 {
     let Some(runs) = layer.runtime_weights else {
         let cached = &layer.filter.winograd.largest_weight;
-        return *cached.get_or_init(|| isa.run(LargestMagnitude(layer.weights())));
+        return *cached.get_or_init(|| match layer.halves() {
+            Some(halves) => largest_half(halves, isa),
+            None => isa.run(LargestMagnitude(layer.weights())),
+        });
     };
     // Each run ends with the largest magnitude in its panel.
     let run_len = layer.panel_stride();
     runs.chunks_exact(run_len).map(|run| run[run_len - 1]).fold(0.0, f32::max)
+}
+
+/// The power of two at or below the largest of some weights in half precision.
+fn largest_half(halves: &Halves, isa: Isa) -> f32 {
+    const CHUNK_LEN: usize = 64 * LANES;
+    let mut buffer = [0.0; CHUNK_LEN];
+    let mut largest = 0f32;
+    for chunk in chunks(&(0..halves.len()), CHUNK_LEN) {
+        let widened = &mut buffer[..chunk.len()];
+        halves.widen(isa, chunk.start, widened);
+        largest = largest.max(isa.run(LargestMagnitude(widened)));
+    }
+    largest
 }
 
 /// Transforms one packed panel into `[position][phase][input][16]`, with each position's scale.

@@ -39,7 +39,7 @@ const PACK_OPERATIONS: f64 = 2.0;
 /// A bias whose elements are known, as a stage's epilogue holds it.
 type KnownBias = Held<'static, [f32]>;
 
-/// Packs the `f32` weights of a convolution.
+/// Packs the `f32` weights of a convolution. Large ones take 16 bits if that changes none.
 pub(crate) fn pack(weights: View<f32>, geometry: VolumeGeometry) -> Result<Weights, Fault> {
     if weights.rank() == VOLUME_RANK {
         return Ok(Weights::Volume(VolumeFilter::new(weights, geometry)?.into()));
@@ -47,7 +47,7 @@ pub(crate) fn pack(weights: View<f32>, geometry: VolumeGeometry) -> Result<Weigh
     let shape = weights.shape().into();
     // A signal is an image of one row.
     let planar = if weights.rank() == SIGNAL_RANK { weights.insert_axis(2)? } else { weights };
-    Ok(Weights::Filter { filter: Filter::new(planar, geometry.planar)?.into(), shape })
+    Ok(Weights::Filter { filter: Filter::halved_if_exact(planar, geometry.planar)?.into(), shape })
 }
 
 /// Lowers every kind of convolution but the deformable one.

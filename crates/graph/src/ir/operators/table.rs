@@ -20,7 +20,7 @@ use super::{
 };
 use crate::error::Fault;
 use crate::ir::op::{Interpolation, Reduction};
-use crate::ir::{Lowered, Lowering, Op, lower_custom};
+use crate::ir::{Info, Lowered, Lowering, Op, lower_custom};
 
 /// An input of the operator's own element type.
 const DATA: Input = Input::Data;
@@ -383,6 +383,10 @@ pub(crate) fn lookup(op: &Op) -> Operator<'_> {
         // These signatures are placeholders: `control::check` finds the types of these operators.
         Op::If(..) => row("If", takes(Any, &[]), control_flow),
         Op::Loop(_) => row("Loop", takes(Any, &[]), control_flow),
+        Op::Deferred(tensor) => {
+            let signature = takes(Any, &[]).giving(tensor.element_type());
+            row("Deferred", signature, |cx| Ok(cx.net.push_value(Info::of(tensor.read()?))))
+        }
         Op::Custom(custom) => {
             let signature = takes(Any, &[]).variadic(Input::Any);
             row(custom.name(), signature, |cx| lower_custom(cx, custom))

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use bandwise_conv::Geometry;
+use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
 use super::liveness::count_uses;
@@ -135,7 +136,7 @@ struct Convolution {
 impl Convolution {
     /// Returns `None` unless `node` is a convolution with constant weights and a constant bias.
     fn new(graph: &Graph, node: &SourceNode, position: usize) -> Option<Self> {
-        let weights = float_input(graph, node, WEIGHTS)?;
+        let weights = graph.constants[node.input(WEIGHTS)?].as_ref()?;
         let has_variable_bias =
             node.input(BIAS).is_some() && float_input(graph, node, BIAS).is_none();
         // The weights have two axes of channels, and then the axes of the kernel.
@@ -285,7 +286,9 @@ impl Magnitudes {
 
 /// The range of a convolution's weights for each of its output channels.
 fn weight_magnitudes(graph: &Graph, node: &SourceNode, channels: usize) -> Option<Vec<Magnitudes>> {
-    let weights = float_input(graph, node, WEIGHTS)?.to_row_major().ok()?;
+    let given = graph.constants[node.input(WEIGHTS)?].as_ref()?;
+    let weights: Tensor<f32> = given.cast(ElementType::F32).ok()?.into_typed().ok()?;
+    let weights = weights.to_row_major().ok()?;
     let geometry = conv::geometry(&node.op, weights.shape()).ok()?.planar;
     let runs = ChannelRuns::new(weights.shape(), geometry);
 

@@ -5,9 +5,12 @@
 //! nodes against their operators' signatures before anything is computed from them.
 
 mod affine;
-mod constants;
+mod constant;
 mod control;
+mod deferred;
 mod flush;
+mod fold;
+mod halves;
 mod liveness;
 mod pack;
 mod quantized;
@@ -20,6 +23,8 @@ use std::collections::HashSet;
 
 use bandwise_storage::ElementType;
 
+use self::fold::fold;
+use self::halves::WeightCasts;
 use self::pack::SharedWeights;
 use self::verify::verify;
 use crate::error::Result;
@@ -41,8 +46,14 @@ enum Scope {
 
 /// Prepares a model's graph, with all its subgraphs.
 pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
+    deferred::read_all_but_weights(graph, &target.options)?;
     let mut shared = SharedWeights::of(graph);
-    run_passes(graph, target, Scope::Model, &mut shared)
+    run_passes(graph, target, Scope::Model, &mut shared)?;
+    drop(shared);
+
+    // A table that several subgraphs read is still one tensor after these passes.
+    halves::halve_tables(graph)?;
+    deferred::read_rest(graph)
 }
 
 fn run_passes(
@@ -58,14 +69,19 @@ fn run_passes(
 
     if pack::may_have_compact_weights(graph) {
         // This folds the transposes and reshapes of such weights, but nothing that would widen them.
-        constants::fold(graph, target, scope, |op| !widens_weights(op))?;
+        fold(graph, target, scope, |node| !widens_weights(&node.op))?;
+        halves::gather_before_widening(graph);
         pack::pack_compact(graph, &target.options, shared)?;
+        deferred::read_all_but_tables(graph)?;
     }
+    let weight_casts = WeightCasts::find(graph);
 
     if cfg!(feature = "quantized") && graph.nodes.iter().any(|node| is_dequantize(&node.op)) {
         // Folding a Dequantize would turn int8 weights into floats before their layer is
         // recognised.
-        constants::fold(graph, target, scope, |op| !is_dequantize(op))?;
+        fold(graph, target, scope, |node| {
+            !is_dequantize(&node.op) && !weight_casts.contains(node)
+        })?;
         quantized::recognise_layers(graph);
         quantized::quantize_early(graph);
         verify(graph)?;
@@ -73,7 +89,8 @@ fn run_passes(
         liveness::prune(graph);
     }
 
-    constants::fold(graph, target, scope, |_| true)?;
+    fold(graph, target, scope, |node| !weight_casts.contains(node))?;
+    weight_casts.bypass(graph);
     pack::pack(graph, &target.options, shared)?;
     flush::flush_parameters(graph)?;
     verify(graph)?;

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use bandwise_matmul::Packed;
 use bandwise_storage::ElementType;
-use bandwise_tensor::AnyTensor;
 
+use super::constant::{Constant, ConstantFinder};
 use super::liveness::count_uses;
 use crate::error::{Fault, Result};
 use crate::ir::op::BlockQuantization;
@@ -22,12 +22,11 @@ use crate::ir::{Graph, Op, SourceNode};
 const MIN_TIED_LEN: usize = 1 << 12;
 /// The most matrices that a table is compared with. The output layer is among the last of its shape.
 const MAX_CANDIDATES: usize = 4;
-/// The rows of a table that are widened and compared at once.
-const COMPARED_ROWS: usize = 64;
 
 /// Has each Gather of rows read the packed weights of a product, if those hold its table.
 pub(super) fn tie_embeddings(graph: &mut Graph) -> Result<()> {
     let matrices = matrices_by_shape(graph);
+    let constants = ConstantFinder::new(graph);
     let mut uses = count_uses(graph);
     // For each table that has been compared, the matrix that holds it.
     let mut holders: HashMap<usize, Option<Arc<Packed<f32>>>> = HashMap::new();
@@ -36,9 +35,9 @@ pub(super) fn tie_embeddings(graph: &mut Graph) -> Result<()> {
     for position in 0..graph.nodes.len() {
         let node = &graph.nodes[position];
         let (Op::Gather { axis: 0 }, Some(value)) = (&node.op, node.input(0)) else { continue };
-        let Some(table) = &graph.constants[value] else { continue };
+        let Some(table) = constants.find(graph, value) else { continue };
         if let Entry::Vacant(entry) = holders.entry(value) {
-            entry.insert(find_holder(&matrices, table).map_err(|fault| node.blame(fault))?);
+            entry.insert(find_holder(&matrices, &table).map_err(|fault| node.blame(fault))?);
         }
         let Some(matrix) = &holders[&value] else { continue };
 
@@ -71,7 +70,7 @@ fn matrices_by_shape(graph: &Graph) -> MatricesByShape {
 /// The matrix whose columns are the rows of `table`, if there is one.
 fn find_holder(
     matrices: &MatricesByShape,
-    table: &AnyTensor,
+    table: &Constant,
 ) -> Result<Option<Arc<Packed<f32>>>, Fault> {
     let &[rows, row_len] = table.shape() else { return Ok(None) };
     let fits_f32 = table.element_type().is_float() && table.element_type() != ElementType::F64;
@@ -88,14 +87,13 @@ fn find_holder(
 }
 
 /// Whether each column of a matrix has the bits of that row of a table.
-fn holds(matrix: &Packed<f32>, table: &AnyTensor) -> Result<bool, Fault> {
-    let [row_len, rows] = matrix.shape();
+fn holds(matrix: &Packed<f32>, table: &Constant) -> Result<bool, Fault> {
+    let [row_len, _] = matrix.shape();
     let mut column = vec![0.0; row_len];
-    for first in (0..rows).step_by(COMPARED_ROWS) {
-        let layout = table.layout().clone().narrow(0, first..rows.min(first + COMPARED_ROWS))?;
-        let widened = table.with_layout(layout)?.cast(ElementType::F32)?;
-        let values = widened.typed::<f32>()?.to_vec();
-        for (index, row) in (first..).zip(values.chunks_exact(row_len)) {
+    for rows in table.row_chunks() {
+        let widened = table.rows(rows.clone())?.cast(ElementType::F32)?;
+        let values = widened.typed::<f32>()?.as_slice().expect("the rows are row-major");
+        for (index, row) in rows.zip(values.chunks_exact(row_len)) {
             matrix.read_column(index, &mut column)?;
             if row.iter().zip(&column).any(|(left, right)| left.to_bits() != right.to_bits()) {
                 return Ok(false);

@@ -114,6 +114,11 @@ fn capture(inner: &mut Scope, outer: &Scope, names: &[String]) -> Result<Vec<Val
         let Some(outer_value) = outer.lookup(name) else {
             invalid!("it reads {name:?}, which nothing defines");
         };
+        if let Some(tensor) = outer.deferred(outer_value) {
+            let inner_value = inner.add_deferred(name, tensor.clone())?;
+            inner.define(name.clone(), inner_value);
+            continue;
+        }
         let inner_value = match share_constant(inner, outer, outer_value) {
             Some(constant) => constant,
             None => {

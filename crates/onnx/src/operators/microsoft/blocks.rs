@@ -129,7 +129,7 @@ fn check_byte_axes(
     gather_axis: isize,
     quantize_axis: isize,
 ) -> Result<()> {
-    let rank = context.constant_tensor(scales).map(|tensor| tensor.rank() as isize);
+    let rank = context.constant_shape(scales).map(|shape| shape.len() as isize);
     let is_first = gather_axis == 0 || rank == Some(gather_axis.saturating_neg());
     let is_last = quantize_axis == -1
         || (quantize_axis > 0 && rank.is_none_or(|rank| quantize_axis == rank - 1));

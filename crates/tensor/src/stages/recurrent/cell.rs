@@ -7,6 +7,9 @@ use bandwise_view::View;
 
 use super::NAME;
 
+/// A matrix with fewer weights than this stays in cache, so halving it gains nothing.
+const MIN_HALVED_WEIGHTS: usize = 1 << 16;
+
 /// The function of a recurrent layer's gate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
@@ -98,11 +101,28 @@ impl Cell {
     /// Packs the weights by which one direction multiplies its state, `[gates * size, size]`.
     ///
     /// The first matrix of the result multiplies the state as it is. [`Gru`](Self::Gru) has a
-    /// second, for its hidden gate, which multiplies the state after the reset.
+    /// second, for its hidden gate, which multiplies the state after the reset. A matrix of at
+    /// least 2¹⁶ weights is [halved if that is exact](Packed::halved_if_exact).
     ///
     /// # Errors
     /// If the weights are not a matrix, or the memory cannot be had.
     pub fn pack(self, weights: View<'_, f32>) -> Result<Vec<Packed<f32>>, Error> {
+        self.pack_with(weights, |matrix| {
+            if matrix.len() >= MIN_HALVED_WEIGHTS {
+                Packed::halved_if_exact(matrix)
+            } else {
+                Packed::new(matrix)
+            }
+        })
+    }
+
+    /// Cuts weights into the matrices that [`pack`](Self::pack) describes, and packs each with
+    /// `pack_matrix`.
+    pub(super) fn pack_with(
+        self,
+        weights: View<'_, f32>,
+        pack_matrix: fn(View<'_, f32>) -> Result<Packed<f32>, bandwise_matmul::Error>,
+    ) -> Result<Vec<Packed<f32>>, Error> {
         let &[rows, size] = weights.shape() else {
             let shape = weights.shape();
             return Err(Error::invalid(NAME, format_args!("weights {shape:?} must be a matrix")));
@@ -115,7 +135,7 @@ impl Cell {
                 continue;
             }
             let transposed = weights.clone().narrow(0, part)?.transpose(0, 1)?;
-            matrices.push(Packed::new(transposed).map_err(|error| Error::invalid(NAME, error))?);
+            matrices.push(pack_matrix(transposed).map_err(|error| Error::invalid(NAME, error))?);
         }
         Ok(matrices)
     }

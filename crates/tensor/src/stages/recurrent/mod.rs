@@ -84,7 +84,8 @@ impl Recurrent {
     /// Packs one direction's weights that arrive as an input.
     fn pack_runtime_weights(&self, weights: View<'_, f32>) -> Result<Vec<Packed<f32>>, Error> {
         let elements = weights.to_vec();
-        self.cell.pack(View::from_slice(&elements, &[self.gates_len(), self.size])?)
+        let matrix = View::from_slice(&elements, &[self.gates_len(), self.size])?;
+        self.cell.pack_with(matrix, Packed::new)
     }
 }
 
@@ -134,7 +135,12 @@ impl Stage for Recurrent {
         let state_cell_and_reset_state = 3 * self.size;
         let workspace = sequences * (inputs_and_sums + state_cell_and_reset_state);
         let bias_and_peepholes = self.gates_len() + 3 * self.size;
-        let product = scratch_len(sequences, self.size, self.gates_len());
+        let mut product = scratch_len(sequences, self.size, self.gates_len());
+        if let Some(directions) = &self.packed {
+            for matrix in directions.iter().flatten() {
+                product = product.max(matrix.scratch_len(sequences, matrix.shape()[1]));
+            }
+        }
         (workspace + bias_and_peepholes + product) * size_of::<f32>()
     }
 

@@ -48,7 +48,8 @@ pub struct VolumeFilter {
 
 impl VolumeFilter {
     /// Packs weights of `[outputs, inputs / groups, depth, rows, columns]`, or of
-    /// `[inputs, outputs / groups, depth, rows, columns]` if the convolution is transposed.
+    /// `[inputs, outputs / groups, depth, rows, columns]` if the convolution is transposed. Large
+    /// weights are [halved if that is exact](Filter::halved_if_exact).
     ///
     /// # Errors
     /// If the weights are empty or do not fit the geometry, the depth's kernel, stride or dilation
@@ -90,6 +91,13 @@ impl VolumeFilter {
     /// The shape of the weights.
     pub fn shape(&self) -> [usize; 5] {
         self.shape
+    }
+
+    /// The bytes that the weights take, without the padding that packing adds.
+    pub fn bytes(&self) -> usize {
+        let weights_per_tap = self.shape.iter().product::<usize>() / self.shape[DEPTH_TAPS];
+        let set_bytes = |set: &TapSet| set.taps.len() * weights_per_tap * set.filter.weight_size();
+        self.tap_sets.iter().map(set_bytes).sum()
     }
 
     /// The number of channels of the input.
@@ -135,5 +143,5 @@ fn joined_filter(
         let source = weights.clone().select(DEPTH_TAPS, tap)?;
         bandwise_ops::copy(Isa::best(), source, joined.reborrow().narrow(input_axis, inputs)?)?;
     }
-    Filter::new(joined.view(), geometry).map_err(refused)
+    Filter::halved_if_exact(joined.view(), geometry).map_err(refused)
 }

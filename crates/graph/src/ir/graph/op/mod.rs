@@ -8,6 +8,7 @@ mod blocks;
 mod control;
 mod custom;
 mod declare;
+mod deferred;
 mod layers;
 mod options;
 
@@ -22,6 +23,7 @@ pub use bandwise_tensor::stages::{Cell, Gate};
 pub use self::blocks::BlockQuantization;
 pub use self::control::{Loop, Sequence, Subgraph};
 pub use self::custom::{Custom, CustomOperator, OperandLayout};
+pub use self::deferred::{Deferred, TensorSource};
 pub use self::layers::{
     Attention, Dft, Direction, GridSample, GroupQueryAttention, Quantization, Recurrent, RoiAlign,
     RotaryEmbedding, Scores,
@@ -457,6 +459,9 @@ pub enum Op {
     /// table that is quantised in blocks, as `f32`. The rows of weights lie along its last axis.
     BlockGather(BlockQuantization),
 
+    /// No inputs: a constant that is read when the model is prepared.
+    Deferred(Deferred),
+
     /// `x..`: an operator of your own. See [`CustomOperator`].
     Custom(Custom),
 
@@ -495,6 +500,16 @@ impl Op {
             _ => Vec::new(),
         };
         subgraphs.into_iter().map(Subgraph::graph)
+    }
+
+    /// The graphs inside an `If` or a `Loop` for changing, after copying any that has other owners.
+    pub(crate) fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        let subgraphs = match self {
+            Self::If(then, otherwise) => vec![then, otherwise],
+            Self::Loop(options) => vec![&mut options.body],
+            _ => Vec::new(),
+        };
+        subgraphs.into_iter().map(Subgraph::make_mut)
     }
 
     /// Whether the operation draws random numbers, and so takes the seed as one more input.

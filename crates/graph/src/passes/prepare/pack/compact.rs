@@ -3,6 +3,8 @@
 //! These are the weights of [`Op::BlockMatMul`] and [`Op::BlockGather`], constants that are
 //! dequantised in blocks, and constants in half precision. The last two reach their node through a
 //! Dequantize or a Cast, so this pass must run before those are folded.
+//!
+//! The pass also packs the weights of every product that are still deferred.
 
 use std::collections::HashMap;
 
@@ -12,13 +14,14 @@ use bandwise_tensor::AnyTensor;
 
 use super::jobs::JobList;
 use super::sharing::SharedWeights;
-use super::{Form, Job};
+use super::{Form, Job, int8_form};
 use crate::error::{Fault, Result};
 use crate::ir::op::{BlockQuantization, Quantization};
 use crate::ir::operators::blocks::{BlockFormat, LEVELS, SCALES};
 use crate::ir::{Graph, Op, SourceNode};
 use crate::options::{Options, Precision};
 use crate::passes::prepare::WEIGHTS;
+use crate::passes::prepare::constant::{Constant, ConstantFinder, is_half};
 use crate::passes::prepare::liveness::prune;
 use crate::passes::prepare::tying::{insert_after, read_packed_table};
 
@@ -31,12 +34,12 @@ const MIN_DEQUANTIZED_BLOCK: usize = 8;
 
 /// Whether a graph may have weights for [`pack_compact`].
 pub(in crate::passes::prepare) fn may_have_compact_weights(graph: &Graph) -> bool {
-    let has_blocks = graph.nodes.iter().any(|node| match &node.op {
-        Op::BlockMatMul(_) | Op::BlockGather(_) => true,
+    let has_such_node = graph.nodes.iter().any(|node| match &node.op {
+        Op::BlockMatMul(_) | Op::BlockGather(_) | Op::Deferred(_) => true,
         Op::Dequantize(options) => options.block > 0,
         _ => false,
     });
-    has_blocks || graph.constants.iter().flatten().any(|tensor| is_half(tensor.element_type()))
+    has_such_node || graph.constants.iter().flatten().any(|tensor| is_half(tensor.element_type()))
 }
 
 /// Packs compact weights, and drops the nodes that would have widened them.
@@ -59,8 +62,12 @@ pub(in crate::passes::prepare) fn pack_compact(
     let mut jobs = JobList::default();
     for (position, job) in products {
         let node = &mut graph.nodes[position];
-        node.op = Op::MatMul;
-        node.inputs = vec![node.input(0), None];
+        if node.op == Op::MatMulInteger {
+            node.inputs[WEIGHTS] = None;
+        } else {
+            node.op = Op::MatMul;
+            node.inputs = vec![node.input(0), None];
+        }
         jobs.add(job, node.outputs[0]);
     }
 
@@ -87,14 +94,11 @@ fn with_int8_activations(job: &Job) -> Option<Job> {
     Some(Job { form: Form::Blocks(format), ..job.clone() })
 }
 
-fn is_half(element_type: ElementType) -> bool {
-    matches!(element_type, ElementType::F16 | ElementType::BF16)
-}
-
 /// Finds the compact weights of a graph's nodes.
 struct Finder<'a> {
     graph: &'a Graph,
     options: &'a Options,
+    constants: ConstantFinder,
     /// For each value, the node whose first output it is.
     producers: Vec<Option<&'a SourceNode>>,
 }
@@ -113,7 +117,7 @@ impl<'a> Finder<'a> {
         for node in &graph.nodes {
             producers[node.outputs[0]] = Some(node);
         }
-        Self { graph, options, producers }
+        Self { graph, options, constants: ConstantFinder::new(graph), producers }
     }
 
     /// The job for a node that is a product with compact weights.
@@ -122,6 +126,7 @@ impl<'a> Finder<'a> {
             Op::BlockMatMul(options) => self.blocks_job(node, options),
             // A model that asks for `bf16` products has all its matrices rounded to that.
             Op::MatMul if self.options.precision != Precision::Bf16 => Ok(self.matmul_job(node)),
+            Op::MatMulInteger => self.deferred_int8_job(node),
             _ => Ok(None),
         }
     }
@@ -145,14 +150,20 @@ impl<'a> Finder<'a> {
         node: &SourceNode,
         options: &BlockQuantization,
     ) -> Result<Option<Job>, Fault> {
-        let Some(levels) = self.constant(node.input(LEVELS)) else { return Ok(None) };
-        let Some(parameters) = self.constants(&node.inputs[SCALES..]) else { return Ok(None) };
+        let find = |&value: &usize| self.constants.find(self.graph, value);
+        let Some(levels) = node.inputs[LEVELS].as_ref().and_then(find) else { return Ok(None) };
+        let parameters: Option<Vec<_>> = node.inputs[SCALES..].iter().flatten().map(find).collect();
+        let Some(parameters) = parameters else { return Ok(None) };
         let form = Form::Blocks(BlockFormat::new(options, levels.shape(), 1)?);
 
-        // Flat tensors are the same to the job list, whatever shapes their nodes saw them in.
-        let flatten = |tensor: &AnyTensor| tensor.reshape(&[tensor.len()]);
-        let parameters = parameters.into_iter().map(flatten).collect::<Result<_, _>>()?;
-        Ok(Some(Job { parameters, ..Job::new(flatten(levels)?, form) }))
+        let parameters = parameters.into_iter().map(flattened).collect::<Result<_, _>>()?;
+        Ok(Some(Job { parameters, ..Job::new(flattened(levels)?, form) }))
+    }
+
+    /// The job for an integer product whose weights are deferred.
+    fn deferred_int8_job(&self, node: &SourceNode) -> Result<Option<Job>, Fault> {
+        let Some(weights) = self.deferred_matrix(node.input(WEIGHTS)) else { return Ok(None) };
+        Ok(int8_form(self.graph, node, None)?.map(|form| Job::new(weights, form)))
     }
 
     fn matmul_job(&self, node: &SourceNode) -> Option<Job> {
@@ -161,12 +172,20 @@ impl<'a> Finder<'a> {
             return None;
         }
         let origin = self.trace(weights)?;
+        if let Some(matrix) = self.deferred_matrix(Some(origin.value)) {
+            let stored_type = matrix.element_type();
+            let is_exact = origin.rounded_to.is_none_or(|half| half == stored_type);
+            let fits_f32 = stored_type == ElementType::F32 || is_half(stored_type);
+            let form = if origin.is_transposed { Form::TransposedMatrix } else { Form::Matrix };
+            return (is_exact && fits_f32).then(|| Job::new(matrix, form));
+        }
         if let Some(halves) = self.matrix(Some(origin.value)) {
             let is_exact = origin.rounded_to.is_none_or(|half| half == halves.element_type());
             if !is_half(halves.element_type()) || !is_exact {
                 return None;
             }
-            return Some(Job::new(transposed_if(origin.is_transposed, halves)?, Form::Matrix));
+            let halves = transposed_if(origin.is_transposed, halves)?;
+            return Some(Job::new(Constant::Loaded(halves), Form::Matrix));
         }
 
         // A result in half precision passes on unrounded, and ONNX's has the type of its scales.
@@ -204,14 +223,15 @@ impl<'a> Finder<'a> {
         // Parameters of other shapes are left to the node itself, which broadcasts or refuses them.
         let parameter_shape = [integers.shape()[0], integers.shape()[1].div_ceil(block)];
         let mut parameters = Vec::new();
-        for given in self.constants(&node.inputs[DEQUANTIZE_SCALES..])? {
+        for given in self.loaded_constants(&node.inputs[DEQUANTIZE_SCALES..])? {
             let parameter = transposed_if(is_transposed, given)?;
             if parameter.shape() != parameter_shape {
                 return None;
             }
-            parameters.push(parameter);
+            parameters.push(Constant::Loaded(parameter));
         }
-        Some(Job { parameters, ..Job::new(integers, Form::BlockedIntegers { block_len: block }) })
+        let form = Form::BlockedIntegers { block_len: block };
+        Some(Job { parameters, ..Job::new(Constant::Loaded(integers), form) })
     }
 
     /// Follows a value up through casts between floats, and through transposes of a matrix.
@@ -242,13 +262,29 @@ impl<'a> Finder<'a> {
     }
 
     /// The tensors of those inputs that are present, if all are constants.
-    fn constants(&self, inputs: &[Option<usize>]) -> Option<Vec<&'a AnyTensor>> {
+    fn loaded_constants(&self, inputs: &[Option<usize>]) -> Option<Vec<&'a AnyTensor>> {
         inputs.iter().flatten().map(|&value| self.constant(Some(value))).collect()
     }
 
     /// The tensor of a constant that is a matrix with elements.
     fn matrix(&self, value: Option<usize>) -> Option<&'a AnyTensor> {
         self.constant(value).filter(|tensor| tensor.rank() == 2 && !tensor.is_empty())
+    }
+
+    /// A deferred constant that is a matrix with elements.
+    fn deferred_matrix(&self, value: Option<usize>) -> Option<Constant> {
+        let constant = self.constants.find(self.graph, value?)?;
+        let is_matrix = constant.shape().len() == 2 && constant.len() > 0;
+        (is_matrix && matches!(constant, Constant::Deferred(_))).then_some(constant)
+    }
+}
+
+/// A constant in memory as a vector, so that it is the same to the job list whatever shapes its
+/// nodes saw it in. A deferred constant has only one shape.
+fn flattened(constant: Constant) -> Result<Constant, Fault> {
+    match constant {
+        Constant::Loaded(tensor) => Ok(Constant::Loaded(tensor.reshape(&[tensor.len()])?)),
+        deferred @ Constant::Deferred(_) => Ok(deferred),
     }
 }
 

@@ -5,14 +5,18 @@ use std::collections::HashMap;
 use rayon::iter::{IndexedParallelIterator, IntoParallelIterator, ParallelIterator};
 
 use super::Job;
+use super::buffers::ReadBuffers;
 use super::sharing::{JobKey, SharedWeights};
 use crate::error::{Fault, Result};
 use crate::ir::Graph;
 use crate::ir::weights::Weights;
 use crate::options::Options;
+use crate::passes::prepare::constant::Constant;
 
 /// Packing no more weights than this is not worth waking a thread.
 const MAX_SERIAL_WEIGHTS: usize = 1 << 16;
+/// A job dominates its list if it has more weights than the whole list's divided by this.
+const DOMINANT_SHARE_DIVISOR: usize = 8;
 
 /// The jobs of one graph. Nodes that want one tensor in the same form share a job, unless they scale
 /// the weights.
@@ -76,19 +80,38 @@ impl JobList {
 
 /// Runs the jobs, on the rayon pool if there is enough to do. The outcomes are in the jobs' order.
 fn run_jobs(
-    jobs: Vec<Job>,
+    mut jobs: Vec<Job>,
     options: &Options,
     shared: &SharedWeights,
 ) -> Vec<Result<Weights, Fault>> {
+    let buffers = ReadBuffers::default();
     let run = |job: Job| match shared.get(&job) {
         Some(weights) => Ok(weights.clone()),
-        None => job.run(options),
+        None => job.run(options, &buffers),
     };
     let weight_count = jobs.iter().map(|job| job.weights.len()).fold(0, usize::saturating_add);
-    if jobs.len() > 1 && weight_count > MAX_SERIAL_WEIGHTS {
+
+    // While a job runs, its weights are in memory twice. For a dominant job, such as a language
+    // model's output layer, that adds least to the peak while the others have not been read yet.
+    let early = dominant_job(&jobs, weight_count).map(|index| (index, run(jobs.remove(index))));
+
+    let mut outcomes: Vec<_> = if jobs.len() > 1 && weight_count > MAX_SERIAL_WEIGHTS {
         // Jobs differ greatly in size, so each is a task of its own.
         jobs.into_par_iter().with_max_len(1).map(run).collect()
     } else {
         jobs.into_iter().map(run).collect()
+    };
+    if let Some((index, outcome)) = early {
+        outcomes.insert(index, outcome);
     }
+    outcomes
+}
+
+/// The index of the largest job, if it dominates the list and any job has deferred weights.
+fn dominant_job(jobs: &[Job], weight_count: usize) -> Option<usize> {
+    if !jobs.iter().any(|job| matches!(job.weights, Constant::Deferred(_))) {
+        return None;
+    }
+    let (index, largest) = jobs.iter().enumerate().max_by_key(|(_, job)| job.weights.len())?;
+    (largest.weights.len() > weight_count / DOMINANT_SHARE_DIVISOR).then_some(index)
 }

@@ -2,8 +2,10 @@
 //!
 //! The nodes first hand their weights over to a list of jobs, and the graph drops its own
 //! references. The jobs then run in parallel, and each frees its original as soon as it is packed.
-//! So a model's weights are never all in memory twice.
+//! So a model's weights are never all in memory twice. A job whose weights are deferred reads them
+//! itself.
 
+mod buffers;
 mod compact;
 mod jobs;
 mod sharing;
@@ -17,10 +19,13 @@ use bandwise_storage::{ElementType, bf16};
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
 
+use self::buffers::ReadBuffers;
 pub(super) use self::compact::{may_have_compact_weights, pack_compact};
 use self::jobs::JobList;
 pub(super) use self::sharing::SharedWeights;
 use super::affine::{self, Affine, ChannelRuns};
+use super::constant::{Constant, is_half};
+use super::halves::halved_if_exact;
 use super::liveness::prune_constants;
 use super::{BIAS, WEIGHTS};
 use crate::error::{Fault, Result, ensure};
@@ -32,6 +37,9 @@ use crate::options::{Options, Precision};
 
 /// A matrix with fewer weights than this stays in cache, so halving it gains nothing.
 const MIN_HALVED_WEIGHTS: usize = 1 << 16;
+/// A deferred matrix of this many floats is halved as it is read, if that is exact. That is slower than
+/// halving it as it is packed, but takes a third less memory.
+const MIN_WEIGHTS_HALVED_ON_READING: usize = 1 << 24;
 /// A filter is multiplied in `bf16` only if each group has at least this many input channels.
 const MIN_BF16_CHANNELS: usize = 16;
 /// The zero points of weights that have none: a single 0, which serves every channel.
@@ -53,6 +61,8 @@ pub(super) fn pack(graph: &mut Graph, options: &Options, shared: &mut SharedWeig
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Form {
     Matrix,
+    /// A matrix, from its transpose.
+    TransposedMatrix,
     /// A matrix in blocks, from levels that are packed into bytes.
     Blocks(BlockFormat),
     /// A matrix in blocks, from its transpose with an integer in each byte.
@@ -71,10 +81,10 @@ enum Form {
 /// One tensor to pack.
 #[derive(Clone)]
 struct Job {
-    weights: AnyTensor,
+    weights: Constant,
     form: Form,
     /// The scales of weights in blocks, and then their zero points if they have any.
-    parameters: Vec<AnyTensor>,
+    parameters: Vec<Constant>,
     /// A factor for each output channel of a filter, to multiply its weights by.
     scale: Option<Vec<f64>>,
 }
@@ -89,7 +99,7 @@ fn collect_jobs(graph: &mut Graph, mut affines: HashMap<usize, Affine>) -> Resul
         let Some(weights) = &graph.constants[value] else { continue };
         let form = packed_form(graph, node, weights).map_err(|fault| node.blame(fault))?;
         let Some(form) = form else { continue };
-        let mut job = Job::new(weights.clone(), form);
+        let mut job = Job::new(Constant::Loaded(weights.clone()), form);
         let result = node.outputs[0];
 
         if let Some(affine) = affines.remove(&result) {
@@ -124,7 +134,7 @@ fn packed_form(
         _ => return Ok(None),
     };
 
-    if weights.element_type() == ElementType::F32 {
+    if weights.element_type() == ElementType::F32 || is_half(weights.element_type()) {
         Ok(Some(form))
     } else if matches!(node.op, Op::ConvInteger(_) | Op::MatMulInteger | Op::IntegerLayer(_)) {
         let geometry = if let Form::Filter(geometry) = form { Some(geometry.planar) } else { None };
@@ -182,34 +192,48 @@ fn absorb_in_bias(graph: &mut Graph, position: usize, affine: &Affine) -> Result
 }
 
 impl Job {
-    fn new(weights: AnyTensor, form: Form) -> Self {
+    fn new(weights: Constant, form: Form) -> Self {
         Self { weights, form, parameters: Vec::new(), scale: None }
     }
 
     /// All the tensors that the job reads.
-    fn tensors(&self) -> impl Iterator<Item = &AnyTensor> {
+    fn tensors(&self) -> impl Iterator<Item = &Constant> {
         std::iter::once(&self.weights).chain(&self.parameters)
     }
 
-    fn run(self, options: &Options) -> Result<Weights, Fault> {
-        let zero_points = self.parameters.get(1);
+    fn run(self, options: &Options, buffers: &ReadBuffers) -> Result<Weights, Fault> {
+        let mut reader = buffers.reader();
+        let weights = match self.halve_on_reading()? {
+            Some(halves) => halves,
+            None => reader.read(self.weights)?,
+        };
+        let mut parameters = Vec::new();
+        for parameter in self.parameters {
+            parameters.push(reader.read(parameter)?);
+        }
+
+        let zero_points = parameters.get(1);
         match self.form {
-            Form::Matrix => pack_matrix(self.weights, options),
+            Form::Matrix => pack_matrix(weights, options),
+            Form::TransposedMatrix => {
+                let layout = weights.layout().clone().permute(&[1, 0])?;
+                pack_matrix(weights.with_layout(layout)?, options)
+            }
             Form::Blocks(format) if cfg!(feature = "quantized") => {
-                let packed = format.pack(&self.weights, &self.parameters[0], zero_points)?;
+                let packed = format.pack(&weights, &parameters[0], zero_points)?;
                 Ok(Weights::Matrix(packed.into()))
             }
             Form::BlockedIntegers { block_len } if cfg!(feature = "quantized") => {
-                let scales = &self.parameters[0];
-                let packed = blocks::pack_integers(&self.weights, scales, zero_points, block_len)?;
+                let scales = &parameters[0];
+                let packed = blocks::pack_integers(&weights, scales, zero_points, block_len)?;
                 Ok(Weights::Matrix(packed.into()))
             }
             Form::Filter(geometry) => {
-                pack_filter(self.weights, geometry, self.scale.as_deref(), options)
+                pack_filter(weights, geometry, self.scale.as_deref(), options)
             }
-            Form::Recurrent(cell) if cfg!(feature = "audio") => pack_recurrent(self.weights, cell),
+            Form::Recurrent(cell) if cfg!(feature = "audio") => pack_recurrent(weights, cell),
             Form::Int8 { geometry, zero_points } if cfg!(feature = "quantized") => {
-                quantized::pack(options.isa, &self.weights, geometry, &zero_points)
+                quantized::pack(options.isa, &weights, geometry, &zero_points)
             }
             Form::Blocks(_)
             | Form::BlockedIntegers { .. }
@@ -217,6 +241,17 @@ impl Job {
             | Form::Int8 { .. } => {
                 unreachable!("a graph refuses the operators of a feature that the build lacks")
             }
+        }
+    }
+
+    /// The weights in 16 bits, if they are a very large deferred matrix of floats that loses nothing.
+    fn halve_on_reading(&self) -> Result<Option<AnyTensor>, Fault> {
+        let is_matrix = matches!(self.form, Form::Matrix | Form::TransposedMatrix);
+        let is_deferred = matches!(self.weights, Constant::Deferred(_));
+        if is_matrix && is_deferred && self.weights.len() >= MIN_WEIGHTS_HALVED_ON_READING {
+            halved_if_exact(&self.weights)
+        } else {
+            Ok(None)
         }
     }
 }
@@ -238,7 +273,7 @@ fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> 
 fn pack_bf16(weights: &AnyTensor) -> Result<Packed<f32>, Fault> {
     let halves = weights.typed::<bf16>()?;
     if halves.iter().any(|half| half.classify() == FpCategory::Subnormal) {
-        return pack_floats(weights.cast(ElementType::F32)?.into_typed()?);
+        return pack_floats(into_floats(weights.clone())?);
     }
     Ok(Packed::from_bf16(halves.view())?)
 }
@@ -253,8 +288,13 @@ fn pack_floats(weights: Tensor<f32>) -> Result<Packed<f32>, Fault> {
     }
 }
 
+/// Weights in `f32`, which are widened if they are in half precision.
+fn into_floats(weights: AnyTensor) -> Result<Tensor<f32>, Fault> {
+    Ok(weights.cast(ElementType::F32)?.into_typed()?)
+}
+
 fn pack_recurrent(weights: AnyTensor, cell: Cell) -> Result<Weights, Fault> {
-    recurrent::pack(flushed(weights.into_typed()?)?.view(), cell)
+    recurrent::pack(flushed(into_floats(weights)?)?.view(), cell)
 }
 
 /// Packs a filter of floats, after multiplying each output channel's weights by its `scale`.
@@ -264,7 +304,7 @@ fn pack_filter(
     scale: Option<&[f64]>,
     options: &Options,
 ) -> Result<Weights, Fault> {
-    let mut weights: Tensor<f32> = weights.into_typed()?;
+    let mut weights = into_floats(weights)?;
     if let Some(scale) = scale {
         let runs = ChannelRuns::new(weights.shape(), geometry.planar);
         for (index, run) in elements(&mut weights)?.chunks_exact_mut(runs.run_len).enumerate() {

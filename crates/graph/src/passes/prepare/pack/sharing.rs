@@ -5,32 +5,22 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bandwise_storage::ElementType;
-use bandwise_tensor::AnyTensor;
-use bandwise_view::{DynView, Layout};
-
 use super::{Form, Job};
 use crate::ir::Graph;
 use crate::ir::weights::Weights;
+use crate::passes::prepare::constant::{Constant, ConstantFinder, Identity};
 
 /// What a job packs. Two keys are comparable only while the tensors of both are alive.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct JobKey {
     form: Form,
-    tensors: Vec<(usize, ElementType, Layout)>,
+    tensors: Vec<Identity>,
 }
 
 impl JobKey {
     pub(super) fn of(job: &Job) -> Self {
-        let identity =
-            |tensor: &AnyTensor| (address(tensor), tensor.element_type(), tensor.layout().clone());
-        Self { form: job.form.clone(), tensors: job.tensors().map(identity).collect() }
+        Self { form: job.form.clone(), tensors: job.tensors().map(Constant::identity).collect() }
     }
-}
-
-/// The address of a tensor's first element.
-fn address(tensor: &AnyTensor) -> usize {
-    DynView::from(tensor.view()).first().addr()
 }
 
 /// The packed forms of the tensors that several of a model's graphs hold, such as the two branches of
@@ -44,7 +34,7 @@ pub(in crate::passes::prepare) struct SharedWeights {
 struct Entry {
     weights: Weights,
     /// The tensors that were packed. While they live, no other can take their addresses.
-    _sources: Vec<AnyTensor>,
+    _sources: Vec<Constant>,
 }
 
 impl SharedWeights {
@@ -54,12 +44,13 @@ impl SharedWeights {
         let mut addresses = HashSet::new();
         let mut graphs = vec![model];
         while let Some(graph) = graphs.pop() {
+            let finder = ConstantFinder::new(graph);
             let mut read_here = HashSet::new();
             for node in &graph.nodes {
                 graphs.extend(node.op.subgraphs());
                 let constants =
-                    node.inputs.iter().flatten().flat_map(|&value| &graph.constants[value]);
-                read_here.extend(constants.map(address));
+                    node.inputs.iter().flatten().filter_map(|&value| finder.find(graph, value));
+                read_here.extend(constants.map(|constant| constant.address()));
             }
             addresses.extend(read_here.intersection(&seen));
             seen.extend(read_here);
@@ -77,7 +68,7 @@ impl SharedWeights {
 
     /// Whether another graph may want what this job packs.
     pub(super) fn wants(&self, job: &Job) -> bool {
-        job.scale.is_none() && self.addresses.contains(&address(&job.weights))
+        job.scale.is_none() && self.addresses.contains(&job.weights.address())
     }
 
     /// Remembers the result of a job.

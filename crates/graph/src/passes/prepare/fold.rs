@@ -9,7 +9,8 @@ use crate::error::Result;
 use crate::ir::{FOLDED_LEN, FoldBudget, Graph, Op, SourceNode, evaluate, stored_len};
 use crate::options::Target;
 
-/// Replaces each node that reads only constants by its results, if `may_fold` allows its operator.
+/// Replaces each node that reads only constants by its results, if `may_fold` allows it. Deferred
+/// constants stay as they are.
 ///
 /// A constant is freed as soon as its last reader is folded. The constants may grow to twice their
 /// size, plus [`FOLDED_LEN`] elements. A node that would make more stays in the graph.
@@ -17,7 +18,7 @@ pub(super) fn fold(
     graph: &mut Graph,
     target: &Target,
     scope: Scope,
-    may_fold: fn(&Op) -> bool,
+    may_fold: impl Fn(&SourceNode) -> bool,
 ) -> Result<()> {
     verify(graph)?;
     let mut uses = count_uses(graph);
@@ -25,7 +26,7 @@ pub(super) fn fold(
     let mut spare_len = FOLDED_LEN + original_len;
 
     for node in std::mem::take(&mut graph.nodes) {
-        let results = if may_fold(&node.op) {
+        let results = if may_fold(&node) && !matches!(node.op, Op::Deferred(_)) {
             try_evaluate(graph, target, scope, &node, spare_len)?
         } else {
             None
