@@ -27,6 +27,28 @@ pub fn prefetch<T>(address: *const T) {
     }
 }
 
+/// Hints that the cache line at `address` will be read soon, so that it is brought all the way into
+/// L1. Any address is harmless.
+#[inline(always)]
+#[allow(unused_variables, reason = "other architectures have no such hint")]
+pub fn prefetch_to_l1<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults and changes no state.
+    unsafe {
+        asm!(
+            "prfm pldl1keep, [{0}]",
+            in(reg) address.addr(),
+            options(nostack, nomem, preserves_flags),
+        );
+    }
+}
+
 /// Hints that the cache line at `address` will be written in a while, so that this core takes it
 /// from the others at once. Any address is harmless.
 #[inline(always)]

@@ -46,7 +46,7 @@ mod vector;
 pub use activation::Activation;
 pub use detect::Error;
 pub use dispatch::Tuned;
-pub use hint::{opaque, prefetch, prefetch_to_write, unindexed};
+pub use hint::{opaque, prefetch, prefetch_to_l1, prefetch_to_write, unindexed};
 pub use isa::Isa;
 pub use vector::{
     F32x16, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Mask, Real, Simd, Vector,

@@ -10,9 +10,11 @@
 //! chain of multiply-adds however the product is cut.
 //!
 //! The kernel writes contiguous rows. A result with other strides, and the product of a few
-//! vectors and a matrix, are summed in scratch first, by [`staged`].
+//! vectors and a matrix, are summed in scratch first, by [`staged`]. Weights in half precision or in
+//! blocks take the loops of [`compact`].
 #![allow(unsafe_code)]
 
+mod compact;
 mod staged;
 
 use std::marker::PhantomData;
@@ -22,7 +24,9 @@ use std::slice;
 
 use bandwise_simd::{Activation, Isa, LANES};
 
+pub(crate) use self::compact::compact_scratch_len;
 use self::staged::STAGED_LEN;
+use crate::compact::CompactColumns;
 use crate::float::Float;
 use crate::kernel::{
     self, Block, CACHE_LINE, Epilogue, MAX_SEGMENT, Matrix, Segment, VectorProduct, even_parts,
@@ -112,10 +116,11 @@ type RowPointers<T> = [MaybeUninit<*const T>; MAX_BLOCK_ROWS];
 
 /// The right operand of a [`CheckedProduct`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum CheckedRight<T> {
+pub(crate) enum CheckedRight<'a, T> {
     Strided(Matrix<T>),
     /// The start of panels that span the whole depth.
     Packed(*const T),
+    Compact(CompactColumns<'a, T>),
 }
 
 /// A product whose shapes have been checked.
@@ -129,7 +134,7 @@ pub struct CheckedProduct<'a, T> {
     pub(crate) depth: usize,
     pub(crate) columns: usize,
     pub(crate) left: Matrix<T>,
-    pub(crate) right: CheckedRight<T>,
+    pub(crate) right: CheckedRight<'a, T>,
     pub(crate) out: Matrix<T>,
     pub(crate) bias: Option<&'a [T]>,
     pub(crate) residual: Option<Matrix<T>>,
@@ -139,15 +144,21 @@ pub struct CheckedProduct<'a, T> {
 }
 
 impl<T: Float> CheckedProduct<'_, T> {
-    /// Computes the product. `scratch` has at least [`scratch_len`] elements.
+    /// Computes the product. `scratch` has at least [`scratch_len`] elements, or
+    /// [`compact_scratch_len`] for compact weights.
     pub(crate) fn compute(&self, scratch: &mut [T]) {
         if self.rows == 0 || self.columns == 0 {
             return;
         }
 
-        let lens = ScratchLens::new(self.rows, self.depth, self.columns);
         let skipped = scratch.as_ptr().align_offset(CACHE_LINE).min(ALIGNMENT_SLACK);
-        let (right, rest) = scratch[skipped..].split_at_mut(lens.packed_right);
+        let scratch = &mut scratch[skipped..];
+        if let CheckedRight::Compact(panels) = self.right {
+            return self.multiply_compact(panels, scratch);
+        }
+
+        let lens = ScratchLens::new(self.rows, self.depth, self.columns);
+        let (right, rest) = scratch.split_at_mut(lens.packed_right);
         let (left, staged_sums) = rest.split_at_mut(lens.packed_left);
         let mut buffers = PackingBuffers { right, left };
 
@@ -201,6 +212,7 @@ impl<T: Float> CheckedProduct<'_, T> {
             CheckedRight::Packed(panels) => {
                 CheckedRight::Packed(panels.wrapping_add(columns.start * self.depth))
             }
+            CheckedRight::Compact(panels) => CheckedRight::Compact(panels.skip(columns.start)),
         };
         let cropped = |matrix: Matrix<T>| matrix.starting_at(rows.start, columns.start);
         Self {
@@ -306,6 +318,7 @@ impl<T: Float> CheckedProduct<'_, T> {
                 unsafe { kernel::pack_panels(self.isa, from, to, depths.len(), self.columns) };
                 BlockPanels { start: to, stride }
             }
+            CheckedRight::Compact(_) => unreachable!("compact weights are widened first"),
         }
     }
 

@@ -1,11 +1,13 @@
 //! Products whose sums are computed in scratch, and finished on their way to the output.
 
+use std::slice;
+
 use super::{CheckedProduct, PackingBuffers};
 use crate::float::Float;
 use crate::kernel::{self, Matrix, even_parts};
 
 /// The columns of a result that are staged at once.
-const STAGED_COLUMNS: usize = 256;
+pub(super) const STAGED_COLUMNS: usize = 256;
 /// The columns that are staged at once if the result has only one row.
 const STAGED_VECTOR_COLUMNS: usize = 4096;
 /// The elements of a result that are staged at once.
@@ -61,7 +63,7 @@ impl<T: Float> CheckedProduct<'_, T> {
     ///
     /// # Safety
     /// `sums` has one element for each output.
-    unsafe fn apply_epilogue(&self, sums: &mut [T]) {
+    pub(super) unsafe fn apply_epilogue(&self, sums: &mut [T]) {
         // SAFETY: each addend has the result's shape. A row stride of 0 gives the bias that shape.
         unsafe {
             if let Some(bias) = self.bias {
@@ -85,6 +87,14 @@ impl<T: Float> CheckedProduct<'_, T> {
     /// `sums` has one element for each output, and `addend` is readable over the result's shape.
     unsafe fn add_matrix(&self, sums: &mut [T], addend: Matrix<T>) {
         for (row, row_sums) in sums.chunks_exact_mut(self.columns).enumerate() {
+            if addend.has_contiguous_rows() {
+                // SAFETY: the row lies within the result.
+                let values = unsafe { slice::from_raw_parts(addend.address(row, 0), self.columns) };
+                for (sum, &value) in row_sums.iter_mut().zip(values) {
+                    *sum = *sum + value;
+                }
+                continue;
+            }
             for (column, sum) in row_sums.iter_mut().enumerate() {
                 // SAFETY: the row and the column lie within the result.
                 *sum = *sum + unsafe { *addend.address(row, column) };
@@ -96,7 +106,7 @@ impl<T: Float> CheckedProduct<'_, T> {
     ///
     /// # Safety
     /// `sums` has one element for each output.
-    unsafe fn store(&self, sums: &[T]) {
+    pub(super) unsafe fn store(&self, sums: &[T]) {
         // SAFETY: both matrices have the result's shape.
         unsafe {
             if self.columns == 1 {

@@ -1,24 +1,22 @@
 //! Weights in `f16` or `bf16`, laid out as those in `f32` are: `[panel][k][lane]`.
 
-use std::array::from_fn;
-
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::{Buffer, bf16, f16};
 use bandwise_view::View;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 use super::float_format::FloatFormat;
 use super::panels::{Activations, CompactPanels, Operands};
-use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats};
+use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats, prefetch_ahead_of};
 use crate::error::Error;
 use crate::kernel::{CACHE_LINE, pack_view, panels_len};
 
 /// The size of one `k` of a panel.
 const STEP_BYTES: usize = LANES * size_of::<u16>();
+/// The steps in a cache line.
+const LINE_STEPS: usize = CACHE_LINE / STEP_BYTES;
 /// The columns of floats that are packed and converted at once.
 const CONVERTED_COLUMNS: usize = 8 * LANES;
-/// How far ahead a panel is prefetched while it is widened, in bytes.
-const PREFETCH_DISTANCE: usize = 4096;
 
 /// The panels of a matrix in half precision.
 #[derive(Debug)]
@@ -117,15 +115,15 @@ impl HalfPanels {
         format: FloatFormat,
         place: TilePlace<'_>,
     ) -> Sums<S, ROWS, PANELS> {
-        let rows: [_; ROWS] = from_fn(|row| place.operands.left.starting_at(place.row(row), 0));
-        let panels: [_; PANELS] = from_fn(|panel| self.panel(place.panel(panel)).as_ptr());
-        // The next tile's panels are prefetched as one stream, at the pace at which these are read.
-        let next_panels = panels[PANELS - 1].wrapping_add(self.depth * STEP_BYTES);
+        let rows = place.left_rows::<ROWS>();
+        let panels = place.panels::<PANELS>(self.bits.as_bytes(), self.depth * STEP_BYTES);
 
         let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
         for k in 0..self.depth {
-            for line in 0..(PANELS * STEP_BYTES).div_ceil(CACHE_LINE) {
-                prefetch(next_panels.wrapping_add(k * PANELS * STEP_BYTES + line * CACHE_LINE));
+            if k % LINE_STEPS == 0 {
+                for panel in panels {
+                    prefetch_ahead_of(panel.wrapping_add(k * STEP_BYTES));
+                }
             }
             // SAFETY: `k` lies within the depth of each row and of each panel.
             unsafe {
@@ -133,12 +131,7 @@ impl HalfPanels {
                 for panel in 0..PANELS {
                     weights[panel] = format.read_vector(simd, panels[panel].add(k * STEP_BYTES));
                 }
-                for row in 0..ROWS {
-                    let factor = simd.splat(*rows[row].address(0, k));
-                    for panel in 0..PANELS {
-                        sums[row][panel] = factor.mul_add(weights[panel], sums[row][panel]);
-                    }
-                }
+                rows.add_products(simd, k, weights, &mut sums);
             }
         }
         sums
@@ -204,7 +197,7 @@ impl Kernel for Widen<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         for (from, to) in self.from.chunks_exact(STEP_BYTES).zip(self.to.chunks_exact_mut(LANES)) {
-            prefetch(from.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            prefetch_ahead_of(from.as_ptr());
             // SAFETY: the chunk is a vector of the panel, in the panel's format.
             unsafe { self.format.read_vector(simd, from.as_ptr()) }.store(to);
         }

@@ -1,36 +1,78 @@
 //! The outer loops of the kernels that widen weights in registers, and what all tiles share.
 
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use std::array::from_fn;
+
+use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Vector, prefetch_to_l1};
 
 use super::panels::Operands;
+use crate::kernel::{CACHE_LINE, Matrix, STREAM_DISTANCE};
+
+/// Prefetches the cache line that a stream of weights, which is now at `address`, will soon reach.
+#[inline(always)]
+pub(super) fn prefetch_ahead_of(address: *const u8) {
+    prefetch_to_l1(address.wrapping_add(STREAM_DISTANCE));
+}
 
 /// The sums of a tile: a vector for each of its rows and panels.
 pub(super) type Sums<S, const ROWS: usize, const PANELS: usize> =
     [[<S as Simd>::F32; PANELS]; ROWS];
 
 /// The rows and the panels of a tile. Where the product has too few left, its last is repeated.
+///
+/// The product's panels are cut into as many stretches as a tile has panels, and a tile takes one
+/// panel from each. The tile of the next group goes on in memory where this one ends, so each
+/// stretch is read as one stream, and can be prefetched a short way ahead.
 #[derive(Clone, Copy)]
 pub(super) struct TilePlace<'a> {
     pub(super) operands: &'a Operands<f32>,
     /// The index among the weights of the product's first panel.
     pub(super) first_panel: usize,
-    /// The tile's first panel, counted from the product's first.
-    pub(super) group_start: usize,
+    /// The position of the tile's panels within their stretches.
+    pub(super) group: usize,
+    /// The number of panels in a stretch.
+    pub(super) group_count: usize,
     pub(super) first_row: usize,
 }
 
+/// The number of groups, of `panels` each, that cover this many columns.
+#[inline(always)]
+pub(super) fn group_count(columns: usize, panels: usize) -> usize {
+    columns.div_ceil(panels * LANES)
+}
+
 impl TilePlace<'_> {
-    /// The index among the weights of one of the tile's panels.
+    /// The start of each of the tile's panels, among `weights` whose panels have `panel_bytes` each.
+    ///
+    /// The product's first tile also prefetches the start of each stream, which no earlier read has
+    /// been ahead of.
     #[inline(always)]
-    pub(super) fn panel(&self, index: usize) -> usize {
+    pub(super) fn panels<const PANELS: usize>(
+        &self,
+        weights: &[u8],
+        panel_bytes: usize,
+    ) -> [*const u8; PANELS] {
         let last_panel = (self.operands.columns - 1) / LANES;
-        self.first_panel + last_panel.min(self.group_start + index)
+        let panels: [_; PANELS] = from_fn(|index| {
+            let panel = self.first_panel + last_panel.min(self.group + index * self.group_count);
+            weights[panel * panel_bytes..].as_ptr()
+        });
+
+        if self.group == 0 && self.first_row == 0 {
+            let stream_bytes = self.group_count * panel_bytes;
+            for offset in (0..stream_bytes.min(STREAM_DISTANCE)).step_by(CACHE_LINE) {
+                for panel in panels {
+                    prefetch_to_l1(panel.wrapping_add(offset));
+                }
+            }
+        }
+        panels
     }
 
-    /// The index in the product of one of the tile's rows.
+    /// The tile's rows of the left operand.
     #[inline(always)]
-    pub(super) fn row(&self, index: usize) -> usize {
-        (self.first_row + index).min(self.operands.rows - 1)
+    pub(super) fn left_rows<const ROWS: usize>(&self) -> LeftRows<ROWS> {
+        let Operands { rows, left, .. } = *self.operands;
+        LeftRows(from_fn(|row| left.starting_at((self.first_row + row).min(rows - 1), 0)))
     }
 
     /// Writes a tile's sums, as far as the output has their rows and columns.
@@ -48,7 +90,7 @@ impl TilePlace<'_> {
                 break;
             }
             for panel in 0..PANELS {
-                let column = (self.group_start + panel) * LANES;
+                let column = (self.group + panel * self.group_count) * LANES;
                 let to = out.address(self.first_row + row, column).cast_mut();
                 // SAFETY: only elements of the output are written.
                 unsafe {
@@ -58,6 +100,32 @@ impl TilePlace<'_> {
                         sums[row][panel].write_partial(to, columns - column);
                     }
                 }
+            }
+        }
+    }
+}
+
+/// For each row of a tile, a matrix that starts with that row of the left operand.
+pub(super) struct LeftRows<const ROWS: usize>([Matrix<f32>; ROWS]);
+
+impl<const ROWS: usize> LeftRows<ROWS> {
+    /// Adds the products of each row's element `k` with each panel's `weights` to a tile's sums.
+    ///
+    /// # Safety
+    /// The rows are readable at `k`.
+    #[inline(always)]
+    pub(super) unsafe fn add_products<S: Simd, const PANELS: usize>(
+        &self,
+        simd: S,
+        k: usize,
+        weights: [S::F32; PANELS],
+        sums: &mut Sums<S, ROWS, PANELS>,
+    ) {
+        for row in 0..ROWS {
+            // SAFETY: the caller vouches for the element.
+            let factor = simd.splat(unsafe { *self.0[row].address(0, k) });
+            for panel in 0..PANELS {
+                sums[row][panel] = factor.mul_add(weights[panel], sums[row][panel]);
             }
         }
     }
@@ -106,7 +174,7 @@ impl<W: FloatTiles> Kernel for FloatProduct<'_, W> {
         let rows = self.operands.rows;
         if const { !S::IS_TUNED } {
             simd.run(InTiles::<W, 1, 1>(self));
-        } else if const { S::REGISTERS < 32 } {
+        } else if const { S::REGISTERS < LARGE_REGISTER_FILE } {
             if rows == 1 {
                 simd.run(InTiles::<W, 1, 2>(self));
             } else {
@@ -133,9 +201,11 @@ impl<W: FloatTiles, const ROWS: usize, const PANELS: usize> Kernel
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let FloatProduct { weights, first_panel, operands } = self.0;
-        for group_start in (0..operands.columns.div_ceil(LANES)).step_by(PANELS) {
+        let group_count = group_count(operands.columns, PANELS);
+        for group in 0..group_count {
             for first_row in (0..operands.rows).step_by(ROWS) {
-                let place = TilePlace { operands: &operands, first_panel, group_start, first_row };
+                let place =
+                    TilePlace { operands: &operands, first_panel, group, group_count, first_row };
                 // SAFETY: the product meets the conditions of both calls.
                 unsafe {
                     let sums = weights.sum_tile::<S, ROWS, PANELS>(simd, place);

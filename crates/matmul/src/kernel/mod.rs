@@ -44,7 +44,7 @@ pub use microkernel::step;
 pub(crate) use packing::{pack_panels, pack_view, panels_len};
 pub use parts::even_parts;
 pub(crate) use parts::even_parts_in_units;
-pub(crate) use prefetcher::CACHE_LINE;
+pub(crate) use prefetcher::{CACHE_LINE, STREAM_DISTANCE};
 pub use prefetcher::{PrefetchStream, Prefetcher};
 pub(crate) use small::{CheckedBatch, Matrices};
 pub(crate) use strips::multiply;

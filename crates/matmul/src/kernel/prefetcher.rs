@@ -7,6 +7,9 @@ use bandwise_simd::prefetch;
 
 /// The bytes of a cache line.
 pub(crate) const CACHE_LINE: usize = 64;
+/// How far ahead of its reads a kernel prefetches each stream of weights, in bytes, if it uses them
+/// as fast as memory delivers them.
+pub(crate) const STREAM_DISTANCE: usize = 4096;
 /// The most spans that a [`Prefetcher`] holds.
 const MAX_SPANS: usize = 40;
 

@@ -17,18 +17,23 @@
 use std::ops::Range;
 
 use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider};
-use bandwise_simd::{LANES, prefetch};
+use bandwise_simd::{LANES, prefetch, prefetch_to_l1};
 
 use super::grid::Grid;
 use super::left::{Left, Words};
 use super::panels::PanelGroup;
 use super::{MAX_SUMS, WORD_BYTES};
+use crate::kernel::STREAM_DISTANCE;
 
 /// The rows of a full tile.
 pub(super) const TILE_ROWS: usize = 6;
 /// The tiles at the top of a block that share the prefetching of the next panels. Memory would not
 /// deliver them any faster.
 const PREFETCHING_TILES: usize = 8;
+
+/// A tile of up to this many rows uses weights faster than memory delivers them. It prefetches all
+/// of them itself, a short way ahead.
+const MAX_STREAMING_ROWS: usize = 2;
 
 // The values of the parameter `DEPTHWISE` of the loops below.
 const WORD_PER_COLUMN: bool = true;
@@ -268,7 +273,9 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                     let run_end = right.add(run_steps * right_step);
                     while right != run_end {
                         Self::step(dot, &left, offset, right, panel_bytes, &mut sums);
-                        if !DEPTHWISE {
+                        if !DEPTHWISE && ROWS <= MAX_STREAMING_ROWS {
+                            Self::prefetch_streams(strip.right, right, panel_bytes);
+                        } else if !DEPTHWISE {
                             prefetch(upcoming);
                             upcoming =
                                 upcoming.wrapping_add(PANELS * right_step / PREFETCHING_TILES);
@@ -290,6 +297,19 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
 impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>
     DotMicrokernel<'_, ROWS, PANELS, DEPTHWISE>
 {
+    /// Prefetches ahead of the step at `right` in each of the panels that start at `first_panel`.
+    /// Beyond the end of a panel, it goes on in the panel that takes its place in the next tile.
+    #[inline(always)]
+    fn prefetch_streams(first_panel: *const u8, right: *const u8, panel_bytes: usize) {
+        let mut ahead = right.wrapping_add(STREAM_DISTANCE);
+        if ahead >= first_panel.wrapping_add(panel_bytes) {
+            ahead = ahead.wrapping_add((PANELS - 1) * panel_bytes);
+        }
+        for panel in 0..PANELS {
+            prefetch_to_l1(ahead.wrapping_add(panel * panel_bytes));
+        }
+    }
+
     /// Adds the products of one step to a tile's sums.
     ///
     /// # Safety

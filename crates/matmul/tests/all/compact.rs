@@ -291,6 +291,35 @@ fn products_go_on_across_every_boundary() {
 }
 
 #[test]
+fn weights_are_widened_again_for_each_block_of_rows() {
+    let setting = Setting { is_column_major: false, has_epilogue: true, skipped_panels: 1 };
+    let blocks = Blocks::new([40, 50], 4, 32, Scales::Bf16, ZeroPoints::Default);
+    check_blocks(&noise(4, 401 * 40), &blocks, setting);
+}
+
+#[test]
+fn scales_at_the_ends_of_their_range_give_exact_weights() {
+    // A 256th of the first scale is inexact, and eight times the second overflows.
+    for scale in [f32::from_bits(0x0080_0001), f32::MAX / 7.5] {
+        let mut blocks = Blocks::new([32, 16], 4, 32, Scales::F32, ZeroPoints::Default);
+        blocks.scales.fill(scale);
+        for level in &mut blocks.levels {
+            *level = (*level).max(1);
+        }
+        let packed = blocks.pack(Activations::Float);
+        for rows in [1, 32] {
+            // Each row picks out one weight of each column.
+            let mut left = vec![0.0; rows * 32];
+            for row in 0..rows {
+                left[row * 32 + (row + 1) % 32] = 1.0;
+            }
+            let dot = |row: &[f32], column| float_dot(row, |k| blocks.weight(k, column));
+            check(&left, &packed, Setting::default(), dot);
+        }
+    }
+}
+
+#[test]
 fn the_largest_products_do_not_saturate() {
     for bits in [4, 8] {
         for level in [0, u8::MAX >> (8 - bits)] {

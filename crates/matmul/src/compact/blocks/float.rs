@@ -1,47 +1,10 @@
 //! The kernels that dequantise weights in blocks, for a left operand that stays in `f32`.
 
-use std::array::from_fn;
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
 
-use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector, prefetch};
-
-use super::layout::{BlockPanels, VECTOR_BYTES, levels_per_word, slot_shift};
-use crate::compact::tiles::{FloatTiles, Sums, TilePlace};
-
-/// How far ahead the panel is prefetched while it is widened, in bytes.
-const PREFETCH_DISTANCE: usize = 2048;
-
-/// The scales and the zero points of one block of a panel.
-#[derive(Clone, Copy)]
-struct Dequantizer<V> {
-    scales: V,
-    zero_points: V,
-}
-
-impl<V: F32x16> Dequantizer<V> {
-    /// Reads the parameters of a block.
-    ///
-    /// # Safety
-    /// `block` points to one of the blocks of `weights`.
-    #[inline(always)]
-    unsafe fn of<S: Simd<F32 = V>>(simd: S, weights: &BlockPanels, block: *const u8) -> Self {
-        let layout = weights.layout;
-        // SAFETY: the caller vouches for the block.
-        unsafe {
-            Self {
-                scales: layout.scales(simd, block),
-                zero_points: layout.zero_points(simd, block),
-            }
-        }
-    }
-
-    /// The weights that level number `slot` of each of the block's `words` stands for.
-    #[inline(always)]
-    fn weights<const BITS: usize>(self, words: V, slot: usize) -> V {
-        let mask = words.filled(f32::from_bits((1 << BITS) - 1));
-        let levels = words.bits_sar(slot_shift(slot)).bits_and(mask).bits_to_float();
-        (levels - self.zero_points) * self.scales
-    }
-}
+use super::dequantizer::{Dequantizer, Fused, Stepwise};
+use super::layout::{BlockPanels, VECTOR_BYTES, levels_per_word};
+use crate::compact::tiles::{FloatTiles, LeftRows, Sums, TilePlace, prefetch_ahead_of};
 
 impl FloatTiles for BlockPanels {
     #[inline(always)]
@@ -52,10 +15,12 @@ impl FloatTiles for BlockPanels {
     ) -> Sums<S, ROWS, PANELS> {
         // SAFETY: the conditions are the same, and the bits are those of the layout.
         unsafe {
-            if self.layout.bits == 4 {
-                sum_tile::<S, 4, ROWS, PANELS>(simd, self, place)
+            if self.layout.is_fusable {
+                sum_tile::<S, Fused<S>, ROWS, PANELS>(simd, self, place)
+            } else if self.layout.bits == 4 {
+                sum_tile::<S, Stepwise<S, 4>, ROWS, PANELS>(simd, self, place)
             } else {
-                sum_tile::<S, 8, ROWS, PANELS>(simd, self, place)
+                sum_tile::<S, Stepwise<S, 8>, ROWS, PANELS>(simd, self, place)
             }
         }
     }
@@ -64,64 +29,94 @@ impl FloatTiles for BlockPanels {
 /// Does the work of [`FloatTiles::sum_tile`].
 ///
 /// # Safety
-/// The conditions are those of that method, and `BITS` are those of the weights' layout.
+/// The conditions are those of that method, and the dequantizer has the bits of the weights' layout.
 #[inline(always)]
-unsafe fn sum_tile<S: Simd, const BITS: usize, const ROWS: usize, const PANELS: usize>(
+unsafe fn sum_tile<S: Simd, D: Dequantizer<S>, const ROWS: usize, const PANELS: usize>(
     simd: S,
     weights: &BlockPanels,
     place: TilePlace<'_>,
 ) -> Sums<S, ROWS, PANELS> {
     let layout = weights.layout;
+    let word_len = levels_per_word(D::BITS);
     let zero = simd.splat(0.0);
-    let rows: [_; ROWS] = from_fn(|row| place.operands.left.starting_at(place.row(row), 0));
-    let panels: [_; PANELS] = from_fn(|panel| weights.panel(place.panel(panel)).as_ptr());
-    // The next tile's panels are prefetched as one stream, at the pace at which these are read.
-    let mut ahead = panels[PANELS - 1].wrapping_add(layout.panel_bytes());
+    let rows = place.left_rows::<ROWS>();
+    let panels = place.panels::<PANELS>(&weights.bytes, layout.panel_bytes());
 
     let mut sums = [[zero; PANELS]; ROWS];
     for block in 0..layout.block_count {
         let mut offset = block * layout.block_bytes();
-        let mut dequantizers = [Dequantizer { scales: zero, zero_points: zero }; PANELS];
-        for panel in 0..PANELS {
-            // SAFETY: each panel has this block.
-            dequantizers[panel] =
-                unsafe { Dequantizer::of(simd, weights, panels[panel].add(offset)) };
-            prefetch(ahead);
-            ahead = ahead.wrapping_add(layout.words_offset());
-        }
-        offset += layout.words_offset();
-
         let mut k = block * layout.block_len;
         let end = layout.depth.min(k + layout.block_len);
-        while k < end {
-            let mut words = [zero; PANELS];
+
+        // SAFETY: each panel has this block, with a word for each `k` before its end. Each row is
+        // readable over the depth.
+        unsafe {
+            // The zeros only fill the array, and are all overwritten.
+            let mut dequantizers = [D::new(simd, zero, zero); PANELS];
             for panel in 0..PANELS {
-                // SAFETY: the block has a word for each `k` before its end.
-                words[panel] = unsafe { S::F32::read(panels[panel].add(offset).cast()) };
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(VECTOR_BYTES);
+                dequantizers[panel] = D::of_block(simd, layout, panels[panel].add(offset));
+                prefetch_ahead_of(panels[panel].add(offset));
             }
-            for slot in 0..levels_per_word(BITS) {
-                if k + slot >= end {
-                    break;
+            offset += layout.words_offset();
+
+            // Whole words have a loop of their own, which is unrolled and has no branch.
+            while k + word_len <= end {
+                let words = read_words(simd, panels, offset);
+                for slot in 0..word_len {
+                    add_slot(simd, &rows, k + slot, &dequantizers, words, slot, &mut sums);
                 }
-                let mut values = [zero; PANELS];
-                for panel in 0..PANELS {
-                    values[panel] = dequantizers[panel].weights::<BITS>(words[panel], slot);
-                }
-                for row in 0..ROWS {
-                    // SAFETY: each row is readable over the depth.
-                    let factor = simd.splat(unsafe { *rows[row].address(0, k + slot) });
-                    for panel in 0..PANELS {
-                        sums[row][panel] = factor.mul_add(values[panel], sums[row][panel]);
-                    }
-                }
+                k += word_len;
+                offset += VECTOR_BYTES;
             }
-            k += levels_per_word(BITS);
-            offset += VECTOR_BYTES;
+            for slot in 0..end - k {
+                let words = read_words(simd, panels, offset);
+                add_slot(simd, &rows, k + slot, &dequantizers, words, slot, &mut sums);
+            }
         }
     }
     sums
+}
+
+/// Reads a vector of words from each panel, and prefetches ahead of it.
+///
+/// # Safety
+/// Each panel has a vector of words at `offset`.
+#[inline(always)]
+unsafe fn read_words<S: Simd, const PANELS: usize>(
+    simd: S,
+    panels: [*const u8; PANELS],
+    offset: usize,
+) -> [S::F32; PANELS] {
+    let mut words = [simd.splat(0.0); PANELS];
+    for panel in 0..PANELS {
+        let address = panels[panel].wrapping_add(offset);
+        prefetch_ahead_of(address);
+        // SAFETY: the caller vouches for the vector.
+        words[panel] = unsafe { S::F32::read(address.cast()) };
+    }
+    words
+}
+
+/// Adds the products of the rows' element `k` with level number `slot` of each panel's words.
+///
+/// # Safety
+/// The rows are readable at `k`.
+#[inline(always)]
+unsafe fn add_slot<S: Simd, const ROWS: usize, const PANELS: usize>(
+    simd: S,
+    rows: &LeftRows<ROWS>,
+    k: usize,
+    dequantizers: &[impl Dequantizer<S>; PANELS],
+    words: [S::F32; PANELS],
+    slot: usize,
+    sums: &mut Sums<S, ROWS, PANELS>,
+) {
+    let mut weights = words;
+    for panel in 0..PANELS {
+        weights[panel] = dequantizers[panel].weights(words[panel], slot);
+    }
+    // SAFETY: the conditions are the same.
+    unsafe { rows.add_products(simd, k, weights, sums) };
 }
 
 /// Writes the dequantised weights of one panel, for as many `k` as `to` has vectors.
@@ -141,32 +136,35 @@ impl Kernel for Widen<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if self.weights.layout.bits == 4 {
-            self.widen::<S, 4>(simd);
+        let layout = self.weights.layout;
+        if layout.is_fusable {
+            self.widen::<S, Fused<S>>(simd);
+        } else if layout.bits == 4 {
+            self.widen::<S, Stepwise<S, 4>>(simd);
         } else {
-            self.widen::<S, 8>(simd);
+            self.widen::<S, Stepwise<S, 8>>(simd);
         }
     }
 }
 
 impl Widen<'_> {
     #[inline(always)]
-    fn widen<S: Simd, const BITS: usize>(self, simd: S) {
+    fn widen<S: Simd, D: Dequantizer<S>>(self, simd: S) {
         let layout = self.weights.layout;
         let blocks = self.panel.chunks_exact(layout.block_bytes());
         for (block, to) in blocks.zip(self.to.chunks_mut(layout.block_len * LANES)) {
-            prefetch(block.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            prefetch_ahead_of(block.as_ptr());
             // SAFETY: this is a block of the weights.
-            let dequantizer = unsafe { Dequantizer::of(simd, self.weights, block.as_ptr()) };
+            let dequantizer = unsafe { D::of_block(simd, layout, block.as_ptr()) };
 
             let vectors = block[layout.words_offset()..].chunks_exact(VECTOR_BYTES);
-            for (vector, to) in vectors.zip(to.chunks_mut(levels_per_word(BITS) * LANES)) {
-                prefetch(vector.as_ptr().wrapping_add(PREFETCH_DISTANCE));
+            for (vector, to) in vectors.zip(to.chunks_mut(levels_per_word(D::BITS) * LANES)) {
+                prefetch_ahead_of(vector.as_ptr());
                 // SAFETY: the chunk is a vector of words.
                 let words = unsafe { S::F32::read(vector.as_ptr().cast()) };
-                for slot in 0..levels_per_word(BITS) {
+                for slot in 0..levels_per_word(D::BITS) {
                     if let Some(to) = to.get_mut(slot * LANES..(slot + 1) * LANES) {
-                        dequantizer.weights::<BITS>(words, slot).store(to);
+                        dequantizer.weights(words, slot).store(to);
                     }
                 }
             }

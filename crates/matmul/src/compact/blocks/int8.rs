@@ -8,18 +8,14 @@
 //!
 //! Nothing there depends on the tile's size or on the instruction set, so neither do the bits.
 
-use std::array::from_fn;
-
 use bandwise_simd::dot::{LevelDot, LevelKernel, MAX_SHORT_STEPS, Words, run_level_kernel};
-use bandwise_simd::{F32x16, LANES, Simd, Vector, prefetch};
+use bandwise_simd::{F32x16, LANES, LARGE_REGISTER_FILE, Simd, Vector};
 
 use super::activations::{Quantize, QuantizedRows};
 use super::layout::{BlockPanels, VECTOR_BYTES, WORD_BYTES, levels_per_word};
 use crate::compact::panels::Operands;
-use crate::compact::tiles::{Sums, TilePlace};
+use crate::compact::tiles::{Sums, TilePlace, group_count, prefetch_ahead_of};
 
-/// How many groups of panels ahead a tile prefetches.
-const PREFETCHED_GROUPS: usize = 2;
 /// The low nibble of each byte of a word.
 const LOW_NIBBLES: f32 = f32::from_bits(0x0f0f_0f0f);
 /// The most depth that short sums can take. Most blocks are a multiple of it.
@@ -59,15 +55,22 @@ impl LevelKernel for WholeProduct<'_> {
 }
 
 impl WholeProduct<'_> {
-    /// Computes the product in the largest tiles that the registers hold. One row takes one panel at
-    /// a time, since memory delivers a single stream fastest. Here and in all that
+    /// Computes the product in the largest tiles that the registers hold. One row takes several
+    /// panels too, since memory delivers several streams faster than one. Here and in all that
     /// follows, `BITS` are the bits of the weights' layout.
     #[inline(always)]
     fn choose_tiles<D: LevelDot, const BITS: usize>(self, dot: D) {
-        if const { !D::Simd::IS_TUNED } || self.operands.rows == 1 {
+        let is_one_row = self.operands.rows == 1;
+        if const { !D::Simd::IS_TUNED } {
             self.multiply_in_bands::<D, BITS, 1, 1>(dot);
-        } else if const { D::Simd::REGISTERS >= 32 } {
-            self.multiply_in_bands::<D, BITS, 6, 2>(dot);
+        } else if const { D::Simd::REGISTERS >= LARGE_REGISTER_FILE } {
+            if is_one_row {
+                self.multiply_in_bands::<D, BITS, 1, 4>(dot);
+            } else {
+                self.multiply_in_bands::<D, BITS, 6, 2>(dot);
+            }
+        } else if is_one_row {
+            self.multiply_in_bands::<D, BITS, 1, 2>(dot);
         } else {
             self.multiply_in_bands::<D, BITS, 4, 1>(dot);
         }
@@ -92,10 +95,12 @@ impl WholeProduct<'_> {
         let quantize = unsafe { Quantize::new(weights.layout, operands, HEIGHT, origin, scratch) };
         let left = &dot.simd().run(quantize);
 
-        for group_start in (0..operands.columns.div_ceil(LANES)).step_by(PANELS) {
+        let group_count = group_count(operands.columns, PANELS);
+        for group in 0..group_count {
             let mut first_row = 0;
             while first_row < operands.rows {
-                let place = TilePlace { operands: &operands, first_panel, group_start, first_row };
+                let place =
+                    TilePlace { operands: &operands, first_panel, group, group_count, first_row };
                 let remaining = operands.rows - first_row;
                 if remaining >= HEIGHT {
                     dot.run(Tile::<BITS, HEIGHT, HEIGHT, PANELS> { weights, left, place });
@@ -134,8 +139,7 @@ impl<const BITS: usize, const HEIGHT: usize, const ROWS: usize, const PANELS: us
             left: left
                 .bytes
                 .wrapping_add(blocks_before * layout.padded_len() + row_in_band * LANES),
-            panels: from_fn(|panel| weights.panel(place.panel(panel)).as_ptr()),
-            prefetch_distance: PREFETCHED_GROUPS * PANELS * layout.panel_bytes(),
+            panels: place.panels(&weights.bytes, layout.panel_bytes()),
         };
 
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
@@ -216,8 +220,6 @@ struct Cursor<const BITS: usize, const HEIGHT: usize, const PANELS: usize> {
     /// The next 16 bytes of the tile's first row. Those of its other rows follow them.
     left: *const u8,
     panels: [*const u8; PANELS],
-    /// The distance from each read of the weights to the address that it prefetches.
-    prefetch_distance: usize,
 }
 
 impl<const BITS: usize, const HEIGHT: usize, const PANELS: usize> Cursor<BITS, HEIGHT, PANELS> {
@@ -225,7 +227,7 @@ impl<const BITS: usize, const HEIGHT: usize, const PANELS: usize> Cursor<BITS, H
     #[inline(always)]
     fn advance_panels(&mut self, bytes: usize) {
         for panel in 0..PANELS {
-            prefetch(self.panels[panel].wrapping_add(self.prefetch_distance));
+            prefetch_ahead_of(self.panels[panel]);
             self.panels[panel] = self.panels[panel].wrapping_add(bytes);
         }
     }

@@ -47,6 +47,8 @@ pub(super) struct BlockLayout {
     pub(super) scale_format: FloatFormat,
     /// The format of the zero points, or `None` if all are the [middle level](Self::middle_level).
     pub(super) zero_point_format: Option<FloatFormat>,
+    /// Whether the levels have 4 bits, and one fused multiply-add gives each weight exactly.
+    pub(super) is_fusable: bool,
 }
 
 impl BlockLayout {

@@ -1,6 +1,7 @@
 //! Weights that are quantised in blocks along the depth: `(level - zero_point) × scale`.
 
 mod activations;
+mod dequantizer;
 mod float;
 mod int8;
 mod layout;

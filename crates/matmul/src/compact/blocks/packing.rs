@@ -3,6 +3,7 @@
 use bandwise_simd::LANES;
 use bandwise_storage::Buffer;
 
+use super::dequantizer::is_fusable;
 use super::layout::{BlockLayout, BlockPanels, VECTOR_BYTES, WORD_BYTES, levels_per_word};
 use crate::compact::float_format::FloatFormat;
 use crate::error::{Error, require};
@@ -78,7 +79,14 @@ impl BlockMatrix<'_> {
             bits,
             scale_format: FloatFormat::smallest_for(self.scales),
             zero_point_format: (!is_symmetric).then(|| FloatFormat::smallest_for(zero_points)),
+            is_fusable: bits == 4 && self.are_blocks_fusable(zero_points),
         }
+    }
+
+    /// Whether every block [is fusable](is_fusable). There is a zero point for each, or one for all.
+    fn are_blocks_fusable(&self, zero_points: &[f32]) -> bool {
+        let mut blocks = self.scales.iter().zip(zero_points.iter().cycle());
+        blocks.all(|(&scale, &zero_point)| is_fusable(scale, zero_point))
     }
 
     /// Writes one column to its lane of a panel.

@@ -1,13 +1,11 @@
 //! The description of one product, and the checks that stand between it and the kernels.
 
-mod compact;
-
 use std::marker::PhantomData;
 
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{View, ViewMut};
 
-use crate::blocking::{CheckedProduct, CheckedRight, scratch_len};
+use crate::blocking::{CheckedProduct, CheckedRight, compact_scratch_len, scratch_len};
 use crate::compact::CompactColumns;
 use crate::error::{Error, require};
 use crate::float::check_activation;
@@ -33,7 +31,7 @@ impl<T: Scalar> RightOperand<'_, T> {
         let Dimensions { rows, depth, columns } = dimensions;
         match self {
             Self::Strided(_) | Self::Packed { .. } => scratch_len(rows, depth, columns),
-            Self::Compact { panels, .. } => compact::scratch_len(*panels, dimensions),
+            Self::Compact { panels, .. } => compact_scratch_len(*panels, rows, depth, columns),
         }
     }
 }
@@ -129,9 +127,7 @@ impl<'a, T: Scalar> Product<'a, T> {
         let right = match &self.right {
             RightOperand::Strided(view) => CheckedRight::Strided(Matrix::from_view(view)),
             RightOperand::Packed { panels, .. } => CheckedRight::Packed(panels.as_ptr()),
-            RightOperand::Compact { panels, .. } => {
-                return self.compute_compact(isa, *panels, dimensions, out, scratch);
-            }
+            RightOperand::Compact { panels, .. } => CheckedRight::Compact(*panels),
         };
         let product = CheckedProduct {
             isa,
