@@ -55,6 +55,7 @@
 //! | [`sampling`] | [Grid sampling](sampling::GridSample), [RoI align](sampling::RoiAlign), [RoI max pool](sampling::RoiMaxPool), the [inputs of a deformable convolution](sampling::Deformation) |
 //! | [`fourier`] | [Discrete and short-time Fourier transforms](fourier::Fourier), [mel weights](fourier::MelWeights) |
 //! | [`attention`] | [Scale, mask and softmax](attention::AttentionWeights) of attention scores |
+//! | The crate's root | The rotary position embedding, [`rotate_halves`] |
 //! | [`quantization`] | [`quantize`](quantization::quantize), [`dequantize`](quantization::dequantize), [`bounds`](quantization::bounds), [`look_up`](quantization::look_up) |
 //! | [`integer`] | [Products of integer matrices](integer::matmul) |
 //! | [`random`] | Counter-based [uniform numbers](random::uniform) |
@@ -92,6 +93,7 @@ mod part;
 mod pool;
 mod reduce;
 mod reduction;
+mod rotary;
 mod rows;
 mod segments;
 mod slabs;
@@ -113,5 +115,6 @@ pub use operand::Operand;
 pub use pool::Pool;
 pub use reduce::{SplitReduction, Tie, all, any, argmax, argmin, moments, reduce};
 pub use reduction::Reduction;
+pub use rotary::rotate_halves;
 pub use softmax::{log_softmax, softmax};
 pub use sweep::Sweep;

@@ -125,6 +125,67 @@ fn spelled_out_layer_norm_becomes_one_step() {
 }
 
 #[test]
+fn spelled_out_rms_norm_becomes_one_step() {
+    let data = noise(1, &[2, 5, 7]);
+    let scale = noise(2, &[7]);
+    let want = reference::tabulate(data.shape(), |index| {
+        let along_row = |column| reference::at(&data, &reference::moved(index, 2, column));
+        let squares: f64 = (0..7).map(|column| along_row(column).powi(2)).sum();
+        along_row(index[2]) / (squares / 7.0 + 0.01).sqrt()
+    });
+
+    let mut sketch = Sketch::default();
+    let x = sketch.input(data.clone());
+    let squares = sketch.by(Op::Pow, x, 2.0);
+    let mean = sketch.with(Op::Reduce(Reduction::Mean, Reduce::new()), squares, list(&[2]));
+    let radicand = sketch.by(Op::Add, mean, 0.01);
+    let rms = sketch.op(Op::Sqrt, &[radicand]);
+    let quotient = sketch.op(Op::Div, &[x, rms]);
+    let y = sketch.with(Op::Mul, quotient, scale.clone());
+    check(&sketch, y, &["LayerNorm"], &product(&want, &scale));
+
+    for numerator in [1.0, 2.0] {
+        let constant = sketch.graph.constant(tensor(&[numerator as f32], &[]));
+        let factor = sketch.op(Op::Div, &[constant, rms]);
+        let y = sketch.op(Op::Mul, &[x, factor]);
+        assert_eq!(sketch.steps(y) == ["LayerNorm"], numerator == 1.0);
+        assert_close(&sketch.run(y), &map(&want, |value| numerator * value));
+    }
+}
+
+#[test]
+fn a_spelled_out_rotary_embedding_becomes_one_step() {
+    // The length of the lower part, the length of a row, and whether the parts are halves.
+    for (cut, len, is_rotary) in [(1, 2, true), (21, 42, true), (32, 64, true), (3, 8, false)] {
+        let data = noise(1, &[2, 5, 3, len]);
+        let cosines = noise(2, &[2, 1, 5, len]);
+        let sines = noise(3, &[5, len]);
+
+        let mut sketch = Sketch::default();
+        let by_token = sketch.input(data.clone());
+        let x = sketch.transpose(by_token, &[0, 2, 1, 3]);
+        let parts = sketch.split(x, 3, &[cut as i64, (len - cut) as i64]);
+        let negated = sketch.op(Op::Neg, &[parts[1]]);
+        let swapped = sketch.op(Op::Concat { axis: 3 }, &[negated, parts[0]]);
+        let crossed = sketch.with(Op::Mul, swapped, sines.clone());
+        let kept = sketch.with(Op::Mul, x, cosines.clone());
+        let y = sketch.op(Op::Add, &[kept, crossed]);
+
+        let want = reference::tabulate(&[2, 3, 5, len], |index| {
+            let &[item, head, token, column] = index else { unreachable!() };
+            let feature = |column| reference::at(&data, &[item, token, head, column]) as f32;
+            let partner = feature((column + cut) % len);
+            let partner = if column + cut < len { -partner } else { partner };
+            let cosine = reference::at(&cosines, &[item, 0, token, column]) as f32;
+            let sine = reference::at(&sines, &[token, column]) as f32;
+            f64::from(feature(column) * cosine + partner * sine)
+        });
+        assert_eq!(sketch.steps(y) == ["Rotary"], is_rotary, "{:?}", sketch.steps(y));
+        assert_eq!(sketch.run(y).to_vec(), want.to_vec());
+    }
+}
+
+#[test]
 fn an_epilogue_gives_the_bits_of_separate_nodes() {
     let data = noise(1, &[2, 9, 20]);
     let weights = noise(2, &[20, 20]);

@@ -1,4 +1,4 @@
-//! Layer norm.
+//! Layer norm, and RMS norm, which is a layer norm that takes each mean to be zero.
 //!
 //! Contiguous rows have a fused kernel. Other layouts take the same steps with the reductions and
 //! the elementwise loops, and so get the same bits.
@@ -10,18 +10,26 @@ use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
 use crate::checks::{check_axis, product};
+use crate::copy::fill;
 use crate::dispatch::always_inline;
 use crate::erased::{Input, Output};
 use crate::error::{Result, refuse};
 use crate::fold::{SquaredDeviations, Sum, VectorOperation, fold_in_fixed_order};
 use crate::map::map_with;
 use crate::operand::Operand;
-use crate::reduce::moments;
+use crate::reduce::{mean_squared_deviations, moments};
 use crate::rows::{ContiguousRows, MAX_GROUP_ROWS, RowGroup};
 use crate::slabs::{Slab, for_each_slab};
 use crate::zip::{Zip, vector_function};
 
 const OPERATION: &str = "layer_norm";
+
+/// The value from which a norm measures the elements of a row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Centre {
+    Mean,
+    Zero,
+}
 
 impl Norm<'_> {
     /// Computes a layer norm, whose statistics are over `first_axis` and all later axes. The weight
@@ -37,7 +45,22 @@ impl Norm<'_> {
         first_axis: usize,
         output: ViewMut<'_, f32>,
     ) -> Result<()> {
-        self.normalise_rows(isa, input.into(), first_axis, output)
+        self.normalise_rows(isa, input.into(), first_axis, Centre::Mean, output)
+    }
+
+    /// Computes an RMS norm, `x / sqrt(mean(x²) + epsilon) * weight + bias`. Its axes and its
+    /// parameters are those of a [layer norm](Self::layer).
+    ///
+    /// # Errors
+    /// As for a layer norm.
+    pub fn root_mean_square<'a>(
+        &self,
+        isa: Isa,
+        input: impl Into<Operand<'a, f32>>,
+        first_axis: usize,
+        output: ViewMut<'_, f32>,
+    ) -> Result<()> {
+        self.normalise_rows(isa, input.into(), first_axis, Centre::Zero, output)
     }
 
     fn normalise_rows(
@@ -45,6 +68,7 @@ impl Norm<'_> {
         isa: Isa,
         input: Operand<'_, f32>,
         first_axis: usize,
+        centre: Centre,
         mut output: ViewMut<'_, f32>,
     ) -> Result<()> {
         let shape = output.shape();
@@ -65,7 +89,9 @@ impl Norm<'_> {
             && let Some(rows) =
                 ContiguousRows::find(input.erased(), Output::new(&mut output), axes.clone())
         {
-            rows.for_each_group(|group| tuned.run(FusedLayerNorm { group, weight, bias, epsilon }));
+            rows.for_each_group(|group| {
+                tuned.run(FusedLayerNorm { group, centre, weight, bias, epsilon });
+            });
             return Ok(());
         }
 
@@ -73,7 +99,7 @@ impl Norm<'_> {
         let bias = self.bias.clone().stretch(output.shape())?;
         let axes: Shape = axes.collect();
         for_each_slab(&[input, weight.into(), bias.into()], output, &axes, &mut |slab| {
-            normalise_in_steps(isa, &axes, epsilon, slab)
+            normalise_in_steps(isa, &axes, centre, epsilon, slab)
         })
     }
 }
@@ -85,13 +111,26 @@ fn check_broadcast(name: &str, parameter: &View<'_, f32>, shape: &[usize]) -> Re
     Ok(())
 }
 
-fn normalise_in_steps(isa: Isa, axes: &[usize], epsilon: f32, slab: Slab<'_, '_, 3>) -> Result<()> {
+fn normalise_in_steps(
+    isa: Isa,
+    axes: &[usize],
+    centre: Centre,
+    epsilon: f32,
+    slab: Slab<'_, '_, 3>,
+) -> Result<()> {
     let [input, weight, bias] = slab.inputs;
     let [mut means, mut scales] = slab.statistics;
     let mut output = slab.output;
 
     // `scales` first receives the variances, which are then turned into scales in place.
-    moments(isa, input.view_or(&output), axes, means.reborrow(), scales.reborrow())?;
+    let values = input.view_or(&output);
+    match centre {
+        Centre::Mean => moments(isa, values, axes, means.reborrow(), scales.reborrow())?,
+        Centre::Zero => {
+            fill(isa, 0.0, means.reborrow());
+            mean_squared_deviations(isa, &values, axes, means.view(), scales.reborrow())?;
+        }
+    }
     let to_scale = |variance| inverse_deviation(variance, epsilon);
     map_with(isa, Operand::Output, scales.reborrow(), to_scale)?;
 
@@ -134,10 +173,11 @@ impl<'a> RowParameter<'a> {
     }
 }
 
-/// The kernel for contiguous rows. It makes three passes over a group: for each row's mean, for its
-/// variance, and to normalise it.
+/// The kernel for contiguous rows. It makes three passes over a group: for each row's mean if that is
+/// the centre, for its variance, and to normalise it.
 struct FusedLayerNorm<'a> {
     group: &'a RowGroup<'a>,
+    centre: Centre,
     weight: RowParameter<'a>,
     bias: RowParameter<'a>,
     epsilon: f32,
@@ -148,12 +188,15 @@ impl Kernel for FusedLayerNorm<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { group, weight, bias, epsilon } = self;
+        let Self { group, centre, weight, bias, epsilon } = self;
 
         let mut means = [0.0; MAX_GROUP_ROWS];
-        for (row, mean) in group.iter().zip(&mut means) {
-            let step = always_inline!(|lanes, first, count| lanes + row.read(simd, first, count));
-            *mean = fold_in_fixed_order::<S, Sum>(simd, row.len(), step) / row.len() as f32;
+        if centre == Centre::Mean {
+            for (row, mean) in group.iter().zip(&mut means) {
+                let step =
+                    always_inline!(|lanes, first, count| lanes + row.read(simd, first, count));
+                *mean = fold_in_fixed_order::<S, Sum>(simd, row.len(), step) / row.len() as f32;
+            }
         }
 
         let mut scales = [0.0; MAX_GROUP_ROWS];

@@ -119,7 +119,7 @@ pub fn moments(
     input: View<'_, f32>,
     axes: &[usize],
     mut mean: ViewMut<'_, f32>,
-    mut variance: ViewMut<'_, f32>,
+    variance: ViewMut<'_, f32>,
 ) -> Result<()> {
     if mean.shape() != variance.shape() {
         refuse!(
@@ -130,13 +130,23 @@ pub fn moments(
         );
     }
     let job = Job::new("moments", isa, Input::new(&input), axes, Output::new(&mut mean))?;
-    let count = job.count();
-    reduce_elements(Reduction::Mean, 0..count, job)?;
+    reduce_elements(Reduction::Mean, 0..job.count(), job)?;
+    mean_squared_deviations(isa, &input, axes, mean.view(), variance)
+}
 
-    // `variance` goes in holding the means, which are the centres, and comes out as the variances.
-    copy(isa, mean.view(), variance.reborrow())?;
+/// Computes the mean of `(x - centre)²` over `axes`. The centres have the shape of the output.
+pub(crate) fn mean_squared_deviations(
+    isa: Isa,
+    input: &View<'_, f32>,
+    axes: &[usize],
+    centres: View<'_, f32>,
+    mut output: ViewMut<'_, f32>,
+) -> Result<()> {
+    let count: usize = axes.iter().map(|&axis| input.shape()[axis]).product();
+    // `output` goes in holding the centres, and comes out as the means.
+    copy(isa, centres, output.reborrow())?;
     let squares = VectorFold::<SquaredDeviations>::new(isa);
-    reduce_from_centres(isa, &squares, &input, axes, variance, Some(&|sums| divide(sums, count)))
+    reduce_from_centres(isa, &squares, input, axes, output, Some(&|sums| divide(sums, count)))
 }
 
 /// A last step that is applied to some results before they are stored.

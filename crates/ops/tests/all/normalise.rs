@@ -129,6 +129,31 @@ fn layer_norm_is_right_and_the_same_in_any_layout() {
     });
 }
 
+#[test]
+fn rms_norm_is_right_and_the_same_in_any_layout() {
+    check(100, |isa, dice| {
+        let shape = dice.shape(3, 20_000);
+        let axis = dice.below(3);
+        let input = dice.array(&shape, Dice::float);
+        let weight = layer_parameter(dice, &shape, axis);
+        let norm = Norm::new().epsilon(EPSILON).weight(weight.view());
+        let output = in_three_layouts(isa, dice, &input, |isa, input, output| {
+            norm.root_mean_square(isa, input, axis, output)
+        });
+
+        let weights = weight.broadcast_to(&shape);
+        let mut want = Vec::new();
+        for row in input.to_vec().chunks(element_count(&shape[axis..])) {
+            let squares: f64 = row.iter().map(|&x| f64::from(x).powi(2)).sum();
+            for &x in row {
+                let weight = f64::from(weights[want.len()]);
+                want.push(standardise(x, 0.0, squares / row.len() as f64) * weight);
+            }
+        }
+        assert_close(&output.to_vec(), &want, 4.0);
+    });
+}
+
 #[derive(Clone, Copy)]
 enum ChannelNorm {
     Batch,

@@ -122,7 +122,13 @@ impl Executor {
         check_broadcast(name, bias.shape(), out.shape())?;
 
         let axes = first_axis..out.rank();
-        let stage = LayerNorm { axes, epsilon: norm.epsilon_value(), scale: true, bias: true };
+        let stage = LayerNorm {
+            axes,
+            is_centred: true,
+            epsilon: norm.epsilon_value(),
+            scale: true,
+            bias: true,
+        };
         let inputs = &mut [stage_input(input), stage_input(weight), stage_input(bias)];
         self.run(&stage, inputs, &mut [out.into()])
     }

@@ -55,6 +55,8 @@ impl Stage for Softmax {
 pub struct LayerNorm {
     /// The axes that are normalised: either the last few, or a single one.
     pub axes: Range<usize>,
+    /// Whether the mean is subtracted first. A layer norm that subtracts none is an RMS norm.
+    pub is_centred: bool,
     /// What is added to the variance.
     pub epsilon: f32,
     /// Whether an input scales the normalised values.
@@ -110,6 +112,10 @@ impl Stage for LayerNorm {
 
         let first_axis = output.rank() - self.axes.len();
         let output = output.transpose(normalised_axis, last_axis)?;
-        Ok(norm.layer(call.isa(), values, first_axis, output)?)
+        if self.is_centred {
+            Ok(norm.layer(call.isa(), values, first_axis, output)?)
+        } else {
+            Ok(norm.root_mean_square(call.isa(), values, first_axis, output)?)
+        }
     }
 }

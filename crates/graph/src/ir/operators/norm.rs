@@ -102,7 +102,7 @@ pub(super) fn group_norm(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowe
     let group_len = checked_len(&shape[1..])? / groups;
     let grouped_shape = [batch, groups, group_len];
     let grouped = cx.reshape(cx.input(0), &grouped_shape)?;
-    let stage = LayerNorm { axes: 2..3, epsilon, scale: false, bias: false };
+    let stage = LayerNorm { axes: 2..3, is_centred: true, epsilon, scale: false, bias: false };
     let normalised = cx.emit(Operation::LayerNorm(stage.into()), &[grouped], &grouped_shape)?;
     let normalised = cx.reshape(normalised, &shape)?;
 
@@ -136,8 +136,13 @@ fn layer_norm_result(cx: &mut Lowering, first_axis: usize, epsilon: f32) -> Lowe
 
     // The stage takes a scale or a bias whose shape is exactly that of the normalised axes. A later
     // step applies any other. The bias is added last, so a later scale forces a later bias too.
-    let mut stage =
-        LayerNorm { axes: first_axis..first_axis + 1, epsilon, scale: false, bias: false };
+    let mut stage = LayerNorm {
+        axes: first_axis..first_axis + 1,
+        is_centred: true,
+        epsilon,
+        scale: false,
+        bias: false,
+    };
     let mut later_scale = broadcasting_parameter(cx, 1)?;
     let mut later_bias = broadcasting_parameter(cx, 2)?;
     if let Some(scale) = later_scale

@@ -1,4 +1,4 @@
-//! Recognises layer normalisation that is spelled out as means and arithmetic.
+//! Recognises layer norms and RMS norms that are spelled out as means and arithmetic.
 
 use bandwise_ops::{Binary, Reduction, Unary};
 use bandwise_tensor::stages::{Fold, LayerNorm};
@@ -14,33 +14,40 @@ struct Averaged {
     axis: usize,
 }
 
-/// The rule that replaces `(x - mean(x)) / sqrt(mean((x - mean(x))²) + epsilon)`, with all means
-/// along one axis, by a layer norm.
+/// The rule that replaces `y / sqrt(mean(y²) + epsilon)` by a norm. If `y` is `x - mean(x)` along
+/// the same axis, that is a layer norm of `x`, and otherwise an RMS norm of `y`.
 pub(super) fn recognise(editor: &mut Editor, node: &Node) -> Option<Node> {
-    let [centred, deviation] = match_quotient(editor, node)?;
-    let input = match_centred(editor, centred)?;
-
+    let [dividend, deviation] = match_quotient(editor, node)?;
     let radicand = editor.match_unary(deviation, Unary::Sqrt)?;
     let variance_plus_epsilon = editor.match_shifted(radicand)?;
-    if match_variance(editor, variance_plus_epsilon.value)? != input {
-        return None;
-    }
+    let squared = match_mean_square(editor, variance_plus_epsilon.value)?;
 
-    let axes = input.axis..input.axis + 1;
-    let epsilon = variance_plus_epsilon.shift;
-    let norm = LayerNorm { axes, epsilon, scale: false, bias: false };
-    Some(node.replaced(Operation::LayerNorm(norm.into()), &[input.value]))
+    // An exporter may compute `x - mean(x)` twice, for the dividend and for the variance.
+    let uncentred = match_centred(editor, dividend).filter(|input| {
+        input.axis == squared.axis && match_centred(editor, squared.value) == Some(*input)
+    });
+    let input = match uncentred {
+        Some(uncentred) => uncentred.value,
+        None if squared.value == dividend => dividend,
+        None => return None,
+    };
+
+    let norm = LayerNorm {
+        axes: squared.axis..squared.axis + 1,
+        is_centred: uncentred.is_some(),
+        epsilon: variance_plus_epsilon.shift,
+        scale: false,
+        bias: false,
+    };
+    let keeps_shape = editor.shape(input) == editor.shape(node.outputs[0]);
+    keeps_shape.then(|| node.replaced(Operation::LayerNorm(norm.into()), &[input]))
 }
 
-/// Matches `value = mean((x - mean(x))²)` with both means along one axis, and returns `x` and that
-/// axis.
-fn match_variance(editor: &Editor, value: Id) -> Option<Averaged> {
+/// Matches `value = mean(x²)` along one axis, and returns `x` and that axis.
+fn match_mean_square(editor: &Editor, value: Id) -> Option<Averaged> {
     let squares = match_mean(editor, value)?;
-    let [centred, other_factor] = editor.match_binary(squares.value, Binary::Mul)?;
-    if centred != other_factor {
-        return None;
-    }
-    match_centred(editor, centred).filter(|input| input.axis == squares.axis)
+    let [x, other_factor] = editor.match_binary(squares.value, Binary::Mul)?;
+    (x == other_factor).then_some(Averaged { value: x, axis: squares.axis })
 }
 
 /// Matches a division, or a product with a reciprocal, and returns the dividend and the divisor.
@@ -48,9 +55,16 @@ fn match_quotient(editor: &Editor, node: &Node) -> Option<[Id; 2]> {
     if let Some(dividend_and_divisor) = operands(node, Binary::Div) {
         return Some(dividend_and_divisor);
     }
-    both_orders(operands(node, Binary::Mul)?).find_map(|(dividend, reciprocal)| {
-        Some([dividend, editor.match_unary(reciprocal, Unary::Reciprocal)?])
-    })
+    both_orders(operands(node, Binary::Mul)?)
+        .find_map(|(dividend, reciprocal)| Some([dividend, match_reciprocal(editor, reciprocal)?]))
+}
+
+/// Matches `value = 1 / x`, as one operation or as a division, and returns `x`.
+fn match_reciprocal(editor: &Editor, value: Id) -> Option<Id> {
+    if let Some([dividend, x]) = editor.match_binary(value, Binary::Div) {
+        return (editor.scalar(dividend) == Some(1.0)).then_some(x);
+    }
+    editor.match_unary(value, Unary::Reciprocal)
 }
 
 /// Matches `value = x - mean(x)`, and returns `x` and the axis of the mean.

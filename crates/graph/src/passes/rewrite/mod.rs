@@ -14,6 +14,7 @@ mod fuse;
 mod layer_norm;
 mod reductions;
 mod requantize;
+mod rotary;
 mod slices;
 mod terms;
 mod views;
@@ -26,7 +27,7 @@ pub(super) fn rewrite(net: &mut Net, workers: usize) {
     // Each set of rules builds on those before it. Patterns are recognised before anything is
     // fused, since fusion would take away the nodes that they are made of.
     let views: &[Rule] = &[views::transpose_of_merged_batch, views::softmax_of_flattened];
-    let functions: &[Rule] = &[activations::recognise, layer_norm::recognise];
+    let functions: &[Rule] = &[activations::recognise, layer_norm::recognise, rotary::recognise];
     let layers: &[Rule] = &[attention::recognise, layer_norm::absorb_affine, fuse::padding];
     let epilogues: &[Rule] =
         &[fuse::activation, fuse::addend, requantize::recognise, attention::inputs::shrink];
