@@ -26,8 +26,7 @@ pub(crate) struct VectorProduct<T> {
 }
 
 impl<T: Float> VectorProduct<T> {
-    /// The most vectors in one product. That is enough for the heads of attention that share their
-    /// keys, when each has one query.
+    /// The most vectors in one product.
     pub(crate) const MAX_COUNT: usize = MAX_VECTORS;
 
     /// Overwrites `sums` with `vectors × matrix`, row by row.
