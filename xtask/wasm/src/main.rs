@@ -16,7 +16,7 @@ use bandwise::prelude::*;
 use bandwise::{AnyTensor, Executor, Isa};
 
 const MODEL: &[u8] = include_bytes!("../../../crates/onnx/tests/fixtures/traced_17.onnx");
-const MODEL_HASH: u64 = 0x6da3_733e_3c2a_ba70;
+const MODEL_HASH: u64 = 0xe6c8_f2af_903d_dae4;
 
 /// The size of each axis that a model leaves open, except the batch, whose size is 1.
 const OPEN_AXIS_SIZE: usize = 32;
