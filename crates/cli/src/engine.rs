@@ -128,7 +128,7 @@ fn read_prices(path: &Path) -> Result<Prices> {
     Ok(text_file::read(path, PRICES_LIMIT_MIB)?.parse()?)
 }
 
-/// A pool of so many threads, or by default of one for each logical CPU.
+/// A pool with the given number of threads. The default is one for each logical CPU.
 pub(crate) fn thread_pool(threads: Option<usize>) -> Result<ThreadPool> {
     let mut builder = ThreadPoolBuilder::new();
     if let Some(threads) = threads {

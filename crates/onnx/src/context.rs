@@ -3,7 +3,6 @@
 //! This file has the node's inputs, constants and single operations. `formulas` builds on those.
 
 mod formulas;
-mod optional_inputs;
 
 use bandwise_graph::{Op, Value};
 use bandwise_storage::{Element, ElementType};
@@ -56,6 +55,15 @@ impl ImportContext<'_> {
             inputs.push(self.required_input(position)?);
         }
         Ok(inputs.try_into().expect("there is an input for each of the N positions"))
+    }
+
+    /// The inputs of a node that requires the first `N`, and may have `M` more.
+    pub(crate) fn required_and_optional_inputs<const N: usize, const M: usize>(
+        &self,
+    ) -> Result<([Value; N], [Option<Value>; M])> {
+        let required = self.leading_inputs(M)?;
+        let optional = std::array::from_fn(|index| self.input(N + index));
+        Ok((required, optional))
     }
 
     /// The inputs of a node that must have exactly `N`.

@@ -13,7 +13,8 @@ use bandwise_view::Shape;
 
 use crate::error::Fault;
 
-/// The second input of a node, packed for its kernel. A field `shape` is the shape before packing.
+/// The second input of a node, packed for its kernel. Where a variant has a `shape`, that is
+/// the shape before packing.
 #[derive(Clone, Debug)]
 pub(crate) enum Weights {
     /// The right operand of a matrix product, or a table whose rows are its columns.

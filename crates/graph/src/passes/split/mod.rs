@@ -4,7 +4,7 @@
 //! The few that do are the same in every layer. So once two sets of shapes have been lowered:
 //!
 //! 1. Their [`sketch`]es are compared, to find the values that differ.
-//! 2. The nodes are dealt into [`rounds`], which are in turn steady and varying.
+//! 2. The nodes are dealt into [`rounds`], which alternate between steady and varying.
 //! 3. Each round becomes a piece, and varying pieces that [do the same](matching) share a template.
 //!
 //! Each piece is compiled and cached as any segment is. At a new length the steady pieces are found

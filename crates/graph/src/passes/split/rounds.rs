@@ -1,4 +1,4 @@
-//! Deals the nodes of a graph into rounds, which are in turn steady and varying.
+//! Deals the nodes of a graph into rounds, which alternate between steady and varying.
 //!
 //! Rounds with even numbers are steady, and those with odd numbers vary. A first sweep finds the
 //! earliest round that each node could join, which fixes how few rounds will do. A second sweep,

@@ -15,10 +15,7 @@ const SEQUENCE_AXIS: i64 = -2;
 
 /// Attention: self-attention whose queries, keys and values are the parts of `x * weights + bias`.
 pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
-    const BIAS: usize = 2;
-    const MASK: usize = 3;
     const PAST: usize = 4;
-    const SCORE_BIAS: usize = 5;
     const PAST_LENGTH: usize = 6;
 
     // ONNX Runtime has this form only on GPUs.
@@ -29,13 +26,14 @@ pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
     let layer = AttentionLayer::read(node)?;
     let widths = read_projection_widths(node)?;
     recipe(move |context| {
-        let [x, weights] = context.leading_inputs(5)?;
+        let ([x, weights], [bias, padding, past, score_bias, _past_length]) =
+            context.required_and_optional_inputs()?;
         let product = context.apply(Op::MatMul, &[x, weights])?;
-        let projected = context.add_optional(product, context.input(BIAS))?;
+        let projected = context.add_optional(product, bias)?;
         let operands = split_projection(context, projected, widths.as_deref())?;
-        let masks = Masks { padding: context.input(MASK), score_bias: context.input(SCORE_BIAS) };
+        let masks = Masks { padding, score_bias };
         if has_cache {
-            return layer.add_with_stacked_cache(context, operands, masks, context.input(PAST));
+            return layer.add_with_stacked_cache(context, operands, masks, past);
         }
         layer.add(context, operands, masks, Cache::None)
     })
@@ -43,32 +41,27 @@ pub(super) fn attention(node: &mut Node) -> Result<Recipe> {
 
 /// QAttention: an Attention whose input and weights are quantised.
 pub(super) fn quantized_attention(node: &mut Node) -> Result<Recipe> {
-    const MASK: usize = 5;
-    const INPUT_ZERO_POINT: usize = 6;
-    const WEIGHT_ZERO_POINT: usize = 7;
     const PAST: usize = 8;
 
     let has_cache = node.has_input(PAST) || node.has_extra_outputs();
     let layer = AttentionLayer::read(node)?;
     let widths = read_projection_widths(node)?;
     recipe(move |context| {
-        let [x, weights, bias, input_scale, weight_scale] = context.leading_inputs(4)?;
-        let x = QuantizedMatrix {
-            integers: x,
-            scale: input_scale,
-            zero_point: context.input(INPUT_ZERO_POINT),
-        };
+        let (required, optional) = context.required_and_optional_inputs()?;
+        let [x, weights, bias, input_scale, weight_scale] = required;
+        let [padding, input_zero_point, weight_zero_point, past] = optional;
+        let x = QuantizedMatrix { integers: x, scale: input_scale, zero_point: input_zero_point };
         let weights = QuantizedMatrix {
             integers: weights,
             scale: weight_scale,
-            zero_point: context.input(WEIGHT_ZERO_POINT),
+            zero_point: weight_zero_point,
         };
         let product = integer_matmul(context, x, weights)?;
         let projected = context.apply(Op::Add, &[product, bias])?;
         let operands = split_projection(context, projected, widths.as_deref())?;
-        let masks = Masks { padding: context.input(MASK), score_bias: None };
+        let masks = Masks { padding, score_bias: None };
         if has_cache {
-            return layer.add_with_stacked_cache(context, operands, masks, context.input(PAST));
+            return layer.add_with_stacked_cache(context, operands, masks, past);
         }
         layer.add(context, operands, masks, Cache::None)
     })
@@ -77,12 +70,8 @@ pub(super) fn quantized_attention(node: &mut Node) -> Result<Recipe> {
 /// MultiHeadAttention: attention over queries, keys and values that are projected already, except for
 /// their biases. Its outputs are the result, all keys, all values, and the masked scores.
 pub(super) fn multi_head_attention(node: &mut Node) -> Result<Recipe> {
-    const BIASES: usize = 3;
-    const MASK: usize = 4;
-    const SCORE_BIAS: usize = 5;
     const PAST_KEYS: usize = 6;
     const PAST_VALUES: usize = 7;
-    const PAST_LENGTH: usize = 8;
     const CACHE_INDIRECTION: usize = 9;
 
     if node.has_input(CACHE_INDIRECTION) {
@@ -90,19 +79,21 @@ pub(super) fn multi_head_attention(node: &mut Node) -> Result<Recipe> {
     }
     let layer = AttentionLayer::read(node)?;
     recipe(move |context| {
-        let [queries, keys, values] = context.leading_inputs(7)?;
+        let ([queries, keys, values], optional) = context.required_and_optional_inputs()?;
+        let [biases, padding, score_bias, past_keys, past_values, past_length, _indirection] =
+            optional;
         let mut operands = Operands { queries, keys, values };
-        if let Some(biases) = context.input(BIASES) {
+        if let Some(biases) = biases {
             operands = add_biases(context, operands, biases, layer.heads)?;
         }
-        let masks = Masks { padding: context.input(MASK), score_bias: context.input(SCORE_BIAS) };
-        if context.input(PAST_KEYS).is_none() && context.input(PAST_VALUES).is_none() {
+        let masks = Masks { padding, score_bias };
+        if past_keys.is_none() && past_values.is_none() {
             return layer.add(context, operands, masks, Cache::None);
         }
 
         let keys = context.required_input(PAST_KEYS)?;
         let past = Past { keys, values: context.required_input(PAST_VALUES)? };
-        match context.input(PAST_LENGTH) {
+        match past_length {
             Some(length) => layer.add_with_full_size_cache(context, operands, masks, past, length),
             None => layer.add(context, operands, masks, Cache::Before(past)),
         }

@@ -57,9 +57,7 @@ fn read_bits(node: &mut Node) -> Result<usize> {
 
 /// MatMulNBits: a product with packed weights of 2, 4 or 8 bits, plus a bias.
 pub(super) fn matmul_n_bits(node: &mut Node) -> Result<Recipe> {
-    const ZERO_POINTS: usize = 3;
     const GROUP_INDICES: usize = 4;
-    const BIAS: usize = 5;
 
     node.require_default("weight_prepacked", 0)?;
     if node.has_input(GROUP_INDICES) {
@@ -79,19 +77,18 @@ pub(super) fn matmul_n_bits(node: &mut Node) -> Result<Recipe> {
     }
 
     single_output(move |context| {
-        let [x, levels, scales] = context.leading_inputs(3)?;
+        let ([x, levels, scales], [zero_points, _group_indices, bias]) =
+            context.required_and_optional_inputs()?;
         let levels = context.reshape_to(levels, &[columns, -1])?;
-        let inputs = [Some(x), Some(levels), Some(scales), context.input(ZERO_POINTS)];
+        let inputs = [Some(x), Some(levels), Some(scales), zero_points];
         let product = context.apply_optional(Op::BlockMatMul(options), &inputs)?;
-        context.add_optional(product, context.input(BIAS))
+        context.add_optional(product, bias)
     })
 }
 
 /// GatherBlockQuantized: a Gather from a tensor that is quantised in blocks. The result has the type
 /// of the scales.
 pub(super) fn gather_block_quantized(node: &mut Node) -> Result<Recipe> {
-    const ZERO_POINTS: usize = 3;
-
     let gather_axis = node.axis_or("gather_axis", 0)?;
     let quantize_axis = node.axis_or("quantize_axis", 1)?;
     let block = node.size_or("block_size", 128)?;
@@ -104,8 +101,7 @@ pub(super) fn gather_block_quantized(node: &mut Node) -> Result<Recipe> {
     let is_widened = data_name.is_some_and(|name| node.translation.sub_byte_bits(name).is_some());
 
     single_output(move |context| {
-        let [data, indices, scales] = context.leading_inputs(1)?;
-        let zero_points = context.input(ZERO_POINTS);
+        let ([data, indices, scales], [zero_points]) = context.required_and_optional_inputs()?;
         let rows = if is_widened {
             let options = Quantization::new().axis(quantize_axis).block(block);
             let inputs = [Some(data), Some(scales), zero_points];
