@@ -50,6 +50,7 @@ pub use banding::halo::Halo;
 pub use banding::load::Load;
 pub use banding::partition::{Partition, Tree};
 pub use banding::stage::{Call, Input, InputPiece, Operands, Stage, WHOLE_AXIS, needed_range};
+pub use banding::threads::Threads;
 pub use banding::walk::Workers;
 pub use banding::{chain, executor, program};
 pub use error::Error;

@@ -37,7 +37,8 @@
 //! ```
 //!
 //! Work runs on the caller's rayon pool, so `RAYON_NUM_THREADS` or `ThreadPool::install` sets the
-//! number of threads. The instruction set is chosen at run time, and needs no compiler flag.
+//! number of threads. [`Threads`] gives a model threads of its own. The instruction set is chosen at
+//! run time, and needs no compiler flag.
 //!
 //! [`Error`] is the error of tensor operations. Files and models have their own, in `io`, `onnx`
 //! and [`graph`]; all are `Send + Sync` and go into a `Box<dyn Error>`.
@@ -61,6 +62,7 @@
 #![forbid(unsafe_code)]
 
 pub use bandwise_band as band;
+pub use bandwise_band::Threads;
 pub use bandwise_conv as conv;
 #[cfg(feature = "generate")]
 pub use bandwise_generate as generate;
@@ -68,7 +70,9 @@ pub use bandwise_graph as graph;
 pub use bandwise_graph::eager::{
     AttentionOptions, Audio, Layers, MelFilters, MelScale, Stft, einsum,
 };
-pub use bandwise_graph::{Carry, Graph, Model, Options, Outputs, RunOptions, Session};
+pub use bandwise_graph::{
+    Carry, Graph, InputValue, Model, Options, OutputValue, Outputs, RunOptions, Session,
+};
 #[cfg(feature = "io")]
 pub use bandwise_io as io;
 pub use bandwise_matmul as matmul;

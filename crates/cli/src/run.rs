@@ -62,6 +62,10 @@ impl RunModel {
     }
 
     fn outputs(&self, model: &Model) -> Result<Outputs> {
+        if let Some(port) = model.outputs().iter().find(|port| port.is_sequence()) {
+            let cause = format!("a tensor file cannot hold {port}; choose tensors with --compute");
+            return Err(in_file(&self.model, cause));
+        }
         let inputs = inputs::read_tensors(&self.inputs, model.inputs())?;
         let inputs = inputs.iter().map(|(name, tensor)| (name, tensor));
         Ok(model.run_with(inputs, &progress::on_terminal()?)?)

@@ -38,8 +38,9 @@ mod runtime;
 pub mod shaped;
 
 pub use error::Error;
-pub use ir::{Dim, Graph, NodeInfo, Op, Port, Value, op};
+pub use ir::{Container, Dim, Graph, NodeInfo, Op, Port, Provenance, Value, op};
 pub use options::{Options, Precision};
 pub use runtime::{
-    Carry, ChainInfo, Model, Outputs, RunOptions, Session, StageInfo, StepInfo, Summary,
+    Carry, ChainInfo, InputValue, Model, OutputValue, Outputs, RunOptions, Session, StageInfo,
+    StepInfo, Summary,
 };

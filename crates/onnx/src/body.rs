@@ -5,7 +5,7 @@ use bandwise_graph::{Op, Value};
 use crate::context::ImportContext;
 use crate::error::{Result, invalid};
 use crate::node_weights;
-use crate::proto::{NodeProto, ValueInfo, WeightKind};
+use crate::proto::{NodeProto, ValueInfo, ValueKind, WeightKind};
 use crate::recipe::Recipe;
 use crate::scope::Scope;
 use crate::weights::FileTensor;
@@ -105,15 +105,19 @@ fn look_up_inputs(scope: &Scope, node: &NodeProto) -> Result<Vec<Option<Value>>>
     while inputs.last() == Some(&None) {
         inputs.pop();
     }
-    let has_sequence = inputs.iter().flatten().any(|&input| scope.is_sequence(input));
-    if has_sequence && !takes_sequences(&node.op_type) {
-        invalid!("it is given a sequence, but takes tensors");
+    for &input in inputs.iter().flatten() {
+        let kind = scope.kind(input);
+        if kind != ValueKind::TENSOR && !takes_containers(&node.op_type) {
+            invalid!("it is given {}, but takes tensors", kind.label());
+        }
     }
     Ok(inputs)
 }
 
-fn takes_sequences(op_type: &str) -> bool {
-    matches!(op_type, "Identity" | "Loop" | "ConcatFromSequence") || op_type.starts_with("Sequence")
+fn takes_containers(op_type: &str) -> bool {
+    matches!(op_type, "Identity" | "Loop" | "ConcatFromSequence")
+        || op_type.starts_with("Sequence")
+        || op_type.starts_with("Optional")
 }
 
 /// Makes the constant result of a node a weight of its own. The constant and the weight share their

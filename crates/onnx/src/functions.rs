@@ -271,6 +271,7 @@ fn value_bytes(value: &AttributeValue) -> usize {
         AttributeValue::Ints(ints) => size_of_val(ints.as_slice()),
         AttributeValue::Tensor(tensor) => tensor_bytes(tensor),
         AttributeValue::Graph(graph) => graph_bytes(graph),
+        AttributeValue::Type(info) => port_bytes(info),
         AttributeValue::Float(_) | AttributeValue::Int(_) | AttributeValue::Other => 0,
     };
     size_of::<AttributeValue>() + content

@@ -8,14 +8,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use bandwise_graph::{Graph, Port, Value};
+use bandwise_graph::{Container, Graph, Port, Value};
+use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
 use crate::body::Body;
+use crate::context::ImportContext;
 use crate::error::{ErrorKind, Result, invalid};
 use crate::external::ModelFolder;
 use crate::order::GraphKind;
-use crate::proto::{self, FunctionProto, GraphProto, ValueInfo};
+use crate::proto::{self, FunctionProto, GraphProto, ValueInfo, ValueKind};
 use crate::scope::Scope;
 use crate::source::Source;
 use crate::translation::Translation;
@@ -54,6 +56,7 @@ pub(crate) fn import(
     for entry in model.metadata {
         graph.set_metadata(entry.key, entry.value);
     }
+    graph.set_provenance(model.provenance);
     Ok(graph)
 }
 
@@ -107,7 +110,7 @@ fn build_graph(body: Body, tensors: &[FileTensor]) -> Result<Graph> {
     let mut scope = Scope::default();
     let mut inputs = Vec::new();
     for input in &body.inputs {
-        inputs.push(add_input(&mut scope.graph, input)?);
+        inputs.push(add_input(&mut scope, input)?);
     }
 
     let outputs = body.outputs.clone();
@@ -118,30 +121,53 @@ fn build_graph(body: Body, tensors: &[FileTensor]) -> Result<Graph> {
     Ok(scope.graph)
 }
 
-fn add_input(graph: &mut Graph, input: &ValueInfo) -> Result<Value> {
+fn add_input(scope: &mut Scope, input: &ValueInfo) -> Result<Value> {
     let element_type = types::element_type(input.data_type).map_err(ErrorKind::Invalid)?;
-    let mut port = Port::new(&input.name, element_type);
-    if let Some(shape) = &input.shape {
-        port = port.with_shape(shape.iter().cloned());
+    let port = describe_port(input, element_type, input.kind);
+    if !port.is_container() {
+        return Ok(scope.graph.input(port)?);
     }
-    Ok(graph.input(port)?)
+    let container = scope.graph.container_input(port)?;
+    Ok(scope.define_container(container, input.kind))
 }
 
 fn add_output(scope: &mut Scope, output: &ValueInfo, value: Value) -> Result<()> {
     let name = &output.name;
-    let actual = scope.graph.element_type(value)?;
-    if scope.is_sequence(value) {
-        invalid!("the output {name:?} is a sequence, but must be a tensor");
+    let value = conform_to_declaration(scope, output, value)?;
+    if let Some(table) = scope.table(value) {
+        let port = describe_port(output, scope.graph.element_type(value)?, scope.kind(value));
+        return Ok(scope.graph.container_output(port, Container { elements: value, table })?);
     }
-    if let Ok(declared) = types::element_type(output.data_type)
-        && declared != actual
-    {
-        invalid!("the output {name:?} is declared as {declared}, but is {actual}");
-    }
-
     match &output.shape {
         Some(shape) => scope.graph.output_with_shape(name, value, shape)?,
         None => scope.graph.output(name, value)?,
     }
     Ok(())
+}
+
+/// Checks a value against the type of its output, if that is declared, and makes it optional or plain
+/// as the output is.
+fn conform_to_declaration(scope: &mut Scope, output: &ValueInfo, value: Value) -> Result<Value> {
+    let Ok(declared) = types::element_type(output.data_type) else { return Ok(value) };
+    let name = &output.name;
+    let actual = scope.graph.element_type(value)?;
+    if declared != actual {
+        invalid!("the output {name:?} is declared as {declared}, but is {actual}");
+    }
+    let kind = scope.kind(value);
+    if kind.is_sequence != output.kind.is_sequence {
+        invalid!("the output {name:?} is {}, but must be {}", kind.label(), output.kind.label());
+    }
+    let mut context =
+        ImportContext { scope, tensors: &[], node_name: name, inputs: Vec::new(), captures: &[] };
+    operators::with_optionality(&mut context, value, output.kind.is_optional)
+}
+
+fn describe_port(info: &ValueInfo, element_type: ElementType, kind: ValueKind) -> Port {
+    let port =
+        Port::new(&info.name, element_type).sequence(kind.is_sequence).optional(kind.is_optional);
+    match &info.shape {
+        Some(shape) => port.with_shape(shape.iter().cloned()),
+        None => port,
+    }
 }

@@ -59,6 +59,6 @@ mod wire;
 mod write;
 
 pub use error::{Error, ErrorKind};
-pub use load::{Load, ReadOptions, from_bytes, read};
+pub use load::{Load, ReadOptions, from_bytes, has_external_data, read};
 #[cfg(feature = "write")]
 pub use write::WriteOptions;

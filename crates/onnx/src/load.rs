@@ -9,6 +9,7 @@ use bandwise_tensor::AnyTensor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::external::ModelFolder;
 use crate::import::{Edits, import};
+use crate::proto::parse_model;
 use crate::source::Source;
 
 /// What to take from a file, and what to change on the way.
@@ -116,6 +117,17 @@ pub fn read(path: impl AsRef<Path>) -> Result<Graph, Error> {
 /// As [`read`], and if the model has external data.
 pub fn from_bytes(bytes: &[u8]) -> Result<Graph, Error> {
     ReadOptions::new().read_bytes(bytes)
+}
+
+/// Whether an ONNX file keeps tensors in other files, so that its bytes are not the whole model. No
+/// tensor is read.
+///
+/// # Errors
+/// If the file cannot be read, or is not an ONNX model.
+pub fn has_external_data(path: impl AsRef<Path>) -> Result<bool, Error> {
+    let path = path.as_ref();
+    let model = Source::open(path).and_then(|source| parse_model(&source));
+    Ok(model.map_err(|cause| cause.with_path(Some(path)))?.has_external_data())
 }
 
 mod sealed {

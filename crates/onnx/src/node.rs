@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bandwise_storage::ElementType;
 
 use crate::error::{Result, invalid};
-use crate::proto::{AttributeValue, GraphProto, NodeProto, TensorProto};
+use crate::proto::{AttributeValue, GraphProto, NodeProto, TensorProto, ValueInfo};
 use crate::translation::Translation;
 use crate::types;
 
@@ -43,6 +43,7 @@ impl Node<'_> {
     attribute_getter!(texts, Texts, Vec<String>, "a list of strings");
     attribute_getter!(tensor, Tensor, Box<TensorProto>, "a tensor");
     attribute_getter!(graph, Graph, Box<GraphProto>, "a graph");
+    attribute_getter!(value_type, Type, Box<ValueInfo>, "a type");
 
     /// Takes an attribute that must be present, with a getter such as `Node::int`.
     pub(crate) fn required<T>(

@@ -18,6 +18,7 @@ mod linear;
 mod loss;
 mod microsoft;
 mod norm;
+mod optional;
 mod pool;
 mod qlinear;
 mod quantize;
@@ -34,6 +35,7 @@ mod window;
 
 use std::collections::HashSet;
 
+pub(crate) use self::optional::with_optionality;
 use crate::body::{Body, Initializer, TranslatedNode};
 use crate::error::{Result, invalid};
 use crate::node::Node;

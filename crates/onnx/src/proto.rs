@@ -5,7 +5,7 @@
 pub(crate) mod fields;
 mod parse;
 
-use bandwise_graph::Dim;
+use bandwise_graph::{Dim, Provenance};
 
 pub(crate) use self::parse::parse_model;
 use crate::source::Span;
@@ -20,6 +20,15 @@ pub(crate) struct ModelProto {
     pub(crate) graph: GraphProto,
     pub(crate) functions: Vec<FunctionProto>,
     pub(crate) metadata: Vec<KeyValue>,
+    pub(crate) provenance: Provenance,
+}
+
+impl ModelProto {
+    /// Whether any tensor lies in another file.
+    pub(crate) fn has_external_data(&self) -> bool {
+        let mut function_nodes = self.functions.iter().flat_map(|function| &function.nodes);
+        self.graph.has_external_data() || function_nodes.any(NodeProto::has_external_data)
+    }
 }
 
 /// The version of one domain's operators that a model or a function uses.
@@ -80,6 +89,11 @@ impl GraphProto {
             graphs.extend(subgraph.all_graphs());
         }
         graphs
+    }
+
+    fn has_external_data(&self) -> bool {
+        self.initializers.iter().any(TensorProto::is_external)
+            || self.nodes.iter().any(NodeProto::has_external_data)
     }
 
     /// Calls `edit` with this graph, and then with its subgraphs at any depth.
@@ -173,6 +187,14 @@ impl NodeProto {
         self.inputs.iter().chain(&self.captures)
     }
 
+    fn has_external_data(&self) -> bool {
+        self.attributes.iter().any(|attribute| match &attribute.value {
+            AttributeValue::Tensor(tensor) => tensor.is_external(),
+            AttributeValue::Graph(graph) => graph.has_external_data(),
+            _ => false,
+        })
+    }
+
     pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
         self.attributes.iter().filter_map(|attribute| match &attribute.value {
             AttributeValue::Graph(graph) => Some(graph.as_ref()),
@@ -204,9 +226,11 @@ pub(crate) enum AttributeValue {
     Ints(Vec<i64>),
     Texts(Vec<String>),
     Graph(Box<GraphProto>),
+    /// A type. It has no name.
+    Type(Box<ValueInfo>),
     /// The value of the enclosing function's attribute with this name.
     Reference(String),
-    /// A kind of value that no supported operator takes, such as a type.
+    /// A kind of value that no supported operator takes, such as a list of graphs.
     Other,
 }
 
@@ -223,6 +247,16 @@ impl TensorProto {
     /// The number of elements. It saturates, since a file may state any shape.
     pub(crate) fn element_count(&self) -> u64 {
         self.shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size as u64))
+    }
+
+    fn is_external(&self) -> bool {
+        match &self.data {
+            TensorData::External(_) => true,
+            TensorData::Sparse(sparse) => {
+                sparse.values.is_external() || sparse.indices.is_external()
+            }
+            TensorData::Raw(_) | TensorData::Fields(_) => false,
+        }
     }
 
     pub(crate) fn is_sparse(&self) -> bool {
@@ -263,6 +297,29 @@ pub(crate) struct ValueInfo {
     /// The code of the element type, which may be `UNDEFINED`.
     pub(crate) data_type: i64,
     pub(crate) shape: Option<Vec<Dim>>,
-    /// Whether the value is a sequence, a map, an optional or a sparse tensor.
-    pub(crate) is_container: bool,
+    pub(crate) kind: ValueKind,
+    /// What the value is, if it is of no supported kind, as a phrase such as `maps`.
+    pub(crate) unsupported_kind: Option<&'static str>,
+}
+
+/// What an ONNX value is: a tensor or a sequence of tensors, which may be optional.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ValueKind {
+    pub(crate) is_sequence: bool,
+    pub(crate) is_optional: bool,
+}
+
+impl ValueKind {
+    pub(crate) const TENSOR: Self = Self { is_sequence: false, is_optional: false };
+    pub(crate) const SEQUENCE: Self = Self { is_sequence: true, is_optional: false };
+
+    /// How an error message refers to a value of this kind.
+    pub(crate) fn label(self) -> &'static str {
+        match (self.is_optional, self.is_sequence) {
+            (false, false) => "a tensor",
+            (false, true) => "a sequence",
+            (true, false) => "an optional tensor",
+            (true, true) => "an optional sequence",
+        }
+    }
 }

@@ -3,29 +3,29 @@
 use std::collections::HashMap;
 
 use bandwise_graph::op::Deferred;
-use bandwise_graph::{Graph, Op, Value};
+use bandwise_graph::{Container, Graph, Op, Value};
 use bandwise_tensor::AnyTensor;
 
 use crate::error::Result;
+use crate::proto::ValueKind;
 
-/// What an ONNX value is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ValueKind {
-    Tensor,
-    Sequence,
+/// What goes with the elements of a sequence or an optional value.
+struct Contents {
+    table: Value,
+    kind: ValueKind,
 }
 
 /// The main graph or a subgraph, while its nodes are being added.
 ///
-/// A graph has only tensors, so it holds an ONNX sequence as two values: the elements of all the
-/// sequence's tensors, and their shapes. The importer passes the elements around as the sequence,
-/// and looks up the shapes here.
+/// A graph has only tensors, so it holds an ONNX sequence or optional value as a [`Container`]: the
+/// elements of all its tensors, and a table of their shapes. The importer passes the elements around
+/// as the value, and looks up the table here.
 #[derive(Default)]
 pub(crate) struct Scope {
     pub(crate) graph: Graph,
     values: HashMap<String, Value>,
-    /// The shapes of each sequence, by the value of its elements.
-    sequence_shapes: HashMap<Value, Value>,
+    /// The table and the kind of each container, by the value of its elements.
+    containers: HashMap<Value, Contents>,
     /// The name that each weight has in the graph. A node that passes its input on, such as
     /// Identity, gives the same value a further name in `values`.
     weight_names: HashMap<Value, String>,
@@ -74,45 +74,43 @@ impl Scope {
         self.weight_names.get(&value).map(String::as_str)
     }
 
-    pub(crate) fn is_sequence(&self, value: Value) -> bool {
-        self.sequence_shapes.contains_key(&value)
-    }
-
     pub(crate) fn kind(&self, value: Value) -> ValueKind {
-        if self.is_sequence(value) { ValueKind::Sequence } else { ValueKind::Tensor }
+        self.containers.get(&value).map_or(ValueKind::TENSOR, |contents| contents.kind)
     }
 
-    /// The shapes of a value that is a sequence.
-    pub(crate) fn sequence_shapes(&self, value: Value) -> Option<Value> {
-        self.sequence_shapes.get(&value).copied()
+    /// The table of a value that is a sequence or is optional.
+    pub(crate) fn table(&self, value: Value) -> Option<Value> {
+        Some(self.containers.get(&value)?.table)
     }
 
-    /// Records that two values form a sequence, which `elements` then stands for.
-    pub(crate) fn define_sequence(&mut self, elements: Value, shapes: Value) {
-        self.sequence_shapes.insert(elements, shapes);
+    /// Records that two values form a sequence or an optional value, which the elements then stand
+    /// for. Returns the elements.
+    pub(crate) fn define_container(&mut self, container: Container, kind: ValueKind) -> Value {
+        self.containers.insert(container.elements, Contents { table: container.table, kind });
+        container.elements
     }
 
-    /// Lists ONNX values as the graph takes them: one value for a tensor, and two for a sequence.
-    pub(crate) fn unpack_sequences(&self, values: &[Value]) -> Vec<Value> {
+    /// Lists ONNX values as the graph takes them: one value for a tensor, and two for a container.
+    pub(crate) fn unpack_containers(&self, values: &[Value]) -> Vec<Value> {
         let mut parts = Vec::new();
         for &value in values {
             parts.push(value);
-            if let Some(shapes) = self.sequence_shapes(value) {
-                parts.push(shapes);
+            if let Some(table) = self.table(value) {
+                parts.push(table);
             }
         }
         parts
     }
 
-    /// Undoes [`unpack_sequences`](Self::unpack_sequences), given the kind of each ONNX value.
-    pub(crate) fn pack_sequences(&mut self, parts: &[Value], kinds: &[ValueKind]) -> Vec<Value> {
+    /// Undoes [`unpack_containers`](Self::unpack_containers), given the kind of each ONNX value.
+    pub(crate) fn pack_containers(&mut self, parts: &[Value], kinds: &[ValueKind]) -> Vec<Value> {
         let mut parts = parts.iter().copied();
         let mut values = Vec::new();
         for &kind in kinds {
             let Some(value) = parts.next() else { break };
-            if kind == ValueKind::Sequence {
-                let Some(shapes) = parts.next() else { break };
-                self.define_sequence(value, shapes);
+            if kind != ValueKind::TENSOR {
+                let Some(table) = parts.next() else { break };
+                self.define_container(Container { elements: value, table }, kind);
             }
             values.push(value);
         }

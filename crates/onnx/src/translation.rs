@@ -64,7 +64,7 @@ impl Translation {
         }
         for output in outputs {
             // An output need not declare its type.
-            if output.is_container || output.data_type != UNDEFINED {
+            if output.unsupported_kind.is_some() || output.data_type != UNDEFINED {
                 self.check_port("output", output);
             }
         }
@@ -77,9 +77,8 @@ impl Translation {
     }
 
     fn check_port(&mut self, place_kind: &str, port: &ValueInfo) {
-        if port.is_container {
-            let feature = "sequences, maps, optionals or sparse values".to_owned();
-            self.unsupported.add(feature, place_kind, &port.name);
+        if let Some(feature) = port.unsupported_kind {
+            self.unsupported.add(feature.to_owned(), place_kind, &port.name);
         } else if let Err(feature) = types::element_type(port.data_type) {
             self.unsupported.add(feature, place_kind, &port.name);
         }

@@ -49,7 +49,9 @@ pub fn gradients(
     for (name, shape) in shapes {
         input_shapes.insert(name.as_ref().to_owned(), shape.as_ref().to_vec());
     }
-    gradient_graph(&Source::new(graph), scalar, &names, input_shapes, options)
+    let source = Source::new(graph);
+    source.check_ports_are_tensors()?;
+    gradient_graph(&source, scalar, &names, input_shapes, options)
 }
 
 fn gradient_graph(

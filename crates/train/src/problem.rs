@@ -28,6 +28,7 @@ pub(crate) struct Problem {
 
 impl Problem {
     pub(crate) fn new(source: Source, options: TrainOptions) -> Result<Self> {
+        source.check_ports_are_tensors()?;
         let weight_names: Vec<&str> =
             source.weights.iter().map(|(name, _)| name.as_str()).collect();
         options.check(&weight_names)?;

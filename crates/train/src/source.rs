@@ -91,6 +91,16 @@ impl Source {
         self.types[&value]
     }
 
+    /// Refuses a graph whose inputs or outputs include sequences or optional values.
+    pub(crate) fn check_ports_are_tensors(&self) -> Result<()> {
+        match self.inputs.iter().chain(&self.outputs).find(|(port, _)| port.is_container()) {
+            Some((port, _)) => Err(Error::Invalid(format!(
+                "training takes only tensors, but the model has {port}"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// The batch size that the model's inputs insist on, if any.
     pub(crate) fn fixed_batch_size(&self) -> Option<usize> {
         self.inputs.iter().find_map(|(port, _)| match port.shape() {

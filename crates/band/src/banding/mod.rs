@@ -9,6 +9,7 @@
 //! | `stage` | The contract of an operation that can compute any region of its output |
 //! | `halo` | The input rows behind a band of a windowed operation |
 //! | `partition`, `grid` | Cuts of one axis, and of several |
+//! | `threads` | Says which pool helps the calling thread |
 //! | `walk` | Runs a caller's closure on each part of such a cut |
 //! | `executor` | Runs tasks on the caller's rayon pool |
 //! | `chain` | Carries bands through several stages while they are in cache |
@@ -23,4 +24,5 @@ pub(crate) mod partition;
 pub mod program;
 mod ranges;
 pub(crate) mod stage;
+pub(crate) mod threads;
 pub(crate) mod walk;

@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::grid::Grid;
 use super::partition::{Partition, Tree};
+use super::threads;
 use crate::error::Error;
 
 /// The threads that a walk can use.
@@ -21,11 +22,11 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// The pool that a walk started here and now would run on.
+    /// The pool that would help with work started here and now.
     #[inline]
     pub fn current() -> Self {
         let entered = rayon_core::current_thread_index().is_some();
-        Self { count: rayon_core::current_num_threads(), entered }
+        Self { count: threads::current_count(), entered }
     }
 
     /// A pool of `count` threads, seen from one of them.

@@ -9,3 +9,4 @@ mod program;
 mod resize;
 mod row_sum;
 mod shuffle;
+mod threads;

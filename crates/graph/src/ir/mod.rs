@@ -22,7 +22,7 @@ pub(crate) mod weights;
 
 pub(crate) use dispatch::{evaluate, lower};
 pub use graph::op::{self, Op};
-pub use graph::{Dim, Graph, NodeInfo, Port, Value};
+pub use graph::{Container, Dim, Graph, NodeInfo, Port, Provenance, Value};
 pub(crate) use graph::{Guard, SourceNode};
 pub(crate) use lowering::{AxisSlice, Lowered, Lowering, NodeInputs, lower_custom, stored_len};
 pub(crate) use net::{

@@ -5,24 +5,27 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use bandwise_band::Workers;
 use bandwise_band::executor::Event;
 use bandwise_band::program::Program;
 use bandwise_ops::random::mix;
 use bandwise_storage::ScratchPool;
-use bandwise_tensor::{AnyView, AnyViewMut};
+use bandwise_tensor::AnyViewMut;
 use bandwise_view::{Layout, View};
 
 use super::cache::PlanCache;
 use super::execution::{Argument, Execution, RunContext};
 use super::monitor::Monitor;
 use super::outputs::{FinishedRun, Outputs};
+use super::packing;
 use super::ports::{Side, check_input_shape};
 use super::profile::{Record, Recorder};
 use super::report::{StepInfo, Summary};
 use super::routine::Routine;
 use super::run_options::RunOptions;
+use super::values::InputValue;
 use crate::error::{Error, Result};
-use crate::ir::{Graph, Port};
+use crate::ir::{Graph, Port, Provenance};
 use crate::options::{Options, Target};
 use crate::passes::prepare;
 use crate::passes::segment::{Known, Request};
@@ -39,14 +42,16 @@ const MAX_TRACED_WORKERS: usize = 1024;
 ///
 /// A model has no state. A [`Session`](crate::Session) carries some from one run to the next.
 ///
-/// A run works on the calling thread, with help from the rayon pool that it is called in. It borrows
-/// a workspace that the model keeps for the next run; concurrent runs have one each.
+/// A run works on the calling thread, with help from the rayon pool or the
+/// [`Threads`](bandwise_band::Threads) that it is called in. It borrows a workspace that the model
+/// keeps for the next run; concurrent runs have one each.
 ///
 /// Random operators give other numbers in each run. They follow from the [seed](Options::seed) and
 /// the [run's number](RunOptions::run_number), which no two runs share, on whatever threads.
 pub struct Model {
     routine: Routine,
-    /// The inputs as they were declared. The prepared graph may have one more, for the seed.
+    /// The inputs as they were declared. The prepared graph may have more: a table for each
+    /// container, and then the seed.
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     target: Target,
@@ -70,6 +75,7 @@ impl Model {
         let target = Target::new(options)?;
         let inputs = graph.inputs().map(|(port, _)| port.clone()).collect();
         let outputs = graph.outputs().map(|(port, _)| port.clone()).collect();
+        graph.expose_tables();
         prepare::prepare(&mut graph, &target)?;
         Ok(Self {
             routine: Routine::new(graph.into()),
@@ -82,7 +88,7 @@ impl Model {
         })
     }
 
-    /// The inputs, all of which a run must be given.
+    /// The inputs. A run must be given all that are not optional.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
     }
@@ -96,6 +102,11 @@ impl Model {
     /// strides there.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         self.routine.graph.metadata()
+    }
+
+    /// Where the model comes from.
+    pub fn provenance(&self) -> &Provenance {
+        self.routine.graph.provenance()
     }
 
     /// The bytes of memory that weights and other constants take.
@@ -117,7 +128,8 @@ impl Model {
         self.workspaces.clear();
     }
 
-    /// Runs the model on named inputs, which may have any strides and are read in place.
+    /// Runs the model on named inputs, which may have any strides and are read in place. A
+    /// sequence is given as an [`InputValue`].
     ///
     /// # Errors
     /// If an input is unknown, missing, repeated or of the wrong type or shape, if a node cannot
@@ -125,7 +137,7 @@ impl Model {
     /// memory runs out.
     pub fn run<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
     ) -> Result<Outputs> {
         self.run_with(inputs, &RunOptions::new())
     }
@@ -137,21 +149,22 @@ impl Model {
     /// As [`run`](Self::run), and if the run is cancelled.
     pub fn run_with<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
-        self.run_arguments(self.arguments(inputs)?, options)?.into_outputs(&self.outputs)
+        self.run_arguments(packing::arguments(&self.inputs, inputs)?, options)?
+            .into_outputs(&self.outputs)
     }
 
     /// Runs the model as [`run`](Self::run) does, but writes into the caller's own tensors, one for
     /// each output. They may have any strides. [`compile`](Self::compile) tells their shapes.
     ///
     /// # Errors
-    /// As [`run`](Self::run), and if an output is unknown, missing, repeated or of the wrong type or
-    /// shape. After an error, the contents of the outputs are unspecified.
+    /// As [`run`](Self::run), and if an output is unknown, missing, repeated, a sequence, optional,
+    /// or of the wrong type or shape. After an error, the contents of the outputs are unspecified.
     pub fn run_into<'a, 'b>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyViewMut<'b>>)>,
     ) -> Result<()> {
         self.run_into_with(inputs, outputs, &RunOptions::new())
@@ -164,17 +177,18 @@ impl Model {
     /// As [`run_into`](Self::run_into), and if the run is cancelled.
     pub fn run_into_with<'a, 'b>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyViewMut<'b>>)>,
         options: &RunOptions<'_>,
     ) -> Result<()> {
         let outputs = outputs.into_iter().map(|(name, view)| (name, view.into()));
         let mut outputs: Vec<AnyViewMut> = Side::Output.arrange(&self.outputs, outputs)?;
         for (port, view) in self.outputs.iter().zip(&outputs) {
+            Side::Output.require_tensor(port, "`run_into`")?;
             Side::Output.check_type(port, view.element_type())?;
         }
-        let inputs = self.arguments(inputs)?;
-        self.execute(inputs, Some(&mut outputs), options, rayon::current_num_threads(), None)?;
+        let inputs = packing::arguments(&self.inputs, inputs)?;
+        self.execute(inputs, Some(&mut outputs), options, Workers::current().count, None)?;
         Ok(())
     }
 
@@ -184,16 +198,16 @@ impl Model {
     /// As [`run`](Self::run), and always in a browser, which gives Rust no clock.
     pub fn profile<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
     ) -> Result<Vec<StepInfo>> {
         require_clock()?;
-        let inputs = self.arguments(inputs)?;
+        let inputs = packing::arguments(&self.inputs, inputs)?;
         let mut steps = Vec::new();
         let mut recorder = |record: Record<'_>| match record {
             Record::Segment(segment) => steps.extend(segment.timed_steps()),
             Record::Node(step) => steps.push(step),
         };
-        let workers = rayon::current_num_threads();
+        let workers = Workers::current().count;
         self.execute(inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
         Ok(steps)
     }
@@ -208,7 +222,7 @@ impl Model {
     /// As [`profile`](Self::profile), and unless `workers` is from 1 to 1,024.
     pub fn trace<'a>(
         &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         workers: usize,
         mut inspect: impl FnMut(&Program, &[(Event, Instant)]),
     ) -> Result<()> {
@@ -217,7 +231,7 @@ impl Model {
             let problem = format!("a trace needs 1 to {MAX_TRACED_WORKERS} workers, not {workers}");
             return Err(Error::Options(problem));
         }
-        let inputs = self.arguments(inputs)?;
+        let inputs = packing::arguments(&self.inputs, inputs)?;
         let mut recorder = |record: Record<'_>| {
             if let Record::Segment(segment) = record {
                 inspect(&segment.executable.program, &segment.events);
@@ -231,12 +245,15 @@ impl Model {
     /// that the first run need not, and describes it.
     ///
     /// # Errors
-    /// If an input is unknown, missing, repeated or of the wrong shape, if a node cannot work
-    /// with the shapes that reach it, or if the memory limit cannot be met.
+    /// If an input is unknown, missing, repeated, a sequence, optional or of the wrong shape, if a
+    /// node cannot work with the shapes that reach it, or if the memory limit cannot be met.
     pub fn compile(
         &self,
         shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Summary> {
+        for port in &self.inputs {
+            Side::Input.require_tensor(port, "planning without a run")?;
+        }
         let shapes = Side::Input.arrange(&self.inputs, shapes)?;
         let mut layouts = Vec::new();
         for (port, shape) in self.inputs.iter().zip(&shapes) {
@@ -259,29 +276,20 @@ impl Model {
             known: &known,
             is_carried: &|_| false,
             output_layouts: None,
-            workers: rayon::current_num_threads(),
+            workers: Workers::current().count,
             is_first: true,
         };
         let segment = self.routine.segment(&self.plans, &self.target, request)?;
         Ok(Summary::new(&self.routine.graph, &segment))
     }
 
-    /// Runs the model on an argument for each of its inputs, in order.
+    /// Runs the model on an argument for each of its inputs, in order, and then for their tables.
     pub(super) fn run_arguments(
         &self,
         inputs: Vec<Argument<'_>>,
         options: &RunOptions<'_>,
     ) -> Result<FinishedRun> {
-        self.execute(inputs, None, options, rayon::current_num_threads(), None)
-    }
-
-    /// Views of named inputs, in the order of the model's.
-    fn arguments<'a>(
-        &self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
-    ) -> Result<Vec<Argument<'a>>> {
-        let views = inputs.into_iter().map(|(name, view)| (name, Argument::Borrowed(view.into())));
-        Side::Input.arrange(&self.inputs, views)
+        self.execute(inputs, None, options, Workers::current().count, None)
     }
 
     /// Checks the inputs, and runs the plan for this many workers. The outputs go to `destinations`
@@ -295,6 +303,10 @@ impl Model {
         recorder: Option<&mut Recorder>,
     ) -> Result<FinishedRun> {
         for (port, input) in self.inputs.iter().zip(&inputs) {
+            // A container was checked as it was packed.
+            if port.is_container() {
+                continue;
+            }
             let view = input.view().expect("a run starts with a tensor for each input");
             Side::Input.check_type(port, view.element_type())?;
             check_input_shape(port, view.shape())?;

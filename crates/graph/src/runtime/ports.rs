@@ -19,6 +19,16 @@ impl Side {
         ports: &[Port],
         named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
     ) -> Result<Vec<T>> {
+        self.arrange_or(ports, named, |_| None)
+    }
+
+    /// Does what [`arrange`](Self::arrange) does, but a port that has a `default` need not be named.
+    pub(super) fn arrange_or<T>(
+        self,
+        ports: &[Port],
+        named: impl IntoIterator<Item = (impl AsRef<str>, T)>,
+        default: impl Fn(&Port) -> Option<T>,
+    ) -> Result<Vec<T>> {
         let mut slots: Vec<Option<T>> = ports.iter().map(|_| None).collect();
         for (given_position, (name, item)) in named.into_iter().enumerate() {
             let name = name.as_ref();
@@ -35,7 +45,8 @@ impl Side {
             .into_iter()
             .zip(ports)
             .map(|(slot, port)| {
-                slot.ok_or_else(|| self.error_listing(ports, port.name(), "is missing"))
+                slot.or_else(|| default(port))
+                    .ok_or_else(|| self.error_listing(ports, port.name(), "is missing"))
             })
             .collect()
     }
@@ -51,6 +62,15 @@ impl Side {
             return Ok(());
         }
         Err(self.error(port.name(), &format!("holds {found}, but the model expects {port}")))
+    }
+
+    /// Refuses a sequence or an optional value. `caller` names what takes only tensors.
+    pub(super) fn require_tensor(self, port: &Port, caller: &str) -> Result<()> {
+        if !port.is_container() {
+            return Ok(());
+        }
+        let kind = if port.is_sequence() { "a sequence" } else { "optional" };
+        Err(self.error(port.name(), &format!("is {kind}, but {caller} takes only tensors")))
     }
 
     /// An error of the port with this name.

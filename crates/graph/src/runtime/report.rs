@@ -235,7 +235,9 @@ impl Summary {
         let mut output_shapes = Vec::with_capacity(segment.delivered.len());
         for (&position, output) in segment.delivered.iter().zip(&executable.outputs) {
             let (port, _) = &graph.outputs[position];
-            output_shapes.push((port.name().to_owned(), output.layout.shape().into()));
+            if !port.is_container() {
+                output_shapes.push((port.name().to_owned(), output.layout.shape().into()));
+            }
         }
 
         let mut steps = Vec::with_capacity(executable.labels.len());
@@ -278,7 +280,7 @@ impl Summary {
         &self.steps
     }
 
-    /// The shape of an output, or `None` if there is no such output or its shape depends on data.
+    /// The shape of an output, or `None` if no such output is a tensor or its shape depends on data.
     pub fn output_shape(&self, name: &str) -> Option<&[usize]> {
         let (_, shape) = self.output_shapes.iter().find(|(output_name, _)| output_name == name)?;
         Some(shape)

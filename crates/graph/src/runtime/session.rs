@@ -3,13 +3,15 @@
 use std::borrow::Borrow;
 use std::fmt;
 
-use bandwise_tensor::{AnyTensor, AnyView};
+use bandwise_tensor::AnyTensor;
 
 use super::execution::Argument;
 use super::model::Model;
 use super::outputs::Outputs;
+use super::packing;
 use super::ports::{Side, check_input_shape};
 use super::run_options::RunOptions;
+use super::values::InputValue;
 use crate::error::{Error, Result};
 use crate::ir::Port;
 
@@ -148,7 +150,7 @@ impl<M: Borrow<Model>> Session<M> {
     /// never loses its cache: it writes only after the tokens that the run says each sequence has.
     pub fn run<'a>(
         &mut self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
     ) -> Result<Outputs> {
         self.run_with(inputs, &RunOptions::new())
     }
@@ -159,13 +161,11 @@ impl<M: Borrow<Model>> Session<M> {
     /// As [`run`](Self::run), and if the run is cancelled.
     pub fn run_with<'a>(
         &mut self,
-        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<AnyView<'a>>)>,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
         let model = self.model.borrow();
-        let views = inputs.into_iter().map(|(name, view)| (name, view.into()));
-        let views: Vec<AnyView> = Side::Input.arrange(&self.free_inputs, views)?;
-        let mut arguments: Vec<Argument> = views.into_iter().map(Argument::Borrowed).collect();
+        let mut arguments = packing::arguments(&self.free_inputs, inputs)?;
         for slot in &mut self.slots {
             slot.current()?;
             let may_outlast_run = slot.carry.ignores_empty;
@@ -222,6 +222,8 @@ impl Slot {
         let output = Side::Output.position(model.outputs(), &carry.output)?;
 
         let port = &model.inputs()[input];
+        Side::Input.require_tensor(port, "a carry")?;
+        Side::Output.require_tensor(&model.outputs()[output], "a carry")?;
         Side::Input.check_type(port, model.outputs()[output].element_type())?;
         Side::Input.check_type(port, carry.initial.element_type())?;
         let shape = carry.initial.shape();

@@ -33,7 +33,7 @@ pub(super) fn conditional(node: &mut Node) -> Result<Recipe> {
         inputs.extend(then_branch.arguments);
         let op = Op::If(then_branch.graph.into(), else_branch.graph.into());
         let results = context.add_node(op, &all_present(&inputs))?;
-        Ok(context.scope.pack_sequences(&results, &then_branch.output_kinds))
+        Ok(context.scope.pack_containers(&results, &then_branch.output_kinds))
     })
 }
 

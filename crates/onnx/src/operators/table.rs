@@ -8,8 +8,8 @@ use bandwise_simd::Activation;
 
 use super::{
     Operator, activation, attention, audio, constant, control, conv, elementwise, experimental,
-    image, index, linear, loss, norm, pool, qlinear, quantize, random, recurrent, reduce, resize,
-    row, sampling, sequence, shape, softmax,
+    image, index, linear, loss, norm, optional, pool, qlinear, quantize, random, recurrent, reduce,
+    resize, row, sampling, sequence, shape, softmax,
 };
 use crate::recipe::direct;
 
@@ -140,6 +140,9 @@ pub(super) static STANDARD: &[Operator] = &[
     row("NonZero", 9, |_| direct(Op::NonZero)),
     row("Not", 1, |_| direct(Op::Not)),
     row("OneHot", 9, index::one_hot),
+    row("Optional", 15, optional::optional),
+    row("OptionalGetElement", 15, optional::get_element),
+    row("OptionalHasElement", 15, optional::has_element),
     row("Or", 7, |_| direct(Op::Or)),
     row("PRelu", 7, |_| direct(Op::PRelu)),
     row("Pad", 2, image::pad),

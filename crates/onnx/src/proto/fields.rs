@@ -4,6 +4,11 @@
 pub(crate) mod model {
     #[cfg(feature = "write")]
     pub(crate) const IR_VERSION: u64 = 1;
+    pub(crate) const PRODUCER_NAME: u64 = 2;
+    pub(crate) const PRODUCER_VERSION: u64 = 3;
+    pub(crate) const DOMAIN: u64 = 4;
+    pub(crate) const MODEL_VERSION: u64 = 5;
+    pub(crate) const DOC_STRING: u64 = 6;
     pub(crate) const GRAPH: u64 = 7;
     pub(crate) const OPSET_IMPORT: u64 = 8;
     pub(crate) const METADATA_PROPS: u64 = 14;
@@ -27,7 +32,9 @@ pub(crate) mod key_value {
 /// The fields of `GraphProto`.
 pub(crate) mod graph {
     pub(crate) const NODE: u64 = 1;
+    pub(crate) const NAME: u64 = 2;
     pub(crate) const INITIALIZER: u64 = 5;
+    pub(crate) const DOC_STRING: u64 = 10;
     pub(crate) const INPUT: u64 = 11;
     pub(crate) const OUTPUT: u64 = 12;
     pub(crate) const SPARSE_INITIALIZER: u64 = 15;
@@ -67,6 +74,7 @@ pub(crate) mod attribute {
     pub(crate) const FLOATS: u64 = 7;
     pub(crate) const INTS: u64 = 8;
     pub(crate) const STRINGS: u64 = 9;
+    pub(crate) const TYPE_PROTO: u64 = 14;
     pub(crate) const TYPE: u64 = 20;
     pub(crate) const REF_ATTR_NAME: u64 = 21;
     pub(crate) const SPARSE_TENSOR: u64 = 22;
@@ -83,6 +91,7 @@ pub(crate) mod attribute_type {
     pub(crate) const INTS: i64 = 7;
     pub(crate) const STRINGS: i64 = 8;
     pub(crate) const SPARSE_TENSOR: i64 = 11;
+    pub(crate) const TYPE_PROTO: i64 = 13;
 }
 
 /// The fields of `TensorProto`.
@@ -126,6 +135,11 @@ pub(crate) mod value_type {
     pub(crate) const OPAQUE: u64 = 7;
     pub(crate) const SPARSE_TENSOR: u64 = 8;
     pub(crate) const OPTIONAL: u64 = 9;
+}
+
+/// The fields of `TypeProto.Sequence` and of `TypeProto.Optional`.
+pub(crate) mod container_type {
+    pub(crate) const ELEM_TYPE: u64 = 1;
 }
 
 /// The fields of `TypeProto.Tensor`.

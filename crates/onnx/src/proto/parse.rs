@@ -1,14 +1,15 @@
 //! Parses the messages of an ONNX file. Fields that play no part here are skipped unread.
 
-use bandwise_graph::Dim;
+use bandwise_graph::{Dim, Provenance};
 
 use super::fields::{
-    attribute, attribute_type, data_location, dimension, function, graph, key_value, model, node,
-    opset, shape, sparse_tensor, tensor, tensor_type, value_info, value_type,
+    attribute, attribute_type, container_type, data_location, dimension, function, graph,
+    key_value, model, node, opset, shape, sparse_tensor, tensor, tensor_type, value_info,
+    value_type,
 };
 use super::{
     Attribute, AttributeValue, FunctionProto, GraphProto, KeyValue, MAX_NESTING, MAX_RANK,
-    ModelProto, NodeProto, Opset, SparseData, TensorData, TensorProto, ValueInfo,
+    ModelProto, NodeProto, Opset, SparseData, TensorData, TensorProto, ValueInfo, ValueKind,
 };
 use crate::error::{Result, invalid};
 use crate::source::{Source, Span};
@@ -22,19 +23,48 @@ pub(crate) fn parse_model(source: &Source) -> Result<ModelProto> {
     let mut opsets = Vec::new();
     let mut metadata = Vec::new();
     let mut functions = Vec::new();
+    let mut provenance = Provenance::default();
     let message = Field::Bytes(source.whole());
     Reader::new(source).for_each_field(message, |reader, number, field| match number {
-        model::GRAPH => parse_graph_into(reader, field, graph.get_or_insert_default()),
+        model::GRAPH => {
+            parse_main_graph_into(reader, field, graph.get_or_insert_default(), &mut provenance)
+        }
         model::OPSET_IMPORT => reader.push_parsed(&mut opsets, field, parse_opset),
         model::METADATA_PROPS => reader.push_parsed(&mut metadata, field, parse_metadata_entry),
         model::FUNCTIONS => reader.push_parsed(&mut functions, field, parse_function),
-        _ => Ok(()),
+        _ => parse_provenance_into(reader, number, field, &mut provenance),
     })?;
 
     let Some(graph) = graph else {
         invalid!("not an ONNX model, or a truncated one: it has no graph");
     };
-    Ok(ModelProto { opsets, graph, functions, metadata })
+    Ok(ModelProto { opsets, graph, functions, metadata, provenance })
+}
+
+/// Parses a field of the model, if it says where the model comes from. Like metadata, it is parsed
+/// leniently.
+fn parse_provenance_into(
+    reader: &mut Reader,
+    number: u64,
+    field: Field,
+    provenance: &mut Provenance,
+) -> Result<()> {
+    let is_text = matches!(field, Field::Bytes(_));
+    let text = match number {
+        model::PRODUCER_NAME => &mut provenance.producer,
+        model::PRODUCER_VERSION => &mut provenance.producer_version,
+        model::DOMAIN => &mut provenance.domain,
+        model::DOC_STRING => &mut provenance.description,
+        model::MODEL_VERSION => {
+            provenance.version = field.int().ok();
+            return Ok(());
+        }
+        _ => return Ok(()),
+    };
+    if is_text {
+        *text = reader.lossy_text(field)?;
+    }
+    Ok(())
 }
 
 /// Recognises the files that are commonly mistaken for a model, and says what to do instead.
@@ -80,10 +110,31 @@ fn parse_opset(reader: &mut Reader, message: Field) -> Result<Opset> {
     Ok(opset)
 }
 
-/// Adds a message's fields to a graph. Protocol buffers merge a message that occurs twice.
-fn parse_graph_into(reader: &mut Reader, message: Field, graph: &mut GraphProto) -> Result<()> {
+/// Adds a message's fields to the main graph. Protocol buffers merge a message that occurs twice.
+fn parse_main_graph_into(
+    reader: &mut Reader,
+    message: Field,
+    graph: &mut GraphProto,
+    provenance: &mut Provenance,
+) -> Result<()> {
     reader.push(&mut graph.spans, message.span()?)?;
-    reader.for_each_field(message, |reader, number, field| match number {
+    reader.for_each_field(message, |reader, number, field| {
+        match number {
+            graph::NAME => provenance.graph_name = reader.lossy_text(field)?,
+            graph::DOC_STRING => provenance.graph_description = reader.lossy_text(field)?,
+            _ => parse_graph_field_into(reader, number, field, graph)?,
+        }
+        Ok(())
+    })
+}
+
+fn parse_graph_field_into(
+    reader: &mut Reader,
+    number: u64,
+    field: Field,
+    graph: &mut GraphProto,
+) -> Result<()> {
+    match number {
         graph::NODE => reader.push_parsed(&mut graph.nodes, field, parse_node),
         graph::INITIALIZER => reader.push_parsed(&mut graph.initializers, field, parse_tensor),
         graph::INPUT => reader.push_parsed(&mut graph.inputs, field, parse_value_info),
@@ -92,7 +143,7 @@ fn parse_graph_into(reader: &mut Reader, message: Field, graph: &mut GraphProto)
             reader.push_parsed(&mut graph.initializers, field, parse_sparse_tensor)
         }
         _ => Ok(()),
-    })
+    }
 }
 
 fn parse_subgraph(reader: &mut Reader, message: Field) -> Result<GraphProto> {
@@ -103,7 +154,10 @@ fn parse_subgraph(reader: &mut Reader, message: Field) -> Result<GraphProto> {
 
     let mut graph = GraphProto::default();
     reader.subgraph_depth += 1;
-    parse_graph_into(reader, message, &mut graph)?;
+    reader.push(&mut graph.spans, message.span()?)?;
+    reader.for_each_field(message, |reader, number, field| {
+        parse_graph_field_into(reader, number, field, &mut graph)
+    })?;
     reader.subgraph_depth -= 1;
     Ok(graph)
 }
@@ -168,7 +222,7 @@ struct AttributeFields {
     float: f32,
     int: i64,
     text: Option<Field>,
-    /// A tensor or a graph.
+    /// A tensor, a graph or a type.
     message: Option<Field>,
     floats: Vec<f32>,
     ints: Vec<i64>,
@@ -186,7 +240,10 @@ fn parse_attribute(reader: &mut Reader, message: Field) -> Result<Attribute> {
             attribute::FLOAT => fields.float = field.float()?,
             attribute::INT => fields.int = field.int()?,
             attribute::STRING => fields.text = Some(field),
-            attribute::TENSOR | attribute::GRAPH | attribute::SPARSE_TENSOR => {
+            attribute::TENSOR
+            | attribute::GRAPH
+            | attribute::SPARSE_TENSOR
+            | attribute::TYPE_PROTO => {
                 fields.message = Some(field);
             }
             attribute::FLOATS => reader.push_floats(&mut fields.floats, field)?,
@@ -221,6 +278,12 @@ fn attribute_value(reader: &mut Reader, fields: AttributeFields) -> Result<Attri
             AttributeValue::Tensor(Box::new(parse_sparse_tensor(reader, message)?))
         }
         attribute_type::GRAPH => AttributeValue::Graph(Box::new(parse_subgraph(reader, message)?)),
+        attribute_type::TYPE_PROTO => {
+            reader.charge(size_of::<ValueInfo>() as u64)?;
+            let mut info = Box::default();
+            parse_type_into(reader, message, &mut info)?;
+            AttributeValue::Type(info)
+        }
         attribute_type::FLOATS => AttributeValue::Floats(fields.floats),
         attribute_type::INTS => AttributeValue::Ints(fields.ints),
         attribute_type::STRINGS => AttributeValue::Texts(fields.texts),
@@ -342,14 +405,36 @@ fn parse_type_into(reader: &mut Reader, message: Field, info: &mut ValueInfo) ->
     reader.for_each_field(message, |reader, number, field| {
         match number {
             value_type::TENSOR => parse_tensor_type_into(reader, field, info)?,
-            value_type::SEQUENCE
-            | value_type::MAP
-            | value_type::OPAQUE
-            | value_type::SPARSE_TENSOR
-            | value_type::OPTIONAL => info.is_container = true,
+            // Nothing is parsed past the supported nesting, which bounds the recursion.
+            value_type::OPTIONAL if info.kind == ValueKind::TENSOR => {
+                info.kind.is_optional = true;
+                parse_contained_type_into(reader, field, info)?;
+            }
+            value_type::SEQUENCE if !info.kind.is_sequence => {
+                info.kind.is_sequence = true;
+                parse_contained_type_into(reader, field, info)?;
+            }
+            value_type::OPTIONAL | value_type::SEQUENCE => {
+                info.unsupported_kind = Some("nested sequences or optional values");
+            }
+            value_type::MAP => info.unsupported_kind = Some("maps"),
+            value_type::OPAQUE => info.unsupported_kind = Some("opaque values"),
+            value_type::SPARSE_TENSOR => info.unsupported_kind = Some("sparse tensors"),
             _ => {}
         }
         Ok(())
+    })
+}
+
+/// Parses the type of what a sequence or an optional value holds.
+fn parse_contained_type_into(
+    reader: &mut Reader,
+    message: Field,
+    info: &mut ValueInfo,
+) -> Result<()> {
+    reader.for_each_field(message, |reader, number, field| match number {
+        container_type::ELEM_TYPE => parse_type_into(reader, field, info),
+        _ => Ok(()),
     })
 }
 

@@ -20,6 +20,7 @@ pub(crate) const BFLOAT16: i64 = 16;
 /// The field numbers and enum values, each named after its message and its field.
 pub(crate) mod field {
     pub(super) const MODEL_IR_VERSION: u64 = 1;
+    pub(super) const MODEL_PRODUCER_NAME: u64 = 2;
     pub(super) const MODEL_GRAPH: u64 = 7;
     pub(super) const MODEL_OPSET_IMPORT: u64 = 8;
     pub(super) const MODEL_METADATA: u64 = 14;
@@ -31,7 +32,7 @@ pub(crate) mod field {
     pub(super) const GRAPH_NODE: u64 = 1;
     pub(crate) const GRAPH_INITIALIZER: u64 = 5;
     pub(crate) const GRAPH_INPUT: u64 = 11;
-    pub(super) const GRAPH_OUTPUT: u64 = 12;
+    pub(crate) const GRAPH_OUTPUT: u64 = 12;
     pub(crate) const GRAPH_SPARSE_INITIALIZER: u64 = 15;
 
     pub(super) const FUNCTION_NAME: u64 = 1;
@@ -78,6 +79,9 @@ pub(crate) mod field {
     pub(super) const VALUE_INFO_NAME: u64 = 1;
     pub(super) const VALUE_INFO_TYPE: u64 = 2;
     pub(super) const TYPE_TENSOR: u64 = 1;
+    pub(crate) const TYPE_SEQUENCE: u64 = 4;
+    pub(crate) const TYPE_OPTIONAL: u64 = 9;
+    pub(super) const CONTAINER_ELEMENT: u64 = 1;
     pub(super) const TENSOR_TYPE_ELEMENT: u64 = 1;
     pub(super) const TENSOR_TYPE_SHAPE: u64 = 2;
     pub(super) const SHAPE_DIM: u64 = 1;
@@ -334,6 +338,17 @@ pub(crate) fn port(name: &str, data_type: i64, dims: Option<&[i64]>) -> Message 
     message().bytes(field::VALUE_INFO_NAME, name).bytes(field::VALUE_INFO_TYPE, value_type)
 }
 
+/// A port for floats within containers, which are listed by their fields from the outermost in.
+pub(crate) fn container_port(name: &str, containers: &[u64]) -> Message {
+    let tensor_type = message().int(field::TENSOR_TYPE_ELEMENT, FLOAT);
+    let mut value_type = message().bytes(field::TYPE_TENSOR, tensor_type);
+    for &container in containers.iter().rev() {
+        let contents = message().bytes(field::CONTAINER_ELEMENT, value_type);
+        value_type = message().bytes(container, contents);
+    }
+    message().bytes(field::VALUE_INFO_NAME, name).bytes(field::VALUE_INFO_TYPE, value_type)
+}
+
 pub(crate) fn graph(inputs: &[Message], nodes: &[Message], outputs: &[Message]) -> Message {
     message()
         .messages(field::GRAPH_INPUT, inputs)
@@ -408,6 +423,11 @@ impl Net {
 
     pub(crate) fn metadata(self, key: &str, value: &str) -> Self {
         self.model_field(field::MODEL_METADATA, entry(key, value))
+    }
+
+    pub(crate) fn producer(self, name: &str) -> Self {
+        let model_fields = self.model_fields.bytes(field::MODEL_PRODUCER_NAME, name);
+        Self { model_fields, ..self }
     }
 
     /// The bytes of the model's file.

@@ -3,6 +3,7 @@
 mod bad_input;
 mod blocks;
 mod build;
+mod containers;
 mod control;
 mod deferred;
 mod edges;

@@ -9,7 +9,7 @@ use crate::support::{assert_close, assert_mentions, floats, ramp};
 /// A model whose last node, which follows the value `scaled`, is not supported.
 fn with_unknown_tail() -> Vec<u8> {
     let net = net(17, [node("Mul", "x gain", "scaled"), node("Unheard", "scaled", "y")]);
-    net.floats("gain", &[2], &[2.0, 3.0]).metadata("names", "{0: 'cat'}").encode()
+    net.floats("gain", &[2], &[2.0, 3.0]).metadata("names", "{0: 'cat'}").producer("tool").encode()
 }
 
 /// Loads the model of [`with_unknown_tail`] as far as the value `scaled`.
@@ -25,6 +25,7 @@ fn an_inner_value_is_computed_without_the_tail() {
     let outputs = model.run([("x", &ramp(&[2]))]).unwrap();
     assert_close(outputs.tensor("scaled").unwrap(), &[2], &[2.0, 6.0]);
     assert_eq!(model.metadata()["names"], "{0: 'cat'}");
+    assert_eq!(model.provenance().producer, "tool");
 }
 
 #[test]

@@ -9,6 +9,8 @@
 use std::cell::Cell;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use crate::banding::threads;
+
 /// A thread stops asking for help while its pool still holds jobs from this many of its runs.
 const MAX_UNANSWERED_INVITATIONS: usize = 1024;
 
@@ -58,7 +60,7 @@ impl Invitation {
         for child in [2 * worker + 1, 2 * worker + 2] {
             if child < self.workers {
                 let invitation = Arc::clone(self);
-                rayon_core::spawn(move || invitation.accept(child));
+                threads::spawn(move || invitation.accept(child));
             }
         }
     }
@@ -94,7 +96,7 @@ pub(super) fn with_helpers(workers: usize, body: &WorkerBody<'_>) {
     let invitation_count = INVITATION_COUNT.try_with(Arc::clone).unwrap_or_default();
     let invitation = Arc::new(Invitation {
         body: RwLock::new(Some(static_body)),
-        workers: workers.min(rayon_core::current_num_threads()),
+        workers: workers.min(threads::current_count()),
         invitation_count,
     });
 

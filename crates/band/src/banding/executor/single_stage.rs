@@ -11,6 +11,7 @@ use super::task::Task;
 use crate::banding::grid::Grid;
 use crate::banding::ranges::whole_region;
 use crate::banding::stage::{Call, Input, Operands, Stage, is_channels_last};
+use crate::banding::threads;
 use crate::error::{Result, require};
 
 impl Grid {
@@ -68,7 +69,7 @@ impl Grid {
             return stage.compute(Call { isa, stage, region, inputs, output_stack, scratch });
         }
 
-        let workers = tiles.min(rayon_core::current_num_threads());
+        let workers = tiles.min(threads::current_count());
         let outputs = &*outputs;
         IndependentTasks { tasks: tiles, workers, scratch_bytes }.run(pool, &|id, _, scratch| {
             let task = Task { id, isa, inputs, outputs, observer: None };

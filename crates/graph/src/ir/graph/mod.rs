@@ -3,10 +3,12 @@
 //! A graph holds operations, and the operations of control flow hold graphs. The methods that add a
 //! node are in [`super::builder`], since they need the table of operators.
 
+mod containers;
 mod edit;
 mod node;
 pub mod op;
 mod port;
+mod provenance;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,9 +16,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
+pub use self::containers::Container;
 pub(crate) use self::node::{Guard, SourceNode};
 use self::op::Op;
 pub use self::port::{Dim, Port};
+pub use self::provenance::Provenance;
 use crate::error::{Error, Result};
 
 /// The most nodes that a graph may have.
@@ -62,6 +66,10 @@ pub struct Graph {
     pub(crate) inputs: Vec<(Port, usize)>,
     /// Each output, with the index of its value.
     pub(crate) outputs: Vec<(Port, usize)>,
+    /// The index of the table of each input that is a container, until the model is made.
+    input_tables: Vec<usize>,
+    /// The index of the table of each output that is a container, until the model is made.
+    output_tables: Vec<usize>,
     /// The conditions of the branches that preparing has inlined.
     pub(crate) guards: Vec<Guard>,
     /// Whether preparing has added a last input, for the seed of random numbers.
@@ -71,6 +79,7 @@ pub struct Graph {
     /// The number of nodes and outputs in all subgraphs, at any depth.
     subgraph_nodes: usize,
     metadata: BTreeMap<String, String>,
+    provenance: Provenance,
     /// The index of each named constant.
     weights: BTreeMap<String, usize>,
     input_names: HashSet<String>,
@@ -98,14 +107,13 @@ impl Graph {
     /// Declares an input.
     ///
     /// # Errors
-    /// If another input has the same name.
+    /// If another input has the same name, or the port is one for
+    /// [`container_input`](Self::container_input).
     pub fn input(&mut self, port: Port) -> Result<Value> {
-        if !self.input_names.insert(port.name().to_owned()) {
-            return Err(Error::Graph(format!("two inputs are named {:?}", port.name())));
+        if port.is_container() {
+            return Err(Error::Graph(format!("{port} must be declared with `container_input`")));
         }
-        let index = self.push_value(port.element_type(), None);
-        self.inputs.push((port, index));
-        Ok(self.value(index))
+        self.push_input(port)
     }
 
     /// Adds a constant, such as a layer's weights.
@@ -160,12 +168,12 @@ impl Graph {
         self.constants[index].as_ref()
     }
 
-    /// The inputs, in the order in which they were declared.
+    /// The inputs, in the order in which they were declared. A [`Container`] is listed by its elements.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&Port, Value)> {
         self.inputs.iter().map(|(port, index)| (port, self.value(*index)))
     }
 
-    /// The outputs, in the order in which they were declared.
+    /// The outputs, in the order in which they were declared. A [`Container`] is listed by its elements.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&Port, Value)> {
         self.outputs.iter().map(|(port, index)| (port, self.value(*index)))
     }
@@ -194,6 +202,16 @@ impl Graph {
     /// The attached texts, by their keys.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
+    }
+
+    /// Says where the model comes from.
+    pub fn set_provenance(&mut self, provenance: Provenance) {
+        self.provenance = provenance;
+    }
+
+    /// Where the model comes from.
+    pub fn provenance(&self) -> &Provenance {
+        &self.provenance
     }
 
     /// The nodes, each after those whose results it reads.
@@ -235,6 +253,9 @@ impl Graph {
         let mut subgraph_depth = self.subgraph_depth;
         let mut subgraph_nodes = self.subgraph_nodes;
         for subgraph in op.subgraphs() {
+            if subgraph.has_container_ports() {
+                return Err(Error::Graph("the ports of a subgraph must be tensors".to_owned()));
+            }
             subgraph_depth = subgraph_depth.max(subgraph.subgraph_depth + 1);
             subgraph_nodes +=
                 subgraph.nodes.len() + subgraph.subgraph_nodes + subgraph.outputs.len();
@@ -255,6 +276,15 @@ impl Graph {
         let values = outputs.iter().map(|&index| self.value(index)).collect();
         self.nodes.push(SourceNode::new(name.into(), op, inputs, outputs));
         Ok(values)
+    }
+
+    fn push_input(&mut self, port: Port) -> Result<Value> {
+        if !self.input_names.insert(port.name().to_owned()) {
+            return Err(Error::Graph(format!("two inputs are named {:?}", port.name())));
+        }
+        let index = self.push_value(port.element_type(), None);
+        self.inputs.push((port, index));
+        Ok(self.value(index))
     }
 
     fn push_output(&mut self, port: Port, value: Value) -> Result<()> {

@@ -47,18 +47,27 @@ impl fmt::Display for Dim {
     }
 }
 
-/// One input or output of a model. It displays as `image: f32 [batch, 3, 224, 224]`.
+/// One input or output of a model: a tensor or a sequence of tensors, which may be optional. It
+/// displays as `image: f32 [batch, 3, 224, 224]`, or `boxes: optional sequence of f32 [?, 4]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     name: String,
     element_type: ElementType,
     shape: Option<Vec<Dim>>,
+    is_sequence: bool,
+    is_optional: bool,
 }
 
 impl Port {
-    /// A port of any rank and shape.
+    /// A port for a tensor of any rank and shape.
     pub fn new(name: impl Into<String>, element_type: ElementType) -> Self {
-        Self { name: name.into(), element_type, shape: None }
+        Self {
+            name: name.into(),
+            element_type,
+            shape: None,
+            is_sequence: false,
+            is_optional: false,
+        }
     }
 
     /// Declares the shape.
@@ -66,6 +75,19 @@ impl Port {
     pub fn with_shape(mut self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
         self.shape = Some(shape.into_iter().map(Into::into).collect());
         self
+    }
+
+    /// Says whether the port holds a sequence of tensors. The shape then describes each of them, and
+    /// is not enforced.
+    #[must_use]
+    pub fn sequence(self, is_sequence: bool) -> Self {
+        Self { is_sequence, ..self }
+    }
+
+    /// Says whether the port's value may be absent.
+    #[must_use]
+    pub fn optional(self, is_optional: bool) -> Self {
+        Self { is_optional, ..self }
     }
 
     /// The name by which a run's tensors are matched to the port.
@@ -83,6 +105,21 @@ impl Port {
         self.shape.as_deref()
     }
 
+    /// Whether the port holds a sequence of tensors.
+    pub fn is_sequence(&self) -> bool {
+        self.is_sequence
+    }
+
+    /// Whether the port's value may be absent.
+    pub fn is_optional(&self) -> bool {
+        self.is_optional
+    }
+
+    /// Whether the port is a sequence or is optional. Any other port always holds one tensor.
+    pub fn is_container(&self) -> bool {
+        self.is_sequence || self.is_optional
+    }
+
     /// Whether a tensor of this shape fits the declared one.
     pub(crate) fn accepts(&self, shape: &[usize]) -> bool {
         let Some(dims) = self.shape() else {
@@ -94,7 +131,9 @@ impl Port {
 
 impl fmt::Display for Port {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}: {}", self.name, self.element_type)?;
+        let optional = if self.is_optional { "optional " } else { "" };
+        let sequence = if self.is_sequence { "sequence of " } else { "" };
+        write!(formatter, "{}: {optional}{sequence}{}", self.name, self.element_type)?;
         if let Some(dims) = self.shape() {
             let dims: Vec<_> = dims.iter().map(Dim::to_string).collect();
             write!(formatter, " [{}]", dims.join(", "))?;

@@ -46,7 +46,7 @@ mod rotary;
 mod sampling;
 mod scan;
 mod selection;
-mod sequence;
+pub(crate) mod sequence;
 mod shape;
 mod shuffle;
 

@@ -206,10 +206,25 @@ impl TableSize {
 }
 
 /// One tensor of a sequence.
-struct Entry {
+pub(crate) struct Entry {
     /// Where the tensor lies among the sequence's elements.
-    elements: Range<usize>,
-    shape: Shape,
+    pub(crate) elements: Range<usize>,
+    pub(crate) shape: Shape,
+}
+
+impl Entry {
+    /// Reads a row of the table of a sequence that has `count` elements.
+    pub(crate) fn read(table: &Tensor<i64>, position: usize, count: usize) -> Result<Self, Fault> {
+        let row = to_sizes(&table.select(0, position)?.to_vec())?;
+        let sizes = row.get(FIRST_SIZE_COLUMN..);
+        let Some(shape) = sizes.and_then(|sizes| sizes.get(..row[RANK_COLUMN])) else {
+            fail!("the shape of tensor {position} is cut short");
+        };
+        let start = row[START_COLUMN];
+        let end = start.saturating_add(checked_len(shape)?);
+        ensure!(end <= count, "tensor {position} ends at element {end}, but it has only {count}");
+        Ok(Self { elements: start..end, shape: shape.into() })
+    }
 }
 
 /// The sequence in a node's first two inputs.
@@ -254,15 +269,7 @@ impl InputSequence {
 
     /// The tensor at a position inside the sequence.
     fn entry(&self, position: usize) -> Result<Entry, Fault> {
-        let row = to_sizes(&self.table.select(0, position)?.to_vec())?;
-        let Some(shape) = row[FIRST_SIZE_COLUMN..].get(..row[RANK_COLUMN]) else {
-            fail!("the shape of tensor {position} is cut short");
-        };
-        let start = row[START_COLUMN];
-        let end = start.saturating_add(checked_len(shape)?);
-        let count = self.element_count;
-        ensure!(end <= count, "tensor {position} ends at element {end}, but it has only {count}");
-        Ok(Entry { elements: start..end, shape: shape.into() })
+        Entry::read(&self.table, position, self.element_count)
     }
 
     /// All the tensors, which must lie end to end.
@@ -317,7 +324,13 @@ fn emit_sequence(cx: &mut Lowering, parts: &[Id], shapes: &[Shape]) -> Result<Id
         vectors.push(flatten(cx, part)?);
     }
     let elements = concat(cx, &vectors, 0)?;
+    let (table, table_shape) = table_of(shapes);
+    let table = cx.constant(&table, &table_shape)?;
+    Ok(Ids::from_slice(&[elements, table]))
+}
 
+/// The cells and the shape of the table for tensors of these shapes.
+pub(crate) fn table_of(shapes: &[Shape]) -> (Vec<i64>, [usize; 2]) {
     let max_rank = shapes.iter().map(|shape| shape.len()).max().unwrap_or(0);
     let columns = FIRST_SIZE_COLUMN + max_rank;
     let mut table = Vec::with_capacity(shapes.len() * columns);
@@ -326,8 +339,7 @@ fn emit_sequence(cx: &mut Lowering, parts: &[Id], shapes: &[Shape]) -> Result<Id
         table.extend(table_row(start, shape, columns));
         start += shape.iter().product::<usize>();
     }
-    let table = cx.constant(&table, &[shapes.len(), columns])?;
-    Ok(Ids::from_slice(&[elements, table]))
+    (table, [shapes.len(), columns])
 }
 
 /// The row of a table for a tensor whose first element is at `start`.

@@ -14,6 +14,8 @@ pub(in crate::runtime) enum Argument<'a> {
     Borrowed(AnyView<'a>),
     /// A tensor that is only read. Unlike a view, it can be handed to a node without a copy.
     Shared(&'a AnyTensor),
+    /// A tensor that was made for this run, and is only read.
+    Owned(AnyTensor),
     /// A tensor whose memory an output may take over. It keeps its elements, whether or not the run
     /// succeeds, unless the run overwrites more than its padding: it then becomes `None`.
     Carried {
@@ -30,6 +32,7 @@ impl Argument<'_> {
         match self {
             Self::Borrowed(view) => Some(view.clone()),
             Self::Shared(tensor) => Some(tensor.view()),
+            Self::Owned(tensor) => Some(tensor.view()),
             Self::Carried { tensor, .. } => tensor.as_ref().map(AnyTensor::view),
         }
     }

@@ -363,6 +363,7 @@ impl<'a, 'r> Execution<'a, 'r> {
         match self.argument(value) {
             Some(Argument::Borrowed(view)) => return AnyTensor::from_view(view.clone()).ok(),
             Some(Argument::Shared(tensor)) => return Some((*tensor).clone()),
+            Some(Argument::Owned(tensor)) => return Some(tensor.clone()),
             Some(Argument::Carried { tensor, .. }) => return (**tensor).clone(),
             None => {}
         }

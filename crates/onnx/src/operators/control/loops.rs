@@ -9,10 +9,10 @@ use crate::body::Body;
 use crate::context::{ImportContext, all_present};
 use crate::error::{Result, invalid};
 use crate::node::Node;
-use crate::operators::sequence::{apply_to_sequence, empty_sequence};
-use crate::proto::{Attribute, AttributeValue, GraphProto, NodeProto};
+use crate::operators::optional::with_optionality;
+use crate::operators::sequence::{apply_to_sequence, empty_container};
+use crate::proto::{Attribute, AttributeValue, GraphProto, NodeProto, ValueKind};
 use crate::recipe::{Recipe, recipe};
-use crate::scope::ValueKind;
 
 /// The outer values that a loop starts from.
 pub(super) struct LoopInputs<'a> {
@@ -51,12 +51,12 @@ pub(super) fn add_loop(
     })?;
     check_output_kinds(context, inputs.carried, &body.output_kinds)?;
 
-    let carried_count = context.scope.unpack_sequences(inputs.carried).len();
+    let carried_count = context.scope.unpack_containers(inputs.carried).len();
     let mut operands = vec![inputs.max_iterations, inputs.condition];
     operands.extend(all_present(&body.arguments));
     let results = context.add_node(Op::Loop(Loop::new(body.graph, carried_count)), &operands)?;
     // The body's first output, the condition, is not an output of the loop.
-    Ok(context.scope.pack_sequences(&results, &body.output_kinds[1..]))
+    Ok(context.scope.pack_containers(&results, &body.output_kinds[1..]))
 }
 
 /// Checks that a body returns a condition, a value of the same kind for each carried one, and after
@@ -66,10 +66,10 @@ fn check_output_kinds(
     carried: &[Value],
     kinds: &[ValueKind],
 ) -> Result<()> {
-    let mut expected = vec![ValueKind::Tensor];
+    let mut expected = vec![ValueKind::TENSOR];
     expected.extend(carried.iter().map(|&value| context.scope.kind(value)));
     match kinds.strip_prefix(expected.as_slice()) {
-        Some(stacked) if !stacked.contains(&ValueKind::Sequence) => Ok(()),
+        Some(stacked) if stacked.iter().all(|&kind| kind == ValueKind::TENSOR) => Ok(()),
         _ => invalid!(
             "its body must give a condition, {} values of the kinds that it takes, and tensors",
             carried.len()
@@ -89,20 +89,38 @@ pub(in crate::operators) fn generic_loop(node: &mut Node) -> Result<Recipe> {
     }
     let body = translate_body(node, "body")?;
     recipe(move |context| {
-        let carried = context.inputs_from(FIRST_CARRIED)?;
+        // A body may take a carried value as optional and give it back plain, or the reverse. The
+        // loop carries it as the body takes it, and ends with it as the body gives it.
+        let mut carried = context.inputs_from(FIRST_CARRIED)?;
+        for (value, declared) in carried.iter_mut().zip(body.inputs.iter().skip(FIRST_CARRIED)) {
+            if declared.kind.is_optional {
+                *value = with_optionality(context, *value, true)?;
+            }
+        }
+        let mut given_kinds = Vec::new();
         let inputs = LoopInputs {
             max_iterations: context.input(MAX_ITERATIONS),
             condition: context.input(CONDITION),
             carried: &carried,
             fixed: &[],
         };
-        add_loop(context, inputs, |inner, iteration| {
+        let mut results = add_loop(context, inputs, |inner, iteration| {
             let body_inputs =
                 [&[iteration.number, iteration.condition], iteration.carried].concat();
             // The condition and the carried values come before the stacked outputs.
             let first_stacked = 1 + iteration.carried.len();
-            add_loop_body(inner, body, &body_inputs, first_stacked)
-        })
+            let mut outputs = add_loop_body(inner, body, &body_inputs, first_stacked)?;
+            for (next, &taken) in outputs.values.iter_mut().skip(1).zip(iteration.carried) {
+                given_kinds.push(inner.scope.kind(*next));
+                let is_optional = inner.scope.kind(taken).is_optional;
+                *next = with_optionality(inner, *next, is_optional)?;
+            }
+            Ok(outputs)
+        })?;
+        for (result, kind) in results.iter_mut().zip(given_kinds) {
+            *result = with_optionality(context, *result, kind.is_optional)?;
+        }
+        Ok(results)
     })
 }
 
@@ -157,7 +175,7 @@ pub(in crate::operators) fn sequence_map(node: &mut Node) -> Result<Recipe> {
         let length = apply_to_sequence(context, Sequence::Length, &[first])?;
         let mut results = Vec::new();
         for element_type in output_types {
-            results.push(empty_sequence(context, element_type)?);
+            results.push(empty_container(context, element_type, ValueKind::SEQUENCE)?);
         }
 
         let fixed = context.inputs_from(0)?;
@@ -180,7 +198,7 @@ fn map_one_position(
 ) -> Result<SubgraphOutputs> {
     let mut body_inputs = iteration.fixed.to_vec();
     for input in &mut body_inputs {
-        if context.scope.is_sequence(*input) {
+        if context.scope.kind(*input).is_sequence {
             *input = apply_to_sequence(context, Sequence::At, &[*input, iteration.number])?;
         }
     }

@@ -5,7 +5,7 @@
 //! the subgraph instead, so that it can be folded and packed there. A weight keeps its name, by
 //! which training knows it for the same weight.
 
-use bandwise_graph::{Dim, Graph, Port, Value};
+use bandwise_graph::{Container, Dim, Graph, Port, Value};
 use bandwise_storage::ElementType;
 
 use crate::body::Body;
@@ -14,7 +14,8 @@ use crate::error::{Result, invalid};
 use crate::node::Node;
 use crate::operators::translate_graph;
 use crate::order::GraphKind;
-use crate::scope::{Scope, ValueKind};
+use crate::proto::ValueKind;
+use crate::scope::Scope;
 
 /// Takes an attribute that holds a subgraph, and translates that.
 pub(super) fn translate_body(node: &mut Node, name: &str) -> Result<Body> {
@@ -50,9 +51,9 @@ pub(super) fn add_loop_body(
 
 pub(super) struct BuiltSubgraph {
     pub(super) graph: Graph,
-    /// The outer values to pass for the inputs after the scalars, with sequences unpacked.
+    /// The outer values to pass for the inputs after the scalars, with containers unpacked.
     pub(super) arguments: Vec<Value>,
-    /// The kind of each value that the subgraph returns, before sequences are unpacked.
+    /// The kind of each value that the subgraph returns, before containers are unpacked.
     pub(super) output_kinds: Vec<ValueKind>,
 }
 
@@ -75,7 +76,7 @@ pub(super) fn build_subgraph(
         inputs.push(add_input_for(&mut scope, outer.scope, value)?);
     }
     let captured = capture(&mut scope, outer.scope, outer.captures)?;
-    let arguments = outer.scope.unpack_sequences(&[given, &captured].concat());
+    let arguments = outer.scope.unpack_containers(&[given, &captured].concat());
 
     let mut inner = ImportContext {
         scope: &mut scope,
@@ -97,12 +98,12 @@ fn add_input(inner: &mut Scope, element_type: ElementType) -> Result<Value> {
     Ok(inner.graph.input(Port::new(name, element_type))?)
 }
 
-/// Adds the input through which a subgraph gets an outer value, or the two inputs for a sequence.
+/// Adds the input through which a subgraph gets an outer value, or the two inputs for a container.
 fn add_input_for(inner: &mut Scope, outer: &Scope, value: Value) -> Result<Value> {
     let input = add_input(inner, outer.graph.element_type(value)?)?;
-    if let Some(shapes) = outer.sequence_shapes(value) {
-        let shapes_input = add_input(inner, outer.graph.element_type(shapes)?)?;
-        inner.define_sequence(input, shapes_input);
+    if let Some(outer_table) = outer.table(value) {
+        let table = add_input(inner, outer.graph.element_type(outer_table)?)?;
+        inner.define_container(Container { elements: input, table }, outer.kind(value));
     }
     Ok(input)
 }
@@ -133,7 +134,7 @@ fn capture(inner: &mut Scope, outer: &Scope, names: &[String]) -> Result<Vec<Val
 
 /// Adds an outer value to a subgraph if it is a constant tensor. The two share their elements.
 fn share_constant(inner: &mut Scope, outer: &Scope, value: Value) -> Option<Value> {
-    if outer.is_sequence(value) {
+    if outer.kind(value) != ValueKind::TENSOR {
         return None;
     }
     let tensor = outer.graph.constant_value(value)?;
@@ -149,7 +150,7 @@ fn share_constant(inner: &mut Scope, outer: &Scope, value: Value) -> Option<Valu
 
 /// Declares a subgraph's outputs, which are named by their positions.
 fn add_outputs(inner: &mut Scope, outputs: SubgraphOutputs) -> Result<()> {
-    let values = inner.unpack_sequences(&outputs.values);
+    let values = inner.unpack_containers(&outputs.values);
     let first_stacked = values.len().saturating_sub(outputs.stacked_shapes.len());
     let mut shapes = vec![None; first_stacked];
     shapes.extend(outputs.stacked_shapes);
