@@ -1,4 +1,4 @@
-//! `cargo xtask install`: uses the crates and the command as someone outside the project would.
+//! `cargo xtask install`: uses the crates, the command and the Python package as someone outside the project would.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::process::Command;
 
 use crate::{Result, shell};
 
-/// Check, from outside the checkout, that the packaged crates and the last commit can be used and
-/// installed.
+/// Check, from outside the checkout, that the packaged crates, the Python wheel and the last commit can
+/// be used and installed.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {}
 
@@ -26,6 +26,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 "#;
 
+/// The same in Python, through both of the package's interfaces. Its argument is the model.
+const PYTHON_PROGRAM: &str = r#"
+import sys
+import bandwise.onnxruntime
+
+feed = {"image": [[[[4]], [[10]], [[8]]]]}
+assert bandwise.Model(sys.argv[1]).run(feed)["gray"].item() == 8
+
+bandwise.onnxruntime.install()
+import onnxruntime
+assert onnxruntime.InferenceSession(sys.argv[1]).run(None, feed)[0].item() == 8
+"#;
+
 /// Crates that can be used alone, each with the only others of this project that it may bring in.
 const LONE_LAYERS: [(&str, &[&str]); 2] = [
     ("bandwise-view", &["bandwise-storage"]),
@@ -33,12 +46,13 @@ const LONE_LAYERS: [(&str, &[&str]); 2] = [
 ];
 
 /// The workspace's members that are not published.
-const UNPUBLISHED: [&str; 3] = ["xtask", "bandwise-benches", "bandwise-wasm-check"];
+const UNPUBLISHED: [&str; 4] = ["xtask", "bandwise-benches", "bandwise-python", "bandwise-wasm-check"];
 
 pub(crate) fn run() -> Result {
     // Everything happens in this folder, which is outside the checkout.
     let sandbox = tempfile::tempdir()?;
     check_packaged_crates(sandbox.path())?;
+    check_wheel(sandbox.path())?;
     check_last_commit(sandbox.path())
 }
 
@@ -61,6 +75,23 @@ fn check_packaged_crates(sandbox: &Path) -> Result {
     Ok(())
 }
 
+fn check_wheel(sandbox: &Path) -> Result {
+    let python = new_environment(sandbox, "with-wheel")?;
+    let wheels = sandbox.join("wheels");
+    let mut build = pip(&python, sandbox, "wheel");
+    build.arg("--no-deps").arg("--wheel-dir").arg(&wheels).arg(shell::root().join("crates/python"));
+    shell::run(&mut build)?;
+
+    let wheel = fs::read_dir(&wheels)?.next().ok_or("pip has built no wheel")??.path();
+    if !wheel.to_string_lossy().contains("-abi3-") {
+        return Err(format!("{} is for one version of Python only", wheel.display()).into());
+    }
+    shell::run(pip(&python, sandbox, "install").arg(&wheel))?;
+    run_python_program(&python, sandbox)?;
+    println!("ok: pip builds a wheel from the folder, which runs a model in a new environment");
+    Ok(())
+}
+
 fn check_last_commit(sandbox: &Path) -> Result {
     let url = format!("file://{}", shell::root().display());
 
@@ -72,6 +103,12 @@ fn check_last_commit(sandbox: &Path) -> Result {
     install.args(["--git", &url, "bandwise-cli"]);
     install_and_run(sandbox, install)?;
     println!("ok: the command installs from {url}");
+
+    let python = new_environment(sandbox, "with-git")?;
+    let requirement = format!("git+{url}#subdirectory=crates/python");
+    shell::run(pip(&python, sandbox, "install").arg(&requirement))?;
+    run_python_program(&python, sandbox)?;
+    println!("ok: pip installs {requirement}");
     Ok(())
 }
 
@@ -93,10 +130,21 @@ fn check_lone_layer(sandbox: &Path, patches: &Path, layer: &str, allowed: &[&str
     Ok(())
 }
 
-/// Prepares a Cargo command that runs in `folder`. All the builds share one target folder, which
-/// lasts between runs.
+/// Prepares a Cargo command that runs in `folder`.
 fn cargo(folder: &Path, subcommand: &str) -> Command {
-    let mut command = shell::cargo(&["--quiet", subcommand]);
+    building_in(folder, shell::cargo(&["--quiet", subcommand]))
+}
+
+/// Prepares a pip command that runs in `folder`, and builds without optimising.
+fn pip(python: &Path, folder: &Path, subcommand: &str) -> Command {
+    let mut command = Command::new(python);
+    command.args(["-m", "pip", "--quiet", "--disable-pip-version-check", subcommand]);
+    command.env("MATURIN_PEP517_ARGS", "--profile dev");
+    building_in(folder, command)
+}
+
+/// Makes a command run in `folder`. All the builds share one target folder, which lasts between runs.
+fn building_in(folder: &Path, mut command: Command) -> Command {
     command.current_dir(folder);
     command.env("CARGO_TARGET_DIR", shell::target().join("install"));
     // A new project does not optimise, unlike the workspace's own profile.
@@ -163,6 +211,19 @@ fn new_project(sandbox: &Path, name: &str, dependency: &str, source: &str) -> Re
     fs::write(folder.join("src/main.rs"), source)?;
     fs::copy(shell::root().join(MODEL), folder.join("gray.onnx"))?;
     Ok(folder)
+}
+
+/// Makes a virtual environment without packages, and returns its interpreter.
+fn new_environment(sandbox: &Path, name: &str) -> Result<PathBuf> {
+    let folder = sandbox.join(name);
+    shell::run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
+    Ok(folder.join("bin/python"))
+}
+
+fn run_python_program(python: &Path, sandbox: &Path) -> Result {
+    let mut command = Command::new(python);
+    command.current_dir(sandbox).args(["-I", "-c", PYTHON_PROGRAM]);
+    shell::run(command.arg(shell::root().join(MODEL)))
 }
 
 /// Runs a `cargo install` of the command into a new folder, and has the command run the model.

@@ -1,0 +1,3 @@
+"""ONNX Runtime's second name for `onnxruntime_pybind11_state`."""
+
+from .onnxruntime_pybind11_state import *  # noqa: F403
