@@ -46,7 +46,8 @@ const LONE_LAYERS: [(&str, &[&str]); 2] = [
 ];
 
 /// The workspace's members that are not published.
-const UNPUBLISHED: [&str; 4] = ["xtask", "bandwise-benches", "bandwise-python", "bandwise-wasm-check"];
+const UNPUBLISHED: [&str; 4] =
+    ["xtask", "bandwise-benches", "bandwise-python", "bandwise-wasm-check"];
 
 pub(crate) fn run() -> Result {
     // Everything happens in this folder, which is outside the checkout.

@@ -160,7 +160,12 @@ impl<'a> Watch<'a> {
             && Instant::now() >= time
             && thread::current().id() == self.caller
         {
-            *state = Python::attach(|py| self.poll(py, done)).unwrap_or_else(WatchState::Raised);
+            *state = match Python::try_attach(|py| self.poll(py, done)) {
+                Some(Ok(next)) => next,
+                Some(Err(exception)) => WatchState::Raised(exception),
+                // The interpreter is ending.
+                None => WatchState::NothingToPoll,
+            };
         }
         match *state {
             WatchState::Raised(_) => ControlFlow::Break(()),

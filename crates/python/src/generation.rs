@@ -123,8 +123,8 @@ impl Sequence {
 
     fn logits<'py>(&mut self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
         let Self { sequence, threads } = self;
-        let memory = calls::with_helpers(py, threads, || {
-            let logits = sequence.logits()?;
+        let memory = calls::watched(py, threads, None, |run_options| {
+            let logits = sequence.logits_with(run_options)?;
             OutputMemory::new(Tensor::from_slice(logits, &[logits.len()])?.into())
         })?;
         Ok(memory.into_array(py)?)
@@ -138,7 +138,11 @@ impl Sequence {
         remaining: usize,
     ) -> Result<(Option<u32>, Option<&'static str>)> {
         let Self { sequence, threads } = self;
-        calls::with_helpers(py, threads, || {
+        calls::watched(py, threads, None, |run_options| {
+            if remaining > 0 {
+                // The token is then chosen from these logits, whose runs Ctrl-C can stop.
+                sequence.logits_with(run_options)?;
+            }
             let mut tokens = sequence.generate(&[], options.0.clone().max_new_tokens(remaining))?;
             let token = tokens.next().transpose()?;
             Ok((token, tokens.finish().map(finish_name)))

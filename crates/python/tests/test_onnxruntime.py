@@ -96,7 +96,7 @@ def test_a_subclass(ort: Any, tmp_path: Path) -> None:
     class Session(ort.InferenceSession):  # type: ignore[name-defined]
         def __init__(self, path: Path, **options: Any) -> None:
             super().__init__(path, **options)
-            self.model_path = path
+            self._model = "a name that subclasses use"
 
     (tmp_path / "model.onnx").write_bytes(AFFINE)
     session = Session(tmp_path / "model.onnx", providers=[CPU], disabled_optimizers=["NchwcTransformer"])
@@ -190,7 +190,7 @@ def test_the_thread_count_takes_effect() -> None:
     options = bandwise.onnxruntime.SessionOptions()
     options.intra_op_num_threads = 3
     session = pickle.loads(pickle.dumps(bandwise.onnxruntime.InferenceSession(AFFINE, options)))
-    assert session._model.threads == 3
+    assert session._bandwise_model.threads == 3
     assert_array_equal(session.run(None, {"x": X})[0], Y)
 
 
@@ -263,7 +263,7 @@ def test_errors_in_io_binding(ort: Any) -> None:
     with pytest.raises(RuntimeError):
         session.run_with_iobinding(binding)
     binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_shape_and_type([2, 3], np.float32))
-    with pytest.raises(RuntimeError, match="'y'"):
+    with pytest.raises(RuntimeError, match="output:? '?y"):
         session.run_with_iobinding(binding)
     with pytest.raises(ValueError):
         ort.InferenceSession(AFFINE).run_with_iobinding(binding)

@@ -6,7 +6,7 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
-use bandwise_graph::{Model, Outputs, Session};
+use bandwise_graph::{Model, Outputs, RunOptions, Session};
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
@@ -78,9 +78,18 @@ impl Sequence {
     /// # Errors
     /// If the sequence is empty or longer than the context, or a run of the model fails.
     pub fn logits(&mut self) -> Result<&[f32]> {
+        self.logits_with(&RunOptions::new())
+    }
+
+    /// Gives the [`logits`](Self::logits), with these options for the run of each chunk. Their progress
+    /// callback can thus cancel a long prompt. [`generate`](Self::generate) goes on from the result.
+    ///
+    /// # Errors
+    /// As [`logits`](Self::logits), and if a run is cancelled.
+    pub fn logits_with(&mut self, options: &RunOptions<'_>) -> Result<&[f32]> {
         let logits = match self.logits.take() {
             Some(logits) => logits,
-            None => self.compute_logits()?,
+            None => self.compute_logits(options)?,
         };
         Ok(row_major_elements(self.logits.insert(logits)))
     }
@@ -129,13 +138,13 @@ impl Sequence {
         self.cached_len = 0;
     }
 
-    fn compute_logits(&mut self) -> Result<Tensor> {
+    fn compute_logits(&mut self, options: &RunOptions<'_>) -> Result<Tensor> {
         if self.tokens.is_empty() {
             return Err(Error::Input("the prompt is empty, but needs a token or more".to_owned()));
         }
         self.decoder.check_len(self.tokens.len())?;
 
-        let logits = self.run_new_tokens().and_then(|outputs| self.take_logits(&outputs));
+        let logits = self.run_new_tokens(options).and_then(|outputs| self.take_logits(&outputs));
         if logits.is_err() {
             // A failed run may have changed a part of the caches.
             self.clear_caches();
@@ -145,15 +154,15 @@ impl Sequence {
 
     /// Runs the tokens that the caches lack, and returns the outputs of the last chunk. A chunk that
     /// cannot meet the memory limit is halved.
-    fn run_new_tokens(&mut self) -> Result<Outputs> {
+    fn run_new_tokens(&mut self, options: &RunOptions<'_>) -> Result<Outputs> {
         if self.decoder.caches.is_empty() {
-            return self.run_chunk(self.tokens.len());
+            return self.run_chunk(self.tokens.len(), options);
         }
         let mut affordable_len = self.tokens.len();
         loop {
             let remaining = self.tokens.len() - self.cached_len;
             let len = self.decoder.chunk_len(remaining, self.cached_len).min(affordable_len);
-            match self.run_chunk(len) {
+            match self.run_chunk(len, options) {
                 Ok(outputs) => {
                     self.cached_len += len;
                     if len == remaining {
@@ -169,7 +178,7 @@ impl Sequence {
     }
 
     /// Runs the model on the first `len` tokens that the caches lack.
-    fn run_chunk(&mut self, len: usize) -> Result<Outputs> {
+    fn run_chunk(&mut self, len: usize, options: &RunOptions<'_>) -> Result<Outputs> {
         let tokens = &self.tokens[self.cached_len..][..len];
         let step = Step { tokens, past_len: self.cached_len };
         let mut step_values = Vec::new();
@@ -179,7 +188,7 @@ impl Sequence {
 
         let step_views = step_values.iter().map(|(name, tensor)| (*name, tensor));
         let constant_views = self.constants.iter().map(|(name, tensor)| (name.as_str(), tensor));
-        Ok(self.session.run(step_views.chain(constant_views))?)
+        Ok(self.session.run_with(step_views.chain(constant_views), options)?)
     }
 
     fn take_logits(&self, outputs: &Outputs) -> Result<Tensor> {

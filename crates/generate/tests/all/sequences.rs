@@ -1,9 +1,10 @@
 //! Sequences of each form of decoder, against the results of NumPy.
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use bandwise_generate::{Error, Finish, GenerateOptions, Generator, ModelFolder, Sequence};
-use bandwise_graph::{Model, Options};
+use bandwise_graph::{Model, Options, RunOptions};
 use bandwise_onnx::Load;
 use bandwise_tensor::Tensor;
 
@@ -56,6 +57,16 @@ fn the_logits_are_those_of_the_last_token() {
     for (logit, wanted) in logits.iter().zip(wanted) {
         assert!((logit - wanted).abs() < 1e-4, "{logit} is not {wanted}");
     }
+}
+
+#[test]
+fn a_cancelled_prompt_can_be_run_again() {
+    let mut sequence = load("separate").start().unwrap();
+    sequence.push(&expected_tokens("prompt")).unwrap();
+    let cancelling = RunOptions::new().progress(|_| ControlFlow::Break(()));
+    let refusal = sequence.logits_with(&cancelling).unwrap_err();
+    assert!(matches!(refusal, Error::Graph(bandwise_graph::Error::Cancelled)));
+    assert_eq!(generate(&mut sequence, &[], 12), expected_tokens("continuation"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ from ._values import OrtValue, output_value, require_cpu
 
 
 class HasModel(Protocol):
-    _model: Model
+    _bandwise_model: Model
 
 
 class IOBinding:
@@ -27,7 +27,7 @@ class IOBinding:
     """
 
     def __init__(self, session: HasModel) -> None:
-        self._model = session._model
+        self._model = session._bandwise_model
         self._input_names = {port.name for port in self._model.inputs}
         self._output_dtypes = {port.name: port.dtype for port in self._model.outputs}
         self._inputs: dict[str, object] = {}

@@ -34,6 +34,7 @@ class InferenceSession:
 
     # Subclasses and other packages read some of ONNX Runtime's private attributes. So `_model_path`,
     # `_model_bytes`, `_sess_options`, `_providers` and `_provider_options` have its names.
+    # They also add attributes of their own, which is why the model is not called `_model`.
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class InferenceSession:
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._profile.started_ns if self._profile else 0
         try:
-            self._model = Model(path_or_bytes, **engine_options(options))
+            self._bandwise_model = Model(path_or_bytes, **engine_options(options))
             if options.optimized_model_filepath:
                 self._write_model(options.optimized_model_filepath)
         except (Error, OSError) as error:
@@ -66,10 +67,10 @@ class InferenceSession:
         if self._profile:
             self._profile.record("session_initialization", self._profile.started_ns)
 
-        self._output_dtypes = {port.name: port.dtype for port in self._model.outputs}
-        self._inputs_meta = _metadata.describe_inputs(self._model, options._axis_sizes)
-        self._outputs_meta = _metadata.describe_outputs(self._model, options._axis_sizes)
-        self._model_meta = _metadata.describe_model(self._model)
+        self._output_dtypes = {port.name: port.dtype for port in self._bandwise_model.outputs}
+        self._inputs_meta = _metadata.describe_inputs(self._bandwise_model, options._axis_sizes)
+        self._outputs_meta = _metadata.describe_outputs(self._bandwise_model, options._axis_sizes)
+        self._model_meta = _metadata.describe_model(self._bandwise_model)
 
     def run(
         self,
@@ -121,7 +122,7 @@ class InferenceSession:
         return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
-        if iobinding._model is not self._model:
+        if iobinding._model is not self._bandwise_model:
             raise ValueError("the binding belongs to another session")
         if not iobinding._destinations:
             raise RuntimeError("no output is bound")
@@ -178,18 +179,17 @@ class InferenceSession:
         try:
             return self._run_model(feed, run_options)
         except Error as error:
-            failure = error
-        if isinstance(failure, InputError):
-            self._check_required_inputs(feed)
-        raise _errors.translate(failure)
+            if isinstance(error, InputError):
+                self._check_required_inputs(feed)
+            raise _errors.translate(error) from None
 
     def _run_model(self, feed: Mapping[str, object], run_options: RunOptions | None) -> dict[str, Value]:
         controls = None if run_options is None else run_options._controls
         profile = self._profile
         if profile is None:
-            return self._model._native.run(feed, controls)
+            return self._bandwise_model._native.run(feed, controls)
         started_ns = time.time_ns()
-        outputs = self._model._native.run(feed, controls)
+        outputs = self._bandwise_model._native.run(feed, controls)
         profile.record("model_run", started_ns)
         return outputs
 
@@ -202,9 +202,9 @@ class InferenceSession:
                 raise _errors.failure(_errors.InvalidArgument, problem)
 
     def _check_required_inputs(self, feed: Mapping[str, object]) -> None:
-        missing = [port.name for port in self._model.inputs if not port.is_optional and port.name not in feed]
+        missing = [port.name for port in self._bandwise_model.inputs if not port.is_optional and port.name not in feed]
         if missing:
-            raise ValueError(f"the inputs {missing} are missing from the feed, which has {list(feed)}")
+            raise ValueError(f"the inputs {missing} are missing from the feed, which has {list(feed)}") from None
 
     def _check_providers(self, providers: Providers | None, options: ProviderOptions | None) -> None:
         _providers.warn_of_unavailable(_providers.provider_names(providers, options))
