@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import bandwise
 
-TYPES = {
+TYPES: dict[str, Any] = {
     "float": np.float32,
     "double": np.float64,
     "float16": np.float16,
