@@ -18,9 +18,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result {
-    // These two packages depend on every other published crate.
-    let mut check =
-        shell::cargo(&["check", "--package=bandwise", "--package=bandwise-cli", "--all-features"]);
+    // These packages depend on every other published crate.
+    let mut check = shell::cargo(&["check", "--all-features"]);
+    check.args(["--package=bandwise", "--package=bandwise-cli", "--package=bandwise-ort"]);
     check.args(TARGETS.map(|target| format!("--target={target}")));
     check.arg("--target-dir").arg(shell::target().join("cross"));
     check.env("RUSTFLAGS", "-D warnings");

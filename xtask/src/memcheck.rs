@@ -2,7 +2,8 @@
 
 use crate::{Result, shell};
 
-/// Run the kernel tests under AddressSanitizer, with buffers that end where their allocations do.
+/// Run the tests of the kernels and of the C API under AddressSanitizer, with buffers that end where
+/// their allocations do.
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// Run only the tests whose names contain this
@@ -14,6 +15,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result {
     let mut tests = shell::kernel_tests(options.filter.as_deref());
+    tests.arg("--package=bandwise-ort");
     let mut flags = String::from("--cfg bandwise_exact_buffers");
     if options.valgrind {
         shell::require("valgrind", "valgrind")?;

@@ -170,8 +170,13 @@ pub(crate) fn element_count(info: &TensorInfo, out: Out<usize>) -> Result {
     /// The header's answer for a shape with an open axis: −1, as a `size_t`.
     const UNKNOWN: usize = usize::MAX;
 
+    let Some(axes) = &info.axes else {
+        // ONNX Runtime counts no elements where not even the rank is known.
+        out.write(0);
+        return Ok(());
+    };
     let sizes: Option<Vec<usize>> =
-        info.axes().iter().map(|axis| usize::try_from(axis.size).ok()).collect();
+        axes.iter().map(|axis| usize::try_from(axis.size).ok()).collect();
     let Some(sizes) = sizes else {
         out.write(UNKNOWN);
         return Ok(());

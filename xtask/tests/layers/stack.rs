@@ -3,7 +3,7 @@
 use crate::workspace::{self, Package};
 
 /// The published crates, from the bottom up.
-const STACK: [&str; 17] = [
+const STACK: [&str; 18] = [
     "bandwise-storage",
     "bandwise-view",
     "bandwise-simd",
@@ -21,6 +21,7 @@ const STACK: [&str; 17] = [
     "bandwise-text",
     "bandwise",
     "bandwise-cli",
+    "bandwise-ort",
 ];
 
 /// Crates, each with the dependencies that it must not have although the order would allow them.
