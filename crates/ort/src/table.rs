@@ -57,23 +57,33 @@ macro_rules! missing {
     };
 }
 
+/// Names the entry that asks a device for its memory capacity.
+struct DeviceMemoryCapacity;
+
+impl Name for DeviceMemoryCapacity {
+    const NAME: &str = "the query of a device's memory capacity";
+}
+
 macro_rules! table {
     ($($name:ident: $kind:ident $(($($detail:tt)*))?,)*) => {
         #[repr(C)]
         #[expect(non_snake_case, reason = "these are the header's names")]
         pub(crate) struct Table {
             $($name: Entry,)*
+            /// The one entry that version 32 of the API adds, which `ort-sys` does not have yet.
+            device_memory_capacity: Entry,
         }
 
         pub(crate) static TABLE: Table = Table {
             $($name: $kind!($name $(, $($detail)*)?),)*
+            device_memory_capacity: Entry(not_implemented::<DeviceMemoryCapacity> as *const ()),
         };
 
         #[test]
         fn every_entry_is_where_ort_sys_has_it() {
             use std::mem::offset_of;
 
-            assert_eq!(size_of::<Table>(), size_of::<ort_sys::OrtApi>());
+            assert_eq!(offset_of!(Table, device_memory_capacity), size_of::<ort_sys::OrtApi>());
             $(assert_eq!(
                 offset_of!(Table, $name),
                 offset_of!(ort_sys::OrtApi, $name),

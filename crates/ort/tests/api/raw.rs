@@ -32,10 +32,11 @@ fn the_exported_base_has_every_version_up_to_its_own() {
     // SAFETY: the function is the one that this crate exports, and its results are static.
     unsafe {
         let base = &*ort::sys::OrtGetApiBase();
-        assert_eq!(text((base.GetVersionString)()), format!("1.{}.0", ort::MINOR_VERSION));
+        assert_eq!(text((base.GetVersionString)()), "1.32.0");
         assert!(!(base.GetApi)(1).is_null());
         assert!(!(base.GetApi)(ort::MINOR_VERSION).is_null());
-        assert!((base.GetApi)(ort::MINOR_VERSION + 1).is_null());
+        assert!(!(base.GetApi)(32).is_null());
+        assert!((base.GetApi)(33).is_null());
     }
 }
 
