@@ -14,7 +14,7 @@
 //! | Kind | Kernels |
 //! |---|---|
 //! | Moving | [`copy()`], [`fill`], [`cast()`] |
-//! | Elementwise | [`map()`], [`map_with`], [`combine()`], [`combine_with`], [`clamp`], [`scale_and_shift`] |
+//! | Elementwise | [`map()`], [`map_with`], [`combine()`], [`combine_with`], [`clamp`], [`scale_and_shift`], [`pipeline()`] |
 //! | Masks | [`compare`], [`logic`], [`not`], [`select`], [`any`], [`all`] |
 //! | Reducing | [`reduce()`], [`SplitReduction`], [`argmax`], [`argmin`], [`moments`] |
 //! | Normalising | [`softmax()`], [`log_softmax`], [`Norm`] |
@@ -118,3 +118,4 @@ pub use reduction::Reduction;
 pub use rotary::rotate_halves;
 pub use softmax::{log_softmax, softmax};
 pub use sweep::Sweep;
+pub use zip::pipeline::{MAX_PIPELINE_INPUTS, PipelineStep, pipeline};

@@ -4,6 +4,7 @@
 //! rows, with a function of vectors, of single elements or of slices.
 #![allow(unsafe_code)]
 
+pub(crate) mod pipeline;
 mod tiles;
 
 use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};

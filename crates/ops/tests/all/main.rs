@@ -9,6 +9,7 @@ mod fourier;
 mod indexing;
 mod integer;
 mod normalise;
+mod pipeline;
 mod quantization;
 mod random;
 mod reduce;
