@@ -2,7 +2,9 @@
 //!
 //! Those are batch norms, and products and sums with one constant for each channel. Each is an
 //! [`Affine`] map, and so are several in a row. A node is absorbed only if the new weights and bias
-//! stay within the range of `f32`.
+//! stay within the range of `f32`. [`inputs`] does the same for some nodes before a convolution.
+
+mod inputs;
 
 use std::collections::HashMap;
 
@@ -54,10 +56,7 @@ impl Affine {
 
     /// Whether the least and the largest weight of each channel [survive](survives) the scale.
     fn keeps_weights_in_range(&self, magnitudes: &[Magnitudes]) -> bool {
-        magnitudes.iter().zip(&self.scale).all(|(&Magnitudes { least, largest }, scale)| {
-            survives(least, f64::from(least) * scale)
-                && survives(largest, f64::from(largest) * scale)
-        })
+        magnitudes.iter().zip(&self.scale).all(|(range, &scale)| range.survive(scale))
     }
 
     /// Whether the bias of each channel [survives] the map.
@@ -72,6 +71,8 @@ impl Affine {
 ///
 /// Returns the map that each of them has to apply, by the value that it writes.
 pub(super) fn absorb(graph: &mut Graph) -> HashMap<usize, Affine> {
+    inputs::absorb_scaled_inputs(graph);
+
     let uses = count_uses(graph);
     // The convolutions so far, by the values that they write.
     let mut convolutions: HashMap<usize, Convolution> = HashMap::new();
@@ -267,6 +268,12 @@ struct Magnitudes {
 
 impl Magnitudes {
     const EMPTY: Self = Self { least: f32::INFINITY, largest: 0.0 };
+
+    /// Whether the least and the largest weight [survive](survives) a multiplication by `scale`.
+    fn survive(self, scale: f64) -> bool {
+        let Self { least, largest } = self;
+        survives(least, f64::from(least) * scale) && survives(largest, f64::from(largest) * scale)
+    }
 
     /// Widens the range to cover `weights` too. It works on the bits, which are ordered as the
     /// magnitudes are, so that the loop vectorises.
