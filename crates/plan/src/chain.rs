@@ -26,6 +26,7 @@ mod time;
 
 use bandwise_band::{Chain, Error, Schedule};
 
+use self::candidates::cached_result_bytes;
 pub use self::cut::{ChainCutter, PlannedChain};
 use self::profile::profile_nodes;
 use self::search::{Constraints, best_tiling};
@@ -33,6 +34,12 @@ use self::subchain::Subchain;
 use crate::planner::Planner;
 
 impl Planner<'_> {
+    /// The most bytes of results that stay in the workers' caches without being chained. Unless
+    /// memory is short, nodes whose inner results are no larger gain nothing from a chain.
+    pub fn cached_result_bytes(&self) -> f64 {
+        cached_result_bytes(&self.costs)
+    }
+
     /// The quickest way that the planner finds to carry bands through all of a chain.
     ///
     /// # Errors

@@ -13,8 +13,8 @@ use rayon::prelude::*;
 
 use crate::common::pool;
 use crate::row_sum::{
-    COLUMNS, Groups, HEIGHT, NO_WATCHER, ROWS, RowSum, SHAPE, WIDTH, chain_with_skip, input_image,
-    plain_with_skip, schedule, tiling,
+    COLUMNS, Groups, HEIGHT, NO_WATCHER, ROWS, RowSum, SHAPE, WIDTH, chain_of_width,
+    chain_with_skip, input_image, plain_with_skip, schedule, tiling,
 };
 
 /// Runs a schedule on views of these shapes.
@@ -65,14 +65,44 @@ fn tiles_repeat_their_halos_and_nothing_else() {
     assert_eq!(computed_rows(4, 3, 4), [118, 112, 106, 100, 100]);
 }
 
-#[test]
-fn rings_hold_a_window_and_a_skip_holds_the_lag() {
-    let schedule = schedule(&chain_with_skip(5, NO_WATCHER), 1, [2, 1], Groups::ONE_THREAD);
-    let ring_rows = schedule.scheduled_nodes().iter().map(|node| match &node.target {
+/// The height of each node's ring, or 0 for an output.
+fn ring_rows(schedule: &Schedule<'_>) -> Vec<usize> {
+    let heights = schedule.scheduled_nodes().iter().map(|node| match &node.target {
         Target::Ring { layout, .. } => layout.shape()[ROWS],
         Target::Output(_) => 0,
     });
-    assert_eq!(ring_rows.collect::<Vec<_>>(), [5, 3, 3, 3, 1, 0]);
+    heights.collect()
+}
+
+#[test]
+fn rings_hold_a_window_and_a_skip_holds_the_lag() {
+    let schedule = schedule(&chain_with_skip(5, NO_WATCHER), 1, [2, 1], Groups::ONE_THREAD);
+    assert_eq!(ring_rows(&schedule), [5, 3, 3, 3, 1, 0]);
+}
+
+#[test]
+fn bands_of_wide_rows_are_skewed_to_shorten_the_rings() {
+    // Rows of this many copies of the narrow image have a grain of four.
+    const COPIES: usize = 410;
+    let widen = |image: Vec<i32>| -> Vec<i32> {
+        image.chunks(WIDTH).flat_map(|row| row.repeat(COPIES)).collect()
+    };
+    let narrow = schedule(&chain_with_skip(3, NO_WATCHER), 16, [1, 1], Groups::ONE_THREAD);
+    assert_eq!(ring_rows(&narrow), [48, 48, 16, 0]);
+
+    let chain = chain_of_width(COPIES * WIDTH, 3, NO_WATCHER);
+    assert_eq!(ring_rows(&schedule(&chain, 16, [1, 1], Groups::ONE_THREAD)), [24, 24, 16, 0]);
+
+    let shape = [1, 1, HEIGHT, COPIES * WIDTH];
+    let image = widen(input_image());
+    for (tiles, groups) in [([1, 1], Groups::ONE_THREAD), ([2, 1], Groups::with_size(1, 3))] {
+        let mut result = vec![-1; image.len()];
+        let input = View::from_slice(&image, &shape).unwrap();
+        let output = ViewMut::from_slice(&mut result, &shape).unwrap();
+        let schedule = schedule(&chain, 16, tiles, groups);
+        schedule.run(Isa::best(), &[input.into()], &mut [output.into()]).unwrap();
+        assert!(result == widen(expected(3)), "{tiles:?} tiles");
+    }
 }
 
 #[test]

@@ -71,14 +71,24 @@ impl Stage for RowSum<'_> {
 
 /// `depth` stages that each sum three rows, and then the sum of the first's and the last's results.
 pub(crate) fn chain_with_skip<'a>(depth: usize, watcher: &'a Watcher<'a>) -> Chain<'a> {
+    chain_of_width(WIDTH, depth, watcher)
+}
+
+/// A [`chain_with_skip`] over an image of any width.
+pub(crate) fn chain_of_width<'a>(
+    width: usize,
+    depth: usize,
+    watcher: &'a Watcher<'a>,
+) -> Chain<'a> {
+    let shape = [1, 1, HEIGHT, width];
     let mut chain = Chain::new();
-    let mut images = vec![chain.input(I32, SHAPE)];
+    let mut images = vec![chain.input(I32, shape)];
     for number in 0..depth {
         let stage = RowSum::of_three_rows(number, watcher);
-        images.push(chain.stage(stage, &[&images[number]], I32, SHAPE).unwrap());
+        images.push(chain.stage(stage, &[&images[number]], I32, shape).unwrap());
     }
     let stage = RowSum { number: depth, inputs: 2, reach: 0, watcher };
-    let sum = chain.stage(stage, &[&images[1], &images[depth]], I32, SHAPE).unwrap();
+    let sum = chain.stage(stage, &[&images[1], &images[depth]], I32, shape).unwrap();
     chain.output(&sum).unwrap();
     chain
 }

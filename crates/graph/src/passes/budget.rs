@@ -15,7 +15,7 @@ use crate::ir::Net;
 use crate::options::Options;
 
 /// Even without a limit, a plan keeps within this much workspace if that costs little time.
-const MODEST_BYTES: usize = 32 << 20;
+const MODEST_BYTES: usize = 36 << 20;
 /// How much longer a modest plan may be predicted to take. Predictions leave out page faults, and
 /// what a large workspace does to the rest of the program.
 const MODEST_SLOWDOWN: f64 = 1.2;

@@ -29,8 +29,7 @@ pub(super) fn candidate_spans(
     let mut spans = runs_of_blocks(&block_boundaries(live_bytes, node_count));
     spans.extend((1..node_count).map(|second| second - 1..second + 1));
 
-    // The inner results are taken to have half of the workers' L2 caches to themselves.
-    let cache_bytes = product([costs.prices.l2_size, costs.workers.count]) / 2.0;
+    let cache_bytes = cached_result_bytes(costs);
     spans.retain(|span| {
         is_short_of_memory(span, live_bytes, workspace_limit)
             || saves_traffic(&profiles[span.clone()], cache_bytes)
@@ -40,6 +39,12 @@ pub(super) fn candidate_spans(
     spans.sort_unstable_by_key(|span| (span.end, span.start));
     spans.dedup();
     spans
+}
+
+/// The bytes of inner results that the workers' caches hold. Those results are taken to have half of
+/// the L2 caches to themselves.
+pub(super) fn cached_result_bytes(costs: &CostModel<'_>) -> f64 {
+    product([costs.prices.l2_size, costs.workers.count]) / 2.0
 }
 
 /// A span for each node by itself.

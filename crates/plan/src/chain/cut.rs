@@ -4,6 +4,10 @@
 //! spans of nodes. Pricing a span means searching for its tiling, which is slow. So each span
 //! starts with a cheap lower bound, and is priced only when it lies on the shortest path. That is
 //! repeated until the shortest path has only priced spans.
+//!
+//! The lower bounds are loose, so most spans lie on the shortest path at some time. In a small
+//! model, searching them all would take a good part of a run. So a brief span is first *estimated*
+//! from one tiling, and is searched only if it then still lies on the shortest path.
 
 use std::ops::Range;
 
@@ -12,7 +16,7 @@ use bandwise_band::{Chain, Operands};
 
 use super::candidates::{candidate_spans, single_nodes};
 use super::profile::{NodeProfile, profile_nodes};
-use super::search::{Constraints, PricedTiling, Score, best_tiling};
+use super::search::{Constraints, PricedTiling, Score, best_tiling, starting_time};
 use super::subchain::Subchain;
 use crate::axes::{CHANNELS, channels_last_strides};
 use crate::counts::{float, product};
@@ -20,6 +24,13 @@ use crate::plan::Plan;
 use crate::planner::Planner;
 use crate::stage::StageOperation;
 use crate::traffic::Operand;
+
+/// A span is brief if its lower bound is less than this many nanoseconds.
+const BRIEF_SPAN_TIME: f64 = 2e6;
+
+/// A search is expected to leave at least this fraction of the time by which its first tiling
+/// exceeds the lower bound.
+const KEPT_OVERHEAD: f64 = 0.75;
 
 /// Cuts the longest possible chain into the shorter chains and single stages that are to run.
 #[derive(Debug)]
@@ -58,13 +69,16 @@ struct Span {
     nodes: Range<usize>,
     /// The bytes of workspace that are left for rings and scratch.
     budget_bytes: f64,
-    /// The span's price, or only a lower bound while it is [`Status::Unpriced`].
+    /// The span's price, or what its status says stands in for that.
     score: Score,
     status: Status,
 }
 
 enum Status {
+    /// The span's score is a lower bound.
     Unpriced,
+    /// The span's score is a hopeful estimate.
+    Estimated,
     /// The span is one node, which runs as a step of its own.
     Alone,
     /// The span runs as a chain.
@@ -95,10 +109,15 @@ impl ChainCutter<'_> {
             let path = shortest_path(&spans, self.chain.nodes().len());
             let mut was_all_priced = true;
             for &index in &path {
-                if matches!(spans[index].status, Status::Unpriced) {
-                    self.price(&profiles, &mut spans[index]);
-                    was_all_priced = false;
+                let span = &mut spans[index];
+                match span.status {
+                    Status::Unpriced if self.is_worth_estimating(span) => {
+                        self.estimate(&profiles, span);
+                    }
+                    Status::Unpriced | Status::Estimated => self.price(&profiles, span),
+                    Status::Alone | Status::Chained(_) => continue,
                 }
+                was_all_priced = false;
             }
             if was_all_priced {
                 return path.iter().filter_map(|&index| spans[index].planned_chain()).collect();
@@ -137,6 +156,7 @@ impl ChainCutter<'_> {
         let position = span.nodes.start;
         span.nodes.len() == 1
             && span.budget_bytes.is_infinite()
+            && self.chain.nodes()[position].pieces() <= 1
             && self.may_run_alone(&self.chain.nodes()[position])
             && !candidates.iter().any(|other| other.len() > 1 && other.contains(&position))
     }
@@ -166,15 +186,31 @@ impl ChainCutter<'_> {
         Span { nodes, budget_bytes, score, status: Status::Unpriced }
     }
 
-    /// Replaces a span's lower bound with its price. A single node runs alone if it can do so
-    /// within the budget, and otherwise in whichever way scores better.
+    /// Whether a span is a brief chain that is judged by its time alone.
+    fn is_worth_estimating(&self, span: &Span) -> bool {
+        span.nodes.len() > 1
+            && span.score.time < BRIEF_SPAN_TIME
+            && span.budget_bytes.is_infinite()
+            && self.band_rows.is_none()
+    }
+
+    /// Raises a span's lower bound most of the way to the time of one tiling.
+    fn estimate(&self, profiles: &[NodeProfile], span: &mut Span) {
+        let subchain = Subchain::new(self.chain, profiles, span.nodes.clone());
+        let overhead = starting_time(&self.planner.costs, subchain) - span.score.time;
+        span.score.time += KEPT_OVERHEAD * overhead;
+        span.status = Status::Estimated;
+    }
+
+    /// Gives a span its price. A single node runs alone if it can do so within the budget and has no
+    /// pieces to join, and otherwise in whichever way scores better.
     fn price(&self, profiles: &[NodeProfile], span: &mut Span) {
         let first_node = &self.chain.nodes()[span.nodes.start];
         let can_run_alone = span.nodes.len() == 1 && self.may_run_alone(first_node);
         if can_run_alone {
             span.score = self.score_alone(first_node, span.budget_bytes);
             span.status = Status::Alone;
-            if !span.score.is_over_budget() {
+            if !span.score.is_over_budget() && first_node.pieces() <= 1 {
                 return;
             }
         }

@@ -199,9 +199,19 @@ impl<'a> Lattice<'a> {
         } else {
             // Every node's band is the same fraction of its height, rounded to the nearest row.
             let tallest_node_band = 1 << point.band_log2;
-            divide_to_nearest(node.shape[ROWS] * tallest_node_band, self.rows)
+            let proportional = divide_to_nearest(node.shape[ROWS] * tallest_node_band, self.rows);
+            proportional.max(self.rows_to_outweigh_weights(index).min(tallest_node_band))
         };
         rows.clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS])
+    }
+
+    /// The fewest rows, as a power of two, whose results are as large as the weights of the node at
+    /// `index`. Each band reads all the weights again, so a shorter band mostly waits for those.
+    fn rows_to_outweigh_weights(&self, index: usize) -> usize {
+        let profile = &self.subchain.profiles[index];
+        let row_bytes = profile.pixel_bytes * float(self.subchain.nodes[index].shape[COLUMNS]);
+        let rows = (profile.weight_bytes / row_bytes) as usize;
+        rows.min(1 << MAX_BAND_LOG2).next_power_of_two()
     }
 }
 

@@ -13,11 +13,13 @@ use crate::counts::{float, product};
 struct LiveRows {
     oldest: f64,
     newest: f64,
+    /// The most rows that the readers ask for in one go.
+    burst: f64,
 }
 
 impl LiveRows {
     /// The range before any reader has been included. The first reader's rows replace `oldest`.
-    const NONE: Self = Self { oldest: f64::INFINITY, newest: 0.0 };
+    const NONE: Self = Self { oldest: f64::INFINITY, newest: 0.0, burst: 0.0 };
 
     /// Widens the range to hold `count` rows around `middle`.
     fn include(&mut self, middle: f64, count: f64) {
@@ -28,9 +30,10 @@ impl LiveRows {
 
 /// About how many bytes each node keeps in its ring, given the height of each node's bands.
 ///
-/// This walks from the outputs back to the inputs. A node must have computed whole bands up to the
-/// newest row that any reader needs, and must still hold the oldest such row. Its last band in turn
-/// needs a window of rows from each of its producers.
+/// This walks from the outputs back to the inputs. A node must have computed whole grains up to the
+/// newest row that any reader needs, and must still hold the oldest such row. If its bands are
+/// taller than what its readers ask for in one go, it runs ahead by the difference. Its last band in
+/// turn needs a window of rows from each of its producers.
 pub(super) fn ring_bytes(
     subchain: &Subchain<'_>,
     band_heights: &[usize],
@@ -40,30 +43,37 @@ pub(super) fn ring_bytes(
     let mut rings = vec![0.0; band_heights.len()];
     for (index, profile) in subchain.profiles.iter().enumerate().rev() {
         let band = float(band_heights[index]);
+        let columns = tile.columns[index].len();
+        let grain = float(subchain.nodes[index].row_grain(band_heights[index], columns));
         let live = live_rows[index];
-        let computed_until = round_up_to_bands(live.newest, band).max(band);
+
+        let surplus_rows = (band - live.burst.max(grain)).max(0.0);
+        let computed_until = round_up_to_grains(live.newest + surplus_rows, grain).max(band);
         let needed_rows = computed_until - live.oldest.min(computed_until);
-        let kept_rows = round_up_to_bands(needed_rows, band).min(float(tile.rows[index].len()));
-        rings[index] = kept_rows * float(tile.columns[index].len()) * profile.pixel_bytes;
+        let kept_rows = round_up_to_grains(needed_rows, grain).min(float(tile.rows[index].len()));
+        rings[index] = kept_rows * float(columns) * profile.pixel_bytes;
 
         let middle_of_last_band = computed_until - band / 2.0;
         for input in &profile.inputs {
             if let Some(producer) = subchain.producer_index(input) {
                 let middle = middle_of_last_band * input.rows.scale;
-                live_rows[producer].include(middle, input.rows.window(band));
+                let burst = live.burst.max(band) * input.rows.scale;
+                let produced = &mut live_rows[producer];
+                produced.include(middle, input.rows.window(band));
+                produced.burst = produced.burst.max(burst);
             }
         }
     }
     rings
 }
 
-/// `rows` rounded up to whole bands. This is not `ceil`, since `rows` is an estimate with rounding
-/// errors, and a thousandth of a band too much must not cost a whole band more.
-fn round_up_to_bands(rows: f64, band: f64) -> f64 {
+/// `rows` rounded up to whole grains. This is not `ceil`, since `rows` is an estimate with rounding
+/// errors, and a thousandth of a grain too much must not cost a whole grain more.
+fn round_up_to_grains(rows: f64, grain: f64) -> f64 {
     const ALMOST_ONE: f32 = 0.999;
 
-    let bands = ((rows / band) as f32 + ALMOST_ONE) as usize;
-    float(bands) * band
+    let grains = ((rows / grain) as f32 + ALMOST_ONE) as usize;
+    float(grains) * grain
 }
 
 /// The bytes of all groups' rings and all threads' scratch.

@@ -108,6 +108,14 @@ pub(super) fn best_tiling(
     best
 }
 
+/// The time of the tiling at which the search for a chain's best one starts.
+pub(super) fn starting_time(costs: &CostModel<'_>, subchain: Subchain<'_>) -> f64 {
+    let Constraints { budget_bytes, band_rows } = Constraints::NONE;
+    let lattice = Lattice::new(subchain, costs.planned_workers(), band_rows);
+    let mut pricer = TilingPricer::new(costs, subchain, budget_bytes);
+    pricer.price(lattice.tiling(lattice.start())).score.time
+}
+
 /// How many leaves the search may price. A small model at a new shape must not wait for its plan,
 /// so this grows with the chain's own time.
 fn leaf_allowance(subchain: &Subchain<'_>) -> usize {

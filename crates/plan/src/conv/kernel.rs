@@ -6,6 +6,7 @@
 use bandwise_band::Load;
 
 use super::Conv;
+use crate::axes::CHANNELS;
 use crate::counts::{LANES, float, product, round_up};
 
 /// Fewer pixels than this cannot hide the latency of a multiply-add, and take as long as this many.
@@ -30,6 +31,10 @@ const TRANSFORM_OPERATIONS: f64 = 150.0;
 
 /// A transform takes this much longer than its operations alone, because of its loads and stores.
 const TRANSFORM_SLOWDOWN: f64 = 1.3;
+
+/// Where two cores write different channels of a pixel, the prefetcher of each runs on into the
+/// other's cache lines. That costs as much as a halo of this many bytes for each pixel.
+const SHARED_PIXEL_BYTES: f64 = 2048.0;
 
 /// The kernel that computes a convolution. Most differ in what the lanes of a vector hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +80,7 @@ struct Region {
 
 impl Conv {
     /// The kernel's work in a region of the output with this NCHW `size`: its multiply-adds, its
-    /// activations, and the bytes of weights that it reads.
+    /// activations, the bytes of weights that it reads, and any contention for its pixels.
     ///
     /// The multiply-adds stand for all the time that the kernel takes with its operands in cache,
     /// so they include idle lanes and transforms. The traffic of the input and the output is left
@@ -89,7 +94,17 @@ impl Conv {
         if self.has_activation {
             load.activations = product(size);
         }
+        if self.contends_for_pixels(channels) {
+            load.halo_bytes = product([images, rows, columns]) * SHARED_PIXEL_BYTES;
+        }
         load
+    }
+
+    /// Whether a region of this many channels waits for the cores that write the other channels.
+    /// Winograd's kernel does not, since it fetches its outputs while it multiplies.
+    fn contends_for_pixels(&self, channels: usize) -> bool {
+        let is_winograd = matches!(self.chosen_kernel(), ConvKernel::Winograd(_));
+        self.is_channels_last && channels < self.output[CHANNELS] && !is_winograd
     }
 
     /// The bytes of weights that a region with this many output channels reads.

@@ -7,7 +7,7 @@ use bandwise_simd::LANES;
 use bandwise_storage::ElementType;
 use smallvec::SmallVec;
 
-use crate::axes::CHANNELS;
+use crate::axes::{CHANNELS, ROWS};
 use crate::banding::stage::{Stage, clipped_needs};
 
 /// An input of a [`Chain`](super::Chain), or the result of one of its stages.
@@ -75,6 +75,9 @@ pub(super) fn edges_from_pieces(pieces: impl IntoIterator<Item = (usize, Image)>
     edges
 }
 
+/// A band is not cut into parts whose results are smaller than this.
+const MIN_GRAIN_BYTES: usize = 64 << 10;
+
 /// A stage in a chain, with what it reads and what it gives.
 #[derive(Clone, Debug)]
 pub struct Node<'a> {
@@ -134,6 +137,24 @@ impl<'a> Node<'a> {
     #[inline]
     pub fn needs(&self, edge: &Edge, axis: usize, outputs: Range<usize>) -> Range<usize> {
         clipped_needs(&*self.stage, edge.input, axis, outputs, edge.shape[axis])
+    }
+
+    /// The *grain* of the node's bands, if those have `band_rows` rows of `columns` pixels: the
+    /// multiple of rows at which a schedule may cut one short. It divides `band_rows`.
+    ///
+    /// A fine grain makes rings shorter. But each cut costs a call of the stage, so a band is halved
+    /// only for as long as the halves hold enough work.
+    #[inline]
+    pub fn row_grain(&self, band_rows: usize, columns: usize) -> usize {
+        let pixel_bytes = self.shape[CHANNELS] * self.element_type.size();
+        let row_bytes = columns.saturating_mul(pixel_bytes);
+        let mut grain = band_rows;
+        while (grain / 2).saturating_mul(row_bytes) >= MIN_GRAIN_BYTES
+            && grain.is_multiple_of(2 * self.units[ROWS])
+        {
+            grain /= 2;
+        }
+        grain
     }
 
     /// How many pieces the node's first input comes in.

@@ -1,6 +1,8 @@
 //! Runs a schedule: takes each task through its tiles, band by band.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use bandwise_simd::Isa;
 use bandwise_storage::{Buffer, ScratchPool};
 use bandwise_view::{DynView, DynViewMut, Layout, ViewMut};
@@ -9,6 +11,7 @@ use smallvec::SmallVec;
 use super::NAME;
 use super::group::{GroupMember, counters_per_group};
 use super::node::{Image, Source};
+use super::order::next_band;
 use super::schedule::Schedule;
 use super::tile::{Band, Tile};
 use crate::banding::executor::{Counter, IndependentTasks, Signals, Stop, Task, zeroed_counters};
@@ -148,16 +151,20 @@ impl Schedule<'_> {
             let columns = &self.columns.ranges[index.across];
             let tile = Tile { schedule: self, task, image: index.image, rows, columns, rings };
 
-            // For each node, the first row that it has not computed yet.
-            let mut next_rows: SmallVec<[usize; 16]> =
-                rows.iter().map(|range| range.start).collect();
-            for &node in &self.band_orders[index.down] {
+            let order = &self.band_orders[index.down];
+            // For each node, the first band that it has not computed yet.
+            let mut next_bands: SmallVec<[Range<usize>; 16]> =
+                order.first_bands.iter().cloned().collect();
+            for &node in &order.nodes {
                 let node = usize::from(node);
-                let start = next_rows[node];
-                let end = rows[node].end.min(start + self.scheduled[node].band_rows);
-                next_rows[node] = end;
-                round += 1;
-                run_band(&tile, &Band { node, rows: start..end, round })?;
+                let band = next_bands[node].clone();
+                next_bands[node] = next_band(&band, self.scheduled[node].band_rows, &rows[node]);
+                for rows in tile.cut_at_ring_end(node, band) {
+                    if !rows.is_empty() {
+                        round += 1;
+                        run_band(&tile, &Band { node, rows, round })?;
+                    }
+                }
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use bandwise_view::Layout;
 use super::axis_tiles::AxisTiles;
 use super::extract::{Extracted, extract};
 use super::node::{Image, Node, Source};
-use super::order::{BandOrder, band_order};
+use super::order::{BandOrder, BandSize, band_order};
 use super::target::{Target, TargetAllocator};
 use super::tiling::Tiling;
 use super::windows::assembly_bytes;
@@ -99,16 +99,18 @@ impl<'a> Schedule<'a> {
 
         // A copy is cut in the same way as the node that needs it.
         let tiling_index = |position: usize| provenances[position].original - nodes.start;
-        let mut band_rows = Vec::with_capacity(chain.nodes.len());
+        let mut sizes = Vec::with_capacity(chain.nodes.len());
         for (position, node) in chain.nodes.iter().enumerate() {
             let wanted = tiling.bands[tiling_index(position)];
-            band_rows.push(wanted.clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS]));
+            let band_rows = wanted.clamp(1, node.shape[ROWS]).next_multiple_of(node.units[ROWS]);
+            let grain = node.row_grain(band_rows, columns.longest(position));
+            sizes.push(BandSize { rows: band_rows, grain });
         }
 
         let mut ring_heights = vec![0; chain.nodes.len()];
         let mut band_orders = Vec::with_capacity(rows.count());
         for tile_rows in &rows.ranges {
-            band_orders.push(band_order(&chain.nodes, &band_rows, tile_rows, &mut ring_heights));
+            band_orders.push(band_order(&chain.nodes, &sizes, tile_rows, &mut ring_heights));
         }
 
         let mut targets = TargetAllocator::default();
@@ -117,15 +119,15 @@ impl<'a> Schedule<'a> {
             let target = if node.is_output {
                 targets.next_output()
             } else {
-                // A ring that wraps holds whole bands, so that no band is written round its end.
-                let whole_bands = ring_heights[position].next_multiple_of(band_rows[position]);
-                let height = whole_bands.min(rows.longest(position));
+                // A band is cut at the end of its ring, so a ring that wraps holds whole grains.
+                let whole_grains = ring_heights[position].next_multiple_of(sizes[position].grain);
+                let height = whole_grains.min(rows.longest(position));
                 targets.next_ring(node, height, columns.longest(position))?
             };
             scheduled.push(ScheduledNode {
                 original: provenances[position].original,
                 is_copy: provenances[position].is_copy,
-                band_rows: band_rows[position],
+                band_rows: sizes[position].rows,
                 split: feasible_split(tiling.splits[tiling_index(position)], group_size),
                 target,
             });

@@ -38,6 +38,20 @@ pub(super) struct Band {
 }
 
 impl Tile<'_> {
+    /// Cuts a band of the node at `position` at the end of the node's ring. The second part is empty
+    /// unless the band reaches round that end.
+    pub(super) fn cut_at_ring_end(&self, position: usize, band: Range<usize>) -> [Range<usize>; 2] {
+        let cut = match self.schedule.scheduled[position].ring() {
+            Some(ring) => {
+                let height = ring.shape()[ROWS];
+                let row_in_ring = (band.start - self.rows[position].start) % height;
+                band.end.min(band.start + height - row_in_ring)
+            }
+            None => band.end,
+        };
+        [band.start..cut, cut..band.end]
+    }
+
     /// Computes one part of a band.
     ///
     /// # Safety
@@ -131,7 +145,7 @@ impl Tile<'_> {
         // SAFETY: the view is cropped to the caller's region before it is used.
         let ring = unsafe { self.ring(position) };
         let origin = self.ring_origin(position);
-        // A ring holds whole bands, so the region never reaches round its end.
+        // Bands are cut at the ring's end, so the region never reaches round it.
         ring.crop(|axis, len| {
             let from_origin = region[axis].start - origin[axis];
             let start = if axis == ROWS { from_origin % len } else { from_origin };
