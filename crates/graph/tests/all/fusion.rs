@@ -1,6 +1,7 @@
 //! A sequence of elementwise operations is one step, with the bits of separate ones.
 
 use bandwise_graph::{Op, Value};
+use bandwise_simd::Activation;
 use bandwise_storage::ElementType;
 use bandwise_tensor::Tensor;
 
@@ -63,12 +64,14 @@ fn add_random_operation(
 
     let a = last.value;
     let b = other.value;
-    match random.below(6) {
+    match random.below(8) {
         0 => expect(sketch.op(Op::Add, &[a, b]), |a, b| a + b),
         1 => expect(sketch.op(Op::Sub, &[b, a]), |a, b| b - a),
         2 => expect(sketch.by(Op::Mul, a, 0.75), |a, _| a * 0.75),
         3 => expect(sketch.op(Op::Abs, &[a]), |a, _| a.abs()),
-        4 => {
+        4 => expect(sketch.op(Activation::LeakyRelu(0.25), &[a]), |a, _| a.max(a * 0.25)),
+        5 => expect(sketch.op(Op::Sub, &[a, b]), |a, b| a - b),
+        6 => {
             let is_less = sketch.op(Op::Less, &[a, b]);
             let negated = sketch.op(Op::Neg, &[a]);
             let selected = sketch.op(Op::Where, &[is_less, negated, b]);

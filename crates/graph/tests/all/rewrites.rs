@@ -231,6 +231,69 @@ fn padding_batch_norm_residual_and_activation_join_a_convolution() {
 }
 
 #[test]
+fn a_scale_and_a_shift_join_the_next_convolution_unless_it_pads() {
+    let data = noise(1, &[2, 4, 5, 6]);
+    let weights = noise(2, &[3, 4, 3, 3]);
+    let shifted = map(&data, |x| x.max(0.0) * 1.5 - 0.25);
+    for (padding, steps) in [(0usize, ["Map", "Conv"]), (1, ["Elementwise", "Conv"])] {
+        let mut sketch = Sketch::default();
+        let x = sketch.input(data.clone());
+        let y = sketch.op(Activation::Relu, &[x]);
+        let y = sketch.by(Op::Mul, y, 1.5);
+        let y = sketch.by(Op::Add, y, -0.25);
+        let y = sketch.with(Op::Conv(Conv::new().padding(padding)), y, weights.clone());
+        // The convolution's channels-last result may then be copied to the output.
+        assert_eq!(sketch.steps(y)[..2], steps);
+        assert_close(&sketch.run(y), &reference::conv(&shifted, &weights, 1, padding));
+    }
+}
+
+#[test]
+fn a_shift_that_may_cancel_an_input_stays_out_of_the_next_convolution() {
+    let mut sketch = Sketch::default();
+    let x = sketch.input(tensor(&[1e6f32 + 0.5], &[1, 1, 1, 1]));
+    let y = sketch.op(Activation::Relu, &[x]);
+    let y = sketch.by(Op::Mul, y, 2.0);
+    let y = sketch.by(Op::Add, y, -2e6);
+    let y = sketch.with(Op::Conv(Conv::new()), y, tensor(&[0.3f32], &[1, 1, 1, 1]));
+    assert_eq!(sketch.run(y).to_vec(), [0.3]);
+}
+
+#[test]
+fn squeeze_and_excite_join_the_convolutions_around_them() {
+    // The second image is taller than a block of rows, in both convolutions.
+    for [rows, columns] in [[7, 9], [50, 40]] {
+        let data = noise(1, &[2, 3, rows, columns]);
+        let first_weights = noise(2, &[20, 3, 1, 1]);
+        let last_weights = noise(3, &[3, 20, 1, 1]);
+
+        let mut sketch = Sketch::default();
+        let x = sketch.input(data.clone());
+        let image = sketch.with(Op::Conv(Conv::new()), x, first_weights.clone());
+        let means = sketch.op(Op::GlobalAveragePool, &[image]);
+        let gates = sketch.op(Activation::Sigmoid, &[means]);
+        let gated = sketch.op(Op::Mul, &[gates, image]);
+        let y = sketch.with(Op::Conv(Conv::new()), gated, last_weights.clone());
+        let y = sketch.op(Op::Add, &[y, x]);
+
+        let model = sketch.model(&[y], Options::new().layerwise(true)).unwrap();
+        let steps = model.profile(sketch.feed()).unwrap();
+        let kinds: Vec<&str> = steps.iter().map(|step| step.kind()).collect();
+        assert_eq!(kinds[..4], ["Conv", "Reduce", "Map", "Conv"]);
+        assert_eq!(steps[0].shape(), [2, 20, rows, columns + 1]);
+
+        let image = reference::conv(&data, &first_weights, 1, 0);
+        let gates = reference::tabulate(&[2, 20, 1, 1], |index| {
+            let pixel = |n| reference::at(&image, &[index[0], index[1], n / columns, n % columns]);
+            let total: f64 = (0..rows * columns).map(pixel).sum();
+            sigmoid(total / (rows * columns) as f64)
+        });
+        let projected = reference::conv(&product(&image, &gates), &last_weights, 1, 0);
+        assert_close(&sketch.run(y), &sum(&projected, &data));
+    }
+}
+
+#[test]
 fn a_scale_joins_a_grouped_transposed_convolution() {
     let scale = noise(3, &[6, 1, 1]);
     let mut sketch = Sketch::default();

@@ -11,13 +11,13 @@ use super::epilogue::Epilogue;
 use super::held::Held;
 
 // The axes of a batch of images.
-const BATCH: usize = 0;
+pub(super) const BATCH: usize = 0;
 pub(super) const CHANNELS: usize = 1;
 pub(super) const ROWS: usize = 2;
 pub(super) const COLUMNS: usize = 3;
 
 // The positions of the stage's first inputs.
-const IMAGES: usize = 0;
+pub(super) const IMAGES: usize = 0;
 const RUNTIME_FILTER: usize = 1;
 const RUNTIME_BIAS: usize = 2;
 
@@ -77,6 +77,35 @@ impl<'a> Conv<'a> {
         self.epilogue.bias.is_some() || self.runtime_weights == RuntimeWeights::FilterAndBias
     }
 
+    pub(super) fn descriptor(&self) -> &Descriptor {
+        &self.descriptor
+    }
+
+    /// The number of the stage's inputs.
+    pub(super) fn input_count(&self) -> usize {
+        let residuals =
+            usize::from(self.epilogue.residual) + usize::from(self.epilogue.residual_after);
+        1 + self.runtime_weights.input_count() + residuals
+    }
+
+    /// Computes a `target` in one of the call's images from `input`, with the call's weights and
+    /// residuals.
+    pub(super) fn compute_image<'t, 'c: 't>(
+        &self,
+        call: &Call<'c>,
+        image: usize,
+        input: &[Patch<'_>],
+        target: Target<'t>,
+        scratch: &mut [f32],
+    ) -> Result<(), Error> {
+        let target = self.with_residuals(call, image, target)?;
+        let outcome = self.convolution(call)?.compute(call.isa(), input, target, scratch);
+        outcome.map_err(|error| match error {
+            bandwise_conv::Error::Storage(error) => error.into(),
+            other => Error::invalid(self.name(), other),
+        })
+    }
+
     /// The kernel for a call, with its weights, bias and activation.
     fn convolution<'s, 'c: 's>(&'s self, call: &Call<'c>) -> Result<Convolution<'s>, Error> {
         let mut convolution = Convolution::from_descriptor(&self.descriptor, &self.filter);
@@ -117,7 +146,7 @@ impl<'a> Conv<'a> {
 }
 
 /// The pieces of an input, for one of the call's images.
-fn patches<'c>(
+pub(super) fn patches<'c>(
     call: &Call<'c>,
     input: usize,
     image: usize,
@@ -223,18 +252,11 @@ impl Stage for Conv<'_> {
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let mut output = call.output()?;
         let scratch = call.scratch();
-        let convolution = self.convolution(&call)?;
         let origin = region_origin(&call);
-        let refused = |error| match error {
-            bandwise_conv::Error::Storage(error) => error.into(),
-            other => Error::invalid(self.name(), other),
-        };
-
         for image in 0..output.shape()[BATCH] {
             let target = Target::new(output.reborrow().select(BATCH, image)?).at(origin);
-            let target = self.with_residuals(&call, image, target)?;
             let input = patches(&call, IMAGES, image)?;
-            convolution.compute(call.isa(), &input, target, scratch).map_err(refused)?;
+            self.compute_image(&call, image, &input, target, scratch)?;
         }
         Ok(())
     }

@@ -37,6 +37,7 @@ mod recurrent;
 mod reduce;
 mod simple;
 mod sorting;
+mod squeeze_excite;
 mod volume;
 
 pub use attention::{Adjustment, AdjustmentOperand, Attention};
@@ -58,4 +59,5 @@ pub use recurrent::{Cell, Gate, Recurrent, RecurrentDirection};
 pub use reduce::{Fold, MergePartials, PartialReduce, Reduce, ReductionSplit};
 pub use simple::Simple;
 pub use sorting::{cumulative, top_k};
+pub use squeeze_excite::{ConvWithRowMeans, GatedConv};
 pub use volume::{VolumeConv, VolumeFilter, VolumeFrame, VolumeGeometry};

@@ -58,6 +58,13 @@ impl Operation {
             Self::Conv(conv) => {
                 convolution(conv.filter.geometry().transposed, weight_count(&conv.filter))
             }
+            Self::GatedConv(stage) => convolution(false, weight_count(&stage.conv().filter)),
+            Self::ConvWithRowMeans(stage) => {
+                // The last pixel of each row is its mean.
+                let row_count = result.shape[0] * result.shape[2];
+                let pixels = pixel_count(result) - row_count;
+                saturating_product(pixels, weight_count(&stage.conv().filter))
+            }
             Self::Volume(conv) => {
                 let weights = conv.filter.shape().iter().product();
                 convolution(conv.filter.geometry().planar.transposed, weights)

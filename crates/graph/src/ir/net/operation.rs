@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bandwise_band::Stage;
 use bandwise_simd::dot::Lane;
 use bandwise_tensor::stages::{
-    Attention, Conv, Fold, Function, Fused, Layer, LayerNorm, Lookup, LowPrecision, MatMul, Pad,
-    Reduce, RuntimeWeights, Softmax, VolumeConv,
+    Attention, Conv, ConvWithRowMeans, Fold, Function, Fused, GatedConv, Layer, LayerNorm, Lookup,
+    LowPrecision, MatMul, Pad, Reduce, RuntimeWeights, Softmax, VolumeConv,
 };
 use bandwise_view::Layout;
 
@@ -20,6 +20,10 @@ pub(crate) enum Operation {
     /// Several elementwise functions in one pass over memory.
     Fused(Arc<Fused>),
     Conv(Arc<Conv<'static>>),
+    /// A 1×1 convolution that first multiplies each channel of its input by a gate.
+    GatedConv(Arc<GatedConv<'static>>),
+    /// A convolution that also writes the mean of each row of its result.
+    ConvWithRowMeans(Arc<ConvWithRowMeans<'static>>),
     /// A convolution over three spatial axes.
     Volume(Arc<VolumeConv<'static>>),
     MatMul(Arc<MatMul<'static>>),
@@ -115,6 +119,8 @@ impl Operation {
             Self::Elementwise(function) => Arc::new(*function),
             Self::Fused(stage) => stage.clone(),
             Self::Conv(stage) => stage.clone(),
+            Self::GatedConv(stage) => stage.clone(),
+            Self::ConvWithRowMeans(stage) => stage.clone(),
             Self::Volume(stage) => stage.clone(),
             Self::MatMul(stage) => stage.clone(),
             // Making a `dyn Stage` of these two would link their kernels.
@@ -138,6 +144,8 @@ impl Operation {
     pub(crate) fn bias_bytes(&self) -> usize {
         let bias = match self {
             Self::Conv(stage) => &stage.epilogue.bias,
+            Self::GatedConv(stage) => &stage.conv().epilogue.bias,
+            Self::ConvWithRowMeans(stage) => &stage.conv().epilogue.bias,
             Self::Volume(stage) => &stage.epilogue.bias,
             Self::MatMul(stage) => &stage.epilogue.bias,
             Self::LowPrecision(stage) => &stage.epilogue.bias,
@@ -159,6 +167,7 @@ impl Operation {
                 is_local: matches!(conv.runtime_weights, RuntimeWeights::None),
                 ..Traits::whole(conv_kind(conv.filter.geometry().transposed), ChannelsLast)
             },
+            Self::GatedConv(_) | Self::ConvWithRowMeans(_) => Traits::local("Conv", ChannelsLast),
             Self::Volume(conv) => {
                 Traits::local(conv_kind(conv.filter.geometry().planar.transposed), ChannelsLast)
             }

@@ -70,6 +70,11 @@ impl<'a> Analysis<'a> {
         smallvec![Piece { value, channels: 0..channels }]
     }
 
+    /// Whether a value is a channel view of several pieces.
+    pub(super) fn is_in_pieces(&self, value: Id) -> bool {
+        self.views[value].as_ref().is_some_and(|pieces| pieces.len() > 1)
+    }
+
     pub(super) fn is_channel_view(&self, node: &Node) -> bool {
         self.views[node.outputs[0]].is_some()
     }

@@ -7,6 +7,7 @@ use super::analysis::Analysis;
 use crate::ir::{Id, Net, Node, Operation};
 
 /// A node that may be a stage of a chain.
+#[derive(Clone)]
 pub(super) struct Member<'a> {
     /// The node's position in the net.
     pub(super) position: usize,
@@ -71,12 +72,16 @@ fn may_extend(
     }
 
     // An operand that is broadcast must be whole before the chain starts.
-    let may_broadcast = matches!(next.operation, Operation::Elementwise(_) | Operation::Fused(_));
-    let is_ready = |&input: &Id| {
-        let is_made_before = producers[input].is_none_or(|producer| producer < first.position);
-        is_made_before || net.shape(input) == shape
-    };
-    !may_broadcast || next.node.inputs.iter().all(is_ready)
+    let is_made_before =
+        |input: Id| producers[input].is_none_or(|producer| producer < first.position);
+    let inputs = &next.node.inputs;
+    match next.operation {
+        Operation::Elementwise(_) | Operation::Fused(_) => {
+            inputs.iter().all(|&input| is_made_before(input) || net.shape(input) == shape)
+        }
+        Operation::GatedConv(_) => inputs.last().is_some_and(|&gates| is_made_before(gates)),
+        _ => true,
+    }
 }
 
 /// For each node, its operation if that should run in a chain.
@@ -145,6 +150,10 @@ fn connected_to_convolutions(
 fn is_convolution(local_operation: &Operation) -> bool {
     matches!(
         local_operation,
-        Operation::Conv(_) | Operation::Volume(_) | Operation::LowPrecision(_)
+        Operation::Conv(_)
+            | Operation::GatedConv(_)
+            | Operation::ConvWithRowMeans(_)
+            | Operation::Volume(_)
+            | Operation::LowPrecision(_)
     )
 }

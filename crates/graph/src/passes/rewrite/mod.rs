@@ -16,6 +16,7 @@ mod reductions;
 mod requantize;
 mod rotary;
 mod slices;
+mod squeeze_excite;
 mod terms;
 mod views;
 
@@ -34,6 +35,7 @@ pub(super) fn rewrite(net: &mut Net, workers: usize) {
     apply_rules(net, &[views, functions, layers, epilogues]);
 
     slices::push_upstream(net);
+    squeeze_excite::fuse(net);
     elementwise::fuse(net);
     if net.nodes.iter().any(|node| matches!(node.kind, Kind::Concat { .. })) {
         apply_rules(net, &[&[elementwise::join_parts]]);

@@ -22,7 +22,7 @@ use self::matching::Renaming;
 use self::rounds::Round;
 pub(crate) use self::sketch::Sketch;
 use super::segment::{Draft, Known, Request, Rest};
-use crate::ir::{Graph, Id, Shape};
+use crate::ir::{Graph, Id, Operation, Shape};
 
 /// A split is made only if it leaves at most one node in this many to compile at each new length.
 const MIN_SAVING: usize = 3;
@@ -166,9 +166,16 @@ fn cuts_a_rewrite(draft: &Draft, rounds: &[Round], wanted_by_round: &[Vec<usize>
         }
         let mut pending: Vec<Id> = wanted.iter().map(|&value| draft.id_of(value)).collect();
         while let Some(id) = pending.pop() {
-            let was_visited = last_visitor[id].replace(index) == Some(index);
-            if !was_visited && let Some(producer) = producers[id] {
-                if owners[id].is_some_and(|owner| owner != index) {
+            let earlier_visitor = last_visitor[id].replace(index);
+            if earlier_visitor != Some(index)
+                && let Some(producer) = producers[id]
+            {
+                // An image and the means of its rows come from one step, whose result is no value
+                // of the graph and so has no owner.
+                let operation = net.nodes[producer].operation();
+                let has_row_means = matches!(operation, Some(Operation::ConvWithRowMeans(_)));
+                let owner = if has_row_means { earlier_visitor } else { owners[id] };
+                if owner.is_some_and(|owner| owner != index) {
                     return true;
                 }
                 pending.extend(&net.nodes[producer].inputs);
