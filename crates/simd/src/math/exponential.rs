@@ -101,22 +101,30 @@ pub fn gelu_tanh<V: F32x16>(x: V) -> V {
 /// The hyperbolic tangent, within 1.5 ULP.
 #[inline(always)]
 pub fn tanh<V: F32x16>(x: V) -> V {
-    // A minimax fit of `(tanh(x) - x) / x^3` in `x^2`, for `x <= 0.75`.
-    const NEAR_ZERO: [f32; 6] = [
-        -0.333_333_16,
-        0.133_327_2,
-        -0.053_894_535,
-        0.021_457_793,
-        -0.007_665_812_5,
-        0.001_741_756_7,
-    ];
+    // A minimax fit of `x^3 / (x - tanh(x))` in `x^2`, for `x <= 1`.
+    const NEAR_DIVISOR: [f32; 4] = [3.0, 1.199_996_8, -0.005_698_63, 0.000_229_897_98];
+    // A minimax fit of `2^f` on `|f| <= 1/2`. Little of its error reaches the result, so it is
+    // shorter than `EXP`.
+    #[allow(clippy::approx_constant, reason = "the fitted slope is not exactly ln 2")]
+    const EXP2: [f32; 6] =
+        [1.0, 0.693_147, 0.240_222_47, 0.055_507_112, 0.009_671_296, 0.001_326_943_2];
 
+    // With a = min(|x|, 1), the result's magnitude is a - a^3 / divisor. Below 1 the divisor is a
+    // polynomial, and from there on it is (1 + e^2x) / 2. So one division serves both ranges.
     let magnitude = x.abs().at_most(x.filled(10.0));
-    let square = magnitude * magnitude;
-    let near = (polynomial(square, NEAR_ZERO) * square).mul_add(magnitude, magnitude);
-    // Further out, tanh(x) = 1 - 2 / (1 + e^2x).
-    let far = x.filled(1.0) - x.filled(2.0) / one_plus_exp_of_minus(magnitude * x.filled(-2.0));
-    with_sign(V::select(magnitude.less(x.filled(0.75)), near, far), x)
+    let a = magnitude.at_most(x.filled(1.0));
+    let square = a * a;
+    let near_divisor = polynomial(square, NEAR_DIVISOR);
+
+    // e^2x = 2^n * 2^f for a whole n. A bias that is one too small halves the power of two.
+    let to_exponent = x.filled(2.0 * LOG2_E);
+    let rounder = x.filled(ROUNDER + EXPONENT_BIAS - 1.0);
+    let biased_n = magnitude.mul_add(to_exponent, rounder);
+    let f = magnitude.mul_add(to_exponent, rounder - biased_n);
+    let far_divisor = polynomial(f, EXP2).mul_add(biased_n.bits_shl(MANTISSA_BITS), x.filled(0.5));
+
+    let divisor = V::select(magnitude.less(x.filled(1.0)), near_divisor, far_divisor);
+    with_sign((-a).mul_add(square / divisor, a), x)
 }
 
 /// `x * tanh(softplus(x))`, within 5.0 ULP. Below `x = -87.6` the true result is under `8e-37`

@@ -194,6 +194,22 @@ fn odd_functions_keep_the_sign_of_zero() {
 }
 
 #[test]
+fn a_large_angle_does_not_change_its_neighbours() {
+    for case in [sin::CASE, cos::CASE] {
+        let mut alone: Vec<f32> = (0..1 << 18).map(|step| step as f32 * 0.37).collect();
+        let mut beside_large = alone.clone();
+        for vector in beside_large.chunks_mut(LANES) {
+            vector[0] = 1e30;
+        }
+        (case.compute)(Isa::best(), &mut alone);
+        (case.compute)(Isa::best(), &mut beside_large);
+        for index in (0..alone.len()).filter(|index| index % LANES != 0) {
+            assert_eq!(bits(beside_large[index]), bits(alone[index]), "{}", case.name);
+        }
+    }
+}
+
+#[test]
 fn tails_reach_exactly_zero() {
     for case in [sigmoid::CASE, silu::CASE, gelu::CASE, gelu_tanh::CASE, softplus::CASE, mish::CASE]
     {
