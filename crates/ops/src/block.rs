@@ -47,6 +47,17 @@ impl<T> Block<'_, T> {
         self.strides
     }
 
+    /// The elements at `[0, .., column]`. Panics unless they exist and are contiguous.
+    #[inline(always)]
+    pub(crate) fn column(&self, column: usize) -> &[T] {
+        let [planes, len, columns] = self.shape;
+        assert!(planes > 0 && len > 0 && column < columns && self.strides[1] == 1);
+        // SAFETY: these are contiguous elements of the block.
+        unsafe {
+            std::slice::from_raw_parts(self.first.offset(column as isize * self.strides[2]), len)
+        }
+    }
+
     /// Keeps a range of one axis. Panics if the axis does not hold the range.
     #[inline]
     pub(crate) fn narrow(&self, axis: usize, range: Range<usize>) -> Self {

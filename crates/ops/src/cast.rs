@@ -4,12 +4,13 @@ use bandwise_simd::Isa;
 use bandwise_storage::{Element, ElementType, bf16, f16, with_element_type};
 use bandwise_view::{View, ViewMut};
 use half::slice::HalfFloatSliceExt;
-use num_traits::AsPrimitive;
+use num_traits::{AsPrimitive, Zero};
 
 use crate::copy::copy_erased;
 use crate::dispatch::is_f32;
 use crate::erased::{Input, Output, is_signed_integer};
 use crate::error::Result;
+use crate::truncate::{is_truncation, truncate};
 use crate::zip::{EVERY_ISA, Zip};
 
 /// Converts `input`, broadcast to the shape of `output`, to another element type.
@@ -56,18 +57,9 @@ pub(crate) fn cast_erased(isa: Isa, mut input: Input<'_>, mut output: Output<'_>
         (ElementType::F32, ElementType::F16) => zip.slices::<f32, f16>(|input, output| {
             output.convert_from_f32_slice(input.expect(NOT_IN_PLACE));
         }),
-        (ElementType::F32, ElementType::U8) => {
-            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, u8::MIN, u8::MAX) as u8)
-        }
-        (ElementType::F32, ElementType::I8) => {
-            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, i8::MIN, i8::MAX) as i8)
-        }
-        (ElementType::F32, ElementType::U16) => {
-            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, u16::MIN, u16::MAX) as u16)
-        }
-        (ElementType::F32, ElementType::I16) => {
-            zip.elements::<EVERY_ISA, _, _>(|x| truncate(x, i16::MIN, i16::MAX) as i16)
-        }
+        (ElementType::F32, ElementType::Bool) => zip.elements::<EVERY_ISA, f32, bool>(|x| x != 0.0),
+        (ElementType::F32, _) if is_truncation(from, to) => truncate::<f32>(isa, zip, to),
+        (ElementType::F64, _) if is_truncation(from, to) => truncate::<f64>(isa, zip, to),
         _ => with_element_type!(from, A => with_element_type!(to, B => {
             if const { has_own_loop(A::TYPE, B::TYPE) } {
                 zip.elements::<{ is_f32::<B>() }, A, B>(|x| B::from_primitive(x.to_primitive()))
@@ -89,24 +81,13 @@ const fn ignores_input_sign(from: ElementType, to: ElementType) -> bool {
     ignores_output_sign(from, to) && to.size() <= from.size()
 }
 
-/// Whether a cast is neither a copy nor served by the loop of its unsigned counterpart.
+/// Whether a cast is neither a copy, nor a truncation, nor served by the loop of its unsigned
+/// counterpart.
 const fn has_own_loop(from: ElementType, to: ElementType) -> bool {
     let is_copy = from as u8 == to as u8;
     let shares_input = is_signed_integer(from) && ignores_input_sign(from, to);
     let shares_output = is_signed_integer(to) && ignores_output_sign(from, to);
-    !is_copy && !shares_input && !shares_output
-}
-
-/// Converts `x` to an integer type of at most 16 bits whose range is `min..=max`, and returns it in
-/// the low bits of a `u32`. The result is that of `as`, which the compiler does not vectorise.
-#[inline(always)]
-fn truncate<T: Into<f32>>(x: f32, min: T, max: T) -> u32 {
-    /// Adding this to a small integer leaves its two's complement in the low bits of the sum.
-    const TO_LOW_BITS: f32 = 1.5 * (1 << 23) as f32;
-
-    let number = if x.is_nan() { 0.0 } else { x };
-    let integer = number.clamp(min.into(), max.into()).trunc();
-    (integer + TO_LOW_BITS).to_bits()
+    !is_copy && !is_truncation(from, to) && !shares_input && !shares_output
 }
 
 /// The first half of a cast: from an element to a primitive number with the same value.
@@ -174,10 +155,10 @@ impl IntoPrimitive for bool {
     }
 }
 
-impl<P: AsPrimitive<f64>> FromPrimitive<P> for bool {
+impl<P: Zero> FromPrimitive<P> for bool {
     #[inline(always)]
     fn from_primitive(value: P) -> Self {
-        value.as_() != 0.0
+        !value.is_zero()
     }
 }
 

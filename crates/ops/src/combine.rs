@@ -132,6 +132,30 @@ pub fn scale_and_shift<'a>(
     multiply_and_add(Zip::new("scale_and_shift", isa, inputs, Output::new(&mut output)))
 }
 
+/// Computes `(input - mean) * scale + shift`, which is the last step of a norm. The product and the
+/// sum are rounded together. All four broadcast to the shape of `output`.
+///
+/// # Errors
+/// If an operand does not broadcast to the shape of `output`.
+pub fn standardise<'a>(
+    isa: Isa,
+    input: impl Into<Operand<'a, f32>>,
+    mean: View<'_, f32>,
+    scale: View<'_, f32>,
+    shift: View<'_, f32>,
+    mut output: ViewMut<'_, f32>,
+) -> Result<()> {
+    let input = input.into();
+    let inputs = [
+        input.erased(),
+        Some(Input::new(&mean)),
+        Some(Input::new(&scale)),
+        Some(Input::new(&shift)),
+    ];
+    Zip::new("standardise", isa, inputs, Output::new(&mut output))
+        .vectors(vector_function!(|x, mean, scale, shift| (x - mean).mul_add(scale, shift)))
+}
+
 fn multiply_and_add(zip: Zip<'_, 3>) -> Result<()> {
     zip.vectors(vector_function!(|x, scale, shift| x.mul_add(scale, shift)))
 }

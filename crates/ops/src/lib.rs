@@ -16,8 +16,8 @@
 //! | Moving | [`copy()`], [`fill`], [`cast()`] |
 //! | Elementwise | [`map()`], [`map_with`], [`combine()`], [`combine_with`], [`clamp`], [`scale_and_shift`] |
 //! | Masks | [`compare`], [`logic`], [`not`], [`select`], [`any`], [`all`] |
-//! | Reducing | [`reduce()`], [`SplitReduction`], [`argmax`], [`argmin`], [`moments`] |
-//! | Normalising | [`softmax()`], [`log_softmax`], [`Norm`] |
+//! | Reducing | [`reduce()`], [`SplitReduction`], [`argmax`], [`argmin`], [`moments`], [`group_moments`] |
+//! | Normalising | [`softmax()`], [`log_softmax`], [`Norm`], [`standardise`] |
 //! | Windows | [`Sweep`], [`Pool`] |
 //!
 //! `f32` has vector kernels throughout. The other [`Number`]s have arithmetic, and every element
@@ -100,16 +100,17 @@ mod slabs;
 mod softmax;
 mod stack;
 mod sweep;
+mod truncate;
 mod zip;
 
 pub use cast::cast;
-pub use combine::{Binary, clamp, combine, combine_with, scale_and_shift};
+pub use combine::{Binary, clamp, combine, combine_with, scale_and_shift, standardise};
 pub use copy::{copy, fill};
 pub use elementary::Elementary;
 pub use error::Error;
 pub use map::{Unary, map, map_with};
 pub use mask::{Comparison, Logic, compare, logic, not, select};
-pub use norm::Norm;
+pub use norm::{Norm, group_moments};
 pub use number::Number;
 pub use operand::Operand;
 pub use pool::Pool;

@@ -91,7 +91,7 @@ pub(crate) trait Arithmetic: Number + ConstZero + ConstOne {
         if Self::TYPE == ElementType::U64 {
             return self.as_i128() as u64;
         }
-        if !Self::TYPE.is_float() {
+        if const { !Self::TYPE.is_float() } {
             // Flipping the sign bit puts signed integers in the order of unsigned ones.
             return self.as_i128() as u64 ^ SIGN_BIT;
         }

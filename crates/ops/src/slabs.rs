@@ -5,9 +5,11 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_view::{Layout, Shape, View, ViewMut};
 
 use crate::copy::copy;
+use crate::erased::{Input, Output};
 use crate::error::Result;
 use crate::nest::pieces;
 use crate::operand::Operand;
+use crate::rows::ContiguousRows;
 use crate::stack::with_buffer;
 
 /// The most rows in a [`Slab`].
@@ -70,39 +72,59 @@ pub(crate) fn suits_transposing(output: &ViewMut<'_, f32>, axis: usize) -> bool 
     output.strides()[axis] == 1 && (LANES..=MAX_TRANSPOSED / LANES).contains(&row_len)
 }
 
-/// Takes a copy of some rows of the input, and the same rows of the output.
-type VisitTransposed<'a> = dyn FnMut(View<'_, f32>, ViewMut<'_, f32>) -> Result<()> + 'a;
-
-/// Covers the operands with parts that are whole along `axis`. Each part of the input is first
-/// copied to a buffer, in which that axis is contiguous.
+/// Covers operands that [suit transposing](suits_transposing) with rows along `axis`. The input's
+/// rows are first copied to a buffer, in which they are contiguous.
 pub(crate) fn for_each_transposed(
+    isa: Isa,
+    input: &View<'_, f32>,
+    output: ViewMut<'_, f32>,
+    axis: usize,
+    visit: &dyn Fn(ContiguousRows<'_>),
+) -> Result<()> {
+    let capacity = input.len().min(MAX_TRANSPOSED);
+    with_buffer::<f32, MAX_TRANSPOSED, _>(capacity, |buffer| {
+        transpose_parts(isa, input, output, axis, buffer, visit)
+    })
+}
+
+/// The body of [`for_each_transposed`], which cuts the operands until the input fits `buffer`.
+fn transpose_parts(
     isa: Isa,
     input: &View<'_, f32>,
     mut output: ViewMut<'_, f32>,
     axis: usize,
-    visit: &mut VisitTransposed<'_>,
+    buffer: &mut [f32],
+    visit: &dyn Fn(ContiguousRows<'_>),
 ) -> Result<()> {
     let shape = input.shape();
     let can_be_cut = |other: usize| other != axis && shape[other] > 1;
 
     // With too many elements, cut the slowest axis that can be cut, and start again on each piece.
-    if input.len() > MAX_TRANSPOSED
+    if input.len() > buffer.len()
         && let Some(&outer) = input.layout().memory_order().iter().find(|&&other| can_be_cut(other))
     {
         let elements_per_index = input.len() / shape[outer];
-        for piece in pieces(0..shape[outer], (MAX_TRANSPOSED / elements_per_index).max(1)) {
+        let fitting = (buffer.len() / elements_per_index).max(1);
+        // Whole vectors of rows leave no lane of a transposition empty.
+        let piece_len = if fitting > LANES { fitting / LANES * LANES } else { fitting };
+        for piece in pieces(0..shape[outer], piece_len) {
             let input = input.clone().narrow(outer, piece.clone())?;
             let output = output.reborrow().narrow(outer, piece)?;
-            for_each_transposed(isa, &input, output, axis, visit)?;
+            transpose_parts(isa, &input, output, axis, buffer, visit)?;
         }
         return Ok(());
     }
 
     let mut order: Shape = (0..shape.len()).filter(|&other| other != axis).collect();
     order.push(axis);
-    with_buffer::<f32, MAX_TRANSPOSED, _>(input.len(), |buffer| {
-        let mut transposed = ViewMut::from_layout(buffer, Layout::dense(shape, &order)?)?;
-        copy(isa, input.clone(), transposed.reborrow())?;
-        visit(transposed.into_view(), output)
-    })
+    let mut transposed = ViewMut::from_layout(buffer, Layout::dense(shape, &order)?)?;
+    copy(isa, input.clone(), transposed.reborrow())?;
+    let transposed = transposed.into_view();
+    let rows = ContiguousRows::find(
+        Some(Input::new(&transposed)),
+        Output::new(&mut output),
+        axis..axis + 1,
+    );
+    visit(rows.expect("the rows are long enough, and are contiguous in the buffer and the output"));
+    Ok(())
 }

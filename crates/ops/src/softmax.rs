@@ -74,13 +74,16 @@ fn compute(
     }
 
     if let Some(tuned) = isa.tuned() {
-        if let Some(rows) =
-            ContiguousRows::find(input.erased(), Output::new(&mut output), axis..axis + 1)
-        {
+        let compute_rows = |rows: ContiguousRows<'_>| {
             rows.for_each_group(|group| match variant {
                 Variant::Softmax => tuned.run(FusedSoftmax::<PROBABILITIES> { group }),
                 Variant::LogSoftmax => tuned.run(FusedSoftmax::<LOG_PROBABILITIES> { group }),
             });
+        };
+        if let Some(rows) =
+            ContiguousRows::find(input.erased(), Output::new(&mut output), axis..axis + 1)
+        {
+            compute_rows(rows);
             return Ok(());
         }
 
@@ -88,9 +91,7 @@ fn compute(
         if let Operand::View(scattered) = &input
             && suits_transposing(&output, axis)
         {
-            return for_each_transposed(isa, scattered, output, axis, &mut |input, output| {
-                compute(isa, variant, input.into(), axis, output)
-            });
+            return for_each_transposed(isa, scattered, output, axis, &compute_rows);
         }
     }
 

@@ -65,27 +65,49 @@ impl<R: Real> Kernel for TransposeInVectors<R> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(plane) = self;
-        let rows = plane.rows.len.min(R::LANES);
-        let columns = plane.columns.len.min(R::LANES);
+        let shorter_side = plane.rows.len.min(plane.columns.len);
+        let part_lanes = R::LANES / S::PARTS;
 
-        if rows == R::LANES && columns == R::LANES {
-            // With constant lengths, no load or store needs a mask.
-            let copy_whole = always_inline!(|row, column| {
-                let square = Square { row, column, rows: R::LANES, columns: R::LANES };
-                // SAFETY: the square lies in the plane.
-                unsafe { copy_square_in_vectors(simd, &plane, square) }
-            });
-            for_each_square(&plane, R::LANES, copy_whole);
-        } else {
-            let copy_partial = always_inline!(|row, column| {
-                // SAFETY: the square, cut to the plane's size, lies in the plane.
-                unsafe {
-                    copy_square_in_vectors(simd, &plane, Square { row, column, rows, columns })
-                }
-            });
-            for_each_square(&plane, R::LANES, copy_partial);
+        // Squares of whole vectors use whole cache lines. A plane that is too thin for those is
+        // copied in parts of vectors, which leaves fewer lanes empty.
+        // SAFETY: the plane is valid and transposed, and each branch's squares fit it.
+        unsafe {
+            if shorter_side >= R::LANES {
+                copy_squares(R::default().splat(simd), &plane, R::LANES, R::LANES);
+            } else if S::PARTS > 1 && shorter_side >= part_lanes {
+                copy_squares(R::default().splat_part(simd), &plane, part_lanes, part_lanes);
+            } else {
+                let rows = plane.rows.len.min(part_lanes);
+                let columns = plane.columns.len.min(part_lanes);
+                copy_squares(R::default().splat_part(simd), &plane, rows, columns);
+            }
         }
     }
+}
+
+/// The number of lanes in a vector, or in a part of one.
+const fn lane_count<V: Vector>() -> usize {
+    size_of::<V>() / size_of::<V::Element>()
+}
+
+/// Covers a plane with squares of vectors like `zeros`, of which `rows` by `columns` elements are
+/// used. If those lengths are constants, no load or store needs a mask.
+///
+/// # Safety
+/// The plane must be valid and transposed. `rows` and `columns` must each be the lesser of the
+/// vector's lanes and the plane's length.
+#[inline(always)]
+unsafe fn copy_squares<V: Vector>(
+    zeros: V,
+    plane: &Plane<V::Element>,
+    rows: usize,
+    columns: usize,
+) {
+    let copy_square = always_inline!(|row, column| {
+        // SAFETY: the square, cut to the plane's size, lies in the plane.
+        unsafe { copy_square_in_vectors(zeros, plane, Square { row, column, rows, columns }) }
+    });
+    for_each_square(plane, const { lane_count::<V>() }, copy_square);
 }
 
 /// The first row, the first column and the size of a part of a plane, at most a vector long on each
@@ -103,22 +125,23 @@ struct Square {
 /// # Safety
 /// The plane must be valid and transposed, and the square must lie in it.
 #[inline(always)]
-unsafe fn copy_square_in_vectors<S: Simd, R: Real>(simd: S, plane: &Plane<R>, square: Square) {
+unsafe fn copy_square_in_vectors<V: Vector>(zeros: V, plane: &Plane<V::Element>, square: Square) {
+    let side = const { lane_count::<V>() };
     let mut source = plane.source_at(square.row, square.column);
     let mut target = plane.target_at(square.row, square.column);
-    let mut vectors = [R::default().splat(simd); LANES];
+    let mut vectors = [zeros; LANES];
 
     // The loops have constant lengths, so that the vectors stay in registers.
-    for (column, vector) in vectors[..R::LANES].iter_mut().enumerate() {
+    for (column, vector) in vectors[..side].iter_mut().enumerate() {
         if column < square.columns {
-            // SAFETY: the `Simd` token exists only if the CPU has its instructions. The caller
-            // vouches for the square.
+            // SAFETY: `zeros` exists only if the CPU has its instructions. The caller vouches for
+            // the square.
             *vector = unsafe { Vector::read_partial(source, square.rows) };
         }
         source = source.wrapping_offset(plane.columns.strides[SOURCE]);
     }
     Vector::transpose(&mut vectors);
-    for (row, vector) in vectors[..R::LANES].iter().enumerate() {
+    for (row, vector) in vectors[..side].iter().enumerate() {
         if row < square.rows {
             // SAFETY: the caller vouches for the square.
             unsafe { vector.write_partial(target, square.columns) };

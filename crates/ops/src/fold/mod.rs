@@ -18,6 +18,7 @@ use std::ops::Range;
 
 use bandwise_simd::LANES;
 
+use crate::block::Block;
 pub(crate) use choice::Folds;
 pub(crate) use operations::{ExpSum, FastMax, SquaredDeviations, Sum, VectorOperation};
 pub(crate) use scalar::ScalarFold;
@@ -28,9 +29,6 @@ pub(crate) use vector::{VectorFold, fold_in_fixed_order};
 /// pairwise sum.
 pub(crate) const BLOCK: usize = 16 * LANES;
 
-/// The distance between the lanes that merge, in each round.
-const MERGE_DISTANCES: [usize; 4] = [8, 4, 2, 1];
-
 /// An associative operation, with the loops that apply it.
 ///
 /// Some operations measure each element from a *centre* that belongs to the output, such as its
@@ -39,9 +37,9 @@ pub(crate) trait Fold<T: Copy> {
     /// Folds a contiguous run of values in the fixed order.
     fn fold_run(&self, values: &[T], centre: T) -> T;
 
-    /// Folds up to 16 runs of one length, which is from 1 to [`BLOCK`]. On entry each element of
-    /// `results` holds its run's centre, and on return it holds the run's result.
-    fn fold_short_runs(&self, runs: &[&[T]], results: &mut [T]);
+    /// Folds the contiguous [columns](Block::column) of `runs`, whose length is from 1 to [`BLOCK`].
+    /// On entry each element of `results` holds its run's centre, and on return its result.
+    fn fold_short_runs(&self, runs: Block<'_, T>, results: &mut [T]);
 
     /// Folds each window's taps, from the first to the last.
     fn fold_taps(&self, taps: &Taps<'_, T>);

@@ -4,8 +4,12 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_storage::{Element, ElementType};
 
 use super::taps::Taps;
-use super::{BLOCK, Fold, MERGE_DISTANCES, pairwise};
+use super::{BLOCK, Fold, pairwise};
+use crate::block::Block;
 use crate::dispatch::vectorised_if;
+
+/// The distance between the lanes that merge, in each round.
+const MERGE_DISTANCES: [usize; 4] = [8, 4, 2, 1];
 
 /// A fold that is made of functions of single elements.
 pub(crate) struct ScalarFold<T, P, M, const IS_COMMON: bool = false> {
@@ -100,9 +104,9 @@ impl<T: Element, P: Fn(T) -> T, M: Fn(T, T) -> T, const IS_COMMON: bool> Fold<T>
         pairwise(0..values.len(), BLOCK, &mut |block| self.fold_block(&values[block]), &self.merge)
     }
 
-    fn fold_short_runs(&self, runs: &[&[T]], results: &mut [T]) {
-        for (result, run) in results.iter_mut().zip(runs) {
-            *result = self.fold_block(run);
+    fn fold_short_runs(&self, runs: Block<'_, T>, results: &mut [T]) {
+        for (column, result) in results.iter_mut().enumerate() {
+            *result = self.fold_block(runs.column(column));
         }
     }
 

@@ -7,7 +7,8 @@ use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 
 use super::operations::VectorOperation;
 use super::taps::Taps;
-use super::{BLOCK, Fold, MERGE_DISTANCES};
+use super::{BLOCK, Fold};
+use crate::block::Block;
 use crate::dispatch::always_inline;
 
 /// Folds `len` elements in the fixed order, merging partial results as `Op` does.
@@ -60,10 +61,12 @@ fn fold_block<S: Simd, Op: VectorOperation>(
     let mut lanes = simd.splat(Op::IDENTITY);
     let mut first = block.start;
     if const { S::IS_TUNED } {
-        while first + LANES <= block.end {
-            lanes = step(lanes, first, LANES);
-            first += LANES;
+        // With this end known beforehand, blocks of one length share the masks of their tails.
+        let whole_end = block.end - block.len() % LANES;
+        for vector in 0..block.len() / LANES {
+            lanes = step(lanes, first + vector * LANES, LANES);
         }
+        first = whole_end;
     }
 
     // On a tuned instruction set, at most one partial vector is left. The portable one skips the
@@ -90,15 +93,44 @@ fn merge_lanes<V: F32x16, Op: VectorOperation>(mut lanes: V) -> f32 {
     lanes.to_array()[0]
 }
 
-/// Merges each lane with the one `DISTANCE` away. The compiler makes one shuffle of the loop.
+/// Merges each lane with the one `DISTANCE` away.
 #[inline(always)]
 fn merge_lanes_apart<V: F32x16, Op: VectorOperation, const DISTANCE: usize>(vector: V) -> V {
+    Op::merge(vector, swap_lanes::<V, DISTANCE>(vector))
+}
+
+/// Does one round of merging lanes `DISTANCE` apart in each of the first `2 * DISTANCE` vectors.
+///
+/// Only half of a vector's lanes hold results after that. So each of the first `DISTANCE` vectors
+/// takes, in its other lanes, the results of the vector that is `DISTANCE` after it.
+#[inline(always)]
+fn merge_vectors_apart<V: F32x16, Op: VectorOperation, const DISTANCE: usize>(
+    vectors: &mut [V; LANES],
+) {
+    let mut distance_bits = [0.0; LANES];
+    for (lane, bit) in distance_bits.iter_mut().enumerate() {
+        *bit = (lane & DISTANCE) as f32;
+    }
+    let is_own_lane = vectors[0].with_lanes(distance_bits).equal(vectors[0].filled(0.0));
+
+    for index in 0..DISTANCE {
+        let own = vectors[index];
+        let other = vectors[index + DISTANCE];
+        let earlier = V::select(is_own_lane, own, swap_lanes::<V, DISTANCE>(other));
+        let later = V::select(is_own_lane, swap_lanes::<V, DISTANCE>(own), other);
+        vectors[index] = Op::merge(earlier, later);
+    }
+}
+
+/// Exchanges each lane with the one `DISTANCE` away. The compiler makes one shuffle of the loop.
+#[inline(always)]
+fn swap_lanes<V: F32x16, const DISTANCE: usize>(vector: V) -> V {
     let lanes = vector.to_array();
     let mut swapped = lanes;
     for lane in 0..LANES {
         swapped[lane] = lanes[lane ^ DISTANCE];
     }
-    Op::merge(vector, vector.with_lanes(swapped))
+    vector.with_lanes(swapped)
 }
 
 /// The [`Fold`] of a [`VectorOperation`] on one instruction set. Each method runs a kernel below.
@@ -118,12 +150,12 @@ impl<Op: VectorOperation> Fold<f32> for VectorFold<Op> {
         self.isa.run(FoldRun { values, centre, operation: self.operation })
     }
 
-    fn fold_short_runs(&self, runs: &[&[f32]], results: &mut [f32]) {
+    fn fold_short_runs(&self, runs: Block<'_, f32>, results: &mut [f32]) {
         if let Some(tuned) = self.isa.tuned() {
             tuned.run(FoldShortRuns { runs, results, operation: self.operation });
         } else {
-            for (result, run) in results.iter_mut().zip(runs) {
-                *result = self.fold_run(run, *result);
+            for (column, result) in results.iter_mut().enumerate() {
+                *result = self.fold_run(runs.column(column), *result);
             }
         }
     }
@@ -161,7 +193,7 @@ impl<Op: VectorOperation> Kernel for FoldRun<'_, Op> {
 }
 
 struct FoldShortRuns<'a, Op> {
-    runs: &'a [&'a [f32]],
+    runs: Block<'a, f32>,
     /// The centre of each run, which its result replaces.
     results: &'a mut [f32],
     operation: PhantomData<Op>,
@@ -174,22 +206,23 @@ impl<Op: VectorOperation> Kernel for FoldShortRuns<'_, Op> {
     fn run<S: Simd>(self, simd: S) {
         let Self { runs, results, .. } = self;
         let mut vectors = [simd.splat(0.0); LANES];
-        for ((vector, values), &centre) in vectors.iter_mut().zip(runs).zip(&*results) {
-            let mut step = always_inline!(|lanes, first: usize, count: usize| {
-                let value = simd.load_partial(&values[first..first + count]);
-                Op::step(lanes, value, simd.splat(centre))
-            });
-            *vector = fold_block::<S, Op>(simd, 0..values.len(), &mut step);
-        }
-
-        // Once transposed, each vector holds one lane of every run, so all runs merge at once.
-        Vector::transpose(&mut vectors);
-        for distance in MERGE_DISTANCES {
-            for lane in 0..distance {
-                vectors[lane] = Op::merge(vectors[lane], vectors[lane + distance]);
+        for (group, results) in results.chunks_mut(LANES).enumerate() {
+            for (index, (vector, &centre)) in vectors.iter_mut().zip(&*results).enumerate() {
+                let values = runs.column(group * LANES + index);
+                let mut step = always_inline!(|lanes, first: usize, count: usize| {
+                    let value = simd.load_partial(&values[first..first + count]);
+                    Op::step(lanes, value, simd.splat(centre))
+                });
+                *vector = fold_block::<S, Op>(simd, 0..values.len(), &mut step);
             }
+
+            // Each round halves the vectors, until one is left that has a lane for each run.
+            merge_vectors_apart::<_, Op, 8>(&mut vectors);
+            merge_vectors_apart::<_, Op, 4>(&mut vectors);
+            merge_vectors_apart::<_, Op, 2>(&mut vectors);
+            merge_vectors_apart::<_, Op, 1>(&mut vectors);
+            vectors[0].store_partial(results);
         }
-        vectors[0].store_partial(results);
     }
 }
 

@@ -175,8 +175,18 @@ impl<T: Copy> Operands<'_, T> {
             let data = data_planes.plane(sample);
             let indices = index_planes.plane(sample);
             let output = output_planes.plane(sample);
+            if data.column_count() == 1
+                && let Some(data) = data.as_slice()
+                && let Some(indices) = indices.as_slice()
+                && let Some(output) = output.as_slice()
+            {
+                for (result, list) in output.iter().zip(indices.chunks_exact(indexed_shape.len())) {
+                    result.set(data[flat_position(list, indexed_shape)?]);
+                }
+                continue;
+            }
             for row in 0..output.row_count() {
-                let picked = flat_position(&indices.row(row), indexed_shape)?;
+                let picked = flat_position(indices.row(row).iter(), indexed_shape)?;
                 output.row(row).copy_from(&data.row(picked));
             }
         }

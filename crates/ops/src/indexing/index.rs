@@ -3,7 +3,6 @@
 use bandwise_view::Shape;
 
 use crate::error::{Error, Result, invalid, refuse};
-use crate::lines::Line;
 
 /// The position that `index` means on an axis of `size`. A negative index counts from the end.
 ///
@@ -24,10 +23,13 @@ fn out_of_range(index: i64, size: usize) -> Error {
 }
 
 /// The row-major position of `coordinates` in a `shape` of as many axes.
-#[inline]
-pub(super) fn flat_position(coordinates: &Line<'_, i64>, shape: &[usize]) -> Result<usize> {
+#[inline(always)]
+pub(super) fn flat_position<'a>(
+    coordinates: impl IntoIterator<Item = &'a i64>,
+    shape: &[usize],
+) -> Result<usize> {
     let mut flat = 0;
-    for (&size, &index) in shape.iter().zip(coordinates.iter()) {
+    for (&size, &index) in shape.iter().zip(coordinates) {
         flat = flat * size + position(index, size)?;
     }
     Ok(flat)

@@ -9,6 +9,7 @@ use bandwise_view::{DynView, DynViewMut, Layout, Shape, Strides, View, ViewMut, 
 use super::index::{flat_position, position, shape_of_slices};
 use crate::checks::{check_axis, check_shape, check_type};
 use crate::copy::copy;
+use crate::dispatch::is_common;
 use crate::error::{Result, refuse};
 use crate::lines::{AxisGroup, Line, Plane};
 use crate::number::{Arithmetic, with_number};
@@ -16,11 +17,17 @@ use crate::reduction::Reduction;
 
 const OPERATION: &str = "scatter";
 
+/// The most updates whose targets are found before any of them lands. The loops that find targets
+/// then serve every type and reduction, and the loops that land them stay small.
+const BATCH: usize = 256;
+
 /// A way to place updates in some data by their indices.
 #[derive(Clone, Copy, Debug)]
 pub enum Scatter {
     /// Each index places one element, as in ONNX's `ScatterElements`. The updates have the indices'
     /// shape, which is no longer than the data's on any other axis.
+    ///
+    /// Indices that are broadcast along the last axes place whole rows, which is much faster.
     Elements {
         /// The axis that is indexed.
         axis: usize,
@@ -72,11 +79,7 @@ impl Scatter {
         check_type(OPERATION, "updates", updates.element_type(), element_type)?;
         let update_shape = self.update_shape(data.shape(), indices.shape())?;
         check_shape(OPERATION, "updates", updates.shape(), &update_shape)?;
-        let targets = Targets {
-            scatter: self,
-            data_shape: Shape::from_slice(data.shape()),
-            indices: indices.typed()?,
-        };
+        let targets = Targets::new(self, data.shape(), indices.typed()?)?;
 
         let Some(reduction) = reduction else {
             // Replacing only moves bits, so one loop serves all the types of a size.
@@ -114,8 +117,9 @@ impl Scatter {
 /// rows of that size, so each update is a row of one, and lands on a row of the other.
 struct Targets<'a> {
     scatter: Scatter,
+    /// The data's shape, without the axes along which an element's index was found to repeat.
     data_shape: Shape,
-    /// The indices, whose shape has been checked.
+    /// The indices, whose shape has been checked. They lack the same axes.
     indices: View<'a, i64>,
 }
 
@@ -126,7 +130,27 @@ struct Landing {
     source: usize,
 }
 
-impl Targets<'_> {
+/// Takes the number of an update, and the data's rows on which it and the next updates land.
+type LandBatch<'a> = dyn FnMut(usize, &[usize]) + 'a;
+
+impl<'a> Targets<'a> {
+    fn new(scatter: Scatter, data_shape: &[usize], mut indices: View<'a, i64>) -> Result<Self> {
+        let mut data_shape = Shape::from_slice(data_shape);
+        if let Scatter::Elements { axis } = scatter {
+            // Elements that share an index along the whole of the last axis land as one row.
+            for last in (axis + 1..data_shape.len()).rev() {
+                let len = indices.shape()[last];
+                let repeats = len == 1 || (len > 1 && indices.strides()[last] == 0);
+                if !repeats || len != data_shape[last] {
+                    break;
+                }
+                indices = indices.select(last, 0)?;
+                data_shape.pop();
+            }
+        }
+        Ok(Self { scatter, data_shape, indices })
+    }
+
     /// The number of leading axes that count the rows of the data.
     fn data_row_axes(&self) -> usize {
         match self.scatter {
@@ -143,16 +167,16 @@ impl Targets<'_> {
         }
     }
 
-    /// Calls `land` for each update, in order.
-    fn for_each(&self, land: impl FnMut(Landing)) -> Result<()> {
+    /// Calls `land` for each batch of updates, in order.
+    fn for_each_batch(&self, land: &mut LandBatch<'_>) -> Result<()> {
         match self.scatter {
-            Scatter::Elements { axis } => self.for_each_element(axis, land),
-            Scatter::Coordinates => self.for_each_slice(land),
+            Scatter::Elements { axis } => self.land_elements(axis, land),
+            Scatter::Coordinates => self.land_slices(land),
         }
     }
 
     /// An element lands at its own coordinates among the updates, but for its index along `axis`.
-    fn for_each_element(&self, axis: usize, mut land: impl FnMut(Landing)) -> Result<()> {
+    fn land_elements(&self, axis: usize, land: &mut LandBatch<'_>) -> Result<()> {
         // With these strides, an update's coordinates lead to the row-major position in the data
         // at which it would land if its index were zero.
         let mut strides = Strides::from_slice(Layout::row_major(&self.data_shape)?.strides());
@@ -162,22 +186,42 @@ impl Targets<'_> {
 
         let axis_len = self.data_shape[axis];
         let indices = Line::of_input(&self.indices);
-        for (source, (&index, line_start)) in indices.iter().zip(line_starts).enumerate() {
-            let target = line_start as usize + position(index, axis_len)? * axis_stride;
-            land(Landing { target, source });
-        }
-        Ok(())
+        let targets = indices.iter().zip(line_starts).map(|(&index, line_start)| {
+            Ok(line_start as usize + position(index, axis_len)? * axis_stride)
+        });
+        land_in_batches(targets, land)
     }
 
-    fn for_each_slice(&self, mut land: impl FnMut(Landing)) -> Result<()> {
+    fn land_slices(&self, land: &mut LandBatch<'_>) -> Result<()> {
         let indexed_shape = &self.data_shape[..self.data_row_axes()];
         let coordinates = Plane::of_input(&self.indices, self.update_row_axes());
-        for source in 0..coordinates.row_count() {
-            let target = flat_position(&coordinates.row(source), indexed_shape)?;
-            land(Landing { target, source });
+        if let Some(all) = coordinates.as_slice() {
+            let lists = all.chunks_exact(indexed_shape.len());
+            land_in_batches(lists.map(|list| flat_position(list, indexed_shape)), land)
+        } else {
+            let lists = (0..coordinates.row_count()).map(|source| coordinates.row(source));
+            land_in_batches(lists.map(|list| flat_position(list.iter(), indexed_shape)), land)
         }
-        Ok(())
     }
+}
+
+/// Hands the target of every update to `land`, a batch at a time.
+fn land_in_batches(
+    targets: impl Iterator<Item = Result<usize>>,
+    land: &mut LandBatch<'_>,
+) -> Result<()> {
+    let mut batch = [0; BATCH];
+    let mut count = 0;
+    for target in targets {
+        batch[count % BATCH] = target?;
+        count += 1;
+        if count % BATCH == 0 {
+            land(count - BATCH, &batch);
+        }
+    }
+    let rest = count % BATCH;
+    land(count - rest, &batch[..rest]);
+    Ok(())
 }
 
 /// A scatter's checked operands.
@@ -193,38 +237,77 @@ impl<'a, T: Element> Operands<'a, T> {
     }
 
     /// Replaces each element that an update lands on by `combine(old, update)`.
-    fn combine(mut self, targets: &Targets<'_>, combine: fn(T, T) -> T) -> Result<()> {
+    fn combine(mut self, targets: &Targets<'_>, combine: impl Fn(T, T) -> T) -> Result<()> {
         if self.updates.is_empty() {
             return Ok(());
         }
         let updates = Plane::of_input(&self.updates, targets.update_row_axes());
         let output = Plane::of_output(&mut self.output, targets.data_row_axes());
-        targets.for_each(|landing| {
-            combine_row(&output.row(landing.target), &updates.row(landing.source), combine);
+        let row_len = updates.column_count();
+        let (Some(dense_updates), Some(dense_output)) = (updates.as_slice(), output.as_slice())
+        else {
+            return combine_strided(targets, &updates, &output, &combine);
+        };
+        targets.for_each_batch(&mut |first, rows| {
+            combine_dense(rows, row_len, &dense_updates[first * row_len..], dense_output, &combine);
         })
     }
 }
 
-#[inline(always)]
-fn combine_row<T: Copy>(target: &Line<'_, Cell<T>>, update: &Line<'_, T>, combine: fn(T, T) -> T) {
-    if let (Some(target), Some(update)) = (target.as_slice(), update.as_slice()) {
-        for (element, &new) in target.iter().zip(update) {
-            element.set(combine(element.get(), new));
+/// Lands the first rows of `updates` on these `rows` of `output`. Both are row-major matrices.
+#[inline(never)]
+fn combine_dense<T: Copy>(
+    rows: &[usize],
+    row_len: usize,
+    updates: &[T],
+    output: &[Cell<T>],
+    combine: &impl Fn(T, T) -> T,
+) {
+    if row_len == 1 {
+        for (&row, &new) in rows.iter().zip(updates) {
+            output[row].set(combine(output[row].get(), new));
         }
-    } else {
-        for (element, &new) in target.iter().zip(update.iter()) {
+        return;
+    }
+    for (&row, update) in rows.iter().zip(updates.chunks_exact(row_len)) {
+        for (element, &new) in output[row * row_len..].iter().zip(update) {
             element.set(combine(element.get(), new));
         }
     }
 }
 
+/// Lands all the updates, whatever the strides of the operands.
+fn combine_strided<T: Copy>(
+    targets: &Targets<'_>,
+    updates: &Plane<'_, T>,
+    output: &Plane<'_, Cell<T>>,
+    combine: &dyn Fn(T, T) -> T,
+) -> Result<()> {
+    targets.for_each_batch(&mut |first, rows| {
+        for (source, &row) in (first..).zip(rows) {
+            for (element, &new) in output.row(row).iter().zip(updates.row(source).iter()) {
+                element.set(combine(element.get(), new));
+            }
+        }
+    })
+}
+
 impl<T: Arithmetic> Operands<'_, T> {
+    /// Combines in a loop of the function's own if the type is common, and else through a pointer.
+    fn combine_numbers(self, targets: &Targets<'_>, combine: impl Fn(T, T) -> T) -> Result<()> {
+        if const { is_common::<T>() } {
+            self.combine(targets, combine)
+        } else {
+            self.combine(targets, &combine as &dyn Fn(T, T) -> T)
+        }
+    }
+
     fn reduce(self, targets: &Targets<'_>, reduction: Reduction) -> Result<()> {
         match reduction {
-            Reduction::Sum => self.combine(targets, T::plus),
-            Reduction::Product => self.combine(targets, T::times),
-            Reduction::Max => self.combine(targets, T::larger),
-            Reduction::Min => self.combine(targets, T::smaller),
+            Reduction::Sum => self.combine_numbers(targets, T::plus),
+            Reduction::Product => self.combine_numbers(targets, T::times),
+            Reduction::Max => self.combine_numbers(targets, T::larger),
+            Reduction::Min => self.combine_numbers(targets, T::smaller),
             Reduction::Mean => self.average(targets),
             Reduction::SumOfSquares => refuse!(OPERATION, "it cannot combine by {reduction:?}"),
         }
@@ -239,7 +322,11 @@ impl<T: Arithmetic> Operands<'_, T> {
         let output = Plane::of_output(&mut self.output, targets.data_row_axes());
 
         let mut landings = Vec::with_capacity(updates.row_count());
-        targets.for_each(|landing| landings.push(landing))?;
+        targets.for_each_batch(&mut |first, rows| {
+            for (source, &target) in (first..).zip(rows) {
+                landings.push(Landing { target, source });
+            }
+        })?;
         landings.sort_unstable();
 
         for group in landings.chunk_by(|one, other| one.target == other.target) {

@@ -6,12 +6,12 @@ use bandwise_simd::Isa;
 use bandwise_view::{Shape, View, ViewMut};
 
 use super::{Norm, inverse_deviation};
-use crate::erased::{Input, Output};
+use crate::checks::check_shape;
+use crate::combine::standardise;
 use crate::error::{Result, refuse};
 use crate::nest::pieces;
 use crate::operand::Operand;
 use crate::reduce::moments;
-use crate::zip::{Zip, vector_function};
 
 const BATCH_AXIS: usize = 0;
 const CHANNEL_AXIS: usize = 1;
@@ -79,10 +79,7 @@ impl Norm<'_> {
     ) -> Result<()> {
         let input = input.into();
         let channels = self.count_channels("group_norm", &input, output.shape())?;
-        if groups == 0 || !channels.is_multiple_of(groups) {
-            refuse!("group_norm", "{channels} channels do not form {groups} equal groups");
-        }
-        self.normalise_groups(isa, input, channels / groups, output)
+        self.normalise_groups(isa, input, group_size("group_norm", channels, groups)?, output)
     }
 
     /// Checks the input, the weight and the bias against the output's `shape`, and returns the
@@ -114,13 +111,12 @@ impl Norm<'_> {
             return Ok(());
         }
         let images = output.shape()[BATCH_AXIS];
-        let all_channels = 0..output.shape()[CHANNEL_AXIS];
-        let groups_at_a_time = (CHUNK / group_size).max(1);
+        let channel_count = output.shape()[CHANNEL_AXIS];
 
         for image in 0..images {
             let input = input.narrow(BATCH_AXIS, image..image + 1)?;
             let mut output = output.reborrow().narrow(BATCH_AXIS, image..image + 1)?;
-            for channels in pieces(all_channels.clone(), groups_at_a_time * group_size) {
+            for channels in chunks_of_groups(channel_count, group_size) {
                 let values = input.view_or(&output).narrow(CHANNEL_AXIS, channels.clone())?;
                 let mut groups = [PooledMoments::default(); CHUNK];
                 measure_groups(isa, values, group_size, &mut groups)?;
@@ -163,19 +159,65 @@ impl Norm<'_> {
             let biases = View::from_slice(&biases[..len], &shape)?;
 
             let input = input.narrow(CHANNEL_AXIS, chunk.clone())?;
-            let mut output = output.reborrow().narrow(CHANNEL_AXIS, chunk)?;
-            let inputs = [
-                input.erased(),
-                Some(Input::new(&means)),
-                Some(Input::new(&scales)),
-                Some(Input::new(&biases)),
-            ];
-            Zip::new("norm", isa, inputs, Output::new(&mut output)).vectors(vector_function!(
-                |x, mean, scale, bias| (x - mean).mul_add(scale, bias)
-            ))?;
+            let output = output.reborrow().narrow(CHANNEL_AXIS, chunk)?;
+            standardise(isa, input, means, scales, biases, output)?;
         }
         Ok(())
     }
+}
+
+/// Computes the statistics of a [group norm](Norm::group) of `[batch, channels, ...]`. `mean` and
+/// `variance` have the shape `[batch, channels]`, and each channel gets the values of its group.
+///
+/// # Errors
+/// If the shapes do not fit, or `groups` does not divide the channels.
+pub fn group_moments(
+    isa: Isa,
+    input: View<'_, f32>,
+    groups: usize,
+    mut mean: ViewMut<'_, f32>,
+    mut variance: ViewMut<'_, f32>,
+) -> Result<()> {
+    const OPERATION: &str = "group_moments";
+
+    let &[images, channels, ..] = input.shape() else {
+        refuse!(OPERATION, "input {:?} has no axis 1 for channels", input.shape());
+    };
+    check_shape(OPERATION, "mean", mean.shape(), &[images, channels])?;
+    check_shape(OPERATION, "variance", variance.shape(), &[images, channels])?;
+    let group_size = group_size(OPERATION, channels, groups)?;
+    if mean.is_empty() {
+        return Ok(());
+    }
+
+    for image in 0..images {
+        let input = input.clone().narrow(BATCH_AXIS, image..image + 1)?;
+        for chunk in chunks_of_groups(channels, group_size) {
+            let values = input.clone().narrow(CHANNEL_AXIS, chunk.clone())?;
+            let mut pooled = [PooledMoments::default(); CHUNK];
+            measure_groups(isa, values, group_size, &mut pooled)?;
+            for (index, channel) in chunk.enumerate() {
+                let moments = pooled[index / group_size].moments();
+                mean[[image, channel]] = moments.mean;
+                variance[[image, channel]] = moments.variance;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The number of channels in each of `groups`, which must be equal.
+fn group_size(operation: &'static str, channels: usize, groups: usize) -> Result<usize> {
+    if groups == 0 || !channels.is_multiple_of(groups) {
+        refuse!(operation, "{channels} channels do not form {groups} equal groups");
+    }
+    Ok(channels / groups)
+}
+
+/// Cuts the channels into runs of whole groups, each with at most [`CHUNK`] groups.
+fn chunks_of_groups(channels: usize, group_size: usize) -> impl Iterator<Item = Range<usize>> {
+    let groups_at_a_time = (CHUNK / group_size).max(1);
+    pieces(0..channels, groups_at_a_time * group_size)
 }
 
 /// Checks that a parameter is a scalar, or has a value for each channel of `shape`.

@@ -19,7 +19,7 @@ use crate::map::map_with;
 use crate::operand::Operand;
 use crate::reduce::{mean_squared_deviations, moments};
 use crate::rows::{ContiguousRows, MAX_GROUP_ROWS, RowGroup};
-use crate::slabs::{Slab, for_each_slab};
+use crate::slabs::{Slab, for_each_slab, for_each_transposed, suits_transposing};
 use crate::zip::{Zip, vector_function};
 
 const OPERATION: &str = "layer_norm";
@@ -86,13 +86,26 @@ impl Norm<'_> {
         if let Some(tuned) = isa.tuned()
             && let Some(weight) = RowParameter::new(&self.weight, row_shape)
             && let Some(bias) = RowParameter::new(&self.bias, row_shape)
-            && let Some(rows) =
-                ContiguousRows::find(input.erased(), Output::new(&mut output), axes.clone())
         {
-            rows.for_each_group(|group| {
-                tuned.run(FusedLayerNorm { group, centre, weight, bias, epsilon });
-            });
-            return Ok(());
+            let compute_rows = |rows: ContiguousRows<'_>| {
+                rows.for_each_group(|group| {
+                    tuned.run(FusedLayerNorm { group, centre, weight, bias, epsilon });
+                });
+            };
+            if let Some(rows) =
+                ContiguousRows::find(input.erased(), Output::new(&mut output), axes.clone())
+            {
+                compute_rows(rows);
+                return Ok(());
+            }
+
+            // If only the input's rows are scattered, a transposed copy of it suits the kernel.
+            if let Operand::View(scattered) = &input
+                && axes.len() == 1
+                && suits_transposing(&output, first_axis)
+            {
+                return for_each_transposed(isa, scattered, output, first_axis, &compute_rows);
+            }
         }
 
         let weight = self.weight.clone().stretch(output.shape())?;
@@ -152,8 +165,15 @@ enum RowParameter<'a> {
 }
 
 impl<'a> RowParameter<'a> {
-    /// Takes a parameter that is one value, or one contiguous row of `row_shape`.
+    /// Takes a parameter that is one value, or one contiguous row of `row_shape`, which may be
+    /// broadcast over the rows.
     fn new(parameter: &View<'a, f32>, row_shape: &[usize]) -> Option<Self> {
+        let mut parameter = parameter.clone();
+        while parameter.rank() > row_shape.len()
+            && (parameter.shape()[0] == 1 || parameter.strides()[0] == 0)
+        {
+            parameter = parameter.select(0, 0).ok()?;
+        }
         let values = parameter.as_slice()?;
         if let &[value] = values {
             return Some(Self::Scalar(value));

@@ -4,6 +4,7 @@ mod channels;
 mod layer;
 
 use bandwise_view::View;
+pub use channels::group_moments;
 
 /// The parameters of a layer, batch, instance or group norm.
 ///

@@ -1,14 +1,13 @@
 //! Finding the position of the largest or the smallest element.
 
+use std::array::from_fn;
 use std::hint::select_unpredictable;
-use std::ops::Range;
 
-use bandwise_simd::{Isa, LANES};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, Simd, Vector};
 use bandwise_view::{View, ViewMut};
 
 use super::job::{ElementOrder, Job};
 use super::line::Line;
-use crate::dispatch::{is_f32, vectorised_if};
 use crate::erased::{Input, Output, is_signed_integer};
 use crate::error::{Result, refuse};
 use crate::fold::{Fold, Folds};
@@ -86,13 +85,18 @@ impl Search {
         if job.count() == 0 {
             refuse!(operation, "axes {axes:?} of {:?} hold no element to choose", input.shape());
         }
-        with_number!(operation, input.element_type(), T => self.among::<T>(job));
+        with_number!(
+            operation,
+            input.element_type(),
+            f32 => self.among::<f32>(job, Ranking::update_in_vectors),
+            T => self.among::<T>(job, Ranking::update_each)
+        );
         Ok(())
     }
 
-    fn among<T: Folds>(self, job: Job<'_>) {
+    fn among<T: Folds>(self, job: Job<'_>, update: UpdateStrip<T::Unsigned>) {
         let sign_bit = if is_signed_integer(T::TYPE) { T::LOWEST } else { T::ZERO };
-        let ranking = Ranking { search: self, sign_bit: sign_bit.to_unsigned() };
+        let ranking = Ranking { search: self, sign_bit: sign_bit.to_unsigned(), update };
         let reduction = if self.largest { Reduction::Max } else { Reduction::Min };
         T::with_fold(job.isa(), reduction, |fold| ranking.search_lines(job.unsigned(), fold));
     }
@@ -105,7 +109,23 @@ struct Ranking<T> {
     /// The sign bit if the integers are really signed, and otherwise zero. Adding it puts signed
     /// integers in the order of unsigned ones.
     sign_bit: T,
+    update: UpdateStrip<T>,
 }
+
+/// Some elements of neighbouring columns, and the best that each column has had before them.
+struct Strip<'a, T> {
+    /// The number of columns.
+    width: usize,
+    /// A row of all the columns for each element.
+    rows: &'a [T],
+    /// The index of the first row's elements.
+    first: u32,
+    best_values: &'a mut [T; WIDEST_STRIP],
+    best_indices: &'a mut [u32; WIDEST_STRIP],
+}
+
+/// A loop that updates a strip's best values and indices by its rows.
+type UpdateStrip<T> = fn(Ranking<T>, Isa, Strip<'_, T>);
 
 impl<T: Arithmetic> Ranking<T> {
     fn search_lines(self, job: Job<'_>, fold: &dyn Fold<T>) {
@@ -125,7 +145,8 @@ impl<T: Arithmetic> Ranking<T> {
         });
     }
 
-    /// Whether a later `value` takes the place of `best`. It has no branch, so that it vectorises.
+    /// Whether a later `value` takes the place of `best`. No branch depends on them, so that it
+    /// vectorises.
     #[inline(always)]
     fn beats(self, value: T, best: T) -> bool {
         let value = self.rank(value);
@@ -136,16 +157,19 @@ impl<T: Arithmetic> Ranking<T> {
         // Swapping the operands lets one comparison serve both searches.
         let left = if self.search.largest { value } else { best };
         let right = if self.search.largest { best } else { value };
-        let wins_outright = left > right;
-        let wins_a_tie = last_wins & (left == right);
-        let wins_as_nan = value.is_nan() & (last_wins | !best.is_nan());
-        wins_outright | wins_a_tie | wins_as_nan
+        if last_wins {
+            (left >= right) | value.is_nan()
+        } else {
+            // A comparison with NaN is false, so a `value` of NaN does not lose.
+            let loses = left <= right;
+            !loses & !best.is_nan()
+        }
     }
 
     /// A value that compares as the element does in its real type.
     #[inline(always)]
     fn rank(self, element: T) -> T {
-        if T::TYPE.is_float() { element } else { element.plus(self.sign_bit) }
+        if const { T::TYPE.is_float() } { element } else { element.plus(self.sign_bit) }
     }
 
     /// Searches one column at a time. It finds each piece's extreme with vectors, and looks for the
@@ -201,59 +225,104 @@ impl<T: Arithmetic> Ranking<T> {
     fn search_across(self, isa: Isa, line: &mut Line<'_, T, u64>, count: usize, buffer: &mut [T]) {
         let mut best_values = [T::ZERO; WIDEST_STRIP];
         let mut best_indices = [0u32; WIDEST_STRIP];
-        for columns in pieces(0..line.len(), WIDEST_STRIP) {
+        let mut results = [0u64; WIDEST_STRIP];
+
+        // A strip of short columns is made so narrow that one piece holds all its elements. Columns
+        // that are cut would end in thin transpositions, which waste most of their lanes.
+        let strip_width = if count < SHORT_COLUMN {
+            WIDEST_STRIP.min(PIECE / count / LANES * LANES)
+        } else {
+            WIDEST_STRIP
+        };
+        for columns in pieces(0..line.len(), strip_width) {
             let width = columns.len();
-            let values = &mut best_values[..width];
-            let indices = &mut best_indices[..width];
             for elements in pieces(0..count, PIECE / width) {
                 let rows = line.gather(columns.clone(), elements.clone(), buffer);
-                if width < LANES {
-                    for column in 0..width {
-                        self.update_best::<1>(rows, &elements, column, values, indices);
-                    }
-                } else {
-                    vectorised_if!(
-                        is_f32::<T>(),
-                        isa,
-                        for first in (0..width).step_by(LANES) {
-                            // The last vector overlaps the one before. Searching a column twice
-                            // does not change its result.
-                            let first = first.min(width - LANES);
-                            self.update_best::<LANES>(rows, &elements, first, values, indices);
-                        }
-                    );
+                if elements.start == 0 {
+                    best_values[..width].copy_from_slice(&rows[..width]);
+                    best_indices[..width].fill(0);
                 }
+                let strip = Strip {
+                    width,
+                    rows,
+                    first: elements.start as u32,
+                    best_values: &mut best_values,
+                    best_indices: &mut best_indices,
+                };
+                (self.update)(self, isa, strip);
             }
-            line.write_outputs(columns.start, &best_indices.map(u64::from)[..width]);
+            for (result, &index) in results.iter_mut().zip(&best_indices[..width]) {
+                *result = index.into();
+            }
+            line.write_outputs(columns.start, &results[..width]);
         }
     }
 
-    /// Updates the best values and indices of `N` columns of a strip, from column `first` on.
-    /// `rows` holds a row of the whole strip for each of `elements`.
-    #[inline(always)]
-    fn update_best<const N: usize>(
-        self,
-        rows: &[T],
-        elements: &Range<usize>,
-        first: usize,
-        best_values: &mut [T],
-        best_indices: &mut [u32],
-    ) {
-        // These copies stay in registers while the rows go by.
-        let mut values = [T::ZERO; N];
-        let mut indices = [0; N];
-        values.copy_from_slice(&best_values[first..first + N]);
-        indices.copy_from_slice(&best_indices[first..first + N]);
-
-        for (row, element) in rows.chunks_exact(best_values.len()).zip(elements.clone()) {
-            for (lane, &value) in row[first..first + N].iter().enumerate() {
-                let is_best = (element == 0) | self.beats(value, values[lane]);
-                values[lane] = select_unpredictable(is_best, value, values[lane]);
-                indices[lane] = select_unpredictable(is_best, element as u32, indices[lane]);
+    /// The [`UpdateStrip`] for any type.
+    fn update_each(self, _: Isa, strip: Strip<'_, T>) {
+        let Strip { width, rows, first, best_values, best_indices } = strip;
+        for (step, row) in rows.chunks_exact(width).enumerate() {
+            let element = first + step as u32;
+            let best_so_far = best_values.iter_mut().zip(best_indices.iter_mut());
+            for (&value, (best, index)) in row.iter().zip(best_so_far) {
+                let is_best = self.beats(value, *best);
+                *best = select_unpredictable(is_best, value, *best);
+                *index = select_unpredictable(is_best, element, *index);
             }
         }
+    }
+}
 
-        best_values[first..first + N].copy_from_slice(&values);
-        best_indices[first..first + N].copy_from_slice(&indices);
+impl Ranking<f32> {
+    /// The [`UpdateStrip`] for `f32`.
+    fn update_in_vectors(self, isa: Isa, strip: Strip<'_, f32>) {
+        isa.run(UpdateInVectors { search: self.search, strip });
+    }
+}
+
+/// The kernel that keeps the best values and indices of a vector of columns in registers, while the
+/// rows go by. It decides as [`Ranking::beats`] does.
+struct UpdateInVectors<'a> {
+    search: Search,
+    strip: Strip<'a, f32>,
+}
+
+impl Kernel for UpdateInVectors<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Strip { width, rows, first, best_values, best_indices } = self.strip;
+        let row_count = rows.len() / width;
+        // With their signs flipped, the smallest values are the largest.
+        let flip = simd.splat(if self.search.largest { 0.0 } else { -0.0 });
+        let one = simd.splat(f32::from_bits(1));
+
+        for columns in pieces(0..width, LANES) {
+            let best_values = &mut best_values[columns.start..][..LANES];
+            let best_indices = &mut best_indices[columns.start..][..LANES];
+            let mut best = simd.load(best_values).bits_xor(flip);
+            // The lanes of these two vectors hold the bits of integers.
+            let mut indices =
+                simd.load(&from_fn::<_, LANES, _>(|lane| f32::from_bits(best_indices[lane])));
+            let mut element = simd.splat(f32::from_bits(first));
+
+            for row in 0..row_count {
+                let values = &rows[row * width + columns.start..][..columns.len()];
+                let value = simd.load_partial(values).bits_xor(flip);
+                let is_best = match self.search.tie {
+                    Tie::First => !value.less_or_equal(best) & !best.is_nan(),
+                    Tie::Last => best.less_or_equal(value) | value.is_nan(),
+                };
+                best = S::F32::select(is_best, value, best);
+                indices = S::F32::select(is_best, element, indices);
+                element = element.bits_add(one);
+            }
+
+            best.bits_xor(flip).store(best_values);
+            for (index, lane) in best_indices.iter_mut().zip(indices.to_array()) {
+                *index = lane.to_bits();
+            }
+        }
     }
 }

@@ -23,6 +23,8 @@ const MAX_STRIP_SCRATCH: usize = 12288;
 const WIDEST_STRIP: usize = 512;
 /// The most columns in a strip whose elements are gathered, a block of each at a time.
 const WIDEST_GATHERED_STRIP: usize = MAX_GATHERED / BLOCK;
+/// The most columns whose results are held at a time, when each is folded along its elements.
+const MOST_COLUMNS_ALONG: usize = 8 * LANES;
 /// The fewest short runs that are worth a transposition to fold them together.
 const FEWEST_SHORT_RUNS: usize = 5;
 /// The axis of a `[1, elements, columns]` block that is folded.
@@ -59,16 +61,16 @@ impl<T: Element> Folding<'_, T> {
     /// Folds a line with vectors along each column. Scattered elements go through `gathered`.
     fn fold_along(&self, line: &mut Line<'_, T, T>, gathered: &mut [T]) {
         let has_short_runs = line.is_contiguous() && (1..=BLOCK).contains(&self.elements.len());
-        for columns in pieces(0..line.len(), LANES) {
+        for columns in pieces(0..line.len(), MOST_COLUMNS_ALONG) {
             // Each result starts out as its column's centre.
-            let results = &mut [T::default(); LANES][..columns.len()];
+            let results = &mut [T::default(); MOST_COLUMNS_ALONG][..columns.len()];
             if self.is_centred {
                 line.read_outputs(columns.start, results);
             }
 
             if has_short_runs && columns.len() >= FEWEST_SHORT_RUNS {
-                let runs = line.runs(columns.clone(), self.elements.clone());
-                self.fold.fold_short_runs(&runs, results);
+                let runs = line.block(columns.clone(), self.elements.clone(), gathered);
+                self.fold.fold_short_runs(runs, results);
             } else {
                 for (result, column) in results.iter_mut().zip(columns.clone()) {
                     *result = self.fold_column(line, column, *result, gathered);

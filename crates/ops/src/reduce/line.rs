@@ -85,6 +85,13 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
     pub(super) fn write_outputs(&mut self, first: usize, values: &[O]) {
         assert!(first <= self.len() && values.len() <= self.len() - first);
         let stride = self.layout.columns.strides[OUTPUT];
+        if stride == 1 {
+            // SAFETY: the columns are the output's, which is borrowed mutably, and are contiguous.
+            unsafe {
+                self.output.add(first).copy_from_nonoverlapping(values.as_ptr(), values.len())
+            };
+            return;
+        }
         for (index, &value) in values.iter().enumerate() {
             // SAFETY: the column is one of the output's, which is borrowed mutably.
             unsafe { *self.output.offset((first + index) as isize * stride) = value };
@@ -109,21 +116,6 @@ impl<'a, T: Element, O: Element> Line<'a, T, O> {
         }
         // SAFETY: these are contiguous elements of the input.
         unsafe { std::slice::from_raw_parts(self.input.offset(location.offset), elements.len()) }
-    }
-
-    /// A slice of `elements`, which must be contiguous, for each of up to 16 columns. The entries
-    /// beyond the last column are empty slices.
-    #[inline]
-    pub(super) fn runs(&self, columns: Range<usize>, elements: Range<usize>) -> [&[T]; LANES] {
-        let location = self.layout.locate(&columns, &elements);
-        assert!(location.stride == Some(1));
-        let mut runs: [&[T]; LANES] = [&[]; LANES];
-        for (column, run) in (0..columns.len() as isize).zip(&mut runs) {
-            let offset = location.offset + column * self.layout.columns.strides[INPUT];
-            // SAFETY: these are contiguous elements of the input.
-            *run = unsafe { std::slice::from_raw_parts(self.input.offset(offset), elements.len()) };
-        }
-        runs
     }
 
     /// A block of shape `[1, elements, columns]`: in place if the elements are evenly spaced, and

@@ -4,7 +4,8 @@ use bandwise_simd::Isa;
 use bandwise_view::View;
 
 use super::images::Images;
-use super::weights::{AddPixels, WeightedPixels, in_image, inside, linear, outer_product};
+use super::sample::{Sample, SumSample};
+use super::weights::{inside, linear};
 use crate::checks::{WholeResult, product, row_major};
 use crate::error::{Result, refuse};
 use crate::sliding::SlidingWindows;
@@ -61,17 +62,24 @@ impl Deformation {
 
         let axes = images.size.len();
         let channels_per_group = channels / self.groups;
+        let windows_per_image = product(&self.sliding.output_size);
+        let mut sample = Sample::default();
         for (row, window) in output.chunks_exact_mut(result.row_len).zip(first_window..) {
+            let image = images.image(window / windows_per_image);
             for (tap, pixel) in row.chunks_exact_mut(channels).enumerate() {
                 for (group, sums) in pixel.chunks_exact_mut(channels_per_group).enumerate() {
-                    let sample = (window * self.groups + group) * taps + tap;
-                    let offset = &offsets[sample * axes..][..axes];
-                    let pixels = self.pixels_of_tap(window, tap, offset, factors[sample]);
-                    sums.fill(0.0);
-                    if !pixels.is_empty() {
-                        let values = &images.values[group * channels_per_group..];
-                        isa.run(AddPixels { values, channels, pixels: &pixels, sums });
-                    }
+                    let index = (window * self.groups + group) * taps + tap;
+                    sample.start(factors[index]);
+                    self.spread(
+                        &mut sample,
+                        window,
+                        tap,
+                        &offsets[index * axes..][..axes],
+                        channels,
+                    );
+                    // An image with no pixels has no values for any group.
+                    let values = image.get(group * channels_per_group..).unwrap_or_default();
+                    isa.run(SumSample { sample: &sample, values, sums });
                 }
             }
         }
@@ -105,34 +113,32 @@ impl Deformation {
         images.count.saturating_mul(product(&self.sliding.output_size))
     }
 
-    /// The weighted pixels of one moved tap, where `window_index` is counted through all images.
-    fn pixels_of_tap(
+    /// Spreads a sample over the pixels around one moved tap. `window_index` is counted through all
+    /// images.
+    fn spread(
         &self,
+        sample: &mut Sample,
         window_index: usize,
         tap: usize,
         offset: &[f32],
-        factor: f32,
-    ) -> WeightedPixels {
+        channels: usize,
+    ) {
         let SlidingWindows { windows, input_size, output_size } = &self.sliding;
-        // These are the row-major strides of the axis in hand, among the windows and among the
-        // taps.
-        let mut window_stride = product(output_size);
-        let mut tap_stride = self.sliding.tap_count();
-
-        let image = window_index / window_stride;
-        let mut pixels = in_image(image, factor);
-        for (axis, window) in windows.iter().enumerate() {
-            window_stride /= output_size[axis];
-            tap_stride /= window.size;
-            let window_coordinate = window_index / window_stride % output_size[axis];
-            let tap_coordinate = tap / tap_stride % window.size;
+        // Each axis, from the last on, takes its coordinate off these row-major indices.
+        let mut window_rest = window_index;
+        let mut tap_rest = tap;
+        let mut stride = channels;
+        for (axis, window) in windows.iter().enumerate().rev() {
+            let window_coordinate = window_rest % output_size[axis];
+            let tap_coordinate = tap_rest % window.size;
+            window_rest /= output_size[axis];
+            tap_rest /= window.size;
 
             let unmoved = window_coordinate * window.stride + tap_coordinate * window.dilation;
             let position = unmoved as f32 - window.pad_before as f32 + offset[axis];
             let len = input_size[axis];
-            let along_axis = linear(position, |whole_position| inside(whole_position, len));
-            pixels = outer_product(&pixels, &along_axis, len);
+            sample.spread(linear(position, |whole_position| inside(whole_position, len)), stride);
+            stride *= len;
         }
-        pixels
     }
 }

@@ -1,13 +1,13 @@
 //! Sampling images at the points of a grid.
 
-use bandwise_simd::Isa;
+use bandwise_simd::{Isa, Kernel, Simd};
 use bandwise_view::View;
 
 use super::images::Images;
-use super::weights::{
-    AddPixels, WeightedPixels, consecutive, cubic, in_image, inside, linear, outer_product,
-};
+use super::sample::{Sample, sum_bilinear};
+use super::weights::{WeightedPixel, consecutive, cubic, inside, linear};
 use crate::checks::{WholeResult, check_shape, row_major};
+use crate::dispatch::always_inline;
 use crate::error::{Result, refuse};
 
 const OPERATION: &str = "grid_sample";
@@ -66,7 +66,7 @@ impl GridSample {
         output: &mut [f32],
     ) -> Result<()> {
         let images = Images::new(OPERATION, &images)?;
-        let Images { values, count, size, channels } = images;
+        let Images { count, size, channels, .. } = images;
         let &[_, points_per_image, _] = grid.shape() else {
             refuse!(OPERATION, "the grid must be [images, points, axes], not {:?}", grid.shape());
         };
@@ -78,38 +78,65 @@ impl GridSample {
             return Ok(());
         }
 
-        for (sums, point) in output.chunks_exact_mut(channels).zip(first_point..) {
-            let coordinates = &grid[point * size.len()..][..size.len()];
+        let all_points = first_point..first_point + output.len() / channels;
+        let mut point = all_points.start;
+        while point < all_points.end {
             let image = point / points_per_image;
-            let mut pixels = in_image(image, 1.0);
-            // A point's coordinates name the last axis first.
-            for (&len, &coordinate) in size.iter().zip(coordinates.iter().rev()) {
-                pixels = outer_product(&pixels, &self.pixels_along(coordinate, len), len);
-            }
-            sums.fill(0.0);
-            isa.run(AddPixels { values, channels, pixels: &pixels, sums });
+            let end = all_points.end.min((image + 1) * points_per_image);
+            let rows = point - first_point..end - first_point;
+            isa.run(SamplePoints {
+                options: self,
+                image: images.image(image),
+                size,
+                channels,
+                coordinates: &grid[point * size.len()..end * size.len()],
+                output: &mut output[rows.start * channels..rows.end * channels],
+            });
+            point = end;
         }
         Ok(())
     }
 
-    /// The weighted pixels for one coordinate, along an axis of `len`.
-    fn pixels_along(self, coordinate: f32, len: usize) -> WeightedPixels {
-        let position = if self.align_corners {
-            (coordinate + 1.0) / 2.0 * (len as f32 - 1.0)
-        } else {
-            ((coordinate + 1.0) * len as f32 - 1.0) / 2.0
-        };
-        let locate = |whole_position: f32| inside(self.apply_boundary(whole_position, len), len);
+    /// Spreads a sample over the pixels around one coordinate, along an axis of `len`.
+    #[inline(always)]
+    fn spread(self, sample: &mut Sample, coordinate: f32, len: usize, stride: usize) {
+        let position = self.position(coordinate, len);
+        let locate = always_inline!(|whole| self.locate(whole, len));
         match self.sampling {
             Sampling::Nearest => {
-                consecutive(self.apply_boundary(position, len).round_ties_even(), &[1.0], locate)
+                let nearest = self.apply_boundary(position, len).round_ties_even();
+                sample.spread(consecutive(nearest, [1.0], locate), stride);
             }
-            Sampling::Linear => linear(self.apply_boundary(position, len), locate),
-            Sampling::Cubic => cubic(position, locate),
+            Sampling::Linear => sample.spread(self.linear_pixels(coordinate, len), stride),
+            Sampling::Cubic => sample.spread(cubic(position, locate), stride),
         }
     }
 
+    /// The two pixels between which a coordinate lies, along an axis of `len`.
+    #[inline(always)]
+    fn linear_pixels(self, coordinate: f32, len: usize) -> [Option<WeightedPixel>; 2] {
+        let position = self.apply_boundary(self.position(coordinate, len), len);
+        linear(position, always_inline!(|whole| self.locate(whole, len)))
+    }
+
+    /// Turns a coordinate into a position in pixels, along an axis of `len`.
+    #[inline(always)]
+    fn position(self, coordinate: f32, len: usize) -> f32 {
+        if self.align_corners {
+            (coordinate + 1.0) / 2.0 * (len as f32 - 1.0)
+        } else {
+            ((coordinate + 1.0) * len as f32 - 1.0) / 2.0
+        }
+    }
+
+    /// The pixel that stands at a whole position, or `None` for a zero.
+    #[inline(always)]
+    fn locate(self, whole_position: f32, len: usize) -> Option<usize> {
+        inside(self.apply_boundary(whole_position, len), len)
+    }
+
     /// Brings a position onto an axis of `len`, unless zeros lie outside it.
+    #[inline(always)]
     fn apply_boundary(self, position: f32, len: usize) -> f32 {
         let last = len as f32 - 1.0;
         let unclipped = match self.boundary {
@@ -131,5 +158,47 @@ impl GridSample {
         let period = 2.0 * between_mirrors;
         let phase = (position + margin).abs() % period;
         phase.min(period - phase) - margin
+    }
+}
+
+/// The kernel that samples one image at some points, and writes a row of channels for each.
+struct SamplePoints<'a> {
+    options: GridSample,
+    image: &'a [f32],
+    /// The image's length on each axis that is sampled.
+    size: &'a [usize],
+    channels: usize,
+    coordinates: &'a [f32],
+    output: &'a mut [f32],
+}
+
+impl Kernel for SamplePoints<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { options, image, size, channels, coordinates, output } = self;
+        if let (&[height, width], Sampling::Linear) = (size, options.sampling) {
+            let (points, _) = coordinates.as_chunks();
+            for (sums, &[x, y]) in output.chunks_exact_mut(channels).zip(points) {
+                let rows = options.linear_pixels(y, height);
+                let columns = options.linear_pixels(x, width);
+                sum_bilinear(simd, rows, columns, image, width, sums);
+            }
+            return;
+        }
+
+        let mut sample = Sample::default();
+        let points = coordinates.chunks_exact(size.len());
+        for (sums, point) in output.chunks_exact_mut(channels).zip(points) {
+            sample.start(1.0);
+            let mut stride = channels;
+            // A point's coordinates name the last axis first.
+            for (&len, &coordinate) in size.iter().rev().zip(point) {
+                options.spread(&mut sample, coordinate, len, stride);
+                stride *= len;
+            }
+            sample.sum(simd, image, sums);
+        }
     }
 }

@@ -8,6 +8,7 @@ mod deformation;
 mod grid;
 mod images;
 mod roi;
+mod sample;
 mod weights;
 
 pub use deformation::Deformation;

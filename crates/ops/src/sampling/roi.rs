@@ -7,7 +7,8 @@ use bandwise_simd::Isa;
 use bandwise_view::View;
 
 use super::images::Images;
-use super::weights::{AddPixels, WeightedPixel, WeightedPixels, inside, linear, outer_product};
+use super::sample::{Sample, SumSample};
+use super::weights::{WeightedPixel, inside, linear};
 use crate::checks::{WholeResult, product, row_major};
 use crate::error::{Result, refuse};
 
@@ -65,13 +66,20 @@ impl RoiAlign {
             return Ok(());
         }
 
-        let mut grid = SampleGrid { rows: Vec::new(), columns: Vec::new(), width };
+        let mut grid = SampleGrid {
+            rows: Side::new(height, width * images.channels),
+            columns: Side::new(width, images.channels),
+            sample: Sample::default(),
+        };
         for (result, bin) in output.chunks_exact_mut(images.channels).zip(first_bin..) {
             let bin = Bin::new(bin, self.bins);
             let image = image_at(&images, image_indices[bin.box_index])?;
             let [left, top, right, bottom] = boxes[bin.box_index];
-            self.sample_side([top, bottom], bin.row, height, &mut grid.rows)?;
-            self.sample_side([left, right], bin.column, width, &mut grid.columns)?;
+            // The bins of a row share its samples.
+            if bin.column.index == 0 || grid.rows.samples.is_empty() {
+                self.sample_side([top, bottom], bin.row, &mut grid.rows)?;
+            }
+            self.sample_side([left, right], bin.column, &mut grid.columns)?;
             if self.largest {
                 grid.find_largest(image, result);
             } else {
@@ -81,15 +89,8 @@ impl RoiAlign {
         Ok(())
     }
 
-    /// Sets `samples` to the weighted pixels of each sample along one side of a bin. The box has
-    /// these `ends` on an axis of `len` pixels.
-    fn sample_side(
-        self,
-        ends: [f32; 2],
-        bin: BinIndex,
-        len: usize,
-        samples: &mut Vec<WeightedPixels>,
-    ) -> Result<()> {
+    /// Finds the samples along one side of a bin, whose box has these `ends` on that axis.
+    fn sample_side(self, ends: [f32; 2], bin: BinIndex, side: &mut Side) -> Result<()> {
         let shift = if self.half_pixel { 0.5 } else { 0.0 };
         let [start, end] = ends.map(|coordinate| coordinate * self.scale - shift);
         let box_size = if self.half_pixel { end - start } else { (end - start).max(1.0) };
@@ -103,10 +104,11 @@ impl RoiAlign {
         }
 
         let bin_start = start + bin.index as f32 * bin_size;
-        samples.clear();
+        side.samples.clear();
+        side.mean_weights.clear();
         for sample in 0..count {
             let position = bin_start + (sample as f32 + 0.5) * bin_size / count as f32;
-            samples.push(linear_near_image(position, len));
+            side.push(linear_near_image(position, side.len), count);
         }
         Ok(())
     }
@@ -114,61 +116,74 @@ impl RoiAlign {
 
 /// The pixels of a linear sample along an axis of `len`. The image's edge reaches one pixel
 /// outward, and zeros lie beyond that.
-fn linear_near_image(position: f32, len: usize) -> WeightedPixels {
+fn linear_near_image(position: f32, len: usize) -> [Option<WeightedPixel>; 2] {
     if !(-1.0..=len as f32).contains(&position) {
-        return WeightedPixels::new();
+        return [None; 2];
     }
     let last = len as f32 - 1.0;
     linear(position.min(last).max(0.0), |whole_position| inside(whole_position.min(last), len))
 }
 
-/// The samples of one bin. There is a sample for each pair of an entry of `rows` and an entry of
+/// The samples along one side of a bin.
+struct Side {
+    /// The image's length along this axis.
+    len: usize,
+    stride: usize,
+    samples: Vec<[Option<WeightedPixel>; 2]>,
+    /// The weight of each pixel in the mean of the samples. Neighbouring samples share pixels, which
+    /// are then read only once.
+    mean_weights: Vec<WeightedPixel>,
+}
+
+impl Side {
+    fn new(len: usize, stride: usize) -> Self {
+        Self { len, stride, samples: Vec::new(), mean_weights: Vec::new() }
+    }
+
+    /// Adds one of `count` samples.
+    fn push(&mut self, sample: [Option<WeightedPixel>; 2], count: usize) {
+        self.samples.push(sample);
+        for WeightedPixel { pixel, weight } in sample.into_iter().flatten() {
+            let weight = weight / count as f32;
+            match self.mean_weights.iter_mut().rfind(|known| known.pixel == pixel) {
+                Some(known) => known.weight += weight,
+                None => self.mean_weights.push(WeightedPixel { pixel, weight }),
+            }
+        }
+    }
+}
+
+/// The samples of one bin. There is one for each pair of a sample of `rows` and a sample of
 /// `columns`.
 struct SampleGrid {
-    rows: Vec<WeightedPixels>,
-    columns: Vec<WeightedPixels>,
-    /// The image's width in pixels.
-    width: usize,
+    rows: Side,
+    columns: Side,
+    sample: Sample,
 }
 
 impl SampleGrid {
-    fn len(&self) -> usize {
-        self.rows.len() * self.columns.len()
-    }
-
-    fn for_each_sample(&self, mut visit: impl FnMut(&[WeightedPixel])) {
-        for row in &self.rows {
-            for column in &self.columns {
-                visit(&outer_product(row, column, self.width));
-            }
-        }
-    }
-
     /// Writes each channel's mean over the samples, or zero if there are none.
-    fn average(&self, isa: Isa, image: &[f32], means: &mut [f32]) {
-        let channels = means.len();
-        means.fill(0.0);
-        self.for_each_sample(|pixels| {
-            isa.run(AddPixels { values: image, channels, pixels, sums: means });
-        });
-        let count = self.len().max(1) as f32;
-        for mean in means {
-            *mean /= count;
+    fn average(&mut self, isa: Isa, image: &[f32], means: &mut [f32]) {
+        self.sample.start(1.0);
+        for side in [&self.columns, &self.rows] {
+            self.sample.spread(side.mean_weights.iter().copied().map(Some), side.stride);
         }
+        isa.run(SumSample { sample: &self.sample, values: image, sums: means });
     }
 
     /// Writes each channel's largest weighted pixel, or zero if there are no samples.
-    fn find_largest(&self, image: &[f32], maxima: &mut [f32]) {
-        let channels = maxima.len();
-        maxima.fill(if self.len() > 0 { f32::NEG_INFINITY } else { 0.0 });
-        self.for_each_sample(|pixels| {
-            for (channel, maximum) in maxima.iter_mut().enumerate() {
-                let terms =
-                    pixels.iter().map(|term| term.weight * image[term.pixel * channels + channel]);
-                // A sample outside the image has no pixels, and is zero.
-                *maximum = maximum.max(terms.reduce(f32::max).unwrap_or(0.0));
+    fn find_largest(&mut self, image: &[f32], maxima: &mut [f32]) {
+        let Self { rows, columns, sample } = self;
+        let is_empty = rows.samples.is_empty() || columns.samples.is_empty();
+        maxima.fill(if is_empty { 0.0 } else { f32::NEG_INFINITY });
+        for &row in &rows.samples {
+            for &column in &columns.samples {
+                sample.start(1.0);
+                sample.spread(column, columns.stride);
+                sample.spread(row, rows.stride);
+                sample.raise(image, maxima);
             }
-        });
+        }
     }
 }
 

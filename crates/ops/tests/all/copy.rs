@@ -81,6 +81,37 @@ fn casts_saturate_wrap_and_round_once() {
     assert_eq!(converted::<f64, bf16>(&[1.0 + 1.0 / 256.0 + nudge]), [bf16::from_bits(0x3f81)]);
 }
 
+/// Checks the casts of some floats to each of the integer types against `as`.
+macro_rules! check_truncations {
+    ($isa:expr, $floats:expr, [$($integer:ty),*]) => {$(
+        let mut got: Vec<$integer> = vec![0; $floats.len()];
+        cast($isa, $floats[..].into(), view_mut(&mut got, &[$floats.len()])).unwrap();
+        let want: Vec<$integer> = $floats.iter().map(|&x| x as $integer).collect();
+        assert!(got == want, "to {} on {}", stringify!($integer), $isa);
+    )*};
+}
+
+#[test]
+fn floats_become_integers_as_in_rust() {
+    // In the order of their bits, long runs of these floats fit an `i32`, and long runs do not.
+    let mut doubles: Vec<f64> =
+        (0..=u32::MAX).step_by(400_009).map(|bits| f32::from_bits(bits).into()).collect();
+    for power in [7, 8, 15, 16, 31, 32, 63, 64] {
+        for nudge in [-128.0, -1.0, -0.5, 0.0, 0.5, 1.0] {
+            let edge = 2f64.powi(power) + nudge;
+            doubles.extend([edge, -edge, f64::NAN]);
+            doubles.extend([-1.5; 300]);
+        }
+    }
+    doubles.extend([f64::INFINITY, f64::NEG_INFINITY]);
+    let singles: Vec<f32> = doubles.iter().map(|&x| x as f32).collect();
+
+    for isa in Isa::available() {
+        check_truncations!(isa, singles, [i8, u8, i16, u16, i32, u32, i64, u64]);
+        check_truncations!(isa, doubles, [i8, u8, i16, u16, i32, u32, i64, u64]);
+    }
+}
+
 #[test]
 fn casts_between_any_layouts() {
     check(100, |isa, dice| {

@@ -164,6 +164,47 @@ fn scatters_equal_plain_loops() {
 }
 
 #[test]
+fn scatters_with_broadcast_indices_equal_plain_loops() {
+    use Reduction::{Max, Mean, Sum};
+
+    check(200, |_, dice| {
+        let rank = 1 + dice.below(3);
+        let shape = dice.small_shape(rank);
+        let axis = dice.below(rank);
+        let data = dice.vec(element_count(&shape), small_integer);
+        let reduction = dice.pick(&[None, Some(Sum), Some(Max), Some(Mean)]);
+
+        // The updates span whole axes of the data or only a part, and fill up to several batches.
+        let mut update_shape: Vec<usize> =
+            shape.iter().map(|&len| dice.pick(&[len, len, len.div_ceil(2)])).collect();
+        update_shape[axis] = dice.pick(&[3, 256, 300]);
+        let updates = dice.vec(element_count(&update_shape), small_integer);
+        let index_shape: Vec<usize> =
+            update_shape.iter().map(|&len| dice.pick(&[1, len])).collect();
+        let distinct = dice.vec(element_count(&index_shape), |dice| dice.below(shape[axis]) as i64);
+        let indices = view(&distinct, &index_shape).stretch(&update_shape).unwrap();
+
+        let mut terms: Vec<Vec<i32>> = data.iter().map(|&value| vec![value]).collect();
+        let expanded = indices.to_vec();
+        for (source, mut coordinates) in all_coordinates(&update_shape).into_iter().enumerate() {
+            coordinates[axis] = expanded[source] as usize;
+            terms[flat_index(&coordinates, &shape)].push(updates[source]);
+        }
+        let want: Vec<i32> = terms.iter().map(|terms| plain_reduce(reduction, terms)).collect();
+
+        let mut got = data;
+        let outcome = Scatter::Elements { axis }.update(
+            reduction,
+            indices.into(),
+            dyn_view(&updates, &update_shape),
+            dyn_view_mut(&mut got, &shape),
+        );
+        assert_eq!(outcome, Ok(()));
+        assert_eq!(got, want, "{index_shape:?} as {update_shape:?} into {shape:?}");
+    });
+}
+
+#[test]
 fn a_scattered_mean_of_floats_does_not_overflow() {
     let mut means = [0.0f64; 2];
     let outcome = Scatter::Elements { axis: 0 }.compute(

@@ -1,6 +1,6 @@
 //! Softmax and the norms.
 
-use bandwise_ops::{Error, Norm, Operand, log_softmax, softmax};
+use bandwise_ops::{Error, Norm, Operand, group_moments, log_softmax, softmax};
 use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 
@@ -201,6 +201,41 @@ fn channel_norms_are_right_and_the_same_in_any_layout() {
             *value = *value * for_element(&weight, index) + for_element(&bias, index);
         }
         assert_close(&output.to_vec(), &want, 4.0);
+    });
+}
+
+#[test]
+fn group_moments_are_right_and_the_same_in_any_layout() {
+    check(100, |isa, dice| {
+        let shape = dice.shape(3, 20_000);
+        let channels = shape[1];
+        let divisors: Vec<usize> = (1..=channels).filter(|groups| channels % groups == 0).collect();
+        let groups = dice.pick(&divisors);
+        let input = dice.array(&shape, Dice::float);
+        let relaid = dice.relaid(&input);
+
+        let mut measure = |isa: Isa, input: &Array<f32>| {
+            let mut mean = dice.blank(&shape[..2]);
+            let mut variance = dice.blank(&shape[..2]);
+            group_moments(isa, input.view(), groups, mean.view_mut(), variance.view_mut()).unwrap();
+            (mean.to_vec(), variance.to_vec())
+        };
+        let (means, variances) = measure(isa, &input);
+        let (other_means, other_variances) = measure(Isa::best(), &relaid);
+        assert!(bits(&means) == bits(&other_means) && bits(&variances) == bits(&other_variances));
+
+        let group_size = channels / groups;
+        let mut want_means = Vec::new();
+        let mut want_variances = Vec::new();
+        for group in input.to_vec().chunks(group_size * shape[2]) {
+            let len = group.len() as f64;
+            let mean = group.iter().map(|&x| f64::from(x)).sum::<f64>() / len;
+            let variance = group.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum::<f64>() / len;
+            want_means.extend(vec![mean; group_size]);
+            want_variances.extend(vec![variance; group_size]);
+        }
+        assert_close(&means, &want_means, 4.0);
+        assert_close(&variances, &want_variances, 4.0);
     });
 }
 

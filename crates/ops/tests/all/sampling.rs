@@ -108,7 +108,7 @@ fn grid_samples_equal_plain_loops() {
         };
         let axes = 1 + dice.below(3);
         let size = dice.small_shape(axes);
-        let channels = dice.pick(&[1, 3, 18]);
+        let channels = dice.pick(&[1, 3, 18, 83]);
         let images = Images::draw(dice, &size, channels);
         let grid = dice.vec(IMAGES * POINTS * axes, |dice| dice.float() / 2.0);
         let first_point = dice.below(POINTS);
