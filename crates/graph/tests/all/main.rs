@@ -20,3 +20,4 @@ mod segments;
 mod selection;
 mod spectrograms;
 mod support;
+mod through_views;

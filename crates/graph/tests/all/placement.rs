@@ -1,12 +1,12 @@
 //! Views, concats and outputs share memory without changing a value.
 
-use bandwise_graph::op::{Conv, CumSum};
+use bandwise_graph::op::{Conv, CumSum, Reduction};
 use bandwise_graph::{Op, Options, Value};
 use bandwise_simd::Activation;
 use bandwise_tensor::Tensor;
 
 use crate::reference::{self, at, moved, tabulate};
-use crate::support::{RESHAPE, Random, Sketch, assert_close, list, noise, ramp};
+use crate::support::{RESHAPE, Random, Sketch, assert_close, list, noise, ramp, tensor};
 
 #[test]
 fn producers_write_straight_into_nested_concats_and_the_output() {
@@ -238,4 +238,22 @@ fn random_graphs_of_views_and_concats_agree_with_copying() {
         let reversed = run_into_reversed(&sketch, last.value, last.elements.shape());
         assert_eq!(reversed, last.elements, "seed {seed}");
     }
+}
+
+#[test]
+fn a_scatter_changes_a_computed_value_in_place_unless_it_has_another_reader() {
+    let mut sketch = Sketch::default();
+    let x = sketch.input(tensor(&[1.0f32, 2.0, 3.0], &[3]));
+    let index = sketch.input(list(&[1]));
+    let update = sketch.input(tensor(&[10.0f32], &[1]));
+    let add = Op::ScatterElements { axis: 0, reduction: Some(Reduction::Sum) };
+    let doubled = sketch.by(Op::Mul, x, 2.0);
+    let once = sketch.op(add.clone(), &[doubled, index, update]);
+    let twice = sketch.op(add, &[once, index, update]);
+
+    assert_eq!(sketch.run(twice).to_vec(), [2.0, 24.0, 6.0]);
+    assert_eq!(sketch.steps(twice)[1..], ["ScatterElements"; 2]);
+
+    let change = sketch.op(Op::Sub, &[twice, once]);
+    assert_eq!(sketch.run(change).to_vec(), [0.0, 10.0, 0.0]);
 }

@@ -124,3 +124,22 @@ fn more_counts_than_the_cache_holds_each_get_their_own_constants() {
         assert_eq!(outputs.tensor::<i64>("y1").unwrap().to_vec(), want_kept);
     }
 }
+
+#[test]
+fn a_large_value_reaches_a_later_segment_in_its_own_order() {
+    let pixels = noise(1, &[96, 64, 4]);
+    let mut sketch = Sketch::default();
+    let x = sketch.input(pixels.clone());
+    let shape = sketch.input(list(&[4, 96, 64]));
+    let halved = sketch.by(Op::Mul, x, 0.5);
+    let planes = sketch.transpose(halved, &[2, 0, 1]);
+    let in_later_segment = sketch.op(Op::Expand, &[planes, shape]);
+    let pixels_again = sketch.transpose(in_later_segment, &[1, 2, 0]);
+    let y = sketch.op(Activation::Relu, &[pixels_again]);
+    let z = sketch.op(Activation::Relu, &[in_later_segment]);
+
+    let want = reference::map(&pixels, |x| (0.5 * x).max(0.0));
+    assert_close(&sketch.run(y), &want);
+    assert!(!sketch.steps(y).iter().any(|kind| kind == "Copy"));
+    assert!(sketch.run(z).layout().is_row_major());
+}

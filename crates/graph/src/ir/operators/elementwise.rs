@@ -3,15 +3,15 @@
 //! The first half of the file holds helpers that each emit one step, which other operators use too.
 //! The second half lowers the elementwise operators that need more than one call of a helper.
 
-use bandwise_ops::{Binary, Comparison, Logic, Unary, dynamic};
+use bandwise_ops::{Binary, Comparison, Logic, Unary, dynamic, map_with};
 use bandwise_simd::Activation;
-use bandwise_storage::ElementType;
+use bandwise_storage::{Element, ElementType};
 use bandwise_tensor::stages::{Function, Simple};
 
 use super::axes::broadcast;
 use super::steps::emit_as;
 use crate::error::ensure;
-use crate::ir::{Id, Lowered, Lowering, Order, Shape, Traits};
+use crate::ir::{Id, Lowered, Lowering, Operation, Order, Shape, Traits};
 
 /// The cost of copying one element, in simple operations.
 const COPY_OPERATIONS: f64 = 1.0;
@@ -93,20 +93,27 @@ pub(super) fn is_nan(cx: &mut Lowering) -> Lowered {
 
 /// Lowers `Op::IsInf`, which seeks the infinities of either sign, of both, or of neither.
 pub(super) fn is_infinite(cx: &mut Lowering, positive: bool, negative: bool) -> Lowered {
-    let mut tested = cx.input(0);
-    if positive && negative {
-        tested = map(cx, Unary::Abs, tested)?;
-    }
-    let sought = if positive {
-        f64::INFINITY
-    } else if negative {
-        f64::NEG_INFINITY
+    // Nothing is equal to NaN, which therefore stands for an infinity that is not sought.
+    let above = if positive { f32::INFINITY } else { f32::NAN };
+    let below = if negative { f32::NEG_INFINITY } else { f32::NAN };
+
+    let mut input = cx.input(0);
+    let step = if cx.type_of(input) == ElementType::F64 {
+        is_either_step(f64::from(above), f64::from(below))
     } else {
-        // Nothing is equal to NaN.
-        f64::NAN
+        input = cast(cx, input, ElementType::F32)?;
+        is_either_step(above, below)
     };
-    let sought = scalar_like(cx, sought, tested)?;
-    compare(cx, Comparison::Equal, tested, sought)
+    emit_as(cx, step, &[input], ElementType::Bool, &cx.shape(0))
+}
+
+/// A step that finds, in one pass, the elements that are equal to either of two numbers.
+fn is_either_step<T: Element>(one: T, other: T) -> Operation {
+    let stage = Simple::new("IsInf", COPY_OPERATIONS, move |mut call| {
+        let is_either = move |x: T| (x == one) | (x == other);
+        Ok(map_with(call.isa(), call.input::<T>(0)?, call.output()?, is_either)?)
+    });
+    Traits::local("IsInf", Order::LikeFirst).of(stage)
 }
 
 /// Lowers `Op::Clip`.

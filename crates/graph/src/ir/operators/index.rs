@@ -11,6 +11,7 @@ use super::axes::{join_shapes, merge_around, resolve_axis};
 use super::elementwise::{cast, compare, select};
 use super::generate::{arange, tabulate};
 use super::reduce::kernel_reduction;
+use super::sources::unexpanded;
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::Reduction;
 use crate::ir::{Id, Lowered, Lowering, Operation, Order, Shape, Traits};
@@ -71,12 +72,21 @@ pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
             data = cx.narrow(data, other_axis, 0..size)?;
         }
     }
-    let indices = indices_as_i64(cx)?;
     let [outer, count, inner] = merge_around(&indices_shape, axis);
     let data = cx.reshape(data, &[outer, data_shape[axis], inner])?;
-    let indices = cx.reshape(indices, &[outer, count, inner])?;
 
-    let step = gather_step("GatherElements", Gather::Elements { axis: 1 });
+    // Indices that are expanded along all the later axes pick whole rows.
+    let distinct = unexpanded_indices(cx)?;
+    let later_shape = Shape::from_slice(&cx.net.shape(distinct)[axis + 1..]);
+    let (kernel, indices) = if inner > 1 && later_shape.iter().all(|&size| size == 1) {
+        let rows = cx.stretch(distinct, &join_shapes(&[&indices_shape[..=axis], &later_shape]))?;
+        (Gather::Coordinates { batch_axes: 1 }, cx.reshape(rows, &[outer, count, 1])?)
+    } else {
+        let elements = cx.stretch(distinct, &indices_shape)?;
+        (Gather::Elements { axis: 1 }, cx.reshape(elements, &[outer, count, inner])?)
+    };
+
+    let step = gather_step("GatherElements", kernel);
     let result = cx.emit(step, &[data, indices], &[outer, count, inner])?;
     cx.reshape(result, &indices_shape)
 }
@@ -126,10 +136,14 @@ fn scatter(
     );
     ensure!(reduction != Some(Reduction::L2), "it cannot combine by L2");
 
-    let indices = indices_as_i64(cx)?;
+    // Expanded indices are never written out. The kernel gets a broadcast view of them, from whose
+    // strides it sees that it can place whole rows.
+    let indices_shape = cx.shape(1);
+    let distinct = unexpanded_indices(cx)?;
     let reduction = reduction.map(kernel_reduction);
-    emit_update(cx, indices, cx.input(2), move |indices, updates, data| {
-        Ok(kernel.update(reduction, indices, updates, data)?)
+    emit_update(cx, distinct, cx.input(2), move |distinct, updates, data| {
+        let indices = distinct.typed::<i64>()?.stretch(&indices_shape)?;
+        Ok(kernel.update(reduction, indices.into(), updates, data)?)
     })
 }
 
@@ -185,6 +199,12 @@ pub(super) fn triangle(cx: &mut Lowering, upper: bool) -> Lowered {
 /// The node's second input, in the type in which the kernels take indices.
 fn indices_as_i64(cx: &mut Lowering) -> Lowered {
     cast(cx, cx.input(1), ElementType::I64)
+}
+
+/// The node's second input as `i64`, with a length of 1 on the axes along which it is expanded.
+fn unexpanded_indices(cx: &mut Lowering) -> Lowered {
+    let distinct = unexpanded(cx, cx.input(1))?;
+    cast(cx, distinct, ElementType::I64)
 }
 
 /// Checks the shape of indices that each name one element along `axis` of the data.

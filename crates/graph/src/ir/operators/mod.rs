@@ -15,6 +15,7 @@ mod table;
 // What the lowering functions share.
 mod axes;
 mod heads;
+mod sources;
 mod steps;
 pub(crate) mod window;
 

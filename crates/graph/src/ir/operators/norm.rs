@@ -1,17 +1,26 @@
 //! Normalisations and softmax.
 
-use bandwise_ops::{Binary, Unary};
+use bandwise_ops::{Binary, Unary, group_moments, standardise};
 use bandwise_storage::ElementType;
-use bandwise_tensor::stages::{LayerNorm, Softmax};
+use bandwise_tensor::stages::{LayerNorm, Simple, Softmax};
 
 use super::axes::{broadcast, join_shapes, resolve_axis};
 use super::elementwise::{cast, combine, map, scalar_like, scale_and_shift};
 use super::pool::mean_of_rows;
 use super::reduce::reduce_over;
+use super::sources::with_unmerged_channels;
 use crate::error::{Fault, ensure, fail};
 use crate::ir::op::{self, Reduction};
 use crate::ir::weights::survives;
-use crate::ir::{Id, Ids, Lowered, Lowering, Op, Operation, Shape, checked_len};
+use crate::ir::{Id, Ids, Lowered, Lowering, Op, Operation, Order, Shape, Traits, checked_len};
+
+/// The fewest pixels for which a group norm measures each channel by itself, and pools the results.
+/// With fewer, the pooling costs more than a copy of each group into a row.
+const MANY_PIXELS: usize = 1024;
+/// About how many simple operations a mean and a variance take for each element.
+const MOMENTS_OPERATIONS: f64 = 3.0;
+/// The subtraction and the multiply-add that then normalise each element.
+const STANDARDISE_OPERATIONS: f64 = 2.0;
 
 /// The mean and the biased variance by which a norm normalises its input.
 #[derive(Clone, Copy)]
@@ -89,7 +98,7 @@ pub(super) fn instance_norm(cx: &mut Lowering, epsilon: f32) -> Lowered {
     group_norm(cx, groups, epsilon)
 }
 
-/// Lowers `Op::GroupNorm`, as a layer norm of each group of each image.
+/// Lowers `Op::GroupNorm`.
 pub(super) fn group_norm(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowered {
     let shape = cx.shape(0);
     let channels = channel_count(cx)?;
@@ -97,18 +106,72 @@ pub(super) fn group_norm(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowe
         groups > 0 && channels % groups == 0,
         "{groups} groups do not divide {channels} channels"
     );
+    let gain = channel_parameter(cx, 1, groups)?;
+    let bias = channel_parameter(cx, 2, groups)?;
 
+    let images = with_unmerged_channels(cx, cx.input(0)).unwrap_or(cx.input(0));
+    let image_shape = cx.shape_of(images);
+    if image_shape.contains(&0) || checked_len(&image_shape[2..])? < MANY_PIXELS {
+        let normalised = normalise_groups_as_rows(cx, groups, epsilon)?;
+        return scale_and_shift(cx, normalised, gain, bias);
+    }
+
+    let Statistics { mean, variance } = statistics_of_groups(cx, images, groups)?;
+    let gain = spread_over_channels(cx, gain, &image_shape)?;
+    let bias = spread_over_channels(cx, bias, &image_shape)?;
+    let deviation = standard_deviation(cx, variance, epsilon)?;
+    let scale = combine(cx, Binary::Div, gain, deviation)?;
+    let result = cx.emit(standardising_step(), &[images, mean, scale, bias], &image_shape)?;
+    cx.reshape(result, &shape)
+}
+
+/// A step that subtracts a mean, multiplies by a scale and adds a bias in one pass, in any layout.
+fn standardising_step() -> Operation {
+    const KIND: &str = "Standardise";
+
+    let stage = Simple::new(KIND, STANDARDISE_OPERATIONS, |mut call| {
+        let values = call.input::<f32>(0)?;
+        let mean = call.input(1)?;
+        let scale = call.input(2)?;
+        let bias = call.input(3)?;
+        Ok(standardise(call.isa(), values, mean, scale, bias, call.output()?)?)
+    });
+    Traits::whole(KIND, Order::LikeFirst).of(stage)
+}
+
+/// Normalises the node's first input by a layer norm of each group of each image.
+fn normalise_groups_as_rows(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowered {
+    let shape = cx.shape(0);
     let batch = shape[0];
     let group_len = checked_len(&shape[1..])? / groups;
     let grouped_shape = [batch, groups, group_len];
     let grouped = cx.reshape(cx.input(0), &grouped_shape)?;
     let stage = LayerNorm { axes: 2..3, is_centred: true, epsilon, scale: false, bias: false };
     let normalised = cx.emit(Operation::LayerNorm(stage.into()), &[grouped], &grouped_shape)?;
-    let normalised = cx.reshape(normalised, &shape)?;
+    cx.reshape(normalised, &shape)
+}
 
-    let scale = channel_parameter(cx, 1, groups)?;
-    let shift = channel_parameter(cx, 2, groups)?;
-    scale_and_shift(cx, normalised, scale, shift)
+/// The statistics of each group of each of `images`, repeated for the group's channels. They have
+/// the images' rank, and are measured in any layout without a copy.
+fn statistics_of_groups(cx: &mut Lowering, images: Id, groups: usize) -> Result<Statistics, Fault> {
+    const KIND: &str = "GroupMoments";
+
+    let mut shape = cx.shape_of(images);
+    let group_size = shape[1] / groups;
+    let operations = MOMENTS_OPERATIONS * checked_len(&shape[2..])? as f64;
+    let stage = Simple::new(KIND, operations, move |mut call| {
+        let input = call.input::<f32>(0)?;
+        let batch = input.shape()[0];
+        let channels = input.shape()[1];
+        let mean = call.output()?.reshape(&[batch, channels])?;
+        let variance = call.output()?.reshape(&[batch, channels])?;
+        Ok(group_moments(call.isa(), input, channels / group_size, mean, variance)?)
+    });
+    let step = Traits::whole(KIND, Order::RowMajor).of(stage.grouped(1, group_size).uncut(2..));
+
+    shape[2..].fill(1);
+    let outputs = cx.emit_typed(step.into(), &[images], &[ElementType::F32; 2], &shape)?;
+    Ok(Statistics { mean: outputs[0], variance: outputs[1] })
 }
 
 /// Lowers `Op::LayerNorm`. Its outputs are the result, the mean, and the reciprocal of the standard
@@ -254,19 +317,27 @@ fn channel_count(cx: &Lowering) -> Result<usize, Fault> {
 fn channel_parameter(cx: &mut Lowering, position: usize, groups: usize) -> Lowered {
     let channels = channel_count(cx)?;
     let shape = cx.shape(position);
-    let mut parameter = cast(cx, cx.input(position), ElementType::F32)?;
-    if shape[..] != [channels] {
-        ensure!(
-            shape[..] == [groups],
-            "input {position} has shape {shape:?}, for {channels} channels"
-        );
-        parameter = cx.reshape(parameter, &[groups, 1])?;
-        parameter = cx.stretch(parameter, &[groups, channels / groups])?;
+    ensure!(
+        shape[..] == [channels] || shape[..] == [groups],
+        "input {position} has shape {shape:?}, for {channels} channels"
+    );
+    let parameter = cast(cx, cx.input(position), ElementType::F32)?;
+    spread_over_channels(cx, parameter, &cx.shape(0))
+}
+
+/// Repeats each element of `parameter` for an equal run of the channels of `shape`, to which the
+/// result broadcasts.
+fn spread_over_channels(cx: &mut Lowering, mut parameter: Id, shape: &[usize]) -> Lowered {
+    // A vector is a batch of one channel.
+    let channels = shape.get(1).copied().unwrap_or(1);
+    let runs = cx.net.values[parameter].len();
+    if runs != channels {
+        parameter = cx.reshape(parameter, &[runs, 1])?;
+        parameter = cx.stretch(parameter, &[runs, channels / runs])?;
     }
 
-    let rank = cx.shape(0).len();
     let along_channels: Shape =
-        (1..rank).map(|axis| if axis == 1 { channels } else { 1 }).collect();
+        (1..shape.len()).map(|axis| if axis == 1 { channels } else { 1 }).collect();
     cx.reshape(parameter, &along_channels)
 }
 

@@ -3,12 +3,15 @@
 //! Each output offers its memory to the value that it delivers. The nodes are then visited from the
 //! last to the first, and each passes the memory of its result on to its inputs: a concat offers
 //! each input its part, and a reshape or a transpose offers its source the same memory under the
-//! inverse view. An offer thus travels upstream until it reaches a node that computes.
+//! inverse view. An offer thus travels upstream until it reaches a node that computes. A scatter
+//! offers its result's memory to the step that computes its data, and then has nothing to copy.
 
 use std::borrow::Cow;
 
+use bandwise_view::Layout;
+
 use super::order::innermost_axis;
-use super::{Place, Takeover, prefix, walk};
+use super::{Place, Root, Takeover, prefix, walk};
 use crate::error::Result;
 use crate::ir::{Alias, Id, Kind, Net, Node};
 
@@ -50,6 +53,9 @@ pub(super) fn find(
         match &node.kind {
             Kind::Concat { axis } => search.offer_parts(node, *axis)?,
             Kind::Alias(alias) => search.offer_to_source(node, alias),
+            Kind::Step(operation) if operation.traits().updates_first_input => {
+                search.offer_to_updated(nodes, node);
+            }
             Kind::Step(_) | Kind::Chain(_) => {}
         }
     }
@@ -118,6 +124,28 @@ impl Search<'_> {
         }
         self.destinations[result] = Some(whole);
         Ok(())
+    }
+
+    /// Offers the place of an update's result to the value that it updates, if no other node can see
+    /// that value's elements.
+    fn offer_to_updated(&mut self, nodes: &[Cow<'_, Node>], update: &Node) {
+        let original = update.inputs[0];
+        let result = update.outputs[0];
+        let Some(producer) = self.producers[original] else { return };
+        // An alias or a concat shares its memory with its inputs, which may have other readers.
+        let has_own_memory = matches!(nodes[producer].kind, Kind::Step(_) | Kind::Chain(_));
+        let shape = self.net.shape(result);
+        if !has_own_memory || self.uses[original] > 1 || self.net.shape(original) != shape {
+            return;
+        }
+
+        let Ok(layout) = Layout::row_major(shape) else { return };
+        let element_type = self.net.values[result].element_type;
+        let own_slot = Place { root: Root::Slot(result), element_type, layout };
+        let place = self.destinations[result].get_or_insert(own_slot).clone();
+        if place.layout.is_row_major() {
+            self.offer(original, place);
+        }
     }
 
     /// Passes the destination of an alias on to its source, if strides can express the inverse

@@ -166,6 +166,21 @@ pub(super) fn place(
     })
 }
 
+/// For each of a net's outputs, the dense layout whose axes are in the order in which it is computed.
+pub(super) fn natural_output_layouts(net: &Net, input_layouts: &[Layout]) -> Result<Vec<Layout>> {
+    let nodes: Vec<_> = net.nodes.iter().map(Cow::Borrowed).collect();
+    let inputs = port_places(net, &net.inputs, input_layouts, Root::Input);
+    let places = walk::natural_places(net, &nodes, &inputs)?;
+
+    let mut layouts = Vec::with_capacity(net.outputs.len());
+    for &output in &net.outputs {
+        let place = places[output].as_ref().expect("a walk places every value of a net");
+        let layout = order::ordered_like(net.shape(output), &place.layout);
+        layouts.push(layout.map_err(|fault| fault.at("output", "Placement"))?);
+    }
+    Ok(layouts)
+}
+
 /// The places of a net's inputs or of its outputs. `root` makes the root for each index.
 fn port_places(
     net: &Net,

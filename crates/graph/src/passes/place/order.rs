@@ -67,7 +67,7 @@ pub(super) fn innermost_axis(layout: &Layout) -> Option<usize> {
 /// The dense layout of `shape` whose axes are ordered in memory as those of `example`, which has
 /// the same rank. Axes on which the example does not move say nothing about its order, and keep
 /// their positions.
-fn ordered_like(shape: &[usize], example: &Layout) -> Result<Layout, Fault> {
+pub(super) fn ordered_like(shape: &[usize], example: &Layout) -> Result<Layout, Fault> {
     let mut outermost_first: Shape = moving_axes(example).collect();
     outermost_first.sort_by_key(|&axis| Reverse(example.strides()[axis].unsigned_abs()));
 

@@ -19,12 +19,16 @@ use bandwise_view::{DynView, Layout};
 use self::builder::NetBuilder;
 use self::ids::NetIds;
 use super::budget::Budget;
-use super::place::{Permission, PortLayouts, same_strides};
+use super::place::{Permission, PortLayouts, natural_output_layouts, same_strides};
 use super::program::Executable;
 use super::rewrite::rewrite;
 use crate::error::{Error, Result};
 use crate::ir::{Graph, Id, Net, Node, Operation, stored_len};
 use crate::options::Target;
+
+/// A value for later segments that has fewer elements than this is made row-major, which takes less
+/// time than finding its own order.
+const FEW_KEPT_ELEMENTS: usize = 1 << 14;
 
 /// The part of a graph that a run has still to compute.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -197,6 +201,10 @@ impl Draft {
         request: &Request<'_>,
     ) -> Result<Segment> {
         self.net.compact();
+        // The results of a piece may be outputs of the graph, which are row-major.
+        if !request.rest.is_piece() {
+            self.keep_values_in_their_order()?;
+        }
         let executable = self.plan(target, request)?;
         // A search of the cache compares these in order, and it is usually a counter that differs.
         self.fixed.sort_by_key(|fixed| fixed.tensor.len());
@@ -214,6 +222,25 @@ impl Draft {
             rest: Arc::new(self.rest),
             released: self.released,
         })
+    }
+
+    /// Leaves the large values for later segments in the order in which they are computed. A
+    /// detector's channels-last features then reach its heads without being transposed twice.
+    fn keep_values_in_their_order(&mut self) -> Result<()> {
+        let is_large = |layout: &Layout| layout.rank() > 1 && layout.len() >= FEW_KEPT_ELEMENTS;
+        let first_kept = self.delivered.len();
+        let kept_layouts = &mut self.output_layouts[first_kept..];
+        if !kept_layouts.iter().any(is_large) {
+            return Ok(());
+        }
+
+        let natural_layouts = natural_output_layouts(&self.net, &self.input_layouts)?;
+        for (layout, natural) in kept_layouts.iter_mut().zip(&natural_layouts[first_kept..]) {
+            if is_large(layout) {
+                *layout = natural.clone();
+            }
+        }
+        Ok(())
     }
 
     /// Plans the net within the memory limit.
