@@ -79,3 +79,23 @@ fn an_instance_norm_of_merged_channels_copies_nothing() {
     assert_close(&sketch.run(y), &want);
     assert!(!sketch.steps(y).iter().any(|kind| kind == "Copy"));
 }
+
+#[test]
+fn a_group_norm_with_the_batch_among_its_channels_rounds_alike_in_every_batch() {
+    let normalise = |images: Tensor| {
+        let groups = 3 * images.shape()[0];
+        let mut sketch = Sketch::default();
+        let images = sketch.input(images);
+        let merged_shape = list(&[1, groups as i64, -1]);
+        let merged = sketch.with(Op::Reshape { zero_copies: true }, images, merged_shape);
+        let scale = sketch.graph.constant(tensor(&vec![1.5f32; groups], &[groups]));
+        let bias = sketch.graph.constant(tensor(&vec![0.25f32; groups], &[groups]));
+        let normalised = sketch.op(Op::InstanceNorm(Norm::new()), &[merged, scale, bias]);
+        sketch.run(normalised).to_vec()
+    };
+
+    let both = noise(1, &[2, 6, 31, 37]);
+    let first = tabulate(&[1, 6, 31, 37], |index| at(&both, index));
+    let alone = normalise(first);
+    assert_eq!(normalise(both)[..alone.len()], alone);
+}

@@ -109,7 +109,7 @@ pub(super) fn group_norm(cx: &mut Lowering, groups: usize, epsilon: f32) -> Lowe
     let gain = channel_parameter(cx, 1, groups)?;
     let bias = channel_parameter(cx, 2, groups)?;
 
-    let images = with_unmerged_channels(cx, cx.input(0)).unwrap_or(cx.input(0));
+    let images = with_unmerged_channels(cx, cx.input(0))?;
     let image_shape = cx.shape_of(images);
     if image_shape.contains(&0) || checked_len(&image_shape[2..])? < MANY_PIXELS {
         let normalised = normalise_groups_as_rows(cx, groups, epsilon)?;

@@ -12,14 +12,24 @@ fn source_of(cx: &Lowering, value: Id, alias: &Alias) -> Option<Id> {
 }
 
 /// The images that `value` is a reshape of, if the reshape merges equal runs of their channels.
+/// Otherwise `value` itself. The result has `value`'s batch.
 ///
-/// PyTorch exports a group norm as an instance norm of such a reshape.
-pub(super) fn with_unmerged_channels(cx: &Lowering, value: Id) -> Option<Id> {
-    let source = source_of(cx, value, &Alias::Reshape)?;
-    let &[batch, groups, ..] = cx.net.shape(value) else { return None };
-    let &[source_batch, channels, ..] = cx.net.shape(source) else { return None };
-    let merges_channels = channels > groups && channels.is_multiple_of(groups);
-    (source_batch == batch && merges_channels).then_some(source)
+/// PyTorch exports a group norm as an instance norm of such a reshape. Some models also move the
+/// batch into the channels, and must round alike at every size of the batch.
+pub(super) fn with_unmerged_channels(cx: &mut Lowering, value: Id) -> Lowered {
+    let Some(source) = source_of(cx, value, &Alias::Reshape) else { return Ok(value) };
+    let mut shape = cx.shape_of(source);
+    let &[batch, groups, ..] = cx.net.shape(value) else { return Ok(value) };
+    let &[source_batch, source_channels, ..] = &shape[..] else { return Ok(value) };
+
+    let planes = source_batch * source_channels;
+    let merged_planes = batch * groups;
+    if planes <= merged_planes || !planes.is_multiple_of(merged_planes) {
+        return Ok(value);
+    }
+    shape[0] = batch;
+    shape[1] = planes / batch;
+    cx.reshape(source, &shape)
 }
 
 /// A value of the same rank that broadcasts to `value`. It has a length of 1 on each axis along
