@@ -85,7 +85,10 @@ pub(crate) struct RowRun {
 
 /// Cuts a range of a flattened grid, `width` wide, at the ends of the grid's rows.
 #[inline(always)]
-pub(crate) fn row_runs(range: &Range<usize>, width: usize) -> impl Iterator<Item = RowRun> + use<> {
+pub(crate) fn row_runs(
+    range: &Range<usize>,
+    width: usize,
+) -> impl Iterator<Item = RowRun> + Clone + use<> {
     let len = range.len();
     let mut row = range.start / width;
     let mut first_column = range.start % width;

@@ -149,11 +149,14 @@ impl WeightGradient {
     pub fn scratch_len(&self) -> usize {
         let inputs = self.max_task_inputs();
         let outputs = self.max_task_outputs();
-        let lens = match self.scheme {
-            Some(scheme) => winograd::gradient::scratch_lens(scheme, inputs, outputs),
-            None => direct::scratch_lens(self.filter.layout.taps(), inputs, outputs),
+        let taps = self.filter.layout.taps();
+        // Winograd's method leaves some tiles to the direct kernel, which reuses its scratch.
+        let direct_inputs = inputs.min(direct::max_inputs(taps));
+        let direct_len = direct::scratch_lens(taps, direct_inputs, outputs).total();
+        let Some(scheme) = self.scheme else {
+            return direct_len;
         };
-        lens.total()
+        direct_len.max(winograd::gradient::scratch_lens(scheme, inputs, outputs).total())
     }
 
     /// Overwrites a region of the sums, which starts at `origin` and has all taps.

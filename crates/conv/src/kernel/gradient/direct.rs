@@ -4,6 +4,9 @@
 //! as `[panel][pixel][16]`. The outer products of the two are added to sums, which lie there as
 //! `[tap][input][panel][16]`.
 
+use std::ops::Range;
+use std::slice;
+
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
 use bandwise_view::Window;
 
@@ -11,6 +14,7 @@ use super::outer::OuterProducts;
 use super::{ImageStrips, MAX_CHANNELS, Scratch, ScratchLens, Task};
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Raster;
+use crate::ranges::chunks;
 
 /// The pixels that are multiplied at once.
 const PIXELS: usize = 64;
@@ -50,21 +54,75 @@ pub(crate) fn scratch_lens(taps: usize, inputs: usize, outputs: usize) -> Scratc
     }
 }
 
+/// A rectangle of one image's outputs.
+#[derive(Clone)]
+pub(crate) struct Piece {
+    pub(crate) image: usize,
+    pub(crate) rows: Range<usize>,
+    pub(crate) columns: Range<usize>,
+}
+
 /// Overwrites a task's sums.
 ///
 /// # Safety
 /// The task is valid.
 pub(crate) unsafe fn run(task: &Task<'_>, scratch: &mut [f32]) {
-    task.isa.run(DirectSums { task, scratch });
+    let [height, width] = task.layer.output;
+    let pieces = task.images(height).map(|ImageStrips { image, strips }| Piece {
+        image,
+        rows: strips,
+        columns: 0..width,
+    });
+    // SAFETY: the task is valid, and these are its strips.
+    unsafe { merge_sums(task, 0..task.input.count, pieces, scratch, <[f32]>::copy_from_slice) };
 }
 
-/// A task as a kernel.
+/// Computes the sums of some of a task's `inputs` over some `pieces`. For each tap and input,
+/// `merge` is given the task's sums and the new ones, which have one for each output channel.
+///
+/// # Safety
+/// The task is valid, and has these input channels and pieces.
+pub(crate) unsafe fn merge_sums(
+    task: &Task<'_>,
+    inputs: Range<usize>,
+    pieces: impl Iterator<Item = Piece> + Clone,
+    scratch: &mut [f32],
+    merge: impl Fn(&mut [f32], &[f32]),
+) {
+    let taps = task.layer.layout().taps();
+    let outputs = task.gradient.count;
+    let padded_outputs = outputs.next_multiple_of(LANES);
+
+    for inputs in chunks(&inputs, max_inputs(taps)) {
+        let scratch = Scratch::new(scratch, scratch_lens(taps, inputs.len(), outputs));
+        let pieces = &mut pieces.clone();
+        task.isa.run(DirectSums { task, inputs: inputs.clone(), pieces, scratch: &scratch });
+
+        let mut new_sums = scratch.sums;
+        for tap in 0..taps {
+            for input in inputs.clone() {
+                // SAFETY: both the scratch and the task have these sums, and nothing else refers
+                // to them now.
+                unsafe {
+                    let sums = slice::from_raw_parts_mut(task.sums(tap, input), outputs);
+                    merge(sums, slice::from_raw_parts(new_sums, outputs));
+                }
+                new_sums = new_sums.wrapping_add(padded_outputs);
+            }
+        }
+    }
+}
+
+/// The kernel that adds the products over some pieces to the sums in scratch.
 ///
 /// # Invariant
-/// The task is valid.
+/// The task is valid, and has these input channels and pieces. The scratch was cut for them.
 struct DirectSums<'a> {
     task: &'a Task<'a>,
-    scratch: &'a mut [f32],
+    /// Counted from the task's first input channel.
+    inputs: Range<usize>,
+    pieces: &'a mut dyn Iterator<Item = Piece>,
+    scratch: &'a Scratch<'a>,
 }
 
 impl Kernel for DirectSums<'_> {
@@ -72,23 +130,19 @@ impl Kernel for DirectSums<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let task = self.task;
-        let layer = task.layer;
-        let taps = layer.layout().taps();
-        let inputs = task.input.count;
+        let Self { task, inputs, pieces, scratch } = self;
         let outputs = task.gradient.count;
-        let window_len = taps * inputs;
+        let window_len = task.layer.layout().taps() * inputs.len();
         let pitch = window_pitch(window_len);
         let panels = outputs.div_ceil(LANES);
-        let scratch = Scratch::new(self.scratch, scratch_lens(taps, inputs, outputs));
 
-        // The pixels in scratch that have not been multiplied yet. They may be of several images.
+        // The pixels in scratch that have not been multiplied yet. They may be of several pieces.
         let mut held = 0;
-        for ImageStrips { image, strips: rows } in task.images(layer.output[VERTICAL]) {
-            let windows = Windows::new(task, image);
+        for Piece { image, rows, columns } in pieces {
+            let windows = Windows::new(task, image, &inputs);
             let gradient = task.gradient.raster(image);
             for row in rows {
-                for column in 0..layer.output[HORIZONTAL] {
+                for column in columns.clone() {
                     // SAFETY: the pixel is in the output, and the scratch has a place for it.
                     unsafe {
                         windows.copy(simd, row, column, scratch.inputs.add(held * pitch));
@@ -99,25 +153,14 @@ impl Kernel for DirectSums<'_> {
                     held += 1;
                     if held == PIXELS {
                         // SAFETY: the scratch has these sizes, and holds these pixels.
-                        unsafe { multiply(task.isa, &scratch, window_len, panels, held) };
+                        unsafe { multiply(task.isa, scratch, window_len, panels, held) };
                         held = 0;
                     }
                 }
             }
         }
         // SAFETY: the scratch has these sizes, and holds these pixels.
-        unsafe { multiply(task.isa, &scratch, window_len, panels, held) };
-
-        for element in 0..window_len {
-            let tap = element / inputs;
-            let input = element % inputs;
-            let destination = task.sums(tap, input);
-            // SAFETY: both the scratch and the task have these sums.
-            unsafe {
-                let source = scratch.sums.add(element * panels * LANES);
-                source.copy_to_nonoverlapping(destination, outputs);
-            }
-        }
+        unsafe { multiply(task.isa, scratch, window_len, panels, held) };
     }
 }
 
@@ -151,7 +194,7 @@ unsafe fn multiply(
     }
 }
 
-/// The windows over a task's channels of one input image.
+/// The windows over some of a task's channels of one input image.
 struct Windows {
     input: Raster,
     input_size: [usize; 2],
@@ -163,8 +206,10 @@ struct Windows {
 
 impl Windows {
     #[inline(always)]
-    fn new(task: &Task<'_>, image: usize) -> Self {
-        let input = task.input.raster(image);
+    fn new(task: &Task<'_>, image: usize, channels: &Range<usize>) -> Self {
+        let mut input = task.input.raster(image);
+        input.start = input.start.wrapping_add(channels.start);
+        input.channels = channels.len();
         let horizontal = task.layer.window(HORIZONTAL);
         Self {
             input,

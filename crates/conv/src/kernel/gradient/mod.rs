@@ -57,7 +57,10 @@ pub(super) struct ImageStrips {
 
 impl Task<'_> {
     /// Cuts the task's strips at the ends of the images.
-    pub(super) fn images(&self, strips_per_image: usize) -> impl Iterator<Item = ImageStrips> {
+    pub(super) fn images(
+        &self,
+        strips_per_image: usize,
+    ) -> impl Iterator<Item = ImageStrips> + Clone {
         // Seen as a grid, the batch has a row for each image and a column for each of its strips.
         row_runs(&self.strips, strips_per_image)
             .map(|RowRun { row: image, columns: strips, .. }| ImageStrips { image, strips })
@@ -84,6 +87,7 @@ impl<'a> BatchChannels<'a> {
     }
 
     /// These channels of one image.
+    #[inline]
     pub(super) fn raster(&self, image: usize) -> Raster {
         let strides = self.batch.strides();
         let image_start = self.batch.as_ptr().wrapping_offset(image as isize * strides[0]);

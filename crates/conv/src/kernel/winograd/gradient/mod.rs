@@ -47,11 +47,11 @@ pub(crate) fn scratch_lens(scheme: Scheme, inputs: usize, outputs: usize) -> Scr
 ///
 /// # Safety
 /// The task is valid, and the scheme is that of its layer.
-pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
+pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, memory: &mut [f32]) {
     let layer = task.layer;
     let phases = scheme.phases;
     let layout = ScratchLayout::new(task.input.count, task.gradient.count);
-    let scratch = Scratch::new(scratch, layout.lens(phases));
+    let scratch = Scratch::new(memory, layout.lens(phases));
     let grid_height = layer.output[VERTICAL].div_ceil(TILE);
     let grid_width = layer.output[HORIZONTAL].div_ceil(TILE);
 
@@ -93,8 +93,8 @@ pub(crate) unsafe fn run(task: &Task<'_>, scheme: Scheme, scratch: &mut [f32]) {
             multiply(task.isa, phases, layout, &scratch, held);
         }
         transforms::write_taps(task, phases, layout, scratch.sums);
-        suspects.add_plain_sums(task);
-        plain::replace_non_finite_sums(task);
+        suspects.add_plain_sums(task, memory);
+        plain::replace_non_finite_sums(task, memory);
     }
 }
 

@@ -3,37 +3,39 @@
 //! In a [suspect](super::super::guard) tile, the method would multiply a huge input by the
 //! gradients of outputs that never read it. Such a tile is taken out of the transformed inputs, and
 //! its plain products are added at the end. A sum that is not finite even so is computed again.
+//!
+//! Suspect tiles can be most of a layer, as where a ReLU leaves whole pixels at zero. So they are
+//! gathered for the [`direct`] kernel, and cost no more than they would without Winograd's method.
 
 use std::ops::Range;
 use std::slice;
 
-use bandwise_simd::{Kernel, LANES, Simd, Vector};
+use bandwise_simd::LANES;
 
-use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Raster;
-use crate::kernel::gradient::{ImageStrips, MAX_CHANNELS, Task};
+use crate::kernel::gradient::direct::{self, Piece};
+use crate::kernel::gradient::{ImageStrips, Task};
 use crate::kernel::winograd::TILE_LEN;
 use crate::kernel::winograd::batch::Batch;
 use crate::kernel::winograd::guard::Guard;
 use crate::kernel::winograd::magnitude::LargestMagnitude;
+use crate::ranges::{group_range, groups_touching, intersection, relative_to};
 use crate::scheme::{POSITIONS, TILE};
 
 /// Tiles are judged in fixed groups of this many input channels, whichever of them a task has. So
 /// no cut by channels changes a bit, and a task need not read the whole input.
 const GROUP: usize = 64;
 
-/// A rectangle of one image's outputs, with some of a task's input channels.
-struct Piece {
-    image: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    /// Counted from the task's first input channel.
-    inputs: Range<usize>,
+/// A tile that is suspect in one group of input channels.
+struct Suspect {
+    /// The group's first channel, as the layer counts them.
+    group_start: usize,
+    outputs: Piece,
 }
 
-/// The suspect tiles of a task, in the order of the images and their tiles.
+/// The suspect tiles of a task. Those of a group are in the order of the images and their tiles.
 #[derive(Default)]
-pub(super) struct Suspects(Vec<Piece>);
+pub(super) struct Suspects(Vec<Suspect>);
 
 impl Suspects {
     /// Notes the suspect tiles of a batch of one image, and zeroes their transformed inputs.
@@ -54,7 +56,7 @@ impl Suspects {
         let channels = task.input.first..task.input.first + task.input.count;
         let task_input = task.input.raster(image);
         let blocks_per_phase = channels.len().div_ceil(LANES);
-        for group_start in (channels.start / GROUP * GROUP..channels.end).step_by(GROUP) {
+        for Group { start: group_start, inputs } in groups_of(task) {
             let group_end = task.layer.filter.input_channels().min(group_start + GROUP);
             let group = [Raster {
                 start: task_input.start.wrapping_sub(channels.start).wrapping_add(group_start),
@@ -68,11 +70,10 @@ impl Suspects {
             if channels.start <= group_start && group_end <= channels.end {
                 guard = guard.input_bound(largest_input);
             }
-            let inputs = group_start.saturating_sub(channels.start)
-                ..group_end.min(channels.end) - channels.start;
 
             for place in task.isa.run(guard).ranges().flatten() {
-                self.0.push(tile_piece(task, image, batch, place, inputs.clone()));
+                self.0
+                    .push(Suspect { group_start, outputs: tile_piece(task, image, batch, place) });
                 for phase in 0..batch.phases.count() {
                     for input in inputs.clone() {
                         let block = phase * blocks_per_phase + input / LANES;
@@ -91,37 +92,48 @@ impl Suspects {
     ///
     /// # Safety
     /// The task is valid, and is the one that the tiles were taken out of.
-    pub(super) unsafe fn add_plain_sums(&self, task: &Task<'_>) {
-        for piece in &self.0 {
-            for tap in 0..task.layer.layout().taps() {
-                for input in piece.inputs.clone() {
-                    // SAFETY: these sums are the task's, and nothing else refers to them now.
-                    let sums = unsafe { sums_of(task, tap, input) };
-                    task.isa.run(PlainSum { task, piece, tap, input, sums });
-                }
+    pub(super) unsafe fn add_plain_sums(&self, task: &Task<'_>, scratch: &mut [f32]) {
+        for group in groups_of(task) {
+            let suspects = self.0.iter().filter(|suspect| suspect.group_start == group.start);
+            let mut pieces = suspects.map(|suspect| suspect.outputs.clone()).peekable();
+            if pieces.peek().is_some() {
+                // SAFETY: the task is valid, and has these channels and tiles.
+                unsafe { direct::merge_sums(task, group.inputs, pieces, scratch, add_to) };
             }
         }
     }
 }
 
-/// The outputs of the tile at a `place` in a batch, whose grid is that of a whole image.
-fn tile_piece(
-    task: &Task<'_>,
-    image: usize,
-    batch: &Batch,
-    place: usize,
+fn add_to(sums: &mut [f32], plain_sums: &[f32]) {
+    for (sum, plain) in sums.iter_mut().zip(plain_sums) {
+        *sum += plain;
+    }
+}
+
+/// A [`GROUP`] of the layer's input channels, of which a task has some.
+struct Group {
+    /// The group's first channel, as the layer counts them.
+    start: usize,
+    /// The channels that the task has, counted from its first.
     inputs: Range<usize>,
-) -> Piece {
+}
+
+fn groups_of(task: &Task<'_>) -> impl Iterator<Item = Group> {
+    let channels = task.input.first..task.input.first + task.input.count;
+    groups_touching(&channels, GROUP).map(move |index| {
+        let group = group_range(index, GROUP);
+        let inputs = relative_to(&intersection(&group, &channels), channels.start);
+        Group { start: group.start, inputs }
+    })
+}
+
+/// The outputs of the tile at a `place` in a batch, whose grid is that of a whole image.
+fn tile_piece(task: &Task<'_>, image: usize, batch: &Batch, place: usize) -> Piece {
     let tile = batch.tiles.start + place;
     let top = tile / batch.grid_width * TILE;
     let left = tile % batch.grid_width * TILE;
     let [height, width] = task.layer.output;
-    Piece {
-        image,
-        rows: top..height.min(top + TILE),
-        columns: left..width.min(left + TILE),
-        inputs,
-    }
+    Piece { image, rows: top..height.min(top + TILE), columns: left..width.min(left + TILE) }
 }
 
 /// Computes again, as a plain sum, each of a task's sums that is not finite. The transforms can
@@ -129,87 +141,40 @@ fn tile_piece(
 ///
 /// # Safety
 /// The task is valid.
-pub(super) unsafe fn replace_non_finite_sums(task: &Task<'_>) {
+pub(super) unsafe fn replace_non_finite_sums(task: &Task<'_>, scratch: &mut [f32]) {
+    // SAFETY: the task is valid.
+    if unsafe { are_all_sums_finite(task) } {
+        return;
+    }
     let [height, width] = task.layer.output;
-    for tap in 0..task.layer.layout().taps() {
-        for input in 0..task.input.count {
-            // SAFETY: these sums are the task's, and nothing else refers to them now.
-            let sums = unsafe { sums_of(task, tap, input) };
-            if task.isa.run(LargestMagnitude(sums)).is_finite() {
-                continue;
-            }
-
-            let plain = &mut [0.0; MAX_CHANNELS][..sums.len()];
-            for ImageStrips { image, strips: tile_rows } in task.images(height.div_ceil(TILE)) {
-                let rows = tile_rows.start * TILE..height.min(tile_rows.end * TILE);
-                let piece = &Piece { image, rows, columns: 0..width, inputs: input..input + 1 };
-                task.isa.run(PlainSum { task, piece, tap, input, sums: plain });
-            }
-            for (sum, plain) in sums.iter_mut().zip(plain) {
-                if !sum.is_finite() {
-                    *sum = *plain;
-                }
+    let pieces = task.images(height.div_ceil(TILE)).map(|ImageStrips { image, strips }| {
+        let rows = strips.start * TILE..height.min(strips.end * TILE);
+        Piece { image, rows, columns: 0..width }
+    });
+    let replace = |sums: &mut [f32], plain_sums: &[f32]| {
+        for (sum, &plain) in sums.iter_mut().zip(plain_sums) {
+            if !sum.is_finite() {
+                *sum = plain;
             }
         }
-    }
+    };
+    // SAFETY: the task is valid, and these are its channels and strips.
+    unsafe { direct::merge_sums(task, 0..task.input.count, pieces, scratch, replace) };
 }
 
-/// A task's sums for one tap and input channel: one for each of its output channels.
+/// Whether no sum of a task is infinite or NaN.
 ///
 /// # Safety
-/// The tap and the input are among the task's, and nothing else refers to those sums meanwhile.
-unsafe fn sums_of<'a>(task: &Task<'_>, tap: usize, input: usize) -> &'a mut [f32] {
-    // SAFETY: a task's sums are writable, and contiguous along its output channels.
-    unsafe { slice::from_raw_parts_mut(task.sums(tap, input), task.gradient.count) }
-}
-
-/// Adds the products of one tap and input channel over a piece to `sums`, pixel by pixel.
-///
-/// # Invariant
-/// The task is valid, and has the piece's outputs and the input channel.
-struct PlainSum<'a> {
-    task: &'a Task<'a>,
-    piece: &'a Piece,
-    tap: usize,
-    input: usize,
-    /// One for each of the task's output channels.
-    sums: &'a mut [f32],
-}
-
-impl Kernel for PlainSum<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let layer = self.task.layer;
-        let inputs = self.task.input.raster(self.piece.image);
-        let gradients = self.task.gradient.raster(self.piece.image);
-        let [height, width] = layer.input;
-        let [row_stride, column_stride] = layer.filter.geometry().stride;
-        let kernel_width = layer.filter.kernel()[1];
-        // A position in the padding before the image wraps round, to far beyond its end.
-        let row_offset = (self.tap / kernel_width).wrapping_sub(layer.pad_before[VERTICAL]);
-        let column_offset = (self.tap % kernel_width).wrapping_sub(layer.pad_before[HORIZONTAL]);
-
-        for (panel, sums) in self.sums.chunks_mut(LANES).enumerate() {
-            let mut sum = simd.load_partial(sums);
-            for row in self.piece.rows.clone() {
-                let input_row = (row * row_stride).wrapping_add(row_offset);
-                for column in self.piece.columns.clone() {
-                    let input_column = (column * column_stride).wrapping_add(column_offset);
-                    if input_row >= height || input_column >= width {
-                        continue;
-                    }
-                    // SAFETY: both pixels are in their images, which have the task's channels.
-                    unsafe {
-                        let input = *inputs.pixel(input_row, input_column as isize).add(self.input);
-                        let gradient = gradients.pixel(row, column as isize).add(panel * LANES);
-                        let gradient = Vector::read_partial(gradient, sums.len());
-                        sum = simd.splat(input).mul_add(gradient, sum);
-                    }
-                }
+/// The task is valid.
+unsafe fn are_all_sums_finite(task: &Task<'_>) -> bool {
+    for tap in 0..task.layer.layout().taps() {
+        for input in 0..task.input.count {
+            // SAFETY: a task's sums are contiguous along its output channels.
+            let sums = unsafe { slice::from_raw_parts(task.sums(tap, input), task.gradient.count) };
+            if !task.isa.run(LargestMagnitude(sums)).is_finite() {
+                return false;
             }
-            sum.store_partial(sums);
         }
     }
+    true
 }
