@@ -89,11 +89,18 @@ def mobilenet_v2() -> nn.Module:
     return torchvision.models.mobilenet_v2(num_classes=CLASSES, dropout=0)
 
 
+def vit_tiny() -> nn.Module:
+    return torchvision.models.VisionTransformer(
+        image_size=224, patch_size=16, num_layers=12, num_heads=3, hidden_dim=192, mlp_dim=768, num_classes=CLASSES
+    )
+
+
 JOBS = {
     "resnet20": Job(resnet20, batch_size=128, image_side=32, loss="cross-entropy"),
     "resnet18": Job(resnet18, batch_size=16, image_side=224, loss="cross-entropy"),
     "mobilenet_v2": Job(mobilenet_v2, batch_size=16, image_side=224, loss="cross-entropy"),
     "unet": Job(UNet, batch_size=2, image_side=512, loss="mse"),
+    "vit_tiny": Job(vit_tiny, batch_size=16, image_side=224, loss="cross-entropy"),
 }
 
 

@@ -1,7 +1,7 @@
 //! Reverse-mode differentiation: goes through a graph from its end, and has each node's rule add the
 //! gradients of that node's inputs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bandwise_graph::{Op, Value};
 
@@ -28,17 +28,20 @@ pub(crate) fn differentiate(
     let is_float = |value| builder.type_of(value).is_float();
     let active = active_values(&nodes, roots.iter().copied(), is_float);
     let recomputable = recomputable_values(builder, &nodes, norms);
-    let mut cx = RuleContext::new(builder, norms, active, recomputable);
+    let mut cx = RuleContext::new(builder, norms, &nodes, active, recomputable);
 
     // The gradient of the scalar with respect to itself is one.
     let scalar_shape = cx.owned_shape(scalar);
     cx.add_gradient(scalar, |cx| cx.full(1.0, &scalar_shape))?;
 
     for node in nodes.iter().rev() {
+        cx.node_name = format!("gradient of {}", node.name);
+        for &output in &node.outputs {
+            cx.join_slices(output)?;
+        }
         let Some(output_grad) = node.outputs.iter().find_map(|&output| cx.gradient(output)) else {
             continue;
         };
-        cx.node_name = format!("gradient of {}", node.name);
 
         let reaches_later_output =
             node.outputs[1..].iter().any(|&output| cx.gradient(output).is_some());
@@ -72,14 +75,14 @@ fn nodes_with_whole_activations(builder: &Builder, result: Value) -> Vec<Node> {
     nodes
 }
 
-/// The values that cost less to compute again than to keep until the backward pass, each with the
-/// node that computes it. Kept or recomputed, a value has the same bits.
-fn recomputable_values<'a>(
+/// The values that cost less to compute again than to keep until the backward pass. Kept or
+/// recomputed, a value has the same bits.
+fn recomputable_values(
     builder: &Builder,
-    nodes: &'a [Node],
+    nodes: &[Node],
     norms: &HashMap<Value, FusedBatchNorm>,
-) -> HashMap<Value, &'a Node> {
-    let mut recomputable = HashMap::new();
+) -> HashSet<Value> {
+    let mut recomputable = HashSet::new();
     // For each recomputable value, the longest chain of nodes that leads to it from kept values.
     let mut chain_lengths: HashMap<Value, usize> = HashMap::new();
 
@@ -97,7 +100,7 @@ fn recomputable_values<'a>(
         let longest_before = inputs.iter().filter_map(|input| chain_lengths.get(input)).max();
         let chain_length = 1 + longest_before.copied().unwrap_or(0);
         if is_cheap && chain_length <= MAX_RECOMPUTED_CHAIN {
-            recomputable.insert(output, node);
+            recomputable.insert(output);
             chain_lengths.insert(output, chain_length);
         }
     }
@@ -106,11 +109,7 @@ fn recomputable_values<'a>(
 
 /// Whether running a node again is better than keeping its result, given the values before it that
 /// are `recomputable`.
-fn is_cheap_to_recompute(
-    builder: &Builder,
-    node: &Node,
-    recomputable: &HashMap<Value, &Node>,
-) -> bool {
+fn is_cheap_to_recompute(builder: &Builder, node: &Node, recomputable: &HashSet<Value>) -> bool {
     let Some(input) = node.input(DATA) else {
         return false;
     };
@@ -119,9 +118,13 @@ fn is_cheap_to_recompute(
         // An activation with a gradient stage has its input kept anyway. Recomputing these
         // activations and the batch norms halves the memory that most networks keep.
         Op::Activation(activation) => stages::activation_gradient(activation).is_some(),
+        // A layer norm's own gradient has its input kept too.
+        Op::LayerNorm(_) => true,
+        // Key heads that are repeated for their query heads are then kept only once.
+        Op::Expand => builder.known(node.outputs[0]).is_none(),
         Op::Pad(_) => builder.element_count(node.outputs[0]) >= builder.element_count(input),
         Op::Reshape { .. } | Op::MoveAxis { .. } | Op::Transpose(_) => {
-            recomputable.contains_key(&input)
+            recomputable.contains(&input)
         }
         _ => false,
     }

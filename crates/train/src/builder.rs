@@ -193,6 +193,12 @@ impl Builder {
         self.apply(Op::MatMul, &[left, right])
     }
 
+    /// Computes `leftᵀ right`.
+    pub(crate) fn transposed_matmul(&mut self, left: Value, right: Value) -> Result<Value> {
+        let left_transposed = self.matrix_transpose(left)?;
+        self.matmul(left_transposed, right)
+    }
+
     /// Applies a binary operator whose right operand is a number.
     pub(crate) fn apply_scalar(&mut self, op: Op, left: Value, right: f32) -> Result<Value> {
         let right = self.scalar(right);

@@ -3,7 +3,7 @@
 //! A batch norm is not added where it stands. It is pending until its result is read, so that a sum
 //! and a clamp after it can be fused into its one pass.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bandwise_graph::{Op, Value, op};
 use bandwise_storage::ElementType;
@@ -12,6 +12,7 @@ use bandwise_tensor::Tensor;
 use crate::builder::Builder;
 use crate::error::{Error, Result};
 use crate::node::Node;
+use crate::positions::operand::{LEFT, RIGHT};
 use crate::positions::{DATA, dropout_input, norm_input};
 use crate::rules::batch_norm::{FusedBatchNorm, Statistics};
 use crate::rules::conv;
@@ -59,6 +60,7 @@ pub(crate) fn add_forward_pass(
         mode,
         copies: given,
         reader_counts,
+        products: HashSet::new(),
         pending_norms: HashMap::new(),
         norms: HashMap::new(),
         next_averages: HashMap::new(),
@@ -93,6 +95,8 @@ struct Copier<'a> {
     copies: HashMap<Value, Value>,
     /// How often each of the source's values is read.
     reader_counts: HashMap<Value, usize>,
+    /// The results of the matrix products that have been added, as values of the builder.
+    products: HashSet<Value>,
     /// The batch norms that have not been added yet, by the source's values for their results.
     pending_norms: HashMap<Value, FusedBatchNorm>,
     /// What becomes [`ForwardPass::norms`].
@@ -244,6 +248,8 @@ impl Copier<'_> {
             Op::Conv(_) | Op::ConvTranspose(_) => {
                 vec![conv::add_planar(self.builder, &node.op, &present_inputs)?]
             }
+            Op::MatMul => vec![self.add_product(present_inputs[LEFT], present_inputs[RIGHT])?],
+            Op::Add => vec![self.add_sum(present_inputs[LEFT], present_inputs[RIGHT])?],
             // An Identity in a branch, such as the one that hands out its result, needs no node.
             Op::Identity if !node.guards.is_empty() => present_inputs,
             Op::Loop(_) if !self.mode.has_dropout => {
@@ -254,6 +260,40 @@ impl Copier<'_> {
         };
         self.record_copies(&node.outputs, &outputs);
         Ok(())
+    }
+
+    /// Adds a matrix product. Weights that are trained are packed for each product, so a batch that
+    /// shares them is first laid out as one tall matrix. That copies it only if it is transposed.
+    fn add_product(&mut self, mut left: Value, right: Value) -> Result<Value> {
+        let shape = self.builder.owned_shape(left);
+        let has_runtime_matrix =
+            self.builder.rank(right) == 2 && self.builder.known(right).is_none();
+        if has_runtime_matrix
+            && let [batch @ .., depth] = &shape[..]
+            && batch.len() > 1
+        {
+            let tall = self.builder.reshape(left, &[batch.iter().product(), *depth])?;
+            left = self.builder.reshape(tall, &shape)?;
+        }
+        let product = self.builder.matmul(left, right)?;
+        self.products.insert(product);
+        Ok(product)
+    }
+
+    /// Adds a sum. A product takes only a constant as its bias, but any tensor of its own shape as a
+    /// residual. So a bias that is trained is broadcast to that shape, and needs no pass of its own.
+    fn add_sum(&mut self, left: Value, right: Value) -> Result<Value> {
+        for (product, bias) in [(left, right), (right, left)] {
+            let shape = self.builder.owned_shape(product);
+            let is_runtime_bias = self.builder.rank(bias) == 1
+                && shape.ends_with(self.builder.shape(bias))
+                && self.builder.known(bias).is_none();
+            if self.products.contains(&product) && is_runtime_bias {
+                let residual = self.builder.expand(bias, &shape)?;
+                return self.builder.add(product, residual);
+            }
+        }
+        self.builder.add(left, right)
     }
 
     /// Copies a batch norm, given the copies of its inputs.

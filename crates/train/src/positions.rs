@@ -33,6 +33,22 @@ pub(crate) mod attention_input {
     pub(crate) const KEYS: usize = 1;
     pub(crate) const VALUES: usize = 2;
     pub(crate) const MASK: usize = 3;
+    pub(crate) const PAST_KEYS: usize = 4;
+    pub(crate) const LENGTHS: usize = 6;
+}
+
+/// The inputs of a rotary embedding, after its data.
+pub(crate) mod rotary_input {
+    pub(crate) const COSINES: usize = 1;
+    pub(crate) const SINES: usize = 2;
+    pub(crate) const POSITIONS: usize = 3;
+}
+
+/// The inputs of a Where.
+pub(crate) mod where_input {
+    pub(crate) const CONDITION: usize = 0;
+    pub(crate) const IF_TRUE: usize = 1;
+    pub(crate) const IF_FALSE: usize = 2;
 }
 
 /// The inputs of a recurrent layer that are its parameters.

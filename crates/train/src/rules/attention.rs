@@ -1,20 +1,23 @@
 //! The gradients of attention, and of the rotary embedding of its queries and keys.
 
+mod fused;
+mod spelled_out;
+
 use bandwise_graph::op::{self, Scores};
 use bandwise_graph::{Op, Value};
+use bandwise_storage::ElementType;
 
+use self::fused::{Operands, Scoring};
+pub(super) use self::spelled_out::SpelledOutAttention;
 use super::context::RuleContext;
 use super::norm::softmax_gradient;
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::Node;
-
-// The positions of an attention node's inputs.
-const QUERIES: usize = 0;
-const KEYS: usize = 1;
-const VALUES: usize = 2;
-const MASK: usize = 3;
-const PAST_KEYS: usize = 4;
+use crate::positions::DATA;
+use crate::positions::attention_input::{KEYS, LENGTHS, MASK, PAST_KEYS, QUERIES, VALUES};
+use crate::positions::rotary_input::{COSINES, POSITIONS, SINES};
+use crate::stages::attention::Window;
 
 /// The position of the output that holds an attention node's scores.
 const SCORES_OUTPUT: usize = 3;
@@ -36,7 +39,8 @@ const LAST_AXIS: usize = 4;
 /// dV = Pᵀ dY
 /// ```
 ///
-/// The weights are computed again, so that no layer has to keep its matrix of scores.
+/// The weights are computed again, so that no layer has to keep its matrix of scores. The [`fused`]
+/// gradient holds only a block of them at a time, and serves wherever it can.
 pub(super) fn attention(
     cx: &mut RuleContext,
     node: &Node,
@@ -48,49 +52,116 @@ pub(super) fn attention(
     }
     let heads = Heads::new(cx, node, options);
     let queries = cx.saved_input(node, QUERIES)?;
-    let queries = split_heads(cx, queries, heads.query, heads.key)?;
     let keys = cx.saved_input(node, KEYS)?;
-    let keys = split_heads(cx, keys, heads.key, heads.key)?;
     let values = cx.saved_input(node, VALUES)?;
-    let values = split_heads(cx, values, heads.key, heads.key)?;
-    let output_grad = split_heads(cx, output_grad, heads.query, heads.key)?;
-
-    let recompute_scores = |builder: &mut Builder, kind: Scores| {
-        let op = Op::Attention(options.clone().scores(kind));
-        let scores = builder.add_node(op, &node.inputs)?[SCORES_OUTPUT];
-        split_heads(builder, scores, heads.query, heads.key)
+    let operands = Operands {
+        queries: split_heads(cx, queries, heads.query, heads.key)?,
+        keys: split_heads(cx, keys, heads.key, heads.key)?,
+        values: split_heads(cx, values, heads.key, heads.key)?,
     };
-    let weights = recompute_scores(cx, Scores::Weights)?;
-    let values_transposed = cx.matrix_transpose(values)?;
-    let weights_grad = cx.matmul(output_grad, values_transposed)?;
-    let mut scores_grad = softmax_gradient(cx, weights, weights_grad, LAST_AXIS)?;
-    cx.add_gradient(node.input(MASK), |cx| mask_gradient(cx, node, scores_grad))?;
-
-    if options.cap > 0.0 {
-        // A soft cap gives `c = cap * tanh(s / cap)`, whose slope is `1 - c² / cap²`.
-        let capped = recompute_scores(cx, Scores::Capped)?;
-        let squares = cx.mul(capped, capped)?;
-        let slope = cx.affine(squares, -1.0 / (options.cap * options.cap), 1.0)?;
-        scores_grad = cx.mul(scores_grad, slope)?;
-    }
-    let head_size = cx.shape(queries)[LAST_AXIS];
+    let output_grad = split_heads(cx, output_grad, heads.query, heads.key)?;
+    let head_size = cx.shape(operands.queries)[LAST_AXIS];
     let scale = options.scale.unwrap_or(1.0 / (head_size as f32).sqrt());
-    let products_grad = cx.apply_scalar(Op::Mul, scores_grad, scale)?;
 
+    let layer = Layer { node, options, heads, operands, scale };
+    let gradients = if layer.can_be_fused(cx) {
+        layer.fused_gradients(cx, output_grad)?
+    } else {
+        layer.unfused_gradients(cx, output_grad)?
+    };
     cx.add_gradient(node.input(QUERIES), |cx| {
-        let queries_grad = cx.matmul(products_grad, keys)?;
-        merge_heads(cx, node, QUERIES, queries, queries_grad)
+        merge_heads(cx, node, QUERIES, operands.queries, gradients.queries)
     })?;
     cx.add_gradient(node.input(KEYS), |cx| {
-        let products_grad_transposed = cx.matrix_transpose(products_grad)?;
-        let keys_grad = cx.matmul(products_grad_transposed, queries)?;
-        merge_heads(cx, node, KEYS, keys, keys_grad)
+        merge_heads(cx, node, KEYS, operands.keys, gradients.keys)
     })?;
     cx.add_gradient(node.input(VALUES), |cx| {
-        let weights_transposed = cx.matrix_transpose(weights)?;
-        let values_grad = cx.matmul(weights_transposed, output_grad)?;
-        merge_heads(cx, node, VALUES, values, values_grad)
+        merge_heads(cx, node, VALUES, operands.values, gradients.values)
     })
+}
+
+/// An attention node, with its operands in the form that [`split_heads`] gives.
+struct Layer<'a> {
+    node: &'a Node,
+    options: &'a op::Attention,
+    heads: Heads,
+    operands: Operands,
+    scale: f32,
+}
+
+impl Layer<'_> {
+    /// Whether the fused gradient takes this layer.
+    fn can_be_fused(&self, cx: &RuleContext) -> bool {
+        let key_count = cx.shape(self.operands.keys)[SPLIT_LENGTH_AXIS as usize];
+        let is_mask_plain = self.node.input(MASK).is_none_or(|mask| {
+            let covers_all_keys = cx.shape(mask).last() == Some(&key_count);
+            covers_all_keys && !cx.needs_gradient(mask)
+        });
+        let is_capped = self.options.cap > 0.0;
+        let moves_queries = self.options.last_sees_all || self.node.input(LENGTHS).is_some();
+        let is_empty = cx.element_count(self.operands.keys) == 0;
+        is_mask_plain && !is_capped && !moves_queries && !is_empty
+    }
+
+    fn fused_gradients(&self, cx: &mut RuleContext, output_grad: Value) -> Result<Operands> {
+        let mut scoring = Scoring::default();
+        scoring.scale(self.scale);
+        scoring.window = Window { before: self.options.before, after: self.options.after };
+        if let Some(mask) = self.node.input(MASK) {
+            let mask = self.split_mask(cx, mask)?;
+            if cx.type_of(mask) == ElementType::Bool {
+                let replaces_if = false;
+                scoring.replace(mask, replaces_if, f32::NEG_INFINITY);
+            } else {
+                scoring.add(cx.cast(mask, ElementType::F32)?);
+            }
+        }
+        fused::gradients(cx, self.operands, scoring, output_grad)
+    }
+
+    /// Splits a mask's axis of heads as [`split_heads`] does, unless all heads share the mask.
+    fn split_mask(&self, builder: &mut Builder, mask: Value) -> Result<Value> {
+        let (batch, heads, queries, keys) = match *builder.shape(mask) {
+            [batch, heads, queries, keys] => (batch, heads, queries, keys),
+            [heads, queries, keys] => (1, heads, queries, keys),
+            _ => return Ok(mask),
+        };
+        let key_heads = if heads == 1 { 1 } else { self.heads.key };
+        builder.reshape(mask, &[batch, key_heads, heads / key_heads, queries, keys])
+    }
+
+    /// Computes the gradients from whole matrices of scores, and adds that of the mask.
+    fn unfused_gradients(&self, cx: &mut RuleContext, output_grad: Value) -> Result<Operands> {
+        let Operands { queries, keys, values } = self.operands;
+        let weights = self.recompute_scores(cx, Scores::Weights)?;
+        let values_transposed = cx.matrix_transpose(values)?;
+        let weights_grad = cx.matmul(output_grad, values_transposed)?;
+        let mut scores_grad = softmax_gradient(cx, weights, weights_grad, LAST_AXIS)?;
+        cx.add_gradient(self.node.input(MASK), |cx| mask_gradient(cx, self.node, scores_grad))?;
+
+        let cap = self.options.cap;
+        if cap > 0.0 {
+            // A soft cap gives `c = cap * tanh(s / cap)`, whose slope is `1 - c² / cap²`.
+            let capped = self.recompute_scores(cx, Scores::Capped)?;
+            let squares = cx.mul(capped, capped)?;
+            let slope = cx.affine(squares, -1.0 / (cap * cap), 1.0)?;
+            scores_grad = cx.mul(scores_grad, slope)?;
+        }
+        let products_grad = cx.apply_scalar(Op::Mul, scores_grad, self.scale)?;
+
+        // The model drops any of these products that no gradient reads.
+        Ok(Operands {
+            queries: cx.matmul(products_grad, keys)?,
+            keys: cx.transposed_matmul(products_grad, queries)?,
+            values: cx.transposed_matmul(weights, output_grad)?,
+        })
+    }
+
+    fn recompute_scores(&self, builder: &mut Builder, kind: Scores) -> Result<Value> {
+        let op = Op::Attention(self.options.clone().scores(kind));
+        let scores = builder.add_node(op, &self.node.inputs)?[SCORES_OUTPUT];
+        split_heads(builder, scores, self.heads.query, self.heads.key)
+    }
 }
 
 /// The numbers of an attention node's heads. Several query heads may share one head of keys and values.
@@ -171,16 +242,17 @@ pub(super) fn rotary_embedding(
     node: &Node,
     output_grad: Value,
 ) -> Result<()> {
-    if node.inputs[1..].iter().flatten().any(|&angles| cx.needs_gradient(angles)) {
+    let mut tables = [COSINES, SINES].into_iter().filter_map(|position| node.input(position));
+    if tables.any(|table| cx.needs_gradient(table)) {
         return Err(node.refusal("there is no rule for the angles of RotaryEmbedding"));
     }
-    cx.add_gradient(node.input(0), |cx| {
-        let cosines = cx.saved_input(node, 1)?;
-        let sines = cx.saved_input(node, 2)?;
+    cx.add_gradient(node.input(DATA), |cx| {
+        let cosines = cx.saved_input(node, COSINES)?;
+        let sines = cx.saved_input(node, SINES)?;
         let negated_sines = cx.apply(Op::Neg, &[sines])?;
         let mut inputs = vec![output_grad, cosines, negated_sines];
-        if node.inputs.get(3).is_some_and(Option::is_some) {
-            inputs.push(cx.saved_input(node, 3)?);
+        if let Some(positions) = node.input(POSITIONS) {
+            inputs.push(cx.saved(positions)?);
         }
         cx.apply(node.op.clone(), &inputs)
     })

@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use bandwise_graph::Value;
 
 use super::batch_norm::FusedBatchNorm;
+use super::slices::Slices;
 use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::Node;
@@ -15,12 +16,16 @@ pub(crate) struct RuleContext<'a> {
     builder: &'a mut Builder,
     /// The fused batch norms, by their results.
     norms: &'a HashMap<Value, FusedBatchNorm>,
+    /// The node that computes each value, if that is its first output.
+    producers: HashMap<Value, &'a Node>,
     /// The values that vary smoothly with those whose gradients were asked for.
     active: HashSet<Value>,
     /// For each value that a gradient has reached, the sum of its terms so far.
     gradients: HashMap<Value, Value>,
-    /// The values that are computed again rather than kept, each with the node that computes it.
-    recomputable: HashMap<Value, &'a Node>,
+    /// For some values, further terms that each cover only a slice, and that are still to be joined.
+    slices: HashMap<Value, Slices>,
+    /// The values that are computed again rather than kept.
+    recomputable: HashSet<Value>,
     /// For each value that has been computed again, its new copy.
     recomputed: HashMap<Value, Value>,
 }
@@ -43,17 +48,29 @@ impl<'a> RuleContext<'a> {
     pub(crate) fn new(
         builder: &'a mut Builder,
         norms: &'a HashMap<Value, FusedBatchNorm>,
+        nodes: &'a [Node],
         active: HashSet<Value>,
-        recomputable: HashMap<Value, &'a Node>,
+        recomputable: HashSet<Value>,
     ) -> Self {
         Self {
             builder,
             norms,
+            producers: nodes.iter().map(|node| (node.outputs[0], node)).collect(),
             active,
             gradients: HashMap::new(),
+            slices: HashMap::new(),
             recomputable,
             recomputed: HashMap::new(),
         }
+    }
+
+    /// The node that computes a value as its first output. A fused batch norm's result has none,
+    /// since its gradient does not follow its nodes.
+    pub(super) fn producer(&self, value: Value) -> Option<&'a Node> {
+        if self.norms.contains_key(&value) {
+            return None;
+        }
+        self.producers.get(&value).copied()
     }
 
     pub(super) fn needs_gradient(&self, value: Value) -> bool {
@@ -85,12 +102,47 @@ impl<'a> RuleContext<'a> {
         Ok(())
     }
 
-    /// The gradient of a value, if any term has been added to it.
+    /// Adds a term that is zero outside a slice of `target`, which lies from `start` on along `axis`.
+    /// `part` is the rest of that term. It waits, so that it can be concatenated with its neighbours.
+    pub(super) fn add_slice_gradient(
+        &mut self,
+        target: Value,
+        axis: usize,
+        start: usize,
+        part: Value,
+    ) -> Result<()> {
+        if !self.needs_gradient(target) {
+            return Ok(());
+        }
+        let range = start..start + self.shape(part)[axis];
+        if self.slices.get(&target).is_some_and(|slices| !slices.has_space_for(axis, &range)) {
+            self.join_slices(target)?;
+        }
+        self.slices.entry(target).or_insert_with(|| Slices::new(axis)).insert(range, part);
+        Ok(())
+    }
+
+    /// Adds any terms that [`add_slice_gradient`](Self::add_slice_gradient) has left waiting.
+    pub(crate) fn join_slices(&mut self, target: Value) -> Result<()> {
+        let Some(slices) = self.slices.remove(&target) else {
+            return Ok(());
+        };
+        let shape = self.owned_shape(target);
+        self.add_gradient(target, |cx| slices.join(cx, &shape))
+    }
+
+    /// Removes the sum of a gradient's terms so far, for a rule that includes it in its own term.
+    pub(super) fn take_gradient(&mut self, value: Value) -> Option<Value> {
+        self.gradients.remove(&value)
+    }
+
+    /// The gradient of a value whose slices have been joined, if any term has been added to it.
     pub(crate) fn gradient(&self, value: Value) -> Option<Value> {
         self.gradients.get(&value).copied()
     }
 
     pub(crate) fn gradient_or_zeros(&mut self, value: Value) -> Result<Value> {
+        self.join_slices(value)?;
         if let Some(gradient) = self.gradient(value) {
             return Ok(gradient);
         }
@@ -104,10 +156,10 @@ impl<'a> RuleContext<'a> {
         if let Some(&copy) = self.recomputed.get(&value) {
             return Ok(copy);
         }
-        let Some(&node) = self.recomputable.get(&value) else {
+        if !self.recomputable.contains(&value) {
             return Ok(value);
-        };
-        let copy = self.recompute(node)?;
+        }
+        let copy = self.recompute(self.producers[&value])?;
         self.recomputed.insert(value, copy);
         Ok(copy)
     }
@@ -137,6 +189,6 @@ impl<'a> RuleContext<'a> {
     }
 }
 
-fn required_input(node: &Node, position: usize) -> Value {
+pub(super) fn required_input(node: &Node, position: usize) -> Value {
     node.input(position).expect("the graph checked that required inputs are present")
 }

@@ -14,6 +14,7 @@ use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::Node;
 use crate::positions::operand::{LEFT, RIGHT};
+use crate::positions::where_input::{CONDITION, IF_FALSE, IF_TRUE};
 use crate::positions::{DATA, dropout_input, prelu_input};
 use crate::stages;
 
@@ -323,10 +324,6 @@ pub(super) fn prelu(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Re
 
 /// For `y = where(condition, a, b)`, the chosen input gets `dy`, and the other gets zero.
 pub(super) fn select(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Result<()> {
-    const CONDITION: usize = 0;
-    const IF_TRUE: usize = 1;
-    const IF_FALSE: usize = 2;
-
     let condition = cx.saved_input(node, CONDITION)?;
     let zero = cx.scalar(0.0);
     cx.add_gradient(node.input(IF_TRUE), |cx| cx.select(condition, output_grad, zero))?;

@@ -4,7 +4,7 @@ use bandwise_graph::op::Reduction;
 use bandwise_graph::{Op, Value};
 use bandwise_storage::ElementType;
 
-use super::context::RuleContext;
+use super::context::{RuleContext, required_input};
 use crate::builder::{Builder, resolve_axis};
 use crate::error::Result;
 use crate::node::Node;
@@ -50,17 +50,16 @@ pub(super) fn gather(
     let axis_len = shape[axis];
     let indices = cx.saved_input(node, INDICES)?;
 
-    cx.add_gradient(node.input(DATA), |cx| {
-        // A single constant index needs no scatter, only zeros around its slice.
-        if let Some(&[index]) = cx.known_elements::<i64>(indices)?.as_deref() {
-            let mut slice_shape = shape.clone();
-            slice_shape[axis] = 1;
-            let slice = cx.reshape(output_grad, &slice_shape)?;
-            let position = index.rem_euclid(axis_len as i64);
-            let step = 1;
-            return cx.spread(slice, axis, position, step, axis_len);
-        }
+    // A single constant index takes a slice, which needs no scatter.
+    if let Some(&[index]) = cx.known_elements::<i64>(indices)?.as_deref() {
+        let mut slice_shape = shape.clone();
+        slice_shape[axis] = 1;
+        let slice = cx.reshape(output_grad, &slice_shape)?;
+        let position = index.rem_euclid(axis_len as i64) as usize;
+        return cx.add_slice_gradient(required_input(node, DATA), axis, position, slice);
+    }
 
+    cx.add_gradient(node.input(DATA), |cx| {
         let outer = shape[..axis].iter().product();
         let inner = shape[axis + 1..].iter().product();
         let index_count = cx.element_count(indices);

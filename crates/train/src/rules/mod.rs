@@ -18,6 +18,7 @@ mod norm;
 mod product;
 mod reduce;
 mod resample;
+mod slices;
 mod views;
 
 use bandwise_graph::op::Reduction;

@@ -4,12 +4,13 @@ use bandwise_graph::{Op, Value, op};
 use bandwise_storage::ElementType;
 
 use super::batch_norm::inverse_std;
-use super::context::RuleContext;
+use super::context::{RuleContext, required_input};
 use crate::builder::{Builder, resolve_axis};
 use crate::error::Result;
 use crate::node::{CHANNEL_AXIS, FIRST_SPATIAL_AXIS, Node};
 use crate::positions::DATA;
 use crate::positions::norm_input::{BIAS, GAIN, RUNNING_MEAN, RUNNING_VARIANCE};
+use crate::stages::layer_norm as stages;
 
 /// For `y = softmax(x)`, `dx = (dy - sum(dy * y)) * y`.
 pub(super) fn softmax(
@@ -106,6 +107,12 @@ pub(super) fn layer_norm(
 ) -> Result<()> {
     let rank = cx.rank(output_grad);
     let axes: Vec<usize> = (resolve_axis(options.axis, rank)..rank).collect();
+    let normalized_shape = &cx.shape(output_grad)[axes[0]..];
+    let mut parameters = [GAIN, BIAS].into_iter().filter_map(|position| node.input(position));
+    if parameters.all(|parameter| cx.shape(parameter) == normalized_shape) {
+        return fused_layer_norm(cx, node, axes[0], options.epsilon, output_grad);
+    }
+
     let x = cx.saved_input(node, DATA)?;
     let standardized = Standardized::new(cx, x, &axes, options.epsilon)?;
 
@@ -117,6 +124,52 @@ pub(super) fn layer_norm(
             None => output_grad,
         };
         standardized.input_gradient(cx, z_grad)
+    })
+}
+
+/// The rule for a layer norm over the axes from `first_axis` on, if any gain and bias have just the
+/// shape of those axes. It takes one pass for them, and one for `dx`.
+fn fused_layer_norm(
+    cx: &mut RuleContext,
+    node: &Node,
+    first_axis: usize,
+    epsilon: f32,
+    output_grad: Value,
+) -> Result<()> {
+    let shape = cx.owned_shape(output_grad);
+    let (outer_shape, normalized_shape) = shape.split_at(first_axis);
+    let channels: usize = normalized_shape.iter().product();
+    let tokens: usize = outer_shape.iter().product();
+    let sequence_len = outer_shape.last().copied().unwrap_or(1);
+    let stage_shape = [tokens / sequence_len, sequence_len, channels];
+
+    let x = cx.saved_input(node, DATA)?;
+    let x = cx.reshape(x, &stage_shape)?;
+    let output_grad = cx.reshape(output_grad, &stage_shape)?;
+
+    let parts_shape = [stages::part_count(tokens), channels];
+    let [gain_parts, bias_parts] =
+        cx.add_stage(stages::partial_sums(epsilon), &[output_grad, x], &parts_shape)?;
+    for (position, parts) in [(GAIN, gain_parts), (BIAS, bias_parts)] {
+        cx.add_gradient(node.input(position), |cx| {
+            let sums = cx.sum_to(parts, &[channels])?;
+            cx.reshape(sums, normalized_shape)
+        })?;
+    }
+
+    let input = required_input(node, DATA);
+    cx.add_gradient(input, |cx| {
+        let gain = match node.input(GAIN) {
+            Some(gain) => cx.cast(gain, ElementType::F32)?,
+            None => cx.full(1.0, normalized_shape)?,
+        };
+        let mut inputs = vec![output_grad, x, cx.reshape(gain, &[channels])?];
+        // In a transformer, the gradient that went round this block is already there.
+        if let Some(earlier_terms) = cx.take_gradient(input) {
+            inputs.push(cx.reshape(earlier_terms, &stage_shape)?);
+        }
+        let input_grad = cx.apply_stage(stages::input_gradient(epsilon), &inputs, &stage_shape)?;
+        cx.reshape(input_grad, &shape)
     })
 }
 

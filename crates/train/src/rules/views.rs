@@ -3,7 +3,7 @@
 use bandwise_graph::{Op, Value};
 use bandwise_storage::ElementType;
 
-use super::context::RuleContext;
+use super::context::{RuleContext, required_input};
 use crate::builder::resolve_axis;
 use crate::error::Result;
 use crate::node::Node;
@@ -82,6 +82,11 @@ pub(super) fn slice(cx: &mut RuleContext, node: &Node, output_grad: Value) -> Re
         Some(steps) if !steps.is_empty() => steps,
         _ => vec![1; starts.len()],
     };
+
+    if let (&[axis], &[start], [1]) = (&axes[..], &starts[..], &steps[..]) {
+        let start = resolve_start(start, shape[axis]) as usize;
+        return cx.add_slice_gradient(required_input(node, DATA), axis, start, output_grad);
+    }
 
     cx.add_gradient(node.input(DATA), |cx| {
         let mut gradient = output_grad;

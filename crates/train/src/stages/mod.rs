@@ -1,9 +1,11 @@
-//! The stages that only training needs. Their operands are of `f32`, and have the channels last.
+//! The stages that only training needs. Their operands, apart from masks, are of `f32` and have the channels last.
 
 mod activation;
+pub(crate) mod attention;
 pub(crate) mod batch_norm;
 mod conv;
 mod formula;
+pub(crate) mod layer_norm;
 mod operator;
 mod pool;
 mod strided;

@@ -22,7 +22,8 @@ impl CustomOperator for StageOperator {
 
     fn output_types(&self, input_types: &[ElementType]) -> Result<Vec<ElementType>, Error> {
         for (position, &input_type) in input_types.iter().enumerate() {
-            if input_type != ElementType::F32 {
+            // The masks of attention may be of `bool`.
+            if !matches!(input_type, ElementType::F32 | ElementType::Bool) {
                 return Err(Error::invalid(
                     self.name(),
                     format_args!("input {position} is of {input_type}, but training needs f32"),

@@ -259,6 +259,20 @@ fn several_parts_blocks_and_stacked_images() {
     check(Case { stride: [2, 2], transposed: true, ..Case::square(4, 3, 20, [12, 16]) });
 }
 
+#[test]
+fn large_patches_that_do_not_overlap() {
+    let patches = |input_size| Case {
+        kernel: [8, 9],
+        stride: [8, 9],
+        pad_before: [0; 2],
+        pad_after: [0; 2],
+        ..Case::square(1, 3, 20, input_size)
+    };
+    check(patches([16, 27]));
+    check(patches([19, 20]));
+    check(Case { transposed: true, ..patches([19, 20]) });
+}
+
 /// A convolution of an image by a filter, with this much padding on every side.
 fn padded_conv(padding: usize) -> Function {
     let op = Op::Conv(op::Conv::new().padding(Padding::Explicit(vec![(padding, padding); 2])));

@@ -1,5 +1,6 @@
 //! Gradients against finite differences and plain loops, and training against PyTorch.
 
+mod attention;
 mod branches;
 mod checkpoints;
 mod convolutions;

@@ -294,12 +294,73 @@ fn norms_and_softmax() {
     check(Op::InstanceNorm(op::Norm::new()), &[x(), per_channel(), per_channel()]);
     check(Op::GroupNorm(op::GroupNorm::new().groups(2)), &[x(), per_channel(), Small(&[2])]);
     check(Op::LayerNorm(op::LayerNorm::new().axis(2)), &[x(), Positive(&[2, 3]), Small(&[3])]);
+    check(Op::LayerNorm(op::LayerNorm::new().axis(2)), &[x(), Positive(&[2, 3]), Small(&[2, 3])]);
     check(Op::LayerNorm(op::LayerNorm::new()), &[Floats(&[2, 9])]);
+    check(Op::LayerNorm(op::LayerNorm::new()), &[Floats(&[19]), Positive(&[19])]);
     check(Op::LocalResponseNorm(op::LocalResponseNorm::new().size(2).alpha(0.5)), &[x()]);
     for axis in [1, -1] {
         check(Op::Softmax { axis }, &[x()]);
         check(Op::LogSoftmax { axis }, &[x()]);
     }
+}
+
+#[test]
+fn a_layer_norm_and_a_linear_layer_with_a_residual_round_them() {
+    const CHANNELS: usize = 21;
+    // There are more tokens than one part of the norm's sums takes.
+    let inputs = [
+        spaced(&[35, 2, CHANNELS], -4.0..4.0, 0),
+        spaced(&[CHANNELS], 0.5..2.0, 1),
+        spaced(&[CHANNELS], -0.5..0.5, 2),
+        spaced(&[CHANNELS, CHANNELS], -0.3..0.3, 3),
+    ];
+    check_function("a residual block", &inputs, |graph, inputs| {
+        let &[x, gain, bias, weights] = inputs else { unreachable!() };
+        let tokens = graph.apply(Op::Transpose(vec![1, 0, 2]), &[x]).unwrap();
+        let norm = Op::LayerNorm(op::LayerNorm::new());
+        let normalized = graph.apply(norm, &[tokens, gain, bias]).unwrap();
+        let weights = graph.apply(Op::Transpose(vec![1, 0]), &[weights]).unwrap();
+        let product = graph.apply(Op::MatMul, &[normalized, weights]).unwrap();
+        let biased = graph.add(bias, product).unwrap();
+        graph.add(tokens, biased).unwrap()
+    });
+}
+
+#[test]
+fn several_slices_of_one_value() {
+    // Each slice is an axis and a start, and is two elements long.
+    let adjoining = [(1, 2), (1, 0), (1, 4)];
+    let with_gaps = [(1, 1), (1, 4), (1, -2)];
+    let overlapping = [(1, 0), (1, 1), (1, 1)];
+    let on_two_axes = [(1, 3), (0, 1), (1, 0)];
+    for slices in [adjoining, with_gaps, overlapping, on_two_axes] {
+        check_function(&format!("{slices:?}"), &[spaced(&[9, 9], -1.0..1.0, 0)], |graph, x| {
+            let mut parts = Vec::new();
+            for (axis, start) in slices {
+                let end = if start == -2 { i64::MAX } else { start + 2 };
+                let [start, end, axis] =
+                    [start, end, axis].map(|number: i64| graph.constant(Tensor::from([number])));
+                let slice = graph.apply(Op::Slice, &[x[0], start, end, axis]).unwrap();
+                parts.push(graph.apply(Op::Flatten { axis: 0 }, &[slice]).unwrap());
+            }
+            parts.push(graph.apply(Op::Flatten { axis: 0 }, x).unwrap());
+            graph.apply(Op::Concat { axis: 1 }, &parts).unwrap()
+        });
+    }
+}
+
+#[test]
+fn attention_whose_weights_have_another_reader() {
+    let inputs = [0, 1, 2].map(|seed| spaced(&[2, 3, 3], -1.0..1.0, seed));
+    check_function("attention plus its weights", &inputs, |graph, inputs| {
+        let &[queries, transposed_keys, values] = inputs else { unreachable!() };
+        let products = graph.apply(Op::MatMul, &[queries, transposed_keys]).unwrap();
+        let divisor = graph.constant(Tensor::scalar(0.7f32));
+        let scores = graph.apply(Op::Div, &[products, divisor]).unwrap();
+        let weights = graph.apply(Op::Softmax { axis: -1 }, &[scores]).unwrap();
+        let result = graph.apply(Op::MatMul, &[weights, values]).unwrap();
+        graph.add(result, weights).unwrap()
+    });
 }
 
 #[test]

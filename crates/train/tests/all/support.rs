@@ -61,14 +61,19 @@ impl Function {
         let mut named_inputs: Vec<(&str, &Tensor)> =
             self.input_names.iter().map(String::as_str).zip(inputs).collect();
         named_inputs.push(("output_grad", output_grad));
-        let shapes = named_inputs.iter().map(|&(name, tensor)| (name, tensor.shape()));
+        let shapes: Vec<&[usize]> = named_inputs.iter().map(|(_, tensor)| tensor.shape()).collect();
 
-        let graph = self.graph_with_total();
-        let gradient_graph =
-            bandwise_train::gradients(&graph, "total", &self.input_names, shapes, &options)
-                .unwrap();
+        let gradient_graph = self.gradient_graph(&shapes, &options);
         let outputs = Model::new(gradient_graph, options).unwrap().run(named_inputs).unwrap();
         self.input_names.iter().map(|name| outputs.tensor(name).unwrap().clone()).collect()
+    }
+
+    /// The graph of [`gradients`](Self::gradients), for the shapes of the inputs and of `output_grad`.
+    pub(crate) fn gradient_graph(&self, shapes: &[&[usize]], options: &Options) -> Graph {
+        let names = self.input_names.iter().map(String::as_str).chain(["output_grad"]);
+        let graph = self.graph_with_total();
+        bandwise_train::gradients(&graph, "total", &self.input_names, names.zip(shapes), options)
+            .unwrap()
     }
 
     /// The function's graph, with one more input and one more output: `total = sum(y * output_grad)`.

@@ -63,6 +63,27 @@ fn weight_gradient(
     windowed: Value,
     per_window: Value,
 ) -> Result<Value> {
+    let &[outputs, group_inputs, rows, columns] = weights_shape else {
+        unreachable!("the weights of a planar convolution have four axes");
+    };
+    let sums = if takes_large_patches(conv, [rows, columns]) {
+        sum_over_patches(builder, [rows, columns], windowed, per_window)?
+    } else {
+        sum_over_windows(builder, conv, weights_shape, windowed, per_window)?
+    };
+    // The sums have the taps first, and the weights have them last.
+    let sums = builder.reshape(sums, &[rows, columns, group_inputs, outputs])?;
+    builder.permute(sums, &[3, 2, 0, 1])
+}
+
+/// Computes the sums of [`weight_gradient`] for any convolution, as `[taps, group inputs, outputs]`.
+fn sum_over_windows(
+    builder: &mut Builder,
+    conv: PlanarConv,
+    weights_shape: &[usize],
+    windowed: Value,
+    per_window: Value,
+) -> Result<Value> {
     let sizes = BatchSizes {
         images: builder.shape(windowed)[0],
         input: spatial_size(builder, windowed),
@@ -78,14 +99,47 @@ fn weight_gradient(
     let parts_shape = kernel.shape();
     let stage = stages::weight_gradient(kernel);
     let parts = builder.apply_stage(stage, &[windowed, per_window], &parts_shape)?;
+    builder.sum_to(parts, &parts_shape[1..])
+}
 
-    // The sums have the taps first, and the weights have them last.
-    let &[outputs, group_inputs, rows, columns] = weights_shape else {
-        unreachable!("the weights of a planar convolution have four axes");
+/// Whether a convolution cuts its input into large patches that do not overlap, as the first layer of
+/// a vision transformer does.
+fn takes_large_patches(conv: PlanarConv, filter_size: [usize; 2]) -> bool {
+    /// With fewer taps, the kernel for any convolution takes enough channels at a time.
+    const MIN_TAPS: usize = 64;
+
+    let [rows, columns] = filter_size;
+    let geometry = conv.geometry;
+    let windows_adjoin = geometry.stride == filter_size && geometry.dilation == [1, 1];
+    let is_padded = conv.pad_before != [0, 0] || conv.pad_after != [0, 0];
+    windows_adjoin && !is_padded && geometry.groups == 1 && rows * columns >= MIN_TAPS
+}
+
+/// Computes the sums of [`weight_gradient`] for a convolution that [`takes_large_patches`], as
+/// `[taps * inputs, outputs]`. With a row for each patch, they are one matrix product.
+fn sum_over_patches(
+    builder: &mut Builder,
+    [patch_rows, patch_columns]: [usize; 2],
+    windowed: Value,
+    per_window: Value,
+) -> Result<Value> {
+    let &[images, outputs, grid_rows, grid_columns] = builder.shape(per_window) else {
+        unreachable!("a batch of images has four axes");
     };
-    let sums = builder.sum_to(parts, &parts_shape[1..])?;
-    let sums = builder.reshape(sums, &[rows, columns, group_inputs, outputs])?;
-    builder.permute(sums, &[3, 2, 0, 1])
+    let patch_count = images * grid_rows * grid_columns;
+    let patch_row_len = patch_columns * builder.shape(windowed)[CHANNEL_AXIS];
+
+    let covered = builder.slice(windowed, ROW_AXIS, 0..grid_rows * patch_rows)?;
+    let covered = builder.slice(covered, COLUMN_AXIS, 0..grid_columns * patch_columns)?;
+    let pixels = builder.channels_last(covered)?;
+    let by_image_row =
+        builder.reshape(pixels, &[images * grid_rows, patch_rows, grid_columns, patch_row_len])?;
+    let by_patch = builder.permute(by_image_row, &[0, 2, 1, 3])?;
+    let patches = builder.reshape(by_patch, &[patch_count, patch_rows * patch_row_len])?;
+
+    let per_patch = builder.channels_last(per_window)?;
+    let per_patch = builder.reshape(per_patch, &[patch_count, outputs])?;
+    builder.transposed_matmul(patches, per_patch)
 }
 
 /// Computes the gradient of an input that has `input_size` rows and columns.
