@@ -111,19 +111,38 @@ impl Differentiable for HardSwish {
 }
 
 /// `f(x) = x * cdf(x)`, so `f'(x) = x * pdf(x) + cdf(x)`, for the standard normal distribution.
+///
+/// For `t = |x|`, `f'(-t)` is `exp(-t² / 2)` times a smooth factor, and `f'(t) = 1 - f'(-t)`. So one
+/// exponential serves both terms. The absolute error is below 5e-7.
 #[derive(Clone, Copy)]
 struct Gelu;
 
 impl Differentiable for Gelu {
     #[inline(always)]
     fn derivative<V: F32x16>(self, x: V) -> V {
-        let half = x.filled(0.5);
-        let scaled = x * x.filled(FRAC_1_SQRT_2);
-        // `pdf(x)` is the product of these two.
-        let peak = x.filled(0.5 * SQRT_2_OVER_PI);
-        let bell = math::exp(-(scaled * scaled));
-        let cdf = math::erf(scaled).mul_add(half, half);
-        (x * peak).mul_add(bell, cdf)
+        // A minimax fit of that factor in `t`, weighted by the exponential. The highest power is first.
+        const FACTOR: [f32; 10] = [
+            -8.313_664e-6,
+            0.000_155_782_18,
+            -0.001_295_363_2,
+            0.006_464_192_6,
+            -0.022_389_447,
+            0.059_678_64,
+            -0.131_892_01,
+            0.249_793_29,
+            -0.797_871_1,
+            0.5,
+        ];
+        // At this argument the exponential is exactly zero, and the fit is still finite.
+        const CEILING: f32 = 14.0;
+
+        let t = x.abs().at_most(x.filled(CEILING));
+        let mut factor = x.filled(FACTOR[0]);
+        for &coefficient in &FACTOR[1..] {
+            factor = factor.mul_add(t, x.filled(coefficient));
+        }
+        let if_negative = factor * math::exp_of_negative(x.filled(-0.5) * t * t);
+        V::select(x.less(x.filled(0.0)), if_negative, x.filled(1.0) - if_negative)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The stage for the gradients of attention's queries, keys and values.
 //!
 //! It takes one [head] at a time, and computes that head's scores again, a block of queries at a
-//! time. So no step of a training holds all the scores. One task computes all of a head, and the
+//! time. So a training step never holds all the scores. One task computes all of a head, and the
 //! blocks follow from the shapes alone, so the bits do not depend on the threads.
 
 mod head;

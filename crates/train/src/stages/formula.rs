@@ -17,6 +17,8 @@ use super::vectors::for_each_vector;
 
 /// The number of rows that are taken together, so that they share one load of the parameters.
 const BLOCK_ROWS: usize = 8;
+/// A row of at least this many channels is long enough to be taken alone.
+const MIN_LONG_ROW: usize = 128;
 /// How many elements ahead memory is prefetched.
 const PREFETCH_ELEMENTS: usize = 1024;
 /// The cost of a formula for one element, in simple operations, as the planner is told it.
@@ -52,10 +54,10 @@ impl<'a, const M: usize, const P: usize> FormulaInputs<'a, M, P> {
         self.matrices[0].channels()
     }
 
-    /// How many rows ahead memory is prefetched.
+    /// How many rows ahead memory is prefetched, if `block_rows` are taken together.
     #[inline(always)]
-    fn prefetch_rows(&self) -> usize {
-        (PREFETCH_ELEMENTS / self.channels()).max(BLOCK_ROWS)
+    fn prefetch_rows(&self, block_rows: usize) -> usize {
+        PREFETCH_ELEMENTS.div_ceil(self.channels()).max(block_rows)
     }
 
     /// Loads one vector of each parameter.
@@ -151,10 +153,13 @@ impl<F: Formula<M, P, 1>, const M: usize, const P: usize> Kernel for MapRows<'_,
     fn run<S: Simd>(self, simd: S) {
         let Self { formula, inputs, mut output } = self;
         let [row_count] = output.shape();
-        let prefetch_rows = inputs.prefetch_rows();
+        // With no parameters to share, long rows are taken one by one, which reads memory in order.
+        let takes_single_rows = P == 0 && inputs.channels() >= MIN_LONG_ROW;
+        let block_rows = if takes_single_rows { 1 } else { BLOCK_ROWS };
+        let prefetch_rows = inputs.prefetch_rows(block_rows);
 
-        for block_start in (0..row_count).step_by(BLOCK_ROWS) {
-            let block_end = row_count.min(block_start + BLOCK_ROWS);
+        for block_start in (0..row_count).step_by(block_rows) {
+            let block_end = row_count.min(block_start + block_rows);
             for_each_vector!(lanes in inputs.channels() => {
                 let parameters = inputs.load_parameters(simd, lanes.clone());
                 for row in block_start..block_end {
@@ -186,7 +191,7 @@ impl<F: Formula<M, P, R>, const M: usize, const P: usize, const R: usize> Kernel
     fn run<S: Simd>(self, simd: S) {
         let Self { formula, inputs, rows, totals } = self;
         let channels = inputs.channels();
-        let prefetch_rows = inputs.prefetch_rows();
+        let prefetch_rows = inputs.prefetch_rows(BLOCK_ROWS);
 
         for block_start in rows.clone().step_by(BLOCK_ROWS) {
             let block_end = rows.end.min(block_start + BLOCK_ROWS);

@@ -1,4 +1,5 @@
-//! The stages that only training needs. Their operands, apart from masks, are of `f32` and have the channels last.
+//! The stages that only training needs. Their operands, apart from masks, are of `f32` and have the
+//! channels last.
 
 mod activation;
 pub(crate) mod attention;

@@ -185,6 +185,23 @@ fn functions_of_one_element() {
 }
 
 #[test]
+fn the_derivative_of_gelu_is_accurate_far_from_zero_too() {
+    let function = Function::new(1, |graph, x| graph.apply(Activation::Gelu, x).unwrap());
+    let mut arguments = spaced(&[4000], -16.0..16.0, 0).to_vec();
+    arguments.extend([0.0, 1e30, -1e30]);
+    let x = Tensor::from_slice(&arguments, &[arguments.len()]).unwrap();
+    let gradients = function.gradients(&[x], &Tensor::scalar(1.0), Options::new());
+
+    for (&found, x) in gradients[0].iter().zip(arguments) {
+        let x = f64::from(x);
+        let cdf = 0.5 * libm::erfc(-x / 2f64.sqrt());
+        let pdf = (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt();
+        let expected = x * pdf + cdf;
+        assert!((f64::from(found) - expected).abs() < 5e-7, "{found} at {x}, not {expected}");
+    }
+}
+
+#[test]
 fn arithmetic_that_broadcasts() {
     for op in [Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Min, Op::Max, Op::PRelu, Op::Rem, Op::Mod] {
         check(op, &[Floats(&[2, 1, 3]), Positive(&[2, 1])]);
