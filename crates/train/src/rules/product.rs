@@ -4,6 +4,7 @@ use bandwise_graph::{Op, Value};
 
 use super::attention::SpelledOutAttention;
 use super::context::{RuleContext, required_input};
+use crate::builder::Builder;
 use crate::error::Result;
 use crate::node::Node;
 use crate::positions::operand::{LEFT, RIGHT};
@@ -34,14 +35,44 @@ pub(super) fn matmul(cx: &mut RuleContext, node: &Node, output_grad: Value) -> R
         let products = if is_transposed_matrix(cx, required_input(node, RIGHT)) {
             // The gradient is about to be transposed back. Computed as `(dYᵀ A)ᵀ`, it is then written
             // row by row.
-            let transposed_grad = cx.transposed_matmul(output_grad, left)?;
+            let transposed_grad = sum_over_rows(cx, output_grad, left)?;
             cx.matrix_transpose(transposed_grad)?
         } else {
-            cx.transposed_matmul(left, output_grad)?
+            sum_over_rows(cx, left, output_grad)?
         };
         let right_grad = cx.sum_to(products, &matrices.right)?;
         cx.reshape(right_grad, &right_shape)
     })
+}
+
+/// Computes `leftᵀ right`, which sums over the rows of both.
+///
+/// The gradient of a linear layer's weights is a small result of many rows. Threads that shared out
+/// that result would each read and pack a whole operand. So the rows are cut into equal parts, by the
+/// shapes alone, and the parts' products are added up.
+fn sum_over_rows(builder: &mut Builder, left: Value, right: Value) -> Result<Value> {
+    /// With fewer rows in a part, adding up the parts would cost more than it saves.
+    const MIN_PART_ROWS: usize = 768;
+    /// The products of all parts have at most this many elements.
+    const MAX_SUMS: usize = 1 << 20;
+
+    let (&[rows, left_columns], &[_, right_columns]) = (builder.shape(left), builder.shape(right))
+    else {
+        return builder.transposed_matmul(left, right);
+    };
+    let result_len = left_columns.saturating_mul(right_columns).max(1);
+    let max_parts = (rows / MIN_PART_ROWS).min(MAX_SUMS / result_len);
+    // The number of parts is a power of two that divides the rows, which most pools share out evenly.
+    let halvings = max_parts.max(1).ilog2().min(rows.trailing_zeros());
+    let parts = 1 << halvings;
+    if parts == 1 {
+        return builder.transposed_matmul(left, right);
+    }
+
+    let left = builder.reshape(left, &[parts, rows / parts, left_columns])?;
+    let right = builder.reshape(right, &[parts, rows / parts, right_columns])?;
+    let products = builder.transposed_matmul(left, right)?;
+    builder.sum_to(products, &[left_columns, right_columns])
 }
 
 /// Whether a value is the transpose of one matrix, as the weights of a linear layer usually are.

@@ -328,6 +328,17 @@ fn spelled_out_attention_with_each_kind_of_mask() {
 }
 
 #[test]
+fn a_window_and_a_mask_together() {
+    let case = Case::long(Masking::Window { before: Some(40), after: 0 });
+    // The mask hides the later keys, and the window the earlier ones.
+    let causal = Case { masking: CAUSAL, ..case };
+    case.check(&Function::new(3, |graph, inputs| {
+        let inputs = [inputs, &[causal.boolean_mask(graph)]].concat();
+        graph.apply(Op::Attention(op::Attention::new().before(40)), &inputs).unwrap()
+    }));
+}
+
+#[test]
 fn one_query_one_key_or_one_feature() {
     let small = Case::small(Masking::None);
     for case in [

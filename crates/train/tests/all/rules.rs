@@ -223,6 +223,8 @@ fn products() {
     check(Op::MatMul, &[Small(&[3]), Small(&[3])]);
     check(Op::MatMul, &[Small(&[2, 1, 2, 3]), Small(&[3, 3, 2])]);
     check(Op::MatMul, &[Small(&[2, 2, 3]), Small(&[3, 4])]);
+    // The gradient of the right operand is summed in several parts.
+    check(Op::MatMul, &[Small(&[4, 771, 3]), Small(&[3, 2])]);
 
     check(Op::Einsum("bij,bjk->bik".into()), &[Small(&[2, 3, 4]), Small(&[2, 4, 2])]);
     check(Op::Einsum("...ij, ...j".into()), &[Small(&[2, 2, 3, 4]), Small(&[2, 4])]);

@@ -9,8 +9,8 @@
 //! dV += Pᵀ dY
 //! ```
 //!
-//! The first product takes only the keys within the block's windows. The others also leave out the
-//! keys at either end that have no weight, so a causal mask saves work however it is spelled.
+//! A block leaves out the keys at either end that windows or a mask hide from all its queries. After
+//! the softmax it also leaves out those that have no weight, as under a mask of a large finite number.
 
 use std::ops::Range;
 
@@ -130,8 +130,9 @@ impl<'a> Head<'a> {
             let first_window = self.stage.window.keys_of(queries.start, size.keys);
             let last_window = self.stage.window.keys_of(queries.end - 1, size.keys);
             let keys = first_window.start..last_window.end;
-            if !keys.is_empty() {
-                let block = Block { stage: self.stage, masks: self.masks, queries, keys };
+            let mut block = Block { stage: self.stage, masks: self.masks, queries, keys };
+            block.keys = block.unmasked_keys();
+            if !block.keys.is_empty() {
                 self.add_block(&block, &mut gradients, &mut scratch)?;
             }
         }

@@ -20,7 +20,7 @@ pub(super) struct Block<'a> {
     /// The head's masks.
     pub(super) masks: &'a [DynView<'a>],
     pub(super) queries: Range<usize>,
-    /// The keys, which include the window of each of the queries.
+    /// The keys, which include all that the queries see.
     pub(super) keys: Range<usize>,
 }
 
@@ -47,6 +47,37 @@ impl<'a> Block<'a> {
         let padded = ViewMut::from_slice(&mut lines[..rows * line_len], &[rows, line_len])?;
         let key_axis = 1;
         Ok(padded.narrow(key_axis, self.columns_of(keys))?)
+    }
+
+    /// The block's keys, without those at either end for which the last adjustment gives every query
+    /// a score of minus infinity.
+    pub(super) fn unmasked_keys(&self) -> Range<usize> {
+        match self.stage.adjustments.last() {
+            Some(&Adjustment::Add { mask }) => {
+                self.span_of_keys(mask, |&addend: &f32| addend != f32::NEG_INFINITY)
+            }
+            Some(&Adjustment::Replace { mask, replaces_if, score: f32::NEG_INFINITY }) => {
+                self.span_of_keys(mask, |&condition: &bool| condition != replaces_if)
+            }
+            _ => self.keys.clone(),
+        }
+    }
+
+    /// The shortest range that holds each of the block's keys which a mask shows to some query.
+    fn span_of_keys<T: Element>(&self, mask: usize, shows: impl Fn(&T) -> bool) -> Range<usize> {
+        // These bounds of the columns start crossed, and each row moves them apart.
+        let mut first_column = self.keys.len();
+        let mut end_column = 0;
+        for query in self.queries.clone() {
+            let row = self.mask_row(mask, query, &self.keys);
+            if let Some(column) = row[..first_column].iter().position(&shows) {
+                first_column = column;
+            }
+            if let Some(offset) = row[end_column..].iter().rposition(&shows) {
+                end_column += offset + 1;
+            }
+        }
+        self.keys.start + first_column.min(end_column)..self.keys.start + end_column
     }
 
     /// The elements that a mask has for one query and some keys.
@@ -82,7 +113,8 @@ impl Kernel for ScoresToWeights<'_> {
         for (query, line) in block.queries.clone().zip(scores.chunks_exact_mut(line_len)) {
             adjust(simd, block, query, &mut line[..block.keys.len()]);
             let window = block.stage.window.keys_of(query, block.stage.size.keys);
-            let seen = block.columns_of(&window);
+            let within_block = |key: usize| key.clamp(block.keys.start, block.keys.end);
+            let seen = block.columns_of(&(within_block(window.start)..within_block(window.end)));
             line[..seen.start].fill(f32::NEG_INFINITY);
             line[seen.end..].fill(f32::NEG_INFINITY);
 
