@@ -8,7 +8,7 @@
 //! four registers. So a reduction has one shape on all hardware, and so has packed data.
 //!
 //! [`math`] has the elementary functions on vectors. [`int8`] and [`dot`] serve quantised and
-//! `bf16` kernels.
+//! `bf16` kernels, and [`resample`] resizes images of bytes.
 //!
 //! ```
 //! use bandwise_simd::{Isa, Kernel, Simd, Vector};
@@ -41,6 +41,7 @@ mod hint;
 pub mod int8;
 mod isa;
 pub mod math;
+pub mod resample;
 mod vector;
 
 pub use activation::Activation;

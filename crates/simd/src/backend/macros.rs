@@ -63,8 +63,8 @@ macro_rules! intrinsics {
         #[inline(always)]
         #[allow(unused_unsafe, reason = "some intrinsics are safe")]
         fn $name($($parameters)*) $(-> $result)? {
-            // SAFETY: the method takes a register or a mask, which exists only if the CPU has its
-            // instructions.
+            // SAFETY: the method takes a register, a mask or a token, which exists only if the CPU
+            // has its instructions.
             unsafe { $body }
         }
         intrinsics! { $($rest)* }
@@ -80,4 +80,5 @@ macro_rules! intrinsics {
     };
 }
 
-pub(super) use {intrinsics, token};
+pub(crate) use intrinsics;
+pub(super) use token;

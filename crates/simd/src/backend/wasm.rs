@@ -53,7 +53,7 @@ pub struct Doubles(v128);
 /// where `f32` is subnormal. Those rare cases take the slow path.
 #[inline]
 #[target_feature(enable = "simd128")]
-fn fused_mul_add(left: v128, right: v128, addend: v128) -> v128 {
+pub(crate) fn fused_mul_add(left: v128, right: v128, addend: v128) -> v128 {
     /// The number of bits of an `f64`'s low word that the nearest `f32` keeps.
     const KEPT_LOW_BITS: u32 = 3;
     /// The high word of `f32::MIN_POSITIVE` as an `f64`.

@@ -5,6 +5,7 @@ mod int8;
 mod math;
 mod parts;
 mod power;
+mod resample;
 
 /// The bits of `value`, with every NaN alike.
 fn bits(value: f32) -> u32 {

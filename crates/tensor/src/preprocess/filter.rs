@@ -1,10 +1,17 @@
 //! Where a resized photo lies along one axis of the output, and the filter that resizes it there.
+//!
+//! The weights are worked out with Pillow's operations in Pillow's order, so that they round to the
+//! same fixed-point numbers.
 
 use std::ops::Range;
 
-use bandwise_band::{Interpolation, ResizeOptions, ResizeTaps};
+use bandwise_simd::resample::{Filter, WEIGHT_BITS};
 
-use crate::Result;
+/// A weight of one, in fixed point.
+const ONE: f64 = (1 << WEIGHT_BITS) as f64;
+/// The longest window whose weights are rounded each on its own, as Pillow's are. In a longer one
+/// they have so few bits that their sum would drift from one, and at last be zero.
+const MAX_PLAIN_WINDOW: usize = 1 << 17;
 
 /// Where the resized photo lies along one axis of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,94 +41,106 @@ impl Placement {
     }
 }
 
-/// The consecutive pixels of the photo that one output is a weighted sum of.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Window<'a> {
-    pub(super) first_pixel: usize,
-    pub(super) weights: &'a [f32],
+/// How the weight of a pixel falls with its distance from an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Curve {
+    /// The bilinear filter.
+    Triangle,
+    /// The bicubic filter: Keys's, with a coefficient of -0.5.
+    CatmullRom,
 }
 
-impl Window<'_> {
-    /// The pixels that the window covers.
-    #[inline(always)]
-    pub(super) fn pixels(&self) -> Range<usize> {
-        self.first_pixel..self.first_pixel + self.weights.len()
+impl Curve {
+    /// The distance from which the weight is zero.
+    fn radius(self) -> f64 {
+        match self {
+            Self::Triangle => 1.0,
+            Self::CatmullRom => 2.0,
+        }
+    }
+
+    fn weight(self, distance: f64) -> f64 {
+        let x = distance.abs();
+        match self {
+            Self::Triangle if x < 1.0 => 1.0 - x,
+            Self::CatmullRom if x < 1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+            Self::CatmullRom if x < 2.0 => (((x - 5.0) * x + 8.0) * x - 4.0) * -0.5,
+            Self::Triangle | Self::CatmullRom => 0.0,
+        }
     }
 }
 
-/// A [`Window`] whose weights are a range of [`Filter::weights`].
+/// An antialiasing filter along one axis of the output.
 #[derive(Debug)]
-struct StoredWindow {
-    first_pixel: usize,
-    weights: Range<usize>,
-}
-
-/// An antialiasing filter along one axis: a window for each output that shows the photo.
-#[derive(Debug)]
-pub(super) struct Filter {
+pub(super) struct PlacedFilter {
     /// The outputs that show the photo.
     pub(super) shown: Range<usize>,
-    /// The most pixels that a window can cover.
-    pub(super) max_window_len: usize,
-    windows: Vec<StoredWindow>,
-    /// The weights of all windows, one after another.
-    weights: Vec<f32>,
+    /// The filter, whose first output is the first of `shown`.
+    pub(super) filter: Filter,
 }
 
-impl Filter {
+impl PlacedFilter {
     /// The filter that Pillow and torchvision use for this placement.
-    pub(super) fn new(placement: Placement, interpolation: Interpolation) -> Result<Self> {
-        let options = ResizeOptions::new(interpolation).antialias(true).exclude_outside(true);
-        let outputs = placement.resized_range();
-        let taps =
-            ResizeTaps::new(placement.photo_len, placement.resized_len, options, outputs.clone())?;
+    pub(super) fn new(placement: Placement, curve: Curve) -> Self {
+        // Positions are in pixels of the photo, and pixel `i` reaches from `i` to `i + 1`.
+        let step = placement.photo_len as f64 / placement.resized_len as f64;
+        // Where the photo shrinks, the curve is widened by as much.
+        let widening = step.max(1.0);
+        let radius = curve.radius() * widening;
+        let distance_scale = 1.0 / widening;
 
-        let mut windows = Vec::new();
+        let mut filter = Filter::default();
         let mut weights = Vec::new();
-        for output in outputs {
-            // A filter with a single tap has no weights, and copies its pixel.
-            let tap_weights = taps.weights(output..output + 1).unwrap_or(&[1.0]);
+        let mut fixed_weights = Vec::new();
+        for output in placement.resized_range() {
+            let center = (output as f64 + 0.5) * step;
+            // The cast saturates, which turns a negative position into 0.
+            let start = (center - radius + 0.5) as u32;
+            let end = ((center + radius + 0.5) as u32).min(placement.photo_len as u32);
+            let distance = |pixel: u32| (f64::from(pixel) - center + 0.5) * distance_scale;
 
-            // Trimming the taps of no weight also drops all that lie outside the photo.
-            let first_tap = tap_weights.iter().position(|&weight| weight != 0.0).unwrap_or(0);
-            let last_tap = tap_weights.iter().rposition(|&weight| weight != 0.0).unwrap_or(0);
-            let first_pixel = taps.indices(output..output + 1)[first_tap] as usize;
-
-            let start = weights.len();
-            weights.extend_from_slice(&tap_weights[first_tap..=last_tap]);
-            windows.push(StoredWindow { first_pixel, weights: start..weights.len() });
+            weights.clear();
+            weights.extend((start..end).map(|pixel| curve.weight(distance(pixel))));
+            to_fixed_point(&weights, &mut fixed_weights);
+            // Where the step is whole, a window often ends with pixels of no weight.
+            while fixed_weights.last() == Some(&0) {
+                fixed_weights.pop();
+            }
+            filter.push(start as usize, &fixed_weights);
         }
-
-        let max_window_len = taps.per_output().min(placement.photo_len);
-        Ok(Self { shown: placement.shown(), max_window_len, windows, weights })
+        Self { shown: placement.shown(), filter }
     }
 
-    /// The number of weights in all windows together.
-    pub(super) fn weight_count(&self) -> usize {
-        self.weights.len()
-    }
-
-    /// The window of an output that shows the photo.
-    #[inline(always)]
-    pub(super) fn window(&self, output: usize) -> Window<'_> {
-        let stored = &self.windows[output - self.shown.start];
-        Window { first_pixel: stored.first_pixel, weights: &self.weights[stored.weights.clone()] }
-    }
-
-    /// The pixels of the photo that these outputs read. Outputs in the border read none.
+    /// The pixels of the photo that these outputs read, widened to whole pairs. Outputs in the
+    /// border read none.
     pub(super) fn input_range(&self, outputs: Range<usize>) -> Range<usize> {
         let shown = outputs.start.max(self.shown.start)..outputs.end.min(self.shown.end);
-        if shown.is_empty() {
+        let mut windows = shown.map(|output| self.filter.pixels(output - self.shown.start));
+        let Some(first) = windows.next() else {
             return 0..0;
-        }
+        };
+        // A trimmed window may end before an earlier one does.
+        let end = windows.map(|window| window.end).fold(first.end, usize::max);
+        first.start..end
+    }
+}
 
-        // Trimmed windows do not always move forwards, so the range must take in every window, not
-        // just the first and the last.
-        let mut range = self.window(shown.start).pixels();
-        for output in shown {
-            let pixels = self.window(output).pixels();
-            range = range.start.min(pixels.start)..range.end.max(pixels.end);
-        }
-        range
+/// Replaces `fixed_weights` by `weights`, scaled to sum to one and rounded to fixed point.
+fn to_fixed_point(weights: &[f64], fixed_weights: &mut Vec<i32>) {
+    let sum: f64 = weights.iter().sum();
+    let exact_weights = weights.iter().map(|weight| weight / sum * ONE);
+    let round = |weight: f64| (weight + 0.5f64.copysign(weight)) as i32;
+
+    fixed_weights.clear();
+    if weights.len() <= MAX_PLAIN_WINDOW {
+        fixed_weights.extend(exact_weights.map(round));
+        return;
+    }
+    // Each weight makes up for the rounding of those before it.
+    let mut owed = 0.0;
+    for weight in exact_weights {
+        let rounded = round(weight + owed);
+        owed += weight - f64::from(rounded);
+        fixed_weights.push(rounded);
     }
 }

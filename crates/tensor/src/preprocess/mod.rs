@@ -4,29 +4,23 @@
 //! |---|---|
 //! | here | The options, and where they put the photo in the result |
 //! | `filter` | The weights that resize one axis |
-//! | `passes` | The vector kernels |
-//! | `stage` | Runs the kernels down a band of rows |
+//! | `stage` | Runs the passes of [`bandwise_simd::resample`] down a band of rows |
 
 mod filter;
-mod passes;
 mod stage;
 
-use bandwise_band::{Interpolation, Resize};
+use bandwise_band::Resize;
 use bandwise_plan::Plan;
 use bandwise_view::{Layout, View, ViewMut};
 
-use self::filter::Placement;
-use self::passes::Channel;
-use self::stage::PhotoStage;
+use self::filter::{Curve, Placement};
+use self::stage::{Channel, PhotoStage};
 use crate::error::{invalid, require};
 use crate::{Arithmetic, AsView, Executor, PerAxis, Result, Tensor};
 
 const NAME: &str = "preprocess";
 /// The number of channels in a colour photo: red, green and blue.
 const COLOR_CHANNELS: usize = 3;
-
-/// The coefficient of Pillow's bicubic filter.
-const PILLOW_CUBIC_COEFFICIENT: f32 = -0.5;
 
 /// How a photo is made to fit the result's size.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,10 +32,11 @@ enum Fit {
 
 /// Turns a photo's bytes into a normalised tensor, in one pass and with no large copy.
 ///
-/// The resize is antialiased, and agrees with Pillow's and torchvision's to a grey level. (From
-/// version 13, Pillow swaps its two passes where the height shrinks far more than the width. Its
-/// bicubic results then differ more, at hard edges.) A photo is
-/// `[height, width, channels]` with any strides, so padded rows and parts of photos need no copy.
+/// The resize is antialiased. It works in Pillow's fixed point, across first, and so gives the very
+/// bytes that Pillow does, and torchvision's to a grey level. (From version 13, Pillow swaps its two
+/// passes where the height shrinks far more than the width. Its results then differ by a grey level,
+/// and the bicubic ones by more at hard edges.) A photo is `[height, width, channels]` with any
+/// strides, so padded rows and parts of photos need no copy.
 ///
 /// ```
 /// use bandwise_tensor::prelude::*;
@@ -62,7 +57,7 @@ enum Fit {
 pub struct Preprocess {
     size: [usize; 2],
     fit: Fit,
-    interpolation: Interpolation,
+    curve: Curve,
     /// The photo's channel behind each of the result's, if the user has chosen them.
     channels: Option<Vec<usize>>,
     /// One mean for all channels, or one for each.
@@ -78,7 +73,7 @@ impl Preprocess {
         Self {
             size: size.into().0,
             fit: Fit::Stretch,
-            interpolation: Interpolation::Linear,
+            curve: Curve::Triangle,
             channels: None,
             mean: vec![0.0],
             deviation: vec![1.0],
@@ -98,7 +93,7 @@ impl Preprocess {
 
     /// Resizes with Pillow's bicubic filter.
     pub fn bicubic(self) -> Self {
-        Self { interpolation: Interpolation::Cubic(PILLOW_CUBIC_COEFFICIENT), ..self }
+        Self { curve: Curve::CatmullRom, ..self }
     }
 
     /// Chooses the photo's channel for each channel of the result: `[2, 1, 0]` swaps red and blue.
@@ -264,8 +259,7 @@ impl Preprocess {
             Fit::Letterbox { grey } => grey,
             Fit::Stretch | Fit::CenterCrop { .. } => 0,
         };
-        let stage =
-            PhotoStage::new(placements, self.interpolation, photo_channels, channels, border)?;
+        let stage = PhotoStage::new(placements, self.curve, photo_channels, channels, border)?;
 
         let channels_first = photo.permute(&[2, 0, 1])?;
         let batch_of_one = channels_first.insert_axis(0)?;

@@ -17,7 +17,7 @@ fn photo(shape: [usize; 3]) -> Tensor<u8> {
 }
 
 #[test]
-fn it_agrees_with_pillow_and_torchvision_to_a_grey_level() {
+fn it_gives_the_bytes_that_pillow_does() {
     let stretched = [[11, 17], [1, 2], [7, 83], [50, 9], [3, 90]].map(Preprocess::new);
     let cropped = [15, 9].map(|side| Preprocess::new(12).center_crop(side));
     let bilinear = [&stretched[..], &cropped].concat();
@@ -28,7 +28,7 @@ fn it_agrees_with_pillow_and_torchvision_to_a_grey_level() {
         let result = case.apply(photo([45, 83, 3])).unwrap().permute(&[0, 2, 3, 1]).unwrap();
         for (&found, &byte) in result.iter().zip(&mut expected) {
             assert!(
-                (found * 255.0 - f32::from(byte)).abs() < 1.001,
+                (found * 255.0 - f32::from(byte)).abs() < 0.001,
                 "{case:?}: {found} for {byte}"
             );
         }
@@ -65,6 +65,40 @@ fn strides_threads_and_instruction_sets_change_no_bit() {
             }
         }
     }
+}
+
+#[test]
+fn each_channel_is_resized_as_if_it_were_alone() {
+    let cases: [(usize, &[usize]); 6] = [
+        (1, &[0, 0]),
+        (2, &[1, 0, 1]),
+        (3, &[2, 0, 1, 1, 0]),
+        (4, &[3, 1, 2, 0]),
+        (4, &[2]),
+        (7, &[6, 0, 3, 5, 1, 2]),
+    ];
+    let resize = Preprocess::new([29, 47]).letterbox(114).bicubic();
+    for (photo_channels, sources) in cases {
+        for [height, width] in [[37, 301], [90, 11]] {
+            let whole = photo([height, width, photo_channels]);
+            for isa in Isa::available() {
+                let on_isa = whole.clone().with_executor(&Executor::new().with_isa(isa));
+                let together = resize.clone().channels(sources).apply(&on_isa).unwrap();
+                for (channel, &source) in sources.iter().enumerate() {
+                    let grey = whole.narrow(2, source..source + 1).unwrap();
+                    let alone = resize.apply(&grey).unwrap().select(1, 0).unwrap();
+                    assert_eq!(together.select(1, channel).unwrap(), alone, "{isa} {sources:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_level_survives_a_window_of_millions_of_pixels() {
+    let line = Tensor::from([200u8]).stretch(&[1, 3 << 20, 1]).unwrap();
+    let pixel = Preprocess::new(1).channels([0]).apply(&line).unwrap();
+    assert_eq!((pixel[[0, 0, 0, 0]] * 255.0).round(), 200.0);
 }
 
 #[test]
