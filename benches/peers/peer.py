@@ -1,12 +1,14 @@
 """Times one peer on one model, and prints what `bandwise bench --json` prints.
 
-    peer.py ENGINE MODEL-FOLDER THREADS RUNS
+    peer.py ENGINE MODEL-FOLDER THREADS RUNS [OUTPUTS.npz]
 
-Memory is the process's peak, less what the interpreter held before the model loaded.
+Memory is the process's peak, less what the interpreter held before the model loaded. The Rust
+engines can also save their outputs, so that these can be checked.
 """
 
 import importlib
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -18,7 +20,7 @@ import numpy as np
 WARM_UP_RUNS = 2
 
 Inputs = dict[str, np.ndarray]
-RunModel = Callable[[], object]
+RunModel = Callable[[], Any]
 
 
 def load_onnxruntime(engine: Any, model: Path, inputs: Inputs, threads: int) -> RunModel:
@@ -38,8 +40,24 @@ def load_openvino(engine: Any, model: Path, inputs: Inputs, threads: int) -> Run
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
 
 
-def load_tract(engine: Any, model: Path, inputs: Inputs, _threads: int) -> RunModel:
-    """Loads a model into tract, which runs on one thread and is no part of the race."""
+def load_rten(engine: Any, model: Path, inputs: Inputs, threads: int) -> RunModel:
+    """Loads a model through the module in the folder `rten-module`."""
+    session = engine.Session(model, threads)
+    arrays = {name: array.astype(rten_type(array.dtype), order="C", copy=False) for name, array in inputs.items()}
+    return lambda: session.run(arrays)
+
+
+def rten_type(dtype: np.dtype) -> np.dtype:
+    """Gives the type in which rten holds a model's values. It has neither int64 nor bool."""
+    return np.dtype(np.int32) if dtype in (np.int64, np.bool_) else dtype
+
+
+def load_tract(engine: Any, model: Path, inputs: Inputs, threads: int) -> RunModel:
+    """Loads a model into tract, whose Python package cannot turn its threads on."""
+    if threads != 1:
+        raise ValueError("tract's Python package runs on one thread")
+    # An operator that uses Rayon's global pool would otherwise take every core.
+    os.environ["RAYON_NUM_THREADS"] = "1"
     graph = engine.onnx().load(model)
     arrays = [inputs[graph.input_name(index)] for index in range(graph.input_count())]
     for index, array in enumerate(arrays):
@@ -50,10 +68,18 @@ def load_tract(engine: Any, model: Path, inputs: Inputs, _threads: int) -> RunMo
     for index in range(graph.output_count()):
         graph.set_output_fact(index, None)
     runnable = graph.into_model().into_runnable()
-    return lambda: runnable.run(arrays)
+    tensors = [engine.Tensor.from_numpy(array) for array in arrays]
+    return lambda: runnable.run(tensors)
 
 
-LOADERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "tract": load_tract}
+LOADERS = {"onnxruntime": load_onnxruntime, "openvino": load_openvino, "rten": load_rten, "tract": load_tract}
+
+
+def save_outputs(name: str, outputs: list[Any], path: Path) -> None:
+    """Saves what one run of a Rust engine gave, in the model's order."""
+    if name == "tract":
+        outputs = [tensor.to_numpy() for tensor in outputs]
+    np.savez(path, *outputs)
 
 
 def status_mib(field: str) -> float:
@@ -71,7 +97,7 @@ def milliseconds(run: RunModel) -> float:
     return (time.perf_counter() - start) * 1e3
 
 
-def main(name: str, folder: Path, threads: int, runs: int) -> None:
+def main(name: str, folder: Path, threads: int, runs: int, outputs_path: Path | None) -> None:
     engine = importlib.import_module(name)
     idle_mib = status_mib("VmRSS")
     inputs = dict(np.load(folder / "inputs.npz"))
@@ -84,7 +110,15 @@ def main(name: str, folder: Path, threads: int, runs: int) -> None:
         run()
     runs_ms = [milliseconds(run) for _ in range(runs)]
     print(json.dumps({"load_ms": load_ms, "runs_ms": runs_ms, "peak_rss_mib": status_mib("VmHWM") - idle_mib}))
+    if outputs_path:
+        save_outputs(name, run(), outputs_path)
 
 
 if __name__ == "__main__":
-    main(name=sys.argv[1], folder=Path(sys.argv[2]), threads=int(sys.argv[3]), runs=int(sys.argv[4]))
+    main(
+        name=sys.argv[1],
+        folder=Path(sys.argv[2]),
+        threads=int(sys.argv[3]),
+        runs=int(sys.argv[4]),
+        outputs_path=Path(sys.argv[5]) if len(sys.argv) > 5 else None,
+    )

@@ -3,7 +3,7 @@
 from statistics import geometric_mean
 
 import zoo
-from samples import ENGINES, PEERS, Result, Round, pool, relative_speed
+from samples import ENGINES, PEERS, RUST_PEERS, Result, Round, pool, relative_speed
 
 
 def table(headings: list[str], rows: list[list[str]]) -> str:
@@ -39,6 +39,44 @@ def memory_and_load_table(results: list[Result]) -> str:
     return table(["Model", "Threads", *engine_headings("peak MiB"), *engine_headings("load ms")], rows)
 
 
+def rust_peers_table(results: list[Result]) -> str:
+    """Writes Bandwise beside the Rust peers. Where one did not take part, the reason replaces its time."""
+    rows = []
+    for result in results:
+        ours = result.median("bandwise")
+        times = [f"{ours.run_ms:.1f}"]
+        speeds = []
+        peaks = [f"{ours.peak_mib:.0f}"]
+        for peer in RUST_PEERS:
+            if reason := result.absence(peer):
+                times.append(reason)
+                speeds.append("-")
+                peaks.append("-")
+            else:
+                theirs = result.median(peer)
+                times.append(f"{theirs.run_ms:.1f}")
+                speeds.append(f"{theirs.run_ms / ours.run_ms:.2f}")
+                peaks.append(f"{theirs.peak_mib:.0f}")
+        rows.append([result.model, str(result.threads), *times, *speeds, *peaks])
+
+    names = [ENGINES["bandwise"], *RUST_PEERS]
+    time_headings = [f"{name}, ms" for name in names]
+    speed_headings = [f"× {peer}" for peer in RUST_PEERS]
+    peak_headings = [f"{name}, peak MiB" for name in names]
+    return table(["Model", "Threads", *time_headings, *speed_headings, *peak_headings], rows)
+
+
+def rust_peer_summary(results: list[Result], peer: str, version: str) -> str:
+    raced = [result for result in results if not result.absence(peer)]
+    if not raced:
+        return f"There are no figures for {peer} {version}."
+    speeds = [result.median(peer).run_ms / result.median("bandwise").run_ms for result in raced]
+    return (
+        f"Against {peer} {version}, in {len(raced)} of {counted(len(results), 'row')}: "
+        f"geometric mean {geometric_mean(speeds):.2f}×, worst {min(speeds):.2f}×."
+    )
+
+
 def readme_table(results: list[Result]) -> str:
     """Writes a row for each model, the fastest first: its speeds, and its memory on the fewest threads."""
     thread_counts = sorted({result.threads for result in results})
@@ -71,13 +109,16 @@ def summary(results: list[Result], peer_versions: dict[str, str]) -> str:
 
 
 def markdown(rounds: list[Round], peer_versions: dict[str, str]) -> str:
+    """Writes all the tables. The Rust peers get theirs if their versions are given."""
     results = pool(rounds)
     sections = [
         "### For docs/performance.md",
         time_table(results),
         summary(results, peer_versions),
         memory_and_load_table(results),
-        "### For the README",
-        readme_table(results),
     ]
+    if all(peer in peer_versions for peer in RUST_PEERS):
+        sections.append(rust_peers_table(results))
+        sections.append(" ".join(rust_peer_summary(results, peer, peer_versions[peer]) for peer in RUST_PEERS))
+    sections += ["### For the README", readme_table(results)]
     return "\n\n".join(sections)

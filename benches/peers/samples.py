@@ -1,13 +1,15 @@
 """What the races measured, and the medians over it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
 # Each engine's package, and its name in a report.
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 ENGINES = {"bandwise": "Bandwise", **PEERS}
+# The engines that are written in Rust. They race only on request, and are never "the faster peer".
+RUST_PEERS = ("rten", "tract")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Round:
     model: str
     threads: int
     figures: dict[str, Figures]
+    # Why each Rust peer that was asked for, but has no figures, did not take part.
+    absences: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,10 @@ class Result:
             load_ms=median(sample.load_ms for sample in samples),
             peak_mib=median(sample.peak_mib for sample in samples),
         )
+
+    def absence(self, engine: str) -> str | None:
+        """Tells why a Rust peer missed a round, if it missed any."""
+        return next((turn.absences[engine] for turn in self.rounds if engine in turn.absences), None)
 
     def speed(self, engine: str = "bandwise") -> float:
         """Divides the faster peer's median time by this engine's."""

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import subprocess
 import tempfile
 import unittest
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import race
 import report
 import zoo
-from samples import Figures, Round, pool
+from samples import ENGINES, RUST_PEERS, Figures, Round, pool
 
 
 def made_up_round(race_number: int, model: str, threads: int, our_ms: float) -> Round:
@@ -52,11 +53,47 @@ class ReportTest(unittest.TestCase):
         ]
         self.assertEqual(report.readme_table(pool(rounds)).splitlines(), expected)
 
+    def test_the_rust_peers_have_a_table_of_their_own(self) -> None:
+        rounds = [made_up_round(1, "unet", threads, our_ms=10) for threads in (1, 2)]
+        rounds[0].figures["rten"] = Figures(run_ms=20, load_ms=1, peak_mib=70)
+        rounds[0].figures["tract"] = Figures(run_ms=30, load_ms=1, peak_mib=80)
+        rounds[1].figures["rten"] = Figures(run_ms=80, load_ms=1, peak_mib=75)
+        rounds[1].absences["tract"] = "no threads"
+
+        markdown = report.markdown(rounds, {"onnxruntime": "1.0", "openvino": "2.0", "rten": "3.0", "tract": "4.0"})
+
+        self.assertIn("| unet | 1 | 10.0 | 20.0 | 30.0 | 2.00 | 3.00 | 10 | 70 | 80 |", markdown)
+        self.assertIn("| unet | 2 | 10.0 | 80.0 | no threads | 8.00 | - | 10 | 75 | - |", markdown)
+        self.assertIn("Against rten 3.0, in 2 of 2 rows: geometric mean 4.00×, worst 2.00×.", markdown)
+        self.assertIn("Against tract 4.0, in 1 of 2 rows: geometric mean 3.00×, worst 3.00×.", markdown)
+        # Though rten is faster than both, the faster peer is still one of the other two.
+        self.assertIn("| unet | 1 | 10.0 | 60.0 | 90.0 | 6.00 |", markdown)
+
 
 class RaceTest(unittest.TestCase):
     def test_integers_must_be_equal_and_zeros_agree(self) -> None:
         self.assertFalse(race.agrees(np.array([100_001]), np.array([100_000])))
         self.assertTrue(race.agrees(np.zeros(3), np.zeros(3)))
+
+    def test_a_rust_peer_is_timed_only_where_it_is_right(self) -> None:
+        def is_right(engine: str, folder: Path, _threads: int) -> bool:
+            if engine == "rten" and folder.name == "odd":
+                raise subprocess.CalledProcessError(1, "peer.py", stderr="unknown operator")
+            return folder.name != "odd"
+
+        self.enterContext(mock.patch("race.is_rust_peer_right", is_right))
+        self.enterContext(mock.patch("race.measure", return_value=Figures(run_ms=5, load_ms=1, peak_mib=9)))
+        self.enterContext(contextlib.redirect_stderr(io.StringIO()))
+
+        cases: list[tuple[str, int, dict[str, str]]] = [
+            ("plain", 1, {}),
+            ("plain", 2, {"tract": "no threads"}),
+            ("odd", 1, {"rten": "cannot run", "tract": "wrong output"}),
+        ]
+        for model, threads, absences in cases:
+            [turn] = race.take_turns(Path("unused"), Path(model), threads, 1, round_count=1, rust_peers=RUST_PEERS)
+            self.assertEqual(turn.absences, absences)
+            self.assertEqual(set(turn.figures), {*ENGINES, *RUST_PEERS} - set(absences))
 
     def test_every_round_of_every_right_model_in_a_folder_is_kept(self) -> None:
         scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))

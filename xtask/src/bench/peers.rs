@@ -1,10 +1,10 @@
 //! `cargo xtask bench --peers`, `--plans`, `--cores` and `--training`: sets up Python and the
 //! models, and starts a script from `benches/peers`.
 
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use super::Schedule;
 use crate::{Result, shell};
@@ -22,6 +22,9 @@ pub(super) struct Options {
     /// With --peers: also draw the results into this SVG file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["plans", "cores", "training"])]
     svg: Option<PathBuf>,
+    /// With --peers: also race rten and tract. The first run compiles rten, which needs Rust 1.94
+    #[arg(long, conflicts_with_all = ["plans", "cores", "training"])]
+    rust_peers: bool,
     /// Use this Python, which has benches/peers/requirements.txt, instead of installing one
     #[arg(long, value_name = "PROGRAM")]
     python: Option<PathBuf>,
@@ -29,7 +32,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "FOLDER")]
     models: Option<PathBuf>,
     /// Export nothing, and take each folder under --models that has model.onnx, inputs.npz and
-    /// expected.npz. Python then needs only NumPy, ONNX Runtime and OpenVINO
+    /// expected.npz. Python then needs only NumPy, ONNX Runtime and OpenVINO, and tract if it races
     #[arg(long, conflicts_with = "training")]
     no_export: bool,
     /// Race this `bandwise` command instead of building one
@@ -37,13 +40,20 @@ pub(super) struct Options {
     bandwise: Option<PathBuf>,
 }
 
-/// Races whole models beside ONNX Runtime and OpenVINO.
+/// Races whole models beside ONNX Runtime and OpenVINO, and on request beside rten and tract.
 pub(super) fn race_peers(options: &Options, schedule: &Schedule) -> Result {
     let mut race = timing_script("race.py", options, schedule)?;
     race.args(["--races", &options.races.to_string()]);
     race.arg("--samples").arg(shell::target().join("peers/samples.json"));
     if let Some(svg) = &options.svg {
         race.arg("--svg").arg(svg);
+    }
+    if options.rust_peers {
+        let mut module_folders = vec![build_rten_module()?];
+        if let Some(inherited) = env::var_os("PYTHONPATH") {
+            module_folders.extend(env::split_paths(&inherited));
+        }
+        race.arg("--rust-peers").env("PYTHONPATH", env::join_paths(module_folders)?);
     }
     export_missing_models(options, schedule)?;
     shell::run(&mut race)
@@ -116,6 +126,19 @@ fn timing_script(name: &str, options: &Options, schedule: &Schedule) -> Result<C
 fn build_bandwise() -> Result<PathBuf> {
     shell::run(&mut shell::cargo(&["build", "--release", "--package", "bandwise-cli"]))?;
     Ok(shell::target().join("release/bandwise"))
+}
+
+/// Builds rten as a Python module, and returns the folder that holds it.
+fn build_rten_module() -> Result<PathBuf> {
+    let folder = shell::target().join("peers/rten");
+    let mut build = shell::cargo(&["build", "--release", "--locked"]);
+    build.arg("--manifest-path=benches/peers/rten-module/Cargo.toml");
+    build.arg("--target-dir").arg(&folder);
+    // The module takes Python's symbols from the process that imports it.
+    build.env("PYO3_BUILD_EXTENSION_MODULE", "1");
+    shell::run(&mut build)?;
+    fs::copy(folder.join("release/librten_peer.so"), folder.join("rten.so"))?;
+    Ok(folder)
 }
 
 /// Returns the Python of a virtual environment with the peers, which is made if it is out of date.
