@@ -16,7 +16,7 @@ pub(super) const BATCH_BLOCKS: usize = BATCH_ROWS / BLOCK_LANES;
 
 /// The pixels of a row that are loaded into one block.
 const BLOCK_PIXELS: usize = BLOCK_BYTES / MAX_CHANNELS;
-/// The pixels of a row that are transposed by one unrolled iteration.
+/// The pixels of a row that are transposed as one unit.
 const CHUNK_PIXELS: usize = 16;
 pub(super) const CHUNK_PAIRS: usize = CHUNK_PIXELS / 2;
 /// The most bytes of a row that a chunk's loads touch.

@@ -33,8 +33,8 @@ enum Fit {
 /// Turns a photo's bytes into a normalised tensor, in one pass and with no large copy.
 ///
 /// The resize is antialiased. It works in Pillow's fixed point, across first, and so gives the very
-/// bytes that Pillow does, and torchvision's to a grey level. (From version 13, Pillow swaps its two
-/// passes where the height shrinks far more than the width. Its results then differ by a grey level,
+/// bytes that Pillow does, and torchvision's to a grey level. (From version 13, Pillow may go down
+/// first where the height shrinks by more than the width. Its results then differ by a grey level,
 /// and the bicubic ones by more at hard edges.) A photo is `[height, width, channels]` with any
 /// strides, so padded rows and parts of photos need no copy.
 ///
