@@ -1,7 +1,7 @@
 //! Operators that rearrange a tensor without computing, and those that report its shape.
 
 use super::axes::{broadcast, checked_sum, count_steps, resolve_axes, resolve_axis, to_sizes};
-use super::sources::with_unmerged_channels;
+use super::sources::unmerged_images;
 use crate::error::{Fault, ensure, fail};
 use crate::ir::{
     Alias, AxisSlice, Id, Ids, Kind, Lowered, Lowering, Shape, axis_last, checked_len,
@@ -39,7 +39,7 @@ pub(super) fn reshape(cx: &mut Lowering, zero_copies: bool) -> Lowered {
     ensure!(checked_len(&shape)? == len, "cannot reshape {from:?} ({len} elements) to {wanted:?}");
 
     // Merging channels and parting them again would copy channels-last memory twice, for nothing.
-    if let Some(source) = with_unmerged_channels(cx, cx.input(0))
+    if let Some(source) = unmerged_images(cx, cx.input(0))
         && cx.net.shape(source) == &shape[..]
     {
         return Ok(source);

@@ -11,25 +11,34 @@ fn source_of(cx: &Lowering, value: Id, alias: &Alias) -> Option<Id> {
     is_that_view.then(|| node.inputs[0])
 }
 
-/// The images that `value` is a reshape of, if the reshape merges equal runs of their channels.
-/// Otherwise `value` itself. The result has `value`'s batch.
+/// The images that `value` is a reshape of, if the reshape merges equal runs of their planes. A
+/// plane is one channel of one image.
 ///
-/// PyTorch exports a group norm as an instance norm of such a reshape. Some models also move the
-/// batch into the channels, and must round alike at every size of the batch.
-pub(super) fn with_unmerged_channels(cx: &mut Lowering, value: Id) -> Lowered {
-    let Some(source) = source_of(cx, value, &Alias::Reshape) else { return Ok(value) };
-    let mut shape = cx.shape_of(source);
-    let &[batch, groups, ..] = cx.net.shape(value) else { return Ok(value) };
-    let &[source_batch, source_channels, ..] = &shape[..] else { return Ok(value) };
+/// PyTorch exports a group norm as an instance norm of such a reshape.
+pub(super) fn unmerged_images(cx: &Lowering, value: Id) -> Option<Id> {
+    let source = source_of(cx, value, &Alias::Reshape)?;
+    let planes = plane_count(cx.net.shape(source))?;
+    let merged_planes = plane_count(cx.net.shape(value))?;
+    (planes > merged_planes && planes.is_multiple_of(merged_planes)).then_some(source)
+}
 
-    let planes = source_batch * source_channels;
-    let merged_planes = batch * groups;
-    if planes <= merged_planes || !planes.is_multiple_of(merged_planes) {
-        return Ok(value);
-    }
+/// The number of planes in a shape of `[batch, channels, ...]`, or `None` for a lower rank.
+fn plane_count(shape: &[usize]) -> Option<usize> {
+    let &[batch, channels, ..] = shape else { return None };
+    batch.checked_mul(channels)
+}
+
+/// The [`unmerged_images`] of `value`, reshaped to its batch, or `value` itself if it has none.
+///
+/// Some models move the batch into the channels, and must round alike at every size of the batch.
+pub(super) fn with_unmerged_channels(cx: &mut Lowering, value: Id) -> Lowered {
+    let Some(images) = unmerged_images(cx, value) else { return Ok(value) };
+    let batch = cx.net.shape(value)[0];
+    let mut shape = cx.shape_of(images);
+    let planes = shape[0] * shape[1];
     shape[0] = batch;
     shape[1] = planes / batch;
-    cx.reshape(source, &shape)
+    cx.reshape(images, &shape)
 }
 
 /// A value of the same rank that broadcasts to `value`. It has a length of 1 on each axis along
