@@ -130,7 +130,8 @@ struct Landing {
     source: usize,
 }
 
-/// Takes the number of an update, and the data's rows on which it and the next updates land.
+/// Lands a batch of updates. It takes the index of the batch's first update, and for each update of
+/// the batch the row of the data on which that lands.
 type LandBatch<'a> = dyn FnMut(usize, &[usize]) + 'a;
 
 impl<'a> Targets<'a> {
@@ -293,7 +294,8 @@ fn combine_strided<T: Copy>(
 }
 
 impl<T: Arithmetic> Operands<'_, T> {
-    /// Combines in a loop of the function's own if the type is common, and else through a pointer.
+    /// Like [`combine`](Self::combine). Only a common type gets a loop for each function. The others
+    /// call the function through a pointer, which keeps the program small.
     fn combine_numbers(self, targets: &Targets<'_>, combine: impl Fn(T, T) -> T) -> Result<()> {
         if const { is_common::<T>() } {
             self.combine(targets, combine)

@@ -25,7 +25,7 @@ const WIDEST_STRIP: usize = 512;
 const WIDEST_GATHERED_STRIP: usize = MAX_GATHERED / BLOCK;
 /// The most columns whose results are held at a time, when each is folded along its elements.
 const MOST_COLUMNS_ALONG: usize = 8 * LANES;
-/// The fewest short runs that are worth a transposition to fold them together.
+/// The fewest short runs that are worth folding together, which merges a whole vector of them.
 const FEWEST_SHORT_RUNS: usize = 5;
 /// The axis of a `[1, elements, columns]` block that is folded.
 const ELEMENT_AXIS: usize = 1;

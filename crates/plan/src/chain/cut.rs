@@ -69,7 +69,7 @@ struct Span {
     nodes: Range<usize>,
     /// The bytes of workspace that are left for rings and scratch.
     budget_bytes: f64,
-    /// The span's price, or what its status says stands in for that.
+    /// The span's price. Until it is priced, this is a lower bound or an estimate, as `status` says.
     score: Score,
     status: Status,
 }

@@ -26,10 +26,14 @@ const MIN_BLOCK_PIXELS: usize = 128;
 const IMAGE_ROWS: usize = 1;
 const IMAGE_COLUMNS: usize = 2;
 
+/// The pixels that a block aims for, in an image of this many `channels`.
+fn block_pixels(channels: usize) -> usize {
+    (BLOCK_BYTES / size_of::<f32>() / channels.max(1)).max(MIN_BLOCK_PIXELS)
+}
+
 /// The most rows in a block of an image that has this many `channels` and `columns`.
 fn max_block_rows(channels: usize, columns: usize) -> usize {
-    let pixels = BLOCK_BYTES / size_of::<f32>() / channels.max(1);
-    pixels.max(MIN_BLOCK_PIXELS).div_ceil(columns.max(1))
+    block_pixels(channels).div_ceil(columns.max(1))
 }
 
 /// Cuts `rows` rows into the fewest blocks of up to `max_rows`, which are about equally tall.
@@ -70,8 +74,8 @@ impl<'a> GatedConv<'a> {
     /// The elements of scratch for the gated blocks of a region of up to this size.
     fn block_len(&self, rows: usize, columns: usize) -> usize {
         let channels = self.input_channels();
-        // A narrower region has taller blocks, but no block has a whole row more than this.
-        let max_pixels = max_block_rows(channels, 1) + columns;
+        // The rows of a block are rounded up, which adds less than one row to its pixels.
+        let max_pixels = block_pixels(channels) + columns;
         let len = channels * max_pixels.min(rows * columns);
         len.next_multiple_of(ALIGNMENT / size_of::<f32>())
     }

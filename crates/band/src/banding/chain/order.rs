@@ -72,10 +72,13 @@ pub(super) fn band_order(
     BandOrder { first_bands, nodes: dry_run.order }
 }
 
-/// The rows of each node's first band. They follow from the first band of each output, which is
-/// whole, so the nodes are visited backwards.
+/// The rows of each node's first band.
+///
+/// A node's *lead* is the rows that it must have computed for its readers' leads, in whole grains.
+/// That of a node without readers is one band. So the nodes are visited backwards, and each one's
+/// first band is as short as makes its lead end with a band.
 fn first_bands(nodes: &[Node<'_>], sizes: &[BandSize], rows: &[Range<usize>]) -> Vec<Range<usize>> {
-    // Until a node is visited, its entry covers the rows that the outputs' first bands need of it.
+    // Until a node is visited, its entry covers the rows that its readers' leads need of it.
     let mut bands: Vec<Range<usize>> = rows.iter().map(|rows| rows.start..rows.start).collect();
     for (position, node) in nodes.iter().enumerate().rev() {
         let size = sizes[position];

@@ -75,7 +75,8 @@ pub(super) fn gather_elements(cx: &mut Lowering, axis: isize) -> Lowered {
     let [outer, count, inner] = merge_around(&indices_shape, axis);
     let data = cx.reshape(data, &[outer, data_shape[axis], inner])?;
 
-    // Indices that are expanded along all the later axes pick whole rows.
+    // Indices that are expanded along all the later axes pick whole rows. Each is then a list of one
+    // coordinate, in a batch of `outer` matrices.
     let distinct = unexpanded_indices(cx)?;
     let later_shape = Shape::from_slice(&cx.net.shape(distinct)[axis + 1..]);
     let (kernel, indices) = if inner > 1 && later_shape.iter().all(|&size| size == 1) {

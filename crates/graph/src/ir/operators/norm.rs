@@ -328,7 +328,7 @@ fn channel_parameter(cx: &mut Lowering, position: usize, groups: usize) -> Lower
 /// Repeats each element of `parameter` for an equal run of the channels of `shape`, to which the
 /// result broadcasts.
 fn spread_over_channels(cx: &mut Lowering, mut parameter: Id, shape: &[usize]) -> Lowered {
-    // A vector is a batch of one channel.
+    // A shape of one axis is a batch whose items have one channel.
     let channels = shape.get(1).copied().unwrap_or(1);
     let runs = cx.net.values[parameter].len();
     if runs != channels {

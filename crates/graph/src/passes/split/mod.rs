@@ -171,7 +171,7 @@ fn cuts_a_rewrite(draft: &Draft, rounds: &[Round], wanted_by_round: &[Vec<usize>
                 && let Some(producer) = producers[id]
             {
                 // An image and the means of its rows come from one step, whose result is no value
-                // of the graph and so has no owner.
+                // of the graph and so has no owner. The first round that reaches it counts as one.
                 let operation = net.nodes[producer].operation();
                 let has_row_means = matches!(operation, Some(Operation::ConvWithRowMeans(_)));
                 let owner = if has_row_means { earlier_visitor } else { owners[id] };

@@ -83,7 +83,8 @@ impl Links {
         let sum = self.with_scalar(graph, node.input(0)?, &Op::Add, rank)?;
         let product = self.with_scalar(graph, sum.value, &Op::Mul, rank)?;
 
-        // An activation that is spelled out as arithmetic ends in a product or a quotient.
+        // Only an activation's result is taken. One that is spelled out as arithmetic ends in a
+        // product or a quotient.
         let source_op = &graph.nodes[self.producers[product.value]?].op;
         let is_activation =
             matches!(source_op, Op::Activation(_) | Op::Clip | Op::PRelu | Op::Mul | Op::Div);
