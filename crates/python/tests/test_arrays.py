@@ -173,3 +173,12 @@ def test_tensors_of_pytorch() -> None:
     model.run_into({"x": x}, {"y": y})
     assert torch.equal(y, -x)
     assert_array_equal(bandwise.Model(identity("bfloat16")).run({"x": x.bfloat16()})["y"], x.detach().numpy())
+
+
+def test_large_integers_in_a_list_are_not_rounded() -> None:
+    unsigned = bandwise.Model(identity("uint64"))
+    assert unsigned.run({"x": [2**63 + 1, 1]})["y"].tolist() == [2**63 + 1, 1]
+    assert bandwise.Model(identity("int64")).run({"x": [2**62 + 1, 1.0]})["y"].tolist() == [2**62 + 1, 1]
+    for numbers in ([2**63, -1], [1.5], [float("nan")], [float("inf")], [1e30]):
+        with pytest.raises(bandwise.InputError, match="cannot hold"):
+            unsigned.run({"x": numbers})

@@ -1,5 +1,6 @@
 """Conversions for the native module, which calls them on whatever it cannot use as it is."""
 
+import contextlib
 import sys
 from typing import Any
 
@@ -86,11 +87,16 @@ def _from_python(value: object, name: str, expected: str | None) -> Array:
         return given
 
     dtype = np.dtype(np.float32 if expected == "bfloat16" else expected)
-    with np.errstate(invalid="ignore"):
+    if dtype.kind == "f":
+        return given.astype(dtype)
+    if given.dtype.kind == "f":
+        # NumPy has rounded any large integers, which it also does to a list such as [2**63, 1].
+        given = np.asarray(value, object)
+    with contextlib.suppress(OverflowError, ValueError):
         converted = given.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(converted, given):
-        raise InputError(f'input "{name}" has numbers that {dtype} cannot hold')
-    return converted
+        if np.array_equal(converted, given):
+            return converted
+    raise InputError(f'input "{name}" has numbers that {dtype} cannot hold')
 
 
 def _from_tensor(value: Any) -> Array:
