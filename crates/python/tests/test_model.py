@@ -123,3 +123,16 @@ def test_a_session_carries_its_state() -> None:
     assert session.state("past").shape == (0,)
     with pytest.raises(bandwise.InputError, match="not carried"):
         session.state("token")
+
+
+def test_an_option_of_the_wrong_type_is_explained() -> None:
+    cases: list[tuple[dict[str, Any], type[Exception], str]] = [
+        ({"memory_limit": 1e9}, TypeError, "memory_limit must be an integer"),
+        ({"outputs": "y"}, TypeError, "outputs must be a list"),
+        ({"threads": np.int64(-1)}, bandwise.InputError, "threads is -1"),
+        ({"seed": 2**64}, bandwise.InputError, "64 bits"),
+    ]
+    for options, kind, message in cases:
+        with pytest.raises(kind, match=message):
+            bandwise.Model(AFFINE, **options)
+    assert bandwise.Model(AFFINE, weights=None).run({"x": [[0, 0]]})["y"].tolist() == [[1, 2]]

@@ -1,5 +1,6 @@
 """The options that models, generators and trainers share."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict
 
@@ -30,7 +31,7 @@ class Options(TypedDict, total=False):
     """A height to force on the bands, for comparison."""
     outputs: Sequence[str] | None
     """The values to compute in place of the model's outputs. Inner ones will do."""
-    weights: Mapping[str, object]
+    weights: Mapping[str, object] | None
     """Arrays that replace the weights of the same names."""
     evaluation_mode: bool | None
     """Whether batch norms use their running averages and dropouts drop nothing, whatever the file
@@ -48,17 +49,18 @@ _DEFAULTS: Options = {
     "layerwise": False,
     "band_rows": None,
     "outputs": None,
-    "weights": {},
+    "weights": None,
     "evaluation_mode": None,
 }
+_INTEGERS = ("threads", "memory_limit", "seed", "band_rows")
+_LISTS_OF_NAMES = ("outputs",)
 
 
 def snapshot(options: Options) -> Options:
     """Gives a copy that later changes to the caller's lists and arrays do not reach."""
     kept = options.copy()
-    if "weights" in options:
-        weights = options["weights"].items()
-        kept["weights"] = {name: _arrays.to_array(value, name, None).copy() for name, value in weights}
+    weights = options.get("weights") or {}
+    kept["weights"] = {name: _arrays.to_array(value, name, None).copy() for name, value in weights.items()}
     if isinstance(outputs := options.get("outputs"), list):
         kept["outputs"] = outputs.copy()
     return kept
@@ -66,8 +68,19 @@ def snapshot(options: Options) -> Options:
 
 def to_native(options: Options) -> _native.Options:
     for name, value in options.items():
-        if name not in _DEFAULTS:
-            raise TypeError(f"there is no option {name!r}; the options are {', '.join(_DEFAULTS)}")
-        if isinstance(value, int) and value < 0:
-            raise InputError(f"{name} is {value}, but cannot be negative")
-    return _native.Options(_DEFAULTS | options)
+        _check(name, value)
+    return _native.Options({**_DEFAULTS, **options, "weights": options.get("weights") or {}})
+
+
+def _check(name: str, value: object) -> None:
+    if name not in _DEFAULTS:
+        raise TypeError(f"there is no option {name!r}; the options are {', '.join(_DEFAULTS)}")
+    if value is None:
+        return
+    if name in _LISTS_OF_NAMES and (isinstance(value, str) or not isinstance(value, Sequence)):
+        raise TypeError(f"{name} must be a list of names, but is {value!r}")
+    if name in _INTEGERS:
+        if not isinstance(value, numbers.Integral):
+            raise TypeError(f"{name} must be an integer, but is {value!r}")
+        if not 0 <= int(value) < 2**64:
+            raise InputError(f"{name} is {value}, but cannot be negative or take more than 64 bits")

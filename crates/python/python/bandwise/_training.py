@@ -196,4 +196,4 @@ class Trainer:
 
     def _all_weights(self) -> dict[str, object]:
         """Gives the tuned weights, and those given at the start that lie outside the trained part."""
-        return {**self._options.get("weights", {}), **self.weights()}
+        return {**(self._options.get("weights") or {}), **self.weights()}
