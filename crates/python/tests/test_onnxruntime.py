@@ -278,3 +278,12 @@ def test_bfloat16_goes_through_ort_values(ort: Any) -> None:
     binding.bind_output("y", "cpu", 0, 16, result.shape, result.ctypes.data)
     session.run_with_iobinding(binding)
     assert_array_equal(result, bits)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_malformed_providers_fall_back_to_the_cpu(ort: Any) -> None:
+    for providers in (CPU, {CPU}, [None], [(CPU, None)]):
+        assert ort.InferenceSession(AFFINE, providers=providers).get_providers() == [CPU]
+    assert ort.InferenceSession(AFFINE, {}, [CPU], []).get_providers() == [CPU]
+    with pytest.raises(ValueError, match="provider"):
+        ort.InferenceSession(AFFINE, providers=[None], enable_fallback=False)

@@ -4,6 +4,7 @@ import copy
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,8 +29,8 @@ Callback = Callable[[list[Value], Any, str], object]
 class InferenceSession:
     """Runs an ONNX model, from its path or its bytes.
 
-    Further keyword arguments, such as `disabled_optimizers`, tune ONNX Runtime's own engine. They are
-    accepted, and change nothing.
+    Malformed `providers` give a warning, or an error with `enable_fallback=False`. Further keyword
+    arguments, such as `disabled_optimizers`, tune ONNX Runtime's own engine. They change nothing.
     """
 
     # Subclasses and other packages read some of ONNX Runtime's private attributes. So `_model_path`,
@@ -46,15 +47,20 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model must be given as a path or as bytes, but is a {type(path_or_bytes).__name__}")
-        if not isinstance(sess_options, SessionOptions | None):
+        if sess_options and not isinstance(sess_options, SessionOptions):
             raise TypeError(f"sess_options must be SessionOptions, but is a {type(sess_options).__name__}")
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        options = self._sess_options = SessionOptions() if sess_options is None else copy.copy(sess_options)
+        options = self._sess_options = copy.copy(sess_options) if sess_options else SessionOptions()
 
         self._providers = [CPU_PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
-        self._check_providers(providers or options._providers, provider_options if providers else None)
+        try:
+            self._check_providers(providers or options._providers, provider_options if providers else None)
+        except ValueError as error:
+            if not int(kwargs.get("enable_fallback", True)):
+                raise
+            warnings.warn(f"{error}; falling back to {self._providers}", stacklevel=2)
 
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._profile.started_ns if self._profile else 0
@@ -207,9 +213,9 @@ class InferenceSession:
             raise ValueError(f"the inputs {missing} are missing from the feed, which has {list(feed)}") from None
 
     def _check_providers(self, providers: Providers | None, options: ProviderOptions | None) -> None:
-        _providers.warn_of_unavailable(_providers.provider_names(providers, options))
         if self._sess_options._entries.get("session.disable_cpu_ep_fallback") == "1":
             raise _errors.failure(_errors.Fail, "the options forbid the CPU, which is all that Bandwise runs on")
+        _providers.warn_of_unavailable(_providers.provider_names(providers, options))
 
     def _write_model(self, path: str) -> None:
         """Writes the model for `optimized_model_filepath`, which a program may go on to load."""
