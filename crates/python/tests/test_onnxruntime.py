@@ -287,3 +287,15 @@ def test_malformed_providers_fall_back_to_the_cpu(ort: Any) -> None:
     assert ort.InferenceSession(AFFINE, {}, [CPU], []).get_providers() == [CPU]
     with pytest.raises(ValueError, match="provider"):
         ort.InferenceSession(AFFINE, providers=[None], enable_fallback=False)
+
+
+def test_output_names_may_come_from_a_generator(ort: Any) -> None:
+    session = ort.InferenceSession(AFFINE)
+    names = (port.name for port in session.get_outputs())
+    assert_array_equal(session.run(names, {"x": X}), [Y, -X], strict=True)
+
+
+def test_a_feed_may_hold_a_sequence_as_an_ort_value(ort: Any) -> None:
+    maker = ort.InferenceSession(build("(float[n, 2] x) => (seq(float[n, 2]) y) { y = SequenceConstruct(x, x) }"))
+    [sequence] = maker.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
+    assert_array_equal(ort.InferenceSession(CONTAINERS).run(["a2"], {"a": sequence}), [[X, X]])

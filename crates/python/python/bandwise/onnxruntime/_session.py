@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -67,12 +67,13 @@ class InferenceSession:
         try:
             self._bandwise_model = Model(path_or_bytes, **engine_options(options))
             if options.optimized_model_filepath:
-                self._write_model(options.optimized_model_filepath)
+                self._write_model(os.fspath(options.optimized_model_filepath))
         except (Error, OSError) as error:
             raise _errors.translate(error) from None
         if self._profile:
             self._profile.record("session_initialization", self._profile.started_ns)
 
+        self._has_container_inputs = any(port.is_sequence or port.is_optional for port in self._bandwise_model.inputs)
         self._output_dtypes = {port.name: port.dtype for port in self._bandwise_model.outputs}
         self._inputs_meta = _metadata.describe_inputs(self._bandwise_model, options._axis_sizes)
         self._outputs_meta = _metadata.describe_outputs(self._bandwise_model, options._axis_sizes)
@@ -80,16 +81,16 @@ class InferenceSession:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, object],
         run_options: RunOptions | None = None,
     ) -> list[Value]:
         """Runs the model, and returns the named outputs, or all of them."""
         if not output_names:
             return list(self._compute(input_feed, run_options).values())
-        self._check_output_names(output_names)
+        names = self._checked_output_names(output_names)
         outputs = self._compute(input_feed, run_options)
-        return [outputs[name] for name in output_names]
+        return [outputs[name] for name in names]
 
     def run_with_ort_values(
         self,
@@ -97,8 +98,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        names = output_names or list(self._output_dtypes)
-        self._check_output_names(names)
+        names = self._checked_output_names(output_names or self._output_dtypes)
         outputs = self._compute({name: value._value for name, value in input_dict_ort_values.items()}, run_options)
         return [output_value(outputs[name], self._output_dtypes[name]) for name in names]
 
@@ -190,6 +190,9 @@ class InferenceSession:
             raise _errors.translate(error) from None
 
     def _run_model(self, feed: Mapping[str, object], run_options: RunOptions | None) -> dict[str, Value]:
+        if self._has_container_inputs:
+            # An `OrtValue` that holds a tensor passes for an array, but one that holds a sequence does not.
+            feed = {name: value._value if isinstance(value, OrtValue) else value for name, value in feed.items()}
         controls = None if run_options is None else run_options._controls
         profile = self._profile
         if profile is None:
@@ -199,13 +202,15 @@ class InferenceSession:
         profile.record("model_run", started_ns)
         return outputs
 
-    def _check_output_names(self, names: Sequence[str]) -> None:
-        if isinstance(names, str):
-            raise TypeError(f"output_names must be a list, but is {names!r}")
+    def _checked_output_names(self, output_names: Iterable[str]) -> list[str]:
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names must be a list, but is {output_names!r}")
+        names = list(output_names)
         for name in names:
             if name not in self._output_dtypes:
                 problem = f"the model has no output {name!r}; its outputs are {list(self._output_dtypes)}"
                 raise _errors.failure(_errors.InvalidArgument, problem)
+        return names
 
     def _check_required_inputs(self, feed: Mapping[str, object]) -> None:
         missing = [port.name for port in self._bandwise_model.inputs if not port.is_optional and port.name not in feed]
