@@ -93,3 +93,13 @@ def test_the_runner_passes_arguments_and_the_status_on(tmp_path: Path) -> None:
         command = [sys.executable, *RUNNER, *program, "--help", "-m"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
         assert (done.returncode, done.stdout) == (3, "['--help', '-m']\n")
+
+
+def test_a_tool_is_imported_once_whichever_way(tmp_path: Path) -> None:
+    script = """
+        from onnxruntime import quantization
+        from onnxruntime.quantization import QuantType
+        import onnxruntime
+        print(quantization.QuantType is QuantType, hasattr(onnxruntime, "training"))
+    """
+    assert python(tmp_path, script, *RUNNER) == "True False\n"

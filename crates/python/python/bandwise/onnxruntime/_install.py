@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 
 from ._environment import API_VERSION
 
@@ -36,11 +37,23 @@ def install() -> None:
     # ONNX Runtime's tools, such as `onnxruntime.quantization`, are plain Python. If it is installed
     # they are still found, and run on this package.
     package.__path__.extend(_folders_of_real_package())
+    vars(package)["__getattr__"] = _import_tool
     sys.meta_path.append(_DistributionFinder())
     # `multiprocessing` hands `sys.path` to the interpreters that it spawns. The first entry stays, as
     # scripts take it for their own folder.
     if REDIRECT_FOLDER not in sys.path:
         sys.path.insert(1, REDIRECT_FOLDER)
+
+
+def _import_tool(name: str) -> ModuleType:
+    """Serves `from onnxruntime import quantization`.
+
+    Python would import the tool as `bandwise.onnxruntime.quantization`. The tool imports its own parts
+    under `onnxruntime`, and would then have two copies of each class.
+    """
+    if name.startswith("_") or not any(Path(folder, name).is_dir() for folder in sys.modules[NAME].__path__):
+        raise AttributeError(f"Bandwise's module {NAME!r} has no attribute {name!r}")
+    return importlib.import_module(f"{NAME}.{name}")
 
 
 def _modules_under(package: str) -> list[str]:
