@@ -155,7 +155,7 @@ def test_options_have_the_same_defaults_and_values() -> None:
             value = getattr(theirs, attribute)
             if not attribute.startswith("_") and not callable(value):
                 assert getattr(ours, attribute) == getattr(value, "value", value), attribute
-    for name in ("ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel"):
+    for name in ("ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel", "OrtAllocatorType", "OrtMemType"):
         members = {key: member.value for key, member in getattr(onnxruntime, name).__members__.items()}
         assert getattr(bandwise.onnxruntime, name).__members__ == members
 
@@ -299,3 +299,18 @@ def test_a_feed_may_hold_a_sequence_as_an_ort_value(ort: Any) -> None:
     maker = ort.InferenceSession(build("(float[n, 2] x) => (seq(float[n, 2]) y) { y = SequenceConstruct(x, x) }"))
     [sequence] = maker.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
     assert_array_equal(ort.InferenceSession(CONTAINERS).run(["a2"], {"a": sequence}), [[X, X]])
+
+
+def test_a_shared_allocator_is_accepted(ort: Any) -> None:
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    [y] = ort.InferenceSession(AFFINE, options).run(["y"], {"x": X})
+    assert not isinstance(y, ort.SparseTensor)
+    assert_array_equal(y, Y)
+
+
+def test_sparse_tensors_are_refused() -> None:
+    with pytest.raises(exception(bandwise.onnxruntime, "NotImplemented"), match="sparse"):
+        bandwise.onnxruntime.SparseTensor.sparse_coo_from_numpy([2], X[0], [0, 1], None)

@@ -7,6 +7,7 @@
 """
 
 from . import capi
+from ._allocators import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType, create_and_register_allocator
 from ._binding import IOBinding
 from ._environment import API_VERSION as __version__
 from ._environment import (
@@ -27,7 +28,7 @@ from ._install import install
 from ._metadata import ModelMetadata, NodeArg
 from ._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from ._session import InferenceSession
-from ._values import OrtDevice, OrtValue
+from ._values import OrtDevice, OrtValue, SparseTensor
 
 __all__ = [
     "ExecutionMode",
@@ -37,12 +38,18 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
     "OrtDevice",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "SparseTensor",
     "__version__",
     "capi",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",

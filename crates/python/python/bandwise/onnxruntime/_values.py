@@ -1,18 +1,23 @@
 """`OrtValue` and `OrtDevice`. Every value is in the CPU's memory, as NumPy arrays."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from .._arrays import Array, Value
+from . import _errors
 from ._types import ELEMENT_TYPES, to_dtype, type_string
 
 
 def require_cpu(device_type: str) -> None:
     if device_type.lower() != "cpu":
         raise RuntimeError(f"the device {device_type!r} is not available: Bandwise runs on the CPU")
+
+
+def _refuse_sparse_tensor(*arguments: object, **keywords: object) -> NoReturn:
+    raise _errors.failure(_errors.NotImplemented, "sparse tensors are not supported")
 
 
 class OrtDevice:
@@ -125,6 +130,16 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()
+
+
+class SparseTensor:
+    """The name of a kind of output, which programs use in annotations and `isinstance`. None can be made."""
+
+    def __init__(self, *arguments: object) -> None:
+        _refuse_sparse_tensor()
+
+    sparse_coo_from_numpy = staticmethod(_refuse_sparse_tensor)
+    sparse_csr_from_numpy = staticmethod(_refuse_sparse_tensor)
 
 
 def output_value(value: Value, dtype: str) -> OrtValue:

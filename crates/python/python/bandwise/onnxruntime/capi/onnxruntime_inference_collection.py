@@ -2,9 +2,9 @@
 
 from .._binding import IOBinding
 from .._session import InferenceSession
-from .._values import OrtDevice, OrtValue
+from .._values import OrtDevice, OrtValue, SparseTensor
 
 # In ONNX Runtime this is the base class of `InferenceSession`.
 Session = InferenceSession
 
-__all__ = ["IOBinding", "InferenceSession", "OrtDevice", "OrtValue", "Session"]
+__all__ = ["IOBinding", "InferenceSession", "OrtDevice", "OrtValue", "Session", "SparseTensor"]

@@ -1,5 +1,6 @@
 """The names that ONNX Runtime defines in its native module, above all its exceptions."""
 
+from .._allocators import OrtAllocatorType, OrtArenaCfg, OrtMemoryInfo, OrtMemType, create_and_register_allocator
 from .._environment import (
     get_all_providers,
     get_available_providers,
@@ -50,9 +51,14 @@ __all__ = [
     "NodeArg",
     "NotFound",
     "NotImplemented",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "RunOptions",
     "RuntimeException",
     "SessionOptions",
+    "create_and_register_allocator",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
