@@ -12,7 +12,7 @@ use bandwise::{RunOptions, Threads};
 use pyo3::prelude::*;
 
 use crate::errors::{Error, Result};
-use crate::fork;
+use crate::{exit, fork};
 
 /// How often a run takes the GIL, to handle signals and report its progress. Taking it may cost the
 /// 5 ms for which Python lets a busy thread keep it.
@@ -75,7 +75,7 @@ pub(crate) fn watched<T: Send>(
         return Err(exception.into());
     }
     let result = outcome?;
-    controls.report_progress(py, 1.0)?;
+    exit::unless_exiting(py, || controls.report_progress(py, 1.0)).transpose()?;
     Ok(result)
 }
 
@@ -160,7 +160,8 @@ impl<'a> Watch<'a> {
             && Instant::now() >= time
             && thread::current().id() == self.caller
         {
-            *state = match Python::try_attach(|py| self.poll(py, done)) {
+            let polled = Python::try_attach(|py| exit::unless_exiting(py, || self.poll(py, done)));
+            *state = match polled.flatten() {
                 Some(Ok(next)) => next,
                 Some(Err(exception)) => WatchState::Raised(exception),
                 // The interpreter is ending.

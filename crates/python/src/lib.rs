@@ -7,6 +7,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `errors` | Turns the library's errors into exceptions |
+//! | `exit` | Keeps daemon threads out of Python while it ends |
 //! | `fork` | Keeps a `fork` out of the middle of a call |
 //! | `calls` | Runs work without the GIL, and watches for Ctrl-C |
 //! | `arrays` | Reads NumPy's memory in place, and lends it ours |
@@ -17,6 +18,7 @@
 mod arrays;
 mod calls;
 mod errors;
+mod exit;
 mod fork;
 mod generation;
 mod model;
@@ -33,6 +35,8 @@ use pyo3::prelude::*;
 mod native {
     #[pymodule_export]
     use crate::calls::RunControls;
+    #[pymodule_export]
+    use crate::exit::before_exit;
     #[pymodule_export]
     use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
     #[pymodule_export]

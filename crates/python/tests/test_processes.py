@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from models import AFFINE, CONVOLUTIONS, COUNTER, FOREVER, noise
+from models import AFFINE, CONVOLUTIONS, COUNTER, FOREVER, noise, python
 from numpy.testing import assert_array_equal
 
 import bandwise
@@ -49,6 +49,29 @@ def test_progress_is_reported_and_can_cancel() -> None:
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(TimeoutError):
         pool.submit(model.run, FOREVER, progress=give_up).result()
+
+
+def test_the_interpreter_ends_while_a_daemon_thread_reports_progress(tmp_path: Path) -> None:
+    (tmp_path / "model.onnx").write_bytes(COUNTER)
+    script = """
+        import threading
+        import time
+        import bandwise
+
+        is_reporting = threading.Event()
+
+        def report(done):
+            is_reporting.set()
+            for _ in range(200):
+                time.sleep(0.001)
+
+        def run():
+            bandwise.Model("model.onnx").run({"count": 2**62}, progress=report)
+
+        threading.Thread(target=run, daemon=True).start()
+        print(is_reporting.wait())
+    """
+    assert python(tmp_path, script) == "True\n"
 
 
 def threads_of_bandwise() -> int:

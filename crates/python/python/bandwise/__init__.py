@@ -6,6 +6,7 @@
 `bandwise.onnxruntime` offers the same engine under ONNX Runtime's API.
 """
 
+import atexit
 import os
 
 from . import _native
@@ -56,6 +57,7 @@ __all__ = [
 ]
 __version__ = _native.VERSION
 
+atexit.register(_native.before_exit)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_native.before_fork,

@@ -19,6 +19,7 @@ __all__ = [
     "Trainer",
     "after_fork_in_child",
     "after_fork_in_parent",
+    "before_exit",
     "before_fork",
     "has_external_data",
     "write_model",
@@ -26,6 +27,7 @@ __all__ = [
 
 VERSION: str
 
+def before_exit() -> None: ...
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def after_fork_in_child() -> None: ...
