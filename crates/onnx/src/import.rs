@@ -22,7 +22,7 @@ use crate::scope::Scope;
 use crate::source::Source;
 use crate::translation::Translation;
 use crate::weights::FileTensor;
-use crate::{evaluation, functions, node_weights, operators, prune, types, weights};
+use crate::{evaluation, functions, node_weights, operators, overrides, prune, types, weights};
 
 /// The changes that a caller wants made to a model as it is read.
 pub(crate) struct Edits<'a> {
@@ -30,6 +30,8 @@ pub(crate) struct Edits<'a> {
     pub(crate) outputs: Option<&'a [String]>,
     /// The tensors that replace weights, by name.
     pub(crate) replacements: &'a HashMap<String, AnyTensor>,
+    /// The names of the overridable weights that become inputs.
+    pub(crate) weights_as_inputs: &'a [String],
     pub(crate) evaluation_mode: bool,
     /// Whether large tensors stay in their files until the model is prepared.
     pub(crate) defers_weights: bool,
@@ -42,7 +44,8 @@ pub(crate) fn import(
     edits: &Edits,
 ) -> Result<Graph> {
     let mut model = proto::parse_model(source)?;
-    edit_graph(&mut model.graph, &model.functions, edits)?;
+    let overridable = overrides::overridable_inputs(&model);
+    edit_graph(&mut model.graph, &model.functions, &overridable, edits)?;
 
     let opset = proto::standard_opset(&model.opsets);
     let mut translation = Translation::default();
@@ -57,15 +60,22 @@ pub(crate) fn import(
         graph.set_metadata(entry.key, entry.value);
     }
     graph.set_provenance(model.provenance);
+    graph.set_overridable_weights(overridable.iter().filter_map(describe_overridable).collect());
     Ok(graph)
 }
 
-fn edit_graph(graph: &mut GraphProto, functions: &[FunctionProto], edits: &Edits) -> Result<()> {
+fn edit_graph(
+    graph: &mut GraphProto,
+    functions: &[FunctionProto],
+    overridable: &[ValueInfo],
+    edits: &Edits,
+) -> Result<()> {
     functions::inline(graph, functions)?;
 
     node_weights::separate_copies(graph, |name| edits.replacements.contains_key(name));
     node_weights::mark_constants(graph, edits.replacements);
     node_weights::check_replacements(graph, edits.replacements)?;
+    overrides::drop_defaults(graph, edits.weights_as_inputs, overridable)?;
 
     if edits.evaluation_mode {
         let declared_outputs = graph.outputs.iter().map(|output| &output.name);
@@ -83,7 +93,7 @@ fn edit_graph(graph: &mut GraphProto, functions: &[FunctionProto], edits: &Edits
     if edits.outputs.is_some() {
         drop_unread_inputs(graph);
     }
-    drop_initialized_inputs(graph);
+    overrides::drop_initialized_inputs(graph);
     Ok(())
 }
 
@@ -98,12 +108,6 @@ fn chosen_output(graph: &GraphProto, name: &str) -> ValueInfo {
 fn drop_unread_inputs(graph: &mut GraphProto) {
     let names_read: HashSet<_> = graph.names_read().cloned().collect();
     graph.inputs.retain(|input| names_read.contains(&input.name));
-}
-
-/// Drops the inputs that are initializers too, since those are constants.
-fn drop_initialized_inputs(graph: &mut GraphProto) {
-    let initializers: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
-    graph.inputs.retain(|input| !initializers.contains(&input.name));
 }
 
 fn build_graph(body: Body, tensors: &[FileTensor]) -> Result<Graph> {
@@ -161,6 +165,12 @@ fn conform_to_declaration(scope: &mut Scope, output: &ValueInfo, value: Value) -
     let mut context =
         ImportContext { scope, tensors: &[], node_name: name, inputs: Vec::new(), captures: &[] };
     operators::with_optionality(&mut context, value, output.kind.is_optional)
+}
+
+/// The port of an overridable weight, unless no input can have its type.
+fn describe_overridable(input: &ValueInfo) -> Option<Port> {
+    let element_type = types::element_type(input.data_type).ok()?;
+    Some(describe_port(input, element_type, input.kind))
 }
 
 fn describe_port(info: &ValueInfo, element_type: ElementType, kind: ValueKind) -> Port {

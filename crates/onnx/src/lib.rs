@@ -45,6 +45,7 @@ mod node;
 mod node_weights;
 mod operators;
 mod order;
+mod overrides;
 mod proto;
 mod prune;
 mod recipe;

@@ -28,6 +28,7 @@ use crate::source::Source;
 pub struct ReadOptions {
     outputs: Option<Vec<String>>,
     weights: HashMap<String, AnyTensor>,
+    weights_as_inputs: Vec<String>,
     evaluation_mode: Option<bool>,
     defers_weights: bool,
 }
@@ -49,6 +50,12 @@ impl ReadOptions {
     pub fn weight(mut self, name: impl Into<String>, tensor: impl Into<AnyTensor>) -> Self {
         self.weights.insert(name.into(), tensor.into());
         self
+    }
+
+    /// Makes these [overridable weights](Model::overridable_weights) inputs, which each run must then
+    /// be given. They are no longer folded or packed as the model loads.
+    pub fn weights_as_inputs(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { weights_as_inputs: names.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Says whether batch norms use their running averages and dropouts drop nothing, even if the
@@ -97,6 +104,7 @@ impl ReadOptions {
         Edits {
             outputs: self.outputs.as_deref(),
             replacements: &self.weights,
+            weights_as_inputs: &self.weights_as_inputs,
             evaluation_mode: self.evaluation_mode.unwrap_or(!self.weights.is_empty()),
             defers_weights: self.defers_weights,
         }

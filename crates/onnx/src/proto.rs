@@ -14,8 +14,12 @@ use crate::source::Span;
 pub(crate) const MAX_RANK: usize = 64;
 /// The most subgraphs that may lie inside each other.
 pub(crate) const MAX_NESTING: usize = 32;
+/// Before this version of the format, every initializer must also be an input.
+pub(crate) const IR_VERSION_OF_CONSTANT_INITIALIZERS: i64 = 4;
 
 pub(crate) struct ModelProto {
+    /// The version of the format.
+    pub(crate) ir_version: i64,
     pub(crate) opsets: Vec<Opset>,
     pub(crate) graph: GraphProto,
     pub(crate) functions: Vec<FunctionProto>,

@@ -19,13 +19,11 @@ use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::evaluation::switch_to_evaluation;
 use crate::external::ModelFolder;
 use crate::node_weights;
-use crate::proto::{self, ModelProto};
+use crate::proto::{self, IR_VERSION_OF_CONSTANT_INITIALIZERS, ModelProto};
 use crate::source::Source;
 
 /// The size of the largest message that protocol buffers allow.
 const MAX_MODEL_BYTES: u64 = i32::MAX as u64;
-/// Before this version of the format, every initializer must also be an input.
-const IR_VERSION_OF_CONSTANT_INITIALIZERS: i64 = 4;
 
 /// How to write a tuned model: a copy of an ONNX file with other weights, in evaluation mode, which
 /// any engine loads.

@@ -47,6 +47,10 @@ impl Model {
         Port::all(self.model.outputs())
     }
 
+    fn overridable_weights(&self) -> Vec<Port> {
+        Port::all(self.model.overridable_weights())
+    }
+
     fn metadata(&self) -> BTreeMap<String, String> {
         self.model.metadata().clone()
     }

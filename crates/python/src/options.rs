@@ -32,6 +32,7 @@ struct Settings<'py> {
     band_rows: Option<usize>,
     outputs: Option<Vec<String>>,
     weights: Bound<'py, PyAny>,
+    weights_as_inputs: Vec<String>,
     evaluation_mode: Option<bool>,
 }
 
@@ -82,7 +83,7 @@ impl Settings<'_> {
     }
 
     fn reading(&self, threads: &Threads) -> Result<ReadOptions> {
-        let mut options = ReadOptions::new();
+        let mut options = ReadOptions::new().weights_as_inputs(&self.weights_as_inputs);
         if let Some(names) = &self.outputs {
             options = options.outputs(names);
         }

@@ -44,6 +44,12 @@ AFFINE = build(
     "(float[n, 2] x) => (float[n, 2] y, float[n, 2] z) { y = Add(x, bias) z = Neg(x) }",
     bias=np.array([1, 2], np.float32),
 )
+# Its initializers are listed as inputs too, so they are only defaults.
+OVERRIDABLE = build(
+    "(float[n, 2] x, float[k] gain, float[2] bias) => (float[n, 2] y) { scaled = Mul(x, gain) y = Add(scaled, bias) }",
+    gain=np.ones(2, np.float32),
+    bias=np.array([1, 2], np.float32),
+)
 NEGATE = build("(float[] x) => (float[] y) { y = Neg(x) }")
 
 # Its layers are large enough to be shared among threads.

@@ -9,9 +9,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from models import AFFINE, CONTAINERS, COUNTER, FOREVER, build, identity, noise, parse
+from models import AFFINE, CONTAINERS, COUNTER, FOREVER, OVERRIDABLE, build, identity, noise, parse
 from numpy.testing import assert_array_equal
 
 import bandwise.onnxruntime
@@ -284,7 +285,8 @@ def test_bfloat16_goes_through_ort_values(ort: Any) -> None:
 def test_malformed_providers_fall_back_to_the_cpu(ort: Any) -> None:
     for providers in (CPU, {CPU}, [None], [(CPU, None)]):
         assert ort.InferenceSession(AFFINE, providers=providers).get_providers() == [CPU]
-    assert ort.InferenceSession(AFFINE, {}, [CPU], []).get_providers() == [CPU]
+    assert ort.InferenceSession(AFFINE, None, [CPU], []).get_providers() == [CPU]
+    assert ort.InferenceSession(AFFINE, {}).get_providers() == [CPU]
     with pytest.raises(ValueError, match="provider"):
         ort.InferenceSession(AFFINE, providers=[None], enable_fallback=False)
 
@@ -314,3 +316,45 @@ def test_a_shared_allocator_is_accepted(ort: Any) -> None:
 def test_sparse_tensors_are_refused() -> None:
     with pytest.raises(exception(bandwise.onnxruntime, "NotImplemented"), match="sparse"):
         bandwise.onnxruntime.SparseTensor.sparse_coo_from_numpy([2], X[0], [0, 1], None)
+
+
+def test_a_feed_overrides_initializers_that_are_listed_as_inputs(ort: Any) -> None:
+    session = ort.InferenceSession(OVERRIDABLE)
+    assert [port.name for port in session.get_inputs()] == ["x"]
+    assert sorted(describe(session.get_overridable_initializers())) == [
+        ("bias", "tensor(float)", [2]),
+        ("gain", "tensor(float)", ["k"]),
+    ]
+    both = {"gain": np.array([-1], np.float32), "bias": X[0]}
+    cases = [({"bias": X[0]}, X + X[0]), ({}, Y), ({"bias": X[1]}, X + X[1]), (both, X[0] - X)]
+    for overrides, expected in cases:
+        assert_array_equal(session.run(None, {"x": X, **overrides})[0], expected)
+
+    binding = session.io_binding()
+    binding.bind_cpu_input("x", X)
+    binding.bind_ortvalue_input("bias", ort.OrtValue.ortvalue_from_numpy(X[2]))
+    binding.bind_output("y")
+    session.run_with_iobinding(binding)
+    assert_array_equal(binding.copy_outputs_to_cpu(), [X + X[2]])
+
+
+def test_initializers_are_constants_before_version_4_of_the_format(ort: Any) -> None:
+    proto = onnx.load_from_string(OVERRIDABLE)
+    proto.ir_version = 3
+    session = ort.InferenceSession(proto.SerializeToString())
+    assert session.get_overridable_initializers() == []
+    with pytest.raises(exception(ort, "InvalidArgument"), match="bias"):
+        session.run(None, {"x": X, "bias": X[0]})
+
+
+def test_only_the_first_override_needs_the_file(tmp_path: Path) -> None:
+    path = tmp_path / "model.onnx"
+    path.write_bytes(OVERRIDABLE)
+    session = bandwise.onnxruntime.InferenceSession(path)
+    session.run(None, {"x": X, "bias": X[0]})
+    twin = pickle.loads(pickle.dumps(session))
+    path.unlink()
+    for survivor in (session, twin):
+        assert_array_equal(survivor.run(None, {"x": X, "bias": X[1]})[0], X + X[1])
+    with pytest.raises(exception(bandwise.onnxruntime, "Fail"), match="must be loaded again"):
+        session.run(None, {"x": X, "gain": X[0]})

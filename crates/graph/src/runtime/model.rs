@@ -109,6 +109,12 @@ impl Model {
         self.routine.graph.provenance()
     }
 
+    /// The weights that the model's file lets a run override: in ONNX, the initializers that are also
+    /// listed as inputs. Each is a constant, unless the file was read with it as an input.
+    pub fn overridable_weights(&self) -> &[Port] {
+        self.routine.graph.overridable_weights()
+    }
+
     /// The bytes of memory that weights and other constants take.
     pub fn weight_bytes(&self) -> usize {
         prepare::weight_bytes(&self.routine.graph)

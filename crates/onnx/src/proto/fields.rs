@@ -2,7 +2,6 @@
 
 /// The fields of `ModelProto`.
 pub(crate) mod model {
-    #[cfg(feature = "write")]
     pub(crate) const IR_VERSION: u64 = 1;
     pub(crate) const PRODUCER_NAME: u64 = 2;
     pub(crate) const PRODUCER_VERSION: u64 = 3;

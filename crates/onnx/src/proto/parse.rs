@@ -19,6 +19,7 @@ use crate::wire::{Field, Reader};
 pub(crate) fn parse_model(source: &Source) -> Result<ModelProto> {
     refuse_other_formats(source)?;
 
+    let mut ir_version = 0;
     let mut graph = None;
     let mut opsets = Vec::new();
     let mut metadata = Vec::new();
@@ -26,6 +27,11 @@ pub(crate) fn parse_model(source: &Source) -> Result<ModelProto> {
     let mut provenance = Provenance::default();
     let message = Field::Bytes(source.whole());
     Reader::new(source).for_each_field(message, |reader, number, field| match number {
+        model::IR_VERSION => {
+            // A file in another format gets a clearer error for having no graph.
+            ir_version = field.int().unwrap_or(0);
+            Ok(())
+        }
         model::GRAPH => {
             parse_main_graph_into(reader, field, graph.get_or_insert_default(), &mut provenance)
         }
@@ -38,7 +44,7 @@ pub(crate) fn parse_model(source: &Source) -> Result<ModelProto> {
     let Some(graph) = graph else {
         invalid!("not an ONNX model, or a truncated one: it has no graph");
     };
-    Ok(ModelProto { opsets, graph, functions, metadata, provenance })
+    Ok(ModelProto { ir_version, opsets, graph, functions, metadata, provenance })
 }
 
 /// Parses a field of the model, if it says where the model comes from. Like metadata, it is parsed

@@ -3,7 +3,7 @@
 use bandwise_graph::{Model, Options};
 use bandwise_onnx::ReadOptions;
 
-use crate::build::{net, node};
+use crate::build::{FLOAT, field, net, node, port};
 use crate::support::{assert_close, assert_mentions, floats, ramp};
 
 /// A model whose last node, which follows the value `scaled`, is not supported.
@@ -46,4 +46,28 @@ fn names_and_shapes_that_do_not_fit_are_refused() {
     ] {
         assert_mentions(options.read_bytes(&with_unknown_tail()).unwrap_err(), &[word]);
     }
+}
+
+#[test]
+fn a_weight_that_is_listed_as_an_input_becomes_one_on_request() {
+    let bytes = net(17, [node("Mul", "x gain", "scaled"), node("Add", "scaled bias", "y")])
+        .floats("gain", &[2], &[2.0, 3.0])
+        .floats("bias", &[2], &[10.0, 20.0])
+        .graph_field(field::GRAPH_INPUT, port("gain", FLOAT, Some(&[2])))
+        .encode();
+    let x = floats(&[1.0, 2.0], &[2]);
+
+    let model = Model::new(bandwise_onnx::from_bytes(&bytes).unwrap(), Options::new()).unwrap();
+    let ports: Vec<_> = model.overridable_weights().iter().map(ToString::to_string).collect();
+    assert_eq!(ports, ["gain: f32 [2]"]);
+    let outputs = model.run([("x", &x)]).unwrap();
+    assert_close(outputs.tensor("y").unwrap(), &[2], &[12.0, 26.0]);
+
+    let graph = ReadOptions::new().weights_as_inputs(["gain"]).read_bytes(&bytes).unwrap();
+    let model = Model::new(graph, Options::new()).unwrap();
+    let outputs = model.run([("x", &x), ("gain", &x)]).unwrap();
+    assert_close(outputs.tensor("y").unwrap(), &[2], &[11.0, 24.0]);
+
+    let refused = ReadOptions::new().weights_as_inputs(["bias"]).read_bytes(&bytes);
+    assert_mentions(refused.unwrap_err(), &["overridable", "bias"]);
 }

@@ -23,6 +23,8 @@ class Model:
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    overridable_weights: tuple[Port, ...]
+    """The initializers that the file also lists as inputs. The option `weights_as_inputs` makes them so."""
     metadata: dict[str, str]
     """The texts that the file attaches to the model, such as its class names."""
     provenance: Provenance
@@ -42,8 +44,13 @@ class Model:
         self._options = _options.snapshot(options)
         self.inputs = _reports.to_ports(self._native.inputs())
         self.outputs = _reports.to_ports(self._native.outputs())
+        self.overridable_weights = _reports.to_ports(self._native.overridable_weights())
         self.metadata = self._native.metadata()
         self.provenance = Provenance(**self._native.provenance())
+
+    def _unchanged_source(self) -> str | bytes:
+        """Gives what the model can be loaded from again."""
+        return self._source.unchanged_path() if isinstance(self._source, ModelFile) else self._source
 
     @property
     def threads(self) -> int:
@@ -119,8 +126,7 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        source = self._source
-        self._load(source.unchanged_path() if isinstance(source, ModelFile) else source, self._options)
+        self._load(self._unchanged_source(), self._options)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     """The values to compute in place of the model's outputs. Inner ones will do."""
     weights: Mapping[str, object] | None
     """Arrays that replace the weights of the same names."""
+    weights_as_inputs: Sequence[str]
+    """Those of `Model.overridable_weights` that become inputs, which each run must then be given."""
     evaluation_mode: bool | None
     """Whether batch norms use their running averages and dropouts drop nothing, whatever the file
     says. By default they do if any weights are replaced."""
@@ -50,10 +52,11 @@ _DEFAULTS: Options = {
     "band_rows": None,
     "outputs": None,
     "weights": None,
+    "weights_as_inputs": (),
     "evaluation_mode": None,
 }
 _INTEGERS = ("threads", "memory_limit", "seed", "band_rows")
-_LISTS_OF_NAMES = ("outputs",)
+_LISTS_OF_NAMES = ("outputs", "weights_as_inputs")
 
 
 def snapshot(options: Options) -> Options:
@@ -63,6 +66,7 @@ def snapshot(options: Options) -> Options:
     kept["weights"] = {name: _arrays.to_array(value, name, None).copy() for name, value in weights.items()}
     if isinstance(outputs := options.get("outputs"), list):
         kept["outputs"] = outputs.copy()
+    kept["weights_as_inputs"] = tuple(options.get("weights_as_inputs", ()))
     return kept
 
 

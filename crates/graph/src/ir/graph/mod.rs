@@ -80,6 +80,7 @@ pub struct Graph {
     subgraph_nodes: usize,
     metadata: BTreeMap<String, String>,
     provenance: Provenance,
+    overridable_weights: Vec<Port>,
     /// The index of each named constant.
     weights: BTreeMap<String, usize>,
     input_names: HashSet<String>,
@@ -212,6 +213,16 @@ impl Graph {
     /// Where the model comes from.
     pub fn provenance(&self) -> &Provenance {
         &self.provenance
+    }
+
+    /// Says which weights the model's file lets a run override.
+    pub fn set_overridable_weights(&mut self, ports: Vec<Port>) {
+        self.overridable_weights = ports;
+    }
+
+    /// The weights that the model's file lets a run override, as the inputs that they would be.
+    pub fn overridable_weights(&self) -> &[Port] {
+        &self.overridable_weights
     }
 
     /// The nodes, each after those whose results it reads.

@@ -28,7 +28,7 @@ class IOBinding:
 
     def __init__(self, session: HasModel) -> None:
         self._model = session._bandwise_model
-        self._input_names = {port.name for port in self._model.inputs}
+        self._input_names = {port.name for port in self._model.inputs + self._model.overridable_weights}
         self._output_dtypes = {port.name: port.dtype for port in self._model.outputs}
         self._inputs: dict[str, object] = {}
         # Each bound output has the caller's memory, or None if each run is to allocate its own.

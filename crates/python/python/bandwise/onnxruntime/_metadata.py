@@ -1,6 +1,6 @@
 """A model's inputs, outputs and metadata, as ONNX Runtime describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from .._errors import Error
@@ -52,9 +52,9 @@ def describe_model(model: Model) -> ModelMetadata:
     )
 
 
-def describe_inputs(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:
-    """Describes the inputs, with `sizes` in place of the axes of those names."""
-    return [NodeArg(port, _declared_shape(port, sizes)) for port in model.inputs]
+def describe_ports(ports: Iterable[Port], sizes: Mapping[str, int]) -> list[NodeArg]:
+    """Describes ports as they are declared, with `sizes` in place of the axes of those names."""
+    return [NodeArg(port, _declared_shape(port, sizes)) for port in ports]
 
 
 def describe_outputs(model: Model, sizes: Mapping[str, int]) -> list[NodeArg]:

@@ -19,6 +19,7 @@ from ._binding import IOBinding
 from ._environment import CPU_PROVIDER
 from ._metadata import ModelMetadata, NodeArg
 from ._options import RunOptions, SessionOptions, engine_options
+from ._overrides import Overrides
 from ._profile import Profile
 from ._providers import ProviderOptions, Providers
 from ._values import OrtValue, output_value
@@ -73,9 +74,10 @@ class InferenceSession:
         if self._profile:
             self._profile.record("session_initialization", self._profile.started_ns)
 
+        self._overrides = Overrides(self._bandwise_model) if self._bandwise_model.overridable_weights else None
         self._has_container_inputs = any(port.is_sequence or port.is_optional for port in self._bandwise_model.inputs)
         self._output_dtypes = {port.name: port.dtype for port in self._bandwise_model.outputs}
-        self._inputs_meta = _metadata.describe_inputs(self._bandwise_model, options._axis_sizes)
+        self._inputs_meta = _metadata.describe_ports(self._bandwise_model.inputs, options._axis_sizes)
         self._outputs_meta = _metadata.describe_outputs(self._bandwise_model, options._axis_sizes)
         self._model_meta = _metadata.describe_model(self._bandwise_model)
 
@@ -145,8 +147,7 @@ class InferenceSession:
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """Gives none: all initializers are constants. `SessionOptions.add_initializer` replaces one."""
-        return []
+        return _metadata.describe_ports(self._bandwise_model.overridable_weights, self._sess_options._axis_sizes)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._model_meta
@@ -193,12 +194,13 @@ class InferenceSession:
         if self._has_container_inputs:
             # An `OrtValue` that holds a tensor passes for an array, but one that holds a sequence does not.
             feed = {name: value._value if isinstance(value, OrtValue) else value for name, value in feed.items()}
+        model = self._bandwise_model if self._overrides is None else self._overrides.model_for(feed)
         controls = None if run_options is None else run_options._controls
         profile = self._profile
         if profile is None:
-            return self._bandwise_model._native.run(feed, controls)
+            return model._native.run(feed, controls)
         started_ns = time.time_ns()
-        outputs = self._bandwise_model._native.run(feed, controls)
+        outputs = model._native.run(feed, controls)
         profile.record("model_run", started_ns)
         return outputs
 
