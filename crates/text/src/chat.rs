@@ -91,6 +91,8 @@ impl ChatTemplate {
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
+        environment.add_test("iterable", is_iterable);
+        environment.add_test("sequence", is_sequence);
         environment.add_function("raise_exception", raise_exception);
         environment.add_function("strftime_now", strftime_now);
         for (name, spelling) in &self.special_tokens {
@@ -150,6 +152,16 @@ fn read_special_tokens(folder: &ModelFolder) -> Result<BTreeMap<String, String>>
         }
     }
     Ok(tokens)
+}
+
+/// Python's test `iterable`. That of `minijinja` also passes `none`, which templates get for `tools`.
+fn is_iterable(value: &Value) -> bool {
+    !value.is_none() && value.try_iter().is_ok()
+}
+
+/// Python's test `sequence`, which passes whatever has a length, such as a string or a mapping.
+fn is_sequence(value: &Value) -> bool {
+    value.is_undefined() || value.len().is_some()
 }
 
 fn raise_exception(message: String) -> Result<String, minijinja::Error> {

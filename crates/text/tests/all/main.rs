@@ -89,6 +89,24 @@ fn tojson_spells_as_python_does() {
 }
 
 #[test]
+fn iterables_and_sequences_are_those_of_python() {
+    let cases = [
+        ("tools is iterable", "no"),
+        ("tools is iterable and tools | length > 0", "no"),
+        ("messages is iterable", "yes"),
+        ("tools is sequence", "no"),
+        ("3 is sequence", "no"),
+        ("messages is sequence", "yes"),
+        ("messages[0] is sequence", "yes"),
+        ("messages[0].content is sequence", "yes"),
+    ];
+    for (condition, expected) in cases {
+        let template = format!("{{{{ 'yes' if {condition} else 'no' }}}}");
+        assert_eq!(render(&template).unwrap(), expected, "{condition}");
+    }
+}
+
+#[test]
 fn generation_tags_leave_their_text() {
     let template = "a {%- generation -%} generation{%endgeneration%} b";
     assert_eq!(render(template).unwrap(), "ageneration b");
