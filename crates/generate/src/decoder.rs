@@ -5,6 +5,7 @@ use bandwise_tensor::Tensor;
 
 use crate::caches::{self, Cache};
 use crate::config::Config;
+use crate::constants::NamedTensors;
 use crate::error::{Error, Result};
 use crate::step_inputs::{self, Role, StepInput};
 
@@ -85,6 +86,27 @@ impl Decoder {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Checks that no constant input holds a batch. A graph that reshapes by its tokens' batch of one
+    /// would join the items without an error.
+    pub(crate) fn check_batch(&self, constants: &NamedTensors) -> Result<()> {
+        let tokens = self.step_inputs.iter().find(|input| input.role == Role::Tokens);
+        let Some([batch @ Dim::Named(_), _]) = tokens.and_then(|input| input.port.shape()) else {
+            return Ok(());
+        };
+        for (name, tensor) in constants {
+            let port = self.constant_inputs.iter().find(|port| port.name() == name);
+            let Some(dims) = port.and_then(Port::shape) else { continue };
+            let shape = tensor.shape();
+            // The run reports a wrong rank.
+            if dims.first() == Some(batch) && dims.len() == shape.len() && shape[0] != 1 {
+                return Err(Error::Input(format!(
+                    "{name:?} is {shape:?}, but a sequence takes a batch of 1"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Checks that tokens are in the vocabulary.

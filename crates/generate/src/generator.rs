@@ -77,12 +77,13 @@ impl Generator {
     /// An `encoder_attention_mask` that hides nothing may be left out.
     ///
     /// # Errors
-    /// If an input is unknown or missing.
+    /// If an input is unknown or missing, or holds a batch of several items.
     pub fn start_with(
         &self,
         inputs: impl IntoIterator<Item = (impl Into<String>, impl Into<AnyTensor>)>,
     ) -> Result<Sequence> {
         let constants = constants::complete(self.constant_inputs(), collect_named(inputs))?;
+        self.decoder.check_batch(&constants)?;
         Sequence::new(Arc::clone(&self.decoder), constants)
     }
 

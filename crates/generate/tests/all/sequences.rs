@@ -178,3 +178,13 @@ fn missing_and_unknown_inputs_are_named() {
     let unknown = load("separate").start_with([("pixels", Tensor::scalar(0f32))]).unwrap_err();
     assert!(unknown.to_string().contains("\"pixels\" is not an input"), "{unknown}");
 }
+
+#[test]
+fn a_batch_of_encoder_states_is_refused() {
+    let states = Tensor::<f32>::zeros(&[2, 3, 8]).unwrap();
+    let refusal = load("merged").start_with([("encoder_hidden_states", states)]).unwrap_err();
+    assert_eq!(
+        refusal.to_string(),
+        "\"encoder_hidden_states\" is [2, 3, 8], but a sequence takes a batch of 1"
+    );
+}
