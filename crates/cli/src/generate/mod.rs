@@ -76,6 +76,7 @@ impl Generate {
         // All that is quick to check comes before the model, which is slow to load.
         let sampling = self.sampling();
         sampling.check()?;
+        self.check_model_path()?;
         let folder = ModelFolder::beside(&self.model);
         let config = Config::read(&folder)?;
         let prompt = self.prompt.read(&folder)?;
@@ -100,6 +101,15 @@ impl Generate {
         // The sequence holds the prompt already.
         let tokens = sequence.generate(&[], options)?;
         report_tokens(tokens, start, output)
+    }
+
+    /// Checks the model's path first, or the files beside it would be blamed for a mistake in it.
+    fn check_model_path(&self) -> Result<()> {
+        let metadata = self.model.metadata().map_err(|cause| in_file(&self.model, cause))?;
+        if metadata.is_dir() {
+            return Err(in_file(&self.model, "it is a folder; give the decoder's ONNX file in it"));
+        }
+        Ok(())
     }
 
     fn load(&self, config: Config) -> Result<Generator> {

@@ -143,6 +143,8 @@ fn generate_names_what_is_wrong() {
         ("separate.onnx -i prompt.npz --top-p 2", "top-p is 2"),
         ("separate.onnx -i prompt.npz -p the", "both give"),
         ("merged.onnx -i prompt.npz", "needs \"encoder_hidden_states\""),
+        ("absent/separate.onnx -p the", "separate.onnx: "),
+        (". -p the", "it is a folder"),
         ("gray.onnx -i prompt.npz", "it has no input \"input_ids\""),
     ];
     for (arguments, cause) in cases {
