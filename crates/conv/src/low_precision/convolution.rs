@@ -12,6 +12,7 @@ use super::job::Job;
 use super::request::{Piece, Request};
 use super::sizes;
 use super::stage::Input;
+use super::winograd::{self, Winograd};
 use crate::descriptor::Descriptor;
 use crate::error::{Error, require};
 use crate::patch::Extent;
@@ -22,6 +23,8 @@ use crate::ranges::Rectangle;
 pub struct LowPrecisionConvolution {
     filter: Arc<LowPrecisionFilter>,
     descriptor: Descriptor,
+    /// Winograd's method, if it pays for an output of this size. Each region then chooses again.
+    winograd: Option<Winograd>,
 }
 
 impl LowPrecisionConvolution {
@@ -37,7 +40,8 @@ impl LowPrecisionConvolution {
         output_padding: [usize; 2],
     ) -> Result<Self, Error> {
         let descriptor = Descriptor::direct(filter.layout, input, padding, output_padding)?;
-        Ok(Self { filter, descriptor })
+        let winograd = filter.winograd.filter(|winograd| winograd.pays(descriptor.output));
+        Ok(Self { filter, descriptor, winograd })
     }
 
     /// The filter that is applied.
@@ -56,13 +60,36 @@ impl LowPrecisionConvolution {
     /// there is one. [`Descriptor::padded_by`] has the details.
     #[must_use]
     pub fn padded_by(&self, border: [[usize; 2]; 2]) -> Option<Self> {
-        Some(Self { descriptor: self.descriptor.padded_by(border)?, filter: self.filter.clone() })
+        Some(Self { descriptor: self.descriptor.padded_by(border)?, ..self.clone() })
     }
 
     /// The bytes of scratch for an output region of up to `[rows, columns]`.
     #[must_use]
     pub fn scratch_len(&self, region: [usize; 2]) -> usize {
-        sizes::scratch_len(&self.filter, region)
+        let direct = sizes::scratch_len(&self.filter, region);
+        self.winograd.map_or(direct, |winograd| direct.max(winograd.scratch_len(region)))
+    }
+
+    /// The rows and the columns that are computed together. A region of whole tiles wastes no work.
+    #[must_use]
+    pub fn tile(&self) -> usize {
+        if self.winograd.is_some() { winograd::TILE } else { 1 }
+    }
+
+    /// In an output region of `[rows, columns]`, the multiply-adds of a direct convolution that
+    /// take the time of one in `f32`.
+    #[must_use]
+    pub fn speedup(&self, region: [usize; 2]) -> f64 {
+        if self.filter.is_depthwise() {
+            return 1.0;
+        }
+        let direct = self.filter.panels[0].speedup();
+        self.winograd_for(region).map_or(direct, |winograd| direct / winograd.cost(region))
+    }
+
+    /// Winograd's method, if it computes a region of `[rows, columns]`.
+    fn winograd_for(&self, region: [usize; 2]) -> Option<Winograd> {
+        self.winograd.filter(|winograd| winograd.pays(region))
     }
 
     /// Overwrites `out`, which is the same region of each image of a batch.
@@ -90,7 +117,8 @@ impl LowPrecisionConvolution {
         }
 
         let len = scratch.len();
-        let wanted = self.scratch_len([region.pixels.rows.len(), region.pixels.columns.len()]);
+        let size = [region.pixels.rows.len(), region.pixels.columns.len()];
+        let wanted = self.scratch_len(size);
         require!(len >= wanted, "the scratch has {len} bytes, but {wanted} are needed");
         let input_type = request.input[0].view.element_type();
         let staging = Staging::new(&self.filter.panels[0], input_type, request.zero_point)?;
@@ -109,7 +137,12 @@ impl LowPrecisionConvolution {
             pixels: region.pixels,
         };
         // SAFETY: the checks above make the job valid, and its output came as a mutable view.
-        unsafe { job.run(&mut scratch[..wanted]) };
+        unsafe {
+            match self.winograd_for(size) {
+                Some(winograd) => job.run_winograd(winograd, scratch),
+                None => job.run(&mut scratch[..sizes::scratch_len(&self.filter, size)]),
+            }
+        }
         Ok(())
     }
 

@@ -2,10 +2,11 @@
 
 use bandwise_matmul::low_precision::{Connectivity, Panels};
 use bandwise_simd::Isa;
-use bandwise_simd::dot::Lane;
+use bandwise_simd::dot::{Lane, Unit};
 use bandwise_view::{DynView, Slice};
 
 use super::phase::AxisTaps;
+use super::winograd::Winograd;
 use crate::error::{Error, require};
 use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
@@ -20,15 +21,19 @@ pub(super) enum RunKind {
     Tap,
     /// A row of the kernel, for each channel apart.
     Depthwise,
+    /// One tap, for each channel apart. The panels have all taps in a single run.
+    DepthwiseTap,
 }
 
 impl RunKind {
-    fn choose(layout: &FilterLayout) -> Self {
+    fn choose(isa: Isa, layout: &FilterLayout) -> Self {
         let Geometry { stride, dilation, groups, transposed } = layout.geometry;
         let [_, width] = layout.kernel;
         let has_adjacent_taps =
             width == 1 || (dilation[HORIZONTAL] == 1 && stride[HORIZONTAL] <= width);
-        if layout.is_depthwise() {
+        if layout.is_depthwise() && Unit::of_int8(isa).tap_pairs().is_some() {
+            Self::DepthwiseTap
+        } else if layout.is_depthwise() {
             Self::Depthwise
         } else if groups == 1 && has_adjacent_taps && !transposed {
             Self::KernelRow
@@ -48,6 +53,8 @@ pub struct LowPrecisionFilter {
     pub(super) taps: [AxisTaps; 2],
     /// The weights, as `[class of rows][class of columns][packed group]`.
     pub(super) panels: Vec<Panels>,
+    /// Winograd's method, if it can read the panels.
+    pub(super) winograd: Option<Winograd>,
 }
 
 impl LowPrecisionFilter {
@@ -77,14 +84,22 @@ impl LowPrecisionFilter {
 
         let taps = [VERTICAL, HORIZONTAL]
             .map(|axis| AxisTaps::new(geometry.window(axis, layout.kernel), geometry.transposed));
-        let mut filter =
-            Self { layout, run_kind: RunKind::choose(&layout), taps, panels: Vec::new() };
+        let mut filter = Self {
+            layout,
+            run_kind: RunKind::choose(isa, &layout),
+            taps,
+            panels: Vec::new(),
+            winograd: None,
+        };
         for row_class in 0..taps[VERTICAL].classes() {
             for column_class in 0..taps[HORIZONTAL].classes() {
                 let class_weights =
                     filter.select_class(weights.clone(), [row_class, column_class])?;
                 filter.pack_class(isa, &class_weights, zero_points)?;
             }
+        }
+        if is_int8 && Winograd::suits(isa, &layout) {
+            filter.winograd = Winograd::new(&layout, &filter.panels[0]);
         }
         Ok(filter)
     }
@@ -122,9 +137,12 @@ impl LowPrecisionFilter {
         let groups = self.packed_groups();
         let group_len = weights.shape()[0] / groups;
         let group_outputs = self.layout.outputs / groups;
-        let taps_per_run =
-            if self.run_kind == RunKind::Tap { 1 } else { weights.shape()[3].max(1) };
-        let run_len = taps_per_run * self.layout.group_inputs();
+        let taps_per_run = match self.run_kind {
+            RunKind::Tap => 1,
+            RunKind::KernelRow | RunKind::Depthwise => weights.shape()[3],
+            RunKind::DepthwiseTap => weights.shape()[2] * weights.shape()[3],
+        };
+        let run_len = taps_per_run.max(1) * self.layout.group_inputs();
         // The axes become `[outputs, rows, columns, inputs]`.
         let has_inputs_first = self.layout.geometry.transposed && !self.is_depthwise();
         let order = if has_inputs_first { [1, 2, 3, 0] } else { [0, 2, 3, 1] };
@@ -133,12 +151,22 @@ impl LowPrecisionFilter {
             let view = weights.clone().narrow(0, group_range(group, group_len))?.permute(&order)?;
             // Floats have no zero points. If int8 weights lack some, `Panels` refuses them.
             let zero_points = zero_points.get(group_range(group, group_outputs)).unwrap_or(&[]);
-            let connectivity =
-                if self.is_depthwise() { Connectivity::Depthwise } else { Connectivity::Dense };
-            let panels = Panels::new(isa, &view, run_len, zero_points, connectivity)?;
+            let panels = Panels::new(isa, &view, run_len, zero_points, self.connectivity(isa))?;
             self.panels.push(panels);
         }
         Ok(())
+    }
+
+    /// How the filter's panels are packed.
+    fn connectivity(&self, isa: Isa) -> Connectivity {
+        let Geometry { groups, transposed, .. } = self.layout.geometry;
+        if self.is_depthwise() {
+            Connectivity::Depthwise
+        } else if groups > 1 || transposed || Winograd::suits(isa, &self.layout) {
+            Connectivity::DenseUnsplit
+        } else {
+            Connectivity::Dense
+        }
     }
 
     /// The geometry that the filter was packed for.
@@ -155,7 +183,7 @@ impl LowPrecisionFilter {
     /// Whether there are several channels, and each is a group of its own.
     #[must_use]
     pub fn is_depthwise(&self) -> bool {
-        self.run_kind == RunKind::Depthwise
+        matches!(self.run_kind, RunKind::Depthwise | RunKind::DepthwiseTap)
     }
 
     /// The number of weights.

@@ -4,15 +4,16 @@
 use std::ops::Range;
 use std::ptr;
 
-use bandwise_matmul::kernel::even_parts;
-use bandwise_matmul::low_precision::{BLOCK_SCRATCH, Left, Lines, StagedBlock};
+use bandwise_matmul::kernel::{even_parts, even_parts_in_units};
+use bandwise_matmul::low_precision::{Left, Lines, Results, StagedBlock, block_scratch_len};
 use smallvec::SmallVec;
 
 use super::filter::{LowPrecisionFilter, RunKind};
 use super::phase::Phase;
-use super::request::{Piece, Request};
-use super::sizes::{DEPTHWISE_CHANNELS, MAX_HEIGHT, rectangle_size};
+use super::request::{MAX_HEIGHT, Piece, Request};
+use super::sizes::{DEPTHWISE_CHANNELS, rectangle_size};
 use super::stage::{Footprint, Input, Staged};
+use super::winograd::{Batch, TILE, Winograd};
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::ranges::{Rectangle, chunks, group_range, groups_touching, intersection, relative_to};
 
@@ -47,9 +48,23 @@ type RowStarts = [*mut u8; MAX_HEIGHT];
 struct Workspace<'a> {
     staged_input: &'a mut [u8],
     microkernel_scratch: &'a mut [u8],
-    out_rows: RowStarts,
-    residual_rows: RowStarts,
-    residual_after_rows: RowStarts,
+    result_rows: ResultRows,
+}
+
+/// Where the rows of a rectangle lie in the output and in the residuals.
+struct ResultRows {
+    out: RowStarts,
+    residual: RowStarts,
+    residual_after: RowStarts,
+}
+
+impl ResultRows {
+    /// Addresses that are yet to be filled in.
+    const UNSET: Self = Self {
+        out: [ptr::null_mut(); MAX_HEIGHT],
+        residual: [ptr::null_mut(); MAX_HEIGHT],
+        residual_after: [ptr::null_mut(); MAX_HEIGHT],
+    };
 }
 
 impl Job<'_> {
@@ -62,14 +77,9 @@ impl Job<'_> {
         const SLAB_INPUT_ROWS: usize = 8;
 
         let (staged_input, microkernel_scratch) =
-            scratch.split_at_mut(scratch.len() - BLOCK_SCRATCH);
-        let mut workspace = Workspace {
-            staged_input,
-            microkernel_scratch,
-            out_rows: [ptr::null_mut(); MAX_HEIGHT],
-            residual_rows: [ptr::null_mut(); MAX_HEIGHT],
-            residual_after_rows: [ptr::null_mut(); MAX_HEIGHT],
-        };
+            scratch.split_at_mut(scratch.len() - block_scratch_len(&self.filter.panels[0]));
+        let mut workspace =
+            Workspace { staged_input, microkernel_scratch, result_rows: ResultRows::UNSET };
 
         let [row_taps, column_taps] = self.filter.taps;
         let slab_rows = if self.filter.layout.geometry.transposed {
@@ -86,6 +96,50 @@ impl Job<'_> {
                     {
                         // SAFETY: the job is valid, and the grid is a part of its region.
                         unsafe { self.compute_grid(Grid { image, rows, columns }, &mut workspace) };
+                    }
+                }
+            }
+        }
+    }
+
+    /// Computes the region by Winograd's method, in scratch of the length that it needs.
+    ///
+    /// # Safety
+    /// The job is valid, and the method is its filter's.
+    pub(super) unsafe fn run_winograd(&self, winograd: Winograd, scratch: &mut [u8]) {
+        let [row_taps, column_taps] = self.filter.taps;
+        let all_rows = row_taps.phase(self.pixels.rows.clone(), self.pad_before[VERTICAL]);
+        let all_columns =
+            column_taps.phase(self.pixels.columns.clone(), self.pad_before[HORIZONTAL]);
+        let [tiles_down, tiles_across] = winograd.batch_tiles([all_rows.count, all_columns.count]);
+        let whole_tiles = |phase: Phase| phase.part(0..phase.count.next_multiple_of(TILE));
+        let mut result_rows = ResultRows::UNSET;
+
+        for image in 0..self.out.view.shape()[0] {
+            for rows in even_parts_in_units(all_rows.count, TILE, tiles_down) {
+                let rows = all_rows.part(rows);
+                for columns in even_parts_in_units(all_columns.count, TILE, tiles_across) {
+                    let columns = all_columns.part(columns);
+                    let footprint = Footprint {
+                        image,
+                        channels: 0..self.filter.layout.inputs,
+                        rows: whole_tiles(rows).span(),
+                        columns: whole_tiles(columns).span(),
+                    };
+                    let rectangle = Grid { image, rows, columns };
+                    let batch = Batch {
+                        winograd,
+                        panels: &self.filter.panels[0],
+                        size: [rows.count, columns.count],
+                        zero_point: self.input.staging.zero_point(),
+                        outputs: self.channels.clone(),
+                        results: self.results(&rectangle, &self.channels, &mut result_rows),
+                    };
+                    // SAFETY: a valid job's input is valid and has the image, and the results are
+                    // pixels of the job's region.
+                    unsafe {
+                        self.input.stage_bytes(&footprint, scratch);
+                        batch.compute(scratch);
                     }
                 }
             }
@@ -150,20 +204,6 @@ impl Job<'_> {
             let skipped_bytes = (group - groups.start) * group_inputs * filter.lane().size();
             self.list_runs(rectangle, &footprint, &staged, skipped_bytes, &mut runs);
 
-            // The output, the residuals and the finish count channels from the region's first.
-            let region_channels = relative_to(&channels, self.channels.start);
-            let first = region_channels.start;
-            let out = rectangle.lines(&self.out, first, &mut workspace.out_rows);
-            let mut residual = None;
-            if let Some(piece) = &self.request.residual {
-                residual = Some(rectangle.lines(piece, first, &mut workspace.residual_rows));
-            }
-            let mut residual_after = None;
-            if let Some(piece) = &self.request.residual_after {
-                residual_after =
-                    Some(rectangle.lines(piece, first, &mut workspace.residual_after_rows));
-            }
-
             let first_column = channels.start - group_channels.start;
             let block = StagedBlock {
                 left: Left {
@@ -178,15 +218,39 @@ impl Job<'_> {
                 zero_point: self.input.staging.zero_point(),
                 panels: filter.panels_of([rectangle.rows.class, rectangle.columns.class], group),
                 columns: first_column..first_column + channels.len(),
-                finish: self.request.finish.columns(region_channels),
-                out,
-                residual,
-                residual_after,
+                results: self.results(rectangle, &channels, &mut workspace.result_rows),
             };
             // SAFETY: the lines are pixels of the job's region, from one of its channels on.
             // Runs ascend, since none spans more than a staged line.
             unsafe { block.compute(workspace.microkernel_scratch) };
         }
+    }
+
+    /// What becomes of the sums of some output channels of a rectangle. The addresses of its rows
+    /// are kept in `rows`.
+    #[inline]
+    fn results<'a>(
+        &'a self,
+        rectangle: &Grid,
+        channels: &Range<usize>,
+        rows: &'a mut ResultRows,
+    ) -> Results<'a> {
+        // The output, the residuals and the finish count channels from the region's first.
+        let region_channels = relative_to(channels, self.channels.start);
+        let first = region_channels.start;
+        let mut results = Results {
+            finish: self.request.finish.columns(region_channels),
+            out: rectangle.lines(&self.out, first, &mut rows.out),
+            residual: None,
+            residual_after: None,
+        };
+        if let Some(piece) = &self.request.residual {
+            results.residual = Some(rectangle.lines(piece, first, &mut rows.residual));
+        }
+        if let Some(piece) = &self.request.residual_after {
+            results.residual_after = Some(rectangle.lines(piece, first, &mut rows.residual_after));
+        }
+        results
     }
 
     /// Lists where each run of a window starts, in bytes from the window's first staged pixel. The
@@ -201,7 +265,7 @@ impl Job<'_> {
         runs: &mut SmallVec<[usize; 32]>,
     ) {
         let runs_per_row = match self.filter.run_kind {
-            RunKind::Tap => rectangle.columns.taps,
+            RunKind::Tap | RunKind::DepthwiseTap => rectangle.columns.taps,
             RunKind::KernelRow | RunKind::Depthwise => rectangle.columns.taps.min(1),
         };
         let row_step = footprint.rows.tap_pitch * staged.line_bytes;

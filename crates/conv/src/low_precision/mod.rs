@@ -7,7 +7,7 @@
 //!
 //! The output is taken in small rectangles. What one reads is first *staged*: copied to scratch
 //! with its padding, so that every pixel's taps lie at the same offsets. Then it is a product of
-//! matrices.
+//! matrices, or for int8 and a 3×3 kernel it may be Winograd's transform, which is exact too.
 
 mod convolution;
 mod filter;
@@ -16,6 +16,7 @@ mod phase;
 mod request;
 mod sizes;
 mod stage;
+mod winograd;
 
 pub use self::convolution::LowPrecisionConvolution;
 pub use self::filter::LowPrecisionFilter;

@@ -61,7 +61,7 @@ impl AxisTaps {
     }
 
     /// The phase that holds the first of `outputs`, with all the later outputs of that phase.
-    fn phase(self, outputs: Range<usize>, pad_before: usize) -> Phase {
+    pub(super) fn phase(self, outputs: Range<usize>, pad_before: usize) -> Phase {
         let Window { size, stride, dilation, .. } = self.window;
         if !self.transposed {
             return Phase {

@@ -3,6 +3,9 @@
 use bandwise_matmul::low_precision::Finish;
 use bandwise_view::DynView;
 
+/// The most rows of the output that are computed together.
+pub(super) const MAX_HEIGHT: usize = 32;
+
 /// A part of a batch of images.
 #[derive(Clone, Debug)]
 pub struct Piece<'a> {

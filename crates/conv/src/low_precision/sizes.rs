@@ -1,10 +1,11 @@
 //! The form and size of staged input, the scratch for it, and the rectangles that fit in that.
 
-use bandwise_matmul::low_precision::{BLOCK_SCRATCH, MAX_ROWS};
+use bandwise_matmul::low_precision::{MAX_ROWS, block_scratch_len};
 use bandwise_simd::LANES;
 use bandwise_simd::dot::TILE;
 
 use super::filter::{LowPrecisionFilter, RunKind};
+use super::request::MAX_HEIGHT;
 use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 
 /// The usual budget for the staged input of a rectangle, in bytes.
@@ -13,8 +14,6 @@ const USUAL_BUDGET: usize = 64 << 10;
 const LARGE_BUDGET: usize = 512 << 10;
 /// Enough rows and columns to repay the reading of the weights. The budget grows to allow them.
 const MIN_RECTANGLE: [usize; 2] = [7, 8];
-/// The most rows of a rectangle.
-pub(super) const MAX_HEIGHT: usize = 32;
 /// The channels of a depthwise layer that are staged together.
 pub(super) const DEPTHWISE_CHANNELS: usize = 64;
 /// The bytes that the microkernel may read past the staged pixels, to multiply them by zeros.
@@ -43,7 +42,8 @@ impl DepthwiseWords {
     pub(super) fn choose(filter: &LowPrecisionFilter) -> Self {
         let Geometry { stride, dilation, transposed, .. } = filter.layout.geometry;
         let has_adjacent_taps = !transposed && dilation[HORIZONTAL] == 1;
-        if has_adjacent_taps && stride[HORIZONTAL] <= 2 && filter.panels[0].can_slide() {
+        let slides = has_adjacent_taps && stride[HORIZONTAL] <= 2 && filter.panels[0].can_slide();
+        if slides || filter.run_kind == RunKind::DepthwiseTap {
             Self::InRegisters
         } else if has_adjacent_taps
             && stride[HORIZONTAL] == 2
@@ -109,7 +109,7 @@ pub(super) fn scratch_len(filter: &LowPrecisionFilter, region: [usize; 2]) -> us
         USUAL_BUDGET
     };
     let budget = wanted.max(staged_bytes(filter, MIN_RECTANGLE));
-    budget.min(staged_bytes(filter, region)).saturating_add(BLOCK_SCRATCH)
+    budget.min(staged_bytes(filter, region)).saturating_add(block_scratch_len(&filter.panels[0]))
 }
 
 /// The size of the rectangles into which `[rows, columns]` outputs of a phase are cut, so that each

@@ -11,7 +11,7 @@ use bandwise_matmul::low_precision::{Interleaving, Source, Staging, Words};
 use bandwise_simd::LANES;
 use bandwise_simd::dot::Lane;
 
-use super::filter::LowPrecisionFilter;
+use super::filter::{LowPrecisionFilter, RunKind};
 use super::phase::{Copied, Span};
 use super::request::Piece;
 use super::sizes::{DepthwiseWords, pixel_pitch};
@@ -73,25 +73,46 @@ impl Input<'_> {
         scratch: &'a mut [u8],
     ) -> Staged<'a> {
         let channels = footprint.channels.len();
+        let mut staging = self.staging;
         let (pitch, words) = if filter.is_depthwise() {
             let source = DepthwiseWords::choose(filter);
             if source != DepthwiseWords::InRegisters {
                 // SAFETY: the caller vouches that the input is valid and has the footprint's image.
                 return unsafe { self.stage_words(filter.lane(), source, footprint, scratch) };
             }
-            // Words are made in registers only from lanes of one byte, so the pitch in elements is
-            // also the pitch in bytes.
+            // Words are made in registers from unsigned bytes, so the pitch in elements is also the
+            // pitch in bytes.
+            staging.lane = Lane::U8;
             let pitch = channels.next_multiple_of(LANES);
-            (pitch, Words::Sliding { pixel_bytes: pitch })
+            if filter.run_kind == RunKind::DepthwiseTap {
+                (pitch, Words::TapPairs)
+            } else {
+                (pitch, Words::Sliding { pixel_bytes: pitch })
+            }
         } else {
             (pixel_pitch(filter, channels), Words::Shared)
         };
 
         let width = footprint.columns.len;
-        // SAFETY: the caller vouches that the input is valid and has the footprint's image.
-        unsafe { self.copy(footprint, Format { staging: self.staging, width, pitch }, scratch) };
-        let pixel_bytes = pitch * filter.lane().size();
+        // SAFETY: the caller vouches that the input is valid and has the footprint's image. The
+        // lane changes only for int8, of which every lane is staged from bytes.
+        unsafe { self.copy(footprint, Format { staging, width, pitch }, scratch) };
+        let pixel_bytes = pitch * staging.lane.size();
         Staged { data: scratch, pixel_bytes, line_bytes: width * pixel_bytes, words }
+    }
+
+    /// Stages a footprint in `scratch` as unsigned bytes, with nothing between the pixels.
+    ///
+    /// # Safety
+    /// The input is valid, is int8, and has the footprint's image.
+    pub(super) unsafe fn stage_bytes(&self, footprint: &Footprint, scratch: &mut [u8]) {
+        let format = Format {
+            staging: Staging { lane: Lane::U8, ..self.staging },
+            width: footprint.columns.len,
+            pitch: footprint.channels.len(),
+        };
+        // SAFETY: the caller vouches for the input, and every lane of int8 is staged from bytes.
+        unsafe { self.copy(footprint, format, scratch) };
     }
 
     /// Stages the footprint of a depthwise layer as bytes, and then interleaves those into words.

@@ -257,3 +257,113 @@ fn large_layers_are_taken_in_several_rectangles() {
         check_i8_by_u8(&case, Arrangement::WHOLE);
     }
 }
+
+/// Checks unsigned inputs, which lie channels last, by signed weights with one zero point.
+fn check_values(case: &Case, arrangement: Arrangement, input: &[u8], weights: &[i8], zero: i32) {
+    const INPUT_ZERO_POINT: i32 = 3;
+    let operands = Operands {
+        input,
+        input_zero_point: INPUT_ZERO_POINT,
+        weights,
+        weight_zero_points: &vec![zero; case.outputs],
+        output: Output::Sums,
+    };
+    check(case, arrangement, operands, |_, terms| {
+        let product = |(input, weight): (u8, i8)| {
+            (i32::from(input) - INPUT_ZERO_POINT) * (i32::from(weight) - zero)
+        };
+        terms.into_iter().map(product).sum::<i32>()
+    });
+}
+
+/// Panics unless Winograd's method computes this layer on AVX2, if the CPU has that.
+fn assert_takes_winograd(case: &Case, weights: &[i8], zero: i32) {
+    let Ok(isa) = "avx2-base".parse::<Isa>() else { return };
+    let view = View::from_slice(weights, &case.weights_shape()).unwrap();
+    let zero_points = vec![zero; case.outputs];
+    let filter = LowPrecisionFilter::new(isa, view.into(), case.geometry, &zero_points).unwrap();
+    let layer = LowPrecisionConvolution::new(filter.into(), case.size, case.padding, [0; 2]);
+    assert_eq!(layer.unwrap().tile(), 4);
+}
+
+#[test]
+fn integer_winograd_is_exact_for_partial_tiles_registers_and_chunks() {
+    for ([inputs, outputs], size, padding) in [
+        ([16, 16], [21, 70], [[1, 1], [1, 1]]),
+        ([36, 49], [38, 13], [[0, 3], [2, 0]]),
+        ([140, 33], [15, 18], [[1, 1], [0, 0]]),
+        ([260, 32], [7, 7], [[1, 1], [1, 1]]),
+    ] {
+        let case = Case { padding, ..Case::three_by_three(inputs, outputs, size) };
+        assert_takes_winograd(&case, &vec![1; weights_len(&case)], 0);
+        check_u8_by_i8(&case, Arrangement::WHOLE);
+        check_i8_by_u8(&case, Arrangement { cuts: [16, 5, 3], ..Arrangement::IN_PIECES });
+    }
+}
+
+#[test]
+fn integer_winograd_is_exact_for_the_largest_sums() {
+    let case = Case::three_by_three(128, 32, [8, 12]);
+    let input = vec![u8::MAX; input_len(&case)];
+    // A distance of 114 from the zero point is the most that 128 channels can sum together, and
+    // one of 228 the most for 64.
+    let at_bounds = [(114, 0), (-114, 0), (115, 0), (-115, 0), (100, -128), (101, -128)];
+    let extremes = [(127, 0), (-128, 0), (127, -128), (-128, 127)];
+    for (weight, zero) in at_bounds.into_iter().chain(extremes) {
+        let weights = vec![weight; weights_len(&case)];
+        assert_takes_winograd(&case, &weights, zero);
+        check_values(&case, Arrangement::WHOLE, &input, &weights, zero);
+    }
+}
+
+#[test]
+fn integer_winograd_is_exact_for_the_largest_transformed_operands() {
+    // The signs of each row of the transforms, with +1 where a row has a zero.
+    const INPUT_SIGNS: [[i8; 6]; 6] = [
+        [1, 1, -1, 1, 1, 1],
+        [1, -1, -1, 1, 1, 1],
+        [1, 1, -1, -1, 1, 1],
+        [1, -1, -1, 1, 1, 1],
+        [1, 1, -1, -1, 1, 1],
+        [1, 1, 1, -1, 1, 1],
+    ];
+    const WEIGHT_SIGNS: [[i8; 3]; 2] = [[1, 1, 1], [1, -1, 1]];
+
+    // Each channel takes one position of a tile to its highest or its lowest value.
+    let case = Case { padding: [[0; 2]; 2], ..Case::three_by_three(72, 32, [18, 18]) };
+    let mut input = Vec::new();
+    for [row, column, channel] in indices(&[0..18, 0..18, 0..case.inputs]) {
+        let sign = INPUT_SIGNS[channel % 6][row % 6] * INPUT_SIGNS[channel / 6 % 6][column % 6];
+        input.push(if (sign > 0) == (channel < 36) { u8::MAX } else { 0 });
+    }
+    let mut weights = Vec::new();
+    for [output, _, tap] in indices(&[0..case.outputs, 0..case.inputs, 0..9]) {
+        let sign = WEIGHT_SIGNS[output % 2][tap / 3] * WEIGHT_SIGNS[output / 2 % 2][tap % 3];
+        weights.push(if (sign > 0) == (output < 16) { i8::MAX } else { i8::MIN });
+    }
+    for zero in [0, -128, 127] {
+        assert_takes_winograd(&case, &weights, zero);
+        check_values(&case, Arrangement::WHOLE, &input, &weights, zero);
+    }
+}
+
+#[test]
+fn outliers_among_small_weights_are_exact_in_every_run() {
+    for (inputs, size, kernel, geometry) in [
+        (200, [9, 13], [1, 1], Geometry::new()),
+        (42, [19, 21], [3, 3], Geometry::new().stride([2, 2])),
+        (30, [8, 9], [3, 3], Geometry::new().dilation([2, 2])),
+        (42, [1, 3], [3, 3], Geometry::new().stride([2, 2])),
+    ] {
+        let case = Case { kernel, geometry, ..Case::three_by_three(inputs, 70, size) };
+        let weight = |bits: u32| match bits % 97 {
+            0 => i8::MIN,
+            1 => i8::MAX,
+            _ => bits as i8 / 8,
+        };
+        let weights: Vec<i8> = noise(weights_len(&case)).map(weight).collect();
+        let varied: Vec<u8> = noise(input_len(&case)).map(|bits| bits as u8).collect();
+        check_values(&case, Arrangement::WHOLE, &vec![u8::MAX; varied.len()], &weights, 0);
+        check_values(&case, Arrangement::IN_PIECES, &varied, &weights, -5);
+    }
+}

@@ -33,7 +33,7 @@ pub fn even_parts(len: usize, max_len: usize) -> impl Iterator<Item = Range<usiz
 /// Cuts `0..len` as [`even_parts`] does, but only at multiples of `unit`, into parts of at most
 /// `max_units` units.
 #[inline]
-pub(crate) fn even_parts_in_units(
+pub fn even_parts_in_units(
     len: usize,
     unit: usize,
     max_units: usize,

@@ -22,6 +22,13 @@ pub struct StagedBlock<'a> {
     /// The columns of the weights to multiply by, from a multiple of 16. Everything but the panels
     /// counts its columns from the first of these.
     pub columns: Range<usize>,
+    /// What becomes of the sums.
+    pub results: Results<'a>,
+}
+
+/// How the sums of a block become results, and where those go.
+#[derive(Clone, Copy, Debug)]
+pub struct Results<'a> {
     /// The steps that turn a sum into a result.
     pub finish: Finish<'a>,
     /// Where the results go.

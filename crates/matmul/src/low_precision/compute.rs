@@ -3,10 +3,13 @@
 //! The outer loop takes a few panels at a time, and the inner loop as many rows as leave their sums
 //! in L1. Each such batch is summed by AMX or by vectors, corrected for the zero points of the
 //! weights, and finished.
+//!
+//! For split weights the two loops change places, so that each stripe of rows is transposed once.
 
 use std::ops::Range;
 
 use bandwise_simd::LANES;
+use bandwise_simd::dot::short_sums::STRIPE_ROWS;
 
 use super::MAX_SUMS;
 use super::amx::{AmxBlock, TILE_PAIR_ROWS};
@@ -14,18 +17,21 @@ use super::block::{MAX_ROWS, StagedBlock};
 use super::epilogue::{self, SumRegion};
 use super::grid::Grid;
 use super::microkernel::{self, TILE_ROWS};
-use super::panels::PanelGroup;
+use super::panels::{PanelGroup, Panels};
+use super::stripe::{PreparedStripe, stripe_scratch_len};
 use super::zero_points::{LeftTotals, subtract_zero_points};
 use crate::kernel::even_parts_in_units;
 
-/// The bytes of scratch that [`StagedBlock::compute`] needs.
-pub const BLOCK_SCRATCH: usize = size_of::<BlockScratch>() + align_of::<BlockScratch>();
+/// The bytes of a [`BlockScratch`], with its alignment.
+const BUFFER_BYTES: usize = size_of::<BlockScratch>() + align_of::<BlockScratch>();
 
 /// The most columns that are summed together.
 const MAX_GROUP_COLUMNS: usize = 4 * LANES;
 /// The most `bf16` sums that are finished together. Floats take long to sum, and their results
 /// should keep memory busy all that time, so they leave in smaller batches.
 const MAX_FLOAT_SUMS: usize = MAX_SUMS / 4;
+
+const _: () = assert!(STRIPE_ROWS * MAX_GROUP_COLUMNS <= MAX_SUMS, "a stripe is a single batch");
 
 /// The buffers of a block. Each starts at a cache line.
 #[repr(C, align(64))]
@@ -43,8 +49,16 @@ struct BlockScratch {
 #[repr(align(64))]
 struct Starts([i32; MAX_GROUP_COLUMNS]);
 
+/// The bytes of scratch that [`StagedBlock::compute`] needs for these panels.
+pub fn block_scratch_len(panels: &Panels) -> usize {
+    match panels.outliers {
+        Some(_) => BUFFER_BYTES + stripe_scratch_len(panels),
+        None => BUFFER_BYTES,
+    }
+}
+
 impl StagedBlock<'_> {
-    /// Computes the block, in at least [`BLOCK_SCRATCH`] bytes of scratch.
+    /// Computes the block, in at least [`block_scratch_len`] bytes of scratch.
     ///
     /// # Safety
     /// For each row and column, `out` has a writable element of the output's type, and the
@@ -53,28 +67,34 @@ impl StagedBlock<'_> {
     /// # Panics
     /// If the left operand, the columns or the scratch do not suit the panels.
     pub unsafe fn compute(&self, scratch: &mut [u8]) {
+        let (buffers, stripe_scratch) = scratch.split_at_mut(BUFFER_BYTES);
         // SAFETY: any bits are valid floats and bytes.
-        let (_, aligned, _) = unsafe { scratch.align_to_mut::<BlockScratch>() };
+        let (_, aligned, _) = unsafe { buffers.align_to_mut::<BlockScratch>() };
         let scratch = &mut aligned[0];
         self.check();
 
-        let is_depthwise = self.left.is_depthwise();
-        let amx = if is_depthwise { None } else { AmxBlock::new(&self.left, self.panels) };
-        let grid = match &amx {
-            Some(amx) => amx.grid,
-            None => Grid::dense(&self.left),
-        };
-        let block = CheckedBlock { block: self, amx: amx.as_ref(), grid };
-
-        // Each channel of a depthwise block has its own totals, and there is one panel of ones.
-        let has_column_totals = is_depthwise && self.panels.ones.is_some();
-        let group_columns = if has_column_totals { LANES } else { MAX_GROUP_COLUMNS };
-        let column_count = self.columns.len();
-        for first_column in (0..column_count).step_by(group_columns) {
-            let columns = first_column..column_count.min(first_column + group_columns);
-            // SAFETY: these columns are among the block's, and start at a panel.
-            unsafe { block.compute_columns(columns, scratch) };
+        let Self { left, panels, .. } = self;
+        if let Some(outliers) = &panels.outliers {
+            for rows in even_parts_in_units(left.rows(), TILE_ROWS, STRIPE_ROWS / TILE_ROWS) {
+                // SAFETY: the left operand was checked, and has these rows.
+                let stripe = unsafe {
+                    PreparedStripe::new(left, rows.clone(), panels, outliers, stripe_scratch)
+                };
+                let method = Method::ShortSums(&stripe);
+                let block = CheckedBlock { block: self, method, grid: Grid::dense(left) };
+                // SAFETY: the slots of a dense grid are its rows, and these are the stripe's.
+                unsafe { block.compute_slots(rows, scratch) };
+            }
+            return;
         }
+
+        let amx = if left.is_depthwise() { None } else { AmxBlock::new(left, panels) };
+        let block = match &amx {
+            Some(amx) => CheckedBlock { block: self, method: Method::Amx(amx), grid: amx.grid },
+            None => CheckedBlock { block: self, method: Method::Dot, grid: Grid::dense(left) },
+        };
+        // SAFETY: these are all the slots of the grid.
+        unsafe { block.compute_slots(0..block.grid.slots(), scratch) };
     }
 
     /// Panics unless the kernels would stay within the left operand and the panels.
@@ -94,21 +114,53 @@ impl StagedBlock<'_> {
     }
 }
 
+/// The kernel that multiplies a block.
+#[derive(Clone, Copy)]
+enum Method<'a> {
+    /// The vectors of the panels' dot product.
+    Dot,
+    Amx(&'a AmxBlock),
+    /// Short sums and outliers, for the rows of this stripe alone.
+    ShortSums(&'a PreparedStripe<'a>),
+}
+
 /// A block that meets the conditions of [`StagedBlock::compute`], with the kernel chosen for it.
 struct CheckedBlock<'a> {
     block: &'a StagedBlock<'a>,
-    /// The state of AMX, unless vectors multiply the block.
-    amx: Option<&'a AmxBlock>,
+    method: Method<'a>,
     grid: Grid,
 }
 
 impl CheckedBlock<'_> {
-    /// Computes every row of one group of columns. Groups are computed in order.
+    /// Computes every column of some slots.
     ///
     /// # Safety
-    /// The columns are among the block's, counted from its first, and start at a panel.
+    /// The slots are all those of the grid, or those of the method's stripe.
     #[inline]
-    unsafe fn compute_columns(&self, columns: Range<usize>, scratch: &mut BlockScratch) {
+    unsafe fn compute_slots(&self, slots: Range<usize>, scratch: &mut BlockScratch) {
+        // Each channel of a depthwise block has its own totals, and there is one panel of ones.
+        let has_column_totals = self.block.left.is_depthwise() && self.block.panels.ones.is_some();
+        let group_columns = if has_column_totals { LANES } else { MAX_GROUP_COLUMNS };
+        let column_count = self.block.columns.len();
+        for first_column in (0..column_count).step_by(group_columns) {
+            let columns = first_column..column_count.min(first_column + group_columns);
+            // SAFETY: these columns are among the block's, and start at a panel.
+            unsafe { self.compute_columns(slots.clone(), columns, scratch) };
+        }
+    }
+
+    /// Computes some slots of one group of columns. Groups are computed in order.
+    ///
+    /// # Safety
+    /// The slots meet the conditions of [`compute_slots`](Self::compute_slots). The columns are
+    /// among the block's, counted from its first, and start at a panel.
+    #[inline]
+    unsafe fn compute_columns(
+        &self,
+        all_slots: Range<usize>,
+        columns: Range<usize>,
+        scratch: &mut BlockScratch,
+    ) {
         let StagedBlock { left, panels, .. } = self.block;
         let weight_column = self.block.columns.start + columns.start;
         let width = columns.len().next_multiple_of(LANES);
@@ -125,11 +177,13 @@ impl CheckedBlock<'_> {
             starts: &starts.0[..width],
         };
 
-        let tile_rows = if self.amx.is_some() { TILE_PAIR_ROWS } else { TILE_ROWS };
+        let tile_rows =
+            if matches!(self.method, Method::Amx(_)) { TILE_PAIR_ROWS } else { TILE_ROWS };
         let max_sums = if panels.lane().is_float() { MAX_FLOAT_SUMS } else { MAX_SUMS };
         let max_slots = max_sums / width;
         let max_tiles = max_slots / tile_rows;
-        for slots in even_parts_in_units(self.grid.slots(), tile_rows, max_tiles) {
+        for part in even_parts_in_units(all_slots.len(), tile_rows, max_tiles) {
+            let slots = all_slots.start + part.start..all_slots.start + part.end;
             // SAFETY: the slots are whole tiles of the grid, and the caller vouches for the
             // columns. The panel of ones has the layout of the weights.
             unsafe {
@@ -141,6 +195,9 @@ impl CheckedBlock<'_> {
             }
 
             let sums = &mut scratch.sums[..slots.len() * width];
+            if let Method::ShortSums(stripe) = self.method {
+                stripe.add_outliers(weight_column..weight_column + width, sums);
+            }
             if panels.ones.is_some() {
                 let totals = if left.is_depthwise() {
                     LeftTotals::PerSum(&scratch.left_totals[..sums.len()])
@@ -151,10 +208,14 @@ impl CheckedBlock<'_> {
                 subtract_zero_points(panels.isa, sums, zero_points, totals);
             }
 
-            let region = SumRegion { grid: self.grid, slots, columns: columns.clone() };
+            let are_floats = panels.lane().is_float();
+            let region = SumRegion { grid: self.grid, slots, columns: columns.clone(), are_floats };
+            let results = &self.block.results;
             // SAFETY: the block meets the conditions of `StagedBlock::compute`, and the region is a
             // part of it.
-            unsafe { epilogue::finish(self.block, &region, sums, &mut scratch.int8_results) };
+            unsafe {
+                epilogue::finish(panels.isa, results, &region, sums, &mut scratch.int8_results)
+            };
         }
     }
 
@@ -194,9 +255,10 @@ impl CheckedBlock<'_> {
         let left = &self.block.left;
         // SAFETY: the left operand was checked, and the caller vouches for the rest.
         unsafe {
-            match self.amx {
-                Some(amx) => amx.multiply(left, slots, weights, sums),
-                None => microkernel::multiply(left, slots, weights, sums),
+            match self.method {
+                Method::Dot => microkernel::multiply(left, slots, weights, sums),
+                Method::Amx(amx) => amx.multiply(left, slots, weights, sums),
+                Method::ShortSums(stripe) => stripe.multiply(weights, sums),
             }
         }
     }

@@ -38,6 +38,24 @@ impl Grid {
         Self { lines: left.lines, rows_per_line: left.rows_per_line, pitch: left.rows_per_line }
     }
 
+    /// The grid whose lines start `pitch` slots apart.
+    pub(super) fn new(lines: usize, rows_per_line: usize, pitch: usize) -> Self {
+        Self { lines, rows_per_line, pitch }
+    }
+
+    /// Lists the offset in bytes of some rows of a left operand, which are counted through all its
+    /// lines.
+    #[inline]
+    pub(super) fn list_row_offsets(left: &Left<'_>, rows: Range<usize>, offsets: &mut [usize]) {
+        for span in Self::dense(left).spans(rows) {
+            let mut offset = left.offset(span.line, span.first_row);
+            for entry in &mut offsets[span.first_slot..][..span.rows] {
+                *entry = offset;
+                offset = offset.wrapping_add(left.row_step);
+            }
+        }
+    }
+
     /// The grid for AMX. Tiles run on from line to line if that takes fewer slots, and otherwise
     /// start anew in each line.
     pub(super) fn for_amx(left: &Left<'_>) -> Self {

@@ -2,6 +2,7 @@
 
 use bandwise_simd::LANES;
 use bandwise_simd::dot::Lane;
+use bandwise_simd::dot::short_sums::TRANSPOSED_STEPS;
 
 use super::WORD_BYTES;
 use super::panels::Panels;
@@ -45,6 +46,10 @@ pub enum Words {
         /// The bytes from one pixel to the next.
         pixel_bytes: usize,
     },
+    /// Each column has a word of its own, which the kernel makes from one byte in each of two
+    /// pixels. The panels must [pair their taps](Panels::pairs_taps), and the row has a run for each
+    /// tap.
+    TapPairs,
 }
 
 impl Left<'_> {
@@ -69,7 +74,8 @@ impl Left<'_> {
     /// Whether the data holds all that a product with `columns` columns of `panels` reads, if it
     /// takes `last_line_rows` rows of the last line.
     pub(super) fn holds(&self, panels: &Panels, columns: usize, last_line_rows: usize) -> bool {
-        if self.runs.len() != panels.runs {
+        let runs = if self.words == Words::TapPairs { panels.depth() } else { panels.runs };
+        if self.runs.len() != runs {
             return false;
         }
         let Some(&last_run) = self.runs.last() else { return true };
@@ -91,11 +97,16 @@ impl Left<'_> {
     fn run_bytes(&self, panels: &Panels, columns: usize) -> Option<usize> {
         let lanes = columns.next_multiple_of(LANES);
         match self.words {
+            Words::Shared if panels.outliers.is_some() => {
+                Some(WORD_BYTES * panels.run_steps.next_multiple_of(TRANSPOSED_STEPS))
+            }
+            _ if panels.outliers.is_some() => None,
             Words::Shared => Some(WORD_BYTES * panels.run_steps),
             Words::PerColumn { step_bytes } => {
                 let last_step = step_bytes.saturating_mul(panels.run_steps - 1);
                 Some(last_step.saturating_add(WORD_BYTES * lanes))
             }
+            Words::TapPairs => panels.pairs_taps().then_some(lanes),
             Words::Sliding { pixel_bytes } => {
                 let has_stride = self.row_step == pixel_bytes || self.row_step == 2 * pixel_bytes;
                 if panels.can_slide() && has_stride { Some(2 * pixel_bytes + lanes) } else { None }

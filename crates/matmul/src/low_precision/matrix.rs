@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use bandwise_simd::LANES;
 use bandwise_simd::dot::TILE;
+use bandwise_simd::dot::short_sums::STRIPE_ROWS;
 use bandwise_view::{DynView, DynViewMut};
 
 use super::WORD_BYTES;
 use super::amx::TILE_PAIR_ROWS;
-use super::block::{Lines, MAX_ROWS, StagedBlock};
-use super::compute::BLOCK_SCRATCH;
+use super::block::{Lines, MAX_ROWS, Results, StagedBlock};
+use super::compute::block_scratch_len;
 use super::finish::Finish;
 use super::left::{Left, Words};
 use super::microkernel::TILE_ROWS;
@@ -38,7 +39,7 @@ pub fn matrix_scratch_len(panels: &Panels, rows: usize) -> usize {
         // AMX reads whole tiles.
         staged_rows = staged_rows.next_multiple_of(TILE);
     }
-    BLOCK_SCRATCH + staged_rows * row_pitch(panels)
+    block_scratch_len(panels) + staged_rows * row_pitch(panels)
 }
 
 /// The bytes from one staged row to the next. An odd number of cache lines keeps the rows in
@@ -58,6 +59,10 @@ struct BlockHeight {
 
 impl BlockHeight {
     fn new(panels: &Panels) -> Self {
+        if panels.outliers.is_some() {
+            // Each stripe reads all the weights, so nothing is gained by staging more.
+            return Self { tile_rows: TILE_ROWS, max_tiles: STRIPE_ROWS / TILE_ROWS };
+        }
         let tile_rows = if panels.has_tiles() { TILE_PAIR_ROWS } else { TILE_ROWS };
         let staged_bytes = if panels.has_tiles() { AMX_STAGED_BYTES } else { STAGED_BYTES };
         let pitch = row_pitch(panels);
@@ -106,7 +111,7 @@ impl MatrixProduct<'_> {
             return Ok(());
         }
 
-        let (staged, block_scratch) = scratch.split_at_mut(needed - BLOCK_SCRATCH);
+        let (staged, block_scratch) = scratch.split_at_mut(needed - block_scratch_len(self.panels));
         let height = BlockHeight::new(self.panels);
         for block_rows in even_parts_in_units(rows, height.tile_rows, height.max_tiles) {
             // SAFETY: these rows are in every view, and the shapes and the types were checked.
@@ -212,10 +217,12 @@ impl MatrixProduct<'_> {
             zero_point: staging.zero_point(),
             panels: self.panels,
             columns: self.first_column..self.first_column + out.shape()[1],
-            finish: self.finish,
-            out: out_rows.as_lines(),
-            residual: residual.as_ref().map(Rows::as_lines),
-            residual_after: residual_after.as_ref().map(Rows::as_lines),
+            results: Results {
+                finish: self.finish,
+                out: out_rows.as_lines(),
+                residual: residual.as_ref().map(Rows::as_lines),
+                residual_after: residual_after.as_ref().map(Rows::as_lines),
+            },
         };
         // SAFETY: the lines are rows of views whose shapes and types were checked.
         unsafe { block.compute(scratch) };

@@ -16,7 +16,7 @@
 
 use std::ops::Range;
 
-use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider};
+use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider, TapPairs, Windows};
 use bandwise_simd::{LANES, prefetch, prefetch_to_l1};
 
 use super::grid::Grid;
@@ -43,7 +43,7 @@ const SHARED_WORD: bool = false;
 ///
 /// # Safety
 /// `left` has these rows, and [holds](Left::holds) what the panels' columns read. `weights` has
-/// the data of all its panels, and `sums` has space for the rows.
+/// the data of all its panels, which have no outliers, and `sums` has space for the rows.
 pub(super) unsafe fn multiply(
     left: &Left<'_>,
     rows: Range<usize>,
@@ -60,12 +60,13 @@ pub(super) unsafe fn multiply(
     }
 
     let mut row_offsets = [0; MAX_SUMS / LANES];
-    for span in Grid::dense(left).spans(rows.clone()) {
-        let mut offset = left.offset(span.line, span.first_row);
-        for entry in &mut row_offsets[span.first_slot..][..span.rows] {
-            *entry = offset;
-            offset = offset.wrapping_add(left.row_step);
-        }
+    Grid::list_row_offsets(left, rows.clone(), &mut row_offsets);
+    if left.words == Words::TapPairs
+        && let Some(tap_pairs) = panels.unit.tap_pairs()
+    {
+        // SAFETY: the conditions are the same, and these are the offsets of the rows.
+        unsafe { multiply_tap_pairs(tap_pairs, left, &row_offsets[..rows.len()], weights, sums) };
+        return;
     }
 
     let mut strip = DotStrip {
@@ -123,6 +124,36 @@ unsafe fn multiply_sliding(
         // SAFETY: the line is not empty, the caller vouches for its rows and the panels, and the
         // sums were just sliced.
         unsafe { slider.multiply(&line) };
+    }
+}
+
+/// Multiplies panel by panel with the depthwise kernel that pairs its own taps.
+///
+/// # Safety
+/// The arguments meet the conditions of [`multiply`], for the rows at these offsets. The words of
+/// `left` are pairs of taps.
+#[inline]
+unsafe fn multiply_tap_pairs(
+    tap_pairs: TapPairs,
+    left: &Left<'_>,
+    row_offsets: &[usize],
+    weights: PanelGroup<'_>,
+    sums: &mut [f32],
+) {
+    let width = weights.starts.len();
+    let sums = &mut sums[..row_offsets.len() * width];
+    for column in (0..width).step_by(LANES) {
+        let windows = Windows {
+            pixels: left.data.as_ptr().wrapping_add(weights.first_column + column),
+            window_offsets: row_offsets,
+            taps: left.runs,
+            panel: weights.data[column / LANES * weights.panels.panel_bytes()..].as_ptr(),
+            starts: weights.starts[column..].as_ptr(),
+            sums: sums[column..].as_mut_ptr().cast(),
+            pitch: width,
+        };
+        // SAFETY: the caller vouches for the rows and the panels, and the sums were sliced above.
+        unsafe { tap_pairs.multiply(windows) };
     }
 }
 

@@ -20,6 +20,7 @@
 //! | run | A stretch of the depth that is contiguous in each staged row, such as one row of a convolution's window |
 //! | panel | The packed weights of 16 columns |
 //! | line | Rows that are evenly spaced in memory, such as the pixels of one row of an image |
+//! | stripe | The rows that are multiplied together by [short sums](bandwise_simd::dot::short_sums) |
 //! | slot | A row of the buffer of sums |
 //!
 //! # Zero points
@@ -39,6 +40,7 @@
 mod bf16;
 mod interleaving;
 mod left;
+mod outliers;
 mod packing;
 mod panels;
 mod staging;
@@ -52,14 +54,16 @@ mod grid;
 mod amx;
 mod epilogue;
 mod microkernel;
+mod stripe;
 mod zero_points;
 
 // The loops around the kernels.
 mod compute;
 mod matrix;
 
-pub use block::{Lines, MAX_ROWS, StagedBlock};
-pub use compute::BLOCK_SCRATCH;
+pub use block::{Lines, MAX_ROWS, Results, StagedBlock};
+pub use compute::block_scratch_len;
+pub use epilogue::SummedBlock;
 pub use finish::{Finish, Int8Addend, Int8Sum, Output, Requantize};
 pub use interleaving::Interleaving;
 pub use left::{Left, Words};

@@ -31,6 +31,22 @@ pub(super) fn depth_offsets(weights: &DynView<'_>) -> Vec<isize> {
     offsets
 }
 
+/// Reads one column of int8 weights, and makes them signed.
+///
+/// # Safety
+/// The weights are int8 and have this column. The offsets are their [`depth_offsets`].
+pub(super) unsafe fn read_column(
+    weights: &DynView<'_>,
+    column: usize,
+    depth_offsets: &[isize],
+) -> Vec<i8> {
+    let flip = if weights.element_type() == ElementType::U8 { SIGN_BIT } else { 0 };
+    let first = weights.first().wrapping_offset(column as isize * weights.layout().strides()[0]);
+    // SAFETY: the caller vouches that each offset leads to a weight of the column.
+    let read = |&offset: &isize| unsafe { *first.offset(offset) };
+    depth_offsets.iter().map(|offset| (read(offset) ^ flip).cast_signed()).collect()
+}
+
 /// Where the weights of each column lie, and how they are cut into runs and steps.
 #[derive(Clone, Copy)]
 pub(super) struct Packer<'a> {

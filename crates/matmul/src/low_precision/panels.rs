@@ -7,7 +7,8 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_storage::{Buffer, ElementType};
 use bandwise_view::{DynView, element_count};
 
-use super::packing::{Packer, depth_offsets};
+use super::outliers::{Grouping, Outliers};
+use super::packing::{Packer, depth_offsets, read_column};
 use super::{SIGN_BIT, WORD_BYTES};
 use crate::error::{Error, require};
 
@@ -25,6 +26,10 @@ const I16_SUM_LEN: usize = 256;
 pub enum Connectivity {
     /// All columns read the same values, as in a matrix product.
     Dense,
+    /// All columns read the same values, and the panels keep every weight in the lane of the
+    /// instruction set's [`Unit`]. Several such panels can share a staged operand, and other
+    /// kernels can [read their weights](Panels::panel_of).
+    DenseUnsplit,
     /// Each column reads values of its own, as in a depthwise convolution.
     Depthwise,
 }
@@ -33,11 +38,17 @@ pub enum Connectivity {
 ///
 /// The layout is `[panel][run][step][column of 16][weight within the step]`. Each run is padded
 /// with zeros to whole steps, and to whole AMX tiles. Int8 weights are stored signed.
+///
+/// On AVX2 without VNNI, dense int8 weights are *split* if that is faster: into panels for
+/// [short sums](bandwise_simd::dot::short_sums), and a list of outliers.
 #[derive(Debug)]
 pub struct Panels {
     pub(super) isa: Isa,
-    /// The dot product that the weights are laid out for.
+    /// The dot product that the weights are laid out for, unless they are split.
     pub(super) unit: Unit,
+    lane: Lane,
+    /// The weights that the panels lack, if they are split.
+    pub(super) outliers: Option<Outliers>,
     pub(super) amx: Option<AmxLayout>,
     data: Buffer<u8>,
     pub(super) columns: usize,
@@ -107,14 +118,27 @@ impl Panels {
         let [depth, columns] = check_weights(weights, run_len, zero_points)?;
         let is_int8 = weights.element_type() != ElementType::F32;
         let unit = if is_int8 { Unit::of_int8(isa) } else { Unit::of_bf16(isa) };
-        let lane = unit.lane();
+        let depth_offsets = depth_offsets(weights);
+
+        let mut grouping = None;
+        if connectivity == Connectivity::Dense
+            && let Some(short_sums) = unit.short_sums()
+        {
+            // SAFETY: only a unit for int8 has short sums, and `choose` reads no other columns.
+            let read = |column| unsafe { read_column(weights, column, &depth_offsets) };
+            grouping = Grouping::choose(short_sums, [depth, columns], run_len, read);
+        }
+        let lane = if grouping.is_some() { Lane::U8 } else { unit.lane() };
 
         let mut run_steps = run_len.div_ceil(lane.group());
+        if let Some(grouping) = grouping {
+            run_steps = run_steps.next_multiple_of(grouping.steps as usize);
+        }
         if lane == Lane::WideBf16 {
             // Its steps come in pairs.
             run_steps = run_steps.next_multiple_of(2);
         }
-        let may_use_amx = is_int8 && connectivity == Connectivity::Dense;
+        let may_use_amx = is_int8 && connectivity != Connectivity::Depthwise;
         let amx = if may_use_amx { AmxLayout::new(isa, run_steps) } else { None };
         if let Some(amx) = amx {
             run_steps = run_steps.next_multiple_of(amx.tile_steps);
@@ -127,7 +151,7 @@ impl Panels {
             lane,
             columns,
             column_stride: weights.layout().strides()[0],
-            depth_offsets: &depth_offsets(weights),
+            depth_offsets: &depth_offsets,
             run_len,
             run_steps,
         };
@@ -145,6 +169,8 @@ impl Panels {
         let mut panels = Self {
             isa,
             unit,
+            lane,
+            outliers: None,
             amx,
             data,
             columns,
@@ -159,6 +185,9 @@ impl Panels {
             panels.check_no_sum_overflows()?;
             panels.column_sums = panels.sum_columns();
         }
+        if let Some(grouping) = grouping {
+            panels.outliers = Some(Outliers::extract(grouping, &mut panels.data, panel_bytes));
+        }
         Ok(panels)
     }
 
@@ -170,7 +199,28 @@ impl Panels {
     /// The form in which a left operand must be staged.
     #[inline]
     pub fn lane(&self) -> Lane {
-        self.unit.lane()
+        self.lane
+    }
+
+    /// The multiply-adds that take the time of one in `f32`.
+    pub fn speedup(&self) -> f64 {
+        let unsplit = self.unit.lane().group() as f64;
+        match &self.outliers {
+            Some(outliers) => unsplit / outliers.grouping.cost,
+            None => unsplit,
+        }
+    }
+
+    /// For each int8 column, the zero point of its signed weights, padded to whole panels.
+    #[inline]
+    pub fn zero_points(&self) -> &[i32] {
+        &self.zero_points
+    }
+
+    /// For each int8 column, the sum of `weight - zero_point`, padded to whole panels.
+    #[inline]
+    pub fn column_sums(&self) -> &[i32] {
+        &self.column_sums
     }
 
     /// Whether a depthwise product can take [`Words::Sliding`](super::Words::Sliding). That needs
@@ -179,6 +229,13 @@ impl Panels {
     pub fn can_slide(&self) -> bool {
         let is_3x3 = self.runs == 3 && self.run_len == 3;
         is_3x3 && self.run_steps == 1 && self.unit.slider().is_some()
+    }
+
+    /// Whether a depthwise product can take [`Words::TapPairs`](super::Words::TapPairs). That needs
+    /// all taps in one run, and a CPU that can make the words in its registers.
+    #[inline]
+    pub fn pairs_taps(&self) -> bool {
+        self.runs <= 1 && self.unit.tap_pairs().is_some()
     }
 
     /// Whether AMX tiles multiply these weights, in blocks that have enough rows.
@@ -191,7 +248,7 @@ impl Panels {
         [self.depth(), self.columns]
     }
 
-    fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         self.runs * self.run_len
     }
 
@@ -207,8 +264,12 @@ impl Panels {
         &self.data[column / LANES * self.panel_bytes()..]
     }
 
-    /// The bytes of the panel that holds `column`.
-    fn panel_of(&self, column: usize) -> &[u8] {
+    /// The bytes of the panel that holds `column`. Split panels have zeros for their outliers.
+    ///
+    /// # Panics
+    /// If no panel holds the column.
+    #[inline]
+    pub fn panel_of(&self, column: usize) -> &[u8] {
         &self.data_from(column)[..self.panel_bytes()]
     }
 

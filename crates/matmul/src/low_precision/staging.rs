@@ -165,11 +165,12 @@ impl StagingKernel<'_> {
             column_stride,
             pitch,
         };
+        let reads_int8 = size_of::<C::Input>() == 1;
         let stages_int8 = size_of::<C::Output>() == 1;
         // SAFETY: `Staging::copy` vouches for the source, the slice above holds every staged row,
         // and each loop gets the strides that it needs.
         unsafe {
-            if stages_int8 && columns == COLOURS && pitch == COLOURS && row_stride == 1 {
+            if reads_int8 && columns == COLOURS && pitch == COLOURS && row_stride == 1 {
                 transfer.copy_colour_planes();
             } else if column_stride != 1 || columns < LANES {
                 transfer.copy_elements();
@@ -199,7 +200,7 @@ impl<C: Conversion> Transfer<C> {
     /// Interleaves the three planes of a colour image, which the optimiser does by shuffles.
     ///
     /// # Safety
-    /// Both sides are valid. There are three contiguous columns, and a staged row is three bytes.
+    /// Both sides are valid. There are three contiguous columns, and a staged row is three elements.
     #[inline(always)]
     unsafe fn copy_colour_planes(self) {
         let Self { conversion, from, to, rows, column_stride, .. } = self;
@@ -208,13 +209,13 @@ impl<C: Conversion> Transfer<C> {
             let red = slice::from_raw_parts(from, rows);
             let green = slice::from_raw_parts(from.offset(column_stride), rows);
             let blue = slice::from_raw_parts(from.offset(2 * column_stride), rows);
-            let pixels = slice::from_raw_parts_mut(to.cast::<[C::Output; COLOURS]>(), rows);
-            for (row, pixel) in pixels.iter_mut().enumerate() {
-                *pixel = [
+            let pixels = to.cast::<[C::Output; COLOURS]>();
+            for row in 0..rows {
+                pixels.add(row).write_unaligned([
                     conversion.element(red[row]),
                     conversion.element(green[row]),
                     conversion.element(blue[row]),
-                ];
+                ]);
             }
         }
     }

@@ -3,6 +3,7 @@
 use bandwise_matmul::low_precision::{Connectivity, Panels};
 use bandwise_matmul::{Byte, PackedBytes};
 use bandwise_simd::Isa;
+use bandwise_simd::dot::{Lane, Unit};
 use bandwise_view::{Layout, View, ViewMut};
 use proptest::prelude::*;
 
@@ -61,13 +62,24 @@ fn signed(bits: u8) -> i8 {
 /// Checks a product with every dot product that the CPU has or that is modelled. The two functions
 /// choose the element types of the operands.
 fn check<L: Byte, R: Byte>(case: Case, left_type: fn(u8) -> L, right_type: fn(u8) -> R) {
+    let left = noise(case.rows * case.depth, left_type);
+    let right = noise(case.depth * case.columns, right_type);
+    check_values(case, &left, &right, left_type, right_type);
+}
+
+/// Checks a product of these operands, as [`check`] does. The two functions make the zero points.
+fn check_values<L: Byte, R: Byte>(
+    case: Case,
+    left_data: &[L],
+    right_data: &[R],
+    left_type: fn(u8) -> L,
+    right_type: fn(u8) -> R,
+) {
     let Case { rows, depth, columns, transposed, zero_points } = case;
-    let left_data = noise(rows * depth, left_type);
-    let left = View::from_layout(&left_data, layout(rows, depth, transposed.left)).unwrap();
+    let left = View::from_layout(left_data, layout(rows, depth, transposed.left)).unwrap();
     let left_zero_point = left_type(depth as u8);
 
-    let right_data = noise(depth * columns, right_type);
-    let right = View::from_layout(&right_data, layout(depth, columns, transposed.right)).unwrap();
+    let right = View::from_layout(right_data, layout(depth, columns, transposed.right)).unwrap();
     let right_zero_points = match zero_points {
         ZeroPoints::Zero => vec![right_type(0)],
         ZeroPoints::Shared => noise(1, right_type),
@@ -130,6 +142,63 @@ fn deep_and_tall_products_take_several_tiles_and_blocks() {
             check(Case { rows, depth, columns, transposed, zero_points }, unsigned, signed);
         }
     }
+}
+
+/// Returns `[depth, columns]` weights of magnitude `usual`, among which a few are extreme. The
+/// columns are in turn positive, negative and of alternating signs.
+fn weights_with_outliers(depth: usize, columns: usize, usual: i8) -> Vec<i8> {
+    let mut weights = Vec::new();
+    for k in 0..depth {
+        for column in 0..columns {
+            let is_positive = column % 3 == 0 || (column % 3 == 2 && k % 2 == 0);
+            let sign = if is_positive { 1 } else { -1 };
+            weights.push(match (k + 7 * column) % 211 {
+                // Some columns have no outliers, and the others have them side by side.
+                _ if (8..16).contains(&column) => sign * usual,
+                0 | 1 => i8::MAX,
+                100 | 101 => i8::MIN,
+                150 => sign * (usual + 1),
+                _ => sign * usual,
+            });
+        }
+    }
+    weights
+}
+
+#[test]
+fn short_sums_are_exact_at_their_bound_and_with_outliers_beyond_it() {
+    // Groups of 4, 8 and 16 such weights add up to exactly 128.
+    for usual in [32, 16, 8] {
+        for [rows, depth, columns] in [[1, 509, 70], [3, 512, 64], [53, 509, 70], [7, 8192, 33]] {
+            let weights = weights_with_outliers(depth, columns, usual);
+            for isa in Isa::variants().filter(|&isa| Unit::of_int8(isa).short_sums().is_some()) {
+                let view = View::from_slice(&weights, &[depth, columns]).unwrap();
+                let view = view.permute(&[1, 0]).unwrap().into();
+                let panels = Panels::new(isa, &view, depth, &vec![0; columns], Connectivity::Dense);
+                assert_eq!(panels.unwrap().lane(), Lane::U8, "{usual}: the weights are not split");
+            }
+
+            let highest = vec![u8::MAX; rows * depth];
+            let alternating = [u8::MAX, 0].repeat(rows * depth)[..rows * depth].to_vec();
+            for left in [highest, alternating, noise(rows * depth, unsigned)] {
+                for zero_points in [ZeroPoints::Zero, ZeroPoints::PerColumn] {
+                    let transposed = Transposed::default();
+                    let case = Case { rows, depth, columns, transposed, zero_points };
+                    check_values(case, &left, &weights, unsigned, signed);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn columns_that_are_all_outliers_are_exact() {
+    // The first of every four columns is small, which is all that a sample of 16 sees.
+    let [rows, depth, columns] = [20, 256, 64];
+    let weights = [1, i8::MIN, i8::MAX, i8::MIN].repeat(depth * columns / 4);
+    let transposed = Transposed::default();
+    let case = Case { rows, depth, columns, transposed, zero_points: ZeroPoints::Zero };
+    check_values(case, &vec![u8::MAX; rows * depth], &weights, unsigned, signed);
 }
 
 #[test]

@@ -9,6 +9,9 @@
 //!   instructions at run time, and its [`Lane`] says how the operands must be packed.
 //! - A [`TileUnit`] multiplies whole tiles of int8 with AMX.
 //! - A [`Slider`] computes depthwise 3×3 sums of int8 with 512-bit VNNI.
+//! - [`TapPairs`] computes depthwise sums of int8 with AVX2.
+//! - [`short_sums`] multiplies int8 with AVX2 faster than widened bytes, if the weights allow it.
+//! - A [`PairDot`] has the 16-bit arithmetic of Winograd's convolution of int8.
 //! - A [`LevelDot`] multiplies weights of 4 or 8 bits that are quantised in blocks.
 #![allow(unsafe_code)]
 
@@ -17,15 +20,20 @@ mod levels;
 mod native;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pairs;
 mod portable;
+pub mod short_sums;
 mod sliding;
+mod tap_pairs;
 mod tiles;
 mod unit;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use levels::{LevelDot, LevelKernel, MAX_SHORT_STEPS, Words, run_level_kernel};
+pub use pairs::{PairDot, PairKernel, PairUnit};
 pub use sliding::{Line, Slider};
+pub use tap_pairs::{TapPairs, Windows};
 pub use tiles::{TILE, TileProduct, TileUnit, Tiles};
 pub use unit::Unit;
 

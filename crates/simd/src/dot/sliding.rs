@@ -44,11 +44,10 @@ pub struct Line {
 }
 
 impl Slider {
-    /// The kernel, if the CPU has AVX-512's byte shuffles as well as VNNI.
     #[cfg(target_arch = "x86_64")]
     #[inline]
-    pub(super) fn detect(_: Vnni512) -> Option<Self> {
-        is_x86_feature_detected!("avx512bw").then_some(Self(()))
+    pub(super) fn new(_: Vnni512) -> Self {
+        Self(())
     }
 
     /// Computes and writes the sums of one line.

@@ -2,7 +2,10 @@
 
 #[cfg(target_arch = "aarch64")]
 use super::neon;
-use super::{Dot, DotKernel, Lane, Slider, TileUnit, portable};
+#[cfg(target_arch = "x86_64")]
+use super::pairs::PairChoice;
+use super::short_sums::ShortSums;
+use super::{Dot, DotKernel, Lane, PairUnit, Slider, TapPairs, TileUnit, portable};
 #[cfg(target_arch = "x86_64")]
 use super::{tiles, x86};
 use crate::Isa;
@@ -121,7 +124,37 @@ impl Unit {
     pub fn slider(self) -> Option<Slider> {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Choice::Vnni512(vnni) => Slider::detect(vnni),
+            Choice::Vnni512(vnni) => Some(Slider::new(vnni)),
+            _ => None,
+        }
+    }
+
+    /// The depthwise kernel for any window that reads this unit's panels, if the CPU has one.
+    #[inline]
+    pub fn tap_pairs(self) -> Option<TapPairs> {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Choice::Pairs256(avx2) => Some(TapPairs::new(avx2)),
+            _ => None,
+        }
+    }
+
+    /// The kernels for short sums, if they can be faster than this unit.
+    pub fn short_sums(self) -> Option<ShortSums> {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Choice::Pairs256(avx2) => Some(ShortSums::new(avx2)),
+            _ => None,
+        }
+    }
+
+    /// The arithmetic of `i16`, if this unit widens its bytes to that with vectors.
+    pub fn pairs(self) -> Option<PairUnit> {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Choice::Pairs512(dot) => Some(PairUnit(PairChoice::Pairs512(dot))),
+            #[cfg(target_arch = "x86_64")]
+            Choice::Pairs256(dot) => Some(PairUnit(PairChoice::Pairs256(dot))),
             _ => None,
         }
     }

@@ -1,4 +1,5 @@
-//! The dot products of x86-64. `vpmaddubsw` is not among them, since its pairs saturate.
+//! The dot products of x86-64. `vpmaddubsw` is not among them, since its pairs can saturate.
+//! [`short_sums`](super::short_sums) uses it where they cannot.
 
 use std::arch::x86_64::{
     __m256i, __m512, __m512bh, __m512i, _mm_loadu_si128, _mm256_add_epi32, _mm256_cvtepi8_epi16,
@@ -14,7 +15,7 @@ use super::native::native_dot;
 native_dot! {
     /// VNNI's `vpdpbusd` on 512 bits: four unsigned bytes times four signed ones.
     Vnni512 {
-        features: is_x86_feature_detected!("avx512f", "avx512vnni"),
+        features: is_x86_feature_detected!("avx512f", "avx512bw", "avx512vnni"),
         lane: Lane::U8,
         registers: [__m512i; 1],
         splat: |word| _mm512_set1_epi32(word as i32),

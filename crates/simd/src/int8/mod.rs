@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
 mod avx512;
 mod table;
 
@@ -53,6 +55,12 @@ impl Levels {
         if matches!(simd.isa().backend(), Backend::Avx512) && (N == 2 || N == 4) {
             // SAFETY: the token exists only if the CPU has AVX-512. There is a byte for each lane.
             unsafe { avx512::round_by_packing(self, &vectors, bytes.as_mut_ptr().cast()) };
+            return bytes;
+        }
+        #[cfg(target_arch = "x86_64")]
+        if matches!(simd.isa().backend(), Backend::Avx2) && (N == 1 || N == 2) {
+            // SAFETY: the token exists only if the CPU has AVX2. There is a byte for each lane.
+            unsafe { avx2::round_by_packing(self, &vectors, bytes.as_mut_ptr().cast()) };
             return bytes;
         }
 

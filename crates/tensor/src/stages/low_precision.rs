@@ -199,7 +199,10 @@ impl Stage for LowPrecision {
 
     fn granularity(&self, axis: usize) -> Option<usize> {
         if axis != self.channel_axis() {
-            return Some(1);
+            return match &self.layer {
+                Layer::Conv(conv) if axis >= ROWS => Some(conv.tile()),
+                _ => Some(1),
+            };
         }
         if let Layer::Conv(conv) = &self.layer
             && conv.filter().channel_step() != LANES
@@ -214,14 +217,12 @@ impl Stage for LowPrecision {
         let lane = self.lane();
         let channels = size[self.channel_axis()];
         let outputs: f64 = size.iter().map(|&len| len as f64).product();
-        // In each lane, one instruction does this many multiply-adds, where one for `f32` does one.
-        let speedup = lane.group() as f64;
 
         let (multiply_adds, weight_count) = match &self.layer {
             Layer::Conv(conv) => {
                 let region = [size[0], channels, size[ROWS], size[COLUMNS]];
                 let in_f32 = cost_model(conv.descriptor()).kernel_load(region);
-                let speedup = if conv.filter().is_depthwise() { 1.0 } else { speedup };
+                let speedup = conv.speedup([size[ROWS], size[COLUMNS]]);
                 let multiply_adds = in_f32.multiply_adds / speedup;
                 let weight_count = in_f32.weight_bytes / size_of::<f32>() as f64;
                 (multiply_adds, weight_count)
@@ -231,6 +232,7 @@ impl Stage for LowPrecision {
                 let [depth, _] = panels.shape();
                 let depth = depth as f64;
                 let padded_columns = channels.next_multiple_of(LANES) as f64;
+                let speedup = panels.speedup();
                 let multiply_adds = rows * depth * (padded_columns / speedup + STAGING_COST);
                 let weight_count = depth * padded_columns;
                 (multiply_adds, weight_count)

@@ -9,17 +9,21 @@ mod finishers;
 use std::ops::Range;
 
 use bandwise_simd::int8::look_up;
-use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, prefetch, prefetch_to_write};
+use bandwise_simd::{
+    Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, prefetch,
+    prefetch_to_write,
+};
 
 use self::cursor::{Cursor, Row};
 use self::finishers::{
     AddInt8Residual, CopyInt8, CopySums, Phase, RoundToOutput, RoundToScratch, RowFinisher,
     Scaling, ToFloats,
 };
-use super::block::StagedBlock;
+use super::MAX_SUMS;
+use super::block::Results;
 use super::finish::{Output, Requantize};
 use super::grid::Grid;
-use crate::kernel::{Bounds, CACHE_LINE};
+use crate::kernel::{Bounds, CACHE_LINE, even_parts};
 
 // The values of the parameter `WHOLE` of the loops below.
 const WHOLE_VECTORS: bool = true;
@@ -31,27 +35,65 @@ pub(super) struct SumRegion {
     pub(super) slots: Range<usize>,
     /// The columns, counted from the first of the block.
     pub(super) columns: Range<usize>,
+    /// Whether the sums are `f32`, from `bf16` operands, rather than `i32`.
+    pub(super) are_floats: bool,
+}
+
+/// The `i32` sums of some columns of a block, which another kernel has computed.
+#[derive(Debug)]
+pub struct SummedBlock<'a> {
+    /// The bits of the sums, as `[line][slot][column]`. The columns are padded to whole vectors.
+    pub sums: &'a mut [f32],
+    /// The number of lines, which is at least 1.
+    pub lines: usize,
+    /// The slots of each line that hold a row.
+    pub rows_per_line: usize,
+    /// The slots from one line to the next.
+    pub pitch: usize,
+    /// The columns, counted from the first of the results. There are 1 to 64 of them.
+    pub columns: Range<usize>,
+}
+
+impl SummedBlock<'_> {
+    /// Turns the sums into results. It may overwrite the sums.
+    ///
+    /// # Safety
+    /// For each row and column, the output has a writable element of its type, and the residuals a
+    /// readable one.
+    pub unsafe fn finish(self, isa: Isa, results: &Results<'_>) {
+        let grid = Grid::new(self.lines, self.rows_per_line, self.pitch);
+        let width = self.columns.len().next_multiple_of(LANES);
+        let mut int8_results = [0; MAX_SUMS];
+        for slots in even_parts(grid.slots(), MAX_SUMS / width) {
+            let sums = &mut self.sums[slots.start * width..slots.end * width];
+            let region =
+                SumRegion { grid, slots, columns: self.columns.clone(), are_floats: false };
+            // SAFETY: the caller vouches for the results, and these are the region's sums.
+            unsafe { finish(isa, results, &region, sums, &mut int8_results) };
+        }
+    }
 }
 
 /// Finishes the sums of a region, and writes them to the block's output.
 ///
 /// # Safety
-/// The block meets the conditions of [`StagedBlock::compute`], and the region is part of it. `sums`
-/// has the region's columns, padded to whole vectors, for each of its slots.
+/// Over the region, the output is writable and the residuals are readable, with the output's type.
+/// `sums` has the region's columns, padded to whole vectors, for each of its slots.
 pub(super) unsafe fn finish(
-    block: &StagedBlock<'_>,
+    isa: Isa,
+    results: &Results<'_>,
     region: &SumRegion,
     sums: &mut [f32],
     int8_results: &mut [u8],
 ) {
-    let isa = block.panels.isa;
     let int8_results = &mut int8_results[..sums.len()];
-    let has_contiguous_columns = block.out.column_stride == 1
-        && block.residual.is_none_or(|lines| lines.column_stride == 1)
-        && block.residual_after.is_none_or(|lines| lines.column_stride == 1);
+    let has_contiguous_columns = results.out.column_stride == 1
+        && results.residual.is_none_or(|lines| lines.column_stride == 1)
+        && results.residual_after.is_none_or(|lines| lines.column_stride == 1);
     let run_phase = |phase, sums: &mut [f32], int8_results: &mut [u8]| {
         isa.run(&EpilogueKernel {
-            block,
+            results,
+            are_sums_floats: region.are_floats,
             phase,
             grid: region.grid,
             slots: region.slots.clone(),
@@ -62,7 +104,7 @@ pub(super) unsafe fn finish(
         });
     };
 
-    match block.finish.output {
+    match results.finish.output {
         Output::Floats(Some(activation)) if activation.bounds().is_none() => {
             run_phase(Phase::BeforeFunction, sums, int8_results);
             activation.apply_in_place(isa, sums);
@@ -79,7 +121,8 @@ pub(super) unsafe fn finish(
 
 /// One loop over the sums. Only [`finish`] makes one, and vouches for its rows and columns.
 struct EpilogueKernel<'a> {
-    block: &'a StagedBlock<'a>,
+    results: &'a Results<'a>,
+    are_sums_floats: bool,
     phase: Phase,
     grid: Grid,
     slots: Range<usize>,
@@ -105,7 +148,7 @@ impl Kernel for &EpilogueKernel<'_> {
                 if const { S::REGISTERS >= LARGE_REGISTER_FILE } && whole_vectors >= 4 {
                     self.finish_columns::<S, 4, WHOLE_VECTORS>(simd, column);
                     column += 4 * LANES;
-                } else if const { S::REGISTERS >= LARGE_REGISTER_FILE } && whole_vectors >= 2 {
+                } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } && whole_vectors >= 2 {
                     self.finish_columns::<S, 2, WHOLE_VECTORS>(simd, column);
                     column += 2 * LANES;
                 } else if const { S::IS_TUNED } && whole_vectors >= 1 {
@@ -132,23 +175,23 @@ impl EpilogueKernel<'_> {
         simd: S,
         first_column: usize,
     ) {
-        let block = self.block;
+        let results = self.results;
         let phase = self.phase;
         let columns = first_column..self.columns.end.min(first_column + VECTORS * LANES);
-        let scaling = Scaling::<S, VECTORS>::load(simd, &block.finish, &columns);
+        let scaling = Scaling::<S, VECTORS>::load(simd, &results.finish, &columns);
 
         // SAFETY: the caller vouches for the columns, and each finisher has the output's type.
         unsafe {
-            match block.finish.output {
+            match results.finish.output {
                 Output::Sums => self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, CopySums),
                 Output::Floats(activation) => {
                     let finisher = ToFloats {
                         scaling,
                         phase,
-                        are_sums_floats: block.panels.lane().is_float(),
-                        has_residual: block.residual.is_some(),
+                        are_sums_floats: self.are_sums_floats,
+                        has_residual: results.residual.is_some(),
                         bounds: Bounds::of(activation),
-                        has_residual_after: block.residual_after.is_some(),
+                        has_residual_after: results.residual_after.is_some(),
                     };
                     self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
                 }
@@ -157,7 +200,7 @@ impl EpilogueKernel<'_> {
                         let finisher = RoundToScratch { scaling, levels };
                         self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
                     } else if let Some(sum) = sum
-                        && block.residual.is_some()
+                        && results.residual.is_some()
                     {
                         let finisher = AddInt8Residual::new(simd, scaling, phase, levels, sum);
                         self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
@@ -184,7 +227,7 @@ impl EpilogueKernel<'_> {
         columns: Range<usize>,
         finisher: impl RowFinisher<S, VECTORS>,
     ) {
-        let StagedBlock { out, residual, residual_after, .. } = *self.block;
+        let Results { out, residual, residual_after, .. } = *self.results;
         let sums_per_slot = self.columns.len().next_multiple_of(LANES);
         let element_size = finisher.element_size();
         let row_lines = (VECTORS * LANES * element_size).div_ceil(CACHE_LINE);

@@ -1,0 +1,135 @@
+//! The product of a stripe of rows and panels that have [`Outliers`].
+
+use std::ops::Range;
+
+use bandwise_simd::LANES;
+use bandwise_simd::dot::short_sums::{
+    PanelSums, STRIPE_ROWS, Stripe, StripeDepth, TRANSPOSED_STEPS,
+};
+
+use super::WORD_BYTES;
+use super::grid::Grid;
+use super::left::Left;
+use super::outliers::Outliers;
+use super::panels::{PanelGroup, Panels};
+use crate::kernel::CACHE_LINE;
+
+/// A stripe of up to this many rows is not worth transposing. Its outliers are multiplied one by
+/// one.
+const MAX_SCALAR_ROWS: usize = 3;
+
+/// The bytes of scratch for a transposed stripe, with its alignment.
+pub(super) fn stripe_scratch_len(panels: &Panels) -> usize {
+    let steps = panels.runs * panels.run_steps + TRANSPOSED_STEPS;
+    WORD_BYTES * steps * size_of::<StripeDepth>() + CACHE_LINE
+}
+
+/// Some rows of a left operand, ready to be multiplied by any columns of the panels.
+pub(super) struct PreparedStripe<'a> {
+    left: &'a Left<'a>,
+    panels: &'a Panels,
+    outliers: &'a Outliers,
+    rows: usize,
+    row_offsets: [usize; STRIPE_ROWS],
+    /// The transposed rows, unless they are too few or there are no outliers.
+    transposed: Option<&'a [StripeDepth]>,
+}
+
+impl<'a> PreparedStripe<'a> {
+    /// Prepares up to [`STRIPE_ROWS`] rows, in [`stripe_scratch_len`] bytes of scratch.
+    ///
+    /// # Safety
+    /// `left` has these rows and [holds](Left::holds) what the panels read. The outliers are those
+    /// of the panels.
+    pub(super) unsafe fn new(
+        left: &'a Left<'a>,
+        rows: Range<usize>,
+        panels: &'a Panels,
+        outliers: &'a Outliers,
+        scratch: &'a mut [u8],
+    ) -> Self {
+        let mut row_offsets = [0; STRIPE_ROWS];
+        Grid::list_row_offsets(left, rows.clone(), &mut row_offsets);
+        let mut prepared =
+            Self { left, panels, outliers, rows: rows.len(), row_offsets, transposed: None };
+
+        if rows.len() > MAX_SCALAR_ROWS && !outliers.pairs.is_empty() {
+            let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
+            // SAFETY: any bits are valid integers.
+            let (_, transposed, _) = unsafe { scratch[misalignment..].align_to_mut() };
+            // SAFETY: a left operand that holds what these panels read has whole transposed steps.
+            unsafe { outliers.grouping.unit.transpose(prepared.stripe(), transposed) };
+            prepared.transposed = Some(transposed);
+        }
+        prepared
+    }
+
+    fn stripe(&self) -> Stripe<'_> {
+        Stripe {
+            left: self.left.data.as_ptr(),
+            row_offsets: &self.row_offsets[..self.rows],
+            runs: self.left.runs,
+            run_steps: self.panels.run_steps,
+        }
+    }
+
+    /// Fills `sums` with the products of the rows and some panels, without the outliers.
+    ///
+    /// # Safety
+    /// `weights` has the layout of the stripe's panels, and the data of all its own.
+    pub(super) unsafe fn multiply(&self, weights: PanelGroup<'_>, sums: &mut [f32]) {
+        let grouping = self.outliers.grouping;
+        let width = weights.starts.len();
+        let sums = &mut sums[..self.rows * width];
+        for column in (0..width).step_by(LANES) {
+            let panel = weights.data[column / LANES * self.panels.panel_bytes()..].as_ptr();
+            let starts = weights.starts[column..].as_ptr();
+            let sums = PanelSums { first: sums[column..].as_mut_ptr().cast(), pitch: width };
+            // SAFETY: the runs of panels with outliers are whole groups, `new` vouches for the
+            // rows, the caller for the panel, and the sums were sliced above.
+            unsafe { grouping.unit.multiply(self.stripe(), grouping.steps, panel, starts, sums) };
+        }
+    }
+
+    /// Adds the products of the outliers of some columns, which are whole panels, to their sums.
+    pub(super) fn add_outliers(&self, columns: Range<usize>, sums: &mut [f32]) {
+        let Outliers { grouping, pairs, bounds } = self.outliers;
+        let width = columns.len();
+        let sums = &mut sums[..self.rows * width];
+        if bounds[columns.start] == bounds[columns.end] {
+            return;
+        }
+        let Some(transposed) = self.transposed else {
+            return self.add_outliers_singly(columns, sums);
+        };
+
+        for panel in 0..width / LANES {
+            let bounds = &bounds[columns.start + panel * LANES..][..=LANES];
+            let sums = PanelSums { first: sums[panel * LANES..].as_mut_ptr().cast(), pitch: width };
+            // SAFETY: the whole depth of the panels was transposed, and the sums were sliced above.
+            unsafe { grouping.unit.add_outliers(transposed, self.rows, pairs, bounds, sums) };
+        }
+    }
+
+    /// Adds the products of outliers one by one, from the rows as they were staged.
+    fn add_outliers_singly(&self, columns: Range<usize>, sums: &mut [f32]) {
+        let run_bytes = WORD_BYTES * self.panels.run_steps;
+        for (row_sums, &row_offset) in sums.chunks_mut(columns.len()).zip(&self.row_offsets) {
+            let row = &self.left.data[row_offset..];
+            let value_at = |depth: usize| match *self.left.runs {
+                // A matrix has one run, and is spared the division.
+                [run] => row[run + depth],
+                ref runs => row[runs[depth / run_bytes] + depth % run_bytes],
+            };
+            for (sum, column) in row_sums.iter_mut().zip(columns.clone()) {
+                let mut total = 0;
+                for pair in self.outliers.of_column(column) {
+                    for (depth, weight) in pair.depths.into_iter().zip(pair.weights) {
+                        total += i32::from(value_at(depth.into())) * i32::from(weight);
+                    }
+                }
+                *sum = f32::from_bits(sum.to_bits().wrapping_add_signed(total));
+            }
+        }
+    }
+}
