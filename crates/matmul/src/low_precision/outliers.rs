@@ -16,11 +16,13 @@ const MAX_OUTLIER_SHARE: f64 = 1.0 / 16.0;
 
 // The costs of the parts of a product, for each row. Their unit is a multiply-add of widened bytes.
 /// The cost of a weight in a short sum, without the widening.
-const SHORT_SUM_COST: f64 = 0.45;
+const SHORT_SUM_COST: f64 = 0.56;
+/// The cost of widening a short sum.
+const WIDENING_COST: f64 = 0.56;
 /// The cost of an outlier.
-const OUTLIER_COST: f64 = 2.2;
+const OUTLIER_COST: f64 = 3.2;
 /// The cost of adding the outliers' products to one sum.
-const MERGING_COST: f64 = 14.0;
+const MERGING_COST: f64 = 7.0;
 /// The cost of transposing one left value.
 const TRANSPOSING_COST: f64 = 4.0;
 
@@ -28,7 +30,7 @@ const STEP_BYTES: usize = Lane::U8.step_bytes();
 /// The groups that lie side by side in a step: two for each column.
 const STEP_GROUPS: usize = 2 * LANES;
 /// The weights of the longest group.
-const MAX_GROUP_LEN: usize = 2 * GroupSteps::Eight as usize;
+const MAX_GROUP_LEN: usize = 2 * GroupSteps::Four as usize;
 
 /// The length of groups that suits some weights, and what a product then costs.
 #[derive(Clone, Copy, Debug)]
@@ -54,9 +56,10 @@ impl Grouping {
         let sampled_columns = (0..columns).step_by(columns.div_ceil(SAMPLED_COLUMNS));
         let sample: Vec<Vec<i8>> = sampled_columns.map(read_column).collect();
 
+        let widened_depth = depth / run_len * run_len.next_multiple_of(Lane::I16.group());
         let mut cheapest = None;
         let mut least_cost = 1.0;
-        for steps in [GroupSteps::Two, GroupSteps::Four, GroupSteps::Eight] {
+        for steps in [GroupSteps::Two, GroupSteps::Four] {
             let group_depth = WORD_BYTES * steps as usize;
             let padded_depth = depth / run_len * run_len.next_multiple_of(group_depth);
             let runs = sample.iter().flat_map(|column| column.chunks(run_len));
@@ -66,12 +69,12 @@ impl Grouping {
                 break;
             }
 
-            // Widening a short sum takes as long as one more step.
-            let dense = SHORT_SUM_COST * padded_depth as f64 * (1.0 + 1.0 / f64::from(steps as u8));
+            let groups = padded_depth / (2 * steps as usize);
+            let dense = SHORT_SUM_COST * padded_depth as f64 + WIDENING_COST * groups as f64;
             let sparse = OUTLIER_COST * column_outliers
                 + MERGING_COST
                 + TRANSPOSING_COST * padded_depth as f64 / columns as f64;
-            let cost = (dense + sparse) / depth as f64;
+            let cost = (dense + sparse) / widened_depth as f64;
             if cost < least_cost {
                 least_cost = cost;
                 cheapest = Some(Self { unit, steps, cost });
@@ -146,7 +149,6 @@ impl Outliers {
             match grouping.steps {
                 GroupSteps::Two => extract_from_panel::<2>(steps, &mut columns),
                 GroupSteps::Four => extract_from_panel::<4>(steps, &mut columns),
-                GroupSteps::Eight => extract_from_panel::<8>(steps, &mut columns),
             }
 
             for column in &mut columns {

@@ -171,7 +171,11 @@ impl StagingKernel<'_> {
         // and each loop gets the strides that it needs.
         unsafe {
             if reads_int8 && columns == COLOURS && pitch == COLOURS && row_stride == 1 {
-                transfer.copy_colour_planes();
+                if stages_int8 {
+                    transfer.copy_colour_planes();
+                } else {
+                    transfer.widen_colour_planes();
+                }
             } else if column_stride != 1 || columns < LANES {
                 transfer.copy_elements();
             } else if stages_int8 && columns >= CACHE_LINE {
@@ -216,6 +220,37 @@ impl<C: Conversion> Transfer<C> {
                     conversion.element(green[row]),
                     conversion.element(blue[row]),
                 ]);
+            }
+        }
+    }
+
+    /// Interleaves the three planes of a colour image as they are, and then converts them. The
+    /// optimiser has shuffles for bytes, but none for what is widened on the way.
+    ///
+    /// # Safety
+    /// The conditions are those of [`copy_colour_planes`](Self::copy_colour_planes).
+    #[inline(always)]
+    unsafe fn widen_colour_planes(self) {
+        const BLOCK_PIXELS: usize = 256;
+
+        let Self { conversion, from, to, rows, column_stride, .. } = self;
+        let mut block = [[C::Input::default(); COLOURS]; BLOCK_PIXELS];
+        for first_row in (0..rows).step_by(BLOCK_PIXELS) {
+            let len = BLOCK_PIXELS.min(rows - first_row);
+            let pixels = &mut block[..len];
+            // SAFETY: each plane is a column of the source, and each pixel is a staged row.
+            unsafe {
+                let from = from.add(first_row);
+                let red = slice::from_raw_parts(from, len);
+                let green = slice::from_raw_parts(from.offset(column_stride), len);
+                let blue = slice::from_raw_parts(from.offset(2 * column_stride), len);
+                for row in 0..len {
+                    pixels[row] = [red[row], green[row], blue[row]];
+                }
+                let to = to.add(first_row * COLOURS);
+                for (index, &element) in pixels.as_flattened().iter().enumerate() {
+                    to.add(index).write_unaligned(conversion.element(element));
+                }
             }
         }
     }
@@ -273,7 +308,7 @@ impl<C: Conversion> Transfer<C> {
 
 /// The change from a source's element to a staged one.
 trait Conversion: Copy {
-    type Input: Copy;
+    type Input: Copy + Default;
     type Output: Copy + Default;
 
     /// Converts one element.

@@ -6,7 +6,7 @@
 /// with. The 16 words lie in an array of registers, and `splat`, `right` and `step` say what the
 /// methods of those names do to one register. They are written like closures, but are expanded in
 /// place, since a closure would not be compiled with the features. Without `right`, the operand is
-/// loaded as it lies in memory.
+/// loaded as it lies in memory. In place of `step`, `whole_step` names a function of all registers.
 macro_rules! native_dot {
     (
         $(#[$doc:meta])*
@@ -16,7 +16,8 @@ macro_rules! native_dot {
             registers: [$register:ty; $count:literal],
             splat: |$word:ident| $splat:expr,
             $(right: |$from:ident| $load_right:expr,)?
-            step: |$sums:ident, $left:ident, $right:ident| $step:expr,
+            $(step: |$sums:ident, $left:ident, $right:ident| $step:expr,)?
+            $(whole_step: $whole_step:ident,)?
         }
     ) => {
         $(#[$doc])*
@@ -64,13 +65,19 @@ macro_rules! native_dot {
                 left: Self::Words,
                 right: Self::Words,
             ) -> Self::Words {
-                for index in 0..$count {
-                    let $sums = sums[index];
-                    let $left = left[index];
-                    let $right = right[index];
+                $(
+                    for index in 0..$count {
+                        let $sums = sums[index];
+                        let $left = left[index];
+                        let $right = right[index];
+                        // SAFETY: `self` exists only if the CPU has its instructions.
+                        sums[index] = unsafe { $step };
+                    }
+                )?
+                $(
                     // SAFETY: `self` exists only if the CPU has its instructions.
-                    sums[index] = unsafe { $step };
-                }
+                    sums = unsafe { $whole_step(sums, left, right) };
+                )?
                 sums
             }
 

@@ -60,16 +60,15 @@ impl TapPairs {
 #[allow(clippy::needless_range_loop, reason = "one constant counter indexes several arrays")]
 mod avx2 {
     use std::arch::x86_64::{
-        __m128i, __m256i, _mm_loadu_si128, _mm256_add_epi32, _mm256_broadcastsi128_si256,
+        __m128i, __m256i, _mm_loadu_si128, _mm_setr_epi32, _mm256_broadcastsi128_si256,
         _mm256_castpd_si256, _mm256_castsi256_pd, _mm256_loadu_si256, _mm256_loadu2_m128i,
-        _mm256_madd_epi16, _mm256_set1_epi32, _mm256_setr_epi32, _mm256_shuffle_epi8,
-        _mm256_shuffle_pd, _mm256_srai_epi16, _mm256_storeu2_m128i, _mm256_unpackhi_epi8,
-        _mm256_unpacklo_epi8,
+        _mm256_shuffle_epi8, _mm256_shuffle_pd, _mm256_srai_epi16, _mm256_storeu2_m128i,
+        _mm256_unpackhi_epi8, _mm256_unpacklo_epi8,
     };
-    use std::hint::black_box;
 
     use super::Windows;
     use crate::dot::Lane;
+    use crate::dot::x86::{add_pair_products, in_order};
 
     /// The outputs that share each step's weights.
     const TILE_PIXELS: usize = 4;
@@ -84,7 +83,7 @@ mod avx2 {
     #[target_feature(enable = "avx2")]
     pub(super) unsafe fn multiply(mut windows: Windows<'_>) {
         // If the optimiser knew these shuffles, it would make longer sequences of them.
-        let shuffles = black_box(widening_shuffles());
+        let shuffles = in_order(widening_shuffles());
         let (tiles, last_offsets) = windows.window_offsets.as_chunks::<TILE_PIXELS>();
         // SAFETY: each call takes the next outputs.
         unsafe {
@@ -98,14 +97,17 @@ mod avx2 {
     }
 
     /// The shuffles that make words of a block which holds eight channels of one tap, and then the
-    /// same channels of another. An index of 0x80 gives a zero.
+    /// same channels of another.
     #[inline]
     #[target_feature(enable = "avx2")]
     fn widening_shuffles() -> Words {
-        let word = |channel: u8| i32::from_le_bytes([channel, 0x80, channel + 8, 0x80]);
-        let [a, b, c, d] = [word(0), word(1), word(2), word(3)];
-        let first_four = _mm256_setr_epi32(a, b, c, d, a, b, c, d);
-        [first_four, _mm256_add_epi32(first_four, _mm256_set1_epi32(word(4) - word(0)))]
+        const ZERO: u8 = 0x80;
+        const SECOND_TAP: u8 = 8;
+
+        let word = |channel: u8| i32::from_le_bytes([channel, ZERO, SECOND_TAP + channel, ZERO]);
+        let first_four = _mm_setr_epi32(word(0), word(1), word(2), word(3));
+        let last_four = _mm_setr_epi32(word(4), word(5), word(6), word(7));
+        [_mm256_broadcastsi128_si256(first_four), _mm256_broadcastsi128_si256(last_four)]
     }
 
     /// Computes the outputs whose windows lie at `offsets`, and moves on past their sums.
@@ -128,6 +130,11 @@ mod avx2 {
                 _mm256_loadu2_m128i(starts.add(3), starts.add(1)),
             ];
             let mut sums = [starts; PIXELS];
+            let mut first_pixels = [pixels; PIXELS];
+            for pixel in 0..PIXELS {
+                first_pixels[pixel] = crate::unindexed(pixels.wrapping_add(offsets[pixel]));
+            }
+
             let mut tap = 0;
             while tap < taps.len() {
                 let first_tap = taps[tap];
@@ -135,13 +142,13 @@ mod avx2 {
                 let second_tap = *taps.get(tap + 1).unwrap_or(&taps[tap]);
                 let weights = read_weights(panel);
                 for pixel in 0..PIXELS {
-                    let window = crate::unindexed(pixels.wrapping_add(offsets[pixel]));
+                    let window = first_pixels[pixel];
                     let pair = read_pair(window.add(first_tap), window.add(second_tap));
-                    for half in 0..2 {
-                        let words = _mm256_shuffle_epi8(pair, shuffles[half]);
-                        let products = _mm256_madd_epi16(words, weights[half]);
-                        sums[pixel][half] = _mm256_add_epi32(sums[pixel][half], products);
-                    }
+                    let words = [
+                        _mm256_shuffle_epi8(pair, shuffles[0]),
+                        _mm256_shuffle_epi8(pair, shuffles[1]),
+                    ];
+                    sums[pixel] = add_pair_products(sums[pixel], words, weights);
                 }
                 tap += 2;
                 panel = panel.add(Lane::I16.step_bytes());
@@ -185,7 +192,10 @@ mod avx2 {
         let first = _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(first.cast()) });
         // SAFETY: the caller vouches for the bytes.
         let second = _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(second.cast()) });
-        let (first, second) = (_mm256_castsi256_pd(first), _mm256_castsi256_pd(second));
+        // If the optimiser knew that the blocks are equal, it would take three shuffles for this one.
+        let [first, second] = in_order([first, second]);
+        let first = _mm256_castsi256_pd(first);
+        let second = _mm256_castsi256_pd(second);
         _mm256_castpd_si256(_mm256_shuffle_pd::<OWN_HALVES>(first, second))
     }
 }

@@ -1,6 +1,7 @@
 //! The dot products of x86-64. `vpmaddubsw` is not among them, since its pairs can saturate.
 //! [`short_sums`](super::short_sums) uses it where they cannot.
 
+use std::arch::asm;
 use std::arch::x86_64::{
     __m256i, __m512, __m512bh, __m512i, _mm_loadu_si128, _mm256_add_epi32, _mm256_cvtepi8_epi16,
     _mm256_dpbusd_avx_epi32, _mm256_loadu_si256, _mm256_madd_epi16, _mm256_set1_epi32,
@@ -54,8 +55,43 @@ native_dot! {
         registers: [__m256i; 2],
         splat: |word| _mm256_set1_epi32(word as i32),
         right: |from| _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())),
-        step: |sums, left, right| _mm256_add_epi32(sums, _mm256_madd_epi16(left, right)),
+        whole_step: add_pair_products,
     }
+}
+
+/// The step of [`Pairs256`]: both multiplications, and then both additions.
+///
+/// # Safety
+/// The CPU has AVX2.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn add_pair_products(
+    sums: [__m256i; 2],
+    left: [__m256i; 2],
+    right: [__m256i; 2],
+) -> [__m256i; 2] {
+    let products =
+        in_order([_mm256_madd_epi16(left[0], right[0]), _mm256_madd_epi16(left[1], right[1])]);
+    in_order([_mm256_add_epi32(sums[0], products[0]), _mm256_add_epi32(sums[1], products[1])])
+}
+
+/// Returns two registers, which the optimiser must have ready at this point and cannot see into.
+///
+/// It would otherwise reorder a tile's integer additions, and run out of registers. Zen's cores also
+/// fill their pipes better if multiplications and additions come in twos than if they alternate.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) fn in_order([mut first, mut second]: [__m256i; 2]) -> [__m256i; 2] {
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        asm!(
+            "/* {0} {1} */",
+            inout(ymm_reg) first,
+            inout(ymm_reg) second,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    [first, second]
 }
 
 native_dot! {

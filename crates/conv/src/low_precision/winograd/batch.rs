@@ -11,7 +11,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::slice;
+use std::{ptr, slice};
 
 use bandwise_matmul::kernel::even_parts_in_units;
 use bandwise_matmul::low_precision::{Panels, Results, SummedBlock};
@@ -195,23 +195,27 @@ impl CheckedBatch<'_> {
     /// panels keeps whatever it held, and its products are dropped.
     fn transform_weights<D: PairDot>(&self, dot: D, inputs: &Range<usize>, outputs: &Range<usize>) {
         let Batch { winograd, panels, .. } = *self.batch;
-        for register in 0..outputs.len().next_multiple_of(LANES) / D::WORDS {
+        let registers = outputs.len().next_multiple_of(LANES) / D::WORDS;
+        let mut from = [ptr::null(); REGISTERS];
+        for (register, first) in from[..registers].iter_mut().enumerate() {
             let first_output = outputs.start + register * D::WORDS;
-            let mut zero_points = [[0; 2]; LANES];
-            for (word, &zero) in zero_points.iter_mut().zip(&panels.zero_points()[first_output..]) {
-                *word = [zero as i16; 2];
-            }
-
             let offset = inputs.start * LANES + first_output % LANES * PAIR;
-            dot.run_pairs(&WeightTransform {
-                from: panels.panel_of(first_output)[offset..].as_ptr(),
-                tap_step: winograd.inputs * LANES,
-                pairs: inputs.len() / 2,
-                zero_points,
-                to: self.buffer(self.buffers.weights + register * size_of::<D::Register>()),
-                position_step: self.buffers.weight_position_step,
-            });
+            *first = panels.panel_of(first_output)[offset..].as_ptr();
         }
+        let mut zero_points = [[0; 2]; REGISTERS * LANES];
+        for (word, &zero) in zero_points.iter_mut().zip(&panels.zero_points()[outputs.start..]) {
+            *word = [zero as i16; 2];
+        }
+
+        dot.run_pairs(&WeightTransform {
+            registers,
+            from,
+            tap_step: winograd.inputs * LANES,
+            pairs: inputs.len() / 2,
+            zero_points,
+            to: self.buffer(self.buffers.weights),
+            position_step: self.buffers.weight_position_step,
+        });
     }
 
     /// Multiplies one chunk of every tile by the transformed weights, and adds that to the sums.
@@ -258,7 +262,7 @@ impl CheckedBatch<'_> {
 
             for (index, tile) in tiles.enumerate() {
                 dot.run_pairs(&OutputTransform {
-                    from: self.buffer(buffers.products + index * buffers.product_tile_step),
+                    products: self.buffer(buffers.products + index * buffers.product_tile_step),
                     registers: starts.len() / D::WORDS,
                     starts: (inputs.start == 0).then_some(starts.as_ptr().cast()),
                     to: self.buffer(buffers.sums + self.tile_offset(tile, line_step, pixel_step)),

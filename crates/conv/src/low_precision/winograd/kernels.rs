@@ -30,6 +30,20 @@ unsafe fn read<D: PairDot>(from: *const u8) -> D::Register {
     unsafe { from.cast::<D::Register>().read_unaligned() }
 }
 
+/// Reads registers `step` bytes apart.
+///
+/// # Safety
+/// Their bytes are readable.
+#[inline(always)]
+unsafe fn read_spaced<D: PairDot>(dot: D, from: *const u8, step: usize) -> [D::Register; SIDE] {
+    let mut registers = [dot.repeat(0); SIDE];
+    for index in 0..SIDE {
+        // SAFETY: the caller vouches for the bytes.
+        registers[index] = unsafe { read::<D>(from.add(index * step)) };
+    }
+    registers
+}
+
 /// Writes registers `step` bytes apart, and returns the address that comes next.
 ///
 /// # Safety
@@ -93,16 +107,18 @@ impl PairKernel for &InputTransform {
     }
 }
 
-/// The transform of one chunk of the weights, for one register of output channels.
+/// The transform of one chunk of the weights, for one group of output channels.
 pub(super) struct WeightTransform {
-    /// The first output channel's weights in the chunk's first step, in the first tap of a panel.
-    pub(super) from: *const u8,
+    /// The registers of output channels that have weights.
+    pub(super) registers: usize,
+    /// For each register, its first channel's weights in the chunk's first step of the first tap.
+    pub(super) from: [*const u8; REGISTERS],
     pub(super) tap_step: usize,
     /// The pairs of input channels.
     pub(super) pairs: usize,
     /// The zero point of each output channel, twice.
-    pub(super) zero_points: [[i16; 2]; LANES],
-    /// The result, as one register in each of `[position][pair][REGISTERS]`.
+    pub(super) zero_points: [[i16; 2]; REGISTERS * LANES],
+    /// The result, as registers `[position][pair][REGISTERS]`.
     pub(super) to: *mut u8,
     pub(super) position_step: usize,
 }
@@ -110,31 +126,37 @@ pub(super) struct WeightTransform {
 impl PairKernel for &WeightTransform {
     #[inline(always)]
     fn run<D: PairDot>(self, dot: D) {
-        let WeightTransform { from, tap_step, pairs, to, position_step, .. } = *self;
-        // SAFETY: the array has at least one register of words.
-        let zero_points = unsafe { read::<D>(self.zero_points.as_ptr().cast()) };
+        let WeightTransform { registers, from, tap_step, pairs, to, position_step, .. } = *self;
         for pair in 0..pairs {
-            // Zeros only fill the arrays until their values are known.
-            let mut columns = [[dot.repeat(0); KERNEL]; SIDE];
-            let mut tap = from.wrapping_add(pair * Lane::I16.step_bytes());
-            for row in 0..KERNEL {
-                let mut taps = [dot.repeat(0); KERNEL];
-                for column in 0..KERNEL {
-                    // SAFETY: each tap of the panel has the chunk's pairs.
-                    taps[column] = dot.sub_i16(unsafe { dot.read_signed(tap) }, zero_points);
-                    tap = unindexed(tap.wrapping_add(tap_step));
-                }
-                let transformed = transform_weights(dot, taps);
-                for column in 0..SIDE {
-                    columns[column][row] = transformed[column];
-                }
-            }
+            // The registers of a pair share their cache lines, so they are written one after another.
+            for register in 0..registers {
+                let zero_points = self.zero_points[register * D::WORDS..][..D::WORDS].as_ptr();
+                // SAFETY: a register of words was just sliced.
+                let zero_points = unsafe { read::<D>(zero_points.cast()) };
 
-            let mut to = to.wrapping_add(pair * size_of::<[D::Register; REGISTERS]>());
-            for column in 0..SIDE {
-                let transformed = transform_weights(dot, columns[column]);
-                // SAFETY: these are the next positions of the result.
-                to = unsafe { write_spaced::<D>(transformed, to, position_step) };
+                // Zeros only fill the arrays until their values are known.
+                let mut columns = [[dot.repeat(0); KERNEL]; SIDE];
+                let mut tap = from[register].wrapping_add(pair * Lane::I16.step_bytes());
+                for row in 0..KERNEL {
+                    let mut taps = [dot.repeat(0); KERNEL];
+                    for column in 0..KERNEL {
+                        // SAFETY: each tap of the panel has the chunk's pairs.
+                        taps[column] = dot.sub_i16(unsafe { dot.read_signed(tap) }, zero_points);
+                        tap = unindexed(tap.wrapping_add(tap_step));
+                    }
+                    let transformed = transform_weights(dot, taps);
+                    for column in 0..SIDE {
+                        columns[column][row] = transformed[column];
+                    }
+                }
+
+                let offset = (pair * REGISTERS + register) * size_of::<D::Register>();
+                let mut to = to.wrapping_add(offset);
+                for column in 0..SIDE {
+                    let transformed = transform_weights(dot, columns[column]);
+                    // SAFETY: these are the next positions of the result.
+                    to = unsafe { write_spaced::<D>(transformed, to, position_step) };
+                }
             }
         }
     }
@@ -167,6 +189,11 @@ impl<const TILES: usize> PairKernel for ProductKernel<'_, TILES> {
     fn run<D: PairDot>(self, dot: D) {
         let products = *self.0;
         let to = products.to.cast::<[D::Register; REGISTERS]>();
+        let mut tiles = [products.inputs.cast::<u32>(); TILES];
+        for tile in 0..TILES {
+            tiles[tile] = unindexed(products.inputs.wrapping_add(tile * products.tile_step)).cast();
+        }
+
         for position in 0..POSITIONS {
             let upcoming = products.upcoming.wrapping_add(position * products.upcoming_step);
             for offset in (0..products.upcoming_step).step_by(CACHE_LINE) {
@@ -175,7 +202,7 @@ impl<const TILES: usize> PairKernel for ProductKernel<'_, TILES> {
 
             // SAFETY: the operands have these tiles, positions and pairs.
             unsafe {
-                let inputs = products.inputs.add(position * products.input_position_step);
+                let first_word = position * products.input_position_step / size_of::<u32>();
                 let weights = products.weights.add(position * products.weight_position_step);
                 let weights = weights.cast::<[D::Register; REGISTERS]>();
 
@@ -183,12 +210,8 @@ impl<const TILES: usize> PairKernel for ProductKernel<'_, TILES> {
                 for pair in 0..products.pairs {
                     let weights = weights.add(pair).read_unaligned();
                     for tile in 0..TILES {
-                        let words = inputs.add(tile * products.tile_step).cast::<i32>();
-                        let word = dot.repeat(words.add(pair).read_unaligned());
-                        for register in 0..REGISTERS {
-                            sums[tile][register] =
-                                dot.add_products(sums[tile][register], word, weights[register]);
-                        }
+                        let word = tiles[tile].add(first_word + pair).read_unaligned();
+                        sums[tile] = dot.add_products(sums[tile], word, weights);
                     }
                 }
                 for tile in 0..TILES {
@@ -201,8 +224,8 @@ impl<const TILES: usize> PairKernel for ProductKernel<'_, TILES> {
 
 /// The transform of one tile's products to the sums of its pixels.
 pub(super) struct OutputTransform {
-    /// The products, as registers `[position][REGISTERS]`.
-    pub(super) from: *const u8,
+    /// The products, as registers `[position][REGISTERS]`. They are overwritten.
+    pub(super) products: *mut u8,
     /// The registers of output channels that are wanted.
     pub(super) registers: usize,
     /// The values that the sums start from. Later chunks have none, and add to the sums.
@@ -215,38 +238,45 @@ pub(super) struct OutputTransform {
 impl PairKernel for &OutputTransform {
     #[inline(always)]
     fn run<D: PairDot>(self, dot: D) {
-        let OutputTransform { from, registers, starts, to, line_step } = *self;
+        let OutputTransform { products, registers, starts, to, line_step } = *self;
         let register_bytes = size_of::<D::Register>();
+        let row_step = REGISTERS * register_bytes;
+        let column_step = SIDE * row_step;
         let pixel_step = registers * register_bytes;
+
+        // A tile does not fit the registers, so each column is transformed in its place. With the
+        // addresses hidden, the optimiser keeps the two passes apart.
         for register in 0..registers {
             let offset = register * register_bytes;
-            // Zeros only fill the arrays until their values are known.
-            let mut rows = [[dot.repeat(0); SIDE]; TILE];
             for column in 0..SIDE {
-                let mut products = [dot.repeat(0); SIDE];
-                for row in 0..SIDE {
-                    let position_offset = (column * SIDE + row) * REGISTERS * register_bytes;
-                    // SAFETY: the products have this register at every position.
-                    products[row] = unsafe { read::<D>(from.add(position_offset + offset)) };
-                }
-                let transformed = transform_products(dot, products);
-                for row in 0..TILE {
-                    rows[row][column] = transformed[row];
+                let first = unindexed(products.wrapping_add(column * column_step + offset));
+                // SAFETY: the products have this register at every position.
+                unsafe {
+                    let transformed = transform_products(dot, read_spaced(dot, first, row_step));
+                    for row in 0..TILE {
+                        let to = first.add(row * row_step).cast_mut();
+                        to.cast::<D::Register>().write_unaligned(transformed[row]);
+                    }
                 }
             }
+        }
 
+        for register in 0..registers {
+            let offset = register * register_bytes;
             for row in 0..TILE {
-                let outputs = transform_products(dot, rows[row]);
-                let line = unindexed(to.wrapping_add(row * line_step + offset)).cast_mut();
-                for column in 0..TILE {
-                    // SAFETY: the starts and each pixel of the tile have this register.
-                    unsafe {
-                        let to = line.add(column * pixel_step);
-                        let earlier = match starts {
-                            Some(starts) => read::<D>(starts.add(offset)),
-                            None => read::<D>(to),
-                        };
+                let first = unindexed(products.wrapping_add(row * row_step + offset));
+                let line = unindexed(to.wrapping_add(row * line_step + offset));
+                // SAFETY: the products, the starts and each pixel of the tile have this register.
+                unsafe {
+                    let outputs = transform_products(dot, read_spaced(dot, first, column_step));
+                    let (earlier, earlier_step) = match starts {
+                        Some(starts) => (starts.add(offset), 0),
+                        None => (line, pixel_step),
+                    };
+                    for column in 0..TILE {
+                        let earlier = read::<D>(earlier.add(column * earlier_step));
                         let sums = dot.add_i32(earlier, remove_factor(dot, outputs[column]));
+                        let to = line.add(column * pixel_step).cast_mut();
                         to.cast::<D::Register>().write_unaligned(sums);
                     }
                 }

@@ -202,8 +202,21 @@ impl EpilogueKernel<'_> {
                     } else if let Some(sum) = sum
                         && results.residual.is_some()
                     {
-                        let finisher = AddInt8Residual::new(simd, scaling, phase, levels, sum);
-                        self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
+                        // With a constant phase, each loop keeps only its own values in registers.
+                        if phase == Phase::Only {
+                            let finisher =
+                                AddInt8Residual::new(simd, scaling, Phase::Only, levels, sum);
+                            self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
+                        } else {
+                            let finisher = AddInt8Residual::new(
+                                simd,
+                                scaling,
+                                Phase::AfterFunction,
+                                levels,
+                                sum,
+                            );
+                            self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);
+                        }
                     } else if phase == Phase::Only {
                         let finisher = RoundToOutput { scaling, levels };
                         self.finish_rows::<S, VECTORS, WHOLE>(simd, columns, finisher);

@@ -49,14 +49,14 @@ pub trait PairDot: Dot {
     /// Shifts each `i32` right, copying its sign.
     fn sar_i32(self, values: Self::Register, count: i32) -> Self::Register;
 
-    /// Adds to each `i32` of `sums` the two products of the `i16` in that word of `left` and
-    /// `right`.
+    /// Adds to each `i32` of two registers of sums the two products of the `i16` in `word` and in
+    /// that word of `right`.
     fn add_products(
         self,
-        sums: Self::Register,
-        left: Self::Register,
-        right: Self::Register,
-    ) -> Self::Register;
+        sums: [Self::Register; 2],
+        word: u32,
+        right: [Self::Register; 2],
+    ) -> [Self::Register; 2];
 
     /// Runs `kernel` as a function of its own, compiled for these instructions.
     fn run_pairs<K: PairKernel>(self, kernel: K);

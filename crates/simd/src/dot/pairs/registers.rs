@@ -2,11 +2,11 @@
 
 use std::arch::x86_64::{
     __m256i, __m512i, _mm_cvtsi32_si128, _mm_loadu_si128, _mm256_add_epi16, _mm256_add_epi32,
-    _mm256_cvtepi8_epi16, _mm256_cvtepu8_epi16, _mm256_loadu_si256, _mm256_madd_epi16,
-    _mm256_mullo_epi16, _mm256_mullo_epi32, _mm256_set1_epi16, _mm256_set1_epi32, _mm256_sra_epi32,
-    _mm256_sub_epi16, _mm256_sub_epi32, _mm512_add_epi16, _mm512_add_epi32, _mm512_cvtepi8_epi16,
-    _mm512_cvtepu8_epi16, _mm512_madd_epi16, _mm512_mullo_epi16, _mm512_mullo_epi32,
-    _mm512_set1_epi16, _mm512_set1_epi32, _mm512_sra_epi32, _mm512_sub_epi16, _mm512_sub_epi32,
+    _mm256_cvtepi8_epi16, _mm256_cvtepu8_epi16, _mm256_loadu_si256, _mm256_mullo_epi16,
+    _mm256_mullo_epi32, _mm256_set1_epi16, _mm256_set1_epi32, _mm256_sra_epi32, _mm256_sub_epi16,
+    _mm256_sub_epi32, _mm512_add_epi16, _mm512_add_epi32, _mm512_cvtepi8_epi16,
+    _mm512_cvtepu8_epi16, _mm512_mullo_epi16, _mm512_mullo_epi32, _mm512_set1_epi16,
+    _mm512_set1_epi32, _mm512_sra_epi32, _mm512_sub_epi16, _mm512_sub_epi32,
 };
 
 use super::{PairDot, PairKernel};
@@ -43,9 +43,11 @@ impl PairDot for Pairs256 {
         fn sar_i32(values: __m256i, count: i32) {
             _mm256_sra_epi32(values, _mm_cvtsi32_si128(count))
         }
-        fn add_products(sums: __m256i, left: __m256i, right: __m256i) {
-            _mm256_add_epi32(sums, _mm256_madd_epi16(left, right))
-        }
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: [__m256i; 2], word: u32, right: [__m256i; 2]) -> [__m256i; 2] {
+        self.step(sums, self.splat(word), right)
     }
 
     #[inline(always)]
@@ -85,9 +87,13 @@ impl PairDot for Pairs512 {
         fn sar_i32(values: __m512i, count: i32) {
             _mm512_sra_epi32(values, _mm_cvtsi32_si128(count))
         }
-        fn add_products(sums: __m512i, left: __m512i, right: __m512i) {
-            _mm512_add_epi32(sums, _mm512_madd_epi16(left, right))
-        }
+    }
+
+    #[inline(always)]
+    fn add_products(self, sums: [__m512i; 2], word: u32, right: [__m512i; 2]) -> [__m512i; 2] {
+        let [first] = self.step([sums[0]], self.splat(word), [right[0]]);
+        let [second] = self.step([sums[1]], self.splat(word), [right[1]]);
+        [first, second]
     }
 
     #[inline(always)]

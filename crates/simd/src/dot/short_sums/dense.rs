@@ -1,20 +1,22 @@
 //! The microkernel that multiplies rows by a panel without its outliers.
 #![allow(clippy::needless_range_loop, reason = "one constant counter indexes several arrays")]
 
-use std::arch::asm;
 use std::arch::x86_64::{
     __m256i, _mm256_add_epi16, _mm256_add_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16,
     _mm256_set1_epi16, _mm256_set1_epi32, _mm256_setzero_si256,
 };
 
 use super::{PanelSums, Stripe};
+use crate::dot::x86::in_order;
 use crate::dot::{Lane, WORD_BYTES};
-use crate::prefetch;
+use crate::{prefetch, prefetch_to_l1};
 
 /// The rows of a full tile. Their sums and their short sums take 12 of the 16 registers.
 const TILE_ROWS: usize = 3;
 /// The tiles of a stripe that share the prefetching of the next panel.
 const PREFETCHING_TILES: usize = 8;
+/// A single row uses weights faster than memory delivers them, and prefetches this many bytes ahead.
+const STREAM_DISTANCE: usize = 2048;
 const STEP_BYTES: usize = Lane::U8.step_bytes();
 
 /// The 16 words of a panel's step, or of one row's sums.
@@ -95,8 +97,14 @@ impl Tile<'_> {
                         }
                         sums[row] = in_order(sums[row]);
                     }
-                    prefetch(upcoming);
-                    upcoming = upcoming.wrapping_add(STEPS * STEP_BYTES / PREFETCHING_TILES);
+                    if ROWS == 1 {
+                        for step in 0..STEPS {
+                            prefetch_to_l1(right.wrapping_add(STREAM_DISTANCE + step * STEP_BYTES));
+                        }
+                    } else {
+                        prefetch(upcoming);
+                        upcoming = upcoming.wrapping_add(STEPS * STEP_BYTES / PREFETCHING_TILES);
+                    }
                     offset += STEPS * WORD_BYTES;
                     right = right.add(STEPS * STEP_BYTES);
                 }
@@ -141,22 +149,4 @@ unsafe fn sum_group<const ROWS: usize, const STEPS: usize>(
         }
     }
     short_sums
-}
-
-/// Returns the words, which the optimiser must have ready at this point. It would otherwise reorder
-/// a tile's integer additions, and run out of registers. Zen's cores also fill their pipes better
-/// if multiplications and additions come in twos.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn in_order([mut low, mut high]: Words) -> Words {
-    // SAFETY: the assembly is a comment.
-    unsafe {
-        asm!(
-            "/* {0} {1} */",
-            inout(ymm_reg) low,
-            inout(ymm_reg) high,
-            options(nomem, nostack, preserves_flags),
-        );
-    }
-    [low, high]
 }

@@ -34,8 +34,6 @@ pub enum GroupSteps {
     Two = 2,
     /// Groups of eight weights.
     Four = 4,
-    /// Groups of sixteen weights.
-    Eight = 8,
 }
 
 /// Two outliers of one column.
@@ -105,7 +103,6 @@ impl ShortSums {
             match group_steps {
                 GroupSteps::Two => dense::multiply::<2>(stripe, panel, starts, sums),
                 GroupSteps::Four => dense::multiply::<4>(stripe, panel, starts, sums),
-                GroupSteps::Eight => dense::multiply::<8>(stripe, panel, starts, sums),
             }
         }
     }

@@ -6,20 +6,23 @@
 
 use std::arch::x86_64::{
     __m256i, _mm_set1_epi16, _mm256_add_epi32, _mm256_and_si256, _mm256_cvtepi8_epi16,
-    _mm256_loadu_si256, _mm256_madd_epi16, _mm256_packus_epi32, _mm256_permute2x128_si256,
-    _mm256_set1_epi16, _mm256_set1_epi32, _mm256_setzero_si256, _mm256_srli_epi16,
-    _mm256_srli_epi32, _mm256_storeu_si256, _mm256_unpackhi_epi16, _mm256_unpackhi_epi32,
-    _mm256_unpackhi_epi64, _mm256_unpacklo_epi16, _mm256_unpacklo_epi32, _mm256_unpacklo_epi64,
+    _mm256_loadu_si256, _mm256_packus_epi32, _mm256_permute2x128_si256, _mm256_set1_epi16,
+    _mm256_set1_epi32, _mm256_setzero_si256, _mm256_srli_epi16, _mm256_srli_epi32,
+    _mm256_storeu_si256, _mm256_unpackhi_epi16, _mm256_unpackhi_epi32, _mm256_unpackhi_epi64,
+    _mm256_unpacklo_epi16, _mm256_unpacklo_epi32, _mm256_unpacklo_epi64,
 };
 
 use super::{OutlierPair, PanelSums, STRIPE_ROWS, Stripe, StripeDepth, TRANSPOSED_STEPS};
 use crate::LANES;
 use crate::dot::WORD_BYTES;
+use crate::dot::x86::add_pair_products;
 
 /// The 32-bit words of a register.
 const WORDS: usize = 8;
 /// The rows in a register of the transposed stripe.
 const REGISTER_ROWS: usize = 2 * WORDS;
+/// The registers of one depth of the transposed stripe.
+const STRIPE_REGISTERS: usize = STRIPE_ROWS / REGISTER_ROWS;
 
 /// Eight registers of eight words.
 type Square = [__m256i; WORDS];
@@ -108,20 +111,43 @@ pub(super) unsafe fn add_outliers(
     bounds: &[usize],
     sums: PanelSums,
 ) {
+    // SAFETY: the conditions are the same, and the registers hold the rows.
+    unsafe {
+        match rows.div_ceil(REGISTER_ROWS) {
+            1 => add_outliers_in::<1>(transposed, rows, pairs, bounds, sums),
+            2 => add_outliers_in::<2>(transposed, rows, pairs, bounds, sums),
+            _ => add_outliers_in::<STRIPE_REGISTERS>(transposed, rows, pairs, bounds, sums),
+        }
+    }
+}
+
+/// Adds the outliers' products for rows that lie in `REGISTERS` registers of the transposed stripe.
+///
+/// # Safety
+/// The conditions are those of [`add_outliers`].
+#[target_feature(enable = "avx2")]
+unsafe fn add_outliers_in<const REGISTERS: usize>(
+    transposed: &[StripeDepth],
+    rows: usize,
+    pairs: &[OutlierPair],
+    bounds: &[usize],
+    sums: PanelSums,
+) {
+    // Each square has eight rows, as a register for each column.
+    let mut squares = [[[_mm256_setzero_si256(); WORDS]; 2]; REGISTERS];
+    let squares = squares.as_flattened_mut();
     for first_column in (0..LANES).step_by(WORDS) {
         let bounds = &bounds[first_column..=first_column + WORDS];
         if bounds[0] == bounds[WORDS] {
             continue;
         }
 
-        // Each square has eight rows, as a register for each column.
-        let mut squares = [[_mm256_setzero_si256(); WORDS]; STRIPE_ROWS / WORDS];
         for column in 0..WORDS {
+            let pairs = &pairs[bounds[column]..bounds[column + 1]];
             // SAFETY: the caller vouches for the depths.
-            let products =
-                unsafe { sum_column(transposed, &pairs[bounds[column]..bounds[column + 1]]) };
+            let products = unsafe { sum_column::<REGISTERS>(transposed, pairs) };
             for square in 0..squares.len() {
-                squares[square][column] = products[square];
+                squares[square][column] = products.as_flattened()[square];
             }
         }
 
@@ -148,14 +174,12 @@ pub(super) unsafe fn add_outliers(
 /// `transposed` has the depth of every outlier.
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn sum_column(
+unsafe fn sum_column<const REGISTERS: usize>(
     transposed: &[StripeDepth],
     pairs: &[OutlierPair],
-) -> [__m256i; STRIPE_ROWS / WORDS] {
-    type Registers = [__m256i; STRIPE_ROWS / REGISTER_ROWS];
-
-    let depths = transposed.as_ptr().cast::<Registers>();
-    let mut sums = [_mm256_setzero_si256(); STRIPE_ROWS / WORDS];
+) -> [[__m256i; 2]; REGISTERS] {
+    let depths = transposed.as_ptr().cast::<[__m256i; STRIPE_REGISTERS]>();
+    let mut sums = [[_mm256_setzero_si256(); 2]; REGISTERS];
     for pair in pairs {
         let both_weights = i16::from_ne_bytes(pair.weights.map(i8::cast_unsigned));
         let weights = _mm256_cvtepi8_epi16(_mm_set1_epi16(both_weights));
@@ -163,12 +187,12 @@ unsafe fn sum_column(
         let first = unsafe { depths.add(usize::from(pair.depths[0])).read_unaligned() };
         // SAFETY: the caller vouches for the depth.
         let second = unsafe { depths.add(usize::from(pair.depths[1])).read_unaligned() };
-        for register in 0..first.len() {
+        for register in 0..REGISTERS {
             let upper = _mm256_unpacklo_epi16(first[register], second[register]);
             let lower = _mm256_unpackhi_epi16(first[register], second[register]);
-            for (square, values) in [(2 * register, upper), (2 * register + 1, lower)] {
-                sums[square] = _mm256_add_epi32(sums[square], _mm256_madd_epi16(values, weights));
-            }
+            // SAFETY: this function has AVX2.
+            sums[register] =
+                unsafe { add_pair_products(sums[register], [upper, lower], [weights; 2]) };
         }
     }
     sums
