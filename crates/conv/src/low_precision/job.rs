@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::filter::{LowPrecisionFilter, RunKind};
 use super::phase::Phase;
 use super::request::{MAX_HEIGHT, Piece, Request};
-use super::sizes::{DEPTHWISE_CHANNELS, rectangle_size};
+use super::sizes::{DepthwiseWords, rectangle_size};
 use super::stage::{Footprint, Input, Staged};
 use super::winograd::{Batch, TILE, Winograd};
 use crate::geometry::{HORIZONTAL, VERTICAL};
@@ -153,8 +153,11 @@ impl Job<'_> {
     unsafe fn compute_grid(&self, grid: Grid, workspace: &mut Workspace<'_>) {
         let grid_size = [grid.rows.count, grid.columns.count];
         let [height, width] = rectangle_size(self.filter, grid_size, workspace.staged_input.len());
-        let channels_at_once =
-            if self.filter.is_depthwise() { DEPTHWISE_CHANNELS } else { self.channels.len() };
+        let channels_at_once = if self.filter.is_depthwise() {
+            DepthwiseWords::choose(self.filter).max_channels()
+        } else {
+            self.channels.len()
+        };
 
         for rows in even_parts(grid.rows.count, height) {
             let rows = grid.rows.part(rows);

@@ -14,8 +14,6 @@ const USUAL_BUDGET: usize = 64 << 10;
 const LARGE_BUDGET: usize = 512 << 10;
 /// Enough rows and columns to repay the reading of the weights. The budget grows to allow them.
 const MIN_RECTANGLE: [usize; 2] = [7, 8];
-/// The channels of a depthwise layer that are staged together.
-pub(super) const DEPTHWISE_CHANNELS: usize = 64;
 /// The bytes that the microkernel may read past the staged pixels, to multiply them by zeros.
 const SLACK: usize = 64;
 /// The elements that are added to a staged pixel whose size would crowd the cache.
@@ -30,8 +28,10 @@ const START_HEIGHT: usize = 4;
 /// a step of the dot product takes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum DepthwiseWords {
-    /// The microkernel makes them in registers, from staged bytes.
-    InRegisters,
+    /// The microkernel makes them in registers, as it slides along the staged bytes of a row.
+    Sliding,
+    /// The microkernel makes them in registers, from the staged bytes of any two taps.
+    TapPairs,
     /// They are staged for every other pixel, which is all that a stride of 2 reads.
     EveryOtherPixel,
     /// They are staged for every pixel.
@@ -42,9 +42,10 @@ impl DepthwiseWords {
     pub(super) fn choose(filter: &LowPrecisionFilter) -> Self {
         let Geometry { stride, dilation, transposed, .. } = filter.layout.geometry;
         let has_adjacent_taps = !transposed && dilation[HORIZONTAL] == 1;
-        let slides = has_adjacent_taps && stride[HORIZONTAL] <= 2 && filter.panels[0].can_slide();
-        if slides || filter.run_kind == RunKind::DepthwiseTap {
-            Self::InRegisters
+        if filter.run_kind == RunKind::DepthwiseTap {
+            Self::TapPairs
+        } else if has_adjacent_taps && stride[HORIZONTAL] <= 2 && filter.panels[0].can_slide() {
+            Self::Sliding
         } else if has_adjacent_taps
             && stride[HORIZONTAL] == 2
             && filter.layout.kernel[HORIZONTAL] > 1
@@ -55,11 +56,21 @@ impl DepthwiseWords {
         }
     }
 
+    /// The channels that are staged together.
+    pub(super) fn max_channels(self) -> usize {
+        match self {
+            // Whole pixels are the quickest to copy. Three cache lines do not crowd the cache.
+            Self::TapPairs => 192,
+            Self::Sliding | Self::EveryOtherPixel | Self::EveryPixel => 64,
+        }
+    }
+
     /// The scratch for each staged byte: the byte itself, and its share of the words.
     fn scratch_per_byte(self) -> usize {
         match self {
             // No words are staged. Each byte counts twice, which keeps the rectangle within L1.
-            Self::InRegisters => 2,
+            Self::Sliding => 2,
+            Self::TapPairs => 1,
             Self::EveryOtherPixel => 1 + 2,
             Self::EveryPixel => 1 + 4,
         }
@@ -82,10 +93,9 @@ fn staged_bytes(filter: &LowPrecisionFilter, [rows, columns]: [usize; 2]) -> usi
     let bytes = if filter.is_depthwise() {
         // The width may be rounded up to an even number.
         let pixels = height.saturating_mul(width.saturating_add(1));
-        let pitch = channels.min(DEPTHWISE_CHANNELS).next_multiple_of(LANES);
-        pixels
-            .saturating_mul(DepthwiseWords::choose(filter).scratch_per_byte())
-            .saturating_mul(pitch)
+        let words = DepthwiseWords::choose(filter);
+        let pitch = channels.min(words.max_channels()).next_multiple_of(LANES);
+        pixels.saturating_mul(words.scratch_per_byte()).saturating_mul(pitch)
     } else {
         // The last tile of the matrix unit reads on past the last pixel.
         let overrun = filter.taps[HORIZONTAL].max_span(TILE).min(4 * TILE);

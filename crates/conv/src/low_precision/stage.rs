@@ -11,7 +11,7 @@ use bandwise_matmul::low_precision::{Interleaving, Source, Staging, Words};
 use bandwise_simd::LANES;
 use bandwise_simd::dot::Lane;
 
-use super::filter::{LowPrecisionFilter, RunKind};
+use super::filter::LowPrecisionFilter;
 use super::phase::{Copied, Span};
 use super::request::Piece;
 use super::sizes::{DepthwiseWords, pixel_pitch};
@@ -75,19 +75,17 @@ impl Input<'_> {
         let channels = footprint.channels.len();
         let mut staging = self.staging;
         let (pitch, words) = if filter.is_depthwise() {
-            let source = DepthwiseWords::choose(filter);
-            if source != DepthwiseWords::InRegisters {
-                // SAFETY: the caller vouches that the input is valid and has the footprint's image.
-                return unsafe { self.stage_words(filter.lane(), source, footprint, scratch) };
-            }
             // Words are made in registers from unsigned bytes, so the pitch in elements is also the
             // pitch in bytes.
             staging.lane = Lane::U8;
             let pitch = channels.next_multiple_of(LANES);
-            if filter.run_kind == RunKind::DepthwiseTap {
-                (pitch, Words::TapPairs)
-            } else {
-                (pitch, Words::Sliding { pixel_bytes: pitch })
+            match DepthwiseWords::choose(filter) {
+                DepthwiseWords::Sliding => (pitch, Words::Sliding { pixel_bytes: pitch }),
+                DepthwiseWords::TapPairs => (pitch, Words::TapPairs),
+                source @ (DepthwiseWords::EveryOtherPixel | DepthwiseWords::EveryPixel) => {
+                    // SAFETY: the caller vouches that the input is valid and has the image.
+                    return unsafe { self.stage_words(filter.lane(), source, footprint, scratch) };
+                }
             }
         } else {
             (pixel_pitch(filter, channels), Words::Shared)

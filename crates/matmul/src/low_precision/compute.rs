@@ -16,6 +16,7 @@ use super::amx::{AmxBlock, TILE_PAIR_ROWS};
 use super::block::{MAX_ROWS, StagedBlock};
 use super::epilogue::{self, SumRegion};
 use super::grid::Grid;
+use super::left::Words;
 use super::microkernel::{self, TILE_ROWS};
 use super::panels::{PanelGroup, Panels};
 use super::stripe::{PreparedStripe, stripe_scratch_len};
@@ -33,9 +34,16 @@ const MAX_FLOAT_SUMS: usize = MAX_SUMS / 4;
 
 const _: () = assert!(STRIPE_ROWS * MAX_GROUP_COLUMNS <= MAX_SUMS, "a stripe is a single batch");
 
-/// The buffers of a block. Each starts at a cache line.
-#[repr(C, align(64))]
+/// The buffers of a block.
 struct BlockScratch {
+    /// The offset in bytes of each row of the left operand.
+    row_offsets: [usize; MAX_ROWS],
+    batch: BatchScratch,
+}
+
+/// The buffers that one batch after another uses. Each starts at a cache line.
+#[repr(C, align(64))]
+struct BatchScratch {
     /// The sums, as the bits of `i32` or of `f32`.
     sums: [f32; MAX_SUMS],
     /// The sums of the left rows alone, as the bits of `i32`. There is one for each slot of the
@@ -68,18 +76,24 @@ impl StagedBlock<'_> {
     /// If the left operand, the columns or the scratch do not suit the panels.
     pub unsafe fn compute(&self, scratch: &mut [u8]) {
         let (buffers, stripe_scratch) = scratch.split_at_mut(BUFFER_BYTES);
-        // SAFETY: any bits are valid floats and bytes.
+        // SAFETY: any bits are valid floats and integers.
         let (_, aligned, _) = unsafe { buffers.align_to_mut::<BlockScratch>() };
-        let scratch = &mut aligned[0];
+        let BlockScratch { row_offsets, batch: scratch } = &mut aligned[0];
         self.check();
 
         let Self { left, panels, .. } = self;
+        let amx = if left.is_depthwise() { None } else { AmxBlock::new(left, panels) };
+        // AMX and the sliding kernel go line by line, and need no list of the rows.
+        if amx.is_none() && !matches!(left.words, Words::Sliding { .. }) {
+            Grid::list_row_offsets(left, row_offsets);
+        }
+
         if let Some(outliers) = &panels.outliers {
             for rows in even_parts_in_units(left.rows(), TILE_ROWS, STRIPE_ROWS / TILE_ROWS) {
+                let offsets = &row_offsets[rows.clone()];
                 // SAFETY: the left operand was checked, and has these rows.
-                let stripe = unsafe {
-                    PreparedStripe::new(left, rows.clone(), panels, outliers, stripe_scratch)
-                };
+                let stripe =
+                    unsafe { PreparedStripe::new(left, offsets, panels, outliers, stripe_scratch) };
                 let method = Method::ShortSums(&stripe);
                 let block = CheckedBlock { block: self, method, grid: Grid::dense(left) };
                 // SAFETY: the slots of a dense grid are its rows, and these are the stripe's.
@@ -88,10 +102,13 @@ impl StagedBlock<'_> {
             return;
         }
 
-        let amx = if left.is_depthwise() { None } else { AmxBlock::new(left, panels) };
         let block = match &amx {
             Some(amx) => CheckedBlock { block: self, method: Method::Amx(amx), grid: amx.grid },
-            None => CheckedBlock { block: self, method: Method::Dot, grid: Grid::dense(left) },
+            None => CheckedBlock {
+                block: self,
+                method: Method::Dot { row_offsets },
+                grid: Grid::dense(left),
+            },
         };
         // SAFETY: these are all the slots of the grid.
         unsafe { block.compute_slots(0..block.grid.slots(), scratch) };
@@ -118,7 +135,9 @@ impl StagedBlock<'_> {
 #[derive(Clone, Copy)]
 enum Method<'a> {
     /// The vectors of the panels' dot product.
-    Dot,
+    Dot {
+        row_offsets: &'a [usize],
+    },
     Amx(&'a AmxBlock),
     /// Short sums and outliers, for the rows of this stripe alone.
     ShortSums(&'a PreparedStripe<'a>),
@@ -137,7 +156,7 @@ impl CheckedBlock<'_> {
     /// # Safety
     /// The slots are all those of the grid, or those of the method's stripe.
     #[inline]
-    unsafe fn compute_slots(&self, slots: Range<usize>, scratch: &mut BlockScratch) {
+    unsafe fn compute_slots(&self, slots: Range<usize>, scratch: &mut BatchScratch) {
         // Each channel of a depthwise block has its own totals, and there is one panel of ones.
         let has_column_totals = self.block.left.is_depthwise() && self.block.panels.ones.is_some();
         let group_columns = if has_column_totals { LANES } else { MAX_GROUP_COLUMNS };
@@ -159,7 +178,7 @@ impl CheckedBlock<'_> {
         &self,
         all_slots: Range<usize>,
         columns: Range<usize>,
-        scratch: &mut BlockScratch,
+        scratch: &mut BatchScratch,
     ) {
         let StagedBlock { left, panels, .. } = self.block;
         let weight_column = self.block.columns.start + columns.start;
@@ -229,7 +248,7 @@ impl CheckedBlock<'_> {
         &self,
         slots: Range<usize>,
         ones: PanelGroup<'_>,
-        scratch: &mut BlockScratch,
+        scratch: &mut BatchScratch,
     ) {
         if self.block.left.is_depthwise() {
             // SAFETY: the conditions are the same.
@@ -256,7 +275,9 @@ impl CheckedBlock<'_> {
         // SAFETY: the left operand was checked, and the caller vouches for the rest.
         unsafe {
             match self.method {
-                Method::Dot => microkernel::multiply(left, slots, weights, sums),
+                Method::Dot { row_offsets } => {
+                    microkernel::multiply(left, slots, row_offsets, weights, sums)
+                }
                 Method::Amx(amx) => amx.multiply(left, slots, weights, sums),
                 Method::ShortSums(stripe) => stripe.multiply(weights, sums),
             }

@@ -43,11 +43,10 @@ impl Grid {
         Self { lines, rows_per_line, pitch }
     }
 
-    /// Lists the offset in bytes of some rows of a left operand, which are counted through all its
-    /// lines.
+    /// Lists the offset in bytes of each row of a left operand, through all its lines.
     #[inline]
-    pub(super) fn list_row_offsets(left: &Left<'_>, rows: Range<usize>, offsets: &mut [usize]) {
-        for span in Self::dense(left).spans(rows) {
+    pub(super) fn list_row_offsets(left: &Left<'_>, offsets: &mut [usize]) {
+        for span in Self::dense(left).spans(0..left.rows()) {
             let mut offset = left.offset(span.line, span.first_row);
             for entry in &mut offsets[span.first_slot..][..span.rows] {
                 *entry = offset;

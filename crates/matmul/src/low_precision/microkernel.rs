@@ -17,12 +17,12 @@
 use std::ops::Range;
 
 use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider, TapPairs, Windows};
-use bandwise_simd::{LANES, prefetch, prefetch_to_l1};
+use bandwise_simd::{LANES, opaque, prefetch, prefetch_to_l1, unindexed};
 
+use super::WORD_BYTES;
 use super::grid::Grid;
 use super::left::{Left, Words};
 use super::panels::PanelGroup;
-use super::{MAX_SUMS, WORD_BYTES};
 use crate::kernel::STREAM_DISTANCE;
 
 /// The rows of a full tile.
@@ -43,10 +43,12 @@ const SHARED_WORD: bool = false;
 ///
 /// # Safety
 /// `left` has these rows, and [holds](Left::holds) what the panels' columns read. `weights` has
-/// the data of all its panels, which have no outliers, and `sums` has space for the rows.
+/// the data of all its panels, which have no outliers, and `sums` has space for the rows. Unless
+/// the words slide, `row_offsets` has the offset of every row of `left`.
 pub(super) unsafe fn multiply(
     left: &Left<'_>,
     rows: Range<usize>,
+    row_offsets: &[usize],
     weights: PanelGroup<'_>,
     sums: &mut [f32],
 ) {
@@ -59,19 +61,18 @@ pub(super) unsafe fn multiply(
         return;
     }
 
-    let mut row_offsets = [0; MAX_SUMS / LANES];
-    Grid::list_row_offsets(left, rows.clone(), &mut row_offsets);
+    let row_offsets = &row_offsets[rows.clone()];
     if left.words == Words::TapPairs
         && let Some(tap_pairs) = panels.unit.tap_pairs()
     {
         // SAFETY: the conditions are the same, and these are the offsets of the rows.
-        unsafe { multiply_tap_pairs(tap_pairs, left, &row_offsets[..rows.len()], weights, sums) };
+        unsafe { multiply_tap_pairs(tap_pairs, left, row_offsets, weights, sums) };
         return;
     }
 
     let mut strip = DotStrip {
         left: left.data.as_ptr(),
-        row_offsets: &row_offsets[..rows.len()],
+        row_offsets,
         runs: left.runs,
         is_depthwise: false,
         left_step: WORD_BYTES,
@@ -153,7 +154,7 @@ unsafe fn multiply_tap_pairs(
             pitch: width,
         };
         // SAFETY: the caller vouches for the rows and the panels, and the sums were sliced above.
-        unsafe { tap_pairs.multiply(windows) };
+        unsafe { tap_pairs.multiply(&windows) };
     }
 }
 
@@ -188,7 +189,7 @@ impl DotKernel for DotStrip<'_> {
     fn run<D: Dot>(self, dot: D) {
         let mut column = 0;
         while column < self.width {
-            let strip = self.starting_at(column);
+            let mut strip = self.starting_at(column);
             let panels = (self.width - column) / LANES;
             // SAFETY: each call takes no more panels than remain.
             unsafe {
@@ -234,7 +235,7 @@ impl DotStrip<'_> {
     /// The strip has that many panels, and `DEPTHWISE` says whether it is depthwise.
     #[inline(never)]
     unsafe fn multiply_panels<D: Dot, const PANELS: usize, const DEPTHWISE: bool>(
-        mut self,
+        &mut self,
         dot: D,
     ) {
         // SAFETY: the conditions are the same.
@@ -260,7 +261,7 @@ impl DotStrip<'_> {
         if self.row_offsets.len() < ROWS {
             return;
         }
-        dot.run(DotMicrokernel::<ROWS, PANELS, DEPTHWISE> { strip: *self });
+        dot.run(DotMicrokernel::<ROWS, PANELS, DEPTHWISE> { strip: self });
 
         let done_rows = self.row_offsets.len() / ROWS * ROWS;
         self.row_offsets = &self.row_offsets[done_rows..];
@@ -270,7 +271,7 @@ impl DotStrip<'_> {
 
 /// All the whole tiles of one shape that a strip has.
 struct DotMicrokernel<'a, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> {
-    strip: DotStrip<'a>,
+    strip: &'a DotStrip<'a>,
 }
 
 impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
@@ -278,7 +279,7 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
 {
     #[inline(always)]
     fn run<D: Dot>(self, dot: D) {
-        let strip = self.strip;
+        let strip = *self.strip;
         let DotStrip { runs, run_steps, panel_bytes, width, .. } = strip;
         let left_step = if DEPTHWISE { strip.left_step } else { WORD_BYTES };
         let right_step = D::LANE.step_bytes();
@@ -289,7 +290,8 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
         let mut upcoming = strip.right.wrapping_add(share * (PREFETCHING_TILES + earlier_shares));
 
         let (tiles, _) = strip.row_offsets.as_chunks::<ROWS>();
-        for (tile, row_offsets) in tiles.iter().enumerate() {
+        let mut out = strip.sums;
+        for row_offsets in tiles {
             // SAFETY: the strip has these rows and panels, and any 64 bytes are valid `Words`.
             unsafe {
                 let mut sums = [strip.starts.cast::<[D::Words; PANELS]>().read_unaligned(); ROWS];
@@ -312,13 +314,17 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                                 upcoming.wrapping_add(PANELS * right_step / PREFETCHING_TILES);
                         }
                         offset = offset.wrapping_add(left_step);
+                        if D::LANE == Lane::I16 {
+                            // The optimiser would add each run's offset to every row, and spill.
+                            offset = opaque(offset.cast_signed()).cast_unsigned();
+                        }
                         right = right.add(right_step);
                     }
                 }
 
                 for row in 0..ROWS {
-                    let out = strip.sums.add((tile * ROWS + row) * width);
                     out.cast::<[D::Words; PANELS]>().write_unaligned(sums[row]);
+                    out = unindexed(out.wrapping_add(width)).cast_mut();
                 }
             }
         }

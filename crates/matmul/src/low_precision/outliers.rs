@@ -20,7 +20,7 @@ const SHORT_SUM_COST: f64 = 0.56;
 /// The cost of widening a short sum.
 const WIDENING_COST: f64 = 0.56;
 /// The cost of an outlier.
-const OUTLIER_COST: f64 = 3.2;
+const OUTLIER_COST: f64 = 2.9;
 /// The cost of adding the outliers' products to one sum.
 const MERGING_COST: f64 = 7.0;
 /// The cost of transposing one left value.

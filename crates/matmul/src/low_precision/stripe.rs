@@ -2,13 +2,10 @@
 
 use std::ops::Range;
 
-use bandwise_simd::LANES;
-use bandwise_simd::dot::short_sums::{
-    PanelSums, STRIPE_ROWS, Stripe, StripeDepth, TRANSPOSED_STEPS,
-};
+use bandwise_simd::dot::short_sums::{PanelSums, Stripe, StripeDepth, TRANSPOSED_STEPS};
+use bandwise_simd::{LANES, prefetch};
 
 use super::WORD_BYTES;
-use super::grid::Grid;
 use super::left::Left;
 use super::outliers::Outliers;
 use super::panels::{PanelGroup, Panels};
@@ -29,31 +26,27 @@ pub(super) struct PreparedStripe<'a> {
     left: &'a Left<'a>,
     panels: &'a Panels,
     outliers: &'a Outliers,
-    rows: usize,
-    row_offsets: [usize; STRIPE_ROWS],
+    row_offsets: &'a [usize],
     /// The transposed rows, unless they are too few or there are no outliers.
     transposed: Option<&'a [StripeDepth]>,
 }
 
 impl<'a> PreparedStripe<'a> {
-    /// Prepares up to [`STRIPE_ROWS`] rows, in [`stripe_scratch_len`] bytes of scratch.
+    /// Prepares up to [`STRIPE_ROWS`](bandwise_simd::dot::short_sums::STRIPE_ROWS) rows,
+    ///, in [`stripe_scratch_len`] bytes of scratch.
     ///
     /// # Safety
-    /// `left` has these rows and [holds](Left::holds) what the panels read. The outliers are those
+    /// `left` has rows at these offsets, and [holds](Left::holds) what the panels read. The outliers are those
     /// of the panels.
     pub(super) unsafe fn new(
         left: &'a Left<'a>,
-        rows: Range<usize>,
+        row_offsets: &'a [usize],
         panels: &'a Panels,
         outliers: &'a Outliers,
         scratch: &'a mut [u8],
     ) -> Self {
-        let mut row_offsets = [0; STRIPE_ROWS];
-        Grid::list_row_offsets(left, rows.clone(), &mut row_offsets);
-        let mut prepared =
-            Self { left, panels, outliers, rows: rows.len(), row_offsets, transposed: None };
-
-        if rows.len() > MAX_SCALAR_ROWS && !outliers.pairs.is_empty() {
+        let mut prepared = Self { left, panels, outliers, row_offsets, transposed: None };
+        if row_offsets.len() > MAX_SCALAR_ROWS && !outliers.pairs.is_empty() {
             let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
             // SAFETY: any bits are valid integers.
             let (_, transposed, _) = unsafe { scratch[misalignment..].align_to_mut() };
@@ -67,7 +60,7 @@ impl<'a> PreparedStripe<'a> {
     fn stripe(&self) -> Stripe<'_> {
         Stripe {
             left: self.left.data.as_ptr(),
-            row_offsets: &self.row_offsets[..self.rows],
+            row_offsets: self.row_offsets,
             runs: self.left.runs,
             run_steps: self.panels.run_steps,
         }
@@ -80,7 +73,7 @@ impl<'a> PreparedStripe<'a> {
     pub(super) unsafe fn multiply(&self, weights: PanelGroup<'_>, sums: &mut [f32]) {
         let grouping = self.outliers.grouping;
         let width = weights.starts.len();
-        let sums = &mut sums[..self.rows * width];
+        let sums = &mut sums[..self.row_offsets.len() * width];
         for column in (0..width).step_by(LANES) {
             let panel = weights.data[column / LANES * self.panels.panel_bytes()..].as_ptr();
             let starts = weights.starts[column..].as_ptr();
@@ -95,7 +88,7 @@ impl<'a> PreparedStripe<'a> {
     pub(super) fn add_outliers(&self, columns: Range<usize>, sums: &mut [f32]) {
         let Outliers { grouping, pairs, bounds } = self.outliers;
         let width = columns.len();
-        let sums = &mut sums[..self.rows * width];
+        let sums = &mut sums[..self.row_offsets.len() * width];
         if bounds[columns.start] == bounds[columns.end] {
             return;
         }
@@ -107,29 +100,53 @@ impl<'a> PreparedStripe<'a> {
             let bounds = &bounds[columns.start + panel * LANES..][..=LANES];
             let sums = PanelSums { first: sums[panel * LANES..].as_mut_ptr().cast(), pitch: width };
             // SAFETY: the whole depth of the panels was transposed, and the sums were sliced above.
-            unsafe { grouping.unit.add_outliers(transposed, self.rows, pairs, bounds, sums) };
+            unsafe {
+                grouping.unit.add_outliers(transposed, self.row_offsets.len(), pairs, bounds, sums)
+            };
         }
     }
 
     /// Adds the products of outliers one by one, from the rows as they were staged.
     fn add_outliers_singly(&self, columns: Range<usize>, sums: &mut [f32]) {
         let run_bytes = WORD_BYTES * self.panels.run_steps;
-        for (row_sums, &row_offset) in sums.chunks_mut(columns.len()).zip(&self.row_offsets) {
+        for (row_sums, &row_offset) in sums.chunks_mut(columns.len()).zip(self.row_offsets) {
             let row = &self.left.data[row_offset..];
-            let value_at = |depth: usize| match *self.left.runs {
-                // A matrix has one run, and is spared the division.
-                [run] => row[run + depth],
-                ref runs => row[runs[depth / run_bytes] + depth % run_bytes],
-            };
-            for (sum, column) in row_sums.iter_mut().zip(columns.clone()) {
-                let mut total = 0;
-                for pair in self.outliers.of_column(column) {
-                    for (depth, weight) in pair.depths.into_iter().zip(pair.weights) {
-                        total += i32::from(value_at(depth.into())) * i32::from(weight);
-                    }
-                }
-                *sum = f32::from_bits(sum.to_bits().wrapping_add_signed(total));
+            // A matrix has one run, and is spared the division.
+            if let [run] = *self.left.runs {
+                let values = &row[run..];
+                self.add_outliers_to_row(columns.clone(), row_sums, |depth| values[depth]);
+            } else {
+                let value_at =
+                    |depth: usize| row[self.left.runs[depth / run_bytes] + depth % run_bytes];
+                self.add_outliers_to_row(columns.clone(), row_sums, value_at);
             }
+        }
+    }
+
+    /// Adds the products of outliers to the sums of one row, whose values `value_at` gives by their
+    /// depth. So few rows wait for their weights, and the next panels are prefetched meanwhile.
+    #[inline(always)]
+    fn add_outliers_to_row(
+        &self,
+        columns: Range<usize>,
+        sums: &mut [f32],
+        value_at: impl Fn(usize) -> u8,
+    ) {
+        /// The bytes that memory delivers while a pair of outliers is multiplied.
+        const BYTES_PER_PAIR: usize = 16;
+
+        let mut upcoming = self.panels.data_from(columns.end).as_ptr();
+        for (sum, column) in sums.iter_mut().zip(columns) {
+            let mut total = 0;
+            for pair in self.outliers.of_column(column) {
+                for index in 0..2 {
+                    let value = value_at(pair.depths[index].into());
+                    total += i32::from(value) * i32::from(pair.weights[index]);
+                }
+                prefetch(upcoming);
+                upcoming = upcoming.wrapping_add(BYTES_PER_PAIR);
+            }
+            *sum = f32::from_bits(sum.to_bits().wrapping_add_signed(total));
         }
     }
 }

@@ -50,22 +50,32 @@ pub(super) struct Scaling<S: Simd, const VECTORS: usize> {
 }
 
 impl<S: Simd, const VECTORS: usize> Scaling<S, VECTORS> {
-    /// Loads the scale and the bias of some columns.
+    /// Loads the scale and the bias of some columns, which are whole vectors if `WHOLE` is true.
     #[inline(always)]
-    pub(super) fn load(simd: S, finish: &Finish<'_>, columns: &Range<usize>) -> Self {
+    pub(super) fn load<const WHOLE: bool>(
+        simd: S,
+        finish: &Finish<'_>,
+        columns: &Range<usize>,
+    ) -> Self {
         let mut scale = [simd.splat(1.0); VECTORS];
         if let Some(values) = finish.scale {
-            for vector in 0..VECTORS {
-                scale[vector] = simd.load_partial(&values[columns.clone()][vector * LANES..]);
-            }
+            scale = Self::load_vectors::<WHOLE>(simd, &values[columns.clone()]);
         }
         let mut bias = [simd.splat(0.0); VECTORS];
         if let Some(values) = finish.bias {
-            for vector in 0..VECTORS {
-                bias[vector] = simd.load_partial(&values[columns.clone()][vector * LANES..]);
-            }
+            bias = Self::load_vectors::<WHOLE>(simd, &values[columns.clone()]);
         }
         Self { scale, bias }
+    }
+
+    #[inline(always)]
+    fn load_vectors<const WHOLE: bool>(simd: S, values: &[f32]) -> [S::F32; VECTORS] {
+        let mut vectors = [simd.splat(0.0); VECTORS];
+        for vector in 0..VECTORS {
+            let lanes = &values[vector * LANES..];
+            vectors[vector] = if WHOLE { simd.load(lanes) } else { simd.load_partial(lanes) };
+        }
+        vectors
     }
 
     /// Returns `sum * scale + bias`, for sums that are the bits of `i32`.

@@ -178,7 +178,7 @@ impl EpilogueKernel<'_> {
         let results = self.results;
         let phase = self.phase;
         let columns = first_column..self.columns.end.min(first_column + VECTORS * LANES);
-        let scaling = Scaling::<S, VECTORS>::load(simd, &results.finish, &columns);
+        let scaling = Scaling::<S, VECTORS>::load::<WHOLE>(simd, &results.finish, &columns);
 
         // SAFETY: the caller vouches for the columns, and each finisher has the output's type.
         unsafe {
