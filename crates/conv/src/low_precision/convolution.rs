@@ -23,8 +23,8 @@ use crate::ranges::Rectangle;
 pub struct LowPrecisionConvolution {
     filter: Arc<LowPrecisionFilter>,
     descriptor: Descriptor,
-    /// Winograd's method, if it pays for an output of this size. Each region then chooses again.
-    winograd: Option<Winograd>,
+    /// Whether Winograd's method pays for an output of this size. Each region then chooses again.
+    winograd_pays: bool,
 }
 
 impl LowPrecisionConvolution {
@@ -40,8 +40,9 @@ impl LowPrecisionConvolution {
         output_padding: [usize; 2],
     ) -> Result<Self, Error> {
         let descriptor = Descriptor::direct(filter.layout, input, padding, output_padding)?;
-        let winograd = filter.winograd.filter(|winograd| winograd.pays(descriptor.output));
-        Ok(Self { filter, descriptor, winograd })
+        let winograd_pays =
+            filter.winograd.is_some_and(|winograd| winograd.pays(descriptor.output));
+        Ok(Self { filter, descriptor, winograd_pays })
     }
 
     /// The filter that is applied.
@@ -67,13 +68,13 @@ impl LowPrecisionConvolution {
     #[must_use]
     pub fn scratch_len(&self, region: [usize; 2]) -> usize {
         let direct = sizes::scratch_len(&self.filter, region);
-        self.winograd.map_or(direct, |winograd| direct.max(winograd.scratch_len(region)))
+        self.winograd().map_or(direct, |winograd| direct.max(winograd.scratch_len(region)))
     }
 
     /// The rows and the columns that are computed together. A region of whole tiles wastes no work.
     #[must_use]
     pub fn tile(&self) -> usize {
-        if self.winograd.is_some() { winograd::TILE } else { 1 }
+        if self.winograd_pays { winograd::TILE } else { 1 }
     }
 
     /// In an output region of `[rows, columns]`, the multiply-adds of a direct convolution that
@@ -87,9 +88,14 @@ impl LowPrecisionConvolution {
         self.winograd_for(region).map_or(direct, |winograd| direct / winograd.cost(region))
     }
 
+    /// Winograd's method, if any region may take it.
+    fn winograd(&self) -> Option<Winograd> {
+        self.filter.winograd.filter(|_| self.winograd_pays)
+    }
+
     /// Winograd's method, if it computes a region of `[rows, columns]`.
     fn winograd_for(&self, region: [usize; 2]) -> Option<Winograd> {
-        self.winograd.filter(|winograd| winograd.pays(region))
+        self.winograd().filter(|winograd| winograd.pays(region))
     }
 
     /// Overwrites `out`, which is the same region of each image of a batch.

@@ -348,6 +348,21 @@ fn integer_winograd_is_exact_for_the_largest_transformed_operands() {
 }
 
 #[test]
+fn depthwise_sums_are_exact_at_the_extremes() {
+    // An odd and an even number of taps, and more channels than are staged together.
+    for kernel in [[3, 3], [5, 5], [2, 3], [1, 1]] {
+        let geometry = Geometry::new().groups(200);
+        let case = Case { kernel, geometry, ..Case::three_by_three(200, 200, [6, 7]) };
+        let input = vec![u8::MAX; input_len(&case)];
+        for (weight, zero) in [(i8::MAX, 0), (i8::MIN, 0), (i8::MIN, 127)] {
+            let weights = vec![weight; weights_len(&case)];
+            check_values(&case, Arrangement::WHOLE, &input, &weights, zero);
+        }
+        check_i8_by_u8(&case, Arrangement::IN_PIECES);
+    }
+}
+
+#[test]
 fn outliers_among_small_weights_are_exact_in_every_run() {
     for (inputs, size, kernel, geometry) in [
         (200, [9, 13], [1, 1], Geometry::new()),

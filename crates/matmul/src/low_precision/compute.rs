@@ -193,6 +193,7 @@ impl CheckedBlock<'_> {
             panels,
             data: panels.data_from(weight_column),
             first_column: columns.start,
+            columns: columns.len(),
             starts: &starts.0[..width],
         };
 
@@ -207,7 +208,8 @@ impl CheckedBlock<'_> {
             // columns. The panel of ones has the layout of the weights.
             unsafe {
                 if let Some(ones) = &panels.ones {
-                    let ones = PanelGroup { data: ones, starts: &[0; LANES], ..weights };
+                    let ones =
+                        PanelGroup { data: ones, columns: LANES, starts: &[0; LANES], ..weights };
                     self.sum_left_rows(slots.clone(), ones, scratch);
                 }
                 self.multiply(slots.clone(), weights, &mut scratch.sums);

@@ -35,9 +35,13 @@ const PREFETCHING_TILES: usize = 8;
 /// of them itself, a short way ahead.
 const MAX_STREAMING_ROWS: usize = 2;
 
-// The values of the parameter `DEPTHWISE` of the loops below.
-const WORD_PER_COLUMN: bool = true;
-const SHARED_WORD: bool = false;
+// The values of the parameter `FORM` of the loops below.
+/// All columns share the word of a row.
+const SHARED_WORD: u8 = 0;
+/// All columns share the word of a row, and only the first half of the panel is wanted.
+const HALF_PANEL: u8 = 1;
+/// Each column has a word of its own.
+const WORD_PER_COLUMN: u8 = 2;
 
 /// Fills `sums` with the products of some rows and some panels, one row after another.
 ///
@@ -83,6 +87,7 @@ pub(super) unsafe fn multiply(
         starts: weights.starts.as_ptr(),
         sums: sums.as_mut_ptr(),
         width: weights.starts.len(),
+        columns: weights.columns,
     };
     if let Words::PerColumn { step_bytes } = left.words {
         strip.left = strip.left.wrapping_add(WORD_BYTES * weights.first_column);
@@ -181,6 +186,8 @@ struct DotStrip<'a> {
     sums: *mut f32,
     /// The sums from one row to the next.
     width: usize,
+    /// The columns whose sums are wanted.
+    columns: usize,
 }
 
 impl DotKernel for DotStrip<'_> {
@@ -200,6 +207,9 @@ impl DotKernel for DotStrip<'_> {
                         strip.multiply_panels::<D, 1, WORD_PER_COLUMN>(dot);
                         column += LANES;
                     }
+                } else if const { D::HAS_HALF_STEP } && self.columns - column <= LANES / 2 {
+                    strip.multiply_panels::<D, 1, HALF_PANEL>(dot);
+                    column += LANES;
                 } else if const { D::IS_WIDE } && panels >= 4 {
                     strip.multiply_panels::<D, 4, SHARED_WORD>(dot);
                     column += 4 * LANES;
@@ -232,20 +242,17 @@ impl DotStrip<'_> {
     /// Computes the first `PANELS` panels of every row, in the tallest tiles that fit.
     ///
     /// # Safety
-    /// The strip has that many panels, and `DEPTHWISE` says whether it is depthwise.
+    /// The strip has that many panels, and `FORM` is [`WORD_PER_COLUMN`] just if it is depthwise.
     #[inline(never)]
-    unsafe fn multiply_panels<D: Dot, const PANELS: usize, const DEPTHWISE: bool>(
-        &mut self,
-        dot: D,
-    ) {
+    unsafe fn multiply_panels<D: Dot, const PANELS: usize, const FORM: u8>(&mut self, dot: D) {
         // SAFETY: the conditions are the same.
         unsafe {
-            self.take_tiles::<D, TILE_ROWS, PANELS, DEPTHWISE>(dot);
+            self.take_tiles::<D, TILE_ROWS, PANELS, FORM>(dot);
             if const { D::IS_NATIVE } {
-                self.take_tiles::<D, 4, PANELS, DEPTHWISE>(dot);
-                self.take_tiles::<D, 2, PANELS, DEPTHWISE>(dot);
+                self.take_tiles::<D, 4, PANELS, FORM>(dot);
+                self.take_tiles::<D, 2, PANELS, FORM>(dot);
             }
-            self.take_tiles::<D, 1, PANELS, DEPTHWISE>(dot);
+            self.take_tiles::<D, 1, PANELS, FORM>(dot);
         }
     }
 
@@ -254,14 +261,14 @@ impl DotStrip<'_> {
     /// # Safety
     /// The strip meets the conditions of [`multiply_panels`](Self::multiply_panels).
     #[inline(always)]
-    unsafe fn take_tiles<D: Dot, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>(
+    unsafe fn take_tiles<D: Dot, const ROWS: usize, const PANELS: usize, const FORM: u8>(
         &mut self,
         dot: D,
     ) {
         if self.row_offsets.len() < ROWS {
             return;
         }
-        dot.run(DotMicrokernel::<ROWS, PANELS, DEPTHWISE> { strip: self });
+        dot.run(DotMicrokernel::<ROWS, PANELS, FORM> { strip: self });
 
         let done_rows = self.row_offsets.len() / ROWS * ROWS;
         self.row_offsets = &self.row_offsets[done_rows..];
@@ -270,18 +277,18 @@ impl DotStrip<'_> {
 }
 
 /// All the whole tiles of one shape that a strip has.
-struct DotMicrokernel<'a, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> {
+struct DotMicrokernel<'a, const ROWS: usize, const PANELS: usize, const FORM: u8> {
     strip: &'a DotStrip<'a>,
 }
 
-impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
-    for DotMicrokernel<'_, ROWS, PANELS, DEPTHWISE>
+impl<const ROWS: usize, const PANELS: usize, const FORM: u8> DotKernel
+    for DotMicrokernel<'_, ROWS, PANELS, FORM>
 {
     #[inline(always)]
     fn run<D: Dot>(self, dot: D) {
         let strip = *self.strip;
         let DotStrip { runs, run_steps, panel_bytes, width, .. } = strip;
-        let left_step = if DEPTHWISE { strip.left_step } else { WORD_BYTES };
+        let left_step = if FORM == WORD_PER_COLUMN { strip.left_step } else { WORD_BYTES };
         let right_step = D::LANE.step_bytes();
 
         // The next panels start after these, and each tile above has fetched its share of them.
@@ -306,9 +313,9 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                     let run_end = right.add(run_steps * right_step);
                     while right != run_end {
                         Self::step(dot, &left, offset, right, panel_bytes, &mut sums);
-                        if !DEPTHWISE && ROWS <= MAX_STREAMING_ROWS {
+                        if FORM != WORD_PER_COLUMN && ROWS <= MAX_STREAMING_ROWS {
                             Self::prefetch_streams(strip.right, right, panel_bytes);
-                        } else if !DEPTHWISE {
+                        } else if FORM != WORD_PER_COLUMN {
                             prefetch(upcoming);
                             upcoming =
                                 upcoming.wrapping_add(PANELS * right_step / PREFETCHING_TILES);
@@ -331,8 +338,8 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
     }
 }
 
-impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>
-    DotMicrokernel<'_, ROWS, PANELS, DEPTHWISE>
+impl<const ROWS: usize, const PANELS: usize, const FORM: u8>
+    DotMicrokernel<'_, ROWS, PANELS, FORM>
 {
     /// Prefetches ahead of the step at `right` in each of the panels that start at `first_panel`.
     /// Beyond the end of a panel, it goes on in the panel that takes its place in the next tile.
@@ -371,13 +378,17 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>
                 weights[panel] = dot.right(right.add(panel * panel_bytes));
             }
             for row in 0..ROWS {
-                let words = if DEPTHWISE {
+                let words = if FORM == WORD_PER_COLUMN {
                     left[row].add(offset).cast::<D::Words>().read_unaligned()
                 } else {
                     dot.splat(left[row].add(offset ^ pair_swap).cast::<u32>().read_unaligned())
                 };
                 for panel in 0..PANELS {
-                    sums[row][panel] = dot.step(sums[row][panel], words, weights[panel]);
+                    sums[row][panel] = if FORM == HALF_PANEL {
+                        dot.half_step(sums[row][panel], words, weights[panel])
+                    } else {
+                        dot.step(sums[row][panel], words, weights[panel])
+                    };
                 }
             }
         }

@@ -92,6 +92,8 @@ pub(super) struct PanelGroup<'a> {
     pub(super) data: &'a [u8],
     /// The group's first column, counted from the first of its block.
     pub(super) first_column: usize,
+    /// The columns whose sums are wanted. The others pad the last panel.
+    pub(super) columns: usize,
     /// The value that each column's sums start from. Its length is the width of the group.
     pub(super) starts: &'a [i32],
 }

@@ -33,7 +33,7 @@ pub(super) struct PreparedStripe<'a> {
 
 impl<'a> PreparedStripe<'a> {
     /// Prepares up to [`STRIPE_ROWS`](bandwise_simd::dot::short_sums::STRIPE_ROWS) rows,
-    ///, in [`stripe_scratch_len`] bytes of scratch.
+    /// in [`stripe_scratch_len`] bytes of scratch.
     ///
     /// # Safety
     /// `left` has rows at these offsets, and [holds](Left::holds) what the panels read. The outliers are those

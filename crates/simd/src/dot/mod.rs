@@ -102,6 +102,8 @@ pub trait Dot: Copy {
     /// Whether the CPU has instructions for the step. A software stand-in is not worth compiling
     /// for tiles of many heights.
     const IS_NATIVE: bool = true;
+    /// Whether a [half step](Self::half_step) is cheaper than a whole one.
+    const HAS_HALF_STEP: bool = false;
     /// 16 words of 32 bits. Every bit pattern is valid.
     type Words: Copy;
 
@@ -121,6 +123,12 @@ pub trait Dot: Copy {
 
     /// Adds to each of `sums` the dot product of that lane's words in `left` and `right`.
     fn step(self, sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words;
+
+    /// Takes a step for the first eight sums. The others may take it too.
+    #[inline(always)]
+    fn half_step(self, sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words {
+        self.step(sums, left, right)
+    }
 
     /// Runs `kernel` as a function of its own, compiled for these instructions.
     fn run<K: DotKernel>(self, kernel: K);

@@ -7,6 +7,7 @@
 /// methods of those names do to one register. They are written like closures, but are expanded in
 /// place, since a closure would not be compiled with the features. Without `right`, the operand is
 /// loaded as it lies in memory. In place of `step`, `whole_step` names a function of all registers.
+/// `half_step` is what a half step does to the first of two registers.
 macro_rules! native_dot {
     (
         $(#[$doc:meta])*
@@ -18,6 +19,7 @@ macro_rules! native_dot {
             $(right: |$from:ident| $load_right:expr,)?
             $(step: |$sums:ident, $left:ident, $right:ident| $step:expr,)?
             $(whole_step: $whole_step:ident,)?
+            $(half_step: |$half_sums:ident, $half_left:ident, $half_right:ident| $half_step:expr,)?
         }
     ) => {
         $(#[$doc])*
@@ -80,6 +82,21 @@ macro_rules! native_dot {
                 )?
                 sums
             }
+
+            $(
+                const HAS_HALF_STEP: bool = true;
+
+                #[inline(always)]
+                fn half_step(
+                    self,
+                    [$half_sums, unchanged]: Self::Words,
+                    [$half_left, _]: Self::Words,
+                    [$half_right, _]: Self::Words,
+                ) -> Self::Words {
+                    // SAFETY: `self` exists only if the CPU has its instructions.
+                    [unsafe { $half_step }, unchanged]
+                }
+            )?
 
             #[inline(always)]
             fn run<K: super::DotKernel>(self, kernel: K) {

@@ -56,6 +56,7 @@ native_dot! {
         splat: |word| _mm256_set1_epi32(word as i32),
         right: |from| _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())),
         whole_step: add_pair_products,
+        half_step: |sums, left, right| _mm256_add_epi32(sums, _mm256_madd_epi16(left, right)),
     }
 }
 

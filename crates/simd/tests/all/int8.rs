@@ -35,6 +35,32 @@ impl Kernel for Round {
     }
 }
 
+/// Rounds the numbers from 0 up in `N` vectors.
+struct RoundRamp<const N: usize>;
+
+impl<const N: usize> Kernel for RoundRamp<N> {
+    type Output = Vec<u8>;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> Vec<u8> {
+        let ramp: Vec<f32> = (0..16 * N).map(|index| index as f32).collect();
+        let mut vectors = [simd.splat(0.0); N];
+        for (vector, lanes) in vectors.iter_mut().zip(ramp.chunks(16)) {
+            *vector = simd.load(lanes);
+        }
+        Levels { zero: 0, low: 0, high: 255 }.round_vectors(simd, vectors).concat()
+    }
+}
+
+#[test]
+fn rounded_lanes_keep_their_order() {
+    for isa in Isa::available() {
+        assert!(isa.run(RoundRamp::<1>).into_iter().eq(0..16), "{isa}");
+        assert!(isa.run(RoundRamp::<2>).into_iter().eq(0..32), "{isa}");
+        assert!(isa.run(RoundRamp::<4>).into_iter().eq(0..64), "{isa}");
+    }
+}
+
 fn reference_round(levels: Levels, x: f32) -> u8 {
     let rounded = if x.is_nan() { f64::MIN } else { f64::from(x).round_ties_even() };
     let clamped = (rounded + f64::from(levels.zero)).clamp(levels.low.into(), levels.high.into());

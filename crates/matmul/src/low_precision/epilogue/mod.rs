@@ -9,10 +9,7 @@ mod finishers;
 use std::ops::Range;
 
 use bandwise_simd::int8::look_up;
-use bandwise_simd::{
-    Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, prefetch,
-    prefetch_to_write,
-};
+use bandwise_simd::{Isa, Kernel, LANES, LARGE_REGISTER_FILE, Simd, prefetch, prefetch_to_write};
 
 use self::cursor::{Cursor, Row};
 use self::finishers::{
@@ -148,7 +145,7 @@ impl Kernel for &EpilogueKernel<'_> {
                 if const { S::REGISTERS >= LARGE_REGISTER_FILE } && whole_vectors >= 4 {
                     self.finish_columns::<S, 4, WHOLE_VECTORS>(simd, column);
                     column += 4 * LANES;
-                } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } && whole_vectors >= 2 {
+                } else if const { packs_two_vectors::<S>() } && whole_vectors >= 2 {
                     self.finish_columns::<S, 2, WHOLE_VECTORS>(simd, column);
                     column += 2 * LANES;
                 } else if const { S::IS_TUNED } && whole_vectors >= 1 {
@@ -161,6 +158,12 @@ impl Kernel for &EpilogueKernel<'_> {
             }
         }
     }
+}
+
+/// Whether two vectors are quantised together in fewer instructions than one after the other, as
+/// they are by AVX2 and AVX-512.
+const fn packs_two_vectors<S: Simd>() -> bool {
+    cfg!(target_arch = "x86_64") && S::IS_TUNED
 }
 
 impl EpilogueKernel<'_> {
