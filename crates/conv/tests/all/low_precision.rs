@@ -368,7 +368,7 @@ fn outliers_among_small_weights_are_exact_in_every_run() {
         (200, [9, 13], [1, 1], Geometry::new()),
         (42, [19, 21], [3, 3], Geometry::new().stride([2, 2])),
         (30, [8, 9], [3, 3], Geometry::new().dilation([2, 2])),
-        (42, [1, 3], [3, 3], Geometry::new().stride([2, 2])),
+        (42, [1, 2], [3, 3], Geometry::new().stride([2, 2])),
     ] {
         let case = Case { kernel, geometry, ..Case::three_by_three(inputs, 70, size) };
         let weight = |bits: u32| match bits % 97 {

@@ -11,10 +11,6 @@ use super::outliers::Outliers;
 use super::panels::{PanelGroup, Panels};
 use crate::kernel::CACHE_LINE;
 
-/// A stripe of up to this many rows is not worth transposing. Its outliers are multiplied one by
-/// one.
-const MAX_SCALAR_ROWS: usize = 3;
-
 /// The bytes of scratch for a transposed stripe, with its alignment.
 pub(super) fn stripe_scratch_len(panels: &Panels) -> usize {
     let steps = panels.runs * panels.run_steps + TRANSPOSED_STEPS;
@@ -27,7 +23,7 @@ pub(super) struct PreparedStripe<'a> {
     panels: &'a Panels,
     outliers: &'a Outliers,
     row_offsets: &'a [usize],
-    /// The transposed rows, unless they are too few or there are no outliers.
+    /// The transposed rows, unless there is just one row or there are no outliers.
     transposed: Option<&'a [StripeDepth]>,
 }
 
@@ -46,7 +42,7 @@ impl<'a> PreparedStripe<'a> {
         scratch: &'a mut [u8],
     ) -> Self {
         let mut prepared = Self { left, panels, outliers, row_offsets, transposed: None };
-        if row_offsets.len() > MAX_SCALAR_ROWS && !outliers.pairs.is_empty() {
+        if row_offsets.len() > 1 && !outliers.pairs.is_empty() {
             let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
             // SAFETY: any bits are valid integers.
             let (_, transposed, _) = unsafe { scratch[misalignment..].align_to_mut() };
@@ -106,25 +102,23 @@ impl<'a> PreparedStripe<'a> {
         }
     }
 
-    /// Adds the products of outliers one by one, from the rows as they were staged.
+    /// Adds the products of outliers one by one, to a stripe of one row. It is read as it was staged.
     fn add_outliers_singly(&self, columns: Range<usize>, sums: &mut [f32]) {
         let run_bytes = WORD_BYTES * self.panels.run_steps;
-        for (row_sums, &row_offset) in sums.chunks_mut(columns.len()).zip(self.row_offsets) {
-            let row = &self.left.data[row_offset..];
-            // A matrix has one run, and is spared the division.
-            if let [run] = *self.left.runs {
-                let values = &row[run..];
-                self.add_outliers_to_row(columns.clone(), row_sums, |depth| values[depth]);
-            } else {
-                let value_at =
-                    |depth: usize| row[self.left.runs[depth / run_bytes] + depth % run_bytes];
-                self.add_outliers_to_row(columns.clone(), row_sums, value_at);
-            }
+        let row = &self.left.data[self.row_offsets[0]..];
+        // A matrix has one run, and is spared the division.
+        if let [run] = *self.left.runs {
+            let values = &row[run..];
+            self.add_outliers_to_row(columns, sums, |depth| values[depth]);
+        } else {
+            let value_at =
+                |depth: usize| row[self.left.runs[depth / run_bytes] + depth % run_bytes];
+            self.add_outliers_to_row(columns, sums, value_at);
         }
     }
 
     /// Adds the products of outliers to the sums of one row, whose values `value_at` gives by their
-    /// depth. So few rows wait for their weights, and the next panels are prefetched meanwhile.
+    /// depth. A single row waits for its weights, so the next panels are prefetched meanwhile.
     #[inline(always)]
     fn add_outliers_to_row(
         &self,

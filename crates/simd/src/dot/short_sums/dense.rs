@@ -9,14 +9,14 @@ use std::arch::x86_64::{
 use super::{PanelSums, Stripe};
 use crate::dot::x86::in_order;
 use crate::dot::{Lane, WORD_BYTES};
-use crate::{prefetch, prefetch_to_l1};
+use crate::prefetch;
 
 /// The rows of a full tile. Their sums and their short sums take 12 of the 16 registers.
 const TILE_ROWS: usize = 3;
-/// The tiles of a stripe that share the prefetching of the next panel.
+/// The most tiles of a stripe that share the prefetching of the next panel.
 const PREFETCHING_TILES: usize = 8;
-/// A single row uses weights faster than memory delivers them, and prefetches this many bytes ahead.
-const STREAM_DISTANCE: usize = 2048;
+/// A single tile uses weights faster than memory delivers them, and prefetches this many bytes ahead.
+const STREAM_DISTANCE: usize = 4096;
 const STEP_BYTES: usize = Lane::U8.step_bytes();
 
 /// The 16 words of a panel's step, or of one row's sums.
@@ -34,15 +34,28 @@ pub(super) unsafe fn multiply<const STEPS: usize>(
     sums: PanelSums,
 ) {
     let panel_bytes = stripe.runs.len() * stripe.run_steps * STEP_BYTES;
-    let mut tile = Tile { stripe, panel, starts, sums, upcoming: panel.wrapping_add(panel_bytes) };
+    let tiles = stripe.row_offsets.len().div_ceil(TILE_ROWS);
+    let distance = if tiles == 1 { STREAM_DISTANCE } else { panel_bytes };
+    let upcoming = panel.wrapping_add(distance);
+    let upcoming_step = STEP_BYTES.div_ceil(tiles.clamp(1, PREFETCHING_TILES));
+    let mut tile = Tile { stripe, panel, starts, sums, upcoming, upcoming_step };
+
     let (full_tiles, last_rows) = stripe.row_offsets.as_chunks::<TILE_ROWS>();
+    // One prefetch for each group is enough if a tile's share of the group is a step at most.
+    let has_many_tiles = tiles >= STEPS;
     // SAFETY: each call takes the next rows of the stripe.
     unsafe {
         for row_offsets in full_tiles {
-            tile.compute::<TILE_ROWS, STEPS>(row_offsets);
+            if has_many_tiles {
+                tile.compute::<TILE_ROWS, STEPS, 1>(row_offsets);
+            } else {
+                tile.compute::<TILE_ROWS, STEPS, STEPS>(row_offsets);
+            }
         }
-        for &row_offset in last_rows {
-            tile.compute::<1, STEPS>(&[row_offset]);
+        match *last_rows {
+            [only] => tile.compute::<1, STEPS, STEPS>(&[only]),
+            [first, second] => tile.compute::<2, STEPS, STEPS>(&[first, second]),
+            _ => {}
         }
     }
 }
@@ -56,20 +69,24 @@ struct Tile<'a> {
     sums: PanelSums,
     /// The next weights to prefetch.
     upcoming: *const u8,
+    /// The bytes that a tile prefetches for each step that it takes.
+    upcoming_step: usize,
 }
 
 impl Tile<'_> {
-    /// Computes the rows at these offsets, and moves on past their sums.
+    /// Computes the rows at these offsets, and moves on past their sums. It prefetches
+    /// `PREFETCHES` times in each group.
     ///
     /// # Safety
     /// The operands meet the conditions of [`multiply`], and these are the stripe's next rows.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn compute<const ROWS: usize, const STEPS: usize>(
+    unsafe fn compute<const ROWS: usize, const STEPS: usize, const PREFETCHES: usize>(
         &mut self,
         row_offsets: &[usize; ROWS],
     ) {
         let ones = _mm256_set1_epi16(1);
+        let prefetch_step = self.upcoming_step * STEPS / PREFETCHES;
         let mut left = [self.stripe.left; ROWS];
         for row in 0..ROWS {
             left[row] = left[row].wrapping_add(row_offsets[row]);
@@ -97,13 +114,9 @@ impl Tile<'_> {
                         }
                         sums[row] = in_order(sums[row]);
                     }
-                    if ROWS == 1 {
-                        for step in 0..STEPS {
-                            prefetch_to_l1(right.wrapping_add(STREAM_DISTANCE + step * STEP_BYTES));
-                        }
-                    } else {
+                    for _ in 0..PREFETCHES {
                         prefetch(upcoming);
-                        upcoming = upcoming.wrapping_add(STEPS * STEP_BYTES / PREFETCHING_TILES);
+                        upcoming = upcoming.wrapping_add(prefetch_step);
                     }
                     offset += STEPS * WORD_BYTES;
                     right = right.add(STEPS * STEP_BYTES);
