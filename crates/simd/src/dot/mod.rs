@@ -9,6 +9,9 @@
 //!   instructions at run time, and its [`Lane`] says how the operands must be packed.
 //! - A [`TileUnit`] multiplies whole tiles of int8 with AMX.
 //! - A [`Slider`] computes depthwise 3×3 sums of int8 with 512-bit VNNI.
+//! - [`TapPairs`] computes depthwise sums of int8 with AVX2.
+//! - [`short_sums`] multiplies int8 with AVX2 faster than widened bytes, if the weights allow it.
+//! - A [`PairDot`] has the 16-bit arithmetic of Winograd's convolution of int8.
 //! - A [`LevelDot`] multiplies weights of 4 or 8 bits that are quantised in blocks.
 #![allow(unsafe_code)]
 
@@ -17,15 +20,20 @@ mod levels;
 mod native;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod pairs;
 mod portable;
+pub mod short_sums;
 mod sliding;
+mod tap_pairs;
 mod tiles;
 mod unit;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 pub use levels::{LevelDot, LevelKernel, MAX_SHORT_STEPS, Words, run_level_kernel};
+pub use pairs::{PairDot, PairKernel, PairUnit};
 pub use sliding::{Line, Slider};
+pub use tap_pairs::{TapPairs, Windows};
 pub use tiles::{TILE, TileProduct, TileUnit, Tiles};
 pub use unit::Unit;
 
@@ -94,6 +102,8 @@ pub trait Dot: Copy {
     /// Whether the CPU has instructions for the step. A software stand-in is not worth compiling
     /// for tiles of many heights.
     const IS_NATIVE: bool = true;
+    /// Whether a [half step](Self::half_step) is cheaper than a whole one.
+    const HAS_HALF_STEP: bool = false;
     /// 16 words of 32 bits. Every bit pattern is valid.
     type Words: Copy;
 
@@ -113,6 +123,12 @@ pub trait Dot: Copy {
 
     /// Adds to each of `sums` the dot product of that lane's words in `left` and `right`.
     fn step(self, sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words;
+
+    /// Takes a step for the first eight sums. The others may take it too.
+    #[inline(always)]
+    fn half_step(self, sums: Self::Words, left: Self::Words, right: Self::Words) -> Self::Words {
+        self.step(sums, left, right)
+    }
 
     /// Runs `kernel` as a function of its own, compiled for these instructions.
     fn run<K: DotKernel>(self, kernel: K);
