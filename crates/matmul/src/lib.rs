@@ -36,6 +36,7 @@ pub mod low_precision;
 mod packed;
 mod product;
 mod scalar;
+mod slice_product;
 mod small_products;
 
 pub use blocking::scratch_len;
@@ -45,4 +46,5 @@ pub use int8::{Byte, PackedBytes};
 pub use packed::Packed;
 pub use product::{Product, Right};
 pub use scalar::Scalar;
+pub use slice_product::{SliceProduct, SliceRows};
 pub use small_products::SmallProducts;

@@ -8,7 +8,7 @@ use bandwise_storage::{Buffer, bf16, f16};
 use bandwise_view::View;
 
 use crate::compact::{
-    Activations, BlockMatrix, BlockPanels, CompactColumns, CompactPanels, HalfPanels,
+    Activations, BlockMatrix, BlockPanels, CompactColumns, CompactPanels, HalfPanels, RoundedPanels,
 };
 use crate::error::{Error, require};
 use crate::kernel::panels_len;
@@ -62,7 +62,7 @@ impl<T: Scalar> Packed<T> {
         }
     }
 
-    /// How products with this matrix treat their left operand.
+    /// How products with this matrix treat their left operand, if its weights are in blocks.
     #[must_use]
     pub fn activations(&self) -> Activations {
         match self.storage {
@@ -155,6 +155,17 @@ impl Packed<f32> {
     pub fn from_bf16(matrix: View<'_, bf16>) -> Result<Self, Error> {
         let shape = filled_matrix_shape(matrix.shape())?;
         Ok(Self::compact(HalfPanels::of_bf16(matrix)?, shape, Activations::Float))
+    }
+
+    /// Packs a `[depth, columns]` matrix for products in `bf16`, in half its size. It is rounded to
+    /// `bf16`, and so is the left operand of each product. The sums are in `f32`, with the bits of
+    /// [`low_precision`](crate::low_precision)'s on a CPU that multiplies `bf16` itself.
+    ///
+    /// # Errors
+    /// If the view is not a matrix or is empty, or there is no memory.
+    pub fn for_bf16_products(matrix: View<'_, f32>) -> Result<Self, Error> {
+        let shape = filled_matrix_shape(matrix.shape())?;
+        Ok(Self::compact(RoundedPanels::new(&matrix)?, shape, Activations::Float))
     }
 
     /// Packs a matrix that is quantised in blocks. Its levels keep their size, except that those of

@@ -25,7 +25,26 @@ pub(crate) enum RightOperand<'a, T: Scalar> {
     Compact { panels: CompactColumns<'a, T>, depth: usize, columns: usize },
 }
 
-impl<T: Scalar> RightOperand<'_, T> {
+impl<'a, T: Scalar> RightOperand<'a, T> {
+    /// The operand's `[depth, columns]`, if it is a matrix.
+    pub(crate) fn matrix_shape(&self) -> Option<[usize; 2]> {
+        match self {
+            Self::Strided(view) => view.shape().try_into().ok(),
+            Self::Packed { depth, columns, .. } | Self::Compact { depth, columns, .. } => {
+                Some([*depth, *columns])
+            }
+        }
+    }
+
+    /// The operand, which is a matrix, as the kernels take it.
+    pub(crate) fn checked(&self) -> CheckedRight<'a, T> {
+        match self {
+            Self::Strided(view) => CheckedRight::Strided(Matrix::from_view(view)),
+            Self::Packed { panels, .. } => CheckedRight::Packed(panels.as_ptr()),
+            Self::Compact { panels, .. } => CheckedRight::Compact(*panels),
+        }
+    }
+
     /// The elements of scratch that suffice for a product of up to these dimensions.
     pub(crate) fn scratch_len(&self, dimensions: Dimensions) -> usize {
         let Dimensions { rows, depth, columns } = dimensions;
@@ -58,7 +77,7 @@ pub struct Product<'a, T: Scalar> {
 }
 
 /// The sizes of a product whose operands fit together.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Dimensions {
     pub(crate) rows: usize,
     pub(crate) depth: usize,
@@ -124,18 +143,13 @@ impl<'a, T: Scalar> Product<'a, T> {
         let needed = self.right.scratch_len(dimensions);
         require!(given >= needed, "the scratch has {given} elements, but {needed} are needed");
 
-        let right = match &self.right {
-            RightOperand::Strided(view) => CheckedRight::Strided(Matrix::from_view(view)),
-            RightOperand::Packed { panels, .. } => CheckedRight::Packed(panels.as_ptr()),
-            RightOperand::Compact { panels, .. } => CheckedRight::Compact(*panels),
-        };
         let product = CheckedProduct {
             isa,
             rows,
             depth,
             columns,
             left: Matrix::from_view(&self.left),
-            right,
+            right: self.right.checked(),
             out: Matrix::from_view_mut(&mut out),
             bias: self.bias,
             residual: self.residual.as_ref().map(Matrix::from_view),

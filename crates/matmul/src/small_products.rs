@@ -5,20 +5,13 @@ use std::marker::PhantomData;
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{View, ViewMut};
 
+use crate::blocking::is_small;
 use crate::error::Error;
 use crate::float::check_activation;
 use crate::kernel::{CheckedBatch, Matrices};
 use crate::scalar::Scalar;
 
-/// A product with at most this many outputs counts as small at any depth.
-const FEW_OUTPUTS: usize = 2;
-/// The cost of finishing and storing one output, in multiply-adds.
-const OUTPUT_COST: usize = 2;
-/// The highest cost of a small product, in multiply-adds.
-const MAX_COST: usize = 1024;
-
-/// A batch of products so small that setting each up for the microkernel would take most of its
-/// time.
+/// A batch of products so small that describing and checking each would take much of its time.
 ///
 /// Each index of the first axis gives the same bits as a [`Product`](crate::Product) would.
 #[derive(Debug)]
@@ -40,9 +33,7 @@ pub struct SmallProducts<'a, T> {
 impl<T: Scalar> SmallProducts<'_, T> {
     /// Whether products of these sizes are faster in a batch than one by one.
     pub fn suit(rows: usize, depth: usize, columns: usize) -> bool {
-        let outputs = rows.saturating_mul(columns);
-        let cost = outputs.saturating_mul(depth.saturating_add(OUTPUT_COST));
-        outputs <= FEW_OUTPUTS || cost <= MAX_COST
+        is_small(rows, depth, columns)
     }
 
     /// Overwrites `out`, which is `[count, rows, columns]`, with the results.

@@ -1,23 +1,17 @@
-//! Products whose right operand is compact: in half precision, or in blocks.
+//! Products whose compact right operand, in half precision or in blocks, has a kernel of its own.
 
 use std::slice;
 
-use bandwise_simd::LANES;
-
 use super::staged::STAGED_COLUMNS;
-use super::{
-    ALIGNMENT_SLACK, CheckedProduct, CheckedRight, MAX_BLOCK_ROWS, TILE_ROWS, WIDEST_TILE,
-};
+use super::{ALIGNMENT_SLACK, CheckedProduct, ScratchLens};
 use crate::compact::{CompactColumns, Operands};
 use crate::float::Float;
 use crate::kernel::{Matrix, even_parts_in_units};
 
 /// The most rows that a kernel takes at once. Their epilogue then finds them in cache.
 const KERNEL_ROWS: usize = 48;
-/// Those rows are cut at multiples of this, which every tile's height divides.
+/// Those rows are cut at multiples of this, which the usual tiles' heights divide.
 const KERNEL_ROW_UNIT: usize = 12;
-/// The weights that are widened at once, unless the widest tile has more.
-const WIDENED_LEN: usize = 1 << 15;
 
 /// The elements of scratch that suffice for a product of up to these dimensions with `panels`.
 pub(crate) fn compact_scratch_len<T>(
@@ -28,26 +22,16 @@ pub(crate) fn compact_scratch_len<T>(
 ) -> usize {
     let kernel_rows = rows.min(KERNEL_ROWS);
     let mut len = panels.scratch_len(kernel_rows) + kernel_rows * columns.min(STAGED_COLUMNS);
-    if !panels.has_kernel_for(rows) {
-        let widened = widened_columns(depth, columns);
-        len = len.max(widened * depth + super::scratch_len(rows, depth, widened));
+    if panels.may_widen_for(rows) {
+        len = len.max(ScratchLens::for_widening(panels, rows, depth, columns).total());
     }
     ALIGNMENT_SLACK + len
-}
-
-/// The columns that are widened at once, which are whole panels.
-fn widened_columns(depth: usize, columns: usize) -> usize {
-    let tiles = (WIDENED_LEN / WIDEST_TILE / depth).max(1);
-    (tiles * WIDEST_TILE).min(columns.next_multiple_of(LANES))
 }
 
 impl<T: Float> CheckedProduct<'_, T> {
     /// Computes the product, which is not empty. `panels` are its right operand, and `scratch` is
     /// what remains of [`compact_scratch_len`] elements from the first cache line on.
     pub(super) fn multiply_compact(&self, panels: CompactColumns<'_, T>, scratch: &mut [T]) {
-        if !panels.has_kernel_for(self.rows) {
-            return self.multiply_widened(panels, scratch);
-        }
         for rows in even_parts_in_units(self.rows, KERNEL_ROW_UNIT, KERNEL_ROWS / KERNEL_ROW_UNIT) {
             // SAFETY: the region lies within the result and has all its columns.
             let block = unsafe { self.region(rows, 0..self.columns) };
@@ -56,26 +40,6 @@ impl<T: Float> CheckedProduct<'_, T> {
                 unsafe { block.multiply_compact_in_place(panels, scratch) };
             } else {
                 block.multiply_compact_staged(panels, scratch);
-            }
-        }
-    }
-
-    /// Widens a few columns at a time into scratch, and multiplies by them as by any packed matrix.
-    ///
-    /// Each block of rows widens the weights again. That costs less than to read all the rows from
-    /// beyond L2 for every few columns.
-    fn multiply_widened(&self, panels: CompactColumns<'_, T>, scratch: &mut [T]) {
-        let step = widened_columns(self.depth, self.columns);
-        let (widened, scratch) = scratch.split_at_mut(step * self.depth);
-        for rows in even_parts_in_units(self.rows, TILE_ROWS, MAX_BLOCK_ROWS / TILE_ROWS) {
-            for first_column in (0..self.columns).step_by(step) {
-                let columns = first_column..self.columns.min(first_column + step);
-                let widened = &mut widened[..columns.len().next_multiple_of(LANES) * self.depth];
-                panels.skip(first_column).widen(self.isa, self.depth, widened);
-
-                // SAFETY: the region lies within the result and starts at a panel.
-                let region = unsafe { self.region(rows.clone(), columns) };
-                Self { right: CheckedRight::Packed(widened.as_ptr()), ..region }.compute(scratch);
             }
         }
     }

@@ -1,9 +1,10 @@
 //! Cuts a product into blocks that stay in cache, and packs the operands that need it.
 //!
-//! Three loops surround the kernel. From the outside in, they run over:
+//! Three loops surround the kernel. For a right operand that was packed ahead they are in
+//! [`weights`]. For a strided one, from the outside in, they run over:
 //!
 //! 1. blocks of columns;
-//! 2. blocks of the depth. Here a strided right operand is packed into panels;
+//! 2. blocks of the depth. Here the right operand is packed into panels;
 //! 3. blocks of rows. Here a left operand whose rows are not contiguous is copied.
 //!
 //! Each block of the depth resumes from the partial sums of the one before, so every output is one
@@ -11,11 +12,15 @@
 //!
 //! The kernel writes contiguous rows. A result with other strides, and the product of a few
 //! vectors and a matrix, are summed in scratch first, by [`staged`]. Weights in half precision or in
-//! blocks take the loops of [`compact`].
+//! blocks take the loops of [`compact`], unless there are rows enough to widen them into scratch. The
+//! smallest products are computed [`whole`].
 #![allow(unsafe_code)]
 
+mod batch;
 mod compact;
 mod staged;
+mod weights;
+mod whole;
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -24,13 +29,15 @@ use std::slice;
 
 use bandwise_simd::{Activation, Isa, LANES};
 
+pub(crate) use self::batch::is_small;
 pub(crate) use self::compact::compact_scratch_len;
 use self::staged::STAGED_LEN;
-use crate::compact::CompactColumns;
+use self::weights::WIDENING_LEFT_BLOCK_LEN;
+use crate::compact::{CompactColumns, CopyLeft};
 use crate::float::Float;
 use crate::kernel::{
-    self, Block, CACHE_LINE, Epilogue, MAX_SEGMENT, Matrix, Segment, VectorProduct, even_parts,
-    even_parts_in_units,
+    self, Block, CACHE_LINE, Epilogue, MAX_SEGMENT, Matrix, Prefetcher, Segment, VectorProduct,
+    even_parts, even_parts_in_units,
 };
 
 /// The depth of a block whose right operand is packed on the way. Each block but the first starts
@@ -67,8 +74,7 @@ const ALIGNMENT_SLACK: usize = CACHE_LINE / size_of::<f32>();
 /// any region of it, with any strides. It is never above 225,000.
 #[must_use]
 pub fn scratch_len(rows: usize, depth: usize, columns: usize) -> usize {
-    let lens = ScratchLens::new(rows, depth, columns);
-    ALIGNMENT_SLACK + lens.packed_right + lens.packed_left + lens.staged_sums
+    ALIGNMENT_SLACK + ScratchLens::new(rows, depth, columns).total()
 }
 
 /// The elements in each part of the scratch.
@@ -87,6 +93,28 @@ impl ScratchLens {
             packed_left: rows.min(BLOCK_ROWS) * left_columns,
             staged_sums: rows.saturating_mul(columns).min(STAGED_LEN),
         }
+    }
+
+    /// The lengths for compact weights that are widened into scratch.
+    fn for_widening<T>(
+        panels: CompactColumns<'_, T>,
+        rows: usize,
+        depth: usize,
+        columns: usize,
+    ) -> Self {
+        let mut lens = Self::new(rows, depth, columns);
+        lens.packed_right =
+            depth.min(MAX_SEGMENT) * columns.min(WIDEST_TILE).next_multiple_of(LANES);
+        if panels.panels.left_conversion().is_some() {
+            let left_columns = depth.min(MAX_SEGMENT).next_multiple_of(LANES);
+            lens.packed_left =
+                (rows.min(MAX_BLOCK_ROWS) * left_columns).min(WIDENING_LEFT_BLOCK_LEN);
+        }
+        lens
+    }
+
+    fn total(&self) -> usize {
+        self.packed_right + self.packed_left + self.staged_sums
     }
 }
 
@@ -153,11 +181,21 @@ impl<T: Float> CheckedProduct<'_, T> {
 
         let skipped = scratch.as_ptr().align_offset(CACHE_LINE).min(ALIGNMENT_SLACK);
         let scratch = &mut scratch[skipped..];
-        if let CheckedRight::Compact(panels) = self.right {
-            return self.multiply_compact(panels, scratch);
+        if self.try_to_multiply_whole(scratch) {
+            return;
         }
 
-        let lens = ScratchLens::new(self.rows, self.depth, self.columns);
+        let lens = match self.right {
+            CheckedRight::Compact(panels) if panels.has_kernel_for(self.isa, self.rows) => {
+                return self.multiply_compact(panels, scratch);
+            }
+            CheckedRight::Compact(panels) => {
+                ScratchLens::for_widening(panels, self.rows, self.depth, self.columns)
+            }
+            CheckedRight::Strided(_) | CheckedRight::Packed(_) => {
+                ScratchLens::new(self.rows, self.depth, self.columns)
+            }
+        };
         let (right, rest) = scratch.split_at_mut(lens.packed_right);
         let (left, staged_sums) = rest.split_at_mut(lens.packed_left);
         let mut buffers = PackingBuffers { right, left };
@@ -233,6 +271,11 @@ impl<T: Float> CheckedProduct<'_, T> {
     /// # Safety
     /// The output and the residuals have contiguous rows.
     unsafe fn multiply_in_blocks(&self, buffers: &mut PackingBuffers<'_, T>) {
+        if self.depth != 0 && !matches!(self.right, CheckedRight::Strided(_)) {
+            // SAFETY: the conditions are the same.
+            return unsafe { self.multiply_by_weights(buffers) };
+        }
+
         let sizes = self.block_sizes();
         for first_column in (0..self.columns).step_by(sizes.columns) {
             let columns = first_column..self.columns.min(first_column + sizes.columns);
@@ -251,31 +294,12 @@ impl<T: Float> CheckedProduct<'_, T> {
         }
     }
 
-    /// Chooses the size of a block, from which operands must be packed.
+    /// Chooses the size of a block whose right operand is packed on the way.
     fn block_sizes(&self) -> BlockSizes {
-        let packs_left = !self.left.has_contiguous_rows();
-        let packs_right = matches!(self.right, CheckedRight::Strided(_));
-
-        let depth = if packs_left {
-            PACKED_LEFT_DEPTH
-        } else if packs_right {
-            BLOCK_DEPTH
-        } else {
-            MAX_SEGMENTS * MAX_SEGMENT
-        };
-
-        let columns = if packs_right {
-            let fitting = RIGHT_BLOCK_LEN / self.depth.clamp(1, depth);
-            fitting.min(MAX_BLOCK_COLUMNS) / WIDEST_TILE * WIDEST_TILE
-        } else {
-            self.columns
-        };
-
-        let packs_nothing = !packs_left && !packs_right;
-        let right_streams = packs_nothing && self.depth * self.columns > RIGHT_BLOCK_LEN;
-        let rows = if right_streams { MAX_BLOCK_ROWS } else { BLOCK_ROWS };
-
-        BlockSizes { rows, depth, columns }
+        let depth = if self.left.has_contiguous_rows() { BLOCK_DEPTH } else { PACKED_LEFT_DEPTH };
+        let fitting_columns = RIGHT_BLOCK_LEN / self.depth.clamp(1, depth);
+        let columns = fitting_columns.min(MAX_BLOCK_COLUMNS) / WIDEST_TILE * WIDEST_TILE;
+        BlockSizes { rows: BLOCK_ROWS, depth, columns }
     }
 
     /// Adds the products over `depths` to every output, `block_rows` rows at a time.
@@ -294,13 +318,14 @@ impl<T: Float> CheckedProduct<'_, T> {
             let panels = self.right_panels(&depths, buffers.right);
             for rows in even_parts_in_units(self.rows, TILE_ROWS, block_rows / TILE_ROWS) {
                 let block = self.region(rows, 0..self.columns);
-                block.multiply_block(&depths, panels, buffers.left);
+                let left = block.contiguous_left(&depths, buffers.left);
+                block.multiply_block(&depths, left, panels, None);
             }
         }
     }
 
-    /// Returns the right operand's panels over `depths`, after packing them into `buffer` if the
-    /// operand is strided.
+    /// Returns the right operand's panels over `depths`, after packing a strided operand or
+    /// widening a compact one into `buffer`.
     ///
     /// # Safety
     /// `depths` lies within the depth.
@@ -318,40 +343,52 @@ impl<T: Float> CheckedProduct<'_, T> {
                 unsafe { kernel::pack_panels(self.isa, from, to, depths.len(), self.columns) };
                 BlockPanels { start: to, stride }
             }
-            CheckedRight::Compact(_) => unreachable!("compact weights are widened first"),
+            CheckedRight::Compact(panels) => {
+                let stride = depths.len() * T::LANES;
+                let widened = &mut buffer[..self.columns.div_ceil(T::LANES) * stride];
+                panels.widen(self.isa, depths, widened);
+                BlockPanels { start: widened.as_ptr(), stride }
+            }
         }
     }
 
     /// Returns the left operand over `depths` with contiguous rows, after copying it into `buffer`
-    /// if it has other strides.
+    /// if it has other strides or the weights want it converted.
     ///
     /// # Safety
     /// `depths` lies within the depth.
     unsafe fn contiguous_left(&self, depths: &Range<usize>, buffer: &mut [T]) -> Matrix<T> {
         let left = self.left.starting_at(0, depths.start);
-        if left.has_contiguous_rows() {
-            return left;
-        }
+        let copy = match self.left_conversion() {
+            Some(conversion) => conversion,
+            None if left.has_contiguous_rows() => return left,
+            None => kernel::copy,
+        };
         let stride = depths.len().next_multiple_of(LANES);
         let packed = Matrix::row_major(buffer[..self.rows * stride].as_mut_ptr(), stride);
         // SAFETY: the block is part of the operand, and its copy was just sliced.
-        unsafe { kernel::copy(self.isa, left, packed, self.rows, depths.len()) };
+        unsafe { copy(self.isa, left, packed, self.rows, depths.len()) };
         packed
+    }
+
+    /// How the weights want the left operand converted, if at all.
+    fn left_conversion(&self) -> Option<CopyLeft<T>> {
+        let CheckedRight::Compact(columns) = self.right else { return None };
+        columns.panels.left_conversion()
     }
 
     /// Hands one block to the kernel. The last block of the depth also applies the epilogue.
     ///
     /// # Safety
-    /// `depths` lies within the depth, and `panels` holds this product's columns over it. The
-    /// output and the residuals have contiguous rows.
+    /// `depths` lies within the depth. Over it, `left` holds this product's rows and `panels` its
+    /// columns. `left`, the output and the residuals have contiguous rows.
     unsafe fn multiply_block(
         &self,
         depths: &Range<usize>,
+        left: Matrix<T>,
         panels: BlockPanels<T>,
-        left_buffer: &mut [T],
+        prefetcher: Option<&Prefetcher>,
     ) {
-        // SAFETY: the caller vouches for the depths.
-        let left = unsafe { self.contiguous_left(depths, left_buffer) };
         let mut left_rows = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
         let left = self.row_pointers(left, &mut left_rows);
 
@@ -367,9 +404,7 @@ impl<T: Float> CheckedProduct<'_, T> {
         }
 
         let mut out_rows = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
-        let out = self.row_pointers(self.out, &mut out_rows);
-        // SAFETY: `*const T` and `*mut T` have one layout, and the output is writable.
-        let out = unsafe { slice::from_raw_parts(out.as_ptr().cast::<*mut T>(), out.len()) };
+        let out = self.out_pointers(&mut out_rows);
 
         let mut residual_rows = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
         let mut residual_after_rows = [MaybeUninit::uninit(); MAX_BLOCK_ROWS];
@@ -393,12 +428,19 @@ impl<T: Float> CheckedProduct<'_, T> {
             out,
             columns: self.columns,
             resume: depths.start != 0,
-            prefetcher: None,
+            prefetcher,
             epilogue,
         };
         // SAFETY: every pointer is to a contiguous row of a matrix that is valid over these
         // dimensions, and the caller vouches for the panels.
         unsafe { kernel::multiply(self.isa, &block) };
+    }
+
+    /// Fills `buffer` with the address of each row of the output, and returns those addresses.
+    fn out_pointers<'buffer>(&self, buffer: &'buffer mut RowPointers<T>) -> &'buffer [*mut T] {
+        let rows = self.row_pointers(self.out, buffer);
+        // SAFETY: `*const T` and `*mut T` have one layout, and the output is writable.
+        unsafe { slice::from_raw_parts(rows.as_ptr().cast(), rows.len()) }
     }
 
     /// Fills `buffer` with the address of each row of `matrix`, and returns those addresses.

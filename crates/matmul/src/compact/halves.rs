@@ -1,5 +1,7 @@
 //! Weights in `f16` or `bf16`, laid out as those in `f32` are: `[panel][k][lane]`.
 
+use std::ops::Range;
+
 use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
 use bandwise_storage::{Buffer, bf16, f16};
 use bandwise_view::View;
@@ -9,7 +11,8 @@ use super::float_format::FloatFormat;
 use super::panels::{Activations, CompactPanels, Operands};
 use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats, prefetch_ahead_of};
 use crate::error::Error;
-use crate::kernel::{CACHE_LINE, pack_view, panels_len};
+use crate::kernel::{self, CACHE_LINE, pack_view, panels_len};
+use crate::low_precision::bf16::to_bf16;
 
 /// The size of one `k` of a panel.
 const STEP_BYTES: usize = LANES * size_of::<u16>();
@@ -63,7 +66,7 @@ impl HalfPanels {
         for format in FloatFormat::HALVES {
             // For most matrices, the first value decides.
             if format.holds(&[matrix[[0, 0]]])
-                && let Some(panels) = Self::convert(matrix, format)?
+                && let Some(panels) = Self::convert_exactly(matrix, format)?
             {
                 return Ok(Some(panels));
             }
@@ -71,9 +74,41 @@ impl HalfPanels {
         Ok(None)
     }
 
-    /// Packs floats in a format of 16 bits, if that holds them all. They pass through a buffer of a
-    /// few panels, so the matrix is never in memory twice.
-    fn convert(matrix: &View<'_, f32>, format: FloatFormat) -> Result<Option<Self>, Error> {
+    /// Packs floats in a format of 16 bits, if that holds them all.
+    fn convert_exactly(matrix: &View<'_, f32>, format: FloatFormat) -> Result<Option<Self>, Error> {
+        Self::convert(matrix, format, |floats, halves| {
+            if !format.holds(floats) {
+                return false;
+            }
+            if format == FloatFormat::F16 {
+                halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
+            } else {
+                for (half, value) in halves.iter_mut().zip(floats) {
+                    *half = (value.to_bits() >> 16) as u16;
+                }
+            }
+            true
+        })
+    }
+
+    /// Packs a `[depth, columns]` matrix that is not empty, and rounds it to `bf16`.
+    pub(super) fn rounded_to_bf16(matrix: &View<'_, f32>) -> Result<Self, Error> {
+        let panels = Self::convert(matrix, FloatFormat::Bf16, |floats, halves| {
+            for (half, &value) in halves.iter_mut().zip(floats) {
+                *half = to_bf16(value);
+            }
+            true
+        })?;
+        Ok(panels.expect("every float can be rounded"))
+    }
+
+    /// Packs floats in a format of 16 bits. They pass through a buffer of a few panels, so the matrix
+    /// is never in memory twice. `narrow` converts those panels, and says whether it could.
+    fn convert(
+        matrix: &View<'_, f32>,
+        format: FloatFormat,
+        narrow: impl Fn(&[f32], &mut [u16]) -> bool,
+    ) -> Result<Option<Self>, Error> {
         let depth = matrix.shape()[0];
         let columns = matrix.shape()[1];
         let mut bits = Buffer::<u16>::zeroed(panels_len::<f32>(depth, columns))?;
@@ -84,19 +119,21 @@ impl HalfPanels {
             let part = matrix.clone().narrow(1, first..columns.min(first + CONVERTED_COLUMNS));
             let floats = &mut floats[..halves.len()];
             pack_view(&part.expect("the matrix has these columns"), floats);
-            if !format.holds(floats) {
+            if !narrow(floats, halves) {
                 return Ok(None);
-            }
-
-            if format == FloatFormat::F16 {
-                halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
-            } else {
-                for (half, value) in halves.iter_mut().zip(floats) {
-                    *half = (value.to_bits() >> 16) as u16;
-                }
             }
         }
         Ok(Some(Self { bits, format, depth }))
+    }
+
+    /// Exchanges each even row of the matrix with the next.
+    pub(super) fn swap_pairs_of_rows(&mut self) {
+        for panel in self.bits.chunks_exact_mut(self.depth * LANES) {
+            for pair in panel.chunks_exact_mut(2 * LANES) {
+                let (even_row, odd_row) = pair.split_at_mut(LANES);
+                even_row.swap_with_slice(odd_row);
+            }
+        }
     }
 
     fn panel(&self, index: usize) -> &[u8] {
@@ -150,8 +187,18 @@ impl CompactPanels<f32> for HalfPanels {
         }
     }
 
-    fn widen(&self, isa: Isa, panel: usize, to: &mut [f32]) {
-        isa.run(Widen { format: self.format, from: self.panel(panel), to });
+    fn widen(&self, isa: Isa, panel: usize, first_k: usize, to: &mut [f32]) {
+        let from = &self.panel(panel)[first_k * STEP_BYTES..];
+        isa.run(Widen { format: self.format, from, to });
+    }
+
+    fn memory(&self, panel: usize, depths: &Range<usize>) -> &[u8] {
+        &self.panel(panel)[depths.start * STEP_BYTES..depths.end * STEP_BYTES]
+    }
+
+    fn has_tall_tiles(&self, isa: Isa) -> bool {
+        // Where the microkernel is one panel wide, so are the tiles that widen in registers.
+        isa.tuned().is_some() && kernel::tile_columns(isa) == LANES
     }
 
     unsafe fn multiply(
@@ -167,6 +214,8 @@ impl CompactPanels<f32> for HalfPanels {
 }
 
 impl FloatTiles for HalfPanels {
+    const WIDENS_IN_PLACE: bool = true;
+
     #[inline(always)]
     unsafe fn sum_tile<S: Simd, const ROWS: usize, const PANELS: usize>(
         &self,

@@ -1,14 +1,17 @@
 //! What a product asks of compact weights, whatever their form.
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::panic::RefUnwindSafe;
 
 use bandwise_simd::{Isa, LANES};
 
-use crate::kernel::Matrix;
+use crate::kernel::{Matrix, Prefetcher};
 
 /// With more rows than this, it pays to widen the weights into scratch.
 const MAX_UNWIDENED_ROWS: usize = 24;
+/// With more rows than this, widening into scratch pays even beside tall tiles.
+const MAX_ROWS_IN_TALL_TILES: usize = 96;
 
 /// How a product with weights in blocks treats its left operand.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,6 +36,13 @@ pub(crate) struct Operands<T> {
     pub(crate) out: Matrix<T>,
 }
 
+/// A function that copies some rows of a left operand over some of the depth. Its arguments are those
+/// of [`copy`](crate::kernel::copy).
+///
+/// # Safety
+/// They meet the conditions of that function, and the copy has contiguous rows.
+pub(crate) type CopyLeft<T> = unsafe fn(Isa, Matrix<T>, Matrix<T>, usize, usize);
+
 /// A matrix of compact weights, cut into panels of 16 columns.
 ///
 /// It is used as a trait object, so a program links only the kernels of the forms that it packs.
@@ -43,8 +53,24 @@ pub(crate) trait CompactPanels<T>: Debug + Send + Sync + RefUnwindSafe {
     /// Writes the weights of one column, for which `values` has as many elements as the depth.
     fn read_column(&self, column: usize, values: &mut [T]);
 
-    /// Writes one panel as the microkernel reads it, with a vector for each `k`.
-    fn widen(&self, isa: Isa, panel: usize, to: &mut [T]);
+    /// Writes part of one panel as the microkernel reads it: a vector for each `k` from `first_k`
+    /// on, as many as `to` holds.
+    fn widen(&self, isa: Isa, panel: usize, first_k: usize, to: &mut [T]);
+
+    /// The memory that [`widen`](Self::widen) reads for one panel over `depths`.
+    fn memory(&self, panel: usize, depths: &Range<usize>) -> &[u8];
+
+    /// How the left operand must be converted before it meets widened panels, if at all. Each part
+    /// that is converted starts at a `k` that is a multiple of 16.
+    fn left_conversion(&self) -> Option<CopyLeft<T>> {
+        None
+    }
+
+    /// Whether [`multiply`](Self::multiply) has tiles of the microkernel's own size, and so nearly
+    /// its speed.
+    fn has_tall_tiles(&self, _isa: Isa) -> bool {
+        false
+    }
 
     /// The elements of scratch that [`multiply`](Self::multiply) needs for this many rows.
     fn scratch_len(&self, _rows: usize, _activations: Activations) -> usize {
@@ -81,10 +107,16 @@ impl<T> CompactColumns<'_, T> {
         Self { first_panel: self.first_panel + columns / LANES, ..self }
     }
 
+    /// Whether some instruction set would [widen](Self::widen) the weights for this many rows.
+    pub(crate) fn may_widen_for(&self, rows: usize) -> bool {
+        self.activations != Activations::Int8 && rows > MAX_UNWIDENED_ROWS
+    }
+
     /// Whether a product of this many rows is for [`multiply`](Self::multiply). If not, the weights
     /// are to be [widened](Self::widen).
-    pub(crate) fn has_kernel_for(&self, rows: usize) -> bool {
-        self.activations == Activations::Int8 || rows <= MAX_UNWIDENED_ROWS
+    pub(crate) fn has_kernel_for(&self, isa: Isa, rows: usize) -> bool {
+        !self.may_widen_for(rows)
+            || (rows <= MAX_ROWS_IN_TALL_TILES && self.panels.has_tall_tiles(isa))
     }
 
     /// The elements of scratch that [`multiply`](Self::multiply) needs for this many rows.
@@ -92,10 +124,18 @@ impl<T> CompactColumns<'_, T> {
         self.panels.scratch_len(rows, self.activations)
     }
 
-    /// Fills `to` with as many widened panels of this `depth` as it holds.
-    pub(crate) fn widen(&self, isa: Isa, depth: usize, to: &mut [T]) {
-        for (index, panel) in to.chunks_exact_mut(depth * LANES).enumerate() {
-            self.panels.widen(isa, self.first_panel + index, panel);
+    /// Fills `to` with as many widened panels over `depths` as it holds.
+    pub(crate) fn widen(&self, isa: Isa, depths: &Range<usize>, to: &mut [T]) {
+        for (index, panel) in to.chunks_exact_mut(depths.len() * LANES).enumerate() {
+            self.panels.widen(isa, self.first_panel + index, depths.start, panel);
+        }
+    }
+
+    /// Queues the memory that widening will read for these depths and columns.
+    pub(crate) fn queue(&self, depths: &Range<usize>, columns: Range<usize>, to: &mut Prefetcher) {
+        for column in columns.step_by(LANES) {
+            let memory = self.panels.memory(self.first_panel + column / LANES, depths);
+            to.add(memory.as_ptr().cast(), memory.len() / size_of::<f32>());
         }
     }
 

@@ -133,6 +133,9 @@ impl<const ROWS: usize> LeftRows<ROWS> {
 
 /// Compact weights that can be widened in registers, and multiplied by rows of floats.
 pub(super) trait FloatTiles {
+    /// Whether widening needs no registers but those of the weights, which leaves more for the sums.
+    const WIDENS_IN_PLACE: bool;
+
     /// Computes a tile's sums. It must be inlined, for the reason that [`Kernel::run`] gives.
     ///
     /// # Safety
@@ -175,8 +178,14 @@ impl<W: FloatTiles> Kernel for FloatProduct<'_, W> {
         if const { !S::IS_TUNED } {
             simd.run(InTiles::<W, 1, 1>(self));
         } else if const { S::REGISTERS < LARGE_REGISTER_FILE } {
+            // The height of the fewest tiles of up to six rows, if they share the rows evenly.
+            let height = rows.div_ceil(rows.div_ceil(6).max(1));
             if rows == 1 {
                 simd.run(InTiles::<W, 1, 2>(self));
+            } else if const { W::WIDENS_IN_PLACE } && height == 6 {
+                simd.run(InTiles::<W, 6, 1>(self));
+            } else if const { W::WIDENS_IN_PLACE } && height == 5 {
+                simd.run(InTiles::<W, 5, 1>(self));
             } else {
                 simd.run(InTiles::<W, 4, 1>(self));
             }

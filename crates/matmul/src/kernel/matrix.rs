@@ -1,6 +1,6 @@
 //! Strided matrices, and copies between them.
 
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, unindexed};
 use bandwise_view::{View, ViewMut};
 
 use crate::float::Float;
@@ -31,6 +31,11 @@ impl<T: Float> Matrix<T> {
         Self { start: view.as_mut_ptr(), ..Self::from_view(&view.view()) }
     }
 
+    /// Describes a matrix with any strides, in elements.
+    pub(crate) fn strided(start: *const T, row_stride: isize, column_stride: isize) -> Self {
+        Self { start, row_stride, column_stride }
+    }
+
     /// Describes contiguous rows that start `row_stride` elements apart.
     pub(crate) fn row_major(start: *const T, row_stride: usize) -> Self {
         Self { start, row_stride: row_stride as isize, column_stride: 1 }
@@ -57,6 +62,13 @@ impl<T: Float> Matrix<T> {
     #[inline(always)]
     pub(crate) fn starting_at(self, row: usize, column: usize) -> Self {
         Self { start: self.address(row, column), ..self }
+    }
+
+    /// The submatrix from the second column on. An unrolled loop that moves on in this way keeps one
+    /// address in a register, rather than an offset for each column on the stack.
+    #[inline(always)]
+    pub(crate) fn at_next_column(self) -> Self {
+        Self { start: unindexed(self.address(0, 1)), ..self }
     }
 
     pub(crate) fn transposed(self) -> Self {

@@ -28,6 +28,7 @@ mod tiles;
 
 // The products that do without the microkernel.
 mod small;
+mod unblocked;
 mod vector_product;
 
 // What the kernels share.
@@ -49,4 +50,6 @@ pub use prefetcher::{PrefetchStream, Prefetcher};
 pub(crate) use small::{CheckedBatch, Matrices};
 pub(crate) use strips::multiply;
 pub use strips::multiply_f32;
+pub(crate) use tiles::tile_columns;
+pub(crate) use unblocked::Unblocked;
 pub(crate) use vector_product::VectorProduct;

@@ -9,9 +9,10 @@ use std::ops::Range;
 use bandwise_simd::{Activation, Isa, Kernel, Simd};
 use bandwise_view::{View, ViewMut};
 
+use super::matrix::Matrix;
 use crate::float::Float;
 
-/// The most sums that are staged together. No small product has more outputs.
+/// The most sums that are staged together.
 const STAGED_SUMS: usize = 1024;
 
 /// The corner and the strides of a batch of matrices. Strides are in elements.
@@ -38,6 +39,14 @@ impl<T: Float> Matrices<T> {
     /// Describes a view of three axes, with addresses that may be written through.
     pub(crate) fn from_view_mut(view: &mut ViewMut<'_, T>) -> Self {
         Self { start: view.as_mut_ptr(), ..Self::from_view(&view.view()) }
+    }
+
+    /// One matrix of the batch, whose rows have `columns` elements.
+    #[inline]
+    pub(crate) fn matrix(self, index: usize, columns: usize) -> Matrix<T> {
+        // Rows of one element count as contiguous.
+        let column_stride = if columns == 1 { 1 } else { self.column_stride };
+        Matrix::strided(self.address(index, 0, 0), self.row_stride, column_stride)
     }
 
     /// The address of an element. The arithmetic wraps, since an empty view may have any strides.
@@ -72,8 +81,8 @@ pub struct CheckedBatch<'a, T> {
 }
 
 impl<T: Float> CheckedBatch<'_, T> {
-    /// Computes every product of the batch.
-    pub(crate) fn compute(&self) {
+    /// Computes every product of the batch, none of which has more than [`STAGED_SUMS`] outputs.
+    pub(crate) fn compute_with_plain_loops(&self) {
         let outputs = self.rows * self.columns;
         if outputs == 0 {
             return;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use bandwise_simd::{LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd};
+use bandwise_simd::{Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd};
 
 use super::microkernel::{Microkernel, Strip, is_tuned};
 use crate::float::Float;
@@ -29,6 +29,20 @@ pub(super) const fn max_panels<S: Simd>(rows: usize) -> usize {
     let has_registers =
         S::REGISTERS >= LARGE_REGISTER_FILE || (S::REGISTERS >= MEDIUM_REGISTER_FILE && rows == 1);
     if has_registers { MAX_TILE_PANELS } else { 1 }
+}
+
+/// The most columns of `f32` across a tile, in a block of many rows.
+pub(crate) fn tile_columns(isa: Isa) -> usize {
+    struct TileColumns;
+
+    impl Kernel for TileColumns {
+        type Output = usize;
+
+        fn run<S: Simd>(self, _: S) -> usize {
+            max_panels::<S>(MAX_TILE_ROWS) * LANES
+        }
+    }
+    isa.run(TileColumns)
 }
 
 /// The most rows of a tile that is `parts` wide. These heights must be among those that

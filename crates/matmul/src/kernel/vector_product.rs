@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use bandwise_simd::{Kernel, Simd, Tuned, Vector, prefetch};
+use bandwise_simd::{Kernel, LANES, MEDIUM_REGISTER_FILE, Simd, Tuned, Vector, prefetch};
 
 use super::matrix::{Matrix, read_transposed};
+use super::microkernel::{is_tuned, part_lanes};
 use crate::float::Float;
 
 /// The most vectors in one product.
@@ -14,6 +15,12 @@ const ROWS_AT_ONCE: usize = 4;
 /// The most bytes in a column of a column-major matrix whose next columns are prefetched. Longer
 /// columns are streams that the hardware follows by itself.
 const MAX_PREFETCHED_COLUMN_BYTES: usize = 1024;
+/// The most rows by which one half of a register's columns trails the other. It is half a page.
+const MAX_LAG_ROWS: usize = 512;
+/// The lag is at most the depth divided by this, since only one half is at work for that long.
+const DEPTH_PER_LAG: usize = 4;
+/// Columns whose stride is a multiple of this many bytes compete for the same few sets of L1.
+const ALIASING_BYTES: usize = 4096;
 
 /// The product of one vector, or of a few, and a matrix that is read in place.
 pub(crate) struct VectorProduct<T> {
@@ -142,11 +149,19 @@ impl<T: Float> VectorKernel<'_, T> {
     /// # Safety
     /// The matrix has contiguous columns.
     #[inline(always)]
-    unsafe fn multiply_column_major<S: Simd>(self, simd: S) {
+    unsafe fn multiply_column_major<S: Simd>(mut self, simd: S) {
+        let takes_halves =
+            const { S::REGISTERS == MEDIUM_REGISTER_FILE && S::PARTS == 2 && is_tuned::<T>() };
         let last_rows = self.depth % T::LANES;
         let whole_rows = self.depth - last_rows;
         for column in (0..self.columns).step_by(T::LANES) {
             let columns = column..self.columns.min(column + T::LANES);
+            if takes_halves && self.count == 1 && columns.len() == T::LANES {
+                // SAFETY: these columns are contiguous, and lie within the matrix.
+                unsafe { self.multiply_in_halves(simd, column) };
+                continue;
+            }
+
             let mut registers = [T::default().splat(simd); MAX_VECTORS];
             let registers = &mut registers[..self.count];
             // SAFETY: each square lies within the depth, and within the columns.
@@ -160,6 +175,99 @@ impl<T: Float> VectorKernel<'_, T> {
             }
             for (register, sums) in registers.iter().zip(self.sums.chunks_exact_mut(self.columns)) {
                 register.store_partial(&mut sums[columns.clone()]);
+            }
+        }
+    }
+
+    /// Computes one register of a lone vector's sums, where a whole square would not fit in the
+    /// registers. Each half of the columns has its own chain of smaller squares, and the two chains
+    /// hide each other's latency.
+    ///
+    /// If all the columns map to one set of L1, that set has ways for only half of them. So the
+    /// second half then trails the first, and uses other sets.
+    ///
+    /// # Safety
+    /// The matrix has contiguous columns, and a register's worth from `first_column` on.
+    #[inline(always)]
+    unsafe fn multiply_in_halves<S: Simd>(&mut self, simd: S, first_column: usize) {
+        let lanes = part_lanes::<S, T>();
+        let leading = self.matrix.starting_at(0, first_column);
+        let trailing = leading.starting_at(0, lanes);
+        let whole_rows = self.depth - self.depth % lanes;
+        let stride_bytes = leading.address(0, 1).addr().abs_diff(leading.address(0, 0).addr());
+        let mut lag = 0;
+        if stride_bytes.is_multiple_of(ALIASING_BYTES) {
+            lag = MAX_LAG_ROWS.min(self.depth / DEPTH_PER_LAG / LANES * LANES);
+        }
+
+        let mut leading_sums = T::default().splat_part(simd);
+        let mut trailing_sums = leading_sums;
+        for row in (0..whole_rows + lag).step_by(lanes) {
+            if row.is_multiple_of(T::LANES) {
+                self.prefetch_next_columns(leading.starting_at(row, 0));
+            }
+            // SAFETY: each square lies within the depth, and within the columns.
+            unsafe {
+                if row < whole_rows {
+                    leading_sums = self.add_half_square(simd, leading, row, leading_sums);
+                }
+                if row >= lag {
+                    trailing_sums = self.add_half_square(simd, trailing, row - lag, trailing_sums);
+                }
+            }
+        }
+
+        let sums = &mut self.sums[first_column..][..T::LANES];
+        leading_sums.store(sums);
+        trailing_sums.store(&mut sums[lanes..]);
+        for row in whole_rows..self.depth {
+            for (column, sum) in sums.iter_mut().enumerate() {
+                // SAFETY: the row lies within the depth, and the column within the matrix.
+                unsafe {
+                    let factor = *self.vectors.address(0, row);
+                    *sum = factor.fused_mul_add(*leading.address(row, column), *sum);
+                }
+            }
+        }
+    }
+
+    /// Returns `sums` plus the first vector's products with a square whose side is one part.
+    ///
+    /// # Safety
+    /// `columns` are contiguous, and hold that square from `first_row` on.
+    #[inline(always)]
+    unsafe fn add_half_square<S: Simd>(
+        &self,
+        simd: S,
+        columns: Matrix<T>,
+        first_row: usize,
+        mut sums: T::Part<S>,
+    ) -> T::Part<S> {
+        let lanes = part_lanes::<S, T>();
+        // `sums` only fills the array. Every element that is used is overwritten.
+        let mut square = [sums; LANES];
+        // SAFETY: the caller vouches for the square, and the vector is as long as the depth.
+        unsafe {
+            let mut column = columns.starting_at(first_row, 0);
+            for elements in &mut square[..lanes] {
+                *elements = Vector::read(column.address(0, 0));
+                column = column.at_next_column();
+            }
+            Vector::transpose(&mut square);
+            for row in 0..lanes {
+                let factor = (*self.vectors.address(0, first_row + row)).splat_part(simd);
+                sums = factor.mul_add(square[row], sums);
+            }
+        }
+        sums
+    }
+
+    /// Prefetches the square beside the one at `corner`, if the columns are short.
+    #[inline(always)]
+    fn prefetch_next_columns(&self, corner: Matrix<T>) {
+        if self.depth * size_of::<T>() <= MAX_PREFETCHED_COLUMN_BYTES {
+            for column in T::LANES..2 * T::LANES {
+                prefetch(corner.address(0, column));
             }
         }
     }
@@ -179,11 +287,7 @@ impl<T: Float> VectorKernel<'_, T> {
         registers: &mut [T::Vector<S>],
     ) {
         let corner = self.matrix.starting_at(first_row, columns.start);
-        if self.depth * size_of::<T>() <= MAX_PREFETCHED_COLUMN_BYTES {
-            for column in T::LANES..2 * T::LANES {
-                prefetch(corner.address(0, column));
-            }
-        }
+        self.prefetch_next_columns(corner);
 
         // SAFETY: the caller vouches for the square, and every vector is as long as the depth.
         unsafe {

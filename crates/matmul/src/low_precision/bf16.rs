@@ -17,13 +17,13 @@ const LEAST_MAGNITUDE: u32 = (127 - 56) << 23;
 
 /// Returns the bits of the rounded value, as a `bf16`.
 #[inline(always)]
-pub(super) fn to_bf16(value: f32) -> u16 {
+pub(crate) fn to_bf16(value: f32) -> u16 {
     (to_wide_bf16(value) >> DROPPED_BITS) as u16
 }
 
 /// Returns the bits of the rounded value, as an `f32`.
 #[inline(always)]
-pub(super) fn to_wide_bf16(value: f32) -> u32 {
+pub(crate) fn to_wide_bf16(value: f32) -> u32 {
     let bits = value.to_bits();
     let magnitude = value.abs().to_bits();
     let lowest_kept_bit = (bits >> DROPPED_BITS) & 1;
@@ -36,7 +36,7 @@ pub(super) fn to_wide_bf16(value: f32) -> u32 {
 
 /// Rounds each lane as [`to_wide_bf16`] does.
 #[inline(always)]
-pub(super) fn to_wide_bf16_lanes<V: F32x16>(values: V) -> V {
+pub(crate) fn to_wide_bf16_lanes<V: F32x16>(values: V) -> V {
     let one = values.filled(f32::from_bits(1));
     let under_half = values.filled(f32::from_bits(UNDER_HALF));
     let kept_mask = values.filled(f32::from_bits(KEPT_MASK));

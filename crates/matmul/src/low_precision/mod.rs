@@ -36,7 +36,7 @@
 #![allow(clippy::needless_range_loop, reason = "one constant counter indexes several arrays")]
 
 // The operands.
-mod bf16;
+pub(crate) mod bf16;
 mod interleaving;
 mod left;
 mod packing;

@@ -298,6 +298,54 @@ fn weights_are_widened_again_for_each_block_of_rows() {
 }
 
 #[test]
+fn widening_resumes_in_the_middle_of_a_block() {
+    let setting = Setting { is_column_major: false, has_epilogue: true, skipped_panels: 0 };
+    for (bits, block_len) in [(4, 32), (4, 37), (8, 37), (4, 1700)] {
+        let blocks = Blocks::new([1700, 70], bits, block_len, Scales::F32, ZeroPoints::Integers);
+        let dot = |row: &[f32], column| float_dot(row, |k| blocks.weight(k, column));
+        check(&noise(4, 25 * 1700), &blocks.pack(Activations::Float), setting, dot);
+    }
+}
+
+#[test]
+fn bf16_products_round_both_operands_and_add_odd_elements_first() {
+    let rounded = |value: f32| bf16::from_f32(value).to_f32();
+    let sizes = [
+        [1, 1, 1],
+        [1, 35, 70],
+        [5, 64, 33],
+        [24, 19, 16],
+        [25, 803, 70],
+        [97, 803, 20],
+        [230, 50, 20],
+    ];
+    for [rows, depth, columns] in sizes {
+        let weights = noise(1, depth * columns);
+        let matrix = View::from_slice(&weights, &[depth, columns]).unwrap();
+        let packed = Packed::for_bf16_products(matrix).unwrap();
+        assert_eq!(packed.column_bytes(), 2 * depth);
+
+        let mut first_column = vec![0.0; depth];
+        packed.read_column(0, &mut first_column).unwrap();
+        assert_eq!(first_column, Vec::from_iter((0..depth).map(|k| rounded(weights[k * columns]))));
+
+        let dot = |row: &[f32], column: usize| {
+            let mut sum = 0.0;
+            for even in (0..depth).step_by(2) {
+                for k in (even..depth.min(even + 2)).rev() {
+                    sum = rounded(row[k]).mul_add(rounded(weights[k * columns + column]), sum);
+                }
+            }
+            sum
+        };
+        for is_column_major in [false, true] {
+            let setting = Setting { is_column_major, has_epilogue: true, skipped_panels: 0 };
+            check(&noise(4, rows * depth), &packed, setting, dot);
+        }
+    }
+}
+
+#[test]
 fn scales_at_the_ends_of_their_range_give_exact_weights() {
     // A 256th of the first scale is inexact, and eight times the second overflows.
     for scale in [f32::from_bits(0x0080_0001), f32::MAX / 7.5] {

@@ -1,6 +1,6 @@
 //! Floating-point products against a plain `mul_add` loop, bit for bit.
 
-use bandwise_matmul::{Packed, Product, Scalar};
+use bandwise_matmul::{Packed, Product, Scalar, SliceProduct, SliceRows};
 use bandwise_simd::{Activation, Isa};
 use bandwise_view::{Layout, View, ViewMut};
 use num_traits::Float;
@@ -185,6 +185,10 @@ fn sums_resume_across_every_block_boundary() {
         [300, 2, 1030],
         [66000, 2, 1],
         [3, 384, 257],
+        [210, 830, 170],
+        [70, 1100, 1],
+        [70, 1024, 1],
+        [1, 3072, 35],
     ];
     for [rows, depth, columns] in sizes {
         for orders in [Orders::all(Order::RowMajor), Orders::all(Order::ColumnMajor)] {
@@ -222,6 +226,41 @@ fn packed_columns_and_late_activations_give_their_part_of_the_whole() {
             let silu = sum / (1.0 + (-sum).exp());
             assert!((value - silu).abs() < 1e-5);
         }
+    }
+}
+
+#[test]
+fn a_product_of_slices_writes_only_its_rows() {
+    const GAP: usize = 3;
+    for [rows, depth, columns] in [[1, 16, 64], [3, 21, 84], [9, 5, 1]] {
+        let left = Matrix::<f32>::noise([rows, depth], Order::PaddedRows, 1);
+        let right = Matrix::<f32>::noise([depth, columns], Order::RowMajor, 2);
+        let bias = Matrix::<f32>::noise([1, columns], Order::RowMajor, 3);
+        let unwritten_output = || Matrix::<f32>::noise([rows, columns], Order::PaddedRows, 4);
+
+        let mut expected = unwritten_output();
+        for row in 0..rows {
+            for column in 0..columns {
+                let mut sum = 0.0;
+                for k in 0..depth {
+                    sum = left.get(row, k).mul_add(right.get(k, column), sum);
+                }
+                expected.set(row, column, sum + bias.get(0, column));
+            }
+        }
+
+        let packed = Packed::new(right.view()).unwrap();
+        let layout = SliceRows { count: rows, left_stride: depth + GAP, out_stride: columns + GAP };
+        let product = SliceProduct::new(layout, (&packed).into(), &bias.data).unwrap();
+        for isa in Isa::available() {
+            let mut actual = unwritten_output();
+            let mut scratch = vec![f32::NAN; product.scratch_len()];
+            product.compute(isa, &left.data, &mut actual.data, &mut scratch);
+            assert_eq!(actual.data, expected.data, "{isa}");
+        }
+
+        let overlapping = SliceRows { out_stride: columns - 1, ..layout };
+        assert!(SliceProduct::new(overlapping, (&packed).into(), &bias.data).is_err());
     }
 }
 

@@ -7,6 +7,8 @@ use super::layout::{BlockPanels, VECTOR_BYTES, levels_per_word};
 use crate::compact::tiles::{FloatTiles, LeftRows, Sums, TilePlace, prefetch_ahead_of};
 
 impl FloatTiles for BlockPanels {
+    const WIDENS_IN_PLACE: bool = false;
+
     #[inline(always)]
     unsafe fn sum_tile<S: Simd, const ROWS: usize, const PANELS: usize>(
         &self,
@@ -119,15 +121,16 @@ unsafe fn add_slot<S: Simd, const ROWS: usize, const PANELS: usize>(
     unsafe { rows.add_products(simd, k, weights, sums) };
 }
 
-/// Writes the dequantised weights of one panel, for as many `k` as `to` has vectors.
-pub(super) fn widen(isa: Isa, weights: &BlockPanels, panel: usize, to: &mut [f32]) {
-    isa.run(Widen { weights, panel: weights.panel(panel), to });
+/// Writes the dequantised weights of one panel from `first_k` on, for as many `k` as `to` has vectors.
+pub(super) fn widen(isa: Isa, weights: &BlockPanels, panel: usize, first_k: usize, to: &mut [f32]) {
+    isa.run(Widen { weights, panel: weights.panel(panel), first_k, to });
 }
 
 /// The loops of [`widen`].
 struct Widen<'a> {
     weights: &'a BlockPanels,
     panel: &'a [u8],
+    first_k: usize,
     to: &'a mut [f32],
 }
 
@@ -151,23 +154,37 @@ impl Widen<'_> {
     #[inline(always)]
     fn widen<S: Simd, D: Dequantizer<S>>(self, simd: S) {
         let layout = self.weights.layout;
-        let blocks = self.panel.chunks_exact(layout.block_bytes());
-        for (block, to) in blocks.zip(self.to.chunks_mut(layout.block_len * LANES)) {
+        let word_levels = levels_per_word(D::BITS);
+        let first_block = self.first_k / layout.block_len;
+        // The levels at the start of a block that are not wanted. Only the first block has any.
+        let mut skipped = self.first_k % layout.block_len;
+        let mut unwritten = self.to;
+
+        for block in self.panel[first_block * layout.block_bytes()..].chunks(layout.block_bytes()) {
+            let wanted = (layout.block_len - skipped).min(unwritten.len() / LANES);
+            if wanted == 0 {
+                return;
+            }
+            let (to, rest) = unwritten.split_at_mut(wanted * LANES);
             prefetch_ahead_of(block.as_ptr());
             // SAFETY: this is a block of the weights.
             let dequantizer = unsafe { D::of_block(simd, layout, block.as_ptr()) };
 
-            let vectors = block[layout.words_offset()..].chunks_exact(VECTOR_BYTES);
-            for (vector, to) in vectors.zip(to.chunks_mut(levels_per_word(D::BITS) * LANES)) {
+            for word in skipped / word_levels..(skipped + wanted).div_ceil(word_levels) {
+                let vector = &block[layout.words_offset() + word * VECTOR_BYTES..][..VECTOR_BYTES];
                 prefetch_ahead_of(vector.as_ptr());
-                // SAFETY: the chunk is a vector of words.
+                // SAFETY: the slice is a vector of words.
                 let words = unsafe { S::F32::read(vector.as_ptr().cast()) };
-                for slot in 0..levels_per_word(D::BITS) {
-                    if let Some(to) = to.get_mut(slot * LANES..(slot + 1) * LANES) {
-                        dequantizer.weights(words, slot).store(to);
+                for slot in 0..word_levels {
+                    // A skipped level wraps round to a row beyond those that are wanted.
+                    let row = (word * word_levels + slot).wrapping_sub(skipped);
+                    if row < wanted {
+                        dequantizer.weights(words, slot).store(&mut to[row * LANES..]);
                     }
                 }
             }
+            skipped = 0;
+            unwritten = rest;
         }
     }
 }

@@ -7,6 +7,8 @@ mod int8;
 mod layout;
 mod packing;
 
+use std::ops::Range;
+
 use bandwise_simd::{Isa, LANES};
 
 pub(crate) use self::layout::BlockPanels;
@@ -35,8 +37,15 @@ impl CompactPanels<f32> for BlockPanels {
         }
     }
 
-    fn widen(&self, isa: Isa, panel: usize, to: &mut [f32]) {
-        float::widen(isa, self, panel, to);
+    fn widen(&self, isa: Isa, panel: usize, first_k: usize, to: &mut [f32]) {
+        float::widen(isa, self, panel, first_k, to);
+    }
+
+    fn memory(&self, panel: usize, depths: &Range<usize>) -> &[u8] {
+        let first_block = depths.start / self.layout.block_len;
+        let end_block = depths.end.div_ceil(self.layout.block_len);
+        let block_bytes = self.layout.block_bytes();
+        &self.panel(panel)[first_block * block_bytes..end_block * block_bytes]
     }
 
     fn scratch_len(&self, rows: usize, activations: Activations) -> usize {
