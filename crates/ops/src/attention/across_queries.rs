@@ -82,18 +82,12 @@ impl<'a> AcrossQueries<'a> {
         keys.start * self.pitch..keys.end * self.pitch
     }
 
-    /// The chunk of a matrix that starts at `first_key`, if it is worth prefetching. More queries
-    /// than fill one vector compute for long enough to hide the memory without that.
-    fn to_prefetch(&self, matrix: Matrix<'a>, first_key: usize) -> Option<Matrix<'a>> {
-        (self.pitch == LANES).then(|| matrix.existing_rows(first_key..first_key + CHUNK_KEYS))
-    }
-
     /// Computes the products of the queries and a chunk of the keys.
     fn multiply_keys(&mut self, keys: Range<usize>) {
         let upcoming = if keys.end < self.panel.len() {
-            self.to_prefetch(self.panel.keys, keys.end)
+            chunk_from(self.panel.keys, keys.end)
         } else {
-            self.to_prefetch(self.panel.values, 0)
+            chunk_from(self.panel.values, 0)
         };
         let lines = self.lines(&keys);
         self.panel.isa.run(Product {
@@ -109,11 +103,17 @@ impl<'a> AcrossQueries<'a> {
     /// Turns the products of a chunk of the keys into scores.
     fn scale_and_mask(&mut self, keys: Range<usize>) {
         let panel = self.panel;
-        let mut addends = None;
-        if let Some(mask) = panel.mask {
-            mask.columns(keys.clone()).copy_to_lanes(panel.isa, self.addends);
-            addends = Some(&*self.addends);
-        }
+        let addends = match panel.mask {
+            None => Addends::Zeros,
+            Some(mask) if mask.repeats_one_row() => {
+                mask.columns(keys.clone()).copy_row(0, self.addends);
+                Addends::PerKey(self.addends)
+            }
+            Some(mask) => {
+                mask.columns(keys.clone()).copy_to_lanes(panel.isa, self.addends);
+                Addends::Lines(self.addends)
+            }
+        };
 
         let mut bounds = None;
         let hides_some = keys.start < self.seen_by_all.start || self.seen_by_all.end < keys.end;
@@ -174,7 +174,7 @@ impl PanelKernel for AcrossQueries<'_> {
         }
 
         for keys in chunks(panel.len(), CHUNK_KEYS) {
-            let upcoming = self.to_prefetch(panel.values, keys.end);
+            let upcoming = chunk_from(panel.values, keys.end);
             let lines = self.lines(&keys);
             let scores = &mut self.scores[lines];
             panel.isa.run(Exponentiate { scores, pitch, offsets: &offsets, totals: &mut totals });
@@ -198,6 +198,11 @@ impl PanelKernel for AcrossQueries<'_> {
     }
 }
 
+/// The chunk of the keys or the values that starts at `first_key`, as far as it exists.
+fn chunk_from(matrix: Matrix<'_>, first_key: usize) -> Matrix<'_> {
+    matrix.existing_rows(first_key..first_key + CHUNK_KEYS)
+}
+
 /// The first and the end of the keys that each query sees, counted from the start of a chunk. They
 /// are floats, so that vectors can compare them.
 struct Bounds {
@@ -215,13 +220,23 @@ impl Bounds {
     }
 }
 
+/// The mask of a chunk of keys.
+#[derive(Clone, Copy)]
+enum Addends<'a> {
+    Zeros,
+    /// One addend for each key, which all the queries share, as with a mask of padding.
+    PerKey(&'a [f32]),
+    /// A line for each key.
+    Lines(&'a [f32]),
+}
+
 /// Scales and masks a chunk of scores, gives hidden keys minus infinity, and raises each query's
 /// maximum. The maximum ignores NaN, which still makes the query's total NaN.
 struct ScaleAndMask<'a> {
     scores: &'a mut [f32],
     pitch: usize,
     scale: f32,
-    addends: Option<&'a [f32]>,
+    addends: Addends<'a>,
     /// The keys that each query sees, unless each sees the whole chunk.
     bounds: Option<&'a Bounds>,
     maxima: &'a mut PerQuery<f32>,
@@ -240,8 +255,9 @@ impl Kernel for ScaleAndMask<'_> {
             for (key, line) in self.scores.chunks_exact_mut(self.pitch).enumerate() {
                 let scores = &mut line[queries.clone()];
                 let addend = match self.addends {
-                    Some(addends) => simd.load(&addends[key * self.pitch + first_query..]),
-                    None => simd.splat(0.0),
+                    Addends::Zeros => simd.splat(0.0),
+                    Addends::PerKey(addends) => simd.splat(addends[key]),
+                    Addends::Lines(lines) => simd.load(&lines[key * self.pitch + first_query..]),
                 };
                 let mut score = simd.load(scores).mul_add(scale, addend);
                 if let Some(Bounds { starts, ends }) = self.bounds {

@@ -3,17 +3,26 @@
 //! The elements of the left operand are broadcast one by one, so it needs no packing and may have
 //! any strides. The keys and the transposed values are each such an operand.
 
-use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Vector};
+use bandwise_simd::{
+    Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Real, Simd, Vector, unindexed,
+};
 
-use super::PANEL_VECTORS;
 use super::matrix::Matrix;
+use super::{PANEL_QUERIES, PANEL_VECTORS};
 
 /// The rows of a tile of up to [`PANEL_VECTORS`] vectors, which fills the registers of AVX-512.
 const LARGE_TILE_ROWS: usize = 8;
-/// The rows of a tile of one vector, which fills the registers of AVX2 and NEON.
-const MEDIUM_TILE_ROWS: usize = 6;
+/// The rows of a narrow tile, which fills the registers of AVX2 and NEON.
+const NARROW_TILE_ROWS: usize = 6;
+/// The parts of vectors across a narrow tile.
+const NARROW_TILE_PARTS: usize = 2;
 /// The rows of the shorter tile that ends a matrix there.
 const SHORT_TILE_ROWS: usize = 4;
+/// The rows of a wide tile, which fills those registers too. The rows of the left operand often
+/// compete for a few sets of L1, and this tile reads each only once.
+const WIDE_TILE_ROWS: usize = 2;
+/// The parts of vectors across a wide tile, which is a whole panel.
+const WIDE_TILE_PARTS: usize = 2 * PANEL_VECTORS;
 
 /// Computes `sums = left × right`, or adds that to `sums`. Each sum is one chain of fused
 /// multiply-adds.
@@ -27,48 +36,69 @@ pub(super) struct Product<'a> {
     pub(super) pitch: usize,
     /// Whether `sums` holds partial sums to go on from.
     pub(super) resumes: bool,
-    /// The matrix that is read next, if each tile is to prefetch a share of its rows.
-    pub(super) upcoming: Option<Matrix<'a>>,
+    /// Rows that will be read soon, of which each tile may prefetch a share.
+    pub(super) upcoming: Matrix<'a>,
 }
 
 impl Kernel for Product<'_> {
     type Output = ();
 
     #[inline(always)]
-    fn run<S: Simd>(mut self, simd: S) {
-        let row_count = self.left.row_count();
-        let vectors = self.pitch / LANES;
+    fn run<S: Simd>(self, simd: S) {
         assert!(self.right.len() >= self.left.column_count() * self.pitch);
-        assert!(self.sums.len() >= row_count * self.pitch);
+        assert!(self.sums.len() >= self.left.row_count() * self.pitch);
 
-        let has_large_tiles = S::REGISTERS >= LARGE_REGISTER_FILE;
-        let tile_rows = if has_large_tiles { LARGE_TILE_ROWS } else { MEDIUM_TILE_ROWS };
-        let tile_count = row_count.div_ceil(tile_rows);
-        for tile in 0..tile_count {
-            if let Some(upcoming) = self.upcoming {
-                let share = upcoming.row_count().div_ceil(tile_count);
-                upcoming.existing_rows(tile * share..(tile + 1) * share).prefetch();
+        if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
+            match self.pitch / LANES {
+                1 => simd.run(InTiles::<LARGE_TILE_ROWS, 1>(self)),
+                2 => simd.run(InTiles::<LARGE_TILE_ROWS, 2>(self)),
+                PANEL_VECTORS => simd.run(InTiles::<LARGE_TILE_ROWS, PANEL_VECTORS>(self)),
+                vectors => unreachable!("a panel does not have {vectors} vectors"),
             }
+        } else if const { S::REGISTERS >= MEDIUM_REGISTER_FILE } && self.pitch == PANEL_QUERIES {
+            simd.run(InTiles::<WIDE_TILE_ROWS, WIDE_TILE_PARTS>(self));
+        } else {
+            simd.run(InTiles::<NARROW_TILE_ROWS, NARROW_TILE_PARTS>(self));
+        }
+    }
+}
 
-            let row = tile * tile_rows;
-            // SAFETY: the lengths were checked, the row exists, and a line has all these vectors.
-            unsafe {
-                if const { S::REGISTERS >= LARGE_REGISTER_FILE } {
-                    match vectors {
-                        1 => self.tile::<S, LARGE_TILE_ROWS, 1>(simd, row, 0),
-                        2 => self.tile::<S, LARGE_TILE_ROWS, 2>(simd, row, 0),
-                        PANEL_VECTORS => {
-                            self.tile::<S, LARGE_TILE_ROWS, PANEL_VECTORS>(simd, row, 0)
-                        }
-                        _ => unreachable!("a panel does not have {vectors} vectors"),
-                    }
-                } else if S::IS_TUNED && row_count - row <= SHORT_TILE_ROWS {
-                    for vector in 0..vectors {
-                        self.tile::<S, SHORT_TILE_ROWS, 1>(simd, row, vector);
-                    }
-                } else {
-                    for vector in 0..vectors {
-                        self.tile::<S, MEDIUM_TILE_ROWS, 1>(simd, row, vector);
+/// A product whose lengths have been checked, in tiles of `ROWS` rows and `PARTS` parts of vectors.
+struct InTiles<'a, const ROWS: usize, const PARTS: usize>(Product<'a>);
+
+impl<const ROWS: usize, const PARTS: usize> Kernel for InTiles<'_, ROWS, PARTS> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let mut product = self.0;
+        let row_count = product.left.row_count();
+        let tile_width = PARTS * S::PART_LANES;
+        assert!(product.pitch.is_multiple_of(tile_width));
+        let tiles_across = product.pitch / tile_width;
+        let tile_count = row_count.div_ceil(ROWS) * tiles_across;
+
+        // The largest tiles compute for long enough to hide the memory without a prefetch.
+        let prefetches = S::REGISTERS < LARGE_REGISTER_FILE || PARTS == 1;
+        let share = product.upcoming.row_count().div_ceil(tile_count.max(1));
+        let mut prefetched_rows = 0;
+
+        for first_row in (0..row_count).step_by(ROWS) {
+            let is_short = row_count - first_row <= SHORT_TILE_ROWS;
+            for tile in 0..tiles_across {
+                if prefetches {
+                    let rows = prefetched_rows..prefetched_rows + share;
+                    product.upcoming.existing_rows(rows).prefetch();
+                    prefetched_rows += share;
+                }
+
+                let first_query = tile * tile_width;
+                // SAFETY: the lengths were checked, the row exists, and a line has these parts.
+                unsafe {
+                    if const { S::IS_TUNED && ROWS == NARROW_TILE_ROWS } && is_short {
+                        product.tile::<S, SHORT_TILE_ROWS, PARTS>(simd, first_row, first_query);
+                    } else {
+                        product.tile::<S, ROWS, PARTS>(simd, first_row, first_query);
                     }
                 }
             }
@@ -77,59 +107,100 @@ impl Kernel for Product<'_> {
 }
 
 impl Product<'_> {
-    /// Computes `VECTORS` vectors of the sums of `ROWS` rows. A tile that runs past the last row
-    /// repeats that row, and so stores its sums more than once.
+    /// Computes `PARTS` parts of vectors of the sums of `ROWS` rows. A tile that runs past the last
+    /// row repeats that row, and drops the spare sums.
     ///
     /// # Safety
     /// `right` and `sums` have all their lines, `left` has the row `first_row`, and a line has
-    /// `VECTORS` vectors from `first_vector` on.
+    /// `PARTS` parts from `first_query` on.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)]
-    unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn tile<S: Simd, const ROWS: usize, const PARTS: usize>(
         &mut self,
         simd: S,
         first_row: usize,
-        first_vector: usize,
+        first_query: usize,
     ) {
-        let last_row = self.left.row_count() - 1;
-        let first_line = self.sums.as_mut_ptr();
+        let pitch = self.pitch;
+        let row_count = ROWS.min(self.left.row_count() - first_row);
         let mut left = [std::ptr::null(); ROWS];
-        let mut lines = [std::ptr::null_mut(); ROWS];
-        for index in 0..ROWS {
-            let row = last_row.min(first_row + index);
-            left[index] = self.left.address(row, 0);
-            lines[index] = first_line.wrapping_add(row * self.pitch + first_vector * LANES);
+        for row in 0..ROWS {
+            left[row] = self.left.address(first_row + row.min(row_count - 1), 0);
         }
+        let first_line = self.sums.as_mut_ptr().wrapping_add(first_row * pitch + first_query);
 
-        let mut sums = [[simd.splat(0.0); VECTORS]; ROWS];
-        // SAFETY: every row is one of `left`, and the caller vouches for the lines and the vectors.
+        let mut sums = [[0.0f32.splat_part(simd); PARTS]; ROWS];
+        // SAFETY: every row is one of `left`, and the caller vouches for the lines and the parts.
         unsafe {
             if self.resumes {
+                let mut line = first_line.cast_const();
                 for row in 0..ROWS {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = Vector::read(lines[row].add(vector * LANES));
+                    if row < row_count {
+                        for part in 0..PARTS {
+                            sums[row][part] = Vector::read(line.add(part * S::PART_LANES));
+                        }
                     }
+                    line = unindexed(line.wrapping_add(pitch));
                 }
             }
 
             for column in 0..self.left.column_count() {
-                let line = self.right.as_ptr().add(column * self.pitch + first_vector * LANES);
-                let mut right = [simd.splat(0.0); VECTORS];
-                for vector in 0..VECTORS {
-                    right[vector] = Vector::read(line.add(vector * LANES));
-                }
-                let offset = self.left.column_offset(column);
-                for row in 0..ROWS {
-                    let factor = simd.splat(*left[row].offset(offset));
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = factor.mul_add(right[vector], sums[row][vector]);
-                    }
-                }
+                let line = self.right.as_ptr().add(column * pitch + first_query);
+                step(simd, &left, self.left.column_offset(column), line, &mut sums);
             }
 
+            let mut line = first_line.cast_const();
             for row in 0..ROWS {
-                for vector in 0..VECTORS {
-                    sums[row][vector].write(lines[row].add(vector * LANES));
+                if row < row_count {
+                    for part in 0..PARTS {
+                        sums[row][part].write(line.add(part * S::PART_LANES).cast_mut());
+                    }
+                }
+                line = unindexed(line.wrapping_add(pitch));
+            }
+        }
+    }
+}
+
+/// Adds the products of each row's element at `offset` with a line's parts to a tile's sums.
+///
+/// Beside the sums, there are registers for only the shorter side of the tile. That operand is read
+/// first, and the other passes through one register.
+///
+/// # Safety
+/// Each row of `left` has an element at `offset`, and `line` has `PARTS` parts.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn step<S: Simd, const ROWS: usize, const PARTS: usize>(
+    simd: S,
+    left: &[*const f32; ROWS],
+    offset: isize,
+    line: *const f32,
+    sums: &mut [[S::F32Part; PARTS]; ROWS],
+) {
+    let zero = 0.0f32.splat_part(simd);
+    // SAFETY: the caller vouches for both operands.
+    unsafe {
+        if const { ROWS < PARTS } {
+            let mut factors = [zero; ROWS];
+            for row in 0..ROWS {
+                factors[row] = (*left[row].offset(offset)).splat_part(simd);
+            }
+            for part in 0..PARTS {
+                let right = Vector::read(line.add(part * S::PART_LANES));
+                for row in 0..ROWS {
+                    sums[row][part] = factors[row].mul_add(right, sums[row][part]);
+                }
+            }
+        } else {
+            let mut right = [zero; PARTS];
+            for part in 0..PARTS {
+                right[part] = Vector::read(line.add(part * S::PART_LANES));
+            }
+            for row in 0..ROWS {
+                let factor = (*left[row].offset(offset)).splat_part(simd);
+                for part in 0..PARTS {
+                    sums[row][part] = factor.mul_add(right[part], sums[row][part]);
                 }
             }
         }

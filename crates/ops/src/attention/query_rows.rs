@@ -77,6 +77,11 @@ impl<'a> QueryRows<'a> {
         starts
     }
 
+    /// Whether every query has the same row, because it is broadcast.
+    pub(super) fn repeats_one_row(&self) -> bool {
+        (self.heads == 1 || self.head_stride == 0) && (self.rows == 1 || self.row_stride == 0)
+    }
+
     /// Copies one query's row to the start of `copy`.
     pub(super) fn copy_row(&self, query: usize, copy: &mut [f32]) {
         assert!(query < self.count());

@@ -189,6 +189,22 @@ fn the_bits_do_not_depend_on_the_strides_or_the_instruction_set() {
 }
 
 #[test]
+fn a_broadcast_mask_gives_the_bits_of_its_copies() {
+    check(100, |isa, dice| {
+        let mut case = Case::random(dice);
+        let AttentionSize { queries, len, width, .. } = case.size;
+        let row = dice.vec(len, mask_addend);
+        case.mask = Some(row.repeat(queries));
+
+        let mask = view(&row, &[1, 1, len]).stretch(&[case.heads, case.rows, len]).unwrap();
+        let broadcast = Attention { mask: Some(mask), ..case.operands() };
+        let mut results = vec![f32::NAN; queries * width];
+        case.compute(isa, &broadcast, view_mut(&mut results, &[case.heads, case.rows, width]));
+        assert_eq!(bits(&results), bits(&case.results(isa)));
+    });
+}
+
+#[test]
 fn bad_arguments_are_refused() {
     let zeros = [0.0; 6];
     let operands = || Attention {
