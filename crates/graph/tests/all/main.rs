@@ -13,6 +13,7 @@ mod operators;
 mod placement;
 mod quantized;
 mod ranges;
+mod recurrent;
 mod reference;
 mod rewrites;
 mod running;

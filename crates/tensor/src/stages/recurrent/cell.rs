@@ -2,7 +2,7 @@
 
 use bandwise_band::Error;
 use bandwise_matmul::Packed;
-use bandwise_simd::{Activation, Isa};
+use bandwise_simd::{Activation, F32x16, Isa, Simd, math};
 use bandwise_view::View;
 
 use super::NAME;
@@ -37,7 +37,23 @@ pub enum Gate {
 }
 
 impl Gate {
-    pub(super) fn apply_in_place(self, isa: Isa, values: &mut [f32]) {
+    /// Applies the function to a vector. The two usual functions stay in registers.
+    #[inline(always)]
+    pub(super) fn apply<S: Simd>(self, simd: S, values: S::F32) -> S::F32 {
+        match self {
+            Self::Activation(Activation::Sigmoid) if S::IS_TUNED => math::sigmoid(values),
+            Self::Activation(Activation::Tanh) if S::IS_TUNED => math::tanh(values),
+            _ => {
+                let mut lanes = values.to_array();
+                self.apply_in_place(simd.isa(), &mut lanes);
+                simd.load(&lanes)
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn apply_in_place(self, isa: Isa, values: &mut [f32]) {
         match self {
             Self::Activation(activation) => activation.apply_in_place(isa, values),
             Self::Affine { alpha, beta } => map_in_place(values, |x| alpha * x + beta),
@@ -87,6 +103,11 @@ impl Cell {
             Self::Gru | Self::GruResetAfter => 3,
             Self::Lstm | Self::CoupledLstm => 4,
         }
+    }
+
+    /// Whether the layer carries a cell from step to step, besides its state.
+    pub(super) fn is_lstm(self) -> bool {
+        matches!(self, Self::Lstm | Self::CoupledLstm)
     }
 
     /// The number of [`Gate`] functions that each direction has.

@@ -1,10 +1,8 @@
-//! The elementwise equations of one time step of one sequence.
+//! The elementwise equations of one time step.
 //!
-//! Each function takes the same two slices, which hold all the gates one after another. `sums` has
-//! the state's products with their biases, and is overwritten by the gates' values. `inputs` has
-//! the input's products with their biases.
+//! They take one vector of a state's elements through all the gates, in registers.
 
-use bandwise_simd::{Activation, Isa};
+use bandwise_simd::{Kernel, LANES, Simd, Vector};
 
 use super::cell::{Cell, Gate};
 
@@ -14,6 +12,14 @@ const OUTPUT_GATE: usize = 1;
 const FORGET_GATE: usize = 2;
 const CELL_GATE: usize = 3;
 
+// The positions of the gates of a GRU.
+const UPDATE_GATE: usize = 0;
+const RESET_GATE: usize = 1;
+pub(super) const HIDDEN_GATE: usize = 2;
+
+/// The position of the one gate of a plain RNN.
+const ONLY_GATE: usize = 0;
+
 // The positions of a direction's functions, which ONNX calls `f`, `g` and `h`.
 const GATE_FUNCTION: usize = 0;
 const CANDIDATE_FUNCTION: usize = 1;
@@ -21,116 +27,143 @@ const OUTPUT_FUNCTION: usize = 2;
 
 /// The parameters of one direction's equations.
 pub(super) struct Equations<'a> {
-    pub(super) isa: Isa,
     pub(super) cell: Cell,
+    /// The number of elements in a state.
+    pub(super) size: usize,
     pub(super) functions: &'a [Gate],
     pub(super) clip: Option<f32>,
     /// The weights by which an LSTM's gates see its cell.
     pub(super) peepholes: Option<&'a [f32]>,
 }
 
-impl Equations<'_> {
-    /// Updates the state of a plain RNN.
-    pub(super) fn simple(&self, sums: &mut [f32], inputs: &[f32], state: &mut [f32]) {
-        self.activate(GATE_FUNCTION, sums, inputs);
-        state.copy_from_slice(sums);
-    }
+/// The part of a time step that a [`Step`] computes.
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    /// Multiplies the state by the reset gate. Only [`Cell::Gru`] has this phase, which comes before
+    /// the product for its hidden gate.
+    Reset,
+    /// Updates the state, and an LSTM's cell.
+    Update,
+}
 
-    /// Computes a GRU's update and reset gates, and the state times the reset gate.
-    pub(super) fn gru_gates(
-        &self,
-        sums: &mut [f32],
-        inputs: &[f32],
-        state: &[f32],
-        reset_state: &mut [f32],
-    ) {
-        let size = state.len();
-        self.activate(GATE_FUNCTION, &mut sums[..2 * size], inputs);
-        let reset_gate = &sums[size..];
-        let factors = reset_gate.iter().zip(state);
-        for (result, (reset, state)) in reset_state.iter_mut().zip(factors) {
-            *result = reset * state;
-        }
-    }
+/// One phase of a time step of one sequence.
+///
+/// The slices that it writes are padded to whole vectors. Their padding means nothing.
+pub(super) struct Step<'a> {
+    pub(super) equations: &'a Equations<'a>,
+    pub(super) phase: Phase,
+    /// The input's products with their biases, for one gate after another.
+    pub(super) inputs: &'a [f32],
+    /// The state's products with their biases, for one gate after another.
+    pub(super) sums: &'a [f32],
+    pub(super) state: &'a mut [f32],
+    /// An LSTM's cell, or the result of a GRU's [`Phase::Reset`].
+    pub(super) cell: &'a mut [f32],
+}
 
-    /// Computes a GRU's hidden gate and updates its state, after [`gru_gates`](Self::gru_gates).
-    pub(super) fn gru_state(&self, sums: &mut [f32], inputs: &[f32], state: &mut [f32]) {
-        let size = state.len();
-        let (gates, candidate) = sums.split_at_mut(2 * size);
-        let (update_gate, reset_gate) = gates.split_at(size);
-        if self.cell == Cell::GruResetAfter {
-            multiply_by(candidate, reset_gate);
-        }
-        self.activate(CANDIDATE_FUNCTION, candidate, &inputs[2 * size..]);
+impl Kernel for Step<'_> {
+    type Output = ();
 
-        let updates = update_gate.iter().zip(&*candidate);
-        for (state, (kept_share, new)) in state.iter_mut().zip(updates) {
-            *state = (1.0 - kept_share) * new + kept_share * *state;
-        }
-    }
-
-    /// Updates the state and the cell of an LSTM.
-    pub(super) fn lstm(
-        &self,
-        sums: &mut [f32],
-        inputs: &[f32],
-        state: &mut [f32],
-        cell: &mut [f32],
-    ) {
-        let size = state.len();
-        let (input_gate, sums) = sums.split_at_mut(size);
-        let (output_gate, sums) = sums.split_at_mut(size);
-        let (forget_gate, candidate) = sums.split_at_mut(size);
-
-        self.lstm_gate(INPUT_GATE, input_gate, inputs, cell);
-        if self.cell == Cell::CoupledLstm {
-            for (forget, input) in forget_gate.iter_mut().zip(&*input_gate) {
-                *forget = 1.0 - input;
-            }
-        } else {
-            self.lstm_gate(FORGET_GATE, forget_gate, inputs, cell);
-        }
-
-        self.activate(CANDIDATE_FUNCTION, candidate, &inputs[CELL_GATE * size..]);
-        multiply_by(candidate, input_gate);
-        let updates = forget_gate.iter().zip(&*candidate);
-        for (cell, (kept_share, new)) in cell.iter_mut().zip(updates) {
-            *cell = kept_share * *cell + new;
-        }
-
-        // Unlike the other gates, the output gate sees the new cell.
-        self.lstm_gate(OUTPUT_GATE, output_gate, inputs, cell);
-        state.copy_from_slice(cell);
-        self.functions[OUTPUT_FUNCTION].apply_in_place(self.isa, state);
-        multiply_by(state, output_gate);
-    }
-
-    /// Turns the sums of one of an LSTM's first three gates into its values.
-    fn lstm_gate(&self, gate: usize, gate_sums: &mut [f32], inputs: &[f32], cell: &[f32]) {
-        let start = gate * cell.len();
-        if let Some(peepholes) = self.peepholes {
-            let factors = peepholes[start..].iter().zip(cell);
-            for (sum, (weight, cell)) in gate_sums.iter_mut().zip(factors) {
-                *sum += weight * cell;
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { equations, phase, inputs, sums, state, cell } = self;
+        for first in (0..equations.size).step_by(LANES) {
+            let gates = Gates { simd, equations, inputs, sums, first };
+            let state = &mut state[first..];
+            let cell = &mut cell[first..];
+            match (phase, equations.cell) {
+                (Phase::Reset, _) => {
+                    let reset_gate = gates.activate(GATE_FUNCTION, gates.total(RESET_GATE));
+                    (reset_gate * simd.load(state)).store(cell);
+                }
+                (Phase::Update, Cell::Simple) => {
+                    gates.activate(GATE_FUNCTION, gates.total(ONLY_GATE)).store(state);
+                }
+                (Phase::Update, Cell::Gru | Cell::GruResetAfter) => gates.update_gru(state),
+                (Phase::Update, Cell::Lstm | Cell::CoupledLstm) => gates.update_lstm(state, cell),
             }
         }
-        self.activate(GATE_FUNCTION, gate_sums, &inputs[start..]);
-    }
-
-    /// Adds the start of `inputs` to some sums, clips them, and applies one of the functions.
-    fn activate(&self, function: usize, sums: &mut [f32], inputs: &[f32]) {
-        for (sum, input) in sums.iter_mut().zip(inputs) {
-            *sum += input;
-        }
-        if let Some(clip) = self.clip {
-            Activation::Clamp { min: -clip, max: clip }.apply_in_place(self.isa, sums);
-        }
-        self.functions[function].apply_in_place(self.isa, sums);
     }
 }
 
-fn multiply_by(values: &mut [f32], factors: &[f32]) {
-    for (value, factor) in values.iter_mut().zip(factors) {
-        *value *= factor;
+/// What the gates are computed from, for one vector of a state's elements.
+struct Gates<'a, S> {
+    simd: S,
+    equations: &'a Equations<'a>,
+    inputs: &'a [f32],
+    sums: &'a [f32],
+    /// The index in the state of the vector's first element.
+    first: usize,
+}
+
+impl<S: Simd> Gates<'_, S> {
+    /// Updates the first vector of `state`.
+    #[inline(always)]
+    fn update_gru(&self, state: &mut [f32]) {
+        let simd = self.simd;
+        let kept_share = self.activate(GATE_FUNCTION, self.total(UPDATE_GATE));
+
+        let mut hidden_sum = self.read(self.sums, HIDDEN_GATE);
+        if self.equations.cell == Cell::GruResetAfter {
+            hidden_sum = hidden_sum * self.activate(GATE_FUNCTION, self.total(RESET_GATE));
+        }
+        let hidden_total = hidden_sum + self.read(self.inputs, HIDDEN_GATE);
+        let candidate = self.activate(CANDIDATE_FUNCTION, hidden_total);
+
+        ((simd.splat(1.0) - kept_share) * candidate + kept_share * simd.load(state)).store(state);
+    }
+
+    /// Updates the first vectors of `state` and `cell`.
+    #[inline(always)]
+    fn update_lstm(&self, state: &mut [f32], cell: &mut [f32]) {
+        let simd = self.simd;
+        let old_cell = simd.load(cell);
+        let input_gate = self.lstm_gate(INPUT_GATE, old_cell);
+        let forget_gate = if self.equations.cell == Cell::CoupledLstm {
+            simd.splat(1.0) - input_gate
+        } else {
+            self.lstm_gate(FORGET_GATE, old_cell)
+        };
+        let candidate = self.activate(CANDIDATE_FUNCTION, self.total(CELL_GATE));
+        let new_cell = forget_gate * old_cell + candidate * input_gate;
+        new_cell.store(cell);
+
+        // Unlike the other gates, the output gate sees the new cell.
+        let output_gate = self.lstm_gate(OUTPUT_GATE, new_cell);
+        let output = self.equations.functions[OUTPUT_FUNCTION].apply(simd, new_cell);
+        (output * output_gate).store(state);
+    }
+
+    /// The value of one of an LSTM's first three gates.
+    #[inline(always)]
+    fn lstm_gate(&self, gate: usize, cell: S::F32) -> S::F32 {
+        let mut sum = self.read(self.sums, gate);
+        if let Some(peepholes) = self.equations.peepholes {
+            sum = sum + self.read(peepholes, gate) * cell;
+        }
+        self.activate(GATE_FUNCTION, sum + self.read(self.inputs, gate))
+    }
+
+    /// The sum of the state's product and the input's, for one gate.
+    #[inline(always)]
+    fn total(&self, gate: usize) -> S::F32 {
+        self.read(self.sums, gate) + self.read(self.inputs, gate)
+    }
+
+    /// Clips a gate's total, and applies one of the functions.
+    #[inline(always)]
+    fn activate(&self, function: usize, mut total: S::F32) -> S::F32 {
+        if let Some(clip) = self.equations.clip {
+            total = total.at_least(self.simd.splat(-clip)).at_most(self.simd.splat(clip));
+        }
+        self.equations.functions[function].apply(self.simd, total)
+    }
+
+    /// Reads one gate's vector from `values`, which hold one gate after another. Lanes beyond the
+    /// state's end get whatever follows the gate.
+    #[inline(always)]
+    fn read(&self, values: &[f32], gate: usize) -> S::F32 {
+        let values = &values[gate * self.equations.size + self.first..];
+        if values.len() >= LANES { self.simd.load(values) } else { self.simd.load_partial(values) }
     }
 }

@@ -5,6 +5,7 @@
 
 mod cell;
 mod equations;
+mod state_product;
 mod time_loop;
 
 use std::ops::Range;
@@ -15,7 +16,7 @@ use bandwise_matmul::{Packed, scratch_len};
 use bandwise_view::View;
 
 pub use self::cell::{Cell, Gate};
-use self::time_loop::TimeLoop;
+use self::time_loop::{TimeLoop, workspace_len};
 
 const NAME: &str = "recurrent";
 
@@ -131,9 +132,7 @@ impl Stage for Recurrent {
     /// own scratch.
     fn scratch_bytes(&self, size: &[usize], _operands: Operands) -> usize {
         let sequences = size[BATCH];
-        let inputs_and_sums = 2 * self.gates_len();
-        let state_cell_and_reset_state = 3 * self.size;
-        let workspace = sequences * (inputs_and_sums + state_cell_and_reset_state);
+        let workspace = workspace_len(self, sequences, size[TIME]);
         let bias_and_peepholes = self.gates_len() + 3 * self.size;
         let mut product = scratch_len(sequences, self.size, self.gates_len());
         if let Some(directions) = &self.packed {
@@ -146,6 +145,9 @@ impl Stage for Recurrent {
 
     fn compute(&self, mut call: Call<'_>) -> Result<(), Error> {
         let mut output = call.output::<f32>()?;
+        if output.is_empty() {
+            return Ok(());
+        }
         let scratch = call.scratch();
         let steps = output.shape()[TIME] - FINAL_ROWS;
         let lengths = sequence_lengths(call.input(LENGTHS)?, steps)?;
