@@ -46,7 +46,7 @@ pub(crate) struct Engine {
     #[arg(long)]
     no_winograd: bool,
 
-    /// The numbers that float layers multiply: f32, or bf16, which pays only on CPUs that are fast at it
+    /// The numbers that float layers multiply: f32, or bf16, which halves large weights and is faster on some CPUs
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = ["f32", "bf16"])]
     precision: String,
 

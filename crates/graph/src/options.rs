@@ -13,12 +13,12 @@ pub enum Precision {
     /// `f32` throughout.
     #[default]
     F32,
-    /// Both operands are rounded to `bf16`, about three digits, and summed in `f32`.
+    /// Large weights are rounded to `bf16`, about three digits, and take half their memory. Sums stay
+    /// in `f32`.
     ///
-    /// This applies to matrix products with constant weights, and to convolutions that have at least
-    /// 16 channels in each group and do not use Winograd's method. It pays only on CPUs where
-    /// AVX-512's `bf16` instruction is fast. Other CPUs, including those with AMX, widen the
-    /// rounded weights again. They give the same bits, but run a little more slowly than in `f32`.
+    /// A matrix product with constant weights of at least 256 rows and columns also rounds its other
+    /// operand, and is faster on CPUs where AVX-512's `bf16` instruction is. A convolution rounds only
+    /// its filter, if that has at least 2¹⁸ weights. All CPUs give the same bits.
     Bf16,
 }
 

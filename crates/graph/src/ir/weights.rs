@@ -27,7 +27,7 @@ pub(crate) enum Weights {
     Recurrent { directions: Arc<[Vec<Packed<f32>>]>, shape: Box<[usize]> },
     /// The right operand of a matrix product, in int8 or `bf16`.
     LowPrecisionMatrix(Arc<Panels>),
-    /// The weights of a convolution, in int8 or `bf16`.
+    /// The weights of a convolution, in int8.
     LowPrecisionFilter { filter: Arc<LowPrecisionFilter>, shape: Box<[usize]> },
 }
 

@@ -277,23 +277,51 @@ fn a_depth_whose_sums_could_overflow_is_refused() {
     }
 }
 
+fn rounded_to_bf16(x: &Tensor) -> Tensor {
+    x.cast::<bf16>().unwrap().cast::<f32>().unwrap()
+}
+
 #[test]
-fn bf16_rounds_both_operands_of_the_layers_that_it_suits() {
-    let image = noise(1, &[1, 16, 4, 9]);
-    let filter = noise(2, &[3, 16, 1, 1]);
-    let matrix = noise(3, &[9, 20]);
-    let rounded = |x: &Tensor| x.cast::<bf16>().unwrap().cast::<f32>().unwrap();
-    let want_convolution = rounded(&image).conv2d(&rounded(&filter), Conv2d::new()).unwrap();
-    let want_product = rounded(&image).matmul(&rounded(&matrix)).unwrap();
+fn bf16_rounds_both_operands_of_large_products_alike_on_every_instruction_set() {
+    let large = noise(1, &[259, 260]);
+    let small = noise(2, &[259, 20]);
+    for rows in [1, 30, 100] {
+        let input = noise(3, &[rows, 259]);
+        let want_large = rounded_to_bf16(&input).matmul(&rounded_to_bf16(&large)).unwrap();
+        let want_small = input.matmul(&small).unwrap();
+
+        let mut sketch = Sketch::default();
+        let x = sketch.input(input);
+        let by_large = sketch.with(Op::MatMul, x, large.clone());
+        let by_small = sketch.with(Op::MatMul, x, small.clone());
+        let options = Options::new().precision(Precision::Bf16);
+        let first = run_with(&sketch, &[by_large], options.clone());
+        assert_close(first.tensor("y0").unwrap(), &want_large);
+
+        for isa in Isa::variants() {
+            let outputs = run_with(&sketch, &[by_large, by_small], options.clone().isa(isa));
+            assert_eq!(outputs.tensor::<f32>("y0").unwrap(), first.tensor::<f32>("y0").unwrap());
+            assert_eq!(outputs.tensor::<f32>("y1").unwrap(), &want_small);
+        }
+    }
+}
+
+#[test]
+fn bf16_rounds_only_large_filters_of_convolutions() {
+    let image = noise(1, &[1, 512, 2, 3]);
+    let large = noise(2, &[512, 512, 1, 1]);
+    let small = noise(3, &[3, 512, 1, 1]);
+    let want_large = image.conv2d(&rounded_to_bf16(&large), Conv2d::new()).unwrap();
+    let want_small = image.conv2d(&small, Conv2d::new()).unwrap();
 
     let mut sketch = Sketch::default();
     let x = sketch.input(image);
-    let convolution = sketch.with(Op::Conv(op::Conv::new()), x, filter);
-    let product = sketch.with(Op::MatMul, x, matrix);
+    let by_large = sketch.with(Op::Conv(op::Conv::new()), x, large);
+    let by_small = sketch.with(Op::Conv(op::Conv::new()), x, small);
     let options = Options::new().precision(Precision::Bf16);
-    let outputs = run_with(&sketch, &[convolution, product], options);
-    assert_close(outputs.tensor("y0").unwrap(), &want_convolution);
-    assert_close(outputs.tensor("y1").unwrap(), &want_product);
+    let outputs = run_with(&sketch, &[by_large, by_small], options);
+    assert_eq!(outputs.tensor::<f32>("y0").unwrap().to_vec(), want_large.to_vec());
+    assert_eq!(outputs.tensor::<f32>("y1").unwrap().to_vec(), want_small.to_vec());
 }
 
 #[test]
@@ -338,17 +366,21 @@ fn bf16_rounds_special_values_alike_in_vectors_and_alone() {
         (least_kept * 0.999, 0.0),
         (f32::NEG_INFINITY, f32::NEG_INFINITY),
     ];
-    let wanted = cases.map(|(_, rounded)| rounded);
+    let depth = 259;
+    let columns = 256;
+    let wanted = Vec::from_iter(cases.iter().flat_map(|&(_, rounded)| vec![rounded; columns]));
 
-    for depth in [3, 19] {
+    // The first position is in a whole vector, and the second is among the elements left over.
+    for position in [2, depth - 1] {
         // Each row holds one value among zeros, so its product with ones is that value, rounded.
         let mut rows = vec![0.0; cases.len() * depth];
         for (row, (value, _)) in rows.chunks_mut(depth).zip(cases) {
-            row[2] = value;
+            row[position] = value;
         }
         let mut sketch = Sketch::default();
         let x = sketch.input(tensor(&rows, &[cases.len(), depth]));
-        let y = sketch.with(Op::MatMul, x, tensor(&vec![1.0f32; depth], &[depth, 1]));
+        let y =
+            sketch.with(Op::MatMul, x, tensor(&vec![1.0f32; depth * columns], &[depth, columns]));
 
         for isa in Isa::variants() {
             let outputs =

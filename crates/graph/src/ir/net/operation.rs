@@ -189,7 +189,6 @@ impl Operation {
 fn low_precision_traits(stage: &LowPrecision) -> Traits {
     let is_bf16 = matches!(stage.lane(), Lane::Bf16 | Lane::WideBf16);
     match &stage.layer {
-        Layer::Conv(_) if is_bf16 => Traits::local("ConvBf16", Order::ChannelsLast),
         Layer::Conv(_) => Traits::local("ConvInteger", Order::ChannelsLast),
         Layer::MatMul { .. } if is_bf16 => Traits::whole("MatMulBf16", Order::RowMajor),
         Layer::MatMul { .. } => Traits::whole("MatMulInteger", Order::RowMajor),

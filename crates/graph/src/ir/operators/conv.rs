@@ -184,7 +184,7 @@ impl ConvLayer {
         emit_as(cx, step, &[input], ElementType::F32, &self.output_shape())
     }
 
-    /// Emits the convolution by int8 or `bf16` weights. Their kernel has two spatial axes, so it
+    /// Emits the convolution by int8 weights. Their kernel has two spatial axes, so it
     /// computes each plane of a volume as an image of its own.
     fn emit_low_precision(
         &self,

@@ -17,11 +17,10 @@ use super::liveness::{count_uses, find_lookup_tables, find_variable_values};
 use crate::error::Result;
 use crate::ir::op::Deferred;
 use crate::ir::{Graph, Op, SourceNode};
-use crate::options::{Options, Precision};
 
 /// Reads the constants whose elements the passes may need, in a model and all its subgraphs.
-pub(super) fn read_all_but_weights(model: &mut Graph, options: &Options) -> Result<()> {
-    read_where(model, &|graph| find_needed_values(graph, options))
+pub(super) fn read_all_but_weights(model: &mut Graph) -> Result<()> {
+    read_where(model, &find_needed_values)
 }
 
 /// Reads the constants that were left for packing but were not packed. Only lookup tables still wait.
@@ -39,7 +38,7 @@ pub(super) fn read_rest(model: &mut Graph) -> Result<()> {
 
 /// For each value, whether anything reads it other than as a product's weights or as a lookup table.
 /// Those may be transposed and widened on their way.
-fn find_needed_values(graph: &Graph, options: &Options) -> Vec<bool> {
+fn find_needed_values(graph: &Graph) -> Vec<bool> {
     let is_variable = find_variable_values(graph);
     let mut is_needed = vec![false; graph.types.len()];
     for &(_, output) in &graph.outputs {
@@ -57,8 +56,7 @@ fn find_needed_values(graph: &Graph, options: &Options) -> Vec<bool> {
                 }
                 // A node that reads only constants is folded.
                 _ if !is_variable[result] => false,
-                Op::MatMul => position == WEIGHTS && options.precision != Precision::Bf16,
-                Op::MatMulInteger => position == WEIGHTS,
+                Op::MatMul | Op::MatMulInteger => position == WEIGHTS,
                 Op::BlockMatMul(_) => position >= WEIGHTS,
                 Op::Gather { axis: 0 } => position == 0,
                 _ => false,

@@ -47,7 +47,7 @@ enum Scope {
 
 /// Prepares a model's graph, with all its subgraphs.
 pub(crate) fn prepare(graph: &mut Graph, target: &Target) -> Result<()> {
-    deferred::read_all_but_weights(graph, &target.options)?;
+    deferred::read_all_but_weights(graph)?;
     let mut shared = SharedWeights::of(graph);
     run_passes(graph, target, Scope::Model, &mut shared)?;
     drop(shared);

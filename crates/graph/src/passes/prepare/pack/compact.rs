@@ -19,7 +19,7 @@ use crate::error::{Fault, Result};
 use crate::ir::op::{BlockQuantization, Quantization};
 use crate::ir::operators::blocks::{BlockFormat, LEVELS, SCALES};
 use crate::ir::{Graph, Op, SourceNode};
-use crate::options::{Options, Precision};
+use crate::options::Options;
 use crate::passes::prepare::WEIGHTS;
 use crate::passes::prepare::constant::{Constant, ConstantFinder, is_half};
 use crate::passes::prepare::liveness::prune;
@@ -48,7 +48,7 @@ pub(in crate::passes::prepare) fn pack_compact(
     options: &Options,
     shared: &mut SharedWeights,
 ) -> Result<()> {
-    let finder = Finder::new(graph, options);
+    let finder = Finder::new(graph);
     let mut products = Vec::new();
     let mut lookups = Vec::new();
     for (position, node) in graph.nodes.iter().enumerate() {
@@ -97,7 +97,6 @@ fn with_int8_activations(job: &Job) -> Option<Job> {
 /// Finds the compact weights of a graph's nodes.
 struct Finder<'a> {
     graph: &'a Graph,
-    options: &'a Options,
     constants: ConstantFinder,
     /// For each value, the node whose first output it is.
     producers: Vec<Option<&'a SourceNode>>,
@@ -112,20 +111,19 @@ struct Origin {
 }
 
 impl<'a> Finder<'a> {
-    fn new(graph: &'a Graph, options: &'a Options) -> Self {
+    fn new(graph: &'a Graph) -> Self {
         let mut producers = vec![None; graph.types.len()];
         for node in &graph.nodes {
             producers[node.outputs[0]] = Some(node);
         }
-        Self { graph, options, constants: ConstantFinder::new(graph), producers }
+        Self { graph, constants: ConstantFinder::new(graph), producers }
     }
 
     /// The job for a node that is a product with compact weights.
     fn product_job(&self, node: &SourceNode) -> Result<Option<Job>, Fault> {
         match &node.op {
             Op::BlockMatMul(options) => self.blocks_job(node, options),
-            // A model that asks for `bf16` products has all its matrices rounded to that.
-            Op::MatMul if self.options.precision != Precision::Bf16 => Ok(self.matmul_job(node)),
+            Op::MatMul => Ok(self.matmul_job(node)),
             Op::MatMulInteger => self.deferred_int8_job(node),
             _ => Ok(None),
         }

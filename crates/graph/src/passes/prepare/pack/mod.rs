@@ -15,6 +15,8 @@ use std::num::FpCategory;
 
 use bandwise_conv::Geometry;
 use bandwise_matmul::Packed;
+use bandwise_simd::Isa;
+use bandwise_simd::dot::{Lane, Unit};
 use bandwise_storage::{ElementType, bf16};
 use bandwise_tensor::stages::{Cell, VolumeGeometry};
 use bandwise_tensor::{AnyTensor, Tensor};
@@ -40,8 +42,12 @@ const MIN_HALVED_WEIGHTS: usize = 1 << 16;
 /// A deferred matrix of this many floats is halved as it is read, if that is exact. That is slower than
 /// halving it as it is packed, but takes a third less memory.
 const MIN_WEIGHTS_HALVED_ON_READING: usize = 1 << 24;
-/// A filter is multiplied in `bf16` only if each group has at least this many input channels.
-const MIN_BF16_CHANNELS: usize = 16;
+/// A matrix is multiplied in `bf16` only if it has this many rows and columns. With fewer, rounding
+/// the other operand would cost more than the smaller weights save.
+const MIN_BF16_MATRIX_SIDE: usize = 256;
+/// A filter is rounded to `bf16` only if it has this many weights. A smaller one would be held in
+/// `f32` all the same.
+const MIN_BF16_FILTER_WEIGHTS: usize = 1 << 18;
 /// The zero points of weights that have none: a single 0, which serves every channel.
 const NO_ZERO_POINTS: &[i32] = &[0];
 
@@ -257,8 +263,11 @@ impl Job {
 }
 
 fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> {
-    if cfg!(feature = "quantized") && options.precision == Precision::Bf16 {
-        return quantized::pack(options.isa, &weights, None, NO_ZERO_POINTS);
+    if cfg!(feature = "quantized")
+        && options.precision == Precision::Bf16
+        && weights.shape().iter().all(|&side| side >= MIN_BF16_MATRIX_SIDE)
+    {
+        return pack_for_bf16_products(into_floats(weights)?, options.isa);
     }
     let packed = match weights.element_type() {
         ElementType::F16 => Packed::from_f16(weights.typed()?.view())?,
@@ -266,6 +275,15 @@ fn pack_matrix(weights: AnyTensor, options: &Options) -> Result<Weights, Fault> 
         _ => pack_floats(weights.into_typed()?)?,
     };
     Ok(Weights::Matrix(packed.into()))
+}
+
+/// Packs a matrix for the CPU's own `bf16` products if those are fast, and otherwise for the kernels
+/// of floats. Both forms take 16 bits for each weight, and give the same bits.
+fn pack_for_bf16_products(weights: Tensor<f32>, isa: Isa) -> Result<Weights, Fault> {
+    if Unit::of_bf16(isa).lane() == Lane::Bf16 {
+        return quantized::pack(isa, &weights.into(), None, NO_ZERO_POINTS);
+    }
+    Ok(Weights::Matrix(Packed::for_bf16_products(weights.view())?.into()))
 }
 
 /// Packs a matrix of `bf16`. Unlike those of `f16`, its subnormal numbers would still be subnormal
@@ -315,37 +333,11 @@ fn pack_filter(
         }
     }
 
-    if cfg!(feature = "quantized") && uses_bf16(weights.shape(), geometry.planar, options) {
-        return quantized::pack(
-            options.isa,
-            &weights.into(),
-            Some(geometry.planar),
-            NO_ZERO_POINTS,
-        );
+    if options.precision == Precision::Bf16 && weights.len() >= MIN_BF16_FILTER_WEIGHTS {
+        // Packing then finds that `bf16` holds them all.
+        for weight in elements(&mut weights)? {
+            *weight = bf16::from_f32(*weight).to_f32();
+        }
     }
     conv::pack(flushed(weights)?.view(), geometry)
-}
-
-/// Whether a filter of this shape is multiplied in `bf16`. Where Winograd's method applies, it
-/// saves more than `bf16` would.
-fn uses_bf16(shape: &[usize], geometry: Geometry, options: &Options) -> bool {
-    let is_volume = shape.len() > 4;
-    if options.precision != Precision::Bf16 || is_volume {
-        return false;
-    }
-    let group_inputs = if geometry.transposed { shape[0] / geometry.groups } else { shape[1] };
-    let uses_winograd = options.winograd && suits_winograd(shape, geometry);
-    group_inputs >= MIN_BF16_CHANNELS && group_inputs.is_multiple_of(2) && !uses_winograd
-}
-
-/// Whether a filter is of a kind that Winograd's method serves.
-fn suits_winograd(shape: &[usize], geometry: Geometry) -> bool {
-    let &[_, _, rows, columns] = shape else { return false };
-    let kernel_sizes = match geometry.stride {
-        [1, 1] => 3..=9,
-        [2, 2] => 3..=7,
-        _ => return false,
-    };
-    let is_plain = geometry.groups == 1 && !geometry.transposed && geometry.dilation == [1, 1];
-    is_plain && kernel_sizes.contains(&rows) && kernel_sizes.contains(&columns)
 }
