@@ -78,7 +78,7 @@ fn plain_states(kind: Cell, size: usize, products: &[f32], weights: &[f32]) -> T
 
 #[test]
 fn long_sequences_of_unequal_lengths_equal_the_plain_loop() {
-    // The sizes are under a vector, just over one, and enough for the weights to be read in parts.
+    // The sizes are under a vector, just over one, and large enough for the blocked product.
     for size in [3, 17, 140] {
         for kind in [Cell::Lstm, Cell::Gru] {
             let gates_len = kind.gate_count() * size;

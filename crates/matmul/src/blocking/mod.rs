@@ -32,7 +32,7 @@ use bandwise_simd::{Activation, Isa, LANES};
 pub(crate) use self::batch::is_small;
 pub(crate) use self::compact::compact_scratch_len;
 use self::staged::STAGED_LEN;
-use self::weights::WIDENING_LEFT_BLOCK_LEN;
+use self::weights::MAX_LEFT_BLOCK_LEN;
 use crate::compact::{CompactColumns, CopyLeft};
 use crate::float::Float;
 use crate::kernel::{
@@ -107,8 +107,7 @@ impl ScratchLens {
             depth.min(MAX_SEGMENT) * columns.min(WIDEST_TILE).next_multiple_of(LANES);
         if panels.panels.left_conversion().is_some() {
             let left_columns = depth.min(MAX_SEGMENT).next_multiple_of(LANES);
-            lens.packed_left =
-                (rows.min(MAX_BLOCK_ROWS) * left_columns).min(WIDENING_LEFT_BLOCK_LEN);
+            lens.packed_left = (rows.min(MAX_BLOCK_ROWS) * left_columns).min(MAX_LEFT_BLOCK_LEN);
         }
         lens
     }

@@ -20,11 +20,11 @@ use super::{
 use crate::float::Float;
 use crate::kernel::{Epilogue, MAX_SEGMENT, Prefetcher, even_parts_in_units, tile_columns};
 
-/// The elements of the left operand in a block, which fit in an L2 of 512 KiB.
-const LEFT_BLOCK_LEN: usize = 132 * MAX_SEGMENT;
-/// The elements of the left operand in a block whose weights are compact. Those are widened again for
-/// each block of rows, which costs more than to read some of the left operand from beyond L2.
-pub(super) const WIDENING_LEFT_BLOCK_LEN: usize = 264 * MAX_SEGMENT;
+/// The elements of the left operand that stay in an L2 of 512 KiB.
+const CACHED_LEFT_LEN: usize = 132 * MAX_SEGMENT;
+/// The most elements of the left operand in a block. Each block of rows reads all the weights again,
+/// and widens them if they are compact. That costs more than to read some rows from beyond L2.
+pub(super) const MAX_LEFT_BLOCK_LEN: usize = 2 * CACHED_LEFT_LEN;
 
 impl<T: Float> CheckedProduct<'_, T> {
     /// Computes the product straight into its output. None of its dimensions is 0.
@@ -58,16 +58,15 @@ impl<T: Float> CheckedProduct<'_, T> {
         }
 
         let segment_len = self.depth.min(MAX_SEGMENT).next_multiple_of(LANES);
+        let rows = MAX_BLOCK_ROWS.min(MAX_LEFT_BLOCK_LEN / segment_len);
         if widens {
-            let rows = MAX_BLOCK_ROWS.min(WIDENING_LEFT_BLOCK_LEN / segment_len);
             return BlockSizes { rows, depth: MAX_SEGMENT, columns };
         }
 
         let weights_are_cached = self.depth * self.columns <= RIGHT_BLOCK_LEN;
-        let max_rows = if weights_are_cached { BLOCK_ROWS } else { MAX_BLOCK_ROWS };
-        let rows = max_rows.min(LEFT_BLOCK_LEN / segment_len);
+        let rows = if weights_are_cached { BLOCK_ROWS } else { rows };
         // A few rows leave space for several segments, which read the weights in longer streams.
-        let segments = (LEFT_BLOCK_LEN / MAX_SEGMENT / self.rows).clamp(1, MAX_SEGMENTS);
+        let segments = (CACHED_LEFT_LEN / MAX_SEGMENT / self.rows).clamp(1, MAX_SEGMENTS);
         BlockSizes { rows, depth: segments * MAX_SEGMENT, columns }
     }
 

@@ -80,7 +80,16 @@ impl Kernel for Step<'_> {
                     gates.activate(GATE_FUNCTION, gates.total(ONLY_GATE)).store(state);
                 }
                 (Phase::Update, Cell::Gru | Cell::GruResetAfter) => gates.update_gru(state),
-                (Phase::Update, Cell::Lstm | Cell::CoupledLstm) => gates.update_lstm(state, cell),
+                (Phase::Update, Cell::Lstm | Cell::CoupledLstm) => gates.update_cell(cell),
+            }
+        }
+
+        // An LSTM's state waits for its cell. In a loop of its own, its chain of operations is short
+        // enough for neighbouring vectors to overlap.
+        if equations.cell.is_lstm() {
+            for first in (0..equations.size).step_by(LANES) {
+                let gates = Gates { simd, equations, inputs, sums, first };
+                gates.lstm_state(simd.load(&cell[first..])).store(&mut state[first..]);
             }
         }
     }
@@ -113,9 +122,9 @@ impl<S: Simd> Gates<'_, S> {
         ((simd.splat(1.0) - kept_share) * candidate + kept_share * simd.load(state)).store(state);
     }
 
-    /// Updates the first vectors of `state` and `cell`.
+    /// Updates the first vector of an LSTM's `cell`.
     #[inline(always)]
-    fn update_lstm(&self, state: &mut [f32], cell: &mut [f32]) {
+    fn update_cell(&self, cell: &mut [f32]) {
         let simd = self.simd;
         let old_cell = simd.load(cell);
         let input_gate = self.lstm_gate(INPUT_GATE, old_cell);
@@ -127,11 +136,14 @@ impl<S: Simd> Gates<'_, S> {
         let candidate = self.activate(CANDIDATE_FUNCTION, self.total(CELL_GATE));
         let new_cell = forget_gate * old_cell + candidate * input_gate;
         new_cell.store(cell);
+    }
 
-        // Unlike the other gates, the output gate sees the new cell.
+    /// An LSTM's new state. Unlike the other gates, the output gate sees the new cell.
+    #[inline(always)]
+    fn lstm_state(&self, new_cell: S::F32) -> S::F32 {
         let output_gate = self.lstm_gate(OUTPUT_GATE, new_cell);
-        let output = self.equations.functions[OUTPUT_FUNCTION].apply(simd, new_cell);
-        (output * output_gate).store(state);
+        let output = self.equations.functions[OUTPUT_FUNCTION].apply(self.simd, new_cell);
+        output * output_gate
     }
 
     /// The value of one of an LSTM's first three gates.

@@ -5,7 +5,6 @@
 
 mod cell;
 mod equations;
-mod state_product;
 mod time_loop;
 
 use std::ops::Range;

@@ -6,14 +6,13 @@
 use std::ops::Range;
 
 use bandwise_band::Error;
-use bandwise_matmul::{Packed, SliceRows};
+use bandwise_matmul::{Packed, SliceProduct, SliceRows};
 use bandwise_ops::copy;
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{View, ViewMut};
 
 use super::equations::{Equations, HIDDEN_GATE, Phase, Step};
-use super::state_product::StateProduct;
-use super::{FINAL_ROWS, Recurrent, RecurrentDirection};
+use super::{FINAL_ROWS, NAME, Recurrent, RecurrentDirection};
 
 // The positions of the matrices that `Cell::pack` gives. Only `Cell::Gru` has the second.
 const STATE_MATRIX: usize = 0;
@@ -60,9 +59,9 @@ struct Workspace<'a> {
 /// What is the same for every step.
 struct StepParts<'a> {
     equations: Equations<'a>,
-    state_product: StateProduct<'a>,
+    state_product: SliceProduct<'a, f32>,
     /// The product for the hidden gate of a GRU that resets its state first.
-    reset_state_product: Option<StateProduct<'a>>,
+    reset_state_product: Option<SliceProduct<'a, f32>>,
 }
 
 /// The elements of scratch for a [`Workspace`] of up to this many sequences and steps.
@@ -143,11 +142,16 @@ impl TimeLoop<'_> {
             left_stride: padded_size(layer),
             out_stride: layer.gates_len(),
         };
-        let state_product = StateProduct::new(rows, &self.weights[STATE_MATRIX], bias, 0)?;
+        let product = |weights: &'a Packed<f32>, bias: &'a [f32]| {
+            SliceProduct::new(rows, weights.into(), bias)
+                .map_err(|error| Error::invalid(NAME, error))
+        };
+        let state_weights = &self.weights[STATE_MATRIX];
+        let [_, state_columns] = state_weights.shape();
+        let (state_bias, hidden_bias) = bias.split_at(state_columns);
+        let state_product = product(state_weights, state_bias)?;
         let reset_state_product = match self.weights.get(RESET_STATE_MATRIX) {
-            Some(weights) => {
-                Some(StateProduct::new(rows, weights, bias, HIDDEN_GATE * layer.size)?)
-            }
+            Some(weights) => Some(product(weights, hidden_bias)?),
             None => None,
         };
         Ok(StepParts { equations, state_product, reset_state_product })
@@ -162,12 +166,13 @@ impl TimeLoop<'_> {
         scratch: &mut [f32],
     ) {
         let isa = self.isa;
-        parts.state_product.compute(isa, step, workspace.states, workspace.sums, scratch);
+        parts.state_product.compute(isa, workspace.states, workspace.sums, scratch);
         if let Some(product) = &parts.reset_state_product {
             for sequence in self.unfinished(step) {
                 self.run_phase(Phase::Reset, &parts.equations, step, sequence, workspace);
             }
-            product.compute(isa, step, workspace.cells, workspace.sums, scratch);
+            let hidden_sums = &mut workspace.sums[HIDDEN_GATE * self.layer.size..];
+            product.compute(isa, workspace.cells, hidden_sums, scratch);
         }
 
         let padded_size = padded_size(self.layer);
