@@ -5,7 +5,7 @@
 //! Where the output is cut never changes a bit. A 1-D convolution is one with a single row.
 //!
 //! A [`Descriptor`] is a convolution without its weights, for a scheduler. [`low_precision`] has
-//! convolutions of int8 and `bf16`. With the feature `train`, `WeightGradient` computes the
+//! convolutions of int8. With the feature `train`, `WeightGradient` computes the
 //! gradient of the weights.
 //!
 //! Views are `[channels, rows, columns]` with any strides; channels-last memory is read and

@@ -38,8 +38,7 @@ impl RunKind {
     }
 }
 
-/// Convolution weights of int8 or `bf16`, packed once for one instruction set and for images of any
-/// size.
+/// Convolution weights of int8, packed once for one instruction set and for images of any size.
 #[derive(Debug)]
 pub struct LowPrecisionFilter {
     pub(super) layout: FilterLayout,
@@ -53,12 +52,11 @@ pub struct LowPrecisionFilter {
 impl LowPrecisionFilter {
     /// Packs weights of the shape that [`Filter::new`](crate::Filter::new) takes.
     ///
-    /// Weights of `u8` or `i8` have a zero point for each output channel. Weights of `f32` have
-    /// none and are rounded to `bf16`, and each of their groups has an even number of inputs.
+    /// They are `u8` or `i8`, and have a zero point for each output channel.
     ///
     /// # Errors
-    /// As for [`Filter::new`](crate::Filter::new), and if the type, the zero points or the number
-    /// of inputs do not suit, or a sum of int8 could overflow `i32`.
+    /// As for [`Filter::new`](crate::Filter::new), and if the type or the zero points do not suit,
+    /// or a sum could overflow `i32`.
     pub fn new(
         isa: Isa,
         weights: DynView<'_>,
@@ -70,10 +68,7 @@ impl LowPrecisionFilter {
         layout.vector_axis =
             if layout.is_depthwise() { VectorAxis::Depthwise } else { VectorAxis::Outputs };
         let is_int8 = weights.element_type().size() == 1;
-        require!(
-            is_int8 || layout.group_inputs().is_multiple_of(2),
-            "bf16 takes channels in pairs"
-        );
+        require!(is_int8, "the weights must be u8 or i8, not {}", weights.element_type());
 
         let taps = [VERTICAL, HORIZONTAL]
             .map(|axis| AxisTaps::new(geometry.window(axis, layout.kernel), geometry.transposed));

@@ -1,4 +1,4 @@
-//! Convolution in low precision: of int8, and of `f32` that is rounded to `bf16`.
+//! Convolution of int8.
 //!
 //! A [`LowPrecisionFilter`] holds weights, packed for one instruction set. A
 //! [`LowPrecisionConvolution`] applies it to batches of images of one size, and computes any region

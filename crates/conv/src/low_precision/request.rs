@@ -54,7 +54,7 @@ impl Piece<'_> {
 #[derive(Debug)]
 pub struct Request<'a> {
     /// The input, whose channels are those of the pieces, one after another. The pieces have one
-    /// type: `u8` or `i8` for int8 weights, and otherwise `f32`.
+    /// type: `u8` or `i8`.
     pub input: &'a [Piece<'a>],
     /// The zero point of an int8 input.
     pub zero_point: i32,

@@ -1,10 +1,10 @@
-//! Convolutions of int8 and of `bf16` against a plain loop, a region at a time.
+//! Convolutions of int8 against a plain loop, a region at a time.
 
 use bandwise_conv::Geometry;
 use bandwise_conv::low_precision::{LowPrecisionConvolution, LowPrecisionFilter, Piece, Request};
 use bandwise_matmul::low_precision::{Finish, Output};
 use bandwise_simd::Isa;
-use bandwise_storage::{Element, bf16};
+use bandwise_storage::Element;
 use bandwise_view::{Layout, View, ViewMut};
 use proptest::prelude::*;
 
@@ -193,18 +193,6 @@ fn check_i8_by_u8(case: &Case, arrangement: Arrangement) {
     });
 }
 
-/// The sum of products of `bf16`, which takes the second of each pair of terms first.
-fn bf16_sum(terms: &[(f32, f32)]) -> f32 {
-    let rounded = |value: f32| bf16::from_f32(value).to_f32();
-    let mut sum = 0.0;
-    for pair in terms.chunks(2) {
-        for (input, weight) in [pair[1], pair[0]] {
-            sum = rounded(input).mul_add(rounded(weight), sum);
-        }
-    }
-    sum
-}
-
 proptest! {
     #![proptest_config(config(250))]
 
@@ -217,23 +205,13 @@ proptest! {
             check_i8_by_u8(&case, arrangement);
         }
     }
+}
 
-    #[test]
-    fn bf16_adds_the_odd_channel_of_each_pair_first(
-        case in cases(),
-        arrangement in arrangements(),
-    ) {
-        let case = Case { inputs: 2 * case.inputs, ..case };
-        let floats = |len| -> Vec<f32> { noise(len).map(|bits| bits as f32 / 8e6 - 1.0).collect() };
-        let operands = Operands {
-            input: &floats(input_len(&case)),
-            input_zero_point: 0,
-            weights: &floats(weights_len(&case)),
-            weight_zero_points: &[],
-            output: Output::Floats(None),
-        };
-        check(&case, arrangement, operands, |_, terms| bf16_sum(&terms));
-    }
+#[test]
+fn weights_of_floats_are_refused() {
+    let weights = View::from_slice(&[1.0f32; 2], &[1, 2, 1, 1]).unwrap();
+    let filter = LowPrecisionFilter::new(Isa::best(), weights.into(), Geometry::new(), &[]);
+    assert!(filter.unwrap_err().to_string().contains("must be u8 or i8, not f32"));
 }
 
 #[test]

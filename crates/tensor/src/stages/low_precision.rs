@@ -1,4 +1,4 @@
-//! Convolutions and matrix products whose weights are int8 or `bf16`.
+//! Convolutions whose weights are int8, and matrix products whose weights are int8 or `bf16`.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ pub enum Scale {
     Input,
 }
 
-/// A convolution or a matrix product whose weights are int8 or `bf16`.
+/// A convolution whose weights are int8, or a matrix product whose weights are int8 or `bf16`.
 ///
 /// Its inputs are, in order: the left operand, the zero point unless it is known, the scale if it
 /// is [`Scale::Input`], and the residuals.

@@ -176,15 +176,6 @@ fn add_low_precision(record: &mut Record, name: &str, stage: &LowPrecision, inpu
     record.add(&format!("convolution of {name}"), wide);
 }
 
-fn bf16_convolution(record: &mut Record) {
-    let input = record.noise(&LOW_PRECISION_SHAPE);
-    let weights = record.noise(&[32, 32, 3, 3]);
-    let filter =
-        LowPrecisionFilter::new(record.executor.isa(), weights.view().into(), Geometry::new(), &[]);
-    let stage = low_precision_stage(record, filter.unwrap(), 0, Scale::None);
-    add_low_precision(record, "bf16", &stage, input.view().into());
-}
-
 fn int8_convolutions(record: &mut Record) {
     let input = (record.noise(&LOW_PRECISION_SHAPE) * 60.0).cast::<i8>().unwrap();
     let to_floats = int8_stage(record, 1);
@@ -220,7 +211,6 @@ pub(crate) fn outputs_have_their_recorded_bits() {
         images(&mut record);
         products(&mut record);
         convolutions(&mut record);
-        bf16_convolution(&mut record);
         int8_convolutions(&mut record);
 
         let text = record.text;

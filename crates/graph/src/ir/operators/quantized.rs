@@ -40,7 +40,7 @@ pub(super) fn input_zero_point(cx: &Lowering) -> Option<Id> {
     cx.optional(parameter_positions(&cx.node.op).input_zero_point)
 }
 
-/// Packs int8 weights, or `f32` weights as `bf16`. With a `geometry` they are a convolution's
+/// Packs int8 weights, or an `f32` matrix as `bf16`. With a `geometry` they are a convolution's
 /// filter, and without one they are a matrix. `zero_points` holds one zero point for all output
 /// channels, or one for each.
 pub(crate) fn pack(
