@@ -93,7 +93,7 @@ impl LowPrecisionFilter {
                 filter.pack_class(isa, &class_weights, zero_points)?;
             }
         }
-        if is_int8 && Winograd::suits(isa, &layout) {
+        if Winograd::suits(isa, &layout) {
             filter.winograd = Winograd::new(&layout, &filter.panels[0]);
         }
         Ok(filter)

@@ -110,10 +110,8 @@ fn staged_bytes(filter: &LowPrecisionFilter, [rows, columns]: [usize; 2]) -> usi
 /// The bytes of scratch for an output region of up to `[rows, columns]`: first the budget for
 /// staged input, and then what the microkernel needs.
 pub(super) fn scratch_len(filter: &LowPrecisionFilter, region: [usize; 2]) -> usize {
-    // The matrix unit and floats use weights faster than memory gives them, so it takes more pixels
-    // to hide that.
-    let waits_for_weights = filter.panels[0].has_tiles() || filter.lane().is_float();
-    let wanted = if waits_for_weights {
+    // The matrix unit uses weights faster than memory gives them, so it takes more pixels to hide that.
+    let wanted = if filter.panels[0].has_tiles() {
         (2 * filter.weight_count()).clamp(USUAL_BUDGET, LARGE_BUDGET)
     } else {
         USUAL_BUDGET
