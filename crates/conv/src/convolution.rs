@@ -7,9 +7,10 @@ use bandwise_simd::{Activation, Isa};
 use crate::descriptor::{Descriptor, Method};
 use crate::error::Error;
 use crate::filter::Filter;
+use crate::kernel::pixels::{self, AcrossPixels};
 use crate::layer::Layer;
 use crate::patch::{Patch, Target};
-use crate::scheme::Scheme;
+use crate::scheme::AnyScheme;
 use crate::{dispatch, staged};
 
 /// A [`Filter`] with its padding, bias and activation, for input images of one size.
@@ -76,7 +77,8 @@ impl<'a> Convolution<'a> {
         if !allowed {
             self.layer.scheme = None;
         } else if self.layer.scheme.is_none() {
-            self.layer.scheme = Scheme::if_it_pays(self.layer.layout(), self.layer.output);
+            let Layer { input, output, .. } = self.layer;
+            self.layer.scheme = AnyScheme::if_it_pays(self.layer.layout(), input, output);
         }
         self
     }
@@ -118,7 +120,7 @@ impl<'a> Convolution<'a> {
     /// `[channels, rows, columns]`, with any strides.
     #[must_use]
     pub fn scratch_len(&self, region: [usize; 3]) -> usize {
-        staged::scratch_len(&self.layer, region)
+        staged::scratch_len(&self.layer, region).max(pixels::scratch_len(&self.layer, region))
     }
 
     /// The elements of scratch that suffice for an output region of up to
@@ -126,7 +128,12 @@ impl<'a> Convolution<'a> {
     /// `patches` parts.
     #[must_use]
     pub fn channels_last_scratch_len(&self, region: [usize; 3], patches: usize) -> usize {
-        dispatch::scratch_len(&self.layer, region, patches)
+        let len = dispatch::scratch_len(&self.layer, region, patches);
+        if pixels::has_few_outputs(&self.layer) {
+            len.max(pixels::scratch_len(&self.layer, region))
+        } else {
+            len
+        }
     }
 
     /// Overwrites `target` with its region of
@@ -146,7 +153,9 @@ impl<'a> Convolution<'a> {
         target: Target<'_>,
         scratch: &mut [f32],
     ) -> Result<(), Error> {
-        if dispatch::is_all_channels_last(input, &target) {
+        if let Some(kernel) = AcrossPixels::if_it_pays(&self.layer, isa, input, &target) {
+            kernel.compute(input, target, scratch)
+        } else if dispatch::is_all_channels_last(input, &target) {
             dispatch::compute(&self.layer, isa, input, target, scratch)
         } else {
             staged::compute(&self.layer, isa, input, target, scratch)

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::geometry::{HORIZONTAL, MAX_SIDE, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
 use crate::ranges::Rectangle;
-use crate::scheme::{Scheme, TILE};
+use crate::scheme::AnyScheme;
 
 /// How a convolution is computed. It follows from the layer and the image size alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,8 @@ pub enum Method {
     /// the multiplications, or about half with a stride of 2. An output's error follows the largest
     /// input under its tile: with `M` that magnitude and `W` the sum of the magnitudes of the
     /// output's weights, it is about `1e-6 M W` for random weights, and at most
-    /// `6e-5 (phases channels + 20) M W`, with at most 9 phases.
+    /// `6e-5 (phases channels + 20) M W`, with at most 9 phases. A 1-D layer takes F(4, 3), which
+    /// has about half the multiplications, and stays within the same bound.
     ///
     /// `M` is less than 64 times the largest input that the output itself reads. A tile where it
     /// would not be, or where a value is not finite or could overflow, gets the direct method.
@@ -57,7 +58,7 @@ pub struct Descriptor {
     pub(crate) output: [usize; 2],
     pub(crate) pad_before: [usize; 2],
     /// Present if the method is Winograd's.
-    pub(crate) scheme: Option<Scheme>,
+    pub(crate) scheme: Option<AnyScheme>,
 }
 
 impl Descriptor {
@@ -77,11 +78,14 @@ impl Descriptor {
     /// The convolution that gives the same output from the input without a border of zeros, which
     /// then counts as padding. The border is `[[top, bottom], [left, right]]`.
     ///
-    /// There is none if the convolution is transposed, the border is larger than the input, or the
-    /// padding would exceed 2³¹.
+    /// There is none if the convolution is transposed, the border is larger than the input or is
+    /// all of a 1-D input, or the padding would exceed 2³¹.
     #[must_use]
     pub fn padded_by(mut self, border: [[usize; 2]; 2]) -> Option<Self> {
-        if self.is_transposed() {
+        // A 1-D scheme reads its one row from the input.
+        let loses_only_row =
+            matches!(self.scheme, Some(AnyScheme::Line(_))) && border[VERTICAL] != [0; 2];
+        if self.is_transposed() || loses_only_row {
             return None;
         }
         for (axis, [before, after]) in border.into_iter().enumerate() {
@@ -169,11 +173,12 @@ impl Descriptor {
         self.layout.vector_axis
     }
 
-    /// The work of Winograd's method, if that is the [`method`](Self::method).
+    /// The work of Winograd's method, if that is the [`method`](Self::method) of a 2-D layer. What
+    /// it saves in a 1-D layer shows in the [`tap_fraction`](Self::tap_fraction).
     #[must_use]
     #[inline]
     pub fn winograd(&self) -> Option<WinogradWork> {
-        let scheme = self.scheme?;
+        let Some(AnyScheme::Square(scheme)) = self.scheme else { return None };
         Some(WinogradWork {
             phases: scheme.phases.count(),
             products: scheme.phases.products(),
@@ -186,9 +191,13 @@ impl Descriptor {
     }
 
     /// About what fraction of its taps a window multiplies, on average. It is below 1 only where
-    /// the kernel leaves out taps that lie in the padding.
+    /// the kernel leaves out taps that lie in the padding, or where Winograd's method saves
+    /// multiplications in a 1-D layer.
     #[must_use]
     pub fn tap_fraction(&self) -> f64 {
+        if let Some(AnyScheme::Line(scheme)) = self.scheme {
+            return scheme.share_of_products();
+        }
         let mut fraction = 1.0;
         for (axis, is_trimmed) in self.trims_padding().into_iter().enumerate() {
             if is_trimmed {
@@ -202,7 +211,7 @@ impl Descriptor {
     #[must_use]
     #[inline]
     pub fn tile(&self) -> usize {
-        if self.scheme.is_some() { TILE } else { 1 }
+        self.scheme.map_or(1, |scheme| scheme.whole_tiles()[HORIZONTAL])
     }
 
     /// The input rows (`axis` 0) or columns (`axis` 1) that such a range of the output needs.
@@ -219,8 +228,9 @@ impl Descriptor {
             0..0
         } else if self.is_transposed() {
             transposed_input_range(window, outputs, input_len)
-        } else if self.scheme.is_some() {
-            let whole_tiles = outputs.start / TILE * TILE..outputs.end.next_multiple_of(TILE);
+        } else if let Some(scheme) = self.scheme {
+            let step = scheme.whole_tiles()[axis];
+            let whole_tiles = outputs.start / step * step..outputs.end.next_multiple_of(step);
             window.input_range(whole_tiles, input_len)
         } else {
             window.input_range(outputs, input_len)

@@ -5,15 +5,13 @@ use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 use smallvec::SmallVec;
 
-use crate::error::{Error, require};
-use crate::job::{Job, Raster, check_request};
-use crate::kernel::{depthwise, direct, groups, phases, pixels, winograd};
+use crate::error::Error;
+use crate::job::{Job, Raster, aligned_scratch, check_request};
+use crate::kernel::{depthwise, direct, groups, phases, winograd};
 use crate::layer::Layer;
 use crate::layout::VectorAxis;
 use crate::patch::{Patch, Target, is_channels_last};
-
-/// The bytes of a cache line. A kernel's scratch starts at a multiple of this.
-const CACHE_LINE: usize = 64;
+use crate::scheme::AnyScheme;
 
 /// Whether the kernels can read and write all the operands in place.
 pub(crate) fn is_all_channels_last(input: &[Patch<'_>], target: &Target<'_>) -> bool {
@@ -27,11 +25,11 @@ pub(crate) fn is_all_channels_last(input: &[Patch<'_>], target: &Target<'_>) -> 
 pub(crate) fn scratch_len(layer: &Layer<'_>, region: [usize; 3], patches: usize) -> usize {
     // Only a layer that uses Winograd's method has a scheme. Otherwise the layout picks the kernel.
     let kernel_len = match layer.scheme {
-        Some(scheme) => winograd::scratch_len(layer, scheme, region, patches),
+        Some(AnyScheme::Square(scheme)) => winograd::scratch_len(layer, scheme, region, patches),
+        Some(AnyScheme::Line(scheme)) => winograd::line::scratch_len(layer, scheme, region),
         None => match layer.layout().vector_axis {
             VectorAxis::Outputs => direct::scratch_len(layer, region),
-            VectorAxis::Depthwise => 0,
-            VectorAxis::Pixels => pixels::scratch_len(layer, region),
+            VectorAxis::Depthwise | VectorAxis::Pixels => 0,
             VectorAxis::Groups => groups::scratch_len(layer, region),
             VectorAxis::Phases => phases::scratch_len(layer, region),
         },
@@ -60,12 +58,8 @@ pub(crate) fn compute(
     let rows = target.range(1);
     let columns = target.range(2);
 
-    let len = scratch.len();
     let needed = scratch_len(layer, [channels.len(), rows.len(), columns.len()], inputs.len());
-    require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
-    // A cache line holds `LANES` elements, which `scratch_len` adds as slack. `align_offset` is
-    // allowed to give up and return `usize::MAX`, so its result is capped at that slack.
-    let first_aligned = scratch.as_ptr().align_offset(CACHE_LINE).min(LANES);
+    let scratch = aligned_scratch(scratch, needed)?;
 
     let corner = [rows.start, columns.start];
     let job = Job {
@@ -80,7 +74,7 @@ pub(crate) fn compute(
         columns,
     };
     // SAFETY: the checks above make the job valid, and its views stay borrowed during the call.
-    unsafe { run_kernel(&job, &mut scratch[first_aligned..]) }
+    unsafe { run_kernel(&job, scratch) }
 }
 
 /// # Safety
@@ -90,11 +84,11 @@ unsafe fn run_kernel(job: &Job<'_>, scratch: &mut [f32]) -> Result<(), Error> {
     // SAFETY: the job is valid, and each kernel gets only layers that were packed for it.
     unsafe {
         match job.layer.scheme {
-            Some(scheme) => winograd::run(job, scheme, scratch)?,
+            Some(AnyScheme::Square(scheme)) => winograd::run(job, scheme, scratch)?,
+            Some(AnyScheme::Line(scheme)) => winograd::line::run(job, scheme, scratch),
             None => match job.layer.layout().vector_axis {
                 VectorAxis::Outputs => direct::run(job, scratch),
-                VectorAxis::Depthwise => depthwise::run(job),
-                VectorAxis::Pixels => pixels::run(job, scratch),
+                VectorAxis::Depthwise | VectorAxis::Pixels => depthwise::run(job),
                 VectorAxis::Groups => groups::run(job, scratch),
                 VectorAxis::Phases => phases::run(job, scratch),
             },

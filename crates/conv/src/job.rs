@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_matmul::kernel::Prefetcher;
-use bandwise_simd::Isa;
+use bandwise_simd::{Isa, LANES};
 use bandwise_view::View;
 
 use crate::error::{Error, require};
@@ -192,6 +192,19 @@ pub(crate) fn check_request(
         residual.extent().check_holds("residual", &region)?;
     }
     Ok(())
+}
+
+/// Checks that the scratch has the `needed` elements, and returns it from the start of a cache line
+/// on. `needed` must include [`LANES`] elements of slack for that.
+pub(crate) fn aligned_scratch(scratch: &mut [f32], needed: usize) -> Result<&mut [f32], Error> {
+    /// The bytes of a cache line, which holds `LANES` elements.
+    const CACHE_LINE: usize = 64;
+
+    let len = scratch.len();
+    require!(len >= needed, "the scratch has {len} elements, but {needed} are needed");
+    // `align_offset` is allowed to give up and return `usize::MAX`, so its result is capped.
+    let first_aligned = scratch.as_ptr().align_offset(CACHE_LINE).min(LANES);
+    Ok(&mut scratch[first_aligned..])
 }
 
 /// Checks that run-time weights are whole, and that a filter with no weights was given some.

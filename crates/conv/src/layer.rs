@@ -9,7 +9,7 @@ use bandwise_view::Window;
 use crate::descriptor::Descriptor;
 use crate::filter::{Filter, Halves};
 use crate::layout::FilterLayout;
-use crate::scheme::Scheme;
+use crate::scheme::AnyScheme;
 
 /// A filter with all that it needs to be applied to images of one size. Pairs are
 /// `[rows, columns]`.
@@ -24,7 +24,7 @@ pub(crate) struct Layer<'a> {
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) activation: Option<Activation>,
     /// Present if the method is Winograd's.
-    pub(crate) scheme: Option<Scheme>,
+    pub(crate) scheme: Option<AnyScheme>,
 }
 
 impl<'a> Layer<'a> {
@@ -129,8 +129,10 @@ impl<'a> Layer<'a> {
         let Some(scheme) = self.scheme else {
             return [runs, taps_len];
         };
-        let transformed_len =
-            if scheme.caches_weights() { scheme.transformed_panel_len() } else { 0 };
+        let transformed_len = match scheme {
+            AnyScheme::Square(scheme) if scheme.caches_weights() => scheme.transformed_panel_len(),
+            AnyScheme::Square(_) | AnyScheme::Line(_) => 0,
+        };
         [runs, taps_len + transformed_len + LANES]
     }
 }

@@ -20,8 +20,11 @@ pub(crate) const MAX_SMALL_GROUP_OUTPUTS: usize = 4;
 const MAX_SMALL_GROUP_INPUTS: usize = 8;
 /// Fewer small groups than this would leave most lanes of a vector across groups idle.
 const MIN_SMALL_GROUPS: usize = 4;
-/// The most channels where vectors run across pixels. With more, a vector holds too few pixels.
-const MAX_PIXEL_CHANNELS: usize = 4;
+/// The most channels of a depthwise filter whose vectors run across pixels.
+pub(crate) const MAX_PIXEL_CHANNELS: usize = 4;
+/// With up to this many outputs in each group, the kernel across pixels is worth transposing a
+/// channels-last input for.
+pub(crate) const MAX_PIXEL_OUTPUTS: usize = 4;
 /// The largest stride or dilation where vectors run across pixels. That kernel copies the whole
 /// area under its windows, so its scratch grows with these steps.
 const MAX_PIXEL_STEP: usize = 4;
@@ -29,7 +32,8 @@ const MAX_PIXEL_STEP: usize = 4;
 const MAX_PHASE_OUTPUTS: usize = LANES / 2 - 1;
 
 /// What the lanes of a vector run across. That decides which kernel computes a layer, unless
-/// Winograd's method does. All these kernels give the bits of the plain loop.
+/// Winograd's method does. All these kernels give the bits of the plain loop. So a call may still
+/// take vectors across pixels, if the layer has very few outputs or the images are row-major.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum VectorAxis {
     /// The output channels of one group.
@@ -70,13 +74,17 @@ impl VectorAxis {
             && kernel_rows.is_multiple_of(row_stride)
             && kernel_columns.is_multiple_of(column_stride);
 
+        // Vectors across pixels are faster than one vector across the phases.
+        let phase_outputs = row_stride.saturating_mul(column_stride).saturating_mul(group_outputs);
+        let suits_pixels = group_outputs <= MAX_PIXEL_OUTPUTS && phase_outputs <= LANES;
+
         if has_single_channels && groups <= MAX_PIXEL_CHANNELS && !transposed && has_small_steps {
             Self::Pixels
         } else if has_single_channels && groups > 1 {
             Self::Depthwise
         } else if has_small_groups && groups >= MIN_SMALL_GROUPS {
             Self::Groups
-        } else if has_few_outputs && transposed && has_equal_phases {
+        } else if has_few_outputs && transposed && has_equal_phases && !suits_pixels {
             Self::Phases
         } else {
             Self::Outputs

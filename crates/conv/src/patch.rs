@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use bandwise_view::{View, ViewMut};
+use bandwise_simd::Isa;
+use bandwise_view::{Slice, View, ViewMut};
 
 use crate::error::{Error, require};
-use crate::ranges::Rectangle;
+use crate::ranges::{Rectangle, relative_to};
 
 /// A `[channels, rows, columns]` view that holds part of an image.
 #[derive(Clone, Debug)]
@@ -39,6 +40,36 @@ impl<'a> Patch<'a> {
 
     pub(crate) fn extent(&self) -> Extent<'_> {
         Extent { shape: self.view.shape(), origin: self.origin, rolling: self.rolling }
+    }
+
+    /// The same pixels in some of the patch's channels.
+    pub(crate) fn narrow_channels(&self, channels: Range<usize>) -> Result<Self, Error> {
+        Ok(Self { view: self.view.clone().narrow(0, channels)?, ..*self })
+    }
+
+    /// Copies every `column_step`th column of a rectangle that the patch holds. That takes two steps
+    /// where the rectangle wraps round a ring of rows.
+    pub(crate) fn copy_rectangle(
+        &self,
+        isa: Isa,
+        Rectangle { rows, columns }: &Rectangle,
+        column_step: usize,
+        mut destination: ViewMut<'_, f32>,
+    ) -> Result<(), Error> {
+        let [top, left] = self.origin;
+        let ring = self.view.clone().narrow(2, relative_to(columns, left))?;
+        let ring = ring.slice(2, Slice::from(..).step(column_step as isize))?;
+        let ring_rows = ring.shape()[1];
+        let mut copied = 0;
+        while copied < rows.len() {
+            let first = (rows.start + copied - top) % ring_rows;
+            let count = (rows.len() - copied).min(ring_rows - first);
+            let source = ring.clone().narrow(1, first..first + count)?;
+            let destination = destination.reborrow().narrow(1, copied..copied + count)?;
+            bandwise_ops::copy(isa, source, destination)?;
+            copied += count;
+        }
+        Ok(())
     }
 }
 
@@ -82,6 +113,11 @@ impl Extent<'_> {
 /// Whether the channels of each pixel are contiguous, in a `[channels, rows, columns]` view.
 pub(crate) fn is_channels_last(view: &View<'_, f32>) -> bool {
     view.shape()[0] <= 1 || view.strides()[0] == 1
+}
+
+/// Whether a view is `[channels, rows, columns]`, with the pixels of each row contiguous.
+pub(crate) fn is_row_major(view: &View<'_, f32>) -> bool {
+    matches!(view.strides(), [_, _, 1])
 }
 
 /// A region of a convolution's output, as a `[channels, rows, columns]` view.

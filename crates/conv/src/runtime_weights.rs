@@ -7,6 +7,7 @@ use crate::convolution::Convolution;
 use crate::error::{Error, require};
 use crate::kernel::winograd::{LargestMagnitude, transform_panel};
 use crate::layout::FilterLayout;
+use crate::scheme::AnyScheme;
 
 impl<'a> Convolution<'a> {
     /// Reads `packed` in place of the filter's own weights. It must hold every run of weights, as
@@ -89,7 +90,9 @@ impl<'a> Convolution<'a> {
             let (taps, rest) = run.split_at_mut(layout.panel_len());
             let (transformed, largest) = rest.split_at_mut(rest.len() - LANES);
             filter.pack(isa, weights.clone(), index, taps, scratch)?;
-            if scheme.caches_weights() {
+            if let AnyScheme::Square(scheme) = scheme
+                && scheme.caches_weights()
+            {
                 transform_panel(isa, scheme, taps, transformed);
             }
             largest.fill(isa.run(LargestMagnitude(taps)));

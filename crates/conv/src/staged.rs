@@ -41,8 +41,8 @@ fn block_size(layer: &Layer<'_>) -> [usize; 2] {
     let height =
         if transposed { BLOCK_ROWS * row_stride.min(MAX_COUNTED_STRIDE) } else { BLOCK_ROWS };
     let rows_in_use = height.min(layer.output[VERTICAL].max(1));
-    let width = (pixels / rows_in_use).max(MIN_BLOCK_COLUMNS).next_multiple_of(TILE);
-    [height, width]
+    let width = (pixels / rows_in_use).max(MIN_BLOCK_COLUMNS);
+    [height, width.next_multiple_of(layer.descriptor().tile().max(TILE))]
 }
 
 /// The elements that the staged operands of a block take.
@@ -185,30 +185,9 @@ fn stage<'a>(
         for patch in patches {
             let end_channel = first_channel + patch.channels();
             let destination = staged.reborrow().narrow(0, first_channel..end_channel)?;
-            copy_rectangle(isa, patch, rectangle, destination)?;
+            patch.copy_rectangle(isa, rectangle, 1, destination)?;
             first_channel = end_channel;
         }
     }
     Ok(Patch::new(staged.into_view()).at([rectangle.rows.start, rectangle.columns.start]))
-}
-
-/// Copies a rectangle out of a patch. That takes two steps where it wraps round a ring of rows.
-fn copy_rectangle(
-    isa: Isa,
-    patch: &Patch<'_>,
-    Rectangle { rows, columns }: &Rectangle,
-    mut destination: ViewMut<'_, f32>,
-) -> Result<(), Error> {
-    let [top, left] = patch.origin;
-    let ring = patch.view.clone().narrow(2, relative_to(columns, left))?;
-    let ring_rows = ring.shape()[1];
-    let mut copied = 0;
-    while copied < rows.len() {
-        let first = (rows.start + copied - top) % ring_rows;
-        let count = (rows.len() - copied).min(ring_rows - first);
-        let source = ring.clone().narrow(1, first..first + count)?;
-        bandwise_ops::copy(isa, source, destination.reborrow().narrow(1, copied..copied + count)?)?;
-        copied += count;
-    }
-    Ok(())
 }

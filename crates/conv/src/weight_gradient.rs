@@ -15,7 +15,7 @@ use crate::kernel::gradient::{BatchChannels, MAX_CHANNELS, Task, depthwise, dire
 use crate::kernel::winograd;
 use crate::layer::Layer;
 use crate::ranges::{group_range, groups_touching, intersection};
-use crate::scheme::{Scheme, TILE};
+use crate::scheme::{AnyScheme, Scheme, TILE};
 
 /// The most parts that a batch is cut into.
 const MAX_PARTS: usize = 64;
@@ -241,7 +241,8 @@ impl WeightGradient {
     fn layer(&self) -> Layer<'_> {
         let BatchSizes { input, output, pad_before, .. } = self.sizes;
         let layout = self.filter.layout;
-        let descriptor = Descriptor { layout, input, output, pad_before, scheme: self.scheme };
+        let scheme = self.scheme.map(AnyScheme::Square);
+        let descriptor = Descriptor { layout, input, output, pad_before, scheme };
         Layer::new(&self.filter, &descriptor)
     }
 

@@ -183,15 +183,5 @@ fn pack_across_groups(
     let destination = ViewMut::from_slice(packed, &padded_shape)?
         .narrow(3, 0..layout.outputs)?
         .reshape(&[rows, columns, inputs, groups, outputs])?;
-    bandwise_ops::copy(isa, source, destination)?;
-
-    if layout.vector_axis == VectorAxis::Pixels {
-        // A vector holds several pixels, so the channels' weights repeat along it.
-        for tap in packed.chunks_exact_mut(layout.depthwise_stride()) {
-            for lane in groups..LANES {
-                tap[lane] = tap[lane - groups];
-            }
-        }
-    }
-    Ok(())
+    Ok(bandwise_ops::copy(isa, source, destination)?)
 }

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
 use crate::layer::Layer;
-use crate::ranges::chunks;
+use crate::ranges::{Rectangle, chunks};
 
 /// The rows or the columns of a grid.
 pub(super) struct Axis {
@@ -73,6 +73,16 @@ impl Axis {
         }
     }
 
+    /// Every `step`th output, from the first on.
+    fn step_by(self, step: usize) -> Self {
+        Self {
+            count: self.count.div_ceil(step),
+            out_step: self.out_step * step,
+            in_step: self.in_step * step,
+            ..self
+        }
+    }
+
     /// Ends the outputs where a tap first enters or leaves an input of `input_len`, and keeps only
     /// the taps that are inside it until then.
     fn trim(&mut self, input_len: usize) {
@@ -128,28 +138,51 @@ impl Grid<'_> {
 
 /// Visits grids that cover the job's region once.
 pub(super) fn for_each_grid(job: &Job<'_>, visit: impl FnMut(&Grid<'_>)) {
-    if job.layer.layout().geometry.transposed {
-        for_each_transposed_grid(job, visit);
+    for_each_grid_in(job.layer, &job.rectangle(), visit);
+}
+
+/// Visits grids that cover a region of the output once. The region must not be empty.
+pub(super) fn for_each_grid_in(
+    layer: &Layer<'_>,
+    region: &Rectangle,
+    visit: impl FnMut(&Grid<'_>),
+) {
+    if layer.layout().geometry.transposed {
+        for_each_transposed_grid(layer, region, visit);
     } else {
-        for_each_ordinary_grid(job, visit);
+        for_each_ordinary_grid(layer, region, visit);
     }
 }
 
-fn for_each_ordinary_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
-    let layer = job.layer;
+/// Visits grids that cover the job's region once, and whose outputs lie a dilation apart. Each is
+/// then an undilated convolution of those inputs that lie a dilation apart. The layer must not be
+/// transposed, and must not trim its padding.
+pub(super) fn for_each_undilated_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
+    let [row_dilation, column_dilation] = job.layer.layout().geometry.dilation;
+    for top in job.rows.clone().take(row_dilation) {
+        let rows = Axis::ordinary(job.layer, VERTICAL, top..job.rows.end).step_by(row_dilation);
+        for left in job.columns.clone().take(column_dilation) {
+            let columns = Axis::ordinary(job.layer, HORIZONTAL, left..job.columns.end);
+            let columns = columns.step_by(column_dilation);
+            visit(&Grid { rows: &rows, columns: &columns, first_tap: 0, row_gap: 0 });
+        }
+    }
+}
+
+fn for_each_ordinary_grid(layer: &Layer<'_>, region: &Rectangle, mut visit: impl FnMut(&Grid<'_>)) {
     let [trims_rows, trims_columns] = layer.descriptor().trims_padding();
     let kernel_width = layer.layout().kernel[HORIZONTAL];
 
     // An axis that is not trimmed is taken whole, in one step of its loop.
-    let mut top = job.rows.start;
-    while top < job.rows.end {
-        let mut rows = Axis::ordinary(layer, VERTICAL, top..job.rows.end);
+    let mut top = region.rows.start;
+    while top < region.rows.end {
+        let mut rows = Axis::ordinary(layer, VERTICAL, top..region.rows.end);
         if trims_rows {
             rows.trim(layer.input[VERTICAL]);
         }
-        let mut left = job.columns.start;
-        while left < job.columns.end {
-            let mut columns = Axis::ordinary(layer, HORIZONTAL, left..job.columns.end);
+        let mut left = region.columns.start;
+        while left < region.columns.end {
+            let mut columns = Axis::ordinary(layer, HORIZONTAL, left..region.columns.end);
             if trims_columns {
                 columns.trim(layer.input[HORIZONTAL]);
             }
@@ -162,22 +195,25 @@ fn for_each_ordinary_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
     }
 }
 
-fn for_each_transposed_grid(job: &Job<'_>, mut visit: impl FnMut(&Grid<'_>)) {
+fn for_each_transposed_grid(
+    layer: &Layer<'_>,
+    region: &Rectangle,
+    mut visit: impl FnMut(&Grid<'_>),
+) {
     /// The phases of a slab of rows run in turn, while its input is in cache. Each phase has about
     /// this many pixels in a slab.
     const PIXELS_PER_PHASE: usize = 384;
 
-    let layer = job.layer;
     let kernel_width = layer.layout().kernel[HORIZONTAL];
     let [row_phases, column_phases] = layer.layout().geometry.stride;
-    let columns_per_phase = job.columns.len().div_ceil(column_phases);
+    let columns_per_phase = region.columns.len().div_ceil(column_phases);
     let slab_rows = PIXELS_PER_PHASE.div_ceil(columns_per_phase) * row_phases;
 
-    for slab in chunks(&job.rows, slab_rows) {
+    for slab in chunks(&region.rows, slab_rows) {
         for top in slab.clone().take(row_phases) {
             let rows = Axis::transposed(layer, VERTICAL, top..slab.end);
-            for left in job.columns.clone().take(column_phases) {
-                let columns = Axis::transposed(layer, HORIZONTAL, left..job.columns.end);
+            for left in region.columns.clone().take(column_phases) {
+                let columns = Axis::transposed(layer, HORIZONTAL, left..region.columns.end);
                 let first_tap =
                     rows.earlier_taps * kernel_width + rows.taps.len() * columns.earlier_taps;
                 visit(&Grid { rows: &rows, columns: &columns, first_tap, row_gap: 0 });

@@ -162,8 +162,8 @@ pub(super) fn tap_buffers<'a>(
     unsafe { assume_filled(slots) }
 }
 
-/// Fills `slots` with a pointer for each pixel of a rectangle of the input, `width` wide, in
-/// row-major order.
+/// Fills `slots` with pointers to pixels of the input, in rows of `width` from `[top, left]` on. The
+/// pixels lie a dilation apart.
 pub(super) fn patch_buffer<'a>(
     job: &Job<'_>,
     raster: &Raster,
@@ -171,8 +171,10 @@ pub(super) fn patch_buffer<'a>(
     width: usize,
     slots: &'a mut [Slot],
 ) -> &'a [*const f32] {
-    for (row, slots) in (top..).zip(slots.chunks_mut(width)) {
-        PaddedRow::new(job, raster, row).point_at(Columns { first: left, step: 1 }, slots);
+    let [row_dilation, column_dilation] = job.layer.layout().geometry.dilation;
+    let columns = Columns { first: left, step: column_dilation as isize };
+    for (row, slots) in (top..).step_by(row_dilation).zip(slots.chunks_mut(width)) {
+        PaddedRow::new(job, raster, row).point_at(columns, slots);
     }
     // SAFETY: the rows cover the slots.
     unsafe { assume_filled(slots) }

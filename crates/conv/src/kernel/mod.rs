@@ -1,16 +1,17 @@
-//! The kernels, on channels-last operands.
+//! The kernels.
 //!
-//! Each kernel has a function `run`, which takes a [`Job`](crate::job::Job), and one that sizes its
-//! scratch if it needs any. Their safety rests on the job being valid.
+//! Each kernel on channels-last operands has a function `run`, which takes a
+//! [`Job`](crate::job::Job), and one that sizes its scratch if it needs any. Their safety rests on
+//! the job being valid. Only [`pixels`] takes operands of any strides, and checks its own request.
 //!
 //! | Module | The layers that it computes |
 //! |---|---|
 //! | [`direct`] | Any, with vectors across the outputs of a group |
-//! | [`winograd`] | Those with square kernels and enough channels and pixels |
+//! | [`winograd`] | Those with square or 1-D kernels, and enough channels and pixels |
 //! | [`depthwise`] | Those with one channel in each group |
-//! | [`pixels`] | Depthwise ones of up to four channels |
+//! | [`pixels`] | Those with up to four outputs, and shallow ones between row-major images |
 //! | [`groups`] | Those with many small groups |
-//! | [`phases`] | Transposed ones with few outputs |
+//! | [`phases`] | Transposed ones with few outputs and many phases |
 #![allow(unsafe_code)]
 // Microkernels index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]

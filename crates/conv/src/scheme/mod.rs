@@ -2,10 +2,12 @@
 //!
 //! These choices decide the rounding, so they depend only on the layer and the size of its image.
 
+mod line;
 mod phases;
 
 use bandwise_simd::LANES;
 
+pub(crate) use self::line::{LineScheme, MAX_LINE_TILES};
 pub(crate) use self::phases::{Phases, PositionGroup};
 use crate::geometry::{Geometry, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
@@ -17,7 +19,40 @@ pub(crate) const SIDE: usize = 6;
 /// The values in a transformed tile or kernel, for one channel. Each is called a *position*.
 pub(crate) const POSITIONS: usize = SIDE * SIDE;
 
-/// How Winograd's method computes a layer.
+/// The form of Winograd's method that computes a layer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum AnyScheme {
+    /// Tiles of 4×4 outputs, for a square kernel.
+    Square(Scheme),
+    /// Tiles of four outputs, for a 1-D layer.
+    Line(LineScheme),
+}
+
+impl AnyScheme {
+    /// The scheme for a filter and an image, if one applies and pays. The sizes are
+    /// `[rows, columns]`.
+    pub(crate) fn if_it_pays(
+        layout: &FilterLayout,
+        input: [usize; 2],
+        output: [usize; 2],
+    ) -> Option<Self> {
+        match Scheme::if_it_pays(layout, output) {
+            Some(scheme) => Some(Self::Square(scheme)),
+            None => LineScheme::if_it_pays(layout, input, output).map(Self::Line),
+        }
+    }
+
+    /// The `[rows, columns]` of the smallest block of outputs that holds only whole tiles.
+    #[inline]
+    pub(crate) fn whole_tiles(self) -> [usize; 2] {
+        match self {
+            Self::Square(_) => [TILE; 2],
+            Self::Line(scheme) => [1, scheme.span()],
+        }
+    }
+}
+
+/// How Winograd's method computes a layer with a square kernel.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scheme {
     pub(crate) phases: Phases,
@@ -135,18 +170,23 @@ impl Scheme {
         }
     }
 
-    /// The magnitude of the inputs below which every transform and sum stays finite, given the
-    /// magnitude of the weights. It is zero if the transform of the weights alone could overflow.
+    /// The [`overflow_limit`] of the layer.
     pub(crate) fn overflow_limit(self, largest_weight: f32) -> f32 {
-        /// Covers how far each transform magnifies its operand, and how far a value can lie above
-        /// its magnitude. All three together magnify a product less than 2¹³ times.
-        const HEADROOM: f32 = 65536.0;
-
-        let largest_safe = f32::MAX / HEADROOM;
-        if largest_weight >= largest_safe {
-            return 0.0;
-        }
-        let products = (self.inputs * self.phases.count()) as f32;
-        largest_safe / (products * largest_weight).max(1.0)
+        overflow_limit(self.inputs * self.phases.count(), largest_weight)
     }
+}
+
+/// The magnitude of the inputs below which every transform and sum stays finite, given the products
+/// in each sum and the magnitude of the weights. It is zero if the transform of the weights alone
+/// could overflow.
+pub(crate) fn overflow_limit(products: usize, largest_weight: f32) -> f32 {
+    /// Covers how far each transform magnifies its operand, and how far a value can lie above its
+    /// magnitude. All three together magnify a product less than 2¹³ times.
+    const HEADROOM: f32 = 65536.0;
+
+    let largest_safe = f32::MAX / HEADROOM;
+    if largest_weight >= largest_safe {
+        return 0.0;
+    }
+    largest_safe / (products as f32 * largest_weight).max(1.0)
 }

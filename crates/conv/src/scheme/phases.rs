@@ -25,10 +25,10 @@ pub(crate) struct PositionGroup {
 /// A polyphase component: the taps that one phase takes along one axis.
 #[derive(Clone, Copy)]
 pub(crate) struct Polyphase {
-    first_tap: usize,
+    pub(super) first_tap: usize,
     /// The number of taps: one, two or three.
-    taps: usize,
-    stride: usize,
+    pub(super) taps: usize,
+    pub(super) stride: usize,
 }
 
 impl Polyphase {
@@ -52,7 +52,7 @@ impl Polyphase {
     }
 
     /// The kernel's tap in one of the three places, if that has one.
-    fn tap(self, place: usize) -> Option<usize> {
+    pub(crate) fn tap(self, place: usize) -> Option<usize> {
         let index = place.checked_sub(self.live().start)?;
         (index < self.taps).then_some(self.first_tap + self.stride * index)
     }

@@ -103,16 +103,38 @@ impl Case {
         }
     }
 
+    /// A 1-D layer that keeps its length if `taps` is odd, and may use Winograd's method.
+    pub(crate) fn line(
+        inputs: usize,
+        outputs: usize,
+        len: usize,
+        taps: usize,
+        dilation: usize,
+    ) -> Self {
+        Self {
+            kernel: [1, taps],
+            geometry: Geometry::new().dilation([1, dilation]),
+            padding: [[0; 2], [(taps - 1) / 2 * dilation; 2]],
+            ..Self::three_by_three(inputs, outputs, [1, len])
+        }
+    }
+
     /// The same layer with another square kernel and stride.
     pub(crate) fn with_window(self, side: usize, stride: usize) -> Self {
         Self { kernel: [side; 2], geometry: Geometry::new().stride([stride; 2]), ..self }
     }
 
     pub(crate) fn input(&self, [channel, row, column]: [usize; 3]) -> f32 {
-        let is_in_rectangle = (9..22).contains(&row) && column >= 14;
-        let is_scattered = row % 11 == 2 && column % 13 == 5 && channel == row % self.inputs;
+        let is_missing = if self.size[0] == 1 {
+            let is_scattered = column % 53 == 17 && channel == column % self.inputs;
+            (80..115).contains(&column) || is_scattered
+        } else {
+            let is_in_rectangle = (9..22).contains(&row) && column >= 14;
+            let is_scattered = row % 11 == 2 && column % 13 == 5 && channel == row % self.inputs;
+            is_in_rectangle || is_scattered
+        };
         match self.missing {
-            Some(mark) if is_in_rectangle || is_scattered => mark,
+            Some(mark) if is_missing => mark,
             _ => value(INPUT, [channel, row, column]),
         }
     }

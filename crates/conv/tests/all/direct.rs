@@ -50,6 +50,35 @@ proptest! {
     }
 
     #[test]
+    fn few_outputs_equal_the_plain_loop(
+        case in cases(),
+        outputs in 1usize..5,
+        arrangement in arrangements(),
+    ) {
+        let case = Case {
+            inputs: case.inputs.min(20),
+            outputs,
+            size: [case.size[0], 6 * case.size[1]],
+            geometry: case.geometry.groups(1),
+            ..case
+        };
+        assert_exact(&case, Isa::available(), arrangement);
+    }
+
+    #[test]
+    fn row_major_images_equal_the_plain_loop(
+        case in cases(),
+        width in 44usize..100,
+        arrangement in arrangements(),
+    ) {
+        let geometry = case.geometry.transposed(false);
+        let case = Case { size: [case.size[0].min(5), width], geometry, ..case };
+        let residual = arrangement.orders.residual;
+        let orders = Orders { residual, ..Orders::all(Order::ChannelsFirst) };
+        assert_exact(&case, Isa::available(), Arrangement { orders, ..arrangement });
+    }
+
+    #[test]
     fn phases_as_channels_equal_the_plain_loop(
         case in cases(),
         taps_per_phase in [1usize..4, 1..4],
@@ -76,6 +105,7 @@ proptest! {
         ],
         kernel in [(1usize..8).boxed(), (1usize..4).prop_map(|half| 2 * half + 1).boxed()],
         stride in [1usize..3, 1..3],
+        dilation in prop_oneof![Just([1, 1]), [1usize..4, 1..5]],
         padding in paddings(5),
         epilogue in epilogues(),
         arrangement in arrangements(),
@@ -85,7 +115,7 @@ proptest! {
             outputs: channels,
             size,
             kernel,
-            geometry: Geometry::new().stride(stride).groups(channels),
+            geometry: Geometry::new().stride(stride).dilation(dilation).groups(channels),
             padding,
             allows_winograd: false,
             epilogue,
@@ -117,6 +147,32 @@ proptest! {
             missing: None,
         };
         assert_exact(&case, [Isa::best()], arrangement);
+    }
+}
+
+#[test]
+fn vectors_across_pixels_take_many_blocks_and_leave_out_padding() {
+    let direct = |inputs, outputs, size| Case {
+        allows_winograd: false,
+        ..Case::three_by_three(inputs, outputs, size)
+    };
+    let doubling = Geometry::new().stride([2, 2]).transposed(true);
+    let cases = [
+        direct(24, 2, [20, 200]),
+        direct(1, 40, [20, 100]),
+        Case { geometry: doubling, ..direct(24, 3, [12, 200]).with_window(4, 1) },
+        Case { geometry: Geometry::new().groups(90), ..direct(90, 90, [14, 16]) },
+        Case {
+            geometry: Geometry::new().dilation([6, 6]),
+            padding: [[6; 2]; 2],
+            ..direct(5, 3, [9, 40])
+        },
+    ];
+    for case in &cases {
+        for order in [Order::ChannelsLast, Order::ChannelsFirst] {
+            let arrangement = Arrangement { orders: Orders::all(order), ..Arrangement::WHOLE };
+            assert_exact(case, [Isa::best()], arrangement);
+        }
     }
 }
 

@@ -75,6 +75,8 @@ fn winograd_layers_keep_their_bits() {
     );
     // The guard sends the tiles around so large a value to the direct kernel.
     check(&Case { missing: Some(1e30), ..few_tiles }, Method::Winograd, round_to_f16);
+    let line = Case { missing: Some(1e30), ..Case::line(250, 215, 64, 5, 1) };
+    check(&line, Method::Winograd, round_to_bf16);
 }
 
 #[test]

@@ -68,6 +68,17 @@ fn filters_that_are_transformed_as_they_go_are_guarded_too() {
 }
 
 #[test]
+fn lines_are_guarded_too() {
+    for mark in MARKS {
+        for (taps, dilation) in [(3, 1), (5, 2), (7, 3)] {
+            let case = Case { missing: Some(mark), ..Case::line(33, 32, 140, taps, dilation) };
+            assert_eq!(case.method(), Method::Winograd);
+            assert_errors_follow_what_is_read(&case, Arrangement::IN_PIECES);
+        }
+    }
+}
+
+#[test]
 fn outputs_are_finite_wherever_the_plain_sum_is() {
     const SHAPE: [usize; 3] = [16, 24, 24];
     for (input_scale, weight_scale) in [(1e37, 1e-3), (1e18, 1e18), (1e-3, 1e38)] {

@@ -42,7 +42,8 @@ fn winograd_reads_runtime_weights_also_in_suspect_tiles() {
     let cached = Case::three_by_three(20, 40, [14, 23]);
     let on_the_fly = Case::three_by_three(90, 70, [14, 23]);
     let in_phases = Case::three_by_three(20, 40, [30, 33]).with_window(5, 2);
-    for case in [cached, on_the_fly, in_phases] {
+    let line = Case::line(40, 70, 130, 5, 2);
+    for case in [cached, on_the_fly, in_phases, line] {
         assert_eq!(case.method(), Method::Winograd);
         assert_same_bits_as_a_filter(
             &Case { missing: Some(-9999.0), ..case },

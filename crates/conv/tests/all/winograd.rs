@@ -60,6 +60,37 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(config(30))]
+
+    #[test]
+    fn winograd_along_a_line_is_close_and_has_the_same_bits_however_it_is_cut(
+        [inputs, outputs] in [32usize..60, 32usize..80],
+        len in 100usize..200,
+        taps in 3usize..12,
+        dilation in prop_oneof![Just(1), 2usize..7],
+        padding in [0usize..40, 0usize..40],
+        epilogue in epilogues(),
+        arrangement in arrangements(),
+    ) {
+        let layer = Case::line(inputs, outputs, len, taps, dilation);
+        let case = Case { padding: [[0; 2], padding], epilogue, ..layer };
+        prop_assume!(case.method() == Method::Winograd);
+        assert_is_close_and_reproducible(&case, arrangement);
+    }
+}
+
+#[test]
+fn long_lines_take_several_batches_and_deep_ones_several_parts() {
+    let long = Case::line(32, 33, 900, 3, 1);
+    let widely_dilated = Case::line(32, 32, 500, 3, 32);
+    let deep = Case::line(150, 32, 70, 7, 1);
+    for case in [long, widely_dilated, deep] {
+        assert_eq!(case.method(), Method::Winograd, "{case:?}");
+        assert_is_close_and_reproducible(&case, Arrangement::IN_PIECES);
+    }
+}
+
 #[test]
 fn large_filters_are_transformed_as_they_go() {
     let large = |side: usize, stride: usize, size: [usize; 2]| Case {
@@ -92,7 +123,9 @@ fn late_activations_follow_every_method() {
     let direct = Case { allows_winograd: false, ..winograd.clone() };
     let depthwise = Case { geometry: Geometry::new().groups(20), ..direct.clone() };
     let arrangement = Arrangement { cuts: [1, 3, 9], ..Arrangement::WHOLE };
-    for case in [winograd, direct, depthwise] {
+    let line = Case { epilogue: winograd.epilogue, ..Case::line(32, 32, 70, 5, 2) };
+    let few_outputs = Case { outputs: 2, ..direct.clone() };
+    for case in [winograd, direct, depthwise, line, few_outputs] {
         let result = case.compute(Isa::best(), arrangement).unwrap();
         for (got, want) in result.iter().zip(case.reference().unwrap()) {
             assert!((got - want).abs() < 1e-3, "{got} is not {want}");

@@ -2,13 +2,16 @@
 //!
 //! A tile is a few such outputs. For each row of the kernel, the weights stay in registers, and
 //! each input under the tile is loaded once and added to every output that reads it.
+//!
+//! Under a dilation, the outputs whose windows overlap lie a dilation apart, so each grid of such
+//! outputs is computed on its own.
 
 use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Tuned, Vector};
 
 use super::{ChannelRun, compute_by_raster};
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
-use crate::kernel::grid::for_each_grid;
+use crate::kernel::grid::{Grid, for_each_undilated_grid};
 use crate::kernel::indirection::{output_buffers, patch_buffer, with_slots};
 use crate::kernel::unrolled::unrolled;
 
@@ -34,13 +37,13 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
     let geometry = job.layer.layout().geometry;
     let [kernel_rows, kernel_columns] = job.layer.layout().kernel;
     let [row_stride, column_stride] = geometry.stride;
-    let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
+    let column_dilation = geometry.dilation[HORIZONTAL];
     let is_compiled = matches!((kernel_columns, column_stride), (3 | 5, 1 | 2) | (7, 1));
-    is_plain
+    !geometry.transposed
         && is_compiled
         && row_stride <= MAX_ROW_STRIDE
         && kernel_rows <= MAX_KERNEL_ROWS
-        && job.columns.len() >= NARROW_TILE
+        && job.columns.len() >= NARROW_TILE * column_dilation
 }
 
 /// Computes the job's region.
@@ -48,49 +51,41 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
 /// # Safety
 /// The job is valid and depthwise, and it [`suits`] this kernel.
 pub(super) unsafe fn run(job: &Job<'_>, isa: Tuned) {
-    let max_height = MAX_BLOCK_PIXELS / job.columns.len().min(MAX_BLOCK_WIDTH);
-    for block in job.rectangle().parts([max_height, MAX_BLOCK_WIDTH]) {
-        // SAFETY: a part of a valid job is valid, and an even cut leaves none narrower than a tile.
-        unsafe { run_block(&job.part(block), isa) };
+    let [row_dilation, column_dilation] = job.layer.layout().geometry.dilation;
+    let width = job.columns.len().div_ceil(column_dilation).min(MAX_BLOCK_WIDTH);
+    let max_rows = MAX_BLOCK_PIXELS / width * row_dilation;
+    for part in job.rectangle().parts([max_rows, MAX_BLOCK_WIDTH * column_dilation]) {
+        let job = job.part(part);
+        // SAFETY: a part of a valid job is valid, and an even cut leaves no grid narrower than a tile.
+        for_each_undilated_grid(&job, |grid| unsafe { run_block(&job, grid, isa) });
     }
 }
 
-/// Computes a region that is one block.
+/// Computes a grid as one block.
 ///
 /// # Safety
-/// The job is valid and depthwise, and it [`suits`] this kernel.
-unsafe fn run_block(job: &Job<'_>, isa: Tuned) {
+/// The job is valid and depthwise, and it [`suits`] this kernel. The grid is one of its undilated
+/// grids.
+unsafe fn run_block(job: &Job<'_>, grid: &Grid<'_>, isa: Tuned) {
     let kernel = job.layer.layout().kernel;
     let stride = job.layer.layout().geometry.stride;
-    let height = job.rows.len();
-    let width = job.columns.len();
+    let height = grid.rows.count;
+    let width = grid.columns.count;
     let input_height = (height - 1) * stride[VERTICAL] + kernel[VERTICAL];
     let input_width = (width - 1) * stride[HORIZONTAL] + kernel[HORIZONTAL];
 
-    // A layer that suits this kernel has just one grid.
-    for_each_grid(job, |grid| {
-        let pixels = 0..grid.pixel_count();
-        let corner = [grid.rows.taps[0], grid.columns.taps[0]];
-        with_slots(input_height * input_width, pixels.len(), |input_slots, output_slots| {
-            let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
-            let store_sums = |raster_index: usize, channels: ChannelRun<'_>| {
-                let raster = &job.inputs[raster_index];
-                let input = patch_buffer(job, raster, corner, input_width, input_slots).as_ptr();
-                let out = buffers.out.as_ptr();
-                isa.run(&Block {
-                    input,
-                    input_width,
-                    out,
-                    height,
-                    width,
-                    kernel,
-                    stride,
-                    channels,
-                });
-            };
-            // SAFETY: the buffers point at the job's pixels.
-            unsafe { compute_by_raster(job, job.inputs, &buffers, store_sums) };
-        });
+    let pixels = 0..grid.pixel_count();
+    let corner = [grid.rows.taps[0], grid.columns.taps[0]];
+    with_slots(input_height * input_width, pixels.len(), |input_slots, output_slots| {
+        let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
+        let store_sums = |raster_index: usize, channels: ChannelRun<'_>| {
+            let raster = &job.inputs[raster_index];
+            let input = patch_buffer(job, raster, corner, input_width, input_slots).as_ptr();
+            let out = buffers.out.as_ptr();
+            isa.run(&Block { input, input_width, out, height, width, kernel, stride, channels });
+        };
+        // SAFETY: the buffers point at the job's pixels.
+        unsafe { compute_by_raster(job, job.inputs, &buffers, store_sums) };
     });
 }
 

@@ -27,10 +27,10 @@ use crate::layer::Layer;
 use crate::scheme::TILE;
 
 /// An output must read a value above this share of the tile's [magnitude](super::magnitude).
-const LEAST_SHARE: f32 = 1.0 / 32.0;
+pub(super) const LEAST_SHARE: f32 = 1.0 / 32.0;
 
 /// The side of the middle of a window.
-const MIDDLE: usize = 3;
+pub(super) const MIDDLE: usize = 3;
 
 /// The search for the suspect tiles of a batch, as a kernel.
 pub(super) struct Guard<'a> {

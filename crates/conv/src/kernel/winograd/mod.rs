@@ -11,6 +11,8 @@
 //! [`Scheme`] chooses by the layer and the image size alone.
 //!
 //! Tiles whose inputs span too wide a range are found by the [`guard`], and get the direct method.
+//!
+//! 1-D layers have a simpler pipeline of their own, in [`mod@line`].
 
 mod batch;
 mod cached;
@@ -19,6 +21,7 @@ pub(crate) mod gradient;
 mod guard;
 mod in_register;
 mod input;
+pub(crate) mod line;
 mod magnitude;
 mod on_the_fly;
 mod output;
@@ -95,13 +98,13 @@ pub(crate) fn scratch_len(
     widened_len(layer) + ScratchLens::new(scheme, region, rasters).total()
 }
 
-/// The elements at the start of the scratch into which weights in half precision are widened. For
-/// suspect tiles, the direct kernel needs a whole panel there.
+/// The elements at the start of the scratch into which weights in half precision are widened. The
+/// direct kernel uses them too, for suspect tiles.
 fn widened_len(layer: &Layer<'_>) -> usize {
     if layer.halves().is_none() {
         return 0;
     }
-    layer.layout().panel_len().max(on_the_fly::widened_len()).max(in_register::WIDENED_LEN)
+    direct::WIDENED_LEN.max(on_the_fly::widened_len()).max(in_register::WIDENED_LEN)
 }
 
 /// Computes the job's region.

@@ -43,11 +43,13 @@ pub(super) fn weights<V: F32x16>(g: [V; 3]) -> [V; SIDE] {
     ]
 }
 
+/// What each of the six positions of [`weights`] must still be divided by.
+pub(super) const DIVISORS: [f32; SIDE] = [4.0, -6.0, -6.0, 24.0, 24.0, 1.0];
+
 /// The factor of one of the 36 positions. Cached weights hold it. Weights that are transformed on
 /// the fly leave it to their sums, which are fewer.
 #[inline(always)]
 pub(super) fn scale(position: usize) -> f32 {
-    const DIVISORS: [f32; SIDE] = [4.0, -6.0, -6.0, 24.0, 24.0, 1.0];
     const SCALES: [f32; POSITIONS] = {
         let mut scales = [0.0; POSITIONS];
         let mut position = 0;
