@@ -7,7 +7,7 @@ use bandwise_simd::{Activation, Isa};
 use crate::descriptor::{Descriptor, Method};
 use crate::error::Error;
 use crate::filter::Filter;
-use crate::kernel::pixels::{self, AcrossPixels};
+use crate::kernel::planar::{self, Planar};
 use crate::layer::Layer;
 use crate::patch::{Patch, Target};
 use crate::scheme::AnyScheme;
@@ -120,7 +120,7 @@ impl<'a> Convolution<'a> {
     /// `[channels, rows, columns]`, with any strides.
     #[must_use]
     pub fn scratch_len(&self, region: [usize; 3]) -> usize {
-        staged::scratch_len(&self.layer, region).max(pixels::scratch_len(&self.layer, region))
+        staged::scratch_len(&self.layer, region).max(planar::scratch_len(&self.layer, region))
     }
 
     /// The elements of scratch that suffice for an output region of up to
@@ -129,11 +129,7 @@ impl<'a> Convolution<'a> {
     #[must_use]
     pub fn channels_last_scratch_len(&self, region: [usize; 3], patches: usize) -> usize {
         let len = dispatch::scratch_len(&self.layer, region, patches);
-        if pixels::has_few_outputs(&self.layer) {
-            len.max(pixels::scratch_len(&self.layer, region))
-        } else {
-            len
-        }
+        len.max(planar::channels_last_scratch_len(&self.layer, region))
     }
 
     /// Overwrites `target` with its region of
@@ -153,7 +149,7 @@ impl<'a> Convolution<'a> {
         target: Target<'_>,
         scratch: &mut [f32],
     ) -> Result<(), Error> {
-        if let Some(kernel) = AcrossPixels::if_it_pays(&self.layer, isa, input, &target) {
+        if let Some(kernel) = Planar::if_it_pays(&self.layer, isa, input, &target) {
             kernel.compute(input, target, scratch)
         } else if dispatch::is_all_channels_last(input, &target) {
             dispatch::compute(&self.layer, isa, input, target, scratch)

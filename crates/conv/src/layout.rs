@@ -74,17 +74,13 @@ impl VectorAxis {
             && kernel_rows.is_multiple_of(row_stride)
             && kernel_columns.is_multiple_of(column_stride);
 
-        // Vectors across pixels are faster than one vector across the phases.
-        let phase_outputs = row_stride.saturating_mul(column_stride).saturating_mul(group_outputs);
-        let suits_pixels = group_outputs <= MAX_PIXEL_OUTPUTS && phase_outputs <= LANES;
-
         if has_single_channels && groups <= MAX_PIXEL_CHANNELS && !transposed && has_small_steps {
             Self::Pixels
         } else if has_single_channels && groups > 1 {
             Self::Depthwise
         } else if has_small_groups && groups >= MIN_SMALL_GROUPS {
             Self::Groups
-        } else if has_few_outputs && transposed && has_equal_phases && !suits_pixels {
+        } else if has_few_outputs && transposed && has_equal_phases {
             Self::Phases
         } else {
             Self::Outputs

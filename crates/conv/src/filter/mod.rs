@@ -164,7 +164,7 @@ impl Filter {
 
     /// The filter that the kernels apply: the coarse one, if there is one.
     #[inline]
-    fn applied(&self) -> &Self {
+    pub(crate) fn applied(&self) -> &Self {
         self.coarse.as_deref().unwrap_or(self)
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! Each kernel on channels-last operands has a function `run`, which takes a
 //! [`Job`](crate::job::Job), and one that sizes its scratch if it needs any. Their safety rests on
-//! the job being valid. Only [`pixels`] takes operands of any strides, and checks its own request.
+//! the job being valid. Only [`planar`] takes operands of any strides, and checks its own request.
 //!
 //! | Module | The layers that it computes |
 //! |---|---|
 //! | [`direct`] | Any, with vectors across the outputs of a group |
 //! | [`winograd`] | Those with square or 1-D kernels, and enough channels and pixels |
 //! | [`depthwise`] | Those with one channel in each group |
-//! | [`pixels`] | Those with up to four outputs, and shallow ones between row-major images |
+//! | [`planar`] | Those with up to four inputs or outputs, and shallow ones between row-major images |
 //! | [`groups`] | Those with many small groups |
-//! | [`phases`] | Transposed ones with few outputs and many phases |
+//! | [`phases`] | Transposed ones with few outputs |
 #![allow(unsafe_code)]
 // Microkernels index several arrays by one constant counter.
 #![allow(clippy::needless_range_loop)]
@@ -24,6 +24,6 @@ mod grid;
 pub(crate) mod groups;
 mod indirection;
 pub(crate) mod phases;
-pub(crate) mod pixels;
+pub(crate) mod planar;
 mod unrolled;
 pub(crate) mod winograd;

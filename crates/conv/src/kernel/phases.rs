@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::direct;
 use super::indirection::finish_region;
-use crate::filter::Filter;
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::{Job, Raster};
 use crate::layer::Layer;
@@ -16,19 +15,49 @@ use crate::ranges::{Rectangle, groups_touching};
 /// The most coarse pixels that are computed together.
 const MAX_PIXELS: usize = 192;
 
-fn coarse_filter<'a>(layer: &Layer<'a>) -> &'a Filter {
-    layer.filter.coarse.as_deref().expect("the filter was packed by phases")
-}
-
 /// The elements of scratch for a region. They hold the bias of a coarse pixel, and then the sums.
 pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> usize {
+    let pixels = max_coarse_pixels(layer, [rows, columns]).min(MAX_PIXELS);
+    let channels = layer.filter.applied().output_channels();
+    channels + pixels * channels
+}
+
+/// The most coarse pixels that a region of `[rows, columns]` touches.
+pub(super) fn max_coarse_pixels(layer: &Layer<'_>, [rows, columns]: [usize; 2]) -> usize {
     let [row_stride, column_stride] = layer.layout().geometry.stride;
     // Both ends of the region may cut through a coarse pixel.
     let coarse_rows = rows / row_stride + 2;
     let coarse_columns = columns / column_stride + 2;
-    let pixels = coarse_rows.saturating_mul(coarse_columns).min(MAX_PIXELS);
-    let channels = coarse_filter(layer).output_channels();
-    channels + pixels * channels
+    coarse_rows.saturating_mul(coarse_columns)
+}
+
+/// The coarse pixels that hold a region of the output.
+pub(super) fn coarse_region(layer: &Layer<'_>, region: &Rectangle) -> Rectangle {
+    Rectangle {
+        rows: coarse_range(layer, VERTICAL, &region.rows),
+        columns: coarse_range(layer, HORIZONTAL, &region.columns),
+    }
+}
+
+/// The layer of the coarse filter, whose output ends with `coarse_region`. Its bias is put in
+/// `bias_buffer`, which has an element for each of its outputs.
+pub(super) fn coarse_layer<'a>(
+    layer: &Layer<'a>,
+    coarse_region: &Rectangle,
+    bias_buffer: &'a mut [f32],
+) -> Layer<'a> {
+    if let Some(bias) = layer.bias {
+        for (copy, &value) in bias_buffer.iter_mut().zip(bias.iter().cycle()) {
+            *copy = value;
+        }
+    }
+    Layer {
+        filter: layer.filter.applied(),
+        output: [coarse_region.rows.end, coarse_region.columns.end],
+        pad_before: [0; 2],
+        bias: if layer.bias.is_some() { Some(bias_buffer) } else { None },
+        ..*layer
+    }
 }
 
 /// Computes the job's region.
@@ -37,31 +66,12 @@ pub(crate) fn scratch_len(layer: &Layer<'_>, [_, rows, columns]: [usize; 3]) -> 
 /// The job is valid, and its filter's vectors run across phases.
 pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
     let layer = job.layer;
-    let filter = coarse_filter(layer);
-    let coarse_channels = filter.output_channels();
-    let (coarse_bias, scratch) = scratch.split_at_mut(coarse_channels);
-    if let Some(bias) = layer.bias {
-        for (copy, &value) in coarse_bias.iter_mut().zip(bias.iter().cycle()) {
-            *copy = value;
-        }
-    }
-
+    let coarse_channels = layer.filter.applied().output_channels();
+    let (bias_buffer, scratch) = scratch.split_at_mut(coarse_channels);
+    let coarse_region = coarse_region(layer, &job.rectangle());
+    let mut coarse_layer = coarse_layer(layer, &coarse_region, bias_buffer);
     // The activation must follow the residual, which is added only once the sums are in place.
-    let defers_activation = job.residual.is_some();
-    let coarse_region = Rectangle {
-        rows: coarse_range(layer, VERTICAL, &job.rows),
-        columns: coarse_range(layer, HORIZONTAL, &job.columns),
-    };
-    let coarse_layer = Layer {
-        filter,
-        runtime_weights: layer.runtime_weights,
-        input: layer.input,
-        output: [coarse_region.rows.end, coarse_region.columns.end],
-        pad_before: [0; 2],
-        bias: if layer.bias.is_some() { Some(coarse_bias) } else { None },
-        activation: if defers_activation { None } else { layer.activation },
-        scheme: None,
-    };
+    let deferred_activation = coarse_layer.activation.take_if(|_| job.residual.is_some());
 
     let width = coarse_region.columns.len().min(MAX_PIXELS);
     for block in coarse_region.parts([MAX_PIXELS / width, width]) {
@@ -85,7 +95,6 @@ pub(crate) unsafe fn run(job: &Job<'_>, scratch: &mut [f32]) {
         }
     }
 
-    let deferred_activation = if defers_activation { layer.activation } else { None };
     // SAFETY: the caller vouches for the job.
     unsafe { finish_region(job, deferred_activation) };
 }

@@ -10,7 +10,7 @@ use bandwise_simd::LANES;
 pub(crate) use self::line::{LineScheme, MAX_LINE_TILES};
 pub(crate) use self::phases::{Phases, PositionGroup};
 use crate::geometry::{Geometry, VERTICAL};
-use crate::layout::{FilterLayout, VectorAxis};
+use crate::layout::{FilterLayout, MAX_PIXEL_OUTPUTS, VectorAxis};
 
 /// The side of an output tile.
 pub(crate) const TILE: usize = 4;
@@ -36,6 +36,13 @@ impl AnyScheme {
         input: [usize; 2],
         output: [usize; 2],
     ) -> Option<Self> {
+        /// The most inputs whose planes fit the scratch of the kernel across pixels.
+        const MAX_PIXEL_INPUTS: usize = 256;
+
+        // Vectors across pixels are faster than tiles that leave most lanes idle.
+        if layout.outputs <= MAX_PIXEL_OUTPUTS && layout.inputs <= MAX_PIXEL_INPUTS {
+            return None;
+        }
         match Scheme::if_it_pays(layout, output) {
             Some(scheme) => Some(Self::Square(scheme)),
             None => LineScheme::if_it_pays(layout, input, output).map(Self::Line),

@@ -66,6 +66,25 @@ proptest! {
     }
 
     #[test]
+    fn stems_equal_the_plain_loop(
+        case in cases(),
+        [inputs, outputs] in [1usize..5, 5usize..70],
+        has_bias in any::<bool>(),
+        arrangement in arrangements(),
+    ) {
+        let case = Case {
+            inputs,
+            outputs,
+            size: [10 + case.size[0], 40 + case.size[1]],
+            geometry: case.geometry.groups(1).transposed(false),
+            epilogue: if has_bias { Epilogue::BiasRelu } else { Epilogue::None },
+            ..case
+        };
+        assert_exact(&case, Isa::available(), arrangement);
+        assert_exact(&case, Isa::available(), Arrangement::WHOLE);
+    }
+
+    #[test]
     fn row_major_images_equal_the_plain_loop(
         case in cases(),
         width in 44usize..100,
@@ -83,13 +102,14 @@ proptest! {
         case in cases(),
         taps_per_phase in [1usize..4, 1..4],
         outputs in 1usize..8,
+        extra_columns in prop_oneof![Just(0), 50usize..120],
         arrangement in arrangements(),
     ) {
         let stride = case.geometry.stride;
         let case = Case {
             inputs: case.inputs.min(9),
             outputs,
-            size: [2 * case.size[0], 3 * case.size[1]],
+            size: [2 * case.size[0], 3 * case.size[1] + extra_columns],
             kernel: [taps_per_phase[0] * stride[0], taps_per_phase[1] * stride[1]],
             geometry: Geometry::new().stride(stride).transposed(true),
             ..case
@@ -151,7 +171,7 @@ proptest! {
 }
 
 #[test]
-fn vectors_across_pixels_take_many_blocks_and_leave_out_padding() {
+fn planes_take_many_blocks_and_leave_out_padding() {
     let direct = |inputs, outputs, size| Case {
         allows_winograd: false,
         ..Case::three_by_three(inputs, outputs, size)
@@ -160,6 +180,9 @@ fn vectors_across_pixels_take_many_blocks_and_leave_out_padding() {
     let cases = [
         direct(24, 2, [20, 200]),
         direct(1, 40, [20, 100]),
+        direct(4, 8, [24, 600]),
+        direct(500, 1, [12, 60]),
+        Case { geometry: doubling, ..direct(24, 1, [12, 200]).with_window(6, 1) },
         Case { geometry: doubling, ..direct(24, 3, [12, 200]).with_window(4, 1) },
         Case { geometry: Geometry::new().groups(90), ..direct(90, 90, [14, 16]) },
         Case {

@@ -81,6 +81,18 @@ proptest! {
 }
 
 #[test]
+fn phases_of_few_channels_share_their_blocks() {
+    for (inputs, side, stride) in [(1, 9, 1), (2, 7, 1), (3, 5, 1), (3, 6, 2), (3, 7, 2), (4, 7, 2)]
+    {
+        for outputs in [16, 70] {
+            let case = Case::three_by_three(inputs, outputs, [26, 110]).with_window(side, stride);
+            assert_eq!(case.method(), Method::Winograd, "{case:?}");
+            assert_is_close_and_reproducible(&case, Arrangement::IN_PIECES);
+        }
+    }
+}
+
+#[test]
 fn long_lines_take_several_batches_and_deep_ones_several_parts() {
     let long = Case::line(32, 33, 900, 3, 1);
     let widely_dilated = Case::line(32, 32, 500, 3, 32);
@@ -125,7 +137,8 @@ fn late_activations_follow_every_method() {
     let arrangement = Arrangement { cuts: [1, 3, 9], ..Arrangement::WHOLE };
     let line = Case { epilogue: winograd.epilogue, ..Case::line(32, 32, 70, 5, 2) };
     let few_outputs = Case { outputs: 2, ..direct.clone() };
-    for case in [winograd, direct, depthwise, line, few_outputs] {
+    let stem = Case { inputs: 3, ..direct.clone() };
+    for case in [winograd, direct, depthwise, line, few_outputs, stem] {
         let result = case.compute(Isa::best(), arrangement).unwrap();
         for (got, want) in result.iter().zip(case.reference().unwrap()) {
             assert!((got - want).abs() < 1e-3, "{got} is not {want}");

@@ -9,7 +9,7 @@ mod taps;
 use std::ops::Range;
 
 use bandwise_matmul::kernel::Epilogue;
-use bandwise_simd::{LANES, Simd, Vector};
+use bandwise_simd::Vector;
 
 pub(super) use self::taps::run_on_planes;
 use super::indirection::OutputBuffers;
@@ -109,25 +109,25 @@ impl<'a> ChannelRun<'a> {
     }
 
     /// Adds the bias to a tile of sums, clamps it and stores it. The tile starts at `channel` of
-    /// this run, and each of its vectors has `lanes` channels.
+    /// this run, and each of its vectors, or parts of vectors, has `lanes` channels.
     ///
     /// # Safety
     /// `out` holds pointers to `PIXELS` pixels of the job's output, and the tile's channels are
     /// among this run's.
     #[inline(always)]
-    unsafe fn store<S: Simd, const PIXELS: usize, const VECTORS: usize>(
+    unsafe fn store<V: Vector<Element = f32>, const PIXELS: usize, const VECTORS: usize>(
         &self,
-        simd: S,
-        mut sums: [[S::F32; VECTORS]; PIXELS],
+        mut sums: [[V; VECTORS]; PIXELS],
         out: *const *mut f32,
         channel: usize,
         lanes: usize,
     ) {
+        let vector_lanes = size_of::<V>() / size_of::<f32>();
         if let Some(bias) = self.bias {
             for vector in 0..VECTORS {
-                let first = channel + vector * LANES;
+                let first = channel + vector * vector_lanes;
                 // SAFETY: the bias has a value for each of the run's channels.
-                let bias = unsafe { S::F32::read_partial(bias.as_ptr().add(first), lanes) };
+                let bias = unsafe { V::read_partial(bias.as_ptr().add(first), lanes) };
                 for pixel in 0..PIXELS {
                     sums[pixel][vector] = sums[pixel][vector] + bias;
                 }
@@ -135,8 +135,8 @@ impl<'a> ChannelRun<'a> {
         }
 
         if let Some((min, max)) = self.bounds {
-            let min = simd.splat(min);
-            let max = simd.splat(max);
+            let min = sums[0][0].filled(min);
+            let max = sums[0][0].filled(max);
             for pixel in 0..PIXELS {
                 for vector in 0..VECTORS {
                     sums[pixel][vector] = sums[pixel][vector].at_least(min).at_most(max);
@@ -149,7 +149,7 @@ impl<'a> ChannelRun<'a> {
             unsafe {
                 let first = (*out.add(pixel)).add(self.out_skip + channel);
                 for vector in 0..VECTORS {
-                    sums[pixel][vector].write_partial(first.add(vector * LANES), lanes);
+                    sums[pixel][vector].write_partial(first.add(vector * vector_lanes), lanes);
                 }
             }
         }

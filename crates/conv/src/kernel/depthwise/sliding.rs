@@ -6,7 +6,9 @@
 //! Under a dilation, the outputs whose windows overlap lie a dilation apart, so each grid of such
 //! outputs is computed on its own.
 
-use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Tuned, Vector};
+use bandwise_simd::{
+    Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Real, Simd, Tuned, Vector,
+};
 
 use super::{ChannelRun, compute_by_raster};
 use crate::geometry::{HORIZONTAL, VERTICAL};
@@ -17,8 +19,10 @@ use crate::kernel::unrolled::unrolled;
 
 /// The pixels of a narrow tile.
 const NARROW_TILE: usize = 4;
-/// The pixels of a wide tile, which needs 32 vector registers.
+/// The pixels of a wide tile.
 const WIDE_TILE: usize = 7;
+/// The pixels of two narrow tiles, as one.
+const DOUBLE_TILE: usize = 2 * NARROW_TILE;
 /// The most columns in a block, which is a rectangle of outputs under one indirection buffer.
 const MAX_BLOCK_WIDTH: usize = 56;
 /// The most pixels in a block.
@@ -111,10 +115,13 @@ impl Kernel for &Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { S::REGISTERS >= LARGE_REGISTER_FILE } && self.suits_wide_tiles() {
-            self.slide::<S, WIDE_TILE>(simd);
-        } else {
-            self.slide::<S, NARROW_TILE>(simd);
+        match (self.kernel[HORIZONTAL], self.stride[HORIZONTAL]) {
+            (3, 1) => self.slide::<S, 3, 1>(simd),
+            (3, 2) => self.slide::<S, 3, 2>(simd),
+            (5, 1) => self.slide::<S, 5, 1>(simd),
+            (5, 2) => self.slide::<S, 5, 2>(simd),
+            (7, 1) => self.slide::<S, 7, 1>(simd),
+            (taps, stride) => unreachable!("no window of {taps} taps slides by {stride}"),
         }
     }
 }
@@ -128,16 +135,23 @@ impl Block<'_> {
         self.width >= WIDE_TILE && 3 * wide_pixels <= 4 * narrow_pixels
     }
 
-    /// Runs the kernel that was compiled for the block's window.
+    /// Runs the kernel for the block's window, with the best width of tile.
+    ///
+    /// A medium register file holds a narrow tile of two parts with three taps, but not with more.
+    /// It then takes one part of a wider tile, whose sums are enough to hide their latency.
     #[inline(always)]
-    fn slide<S: Simd, const PIXELS: usize>(&self, simd: S) {
-        match (self.kernel[HORIZONTAL], self.stride[HORIZONTAL]) {
-            (3, 1) => simd.run(Slide::<PIXELS, 3, 1>(self)),
-            (3, 2) => simd.run(Slide::<PIXELS, 3, 2>(self)),
-            (5, 1) => simd.run(Slide::<PIXELS, 5, 1>(self)),
-            (5, 2) => simd.run(Slide::<PIXELS, 5, 2>(self)),
-            (7, 1) => simd.run(Slide::<PIXELS, 7, 1>(self)),
-            (taps, stride) => unreachable!("no window of {taps} taps slides by {stride}"),
+    fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(&self, simd: S) {
+        if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS > 3 } {
+            if self.width.is_multiple_of(DOUBLE_TILE) {
+                return simd.run(Slide::<DOUBLE_TILE, TAPS, STRIDE>(self));
+            }
+        } else if const { S::REGISTERS < LARGE_REGISTER_FILE } {
+            return simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));
+        }
+        if self.suits_wide_tiles() {
+            simd.run(Slide::<WIDE_TILE, TAPS, STRIDE>(self));
+        } else {
+            simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));
         }
     }
 }
@@ -166,21 +180,22 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                     let mut channel = first_channel;
                     // SAFETY: each tile lies within the block and its channels.
                     unsafe {
-                        while const { S::REGISTERS >= LARGE_REGISTER_FILE }
-                            && channel + 2 * LANES <= end
+                        // Only the largest register file holds a wide tile of two parts.
+                        while const { S::REGISTERS >= LARGE_REGISTER_FILE || PIXELS == NARROW_TILE }
+                            && channel + 2 * S::PART_LANES <= end
                         {
-                            Self::tile::<S, 2>(&block, simd, row, column, channel, LANES);
-                            channel += 2 * LANES;
+                            Self::tile::<S, 2>(&block, simd, row, column, channel, S::PART_LANES);
+                            channel += 2 * S::PART_LANES;
                         }
-                        while const { S::REGISTERS < LARGE_REGISTER_FILE } && channel + LANES <= end
-                        {
-                            Self::tile::<S, 1>(&block, simd, row, column, channel, LANES);
-                            channel += LANES;
+                        // A constant number of lanes spares the masks, where those cost time.
+                        while const { S::PARTS > 1 } && channel + S::PART_LANES <= end {
+                            Self::tile::<S, 1>(&block, simd, row, column, channel, S::PART_LANES);
+                            channel += S::PART_LANES;
                         }
                         while channel < end {
-                            let lanes = LANES.min(end - channel);
+                            let lanes = S::PART_LANES.min(end - channel);
                             Self::tile::<S, 1>(&block, simd, row, column, channel, lanes);
-                            channel += LANES;
+                            channel += lanes;
                         }
                     }
                 }
@@ -190,8 +205,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
 }
 
 impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXELS, TAPS, STRIDE> {
-    /// Computes the tile that starts at a row, column and channel of the block. Each of its vectors
-    /// has `lanes` channels.
+    /// Computes the tile that starts at a row, column and channel of the block. Its vectors are
+    /// [parts](Simd::PARTS), and each has `lanes` channels.
     ///
     /// # Safety
     /// The tile lies within the block and its channels.
@@ -205,7 +220,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
         lanes: usize,
     ) {
         let channels = &block.channels;
-        let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
+        let mut sums = [[0f32.splat_part(simd); VECTORS]; PIXELS];
         let first_input = row * block.stride[VERTICAL] * block.input_width + column * STRIDE;
         // SAFETY: the buffers have this tile's pixels and the raster these channels, and the
         // weights end with a spare vector.
@@ -213,10 +228,11 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
             let mut input_row = block.input.add(first_input);
             let mut next_weights = channels.weights.add(channel);
             for _ in 0..block.kernel[VERTICAL] {
-                let mut weights = [[simd.splat(0.0); VECTORS]; TAPS];
+                let mut weights = [[0f32.splat_part(simd); VECTORS]; TAPS];
                 for tap in 0..TAPS {
                     for vector in 0..VECTORS {
-                        weights[tap][vector] = Vector::read(next_weights.add(vector * LANES));
+                        weights[tap][vector] =
+                            Vector::read(next_weights.add(vector * S::PART_LANES));
                     }
                     next_weights = next_weights.wrapping_add(channels.tap_stride);
                 }
@@ -227,7 +243,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                         if const { X < (PIXELS - 1) * STRIDE + TAPS } {
                             let input = (*input_row.add(X)).add(channels.input_skip + channel);
                             for vector in 0..VECTORS {
-                                let values = S::F32::read_partial(input.add(vector * LANES), lanes);
+                                let values = S::F32Part::read_partial(input.add(vector * S::PART_LANES), lanes);
                                 for pixel in 0..PIXELS {
                                     // An input before the pixel's window wraps round, to no tap.
                                     let tap = X.wrapping_sub(pixel * STRIDE);
@@ -243,7 +259,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                 input_row = input_row.wrapping_add(block.input_width);
             }
             let out = block.out.add(row * block.width + column);
-            channels.store(simd, sums, out, channel, lanes);
+            channels.store(sums, out, channel, lanes);
         }
     }
 }

@@ -186,7 +186,7 @@ impl PixelBlock<'_> {
                     }
                 }
             }
-            channels.store(simd, sums, self.out.as_ptr().add(first_pixel), channel, lanes);
+            channels.store(sums, self.out.as_ptr().add(first_pixel), channel, lanes);
         }
     }
 }

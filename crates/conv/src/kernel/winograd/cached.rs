@@ -53,8 +53,10 @@ impl<'a> CachedWeights<'a> {
         for PositionGroup { phases, positions } in self.position_groups {
             let first_weight =
                 operands.panels.start * self.panel_stride + phases.start * self.phase_stride;
-            let products = Products {
+            let mut products = Products {
                 inputs: operands.input_block(phases.start * operands.blocks_per_phase),
+                first_lane: 0,
+                prefetches_tiles: false,
                 blocks: &operands.blocks[..phases.len() * operands.blocks_per_phase],
                 weights: self.panels[first_weight..].as_ptr(),
                 position_stride: self.position_stride,
@@ -67,6 +69,13 @@ impl<'a> CachedWeights<'a> {
                 resumes: false,
                 applies_scale: false,
             };
+            let shared_lens;
+            if let Some(shared) = operands.shared_blocks {
+                shared_lens = shared.lens(phases);
+                products.inputs = operands.input_block(shared.block(phases.start));
+                products.first_lane = shared.lane(phases.start);
+                products.blocks = &shared_lens;
+            }
             // SAFETY: both the operands and the weights have these phases and panels.
             unsafe { products.compute(isa) };
         }

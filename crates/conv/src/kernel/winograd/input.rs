@@ -10,19 +10,28 @@ use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector, opaque};
 
 use super::batch::Batch;
 use super::magnitude::{largest_lane, magnitudes};
+use super::shared_blocks::{SharedBlocks, WRITTEN_LANES};
 use super::{TILE_LEN, transform};
-use crate::job::Raster;
+use crate::job::{Job, Raster};
 use crate::kernel::unrolled::unrolled;
 use crate::layer::Layer;
 use crate::ranges::RowRun;
 use crate::scheme::{SIDE, TILE};
 
 // The values of the parameter `CUT` of `InputTransform`.
-const INSIDE_IMAGE: bool = false;
-const CUT_BY_EDGE: bool = true;
-// The values of its parameter `THIN`.
-const ALL_LANES: bool = false;
-const ANY_LANES: bool = true;
+/// The strip lies inside the image.
+const INSIDE_IMAGE: u8 = 0;
+/// The strip's rows are in the image, but it may overhang the left or the right side.
+const CUT_BY_SIDE: u8 = 1;
+/// The strip may overhang any edge of the image.
+const CUT_BY_EDGE: u8 = 2;
+// The values of its parameter `WIDTH`.
+/// The strip has 16 channels.
+const ALL_LANES: u8 = 0;
+/// The strip has up to 16 channels, and a block of its own.
+const ANY_LANES: u8 = 1;
+/// The strip has up to [`WRITTEN_LANES`] channels, and shares its block.
+const FEW_LANES: u8 = 2;
 
 /// Transforms a batch of tiles, in every phase and channel, into blocks of 16 channels that start
 /// at `destination` and lie `block_stride` elements apart. Returns the largest of the inputs'
@@ -45,16 +54,19 @@ pub(super) unsafe fn transform(
             for run in batch.runs() {
                 let first_tile = destination.wrapping_add(run.offset * TILE_LEN);
                 let mut strip = InputStrip::new(layer, batch, phase, raster, &run, first_tile);
-                let is_cut = strip.is_in_image.contains(&false);
+                let cut = strip.cut();
                 for channel in (0..raster.channels).step_by(LANES) {
                     strip.channel = channel;
                     strip.lanes = LANES.min(raster.channels - channel);
                     let largest_in_strip = match isa.tuned() {
-                        Some(tuned) if !is_cut && strip.lanes == LANES => {
+                        Some(tuned) if cut == INSIDE_IMAGE && strip.lanes == LANES => {
                             tuned.run(InputTransform::<INSIDE_IMAGE, ALL_LANES>(&strip))
                         }
-                        Some(tuned) if !is_cut => {
-                            tuned.run(InputTransform::<INSIDE_IMAGE, ANY_LANES>(&strip))
+                        Some(tuned) if cut == CUT_BY_SIDE && strip.lanes == LANES => {
+                            tuned.run(InputTransform::<CUT_BY_SIDE, ALL_LANES>(&strip))
+                        }
+                        Some(tuned) if cut != CUT_BY_EDGE => {
+                            tuned.run(InputTransform::<CUT_BY_SIDE, ANY_LANES>(&strip))
                         }
                         _ => isa.run(InputTransform::<CUT_BY_EDGE, ANY_LANES>(&strip)),
                     };
@@ -63,6 +75,38 @@ pub(super) unsafe fn transform(
                 }
             }
             destination = destination.wrapping_add(raster.channels.div_ceil(LANES) * block_stride);
+        }
+    }
+    largest
+}
+
+/// Transforms a batch as [`transform()`] does, but into blocks that its phases share.
+///
+/// # Safety
+/// The job is valid, its instruction set is tuned, and its input is one raster with the channels of
+/// `shared`. The blocks from `destination` on are writable over the batch's tiles, which are the
+/// job's.
+pub(super) unsafe fn transform_into_shared_blocks(
+    job: &Job<'_>,
+    batch: &Batch,
+    shared: SharedBlocks,
+    destination: *mut f32,
+) -> f32 {
+    let isa = job.isa.tuned().expect("only tuned instruction sets share blocks");
+    let raster = &job.inputs[0];
+    let mut largest = 0.0;
+    for phase in 0..batch.phases.count() {
+        let block = destination.wrapping_add(shared.block(phase) * batch.tiles.len() * TILE_LEN);
+        for run in batch.runs() {
+            let first_tile = block.wrapping_add(run.offset * TILE_LEN + shared.lane(phase));
+            let mut strip = InputStrip::new(job.layer, batch, phase, raster, &run, first_tile);
+            strip.lanes = raster.channels;
+            let largest_in_strip = if strip.cut() == INSIDE_IMAGE {
+                isa.run(InputTransform::<INSIDE_IMAGE, FEW_LANES>(&strip))
+            } else {
+                isa.run(InputTransform::<CUT_BY_EDGE, FEW_LANES>(&strip))
+            };
+            largest = largest_in_strip.max(largest);
         }
     }
     largest
@@ -99,11 +143,11 @@ struct InputStrip {
 /// The transform of a strip, as a kernel. It returns the largest of the inputs' [`magnitudes`].
 ///
 /// # Invariant
-/// The strip is [valid](InputStrip::pass). Unless it is `CUT`, all its rows are in the image.
-/// Unless it is `THIN`, it has 16 channels.
-struct InputTransform<'a, const CUT: bool, const THIN: bool>(&'a InputStrip);
+/// The strip is [valid](InputStrip::pass). It overhangs the image only where `CUT` allows.
+/// Its channels are as `WIDTH` says.
+struct InputTransform<'a, const CUT: u8, const WIDTH: u8>(&'a InputStrip);
 
-impl<const CUT: bool, const THIN: bool> Kernel for InputTransform<'_, CUT, THIN> {
+impl<const CUT: u8, const WIDTH: u8> Kernel for InputTransform<'_, CUT, WIDTH> {
     type Output = f32;
 
     #[inline(always)]
@@ -112,11 +156,11 @@ impl<const CUT: bool, const THIN: bool> Kernel for InputTransform<'_, CUT, THIN>
         let mut largest = 0f32.splat_part(simd);
         for part in 0..S::PARTS {
             strip.lanes = self.0.lanes.saturating_sub(part * S::PART_LANES).min(S::PART_LANES);
-            if THIN && strip.lanes == 0 {
+            if WIDTH != ALL_LANES && strip.lanes == 0 {
                 break;
             }
             // SAFETY: this is the kernel's invariant, for the channels of one part of a vector.
-            largest = largest.at_least(unsafe { strip.all_passes::<S, CUT, THIN>(simd) });
+            largest = largest.at_least(unsafe { strip.all_passes::<S, CUT, WIDTH>(simd) });
             strip.channel += S::PART_LANES;
             strip.destination = strip.destination.wrapping_add(S::PART_LANES);
         }
@@ -174,30 +218,42 @@ impl InputStrip {
         }
     }
 
+    /// The least value of `CUT` that suits the strip.
+    #[inline(always)]
+    fn cut(&self) -> u8 {
+        if self.is_in_image.contains(&false) {
+            CUT_BY_EDGE
+        } else if self.first_needed < 0 || self.last_needed >= self.image_width as isize {
+            CUT_BY_SIDE
+        } else {
+            INSIDE_IMAGE
+        }
+    }
+
     /// Writes every live row of positions. All 36 positions do not fit in the registers, so their
     /// rows go in two or three passes. Returns each lane's largest magnitude.
     ///
     /// # Safety
     /// As for [`pass`](Self::pass).
     #[inline(always)]
-    unsafe fn all_passes<S: Simd, const CUT: bool, const THIN: bool>(&self, simd: S) -> S::F32Part {
-        // SAFETY: the caller vouches that the strip is valid, and that `CUT` and `THIN` suit it.
+    unsafe fn all_passes<S: Simd, const CUT: u8, const WIDTH: u8>(&self, simd: S) -> S::F32Part {
+        // SAFETY: the caller vouches that the strip is valid, and that `CUT` and `WIDTH` suit it.
         unsafe {
             if const { !S::IS_TUNED } {
                 let rows: &[usize] = if self.has_outer_rows { &[0, 3, 4, 5] } else { &[3, 4] };
                 for &row in rows {
-                    self.pass::<S, 1, CUT, THIN>(simd, [row]);
+                    self.pass::<S, 1, CUT, WIDTH>(simd, [row]);
                 }
             } else if const { S::PARTS == 1 } && self.has_outer_rows {
-                self.pass::<S, 4, CUT, THIN>(simd, [0, 3, 4, 5]);
+                self.pass::<S, 4, CUT, WIDTH>(simd, [0, 3, 4, 5]);
             } else {
                 if const { S::PARTS > 1 } && self.has_outer_rows {
-                    self.pass::<S, 2, CUT, THIN>(simd, [0, 5]);
+                    self.pass::<S, 2, CUT, WIDTH>(simd, [0, 5]);
                 }
-                self.pass::<S, 2, CUT, THIN>(simd, [3, 4]);
+                self.pass::<S, 2, CUT, WIDTH>(simd, [3, 4]);
             }
             // Only this pass's magnitudes are used, so the compiler drops those of the others.
-            self.pass::<S, 2, CUT, THIN>(simd, [1, 2])
+            self.pass::<S, 2, CUT, WIDTH>(simd, [1, 2])
         }
     }
 
@@ -205,10 +261,10 @@ impl InputStrip {
     ///
     /// # Safety
     /// The strip is *valid*: its needed pixels that are in the image have its channels, and its
-    /// destination is writable over its tiles. Unless it is `CUT`, all its rows are in the image.
-    /// Unless it is `THIN`, its channels fill a part of a vector.
+    /// destination is writable over its tiles. It overhangs the image only where `CUT` allows.
+    /// With [`ALL_LANES`], its channels fill a part of a vector.
     #[inline(always)]
-    unsafe fn pass<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
+    unsafe fn pass<S: Simd, const ROWS: usize, const CUT: u8, const WIDTH: u8>(
         &self,
         simd: S,
         rows: [usize; ROWS],
@@ -224,7 +280,7 @@ impl InputStrip {
             let column = (left + x as isize * self.step).max(self.first_needed);
             // SAFETY: the strip is valid, and needs this column.
             columns[TILE + x] = unsafe {
-                self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest)
+                self.column::<S, ROWS, CUT, WIDTH>(simd, column, rows, &mut largest)
             };
         });
         for _ in 0..self.tiles {
@@ -235,7 +291,7 @@ impl InputStrip {
                 let column = if x == SIDE - 1 { column.min(self.last_needed) } else { column };
                 // SAFETY: the strip is valid, and needs this column.
                 columns[x] = unsafe {
-                    self.column::<S, ROWS, CUT, THIN>(simd, column, rows, &mut largest)
+                    self.column::<S, ROWS, CUT, WIDTH>(simd, column, rows, &mut largest)
                 };
             });
 
@@ -245,7 +301,13 @@ impl InputStrip {
                     for x in 0..SIDE {
                         let offset = (rows[INDEX] * SIDE + x) * LANES;
                         // SAFETY: the destination is writable over the strip's tiles.
-                        unsafe { positions[x].write(destination.add(offset)) };
+                        unsafe {
+                            if WIDTH == FEW_LANES {
+                                positions[x].write_partial(destination.add(offset), WRITTEN_LANES);
+                            } else {
+                                positions[x].write(destination.add(offset));
+                            }
+                        }
                     }
                 }
             });
@@ -261,7 +323,7 @@ impl InputStrip {
     /// # Safety
     /// As for [`pass`](Self::pass), and a live position needs the column.
     #[inline(always)]
-    unsafe fn column<S: Simd, const ROWS: usize, const CUT: bool, const THIN: bool>(
+    unsafe fn column<S: Simd, const ROWS: usize, const CUT: u8, const WIDTH: u8>(
         &self,
         simd: S,
         column: isize,
@@ -269,7 +331,7 @@ impl InputStrip {
         largest: &mut S::F32Part,
     ) -> [S::F32Part; ROWS] {
         let zero = 0f32.splat_part(simd);
-        if column.cast_unsigned() >= self.image_width {
+        if CUT != INSIDE_IMAGE && column.cast_unsigned() >= self.image_width {
             return [zero; ROWS];
         }
 
@@ -277,12 +339,16 @@ impl InputStrip {
         let offset = opaque(offset);
         let mut pixels = [zero; SIDE];
         for y in 0..SIDE {
-            let is_in_image = !CUT || self.is_in_image[y];
+            let is_in_image = CUT != CUT_BY_EDGE || self.is_in_image[y];
             let pixel =
                 if is_in_image { self.row_starts[y].wrapping_offset(offset) } else { self.zeros };
             // SAFETY: these lanes are readable, both in a needed pixel and in the buffer of zeros.
             pixels[y] = unsafe {
-                if THIN { Vector::read_partial(pixel, self.lanes) } else { Vector::read(pixel) }
+                if WIDTH == ALL_LANES {
+                    Vector::read(pixel)
+                } else {
+                    Vector::read_partial(pixel, self.lanes)
+                }
             };
         }
 

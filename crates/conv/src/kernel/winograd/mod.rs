@@ -26,6 +26,7 @@ mod magnitude;
 mod on_the_fly;
 mod output;
 mod products;
+mod shared_blocks;
 mod taps;
 mod transform;
 mod weights;
@@ -41,6 +42,7 @@ use self::cached::CachedWeights;
 use self::guard::Guard;
 pub(crate) use self::magnitude::LargestMagnitude;
 use self::products::{Operands, microkernel_panels};
+use self::shared_blocks::SharedBlocks;
 pub(crate) use self::weights::transform_panel;
 use super::direct;
 use crate::error::Error;
@@ -200,6 +202,7 @@ struct Pipeline<'a> {
     /// The job's [`block_lens`].
     blocks: &'a [u8],
     blocks_per_phase: usize,
+    shared_blocks: Option<SharedBlocks>,
     /// The parts of the scratch that [`ScratchLens`] describes.
     inputs: *mut f32,
     sums: *mut f32,
@@ -225,6 +228,10 @@ impl<'a> Pipeline<'a> {
         // If one microkernel takes all the panels, it has finished with the inputs at a position
         // when it writes the sums there. The sums can then overwrite the inputs.
         let takes_one_pass = cached.is_some() && panels.len() <= microkernel_panels(job.isa);
+        let may_share_blocks = cached.is_some()
+            && scheme.phases.count() > 1
+            && job.inputs.len() == 1
+            && job.isa.tuned().is_some();
         Ok(Self {
             job,
             scheme,
@@ -232,6 +239,7 @@ impl<'a> Pipeline<'a> {
             panels,
             blocks,
             blocks_per_phase: blocks.len() / scheme.phases.count(),
+            shared_blocks: SharedBlocks::new(scheme.inputs).filter(|_| may_share_blocks),
             inputs,
             sums: if takes_one_pass { inputs } else { inputs.wrapping_add(lens.inputs) },
             weights: inputs.wrapping_add(lens.inputs + lens.sums),
@@ -257,6 +265,9 @@ impl<'a> Pipeline<'a> {
         let block_stride = batch.tiles.len() * TILE_LEN;
         // SAFETY: the job's input ranges cover its tiles whole, and the scratch was sized for them.
         unsafe {
+            if let Some(shared) = self.shared_blocks {
+                return input::transform_into_shared_blocks(job, batch, shared, self.inputs);
+            }
             input::transform(job.layer, job.isa, job.inputs, batch, self.inputs, block_stride)
         }
     }
@@ -281,6 +292,7 @@ impl<'a> Pipeline<'a> {
                 inputs,
                 blocks: self.blocks,
                 blocks_per_phase: self.blocks_per_phase,
+                shared_blocks: self.shared_blocks,
                 sums,
                 tiles,
                 panels,

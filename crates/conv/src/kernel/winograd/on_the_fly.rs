@@ -195,6 +195,8 @@ impl Round<'_> {
 
         let products = Products {
             inputs: self.inputs,
+            first_lane: 0,
+            prefetches_tiles: true,
             blocks: self.input.blocks,
             // This is where position 0 would be, since the scratch starts with the first row.
             weights: scratch.wrapping_sub(first_row * SIDE * position_stride),

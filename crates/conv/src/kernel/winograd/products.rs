@@ -10,9 +10,10 @@ use std::ops::Range;
 use bandwise_matmul::kernel::{PrefetchStream, Prefetcher, even_parts, step};
 use bandwise_simd::{
     Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Simd, Vector, prefetch,
-    unindexed,
+    prefetch_to_l1, unindexed,
 };
 
+use super::shared_blocks::SharedBlocks;
 use super::{MAX_PANELS, TILE_LEN, transform};
 use crate::kernel::unrolled::unrolled;
 
@@ -73,6 +74,8 @@ pub(super) struct Operands<'a> {
     /// The number of channels in each block of `inputs`, through all phases.
     pub(super) blocks: &'a [u8],
     pub(super) blocks_per_phase: usize,
+    /// Present if the blocks are shared by several phases. `blocks` then has an entry for each phase.
+    pub(super) shared_blocks: Option<SharedBlocks>,
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
     pub(super) panels: Range<usize>,
@@ -124,6 +127,11 @@ impl<'a> Operands<'a> {
 pub(super) struct Products<'a> {
     /// The transformed tiles, as `[block][tile][position][16]`.
     pub(super) inputs: *const f32,
+    /// The lane at which the channels of the first block start. In other blocks they start at 0.
+    pub(super) first_lane: usize,
+    /// Whether each position prefetches the inputs and the sums of the next, for a batch that
+    /// outgrows a small L2. Only the microkernels of one panel, with few registers, do so.
+    pub(super) prefetches_tiles: bool,
     /// The number of channels in each block of `inputs`.
     pub(super) blocks: &'a [u8],
     /// The transformed weights. In each panel and at each position, they are `[channel][16]`.
@@ -275,6 +283,9 @@ impl<const TILES: usize, const PANELS: usize> Kernel for Microkernel<'_, TILES, 
                             for panel in 0..PANELS {
                                 let offset = panel * block_stride + tile * TILE_LEN;
                                 sums[tile][panel] = Vector::read(out.add(offset));
+                                if S::PARTS > 1 && products.prefetches_tiles {
+                                    prefetch_to_l1(out.wrapping_add(offset + LANES));
+                                }
                             }
                         }
                     }
@@ -326,8 +337,13 @@ impl<const TILES: usize, const PANELS: usize> Microkernel<'_, TILES, PANELS> {
         let bytes_to_upcoming = upcoming_weights.addr().wrapping_sub(weights.addr());
         let PrefetchStream { start: mut queued, step: queue_step } = products.prefetcher.take();
 
+        let mut input = inputs.wrapping_add(products.first_lane);
         for &len in products.blocks {
-            let mut input = inputs;
+            if S::PARTS > 1 && products.prefetches_tiles {
+                for tile in 0..TILES {
+                    prefetch_to_l1(inputs.wrapping_add(tile * TILE_LEN + LANES));
+                }
+            }
             // SAFETY: each tile has the block's channels, and the weights go on through all blocks.
             unsafe {
                 for _ in 0..len / UNROLL {
@@ -348,6 +364,7 @@ impl<const TILES: usize, const PANELS: usize> Microkernel<'_, TILES, PANELS> {
                 }
             }
             inputs = inputs.wrapping_add(block_stride);
+            input = inputs;
         }
     }
 }

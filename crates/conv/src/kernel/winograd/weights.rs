@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bandwise_matmul::kernel::even_parts;
-use bandwise_simd::{Isa, Kernel, LANES, Real, Simd, Vector};
+use bandwise_simd::{F32x16, Isa, Kernel, LANES, Real, Simd, Vector};
 
 use super::magnitude::LargestMagnitude;
 use super::transform;
@@ -118,30 +118,36 @@ impl Kernel for Transforming<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let only_row = self.0.only_row;
+        let part = 0f32.splat_part(simd);
         if const { !S::IS_TUNED } {
             let rows = only_row.map_or(0..SIDE, |row| row..row + 1);
-            return self.make_rows(simd, rows);
+            return self.make_rows(part, rows);
         }
-        // With constant rows, the arithmetic that only other rows need is compiled away.
+        // With constant rows, the arithmetic that only other rows need is compiled away. One row
+        // leaves registers for whole vectors, so that each cache line is read once: the nine taps
+        // often lie in one set of the cache, and evict each other.
+        let vector = simd.splat(0.0);
         match only_row {
-            None => self.make_rows(simd, 0..SIDE),
+            None => self.make_rows(part, 0..SIDE),
             Some(_) if const { S::PARTS == 1 } => unreachable!("wide microkernels take all rows"),
-            Some(0) => self.make_rows(simd, 0..1),
-            Some(1) => self.make_rows(simd, 1..2),
-            Some(2) => self.make_rows(simd, 2..3),
-            Some(3) => self.make_rows(simd, 3..4),
-            Some(4) => self.make_rows(simd, 4..5),
-            Some(5) => self.make_rows(simd, 5..6),
+            Some(0) => self.make_rows(vector, 0..1),
+            Some(1) => self.make_rows(vector, 1..2),
+            Some(2) => self.make_rows(vector, 2..3),
+            Some(3) => self.make_rows(vector, 3..4),
+            Some(4) => self.make_rows(vector, 4..5),
+            Some(5) => self.make_rows(vector, 5..6),
             Some(row) => unreachable!("a tile has no row {row} of positions"),
         }
     }
 }
 
 impl Transforming<'_> {
-    /// Makes the rows of positions that the transform asks for, which are `rows`.
+    /// Makes the rows of positions that the transform asks for, which are `rows`. `zero` is a
+    /// vector or a part of one, and so says how many lanes are taken at a time.
     #[inline(always)]
-    fn make_rows<S: Simd>(self, simd: S, rows: Range<usize>) {
+    fn make_rows<V: F32x16>(self, zero: V, rows: Range<usize>) {
         let work = self.0;
+        let lanes = size_of::<V>() / size_of::<f32>();
         let len = work.channels.len() * LANES;
         for (index, panel) in work.panels.enumerate() {
             let first = panel * work.weights_panel_stride + work.channels.start * LANES;
@@ -152,12 +158,11 @@ impl Transforming<'_> {
                 }
             }
 
-            for part in 0..len / S::PART_LANES {
-                let lane = part * S::PART_LANES;
+            for lane in (0..len).step_by(lanes) {
                 // SAFETY: each tap was sliced to these channels, and the destination has them at
                 // each position.
                 unsafe {
-                    let mut columns = [[0f32.splat_part(simd); SIDE]; 3];
+                    let mut columns = [[zero; SIDE]; 3];
                     unrolled!(x in [0, 1, 2] {
                         columns[x] = transform::weights([
                             Vector::read(taps[x].add(lane)),

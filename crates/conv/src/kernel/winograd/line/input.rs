@@ -2,7 +2,7 @@
 
 use bandwise_simd::{F32x16, Kernel, LANES, Mask, Real, Simd};
 
-use super::Batch;
+use super::{Batch, PositionMatrices};
 use crate::geometry::HORIZONTAL;
 use crate::job::Raster;
 use crate::kernel::winograd::guard::{LEAST_SHARE, MIDDLE};
@@ -68,7 +68,7 @@ impl InputTransform<'_> {
     /// `tile` is the place of a tile in the batch, and `first_output` is that tile's first column.
     #[inline(always)]
     unsafe fn transform_tile<S: Simd>(&self, simd: S, tile: usize, first_output: usize) -> f32 {
-        let Batch { job, scheme, .. } = *self.batch;
+        let Batch { job, scheme, inputs, .. } = *self.batch;
         let mut largest = 0f32.splat_part(simd);
         let mut index = tile * scheme.depth();
         for phase in 0..scheme.phase_count() {
@@ -83,16 +83,29 @@ impl InputTransform<'_> {
                     }
                 }
 
+                let destination = inputs.skip(index);
                 let last_lanes = raster.channels % S::PART_LANES;
                 let whole = raster.channels - last_lanes;
                 // SAFETY: the job's input range covers its spans whole, and the scratch has the
                 // tile's depth at each position.
                 unsafe {
                     for channel in (0..whole).step_by(S::PART_LANES) {
-                        self.transform_lanes(&pixels, channel, S::PART_LANES, index, &mut largest);
+                        Self::transform_lanes(
+                            &pixels,
+                            channel,
+                            S::PART_LANES,
+                            destination,
+                            &mut largest,
+                        );
                     }
                     if last_lanes != 0 {
-                        self.transform_lanes(&pixels, whole, last_lanes, index, &mut largest);
+                        Self::transform_lanes(
+                            &pixels,
+                            whole,
+                            last_lanes,
+                            destination,
+                            &mut largest,
+                        );
                     }
                 }
                 index += raster.channels;
@@ -102,17 +115,16 @@ impl InputTransform<'_> {
     }
 
     /// Transforms `lanes` channels of six pixels, and raises `largest` to their magnitudes. The
-    /// pixels' channel 0 belongs at `index` of each position.
+    /// pixels' channel 0 belongs at the start of each position of the destination.
     ///
     /// # Safety
     /// The pixels have these channels, and so has each position.
     #[inline(always)]
     unsafe fn transform_lanes<V: F32x16>(
-        &self,
         pixels: &[*const f32; SIDE],
         channel: usize,
         lanes: usize,
-        index: usize,
+        destination: PositionMatrices,
         largest: &mut V,
     ) {
         // `largest` only fills the array at first. Every element is overwritten.
@@ -129,10 +141,9 @@ impl InputTransform<'_> {
         *largest = largest.at_least(largest_here);
 
         let positions = transform::input(values);
-        let destination = self.batch.inputs;
         for x in 0..SIDE {
             // SAFETY: the caller vouches for the channels.
-            unsafe { positions[x].write_partial(destination.element(x, index + channel), lanes) };
+            unsafe { positions[x].write_partial(destination.element(x, channel), lanes) };
         }
     }
 

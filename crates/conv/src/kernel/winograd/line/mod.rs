@@ -88,6 +88,12 @@ impl PositionMatrices {
         Self { first: matrices.as_mut_ptr(), stride: len }
     }
 
+    /// The same matrices without their first `count` elements.
+    #[inline(always)]
+    fn skip(self, count: usize) -> Self {
+        Self { first: self.first.wrapping_add(count), ..self }
+    }
+
     /// The address of an element of one matrix.
     #[inline(always)]
     fn element(self, position: usize, index: usize) -> *mut f32 {

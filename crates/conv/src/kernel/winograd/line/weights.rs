@@ -54,12 +54,8 @@ impl<'a> Taps<'a> {
                     Some(&panel_taps[(tap * scheme.inputs + first_input) * LANES..][..len])
                 });
                 let skipped_rows = panel * depth.len() + relative_to(&in_phase, depth.start).start;
-                let first = destination.element(0, skipped_rows * LANES);
-                isa.run(WeightTransform {
-                    taps,
-                    len,
-                    destination: PositionMatrices { first, ..destination },
-                });
+                let destination = destination.skip(skipped_rows * LANES);
+                isa.run(WeightTransform { taps, len, destination });
             }
         }
     }

@@ -1,10 +1,9 @@
-//! The sums of a block. A tile is a few vectors of pixels in a few output channels.
+//! The sums of a block, with vectors across the pixels of a row. A tile is a few such vectors in a
+//! few output channels, whose weights are broadcast one at a time.
 
 use std::ops::Range;
 
-use bandwise_simd::{
-    Isa, Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Real, Simd, Vector,
-};
+use bandwise_simd::{Isa, Kernel, LANES, MEDIUM_REGISTER_FILE, Real, Simd, Vector};
 use bandwise_view::ViewMut;
 use smallvec::SmallVec;
 
@@ -12,20 +11,20 @@ use super::planes::Planes;
 use crate::kernel::grid::{Grid, for_each_grid_in};
 use crate::layer::Layer;
 use crate::layout::VectorAxis;
-use crate::ranges::{group_range, groups_touching, intersection};
+use crate::ranges::{Rectangle, chunks, even_chunks, group_range, groups_touching, intersection};
 
-/// Overwrites `out` with the sums and the bias of some output channels in the planes' block, and
-/// clamps them to `bounds`. The planes must hold the inputs of those channels' groups, and the
-/// layer's request must have been checked.
+/// Overwrites `out` with the sums and the bias of some output channels in a block, and clamps them
+/// to `bounds`. The planes must hold the block's inputs in those channels' groups, and the layer's
+/// request must have been checked.
 pub(super) fn compute(
     layer: &Layer<'_>,
     isa: Isa,
     planes: &Planes<'_>,
+    block: &Rectangle,
     channels: Range<usize>,
     bounds: Option<(f32, f32)>,
     mut out: ViewMut<'_, f32>,
 ) {
-    let block = planes.block();
     assert_eq!(out.shape(), [channels.len(), block.rows.len(), block.columns.len()]);
     let [channel_stride, row_stride, column_stride] = [0, 1, 2].map(|axis| out.strides()[axis]);
     let corner = out.as_mut_ptr();
@@ -93,42 +92,44 @@ impl Kernel for &GridSums<'_> {
         let group_outputs = self.layer.layout().group_outputs();
         for group in groups_touching(&self.channels, group_outputs) {
             let channels = intersection(&self.channels, &group_range(group, group_outputs));
-            // The channels start at a panel, and the taller tiles come first, so no tile straddles
-            // two panels.
-            let mut channel = channels.start;
-            while channel < channels.end {
-                channel += self.run_tallest_tiles(simd, group, channel..channels.end);
+            // The channels start at a panel, and no tile straddles two panels.
+            for panel in chunks(&channels, LANES) {
+                let max_outputs = if const { S::REGISTERS < MEDIUM_REGISTER_FILE } { 1 } else { 6 };
+                for outputs in even_chunks(&panel, max_outputs) {
+                    self.run_widest_tiles(simd, group, outputs);
+                }
             }
         }
     }
 }
 
 impl GridSums<'_> {
-    /// Computes as many of a group's `channels` as a tile can hold, and returns their number.
+    /// Computes some `outputs` of a group, in tiles as wide as the registers allow.
     #[inline(always)]
-    fn run_tallest_tiles<S: Simd>(&self, simd: S, group: usize, channels: Range<usize>) -> usize {
+    fn run_widest_tiles<S: Simd>(&self, simd: S, group: usize, outputs: Range<usize>) {
+        let first = outputs.start;
         if const { S::REGISTERS < MEDIUM_REGISTER_FILE } {
-            return self.run_tiles::<S, 1, 4>(simd, group, channels.start);
+            return self.run_tiles::<S, 1, 4>(simd, group, first);
         }
-        if const { S::REGISTERS >= LARGE_REGISTER_FILE } && channels.len() >= 8 {
-            return self.run_tiles::<S, 8, 3>(simd, group, channels.start);
-        }
-        match channels.len() {
-            ..=1 => self.run_tiles::<S, 1, 6>(simd, group, channels.start),
-            2 => self.run_tiles::<S, 2, 4>(simd, group, channels.start),
-            3 => self.run_tiles::<S, 3, 3>(simd, group, channels.start),
-            4.. => self.run_tiles::<S, 4, 3>(simd, group, channels.start),
+        match outputs.len() {
+            1 => self.run_tiles::<S, 1, 6>(simd, group, first),
+            2 => self.run_tiles::<S, 2, 4>(simd, group, first),
+            3 => self.run_tiles::<S, 3, 3>(simd, group, first),
+            4 => self.run_tiles::<S, 4, 2>(simd, group, first),
+            5 => self.run_tiles::<S, 5, 2>(simd, group, first),
+            6 => self.run_tiles::<S, 6, 2>(simd, group, first),
+            count => unreachable!("no tile has {count} outputs"),
         }
     }
 
-    /// Computes `OUTPUTS` channels of a group from `channel` on, and returns their number.
+    /// Computes `OUTPUTS` channels of a group from `channel` on.
     #[inline(always)]
     fn run_tiles<S: Simd, const OUTPUTS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         group: usize,
         channel: usize,
-    ) -> usize {
+    ) {
         let layer = self.layer;
         let layout = layer.layout();
         let inputs = layout.group_inputs();
@@ -159,7 +160,6 @@ impl GridSums<'_> {
             bias,
             destination,
         });
-        OUTPUTS
     }
 }
 
@@ -237,35 +237,59 @@ impl<const OUTPUTS: usize, const VECTORS: usize> Tiles<'_, OUTPUTS, VECTORS> {
     ) -> [[S::F32Part; VECTORS]; OUTPUTS] {
         let GridSums { planes, grid, row_taps, column_taps, .. } = *self.sums;
         let plane_stride = planes.shape().plane_stride;
-        let zero = 0f32.splat_part(simd);
-        let mut tile = [[zero; VECTORS]; OUTPUTS];
+        let mut tile = [[0f32.splat_part(simd); VECTORS]; OUTPUTS];
         let mut weights = self.weights;
-        for &row_tap in row_taps {
-            for &column_tap in column_taps {
-                let mut offset = row_tap + column_tap;
-                for _ in 0..self.inputs {
-                    // SAFETY: the planes hold all that the grid's pixels read, and end with a spare
-                    // vector. The weights have these channels at each of the grid's taps.
-                    unsafe {
-                        let mut values = [zero; VECTORS];
-                        for vector in 0..VECTORS {
-                            values[vector] = Vector::read(input[vector].add(offset));
-                        }
-                        for output in 0..OUTPUTS {
-                            let weight = zero.filled(*weights.add(output));
-                            for vector in 0..VECTORS {
-                                tile[output][vector] =
-                                    values[vector].mul_add(weight, tile[output][vector]);
-                            }
+        // SAFETY: the planes hold all that the grid's pixels read, and end with a spare vector. The
+        // weights have these channels at each of the grid's taps.
+        unsafe {
+            for &row_tap in row_taps {
+                // A loop over one input would cost more than its products.
+                if OUTPUTS == 1 && self.inputs == 1 {
+                    for &column_tap in column_taps {
+                        self.step(&input, row_tap + column_tap, &mut weights, &mut tile);
+                    }
+                } else {
+                    for &column_tap in column_taps {
+                        let mut offset = row_tap + column_tap;
+                        for _ in 0..self.inputs {
+                            self.step(&input, offset, &mut weights, &mut tile);
+                            offset += plane_stride;
                         }
                     }
-                    offset += plane_stride;
-                    weights = weights.wrapping_add(self.weight_stride);
                 }
+                weights = weights.wrapping_add(grid.row_gap * self.inputs * self.weight_stride);
             }
-            weights = weights.wrapping_add(grid.row_gap * self.inputs * self.weight_stride);
         }
         tile
+    }
+
+    /// Adds the products of one tap and input to a tile, and moves `weights` on to the next.
+    ///
+    /// # Safety
+    /// A vector is readable at `offset` from each of `input`, and `weights` has the tile's outputs.
+    #[inline(always)]
+    unsafe fn step<V: Vector<Element = f32>>(
+        &self,
+        input: &[*const f32; VECTORS],
+        offset: usize,
+        weights: &mut *const f32,
+        tile: &mut [[V; VECTORS]; OUTPUTS],
+    ) {
+        // Any vectors will do to start with, since each is overwritten.
+        let mut values = tile[0];
+        // SAFETY: the caller vouches for both operands.
+        unsafe {
+            for vector in 0..VECTORS {
+                values[vector] = V::read(input[vector].add(offset));
+            }
+            for output in 0..OUTPUTS {
+                let weight = values[0].filled(*weights.add(output));
+                for vector in 0..VECTORS {
+                    tile[output][vector] = values[vector].mul_add(weight, tile[output][vector]);
+                }
+            }
+        }
+        *weights = weights.wrapping_add(self.weight_stride);
     }
 
     /// Adds the bias to a tile, and clamps it.

@@ -1,13 +1,14 @@
 //! The input of a block of outputs, copied with its padding into a plane for each channel.
 //!
-//! Under a stride along the rows, each row of a plane is sorted into *phases*: first the even
-//! columns, and then the odd ones. So neighbouring outputs always read neighbouring elements.
+//! For vectors across pixels under a stride, each row of a plane is sorted into *phases*: first the
+//! even columns, and then the odd ones. So neighbouring outputs always read neighbouring elements.
 
 use std::ops::Range;
 
 use bandwise_simd::{Isa, LANES};
 use bandwise_view::{Layout, ViewMut};
 
+use super::choice::Vectors;
 use crate::error::Error;
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::layer::Layer;
@@ -17,8 +18,6 @@ use crate::ranges::{Rectangle, intersection, relative_to};
 /// The sizes of a plane, and its strides in elements.
 #[derive(Clone, Copy)]
 pub(super) struct PlaneShape {
-    rows: usize,
-    columns: usize,
     phases: usize,
     phase_stride: usize,
     pub(super) row_stride: usize,
@@ -27,17 +26,22 @@ pub(super) struct PlaneShape {
 
 impl PlaneShape {
     /// The shape for a block of `[rows, columns]` of the output, wherever that lies.
-    pub(super) fn new(layer: &Layer<'_>, [block_rows, block_columns]: [usize; 2]) -> Self {
+    pub(super) fn new(
+        layer: &Layer<'_>,
+        vectors: Vectors,
+        [block_rows, block_columns]: [usize; 2],
+    ) -> Self {
         let geometry = layer.layout().geometry;
         let rows = padded_len(layer, VERTICAL, block_rows);
         let columns = padded_len(layer, HORIZONTAL, block_columns);
-        let phases = if geometry.transposed { 1 } else { geometry.stride[HORIZONTAL] };
+        let has_phases = vectors == Vectors::AcrossPixels && !geometry.transposed;
+        let phases = if has_phases { geometry.stride[HORIZONTAL] } else { 1 };
         let phase_stride = columns.div_ceil(phases).next_multiple_of(LANES);
         let row_stride = phases * phase_stride;
         // An odd number of cache lines spreads the planes over all the sets of a cache.
         let plane_lines = rows.saturating_mul(row_stride / LANES) | 1;
         let plane_stride = plane_lines.saturating_mul(LANES);
-        Self { rows, columns, phases, phase_stride, row_stride, plane_stride }
+        Self { phases, phase_stride, row_stride, plane_stride }
     }
 
     /// The elements of so many planes. A spare vector lets a whole one be read at any element.
@@ -57,17 +61,19 @@ fn padded_len(layer: &Layer<'_>, axis: usize, outputs: usize) -> usize {
     }
 }
 
-/// The first row (`axis` 0) or column of the input that may be read from an output on. It may lie
-/// in the padding.
-fn padded_start(layer: &Layer<'_>, axis: usize, output: usize) -> isize {
+/// The rows (`axis` 0) or columns of the input, and of its padding, that some outputs may read.
+fn padded_range(layer: &Layer<'_>, axis: usize, outputs: &Range<usize>) -> Range<isize> {
     let window = layer.window(axis);
+    let stride = window.stride as isize;
+    let extent = window.extent() as isize;
+    let padding = window.pad_before as isize;
+    let first = outputs.start as isize;
+    let last = outputs.end as isize - 1;
     if layer.layout().geometry.transposed {
-        // This is the first input whose window ends after the output.
-        let before_earliest_window =
-            (output + window.pad_before) as isize - window.extent() as isize;
-        before_earliest_window.div_euclid(window.stride as isize) + 1
+        // These inputs have windows that end after the first output, and start by the last.
+        (first + padding - extent).div_euclid(stride) + 1..(last + padding) / stride + 1
     } else {
-        (output * window.stride) as isize - window.pad_before as isize
+        first * stride - padding..last * stride - padding + extent
     }
 }
 
@@ -90,19 +96,28 @@ impl<'a> Planes<'a> {
     /// Makes `count` planes in `buffer`, which hold the padding but no channel yet.
     pub(super) fn new(
         layer: &Layer<'_>,
+        vectors: Vectors,
         block: &'a Rectangle,
         count: usize,
         buffer: &'a mut [f32],
     ) -> Self {
-        let shape = PlaneShape::new(layer, [block.rows.len(), block.columns.len()]);
+        let shape = PlaneShape::new(layer, vectors, [block.rows.len(), block.columns.len()]);
         let buffer = &mut buffer[..shape.buffer_len(count)];
         let in_image = layer.descriptor().input_rectangle(block);
-        if in_image.rows.len() < shape.rows || in_image.columns.len() < shape.columns {
+        let rows = padded_range(layer, VERTICAL, &block.rows);
+        let columns = padded_range(layer, HORIZONTAL, &block.columns);
+        if in_image.rows.len() < rows.len() || in_image.columns.len() < columns.len() {
             buffer.fill(0.0);
         }
-        let top = padded_start(layer, VERTICAL, block.rows.start);
-        let left = padded_start(layer, HORIZONTAL, block.columns.start);
-        Self { buffer, shape, block, in_image, top, left, channels: 0..0 }
+        Self {
+            buffer,
+            shape,
+            block,
+            in_image,
+            top: rows.start,
+            left: columns.start,
+            channels: 0..0,
+        }
     }
 
     /// Overwrites the planes with some channels of the input, which is `patches` joined.
