@@ -127,28 +127,27 @@ impl Kernel for &Block<'_> {
 }
 
 impl Block<'_> {
-    /// Whether wide tiles fit, and compute at most a third more pixels than narrow ones would.
-    #[inline(always)]
-    fn suits_wide_tiles(&self) -> bool {
-        let wide_pixels = self.width.next_multiple_of(WIDE_TILE);
-        let narrow_pixels = self.width.next_multiple_of(NARROW_TILE);
-        self.width >= WIDE_TILE && 3 * wide_pixels <= 4 * narrow_pixels
-    }
-
     /// Runs the kernel for the block's window, with the best width of tile.
-    ///
-    /// A medium register file holds a narrow tile of two parts with three taps, but not with more.
-    /// It then takes one part of a wider tile, whose sums are enough to hide their latency.
     #[inline(always)]
     fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(&self, simd: S) {
-        if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS > 3 } {
-            if self.width.is_multiple_of(DOUBLE_TILE) {
-                return simd.run(Slide::<DOUBLE_TILE, TAPS, STRIDE>(self));
-            }
-        } else if const { S::REGISTERS < LARGE_REGISTER_FILE } {
+        if const { S::REGISTERS < MEDIUM_REGISTER_FILE } {
             return simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));
         }
-        if self.suits_wide_tiles() {
+        let wide_pixels = self.width.next_multiple_of(WIDE_TILE);
+        let narrow_pixels = self.width.next_multiple_of(NARROW_TILE);
+        // A medium register file holds two parts of a narrow tile with three taps, and those are as
+        // fast as one part of a wide tile. Elsewhere, wide tiles are worth a third more pixels.
+        let prefers_wide = if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS == 3 } {
+            wide_pixels < narrow_pixels
+        } else {
+            3 * wide_pixels <= 4 * narrow_pixels
+        };
+
+        if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS > 3 }
+            && self.width.is_multiple_of(DOUBLE_TILE)
+        {
+            simd.run(Slide::<DOUBLE_TILE, TAPS, STRIDE>(self));
+        } else if prefers_wide && self.width >= WIDE_TILE {
             simd.run(Slide::<WIDE_TILE, TAPS, STRIDE>(self));
         } else {
             simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));

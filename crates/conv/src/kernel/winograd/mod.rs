@@ -100,13 +100,13 @@ pub(crate) fn scratch_len(
     widened_len(layer) + ScratchLens::new(scheme, region, rasters).total()
 }
 
-/// The elements at the start of the scratch into which weights in half precision are widened. The
-/// direct kernel uses them too, for suspect tiles.
+/// The elements at the start of the scratch into which weights in half precision are widened. For
+/// suspect tiles, the direct kernel needs a whole panel there.
 fn widened_len(layer: &Layer<'_>) -> usize {
     if layer.halves().is_none() {
         return 0;
     }
-    direct::WIDENED_LEN.max(on_the_fly::widened_len()).max(in_register::WIDENED_LEN)
+    layer.layout().panel_len().max(on_the_fly::widened_len()).max(in_register::WIDENED_LEN)
 }
 
 /// Computes the job's region.

@@ -59,7 +59,7 @@ impl ScratchLens {
             inputs: padded(tiles * scheme.depth()),
             sums: padded(tiles * panels * LANES),
             weights: padded(scheme.depth().min(MAX_DEPTH) * panels * LANES),
-            widened: if layer.halves().is_some() { panels_len.max(direct::WIDENED_LEN) } else { 0 },
+            widened: if layer.halves().is_some() { panels_len } else { 0 },
         }
     }
 }
