@@ -46,6 +46,7 @@ pub(crate) enum Epilogue {
     BiasRelu,
     BiasResidualRelu,
     BiasReluResidual,
+    BiasTanh,
     BiasTanhResidual,
 }
 
@@ -53,7 +54,7 @@ impl Epilogue {
     pub(crate) fn activation(self) -> Option<Activation> {
         match self {
             Self::None => None,
-            Self::BiasTanhResidual => Some(Activation::Tanh),
+            Self::BiasTanh | Self::BiasTanhResidual => Some(Activation::Tanh),
             _ => Some(Activation::Relu),
         }
     }
@@ -64,6 +65,7 @@ impl Epilogue {
             Self::BiasRelu => relu(sum + bias),
             Self::BiasResidualRelu => relu(sum + bias + residual),
             Self::BiasReluResidual => relu(sum + bias) + residual,
+            Self::BiasTanh => (sum + bias).tanh(),
             Self::BiasTanhResidual => (sum + bias).tanh() + residual,
         }
     }

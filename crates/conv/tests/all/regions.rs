@@ -168,7 +168,7 @@ impl Case {
         let view = ViewMut::from_layout(&mut out.data, out.layout.clone()).unwrap();
         let target = Target::new(view).at(region.clone().map(|range| range.start));
         let target = match self.epilogue {
-            Epilogue::None | Epilogue::BiasRelu => target,
+            Epilogue::None | Epilogue::BiasRelu | Epilogue::BiasTanh => target,
             Epilogue::BiasResidualRelu => target.residual(residual.patch()),
             Epilogue::BiasReluResidual | Epilogue::BiasTanhResidual => {
                 target.residual_after(residual.patch())

@@ -137,7 +137,7 @@ fn late_activations_follow_every_method() {
     let arrangement = Arrangement { cuts: [1, 3, 9], ..Arrangement::WHOLE };
     let line = Case { epilogue: winograd.epilogue, ..Case::line(32, 32, 70, 5, 2) };
     let few_outputs = Case { outputs: 2, ..direct.clone() };
-    let stem = Case { inputs: 3, ..direct.clone() };
+    let stem = Case { inputs: 3, epilogue: Epilogue::BiasTanh, ..direct.clone() };
     for case in [winograd, direct, depthwise, line, few_outputs, stem] {
         let result = case.compute(Isa::best(), arrangement).unwrap();
         for (got, want) in result.iter().zip(case.reference().unwrap()) {
