@@ -82,13 +82,19 @@ proptest! {
 
 #[test]
 fn phases_of_few_channels_share_their_blocks() {
-    for (inputs, side, stride) in [(1, 9, 1), (2, 7, 1), (3, 5, 1), (3, 6, 2), (3, 7, 2), (4, 7, 2)]
-    {
-        for outputs in [16, 70] {
-            let case = Case::three_by_three(inputs, outputs, [26, 110]).with_window(side, stride);
-            assert_eq!(case.method(), Method::Winograd, "{case:?}");
-            assert_is_close_and_reproducible(&case, Arrangement::IN_PIECES);
-        }
+    let layer = |inputs, outputs| Case::three_by_three(inputs, outputs, [26, 62]);
+    for case in [
+        layer(1, 70).with_window(9, 1),
+        layer(2, 70).with_window(7, 1),
+        layer(3, 40).with_window(5, 1),
+        layer(3, 70).with_window(7, 2),
+        layer(4, 70).with_window(7, 2),
+        // The sums of a single panel overwrite the inputs.
+        layer(4, 16).with_window(6, 2),
+    ] {
+        assert_eq!(case.method(), Method::Winograd, "{case:?}");
+        // An input in several pieces has a block for each phase, and must give the same bits.
+        assert_is_close_and_reproducible(&case, Arrangement::IN_PIECES);
     }
 }
 

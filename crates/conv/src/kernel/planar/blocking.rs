@@ -31,8 +31,8 @@ const MAX_EXTENT: usize = 1 << 10;
 pub(super) struct Blocking {
     pub(super) vectors: Vectors,
     pub(super) groups: usize,
-    pub(super) rows: usize,
-    pub(super) columns: usize,
+    rows: usize,
+    columns: usize,
 }
 
 /// The elements in each part of the scratch.

@@ -3,7 +3,8 @@
 //! A *batch* of a few tiles at a time goes through the [`input`] transform, the 36 small
 //! [`products`] and the [`output`] transform, so that nothing in between leaves the cache.
 //! Transformed tiles lie as `[phase][block][tile][position][16]`, where a *block* is up to 16
-//! channels of one input raster. Their sums lie as `[panel][tile][position][16]`.
+//! channels of one input raster, or several phases of [very few](shared_blocks). Their sums lie as
+//! `[panel][tile][position][16]`.
 //!
 //! Transformed weights are four times as large as the filter. A small filter has them [`cached`]. A
 //! large one is transformed [on the fly](on_the_fly) for each batch, which is faster than reading

@@ -74,7 +74,7 @@ pub(super) struct Operands<'a> {
     /// The number of channels in each block of `inputs`, through all phases.
     pub(super) blocks: &'a [u8],
     pub(super) blocks_per_phase: usize,
-    /// Present if the blocks are shared by several phases. `blocks` then has an entry for each phase.
+    /// Present if several phases share each block of `inputs`. It then stands in for `blocks`.
     pub(super) shared_blocks: Option<SharedBlocks>,
     pub(super) sums: *mut f32,
     pub(super) tiles: usize,
