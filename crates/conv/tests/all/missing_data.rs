@@ -5,7 +5,7 @@ use bandwise_simd::Isa;
 use bandwise_view::{View, ViewMut};
 use proptest::prelude::*;
 
-use crate::case::{Case, INPUT, WEIGHT, indices, value};
+use crate::case::{Case, Epilogue, INPUT, WEIGHT, bits, indices, value};
 use crate::regions::Arrangement;
 use crate::strategies::{arrangements, config, epilogues, paddings};
 use crate::winograd::tolerance;
@@ -63,6 +63,25 @@ fn filters_that_are_transformed_as_they_go_are_guarded_too() {
     for mark in [f32::NAN, -9999.0] {
         let case = Case { missing: Some(mark), ..Case::three_by_three(90, 70, [14, 23]) };
         assert_eq!(case.method(), Method::Winograd);
+        assert_errors_follow_what_is_read(&case, Arrangement::IN_PIECES);
+    }
+}
+
+#[test]
+fn windows_of_zeros_get_exact_sums_and_their_tiles_keep_winograds_method() {
+    // The zeros cover the inputs from row 9 to 21 and from column 14 on. So in the tile of outputs
+    // at row 8 and column 12, the windows from row 10 on in column 15 hold nothing else.
+    const SIDE: usize = 28;
+    for epilogue in [Epilogue::None, Epilogue::BiasResidualRelu, Epilogue::BiasReluResidual] {
+        let layer = Case::three_by_three(20, 37, [SIDE; 2]);
+        let case = Case { missing: Some(0.0), epilogue, ..layer };
+        let got = bits(&case.compute(Isa::best(), Arrangement::IN_PIECES).unwrap());
+        let plain = bits(&case.reference().unwrap());
+        let is_plain_sum = |row: usize, column: usize| {
+            (row * SIDE + column..got.len()).step_by(SIDE * SIDE).all(|at| got[at] == plain[at])
+        };
+        assert!(is_plain_sum(10, 15) && is_plain_sum(11, 15), "{epilogue:?}");
+        assert!(!is_plain_sum(8, 12), "{epilogue:?}");
         assert_errors_follow_what_is_read(&case, Arrangement::IN_PIECES);
     }
 }

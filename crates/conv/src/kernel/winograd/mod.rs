@@ -40,7 +40,7 @@ use smallvec::SmallVec;
 
 use self::batch::{Batch, TileSet};
 use self::cached::CachedWeights;
-use self::guard::Guard;
+use self::guard::{Blanks, Guard};
 pub(crate) use self::magnitude::LargestMagnitude;
 use self::products::{Operands, microkernel_panels};
 use self::shared_blocks::SharedBlocks;
@@ -134,12 +134,13 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
     let tile_count = tile_rows.len() * tile_columns.len();
     let mut batches = even_parts(tile_count, pipeline.max_tiles()).map(batch_of).peekable();
     let mut prefetcher = Prefetcher::default();
+    let mut blanks = Blanks::default();
 
     while let Some(batch) = batches.next() {
         // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
         let trusted = unsafe {
             let largest_input = pipeline.transform_inputs(&batch);
-            compute_suspects(job, &batch, largest_input, overflow_limit, widened)
+            compute_suspects(job, &batch, largest_input, overflow_limit, &mut blanks, widened)
         };
         if trusted.is_empty() {
             continue;
@@ -154,7 +155,10 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
             }
         }
         // SAFETY: the job is valid, and this batch's inputs were just transformed.
-        unsafe { pipeline.compute(&batch, trusted, &prefetcher, widened) };
+        unsafe {
+            pipeline.compute(&batch, trusted, &prefetcher, widened);
+            blanks.write(job);
+        }
     }
     Ok(())
 }
@@ -172,7 +176,8 @@ fn block_lens(job: &Job<'_>, scheme: Scheme) -> SmallVec<[u8; 64]> {
     lens
 }
 
-/// Computes a batch's suspect tiles with the direct kernel, and returns its other tiles.
+/// Computes a batch's suspect tiles with the direct kernel, and returns its other tiles. Those with
+/// blank outputs are listed in `blanks`.
 ///
 /// # Safety
 /// The job is valid and uses Winograd's method, and each tile of the batch touches its region.
@@ -181,11 +186,13 @@ unsafe fn compute_suspects(
     batch: &Batch,
     largest_input: f32,
     overflow_limit: f32,
+    blanks: &mut Blanks,
     widened: &mut [f32],
 ) -> TileSet {
     // SAFETY: the job's input ranges cover its tiles whole.
     let guard = unsafe { Guard::new(job.layer, job.inputs, batch, overflow_limit) };
     let suspects = job.isa.run(guard.input_bound(largest_input));
+    let suspects = blanks.find(job, guard, suspects);
     for run in batch.runs_of(suspects) {
         // SAFETY: this is a part of the job, and a layer with a scheme has panels of outputs.
         unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run)), widened) };

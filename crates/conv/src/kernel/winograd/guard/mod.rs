@@ -10,15 +10,19 @@
 //!
 //! The test looks at the middle of a window, and not at all of it, because under a large kernel all
 //! 16 outputs may read a lone outlier, and that tile must be suspect too. A tile in which every
-//! output has a NaN in its middle is not suspect, since both methods give NaN.
+//! output has a NaN in its middle is not suspect, since both methods give NaN. Outputs that
+//! read only zeros are [excused](blank) in a second step.
 //!
 //! The verdict follows from exact comparisons of all the tile's inputs, so it is the same however
 //! the image is cut and on every instruction set.
+
+mod blank;
 
 use std::ops::Range;
 
 use bandwise_simd::{F32x16, Kernel, LANES, Mask, Simd};
 
+pub(super) use self::blank::Blanks;
 use super::batch::{Batch, TileSet};
 use super::magnitude::{RunningMagnitude, read_lanes};
 use crate::geometry::{HORIZONTAL, VERTICAL};
@@ -33,6 +37,7 @@ pub(super) const LEAST_SHARE: f32 = 1.0 / 32.0;
 pub(super) const MIDDLE: usize = 3;
 
 /// The search for the suspect tiles of a batch, as a kernel.
+#[derive(Clone, Copy)]
 pub(super) struct Guard<'a> {
     layer: &'a Layer<'a>,
     inputs: &'a [Raster],
