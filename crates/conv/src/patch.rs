@@ -47,8 +47,8 @@ impl<'a> Patch<'a> {
         Ok(Self { view: self.view.clone().narrow(0, channels)?, ..*self })
     }
 
-    /// Copies every `column_step`th column of a rectangle that the patch holds. That takes two steps
-    /// where the rectangle wraps round a ring of rows.
+    /// Copies every `column_step`th column of a rectangle that the patch holds. That takes two
+    /// steps where the rectangle wraps round a ring of rows.
     pub(crate) fn copy_rectangle(
         &self,
         isa: Isa,

@@ -162,8 +162,8 @@ pub(super) fn tap_buffers<'a>(
     unsafe { assume_filled(slots) }
 }
 
-/// Fills `slots` with pointers to pixels of the input, in rows of `width` from `[top, left]` on. The
-/// pixels lie a dilation apart.
+/// Fills `slots` with pointers to pixels of the input, in rows of `width` from `[top, left]` on.
+/// The pixels lie a dilation apart.
 pub(super) fn patch_buffer<'a>(
     job: &Job<'_>,
     raster: &Raster,

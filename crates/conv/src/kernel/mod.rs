@@ -9,7 +9,7 @@
 //! | [`direct`] | Any, with vectors across the outputs of a group |
 //! | [`winograd`] | Those with square or 1-D kernels, and enough channels and pixels |
 //! | [`depthwise`] | Those with one channel in each group |
-//! | [`planar`] | Those with up to four inputs or outputs, and shallow ones between row-major images |
+//! | [`planar`] | Those with up to four inputs or outputs, and shallow row-major ones |
 //! | [`groups`] | Those with many small groups |
 //! | [`phases`] | Transposed ones with few outputs |
 #![allow(unsafe_code)]

@@ -28,8 +28,8 @@ pub(crate) struct LineScheme {
 }
 
 impl LineScheme {
-    /// The scheme for a filter and an image, if the method applies and is clearly faster than direct
-    /// convolution. The sizes are `[rows, columns]`.
+    /// The scheme for a filter and an image, if the method applies and is clearly faster than
+    /// direct convolution. The sizes are `[rows, columns]`.
     pub(super) fn if_it_pays(
         layout: &FilterLayout,
         input: [usize; 2],

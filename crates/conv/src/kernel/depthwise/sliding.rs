@@ -47,7 +47,7 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
         && is_compiled
         && row_stride <= MAX_ROW_STRIDE
         && kernel_rows <= MAX_KERNEL_ROWS
-        && job.columns.len() >= NARROW_TILE * column_dilation
+        && job.columns.len() >= NARROW_TILE.saturating_mul(column_dilation)
 }
 
 /// Computes the job's region.
@@ -57,10 +57,12 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
 pub(super) unsafe fn run(job: &Job<'_>, isa: Tuned) {
     let [row_dilation, column_dilation] = job.layer.layout().geometry.dilation;
     let width = job.columns.len().div_ceil(column_dilation).min(MAX_BLOCK_WIDTH);
-    let max_rows = MAX_BLOCK_PIXELS / width * row_dilation;
-    for part in job.rectangle().parts([max_rows, MAX_BLOCK_WIDTH * column_dilation]) {
+    let max_rows = (MAX_BLOCK_PIXELS / width).saturating_mul(row_dilation);
+    let max_columns = MAX_BLOCK_WIDTH.saturating_mul(column_dilation);
+    for part in job.rectangle().parts([max_rows, max_columns]) {
         let job = job.part(part);
-        // SAFETY: a part of a valid job is valid, and an even cut leaves no grid narrower than a tile.
+        // SAFETY: a part of a valid job is valid, and an even cut leaves no grid narrower than a
+        // tile.
         for_each_undilated_grid(&job, |grid| unsafe { run_block(&job, grid, isa) });
     }
 }
@@ -242,7 +244,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                         if const { X < (PIXELS - 1) * STRIDE + TAPS } {
                             let input = (*input_row.add(X)).add(channels.input_skip + channel);
                             for vector in 0..VECTORS {
-                                let values = S::F32Part::read_partial(input.add(vector * S::PART_LANES), lanes);
+                                let first = input.add(vector * S::PART_LANES);
+                                let values = S::F32Part::read_partial(first, lanes);
                                 for pixel in 0..PIXELS {
                                     // An input before the pixel's window wraps round, to no tap.
                                     let tap = X.wrapping_sub(pixel * STRIDE);

@@ -143,7 +143,7 @@ impl PixelRun<'_> {
                 let lanes = end - channel;
                 // SAFETY: each tile starts at a panel, and is stored only within the channels.
                 unsafe {
-                    // Whole tiles have a loop of their own, since masked stores keep sums in memory.
+                    // Whole tiles are apart, since masked stores would keep their sums in memory.
                     if lanes >= 2 * S::PART_LANES {
                         let sums = self.accumulate(simd, windows, weights, panel_stride);
                         self.store::<S, PIXELS, 2>(simd, sums, out, channel, S::PART_LANES);

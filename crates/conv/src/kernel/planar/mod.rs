@@ -173,8 +173,8 @@ impl<'a> Planar<'a> {
         Ok(bandwise_ops::copy(isa, ViewMut::from_slice(values, &shape)?.view(), out)?)
     }
 
-    /// Overwrites `out` with the sums and the bias of some channels in the planes' block, and clamps
-    /// them to `bounds`.
+    /// Overwrites `out` with the sums and the bias of some channels in the planes' block, and
+    /// clamps them to `bounds`.
     fn sum_across_pixels(
         &self,
         planes: &Planes<'_>,

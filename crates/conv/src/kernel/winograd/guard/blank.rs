@@ -47,7 +47,7 @@ impl Blanks {
         job.isa.run(Search { guard, suspects, blanks: self })
     }
 
-    /// Overwrites the blank outputs that lie in the job's region with the epilogue of a sum of zero.
+    /// Overwrites the blank outputs in the job's region with the epilogue of a sum of zero.
     ///
     /// # Safety
     /// The job is valid.
