@@ -3,7 +3,8 @@
 //! A *batch* of a few tiles at a time goes through the [`input`] transform, the 36 small
 //! [`products`] and the [`output`] transform, so that nothing in between leaves the cache.
 //! Transformed tiles lie as `[phase][block][tile][position][16]`, where a *block* is up to 16
-//! channels of one input raster. Their sums lie as `[panel][tile][position][16]`.
+//! channels of one input raster, or several phases of [very few](shared_blocks). Their sums lie as
+//! `[panel][tile][position][16]`.
 //!
 //! Transformed weights are four times as large as the filter. A small filter has them [`cached`]. A
 //! large one is transformed [on the fly](on_the_fly) for each batch, which is faster than reading
@@ -11,6 +12,8 @@
 //! [`Scheme`] chooses by the layer and the image size alone.
 //!
 //! Tiles whose inputs span too wide a range are found by the [`guard`], and get the direct method.
+//!
+//! 1-D layers have a simpler pipeline of their own, in [`mod@line`].
 
 mod batch;
 mod cached;
@@ -19,10 +22,12 @@ pub(crate) mod gradient;
 mod guard;
 mod in_register;
 mod input;
+pub(crate) mod line;
 mod magnitude;
 mod on_the_fly;
 mod output;
 mod products;
+mod shared_blocks;
 mod taps;
 mod transform;
 mod weights;
@@ -35,9 +40,10 @@ use smallvec::SmallVec;
 
 use self::batch::{Batch, TileSet};
 use self::cached::CachedWeights;
-use self::guard::Guard;
+use self::guard::{Blanks, Guard};
 pub(crate) use self::magnitude::LargestMagnitude;
 use self::products::{Operands, microkernel_panels};
+use self::shared_blocks::SharedBlocks;
 pub(crate) use self::weights::transform_panel;
 use super::direct;
 use crate::error::Error;
@@ -128,12 +134,13 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
     let tile_count = tile_rows.len() * tile_columns.len();
     let mut batches = even_parts(tile_count, pipeline.max_tiles()).map(batch_of).peekable();
     let mut prefetcher = Prefetcher::default();
+    let mut blanks = Blanks::default();
 
     while let Some(batch) = batches.next() {
         // SAFETY: the job is valid, and the batch has at most `max_tiles` of its tiles.
         let trusted = unsafe {
             let largest_input = pipeline.transform_inputs(&batch);
-            compute_suspects(job, &batch, largest_input, overflow_limit, widened)
+            compute_suspects(job, &batch, largest_input, overflow_limit, &mut blanks, widened)
         };
         if trusted.is_empty() {
             continue;
@@ -148,7 +155,10 @@ pub(crate) unsafe fn run(job: &Job<'_>, scheme: Scheme, scratch: &mut [f32]) -> 
             }
         }
         // SAFETY: the job is valid, and this batch's inputs were just transformed.
-        unsafe { pipeline.compute(&batch, trusted, &prefetcher, widened) };
+        unsafe {
+            pipeline.compute(&batch, trusted, &prefetcher, widened);
+            blanks.write(job);
+        }
     }
     Ok(())
 }
@@ -166,7 +176,8 @@ fn block_lens(job: &Job<'_>, scheme: Scheme) -> SmallVec<[u8; 64]> {
     lens
 }
 
-/// Computes a batch's suspect tiles with the direct kernel, and returns its other tiles.
+/// Computes a batch's suspect tiles with the direct kernel, and returns its other tiles. Those with
+/// blank outputs are listed in `blanks`.
 ///
 /// # Safety
 /// The job is valid and uses Winograd's method, and each tile of the batch touches its region.
@@ -175,11 +186,13 @@ unsafe fn compute_suspects(
     batch: &Batch,
     largest_input: f32,
     overflow_limit: f32,
+    blanks: &mut Blanks,
     widened: &mut [f32],
 ) -> TileSet {
     // SAFETY: the job's input ranges cover its tiles whole.
     let guard = unsafe { Guard::new(job.layer, job.inputs, batch, overflow_limit) };
     let suspects = job.isa.run(guard.input_bound(largest_input));
+    let suspects = blanks.find(job, guard, suspects);
     for run in batch.runs_of(suspects) {
         // SAFETY: this is a part of the job, and a layer with a scheme has panels of outputs.
         unsafe { direct::run_by_taps(&job.part(batch.outputs_in_region(job, &run)), widened) };
@@ -197,6 +210,7 @@ struct Pipeline<'a> {
     /// The job's [`block_lens`].
     blocks: &'a [u8],
     blocks_per_phase: usize,
+    shared_blocks: Option<SharedBlocks>,
     /// The parts of the scratch that [`ScratchLens`] describes.
     inputs: *mut f32,
     sums: *mut f32,
@@ -222,6 +236,10 @@ impl<'a> Pipeline<'a> {
         // If one microkernel takes all the panels, it has finished with the inputs at a position
         // when it writes the sums there. The sums can then overwrite the inputs.
         let takes_one_pass = cached.is_some() && panels.len() <= microkernel_panels(job.isa);
+        let may_share_blocks = cached.is_some()
+            && scheme.phases.count() > 1
+            && job.inputs.len() == 1
+            && job.isa.tuned().is_some();
         Ok(Self {
             job,
             scheme,
@@ -229,6 +247,7 @@ impl<'a> Pipeline<'a> {
             panels,
             blocks,
             blocks_per_phase: blocks.len() / scheme.phases.count(),
+            shared_blocks: SharedBlocks::new(scheme.inputs).filter(|_| may_share_blocks),
             inputs,
             sums: if takes_one_pass { inputs } else { inputs.wrapping_add(lens.inputs) },
             weights: inputs.wrapping_add(lens.inputs + lens.sums),
@@ -254,6 +273,9 @@ impl<'a> Pipeline<'a> {
         let block_stride = batch.tiles.len() * TILE_LEN;
         // SAFETY: the job's input ranges cover its tiles whole, and the scratch was sized for them.
         unsafe {
+            if let Some(shared) = self.shared_blocks {
+                return input::transform_into_shared_blocks(job, batch, shared, self.inputs);
+            }
             input::transform(job.layer, job.isa, job.inputs, batch, self.inputs, block_stride)
         }
     }
@@ -278,6 +300,7 @@ impl<'a> Pipeline<'a> {
                 inputs,
                 blocks: self.blocks,
                 blocks_per_phase: self.blocks_per_phase,
+                shared_blocks: self.shared_blocks,
                 sums,
                 tiles,
                 panels,
