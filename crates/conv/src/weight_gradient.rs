@@ -15,7 +15,7 @@ use crate::kernel::gradient::{BatchChannels, MAX_CHANNELS, Task, depthwise, dire
 use crate::kernel::winograd;
 use crate::layer::Layer;
 use crate::ranges::{group_range, groups_touching, intersection};
-use crate::scheme::{Scheme, TILE};
+use crate::scheme::{AnyScheme, Scheme, TILE};
 
 /// The most parts that a batch is cut into.
 const MAX_PARTS: usize = 64;
@@ -149,11 +149,14 @@ impl WeightGradient {
     pub fn scratch_len(&self) -> usize {
         let inputs = self.max_task_inputs();
         let outputs = self.max_task_outputs();
-        let lens = match self.scheme {
-            Some(scheme) => winograd::gradient::scratch_lens(scheme, inputs, outputs),
-            None => direct::scratch_lens(self.filter.layout.taps(), inputs, outputs),
+        let taps = self.filter.layout.taps();
+        // Winograd's method leaves some tiles to the direct kernel, which reuses its scratch.
+        let direct_inputs = inputs.min(direct::max_inputs(taps));
+        let direct_len = direct::scratch_lens(taps, direct_inputs, outputs).total();
+        let Some(scheme) = self.scheme else {
+            return direct_len;
         };
-        lens.total()
+        direct_len.max(winograd::gradient::scratch_lens(scheme, inputs, outputs).total())
     }
 
     /// Overwrites a region of the sums, which starts at `origin` and has all taps.
@@ -241,7 +244,8 @@ impl WeightGradient {
     fn layer(&self) -> Layer<'_> {
         let BatchSizes { input, output, pad_before, .. } = self.sizes;
         let layout = self.filter.layout;
-        let descriptor = Descriptor { layout, input, output, pad_before, scheme: self.scheme };
+        let scheme = self.scheme.map(AnyScheme::Square);
+        let descriptor = Descriptor { layout, input, output, pad_before, scheme };
         Layer::new(&self.filter, &descriptor)
     }
 

@@ -2,10 +2,11 @@
 
 use bandwise_matmul::low_precision::{Connectivity, Panels};
 use bandwise_simd::Isa;
-use bandwise_simd::dot::Lane;
+use bandwise_simd::dot::{Lane, Unit};
 use bandwise_view::{DynView, Slice};
 
 use super::phase::AxisTaps;
+use super::winograd::Winograd;
 use crate::error::{Error, require};
 use crate::geometry::{Geometry, HORIZONTAL, VERTICAL};
 use crate::layout::{FilterLayout, VectorAxis};
@@ -20,15 +21,19 @@ pub(super) enum RunKind {
     Tap,
     /// A row of the kernel, for each channel apart.
     Depthwise,
+    /// One tap, for each channel apart. The panels have all taps in a single run.
+    DepthwiseTap,
 }
 
 impl RunKind {
-    fn choose(layout: &FilterLayout) -> Self {
+    fn choose(isa: Isa, layout: &FilterLayout) -> Self {
         let Geometry { stride, dilation, groups, transposed } = layout.geometry;
         let [_, width] = layout.kernel;
         let has_adjacent_taps =
             width == 1 || (dilation[HORIZONTAL] == 1 && stride[HORIZONTAL] <= width);
-        if layout.is_depthwise() {
+        if layout.is_depthwise() && Unit::of_int8(isa).tap_pairs().is_some() {
+            Self::DepthwiseTap
+        } else if layout.is_depthwise() {
             Self::Depthwise
         } else if groups == 1 && has_adjacent_taps && !transposed {
             Self::KernelRow
@@ -38,8 +43,7 @@ impl RunKind {
     }
 }
 
-/// Convolution weights of int8 or `bf16`, packed once for one instruction set and for images of any
-/// size.
+/// Convolution weights of int8, packed once for one instruction set and for images of any size.
 #[derive(Debug)]
 pub struct LowPrecisionFilter {
     pub(super) layout: FilterLayout,
@@ -48,17 +52,18 @@ pub struct LowPrecisionFilter {
     pub(super) taps: [AxisTaps; 2],
     /// The weights, as `[class of rows][class of columns][packed group]`.
     pub(super) panels: Vec<Panels>,
+    /// Winograd's method, if it can read the panels.
+    pub(super) winograd: Option<Winograd>,
 }
 
 impl LowPrecisionFilter {
     /// Packs weights of the shape that [`Filter::new`](crate::Filter::new) takes.
     ///
-    /// Weights of `u8` or `i8` have a zero point for each output channel. Weights of `f32` have
-    /// none and are rounded to `bf16`, and each of their groups has an even number of inputs.
+    /// They are `u8` or `i8`, and have a zero point for each output channel.
     ///
     /// # Errors
-    /// As for [`Filter::new`](crate::Filter::new), and if the type, the zero points or the number
-    /// of inputs do not suit, or a sum of int8 could overflow `i32`.
+    /// As for [`Filter::new`](crate::Filter::new), and if the type or the zero points do not suit,
+    /// or a sum could overflow `i32`.
     pub fn new(
         isa: Isa,
         weights: DynView<'_>,
@@ -70,21 +75,26 @@ impl LowPrecisionFilter {
         layout.vector_axis =
             if layout.is_depthwise() { VectorAxis::Depthwise } else { VectorAxis::Outputs };
         let is_int8 = weights.element_type().size() == 1;
-        require!(
-            is_int8 || layout.group_inputs().is_multiple_of(2),
-            "bf16 takes channels in pairs"
-        );
+        require!(is_int8, "the weights must be u8 or i8, not {}", weights.element_type());
 
         let taps = [VERTICAL, HORIZONTAL]
             .map(|axis| AxisTaps::new(geometry.window(axis, layout.kernel), geometry.transposed));
-        let mut filter =
-            Self { layout, run_kind: RunKind::choose(&layout), taps, panels: Vec::new() };
+        let mut filter = Self {
+            layout,
+            run_kind: RunKind::choose(isa, &layout),
+            taps,
+            panels: Vec::new(),
+            winograd: None,
+        };
         for row_class in 0..taps[VERTICAL].classes() {
             for column_class in 0..taps[HORIZONTAL].classes() {
                 let class_weights =
                     filter.select_class(weights.clone(), [row_class, column_class])?;
                 filter.pack_class(isa, &class_weights, zero_points)?;
             }
+        }
+        if Winograd::suits(isa, &layout) {
+            filter.winograd = Winograd::new(&layout, &filter.panels[0]);
         }
         Ok(filter)
     }
@@ -122,9 +132,12 @@ impl LowPrecisionFilter {
         let groups = self.packed_groups();
         let group_len = weights.shape()[0] / groups;
         let group_outputs = self.layout.outputs / groups;
-        let taps_per_run =
-            if self.run_kind == RunKind::Tap { 1 } else { weights.shape()[3].max(1) };
-        let run_len = taps_per_run * self.layout.group_inputs();
+        let taps_per_run = match self.run_kind {
+            RunKind::Tap => 1,
+            RunKind::KernelRow | RunKind::Depthwise => weights.shape()[3],
+            RunKind::DepthwiseTap => weights.shape()[2] * weights.shape()[3],
+        };
+        let run_len = taps_per_run.max(1) * self.layout.group_inputs();
         // The axes become `[outputs, rows, columns, inputs]`.
         let has_inputs_first = self.layout.geometry.transposed && !self.is_depthwise();
         let order = if has_inputs_first { [1, 2, 3, 0] } else { [0, 2, 3, 1] };
@@ -133,12 +146,22 @@ impl LowPrecisionFilter {
             let view = weights.clone().narrow(0, group_range(group, group_len))?.permute(&order)?;
             // Floats have no zero points. If int8 weights lack some, `Panels` refuses them.
             let zero_points = zero_points.get(group_range(group, group_outputs)).unwrap_or(&[]);
-            let connectivity =
-                if self.is_depthwise() { Connectivity::Depthwise } else { Connectivity::Dense };
-            let panels = Panels::new(isa, &view, run_len, zero_points, connectivity)?;
+            let panels = Panels::new(isa, &view, run_len, zero_points, self.connectivity(isa))?;
             self.panels.push(panels);
         }
         Ok(())
+    }
+
+    /// How the filter's panels are packed.
+    fn connectivity(&self, isa: Isa) -> Connectivity {
+        let Geometry { groups, transposed, .. } = self.layout.geometry;
+        if self.is_depthwise() {
+            Connectivity::Depthwise
+        } else if groups > 1 || transposed || Winograd::suits(isa, &self.layout) {
+            Connectivity::DenseUnsplit
+        } else {
+            Connectivity::Dense
+        }
     }
 
     /// The geometry that the filter was packed for.
@@ -155,7 +178,7 @@ impl LowPrecisionFilter {
     /// Whether there are several channels, and each is a group of its own.
     #[must_use]
     pub fn is_depthwise(&self) -> bool {
-        self.run_kind == RunKind::Depthwise
+        matches!(self.run_kind, RunKind::Depthwise | RunKind::DepthwiseTap)
     }
 
     /// The number of weights.

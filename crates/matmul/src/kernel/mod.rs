@@ -28,6 +28,7 @@ mod tiles;
 
 // The products that do without the microkernel.
 mod small;
+mod unblocked;
 mod vector_product;
 
 // What the kernels share.
@@ -42,11 +43,12 @@ pub use epilogue::Epilogue;
 pub(crate) use matrix::{Matrix, copy};
 pub use microkernel::step;
 pub(crate) use packing::{pack_panels, pack_view, panels_len};
-pub use parts::even_parts;
-pub(crate) use parts::even_parts_in_units;
+pub use parts::{even_parts, even_parts_in_units};
 pub(crate) use prefetcher::{CACHE_LINE, STREAM_DISTANCE};
 pub use prefetcher::{PrefetchStream, Prefetcher};
 pub(crate) use small::{CheckedBatch, Matrices};
 pub(crate) use strips::multiply;
 pub use strips::multiply_f32;
+pub(crate) use tiles::tile_columns;
+pub(crate) use unblocked::Unblocked;
 pub(crate) use vector_product::VectorProduct;

@@ -16,13 +16,13 @@
 
 use std::ops::Range;
 
-use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider};
-use bandwise_simd::{LANES, prefetch, prefetch_to_l1};
+use bandwise_simd::dot::{Dot, DotKernel, Lane, Line, Slider, TapPairs, Windows};
+use bandwise_simd::{LANES, opaque, prefetch, prefetch_to_l1, unindexed};
 
+use super::WORD_BYTES;
 use super::grid::Grid;
 use super::left::{Left, Words};
 use super::panels::PanelGroup;
-use super::{MAX_SUMS, WORD_BYTES};
 use crate::kernel::STREAM_DISTANCE;
 
 /// The rows of a full tile.
@@ -35,18 +35,24 @@ const PREFETCHING_TILES: usize = 8;
 /// of them itself, a short way ahead.
 const MAX_STREAMING_ROWS: usize = 2;
 
-// The values of the parameter `DEPTHWISE` of the loops below.
-const WORD_PER_COLUMN: bool = true;
-const SHARED_WORD: bool = false;
+// The values of the parameter `FORM` of the loops below.
+/// All columns share the word of a row.
+const SHARED_WORD: u8 = 0;
+/// All columns share the word of a row, and only the first half of the panel is wanted.
+const HALF_PANEL: u8 = 1;
+/// Each column has a word of its own.
+const WORD_PER_COLUMN: u8 = 2;
 
 /// Fills `sums` with the products of some rows and some panels, one row after another.
 ///
 /// # Safety
 /// `left` has these rows, and [holds](Left::holds) what the panels' columns read. `weights` has
-/// the data of all its panels, and `sums` has space for the rows.
+/// the data of all its panels, which have no outliers, and `sums` has space for the rows. Unless
+/// the words slide, `row_offsets` has the offset of every row of `left`.
 pub(super) unsafe fn multiply(
     left: &Left<'_>,
     rows: Range<usize>,
+    row_offsets: &[usize],
     weights: PanelGroup<'_>,
     sums: &mut [f32],
 ) {
@@ -59,18 +65,18 @@ pub(super) unsafe fn multiply(
         return;
     }
 
-    let mut row_offsets = [0; MAX_SUMS / LANES];
-    for span in Grid::dense(left).spans(rows.clone()) {
-        let mut offset = left.offset(span.line, span.first_row);
-        for entry in &mut row_offsets[span.first_slot..][..span.rows] {
-            *entry = offset;
-            offset = offset.wrapping_add(left.row_step);
-        }
+    let row_offsets = &row_offsets[rows.clone()];
+    if left.words == Words::TapPairs
+        && let Some(tap_pairs) = panels.unit.tap_pairs()
+    {
+        // SAFETY: the conditions are the same, and these are the offsets of the rows.
+        unsafe { multiply_tap_pairs(tap_pairs, left, row_offsets, weights, sums) };
+        return;
     }
 
     let mut strip = DotStrip {
         left: left.data.as_ptr(),
-        row_offsets: &row_offsets[..rows.len()],
+        row_offsets,
         runs: left.runs,
         is_depthwise: false,
         left_step: WORD_BYTES,
@@ -81,6 +87,7 @@ pub(super) unsafe fn multiply(
         starts: weights.starts.as_ptr(),
         sums: sums.as_mut_ptr(),
         width: weights.starts.len(),
+        columns: weights.columns,
     };
     if let Words::PerColumn { step_bytes } = left.words {
         strip.left = strip.left.wrapping_add(WORD_BYTES * weights.first_column);
@@ -126,6 +133,36 @@ unsafe fn multiply_sliding(
     }
 }
 
+/// Multiplies panel by panel with the depthwise kernel that pairs its own taps.
+///
+/// # Safety
+/// The arguments meet the conditions of [`multiply`], for the rows at these offsets. The words of
+/// `left` are pairs of taps.
+#[inline]
+unsafe fn multiply_tap_pairs(
+    tap_pairs: TapPairs,
+    left: &Left<'_>,
+    row_offsets: &[usize],
+    weights: PanelGroup<'_>,
+    sums: &mut [f32],
+) {
+    let width = weights.starts.len();
+    let sums = &mut sums[..row_offsets.len() * width];
+    for column in (0..width).step_by(LANES) {
+        let windows = Windows {
+            pixels: left.data.as_ptr().wrapping_add(weights.first_column + column),
+            window_offsets: row_offsets,
+            taps: left.runs,
+            panel: weights.data[column / LANES * weights.panels.panel_bytes()..].as_ptr(),
+            starts: weights.starts[column..].as_ptr(),
+            sums: sums[column..].as_mut_ptr().cast(),
+            pitch: width,
+        };
+        // SAFETY: the caller vouches for the rows and the panels, and the sums were sliced above.
+        unsafe { tap_pairs.multiply(&windows) };
+    }
+}
+
 /// Some rows times some panels. Only [`multiply`] makes one, and vouches for its pointers.
 #[derive(Clone, Copy)]
 struct DotStrip<'a> {
@@ -149,6 +186,8 @@ struct DotStrip<'a> {
     sums: *mut f32,
     /// The sums from one row to the next.
     width: usize,
+    /// The columns whose sums are wanted.
+    columns: usize,
 }
 
 impl DotKernel for DotStrip<'_> {
@@ -157,7 +196,7 @@ impl DotKernel for DotStrip<'_> {
     fn run<D: Dot>(self, dot: D) {
         let mut column = 0;
         while column < self.width {
-            let strip = self.starting_at(column);
+            let mut strip = self.starting_at(column);
             let panels = (self.width - column) / LANES;
             // SAFETY: each call takes no more panels than remain.
             unsafe {
@@ -168,6 +207,9 @@ impl DotKernel for DotStrip<'_> {
                         strip.multiply_panels::<D, 1, WORD_PER_COLUMN>(dot);
                         column += LANES;
                     }
+                } else if const { D::HAS_HALF_STEP } && self.columns - column <= LANES / 2 {
+                    strip.multiply_panels::<D, 1, HALF_PANEL>(dot);
+                    column += LANES;
                 } else if const { D::IS_WIDE } && panels >= 4 {
                     strip.multiply_panels::<D, 4, SHARED_WORD>(dot);
                     column += 4 * LANES;
@@ -200,20 +242,17 @@ impl DotStrip<'_> {
     /// Computes the first `PANELS` panels of every row, in the tallest tiles that fit.
     ///
     /// # Safety
-    /// The strip has that many panels, and `DEPTHWISE` says whether it is depthwise.
+    /// The strip has that many panels, and `FORM` is [`WORD_PER_COLUMN`] just if it is depthwise.
     #[inline(never)]
-    unsafe fn multiply_panels<D: Dot, const PANELS: usize, const DEPTHWISE: bool>(
-        mut self,
-        dot: D,
-    ) {
+    unsafe fn multiply_panels<D: Dot, const PANELS: usize, const FORM: u8>(&mut self, dot: D) {
         // SAFETY: the conditions are the same.
         unsafe {
-            self.take_tiles::<D, TILE_ROWS, PANELS, DEPTHWISE>(dot);
+            self.take_tiles::<D, TILE_ROWS, PANELS, FORM>(dot);
             if const { D::IS_NATIVE } {
-                self.take_tiles::<D, 4, PANELS, DEPTHWISE>(dot);
-                self.take_tiles::<D, 2, PANELS, DEPTHWISE>(dot);
+                self.take_tiles::<D, 4, PANELS, FORM>(dot);
+                self.take_tiles::<D, 2, PANELS, FORM>(dot);
             }
-            self.take_tiles::<D, 1, PANELS, DEPTHWISE>(dot);
+            self.take_tiles::<D, 1, PANELS, FORM>(dot);
         }
     }
 
@@ -222,14 +261,14 @@ impl DotStrip<'_> {
     /// # Safety
     /// The strip meets the conditions of [`multiply_panels`](Self::multiply_panels).
     #[inline(always)]
-    unsafe fn take_tiles<D: Dot, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>(
+    unsafe fn take_tiles<D: Dot, const ROWS: usize, const PANELS: usize, const FORM: u8>(
         &mut self,
         dot: D,
     ) {
         if self.row_offsets.len() < ROWS {
             return;
         }
-        dot.run(DotMicrokernel::<ROWS, PANELS, DEPTHWISE> { strip: *self });
+        dot.run(DotMicrokernel::<ROWS, PANELS, FORM> { strip: self });
 
         let done_rows = self.row_offsets.len() / ROWS * ROWS;
         self.row_offsets = &self.row_offsets[done_rows..];
@@ -238,18 +277,18 @@ impl DotStrip<'_> {
 }
 
 /// All the whole tiles of one shape that a strip has.
-struct DotMicrokernel<'a, const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> {
-    strip: DotStrip<'a>,
+struct DotMicrokernel<'a, const ROWS: usize, const PANELS: usize, const FORM: u8> {
+    strip: &'a DotStrip<'a>,
 }
 
-impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
-    for DotMicrokernel<'_, ROWS, PANELS, DEPTHWISE>
+impl<const ROWS: usize, const PANELS: usize, const FORM: u8> DotKernel
+    for DotMicrokernel<'_, ROWS, PANELS, FORM>
 {
     #[inline(always)]
     fn run<D: Dot>(self, dot: D) {
-        let strip = self.strip;
+        let strip = *self.strip;
         let DotStrip { runs, run_steps, panel_bytes, width, .. } = strip;
-        let left_step = if DEPTHWISE { strip.left_step } else { WORD_BYTES };
+        let left_step = if FORM == WORD_PER_COLUMN { strip.left_step } else { WORD_BYTES };
         let right_step = D::LANE.step_bytes();
 
         // The next panels start after these, and each tile above has fetched its share of them.
@@ -258,7 +297,8 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
         let mut upcoming = strip.right.wrapping_add(share * (PREFETCHING_TILES + earlier_shares));
 
         let (tiles, _) = strip.row_offsets.as_chunks::<ROWS>();
-        for (tile, row_offsets) in tiles.iter().enumerate() {
+        let mut out = strip.sums;
+        for row_offsets in tiles {
             // SAFETY: the strip has these rows and panels, and any 64 bytes are valid `Words`.
             unsafe {
                 let mut sums = [strip.starts.cast::<[D::Words; PANELS]>().read_unaligned(); ROWS];
@@ -273,29 +313,33 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool> DotKernel
                     let run_end = right.add(run_steps * right_step);
                     while right != run_end {
                         Self::step(dot, &left, offset, right, panel_bytes, &mut sums);
-                        if !DEPTHWISE && ROWS <= MAX_STREAMING_ROWS {
+                        if FORM != WORD_PER_COLUMN && ROWS <= MAX_STREAMING_ROWS {
                             Self::prefetch_streams(strip.right, right, panel_bytes);
-                        } else if !DEPTHWISE {
+                        } else if FORM != WORD_PER_COLUMN {
                             prefetch(upcoming);
                             upcoming =
                                 upcoming.wrapping_add(PANELS * right_step / PREFETCHING_TILES);
                         }
                         offset = offset.wrapping_add(left_step);
+                        if D::LANE == Lane::I16 {
+                            // The optimiser would add each run's offset to every row, and spill.
+                            offset = opaque(offset.cast_signed()).cast_unsigned();
+                        }
                         right = right.add(right_step);
                     }
                 }
 
                 for row in 0..ROWS {
-                    let out = strip.sums.add((tile * ROWS + row) * width);
                     out.cast::<[D::Words; PANELS]>().write_unaligned(sums[row]);
+                    out = unindexed(out.wrapping_add(width)).cast_mut();
                 }
             }
         }
     }
 }
 
-impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>
-    DotMicrokernel<'_, ROWS, PANELS, DEPTHWISE>
+impl<const ROWS: usize, const PANELS: usize, const FORM: u8>
+    DotMicrokernel<'_, ROWS, PANELS, FORM>
 {
     /// Prefetches ahead of the step at `right` in each of the panels that start at `first_panel`.
     /// Beyond the end of a panel, it goes on in the panel that takes its place in the next tile.
@@ -334,13 +378,17 @@ impl<const ROWS: usize, const PANELS: usize, const DEPTHWISE: bool>
                 weights[panel] = dot.right(right.add(panel * panel_bytes));
             }
             for row in 0..ROWS {
-                let words = if DEPTHWISE {
+                let words = if FORM == WORD_PER_COLUMN {
                     left[row].add(offset).cast::<D::Words>().read_unaligned()
                 } else {
                     dot.splat(left[row].add(offset ^ pair_swap).cast::<u32>().read_unaligned())
                 };
                 for panel in 0..PANELS {
-                    sums[row][panel] = dot.step(sums[row][panel], words, weights[panel]);
+                    sums[row][panel] = if FORM == HALF_PANEL {
+                        dot.half_step(sums[row][panel], words, weights[panel])
+                    } else {
+                        dot.step(sums[row][panel], words, weights[panel])
+                    };
                 }
             }
         }

@@ -2,20 +2,27 @@
 //!
 //! A tile is a few such outputs. For each row of the kernel, the weights stay in registers, and
 //! each input under the tile is loaded once and added to every output that reads it.
+//!
+//! Under a dilation, the outputs whose windows overlap lie a dilation apart, so each grid of such
+//! outputs is computed on its own.
 
-use bandwise_simd::{Kernel, LANES, LARGE_REGISTER_FILE, Simd, Tuned, Vector};
+use bandwise_simd::{
+    Kernel, LANES, LARGE_REGISTER_FILE, MEDIUM_REGISTER_FILE, Real, Simd, Tuned, Vector,
+};
 
 use super::{ChannelRun, compute_by_raster};
 use crate::geometry::{HORIZONTAL, VERTICAL};
 use crate::job::Job;
-use crate::kernel::grid::for_each_grid;
+use crate::kernel::grid::{Grid, for_each_undilated_grid};
 use crate::kernel::indirection::{output_buffers, patch_buffer, with_slots};
 use crate::kernel::unrolled::unrolled;
 
 /// The pixels of a narrow tile.
 const NARROW_TILE: usize = 4;
-/// The pixels of a wide tile, which needs 32 vector registers.
+/// The pixels of a wide tile.
 const WIDE_TILE: usize = 7;
+/// The pixels of two narrow tiles, as one.
+const DOUBLE_TILE: usize = 2 * NARROW_TILE;
 /// The most columns in a block, which is a rectangle of outputs under one indirection buffer.
 const MAX_BLOCK_WIDTH: usize = 56;
 /// The most pixels in a block.
@@ -34,13 +41,13 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
     let geometry = job.layer.layout().geometry;
     let [kernel_rows, kernel_columns] = job.layer.layout().kernel;
     let [row_stride, column_stride] = geometry.stride;
-    let is_plain = !geometry.transposed && geometry.dilation == [1; 2];
+    let column_dilation = geometry.dilation[HORIZONTAL];
     let is_compiled = matches!((kernel_columns, column_stride), (3 | 5, 1 | 2) | (7, 1));
-    is_plain
+    !geometry.transposed
         && is_compiled
         && row_stride <= MAX_ROW_STRIDE
         && kernel_rows <= MAX_KERNEL_ROWS
-        && job.columns.len() >= NARROW_TILE
+        && job.columns.len() >= NARROW_TILE.saturating_mul(column_dilation)
 }
 
 /// Computes the job's region.
@@ -48,49 +55,43 @@ pub(super) fn suits(job: &Job<'_>) -> bool {
 /// # Safety
 /// The job is valid and depthwise, and it [`suits`] this kernel.
 pub(super) unsafe fn run(job: &Job<'_>, isa: Tuned) {
-    let max_height = MAX_BLOCK_PIXELS / job.columns.len().min(MAX_BLOCK_WIDTH);
-    for block in job.rectangle().parts([max_height, MAX_BLOCK_WIDTH]) {
-        // SAFETY: a part of a valid job is valid, and an even cut leaves none narrower than a tile.
-        unsafe { run_block(&job.part(block), isa) };
+    let [row_dilation, column_dilation] = job.layer.layout().geometry.dilation;
+    let width = job.columns.len().div_ceil(column_dilation).min(MAX_BLOCK_WIDTH);
+    let max_rows = (MAX_BLOCK_PIXELS / width).saturating_mul(row_dilation);
+    let max_columns = MAX_BLOCK_WIDTH.saturating_mul(column_dilation);
+    for part in job.rectangle().parts([max_rows, max_columns]) {
+        let job = job.part(part);
+        // SAFETY: a part of a valid job is valid, and an even cut leaves no grid narrower than a
+        // tile.
+        for_each_undilated_grid(&job, |grid| unsafe { run_block(&job, grid, isa) });
     }
 }
 
-/// Computes a region that is one block.
+/// Computes a grid as one block.
 ///
 /// # Safety
-/// The job is valid and depthwise, and it [`suits`] this kernel.
-unsafe fn run_block(job: &Job<'_>, isa: Tuned) {
+/// The job is valid and depthwise, and it [`suits`] this kernel. The grid is one of its undilated
+/// grids.
+unsafe fn run_block(job: &Job<'_>, grid: &Grid<'_>, isa: Tuned) {
     let kernel = job.layer.layout().kernel;
     let stride = job.layer.layout().geometry.stride;
-    let height = job.rows.len();
-    let width = job.columns.len();
+    let height = grid.rows.count;
+    let width = grid.columns.count;
     let input_height = (height - 1) * stride[VERTICAL] + kernel[VERTICAL];
     let input_width = (width - 1) * stride[HORIZONTAL] + kernel[HORIZONTAL];
 
-    // A layer that suits this kernel has just one grid.
-    for_each_grid(job, |grid| {
-        let pixels = 0..grid.pixel_count();
-        let corner = [grid.rows.taps[0], grid.columns.taps[0]];
-        with_slots(input_height * input_width, pixels.len(), |input_slots, output_slots| {
-            let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
-            let store_sums = |raster_index: usize, channels: ChannelRun<'_>| {
-                let raster = &job.inputs[raster_index];
-                let input = patch_buffer(job, raster, corner, input_width, input_slots).as_ptr();
-                let out = buffers.out.as_ptr();
-                isa.run(&Block {
-                    input,
-                    input_width,
-                    out,
-                    height,
-                    width,
-                    kernel,
-                    stride,
-                    channels,
-                });
-            };
-            // SAFETY: the buffers point at the job's pixels.
-            unsafe { compute_by_raster(job, job.inputs, &buffers, store_sums) };
-        });
+    let pixels = 0..grid.pixel_count();
+    let corner = [grid.rows.taps[0], grid.columns.taps[0]];
+    with_slots(input_height * input_width, pixels.len(), |input_slots, output_slots| {
+        let buffers = output_buffers(job, grid, &pixels, job.channels.clone(), output_slots);
+        let store_sums = |raster_index: usize, channels: ChannelRun<'_>| {
+            let raster = &job.inputs[raster_index];
+            let input = patch_buffer(job, raster, corner, input_width, input_slots).as_ptr();
+            let out = buffers.out.as_ptr();
+            isa.run(&Block { input, input_width, out, height, width, kernel, stride, channels });
+        };
+        // SAFETY: the buffers point at the job's pixels.
+        unsafe { compute_by_raster(job, job.inputs, &buffers, store_sums) };
     });
 }
 
@@ -116,33 +117,42 @@ impl Kernel for &Block<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        if const { S::REGISTERS >= LARGE_REGISTER_FILE } && self.suits_wide_tiles() {
-            self.slide::<S, WIDE_TILE>(simd);
-        } else {
-            self.slide::<S, NARROW_TILE>(simd);
+        match (self.kernel[HORIZONTAL], self.stride[HORIZONTAL]) {
+            (3, 1) => self.slide::<S, 3, 1>(simd),
+            (3, 2) => self.slide::<S, 3, 2>(simd),
+            (5, 1) => self.slide::<S, 5, 1>(simd),
+            (5, 2) => self.slide::<S, 5, 2>(simd),
+            (7, 1) => self.slide::<S, 7, 1>(simd),
+            (taps, stride) => unreachable!("no window of {taps} taps slides by {stride}"),
         }
     }
 }
 
 impl Block<'_> {
-    /// Whether wide tiles fit, and compute at most a third more pixels than narrow ones would.
+    /// Runs the kernel for the block's window, with the best width of tile.
     #[inline(always)]
-    fn suits_wide_tiles(&self) -> bool {
+    fn slide<S: Simd, const TAPS: usize, const STRIDE: usize>(&self, simd: S) {
+        if const { S::REGISTERS < MEDIUM_REGISTER_FILE } {
+            return simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));
+        }
         let wide_pixels = self.width.next_multiple_of(WIDE_TILE);
         let narrow_pixels = self.width.next_multiple_of(NARROW_TILE);
-        self.width >= WIDE_TILE && 3 * wide_pixels <= 4 * narrow_pixels
-    }
+        // A medium register file holds two parts of a narrow tile with three taps, and those are as
+        // fast as one part of a wide tile. Elsewhere, wide tiles are worth a third more pixels.
+        let prefers_wide = if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS == 3 } {
+            wide_pixels < narrow_pixels
+        } else {
+            3 * wide_pixels <= 4 * narrow_pixels
+        };
 
-    /// Runs the kernel that was compiled for the block's window.
-    #[inline(always)]
-    fn slide<S: Simd, const PIXELS: usize>(&self, simd: S) {
-        match (self.kernel[HORIZONTAL], self.stride[HORIZONTAL]) {
-            (3, 1) => simd.run(Slide::<PIXELS, 3, 1>(self)),
-            (3, 2) => simd.run(Slide::<PIXELS, 3, 2>(self)),
-            (5, 1) => simd.run(Slide::<PIXELS, 5, 1>(self)),
-            (5, 2) => simd.run(Slide::<PIXELS, 5, 2>(self)),
-            (7, 1) => simd.run(Slide::<PIXELS, 7, 1>(self)),
-            (taps, stride) => unreachable!("no window of {taps} taps slides by {stride}"),
+        if const { S::REGISTERS == MEDIUM_REGISTER_FILE && TAPS > 3 }
+            && self.width.is_multiple_of(DOUBLE_TILE)
+        {
+            simd.run(Slide::<DOUBLE_TILE, TAPS, STRIDE>(self));
+        } else if prefers_wide && self.width >= WIDE_TILE {
+            simd.run(Slide::<WIDE_TILE, TAPS, STRIDE>(self));
+        } else {
+            simd.run(Slide::<NARROW_TILE, TAPS, STRIDE>(self));
         }
     }
 }
@@ -171,21 +181,22 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
                     let mut channel = first_channel;
                     // SAFETY: each tile lies within the block and its channels.
                     unsafe {
-                        while const { S::REGISTERS >= LARGE_REGISTER_FILE }
-                            && channel + 2 * LANES <= end
+                        // Only the largest register file holds a wide tile of two parts.
+                        while const { S::REGISTERS >= LARGE_REGISTER_FILE || PIXELS == NARROW_TILE }
+                            && channel + 2 * S::PART_LANES <= end
                         {
-                            Self::tile::<S, 2>(&block, simd, row, column, channel, LANES);
-                            channel += 2 * LANES;
+                            Self::tile::<S, 2>(&block, simd, row, column, channel, S::PART_LANES);
+                            channel += 2 * S::PART_LANES;
                         }
-                        while const { S::REGISTERS < LARGE_REGISTER_FILE } && channel + LANES <= end
-                        {
-                            Self::tile::<S, 1>(&block, simd, row, column, channel, LANES);
-                            channel += LANES;
+                        // A constant number of lanes spares the masks, where those cost time.
+                        while const { S::PARTS > 1 } && channel + S::PART_LANES <= end {
+                            Self::tile::<S, 1>(&block, simd, row, column, channel, S::PART_LANES);
+                            channel += S::PART_LANES;
                         }
                         while channel < end {
-                            let lanes = LANES.min(end - channel);
+                            let lanes = S::PART_LANES.min(end - channel);
                             Self::tile::<S, 1>(&block, simd, row, column, channel, lanes);
-                            channel += LANES;
+                            channel += lanes;
                         }
                     }
                 }
@@ -195,8 +206,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Kernel
 }
 
 impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXELS, TAPS, STRIDE> {
-    /// Computes the tile that starts at a row, column and channel of the block. Each of its vectors
-    /// has `lanes` channels.
+    /// Computes the tile that starts at a row, column and channel of the block. Its vectors are
+    /// [parts](Simd::PARTS), and each has `lanes` channels.
     ///
     /// # Safety
     /// The tile lies within the block and its channels.
@@ -210,7 +221,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
         lanes: usize,
     ) {
         let channels = &block.channels;
-        let mut sums = [[simd.splat(0.0); VECTORS]; PIXELS];
+        let mut sums = [[0f32.splat_part(simd); VECTORS]; PIXELS];
         let first_input = row * block.stride[VERTICAL] * block.input_width + column * STRIDE;
         // SAFETY: the buffers have this tile's pixels and the raster these channels, and the
         // weights end with a spare vector.
@@ -218,10 +229,11 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
             let mut input_row = block.input.add(first_input);
             let mut next_weights = channels.weights.add(channel);
             for _ in 0..block.kernel[VERTICAL] {
-                let mut weights = [[simd.splat(0.0); VECTORS]; TAPS];
+                let mut weights = [[0f32.splat_part(simd); VECTORS]; TAPS];
                 for tap in 0..TAPS {
                     for vector in 0..VECTORS {
-                        weights[tap][vector] = Vector::read(next_weights.add(vector * LANES));
+                        weights[tap][vector] =
+                            Vector::read(next_weights.add(vector * S::PART_LANES));
                     }
                     next_weights = next_weights.wrapping_add(channels.tap_stride);
                 }
@@ -232,7 +244,8 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                         if const { X < (PIXELS - 1) * STRIDE + TAPS } {
                             let input = (*input_row.add(X)).add(channels.input_skip + channel);
                             for vector in 0..VECTORS {
-                                let values = S::F32::read_partial(input.add(vector * LANES), lanes);
+                                let first = input.add(vector * S::PART_LANES);
+                                let values = S::F32Part::read_partial(first, lanes);
                                 for pixel in 0..PIXELS {
                                     // An input before the pixel's window wraps round, to no tap.
                                     let tap = X.wrapping_sub(pixel * STRIDE);
@@ -248,7 +261,7 @@ impl<const PIXELS: usize, const TAPS: usize, const STRIDE: usize> Slide<'_, PIXE
                 input_row = input_row.wrapping_add(block.input_width);
             }
             let out = block.out.add(row * block.width + column);
-            channels.store(simd, sums, out, channel, lanes);
+            channels.store(sums, out, channel, lanes);
         }
     }
 }

@@ -4,7 +4,8 @@ import copy
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ._binding import IOBinding
 from ._environment import CPU_PROVIDER
 from ._metadata import ModelMetadata, NodeArg
 from ._options import RunOptions, SessionOptions, engine_options
+from ._overrides import Overrides
 from ._profile import Profile
 from ._providers import ProviderOptions, Providers
 from ._values import OrtValue, output_value
@@ -28,8 +30,8 @@ Callback = Callable[[list[Value], Any, str], object]
 class InferenceSession:
     """Runs an ONNX model, from its path or its bytes.
 
-    Further keyword arguments, such as `disabled_optimizers`, tune ONNX Runtime's own engine. They are
-    accepted, and change nothing.
+    Malformed `providers` give a warning, or an error with `enable_fallback=False`. Further keyword
+    arguments, such as `disabled_optimizers`, tune ONNX Runtime's own engine. They change nothing.
     """
 
     # Subclasses and other packages read some of ONNX Runtime's private attributes. So `_model_path`,
@@ -46,44 +48,51 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
             raise TypeError(f"a model must be given as a path or as bytes, but is a {type(path_or_bytes).__name__}")
-        if not isinstance(sess_options, SessionOptions | None):
+        if sess_options and not isinstance(sess_options, SessionOptions):
             raise TypeError(f"sess_options must be SessionOptions, but is a {type(sess_options).__name__}")
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
-        options = self._sess_options = SessionOptions() if sess_options is None else copy.copy(sess_options)
+        options = self._sess_options = copy.copy(sess_options) if sess_options else SessionOptions()
 
         self._providers = [CPU_PROVIDER]
         self._provider_options: dict[str, dict[str, str]] = {CPU_PROVIDER: {}}
-        self._check_providers(providers or options._providers, provider_options if providers else None)
+        try:
+            self._check_providers(providers or options._providers, provider_options if providers else None)
+        except ValueError as error:
+            if not int(kwargs.get("enable_fallback", True)):
+                raise
+            warnings.warn(f"{error}; falling back to {self._providers}", stacklevel=2)
 
         self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
         self._profiling_start_time_ns = self._profile.started_ns if self._profile else 0
         try:
             self._bandwise_model = Model(path_or_bytes, **engine_options(options))
             if options.optimized_model_filepath:
-                self._write_model(options.optimized_model_filepath)
+                self._write_model(os.fspath(options.optimized_model_filepath))
         except (Error, OSError) as error:
             raise _errors.translate(error) from None
         if self._profile:
             self._profile.record("session_initialization", self._profile.started_ns)
 
+        self._overrides = Overrides(self._bandwise_model) if self._bandwise_model.overridable_weights else None
+        self._has_container_inputs = any(port.is_sequence or port.is_optional for port in self._bandwise_model.inputs)
         self._output_dtypes = {port.name: port.dtype for port in self._bandwise_model.outputs}
-        self._inputs_meta = _metadata.describe_inputs(self._bandwise_model, options._axis_sizes)
+        self._inputs_meta = _metadata.describe_ports(self._bandwise_model.inputs, options._axis_sizes)
         self._outputs_meta = _metadata.describe_outputs(self._bandwise_model, options._axis_sizes)
         self._model_meta = _metadata.describe_model(self._bandwise_model)
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         input_feed: Mapping[str, object],
         run_options: RunOptions | None = None,
     ) -> list[Value]:
         """Runs the model, and returns the named outputs, or all of them."""
         if not output_names:
             return list(self._compute(input_feed, run_options).values())
-        self._check_output_names(output_names)
+        names = self._checked_output_names(output_names)
         outputs = self._compute(input_feed, run_options)
-        return [outputs[name] for name in output_names]
+        return [outputs[name] for name in names]
 
     def run_with_ort_values(
         self,
@@ -91,8 +100,7 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        names = output_names or list(self._output_dtypes)
-        self._check_output_names(names)
+        names = self._checked_output_names(output_names or self._output_dtypes)
         outputs = self._compute({name: value._value for name, value in input_dict_ort_values.items()}, run_options)
         return [output_value(outputs[name], self._output_dtypes[name]) for name in names]
 
@@ -139,8 +147,7 @@ class InferenceSession:
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """Gives none: all initializers are constants. `SessionOptions.add_initializer` replaces one."""
-        return []
+        return _metadata.describe_ports(self._bandwise_model.overridable_weights, self._sess_options._axis_sizes)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._model_meta
@@ -184,22 +191,28 @@ class InferenceSession:
             raise _errors.translate(error) from None
 
     def _run_model(self, feed: Mapping[str, object], run_options: RunOptions | None) -> dict[str, Value]:
+        if self._has_container_inputs:
+            # An `OrtValue` that holds a tensor passes for an array, but one that holds a sequence does not.
+            feed = {name: value._value if isinstance(value, OrtValue) else value for name, value in feed.items()}
+        model = self._bandwise_model if self._overrides is None else self._overrides.model_for(feed)
         controls = None if run_options is None else run_options._controls
         profile = self._profile
         if profile is None:
-            return self._bandwise_model._native.run(feed, controls)
+            return model._native.run(feed, controls)
         started_ns = time.time_ns()
-        outputs = self._bandwise_model._native.run(feed, controls)
+        outputs = model._native.run(feed, controls)
         profile.record("model_run", started_ns)
         return outputs
 
-    def _check_output_names(self, names: Sequence[str]) -> None:
-        if isinstance(names, str):
-            raise TypeError(f"output_names must be a list, but is {names!r}")
+    def _checked_output_names(self, output_names: Iterable[str]) -> list[str]:
+        if isinstance(output_names, str):
+            raise TypeError(f"output_names must be a list, but is {output_names!r}")
+        names = list(output_names)
         for name in names:
             if name not in self._output_dtypes:
                 problem = f"the model has no output {name!r}; its outputs are {list(self._output_dtypes)}"
                 raise _errors.failure(_errors.InvalidArgument, problem)
+        return names
 
     def _check_required_inputs(self, feed: Mapping[str, object]) -> None:
         missing = [port.name for port in self._bandwise_model.inputs if not port.is_optional and port.name not in feed]
@@ -207,9 +220,9 @@ class InferenceSession:
             raise ValueError(f"the inputs {missing} are missing from the feed, which has {list(feed)}") from None
 
     def _check_providers(self, providers: Providers | None, options: ProviderOptions | None) -> None:
-        _providers.warn_of_unavailable(_providers.provider_names(providers, options))
         if self._sess_options._entries.get("session.disable_cpu_ep_fallback") == "1":
             raise _errors.failure(_errors.Fail, "the options forbid the CPU, which is all that Bandwise runs on")
+        _providers.warn_of_unavailable(_providers.provider_names(providers, options))
 
     def _write_model(self, path: str) -> None:
         """Writes the model for `optimized_model_filepath`, which a program may go on to load."""

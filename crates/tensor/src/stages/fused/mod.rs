@@ -1,8 +1,10 @@
 //! Any run of elementwise operations, in one pass over memory.
 //!
-//! The output is taken a block at a time. Each term's kernel runs over the block, and the result of
-//! every term but the last lies in a slot of the scratch, which fits the cache. The bits are those
-//! of separate steps.
+//! The output is taken a block at a time. The terms are grouped into [`passes`], each of which runs
+//! a kernel over the block. The result of every pass but the last lies in a slot of the scratch,
+//! which fits the cache. The bits are those of separate steps.
+
+mod passes;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -13,6 +15,7 @@ use bandwise_storage::{ALIGNMENT, ElementType};
 use bandwise_view::{DynView, DynViewMut, Shape};
 use smallvec::SmallVec;
 
+use self::passes::{BlockPass, assign_slots, group_into_passes};
 use super::elementwise::Function;
 
 /// The number of elements in a slot, unless one row of a part needs more.
@@ -59,11 +62,31 @@ pub struct Part {
 pub struct Fused {
     parts: Vec<Part>,
     rank: usize,
-    /// For each part, the slot that holds the result of each of its terms but the last.
-    slots: Vec<Vec<usize>>,
+    /// How each part is computed.
+    programs: Vec<PartProgram>,
     slot_bytes: usize,
     /// The most elements of the output in a block.
     block_len: usize,
+}
+
+/// The passes that compute one part.
+#[derive(Clone, Debug)]
+struct PartProgram {
+    columns: usize,
+    passes: Vec<BlockPass>,
+    /// The slot that holds the result of each pass but the last.
+    slots: Vec<usize>,
+}
+
+impl PartProgram {
+    fn new(part: &Part) -> Self {
+        let passes = group_into_passes(&part.terms);
+        Self { columns: part.columns, slots: assign_slots(&passes), passes }
+    }
+
+    fn slot_count(&self) -> usize {
+        self.slots.iter().max().map_or(0, |last| last + 1)
+    }
 }
 
 impl Fused {
@@ -72,22 +95,24 @@ impl Fused {
     /// # Panics
     /// If a part has no term.
     pub fn new(parts: Vec<Part>, rank: usize) -> Self {
-        let parts_with_slots = || parts.iter().filter(|part| part.terms.len() > 1);
-        let max_columns = parts_with_slots().map(|part| part.columns).max().unwrap_or(1);
-        let terms = parts_with_slots().flat_map(|part| &part.terms);
-        let max_element_size = terms.map(|term| term.result.size()).max().unwrap_or(0);
+        let programs: Vec<PartProgram> = parts.iter().map(PartProgram::new).collect();
+        let parts_with_slots = || programs.iter().filter(|program| !program.slots.is_empty());
+        let max_columns = parts_with_slots().map(|program| program.columns).max().unwrap_or(1);
+        let passes = parts_with_slots().flat_map(|program| &program.passes);
+        let max_element_size = passes.map(|pass| pass.result.size()).max().unwrap_or(0);
 
         // The widest part's share of a block must fit a slot, and the block is as large as that
-        // allows.
-        let block_len = SLOT_LEN.saturating_mul(total_columns(&parts)) / max_columns;
-        let block_len = block_len.min(MAX_BLOCK_LEN);
+        // allows. Without slots, nothing but the cache limits a block.
+        let mut block_len = MAX_BLOCK_LEN;
+        if parts_with_slots().next().is_some() {
+            block_len = block_len.min(SLOT_LEN.saturating_mul(total_columns(&parts)) / max_columns);
+        }
 
         // With several parts the last axis is never cut, so a slot must hold a whole row of a part.
         let slot_len = if parts.len() > 1 { SLOT_LEN.max(max_columns) } else { SLOT_LEN };
         let slot_bytes = (slot_len * max_element_size).next_multiple_of(ALIGNMENT);
 
-        let slots = parts.iter().map(|part| assign_slots(&part.terms)).collect();
-        Self { parts, rank, slots, slot_bytes, block_len }
+        Self { parts, rank, programs, slot_bytes, block_len }
     }
 
     /// The parts, from the left.
@@ -119,30 +144,6 @@ fn total_columns(parts: &[Part]) -> usize {
     parts.iter().map(|part| part.columns).sum()
 }
 
-/// Gives each term but the last a slot for its result.
-///
-/// A term takes the first free slot. A slot is free if all the results that it has held have the
-/// term's type, and none of them is still to be read.
-fn assign_slots(terms: &[Term]) -> Vec<usize> {
-    let mut slots: Vec<usize> = Vec::new();
-    for current in 0..terms.len() - 1 {
-        let keeps_its_slot = |earlier: usize| {
-            let is_still_read =
-                terms[current..].iter().any(|term| term.operands.contains(&Value::Term(earlier)));
-            is_still_read || terms[earlier].result != terms[current].result
-        };
-        let is_taken =
-            |slot: usize| (0..current).any(|term| slots[term] == slot && keeps_its_slot(term));
-        let free_slot = (0..current).find(|&slot| !is_taken(slot));
-        slots.push(free_slot.unwrap_or(current));
-    }
-    slots
-}
-
-fn slot_count(slots: &[usize]) -> usize {
-    slots.iter().max().map_or(0, |last| last + 1)
-}
-
 impl Stage for Fused {
     fn name(&self) -> &'static str {
         "elementwise"
@@ -168,7 +169,7 @@ impl Stage for Fused {
     }
 
     fn scratch_bytes(&self, _size: &[usize], _operands: Operands) -> usize {
-        let most_slots = self.slots.iter().map(|slots| slot_count(slots)).max().unwrap_or(0);
+        let most_slots = self.programs.iter().map(PartProgram::slot_count).max().unwrap_or(0);
         most_slots * self.slot_bytes
     }
 
@@ -231,7 +232,7 @@ impl<'a> BlockLoop<'a> {
         // The parts are computed from right to left. The widest part tends to be on the right, and
         // computing it first brings the input of the other parts into the cache.
         let mut end_column = output.shape().last().copied().unwrap_or(0);
-        for (part, slots) in self.stage.parts.iter().zip(&self.stage.slots).rev() {
+        for part in self.stage.programs.iter().rev() {
             let first_column = end_column.saturating_sub(part.columns);
             let target = output.reborrow().crop(|axis, _| {
                 if self.stage.joins_parts(axis) {
@@ -240,59 +241,59 @@ impl<'a> BlockLoop<'a> {
                     block[axis].clone()
                 }
             });
-            self.compute_part(part, slots, block, target, scratch)?;
+            self.compute_part(part, block, target, scratch)?;
             end_column = first_column;
         }
         Ok(())
     }
 
-    /// Runs a part's terms over one block. The last term writes to `target`, and the other terms
+    /// Runs a part's passes over one block. The last pass writes to `target`, and the other passes
     /// write to their slots.
     fn compute_part(
         &self,
-        part: &Part,
-        slots: &[usize],
+        part: &PartProgram,
         block: &[Range<usize>],
         target: DynViewMut<'_>,
         scratch: &mut [u8],
     ) -> Result<(), Error> {
-        // A slot's bytes become a view when it is first used, and later terms write to that view.
+        let slots = &part.slots;
+        // A slot's bytes become a view when it is first used, and later passes write to that view.
         let mut slot_bytes: SmallVec<[&mut [u8]; 4]> =
-            scratch.chunks_mut(self.stage.slot_bytes.max(1)).take(slot_count(slots)).collect();
+            scratch.chunks_mut(self.stage.slot_bytes.max(1)).take(part.slot_count()).collect();
         let mut slot_views: SmallVec<[Option<DynViewMut<'_>>; 4]> =
             slot_bytes.iter().map(|_| None).collect();
 
-        for (term, &slot) in part.terms.iter().zip(slots) {
+        for (pass, &slot) in part.passes.iter().zip(slots) {
             let mut result = match slot_views[slot].take() {
                 Some(view) => view,
                 None => {
                     let bytes = std::mem::take(&mut slot_bytes[slot]);
-                    DynViewMut::dense(term.result, bytes, target.shape(), self.order)?
+                    DynViewMut::dense(pass.result, bytes, target.shape(), self.order)?
                 }
             };
-            self.compute_term(term, block, slots, &slot_views, result.reborrow())?;
+            self.compute_pass(pass, block, slots, &slot_views, result.reborrow())?;
             slot_views[slot] = Some(result);
         }
-        let last_term = &part.terms[slots.len()];
-        self.compute_term(last_term, block, slots, &slot_views, target)
+        let last_pass = &part.passes[slots.len()];
+        self.compute_pass(last_pass, block, slots, &slot_views, target)
     }
 
-    fn compute_term(
+    fn compute_pass(
         &self,
-        term: &Term,
+        pass: &BlockPass,
         block: &[Range<usize>],
         slots: &[usize],
         slot_views: &[Option<DynViewMut<'_>>],
         result: DynViewMut<'_>,
     ) -> Result<(), Error> {
-        let mut operands = [None, None, None];
-        for (operand, &value) in operands.iter_mut().zip(&term.operands) {
-            *operand = match value {
-                Value::Input(input) => Some(self.input_block(input, block)),
-                Value::Term(earlier) => slot_views[slots[earlier]].as_ref().map(DynViewMut::view),
-            };
-        }
-        term.function.apply(self.isa, operands, result)
+        let operands = pass.operands.iter().map(|&value| match value {
+            Value::Input(input) => self.input_block(input, block),
+            Value::Term(earlier) => {
+                let slot = slot_views[slots[earlier]].as_ref();
+                slot.expect("a result keeps its slot until its last reader has run").view()
+            }
+        });
+        pass.compute(self.isa, operands, result)
     }
 
     /// The part of an input that broadcasts to a block.
