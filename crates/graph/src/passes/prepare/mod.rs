@@ -7,6 +7,7 @@
 mod affine;
 mod constant;
 mod control;
+mod copies;
 mod deferred;
 mod duplicates;
 mod flush;

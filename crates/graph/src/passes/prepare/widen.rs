@@ -5,11 +5,16 @@
 //! casts between them, and so do nodes that only move its elements. A sequence of operations on
 //! `f16` is thus rounded once, at its end. Casts that this leaves without readers are pruned
 //! afterwards.
+//!
+//! What a graph gives out may come back in a later run, as a KV cache does. So a result that is
+//! copied to an output is rounded for the graph's own readers too, and both runs see the same bits.
 
 use std::collections::{HashMap, HashSet};
 
 use bandwise_storage::ElementType;
 
+use super::constant::is_half;
+use super::copies;
 use crate::ir::operators::{self, Domain, Input, Output};
 use crate::ir::{Graph, Op, SourceNode};
 
@@ -17,8 +22,9 @@ use crate::ir::{Graph, Op, SourceNode};
 pub(super) fn widen(graph: &mut Graph) {
     let mut widener = Widener {
         is_tested: find_tested_values(graph),
+        stored_and_read: find_stored_and_read(graph),
         wide_forms: HashMap::new(),
-        unrounded: HashSet::new(),
+        wide_results: HashSet::new(),
     };
     for node in std::mem::take(&mut graph.nodes) {
         match widener.types_for(graph, &node) {
@@ -38,15 +44,17 @@ struct Types {
 struct Widener {
     /// For each value, whether it must be rounded to its own type, as [`find_tested_values`] says.
     is_tested: Vec<bool>,
+    /// The values that are rounded to their own type, and then passed on in a wide form.
+    stored_and_read: HashSet<usize>,
     /// For each value that has a wide form, the value that holds it.
     wide_forms: HashMap<usize, usize>,
-    /// The values whose wide forms are results that have not been rounded to the declared type.
-    unrounded: HashSet<usize>,
+    /// The results that are passed on in their wide forms, even by nodes that only move elements.
+    wide_results: HashSet<usize>,
 }
 
 impl Widener {
     /// The types of a node, if it is to be widened. That is so if its operator has no kernel for
-    /// its data, or if it can pass an unrounded result on.
+    /// its data, or if it can pass a wide result on.
     fn types_for(&self, graph: &Graph, node: &SourceNode) -> Option<Types> {
         let signature = operators::lookup(&node.op).signature;
         let mut data = (0..node.inputs.len())
@@ -58,8 +66,8 @@ impl Widener {
         if let Some(wide) = signature.domain.widened(declared) {
             return Some(Types { declared, wide });
         }
-        let reads_unrounded = data.any(|value| self.unrounded.contains(&value));
-        if reads_unrounded && !needs_rounded_input(&node.op) {
+        let reads_wide_result = data.any(|value| self.wide_results.contains(&value));
+        if reads_wide_result && !needs_rounded_input(&node.op) {
             return Some(Types { declared, wide: ElementType::F32 });
         }
         None
@@ -86,19 +94,31 @@ impl Widener {
             *input = self.wide_forms[input];
         }
 
+        if let Op::GroupQueryAttention(options) = &mut node.op {
+            options.cache_type = types.declared;
+        }
+
         let mut casts_after = Vec::new();
-        for (output, role) in node.outputs.iter_mut().zip(signature.outputs()) {
+        for (position, role) in signature.outputs().enumerate().take(node.outputs.len()) {
             if role != Output::Data {
                 continue;
             }
-            let result = *output;
-            let wide_form = graph.push_value(types.wide, None);
-            *output = wide_form;
+            let result = node.outputs[position];
+            let mut wide_form = graph.push_value(types.wide, None);
+            node.outputs[position] = wide_form;
             casts_after.push(cast(wide_form, result, types.declared));
-            if types.declared.is_float() && !self.is_tested[result] {
-                self.wide_forms.insert(result, wide_form);
-                self.unrounded.insert(result);
+            if !types.declared.is_float() || self.is_tested[result] {
+                continue;
             }
+
+            // The elements of a copy were rounded where they were computed.
+            let is_computed = copies::sources(&node, position).is_none();
+            if is_computed && self.stored_and_read.contains(&result) {
+                wide_form = graph.push_value(types.wide, None);
+                casts_after.push(cast(result, wide_form, types.wide));
+            }
+            self.wide_forms.insert(result, wide_form);
+            self.wide_results.insert(result);
         }
 
         graph.nodes.push(node);
@@ -138,4 +158,49 @@ fn find_tested_values(graph: &Graph) -> Vec<bool> {
         }
     }
     is_tested
+}
+
+/// The values whose elements are copied to an output that rounds them, and are also computed with.
+fn find_stored_and_read(graph: &Graph) -> HashSet<usize> {
+    if !graph.types.iter().copied().any(is_half) {
+        return HashSet::new();
+    }
+    let mut stored = find_rounding_outputs(graph);
+    let mut read = HashSet::new();
+    // Going backwards carries both marks from each copy up to its sources.
+    for node in graph.nodes.iter().rev() {
+        for (position, output) in node.outputs.iter().enumerate() {
+            let Some(sources) = copies::sources(node, position) else { continue };
+            if stored.contains(output) {
+                stored.extend(&sources);
+            }
+            if read.contains(output) {
+                read.extend(&sources);
+            }
+        }
+        let is_copy = copies::only_copies(node) || matches!(node.op, Op::Cast(_));
+        if !is_copy && !matches!(node.op, Op::Shape { .. } | Op::Size) {
+            read.extend(node.inputs.iter().flatten());
+        }
+    }
+    &stored & &read
+}
+
+/// The outputs in half precision, and those that copy elements of an input. The latter may be the
+/// `f32` port of a cache that the graph casts to half precision whenever it comes back.
+fn find_rounding_outputs(graph: &Graph) -> HashSet<usize> {
+    let mut copies_of_inputs: HashSet<usize> =
+        graph.inputs.iter().map(|&(_, input)| input).collect();
+    for node in &graph.nodes {
+        for (position, &output) in node.outputs.iter().enumerate() {
+            let Some(sources) = copies::sources(node, position) else { continue };
+            if sources.iter().any(|source| copies_of_inputs.contains(source)) {
+                copies_of_inputs.insert(output);
+            }
+        }
+    }
+    let outputs = graph.outputs.iter().map(|&(_, output)| output);
+    outputs
+        .filter(|output| is_half(graph.types[*output]) || copies_of_inputs.contains(output))
+        .collect()
 }

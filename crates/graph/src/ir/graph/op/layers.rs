@@ -1,6 +1,7 @@
 //! The options of sampling, attention, recurrent layers, Fourier transforms and quantisation.
 
 use bandwise_ops::sampling::{Boundary, Sampling};
+use bandwise_storage::ElementType;
 use bandwise_tensor::stages::{Cell, Gate};
 
 use super::declare::options;
@@ -85,6 +86,9 @@ options! {
         after: Option<usize> = Some(0) => impl Into<Option<usize>>,
         /// Whether rotated pairs are neighbours, rather than one from each half, the default.
         interleaved: bool = false,
+        /// The type that new keys and values are rounded to as they enter a cache of `f32`; `f32` by
+        /// default. A cache in half precision rounds them to its own type.
+        cache_type: ElementType = ElementType::F32,
     }
 }
 

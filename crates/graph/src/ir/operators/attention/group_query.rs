@@ -47,6 +47,8 @@ pub(in crate::ir::operators) fn group_query_attention(
         queries = rotation.apply(cx, queries)?;
         keys = rotation.apply(cx, keys)?;
     }
+    let keys = round_to(cx, keys, options.cache_type)?;
+    let values = round_to(cx, values, options.cache_type)?;
     let keys = update_cache(cx, PAST_KEYS, keys, lengths, places.positions)?;
     let values = update_cache(cx, PAST_VALUES, values, lengths, places.positions)?;
 
@@ -239,6 +241,12 @@ fn given_positions(cx: &mut Lowering, ids: Id, lengths: Lengths) -> Lowered {
         return consecutive_positions(cx, first_id, new);
     }
     cx.reshape(ids, &[batch, 1, new, 1])
+}
+
+/// New keys or values in `f32`, as a cache of another type would hold them.
+fn round_to(cx: &mut Lowering, new: Heads, cache_type: ElementType) -> Result<Heads, Fault> {
+    let rounded = cast(cx, new.value, cache_type)?;
+    Ok(Heads { value: cast(cx, rounded, ElementType::F32)?, ..new })
 }
 
 /// The cache in the node's input at `past_input`, with the `new` rows at their `positions`.
