@@ -120,8 +120,8 @@ impl Sequence {
     fn can_cut(&self, cache: &Cache) -> bool {
         match cache.kind {
             CacheKind::Growing { axis } => {
-                let state = self.session.state(&cache.input);
-                state.is_some_and(|state| state.shape().get(axis) == Some(&self.cached_len))
+                let shape = self.session.state_shape(&cache.input);
+                shape.is_some_and(|shape| shape.get(axis) == Some(&self.cached_len))
             }
             CacheKind::CrossAttention => true,
             CacheKind::FixedSize => false,

@@ -1,8 +1,9 @@
 //! A network that is ready to run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use bandwise_band::Workers;
@@ -27,7 +28,7 @@ use super::values::InputValue;
 use crate::error::{Error, Result};
 use crate::ir::{Graph, Port, Provenance};
 use crate::options::{Options, Target};
-use crate::passes::prepare;
+use crate::passes::prepare::{self, StatePorts};
 use crate::passes::segment::{Known, Request};
 
 /// The most workers that [`Model::trace`] plans for.
@@ -49,7 +50,9 @@ const MAX_TRACED_WORKERS: usize = 1024;
 /// Random operators give other numbers in each run. They follow from the [seed](Options::seed) and
 /// the [run's number](RunOptions::run_number), which no two runs share, on whatever threads.
 pub struct Model {
-    routine: Routine,
+    routine: Arc<Routine>,
+    /// The routines of sessions, by the half-precision state that they carry in `f32`.
+    wide_routines: Mutex<HashMap<Vec<StatePorts>, Arc<Routine>>>,
     /// The inputs as they were declared. The prepared graph may have more: a table for each
     /// container, and then the seed.
     inputs: Vec<Port>,
@@ -78,7 +81,8 @@ impl Model {
         graph.expose_tables();
         prepare::prepare(&mut graph, &target)?;
         Ok(Self {
-            routine: Routine::new(graph.into()),
+            routine: Arc::new(Routine::new(graph.into())),
+            wide_routines: Mutex::default(),
             inputs,
             outputs,
             plans: PlanCache::new(target.options.memory_limit),
@@ -152,7 +156,7 @@ impl Model {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<InputValue<'a>>)>,
         options: &RunOptions<'_>,
     ) -> Result<Outputs> {
-        self.run_arguments(packing::arguments(&self.inputs, inputs)?, options)?
+        self.run_arguments(&self.routine, packing::arguments(&self.inputs, inputs)?, options)?
             .into_outputs(&self.outputs)
     }
 
@@ -188,7 +192,14 @@ impl Model {
             Side::Output.check_type(port, view.element_type())?;
         }
         let inputs = packing::arguments(&self.inputs, inputs)?;
-        self.execute(inputs, Some(&mut outputs), options, Workers::current().count, None)?;
+        self.execute(
+            &self.routine,
+            inputs,
+            Some(&mut outputs),
+            options,
+            Workers::current().count,
+            None,
+        )?;
         Ok(())
     }
 
@@ -208,7 +219,14 @@ impl Model {
             Record::Node(step) => steps.push(step),
         };
         let workers = Workers::current().count;
-        self.execute(inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
+        self.execute(
+            &self.routine,
+            inputs,
+            None,
+            &RunOptions::new(),
+            workers,
+            Some(&mut recorder),
+        )?;
         Ok(steps)
     }
 
@@ -237,7 +255,14 @@ impl Model {
                 inspect(&segment.executable.program, &segment.events);
             }
         };
-        self.execute(inputs, None, &RunOptions::new(), workers, Some(&mut recorder))?;
+        self.execute(
+            &self.routine,
+            inputs,
+            None,
+            &RunOptions::new(),
+            workers,
+            Some(&mut recorder),
+        )?;
         Ok(())
     }
 
@@ -283,19 +308,36 @@ impl Model {
         Ok(Summary::new(&self.routine.graph, &segment))
     }
 
-    /// Runs the model on an argument for each of its inputs, in order, and then for their tables.
+    /// The routine that takes and gives this half-precision `state` in `f32`. All sessions that carry
+    /// the same state share it, and so its plans.
+    pub(super) fn routine_with_wide_state(&self, state: Vec<StatePorts>) -> Arc<Routine> {
+        if state.is_empty() {
+            return Arc::clone(&self.routine);
+        }
+        let mut routines = self.wide_routines.lock().unwrap_or_else(PoisonError::into_inner);
+        let routine = routines.entry(state).or_insert_with_key(|state| {
+            let graph = prepare::with_wide_state(&self.routine.graph, state);
+            Arc::new(Routine::new(graph.into()))
+        });
+        Arc::clone(routine)
+    }
+
+    /// Runs one of the model's routines on an argument for each input, in order, and then for their
+    /// tables.
     pub(super) fn run_arguments(
         &self,
+        routine: &Routine,
         inputs: Vec<Argument<'_>>,
         options: &RunOptions<'_>,
     ) -> Result<FinishedRun> {
-        self.execute(inputs, None, options, Workers::current().count, None)
+        self.execute(routine, inputs, None, options, Workers::current().count, None)
     }
 
     /// Checks the inputs, and runs the plan for this many workers. The outputs go to `destinations`
     /// if there are any, and else to new tensors.
     fn execute(
         &self,
+        routine: &Routine,
         inputs: Vec<Argument<'_>>,
         destinations: Option<&mut [AnyViewMut]>,
         options: &RunOptions,
@@ -308,7 +350,10 @@ impl Model {
                 continue;
             }
             let view = input.view().expect("a run starts with a tensor for each input");
-            Side::Input.check_type(port, view.element_type())?;
+            // A session has checked the types of its state, which it may since have widened.
+            if !matches!(input, Argument::Carried { .. }) {
+                Side::Input.check_type(port, view.element_type())?;
+            }
             check_input_shape(port, view.shape())?;
         }
 
@@ -328,7 +373,7 @@ impl Model {
             workers,
             monitor: monitor.as_ref(),
         };
-        let tensors = Execution::new(context, &self.routine, inputs, recorder).run(destinations)?;
+        let tensors = Execution::new(context, routine, inputs, recorder).run(destinations)?;
         Ok(FinishedRun::new(tensors, run_number))
     }
 

@@ -2,7 +2,9 @@
 
 use std::borrow::Borrow;
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
+use bandwise_storage::ElementType;
 use bandwise_tensor::AnyTensor;
 
 use super::execution::Argument;
@@ -10,10 +12,12 @@ use super::model::Model;
 use super::outputs::Outputs;
 use super::packing;
 use super::ports::{Side, check_input_shape};
+use super::routine::Routine;
 use super::run_options::RunOptions;
 use super::values::InputValue;
 use crate::error::{Error, Result};
 use crate::ir::Port;
+use crate::passes::prepare::{StatePorts, is_half};
 
 /// An output of a model that a [`Session`] feeds to one of its inputs in the next run.
 #[derive(Clone, Debug)]
@@ -64,6 +68,7 @@ impl Carry {
 ///
 /// An output that appends to its input is written in place, in spare capacity that grows by doubling.
 /// So is one that scatters into its input. A clone shares the state, until either of the two runs.
+/// State in half precision is held in `f32`, so that no run has to convert it.
 ///
 /// ```
 /// use bandwise_graph::{Carry, Graph, Model, Op, Options, Port, Session};
@@ -91,6 +96,8 @@ impl Carry {
 #[derive(Clone)]
 pub struct Session<M: Borrow<Model>> {
     model: M,
+    /// The model's routine for this state.
+    routine: Arc<Routine>,
     /// The carried tensors, in the order of the model's inputs.
     slots: Vec<Slot>,
     /// The inputs that are not carried, which each run must be given.
@@ -100,6 +107,7 @@ pub struct Session<M: Borrow<Model>> {
 /// One carried tensor.
 #[derive(Clone)]
 struct Slot {
+    /// Its initial tensor is in the type that `tensor` has.
     carry: Carry,
     /// The position among the model's inputs.
     input: usize,
@@ -107,6 +115,10 @@ struct Slot {
     output: usize,
     /// This is `None` once a run that was overwriting the tensor has failed.
     tensor: Option<AnyTensor>,
+    /// The input's type, if that is a half-precision one. The tensor is then held in `f32`.
+    half_type: Option<ElementType>,
+    /// The tensor in `half_type`, from when a caller asks for it until the tensor changes.
+    narrowed: OnceLock<AnyTensor>,
 }
 
 impl<M: Borrow<Model>> Session<M> {
@@ -133,7 +145,11 @@ impl<M: Borrow<Model>> Session<M> {
         for slot in slots.iter().rev() {
             free_inputs.remove(slot.input);
         }
-        Ok(Self { model, slots, free_inputs })
+        let half_slots = slots.iter().filter(|slot| slot.half_type.is_some());
+        let half_state =
+            half_slots.map(|slot| StatePorts { input: slot.input, output: slot.output });
+        let routine = model.borrow().routine_with_wide_state(half_state.collect());
+        Ok(Self { model, routine, slots, free_inputs })
     }
 
     /// The model that the session runs.
@@ -168,6 +184,7 @@ impl<M: Borrow<Model>> Session<M> {
         let mut arguments = packing::arguments(&self.free_inputs, inputs)?;
         for slot in &mut self.slots {
             slot.current()?;
+            slot.narrowed.take();
             let may_outlast_run = slot.carry.ignores_empty;
             arguments.insert(
                 slot.input,
@@ -175,23 +192,34 @@ impl<M: Borrow<Model>> Session<M> {
             );
         }
 
-        let mut run = model.run_arguments(arguments, options)?;
+        let mut run = model.run_arguments(&self.routine, arguments, options)?;
         let carried: Vec<AnyTensor> =
             self.slots.iter().map(|slot| run.take_output(slot.output)).collect();
         let outputs = run.into_outputs(model.outputs())?;
         for (slot, tensor) in self.slots.iter_mut().zip(carried) {
             if !(slot.carry.ignores_empty && tensor.is_empty()) {
-                slot.tensor = Some(tensor);
+                slot.set(tensor);
             }
         }
         Ok(outputs)
     }
 
-    /// The tensor that the next run will read for a carried input. It may have any strides.
+    /// The tensor that the next run will read for a carried input. It may have any strides. State in
+    /// half precision is converted to the input's type, which copies it.
     ///
-    /// Gives `None` if no such input is carried, or if a failed run has lost its tensor.
+    /// Gives `None` if no such input is carried, if a failed run has lost its tensor, or if there is
+    /// no memory for that copy.
     pub fn state(&self, input: &str) -> Option<&AnyTensor> {
-        self.slots.iter().find(|slot| slot.carry.input == input)?.tensor.as_ref()
+        self.slot(input)?.in_declared_type()
+    }
+
+    /// The shape of an input's [`state`](Self::state). Asking for it converts nothing.
+    pub fn state_shape(&self, input: &str) -> Option<&[usize]> {
+        Some(self.slot(input)?.tensor.as_ref()?.shape())
+    }
+
+    fn slot(&self, input: &str) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.carry.input == input)
     }
 
     /// Cuts each tensor that is carried [along](Carry::along) an axis back to its first `len`
@@ -203,7 +231,7 @@ impl<M: Borrow<Model>> Session<M> {
         let truncated: Vec<AnyTensor> =
             self.slots.iter().map(|slot| slot.truncated(len)).collect::<Result<_>>()?;
         for (slot, tensor) in self.slots.iter_mut().zip(truncated) {
-            slot.tensor = Some(tensor);
+            slot.set(tensor);
         }
         Ok(())
     }
@@ -211,13 +239,13 @@ impl<M: Borrow<Model>> Session<M> {
     /// Goes back to the initial tensors, for a new sequence.
     pub fn reset(&mut self) {
         for slot in &mut self.slots {
-            slot.tensor = Some(slot.carry.initial.clone());
+            slot.set(slot.carry.initial.clone());
         }
     }
 }
 
 impl Slot {
-    fn new(model: &Model, carry: Carry) -> Result<Self> {
+    fn new(model: &Model, mut carry: Carry) -> Result<Self> {
         let input = Side::Input.position(model.inputs(), &carry.input)?;
         let output = Side::Output.position(model.outputs(), &carry.output)?;
 
@@ -235,8 +263,29 @@ impl Slot {
             return Err(Side::Input.error(&carry.input, &problem));
         }
 
+        let half_type = Some(port.element_type()).filter(|&declared| is_half(declared));
+        if half_type.is_some() {
+            let out_of_memory = |error| Error::Memory(format!("input {:?}: {error}", port.name()));
+            carry.initial = carry.initial.cast(ElementType::F32).map_err(out_of_memory)?;
+        }
         let tensor = Some(carry.initial.clone());
-        Ok(Self { carry, input, output, tensor })
+        Ok(Self { carry, input, output, tensor, half_type, narrowed: OnceLock::new() })
+    }
+
+    fn set(&mut self, tensor: AnyTensor) {
+        self.tensor = Some(tensor);
+        self.narrowed.take();
+    }
+
+    /// The tensor in the type of its input, unless it was lost or memory runs out.
+    fn in_declared_type(&self) -> Option<&AnyTensor> {
+        let tensor = self.tensor.as_ref()?;
+        let Some(half_type) = self.half_type else { return Some(tensor) };
+        if let Some(narrowed) = self.narrowed.get() {
+            return Some(narrowed);
+        }
+        let narrowed = tensor.cast(half_type).ok()?;
+        Some(self.narrowed.get_or_init(|| narrowed))
     }
 
     fn current(&self) -> Result<&AnyTensor> {
@@ -265,5 +314,45 @@ impl<M: Borrow<Model>> fmt::Debug for Session<M> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let carried: Vec<&str> = self.slots.iter().map(|slot| &*slot.carry.input).collect();
         formatter.debug_struct("Session").field("carried", &carried).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bandwise_storage::ElementType::F16;
+    use bandwise_tensor::AnyTensor;
+
+    use super::{Carry, Model, Port, Session};
+    use crate::ir::{Graph, Op};
+    use crate::options::Options;
+
+    #[test]
+    fn a_half_precision_cache_moves_only_when_its_capacity_doubles() {
+        let mut graph = Graph::new();
+        let past = graph.input(Port::new("past", F16)).unwrap();
+        let x = graph.input(Port::new("x", F16)).unwrap();
+        let new = graph.apply(Op::Exp, &[x]).unwrap();
+        let present = graph.apply(Op::Concat { axis: 0 }, &[past, new]).unwrap();
+        let y = graph.apply(Op::Softmax { axis: 0 }, &[present]).unwrap();
+        graph.output("present", present).unwrap();
+        graph.output("y", y).unwrap();
+        let model = Model::new(graph, Options::new()).unwrap();
+
+        let cache = Carry::new("present", "past", AnyTensor::zeros(F16, &[3]).unwrap());
+        let mut session = Session::new(&model, [cache]).unwrap();
+        let address = |session: &Session<&Model>| {
+            let held = session.slots[0].current().unwrap().typed::<f32>().unwrap();
+            std::ptr::from_ref(held.get(&[0]).unwrap())
+        };
+        let token = AnyTensor::zeros(F16, &[1]).unwrap();
+        let mut moves = Vec::new();
+        for len in 4..=12 {
+            let before = address(&session);
+            session.run([("x", &token)]).unwrap();
+            if address(&session) != before {
+                moves.push(len);
+            }
+        }
+        assert_eq!(moves, [4, 5, 9]);
     }
 }

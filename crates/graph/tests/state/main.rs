@@ -2,6 +2,7 @@
 //! the plain run of a model that has met no other shapes.
 
 mod decoder;
+mod halves;
 mod lengths;
 mod loops;
 mod repeats;

@@ -100,6 +100,10 @@ impl Port {
         self.element_type
     }
 
+    pub(crate) fn set_element_type(&mut self, element_type: ElementType) {
+        self.element_type = element_type;
+    }
+
     /// The declared shape, or `None` if not even the rank was declared.
     pub fn shape(&self) -> Option<&[Dim]> {
         self.shape.as_deref()

@@ -107,6 +107,6 @@ impl ConstantFinder {
     }
 }
 
-pub(super) fn is_half(element_type: ElementType) -> bool {
+pub(crate) fn is_half(element_type: ElementType) -> bool {
     matches!(element_type, ElementType::F16 | ElementType::BF16)
 }

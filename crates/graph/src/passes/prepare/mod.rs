@@ -16,6 +16,7 @@ mod halves;
 mod liveness;
 mod pack;
 mod quantized;
+mod state;
 mod tables;
 mod tying;
 mod verify;
@@ -25,9 +26,11 @@ use std::collections::HashSet;
 
 use bandwise_storage::ElementType;
 
+pub(crate) use self::constant::is_half;
 use self::fold::fold;
 use self::halves::WeightCasts;
 use self::pack::SharedWeights;
+pub(crate) use self::state::{StatePorts, with_wide_state};
 use self::verify::verify;
 use crate::error::Result;
 use crate::ir::{Graph, Op};
