@@ -1,7 +1,5 @@
 //! Reads a WAV file as one channel at a given sample rate.
 
-use std::fs::File;
-use std::io::{BufReader, Seek};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -14,18 +12,22 @@ use crate::Result;
 const SAMPLE_RATES: RangeInclusive<u32> = 1_000..=768_000;
 /// A program that writes to a pipe cannot know the length, and declares about 2 GiB or more.
 const UNKNOWN_LENGTH_BYTES: u64 = 0x7fff_0000;
+/// The header of a data chunk with the largest length there is, which such programs also write.
+const LONGEST_DATA_HEADER: &[u8] = b"data\xff\xff\xff\xff";
 const RESAMPLER_CHUNK_LEN: usize = 1024;
 
 /// The mean of the file's channels, from -1 to 1, at `sample_rate` samples a second.
 pub(crate) fn read_mono(path: &Path, sample_rate: u32) -> Result<Vec<f32>> {
-    let mut reader = WavReader::open(path)?;
+    let mut file = std::fs::read(path)?;
+    fill_in_length(&mut file)?;
+    let mut reader = WavReader::new(file.as_slice())?;
     let format = reader.spec();
     if !SAMPLE_RATES.contains(&format.sample_rate) {
         let rate = format.sample_rate;
         return Err(format!("its sample rate is {rate}, but must be in {SAMPLE_RATES:?}").into());
     }
 
-    let count = sample_count(path)?;
+    let count = sample_count(&file)?;
     let mono = match format.sample_format {
         SampleFormat::Float => mix_down(reader.samples::<f32>().take(count), format.channels)?,
         SampleFormat::Int => {
@@ -40,15 +42,30 @@ pub(crate) fn read_mono(path: &Path, sample_rate: u32) -> Result<Vec<f32>> {
     resample(&mono, f64::from(sample_rate) / f64::from(format.sample_rate))
 }
 
+/// Replaces a length of `0xffff_ffff`, which `hound` refuses as no whole number of frames.
+fn fill_in_length(file: &mut [u8]) -> Result<()> {
+    let mut headers = file.windows(LONGEST_DATA_HEADER.len());
+    let Some(header) = headers.position(|bytes| bytes == LONGEST_DATA_HEADER) else {
+        return Ok(());
+    };
+    let data_start = header + LONGEST_DATA_HEADER.len();
+    let length_field = data_start - size_of::<u32>()..data_start;
+
+    file[length_field.clone()].fill(0);
+    let format = WavReader::new(&*file)?.spec();
+    let frame_bytes = u32::from(format.channels) * u32::from(format.bits_per_sample.div_ceil(8));
+    let present = u32::try_from(file.len() - data_start)?;
+    file[length_field].copy_from_slice(&(present - present % frame_bytes).to_le_bytes());
+    Ok(())
+}
+
 /// The number of samples in the file, of all channels.
-fn sample_count(path: &Path) -> Result<usize> {
-    let reader = WavReader::new(BufReader::new(File::open(path)?))?;
+fn sample_count(file: &[u8]) -> Result<usize> {
+    let reader = WavReader::new(file)?;
     let sample_bytes = u64::from(reader.spec().bits_per_sample.div_ceil(8));
     let declared = u64::from(reader.len());
 
-    let mut rest = reader.into_inner();
-    let rest_bytes = rest.get_ref().metadata()?.len().saturating_sub(rest.stream_position()?);
-    let present = rest_bytes / sample_bytes;
+    let present = reader.into_inner().len() as u64 / sample_bytes;
     if present < declared && declared * sample_bytes < UNKNOWN_LENGTH_BYTES {
         return Err(format!("it ends after {present} of its {declared} samples").into());
     }
@@ -142,6 +159,7 @@ mod tests {
             read_mono(file.path(), 16_000)
         };
         assert_eq!(read_with_length(0x7fff_f000).unwrap(), [0.5]);
+        assert_eq!(read_with_length(u32::MAX).unwrap(), [0.5]);
         let message = read_with_length(20).unwrap_err().to_string();
         assert_eq!(message, "it ends after 1 of its 10 samples");
     }
