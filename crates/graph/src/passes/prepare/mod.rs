@@ -7,6 +7,7 @@
 mod affine;
 mod constant;
 mod control;
+mod copies;
 mod deferred;
 mod duplicates;
 mod flush;
@@ -15,6 +16,7 @@ mod halves;
 mod liveness;
 mod pack;
 mod quantized;
+mod state;
 mod tables;
 mod tying;
 mod verify;
@@ -24,9 +26,11 @@ use std::collections::HashSet;
 
 use bandwise_storage::ElementType;
 
+pub(crate) use self::constant::is_half;
 use self::fold::fold;
 use self::halves::WeightCasts;
 use self::pack::SharedWeights;
+pub(crate) use self::state::{StatePorts, with_wide_state};
 use self::verify::verify;
 use crate::error::Result;
 use crate::ir::{Graph, Op};
