@@ -212,13 +212,14 @@ impl CheckedBlock<'_> {
                         PanelGroup { data: ones, columns: LANES, starts: &[0; LANES], ..weights };
                     self.sum_left_rows(slots.clone(), ones, scratch);
                 }
-                self.multiply(slots.clone(), weights, &mut scratch.sums);
+                if let Method::ShortSums(stripe) = self.method {
+                    stripe.multiply_with_outliers(weights, weight_column, &mut scratch.sums);
+                } else {
+                    self.multiply(slots.clone(), weights, &mut scratch.sums);
+                }
             }
 
             let sums = &mut scratch.sums[..slots.len() * width];
-            if let Method::ShortSums(stripe) = self.method {
-                stripe.add_outliers(weight_column..weight_column + width, sums);
-            }
             if panels.ones.is_some() {
                 let totals = if left.is_depthwise() {
                     LeftTotals::PerSum(&scratch.left_totals[..sums.len()])

@@ -164,11 +164,6 @@ impl Outliers {
         pairs.shrink_to_fit();
         Self { grouping, pairs, bounds }
     }
-
-    /// The outliers of one column.
-    pub(super) fn of_column(&self, column: usize) -> &[OutlierPair] {
-        &self.pairs[self.bounds[column]..self.bounds[column + 1]]
-    }
 }
 
 /// Moves the outliers of a panel, whose groups have `STEPS` steps, to the lists of their columns.

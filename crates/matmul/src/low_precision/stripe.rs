@@ -1,9 +1,9 @@
 //! The product of a stripe of rows and panels that have [`Outliers`].
 
-use std::ops::Range;
-
-use bandwise_simd::dot::short_sums::{PanelSums, Stripe, StripeDepth, TRANSPOSED_STEPS};
-use bandwise_simd::{LANES, prefetch};
+use bandwise_simd::LANES;
+use bandwise_simd::dot::short_sums::{
+    MAX_STREAMED_ROWS, PanelSums, SplitPanel, Stripe, StripeDepth, TRANSPOSED_STEPS,
+};
 
 use super::WORD_BYTES;
 use super::left::Left;
@@ -17,14 +17,22 @@ pub(super) fn stripe_scratch_len(panels: &Panels) -> usize {
     WORD_BYTES * steps * size_of::<StripeDepth>() + CACHE_LINE
 }
 
+/// The copy of a stripe that its outliers are multiplied by.
+#[derive(Clone, Copy)]
+enum StripeCopy<'a> {
+    /// One whole row after another, for rows that are few enough to be streamed.
+    Rows(&'a [u8]),
+    Transposed(&'a [StripeDepth]),
+}
+
 /// Some rows of a left operand, ready to be multiplied by any columns of the panels.
 pub(super) struct PreparedStripe<'a> {
     left: &'a Left<'a>,
     panels: &'a Panels,
     outliers: &'a Outliers,
     row_offsets: &'a [usize],
-    /// The transposed rows, unless there is just one row or there are no outliers.
-    transposed: Option<&'a [StripeDepth]>,
+    /// A copy of the rows, unless there are no outliers.
+    copy: Option<StripeCopy<'a>>,
 }
 
 impl<'a> PreparedStripe<'a> {
@@ -41,16 +49,35 @@ impl<'a> PreparedStripe<'a> {
         outliers: &'a Outliers,
         scratch: &'a mut [u8],
     ) -> Self {
-        let mut prepared = Self { left, panels, outliers, row_offsets, transposed: None };
-        if row_offsets.len() > 1 && !outliers.pairs.is_empty() {
+        let mut prepared = Self { left, panels, outliers, row_offsets, copy: None };
+        if outliers.pairs.is_empty() {
+            return prepared;
+        }
+        if row_offsets.len() <= MAX_STREAMED_ROWS {
+            prepared.copy = Some(StripeCopy::Rows(prepared.join_runs(scratch)));
+        } else {
             let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
             // SAFETY: any bits are valid integers.
             let (_, transposed, _) = unsafe { scratch[misalignment..].align_to_mut() };
             // SAFETY: a left operand that holds what these panels read has whole transposed steps.
             unsafe { outliers.grouping.unit.transpose(prepared.stripe(), transposed) };
-            prepared.transposed = Some(transposed);
+            prepared.copy = Some(StripeCopy::Transposed(transposed));
         }
         prepared
+    }
+
+    /// Copies the runs of each row to `scratch`, with no gaps between them.
+    fn join_runs<'scratch>(&self, scratch: &'scratch mut [u8]) -> &'scratch [u8] {
+        let run_bytes = WORD_BYTES * self.panels.run_steps;
+        let mut len = 0;
+        for row_offset in self.row_offsets {
+            for run_offset in self.left.runs {
+                let run = &self.left.data[row_offset + run_offset..][..run_bytes];
+                scratch[len..][..run_bytes].copy_from_slice(run);
+                len += run_bytes;
+            }
+        }
+        &scratch[..len]
     }
 
     fn stripe(&self) -> Stripe<'_> {
@@ -80,67 +107,45 @@ impl<'a> PreparedStripe<'a> {
         }
     }
 
-    /// Adds the products of the outliers of some columns, which are whole panels, to their sums.
-    pub(super) fn add_outliers(&self, columns: Range<usize>, sums: &mut [f32]) {
-        let Outliers { grouping, pairs, bounds } = self.outliers;
-        let width = columns.len();
-        let sums = &mut sums[..self.row_offsets.len() * width];
-        if bounds[columns.start] == bounds[columns.end] {
-            return;
-        }
-        let Some(transposed) = self.transposed else {
-            return self.add_outliers_singly(columns, sums);
-        };
-
-        for panel in 0..width / LANES {
-            let bounds = &bounds[columns.start + panel * LANES..][..=LANES];
-            let sums = PanelSums { first: sums[panel * LANES..].as_mut_ptr().cast(), pitch: width };
-            // SAFETY: the whole depth of the panels was transposed, and the sums were sliced above.
-            unsafe {
-                grouping.unit.add_outliers(transposed, self.row_offsets.len(), pairs, bounds, sums)
-            };
-        }
-    }
-
-    /// Adds the products of outliers one by one, to a stripe of one row. It is read as it was staged.
-    fn add_outliers_singly(&self, columns: Range<usize>, sums: &mut [f32]) {
-        let run_bytes = WORD_BYTES * self.panels.run_steps;
-        let row = &self.left.data[self.row_offsets[0]..];
-        // A matrix has one run, and is spared the division.
-        if let [run] = *self.left.runs {
-            let values = &row[run..];
-            self.add_outliers_to_row(columns, sums, |depth| values[depth]);
-        } else {
-            let value_at =
-                |depth: usize| row[self.left.runs[depth / run_bytes] + depth % run_bytes];
-            self.add_outliers_to_row(columns, sums, value_at);
-        }
-    }
-
-    /// Adds the products of outliers to the sums of one row, whose values `value_at` gives by their
-    /// depth. A single row waits for its weights, so the next panels are prefetched meanwhile.
-    #[inline(always)]
-    fn add_outliers_to_row(
+    /// Fills `sums` with the whole products of the rows and some panels.
+    ///
+    /// # Safety
+    /// `weights` are the stripe's own panels, from `first_column` on.
+    pub(super) unsafe fn multiply_with_outliers(
         &self,
-        columns: Range<usize>,
+        weights: PanelGroup<'_>,
+        first_column: usize,
         sums: &mut [f32],
-        value_at: impl Fn(usize) -> u8,
     ) {
-        /// The bytes that memory delivers while a pair of outliers is multiplied.
-        const BYTES_PER_PAIR: usize = 16;
+        if !matches!(self.copy, Some(StripeCopy::Rows(_))) {
+            // SAFETY: the caller vouches for the panels.
+            unsafe { self.multiply(weights, sums) };
+        }
+        let Some(copy) = self.copy else { return };
 
-        let mut upcoming = self.panels.data_from(columns.end).as_ptr();
-        for (sum, column) in sums.iter_mut().zip(columns) {
-            let mut total = 0;
-            for pair in self.outliers.of_column(column) {
-                for index in 0..2 {
-                    let value = value_at(pair.depths[index].into());
-                    total += i32::from(value) * i32::from(pair.weights[index]);
+        let Outliers { grouping, pairs, bounds } = self.outliers;
+        let row_count = self.row_offsets.len();
+        let width = weights.starts.len();
+        let sums = &mut sums[..row_count * width];
+        for column in (0..width).step_by(LANES) {
+            let bounds = &bounds[first_column + column..][..=LANES];
+            let sums = PanelSums { first: sums[column..].as_mut_ptr().cast(), pitch: width };
+            match copy {
+                StripeCopy::Rows(rows) => {
+                    let dense = self.panels.panel_of(first_column + column).as_ptr();
+                    let panel = SplitPanel { dense, pairs, bounds };
+                    let starts = weights.starts[column..].as_ptr();
+                    // SAFETY: the rows have the depth of the panels, which is whole groups, and the
+                    // sums were sliced above.
+                    unsafe {
+                        grouping.unit.stream(rows, row_count, grouping.steps, panel, starts, sums);
+                    }
                 }
-                prefetch(upcoming);
-                upcoming = upcoming.wrapping_add(BYTES_PER_PAIR);
+                // SAFETY: the whole depth was transposed, and the sums were sliced above.
+                StripeCopy::Transposed(transposed) => unsafe {
+                    grouping.unit.add_outliers(transposed, row_count, pairs, bounds, sums);
+                },
             }
-            *sum = f32::from_bits(sum.to_bits().wrapping_add_signed(total));
         }
     }
 }

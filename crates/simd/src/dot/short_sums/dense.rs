@@ -16,11 +16,11 @@ const TILE_ROWS: usize = 3;
 /// The most tiles of a stripe that share the prefetching of the next panel.
 const PREFETCHING_TILES: usize = 8;
 /// A single tile uses weights faster than memory delivers them, and prefetches this many bytes ahead.
-const STREAM_DISTANCE: usize = 4096;
-const STEP_BYTES: usize = Lane::U8.step_bytes();
+pub(super) const STREAM_DISTANCE: usize = 4096;
+pub(super) const STEP_BYTES: usize = Lane::U8.step_bytes();
 
 /// The 16 words of a panel's step, or of one row's sums.
-type Words = [__m256i; 2];
+pub(super) type Words = [__m256i; 2];
 
 /// The kernel of [`ShortSums::multiply`](super::ShortSums::multiply), for groups of `STEPS` steps.
 ///
@@ -85,7 +85,6 @@ impl Tile<'_> {
         &mut self,
         row_offsets: &[usize; ROWS],
     ) {
-        let ones = _mm256_set1_epi16(1);
         let prefetch_step = self.upcoming_step * STEPS / PREFETCHES;
         let mut left = [self.stripe.left; ROWS];
         for row in 0..ROWS {
@@ -101,19 +100,7 @@ impl Tile<'_> {
                 let mut offset = run_offset;
                 let run_end = right.add(self.stripe.run_steps * STEP_BYTES);
                 while right != run_end {
-                    let short_sums = sum_group::<ROWS, STEPS>(&left, offset, right);
-                    let mut widened = short_sums;
-                    for row in 0..ROWS {
-                        let [low, high] = short_sums[row];
-                        widened[row] =
-                            in_order([_mm256_madd_epi16(low, ones), _mm256_madd_epi16(high, ones)]);
-                    }
-                    for row in 0..ROWS {
-                        for half in 0..2 {
-                            sums[row][half] = _mm256_add_epi32(sums[row][half], widened[row][half]);
-                        }
-                        sums[row] = in_order(sums[row]);
-                    }
+                    add_group::<ROWS, STEPS>(&left, offset, right, &mut sums);
                     for _ in 0..PREFETCHES {
                         prefetch(upcoming);
                         upcoming = upcoming.wrapping_add(prefetch_step);
@@ -129,6 +116,34 @@ impl Tile<'_> {
                 self.sums.first = self.sums.first.wrapping_add(self.sums.pitch);
             }
         }
+    }
+}
+
+/// Adds the products of one group of steps to the sums of each row.
+///
+/// # Safety
+/// The conditions are those of [`sum_group`].
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(super) unsafe fn add_group<const ROWS: usize, const STEPS: usize>(
+    left: &[*const u8; ROWS],
+    offset: usize,
+    right: *const u8,
+    sums: &mut [Words; ROWS],
+) {
+    let ones = _mm256_set1_epi16(1);
+    // SAFETY: the conditions are the same.
+    let short_sums = unsafe { sum_group::<ROWS, STEPS>(left, offset, right) };
+    let mut widened = short_sums;
+    for row in 0..ROWS {
+        let [low, high] = short_sums[row];
+        widened[row] = in_order([_mm256_madd_epi16(low, ones), _mm256_madd_epi16(high, ones)]);
+    }
+    for row in 0..ROWS {
+        for half in 0..2 {
+            sums[row][half] = _mm256_add_epi32(sums[row][half], widened[row][half]);
+        }
+        sums[row] = in_order(sums[row]);
     }
 }
 

@@ -10,12 +10,15 @@
 //! bound are *outliers*. They are zero in the panels, and their products are added afterwards.
 //!
 //! The outliers of each column lie at other depths, so their vectors run along the rows. They read
-//! a transposed copy of a *stripe* of rows, in which each depth has an `i16` for each row.
+//! a transposed copy of a *stripe* of rows, in which each depth has an `i16` for each row. One or
+//! two rows are instead [streamed](ShortSums::stream), and meet their outliers one by one.
 
 #[cfg(target_arch = "x86_64")]
 mod dense;
 #[cfg(target_arch = "x86_64")]
 mod sparse;
+#[cfg(target_arch = "x86_64")]
+mod streaming;
 
 #[cfg(target_arch = "x86_64")]
 use super::x86::Pairs256;
@@ -24,6 +27,8 @@ use super::x86::Pairs256;
 pub const MAX_GROUP_TOTAL: i16 = 128;
 /// The most rows of a stripe.
 pub const STRIPE_ROWS: usize = 48;
+/// The most rows that can be [streamed](ShortSums::stream).
+pub const MAX_STREAMED_ROWS: usize = 2;
 /// The steps that are transposed together. Each run is read up to a multiple of this many.
 pub const TRANSPOSED_STEPS: usize = 8;
 
@@ -59,6 +64,17 @@ pub struct Stripe<'a> {
     pub runs: &'a [usize],
     /// The steps of each run.
     pub run_steps: usize,
+}
+
+/// One panel of [`Lane::U8`](super::Lane::U8), and the outliers that were taken out of it.
+#[derive(Clone, Copy, Debug)]
+pub struct SplitPanel<'a> {
+    /// The panel's first step.
+    pub dense: *const u8,
+    /// The outliers of this panel, and perhaps of others.
+    pub pairs: &'a [OutlierPair],
+    /// Column `c` has the pairs `bounds[c]..bounds[c + 1]`.
+    pub bounds: &'a [usize],
 }
 
 /// The `i32` sums of a stripe and one panel.
@@ -103,6 +119,38 @@ impl ShortSums {
             match group_steps {
                 GroupSteps::Two => dense::multiply::<2>(stripe, panel, starts, sums),
                 GroupSteps::Four => dense::multiply::<4>(stripe, panel, starts, sums),
+            }
+        }
+    }
+
+    /// Writes `starts` plus the products of `row_count` rows and a panel with its outliers, and
+    /// prefetches the weights that follow. `rows` has one whole row after another.
+    ///
+    /// # Safety
+    /// A row is whole groups, and has the depth of the panel and of every outlier. The panel and
+    /// 16 starts are readable, and the sums of each row are aligned and writable.
+    ///
+    /// # Panics
+    /// Unless there are from 1 to [`MAX_STREAMED_ROWS`] rows.
+    #[inline]
+    pub unsafe fn stream(
+        self,
+        rows: &[u8],
+        row_count: usize,
+        group_steps: GroupSteps,
+        panel: SplitPanel<'_>,
+        starts: *const i32,
+        sums: PanelSums,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `self` proves AVX2, and the caller vouches for the rest.
+        unsafe {
+            match (row_count, group_steps) {
+                (1, GroupSteps::Two) => streaming::multiply::<1, 2>(rows, panel, starts, sums),
+                (1, GroupSteps::Four) => streaming::multiply::<1, 4>(rows, panel, starts, sums),
+                (2, GroupSteps::Two) => streaming::multiply::<2, 2>(rows, panel, starts, sums),
+                (2, GroupSteps::Four) => streaming::multiply::<2, 4>(rows, panel, starts, sums),
+                _ => panic!("{row_count} rows cannot be streamed"),
             }
         }
     }
