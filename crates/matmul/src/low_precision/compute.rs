@@ -9,7 +9,7 @@
 use std::ops::Range;
 
 use bandwise_simd::LANES;
-use bandwise_simd::dot::short_sums::STRIPE_ROWS;
+use bandwise_simd::dot::short_sums::{STREAMS, STRIPE_ROWS};
 
 use super::MAX_SUMS;
 use super::amx::{AmxBlock, TILE_PAIR_ROWS};
@@ -33,6 +33,7 @@ const MAX_GROUP_COLUMNS: usize = 4 * LANES;
 const MAX_FLOAT_SUMS: usize = MAX_SUMS / 4;
 
 const _: () = assert!(STRIPE_ROWS * MAX_GROUP_COLUMNS <= MAX_SUMS, "a stripe is a single batch");
+const _: () = assert!(STREAMS * LANES == MAX_GROUP_COLUMNS, "each panel of a group is one stream");
 
 /// The buffers of a block.
 struct BlockScratch {
@@ -213,7 +214,8 @@ impl CheckedBlock<'_> {
                     self.sum_left_rows(slots.clone(), ones, scratch);
                 }
                 if let Method::ShortSums(stripe) = self.method {
-                    stripe.multiply_with_outliers(weights, weight_column, &mut scratch.sums);
+                    let remaining_columns = weight_column..self.block.columns.end;
+                    stripe.multiply_with_outliers(weights, remaining_columns, &mut scratch.sums);
                 } else {
                     self.multiply(slots.clone(), weights, &mut scratch.sums);
                 }

@@ -1,8 +1,11 @@
 //! The product of a stripe of rows and panels that have [`Outliers`].
 
+use std::array::from_fn;
+use std::ops::Range;
+
 use bandwise_simd::LANES;
 use bandwise_simd::dot::short_sums::{
-    MAX_STREAMED_ROWS, PanelSums, SplitPanel, Stripe, StripeDepth, TRANSPOSED_STEPS,
+    MAX_STREAMED_ROWS, PanelSums, STREAMS, SplitPanel, Stripe, StripeDepth, TRANSPOSED_STEPS,
 };
 
 use super::WORD_BYTES;
@@ -107,14 +110,33 @@ impl<'a> PreparedStripe<'a> {
         }
     }
 
-    /// Fills `sums` with the whole products of the rows and some panels.
+    /// The weights to prefetch during one panel of the first group of `remaining_columns`: its share
+    /// of each panel of the next group. A stream that has no such panel stays in the present one.
+    fn upcoming_weights(
+        &self,
+        remaining_columns: &Range<usize>,
+        panel: usize,
+    ) -> [*const u8; STREAMS] {
+        let earlier_shares = panel * self.panels.panel_bytes() / STREAMS;
+        from_fn(|stream| {
+            let column = remaining_columns.start + (STREAMS + stream) * LANES;
+            if remaining_columns.contains(&column) {
+                self.panels.panel_of(column)[earlier_shares..].as_ptr()
+            } else {
+                self.panels.panel_of(remaining_columns.start + panel * LANES).as_ptr()
+            }
+        })
+    }
+
+    /// Fills `sums` with the whole products of the rows and some panels. These are the first of
+    /// `remaining_columns`, and the others will be multiplied next.
     ///
     /// # Safety
-    /// `weights` are the stripe's own panels, from `first_column` on.
+    /// `weights` are the stripe's own panels, from the first remaining column on.
     pub(super) unsafe fn multiply_with_outliers(
         &self,
         weights: PanelGroup<'_>,
-        first_column: usize,
+        remaining_columns: Range<usize>,
         sums: &mut [f32],
     ) {
         if !matches!(self.copy, Some(StripeCopy::Rows(_))) {
@@ -124,6 +146,7 @@ impl<'a> PreparedStripe<'a> {
         let Some(copy) = self.copy else { return };
 
         let Outliers { grouping, pairs, bounds } = self.outliers;
+        let first_column = remaining_columns.start;
         let row_count = self.row_offsets.len();
         let width = weights.starts.len();
         let sums = &mut sums[..row_count * width];
@@ -133,7 +156,8 @@ impl<'a> PreparedStripe<'a> {
             match copy {
                 StripeCopy::Rows(rows) => {
                     let dense = self.panels.panel_of(first_column + column).as_ptr();
-                    let panel = SplitPanel { dense, pairs, bounds };
+                    let upcoming = self.upcoming_weights(&remaining_columns, column / LANES);
+                    let panel = SplitPanel { dense, pairs, bounds, upcoming };
                     let starts = weights.starts[column..].as_ptr();
                     // SAFETY: the rows have the depth of the panels, which is whole groups, and the
                     // sums were sliced above.

@@ -16,7 +16,7 @@ const TILE_ROWS: usize = 3;
 /// The most tiles of a stripe that share the prefetching of the next panel.
 const PREFETCHING_TILES: usize = 8;
 /// A single tile uses weights faster than memory delivers them, and prefetches this many bytes ahead.
-pub(super) const STREAM_DISTANCE: usize = 4096;
+const STREAM_DISTANCE: usize = 4096;
 pub(super) const STEP_BYTES: usize = Lane::U8.step_bytes();
 
 /// The 16 words of a panel's step, or of one row's sums.

@@ -10,8 +10,8 @@
 //! bound are *outliers*. They are zero in the panels, and their products are added afterwards.
 //!
 //! The outliers of each column lie at other depths, so their vectors run along the rows. They read
-//! a transposed copy of a *stripe* of rows, in which each depth has an `i16` for each row. One or
-//! two rows are instead [streamed](ShortSums::stream), and meet their outliers one by one.
+//! a transposed copy of a *stripe* of rows, in which each depth has an `i16` for each row. Up to
+//! three rows are instead [streamed](ShortSums::stream), and meet their outliers one by one.
 
 #[cfg(target_arch = "x86_64")]
 mod dense;
@@ -28,7 +28,9 @@ pub const MAX_GROUP_TOTAL: i16 = 128;
 /// The most rows of a stripe.
 pub const STRIPE_ROWS: usize = 48;
 /// The most rows that can be [streamed](ShortSums::stream).
-pub const MAX_STREAMED_ROWS: usize = 2;
+pub const MAX_STREAMED_ROWS: usize = 3;
+/// The places from which weights are prefetched while rows are streamed.
+pub const STREAMS: usize = 4;
 /// The steps that are transposed together. Each run is read up to a multiple of this many.
 pub const TRANSPOSED_STEPS: usize = 8;
 
@@ -75,6 +77,8 @@ pub struct SplitPanel<'a> {
     pub pairs: &'a [OutlierPair],
     /// Column `c` has the pairs `bounds[c]..bounds[c + 1]`.
     pub bounds: &'a [usize],
+    /// Where to prefetch while the panel is multiplied. The streams share one panel's bytes evenly.
+    pub upcoming: [*const u8; STREAMS],
 }
 
 /// The `i32` sums of a stripe and one panel.
@@ -123,8 +127,8 @@ impl ShortSums {
         }
     }
 
-    /// Writes `starts` plus the products of `row_count` rows and a panel with its outliers, and
-    /// prefetches the weights that follow. `rows` has one whole row after another.
+    /// Writes `starts` plus the products of `row_count` rows and a panel with its outliers.
+    /// `rows` has one whole row after another.
     ///
     /// # Safety
     /// A row is whole groups, and has the depth of the panel and of every outlier. The panel and
@@ -150,6 +154,8 @@ impl ShortSums {
                 (1, GroupSteps::Four) => streaming::multiply::<1, 4>(rows, panel, starts, sums),
                 (2, GroupSteps::Two) => streaming::multiply::<2, 2>(rows, panel, starts, sums),
                 (2, GroupSteps::Four) => streaming::multiply::<2, 4>(rows, panel, starts, sums),
+                (3, GroupSteps::Two) => streaming::multiply::<3, 2>(rows, panel, starts, sums),
+                (3, GroupSteps::Four) => streaming::multiply::<3, 4>(rows, panel, starts, sums),
                 _ => panic!("{row_count} rows cannot be streamed"),
             }
         }

@@ -3,14 +3,17 @@
 //! Memory must never be idle, so the outliers are not left to a pass of their own. The kernel takes
 //! turns: a sixteenth of the panel's depth, whose prefetches keep memory busy for a while, and then
 //! the outliers of one column.
+//!
+//! Memory delivers several long streams faster than one, so the steps prefetch from [`STREAMS`]
+//! places in turn.
 #![allow(clippy::needless_range_loop, reason = "one constant counter indexes several arrays")]
 
 use std::array::from_fn;
 
-use super::dense::{STEP_BYTES, STREAM_DISTANCE, Words, add_group};
-use super::{OutlierPair, PanelSums, SplitPanel};
+use super::dense::{STEP_BYTES, Words, add_group};
+use super::{OutlierPair, PanelSums, STREAMS, SplitPanel};
 use crate::dot::WORD_BYTES;
-use crate::{LANES, prefetch_to_l1};
+use crate::{LANES, prefetch, prefetch_to_l1};
 
 /// The pairs of outliers by which their prefetches are ahead.
 const PAIRS_AHEAD: usize = 128;
@@ -38,8 +41,10 @@ pub(super) unsafe fn multiply<const ROWS: usize, const STEPS: usize>(
         for column in 0..LANES {
             for group in groups * column / LANES..groups * (column + 1) / LANES {
                 let right = panel.dense.add(group * STEPS * STEP_BYTES);
-                for step in 0..STEPS {
-                    prefetch_to_l1(right.wrapping_add(STREAM_DISTANCE + step * STEP_BYTES));
+                for step_in_group in 0..STEPS {
+                    let step = group * STEPS + step_in_group;
+                    let stream = panel.upcoming[step % STREAMS];
+                    prefetch(stream.wrapping_add(step / STREAMS * STEP_BYTES));
                 }
                 add_group::<ROWS, STEPS>(&left, group * STEPS * WORD_BYTES, right, &mut dense_sums);
             }
