@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector};
+use bandwise_simd::{Isa, Kernel, LANES, Simd, Vector, prefetch_to_l1};
 use bandwise_storage::{Buffer, bf16, f16};
 use bandwise_view::View;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 use super::float_format::FloatFormat;
 use super::panels::{Activations, CompactPanels, Operands};
-use super::tiles::{FloatTiles, Sums, TilePlace, multiply_floats, prefetch_ahead_of};
+use super::tiles::{FloatTiles, LeftRows, Sums, TilePlace, multiply_floats, prefetch_ahead_of};
 use crate::error::Error;
 use crate::kernel::{self, CACHE_LINE, pack_view, panels_len};
 use crate::low_precision::bf16::to_bf16;
@@ -153,25 +153,51 @@ impl HalfPanels {
         place: TilePlace<'_>,
     ) -> Sums<S, ROWS, PANELS> {
         let rows = place.left_rows::<ROWS>();
-        let panels = place.panels::<PANELS>(self.bits.as_bytes(), self.depth * STEP_BYTES);
+        let panel_bytes = self.depth * STEP_BYTES;
+        let panels = place.panels::<PANELS>(self.bits.as_bytes(), panel_bytes);
+        let mut prefetches = place.prefetches::<ROWS>(panel_bytes);
 
         let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
-        for k in 0..self.depth {
-            if k % LINE_STEPS == 0 {
+        let whole_lines = self.depth / LINE_STEPS;
+        // SAFETY: each `k` lies within the depth of each row and of each panel.
+        unsafe {
+            for line in 0..whole_lines {
                 for panel in panels {
-                    prefetch_ahead_of(panel.wrapping_add(k * STEP_BYTES));
+                    prefetch_to_l1(panel.wrapping_add(prefetches.offset));
+                }
+                prefetches.offset += prefetches.step;
+                for step in 0..LINE_STEPS {
+                    add_step(simd, format, &rows, panels, line * LINE_STEPS + step, &mut sums);
                 }
             }
-            // SAFETY: `k` lies within the depth of each row and of each panel.
-            unsafe {
-                let mut weights = [simd.splat(0.0); PANELS];
-                for panel in 0..PANELS {
-                    weights[panel] = format.read_vector(simd, panels[panel].add(k * STEP_BYTES));
-                }
-                rows.add_products(simd, k, weights, &mut sums);
+            for k in whole_lines * LINE_STEPS..self.depth {
+                add_step(simd, format, &rows, panels, k, &mut sums);
             }
         }
         sums
+    }
+}
+
+/// Adds the products at one `k` to a tile's sums.
+///
+/// # Safety
+/// The rows and the panels are readable at `k`, and the panels have this format.
+#[inline(always)]
+unsafe fn add_step<S: Simd, const ROWS: usize, const PANELS: usize>(
+    simd: S,
+    format: FloatFormat,
+    rows: &LeftRows<ROWS>,
+    panels: [*const u8; PANELS],
+    k: usize,
+    sums: &mut Sums<S, ROWS, PANELS>,
+) {
+    let mut weights = [simd.splat(0.0); PANELS];
+    // SAFETY: the caller vouches for both operands.
+    unsafe {
+        for panel in 0..PANELS {
+            weights[panel] = format.read_vector(simd, panels[panel].add(k * STEP_BYTES));
+        }
+        rows.add_products(simd, k, weights, sums);
     }
 }
 

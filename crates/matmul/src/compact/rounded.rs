@@ -32,6 +32,12 @@ impl RoundedPanels {
         halves.swap_pairs_of_rows();
         Ok(Self { halves, depth: matrix.shape()[0] })
     }
+
+    /// The elements from one rounded row to the next. An odd number of cache lines spreads the rows
+    /// over the sets of L1.
+    fn row_pitch(&self) -> usize {
+        (self.depth.div_ceil(LANES) | 1) * LANES
+    }
 }
 
 impl CompactPanels<f32> for RoundedPanels {
@@ -61,7 +67,7 @@ impl CompactPanels<f32> for RoundedPanels {
     }
 
     fn scratch_len(&self, rows: usize, _: Activations) -> usize {
-        rows * self.depth
+        rows * self.row_pitch()
     }
 
     unsafe fn multiply(
@@ -72,7 +78,8 @@ impl CompactPanels<f32> for RoundedPanels {
         scratch: &mut [f32],
     ) {
         let Operands { isa, rows, left, .. } = operands;
-        let rounded = Matrix::row_major(scratch[..rows * self.depth].as_mut_ptr(), self.depth);
+        let pitch = self.row_pitch();
+        let rounded = Matrix::row_major(scratch[..rows * pitch].as_mut_ptr(), pitch);
         // SAFETY: the copy was just sliced, and the caller vouches for the operands.
         unsafe {
             copy_rounded(isa, left, rounded, rows, self.depth);

@@ -34,6 +34,15 @@ pub(super) struct TilePlace<'a> {
     pub(super) first_row: usize,
 }
 
+/// The prefetches of a tile, which makes one for each cache line that it reads of a panel.
+#[derive(Clone, Copy)]
+pub(super) struct Prefetches {
+    /// The bytes from the start of the panel to the next prefetch.
+    pub(super) offset: usize,
+    /// The bytes from one prefetch to the next.
+    pub(super) step: usize,
+}
+
 /// The number of groups, of `panels` each, that cover this many columns.
 #[inline(always)]
 pub(super) fn group_count(columns: usize, panels: usize) -> usize {
@@ -66,6 +75,18 @@ impl TilePlace<'_> {
             }
         }
         panels
+    }
+
+    /// What a tile of `ROWS` rows prefetches. A lone tile stays a short way ahead of its reads.
+    /// Several tiles share the next panel, since the first alone would have to wait for memory.
+    #[inline(always)]
+    pub(super) fn prefetches<const ROWS: usize>(&self, panel_bytes: usize) -> Prefetches {
+        let tiles = self.operands.rows.div_ceil(ROWS);
+        if tiles == 1 {
+            return Prefetches { offset: STREAM_DISTANCE, step: CACHE_LINE };
+        }
+        let earlier_shares = self.first_row / ROWS * (panel_bytes / tiles);
+        Prefetches { offset: panel_bytes + earlier_shares, step: CACHE_LINE.div_ceil(tiles) }
     }
 
     /// The tile's rows of the left operand.
