@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use bandwise_simd::LANES;
 use bandwise_simd::dot::short_sums::{
-    MAX_STREAMED_ROWS, PanelSums, STREAMS, SplitPanel, Stripe, StripeDepth, TRANSPOSED_STEPS,
+    MAX_STREAMED_ROWS, PanelSums, STREAMS, SplitPanel, StreamedDepth, StreamedRows, Stripe,
+    StripeDepth, TRANSPOSED_STEPS,
 };
 
 use super::WORD_BYTES;
@@ -23,8 +24,7 @@ pub(super) fn stripe_scratch_len(panels: &Panels) -> usize {
 /// The copy of a stripe that its outliers are multiplied by.
 #[derive(Clone, Copy)]
 enum StripeCopy<'a> {
-    /// One whole row after another, for rows that are few enough to be streamed.
-    Rows(&'a [u8]),
+    Streamed(StreamedRows<'a>),
     Transposed(&'a [StripeDepth]),
 }
 
@@ -57,7 +57,7 @@ impl<'a> PreparedStripe<'a> {
             return prepared;
         }
         if row_offsets.len() <= MAX_STREAMED_ROWS {
-            prepared.copy = Some(StripeCopy::Rows(prepared.join_runs(scratch)));
+            prepared.copy = Some(StripeCopy::Streamed(prepared.copy_for_streaming(scratch)));
         } else {
             let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
             // SAFETY: any bits are valid integers.
@@ -69,18 +69,27 @@ impl<'a> PreparedStripe<'a> {
         prepared
     }
 
-    /// Copies the runs of each row to `scratch`, with no gaps between them.
-    fn join_runs<'scratch>(&self, scratch: &'scratch mut [u8]) -> &'scratch [u8] {
+    /// Copies the rows to `scratch`, in both the forms that are streamed.
+    fn copy_for_streaming<'scratch>(&self, scratch: &'scratch mut [u8]) -> StreamedRows<'scratch> {
+        let count = self.row_offsets.len();
         let run_bytes = WORD_BYTES * self.panels.run_steps;
-        let mut len = 0;
-        for row_offset in self.row_offsets {
-            for run_offset in self.left.runs {
-                let run = &self.left.data[row_offset + run_offset..][..run_bytes];
-                scratch[len..][..run_bytes].copy_from_slice(run);
-                len += run_bytes;
+        let depth = self.panels.runs * run_bytes;
+        let (bytes, scratch) = scratch.split_at_mut(count * depth);
+        // SAFETY: any bits are valid integers.
+        let (_, transposed, _) = unsafe { scratch.align_to_mut::<StreamedDepth>() };
+        let transposed = &mut transposed[..depth];
+        transposed.fill(0);
+
+        for (row, values) in bytes.chunks_exact_mut(depth).enumerate() {
+            for (run, run_offset) in values.chunks_exact_mut(run_bytes).zip(self.left.runs) {
+                let offset = self.row_offsets[row] + run_offset;
+                run.copy_from_slice(&self.left.data[offset..][..run_bytes]);
+            }
+            for (all_rows, &value) in transposed.iter_mut().zip(&*values) {
+                *all_rows |= StreamedDepth::from(value) << (row as u32 * u16::BITS);
             }
         }
-        &scratch[..len]
+        StreamedRows { count, bytes, transposed }
     }
 
     fn stripe(&self) -> Stripe<'_> {
@@ -139,7 +148,7 @@ impl<'a> PreparedStripe<'a> {
         remaining_columns: Range<usize>,
         sums: &mut [f32],
     ) {
-        if !matches!(self.copy, Some(StripeCopy::Rows(_))) {
+        if !matches!(self.copy, Some(StripeCopy::Streamed(_))) {
             // SAFETY: the caller vouches for the panels.
             unsafe { self.multiply(weights, sums) };
         }
@@ -154,7 +163,7 @@ impl<'a> PreparedStripe<'a> {
             let bounds = &bounds[first_column + column..][..=LANES];
             let sums = PanelSums { first: sums[column..].as_mut_ptr().cast(), pitch: width };
             match copy {
-                StripeCopy::Rows(rows) => {
+                StripeCopy::Streamed(rows) => {
                     let dense = self.panels.panel_of(first_column + column).as_ptr();
                     let upcoming = self.upcoming_weights(&remaining_columns, column / LANES);
                     let panel = SplitPanel { dense, pairs, bounds, upcoming };
@@ -162,7 +171,7 @@ impl<'a> PreparedStripe<'a> {
                     // SAFETY: the rows have the depth of the panels, which is whole groups, and the
                     // sums were sliced above.
                     unsafe {
-                        grouping.unit.stream(rows, row_count, grouping.steps, panel, starts, sums);
+                        grouping.unit.stream(rows, grouping.steps, panel, starts, sums);
                     }
                 }
                 // SAFETY: the whole depth was transposed, and the sums were sliced above.

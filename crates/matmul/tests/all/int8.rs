@@ -169,9 +169,15 @@ fn weights_with_outliers(depth: usize, columns: usize, usual: i8) -> Vec<i8> {
 fn short_sums_are_exact_at_their_bound_and_with_outliers_beyond_it() {
     // Groups of 4 and 8 such weights add up to exactly 128.
     for usual in [32, 16] {
-        for [rows, depth, columns] in
-            [[1, 509, 70], [2, 512, 64], [3, 520, 150], [26, 512, 20], [53, 509, 70], [7, 8192, 33]]
-        {
+        for [rows, depth, columns] in [
+            [1, 509, 70],
+            [2, 512, 64],
+            [3, 520, 150],
+            [4, 300, 33],
+            [26, 512, 20],
+            [53, 509, 70],
+            [7, 8192, 33],
+        ] {
             let weights = weights_with_outliers(depth, columns, usual);
             for isa in Isa::variants().filter(|&isa| Unit::of_int8(isa).short_sums().is_some()) {
                 let view = View::from_slice(&weights, &[depth, columns]).unwrap();

@@ -11,7 +11,7 @@
 //!
 //! The outliers of each column lie at other depths, so their vectors run along the rows. They read
 //! a transposed copy of a *stripe* of rows, in which each depth has an `i16` for each row. Up to
-//! three rows are instead [streamed](ShortSums::stream), and meet their outliers one by one.
+//! four rows are instead [streamed](ShortSums::stream), from a smaller copy.
 
 #[cfg(target_arch = "x86_64")]
 mod dense;
@@ -28,7 +28,7 @@ pub const MAX_GROUP_TOTAL: i16 = 128;
 /// The most rows of a stripe.
 pub const STRIPE_ROWS: usize = 48;
 /// The most rows that can be [streamed](ShortSums::stream).
-pub const MAX_STREAMED_ROWS: usize = 3;
+pub const MAX_STREAMED_ROWS: usize = 4;
 /// The places from which weights are prefetched while rows are streamed.
 pub const STREAMS: usize = 4;
 /// The steps that are transposed together. Each run is read up to a multiple of this many.
@@ -66,6 +66,20 @@ pub struct Stripe<'a> {
     pub runs: &'a [usize],
     /// The steps of each run.
     pub run_steps: usize,
+}
+
+/// The values that streamed rows have at one depth: 16 bits for each row, from the lowest on.
+pub type StreamedDepth = u64;
+
+/// From 1 to [`MAX_STREAMED_ROWS`] rows of unsigned bytes, in two forms.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamedRows<'a> {
+    /// The number of rows.
+    pub count: usize,
+    /// One whole row after another.
+    pub bytes: &'a [u8],
+    /// The same values, depth by depth.
+    pub transposed: &'a [StreamedDepth],
 }
 
 /// One panel of [`Lane::U8`](super::Lane::U8), and the outliers that were taken out of it.
@@ -127,8 +141,7 @@ impl ShortSums {
         }
     }
 
-    /// Writes `starts` plus the products of `row_count` rows and a panel with its outliers.
-    /// `rows` has one whole row after another.
+    /// Writes `starts` plus the products of a few rows and a panel with its outliers.
     ///
     /// # Safety
     /// A row is whole groups, and has the depth of the panel and of every outlier. The panel and
@@ -139,8 +152,7 @@ impl ShortSums {
     #[inline]
     pub unsafe fn stream(
         self,
-        rows: &[u8],
-        row_count: usize,
+        rows: StreamedRows<'_>,
         group_steps: GroupSteps,
         panel: SplitPanel<'_>,
         starts: *const i32,
@@ -149,14 +161,16 @@ impl ShortSums {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: `self` proves AVX2, and the caller vouches for the rest.
         unsafe {
-            match (row_count, group_steps) {
+            match (rows.count, group_steps) {
                 (1, GroupSteps::Two) => streaming::multiply::<1, 2>(rows, panel, starts, sums),
                 (1, GroupSteps::Four) => streaming::multiply::<1, 4>(rows, panel, starts, sums),
                 (2, GroupSteps::Two) => streaming::multiply::<2, 2>(rows, panel, starts, sums),
                 (2, GroupSteps::Four) => streaming::multiply::<2, 4>(rows, panel, starts, sums),
                 (3, GroupSteps::Two) => streaming::multiply::<3, 2>(rows, panel, starts, sums),
                 (3, GroupSteps::Four) => streaming::multiply::<3, 4>(rows, panel, starts, sums),
-                _ => panic!("{row_count} rows cannot be streamed"),
+                (4, GroupSteps::Two) => streaming::multiply::<4, 2>(rows, panel, starts, sums),
+                (4, GroupSteps::Four) => streaming::multiply::<4, 4>(rows, panel, starts, sums),
+                (count, _) => panic!("{count} rows cannot be streamed"),
             }
         }
     }
