@@ -1,9 +1,13 @@
 //! The product of a stripe of rows and panels that have [`Outliers`].
 
+use std::array::from_fn;
 use std::ops::Range;
 
-use bandwise_simd::dot::short_sums::{PanelSums, Stripe, StripeDepth, TRANSPOSED_STEPS};
-use bandwise_simd::{LANES, prefetch};
+use bandwise_simd::LANES;
+use bandwise_simd::dot::short_sums::{
+    MAX_STREAMED_ROWS, PanelSums, STREAMS, SplitPanel, StreamedDepth, StreamedRows, Stripe,
+    StripeDepth, TRANSPOSED_STEPS,
+};
 
 use super::WORD_BYTES;
 use super::left::Left;
@@ -17,14 +21,21 @@ pub(super) fn stripe_scratch_len(panels: &Panels) -> usize {
     WORD_BYTES * steps * size_of::<StripeDepth>() + CACHE_LINE
 }
 
+/// The copy of a stripe that its outliers are multiplied by.
+#[derive(Clone, Copy)]
+enum StripeCopy<'a> {
+    Streamed(StreamedRows<'a>),
+    Transposed(&'a [StripeDepth]),
+}
+
 /// Some rows of a left operand, ready to be multiplied by any columns of the panels.
 pub(super) struct PreparedStripe<'a> {
     left: &'a Left<'a>,
     panels: &'a Panels,
     outliers: &'a Outliers,
     row_offsets: &'a [usize],
-    /// The transposed rows, unless there is just one row or there are no outliers.
-    transposed: Option<&'a [StripeDepth]>,
+    /// A copy of the rows, unless there are no outliers.
+    copy: Option<StripeCopy<'a>>,
 }
 
 impl<'a> PreparedStripe<'a> {
@@ -41,16 +52,44 @@ impl<'a> PreparedStripe<'a> {
         outliers: &'a Outliers,
         scratch: &'a mut [u8],
     ) -> Self {
-        let mut prepared = Self { left, panels, outliers, row_offsets, transposed: None };
-        if row_offsets.len() > 1 && !outliers.pairs.is_empty() {
+        let mut prepared = Self { left, panels, outliers, row_offsets, copy: None };
+        if outliers.pairs.is_empty() {
+            return prepared;
+        }
+        if row_offsets.len() <= MAX_STREAMED_ROWS {
+            prepared.copy = Some(StripeCopy::Streamed(prepared.copy_for_streaming(scratch)));
+        } else {
             let misalignment = scratch.as_ptr().align_offset(CACHE_LINE);
             // SAFETY: any bits are valid integers.
             let (_, transposed, _) = unsafe { scratch[misalignment..].align_to_mut() };
             // SAFETY: a left operand that holds what these panels read has whole transposed steps.
             unsafe { outliers.grouping.unit.transpose(prepared.stripe(), transposed) };
-            prepared.transposed = Some(transposed);
+            prepared.copy = Some(StripeCopy::Transposed(transposed));
         }
         prepared
+    }
+
+    /// Copies the rows to `scratch`, in both the forms that are streamed.
+    fn copy_for_streaming<'scratch>(&self, scratch: &'scratch mut [u8]) -> StreamedRows<'scratch> {
+        let count = self.row_offsets.len();
+        let run_bytes = WORD_BYTES * self.panels.run_steps;
+        let depth = self.panels.runs * run_bytes;
+        let (bytes, scratch) = scratch.split_at_mut(count * depth);
+        // SAFETY: any bits are valid integers.
+        let (_, transposed, _) = unsafe { scratch.align_to_mut::<StreamedDepth>() };
+        let transposed = &mut transposed[..depth];
+        transposed.fill(0);
+
+        for (row, values) in bytes.chunks_exact_mut(depth).enumerate() {
+            for (run, run_offset) in values.chunks_exact_mut(run_bytes).zip(self.left.runs) {
+                let offset = self.row_offsets[row] + run_offset;
+                run.copy_from_slice(&self.left.data[offset..][..run_bytes]);
+            }
+            for (all_rows, &value) in transposed.iter_mut().zip(&*values) {
+                *all_rows |= StreamedDepth::from(value) << (row as u32 * u16::BITS);
+            }
+        }
+        StreamedRows { count, bytes, transposed }
     }
 
     fn stripe(&self) -> Stripe<'_> {
@@ -80,67 +119,66 @@ impl<'a> PreparedStripe<'a> {
         }
     }
 
-    /// Adds the products of the outliers of some columns, which are whole panels, to their sums.
-    pub(super) fn add_outliers(&self, columns: Range<usize>, sums: &mut [f32]) {
-        let Outliers { grouping, pairs, bounds } = self.outliers;
-        let width = columns.len();
-        let sums = &mut sums[..self.row_offsets.len() * width];
-        if bounds[columns.start] == bounds[columns.end] {
-            return;
-        }
-        let Some(transposed) = self.transposed else {
-            return self.add_outliers_singly(columns, sums);
-        };
-
-        for panel in 0..width / LANES {
-            let bounds = &bounds[columns.start + panel * LANES..][..=LANES];
-            let sums = PanelSums { first: sums[panel * LANES..].as_mut_ptr().cast(), pitch: width };
-            // SAFETY: the whole depth of the panels was transposed, and the sums were sliced above.
-            unsafe {
-                grouping.unit.add_outliers(transposed, self.row_offsets.len(), pairs, bounds, sums)
-            };
-        }
-    }
-
-    /// Adds the products of outliers one by one, to a stripe of one row. It is read as it was staged.
-    fn add_outliers_singly(&self, columns: Range<usize>, sums: &mut [f32]) {
-        let run_bytes = WORD_BYTES * self.panels.run_steps;
-        let row = &self.left.data[self.row_offsets[0]..];
-        // A matrix has one run, and is spared the division.
-        if let [run] = *self.left.runs {
-            let values = &row[run..];
-            self.add_outliers_to_row(columns, sums, |depth| values[depth]);
-        } else {
-            let value_at =
-                |depth: usize| row[self.left.runs[depth / run_bytes] + depth % run_bytes];
-            self.add_outliers_to_row(columns, sums, value_at);
-        }
-    }
-
-    /// Adds the products of outliers to the sums of one row, whose values `value_at` gives by their
-    /// depth. A single row waits for its weights, so the next panels are prefetched meanwhile.
-    #[inline(always)]
-    fn add_outliers_to_row(
+    /// The weights to prefetch during one panel of the first group of `remaining_columns`: its share
+    /// of each panel of the next group. A stream that has no such panel stays in the present one.
+    fn upcoming_weights(
         &self,
-        columns: Range<usize>,
-        sums: &mut [f32],
-        value_at: impl Fn(usize) -> u8,
-    ) {
-        /// The bytes that memory delivers while a pair of outliers is multiplied.
-        const BYTES_PER_PAIR: usize = 16;
-
-        let mut upcoming = self.panels.data_from(columns.end).as_ptr();
-        for (sum, column) in sums.iter_mut().zip(columns) {
-            let mut total = 0;
-            for pair in self.outliers.of_column(column) {
-                for index in 0..2 {
-                    let value = value_at(pair.depths[index].into());
-                    total += i32::from(value) * i32::from(pair.weights[index]);
-                }
-                prefetch(upcoming);
-                upcoming = upcoming.wrapping_add(BYTES_PER_PAIR);
+        remaining_columns: &Range<usize>,
+        panel: usize,
+    ) -> [*const u8; STREAMS] {
+        let earlier_shares = panel * self.panels.panel_bytes() / STREAMS;
+        from_fn(|stream| {
+            let column = remaining_columns.start + (STREAMS + stream) * LANES;
+            if remaining_columns.contains(&column) {
+                self.panels.panel_of(column)[earlier_shares..].as_ptr()
+            } else {
+                self.panels.panel_of(remaining_columns.start + panel * LANES).as_ptr()
             }
-            *sum = f32::from_bits(sum.to_bits().wrapping_add_signed(total));
+        })
+    }
+
+    /// Fills `sums` with the whole products of the rows and some panels. These are the first of
+    /// `remaining_columns`, and the others will be multiplied next.
+    ///
+    /// # Safety
+    /// `weights` are the stripe's own panels, from the first remaining column on.
+    pub(super) unsafe fn multiply_with_outliers(
+        &self,
+        weights: PanelGroup<'_>,
+        remaining_columns: Range<usize>,
+        sums: &mut [f32],
+    ) {
+        if !matches!(self.copy, Some(StripeCopy::Streamed(_))) {
+            // SAFETY: the caller vouches for the panels.
+            unsafe { self.multiply(weights, sums) };
+        }
+        let Some(copy) = self.copy else { return };
+
+        let Outliers { grouping, pairs, bounds } = self.outliers;
+        let first_column = remaining_columns.start;
+        let row_count = self.row_offsets.len();
+        let width = weights.starts.len();
+        let sums = &mut sums[..row_count * width];
+        for column in (0..width).step_by(LANES) {
+            let bounds = &bounds[first_column + column..][..=LANES];
+            let sums = PanelSums { first: sums[column..].as_mut_ptr().cast(), pitch: width };
+            match copy {
+                StripeCopy::Streamed(rows) => {
+                    let dense = self.panels.panel_of(first_column + column).as_ptr();
+                    let upcoming = self.upcoming_weights(&remaining_columns, column / LANES);
+                    let panel = SplitPanel { dense, pairs, bounds, upcoming };
+                    let starts = weights.starts[column..].as_ptr();
+                    // SAFETY: the rows have the depth of the panels, which is whole groups, and the
+                    // sums were sliced above.
+                    unsafe {
+                        grouping.unit.stream(rows, grouping.steps, panel, starts, sums);
+                    }
+                }
+                // SAFETY: the whole depth was transposed, and the sums were sliced above.
+                StripeCopy::Transposed(transposed) => unsafe {
+                    grouping.unit.add_outliers(transposed, row_count, pairs, bounds, sums);
+                },
+            }
         }
     }
 }
