@@ -16,6 +16,10 @@ pub(super) const MAX_TILE_ROWS: usize = 8;
 /// The most panels across any tile.
 const MAX_TILE_PANELS: usize = 4;
 
+/// The rows of a tile that is three parts wide, on AVX2 and NEON. Four rows would need every register
+/// of AVX2, and the compiler then keeps one sum in memory.
+const THREE_PART_ROWS: usize = if cfg!(target_arch = "x86_64") { 3 } else { 4 };
+
 /// The size of a tile. Its width is counted in parts of vectors, so that half a panel costs no
 /// more than half.
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +59,7 @@ fn max_rows<S: Simd>(parts: usize) -> usize {
         match parts {
             1 => MAX_TILE_ROWS,
             2 => 6,
-            _ => 4,
+            _ => THREE_PART_ROWS,
         }
     } else {
         2
@@ -157,7 +161,7 @@ unsafe fn multiply_tiles<S: Simd, T: Float>(
 ) {
     /// Compiles a microkernel for each shape in a table, and runs the one for `shape`.
     macro_rules! run_from_table {
-        ($(parts $parts:literal: rows $($rows:literal),+;)+) => {
+        ($(parts $parts:literal: rows $($rows:tt),+;)+) => {
             match shape {
                 $($(TileShape { rows: $rows, parts: $parts } => {
                     simd.run(Microkernel::<T, $rows, $parts> { strip, first_row, tiles })
@@ -196,7 +200,7 @@ unsafe fn multiply_tiles<S: Simd, T: Float>(
         run_from_table! {
             parts 1: rows 1, 2, 8;
             parts 2: rows 1, 2, 6;
-            parts 3: rows 1, 2, 4;
+            parts 3: rows 1, 2, THREE_PART_ROWS;
             parts 4: rows 1;
             parts 5: rows 1;
             parts 6: rows 1;
