@@ -129,6 +129,8 @@ impl Options {
 pub(crate) struct Target {
     pub(crate) options: Options,
     pub(crate) executor: Executor,
+    /// The bytes of all the model's weights. It is zero until they have been prepared.
+    pub(crate) weight_bytes: usize,
 }
 
 impl Target {
@@ -143,6 +145,6 @@ impl Target {
             .with_isa(options.isa)
             .with_prices(options.prices.clone())
             .map_err(|error| Error::Options(error.to_string()))?;
-        Ok(Self { options, executor })
+        Ok(Self { options, executor, weight_bytes: 0 })
     }
 }

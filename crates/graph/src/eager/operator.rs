@@ -37,7 +37,8 @@ fn first_output(
     let input_types: Vec<_> = inputs.iter().map(|input| Some(input.element_type())).collect();
     control::check(&node.op, &input_types).map_err(|fault| node.blame(fault))?;
 
-    let target = Target { options: Options::new().isa(executor.isa()), executor: executor.clone() };
+    let options = Options::new().isa(executor.isa());
+    let target = Target { options, executor: executor.clone(), weight_bytes: 0 };
     match evaluate(&target, &node, FoldBudget::Unlimited, |value| Some(inputs[value].clone()))? {
         Some(mut outputs) => Ok(outputs.swap_remove(0)),
         None => Err(node.blame(Fault::NeedsData)),

@@ -12,7 +12,7 @@ use super::place::{PortLayouts, place};
 use super::program::NetPlan;
 use crate::error::Result;
 use crate::ir::Net;
-use crate::options::Options;
+use crate::options::{Options, Target};
 
 /// Even without a limit, a plan keeps within this much workspace if that costs little time.
 const MODEST_BYTES: usize = 36 << 20;
@@ -38,21 +38,28 @@ pub(super) struct Budget<'a> {
     layouts: PortLayouts<'a>,
     /// The most workers that a plan may use.
     workers: usize,
-    /// The bytes of weights that a run of the net reads.
+    /// The bytes of weights that are read from one run of the net to the next.
     weight_bytes: f64,
     /// The bytes of folded constants and tables that every plan of the net holds.
     held_bytes: usize,
 }
 
 impl<'a> Budget<'a> {
+    /// A net that `is_piece` of a split graph is priced with all the model's weights. The other pieces
+    /// push its own out of cache, and keep the workers awake however brief it is.
     pub(super) fn new(
         net: &'a Net,
-        options: &'a Options,
+        target: &'a Target,
         workers: usize,
         layouts: PortLayouts<'a>,
+        is_piece: bool,
     ) -> Self {
-        let load = total_load(net);
+        let options = &target.options;
         let prices = &options.prices;
+        let mut load = total_load(net);
+        if is_piece {
+            load.weight_bytes = load.weight_bytes.max(target.weight_bytes as f64);
+        }
         let is_brief = prices.time(&load, load.bytes) < MIN_PARALLEL_GRAINS * prices.grain;
         Self {
             net,

@@ -75,11 +75,12 @@ impl Model {
         if graph.outputs.is_empty() {
             return Err(Error::Graph("it has no outputs".to_owned()));
         }
-        let target = Target::new(options)?;
+        let mut target = Target::new(options)?;
         let inputs = graph.inputs().map(|(port, _)| port.clone()).collect();
         let outputs = graph.outputs().map(|(port, _)| port.clone()).collect();
         graph.expose_tables();
         prepare::prepare(&mut graph, &target)?;
+        target.weight_bytes = prepare::weight_bytes(&graph);
         Ok(Self {
             routine: Arc::new(Routine::new(graph.into())),
             wide_routines: Mutex::default(),
@@ -121,7 +122,7 @@ impl Model {
 
     /// The bytes of memory that weights and other constants take.
     pub fn weight_bytes(&self) -> usize {
-        prepare::weight_bytes(&self.routine.graph)
+        self.target.weight_bytes
     }
 
     /// About how many bytes the compiled plans take that the model keeps.

@@ -253,7 +253,9 @@ impl Draft {
             outputs: &self.output_layouts,
             permissions: if request.output_layouts.is_none() { &self.permissions } else { &[] },
         };
-        let plan = Budget::new(&self.net, &target.options, request.workers, layouts).best_plan()?;
+        let is_piece = request.rest.is_piece();
+        let plan =
+            Budget::new(&self.net, target, request.workers, layouts, is_piece).best_plan()?;
         if request.is_first
             && let Some(limit) = target.options.memory_limit
             && plan.total_bytes > limit
