@@ -29,6 +29,8 @@ def test_threads_share_a_model() -> None:
 
 
 def test_ctrl_c_stops_a_run_and_other_threads_go_on_meanwhile() -> None:
+    # A process that a shell started in the background ignores SIGINT, and this run would then never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     model = bandwise.Model(COUNTER)
     # The timer could not fire if the run held the GIL.
     timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
